@@ -3,11 +3,12 @@
 use std::{cell::Cell, collections::BTreeMap, ffi::OsString, fs, sync::Arc};
 
 use serde_json::json;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::{OnceCell, RwLock};
 
 use super::{
     Workbench,
     modules::{self, Downloads},
+    relay,
     session::{Errors, Session, flag},
 };
 use crate::{
@@ -26,8 +27,8 @@ use crate::{
 #[derive(Default)]
 pub struct Fetched {
     /// Terraform corrupts a plugin cache that two inits fill at once. So the first init for each set of providers
-    /// waits for any other first one. The rest find theirs in the cache, and only read it.
-    plugin_cache: Mutex<()>,
+    /// runs alone. The rest only read the cache, and run together.
+    plugin_cache: RwLock<()>,
     providers: Memo<Digest, Arc<OnceCell<()>>>,
     /// By root.
     modules: Memo<(RepoPath, Tool), Arc<OnceCell<Option<Downloads>>>>,
@@ -75,7 +76,7 @@ impl<'a> Session<'a> {
             self.source = unit.code.sources.first().cloned();
             // A version manager may choose by the constraint, and Terragrunt would hold another unit's version to it.
             let is_free = unit.code.terragrunt.as_ref().is_some_and(|settings| !settings.constrains_version);
-            self.versions = is_free.then(|| bench.common.path().join(unit.pins.short()));
+            self.relay.extend(is_free.then(|| (relay::VERSIONS, bench.common.path().join(unit.pins.short()).into())));
             // Terragrunt keeps one copy per folder, and several units may share a folder.
             if unit.stage.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty() {
                 self.set_env("TG_DOWNLOAD_DIR", bench.home.join(".fleetrun/terragrunt").join(name));
@@ -103,7 +104,10 @@ impl<'a> Session<'a> {
 
     async fn init_sharing_modules(&self, unit: &Unit, arguments: &[OsString]) -> Result<(), Errors> {
         let init = || self.init(self.providers(unit), arguments);
-        let Some(data) = self.data.as_ref().filter(|data| !modules::are_in(data)) else { return init().await };
+        let has_siblings = unit.cluster.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty();
+        let Some(data) = self.data.as_ref().filter(|data| has_siblings && !modules::are_in(data)) else {
+            return init().await;
+        };
         let shelf = self.bench.fetched.modules.get((unit.root.clone(), unit.tool), Arc::default);
         let was_first = Cell::new(false);
         let download = || async {
@@ -126,11 +130,15 @@ impl<'a> Session<'a> {
         let (fetched, was_first) = (&self.bench.fetched, Cell::new(false));
         let init = || async { self.run(arguments, &|_| {}).await.map(drop) };
         let fill_cache = || async {
-            let _alone = fetched.plugin_cache.lock().await;
+            let _alone = fetched.plugin_cache.write().await;
             was_first.set(true);
             init().await
         };
         fetched.providers.get(providers, Arc::default).get_or_try_init(fill_cache).await?;
-        if was_first.get() { Ok(()) } else { init().await }
+        if was_first.get() {
+            return Ok(());
+        }
+        let _together = fetched.plugin_cache.read().await;
+        init().await
     }
 }

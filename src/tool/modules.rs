@@ -5,8 +5,6 @@ use std::{fs, io, path::Path};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::scratch;
-
 const FOLDER: &str = "modules";
 const MANIFEST: &str = "modules.json";
 
@@ -37,7 +35,7 @@ impl Downloads {
     pub async fn keep(data: &Path) -> Option<Self> {
         let (folder, owner) = (data.join(FOLDER), mention(data));
         let manifest = fs::read_to_string(folder.join(MANIFEST)).ok().filter(|manifest| manifest.contains(&owner))?;
-        let kept = Self { copy: scratch::temporary().ok()?, manifest, owner };
+        let kept = Self { copy: tempfile::tempdir_in(data.parent()?).ok()?, manifest, owner };
         copy(&folder, kept.copy.path()).await.ok()?;
         fs::remove_file(kept.copy.path().join(FOLDER).join(MANIFEST)).ok()?;
         Some(kept)

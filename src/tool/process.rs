@@ -11,6 +11,8 @@ use tokio::{
     sync::watch,
 };
 
+use crate::terminal;
+
 /// Raised by the first SIGINT, SIGTERM or SIGHUP, or by a timeout. Later ones are swallowed: a tool that is interrupted
 /// twice exits without saving its state.
 #[derive(Clone)]
@@ -36,7 +38,7 @@ impl Interrupt {
         if let Some(timeout) = timeout {
             tokio::spawn(async move {
                 tokio::time::sleep(timeout).await;
-                crate::terminal::note("The time is up, so the run is interrupted.");
+                terminal::note("The time is up, so the run is interrupted.");
                 raise.send_replace(true);
             });
         }

@@ -6,22 +6,25 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs, io,
-    io::Write,
+    fs,
+    io::{self, Write},
     os::unix::{fs::symlink, process::CommandExt},
     path::{Path, PathBuf},
-    process::{Command, ExitCode, Stdio},
+    process::{Command, ExitCode},
 };
 
 use itertools::Itertools;
 use rustix::fs::{Access, access};
 
+use super::process::{self, Finished, Interrupt};
 use crate::{config::Tool, terminal};
 
 /// The plan file that is to be shown as soon as it is made.
 pub const PLAN: &str = "FLEETRUN_RELAY_PLAN";
 /// The start of the names of the files that remember each tool's version.
 pub const VERSIONS: &str = "FLEETRUN_RELAY_VERSIONS";
+/// Where the real tool is looked for. A unit's `env_vars` may give it another PATH than the one that it is found on.
+const SEARCHED: &str = "FLEETRUN_RELAY_PATH";
 
 const TOOLS: [Tool; 2] = [Tool::Tofu, Tool::Terraform];
 
@@ -30,15 +33,25 @@ pub fn shown(plan: &Path) -> PathBuf {
     plan.with_extension("json")
 }
 
-/// Returns `path` with `folder` in front. Only the tools on `path` get a link, since Terragrunt picks by what it finds.
-pub fn install(folder: &Path, path: &OsStr) -> io::Result<OsString> {
-    fs::create_dir(folder)?;
-    for name in TOOLS.map(Tool::program) {
-        if env::split_paths(path).any(|place| access(place.join(name), Access::EXEC_OK).is_ok()) {
-            symlink(env::current_exe()?, folder.join(name))?;
-        }
+fn find(tool: Tool, path: &OsStr) -> Option<PathBuf> {
+    let mut files = env::split_paths(path).map(|place| place.join(tool.program()));
+    files.find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok())
+}
+
+/// Returns the variables that put the relay in front of `path`. They are the same in every run, as a config may read PATH.
+pub fn install(scratch: &Path, path: &OsStr) -> io::Result<Vec<(&'static str, OsString)>> {
+    // Terragrunt picks a tool by what it finds, so one that is absent gets no link.
+    let names = TOOLS.into_iter().filter(|tool| find(*tool, path).is_some()).map(Tool::program).collect_vec();
+    let (folder, own) = (scratch.join("relay").join(names.join("+")), env::current_exe()?);
+    fs::create_dir_all(&folder)?;
+    for link in
+        names.iter().map(|name| folder.join(name)).filter(|link| fs::read_link(link).ok().as_ref() != Some(&own))
+    {
+        fs::remove_file(&link).ok();
+        symlink(&own, link)?;
     }
-    env::join_paths([folder.to_owned()].into_iter().chain(env::split_paths(path))).map_err(io::Error::other)
+    let relayed = env::join_paths([folder].into_iter().chain(env::split_paths(path))).map_err(io::Error::other)?;
+    Ok(vec![("PATH", relayed), (SEARCHED, path.to_owned())])
 }
 
 /// `None` unless this process was started under a tool's name.
@@ -54,63 +67,81 @@ pub fn main() -> Option<ExitCode> {
 
 struct Relay {
     tool: Tool,
+    real: PathBuf,
     /// Without our links, or a version manager's shim could find them again.
     path: OsString,
 }
 
 impl Relay {
     fn new(tool: Tool) -> io::Result<Self> {
-        let (own, path) = (env::current_exe()?.canonicalize()?, env::var_os("PATH").unwrap_or_default());
+        let own = env::current_exe()?.canonicalize()?;
         let is_ours = |place: &PathBuf| place.join(tool.program()).canonicalize().is_ok_and(|real| real == own);
-        let path = env::join_paths(env::split_paths(&path).filter(|place| !is_ours(place)));
-        Ok(Self { tool, path: path.map_err(io::Error::other)? })
+        let cleared = |path: OsString| env::join_paths(env::split_paths(&path).filter(|place| !is_ours(place)));
+        let path = cleared(env::var_os("PATH").unwrap_or_default()).map_err(io::Error::other)?;
+        let searched = cleared(env::var_os(SEARCHED).unwrap_or_else(|| path.clone())).map_err(io::Error::other)?;
+        Ok(Self { tool, real: find(tool, &searched).ok_or(io::ErrorKind::NotFound)?, path })
     }
 
     fn run(&self, arguments: &[OsString]) -> io::Result<ExitCode> {
-        let writes = |plan: &OsString| {
+        let is_written = |plan: &OsString| {
             let last = arguments.iter().rev().find_map(|word| word.as_encoded_bytes().strip_prefix(b"-out="));
             last == Some(plan.as_encoded_bytes())
         };
-        match (arguments, env::var_os(VERSIONS), env::var_os(PLAN).filter(writes)) {
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let finished = match (arguments, env::var_os(VERSIONS), env::var_os(PLAN).filter(is_written)) {
             ([only], Some(start), _) if only == "-version" => {
-                self.version(&Path::new(&start).with_extension(self.tool.program()))
+                runtime()?.block_on(self.version(&Path::new(&start).with_extension(self.tool.program())))?
             }
-            ([first, ..], _, Some(plan)) if first == "plan" => self.plan_and_show(arguments, Path::new(&plan)),
-            _ => Err(self.command().args(arguments).exec()),
-        }
+            ([first, ..], _, Some(plan)) if first == "plan" => {
+                runtime()?.block_on(self.plan_and_show(arguments, Path::new(&plan)))?
+            }
+            _ => return Err(self.command(arguments).exec()),
+        };
+        io::stdout().write_all(finished.stdout.as_bytes())?;
+        io::stderr().write_all(finished.stderr.as_bytes())?;
+        Ok(if finished.success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn command(&self) -> Command {
-        let mut command = Command::new(self.tool.program());
-        command.env("PATH", &self.path);
+    fn command(&self, arguments: &[OsString]) -> Command {
+        let mut command = Command::new(&self.real);
+        command.args(arguments).env("PATH", &self.path);
         command
     }
 
-    fn version(&self, remembered: &Path) -> io::Result<ExitCode> {
-        if !remembered.exists() && !self.save_output(&["-version".as_ref()], remembered)? {
-            return Err(self.command().arg("-version").exec());
-        }
-        io::stdout().write_all(&fs::read(remembered)?).map(|()| ExitCode::SUCCESS)
+    /// A signal reaches the tool once, and it is waited for, so that it can let go of the state's lock.
+    async fn call(&self, arguments: &[OsString], interrupt: &Interrupt) -> io::Result<Finished> {
+        process::run(self.command(arguments).into(), interrupt, &|_| {}).await
     }
 
-    fn plan_and_show(&self, arguments: &[OsString], plan: &Path) -> io::Result<ExitCode> {
+    async fn version(&self, remembered: &Path) -> io::Result<Finished> {
+        if let Ok(stdout) = fs::read_to_string(remembered) {
+            return Ok(Finished { success: true, stdout, stderr: String::new() });
+        }
+        let asked = self.call(&["-version".into()], &Interrupt::listen(None)?).await?;
+        keep_output(&asked, remembered).ok();
+        Ok(asked)
+    }
+
+    async fn plan_and_show(&self, arguments: &[OsString], plan: &Path) -> io::Result<Finished> {
         // Terragrunt may try a plan again, and the JSON must never be of another plan than the file.
         fs::remove_file(shown(plan)).ok();
-        let planned = self.command().args(arguments).status()?;
-        if planned.success() {
+        let interrupt = Interrupt::listen(None)?;
+        let planned = self.call(arguments, &interrupt).await?;
+        if planned.success {
             // Should this fail, Terragrunt is asked, and reports why.
-            self.save_output(&["show".as_ref(), "-json".as_ref(), plan.as_os_str()], &shown(plan)).ok();
+            let json = self.call(&["show".into(), "-json".into(), plan.into()], &interrupt).await;
+            json.and_then(|json| keep_output(&json, &shown(plan))).ok();
         }
-        Ok(planned.code().and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+        Ok(planned)
     }
+}
 
-    /// The file appears whole, and only if the tool succeeds.
-    fn save_output(&self, arguments: &[&OsStr], file: &Path) -> io::Result<bool> {
-        let draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-        let is_done = self.command().args(arguments).stdout(draft.reopen()?).stderr(Stdio::null()).status()?.success();
-        if is_done {
-            draft.persist(file)?;
-        }
-        Ok(is_done)
+/// The file appears whole, and only if the tool succeeded.
+fn keep_output(finished: &Finished, file: &Path) -> io::Result<()> {
+    if finished.success {
+        let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+        draft.write_all(finished.stdout.as_bytes())?;
+        draft.persist(file)?;
     }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! One unit's commands, from init to apply.
+//! One unit's commands, and the environment in which they run.
 
 use std::{
     collections::BTreeMap,
@@ -12,23 +12,21 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{
-    Workbench, messages, private_folder,
+    Workbench, messages,
     process::{self, Finished},
+    relay,
 };
 use crate::{
     config::Tool,
-    fleet::unit::Unit,
     hcl::terraform::LOCK_FILE,
     memo::lock,
-    model::{
-        digest::{Digest, Hasher},
-        outcome::Diagnostic,
-        output::Outputs,
-        path::RepoPath,
-        value::Value,
-    },
-    schedule::inputs::StateAddress,
+    model::{outcome::Diagnostic, output::Outputs, path::RepoPath, value::Value},
+    scratch,
 };
+
+const PLAN_FILE: &str = "plan";
+/// `init` is over in a moment and starts no provider, and at Go's usual 100 it spends a quarter of that on garbage.
+const GOGC_FOR_INIT: &str = "400";
 
 pub type Errors = Vec<Diagnostic>;
 pub type Watch<'a> = &'a (dyn Fn(&str) + Sync);
@@ -38,25 +36,29 @@ pub struct Session<'a> {
     tool: Tool,
     pub(super) folder: PathBuf,
     /// Where the file names in the tool's errors start.
-    source: Option<RepoPath>,
+    pub(super) source: Option<RepoPath>,
     env: BTreeMap<String, OsString>,
     /// Variables, backend settings and the plan hold secrets in clear. Only the user can read this
     /// folder, and it goes with the session.
     private: TempDir,
-    data: Option<PathBuf>,
-    var_files: Vec<OsString>,
+    pub(super) data: Option<PathBuf>,
+    pub(super) var_files: Vec<OsString>,
+    /// Whether the repository has one, as opposed to one that `init` wrote.
+    pub(super) has_lock_file: bool,
+    /// The relay's variables, which hooks do not get. Empty unless Terragrunt runs.
+    pub(super) relay: Vec<(&'static str, OsString)>,
 }
 
 fn failed(what: impl Into<String>) -> impl FnOnce(io::Error) -> Errors {
     move |error| vec![Diagnostic::new(what, error.to_string())]
 }
 
-fn flag(name: &str, path: &Path) -> OsString {
+pub(super) fn flag(name: &str, path: &Path) -> OsString {
     [name.as_ref(), path.as_os_str()].into_iter().collect()
 }
 
 impl<'a> Session<'a> {
-    async fn new(
+    pub(super) async fn new(
         bench: &'a Workbench,
         root: &RepoPath,
         tool: Tool,
@@ -64,7 +66,7 @@ impl<'a> Session<'a> {
         credentials: BTreeMap<String, String>,
     ) -> Result<Self, Errors> {
         let folder = bench.top.join(root.as_str()).canonicalize().map_err(failed(format!("cannot enter {root}")))?;
-        let private = private_folder().map_err(failed("cannot create a temporary folder"))?;
+        let private = scratch::temporary().map_err(|error| vec![Diagnostic::new(format!("{error:#}"), "")])?;
         let mut env: BTreeMap<String, OsString> =
             credentials.into_iter().map(|(name, value)| (name, value.into())).collect();
         let pinned = bench.pinned(&folder, if under == Tool::Terraform { under } else { Tool::Tofu }).await;
@@ -74,7 +76,11 @@ impl<'a> Session<'a> {
             let rest = bench.env.get("PATH").map_or("", String::as_str);
             env.insert("PATH".into(), format!("{}:{rest}", first.display()).into());
         }
+        let mut relay = Vec::new();
         if tool == Tool::Terragrunt {
+            let path = env.get("PATH").cloned().or(bench.env.get("PATH").map(Into::into));
+            relay = path.and_then(|path| relay::install(&bench.home.join(".fleetrun"), &path).ok()).unwrap_or_default();
+            relay.push((relay::PLAN, private.path().join(PLAN_FILE).into()));
             let defaults = [
                 ("TG_DOWNLOAD_DIR", Some(bench.home.join(".fleetrun/terragrunt").into())),
                 ("TG_TF_PATH", (under == Tool::Terraform).then(|| "terraform".into())),
@@ -88,88 +94,24 @@ impl<'a> Session<'a> {
         }
         let lock_file = folder.join(LOCK_FILE);
         let mut litter = lock(&bench.litter);
-        if litter.contains(&lock_file) || !lock_file.exists() {
+        let has_lock_file = lock_file.exists() && !litter.contains(&lock_file);
+        if !has_lock_file {
             // With no checksums to hold it to, Terraform would download into the cache anew each time.
             env.insert("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE".into(), "1".into());
             litter.insert(lock_file);
         }
-        Ok(Self { bench, tool, folder, source: Some(root.clone()), env, private, data: None, var_files: Vec::new() })
-    }
-
-    /// Runs `init`, in a data folder of the unit's own.
-    pub async fn open(
-        bench: &'a Workbench,
-        unit: &Unit,
-        state: &StateAddress,
-        credentials: BTreeMap<String, String>,
-    ) -> Result<Self, Errors> {
-        let mut session = Self::new(bench, &unit.root, unit.tool, unit.recipe.tool, credentials).await?;
-        let name = Digest::of(unit.id.as_str()).short();
-        if unit.tool == Tool::Terragrunt {
-            session.source = unit.code.sources.first().cloned();
-            // Terragrunt keeps one copy per folder, and several units may share a folder.
-            if unit.stage.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty() {
-                session.set_env("TG_DOWNLOAD_DIR", bench.home.join(".fleetrun/terragrunt").join(name));
-            }
-        } else {
-            // Relative, as it becomes part of `path.module` in downloaded modules, and so of plans.
-            let data = bench.home.join(".fleetrun/units").join(name);
-            let [to, from] = [&data, &session.folder].map(|path| RepoPath::from_clean(path.to_string_lossy()));
-            session.set_env("TF_DATA_DIR", to.seen_from(&from));
-            session.data = Some(data);
-        }
-        session.var_files =
-            unit.var_files.iter().map(|file| flag("-var-file=", &bench.top.join(file.as_str()))).collect();
-
-        let mut arguments: Vec<OsString> = ["init", "-input=false", "-no-color", "-reconfigure"].map(Into::into).into();
-        if !session.env.contains_key("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE") {
-            arguments.push("-lockfile=readonly".into());
-        }
-        if state.backend.is_true() {
-            arguments.push(flag("-backend-config=", &session.write("backend.json", json!(state.backend).to_string())?));
-        }
-        // Other backends refuse to init on a workspace that is yet to be made.
-        let is_hosted = unit.code.module.as_ref().is_some_and(|module| module.is_hosted());
-        let workspace = state.workspace.as_ref().map(|name| ("TF_WORKSPACE".to_owned(), OsString::from(name)));
-        session.env.extend(workspace.clone().filter(|_| is_hosted));
-        let mut kind = Hasher::default();
-        kind.add(unit.tool.program()).add(
-            fs::read(session.folder.join(LOCK_FILE)).ok().filter(|_| unit.tool == Tool::Terragrunt).unwrap_or_default(),
-        );
-        let code = if unit.code.sources.is_empty() { std::slice::from_ref(&unit.root) } else { &unit.code.sources };
-        session
-            .init(code.iter().fold(&mut kind, |kind, folder| kind.add(folder.as_str())).finish(), &arguments)
-            .await?;
-        session.env.extend(workspace);
-        Ok(session)
-    }
-
-    /// For a Terragrunt folder that is no unit of ours.
-    pub async fn open_foreign(
-        bench: &'a Workbench,
-        folder: &RepoPath,
-        under: Tool,
-        credentials: BTreeMap<String, String>,
-    ) -> Result<Self, Errors> {
-        let session = Self::new(bench, folder, Tool::Terragrunt, under, credentials).await?;
-        session.init(Digest::of(folder.as_str()), &["init", "-input=false", "-no-color"].map(Into::into)).await?;
-        Ok(session)
-    }
-
-    async fn init(&self, kind: Digest, arguments: &[OsString]) -> Result<(), Errors> {
-        let was_first = std::cell::Cell::new(false);
-        let first = self.bench.first_inits.get(kind, Default::default);
-        let alone = || async {
-            let _alone = self.bench.plugin_cache.write().await;
-            was_first.set(true);
-            self.run(arguments, &|_| {}).await.map(drop)
-        };
-        first.get_or_try_init(alone).await?;
-        if !was_first.get() {
-            let _together = self.bench.plugin_cache.read().await;
-            self.run(arguments, &|_| {}).await?;
-        }
-        Ok(())
+        Ok(Self {
+            bench,
+            tool,
+            folder,
+            source: Some(root.clone()),
+            env,
+            private,
+            data: None,
+            var_files: Vec::new(),
+            has_lock_file,
+            relay,
+        })
     }
 
     pub fn set_env(&mut self, name: impl Into<String>, value: impl Into<OsString>) {
@@ -186,6 +128,7 @@ impl<'a> Session<'a> {
 
     /// Saves a plan.
     pub async fn plan(&self, flags: impl Iterator<Item = &str>) -> Result<(), Errors> {
+        fs::remove_file(relay::shown(&self.plan_file())).ok();
         let mut arguments =
             vec!["plan".into(), "-input=false".into(), "-json".into(), flag("-out=", &self.plan_file())];
         arguments.extend(flags.map(Into::into));
@@ -194,7 +137,11 @@ impl<'a> Session<'a> {
 
     /// The saved plan as JSON. The tool saves one even when planning fails part of the way.
     pub async fn show(&self) -> Result<String, Errors> {
-        self.json(&["show".into(), "-json".into(), self.plan_file().into()]).await
+        let relayed = fs::read_to_string(relay::shown(&self.plan_file())).unwrap_or_default();
+        match messages::document(&relayed) {
+            Some(document) => Ok(document.to_owned()),
+            None => self.json(&["show".into(), "-json".into(), self.plan_file().into()]).await,
+        }
     }
 
     pub fn has_plan(&self) -> bool {
@@ -215,7 +162,7 @@ impl<'a> Session<'a> {
     }
 
     fn plan_file(&self) -> PathBuf {
-        self.private.path().join("plan")
+        self.private.path().join(PLAN_FILE)
     }
 
     pub(super) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf, Errors> {
@@ -259,7 +206,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    async fn run(&self, arguments: &[OsString], watch: Watch<'_>) -> Result<String, Errors> {
+    pub(super) async fn run(&self, arguments: &[OsString], watch: Watch<'_>) -> Result<String, Errors> {
         let bench = self.bench;
         let mut words: Vec<OsString> =
             bench.wrapper.iter().map(Into::into).chain([self.tool.program().into()]).collect();
@@ -277,7 +224,12 @@ impl<'a> Session<'a> {
         }
         words.extend_from_slice(arguments);
         let start = if bench.wrapper.is_empty() { &self.folder } else { &bench.home };
-        let finished = self.finish(self.command(&words, start), watch).await?;
+        let mut command = self.command(&words, start);
+        if arguments[0] == "init" && !bench.env.contains_key("GOGC") {
+            command.env("GOGC", GOGC_FOR_INIT);
+        }
+        command.envs(self.relay.iter().cloned());
+        let finished = self.finish(command, watch).await?;
         match finished.success {
             true => Ok(finished.stdout),
             false => Err(messages::errors(

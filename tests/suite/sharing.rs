@@ -129,12 +129,24 @@ fn a_version_constraint_is_held_to_the_units_own_tool() {
 }
 
 #[test]
-fn the_relay_passes_on_inputs_of_any_name_and_a_failed_plan() {
+fn the_relay_passes_on_any_environment_and_a_failed_plan() {
     let repo = Repo::fixture("terragrunt");
+    let narrow = "terraform {\n  extra_arguments \"path\" {\n    commands = [\"plan\"]\n    env_vars = { PATH = \"/nowhere\" }\n  }\n";
+    repo.replace(&format!("{DNS}/terragrunt.hcl"), "terraform {\n", narrow);
     repo.replace(&format!("{DNS}/terragrunt.hcl"), "inputs = {", "inputs = { \"with-dash\" = \"given\",");
     let check = "variable \"with-dash\" { default = \"lost\" }\noutput \"o\" {\n  value = 1\n  \
                  precondition {\n    condition = var.with-dash == \"\"\n    error_message = \"It is ${var.with-dash}.\"\n  }\n}\n";
     repo.append("tf/shared/modules/dns/main.tf", check);
     let ran = repo.run("apply --yes --only */prod/*").exits(1);
     assert_has(&ran.stdout, &["1 unit failed, 1 unit applied", "It is given."]);
+}
+
+#[test]
+fn a_signal_to_the_relay_reaches_the_tool_which_is_waited_for() {
+    let mut repo = Repo::fixture("terragrunt");
+    watch(&mut repo, &["tofu"]);
+    let slow = "if [ \"$1\" = plan ]; then\n  trap 'echo \"Error: stopped in good order\" >&2; exit 1' INT\n  \
+                kill -TERM $PPID; for _ in $(seq 600); do sleep 0.1; done\nfi\nexec ";
+    repo.replace("../bin/tofu", "exec ", slow);
+    assert_has(&repo.run("plan --only */prod/c01-talos").exits(1).stdout, &["stopped in good order"]);
 }
