@@ -257,7 +257,7 @@ fn dispatch(cli: Cli) -> Result<Verdict> {
             ))
         }
         Command::Forget { units, ledger } => command::ledger::forget(&Project::open(&location)?, ledger.remote, &units),
-        Command::Graph => command::graph(&Project::open(&location)?, format),
+        Command::Graph => command::graph::run(&Project::open(&location)?, format),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "fleetrun", &mut script);

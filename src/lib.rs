@@ -21,8 +21,8 @@ mod plan_json;
 mod report;
 mod rollout;
 mod run;
-
 mod schedule;
+mod scratch;
 mod status;
 mod store;
 mod terminal;
@@ -40,6 +40,9 @@ const STACK_BYTES: usize = 128 << 20;
 
 /// Runs fleetrun with this process's arguments and environment.
 pub fn main() -> ExitCode {
+    if let Some(code) = tool::relay::main() {
+        return code;
+    }
     // This fails only if the caller has set up a pool already, which then serves.
     rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build_global().ok();
     match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(cli::main) {

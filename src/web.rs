@@ -1,13 +1,19 @@
 //! HTTP requests, and when to try one again, as GitHub documents it.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    fmt::Display,
+    num::NonZeroU32,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use http::{HeaderMap, StatusCode};
 use reqwest::{Client, RequestBuilder};
 use serde::de::DeserializeOwned;
 
-pub const ATTEMPTS: u32 = 5;
+use crate::{model::text::shorten, terminal};
+
+const ATTEMPTS: u32 = 5;
 /// A job that would sleep longer fails instead, and says so.
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
@@ -17,15 +23,34 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
+/// Counts the tries at one request.
+#[derive(Default)]
+pub struct Tries(u32);
+
 /// For one try at a request. A slow link may need longer than the usual minute.
-pub fn timeout() -> Duration {
-    let seconds = std::env::var("FLEETRUN_HTTP_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
-    Duration::from_secs(seconds.unwrap_or(60u32).into())
+pub fn timeout() -> Result<Duration> {
+    let text = std::env::var("FLEETRUN_HTTP_TIMEOUT").ok().filter(|text| !text.is_empty());
+    let seconds = text.map(|text| text.trim().parse::<NonZeroU32>()).transpose();
+    let seconds = seconds
+        .ok()
+        .context("FLEETRUN_HTTP_TIMEOUT is not a number above 0\n  fix: give it in seconds, such as 120")?;
+    Ok(Duration::from_secs(seconds.map_or(60, NonZeroU32::get).into()))
 }
 
-/// After a server error or a broken connection.
-pub fn backoff(attempt: u32) -> Duration {
-    Duration::from_millis(500 << attempt.min(6))
+impl Tries {
+    /// Waits for the next try, or returns false if there is to be none. `refusal` is the reply, if one came.
+    pub async fn again(&mut self, said: impl Display, refusal: Option<&Reply>) -> bool {
+        let wait = match refusal {
+            Some(reply) if reply.is_rate_limited() => reply.limit_ends(self.0),
+            Some(reply) if !reply.status.is_server_error() => None,
+            _ => Some(Duration::from_millis(500 << self.0)),
+        };
+        self.0 += 1;
+        let Some(wait) = wait.filter(|_| self.0 < ATTEMPTS) else { return false };
+        terminal::note(&format!("{said}; trying again in {wait:.0?}"));
+        tokio::time::sleep(wait).await;
+        true
+    }
 }
 
 impl Reply {
@@ -36,11 +61,7 @@ impl Reply {
         self.status == StatusCode::TOO_MANY_REQUESTS || self.status == StatusCode::FORBIDDEN && says_so
     }
 
-    /// How long to wait before trying again. `None` if that would not help.
-    pub fn wait(&self, attempt: u32) -> Option<Duration> {
-        if !self.is_rate_limited() {
-            return self.status.is_server_error().then(|| backoff(attempt));
-        }
+    fn limit_ends(&self, attempt: u32) -> Option<Duration> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
         let reset = self.number("x-ratelimit-reset").filter(|_| self.number("x-ratelimit-remaining") == Some(0));
         let seconds =
@@ -56,14 +77,14 @@ impl Reply {
     pub fn complaint(&self) -> String {
         let body: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
         match body["message"].as_str().or(body["msg"].as_str()).or(body["error"]["message"].as_str()) {
-            Some(message) => format!("{}: {}", self.status, crate::model::text::shorten(message, 300)),
+            Some(message) => format!("{}: {}", self.status, shorten(message, 300)),
             None => self.status.to_string(),
         }
     }
 }
 
 pub fn client() -> Result<Client> {
-    Ok(Client::builder().timeout(timeout()).user_agent("fleetrun").build()?)
+    Ok(Client::builder().timeout(timeout()?).user_agent("fleetrun").build()?)
 }
 
 /// For a request that may safely be made twice.
@@ -77,7 +98,7 @@ pub async fn json<T: DeserializeOwned>(what: &str, request: impl Fn() -> Request
 }
 
 async fn send<T>(what: &str, request: impl Fn() -> RequestBuilder, read: impl Fn(Vec<u8>) -> Option<T>) -> Result<T> {
-    let mut attempt = 0;
+    let mut tries = Tries::default();
     loop {
         let exchange = async {
             let response = request().send().await?;
@@ -87,19 +108,16 @@ async fn send<T>(what: &str, request: impl Fn() -> RequestBuilder, read: impl Fn
                 body: response.bytes().await?.into(),
             })
         };
-        let (wait, said) = match exchange.await {
+        let (said, refusal) = match exchange.await {
             Ok(reply) if reply.status.is_success() => match read(reply.body) {
                 Some(read) => return Ok(read),
-                None => (Some(backoff(attempt)), "the reply cannot be read".into()),
+                None => ("the reply cannot be read".into(), None),
             },
-            Ok(reply) => (reply.wait(attempt), reply.complaint()),
+            Ok(reply) => (reply.complaint(), Some(reply)),
             // An address may hold a signature.
-            Err(error) => (Some(backoff(attempt)), format!("{:#}", anyhow!(error.without_url()))),
+            Err(error) => (format!("{:#}", anyhow!(error.without_url())), None),
         };
-        attempt += 1;
-        match wait.filter(|_| attempt < ATTEMPTS) {
-            Some(wait) => tokio::time::sleep(wait).await,
-            None => bail!("{what} failed: {said}"),
-        }
+        let said = format!("{what} failed: {said}");
+        ensure!(tries.again(&said, refusal.as_ref()).await, said);
     }
 }

@@ -111,8 +111,8 @@ fn recipes(fleet: &Fleet, wave: Option<usize>) -> impl Iterator<Item = &Arc<Reci
 fn uses_vars(fleet: &Fleet) -> bool {
     let workspaces = fleet.units.values().flat_map(|unit| &unit.workspace);
     let settings = recipes(fleet, None).flat_map(|recipe| [&recipe.vars, &recipe.backend]).chain(workspaces);
-    let signs_in = fleet.config.waves.iter().map(|wave| &wave.credentials).chain([&fleet.config.credentials]);
-    { signs_in }.any(|credentials| credentials.entries().next().is_some())
+    let mut signs_in = fleet.config.waves.iter().map(|wave| &wave.credentials).chain([&fleet.config.credentials]);
+    signs_in.any(|credentials| credentials.entries().next().is_some())
         || settings.flat_map(|setting| setting.templates()).any(|written| written.template.reads_name("vars"))
 }
 
@@ -121,12 +121,12 @@ fn rollout(fleet: &Fleet, kind: Kind) -> Json {
     let wave = |(position, wave): (usize, &Wave)| {
         // A job that only reads has the identity and the secrets of a plan, and waits for nobody.
         let by_phase = |plan: Option<String>, apply: Option<String>| {
-            let choices = [("apply", apply.filter(|_| kind == Kind::Apply)), ("plan", plan)].into_iter().filter_map(
-                |(phase, value)| {
+            let mut choices = [("apply", apply.filter(|_| kind == Kind::Apply)), ("plan", plan)]
+                .into_iter()
+                .filter_map(|(phase, value)| {
                     Some(format!("needs.prepare-{}.outputs.phase == '{phase}' && {}", position + 1, value?))
-                },
-            );
-            let choices = { choices }.join(" || ");
+                });
+            let choices = choices.join(" || ");
             (!choices.is_empty()).then(|| expression(&format!("{choices} || ''")))
         };
         let secret = |secrets: &[(String, String)], variable: &String| {
@@ -192,9 +192,9 @@ fn leg_env(config: &Config) -> BTreeMap<&str, String> {
         .iter()
         .flat_map(|wave| wave.plan_secrets.iter().map(move |(variable, secret)| (variable.as_str(), (wave, secret))));
     let choose = |uses: Vec<(&Wave, &String)>| {
-        let choices =
+        let mut choices =
             uses.iter().map(|(wave, secret)| format!("matrix.wave == {} && secrets.{secret}", quoted(&wave.name)));
-        expression(&format!("{} || ''", { choices }.join(" || ")))
+        expression(&format!("{} || ''", choices.join(" || ")))
     };
     named.into_group_map().into_iter().map(|(variable, uses)| (variable, choose(uses))).collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::fleet::Fleet;
+use crate::{config::App, fleet::Fleet};
 
 pub const NO_ACTION: &str = "OWNER/fleetrun@COMMIT";
 
@@ -84,7 +84,7 @@ pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
         .iter()
         .flat_map(|wave| wave.plan_secrets.iter().chain(&wave.apply_secrets))
         .map(|(_, secret)| secret.as_str());
-    let secrets = secrets.chain(config.github.app.as_ref().and_then(crate::config::App::secret)).unique().join(", ");
+    let secrets = secrets.chain(config.github.app.as_ref().and_then(App::secret)).unique().join(", ");
     steps.extend((!secrets.is_empty()).then(|| format!("Set these secrets: {secrets}.")));
     steps.push("Set the repository secret FLEETRUN_HANDOFF_KEY to the output of `openssl rand -base64 32`.".into());
     steps.push("Make `fleetrun-plan` a required check, and create the label `fleetrun:destroy`.".into());

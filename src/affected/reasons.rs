@@ -11,10 +11,10 @@ use crate::{
     hcl::reads::Fact,
     memo::Memo,
     model::{
+        difference::{Difference, differences},
         digest::Digest,
         key::KeyPath,
         path::RepoPath,
-        value::{Difference, differences},
     },
 };
 

@@ -5,8 +5,8 @@ use itertools::Itertools;
 use crate::{
     config::{Clusters, cluster::Cluster},
     model::{
+        difference::{Difference, differences},
         key::KeyPath,
-        value::{Difference, differences},
     },
 };
 

@@ -7,7 +7,10 @@ use rayon::prelude::*;
 
 use crate::{
     config::template::Surroundings,
-    fleet::{Fleet, state, unit::Unit},
+    fleet::{
+        Fleet, state,
+        unit::{Need, Unit},
+    },
     model::{id::UnitId, problem::Problem},
 };
 
@@ -78,7 +81,7 @@ fn waves(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
         .needs
         .iter()
         .filter_map(|need| Some((need, fleet.units.get(&need.unit)?.wave.filter(|wave| *wave > own)?)));
-    let problem = |(need, wave): (&crate::fleet::unit::Need, usize)| {
+    let problem = |(need, wave): (&Need, usize)| {
         let message = format!("wave `{}` needs a unit of the later wave `{}`", name(own), name(wave));
         (*need.place)
             .clone()

@@ -14,10 +14,11 @@ use crate::{
     },
     fleet::Fleet,
     model::{
+        difference::Difference,
         key::KeyPath,
         problem::{Place, Problem},
         text::some_of,
-        value::{Difference, Value},
+        value::Value,
     },
 };
 

@@ -11,7 +11,11 @@ use crate::{
         Fleet,
         unit::{Link, Unit},
     },
-    hcl::{module::Module, partial::HOLE, types::Misfit},
+    hcl::{
+        module::{Module, Variable},
+        partial::HOLE,
+        types::Misfit,
+    },
     model::{
         key::KeyPath,
         problem::{Place, Problem, Severity},
@@ -56,7 +60,7 @@ fn unfed(fleet: &Fleet, unit: &Unit, module: &Module, surroundings: &Surrounding
     let may_arrive =
         !fleet.config.wrapper.is_empty() || terragrunt.is_some_and(|settings| settings.generates_variables);
     let missing = module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name));
-    let problem = |(name, variable): (&String, &crate::hcl::module::Variable)| {
+    let problem = |(name, variable): (&String, &Variable)| {
         let fix = format!(
             "set it in `{}.vars`{}, give it a default, or list it in `external_vars` if it arrives as TF_VAR_{name}",
             unit.recipe.at.key,

@@ -19,6 +19,7 @@ use crate::{
         text::{count, some_of},
     },
     report,
+    rollout::book::Book,
     status::{self, Row},
     terminal,
 };
@@ -53,7 +54,7 @@ pub fn forget(project: &Project, remote: bool, patterns: &[String]) -> Result<Ve
         anyhow::Ok(ledger.keys().filter(|id| filter.takes(id)).cloned().collect::<Vec<_>>())
     };
     let ids = if remote {
-        let change = |book: &mut crate::rollout::book::Book| {
+        let change = |book: &mut Book| {
             let ids = matching(&book.units)?;
             book.units.retain(|id, _| !ids.contains(id));
             Ok(ids)

@@ -2,8 +2,10 @@
 
 pub mod action;
 pub mod affected;
+mod apply;
 pub mod check;
 pub mod drift;
+pub mod graph;
 pub mod init;
 pub mod ledger;
 mod past;
@@ -52,18 +54,6 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // A prompt that was interrupted still waits for its line.
     runtime.shutdown_background();
     done
-}
-
-pub fn graph(project: &project::Project, format: Format) -> Result<Verdict> {
-    let fleet = project.fleet(None)?;
-    project::refuse_errors(crate::check::before_selecting(&fleet))?;
-    let mermaid = report::graph::mermaid(&fleet);
-    match format {
-        Format::Text => terminal::print(&mermaid),
-        Format::Markdown => terminal::print(&format!("```mermaid\n{mermaid}\n```")),
-        Format::Json => print_json(&report::json::graph(&fleet)),
-    }
-    .map(|()| Verdict::Done)
 }
 
 fn print_blocks(blocks: &[Block], format: Format) -> Result<()> {

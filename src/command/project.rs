@@ -24,8 +24,8 @@ use crate::{
     },
     report::Report,
     run::{Conditions, Setup},
+    scratch,
     store::{Store, branch::Branch},
-    tool,
     tree::{self, Tree},
     workflows,
 };
@@ -77,7 +77,7 @@ impl Project {
     }
 
     pub fn store(&self) -> Result<Store> {
-        Store::open(&tool::scratch(&self.home_folder())?.join("store"))
+        Store::open(&scratch::in_project(&self.home_folder())?.join("store"))
     }
 
     pub fn branch(&self) -> Result<Branch> {

@@ -15,10 +15,10 @@ use crate::{
         discover::{self, Found},
     },
     model::{
+        difference::differences,
         key::KeyPath,
         problem::fold,
         text::{some_of, suggest, visible},
-        value::differences,
     },
     report::{
         self,

@@ -77,11 +77,11 @@ fn ids(files: &[&PathBuf]) -> Vec<String> {
 }
 
 fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<(Outcome, Secrets)> {
-    let fix = "fix: give the output of `tofu show -json PLAN`, saved as UTF-8";
+    let fix = "give the output of `tofu show -json PLAN`, saved as UTF-8";
     let text = tree::text_of(as_given.display(), fs::read(file).map(Some))
-        .map_err(|problem| Refusal::from(problem.place.error(problem.message, &fix[5..])))?;
+        .map_err(|problem| Refusal::from(problem.place.error(problem.message, fix)))?;
     let mut secrets = Secrets::default();
-    let read = plan_json::read(&text, hiding, &[], &mut secrets).map_err(|error| anyhow!("{error}\n  {fix}"));
+    let read = plan_json::read(&text, hiding, &[], &mut secrets).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
     let (plan, _) = read.with_context(|| format!("cannot read {}", as_given.display()))?;
     let status = match &plan {
         plan if plan.errored => Status::Failed,

@@ -10,14 +10,16 @@ use super::{
     template::{Scope, doc_path},
     yaml::MAX_DEPTH,
 };
-use crate::memo::Memo;
-use crate::model::{
-    digest::{Digest, Hasher},
-    id::ClusterId,
-    key::KeyPath,
-    path::RepoPath,
-    problem::{Place, Problem},
-    value::Value,
+use crate::{
+    memo::Memo,
+    model::{
+        digest::{Digest, Hasher},
+        id::ClusterId,
+        key::KeyPath,
+        path::RepoPath,
+        problem::{Place, Problem},
+        value::Value,
+    },
 };
 
 const MAX_DERIVED_BYTES: usize = 32 << 20;

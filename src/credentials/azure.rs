@@ -99,7 +99,7 @@ impl Credentials {
             retry: RetryOptions::none(),
             ..ClientOptions::default()
         };
-        let mut attempt = 0;
+        let mut tries = web::Tries::default();
         loop {
             let assertion = Assertion(issuer.token(azure.cloud.audience()).await?.text);
             let options = ClientAssertionCredentialOptions { client_options: client_options.clone() };
@@ -108,14 +108,12 @@ impl Credentials {
                 Ok(token) => return Ok(token),
                 Err(error) => error.to_string().lines().next().unwrap_or_default().to_owned(),
             };
-            attempt += 1;
             // 70021 is also the answer while a new federated credential spreads; 700024 is an expired ID token.
             let is_final =
                 said.contains("AADSTS") && !["AADSTS70021:", "AADSTS700024:"].iter().any(|code| said.contains(code));
-            if is_final || attempt == web::ATTEMPTS {
+            if is_final || !tries.again("Entra gave no token", None).await {
                 return Err(anyhow!("{said}{}", self.advice(azure, &said).await.unwrap_or_default()));
             }
-            tokio::time::sleep(web::backoff(attempt - 1)).await;
         }
     }
 

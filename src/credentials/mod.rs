@@ -21,8 +21,9 @@ use self::issuer::Issuer;
 use crate::{
     memo::Memo,
     model::{digest::Digest, record::Moment},
+    report::annotations,
     schedule::identity::{Gcp, Identity},
-    terminal,
+    scratch, terminal,
 };
 
 const AWS_AUDIENCE: &str = "sts.amazonaws.com";
@@ -41,7 +42,7 @@ impl Credentials {
         Ok(Self {
             issuer: Issuer::of(env)?.map(Arc::new),
             env: env.clone(),
-            files: crate::tool::private_folder().context("cannot create a temporary folder")?,
+            files: scratch::temporary()?,
             aws_file: OnceCell::new(),
             minted: Memo::default(),
         })
@@ -119,7 +120,7 @@ impl Credentials {
     /// Tells the runner too, for what other steps may print.
     fn mask(&self, secret: &SecretString) {
         if self.env.get("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
-            terminal::command(&format!("::add-mask::{}", crate::report::annotations::data(secret.expose_secret())));
+            terminal::command(&format!("::add-mask::{}", annotations::data(secret.expose_secret())));
         }
     }
 }

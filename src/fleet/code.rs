@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::{
     config::{Config, Tool, pattern::Glob},
     hcl::{
-        Location,
-        module::Module,
+        Location, hand_over,
+        module::{Module, code_files},
         partial::{Fields, HOLE, Partial, TOP},
         reader::{Cache, Reader},
         reads::Reads,
@@ -141,7 +141,7 @@ impl<'a> Analyser<'a> {
         variables: Option<&Fields>,
     ) -> Arc<Root> {
         let shared = self.root(folder, Tool::Terragrunt);
-        let adds_code = folder != unit && !crate::hcl::module::code_files(self.tree, unit, Tool::Terragrunt).is_empty();
+        let adds_code = folder != unit && !code_files(self.tree, unit, Tool::Terragrunt).is_empty();
         let hands_paths = settings.inputs.values().any(|input| holds_path(input, 8));
         if !(shared.names_files || shared.wants_variables || adds_code || hands_paths) {
             return shared;
@@ -167,7 +167,7 @@ impl<'a> Analyser<'a> {
             folders.any(|folder| terragrunt::config_file(self.tree, &folder).is_some())
         };
         reader.folder(unit, |name| !name.starts_with('.') && !name.ends_with(".md") && !in_other_unit(name));
-        reader.through("inputs", || crate::hcl::hand_over(reader, unit, &settings.inputs));
+        reader.through("inputs", || hand_over(reader, unit, &settings.inputs));
     }
 
     /// The files that pick the tool's version, and those that the wrapper names.

@@ -6,6 +6,7 @@ mod stacks;
 mod stages;
 pub mod state;
 pub mod unit;
+mod weigh;
 
 use std::{
     cell::LazyCell,

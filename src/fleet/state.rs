@@ -2,8 +2,12 @@
 
 use super::unit::Unit;
 use crate::{
-    config::{Config, template::Surroundings},
-    hcl::{constant_settings, partial::Partial, terragrunt::Settings},
+    config::{Config, setting::Setting, template::Surroundings},
+    hcl::{
+        constant_settings,
+        partial::{Partial, TOP},
+        terragrunt::Settings,
+    },
     model::{digest::Digest, value::Value},
 };
 
@@ -63,7 +67,7 @@ fn address(unit: &Unit, config: &Config, surroundings: &Surroundings) -> Option<
             _ => return None,
         };
     let scope = unit.scope.clone().within(surroundings);
-    let rendered = |setting: Option<&crate::config::setting::Setting>, key| {
+    let rendered = |setting: Option<&Setting>, key| {
         let previewed = || unit.settings.get(key).cloned().unwrap_or_default();
         setting.and_then(|setting| setting.render(&scope).ok()?).unwrap_or_else(previewed)
     };
@@ -80,8 +84,7 @@ fn address(unit: &Unit, config: &Config, surroundings: &Surroundings) -> Option<
             (None, value) => parts.push((name, Some(value.to_value(4)).filter(|value| !value.has_pending())?)),
         }
     }
-    let is_relative =
-        |path: &Value| path.as_str().is_some_and(|path| !path.starts_with(['/', crate::hcl::partial::TOP]));
+    let is_relative = |path: &Value| path.as_str().is_some_and(|path| !path.starts_with(['/', TOP]));
     match parts.iter_mut().find(|(name, _)| NAMES.contains(name)) {
         Some((_, path)) if kind == "local" && is_relative(path) => {
             let joined = unit.root.join(path.as_str()?).map(|joined| joined.to_string());

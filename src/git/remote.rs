@@ -11,7 +11,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::TempDir;
 
-use crate::model::id::CommitId;
+use crate::{model::id::CommitId, scratch};
 
 #[derive(Clone)]
 pub struct Remote {
@@ -81,7 +81,7 @@ impl Remote {
     }
 
     pub fn empty_repository(&self) -> Result<TempDir> {
-        let folder = crate::tool::private_folder().context("cannot create a temporary folder")?;
+        let folder = scratch::temporary()?;
         self.git(folder.path(), &["init", "--quiet"], b"")?;
         Ok(folder)
     }

@@ -1,5 +1,7 @@
 //! The REST API through octocrab, with timeouts, paging and back-off.
 
+use std::time::Duration;
+
 use anyhow::{Result, anyhow};
 use http::{Method, StatusCode};
 use octocrab::Octocrab;
@@ -7,10 +9,7 @@ use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use crate::{
-    terminal,
-    web::{ATTEMPTS, Reply, backoff, timeout},
-};
+use crate::web::{self, Reply, Tries};
 
 pub const GRAPHQL: &str = "/graphql";
 const MAX_PAGES: usize = 200;
@@ -21,6 +20,7 @@ pub struct Api {
     graphql: Octocrab,
     /// `owner/name`.
     pub repository: String,
+    timeout: Duration,
 }
 
 #[derive(Debug)]
@@ -45,7 +45,12 @@ impl Api {
             built.map_err(|error| anyhow!("cannot set up the GitHub client: {}", cause(&error)))
         };
         let graphql = graphql.and_then(|address| address.strip_suffix(GRAPHQL)).unwrap_or(base);
-        Ok(Self { rest: client(base)?, graphql: client(graphql)?, repository: repository.to_owned() })
+        Ok(Self {
+            rest: client(base)?,
+            graphql: client(graphql)?,
+            repository: repository.to_owned(),
+            timeout: web::timeout()?,
+        })
     }
 
     /// A POST is never sent again after an unclear failure; the caller must first see whether it took effect.
@@ -68,11 +73,10 @@ impl Api {
         path: &str,
         body: Option<&Json>,
     ) -> Result<T, Error> {
-        let mut attempt = 0;
+        let mut tries = Tries::default();
         loop {
-            attempt += 1;
             match self.call(method.clone(), path, body).await {
-                Err(Error::Unsure(_)) if attempt < ATTEMPTS => tokio::time::sleep(backoff(attempt - 1)).await,
+                Err(Error::Unsure(said)) if tries.again(&said, None).await => {}
                 other => return other,
             }
         }
@@ -110,12 +114,12 @@ impl Api {
     }
 
     async fn send(&self, method: &Method, path: &str, body: Option<&Json>) -> Result<Reply, Error> {
-        let mut attempt = 0;
+        let mut tries = Tries::default();
         loop {
-            let sent = tokio::time::timeout(timeout(), self.once(method, path, body))
+            let sent = tokio::time::timeout(self.timeout, self.once(method, path, body))
                 .await
                 .unwrap_or_else(|_| Err("no answer in time".into()));
-            let (wait, is_unsure, said) = match sent {
+            let (said, refusal) = match sent {
                 Ok(reply) if reply.status.is_success() || reply.status == StatusCode::FOUND => return Ok(reply),
                 Ok(reply) => {
                     let said = format!("{method} {path}: {}", reply.complaint());
@@ -123,19 +127,16 @@ impl Api {
                         StatusCode::FORBIDDEN if !reply.is_rate_limited() => return Err(Error::Forbidden(said)),
                         StatusCode::NOT_FOUND => return Err(Error::NotFound(said)),
                         StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY => return Err(Error::Rejected(said)),
-                        status => (reply.wait(attempt), status.is_server_error(), said),
+                        _ => (said, Some(reply)),
                     }
                 }
-                Err(cause) => (Some(backoff(attempt)), true, format!("{method} {path}: {cause}")),
+                Err(cause) => (format!("{method} {path}: {cause}"), None),
             };
-            attempt += 1;
-            match wait.filter(|_| attempt < ATTEMPTS) {
-                _ if is_unsure && method == Method::POST => return Err(Error::Unsure(said)),
-                None => return Err(Error::Other(said)),
-                Some(wait) => {
-                    terminal::note(&format!("{said}; trying again in {:.0?}", wait));
-                    tokio::time::sleep(wait).await;
-                }
+            if method == Method::POST && refusal.as_ref().is_none_or(|reply| reply.status.is_server_error()) {
+                return Err(Error::Unsure(said));
+            }
+            if !tries.again(&said, refusal.as_ref()).await {
+                return Err(Error::Other(said));
             }
         }
     }

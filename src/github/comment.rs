@@ -8,16 +8,28 @@ use super::{
     api::{Api, Error, GRAPHQL},
     runner::RunId,
 };
-use crate::web::{ATTEMPTS, backoff};
+use crate::{
+    model::id::{ProjectKey, PullNumber},
+    web::Tries,
+};
 
 const ACTIONS_BOT: &str = "github-actions[bot]";
 
 pub struct Thread<'a> {
     pub api: &'a Api,
-    pub number: u64,
-    /// Keeps the comments of several projects in one repository apart.
-    pub project: String,
+    pub number: PullNumber,
+    pub project: ProjectKey,
+    pub topic: Topic,
     pub run: RunId,
+}
+
+/// A pull request has a comment for each.
+#[derive(Clone, Copy)]
+pub enum Topic {
+    Plan,
+    Rollout,
+    /// A plan that someone asked for by hand.
+    Asked,
 }
 
 pub enum Posted {
@@ -45,7 +57,7 @@ impl Thread<'_> {
     pub async fn post(&self, markdown: &str, is_news: bool) -> Result<Posted, Error> {
         let body = json!({"body": format!("{}{}.{} -->\n{markdown}", self.marker(), self.run.run, self.run.attempt)});
         let repository = &self.api.repository;
-        let mut attempt = 0;
+        let mut tries = Tries::default();
         loop {
             let written: Result<Comment, Error> = match self.ours().await? {
                 Some((_, run, _)) if run > self.run => return Ok(Posted::Superseded),
@@ -65,13 +77,10 @@ impl Thread<'_> {
                         .await
                 }
             };
-            attempt += 1;
             match written {
                 Ok(comment) => return Ok(Posted::At(comment.html_url)),
                 // The comment may have been made after all, or been deleted meanwhile: look again.
-                Err(Error::Unsure(_) | Error::NotFound(_)) if attempt < ATTEMPTS => {
-                    tokio::time::sleep(backoff(attempt)).await
-                }
+                Err(Error::Unsure(said) | Error::NotFound(said)) if tries.again(&said, None).await => {}
                 Err(error) => return Err(error),
             }
         }
@@ -83,7 +92,12 @@ impl Thread<'_> {
     }
 
     fn marker(&self) -> String {
-        format!("<!-- fleetrun v1 project={} run=", self.project)
+        let topic = match self.topic {
+            Topic::Plan => "",
+            Topic::Rollout => "-rollout",
+            Topic::Asked => "-asked",
+        };
+        format!("<!-- fleetrun v1 project={}{topic} run=", self.project)
     }
 
     /// Anyone can write the marker, so the author must be us as well.

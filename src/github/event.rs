@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value as Json;
 
 use crate::{
-    model::id::CommitId,
+    model::id::{CommitId, HeldId, PullNumber},
     rollout::baton::{Request, Task},
 };
 
@@ -19,14 +19,14 @@ pub enum Event {
 }
 
 pub enum Proposal {
-    PullRequest { number: u64, base: CommitId, head: CommitId },
+    PullRequest { number: PullNumber, base: CommitId, head: CommitId },
     MergeGroup { base: CommitId },
 }
 
 pub struct Comment {
     pub id: u64,
     /// `None` on a plain issue.
-    pub pull: Option<u64>,
+    pub pull: Option<PullNumber>,
     pub author: String,
     pub text: String,
 }
@@ -35,7 +35,7 @@ pub fn parse(name: &str, payload: &Json) -> Result<Event> {
     let commit = |pointer: &str| payload.pointer(pointer).and_then(Json::as_str).map(CommitId::new);
     let event = match name {
         "pull_request" => {
-            let number = payload["pull_request"]["number"].as_u64().or(payload["number"].as_u64());
+            let number = payload["pull_request"]["number"].as_u64().or(payload["number"].as_u64()).map(PullNumber);
             let tips = commit("/pull_request/base/sha").zip(commit("/pull_request/head/sha"));
             number.zip(tips).map(|(number, (base, head))| Event::Proposal(Proposal::PullRequest { number, base, head }))
         }
@@ -61,13 +61,13 @@ fn dispatch(inputs: &Json) -> Result<Event> {
         anyhow::ensure!(!only.is_empty(), "`forget` takes the units to forget\n  fix: name them in `units`");
         return Ok(Event::Forget(only));
     }
-    let accept = text("accept").map(str::to_owned);
+    let accept = text("accept").map(HeldId::new);
     Ok(Event::Rollout(Request {
         task: if is_set("apply") || accept.is_some() { Task::Apply } else { Task::Plan },
         only,
         allow_destroy: is_set("allow-destroy"),
         accept,
-        pull: text("pull").map(str::parse).transpose().context("the input `pull` is not a number")?,
+        pull: text("pull").map(str::parse).transpose().context("the input `pull` is not a number")?.map(PullNumber),
     }))
 }
 
@@ -75,7 +75,7 @@ fn comment(payload: &Json) -> Option<Comment> {
     let (issue, comment) = (&payload["issue"], &payload["comment"]);
     Some(Comment {
         id: comment["id"].as_u64()?,
-        pull: issue["number"].as_u64().filter(|_| !issue["pull_request"].is_null()),
+        pull: issue["number"].as_u64().map(PullNumber).filter(|_| !issue["pull_request"].is_null()),
         author: comment["user"]["login"].as_str()?.to_owned(),
         text: comment["body"].as_str().unwrap_or_default().to_owned(),
     })

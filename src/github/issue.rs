@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::api::{Api, Error};
-use crate::web::{ATTEMPTS, backoff};
+use crate::{model::id::ProjectKey, web::Tries};
 
 /// Only those who may triage can set a label, so a stranger's issue is never taken for ours.
 const LABEL: &str = "fleetrun:drift";
@@ -19,7 +19,7 @@ struct Issue {
 /// Opens, updates or closes the issue, and returns what was done. It stays open while it names any of `unseen`.
 pub async fn keep(
     api: &Api,
-    project: &str,
+    project: &ProjectKey,
     title: &str,
     markdown: &str,
     is_clean: bool,
@@ -27,7 +27,7 @@ pub async fn keep(
 ) -> Result<&'static str, Error> {
     let marker = format!("<!-- fleetrun v1 drift project={project} -->");
     let (issues, body) = (format!("/repos/{}/issues", api.repository), format!("{marker}\n{markdown}"));
-    let mut attempt = 0;
+    let mut tries = Tries::default();
     loop {
         let open: Vec<Issue> = api.list(&format!("{issues}?state=open&labels={LABEL}")).await?;
         let (method, path, change, done) = match open
@@ -50,10 +50,9 @@ pub async fn keep(
                 (Method::PATCH, format!("{issues}/{}", issue.number), json!({"body": body, "state": state}), done)
             }
         };
-        attempt += 1;
         match api.call::<Json>(method, path, Some(&change)).await {
             // It may have been opened after all: look again.
-            Err(Error::Unsure(_)) if attempt < ATTEMPTS => tokio::time::sleep(backoff(attempt)).await,
+            Err(Error::Unsure(said)) if tries.again(&said, None).await => {}
             other => return other.map(|_| done),
         }
     }

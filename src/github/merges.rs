@@ -13,14 +13,14 @@ use super::{
     artifacts,
 };
 use crate::{
-    model::id::CommitId,
+    model::id::{CommitId, ProjectKey, PullNumber},
     rollout::reviews::{DESTROY_LABEL, FILE, Merge, Merges, Reviews},
-    terminal,
+    terminal, web,
 };
 
 #[derive(Deserialize)]
 pub struct Pull {
-    pub number: u64,
+    pub number: PullNumber,
     pub state: String,
     pub merged_at: Option<String>,
     pub head: Tip,
@@ -68,12 +68,12 @@ struct Run {
 /// Also returns each commit's pull request, reviewed or not.
 pub async fn find<'a>(
     api: &Api,
-    project: &str,
+    project: &ProjectKey,
     branch: &str,
     commits: impl Iterator<Item = &'a CommitId>,
-) -> Result<(Merges, BTreeMap<CommitId, u64>)> {
+) -> Result<(Merges, BTreeMap<CommitId, PullNumber>)> {
     let (mut merges, mut numbers) = (Merges::new(), BTreeMap::new());
-    let mut known: BTreeMap<u64, Option<Arc<Merge>>> = BTreeMap::new();
+    let mut known: BTreeMap<PullNumber, Option<Arc<Merge>>> = BTreeMap::new();
     for commit in commits {
         let pulls: Vec<Pull> = match api.list(&format!("/repos/{}/commits/{commit}/pulls", api.repository)).await {
             // A force push may have taken the commit away.
@@ -94,7 +94,7 @@ pub async fn find<'a>(
     Ok((merges, numbers))
 }
 
-async fn reviews(api: &Api, project: &str, pull: &Pull) -> Result<Option<Reviews>> {
+async fn reviews(api: &Api, project: &ProjectKey, pull: &Pull) -> Result<Option<Reviews>> {
     let (head, artifacts) = (&pull.head.sha, format!("/repos/{}/actions/artifacts", api.repository));
     let listing: Listing = api
         .get(&format!("{artifacts}?name={}&per_page=100", Reviews::artifact(project, head)))
@@ -112,7 +112,7 @@ async fn reviews(api: &Api, project: &str, pull: &Pull) -> Result<Option<Reviews
         Some(Artifact { expired: true, .. }) => Err(anyhow::anyhow!("it has expired")),
         Some(artifact) => {
             let address = api.redirect(&format!("{artifacts}/{}/zip", artifact.id)).await?;
-            let blob = artifacts::fetch(&crate::web::client()?, &address).await?;
+            let blob = artifacts::fetch(&web::client()?, &address).await?;
             artifacts::unzip(blob, artifact.digest.as_deref(), FILE).and_then(|bytes| Reviews::read(&bytes, head))
         }
     };

@@ -9,6 +9,7 @@ use super::{
     api::Api,
     event::{self, Event},
 };
+use crate::model::{digest::Digest, id::ProjectKey};
 
 pub struct Runner<'a>(pub &'a BTreeMap<String, String>);
 
@@ -42,6 +43,11 @@ impl Runner<'_> {
 
     pub fn server(&self) -> &str {
         self.get("GITHUB_SERVER_URL").unwrap_or("https://github.com")
+    }
+
+    pub fn project(&self) -> ProjectKey {
+        let inputs = [self.input("directory").unwrap_or("."), self.input("config").unwrap_or_default()];
+        ProjectKey::new(Digest::of(inputs.join("\n")).short())
     }
 
     pub fn run_id(&self) -> RunId {

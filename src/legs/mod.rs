@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    affected::Selection,
+    affected::{Selection, everything},
     fleet::{
         Fleet,
         unit::{Link, Unit},
@@ -75,7 +75,7 @@ pub fn split(fleet: &Fleet, selection: &Selection) -> Vec<Leg> {
 
 /// How many levels any selection of the fleet may need.
 pub fn levels(fleet: &Fleet) -> usize {
-    split(fleet, &crate::affected::everything(fleet)).iter().map(|leg| leg.level).max().unwrap_or(1)
+    split(fleet, &everything(fleet)).iter().map(|leg| leg.level).max().unwrap_or(1)
 }
 
 /// By wave, then by bundle.

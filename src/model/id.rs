@@ -23,7 +23,7 @@ macro_rules! name {
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
+                f.pad(self.as_str())
             }
         }
     };
@@ -50,6 +50,19 @@ name!(
     /// One matrix job: its level, and its number within that.
     LegId
 );
+
+name!(
+    /// Keeps the comments and artifacts of several projects in one repository apart.
+    ProjectKey
+);
+name!(
+    /// What a person names to accept the plans that one wave held.
+    HeldId
+);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PullNumber(pub u64);
 
 /// A variable of the repository, or of one of its environments.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,6 +95,19 @@ impl UnitId {
             Some(cluster) => Self::new(format!("{cluster}:{stage}")),
             None => Self::new(stage.as_str()),
         }
+    }
+}
+
+impl fmt::Display for PullNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl ProjectKey {
+    /// As artifacts' names have it.
+    pub fn short(&self) -> &str {
+        self.as_str().get(..8).unwrap_or(self.as_str())
     }
 }
 

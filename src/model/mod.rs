@@ -1,5 +1,6 @@
 //! The words of the product as types. Nothing here reads a file, a clock or the environment.
 
+pub mod difference;
 pub mod digest;
 pub mod entries;
 pub mod id;

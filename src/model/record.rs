@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 
 use super::{
     digest::Digest,
-    id::{CommitId, UnitId},
+    id::{CommitId, HeldId, PullNumber, UnitId},
     output::{Outputs, Used},
     review::Reviewed,
     value::Value,
@@ -75,7 +75,7 @@ pub struct Applied {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
     pub run: u64,
-    pub pulls: BTreeSet<u64>,
+    pub pulls: BTreeSet<PullNumber>,
     pub approver: Option<String>,
 }
 
@@ -90,8 +90,8 @@ pub struct Trouble {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeldPlan {
-    /// What a person names to accept it, together with the others that were held beside it.
-    pub id: String,
+    /// Shared with the others that were held beside it.
+    pub id: HeldId,
     pub fingerprint: Digest,
     pub changes: Vec<Reviewed>,
 }

@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 
 use super::{
     digest::{Digest, Hasher},
+    id::PullNumber,
     plan::Action,
     record::SealKey,
     secret::Scrubber,
@@ -79,7 +80,7 @@ pub struct Warrant {
     pub is_labelled: bool,
     /// The held plan that a person has accepted, which is among `reviewed` too.
     pub accepted: Vec<Reviewed>,
-    pub pulls: BTreeSet<u64>,
+    pub pulls: BTreeSet<PullNumber>,
 }
 
 /// Whether the action makes a new object, all of whose values are then listed.

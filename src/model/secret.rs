@@ -1,8 +1,11 @@
 //! Values known to be secret, and their removal from any text.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value as Json;
 
@@ -11,6 +14,8 @@ use super::output::Outputs;
 pub const MASK: &str = "(sensitive)";
 /// A shorter secret is removed only where it is a whole value, or `abc` would riddle every text.
 const MIN_INSIDE: usize = 5;
+/// Words in an environment variable's name that make its value a secret.
+const SECRET_WORDS: [&str; 7] = ["TOKEN", "SECRET", "PASSWORD", "PASSPHRASE", "ACCESS_KEY", "PRIVATE_KEY", "API_KEY"];
 
 #[derive(Clone, Default)]
 pub struct Secrets(BTreeSet<String>);
@@ -23,6 +28,19 @@ pub struct Scrubber {
 }
 
 impl Secrets {
+    pub fn in_env(env: &BTreeMap<String, String>) -> Self {
+        let mut secrets = Self::default();
+        let is_secret = |name: &str| {
+            SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
+                && !name.ends_with("_FILE")
+                && !name.ends_with("_URL")
+        };
+        env.iter()
+            .filter(|(name, value)| is_secret(name) && value.len() >= 8)
+            .for_each(|(_, value)| secrets.add(value));
+        secrets
+    }
+
     /// Also each of its lines, and the spellings that tools give it.
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim();
@@ -63,7 +81,9 @@ impl Secrets {
 
     pub fn scrubber(&self) -> Scrubber {
         let (long, short): (Vec<&String>, Vec<&String>) = self.0.iter().partition(|secret| secret.len() >= MIN_INSIDE);
-        let inside = (!long.is_empty()).then(|| AhoCorasick::new(long));
+        // Each unit builds several, and the default takes far longer to build than it saves.
+        let inside =
+            (!long.is_empty()).then(|| AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(long));
         Scrubber {
             masks_everything: matches!(inside, Some(Err(_))),
             inside: inside.and_then(Result::ok),

@@ -2,7 +2,6 @@
 //! large file hold, hash and compare it once.
 
 use std::{
-    collections::BTreeSet,
     fmt,
     ops::Deref,
     sync::{Arc, OnceLock},
@@ -13,7 +12,6 @@ use serde_json::Value as Json;
 
 use super::{
     digest::{Digest, Hasher},
-    key::KeyPath,
     text::shorten,
 };
 
@@ -44,14 +42,6 @@ pub struct Shared<T> {
 pub struct Size {
     pub bytes: usize,
     pub depth: usize,
-}
-
-/// One place at which two values differ. `None` is absent.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Difference {
-    pub path: KeyPath,
-    pub before: Option<Value>,
-    pub after: Option<Value>,
 }
 
 impl<T> Shared<T> {
@@ -90,6 +80,11 @@ impl Value {
             Self::Text(text) => Some(text),
             _ => None,
         }
+    }
+
+    /// For a name or an id, which YAML may have read as a number.
+    pub fn to_name(&self) -> String {
+        self.as_str().map_or_else(|| self.to_string(), str::to_owned)
     }
 
     pub fn is_null(&self) -> bool {
@@ -226,23 +221,6 @@ impl Value {
     }
 }
 
-/// Every leaf at or below `path` that differs. A list counts as one leaf, as it does in a merge.
-pub fn differences(path: &KeyPath, before: Option<&Value>, after: Option<&Value>) -> Vec<Difference> {
-    if before == after {
-        return Vec::new();
-    }
-    let is_map = |side: Option<&Value>| matches!(side, None | Some(Value::Map(_)));
-    let keys: BTreeSet<&str> = before.into_iter().chain(after).flat_map(Value::entries).map(|(key, _)| key).collect();
-    if !is_map(before) || !is_map(after) || keys.is_empty() {
-        return vec![Difference { path: path.clone(), before: before.cloned(), after: after.cloned() }];
-    }
-    let sides = keys.into_iter().map(|key| (key, before.and_then(|v| v.get(key)), after.and_then(|v| v.get(key))));
-    sides
-        .filter(|(_, old, new)| old != new)
-        .flat_map(|(key, old, new)| differences(&path.child(key), old, new))
-        .collect()
-}
-
 impl PartialEq for Value {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
@@ -297,24 +275,12 @@ impl fmt::Display for Value {
     }
 }
 
-impl Difference {
-    /// `1.30 → 1.31`.
-    pub fn values(&self) -> String {
-        let show = |side: &Option<Value>, other: &Option<Value>| match (side, other) {
-            (None, _) => "(unset)".to_owned(),
-            // Without quotes, a change of type alone would read as `1 → 1`.
-            (Some(Value::Text(text)), Some(Value::Number(_) | Value::Bool(_))) => format!("{:?}", shorten(text, 80)),
-            (Some(value), _) => value.to_string(),
-        };
-        format!("{} → {}", show(&self.before, &self.after), show(&self.after, &self.before))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::{difference::differences, key::KeyPath};
 
     fn random(rng: &mut fastrand::Rng, depth: usize) -> Json {
         match rng.usize(..if depth == 0 { 3 } else { 6 }) {

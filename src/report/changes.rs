@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{detail::Detail, words};
 use crate::model::{
-    plan::{Action, Change, Delta, Edit, Shown},
+    plan::{Action, Change, Counts, Delta, Edit, Shown},
     secret::MASK,
     text::{count, shorten, some_of},
 };
@@ -22,10 +22,7 @@ pub fn lines(changes: &[Arc<Change>], detail: &Detail) -> Vec<String> {
         lines.extend(edits(change, detail));
     }
     if let Some(rest) = changes.get(detail.changes..).filter(|rest| !rest.is_empty()) {
-        lines.push(format!(
-            "# … and {}",
-            words::counts(&crate::model::plan::Counts::of(rest.iter().map(|change| &**change)), false)
-        ));
+        lines.push(format!("# … and {}", words::counts(&Counts::of(rest.iter().map(|change| &**change)), false)));
     }
     lines
 }

@@ -9,7 +9,7 @@ use crate::{
     affected::Change,
     config::{Config, Unreviewed, Wave},
     model::{
-        id::UnitId,
+        id::{PullNumber, UnitId},
         outcome::{Cause, Status},
         review::Warrant,
         text::count,
@@ -73,17 +73,17 @@ pub fn allowance(config: &Config, baton: &Baton, order: &Order) -> Vec<Block> {
         for change in &warrant.reviewed {
             add(if change.action.destroys() { 1 } else { 3 }, change.action.verb(), Some(change.address.as_str()));
         }
-        match () {
-            () if warrant.may_add => add(2, "create and update anything, as it was deferred at review,", None),
-            () if warrant.reviewed.is_empty() => add(4, "change nothing, as no review shows a change,", None),
-            () => {}
+        if warrant.may_add {
+            add(2, "create and update anything, as it was deferred at review,", None);
+        } else if warrant.reviewed.is_empty() {
+            add(4, "change nothing, as no review shows a change,", None);
         }
     }
     let line = |((_, text, address), ids): (&(u8, String, Option<&str>), &BTreeSet<&UnitId>)| {
         let line = address.iter().fold(Line::default().strong(text), |line, address| line.words(" ").code(address));
         line.words(" in ").codes(ids, MAX_NAMES)
     };
-    let pulls: BTreeSet<u64> =
+    let pulls: BTreeSet<PullNumber> =
         order.units.keys().filter_map(|id| baton.warrants.get(id)).flat_map(|warrant| warrant.pulls.clone()).collect();
     let sources = match pulls.is_empty() {
         true => "No pull request's review is at hand.".to_owned(),

@@ -49,16 +49,15 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
         outcome.remarks.iter().any(|remark| remark.kind != RemarkKind::Note)
             || report.is_drift && outcome.status == Status::Changes
     };
-    let sign = match () {
-        () if report.failure.is_some()
-            || errors > 0
-            || outcomes().any(|outcome| outcome.is_trouble(report.applied)) =>
-        {
-            "❌"
-        }
-        () if report.next_wave.is_some() => "⏳",
-        () if has_dangers || because(Cause::Removed) > 0 || outcomes().any(is_doubtful) => "⚠️",
-        () => "✅",
+    let sign = if report.failure.is_some() || errors > 0 || outcomes().any(|outcome| outcome.is_trouble(report.applied))
+    {
+        "❌"
+    } else if report.next_wave.is_some() {
+        "⏳"
+    } else if has_dangers || because(Cause::Removed) > 0 || outcomes().any(is_doubtful) {
+        "⚠️"
+    } else {
+        "✅"
     };
     let counted =
         outcomes().filter(|outcome| !report.applied || matches!(outcome.status, Status::Applied | Status::Destroyed));

@@ -11,7 +11,7 @@ use crate::{
     legs::result::Export,
     model::{
         digest::Digest,
-        id::{CommitId, UnitId},
+        id::{CommitId, HeldId, PullNumber, UnitId},
         outcome::Outcome,
         record::Applied,
         review::{Reviewed, Warrant},
@@ -36,10 +36,9 @@ pub struct Request {
     pub task: Task,
     pub only: Vec<String>,
     pub allow_destroy: bool,
-    /// The id of held plans.
-    pub accept: Option<String>,
+    pub accept: Option<HeldId>,
     /// Where a plan is to be posted.
-    pub pull: Option<u64>,
+    pub pull: Option<PullNumber>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,11 +50,11 @@ pub struct Baton {
     /// Those whose reviews were looked for.
     pub commits: BTreeSet<CommitId>,
     /// Those that are told how the rollout goes.
-    pub pulls: BTreeSet<u64>,
+    pub pulls: BTreeSet<PullNumber>,
     /// Of the waves so far.
     pub outcomes: Vec<Outcome>,
     pub exports: BTreeMap<UnitId, Export>,
-    pub held_id: Option<String>,
+    pub held_id: Option<HeldId>,
     /// For the next wave's job, if it has anything to do.
     pub order: Option<Order>,
 }
@@ -98,7 +97,7 @@ impl WaveResult {
     }
 
     /// Stands for exactly these held plans.
-    pub fn held_id(&self) -> Option<String> {
-        (!self.held.is_empty()).then(|| Digest::of(serde_json::json!(self.held).to_string()).short())
+    pub fn held_id(&self) -> Option<HeldId> {
+        (!self.held.is_empty()).then(|| HeldId::new(Digest::of(serde_json::json!(self.held).to_string()).short()))
     }
 }

@@ -11,8 +11,8 @@ use crate::{
     fleet::Fleet,
     model::{
         digest::Digest,
-        id::{CommitId, UnitId},
-        record::{Ledger, Record},
+        id::{CommitId, HeldId, ProjectKey, PullNumber, UnitId},
+        record::{HeldPlan, Ledger, Record},
         review::{Review, Warrant},
         stored,
     },
@@ -32,7 +32,7 @@ pub struct Reviews {
 
 /// A merged pull request whose last commit was reviewed.
 pub struct Merge {
-    pub number: u64,
+    pub number: PullNumber,
     pub is_labelled: bool,
     pub reviews: Reviews,
 }
@@ -45,8 +45,8 @@ impl Reviews {
         Self { version: VERSION, head, units }
     }
 
-    pub fn artifact(project: &str, head: &CommitId) -> String {
-        format!("fleetrun-review-{}-{head}", &project[..8])
+    pub fn artifact(project: &ProjectKey, head: &CommitId) -> String {
+        format!("fleetrun-review-{}-{head}", project.short())
     }
 
     pub fn read(bytes: &[u8], head: &CommitId) -> Result<Self> {
@@ -56,14 +56,16 @@ impl Reviews {
     }
 }
 
-/// `accepted` is the id of held plans that a person has accepted.
-pub fn warrants(fleet: &Fleet, ledger: &Ledger, merges: &Merges, accepted: Option<&str>) -> BTreeMap<UnitId, Warrant> {
+pub fn warrants(
+    fleet: &Fleet,
+    ledger: &Ledger,
+    merges: &Merges,
+    accepted: Option<&HeldId>,
+) -> BTreeMap<UnitId, Warrant> {
     let one = |(id, record): (&UnitId, &Record)| {
         let fingerprint = fleet.units.get(id).map(|unit| unit.fingerprint);
         let mut warrant = reviewed(id, fingerprint, &record.pending.as_ref()?.commits, merges);
-        let is_accepted = |held: &&crate::model::record::HeldPlan| {
-            Some(held.id.as_str()) == accepted && Some(held.fingerprint) == fingerprint
-        };
+        let is_accepted = |held: &&HeldPlan| Some(&held.id) == accepted && Some(held.fingerprint) == fingerprint;
         warrant.accepted = record.held_plan().filter(is_accepted).map(|held| held.changes.clone()).unwrap_or_default();
         warrant.reviewed.extend(warrant.accepted.iter().cloned());
         Some((id.clone(), warrant))

@@ -20,7 +20,7 @@ use crate::{
     config::{Config, Unreviewed, source::Source},
     fleet::Fleet,
     model::{
-        id::{CommitId, UnitId},
+        id::{CommitId, PullNumber, UnitId},
         outcome::{Outcome, Remark, RemarkKind, Status},
         path::RepoPath,
         plan::Action,
@@ -141,8 +141,11 @@ impl<'a> World<'a> {
                 self.shown.extend(proposal.0.iter().map(|change| (unit, change.address.clone(), new[unit])));
                 units.insert(UnitId::new(UNITS[unit]), Review::Planned(proposal.review(&SealKey::shared(None))));
             }
-            let merge =
-                Merge { number: number as u64, is_labelled: false, reviews: Reviews::new(commit(number), units) };
+            let merge = Merge {
+                number: PullNumber(number as u64),
+                is_labelled: false,
+                reviews: Reviews::new(commit(number), units),
+            };
             self.merges.insert(commit(number), Arc::new(merge));
         }
         self.start(number);

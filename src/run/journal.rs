@@ -14,7 +14,7 @@ use crate::{
         record::{Applied, Record},
         secret::{Scrubber, Secrets},
     },
-    schedule::{due, inputs::Supplies},
+    schedule::{immutable, inputs::Supplies, sharing},
 };
 
 /// An output that holds a known secret is as sensitive as one that says so.
@@ -53,7 +53,7 @@ impl Run<'_> {
         secrets: &Secrets,
     ) -> Result<(), Diagnostic> {
         let (key, scrubber) = (self.job.key, secrets.scrubber());
-        due::publishable(unit, outputs, &scrubber)?;
+        sharing::publishable(unit, outputs, &scrubber)?;
         let at = SystemTime::now().into();
         let old = lock(&self.ledger).get(&unit.id).cloned().unwrap_or_default();
         let mut applied = Applied {
@@ -67,7 +67,7 @@ impl Run<'_> {
                 .filter(|_| old.trouble.is_none() && old.claims.len() < 2)
                 .map(|old| old.seals)
                 .unwrap_or_default(),
-            immutable: due::immutable(self.job.fleet, unit, key),
+            immutable: immutable::seals(self.job.fleet, unit, key),
             ..Applied::default()
         };
         self.keep_outputs(&unit.id, outputs, &mut applied);

@@ -27,11 +27,11 @@ use crate::{
     },
     schedule::{
         batches::{self, Brake, Turn},
-        due,
         gate::{Stop, Upstream, Upstreams, gate},
         identity::Phase,
         inputs::Handed,
         queue::Queue,
+        sharing,
     },
     store::Store,
     terminal,
@@ -119,7 +119,7 @@ impl<'a> Run<'a> {
         let settled = Mutex::new(elsewhere.collect());
         Self {
             secrets: Mutex::new(job.setup.secrets.clone()),
-            shared: due::shared_outputs(job.fleet),
+            shared: sharing::shared_outputs(job.fleet),
             job,
             ledger: Mutex::new(ledger),
             states,

@@ -16,7 +16,7 @@ use crate::{
         inputs,
     },
     tool::{
-        self, Workbench,
+        Workbench,
         process::Interrupt,
         session::{Errors, Session},
     },
@@ -50,7 +50,7 @@ impl Setup {
         Ok(Self {
             bench: Workbench::new(top, &fleet.config, env.clone(), Interrupt::listen(conditions.timeout)?)?,
             credentials: Arc::new(Credentials::new(env)?),
-            secrets: tool::secrets_in(env),
+            secrets: Secrets::in_env(env),
             commit,
             jobs: conditions.jobs.map_or_else(usual, NonZeroUsize::get),
         })

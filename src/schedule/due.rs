@@ -1,21 +1,12 @@
 //! Which units differ from what the ledger says was applied.
 
-use std::{collections::BTreeMap, sync::Arc};
-
 use crate::{
     affected::{Change, Selected, Selection, add_downstream, everything},
-    check,
-    fleet::{
-        Fleet,
-        unit::{Link, Unit},
-    },
+    fleet::{Fleet, unit::Unit},
     model::{
-        digest::Digest,
-        id::{GitHubVariable, UnitId},
-        outcome::{Cause, Diagnostic, Outcome, Status},
-        output::{Outputs, Used},
-        record::{Ledger, SealKey, Seals},
-        secret::Scrubber,
+        id::UnitId,
+        outcome::{Cause, Outcome, Status},
+        record::Ledger,
     },
 };
 
@@ -57,67 +48,6 @@ pub fn ever_applied(fleet: &Fleet, ledger: &Ledger) -> Selection {
 pub fn frozen(fleet: &Fleet, selection: &Selection) -> Vec<Outcome> {
     let units = selection.keys().filter_map(|id| fleet.units.get(id)).filter(|unit| unit.is_frozen());
     units.map(|unit| Outcome::stopped(unit.id.clone(), Status::Skipped, Cause::Frozen)).collect()
-}
-
-/// The variables whose value differs from the one last published, each with its unit.
-pub fn unpublished<'a>(fleet: &'a Fleet, ledger: &Ledger) -> Vec<(&'a UnitId, &'a GitHubVariable, String)> {
-    let entries = fleet.units.values().flat_map(|unit| unit.publishes.iter().map(move |entry| (&unit.id, entry)));
-    let differing = entries.filter_map(|(id, (variable, output))| {
-        let record = ledger.get(id)?;
-        let value = record.applied.as_ref()?.outputs.get(output)?;
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        // GitHub refuses an empty variable.
-        let is_news = !text.is_empty() && record.published.get(&variable.to_string()) != Some(&Digest::of(&text));
-        is_news.then_some((id, variable, text))
-    });
-    differing.collect()
-}
-
-/// The values that may not change once the unit is applied.
-pub fn immutable(fleet: &Fleet, unit: &Unit, key: &SealKey) -> Seals {
-    let Some(doc) = unit.cluster.as_ref().map(|cluster| &cluster.doc) else { return Seals::new() };
-    let paths = fleet.config.immutable.iter().flat_map(|pattern| check::expand(pattern, doc, doc));
-    paths.map(|path| (path.to_string(), key.seal_config(&doc.at(&path).cloned().unwrap_or_default()))).collect()
-}
-
-/// Without `--base` there is no other commit to compare with, but there is the ledger.
-pub fn mutated(fleet: &Fleet, unit: &Unit, key: &SealKey, ledger: &Ledger) -> Option<String> {
-    let before = &ledger.get(&unit.id)?.applied.as_ref()?.immutable;
-    immutable(fleet, unit, key)
-        .into_iter()
-        .find(|(path, seal)| before.get(path).is_some_and(|old| old != seal))
-        .map(|(path, _)| path)
-}
-
-/// For each unit, the outputs that another wave is handed or that are published.
-pub fn shared_outputs(fleet: &Fleet) -> BTreeMap<UnitId, Used> {
-    let mut shared: BTreeMap<UnitId, Used> = BTreeMap::new();
-    for unit in fleet.units.values() {
-        let is_elsewhere = |id: &UnitId| fleet.units.get(id).is_some_and(|upstream| upstream.wave != unit.wave);
-        let handed =
-            unit.needs.iter().filter(|need| matches!(need.link, Link::Handed { .. }) && is_elsewhere(&need.unit));
-        let published =
-            unit.publishes.iter().map(|(_, output)| (&unit.id, Used::These(Arc::new([output.clone()].into()))));
-        for (id, used) in handed.map(|need| (&need.unit, need.used.clone())).chain(published) {
-            shared.entry(id.clone()).and_modify(|all| *all = all.and(&used)).or_insert(used);
-        }
-    }
-    shared
-}
-
-/// `check` sees only what the code declares.
-pub fn publishable(unit: &Unit, outputs: &Outputs, scrubber: &Scrubber) -> Result<(), Diagnostic> {
-    let is_secret = |name: &String| {
-        outputs
-            .get(name)
-            .is_some_and(|output| output.sensitive || output.value.as_ref().is_some_and(|value| scrubber.finds(value)))
-    };
-    unit.publishes.iter().find(|(_, output)| is_secret(output)).map_or(Ok(()), |(variable, output)| {
-        Err(Diagnostic::new(
-            format!("`{output}` is sensitive, so it cannot become {variable}"),
-            "fix: hand it on with `needs`",
-        ))
-    })
 }
 
 pub fn due(unit: &Unit, ledger: &Ledger) -> Option<Selected> {

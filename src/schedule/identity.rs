@@ -93,8 +93,8 @@ pub fn identity(
         let is_wanted = is_federated || ["subscription_id", "cloud"].contains(&key);
         let setting = credentials.get(cloud).and_then(|keys| keys.get(key)).filter(|_| is_wanted);
         let value = setting.map_or(Ok(None), |setting| setting.render(&scope)).map_err(Failure::problem)?;
-        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        Ok::<_, Diagnostic>(value.filter(Value::is_true).map(text))
+
+        Ok::<_, Diagnostic>(value.filter(Value::is_true).map(|value| value.to_name()))
     };
     let given = |name: &str| surroundings.env(name).filter(|value| !value.is_empty()).map(str::to_owned);
     let is_configured = credentials.get("azure").is_some();

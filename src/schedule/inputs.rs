@@ -122,10 +122,10 @@ fn render(unit: &Unit, setting: &Setting, scope: &Scope) -> Result<Value, Proble
 pub fn state_address(unit: &Unit, surroundings: &Surroundings) -> Result<StateAddress, Problem> {
     let scope = unit.scope.clone().within(surroundings);
     let workspace = unit.workspace.as_ref().map(|setting| render(unit, setting, &scope)).transpose()?;
-    let name = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+
     Ok(StateAddress {
         backend: render(unit, &unit.recipe.backend, &scope)?,
-        workspace: workspace.filter(|value| !value.is_null()).map(name),
+        workspace: workspace.filter(|value| !value.is_null()).map(|name| name.to_name()),
     })
 }
 

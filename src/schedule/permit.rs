@@ -21,12 +21,16 @@ impl Permit<'_> {
         let has = |kind| planned.remarks(kind).next().is_some();
         let consents = |address: &String| self.warrant.is_some_and(|warrant| warrant.consented.contains(address));
         let is_labelled = self.warrant.is_some_and(|warrant| warrant.is_labelled);
-        match () {
-            () if has(RemarkKind::Denial) => Some(Cause::Denied),
-            () if has(RemarkKind::Unreviewed) && self.unreviewed == Unreviewed::Hold => Some(Cause::Unreviewed),
-            () if self.allow_destroy => None,
-            () if !planned.protected.iter().all(consents) => Some(Cause::NeedsConsent),
-            () => mutated.filter(|_| planned.status == Status::Changes && !is_labelled).map(Cause::Immutable),
+        if has(RemarkKind::Denial) {
+            Some(Cause::Denied)
+        } else if has(RemarkKind::Unreviewed) && self.unreviewed == Unreviewed::Hold {
+            Some(Cause::Unreviewed)
+        } else if self.allow_destroy {
+            None
+        } else if !planned.protected.iter().all(consents) {
+            Some(Cause::NeedsConsent)
+        } else {
+            mutated.filter(|_| planned.status == Status::Changes && !is_labelled).map(Cause::Immutable)
         }
     }
 }

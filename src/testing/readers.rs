@@ -9,7 +9,7 @@ use crate::{
     fleet::{Cache, Fleet},
     legs::result::{Cipher, LegResult},
     model::{
-        id::{CommitId, LegId, UnitId},
+        id::{CommitId, HeldId, LegId, UnitId},
         outcome::{Outcome, Status},
         path::RepoPath,
         record::{Ledger, SealKey},
@@ -88,7 +88,7 @@ fn ledger(bytes: &[u8]) {
         return;
     };
     let ledger = Ledger::from([(UnitId::new("a"), record)]);
-    reviews::warrants(&fleet, &ledger, &Default::default(), Some("id"));
+    reviews::warrants(&fleet, &ledger, &Default::default(), Some(&HeldId::new("id")));
     report::to_markdown(&report::listings::status(&status::rows(&fleet, &ledger, &[], |_| None), &[], 10));
 }
 

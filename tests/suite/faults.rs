@@ -111,11 +111,11 @@ fn survives(fault: Fault) {
     assert_has(&team.github.only_comment(), &["1 unit changes"]);
     let mut run = team.merge(number);
     run.inputs.push(("app-key", fs::read_to_string(keys().join("app.pem")).unwrap()));
-    let last = (1..15).map(|attempt| {
+    let mut last = (1..15).map(|attempt| {
         run.attempt = attempt;
         run.from(1)
     });
-    assert!({ last }.any(|ran| is_sound(&ran)));
+    assert!(last.any(|ran| is_sound(&ran)));
     assert_eq!(team.input("a", "a"), 1);
     assert_eq!(team.github.state().variables["ROUND"], "1");
     assert!(team.github.state().kinds_seen.len() >= 20, "{:#?}", team.github.state().kinds_seen);
@@ -144,4 +144,11 @@ fn a_rollout_survives_malformed_replies() {
 #[test]
 fn a_rollout_survives_timeouts() {
     survives(Fault::Silent);
+}
+
+#[test]
+fn an_unreadable_timeout_is_refused() {
+    let mut team = Team::with_two_waves();
+    team.repo.set("FLEETRUN_HTTP_TIMEOUT", "2m");
+    assert_has(&team.push_run().in_one_job().exits(2).stdout, &["FLEETRUN_HTTP_TIMEOUT is not a number", "in seconds"]);
 }

@@ -17,6 +17,7 @@ mod rollout;
 mod running;
 mod selection;
 mod selection_oracle;
+mod sharing;
 mod stacks;
 mod support;
 mod terragrunt;

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value as Json, json};
 
-use crate::support::{Ran, Repo, assert_has, assert_lacks, tool, wait_until};
+use crate::support::{Ran, Repo, assert_has, assert_lacks, wait_until};
 
 const CLUSTER_CODE: &str = "terraform/stages/1-cluster/main.tf";
 const MGMT: [&str; 2] = ["mgmt/eastus/aks-mgmt-01:cluster", "mgmt/eastus/aks-mgmt-01:kubernetes"];
@@ -391,52 +391,6 @@ fn at_a_terminal_each_round_of_plans_is_confirmed_before_it_is_applied() {
     let (code, screen) = answer("yes\nyes\n");
     assert_eq!((code, screen.matches("Apply these plans?").count()), (Some(0), 2));
     assert_eq!(state(&repo, "b")["outputs"]["seen"]["value"], state(&repo, "a")["outputs"]["id"]["value"]);
-}
-
-/// Only a packed mirror makes each init unpack into the cache, which is where concurrent ones collide.
-fn sixteen_inits_share_a_cold_cache(tool_name: &str, own_cache: bool) {
-    let config = format!(
-        "version: 1\ntool: {tool_name}\nclusters: {{path: 'c/{{name}}/cluster.yaml'}}\nstages:\n  s: {{root: tf, backend: {{path: '{{{{ env.FLEET_STATE }}}}/{{{{ cluster.name }}}}.tfstate'}}}}\n"
-    );
-    let code = format!(
-        "{BACKEND}terraform {{\n  required_providers {{\n    random = {{ source = \"example.com/test/random\" }}\n  }}\n}}\nresource \"random_pet\" \"a\" {{}}\n"
-    );
-    let mut repo = Repo::of(&[("fleetrun.yaml", &config), ("tf/main.tf", &code)]);
-    (0..16).for_each(|number| repo.write(&format!("c/n{number}/cluster.yaml"), ""));
-    repo.commit();
-
-    let platform = crate::support::platform();
-    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    let options = zip::write::SimpleFileOptions::default()
-        .compression_method(zip::CompressionMethod::Stored)
-        .unix_permissions(0o755);
-    zip.start_file("terraform-provider-random_v1.0.0", options).unwrap();
-    zip.write_all(&fs::read(tool("terraform-provider-random")).unwrap()).unwrap();
-    repo.write(
-        &format!("../mirror/example.com/test/random/terraform-provider-random_1.0.0_{platform}.zip"),
-        zip.finish().unwrap().into_inner(),
-    );
-    repo.write(
-        "../cli.tfrc",
-        format!("provider_installation {{\n  filesystem_mirror {{ path = {:?} }}\n}}\n", repo.beside("mirror")),
-    );
-    repo.set("TF_CLI_CONFIG_FILE", repo.beside("cli.tfrc").display());
-    if own_cache {
-        repo.set("TF_PLUGIN_CACHE_DIR", repo.beside("cache").display());
-    }
-    assert_eq!(count(&repo.run("plan --jobs 16 --format json").exits(0), "changes"), 16);
-    assert!(repo.path(if own_cache { "../cache/example.com" } else { ".fleetrun/plugins/example.com" }).exists());
-    repo.assert_clean();
-}
-
-#[test]
-fn sixteen_units_init_at_once_under_terraform() {
-    sixteen_inits_share_a_cold_cache("terraform", false);
-}
-
-#[test]
-fn sixteen_units_init_at_once_in_the_users_own_cache() {
-    sixteen_inits_share_a_cold_cache("tofu", true);
 }
 
 #[test]

@@ -5,13 +5,13 @@ use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use serde_json::{Value as Json, json};
 
-use super::{Step, publish};
+use super::Step;
 use crate::{
     command::Verdict,
     config::Config,
     github::{
         api::{Api, Error, segment},
-        comment::Thread,
+        comment::{Thread, Topic},
         event::Comment,
         merges::Pull,
     },
@@ -110,8 +110,9 @@ impl Command<'_> {
     /// The held plans that this pull request shows, which are the ones that its reader means.
     async fn shown_id(&self) -> Result<String> {
         let runner = self.step.runner;
-        let project = format!("{}{}", publish::project_key(runner), super::rollout::THREAD);
-        let shown = Thread { api: self.api, number: self.pull.number, project, run: runner.run_id() }.text().await?;
+        let (number, project) = (self.pull.number, runner.project());
+        let shown =
+            Thread { api: self.api, number, project, topic: Topic::Rollout, run: runner.run_id() }.text().await?;
         let id = shown.as_deref().and_then(|text| Some(text.split_once(ACCEPT)?.1.split_once('`')?.0));
         Ok(id.context("this pull request shows no held plan")?.to_owned())
     }

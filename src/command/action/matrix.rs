@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::{Step, handoff, proposal, publish};
+use super::{Step, handoff, proposal};
 use crate::{
     affected::{self, Selection},
     check,
@@ -25,7 +25,7 @@ use crate::{
         record::Ledger,
         review::Review,
     },
-    report::Report,
+    report::{self, Report},
     run::{Job, Mode, Run},
     schedule::removal,
     terminal,
@@ -78,12 +78,12 @@ impl Split {
 }
 
 fn prefix(step: &Step<'_>, leg: &Leg) -> String {
-    format!("fleetrun-leg-{}-{}-", &publish::project_key(step.runner)[..8], leg.id)
+    format!("fleetrun-leg-{}-{}-", step.runner.project().short(), leg.id)
 }
 
 pub fn select(step: &Step<'_>, proposal: &Proposal) -> Result<Verdict> {
     let split = Split::of(step, proposal)?;
-    terminal::print(&terminal::inert(&crate::report::to_text(&crate::report::listings::selection(&split.selection))))?;
+    terminal::print(&terminal::inert(&report::to_text(&report::listings::selection(&split.selection))))?;
     for level in 1..=legs::levels(&split.fleet) {
         let entries: Json = split
             .legs

@@ -24,7 +24,7 @@ use crate::{
     config::template::Surroundings,
     github::{artifacts::Artifacts, event::Event, runner::Runner},
     legs::result::Cipher,
-    model::{id::CommitId, problem::Refusal, record::SealKey},
+    model::{id::CommitId, problem::Refusal, record::SealKey, secret::Secrets},
     report::Report,
     run::Conditions,
 };
@@ -132,7 +132,7 @@ fn failure(runner: &Runner<'_>, error: anyhow::Error) -> Report {
 }
 
 fn scrubbed(runner: &Runner<'_>, error: &anyhow::Error) -> String {
-    let (mut text, mut secrets) = (format!("{error:#}"), crate::tool::secrets_in(runner.0));
+    let (mut text, mut secrets) = (format!("{error:#}"), Secrets::in_env(runner.0));
     runner.secret_inputs().for_each(|secret| secrets.add(secret));
     secrets.scrubber().scrub_in_place(&mut text);
     text

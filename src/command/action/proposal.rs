@@ -59,7 +59,7 @@ async fn make(step: &Step<'_>, proposal: &Proposal) -> Result<Ran> {
 async fn leave(runner: &Runner<'_>, head: &CommitId, reviews: &Reviews) -> Result<()> {
     let Some(artifacts) = Artifacts::of(runner)? else { return Ok(()) };
     // The apply looks it up by name, so the name does not hold the attempt.
-    let name = Reviews::artifact(&publish::project_key(runner), head);
+    let name = Reviews::artifact(&runner.project(), head);
     artifacts.upload(&name, &[(reviews::FILE, &serde_json::to_vec(reviews)?)]).await.map(drop)
 }
 

@@ -8,22 +8,16 @@ use crate::{
     github::{
         api,
         artifacts::Artifacts,
-        comment::{Posted, Thread},
+        comment::{Posted, Thread, Topic},
         runner::Runner,
     },
-    model::{digest::Digest, outcome::Status},
+    model::{id::PullNumber, outcome::Status},
     report::{self, Report},
     terminal,
 };
 
 /// GitHub drops a job's outputs past 1 MB, counted in UTF-16.
 const MAX_OUTPUT_BYTES: usize = 400_000;
-
-/// Keeps the comments and artifacts of several projects in one repository apart.
-pub fn project_key(runner: &Runner<'_>) -> String {
-    Digest::of([runner.input("directory").unwrap_or("."), runner.input("config").unwrap_or_default()].join("\n"))
-        .short()
-}
 
 /// In the log, the summary and the step's outputs.
 pub fn show(runner: &Runner<'_>, report: &Report) -> Result<()> {
@@ -34,10 +28,9 @@ pub fn show(runner: &Runner<'_>, report: &Report) -> Result<()> {
 }
 
 /// Also as an artifact, and on the pull request with this `number`.
-pub async fn publish(runner: &Runner<'_>, number: Option<u64>, report: &mut Report) -> Result<()> {
-    let project = project_key(runner);
+pub async fn publish(runner: &Runner<'_>, number: Option<PullNumber>, report: &mut Report) -> Result<()> {
     if report.outcomes.iter().any(|outcome| outcome.plan.is_some()) {
-        match upload(runner, &project, report).await {
+        match upload(runner, report).await {
             Ok(address) => report.links.extend(address.map(|address| ("Download the report", address))),
             Err(error) => warn(&format!("The report was not uploaded as an artifact: {error:#}"))?,
         }
@@ -48,11 +41,18 @@ pub async fn publish(runner: &Runner<'_>, number: Option<u64>, report: &mut Repo
     let is_news = !report.outcomes.is_empty()
         || report.failure.is_some()
         || report.problems.iter().any(|problem| problem.is_error());
-    comment(runner, number, project, &report.markdown(report::COMMENT_BYTES), is_news).await
+    comment(runner, number, Topic::Plan, &report.markdown(report::COMMENT_BYTES), is_news).await
 }
 
-pub async fn comment(runner: &Runner<'_>, number: u64, project: String, markdown: &str, is_news: bool) -> Result<()> {
-    match (Thread { api: &runner.api()?, number, project, run: runner.run_id() }).post(markdown, is_news).await {
+pub async fn comment(
+    runner: &Runner<'_>,
+    number: PullNumber,
+    topic: Topic,
+    markdown: &str,
+    is_news: bool,
+) -> Result<()> {
+    let thread = Thread { api: &runner.api()?, number, project: runner.project(), topic, run: runner.run_id() };
+    match thread.post(markdown, is_news).await {
         Ok(Posted::At(address)) => {
             runner.write_outputs(&[("comment-url", address.unwrap_or_default().replace(['\r', '\n'], ""))])
         }
@@ -70,10 +70,10 @@ pub fn warn(message: &str) -> Result<()> {
 }
 
 /// Returns the page from which the artifact is downloaded.
-async fn upload(runner: &Runner<'_>, project: &str, report: &Report) -> Result<Option<String>> {
+async fn upload(runner: &Runner<'_>, report: &Report) -> Result<Option<String>> {
     let Some(artifacts) = Artifacts::of(runner)? else { return Ok(None) };
     let (markdown, json) = (report.markdown(usize::MAX), report::json::outcomes(&report.outcomes).to_string());
-    let name = format!("fleetrun-report-{}-{}", &project[..8], runner.run_id().attempt);
+    let name = format!("fleetrun-report-{}-{}", runner.project().short(), runner.run_id().attempt);
     let id = artifacts.upload(&name, &[("report.md", markdown.as_bytes()), ("report.json", json.as_bytes())]).await?;
     Ok(runner.run_url().map(|run| format!("{run}/artifacts/{id}")))
 }

@@ -29,6 +29,22 @@ struct RawRecipe<'a> {
     verify: &'a Option<String>,
 }
 
+/// Stages and stacks each list these keys themselves, as serde cannot both flatten a struct and refuse unknown keys.
+macro_rules! raw_recipe {
+    ($raw:ident) => {
+        RawRecipe {
+            tool: $raw.tool,
+            vars: &$raw.vars,
+            backend: &$raw.backend,
+            watch: &$raw.watch,
+            external_vars: &$raw.external_vars,
+            tokens: &$raw.tokens,
+            hooks: &$raw.hooks,
+            verify: &$raw.verify,
+        }
+    };
+}
+
 impl Compiler<'_> {
     fn recipe(&mut self, raw: RawRecipe<'_>, file: &File, at: &At) -> Arc<Recipe> {
         for (text, at) in numbered(raw.watch, at, "watch") {
@@ -66,17 +82,7 @@ impl Compiler<'_> {
                 need.at.error(format!("two needs are called `{}`", need.alias), "give one another name with `as`"),
             );
         }
-        let parts = RawRecipe {
-            tool: raw.tool,
-            vars: &raw.vars,
-            backend: &raw.backend,
-            watch: &raw.watch,
-            external_vars: &raw.external_vars,
-            tokens: &raw.tokens,
-            hooks: &raw.hooks,
-            verify: &raw.verify,
-        };
-        let recipe = self.recipe(parts, file, &at);
+        let recipe = self.recipe(raw_recipe!(raw), file, &at);
         for written in recipe.vars.templates() {
             let aliases = written
                 .template
@@ -125,17 +131,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn stack(&mut self, raw: &schema::Stack, file: &File, at: At) -> Option<Stack> {
-        let parts = RawRecipe {
-            tool: raw.tool,
-            vars: &raw.vars,
-            backend: &raw.backend,
-            watch: &raw.watch,
-            external_vars: &raw.external_vars,
-            tokens: &raw.tokens,
-            hooks: &raw.hooks,
-            verify: &raw.verify,
-        };
-        let recipe = self.recipe(parts, file, &at);
+        let recipe = self.recipe(raw_recipe!(raw), file, &at);
         recipe.vars.templates().into_iter().for_each(|written| self.forbid(written, &["needs"]));
         let workspaces = match &raw.workspace {
             None => &[],

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::Rollout;
 use crate::{
     command::{Verdict, action::publish},
-    github::issue,
+    github::{comment::Topic, issue},
     model::{
         outcome::{Cause, Status},
         record::Ledger,
@@ -18,9 +18,6 @@ use crate::{
     },
     terminal,
 };
-
-/// Keeps a pull request's rollout apart from its plan.
-pub const THREAD: &str = "-rollout";
 
 impl Rollout<'_> {
     pub(super) async fn announce(
@@ -64,7 +61,7 @@ impl Rollout<'_> {
         }
 
         report.links.extend(runner.run_url().map(|address| ("The run", address)));
-        let (markdown, project) = (report.markdown(report::COMMENT_BYTES), publish::project_key(runner));
+        let markdown = report.markdown(report::COMMENT_BYTES);
         if task == Task::Drift {
             let (unsettled, seen): (Vec<_>, Vec<_>) =
                 report.outcomes.iter().partition(|outcome| outcome.cause == Some(Cause::Unsettled));
@@ -74,13 +71,13 @@ impl Rollout<'_> {
                 "Drift in {}",
                 if fleet.config.home.is_top() { "the fleet" } else { fleet.config.home.as_str() }
             );
-            let done = issue::keep(&self.api, &project, &title, &markdown, is_clean, &unseen).await;
+            let done = issue::keep(&self.api, &runner.project(), &title, &markdown, is_clean, &unseen).await;
             terminal::print(done.context("cannot keep the drift issue; the job needs `issues: write`")?)?;
         }
-        let thread = if task == Task::Apply { THREAD } else { "-asked" };
+        let topic = if task == Task::Apply { Topic::Rollout } else { Topic::Asked };
         for number in baton.pulls.iter().chain(&baton.request.pull) {
             // A comment that fails must not stop a rollout.
-            if let Err(error) = publish::comment(runner, *number, format!("{project}{thread}"), &markdown, true).await {
+            if let Err(error) = publish::comment(runner, *number, topic, &markdown, true).await {
                 publish::warn(&format!("Pull request {number} was not told: {error:#}"))?;
             }
         }

@@ -10,7 +10,7 @@ use crate::{
     affected::filter::Filter,
     git::{Repository, remote::Depth},
     github::{environments, merges},
-    model::id::CommitId,
+    model::id::{CommitId, PullNumber},
     rollout::{
         baton::{Baton, Request, Task},
         book::{Book, Standpoint},
@@ -62,15 +62,15 @@ impl Rollout<'_> {
 
         let newest_first = pending.iter().flat_map(|pending| pending.commits.iter().rev().enumerate()).sorted();
         let commits = newest_first.map(|(_, commit)| commit).unique().take(MAX_LOOKUPS).collect_vec();
-        let project = super::publish::project_key(self.step.runner);
+        let project = self.step.runner.project();
         let (merges, numbers) =
             merges::find(&self.api, &project, &fleet.config.github.branch, commits.iter().copied()).await?;
         let mut baton = Baton::new(standpoint, request);
-        baton.warrants = reviews::warrants(fleet, &book.units, &merges, baton.request.accept.as_deref());
+        baton.warrants = reviews::warrants(fleet, &book.units, &merges, baton.request.accept.as_ref());
         baton.commits = pending.iter().flat_map(|pending| &pending.commits).chain(&arrived).cloned().collect();
         // One without a review may have changed anything.
         let unreviewed = numbers.iter().filter(|(commit, _)| !merges.contains_key(commit)).map(|(_, number)| *number);
-        let concerned: BTreeSet<u64> =
+        let concerned: BTreeSet<PullNumber> =
             baton.warrants.values().flat_map(|warrant| warrant.pulls.clone()).chain(unreviewed).collect();
         baton.pulls = concerned.into_iter().rev().take(MAX_TOLD).collect();
         self.update("Note which commits matter", |book| {

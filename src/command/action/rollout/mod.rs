@@ -9,7 +9,6 @@ mod wave;
 
 use anyhow::{Context, Result, ensure};
 
-pub use self::announce::THREAD;
 use super::{Step, publish};
 use crate::{
     affected::filter::Filter,
@@ -123,12 +122,7 @@ impl Rollout<'_> {
         if let Progress::Over(verdict) = self.prepare(&mut baton, result, position).await? {
             return Ok(verdict);
         }
-        let name = format!(
-            "fleetrun-wave-{}-{}-{}",
-            &publish::project_key(runner)[..8],
-            position + 1,
-            runner.run_id().attempt
-        );
+        let name = format!("fleetrun-wave-{}-{}-{}", runner.project().short(), position + 1, runner.run_id().attempt);
         artifacts.upload(&name, &[(BATON, &serde_json::to_vec(&baton)?)]).await?;
         let phase = baton.order.as_ref().map_or("", |order| order.phase().name());
         runner.write_outputs(&[("baton", name), ("phase", phase.into())]).map(|()| Verdict::Done)

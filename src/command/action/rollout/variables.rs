@@ -11,8 +11,8 @@ use crate::{
     model::digest::Digest,
     rollout::book::Book,
     schedule::{
-        due,
         identity::{Phase, identity},
+        sharing,
     },
     terminal,
 };
@@ -20,7 +20,7 @@ use crate::{
 impl Rollout<'_> {
     /// What fails is not recorded, so the next run tries it again.
     pub(super) async fn publish_variables(&self, book: &Book) -> Result<()> {
-        let unpublished = due::unpublished(&self.fleet, &book.units);
+        let unpublished = sharing::unpublished(&self.fleet, &book.units);
         let Some(app) = self.fleet.config.github.app.as_ref().filter(|_| !unpublished.is_empty()) else {
             return Ok(());
         };

@@ -1,0 +1,21 @@
+//! `fleetrun graph`.
+
+use anyhow::Result;
+
+use super::{
+    Format, Verdict, print_json,
+    project::{Project, refuse_errors},
+};
+use crate::{check, report, terminal};
+
+pub fn run(project: &Project, format: Format) -> Result<Verdict> {
+    let fleet = project.fleet(None)?;
+    refuse_errors(check::before_selecting(&fleet))?;
+    let mermaid = report::graph::mermaid(&fleet);
+    match format {
+        Format::Text => terminal::print(&mermaid),
+        Format::Markdown => terminal::print(&format!("```mermaid\n{mermaid}\n```")),
+        Format::Json => print_json(&report::json::graph(&fleet)),
+    }
+    .map(|()| Verdict::Done)
+}

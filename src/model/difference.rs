@@ -1,0 +1,43 @@
+//! Where two values differ.
+
+use std::collections::BTreeSet;
+
+use super::{key::KeyPath, text::shorten, value::Value};
+
+/// One place at which two values differ. `None` is absent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    pub path: KeyPath,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+}
+
+/// Every leaf at or below `path` that differs. A list counts as one leaf, as it does in a merge.
+pub fn differences(path: &KeyPath, before: Option<&Value>, after: Option<&Value>) -> Vec<Difference> {
+    if before == after {
+        return Vec::new();
+    }
+    let is_map = |side: Option<&Value>| matches!(side, None | Some(Value::Map(_)));
+    let keys: BTreeSet<&str> = before.into_iter().chain(after).flat_map(Value::entries).map(|(key, _)| key).collect();
+    if !is_map(before) || !is_map(after) || keys.is_empty() {
+        return vec![Difference { path: path.clone(), before: before.cloned(), after: after.cloned() }];
+    }
+    let sides = keys.into_iter().map(|key| (key, before.and_then(|v| v.get(key)), after.and_then(|v| v.get(key))));
+    sides
+        .filter(|(_, old, new)| old != new)
+        .flat_map(|(key, old, new)| differences(&path.child(key), old, new))
+        .collect()
+}
+
+impl Difference {
+    /// `1.30 → 1.31`.
+    pub fn values(&self) -> String {
+        let show = |side: &Option<Value>, other: &Option<Value>| match (side, other) {
+            (None, _) => "(unset)".to_owned(),
+            // Without quotes, a change of type alone would read as `1 → 1`.
+            (Some(Value::Text(text)), Some(Value::Number(_) | Value::Bool(_))) => format!("{:?}", shorten(text, 80)),
+            (Some(value), _) => value.to_string(),
+        };
+        format!("{} → {}", show(&self.before, &self.after), show(&self.after, &self.before))
+    }
+}

@@ -1,0 +1,72 @@
+//! Whether a change is spelled as it is, or with its unit's own names factored out.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+};
+
+use itertools::Itertools;
+
+use super::Share;
+use crate::{
+    model::plan::{Change, Edit},
+    report::names::Names,
+};
+
+/// Each address and edit has two spellings: as it is, and with the unit's own names factored out.
+/// The one that more units share is used, so `region = "eastus"` stays as it is when all say so.
+pub(super) struct Spellings {
+    hasher: RandomState,
+    frequency: HashMap<u64, usize>,
+}
+
+impl Spellings {
+    pub(super) fn count(shares: &[Share<'_>]) -> Self {
+        let mut spellings = Self { hasher: RandomState::new(), frequency: HashMap::new() };
+        for share in shares {
+            for change in &share.changes {
+                let address = factored(&change.address, &share.names);
+                let mut seen = vec![spellings.hasher.hash_one(&change.address), spellings.hasher.hash_one(&address)];
+                for edit in &change.edits {
+                    seen.extend(
+                        [edit, &factored_edit(edit, &share.names)]
+                            .map(|edit| spellings.hasher.hash_one((&address, edit))),
+                    );
+                }
+                seen.into_iter().dedup().for_each(|hash| *spellings.frequency.entry(hash).or_default() += 1);
+            }
+        }
+        spellings
+    }
+
+    fn of(&self, item: impl std::hash::Hash) -> usize {
+        self.frequency.get(&self.hasher.hash_one(item)).copied().unwrap_or(0)
+    }
+
+    pub(super) fn common(&self, change: &Change, names: &Names) -> Change {
+        let address = factored(&change.address, names);
+        let edit = |edit: &Edit| {
+            Some(factored_edit(edit, names))
+                .filter(|general| self.of((&address, general)) > self.of((&address, edit)))
+                .unwrap_or_else(|| edit.clone())
+        };
+        let mut common = Change { edits: change.edits.iter().map(edit).collect(), ..change.clone() };
+        if self.of(&address) > self.of(&change.address) {
+            common.moved_from.iter_mut().for_each(|from| names.factor_out(from));
+            common.address = address;
+        }
+        common
+    }
+}
+
+pub(super) fn factored(text: &str, names: &Names) -> String {
+    let mut text = text.to_owned();
+    names.factor_out(&mut text);
+    text
+}
+
+fn factored_edit(edit: &Edit, names: &Names) -> Edit {
+    let mut edit = edit.clone();
+    edit.rewrite(&mut |text| names.factor_out(text));
+    edit
+}

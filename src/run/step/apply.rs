@@ -1,0 +1,105 @@
+//! The second half of a unit's turn: whether its plan may be applied, and the apply.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde_json::{Value as Json, json};
+
+use super::{Halt, Saved, Step};
+use crate::{
+    memo::lock,
+    model::{
+        outcome::{Cause, Remark, RemarkKind, Status},
+        output::{Output, Outputs},
+        review::{self, Warrant},
+    },
+    run::Purpose,
+    schedule::{gate::Stop, immutable, permit::Permit},
+};
+
+/// Of the changes that no review covers, a report lists this many for each unit.
+const MAX_EXCESS: usize = 50;
+
+impl Step<'_, '_> {
+    pub(super) async fn ask_leave(&mut self, saved: &mut Saved<'_>) -> Result<(), Halt> {
+        let (run, unit, job) = (self.run, self.unit, &self.run.job);
+        let none = Warrant::default();
+        let warrant = job.warrants.map(|warrants| warrants.get(&unit.id).unwrap_or(&none));
+        let mut excess = warrant.map(|warrant| warrant.excess(&saved.proposal, job.key)).unwrap_or_default();
+        let rest = excess.split_off(excess.len().min(MAX_EXCESS)).len();
+        self.remark(excess.into_iter().chain((rest > 0).then(|| format!("… and {rest} more"))));
+        let permit = Permit { allow_destroy: job.allow_destroy, warrant, unreviewed: job.fleet.config.unreviewed };
+        let mutated = immutable::mutated(job.fleet, unit, job.key, &lock(&run.ledger));
+        let Some(cause) = permit.objection(&self.outcome, mutated) else { return Ok(()) };
+        if let Some(warrant) = warrant.filter(|_| cause == Cause::Unreviewed) {
+            let mut changes = saved.proposal.review(job.key);
+            // A value from the clock or the run would never match any acceptance, unless it is let go.
+            let mut varying = review::loosen(&mut changes, &warrant.accepted);
+            if !warrant.reviewed.is_empty() {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                let (_, (.., again)) = self.plan_once(&saved.session).await?;
+                varying.extend(review::loosen(&mut changes, &again.review(job.key)));
+            }
+            self.remark(
+                varying.iter().map(|place| format!("{place}: differs in every plan, so accepting allows any value")),
+            );
+            lock(&run.held).insert(unit.id.clone(), changes);
+        }
+        Err(Halt::Stop(Stop { status: Status::Held, cause }))
+    }
+
+    fn remark(&mut self, lines: impl Iterator<Item = String>) {
+        self.outcome.remarks.extend(lines.map(|text| Remark { kind: RemarkKind::Unreviewed, text }));
+    }
+
+    /// Returns the outputs that the unit then has.
+    pub(super) async fn apply(&mut self, saved: &mut Saved<'_>) -> Result<Outputs, Halt> {
+        let (run, unit, recipe) = (self.run, self.unit, &self.unit.recipe);
+        let has_changes = self.outcome.status == Status::Changes;
+        let follow_ups = [("after_apply", &recipe.hooks.after_apply), ("verify", &recipe.verify)];
+        let follow_ups: Vec<_> =
+            follow_ups.into_iter().filter(|(_, line)| line.is_some() && run.job.purpose == Purpose::Change).collect();
+        let mut outputs = saved.outputs.clone();
+        if !has_changes && follow_ups.is_empty() {
+            return Ok(outputs);
+        }
+        if run.job.setup.bench.interrupt.is_raised() {
+            return Err(Halt::Stop(Stop::skipped(Cause::Interrupted)));
+        }
+        run.begin(&unit.id)?;
+        if has_changes {
+            // The plan holds every other variable, and the tool refuses a new value for those.
+            self.mint(&mut saved.session, |name| unit.variable(name).is_some_and(|variable| variable.ephemeral))
+                .await?;
+            let note = self.hook(&saved.session, "before_apply", &recipe.hooks.before_apply, None).await?;
+            self.outcome.remarks.extend(note);
+            outputs = self.apply_plan(saved).await?;
+            self.outcome.status = Status::Applied;
+        }
+        for (name, line) in follow_ups {
+            self.mint(&mut saved.session, |_| true).await?;
+            let values: BTreeMap<_, _> = outputs.iter().map(|(name, output)| (name, &output.value)).collect();
+            let note =
+                self.hook(&saved.session, name, line, Some(("FLEETRUN_OUTPUTS", json!(values).to_string()))).await?;
+            self.outcome.remarks.extend(note);
+        }
+        Ok(outputs)
+    }
+
+    async fn apply_plan(&mut self, saved: &Saved<'_>) -> Result<Outputs, Halt> {
+        self.line.phase("apply");
+        let variables = || self.unit.code.module.iter().flat_map(|module| module.variables.values());
+        let applied = saved.session.apply(variables().any(|variable| variable.ephemeral), &self.watcher()).await;
+        let outputs = saved.session.outputs().await;
+        outputs.iter().for_each(|outputs| self.secrets.add_outputs(outputs));
+        applied?;
+        let mut outputs = outputs?;
+        for (name, planned) in &saved.outputs {
+            // A state leaves null outputs out.
+            let real =
+                outputs.entry(name.clone()).or_insert_with(|| Output { value: Some(Json::Null), ..planned.clone() });
+            real.changed = real.value.as_ref() != Some(&planned.before);
+        }
+        self.run.compare_with_ledger(&self.unit.id, &mut outputs);
+        Ok(outputs)
+    }
+}
