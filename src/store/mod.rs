@@ -2,7 +2,10 @@
 
 pub mod branch;
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -23,6 +26,7 @@ pub struct Store {
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
+        sweep(folder).map_err(|error| damaged(folder, &error))?;
         let database =
             sled::Config::new().path(folder).cache_capacity(16 << 20).flush_every_ms(None).open().map_err(|error| {
                 // sled has no error of its own for this.
@@ -83,6 +87,29 @@ impl Store {
     }
 }
 
+/// Removes what sled 0.34 leaves half written when it is killed while opening, and would then take for damage: a
+/// snapshot of its log, or the settings of a store that holds nothing yet.
+fn sweep(folder: &Path) -> io::Result<()> {
+    let log = match fs::File::open(folder.join("db")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            fs::remove_file(folder.join("conf")).ok();
+            return Ok(());
+        }
+        log => log?,
+    };
+    // This is sled's own lock. Whoever has it may be writing that snapshot now.
+    if log.try_lock().is_ok() {
+        for entry in fs::read_dir(folder)? {
+            let file = entry?.path();
+            if file.extension().is_some_and(|extension| extension == "generating") {
+                fs::remove_file(file)?;
+            }
+        }
+        log.unlock()?;
+    }
+    Ok(())
+}
+
 fn damaged(folder: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
     anyhow!(
         "cannot read the ledger in {}: {cause}\n  fix: move that folder away. No state is in it, and the next apply plans every unit once",
@@ -103,7 +130,7 @@ mod tests {
         // A copy, as sled lets go of its lock some time after it is dropped.
         let copy = tempfile::tempdir().unwrap();
         for name in ["conf", "db"] {
-            std::fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
+            fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
         }
         let error = Store::open(copy.path()).err().unwrap().to_string();
         assert!(error.contains("has format 2") && error.contains("upgrade fleetrun"), "{error}");

@@ -43,6 +43,16 @@ fn after_a_kill_at_any_moment_the_store_opens_and_the_next_run_converges() {
     }
 }
 
+/// These moments last microseconds, so random kills seldom meet them.
+#[test]
+fn a_store_opens_whole_after_a_kill_while_sled_writes_its_settings_or_a_snapshot() {
+    let repo = Repo::of(&[("fleetrun.yaml", CONFIG), ("app/main.tf", SMALL), ("app/terraform.tfvars", "round = 0\n")]);
+    repo.write(".fleetrun/store/conf", "segment_size: 524288\nuse_compression: false\nversion: 0.34\n");
+    repo.run("apply --yes").exits(0);
+    repo.write(".fleetrun/store/snap.0000000000FFFFFF.generating", "");
+    assert_eq!(repo.statuses("status", 0)["app"], "current");
+}
+
 #[test]
 fn a_disk_that_takes_no_more_is_an_error_and_the_next_run_converges() {
     let repo = Repo::of(&[("fleetrun.yaml", CONFIG), ("app/main.tf", ROOT)]);
