@@ -235,7 +235,7 @@ fn dispatch(cli: Cli) -> Result<Verdict> {
             command::render::run(&Project::open(&location)?, &cluster, explain, format)
         }
         Command::Affected { base, head } => {
-            command::affected::run(&Project::open(&location)?, &base, head.as_deref(), format)
+            command::affected::run(Project::open(&location)?, &base, head.as_deref(), format)
         }
         Command::Check { base, variables } => {
             command::check::run(&Project::open(&location)?, base.as_deref(), &surroundings(variables), format)

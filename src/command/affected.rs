@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{affected, check, report, terminal};
 
-pub fn run(project: &Project, base: &str, head: Option<&str>, format: Format) -> Result<Verdict> {
+pub fn run(project: Project, base: &str, head: Option<&str>, format: Format) -> Result<Verdict> {
     let head = head.map(|head| project.repository.commit(head)).transpose()?;
     let (base, fleet) = project.both(&project.merge_base(base, head.as_ref())?, head.as_ref())?;
     let warnings = refuse_errors(check::before_selecting(&fleet))?;
@@ -20,6 +20,6 @@ pub fn run(project: &Project, base: &str, head: Option<&str>, format: Format) ->
         _ => super::print_blocks(&report::listings::selection(&selection), format),
     }?;
     // Freeing a large fleet piece by piece takes longer than the comparison, and the process is about to end.
-    std::mem::forget((base, fleet));
+    std::mem::forget((base, fleet, project));
     Ok(Verdict::Done)
 }

@@ -135,16 +135,21 @@ impl Project {
         Ok(Fleet::load(&tree, self.config(&tree)?, &self.cache))
     }
 
-    /// The head first, so that the base finds all that did not change in the cache.
+    /// The base is loaded while git looks through the working tree. The head then finds all that did not change in the cache.
     pub fn both(&self, base: &CommitId, head: Option<&CommitId>) -> Result<(Base, Fleet)> {
-        let (head, tree) = rayon::join(|| self.fleet(head), || self.tree(Some(base)));
-        let (head, tree) = (head?, tree?);
-        let base = match self.config(&tree) {
+        let (tree, base) = rayon::join(|| self.tree(head), || self.base(base));
+        let tree = tree?;
+        let config = self.config(&tree)?;
+        Ok((base?, Fleet::load(&tree, config, &self.cache)))
+    }
+
+    fn base(&self, commit: &CommitId) -> Result<Base> {
+        let tree = self.tree(Some(commit))?;
+        Ok(match self.config(&tree) {
             Ok(config) => Base::Fleet(Box::new(Fleet::load(&tree, config, &self.cache))),
             Err(_) if tree.kind(&self.home.child(FILE_NAME)).is_none() => Base::Absent,
             Err(_) => Base::Broken,
-        };
-        Ok((base, head))
+        })
     }
 
     /// Where `head`, or else the checked-out commit, parted from `revision`.

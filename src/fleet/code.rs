@@ -173,6 +173,10 @@ impl<'a> Analyser<'a> {
     /// The files that pick the tool's version, and those that the wrapper names.
     pub fn surroundings(&self, folder: &RepoPath, tool: Tool) -> Arc<Reads> {
         self.surroundings.get((folder.clone(), tool), || {
+            // Thousands of stacks share the answer for the folder above them.
+            if !folder.is_top() && !terraform::may_pin_version(self.tree, folder) {
+                return self.surroundings(&folder.parent(), tool);
+            }
             let reader = self.reader();
             terraform::version_files(&reader, folder, tool);
             for file in self

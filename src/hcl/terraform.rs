@@ -18,6 +18,7 @@ use crate::{
         path::RepoPath,
         problem::{Place, Problem},
     },
+    tree::Tree,
 };
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
@@ -84,6 +85,12 @@ pub fn var_file(reader: &Reader<'_>, file: &RepoPath) -> Assignments {
         .iter()
         .map(|set| (set.name.clone(), (constants.value(&set.value), Place::line(file, set.line))))
         .collect()
+}
+
+/// Whether `folder` itself may hold a file that `version_files` counts.
+pub fn may_pin_version(tree: &Tree, folder: &RepoPath) -> bool {
+    let pins = |file: &RepoPath| file.name().contains("-version") || file.name().ends_with("mise.toml");
+    tree.resolve(folder).path.as_ref() != Some(folder) || tree.inside(folder).any(pins)
 }
 
 /// Counts the files from which version managers would pick the tool in `folder`.

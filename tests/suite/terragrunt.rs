@@ -24,6 +24,17 @@ fn modules_includes_and_the_files_that_they_read_select_their_units() {
 }
 
 #[test]
+fn a_version_file_selects_the_units_to_which_it_is_nearest() {
+    let repo = Repo::fixture("terragrunt");
+    let pin = |file: &str, text: &str| repo.selected_by(|| repo.write(file, text));
+    assert_eq!(pin(&format!("{}/.opentofu-version", DNS[0]), "1.9.0"), [DNS[0]]);
+    assert_eq!(pin("tf/deployment/prod/.opentofu-version", "1.10.0"), [TALOS[0]]);
+    assert_eq!(pin(".opentofu-version", "1.11.0"), [DNS[1], TALOS[1]]);
+    assert_eq!(pin(&format!("{}/mise.toml", DNS[1]), "opentofu = '1.8.0'"), [DNS[1]]);
+    assert_eq!(pin(".tool-versions", "nodejs 22"), NOTHING);
+}
+
+#[test]
 fn a_source_is_evaluated_and_both_arms_of_an_open_choice_count() {
     let source = |expression: &str| {
         format!("locals {{\n  base = \"${{get_repo_root()}}/modules\"\n}}\nterraform {{\n  source = {expression}\n}}\n")
