@@ -112,7 +112,7 @@ tofu plan -input=false -out="$HOME/plan-$2" ${variables:+-var-file=$variables}
 tofu show -json "$HOME/plan-$2""#;
     repo.script("../bare", bare);
     let [theirs, ours] =
-        measure(3, [(&repo, "xargs -P 4 -L 1 ../bare <$HOME/units"), (&repo, "$FLEETRUN plan --all --jobs 4")]);
+        measure(5, [(&repo, "xargs -P 4 -L 1 ../bare <$HOME/units"), (&repo, "$FLEETRUN plan --all --jobs 4")]);
     peer("bare `tofu`, 81 units", theirs);
     let ratio = ours.seconds / theirs.seconds;
     row("`plan`, those 40 clusters", ours, format!("{ratio:.2} times bare"), "at most 1.10", ratio <= 1.1);
@@ -126,7 +126,7 @@ fn plan_terragrunt() {
     let all = "cd tf/deployment; terragrunt run --all --non-interactive --parallelism 4 --out-dir $HOME/plans --json-out-dir $HOME/json -- plan";
     measure(1, [(&repo, all)]);
     assert_has(&repo.read("../home/json/prod/c01-dns/tfplan.json"), &["\"update\""]);
-    let [theirs, ours] = measure(3, [(&repo, all), (&repo, "$FLEETRUN plan --all --jobs 4")]);
+    let [theirs, ours] = measure(5, [(&repo, all), (&repo, "$FLEETRUN plan --all --jobs 4")]);
     peer("`terragrunt run --all`, 20 units", theirs);
     let ratio = ours.seconds / theirs.seconds;
     row("`plan`, those units", ours, format!("{ratio:.2} times `run --all`"), "at most 1", ratio <= 1.0);
@@ -178,4 +178,6 @@ fn main() {
         .iter()
         .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|own| own == name))
         .for_each(|(_, part)| part());
+    let bytes = std::fs::metadata(env!("CARGO_BIN_EXE_fleetrun")).unwrap().len();
+    println!("\nThe binary is {:.0} MB.", bytes as f64 / 1e6);
 }

@@ -9,6 +9,13 @@ use crate::support::Repo;
 
 const SLOTS: usize = 16;
 
+/// Committed, with its objects in a pack, as a clone has them.
+fn packed(repo: Repo) -> Repo {
+    repo.commit();
+    repo.git(&["repack", "-adq"]);
+    repo
+}
+
 /// One management cluster, and the rest in nonprod and prod by turns.
 pub fn clusters(count: usize) -> Repo {
     let repo = Repo::fixture("clusters");
@@ -36,8 +43,7 @@ pub fn clusters(count: usize) -> Repo {
         }));
     }
     repo.write("clusters/_fleet.yaml", fleet);
-    repo.commit();
-    repo
+    packed(repo)
 }
 
 /// Two units for each cluster, of which the second depends on the first.
@@ -49,8 +55,7 @@ pub fn terragrunt(count: usize) -> Repo {
         let (env, name) = (["staging", "prod"][number % 2], format!("c{:02}", number / 2 + 1));
         repo.write(&format!("tf/deployment/{env}/{name}-{stack}/terragrunt.hcl"), text.replace("c01", &name));
     }
-    repo.commit();
-    repo
+    packed(repo)
 }
 
 /// Plans that each update 300 resources, whose values hold the cluster's name.
