@@ -77,6 +77,9 @@ impl<'a> Session<'a> {
             // A version manager may choose by the constraint, and Terragrunt would hold another unit's version to it.
             let is_free = unit.code.terragrunt.as_ref().is_some_and(|settings| !settings.constrains_version);
             self.relay.extend(is_free.then(|| (relay::VERSIONS, bench.common.path().join(unit.pins.short()).into())));
+            if unit.code.terragrunt.as_ref().is_some_and(|settings| settings.customises_show) {
+                self.relay.retain(|(name, _)| *name != relay::PLAN);
+            }
             // Terragrunt keeps one copy per folder, and several units may share a folder.
             if unit.stage.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty() {
                 self.set_env("TG_DOWNLOAD_DIR", bench.home.join(".fleetrun/terragrunt").join(name));

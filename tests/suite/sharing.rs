@@ -118,6 +118,15 @@ fn terragrunt_starts_twice_for_a_plan_and_learns_the_version_once() {
 }
 
 #[test]
+fn a_hook_on_show_still_runs() {
+    let repo = Repo::fixture("terragrunt");
+    let hook = "terraform {\n  after_hook \"note\" {\n    commands = [\"show\"]\n    execute = [\"touch\", \"${get_env(\"HOME\")}/shown\"]\n  }\n}\n";
+    repo.append("tf/deployment/root.hcl", hook);
+    repo.run("plan --only */prod/c01-talos").exits(0);
+    assert!(repo.beside("home/shown").exists());
+}
+
+#[test]
 fn a_version_constraint_is_held_to_the_units_own_tool() {
     let mut repo = Repo::fixture("terragrunt");
     watch(&mut repo, &["tofu"]);

@@ -46,6 +46,8 @@ pub struct Settings {
     pub var_files: Vec<Partial>,
     pub excluded: bool,
     pub constrains_version: bool,
+    /// Whether a hook or `extra_arguments` names `show`.
+    pub customises_show: bool,
 }
 
 pub struct Dependency {
@@ -258,7 +260,9 @@ impl<'a> File<'a> {
         settings.has_other_inputs = true;
         for (name, value) in self.eval().attributes(&block.body) {
             let words = value.choices().iter().flat_map(|choice| choice.items().unwrap_or_default());
-            if name.ends_with("var_files") {
+            if &*name == "commands" {
+                settings.customises_show |= words.flat_map(Partial::choices).any(|word| word.exact() == Some("show"));
+            } else if name.ends_with("var_files") {
                 settings.var_files.extend(words.cloned());
             } else if block.kind != "error_hook" && ["arguments", "execute"].contains(&&*name) {
                 for word in words.flat_map(Partial::choices).map(Partial::spelled) {
