@@ -130,7 +130,7 @@ enum Command {
     /// Write the pull request comment for existing `show -json` files
     #[command(after_help = "Examples:\n  fleetrun summarize plans/*.json > comment.md")]
     Summarize {
-        /// One unit each, named after the file
+        /// One unit each, named after the file; `-` is standard input
         #[arg(required = true, value_name = "PLAN.json")]
         files: Vec<PathBuf>,
         /// Never show the values of attributes that match GLOB

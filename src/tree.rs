@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, io, ops::Bound, sync::OnceLock};
 
 use crate::model::{
     digest::Digest,
+    id::CommitId,
     path::RepoPath,
     problem::{Place, Problem},
 };
@@ -27,6 +28,9 @@ pub struct Entry {
     pub kind: Kind,
     /// Set when git has the content. Otherwise it is on disk only.
     pub stored: Option<BlobId>,
+    pub is_executable: bool,
+    /// Whether a git filter, such as git-crypt, makes it read otherwise on disk than in git's objects.
+    pub is_filtered: bool,
     hashed: OnceLock<Digest>,
 }
 
@@ -42,6 +46,9 @@ pub struct Tree {
     entries: BTreeMap<RepoPath, Entry>,
     has_links: bool,
     source: Box<dyn Source>,
+    /// `None` for the working tree.
+    pub commit: Option<CommitId>,
+    lost: OnceLock<Problem>,
 }
 
 /// A path with its symbolic links followed.
@@ -54,14 +61,28 @@ pub struct Resolved {
 
 impl Entry {
     pub fn new(kind: Kind, stored: Option<BlobId>) -> Self {
-        Self { kind, stored, hashed: OnceLock::new() }
+        Self { kind, stored, is_executable: false, is_filtered: false, hashed: OnceLock::new() }
+    }
+
+    /// False if a fingerprint was made from other content than that with this id.
+    pub fn was_seen_as(&self, id: BlobId) -> bool {
+        self.hashed.get().is_none_or(|seen| *seen == Digest::of(id.as_bytes()))
     }
 }
 
 impl Tree {
-    pub fn new(entries: BTreeMap<RepoPath, Entry>, source: impl Source + 'static) -> Self {
+    pub fn new(entries: BTreeMap<RepoPath, Entry>, commit: Option<CommitId>, source: impl Source + 'static) -> Self {
         let has_links = entries.values().any(|entry| entry.kind != Kind::File);
-        Self { entries, has_links, source: Box::new(source) }
+        Self { entries, has_links, source: Box::new(source), commit, lost: OnceLock::new() }
+    }
+
+    pub fn entries(&self) -> &BTreeMap<RepoPath, Entry> {
+        &self.entries
+    }
+
+    /// A file whose content git was asked for, and could not give. Whatever was made from this tree is then unsound.
+    pub fn lost(&self) -> Option<&Problem> {
+        self.lost.get()
     }
 
     pub fn kind(&self, path: &RepoPath) -> Option<Kind> {
@@ -139,7 +160,12 @@ impl Tree {
 
     fn read_entry(&self, path: &RepoPath) -> Result<String, Problem> {
         let entry = self.entries.get(path).ok_or_else(|| missing(path))?;
-        text_of(path, self.source.read(path, entry, MAX_FILE_BYTES))
+        let read = self.source.read(path, entry, MAX_FILE_BYTES);
+        if let (Err(error), Some(_)) = (&read, entry.stored) {
+            let fix = "see that `git fetch` reaches origin and that `git fsck` passes, or clone without `--filter`";
+            self.lost.set(Place::file(path).error(format!("git cannot give its content: {error}"), fix)).ok();
+        }
+        text_of(path, read)
     }
 }
 
@@ -148,12 +174,12 @@ fn missing(path: &RepoPath) -> Problem {
         .error("no such file in the repository", "create it or correct the path, and see that git does not ignore it")
 }
 
-/// The text of a file as read, or why it has none.
+/// The text of a file as read, or why it has none. The tools accept any bytes in a comment, so those that are not
+/// UTF-8 become U+FFFD here, and it is for each reader to refuse that in a value.
 pub fn text_of(name: impl ToString, read: io::Result<Option<Vec<u8>>>) -> Result<String, Problem> {
     let place = Place::file(name);
-    match read.map(|bytes| bytes.map(String::from_utf8)) {
-        Ok(Some(Ok(text))) => Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)),
-        Ok(Some(Err(error))) => Err(place.error(format!("not UTF-8 text: {error}"), "save the file as UTF-8")),
+    match read {
+        Ok(Some(bytes)) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
         Ok(None) => {
             Err(place.error(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20), "split the file"))
         }

@@ -74,6 +74,7 @@ pub fn generate(fleet: &Fleet, config_file: Option<&str>, kind: Kind) -> Result<
     })?;
     let name = name(&config.home, kind);
     let path = RepoPath::from_clean(format!(".github/workflows/{name}.yml"));
+    ensure_name_is_free(fleet)?;
     let (template, mut context) = match kind {
         Kind::Plan => {
             let context =
@@ -101,6 +102,20 @@ pub fn generate(fleet: &Fleet, config_file: Option<&str>, kind: Kind) -> Result<
     jinja.add_filter("json", |value: &minijinja::Value| from_jinja(value).map(|value| json!(value).to_string()));
     let source = [include_str!("../workflows/start.yml.j2"), template].concat();
     Ok(Workflow { kind, path, text: Some(jinja.render_str(&source, to_jinja(&(&context).into()))? + "\n") })
+}
+
+/// Two folders whose names differ only outside `A-Z` and `0-9` would share their workflows, and their ledger.
+fn ensure_name_is_free(fleet: &Fleet) -> Result<(), Refusal> {
+    let (tree, home) = (&fleet.tree, &fleet.config.home);
+    let file = RepoPath::from_clean(format!(".github/workflows/{}.yml", name(home, Kind::Plan)));
+    let written = tree.text(&file).unwrap_or_default();
+    let folders = written.lines().filter_map(|line| line.trim().strip_prefix("directory: "));
+    let mut folders = folders.filter_map(|json| serde_json::from_str::<String>(json).ok()).map(RepoPath::from_clean);
+    let is_rival = |other: &RepoPath| other != home && slugged("", other) == slugged("", home) && tree.is_folder(other);
+    folders.find(is_rival).map_or(Ok(()), |other| {
+        let message = format!("this belongs to the project in {other}, and that in {home} would get the same name");
+        Err(Place::file(file).error(message, format!("rename {home}, with letters from A to Z or digits")).into())
+    })
 }
 
 fn recipes(fleet: &Fleet, wave: Option<usize>) -> impl Iterator<Item = &Arc<Recipe>> {

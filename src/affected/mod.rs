@@ -89,8 +89,11 @@ pub fn compare(base: &Base, head: &Fleet) -> Selection {
     let mut selection: Selection =
         head.units.par_iter().filter_map(|(id, unit)| Some((id.clone(), judge(unit)?))).collect();
     add_downstream(head, &mut selection);
-    for unit in
-        base.fleet().iter().flat_map(|base| base.units.values()).filter(|unit| !head.units.contains_key(&unit.id))
+    for unit in base
+        .fleet()
+        .iter()
+        .flat_map(|base| base.units.values())
+        .filter(|unit| head.has_removed(&unit.id) || head.excludes(&unit.id))
     {
         selection.insert(unit.id.clone(), Selected::new(Change::Removed, reasons::presence(unit, head, "removed")));
     }

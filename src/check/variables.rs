@@ -56,9 +56,10 @@ fn unfed(fleet: &Fleet, unit: &Unit, module: &Module, surroundings: &Surrounding
             })
             || surroundings.env(&format!("TF_VAR_{name}")).is_some()
     };
-    // A wrapper or a generated file may set variables out of our sight.
-    let may_arrive =
-        !fleet.config.wrapper.is_empty() || terragrunt.is_some_and(|settings| settings.generates_variables);
+    // A wrapper, a generated file or a var file that is encrypted here may set variables out of our sight.
+    let may_arrive = !fleet.config.wrapper.is_empty()
+        || unit.code.problems.iter().any(|problem| problem.place.file.contains(".tfvars"))
+        || terragrunt.is_some_and(|settings| settings.generates_variables);
     let missing = module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name));
     let problem = |(name, variable): (&String, &Variable)| {
         let fix = format!(

@@ -69,7 +69,7 @@ fn overtaken(project: &Project, fleet: &Fleet, ledger: &Ledger, selection: &Sele
     let head = project.repository.head();
     let is_newer = |commit: &CommitId| {
         head.as_ref().is_some_and(|head| head != commit && project.repository.descends(commit, head))
-            && project.remote.is_reachable(commit)
+            && project.repository.remote.is_reachable(commit)
     };
     let newer = differing.into_group_map().into_iter().filter(|(commit, _)| is_newer(commit));
     newer.flat_map(|(_, ids)| ids).map(|id| Outcome::stopped(id.clone(), Status::Held, Cause::Superseded)).collect()

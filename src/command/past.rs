@@ -100,7 +100,7 @@ impl Past {
             let reason = format!("as it was applied at {}", commit.short());
             let selection: Selection =
                 ids.into_iter().map(|id| (id.clone(), Selected::new(Change::Changed, &reason))).collect();
-            let checkout = project.remote.check_out(commit)?;
+            let checkout = project.repository.remote.check_out(commit)?;
             let setup = job.setup.elsewhere(&checkout.path().canonicalize()?, fleet, commit)?;
             let job = Job { setup: &setup, fleet, selection: &selection, ..job.clone() };
             let Some(done) = drive(&Run::new(job, ledger.clone())).await? else { return Ok(None) };

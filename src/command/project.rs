@@ -11,12 +11,9 @@ use anyhow::{Context, Result};
 
 use crate::{
     affected::Base,
-    config::{Config, FILE_NAME, source::Source},
+    config::{Config, FILE_NAME, discover::is_named_like, source::Source},
     fleet::{Cache, Fleet},
-    git::{
-        Repository,
-        remote::{Depth, Remote},
-    },
+    git::{Repository, remote::Depth},
     model::{
         id::CommitId,
         path::RepoPath,
@@ -38,7 +35,6 @@ pub struct Location {
 
 pub struct Project {
     pub repository: Repository,
-    pub remote: Remote,
     /// The folder that paths in the config start from.
     pub home: RepoPath,
     /// From `--config`. It then serves every commit.
@@ -46,16 +42,28 @@ pub struct Project {
     pub cache: Cache,
 }
 
+impl Location {
+    /// The folder to start in, that of the project, and the top of the repository.
+    fn folders(&self) -> Result<[PathBuf; 3]> {
+        let start =
+            self.directory.canonicalize().with_context(|| format!("cannot enter {}", self.directory.display()))?;
+        let git_top = start.ancestors().find(|folder| folder.join(".git").exists());
+        let inside = || start.ancestors().take_while(|folder| git_top.is_none_or(|top| folder.starts_with(top)));
+        // The second is not read, but is then named in the error.
+        let home =
+            [FILE_NAME, "fleetrun.yml"].iter().find_map(|name| inside().find(|folder| folder.join(name).exists()));
+        let home = home.or(git_top).unwrap_or(&start);
+        Ok([&start, home, git_top.unwrap_or(home)].map(Path::to_owned))
+    }
+
+    pub fn is_in_a_project(&self) -> Result<bool> {
+        self.folders().map(|[_, home, _]| home.join(FILE_NAME).exists())
+    }
+}
+
 impl Project {
     pub fn open(location: &Location) -> Result<Self> {
-        let start = location
-            .directory
-            .canonicalize()
-            .with_context(|| format!("cannot enter {}", location.directory.display()))?;
-        let git_top = start.ancestors().find(|folder| folder.join(".git").exists());
-        let mut inside = start.ancestors().take_while(|folder| git_top.is_none_or(|top| folder.starts_with(top)));
-        let home = inside.find(|folder| folder.join(FILE_NAME).exists()).or(git_top).unwrap_or(&start);
-        let top = git_top.unwrap_or(home);
+        let [start, home, top] = &location.folders()?;
         let chosen = location
             .config
             .as_ref()
@@ -63,8 +71,7 @@ impl Project {
             .transpose()
             .map_err(Refusal::from)?;
         let home = RepoPath::from_clean(home.strip_prefix(top)?.to_string_lossy());
-        let remote = Remote { top: top.to_owned(), login: None };
-        Ok(Self { repository: Repository::open(top)?, remote, home, chosen, cache: Cache::default() })
+        Ok(Self { repository: Repository::open(top)?, home, chosen, cache: Cache::default() })
     }
 
     pub fn home_folder(&self) -> PathBuf {
@@ -81,7 +88,7 @@ impl Project {
     }
 
     pub fn branch(&self) -> Result<Branch> {
-        Branch::open(&self.remote, workflows::slugged("fleetrun-ledger", &self.home))
+        Branch::open(&self.repository.remote, workflows::slugged("fleetrun-ledger", &self.home))
     }
 
     pub fn setup(&self, fleet: &Fleet, conditions: &Conditions) -> Result<Setup> {
@@ -104,15 +111,16 @@ impl Project {
     /// Fetches a commit that the checkout lacks.
     pub fn have(&self, commit: &CommitId) -> Result<CommitId> {
         if self.repository.commit(commit.as_str()).is_err() {
-            self.remote
+            self.repository
+                .remote
                 .fetch(&[commit], if self.repository.is_shallow() { Depth::CommitOnly } else { Depth::Whole })?;
         }
         self.repository.commit(commit.as_str())
     }
 
     /// `None` is the working tree.
-    pub fn tree(&self, commit: Option<&CommitId>) -> Result<Tree> {
-        commit.map_or_else(|| self.repository.working_tree(), |commit| self.repository.tree_at(commit))
+    pub fn tree(&self, commit: Option<&CommitId>) -> Result<Arc<Tree>> {
+        commit.map_or_else(|| self.repository.working_tree(), |commit| self.repository.tree_at(commit)).map(Arc::new)
     }
 
     pub fn config(&self, tree: &Tree) -> Result<Arc<Config>, Refusal> {
@@ -120,7 +128,10 @@ impl Project {
         let source = match &self.chosen {
             Some(source) => source.clone(),
             None if tree.kind(&file).is_none() => {
-                let fix = "create it, starting with `version: 1`; or pass `-C DIR` or `--config FILE`";
+                let fix = match tree.inside(&self.home).find(|other| is_named_like(other.name(), FILE_NAME)) {
+                    Some(other) => format!("rename {other} to {FILE_NAME}"),
+                    None => "create it, starting with `version: 1`; or pass `-C DIR` or `--config FILE`".into(),
+                };
                 return Err(Place::file(&file)
                     .error(format!("not found in {}", self.home_folder().display()), fix)
                     .into());
@@ -131,25 +142,30 @@ impl Project {
     }
 
     pub fn fleet(&self, commit: Option<&CommitId>) -> Result<Fleet> {
-        let tree = self.tree(commit)?;
-        Ok(Fleet::load(&tree, self.config(&tree)?, &self.cache))
+        self.load(&self.tree(commit)?)
+    }
+
+    fn load(&self, tree: &Arc<Tree>) -> Result<Fleet> {
+        let fleet = self.config(tree).map(|config| Fleet::load(tree, config, &self.cache));
+        tree.lost().map_or(Ok(()), |problem| Err(Refusal::from(problem.clone())))?;
+        Ok(fleet?)
     }
 
     /// The base is loaded while git looks through the working tree. The head then finds all that did not change in the cache.
     pub fn both(&self, base: &CommitId, head: Option<&CommitId>) -> Result<(Base, Fleet)> {
         let (tree, base) = rayon::join(|| self.tree(head), || self.base(base));
-        let tree = tree?;
-        let config = self.config(&tree)?;
-        Ok((base?, Fleet::load(&tree, config, &self.cache)))
+        let fleet = self.load(&tree?)?;
+        Ok((base?, fleet))
     }
 
     fn base(&self, commit: &CommitId) -> Result<Base> {
         let tree = self.tree(Some(commit))?;
-        Ok(match self.config(&tree) {
-            Ok(config) => Base::Fleet(Box::new(Fleet::load(&tree, config, &self.cache))),
-            Err(_) if tree.kind(&self.home.child(FILE_NAME)).is_none() => Base::Absent,
-            Err(_) => Base::Broken,
-        })
+        match self.load(&tree) {
+            Ok(fleet) => Ok(Base::Fleet(Box::new(fleet))),
+            Err(error) if tree.lost().is_some() => Err(error),
+            Err(_) if tree.kind(&self.home.child(FILE_NAME)).is_none() => Ok(Base::Absent),
+            Err(_) => Ok(Base::Broken),
+        }
     }
 
     /// Where `head`, or else the checked-out commit, parted from `revision`.

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -14,7 +15,7 @@ use super::{
     project::{Location, Project},
 };
 use crate::{
-    config::{FILE_NAME, pattern},
+    config::pattern,
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status},
@@ -24,6 +25,7 @@ use crate::{
     },
     plan_json,
     report::{Report, names},
+    tool::messages,
     tree,
 };
 
@@ -60,16 +62,19 @@ pub fn run(location: &Location, request: &Request, format: Format) -> Result<Ver
 
 /// Inside a project its `report` settings hold here too.
 fn configured_hiding(location: &Location) -> Result<Hiding> {
-    if location.config.is_none() && !location.directory.join(FILE_NAME).exists() {
+    if location.config.is_none() && !location.is_in_a_project()? {
         return Ok(Hiding::default());
     }
     let project = Project::open(location)?;
-    Ok(project.config(&project.tree(None)?)?.hiding.clone())
+    Ok(project.config(&*project.tree(None)?)?.hiding.clone())
 }
 
 /// Each file's name without `.json`, or its path where names alone would clash.
 fn ids(files: &[&PathBuf]) -> Vec<String> {
     let bare = |text: std::borrow::Cow<'_, str>| {
+        if text == "-" {
+            return "plan".to_owned();
+        }
         text.strip_suffix(".json").unwrap_or(&text).trim_start_matches("./").to_owned()
     };
     let stems = files.iter().map(|file| bare(file.file_name().unwrap_or_default().to_string_lossy())).collect_vec();
@@ -77,11 +82,21 @@ fn ids(files: &[&PathBuf]) -> Vec<String> {
 }
 
 fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<(Outcome, Secrets)> {
-    let fix = "give the output of `tofu show -json PLAN`, saved as UTF-8";
-    let text = tree::text_of(as_given.display(), fs::read(file).map(Some))
+    let fix = "give the output of `tofu show -json PLAN`";
+    let bytes = match as_given == Path::new("-") {
+        true => {
+            let mut bytes = Vec::new();
+            io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+        }
+        false => fs::read(file),
+    };
+    let text = tree::text_of(as_given.display(), bytes.map(Some))
         .map_err(|problem| Refusal::from(problem.place.error(problem.message, fix)))?;
+    // A wrapper may print lines around the plan. Looking for it costs a second pass, which most files can do without.
+    let is_bare = text.starts_with('{') && text.trim_end().ends_with('}');
+    let text = if is_bare { &text } else { messages::document(&text).unwrap_or(&text) };
     let mut secrets = Secrets::default();
-    let read = plan_json::read(&text, hiding, &[], &mut secrets).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
+    let read = plan_json::read(text, hiding, &[], &mut secrets).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
     let (plan, _) = read.with_context(|| format!("cannot read {}", as_given.display()))?;
     let status = match &plan {
         plan if plan.errored => Status::Failed,

@@ -1,6 +1,6 @@
 //! Finds the clusters of a tree and the files that make each.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{
     Clusters,
@@ -17,7 +17,7 @@ use crate::{
         path::RepoPath,
         problem::{Place, Problem},
     },
-    tree::Tree,
+    tree::{Kind, Tree},
 };
 
 /// Keyed by content, so the two sides of a comparison share whatever did not change.
@@ -37,40 +37,78 @@ pub struct Found {
 
 /// Sorted by id.
 pub fn find(tree: &Tree, config: &Clusters) -> Vec<Found> {
-    let pattern = &config.path;
-    let base =
-        if tree.file(&pattern.fixed).is_some() { pattern.fixed.parent().parent() } else { pattern.fixed.clone() };
-    let one = |file: &RepoPath| {
-        let captures = pattern.captures(file)?;
-        let rest = file.below(&base)?;
-        let by_folder = rest.rsplit_once('/').filter(|_| config.named_by_folder);
-        let id = by_folder.map_or_else(|| rest.rsplit_once('.').map_or(rest, |(stem, _)| stem), |(folder, _)| folder);
-        let hidden = id.split('/').any(|part| part.starts_with('_')) || config.defaults.as_deref() == Some(file.name());
-        (!hidden).then(|| Found { id: ClusterId::new(id), file: file.clone(), captures })
-    };
-    let mut found: Vec<Found> = tree.under(&base).filter_map(one).collect();
+    let base = base(tree, config);
+    let mut found: Vec<Found> = tree.under(&base).filter_map(|file| cluster_at(file, &base, config)).collect();
     found.sort_by(|a, b| a.id.cmp(&b.id));
     found
 }
 
-/// Files that are named like a cluster's or like defaults, and that nothing reads.
+/// The folder that ids start from.
+pub fn base(tree: &Tree, config: &Clusters) -> RepoPath {
+    let fixed = &config.path.fixed;
+    if tree.file(fixed).is_some() { fixed.parent().parent() } else { fixed.clone() }
+}
+
+fn cluster_at(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<Found> {
+    let captures = config.path.captures(file)?;
+    let rest = file.below(base)?;
+    let by_folder = rest.rsplit_once('/').filter(|_| config.named_by_folder);
+    let id = by_folder.map_or_else(|| rest.rsplit_once('.').map_or(rest, |(stem, _)| stem), |(folder, _)| folder);
+    let hidden = id.split('/').any(|part| part.starts_with('_')) || config.defaults.as_deref() == Some(file.name());
+    (!hidden).then(|| Found { id: ClusterId::new(id), file: file.clone(), captures })
+}
+
+/// Whether two names of YAML files differ at most in letter case, or as `.yml` and `.yaml`.
+pub fn is_named_like(name: &str, other: &str) -> bool {
+    yaml_stem(name).zip(yaml_stem(other)).is_some_and(|(own, other)| own.eq_ignore_ascii_case(other))
+}
+
+fn yaml_stem(name: &str) -> Option<&str> {
+    let (stem, extension) = name.rsplit_once('.')?;
+    ["yaml", "yml"].iter().any(|known| known.eq_ignore_ascii_case(extension)).then_some(stem)
+}
+
+/// The cluster that `file` would make, were its name spelled as `clusters.path` has it.
+pub fn misnamed(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<Found> {
+    let stem = yaml_stem(file.name()).filter(|_| config.path.captures(file).is_none())?;
+    let mut spellings = itertools::iproduct!([stem.to_owned(), stem.to_lowercase()], ["yaml", "yml"]);
+    spellings
+        .find_map(|(stem, extension)| cluster_at(&file.parent().child(&format!("{stem}.{extension}")), base, config))
+}
+
+/// What looks like a cluster's file or like defaults, and is not read.
 pub fn strays(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -> Vec<Problem> {
-    let stem = |name: &'_ str| name.strip_suffix(".yaml").or(name.strip_suffix(".yml")).map(str::to_owned);
     let own = clusters.first().map(|cluster| cluster.file.name()).filter(|_| config.named_by_folder);
+    let (base, read) = (base(tree, config), clusters.iter().map(|cluster| &cluster.file).collect::<HashSet<_>>());
     let stray = |file: &RepoPath| {
-        let is_hidden = file.parent().parts().any(|part| part.starts_with('_'))
-            || config.include.iter().any(|(_, included)| included == file);
-        let like = |name: &&str| !is_hidden && stem(name).is_some() && stem(name) == stem(file.name());
-        let fix = match (own.filter(like), config.defaults.as_deref().filter(like)) {
-            (Some(name), _) if config.path.captures(file).is_none() => {
-                format!("call it {name}, at the depth that `clusters.path` gives")
-            }
-            (_, Some(name)) if name != file.name() => format!("call it {name}"),
-            _ => return None,
+        let is_hidden = || {
+            file.parent().parts().any(|part| part.starts_with('_'))
+                || config.include.iter().any(|(_, included)| included == file)
         };
-        Some(Place::file(file).warning("this file is not read", fix))
+        let like = |name: &&str| is_named_like(name, file.name());
+        let (what, fix) = match (own.filter(like), config.defaults.as_deref().filter(like)) {
+            _ if read.contains(file) || is_hidden() => return None,
+            (_, Some(name)) if name == file.name() => return None,
+            (_, Some(name)) => ("file", format!("call it {name}")),
+            (Some(name), _) if config.path.captures(file).is_none() => {
+                ("file", format!("call it {name}, at the depth that `clusters.path` gives"))
+            }
+            _ if hides_a_cluster(tree, file, &base, config) => {
+                ("linked folder", "move its files here, as clusters are not looked for behind a link".into())
+            }
+            _ => ("file", format!("call it {}", misnamed(file, &base, config)?.file.name())),
+        };
+        Some(Place::file(file).warning(format!("this {what} is not read"), fix))
     };
     tree.under(&config.path.fixed).filter_map(stray).collect()
+}
+
+fn hides_a_cluster(tree: &Tree, link: &RepoPath, base: &RepoPath, config: &Clusters) -> bool {
+    let target = (tree.kind(link) == Some(Kind::Link)).then(|| tree.resolve(link).path).flatten();
+    target.is_some_and(|target| {
+        let mut behind = tree.under(&target).filter_map(|file| link.join(file.below(&target)?));
+        behind.any(|file| cluster_at(&file, base, config).is_some())
+    })
 }
 
 impl Found {

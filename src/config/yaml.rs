@@ -41,6 +41,11 @@ pub fn parse(file: &str, text: &str) -> Result<Json, Problem> {
             }
         }
     }
+    if text.contains(char::REPLACEMENT_CHARACTER) && content.to_string().contains(char::REPLACEMENT_CHARACTER) {
+        let is_damaged = |line: &str| line.split('#').next().unwrap_or(line).contains(char::REPLACEMENT_CHARACTER);
+        let place = Place { line: text.lines().position(is_damaged).map(|before| before + 1), ..Place::file(file) };
+        return Err(place.error("a value is not UTF-8 text", "save the file as UTF-8, and type that value again"));
+    }
     Ok(content)
 }
 

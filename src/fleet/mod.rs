@@ -1,6 +1,7 @@
 //! The units of one tree: what each runs, what it needs, its wave and its fingerprint.
 
 pub mod code;
+mod presence;
 mod stack_needs;
 mod stacks;
 mod stages;
@@ -10,7 +11,7 @@ mod weigh;
 
 use std::{
     cell::LazyCell,
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -38,17 +39,21 @@ pub struct Cache {
 }
 
 pub struct Fleet {
+    /// The files that it was made from, and that its units run with.
+    pub tree: Arc<Tree>,
     pub config: Arc<Config>,
     pub clusters: BTreeMap<ClusterId, Arc<Cluster>>,
     pub units: BTreeMap<UnitId, Unit>,
     /// Files that look like input, and that no unit reads.
     pub unread_var_files: BTreeMap<RepoPath, Option<Digest>>,
+    /// Those that `stacks` matches, and whose code cannot be read well enough to tell whether they are stacks.
+    unreadable_folders: BTreeSet<RepoPath>,
     /// With an error among these, the units are only a best effort.
     pub problems: Vec<Problem>,
 }
 
 impl Fleet {
-    pub fn load(tree: &Tree, config: Arc<Config>, cache: &Cache) -> Self {
+    pub fn load(tree: &Arc<Tree>, config: Arc<Config>, cache: &Cache) -> Self {
         let clusters: Vec<Arc<Cluster>> = match &config.clusters {
             Some(clusters) => discover::find(tree, clusters)
                 .par_iter()
@@ -74,7 +79,8 @@ impl Fleet {
         }
         let analyser = Analyser::new(tree, &cache.code, &config);
         let mut drafts = stages::drafts(&analyser, &clusters, &mut problems);
-        drafts.extend(stacks::drafts(&analyser, &mut problems));
+        let mut unreadable_folders = BTreeSet::new();
+        drafts.extend(stacks::drafts(&analyser, &mut problems, &mut unreadable_folders));
         let mut units: BTreeMap<UnitId, Unit> = BTreeMap::new();
         for (unit, own) in drafts.into_par_iter().map(|draft| draft.finish(&analyser)).collect::<Vec<_>>() {
             problems.extend(own);
@@ -101,7 +107,15 @@ impl Fleet {
             .filter(|file| file.name().ends_with(".tfvars") && !is_excluded(file) && !read.contains(file));
         let unread_var_files = var_files.map(|file| (file.clone(), tree.digest(file))).collect();
         drop(read);
-        Self { config, clusters, units, unread_var_files, problems: fold(problems) }
+        Self {
+            tree: tree.clone(),
+            config,
+            clusters,
+            units,
+            unread_var_files,
+            unreadable_folders,
+            problems: fold(problems),
+        }
     }
 
     pub fn wave_name(&self, unit: &Unit) -> Option<&str> {

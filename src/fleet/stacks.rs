@@ -30,6 +30,7 @@ use crate::{
         problem::{Place, Problem},
         value::Value,
     },
+    tree::Kind,
 };
 
 /// A stack's unit, while its name and needs are still open.
@@ -50,9 +51,10 @@ struct Folder<'a> {
     code: Arc<Code>,
 }
 
-pub fn drafts(analyser: &Analyser<'_>, problems: &mut Vec<Problem>) -> Vec<Draft> {
+/// `unreadable` gains the folders of which it cannot be told whether they are stacks.
+pub fn drafts(analyser: &Analyser<'_>, problems: &mut Vec<Problem>, unreadable: &mut BTreeSet<RepoPath>) -> Vec<Draft> {
     let folders: Vec<Folder<'_>> =
-        analyser.config.stacks.iter().flat_map(|stack| folders(analyser, stack, problems)).collect();
+        analyser.config.stacks.iter().flat_map(|stack| folders(analyser, stack, problems, unreadable)).collect();
     let settings = || folders.iter().filter_map(|folder| Some((folder, folder.code.terragrunt.as_ref()?)));
     let included: BTreeSet<&RepoPath> = settings().flat_map(|(_, settings)| &settings.includes).collect();
     let sources: BTreeSet<&RepoPath> = settings().flat_map(|(folder, _)| &folder.code.sources).collect();
@@ -92,7 +94,12 @@ pub fn drafts(analyser: &Analyser<'_>, problems: &mut Vec<Problem>) -> Vec<Draft
 }
 
 /// The folders of one entry that can be run.
-fn folders<'a>(analyser: &Analyser<'_>, stack: &'a Stack, problems: &mut Vec<Problem>) -> Vec<Folder<'a>> {
+fn folders<'a>(
+    analyser: &Analyser<'_>,
+    stack: &'a Stack,
+    problems: &mut Vec<Problem>,
+    unreadable: &mut BTreeSet<RepoPath>,
+) -> Vec<Folder<'a>> {
     let tree = analyser.tree;
     let is_hidden =
         |path: &RepoPath| path.parts().skip(stack.path.fixed.parts().count()).any(|part| part.starts_with('.'));
@@ -110,28 +117,61 @@ fn folders<'a>(analyser: &Analyser<'_>, stack: &'a Stack, problems: &mut Vec<Pro
             .any(|end| file.name().trim_end_matches(".json").ends_with(end))
         {
             candidates.insert(file.parent());
+        } else if !is_left_out(file) && links_to_a_stack(analyser, stack, file) {
+            let fix = "move its files here, or give its target an entry in `stacks`";
+            problems.push(Place::file(file).warning("stacks are not looked for behind a link, so this is none", fix));
         }
     }
     let look = |path: RepoPath| {
         let is_stage = analyser.config.stages.iter().any(|stage| stage.root == path);
         let captures = stack.path.captures(&path).filter(|_| !is_stage && !is_left_out(&path))?;
-        Some(tool_for(analyser, stack, &path)?.map(|tool| Folder {
-            stack,
-            code: analyser.code(&path, tool),
-            path,
-            captures,
-            tool,
-        }))
+        let folder = |tool| Folder { stack, code: analyser.code(&path, tool), path: path.clone(), captures, tool };
+        let found = tool_for(analyser, stack, &path).map(|tool| tool.map(folder));
+        let is_stack = matches!(&found, Some(Ok(folder)) if has_something_to_run(analyser, folder));
+        let doubt = if is_stack { None } else { unreadable_file(analyser, stack, &path) };
+        Some((found, is_stack, doubt.map(|problem| (path, problem))))
     };
-    let (mut folders, skipped): (Vec<Folder<'_>>, Vec<Problem>) =
-        candidates.into_par_iter().filter_map(look).collect::<Vec<_>>().into_iter().partition_result();
-    let sources: BTreeSet<&str> =
-        folders.iter().flat_map(|folder| &folder.code.sources).map(RepoPath::as_str).collect();
-    problems.extend(
-        skipped.into_iter().filter(|problem| problem.subjects.iter().all(|folder| !sources.contains(folder.as_str()))),
-    );
-    folders.retain(|folder| has_something_to_run(analyser, folder));
+    let (mut folders, mut skipped, mut sources) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for (found, is_stack, doubt) in candidates.into_par_iter().filter_map(look).collect::<Vec<_>>() {
+        match found {
+            Some(Ok(folder)) => {
+                sources.extend(folder.code.sources.iter().map(RepoPath::to_string));
+                folders.extend(is_stack.then_some(folder));
+            }
+            Some(Err(problem)) => skipped.push(problem),
+            None => {}
+        }
+        if let Some((folder, problem)) = doubt {
+            let message = format!("{}; so it cannot be told whether {folder} is a stack", problem.message);
+            skipped.push(problem.place.warning(message, problem.fix).about(&folder));
+            unreadable.insert(folder);
+        }
+    }
+    problems
+        .extend(skipped.into_iter().filter(|problem| problem.subjects.iter().all(|folder| !sources.contains(folder))));
     folders
+}
+
+fn links_to_a_stack(analyser: &Analyser<'_>, stack: &Stack, link: &RepoPath) -> bool {
+    let is_candidate = analyser.tree.kind(link) == Some(Kind::Link) && stack.path.captures(link).is_some();
+    is_candidate.then(|| analyser.tree.resolve(link).path).flatten().is_some_and(|target| {
+        let is_found = analyser.config.stacks.iter().any(|stack| stack.path.captures(&target).is_some());
+        !is_found && matches!(tool_for(analyser, stack, &target), Some(Ok(_)))
+    })
+}
+
+/// Why some of a folder's code cannot be read.
+fn unreadable_file(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option<Problem> {
+    let (tree, tool) = (analyser.tree, stack.recipe.tool);
+    let mut files = code_files(tree, folder, tool).into_iter().chain([folder.child("terragrunt.hcl")]);
+    if let Some(link) = files.find(|file| tree.kind(file).is_some() && tree.file(file).is_none()) {
+        return Some(Place::file(link).error("this link leads to no file in the repository", "correct its target"));
+    }
+    match terragrunt::config_file(tree, folder) {
+        Some(_) => analyser.code(folder, Tool::Terragrunt).problems.iter().find(|problem| problem.is_error()).cloned(),
+        None if tool == Tool::Terragrunt => None,
+        None => Module::peek(&analyser.reader(), folder, tool).problems.first().cloned(),
+    }
 }
 
 /// `None` for a mere module.

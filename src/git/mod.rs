@@ -1,36 +1,63 @@
 //! Reads commits and the working tree as [`Tree`]s.
 
+mod filters;
 pub mod remote;
 mod source;
+mod worktree;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
-use gix::{bstr::ByteSlice, index::entry::Mode, object::tree::EntryKind};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use gix::{bstr::ByteSlice, object::tree::EntryKind};
 
-use self::source::Files;
+use self::{remote::Remote, source::Files};
 use crate::{
     model::{id::CommitId, path::RepoPath},
-    tree::{Entry, Kind, Tree},
+    tree::{BlobId, Entry, Kind, Tree},
 };
 
 /// Folders that tools fill. They are never input, whether or not git ignores them.
 const SCRATCH: [&str; 4] = [".git", ".fleetrun", ".terraform", ".terragrunt-cache"];
 
 /// A git repository, or a plain folder that has a working tree and no history.
+#[derive(Clone)]
 pub struct Repository {
     top: PathBuf,
     git: Option<gix::ThreadSafeRepository>,
+    pub remote: Remote,
 }
 
 impl Repository {
     pub fn open(top: &Path) -> Result<Self> {
-        let open = || gix::open(top).with_context(|| format!("cannot open the git repository at {}", top.display()));
+        Self::with(Remote { top: top.to_owned(), login: None })
+    }
+
+    /// Anew, so that it sees what has been fetched since.
+    pub fn reopen(&self) -> Result<Self> {
+        Self::with(self.remote.clone())
+    }
+
+    fn with(remote: Remote) -> Result<Self> {
+        let top = remote.top.clone();
+        let open = || {
+            gix::open(&top).or_else(|error| {
+                ensure!(
+                    !remote.git(&top, &["rev-parse", "--show-object-format"], b"").is_ok_and(|name| name == "sha256"),
+                    "the repository at {} names its objects by SHA-256, and fleetrun reads only SHA-1\n  fix: use a repository made with `git init --object-format=sha1`, as GitHub's are",
+                    top.display()
+                );
+                Err(error).with_context(|| format!("cannot open the git repository at {}", top.display()))
+            })
+        };
         let git = top.join(".git").exists().then(open).transpose()?;
-        Ok(Self { top: top.to_owned(), git: git.map(gix::Repository::into_sync) })
+        Ok(Self { top, git: git.map(gix::Repository::into_sync), remote })
+    }
+
+    fn submodule(&self, path: &RepoPath) -> Result<Self> {
+        Self::with(Remote { top: self.top.join(path.as_str()), ..self.remote.clone() })
     }
 
     pub fn top(&self) -> &Path {
@@ -49,7 +76,10 @@ impl Repository {
     }
 
     pub fn has_edits(&self) -> bool {
-        self.history().is_ok_and(|git| git.is_dirty().unwrap_or(true))
+        self.history().is_ok_and(|git| match has_reftable(&git) {
+            true => self.clean_head().is_ok_and(|head| head.is_none()),
+            false => git.is_dirty().unwrap_or(true),
+        })
     }
 
     pub fn head(&self) -> Option<CommitId> {
@@ -63,11 +93,18 @@ impl Repository {
             );
         }
         let git = self.history()?;
-        let id = git.rev_parse_single(format!("{revision}^{{commit}}").as_str()).map_err(|_| {
-            let fix = if self.is_shallow() { DEEPEN } else { "check the name, or fetch it with `git fetch origin`" };
+        let spec = format!("{revision}^{{commit}}");
+        let id = match has_reftable(&git) {
+            true => self.remote.git(&self.top, &["rev-parse", "--verify", "--end-of-options", &spec], b"").ok(),
+            false => git.rev_parse_single(spec.as_str()).ok().map(|id| id.to_string()),
+        };
+        id.map(CommitId::new).ok_or_else(|| {
+            let fix = match self.is_shallow() {
+                true => format!("{DEEPEN}; a branch is then called origin/NAME"),
+                false => format!("check the name, or fetch it with `git fetch origin {ALL_BRANCHES}`"),
+            };
             anyhow!("the commit `{revision}` is not in this repository\n  fix: {fix}")
-        })?;
-        Ok(CommitId::new(id.to_string()))
+        })
     }
 
     /// As the commit records them, even where a shallow clone lacks them.
@@ -96,73 +133,68 @@ impl Repository {
 
     pub fn tree_at(&self, commit: &CommitId) -> Result<Tree> {
         let git = self.history()?;
-        let list = || anyhow::Ok(git.find_commit(object_id(commit)?)?.tree()?.traverse().breadthfirst.files()?);
-        let listed = list().with_context(|| format!("cannot read commit {}\n  fix: {DEEPEN}", commit.short()))?;
-        let entries = listed.into_iter().filter_map(|entry| {
-            let kind = match entry.mode.kind() {
-                EntryKind::Tree => return None,
-                EntryKind::Link => Kind::Link,
-                EntryKind::Commit => Kind::Submodule,
-                EntryKind::Blob | EntryKind::BlobExecutable => Kind::File,
-            };
-            Some((RepoPath::from_clean(entry.filepath.to_str_lossy()), Entry::new(kind, Some(entry.oid))))
-        });
-        Ok(self.tree(entries.collect()))
+        let listed = || list(&git.find_commit(object_id(commit)?)?.tree()?, &RepoPath::default());
+        let entries = listed().with_context(|| format!("cannot read commit {}\n  fix: {DEEPEN}", commit.short()))?;
+        self.tree(entries, Some(commit.clone()))
     }
 
-    /// Tracked files as they are on disk, and untracked ones that git does not ignore.
-    pub fn working_tree(&self) -> Result<Tree> {
-        let Ok(git) = self.history() else { return self.plain_folder() };
-        let index = git.index_or_empty().context("cannot read git's index")?;
-        let mut entries = BTreeMap::new();
-        for entry in index.entries() {
-            let kind = match entry.mode {
-                Mode::SYMLINK => Kind::Link,
-                Mode::COMMIT => Kind::Submodule,
-                Mode::DIR => bail!("this checkout has a sparse index\n  fix: run `git sparse-checkout disable`"),
-                _ => Kind::File,
-            };
-            entries.insert(RepoPath::from_clean(entry.path(&index).to_str_lossy()), Entry::new(kind, Some(entry.id)));
+    fn tree(&self, mut entries: BTreeMap<RepoPath, Entry>, commit: Option<CommitId>) -> Result<Tree> {
+        entries.retain(|path, _| !is_scratch(path));
+        let mut promised = Vec::new();
+        if let Ok(git) = self.history() {
+            filters::mark(&git, &mut entries).context("cannot read .gitattributes")?;
+            if promisor(&git).is_some() {
+                let blobs = entries.iter().filter(|(_, entry)| entry.kind != Kind::Submodule);
+                promised.extend(blobs.filter_map(|(path, entry)| Some((path.clone(), entry.stored?))));
+            }
         }
-        let status = git.status(gix::progress::Discard)?.untracked_files(gix::status::UntrackedFiles::Files);
-        for item in status.index_worktree_rewrites(None).into_index_worktree_iter(Vec::new())? {
-            let path = RepoPath::from_clean(item.context("cannot read the working tree")?.rela_path().to_str_lossy());
-            match self.on_disk(&path) {
-                Some(entry) => entries.insert(path, entry),
-                None => entries.remove(&path),
-            };
-        }
-        Ok(self.tree(entries))
+        Ok(Tree::new(entries, commit, Files::new(self.clone(), promised)))
     }
 
-    fn plain_folder(&self) -> Result<Tree> {
-        let walk = walkdir::WalkDir::new(&self.top).min_depth(1).into_iter();
-        let mut entries = BTreeMap::new();
-        for found in walk.filter_entry(|entry| !SCRATCH.iter().any(|name| entry.file_name() == *name)) {
-            let path = RepoPath::from_clean(found?.path().strip_prefix(&self.top)?.to_string_lossy());
-            entries.extend(self.on_disk(&path).map(|entry| (path, entry)));
-        }
-        Ok(self.tree(entries))
-    }
-
-    fn on_disk(&self, path: &RepoPath) -> Option<Entry> {
-        let file = self.top.join(path.as_str());
-        let kind = match file.symlink_metadata().ok()?.file_type() {
-            kind if kind.is_symlink() => Kind::Link,
-            kind if kind.is_file() => Kind::File,
-            _ if file.join(".git").exists() => Kind::Submodule,
-            _ => return None,
-        };
-        Some(Entry::new(kind, None))
-    }
-
-    fn tree(&self, mut entries: BTreeMap<RepoPath, Entry>) -> Tree {
-        entries.retain(|path, _| !path.parts().any(|part| SCRATCH.contains(&part)));
-        Tree::new(entries, Files::new(self.top.clone(), self.git.clone()))
+    /// Brings those of `blobs` that a partial clone has left on the server.
+    fn fetch_missing(&self, git: &gix::Repository, mut blobs: BTreeSet<BlobId>) -> Result<()> {
+        let Some(remote) = promisor(git) else { return Ok(()) };
+        blobs.retain(|id| !git.has_object(id));
+        if blobs.is_empty() { Ok(()) } else { self.remote.fetch_blobs(&remote, &blobs) }
     }
 }
 
-const DEEPEN: &str = "fetch the history with `git fetch --unshallow`, or set `fetch-depth: 0` on actions/checkout";
+/// A shallow clone follows one branch, so `--unshallow` alone would not bring the base.
+const DEEPEN: &str = "fetch the history with `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`, or set `fetch-depth: 0` on actions/checkout";
+const ALL_BRANCHES: &str = "'+refs/heads/*:refs/remotes/origin/*'";
+
+fn is_scratch(path: &RepoPath) -> bool {
+    path.parts().any(|part| SCRATCH.contains(&part))
+}
+
+/// gix cannot read such refs, so the git program is asked for them.
+fn has_reftable(git: &gix::Repository) -> bool {
+    git.config_snapshot().string("extensions.refStorage").is_some_and(|storage| *storage == b"reftable")
+}
+
+/// The remote that has what a partial clone lacks.
+fn promisor(git: &gix::Repository) -> Option<String> {
+    let config = git.config_snapshot();
+    let promises =
+        |name: &String| config.string(format!("remote.{name}.promisor").as_str()).is_some_and(|is| *is == b"true");
+    git.remote_names().iter().map(ToString::to_string).find(promises)
+}
+
+/// The files of a git tree that stands at `folder`.
+fn list(tree: &gix::Tree<'_>, folder: &RepoPath) -> Result<BTreeMap<RepoPath, Entry>> {
+    let entries = tree.traverse().breadthfirst.files()?.into_iter().filter_map(|found| {
+        let kind = match found.mode.kind() {
+            EntryKind::Tree => return None,
+            EntryKind::Link => Kind::Link,
+            EntryKind::Commit => Kind::Submodule,
+            EntryKind::Blob | EntryKind::BlobExecutable => Kind::File,
+        };
+        let mut entry = Entry::new(kind, Some(found.oid));
+        entry.is_executable = found.mode.is_executable();
+        Some((folder.child(&found.filepath.to_str_lossy()), entry))
+    });
+    Ok(entries.collect())
+}
 
 fn object_id(commit: &CommitId) -> Result<gix::ObjectId> {
     Ok(gix::ObjectId::from_hex(commit.as_str().as_bytes())?)

@@ -1,6 +1,7 @@
 //! What takes the git program: talking to `origin`, and checking an earlier commit out.
 
 use std::{
+    collections::BTreeSet,
     io::{Seek, Write},
     path::{Path, PathBuf},
     process::Command,
@@ -11,7 +12,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::TempDir;
 
-use crate::{model::id::CommitId, scratch};
+use crate::{model::id::CommitId, scratch, tree::BlobId};
 
 #[derive(Clone)]
 pub struct Remote {
@@ -64,6 +65,15 @@ impl Remote {
         self.git(&self.top, &arguments, b"").map(drop).map_err(|error| {
             anyhow::anyhow!("cannot fetch a commit: {error}\n  fix: set `fetch-depth: 0` on actions/checkout")
         })
+    }
+
+    /// As git itself fills a partial clone.
+    pub fn fetch_blobs(&self, remote: &str, blobs: &BTreeSet<BlobId>) -> Result<()> {
+        let quietly = ["--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no"];
+        let fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", "--filter=blob:none", "--stdin"];
+        let wanted: String = blobs.iter().map(|id| format!("{id}\n")).collect();
+        let arguments = [&fetch[..], &quietly, &["--end-of-options", remote]].concat();
+        self.git(&self.top, &arguments, wanted.as_bytes()).map(drop).context("cannot fetch it into this partial clone")
     }
 
     /// Where a branch of `origin` is now.

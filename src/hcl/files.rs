@@ -93,7 +93,8 @@ impl Eval<'_> {
     pub(super) fn file_function(&self, function: &str, arguments: &[Partial]) -> Option<Partial> {
         let reader = self.reader;
         let step = || format!("{function}()");
-        let text = |file: &RepoPath| reader.content(file).map(|real| reader.tree.text(&real).ok());
+        let is_whole = |text: &String| !text.contains(char::REPLACEMENT_CHARACTER);
+        let text = |file: &RepoPath| reader.content(file).map(|real| reader.tree.text(&real).ok().filter(is_whole));
         Some(match (function, arguments) {
             ("file", [path]) => self.each_file(&step(), path, |file| match text(file) {
                 Some(text) => text.map_or(Partial::Unknown, Partial::text),

@@ -16,7 +16,12 @@ use super::{
 use crate::{
     config::{Tool, outline, yaml},
     memo::Memo,
-    model::{digest::Digest, path::RepoPath, problem::Problem, value::Value},
+    model::{
+        digest::Digest,
+        path::RepoPath,
+        problem::{Place, Problem},
+        value::Value,
+    },
     tree::{Kind, Tree},
 };
 
@@ -182,6 +187,12 @@ impl<'a> Reader<'a> {
         for link in &resolved.through {
             self.note(link, Sense::Content, || self.tree.digest(link));
         }
+        if let Some(link) = resolved.through.last().filter(|_| resolved.path.is_none() && !self.guessing.get()) {
+            self.report(Place::file(link).warning(
+                "this link leads out of the repository, so a change at its target selects nothing",
+                "point it at a path inside the repository",
+            ));
+        }
         resolved.path
     }
 
@@ -213,7 +224,8 @@ impl<'a> Reader<'a> {
                 (outline::meaning(&text), (&Value::from(&data)).into())
             })
         });
-        match meaning {
+        // A job without the filter's key must arrive at the same fingerprint.
+        match meaning.filter(|_| !self.tree.entries()[&real].is_filtered) {
             Some(_) => self.note(&real, Sense::Meaning, || meaning),
             None => self.note(&real, Sense::Content, || self.tree.digest(&real)),
         }

@@ -50,7 +50,7 @@ fn fleets() -> BTreeMap<Content, Fleet> {
         let files: Vec<_> =
             UNITS.iter().zip(content).map(|(unit, version)| (format!("{unit}/main.tf"), code(version))).collect();
         let tree = Tree::of(&files.iter().map(|(path, text)| (path.as_str(), text.as_str())).collect::<Vec<_>>());
-        (content, Fleet::load(&tree, config.clone(), &Default::default()))
+        (content, Fleet::load(&Arc::new(tree), config.clone(), &Default::default()))
     };
     itertools::iproduct!(0..VERSIONS, 0..VERSIONS, 0..VERSIONS).map(|content| load(content.into())).collect()
 }

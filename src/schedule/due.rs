@@ -23,17 +23,8 @@ pub fn among(fleet: &Fleet, ledger: &Ledger, counts: impl Fn(&Unit) -> bool) -> 
     selection
 }
 
-/// A stack that is only left out by `exclude` is still someone's, and must never be destroyed.
 pub fn removed(fleet: &Fleet, ledger: &Ledger) -> Selection {
-    let is_left_out = |id: &UnitId| {
-        let folders = [id.as_str(), id.as_str().rsplit_once(':').map_or(id.as_str(), |(folder, _)| folder)];
-        let mut globs = fleet.config.stacks.iter().flat_map(|stack| &stack.exclude);
-        globs.any(|glob| {
-            folders.iter().filter_map(|folder| fleet.config.home.join(folder)).any(|folder| glob.covers(&folder))
-        })
-    };
-    let gone =
-        ledger.iter().filter(|(id, record)| record.has_run() && !fleet.units.contains_key(id) && !is_left_out(id));
+    let gone = ledger.iter().filter(|(id, record)| record.has_run() && fleet.has_removed(id));
     gone.map(|(id, _)| (id.clone(), Selected::new(Change::Removed, "it is in the ledger, and no longer in the config")))
         .collect()
 }

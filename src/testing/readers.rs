@@ -55,7 +55,7 @@ pub fn read(reader: &str, bytes: &[u8]) {
 
 fn load(config: &str, files: &[(&str, &str)]) -> Option<Fleet> {
     let config = Config::parse(&Source::new("fleetrun.yaml", config), &RepoPath::default()).ok()?;
-    Some(Fleet::load(&Tree::of(files), Arc::new(config), &Cache::default()))
+    Some(Fleet::load(&Arc::new(Tree::of(files)), Arc::new(config), &Cache::default()))
 }
 
 fn select(config: &str, files: &[(&str, &str)]) {

@@ -23,6 +23,6 @@ impl Tree {
         let entries = files.iter().map(|(path, text)| (RepoPath::from_clean(*path), Entry::new(kind(text), None)));
         let content =
             files.iter().map(|(path, text)| (RepoPath::from_clean(*path), text.trim_start_matches("-> ").into()));
-        Self::new(entries.collect(), Memory(content.collect()))
+        Self::new(entries.collect(), None, Memory(content.collect()))
     }
 }

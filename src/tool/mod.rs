@@ -2,7 +2,7 @@
 
 pub mod commands;
 mod init;
-mod messages;
+pub mod messages;
 mod modules;
 pub mod process;
 pub mod relay;

@@ -36,7 +36,7 @@ pub async fn obey(step: &Step<'_>, comment: &Comment) -> Result<Verdict> {
         return terminal::print("The comment's author has no write access, so nothing is done.")
             .map(|()| Verdict::Done);
     }
-    let config = step.project.config(&step.project.tree(None)?)?;
+    let config = step.project.config(&*step.project.tree(None)?)?;
     let pull = api.get(&format!("{repository}/pulls/{number}")).await?;
     let done = Command { step, api: &api, config: &config, pull }.start(words).await;
     let reaction = json!({"content": if done.is_ok() { "rocket" } else { "confused" }});

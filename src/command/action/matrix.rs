@@ -51,10 +51,10 @@ impl Split {
         let mut problems = refuse_errors(check::before_running(&fleet, base.fleet(), &Default::default()))?;
         // A leg runs only if `select` has found the workflows current.
         if step.runner.input("step") != Some("plan") {
-            let (tree, config_file) = (step.project.tree(Some(&step.commit))?, step.project.config_file());
+            let (tree, config_file) = (&fleet.tree, step.project.config_file());
             for kind in Kind::ALL {
                 let workflow = workflows::generate(&fleet, config_file.as_deref(), kind)?;
-                problems.extend(workflow.staleness(&tree).filter(|_| !workflow.is_declined(&tree)));
+                problems.extend(workflow.staleness(tree).filter(|_| !workflow.is_declined(tree)));
             }
         }
         let selection = affected::compare(&base, &fleet);

@@ -61,7 +61,7 @@ pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Verdict> 
             }
             (Event::Forget(units), Some("prepare") | None) => {
                 let step = step?;
-                rollout::ensure_main_branch(&step, &*step.project.config(&step.project.tree(None)?)?)?;
+                rollout::ensure_main_branch(&step, &*step.project.config(&*step.project.tree(None)?)?)?;
                 ledger::forget(&step.project, true, &units)
             }
             (Event::Comment(comment), None) => comments::obey(&step?, &comment).await,
@@ -76,7 +76,7 @@ pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Verdict> 
 impl<'a> Step<'a> {
     fn new(runner: &'a Runner<'a>, location: &Location) -> Result<Self> {
         let mut project = Project::open(location)?;
-        project.remote.login = runner.token().map(|token| (runner.server().to_owned(), token));
+        project.repository.remote.login = runner.token().map(|token| (runner.server().to_owned(), token));
         let variables: BTreeMap<String, String> = match runner.input("vars") {
             Some(text) => serde_json::from_str(text)
                 .context("the `vars` input is not a JSON map of texts\n  fix: pass ${{ toJSON(vars) }}")?,

@@ -8,7 +8,7 @@ use crate::{
         Verdict,
         run::{self, Ran, Request, Task},
     },
-    git::{Repository, remote::Depth},
+    git::remote::Depth,
     github::{artifacts::Artifacts, event::Proposal, runner::Runner},
     model::id::CommitId,
     report::Report,
@@ -74,8 +74,8 @@ pub fn base(step: &Step<'_>, proposal: &Proposal) -> Result<CommitId> {
             project.have(base)
         }
         (Proposal::PullRequest { base, .. }, _) => project.merge_base(base.as_str(), None).or_else(|_| {
-            project.remote.fetch(&[base, checked_out], Depth::Whole)?;
-            let fetched = Repository::open(project.repository.top())?;
+            project.repository.remote.fetch(&[base, checked_out], Depth::Whole)?;
+            let fetched = project.repository.reopen()?;
             fetched.merge_base(&fetched.commit(base.as_str())?, checked_out)
         }),
     }

@@ -92,14 +92,14 @@ impl Rollout<'_> {
             return Ok(Some(commits));
         }
         if project.repository.is_shallow() {
-            project.remote.fetch(&[commit], Depth::Whole)?;
+            project.repository.remote.fetch(&[commit], Depth::Whole)?;
         }
-        let whole = Repository::open(project.repository.top())?;
+        let whole = project.repository.reopen()?;
         // After a force push, only where the branch is now counts.
         let is_newer = || {
             anyhow::Ok(
                 whole.descends(commit, seen)
-                    || project.remote.tip(&self.fleet.config.github.branch)?.as_ref() == Some(commit),
+                    || project.repository.remote.tip(&self.fleet.config.github.branch)?.as_ref() == Some(commit),
             )
         };
         match since(&whole) {

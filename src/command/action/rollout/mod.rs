@@ -64,14 +64,13 @@ pub async fn run(step: &Step<'_>, mut request: Request, name: Option<&str>) -> R
     }
     let project = &step.project;
     // From the commit, since set-up steps may have written to the working tree of one job and not another.
-    let tree = project.tree(Some(&step.commit))?;
-    let fleet = Fleet::load(&tree, project.config(&tree)?, &project.cache);
+    let fleet = project.fleet(Some(&step.commit))?;
     let nothing = Default::default();
     let mut problems =
         check::before_running(&fleet, None, if name.is_none() { &step.conditions.surroundings } else { &nothing });
     if name.is_some() && step.runner.input("baton").is_none() {
         let kind = if request.task == Task::Drift { Kind::Drift } else { Kind::Apply };
-        problems.extend(workflows::generate(&fleet, project.config_file().as_deref(), kind)?.staleness(&tree));
+        problems.extend(workflows::generate(&fleet, project.config_file().as_deref(), kind)?.staleness(&fleet.tree));
     }
     let rollout = Rollout {
         step,
