@@ -12,9 +12,10 @@ use crate::{
         run::{Request, Task},
     },
     config::{schema, template::Surroundings},
+    log,
     model::problem::Refusal,
     run::Conditions,
-    terminal,
+    secrets, terminal,
 };
 
 /// Plan and apply Terraform, OpenTofu or Terragrunt across a fleet of clusters.
@@ -40,6 +41,9 @@ struct Cli {
     /// How to print the result [default: text; for summarize, markdown unless at a terminal]
     #[arg(long, global = true)]
     format: Option<Format>,
+    /// Log decisions, commands, HTTP calls and the tool's output on standard error; twice for more
+    #[arg(long, short, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
     #[command(subcommand)]
     command: Command,
 }
@@ -219,6 +223,8 @@ fn dispatch(cli: Cli) -> Result<Verdict> {
     let text =
         |(name, value): (std::ffi::OsString, std::ffi::OsString)| name.into_string().ok().zip(value.into_string().ok());
     let env: BTreeMap<String, String> = std::env::vars_os().filter_map(text).collect();
+    secrets::learn(|scrubber| scrubber.add_env(&env));
+    log::start(cli.verbose, &env)?;
     let surroundings = |variables: Variables| Surroundings::new(&env, env.clone().into_iter().chain(variables.given));
     let conditions = |running: Running| {
         let Running { only, jobs, timeout, variables } = running;
@@ -261,7 +267,7 @@ fn dispatch(cli: Cli) -> Result<Verdict> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "fleetrun", &mut script);
-            terminal::print(&String::from_utf8_lossy(&script)).map(|()| Verdict::Done)
+            terminal::print_verbatim(&String::from_utf8_lossy(&script)).map(|()| Verdict::Done)
         }
         Command::Summarize { files, hide, hide_values } => {
             let usual = if console::Term::stdout().is_term() { Format::Text } else { Format::Markdown };
@@ -271,9 +277,7 @@ fn dispatch(cli: Cli) -> Result<Verdict> {
                 cli.format.unwrap_or(usual),
             )
         }
-        Command::Schema => {
-            terminal::print(&serde_json::to_string_pretty(&schema::json_schema())?).map(|()| Verdict::Done)
-        }
+        Command::Schema => terminal::print_json(&schema::json_schema()).map(|()| Verdict::Done),
         Command::Workflows { check } => command::workflows::run(&Project::open(&location)?, check),
         Command::Action => command::action::run(&location, &env),
     }

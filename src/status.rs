@@ -10,6 +10,7 @@ use crate::{
         id::{CommitId, UnitId},
         key::KeyPath,
         record::{Ledger, Moment, Record},
+        secret::{MASK, Scrub, Scrubber},
         value::Value,
     },
     schedule::due,
@@ -35,6 +36,14 @@ pub struct Row {
     pub reason: Option<String>,
     /// As last applied.
     pub columns: Vec<Option<Value>>,
+}
+
+impl Scrub for Row {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        for value in self.columns.iter_mut().flatten().filter(|value| scrubber.finds(&serde_json::json!(value))) {
+            *value = Value::text(MASK);
+        }
+    }
 }
 
 impl State {

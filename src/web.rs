@@ -3,13 +3,14 @@
 use std::{
     fmt::Display,
     num::NonZeroU32,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use reqwest::{Client, RequestBuilder};
 use serde::de::DeserializeOwned;
+use tracing::info;
 
 use crate::{model::text::shorten, terminal};
 
@@ -83,6 +84,12 @@ impl Reply {
     }
 }
 
+/// Headers and bodies are never logged.
+pub fn log(method: &Method, address: &str, reply: Option<&Reply>, start: Instant) {
+    let status = reply.map_or_else(|| "no reply".to_owned(), |reply| reply.status.to_string());
+    info!("{method} {address}: {status} after {:.2?}", start.elapsed());
+}
+
 pub fn client() -> Result<Client> {
     Ok(Client::builder().timeout(timeout()?).user_agent("fleetrun").build()?)
 }
@@ -100,15 +107,22 @@ pub async fn json<T: DeserializeOwned>(what: &str, request: impl Fn() -> Request
 async fn send<T>(what: &str, request: impl Fn() -> RequestBuilder, read: impl Fn(Vec<u8>) -> Option<T>) -> Result<T> {
     let mut tries = Tries::default();
     loop {
+        let (client, request) = request().build_split();
+        let request = request.map_err(reqwest::Error::without_url).with_context(|| format!("{what} failed"))?;
+        // The query may hold a signature.
+        let address = format!("{}{}", request.url().origin().ascii_serialization(), request.url().path());
+        let (method, start) = (request.method().clone(), Instant::now());
         let exchange = async {
-            let response = request().send().await?;
+            let response = client.execute(request).await?;
             reqwest::Result::Ok(Reply {
                 status: response.status(),
                 headers: response.headers().clone(),
                 body: response.bytes().await?.into(),
             })
         };
-        let (said, refusal) = match exchange.await {
+        let sent = exchange.await;
+        log(&method, &address, sent.as_ref().ok(), start);
+        let (said, refusal) = match sent {
             Ok(reply) if reply.status.is_success() => match read(reply.body) {
                 Some(read) => return Ok(read),
                 None => ("the reply cannot be read".into(), None),

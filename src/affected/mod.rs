@@ -15,6 +15,7 @@ use crate::{
         id::UnitId,
         key::KeyPath,
         problem::{Place, Problem, fold},
+        secret::{Scrub, Scrubber},
         text::some_of,
     },
 };
@@ -58,6 +59,12 @@ impl Base {
 impl Selected {
     pub fn new(change: Change, reason: impl Into<String>) -> Self {
         Self { change, reasons: vec![reason.into()] }
+    }
+}
+
+impl Scrub for Selected {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.reasons.scrub(scrubber);
     }
 }
 

@@ -1,6 +1,9 @@
 //! Says in words why a unit's fingerprint differs.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 
@@ -25,6 +28,7 @@ type Reasons = Arc<Vec<String>>;
 pub struct Explainer<'a> {
     base: &'a Fleet,
     head: &'a Fleet,
+    secret_paths: BTreeSet<KeyPath>,
     /// Thousands of units share one root, and so one answer.
     by_reads: Memo<(RepoPath, [Vec<Digest>; 2]), Reasons>,
 }
@@ -49,7 +53,12 @@ pub fn presence(unit: &Unit, other: &Fleet, verb: &str) -> String {
 
 impl<'a> Explainer<'a> {
     pub fn new(base: &'a Fleet, head: &'a Fleet) -> Self {
-        Self { base, head, by_reads: Memo::default() }
+        Self {
+            base,
+            head,
+            secret_paths: &base.secret_doc_paths() | &head.secret_doc_paths(),
+            by_reads: Memo::default(),
+        }
     }
 
     pub fn reasons(&self, old: &Unit, new: &Unit) -> Vec<String> {
@@ -74,9 +83,9 @@ impl<'a> Explainer<'a> {
     fn setting(&self, old: &Unit, new: &Unit, difference: &Difference) -> Vec<String> {
         let path = &difference.path;
         let hiding = &self.head.config.hiding;
+        let mut secret_variables = [old, new].into_iter().flat_map(Unit::secret_variables);
         let is_secret = path.starts("backend")
-            || path.starts("vars")
-                && path.get(1).and_then(|name| new.variable(name)).is_some_and(|variable| variable.sensitive);
+            || path.starts("vars") && secret_variables.any(|(name, _)| path.get(1) == Some(name));
         let show = |difference: &Difference| match &difference.after {
             _ if is_secret || hiding.hides("", &difference.path) => "changed".to_owned(),
             Some(value) if value.has_pending() => "changed".to_owned(),
@@ -124,7 +133,8 @@ impl<'a> Explainer<'a> {
 
     fn read(&self, old: &Unit, new: &Unit, read: &KeyPath, show: &dyn Fn(&Difference) -> String) -> Vec<String> {
         let Some(config) = &self.head.config.clusters else { return Vec::new() };
-        let trace = |old, new, path: &KeyPath| Trace { old, new, config, show }.causes(path);
+        let trace =
+            |old, new, path: &KeyPath| Trace { old, new, config, show, secret_paths: &self.secret_paths }.causes(path);
         match (old.cluster.as_deref(), new.cluster.as_deref(), doc_path(read)) {
             (Some(old), Some(new), Some(path)) => trace(old, new, &path),
             _ if read.starts("clusters") => {

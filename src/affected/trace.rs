@@ -1,5 +1,7 @@
 //! Follows a changed value of a doc back to the edit that caused it.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 
 use crate::{
@@ -17,18 +19,25 @@ pub struct Trace<'a> {
     pub new: &'a Cluster,
     pub config: &'a Clusters,
     pub show: &'a dyn Fn(&Difference) -> String,
+    /// Their values are never shown, whichever variable takes them.
+    pub secret_paths: &'a BTreeSet<KeyPath>,
 }
 
 impl Trace<'_> {
     /// One line for each difference at or below `path`.
     pub fn causes(&self, path: &KeyPath) -> Vec<String> {
-        let describe = |difference: &Difference| format!("{} {}", difference.path, (self.show)(difference));
-        let line = |difference: &Difference| match self.edit(difference, self.config.derive.len()) {
-            Some((file, edit)) if edit.path.last() == difference.path.last() && edit.after == difference.after => {
-                format!("{file}: {}", describe(&edit))
+        let line = |difference: &Difference| {
+            let is_secret = self.secret_paths.iter().any(|secret| secret.overlaps(&difference.path));
+            let describe = |part: &Difference| {
+                format!("{} {}", part.path, if is_secret { "changed".to_owned() } else { (self.show)(part) })
+            };
+            match self.edit(difference, self.config.derive.len()) {
+                Some((file, edit)) if edit.path.last() == difference.path.last() && edit.after == difference.after => {
+                    format!("{file}: {}", describe(&edit))
+                }
+                Some((file, edit)) => format!("{file}: {}, so {}", describe(&edit), describe(difference)),
+                None => format!("{}: {}", self.config.at.source.name, describe(difference)),
             }
-            Some((file, edit)) => format!("{file}: {}, so {}", describe(&edit), describe(difference)),
-            None => format!("{}: {}", self.config.at.source.name, describe(difference)),
         };
         self.differences(path).iter().take(MAX_CAUSES).map(line).collect()
     }

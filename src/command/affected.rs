@@ -6,13 +6,13 @@ use super::{
     Format, Verdict, print_json,
     project::{Project, refuse_errors},
 };
-use crate::{affected, check, report, terminal};
+use crate::{affected, check, report, secrets, terminal};
 
 pub fn run(project: Project, base: &str, head: Option<&str>, format: Format) -> Result<Verdict> {
     let head = head.map(|head| project.repository.commit(head)).transpose()?;
     let (base, fleet) = project.both(&project.merge_base(base, head.as_ref())?, head.as_ref())?;
     let warnings = refuse_errors(check::before_selecting(&fleet))?;
-    let selection = affected::compare(&base, &fleet);
+    let selection = secrets::scrubbed(affected::compare(&base, &fleet));
     let warnings = [warnings, affected::warnings(&base, &fleet, &selection)].concat();
     warnings.iter().for_each(|warning| terminal::note(&warning.to_string()));
     match format {

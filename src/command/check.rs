@@ -16,7 +16,7 @@ use crate::{
         self,
         document::{Block, words},
     },
-    terminal,
+    secrets, terminal,
 };
 
 pub fn run(project: &Project, base: Option<&str>, surroundings: &Surroundings, format: Format) -> Result<Verdict> {
@@ -27,11 +27,12 @@ pub fn run(project: &Project, base: Option<&str>, surroundings: &Surroundings, f
     if let Some(Refusal(problems)) =
         loaded.as_ref().err().and_then(anyhow::Error::downcast_ref).filter(|_| format == Format::Json)
     {
-        print_json(&report::json::problems(problems))?;
+        print_json(&report::json::problems(&secrets::scrubbed(problems.clone())))?;
     }
     let (base, fleet) = loaded?;
     let warnings = affected::warnings(&base, &fleet, &affected::compare(&base, &fleet));
-    let problems = fold([check::all(&fleet, base.fleet(), surroundings), warnings].concat());
+    secrets::learn(|scrubber| fleet.add_secrets(surroundings, scrubber));
+    let problems = secrets::scrubbed(fold([check::all(&fleet, base.fleet(), surroundings), warnings].concat()));
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
     let found = if problems.is_empty() {
         "no problems".to_owned()

@@ -43,6 +43,5 @@ pub async fn run(
     outcomes.extend(Past::load(project, &ledger, &survey.behind).drift(project, &job, &ledger, &survey).await?);
     outcomes.sort_by(|a, b| a.id.cmp(&b.id));
     let report = Report { outcomes, problems, is_drift: true, ..project.report(&fleet) };
-    print_report(&report, format)?;
-    Ok(Verdict::of(&report))
+    print_report(report, format)
 }

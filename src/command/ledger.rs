@@ -20,6 +20,7 @@ use crate::{
     },
     report,
     rollout::book::Book,
+    secrets,
     status::{self, Row},
     terminal,
 };
@@ -45,7 +46,7 @@ pub fn rows(project: &Project, fleet: &Fleet, ledger: &Ledger, columns: &[KeyPat
         applied.is_some() && applied != fleet.units.get(*id).map(|unit| unit.fingerprint)
     };
     let past = Past::load(project, ledger, ledger.keys().filter(|_| !columns.is_empty()).filter(is_behind));
-    status::rows(fleet, ledger, columns, |id| past.unit(id).map(|(_, unit)| unit))
+    secrets::scrubbed(status::rows(fleet, ledger, columns, |id| past.unit(id).map(|(_, unit)| unit)))
 }
 
 pub fn forget(project: &Project, remote: bool, patterns: &[String]) -> Result<Verdict> {
@@ -68,5 +69,5 @@ pub fn forget(project: &Project, remote: bool, patterns: &[String]) -> Result<Ve
     };
     let said =
         format!("Forgot {}: {}. States and resources are as they were.", count(ids.len(), "unit"), some_of(&ids, 10));
-    terminal::print(&terminal::inert(&said)).map(|()| Verdict::Done)
+    terminal::print(&said).map(|()| Verdict::Done)
 }

@@ -19,7 +19,8 @@ use anyhow::Result;
 
 use crate::{
     report::{self, Report, document::Block},
-    terminal,
+    secrets,
+    terminal::{self, print_json},
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -60,17 +61,15 @@ fn print_blocks(blocks: &[Block], format: Format) -> Result<()> {
     terminal::print(&if format == Format::Markdown { report::to_markdown(blocks) } else { report::to_text(blocks) })
 }
 
-fn print_json(json: &impl serde::Serialize) -> Result<()> {
-    terminal::print(&serde_json::to_string_pretty(json)?)
-}
-
-fn print_report(report: &Report, format: Format) -> Result<()> {
+fn print_report(report: Report, format: Format) -> Result<Verdict> {
+    let report = secrets::scrubbed(report);
     match format {
-        Format::Text => terminal::print(&terminal::inert(&report.text())),
+        Format::Text => terminal::print(&report.text()),
         Format::Markdown => terminal::print(&report.markdown(report::COMMENT_BYTES)),
         Format::Json => {
             report.problems.iter().for_each(|problem| terminal::note(&problem.to_string()));
             print_json(&report::json::outcomes(&report.outcomes))
         }
-    }
+    }?;
+    Ok(Verdict::of(&report))
 }

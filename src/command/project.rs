@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use tracing::info;
 
 use crate::{
     affected::Base,
@@ -18,10 +19,11 @@ use crate::{
         id::CommitId,
         path::RepoPath,
         problem::{Place, Problem, Refusal},
+        text::count,
     },
     report::Report,
     run::{Conditions, Setup},
-    scratch,
+    scratch, secrets,
     store::{Store, branch::Branch},
     tree::{self, Tree},
     workflows,
@@ -148,7 +150,11 @@ impl Project {
     fn load(&self, tree: &Arc<Tree>) -> Result<Fleet> {
         let fleet = self.config(tree).map(|config| Fleet::load(tree, config, &self.cache));
         tree.lost().map_or(Ok(()), |problem| Err(Refusal::from(problem.clone())))?;
-        Ok(fleet?)
+        let fleet = fleet?;
+        secrets::learn(|scrubber| fleet.add_secrets(&Default::default(), scrubber));
+        let at = tree.commit.as_ref().map_or("the working tree", CommitId::short);
+        info!("{at} has {} and {}", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit"));
+        Ok(fleet)
     }
 
     /// The base is loaded while git looks through the working tree. The head then finds all that did not change in the cache.

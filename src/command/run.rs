@@ -58,8 +58,7 @@ pub fn run(project: &Project, request: Request, format: Format) -> Result<Verdic
         terminal::note("Nothing more was applied.");
         return Ok(Verdict::Trouble);
     };
-    print_report(&report, format)?;
-    Ok(Verdict::of(&report))
+    print_report(report, format)
 }
 
 /// `None` if the user declines to apply.

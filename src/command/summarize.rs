@@ -21,10 +21,11 @@ use crate::{
         outcome::{Diagnostic, Outcome, Status},
         plan::Hiding,
         problem::Refusal,
-        secret::Secrets,
+        secret::Scrubber,
     },
     plan_json,
     report::{Report, names},
+    secrets,
     tool::messages,
     tree,
 };
@@ -45,19 +46,12 @@ pub fn run(location: &Location, request: &Request, format: Format) -> Result<Ver
     let ids = ids(&files);
     let names = names::guess(&ids.iter().map(String::as_str).collect_vec());
     let read = |((file, id), names): ((&&PathBuf, &String), _)| {
-        let (outcome, secrets) = read(&location.directory.join(file), file, UnitId::new(id.as_str()), &hiding)?;
-        Ok((Outcome { names, ..outcome }, secrets))
+        let outcome = read(&location.directory.join(file), file, UnitId::new(id.as_str()), &hiding)?;
+        Ok(Outcome { names, ..outcome })
     };
-    let (mut outcomes, secrets): (Vec<Outcome>, Vec<Secrets>) =
-        files.par_iter().zip(&ids).zip(names).map(read).collect::<Result<Vec<_>>>()?.into_iter().unzip();
-    let mut all = Secrets::default();
-    secrets.iter().for_each(|own| all.extend(own));
-    let scrubber = all.scrubber();
-    outcomes.par_iter_mut().for_each(|outcome| outcome.scrub(&scrubber));
+    let mut outcomes = files.par_iter().zip(&ids).zip(names).map(read).collect::<Result<Vec<_>>>()?;
     outcomes.sort_by(|a, b| a.id.cmp(&b.id));
-    let report = Report { outcomes, ..Report::default() };
-    print_report(&report, format)?;
-    Ok(Verdict::of(&report))
+    print_report(Report { outcomes, ..Report::default() }, format)
 }
 
 /// Inside a project its `report` settings hold here too.
@@ -81,7 +75,7 @@ fn ids(files: &[&PathBuf]) -> Vec<String> {
     if stems.iter().all_unique() { stems } else { files.iter().map(|file| bare(file.to_string_lossy())).collect() }
 }
 
-fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<(Outcome, Secrets)> {
+fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<Outcome> {
     let fix = "give the output of `tofu show -json PLAN`";
     let bytes = match as_given == Path::new("-") {
         true => {
@@ -95,8 +89,9 @@ fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<(Ou
     // A wrapper may print lines around the plan. Looking for it costs a second pass, which most files can do without.
     let is_bare = text.starts_with('{') && text.trim_end().ends_with('}');
     let text = if is_bare { &text } else { messages::document(&text).unwrap_or(&text) };
-    let mut secrets = Secrets::default();
-    let read = plan_json::read(text, hiding, &[], &mut secrets).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
+    let mut own = Scrubber::default();
+    let read = plan_json::read(text, hiding, &[], &mut own).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
+    secrets::learn(|scrubber| scrubber.extend(own));
     let (plan, _) = read.with_context(|| format!("cannot read {}", as_given.display()))?;
     let status = match &plan {
         plan if plan.errored => Status::Failed,
@@ -105,5 +100,5 @@ fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<(Ou
     };
     let errors =
         plan.errored.then(|| Diagnostic::new("planning failed, so this plan is incomplete and cannot be applied", ""));
-    Ok((Outcome { plan: Some(plan), errors: errors.into_iter().collect(), ..Outcome::new(id, status) }, secrets))
+    Ok(Outcome { plan: Some(plan), errors: errors.into_iter().collect(), ..Outcome::new(id, status) })
 }

@@ -179,6 +179,13 @@ pub enum Test {
     Unique { value: Written, per: Vec<Written> },
 }
 
+impl Wave {
+    /// The environment variables that its `secrets` set.
+    pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
+        self.plan_secrets.iter().chain(&self.apply_secrets).map(|(variable, _)| variable.as_str())
+    }
+}
+
 impl Config {
     /// The waves in order, each with the environment that gates it.
     pub fn gates(&self) -> Vec<(String, Option<String>)> {

@@ -19,11 +19,12 @@ use azure_identity::{
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value as Json, json};
+use tracing::info;
 
 use super::{Credentials, issuer::Issuer};
 use crate::{
     schedule::identity::{Azure, Cloud},
-    web,
+    secrets, web,
 };
 
 const AKS_SCOPE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630/.default";
@@ -104,6 +105,7 @@ impl Credentials {
             let assertion = Assertion(issuer.token(azure.cloud.audience()).await?.text);
             let options = ClientAssertionCredentialOptions { client_options: client_options.clone() };
             let credential = ClientAssertionCredential::new(tenant.clone(), client.clone(), assertion, Some(options))?;
+            info!("asking Entra for a token for {scope}, as {client}");
             let said = match credential.get_token(&[scope], None).await {
                 Ok(token) => return Ok(token),
                 Err(error) => error.to_string().lines().next().unwrap_or_default().to_owned(),
@@ -138,6 +140,7 @@ impl Credentials {
         let (token, client) = (self.azure_token(azure, azure.cloud.vault_scope()).await?, web::client()?);
         let request = || client.get(address).query(&[("api-version", "7.4")]).bearer_auth(token.expose_secret());
         let secret: Json = web::json(&format!("reading {address}"), request).await?;
+        secrets::learn(|scrubber| scrubber.add_json(&secret["value"]));
         Ok(secret["value"].as_str().with_context(|| format!("{address} has no value"))?.into())
     }
 }

@@ -7,7 +7,7 @@ use reqwest::{Client, Url};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use crate::web;
+use crate::{secrets, web};
 
 pub struct Issuer {
     client: Client,
@@ -51,6 +51,7 @@ impl Issuer {
         }
         let request = || self.client.get(self.address(audience)).bearer_auth(self.bearer.expose_secret());
         let Issued { value } = web::json("asking GitHub for an ID token", request).await?;
+        secrets::learn(|scrubber| scrubber.add(&value));
         let read = jsonwebtoken::dangerous::insecure_decode(&value).ok().context("GitHub's ID token cannot be read")?;
         Ok(IdToken { text: value.into(), claims: read.claims })
     }

@@ -23,7 +23,7 @@ use crate::{
     model::{digest::Digest, record::Moment},
     report::annotations,
     schedule::identity::{Gcp, Identity},
-    scratch, terminal,
+    scratch, secrets, terminal,
 };
 
 const AWS_AUDIENCE: &str = "sts.amazonaws.com";
@@ -119,6 +119,7 @@ impl Credentials {
 
     /// Tells the runner too, for what other steps may print.
     fn mask(&self, secret: &SecretString) {
+        secrets::learn(|scrubber| scrubber.add(secret.expose_secret()));
         if self.env.get("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
             terminal::command(&format!("::add-mask::{}", annotations::data(secret.expose_secret())));
         }

@@ -2,6 +2,7 @@
 
 pub mod code;
 mod presence;
+mod secrets;
 mod stack_needs;
 mod stacks;
 mod stages;

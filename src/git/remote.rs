@@ -5,12 +5,14 @@ use std::{
     io::{Seek, Write},
     path::{Path, PathBuf},
     process::Command,
+    time::Instant,
 };
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretString};
 use tempfile::TempDir;
+use tracing::info;
 
 use crate::{model::id::CommitId, scratch, tree::BlobId};
 
@@ -50,7 +52,9 @@ impl Remote {
         }
         let mut stdin = tempfile::tempfile()?;
         stdin.write_all(input).and_then(|()| stdin.rewind())?;
+        let start = Instant::now();
         let output = git.args(arguments).stdin(stdin).output().context("cannot run git")?;
+        info!("git {}: {} after {:.2?}", arguments.join(" "), output.status, start.elapsed());
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }

@@ -1,15 +1,18 @@
 //! The REST API through octocrab, with timeouts, paging and back-off.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use http::{Method, StatusCode};
 use octocrab::Octocrab;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use crate::web::{self, Reply, Tries};
+use crate::{
+    secrets,
+    web::{self, Reply, Tries},
+};
 
 pub const GRAPHQL: &str = "/graphql";
 const MAX_PAGES: usize = 200;
@@ -37,6 +40,7 @@ pub enum Error {
 
 impl Api {
     pub fn new(base: &str, graphql: Option<&str>, repository: &str, token: &SecretString) -> Result<Self> {
+        secrets::learn(|scrubber| scrubber.add(token.expose_secret()));
         let client = |base: &str| {
             let builder =
                 Octocrab::builder().base_uri(base).map_err(|_| anyhow!("`{base}` is not the URL of an API"))?;
@@ -116,9 +120,11 @@ impl Api {
     async fn send(&self, method: &Method, path: &str, body: Option<&Json>) -> Result<Reply, Error> {
         let mut tries = Tries::default();
         loop {
+            let start = Instant::now();
             let sent = tokio::time::timeout(self.timeout, self.once(method, path, body))
                 .await
                 .unwrap_or_else(|_| Err("no answer in time".into()));
+            web::log(method, path, sent.as_ref().ok(), start);
             let (said, refusal) = match sent {
                 Ok(reply) if reply.status.is_success() || reply.status == StatusCode::FOUND => return Ok(reply),
                 Ok(reply) => {

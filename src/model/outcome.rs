@@ -7,8 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::{
     id::UnitId,
     plan::{Change, Counts, Plan},
-    secret::Scrubber,
+    secret::{Scrub, Scrubber},
+    text::{MAX_LINE_CHARS, shorten},
 };
+
+const MAX_REMARK_CHARS: usize = 8000;
+const MAX_ERROR_LINES: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -138,8 +142,22 @@ impl Outcome {
         self.plan.as_ref().map(|plan| Counts::of(&plan.changes))
     }
 
-    pub fn scrub(&mut self, scrubber: &Scrubber) {
-        let mut scrub = |text: &mut String| scrubber.scrub_in_place(text);
+    /// After scrubbing, since a secret that is cut in two would no longer be found.
+    pub fn shorten(&mut self) {
+        self.remarks.iter_mut().for_each(|remark| remark.text = shorten(&remark.text, MAX_REMARK_CHARS));
+        for text in self.errors.iter_mut().flat_map(|error| [&mut error.summary, &mut error.detail]) {
+            let mut lines: Vec<String> = text.lines().map(|line| shorten(line, MAX_LINE_CHARS)).collect();
+            if lines.len() > MAX_ERROR_LINES {
+                lines.splice(MAX_ERROR_LINES / 2..lines.len() - MAX_ERROR_LINES / 2, ["…".to_owned()]);
+            }
+            *text = lines.join("\n");
+        }
+    }
+}
+
+impl Scrub for Outcome {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        let mut scrub = |text: &mut String| text.scrub(scrubber);
         self.reasons.iter_mut().for_each(scrub);
         self.errors.iter_mut().flat_map(|error| [&mut error.summary, &mut error.detail]).for_each(scrub);
         self.remarks.iter_mut().map(|remark| &mut remark.text).for_each(scrub);

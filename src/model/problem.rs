@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use super::{
     key::KeyPath,
+    secret::{Scrub, Scrubber},
     text::{some_of, visible},
 };
 
@@ -72,6 +73,12 @@ impl Problem {
             [only] if format!("/{}", self.place.file).contains(&format!("/{only}/")) => self.message.clone(),
             subjects => format!("{} (for {})", self.message, some_of(subjects, 3)),
         }
+    }
+}
+
+impl Scrub for Problem {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        [&mut self.message, &mut self.fix].into_iter().for_each(|text| text.scrub(scrubber));
     }
 }
 

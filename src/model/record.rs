@@ -15,6 +15,7 @@ use super::{
     id::{CommitId, HeldId, PullNumber, UnitId},
     output::{Outputs, Used},
     review::Reviewed,
+    secret::{Scrub, Scrubber},
     value::Value,
 };
 
@@ -161,6 +162,17 @@ impl SealKey {
 
     pub fn seal_config(&self, value: &Value) -> Digest {
         Digest::keyed(&self.config, value.digest())
+    }
+}
+
+impl Scrub for Applied {
+    /// For a secret that another unit made known only after this one was recorded.
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        for (name, _) in self.outputs.extract_if(.., |_, value| scrubber.finds(value)) {
+            self.withheld.insert(name.clone());
+            self.secret.insert(name);
+        }
+        self.handed.values_mut().for_each(|outputs| outputs.retain(|_, value| !scrubber.finds(value)));
     }
 }
 

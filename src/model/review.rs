@@ -12,7 +12,7 @@ use super::{
     id::PullNumber,
     plan::Action,
     record::SealKey,
-    secret::Scrubber,
+    secret::{Scrub, Scrubber},
     value::Value,
 };
 
@@ -92,9 +92,9 @@ fn is_within(path: &str, outer: &str) -> bool {
     path.strip_prefix(outer).is_some_and(|rest| outer.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
-impl Proposal {
+impl Scrub for Proposal {
     /// Marks the secrets that the plan does not.
-    pub fn scrub(&mut self, scrubber: &Scrubber) {
+    fn scrub(&mut self, scrubber: &Scrubber) {
         for change in &mut self.0 {
             scrubber.scrub_keys(&mut change.address);
             for planned in change.values.values_mut() {
@@ -102,14 +102,16 @@ impl Proposal {
                     *is_secret |= scrubber.finds(value);
                 }
             }
-            let clean = |(mut path, planned)| {
-                scrubber.scrub_in_place(&mut path);
+            let clean = |(mut path, planned): (String, _)| {
+                path.scrub(scrubber);
                 (path, planned)
             };
             change.values = std::mem::take(&mut change.values).into_iter().map(clean).collect();
         }
     }
+}
 
+impl Proposal {
     pub fn review(&self, key: &SealKey) -> Vec<Reviewed> {
         let reviewed = |change: &Proposed| {
             let mark = |(path, planned): (&String, &Planned)| {
@@ -221,7 +223,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{model::secret::Secrets, plan_json};
+    use crate::plan_json;
 
     /// One resource's change, as `show -json` has it.
     fn plan(actions: &[&str], before: Json, after: Json, more: Json) -> Proposal {
@@ -231,7 +233,7 @@ mod tests {
             holder[name] = value.clone();
         }
         let text = json!({"resource_changes": [entry]}).to_string();
-        plan_json::read_with_values(&text, &Default::default(), &[], &mut Secrets::default()).unwrap().2
+        plan_json::read_with_values(&text, &Default::default(), &[], &mut Scrubber::default()).unwrap().2
     }
 
     fn update(before: Json, after: Json) -> Proposal {

@@ -1,61 +1,112 @@
 //! Values known to be secret, and their removal from any text.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     fmt,
 };
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value as Json;
 
-use super::output::Outputs;
+use super::{digest::Digest, output::Outputs};
 
 pub const MASK: &str = "(sensitive)";
 /// A shorter secret is removed only where it is a whole value, or `abc` would riddle every text.
 const MIN_INSIDE: usize = 5;
 /// Words in an environment variable's name that make its value a secret.
-const SECRET_WORDS: [&str; 7] = ["TOKEN", "SECRET", "PASSWORD", "PASSPHRASE", "ACCESS_KEY", "PRIVATE_KEY", "API_KEY"];
+const SECRET_WORDS: [&str; 9] = [
+    "TOKEN",
+    "SECRET",
+    "PASSWORD",
+    "PASSPHRASE",
+    "ACCESS_KEY",
+    "PRIVATE_KEY",
+    "API_KEY",
+    "CONN_STR",
+    "CONNECTION_STRING",
+];
 
-#[derive(Clone, Default)]
-pub struct Secrets(BTreeSet<String>);
-
-pub struct Scrubber {
-    inside: Option<AhoCorasick>,
-    whole: BTreeSet<String>,
-    /// Only if the automaton could not be built.
-    masks_everything: bool,
+/// What can leave the process with secrets in it.
+pub trait Scrub {
+    fn scrub(&mut self, scrubber: &Scrubber);
 }
 
-impl Secrets {
-    pub fn in_env(env: &BTreeMap<String, String>) -> Self {
-        let mut secrets = Self::default();
-        let is_secret = |name: &str| {
-            SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word))
-                && !name.ends_with("_FILE")
-                && !name.ends_with("_URL")
-        };
-        env.iter()
-            .filter(|(name, value)| is_secret(name) && value.len() >= 8)
-            .for_each(|(_, value)| secrets.add(value));
-        secrets
+/// Knows each spelling of a secret by its start, length and hash. So a kubeconfig takes no more room than a
+/// password, and adding one costs the same however many there are.
+#[derive(Default)]
+pub struct Scrubber {
+    hashes: HashSet<Digest>,
+    /// By their first bytes, the length and last byte of the spellings.
+    shapes: HashMap<[u8; MIN_INSIDE], BTreeSet<(usize, u8)>>,
+    /// A bit for each of those starts, which rules out most places in a text without a look-up.
+    sieve: Vec<u64>,
+}
+
+const SIEVE_WORDS: usize = 1024;
+
+fn place_in_sieve(start: &[u8; MIN_INSIDE]) -> (usize, u64) {
+    let [a, b, c, d, e] = *start;
+    let mixed = u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed >> 54) as usize, 1 << (mixed >> 48 & 63))
+}
+
+impl Scrubber {
+    /// The variables whose names say that they are secret, and the passwords in any that hold a URL.
+    pub fn add_env(&mut self, env: &BTreeMap<String, String>) {
+        for (name, value) in env {
+            let says_so = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
+            if says_so && value.len() >= 8 && !name.ends_with("_FILE") && !name.ends_with("_URL") {
+                self.add(value);
+            }
+            self.add_password_in(value);
+        }
+    }
+
+    /// Of `scheme://user:password@host`. No parser is used, as the tools quote the URLs that they cannot parse.
+    pub fn add_password_in(&mut self, url: &str) {
+        let login = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+        let password = login.and_then(|(login, _)| login.split_once(':')).filter(|(user, _)| !user.contains('/'));
+        password.into_iter().for_each(|(_, password)| self.add(password));
     }
 
     /// Also each of its lines, and the spellings that tools give it.
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim();
-        if secret.is_empty() || !self.0.insert(secret.to_owned()) || secret.len() < MIN_INSIDE {
+        // Known as a line of another, it would still lack its other spellings. Base64 is among those.
+        let encoded = STANDARD.encode(secret);
+        if secret.is_empty() || self.hashes.contains(&Digest::of(&encoded)) && self.hashes.contains(&Digest::of(secret))
+        {
+            return;
+        }
+        self.add_spelling(secret);
+        if secret.len() < MIN_INSIDE {
             return;
         }
         let quoted = Json::from(secret).to_string();
         let quoted = quoted[1..quoted.len() - 1].to_owned();
         let by_jsonencode = quoted.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
         let in_url = form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        self.0.extend([quoted, by_jsonencode, in_url, secret.to_uppercase(), STANDARD.encode(secret)]);
+        [quoted, by_jsonencode, in_url, secret.to_uppercase(), encoded].iter().for_each(|text| self.add_spelling(text));
         // Inside a longer text, its base64 depends on where it starts.
         let whole_groups = (0..3).map(|start| &secret.as_bytes()[start..]).map(|bytes| &bytes[..bytes.len() / 3 * 3]);
-        self.0.extend(whole_groups.filter(|bytes| bytes.len() > MIN_INSIDE).map(|bytes| STANDARD.encode(bytes)));
-        self.0.extend(secret.lines().map(str::trim).filter(|line| line.len() >= MIN_INSIDE).map(str::to_owned));
+        whole_groups
+            .filter(|bytes| bytes.len() > MIN_INSIDE)
+            .for_each(|bytes| self.add_spelling(&STANDARD.encode(bytes)));
+        secret.lines().map(str::trim).filter(|line| line.len() >= MIN_INSIDE).for_each(|line| self.add_spelling(line));
+    }
+
+    fn add_spelling(&mut self, text: &str) {
+        self.hashes.insert(Digest::of(text));
+        if let Some((start, last)) = text.as_bytes().first_chunk().zip(text.as_bytes().last()) {
+            self.shapes_at(*start).insert((text.len(), *last));
+        }
+    }
+
+    fn shapes_at(&mut self, start: [u8; MIN_INSIDE]) -> &mut BTreeSet<(usize, u8)> {
+        let (word, bit) = place_in_sieve(&start);
+        self.sieve.resize(SIEVE_WORDS, 0);
+        self.sieve[word] |= bit;
+        self.shapes.entry(start).or_default()
     }
 
     /// Every text and long number in it.
@@ -75,43 +126,34 @@ impl Secrets {
         sensitive.filter_map(|output| output.value.as_ref()).for_each(|value| self.add_json(value));
     }
 
-    pub fn extend(&mut self, more: &Secrets) {
-        self.0.extend(more.0.iter().cloned());
+    pub fn extend(&mut self, more: Self) {
+        self.hashes.extend(more.hashes);
+        more.shapes.into_iter().for_each(|(start, shapes)| self.shapes_at(start).extend(shapes));
     }
 
-    pub fn scrubber(&self) -> Scrubber {
-        let (long, short): (Vec<&String>, Vec<&String>) = self.0.iter().partition(|secret| secret.len() >= MIN_INSIDE);
-        // Each unit builds several, and the default takes far longer to build than it saves.
-        let inside =
-            (!long.is_empty()).then(|| AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(long));
-        Scrubber {
-            masks_everything: matches!(inside, Some(Err(_))),
-            inside: inside.and_then(Result::ok),
-            whole: short.into_iter().cloned().collect(),
-        }
+    /// Where the longest secret that begins at `from` ends.
+    fn end_of_secret(&self, text: &[u8], from: usize, start: &[u8; MIN_INSIDE]) -> Option<usize> {
+        let (word, bit) = place_in_sieve(start);
+        let shapes = if self.sieve[word] & bit == 0 { None } else { self.shapes.get(start) }?;
+        let fitting = shapes.iter().rev().filter(|(length, last)| text.get(from + length - 1) == Some(last));
+        fitting.map(|(length, _)| from + length).find(|end| self.hashes.contains(&Digest::of(&text[from..*end])))
     }
-}
 
-impl Scrubber {
     /// `None` if the text holds no secret.
     pub fn scrub(&self, text: &str) -> Option<String> {
-        if self.masks_everything || self.whole.contains(text) {
-            return Some(MASK.to_owned());
+        if text.len() < MIN_INSIDE || self.shapes.is_empty() {
+            return (text.len() < MIN_INSIDE && self.hashes.contains(&Digest::of(text))).then(|| MASK.to_owned());
         }
-        // Secrets may overlap, and a part of either must not be left standing.
-        let mut spans: Vec<_> =
-            self.inside.as_ref()?.find_overlapping_iter(text).map(|found| (found.start(), found.end())).collect();
-        spans.sort_unstable();
-        let (first, _) = *spans.first()?;
-        let mut clean = format!("{}{MASK}", &text[..first]);
-        let mut done = first;
-        for (start, end) in spans {
-            if start > done {
-                clean.extend([&text[done..start], MASK]);
+        let (bytes, mut clean, mut done) = (text.as_bytes(), None::<String>, 0);
+        for (from, start) in bytes.array_windows().enumerate() {
+            let Some(end) = self.end_of_secret(bytes, from, start) else { continue };
+            // Secrets may overlap, and a part of either must not be left standing.
+            if from > done || clean.is_none() {
+                clean.get_or_insert_default().extend([&text[done..from], MASK]);
             }
             done = done.max(end);
         }
-        Some(clean + &text[done..])
+        Some(clean? + &text[done..])
     }
 
     /// Whether a secret is anywhere in `value`.
@@ -121,12 +163,6 @@ impl Scrubber {
             Json::Array(items) => items.iter().any(|item| self.finds(item)),
             Json::Object(entries) => entries.iter().any(|(key, item)| self.scrub(key).is_some() || self.finds(item)),
             other => self.scrub(&other.to_string()).is_some(),
-        }
-    }
-
-    pub fn scrub_in_place(&self, text: &mut String) {
-        if let Some(clean) = self.scrub(text) {
-            *text = clean;
         }
     }
 
@@ -140,9 +176,29 @@ impl Scrubber {
     }
 }
 
-impl fmt::Debug for Secrets {
+impl Scrub for String {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        if let Some(clean) = scrubber.scrub(self) {
+            *self = clean;
+        }
+    }
+}
+
+impl<T: Scrub> Scrub for Vec<T> {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.iter_mut().for_each(|item| item.scrub(scrubber));
+    }
+}
+
+impl<K, T: Scrub> Scrub for BTreeMap<K, T> {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.values_mut().for_each(|item| item.scrub(scrubber));
+    }
+}
+
+impl fmt::Debug for Scrubber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} secrets", self.0.len())
+        write!(f, "{} spellings of secrets", self.hashes.len())
     }
 }
 
@@ -152,13 +208,41 @@ mod tests {
 
     #[test]
     fn a_secret_is_removed_in_any_spelling_and_where_two_overlap() {
-        let mut secrets = Secrets::default();
-        ["{\nline-one\n}", "abcdef", "defghi", "pin"].iter().for_each(|secret| secrets.add(secret));
-        let scrubber = secrets.scrubber();
+        let mut scrubber = Scrubber::default();
+        ["{\nline-one\n}", "abcdef", "defghi", "pin"].iter().for_each(|secret| scrubber.add(secret));
         assert_eq!(scrubber.scrub("x abcdefghi y line-one").unwrap(), "x (sensitive) y (sensitive)");
         assert_eq!(scrubber.scrub("YWJjZGVm").unwrap(), MASK);
         assert!(scrubber.scrub(&STANDARD.encode("u:{\nline-one\n}")).is_some());
         assert_eq!(scrubber.scrub("pin").unwrap(), MASK);
         assert_eq!(scrubber.scrub("{ spinning }"), None);
+    }
+
+    #[test]
+    fn exactly_the_characters_of_secrets_are_removed_from_any_text() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..500 {
+            let mut word = |length| (0..rng.usize(length)).map(|_| ['a', 'é'][rng.usize(..2)]).collect::<String>();
+            let (secrets, text) = ([word(5..9), word(5..9), word(5..12)], word(0..40));
+            let (mut scrubber, mut other) = (Scrubber::default(), Scrubber::default());
+            secrets[1..].iter().for_each(|secret| scrubber.add(secret));
+            other.add(&secrets[0]);
+            scrubber.extend(other);
+            let covers = |from: usize, at: usize| {
+                secrets
+                    .iter()
+                    .any(|secret| text[from..].starts_with(secret) && (from..from + secret.len()).contains(&at))
+            };
+            let left = text.char_indices().filter(|(at, _)| !text.char_indices().any(|(from, _)| covers(from, *at)));
+            let scrubbed = scrubber.scrub(&text).unwrap_or(text.clone());
+            assert_eq!(scrubbed.replace(MASK, ""), left.map(|(_, c)| c).collect::<String>());
+        }
+    }
+
+    #[test]
+    fn the_password_of_a_url_is_a_secret_and_its_path_is_not() {
+        let mut scrubber = Scrubber::default();
+        scrubber.add_password_in("postgres://ci:p@ss/w%zz@db/states");
+        scrubber.add_password_in("https://registry/a:module@v1");
+        assert_eq!(scrubber.scrub("ci:p@ss/w%zz@db module").unwrap(), "ci:(sensitive)@db module");
     }
 }

@@ -4,6 +4,9 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 
+/// Of what a tool or a hook prints, no more of one line is shown.
+pub const MAX_LINE_CHARS: usize = 2000;
+
 /// `1 unit`, `2 units`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

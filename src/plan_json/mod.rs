@@ -14,11 +14,11 @@ use crate::model::{
     output::{Output, Outputs},
     plan::{Action, Change, FailedCheck, Hiding, Plan},
     review::Proposal,
-    secret::Secrets,
+    secret::Scrubber,
 };
 
 /// `secrets` gains those that the plan marks. `clusters` are names that may be instance keys in it.
-pub fn read(text: &str, hiding: &Hiding, clusters: &[&str], secrets: &mut Secrets) -> Result<(Plan, Outputs)> {
+pub fn read(text: &str, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> Result<(Plan, Outputs)> {
     Ok(digest(parse(text)?, hiding, clusters, secrets))
 }
 
@@ -27,7 +27,7 @@ pub fn read_with_values(
     text: &str,
     hiding: &Hiding,
     clusters: &[&str],
-    secrets: &mut Secrets,
+    secrets: &mut Scrubber,
 ) -> Result<(Plan, Outputs, Proposal)> {
     let raw = parse(text)?;
     let proposal = proposal::of(&raw, hiding);
@@ -51,11 +51,10 @@ fn parse(text: &str) -> Result<wire::Plan> {
     Ok(raw)
 }
 
-fn digest(raw: wire::Plan, hiding: &Hiding, clusters: &[&str], secrets: &mut Secrets) -> (Plan, Outputs) {
+fn digest(raw: wire::Plan, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
     collect_secrets(&raw, hiding, secrets);
 
-    let scrubber = secrets.scrubber();
-    let differ = Differ { hiding, scrubber: &scrubber };
+    let differ = Differ { hiding, scrubber: secrets };
     let resources = |entries: &Option<Vec<wire::Resource>>| {
         entries.iter().flatten().filter_map(|entry| resource(entry, &differ)).collect_vec()
     };
@@ -107,7 +106,7 @@ fn mark_outputs(raw: &mut wire::Plan) {
     }
 }
 
-fn collect_secrets(raw: &wire::Plan, hiding: &Hiding, secrets: &mut Secrets) {
+fn collect_secrets(raw: &wire::Plan, hiding: &Hiding, secrets: &mut Scrubber) {
     let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.variables);
     for (name, _) in declared.filter(|(_, variable)| variable.sensitive) {
         raw.variables
@@ -142,7 +141,7 @@ fn collect_secrets(raw: &wire::Plan, hiding: &Hiding, secrets: &mut Secrets) {
     }
 }
 
-fn marked(value: &Json, marks: &Json, secrets: &mut Secrets) {
+fn marked(value: &Json, marks: &Json, secrets: &mut Scrubber) {
     match marks {
         Json::Bool(true) => secrets.add_json(value),
         Json::Array(items) => {
@@ -153,7 +152,7 @@ fn marked(value: &Json, marks: &Json, secrets: &mut Secrets) {
     }
 }
 
-fn named(value: &Json, path: &mut Vec<String>, is_hidden: &dyn Fn(&[String]) -> bool, secrets: &mut Secrets) {
+fn named(value: &Json, path: &mut Vec<String>, is_hidden: &dyn Fn(&[String]) -> bool, secrets: &mut Scrubber) {
     match value {
         _ if is_hidden(path) => secrets.add_json(value),
         Json::Array(items) => items.iter().for_each(|item| named(item, path, is_hidden, secrets)),

@@ -17,7 +17,12 @@ mod verdict;
 pub mod words;
 
 use self::{detail::Detail, document::Block, groups::Analysis};
-use crate::model::{id::CommitId, outcome::Outcome, problem::Problem};
+use crate::model::{
+    id::CommitId,
+    outcome::Outcome,
+    problem::Problem,
+    secret::{Scrub, Scrubber},
+};
 
 /// GitHub refuses a comment of more than 65,536 characters. Counting bytes is safe, and leaves room for a marker.
 pub const COMMENT_BYTES: usize = 65_000;
@@ -45,6 +50,14 @@ pub struct Report {
     pub command: Option<String>,
     /// Where the whole report is, by label.
     pub links: Vec<(&'static str, String)>,
+}
+
+impl Scrub for Report {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.outcomes.scrub(scrubber);
+        self.problems.scrub(scrubber);
+        self.failure.iter_mut().for_each(|failure| failure.scrub(scrubber));
+    }
 }
 
 impl Report {

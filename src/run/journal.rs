@@ -12,9 +12,10 @@ use crate::{
         outcome::{Diagnostic, Status},
         output::{Outputs, Used},
         record::{Applied, Record},
-        secret::{Scrubber, Secrets},
+        secret::Scrubber,
     },
     schedule::{immutable, inputs::Supplies, sharing},
+    secrets,
 };
 
 /// An output that holds a known secret is as sensitive as one that says so.
@@ -45,15 +46,9 @@ impl Run<'_> {
         self.update(id, |record| record.note_trouble(status == Status::Held, None, SystemTime::now().into()))
     }
 
-    pub(super) fn record(
-        &self,
-        unit: &Unit,
-        outputs: &Outputs,
-        supplies: &Supplies,
-        secrets: &Secrets,
-    ) -> Result<(), Diagnostic> {
-        let (key, scrubber) = (self.job.key, secrets.scrubber());
-        sharing::publishable(unit, outputs, &scrubber)?;
+    pub(super) fn record(&self, unit: &Unit, outputs: &Outputs, supplies: &Supplies) -> Result<(), Diagnostic> {
+        let key = self.job.key;
+        secrets::with(|scrubber| sharing::publishable(unit, outputs, scrubber))?;
         let at = SystemTime::now().into();
         let old = lock(&self.ledger).get(&unit.id).cloned().unwrap_or_default();
         let mut applied = Applied {
@@ -80,7 +75,7 @@ impl Run<'_> {
             };
             let open = outputs.iter().filter(|(name, output)| !output.sensitive && is_open(name));
             let values = open.filter_map(|(name, output)| Some((name.clone(), output.value.clone()?)));
-            applied.handed.insert(id.clone(), values.filter(|(_, value)| !scrubber.finds(value)).collect());
+            applied.handed.insert(id.clone(), values.collect());
             // What another job handed over is only a part of its unit's outputs.
             if !self.job.handed.contains_key(id) {
                 self.refresh(id, outputs)?;
@@ -93,7 +88,9 @@ impl Run<'_> {
             }
             applied.consumed.insert(id.clone(), consumed);
         }
-        self.update(&unit.id, |record| *record = Record { applied: Some(applied), ..Record::default() })
+        self.update(&unit.id, |record| {
+            *record = Record { applied: Some(secrets::scrubbed(applied)), ..Record::default() }
+        })
     }
 
     /// An upstream that was only read may have been applied elsewhere since the ledger last saw it.
@@ -101,6 +98,12 @@ impl Run<'_> {
         let Some(old) = lock(&self.ledger).get(id).and_then(|record| record.applied.clone()) else { return Ok(()) };
         let mut new = old.clone();
         self.keep_outputs(id, outputs, &mut new);
+        if new == old { Ok(()) } else { self.update(id, |record| record.applied = Some(new)) }
+    }
+
+    pub(super) fn scrub_record(&self, id: &UnitId) -> Result<(), Diagnostic> {
+        let Some(old) = lock(&self.ledger).get(id).and_then(|record| record.applied.clone()) else { return Ok(()) };
+        let new = secrets::scrubbed(old.clone());
         if new == old { Ok(()) } else { self.update(id, |record| record.applied = Some(new)) }
     }
 

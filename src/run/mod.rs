@@ -9,6 +9,7 @@ mod supply;
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use tracing::{debug, info};
 
 pub use self::setup::{Conditions, Setup};
 use self::{progress::Progress, step::Saved, supply::States};
@@ -23,7 +24,6 @@ use crate::{
         output::Used,
         record::{Ledger, SealKey},
         review::{Proposal, Review, Reviewed, Warrant},
-        secret::{Scrubber, Secrets},
     },
     schedule::{
         batches::{self, Brake, Turn},
@@ -33,6 +33,7 @@ use crate::{
         queue::Queue,
         sharing,
     },
+    secrets,
     store::Store,
     terminal,
 };
@@ -72,8 +73,6 @@ pub struct Run<'a> {
     /// The outputs that the ledger keeps in clear.
     shared: BTreeMap<UnitId, Used>,
     states: States,
-    /// Every secret met so far, in any unit.
-    secrets: Mutex<Secrets>,
     /// Plans that await confirmation.
     saved: Mutex<BTreeMap<UnitId, Saved<'a>>>,
     proposals: Mutex<BTreeMap<UnitId, Proposal>>,
@@ -111,6 +110,7 @@ impl Mode {
 
 impl<'a> Run<'a> {
     pub fn new(job: Job<'a>, ledger: Ledger) -> Self {
+        secrets::learn(|scrubber| job.fleet.add_secrets(job.surroundings, scrubber));
         let (states, saved, proposals, held, walked) = Default::default();
         let elsewhere = job
             .handed
@@ -118,7 +118,6 @@ impl<'a> Run<'a> {
             .map(|(id, handed)| (id.clone(), Done { outcome: None, upstream: handed.upstream.clone() }));
         let settled = Mutex::new(elsewhere.collect());
         Self {
-            secrets: Mutex::new(job.setup.secrets.clone()),
             shared: sharing::shared_outputs(job.fleet),
             job,
             ledger: Mutex::new(ledger),
@@ -143,7 +142,7 @@ impl<'a> Run<'a> {
         };
         let mut queue = Queue::new(fleet, self.job.jobs, mode.applies().then_some(batches));
         let mut running = FuturesUnordered::new();
-        let (mut upstreams, mut outcomes, mut brake) = (Upstreams::new(), Vec::new(), Brake::default());
+        let (mut upstreams, mut outcomes, mut brake) = (Upstreams::new(), Vec::<Outcome>::new(), Brake::default());
         // The last turn in which anything was applied, until it has soaked.
         let mut fresh: Option<Turn> = None;
         loop {
@@ -172,8 +171,10 @@ impl<'a> Run<'a> {
         }
         *lock(&self.walked) = upstreams;
         // A secret that one unit marks may turn up unmarked in another that ran earlier.
-        let scrubber = self.scrubber();
-        outcomes.iter_mut().for_each(|outcome| outcome.scrub(&scrubber));
+        for outcome in outcomes.iter_mut().filter(|_| mode.applies()) {
+            outcome.errors.extend(self.scrub_record(&outcome.id).err());
+        }
+        secrets::scrub(&mut outcomes);
         outcomes.sort_by(|a, b| a.id.cmp(&b.id));
         outcomes
     }
@@ -195,21 +196,16 @@ impl<'a> Run<'a> {
 
     /// What reviewers are shown of each unit, after a walk that keeps reviews.
     pub fn reviews(&self, outcomes: &[Outcome]) -> BTreeMap<UnitId, Review> {
-        let (mut proposals, scrubber) = (std::mem::take(&mut *lock(&self.proposals)), self.scrubber());
+        let mut proposals = std::mem::take(&mut *lock(&self.proposals));
         let review = |outcome: &Outcome| match self.job.fleet.units.get(&outcome.id) {
             Some(unit) if outcome.status == Status::Deferred => (unit.id.clone(), Review::Deferred(unit.fingerprint)),
             Some(unit) => {
-                let mut proposal = proposals.remove(&unit.id).unwrap_or_default();
-                proposal.scrub(&scrubber);
+                let proposal = secrets::scrubbed(proposals.remove(&unit.id).unwrap_or_default());
                 (unit.id.clone(), Review::Planned(proposal.review(self.job.key)))
             }
             None => (outcome.id.clone(), Review::Removed),
         };
         outcomes.iter().map(review).collect()
-    }
-
-    pub fn scrubber(&self) -> Scrubber {
-        lock(&self.secrets).scrubber()
     }
 
     pub fn upstream(&self, id: &UnitId) -> Upstream {
@@ -233,6 +229,20 @@ impl<'a> Run<'a> {
             Some(stop) => Err(stop),
             None => Ok(()),
         });
+        if let Some(selected) = self.job.selection.get(&unit.id) {
+            let reasons =
+                if selected.reasons.is_empty() { "it was asked for".into() } else { selected.reasons.join("; ") };
+            match &allowed {
+                Ok(()) => info!("{}: runs: {reasons}", unit.id),
+                Err(stop) => info!("{}: does not run: {}", unit.id, stop.cause),
+            }
+            debug!(
+                "{}: fingerprint {:?}, wave {}",
+                unit.id,
+                unit.fingerprint,
+                self.job.fleet.wave_name(unit).unwrap_or("none")
+            );
+        }
         let saved = lock(&self.saved).remove(&unit.id).filter(|_| mode == Mode::ApplySaved);
         let mut done = match allowed {
             Ok(()) => self.step(unit, &upstreams, saved, mode, progress).await,

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use console::style;
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use tracing::level_filters::LevelFilter;
 
 use crate::{
     model::{
@@ -33,6 +34,10 @@ fn styled(template: &str) -> ProgressStyle {
 impl Progress {
     pub fn new(units: usize) -> Self {
         let lines = MultiProgress::new();
+        // The log would tear the live lines apart.
+        if LevelFilter::current() >= LevelFilter::INFO {
+            lines.set_draw_target(ProgressDrawTarget::hidden());
+        }
         let total = ProgressBar::new(units as u64).with_style(styled("{bar:30.cyan} {pos}/{len} units, {elapsed}"));
         Self { total: lines.add(total.with_finish(ProgressFinish::AndClear)), lines }
     }

@@ -10,7 +10,7 @@ use crate::{
     config::template::Surroundings,
     credentials::Credentials,
     fleet::{Fleet, unit::Unit},
-    model::{id::CommitId, outcome::Diagnostic, record::SealKey, secret::Secrets},
+    model::{id::CommitId, outcome::Diagnostic, record::SealKey},
     schedule::{
         identity::{Identity, Phase, identity},
         inputs,
@@ -25,8 +25,6 @@ use crate::{
 pub struct Setup {
     pub bench: Workbench,
     pub(super) credentials: Arc<Credentials>,
-    /// Those in the environment.
-    pub(super) secrets: Secrets,
     pub commit: Option<CommitId>,
     jobs: usize,
 }
@@ -50,7 +48,6 @@ impl Setup {
         Ok(Self {
             bench: Workbench::new(top, &fleet.config, env.clone(), Interrupt::listen(conditions.timeout)?)?,
             credentials: Arc::new(Credentials::new(env)?),
-            secrets: Secrets::in_env(env),
             commit,
             jobs: conditions.jobs.map_or_else(usual, NonZeroUsize::get),
         })
@@ -61,7 +58,6 @@ impl Setup {
         Ok(Self {
             bench: self.bench.elsewhere(top, &fleet.config)?,
             credentials: self.credentials.clone(),
-            secrets: self.secrets.clone(),
             commit: Some(commit.clone()),
             jobs: self.jobs,
         })

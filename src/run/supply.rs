@@ -18,6 +18,7 @@ use crate::{
         gate::{Upstream, Upstreams},
         inputs::{self, Handed, Standing, Supplies, Supply, Unready},
     },
+    secrets,
     tool::session::{Errors, Session},
 };
 
@@ -32,7 +33,8 @@ impl States {
         let explain =
             |errors: Errors| Diagnostic::new(format!("cannot read the outputs of {id}"), itertools::join(errors, "\n"));
         let cell = self.0.get(id.clone(), Arc::default);
-        cell.get_or_init(|| async { read.await.map(Arc::new).map_err(explain) }).await.clone()
+        let learn = |outputs: &Outputs| secrets::learn(|scrubber| scrubber.add_outputs(outputs));
+        cell.get_or_init(|| async { read.await.inspect(learn).map(Arc::new).map_err(explain) }).await.clone()
     }
 }
 
@@ -112,7 +114,6 @@ impl Run<'_> {
             }
             (_, None) => Supply { outputs: Arc::default(), standing: Standing::Unknown },
         };
-        lock(&self.secrets).add_outputs(&supply.outputs);
         Ok(supply)
     }
 

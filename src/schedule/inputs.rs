@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::gate::Upstream;
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
         output::{Output, Outputs},
         problem::Problem,
         record::Applied,
-        secret::Secrets,
+        secret::Scrubber,
         value::Value,
     },
 };
@@ -227,27 +227,9 @@ pub fn real_outputs(dependency: &Dependency, upstream: UnitId, outputs: Option<&
     }
 }
 
-/// What is known to be secret before the tool runs.
-pub fn secrets(unit: &Unit, variables: &Value, supplies: &Supplies, surroundings: &Surroundings) -> Secrets {
-    let mut secrets = Secrets::default();
-    supplies.values().for_each(|supply| secrets.add_outputs(&supply.outputs));
-    for (name, variable) in unit
-        .code
-        .module
-        .iter()
-        .flat_map(|module| &module.variables)
-        .filter(|(_, variable)| variable.sensitive || variable.ephemeral)
-    {
-        let in_files = [&unit.assigned, &unit.code.auto_variables]
-            .into_iter()
-            .filter_map(|assignments| Some(&assignments.get(name)?.0));
-        let inputs = unit.code.terragrunt.iter().filter_map(|settings| settings.inputs.get(name.as_str()));
-        let written = in_files.chain(inputs).chain(&variable.default).map(|value| value.to_value(32));
-        written.chain(variables.get(name).cloned()).for_each(|value| secrets.add_json(&json!(value)));
-        if let Some(text) = surroundings.env(&format!("TF_VAR_{name}")) {
-            secrets.add(text);
-            secrets.add_json(&serde_json::from_str(text).unwrap_or(Json::Null));
-        }
-    }
-    secrets
+/// The secrets among a unit's inputs, some of which exist only now that its upstreams have run.
+pub fn add_secrets(unit: &Unit, variables: &Value, supplies: &Supplies, scrubber: &mut Scrubber) {
+    supplies.values().for_each(|supply| scrubber.add_outputs(&supply.outputs));
+    let given = unit.secret_variables().filter_map(|(name, _)| variables.get(name));
+    given.for_each(|value| scrubber.add_json(&json!(value)));
 }

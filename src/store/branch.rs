@@ -14,6 +14,7 @@ use crate::{
         stored,
     },
     rollout::book::{Book, VERSION},
+    secrets,
 };
 
 const FRONT: &str = "ledger.json";
@@ -36,6 +37,7 @@ impl Branch {
     pub fn open(remote: &Remote, name: String) -> Result<Self> {
         let address =
             remote.git(&remote.top, &["remote", "get-url", "origin"], b"").context("cannot find the ledger")?;
+        secrets::learn(|scrubber| scrubber.add_password_in(&address));
         Ok(Self { remote: remote.clone(), name, address, scratch: remote.empty_repository()? })
     }
 

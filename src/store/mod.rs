@@ -83,6 +83,7 @@ impl Store {
             self.database.flush()?;
             anyhow::Ok(())
         };
+        tracing::debug!("{id}: the ledger is written");
         write().with_context(|| format!("cannot write the ledger in {}", self.folder.display()))
     }
 }

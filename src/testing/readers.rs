@@ -14,7 +14,7 @@ use crate::{
         path::RepoPath,
         record::{Ledger, SealKey},
         review::Warrant,
-        secret::Secrets,
+        secret::{Scrub, Scrubber},
     },
     plan_json,
     report::{self, Report},
@@ -70,12 +70,12 @@ fn show(outcomes: Vec<Outcome>) {
 }
 
 fn plan(text: &str) {
-    let (mut secrets, key) = (Secrets::default(), SealKey::of_store([1; 32]));
+    let (mut secrets, key) = (Scrubber::default(), SealKey::of_store([1; 32]));
     let Ok((plan, _, mut proposal)) = plan_json::read_with_values(text, &Default::default(), &["a"], &mut secrets)
     else {
         return;
     };
-    proposal.scrub(&secrets.scrubber());
+    proposal.scrub(&secrets);
     // Or accepting a held plan would not release it.
     assert_eq!(Warrant { reviewed: proposal.review(&key), ..Warrant::default() }.excess(&proposal, &key), [""; 0]);
     show(vec![Outcome { plan: Some(plan), ..Outcome::new(UnitId::new("a"), Status::Changes) }]);

@@ -10,10 +10,8 @@ use super::session::{Errors, Session, Watch};
 use crate::model::{
     outcome::{Diagnostic, Remark, RemarkKind},
     path::RepoPath,
-    text::shorten,
 };
 
-const MAX_NOTE_CHARS: usize = 8000;
 const MAX_ERROR_LINES: usize = 40;
 
 /// What a command is told, each as an environment variable.
@@ -90,9 +88,4 @@ impl Session<'_> {
         };
         Ok(verdicts.into_iter().flat_map(each).sorted_by(|a, b| a.text.cmp(&b.text)).collect())
     }
-}
-
-/// After scrubbing, since a secret that is cut in two would no longer be found.
-pub fn shorten_notes(remarks: &mut [Remark]) {
-    remarks.iter_mut().for_each(|remark| remark.text = shorten(&remark.text, MAX_NOTE_CHARS));
 }

@@ -12,6 +12,7 @@ use crate::{
     model::{id::UnitId, outcome::Outcome},
     run::Run,
     schedule::gate::Upstream,
+    secrets,
 };
 
 /// After a walk. A unit whose outputs cannot be read fails in `outcomes`.
@@ -42,10 +43,9 @@ pub async fn export(
         exports.insert(id.clone(), export);
     }
     // The states that were just read may have shown new secrets.
-    let scrubber = run.scrubber();
     for (id, supply, demand) in supplies {
-        exports.insert(id.clone(), cipher.export(id, &supply, demand, &scrubber)?);
+        exports.insert(id.clone(), secrets::with(|scrubber| cipher.export(id, &supply, demand, scrubber))?);
     }
-    outcomes.iter_mut().for_each(|outcome| outcome.scrub(&scrubber));
+    secrets::scrub(outcomes);
     Ok(exports)
 }

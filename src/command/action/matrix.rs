@@ -28,7 +28,7 @@ use crate::{
     report::{self, Report},
     run::{Job, Mode, Run},
     schedule::removal,
-    terminal,
+    secrets, terminal,
     workflows::{self, Kind},
 };
 
@@ -57,7 +57,7 @@ impl Split {
                 problems.extend(workflow.staleness(tree).filter(|_| !workflow.is_declined(tree)));
             }
         }
-        let selection = affected::compare(&base, &fleet);
+        let selection = secrets::scrubbed(affected::compare(&base, &fleet));
         let warnings = refuse_errors(fold([problems, affected::warnings(&base, &fleet, &selection)].concat()))?;
         Ok(Self { legs: legs::split(&fleet, &selection), fleet, selection, warnings })
     }
@@ -83,7 +83,7 @@ fn prefix(step: &Step<'_>, leg: &Leg) -> String {
 
 pub fn select(step: &Step<'_>, proposal: &Proposal) -> Result<Verdict> {
     let split = Split::of(step, proposal)?;
-    terminal::print(&terminal::inert(&report::to_text(&report::listings::selection(&split.selection))))?;
+    terminal::print(&report::to_text(&report::listings::selection(&split.selection)))?;
     for level in 1..=legs::levels(&split.fleet) {
         let entries: Json = split
             .legs
@@ -141,7 +141,7 @@ pub async fn plan(step: &Step<'_>, proposal: &Proposal) -> Result<Verdict> {
     let reviews = run.reviews(&outcomes);
 
     let report = Report { outcomes: outcomes.clone(), ..Report::default() };
-    terminal::print(&terminal::inert(&report.text()))?;
+    terminal::print(&report.text())?;
     let result = serde_json::to_vec(&LegResult::new(step.commit.clone(), leg.id.clone(), outcomes, exports, reviews))?;
     step.artifacts()?
         .upload(&format!("{}{}", prefix(step, leg), step.runner.run_id().attempt), &[(FILE, &result)])

@@ -24,9 +24,10 @@ use crate::{
     config::template::Surroundings,
     github::{artifacts::Artifacts, event::Event, runner::Runner},
     legs::result::Cipher,
-    model::{id::CommitId, problem::Refusal, record::SealKey, secret::Secrets},
+    model::{id::CommitId, problem::Refusal, record::SealKey},
     report::Report,
     run::Conditions,
+    secrets,
 };
 
 /// What every step starts from.
@@ -42,6 +43,7 @@ struct Step<'a> {
 
 pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Verdict> {
     let runner = Runner(env);
+    secrets::learn(|scrubber| runner.secret_inputs().for_each(|secret| scrubber.add(secret)));
     let workspace = runner.get("GITHUB_WORKSPACE").filter(|_| given.directory == Path::new("."));
     let start = workspace.map_or(given.directory.as_path(), Path::new);
     let config = given.config.clone().or(runner.input("config").map(Into::into));
@@ -55,7 +57,7 @@ pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Verdict> 
             (Event::Rollout(request), name @ (Some("prepare" | "drift" | "wave") | None)) => {
                 let made = async { rollout::run(&step?, request, name).await }.await;
                 made.or_else(|error| {
-                    publish::show(&runner, &failure(&runner, error))?;
+                    publish::show(&runner, &mut failure(error))?;
                     bail!("the run failed, as the report above says")
                 })
             }
@@ -124,16 +126,9 @@ impl Drop for Step<'_> {
 }
 
 /// The report of a run that could not be made.
-fn failure(runner: &Runner<'_>, error: anyhow::Error) -> Report {
+fn failure(error: anyhow::Error) -> Report {
     match error.downcast::<Refusal>() {
         Ok(Refusal(problems)) => Report { problems, ..Report::default() },
-        Err(error) => Report { failure: Some(scrubbed(runner, &error)), ..Report::default() },
+        Err(error) => Report { failure: Some(format!("{error:#}")), ..Report::default() },
     }
-}
-
-fn scrubbed(runner: &Runner<'_>, error: &anyhow::Error) -> String {
-    let (mut text, mut secrets) = (format!("{error:#}"), Secrets::in_env(runner.0));
-    runner.secret_inputs().for_each(|secret| secrets.add(secret));
-    secrets.scrubber().scrub_in_place(&mut text);
-    text
 }

@@ -19,8 +19,7 @@ pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, proposal: &Prop
     let made = async { make(&step?, proposal).await }.await;
     let is_refused = made.is_err();
     // A run that could not be made must still replace the last comment, which would otherwise pass for current.
-    let (mut report, reviews) =
-        made.map_or_else(|error| (failure(runner, error), None), |ran| (ran.report, Some(ran.reviews)));
+    let (mut report, reviews) = made.map_or_else(|error| (failure(error), None), |ran| (ran.report, Some(ran.reviews)));
     let mut number = None;
     if let Proposal::PullRequest { head, number: own, .. } = proposal {
         // The checkout is a merge commit that reviewers never see.

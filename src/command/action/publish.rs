@@ -13,22 +13,24 @@ use crate::{
     },
     model::{id::PullNumber, outcome::Status},
     report::{self, Report},
-    terminal,
+    secrets, terminal,
 };
 
 /// GitHub drops a job's outputs past 1 MB, counted in UTF-16.
 const MAX_OUTPUT_BYTES: usize = 400_000;
 
 /// In the log, the summary and the step's outputs.
-pub fn show(runner: &Runner<'_>, report: &Report) -> Result<()> {
-    terminal::print(&terminal::inert(&report.text()))?;
-    report::annotations::of(report).iter().try_for_each(|command| terminal::print(command))?;
+pub fn show(runner: &Runner<'_>, report: &mut Report) -> Result<()> {
+    secrets::scrub(report);
+    terminal::print(&report.text())?;
+    report::annotations::of(report).iter().try_for_each(|command| terminal::print_verbatim(command))?;
     runner.write_summary(&report.markdown(report::SUMMARY_BYTES))?;
     runner.write_outputs(&outputs(report))
 }
 
 /// Also as an artifact, and on the pull request with this `number`.
 pub async fn publish(runner: &Runner<'_>, number: Option<PullNumber>, report: &mut Report) -> Result<()> {
+    secrets::scrub(report);
     if report.outcomes.iter().any(|outcome| outcome.plan.is_some()) {
         match upload(runner, report).await {
             Ok(address) => report.links.extend(address.map(|address| ("Download the report", address))),
@@ -66,7 +68,8 @@ pub async fn comment(
 }
 
 pub fn warn(message: &str) -> Result<()> {
-    terminal::print(&format!("::warning title=fleetrun::{}", report::annotations::data(message)))
+    let message = secrets::scrubbed(message.to_owned());
+    terminal::print_verbatim(&format!("::warning title=fleetrun::{}", report::annotations::data(&message)))
 }
 
 /// Returns the page from which the artifact is downloaded.

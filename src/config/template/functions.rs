@@ -34,7 +34,10 @@ pub fn environment() -> Environment<'static> {
     let patterns = Memo::default();
     jinja.add_test("matching", move |text: &str, pattern: &str| {
         let compiled = patterns.get(pattern.to_owned(), || regex::Regex::new(pattern).map(std::sync::Arc::new));
-        compiled.map(|regex| regex.is_match(text)).map_err(|error| invalid(error.to_string()))
+        compiled.map(|regex| regex.is_match(text)).map_err(|error| {
+            // The lines before the last quote the pattern.
+            invalid(format!("not a regular expression: {}", error.to_string().lines().last().unwrap_or_default()))
+        })
     });
     jinja
 }
@@ -56,7 +59,8 @@ fn dig(value: &Value, keys: Rest<Value>) -> Value {
 }
 
 fn network(text: &str) -> Result<IpNet, Error> {
-    text.parse().map_err(|_| invalid(format!("`{text}` is not in CIDR notation")))
+    // What is no network may be anything, a secret too, so it is not quoted.
+    text.parse().map_err(|_| invalid("the prefix is not in CIDR notation, such as 10.0.0.0/16".into()))
 }
 
 fn address_in(network: IpNet, offset: u128) -> IpAddr {

@@ -15,7 +15,12 @@ pub use self::{
     reads::Read,
     scope::{Scope, Surroundings, from_jinja, to_jinja},
 };
-use crate::model::{key::KeyPath, text::nearest, value::Value};
+use crate::model::{
+    key::KeyPath,
+    secret::{Scrub, Scrubber},
+    text::nearest,
+    value::Value,
+};
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(functions::environment);
 const MAX_SOURCE_BYTES: usize = 64 << 10;
@@ -137,7 +142,19 @@ impl Template {
         }
     }
 
+    /// An error may quote an argument, and nothing says which of those from outside the repository are secret.
     fn fault(&self, error: &minijinja::Error, scope: &Scope) -> Fault {
+        let (mut fault, mut scrubber) = (self.explain(error, scope), Scrubber::default());
+        if error.kind() != ErrorKind::UndefinedError {
+            let outside = self.reads.iter().filter(|read| RUN_TIME.iter().any(|name| read.path.starts(name)));
+            let named = outside.filter(|read| read.path.len() > 1).filter_map(|read| scope.at(&read.path));
+            named.for_each(|value| scrubber.add_json(&serde_json::json!(value)));
+            [&mut fault.message, &mut fault.fix].into_iter().for_each(|text| text.scrub(&scrubber));
+        }
+        fault
+    }
+
+    fn explain(&self, error: &minijinja::Error, scope: &Scope) -> Fault {
         if let Some(refusal) = error.source().and_then(|source| source.downcast_ref::<Fault>()) {
             return refusal.clone();
         }

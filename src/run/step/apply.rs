@@ -14,6 +14,7 @@ use crate::{
     },
     run::Purpose,
     schedule::{gate::Stop, immutable, permit::Permit},
+    secrets,
 };
 
 /// Of the changes that no review covers, a report lists this many for each unit.
@@ -90,7 +91,7 @@ impl Step<'_, '_> {
         let variables = || self.unit.code.module.iter().flat_map(|module| module.variables.values());
         let applied = saved.session.apply(variables().any(|variable| variable.ephemeral), &self.watcher()).await;
         let outputs = saved.session.outputs().await;
-        outputs.iter().for_each(|outputs| self.secrets.add_outputs(outputs));
+        outputs.iter().for_each(|outputs| secrets::learn(|scrubber| scrubber.add_outputs(outputs)));
         applied?;
         let mut outputs = outputs?;
         for (name, planned) in &saved.outputs {

@@ -19,7 +19,7 @@ use crate::{
         output::Outputs,
         plan::Plan,
         review::Proposal,
-        secret::Secrets,
+        text::{MAX_LINE_CHARS, shorten},
         value::Value,
     },
     plan_json,
@@ -29,8 +29,9 @@ use crate::{
         inputs::{self, Unready},
         sharing,
     },
+    secrets,
     tool::{
-        commands::{Briefing, shorten_notes},
+        commands::Briefing,
         session::{Errors, Session},
     },
 };
@@ -43,7 +44,6 @@ pub struct Saved<'a> {
     outputs: Outputs,
     proposal: Proposal,
     remarks: Vec<Remark>,
-    secrets: Secrets,
 }
 
 pub(super) enum Halt {
@@ -78,7 +78,6 @@ struct Step<'r, 'a> {
     unit: &'a Unit,
     line: Line<'r>,
     outcome: Outcome,
-    secrets: Secrets,
 }
 
 impl<'a> Run<'a> {
@@ -90,10 +89,10 @@ impl<'a> Run<'a> {
         mode: Mode,
         progress: &Progress,
     ) -> Done {
-        let (outcome, secrets) = (self.outcome(unit, Status::Failed), self.job.setup.secrets.clone());
-        let mut step = Step { run: self, unit, line: progress.start(&unit.id), outcome, secrets };
+        let outcome = self.outcome(unit, Status::Failed);
+        let mut step = Step { run: self, unit, line: progress.start(&unit.id), outcome };
         let result = step.attempt(upstreams, saved, mode).await;
-        let Step { mut outcome, secrets, .. } = step;
+        let Step { mut outcome, .. } = step;
         let upstream = match result {
             Ok(upstream) => upstream,
             Err(Halt::Stop(stop)) => {
@@ -107,9 +106,8 @@ impl<'a> Run<'a> {
                 Upstream::Stopped(unit.id.clone())
             }
         };
-        outcome.scrub(&secrets.scrubber());
-        shorten_notes(&mut outcome.remarks);
-        lock(&self.secrets).extend(&secrets);
+        secrets::scrub(&mut outcome);
+        outcome.shorten();
         // Drift is measured against what the upstream has, and is never applied.
         let upstream = if self.job.purpose == Purpose::Drift { Upstream::Untouched } else { upstream };
         Done { outcome: Some(outcome), upstream }
@@ -121,7 +119,7 @@ impl<'a> Step<'_, 'a> {
         let (run, unit, job) = (self.run, self.unit, &self.run.job);
         let supplies = run.supplies(unit, upstreams).await?;
         let variables = inputs::variables(job.fleet, unit, &supplies, job.surroundings)?;
-        self.secrets.extend(&inputs::secrets(unit, &variables, &supplies, job.surroundings));
+        secrets::learn(|scrubber| inputs::add_secrets(unit, &variables, &supplies, scrubber));
         let mut saved = match saved {
             Some(saved) if saved.variables == variables => saved,
             // Only what was confirmed is applied.
@@ -143,12 +141,12 @@ impl<'a> Step<'_, 'a> {
         }
         self.ask_leave(&mut saved).await?;
         let mut outputs = self.apply(&mut saved).await?;
-        super::journal::mark_secrets(&mut outputs, &self.secrets.scrubber());
+        secrets::with(|scrubber| super::journal::mark_secrets(&mut outputs, scrubber));
         if job.purpose == Purpose::Destroy {
             self.outcome.status = Status::Destroyed;
             run.forget(&unit.id)?;
         } else {
-            run.record(unit, &outputs, &supplies, &self.secrets)?;
+            run.record(unit, &outputs, &supplies)?;
         }
         Ok(Upstream::Applied(Arc::new(outputs)))
     }
@@ -171,7 +169,7 @@ impl<'a> Step<'_, 'a> {
         }
         let hook = &unit.recipe.hooks.after_plan;
         remarks.extend(self.hook(&session, "after_plan", hook, Some(("FLEETRUN_PLAN_JSON", json))).await?);
-        Ok(Saved { session, variables, plan, outputs, proposal, remarks, secrets: self.secrets.clone() })
+        Ok(Saved { session, variables, plan, outputs, proposal, remarks })
     }
 
     async fn plan_once(&mut self, session: &Session<'_>) -> Result<(String, (Plan, Outputs, Proposal)), Halt> {
@@ -189,19 +187,19 @@ impl<'a> Step<'_, 'a> {
             .collect();
         // Even a failed plan is read, to learn which secrets its errors may quote.
         let read = session.show().await.and_then(|json| {
-            let read = plan_json::read_with_values(&json, &job.fleet.config.hiding, &names, &mut self.secrets);
+            let read = secrets::learn(|scrubber| {
+                plan_json::read_with_values(&json, &job.fleet.config.hiding, &names, scrubber)
+            });
             let fix = "fix: see that the wrapper passes the tool's output on unchanged";
             let read = read.map_err(|error| vec![Diagnostic::new("cannot read the plan", format!("{error:#}\n{fix}"))]);
             Ok((json, read?))
         });
         planned?;
-        let (json, (plan, outputs, mut proposal)) = read?;
-        proposal.scrub(&self.secrets.scrubber());
-        Ok((json, (plan, outputs, proposal)))
+        let (json, (plan, outputs, proposal)) = read?;
+        Ok((json, (plan, outputs, secrets::scrubbed(proposal))))
     }
 
     fn describe(&mut self, saved: &Saved<'_>) -> Result<(), Halt> {
-        self.secrets.extend(&saved.secrets);
         let is_protected = |kind: &String| self.run.job.fleet.config.protect.iter().any(|glob| glob.is_match(kind));
         let dangers = saved.plan.changes.iter().filter(|change| change.is_dangerous());
         let protected = dangers.filter(|change| change.kind.as_ref().is_some_and(is_protected));
@@ -209,13 +207,13 @@ impl<'a> Step<'_, 'a> {
         self.outcome.plan = Some(saved.plan.clone());
         self.outcome.remarks = saved.remarks.clone();
         self.outcome.status = if saved.plan.changes.is_empty() { Status::NoChanges } else { Status::Changes };
-        Ok(sharing::publishable(self.unit, &saved.outputs, &self.secrets.scrubber())?)
+        Ok(secrets::with(|scrubber| sharing::publishable(self.unit, &saved.outputs, scrubber))?)
     }
 
     /// Shows a line of output, without its secrets.
     fn watcher(&self) -> impl Fn(&str) + Sync {
-        let (scrubber, line) = (self.secrets.scrubber(), &self.line);
-        move |text| line.detail(scrubber.scrub(text).as_deref().unwrap_or(text))
+        let line = &self.line;
+        move |text| line.detail(&shorten(&secrets::scrubbed(text.to_owned()), MAX_LINE_CHARS))
     }
 
     /// Gives the variables that `tokens` names, and that `is_wanted`, a token with most of its life ahead.
@@ -229,7 +227,6 @@ impl<'a> Step<'_, 'a> {
             let token = self.run.job.setup.credentials.azure_token(&azure, scope).await;
             let token =
                 token.map_err(|error| Diagnostic::new(format!("no token for `{variable}`"), format!("{error:#}")))?;
-            self.secrets.add(token.expose_secret());
             session.set_env(name, token.expose_secret());
         }
         Ok(())

@@ -16,7 +16,7 @@ use crate::{
         baton::{Baton, Task},
         order,
     },
-    terminal,
+    secrets, terminal,
 };
 
 impl Rollout<'_> {
@@ -39,6 +39,7 @@ impl Rollout<'_> {
             waves: fleet.config.gates(),
             ..Report::default()
         };
+        secrets::scrub(&mut report);
         let verdict = if report.failure.is_some() { Verdict::Trouble } else { Verdict::of(&report) };
         let claimed = baton.order.as_ref().filter(|order| order.ticket.is_some());
         if !is_over && claimed.is_none() {
@@ -54,10 +55,10 @@ impl Rollout<'_> {
         match claimed {
             Some(order) => {
                 let blocks = [report.preface.clone(), rollout::allowance(&fleet.config, baton, order)].concat();
-                terminal::print(&terminal::inert(&report::to_text(&blocks)))?;
+                terminal::print(&report::to_text(&blocks))?;
                 runner.write_summary(&report::to_markdown(&blocks))?;
             }
-            None => publish::show(runner, &report)?,
+            None => publish::show(runner, &mut report)?,
         }
 
         report.links.extend(runner.run_url().map(|address| ("The run", address)));

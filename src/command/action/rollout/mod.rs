@@ -23,6 +23,7 @@ use crate::{
         baton::{Baton, Request, Task, WaveResult},
         book::Book,
     },
+    secrets,
     store::branch::Branch,
     terminal,
     workflows::{self, Kind},
@@ -122,6 +123,7 @@ impl Rollout<'_> {
             return Ok(verdict);
         }
         let name = format!("fleetrun-wave-{}-{}-{}", runner.project().short(), position + 1, runner.run_id().attempt);
+        secrets::scrub(&mut baton.outcomes);
         artifacts.upload(&name, &[(BATON, &serde_json::to_vec(&baton)?)]).await?;
         let phase = baton.order.as_ref().map_or("", |order| order.phase().name());
         runner.write_outputs(&[("baton", name), ("phase", phase.into())]).map(|()| Verdict::Done)
@@ -141,7 +143,7 @@ impl Rollout<'_> {
             is_drift: task == Task::Drift,
             ..Report::default()
         };
-        terminal::print(&terminal::inert(&report.text()))?;
+        terminal::print(&report.text())?;
         Ok(Verdict::of(&report))
     }
 
@@ -160,7 +162,7 @@ impl Rollout<'_> {
         let failure = Some(
             "This run is superseded: a newer commit has been seen, and an older one is never applied over it.".into(),
         );
-        publish::show(self.step.runner, &Report { failure, ..Report::default() }).map(|()| Verdict::Trouble)
+        publish::show(self.step.runner, &mut Report { failure, ..Report::default() }).map(|()| Verdict::Trouble)
     }
 
     /// Changes the ledger, and with it the page that its branch shows.

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Progress, Rollout};
 use crate::{
-    command::{action::scrubbed, past::Past},
+    command::past::Past,
     config::Wave,
     github::environments,
     model::{
@@ -58,7 +58,7 @@ impl Rollout<'_> {
             }
         }
         let is_over = wave.is_none() || is_stopped || failure.is_some();
-        let failure = failure.map(|error| scrubbed(self.step.runner, &error));
+        let failure = failure.map(|error| format!("{error:#}"));
         let verdict = self.announce(baton, &book.units, position, is_over, failure).await?;
         Ok(if is_over { Progress::Over(verdict) } else { Progress::GoesOn })
     }
@@ -67,7 +67,7 @@ impl Rollout<'_> {
     fn complete(&self, order: &Order, result: Result<WaveResult>) -> WaveResult {
         result.unwrap_or_else(|cause| {
             let error = Diagnostic::new(
-                format!("no result from wave {}: {}", order.wave, scrubbed(self.step.runner, &cause)),
+                format!("no result from wave {}: {cause:#}", order.wave),
                 "Its job was rejected, cancelled or failed early.\nfix: see that job, and re-run it; the next merge picks these units up too",
             );
             let ids = if order.units.is_empty() { order.demands.keys().collect::<Vec<_>>() } else { order.units.keys().collect() };

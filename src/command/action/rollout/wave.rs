@@ -18,6 +18,7 @@ use crate::{
     },
     run::{Job, Mode, Purpose, Run},
     schedule::{drift::Survey, removal},
+    secrets,
 };
 
 impl Rollout<'_> {
@@ -74,8 +75,8 @@ impl Rollout<'_> {
             let applied = record.applied.filter(|applied| Some(applied) != before || done.contains(&id))?;
             Some((id, Applied { handed: BTreeMap::new(), ..applied }))
         });
-        let applied = changed.collect();
-        let mut result = WaveResult::new(step.commit.clone(), outcomes);
+        let applied = secrets::scrubbed(changed.collect());
+        let mut result = WaveResult::new(step.commit.clone(), secrets::scrubbed(outcomes));
         result.held =
             run.held().into_iter().map(|(id, changes)| (id.clone(), (fleet.units[&id].fingerprint, changes))).collect();
         (result.applied, result.exports) = (applied, exports);
