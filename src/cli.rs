@@ -13,7 +13,7 @@ use crate::{
     },
     config::{schema, template::Surroundings},
     log,
-    model::problem::Refusal,
+    model::{id::UnitId, problem::Refusal},
     run::Conditions,
     secrets, terminal,
 };
@@ -128,6 +128,18 @@ enum Command {
         units: Vec<String>,
         #[command(flatten)]
         ledger: Whose,
+    },
+    /// Push a state that an apply could not save to the unit's backend
+    #[command(after_help = "Examples:\n  fleetrun recover live/net errored.tfstate")]
+    Recover {
+        /// The unit's id
+        unit: String,
+        /// The state. One that ends in .age is opened with FLEETRUN_HANDOFF_KEY
+        file: PathBuf,
+        #[command(flatten)]
+        ledger: Whose,
+        #[command(flatten)]
+        variables: Variables,
     },
     /// Draw the stages and waves as Mermaid
     Graph,
@@ -263,6 +275,11 @@ fn dispatch(cli: Cli) -> Result<Verdict> {
             ))
         }
         Command::Forget { units, ledger } => command::ledger::forget(&Project::open(&location)?, ledger.remote, &units),
+        Command::Recover { unit, file, ledger, variables } => {
+            let (_, conditions) = conditions(Running { only: Vec::new(), jobs: None, timeout: None, variables });
+            let (project, file) = (Project::open(&location)?, location.directory.join(file));
+            command::block_on(command::recover::run(&project, &UnitId::new(unit), &file, ledger.remote, &conditions))
+        }
         Command::Graph => command::graph::run(&Project::open(&location)?, format),
         Command::Completions { shell } => {
             let mut script = Vec::new();

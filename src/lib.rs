@@ -33,6 +33,7 @@ mod testing;
 mod tool;
 mod tree;
 mod web;
+mod workdir;
 mod workflows;
 
 use std::process::ExitCode;

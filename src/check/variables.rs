@@ -51,9 +51,7 @@ fn unfed(fleet: &Fleet, unit: &Unit, module: &Module, surroundings: &Surrounding
             || unit.assigned.contains_key(name)
             || unit.code.auto_variables.contains_key(name)
             || terragrunt.is_some_and(|settings| settings.inputs.contains_key(name))
-            || unit.recipe.external_vars.iter().any(|external| {
-                external == name || external.strip_suffix('*').is_some_and(|start| name.starts_with(start))
-            })
+            || unit.recipe.lists_as_external(name)
             || surroundings.env(&format!("TF_VAR_{name}")).is_some()
     };
     // A wrapper, a generated file or a var file that is encrypted here may set variables out of our sight.

@@ -1,9 +1,11 @@
 //! An apply from a terminal or a script: what it refuses, how it asks, and when it destroys.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::{past::Past, project::Project};
+use super::{past::Past, project::Project, removal::Request};
 use crate::{
     affected::{Change, Selection},
     fleet::Fleet,
@@ -26,6 +28,9 @@ pub async fn run(project: &Project, job: Job<'_>, mut ledger: Ledger, confirmed:
     if !overtaken.is_empty() {
         return Ok(Some(overtaken));
     }
+    if let Some(base) = job.base.filter(|_| job.allow_destroy) {
+        due::presume_applied(base, asked, &mut ledger);
+    }
     let mut outcomes = due::frozen(fleet, asked);
     let mut selection = asked.clone();
     selection.retain(|id, _| fleet.units.get(id).is_some_and(|unit| !unit.is_frozen()));
@@ -39,8 +44,8 @@ pub async fn run(project: &Project, job: Job<'_>, mut ledger: Ledger, confirmed:
     outcomes.extend(done);
 
     // Last, so that nothing which stays still uses what goes.
-    ledger = run.ledger();
-    let gone = asked.iter().filter(|(_, selected)| selected.change == Change::Removed).map(|(id, _)| id).collect_vec();
+    let gone = asked.iter().filter(|(_, selected)| selected.change == Change::Removed).map(|(id, _)| id);
+    let (ledger, gone) = (run.ledger(), gone.collect::<BTreeSet<_>>());
     if has_trouble || gone.is_empty() {
         outcomes.extend(removal::listed(asked));
         return Ok(Some(outcomes));
@@ -49,14 +54,12 @@ pub async fn run(project: &Project, job: Job<'_>, mut ledger: Ledger, confirmed:
     let known = due::removed(fleet, &ledger);
     outcomes.extend(removal::listed(asked).filter(|outcome| !known.contains_key(&outcome.id)));
     let past = Past::load(project, &ledger, known.keys());
-    let removal =
-        removal::decide(fleet, &past.units(), job.surroundings, |id| gone.contains(&id), |_| job.allow_destroy);
-    for heirloom in removal.spared.iter().filter(|outcome| matches!(outcome.cause, Some(Cause::StateTakenOver(_)))) {
-        job.store.iter().try_for_each(|store| store.write(&heirloom.id, None))?;
+    let request = Request { units: gone, has_consent: job.allow_destroy };
+    let Some((removed, _)) = super::removal::run(&run, &past, &request, &drive).await? else { return Ok(None) };
+    for moved in removed.iter().filter(|outcome| matches!(outcome.cause, Some(Cause::StateTakenOver(_)))) {
+        job.store.iter().try_for_each(|store| store.write(&moved.id, None))?;
     }
-    let Some(destroyed) = past.destroy(project, &job, &ledger, &removal.doomed, &drive).await? else { return Ok(None) };
-    let lost = past.lost.iter().filter(|outcome| gone.contains(&&outcome.id)).cloned();
-    Ok(Some(outcomes.into_iter().chain(removal.spared).chain(destroyed).chain(lost).collect()))
+    Ok(Some([outcomes, removed].concat()))
 }
 
 /// The units that a newer commit has left otherwise than this one would. One that was reset away no longer counts.

@@ -40,7 +40,7 @@ pub async fn run(
     let (survey, key) = (Survey::of(&fleet, &ledger, &selection), SealKey::shared(None));
     let job = Job { purpose: Purpose::Drift, ..setup.job(&fleet, &survey.current, &conditions.surroundings, &key) };
     let mut outcomes = Run::new(job.clone(), ledger.clone()).walk(Mode::Plan).await;
-    outcomes.extend(Past::load(project, &ledger, &survey.behind).drift(project, &job, &ledger, &survey).await?);
+    outcomes.extend(Past::load(project, &ledger, &survey.behind).drift(&job, &ledger, &survey).await?);
     outcomes.sort_by(|a, b| a.id.cmp(&b.id));
     let report = Report { outcomes, problems, is_drift: true, ..project.report(&fleet) };
     print_report(report, format)

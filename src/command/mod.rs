@@ -10,6 +10,8 @@ pub mod init;
 pub mod ledger;
 mod past;
 pub mod project;
+pub mod recover;
+mod removal;
 pub mod render;
 pub mod run;
 pub mod summarize;

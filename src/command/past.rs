@@ -11,14 +11,11 @@ use crate::{
     fleet::{Fleet, unit::Unit},
     model::{
         id::{CommitId, UnitId},
-        outcome::{Diagnostic, Outcome, Status},
+        outcome::{Cause, Diagnostic, Outcome, Status},
         record::{Ledger, Record},
     },
-    run::{Job, Mode, Purpose, Run},
-    schedule::{
-        drift::Survey,
-        removal::{self, Removed},
-    },
+    run::{Job, Mode, Run},
+    schedule::{drift::Survey, removal::Removed},
 };
 
 /// How far back a unit is looked for that was applied before it was committed.
@@ -28,6 +25,8 @@ const MAX_SEARCHED: usize = 50;
 pub struct Past {
     fleets: BTreeMap<CommitId, Result<Fleet, String>>,
     commits: BTreeMap<UnitId, CommitId>,
+    /// The units whose config there is not quite the one applied, as that was never committed or its commit is gone.
+    inexact: BTreeSet<UnitId>,
     /// The units whose config was not found.
     pub lost: Vec<Outcome>,
 }
@@ -54,24 +53,35 @@ impl Past {
 
     fn find(&mut self, project: &Project, id: &UnitId, record: &Record) -> Result<CommitId> {
         let last = record.last_commit();
-        let mut holds = |commit: &CommitId| {
+        let applied = record.applied.as_ref().map(|applied| applied.fingerprint);
+        // Whether the commit has the unit as it was applied. `None` if it lacks the unit.
+        let mut is_exact = |commit: &CommitId| {
             let load = || {
                 project
                     .have(commit)
                     .and_then(|commit| project.fleet(Some(&commit)))
                     .map_err(|error| format!("{error:#}"))
             };
-            let fleet = self.fleets.entry(commit.clone()).or_insert_with(load);
-            fleet.as_ref().map(|fleet| fleet.units.get(id).is_some_and(|unit| !unit.broken)).map_err(Clone::clone)
+            let fleet = self.fleets.entry(commit.clone()).or_insert_with(load).as_ref().map_err(Clone::clone)?;
+            let unit = fleet.units.get(id).filter(|unit| !unit.broken);
+            Ok::<_, String>(unit.map(|unit| applied.is_none_or(|applied| applied == unit.fingerprint)))
         };
-        let cause = match last.map(|last| (last, holds(last))) {
-            Some((last, Ok(true))) => return Ok(last.clone()),
+        let mut nearest = match last.map(|last| (last, is_exact(last))) {
+            Some((last, Ok(Some(true)))) => return Ok(last.clone()),
+            Some((last, Ok(Some(false)))) => Some(last.clone()),
             Some((_, Err(cause))) if project.repository.is_shallow() => anyhow::bail!(cause),
-            _ => "it was applied before it was committed, and no recent commit has it",
+            _ => None,
         };
         let newer = project.repository.head().map(|head| project.repository.first_parents(&head));
-        let mut newer = newer.into_iter().flatten().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED);
-        newer.find(|commit| holds(commit) == Ok(true)).context(cause)
+        for commit in newer.into_iter().flatten().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED) {
+            match is_exact(&commit) {
+                Ok(Some(true)) => return Ok(commit),
+                Ok(Some(false)) => nearest = nearest.or(Some(commit)),
+                _ => {}
+            }
+        }
+        self.inexact.insert(id.clone());
+        nearest.context("it was applied before it was committed, and no recent commit has it")
     }
 
     pub fn unit(&self, id: &UnitId) -> Option<(&Fleet, &Unit)> {
@@ -83,16 +93,15 @@ impl Past {
         self.commits.keys().filter_map(|id| Some((id, self.unit(id)?))).collect()
     }
 
-    /// Runs `ids`, which do not wait for each other, each in a checkout of its commit. `None` if `drive` declines.
-    async fn run(
+    /// Gives `drive` a run for each commit that some of `ids` are at. They do not wait for each other. `None` if it declines.
+    pub async fn run<T>(
         &self,
-        project: &Project,
         job: &Job<'_>,
         ledger: &Ledger,
         ids: &[&UnitId],
-        drive: &impl AsyncFn(&Run<'_>) -> Result<Option<Vec<Outcome>>>,
-    ) -> Result<Option<Vec<Outcome>>> {
-        let mut outcomes = Vec::new();
+        drive: &impl AsyncFn(&Run<'_>) -> Result<Option<Vec<T>>>,
+    ) -> Result<Option<Vec<T>>> {
+        let mut results = Vec::new();
         let groups: BTreeMap<_, _> =
             ids.iter().filter_map(|id| Some((self.commits.get(id)?, *id))).into_group_map().into_iter().collect();
         for (commit, ids) in groups {
@@ -100,52 +109,22 @@ impl Past {
             let reason = format!("as it was applied at {}", commit.short());
             let selection: Selection =
                 ids.into_iter().map(|id| (id.clone(), Selected::new(Change::Changed, &reason))).collect();
-            let checkout = project.repository.remote.check_out(commit)?;
-            let setup = job.setup.elsewhere(&checkout.path().canonicalize()?, fleet, commit)?;
+            let setup = job.setup.earlier(fleet)?;
             let job = Job { setup: &setup, fleet, selection: &selection, ..job.clone() };
             let Some(done) = drive(&Run::new(job, ledger.clone())).await? else { return Ok(None) };
-            outcomes.extend(done);
+            results.extend(done);
         }
-        Ok(Some(outcomes))
-    }
-
-    /// Destroys `doomed`, each once its dependents are gone.
-    pub async fn destroy(
-        &self,
-        project: &Project,
-        job: &Job<'_>,
-        ledger: &Ledger,
-        doomed: &[UnitId],
-        drive: &impl AsyncFn(&Run<'_>) -> Result<Option<Vec<Outcome>>>,
-    ) -> Result<Option<Vec<Outcome>>> {
-        let job = Job { purpose: Purpose::Destroy, allow_destroy: true, warrants: None, ..job.clone() };
-        let removed = self.units();
-        let mut standing: BTreeSet<&UnitId> = doomed.iter().collect();
-        let (mut open, mut outcomes) = (doomed.iter().collect_vec(), Vec::new());
-        loop {
-            let free = open.extract_if(.., |id| removal::needer(&removed, &standing, id).is_none()).collect_vec();
-            if free.is_empty() {
-                outcomes.extend(
-                    open.iter().filter_map(|id| Some(removal::waiting(id, removal::needer(&removed, &standing, id)?))),
-                );
-                return Ok(Some(outcomes));
-            }
-            let Some(done) = self.run(project, &job, ledger, &free, drive).await? else { return Ok(None) };
-            standing.retain(|id| !done.iter().any(|outcome| outcome.id == **id && outcome.status == Status::Destroyed));
-            outcomes.extend(done);
-        }
+        Ok(Some(results))
     }
 
     /// The outcomes of all but the current units of a search for drift.
-    pub async fn drift(
-        &self,
-        project: &Project,
-        job: &Job<'_>,
-        ledger: &Ledger,
-        survey: &Survey,
-    ) -> Result<Vec<Outcome>> {
+    pub async fn drift(&self, job: &Job<'_>, ledger: &Ledger, survey: &Survey) -> Result<Vec<Outcome>> {
+        // Planned from another config, what is still to be applied would show as drift.
+        let (unknown, known): (Vec<_>, Vec<_>) =
+            survey.behind.iter().filter(|id| self.commits.contains_key(id)).partition(|id| self.inexact.contains(id));
+        let unknown = unknown.into_iter().map(|id| Outcome::stopped(id.clone(), Status::Skipped, Cause::Unsettled));
         let plan = async |run: &Run<'_>| Ok(Some(run.walk(Mode::Plan).await));
-        let planned = self.run(project, job, ledger, &survey.behind.iter().collect_vec(), &plan).await?;
-        Ok([planned.unwrap_or_default(), self.lost.clone(), survey.unsettled.clone()].concat())
+        let planned = self.run(job, ledger, &known, &plan).await?;
+        Ok([planned.unwrap_or_default(), unknown.collect(), self.lost.clone(), survey.unsettled.clone()].concat())
     }
 }

@@ -94,7 +94,7 @@ impl Project {
     }
 
     pub fn setup(&self, fleet: &Fleet, conditions: &Conditions) -> Result<Setup> {
-        Setup::open(self.repository.top(), fleet, self.repository.head(), conditions)
+        Setup::open(&self.repository, &self.home_folder(), fleet, conditions)
     }
 
     /// An empty one, about the working tree.

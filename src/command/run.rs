@@ -74,7 +74,8 @@ pub async fn execute(project: &Project, request: Request) -> Result<Option<Ran>>
     let setup = project.setup(&fleet, &request.conditions)?;
     let ledger = store.ledger()?;
     let selection = select(&request, &base, &fleet, &ledger)?;
-    let job = Job { store: Some(&store), ..setup.job(&fleet, &selection, surroundings, &store.key) };
+    let job =
+        Job { store: Some(&store), base: base.fleet(), ..setup.job(&fleet, &selection, surroundings, &store.key) };
     let (mut outcomes, reviews) = match &request.task {
         Task::Apply { confirmed, allow_destroy } => {
             let job = Job { phase: Phase::Apply, allow_destroy: *allow_destroy, ..job };

@@ -88,7 +88,7 @@ fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<Out
         .map_err(|problem| Refusal::from(problem.place.error(problem.message, fix)))?;
     // A wrapper may print lines around the plan. Looking for it costs a second pass, which most files can do without.
     let is_bare = text.starts_with('{') && text.trim_end().ends_with('}');
-    let text = if is_bare { &text } else { messages::document(&text).unwrap_or(&text) };
+    let text = if is_bare { &text } else { messages::plan_document(&text).unwrap_or(&text) };
     let mut own = Scrubber::default();
     let read = plan_json::read(text, hiding, &[], &mut own).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
     secrets::learn(|scrubber| scrubber.extend(own));

@@ -179,6 +179,15 @@ pub enum Test {
     Unique { value: Written, per: Vec<Written> },
 }
 
+impl Recipe {
+    /// Whether `external_vars` has this variable.
+    pub fn lists_as_external(&self, name: &str) -> bool {
+        let covers =
+            |listed: &String| listed == name || listed.strip_suffix('*').is_some_and(|start| name.starts_with(start));
+        self.external_vars.iter().any(covers)
+    }
+}
+
 impl Wave {
     /// The environment variables that its `secrets` set.
     pub fn secret_variables(&self) -> impl Iterator<Item = &str> {

@@ -14,7 +14,6 @@ use std::{
 use anyhow::{Context, Result};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
-use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 use self::issuer::Issuer;
@@ -23,7 +22,8 @@ use crate::{
     model::{digest::Digest, record::Moment},
     report::annotations,
     schedule::identity::{Gcp, Identity},
-    scratch, secrets, terminal,
+    scratch::{self, Temporary},
+    secrets, terminal,
 };
 
 const AWS_AUDIENCE: &str = "sts.amazonaws.com";
@@ -32,7 +32,7 @@ pub struct Credentials {
     /// `None` outside Actions, where the user's own logins serve.
     issuer: Option<Arc<Issuer>>,
     env: BTreeMap<String, String>,
-    files: TempDir,
+    files: Temporary,
     aws_file: OnceCell<PathBuf>,
     minted: Memo<String, azure::Slot>,
 }

@@ -1,4 +1,4 @@
-//! Which state a unit writes to.
+//! Where a unit's state is, as far as its code and config show. Only the state itself can say for sure.
 
 use super::unit::Unit;
 use crate::{
@@ -42,16 +42,7 @@ pub fn is_beside_the_code(unit: &Unit) -> bool {
     }
 }
 
-/// Whether the state is a local file that another checkout of the repository would not find.
-pub fn is_in_the_checkout(unit: &Unit, config: &Config, surroundings: &Surroundings) -> bool {
-    let is_inside = |parts: Value| {
-        let is_relative = parts.get("path").is_none_or(|path| path.as_str().is_some_and(|path| !path.starts_with('/')));
-        parts.get("kind").and_then(Value::as_str) == Some("local") && is_relative
-    };
-    address(unit, config, surroundings).is_some_and(is_inside)
-}
-
-/// Equal for two units exactly when they are sure to share a state. `None` when that cannot be told.
+/// Two units for which this is equal share a state. `None` when it cannot be worked out.
 pub fn identity(unit: &Unit, config: &Config, surroundings: &Surroundings) -> Option<Digest> {
     address(unit, config, surroundings).map(|parts| parts.digest())
 }
@@ -75,8 +66,9 @@ fn address(unit: &Unit, config: &Config, surroundings: &Surroundings) -> Option<
         unit.code.terragrunt.is_some() || unit.code.module.as_ref().is_some_and(|module| module.backend().is_some());
     let given = if has_block { rendered(Some(&unit.recipe.backend), "backend") } else { Value::Null };
 
-    let mut parts =
-        vec![("kind", Value::text(kind.as_str())), ("workspace", rendered(unit.workspace.as_ref(), "workspace"))];
+    let workspace =
+        Some(rendered(unit.workspace.as_ref(), "workspace")).filter(|name| name.as_str() != Some("default"));
+    let mut parts = vec![("kind", Value::text(kind.as_str())), ("workspace", workspace.unwrap_or_default())];
     for name in NAMES.into_iter().chain(STORES) {
         match (given.get(name), written.get(name)) {
             (Some(value), _) => parts.push((name, value.clone())),

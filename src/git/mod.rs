@@ -1,5 +1,6 @@
 //! Reads commits and the working tree as [`Tree`]s.
 
+pub mod copy;
 mod filters;
 pub mod remote;
 mod source;

@@ -1,4 +1,4 @@
-//! What takes the git program: talking to `origin`, and checking an earlier commit out.
+//! What takes the git program: above all, talking to `origin`.
 
 use std::{
     collections::BTreeSet,
@@ -11,10 +11,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretString};
-use tempfile::TempDir;
 use tracing::info;
 
-use crate::{model::id::CommitId, scratch, tree::BlobId};
+use crate::{
+    model::id::CommitId,
+    scratch::{self, Temporary},
+    tree::BlobId,
+};
 
 #[derive(Clone)]
 pub struct Remote {
@@ -94,25 +97,9 @@ impl Remote {
         self.git(&self.top, &arguments, b"").is_ok_and(|found| !found.is_empty())
     }
 
-    pub fn empty_repository(&self) -> Result<TempDir> {
+    pub fn empty_repository(&self) -> Result<Temporary> {
         let folder = scratch::temporary()?;
         self.git(folder.path(), &["init", "--quiet"], b"")?;
         Ok(folder)
-    }
-
-    /// A repository of its own, as Terragrunt asks git where the top is.
-    pub fn check_out(&self, commit: &CommitId) -> Result<TempDir> {
-        let check_out = || {
-            let folder = self.empty_repository()?;
-            let source = self.top.to_string_lossy();
-            self.git(
-                folder.path(),
-                &["fetch", "--quiet", "--depth=1", "--end-of-options", &source, commit.as_str()],
-                b"",
-            )?;
-            self.git(folder.path(), &["checkout", "--quiet", "FETCH_HEAD"], b"")?;
-            anyhow::Ok(folder)
-        };
-        check_out().with_context(|| format!("cannot check out {}", commit.short()))
     }
 }

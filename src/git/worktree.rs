@@ -8,7 +8,7 @@ use gix::{
     index::entry::{Flags, Mode},
 };
 
-use super::{Repository, SCRATCH, filters::blob_id, list};
+use super::{Repository, SCRATCH, filters::blob_id, has_reftable, list};
 use crate::{
     model::{digest::Hasher, path::RepoPath},
     tree::{BlobId, Entry, Kind, Tree},
@@ -50,10 +50,7 @@ impl Repository {
             listed.is_executable = entry.mode == Mode::FILE_EXECUTABLE;
             entries.insert(path, listed);
         }
-        let status = git.status(gix::progress::Discard)?.untracked_files(gix::status::UntrackedFiles::Files);
-        let status = status.index_worktree_rewrites(None).index_worktree_submodules(None);
-        for item in status.into_index_worktree_iter(Vec::new())? {
-            let path = RepoPath::from_clean(item.context("cannot read the working tree")?.rela_path().to_str_lossy());
+        for path in self.differing(&git)? {
             match self.on_disk(&path)? {
                 Some(entry) => entries.insert(path, entry),
                 None => entries.remove(&path),
@@ -63,6 +60,26 @@ impl Repository {
             entries.extend(self.on_disk(&path)?.map(|entry| (path, entry)));
         }
         self.tree(entries, None)
+    }
+
+    /// The paths that are otherwise on disk than in the index, apart from ignored ones.
+    fn differing(&self, git: &gix::Repository) -> Result<Vec<RepoPath>> {
+        if has_reftable(git) {
+            let arguments = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
+            let listed = self.remote.git(&self.top, &arguments, b"").context("cannot read the working tree")?;
+            return Ok(listed
+                .split_terminator('\0')
+                .map(|path| RepoPath::from_clean(path.trim_end_matches('/')))
+                .collect());
+        }
+        let status = git.status(gix::progress::Discard)?.untracked_files(gix::status::UntrackedFiles::Files);
+        let items =
+            status.index_worktree_rewrites(None).index_worktree_submodules(None).into_index_worktree_iter(Vec::new())?;
+        items
+            .map(|item| {
+                Ok(RepoPath::from_clean(item.context("cannot read the working tree")?.rela_path().to_str_lossy()))
+            })
+            .collect()
     }
 
     fn plain_folder(&self) -> Result<Tree> {

@@ -112,6 +112,19 @@ impl Cipher {
         Ok(Self { key, commit })
     }
 
+    /// As `age --passphrase` does.
+    pub fn seal(key: &SecretString, plain: &[u8]) -> Result<Vec<u8>> {
+        let mut recipient = age::scrypt::Recipient::new(key.clone());
+        recipient.set_work_factor(WORK_FACTOR);
+        Ok(age::encrypt(&recipient, plain)?)
+    }
+
+    pub fn open(key: &SecretString, sealed: &[u8]) -> Option<Vec<u8>> {
+        let mut identity = age::scrypt::Identity::new(key.clone());
+        identity.set_max_work_factor(WORK_FACTOR);
+        age::decrypt(&identity, sealed).ok()
+    }
+
     /// An output that merely holds a known secret is treated as sensitive too.
     pub fn export(&self, unit: &UnitId, supply: &Supply, demand: &Demand, scrubber: &Scrubber) -> Result<Export> {
         let one = |(name, output): (&String, &Output)| {
@@ -122,10 +135,8 @@ impl Cipher {
                 (Some(value), _) if !output.sensitive && !scrubber.finds(value) => Content::Clear(value.clone()),
                 (Some(_), None) => Content::Withheld,
                 (Some(value), Some(key)) => {
-                    let mut recipient = age::scrypt::Recipient::new(key.clone());
-                    recipient.set_work_factor(WORK_FACTOR);
                     let bound = json!([self.commit, unit, name, value]).to_string();
-                    Content::Encrypted(STANDARD.encode(age::encrypt(&recipient, bound.as_bytes())?))
+                    Content::Encrypted(STANDARD.encode(Self::seal(key, bound.as_bytes())?))
                 }
             };
             Ok((name.clone(), Exported { changed: output.changed, value }))
@@ -165,10 +176,8 @@ impl Cipher {
     }
 
     fn decrypt(&self, unit: &UnitId, name: &str, text: &str) -> Result<Json> {
-        let mut identity = age::scrypt::Identity::new(self.key.clone().context("this job has no key")?);
-        identity.set_max_work_factor(WORK_FACTOR);
-        let plain =
-            age::decrypt(&identity, &STANDARD.decode(text)?).map_err(|_| anyhow!("this job's key does not open it"))?;
+        let plain = Self::open(self.key.as_ref().context("this job has no key")?, &STANDARD.decode(text)?)
+            .context("this job's key does not open it")?;
         let (commit, own_unit, own_name, value): (CommitId, UnitId, String, Json) = serde_json::from_slice(&plain)?;
         ensure!(
             commit == self.commit && own_unit == *unit && own_name == name,

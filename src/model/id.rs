@@ -47,6 +47,11 @@ name!(
 );
 
 name!(
+    /// What tells one Terraform state from another.
+    Lineage
+);
+
+name!(
     /// One matrix job: its level, and its number within that.
     LegId
 );

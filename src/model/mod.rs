@@ -13,6 +13,7 @@ pub mod problem;
 pub mod record;
 pub mod review;
 pub mod secret;
+pub mod state;
 pub mod stored;
 pub mod text;
 pub mod value;

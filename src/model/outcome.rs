@@ -95,6 +95,21 @@ pub enum Cause {
     StillNeededBy(UnitId),
     /// Drift cannot be told from a half-done apply.
     Unsettled,
+    /// Its state is not as the ledger has it.
+    StateIsEmpty,
+    StateIsAnother,
+    StateIsOlder,
+    /// With the unit whose state it is.
+    StateIsOwned(UnitId),
+    /// This other unit's state cannot be read, and may be the same one.
+    StateMayBeOwned(UnitId),
+    /// With where the state is that an earlier apply could not save.
+    StateIsUnsaved(String),
+    /// Removed, and its state has passed to this unit, which the ledger does not have yet.
+    StateAwaitsApply(UnitId),
+    /// Removed, and this unit, whose state cannot be read, may have taken its state over.
+    StateMayBeTakenOver(UnitId),
+    PreventsDestroy,
 }
 
 /// An error in the tool's own words.
@@ -207,6 +222,8 @@ impl fmt::Display for Status {
 }
 
 const CONSENT: &str = "pass --allow-destroy, or label the pull request fleetrun:destroy";
+const MEND_STATE: &str =
+    "correct its backend or workspace, or move the state there; if this is meant, run `fleetrun forget` on it first";
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -235,6 +252,31 @@ impl fmt::Display for Cause {
             Self::Superseded => f.write_str("superseded by a newer commit or run"),
             Self::BatchStopped(wave) => write!(f, "wave {wave} stopped before its turn"),
             Self::Unsettled => f.write_str("an apply of it is pending or did not finish"),
+            Self::StateIsEmpty => write!(f, "it has been applied, and its state is now empty; {MEND_STATE}"),
+            Self::StateIsAnother => write!(f, "its state has another lineage than when it was applied; {MEND_STATE}"),
+            Self::StateIsOlder => write!(f, "its state is an older copy than the one last applied; {MEND_STATE}"),
+            Self::StateIsOwned(unit) => write!(
+                f,
+                "its state, or a copy of it, belongs to {unit}; give it a backend key and a state of its own, or if it is to take over, remove {unit}"
+            ),
+            Self::StateMayBeOwned(unit) => write!(
+                f,
+                "it would delete from a state that may belong to {unit}, whose own cannot be read here; apply {unit} first"
+            ),
+            Self::StateIsUnsaved(place) => write!(
+                f,
+                "an earlier apply could not save its state, which is in {place}; push that with `fleetrun recover`, or to do without it, delete it and forget the unit"
+            ),
+            Self::StateAwaitsApply(unit) => {
+                write!(f, "removed from the config; its state now belongs to {unit}, which is yet to be applied")
+            }
+            Self::StateMayBeTakenOver(unit) => write!(
+                f,
+                "removed from the config; {unit} may have taken its state over, and its own cannot be read here; apply {unit} first"
+            ),
+            Self::PreventsDestroy => f.write_str(
+                "removed from the config, and its Terragrunt config forbids destroying it; restore it and apply it without that setting, or forget it",
+            ),
             Self::Excluded => f.write_str("its Terragrunt config excludes it"),
             Self::Interrupted => f.write_str("the run was interrupted"),
         }

@@ -16,6 +16,7 @@ use super::{
     output::{Outputs, Used},
     review::Reviewed,
     secret::{Scrub, Scrubber},
+    state::{StateSummary, UnsavedState},
     value::Value,
 };
 
@@ -42,6 +43,11 @@ pub struct Record {
     /// On the branch: a hash of each variable's value as it was last published.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub published: BTreeMap<String, Digest>,
+    /// Its state, as it was last seen. A ledger from before these were kept gains one at the unit's next apply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<StateSummary>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsaved: Vec<UnsavedState>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -14,7 +14,8 @@ pub const MASK: &str = "(sensitive)";
 /// A shorter secret is removed only where it is a whole value, or `abc` would riddle every text.
 const MIN_INSIDE: usize = 5;
 /// Words in an environment variable's name that make its value a secret.
-const SECRET_WORDS: [&str; 9] = [
+const SECRET_WORDS: [&str; 10] = [
+    "HANDOFF_KEY",
     "TOKEN",
     "SECRET",
     "PASSWORD",

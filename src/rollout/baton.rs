@@ -15,6 +15,7 @@ use crate::{
         outcome::Outcome,
         record::Applied,
         review::{Reviewed, Warrant},
+        state::{StateSummary, UnsavedState},
         stored,
     },
 };
@@ -69,6 +70,11 @@ pub struct WaveResult {
     /// Each with its unit's fingerprint.
     pub held: BTreeMap<UnitId, (Digest, Vec<Reviewed>)>,
     pub exports: BTreeMap<UnitId, Export>,
+    /// Where they differ from the ledger's, also after an apply that failed.
+    #[serde(default)]
+    pub states: BTreeMap<UnitId, StateSummary>,
+    #[serde(default)]
+    pub unsaved: BTreeMap<UnitId, Vec<UnsavedState>>,
 }
 
 impl Baton {
@@ -86,8 +92,8 @@ impl Baton {
 
 impl WaveResult {
     pub fn new(commit: CommitId, outcomes: Vec<Outcome>) -> Self {
-        let (applied, held, exports) = Default::default();
-        Self { version: VERSION, commit, outcomes, applied, held, exports }
+        let (applied, held, exports, states, unsaved) = Default::default();
+        Self { version: VERSION, commit, outcomes, applied, held, exports, states, unsaved }
     }
 
     pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {

@@ -18,6 +18,7 @@ use crate::{
         id::{CommitId, UnitId},
         outcome::{Cause, Outcome, Status},
         record::{Applied, HeldPlan, Ledger, Moment, Pending, Provenance, Record, Ticket},
+        state::StateSummary,
     },
 };
 
@@ -184,7 +185,7 @@ impl Book {
             }
             match (outcome.status, &outcome.cause, result.applied.get(id)) {
                 (Status::Destroyed, ..) | (_, Some(Cause::StateTakenOver(_)), _) => {
-                    record.applied = None;
+                    (record.applied, record.state) = (None, None);
                     finish(record, None, settlement);
                 }
                 (Status::Applied | Status::NoChanges, _, Some(applied)) => {
@@ -225,8 +226,15 @@ impl Book {
         }
     }
 
-    /// Takes over the outputs of units that were only read, unless they have been applied since.
+    /// Takes over what the job saw of states, and the outputs of units that it only read, unless the ledger has newer.
     pub fn refresh(&mut self, result: &WaveResult) {
+        for (id, record) in &mut self.units {
+            let is_newer = |seen: &&StateSummary| {
+                record.state.as_ref().is_none_or(|own| own.lineage != seen.lineage || own.serial <= seen.serial)
+            };
+            record.state = result.states.get(id).filter(is_newer).cloned().or(record.state.take());
+            result.unsaved.get(id).into_iter().for_each(|unsaved| record.unsaved.clone_from(unsaved));
+        }
         for (id, read) in &result.applied {
             let applied = self.units.get_mut(id).and_then(|record| record.applied.as_mut());
             if let Some(applied) = applied.filter(|own| (own.at, own.fingerprint) == (read.at, read.fingerprint)) {

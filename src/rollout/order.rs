@@ -24,7 +24,7 @@ use crate::{
         gate::Upstream,
         identity::Phase,
         inputs::Handed,
-        removal::{self, Removed},
+        removal::{self, Evidence, Removed},
     },
 };
 
@@ -113,7 +113,9 @@ impl<'a> Outlook<'a> {
             let has_consent = |id: &UnitId| {
                 request.allow_destroy || self.baton.warrants.get(id).is_some_and(|warrant| warrant.is_labelled)
             };
-            let removal = removal::decide(fleet, past, &Default::default(), |id| removed.contains_key(id), has_consent);
+            let (surroundings, answers) = &Default::default();
+            let evidence = Evidence { live: fleet, removed: past, ledger: self.ledger, surroundings, answers };
+            let removal = removal::decide(&evidence, |id| removed.contains_key(id), has_consent);
             units.extend(removal.doomed.into_iter().filter_map(|id| Some((id.clone(), removed.get(&id)?.clone()))));
             let lost = lost.iter().filter(|lost| removed.contains_key(&lost.id)).cloned();
             let is_frozen_here =

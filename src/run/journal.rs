@@ -13,8 +13,9 @@ use crate::{
         output::{Outputs, Used},
         record::{Applied, Record},
         secret::Scrubber,
+        state::StateSummary,
     },
-    schedule::{immutable, inputs::Supplies, sharing},
+    schedule::{immutable, inputs::Supplies, ownership::Answers, sharing},
     secrets,
 };
 
@@ -38,8 +39,34 @@ impl Run<'_> {
         }
     }
 
-    pub(super) fn begin(&self, id: &UnitId) -> Result<(), Diagnostic> {
-        self.update(id, |record| (record.begun, record.attempted) = (true, self.job.setup.commit.clone()))
+    /// From here on, the state is this unit's.
+    pub(super) fn begin(&self, id: &UnitId, state: Option<&StateSummary>) -> Result<(), Diagnostic> {
+        self.asked.forget(id);
+        self.update(id, |record| {
+            (record.begun, record.attempted) = (true, self.job.setup.commit.clone());
+            record.state = state.cloned();
+        })
+    }
+
+    pub(super) fn note_state(&self, id: &UnitId, state: &StateSummary) -> Result<(), Diagnostic> {
+        let is_known = lock(&self.ledger).get(id).is_some_and(|record| record.state.as_ref() == Some(state));
+        if is_known { Ok(()) } else { self.update(id, |record| record.state = Some(state.clone())) }
+    }
+
+    /// Units that were applied before lineages were kept get theirs, so that they need not be asked again.
+    pub fn note_answers(&self, answers: &Answers) -> Result<(), Diagnostic> {
+        for (id, answer) in answers {
+            let fingerprint = self.job.fleet.units.get(id).map(|unit| unit.fingerprint);
+            let lacks_one =
+                |record: &Record| record.state.is_none() && fingerprint.is_some_and(|own| record.is_current(own));
+            let is_wanted = lock(&self.ledger).get(id).is_some_and(lacks_one);
+            answer
+                .iter()
+                .flatten()
+                .filter(|state| is_wanted && state.has_resources)
+                .try_for_each(|state| self.note_state(id, state))?;
+        }
+        Ok(())
     }
 
     pub(super) fn note_trouble(&self, id: &UnitId, status: Status) -> Result<(), Diagnostic> {
@@ -88,9 +115,8 @@ impl Run<'_> {
             }
             applied.consumed.insert(id.clone(), consumed);
         }
-        self.update(&unit.id, |record| {
-            *record = Record { applied: Some(secrets::scrubbed(applied)), ..Record::default() }
-        })
+        let applied = Some(secrets::scrubbed(applied));
+        self.update(&unit.id, |record| *record = Record { applied, state: record.state.take(), ..Record::default() })
     }
 
     /// An upstream that was only read may have been applied elsewhere since the ledger last saw it.
@@ -133,7 +159,7 @@ impl Run<'_> {
         self.write(id, None)
     }
 
-    fn update(&self, id: &UnitId, change: impl FnOnce(&mut Record)) -> Result<(), Diagnostic> {
+    pub(super) fn update(&self, id: &UnitId, change: impl FnOnce(&mut Record)) -> Result<(), Diagnostic> {
         let mut ledger = lock(&self.ledger);
         let record = ledger.entry(id.clone()).or_default();
         change(record);

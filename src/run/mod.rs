@@ -2,9 +2,11 @@
 
 mod journal;
 pub mod progress;
+mod questions;
 mod setup;
 mod step;
 mod supply;
+mod unsaved;
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
@@ -12,7 +14,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use tracing::{debug, info};
 
 pub use self::setup::{Conditions, Setup};
-use self::{progress::Progress, step::Saved, supply::States};
+use self::{progress::Progress, questions::Asked, step::Saved, supply::States};
 use crate::{
     affected::Selection,
     config::template::Surroundings,
@@ -43,6 +45,10 @@ use crate::{
 pub struct Job<'a> {
     pub setup: &'a Setup,
     pub fleet: &'a Fleet,
+    /// The fleet as it is now, where `fleet` is that of an earlier commit.
+    pub live: &'a Fleet,
+    /// With `--base`, the fleet that is taken to have been applied.
+    pub base: Option<&'a Fleet>,
     pub selection: &'a Selection,
     pub purpose: Purpose,
     pub phase: Phase,
@@ -73,6 +79,7 @@ pub struct Run<'a> {
     /// The outputs that the ledger keeps in clear.
     shared: BTreeMap<UnitId, Used>,
     states: States,
+    asked: Asked,
     /// Plans that await confirmation.
     saved: Mutex<BTreeMap<UnitId, Saved<'a>>>,
     proposals: Mutex<BTreeMap<UnitId, Proposal>>,
@@ -111,7 +118,7 @@ impl Mode {
 impl<'a> Run<'a> {
     pub fn new(job: Job<'a>, ledger: Ledger) -> Self {
         secrets::learn(|scrubber| job.fleet.add_secrets(job.surroundings, scrubber));
-        let (states, saved, proposals, held, walked) = Default::default();
+        let (states, asked, saved, proposals, held, walked) = Default::default();
         let elsewhere = job
             .handed
             .iter()
@@ -122,6 +129,7 @@ impl<'a> Run<'a> {
             job,
             ledger: Mutex::new(ledger),
             states,
+            asked,
             saved,
             proposals,
             held,
@@ -184,6 +192,10 @@ impl<'a> Run<'a> {
             terminal::note(&format!("Waiting {} before the next batch.", humantime::format_duration(time)));
             tokio::time::timeout(time, self.job.setup.bench.interrupt.raised()).await.ok();
         }
+    }
+
+    pub fn job(&self) -> &Job<'a> {
+        &self.job
     }
 
     pub fn ledger(&self) -> Ledger {

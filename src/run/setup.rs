@@ -3,23 +3,29 @@
 use std::{collections::BTreeMap, num::NonZeroUsize, path::Path, sync::Arc};
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::{Job, Purpose, Run};
 use crate::{
     affected::Selection,
     config::template::Surroundings,
     credentials::Credentials,
-    fleet::{Fleet, unit::Unit},
+    fleet::{Fleet, state, unit::Unit},
+    git::{Repository, copy::Extras},
+    memo::Memo,
     model::{id::CommitId, outcome::Diagnostic, record::SealKey},
     schedule::{
+        environment::Environment,
         identity::{Identity, Phase, identity},
-        inputs,
+        inputs::{self, StateAddress},
     },
+    terminal,
     tool::{
         Workbench,
         process::Interrupt,
         session::{Errors, Session},
     },
+    workdir::{Workdirs, snapshot::Origin, storage::Storage},
 };
 
 pub struct Setup {
@@ -27,6 +33,9 @@ pub struct Setup {
     pub(super) credentials: Arc<Credentials>,
     pub commit: Option<CommitId>,
     jobs: usize,
+    repository: Repository,
+    /// The warnings that have been given.
+    warned: Arc<Memo<String, ()>>,
 }
 
 /// How a command runs its units.
@@ -40,26 +49,43 @@ pub struct Conditions {
     pub timeout: Option<std::time::Duration>,
 }
 
+fn workdirs(storage: Arc<Storage>, repository: &Repository, fleet: &Fleet, extras: Extras) -> Workdirs {
+    let reads = fleet.units.values().flat_map(|unit| &unit.reads).unique_by(|reads| reads.digest).cloned().collect();
+    Workdirs::new(storage, Origin { repository: repository.clone(), tree: fleet.tree.clone(), extras, reads })
+}
+
 impl Setup {
-    pub fn open(top: &Path, fleet: &Fleet, commit: Option<CommitId>, conditions: &Conditions) -> Result<Self> {
+    /// `home` is the folder of fleetrun.yaml.
+    pub fn open(repository: &Repository, home: &Path, fleet: &Fleet, conditions: &Conditions) -> Result<Self> {
         let env = &conditions.env;
         // The tools mostly wait on the network.
         let usual = || std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
+        let commit = fleet.tree.commit.clone();
+        // A job takes its fleet from the commit, and so has not seen what its set-up steps wrote.
+        let extras = if commit.is_some() { Extras::IgnoredAndSetUp } else { Extras::Ignored };
+        let commit = commit.or_else(|| repository.head());
+        let workdirs = workdirs(Arc::new(Storage::open(repository.top(), home)?), repository, fleet, extras);
         Ok(Self {
-            bench: Workbench::new(top, &fleet.config, env.clone(), Interrupt::listen(conditions.timeout)?)?,
+            bench: Workbench::new(workdirs, &fleet.config, env.clone(), Interrupt::listen(conditions.timeout)?)?,
             credentials: Arc::new(Credentials::new(env)?),
             commit,
             jobs: conditions.jobs.map_or_else(usual, NonZeroUsize::get),
+            repository: repository.clone(),
+            warned: Arc::default(),
         })
     }
 
-    /// The same, in a checkout of another commit.
-    pub fn elsewhere(&self, top: &Path, fleet: &Fleet, commit: &CommitId) -> Result<Self> {
+    /// The same, for the fleet of an earlier commit.
+    pub fn earlier(&self, fleet: &Fleet) -> Result<Self> {
+        let (bench, repository) = (&self.bench, self.repository.clone());
+        let workdirs = workdirs(bench.workdirs.storage.clone(), &repository, fleet, Extras::Ignored);
         Ok(Self {
-            bench: self.bench.elsewhere(top, &fleet.config)?,
+            bench: Workbench::new(workdirs, &fleet.config, bench.env.clone(), bench.interrupt.clone())?,
             credentials: self.credentials.clone(),
-            commit: Some(commit.clone()),
+            commit: fleet.tree.commit.clone(),
             jobs: self.jobs,
+            repository,
+            warned: self.warned.clone(),
         })
     }
 
@@ -74,6 +100,8 @@ impl Setup {
         Job {
             setup: self,
             fleet,
+            live: fleet,
+            base: None,
             selection,
             purpose: Purpose::Change,
             phase: Phase::Plan,
@@ -97,15 +125,50 @@ impl<'a> Run<'a> {
         identity(credentials, &unit.scope, *phase, surroundings, setup.credentials.is_federated())
     }
 
-    pub(super) async fn sign_in(&self, unit: &Unit) -> Result<BTreeMap<String, String>, Errors> {
-        let env = self.job.setup.credentials.env(&self.identity(unit).map_err(|error| vec![error])?).await;
-        env.map_err(|error| vec![Diagnostic::new("cannot sign in", format!("{error:#}"))])
+    /// All that the tool of `unit` sees, signed in as `signer`.
+    pub(super) async fn environment(&self, unit: &Unit, signer: &Unit) -> Result<BTreeMap<String, String>, Errors> {
+        let (setup, identity) = (self.job.setup, self.identity(signer).map_err(|error| vec![error])?);
+        let mut own = Environment::of(&setup.bench.env, unit).map_err(|error| vec![error])?;
+        if let Some(wave) = self.job.fleet.config.wave(signer.wave).filter(|_| setup.credentials.is_federated()) {
+            own.drop_cloud_keys(&identity, wave);
+        }
+        for warning in own.warnings {
+            setup.warned.get(warning.clone(), || terminal::note(&format!("warning: {warning}")));
+        }
+        let signed_in = setup.credentials.env(&identity).await;
+        own.variables.extend(signed_in.map_err(|error| vec![Diagnostic::new("cannot sign in", format!("{error:#}"))])?);
+        Ok(own.variables)
     }
 
-    /// Signs in as `signer` does, and runs `init`.
+    /// A job has the identity of one wave, with which it reads the states of any other.
+    pub(super) fn signer<'u>(&self, read: &'u Unit, reader: &'u Unit) -> &'u Unit {
+        if read.wave != reader.wave && self.job.setup.credentials.is_federated() { reader } else { read }
+    }
+
+    pub(super) fn address(&self, unit: &Unit) -> Result<StateAddress, Diagnostic> {
+        Ok(inputs::state_address(unit, self.job.surroundings)?)
+    }
+
+    pub(super) async fn enter(&self, unit: &Unit, signer: &Unit) -> Result<Session<'a>, Errors> {
+        Session::of_unit(&self.job.setup.bench, unit, self.environment(unit, signer).await?).await
+    }
+
+    /// Enters the unit's working folder, and runs `init`.
     pub(super) async fn open(&self, unit: &Unit, signer: &Unit) -> Result<Session<'a>, Errors> {
-        let state = inputs::state_address(unit, self.job.surroundings).map_err(|problem| vec![problem.into()])?;
-        Session::open(&self.job.setup.bench, unit, &state, self.sign_in(signer).await?).await
+        let address = self.address(unit).map_err(|error| vec![error])?;
+        let mut session = self.enter(unit, signer).await?;
+        // Terragrunt reads its dependencies itself, in this working folder.
+        let needed = unit.needs.iter().filter(|need| !need.used.is_nothing() && unit.code.terragrunt.is_some());
+        let needed = needed.filter_map(|need| self.job.fleet.units.get(&need.unit));
+        for dependency in needed.filter(|other| session.depends_on(&other.root)).collect_vec() {
+            if state::is_beside_the_code(dependency) {
+                session.show_state_of(dependency)?;
+            } else if dependency.recipe.backend.entries().next().is_some() {
+                session.init_dependency(dependency, &self.address(dependency).map_err(|error| vec![error])?).await?;
+            }
+        }
+        session.init(unit, &address).await?;
+        Ok(session)
     }
 
     /// Where Entra refused a provider, adds the federated credential that is missing.

@@ -53,11 +53,7 @@ impl Run<'_> {
                 (Some(Upstream::Planned(outputs) | Upstream::Applied(outputs)), _) => {
                     Supply { outputs: outputs.clone(), standing: Standing::Current }
                 }
-                // A job has the identity of one wave, with which its units read any state that they depend on.
-                (_, Some(upstream)) if upstream.wave != unit.wave && self.job.setup.credentials.is_federated() => {
-                    self.stored(upstream, unit).await?
-                }
-                (_, Some(upstream)) => self.stored(upstream, upstream).await?,
+                (_, Some(upstream)) => self.stored(upstream, self.signer(upstream, unit)).await?,
                 (_, None) => continue,
             };
             supplies.insert(need.unit.clone(), supply);
@@ -76,14 +72,29 @@ impl Run<'_> {
                 inputs::real_outputs(dependency, unit.id.clone(), None)?;
                 continue;
             };
-            let own = supplies
-                .iter()
-                .find(|(id, _)| self.job.fleet.units.get(id).is_some_and(|upstream| upstream.root == *folder));
-            let (id, outputs) = match own {
-                Some((id, supply)) => (id.clone(), supply.outputs.clone()),
-                None => self.foreign(unit, folder).await?,
+            let workspace = self.address(unit)?.own_workspace().map(str::to_owned);
+            let shares_workspace =
+                |other: &Unit| self.address(other).is_ok_and(|address| address.own_workspace() == workspace.as_deref());
+            let upstreams = supplies.iter().filter_map(|(id, supply)| Some((self.job.fleet.units.get(id)?, supply)));
+            let own = upstreams
+                .filter(|(upstream, _)| upstream.root == *folder)
+                .min_by_key(|(upstream, _)| !shares_workspace(upstream));
+            let Some((upstream, supply)) = own else {
+                let outputs = self.as_terragrunt_reads(unit, folder, workspace.as_deref()).await?;
+                inputs::real_outputs(
+                    dependency,
+                    UnitId::new(folder.seen_from(&self.job.fleet.config.home)),
+                    Some(&outputs),
+                )?;
+                continue;
             };
-            inputs::real_outputs(dependency, id, Some(&outputs))?;
+            inputs::real_outputs(dependency, upstream.id.clone(), Some(&supply.outputs))?;
+            // Another job hands over only which outputs there are.
+            let is_comparable = !self.job.handed.contains_key(&upstream.id);
+            if is_comparable && !shares_workspace(upstream) {
+                let seen = self.as_terragrunt_reads(unit, folder, workspace.as_deref()).await?;
+                inputs::same_outputs(dependency, &upstream.id, &supply.outputs, &seen)?;
+            }
         }
         Ok(supplies)
     }
@@ -143,18 +154,13 @@ impl Run<'_> {
         Ok(Supply { outputs, standing })
     }
 
-    async fn foreign(&self, needer: &Unit, folder: &RepoPath) -> Result<(UnitId, Arc<Outputs>), Unready> {
-        let id = UnitId::new(folder.seen_from(&self.job.fleet.config.home));
-        let outputs = self
-            .states
-            .read(&id, async {
-                let credentials = self.sign_in(needer).await?;
-                Session::open_foreign(&self.job.setup.bench, folder, needer.recipe.tool, credentials)
-                    .await?
-                    .outputs()
-                    .await
-            })
-            .await?;
-        Ok((id, outputs))
+    async fn as_terragrunt_reads(&self, needer: &Unit, folder: &RepoPath, workspace: Option<&str>) -> Read {
+        let place = folder.seen_from(&self.job.fleet.config.home);
+        let id = UnitId::new(format!("{place} in the workspace {}", workspace.unwrap_or("default")));
+        let read = async {
+            let (bench, env) = (&self.job.setup.bench, self.environment(needer, needer).await?);
+            Session::of_dependency(bench, &id, folder, needer.recipe.tool, workspace, env).await?.outputs().await
+        };
+        self.states.read(&id, read).await
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     model::{
         id::UnitId,
         outcome::{Cause, Outcome, Status},
-        record::Ledger,
+        record::{Applied, Ledger},
     },
 };
 
@@ -27,6 +27,18 @@ pub fn removed(fleet: &Fleet, ledger: &Ledger) -> Selection {
     let gone = ledger.iter().filter(|(id, record)| record.has_run() && fleet.has_removed(id));
     gone.map(|(id, _)| (id.clone(), Selected::new(Change::Removed, "it is in the ledger, and no longer in the config")))
         .collect()
+}
+
+/// Gives a record to each removed unit that the ledger lacks, as if it had been applied at the base.
+pub fn presume_applied(base: &Fleet, selection: &Selection, ledger: &mut Ledger) {
+    let removed = selection.iter().filter(|(_, selected)| selected.change == Change::Removed);
+    for unit in removed.filter_map(|(id, _)| base.units.get(id)) {
+        let record = ledger.entry(unit.id.clone()).or_default();
+        if !record.has_run() {
+            let commit = base.tree.commit.clone();
+            record.applied = Some(Applied { fingerprint: unit.fingerprint, commit, ..Applied::default() });
+        }
+    }
 }
 
 pub fn ever_applied(fleet: &Fleet, ledger: &Ledger) -> Selection {

@@ -39,6 +39,10 @@ impl Stop {
         Self { status: Status::Skipped, cause }
     }
 
+    pub fn held(cause: Cause) -> Self {
+        Self { status: Status::Held, cause }
+    }
+
     pub fn deferred(cause: Cause) -> Self {
         Self { status: Status::Deferred, cause }
     }

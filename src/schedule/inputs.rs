@@ -82,6 +82,13 @@ pub struct StateAddress {
     pub workspace: Option<String>,
 }
 
+impl StateAddress {
+    /// `None` for the default one, named or not.
+    pub fn own_workspace(&self) -> Option<&str> {
+        self.workspace.as_deref().filter(|name| *name != "default")
+    }
+}
+
 pub enum Unready {
     Waits(Cause),
     Fails(Diagnostic),
@@ -225,6 +232,21 @@ pub fn real_outputs(dependency: &Dependency, upstream: UnitId, outputs: Option<&
     } else {
         Err(Unready::Waits(Cause::WaitsFor(upstream, lacking)))
     }
+}
+
+/// Terragrunt reads a dependency in the workspace of the unit that needs it. `seen` is what it finds there.
+pub fn same_outputs(dependency: &Dependency, upstream: &UnitId, real: &Outputs, seen: &Outputs) -> Result<(), Unready> {
+    let value = |outputs: &'_ Outputs, name: &str| {
+        outputs.get(name).and_then(|output| output.value.clone()).unwrap_or_default()
+    };
+    let mut used = real.keys().chain(seen.keys()).filter(|name| dependency.outputs.has(name));
+    if used.all(|name| value(real, name) == value(seen, name)) {
+        return Ok(());
+    }
+    let message = format!(
+        "Terragrunt reads this dependency in another workspace than {upstream} has, and finds other outputs there"
+    );
+    Err(dependency.place.clone().error(message, "give both units the same workspace").into())
 }
 
 /// The secrets among a unit's inputs, some of which exist only now that its upstreams have run.

@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::ownership::{Answers, are_apart};
 use crate::{
     affected::{Change, Selection},
     config::template::Surroundings,
     fleet::{Fleet, state, unit::Unit},
     model::{
-        id::UnitId,
-        outcome::{Cause, Diagnostic, Outcome, Status},
+        digest::Digest,
+        id::{Lineage, UnitId},
+        outcome::{Cause, Outcome, Status},
+        record::{Ledger, Record},
     },
 };
 
@@ -22,34 +25,86 @@ pub struct Removal {
     pub spared: Vec<Outcome>,
 }
 
-/// Decides on those of `removed` that are `asked` for.
+/// What is known when removed units are decided on.
+pub struct Evidence<'a> {
+    pub live: &'a Fleet,
+    pub removed: &'a Removed<'a>,
+    pub ledger: &'a Ledger,
+    pub surroundings: &'a Surroundings,
+    /// Of `units_to_ask`. A job that runs no tool has none, and leaves the last word to one that does.
+    pub answers: &'a Answers,
+}
+
+impl<'a> Evidence<'a> {
+    fn address(&self, fleet: &Fleet, unit: &Unit) -> Option<Digest> {
+        state::identity(unit, &fleet.config, self.surroundings)
+    }
+
+    fn lineage(&self, id: &UnitId) -> Option<&'a Lineage> {
+        Some(&self.ledger.get(id)?.state.as_ref()?.lineage)
+    }
+
+    /// The live units that may have the state of one of `ids`, whatever the ledger says of them.
+    pub fn units_to_ask(&self, ids: impl Fn(&UnitId) -> bool) -> Vec<&'a Unit> {
+        let heirs = self.heirs();
+        let open =
+            self.removed.iter().filter(|(id, _)| ids(id) && !heirs.contains_key(*id) && self.lineage(id).is_some());
+        let open: Vec<_> = open.map(|(_, (fleet, unit))| (*fleet, self.address(fleet, unit))).collect();
+        let must_be_asked = |unit: &&Unit| {
+            let Some(record) = self.ledger.get(&unit.id).filter(|record| record.applied.is_some()) else { return true };
+            // It stood beside the removed unit with a state of its own, and has kept its address since.
+            let stood_beside = |(then, removed): &(&Fleet, Option<Digest>)| {
+                let before = then.units.get(&unit.id).and_then(|old| self.address(then, old));
+                are_apart(before.as_ref(), removed.as_ref()) && before == self.address(self.live, unit)
+            };
+            !(record.state.is_some() && record.is_current(unit.fingerprint) || open.iter().all(stood_beside))
+        };
+        self.live.units.values().filter(|_| !open.is_empty()).filter(must_be_asked).collect()
+    }
+
+    /// For each removed unit whose state another has now, or a copy of it, that other.
+    fn heirs(&self) -> BTreeMap<&'a UnitId, &'a UnitId> {
+        let units = self.live.units.values().filter(|_| !self.removed.is_empty());
+        let by_address: BTreeMap<_, _> =
+            units.filter_map(|unit| Some((self.address(self.live, unit)?, &unit.id))).collect();
+        let answered =
+            self.answers.iter().filter_map(|(id, answer)| Some((&answer.as_ref().ok()?.as_ref()?.lineage, id)));
+        let recorded =
+            self.ledger.keys().filter(|id| !self.live.has_removed(id)).filter_map(|id| Some((self.lineage(id)?, id)));
+        let by_lineage: BTreeMap<&Lineage, &UnitId> = answered.chain(recorded).collect();
+        let heir = |(id, (fleet, unit)): (&&'a UnitId, &(&Fleet, &Unit))| {
+            let by_state = self.lineage(id).and_then(|lineage| by_lineage.get(lineage));
+            Some((*id, *by_state.or_else(|| by_address.get(&self.address(fleet, unit)?))?))
+        };
+        self.removed.iter().filter_map(heir).collect()
+    }
+}
+
+/// Decides on those of the removed units that are `asked` for.
 pub fn decide(
-    live: &Fleet,
-    removed: &Removed<'_>,
-    surroundings: &Surroundings,
+    evidence: &Evidence<'_>,
     asked: impl Fn(&UnitId) -> bool,
     has_consent: impl Fn(&UnitId) -> bool,
 ) -> Removal {
-    let units = live.units.values().filter(|_| !removed.is_empty());
-    let owners: BTreeMap<_, _> =
-        units.filter_map(|unit| Some((state::identity(unit, &live.config, surroundings)?, &unit.id))).collect();
+    let (removed, heirs) = (evidence.removed, evidence.heirs());
+    let unread = evidence.answers.iter().find_map(|(id, answer)| Some((id, answer.as_ref().err()?)));
     let mut removal = Removal::default();
-    let mut standing: BTreeSet<&UnitId> = removed.keys().copied().collect();
+    let mut standing: BTreeSet<&UnitId> = removed.keys().copied().filter(|id| !heirs.contains_key(id)).collect();
     let mut open = Vec::new();
-    for (id, (fleet, unit)) in removed {
-        // A folder that was moved may have kept its state, and destroying that would destroy a live unit.
-        let heir = state::identity(unit, &fleet.config, surroundings).and_then(|identity| owners.get(&identity));
-        standing.retain(|other| heir.is_none() || other != id);
+    for id in removed.keys().filter(|id| asked(id)) {
         let stopped = |status, cause| Outcome::stopped((*id).clone(), status, cause);
-        removal.spared.push(match heir {
-            _ if !asked(id) => continue,
-            Some(heir) => stopped(Status::Skipped, Cause::StateTakenOver((*heir).clone())),
-            None if !has_consent(id) => stopped(Status::Held, Cause::RemovalNeedsConsent),
-            None if state::is_in_the_checkout(unit, &fleet.config, surroundings) => Outcome::failed(
-                (*id).clone(),
-                Diagnostic::new("its state is a file in the checkout", "fix: destroy it by hand, and then forget it"),
-            ),
-            None => {
+        removal.spared.push(match (heirs.get(id), unread) {
+            (Some(heir), _) if evidence.ledger.get(heir).is_some_and(Record::has_run) => {
+                stopped(Status::Skipped, Cause::StateTakenOver((*heir).clone()))
+            }
+            // Its record stays until then, or nothing in the ledger would stand for what it built.
+            (Some(heir), _) => stopped(Status::Skipped, Cause::StateAwaitsApply((*heir).clone())),
+            _ if !has_consent(id) => stopped(Status::Held, Cause::RemovalNeedsConsent),
+            (None, Some((other, error))) => Outcome {
+                errors: vec![error.clone()],
+                ..stopped(Status::Deferred, Cause::StateMayBeTakenOver(other.clone()))
+            },
+            (None, None) => {
                 open.push(*id);
                 continue;
             }

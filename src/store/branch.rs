@@ -4,7 +4,6 @@
 use std::{io::Write, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tempfile::TempDir;
 
 use crate::{
     git::{Repository, remote::Remote},
@@ -14,6 +13,7 @@ use crate::{
         stored,
     },
     rollout::book::{Book, VERSION},
+    scratch::Temporary,
     secrets,
 };
 
@@ -26,7 +26,7 @@ pub struct Branch {
     pub name: String,
     address: String,
     /// The checkout is left as it is.
-    scratch: TempDir,
+    scratch: Temporary,
 }
 
 fn file_of(id: &UnitId) -> String {

@@ -5,16 +5,23 @@ pub mod branch;
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use crate::model::{
-    id::UnitId,
-    record::{Ledger, Record, SealKey},
+use crate::{
+    memo::lock,
+    model::{
+        id::UnitId,
+        record::{Ledger, Record, SealKey},
+    },
+    terminal,
 };
 
 const FORMAT: &str = "1";
+/// The key of the number of writes, and the start of the name of an empty file that has that number too.
+const WRITES: &str = "writes";
 
 pub struct Store {
     folder: PathBuf,
@@ -22,6 +29,8 @@ pub struct Store {
     database: sled::Db,
     units: sled::Tree,
     pub key: SealKey,
+    /// How often it has been written.
+    writes: Mutex<u64>,
 }
 
 impl Store {
@@ -56,12 +65,46 @@ impl Store {
             .get("key")?
             .and_then(|key| key.as_ref().try_into().ok())
             .ok_or_else(|| damaged(folder, &"it has no key"))?;
-        Ok(Self {
-            folder: folder.to_owned(),
-            units: database.open_tree("units")?,
-            database,
-            key: SealKey::of_store(key),
-        })
+        let writes =
+            database.get(WRITES)?.and_then(|bytes| bytes.as_ref().try_into().ok()).map_or(0, u64::from_be_bytes);
+        let (units, key) = (database.open_tree("units")?, SealKey::of_store(key));
+        let store = Self { folder: folder.to_owned(), units, database, key, writes: Mutex::new(writes) };
+        if let Some(expected) = store.counted_writes()?.into_iter().max().filter(|expected| *expected > writes) {
+            store.distrust(expected)?;
+        }
+        Ok(store)
+    }
+
+    fn counter(&self, writes: u64) -> PathBuf {
+        self.folder.join(format!("{WRITES}.{writes}"))
+    }
+
+    fn counted_writes(&self) -> io::Result<Vec<u64>> {
+        let names = fs::read_dir(&self.folder)?.flatten().map(|entry| entry.file_name());
+        Ok(names.filter_map(|name| name.to_str()?.strip_prefix(WRITES)?.strip_prefix('.')?.parse().ok()).collect())
+    }
+
+    /// sled opens a log that was cut short as if the rest had never been written, and an old record may then pass for current.
+    fn distrust(&self, expected: u64) -> Result<()> {
+        terminal::note(&format!(
+            "warning: the ledger in {} has lost its last writes, so every unit is due once. Units that were added since are no longer known to it",
+            self.folder.display()
+        ));
+        for (id, record) in self.ledger()?.into_iter().filter(|(_, record)| record.has_run()) {
+            self.units.insert(id.as_str(), serde_json::to_vec(&Record { begun: true, ..record })?)?;
+        }
+        *lock(&self.writes) = expected;
+        self.flush()
+    }
+
+    fn flush(&self) -> Result<()> {
+        let mut writes = lock(&self.writes);
+        *writes += 1;
+        self.database.insert(WRITES, &writes.to_be_bytes())?;
+        self.database.flush()?;
+        fs::write(self.counter(*writes), "")?;
+        let older = self.counted_writes()?.into_iter().filter(|older| older < &writes);
+        Ok(older.into_iter().try_for_each(|older| fs::remove_file(self.counter(older)))?)
     }
 
     pub fn ledger(&self) -> Result<Ledger> {
@@ -80,8 +123,7 @@ impl Store {
                 Some(record) => self.units.insert(id.as_str(), serde_json::to_vec(record)?)?,
                 None => self.units.remove(id.as_str())?,
             };
-            self.database.flush()?;
-            anyhow::Ok(())
+            self.flush()
         };
         tracing::debug!("{id}: the ledger is written");
         write().with_context(|| format!("cannot write the ledger in {}", self.folder.display()))

@@ -5,11 +5,18 @@ use std::{ffi::OsString, fs};
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value as Json;
+use tracing::{Level, enabled};
 
-use super::session::{Errors, Session, Watch};
-use crate::model::{
-    outcome::{Diagnostic, Remark, RemarkKind},
-    path::RepoPath,
+use super::{
+    process::IfStuck,
+    session::{Errors, Session, Watch, failed, no_workdir},
+};
+use crate::{
+    model::{
+        outcome::{Diagnostic, Remark, RemarkKind},
+        path::RepoPath,
+    },
+    workdir::storage,
 };
 
 const MAX_ERROR_LINES: usize = 40;
@@ -39,20 +46,35 @@ impl Session<'_> {
     ) -> Result<Option<Remark>, Errors> {
         let words =
             self.bench.wrapper.iter().map(String::as_str).chain(["sh", "-ec", line]).map(OsString::from).collect_vec();
-        let mut command = self.command(&words, &self.bench.home);
+        let mut command = self.command(&words, &self.home());
         let report = self.write("report.md", "")?;
         command.envs(briefing.texts.iter().cloned()).env("FLEETRUN_ROOT", &self.folder).env("FLEETRUN_REPORT", &report);
+        command.env("FLEETRUN_CHECKOUT", storage::real(&self.bench.workdirs.storage.top));
         for (variable, content) in &briefing.files {
             command.env(variable, self.write(&format!("{variable}.json"), content)?);
         }
-        let finished = self.finish(command, watch).await?;
+        // What the others write is for the tool.
+        let is_for_people = !name.starts_with("before_");
+        let before = is_for_people.then(|| self.workdir.written()).transpose().map_err(no_workdir)?;
+        let see = |is_stdout: bool, line: &str| match is_stdout {
+            true => watch(line),
+            false if enabled!(Level::INFO) => self.log(line.to_owned()),
+            false => {}
+        };
+        let finished = self.finish(command, IfStuck::Kill, see).await?;
+        let delivered = before.iter().try_for_each(|before| self.workdir.deliver_since(before, &self.root));
+        delivered.map_err(failed(format!("cannot copy the files that `{name}` wrote to the checkout")))?;
         if !finished.success {
             return Err(vec![Diagnostic::new(
                 format!(
                     "`{name}` failed{}",
                     if name == "verify" || name == "after_apply" { ", after the plan was applied" } else { "" }
                 ),
-                format!("$ {}\n{}", line.trim(), tail(&(finished.stdout + &finished.stderr))),
+                format!(
+                    "$ {}\n{}",
+                    line.trim(),
+                    self.workdir.with_real_paths(&tail(&format!("{}\n{}", finished.stdout, finished.stderr)))
+                ),
             )]);
         }
         let note = String::from_utf8_lossy(&fs::read(&report).unwrap_or_default()).trim().to_owned();
@@ -76,7 +98,7 @@ impl Session<'_> {
             .to_vec();
         words.extend([data.into(), self.write("policy-input.json", plan)?.into()]);
         words.extend(policies.iter().flat_map(|folder| ["--policy".into(), folder.to_string().into()]));
-        let finished = self.finish(self.command(&words, &self.bench.top), &|_| {}).await?;
+        let finished = self.finish(self.command(&words, &self.workdir.top()), IfStuck::Kill, |_, _| {}).await?;
         let verdicts = serde_json::from_str::<Vec<Verdict>>(&finished.stdout).ok().filter(|_| finished.success);
         let verdicts =
             verdicts.ok_or_else(|| vec![Diagnostic::new("the policies could not be run", tail(&finished.stderr))])?;

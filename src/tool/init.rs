@@ -1,15 +1,15 @@
-//! Opens a unit's session: its folders, and an `init` that shares what it can with the others.
+//! Opens a unit's session: its working folder, and an `init` that shares what it can with the others.
 
 use std::{cell::Cell, collections::BTreeMap, ffi::OsString, fs, sync::Arc};
 
+use itertools::{Either, Itertools};
 use serde_json::json;
 use tokio::sync::{OnceCell, RwLock};
 
 use super::{
     Workbench,
     modules::{self, Downloads},
-    relay,
-    session::{Errors, Session, flag},
+    session::{Errors, Session, flag, no_workdir},
 };
 use crate::{
     config::Tool,
@@ -18,7 +18,9 @@ use crate::{
     memo::Memo,
     model::{
         digest::{Digest, Hasher},
+        id::UnitId,
         path::RepoPath,
+        value::Value,
     },
     schedule::inputs::StateAddress,
 };
@@ -34,63 +36,80 @@ pub struct Fetched {
     modules: Memo<(RepoPath, Tool), Arc<OnceCell<Option<Downloads>>>>,
 }
 
+/// OpenTofu reads the texts in a JSON file of backend settings as templates, and Terraform does not. Both read
+/// an escape in HCL alike.
+fn escaped_in_hcl(name: &str, value: &Value) -> Option<String> {
+    let json = json!(value).to_string();
+    let escaped = json.replace("${", "$${").replace("%{", "%%{");
+    (escaped != json).then(|| format!("{name} = {escaped}\n"))
+}
+
 impl<'a> Session<'a> {
-    /// Runs `init`, in a data folder of the unit's own.
-    pub async fn open(
-        bench: &'a Workbench,
-        unit: &Unit,
-        state: &StateAddress,
-        credentials: BTreeMap<String, String>,
-    ) -> Result<Self, Errors> {
-        let mut session = Self::new(bench, &unit.root, unit.tool, unit.recipe.tool, credentials).await?;
-        session.move_in(unit);
-        let mut arguments: Vec<OsString> = ["init", "-input=false", "-no-color", "-reconfigure"].map(Into::into).into();
-        arguments.extend(session.has_lock_file.then(|| "-lockfile=readonly".into()));
-        if state.backend.is_true() {
-            arguments.push(flag("-backend-config=", &session.write("backend.json", json!(state.backend).to_string())?));
+    /// `env` is all that the tool will see.
+    pub async fn of_unit(bench: &'a Workbench, unit: &Unit, env: BTreeMap<String, String>) -> Result<Self, Errors> {
+        let workdir = bench.workdirs.open(&unit.id, &unit.reads).await.map_err(no_workdir)?;
+        let mut session = Self::new(bench, workdir, &unit.id, &unit.root, [unit.tool, unit.recipe.tool], env).await?;
+        let top = session.workdir.top();
+        session.var_files = unit.var_files.iter().map(|file| flag("-var-file=", &top.join(file.as_str()))).collect();
+        session.is_hosted = unit.code.module.as_ref().is_some_and(|module| module.is_hosted());
+        if unit.tool == Tool::Terragrunt {
+            session.prepare_terragrunt(unit);
         }
-        // Other backends refuse to init on a workspace that is yet to be made.
-        let is_hosted = unit.code.module.as_ref().is_some_and(|module| module.is_hosted());
-        state.workspace.iter().filter(|_| is_hosted).for_each(|name| session.set_env("TF_WORKSPACE", name));
-        session.init_sharing_modules(unit, &arguments).await?;
-        state.workspace.iter().for_each(|name| session.set_env("TF_WORKSPACE", name));
         Ok(session)
     }
 
-    /// For a Terragrunt folder that is no unit of ours.
-    pub async fn open_foreign(
+    /// For a Terragrunt folder as a unit in `workspace` sees it when it reads its outputs.
+    pub async fn of_dependency(
         bench: &'a Workbench,
+        id: &UnitId,
         folder: &RepoPath,
         under: Tool,
-        credentials: BTreeMap<String, String>,
+        workspace: Option<&str>,
+        env: BTreeMap<String, String>,
     ) -> Result<Self, Errors> {
-        let session = Self::new(bench, folder, Tool::Terragrunt, under, credentials).await?;
-        session.init(Digest::of(folder.as_str()), &["init", "-input=false", "-no-color"].map(Into::into)).await?;
+        let workdir = bench.workdirs.open(id, &[]).await.map_err(no_workdir)?;
+        let mut session = Self::new(bench, workdir, id, folder, [Tool::Terragrunt, under], env).await?;
+        session
+            .init_sharing_providers(Digest::of(folder.as_str()), &["init", "-input=false", "-no-color"].map(Into::into))
+            .await?;
+        workspace.iter().for_each(|name| session.set_env("TF_WORKSPACE", name));
         Ok(session)
     }
 
-    fn move_in(&mut self, unit: &Unit) {
-        let (bench, name) = (self.bench, Digest::of(unit.id.as_str()).short());
-        self.var_files = unit.var_files.iter().map(|file| flag("-var-file=", &bench.top.join(file.as_str()))).collect();
-        if unit.tool == Tool::Terragrunt {
-            self.source = unit.code.sources.first().cloned();
-            // A version manager may choose by the constraint, and Terragrunt would hold another unit's version to it.
-            let is_free = unit.code.terragrunt.as_ref().is_some_and(|settings| !settings.constrains_version);
-            self.relay.extend(is_free.then(|| (relay::VERSIONS, bench.common.path().join(unit.pins.short()).into())));
-            if unit.code.terragrunt.as_ref().is_some_and(|settings| settings.customises_show) {
-                self.relay.retain(|(name, _)| *name != relay::PLAN);
-            }
-            // Terragrunt keeps one copy per folder, and several units may share a folder.
-            if unit.stage.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty() {
-                self.set_env("TG_DOWNLOAD_DIR", bench.home.join(".fleetrun/terragrunt").join(name));
-            }
-        } else {
-            // Relative, as it becomes part of `path.module` in downloaded modules, and so of plans.
-            let data = bench.home.join(".fleetrun/units").join(name);
-            let [to, from] = [&data, &self.folder].map(|path| RepoPath::from_clean(path.to_string_lossy()));
-            self.set_env("TF_DATA_DIR", to.seen_from(&from));
-            self.data = Some(data);
+    fn init_arguments(&self, state: &StateAddress) -> Result<Vec<OsString>, Errors> {
+        let mut arguments: Vec<OsString> = ["init", "-input=false", "-no-color", "-reconfigure"].map(Into::into).into();
+        let (escaped, plain): (String, Vec<_>) = state.backend.entries().partition_map(|(name, value)| {
+            escaped_in_hcl(name, value).map_or(Either::Right((name, value.clone())), Either::Left)
+        });
+        if !plain.is_empty() {
+            arguments
+                .push(flag("-backend-config=", &self.write("backend.json", json!(Value::map(plain)).to_string())?));
         }
+        if !escaped.is_empty() {
+            arguments.push(flag("-backend-config=", &self.write("backend.tfbackend", escaped)?));
+        }
+        Ok(arguments)
+    }
+
+    /// Terragrunt would initialise it without the `backend` that fleetrun.yaml gives it.
+    pub async fn init_dependency(&mut self, dependency: &Unit, state: &StateAddress) -> Result<(), Errors> {
+        let arguments = self.init_arguments(state)?;
+        let own = std::mem::replace(&mut self.folder, self.workdir.top().join(dependency.root.as_str()));
+        let done = self.init_sharing_providers(Digest::of(dependency.root.as_str()), &arguments).await;
+        self.folder = own;
+        done
+    }
+
+    pub async fn init(&mut self, unit: &Unit, state: &StateAddress) -> Result<(), Errors> {
+        let mut arguments = self.init_arguments(state)?;
+        arguments.extend(self.has_lock_file.then(|| "-lockfile=readonly".into()));
+        // Other backends refuse to init on a workspace that is yet to be made.
+        if let Some(name) = state.workspace.as_ref().filter(|_| self.is_hosted) {
+            self.set_env("TF_WORKSPACE", name);
+        }
+        self.init_sharing_modules(unit, &arguments).await?;
+        state.workspace.iter().for_each(|name| self.set_env("TF_WORKSPACE", name));
+        Ok(())
     }
 
     /// Equal for units that need the same providers. A read-only lock file lists exactly those, or `init` fails.
@@ -106,17 +125,17 @@ impl<'a> Session<'a> {
     }
 
     async fn init_sharing_modules(&self, unit: &Unit, arguments: &[OsString]) -> Result<(), Errors> {
-        let init = || self.init(self.providers(unit), arguments);
+        let init = || self.init_sharing_providers(self.providers(unit), arguments);
         let has_siblings = unit.cluster.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty();
-        let Some(data) = self.data.as_ref().filter(|data| has_siblings && !modules::are_in(data)) else {
+        if unit.tool == Tool::Terragrunt || !has_siblings || modules::are_in(&self.folder) {
             return init().await;
-        };
+        }
         let shelf = self.bench.fetched.modules.get((unit.root.clone(), unit.tool), Arc::default);
         let was_first = Cell::new(false);
         let download = || async {
             was_first.set(true);
             init().await?;
-            Ok::<_, Errors>(Downloads::keep(data).await)
+            Ok::<_, Errors>(Downloads::keep(&self.folder).await)
         };
         let downloads = shelf.get_or_try_init(download).await?;
         if was_first.get() {
@@ -124,12 +143,12 @@ impl<'a> Session<'a> {
         }
         if let Some(downloads) = downloads {
             // What cannot be copied is downloaded.
-            downloads.lend(data).await.ok();
+            downloads.lend(&self.folder).await.ok();
         }
         init().await
     }
 
-    async fn init(&self, providers: Digest, arguments: &[OsString]) -> Result<(), Errors> {
+    async fn init_sharing_providers(&self, providers: Digest, arguments: &[OsString]) -> Result<(), Errors> {
         let (fetched, was_first) = (&self.bench.fetched, Cell::new(false));
         let init = || async { self.run(arguments, &|_| {}).await.map(drop) };
         let fill_cache = || async {

@@ -1,17 +1,38 @@
 //! One child process, and how it is interrupted.
 
-use std::{io, process::Stdio, time::Duration};
+use std::{
+    io,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::Command,
     signal::unix::{SignalKind, signal},
     sync::watch,
+    time::{sleep, timeout},
 };
 
+use super::pipes::Pipes;
 use crate::terminal;
+
+/// After an interrupt, how long a command that writes no state gets before a second, and then before it is killed.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(7), Duration::from_secs(3)];
+/// How long output is waited for once a command has ended. A wrapper's `tee` needs a moment; a tunnel never ends.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+
+/// One job may run several waves, and a signal is meant for them all.
+static WAS_SIGNALLED: AtomicBool = AtomicBool::new(false);
+
+/// What becomes of a command that does not end when it is interrupted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfStuck {
+    /// It may be saving a state.
+    Wait,
+    Kill,
+}
 
 /// Raised by the first SIGINT, SIGTERM or SIGHUP, or by a timeout. Later ones are swallowed: a tool that is interrupted
 /// twice exits without saving its state.
@@ -26,18 +47,19 @@ pub struct Finished {
 
 impl Interrupt {
     pub fn listen(timeout: Option<Duration>) -> io::Result<Self> {
-        let (raise, raised) = watch::channel(false);
+        let (raise, raised) = watch::channel(WAS_SIGNALLED.load(Ordering::SeqCst));
         for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
             let (mut signals, raise) = (signal(kind)?, raise.clone());
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
+                    WAS_SIGNALLED.store(true, Ordering::SeqCst);
                     raise.send_replace(true);
                 }
             });
         }
         if let Some(timeout) = timeout {
             tokio::spawn(async move {
-                tokio::time::sleep(timeout).await;
+                sleep(timeout).await;
                 terminal::note("The time is up, so the run is interrupted.");
                 raise.send_replace(true);
             });
@@ -56,68 +78,104 @@ impl Interrupt {
     }
 }
 
-/// Runs to the end, even when interrupted, and shows `watch` each line of standard output as it comes.
-pub async fn run(mut command: Command, interrupt: &Interrupt, watch: &(dyn Fn(&str) + Sync)) -> io::Result<Finished> {
+/// Runs to the end, even when interrupted. `watch` sees each line as it comes, and whether it is of standard output.
+pub async fn run(
+    mut command: Command,
+    interrupt: &Interrupt,
+    if_stuck: IfStuck,
+    watch: impl Fn(bool, &str),
+) -> io::Result<Finished> {
     if interrupt.is_raised() {
         return Err(io::ErrorKind::Interrupted.into());
     }
+    let mut pipes = Pipes::attach(&mut command)?;
     // In a group of its own, the terminal's Ctrl-C does not reach it a second time.
-    let mut child =
-        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let (pid, stdout, stderr) = (child.id(), child.stdout.take(), child.stderr.take());
-    let (stdout, mut stderr) = stdout.zip(stderr).ok_or(io::ErrorKind::BrokenPipe)?;
-    let read_stdout = async {
-        let (mut lines, mut all) = (BufReader::new(stdout).split(b'\n'), String::new());
-        while let Some(line) = lines.next_segment().await? {
-            let line = String::from_utf8_lossy(&line);
-            watch(&line);
-            all.extend([&*line, "\n"]);
-        }
-        io::Result::Ok(all)
-    };
-    let mut errors = Vec::new();
-    let (stdout, status) = {
-        let mut work =
-            std::pin::pin!(async { tokio::join!(read_stdout, stderr.read_to_end(&mut errors), child.wait()) });
-        let (stdout, _, status) = tokio::select! {
-            done = &mut work => done,
-            () = interrupt.raised() => {
-                pid.into_iter().for_each(interrupt_once);
-                work.await
-            }
+    let mut child = command.process_group(0).spawn()?;
+    // It holds the pipes' other ends.
+    drop(command);
+    let pid = child.id().ok_or(io::ErrorKind::NotFound)?;
+    let mut was_killed = false;
+    let status = {
+        let read_on = async {
+            pipes.read_to_end(&watch).await.ok();
+            std::future::pending().await
         };
-        (stdout?, status?)
+        let stop = async {
+            interrupt.raised().await;
+            interrupt_once(pid);
+            if if_stuck == IfStuck::Kill {
+                // On the second, the tool stops waiting for its providers, and still lets go of the lock.
+                sleep(PATIENCE[0]).await;
+                interrupt_once(pid);
+                sleep(PATIENCE[1]).await;
+                was_killed = true;
+                send(Signal::KILL, Family::of(pid).map_or(vec![pid], |family| family.members));
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            status = child.wait() => status,
+            never = read_on => never,
+            never = stop => never,
+        }?
     };
-    Ok(Finished { success: status.success(), stdout, stderr: String::from_utf8_lossy(&errors).into_owned() })
+    timeout(LAST_OUTPUT, pipes.read_to_end(&watch)).await.unwrap_or(Ok(()))?;
+    let (stdout, mut stderr) = (pipes.stdout.into_text(), pipes.stderr.into_text());
+    if was_killed {
+        stderr.push_str("\nIt did not stop when interrupted, and was killed. It may have left the state locked.");
+    }
+    Ok(Finished { success: status.success(), stdout, stderr })
+}
+
+fn as_pid(number: u32) -> Option<Pid> {
+    Pid::from_raw(i32::try_from(number).ok()?)
+}
+
+/// An error means that the process has just ended.
+fn send(signal: Signal, processes: Vec<u32>) {
+    processes.into_iter().filter_map(as_pid).for_each(|pid| kill_process(pid, signal).unwrap_or_default());
 }
 
 /// Signals the innermost tofu or terraform alone. Some wrappers forward a signal and some do not,
 /// so signalling the child or its group would interrupt the tool twice or never.
 fn interrupt_once(child: u32) {
-    let pid = |number: u32| Pid::from_raw(i32::try_from(number).ok()?);
-    let tools = innermost_tools(child).unwrap_or_default();
-    // An error means that the process has just ended.
-    for tool in tools.iter().filter_map(|tool| pid(*tool)) {
-        kill_process(tool, Signal::INT).ok();
-    }
-    if let Some(group) = pid(child).filter(|_| tools.is_empty()) {
+    let tools = Family::of(child).map(|family| family.innermost_tools()).unwrap_or_default();
+    if let Some(group) = as_pid(child).filter(|_| tools.is_empty()) {
         kill_process_group(group, Signal::INT).ok();
     }
+    send(Signal::INT, tools);
 }
 
-fn innermost_tools(child: u32) -> Option<Vec<u32>> {
-    let mut system = System::new().ok()?;
-    system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
-    let ancestors = |pid: sysinfo::Pid| std::iter::successors(Some(pid), |pid| system.process(*pid)?.parent());
-    let is_tool = |process: &&sysinfo::Process| ["tofu", "terraform"].iter().any(|name| process.name() == *name);
-    let tools: Vec<_> = system
-        .processes()
-        .values()
-        .filter(is_tool)
-        .map(sysinfo::Process::pid)
-        .filter(|pid| ancestors(*pid).any(|above| above.as_u32() == child))
-        .collect();
-    let innermost =
-        tools.iter().filter(|tool| !tools.iter().any(|other| ancestors(*other).skip(1).any(|above| above == **tool)));
-    Some(innermost.map(|tool| tool.as_u32()).collect())
+/// A child, and all that it has started.
+struct Family {
+    system: System,
+    members: Vec<u32>,
+}
+
+impl Family {
+    fn of(child: u32) -> Option<Self> {
+        let mut system = System::new().ok()?;
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
+        let mut family = Self { system, members: Vec::new() };
+        let all = family.system.processes().keys().map(|pid| pid.as_u32());
+        family.members = all.filter(|pid| family.ancestors(*pid).any(|above| above == child)).collect();
+        Some(family)
+    }
+
+    /// From the process itself.
+    fn ancestors(&self, pid: u32) -> impl Iterator<Item = u32> {
+        let parent = |pid: &u32| Some(self.system.process(sysinfo::Pid::from_u32(*pid))?.parent()?.as_u32());
+        std::iter::successors(Some(pid), parent)
+    }
+
+    fn innermost_tools(&self) -> Vec<u32> {
+        let is_tool = |pid: &u32| {
+            let process = self.system.process(sysinfo::Pid::from_u32(*pid));
+            process.is_some_and(|process| ["tofu", "terraform"].iter().any(|name| process.name() == *name))
+        };
+        let tools: Vec<u32> = self.members.iter().copied().filter(is_tool).collect();
+        let has_tool_below =
+            |tool: u32| tools.iter().any(|other| self.ancestors(*other).skip(1).any(|above| above == tool));
+        tools.iter().copied().filter(|tool| !has_tool_below(*tool)).collect()
+    }
 }

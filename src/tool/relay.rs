@@ -16,7 +16,7 @@ use std::{
 use itertools::Itertools;
 use rustix::fs::{Access, access};
 
-use super::process::{self, Finished, Interrupt};
+use super::process::{self, Finished, IfStuck, Interrupt};
 use crate::{config::Tool, terminal};
 
 /// The plan file that is to be shown as soon as it is made.
@@ -110,7 +110,8 @@ impl Relay {
 
     /// A signal reaches the tool once, and it is waited for, so that it can let go of the state's lock.
     async fn call(&self, arguments: &[OsString], interrupt: &Interrupt) -> io::Result<Finished> {
-        process::run(self.command(arguments).into(), interrupt, &|_| {}).await
+        // Should the tool be stuck, the fleetrun that started Terragrunt kills it, and this relay too.
+        process::run(self.command(arguments).into(), interrupt, IfStuck::Wait, |_, _| {}).await
     }
 
     async fn version(&self, remembered: &Path) -> io::Result<Finished> {

@@ -20,9 +20,9 @@ const DOWNLOAD_TIME: Duration = Duration::from_secs(10 * 60);
 
 impl Workbench {
     /// The folder to put first on PATH for a root, if the tool at hand is not the one that it asks for.
-    pub(super) async fn pinned(&self, root: &Path, tool: Tool) -> Result<Option<PathBuf>, String> {
+    pub(super) async fn pinned(&self, top: &Path, root: &Path, tool: Tool) -> Result<Option<PathBuf>, String> {
         let name = if tool == Tool::Terraform { ".terraform-version" } else { ".opentofu-version" };
-        let mut folders = root.ancestors().take_while(|folder| folder.starts_with(&self.top));
+        let mut folders = root.ancestors().take_while(|folder| folder.starts_with(top));
         let Some(text) = folders.find_map(|folder| fs::read_to_string(folder.join(name)).ok()) else { return Ok(None) };
         let line = text
             .trim_start_matches('\u{feff}')

@@ -28,6 +28,7 @@ use crate::{
     report::Report,
     run::Conditions,
     secrets,
+    workdir::storage,
 };
 
 /// What every step starts from.
@@ -121,7 +122,7 @@ impl<'a> Step<'a> {
 impl Drop for Step<'_> {
     /// The container writes as root, and a self-hosted runner could not clean that up.
     fn drop(&mut self) {
-        self.scratch.iter().for_each(|scratch| drop(std::fs::remove_dir_all(scratch)));
+        self.scratch.iter().for_each(|scratch| storage::remove_all_but_states(scratch));
     }
 }
 

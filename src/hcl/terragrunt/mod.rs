@@ -44,10 +44,43 @@ pub struct Settings {
     pub has_other_inputs: bool,
     /// Var files that arguments name. The tool looks for relative ones in the copy of the module too.
     pub var_files: Vec<Partial>,
+    /// Whether it is sure to be excluded from an apply, whatever the environment.
     pub excluded: bool,
+    /// Whether Terragrunt must be asked about `exclude`, and about `prevent_destroy`.
+    pub has_exclude: bool,
+    pub may_exclude_dependencies: bool,
+    pub may_prevent_destroy: bool,
+    /// Whether it sets `download_dir`.
+    pub moves_cache: bool,
     pub constrains_version: bool,
     /// Whether a hook or `extra_arguments` names `show`.
     pub customises_show: bool,
+}
+
+/// An `exclude` block whose values are known.
+#[derive(Clone, Default)]
+pub struct Exclude {
+    /// Empty if its condition is false.
+    actions: Vec<String>,
+    no_run: bool,
+    pub covers_dependencies: bool,
+}
+
+impl Exclude {
+    /// As `terragrunt find` prints it.
+    pub fn read(block: &serde_json::Value) -> Self {
+        let actions = block["actions"].as_array().into_iter().flatten().filter(|_| block["if"] == true);
+        Self {
+            actions: actions.filter_map(|action| action.as_str()).map(str::to_owned).collect(),
+            no_run: block["no_run"] == true,
+            covers_dependencies: block["exclude_dependencies"] == true,
+        }
+    }
+
+    /// `action` is `apply` or `destroy`. fleetrun does either by a plan, which `no_run` may rule out.
+    pub fn stops(&self, action: &str) -> bool {
+        self.actions.iter().any(|own| own.starts_with("all") || own == action || self.no_run && own == "plan")
+    }
 }
 
 pub struct Dependency {
@@ -181,6 +214,13 @@ impl<'a> File<'a> {
                 );
             }
         }
+        let may_hold = |value: Partial| value != Partial::Failed && value.truth() != Some(false);
+        if let Some(exclude) = seen.get("exclude").filter(|exclude| may_hold(exclude.get("if"))) {
+            settings.has_exclude = true;
+            settings.may_exclude_dependencies |= may_hold(exclude.get("exclude_dependencies"));
+        }
+        settings.may_prevent_destroy |= seen.get("prevent_destroy").cloned().is_some_and(may_hold);
+        settings.moves_cache |= seen.contains_key("download_dir");
         if let Some(state) = seen.get("remote_state") {
             settings.remote_state = Some((state.get("backend"), state.get("config")));
         }

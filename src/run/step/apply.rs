@@ -1,6 +1,10 @@
 //! The second half of a unit's turn: whether its plan may be applied, and the apply.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use serde_json::{Value as Json, json};
 
@@ -8,13 +12,14 @@ use super::{Halt, Saved, Step};
 use crate::{
     memo::lock,
     model::{
-        outcome::{Cause, Remark, RemarkKind, Status},
+        outcome::{Cause, Diagnostic, Remark, RemarkKind, Status},
         output::{Output, Outputs},
         review::{self, Warrant},
     },
-    run::Purpose,
+    run::{Purpose, unsaved},
     schedule::{gate::Stop, immutable, permit::Permit},
     secrets,
+    tool::{messages, session::Coverage},
 };
 
 /// Of the changes that no review covers, a report lists this many for each unit.
@@ -37,7 +42,7 @@ impl Step<'_, '_> {
             let mut varying = review::loosen(&mut changes, &warrant.accepted);
             if !warrant.reviewed.is_empty() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                let (_, (.., again)) = self.plan_once(&saved.session).await?;
+                let again = self.plan_once(&saved.session).await?.proposal;
                 varying.extend(review::loosen(&mut changes, &again.review(job.key)));
             }
             self.remark(
@@ -45,7 +50,7 @@ impl Step<'_, '_> {
             );
             lock(&run.held).insert(unit.id.clone(), changes);
         }
-        Err(Halt::Stop(Stop { status: Status::Held, cause }))
+        Err(Halt::Stop(Stop::held(cause)))
     }
 
     fn remark(&mut self, lines: impl Iterator<Item = String>) {
@@ -59,21 +64,27 @@ impl Step<'_, '_> {
         let follow_ups = [("after_apply", &recipe.hooks.after_apply), ("verify", &recipe.verify)];
         let follow_ups: Vec<_> =
             follow_ups.into_iter().filter(|(_, line)| line.is_some() && run.job.purpose == Purpose::Change).collect();
-        let mut outputs = saved.outputs.clone();
-        if !has_changes && follow_ups.is_empty() {
-            return Ok(outputs);
-        }
         if run.job.setup.bench.interrupt.is_raised() {
             return Err(Halt::Stop(Stop::skipped(Cause::Interrupted)));
         }
-        run.begin(&unit.id)?;
+        // Another unit may have begun on this state meanwhile. Nothing can come between this look and the record.
+        self.claim(saved, |claim| claim.objection()).map_or(Ok(()), |cause| Err(Halt::Stop(Stop::held(cause))))?;
+        run.begin(&unit.id, saved.state.as_ref())?;
+        // The plan holds every other variable, and the tool refuses a new value for those.
+        self.mint(&mut saved.session, |name| unit.variable(name).is_some_and(|variable| variable.ephemeral)).await?;
         if has_changes {
-            // The plan holds every other variable, and the tool refuses a new value for those.
-            self.mint(&mut saved.session, |name| unit.variable(name).is_some_and(|variable| variable.ephemeral))
-                .await?;
             let note = self.hook(&saved.session, "before_apply", &recipe.hooks.before_apply, None).await?;
             self.outcome.remarks.extend(note);
-            outputs = self.apply_plan(saved).await?;
+        }
+        // An empty plan too: it may still encrypt the state, upgrade it, or store what a refresh found.
+        let outputs = self.apply_plan(saved).await?;
+        if saved.coverage == Coverage::Part {
+            let fix = "fix: take `-target` and `-exclude` out of the wrapper or `extra_arguments`, and apply again";
+            return Err(
+                Diagnostic::new("its plan covered only part of the code, and only that was applied", fix).into()
+            );
+        }
+        if has_changes {
             self.outcome.status = Status::Applied;
         }
         for (name, line) in follow_ups {
@@ -88,12 +99,33 @@ impl Step<'_, '_> {
 
     async fn apply_plan(&mut self, saved: &Saved<'_>) -> Result<Outputs, Halt> {
         self.line.phase("apply");
-        let variables = || self.unit.code.module.iter().flat_map(|module| module.variables.values());
-        let applied = saved.session.apply(variables().any(|variable| variable.ephemeral), &self.watcher()).await;
-        let outputs = saved.session.outputs().await;
-        outputs.iter().for_each(|outputs| secrets::learn(|scrubber| scrubber.add_outputs(outputs)));
-        applied?;
-        let mut outputs = outputs?;
+        let (run, unit, session) = (self.run, self.unit, &saved.session);
+        let (show, has_begun) = (self.watcher(), AtomicBool::new(false));
+        let watch = |line: &str| {
+            has_begun.fetch_or(messages::starts_a_change(line), Ordering::Relaxed);
+            messages::progress(line).iter().for_each(|step| show(step));
+        };
+        let applied = session.apply(unit.secret_variables().any(|(_, variable)| variable.ephemeral), &watch).await;
+        let after = session.pull_state().await;
+        // An apply that was refused at once may have met a state that another unit has just made.
+        let is_own = applied.is_ok() || saved.state.is_some() || has_begun.into_inner();
+        let noted =
+            after.iter().flatten().filter(|_| is_own).try_for_each(|(state, _)| run.note_state(&unit.id, state));
+        let mut errors = applied.err().unwrap_or_default();
+        errors.extend(noted.err());
+        match run.note_unsaved(&unit.id, None) {
+            Ok(new) => errors.splice(..0, new.iter().map(|state| unsaved::advice(unit, state))).for_each(drop),
+            Err(error) => errors.push(error),
+        }
+        if !errors.is_empty() {
+            return Err(errors.into());
+        }
+        let mut outputs = match after? {
+            Some((_, outputs)) => outputs,
+            // Only the tool can say that this means no outputs.
+            None => session.outputs().await?,
+        };
+        secrets::learn(|scrubber| scrubber.add_outputs(&outputs));
         for (name, planned) in &saved.outputs {
             // A state leaves null outputs out.
             let real =

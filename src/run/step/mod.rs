@@ -1,6 +1,7 @@
 //! One unit's turn: its inputs, its plan, and what its dependents get from it.
 
 mod apply;
+mod state;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use crate::{
         output::Outputs,
         plan::Plan,
         review::Proposal,
+        state::StateSummary,
         text::{MAX_LINE_CHARS, shorten},
         value::Value,
     },
@@ -32,7 +34,7 @@ use crate::{
     secrets,
     tool::{
         commands::Briefing,
-        session::{Errors, Session},
+        session::{Coverage, Errors, Session},
     },
 };
 
@@ -40,10 +42,21 @@ use crate::{
 pub struct Saved<'a> {
     session: Session<'a>,
     variables: Value,
+    /// What the plan was made on. A plan that is only to be shown does not ask.
+    state: Option<StateSummary>,
     plan: Plan,
+    coverage: Coverage,
     outputs: Outputs,
     proposal: Proposal,
     remarks: Vec<Remark>,
+}
+
+struct Planned {
+    json: String,
+    plan: Plan,
+    coverage: Coverage,
+    outputs: Outputs,
+    proposal: Proposal,
 }
 
 pub(super) enum Halt {
@@ -117,6 +130,9 @@ impl<'a> Run<'a> {
 impl<'a> Step<'_, 'a> {
     async fn attempt(&mut self, upstreams: &Upstreams, saved: Option<Saved<'a>>, mode: Mode) -> Result<Upstream, Halt> {
         let (run, unit, job) = (self.run, self.unit, &self.run.job);
+        if run.is_excluded(unit).await? {
+            return Err(self.excluded());
+        }
         let supplies = run.supplies(unit, upstreams).await?;
         let variables = inputs::variables(job.fleet, unit, &supplies, job.surroundings)?;
         secrets::learn(|scrubber| inputs::add_secrets(unit, &variables, &supplies, scrubber));
@@ -127,18 +143,25 @@ impl<'a> Step<'_, 'a> {
                 let upstream = unit.needs.first().map_or(&unit.id, |need| &need.unit);
                 return Err(Halt::Stop(Stop::deferred(Cause::WaitsFor(upstream.clone(), Vec::new()))));
             }
-            _ => self.plan(variables).await?,
+            _ => self.plan(variables, mode).await?,
         };
         self.describe(&saved)?;
+        let doubt = if mode == Mode::Plan { None } else { self.doubt_about_state(&mut saved).await? };
         if !mode.applies() {
             let upstream = Upstream::Planned(Arc::new(saved.outputs.clone()));
             lock(&run.proposals).extend(job.keeps_reviews.then(|| (unit.id.clone(), saved.proposal.clone())));
-            lock(&run.saved).extend((mode == Mode::PlanAndSave).then(|| (unit.id.clone(), saved)));
-            if self.outcome.remarks(RemarkKind::Denial).next().is_some() {
-                (self.outcome.status, self.outcome.cause) = (Status::Held, Some(Cause::Denied));
+            if mode == Mode::PlanAndSave {
+                saved.session.park()?;
+                lock(&run.saved).insert(unit.id.clone(), saved);
+            }
+            let denial = self.outcome.remarks(RemarkKind::Denial).next().map(|_| Cause::Denied);
+            if let Some(cause) = doubt.or(denial) {
+                (self.outcome.status, self.outcome.cause) = (Status::Held, Some(cause));
             }
             return Ok(upstream);
         }
+        doubt.map_or(Ok(()), |cause| Err(Halt::Stop(Stop::held(cause))))?;
+        saved.session.resume().await?;
         self.ask_leave(&mut saved).await?;
         let mut outputs = self.apply(&mut saved).await?;
         secrets::with(|scrubber| super::journal::mark_secrets(&mut outputs, scrubber));
@@ -151,15 +174,26 @@ impl<'a> Step<'_, 'a> {
         Ok(Upstream::Applied(Arc::new(outputs)))
     }
 
-    async fn plan(&mut self, variables: Value) -> Result<Saved<'a>, Halt> {
+    fn excluded(&self) -> Halt {
+        let is_destroying = self.run.job.purpose == Purpose::Destroy;
+        Halt::Stop(if is_destroying { Stop::held(Cause::PreventsDestroy) } else { Stop::skipped(Cause::Excluded) })
+    }
+
+    async fn plan(&mut self, variables: Value, mode: Mode) -> Result<Saved<'a>, Halt> {
         let (run, unit) = (self.run, self.unit);
         self.line.phase("init");
         let mut session = run.open(unit, unit).await?;
+        // Terragrunt honours this for `destroy`, and not for a saved plan that does the same.
+        let may_prevent = unit.code.terragrunt.as_ref().is_some_and(|settings| settings.may_prevent_destroy);
+        if run.job.purpose == Purpose::Destroy && may_prevent && session.prevents_destroy().await? {
+            return Err(self.excluded());
+        }
         self.mint(&mut session, |_| true).await?;
         let mut remarks =
             Vec::from_iter(self.hook(&session, "before_plan", &unit.recipe.hooks.before_plan, None).await?);
         session.set_variables(&variables)?;
-        let (json, (plan, mut outputs, proposal)) = self.plan_once(&session).await?;
+        let state = if mode == Mode::Plan { None } else { self.ask_state(&session).await? };
+        let Planned { json, plan, coverage, mut outputs, proposal } = self.plan_once(&session).await?;
         run.compare_with_ledger(&unit.id, &mut outputs);
         let policies = &run.job.fleet.config.policies;
         if !policies.is_empty() && run.job.purpose == Purpose::Change {
@@ -169,10 +203,10 @@ impl<'a> Step<'_, 'a> {
         }
         let hook = &unit.recipe.hooks.after_plan;
         remarks.extend(self.hook(&session, "after_plan", hook, Some(("FLEETRUN_PLAN_JSON", json))).await?);
-        Ok(Saved { session, variables, plan, outputs, proposal, remarks })
+        Ok(Saved { session, variables, state, plan, coverage, outputs, proposal, remarks })
     }
 
-    async fn plan_once(&mut self, session: &Session<'_>) -> Result<(String, (Plan, Outputs, Proposal)), Halt> {
+    async fn plan_once(&mut self, session: &Session<'_>) -> Result<Planned, Halt> {
         let job = &self.run.job;
         self.line.phase("plan");
         let is_unlocked = job.phase == Phase::Plan && !job.fleet.config.lock_plans;
@@ -194,9 +228,16 @@ impl<'a> Step<'_, 'a> {
             let read = read.map_err(|error| vec![Diagnostic::new("cannot read the plan", format!("{error:#}\n{fix}"))]);
             Ok((json, read?))
         });
-        planned?;
-        let (json, (plan, outputs, proposal)) = read?;
-        Ok((json, (plan, outputs, secrets::scrubbed(proposal))))
+        let (coverage, (json, (plan, outputs, proposal))) = (planned?, read?);
+        if plan.errored {
+            return Err(Diagnostic::new(
+                "planning failed, though the tool exited with 0",
+                "fix: run with -v to see why",
+            )
+            .into());
+        }
+        let coverage = if plan.incomplete { Coverage::Part } else { coverage };
+        Ok(Planned { json, plan, coverage, outputs, proposal: secrets::scrubbed(proposal) })
     }
 
     fn describe(&mut self, saved: &Saved<'_>) -> Result<(), Halt> {

@@ -4,6 +4,7 @@
 mod announce;
 mod begin;
 mod prepare;
+mod unsaved;
 mod variables;
 mod wave;
 

@@ -19,6 +19,7 @@ use crate::{
         book::{Book, Settlement, Superseded},
         order::{Draft, Order, Outlook, superseded},
     },
+    schedule::removal::{self, Evidence},
     terminal,
 };
 
@@ -38,8 +39,8 @@ impl Rollout<'_> {
                 self.settle(baton, &order, &result).await?;
             }
             // A removal that waits for a later wave's must not keep that wave from running.
-            let stops =
-                |outcome: &Outcome| outcome.is_trouble(true) && !matches!(outcome.cause, Some(Cause::StillNeededBy(_)));
+            let waits = |cause: &Cause| matches!(cause, Cause::StillNeededBy(_) | Cause::StateMayBeTakenOver(_));
+            let stops = |outcome: &Outcome| outcome.is_trouble(true) && !outcome.cause.as_ref().is_some_and(waits);
             is_stopped = is_applying && result.outcomes.iter().any(stops);
             baton.held_id = result.held_id();
             baton.outcomes.extend(
@@ -48,6 +49,9 @@ impl Rollout<'_> {
             baton.exports.extend(result.exports);
         }
         let mut book = self.branch.read()?;
+        if is_applying {
+            self.let_moved_units_go(baton, &mut book)?;
+        }
         let mut failure = if is_applying { self.publish_variables(&book).await.err() } else { None };
         let wave = self.fleet.config.waves.get(position).filter(|_| !is_stopped && failure.is_none());
         if let Some(wave) = wave {
@@ -61,6 +65,35 @@ impl Rollout<'_> {
         let failure = failure.map(|error| format!("{error:#}"));
         let verdict = self.announce(baton, &book.units, position, is_over, failure).await?;
         Ok(if is_over { Progress::Over(verdict) } else { Progress::GoesOn })
+    }
+
+    /// A removal that was left open turns out to be a move once the unit that has its state is applied.
+    fn let_moved_units_go(&self, baton: &mut Baton, book: &mut Book) -> Result<()> {
+        let is_open = |outcome: &&mut Outcome| {
+            matches!(
+                outcome.cause,
+                Some(Cause::RemovalNeedsConsent | Cause::StateAwaitsApply(_) | Cause::StateMayBeTakenOver(_))
+            )
+        };
+        let open: Vec<&mut Outcome> = baton.outcomes.iter_mut().filter(is_open).collect();
+        let past = Past::load(&self.step.project, &book.units, open.iter().map(|outcome| &outcome.id));
+        let (surroundings, answers) = &Default::default();
+        let evidence =
+            Evidence { live: &self.fleet, removed: &past.units(), ledger: &book.units, surroundings, answers };
+        let mut moved = removal::decide(&evidence, |_| true, |_| false).spared;
+        moved.retain(|outcome| matches!(outcome.cause, Some(Cause::StateTakenOver(_))));
+        for outcome in open {
+            let new = moved.iter().find(|new| new.id == outcome.id);
+            new.into_iter().for_each(|new| *outcome = Outcome { wave: outcome.wave.take(), ..new.clone() });
+        }
+        if !moved.is_empty() {
+            let note = |book: &mut Book| {
+                book.note_decided(&moved, SystemTime::now().into());
+                Ok(())
+            };
+            *book = self.update("Record moved units", note)?.0;
+        }
+        Ok(())
     }
 
     /// Silence is never success.

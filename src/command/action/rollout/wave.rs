@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::Rollout;
 use crate::{
     affected::{Change, Selection},
-    command::{action::handoff, past::Past},
+    command::{self, action::handoff, past::Past, removal::Request},
     model::{
-        outcome::{Outcome, Status},
-        record::{Applied, Ledger},
+        outcome::Status,
+        record::{Applied, Record},
     },
     rollout::{
         baton::{Baton, Task, WaveResult},
@@ -23,6 +23,13 @@ use crate::{
 
 impl Rollout<'_> {
     pub(super) async fn wave(&self, baton: &Baton, order: &Order) -> Result<WaveResult> {
+        let mut result = self.run_wave(baton, order).await;
+        // Whatever else went wrong, as the runner's disk is about to go.
+        self.send_unsaved_states(order, result.as_mut().ok()).await;
+        result
+    }
+
+    async fn run_wave(&self, baton: &Baton, order: &Order) -> Result<WaveResult> {
         let (step, fleet, task) = (self.step, &self.fleet, baton.request.task);
         let book = self.branch.read()?;
         // This job holds the wave's lock by now, so no other apply can come between this look and its own.
@@ -61,13 +68,32 @@ impl Rollout<'_> {
         let run = Run::new(job.clone(), ledger.clone());
         let mut outcomes = run.walk(if order.ticket.is_some() { Mode::Apply } else { Mode::Plan }).await;
         let exports = handoff::export(&run, &order.demands, &cipher, &mut outcomes).await?;
-        let after = run.ledger();
+        let mut after = run.ledger();
         match task {
-            Task::Drift => outcomes.extend(past.drift(&step.project, &job, &ledger, &survey).await?),
-            _ if outcomes.iter().any(|outcome| outcome.is_trouble(true)) => outcomes.extend(removal::listed(&removed)),
-            _ => outcomes.extend(self.destroy(&job, &after, &past).await?),
+            Task::Drift => outcomes.extend(past.drift(&job, &ledger, &survey).await?),
+            _ if removed.is_empty() || outcomes.iter().any(|outcome| outcome.is_trouble(true)) => {
+                outcomes.extend(removal::listed(&removed))
+            }
+            // Decided again, since only this job can ask the states.
+            _ => {
+                let apply = async |run: &Run<'_>| Ok(Some(run.walk(Mode::Apply).await));
+                let request = Request { units: removed.keys().collect(), has_consent: true };
+                if let Some((gone, last)) = command::removal::run(&run, &past, &request, &apply).await? {
+                    after = run.ledger();
+                    after.extend(last.into_iter().filter(|(id, _)| removed.contains_key(id)));
+                    outcomes.extend(gone);
+                }
+            }
         }
 
+        let unknown = Record::default();
+        let changed = || after.iter().map(|(id, record)| (id.clone(), record, ledger.get(id).unwrap_or(&unknown)));
+        let states = changed()
+            .filter(|(_, new, old)| new.state != old.state)
+            .filter_map(|(id, new, _)| Some((id, new.state.clone()?)));
+        let unsaved =
+            changed().filter(|(_, new, old)| new.unsaved != old.unsaved).map(|(id, new, _)| (id, new.unsaved.clone()));
+        let (states, unsaved) = (states.collect(), unsaved.collect());
         let done = outcomes.iter().filter(|outcome| matches!(outcome.status, Status::Applied | Status::NoChanges));
         let done: BTreeSet<_> = done.map(|outcome| &outcome.id).collect();
         let changed = after.into_iter().filter_map(|(id, record)| {
@@ -79,15 +105,7 @@ impl Rollout<'_> {
         let mut result = WaveResult::new(step.commit.clone(), secrets::scrubbed(outcomes));
         result.held =
             run.held().into_iter().map(|(id, changes)| (id.clone(), (fleet.units[&id].fingerprint, changes))).collect();
-        (result.applied, result.exports) = (applied, exports);
+        (result.applied, result.exports, result.states, result.unsaved) = (applied, exports, states, unsaved);
         Ok(result)
-    }
-
-    /// Decided again, since only this job has the variables that say where a state is.
-    async fn destroy(&self, job: &Job<'_>, ledger: &Ledger, past: &Past) -> Result<Vec<Outcome>> {
-        let removal = removal::decide(&self.fleet, &past.units(), job.surroundings, |_| true, |_| true);
-        let apply = async |run: &Run<'_>| Ok(Some(run.walk(Mode::Apply).await));
-        let destroyed = past.destroy(&self.step.project, job, ledger, &removal.doomed, &apply).await?;
-        Ok([removal.spared, destroyed.unwrap_or_default(), past.lost.clone()].concat())
     }
 }

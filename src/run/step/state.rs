@@ -1,0 +1,48 @@
+//! Before an apply or a destroy: whether the state that the plan was made on is this unit's own.
+
+use tracing::info;
+
+use super::{Halt, Saved, Step};
+use crate::{
+    memo::lock,
+    model::{outcome::Cause, state::StateSummary},
+    schedule::ownership::Claim,
+    tool::session::Session,
+};
+
+impl Step<'_, '_> {
+    pub(super) async fn ask_state(&self, session: &Session<'_>) -> Result<Option<StateSummary>, Halt> {
+        let id = &self.unit.id;
+        let state = session.pull_state().await?.map(|(summary, _)| summary);
+        match &state {
+            Some(state) => info!("{id}: its state has the lineage {}, at serial {}", state.lineage, state.serial),
+            None => info!("{id}: it has no state yet"),
+        }
+        self.run.asked.note(id, state.clone());
+        self.run.note_unsaved(id, state.as_ref())?;
+        Ok(state)
+    }
+
+    pub(super) fn claim<T>(&self, saved: &Saved<'_>, judge: impl FnOnce(&Claim<'_>) -> T) -> T {
+        let (live, ledger) = (self.run.job.live, &lock(&self.run.ledger));
+        judge(&Claim { live, ledger, id: &self.unit.id, state: saved.state.as_ref(), changes: &saved.plan.changes })
+    }
+
+    /// It may leave the session parked.
+    pub(super) async fn doubt_about_state(&self, saved: &mut Saved<'_>) -> Result<Option<Cause>, Halt> {
+        let run = self.run;
+        if let Some(cause) = self.claim(saved, |claim| claim.objection()) {
+            return Ok(Some(cause));
+        }
+        let others = self.claim(saved, |claim| claim.possible_owners(run.job.base, || run.addresses()));
+        if others.is_empty() {
+            return Ok(None);
+        }
+        // They may be asking for this one's state at the same time.
+        saved.session.park()?;
+        let others: Vec<_> = others.iter().map(|id| &run.job.live.units[id]).collect();
+        let answers = run.ask_states(&others, Some(self.unit)).await;
+        run.note_answers(&answers)?;
+        Ok(self.claim(saved, |claim| claim.objection_among(&answers, || run.addresses())))
+    }
+}

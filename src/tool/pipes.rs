@@ -1,0 +1,90 @@
+//! A child's standard output and error, read so that the child does not depend on fleetrun staying alive.
+
+use std::{
+    io::{self, PipeReader, PipeWriter},
+    process::Stdio,
+};
+
+use tokio::{
+    io::Interest,
+    net::unix::pipe::Receiver,
+    process::{Child, Command},
+};
+
+/// A tool that writes to a pipe which nobody holds is killed by SIGPIPE, in mid-apply and with its state unsaved. So this
+/// holds both pipes too, as its standard input and error. It empties them once the pipe on its standard output closes,
+/// which happens when fleetrun dies, or leaves a hook's background process to itself.
+const HOLD_THEN_EMPTY: &str = "read -r _ <&1; command -p cat <&2 >/dev/null & command -p cat >/dev/null; wait";
+
+pub struct Pipes {
+    pub stdout: Pipe,
+    pub stderr: Pipe,
+    holder: Child,
+    _until_dropped: PipeWriter,
+}
+
+pub struct Pipe {
+    /// It stays blocking, since the holder shares that setting. Only what is known to be there is read.
+    reader: Receiver,
+    bytes: Vec<u8>,
+    line_start: usize,
+}
+
+impl Pipes {
+    pub fn attach(command: &mut Command) -> io::Result<Self> {
+        let [(stdout, to_stdout), (stderr, to_stderr), (waits, until_dropped)] =
+            [io::pipe()?, io::pipe()?, io::pipe()?];
+        let mut holder = Command::new("/bin/sh");
+        holder.args(["-c", HOLD_THEN_EMPTY]).env_clear().current_dir("/").process_group(0);
+        let holder =
+            holder.stdin(stdout.try_clone()?).stderr(stderr.try_clone()?).stdout(Stdio::from(waits)).spawn()?;
+        command.stdout(to_stdout).stderr(to_stderr);
+        Ok(Self { stdout: Pipe::new(stdout)?, stderr: Pipe::new(stderr)?, holder, _until_dropped: until_dropped })
+    }
+
+    /// Returns once nobody can write to either. `watch` sees each line, and whether it is of standard output.
+    pub async fn read_to_end(&mut self, watch: &impl Fn(bool, &str)) -> io::Result<()> {
+        let [stdout, stderr] = [true, false].map(|is_stdout| move |line: &str| watch(is_stdout, line));
+        tokio::try_join!(self.stdout.read_to_end(&stdout), self.stderr.read_to_end(&stderr))?;
+        self.holder.start_kill().ok();
+        Ok(())
+    }
+}
+
+impl Pipe {
+    fn new(reader: PipeReader) -> io::Result<Self> {
+        Ok(Self { reader: Receiver::from_owned_fd_unchecked(reader.into())?, bytes: Vec::new(), line_start: 0 })
+    }
+
+    async fn read_to_end(&mut self, watch: &impl Fn(&str)) -> io::Result<()> {
+        loop {
+            let (ready, known) = (self.reader.ready(Interest::READABLE).await?, self.bytes.len());
+            match self.reader.try_io(|| read_what_is_there(&self.reader, &mut self.bytes)) {
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                Err(_) if ready.is_read_closed() => return Ok(()),
+                _ => {}
+            }
+            for end in (known..self.bytes.len()).filter(|at| self.bytes[*at] == b'\n') {
+                watch(&String::from_utf8_lossy(&self.bytes[self.line_start..end]));
+                self.line_start = end + 1;
+            }
+            // A child that never pauses must not starve the other units.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    pub fn into_text(mut self) -> String {
+        read_what_is_there(&self.reader, &mut self.bytes).ok();
+        String::from_utf8_lossy(&self.bytes).into_owned()
+    }
+}
+
+fn read_what_is_there(reader: &Receiver, into: &mut Vec<u8>) -> io::Result<()> {
+    let mut chunk = vec![0; rustix::io::ioctl_fionread(reader)? as usize];
+    if chunk.is_empty() {
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
+    let length = rustix::io::retry_on_intr(|| rustix::io::read(reader, &mut chunk))?;
+    into.extend(&chunk[..length]);
+    Ok(())
+}
