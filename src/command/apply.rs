@@ -7,10 +7,10 @@ use itertools::Itertools;
 
 use super::{past::Past, project::Project, removal::Request};
 use crate::{
-    affected::{Change, Selection},
+    affected::Selection,
     fleet::Fleet,
     model::{
-        id::CommitId,
+        id::{CommitId, UnitId},
         outcome::{Cause, Outcome, Status},
         record::Ledger,
     },
@@ -44,21 +44,22 @@ pub async fn run(project: &Project, job: Job<'_>, mut ledger: Ledger, confirmed:
     outcomes.extend(done);
 
     // Last, so that nothing which stays still uses what goes.
-    let gone = asked.iter().filter(|(_, selected)| selected.change == Change::Removed).map(|(id, _)| id);
-    let (ledger, gone) = (run.ledger(), gone.collect::<BTreeSet<_>>());
-    if has_trouble || gone.is_empty() {
-        outcomes.extend(removal::listed(asked));
-        return Ok(Some(outcomes));
-    }
-    // With `--base`, a unit may have been applied from another checkout.
+    let ledger = run.ledger();
     let known = due::removed(fleet, &ledger);
-    outcomes.extend(removal::listed(asked).filter(|outcome| !known.contains_key(&outcome.id)));
     let past = Past::load(project, &ledger, known.keys());
-    let request = Request { units: gone, has_consent: job.allow_destroy };
-    let Some((removed, _)) = super::removal::run(&run, &past, &request, &drive).await? else { return Ok(None) };
+    let mut removed = removal::moved(fleet, &past.units(), &ledger, job.surroundings);
+    let is_open = |id: &UnitId, removed: &[Outcome]| removed.iter().all(|outcome| outcome.id != *id);
+    // With `--base`, a unit may have been applied from another checkout, and is then only listed.
+    let units: BTreeSet<_> = known.keys().filter(|id| asked.contains_key(id) && is_open(id, &removed)).collect();
+    if !has_trouble && !units.is_empty() {
+        let request = Request { units, has_consent: job.allow_destroy };
+        let Some((more, _)) = super::removal::run(&run, &past, &request, &drive).await? else { return Ok(None) };
+        removed.extend(more);
+    }
     for moved in removed.iter().filter(|outcome| matches!(outcome.cause, Some(Cause::StateTakenOver(_)))) {
         job.store.iter().try_for_each(|store| store.write(&moved.id, None))?;
     }
+    outcomes.extend(removal::listed(asked).filter(|outcome| is_open(&outcome.id, &removed)));
     Ok(Some([outcomes, removed].concat()))
 }
 

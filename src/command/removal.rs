@@ -36,8 +36,11 @@ pub async fn run(
     let (mut ledger, mut outcomes) = (live.ledger(), past.lost.clone());
     outcomes.retain(|outcome| request.units.contains(&outcome.id));
     // These were applied before lineages were kept, or from another checkout.
-    let unknown =
-        request.units.iter().copied().filter(|id| ledger.get(id).is_some_and(|record| record.state.is_none()));
+    let unknown = request
+        .units
+        .iter()
+        .copied()
+        .filter(|id| ledger.get(id).is_some_and(|record| record.state.last_seen.is_none()));
     let ask = async |run: &Run<'_>| {
         let units = run.job().selection.keys().map(|id| &run.job().fleet.units[id]).collect_vec();
         Ok(Some(Vec::from_iter(run.ask_states(&units, None).await)))
@@ -45,7 +48,8 @@ pub async fn run(
     for (id, answer) in past.run(job, &ledger, &unknown.collect_vec(), &ask).await?.into_iter().flatten() {
         match answer {
             Ok(state) => {
-                ledger.entry(id).or_default().state = state.filter(|state| state.has_resources || state.has_outputs)
+                ledger.entry(id).or_default().state.last_seen =
+                    state.filter(|state| state.has_resources || state.has_outputs)
             }
             Err(error) if request.has_consent => outcomes.push(Outcome::failed(id, error)),
             Err(_) => {}

@@ -123,6 +123,20 @@ impl Fleet {
         self.config.wave(unit.wave).map(|wave| wave.name.as_str())
     }
 
+    /// The units that `unit` needs, directly or not, and whose files it may use: as a stage uses the kubeconfig that
+    /// an earlier one wrote. Never those of another cluster. The nearest comes last.
+    pub fn handing_files_to<'a>(&'a self, unit: &'a Unit) -> Vec<&'a UnitId> {
+        let cluster = |unit: &'a Unit| unit.cluster.as_ref().map(|cluster| &cluster.id);
+        let is_kin =
+            |other: &&'a Unit| other.root != unit.root && cluster(other).is_none_or(|own| Some(own) == cluster(unit));
+        let (mut found, mut open) = (indexmap::IndexSet::new(), std::collections::VecDeque::from([unit]));
+        while let Some(next) = open.pop_front() {
+            let needed = next.needs.iter().filter_map(|need| self.units.get(&need.unit)).filter(is_kin);
+            open.extend(needed.filter(|other| found.insert(&other.id)));
+        }
+        found.into_iter().rev().collect()
+    }
+
     /// For each unit, those that need it.
     pub fn dependents(&self) -> BTreeMap<&UnitId, Vec<(&Unit, &unit::Need)>> {
         let mut dependents: BTreeMap<_, Vec<_>> = BTreeMap::new();

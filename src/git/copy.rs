@@ -31,9 +31,10 @@ use crate::{
     tree::{Entry, Kind, Tree},
 };
 
-/// An ignored file or folder that is larger, such as node_modules, is linked and not copied.
-const MAX_IGNORED_FILES: usize = 1000;
-const MAX_IGNORED_BYTES: u64 = 32 << 20;
+/// An ignored file or folder with more files or bytes, such as node_modules, is linked and not copied.
+const MAX_IGNORED: (usize, u64) = (1000, 32 << 20);
+/// Where the units' code is, they are likely to write to it, and must not share it.
+const MAX_IGNORED_BESIDE_CODE: (usize, u64) = (20_000, 1 << 30);
 
 /// What a copy takes from the checkout beside the tree. Local states are always taken, as links.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -206,9 +207,12 @@ impl<'a> Copier<'a> {
         let (original, place) = (top.join(path.as_str()), self.to.join(path.as_str()));
         let walk = WalkDir::new(&original).follow_root_links(false).into_iter();
         let walk = walk.filter_entry(|entry| !SCRATCH.iter().any(|name| entry.file_name() == *name));
-        let found = walk.flatten().take(MAX_IGNORED_FILES + 1).collect_vec();
+        let has_code = |folder: RepoPath| !folder.is_top() && self.tree.inside(&folder).any(self.is_read);
+        let (most_files, most_bytes) =
+            if path.parent().ancestors().any(has_code) { MAX_IGNORED_BESIDE_CODE } else { MAX_IGNORED };
+        let found = walk.flatten().take(most_files + 1).collect_vec();
         let bytes: u64 = found.iter().filter_map(|entry| entry.metadata().ok()).map(|found| found.len()).sum();
-        if found.len() > MAX_IGNORED_FILES || bytes > MAX_IGNORED_BYTES {
+        if found.len() > most_files || bytes > most_bytes {
             // The tree has the last word where it has files, and what it lacks must not be linked past it.
             if self.tree.under(path).next().is_some() {
                 let mut names = fs::read_dir(&original)?.flatten().map(|entry| entry.file_name());

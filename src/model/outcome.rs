@@ -99,6 +99,8 @@ pub enum Cause {
     StateIsEmpty,
     StateIsAnother,
     StateIsOlder,
+    /// New, and on the backend of this removed unit, whose state is not there.
+    StateOfRemovedIsMissing(UnitId),
     /// With the unit whose state it is.
     StateIsOwned(UnitId),
     /// This other unit's state cannot be read, and may be the same one.
@@ -222,8 +224,7 @@ impl fmt::Display for Status {
 }
 
 const CONSENT: &str = "pass --allow-destroy, or label the pull request fleetrun:destroy";
-const MEND_STATE: &str =
-    "correct its backend or workspace, or move the state there; if this is meant, run `fleetrun forget` on it first";
+const MEND_STATE: &str = "correct its backend or workspace, or copy the state there; if this is meant, as after `init -migrate-state`, run `fleetrun forget` on it first";
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -255,6 +256,10 @@ impl fmt::Display for Cause {
             Self::StateIsEmpty => write!(f, "it has been applied, and its state is now empty; {MEND_STATE}"),
             Self::StateIsAnother => write!(f, "its state has another lineage than when it was applied; {MEND_STATE}"),
             Self::StateIsOlder => write!(f, "its state is an older copy than the one last applied; {MEND_STATE}"),
+            Self::StateOfRemovedIsMissing(unit) => write!(
+                f,
+                "it takes over from {unit}, whose state is not there; correct its backend, or recover that state; to start afresh, forget {unit}"
+            ),
             Self::StateIsOwned(unit) => write!(
                 f,
                 "its state, or a copy of it, belongs to {unit}; give it a backend key and a state of its own, or if it is to take over, remove {unit}"

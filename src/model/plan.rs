@@ -161,6 +161,24 @@ impl Change {
         self.kind.is_some() && !is_data && self.action.destroys()
     }
 
+    /// Whether it is replaced because it holds the absolute path of its folder, and that folder is now another copy.
+    pub fn is_replaced_for_its_path(&self) -> bool {
+        // A working folder ends in the path that it stands for.
+        let real = |text: &'_ str| match text.split_once("/.fleetrun/work/").and_then(|(_, rest)| rest.split_once('/'))
+        {
+            Some((_, real)) => (true, real.to_owned()),
+            None => (false, text.to_owned()),
+        };
+        let only_moved = |edit: &Edit| match &edit.delta {
+            Delta::Value(Shown::Text(before), Shown::Text(after)) => {
+                let ((_, before), (is_copy, after)) = (real(before), real(after));
+                edit.forces_replacement && is_copy && before.ends_with(&after)
+            }
+            _ => false,
+        };
+        self.is_dangerous() && self.edits.iter().any(only_moved)
+    }
+
     /// Visits every text that came from the plan, apart from addresses.
     pub fn rewrite(&mut self, rewrite: &mut impl FnMut(&mut String)) {
         self.forced_by.iter_mut().for_each(&mut *rewrite);

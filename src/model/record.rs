@@ -16,7 +16,7 @@ use super::{
     output::{Outputs, Used},
     review::Reviewed,
     secret::{Scrub, Scrubber},
-    state::{StateSummary, UnsavedState},
+    state::StateRecord,
     value::Value,
 };
 
@@ -43,11 +43,8 @@ pub struct Record {
     /// On the branch: a hash of each variable's value as it was last published.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub published: BTreeMap<String, Digest>,
-    /// Its state, as it was last seen. A ledger from before these were kept gains one at the unit's next apply.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub state: Option<StateSummary>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unsaved: Vec<UnsavedState>,
+    #[serde(default, skip_serializing_if = "StateRecord::is_blank")]
+    pub state: StateRecord,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

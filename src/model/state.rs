@@ -1,22 +1,45 @@
 //! What is known of a Terraform state. The ledger stores these: see docs/architecture.md before changing them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::Value as Json;
 
-use super::id::Lineage;
+use super::{
+    digest::{Digest, Hasher},
+    id::Lineage,
+};
 
 /// Where the tools leave a state that the backend would not take.
 pub const ERRORED_FILE: &str = "errored.tfstate";
+/// How much of a file `is_state_file` needs.
+pub const START_BYTES: usize = 512;
+const SAMPLE_SIZE: usize = 24;
+
+/// What the ledger knows of a unit's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StateRecord {
+    /// `None` until its first apply since lineages have been kept.
+    pub last_seen: Option<StateSummary>,
+    /// Of its backend and workspace as they are written, where the code shows them.
+    pub address: Option<Digest>,
+    /// Whether this unit built all that is in it, so that it cannot be a copy of another's.
+    pub started_empty: bool,
+    pub unsaved: Vec<UnsavedState>,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StateSummary {
-    /// Given to a state when it is first written. It stays when the state is moved or copied.
+    /// Given to a state when it is first written. A copy of the file keeps it, but `init -migrate-state` and
+    /// `state push` into an empty remote backend make a new one.
     pub lineage: Lineage,
     /// Rises with each change.
     pub serial: u64,
     pub has_resources: bool,
     pub has_outputs: bool,
+    /// The lowest hashes of its resources' ids. Two states with mostly the same resources have mostly the same.
+    pub sample: BTreeSet<String>,
 }
 
 /// A state that an apply could not save.
@@ -26,6 +49,12 @@ pub struct UnsavedState {
     pub summary: Option<StateSummary>,
     /// A file from the project's folder, or an artifact.
     pub place: String,
+}
+
+impl StateRecord {
+    pub fn is_blank(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl StateSummary {
@@ -41,18 +70,46 @@ impl StateSummary {
         #[derive(Deserialize)]
         struct Resource {
             mode: String,
-            instances: Option<Vec<IgnoredAny>>,
+            r#type: String,
+            instances: Option<Vec<Instance>>,
         }
-        let State { lineage, serial, resources, outputs } = serde_json::from_slice(json).ok()?;
-        let mut managed = resources.iter().flatten().filter(|resource| resource.mode == "managed");
-        let has_resources = managed.any(|resource| resource.instances.as_ref().is_some_and(|all| !all.is_empty()));
-        let has_outputs = outputs.is_some_and(|outputs| !outputs.is_empty());
-        (!lineage.is_empty()).then(|| Self { lineage: Lineage::new(lineage), serial, has_resources, has_outputs })
+        #[derive(Deserialize)]
+        struct Instance {
+            attributes: Option<Attributes>,
+        }
+        #[derive(Deserialize)]
+        struct Attributes {
+            id: Option<Json>,
+        }
+        let state = serde_json::from_slice::<State>(json).ok().filter(|state| !state.lineage.is_empty())?;
+        let managed = state.resources.iter().flatten().filter(|resource| resource.mode == "managed");
+        let instances =
+            managed.flat_map(|resource| resource.instances.iter().flatten().map(|own| (&resource.r#type, own)));
+        let hashes = instances.clone().filter_map(|(kind, instance)| {
+            // Every `random_password` has this id.
+            let id = instance.attributes.as_ref()?.id.as_ref().filter(|id| *id != "none")?;
+            Some(Hasher::default().add(kind).add(id.to_string()).finish().short())
+        });
+        Some(Self {
+            serial: state.serial,
+            has_resources: instances.count() > 0,
+            has_outputs: state.outputs.as_ref().is_some_and(|outputs| !outputs.is_empty()),
+            sample: hashes.collect::<BTreeSet<_>>().into_iter().take(SAMPLE_SIZE).collect(),
+            lineage: Lineage::new(state.lineage.as_str()),
+        })
+    }
+
+    /// Not proof of one state: two clusters each have a namespace whose id is `monitoring`.
+    pub fn shares_ids_with(&self, other: &Self) -> bool {
+        !self.sample.is_disjoint(&other.sample)
+    }
+
+    /// One state, or a copy of it. A state that was split by copying leaves two with one lineage and nothing in common.
+    pub fn is_same_state_as(&self, other: &Self) -> bool {
+        self.lineage == other.lineage
+            && (self.sample.is_empty() || other.sample.is_empty() || self.shares_ids_with(other))
     }
 }
-
-/// How much of a file `is_state_file` needs.
-pub const START_BYTES: usize = 512;
 
 /// By its first bytes, since a local backend's `path` may have any name.
 pub fn is_state_file(content: &[u8]) -> bool {

@@ -130,8 +130,16 @@ fn collect_secrets(raw: &wire::Plan, hiding: &Hiding, secrets: &mut Scrubber) {
         }
     }
     // Data sources are in the prior state only.
-    let mut modules =
-        raw.prior_state.iter().flat_map(|state| &state.values).map(|values| &values.root_module).collect_vec();
+    raw.prior_state.iter().for_each(|state| collect_from_state(state, secrets));
+}
+
+/// From `show -json` of a state.
+pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
+    serde_json::from_str(text).iter().for_each(|state| collect_from_state(state, secrets));
+}
+
+fn collect_from_state(state: &wire::State, secrets: &mut Scrubber) {
+    let mut modules = state.values.iter().map(|values| &values.root_module).collect_vec();
     while let Some(module) = modules.pop() {
         modules.extend(&module.child_modules);
         for resource in module.resources.iter().filter(|resource| any_true(&resource.sensitive_values)) {

@@ -15,7 +15,7 @@ use crate::{
         outcome::Outcome,
         record::Applied,
         review::{Reviewed, Warrant},
-        state::{StateSummary, UnsavedState},
+        state::StateRecord,
         stored,
     },
 };
@@ -72,9 +72,7 @@ pub struct WaveResult {
     pub exports: BTreeMap<UnitId, Export>,
     /// Where they differ from the ledger's, also after an apply that failed.
     #[serde(default)]
-    pub states: BTreeMap<UnitId, StateSummary>,
-    #[serde(default)]
-    pub unsaved: BTreeMap<UnitId, Vec<UnsavedState>>,
+    pub states: BTreeMap<UnitId, StateRecord>,
 }
 
 impl Baton {
@@ -92,8 +90,8 @@ impl Baton {
 
 impl WaveResult {
     pub fn new(commit: CommitId, outcomes: Vec<Outcome>) -> Self {
-        let (applied, held, exports, states, unsaved) = Default::default();
-        Self { version: VERSION, commit, outcomes, applied, held, exports, states, unsaved }
+        let (applied, held, exports, states) = Default::default();
+        Self { version: VERSION, commit, outcomes, applied, held, exports, states }
     }
 
     pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {

@@ -18,7 +18,7 @@ use crate::{
         id::{CommitId, UnitId},
         outcome::{Cause, Outcome, Status},
         record::{Applied, HeldPlan, Ledger, Moment, Pending, Provenance, Record, Ticket},
-        state::StateSummary,
+        state::StateRecord,
     },
 };
 
@@ -185,7 +185,7 @@ impl Book {
             }
             match (outcome.status, &outcome.cause, result.applied.get(id)) {
                 (Status::Destroyed, ..) | (_, Some(Cause::StateTakenOver(_)), _) => {
-                    (record.applied, record.state) = (None, None);
+                    (record.applied, record.state) = Default::default();
                     finish(record, None, settlement);
                 }
                 (Status::Applied | Status::NoChanges, _, Some(applied)) => {
@@ -228,12 +228,13 @@ impl Book {
 
     /// Takes over what the job saw of states, and the outputs of units that it only read, unless the ledger has newer.
     pub fn refresh(&mut self, result: &WaveResult) {
-        for (id, record) in &mut self.units {
-            let is_newer = |seen: &&StateSummary| {
-                record.state.as_ref().is_none_or(|own| own.lineage != seen.lineage || own.serial <= seen.serial)
+        for (id, seen) in &result.states {
+            let is_older = |own: &StateRecord| {
+                let both = own.last_seen.as_ref().zip(seen.last_seen.as_ref());
+                both.is_some_and(|(own, seen)| own.lineage == seen.lineage && own.serial > seen.serial)
             };
-            record.state = result.states.get(id).filter(is_newer).cloned().or(record.state.take());
-            result.unsaved.get(id).into_iter().for_each(|unsaved| record.unsaved.clone_from(unsaved));
+            let own = self.units.get_mut(id).map(|record| &mut record.state).filter(|own| !is_older(own));
+            own.into_iter().for_each(|own| own.clone_from(seen));
         }
         for (id, read) in &result.applied {
             let applied = self.units.get_mut(id).and_then(|record| record.applied.as_mut());

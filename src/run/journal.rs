@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::Run;
 use crate::{
-    fleet::unit::Unit,
+    fleet::{state, unit::Unit},
     memo::lock,
     model::{
         digest::Digest,
@@ -40,25 +40,32 @@ impl Run<'_> {
     }
 
     /// From here on, the state is this unit's.
-    pub(super) fn begin(&self, id: &UnitId, state: Option<&StateSummary>) -> Result<(), Diagnostic> {
-        self.asked.forget(id);
-        self.update(id, |record| {
+    pub(super) fn begin(&self, unit: &Unit, state: Option<&StateSummary>) -> Result<(), Diagnostic> {
+        self.asked.forget(&unit.id);
+        self.update(&unit.id, |record| {
             (record.begun, record.attempted) = (true, self.job.setup.commit.clone());
-            record.state = state.cloned();
+            record.state.started_empty |= !state.is_some_and(|state| state.has_resources);
+            (record.state.last_seen, record.state.address) = (state.cloned(), self.written_address(unit));
         })
     }
 
+    /// Without the environment, which may be what is wrong.
+    pub(super) fn written_address(&self, unit: &Unit) -> Option<Digest> {
+        state::identity(unit, &self.job.fleet.config, &Default::default())
+    }
+
     pub(super) fn note_state(&self, id: &UnitId, state: &StateSummary) -> Result<(), Diagnostic> {
-        let is_known = lock(&self.ledger).get(id).is_some_and(|record| record.state.as_ref() == Some(state));
-        if is_known { Ok(()) } else { self.update(id, |record| record.state = Some(state.clone())) }
+        let is_known = lock(&self.ledger).get(id).is_some_and(|record| record.state.last_seen.as_ref() == Some(state));
+        if is_known { Ok(()) } else { self.update(id, |record| record.state.last_seen = Some(state.clone())) }
     }
 
     /// Units that were applied before lineages were kept get theirs, so that they need not be asked again.
     pub fn note_answers(&self, answers: &Answers) -> Result<(), Diagnostic> {
         for (id, answer) in answers {
             let fingerprint = self.job.fleet.units.get(id).map(|unit| unit.fingerprint);
-            let lacks_one =
-                |record: &Record| record.state.is_none() && fingerprint.is_some_and(|own| record.is_current(own));
+            let lacks_one = |record: &Record| {
+                record.state.last_seen.is_none() && fingerprint.is_some_and(|own| record.is_current(own))
+            };
             let is_wanted = lock(&self.ledger).get(id).is_some_and(lacks_one);
             answer
                 .iter()
@@ -116,7 +123,9 @@ impl Run<'_> {
             applied.consumed.insert(id.clone(), consumed);
         }
         let applied = Some(secrets::scrubbed(applied));
-        self.update(&unit.id, |record| *record = Record { applied, state: record.state.take(), ..Record::default() })
+        self.update(&unit.id, |record| {
+            *record = Record { applied, state: std::mem::take(&mut record.state), ..Record::default() }
+        })
     }
 
     /// An upstream that was only read may have been applied elsewhere since the ledger last saw it.

@@ -14,7 +14,7 @@ use crate::{
     fleet::{state, unit::Unit},
     hcl::terragrunt::Exclude,
     memo::{Memo, lock},
-    model::{id::UnitId, outcome::Diagnostic, state::StateSummary},
+    model::{digest::Digest, id::UnitId, outcome::Diagnostic, state::StateSummary},
     schedule::ownership::{Addresses, Answer, Answers},
     tool::session::Errors,
 };
@@ -23,6 +23,8 @@ use crate::{
 pub struct Asked {
     states: Mutex<BTreeMap<UnitId, Arc<OnceCell<Answer>>>>,
     exclusions: Memo<UnitId, Arc<OnceCell<Result<Exclude, Errors>>>>,
+    /// For each backend that had no state, the unit that began to apply on it.
+    backends: Memo<Digest, UnitId>,
     addresses: OnceLock<Addresses>,
     /// The units that may exclude their dependencies.
     excluding: OnceLock<Vec<UnitId>>,
@@ -31,6 +33,11 @@ pub struct Asked {
 impl Asked {
     pub(super) fn note(&self, id: &UnitId, state: Option<StateSummary>) {
         lock(&self.states).insert(id.clone(), Arc::new(OnceCell::from(Ok(state))));
+    }
+
+    /// Another unit that got to this backend before `id`.
+    pub(super) fn first_on(&self, backend: Digest, id: &UnitId) -> Option<UnitId> {
+        Some(self.backends.get(backend, || id.clone())).filter(|first| first != id)
     }
 
     /// Its state is about to change. Whoever asks now waits for its working folder, and so for the end of the apply.

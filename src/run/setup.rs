@@ -150,7 +150,8 @@ impl<'a> Run<'a> {
     }
 
     pub(super) async fn enter(&self, unit: &Unit, signer: &Unit) -> Result<Session<'a>, Errors> {
-        Session::of_unit(&self.job.setup.bench, unit, self.environment(unit, signer).await?).await
+        let upstreams = self.job.fleet.handing_files_to(unit);
+        Session::of_unit(&self.job.setup.bench, unit, &upstreams, self.environment(unit, signer).await?).await
     }
 
     /// Enters the unit's working folder, and runs `init`.

@@ -35,10 +35,11 @@ impl Run<'_> {
         id: &UnitId,
         now: Option<&StateSummary>,
     ) -> Result<Vec<UnsavedState>, Diagnostic> {
-        let old = lock(&self.ledger).get(id).cloned().unwrap_or_default();
-        let is_recovered = |unsaved: &UnsavedState| ownership::is_recovered(unsaved, old.state.as_ref(), now);
+        let old = lock(&self.ledger).get(id).map(|record| record.state.clone()).unwrap_or_default();
+        let is_recovered = |unsaved: &UnsavedState| ownership::is_recovered(unsaved, old.last_seen.as_ref(), now);
         let (recovered, left): (Vec<_>, Vec<_>) =
             self.unsaved_files(id).into_iter().partition(|(own, _)| is_recovered(own));
+        let was_pushed = !recovered.is_empty() || old.unsaved.iter().any(is_recovered);
         for (_, file) in recovered {
             // Only its serial shows that it was pushed, which is too little to delete it on.
             fs::rename(&file, file.with_extension("recovered")).ok();
@@ -47,15 +48,17 @@ impl Run<'_> {
             left.into_iter().map(|(unsaved, _)| unsaved).filter(|own| !old.unsaved.contains(own)).collect();
         let all: Vec<_> = old.unsaved.iter().filter(|own| !is_recovered(own)).chain(&new).cloned().collect();
         if all != old.unsaved {
-            self.update(id, |record| record.unsaved = all)?;
+            self.update(id, |record| record.state.unsaved = all)?;
         }
+        now.filter(|_| was_pushed).into_iter().try_for_each(|now| self.note_state(id, now))?;
         Ok(new)
     }
 
     /// Pushes `state` to the unit's backend. The unit stays due, as its apply did not finish.
     pub async fn recover(&self, unit: &Unit, state: &[u8]) -> Result<(), Errors> {
+        let in_clear = self.enter(unit, unit).await?.decrypted(unit, state).await?;
         let session = self.open(unit, unit).await?;
-        session.push_state(state).await?;
+        session.push_state(&in_clear).await?;
         let Some((now, _)) = session.pull_state().await? else {
             return Err(vec![Diagnostic::new("the backend still has no state", "fix: see what it does with a write")]);
         };
@@ -66,8 +69,8 @@ impl Run<'_> {
         }
         let pushed = StateSummary::read(state);
         let noted = self.update(&unit.id, |record| {
-            record.unsaved.retain(|unsaved| unsaved.summary != pushed);
-            (record.state, record.begun) = (Some(now), true);
+            record.state.unsaved.retain(|unsaved| unsaved.summary != pushed);
+            (record.state.last_seen, record.begun) = (Some(now), true);
         });
         noted.map_err(|error| vec![error])
     }

@@ -93,6 +93,15 @@ impl Environment {
         own.variables.retain(|name, _| !OURS_TO_SET.contains(&name.as_str()) && !REDIRECTING.contains(&name.as_str()));
         let redirecting = REDIRECTING.into_iter().filter(|name| is_set(name) && unit.code.terragrunt.is_some());
         own.warnings.extend(redirecting.map(|name| format!("{name} is ignored, as the config decides what runs")));
+        // Mapping one remote address to another is how teams switch from SSH to HTTPS.
+        let maps_to_folder = |name: &String, map: &mut String| {
+            let mut targets = map.split(',').filter_map(|pair| Some(pair.split_once('=')?.1));
+            ["TG_SOURCE_MAP", "TERRAGRUNT_SOURCE_MAP"].contains(&name.as_str())
+                && targets.any(|target| !target.contains(':'))
+        };
+        let mapped = own.variables.extract_if(.., maps_to_folder);
+        own.warnings
+            .extend(mapped.map(|(name, _)| format!("{name} is ignored, as it would run code from a local folder")));
         for name in COMMANDS.map(|command| format!("TF_CLI_ARGS{command}")) {
             if let Some(text) = given.get(&name) {
                 let kept = own.filter_arguments(&name, text, unit)?;

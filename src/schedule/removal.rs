@@ -9,9 +9,10 @@ use crate::{
     fleet::{Fleet, state, unit::Unit},
     model::{
         digest::Digest,
-        id::{Lineage, UnitId},
+        id::UnitId,
         outcome::{Cause, Outcome, Status},
         record::{Ledger, Record},
+        state::StateSummary,
     },
 };
 
@@ -40,15 +41,15 @@ impl<'a> Evidence<'a> {
         state::identity(unit, &fleet.config, self.surroundings)
     }
 
-    fn lineage(&self, id: &UnitId) -> Option<&'a Lineage> {
-        Some(&self.ledger.get(id)?.state.as_ref()?.lineage)
+    fn last_seen(&self, id: &UnitId) -> Option<&'a StateSummary> {
+        self.ledger.get(id)?.state.last_seen.as_ref()
     }
 
     /// The live units that may have the state of one of `ids`, whatever the ledger says of them.
     pub fn units_to_ask(&self, ids: impl Fn(&UnitId) -> bool) -> Vec<&'a Unit> {
         let heirs = self.heirs();
         let open =
-            self.removed.iter().filter(|(id, _)| ids(id) && !heirs.contains_key(*id) && self.lineage(id).is_some());
+            self.removed.iter().filter(|(id, _)| ids(id) && !heirs.contains_key(*id) && self.last_seen(id).is_some());
         let open: Vec<_> = open.map(|(_, (fleet, unit))| (*fleet, self.address(fleet, unit))).collect();
         let must_be_asked = |unit: &&Unit| {
             let Some(record) = self.ledger.get(&unit.id).filter(|record| record.applied.is_some()) else { return true };
@@ -57,7 +58,7 @@ impl<'a> Evidence<'a> {
                 let before = then.units.get(&unit.id).and_then(|old| self.address(then, old));
                 are_apart(before.as_ref(), removed.as_ref()) && before == self.address(self.live, unit)
             };
-            !(record.state.is_some() && record.is_current(unit.fingerprint) || open.iter().all(stood_beside))
+            !(record.state.last_seen.is_some() && record.is_current(unit.fingerprint) || open.iter().all(stood_beside))
         };
         self.live.units.values().filter(|_| !open.is_empty()).filter(must_be_asked).collect()
     }
@@ -67,14 +68,24 @@ impl<'a> Evidence<'a> {
         let units = self.live.units.values().filter(|_| !self.removed.is_empty());
         let by_address: BTreeMap<_, _> =
             units.filter_map(|unit| Some((self.address(self.live, unit)?, &unit.id))).collect();
-        let answered =
-            self.answers.iter().filter_map(|(id, answer)| Some((&answer.as_ref().ok()?.as_ref()?.lineage, id)));
-        let recorded =
-            self.ledger.keys().filter(|id| !self.live.has_removed(id)).filter_map(|id| Some((self.lineage(id)?, id)));
-        let by_lineage: BTreeMap<&Lineage, &UnitId> = answered.chain(recorded).collect();
-        let heir = |(id, (fleet, unit)): (&&'a UnitId, &(&Fleet, &Unit))| {
-            let by_state = self.lineage(id).and_then(|lineage| by_lineage.get(lineage));
-            Some((*id, *by_state.or_else(|| by_address.get(&self.address(fleet, unit)?))?))
+        let answered = self.answers.iter().filter_map(|(id, answer)| Some((id, answer.as_ref().ok()?.as_ref()?)));
+        let kept = self.ledger.keys().filter(|id| !self.removed.is_empty() && !self.live.has_removed(id));
+        let states: Vec<_> = kept.filter_map(|id| Some((id, self.last_seen(id)?))).chain(answered).collect();
+        let heir = |(id, (then, unit)): (&&'a UnitId, &(&Fleet, &Unit))| {
+            let by_state = self.last_seen(id).and_then(|own| {
+                let came_later = |other: &UnitId| !then.units.contains_key(other);
+                // Its own apply may have replaced every resource since.
+                let has_lineage = |(other, theirs): &&(&UnitId, &StateSummary)| {
+                    theirs.is_same_state_as(own) || theirs.lineage == own.lineage && came_later(other)
+                };
+                // A migration gives a new lineage. The unit then has resources that it did not build.
+                let is_migrated = |(other, theirs): &&(&UnitId, &StateSummary)| {
+                    let is_builder = self.ledger.get(other).is_some_and(|record| record.state.started_empty);
+                    theirs.shares_ids_with(own) && came_later(other) && !is_builder
+                };
+                states.iter().find(has_lineage).or_else(|| states.iter().find(is_migrated)).map(|(other, _)| other)
+            });
+            Some((*id, *by_state.or_else(|| by_address.get(&self.address(then, unit)?))?))
         };
         self.removed.iter().filter_map(heir).collect()
     }
@@ -93,6 +104,11 @@ pub fn decide(
     let mut open = Vec::new();
     for id in removed.keys().filter(|id| asked(id)) {
         let stopped = |status, cause| Outcome::stopped((*id).clone(), status, cause);
+        let unsaved = evidence.ledger.get(id).and_then(|record| record.state.unsaved.last());
+        if let Some(unsaved) = unsaved.filter(|_| heirs.contains_key(id)) {
+            removal.spared.push(stopped(Status::Held, Cause::StateIsUnsaved(unsaved.place.clone())));
+            continue;
+        }
         removal.spared.push(match (heirs.get(id), unread) {
             (Some(heir), _) if evidence.ledger.get(heir).is_some_and(Record::has_run) => {
                 stopped(Status::Skipped, Cause::StateTakenOver((*heir).clone()))
@@ -116,6 +132,14 @@ pub fn decide(
     }
     removal.spared.extend(open.into_iter().filter_map(|id| Some(waiting(id, needer(removed, &standing, id)?))));
     removal
+}
+
+/// The removed units that the ledger shows to have moved. Their records may go at once, whatever else has failed.
+pub fn moved(live: &Fleet, removed: &Removed<'_>, ledger: &Ledger, surroundings: &Surroundings) -> Vec<Outcome> {
+    let evidence = Evidence { live, removed, ledger, surroundings, answers: &Answers::new() };
+    let mut spared = decide(&evidence, |_| true, |_| false).spared;
+    spared.retain(|outcome| matches!(outcome.cause, Some(Cause::StateTakenOver(_))));
+    spared
 }
 
 /// One of `standing` that needs `id`.

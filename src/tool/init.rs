@@ -1,6 +1,6 @@
 //! Opens a unit's session: its working folder, and an `init` that shares what it can with the others.
 
-use std::{cell::Cell, collections::BTreeMap, ffi::OsString, fs, sync::Arc};
+use std::{cell::Cell, collections::BTreeMap, ffi::OsString, fs, path::Path, sync::Arc};
 
 use itertools::{Either, Itertools};
 use serde_json::json;
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::Tool,
-    fleet::unit::Unit,
+    fleet::{state, unit::Unit},
     hcl::terraform::LOCK_FILE,
     memo::Memo,
     model::{
@@ -45,9 +45,14 @@ fn escaped_in_hcl(name: &str, value: &Value) -> Option<String> {
 }
 
 impl<'a> Session<'a> {
-    /// `env` is all that the tool will see.
-    pub async fn of_unit(bench: &'a Workbench, unit: &Unit, env: BTreeMap<String, String>) -> Result<Self, Errors> {
-        let workdir = bench.workdirs.open(&unit.id, &unit.reads).await.map_err(no_workdir)?;
+    /// `env` is all that the tool will see. The unit also gets the files that the applies of `upstreams` wrote.
+    pub async fn of_unit(
+        bench: &'a Workbench,
+        unit: &Unit,
+        upstreams: &[&UnitId],
+        env: BTreeMap<String, String>,
+    ) -> Result<Self, Errors> {
+        let workdir = bench.workdirs.open(&unit.id, &unit.reads, upstreams).await.map_err(no_workdir)?;
         let mut session = Self::new(bench, workdir, &unit.id, &unit.root, [unit.tool, unit.recipe.tool], env).await?;
         let top = session.workdir.top();
         session.var_files = unit.var_files.iter().map(|file| flag("-var-file=", &top.join(file.as_str()))).collect();
@@ -67,7 +72,7 @@ impl<'a> Session<'a> {
         workspace: Option<&str>,
         env: BTreeMap<String, String>,
     ) -> Result<Self, Errors> {
-        let workdir = bench.workdirs.open(id, &[]).await.map_err(no_workdir)?;
+        let workdir = bench.workdirs.open(id, &[], &[]).await.map_err(no_workdir)?;
         let mut session = Self::new(bench, workdir, id, folder, [Tool::Terragrunt, under], env).await?;
         session
             .init_sharing_providers(Digest::of(folder.as_str()), &["init", "-input=false", "-no-color"].map(Into::into))
@@ -108,6 +113,13 @@ impl<'a> Session<'a> {
             self.set_env("TF_WORKSPACE", name);
         }
         self.init_sharing_modules(unit, &arguments).await?;
+        modules::keep_paths_relative(
+            &self.folder,
+            Path::new(&self.workdir.with_real_paths(&self.folder.to_string_lossy())),
+        );
+        if unit.tool == Tool::Terragrunt && state::is_beside_the_code(unit) {
+            self.workdir.link_earlier_cached_state(&unit.root).map_err(no_workdir)?;
+        }
         state.workspace.iter().for_each(|name| self.set_env("TF_WORKSPACE", name));
         Ok(())
     }

@@ -2,9 +2,13 @@
 
 use std::{fs, io, path::Path};
 
+use serde_json::Value as Json;
 use tokio::process::Command;
 
-use crate::scratch::{self, Temporary};
+use crate::{
+    model::path::RepoPath,
+    scratch::{self, Temporary},
+};
 
 const FOLDER: &str = ".terraform/modules";
 const MANIFEST: &str = "modules.json";
@@ -18,6 +22,24 @@ pub struct Downloads {
 /// Whether an earlier run left modules for this root. Those are the unit's own, and are not shared.
 pub fn are_in(root: &Path) -> bool {
     root.join(FOLDER).exists()
+}
+
+/// A module beside the repository is reached through a link, which `init` resolves. This makes its `path.module` the
+/// relative path that the bare tool gives. `real_root` is the root's folder in the checkout.
+pub fn keep_paths_relative(root: &Path, real_root: &Path) -> Option<()> {
+    let file = root.join(FOLDER).join(MANIFEST);
+    let mut manifest: Json = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
+    let from_slash = |path: &str| RepoPath::default().join(path.strip_prefix('/')?);
+    let (real_root, mut has_changed) = (from_slash(real_root.to_str()?)?, false);
+    for module in manifest["Modules"].as_array_mut()? {
+        let is_local = module["Source"].as_str().is_some_and(|source| source.starts_with('.'));
+        let Some(real) = module["Dir"].as_str().filter(|_| is_local).and_then(from_slash) else { continue };
+        let relative = real.seen_from(&real_root);
+        if root.join(&relative).canonicalize().is_ok_and(|found| found == Path::new("/").join(real.as_str())) {
+            (module["Dir"], has_changed) = (relative.into(), true);
+        }
+    }
+    has_changed.then(|| fs::write(file, manifest.to_string()).ok())?
 }
 
 async fn copy(from: &Path, to: &Path) -> io::Result<()> {

@@ -31,7 +31,7 @@ use crate::{
     },
     scratch::{self, Temporary},
     secrets,
-    workdir::Workdir,
+    workdir::{Listing, Workdir},
 };
 
 const PLAN_FILE: &str = "plan";
@@ -192,16 +192,16 @@ impl<'a> Session<'a> {
             let is_cut_short = !self.is_hosted && messages::is_cut_short(&finished.stdout);
             if is_cut_short { Err(self.errors("apply", &finished)) } else { Ok(()) }
         });
-        let kept = self.save_states().and_then(|()| {
+        let kept = self.save_states(&before).and_then(|()| {
             self.workdir.keep_since(&before).map_err(failed("cannot keep the files that the apply wrote"))
         });
         let errors = [applied, kept].into_iter().filter_map(Result::err).concat();
         if errors.is_empty() { Ok(()) } else { Err(errors) }
     }
 
-    pub(super) fn save_states(&self) -> Result<(), Errors> {
+    pub(super) fn save_states(&self, before: &Listing) -> Result<(), Errors> {
         let what = format!("cannot move its state out of {}, where it stays", self.workdir.top().display());
-        self.workdir.save_states().map_err(failed(what))
+        self.workdir.save_states_since(before).map_err(failed(what))
     }
 
     pub(super) fn plan_file(&self) -> PathBuf {

@@ -127,7 +127,21 @@ pub fn find_in_cache(cache: &Path, name: &str) -> Vec<PathBuf> {
         entry.file_type().is_dir() && entry.path().parent().is_some_and(|parent| parent.ends_with(".terraform"))
     };
     let walk = WalkDir::new(cache).into_iter().filter_entry(|entry| !is_download(entry)).flatten();
-    walk.filter(|entry| entry.file_type().is_file() && entry.path().ends_with(name))
-        .map(|entry| entry.into_path())
-        .collect()
+    walk.filter(|entry| entry.path().ends_with(name) && entry.path().is_file()).map(|entry| entry.into_path()).collect()
+}
+
+/// Where `init` notes the backend's settings.
+pub const BACKEND_FILE: &str = ".terraform/terraform.tfstate";
+
+pub fn newest(files: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
+    files.into_iter().max_by_key(|file| file.metadata().and_then(|found| found.modified()).ok())
+}
+
+/// Of a root that has just been initialised, by the tool or through Terragrunt.
+pub fn backend_file(root: &Path) -> Option<PathBuf> {
+    newest(CACHES.iter().flat_map(|cache| find_in_cache(&root.join(cache), BACKEND_FILE)))
+}
+
+pub fn states_in_cache(cache: &Path) -> Vec<PathBuf> {
+    find_in_cache(cache, "terraform.tfstate").into_iter().filter(|file| !file.ends_with(BACKEND_FILE)).collect()
 }

@@ -4,6 +4,7 @@
 mod files;
 pub mod snapshot;
 pub mod storage;
+mod terragrunt;
 
 use std::{
     io,
@@ -15,11 +16,11 @@ use anyhow::{Context, Result, anyhow};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tracing::{debug, info};
 
-pub use self::files::Listing;
+pub use self::files::{Listing, backend_file};
 use self::{
     files::Entry,
     snapshot::{Origin, Snapshot},
-    storage::{FILES, PARKED, Storage, WORK},
+    storage::{FILES, PARKED, Storage, WORK, Writer},
 };
 use crate::{
     hcl::reads::Reads,
@@ -51,8 +52,8 @@ impl Workdirs {
         Self { snapshot: OnceLock::new(), origin, in_use: Memo::default(), storage }
     }
 
-    /// `reads` are the files in the unit's fingerprint.
-    pub async fn open(&self, id: &UnitId, reads: &[Arc<Reads>]) -> Result<Workdir<'_>> {
+    /// `reads` are the files in the unit's fingerprint. It gets what its own applies wrote, and those of `upstreams`.
+    pub async fn open(&self, id: &UnitId, reads: &[Arc<Reads>], upstreams: &[&UnitId]) -> Result<Workdir<'_>> {
         let take = || Snapshot::take(&self.origin, &self.storage).map_err(|error| format!("{error:#}"));
         let snapshot = self.snapshot.get_or_init(take).as_ref().map_err(|error| anyhow!("{error}"))?;
         let is_read =
@@ -67,21 +68,10 @@ impl Workdirs {
         }
         let mut workdir = Workdir { all: self, snapshot, id: id.clone(), name: storage::folder_name(id), turn: None };
         workdir.take_turn().await?;
-        workdir.bring_own_files(&is_read).context("cannot bring the files of its earlier runs")?;
+        for writer in upstreams.iter().copied().chain([id]) {
+            workdir.bring_files_of(writer, &is_read).with_context(|| format!("cannot bring the files of {writer}"))?;
+        }
         Ok(workdir)
-    }
-
-    /// A copy of the state that Terragrunt keeps in a unit's cache, for want of a backend.
-    pub fn cached_state(&self, id: &UnitId, root: &RepoPath) -> Option<Vec<u8>> {
-        let (storage, name) = (&self.storage, storage::folder_name(id));
-        let tops = [PARKED, WORK].map(|kind| storage.of(kind, &name).join(&storage.top));
-        let caches = tops
-            .into_iter()
-            .chain([storage.of(FILES, &name)])
-            .map(|top| top.join(root.as_str()).join(".terragrunt-cache"));
-        let found = caches.flat_map(|cache| files::find_in_cache(&cache, "terraform.tfstate"));
-        let states = found.filter(|file| !file.ends_with(".terraform/terraform.tfstate"));
-        std::fs::read(states.max_by_key(|file| file.metadata().and_then(|found| found.modified()).ok())?).ok()
     }
 }
 
@@ -108,9 +98,9 @@ impl Workdir<'_> {
     }
 
     /// The repository's own file wins where the unit reads it, or it is the newer.
-    fn bring_own_files(&self, is_read: &dyn Fn(&RepoPath) -> bool) -> io::Result<()> {
+    fn bring_files_of(&self, writer: &UnitId, is_read: &dyn Fn(&RepoPath) -> bool) -> io::Result<()> {
         let (storage, top) = (&self.all.storage, self.top());
-        let own = storage.of(FILES, &self.name);
+        let own = storage.of(FILES, &storage::folder_name(writer));
         for (path, entry) in files::list(&own)? {
             let (from, to) = (own.join(&path), top.join(&path));
             let is_outranked = match (self.snapshot.entry(&storage.top.join(&path)), &entry) {
@@ -124,7 +114,9 @@ impl Workdir<'_> {
             let is_linked = path.ancestors().skip(1).any(|above| top.join(above).is_symlink());
             match entry {
                 _ if is_outranked || is_linked => {}
-                Entry::Cache if to.parent().is_some_and(Path::exists) => files::shift(&from, &to)?,
+                Entry::Cache if *writer == self.id && to.parent().is_some_and(Path::exists) => {
+                    files::shift(&from, &to)?
+                }
                 Entry::File { .. } | Entry::Link(_) => files::copy(&entry, &from, &to)?,
                 _ => {}
             }
@@ -137,9 +129,11 @@ impl Workdir<'_> {
         self.snapshot.written_in(&self.folder())
     }
 
-    /// Puts new local states in their places, and unsaved ones aside.
-    pub fn save_states(&self) -> io::Result<()> {
-        self.snapshot.add_states(self.all.storage.save_states(&self.folder(), &self.name, &self.written()?)?);
+    /// Puts the local states that the tool has just written in their places, and unsaved ones aside.
+    pub fn save_states_since(&self, before: &Listing) -> io::Result<()> {
+        let mut written = self.written()?;
+        written.retain(|path, entry| *entry == Entry::Cache || before.get(path) != Some(entry));
+        self.snapshot.add_states(self.all.storage.save_states(&self.folder(), &self.name, &written, Writer::Tool)?);
         Ok(())
     }
 
@@ -189,7 +183,9 @@ impl Workdir<'_> {
 
     /// Gives the copy back and keeps what was written in it, so that a thousand waiting plans need no thousand copies.
     pub fn park(&mut self) -> io::Result<()> {
-        self.save_states()?;
+        if self.turn.is_none() {
+            return Ok(());
+        }
         move_all(&self.written()?, &self.folder(), &self.all.storage.of(PARKED, &self.name))?;
         self.snapshot.take_back(&self.folder())?;
         self.turn = None;
@@ -210,9 +206,11 @@ impl Workdir<'_> {
         let storage = &self.all.storage;
         if self.turn.is_none() {
             let parked = storage.of(PARKED, &self.name);
-            return storage.put_away(&parked, &self.name, &files::list(&parked)?).and_then(|_| files::remove(&parked));
+            return storage
+                .put_away(&parked, &self.name, &files::list(&parked)?, Writer::Hook)
+                .and_then(|_| files::remove(&parked));
         }
-        self.snapshot.add_states(storage.put_away(&self.folder(), &self.name, &self.written()?)?);
+        self.snapshot.add_states(storage.put_away(&self.folder(), &self.name, &self.written()?, Writer::Hook)?);
         self.snapshot.take_back(&self.folder())
     }
 }

@@ -39,6 +39,15 @@ pub struct Storage {
     running: File,
 }
 
+/// Who has written a state file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writer {
+    /// Or nobody can tell.
+    Tool,
+    /// It may be no more than a backup.
+    Hook,
+}
+
 /// Of a unit's folders.
 pub fn folder_name(id: &UnitId) -> String {
     let readable = id.as_str().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(48);
@@ -87,19 +96,19 @@ impl Storage {
         for entry in [WORK, PARKED].iter().flat_map(|kind| fs::read_dir(self.folder.join(kind))).flatten() {
             let (left, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
             info!("clearing {}, which a killed run left", left.display());
-            self.put_away(&left, &name.to_string_lossy(), &files::list(&left)?)?;
+            self.put_away(&left, &name.to_string_lossy(), &files::list(&left)?, Writer::Tool)?;
             files::remove(&left)?;
         }
         files::remove(&self.folder.join(COPIES))
     }
 
     /// Takes the states and caches among `written` out of a working folder. All else in it may then go.
-    pub fn put_away(&self, folder: &Path, name: &str, written: &Listing) -> io::Result<Vec<PathBuf>> {
-        let moved = self.save_states(folder, name, written)?;
+    pub fn put_away(&self, folder: &Path, name: &str, written: &Listing, writer: Writer) -> io::Result<Vec<PathBuf>> {
+        let moved = self.save_states(folder, name, written, writer)?;
         for (path, _) in written.iter().filter(|(_, entry)| **entry == Entry::Cache) {
             let (cache, Ok(inner)) = (folder.join(path), path.strip_prefix(&self.top)) else { continue };
             // `init` leaves the backend's settings here.
-            files::find_in_cache(&cache, ".terraform/terraform.tfstate").iter().try_for_each(fs::remove_file)?;
+            files::find_in_cache(&cache, files::BACKEND_FILE).iter().try_for_each(fs::remove_file)?;
             files::shift(&cache, &self.of(FILES, name).join(inner))?;
         }
         Ok(moved)
@@ -107,7 +116,13 @@ impl Storage {
 
     /// Moves each new local state to where the bare tool would have it, and returns those paths. A state that the
     /// backend would not take, or whose place is taken, goes to `unsaved`.
-    pub fn save_states(&self, folder: &Path, name: &str, written: &Listing) -> io::Result<Vec<PathBuf>> {
+    pub fn save_states(
+        &self,
+        folder: &Path,
+        name: &str,
+        written: &Listing,
+        writer: Writer,
+    ) -> io::Result<Vec<PathBuf>> {
         let mut moved = Vec::new();
         for (path, entry) in written {
             let file = folder.join(path);
@@ -122,7 +137,7 @@ impl Storage {
                         files::shift(&file, &real(path))?;
                         files::link(&real(path), &file)?;
                         moved.push(path.clone());
-                    } else if path.extension().is_none_or(|extension| extension != "backup") {
+                    } else if path.extension().is_none_or(|extension| extension != "backup") && writer == Writer::Tool {
                         self.keep_unsaved(&file, name)?;
                     }
                 }
@@ -158,10 +173,15 @@ pub fn unsaved_states(scratch: &Path, id: &UnitId) -> Vec<PathBuf> {
 /// Removes `.fleetrun`, apart from the folders in which a state may be left.
 pub fn remove_all_but_states(scratch: &Path) {
     let names = fs::read_dir(scratch).into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let has_files = |name: &&str| {
-        files::list(&scratch.join(name)).is_ok_and(|found| found.values().any(|entry| *entry != Entry::Folder))
+    let may_hold_state = |name: &&str| {
+        let folder = scratch.join(name);
+        let is_state = |(path, entry): (&PathBuf, &Entry)| match entry {
+            Entry::Cache => !files::states_in_cache(&folder.join(path)).is_empty(),
+            other => *other != Entry::Folder && *name != FILES,
+        };
+        files::list(&folder).is_ok_and(|found| found.iter().any(is_state))
     };
-    let kept: Vec<&str> = [UNSAVED, WORK, PARKED].into_iter().filter(has_files).collect();
+    let kept: Vec<&str> = [UNSAVED, WORK, PARKED, FILES].into_iter().filter(may_hold_state).collect();
     if kept.is_empty() {
         return fs::remove_dir_all(scratch).unwrap_or_default();
     }

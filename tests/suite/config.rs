@@ -64,7 +64,7 @@ fn a_broken_cluster_file_is_named_and_does_not_stop_another_cluster() {
     assert_has(&repo.run("render prod/goof").exits(2).stderr, &["did you mean `prod/good`?"]);
     assert_has(
         &repo.run("check").exits(1).stdout,
-        &["list/cluster.yaml:1: holds a list", "latin/cluster.yaml: not UTF-8", "3 errors"],
+        &["list/cluster.yaml:1: holds a list", "latin/cluster.yaml:1: a value is not UTF-8", "3 errors"],
     );
 }
 

@@ -98,7 +98,7 @@ fn when_one_failed_leg_is_re_run_the_other_legs_results_stay() {
     assert_eq!(environments, ["", "", "prod-plan"]);
     leg(&pull, "1-1", 1).exits(0);
     leg(&pull, "2-1", 1).exits(0);
-    pull.repo.set("TF_CLI_ARGS_plan", "-no-such-flag");
+    pull.repo.set("TF_CLI_ARGS_plan", "-parallelism=none");
     leg(&pull, "3-1", 1).exits(1);
     pull.job("report", 1, &[]).exits(1);
     assert_has(&pull.github.only_comment(), &["1 unit failed, 3 units change"]);

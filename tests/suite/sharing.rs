@@ -86,7 +86,7 @@ fn a_remote_module_is_downloaded_once(tool_name: &str) {
     assert_lacks(&repo.states().concat().replace(' ', ""), &["inner\",true"]);
 
     // A unit that downloads for itself arrives at the same paths, and so at the same plan.
-    repo.remove(".fleetrun/units");
+    repo.remove(".fleetrun/files");
     assert_eq!(repo.statuses("plan --only n2", 0)["n2:s"], "no-changes");
     assert_eq!(calls(&repo, "git clone"), 2);
     repo.assert_clean();

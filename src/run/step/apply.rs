@@ -16,6 +16,7 @@ use crate::{
         output::{Output, Outputs},
         review::{self, Warrant},
     },
+    plan_json,
     run::{Purpose, unsaved},
     schedule::{gate::Stop, immutable, permit::Permit},
     secrets,
@@ -67,9 +68,7 @@ impl Step<'_, '_> {
         if run.job.setup.bench.interrupt.is_raised() {
             return Err(Halt::Stop(Stop::skipped(Cause::Interrupted)));
         }
-        // Another unit may have begun on this state meanwhile. Nothing can come between this look and the record.
-        self.claim(saved, |claim| claim.objection()).map_or(Ok(()), |cause| Err(Halt::Stop(Stop::held(cause))))?;
-        run.begin(&unit.id, saved.state.as_ref())?;
+        self.begin(saved)?;
         // The plan holds every other variable, and the tool refuses a new value for those.
         self.mint(&mut saved.session, |name| unit.variable(name).is_some_and(|variable| variable.ephemeral)).await?;
         if has_changes {
@@ -118,6 +117,9 @@ impl Step<'_, '_> {
             Err(error) => errors.push(error),
         }
         if !errors.is_empty() {
+            // They may quote a password that this very apply has made.
+            let state = session.show_state().await.unwrap_or_default();
+            secrets::learn(|scrubber| plan_json::add_secrets_of_state(&state, scrubber));
             return Err(errors.into());
         }
         let mut outputs = match after? {

@@ -243,7 +243,8 @@ impl<'a> Step<'_, 'a> {
     fn describe(&mut self, saved: &Saved<'_>) -> Result<(), Halt> {
         let is_protected = |kind: &String| self.run.job.fleet.config.protect.iter().any(|glob| glob.is_match(kind));
         let dangers = saved.plan.changes.iter().filter(|change| change.is_dangerous());
-        let protected = dangers.filter(|change| change.kind.as_ref().is_some_and(is_protected));
+        let protected = dangers
+            .filter(|change| change.kind.as_ref().is_some_and(is_protected) || change.is_replaced_for_its_path());
         self.outcome.protected = protected.map(|change| change.address.clone()).collect();
         self.outcome.plan = Some(saved.plan.clone());
         self.outcome.remarks = saved.remarks.clone();

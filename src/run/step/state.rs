@@ -6,7 +6,7 @@ use super::{Halt, Saved, Step};
 use crate::{
     memo::lock,
     model::{outcome::Cause, state::StateSummary},
-    schedule::ownership::Claim,
+    schedule::{gate::Stop, ownership::Claim},
     tool::session::Session,
 };
 
@@ -24,8 +24,27 @@ impl Step<'_, '_> {
     }
 
     pub(super) fn claim<T>(&self, saved: &Saved<'_>, judge: impl FnOnce(&Claim<'_>) -> T) -> T {
-        let (live, ledger) = (self.run.job.live, &lock(&self.run.ledger));
-        judge(&Claim { live, ledger, id: &self.unit.id, state: saved.state.as_ref(), changes: &saved.plan.changes })
+        let (live, ledger, address) = (self.run.job.live, &lock(&self.run.ledger), self.run.written_address(self.unit));
+        judge(&Claim {
+            live,
+            ledger,
+            id: &self.unit.id,
+            state: saved.state.as_ref(),
+            address,
+            changes: &saved.plan.changes,
+        })
+    }
+
+    /// Records the intent to apply. Nothing can come between this last look at the ledger and that record.
+    pub(super) fn begin(&self, saved: &Saved<'_>) -> Result<(), Halt> {
+        let (asked, id) = (&self.run.asked, &self.unit.id);
+        // Two new units on one backend without locks have no lineage yet to tell them by.
+        let backend = saved.session.backend().filter(|_| saved.state.is_none());
+        let rival = || backend.and_then(|backend| asked.first_on(backend, id)).map(Cause::StateIsOwned);
+        match self.claim(saved, |claim| claim.objection()).or_else(rival) {
+            Some(cause) => Err(Halt::Stop(Stop::held(cause))),
+            None => Ok(self.run.begin(self.unit, saved.state.as_ref())?),
+        }
     }
 
     /// It may leave the session parked.

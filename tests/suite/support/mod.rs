@@ -3,6 +3,7 @@ mod pull;
 mod repo;
 pub mod runner;
 pub mod team;
+pub mod things;
 
 use std::{
     path::PathBuf,

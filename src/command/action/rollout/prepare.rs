@@ -19,7 +19,7 @@ use crate::{
         book::{Book, Settlement, Superseded},
         order::{Draft, Order, Outlook, superseded},
     },
-    schedule::removal::{self, Evidence},
+    schedule::removal,
     terminal,
 };
 
@@ -72,16 +72,17 @@ impl Rollout<'_> {
         let is_open = |outcome: &&mut Outcome| {
             matches!(
                 outcome.cause,
-                Some(Cause::RemovalNeedsConsent | Cause::StateAwaitsApply(_) | Cause::StateMayBeTakenOver(_))
+                Some(
+                    Cause::Removed
+                        | Cause::RemovalNeedsConsent
+                        | Cause::StateAwaitsApply(_)
+                        | Cause::StateMayBeTakenOver(_)
+                )
             )
         };
         let open: Vec<&mut Outcome> = baton.outcomes.iter_mut().filter(is_open).collect();
         let past = Past::load(&self.step.project, &book.units, open.iter().map(|outcome| &outcome.id));
-        let (surroundings, answers) = &Default::default();
-        let evidence =
-            Evidence { live: &self.fleet, removed: &past.units(), ledger: &book.units, surroundings, answers };
-        let mut moved = removal::decide(&evidence, |_| true, |_| false).spared;
-        moved.retain(|outcome| matches!(outcome.cause, Some(Cause::StateTakenOver(_))));
+        let moved = removal::moved(&self.fleet, &past.units(), &book.units, &Default::default());
         for outcome in open {
             let new = moved.iter().find(|new| new.id == outcome.id);
             new.into_iter().for_each(|new| *outcome = Outcome { wave: outcome.wave.take(), ..new.clone() });

@@ -37,12 +37,8 @@ impl Rollout<'_> {
             let error = match &sent {
                 Ok(()) => {
                     let place = format!("{file}, in the artifact {artifact} of run {}", run.run);
-                    result
-                        .unsaved
-                        .get_mut(id)
-                        .into_iter()
-                        .flatten()
-                        .for_each(|unsaved| unsaved.place.clone_from(&place));
+                    let unsaved = result.states.get_mut(id).into_iter().flat_map(|state| &mut state.unsaved);
+                    unsaved.for_each(|unsaved| unsaved.place.clone_from(&place));
                     let unit = shlex::try_quote(id.as_str()).unwrap_or_default();
                     Diagnostic::new(
                         format!("an encrypted copy of the state is {place}"),

@@ -9,6 +9,7 @@ use crate::{
     affected::{Change, Selection},
     command::{self, action::handoff, past::Past, removal::Request},
     model::{
+        id::UnitId,
         outcome::Status,
         record::{Applied, Record},
     },
@@ -86,14 +87,8 @@ impl Rollout<'_> {
             }
         }
 
-        let unknown = Record::default();
-        let changed = || after.iter().map(|(id, record)| (id.clone(), record, ledger.get(id).unwrap_or(&unknown)));
-        let states = changed()
-            .filter(|(_, new, old)| new.state != old.state)
-            .filter_map(|(id, new, _)| Some((id, new.state.clone()?)));
-        let unsaved =
-            changed().filter(|(_, new, old)| new.unsaved != old.unsaved).map(|(id, new, _)| (id, new.unsaved.clone()));
-        let (states, unsaved) = (states.collect(), unsaved.collect());
+        let is_news = |(id, new): &(&UnitId, &Record)| ledger.get(*id).is_some_and(|old| old.state != new.state);
+        let states = after.iter().filter(is_news).map(|(id, record)| (id.clone(), record.state.clone())).collect();
         let done = outcomes.iter().filter(|outcome| matches!(outcome.status, Status::Applied | Status::NoChanges));
         let done: BTreeSet<_> = done.map(|outcome| &outcome.id).collect();
         let changed = after.into_iter().filter_map(|(id, record)| {
@@ -105,7 +100,7 @@ impl Rollout<'_> {
         let mut result = WaveResult::new(step.commit.clone(), secrets::scrubbed(outcomes));
         result.held =
             run.held().into_iter().map(|(id, changes)| (id.clone(), (fleet.units[&id].fingerprint, changes))).collect();
-        (result.applied, result.exports, result.states, result.unsaved) = (applied, exports, states, unsaved);
+        (result.applied, result.exports, result.states) = (applied, exports, states);
         Ok(result)
     }
 }
