@@ -61,7 +61,13 @@ impl Pipe {
             let (ready, known) = (self.reader.ready(Interest::READABLE).await?, self.bytes.len());
             match self.reader.try_io(|| read_what_is_there(&self.reader, &mut self.bytes)) {
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-                Err(_) if ready.is_read_closed() => return Ok(()),
+                Err(_) if ready.is_read_closed() => {
+                    let last = &self.bytes[std::mem::replace(&mut self.line_start, known)..];
+                    if !last.is_empty() {
+                        watch(&String::from_utf8_lossy(last));
+                    }
+                    return Ok(());
+                }
                 _ => {}
             }
             for end in (known..self.bytes.len()).filter(|at| self.bytes[*at] == b'\n') {

@@ -88,7 +88,7 @@ impl Relay {
             last == Some(plan.as_encoded_bytes())
         };
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let finished = match (arguments, env::var_os(VERSIONS), env::var_os(PLAN).filter(is_written)) {
+        let success = match (arguments, env::var_os(VERSIONS), env::var_os(PLAN).filter(is_written)) {
             ([only], Some(start), _) if only == "-version" => {
                 runtime()?.block_on(self.version(&Path::new(&start).with_extension(self.tool.program())))?
             }
@@ -97,9 +97,7 @@ impl Relay {
             }
             _ => return Err(self.command(arguments).exec()),
         };
-        io::stdout().write_all(finished.stdout.as_bytes())?;
-        io::stderr().write_all(finished.stderr.as_bytes())?;
-        Ok(if finished.success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     fn command(&self, arguments: &[OsString]) -> Command {
@@ -108,33 +106,42 @@ impl Relay {
         command
     }
 
-    /// A signal reaches the tool once, and it is waited for, so that it can let go of the state's lock.
-    async fn call(&self, arguments: &[OsString], interrupt: &Interrupt) -> io::Result<Finished> {
-        // Should the tool be stuck, the fleetrun that started Terragrunt kills it, and this relay too.
-        process::run(self.command(arguments).into(), interrupt, IfStuck::Wait, |_, _| {}).await
+    /// A signal reaches the tool once, and it is waited for, so that it can let go of the state's lock. Should it be
+    /// stuck, the fleetrun that started Terragrunt kills it, and this relay too.
+    async fn call(
+        &self,
+        arguments: &[OsString],
+        interrupt: &Interrupt,
+        watch: impl Fn(bool, &str),
+    ) -> io::Result<Finished> {
+        process::run(self.command(arguments).into(), interrupt, IfStuck::Wait, watch).await
     }
 
-    async fn version(&self, remembered: &Path) -> io::Result<Finished> {
-        if let Ok(stdout) = fs::read_to_string(remembered) {
-            return Ok(Finished { success: true, stdout, stderr: String::new() });
+    async fn version(&self, remembered: &Path) -> io::Result<bool> {
+        if let Ok(stdout) = fs::read(remembered) {
+            return io::stdout().write_all(&stdout).map(|()| true);
         }
-        let asked = self.call(&["-version".into()], &Interrupt::listen(None)?).await?;
+        let asked = self.call(&["-version".into()], &Interrupt::listen(None)?, pass_on).await?;
         keep_output(&asked, remembered).ok();
-        Ok(asked)
+        Ok(asked.success)
     }
 
-    async fn plan_and_show(&self, arguments: &[OsString], plan: &Path) -> io::Result<Finished> {
+    async fn plan_and_show(&self, arguments: &[OsString], plan: &Path) -> io::Result<bool> {
         // Terragrunt may try a plan again, and the JSON must never be of another plan than the file.
         fs::remove_file(shown(plan)).ok();
         let interrupt = Interrupt::listen(None)?;
-        let planned = self.call(arguments, &interrupt).await?;
+        let planned = self.call(arguments, &interrupt, pass_on).await?;
         if planned.success {
             // Should this fail, Terragrunt is asked, and reports why.
-            let json = self.call(&["show".into(), "-json".into(), plan.into()], &interrupt).await;
+            let json = self.call(&["show".into(), "-json".into(), plan.into()], &interrupt, |_, _| {}).await;
             json.and_then(|json| keep_output(&json, &shown(plan))).ok();
         }
-        Ok(planned)
+        Ok(planned.success)
     }
+}
+
+fn pass_on(is_stdout: bool, line: &str) {
+    if is_stdout { writeln!(io::stdout(), "{line}") } else { writeln!(io::stderr(), "{line}") }.ok();
 }
 
 /// The file appears whole, and only if the tool succeeded.
