@@ -95,9 +95,11 @@ fn selection() {
 fn plan() {
     let repo = repositories::clusters(40);
     repo.run("apply --yes").exits(0);
-    let keep = r#"for word; do case $word in -backend-config=*) name=backend ;; -var-file=*) name=variables ;; *) continue ;; esac
-cp "${word#*=}" "$HOME/$name-${TF_DATA_DIR##*/}.json"; done
-test "$3" != plan || echo "${2#*=} ${TF_DATA_DIR##*/}" >>"$HOME/units"; exec "$@""#;
+    // The tool is run with `-chdir=…/.fleetrun/work/UNIT/ROOT`, where ROOT is the root's path in the checkout.
+    let keep = r#"folder=${2#*/.fleetrun/work/}; unit=${folder%%/*}
+for word; do case $word in -backend-config=*) name=backend ;; -var-file=*) name=variables ;; *) continue ;; esac
+cp "${word#*=}" "$HOME/$name-$unit.json"; done
+test "$3" != plan || echo "${folder#"$unit"} $unit" >>"$HOME/units"; exec "$@""#;
     repo.script("../keep", keep);
     repo.write("../keeping.yaml", repo.read("fleetrun.yaml") + "wrapper: [../keep]\n");
     repo.replace("clusters/_defaults.yaml", "1.30", "1.31");
