@@ -169,11 +169,18 @@ impl<'a> Session<'a> {
 
     /// The saved plan as JSON. The tool saves one even when planning fails part of the way.
     pub async fn show(&self) -> Result<String, Errors> {
-        let mut printed = fs::read_to_string(relay::shown(&self.plan_file())).unwrap_or_default();
-        if messages::plan_document(&printed).is_none() {
-            printed = self.run(&["show".into(), "-json".into(), self.plan_file().into()], &|_| {}).await?.stdout;
+        let relayed = fs::read_to_string(relay::shown(&self.plan_file())).unwrap_or_default();
+        match messages::plan_document(&relayed) {
+            Some(document) => Ok(document.to_owned()),
+            None => self.show_json(Some(self.plan_file())).await,
         }
-        messages::plan_document(&printed).map(str::to_owned).ok_or_else(|| self.not_json("show"))
+    }
+
+    /// Without a plan, it shows the state.
+    pub(super) async fn show_json(&self, plan: Option<PathBuf>) -> Result<String, Errors> {
+        let arguments = ["show".into(), "-json".into()].into_iter().chain(plan.map(Into::into)).collect_vec();
+        let stdout = self.run(&arguments, &|_| {}).await?.stdout;
+        messages::plan_document(&stdout).map(str::to_owned).ok_or_else(|| self.not_json("show"))
     }
 
     pub fn has_plan(&self) -> bool {

@@ -32,8 +32,7 @@ impl Session<'_> {
     }
 
     pub async fn show_state(&self) -> Result<String, Errors> {
-        let stdout = self.run(&["show", "-json"].map(Into::into), &|_| {}).await?.stdout;
-        messages::plan_document(&stdout).map(str::to_owned).ok_or_else(|| self.not_json("show"))
+        self.show_json(None).await
     }
 
     /// Stands for the backend and workspace as `init` resolved them. `None` for a local state, which has a lock.
