@@ -17,9 +17,9 @@ use itertools::Itertools;
 use walkdir::WalkDir;
 
 use super::{
-    Repository, SCRATCH,
+    Repository,
     filters::{Filters, blob_id},
-    is_scratch,
+    has_setting, is_scratch, without_scratch,
     worktree::id_of_edits,
 };
 use crate::{
@@ -110,7 +110,7 @@ fn write_as(original: &Path, file: &Path, content: &[u8]) -> io::Result<()> {
 impl<'a> Copier<'a> {
     /// The entries to copy. What a sparse and partial clone has never fetched stays out, unless a unit reads it.
     fn fetched(&self, git: &gix::Repository) -> Result<Vec<(&'a RepoPath, &'a Entry)>> {
-        let is_sparse = git.config_snapshot().string("core.sparseCheckout").is_some_and(|is| *is == b"true");
+        let is_sparse = has_setting(git, "core.sparseCheckout", "true");
         let is_wanted = |(path, entry): &(&RepoPath, &Entry)| {
             !is_sparse
                 || entry.kind == Kind::Submodule
@@ -205,8 +205,7 @@ impl<'a> Copier<'a> {
     fn extra(&self, path: &RepoPath, is_wanted: bool) -> Result<()> {
         let top = &self.repository.top;
         let (original, place) = (top.join(path.as_str()), self.to.join(path.as_str()));
-        let walk = WalkDir::new(&original).follow_root_links(false).into_iter();
-        let walk = walk.filter_entry(|entry| !SCRATCH.iter().any(|name| entry.file_name() == *name));
+        let walk = without_scratch(WalkDir::new(&original).follow_root_links(false));
         let has_code = |folder: RepoPath| !folder.is_top() && self.tree.inside(&folder).any(self.is_read);
         let (most_files, most_bytes) =
             if path.parent().ancestors().any(has_code) { MAX_IGNORED_BESIDE_CODE } else { MAX_IGNORED };

@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gix::{bstr::ByteSlice, object::tree::EntryKind};
+use walkdir::WalkDir;
 
 use self::{remote::Remote, source::Files};
 use crate::{
@@ -168,16 +169,22 @@ fn is_scratch(path: &RepoPath) -> bool {
     path.parts().any(|part| SCRATCH.contains(&part))
 }
 
+fn without_scratch(walk: WalkDir) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
+    walk.into_iter().filter_entry(|entry| !SCRATCH.iter().any(|name| entry.file_name() == *name))
+}
+
+fn has_setting(git: &gix::Repository, key: &str, value: &str) -> bool {
+    git.config_snapshot().string(key).is_some_and(|found| *found == value.as_bytes())
+}
+
 /// gix cannot read such refs, so the git program is asked for them.
 fn has_reftable(git: &gix::Repository) -> bool {
-    git.config_snapshot().string("extensions.refStorage").is_some_and(|storage| *storage == b"reftable")
+    has_setting(git, "extensions.refStorage", "reftable")
 }
 
 /// The remote that has what a partial clone lacks.
 fn promisor(git: &gix::Repository) -> Option<String> {
-    let config = git.config_snapshot();
-    let promises =
-        |name: &String| config.string(format!("remote.{name}.promisor").as_str()).is_some_and(|is| *is == b"true");
+    let promises = |name: &String| has_setting(git, &format!("remote.{name}.promisor"), "true");
     git.remote_names().iter().map(ToString::to_string).find(promises)
 }
 

@@ -8,7 +8,7 @@ use gix::{
     index::entry::{Flags, Mode},
 };
 
-use super::{Repository, SCRATCH, filters::blob_id, has_reftable, list};
+use super::{Repository, filters::blob_id, has_reftable, list, without_scratch};
 use crate::{
     model::{digest::Hasher, path::RepoPath},
     tree::{BlobId, Entry, Kind, Tree},
@@ -83,9 +83,8 @@ impl Repository {
     }
 
     fn plain_folder(&self) -> Result<Tree> {
-        let walk = walkdir::WalkDir::new(&self.top).min_depth(1).into_iter();
         let mut entries = BTreeMap::new();
-        for found in walk.filter_entry(|entry| !SCRATCH.iter().any(|name| entry.file_name() == *name)) {
+        for found in without_scratch(walkdir::WalkDir::new(&self.top).min_depth(1)) {
             let path = RepoPath::from_clean(found?.path().strip_prefix(&self.top)?.to_string_lossy());
             entries.extend(self.on_disk(&path)?.map(|entry| (path, entry)));
         }
