@@ -62,3 +62,18 @@ fn what_releases_stored_opens_whole() {
     opens("result-1", WaveResult::read);
     opens("record-1", |bytes, _| Ok(serde_json::from_slice::<Record>(bytes)?));
 }
+
+#[test]
+fn every_field_is_written_as_it_was_read() {
+    fn is_kept<T: Serialize>(name: &str, read: impl Fn(&[u8], &CommitId) -> anyhow::Result<T>) {
+        let bytes = fixture(&format!("stored/{name}-1-every-field.json"));
+        let read = read(&bytes, &CommitId::new(readers::COMMIT)).unwrap();
+        assert_eq!(json!(read), serde_json::from_slice::<Json>(&bytes).unwrap(), "{name}");
+    }
+    is_kept("review", Reviews::read);
+    is_kept("baton", Baton::read);
+    is_kept("result", WaveResult::read);
+    is_kept("record", |bytes, _| Ok(serde_json::from_slice::<Record>(bytes)?));
+    let result = WaveResult::read(&fixture("stored/result-1-every-field.json"), &CommitId::new(readers::COMMIT));
+    assert_eq!(result.unwrap().held_id().unwrap().as_str(), "72904ed10fb6da9d");
+}

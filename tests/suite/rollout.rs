@@ -13,28 +13,8 @@ use crate::support::{
 
 const CLUSTER_CODE: &str = "terraform/stages/1-cluster/main.tf";
 
-/// A fleet whose workload cluster takes a plain and a sensitive output of the management cluster, which
-/// also publishes one.
 fn fleet(app: &str) -> Team {
-    let repo = Repo::small_fleet();
-    let cluster = "needs: [fleet, {stage: cluster, of: \"cluster.role == 'management'\", as: mgmt}]\n    \
-                   publish: [{name: 'host_{{ cluster.env }}', output: aks_host, when: cluster.role == 'management'},\n      \
-                   {name: HOST, output: aks_host, when: cluster.env == 'prod', environment: fleet-prod}]\n    vars:\n      \
-                   hub: \"{{ needs.mgmt.aks_host if needs.mgmt else none }}\"\n      hub_ca: \"{{ needs.mgmt.aks_ca if needs.mgmt else none }}\"";
-    repo.replace("fleetrun.yaml", "needs: [fleet]\n    vars:", cluster);
-    repo.replace(
-        "fleetrun.yaml",
-        "  - name: nonprod\n    when: cluster.env == 'nonprod'\n    environment: fleet-nonprod\n",
-        "",
-    );
-    repo.append(
-        "fleetrun.yaml",
-        "    secrets: {apply: {CLOUD_TOKEN: PROD_TOKEN}}\nstatus: {columns: [kubernetes.version]}\n",
-    );
-    let hub = "variable \"hub\" {}\nvariable \"hub_ca\" { sensitive = true }\n\
-               resource \"terraform_data\" \"peer\" {\n  input = var.hub\n  triggers_replace = var.hub_ca\n}\n";
-    repo.append(CLUSTER_CODE, hub);
-    Team::adopt(repo, &format!("  app: {{id: {APP}{app}}}\n"))
+    Team::adopt(Repo::hub_and_spoke(), &format!("  app: {{id: {APP}{app}}}\n"))
 }
 
 fn app_key() -> String {

@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use pull::Pull;
-pub use repo::{Ran, Repo};
+pub use repo::{Ran, Repo, copy_folder, fixture};
 
 /// PATH, with the tools that scripts/tools installed.
 pub fn path() -> String {

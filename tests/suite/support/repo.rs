@@ -15,6 +15,7 @@ pub struct Repo {
     /// Holds the repository, and beside it the states, the home and the temporary folder.
     outside: TempDir,
     pub env: BTreeMap<String, String>,
+    pub binary: PathBuf,
 }
 
 pub struct Ran {
@@ -25,7 +26,8 @@ pub struct Ran {
 
 impl Repo {
     pub fn empty() -> Self {
-        let mut repo = Self { outside: tempfile::tempdir().unwrap(), env: BTreeMap::new() };
+        let binary = env!("CARGO_BIN_EXE_fleetrun").into();
+        let mut repo = Self { outside: tempfile::tempdir().unwrap(), env: BTreeMap::new(), binary };
         for (name, folder) in [("HOME", "home"), ("TMPDIR", "tmp"), ("FLEET_STATE", "state")] {
             fs::create_dir(repo.beside(folder)).unwrap();
             repo.set(name, repo.beside(folder).display());
@@ -55,10 +57,7 @@ impl Repo {
     /// A folder of tests/fixtures, committed on main.
     pub fn fixture(name: &str) -> Self {
         let repo = Self::empty();
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name);
-        for file in files_under(&source) {
-            repo.write(file.strip_prefix(&source).unwrap().to_str().unwrap(), fs::read(&file).unwrap());
-        }
+        copy_folder(&fixture(name), &repo.path(""));
         repo.commit();
         repo
     }
@@ -70,6 +69,30 @@ impl Repo {
             .iter()
             .for_each(|folder| repo.remove(folder));
         repo.commit();
+        repo
+    }
+
+    /// The small fleet, in which the prod cluster takes a plain and a sensitive output of the management cluster.
+    /// Both publish one.
+    pub fn hub_and_spoke() -> Self {
+        let repo = Self::small_fleet();
+        let cluster = "needs: [fleet, {stage: cluster, of: \"cluster.role == 'management'\", as: mgmt}]\n    \
+                   publish: [{name: 'host_{{ cluster.env }}', output: aks_host, when: cluster.role == 'management'},\n      \
+                   {name: HOST, output: aks_host, when: cluster.env == 'prod', environment: fleet-prod}]\n    vars:\n      \
+                   hub: \"{{ needs.mgmt.aks_host if needs.mgmt else none }}\"\n      hub_ca: \"{{ needs.mgmt.aks_ca if needs.mgmt else none }}\"";
+        repo.replace("fleetrun.yaml", "needs: [fleet]\n    vars:", cluster);
+        repo.replace(
+            "fleetrun.yaml",
+            "  - name: nonprod\n    when: cluster.env == 'nonprod'\n    environment: fleet-nonprod\n",
+            "",
+        );
+        repo.append(
+            "fleetrun.yaml",
+            "    secrets: {apply: {CLOUD_TOKEN: PROD_TOKEN}}\nstatus: {columns: [kubernetes.version]}\n",
+        );
+        let hub = "variable \"hub\" {}\nvariable \"hub_ca\" { sensitive = true }\n\
+               resource \"terraform_data\" \"peer\" {\n  input = var.hub\n  triggers_replace = var.hub_ca\n}\n";
+        repo.append("terraform/stages/1-cluster/main.tf", hub);
         repo
     }
 
@@ -138,7 +161,7 @@ impl Repo {
     }
 
     pub fn fleetrun(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(env!("CARGO_BIN_EXE_fleetrun"));
+        let mut command = self.command(&self.binary);
         command.args(arguments);
         command
     }
@@ -194,6 +217,18 @@ impl Repo {
     #[track_caller]
     pub fn assert_clean(&self) {
         assert_eq!(self.git(&["status", "--porcelain"]), "");
+    }
+}
+
+pub fn fixture(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(path)
+}
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    for file in files_under(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::write(copy, fs::read(&file).unwrap()).unwrap();
     }
 }
 

@@ -13,7 +13,8 @@ use super::{
 pub struct Team {
     pub repo: Repo,
     pub github: GitHub,
-    last_number: Cell<u64>,
+    /// Of pull requests and runs.
+    pub last_number: Cell<u64>,
 }
 
 /// One run of a generated workflow on the main branch, a job at a time.
@@ -60,6 +61,11 @@ impl Team {
         repo.remove(".fleetrun");
         repo.run("workflows").exits(0);
         repo.commit();
+        Self::on_github(repo)
+    }
+
+    /// Pushes the repository, with all its branches, to a new GitHub.
+    pub fn on_github(repo: Repo) -> Self {
         repo.git(&["clone", "--quiet", "--bare", ".", "../origin.git"]);
         repo.git(&["remote", "add", "origin", &repo.beside("origin.git").to_string_lossy()]);
         let github = GitHub::start();
@@ -111,6 +117,14 @@ impl Team {
         runner::check_out(&self.repo, &self.repo.path(""), "merge");
         let mut step = runner::step(&self.repo, &self.github, "pull_request", number);
         step.env("INPUT_HANDOFF-KEY", KEY).env("GITHUB_RUN_ATTEMPT", attempt.to_string()).output().unwrap().into()
+    }
+
+    /// One job of the generated plan workflow, for the pull request whose event is written.
+    pub fn plan_job(&self, number: u64, inputs: &[(&str, &str)]) -> Ran {
+        runner::check_out(&self.repo, &self.repo.path(""), "merge");
+        let mut step = runner::step(&self.repo, &self.github, "pull_request", number);
+        step.envs(inputs.iter().map(|(name, value)| (format!("INPUT_{}", name.to_uppercase()), value)));
+        step.env("INPUT_HANDOFF-KEY", KEY).output().unwrap().into()
     }
 
     /// Squashes it onto main. Returns the run that this starts.
@@ -227,6 +241,11 @@ impl Rollout<'_> {
                 .collect(),
         );
         ran.into()
+    }
+
+    /// Goes on from the `prepare` job `number`, which has run already and gave this `baton`.
+    pub fn prepared_earlier(&mut self, number: usize, baton: &str) {
+        self.prepared = vec![[("baton".to_owned(), baton.to_owned())].into(); number];
     }
 
     /// Of the last `prepare` job.

@@ -46,6 +46,13 @@ impl Artifact {
 }
 
 impl Service {
+    /// As if a job of `run` had uploaded it just now.
+    pub fn add_artifact(&mut self, run: u64, name: &str, blob: Vec<u8>) {
+        let (digest, created_at) = (format!("sha256:{}", hex::encode(Sha256::digest(&blob))), Some(self.now()));
+        let job = "earlier".into();
+        self.artifacts.push(Artifact { name: name.into(), run, job, blob, digest, created_at, ..Artifact::default() });
+    }
+
     pub(super) fn signed(&self, position: usize) -> String {
         format!("{}/blob/{position}?sig=canarysignature", self.url)
     }
