@@ -3,38 +3,16 @@
 //! Its interface is the command line and the GitHub Action, and the library offers exactly that.
 //! docs/architecture.md follows one change through the modules.
 
-mod adopt;
-mod affected;
-mod check;
-mod cli;
-mod command;
-mod config;
-mod credentials;
-mod fleet;
-mod git;
-mod github;
-mod hcl;
-mod legs;
-mod log;
-mod memo;
+mod app;
 mod model;
-mod plan_json;
+mod plan;
+mod repo;
 mod report;
 mod rollout;
-mod run;
-mod schedule;
-mod scratch;
-mod secrets;
-mod status;
-mod store;
-mod terminal;
+mod system;
 #[cfg(test)]
 mod testing;
-mod tool;
-mod tree;
-mod web;
-mod workdir;
-mod workflows;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -43,15 +21,15 @@ const STACK_BYTES: usize = 128 << 20;
 
 /// Runs fleetrun with this process's arguments and environment.
 pub fn main() -> ExitCode {
-    if let Some(code) = tool::relay::main() {
+    if let Some(code) = system::tool::relay::main() {
         return code;
     }
     // This fails only if the caller has set up a pool already, which then serves.
     rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build_global().ok();
-    match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(cli::main) {
+    match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(app::cli::main) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         Err(error) => {
-            terminal::note(&format!("error: cannot start: {error}"));
+            system::terminal::note(&format!("error: cannot start: {error}"));
             ExitCode::from(2)
         }
     }

@@ -25,7 +25,7 @@ pub struct Output {
 /// Which of an upstream's outputs a unit consumes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Used {
+pub enum OutputNames {
     All,
     These(Arc<BTreeSet<String>>),
 }
@@ -37,7 +37,7 @@ impl Output {
     }
 }
 
-impl Used {
+impl OutputNames {
     pub fn nothing() -> Self {
         Self::These(Arc::default())
     }

@@ -3,7 +3,7 @@
 #[derive(Clone, Copy)]
 pub struct Detail {
     /// Entries in the folded lists: reasons, drift, deferred units.
-    pub asides: usize,
+    pub minor_details: usize,
     /// Names in one list of units.
     pub names: usize,
     pub value_chars: usize,
@@ -26,9 +26,13 @@ type Cut = (&'static str, fn(&mut Detail));
 
 /// From the least important up. At the last step every list is short, so that any report fits.
 const CUTS: [Cut; 12] = [
-    ("long values and lists", |d| [d.asides, d.names, d.value_chars, d.edits, d.changes] = [30, 250, 200, 40, 300]),
-    ("long values and lists", |d| [d.asides, d.names, d.value_chars, d.edits] = [8, 40, 120, 20]),
-    ("reasons and some attributes", |d| [d.asides, d.names, d.edits, d.changes, d.error_lines] = [0, 10, 8, 100, 30]),
+    ("long values and lists", |d| {
+        [d.minor_details, d.names, d.value_chars, d.edits, d.changes] = [30, 250, 200, 40, 300]
+    }),
+    ("long values and lists", |d| [d.minor_details, d.names, d.value_chars, d.edits] = [8, 40, 120, 20]),
+    ("reasons and some attributes", |d| {
+        [d.minor_details, d.names, d.edits, d.changes, d.error_lines] = [0, 10, 8, 100, 30]
+    }),
     ("reasons, attributes and the smaller groups", |d| [d.groups, d.variants, d.edits] = [100, 200, 4]),
     ("reasons, attributes and the smaller groups", |d| {
         [d.groups, d.outliers, d.variants, d.changes] = [40, 100, 50, 40]
@@ -55,7 +59,7 @@ const CUTS: [Cut; 12] = [
 impl Detail {
     const ALL: usize = usize::MAX;
     pub const EVERYTHING: Self = Self {
-        asides: Self::ALL,
+        minor_details: Self::ALL,
         names: Self::ALL,
         value_chars: 20_000,
         edits: Self::ALL,
@@ -69,9 +73,9 @@ impl Detail {
         shed: "",
     };
     /// A comment is for reading, so even one that has room does not list thousands of names.
-    pub const READABLE: Self = Self { asides: 30, names: 250, value_chars: 1000, ..Self::EVERYTHING };
+    pub const READABLE: Self = Self { minor_details: 30, names: 250, value_chars: 1000, ..Self::EVERYTHING };
     /// Each unit has had a line of progress already.
-    pub const TERMINAL: Self = Self { asides: 12, names: 12, ..Self::EVERYTHING };
+    pub const TERMINAL: Self = Self { minor_details: 12, names: 12, ..Self::EVERYTHING };
 
     /// This, then less and less.
     pub fn and_less(self) -> impl Iterator<Item = Self> {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 
 use crate::{
-    fleet::{Fleet, unit::Unit},
     model::text::count,
+    repo::fleet::{Fleet, unit::Unit},
 };
 
 /// With more units than this, those of one stage and wave are drawn as one.

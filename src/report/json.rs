@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value as Json, json};
 
 use crate::{
-    affected::Selection,
-    fleet::Fleet,
     model::{key::KeyPath, outcome::Outcome, problem::Problem},
-    status::Row,
+    repo::{affected::Selection, fleet::Fleet},
+    rollout::status::Row,
 };
 
 const VERSION: u32 = 1;

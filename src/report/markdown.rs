@@ -45,7 +45,7 @@ fn line(line: &Line) -> String {
         Span::Strong(text) => format!("**{text}**"),
         Span::Link(label, address) => format!("[{label}](<{}>)", visible(address).replace(['<', '>'], "")),
         Span::Code(text) => {
-            let text = if text.trim().is_empty() { format!("{text:?}") } else { tame(text) };
+            let text = if text.trim().is_empty() { format!("{text:?}") } else { escape(text) };
             let fence = "`".repeat(longest_run(&text) + 1);
             let pad = if text.starts_with(['`', ' ']) || text.ends_with(['`', ' ']) { " " } else { "" };
             format!("{fence}{pad}{text}{pad}{fence}")
@@ -55,12 +55,12 @@ fn line(line: &Line) -> String {
 }
 
 fn fenced<'a>(language: &str, lines: impl Iterator<Item = &'a str>) -> String {
-    let text: String = lines.map(|line| tame(line) + "\n").collect();
+    let text: String = lines.map(|line| escape(line) + "\n").collect();
     let fence = "`".repeat(longest_run(&text).max(2) + 1);
     format!("{fence}{language}\n{text}{fence}\n")
 }
 
-fn tame(text: &str) -> String {
+fn escape(text: &str) -> String {
     let run = "`".repeat(MAX_BACKTICKS);
     visible(text).replace(&run, &format!("{run}\u{200b}"))
 }

@@ -7,14 +7,17 @@ pub mod document;
 pub mod graph;
 mod groups;
 pub mod json;
-pub mod listings;
 mod markdown;
 pub mod names;
+pub mod problems;
 pub mod rollout;
 mod sections;
+pub mod selection;
+pub mod status;
 mod text;
-mod verdict;
+mod title;
 pub mod words;
+pub mod workflows;
 
 use self::{detail::Detail, document::Block, groups::Analysis};
 use crate::model::{

@@ -6,13 +6,15 @@ use itertools::Itertools;
 
 use super::document::{Block, Line, words};
 use crate::{
-    affected::Change,
-    config::{Config, Unreviewed, Wave},
     model::{
         id::{PullNumber, UnitId},
         outcome::{Cause, Status},
-        review::Warrant,
         text::count,
+    },
+    plan::review::ReviewedChanges,
+    repo::{
+        affected::Change,
+        config::{Config, Unreviewed, Wave},
     },
     rollout::{baton::Baton, order::Order},
 };
@@ -60,7 +62,7 @@ pub fn progress(config: &Config, baton: &Baton, ahead: &BTreeMap<&str, usize>, i
 }
 
 pub fn allowance(config: &Config, baton: &Baton, order: &Order) -> Vec<Block> {
-    let none = Warrant::default();
+    let none = ReviewedChanges::default();
     let mut entries: BTreeMap<(u8, String, Option<&str>), BTreeSet<&UnitId>> = BTreeMap::new();
     for (id, selected) in &order.units {
         let warrant = baton.warrants.get(id).unwrap_or(&none);

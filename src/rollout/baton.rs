@@ -6,18 +6,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{book::Standpoint, order::Order};
+use super::{book::Standpoint, legs::result::Export, order::Order, record::Applied};
 use crate::{
-    legs::result::Export,
     model::{
         digest::Digest,
         id::{CommitId, HeldId, PullNumber, UnitId},
         outcome::Outcome,
-        record::Applied,
-        review::{Reviewed, Warrant},
         state::StateRecord,
         stored,
     },
+    plan::review::{ReviewedChange, ReviewedChanges},
 };
 
 const VERSION: u32 = 1;
@@ -47,7 +45,7 @@ pub struct Baton {
     version: u32,
     pub standpoint: Standpoint,
     pub request: Request,
-    pub warrants: BTreeMap<UnitId, Warrant>,
+    pub warrants: BTreeMap<UnitId, ReviewedChanges>,
     /// Those whose reviews were looked for.
     pub commits: BTreeSet<CommitId>,
     /// Those that are told how the rollout goes.
@@ -68,7 +66,7 @@ pub struct WaveResult {
     /// The records of the units that were applied or read.
     pub applied: BTreeMap<UnitId, Applied>,
     /// Each with its unit's fingerprint.
-    pub held: BTreeMap<UnitId, (Digest, Vec<Reviewed>)>,
+    pub held: BTreeMap<UnitId, (Digest, Vec<ReviewedChange>)>,
     pub exports: BTreeMap<UnitId, Export>,
     /// Where they differ from the ledger's, also after an apply that failed.
     #[serde(default)]

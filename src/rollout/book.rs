@@ -9,16 +9,21 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::baton::WaveResult;
+use super::{
+    baton::WaveResult,
+    record::{Applied, HeldPlan, Ledger, Pending, Provenance, Record, Ticket},
+};
 use crate::{
-    affected::{Change, Selection},
-    fleet::Fleet,
     model::{
         digest::Digest,
         id::{CommitId, UnitId},
         outcome::{Cause, Outcome, Status},
-        record::{Applied, HeldPlan, Ledger, Moment, Pending, Provenance, Record, Ticket},
         state::StateRecord,
+        time::Moment,
+    },
+    repo::{
+        affected::{Change, Selection},
+        fleet::Fleet,
     },
 };
 

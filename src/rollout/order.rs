@@ -5,26 +5,28 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::baton::{Baton, Task};
-use crate::{
-    affected::{self, Change, Selection, filter::Filter},
-    fleet::{
-        Fleet,
-        unit::{Link, Unit},
-    },
+use super::{
+    baton::{Baton, Task},
+    drift::Survey,
+    due,
+    gate::Upstream,
+    identity::Phase,
+    inputs::Handed,
     legs::{self, Demand, result::Cipher},
+    record::{Ledger, Ticket},
+    removal::{self, Evidence, Removed},
+};
+use crate::{
     model::{
         id::UnitId,
         outcome::{Cause, Outcome, Status},
-        record::{Ledger, Ticket},
     },
-    schedule::{
-        drift::Survey,
-        due,
-        gate::Upstream,
-        identity::Phase,
-        inputs::Handed,
-        removal::{self, Evidence, Removed},
+    repo::{
+        affected::{self, Change, Selection, filter::Filter},
+        fleet::{
+            Fleet,
+            unit::{Link, Unit},
+        },
     },
 };
 
@@ -113,8 +115,8 @@ impl<'a> Outlook<'a> {
             let has_consent = |id: &UnitId| {
                 request.allow_destroy || self.baton.warrants.get(id).is_some_and(|warrant| warrant.is_labelled)
             };
-            let (surroundings, answers) = &Default::default();
-            let evidence = Evidence { live: fleet, removed: past, ledger: self.ledger, surroundings, answers };
+            let (template_env, answers) = &Default::default();
+            let evidence = Evidence { live: fleet, removed: past, ledger: self.ledger, template_env, answers };
             let removal = removal::decide(&evidence, |id| removed.contains_key(id), has_consent);
             units.extend(removal.doomed.into_iter().filter_map(|id| Some((id.clone(), removed.get(&id)?.clone()))));
             let lost = lost.iter().filter(|lost| removed.contains_key(&lost.id)).cloned();
@@ -168,7 +170,7 @@ pub fn handed<'a>(
     });
     // A unit that reads a state itself cares only for what is planned to change in it.
     let needs = needs
-        .filter(|need| matches!(need.link, Link::Handed { .. }) || !is_apply && baton.exports.contains_key(&need.unit));
+        .filter(|need| matches!(need.link, Link::Passed { .. }) || !is_apply && baton.exports.contains_key(&need.unit));
     let one = |id: &UnitId| {
         let applied = ledger.get(id).and_then(|record| record.applied.as_ref());
         let mut handed =

@@ -6,16 +6,18 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::book::MAX_COMMITS;
+use super::{
+    book::MAX_COMMITS,
+    record::{HeldPlan, Ledger, Record},
+};
 use crate::{
-    fleet::Fleet,
     model::{
         digest::Digest,
         id::{CommitId, HeldId, ProjectKey, PullNumber, UnitId},
-        record::{HeldPlan, Ledger, Record},
-        review::{Review, Warrant},
         stored,
     },
+    plan::review::{Review, ReviewedChanges},
+    repo::fleet::Fleet,
 };
 
 pub const DESTROY_LABEL: &str = "fleetrun:destroy";
@@ -61,7 +63,7 @@ pub fn warrants(
     ledger: &Ledger,
     merges: &Merges,
     accepted: Option<&HeldId>,
-) -> BTreeMap<UnitId, Warrant> {
+) -> BTreeMap<UnitId, ReviewedChanges> {
     let one = |(id, record): (&UnitId, &Record)| {
         let fingerprint = fleet.units.get(id).map(|unit| unit.fingerprint);
         let mut warrant = reviewed(id, fingerprint, &record.pending.as_ref()?.commits, merges);
@@ -73,9 +75,9 @@ pub fn warrants(
     ledger.iter().filter_map(one).collect()
 }
 
-fn reviewed(id: &UnitId, fingerprint: Option<Digest>, commits: &[CommitId], merges: &Merges) -> Warrant {
+fn reviewed(id: &UnitId, fingerprint: Option<Digest>, commits: &[CommitId], merges: &Merges) -> ReviewedChanges {
     let is_all_reviewed = commits.len() < MAX_COMMITS && commits.iter().all(|commit| merges.contains_key(commit));
-    let mut warrant = Warrant::default();
+    let mut warrant = ReviewedChanges::default();
     for merge in commits.iter().filter_map(|commit| merges.get(commit)) {
         let Some(review) = merge.reviews.units.get(id).filter(|_| warrant.pulls.insert(merge.number)) else { continue };
         // A label that consents to a replacement does not consent to a removal, nor the other way round.

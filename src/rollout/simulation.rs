@@ -12,23 +12,29 @@ use serde_json::json;
 use super::{
     baton::{Task, WaveResult},
     book::{Book, Settlement, Standpoint},
-    order,
+    due, order,
+    record::{Applied, Provenance, Ticket},
     reviews::{self, Merge, Merges, Reviews},
 };
 use crate::{
-    affected::{Selection, filter::Filter},
-    config::{Config, Unreviewed, source::Source},
-    fleet::Fleet,
     model::{
+        hash_key::HashKey,
         id::{CommitId, PullNumber, UnitId},
         outcome::{Outcome, Remark, RemarkKind, Status},
         path::RepoPath,
         plan::Action,
-        record::{Applied, Moment, Provenance, SealKey, Ticket},
-        review::{Planned, Proposal, Proposed, Review, Warrant},
+        time::Moment,
     },
-    schedule::{due, permit::Permit},
-    tree::Tree,
+    plan::{
+        permit::Permit,
+        review::{PlannedChange, PlannedChanges, PlannedValue, Review, ReviewedChanges},
+    },
+    repo::{
+        affected::{Selection, filter::Filter},
+        config::{Config, Unreviewed, source::Source},
+        fleet::Fleet,
+        tree::Tree,
+    },
 };
 
 const UNITS: [&str; 3] = ["early/a", "late/b", "late/c"];
@@ -55,16 +61,16 @@ fn fleets() -> BTreeMap<Content, Fleet> {
     itertools::iproduct!(0..VERSIONS, 0..VERSIONS, 0..VERSIONS).map(|content| load(content.into())).collect()
 }
 
-fn plan(real: [u8; 2], wanted: u8) -> Proposal {
-    let change = |resource: usize| Proposed {
+fn plan(real: [u8; 2], wanted: u8) -> PlannedChanges {
+    let change = |resource: usize| PlannedChange {
         address: format!("r.{resource}"),
         action: Action::Update,
         is_output: false,
         deposed: false,
         reason: None,
-        values: [("v".to_owned(), Planned::Known { value: json!(wanted), is_secret: false })].into(),
+        values: [("v".to_owned(), PlannedValue::Known { value: json!(wanted), is_secret: false })].into(),
     };
-    Proposal((0..2).filter(|resource| real[*resource] != wanted).map(change).collect())
+    PlannedChanges((0..2).filter(|resource| real[*resource] != wanted).map(change).collect())
 }
 
 fn commit(number: usize) -> CommitId {
@@ -95,7 +101,7 @@ enum Job {
 struct Run {
     commit: usize,
     standpoint: Standpoint,
-    warrants: BTreeMap<UnitId, Warrant>,
+    warrants: BTreeMap<UnitId, ReviewedChanges>,
     commits: BTreeSet<CommitId>,
     job: Job,
 }
@@ -139,7 +145,7 @@ impl<'a> World<'a> {
             for unit in (0..UNITS.len()).filter(|unit| old[*unit] != new[*unit]) {
                 let proposal = plan(self.cloud[unit], new[unit]);
                 self.shown.extend(proposal.0.iter().map(|change| (unit, change.address.clone(), new[unit])));
-                units.insert(UnitId::new(UNITS[unit]), Review::Planned(proposal.review(&SealKey::shared(None))));
+                units.insert(UnitId::new(UNITS[unit]), Review::Planned(proposal.review(&HashKey::shared(None))));
             }
             let merge = Merge {
                 number: PullNumber(number as u64),
@@ -244,12 +250,12 @@ impl<'a> World<'a> {
     }
 
     fn apply(&mut self, run: &Run, order: Order) -> Result<Job, String> {
-        let (mut outcomes, mut applied, none) = (Vec::new(), BTreeMap::new(), Warrant::default());
+        let (mut outcomes, mut applied, none) = (Vec::new(), BTreeMap::new(), ReviewedChanges::default());
         for id in order.units.keys() {
             let (unit, warrant) = (position(id), run.warrants.get(id).unwrap_or(&none));
             let wanted = self.main[run.commit][unit];
             let proposal = plan(self.cloud[unit], wanted);
-            let excess = warrant.excess(&proposal, &SealKey::shared(None)).into_iter();
+            let excess = warrant.excess(&proposal, &HashKey::shared(None)).into_iter();
             let remarks = excess.map(|text| Remark { kind: RemarkKind::Unreviewed, text }).collect();
             let mut outcome = Outcome { remarks, ..Outcome::new(id.clone(), Status::Applied) };
             if (Permit { allow_destroy: false, warrant: Some(warrant), unreviewed: Unreviewed::Hold })

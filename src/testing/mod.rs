@@ -9,13 +9,11 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use crate::{
-    legs::result::LegResult,
-    model::{
-        id::{CommitId, LegId},
-        record::Record,
-    },
+    model::id::{CommitId, LegId},
     rollout::{
         baton::{Baton, WaveResult},
+        legs::result::LegResult,
+        record::Record,
         reviews::Reviews,
     },
 };

@@ -3,27 +3,29 @@
 use std::sync::Arc;
 
 use crate::{
-    affected::{self, Base},
-    check,
-    config::{Config, source::Source},
-    fleet::{Cache, Fleet},
-    legs::result::{Cipher, LegResult},
     model::{
+        hash_key::HashKey,
         id::{CommitId, HeldId, LegId, UnitId},
         outcome::{Outcome, Status},
         path::RepoPath,
-        record::{Ledger, SealKey},
-        review::Warrant,
         secret::{Scrub, Scrubber},
     },
-    plan_json,
+    plan::{self, review::ReviewedChanges},
+    repo::{
+        affected::{self, Base},
+        check,
+        config::{Config, source::Source},
+        fleet::{Cache, Fleet},
+        tree::Tree,
+    },
     report::{self, Report},
     rollout::{
         baton::{Baton, WaveResult},
+        legs::result::{Cipher, LegResult},
+        record::Ledger,
         reviews::{self, Reviews},
+        status,
     },
-    status,
-    tree::Tree,
 };
 
 /// Stands between two files of one input.
@@ -70,14 +72,17 @@ fn show(outcomes: Vec<Outcome>) {
 }
 
 fn plan(text: &str) {
-    let (mut secrets, key) = (Scrubber::default(), SealKey::of_store([1; 32]));
-    let Ok((plan, _, mut proposal)) = plan_json::read_with_values(text, &Default::default(), &["a"], &mut secrets)
+    let (mut secrets, key) = (Scrubber::default(), HashKey::of_store([1; 32]));
+    let Ok((plan, _, mut proposal)) = plan::json::read_with_values(text, &Default::default(), &["a"], &mut secrets)
     else {
         return;
     };
     proposal.scrub(&secrets);
     // Or accepting a held plan would not release it.
-    assert_eq!(Warrant { reviewed: proposal.review(&key), ..Warrant::default() }.excess(&proposal, &key), [""; 0]);
+    assert_eq!(
+        ReviewedChanges { reviewed: proposal.review(&key), ..ReviewedChanges::default() }.excess(&proposal, &key),
+        [""; 0]
+    );
     show(vec![Outcome { plan: Some(plan), ..Outcome::new(UnitId::new("a"), Status::Changes) }]);
 }
 
@@ -89,7 +94,7 @@ fn ledger(bytes: &[u8]) {
     };
     let ledger = Ledger::from([(UnitId::new("a"), record)]);
     reviews::warrants(&fleet, &ledger, &Default::default(), Some(&HeldId::new("id")));
-    report::to_markdown(&report::listings::status(&status::rows(&fleet, &ledger, &[], |_| None), &[], 10));
+    report::to_markdown(&report::status::table(&status::rows(&fleet, &ledger, &[], |_| None), &[], 10));
 }
 
 fn artifacts(bytes: &[u8]) {

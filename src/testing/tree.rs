@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io};
 
 use crate::{
     model::{digest::Digest, path::RepoPath},
-    tree::{BlobId, Entry, Kind, Source, Tree},
+    repo::tree::{BlobId, Entry, Kind, Source, Tree},
 };
 
 impl Tree {

@@ -36,7 +36,7 @@ pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<O
             );
             continue;
         }
-        let deviants = if outliers.is_some() { take_deviants(&mut alike) } else { Vec::new() };
+        let deviants = if outliers.is_some() { take_outliers(&mut alike) } else { Vec::new() };
         for (position, change) in shared.iter_mut().enumerate() {
             for (line, edit) in change.edits.iter_mut().enumerate() {
                 let mut deltas = alike.iter().map(|group| &group.changes[position].edits[line].delta);
@@ -69,7 +69,7 @@ pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<O
 }
 
 /// Removes those of one shape that stray from a value which three in four share.
-fn take_deviants(alike: &mut Vec<Group>) -> Vec<Group> {
+fn take_outliers(alike: &mut Vec<Group>) -> Vec<Group> {
     let deltas = alike
         .iter()
         .map(|group| group.changes.iter().flat_map(|change| &change.edits).map(|edit| &edit.delta).collect_vec())
@@ -78,12 +78,12 @@ fn take_deviants(alike: &mut Vec<Group>) -> Vec<Group> {
         deltas.iter().map(|own| own[line]).counts().into_iter().find(|(_, times)| times * 4 >= deltas.len() * 3)
     };
     let norms = (0..deltas.first().map_or(0, Vec::len)).filter_map(|line| Some((line, usual(line)?.0))).collect_vec();
-    let strays = deltas.iter().map(|own| norms.iter().any(|(line, usual)| own[*line] != *usual)).collect_vec();
-    if strays.iter().filter(|strays| !**strays).count() < MIN_LOOKALIKES {
+    let unread_files = deltas.iter().map(|own| norms.iter().any(|(line, usual)| own[*line] != *usual)).collect_vec();
+    if unread_files.iter().filter(|unread_files| !**unread_files).count() < MIN_LOOKALIKES {
         return Vec::new();
     }
-    let mut strays = strays.into_iter();
-    alike.extract_if(.., |_| strays.next() == Some(true)).collect()
+    let mut unread_files = unread_files.into_iter();
+    alike.extract_if(.., |_| unread_files.next() == Some(true)).collect()
 }
 
 pub(super) fn split_off_outliers(all: Vec<Group>) -> (Vec<Group>, Vec<Outlier>) {

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{NAMES_IN_PLACE, Page, labels, many};
+use super::{NAMES_IN_PLACE, Page, counted, labels};
 use crate::{
     model::{
         outcome::{Outcome, Status},
@@ -43,7 +43,7 @@ impl Page<'_> {
                 _ => line,
             };
             line = if subjects.len() > 1 {
-                line.words(" in ").strong(many(subjects)).words(": ")
+                line.words(" in ").strong(counted(subjects)).words(": ")
             } else {
                 line.words(" in ")
             };
@@ -61,7 +61,7 @@ impl Page<'_> {
         if !all.is_empty() {
             self.add(Block::Heading(say(format!(
                 "{} {} from the rest",
-                many(&all),
+                counted(&all),
                 if all.len() == 1 { "differs" } else { "differ" }
             ))));
         }
@@ -74,7 +74,7 @@ impl Page<'_> {
             let which =
                 if self.analysis.groups.len() > 1 { format!(" of change {}", nearest + 1) } else { String::new() };
             self.add(Block::Paragraph(
-                line.words(format!(": same as the {}{which} below, except:", many(&reference.subjects))),
+                line.words(format!(": same as the {}{which} below, except:", counted(&reference.subjects))),
             ));
             let mut lines = changes::lines(own, self.detail);
             lines.extend(lacks.iter().take(self.detail.changes).map(|(change, attribute)| match attribute {
@@ -117,16 +117,16 @@ impl Page<'_> {
             let heading = match group.subjects.as_slice() {
                 [only] => say(number).code(&only.label),
                 subjects if !group.variants.is_empty() => {
-                    say(format!("{} {verb} this change, each with its own values", many(subjects)))
+                    say(format!("{} {verb} this change, each with its own values", counted(subjects)))
                 }
-                subjects => say(format!("{number}{} {verb} this change", many(subjects))),
+                subjects => say(format!("{number}{} {verb} this change", counted(subjects))),
             };
             self.add(Block::Heading(heading));
             self.group(group, position == 0).into_iter().for_each(|block| self.add(block));
         }
         if let Some(rest) = groups.get(self.detail.groups..).filter(|rest| !rest.is_empty()) {
             let subjects = rest.iter().flat_map(|group| group.subjects.clone()).collect_vec();
-            let line = say(format!("… and {} with changes that are not shown: ", many(&subjects)));
+            let line = say(format!("… and {} with changes that are not shown: ", counted(&subjects)));
             self.add(Block::Paragraph(line.codes(labels(&subjects), self.detail.names).words(".")));
         }
     }
@@ -149,7 +149,7 @@ impl Page<'_> {
             _ if !variants.is_empty() => vec![diff, Block::Diff(variants)],
             1 => vec![diff],
             ..=NAMES_IN_PLACE => vec![names, diff],
-            _ => vec![diff, Block::Folded(format!("The {}", many(&group.subjects)), vec![names])],
+            _ => vec![diff, Block::Folded(format!("The {}", counted(&group.subjects)), vec![names])],
         }
     }
 }

@@ -10,9 +10,8 @@ use super::{
     detail::Detail,
     document::{Block, Line, Span, words as say},
     groups::{Analysis, Group, Subject},
-    listings,
     names::Names,
-    verdict,
+    problems, title,
 };
 use crate::model::{
     outcome::{Cause, Outcome, RemarkKind, Status},
@@ -33,7 +32,7 @@ struct Page<'a> {
 
 pub fn lay_out(report: &Report, analysis: &Analysis, detail: &Detail, most_bytes: usize) -> Vec<Block> {
     let mut page = Page { report, analysis, detail, blocks: Vec::new(), room: Some(most_bytes) };
-    page.add(verdict::title(report, !analysis.dangers.is_empty()));
+    page.add(title::title(report, !analysis.dangers.is_empty()));
     report.preface.iter().for_each(|block| page.add(block.clone()));
     page.failures();
     page.remarks();
@@ -44,13 +43,13 @@ pub fn lay_out(report: &Report, analysis: &Analysis, detail: &Detail, most_bytes
     page.waves();
     page.waiting();
     page.notes();
-    page.asides();
+    page.minor_details();
     page.footer();
     page.blocks
 }
 
 /// `3 clusters`, or where not all are clusters, `3 units`.
-fn many(subjects: &[Subject]) -> String {
+fn counted(subjects: &[Subject]) -> String {
     count(subjects.len(), if subjects.iter().all(|subject| subject.is_cluster) { "cluster" } else { "unit" })
 }
 
@@ -64,7 +63,7 @@ fn ids<'a>(outcomes: &[&'a Outcome]) -> impl Iterator<Item = &'a str> {
 
 /// Outcomes that say the same once their own names are factored out, the commonest first.
 /// One that stands alone keeps its own words.
-fn alike<'a>(items: impl Iterator<Item = (&'a Outcome, String)>) -> Vec<(String, Vec<&'a Outcome>)> {
+fn group_by_text<'a>(items: impl Iterator<Item = (&'a Outcome, String)>) -> Vec<(String, Vec<&'a Outcome>)> {
     let mut groups: IndexMap<String, (Vec<String>, Vec<&Outcome>)> = IndexMap::new();
     for (outcome, text) in items {
         let mut general = text.clone();
@@ -114,11 +113,12 @@ impl<'a> Page<'a> {
         if !problems.is_empty() {
             let is_refused = problems.iter().any(|problem| problem.is_error());
             self.add(Block::Heading(say(if is_refused { "Config problems" } else { "Warnings" })));
-            self.add(listings::problems(&problems[..problems.len().min(self.detail.errors)]));
+            self.add(problems::list(&problems[..problems.len().min(self.detail.errors)]));
             self.more(problems.len(), self.detail.errors, "problems");
         }
-        let failures =
-            alike(self.with(Status::Failed).into_iter().map(|outcome| (outcome, outcome.errors.iter().join("\n\n"))));
+        let failures = group_by_text(
+            self.with(Status::Failed).into_iter().map(|outcome| (outcome, outcome.errors.iter().join("\n\n"))),
+        );
         if !failures.is_empty() {
             self.add(Block::Heading(say("Failed")));
         }
@@ -131,7 +131,7 @@ impl<'a> Page<'a> {
 
     fn remarked(&self, kind: RemarkKind) -> Vec<(String, Vec<&'a Outcome>)> {
         let outcomes = self.report.outcomes.iter();
-        alike(outcomes.flat_map(|outcome| outcome.remarks(kind).map(move |text| (outcome, text.to_owned()))))
+        group_by_text(outcomes.flat_map(|outcome| outcome.remarks(kind).map(move |text| (outcome, text.to_owned()))))
     }
 
     fn remarks(&mut self) {
@@ -151,11 +151,11 @@ impl<'a> Page<'a> {
 
     fn notes(&mut self) {
         let notes = self.remarked(RemarkKind::Note);
-        for (text, outcomes) in notes.iter().take(self.detail.asides) {
+        for (text, outcomes) in notes.iter().take(self.detail.minor_details) {
             self.add(Block::Heading(say("From a hook of ").codes(ids(outcomes), NAMES_IN_PLACE)));
             self.add(Block::Note(text.clone()));
         }
-        self.more(notes.len(), self.detail.asides, "notes from hooks");
+        self.more(notes.len(), self.detail.minor_details, "notes from hooks");
     }
 
     fn checks(&mut self) {
@@ -166,7 +166,7 @@ impl<'a> Page<'a> {
         let partial = plans()
             .filter(|(_, plan)| plan.incomplete)
             .map(|(outcome, _)| (outcome, "the tool put some changes off to a later plan".to_owned()));
-        let checks = alike(failed.chain(partial));
+        let checks = group_by_text(failed.chain(partial));
         if !checks.is_empty() {
             self.add(Block::Heading(say("Failed checks")));
             self.list(&checks, self.detail.errors, "checks");
@@ -224,14 +224,15 @@ impl<'a> Page<'a> {
         ];
         for (heading, outcomes) in sections.into_iter().filter(|(_, outcomes)| !outcomes.is_empty()) {
             self.add(Block::Heading(say(format!("{heading}: {}", count(outcomes.len(), "unit")))));
-            let causes =
-                alike(outcomes.into_iter().filter_map(|outcome| Some((outcome, outcome.cause.as_ref()?.to_string()))));
-            self.list(&causes, self.detail.asides.max(1), "causes");
+            let causes = group_by_text(
+                outcomes.into_iter().filter_map(|outcome| Some((outcome, outcome.cause.as_ref()?.to_string()))),
+            );
+            self.list(&causes, self.detail.minor_details.max(1), "causes");
         }
     }
 
-    fn asides(&mut self) {
-        let most = self.detail.asides;
+    fn minor_details(&mut self) {
+        let most = self.detail.minor_details;
         let drift = &self.analysis.drift;
         if !drift.is_empty() {
             let subjects = drift.iter().flat_map(|group| group.subjects.clone()).collect_vec();
@@ -246,13 +247,13 @@ impl<'a> Page<'a> {
             let rest =
                 (drift.len() > most).then(|| Block::Paragraph(say(format!("… and {} more.", drift.len() - most))));
             self.add(Block::Folded(
-                format!("Changed outside Terraform: {}", many(&subjects)),
+                format!("Changed outside Terraform: {}", counted(&subjects)),
                 drift.iter().take(most).flat_map(entry).chain(rest).collect(),
             ));
         }
         let ran = self.report.outcomes.iter().filter(|outcome| outcome.cause != Some(Cause::InputsUnchanged));
         let reasons =
-            alike(ran.flat_map(|outcome| outcome.reasons.iter().map(move |reason| (outcome, reason.clone()))));
+            group_by_text(ran.flat_map(|outcome| outcome.reasons.iter().map(move |reason| (outcome, reason.clone()))));
         if most > 0 && !reasons.is_empty() {
             let rest =
                 (reasons.len() > most).then(|| Block::Paragraph(say(format!("… and {} more.", reasons.len() - most))));

@@ -1,0 +1,73 @@
+//! A state that the backend would not take is the only record of an apply. It leaves the job as an encrypted artifact.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Rollout;
+use crate::{
+    app::action::publish,
+    model::{digest::Digest, id::UnitId, outcome::Diagnostic},
+    rollout::{baton::WaveResult, legs::result::Cipher, order::Order},
+    system::workdir::storage,
+};
+
+impl Rollout<'_> {
+    /// Says in `result` where each is to be found.
+    pub(super) async fn send_unsaved_states(&self, order: &Order, result: Option<&mut WaveResult>) {
+        let (runner, scratch) = (self.step.runner, self.step.project.home_folder().join(".fleetrun"));
+        let newest = order.units.keys().filter_map(|id| Some((id, storage::unsaved_states(&scratch, id).pop()?)));
+        let files: Vec<(&UnitId, PathBuf)> = newest.collect();
+        if files.is_empty() {
+            return;
+        }
+        let (run, wave) = (runner.run_id(), Digest::of(&order.wave).short());
+        let artifact = format!("fleetrun-state-{}-{}-{}", runner.project().short(), &wave[..8], run.attempt);
+        let sent = self.upload_states(&artifact, &files).await;
+        let Some(result) = result else {
+            let said = sent.map_or_else(
+                |error| format!("on this runner only: {error:#}"),
+                |()| format!("in the artifact {artifact}"),
+            );
+            return publish::warn(&format!("States that were not saved are {said}")).unwrap_or_default();
+        };
+        for outcome in result.outcomes.iter_mut().filter(|outcome| files.iter().any(|(id, _)| **id == outcome.id)) {
+            let (id, file) = (&outcome.id, file_in_artifact(&outcome.id));
+            let error = match &sent {
+                Ok(()) => {
+                    let place = format!("{file}, in the artifact {artifact} of run {}", run.run);
+                    let unsaved = result.states.get_mut(id).into_iter().flat_map(|state| &mut state.unsaved);
+                    unsaved.for_each(|unsaved| unsaved.place.clone_from(&place));
+                    let unit = shlex::try_quote(id.as_str()).unwrap_or_default();
+                    Diagnostic::new(
+                        format!("an encrypted copy of the state is {place}"),
+                        format!(
+                            "fix: in a checkout that may write the backend, with FLEETRUN_HANDOFF_KEY set, run:\n  \
+                             gh run download {} --name {artifact}\n  fleetrun recover --remote {unit} {file}",
+                            run.run
+                        ),
+                    )
+                }
+                Err(error) => Diagnostic::new(
+                    "the state that was not saved is on this runner only",
+                    format!(
+                        "{error:#}\nfix: have a later step of this job keep `.fleetrun/unsaved`, which holds secrets in clear"
+                    ),
+                ),
+            };
+            outcome.errors.insert(0, error);
+        }
+    }
+
+    async fn upload_states(&self, artifact: &str, files: &[(&UnitId, PathBuf)]) -> Result<()> {
+        let key = self.step.handoff_key.as_ref().context("there is no FLEETRUN_HANDOFF_KEY to encrypt it with")?;
+        let seal = |(id, file): &(&UnitId, PathBuf)| Ok((file_in_artifact(id), Cipher::seal(key, &fs::read(file)?)?));
+        let sealed = files.iter().map(seal).collect::<Result<Vec<_>>>()?;
+        let sealed: Vec<_> = sealed.iter().map(|(name, content)| (name.as_str(), content.as_slice())).collect();
+        self.step.artifacts()?.upload(artifact, &sealed).await.map(drop)
+    }
+}
+
+fn file_in_artifact(id: &UnitId) -> String {
+    format!("{}.tfstate.age", storage::folder_name(id))
+}

@@ -1,0 +1,58 @@
+//! `fleetrun check`.
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use crate::{
+    app::{Exit, Format, print_json, project::Project},
+    model::{
+        problem::{Refusal, fold},
+        text::count,
+    },
+    repo::{
+        affected::{self, Base},
+        check,
+        config::template::TemplateEnv,
+    },
+    report::{
+        self,
+        document::{Block, words},
+    },
+    system::{secrets, terminal},
+};
+
+pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, format: Format) -> Result<Exit> {
+    let loaded = match base {
+        Some(base) => project.both(&project.merge_base(base, None)?, None),
+        None => project.fleet(None).map(|fleet| (Base::Absent, fleet)),
+    };
+    if let Some(Refusal(problems)) =
+        loaded.as_ref().err().and_then(anyhow::Error::downcast_ref).filter(|_| format == Format::Json)
+    {
+        print_json(&report::json::problems(&secrets::scrubbed(problems.clone())))?;
+    }
+    let (base, fleet) = loaded?;
+    let warnings = affected::warnings(&base, &fleet, &affected::compare(&base, &fleet));
+    secrets::learn(|scrubber| fleet.add_secrets(template_env, scrubber));
+    let problems = secrets::scrubbed(fold([check::all(&fleet, base.fleet(), template_env), warnings].concat()));
+    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    let found = if problems.is_empty() {
+        "no problems".to_owned()
+    } else {
+        format!("{}, {}", count(errors, "error"), count(problems.len() - errors, "warning"))
+    };
+    let summary = format!(
+        "Checked {} and {}: {found}.",
+        count(fleet.clusters.len(), "cluster"),
+        count(fleet.units.len(), "unit")
+    );
+    match format {
+        Format::Json => print_json(&report::json::problems(&problems)),
+        Format::Text => terminal::print(&problems.iter().map(ToString::to_string).chain([summary]).join("\n")),
+        Format::Markdown => terminal::print(&report::to_markdown(&[
+            Block::Paragraph(words(summary)),
+            report::problems::list(&problems),
+        ])),
+    }?;
+    Ok(if errors == 0 { Exit::Success } else { Exit::Failure })
+}

@@ -1,0 +1,103 @@
+//! `fleetrun render`.
+
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+use serde_json::json;
+
+use crate::{
+    app::{
+        Exit, Format, print_json,
+        project::{Project, refuse_errors},
+    },
+    model::{
+        difference::differences,
+        key::KeyPath,
+        problem::fold,
+        text::{some_of, suggest, visible},
+    },
+    repo::config::{
+        Clusters,
+        cluster::{Cluster, Origin},
+        discover::{self, Found},
+    },
+    report::{
+        self,
+        document::{Block, Line},
+    },
+    system::terminal,
+};
+
+pub fn run(project: &Project, wanted: &str, explain: bool, format: Format) -> Result<Exit> {
+    let tree = project.tree(None)?;
+    let config = project.config(&tree)?;
+    let clusters = config
+        .clusters
+        .as_ref()
+        .context("no clusters are configured\n  fix: set `clusters.path` or a `preset` in fleetrun.yaml")?;
+    let all = discover::find(&tree, clusters);
+    let cluster = pick(&all, wanted)?.load(&tree, clusters, &project.cache.clusters);
+    refuse_errors(fold(cluster.problems.clone()))?;
+    if explain { print_origins(&cluster, clusters, format) } else { print_json(&cluster.doc) }.map(|()| Exit::Success)
+}
+
+/// By id, by the path of its folder or file as a shell completes it, or by its last part if that is unique.
+fn pick<'a>(all: &'a [Found], wanted: &str) -> Result<&'a Found> {
+    let wanted = wanted.trim_end_matches('/').trim_start_matches("./");
+    let ends_so = |path: &str| path.strip_suffix(wanted).is_some_and(|start| start.is_empty() || start.ends_with('/'));
+    let exact = all.iter().filter(|found| found.id.as_str() == wanted).collect_vec();
+    let loose = || {
+        all.iter()
+            .filter(|found| {
+                [found.id.as_str(), found.file.as_str(), found.file.parent().as_str()].into_iter().any(ends_so)
+            })
+            .collect_vec()
+    };
+    match if exact.is_empty() { loose() } else { exact }.as_slice() {
+        [only] => Ok(only),
+        [] if all.is_empty() => {
+            bail!("there is no cluster `{wanted}`, nor any other\n  fix: check `clusters.path` in fleetrun.yaml")
+        }
+        [] => bail!(
+            "there is no cluster `{wanted}`\n  fix: {}",
+            suggest(wanted, all.iter().map(|found| found.id.as_str()))
+        ),
+        several => {
+            bail!("`{wanted}` could be {}\n  fix: give the whole id", some_of(several.iter().map(|found| &found.id), 5))
+        }
+    }
+}
+
+fn print_origins(cluster: &Cluster, config: &Clusters, format: Format) -> Result<()> {
+    let origin = |path: &KeyPath| match cluster.origin(path, config) {
+        Some(Origin::File(layer, key)) => (layer.source.name.clone(), layer.source.place(&key).line),
+        Some(Origin::Derived(derivation)) => (derivation.at.source.name.clone(), derivation.place().line),
+        Some(Origin::Path) | None => (format!("the path of {}", cluster.file), None),
+    };
+    let leaves = differences(&KeyPath::default(), None, Some(&cluster.doc));
+    let values =
+        leaves.into_iter().map(|leaf| (origin(&leaf.path), leaf.path.to_string(), json!(leaf.after))).collect_vec();
+    let place =
+        |(file, line): &(String, Option<usize>)| line.map_or_else(|| file.clone(), |line| format!("{file}:{line}"));
+    match format {
+        Format::Json => {
+            let values = values
+                .iter()
+                .map(|((file, line), key, value)| json!({"key": key, "value": value, "file": file, "line": line}));
+            print_json(&json!({"version": 1, "values": values.collect_vec()}))
+        }
+        Format::Markdown => {
+            let lines = values.iter().map(|(origin, key, value)| {
+                Line::default().code(format!("{key}: {value}")).words(" from ").code(place(origin))
+            });
+            terminal::print(&report::to_markdown(&[Block::List(lines.collect())]))
+        }
+        Format::Text => {
+            let settings = values.iter().map(|(_, key, value)| visible(&format!("{key}: {value}"))).collect_vec();
+            let width = settings.iter().map(|setting| setting.chars().count()).max().unwrap_or(0).min(72);
+            let lines = settings.iter().zip(&values).map(|(setting, (origin, ..))| {
+                format!("{setting:width$}  {}", console::style(format!("# {}", visible(&place(origin)))).dim())
+            });
+            terminal::print(&lines.collect_vec().join("\n"))
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! `fleetrun summarize`.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::{
+    app::{
+        Exit, Format, print_report,
+        project::{Location, Project},
+    },
+    model::{
+        id::UnitId,
+        outcome::{Diagnostic, Outcome, Status},
+        plan::Hiding,
+        problem::Refusal,
+        secret::Scrubber,
+    },
+    plan,
+    repo::{config::pattern, tree},
+    report::{Report, names},
+    system::{secrets, tool::messages},
+};
+
+pub struct Request {
+    pub files: Vec<PathBuf>,
+    pub hide: Vec<String>,
+    pub hide_values: bool,
+}
+
+pub fn run(location: &Location, request: &Request, format: Format) -> Result<Exit> {
+    let mut hiding = configured_hiding(location)?;
+    hiding.all |= request.hide_values;
+    for text in &request.hide {
+        hiding.attributes.push(pattern::wildcard(text).map_err(|cause| anyhow!("--hide {text}: {cause}"))?);
+    }
+    let files = request.files.iter().unique().collect_vec();
+    let ids = ids(&files);
+    let names = names::guess(&ids.iter().map(String::as_str).collect_vec());
+    let read = |((file, id), names): ((&&PathBuf, &String), _)| {
+        let outcome = read(&location.directory.join(file), file, UnitId::new(id.as_str()), &hiding)?;
+        Ok(Outcome { names, ..outcome })
+    };
+    let mut outcomes = files.par_iter().zip(&ids).zip(names).map(read).collect::<Result<Vec<_>>>()?;
+    outcomes.sort_by(|a, b| a.id.cmp(&b.id));
+    print_report(Report { outcomes, ..Report::default() }, format)
+}
+
+/// Inside a project its `report` settings hold here too.
+fn configured_hiding(location: &Location) -> Result<Hiding> {
+    if location.config.is_none() && !location.is_in_a_project()? {
+        return Ok(Hiding::default());
+    }
+    let project = Project::open(location)?;
+    Ok(project.config(&*project.tree(None)?)?.hiding.clone())
+}
+
+/// Each file's name without `.json`, or its path where names alone would clash.
+fn ids(files: &[&PathBuf]) -> Vec<String> {
+    let bare = |text: std::borrow::Cow<'_, str>| {
+        if text == "-" {
+            return "plan".to_owned();
+        }
+        text.strip_suffix(".json").unwrap_or(&text).trim_start_matches("./").to_owned()
+    };
+    let stems = files.iter().map(|file| bare(file.file_name().unwrap_or_default().to_string_lossy())).collect_vec();
+    if stems.iter().all_unique() { stems } else { files.iter().map(|file| bare(file.to_string_lossy())).collect() }
+}
+
+fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<Outcome> {
+    let fix = "give the output of `tofu show -json PLAN`";
+    let bytes = match as_given == Path::new("-") {
+        true => {
+            let mut bytes = Vec::new();
+            io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+        }
+        false => fs::read(file),
+    };
+    let text = tree::text_of(as_given.display(), bytes.map(Some))
+        .map_err(|problem| Refusal::from(problem.place.error(problem.message, fix)))?;
+    // A wrapper may print lines around the plan. Looking for it costs a second pass, which most files can do without.
+    let is_bare = text.starts_with('{') && text.trim_end().ends_with('}');
+    let text = if is_bare { &text } else { messages::plan_document(&text).unwrap_or(&text) };
+    let mut own = Scrubber::default();
+    let read = plan::json::read(text, hiding, &[], &mut own).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
+    secrets::learn(|scrubber| scrubber.extend(own));
+    let (plan, _) = read.with_context(|| format!("cannot read {}", as_given.display()))?;
+    let status = match &plan {
+        plan if plan.errored => Status::Failed,
+        plan if plan.changes.is_empty() && !plan.incomplete => Status::NoChanges,
+        _ => Status::Changes,
+    };
+    let errors =
+        plan.errored.then(|| Diagnostic::new("planning failed, so this plan is incomplete and cannot be applied", ""));
+    Ok(Outcome { plan: Some(plan), errors: errors.into_iter().collect(), ..Outcome::new(id, status) })
+}

@@ -1,0 +1,202 @@
+//! Finds the repository and its fleetrun.yaml, and loads the fleet at any commit.
+
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use tracing::info;
+
+use crate::{
+    model::{
+        id::CommitId,
+        path::RepoPath,
+        problem::{Place, Problem, Refusal},
+        text::count,
+    },
+    repo::{
+        affected::Base,
+        config::{Config, FILE_NAME, discover::is_named_like, source::Source},
+        fleet::{Cache, Fleet},
+        tree::{self, Tree},
+    },
+    report::{Report, workflows},
+    system::{
+        git::{Repository, remote::Depth},
+        scratch, secrets,
+        store::{Store, branch::Branch},
+    },
+    worker::{RunOptions, Setup},
+};
+
+/// `-C` and `--config`.
+pub struct Location {
+    pub directory: PathBuf,
+    pub config: Option<PathBuf>,
+}
+
+pub struct Project {
+    pub repository: Repository,
+    /// The folder that paths in the config start from.
+    pub home: RepoPath,
+    /// From `--config`. It then serves every commit.
+    chosen: Option<Arc<Source>>,
+    pub cache: Cache,
+}
+
+impl Location {
+    /// The folder to start in, that of the project, and the top of the repository.
+    fn folders(&self) -> Result<[PathBuf; 3]> {
+        let start =
+            self.directory.canonicalize().with_context(|| format!("cannot enter {}", self.directory.display()))?;
+        let git_top = start.ancestors().find(|folder| folder.join(".git").exists());
+        let inside = || start.ancestors().take_while(|folder| git_top.is_none_or(|top| folder.starts_with(top)));
+        // The second is not read, but is then named in the error.
+        let home =
+            [FILE_NAME, "fleetrun.yml"].iter().find_map(|name| inside().find(|folder| folder.join(name).exists()));
+        let home = home.or(git_top).unwrap_or(&start);
+        Ok([&start, home, git_top.unwrap_or(home)].map(Path::to_owned))
+    }
+
+    pub fn is_in_a_project(&self) -> Result<bool> {
+        self.folders().map(|[_, home, _]| home.join(FILE_NAME).exists())
+    }
+}
+
+impl Project {
+    pub fn open(location: &Location) -> Result<Self> {
+        let [start, home, top] = &location.folders()?;
+        let chosen = location
+            .config
+            .as_ref()
+            .map(|file| read_config(&start.join(file), file, top))
+            .transpose()
+            .map_err(Refusal::from)?;
+        let home = RepoPath::from_clean(home.strip_prefix(top)?.to_string_lossy());
+        Ok(Self { repository: Repository::open(top)?, home, chosen, cache: Cache::default() })
+    }
+
+    pub fn home_folder(&self) -> PathBuf {
+        self.home.parts().fold(self.repository.top().to_owned(), |folder, part| folder.join(part))
+    }
+
+    /// `--config`, as seen from the project's folder.
+    pub fn config_file(&self) -> Option<String> {
+        self.chosen.as_ref().map(|source| RepoPath::from_clean(source.name.as_str()).seen_from(&self.home))
+    }
+
+    pub fn store(&self) -> Result<Store> {
+        Store::open(&scratch::in_project(&self.home_folder())?.join("store"))
+    }
+
+    pub fn branch(&self) -> Result<Branch> {
+        Branch::open(&self.repository.remote, workflows::slugged("fleetrun-ledger", &self.home))
+    }
+
+    pub fn setup(&self, fleet: &Fleet, options: &RunOptions) -> Result<Setup> {
+        Setup::open(&self.repository, &self.home_folder(), fleet, options)
+    }
+
+    /// An empty one, about the working tree.
+    pub fn report(&self, fleet: &Fleet) -> Report {
+        let (commit, has_edits) = (self.repository.head(), self.repository.has_edits());
+        Report { commit, has_edits, waves: fleet.config.gates(), ..Report::default() }
+    }
+
+    pub fn write(&self, path: &RepoPath, text: &str) -> Result<()> {
+        let top = self.repository.top();
+        let written = fs::create_dir_all(top.join(path.parent().as_str()))
+            .and_then(|()| fs::write(top.join(path.as_str()), text));
+        written.with_context(|| format!("cannot write {path}"))
+    }
+
+    /// Fetches a commit that the checkout lacks.
+    pub fn have(&self, commit: &CommitId) -> Result<CommitId> {
+        if self.repository.commit(commit.as_str()).is_err() {
+            self.repository
+                .remote
+                .fetch(&[commit], if self.repository.is_shallow() { Depth::CommitOnly } else { Depth::Whole })?;
+        }
+        self.repository.commit(commit.as_str())
+    }
+
+    /// `None` is the working tree.
+    pub fn tree(&self, commit: Option<&CommitId>) -> Result<Arc<Tree>> {
+        commit.map_or_else(|| self.repository.working_tree(), |commit| self.repository.tree_at(commit)).map(Arc::new)
+    }
+
+    pub fn config(&self, tree: &Tree) -> Result<Arc<Config>, Refusal> {
+        let file = self.home.child(FILE_NAME);
+        let source = match &self.chosen {
+            Some(source) => source.clone(),
+            None if tree.kind(&file).is_none() => {
+                let fix = match tree.inside(&self.home).find(|other| is_named_like(other.name(), FILE_NAME)) {
+                    Some(other) => format!("rename {other} to {FILE_NAME}"),
+                    None => "create it, starting with `version: 1`; or pass `-C DIR` or `--config FILE`".into(),
+                };
+                return Err(Place::file(&file)
+                    .error(format!("not found in {}", self.home_folder().display()), fix)
+                    .into());
+            }
+            None => Source::new(&file, tree.text(&file)?),
+        };
+        Config::parse(&source, &self.home).map(Arc::new)
+    }
+
+    pub fn fleet(&self, commit: Option<&CommitId>) -> Result<Fleet> {
+        self.load(&self.tree(commit)?)
+    }
+
+    fn load(&self, tree: &Arc<Tree>) -> Result<Fleet> {
+        let fleet = self.config(tree).map(|config| Fleet::load(tree, config, &self.cache));
+        tree.lost().map_or(Ok(()), |problem| Err(Refusal::from(problem.clone())))?;
+        let fleet = fleet?;
+        secrets::learn(|scrubber| fleet.add_secrets(&Default::default(), scrubber));
+        let at = tree.commit.as_ref().map_or("the working tree", CommitId::short);
+        info!("{at} has {} and {}", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit"));
+        Ok(fleet)
+    }
+
+    /// The base is loaded while git looks through the working tree. The head then finds all that did not change in the cache.
+    pub fn both(&self, base: &CommitId, head: Option<&CommitId>) -> Result<(Base, Fleet)> {
+        let (tree, base) = rayon::join(|| self.tree(head), || self.base(base));
+        let fleet = self.load(&tree?)?;
+        Ok((base?, fleet))
+    }
+
+    fn base(&self, commit: &CommitId) -> Result<Base> {
+        let tree = self.tree(Some(commit))?;
+        match self.load(&tree) {
+            Ok(fleet) => Ok(Base::Fleet(Box::new(fleet))),
+            Err(error) if tree.lost().is_some() => Err(error),
+            Err(_) if tree.kind(&self.home.child(FILE_NAME)).is_none() => Ok(Base::Absent),
+            Err(_) => Ok(Base::Broken),
+        }
+    }
+
+    /// Where `head`, or else the checked-out commit, parted from `revision`.
+    pub fn merge_base(&self, revision: &str, head: Option<&CommitId>) -> Result<CommitId> {
+        let repository = &self.repository;
+        let base = repository.commit(revision)?;
+        repository.merge_base(&base, &head.cloned().map_or_else(|| repository.commit("HEAD"), Ok)?)
+    }
+}
+
+fn read_config(file: &Path, as_given: &Path, top: &Path) -> Result<Arc<Source>, Problem> {
+    let inside = file.canonicalize().ok().and_then(|real| Some(real.strip_prefix(top).ok()?.to_owned()));
+    let name = inside.as_deref().unwrap_or(as_given).display();
+    let read = || {
+        let mut bytes = Vec::new();
+        fs::File::open(file)?.take(tree::MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        Ok(Some(bytes).filter(|bytes| bytes.len() as u64 <= tree::MAX_FILE_BYTES))
+    };
+    Ok(Source::new(&name, tree::text_of(&name, read())?))
+}
+
+/// Passes the problems on if all are warnings.
+pub fn refuse_errors(problems: Vec<Problem>) -> Result<Vec<Problem>, Refusal> {
+    if problems.iter().any(Problem::is_error) { Err(Refusal(problems)) } else { Ok(problems) }
+}

@@ -1,0 +1,50 @@
+//! Hashes that may be stored where the value itself may not.
+
+use std::collections::BTreeMap;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value as Json;
+
+use super::{
+    digest::Digest,
+    output::{OutputNames, Outputs},
+    value::Value,
+};
+
+/// Keyed hashes of outputs, by name.
+pub type Hashes = BTreeMap<String, Digest>;
+
+/// Makes hashes that show whether a secret changed, and from which it cannot be guessed without the key.
+#[derive(Clone)]
+pub struct HashKey {
+    /// Without one, secrets are not hashed at all.
+    pub private: Option<[u8; 32]>,
+    /// For values that are in git anyway.
+    config: [u8; 32],
+}
+
+impl HashKey {
+    pub fn of_store(key: [u8; 32]) -> Self {
+        Self { private: Some(key), config: key }
+    }
+
+    /// Changing the hand-off key must not look like a change to an immutable value.
+    pub fn shared(handoff_key: Option<&SecretString>) -> Self {
+        let derive = |key: &SecretString| blake3::derive_key("fleetrun seals 1", key.expose_secret().as_bytes());
+        Self { private: handoff_key.map(derive), config: [0; 32] }
+    }
+
+    /// Null and absent are one, as they are in a state.
+    pub fn seal(&self, outputs: &Outputs, used: &OutputNames) -> Hashes {
+        let known = outputs
+            .iter()
+            .filter(|(name, output)| used.has(name) && (self.private.is_some() || !output.sensitive))
+            .filter_map(|(name, output)| Some((name, output.value.as_ref()?)));
+        let seal = |value: &Json| Digest::keyed(&self.private.unwrap_or(self.config), Value::from(value).digest());
+        known.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.clone(), seal(value))).collect()
+    }
+
+    pub fn hash_config(&self, value: &Value) -> Digest {
+        Digest::keyed(&self.config, value.digest())
+    }
+}

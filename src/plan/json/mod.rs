@@ -1,0 +1,262 @@
+//! Reads `show -json`, from Terraform 0.12 on and from OpenTofu, into a plan that is safe to show.
+
+mod diff;
+mod members;
+mod schema;
+mod values;
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use serde_json::Value as Json;
+
+use self::diff::Differ;
+use super::review::PlannedChanges;
+use crate::model::{
+    output::{Output, Outputs},
+    plan::{Action, Change, FailedCheck, Hiding, Plan},
+    secret::Scrubber,
+};
+
+/// `secrets` gains those that the plan marks. `clusters` are names that may be instance keys in it.
+pub fn read(text: &str, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> Result<(Plan, Outputs)> {
+    Ok(summarize(parse(text)?, hiding, clusters, secrets))
+}
+
+/// As `read`, and with the values that a review is made from.
+pub fn read_with_values(
+    text: &str,
+    hiding: &Hiding,
+    clusters: &[&str],
+    secrets: &mut Scrubber,
+) -> Result<(Plan, Outputs, PlannedChanges)> {
+    let raw = parse(text)?;
+    let proposal = values::of(&raw, hiding);
+    let (plan, outputs) = summarize(raw, hiding, clusters, secrets);
+    Ok((plan, outputs, proposal))
+}
+
+fn parse(text: &str) -> Result<schema::Plan> {
+    let mut raw: schema::Plan = serde_json::from_str(text)?;
+    let is_plan = raw.planned_values.is_some()
+        || raw.resource_changes.is_some()
+        || raw.output_changes.is_some()
+        || raw.errored.is_some();
+    ensure!(is_plan || raw.resource_drift.is_some(), "it is JSON, but not a plan");
+    let major = raw.format_version.as_deref().and_then(|version| version.split('.').next());
+    ensure!(
+        major.is_none_or(|major| ["0", "1"].contains(&major)),
+        "its format_version is newer than this fleetrun reads"
+    );
+    mark_outputs(&mut raw);
+    Ok(raw)
+}
+
+fn summarize(raw: schema::Plan, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
+    collect_secrets(&raw, hiding, secrets);
+
+    let differ = Differ { hiding, scrubber: secrets };
+    let resources = |entries: &Option<Vec<schema::Resource>>| {
+        entries.iter().flatten().filter_map(|entry| resource(entry, &differ)).collect_vec()
+    };
+    let mut changes = resources(&raw.resource_changes);
+    changes.extend(raw.output_changes.iter().flatten().filter_map(|(name, change)| output(name, change, &differ)));
+    let plan = Plan {
+        changes,
+        // Drift that only moves an address is shown with the changes.
+        drift: resources(&raw.resource_drift).into_iter().filter(|change| change.action != Action::Keep).collect(),
+        failed_checks: raw.checks.iter().flatten().flat_map(failed_checks).collect(),
+        errored: raw.errored == Some(true),
+        incomplete: raw.deferred_changes.as_ref().is_some_and(|deferred| !deferred.is_empty()),
+        members: members::of(&raw, clusters),
+    };
+    let handed = |(name, change): (String, schema::Change)| {
+        let changed = action(&change.actions).is_some_and(|action| action != Action::Keep)
+            && (change.before != change.after || any_true(&change.after_unknown));
+        let sensitive = any_true(&change.after_sensitive);
+        (
+            name,
+            Output {
+                value: (!any_true(&change.after_unknown)).then_some(change.after),
+                sensitive,
+                changed,
+                before: change.before,
+            },
+        )
+    };
+    (plan, raw.output_changes.into_iter().flatten().map(handed).collect())
+}
+
+fn any_true(marks: &Json) -> bool {
+    match marks {
+        Json::Array(items) => items.iter().any(any_true),
+        Json::Object(entries) => entries.values().any(any_true),
+        other => *other == Json::Bool(true),
+    }
+}
+
+/// Older plans say that an output is sensitive anywhere but in its change.
+fn mark_outputs(raw: &mut schema::Plan) {
+    let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.outputs);
+    let planned = raw.planned_values.iter().flat_map(|values| &values.outputs);
+    let prior = raw.prior_state.iter().flat_map(|state| &state.values).flat_map(|values| &values.outputs);
+    for (name, _) in declared.chain(planned).chain(prior).filter(|(_, output)| output.sensitive) {
+        if let Some(change) = raw.output_changes.as_mut().and_then(|changes| changes.get_mut(name)) {
+            (change.before_sensitive, change.after_sensitive) = (true.into(), true.into());
+        }
+    }
+}
+
+fn collect_secrets(raw: &schema::Plan, hiding: &Hiding, secrets: &mut Scrubber) {
+    let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.variables);
+    for (name, _) in declared.filter(|(_, variable)| variable.sensitive) {
+        raw.variables
+            .iter()
+            .filter_map(|variables| variables.get(name))
+            .for_each(|variable| secrets.add_json(&variable.value));
+    }
+    let resources = raw
+        .resource_changes
+        .iter()
+        .chain(&raw.resource_drift)
+        .flatten()
+        .map(|entry| (entry.kind.as_str(), Vec::new(), &entry.change));
+    let outputs = raw.output_changes.iter().flatten().map(|(name, change)| ("output", vec![name.clone()], change));
+    for (kind, mut path, change) in resources.chain(outputs) {
+        for (value, marks) in [(&change.before, &change.before_sensitive), (&change.after, &change.after_sensitive)] {
+            marked(value, marks, secrets);
+            if !hiding.attributes.is_empty() {
+                named(value, &mut path, &|path| hiding.names(kind, path), secrets);
+            }
+        }
+    }
+    // Data sources are in the prior state only.
+    raw.prior_state.iter().for_each(|state| collect_from_state(state, secrets));
+}
+
+/// From `show -json` of a state.
+pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
+    serde_json::from_str(text).iter().for_each(|state| collect_from_state(state, secrets));
+}
+
+fn collect_from_state(state: &schema::State, secrets: &mut Scrubber) {
+    let mut modules = state.values.iter().map(|values| &values.root_module).collect_vec();
+    while let Some(module) = modules.pop() {
+        modules.extend(&module.child_modules);
+        for resource in module.resources.iter().filter(|resource| any_true(&resource.sensitive_values)) {
+            let values = resource.values.as_ref().and_then(|values| serde_json::from_str(values.get()).ok());
+            marked(&values.unwrap_or_default(), &resource.sensitive_values, secrets);
+        }
+    }
+}
+
+fn marked(value: &Json, marks: &Json, secrets: &mut Scrubber) {
+    match marks {
+        Json::Bool(true) => secrets.add_json(value),
+        Json::Array(items) => {
+            items.iter().enumerate().for_each(|(position, inner)| marked(&value[position], inner, secrets))
+        }
+        Json::Object(entries) => entries.iter().for_each(|(key, inner)| marked(&value[key], inner, secrets)),
+        _ => {}
+    }
+}
+
+fn named(value: &Json, path: &mut Vec<String>, is_hidden: &dyn Fn(&[String]) -> bool, secrets: &mut Scrubber) {
+    match value {
+        _ if is_hidden(path) => secrets.add_json(value),
+        Json::Array(items) => items.iter().for_each(|item| named(item, path, is_hidden, secrets)),
+        Json::Object(entries) => entries.iter().for_each(|(key, item)| {
+            path.push(key.clone());
+            named(item, path, is_hidden, secrets);
+            path.pop();
+        }),
+        _ => {}
+    }
+}
+
+/// `None` for a read, which changes nothing.
+fn action(actions: &[String]) -> Option<Action> {
+    Some(match actions.iter().map(String::as_str).collect_vec().as_slice() {
+        ["read"] => return None,
+        ["no-op"] => Action::Keep,
+        ["create"] => Action::Create,
+        ["update"] => Action::Update,
+        ["delete"] => Action::Delete,
+        ["forget"] => Action::Forget,
+        ["delete", "create"] => Action::Replace,
+        ["create", "delete"] => Action::CreateThenDelete,
+        ["create", "forget"] | ["forget", "create"] => Action::ForgetAndCreate,
+        other => Action::Unknown(other.join(", ")),
+    })
+}
+
+fn resource(entry: &schema::Resource, differ: &Differ<'_>) -> Option<Change> {
+    let action = action(&entry.change.actions)?;
+    let moved_from = entry.previous_address.clone().filter(|previous| *previous != entry.address);
+    let imported = !entry.change.importing.is_null();
+    if action == Action::Keep && !imported && moved_from.is_none() {
+        return None;
+    }
+    let mut edits = match action {
+        Action::Keep => Vec::new(),
+        // Its name says which real thing goes. The rest of it is of no interest.
+        Action::Delete | Action::Forget => {
+            let before = serde_json::json!({"name": entry.change.before["name"].as_str()});
+            differ.edits(
+                &entry.kind,
+                None,
+                &schema::Change {
+                    before,
+                    before_sensitive: entry.change.before_sensitive.clone(),
+                    ..Default::default()
+                },
+            )
+        }
+        _ => differ.edits(&entry.kind, None, &entry.change),
+    };
+    if let Some(id) = entry.change.importing["id"].as_str() {
+        let after = serde_json::json!({"import_id": id});
+        edits.splice(..0, differ.edits(&entry.kind, None, &schema::Change { after, ..Default::default() }));
+    }
+    Some(Change {
+        edits,
+        action,
+        address: entry.address.clone(),
+        kind: Some(if entry.mode == "data" { format!("data.{}", entry.kind) } else { entry.kind.clone() }),
+        imported,
+        moved_from,
+        deposed: entry.deposed.is_some(),
+        reason: entry.action_reason.clone(),
+        forced_by: entry.change.replace_paths.iter().flatten().map(|path| diff::spell(&diff::steps(path))).collect(),
+    })
+}
+
+fn output(name: &str, change: &schema::Change, differ: &Differ<'_>) -> Option<Change> {
+    let action = action(&change.actions).filter(|action| *action != Action::Keep)?;
+    let edits = if action == Action::Delete { Vec::new() } else { differ.edits("output", Some(name), change) };
+    let (moved_from, reason, forced_by) = Default::default();
+    Some(Change {
+        action,
+        address: format!("output.{name}"),
+        kind: None,
+        imported: false,
+        moved_from,
+        deposed: false,
+        reason,
+        forced_by,
+        edits,
+    })
+}
+
+fn failed_checks(check: &schema::Check) -> Vec<FailedCheck> {
+    let failed = |check: &&schema::Check| ["fail", "error"].contains(&check.status.as_str());
+    let instances = check.instances.iter().flatten().filter(failed).collect_vec();
+    let culprits = if instances.is_empty() { Some(check).filter(failed).into_iter().collect() } else { instances };
+    let describe = |check: &schema::Check| FailedCheck {
+        address: check.address.to_display.clone(),
+        message: match &check.problems {
+            Some(problems) if !problems.is_empty() => problems.iter().map(|problem| &problem.message).join(" "),
+            _ => "the condition failed, or could not be evaluated".into(),
+        },
+    };
+    culprits.into_iter().map(describe).collect()
+}

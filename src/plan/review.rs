@@ -1,0 +1,314 @@
+//! What a reviewer was shown of a plan, and whether a later plan stays within it. Reviews are a stored
+//! format: see docs/architecture.md before changing them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::model::{
+    digest::{Digest, Hasher},
+    hash_key::HashKey,
+    id::PullNumber,
+    plan::Action,
+    secret::{Scrub, Scrubber},
+    value::Value,
+};
+
+const TAINTED: &str = "replace_because_tainted";
+
+/// A plan's changes with their real values. It never leaves the job.
+#[derive(Clone, Default)]
+pub struct PlannedChanges(pub Vec<PlannedChange>);
+
+#[derive(Clone)]
+pub struct PlannedChange {
+    pub address: String,
+    pub action: Action,
+    pub is_output: bool,
+    pub deposed: bool,
+    pub reason: Option<String>,
+    /// By path: every value of what is created, and only the changed ones of what is updated.
+    pub values: BTreeMap<String, PlannedValue>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum PlannedValue {
+    Unknown,
+    Null,
+    Known { value: Json, is_secret: bool },
+}
+
+/// One unit in one pull request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Review {
+    Planned(Vec<ReviewedChange>),
+    /// With the fingerprint that it had.
+    Deferred(Digest),
+    Removed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReviewedChange {
+    pub address: String,
+    pub action: Action,
+    pub values: BTreeMap<String, ReviewedValue>,
+}
+
+/// What is kept of a value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReviewedValue {
+    /// Unknown until apply, different in every plan, or a secret where there is no key to hash it with.
+    Any,
+    Null,
+    Hashed(Digest),
+    Sealed(Digest),
+}
+
+/// All that an apply of one unit is allowed to do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ReviewedChanges {
+    pub reviewed: Vec<ReviewedChange>,
+    /// It was deferred at review, so it may create and update.
+    pub may_add: bool,
+    /// The addresses that a pull request with the destroy label would delete or replace.
+    pub consented: BTreeSet<String>,
+    /// Whether any of its pull requests has that label.
+    pub is_labelled: bool,
+    /// The held plan that a person has accepted, which is among `reviewed` too.
+    pub accepted: Vec<ReviewedChange>,
+    pub pulls: BTreeSet<PullNumber>,
+}
+
+/// Whether the action makes a new object, all of whose values are then listed.
+pub fn creates(action: &Action) -> bool {
+    matches!(action, Action::Create | Action::Replace | Action::CreateThenDelete | Action::ForgetAndCreate)
+}
+
+fn is_within(path: &str, outer: &str) -> bool {
+    path.strip_prefix(outer).is_some_and(|rest| outer.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+impl Scrub for PlannedChanges {
+    /// Marks the secrets that the plan does not.
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        for change in &mut self.0 {
+            scrubber.scrub_keys(&mut change.address);
+            for planned in change.values.values_mut() {
+                if let PlannedValue::Known { value, is_secret } = planned {
+                    *is_secret |= scrubber.finds(value);
+                }
+            }
+            let clean = |(mut path, planned): (String, _)| {
+                path.scrub(scrubber);
+                (path, planned)
+            };
+            change.values = std::mem::take(&mut change.values).into_iter().map(clean).collect();
+        }
+    }
+}
+
+impl PlannedChanges {
+    pub fn review(&self, key: &HashKey) -> Vec<ReviewedChange> {
+        let reviewed = |change: &PlannedChange| {
+            let mark = |(path, planned): (&String, &PlannedValue)| {
+                let mark = match (planned, &key.private) {
+                    (PlannedValue::Null, _) => ReviewedValue::Null,
+                    (PlannedValue::Unknown, _) | (PlannedValue::Known { is_secret: true, .. }, None) => {
+                        ReviewedValue::Any
+                    }
+                    (PlannedValue::Known { value, .. }, None) => ReviewedValue::Hashed(change.hash(path, value)),
+                    (PlannedValue::Known { value, .. }, Some(key)) => {
+                        ReviewedValue::Sealed(Digest::keyed(key, change.hash(path, value)))
+                    }
+                };
+                (path.clone(), mark)
+            };
+            let values = change.values.iter().map(mark).collect();
+            ReviewedChange { address: change.address.clone(), action: change.action.clone(), values }
+        };
+        self.0.iter().map(reviewed).collect()
+    }
+}
+
+/// Lets a value be anything where `other`, a plan of the same code, has another. Returns those places.
+pub fn loosen(changes: &mut [ReviewedChange], other: &[ReviewedChange]) -> Vec<String> {
+    let others: BTreeMap<&str, &ReviewedChange> =
+        other.iter().map(|change| (change.address.as_str(), change)).collect();
+    let mut places = Vec::new();
+    for change in changes {
+        let Some(other) = others.get(change.address.as_str()) else { continue };
+        for (path, mark) in &mut change.values {
+            if *mark != ReviewedValue::Any && other.values.get(path).is_some_and(|theirs| theirs != mark) {
+                *mark = ReviewedValue::Any;
+                places.push(change_at(&change.address, path));
+            }
+        }
+    }
+    places
+}
+
+fn change_at(address: &str, path: &str) -> String {
+    if path.is_empty() { address.to_owned() } else { format!("{path} of {address}") }
+}
+
+impl PlannedChange {
+    /// Its place is part of it, so that equal values in two places do not show as equal.
+    fn hash(&self, path: &str, value: &Json) -> Digest {
+        Hasher::default().add(&self.address).add(path).add(Value::from(value).digest()).finish()
+    }
+
+    /// The same action, or what is left of it after an apply that stopped half-way.
+    fn follows_from(&self, reviewed: &Action) -> bool {
+        match &self.action {
+            same if same == reviewed => true,
+            Action::Keep => true,
+            Action::Create | Action::Update if self.is_output => *reviewed != Action::Delete,
+            Action::Create | Action::Update => creates(reviewed),
+            Action::Delete => self.deposed && creates(reviewed),
+            Action::Replace | Action::CreateThenDelete => creates(reviewed) && self.reason.as_deref() == Some(TAINTED),
+            Action::Forget | Action::ForgetAndCreate | Action::Unknown(_) => false,
+        }
+    }
+
+    fn agrees(&self, path: &str, planned: &PlannedValue, reviewed: &ReviewedChange, key: &HashKey) -> bool {
+        let mut outer = std::iter::once(0).chain(path.match_indices(['.', '[']).map(|(end, _)| end));
+        if outer.any(|end| reviewed.values.get(&path[..end]) == Some(&ReviewedValue::Any)) {
+            return true;
+        }
+        match (planned, reviewed.values.get(path)) {
+            (_, Some(ReviewedValue::Any)) | (PlannedValue::Null, Some(ReviewedValue::Null)) => true,
+            (PlannedValue::Null, None) => creates(&reviewed.action),
+            (PlannedValue::Known { value, .. }, Some(ReviewedValue::Hashed(hash))) => self.hash(path, value) == *hash,
+            (PlannedValue::Known { value, .. }, Some(ReviewedValue::Sealed(seal))) => {
+                key.private.is_some_and(|key| Digest::keyed(&key, self.hash(path, value)) == *seal)
+            }
+            _ => false,
+        }
+    }
+
+    /// How it goes beyond the reviewed changes of its address.
+    fn excess(&self, reviews: &[&ReviewedChange], key: &HashKey) -> Vec<String> {
+        if !reviews.iter().any(|reviewed| self.follows_from(&reviewed.action)) {
+            return vec![format!("{} {}: in no review", self.action.verb(), self.address)];
+        }
+        // Leaving a value out of a new object changes it as much as setting it does.
+        let promised = reviews.iter().flat_map(|reviewed| &reviewed.values).filter(|_| creates(&self.action));
+        let is_set = |path: &str| {
+            self.values.contains_key(path) || self.values.keys().any(|own| is_within(own, path) || is_within(path, own))
+        };
+        let dropped = promised.filter(|(path, _)| !is_set(path)).map(|(path, _)| (path, &PlannedValue::Null));
+        let values = self.values.iter().chain(dropped);
+        let strays =
+            values.filter(|(path, planned)| !reviews.iter().any(|reviewed| self.agrees(path, planned, reviewed, key)));
+        strays.map(|(path, _)| format!("{}: not the value reviewed", change_at(&self.address, path))).unique().collect()
+    }
+}
+
+impl ReviewedChanges {
+    /// One line for each thing that `proposal` does and no review shows.
+    pub fn excess(&self, proposal: &PlannedChanges, key: &HashKey) -> Vec<String> {
+        let by_address = self.reviewed.iter().into_group_map_by(|reviewed| reviewed.address.as_str());
+        let only_adds = |change: &PlannedChange| {
+            change.is_output || matches!(change.action, Action::Create | Action::Update | Action::Keep)
+        };
+        let open = proposal.0.iter().filter(|change| !(self.may_add && only_adds(change)));
+        open.flat_map(|change| change.excess(by_address.get(change.address.as_str()).map_or(&[], Vec::as_slice), key))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan;
+
+    /// One resource's change, as `show -json` has it.
+    fn plan(actions: &[&str], before: Json, after: Json, more: Json) -> PlannedChanges {
+        let mut entry = json!({"address": "a.b", "change": {"actions": actions, "before": before, "after": after}});
+        for (name, value) in more.as_object().into_iter().flatten() {
+            let holder = if name.starts_with("after_") { &mut entry["change"] } else { &mut entry };
+            holder[name] = value.clone();
+        }
+        let text = json!({"resource_changes": [entry]}).to_string();
+        plan::json::read_with_values(&text, &Default::default(), &[], &mut Scrubber::default()).unwrap().2
+    }
+
+    fn update(before: Json, after: Json) -> PlannedChanges {
+        plan(&["update"], before, after, Json::Null)
+    }
+
+    fn create(after: Json) -> PlannedChanges {
+        plan(&["create"], Json::Null, after, Json::Null)
+    }
+
+    fn keyed() -> HashKey {
+        HashKey::shared(Some(&"key".into()))
+    }
+
+    fn excess(reviews: &[&PlannedChanges], fresh: &PlannedChanges) -> Vec<String> {
+        let reviewed = reviews.iter().flat_map(|proposal| proposal.review(&keyed())).collect();
+        ReviewedChanges { reviewed, ..ReviewedChanges::default() }.excess(fresh, &keyed())
+    }
+
+    #[test]
+    fn order_and_format_do_not_matter_and_one_value_does() {
+        let reviewed =
+            create(serde_json::from_str(r#"{"n": 1.0, "policy": "{\"x\": 1, \"y\": 2}", "tags": {}}"#).unwrap());
+        assert!(excess(&[&reviewed], &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 1}))).is_empty());
+        assert_eq!(
+            excess(&[&reviewed], &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 2}))),
+            ["n of a.b: not the value reviewed"]
+        );
+        assert_eq!(excess(&[&reviewed], &create(json!({"n": 1}))), ["policy of a.b: not the value reviewed"]);
+    }
+
+    #[test]
+    fn two_reviews_add_up_and_drift_is_in_neither() {
+        let before = json!({"x": 1, "y": 1, "z": 1});
+        let first = update(before.clone(), json!({"x": 2, "y": 1, "z": 1}));
+        let second = update(before.clone(), json!({"x": 1, "y": 2, "z": 1}));
+        let both = json!({"x": 2, "y": 2, "z": 1});
+        assert!(excess(&[&first, &second], &update(before.clone(), both.clone())).is_empty());
+        assert_eq!(excess(&[&first], &update(before, both.clone())), ["y of a.b: not the value reviewed"]);
+        assert_eq!(excess(&[&first, &second], &update(json!({"x": 1, "y": 1, "z": 9}), both)).len(), 1);
+    }
+
+    #[test]
+    fn an_unknown_value_matches_any_and_the_rest_of_a_half_done_apply_counts() {
+        let reviewed = plan(&["create"], Json::Null, json!({"x": 1}), json!({"after_unknown": {"net": true}}));
+        let after = json!({"x": 1, "net": {"ids": [7]}});
+        assert!(excess(&[&reviewed], &create(after.clone())).is_empty());
+        let replace =
+            |reason| plan(&["delete", "create"], json!({"x": 1}), after.clone(), json!({"action_reason": reason}));
+        assert!(excess(&[&reviewed], &replace(TAINTED)).is_empty());
+        assert_eq!(excess(&[&reviewed], &replace("replace_by_triggers")), ["replace a.b: in no review"]);
+        assert!(excess(&[&replace("replace_by_triggers")], &create(after)).is_empty());
+        let delete = |more| plan(&["delete"], json!({"x": 1}), Json::Null, more);
+        assert!(excess(&[&reviewed], &delete(json!({"deposed": "0a"}))).is_empty());
+        assert_eq!(excess(&[&reviewed], &delete(Json::Null)).len(), 1);
+    }
+
+    #[test]
+    fn a_deferred_unit_may_create_and_update_only() {
+        let deferred = ReviewedChanges { may_add: true, ..ReviewedChanges::default() };
+        assert!(deferred.excess(&update(json!({"x": 1}), json!({"x": 2})), &keyed()).is_empty());
+        for actions in [&["delete"][..], &["create", "delete"], &["forget"], &["melt"]] {
+            assert_eq!(deferred.excess(&plan(actions, json!({}), json!({}), Json::Null), &keyed()).len(), 1);
+        }
+    }
+
+    #[test]
+    fn without_the_key_a_review_is_the_same_whatever_the_secret() {
+        let with =
+            |pin: &str| plan(&["create"], Json::Null, json!({"pin": pin}), json!({"after_sensitive": {"pin": true}}));
+        assert_eq!(with("1").review(&HashKey::shared(None)), with("2").review(&HashKey::shared(None)));
+        assert_ne!(with("1").review(&keyed()), with("1").review(&HashKey::shared(Some(&"other".into()))));
+        assert_eq!(excess(&[&with("1")], &with("2")).len(), 1);
+    }
+}

@@ -1,0 +1,192 @@
+//! Which units differ between two states of the fleet, and why.
+
+pub mod filter;
+mod reasons;
+mod trace;
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::fleet::{Fleet, unit::Unit};
+use crate::model::{
+    id::UnitId,
+    key::KeyPath,
+    problem::{Place, Problem, fold},
+    secret::{Scrub, Scrubber},
+    text::some_of,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    Added,
+    Changed,
+    Removed,
+    /// Runs only if an output that it consumes really changes.
+    Downstream,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Selected {
+    pub change: Change,
+    pub reasons: Vec<String>,
+}
+
+pub type Selection = BTreeMap<UnitId, Selected>;
+
+/// The fleet that is compared against.
+pub enum Base {
+    Fleet(Box<Fleet>),
+    /// There was no fleetrun.yaml yet.
+    Absent,
+    /// Its fleetrun.yaml had errors.
+    Broken,
+}
+
+impl Base {
+    pub fn fleet(&self) -> Option<&Fleet> {
+        match self {
+            Self::Fleet(fleet) => Some(fleet),
+            Self::Absent | Self::Broken => None,
+        }
+    }
+}
+
+impl Selected {
+    pub fn new(change: Change, reason: impl Into<String>) -> Self {
+        Self { change, reasons: vec![reason.into()] }
+    }
+}
+
+impl Scrub for Selected {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.reasons.scrub(scrubber);
+    }
+}
+
+/// Every unit, for no reason but that it was asked for.
+pub fn everything(fleet: &Fleet) -> Selection {
+    fleet.units.keys().map(|id| (id.clone(), Selected { change: Change::Changed, reasons: Vec::new() })).collect()
+}
+
+pub fn compare(base: &Base, head: &Fleet) -> Selection {
+    let explainer = base.fleet().map(|base| reasons::Explainer::new(base, head));
+    let judge = |unit: &Unit| {
+        let Some((base, explainer)) = base.fleet().zip(explainer.as_ref()) else {
+            let file = &head.config.at.source.name;
+            return Some(match base {
+                Base::Broken => Selected::new(
+                    Change::Changed,
+                    format!("{file} has errors at the base, so nothing can be ruled out"),
+                ),
+                _ => Selected::new(Change::Added, format!("{file}: added")),
+            });
+        };
+        match base.units.get(&unit.id) {
+            None => Some(Selected::new(Change::Added, reasons::presence(unit, base, "added"))),
+            Some(old) if old.broken => Some(Selected::new(Change::Changed, "its config has errors at the base")),
+            Some(old) if old.fingerprint == unit.fingerprint => None,
+            Some(old) => Some(Selected { change: Change::Changed, reasons: explainer.reasons(old, unit) }),
+        }
+    };
+    let mut selection: Selection =
+        head.units.par_iter().filter_map(|(id, unit)| Some((id.clone(), judge(unit)?))).collect();
+    add_downstream(head, &mut selection);
+    for unit in base
+        .fleet()
+        .iter()
+        .flat_map(|base| base.units.values())
+        .filter(|unit| head.has_removed(&unit.id) || head.excludes(&unit.id))
+    {
+        selection.insert(unit.id.clone(), Selected::new(Change::Removed, reasons::presence(unit, head, "removed")));
+    }
+    selection
+}
+
+/// Adds every unit that consumes an output of a selected one, directly or through others.
+pub fn add_downstream(fleet: &Fleet, selection: &mut Selection) {
+    let dependents = fleet.dependents();
+    let mut open: std::collections::VecDeque<UnitId> = selection.keys().cloned().collect();
+    while let Some(upstream) = open.pop_front() {
+        for (unit, need) in dependents.get(&upstream).into_iter().flatten().filter(|(_, need)| !need.used.is_nothing())
+        {
+            selection.entry(unit.id.clone()).or_insert_with(|| {
+                open.push_back(unit.id.clone());
+                let outputs = Some(some_of(need.used.names(), 4)).filter(|names| !names.is_empty());
+                Selected::new(
+                    Change::Downstream,
+                    format!("needs {} from {upstream}", outputs.as_deref().unwrap_or("outputs")),
+                )
+            });
+        }
+    }
+}
+
+/// Edits that do less than their author is likely to think.
+pub fn warnings(base: &Base, head: &Fleet, selection: &Selection) -> Vec<Problem> {
+    let units = selection
+        .iter()
+        .filter(|(_, selected)| selected.change != Change::Downstream)
+        .filter_map(|(id, _)| head.units.get(id));
+    let frozen = units.filter(|unit| unit.is_frozen()).filter_map(|unit| unit.cluster.as_ref()).map(|cluster| {
+        cluster
+            .place(&KeyPath::dotted("frozen"))
+            .warning("a frozen cluster is planned, and not applied", "remove `frozen` when it is to follow")
+            .about(&cluster.id)
+    });
+    let Some(base) = base.fleet() else { return fold(frozen) };
+    let edited = head.unread_var_files.iter().filter(|(file, digest)| base.unread_var_files.get(*file) != Some(digest));
+    let unread = edited.map(|(file, _)| {
+        Place::file(file).warning("this var file changed, and no unit reads it", "name it in a stack's `var_files`")
+    });
+    fold(unread.chain(frozen).chain(orphans(base, head, selection)))
+}
+
+/// Removing or moving a folder destroys nothing.
+fn orphans(base: &Fleet, head: &Fleet, selection: &Selection) -> Vec<Problem> {
+    let with =
+        |change: Change| selection.iter().filter(move |(_, selected)| selected.change == change).map(|(id, _)| id);
+    let added: Vec<&Unit> = with(Change::Added).filter_map(|id| head.units.get(id)).collect();
+    let warn = |old: &Unit| {
+        let (place, name) = (
+            Place::file(reasons::defining_file(old)),
+            old.cluster.as_ref().map_or(old.id.to_string(), |cluster| cluster.id.to_string()),
+        );
+        match added.iter().find(|new| looks_moved(old, new)) {
+            Some(new) => place.warning(
+                format!(
+                    "{name} seems to have moved to {}: its state would be orphaned, and its resources created again",
+                    reasons::defining_file(new)
+                ),
+                "move the state to the new unit's key before applying, unless the key stays the same",
+            ),
+            None => place.warning(
+                format!(
+                    "{} is removed, and its state would be orphaned",
+                    if old.stage.is_some() { &name } else { "this stack" }
+                ),
+                "consent to its destruction when applying, or `forget` it to leave its resources as they are",
+            ),
+        }
+    };
+    fold(with(Change::Removed).filter_map(|id| base.units.get(id)).map(warn))
+}
+
+fn looks_moved(old: &Unit, new: &Unit) -> bool {
+    match (&old.cluster, &new.cluster) {
+        (Some(old), Some(new)) => {
+            old.id != new.id
+                && (old.file.parent().name() == new.file.parent().name() || old.own_text() == new.own_text())
+        }
+        (None, None) => {
+            let own = |unit: &Unit| -> Vec<_> {
+                let files = unit.reads.iter().flat_map(|reads| &reads.files);
+                files.filter(|(path, _)| path.parent() == unit.root).map(|(_, read)| read.digest).collect()
+            };
+            old.root.name() == new.root.name() || own(old) == own(new)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,184 @@
+//! Says in words why a unit's fingerprint differs.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use itertools::Itertools;
+
+use super::trace::Trace;
+use crate::{
+    model::{
+        difference::{Difference, differences},
+        digest::Digest,
+        key::KeyPath,
+        memo::Memo,
+        path::RepoPath,
+    },
+    repo::{
+        config::{setting::Setting, template::doc_path},
+        fleet::{Fleet, unit::Unit},
+        hcl::reads::FileRead,
+    },
+};
+
+const MAX_REASONS: usize = 8;
+
+type Reasons = Arc<Vec<String>>;
+
+pub struct Explainer<'a> {
+    base: &'a Fleet,
+    head: &'a Fleet,
+    secret_paths: BTreeSet<KeyPath>,
+    /// Thousands of units share one root, and so one answer.
+    by_reads: Memo<(RepoPath, [Vec<Digest>; 2]), Reasons>,
+}
+
+pub fn defining_file(unit: &Unit) -> String {
+    match (&unit.cluster, &unit.stage) {
+        (Some(cluster), _) => cluster.file.to_string(),
+        (None, Some(stage)) => stage.config.at.source.name.clone(),
+        (None, None) => unit.root.to_string(),
+    }
+}
+
+/// Why `unit` is not in the `other` fleet.
+pub fn presence(unit: &Unit, other: &Fleet, verb: &str) -> String {
+    match &unit.stage {
+        Some(stage) if unit.cluster.as_ref().is_none_or(|cluster| other.clusters.contains_key(&cluster.id)) => {
+            format!("{}: {} {verb}", stage.config.at.source.name, stage.config.at.key)
+        }
+        _ => format!("{}: {verb}", defining_file(unit)),
+    }
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(base: &'a Fleet, head: &'a Fleet) -> Self {
+        Self {
+            base,
+            head,
+            secret_paths: &base.secret_doc_paths() | &head.secret_doc_paths(),
+            by_reads: Memo::default(),
+        }
+    }
+
+    pub fn reasons(&self, old: &Unit, new: &Unit) -> Vec<String> {
+        let changed = differences(&KeyPath::default(), Some(&old.settings), Some(&new.settings));
+        let from_config = changed.iter().flat_map(|difference| self.setting(old, new, difference));
+        let key = [old, new].map(|unit| unit.reads.iter().map(|reads| reads.digest).collect());
+        let from_files = self.by_reads.get((new.root.clone(), key), || Arc::new(files(old, new)));
+        // A changed `needs` mostly follows from a changed file, which then says it better.
+        let (own, followed): (Vec<String>, Vec<String>) =
+            from_config.unique().partition(|reason| !reason.starts_with("needs "));
+        let mut reasons = [own, from_files.to_vec(), followed].concat();
+        if reasons.len() > MAX_REASONS {
+            let more = reasons.split_off(MAX_REASONS - 1).len();
+            reasons.push(format!("and {more} more"));
+        }
+        if reasons.is_empty() {
+            reasons.push(format!("{}: {} changed", new.config.at.source.name, new.config.at.key));
+        }
+        reasons
+    }
+
+    fn setting(&self, old: &Unit, new: &Unit, difference: &Difference) -> Vec<String> {
+        let path = &difference.path;
+        let hiding = &self.head.config.hiding;
+        let mut secret_variables = [old, new].into_iter().flat_map(Unit::secret_variables);
+        let is_secret = path.starts("backend")
+            || path.starts("vars") && secret_variables.any(|(name, _)| path.get(1) == Some(name));
+        let show = |difference: &Difference| match &difference.after {
+            _ if is_secret || hiding.hides("", &difference.path) => "changed".to_owned(),
+            Some(value) if value.has_pending() => "changed".to_owned(),
+            _ => difference.values(),
+        };
+        if path.starts("needs") {
+            let list = |side: &Option<_>| side.as_ref().map_or("nothing".to_owned(), ToString::to_string);
+            return vec![format!(
+                "needs {} from {}, and needed {}",
+                list(&difference.after),
+                path[1..].join("."),
+                list(&difference.before)
+            )];
+        }
+        let setting = |unit: &'_ Unit| match path.first().map(String::as_str) {
+            Some("vars") => Some(unit.config.vars.clone()),
+            Some("backend") => Some(unit.config.backend.clone()),
+            Some("workspace") => unit.workspace.clone(),
+            _ => None,
+        };
+        let sources =
+            |setting: &Setting| setting.templates().iter().map(|written| written.template.source.clone()).collect_vec();
+        let (before, after) = (setting(old), setting(new));
+        let mut causes = Vec::new();
+        if let Some(((Some(before), _), (Some(after), rest))) =
+            before.as_ref().map(|s| s.descend(&path[1..])).zip(after.as_ref().map(|s| s.descend(&path[1..])))
+            && sources(before) == sources(after)
+        {
+            for written in after.templates() {
+                let reads = match written.template.path() {
+                    Some(whole) if matches!(after, Setting::Template(_)) => vec![whole.join(rest)],
+                    _ => written.template.reads.iter().map(|read| read.path.clone()).collect(),
+                };
+                causes.extend(reads.iter().flat_map(|read| self.read(old, new, read, &show)));
+            }
+        }
+        // The root began or ceased to use a value that has not changed, and its own files say so.
+        let is_same = path.starts("vars") && old.variables.at(&path[1..]) == new.variables.at(&path[1..]);
+        if causes.is_empty() && !is_same {
+            let key = if path.starts("wrapper") { path.clone() } else { new.config.at.key.join(path) };
+            causes.push(format!("{}: {key} {}", new.config.at.source.name, show(difference)));
+        }
+        causes
+    }
+
+    fn read(&self, old: &Unit, new: &Unit, read: &KeyPath, show: &dyn Fn(&Difference) -> String) -> Vec<String> {
+        let Some(config) = &self.head.config.clusters else { return Vec::new() };
+        let trace =
+            |old, new, path: &KeyPath| Trace { old, new, config, show, secret_paths: &self.secret_paths }.causes(path);
+        match (old.cluster.as_deref(), new.cluster.as_deref(), doc_path(read)) {
+            (Some(old), Some(new), Some(path)) => trace(old, new, &path),
+            _ if read.starts("clusters") => {
+                let (before, after) = (&self.base.clusters, &self.head.clusters);
+                let gone = before
+                    .values()
+                    .filter(|old| !after.contains_key(&old.id))
+                    .map(|old| format!("{}: removed", old.file));
+                let others = after.values().flat_map(|new| match before.get(&new.id) {
+                    Some(old) => trace(old, new, &KeyPath::default()),
+                    None => vec![format!("{}: added", new.file)],
+                });
+                gone.chain(others).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn files(old: &Unit, new: &Unit) -> Vec<String> {
+    fn files(unit: &Unit) -> BTreeMap<&RepoPath, &FileRead> {
+        let all = unit.reads.iter().rev().flat_map(|reads| &reads.files);
+        all.sorted_by_key(|(_, read)| read.relevance).collect()
+    }
+    let (before, after) = (files(old), files(new));
+    let describe = |path: &&RepoPath| {
+        let (verb, read) = match (before.get(path), after.get(path)) {
+            (Some(old), Some(new)) if old.digest == new.digest => return None,
+            (Some(_), Some(new)) => ("changed", new),
+            (None, Some(new)) => ("added", new),
+            (old, None) => ("removed", old?),
+        };
+        // The file that was edited comes before those that it brought in or let go.
+        let rank = (verb != "changed", !read.via.is_empty());
+        Some((
+            rank,
+            if read.via.is_empty() {
+                format!("{path}: {verb}")
+            } else {
+                format!("{path}: {verb}, through {}", read.via)
+            },
+        ))
+    };
+    before.keys().merge(after.keys()).dedup().filter_map(describe).sorted().map(|(_, reason)| reason).collect()
+}

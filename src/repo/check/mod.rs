@@ -1,0 +1,48 @@
+//! Finds what is wrong before anything is planned, with no credentials and no tool.
+
+mod graph;
+mod publish;
+mod rules;
+mod stages;
+mod variables;
+
+use rayon::prelude::*;
+
+pub use self::rules::expand;
+use super::{config::template::TemplateEnv, fleet::Fleet};
+use crate::model::problem::{Problem, Severity, fold};
+
+/// Every problem at once. `base` adds immutability.
+pub fn all(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
+    fold(code(fleet).into_iter().chain(config(fleet, base, template_env)))
+}
+
+/// What stops a run. Code that cannot be parsed is left to the tool, which fails its own units only.
+pub fn before_running(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
+    fold(as_warnings(code(fleet)).chain(config(fleet, base, template_env)))
+}
+
+/// What selection alone has to say.
+pub fn before_selecting(fleet: &Fleet) -> Vec<Problem> {
+    fold(as_warnings(code(fleet)).chain(fleet.problems.iter().cloned()))
+}
+
+fn as_warnings(problems: Vec<Problem>) -> impl Iterator<Item = Problem> {
+    problems.into_iter().map(|problem| Problem { severity: Severity::Warning, ..problem })
+}
+
+fn code(fleet: &Fleet) -> Vec<Problem> {
+    fold(fleet.units.values().flat_map(|unit| unit.code.problems.iter().cloned()))
+}
+
+fn config(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
+    let mut problems = fleet.problems.clone();
+    problems.extend(rules::broken(fleet));
+    problems.extend(base.into_iter().flat_map(|base| rules::changed_immutables(base, fleet)));
+    problems.extend(graph::problems(fleet, template_env));
+    problems
+        .par_extend(fleet.units.par_iter().flat_map_iter(|(_, unit)| variables::problems(fleet, unit, template_env)));
+    problems.extend(publish::problems(fleet));
+    problems.extend(stages::problems(fleet));
+    problems
+}

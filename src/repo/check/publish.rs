@@ -1,0 +1,38 @@
+//! Whether what stages publish can be published.
+
+use itertools::Itertools;
+
+use crate::{
+    model::{problem::Problem, text::suggest},
+    repo::fleet::{Fleet, unit::Unit},
+};
+
+pub fn problems(fleet: &Fleet) -> Vec<Problem> {
+    let publishers = fleet.units.values().filter(|unit| !unit.publishes.is_empty()).collect_vec();
+    let mut problems = publishers.iter().flat_map(|unit| unpublishable_outputs(unit)).collect_vec();
+    let named = publishers.iter().flat_map(|unit| unit.publishes.iter().map(move |(variable, _)| (variable, unit)));
+    for (variable, units) in named.into_group_map().into_iter().filter(|(_, units)| units.len() > 1) {
+        let problem = units[0].config.at.child("publish").error(
+            format!("two or more units publish {variable}"),
+            "narrow `when` to one cluster, or make `name` a template that differs for each",
+        );
+        problems.push(units.iter().fold(problem, |problem, unit| problem.about(&unit.id)));
+    }
+    if let Some(unit) = publishers.first().filter(|_| fleet.config.github.app.is_none()) {
+        let place = unit.config.at.child("publish").place();
+        problems.push(place.warning("nothing is published without a GitHub App", "set `github.app`"));
+    }
+    problems
+}
+
+fn unpublishable_outputs(unit: &Unit) -> Vec<Problem> {
+    let Some(module) = unit.code.module.as_ref().filter(|_| !unit.has_unseen_code()) else { return Vec::new() };
+    let at = unit.config.at.child("publish");
+    let problem = |(_, name): &(_, String)| match module.blocks_of("output").find(|block| block.label() == name) {
+        None => Some(at.error(format!("{} has no output `{name}`", unit.root), suggest(name, module.outputs()))),
+        Some(block) => block.body.is_true("sensitive").then(|| {
+            at.error(format!("`{name}` is sensitive, and a variable is no secret"), "hand it on with `needs`")
+        }),
+    };
+    unit.publishes.iter().filter_map(problem).collect()
+}

@@ -1,0 +1,204 @@
+//! The user's own conditions: `rules` and `immutable`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::{
+    model::{
+        difference::Difference,
+        key::KeyPath,
+        problem::{Place, Problem},
+        text::some_of,
+        value::Value,
+    },
+    repo::{
+        config::{
+            Clusters, Rule, Test,
+            cluster::Cluster,
+            setting::{Failure, Written},
+            template::{Scope, doc_path},
+        },
+        fleet::Fleet,
+    },
+};
+
+pub fn broken(fleet: &Fleet) -> Vec<Problem> {
+    let Some(config) = &fleet.config.clusters else { return Vec::new() };
+    let clusters: Vec<&Cluster> = fleet.clusters.values().map(|cluster| &**cluster).collect();
+    let check = |rule: &Rule| {
+        let findings: Vec<_> = clusters
+            .par_iter()
+            .filter(|cluster| can_check(rule, cluster))
+            .map(|cluster| (*cluster, check_cluster(rule, cluster, config)))
+            .collect();
+        let mut problems = Vec::new();
+        let mut holders: BTreeMap<_, Vec<(&Cluster, Value)>> = BTreeMap::new();
+        for (cluster, finding) in findings {
+            match finding {
+                Ok(Finding::Fine) => {}
+                Ok(Finding::Broken(problem)) => problems.push(problem),
+                Ok(Finding::Holds { value, group }) => {
+                    holders.entry((group.digest(), value.digest())).or_default().push((cluster, value))
+                }
+                Err(failure) => problems.push(cluster.blame(failure)),
+            }
+        }
+        problems.extend(holders.values().flat_map(|holders| duplicates(rule, holders, config)));
+        problems
+    };
+    fleet.config.rules.iter().flat_map(check).collect()
+}
+
+enum Finding {
+    Fine,
+    Broken(Problem),
+    /// Whether that is unique shows only beside the other clusters.
+    Holds {
+        value: Value,
+        group: Value,
+    },
+}
+
+fn subject(rule: &Rule) -> &Written {
+    let (Test::Assert(written) | Test::Unique { value: written, .. }) = &rule.test;
+    written
+}
+
+fn reads(rule: &Rule) -> impl Iterator<Item = KeyPath> {
+    subject(rule).template.reads.iter().filter_map(|read| doc_path(&read.path))
+}
+
+/// A value that is missing through another problem is not judged again.
+fn can_check(rule: &Rule, cluster: &Cluster) -> bool {
+    !reads(rule).any(|read| cluster.unresolved.iter().any(|failed| failed.overlaps(&read)))
+}
+
+fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Result<Finding, Failure<'a>> {
+    let scope = Scope::of(Some(&cluster.doc));
+    if !rule.when.as_ref().map_or(Ok(true), |when| when.holds(&scope))? {
+        return Ok(Finding::Fine);
+    }
+    Ok(match &rule.test {
+        Test::Assert(condition) if condition.holds(&scope)? => Finding::Fine,
+        Test::Assert(condition) => {
+            let message = rule.message.clone().unwrap_or_else(|| "a rule is broken".into());
+            let fix = format!(
+                "make `{}` true ({})",
+                condition.template.source,
+                Place { key: KeyPath::default(), ..rule.at.place() }
+            );
+            Finding::Broken(place(rule, cluster, config).error(message, fix).about(&cluster.id))
+        }
+        // Clusters that lack the value do not clash.
+        Test::Unique { value, .. } if value.template.path().is_some_and(|path| scope.at(path).is_none()) => {
+            Finding::Fine
+        }
+        Test::Unique { value, per } => match value.render(&scope)?.filter(|value| !value.is_null()) {
+            Some(value) => Finding::Holds {
+                value,
+                group: Value::list(
+                    per.iter()
+                        .map(|part| Ok(part.render(&scope)?.unwrap_or_default()))
+                        .collect::<Result<Vec<_>, _>>()?,
+                ),
+            },
+            None => Finding::Fine,
+        },
+    })
+}
+
+/// Of the values that a rule reads, the one set closest to the cluster is the likeliest culprit.
+fn place(rule: &Rule, cluster: &Cluster, config: &Clusters) -> Place {
+    let places = reads(rule).map(|read| cluster.place_to_edit(&read, config));
+    places
+        .min_by_key(|place| std::cmp::Reverse(place.file.matches('/').count()))
+        .unwrap_or_else(|| Place::file(&cluster.file))
+}
+
+fn duplicates(rule: &Rule, holders: &[(&Cluster, Value)], config: &Clusters) -> Vec<Problem> {
+    let Test::Unique { per, .. } = &rule.test else { return Vec::new() };
+    let within = if per.is_empty() {
+        String::new()
+    } else {
+        format!(" for the same {}", per.iter().map(|part| &part.template.source).join(" and "))
+    };
+    let clash = |(cluster, value): &(&Cluster, Value)| {
+        let others = some_of(holders.iter().map(|(other, _)| &other.id).filter(|id| **id != cluster.id).take(20), 3);
+        let why = rule.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+        let fix = format!("choose a value that no other cluster has{within}");
+        place(rule, cluster, config).error(format!("{value} is also used by {others}{why}"), fix).about(&cluster.id)
+    };
+    holders.iter().filter(|_| holders.len() > 1).map(clash).collect()
+}
+
+pub fn changed_immutables(base: &Fleet, head: &Fleet) -> Vec<Problem> {
+    let Some(config) = &head.config.clusters else { return Vec::new() };
+    let mut problems = Vec::new();
+    for (new, old) in head.clusters.values().filter_map(|new| Some((new, base.clusters.get(&new.id)?))) {
+        for path in head.config.immutable.iter().flat_map(|pattern| expand(pattern, &old.doc, &new.doc)) {
+            // A broken base must not block the change that mends it.
+            let is_unresolved = |cluster: &Cluster| cluster.unresolved.iter().any(|failed| failed.overlaps(&path));
+            let change = Difference {
+                before: old.doc.at(&path).cloned(),
+                after: new.doc.at(&path).cloned(),
+                path: path.clone(),
+            };
+            if change.before != change.after
+                && !is_unresolved(old)
+                && !is_unresolved(new)
+                && !breaks_a_rule(base, old, &path)
+            {
+                let message = format!("{path} is immutable, and would change: {}", change.values());
+                problems.push(
+                    new.place_to_edit(&path, config)
+                        .error(message, "restore it, or build a new cluster with the new value")
+                        .about(&new.id),
+                );
+            }
+        }
+    }
+    problems
+}
+
+/// Whether the base's value at `path` was itself refused, and so was never applied.
+fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
+    let Some(config) = &base.config.clusters else { return false };
+    let holds = |rule, cluster| match check_cluster(rule, cluster, config) {
+        Ok(Finding::Holds { value, group }) => Some((value, group)),
+        _ => None,
+    };
+    let is_broken = |rule| match holds(rule, cluster) {
+        Some(own) => {
+            base.clusters.values().any(|other| other.id != cluster.id && holds(rule, other).as_ref() == Some(&own))
+        }
+        None => !matches!(check_cluster(rule, cluster, config), Ok(Finding::Fine)),
+    };
+    let refuses_it = cluster.problems.iter().any(|problem| *problem.place == cluster.place_to_edit(path, config));
+    refuses_it || base.config.rules.iter().filter(|rule| reads(rule).any(|read| read.overlaps(path))).any(is_broken)
+}
+
+/// `*` stands for each key that both sides have: a new node pool changes no existing one.
+pub fn expand(pattern: &KeyPath, old: &Value, new: &Value) -> Vec<KeyPath> {
+    pattern.iter().fold(vec![KeyPath::default()], |paths, key| match key.as_str() {
+        "*" => {
+            let keys = |doc: &Value, path: &KeyPath| -> BTreeSet<String> {
+                match doc.at(path) {
+                    Some(Value::List(items)) => (0..items.len()).map(|position| position.to_string()).collect(),
+                    other => other
+                        .into_iter()
+                        .flat_map(Value::entries)
+                        .filter(|(_, value)| !value.is_null())
+                        .map(|(key, _)| key.to_owned())
+                        .collect(),
+                }
+            };
+            paths
+                .iter()
+                .flat_map(|path| (&keys(old, path) & &keys(new, path)).into_iter().map(|key| path.child(key)))
+                .collect()
+        }
+        key => paths.iter().map(|path| path.child(key)).collect(),
+    })
+}

@@ -1,0 +1,74 @@
+//! A stage's `when` and `spread`. Both take an absent value without complaint, so a typo would be silent.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use crate::{
+    model::{key::KeyPath, problem::Problem, text::nearest, value::Value},
+    repo::{
+        config::{Scope, Stage, template::doc_path},
+        fleet::Fleet,
+    },
+};
+
+pub fn problems(fleet: &Fleet) -> Vec<Problem> {
+    let mut problems = unused_spread_keys(fleet);
+    for stage in fleet.config.stages.iter().filter(|stage| stage.scope == Scope::Cluster && !fleet.clusters.is_empty())
+    {
+        let spread = stage.spread.iter().filter_map(doc_path).map(|path| ("spread", path));
+        let reads = tested(stage).map(|path| ("when", path)).chain(spread);
+        for (key, path) in
+            reads.filter(|(_, path)| fleet.clusters.values().all(|cluster| cluster.doc.at(path).is_none()))
+        {
+            let place = stage.config.at.child(key).place();
+            problems.push(place.warning(format!("no cluster has `{path}`"), "correct the path, or give it a default"));
+        }
+    }
+    let switches = fleet.config.stages.iter().flat_map(|stage| tested(stage)).chain([KeyPath::dotted("frozen")]);
+    for (path, cluster) in switches.unique().cartesian_product(fleet.clusters.values()) {
+        let is_no = |text: &str| ["no", "off", "false"].contains(&text.to_lowercase().as_str());
+        if cluster.doc.at(&path).and_then(Value::as_str).is_some_and(is_no) {
+            problems.push(
+                cluster.place(&path).warning("this is a text, which counts as true", "write false").about(&cluster.id),
+            );
+        }
+    }
+    problems
+}
+
+/// The doc paths that its `when` reads.
+fn tested(stage: &Stage) -> impl Iterator<Item = KeyPath> {
+    stage.when.iter().flat_map(|when| &when.template.reads).filter_map(|read| doc_path(&read.path))
+}
+
+/// Keys of a spread map that nothing uses.
+fn unused_spread_keys(fleet: &Fleet) -> Vec<Problem> {
+    let mut declared: BTreeMap<KeyPath, BTreeSet<&str>> = BTreeMap::new();
+    let spreading = fleet.units.values().filter_map(|unit| {
+        Some((unit.stage.as_ref().filter(|stage| stage.spread.is_some())?, unit.code.module.as_ref()?))
+    });
+    for (stage, module) in spreading.unique_by(|(stage, _)| &stage.name) {
+        for path in stage.spread.iter().filter_map(doc_path) {
+            declared.entry(path).or_default().extend(module.variables.keys().map(String::as_str));
+        }
+    }
+    let switches = fleet.config.stages.iter().flat_map(|stage| tested(stage)).collect_vec();
+    let mut problems = Vec::new();
+    for ((path, names), cluster) in declared.iter().cartesian_product(fleet.clusters.values()) {
+        let keys = cluster.doc.at(path).into_iter().flat_map(Value::entries).map(|(key, _)| key);
+        for key in
+            keys.filter(|key| !names.contains(key) && !switches.iter().any(|read| read.overlaps(&path.child(key))))
+        {
+            let fix = match nearest(key, names.iter().copied()) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                // A whole doc has keys that are there for other uses.
+                None if path.is_empty() => continue,
+                None => "remove it, or declare the variable".into(),
+            };
+            let message = format!("no stage declares a variable `{key}`");
+            problems.push(cluster.place(&path.child(key)).warning(message, fix).about(&cluster.id));
+        }
+    }
+    problems
+}

@@ -1,0 +1,184 @@
+//! A root's `variable` blocks against what it will be fed.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::{
+        key::KeyPath,
+        problem::{Place, Problem, Severity},
+        text::{nearest, suggest},
+        value::Value,
+    },
+    repo::{
+        config::{
+            setting::Setting,
+            template::{TemplateEnv, doc_path},
+        },
+        fleet::{
+            Fleet,
+            unit::{Link, Unit},
+        },
+        hcl::{
+            module::{Module, Variable},
+            partial::HOLE,
+            types::TypeError,
+        },
+    },
+};
+
+pub fn problems(fleet: &Fleet, unit: &Unit, template_env: &TemplateEnv) -> Vec<Problem> {
+    let Some(module) = unit.code.module.as_deref().filter(|_| !unit.broken) else { return Vec::new() };
+    let mut problems = unset_variables(fleet, unit, module, template_env);
+    problems.extend(undeclared(unit, module));
+    problems.extend(type_errors(unit, module));
+    problems.extend(unknown_outputs(fleet, unit));
+    problems.extend(unmarked(fleet, unit, module));
+    let subject = unit.cluster.as_ref().map_or(unit.id.to_string(), |cluster| cluster.id.to_string());
+    problems.into_iter().map(|problem| problem.about(&subject)).collect()
+}
+
+fn unset_variables(fleet: &Fleet, unit: &Unit, module: &Module, template_env: &TemplateEnv) -> Vec<Problem> {
+    let terragrunt = unit.code.terragrunt.as_ref();
+    // A hosted workspace keeps variables of its own.
+    if module.is_hosted()
+        || terragrunt
+            .is_some_and(|settings| settings.has_other_inputs || settings.inputs.keys().any(|name| name.contains(HOLE)))
+    {
+        return Vec::new();
+    }
+    let handed: BTreeSet<&str> = unit.passed_variables().collect();
+    let is_fed = |name: &str| {
+        handed.contains(name)
+            || unit.variables.get(name).is_some()
+            || unit.assigned.contains_key(name)
+            || unit.code.auto_variables.contains_key(name)
+            || terragrunt.is_some_and(|settings| settings.inputs.contains_key(name))
+            || unit.config.lists_as_external(name)
+            || template_env.env(&format!("TF_VAR_{name}")).is_some()
+    };
+    // A wrapper, a generated file or a var file that is encrypted here may set variables out of our sight.
+    let may_arrive = !fleet.config.wrapper.is_empty()
+        || unit.code.problems.iter().any(|problem| problem.place.file.contains(".tfvars"))
+        || terragrunt.is_some_and(|settings| settings.generates_variables);
+    let missing = module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name));
+    let problem = |(name, variable): (&String, &Variable)| {
+        let fix = format!(
+            "set it in `{}.vars`{}, give it a default, or list it in `external_vars` if it arrives as TF_VAR_{name}",
+            unit.config.at.key,
+            if unit.stage.is_none() { " or through `var_files`" } else { "" }
+        );
+        let problem = variable.place.clone().error(format!("nothing feeds the required variable `{name}`"), fix);
+        Problem { severity: if may_arrive { Severity::Warning } else { Severity::Error }, ..problem }
+    };
+    missing.map(problem).collect()
+}
+
+fn undeclared(unit: &Unit, module: &Module) -> Vec<Problem> {
+    let unread_files =
+        unit.variables.entries().filter(|(name, _)| !unit.has_unseen_code() && !module.variables.contains_key(*name));
+    let problem = |(name, _): (&str, _)| {
+        let place = unit.config.at.child("vars").child(name).place();
+        let message = format!("{} declares no variable `{name}`", unit.root);
+        match nearest(
+            name,
+            module.variables.keys().map(String::as_str).filter(|declared| unit.variables.get(declared).is_none()),
+        ) {
+            Some(meant) => place.error(message, format!("did you mean `{meant}`?")),
+            None => place.warning(message, "remove it, or declare the variable"),
+        }
+    };
+    unread_files.map(problem).collect()
+}
+
+fn type_errors(unit: &Unit, module: &Module) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (name, variable) in &module.variables {
+        let written = unit.assigned.get(name).or(unit.code.auto_variables.get(name));
+        let from_file = || written.map(|(value, place)| (value.to_value(32), Some(place)));
+        let Some((value, file)) = unit.variables.get(name).map(|value| (value.clone(), None)).or_else(from_file) else {
+            continue;
+        };
+        let mut found = Vec::new();
+        variable.kind.type_errors(&value, &KeyPath::default(), &mut found);
+        if value == Value::Null && !variable.nullable && variable.default.is_none() {
+            found.push(TypeError {
+                path: KeyPath::default(),
+                message: "is null, and the variable is not nullable".into(),
+                fix: "give it a value".into(),
+            });
+        }
+        problems.extend(found.into_iter().map(|type_error| {
+            let place = file.cloned().unwrap_or_else(|| source(unit, name, &type_error.path));
+            let message = format!(
+                "{} {} ({})",
+                KeyPath::from_iter(["var", name]).join(&type_error.path),
+                type_error.message,
+                variable.place
+            );
+            place.error(message, type_error.fix)
+        }));
+    }
+    problems
+}
+
+/// The file that gave this part of a variable: a cluster's, where the template only passes it on.
+fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
+    let path = KeyPath::from_iter([name]).join(inner);
+    let in_doc = match unit.config.vars.descend(&path) {
+        (Some(Setting::Template(written)), rest) => {
+            written.template.path().and_then(doc_path).map(|start| start.join(rest))
+        }
+        _ => None,
+    };
+    match (&unit.cluster, in_doc) {
+        (Some(cluster), Some(path)) => cluster.place(&path),
+        _ => unit.config.at.source.place(&unit.config.at.key.child("vars").join(&path)),
+    }
+}
+
+/// Terraform cannot be told that a value is secret, and only its own marks survive functions.
+fn unmarked(fleet: &Fleet, unit: &Unit, module: &Module) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for need in &unit.needs {
+        let Link::Passed { variables, .. } = &need.link else { continue };
+        let upstream = fleet.units.get(&need.unit).and_then(|upstream| upstream.code.module.as_ref());
+        let secret = upstream
+            .into_iter()
+            .flat_map(|upstream| upstream.blocks_of("output"))
+            .filter(|output| output.body.is_true("sensitive"));
+        for (name, variable) in
+            secret.filter_map(|output| module.variables.get_key_value(variables.get(output.label())?))
+        {
+            let message = format!("a sensitive output feeds `{name}`, so values computed from it may show in reports");
+            problems.extend(
+                (!variable.sensitive && !variable.ephemeral)
+                    .then(|| variable.place.clone().warning(message, "add `sensitive = true`")),
+            );
+        }
+    }
+    problems
+}
+
+/// A template's `needs.x.name` where that root has no such output.
+fn unknown_outputs(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for need in &unit.needs {
+        let Link::Passed { alias, entry: None, .. } = &need.link else { continue };
+        let Some(upstream) = fleet.units.get(&need.unit).filter(|upstream| !upstream.has_unseen_code()) else {
+            continue;
+        };
+        let outputs = || upstream.code.module.iter().flat_map(|module| module.outputs());
+        for written in unit.config.vars.templates() {
+            let reads = written.template.reads.iter().filter(|read| {
+                !read.optional && read.path.starts("needs") && read.path.get(1).is_some_and(|own| **own == **alias)
+            });
+            for name in reads.filter_map(|read| read.path.get(2)).filter(|name| outputs().all(|output| output != *name))
+            {
+                problems.push(
+                    written.at.error(format!("{} has no output `{name}`", upstream.root), suggest(name, outputs())),
+                );
+            }
+        }
+    }
+    problems
+}

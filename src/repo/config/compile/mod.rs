@@ -1,0 +1,227 @@
+//! Turns fleetrun.yaml as written into a [`Config`], or into every problem that it has.
+
+mod github;
+mod units;
+mod waves;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::Value as Json;
+
+use super::{
+    Clusters, Config, Derivation, Rule, Scope, Stage, Test,
+    pattern::{self, Pattern},
+    schema::{self, File},
+    setting::{Setting, Written},
+    source::{At, Source},
+    template::RUN_TIME,
+};
+use crate::model::{
+    digest::Digest,
+    key::KeyPath,
+    path::RepoPath,
+    plan::Hiding,
+    problem::{Problem, Refusal, fold},
+};
+
+impl Config {
+    pub fn parse(source: &Arc<Source>, home: &RepoPath) -> Result<Self, Refusal> {
+        let mut compiler = Compiler { home, problems: Vec::new() };
+        let config = source.read(&mut compiler.problems).map(|file| compiler.config(&file, At::top(source)));
+        config.filter(|_| compiler.problems.is_empty()).ok_or_else(|| Refusal(fold(compiler.problems)))
+    }
+}
+
+struct Compiler<'a> {
+    home: &'a RepoPath,
+    problems: Vec<Problem>,
+}
+
+fn numbered<'a, T>(items: &'a [T], at: &At, key: &str) -> impl Iterator<Item = (&'a T, At)> + use<'a, T> {
+    let at = at.child(key);
+    items.iter().enumerate().map(move |(position, item)| (item, at.child(position)))
+}
+
+impl Compiler<'_> {
+    fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.problems.push(problem)).ok()
+    }
+
+    fn required<'a>(&mut self, value: &'a Option<String>, at: &At, key: &str) -> Option<&'a str> {
+        self.keep(value.as_deref().ok_or_else(|| at.error(format!("`{key}` is missing"), format!("add `{key}`"))))
+    }
+
+    fn pattern<T>(&mut self, made: Result<T, String>, at: &At) -> Option<T> {
+        self.keep(made.map_err(|cause| at.error(format!("not a usable pattern: {cause}"), "correct the pattern")))
+    }
+
+    fn path(&mut self, text: &str, at: &At) -> Option<RepoPath> {
+        let outside =
+            || at.error(format!("`{text}` is outside the repository"), "write the path from this file's folder");
+        self.keep(self.home.join(text).ok_or_else(outside))
+    }
+
+    fn forbid(&mut self, written: &Written, names: &[&str]) {
+        for name in names.iter().filter(|name| written.template.reads_name(name)) {
+            let message = format!("`{name}` is not available here, as it is known only when a unit runs");
+            self.problems
+                .push(written.at.error(message, format!("use it in `vars`; for a doc's own key, write `doc.{name}`")));
+        }
+    }
+
+    fn setting(&mut self, value: &Json, at: &At, forbidden: &[&str]) -> Option<Setting> {
+        let setting = self.keep(Setting::new(value, at))?;
+        setting.templates().into_iter().for_each(|written| self.forbid(written, forbidden));
+        Some(setting)
+    }
+
+    fn settings(&mut self, entries: &IndexMap<String, Json>, at: &At, forbidden: &[&str]) -> Setting {
+        let each = |(key, value): (&String, _)| Some((key.clone(), self.setting(value, &at.child(key), forbidden)?));
+        Setting::Map(entries.iter().filter_map(each).collect())
+    }
+
+    fn expression(&mut self, source: Option<&String>, at: At) -> Option<Written> {
+        let written = self.keep(Written::expression(source?, at))?;
+        self.forbid(&written, &RUN_TIME);
+        Some(written)
+    }
+
+    fn config(&mut self, file: &File, at: At) -> Config {
+        match file.version {
+            Some(1) => {}
+            None => self.problems.push(at.error("`version` is missing", "start the file with `version: 1`")),
+            Some(other) => self.problems.push(at.child("version").error(
+                format!("this fleetrun reads version 1, not {other}"),
+                "write `version: 1`, or upgrade fleetrun",
+            )),
+        }
+        let preset = file.preset.and_then(|preset| {
+            let source = Source::new(preset.name(), preset.text());
+            Some((source.read(&mut self.problems)?, At::top(&source)))
+        });
+        let layers: Vec<(&File, &At)> = preset.iter().map(|(file, at)| (file, at)).chain([(file, &at)]).collect();
+        let clusters = self.clusters(&layers, Digest::of(&at.source.text));
+        let stage = |(name, stage): (&String, _)| self.stage(name, stage, file, at.child("stages").child(name));
+        let stages: Vec<Arc<Stage>> = file.stages.iter().filter_map(stage).map(Arc::new).collect();
+        let has_clusters = layers.iter().any(|(file, _)| file.clusters.path.is_some());
+        for stage in stages.iter().filter(|stage| stage.scope == Scope::Cluster && !has_clusters) {
+            let fix = "set `clusters.path` or a `preset`, or give the stage `scope: fleet`";
+            self.problems
+                .push(stage.config.at.error("this stage runs per cluster, and no clusters are configured", fix));
+        }
+        let rules = layers.iter().flat_map(|(file, at)| numbered(&file.rules, at, "rules"));
+        let mut wildcards = |items: &[String], at: &At, key| -> Vec<_> {
+            numbered(items, at, key).filter_map(|(text, at)| self.pattern(pattern::wildcard(text), &at)).collect()
+        };
+        let protect = wildcards(&file.protect, &at, "protect");
+        let hiding = Hiding {
+            attributes: wildcards(&file.report.hide, &at.child("report"), "hide"),
+            all: file.report.hide_values,
+        };
+        Config {
+            home: self.home.clone(),
+            wrapper: file.wrapper.clone(),
+            clusters,
+            stages,
+            stacks: numbered(&file.stacks, &at, "stacks")
+                .filter_map(|(stack, at)| self.stack(stack, file, at))
+                .collect(),
+            waves: self.waves(file, &at),
+            immutable: layers.iter().flat_map(|(file, _)| &file.immutable).map(|path| KeyPath::dotted(path)).collect(),
+            rules: rules.filter_map(|(rule, at)| self.rule(rule, at)).collect(),
+            protect,
+            hiding,
+            credentials: self.credentials(&[(&file.credentials, &at)]),
+            policies: numbered(&file.policies, &at, "policies").filter_map(|(text, at)| self.path(text, &at)).collect(),
+            unreviewed: file.unreviewed,
+            lock_plans: file.lock_plans.unwrap_or(true),
+            columns: file.status.columns.iter().map(|path| KeyPath::dotted(path)).collect(),
+            github: self.github(&file.github, &at.child("github")),
+            at: at.clone(),
+        }
+    }
+
+    /// A later layer overrides an earlier one key by key. An overridden template keeps its turn.
+    fn clusters(&mut self, layers: &[(&File, &At)], digest: Digest) -> Option<Clusters> {
+        let layers: Vec<_> = layers.iter().map(|(file, at)| (&file.clusters, at.child("clusters"))).collect();
+        let mut include = IndexMap::new();
+        let (mut lets, mut derive) = (IndexMap::new(), IndexMap::new());
+        for (layer, at) in &layers {
+            for (key, file) in &layer.include {
+                include.extend(self.path(file, &at.child("include").child(key)).map(|file| (key.clone(), file)));
+            }
+            for (name, value) in &layer.lets {
+                let setting = self.setting(value, &at.child("let").child(name), &RUN_TIME);
+                lets.extend(setting.map(|setting| (KeyPath::from_iter(["let", name]), (setting, at.child("let")))));
+            }
+            for key in layer.derive.keys().filter(|key| key.split('.').any(str::is_empty)) {
+                self.problems.push(
+                    at.child("derive")
+                        .child(key)
+                        .error("this key names no place in the doc", "write a name, or names joined by dots"),
+                );
+            }
+            flatten(
+                self.settings(&layer.derive, &at.child("derive"), &RUN_TIME),
+                KeyPath::default(),
+                &at.child("derive"),
+                &mut derive,
+            );
+        }
+        let (path, at) = layers.iter().rev().find_map(|(layer, at)| Some((layer.path.as_ref()?, at.child("path"))))?;
+        let derive: Vec<_> =
+            lets.into_iter().chain(derive).map(|(target, (setting, at))| Derivation { target, setting, at }).collect();
+        Some(Clusters {
+            path: self.pattern(Pattern::new(self.home, path), &at)?,
+            named_by_folder: !path.rsplit('/').next().is_some_and(|name| name.contains('{') || name.starts_with('*')),
+            defaults: layers.iter().rev().find_map(|(layer, _)| layer.defaults.clone()),
+            include: include.into_iter().collect(),
+            derive_keys: super::cluster::keys_touched(&derive),
+            derive,
+            digest,
+            at,
+        })
+    }
+
+    fn rule(&mut self, raw: &schema::Rule, at: At) -> Option<Rule> {
+        let test = match (&raw.assert, &raw.unique) {
+            (Some(_), None) if raw.per.is_empty() => {
+                Test::Assert(self.expression(raw.assert.as_ref(), at.child("assert"))?)
+            }
+            (None, Some(_)) => Test::Unique {
+                per: numbered(&raw.per, &at, "per").filter_map(|(per, at)| self.expression(Some(per), at)).collect(),
+                value: self.expression(raw.unique.as_ref(), at.child("unique"))?,
+            },
+            _ => {
+                return self.keep(Err(
+                    at.error("a rule is either `assert`, or `unique` with `per`", "give it exactly one of the two")
+                ));
+            }
+        };
+        Some(Rule {
+            test,
+            when: self.expression(raw.when.as_ref(), at.child("when")),
+            message: raw.message.clone(),
+            at,
+        })
+    }
+}
+
+fn steps(raw: &[schema::Step]) -> Vec<Json> {
+    raw.iter().cloned().map(Json::Object).collect()
+}
+
+/// Nested maps and dotted keys both become one entry per leaf.
+fn flatten(setting: Setting, target: KeyPath, at: &At, into: &mut IndexMap<KeyPath, (Setting, At)>) {
+    match setting {
+        Setting::Map(entries) if !entries.is_empty() || target.is_empty() => {
+            for (key, item) in entries {
+                // Below the top, a dot belongs to the key, as in `kubernetes.io/role`.
+                let below = if target.is_empty() { KeyPath::dotted(&key) } else { target.child(key) };
+                flatten(item, below, at, into);
+            }
+        }
+        leaf => drop(into.insert(target, (leaf, at.clone()))),
+    }
+}

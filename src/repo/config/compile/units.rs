@@ -1,0 +1,180 @@
+//! `stages` and `stacks`.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde_json::Value as Json;
+
+use super::{Compiler, numbered, steps};
+use crate::{
+    model::{id::StageName, key::KeyPath, text::suggest},
+    repo::config::{
+        Hooks, Need, Publish, Scope, Stack, Stage, Tool, UnitConfig,
+        pattern::{Glob, Pattern},
+        schema::{self, File},
+        source::At,
+        template::RUN_TIME,
+    },
+};
+
+struct RawUnitConfig<'a> {
+    tool: Option<Tool>,
+    vars: &'a IndexMap<String, Json>,
+    backend: &'a IndexMap<String, Json>,
+    watch: &'a [String],
+    external_vars: &'a [String],
+    tokens: &'a IndexMap<String, String>,
+    hooks: &'a Hooks,
+    verify: &'a Option<String>,
+}
+
+/// Stages and stacks each list these keys themselves, as serde cannot both flatten a struct and refuse unknown keys.
+macro_rules! raw_unit_config {
+    ($raw:ident) => {
+        RawUnitConfig {
+            tool: $raw.tool,
+            vars: &$raw.vars,
+            backend: &$raw.backend,
+            watch: &$raw.watch,
+            external_vars: &$raw.external_vars,
+            tokens: &$raw.tokens,
+            hooks: &$raw.hooks,
+            verify: &$raw.verify,
+        }
+    };
+}
+
+impl Compiler<'_> {
+    fn unit_config(&mut self, raw: RawUnitConfig<'_>, file: &File, at: &At) -> Arc<UnitConfig> {
+        for (text, at) in numbered(raw.watch, at, "watch") {
+            self.pattern(Glob::new(self.home, text), &at);
+        }
+        Arc::new(UnitConfig {
+            at: at.clone(),
+            tool: raw.tool.or(file.tool).unwrap_or_default(),
+            vars: self.settings(raw.vars, &at.child("vars"), &[]),
+            // A state must be found without running anything first.
+            backend: self.settings(raw.backend, &at.child("backend"), &["needs"]),
+            watch: raw.watch.to_vec(),
+            external_vars: file
+                .external_vars
+                .iter()
+                .chain(raw.external_vars)
+                .chain(raw.tokens.keys())
+                .cloned()
+                .collect(),
+            tokens: raw.tokens.clone().into_iter().collect(),
+            hooks: raw.hooks.clone(),
+            verify: raw.verify.clone(),
+        })
+    }
+
+    pub(super) fn stage(&mut self, name: &str, raw: &schema::Stage, file: &File, at: At) -> Option<Stage> {
+        if name.is_empty() || name.contains([':', '/']) {
+            self.problems
+                .push(at.error("a stage's name is part of unit ids, so it cannot hold `:` or `/`", "rename it"));
+        }
+        let needs: Vec<Need> =
+            numbered(&raw.needs, &at, "needs").filter_map(|(need, at)| self.need(need, file, at)).collect();
+        for need in needs.iter().duplicates_by(|need| &need.alias) {
+            self.problems.push(
+                need.at.error(format!("two needs are called `{}`", need.alias), "give one another name with `as`"),
+            );
+        }
+        let config = self.unit_config(raw_unit_config!(raw), file, &at);
+        for written in config.vars.templates() {
+            let aliases = written
+                .template
+                .reads
+                .iter()
+                .filter(|read| read.path.starts("needs"))
+                .filter_map(|read| read.path.get(1));
+            for alias in aliases.filter(|alias| needs.iter().all(|need| need.alias != **alias)) {
+                let fix =
+                    format!("add it to `needs`, or {}", suggest(alias, needs.iter().map(|need| need.alias.as_str())));
+                self.problems.push(written.at.error(format!("`needs.{alias}` is not among this stage's needs"), fix));
+            }
+        }
+        let workspace =
+            raw.workspace.as_deref().and_then(|text| self.setting(&text.into(), &at.child("workspace"), &["needs"]));
+        let root = self.required(&raw.root, &at, "root")?;
+        Some(Stage {
+            name: StageName::new(name),
+            root: self.path(root, &at.child("root"))?,
+            scope: raw.scope,
+            needs,
+            workspace,
+            config,
+            when: self.expression(raw.when.as_ref(), at.child("when")),
+            spread: self.spread(raw, at.child("spread")),
+            publish: numbered(&raw.publish, &at, "publish").filter_map(|(entry, at)| self.publish(entry, at)).collect(),
+        })
+    }
+
+    pub(super) fn known_stage<'f>(&mut self, name: &str, file: &'f File, at: &At) -> Option<&'f schema::Stage> {
+        let unknown =
+            || at.error(format!("no stage is called `{name}`"), suggest(name, file.stages.keys().map(String::as_str)));
+        self.keep(file.stages.get(name).ok_or_else(unknown))
+    }
+
+    fn need(&mut self, raw: &schema::Need, file: &File, at: At) -> Option<Need> {
+        let (stage, of, alias) = match raw {
+            schema::Need::Stage(stage) => (stage, None, None),
+            schema::Need::Detailed(need) => (&need.stage, need.of.as_ref(), need.alias.as_ref()),
+        };
+        if self.known_stage(stage, file, &at)?.scope == Scope::Fleet && of.is_some() {
+            self.problems.push(at.error(format!("`{stage}` runs once, so there is no cluster to pick"), "remove `of`"));
+        }
+        let of = self.expression(of, at.child("of"));
+        Some(Need { stage: StageName::new(stage.as_str()), of, alias: alias.unwrap_or(stage).clone(), at })
+    }
+
+    pub(super) fn stack(&mut self, raw: &schema::Stack, file: &File, at: At) -> Option<Stack> {
+        let config = self.unit_config(raw_unit_config!(raw), file, &at);
+        config.vars.templates().into_iter().for_each(|written| self.forbid(written, &["needs"]));
+        let workspaces = match &raw.workspace {
+            None => &[],
+            Some(schema::Workspaces::One(name)) => std::slice::from_ref(name),
+            Some(schema::Workspaces::Many(names)) => names.as_slice(),
+        };
+        let workspace = |name: &String| self.setting(&name.as_str().into(), &at.child("workspace"), &["needs"]);
+        let workspaces = workspaces.iter().filter_map(workspace).collect();
+        let home = self.home;
+        let exclude =
+            numbered(&raw.exclude, &at, "exclude").filter_map(|(text, at)| self.pattern(Glob::new(home, text), &at));
+        let exclude = exclude.collect();
+        let path = self.required(&raw.path, &at, "path")?;
+        let path = self.pattern(Pattern::new(home, path), &at.child("path"))?;
+        Some(Stack {
+            path,
+            exclude,
+            after: raw.after.clone(),
+            var_files: raw.var_files.clone(),
+            setup: steps(&raw.setup),
+            workspaces,
+            config,
+        })
+    }
+
+    fn spread(&mut self, raw: &schema::Stage, at: At) -> Option<KeyPath> {
+        let written = self.expression(raw.spread.as_ref(), at.clone())?;
+        let not_a_path = || at.error("`spread` takes a plain path", "write one such as `inputs`, or `doc`");
+        self.keep(written.template.path().cloned().ok_or_else(not_a_path))
+    }
+
+    fn publish(&mut self, raw: &schema::Publish, at: At) -> Option<Publish> {
+        if raw.name.is_empty() || raw.output.is_empty() {
+            self.problems
+                .push(at.error("`name` or `output` is empty", "name the variable and the output that it takes"));
+        }
+        let mut text = |text: &str, key| self.setting(&text.into(), &at.child(key), &RUN_TIME);
+        Some(Publish {
+            environment: raw.environment.as_ref().and_then(|name| text(name, "environment")),
+            name: text(&raw.name, "name")?,
+            output: raw.output.clone(),
+            when: self.expression(raw.when.as_ref(), at.child("when")),
+            at,
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! The keys of `waves`, and the `credentials` that each wave signs in with.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde_json::{Value as Json, json};
+
+use super::{Compiler, numbered, steps};
+use crate::{
+    model::{id::StageName, text::is_word},
+    repo::config::{
+        Batch, Wave,
+        schema::{self, Credentials, File},
+        setting::Setting,
+        source::At,
+    },
+};
+
+impl Compiler<'_> {
+    pub(super) fn waves(&mut self, file: &File, top: &At) -> Vec<Wave> {
+        let everything = [schema::Wave { name: Some("all".into()), ..schema::Wave::default() }];
+        let mut waves: Vec<Wave> = Vec::new();
+        for (raw, at) in numbered(if file.waves.is_empty() { &everything } else { &file.waves }, top, "waves") {
+            for (stage, at) in numbered(&raw.stages, &at, "stages") {
+                self.known_stage(stage, file, &at);
+            }
+            let Some(name) = self.required(&raw.name, &at, "name") else { continue };
+            if waves.iter().any(|wave| wave.name == name) {
+                self.problems.push(at.error(format!("two waves are called `{name}`"), "rename one"));
+            }
+            if raw.approval && raw.environment.is_none() {
+                let fix = "name a GitHub Environment with required reviewers in `environment`";
+                self.problems.push(at.child("approval").error("there is nowhere to ask for approval", fix));
+            }
+            waves.push(Wave {
+                name: name.to_owned(),
+                stages: raw.stages.iter().map(|stage| StageName::new(stage.as_str())).collect(),
+                when: self.expression(raw.when.as_ref(), at.child("when")),
+                environment: raw.environment.clone(),
+                plan_environment: raw.plan_environment.clone(),
+                plan_secrets: self.secrets(&raw.secrets.plan, &at.child("secrets").child("plan")),
+                apply_secrets: self.secrets(&raw.secrets.apply, &at.child("secrets").child("apply")),
+                setup: steps(&raw.setup),
+                parallel: raw.parallel,
+                approval: raw.approval,
+                batches: numbered(&raw.batches, &at, "batches").filter_map(|(raw, at)| self.batch(raw, &at)).collect(),
+                soak: raw.soak.as_ref().and_then(|text| self.duration(text, &at.child("soak"))).unwrap_or_default(),
+                max_failures: raw.max_failures.or((!raw.batches.is_empty()).then_some(0)),
+                per_region: raw.per_region,
+                credentials: self.credentials(&[(&file.credentials, top), (&raw.credentials, &at)]),
+            });
+        }
+        waves
+    }
+
+    /// These become part of the workflow's expressions.
+    fn secrets(&mut self, raw: &IndexMap<String, String>, at: &At) -> Vec<(String, String)> {
+        for (variable, _) in raw.iter().filter(|(variable, secret)| !is_word(variable) || !is_word(secret)) {
+            self.problems.push(
+                at.child(variable).error("this is not a variable with a secret's name", "use letters, digits and `_`"),
+            );
+        }
+        raw.clone().into_iter().collect()
+    }
+
+    fn batch(&mut self, raw: &schema::Batch, at: &At) -> Option<Batch> {
+        let text = match raw {
+            schema::Batch::Clusters(number) => return Some(Batch::Clusters(number.get())),
+            schema::Batch::Share(text) => text,
+        };
+        let percent = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
+        let unusable = || at.error(format!("`{text}` is no batch size"), "write a number, or a share from 1% to 100%");
+        self.keep(percent.filter(|percent| (1..=100).contains(percent)).map(Batch::Percent).ok_or_else(unusable))
+    }
+
+    fn duration(&mut self, text: &str, at: &At) -> Option<Duration> {
+        let unusable = |_| at.error(format!("`{text}` is no length of time"), "write one such as `90s`, `10m` or `1h`");
+        self.keep(humantime::parse_duration(text).map_err(unusable))
+    }
+
+    /// A later layer overrides an earlier one key by key.
+    pub(super) fn credentials(&mut self, layers: &[(&Credentials, &At)]) -> Setting {
+        let present = |map: Json| map.as_object().cloned().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let mut clouds: IndexMap<String, IndexMap<String, Setting>> = IndexMap::new();
+        for (layer, at) in layers {
+            for (cloud, keys) in present(json!(layer)) {
+                let at = at.child("credentials").child(&cloud);
+                let settings = present(keys)
+                    .filter_map(|(key, value)| Some((key.clone(), self.setting(&value, &at.child(key), &["needs"])?)));
+                clouds.entry(cloud).or_default().extend(settings);
+            }
+        }
+        Setting::Map(
+            clouds.into_iter().map(|(cloud, keys)| (cloud, Setting::Map(keys.into_iter().collect()))).collect(),
+        )
+    }
+}

@@ -1,0 +1,150 @@
+//! Finds the clusters of a tree and the files that make each.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{
+    Clusters,
+    cluster::{Cluster, Derived, Layer},
+    pattern::Captures,
+    source::Source,
+    yaml,
+};
+use crate::{
+    model::{
+        digest::{Digest, Hasher},
+        id::ClusterId,
+        memo::Memo,
+        path::RepoPath,
+        problem::{Place, Problem},
+    },
+    repo::tree::{Kind, Tree},
+};
+
+/// Keyed by content, so the two sides of a comparison share whatever did not change.
+#[derive(Default)]
+pub struct Cache {
+    layers: Memo<(RepoPath, Option<Digest>), Result<Arc<Layer>, Problem>>,
+    clusters: Memo<Digest, Arc<Cluster>>,
+    derived: Derived,
+}
+
+/// A cluster that has been found and not yet read.
+pub struct Found {
+    pub id: ClusterId,
+    pub file: RepoPath,
+    captures: Captures,
+}
+
+/// Sorted by id.
+pub fn find(tree: &Tree, config: &Clusters) -> Vec<Found> {
+    let base = base(tree, config);
+    let mut found: Vec<Found> = tree.under(&base).filter_map(|file| cluster_at(file, &base, config)).collect();
+    found.sort_by(|a, b| a.id.cmp(&b.id));
+    found
+}
+
+/// The folder that ids start from.
+pub fn base(tree: &Tree, config: &Clusters) -> RepoPath {
+    let fixed = &config.path.fixed;
+    if tree.file(fixed).is_some() { fixed.parent().parent() } else { fixed.clone() }
+}
+
+fn cluster_at(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<Found> {
+    let captures = config.path.captures(file)?;
+    let rest = file.below(base)?;
+    let by_folder = rest.rsplit_once('/').filter(|_| config.named_by_folder);
+    let id = by_folder.map_or_else(|| rest.rsplit_once('.').map_or(rest, |(stem, _)| stem), |(folder, _)| folder);
+    let hidden = id.split('/').any(|part| part.starts_with('_')) || config.defaults.as_deref() == Some(file.name());
+    (!hidden).then(|| Found { id: ClusterId::new(id), file: file.clone(), captures })
+}
+
+/// Whether two names of YAML files differ at most in letter case, or as `.yml` and `.yaml`.
+pub fn is_named_like(name: &str, other: &str) -> bool {
+    yaml_stem(name).zip(yaml_stem(other)).is_some_and(|(own, other)| own.eq_ignore_ascii_case(other))
+}
+
+fn yaml_stem(name: &str) -> Option<&str> {
+    let (stem, extension) = name.rsplit_once('.')?;
+    ["yaml", "yml"].iter().any(|known| known.eq_ignore_ascii_case(extension)).then_some(stem)
+}
+
+/// The cluster that `file` would make, were its name spelled as `clusters.path` has it.
+pub fn misnamed(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<Found> {
+    let stem = yaml_stem(file.name()).filter(|_| config.path.captures(file).is_none())?;
+    let mut spellings = itertools::iproduct!([stem.to_owned(), stem.to_lowercase()], ["yaml", "yml"]);
+    spellings
+        .find_map(|(stem, extension)| cluster_at(&file.parent().child(&format!("{stem}.{extension}")), base, config))
+}
+
+/// What looks like a cluster's file or like defaults, and is not read.
+pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -> Vec<Problem> {
+    let own = clusters.first().map(|cluster| cluster.file.name()).filter(|_| config.named_by_folder);
+    let (base, read) = (base(tree, config), clusters.iter().map(|cluster| &cluster.file).collect::<HashSet<_>>());
+    let stray = |file: &RepoPath| {
+        let is_hidden = || {
+            file.parent().parts().any(|part| part.starts_with('_'))
+                || config.include.iter().any(|(_, included)| included == file)
+        };
+        let like = |name: &&str| is_named_like(name, file.name());
+        let (what, fix) = match (own.filter(like), config.defaults.as_deref().filter(like)) {
+            _ if read.contains(file) || is_hidden() => return None,
+            (_, Some(name)) if name == file.name() => return None,
+            (_, Some(name)) => ("file", format!("call it {name}")),
+            (Some(name), _) if config.path.captures(file).is_none() => {
+                ("file", format!("call it {name}, at the depth that `clusters.path` gives"))
+            }
+            _ if hides_a_cluster(tree, file, &base, config) => {
+                ("linked folder", "move its files here, as clusters are not looked for behind a link".into())
+            }
+            _ => ("file", format!("call it {}", misnamed(file, &base, config)?.file.name())),
+        };
+        Some(Place::file(file).warning(format!("this {what} is not read"), fix))
+    };
+    tree.under(&config.path.fixed).filter_map(stray).collect()
+}
+
+fn hides_a_cluster(tree: &Tree, link: &RepoPath, base: &RepoPath, config: &Clusters) -> bool {
+    let target = (tree.kind(link) == Some(Kind::Link)).then(|| tree.resolve(link).path).flatten();
+    target.is_some_and(|target| {
+        let mut behind = tree.under(&target).filter_map(|file| link.join(file.below(&target)?));
+        behind.any(|file| cluster_at(&file, base, config).is_some())
+    })
+}
+
+impl Found {
+    pub fn load(&self, tree: &Tree, clusters: &Clusters, cache: &Cache) -> Arc<Cluster> {
+        let folders = self.file.parent().ancestors().take_while(|folder| folder.below(&clusters.path.fixed).is_some());
+        let defaults = folders.filter_map(|folder| Some(folder.child(clusters.defaults.as_ref()?)));
+        let mut files: Vec<(Option<&String>, RepoPath)> =
+            defaults.filter(|file| tree.kind(file).is_some()).map(|file| (None, file)).collect();
+        files.reverse();
+        files.push((None, self.file.clone()));
+        files.extend(clusters.include.iter().map(|(key, file)| (Some(key), file.clone())));
+
+        let digests: Vec<Option<Digest>> = files.iter().map(|(_, file)| tree.digest(&tree.file(file)?)).collect();
+        let mut key = Hasher::default();
+        for ((_, file), digest) in files.iter().zip(&digests) {
+            key.add(file.as_str()).add(digest.unwrap_or_default());
+        }
+        cache.clusters.get(key.add(clusters.digest).finish(), || {
+            let read = |((key, file), digest): (&(Option<&String>, RepoPath), Option<Digest>)| {
+                (key.cloned(), cache.layers.get((file.clone(), digest), || layer(tree, file)))
+            };
+            let layers = files.iter().zip(digests).map(read).collect();
+            Arc::new(Cluster::new(
+                self.id.clone(),
+                self.file.clone(),
+                self.captures.clone(),
+                layers,
+                clusters,
+                &cache.derived,
+            ))
+        })
+    }
+}
+
+fn layer(tree: &Tree, file: &RepoPath) -> Result<Arc<Layer>, Problem> {
+    let text = tree.text(file)?;
+    let value = (&yaml::parse(file.as_str(), &text)?).into();
+    Ok(Arc::new(Layer { source: Source::new(file, text), value }))
+}

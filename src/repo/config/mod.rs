@@ -1,0 +1,211 @@
+//! fleetrun.yaml, validated and with its preset folded in, and the clusters that it describes.
+
+pub mod cluster;
+mod compile;
+pub mod discover;
+pub mod outline;
+pub mod pattern;
+pub mod schema;
+pub mod setting;
+pub mod source;
+pub mod template;
+pub mod yaml;
+
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+
+use globset::GlobMatcher;
+use serde_json::Value as Json;
+
+pub use self::schema::{App, Hooks, Scope, Tool, Unreviewed};
+use self::{
+    pattern::{Glob, Pattern},
+    setting::{Setting, Written},
+    source::At,
+};
+use crate::model::{digest::Digest, id::StageName, key::KeyPath, path::RepoPath, plan::Hiding};
+
+pub const FILE_NAME: &str = "fleetrun.yaml";
+
+pub struct Config {
+    pub at: At,
+    /// The folder that the paths in it start from.
+    pub home: RepoPath,
+    pub wrapper: Vec<String>,
+    pub clusters: Option<Clusters>,
+    pub stages: Vec<Arc<Stage>>,
+    pub stacks: Vec<Stack>,
+    /// Never empty.
+    pub waves: Vec<Wave>,
+    pub immutable: Vec<KeyPath>,
+    pub rules: Vec<Rule>,
+    pub protect: Vec<GlobMatcher>,
+    pub hiding: Hiding,
+    /// For the jobs that run no unit. Each wave has its own.
+    pub credentials: Setting,
+    pub lock_plans: bool,
+    pub policies: Vec<RepoPath>,
+    pub unreviewed: Unreviewed,
+    pub columns: Vec<KeyPath>,
+    pub github: GitHub,
+}
+
+pub struct GitHub {
+    pub action: Option<String>,
+    pub runs_on: Json,
+    pub timeout_minutes: usize,
+    pub clusters_per_leg: usize,
+    pub setup: Vec<Json>,
+    pub branch: String,
+    pub apply_timeout_minutes: usize,
+    pub drift: Option<String>,
+    pub commands: bool,
+    pub app: Option<App>,
+}
+
+pub struct Clusters {
+    pub at: At,
+    pub path: Pattern,
+    /// False where the wildcard is in the file's name, as in `clusters/{name}.yaml`.
+    pub named_by_folder: bool,
+    pub defaults: Option<String>,
+    pub include: Vec<(String, RepoPath)>,
+    /// The `let` entries, then the `derive` entries, in the order in which they are computed.
+    pub derive: Vec<Derivation>,
+    pub derive_keys: Option<Vec<String>>,
+    /// Of the whole config.
+    pub digest: Digest,
+}
+
+pub struct Derivation {
+    /// As a template reads it, so a helper's starts with `let`.
+    pub target: KeyPath,
+    /// The `let` or `derive` that it is in.
+    pub at: At,
+    pub setting: Setting,
+}
+
+/// How to run a root: what stages and stacks have in common.
+#[derive(Clone)]
+pub struct UnitConfig {
+    pub at: At,
+    pub tool: Tool,
+    /// A map.
+    pub vars: Setting,
+    /// A map.
+    pub backend: Setting,
+    pub watch: Vec<String>,
+    pub external_vars: Vec<String>,
+    /// Each variable, with the Entra scope of the token that it takes.
+    pub tokens: Vec<(String, String)>,
+    pub hooks: Hooks,
+    pub verify: Option<String>,
+}
+
+pub struct Stage {
+    pub name: StageName,
+    pub root: RepoPath,
+    pub scope: Scope,
+    pub needs: Vec<Need>,
+    pub workspace: Option<Setting>,
+    pub config: Arc<UnitConfig>,
+    pub when: Option<Written>,
+    /// A path as templates read it.
+    pub spread: Option<KeyPath>,
+    pub publish: Vec<Publish>,
+}
+
+pub struct Publish {
+    pub at: At,
+    pub name: Setting,
+    pub environment: Option<Setting>,
+    pub output: String,
+    pub when: Option<Written>,
+}
+
+pub struct Need {
+    pub at: At,
+    pub stage: StageName,
+    pub of: Option<Written>,
+    pub alias: String,
+}
+
+pub struct Stack {
+    pub path: Pattern,
+    pub exclude: Vec<Glob>,
+    pub after: Vec<String>,
+    pub var_files: Vec<String>,
+    pub workspaces: Vec<Setting>,
+    pub setup: Vec<Json>,
+    pub config: Arc<UnitConfig>,
+}
+
+pub struct Wave {
+    pub name: String,
+    pub stages: Vec<StageName>,
+    pub when: Option<Written>,
+    pub environment: Option<String>,
+    pub plan_environment: Option<String>,
+    /// Each environment variable, with the name of its secret.
+    pub plan_secrets: Vec<(String, String)>,
+    pub apply_secrets: Vec<(String, String)>,
+    pub setup: Vec<Json>,
+    pub parallel: Option<NonZeroUsize>,
+    pub approval: bool,
+    pub batches: Vec<Batch>,
+    pub soak: Duration,
+    /// `None` lets the whole wave run, whatever fails.
+    pub max_failures: Option<usize>,
+    pub per_region: Option<NonZeroUsize>,
+    /// A map of clouds, each a map of texts.
+    pub credentials: Setting,
+}
+
+/// How many of a wave's clusters are done by the end of a batch.
+#[derive(Clone, Copy)]
+pub enum Batch {
+    Clusters(usize),
+    Percent(usize),
+}
+
+pub struct Rule {
+    pub at: At,
+    pub test: Test,
+    pub when: Option<Written>,
+    pub message: Option<String>,
+}
+
+pub enum Test {
+    Assert(Written),
+    Unique { value: Written, per: Vec<Written> },
+}
+
+impl UnitConfig {
+    /// Whether `external_vars` has this variable.
+    pub fn lists_as_external(&self, name: &str) -> bool {
+        let covers =
+            |listed: &String| listed == name || listed.strip_suffix('*').is_some_and(|start| name.starts_with(start));
+        self.external_vars.iter().any(covers)
+    }
+}
+
+impl Wave {
+    /// The environment variables that its `secrets` set.
+    pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
+        self.plan_secrets.iter().chain(&self.apply_secrets).map(|(variable, _)| variable.as_str())
+    }
+}
+
+impl Config {
+    /// The waves in order, each with the environment that gates it.
+    pub fn gates(&self) -> Vec<(String, Option<String>)> {
+        self.waves.iter().map(|wave| (wave.name.clone(), wave.environment.clone())).collect()
+    }
+
+    pub fn wave(&self, position: Option<usize>) -> Option<&Wave> {
+        self.waves.get(position?)
+    }
+
+    pub fn stage(&self, name: &StageName) -> Option<&Arc<Stage>> {
+        self.stages.iter().find(|stage| stage.name == *name)
+    }
+}

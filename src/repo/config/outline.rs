@@ -1,0 +1,165 @@
+//! What only YAML's event stream shows: where a key is, how deep a file nests, and how it was spelled.
+//! serde_yaml keeps none of this.
+
+use saphyr_parser::{Event, Parser, ScalarStyle};
+
+use crate::model::digest::{Digest, Hasher};
+
+fn events(text: &str) -> impl Iterator<Item = (Event<'_>, usize)> {
+    Parser::new_from_str(text).map_while(Result::ok).map(|(event, span)| (event, span.start.line()))
+}
+
+/// The line at which `[` and `{` nest past `most`. serde_yaml needs quadratic time to find that out.
+pub fn too_deep(text: &str, most: usize) -> Option<usize> {
+    text.matches(['[', '{']).nth(most)?;
+    let mut depth = 0usize;
+    for step in Parser::new_from_str(text) {
+        match step {
+            Ok((Event::MappingStart(..) | Event::SequenceStart(..), span)) if depth > most => {
+                return Some(span.start.line());
+            }
+            Ok((Event::MappingStart(..) | Event::SequenceStart(..), _)) => depth += 1,
+            Ok((Event::MappingEnd | Event::SequenceEnd, _)) => depth = depth.saturating_sub(1),
+            Ok(_) => {}
+            Err(error) => return error.info().contains("recursion limit").then(|| error.marker().line()),
+        }
+    }
+    None
+}
+
+/// The line of an unquoted `key: value` whose space is a no-break one, as text pasted from a web page
+/// has. YAML reads that as one text, without complaint.
+pub fn no_break_space(text: &str) -> Option<usize> {
+    const PASTED: &str = ":\u{a0}";
+    text.find(PASTED)?;
+    let is_pasted =
+        |event: &Event<'_>| matches!(event, Event::Scalar(text, ScalarStyle::Plain, ..) if text.contains(PASTED));
+    events(text).find(|(event, _)| is_pasted(event)).map(|(_, line)| line)
+}
+
+/// The line of `path`, or of as much of it as the file has.
+pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
+    enum Open {
+        Map { key: Option<String> },
+        List { next: usize },
+    }
+    let mut open: Vec<Open> = Vec::new();
+    let mut at: Vec<String> = Vec::new();
+    let mut best: Option<(usize, usize)> = None;
+    let mut consider = |at: &[String], key: &str, line| {
+        let depth = at.len() + 1;
+        if path.starts_with(at)
+            && path.get(at.len()).is_some_and(|wanted| wanted == key)
+            && best.is_none_or(|(d, _)| d < depth)
+        {
+            best = Some((depth, line));
+        }
+    };
+    for (event, line) in events(text) {
+        match event {
+            Event::MappingEnd | Event::SequenceEnd => {
+                open.pop();
+                at.pop();
+            }
+            Event::Scalar(..) | Event::Alias(_) | Event::MappingStart(..) | Event::SequenceStart(..) => {
+                let name = match open.last_mut() {
+                    Some(Open::Map { key: key @ None }) => {
+                        let name = if let Event::Scalar(name, ..) = &event { name.to_string() } else { String::new() };
+                        consider(&at, &name, line);
+                        *key = Some(name);
+                        Some(String::new())
+                    }
+                    Some(Open::Map { key }) => key.take(),
+                    Some(Open::List { next }) => {
+                        consider(&at, &next.to_string(), line);
+                        *next += 1;
+                        Some((*next - 1).to_string())
+                    }
+                    None => None,
+                };
+                match event {
+                    Event::MappingStart(..) => open.push(Open::Map { key: None }),
+                    Event::SequenceStart(..) => open.push(Open::List { next: 0 }),
+                    _ => continue,
+                }
+                at.extend(name);
+            }
+            _ => {}
+        }
+    }
+    best.map(|(_, line)| line)
+}
+
+/// A hash that ignores comments, layout, key order and needless quotes, whichever version of YAML
+/// reads the file: `no` and `"no"` stay apart, as Terraform's `yamldecode` takes one for a bool.
+/// `None` when the file cannot be judged.
+pub fn meaning(text: &str) -> Option<Digest> {
+    let mut open: Vec<(usize, Vec<Digest>)> = vec![(0, Vec::new())];
+    let mut anchors = std::collections::HashMap::new();
+    let mut merges = false;
+    for step in Parser::new_from_str(text) {
+        let mut hasher = Hasher::default();
+        let (anchor, digest) = match step.ok()?.0 {
+            Event::MappingStart(anchor, None) | Event::SequenceStart(anchor, None) => {
+                open.push((anchor, Vec::new()));
+                continue;
+            }
+            Event::MappingStart(..) | Event::SequenceStart(..) | Event::Scalar(.., Some(_)) => return None,
+            Event::Scalar(text, style, anchor, None) => {
+                merges |= text == "<<";
+                let typed = style == ScalarStyle::Plain && !is_always_text(&text);
+                (anchor, hasher.add(if typed { "plain" } else { "text" }).add(&*text).finish())
+            }
+            Event::Alias(anchor) => (0, *anchors.get(&anchor)?),
+            Event::SequenceEnd => {
+                let (anchor, items) = open.pop()?;
+                (anchor, items.iter().fold(hasher.add("list"), |hasher, item| hasher.add(item)).finish())
+            }
+            Event::MappingEnd => {
+                let (anchor, items) = open.pop()?;
+                let mut pairs: Vec<&[Digest]> = items.chunks(2).collect();
+                // Readers disagree on whether order matters beside a merge key. The sort is stable for duplicates.
+                if !merges {
+                    pairs.sort_by_key(|pair| pair.first());
+                }
+                (anchor, pairs.concat().iter().fold(hasher.add("map"), |hasher, item| hasher.add(item)).finish())
+            }
+            _ => continue,
+        };
+        anchors.insert(anchor, digest);
+        open.last_mut()?.1.push(digest);
+    }
+    Some(open.pop()?.1.iter().fold(&mut Hasher::default(), |hasher, document| hasher.add(document)).finish())
+}
+
+/// Whether an unquoted scalar is a string under YAML 1.1 and 1.2 alike.
+fn is_always_text(plain: &str) -> bool {
+    let word =
+        ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "~", "<<", "=", ".inf", "-.inf", "+.inf", ".nan"];
+    let numeric = plain.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
+        && plain.chars().all(|c| c.is_ascii_hexdigit() || "+-._:, xXoOtTzZ".contains(c))
+        && plain.matches('.').count() < 2
+        && plain.matches('-').count() < 4;
+    !(plain.is_empty() || numeric || word.iter().any(|word| plain.eq_ignore_ascii_case(word)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::key::KeyPath;
+
+    #[test]
+    fn a_key_is_found_through_lists_or_as_far_as_it_goes() {
+        let text = "a:\n  b: 1\nlist:\n  - x: 1\n  - y: {z: 1}\n    b: 2\n";
+        let line = |path| line_of(text, &KeyPath::dotted(path));
+        assert_eq!([line("a.b"), line("list.1.b"), line("a.absent"), line("b")], [Some(2), Some(6), Some(1), None]);
+    }
+
+    #[test]
+    fn spelling_has_no_meaning_unless_a_reader_could_see_it() {
+        assert_eq!(meaning("a: x\nb: [10.0.0.0/20]\n"), meaning("# note\nb:\n  - '10.0.0.0/20'\n\"a\": \"x\"\n"));
+        for (one, other) in [("a: no", "a: 'no'"), ("a: 1", "a: '1'"), ("[a, b]", "[b, a]"), ("a: b", "b: a")] {
+            assert_ne!(meaning(one), meaning(other));
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The code behind a unit, analysed once however many units share it.
+
+use std::sync::Arc;
+
+use crate::{
+    model::{digest::Digest, memo::Memo, path::RepoPath, problem::Problem},
+    repo::{
+        config::{Config, Tool, pattern::Glob},
+        hcl::{
+            Cache, Location,
+            module::{Module, code_files},
+            note_paths_in,
+            partial::{Fields, HOLE, Partial, TOP},
+            reader::Reader,
+            reads::Reads,
+            terraform::{self, Assignments, LOCK_FILE, Root},
+            terragrunt::{self, Settings},
+        },
+        tree::Tree,
+    },
+};
+
+#[derive(Default)]
+pub struct Code {
+    pub reads: Vec<Arc<Reads>>,
+    /// `None` when it is remote, or one of several.
+    pub module: Option<Arc<Module>>,
+    /// The folders of the Terraform code that runs.
+    pub sources: Vec<RepoPath>,
+    pub auto_variables: Assignments,
+    pub reads_remote_state: bool,
+    pub wants_variables: bool,
+    pub problems: Vec<Problem>,
+    pub terragrunt: Option<Settings>,
+}
+
+pub struct Analyser<'a> {
+    pub tree: &'a Tree,
+    pub config: &'a Config,
+    cache: &'a Cache,
+    roots: Memo<(RepoPath, Tool), Arc<Root>>,
+    codes: Memo<(RepoPath, Tool, Option<Digest>), Arc<Code>>,
+    watched: Memo<(RepoPath, String), Arc<Reads>>,
+    template_env: Memo<(RepoPath, Tool), Arc<Reads>>,
+}
+
+impl<'a> Analyser<'a> {
+    pub fn new(tree: &'a Tree, cache: &'a Cache, config: &'a Config) -> Self {
+        Self {
+            tree,
+            config,
+            cache,
+            roots: Memo::default(),
+            codes: Memo::default(),
+            watched: Memo::default(),
+            template_env: Memo::default(),
+        }
+    }
+
+    pub fn reader(&self) -> Reader<'a> {
+        Reader::new(self.tree, self.cache)
+    }
+
+    /// With every variable unknown.
+    pub fn code(&self, folder: &RepoPath, tool: Tool) -> Arc<Code> {
+        self.codes.get((folder.clone(), tool, None), || Arc::new(self.analyse(folder, tool, None)))
+    }
+
+    /// With the variables as one unit sets them. `key` stands for their values.
+    pub fn code_with(
+        &self,
+        folder: &RepoPath,
+        tool: Tool,
+        key: Digest,
+        variables: impl FnOnce() -> Fields,
+    ) -> Arc<Code> {
+        self.codes.get((folder.clone(), tool, Some(key)), || Arc::new(self.analyse(folder, tool, Some(&variables()))))
+    }
+
+    fn analyse(&self, folder: &RepoPath, tool: Tool, variables: Option<&Fields>) -> Code {
+        let mut code = Code::default();
+        match (terragrunt::config_file(self.tree, folder).filter(|_| tool == Tool::Terragrunt), variables) {
+            (Some(file), _) => return self.terragrunt(folder, &file, variables),
+            (None, None) => code.add(folder, &self.root(folder, tool)),
+            (None, Some(_)) => code.add(folder, &terraform::analyse(self.reader(), folder, tool, variables)),
+        }
+        code
+    }
+
+    fn root(&self, folder: &RepoPath, tool: Tool) -> Arc<Root> {
+        self.roots.get((folder.clone(), tool), || Arc::new(terraform::analyse(self.reader(), folder, tool, None)))
+    }
+
+    fn terragrunt(&self, unit: &RepoPath, file: &RepoPath, variables: Option<&Fields>) -> Code {
+        let reader = self.reader();
+        let settings = terragrunt::read(&reader, unit, file);
+        let mut code = Code::default();
+        let source = settings.source.clone().unwrap_or(Partial::Null);
+        let choices = source.choices();
+        for choice in choices {
+            let location = match choice {
+                Partial::Null => Some(Location::Exact(unit.clone())),
+                other => terragrunt::source_location(other, unit),
+            };
+            match location {
+                Some(Location::Exact(folder)) => {
+                    code.add(&folder, &self.source_root(&folder, unit, &settings, variables))
+                }
+                Some(Location::Somewhere { folder, .. }) => {
+                    reader.through(&format!("a source that is not known, so all of {folder} counts"), || {
+                        reader.folder(&folder, |_| true)
+                    });
+                }
+                // `get_env` may name another source, but the environment is no part of a fingerprint.
+                None if !is_remote(choice) && choices.iter().all(|other| other.exact().is_none()) => {
+                    reader.everything("a source that is not known")
+                }
+                _ => self.remote_source(&reader, unit, &settings),
+            }
+        }
+        if choices.len() > 1 {
+            code.module = None;
+        }
+        [unit]
+            .into_iter()
+            .chain(&code.sources)
+            .for_each(|folder| terragrunt::read_arguments(&reader, &settings, folder));
+        reader.content(&unit.child(LOCK_FILE));
+        code.auto_variables.extend(terraform::auto_variables(&reader, unit));
+        let (reads, problems) = reader.finish();
+        code.reads.insert(0, reads);
+        code.problems.extend(problems);
+        code.wants_variables &= variables.is_none();
+        Code { terragrunt: Some(settings), ..code }
+    }
+
+    /// Most units add nothing to their module, and share one analysis of it.
+    fn source_root(
+        &self,
+        folder: &RepoPath,
+        unit: &RepoPath,
+        settings: &Settings,
+        variables: Option<&Fields>,
+    ) -> Arc<Root> {
+        let shared = self.root(folder, Tool::Terragrunt);
+        let adds_code = folder != unit && !code_files(self.tree, unit, Tool::Terragrunt).is_empty();
+        let hands_paths = settings.inputs.values().any(|input| holds_path(input, 8));
+        if !(shared.names_files || shared.wants_variables || adds_code || hands_paths) {
+            return shared;
+        }
+        let mut given = settings.inputs.clone();
+        let open = settings.has_other_inputs || given.keys().any(|name| name.contains(HOLE));
+        for (name, variable) in shared.module.variables.iter().filter(|_| open) {
+            let known = given.remove(name.as_str()).or(variable.default.clone());
+            given.insert(name.as_str().into(), Partial::one_of(known.into_iter().chain([Partial::Unknown])));
+        }
+        let mut reader = self.reader();
+        reader.overlay = (folder != unit).then(|| (folder.clone(), unit.clone()));
+        // Inputs arrive by environment, which every var file overrides.
+        terraform::auto_variables(&reader, folder).keys().for_each(|name| drop(given.remove(name.as_str())));
+        given.extend(variables.into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())));
+        Arc::new(terraform::analyse(reader, folder, Tool::Terragrunt, Some(&given)))
+    }
+
+    /// A module that we cannot see may read any file that is copied beside it, and any path it is given.
+    fn remote_source(&self, reader: &Reader<'_>, unit: &RepoPath, settings: &Settings) {
+        let in_other_unit = |name: &str| {
+            let mut folders = unit.child(name).parent().ancestors().take_while(|folder| folder != unit);
+            folders.any(|folder| terragrunt::config_file(self.tree, &folder).is_some())
+        };
+        reader.folder(unit, |name| !name.starts_with('.') && !name.ends_with(".md") && !in_other_unit(name));
+        reader.through("inputs", || note_paths_in(reader, unit, &settings.inputs));
+    }
+
+    /// The files that pick the tool's version, and those that the wrapper names.
+    pub fn template_env(&self, folder: &RepoPath, tool: Tool) -> Arc<Reads> {
+        self.template_env.get((folder.clone(), tool), || {
+            // Thousands of stacks share the answer for the folder above them.
+            if !folder.is_top() && !terraform::may_pin_version(self.tree, folder) {
+                return self.template_env(&folder.parent(), tool);
+            }
+            let reader = self.reader();
+            terraform::version_files(&reader, folder, tool);
+            for file in self
+                .config
+                .wrapper
+                .iter()
+                .flat_map(|word| word.split('='))
+                .filter_map(|word| self.config.home.join(word))
+            {
+                reader.through("the wrapper", || reader.content(&file));
+            }
+            reader.finish().0
+        })
+    }
+
+    pub fn watched(&self, from: &RepoPath, pattern: &str) -> Arc<Reads> {
+        self.watched.get((from.clone(), pattern.to_owned()), || {
+            let reader = self.reader();
+            if let Ok(glob) = Glob::new(from, pattern) {
+                reader.through(&format!("`watch: {pattern}`"), || {
+                    reader.content(&glob.fixed);
+                    reader.folder(&glob.fixed, |name| glob.covers(&glob.fixed.child(name)));
+                });
+            }
+            reader.finish().0
+        })
+    }
+}
+
+impl Code {
+    fn add(&mut self, folder: &RepoPath, root: &Root) {
+        self.reads.push(root.reads.clone());
+        self.module = Some(root.module.clone()).filter(|module| !module.files.is_empty() && module.problems.is_empty());
+        self.sources.push(folder.clone());
+        self.auto_variables.extend(root.auto_variables.clone());
+        self.reads_remote_state |= root.reads_remote_state;
+        self.wants_variables |= root.wants_variables;
+        self.problems.extend(root.problems.iter().cloned());
+    }
+}
+
+/// Whether a source is recognisably not a folder, even if part of it is unknown.
+fn is_remote(source: &Partial) -> bool {
+    matches!(source, Partial::Text(text) if !text.starts_with(HOLE) || text.contains("?ref=") || text.contains("?version="))
+}
+
+fn holds_path(value: &Partial, depth: usize) -> bool {
+    match value {
+        Partial::Text(text) => text.contains(TOP) || text.starts_with("./") || text.starts_with("../"),
+        Partial::List(items) | Partial::Set(items) | Partial::OneOf(items) => {
+            depth > 0 && items.iter().any(|item| holds_path(item, depth - 1))
+        }
+        Partial::Map(fields) => depth > 0 && fields.values().any(|item| holds_path(item, depth - 1)),
+        _ => false,
+    }
+}

@@ -1,0 +1,212 @@
+//! Makes a unit of a draft, by gathering all in the repository that decides its plan into a fingerprint.
+
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
+
+use super::{
+    code::{Analyser, Code},
+    unit::{Draft, Link, Need, Unit},
+};
+use crate::{
+    model::{
+        digest::{Digest, Hasher},
+        id::GitHubVariable,
+        output::OutputNames,
+        path::RepoPath,
+        problem::Problem,
+        value::Value,
+    },
+    repo::{
+        config::{
+            Config, Hooks,
+            pattern::fill,
+            setting::{Failure, Setting, Written},
+            template::{RUN_TIME, Scope},
+        },
+        hcl::{
+            partial::{Fields, Partial},
+            reads::Reads,
+            terraform::{self, Assignments},
+        },
+    },
+};
+
+impl Draft {
+    pub fn finish(mut self, analyser: &Analyser<'_>) -> (Unit, Vec<Problem>) {
+        let mut problems = Vec::new();
+        let wave = self.wave(analyser.config).map_err(|failure| problems.push(self.blame(failure))).unwrap_or_default();
+        let publishes = self.publishes().map_err(|problem| problems.push(problem)).unwrap_or_default();
+        let variables = self.preview(&self.config.vars, &mut problems);
+        let visible =
+            Value::map(variables.entries().filter_map(|(name, value)| Some((name, self.visible(name, value)?))));
+
+        let reader = analyser.reader();
+        let assigned: Assignments = self
+            .var_files
+            .iter()
+            .flat_map(|file| reader.through("`var_files`", || terraform::var_file(&reader, file)))
+            .collect();
+        let (var_file_reads, _) = reader.finish();
+        if self.code.wants_variables {
+            self.code = self.exact_code(analyser, &visible, &assigned, var_file_reads.digest);
+        }
+        let template_env = analyser.template_env(&self.root, self.tool);
+        let pins = template_env.digest;
+        let all = self.code.reads.iter().cloned().chain([var_file_reads, template_env]).chain(self.watched(analyser));
+        let reads: Vec<Arc<Reads>> = all.filter(|reads| !reads.files.is_empty()).collect();
+
+        let settings = self.settings(analyser.config, wave, visible, &mut problems);
+        let mut hasher = Hasher::default();
+        let fingerprint =
+            reads.iter().fold(hasher.add(settings.digest()), |hasher, reads| hasher.add(reads.digest)).finish();
+        let inherited = self.cluster.as_ref().is_some_and(|cluster| !cluster.problems.is_empty());
+        let broken = inherited || !problems.is_empty();
+        // What follows from a broken doc is noise beside its cause.
+        problems.retain(|_| !inherited);
+        (
+            Unit { draft: self, variables, assigned, settings, reads, wave, fingerprint, pins, publishes, broken },
+            problems,
+        )
+    }
+
+    /// A setting's value, with whatever is known only at run time left pending.
+    fn preview(&self, setting: &Setting, problems: &mut Vec<Problem>) -> Value {
+        let value = setting.render_by(&mut |written| {
+            let pending = || Some(Value::Pending(self.template_digest(written)));
+            let rendered = if written.template.is_run_time() { Ok(pending()) } else { written.render(&self.scope) };
+            Ok::<_, Infallible>(
+                rendered.map_err(|failure| problems.push(self.blame(failure))).unwrap_or_else(|()| pending()),
+            )
+        });
+        value.unwrap_or_default().unwrap_or_default()
+    }
+
+    /// Either reading of a relative pattern is natural, and counting both misses nothing.
+    fn watched(&self, analyser: &Analyser<'_>) -> impl Iterator<Item = Arc<Reads>> {
+        let patterns = self.config.watch.iter().map(|pattern| fill(pattern, &self.captures));
+        patterns.flat_map(|pattern| [&analyser.config.home, &self.root].map(|from| analyser.watched(from, &pattern)))
+    }
+
+    fn settings(&self, config: &Config, wave: Option<usize>, vars: Value, problems: &mut Vec<Problem>) -> Value {
+        let mut preview = |setting: &Setting| self.preview(setting, problems);
+        let texts = |texts: &mut dyn Iterator<Item = &str>| Value::list(texts.map(Value::text));
+        let (tool, under) = (self.tool, self.config.tool);
+        let mut settings = Value::map([
+            ("root", Value::text(self.root.as_str())),
+            ("tool", Value::text(if tool == under { tool.to_string() } else { format!("{tool}+{under}") })),
+            ("wrapper", texts(&mut config.wrapper.iter().map(String::as_str))),
+            ("var_files", texts(&mut self.var_files.iter().map(RepoPath::as_str))),
+            ("needs", Value::map(self.needs.iter().filter_map(Need::setting))),
+            ("workspace", self.workspace.as_ref().map(&mut preview).unwrap_or_default()),
+            ("backend", preview(&self.config.backend)),
+            ("vars", vars),
+        ]);
+        // These count only where they are set, so that a ledger from before they existed stays current.
+        let Hooks { before_plan, after_plan, before_apply, after_apply } = &self.config.hooks;
+        let hooks = [
+            ("before_plan", before_plan),
+            ("after_plan", after_plan),
+            ("before_apply", before_apply),
+            ("after_apply", after_apply),
+        ];
+        for (name, command) in hooks.into_iter().filter_map(|(name, command)| Some((name, command.as_deref()?))) {
+            settings.set(&["hooks".into(), name.into()], Value::text(command));
+        }
+        let subscription = config.wave(wave).and_then(|wave| wave.credentials.get("azure")?.get("subscription_id"));
+        if let Some(subscription) = subscription.filter(|setting| !reads_phase(setting)) {
+            settings.set(&["subscription_id".into()], preview(subscription));
+        }
+        settings
+    }
+
+    fn publishes(&self) -> Result<Vec<(GitHubVariable, String)>, Problem> {
+        let text = |setting: &Setting| {
+            let value = setting.render(&self.scope).map_err(|failure| self.blame(failure))?.unwrap_or_default();
+            Ok::<_, Problem>(value.to_name())
+        };
+        let mut publishes = Vec::new();
+        for entry in self.stage.iter().flat_map(|stage| &stage.publish) {
+            let holds = entry.when.as_ref().map_or(Ok(true), |when| when.holds(&self.scope));
+            if holds.map_err(|failure| self.blame(failure))? {
+                let environment = entry.environment.as_ref().map(text).transpose()?;
+                let variable = GitHubVariable::new(&text(&entry.name)?, environment).map_err(|cause| {
+                    entry.at.child("name").error(cause, "use letters, digits and `_`").about(&self.id)
+                })?;
+                publishes.push((variable, entry.output.clone()));
+            }
+        }
+        Ok(publishes)
+    }
+
+    fn visible(&self, name: &str, value: &Value) -> Option<Value> {
+        if self.has_unseen_code() { Some(value.clone()) } else { self.variable(name)?.visible(value) }
+    }
+
+    /// Stands for a template that cannot be rendered yet: its text, and what it reads of the repository.
+    fn template_digest(&self, written: &Written) -> Digest {
+        let mut hasher = Hasher::default();
+        hasher.add(&*written.template.source);
+        for read in written.template.reads.iter().filter(|read| !RUN_TIME.iter().any(|name| read.path.starts(name))) {
+            self.scope.at(&read.path).unwrap_or(&Value::Pending(Digest::default())).feed(&mut hasher);
+        }
+        hasher.finish()
+    }
+
+    fn exact_code(&self, analyser: &Analyser<'_>, visible: &Value, assigned: &Assignments, files: Digest) -> Arc<Code> {
+        let unknown: BTreeSet<&str> =
+            self.passed_variables().chain(self.config.external_vars.iter().map(String::as_str)).collect();
+        let key = unknown
+            .iter()
+            .fold(Hasher::default().add(visible.digest()).add(files), |hasher, name| hasher.add(name))
+            .finish();
+        analyser.code_with(&self.root, self.tool, key, || {
+            let mut given: Fields = unknown.iter().map(|name| ((*name).into(), Partial::Unknown)).collect();
+            given.extend(assigned.iter().map(|(name, (value, _))| (name.as_str().into(), value.clone())));
+            given.extend(visible.entries().map(|(name, value)| (name.into(), value.into())));
+            given
+        })
+    }
+
+    fn wave<'a>(&self, config: &'a Config) -> Result<Option<usize>, Failure<'a>> {
+        for (position, wave) in config.waves.iter().enumerate() {
+            let listed =
+                wave.stages.is_empty() || self.stage.as_ref().is_some_and(|stage| wave.stages.contains(&stage.name));
+            if listed && wave.when.as_ref().map_or(Ok(true), |when| when.holds(&self.scope_for(when)))? {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
+    }
+
+    /// One condition serves every kind of unit, so what this kind lacks reads as null: a stack's
+    /// `cluster.env`, a stage's `stack.env`.
+    fn scope_for(&self, when: &Written) -> Scope {
+        let reads = when.template.reads.iter().map(|read| &read.path);
+        let mut foreign = Value::empty_map();
+        for path in reads.filter(|path| self.cluster.is_none() || path.starts("stack")) {
+            foreign.set(path, self.scope.at(path).cloned().unwrap_or_default());
+        }
+        let stack = foreign.get("stack").cloned().unwrap_or_default();
+        if self.cluster.is_some() { self.scope.clone().with("stack", stack) } else { Scope::of(Some(&foreign)) }
+    }
+}
+
+fn reads_phase(setting: &Setting) -> bool {
+    setting.templates().iter().any(|written| written.template.reads_name("phase"))
+}
+
+impl Need {
+    fn setting(&self) -> Option<(String, Value)> {
+        let used = match &self.used {
+            OutputNames::All => Value::text("every output"),
+            OutputNames::These(names) if names.is_empty() => return None,
+            OutputNames::These(names) => Value::list(names.iter().map(|name| Value::text(name.as_str()))),
+        };
+        Some(match &self.link {
+            Link::Passed { alias, .. } if !self.unit.as_str().ends_with(&**alias) => {
+                (format!("{} as {alias}", self.unit), used)
+            }
+            Link::Passed { .. } => (self.unit.to_string(), used),
+            Link::State => (format!("the state of {}", self.unit), used),
+        })
+    }
+}

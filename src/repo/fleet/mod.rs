@@ -1,0 +1,148 @@
+//! The units of one tree: what each runs, what it needs, its wave and its fingerprint.
+
+pub mod backend;
+pub mod code;
+mod fingerprint;
+mod presence;
+mod secrets;
+mod stacks;
+mod stages;
+pub mod unit;
+
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use self::{code::Analyser, unit::Unit};
+use super::{
+    config::{Config, cluster::Cluster, discover},
+    hcl,
+    tree::Tree,
+};
+use crate::model::{
+    digest::Digest,
+    id::{ClusterId, UnitId},
+    path::RepoPath,
+    problem::{Problem, fold},
+};
+
+/// Work that both sides of a comparison share.
+#[derive(Default)]
+pub struct Cache {
+    pub clusters: discover::Cache,
+    code: hcl::Cache,
+}
+
+pub struct Fleet {
+    /// The files that it was made from, and that its units run with.
+    pub tree: Arc<Tree>,
+    pub config: Arc<Config>,
+    pub clusters: BTreeMap<ClusterId, Arc<Cluster>>,
+    pub units: BTreeMap<UnitId, Unit>,
+    /// Files that look like input, and that no unit reads.
+    pub unread_var_files: BTreeMap<RepoPath, Option<Digest>>,
+    /// Those that `stacks` matches, and whose code cannot be read well enough to tell whether they are stacks.
+    unreadable_folders: BTreeSet<RepoPath>,
+    /// With an error among these, the units are only a best effort.
+    pub problems: Vec<Problem>,
+}
+
+impl Fleet {
+    pub fn load(tree: &Arc<Tree>, config: Arc<Config>, cache: &Cache) -> Self {
+        let clusters: Vec<Arc<Cluster>> = match &config.clusters {
+            Some(clusters) => discover::find(tree, clusters)
+                .par_iter()
+                .map(|found| found.load(tree, clusters, &cache.clusters))
+                .collect(),
+            None => Vec::new(),
+        };
+        let mut problems: Vec<Problem> = clusters.iter().flat_map(|cluster| cluster.problems.clone()).collect();
+        if let Some(configured) = config.clusters.as_ref().filter(|_| clusters.is_empty()) {
+            let message = format!("no cluster is found below {}", configured.path.fixed);
+            problems.push(config.at.child("clusters").place().warning(message, "add one, or correct `clusters.path`"));
+        }
+        problems
+            .extend(config.clusters.iter().flat_map(|configured| discover::unread_files(tree, configured, &clusters)));
+        for (position, folder) in config
+            .policies
+            .iter()
+            .enumerate()
+            .filter(|(_, folder)| !tree.is_folder(folder) && tree.file(folder).is_none())
+        {
+            // A set-up step or a submodule may bring it.
+            let place = config.at.child("policies").child(position).place();
+            problems.push(place.warning(format!("{folder} is not in the repository"), "correct the path"));
+        }
+        let analyser = Analyser::new(tree, &cache.code, &config);
+        let mut drafts = stages::drafts(&analyser, &clusters, &mut problems);
+        let mut unreadable_folders = BTreeSet::new();
+        drafts.extend(stacks::drafts(&analyser, &mut problems, &mut unreadable_folders));
+        let mut units: BTreeMap<UnitId, Unit> = BTreeMap::new();
+        for (unit, own) in drafts.into_par_iter().map(|draft| draft.finish(&analyser)).collect::<Vec<_>>() {
+            problems.extend(own);
+            let at = unit.config.at.clone();
+            if let Some(other) = units.insert(unit.id.clone(), unit) {
+                problems.push(
+                    at.error(format!("two units are called `{}`", other.id), "rename the stage, or one of the folders"),
+                );
+            }
+        }
+        let clusters = clusters.into_iter().map(|cluster| (cluster.id.clone(), cluster)).collect();
+        let read: LazyCell<HashSet<&RepoPath>, _> = LazyCell::new(|| {
+            units
+                .values()
+                .flat_map(|unit| &unit.reads)
+                .unique_by(|reads| reads.digest)
+                .flat_map(|reads| reads.files.keys())
+                .collect()
+        });
+        let is_excluded =
+            |file: &RepoPath| config.stacks.iter().flat_map(|stack| &stack.exclude).any(|glob| glob.covers(file));
+        let var_files = tree
+            .under(&config.home)
+            .filter(|file| file.name().ends_with(".tfvars") && !is_excluded(file) && !read.contains(file));
+        let unread_var_files = var_files.map(|file| (file.clone(), tree.digest(file))).collect();
+        drop(read);
+        Self {
+            tree: tree.clone(),
+            config,
+            clusters,
+            units,
+            unread_var_files,
+            unreadable_folders,
+            problems: fold(problems),
+        }
+    }
+
+    pub fn wave_name(&self, unit: &Unit) -> Option<&str> {
+        self.config.wave(unit.wave).map(|wave| wave.name.as_str())
+    }
+
+    /// The units that `unit` needs, directly or not, and whose files it may use: as a stage uses the kubeconfig that
+    /// an earlier one wrote. Never those of another cluster. The nearest comes last.
+    pub fn upstreams_sharing_files<'a>(&'a self, unit: &'a Unit) -> Vec<&'a UnitId> {
+        let cluster = |unit: &'a Unit| unit.cluster.as_ref().map(|cluster| &cluster.id);
+        let may_share =
+            |other: &&'a Unit| other.root != unit.root && cluster(other).is_none_or(|own| Some(own) == cluster(unit));
+        let (mut found, mut open) = (indexmap::IndexSet::new(), std::collections::VecDeque::from([unit]));
+        while let Some(next) = open.pop_front() {
+            let needed = next.needs.iter().filter_map(|need| self.units.get(&need.unit)).filter(may_share);
+            open.extend(needed.filter(|other| found.insert(&other.id)));
+        }
+        found.into_iter().rev().collect()
+    }
+
+    /// For each unit, those that need it.
+    pub fn dependents(&self) -> BTreeMap<&UnitId, Vec<(&Unit, &unit::Need)>> {
+        let mut dependents: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for unit in self.units.values() {
+            unit.needs.iter().for_each(|need| dependents.entry(&need.unit).or_default().push((unit, need)));
+        }
+        dependents
+    }
+}

@@ -1,0 +1,58 @@
+//! Whether a unit that the fleet lacks is really gone.
+
+use super::Fleet;
+use crate::{
+    model::{
+        id::{ClusterId, UnitId},
+        path::RepoPath,
+    },
+    repo::{config::discover, tree::Kind},
+};
+
+impl Fleet {
+    /// False for a unit that is only left out by `exclude`, or whose files may be there and cannot be read. Such a one
+    /// is still someone's, and must never be destroyed.
+    pub fn has_removed(&self, id: &UnitId) -> bool {
+        !self.units.contains_key(id)
+            && !self.excludes(id)
+            && !self.folders_of(id).any(|folder| self.may_be_a_stack(&folder))
+            && !self.may_be_a_cluster(without_suffix(id))
+    }
+
+    /// Whether a stack's `exclude` leaves it out.
+    pub fn excludes(&self, id: &UnitId) -> bool {
+        let mut globs = self.config.stacks.iter().flat_map(|stack| &stack.exclude);
+        !self.units.contains_key(id) && globs.any(|glob| self.folders_of(id).any(|folder| glob.covers(&folder)))
+    }
+
+    /// A folder's name may itself hold a colon.
+    fn folders_of(&self, id: &UnitId) -> impl Iterator<Item = RepoPath> {
+        [id.as_str(), without_suffix(id)].into_iter().filter_map(|folder| self.config.home.join(folder))
+    }
+
+    fn may_be_a_stack(&self, folder: &RepoPath) -> bool {
+        self.unreadable_folders.contains(folder) || self.is_out_of_sight(folder)
+    }
+
+    fn may_be_a_cluster(&self, id: &str) -> bool {
+        let is_found = self.clusters.contains_key(&ClusterId::new(id));
+        let Some(config) = self.config.clusters.as_ref().filter(|_| !is_found) else { return false };
+        let base = discover::base(&self.tree, config);
+        let Some(folder) = base.join(id) else { return false };
+        let holder = if config.named_by_folder { folder.clone() } else { folder.parent() };
+        let mut misnamed = self.tree.inside(&holder).filter_map(|file| discover::misnamed(file, &base, config));
+        self.is_out_of_sight(&folder) || misnamed.any(|cluster| cluster.id.as_str() == id)
+    }
+
+    /// Units are not looked for behind a link or in a submodule. One that has gone from a link's target is gone.
+    fn is_out_of_sight(&self, folder: &RepoPath) -> bool {
+        let resolved = self.tree.resolve(folder);
+        let is_submodule = resolved.through.iter().any(|entry| self.tree.kind(entry) == Some(Kind::Submodule));
+        is_submodule || !resolved.through.is_empty() && (resolved.path.is_none() || self.tree.is_folder(folder))
+    }
+}
+
+/// Without the stage or variant.
+fn without_suffix(id: &UnitId) -> &str {
+    id.as_str().rsplit_once(':').map_or(id.as_str(), |(start, _)| start)
+}

@@ -1,0 +1,104 @@
+//! What the config and the code declare to be secret. All of it is known before any tool runs.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{Fleet, unit::Unit};
+use crate::{
+    model::{key::KeyPath, secret::Scrubber},
+    repo::{
+        config::{
+            setting::Setting,
+            template::{TemplateEnv, doc_path},
+        },
+        hcl::module::Variable,
+    },
+};
+
+/// Whether a backend setting of this name signs in or decrypts, as opposed to saying where the state is.
+fn is_credential(name: &str) -> bool {
+    let words = ["password", "token", "credentials", "secret", "conn_str", "auth", "headers", "private_key"];
+    let is_harmless = name.starts_with("use_") || name.starts_with("skip_") || name == "secret_suffix";
+    !is_harmless && (name.ends_with("_key") || words.iter().any(|word| name.contains(word)))
+}
+
+fn may_be_url(name: &str) -> bool {
+    ["address", "endpoint", "proxy"].iter().any(|word| name.contains(word))
+}
+
+impl Unit {
+    pub fn secret_variables(&self) -> impl Iterator<Item = (&String, &Variable)> {
+        let variables = self.code.module.iter().flat_map(|module| &module.variables);
+        variables.filter(|(_, variable)| variable.sensitive || variable.ephemeral)
+    }
+
+    fn add_secrets(&self, template_env: &TemplateEnv, scrubber: &mut Scrubber) {
+        // What cannot be rendered yet is added when the unit runs.
+        let rendered = |setting: &Setting| setting.render(&self.scope.clone().within(template_env)).ok().flatten();
+        for (name, variable) in self.secret_variables() {
+            let in_files = [&self.assigned, &self.code.auto_variables];
+            let in_files = in_files.into_iter().filter_map(|assignments| Some(&assignments.get(name)?.0));
+            let inputs = self.code.terragrunt.iter().filter_map(|settings| settings.inputs.get(name.as_str()));
+            let written = in_files.chain(inputs).chain(&variable.default).map(|value| value.to_value(32));
+            written
+                .chain(self.config.vars.get(name).and_then(rendered))
+                .for_each(|value| scrubber.add_json(&json!(value)));
+            if let Some(text) = template_env.env(&format!("TF_VAR_{name}")) {
+                scrubber.add(text);
+                scrubber.add_json(&serde_json::from_str(text).unwrap_or_default());
+            }
+        }
+        for (name, setting) in self.config.backend.entries().filter(|(name, _)| is_credential(name) || may_be_url(name))
+        {
+            let Some(value) = rendered(setting) else { continue };
+            let text = value.as_str().unwrap_or_default();
+            scrubber.add_password_in(text);
+            let query = text.split_once('?').map_or("", |(_, query)| query).split('&');
+            // A signed address has its key here, beside short settings such as `sslmode=require`.
+            let values = query.filter_map(|pair| Some(pair.split_once('=')?.1));
+            values.filter(|value| value.len() >= 12).for_each(|value| scrubber.add(value));
+            if is_credential(name) {
+                scrubber.add_json(&json!(value));
+                // An error may quote one part alone.
+                let reads = setting.templates().into_iter().flat_map(|written| &written.template.reads);
+                let parts =
+                    reads.filter(|read| read.path.starts("env")).filter_map(|read| template_env.env(read.path.get(1)?));
+                parts.filter(|part| part.len() >= 8).for_each(|part| scrubber.add(part));
+            }
+        }
+    }
+}
+
+impl Fleet {
+    /// Those of every unit, selected or not: a value that one unit marks may turn up unmarked in another.
+    pub fn add_secrets(&self, template_env: &TemplateEnv, scrubber: &mut Scrubber) {
+        let named = self.config.waves.iter().flat_map(|wave| wave.secret_variables());
+        named.filter_map(|name| template_env.env(name)).for_each(|value| scrubber.add(value));
+        self.units.values().for_each(|unit| unit.add_secrets(template_env, scrubber));
+    }
+
+    /// The places in a cluster's doc that feed a secret, or are derived from one that does.
+    pub fn secret_doc_paths(&self) -> BTreeSet<KeyPath> {
+        let kinds = self.units.values().unique_by(|unit| Arc::as_ptr(&unit.config));
+        let settings = kinds.flat_map(|unit| {
+            let variables = unit.secret_variables().filter_map(|(name, _)| unit.config.vars.get(name));
+            variables.chain(unit.config.backend.entries().filter(|(name, _)| is_credential(name)).map(|(_, own)| own))
+        });
+        let reads = settings.flat_map(Setting::templates).flat_map(|written| &written.template.reads);
+        let mut paths: BTreeSet<KeyPath> = reads.filter_map(|read| doc_path(&read.path)).collect();
+        let derivations = || self.config.clusters.iter().flat_map(|clusters| &clusters.derive);
+        for derivation in derivations().rev() {
+            if paths.iter().any(|path| path.overlaps(&derivation.target)) {
+                paths.extend(derivation.reads());
+            }
+        }
+        for derivation in derivations() {
+            if derivation.reads().iter().any(|read| paths.iter().any(|path| path.overlaps(read))) {
+                paths.insert(derivation.target.clone());
+            }
+        }
+        paths
+    }
+}

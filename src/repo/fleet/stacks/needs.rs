@@ -1,0 +1,117 @@
+//! The order among stacks: Terragrunt's `dependency` and `dependencies`, and `after`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::Found;
+use crate::{
+    model::{
+        id::UnitId,
+        output::OutputNames,
+        path::RepoPath,
+        problem::{Place, Problem},
+    },
+    repo::{
+        config::{
+            Scope,
+            pattern::{Glob, fill},
+        },
+        fleet::{
+            code::Analyser,
+            unit::{Link, Need},
+        },
+        hcl::terragrunt::{self, Dependency},
+    },
+};
+
+type ByFolder = BTreeMap<RepoPath, Vec<(UnitId, Option<String>)>>;
+
+pub fn connect(analyser: &Analyser<'_>, all: &mut [Found<'_>], problems: &mut Vec<Problem>) {
+    let mut by_folder = ByFolder::new();
+    for found in all.iter() {
+        by_folder.entry(found.draft.root.clone()).or_default().push((found.draft.id.clone(), found.variant.clone()));
+    }
+    for stage in analyser.config.stages.iter().filter(|stage| stage.scope == Scope::Fleet) {
+        by_folder.entry(stage.root.clone()).or_default().push((UnitId::of_stage(None, &stage.name), None));
+    }
+    for found in all {
+        let code = found.draft.code.clone();
+        // An order alone passes nothing on, unless the root looks into other states.
+        let ordered = if code.reads_remote_state { OutputNames::All } else { OutputNames::nothing() };
+        for dependency in code.terragrunt.iter().flat_map(|settings| &settings.dependencies) {
+            let used = if dependency.outputs == OutputNames::nothing() { &ordered } else { &dependency.outputs };
+            match dependency.folder.as_ref().filter(|folder| by_folder.contains_key(*folder)) {
+                Some(folder) => add(found, units_in(&by_folder, folder, found), used, &dependency.place),
+                None => problems.extend(unmanaged(analyser, dependency).map(|problem| problem.about(&found.draft.id))),
+            }
+        }
+        for (position, pattern) in found.stack.after.iter().enumerate() {
+            let place = found.stack.config.at.child("after").child(position).place();
+            let units = after(analyser, &by_folder, &fill(pattern, &found.draft.captures), found);
+            if units.is_empty() {
+                problems.push(
+                    place
+                        .clone()
+                        .warning(format!("`{pattern}` matches no unit"), "correct the pattern")
+                        .about(&found.draft.id),
+                );
+            }
+            add(found, units, &ordered, &place);
+        }
+    }
+}
+
+fn add(found: &mut Found<'_>, units: Vec<UnitId>, used: &OutputNames, place: &Place) {
+    let place = Arc::new(place.clone());
+    for unit in units.into_iter().filter(|unit| *unit != found.draft.id) {
+        match found.draft.needs.iter_mut().find(|need| need.unit == unit) {
+            Some(need) => need.used = need.used.and(used),
+            None => found.draft.needs.push(Need { unit, used: used.clone(), link: Link::State, place: place.clone() }),
+        }
+    }
+}
+
+/// Of a folder's units, `app:prod` waits for `net:prod` alone.
+fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &Found<'_>) -> Vec<UnitId> {
+    let units = by_folder.get(folder).map_or(&[][..], Vec::as_slice);
+    let has_twin = units.iter().any(|(_, variant)| *variant == needer.variant);
+    units.iter().filter(|(_, variant)| !has_twin || *variant == needer.variant).map(|(id, _)| id.clone()).collect()
+}
+
+/// A pattern names a fleet stage, or folders from fleetrun.yaml's, from the stack's own, or beside it.
+fn after(analyser: &Analyser<'_>, by_folder: &ByFolder, pattern: &str, needer: &Found<'_>) -> Vec<UnitId> {
+    let stages =
+        analyser.config.stages.iter().filter(|stage| stage.scope == Scope::Fleet && stage.name.as_str() == pattern);
+    let named: Vec<UnitId> = stages.map(|stage| UnitId::of_stage(None, &stage.name)).collect();
+    let root = &needer.draft.root;
+    let starts =
+        if pattern.starts_with('.') { vec![root.clone()] } else { vec![analyser.config.home.clone(), root.parent()] };
+    let matching = |from: RepoPath| -> Option<Vec<UnitId>> {
+        let glob = Glob::new(&from, pattern).ok()?;
+        let near = by_folder
+            .range(glob.fixed.clone()..)
+            .map(|(folder, _)| folder)
+            .take_while(|folder| folder.as_str().starts_with(glob.fixed.as_str()));
+        Some(
+            near.filter(|folder| glob.matches(folder)).flat_map(|folder| units_in(by_folder, folder, needer)).collect(),
+        )
+    };
+    std::iter::once(named)
+        .chain(starts.into_iter().filter_map(matching))
+        .find(|units| !units.is_empty())
+        .unwrap_or_default()
+}
+
+/// A dependency on a folder that is left out is fine: Terragrunt reads its state.
+fn unmanaged(analyser: &Analyser<'_>, dependency: &Dependency) -> Option<Problem> {
+    let place = dependency.place.clone();
+    match &dependency.folder {
+        None => Some(place.warning(
+            "this dependency's path is not known without running Terragrunt",
+            "write it out, or declare the order with `after`",
+        )),
+        Some(folder) if terragrunt::config_file(analyser.tree, folder).is_none() => {
+            Some(place.warning(format!("this depends on {folder}, which holds no terragrunt.hcl"), "correct the path"))
+        }
+        Some(_) => None,
+    }
+}

@@ -1,0 +1,262 @@
+//! The units that stages make, and which outputs pass between them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use rayon::prelude::*;
+
+use super::{
+    code::{Analyser, Code},
+    unit::{Draft, Link, Need},
+};
+use crate::{
+    model::{
+        digest::{Digest, Hasher},
+        id::UnitId,
+        memo::Memo,
+        output::OutputNames,
+        problem::{Place, Problem},
+        text::some_of,
+        value::Value,
+    },
+    repo::{
+        config::{
+            self, Scope as Runs, Stage, Tool, UnitConfig,
+            cluster::Cluster,
+            setting::{Setting, Written},
+            template::{Scope, Template},
+        },
+        hcl::{module::code_files, terragrunt},
+    },
+};
+
+pub fn drafts(analyser: &Analyser<'_>, clusters: &[Arc<Cluster>], problems: &mut Vec<Problem>) -> Vec<Draft> {
+    let docs = Value::list(clusters.iter().map(|cluster| cluster.doc.clone()));
+    let mut drafts = Vec::new();
+    for stage in &analyser.config.stages {
+        problems.extend(missing_root(analyser, stage));
+        let code = analyser.code(&stage.root, stage.config.tool);
+        let stage_needs = stage_needs(analyser, stage, &code);
+        let unit_config = with_spread(stage, &code, problems);
+        let subjects: Vec<Option<&Arc<Cluster>>> =
+            if stage.scope == Runs::Fleet { vec![None] } else { clusters.iter().map(Some).collect() };
+        let draft = |cluster: Option<&Arc<Cluster>>| {
+            let mut problems = Vec::new();
+            let mut needs = Vec::new();
+            for stage_need in &stage_needs {
+                needs.extend(stage_need.needs(
+                    cluster.map(|cluster| &**cluster),
+                    clusters,
+                    code.reads_remote_state,
+                    &mut problems,
+                ));
+            }
+            let draft = Draft {
+                id: UnitId::of_stage(cluster.map(|cluster| &cluster.id), &stage.name),
+                stage: Some(stage.clone()),
+                cluster: cluster.cloned(),
+                captures: cluster.map(|cluster| cluster.captures.clone()).unwrap_or_default(),
+                root: stage.root.clone(),
+                tool: stage.config.tool,
+                config: unit_config.clone(),
+                scope: cluster.map_or_else(
+                    || Scope::of(None).with("clusters", docs.clone()),
+                    |cluster| Scope::of(Some(&cluster.doc)),
+                ),
+                workspace: stage.workspace.clone(),
+                var_files: Vec::new(),
+                code: code.clone(),
+                needs,
+            };
+            (draft, problems)
+        };
+        for (draft, own) in subjects.into_par_iter().map(draft).collect::<Vec<_>>() {
+            drafts.push(draft);
+            problems.extend(own);
+        }
+    }
+    without_skipped(drafts, problems)
+}
+
+/// The stage's recipe, with a template for each variable that `spread` may feed.
+fn with_spread(stage: &Stage, code: &Code, problems: &mut Vec<Problem>) -> Arc<UnitConfig> {
+    let (Some(path), own) = (&stage.spread, &stage.config) else { return stage.config.clone() };
+    let at = own.at.child("spread");
+    if code.module.is_none() && code.problems.is_empty() {
+        problems.push(at.error("the root's variables cannot be read from this repository", "list them in `vars`"));
+    }
+    let declared = code.module.iter().flat_map(|module| module.variables.keys());
+    let spread = declared.filter(|name| own.vars.get(name).is_none()).map(|name| {
+        let written = Written { template: Template::optional(path.child(name)), at: at.clone() };
+        (name.clone(), Setting::Template(Arc::new(written)))
+    });
+    let vars = own.vars.entries().map(|(name, setting)| (name.to_owned(), setting.clone())).chain(spread);
+    Arc::new(UnitConfig { vars: Setting::Map(vars.collect()), ..UnitConfig::clone(own) })
+}
+
+/// Drops the units whose `when` is false. Whatever needed one still runs after all that it needed.
+fn without_skipped(drafts: Vec<Draft>, problems: &mut Vec<Problem>) -> Vec<Draft> {
+    let (mut kept, mut skipped) = (Vec::new(), BTreeMap::new());
+    for draft in drafts {
+        let when = draft.stage.as_ref().and_then(|stage| stage.when.as_ref());
+        let holds = when.map_or(Ok(true), |when| when.holds(&draft.scope)).map_err(|failure| draft.blame(failure));
+        match holds.map_err(|problem| problems.push(problem)) {
+            Ok(false) => drop(skipped.insert(draft.id, draft.needs)),
+            _ => kept.push(draft),
+        }
+    }
+    for draft in kept.iter_mut().filter(|_| !skipped.is_empty()) {
+        let mut seen = BTreeSet::new();
+        while let Some(position) = draft.needs.iter().position(|need| skipped.contains_key(&need.unit)) {
+            let gone = draft.needs.remove(position).unit;
+            let above = skipped.get(&gone).filter(|_| seen.insert(gone.clone())).into_iter().flatten();
+            draft.needs.extend(above.map(|need| Need {
+                used: OutputNames::nothing(),
+                link: Link::State,
+                ..need.clone()
+            }));
+        }
+    }
+    kept
+}
+
+fn missing_root(analyser: &Analyser<'_>, stage: &Stage) -> Option<Problem> {
+    let (tree, tool) = (analyser.tree, stage.config.tool);
+    let root = tree.resolve(&stage.root).path.unwrap_or_else(|| stage.root.clone());
+    let (present, wanted) = match tool {
+        Tool::Terragrunt => (terragrunt::config_file(tree, &root).is_some(), "terragrunt.hcl"),
+        _ => (!code_files(tree, &root, tool).is_empty(), "Terraform code"),
+    };
+    let problem = || {
+        stage
+            .config
+            .at
+            .child("root")
+            .error(format!("{} holds no {wanted}", stage.root), "correct the path; it starts from this file's folder")
+    };
+    (!present && tree.submodule(&root).is_none()).then(problem)
+}
+
+/// One entry of a stage's `needs`, worked out as far as it is the same for every cluster.
+struct StageNeed<'a> {
+    need: &'a config::Need,
+    runs: Runs,
+    place: Arc<Place>,
+    alias: Arc<str>,
+    variables: Arc<BTreeSet<String>>,
+    used: OutputNames,
+    /// The clusters that `of` picks, by what it reads of `this`.
+    picked: Memo<Digest, Result<Picked, Problem>>,
+}
+
+type Picked = Arc<Vec<Arc<Cluster>>>;
+
+fn stage_needs<'a>(analyser: &Analyser<'_>, stage: &'a Stage, code: &Code) -> Vec<StageNeed<'a>> {
+    let declared = code.module.iter().flat_map(|module| module.variables.keys());
+    let open: Vec<&String> = declared.filter(|name| stage.config.vars.get(name).is_none()).collect();
+    let offered = |need: &config::Need| -> Option<(Runs, BTreeSet<String>)> {
+        let upstream = analyser.config.stage(&need.stage)?;
+        let code = analyser.code(&upstream.root, upstream.config.tool);
+        let gives =
+            |name: &&String| code.module.as_ref().is_none_or(|module| module.outputs().any(|output| output == *name));
+        let is_many = stage.scope == Runs::Fleet && upstream.scope == Runs::Cluster && need.of.is_none();
+        Some((upstream.scope, open.iter().copied().filter(gives).filter(|_| !is_many).cloned().collect()))
+    };
+    // A cluster's own upstreams win over another cluster's.
+    let own: BTreeSet<String> =
+        stage.needs.iter().filter(|need| need.of.is_none()).filter_map(offered).flat_map(|(_, names)| names).collect();
+    let stage_need = |need: &'a config::Need| {
+        let (runs, mut variables) = offered(need)?;
+        variables.retain(|name| need.of.is_none() || !own.contains(name));
+        let is_many = stage.scope == Runs::Fleet && runs == Runs::Cluster && need.of.is_none();
+        let reads = stage.config.vars.templates().into_iter().flat_map(|written| &written.template.reads);
+        let own_reads =
+            reads.filter(|read| read.path.starts("needs") && read.path.get(1).is_none_or(|alias| *alias == need.alias));
+        let names = own_reads
+            .filter(|read| !read.shallow || read.path.len() > 2)
+            .map(|read| read.path.get(2 + usize::from(is_many)).cloned());
+        let names: Option<BTreeSet<String>> = names.chain(variables.iter().cloned().map(Some)).collect();
+        Some(StageNeed {
+            need,
+            runs,
+            place: Arc::new(need.at.place()),
+            alias: need.alias.as_str().into(),
+            variables: Arc::new(variables),
+            used: names.map_or(OutputNames::All, |names| OutputNames::These(Arc::new(names))),
+            picked: Memo::default(),
+        })
+    };
+    stage.needs.iter().filter_map(stage_need).collect()
+}
+
+impl StageNeed<'_> {
+    fn needs(
+        &self,
+        own: Option<&Cluster>,
+        all: &[Arc<Cluster>],
+        through_state: bool,
+        problems: &mut Vec<Problem>,
+    ) -> Vec<Need> {
+        let handed = |cluster: Option<&Cluster>, is_entry: bool| Need {
+            unit: UnitId::of_stage(cluster.map(|cluster| &cluster.id), &self.need.stage),
+            used: self.used.clone(),
+            link: Link::Passed {
+                alias: self.alias.clone(),
+                entry: cluster.filter(|_| is_entry).map(|cluster| cluster.id.clone()),
+                variables: self.variables.clone(),
+            },
+            place: self.place.clone(),
+        };
+        let mut needs = match (self.runs, &self.need.of, own) {
+            (Runs::Fleet, ..) => vec![handed(None, false)],
+            (Runs::Cluster, None, Some(own)) => vec![handed(Some(own), false)],
+            (Runs::Cluster, None, None) => all.iter().map(|cluster| handed(Some(cluster), true)).collect(),
+            (Runs::Cluster, Some(of), _) => {
+                let picked = self.pick(of, own, all).map_err(|problem| problems.push(problem)).unwrap_or_default();
+                picked.iter().map(|cluster| handed(Some(cluster), false)).collect()
+            }
+        };
+        if through_state {
+            needs.extend(needs.clone().into_iter().map(|need| Need {
+                used: OutputNames::All,
+                link: Link::State,
+                ..need
+            }));
+        }
+        needs
+    }
+
+    /// The one cluster that `of` picks, unless that is `own`.
+    fn pick(&self, of: &Written, own: Option<&Cluster>, all: &[Arc<Cluster>]) -> Result<Option<Arc<Cluster>>, Problem> {
+        let this = own.map(|cluster| cluster.doc.clone()).unwrap_or_default();
+        let mut key = Hasher::default();
+        for read in of.template.reads.iter().filter(|read| read.path.starts("this")) {
+            this.at(&read.path[1..]).unwrap_or(&Value::Null).feed(&mut key);
+        }
+        let picked = self.picked.get(key.finish(), || {
+            let mut picked = Vec::new();
+            for cluster in all {
+                match of.holds(&Scope::of(Some(&cluster.doc)).with("this", this.clone())) {
+                    Ok(holds) => picked.extend(holds.then(|| cluster.clone())),
+                    Err(failure) if cluster.problems.is_empty() => return Err(cluster.blame(failure)),
+                    Err(_) => {}
+                }
+            }
+            Ok(Arc::new(picked))
+        })?;
+        match picked.as_slice() {
+            _ if own.is_some_and(|own| picked.iter().any(|cluster| cluster.id == own.id)) => Ok(None),
+            [] => Err(of
+                .at
+                .place()
+                .warning(format!("no cluster matches, so `needs.{}` is null", self.alias), "check the condition")),
+            [only] => Ok(Some(only.clone())),
+            several => Err(of.at.error(
+                format!("more than one cluster matches: {}", some_of(several.iter().map(|cluster| &cluster.id), 3)),
+                "narrow the condition; `this` is the needing cluster, as in `cluster.region == this.cluster.region`",
+            )),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! One state: what it runs, and what it needs.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::code::Code;
+use crate::{
+    model::{
+        digest::Digest,
+        id::{ClusterId, GitHubVariable, UnitId},
+        output::OutputNames,
+        path::RepoPath,
+        problem::{Place, Problem},
+        value::Value,
+    },
+    repo::{
+        config::{
+            Stage, Tool, UnitConfig,
+            cluster::Cluster,
+            pattern::Captures,
+            setting::{Failure, Setting},
+            template::Scope,
+        },
+        hcl::{module::Variable, reads::Reads, terraform::Assignments},
+    },
+};
+
+/// A unit before it is weighed.
+pub struct Draft {
+    pub id: UnitId,
+    pub stage: Option<Arc<Stage>>,
+    pub cluster: Option<Arc<Cluster>>,
+    pub captures: Captures,
+    pub root: RepoPath,
+    pub tool: Tool,
+    pub config: Arc<UnitConfig>,
+    /// What its templates see before it runs.
+    pub scope: Scope,
+    pub workspace: Option<Setting>,
+    pub var_files: Vec<RepoPath>,
+    pub code: Arc<Code>,
+    pub needs: Vec<Need>,
+}
+
+pub struct Unit {
+    pub(super) draft: Draft,
+    /// `vars`, with whatever is known only at run time left pending.
+    pub variables: Value,
+    /// What its var files set.
+    pub assigned: Assignments,
+    /// All of the config that shapes its plan, as data, so that two sides can be compared key by key.
+    pub settings: Value,
+    pub reads: Vec<Arc<Reads>>,
+    /// A position in the config's waves.
+    pub wave: Option<usize>,
+    pub fingerprint: Digest,
+    /// Equal for units whose files ask for the same version of the tool.
+    pub pins: Digest,
+    /// The GitHub variables that it publishes, each with its output.
+    pub publishes: Vec<(GitHubVariable, String)>,
+    /// Part of it could not be read, so its fingerprint says nothing.
+    pub broken: bool,
+}
+
+#[derive(Clone)]
+pub struct Need {
+    pub unit: UnitId,
+    /// The outputs that make a difference. None, if only the order matters.
+    pub used: OutputNames,
+    pub link: Link,
+    pub place: Arc<Place>,
+}
+
+#[derive(Clone)]
+pub enum Link {
+    /// fleetrun hands the outputs over, so planned ones will do.
+    Passed {
+        alias: Arc<str>,
+        /// Set where a fleet stage needs every cluster, and `needs.ALIAS` is a map of them.
+        entry: Option<ClusterId>,
+        /// The variables that take the output of the same name.
+        variables: Arc<BTreeSet<String>>,
+    },
+    /// The unit reads the other's state itself, so that must be applied first.
+    State,
+}
+
+impl std::ops::Deref for Unit {
+    type Target = Draft;
+
+    fn deref(&self) -> &Draft {
+        &self.draft
+    }
+}
+
+impl Draft {
+    /// Whether its Terragrunt config turns it off.
+    pub fn is_excluded(&self) -> bool {
+        self.code.terragrunt.as_ref().is_some_and(|settings| settings.excluded)
+    }
+
+    /// A frozen cluster is planned for review, and never applied.
+    pub fn is_frozen(&self) -> bool {
+        self.cluster.as_ref().and_then(|cluster| cluster.doc.get("frozen")).is_some_and(Value::is_true)
+    }
+
+    pub fn blame(&self, failure: Failure<'_>) -> Problem {
+        match &self.cluster {
+            Some(cluster) => cluster.blame(failure),
+            None => failure.problem().about(&self.id),
+        }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&Variable> {
+        self.code.module.as_ref()?.variables.get(name)
+    }
+
+    /// Whether code that we cannot see may use the variables too.
+    pub fn has_unseen_code(&self) -> bool {
+        self.code.module.is_none() || self.code.terragrunt.as_ref().is_some_and(|settings| settings.generates_code)
+    }
+
+    /// The variables that upstream outputs feed by name.
+    pub fn passed_variables(&self) -> impl Iterator<Item = &str> {
+        let sets = self
+            .needs
+            .iter()
+            .filter_map(|need| if let Link::Passed { variables, .. } = &need.link { Some(variables) } else { None });
+        sets.flat_map(|variables| variables.iter().map(String::as_str))
+    }
+}
+
+impl Unit {
+    /// The names and ids that make this unit differ from its like, by what they name.
+    pub fn own_names(&self) -> Vec<(String, String)> {
+        let mut names: Vec<(String, String)> = self.captures.clone().into_iter().collect();
+        let values = self.cluster.iter().filter_map(|cluster| cluster.doc.get("cluster")).flat_map(Value::entries);
+        names.extend(
+            values
+                .filter(|(key, _)| key.ends_with("_id"))
+                .filter_map(|(key, value)| Some((key.to_owned(), value.as_str()?.to_owned()))),
+        );
+        names
+    }
+}

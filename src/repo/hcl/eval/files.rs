@@ -1,0 +1,154 @@
+//! The functions that read files.
+
+use std::sync::Arc;
+
+use globset::GlobBuilder;
+
+use super::Eval;
+use crate::{
+    model::{digest::Digest, path::RepoPath},
+    repo::hcl::{
+        location::{Location, locate},
+        partial::{HOLE, Partial, TOP},
+        reads::Relevance,
+        syntax,
+    },
+};
+
+impl Eval<'_> {
+    /// Calls `read` for each file that `path` may be. One that is not known counts all that it could be.
+    pub fn each_file(&self, function: &str, path: &Partial, read: impl FnMut(&RepoPath) -> Partial) -> Partial {
+        self.each_possible(function, path, read, |file| drop(self.reader.content(file)))
+    }
+
+    fn each_possible(
+        &self,
+        function: &str,
+        path: &Partial,
+        mut read: impl FnMut(&RepoPath) -> Partial,
+        maybe: impl Fn(&RepoPath),
+    ) -> Partial {
+        self.reader.names_files.set(true);
+        path.each(|choice| match (choice, locate(&choice.spelled(), self.folder)) {
+            (Partial::Failed | Partial::Null, _) => Partial::Failed,
+            (_, Location::Exact(file)) => self.reader.through(function, || read(&file)),
+            (_, Location::Somewhere { folder, start, end }) => {
+                self.reader.wants_variables.set(true);
+                if start.is_empty() {
+                    self.reader.note_unknown_part(&folder, &end);
+                }
+                let scope = folder.child(&format!("{start}**{end}"));
+                self.reader.guess(
+                    &format!("{function} with a path that is not known, so all of {scope} counts"),
+                    || {
+                        let wanted = |name: &str| name.starts_with(&start) && name.ends_with(&end);
+                        self.reader
+                            .list(&folder)
+                            .iter()
+                            .filter(|(name, _)| wanted(name))
+                            .for_each(|(_, file)| maybe(file));
+                    },
+                );
+                Partial::Unknown
+            }
+            (_, Location::Outside) => Partial::Unknown,
+        })
+    }
+
+    pub(super) fn decode_file(&self, function: &str, path: &Partial) -> Partial {
+        let read = |file: &RepoPath| self.reader.data(file);
+        self.each_possible(&format!("{function}(file())"), path, read, |file| drop(read(file)))
+    }
+
+    pub fn file_function(&self, function: &str, arguments: &[Partial]) -> Option<Partial> {
+        let reader = self.reader;
+        let step = || format!("{function}()");
+        let is_whole = |text: &String| !text.contains(char::REPLACEMENT_CHARACTER);
+        let text = |file: &RepoPath| reader.content(file).map(|real| reader.tree.text(&real).ok().filter(is_whole));
+        Some(match (function, arguments) {
+            ("file", [path]) => self.each_file(&step(), path, |file| match text(file) {
+                Some(text) => text.map_or(Partial::Unknown, Partial::text),
+                None => Partial::Failed,
+            }),
+            // Whether a file exists may differ on disk, where ignored and generated files are.
+            (
+                "fileexists" | "filebase64" | "filemd5" | "filesha1" | "filesha256" | "filesha512" | "filebase64sha256"
+                | "filebase64sha512" | "sops_decrypt_file",
+                [path],
+            ) => self.each_file(&step(), path, |file| {
+                reader.content(file);
+                Partial::Unknown
+            }),
+            ("templatefile", [path, variables, ..]) => self.each_file(&step(), path, |file| {
+                // A template may call `file` in turn.
+                if let Some(template) = text(file)
+                    .flatten()
+                    .filter(|text| text.contains("file"))
+                    .and_then(|text| syntax::parse_template(&text))
+                {
+                    Eval::new(reader, &TemplateNames(variables), self.folder).value(&template);
+                }
+                Partial::Unknown
+            }),
+            ("fileset", [_, _]) => reader.through(&step(), || {
+                Partial::combine(arguments, |chosen| self.fileset(&chosen[0].spelled(), &chosen[1].spelled()))
+            }),
+            ("abspath", [path]) => path.each(|choice| match choice.spelled() {
+                _ if *choice == Partial::Failed => Partial::Failed,
+                text if text.starts_with(['/', TOP, HOLE]) && text.contains(HOLE) => choice.clone(),
+                text => match locate(&text, self.folder) {
+                    Location::Exact(path) => Partial::absolute(&path),
+                    Location::Somewhere { .. } => {
+                        Partial::text(format!("{}/{text}", Partial::absolute(self.folder).spelled()))
+                    }
+                    Location::Outside => choice.clone(),
+                },
+            }),
+            _ => return None,
+        })
+    }
+
+    fn fileset(&self, base: &str, pattern: &str) -> Partial {
+        let reader = self.reader;
+        reader.names_files.set(true);
+        let note = |path: &RepoPath| reader.note(path, Relevance::Name, || Some(Digest::default()));
+        let (fixed, _) = pattern.split_once(['*', '?', '[', '{', '\\']).unwrap_or((pattern, ""));
+        let (fixed, wild) = pattern.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
+        let glob = GlobBuilder::new(wild).literal_separator(true).build().ok().filter(|_| !wild.contains(HOLE));
+        let start = if base.is_empty() { fixed.to_owned() } else { format!("{base}/{fixed}") };
+        match (locate(&start, self.folder), locate(base, self.folder), glob) {
+            (Location::Exact(folder), Location::Exact(base), Some(glob)) => {
+                let glob = glob.compile_matcher();
+                let mut found = reader.list(&folder);
+                found.retain(|(name, _)| glob.is_match(name));
+                found.sort();
+                found.iter().for_each(|(_, path)| note(path));
+                Partial::Set(Arc::new(
+                    found.iter().map(|(name, _)| Partial::text(folder.child(name).seen_from(&base))).collect(),
+                ))
+            }
+            (Location::Exact(folder) | Location::Somewhere { folder, .. }, ..) => {
+                reader.wants_variables.set(true);
+                let end = wild.rsplit(['*', '?', ']', '}', '/', HOLE]).next().unwrap_or_default();
+                reader.through(&format!("a path that is not known, so every name in {folder} counts"), || {
+                    reader
+                        .list(&folder)
+                        .iter()
+                        .filter(|(name, _)| name.ends_with(end))
+                        .for_each(|(_, path)| note(path));
+                });
+                Partial::Unknown
+            }
+            (Location::Outside, ..) => Partial::Unknown,
+        }
+    }
+}
+
+struct TemplateNames<'a>(&'a Partial);
+
+impl super::Names for TemplateNames<'_> {
+    fn member(&self, name: &str, key: Option<&str>) -> Partial {
+        let value = self.0.get(name);
+        key.map_or_else(|| value.clone(), |key| value.get(key))
+    }
+}

@@ -1,0 +1,31 @@
+//! Works out what Terraform and Terragrunt code reads, by evaluating as much of it as can be known
+//! without running anything. Where a path stays unknown, more is counted, never less.
+
+mod eval;
+mod location;
+pub mod module;
+pub mod partial;
+pub mod reader;
+pub mod reads;
+pub mod syntax;
+pub mod terraform;
+pub mod terragrunt;
+pub mod types;
+
+use std::sync::Arc;
+
+pub use self::{
+    eval::{constant_settings, note_paths_in},
+    location::Location,
+};
+use self::{module::Module, partial::Partial, syntax::Body};
+use super::config::schema::Tool;
+use crate::model::{digest::Digest, memo::Memo, path::RepoPath, problem::Problem};
+
+/// Parsed files by content, shared by both sides of a comparison.
+#[derive(Default)]
+pub struct Cache {
+    bodies: Memo<(RepoPath, Option<Digest>), Result<Arc<Body>, Problem>>,
+    data: Memo<Option<Digest>, (Option<Digest>, Partial)>,
+    modules: Memo<(Digest, Tool), Arc<Module>>,
+}

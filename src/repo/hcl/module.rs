@@ -1,0 +1,189 @@
+//! One folder of Terraform code, and what it declares.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    eval::{Eval, NoNames},
+    partial::Partial,
+    reader::Reader,
+    syntax::{Block, Body, Expr},
+    types::Type,
+};
+use crate::{
+    model::{
+        digest::Hasher,
+        key::KeyPath,
+        path::RepoPath,
+        problem::{Place, Problem},
+        value::Value,
+    },
+    repo::{config::Tool, tree::Tree},
+};
+
+#[derive(Default)]
+pub struct Module {
+    pub files: Vec<RepoPath>,
+    /// With override files merged in.
+    pub blocks: Vec<Block>,
+    pub locals: BTreeMap<String, Expr>,
+    pub variables: BTreeMap<String, Variable>,
+    pub problems: Vec<Problem>,
+}
+
+pub struct Variable {
+    pub place: Place,
+    pub kind: Type,
+    pub default: Option<Partial>,
+    pub sensitive: bool,
+    pub ephemeral: bool,
+    pub nullable: bool,
+    /// The static paths through which the module uses it. An empty path is all of it.
+    uses: BTreeSet<KeyPath>,
+}
+
+impl Variable {
+    /// As much of `value` as can make a difference to the module. `None` if it is never used.
+    pub fn visible(&self, value: &Value) -> Option<Value> {
+        let paths: Vec<&[String]> = self.uses.iter().map(|path| &**path).collect();
+        (!paths.is_empty()).then(|| self.kind.project(value, &paths))
+    }
+}
+
+/// The files in `folder` that `tool` loads as code.
+pub fn code_files(tree: &Tree, folder: &RepoPath, tool: Tool) -> Vec<RepoPath> {
+    let is_code = |file: &&RepoPath| {
+        let name = file.name();
+        let (plain, json) = name.strip_suffix(".json").map_or((name, ""), |plain| (plain, ".json"));
+        match plain.rsplit_once('.') {
+            _ if name.starts_with('.') => false,
+            Some((stem, "tf")) => {
+                tool != Tool::Tofu || tree.kind(&folder.child(&format!("{stem}.tofu{json}"))).is_none()
+            }
+            Some((_, "tofu")) => tool != Tool::Terraform,
+            _ => false,
+        }
+    };
+    tree.inside(folder).filter(is_code).cloned().collect()
+}
+
+impl Module {
+    /// Parses the module without counting its files as read.
+    pub fn peek(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) -> Arc<Self> {
+        let tree = reader.tree;
+        let folders = reader.candidates(folder).filter_map(|folder| tree.resolve(&folder).path);
+        let mut files: Vec<RepoPath> = folders.flat_map(|folder| code_files(tree, &folder, tool)).collect();
+        let is_override = |file: &RepoPath| {
+            file.name().split('.').next().is_some_and(|stem| stem == "override" || stem.ends_with("_override"))
+        };
+        files.sort_by_key(|file| (is_override(file), file.name().to_owned()));
+        files.dedup_by(|later, earlier| later.name() == earlier.name());
+        let mut key = Hasher::default();
+        for file in &files {
+            key.add(file.as_str()).add(tree.file(file).and_then(|real| tree.digest(&real)).unwrap_or_default());
+        }
+        reader.cache.modules.get((key.finish(), tool), || {
+            let mut module = Self::default();
+            let mut places = BTreeMap::new();
+            for file in files.iter().filter(|file| tree.file(file).is_some()) {
+                match reader.parse(file) {
+                    Ok(body) => {
+                        places.extend(
+                            body.blocks_of("variable")
+                                .map(|block| (block.label().to_owned(), Place::line(file, block.line))),
+                        );
+                        module.add(&body, is_override(file));
+                    }
+                    Err(problem) => module.problems.push(problem),
+                }
+            }
+            module.files = files;
+            module.declare(&Reader::new(tree, reader.cache), places);
+            Arc::new(module)
+        })
+    }
+
+    pub fn load(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) -> Arc<Self> {
+        let module = Self::peek(reader, folder, tool);
+        reader.follow(folder);
+        module.files.iter().for_each(|file| drop(reader.content(file)));
+        module.problems.iter().for_each(|problem| reader.unreadable(problem.clone()));
+        module
+    }
+
+    fn add(&mut self, body: &Body, overrides: bool) {
+        for block in &body.blocks {
+            if block.kind == "locals" {
+                self.locals.extend(block.body.attributes.iter().map(|local| (local.name.clone(), local.value.clone())));
+            }
+            match self
+                .blocks
+                .iter_mut()
+                .take_while(|_| overrides)
+                .find(|base| base.kind == block.kind && base.labels == block.labels)
+            {
+                Some(base) => {
+                    base.body.attributes.extend(block.body.attributes.iter().cloned());
+                    base.body.blocks.extend(block.body.blocks.iter().cloned());
+                }
+                None => self.blocks.push(block.clone()),
+            }
+        }
+    }
+
+    fn declare(&mut self, reader: &Reader<'_>, mut places: BTreeMap<String, Place>) {
+        let top = RepoPath::default();
+        let mut constants = Eval::new(reader, &NoNames, &top);
+        let mut references = Vec::new();
+        self.blocks.iter().for_each(|block| block.body.references("var", &mut references));
+        let declare = |block: &Block| {
+            let (name, body) = (block.label(), &block.body);
+            let own = references.iter().filter(|path| path.is_empty() || path.starts(name));
+            let variable = Variable {
+                place: places.remove(name).unwrap_or_default(),
+                kind: body
+                    .get("type")
+                    .map(|kind| Type::new(kind, &mut |default| constants.value(default)))
+                    .unwrap_or_default(),
+                default: constants.attribute(body, "default"),
+                sensitive: body.is_true("sensitive"),
+                ephemeral: body.is_true("ephemeral"),
+                nullable: body.get("nullable").is_none() || body.is_true("nullable"),
+                uses: own.map(|path| path.iter().skip(1).collect()).collect(),
+            };
+            (name.to_owned(), variable)
+        };
+        self.variables = self.blocks.iter().filter(|block| block.kind == "variable").map(declare).collect();
+    }
+
+    pub fn blocks_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Block> {
+        self.blocks.iter().filter(move |block| block.kind == kind)
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &str> {
+        self.blocks_of("output").map(Block::label)
+    }
+
+    /// False where the code shows that it has a value: a text, a collection, a resource's attribute.
+    pub fn output_may_be_null(&self, name: &str) -> bool {
+        match self.blocks_of("output").find(|output| output.label() == name).and_then(|output| output.body.get("value"))
+        {
+            Some(Expr::Get(base, _)) => {
+                matches!(&**base, Expr::Name(name) if ["var", "local", "module"].contains(&name.as_str()))
+            }
+            other => matches!(other, Some(Expr::Null | Expr::If(_) | Expr::Call(..))),
+        }
+    }
+
+    pub fn is_hosted(&self) -> bool {
+        self.backend().is_some_and(|block| block.kind == "cloud" || block.label() == "remote")
+    }
+
+    /// The `backend` or `cloud` block.
+    pub fn backend(&self) -> Option<&Block> {
+        let settings = self.blocks_of("terraform").flat_map(|block| &block.body.blocks);
+        settings.filter(|block| block.kind == "backend" || block.kind == "cloud").last()
+    }
+}

@@ -1,0 +1,280 @@
+//! The evaluator's only way to a file. It notes each one that is touched, and bounds the work.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    Cache,
+    location::{Location, locate},
+    partial::{HOLE, Partial, TOP},
+    reads::{FileRead, Reads, Relevance},
+    syntax::{self, Body},
+};
+use crate::{
+    model::{
+        digest::Digest,
+        path::RepoPath,
+        problem::{Place, Problem},
+        value::Value,
+    },
+    repo::{
+        config::{outline, yaml},
+        tree::{Kind, Tree},
+    },
+};
+
+/// Past this many steps, loops are no longer unrolled, and what they compute is unknown.
+const EXACT_STEPS: usize = 1_000_000;
+/// Past this many, or this deep, evaluation stops and the whole repository counts.
+const MAX_STEPS: usize = 4_000_000;
+const MAX_DEPTH: usize = 1000;
+
+pub struct Reader<'a> {
+    pub tree: &'a Tree,
+    pub cache: &'a Cache,
+    /// Terragrunt copies a unit's folder (second) over its module's (first).
+    pub overlay: Option<(RepoPath, RepoPath)>,
+    /// Whether knowing the root's variables could make the result more exact.
+    pub wants_variables: Cell<bool>,
+    /// Whether an expression named a file.
+    pub names_files: Cell<bool>,
+    files: RefCell<BTreeMap<RepoPath, FileRead>>,
+    /// Paths that went into a value which then became unknown. Such a value may still be one of them.
+    lost: RefCell<BTreeSet<Arc<str>>>,
+    /// The folder and ending of each path in which an unknown value was then used.
+    gaps: RefCell<BTreeSet<(RepoPath, String)>>,
+    /// Whether files are being counted for want of knowing which is read.
+    guessing: Cell<bool>,
+    problems: RefCell<Vec<Problem>>,
+    via: RefCell<Arc<str>>,
+    steps: Cell<usize>,
+    depth: Cell<usize>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(tree: &'a Tree, cache: &'a Cache) -> Self {
+        Self {
+            tree,
+            cache,
+            overlay: None,
+            wants_variables: Cell::default(),
+            names_files: Cell::default(),
+            files: RefCell::default(),
+            lost: RefCell::default(),
+            gaps: RefCell::default(),
+            guessing: Cell::default(),
+            problems: RefCell::default(),
+            via: RefCell::default(),
+            steps: Cell::default(),
+            depth: Cell::default(),
+        }
+    }
+
+    pub fn finish(self) -> (Arc<Reads>, Vec<Problem>) {
+        for ((folder, end), lost) in itertools::iproduct!(self.gaps.take().iter(), self.lost.take().iter()) {
+            let step =
+                format!("a path that is not known, and may come from \"{}\"", lost.replace(TOP, "").replace(HOLE, "*"));
+            self.guess(&step, || match locate(lost, folder) {
+                Location::Exact(file) => {
+                    let completed = RepoPath::from_clean(format!("{file}{end}"));
+                    [file, completed]
+                        .iter()
+                        .filter(|file| file.name().ends_with(end))
+                        .for_each(|file| drop(self.content(file)));
+                }
+                Location::Somewhere { folder, start, end: own } => {
+                    self.folder(&folder, |name| name.starts_with(&start) && name.contains(&own) && name.ends_with(end));
+                }
+                Location::Outside => {}
+            });
+        }
+        if self.steps.get() > MAX_STEPS {
+            self.everything("code too intricate to follow");
+        }
+        (Arc::new(Reads::new(self.files.into_inner())), self.problems.into_inner())
+    }
+
+    /// Does `work` one step further along the chain that reasons show.
+    pub fn through<T>(&self, step: &str, work: impl FnOnce() -> T) -> T {
+        let outer = self.via.borrow().clone();
+        self.via.replace(if outer.is_empty() { step.into() } else { format!("{outer} → {step}").into() });
+        let result = work();
+        self.via.replace(outer);
+        result
+    }
+
+    /// As `through`, for files that may or may not be read. A sure reason replaces such a one.
+    pub fn guess(&self, step: &str, work: impl FnOnce()) {
+        let outer = self.guessing.replace(true);
+        self.through(step, work);
+        self.guessing.set(outer);
+    }
+
+    /// Remembers the paths in `value` that lead out of their folder, before it is given up as unknown.
+    pub fn remember_paths(&self, value: &Partial) {
+        match value {
+            Partial::Text(text) if (text.starts_with(TOP) || text.starts_with("../")) && !text.contains('\n') => {
+                // `formatlist` and the like fill the verbs in.
+                let open = ["%s", "%v", "%d"]
+                    .iter()
+                    .fold(text.to_string(), |text, verb| text.replace(verb, &HOLE.to_string()));
+                self.lost.borrow_mut().insert(open.into());
+            }
+            Partial::List(items) | Partial::Set(items) | Partial::OneOf(items) if self.has_steps_to_spare() => {
+                items.iter().for_each(|item| self.nested(|| self.remember_paths(item)));
+            }
+            Partial::Map(fields) if self.has_steps_to_spare() => {
+                fields.values().for_each(|item| self.nested(|| self.remember_paths(item)))
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes that an unknown value makes the part of a path between `folder` and `end`.
+    pub fn note_unknown_part(&self, folder: &RepoPath, end: &str) {
+        self.gaps.borrow_mut().insert((folder.clone(), end.to_owned()));
+    }
+
+    /// False once the work allowed is used up.
+    pub fn spend(&self, steps: usize) -> bool {
+        self.steps.set(self.steps.get().saturating_add(steps));
+        self.steps.get() <= MAX_STEPS
+    }
+
+    pub fn has_steps_to_spare(&self) -> bool {
+        self.steps.get() <= EXACT_STEPS
+    }
+
+    pub fn nested<T: Default>(&self, work: impl FnOnce() -> T) -> T {
+        if !self.spend(if self.depth.get() < MAX_DEPTH { 1 } else { MAX_STEPS }) {
+            return T::default();
+        }
+        self.depth.set(self.depth.get() + 1);
+        let result = work();
+        self.depth.set(self.depth.get() - 1);
+        result
+    }
+
+    pub fn report(&self, problem: Problem) {
+        self.problems.borrow_mut().push(problem);
+    }
+
+    /// Keeps the first reason, unless a later one needs more of the file or is surer.
+    pub fn note(&self, path: &RepoPath, relevance: Relevance, digest: impl FnOnce() -> Option<Digest>) {
+        let is_guess = self.guessing.get();
+        if self.files.borrow().get(path).is_none_or(|known| (known.relevance, !known.is_guess) < (relevance, !is_guess))
+            && let Some(digest) = digest()
+        {
+            self.files
+                .borrow_mut()
+                .insert(path.clone(), FileRead { relevance, digest, is_guess, via: self.via.borrow().clone() });
+        }
+    }
+
+    /// Where `path` really is. The links on the way count too.
+    pub fn follow(&self, path: &RepoPath) -> Option<RepoPath> {
+        let resolved = self.tree.resolve(path);
+        for link in &resolved.through {
+            self.note(link, Relevance::Content, || self.tree.digest(link));
+        }
+        if let Some(link) = resolved.through.last().filter(|_| resolved.path.is_none() && !self.guessing.get()) {
+            self.report(Place::file(link).warning(
+                "this link leads out of the repository, so a change at its target selects nothing",
+                "point it at a path inside the repository",
+            ));
+        }
+        resolved.path
+    }
+
+    /// `path`, after what is laid over it.
+    pub fn candidates(&self, path: &RepoPath) -> impl Iterator<Item = RepoPath> + use<> {
+        let laid_over = self.overlay.as_ref().and_then(|(module, unit)| unit.join(path.below(module)?));
+        laid_over.into_iter().chain([path.clone()])
+    }
+
+    fn file(&self, path: &RepoPath) -> Option<RepoPath> {
+        self.candidates(path)
+            .filter_map(|path| self.follow(&path))
+            .find(|real| self.tree.kind(real) == Some(Kind::File))
+    }
+
+    /// Counts a file's content, and returns where it is if it exists.
+    pub fn content(&self, path: &RepoPath) -> Option<RepoPath> {
+        let real = self.file(path)?;
+        self.note(&real, Relevance::Content, || self.tree.digest(&real));
+        Some(real)
+    }
+
+    /// Counts the data in a YAML or JSON file.
+    pub fn data(&self, path: &RepoPath) -> Partial {
+        let Some(real) = self.file(path) else { return Partial::Failed };
+        let (meaning, value) = self.cache.data.get(self.tree.digest(&real), || {
+            let parsed = self.tree.text(&real).and_then(|text| Ok((yaml::parse(real.as_str(), &text)?, text)));
+            parsed.map_or((None, Partial::Unknown), |(data, text)| {
+                (outline::meaning(&text), (&Value::from(&data)).into())
+            })
+        });
+        // A job without the filter's key must arrive at the same fingerprint.
+        match meaning.filter(|_| !self.tree.entries()[&real].is_filtered) {
+            Some(_) => self.note(&real, Relevance::Meaning, || meaning),
+            None => self.note(&real, Relevance::Content, || self.tree.digest(&real)),
+        }
+        value
+    }
+
+    /// Every file below `folder`, by its path from there, through linked folders too.
+    pub fn list(&self, folder: &RepoPath) -> Vec<(String, RepoPath)> {
+        let mut found = Vec::new();
+        let mut open: Vec<(String, RepoPath)> = self.candidates(folder).map(|folder| (String::new(), folder)).collect();
+        let mut entered = Vec::new();
+        while let Some((prefix, folder)) = open.pop() {
+            let Some(real) = self.follow(&folder) else { continue };
+            for path in self.tree.under(&real) {
+                let name = format!("{prefix}{}", path.below(&real).unwrap_or_default());
+                match self.tree.kind(path) {
+                    Some(Kind::Link) if self.tree.is_folder(path) => {
+                        if !entered.contains(path) {
+                            entered.push(path.clone());
+                            open.push((format!("{name}/"), path.clone()));
+                        }
+                    }
+                    _ => found.push((name, path.clone())),
+                }
+            }
+        }
+        self.spend(found.len() / 16);
+        found
+    }
+
+    /// Counts the files below `folder` whose path from there passes `wanted`.
+    pub fn folder(&self, folder: &RepoPath, wanted: impl Fn(&str) -> bool) {
+        for (_, path) in self.list(folder).iter().filter(|(name, _)| wanted(name)) {
+            self.content(path);
+        }
+    }
+
+    pub fn everything(&self, cause: &str) {
+        self.guess(&format!("{cause}, so every file counts"), || self.folder(&RepoPath::default(), |_| true));
+    }
+
+    pub fn parse(&self, file: &RepoPath) -> Result<Arc<Body>, Problem> {
+        let digest = self.tree.file(file).and_then(|real| self.tree.digest(&real));
+        self.cache
+            .bodies
+            .get((file.clone(), digest), || Ok(Arc::new(syntax::parse(file.as_str(), &self.tree.text(file)?)?)))
+    }
+
+    /// Counts an HCL file and parses it. One that cannot be parsed could read anything.
+    pub fn code(&self, file: &RepoPath) -> Option<Arc<Body>> {
+        self.content(file)?;
+        self.parse(file).map_err(|problem| self.unreadable(problem)).ok()
+    }
+
+    pub fn unreadable(&self, problem: Problem) {
+        self.everything(&format!("{} cannot be parsed", problem.place.file));
+        self.report(problem);
+    }
+}

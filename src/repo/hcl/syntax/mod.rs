@@ -1,0 +1,291 @@
+//! HCL reduced to what evaluation needs.
+
+mod json;
+
+use hcl_edit::{
+    Span,
+    expr::{self as source, BinaryOperator, ObjectKey, TraversalOperator, UnaryOperator},
+    structure::{self, Structure},
+    template::{Directive, Element},
+};
+
+use crate::model::{
+    key::KeyPath,
+    problem::{Place, Problem},
+};
+
+const MAX_REPEATED_KEYS: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Body {
+    pub attributes: Vec<Attribute>,
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attribute {
+    pub name: String,
+    pub value: Expr,
+    pub line: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub kind: String,
+    pub labels: Vec<String>,
+    pub body: Body,
+    pub line: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Expr {
+    Null,
+    Bool(bool),
+    Number(f64),
+    Text(String),
+    Template(Vec<Expr>),
+    List(Vec<Expr>),
+    Object(Vec<(Expr, Expr)>),
+    Name(String),
+    Get(Box<Expr>, Vec<Step>),
+    /// Operators too, under their symbol. `...` around the last argument spreads it.
+    Call(String, Vec<Expr>),
+    If(Box<[Expr; 3]>),
+    For(Box<For>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Key(String),
+    Index(Expr),
+    Splat,
+}
+
+#[derive(Clone, Debug)]
+pub struct For {
+    pub key_name: Option<String>,
+    pub value_name: String,
+    pub over: Expr,
+    pub key: Option<Expr>,
+    pub value: Expr,
+    pub grouped: bool,
+    pub condition: Option<Expr>,
+}
+
+pub fn parse(file: &str, text: &str) -> Result<Body, Problem> {
+    if file.ends_with(".json") {
+        return json::parse(file, text);
+    }
+    let mut text = text.to_owned();
+    let mut parsed = hcl_edit::parser::parse_body(&text);
+    for turn in 0..MAX_REPEATED_KEYS {
+        let Some(error) = parsed.as_ref().err().filter(|error| error.message().contains("redefined object key")) else {
+            break;
+        };
+        disguise_key(&mut text, error.location().offset(), turn);
+        parsed = hcl_edit::parser::parse_body(&text);
+    }
+    let body = parsed.map_err(|error| {
+        Place::line(file, error.location().line())
+            .error(format!("not valid HCL: {}", error.message()), "mend the syntax there")
+    })?;
+    let breaks: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    Ok(lower_body(&body, &breaks))
+}
+
+/// Terraform lets an object repeat a key, and hcl-edit does not. So the repeat is rewritten as an
+/// expression that looks unlike any other and gives the same key.
+fn disguise_key(text: &mut String, start: usize, turn: usize) {
+    let Some(rest) = text.get(start..) else { return };
+    let (word, after) = rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c)).unwrap_or(0));
+    let key = if word.is_empty() || after.starts_with(['.', '(']) { word.to_owned() } else { format!("\"{word}\"") };
+    text.replace_range(start..start + word.len(), &format!("false ? {turn} : {key}"));
+}
+
+pub fn parse_template(text: &str) -> Option<Expr> {
+    hcl_edit::parser::parse_template(text).ok().map(|template| lower_template(template.iter()))
+}
+
+pub fn parse_expression(text: &str) -> Option<Expr> {
+    hcl_edit::parser::parse_expr(text).ok().map(|expression| lower(&expression))
+}
+
+fn lower_body(body: &structure::Body, breaks: &[usize]) -> Body {
+    let mut lowered = Body::default();
+    for item in body.iter() {
+        let line = 1 + item.span().map_or(0, |span| breaks.partition_point(|offset| *offset < span.start));
+        match item {
+            Structure::Attribute(attribute) => {
+                lowered.attributes.push(Attribute {
+                    name: attribute.key.as_str().to_owned(),
+                    value: lower(&attribute.value),
+                    line,
+                });
+            }
+            Structure::Block(block) => lowered.blocks.push(Block {
+                kind: block.ident.as_str().to_owned(),
+                labels: block.labels.iter().map(|label| label.as_str().to_owned()).collect(),
+                body: lower_body(&block.body, breaks),
+                line,
+            }),
+        }
+    }
+    lowered
+}
+
+fn lower(expression: &source::Expression) -> Expr {
+    use source::Expression as E;
+    match expression {
+        E::Null(_) => Expr::Null,
+        E::Bool(truth) => Expr::Bool(**truth),
+        E::Number(number) => Expr::Number(number.as_f64().unwrap_or_default()),
+        E::String(text) => Expr::Text(text.as_str().to_owned()),
+        E::Array(items) => Expr::List(items.iter().map(lower).collect()),
+        E::Object(entries) => {
+            let key = |key: &ObjectKey| match key {
+                ObjectKey::Ident(name) => Expr::Text(name.as_str().to_owned()),
+                ObjectKey::Expression(computed) => lower(computed),
+            };
+            Expr::Object(entries.iter().map(|(name, value)| (key(name), lower(value.expr()))).collect())
+        }
+        E::StringTemplate(template) => lower_template(template.iter()),
+        E::HeredocTemplate(heredoc) => lower_template(heredoc.template.iter()),
+        E::Parenthesis(inner) => lower(inner.inner()),
+        E::Variable(name) => Expr::Name(name.as_str().to_owned()),
+        E::Conditional(choice) => {
+            Expr::If(Box::new([&choice.cond_expr, &choice.true_expr, &choice.false_expr].map(lower)))
+        }
+        E::FuncCall(call) => {
+            let mut arguments: Vec<Expr> = call.args.iter().map(lower).collect();
+            let spread = arguments.pop_if(|_| call.args.expand_final());
+            arguments.extend(spread.map(|last| Expr::Call("...".into(), vec![last])));
+            let is_builtin = call.name.namespace.iter().all(|part| part.as_str() == "core");
+            Expr::Call(if is_builtin { call.name.name.as_str().to_owned() } else { "provider".into() }, arguments)
+        }
+        E::Traversal(traversal) => Expr::Get(
+            Box::new(lower(&traversal.expr)),
+            traversal.operators.iter().map(|step| lower_step(step)).collect(),
+        ),
+        E::UnaryOp(unary) => Expr::Call(
+            if *unary.operator == UnaryOperator::Not { "!" } else { "negate" }.into(),
+            vec![lower(&unary.expr)],
+        ),
+        E::BinaryOp(binary) => Expr::Call(
+            BinaryOperator::as_str(&binary.operator).into(),
+            vec![lower(&binary.lhs_expr), lower(&binary.rhs_expr)],
+        ),
+        E::ForExpr(each) => Expr::For(Box::new(For {
+            key_name: each.intro.key_var.as_ref().map(|name| name.as_str().to_owned()),
+            value_name: each.intro.value_var.as_str().to_owned(),
+            over: lower(&each.intro.collection_expr),
+            key: each.key_expr.as_ref().map(lower),
+            value: lower(&each.value_expr),
+            grouped: each.grouping,
+            condition: each.cond.as_ref().map(|condition| lower(&condition.expr)),
+        })),
+    }
+}
+
+fn lower_step(step: &TraversalOperator) -> Step {
+    match step {
+        TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => Step::Splat,
+        TraversalOperator::GetAttr(name) => Step::Key(name.as_str().to_owned()),
+        TraversalOperator::LegacyIndex(position) => Step::Key((**position).to_string()),
+        TraversalOperator::Index(index) => match lower(index) {
+            Expr::Text(key) => Step::Key(key),
+            Expr::Number(position) => Step::Key(position.to_string()),
+            computed => Step::Index(computed),
+        },
+    }
+}
+
+fn lower_template<'a>(elements: impl Iterator<Item = &'a Element>) -> Expr {
+    let part = |element: &Element| match element {
+        Element::Literal(text) => Expr::Text(text.as_str().to_owned()),
+        Element::Interpolation(interpolation) => lower(&interpolation.expr),
+        Element::Directive(directive) => match &**directive {
+            Directive::If(choice) => Expr::If(Box::new([
+                lower(&choice.if_expr.cond_expr),
+                lower_template(choice.if_expr.template.iter()),
+                choice
+                    .else_expr
+                    .as_ref()
+                    .map_or(Expr::Text(String::new()), |otherwise| lower_template(otherwise.template.iter())),
+            ])),
+            Directive::For(each) => {
+                let parts = Expr::For(Box::new(For {
+                    key_name: each.for_expr.key_var.as_ref().map(|name| name.as_str().to_owned()),
+                    value_name: each.for_expr.value_var.as_str().to_owned(),
+                    over: lower(&each.for_expr.collection_expr),
+                    key: None,
+                    value: lower_template(each.for_expr.template.iter()),
+                    grouped: false,
+                    condition: None,
+                }));
+                Expr::Call("join".into(), vec![Expr::Text(String::new()), parts])
+            }
+        },
+    };
+    // `"${x}"` is `x`, whatever its type.
+    <[Expr; 1]>::try_from(elements.map(part).collect::<Vec<_>>()).map_or_else(Expr::Template, |[only]| only)
+}
+
+impl Body {
+    pub fn get(&self, name: &str) -> Option<&Expr> {
+        self.attributes.iter().rfind(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+    }
+
+    pub fn is_true(&self, name: &str) -> bool {
+        match self.get(name) {
+            Some(Expr::Bool(truth)) => *truth,
+            Some(Expr::Text(text)) => text == "true",
+            _ => false,
+        }
+    }
+
+    pub fn blocks_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Block> {
+        self.blocks.iter().filter(move |block| block.kind == kind)
+    }
+
+    /// Every reference to `name` at any depth, as far as its path is static.
+    pub fn references(&self, name: &str, found: &mut Vec<KeyPath>) {
+        self.attributes.iter().for_each(|attribute| attribute.value.references(name, found));
+        self.blocks.iter().for_each(|block| block.body.references(name, found));
+    }
+}
+
+impl Block {
+    pub fn label(&self) -> &str {
+        self.labels.first().map_or("", String::as_str)
+    }
+}
+
+impl Expr {
+    fn references(&self, name: &str, found: &mut Vec<KeyPath>) {
+        let inner: Vec<&Expr> = match self {
+            Self::Name(own) if own == name => return found.push(KeyPath::default()),
+            Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) | Self::Name(_) => return,
+            Self::Template(items) | Self::List(items) | Self::Call(_, items) => items.iter().collect(),
+            Self::Object(entries) => entries.iter().flat_map(|(key, value)| [key, value]).collect(),
+            Self::If(parts) => parts.iter().collect(),
+            Self::For(each) => [&each.over, &each.value].into_iter().chain(&each.key).chain(&each.condition).collect(),
+            Self::Get(base, steps) => {
+                match &**base {
+                    Self::Name(own) if own == name => found.push(steps.iter().map_while(Step::key).collect()),
+                    other => other.references(name, found),
+                }
+                steps.iter().filter_map(|step| if let Step::Index(index) = step { Some(index) } else { None }).collect()
+            }
+        };
+        inner.into_iter().for_each(|expression| expression.references(name, found));
+    }
+}
+
+impl Step {
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Self::Key(key) => Some(key),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! What a Terraform root reads: its modules at any depth, and the files that they name.
+
+use std::{cell::Cell, collections::BTreeMap, sync::Arc};
+
+use super::{
+    eval::{Eval, Lazy, Names, NoNames},
+    location::{Location, locate},
+    module::Module,
+    partial::{Fields, HOLE, Partial},
+    reader::Reader,
+    reads::{Reads, Relevance},
+    syntax::Block,
+};
+use crate::{
+    model::{
+        digest::Digest,
+        path::RepoPath,
+        problem::{Place, Problem},
+    },
+    repo::{config::Tool, tree::Tree},
+};
+
+pub const LOCK_FILE: &str = ".terraform.lock.hcl";
+
+pub struct Root {
+    pub module: Arc<Module>,
+    pub reads: Arc<Reads>,
+    pub problems: Vec<Problem>,
+    /// What terraform.tfvars and *.auto.tfvars set.
+    pub auto_variables: Assignments,
+    pub reads_remote_state: bool,
+    /// Whether another look, with the variables' values, could be more exact.
+    pub wants_variables: bool,
+    pub names_files: bool,
+}
+
+/// Variables as a var file sets them.
+pub type Assignments = BTreeMap<String, (Partial, Place)>;
+
+/// With no `variables`, all are unknown. Otherwise those left out take their defaults.
+pub fn analyse(reader: Reader<'_>, folder: &RepoPath, tool: Tool, variables: Option<&Fields>) -> Root {
+    let folder = &reader.follow(folder).unwrap_or_else(|| folder.clone());
+    let module = Module::load(&reader, folder, tool);
+    reader.content(&folder.child(LOCK_FILE));
+    let auto_variables = auto_variables(&reader, folder);
+    let argument = |name: &str| match variables {
+        Some(given) => given.get(name).or(auto_variables.get(name).map(|(value, _)| value)).cloned(),
+        None => Some(Partial::Unknown),
+    };
+    let reads_remote_state = Cell::new(false);
+    let shared = Shared { reader: &reader, root: folder, tool, reads_remote_state: &reads_remote_state };
+    Instance::new(&shared, &module, folder, None, &argument).run();
+    let (wants_variables, names_files) = (reader.wants_variables.get(), reader.names_files.get());
+    let (reads, problems) = reader.finish();
+    Root {
+        module,
+        reads,
+        problems,
+        auto_variables,
+        reads_remote_state: reads_remote_state.get(),
+        wants_variables,
+        names_files,
+    }
+}
+
+pub fn auto_variables(reader: &Reader<'_>, folder: &RepoPath) -> Assignments {
+    let folders: Vec<RepoPath> = reader.candidates(folder).collect();
+    let mut files: Vec<&RepoPath> = folders.iter().rev().flat_map(|folder| reader.tree.inside(folder)).collect();
+    let stem = |file: &RepoPath| file.name().trim_end_matches(".json").to_owned();
+    files.retain(|file| stem(file) == "terraform.tfvars" || stem(file).ends_with(".auto.tfvars"));
+    files.sort_by_key(|file| (stem(file) != "terraform.tfvars", file.name()));
+    files.into_iter().flat_map(|file| var_file(reader, file)).collect()
+}
+
+pub fn var_file(reader: &Reader<'_>, file: &RepoPath) -> Assignments {
+    // A var file names no other, so one that cannot be parsed (it may be encrypted) widens nothing.
+    let Some(body) =
+        reader.content(file).and_then(|_| reader.parse(file).map_err(|problem| reader.report(problem)).ok())
+    else {
+        return Assignments::new();
+    };
+    let mut constants = Eval::new(reader, &NoNames, file);
+    body.attributes
+        .iter()
+        .map(|set| (set.name.clone(), (constants.value(&set.value), Place::line(file, set.line))))
+        .collect()
+}
+
+/// Whether `folder` itself may hold a file that `version_files` counts.
+pub fn may_pin_version(tree: &Tree, folder: &RepoPath) -> bool {
+    let pins = |file: &RepoPath| file.name().contains("-version") || file.name().ends_with("mise.toml");
+    tree.resolve(folder).path.as_ref() != Some(folder) || tree.inside(folder).any(pins)
+}
+
+/// Counts the files from which version managers would pick the tool in `folder`.
+pub fn version_files(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) {
+    let nearest = |name: &'static str| {
+        folder.ancestors().map(move |above| above.child(name)).filter(|file| reader.tree.file(file).is_some())
+    };
+    let own = [".terraform-version", ".opentofu-version"]
+        .into_iter()
+        .chain((tool == Tool::Terragrunt).then_some(".terragrunt-version"));
+    own.filter_map(|name| nearest(name).next()).for_each(|file| drop(reader.content(&file)));
+    for file in [".tool-versions", "mise.toml", ".mise.toml"].into_iter().flat_map(nearest) {
+        // These pin other tools too.
+        let text = reader.tree.text(&file).unwrap_or_default();
+        let pins = |line: &&str| line.contains("terraform") || line.contains("tofu") || line.contains(tool.program());
+        let lines: Vec<&str> =
+            text.lines().map(|line| line.split('#').next().unwrap_or(line).trim()).filter(pins).collect();
+        reader.note(&file, Relevance::Meaning, || (!lines.is_empty()).then(|| Digest::of(lines.join("\n"))));
+    }
+}
+
+struct Shared<'a> {
+    reader: &'a Reader<'a>,
+    root: &'a RepoPath,
+    tool: Tool,
+    reads_remote_state: &'a Cell<bool>,
+}
+
+/// One call of a module.
+struct Instance<'a> {
+    shared: &'a Shared<'a>,
+    module: &'a Module,
+    folder: &'a RepoPath,
+    caller: Option<&'a Instance<'a>>,
+    variables: Fields,
+    locals: Lazy,
+    calls: Lazy,
+}
+
+impl<'a> Instance<'a> {
+    fn new(
+        shared: &'a Shared<'a>,
+        module: &'a Module,
+        folder: &'a RepoPath,
+        caller: Option<&'a Instance<'a>>,
+        argument: &dyn Fn(&str) -> Option<Partial>,
+    ) -> Self {
+        let variables = module.variables.iter().map(|(name, variable)| {
+            let default = || variable.default.clone().unwrap_or_default();
+            let given = argument(name).unwrap_or_else(default);
+            let given = given
+                .each(|choice| if *choice == Partial::Null && !variable.nullable { default() } else { choice.clone() });
+            (name.as_str().into(), variable.kind.convert(&given))
+        });
+        Self {
+            shared,
+            module,
+            folder,
+            caller,
+            variables: variables.collect(),
+            locals: Lazy::default(),
+            calls: Lazy::default(),
+        }
+    }
+
+    fn eval(&self) -> Eval<'_> {
+        Eval::new(self.shared.reader, self, self.shared.root)
+    }
+
+    /// Visits every expression, and returns the outputs.
+    fn run(&self) -> Partial {
+        self.module.locals.keys().for_each(|name| drop(self.local(name)));
+        let mut outputs = Fields::new();
+        for block in &self.module.blocks {
+            match (block.kind.as_str(), block.label()) {
+                ("locals", _) => {}
+                ("module", name) => drop(self.called(name)),
+                ("output", name) => {
+                    outputs.insert(name.into(), self.eval().attribute(&block.body, "value").unwrap_or_default());
+                    block.body.blocks.iter().for_each(|condition| self.eval().block(&condition.body, false));
+                }
+                // These write the file that they name.
+                ("resource", "local_file" | "local_sensitive_file") if block.body.get("source").is_none() => {
+                    self.eval().block(&block.body, false)
+                }
+                (kind, resource) => {
+                    if ["terraform_remote_state", "tfe_outputs"].contains(&resource) {
+                        self.shared.reads_remote_state.set(true);
+                    }
+                    if (kind, resource) == ("data", "external") {
+                        let reader = self.shared.reader;
+                        let step = format!("`data \"external\"`, whose program may read any file in {}", self.folder);
+                        reader.guess(&step, || reader.folder(self.folder, |name| !name.ends_with(".md")));
+                    }
+                    let hands_over = ["resource", "data", "ephemeral", "provider", "check"].contains(&kind);
+                    let step = if block.labels.is_empty() { kind.to_owned() } else { block.labels.join(".") };
+                    self.shared.reader.through(&step, || self.eval().block(&block.body, hands_over));
+                }
+            }
+        }
+        Partial::Map(Arc::new(outputs))
+    }
+
+    fn local(&self, name: &str) -> Partial {
+        self.locals
+            .get(name, || self.module.locals.get(name).map_or(Partial::Unknown, |value| self.eval().value(value)))
+    }
+
+    /// A resource that writes a file, of which only the path is known. Hashing that path is common.
+    fn written(&self, kind: &str, name: &str) -> Partial {
+        self.calls.get(&format!("{kind}.{name}"), || {
+            let block = self.module.blocks.iter().find(|block| block.labels == [kind, name]);
+            let path = |key: &'static str| Some((key.to_owned(), self.eval().attribute(&block?.body, key)?));
+            Partial::map(
+                ["filename", "output_path"].into_iter().filter_map(path).chain([(HOLE.to_string(), Partial::Unknown)]),
+            )
+        })
+    }
+
+    fn called(&self, name: &str) -> Partial {
+        let block = self.module.blocks_of("module").find(|block| block.label() == name);
+        self.calls.get(name, || block.map_or(Partial::Unknown, |block| self.call(block)))
+    }
+
+    fn call(&self, block: &Block) -> Partial {
+        let reader = self.shared.reader;
+        let mut eval = self.eval();
+        if let Some(collection) = eval.attribute(&block.body, "for_each") {
+            eval.bind_each("each", &collection);
+        }
+        let mut arguments = eval.attributes(&block.body);
+        let source = arguments.remove("source").unwrap_or(Partial::Failed);
+        let outputs = source.each(|source| {
+            let text = source.spelled();
+            let is_local = text.starts_with("./")
+                || text.starts_with("../")
+                || text.contains(super::partial::TOP)
+                || &*text == ".."
+                || &*text == ".";
+            match locate(&text, self.folder) {
+                Location::Exact(folder) if is_local => {
+                    reader.through(&format!("module.{} ({folder})", block.label()), || self.enter(&folder, &arguments))
+                }
+                // OpenTofu lets a variable choose the source.
+                Location::Somewhere { folder, .. }
+                    if is_local || text.starts_with(HOLE) && *source != Partial::Failed =>
+                {
+                    reader.wants_variables.set(true);
+                    reader.through(
+                        &format!("module.{} with a source that is not known, so all of {folder} counts", block.label()),
+                        || {
+                            reader.folder(&folder, |_| true);
+                        },
+                    );
+                    Partial::Unknown
+                }
+                _ => {
+                    let step = format!("module.{}", block.label());
+                    reader
+                        .through(&step, || arguments.iter().for_each(|(name, value)| eval.note_paths_in(name, value)));
+                    Partial::Unknown
+                }
+            }
+        });
+        if ["for_each", "count"].iter().any(|name| block.body.get(name).is_some()) {
+            Partial::map([(HOLE.to_string(), outputs)])
+        } else {
+            outputs
+        }
+    }
+
+    fn enter(&self, folder: &RepoPath, arguments: &Fields) -> Partial {
+        let reader = self.shared.reader;
+        let Some(folder) = reader.follow(folder) else { return Partial::Unknown };
+        let mut callers = std::iter::successors(Some(self), |instance| instance.caller);
+        if callers.any(|caller| *caller.folder == folder) {
+            return Partial::Unknown;
+        }
+        let module = Module::load(reader, &folder, self.shared.tool);
+        if module.files.is_empty() {
+            return Partial::Unknown;
+        }
+        reader.nested(|| {
+            Instance::new(self.shared, &module, &folder, Some(self), &|name| arguments.get(name).cloned()).run()
+        })
+    }
+}
+
+impl Names for Instance<'_> {
+    fn member(&self, name: &str, key: Option<&str>) -> Partial {
+        match (name, key) {
+            ("var", Some(key)) => self.variables.get(key).cloned().unwrap_or_default(),
+            ("local", Some(key)) => self.local(key),
+            ("module", Some(key)) => self.called(key),
+            ("local_file" | "local_sensitive_file" | "archive_file", Some(key)) => self.written(name, key),
+            ("data", Some(kind @ "archive_file")) => {
+                let archives = self
+                    .module
+                    .blocks_of("data")
+                    .filter(|block| block.label() == kind)
+                    .filter_map(|block| block.labels.get(1));
+                Partial::map(archives.map(|name| (name.as_str(), self.written(kind, name))))
+            }
+            ("path", Some("module")) => Partial::absolute(self.folder),
+            ("path", Some("root" | "cwd")) => Partial::absolute(self.shared.root),
+            _ => Partial::Unknown,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What `local`, `include` and Terragrunt's own functions mean in one config file.
+
+use std::collections::BTreeMap;
+
+use super::{File, config_file};
+use crate::{
+    model::path::RepoPath,
+    repo::hcl::{
+        eval::Names,
+        location::{Location, locate},
+        partial::{Partial, TOP},
+    },
+};
+
+impl File<'_> {
+    fn local(&self, name: &str) -> Partial {
+        let value = self.body.blocks_of("locals").find_map(|block| block.body.get(name));
+        self.locals.get(name, || value.map_or(Partial::Failed, |value| self.eval().value(value)))
+    }
+
+    fn parent_folder(&self, arguments: &[Partial]) -> &RepoPath {
+        let named = self.includes.iter().find(|(label, ..)| arguments.first().and_then(Partial::exact) == Some(label));
+        named.or(self.includes.first()).map_or(self.folder, |(_, folder, _)| folder)
+    }
+
+    fn find_in_parents(&self, name: &Partial, fallback: Option<&Partial>) -> Partial {
+        let tree = self.shared.reader.tree;
+        let Some(name) = name.exact() else {
+            let within = |above: RepoPath| Partial::text(format!("{TOP}/{above}/{}", name.spelled()));
+            return Partial::one_of(self.folder.ancestors().skip(1).map(within));
+        };
+        let mut candidates = self.folder.ancestors().skip(1).filter_map(|above| above.join(name));
+        let found = candidates.find(|path| tree.file(path).is_some() || tree.is_folder(path));
+        found.map(|path| Partial::absolute(&path)).or(fallback.cloned()).unwrap_or(Partial::Failed)
+    }
+
+    fn read_config(&self, path: &Partial, default: Option<&Partial>) -> Partial {
+        let tree = self.shared.reader.tree;
+        self.eval_in_unit().each_file("read_terragrunt_config()", path, |path| {
+            match tree.file(path).map(|_| path.clone()).or_else(|| config_file(tree, path)) {
+                Some(file) => self.shared.whole(&file, &file.parent()).1,
+                None => default.cloned().unwrap_or(Partial::Failed),
+            }
+        })
+    }
+}
+
+impl Names for File<'_> {
+    fn member(&self, name: &str, key: Option<&str>) -> Partial {
+        match (name, key) {
+            ("local", Some(key)) => self.local(key),
+            ("local", None) => {
+                let names = self.body.blocks_of("locals").flat_map(|block| &block.body.attributes);
+                Partial::map(names.map(|local| (local.name.as_str(), self.local(&local.name))))
+            }
+            ("include", Some(key)) => {
+                let by_label: BTreeMap<&str, &Partial> =
+                    self.includes.iter().map(|(label, _, value)| (label.as_str(), value)).collect();
+                by_label
+                    .get(key)
+                    .map(|value| (*value).clone())
+                    .or_else(|| Some(by_label.get("")?.get(key)))
+                    .unwrap_or_default()
+            }
+            _ => Partial::Unknown,
+        }
+    }
+
+    fn call(&self, function: &str, arguments: &[Partial]) -> Option<Partial> {
+        let reader = self.shared.reader;
+        let top = RepoPath::default();
+        Some(match (function, arguments) {
+            ("get_terragrunt_dir", _) => Partial::absolute(self.folder),
+            ("get_original_terragrunt_dir" | "get_working_dir", _) => Partial::absolute(self.shared.unit),
+            ("get_parent_terragrunt_dir", _) => Partial::absolute(self.parent_folder(arguments)),
+            ("get_repo_root", _) => Partial::absolute(&top),
+            ("get_path_from_repo_root", _) => Partial::text(self.folder.seen_from(&top)),
+            ("get_path_to_repo_root", _) => Partial::text(top.seen_from(self.folder)),
+            ("path_relative_to_include", _) => Partial::text(self.folder.seen_from(self.parent_folder(arguments))),
+            ("path_relative_from_include", _) => Partial::text(self.parent_folder(arguments).seen_from(self.folder)),
+            ("find_in_parent_folders", []) => self.find_in_parents(&Partial::text("terragrunt.hcl"), None),
+            ("find_in_parent_folders", [name, fallback @ ..]) => {
+                name.each(|name| self.find_in_parents(name, fallback.first()))
+            }
+            ("read_terragrunt_config", [path, default @ ..]) => self.read_config(path, default.first()),
+            ("read_tfvars_file", [path]) => self.eval_in_unit().each_file("read_tfvars_file()", path, |file| {
+                reader.content(file);
+                Partial::Unknown
+            }),
+            ("mark_as_read", [path]) => {
+                self.eval_in_unit().each_file("mark_as_read()", path, |file| {
+                    reader.content(file).map_or(Partial::Failed, |_| Partial::Null)
+                });
+                path.clone()
+            }
+            ("sops_decrypt_file", [path]) => {
+                [self.eval(), self.eval_in_unit()]
+                    .iter()
+                    .for_each(|eval| drop(eval.file_function(function, std::slice::from_ref(path))));
+                Partial::Unknown
+            }
+            ("get_env", [_, default]) => Partial::one_of([default.clone(), Partial::Unknown]),
+            ("run_cmd", words) => {
+                for word in words.iter().filter_map(Partial::exact) {
+                    if let Location::Exact(script) = locate(word, self.folder) {
+                        reader.through("run_cmd()", || reader.content(&script));
+                    }
+                }
+                Partial::Unknown
+            }
+            _ => return None,
+        })
+    }
+}

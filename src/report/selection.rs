@@ -1,0 +1,51 @@
+//! What `fleetrun affected` prints.
+
+use itertools::Itertools;
+
+use super::document::{Block, Line, words};
+use crate::{
+    model::text::count,
+    repo::affected::{Change, Selection},
+};
+
+fn name(change: Change) -> &'static str {
+    match change {
+        Change::Added => "added",
+        Change::Changed => "changed",
+        Change::Removed => "removed",
+        Change::Downstream => "downstream",
+    }
+}
+
+/// Units with the same reasons are listed together.
+pub fn list(selection: &Selection) -> Vec<Block> {
+    let kinds = [Change::Added, Change::Changed, Change::Removed, Change::Downstream];
+    let with = |change: Change| selection.iter().filter(move |(_, selected)| selected.change == change);
+    let totals = kinds.iter().map(|change| (with(*change).count(), name(*change))).filter(|(number, _)| *number > 0);
+    let title = match totals.map(|(number, name)| format!("{number} {name}")).join(", ") {
+        none if none.is_empty() => "No unit is affected".to_owned(),
+        totals => format!("{} affected: {totals}", count(selection.len(), "unit")),
+    };
+    let mut blocks = vec![Block::Title(words(title))];
+    for change in kinds {
+        let mut by_reasons: indexmap::IndexMap<_, Vec<_>> = indexmap::IndexMap::new();
+        with(change).for_each(|(id, selected)| by_reasons.entry(&selected.reasons).or_default().push(id));
+        if change == Change::Downstream && !by_reasons.is_empty() {
+            blocks.push(Block::Heading(words("Downstream: run only if an output that they consume changes")));
+            blocks.push(Block::List(
+                with(change)
+                    .map(|(id, selected)| Line::default().code(id).words(" ").codes(&selected.reasons, usize::MAX))
+                    .collect(),
+            ));
+            continue;
+        }
+        for (reasons, ids) in by_reasons {
+            blocks.extend(reasons.iter().enumerate().map(|(position, reason)| match position {
+                0 => Block::Heading(Line::default().code(reason)),
+                _ => Block::Paragraph(Line::default().code(reason)),
+            }));
+            blocks.push(Block::List(ids.iter().map(|id| words(format!("{} ", name(change))).code(id)).collect()));
+        }
+    }
+    blocks
+}

@@ -1,0 +1,188 @@
+//! The environment that a unit's tool gets. What a shell or an earlier step left in it never outranks the config.
+
+use std::collections::BTreeMap;
+
+use super::identity::Identity;
+use crate::{
+    model::outcome::Diagnostic,
+    repo::{config::Wave, fleet::unit::Unit, hcl::partial::Partial},
+};
+
+/// The commands that fleetrun runs, as the names of their `TF_CLI_ARGS` end.
+const COMMANDS: [&str; 9] =
+    ["", "_init", "_plan", "_apply", "_show", "_output", "_state", "_state_pull", "_state_push"];
+/// Flags that change neither what is planned nor where.
+const HARMLESS: [&str; 15] = [
+    "auto-approve",
+    "compact-warnings",
+    "concise",
+    "consolidate-errors",
+    "consolidate-warnings",
+    "deprecation",
+    "get",
+    "input",
+    "lock-timeout",
+    "lockfile",
+    "no-color",
+    "parallelism",
+    "plugin-dir",
+    "reconfigure",
+    "upgrade",
+];
+/// These would run other code or other units.
+const REDIRECTING: [&str; 7] =
+    ["TG_SOURCE", "TG_CONFIG", "TG_ALL", "TG_GRAPH", "TG_FILTER", "TERRAGRUNT_SOURCE", "TERRAGRUNT_CONFIG"];
+/// These would move files out of the unit's working folder, or hide Terragrunt's warning that it used mocks.
+const OURS_TO_SET: [&str; 9] = [
+    "TF_DATA_DIR",
+    "TF_WORKSPACE",
+    "TG_DOWNLOAD_DIR",
+    "TG_LOG_CUSTOM_FORMAT",
+    "TG_LOG_DISABLE",
+    "TG_LOG_LEVEL",
+    "TERRAGRUNT_DOWNLOAD",
+    "TERRAGRUNT_LOG_DISABLE",
+    "TERRAGRUNT_LOG_LEVEL",
+];
+/// For each cloud, the starts of the names that its providers prefer to a federated identity.
+const AWS_KEYS: [&str; 6] = [
+    "AWS_ACCESS_KEY",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SECRET_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_PROFILE",
+    "AWS_DEFAULT_PROFILE",
+];
+const AZURE_KEYS: [&str; 9] = [
+    "ARM_ACCESS_KEY",
+    "ARM_CLIENT_CERTIFICATE",
+    "ARM_CLIENT_ID_FILE_PATH",
+    "ARM_CLIENT_SECRET",
+    "ARM_OIDC_TOKEN",
+    "ARM_SAS_TOKEN",
+    "ARM_USE_AKS_WORKLOAD_IDENTITY",
+    "ARM_USE_MSI",
+    "ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID",
+];
+const GCP_KEYS: [&str; 8] = [
+    "CLOUDSDK_AUTH_",
+    "GCLOUD_KEYFILE_JSON",
+    "GOOGLE_BACKEND_CREDENTIALS",
+    "GOOGLE_BACKEND_IMPERSONATE_SERVICE_ACCOUNT",
+    "GOOGLE_CLOUD_KEYFILE_JSON",
+    "GOOGLE_CREDENTIALS",
+    "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT",
+    "GOOGLE_OAUTH_ACCESS_TOKEN",
+];
+
+pub struct Environment {
+    pub variables: BTreeMap<String, String>,
+    /// What was left out that the user may have meant.
+    pub warnings: Vec<String>,
+}
+
+impl Environment {
+    /// What only narrows or widens a plan is dropped. What gives a value or picks a state is refused, since the run
+    /// could be wrong both with it and without it.
+    pub fn of(given: &BTreeMap<String, String>, unit: &Unit) -> Result<Self, Diagnostic> {
+        let mut own = Self { variables: given.clone(), warnings: Vec::new() };
+        let is_set = |name: &str| given.get(name).is_some_and(|value| !value.is_empty());
+        if is_set("TF_WORKSPACE") && given["TF_WORKSPACE"] != "default" && unit.workspace.is_none() {
+            return Err(Diagnostic::new(
+                "TF_WORKSPACE is set, and the config gives this unit no workspace",
+                "fix: unset it; or if it is meant, write `workspace: \"{{ env.TF_WORKSPACE }}\"` in fleetrun.yaml",
+            ));
+        }
+        own.variables.retain(|name, _| !OURS_TO_SET.contains(&name.as_str()) && !REDIRECTING.contains(&name.as_str()));
+        let redirecting = REDIRECTING.into_iter().filter(|name| is_set(name) && unit.code.terragrunt.is_some());
+        own.warnings.extend(redirecting.map(|name| format!("{name} is ignored, as the config decides what runs")));
+        // Mapping one remote address to another is how teams switch from SSH to HTTPS.
+        let maps_to_folder = |name: &String, map: &mut String| {
+            let mut targets = map.split(',').filter_map(|pair| Some(pair.split_once('=')?.1));
+            ["TG_SOURCE_MAP", "TERRAGRUNT_SOURCE_MAP"].contains(&name.as_str())
+                && targets.any(|target| !target.contains(':'))
+        };
+        let mapped = own.variables.extract_if(.., maps_to_folder);
+        own.warnings
+            .extend(mapped.map(|(name, _)| format!("{name} is ignored, as it would run code from a local folder")));
+        for name in COMMANDS.map(|command| format!("TF_CLI_ARGS{command}")) {
+            if let Some(text) = given.get(&name) {
+                let kept = own.filter_arguments(&name, text, unit)?;
+                own.variables.insert(name, kept);
+            }
+        }
+        Ok(own)
+    }
+
+    fn filter_arguments(&mut self, variable: &str, text: &str, unit: &Unit) -> Result<String, Diagnostic> {
+        let refuse =
+            |what: &str, fix: &str| Diagnostic::new(format!("{variable} {what}"), format!("fix: unset it{fix}"));
+        let words =
+            shlex::split(text).ok_or_else(|| refuse("has a quote that is not closed", ", or close the quote"))?;
+        let (mut words, mut kept) = (words.into_iter().peekable(), Vec::new());
+        while let Some(word) = words.next() {
+            let apart = words.next_if(|next| !next.starts_with('-') && !word.contains('='));
+            let (flag, value) = word.split_once('=').unwrap_or((&word, apart.as_deref().unwrap_or_default()));
+            let key = value.split_once('=').map(|(key, _)| key);
+            match flag.trim_start_matches('-') {
+                name if HARMLESS.contains(&name) || name == "lock" && variable.ends_with("_plan") => {}
+                "var" if key.is_some_and(|name| is_external(unit, name)) => {}
+                "backend-config" if !may_override_backend(unit, key) => {}
+                "var" | "var-file" => {
+                    let fix = ", and set the values in `vars` or `var_files`, or as TF_VAR_NAME with `external_vars`";
+                    return Err(refuse(&format!("has {flag}, which would outrank the config"), fix));
+                }
+                "backend-config" => {
+                    return Err(refuse(
+                        "would override the backend in the code",
+                        ", and use `backend` in fleetrun.yaml",
+                    ));
+                }
+                _ => {
+                    self.warnings
+                        .push(format!("{flag} in {variable} is ignored, as the config decides what is planned"));
+                    continue;
+                }
+            }
+            kept.extend([word].into_iter().chain(apart));
+        }
+        shlex::try_join(kept.iter().map(String::as_str)).map_err(|_| refuse("cannot be passed on", ""))
+    }
+
+    /// Drops the keys of each cloud that the config gives an identity in, unless the wave's `secrets` set them.
+    pub fn drop_cloud_keys(&mut self, identity: &Identity, wave: &Wave) {
+        let has_azure = identity.azure.client_id.is_some() && wave.credentials.get("azure").is_some();
+        let clouds: [(bool, &[&str]); 3] =
+            [(identity.aws_role.is_some(), &AWS_KEYS), (has_azure, &AZURE_KEYS), (identity.gcp.is_some(), &GCP_KEYS)];
+        let starts = || clouds.iter().filter(|(is_configured, _)| *is_configured).flat_map(|(_, starts)| *starts);
+        let is_stray = |name: &String| {
+            starts().any(|start| name.starts_with(start)) && !wave.secret_variables().any(|own| own == name)
+        };
+        let dropped = self.variables.extract_if(.., |name, _| is_stray(name)).filter(|(_, value)| !value.is_empty());
+        let warn =
+            |(name, _)| format!("{name} is ignored, as `credentials` gives an identity; a wave's `secrets` may set it");
+        self.warnings.extend(dropped.map(warn));
+    }
+}
+
+/// Whether the config leaves this variable to the environment.
+fn is_external(unit: &Unit, name: &str) -> bool {
+    let is_input = unit.code.terragrunt.as_ref().is_some_and(|settings| settings.inputs.contains_key(name));
+    unit.config.lists_as_external(name) && !unit.code.auto_variables.contains_key(name) && !is_input
+}
+
+/// `key` is `None` for a file of settings. Those in fleetrun.yaml are passed last, and so always win.
+fn may_override_backend(unit: &Unit, key: Option<&str>) -> bool {
+    match (&unit.code.terragrunt, &unit.code.module) {
+        (Some(settings), _) if settings.remote_state.is_some() || settings.generates_code => settings
+            .remote_state
+            .as_ref()
+            .zip(key)
+            .is_none_or(|((_, written), key)| written.get(key) != Partial::Failed),
+        (_, Some(module)) => {
+            let mut written = module.backend().into_iter().flat_map(|block| &block.body.attributes);
+            written.any(|setting| key.is_none_or(|key| setting.name == key))
+        }
+        (_, None) => true,
+    }
+}

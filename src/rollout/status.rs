@@ -1,0 +1,102 @@
+//! Where each unit stands: the ledger against the config.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{
+    due,
+    record::{Ledger, Record},
+};
+use crate::{
+    model::{
+        id::{CommitId, UnitId},
+        key::KeyPath,
+        secret::{MASK, Scrub, Scrubber},
+        time::Moment,
+        value::Value,
+    },
+    repo::fleet::{Fleet, unit::Unit},
+};
+
+/// The worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Failed,
+    Held,
+    Behind,
+    Current,
+}
+
+pub struct Row {
+    pub id: UnitId,
+    pub state: State,
+    /// The ledger of a laptop does not know since when a unit is behind.
+    pub since: Option<Moment>,
+    pub commit: Option<CommitId>,
+    pub wave: Option<String>,
+    pub reason: Option<String>,
+    /// As last applied.
+    pub columns: Vec<Option<Value>>,
+}
+
+impl Scrub for Row {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        for value in self.columns.iter_mut().flatten().filter(|value| scrubber.finds(&serde_json::json!(value))) {
+            *value = Value::text(MASK);
+        }
+    }
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Held => "held",
+            Self::Behind => "behind",
+            Self::Current => "current",
+        }
+    }
+}
+
+/// `as_applied` finds a unit whose config has changed since.
+pub fn rows<'a>(
+    fleet: &'a Fleet,
+    ledger: &Ledger,
+    columns: &[KeyPath],
+    as_applied: impl Fn(&UnitId) -> Option<&'a Unit>,
+) -> Vec<Row> {
+    let (mut removed, unknown) = (due::removed(fleet, ledger), Record::default());
+    let ids: BTreeSet<UnitId> = fleet.units.keys().chain(removed.keys()).cloned().collect();
+    let row = |id: UnitId| {
+        let (unit, record) = (fleet.units.get(&id), ledger.get(&id).unwrap_or(&unknown));
+        let due = unit.map_or_else(|| removed.remove(&id), |unit| due::due(unit, ledger));
+        let (state, since) = match (&due, &record.trouble) {
+            (None, _) => (State::Current, record.applied.as_ref().map(|applied| applied.at)),
+            (Some(_), Some(trouble)) => {
+                (if trouble.is_held { State::Held } else { State::Failed }, Some(trouble.since))
+            }
+            (Some(_), None) => (State::Behind, record.pending.as_ref().map(|pending| pending.since)),
+        };
+        let reason = due.map(|due| match record.held_plan() {
+            _ if unit.is_some_and(|unit| unit.is_frozen()) => "its cluster is frozen".to_owned(),
+            _ if unit.is_some_and(|unit| unit.is_excluded()) => "its Terragrunt config excludes it".to_owned(),
+            Some(held) => format!("plan {} awaits acceptance", held.id),
+            None => due.reasons.concat(),
+        });
+        let is_as_applied =
+            |unit: &&Unit| record.applied.as_ref().is_some_and(|applied| applied.fingerprint == unit.fingerprint);
+        let cluster = unit.filter(is_as_applied).or_else(|| as_applied(&id)).and_then(|unit| unit.cluster.as_ref());
+        Row {
+            state,
+            since,
+            commit: record.applied.as_ref().and_then(|applied| applied.commit.clone()),
+            wave: unit.and_then(|unit| fleet.wave_name(unit)).map(str::to_owned),
+            reason,
+            columns: columns.iter().map(|path| cluster?.doc.at(path).cloned()).collect(),
+            id,
+        }
+    };
+    ids.into_iter().map(row).collect()
+}

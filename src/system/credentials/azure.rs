@@ -1,0 +1,155 @@
+//! Azure: what its providers read, tokens from Entra, and what to do when Entra refuses.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow};
+use azure_core::{
+    cloud::CloudConfiguration,
+    credentials::{AccessToken, TokenCredential},
+    http::{ClientMethodOptions, ClientOptions, RetryOptions, Transport},
+    time::OffsetDateTime,
+};
+use azure_identity::{
+    AzureCliCredential, AzureCliCredentialOptions, ClientAssertion, ClientAssertionCredential,
+    ClientAssertionCredentialOptions,
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value as Json, json};
+use tracing::info;
+
+use super::{Credentials, issuer::Issuer};
+use crate::{
+    rollout::identity::{Azure, Cloud},
+    system::{http, secrets},
+};
+
+const AKS_SCOPE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630/.default";
+/// Units that start within this time share a token, and each still gets most of its hour.
+const SHARED_FOR: Duration = Duration::from_secs(5 * 60);
+
+/// A token, and until when it is handed out.
+pub type Slot = Arc<tokio::sync::Mutex<Option<(SecretString, Instant)>>>;
+
+#[derive(Debug)]
+struct Assertion(SecretString);
+
+#[async_trait::async_trait]
+impl ClientAssertion for Assertion {
+    async fn secret(&self, _: Option<ClientMethodOptions<'_>>) -> azure_core::Result<String> {
+        Ok(self.0.expose_secret().to_owned())
+    }
+}
+
+impl Credentials {
+    pub(super) fn azure_env(&self, azure: &Azure) -> BTreeMap<String, String> {
+        let mut env = vec![
+            ("ARM_SUBSCRIPTION_ID", azure.subscription_id.clone()),
+            ("ARM_ENVIRONMENT", Some(azure.cloud.name().to_owned()).filter(|_| azure.cloud != Cloud::Public)),
+        ];
+        if let Some(issuer) = self.issuer.as_ref().filter(|_| azure.client_id.is_some()) {
+            env.extend([
+                ("ARM_USE_OIDC", Some("true".to_owned())),
+                ("ARM_CLIENT_ID", azure.client_id.clone()),
+                ("ARM_TENANT_ID", azure.tenant_id.clone()),
+                // A ready token would expire in mid-apply. With these, providers ask for their own.
+                ("ARM_OIDC_REQUEST_URL", Some(issuer.address(azure.cloud.audience()).into())),
+                ("ARM_OIDC_REQUEST_TOKEN", Some(issuer.bearer.expose_secret().to_owned())),
+            ]);
+        }
+        env.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    }
+
+    /// `scope` is `aks`, or any Entra scope.
+    pub async fn azure_token(&self, azure: &Azure, scope: &str) -> Result<SecretString> {
+        let scope = if scope == "aks" { AKS_SCOPE } else { scope };
+        let slot = self.tokens.get(json!([azure.tenant_id, azure.client_id, scope]).to_string(), Slot::default);
+        let mut slot = slot.lock().await;
+        if let Some((token, _)) = slot.as_ref().filter(|(_, until)| Instant::now() < *until) {
+            return Ok(token.clone());
+        }
+        let issued = match &self.issuer {
+            Some(issuer) => self.exchange(issuer, azure, scope).await,
+            None => from_az(azure, scope).await,
+        };
+        let issued = issued.with_context(|| format!("cannot get a token for {scope}"))?;
+        let life = Duration::try_from(issued.expires_on - OffsetDateTime::now_utc()).unwrap_or_default();
+        let token = SecretString::from(issued.token.secret());
+        self.mask(&token);
+        *slot = Some((token.clone(), Instant::now() + SHARED_FOR.min(life / 10)));
+        Ok(token)
+    }
+
+    async fn exchange(&self, issuer: &Issuer, azure: &Azure, scope: &str) -> Result<AccessToken> {
+        let (tenant, client) = azure.tenant_id.clone().zip(azure.client_id.clone()).context(
+            "no Azure identity is set\n  fix: add `credentials: {azure: {}}` to fleetrun.yaml, and define the GitHub variables AZURE_CLIENT_ID and AZURE_TENANT_ID",
+        )?;
+        let cloud = match azure.cloud {
+            _ if self.env.contains_key("AZURE_AUTHORITY_HOST") => None,
+            Cloud::Public => Some(CloudConfiguration::AzurePublic),
+            Cloud::UsGovernment => Some(CloudConfiguration::AzureGovernment),
+            Cloud::China => Some(CloudConfiguration::AzureChina),
+        };
+        let client_options = ClientOptions {
+            cloud: cloud.map(Arc::new),
+            transport: Some(Transport::new(Arc::new(http::client()?))),
+            // Each try needs an ID token of its own, as the last may have expired.
+            retry: RetryOptions::none(),
+            ..ClientOptions::default()
+        };
+        let mut tries = http::Tries::default();
+        loop {
+            let assertion = Assertion(issuer.token(azure.cloud.audience()).await?.text);
+            let options = ClientAssertionCredentialOptions { client_options: client_options.clone() };
+            let credential = ClientAssertionCredential::new(tenant.clone(), client.clone(), assertion, Some(options))?;
+            info!("asking Entra for a token for {scope}, as {client}");
+            let said = match credential.get_token(&[scope], None).await {
+                Ok(token) => return Ok(token),
+                Err(error) => error.to_string().lines().next().unwrap_or_default().to_owned(),
+            };
+            // 70021 is also the answer while a new federated credential spreads; 700024 is an expired ID token.
+            let is_final =
+                said.contains("AADSTS") && !["AADSTS70021:", "AADSTS700024:"].iter().any(|code| said.contains(code));
+            if is_final || !tries.again("Entra gave no token", None).await {
+                return Err(anyhow!("{said}{}", self.advice(azure, &said).await.unwrap_or_default()));
+            }
+        }
+    }
+
+    /// For an error in which Entra finds no federated credential: what was presented, and what to create.
+    pub async fn advice(&self, azure: &Azure, error: &str) -> Option<String> {
+        let issuer = self.issuer.as_ref().filter(|_| error.contains("AADSTS70021") && !error.contains("presented:"))?;
+        let audience = azure.cloud.audience();
+        let claims = issuer.token(audience).await.ok()?.claims;
+        let credential =
+            json!({"name": "fleetrun", "issuer": claims.iss, "subject": claims.sub, "audiences": [audience]});
+        Some(format!(
+            "\nGitHub's token presented:\n  issuer    {}\n  subject   {}\n  audience  {audience}\n\
+             fix: give the identity {} this federated credential, in exactly this case:\n  {credential}",
+            claims.iss,
+            claims.sub,
+            azure.client_id.as_deref().unwrap_or("that signs in"),
+        ))
+    }
+
+    /// `address` is `https://VAULT/secrets/NAME`.
+    pub async fn key_vault_secret(&self, azure: &Azure, address: &str) -> Result<SecretString> {
+        let (token, client) = (self.azure_token(azure, azure.cloud.vault_scope()).await?, http::client()?);
+        let request = || client.get(address).query(&[("api-version", "7.4")]).bearer_auth(token.expose_secret());
+        let secret: Json = http::json(&format!("reading {address}"), request).await?;
+        secrets::learn(|scrubber| scrubber.add_json(&secret["value"]));
+        Ok(secret["value"].as_str().with_context(|| format!("{address} has no value"))?.into())
+    }
+}
+
+async fn from_az(azure: &Azure, scope: &str) -> Result<AccessToken> {
+    let options = AzureCliCredentialOptions { subscription: azure.subscription_id.clone(), ..Default::default() };
+    let token = AzureCliCredential::new(Some(options))?.get_token(&[scope], None).await;
+    token.map_err(|error| {
+        let said = error.to_string().lines().next().unwrap_or_default().to_owned();
+        anyhow!("{said}\n  fix: run `az login`; in Actions, grant the job `id-token: write`")
+    })
+}

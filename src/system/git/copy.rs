@@ -1,0 +1,266 @@
+//! Writes a tree out as files, with what else the bare tool would find in the checkout.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use gix::{
+    bstr::ByteSlice,
+    dir::{entry::Status, walk::EmissionMode},
+};
+use itertools::Itertools;
+use walkdir::WalkDir;
+
+use super::{
+    Repository,
+    filters::{Filters, blob_id},
+    has_setting, is_scratch, without_scratch,
+    worktree::id_of_edits,
+};
+use crate::{
+    model::{
+        id::CommitId,
+        path::RepoPath,
+        state::{ERRORED_FILE, is_state_file},
+    },
+    repo::tree::{Entry, Kind, Tree},
+};
+
+/// An ignored file or folder with more files or bytes, such as node_modules, is linked and not copied.
+const MAX_IGNORED: (usize, u64) = (1000, 32 << 20);
+/// Where the units' code is, they are likely to write to it, and must not share it.
+const MAX_IGNORED_BESIDE_CODE: (usize, u64) = (20_000, 1 << 30);
+
+/// What a copy takes from the checkout beside the tree. Local states are always taken, as links.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extras {
+    Ignored,
+    /// Also new files, and edits to files that no unit reads: in a job, these are the work of its set-up steps.
+    IgnoredAndSetUp,
+}
+
+/// Where a copy differs from the checkout in a way that its user must know.
+#[derive(Default)]
+pub struct Copied {
+    /// Submodules whose files are not to be had, and are left empty.
+    pub absent: Vec<RepoPath>,
+    /// Files that a set-up step edited and a unit reads. The copy has them as they are committed.
+    pub reverted: Vec<RepoPath>,
+}
+
+struct Copier<'a> {
+    repository: &'a Repository,
+    tree: &'a Tree,
+    to: &'a Path,
+    extras: Extras,
+    is_read: &'a dyn Fn(&RepoPath) -> bool,
+    filters: Option<Filters<'a>>,
+    copied: Copied,
+}
+
+impl Repository {
+    /// `is_read` tells the files that are part of some fingerprint. Those are copied exactly as the tree has them.
+    pub fn copy(&self, tree: &Tree, to: &Path, extras: Extras, is_read: &dyn Fn(&RepoPath) -> bool) -> Result<Copied> {
+        let git = self.history().ok();
+        let (filters, copied) = (git.as_ref().map(Filters::new), Copied::default());
+        let mut copier = Copier { repository: self, tree, to, extras, is_read, filters, copied };
+        fs::create_dir_all(to)?;
+        let entries = match &git {
+            Some(git) => copier.fetched(git)?,
+            None => tree.entries().iter().collect(),
+        };
+        for (path, entry) in entries {
+            copier.entry(path, entry).with_context(|| format!("cannot copy {path}"))?;
+        }
+        if let Some(git) = &git {
+            copier.extras(git).context("cannot copy the files that git does not track")?;
+            copier.git_folder(git)?;
+        }
+        Ok(copier.copied)
+    }
+}
+
+fn is_local_state(path: &Path, content: &[u8]) -> bool {
+    let is_named_so = path.extension().is_some_and(|extension| extension == "tfstate");
+    !path.ends_with(ERRORED_FILE) && (is_named_so || is_state_file(content))
+}
+
+fn link(target: impl AsRef<Path>, at: &Path) -> io::Result<()> {
+    fs::create_dir_all(at.parent().unwrap_or(at)).and_then(|()| symlink(target, at))
+}
+
+fn write(file: &Path, content: &[u8], mode: u32, modified: SystemTime) -> io::Result<()> {
+    fs::create_dir_all(file.parent().unwrap_or(file))?;
+    let mut written = File::create(file)?;
+    written.write_all(content)?;
+    written.set_permissions(fs::Permissions::from_mode(mode)).and_then(|()| written.set_modified(modified))
+}
+
+/// With its mode, which ends up in archives, and its time, by which Terragrunt tells what has changed.
+fn write_as(original: &Path, file: &Path, content: &[u8]) -> io::Result<()> {
+    let found = fs::metadata(original)?;
+    write(file, content, found.permissions().mode(), found.modified()?)
+}
+
+impl<'a> Copier<'a> {
+    /// The entries to copy. What a sparse and partial clone has never fetched stays out, unless a unit reads it.
+    fn fetched(&self, git: &gix::Repository) -> Result<Vec<(&'a RepoPath, &'a Entry)>> {
+        let is_sparse = has_setting(git, "core.sparseCheckout", "true");
+        let is_wanted = |(path, entry): &(&RepoPath, &Entry)| {
+            !is_sparse
+                || entry.kind == Kind::Submodule
+                || (self.is_read)(path)
+                || entry.stored.is_none_or(|id| git.has_object(id))
+        };
+        let entries = self.tree.entries().iter().filter(is_wanted).collect_vec();
+        let blobs =
+            entries.iter().filter(|(_, entry)| entry.kind != Kind::Submodule).filter_map(|(_, entry)| entry.stored);
+        self.repository.fetch_missing(git, blobs.collect())?;
+        Ok(entries)
+    }
+
+    fn entry(&mut self, path: &RepoPath, entry: &Entry) -> Result<()> {
+        let (original, file) = (self.repository.top.join(path.as_str()), self.to.join(path.as_str()));
+        match entry.kind {
+            Kind::Link => Ok(link(self.tree.bytes(path)?.to_path_lossy(), &file)?),
+            Kind::Submodule => self.submodule(path, entry, &file),
+            Kind::File => self.file(path, entry, &original, &file),
+        }
+    }
+
+    fn file(&mut self, path: &RepoPath, entry: &Entry, original: &Path, file: &Path) -> Result<()> {
+        let on_disk = fs::read(original);
+        if on_disk.as_ref().is_ok_and(|content| is_local_state(original, content)) {
+            return Ok(link(original, file)?);
+        }
+        let (Some(blob), Some(filters)) = (entry.stored, &mut self.filters) else {
+            if !(self.is_read)(path) {
+                // It may have gone since, as an editor's swap file does.
+                return on_disk.map_or(Ok(()), |content| Ok(write_as(original, file, &content)?));
+            }
+            let content = on_disk?;
+            let id = self
+                .filters
+                .as_mut()
+                .map_or_else(|| blob_id(&content), |filters| filters.id_once_committed(path, &content));
+            ensure!(entry.was_seen_as(id?), "it was edited as this run began\n  fix: run it again");
+            return Ok(write_as(original, file, &content)?);
+        };
+        match on_disk {
+            Ok(content) if filters.is_checkout_of(blob, path, &content) => {
+                return Ok(write_as(original, file, &content)?);
+            }
+            Ok(_) if self.extras == Extras::IgnoredAndSetUp && (self.is_read)(path) => {
+                self.copied.reverted.push(path.clone())
+            }
+            Ok(content) if self.extras == Extras::IgnoredAndSetUp => return Ok(write_as(original, file, &content)?),
+            _ => {}
+        }
+        // A moment ago, so that any later write shows in its time.
+        let modified = SystemTime::now() - Duration::from_secs(2);
+        Ok(write(file, &filters.check_out(blob, path)?, if entry.is_executable { 0o755 } else { 0o644 }, modified)?)
+    }
+
+    fn submodule(&mut self, path: &RepoPath, entry: &Entry, folder: &Path) -> Result<()> {
+        let inner = self.repository.submodule(path)?;
+        let tree = match entry.stored {
+            Some(commit) => inner.tree_at(&CommitId::new(commit.to_string())).ok(),
+            None => {
+                let tree = inner.working_tree()?;
+                ensure!(entry.was_seen_as(id_of_edits(&tree)?), "it was edited as this run began\n  fix: run it again");
+                Some(tree)
+            }
+        };
+        let Some(tree) = tree else {
+            self.copied.absent.push(path.clone());
+            return Ok(fs::create_dir_all(folder)?);
+        };
+        let is_read = (self.is_read)(path);
+        let copied = inner.copy(&tree, folder, self.extras, &|_| is_read)?;
+        self.copied.reverted.extend(copied.reverted.iter().map(|file| path.child(file.as_str())));
+        self.copied.absent.extend(copied.absent.iter().map(|inner| path.child(inner.as_str())));
+        Ok(())
+    }
+
+    fn extras(&self, git: &gix::Repository) -> Result<()> {
+        let options =
+            git.dirwalk_options()?.emit_untracked(EmissionMode::Matching).emit_ignored(Some(EmissionMode::Matching));
+        for item in git.dirwalk_iter(git.index_or_empty()?, None::<&str>, Default::default(), options)? {
+            let entry = item?.entry;
+            let path = RepoPath::from_clean(entry.rela_path.to_str_lossy());
+            let is_wanted = matches!(entry.status, Status::Ignored(_)) || self.extras == Extras::IgnoredAndSetUp;
+            if !is_scratch(&path) && self.tree.kind(&path).is_none() {
+                self.extra(&path, is_wanted)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Unless `is_wanted`, only the states in it.
+    fn extra(&self, path: &RepoPath, is_wanted: bool) -> Result<()> {
+        let top = &self.repository.top;
+        let (original, place) = (top.join(path.as_str()), self.to.join(path.as_str()));
+        let walk = without_scratch(WalkDir::new(&original).follow_root_links(false));
+        let has_code = |folder: RepoPath| !folder.is_top() && self.tree.inside(&folder).any(self.is_read);
+        let (most_files, most_bytes) =
+            if path.parent().ancestors().any(has_code) { MAX_IGNORED_BESIDE_CODE } else { MAX_IGNORED };
+        let found = walk.flatten().take(most_files + 1).collect_vec();
+        let bytes: u64 = found.iter().filter_map(|entry| entry.metadata().ok()).map(|found| found.len()).sum();
+        if found.len() > most_files || bytes > most_bytes {
+            // The tree has the last word where it has files, and what it lacks must not be linked past it.
+            if self.tree.under(path).next().is_some() {
+                let mut names = fs::read_dir(&original)?.flatten().map(|entry| entry.file_name());
+                return names.try_for_each(|name| self.extra(&path.child(&name.to_string_lossy()), is_wanted));
+            }
+            if is_wanted && self.is_free(path) {
+                link(&original, &place)?;
+            }
+            return Ok(());
+        }
+        for entry in found {
+            let (original, inner) = (entry.path(), entry.path().strip_prefix(top)?);
+            let place = self.to.join(inner);
+            match entry.file_type() {
+                _ if !self.is_free(&RepoPath::from_clean(inner.to_string_lossy())) || inner.ends_with(ERRORED_FILE) => {
+                }
+                kind if kind.is_dir() && is_wanted => fs::create_dir_all(place)?,
+                kind if kind.is_symlink() && is_wanted => link(fs::read_link(original)?, &place)?,
+                kind if kind.is_file() => match fs::read(original) {
+                    Ok(content) if is_local_state(original, &content) => link(original, &place)?,
+                    Ok(content) if is_wanted => write_as(original, &place, &content)?,
+                    // The tool could not read it either, and should get to say so.
+                    Err(_) if is_wanted => link(original, &place)?,
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn is_free(&self, path: &RepoPath) -> bool {
+        path.ancestors().all(|above| self.tree.kind(&above).is_none()) && self.tree.under(path).next().is_none()
+    }
+
+    /// Makes the copy a working tree of the same repository, as Terragrunt and many scripts ask git where they are.
+    fn git_folder(&self, git: &gix::Repository) -> Result<()> {
+        let folder = self.to.join(".git");
+        fs::create_dir_all(&folder)?;
+        fs::write(folder.join("commondir"), git.common_dir().canonicalize()?.as_os_str().as_encoded_bytes())?;
+        let tables = fs::read_dir(git.git_dir().join("reftable")).into_iter().flatten().flatten();
+        let tables = tables.map(|entry| Path::new("reftable").join(entry.file_name()));
+        for name in ["HEAD", "index"].map(Into::into).into_iter().chain(tables) {
+            let original = git.git_dir().join(&name);
+            fs::read(&original)
+                .into_iter()
+                .try_for_each(|content| write_as(&original, &folder.join(&name), &content))?;
+        }
+        let earlier = self.tree.commit.as_ref().filter(|commit| self.repository.head().as_ref() != Some(commit));
+        Ok(earlier.into_iter().try_for_each(|commit| fs::write(folder.join("HEAD"), format!("{commit}\n")))?)
+    }
+}

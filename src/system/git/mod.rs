@@ -1,0 +1,209 @@
+//! Reads commits and the working tree as [`Tree`]s.
+
+pub mod copy;
+mod filters;
+pub mod remote;
+mod source;
+mod worktree;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use gix::{bstr::ByteSlice, object::tree::EntryKind};
+use walkdir::WalkDir;
+
+use self::{remote::Remote, source::Files};
+use crate::{
+    model::{id::CommitId, path::RepoPath},
+    repo::tree::{BlobId, Entry, Kind, Tree},
+};
+
+/// Folders that tools fill. They are never input, whether or not git ignores them.
+const SCRATCH: [&str; 4] = [".git", ".fleetrun", ".terraform", ".terragrunt-cache"];
+
+/// A git repository, or a plain folder that has a working tree and no history.
+#[derive(Clone)]
+pub struct Repository {
+    top: PathBuf,
+    git: Option<gix::ThreadSafeRepository>,
+    pub remote: Remote,
+}
+
+impl Repository {
+    pub fn open(top: &Path) -> Result<Self> {
+        Self::with(Remote { top: top.to_owned(), login: None })
+    }
+
+    /// Anew, so that it sees what has been fetched since.
+    pub fn reopen(&self) -> Result<Self> {
+        Self::with(self.remote.clone())
+    }
+
+    fn with(remote: Remote) -> Result<Self> {
+        let top = remote.top.clone();
+        let open = || {
+            gix::open(&top).or_else(|error| {
+                ensure!(
+                    !remote.git(&top, &["rev-parse", "--show-object-format"], b"").is_ok_and(|name| name == "sha256"),
+                    "the repository at {} names its objects by SHA-256, and fleetrun reads only SHA-1\n  fix: use a repository made with `git init --object-format=sha1`, as GitHub's are",
+                    top.display()
+                );
+                Err(error).with_context(|| format!("cannot open the git repository at {}", top.display()))
+            })
+        };
+        let git = top.join(".git").exists().then(open).transpose()?;
+        Ok(Self { top, git: git.map(gix::Repository::into_sync), remote })
+    }
+
+    fn submodule(&self, path: &RepoPath) -> Result<Self> {
+        Self::with(Remote { top: self.top.join(path.as_str()), ..self.remote.clone() })
+    }
+
+    pub fn top(&self) -> &Path {
+        &self.top
+    }
+
+    fn history(&self) -> Result<gix::Repository> {
+        let git = self.git.as_ref().map(gix::ThreadSafeRepository::to_thread_local);
+        git.with_context(|| {
+            format!("{} is not in a git repository\n  fix: run `git init` and commit", self.top.display())
+        })
+    }
+
+    pub fn is_shallow(&self) -> bool {
+        self.history().is_ok_and(|git| git.is_shallow().unwrap_or(false))
+    }
+
+    pub fn has_edits(&self) -> bool {
+        self.history().is_ok_and(|git| match has_reftable(&git) {
+            true => self.clean_head().is_ok_and(|head| head.is_none()),
+            false => git.is_dirty().unwrap_or(true),
+        })
+    }
+
+    pub fn head(&self) -> Option<CommitId> {
+        self.commit("HEAD").ok()
+    }
+
+    pub fn commit(&self, revision: &str) -> Result<CommitId> {
+        if revision.len() >= 7 && revision.bytes().all(|byte| byte == b'0') {
+            bail!(
+                "`{revision}` is no commit: git hosts send it for a new branch\n  fix: compare with the default branch"
+            );
+        }
+        let git = self.history()?;
+        let spec = format!("{revision}^{{commit}}");
+        let id = match has_reftable(&git) {
+            true => self.remote.git(&self.top, &["rev-parse", "--verify", "--end-of-options", &spec], b"").ok(),
+            false => git.rev_parse_single(spec.as_str()).ok().map(|id| id.to_string()),
+        };
+        id.map(CommitId::new).ok_or_else(|| {
+            let fix = match self.is_shallow() {
+                true => format!("{DEEPEN}; a branch is then called origin/NAME"),
+                false => format!("check the name, or fetch it with `git fetch origin {ALL_BRANCHES}`"),
+            };
+            anyhow!("the commit `{revision}` is not in this repository\n  fix: {fix}")
+        })
+    }
+
+    /// As the commit records them, even where a shallow clone lacks them.
+    pub fn parents(&self, commit: &CommitId) -> Result<Vec<CommitId>> {
+        let git = self.history()?;
+        Ok(git.find_commit(object_id(commit)?)?.parent_ids().map(|id| CommitId::new(id.to_string())).collect())
+    }
+
+    /// `commit` and its first parents, to the first that a shallow clone lacks.
+    pub fn first_parents(&self, commit: &CommitId) -> impl Iterator<Item = CommitId> + use<'_> {
+        std::iter::successors(Some(commit.clone()), |commit| self.parents(commit).ok()?.into_iter().next())
+    }
+
+    pub fn descends(&self, commit: &CommitId, from: &CommitId) -> bool {
+        self.merge_base(from, commit).is_ok_and(|common| common == *from)
+    }
+
+    pub fn merge_base(&self, base: &CommitId, head: &CommitId) -> Result<CommitId> {
+        let git = self.history()?;
+        let found = git.merge_base(object_id(base)?, object_id(head)?)?.with_context(|| {
+            let fix = if self.is_shallow() { DEEPEN } else { "name a base that this branch was cut from" };
+            format!("{} and {} have no common ancestor here\n  fix: {fix}", base.short(), head.short())
+        })?;
+        Ok(CommitId::new(found.to_string()))
+    }
+
+    pub fn tree_at(&self, commit: &CommitId) -> Result<Tree> {
+        let git = self.history()?;
+        let listed = || list(&git.find_commit(object_id(commit)?)?.tree()?, &RepoPath::default());
+        let entries = listed().with_context(|| format!("cannot read commit {}\n  fix: {DEEPEN}", commit.short()))?;
+        self.tree(entries, Some(commit.clone()))
+    }
+
+    fn tree(&self, mut entries: BTreeMap<RepoPath, Entry>, commit: Option<CommitId>) -> Result<Tree> {
+        entries.retain(|path, _| !is_scratch(path));
+        let mut promised = Vec::new();
+        if let Ok(git) = self.history() {
+            filters::mark(&git, &mut entries).context("cannot read .gitattributes")?;
+            if promisor(&git).is_some() {
+                let blobs = entries.iter().filter(|(_, entry)| entry.kind != Kind::Submodule);
+                promised.extend(blobs.filter_map(|(path, entry)| Some((path.clone(), entry.stored?))));
+            }
+        }
+        Ok(Tree::new(entries, commit, Files::new(self.clone(), promised)))
+    }
+
+    /// Brings those of `blobs` that a partial clone has left on the server.
+    fn fetch_missing(&self, git: &gix::Repository, mut blobs: BTreeSet<BlobId>) -> Result<()> {
+        let Some(remote) = promisor(git) else { return Ok(()) };
+        blobs.retain(|id| !git.has_object(id));
+        if blobs.is_empty() { Ok(()) } else { self.remote.fetch_blobs(&remote, &blobs) }
+    }
+}
+
+/// A shallow clone follows one branch, so `--unshallow` alone would not bring the base.
+const DEEPEN: &str = "fetch the history with `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`, or set `fetch-depth: 0` on actions/checkout";
+const ALL_BRANCHES: &str = "'+refs/heads/*:refs/remotes/origin/*'";
+
+fn is_scratch(path: &RepoPath) -> bool {
+    path.parts().any(|part| SCRATCH.contains(&part))
+}
+
+fn without_scratch(walk: WalkDir) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
+    walk.into_iter().filter_entry(|entry| !SCRATCH.iter().any(|name| entry.file_name() == *name))
+}
+
+fn has_setting(git: &gix::Repository, key: &str, value: &str) -> bool {
+    git.config_snapshot().string(key).is_some_and(|found| *found == value.as_bytes())
+}
+
+/// gix cannot read such refs, so the git program is asked for them.
+fn has_reftable(git: &gix::Repository) -> bool {
+    has_setting(git, "extensions.refStorage", "reftable")
+}
+
+/// The remote that has what a partial clone lacks.
+fn promisor(git: &gix::Repository) -> Option<String> {
+    let promises = |name: &String| has_setting(git, &format!("remote.{name}.promisor"), "true");
+    git.remote_names().iter().map(ToString::to_string).find(promises)
+}
+
+/// The files of a git tree that stands at `folder`.
+fn list(tree: &gix::Tree<'_>, folder: &RepoPath) -> Result<BTreeMap<RepoPath, Entry>> {
+    let entries = tree.traverse().breadthfirst.files()?.into_iter().filter_map(|found| {
+        let kind = match found.mode.kind() {
+            EntryKind::Tree => return None,
+            EntryKind::Link => Kind::Link,
+            EntryKind::Commit => Kind::Submodule,
+            EntryKind::Blob | EntryKind::BlobExecutable => Kind::File,
+        };
+        let mut entry = Entry::new(kind, Some(found.oid));
+        entry.is_executable = found.mode.is_executable();
+        Some((folder.child(&found.filepath.to_str_lossy()), entry))
+    });
+    Ok(entries.collect())
+}
+
+fn object_id(commit: &CommitId) -> Result<gix::ObjectId> {
+    Ok(gix::ObjectId::from_hex(commit.as_str().as_bytes())?)
+}

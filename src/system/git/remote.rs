@@ -1,0 +1,105 @@
+//! What takes the git program: above all, talking to `origin`.
+
+use std::{
+    collections::BTreeSet,
+    io::{Seek, Write},
+    path::{Path, PathBuf},
+    process::Command,
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use secrecy::{ExposeSecret, SecretString};
+use tracing::info;
+
+use crate::{
+    model::id::CommitId,
+    repo::tree::BlobId,
+    system::scratch::{self, Temporary},
+};
+
+#[derive(Clone)]
+pub struct Remote {
+    pub top: PathBuf,
+    /// A server, and the token that is sent to it alone. Without one, the user's own git set-up serves.
+    pub login: Option<(String, SecretString)>,
+}
+
+/// How much history to bring.
+#[derive(Clone, Copy)]
+pub enum Depth {
+    CommitOnly,
+    Whole,
+}
+
+impl Remote {
+    /// Returns what git prints. The token reaches it by environment, never as an argument.
+    pub fn git(&self, folder: &Path, arguments: &[&str], input: &[u8]) -> Result<String> {
+        let mut settings = vec![
+            // A container runs as another user than the checkout's owner.
+            ("safe.directory".to_owned(), "*".to_owned()),
+            ("http.lowSpeedLimit".into(), "1".into()),
+            ("http.lowSpeedTime".into(), "60".into()),
+        ];
+        if let Some((server, token)) = &self.login {
+            let header = format!("http.{}/.extraheader", server.trim_end_matches('/'));
+            let basic = STANDARD.encode(format!("x-access-token:{}", token.expose_secret()));
+            // An empty value drops the header that actions/checkout may have left; two are refused.
+            settings.extend([(header.clone(), String::new()), (header, format!("AUTHORIZATION: basic {basic}"))]);
+        }
+        let mut git = Command::new("git");
+        git.current_dir(folder).env("GIT_TERMINAL_PROMPT", "0").env("GIT_CONFIG_COUNT", settings.len().to_string());
+        for (number, (key, value)) in settings.iter().enumerate() {
+            git.env(format!("GIT_CONFIG_KEY_{number}"), key).env(format!("GIT_CONFIG_VALUE_{number}"), value);
+        }
+        let mut stdin = tempfile::tempfile()?;
+        stdin.write_all(input).and_then(|()| stdin.rewind())?;
+        let start = Instant::now();
+        let output = git.args(arguments).stdin(stdin).output().context("cannot run git")?;
+        info!("git {}: {} after {:.2?}", arguments.join(" "), output.status, start.elapsed());
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    pub fn fetch(&self, commits: &[&CommitId], depth: Depth) -> Result<()> {
+        let depth = match depth {
+            Depth::CommitOnly => "--depth=1",
+            Depth::Whole => "--depth=2147483647",
+        };
+        let mut arguments = vec!["fetch", "--quiet", "--no-tags", depth, "--end-of-options", "origin"];
+        arguments.extend(commits.iter().map(|commit| commit.as_str()));
+        self.git(&self.top, &arguments, b"").map(drop).map_err(|error| {
+            anyhow::anyhow!("cannot fetch a commit: {error}\n  fix: set `fetch-depth: 0` on actions/checkout")
+        })
+    }
+
+    /// As git itself fills a partial clone.
+    pub fn fetch_blobs(&self, remote: &str, blobs: &BTreeSet<BlobId>) -> Result<()> {
+        let quietly = ["--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no"];
+        let fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", "--filter=blob:none", "--stdin"];
+        let wanted: String = blobs.iter().map(|id| format!("{id}\n")).collect();
+        let arguments = [&fetch[..], &quietly, &["--end-of-options", remote]].concat();
+        self.git(&self.top, &arguments, wanted.as_bytes()).map(drop).context("cannot fetch it into this partial clone")
+    }
+
+    /// Where a branch of `origin` is now.
+    pub fn tip(&self, branch: &str) -> Result<Option<CommitId>> {
+        let name = format!("refs/heads/{branch}");
+        let listed = self.git(&self.top, &["ls-remote", "origin", &name], b"").context("cannot reach origin")?;
+        Ok(listed.lines().find_map(|line| line.strip_suffix(&name)?.strip_suffix('\t')).map(CommitId::new))
+    }
+
+    /// Whether a branch or tag of this clone still holds the commit.
+    pub fn is_reachable(&self, commit: &CommitId) -> bool {
+        let arguments =
+            ["for-each-ref", "--count=1", &format!("--contains={commit}"), "refs/heads", "refs/remotes", "refs/tags"];
+        self.git(&self.top, &arguments, b"").is_ok_and(|found| !found.is_empty())
+    }
+
+    pub fn empty_repository(&self) -> Result<Temporary> {
+        let folder = scratch::temporary()?;
+        self.git(folder.path(), &["init", "--quiet"], b"")?;
+        Ok(folder)
+    }
+}

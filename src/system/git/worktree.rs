@@ -1,0 +1,116 @@
+//! The working tree: what git has on record, with what differs on disk.
+
+use std::{collections::BTreeMap, io::ErrorKind};
+
+use anyhow::{Context, Result};
+use gix::{
+    bstr::ByteSlice,
+    index::entry::{Flags, Mode},
+};
+
+use super::{Repository, filters::blob_id, has_reftable, list, without_scratch};
+use crate::{
+    model::{digest::Hasher, path::RepoPath},
+    repo::tree::{BlobId, Entry, Kind, Tree},
+};
+
+/// Stands for a submodule that differs from its commit.
+pub fn id_of_edits(tree: &Tree) -> Result<BlobId> {
+    let mut hasher = Hasher::default();
+    // A local state changes with each apply, and is no input.
+    for path in tree.entries().keys().filter(|path| !path.name().contains(".tfstate")) {
+        hasher.add(path.as_str()).add(tree.digest(path).unwrap_or_default());
+    }
+    blob_id(hasher.finish().as_ref())
+}
+
+impl Repository {
+    /// Tracked files as they are on disk, and untracked ones that git does not ignore. A file that a sparse checkout
+    /// leaves out is there as git has it.
+    pub fn working_tree(&self) -> Result<Tree> {
+        let Ok(git) = self.history() else { return self.plain_folder() };
+        let index = git.index_or_empty().context("cannot read git's index")?;
+        let (mut entries, mut unwatched) = (BTreeMap::new(), Vec::new());
+        for entry in index.entries() {
+            let path = RepoPath::from_clean(entry.path(&index).to_str_lossy().trim_end_matches('/'));
+            let kind = match entry.mode {
+                Mode::SYMLINK => Kind::Link,
+                Mode::COMMIT => Kind::Submodule,
+                // A sparse index lists a whole folder as one entry.
+                Mode::DIR => {
+                    entries.extend(list(&git.find_tree(entry.id)?, &path)?);
+                    continue;
+                }
+                _ => Kind::File,
+            };
+            if kind == Kind::Submodule || entry.flags.intersects(Flags::SKIP_WORKTREE | Flags::ASSUME_VALID) {
+                unwatched.push(path.clone());
+            }
+            let mut listed = Entry::new(kind, Some(entry.id));
+            listed.is_executable = entry.mode == Mode::FILE_EXECUTABLE;
+            entries.insert(path, listed);
+        }
+        for path in self.differing(&git)? {
+            match self.on_disk(&path)? {
+                Some(entry) => entries.insert(path, entry),
+                None => entries.remove(&path),
+            };
+        }
+        for path in unwatched {
+            entries.extend(self.on_disk(&path)?.map(|entry| (path, entry)));
+        }
+        self.tree(entries, None)
+    }
+
+    /// The paths that are otherwise on disk than in the index, apart from ignored ones.
+    fn differing(&self, git: &gix::Repository) -> Result<Vec<RepoPath>> {
+        if has_reftable(git) {
+            let arguments = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
+            let listed = self.remote.git(&self.top, &arguments, b"").context("cannot read the working tree")?;
+            return Ok(listed
+                .split_terminator('\0')
+                .map(|path| RepoPath::from_clean(path.trim_end_matches('/')))
+                .collect());
+        }
+        let status = git.status(gix::progress::Discard)?.untracked_files(gix::status::UntrackedFiles::Files);
+        let items =
+            status.index_worktree_rewrites(None).index_worktree_submodules(None).into_index_worktree_iter(Vec::new())?;
+        items
+            .map(|item| {
+                Ok(RepoPath::from_clean(item.context("cannot read the working tree")?.rela_path().to_str_lossy()))
+            })
+            .collect()
+    }
+
+    fn plain_folder(&self) -> Result<Tree> {
+        let mut entries = BTreeMap::new();
+        for found in without_scratch(walkdir::WalkDir::new(&self.top).min_depth(1)) {
+            let path = RepoPath::from_clean(found?.path().strip_prefix(&self.top)?.to_string_lossy());
+            entries.extend(self.on_disk(&path)?.map(|entry| (path, entry)));
+        }
+        self.tree(entries, None)
+    }
+
+    fn on_disk(&self, path: &RepoPath) -> Result<Option<Entry>> {
+        let file = self.top.join(path.as_str());
+        let kind = match file.symlink_metadata() {
+            Ok(found) => found.file_type(),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
+            // Not being allowed to look is no sign that it has gone.
+            Err(error) => return Err(error).with_context(|| format!("cannot read {path}")),
+        };
+        Ok(match kind {
+            kind if kind.is_symlink() => Some(Entry::new(Kind::Link, None)),
+            kind if kind.is_file() => Some(Entry::new(Kind::File, None)),
+            _ if file.join(".git").exists() => Some(Entry::new(Kind::Submodule, self.submodule(path)?.clean_head()?)),
+            _ => None,
+        })
+    }
+
+    /// The commit that is checked out, if the working tree is just as it has it.
+    pub(super) fn clean_head(&self) -> Result<Option<BlobId>> {
+        let Some(head) = self.head() else { return Ok(None) };
+        let is_clean = id_of_edits(&self.tree_at(&head)?)? == id_of_edits(&self.working_tree()?)?;
+        is_clean.then(|| super::object_id(&head)).transpose()
+    }
+}

@@ -1,0 +1,187 @@
+//! The REST API through octocrab, with timeouts, paging and back-off.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use octocrab::Octocrab;
+use reqwest::{Method, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use crate::system::{
+    http::{self, Reply, Tries},
+    secrets,
+};
+
+pub const GRAPHQL: &str = "/graphql";
+const MAX_PAGES: usize = 200;
+
+pub struct Api {
+    rest: Octocrab,
+    /// On GitHub Enterprise Server it has another base than the REST API.
+    graphql: Octocrab,
+    /// `owner/name`.
+    pub repository: String,
+    timeout: Duration,
+}
+
+#[derive(Debug)]
+pub enum Error {
+    /// The token may not do this.
+    Forbidden(String),
+    NotFound(String),
+    /// It conflicts with what is there, or names what is not.
+    Rejected(String),
+    /// The server may or may not have carried the request out.
+    Unsure(String),
+    Other(String),
+}
+
+impl Api {
+    pub fn new(base: &str, graphql: Option<&str>, repository: &str, token: &SecretString) -> Result<Self> {
+        secrets::learn(|scrubber| scrubber.add(token.expose_secret()));
+        let client = |base: &str| {
+            let builder =
+                Octocrab::builder().base_uri(base).map_err(|_| anyhow!("`{base}` is not the URL of an API"))?;
+            let version = ::http::HeaderName::from_static("x-github-api-version");
+            let built = builder.personal_token(token.clone()).add_header(version, "2022-11-28".into()).build();
+            built.map_err(|error| anyhow!("cannot set up the GitHub client: {}", cause(&error)))
+        };
+        let graphql = graphql.and_then(|address| address.strip_suffix(GRAPHQL)).unwrap_or(base);
+        Ok(Self {
+            rest: client(base)?,
+            graphql: client(graphql)?,
+            repository: repository.to_owned(),
+            timeout: http::timeout()?,
+        })
+    }
+
+    /// A POST is never sent again after an unclear failure; the caller must first see whether it took effect.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: impl AsRef<str>,
+        body: Option<&Json>,
+    ) -> Result<T, Error> {
+        let path = path.as_ref();
+        let reply = self.send(&method, path, body).await?;
+        serde_json::from_slice(if reply.body.is_empty() { b"null" } else { &reply.body })
+            .map_err(|error| Error::Unsure(format!("{method} {path}: unreadable reply: {error}")))
+    }
+
+    /// For a request that does no harm when it is made twice.
+    pub async fn repeat<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Json>,
+    ) -> Result<T, Error> {
+        let mut tries = Tries::default();
+        loop {
+            match self.call(method.clone(), path, body).await {
+                Err(Error::Unsure(said)) if tries.again(&said, None).await => {}
+                other => return other,
+            }
+        }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.repeat(Method::GET, path, None).await
+    }
+
+    /// Where a download is. It is not followed here, since the token must not go along.
+    pub async fn redirect(&self, path: &str) -> Result<String, Error> {
+        let reply = self.send(&Method::GET, path, None).await?;
+        let address = reply.headers.get("location").and_then(|address| address.to_str().ok());
+        address.map(str::to_owned).ok_or_else(|| Error::Other(format!("GET {path}: the reply leads nowhere")))
+    }
+
+    /// Every page of a list.
+    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Error> {
+        let (mut items, joint) = (Vec::new(), if path.contains('?') { '&' } else { '?' });
+        for page in 1..=MAX_PAGES {
+            let reply = self.send(&Method::GET, &format!("{path}{joint}per_page=100&page={page}"), None).await?;
+            let more: Vec<T> = serde_json::from_slice(&reply.body)
+                .map_err(|error| Error::Other(format!("GET {path}: unreadable reply: {error}")))?;
+            items.extend(more);
+            if !reply
+                .headers
+                .get_all("link")
+                .iter()
+                .any(|link| link.to_str().is_ok_and(|link| link.contains("rel=\"next\"")))
+            {
+                return Ok(items);
+            }
+        }
+        Err(Error::Other(format!("GET {path}: more than {MAX_PAGES} pages")))
+    }
+
+    async fn send(&self, method: &Method, path: &str, body: Option<&Json>) -> Result<Reply, Error> {
+        let mut tries = Tries::default();
+        loop {
+            let start = Instant::now();
+            let sent = tokio::time::timeout(self.timeout, self.once(method, path, body))
+                .await
+                .unwrap_or_else(|_| Err("no answer in time".into()));
+            http::log(method, path, sent.as_ref().ok(), start);
+            let (said, refusal) = match sent {
+                Ok(reply) if reply.status.is_success() || reply.status == StatusCode::FOUND => return Ok(reply),
+                Ok(reply) => {
+                    let said = format!("{method} {path}: {}", reply.error_text());
+                    match reply.status {
+                        StatusCode::FORBIDDEN if !reply.is_rate_limited() => return Err(Error::Forbidden(said)),
+                        StatusCode::NOT_FOUND => return Err(Error::NotFound(said)),
+                        StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY => return Err(Error::Rejected(said)),
+                        _ => (said, Some(reply)),
+                    }
+                }
+                Err(cause) => (format!("{method} {path}: {cause}"), None),
+            };
+            if method == Method::POST && refusal.as_ref().is_none_or(|reply| reply.status.is_server_error()) {
+                return Err(Error::Unsure(said));
+            }
+            if !tries.again(&said, refusal.as_ref()).await {
+                return Err(Error::Other(said));
+            }
+        }
+    }
+
+    async fn once(&self, method: &Method, path: &str, body: Option<&Json>) -> Result<Reply, String> {
+        let client = if path == GRAPHQL { &self.graphql } else { &self.rest };
+        let exchange = async {
+            let request = client.build_request(
+                ::http::Request::builder().method(method).uri(path).header("accept", "application/vnd.github+json"),
+                body,
+            )?;
+            let response = client.execute(request).await?;
+            let (status, headers) = (response.status(), response.headers().clone());
+            Ok::<_, octocrab::Error>(Reply { status, headers, body: client.body_to_string(response).await?.into() })
+        };
+        exchange.await.map_err(|error| cause(&error))
+    }
+}
+
+/// A name as one part of a path.
+pub fn segment(name: &str) -> String {
+    form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+/// octocrab's own wording carries a backtrace.
+fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let root = std::iter::successors(Some(error), |error| error.source()).last();
+    root.unwrap_or(error).to_string().lines().next().unwrap_or_default().to_owned()
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (Self::Forbidden(said)
+        | Self::NotFound(said)
+        | Self::Rejected(said)
+        | Self::Unsure(said)
+        | Self::Other(said)) = self;
+        f.write_str(said)
+    }
+}
+
+impl std::error::Error for Error {}

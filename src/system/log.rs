@@ -1,0 +1,48 @@
+//! The log that `-v` turns on. It goes to standard error, and is scrubbed like all else there.
+
+use std::{collections::BTreeMap, io};
+
+use anyhow::{Context, Result};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, fmt::time::uptime, prelude::*};
+
+use super::terminal;
+
+const OWN: &str = env!("CARGO_CRATE_NAME");
+
+/// Gets each event in one piece.
+struct Notes;
+
+impl io::Write for Notes {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        terminal::note(String::from_utf8_lossy(event).trim_end());
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// `verbosity` counts the `-v`s, which win over the environment.
+pub fn start(verbosity: u8, env: &BTreeMap<String, String>) -> Result<()> {
+    let get = |name: &str| env.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
+    let own = |level: LevelFilter| Targets::new().with_target(OWN, level);
+    let targets = match (verbosity, get("FLEETRUN_LOG")) {
+        (1, _) => own(LevelFilter::INFO),
+        (2.., _) => own(LevelFilter::DEBUG),
+        (0, Some(text)) => {
+            let read = if text.contains('=') { text.parse().ok() } else { text.parse().ok().map(own) };
+            read.context(
+                "FLEETRUN_LOG is no level\n  fix: use info, debug, or a list such as fleetrun::system::tool=debug",
+            )?
+        }
+        // GitHub sets this for a run with debug logging.
+        (0, None) if get("RUNNER_DEBUG") == Some("1") => own(LevelFilter::DEBUG),
+        (0, None) => return Ok(()),
+    };
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| Notes).with_timer(uptime()).with_target(false);
+    // This fails only if a program that embeds fleetrun has a log of its own, which then serves.
+    tracing_subscriber::registry().with(lines).with(targets).try_init().ok();
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! Folders for what a run must keep from git and from other users.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, Weak},
+};
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+use tracing::info;
+
+use crate::model::memo::lock;
+
+const PREFIX: &str = "fleetrun-run-";
+
+/// `.fleetrun`, created so that git ignores it.
+pub fn in_project(home: &Path) -> Result<PathBuf> {
+    let folder = home.join(".fleetrun");
+    let create = || {
+        // A unit's files may have secrets in them.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        fs::write(folder.join(".gitignore"), "*\n")?;
+        folder.canonicalize()
+    };
+    create().with_context(|| format!("cannot write to {}", folder.display()))
+}
+
+/// A private folder that goes when it is dropped.
+pub struct Temporary {
+    folder: TempDir,
+    _parent: Arc<RunFolder>,
+}
+
+/// Holds all of a process's temporary folders. The lock on it shows that the process is alive.
+struct RunFolder {
+    folder: TempDir,
+    _lock: File,
+}
+
+impl Temporary {
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+pub fn temporary() -> Result<Temporary> {
+    static SHARED: Mutex<Weak<RunFolder>> = Mutex::new(Weak::new());
+    let create_parent = || {
+        let folder =
+            tempfile::Builder::new().prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
+        let held = File::open(folder.path())?;
+        // Where folders cannot be locked, none is ever swept either.
+        held.lock().ok();
+        std::io::Result::Ok(Arc::new(RunFolder { folder, _lock: held }))
+    };
+    let create = || {
+        let mut shared = lock(&SHARED);
+        let parent = shared.upgrade().map_or_else(create_parent, Ok)?;
+        *shared = Arc::downgrade(&parent);
+        std::io::Result::Ok(Temporary { folder: tempfile::tempdir_in(parent.folder.path())?, _parent: parent })
+    };
+    create().context("cannot create a temporary folder")
+}
+
+/// Removes the temporary folders of this user's runs that were killed.
+pub fn sweep() {
+    let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
+    for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
+        let (folder, user) = (entry.path(), rustix::process::geteuid().as_raw());
+        let is_own = entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user);
+        // An empty one may be about to be locked.
+        let is_used = || fs::read_dir(&folder).is_ok_and(|mut inside| inside.next().is_some());
+        if is_own && is_used() && File::open(&folder).is_ok_and(|held| held.try_lock().is_ok()) {
+            info!("removing {}, which a killed run left", folder.display());
+            fs::remove_dir_all(&folder).ok();
+        }
+    }
+}

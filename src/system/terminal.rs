@@ -1,0 +1,43 @@
+//! Standard output and standard error.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+
+use super::secrets;
+
+/// Breaks up what an Actions runner would obey as a command.
+fn inert(text: &str) -> String {
+    let line =
+        |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", ": :", 1) } else { line.to_owned() };
+    text.replace("##[", "## [").split_inclusive(['\n', '\r']).map(line).collect()
+}
+
+/// Progress and diagnostics, without their secrets. With standard error closed there is nowhere to complain to.
+pub fn note(text: &str) {
+    let text = inert(&secrets::scrubbed(text.to_owned()));
+    writeln!(io::stderr().lock(), "{text}").ok();
+}
+
+/// A workflow command, which the runner reads from standard error too.
+pub fn command(line: &str) {
+    writeln!(io::stderr().lock(), "{line}").ok();
+}
+
+/// A result. It is scrubbed as data before it is laid out, since a mask in the wrong place would break its form.
+pub fn print(text: &str) -> Result<()> {
+    print_verbatim(&inert(text))
+}
+
+/// `##[` can only stand in a string, where an escape keeps its meaning.
+pub fn print_json(json: &impl serde::Serialize) -> Result<()> {
+    print_verbatim(&serde_json::to_string_pretty(json)?.replace("##[", "##\\u005b"))
+}
+
+/// For fleetrun's own scripts and workflow commands. A reader that has seen enough, such as `head`, is no error.
+pub fn print_verbatim(text: &str) -> Result<()> {
+    match writeln!(io::stdout().lock(), "{}", text.trim_end_matches('\n')) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the result"),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,116 @@
+//! What runs beside the tool for one unit: the user's hooks, and conftest.
+
+use std::{ffi::OsString, fs};
+
+use itertools::Itertools;
+use serde::Deserialize;
+use serde_json::Value as Json;
+use tracing::{Level, enabled};
+
+use super::{
+    process::IfStuck,
+    session::{Errors, Session, Watch, failed, no_workdir},
+};
+use crate::{
+    model::{
+        outcome::{Diagnostic, Remark, RemarkKind},
+        path::RepoPath,
+    },
+    system::workdir::storage,
+};
+
+const MAX_ERROR_LINES: usize = 40;
+
+/// What a command is told, each as an environment variable.
+#[derive(Default)]
+pub struct HookEnv {
+    pub texts: Vec<(&'static str, String)>,
+    /// These become private files, and the variable holds the path.
+    pub files: Vec<(&'static str, String)>,
+}
+
+fn tail(text: &str) -> String {
+    let text = console::strip_ansi_codes(text).replace('\t', "    ");
+    let lines = text.lines().filter(|line| !line.trim().is_empty()).collect_vec();
+    lines[lines.len().saturating_sub(MAX_ERROR_LINES)..].join("\n")
+}
+
+impl Session<'_> {
+    /// Returns the Markdown that the command wrote to `$FLEETRUN_REPORT`.
+    pub async fn hook(
+        &self,
+        name: &str,
+        line: &str,
+        hook_env: &HookEnv,
+        watch: Watch<'_>,
+    ) -> Result<Option<Remark>, Errors> {
+        let words =
+            self.tools.wrapper.iter().map(String::as_str).chain(["sh", "-ec", line]).map(OsString::from).collect_vec();
+        let mut command = self.command(&words, &self.home());
+        let report = self.write("report.md", "")?;
+        command.envs(hook_env.texts.iter().cloned()).env("FLEETRUN_ROOT", &self.folder).env("FLEETRUN_REPORT", &report);
+        command.env("FLEETRUN_CHECKOUT", storage::real(&self.tools.workdirs.storage.top));
+        for (variable, content) in &hook_env.files {
+            command.env(variable, self.write(&format!("{variable}.json"), content)?);
+        }
+        // What the others write is for the tool.
+        let is_for_people = !name.starts_with("before_");
+        let before = is_for_people.then(|| self.workdir.written()).transpose().map_err(no_workdir)?;
+        let see = |is_stdout: bool, line: &str| match is_stdout {
+            true => watch(line),
+            false if enabled!(Level::INFO) => self.log(line.to_owned()),
+            false => {}
+        };
+        let finished = self.finish(command, IfStuck::Kill, see).await?;
+        let delivered = before.iter().try_for_each(|before| {
+            self.workdir.deliver_since(before, &self.root)?;
+            if name == "after_apply" { self.workdir.keep_since(before) } else { Ok(()) }
+        });
+        delivered.map_err(failed(format!("cannot copy the files that `{name}` wrote to the checkout")))?;
+        if !finished.success {
+            return Err(vec![Diagnostic::new(
+                format!(
+                    "`{name}` failed{}",
+                    if name == "verify" || name == "after_apply" { ", after the plan was applied" } else { "" }
+                ),
+                format!(
+                    "$ {}\n{}",
+                    line.trim(),
+                    self.workdir.with_real_paths(&tail(&format!("{}\n{}", finished.stdout, finished.stderr)))
+                ),
+            )]);
+        }
+        let note = String::from_utf8_lossy(&fs::read(&report).unwrap_or_default()).trim().to_owned();
+        Ok((!note.is_empty()).then_some(Remark { kind: RemarkKind::Note, text: note }))
+    }
+
+    /// The plan is a policy's `input`, and `about` its `data.fleetrun`.
+    pub async fn run_policies(&self, policies: &[RepoPath], plan: &str, about: &Json) -> Result<Vec<Remark>, Errors> {
+        #[derive(Deserialize)]
+        struct Report {
+            failures: Option<Vec<Finding>>,
+            warnings: Option<Vec<Finding>>,
+        }
+        #[derive(Deserialize)]
+        struct Finding {
+            msg: String,
+        }
+        let data = self.write("policy-data.json", serde_json::json!({"fleetrun": about}).to_string())?;
+        let mut words = ["conftest", "test", "--all-namespaces", "--no-fail", "--output=json", "--data"]
+            .map(OsString::from)
+            .to_vec();
+        words.extend([data.into(), self.write("policy-input.json", plan)?.into()]);
+        words.extend(policies.iter().flat_map(|folder| ["--policy".into(), folder.to_string().into()]));
+        let finished = self.finish(self.command(&words, &self.workdir.top()), IfStuck::Kill, |_, _| {}).await?;
+        let reports = serde_json::from_str::<Vec<Report>>(&finished.stdout).ok().filter(|_| finished.success);
+        let reports =
+            reports.ok_or_else(|| vec![Diagnostic::new("the policies could not be run", tail(&finished.stderr))])?;
+        let remarks = |kind, findings: Option<Vec<Finding>>| {
+            findings.into_iter().flatten().map(move |finding| Remark { kind, text: finding.msg })
+        };
+        let each = |report: Report| {
+            remarks(RemarkKind::Denial, report.failures).chain(remarks(RemarkKind::Warning, report.warnings))
+        };
+        Ok(reports.into_iter().flat_map(each).sorted_by(|a, b| a.text.cmp(&b.text)).collect())
+    }
+}

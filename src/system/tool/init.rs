@@ -1,0 +1,180 @@
+//! Opens a unit's session: its working folder, and an `init` that shares what it can with the others.
+
+use std::{cell::Cell, collections::BTreeMap, ffi::OsString, fs, path::Path, sync::Arc};
+
+use itertools::{Either, Itertools};
+use serde_json::json;
+use tokio::sync::{OnceCell, RwLock};
+
+use super::{
+    Tools,
+    modules::{self, Downloads},
+    session::{Errors, Session, flag, no_workdir},
+};
+use crate::{
+    model::{
+        digest::{Digest, Hasher},
+        id::UnitId,
+        memo::Memo,
+        path::RepoPath,
+        value::Value,
+    },
+    repo::{
+        config::Tool,
+        fleet::{backend, unit::Unit},
+        hcl::terraform::LOCK_FILE,
+    },
+    rollout::inputs::StateAddress,
+};
+
+/// What the inits of one command have fetched so far.
+#[derive(Default)]
+pub struct Fetched {
+    /// Terraform corrupts a plugin cache that two inits fill at once. So the first init for each set of providers
+    /// runs alone. The rest only read the cache, and run together.
+    plugin_cache: RwLock<()>,
+    providers: Memo<Digest, Arc<OnceCell<()>>>,
+    /// By root.
+    modules: Memo<(RepoPath, Tool), Arc<OnceCell<Option<Downloads>>>>,
+}
+
+/// OpenTofu reads the texts in a JSON file of backend settings as templates, and Terraform does not. Both read
+/// an escape in HCL alike.
+fn escaped_in_hcl(name: &str, value: &Value) -> Option<String> {
+    let json = json!(value).to_string();
+    let escaped = json.replace("${", "$${").replace("%{", "%%{");
+    (escaped != json).then(|| format!("{name} = {escaped}\n"))
+}
+
+impl<'a> Session<'a> {
+    /// `env` is all that the tool will see. The unit also gets the files that the applies of `upstreams` wrote.
+    pub async fn of_unit(
+        tools: &'a Tools,
+        unit: &Unit,
+        upstreams: &[&UnitId],
+        env: BTreeMap<String, String>,
+    ) -> Result<Self, Errors> {
+        let workdir = tools.workdirs.open(&unit.id, &unit.reads, upstreams).await.map_err(no_workdir)?;
+        let mut session = Self::new(tools, workdir, &unit.id, &unit.root, [unit.tool, unit.config.tool], env).await?;
+        let top = session.workdir.top();
+        session.var_files = unit.var_files.iter().map(|file| flag("-var-file=", &top.join(file.as_str()))).collect();
+        session.is_hosted = unit.code.module.as_ref().is_some_and(|module| module.is_hosted());
+        if unit.tool == Tool::Terragrunt {
+            session.prepare_terragrunt(unit);
+        }
+        Ok(session)
+    }
+
+    /// For a Terragrunt folder as a unit in `workspace` sees it when it reads its outputs.
+    pub async fn of_dependency(
+        tools: &'a Tools,
+        id: &UnitId,
+        folder: &RepoPath,
+        under: Tool,
+        workspace: Option<&str>,
+        env: BTreeMap<String, String>,
+    ) -> Result<Self, Errors> {
+        let workdir = tools.workdirs.open(id, &[], &[]).await.map_err(no_workdir)?;
+        let mut session = Self::new(tools, workdir, id, folder, [Tool::Terragrunt, under], env).await?;
+        session
+            .init_sharing_providers(Digest::of(folder.as_str()), &["init", "-input=false", "-no-color"].map(Into::into))
+            .await?;
+        workspace.iter().for_each(|name| session.set_env("TF_WORKSPACE", name));
+        Ok(session)
+    }
+
+    fn init_arguments(&self, state: &StateAddress) -> Result<Vec<OsString>, Errors> {
+        let mut arguments: Vec<OsString> = ["init", "-input=false", "-no-color", "-reconfigure"].map(Into::into).into();
+        let (escaped, plain): (String, Vec<_>) = state.backend.entries().partition_map(|(name, value)| {
+            escaped_in_hcl(name, value).map_or(Either::Right((name, value.clone())), Either::Left)
+        });
+        if !plain.is_empty() {
+            arguments
+                .push(flag("-backend-config=", &self.write("backend.json", json!(Value::map(plain)).to_string())?));
+        }
+        if !escaped.is_empty() {
+            arguments.push(flag("-backend-config=", &self.write("backend.tfbackend", escaped)?));
+        }
+        Ok(arguments)
+    }
+
+    /// Terragrunt would initialise it without the `backend` that fleetrun.yaml gives it.
+    pub async fn init_dependency(&mut self, dependency: &Unit, state: &StateAddress) -> Result<(), Errors> {
+        let arguments = self.init_arguments(state)?;
+        let own = std::mem::replace(&mut self.folder, self.workdir.top().join(dependency.root.as_str()));
+        let done = self.init_sharing_providers(Digest::of(dependency.root.as_str()), &arguments).await;
+        self.folder = own;
+        done
+    }
+
+    pub async fn init(&mut self, unit: &Unit, state: &StateAddress) -> Result<(), Errors> {
+        let mut arguments = self.init_arguments(state)?;
+        arguments.extend(self.has_lock_file.then(|| "-lockfile=readonly".into()));
+        // Other backends refuse to init on a workspace that is yet to be made.
+        if let Some(name) = state.workspace.as_ref().filter(|_| self.is_hosted) {
+            self.set_env("TF_WORKSPACE", name);
+        }
+        self.init_sharing_modules(unit, &arguments).await?;
+        modules::keep_paths_relative(
+            &self.folder,
+            Path::new(&self.workdir.with_real_paths(&self.folder.to_string_lossy())),
+        );
+        if unit.tool == Tool::Terragrunt && backend::is_beside_the_code(unit) {
+            self.workdir.link_earlier_cached_state(&unit.root).map_err(no_workdir)?;
+        }
+        state.workspace.iter().for_each(|name| self.set_env("TF_WORKSPACE", name));
+        Ok(())
+    }
+
+    /// Equal for units that need the same providers. A read-only lock file lists exactly those, or `init` fails.
+    fn providers(&self, unit: &Unit) -> Digest {
+        let mut hasher = Hasher::default();
+        hasher.add(unit.tool.program()).add(unit.config.tool.program());
+        let code = if unit.code.sources.is_empty() { std::slice::from_ref(&unit.root) } else { &unit.code.sources };
+        match fs::read(self.folder.join(LOCK_FILE)).ok().filter(|_| self.has_lock_file) {
+            Some(locks) => hasher.add(locks),
+            None => code.iter().fold(&mut hasher, |hasher, folder| hasher.add(folder.as_str())),
+        }
+        .finish()
+    }
+
+    async fn init_sharing_modules(&self, unit: &Unit, arguments: &[OsString]) -> Result<(), Errors> {
+        let init = || self.init_sharing_providers(self.providers(unit), arguments);
+        let has_siblings = unit.cluster.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty();
+        if unit.tool == Tool::Terragrunt || !has_siblings || modules::are_in(&self.folder) {
+            return init().await;
+        }
+        let kept = self.tools.fetched.modules.get((unit.root.clone(), unit.tool), Arc::default);
+        let was_first = Cell::new(false);
+        let download = || async {
+            was_first.set(true);
+            init().await?;
+            Ok::<_, Errors>(Downloads::keep(&self.folder).await)
+        };
+        let downloads = kept.get_or_try_init(download).await?;
+        if was_first.get() {
+            return Ok(());
+        }
+        if let Some(downloads) = downloads {
+            // What cannot be copied is downloaded.
+            downloads.copy_to(&self.folder).await.ok();
+        }
+        init().await
+    }
+
+    async fn init_sharing_providers(&self, providers: Digest, arguments: &[OsString]) -> Result<(), Errors> {
+        let (fetched, was_first) = (&self.tools.fetched, Cell::new(false));
+        let init = || async { self.run(arguments, &|_| {}).await.map(drop) };
+        let fill_cache = || async {
+            let _alone = fetched.plugin_cache.write().await;
+            was_first.set(true);
+            init().await
+        };
+        fetched.providers.get(providers, Arc::default).get_or_try_init(fill_cache).await?;
+        if was_first.get() {
+            return Ok(());
+        }
+        let _together = fetched.plugin_cache.read().await;
+        init().await
+    }
+}

@@ -1,0 +1,155 @@
+//! Stands in for tofu and terraform on Terragrunt's PATH, to spare work that each start of Terragrunt repeats: reading
+//! the config and every dependency's outputs, and asking the tool for its version twice.
+//!
+//! Nothing depends on it. Where a wrapper or `terraform_binary` goes past it, Terragrunt is simply started once more.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    io::{self, Write},
+    os::unix::{fs::symlink, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+use itertools::Itertools;
+use rustix::fs::{Access, access};
+
+use super::process::{self, Finished, IfStuck, Interrupt};
+use crate::{repo::config::Tool, system::terminal};
+
+/// The plan file that is to be shown as soon as it is made.
+pub const PLAN: &str = "FLEETRUN_RELAY_PLAN";
+/// The start of the names of the files that remember each tool's version.
+pub const VERSIONS: &str = "FLEETRUN_RELAY_VERSIONS";
+/// Where the real tool is looked for. A unit's `env_vars` may give it another PATH than the one that it is found on.
+const SEARCHED: &str = "FLEETRUN_RELAY_PATH";
+
+const TOOLS: [Tool; 2] = [Tool::Tofu, Tool::Terraform];
+
+/// Where the relay leaves a plan's JSON.
+pub fn shown(plan: &Path) -> PathBuf {
+    plan.with_extension("json")
+}
+
+fn find(tool: Tool, path: &OsStr) -> Option<PathBuf> {
+    let mut files = env::split_paths(path).map(|place| place.join(tool.program()));
+    files.find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok())
+}
+
+/// Returns the variables that put the relay in front of `path`. They are the same in every run, as a config may read PATH.
+pub fn install(scratch: &Path, path: &OsStr) -> io::Result<Vec<(&'static str, OsString)>> {
+    // Terragrunt picks a tool by what it finds, so one that is absent gets no link.
+    let names = TOOLS.into_iter().filter(|tool| find(*tool, path).is_some()).map(Tool::program).collect_vec();
+    let (folder, own) = (scratch.join("relay").join(names.join("+")), env::current_exe()?);
+    fs::create_dir_all(&folder)?;
+    for link in
+        names.iter().map(|name| folder.join(name)).filter(|link| fs::read_link(link).ok().as_ref() != Some(&own))
+    {
+        fs::remove_file(&link).ok();
+        symlink(&own, link)?;
+    }
+    let relayed = env::join_paths([folder].into_iter().chain(env::split_paths(path))).map_err(io::Error::other)?;
+    Ok(vec![("PATH", relayed), (SEARCHED, path.to_owned())])
+}
+
+/// `None` unless this process was started under a tool's name.
+pub fn main() -> Option<ExitCode> {
+    let mut words = env::args_os();
+    let called = PathBuf::from(words.next()?);
+    let tool = TOOLS.into_iter().find(|tool| called.ends_with(tool.program()))?;
+    Some(Relay::new(tool).and_then(|relay| relay.run(&words.collect_vec())).unwrap_or_else(|error| {
+        terminal::note(&format!("Error: cannot run {tool}: {error}"));
+        ExitCode::FAILURE
+    }))
+}
+
+struct Relay {
+    tool: Tool,
+    real: PathBuf,
+    /// Without our links, or a version manager's shim could find them again.
+    path: OsString,
+}
+
+impl Relay {
+    fn new(tool: Tool) -> io::Result<Self> {
+        let own = env::current_exe()?.canonicalize()?;
+        let is_ours = |place: &PathBuf| place.join(tool.program()).canonicalize().is_ok_and(|real| real == own);
+        let cleared = |path: OsString| env::join_paths(env::split_paths(&path).filter(|place| !is_ours(place)));
+        let path = cleared(env::var_os("PATH").unwrap_or_default()).map_err(io::Error::other)?;
+        let searched = cleared(env::var_os(SEARCHED).unwrap_or_else(|| path.clone())).map_err(io::Error::other)?;
+        Ok(Self { tool, real: find(tool, &searched).ok_or(io::ErrorKind::NotFound)?, path })
+    }
+
+    fn run(&self, arguments: &[OsString]) -> io::Result<ExitCode> {
+        let is_written = |plan: &OsString| {
+            let last = arguments.iter().rev().find_map(|word| word.as_encoded_bytes().strip_prefix(b"-out="));
+            last == Some(plan.as_encoded_bytes())
+        };
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let success = match (arguments, env::var_os(VERSIONS), env::var_os(PLAN).filter(is_written)) {
+            ([only], Some(start), _) if only == "-version" => {
+                runtime()?.block_on(self.version(&Path::new(&start).with_extension(self.tool.program())))?
+            }
+            ([first, ..], _, Some(plan)) if first == "plan" => {
+                runtime()?.block_on(self.plan_and_show(arguments, Path::new(&plan)))?
+            }
+            _ => return Err(self.command(arguments).exec()),
+        };
+        Ok(if success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn command(&self, arguments: &[OsString]) -> Command {
+        let mut command = Command::new(&self.real);
+        command.args(arguments).env("PATH", &self.path);
+        command
+    }
+
+    /// A signal reaches the tool once, and it is waited for, so that it can let go of the state's lock. Should it be
+    /// stuck, the fleetrun that started Terragrunt kills it, and this relay too.
+    async fn call(
+        &self,
+        arguments: &[OsString],
+        interrupt: &Interrupt,
+        watch: impl Fn(bool, &str),
+    ) -> io::Result<Finished> {
+        process::run(self.command(arguments).into(), interrupt, IfStuck::Wait, watch).await
+    }
+
+    async fn version(&self, remembered: &Path) -> io::Result<bool> {
+        if let Ok(stdout) = fs::read(remembered) {
+            return io::stdout().write_all(&stdout).map(|()| true);
+        }
+        let asked = self.call(&["-version".into()], &Interrupt::listen(None)?, pass_on).await?;
+        keep_output(&asked, remembered).ok();
+        Ok(asked.success)
+    }
+
+    async fn plan_and_show(&self, arguments: &[OsString], plan: &Path) -> io::Result<bool> {
+        // Terragrunt may try a plan again, and the JSON must never be of another plan than the file.
+        fs::remove_file(shown(plan)).ok();
+        let interrupt = Interrupt::listen(None)?;
+        let planned = self.call(arguments, &interrupt, pass_on).await?;
+        if planned.success {
+            // Should this fail, Terragrunt is asked, and reports why.
+            let json = self.call(&["show".into(), "-json".into(), plan.into()], &interrupt, |_, _| {}).await;
+            json.and_then(|json| keep_output(&json, &shown(plan))).ok();
+        }
+        Ok(planned.success)
+    }
+}
+
+fn pass_on(is_stdout: bool, line: &str) {
+    if is_stdout { writeln!(io::stdout(), "{line}") } else { writeln!(io::stderr(), "{line}") }.ok();
+}
+
+/// The file appears whole, and only if the tool succeeded.
+fn keep_output(finished: &Finished, file: &Path) -> io::Result<()> {
+    if finished.success {
+        let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+        draft.write_all(finished.stdout.as_bytes())?;
+        draft.persist(file)?;
+    }
+    Ok(())
+}

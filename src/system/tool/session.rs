@@ -1,0 +1,326 @@
+//! One unit's commands, and the environment in which they run.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Instant,
+};
+
+use itertools::Itertools;
+use serde_json::json;
+use tokio::process::Command;
+use tracing::{Level, debug, enabled, info};
+
+use super::{
+    Tools, messages,
+    process::{self, Finished, IfStuck},
+    relay,
+};
+use crate::{
+    model::{
+        id::UnitId,
+        outcome::Diagnostic,
+        path::RepoPath,
+        text::{MAX_LINE_CHARS, shorten},
+        value::Value,
+    },
+    repo::{config::Tool, hcl::terraform::LOCK_FILE},
+    system::{
+        scratch::{self, Temporary},
+        secrets,
+        workdir::{Listing, Workdir},
+    },
+};
+
+const PLAN_FILE: &str = "plan";
+/// `init` is over in a moment and starts no provider, and at Go's usual 100 it spends a quarter of that on garbage.
+const GOGC_FOR_INIT: &str = "400";
+
+pub type Errors = Vec<Diagnostic>;
+pub type Watch<'a> = &'a (dyn Fn(&str) + Sync);
+
+pub struct Session<'a> {
+    pub(super) tools: &'a Tools,
+    pub(super) workdir: Workdir<'a>,
+    pub(super) id: UnitId,
+    tool: Tool,
+    pub(super) root: RepoPath,
+    /// The root in the working folder.
+    pub(super) folder: PathBuf,
+    /// Where the file names in the tool's errors start.
+    pub(super) source: Option<RepoPath>,
+    pub(super) env: BTreeMap<String, OsString>,
+    /// Variables, backend settings and the plan hold secrets in clear. Only the user can read this
+    /// folder, and it goes with the session.
+    private: Temporary,
+    pub(super) var_files: Vec<OsString>,
+    /// Whether the repository has one, as opposed to one that `init` wrote.
+    pub(super) has_lock_file: bool,
+    pub(super) is_hosted: bool,
+    /// The relay's variables, which hooks do not get. Empty unless Terragrunt runs.
+    pub(super) relay: Vec<(&'static str, OsString)>,
+    /// The folders whose outputs Terragrunt gives this unit.
+    pub(super) dependencies: Vec<RepoPath>,
+}
+
+/// How much of the code a plan covers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Coverage {
+    Whole,
+    /// A wrapper or Terragrunt passed `-target` or `-exclude`, or the tool put changes off.
+    Part,
+}
+
+pub(super) fn failed(what: impl Into<String>) -> impl FnOnce(io::Error) -> Errors {
+    move |error| vec![Diagnostic::new(what, error.to_string())]
+}
+
+pub(super) fn no_workdir(error: impl Into<anyhow::Error>) -> Errors {
+    vec![Diagnostic::new("cannot prepare its working folder", format!("{:#}", error.into()))]
+}
+
+pub(super) fn flag(name: &str, path: &Path) -> OsString {
+    [name.as_ref(), path.as_os_str()].into_iter().collect()
+}
+
+impl<'a> Session<'a> {
+    /// `under` is the tool that Terragrunt runs.
+    pub(super) async fn new(
+        tools: &'a Tools,
+        workdir: Workdir<'a>,
+        id: &UnitId,
+        root: &RepoPath,
+        [tool, under]: [Tool; 2],
+        env: BTreeMap<String, String>,
+    ) -> Result<Self, Errors> {
+        let top = workdir.top();
+        let folder = top.join(root.as_str()).canonicalize().map_err(failed(format!("cannot enter {root}")))?;
+        let mut env: BTreeMap<String, OsString> = env.into_iter().map(|(name, value)| (name, value.into())).collect();
+        let pinned = tools.pinned(&top, &folder, if under == Tool::Terraform { under } else { Tool::Tofu }).await;
+        if let Some(first) =
+            pinned.map_err(|cause| vec![Diagnostic::new("the pinned version is not available", cause)])?
+        {
+            let rest = tools.env.get("PATH").map_or("", String::as_str);
+            env.insert("PATH".into(), format!("{}:{rest}", first.display()).into());
+        }
+        let has_lock_file = folder.join(LOCK_FILE).exists();
+        if !has_lock_file {
+            // With no checksums to hold it to, Terraform would download into the cache anew each time.
+            env.insert("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE".into(), "1".into());
+        }
+        debug!("{id}: runs in {}", folder.display());
+        let mut session = Self {
+            tools,
+            workdir,
+            id: id.clone(),
+            tool,
+            root: root.clone(),
+            folder,
+            source: Some(root.clone()),
+            env,
+            private: scratch::temporary().map_err(no_workdir)?,
+            var_files: Vec::new(),
+            has_lock_file,
+            is_hosted: false,
+            relay: Vec::new(),
+            dependencies: Vec::new(),
+        };
+        if tool == Tool::Terragrunt {
+            session.install_relay(under);
+        }
+        Ok(session)
+    }
+
+    /// Frees its working folder for others, until `resume`.
+    pub fn park(&mut self) -> Result<(), Errors> {
+        self.workdir.park().map_err(no_workdir)
+    }
+
+    pub async fn resume(&mut self) -> Result<(), Errors> {
+        self.workdir.resume().await.map_err(no_workdir)
+    }
+
+    pub fn set_env(&mut self, name: impl Into<String>, value: impl Into<OsString>) {
+        self.env.insert(name.into(), value.into());
+    }
+
+    pub fn set_variables(&mut self, variables: &Value) -> Result<(), Errors> {
+        if variables.is_true() {
+            self.var_files
+                .push(flag("-var-file=", &self.write("variables.tfvars.json", json!(variables).to_string())?));
+        }
+        Ok(())
+    }
+
+    /// Saves a plan.
+    pub async fn plan(&self, flags: impl Iterator<Item = &str>) -> Result<Coverage, Errors> {
+        [relay::shown(&self.plan_file()), self.plan_file()]
+            .iter()
+            .for_each(|old| fs::remove_file(old).unwrap_or_default());
+        let mut arguments =
+            vec!["plan".into(), "-input=false".into(), "-json".into(), flag("-out=", &self.plan_file())];
+        arguments.extend(flags.map(Into::into));
+        let finished = self.run(&[&arguments[..], &self.var_files].concat(), &|_| {}).await?;
+        self.ensure_no_mocks(&finished.stderr)?;
+        Ok(if messages::is_targeted(&finished.stdout) { Coverage::Part } else { Coverage::Whole })
+    }
+
+    /// The saved plan as JSON. The tool saves one even when planning fails part of the way.
+    pub async fn show(&self) -> Result<String, Errors> {
+        let relayed = fs::read_to_string(relay::shown(&self.plan_file())).unwrap_or_default();
+        match messages::plan_document(&relayed) {
+            Some(document) => Ok(document.to_owned()),
+            None => self.show_json(Some(self.plan_file())).await,
+        }
+    }
+
+    /// Without a plan, it shows the state.
+    pub(super) async fn show_json(&self, plan: Option<PathBuf>) -> Result<String, Errors> {
+        let arguments = ["show".into(), "-json".into()].into_iter().chain(plan.map(Into::into)).collect_vec();
+        let stdout = self.run(&arguments, &|_| {}).await?.stdout;
+        messages::plan_document(&stdout).map(str::to_owned).ok_or_else(|| self.not_json("show"))
+    }
+
+    pub fn has_plan(&self) -> bool {
+        self.plan_file().exists()
+    }
+
+    /// Applies the saved plan. It lacks the ephemeral variables, so a root that has any is given all again.
+    /// `watch` sees each line of the tool's JSON stream.
+    pub async fn apply(&self, has_ephemeral: bool, watch: Watch<'_>) -> Result<(), Errors> {
+        let variables = if has_ephemeral { self.var_files.as_slice() } else { &[] };
+        let arguments =
+            [&["apply", "-input=false", "-json"].map(Into::into), variables, &[self.plan_file().into()]].concat();
+        let before = self.workdir.written().map_err(no_workdir)?;
+        let applied = self.run(&arguments, watch).await.and_then(|finished| {
+            // A hosted run does not stream as a local one does.
+            let is_cut_short = !self.is_hosted && messages::is_cut_short(&finished.stdout);
+            if is_cut_short { Err(self.errors("apply", &finished)) } else { Ok(()) }
+        });
+        let kept = self.save_states(&before).and_then(|()| {
+            self.workdir.keep_since(&before).map_err(failed("cannot keep the files that the apply wrote"))
+        });
+        let errors = [applied, kept].into_iter().filter_map(Result::err).concat();
+        if errors.is_empty() { Ok(()) } else { Err(errors) }
+    }
+
+    pub(super) fn save_states(&self, before: &Listing) -> Result<(), Errors> {
+        let what = format!("cannot move its state out of {}, where it stays", self.workdir.top().display());
+        self.workdir.save_states_since(before).map_err(failed(what))
+    }
+
+    pub(super) fn plan_file(&self) -> PathBuf {
+        self.private.path().join(PLAN_FILE)
+    }
+
+    pub(super) fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf, Errors> {
+        let file = self.private.path().join(name);
+        fs::write(&file, content).map_err(failed(format!("cannot write {}", file.display())))?;
+        Ok(file)
+    }
+
+    pub(super) fn not_json(&self, command: &str) -> Errors {
+        vec![Diagnostic::new(
+            format!("`{} {command} -json` did not print the JSON that it should", self.tool),
+            "fix: see that the wrapper passes the tool's output on unchanged",
+        )]
+    }
+
+    /// The folder of fleetrun.yaml, in the working folder.
+    pub(super) fn home(&self) -> PathBuf {
+        self.tools.home.parts().fold(self.workdir.top(), |folder, part| folder.join(part))
+    }
+
+    pub(super) fn command(&self, words: &[OsString], start: &Path) -> Command {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).current_dir(start).env_clear().envs(&self.env).env("PWD", start).stdin(Stdio::null());
+        command
+    }
+
+    /// `watch` sees each line, and whether it is of standard output.
+    pub(super) async fn finish(
+        &self,
+        command: Command,
+        if_stuck: IfStuck,
+        watch: impl Fn(bool, &str),
+    ) -> Result<Finished, Errors> {
+        let (given, start) = (command.as_std(), Instant::now());
+        let program = given.get_program().to_string_lossy().into_owned();
+        let line = self.workdir.with_real_paths(&given.get_args().map(|word| word.to_string_lossy()).join(" "));
+        info!("{}: $ {program} {line}", self.id);
+        let finished = process::run(command, &self.tools.interrupt, if_stuck, watch).await;
+        let ending = if finished.as_ref().is_ok_and(|finished| finished.success) { "done" } else { "failed" };
+        info!("{}: {ending} after {:.2?}", self.id, start.elapsed());
+        finished.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => vec![Diagnostic::new(
+                format!("`{program}` is not installed, or not on PATH"),
+                "fix: install it, or change `tool`, `wrapper` or `policies` in fleetrun.yaml",
+            )],
+            _ => failed(format!("cannot run `{program}`"))(error),
+        })
+    }
+
+    /// Runs a command of OpenTofu or Terraform, through Terragrunt if that is the unit's tool.
+    pub(super) async fn run(&self, arguments: &[OsString], watch: Watch<'_>) -> Result<Finished, Errors> {
+        let mut words: Vec<OsString> = match self.tool {
+            // `--tf-forward-stdout` keeps log prefixes off the JSON.
+            Tool::Terragrunt => {
+                vec![
+                    "run".into(),
+                    "--working-dir".into(),
+                    self.folder.clone().into(),
+                    "--tf-forward-stdout".into(),
+                    "--".into(),
+                ]
+            }
+            _ if self.tools.wrapper.is_empty() => Vec::new(),
+            _ => vec![flag("-chdir=", &self.folder)],
+        };
+        words.extend_from_slice(arguments);
+        let name =
+            arguments.iter().take(if arguments[0] == "state" { 2 } else { 1 }).map(|word| word.to_string_lossy());
+        self.start(&name.collect_vec().join(" "), &words, watch).await
+    }
+
+    /// `name` is the subcommand among `arguments`.
+    pub(super) async fn start(&self, name: &str, arguments: &[OsString], watch: Watch<'_>) -> Result<Finished, Errors> {
+        let tools = self.tools;
+        let program = tools.wrapper.iter().map(Into::into).chain([self.tool.program().into()]);
+        let start = if tools.wrapper.is_empty() { self.folder.clone() } else { self.home() };
+        let mut command = self.command(&program.chain(arguments.iter().cloned()).collect_vec(), &start);
+        if name == "init" && !self.env.contains_key("GOGC") {
+            command.env("GOGC", GOGC_FOR_INIT);
+        }
+        command.envs(self.relay.iter().cloned()).stdin(tools.workdirs.storage.stdin_for_tool().map_err(no_workdir)?);
+        let if_stuck = if ["apply", "state push"].contains(&name) { IfStuck::Wait } else { IfStuck::Kill };
+        // The others print a plan, a state or outputs in clear.
+        let streams = ["init", "plan", "apply"].contains(&name);
+        let see = |is_stdout: bool, line: &str| {
+            if is_stdout {
+                watch(line);
+            }
+            if enabled!(Level::INFO) && (streams || !is_stdout) {
+                messages::for_the_log(line).into_iter().for_each(|text| self.log(text));
+            }
+        };
+        let finished = self.finish(command, if_stuck, see).await?;
+        // Terragrunt's `errors { ignore }` and some wrappers exit with 0 after a failure.
+        match finished.success && !(streams && messages::has_errors(&finished.stdout)) {
+            true => Ok(finished),
+            false => Err(self.errors(name, &finished)),
+        }
+    }
+
+    pub(super) fn log(&self, text: String) {
+        info!("{} │ {}", self.id, shorten(&secrets::scrubbed(self.workdir.with_real_paths(&text)), MAX_LINE_CHARS));
+    }
+
+    fn errors(&self, name: &str, finished: &Finished) -> Errors {
+        let mut errors = messages::errors(&format!("{} {name}", self.tool), finished, self.source.as_ref());
+        errors.iter_mut().for_each(|error| error.detail = self.workdir.with_real_paths(&error.detail));
+        errors
+    }
+}

@@ -1,0 +1,97 @@
+//! What is particular to a unit that Terragrunt runs. Where its config decides something at run time, it is asked.
+
+use std::{ffi::OsString, fs, os::unix::fs::symlink};
+
+use serde_json::Value as Json;
+
+use super::{
+    messages, relay,
+    session::{Errors, Session, failed},
+};
+use crate::{
+    model::{outcome::Diagnostic, path::RepoPath},
+    repo::{config::Tool, fleet::unit::Unit, hcl::terragrunt::Exclude},
+};
+
+impl Session<'_> {
+    pub(super) fn install_relay(&mut self, under: Tool) {
+        let scratch = &self.tools.workdirs.storage.folder;
+        self.relay = self.env.get("PATH").and_then(|path| relay::install(scratch, path).ok()).unwrap_or_default();
+        if under == Tool::Terraform {
+            self.env.entry("TG_TF_PATH".into()).or_insert_with(|| "terraform".into());
+        }
+    }
+
+    pub(super) fn prepare_terragrunt(&mut self, unit: &Unit) {
+        self.source = unit.code.sources.first().cloned();
+        let Some(settings) = &unit.code.terragrunt else { return };
+        // A version manager may choose by the constraint, and Terragrunt would hold another unit's version to it.
+        if !settings.constrains_version {
+            self.relay.push((relay::VERSIONS, self.tools.common.path().join(unit.pins.short()).into()));
+        }
+        if !settings.customises_show {
+            self.relay.push((relay::PLAN, self.plan_file().into()));
+        }
+        // Outside the working folder, an errored.tfstate would not be found.
+        if settings.moves_cache {
+            self.set_env("TG_DOWNLOAD_DIR", self.folder.join(".terragrunt-cache/own"));
+        }
+        let used = settings.dependencies.iter().filter(|dependency| !dependency.outputs.is_nothing());
+        self.dependencies = used.filter_map(|dependency| dependency.folder.clone()).collect();
+    }
+
+    pub fn depends_on(&self, folder: &RepoPath) -> bool {
+        self.dependencies.contains(folder)
+    }
+
+    /// A dependency without a backend has its state in its own cache. Terragrunt finds it in the dependency's folder too.
+    pub fn show_state_of(&self, dependency: &Unit) -> Result<(), Errors> {
+        let Some(state) = self.tools.workdirs.cached_state(&dependency.id, &dependency.root) else { return Ok(()) };
+        let copy = self.write(&format!("{}.tfstate", dependency.fingerprint.short()), state)?;
+        let place = self.workdir.top().join(dependency.root.as_str()).join("terraform.tfstate");
+        match place.symlink_metadata() {
+            Ok(_) => Ok(()),
+            Err(_) => symlink(copy, &place).map_err(failed(format!("cannot write {}", place.display()))),
+        }
+    }
+
+    /// The last guard against mocks: whatever fleetrun has read, Terragrunt says here what it used itself.
+    pub(super) fn ensure_no_mocks(&self, stderr: &str) -> Result<(), Errors> {
+        let top = self.workdir.top();
+        let mocked =
+            messages::mocked_configs(stderr).filter_map(|config| fs::canonicalize(self.folder.join(config)).ok());
+        let mut folders =
+            mocked.filter_map(|config| Some(RepoPath::from_clean(config.parent()?.strip_prefix(&top).ok()?.to_str()?)));
+        folders.find(|folder| self.depends_on(folder)).map_or(Ok(()), |folder| {
+            Err(vec![Diagnostic::new(
+                format!("Terragrunt found no outputs in {folder}, and used `mock_outputs`"),
+                "fix: apply that unit, and see that this one reads it with the same backend, workspace and environment",
+            )])
+        })
+    }
+
+    /// The unit's `exclude` block, as Terragrunt evaluates it here.
+    pub async fn exclusion(&self) -> Result<Exclude, Errors> {
+        let found = self.ask_terragrunt(&["find", "--json", "--exclude"], '[').await?;
+        let own = found.as_array().into_iter().flatten().find(|unit| unit["path"] == ".");
+        let exclude = own.and_then(|own| Some(Exclude::read(own.get("exclude")?)));
+        exclude.ok_or_else(|| {
+            let fix =
+                "fix: run `terragrunt find --json --exclude` in its folder; `if` must not need a dependency's outputs";
+            vec![Diagnostic::new("Terragrunt does not say whether `exclude` holds", fix)]
+        })
+    }
+
+    pub async fn prevents_destroy(&self) -> Result<bool, Errors> {
+        Ok(self.ask_terragrunt(&["render", "--json"], '{').await?["prevent_destroy"] == true)
+    }
+
+    /// Its answer comes last, after whatever `run_cmd` prints.
+    async fn ask_terragrunt(&self, arguments: &[&str], start: char) -> Result<Json, Errors> {
+        let mut words: Vec<OsString> = arguments.iter().map(Into::into).collect();
+        words.extend(["--working-dir".into(), self.folder.clone().into()]);
+        let finished = self.start(arguments[0], &words, &|_| {}).await?;
+        let answer = messages::documents(&finished.stdout).filter(|text| text.starts_with(start)).last();
+        answer.and_then(|text| serde_json::from_str(text).ok()).ok_or_else(|| self.not_json(arguments[0]))
+    }
+}

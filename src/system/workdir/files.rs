@@ -1,0 +1,147 @@
+//! Listing, copying and moving the files of a working folder.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, ErrorKind, Read},
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use walkdir::WalkDir;
+
+use crate::model::state::{START_BYTES, is_state_file};
+
+/// What the tools download and keep from one run to the next.
+const CACHES: [&str; 2] = [".terraform", ".terragrunt-cache"];
+
+/// By path from the folder that was listed.
+pub type Listing = BTreeMap<PathBuf, Entry>;
+
+/// Enough to tell that something was written.
+#[derive(Clone, PartialEq)]
+pub enum Entry {
+    Folder,
+    /// A folder that is moved whole, and not looked into.
+    Cache,
+    Link(PathBuf),
+    File {
+        size: u64,
+        modified: SystemTime,
+        mode: u32,
+    },
+    /// A socket or a pipe.
+    Other,
+}
+
+/// An absent folder is empty. Links are not followed.
+pub fn list(folder: &Path) -> io::Result<Listing> {
+    let (mut listing, mut walk) = (Listing::new(), WalkDir::new(folder).min_depth(1).into_iter());
+    while let Some(found) = walk.next() {
+        let describe = |found: walkdir::DirEntry| {
+            let (kind, path) = (found.file_type(), found.path());
+            let entry = match kind {
+                _ if kind.is_dir() && CACHES.iter().any(|name| found.file_name() == *name) => Entry::Cache,
+                _ if kind.is_dir() => Entry::Folder,
+                _ if kind.is_symlink() => Entry::Link(fs::read_link(path)?),
+                _ if kind.is_file() => {
+                    let file = found.metadata()?;
+                    Entry::File { size: file.len(), modified: file.modified()?, mode: file.permissions().mode() }
+                }
+                _ => Entry::Other,
+            };
+            Ok((path.strip_prefix(folder).unwrap_or(path).to_owned(), entry))
+        };
+        match found.map_err(io::Error::from).and_then(describe) {
+            Ok((path, entry)) => {
+                if entry == Entry::Cache {
+                    walk.skip_current_dir();
+                }
+                listing.insert(path, entry);
+            }
+            // A hook's background process may remove its files at any time.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(listing)
+}
+
+/// The entries of `listing` that `known` lacks, or has otherwise.
+pub fn differing(mut listing: Listing, known: &Listing) -> Listing {
+    listing.retain(|path, entry| known.get(path) != Some(entry));
+    listing
+}
+
+pub fn remove(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(_) => Ok(()),
+    }
+}
+
+fn make_room(path: &Path) -> io::Result<()> {
+    remove(path).and_then(|()| fs::create_dir_all(path.parent().unwrap_or(path)))
+}
+
+/// In place of whatever is at `to`.
+pub fn copy(entry: &Entry, from: &Path, to: &Path) -> io::Result<()> {
+    match entry {
+        Entry::Folder => fs::create_dir_all(to),
+        Entry::Link(target) => link(target, to),
+        Entry::File { modified, .. } => {
+            make_room(to)?;
+            fs::copy(from, to)?;
+            File::open(to)?.set_modified(*modified)
+        }
+        Entry::Cache | Entry::Other => Ok(()),
+    }
+}
+
+pub fn link(target: &Path, at: &Path) -> io::Result<()> {
+    make_room(at).and_then(|()| symlink(target, at))
+}
+
+/// In place of whatever is at `to`.
+pub fn move_to(from: &Path, to: &Path) -> io::Result<()> {
+    make_room(to)?;
+    fs::rename(from, to).or_else(|error| match error.kind() {
+        ErrorKind::CrossesDevices => {
+            fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()).and_then(|()| fs::remove_file(from))
+        }
+        _ => Err(error),
+    })
+}
+
+pub fn is_state(file: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    File::open(file)?.take(START_BYTES as u64).read_to_end(&mut start)?;
+    Ok(is_state_file(&start))
+}
+
+/// The files of this name in a cache. The modules and providers in it are passed over.
+pub fn find_in_cache(cache: &Path, name: &str) -> Vec<PathBuf> {
+    let is_download = |entry: &walkdir::DirEntry| {
+        entry.file_type().is_dir() && entry.path().parent().is_some_and(|parent| parent.ends_with(".terraform"))
+    };
+    let walk = WalkDir::new(cache).into_iter().filter_entry(|entry| !is_download(entry)).flatten();
+    walk.filter(|entry| entry.path().ends_with(name) && entry.path().is_file()).map(|entry| entry.into_path()).collect()
+}
+
+/// Where `init` notes the backend's settings.
+pub const BACKEND_FILE: &str = ".terraform/terraform.tfstate";
+
+pub fn newest(files: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
+    files.into_iter().max_by_key(|file| file.metadata().and_then(|found| found.modified()).ok())
+}
+
+/// Of a root that has just been initialised, by the tool or through Terragrunt.
+pub fn backend_file(root: &Path) -> Option<PathBuf> {
+    newest(CACHES.iter().flat_map(|cache| find_in_cache(&root.join(cache), BACKEND_FILE)))
+}
+
+pub fn states_in_cache(cache: &Path) -> Vec<PathBuf> {
+    find_in_cache(cache, "terraform.tfstate").into_iter().filter(|file| !file.ends_with(BACKEND_FILE)).collect()
+}

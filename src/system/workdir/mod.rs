@@ -1,0 +1,234 @@
+//! A working folder for each unit: a copy of the files that were fingerprinted, which no other unit and no later edit
+//! reaches. A unit's copy has the same path in every run, so that no plan differs because of it.
+
+mod files;
+pub mod snapshot;
+pub mod storage;
+mod terragrunt;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tracing::{debug, info};
+
+pub use self::files::{Listing, backend_file};
+use self::{
+    files::Entry,
+    snapshot::{Origin, Snapshot},
+    storage::{FILES, PARKED, Storage, WORK, Writer},
+};
+use super::terminal;
+use crate::{
+    model::{id::UnitId, memo::Memo, path::RepoPath},
+    repo::hcl::reads::Reads,
+};
+
+/// The working folders for one tree.
+pub struct Workdirs {
+    /// Taken when the first unit runs.
+    snapshot: OnceLock<Result<Snapshot, String>>,
+    origin: Origin,
+    in_use: Memo<UnitId, Arc<Mutex<()>>>,
+    pub storage: Arc<Storage>,
+}
+
+pub struct Workdir<'a> {
+    all: &'a Workdirs,
+    snapshot: &'a Snapshot,
+    id: UnitId,
+    name: String,
+    /// `None` while it is parked.
+    turn: Option<OwnedMutexGuard<()>>,
+}
+
+impl Workdirs {
+    pub fn new(storage: Arc<Storage>, origin: Origin) -> Self {
+        Self { snapshot: OnceLock::new(), origin, in_use: Memo::default(), storage }
+    }
+
+    /// `reads` are the files in the unit's fingerprint. It gets what its own applies wrote, and those of `upstreams`.
+    pub async fn open(&self, id: &UnitId, reads: &[Arc<Reads>], upstreams: &[&UnitId]) -> Result<Workdir<'_>> {
+        let take = || Snapshot::take(&self.origin, &self.storage).map_err(|error| format!("{error:#}"));
+        let snapshot = self.snapshot.get_or_init(take).as_ref().map_err(|error| anyhow!("{error}"))?;
+        let is_read =
+            |path: &RepoPath| reads.iter().any(|reads| reads.files.get(path).is_some_and(|read| !read.is_guess));
+        // The tool would take the empty folder for a module without resources, and delete them all.
+        if let Some(submodule) =
+            snapshot.absent_submodules.iter().find(|path| path.ancestors().any(|above| is_read(&above)))
+        {
+            return Err(anyhow!(
+                "the submodule {submodule} is not checked out, or lacks the commit that is needed\nfix: run `git submodule update --init --recursive`, and `git fetch` in it; in Actions, add that as a `setup` step"
+            ));
+        }
+        let mut workdir = Workdir { all: self, snapshot, id: id.clone(), name: storage::folder_name(id), turn: None };
+        workdir.take_turn().await?;
+        for writer in upstreams.iter().copied().chain([id]) {
+            workdir.bring_files_of(writer, &is_read).with_context(|| format!("cannot bring the files of {writer}"))?;
+        }
+        Ok(workdir)
+    }
+}
+
+impl Workdir<'_> {
+    fn folder(&self) -> PathBuf {
+        self.all.storage.of(WORK, &self.name)
+    }
+
+    /// Of its copy of the repository.
+    pub fn top(&self) -> PathBuf {
+        self.folder().join(&self.all.storage.top)
+    }
+
+    /// With the paths of this folder as they are in the checkout.
+    pub fn with_real_paths(&self, text: &str) -> String {
+        text.replace(&*self.folder().to_string_lossy(), "")
+    }
+
+    async fn take_turn(&mut self) -> Result<()> {
+        let turn = self.all.in_use.get(self.id.clone(), Arc::default).lock_owned().await;
+        self.snapshot.copy_to(&self.folder()).context("cannot copy the repository")?;
+        self.turn = Some(turn);
+        Ok(())
+    }
+
+    /// The repository's own file wins where the unit reads it, or it is the newer.
+    fn bring_files_of(&self, writer: &UnitId, is_read: &dyn Fn(&RepoPath) -> bool) -> io::Result<()> {
+        let (storage, top) = (&self.all.storage, self.top());
+        let own = storage.of(FILES, &storage::folder_name(writer));
+        for (path, entry) in files::list(&own)? {
+            let (from, to) = (own.join(&path), top.join(&path));
+            let is_outranked = match (self.snapshot.entry(&storage.top.join(&path)), &entry) {
+                (None, _) => false,
+                (Some(Entry::File { modified: theirs, .. }), Entry::File { modified, .. }) => {
+                    theirs > *modified || is_read(&RepoPath::from_clean(path.to_string_lossy()))
+                }
+                _ => true,
+            };
+            // Through a link it would land outside this folder.
+            let is_linked = path.ancestors().skip(1).any(|above| top.join(above).is_symlink());
+            match entry {
+                _ if is_outranked || is_linked => {}
+                Entry::Cache if *writer == self.id && to.parent().is_some_and(Path::exists) => {
+                    files::move_to(&from, &to)?
+                }
+                Entry::File { .. } | Entry::Link(_) => files::copy(&entry, &from, &to)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// What is in it that the snapshot does not have so.
+    pub fn written(&self) -> io::Result<Listing> {
+        self.snapshot.written_in(&self.folder())
+    }
+
+    /// Puts the local states that the tool has just written in their places, and unsaved ones aside.
+    pub fn save_states_since(&self, before: &Listing) -> io::Result<()> {
+        let mut written = self.written()?;
+        written.retain(|path, entry| *entry == Entry::Cache || before.get(path) != Some(entry));
+        self.snapshot.add_states(self.all.storage.save_states(&self.folder(), &self.name, &written, Writer::Tool)?);
+        Ok(())
+    }
+
+    /// Keeps what an apply wrote for the unit's later runs, or a `local_file` would be created anew in each.
+    pub fn keep_since(&self, before: &Listing) -> io::Result<()> {
+        let (storage, own) = (&self.all.storage, self.all.storage.of(FILES, &self.name));
+        let now = self.written()?;
+        for inner in
+            before.keys().filter(|path| !now.contains_key(*path)).flat_map(|path| path.strip_prefix(&storage.top))
+        {
+            files::remove(&own.join(inner))?;
+        }
+        for (path, entry) in files::differing(now, before).iter().filter(|(_, entry)| **entry != Entry::Folder) {
+            let place = match path.strip_prefix(&storage.top) {
+                Ok(inner) if inner.components().any(|part| part.as_os_str() == ".git") => continue,
+                Ok(inner) => own.join(inner),
+                // Outside the repository, all is shared as it is for the bare tool.
+                Err(_) => storage::real(path),
+            };
+            debug!("{}: keeping {}", self.id, place.display());
+            files::copy(entry, &self.folder().join(path), &place)?;
+        }
+        Ok(())
+    }
+
+    /// Copies the files that a hook wrote to the checkout, where people and later steps look for them. Those in
+    /// the unit's `root`, and those that git tracks, stay the unit's own.
+    pub fn deliver_since(&self, before: &Listing, root: &RepoPath) -> io::Result<()> {
+        let is_own = |inner: &Path| {
+            let path = RepoPath::from_clean(inner.to_string_lossy());
+            path.below(root).is_some()
+                || path.parts().any(|part| part == ".git")
+                || self.all.origin.tree.kind(&path).is_some()
+        };
+        for (path, entry) in files::differing(self.written()?, before) {
+            let file = self.folder().join(&path);
+            if matches!(entry, Entry::File { .. })
+                && !path.strip_prefix(&self.all.storage.top).is_ok_and(is_own)
+                && !files::is_state(&file)?
+            {
+                info!("{}: copying the hook's {} to the checkout", self.id, storage::real(&path).display());
+                files::copy(&entry, &file, &storage::real(&path))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the copy back and keeps what was written in it, so that a thousand waiting plans need no thousand copies.
+    pub fn park(&mut self) -> io::Result<()> {
+        if self.turn.is_none() {
+            return Ok(());
+        }
+        move_all(&self.written()?, &self.folder(), &self.all.storage.of(PARKED, &self.name))?;
+        self.snapshot.take_back(&self.folder())?;
+        self.turn = None;
+        Ok(())
+    }
+
+    pub async fn resume(&mut self) -> Result<()> {
+        if self.turn.is_none() {
+            self.take_turn().await?;
+            let parked = self.all.storage.of(PARKED, &self.name);
+            move_all(&files::list(&parked)?, &parked, &self.folder())?;
+            files::remove(&parked)?;
+        }
+        Ok(())
+    }
+
+    fn close(&self) -> io::Result<()> {
+        let storage = &self.all.storage;
+        if self.turn.is_none() {
+            let parked = storage.of(PARKED, &self.name);
+            return storage
+                .put_away(&parked, &self.name, &files::list(&parked)?, Writer::Hook)
+                .and_then(|_| files::remove(&parked));
+        }
+        self.snapshot.add_states(storage.put_away(&self.folder(), &self.name, &self.written()?, Writer::Hook)?);
+        self.snapshot.take_back(&self.folder())
+    }
+}
+
+fn move_all(listing: &Listing, from: &Path, to: &Path) -> io::Result<()> {
+    listing.iter().try_for_each(|(path, entry)| match entry {
+        Entry::Folder => std::fs::create_dir_all(to.join(path)),
+        _ => files::move_to(&from.join(path), &to.join(path)),
+    })
+}
+
+impl Drop for Workdir<'_> {
+    /// A folder that cannot be put away stays as it is, and the next run tries again.
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            terminal::note(&format!(
+                "warning: {} was not cleared, and may hold a state: {error}",
+                self.folder().display()
+            ));
+        }
+    }
+}

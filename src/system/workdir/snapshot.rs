@@ -1,0 +1,131 @@
+//! The files that a run's units start from, written out once and then copied for each.
+
+use std::{
+    collections::HashSet,
+    fs, io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Instant,
+};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use tracing::{debug, info};
+
+use super::{
+    files::{self, Entry, Listing},
+    storage::{self, COPIES, Storage},
+};
+use crate::{
+    model::{
+        memo::lock,
+        path::RepoPath,
+        text::{count, some_of},
+    },
+    repo::{hcl::reads::Reads, tree::Tree},
+    system::{
+        git::{Repository, copy::Extras},
+        terminal,
+    },
+};
+
+const ORIGINAL: &str = "original";
+
+/// What a snapshot is made from.
+pub struct Origin {
+    pub repository: Repository,
+    pub tree: Arc<Tree>,
+    pub extras: Extras,
+    /// Of all units.
+    pub reads: Vec<Arc<Reads>>,
+}
+
+pub struct Snapshot {
+    folder: TempDir,
+    listing: Mutex<Listing>,
+    /// Copies that no unit has. Putting one right costs far less than making another.
+    free: Mutex<Vec<PathBuf>>,
+    pub absent_submodules: Vec<RepoPath>,
+}
+
+impl Snapshot {
+    pub fn take(origin: &Origin, storage: &Storage) -> Result<Self> {
+        let (start, copies) = (Instant::now(), storage.folder.join(COPIES));
+        let folder = fs::create_dir_all(&copies).and_then(|()| tempfile::tempdir_in(copies))?;
+        let original = folder.path().join(ORIGINAL);
+        let read: HashSet<&RepoPath> = origin.reads.iter().flat_map(|reads| reads.files.keys()).collect();
+        let copied = origin
+            .repository
+            .copy(&origin.tree, &original.join(&storage.top), origin.extras, &|path| read.contains(path))?;
+        if !copied.reverted.is_empty() {
+            terminal::note(&format!(
+                "warning: an earlier step edited {}; units run with what is committed\n  fix: have that step write a new file, such as NAME.auto.tfvars or override.tf",
+                some_of(&copied.reverted, 5)
+            ));
+        }
+        link_neighbours(&original, &storage.top)?;
+        let listing = files::list(&original)?;
+        info!("took a snapshot of {} in {:.2?}", count(origin.tree.entries().len(), "file"), start.elapsed());
+        Ok(Self { folder, listing: Mutex::new(listing), free: Mutex::default(), absent_submodules: copied.absent })
+    }
+
+    /// Makes `folder` an exact copy.
+    pub fn copy_to(&self, folder: &Path) -> io::Result<()> {
+        let start = Instant::now();
+        if folder.exists() {
+            return Err(io::Error::other(format!("{} was not cleared, and may hold a state", folder.display())));
+        }
+        match lock(&self.free).pop() {
+            Some(free) => files::move_to(&free, folder),
+            None => fs::create_dir_all(folder),
+        }?;
+        let (listing, original, found) = (lock(&self.listing), self.folder.path().join(ORIGINAL), files::list(folder)?);
+        for (path, _) in found.iter().filter(|(path, entry)| listing.get(*path) != Some(entry)) {
+            files::remove(&folder.join(path))?;
+        }
+        for (path, entry) in listing.iter().filter(|(path, entry)| found.get(*path) != Some(entry)) {
+            files::copy(entry, &original.join(path), &folder.join(path))?;
+        }
+        debug!("made {} in {:.2?}", folder.display(), start.elapsed());
+        Ok(())
+    }
+
+    pub fn take_back(&self, folder: &Path) -> io::Result<()> {
+        let mut free = lock(&self.free);
+        let place = self.folder.path().join(free.len().to_string());
+        files::move_to(folder, &place).map(|()| free.push(place))
+    }
+
+    /// What differs in a copy.
+    pub fn written_in(&self, folder: &Path) -> io::Result<Listing> {
+        Ok(files::differing(files::list(folder)?, &lock(&self.listing)))
+    }
+
+    pub fn entry(&self, path: &Path) -> Option<Entry> {
+        lock(&self.listing).get(path).cloned()
+    }
+
+    /// Later units may read these new states, as they would in the checkout.
+    pub fn add_states(&self, states: Vec<PathBuf>) {
+        let mut listing = lock(&self.listing);
+        for state in states {
+            for folder in state.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {
+                listing.entry(folder.to_owned()).or_insert(Entry::Folder);
+            }
+            listing.insert(state.clone(), Entry::Link(storage::real(&state)));
+        }
+    }
+}
+
+/// A relative path may lead out of the repository, to a module or a state beside it. So the folders above the copy
+/// have a link to all that those above the checkout hold.
+fn link_neighbours(original: &Path, top: &Path) -> io::Result<()> {
+    for (inner, above) in top.ancestors().zip(top.ancestors().skip(1)) {
+        for entry in fs::read_dir(storage::real(above)).into_iter().flatten().flatten() {
+            if Some(&*entry.file_name()) != inner.file_name() {
+                std::os::unix::fs::symlink(entry.path(), original.join(above).join(entry.file_name()))?;
+            }
+        }
+    }
+    Ok(())
+}

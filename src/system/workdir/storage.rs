@@ -1,0 +1,190 @@
+//! The places under `.fleetrun`, and what is taken out of a working folder before it is used again or removed.
+//!
+//! | Path | Holds | Lasts |
+//! |---|---|---|
+//! | `work/UNIT`, `parked/UNIT` | a unit's working folder; what it wrote, while its plan awaits confirmation | the unit's turn |
+//! | `copies` | the snapshot, and working folders that are free | the run |
+//! | `files/UNIT` | the tools' caches, and what the unit's applies wrote | for good |
+//! | `unsaved/UNIT` | states that the backend would not take | until they are recovered |
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result};
+use tracing::info;
+
+use super::files::{self, Entry, Listing};
+use crate::{
+    model::{digest::Digest, id::UnitId, state::ERRORED_FILE},
+    system::{clock, scratch, terminal},
+};
+
+pub const WORK: &str = "work";
+pub const PARKED: &str = "parked";
+pub const COPIES: &str = "copies";
+pub const FILES: &str = "files";
+pub const UNSAVED: &str = "unsaved";
+
+/// Only one run has it at a time.
+pub struct Storage {
+    /// `.fleetrun`.
+    pub folder: PathBuf,
+    /// The checkout's top, without its leading slash. A working folder has its copy of the checkout there.
+    pub top: PathBuf,
+    running: File,
+}
+
+/// Who has written a state file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writer {
+    /// Or nobody can tell.
+    Tool,
+    /// It may be no more than a backup.
+    Hook,
+}
+
+/// Of a unit's folders.
+pub fn folder_name(id: &UnitId) -> String {
+    let readable = id.as_str().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(48);
+    format!("{}-{}", readable.collect::<String>(), &Digest::of(id.as_str()).short()[..10])
+}
+
+/// Where a path in a working folder is for the bare tool.
+pub fn real(path: &Path) -> PathBuf {
+    Path::new("/").join(path)
+}
+
+impl Storage {
+    /// Waits for the tools of a run that was killed, and then clears up after it.
+    pub fn open(top: &Path, home: &Path) -> Result<Self> {
+        let folder = scratch::in_project(home)?;
+        let file = folder.join("running");
+        let take = || {
+            let running = File::create(&file).and_then(|_| File::open(&file))?;
+            if let Err(fs::TryLockError::WouldBlock) = running.try_lock() {
+                terminal::note(
+                    "Waiting for the tool of an earlier run in this checkout, which may be saving its state.",
+                );
+                running.lock()?;
+            }
+            io::Result::Ok(running)
+        };
+        let running = take().with_context(|| format!("cannot lock {}", file.display()))?;
+        let storage = Self { folder, top: top.strip_prefix("/").unwrap_or(top).to_owned(), running };
+        storage
+            .sweep()
+            .with_context(|| format!("cannot clear what an earlier run left in {}", storage.folder.display()))?;
+        scratch::sweep();
+        Ok(storage)
+    }
+
+    /// An empty file whose lock a tool then holds for as long as it runs, even if fleetrun is killed.
+    pub fn stdin_for_tool(&self) -> io::Result<Stdio> {
+        self.running.try_clone().map(Stdio::from)
+    }
+
+    pub fn of(&self, kind: &str, name: &str) -> PathBuf {
+        self.folder.join(kind).join(name)
+    }
+
+    fn sweep(&self) -> io::Result<()> {
+        for entry in [WORK, PARKED].iter().flat_map(|kind| fs::read_dir(self.folder.join(kind))).flatten() {
+            let (left, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            info!("clearing {}, which a killed run left", left.display());
+            self.put_away(&left, &name.to_string_lossy(), &files::list(&left)?, Writer::Tool)?;
+            files::remove(&left)?;
+        }
+        files::remove(&self.folder.join(COPIES))
+    }
+
+    /// Takes the states and caches among `written` out of a working folder. All else in it may then go.
+    pub fn put_away(&self, folder: &Path, name: &str, written: &Listing, writer: Writer) -> io::Result<Vec<PathBuf>> {
+        let moved = self.save_states(folder, name, written, writer)?;
+        for (path, _) in written.iter().filter(|(_, entry)| **entry == Entry::Cache) {
+            let (cache, Ok(inner)) = (folder.join(path), path.strip_prefix(&self.top)) else { continue };
+            // `init` leaves the backend's settings here.
+            files::find_in_cache(&cache, files::BACKEND_FILE).iter().try_for_each(fs::remove_file)?;
+            files::move_to(&cache, &self.of(FILES, name).join(inner))?;
+        }
+        Ok(moved)
+    }
+
+    /// Moves each new local state to where the bare tool would have it, and returns those paths. A state that the
+    /// backend would not take, or whose place is taken, goes to `unsaved`.
+    pub fn save_states(
+        &self,
+        folder: &Path,
+        name: &str,
+        written: &Listing,
+        writer: Writer,
+    ) -> io::Result<Vec<PathBuf>> {
+        let mut moved = Vec::new();
+        for (path, entry) in written {
+            let file = folder.join(path);
+            match entry {
+                Entry::Cache => files::find_in_cache(&file, ERRORED_FILE)
+                    .iter()
+                    .try_for_each(|file| self.keep_unsaved(file, name))?,
+                Entry::File { .. } if path.ends_with(ERRORED_FILE) => self.keep_unsaved(&file, name)?,
+                Entry::File { .. } if files::is_state(&file)? => {
+                    if !fs::metadata(real(path)).is_ok_and(|taken| taken.len() > 0) {
+                        info!("moving the new state {} to its place", real(path).display());
+                        files::move_to(&file, &real(path))?;
+                        files::link(&real(path), &file)?;
+                        moved.push(path.clone());
+                    } else if path.extension().is_none_or(|extension| extension != "backup") && writer == Writer::Tool {
+                        self.keep_unsaved(&file, name)?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(moved)
+    }
+
+    fn keep_unsaved(&self, file: &Path, name: &str) -> io::Result<()> {
+        let time = clock::now().to_string().replace([':', '-'], "");
+        let mut places = (1..).map(|number| self.of(UNSAVED, name).join(format!("{time}-{number}-{ERRORED_FILE}")));
+        places.find(|place| !place.exists()).map_or(Ok(()), |place| files::move_to(file, &place))
+    }
+}
+
+impl Drop for Storage {
+    /// A daemon that a wrapper started may still have the file.
+    fn drop(&mut self) {
+        self.running.unlock().ok();
+        [WORK, PARKED, COPIES].iter().for_each(|kind| fs::remove_dir(self.folder.join(kind)).unwrap_or_default());
+    }
+}
+
+/// The states that wait to be recovered, oldest first. `scratch` is `.fleetrun`.
+pub fn unsaved_states(scratch: &Path, id: &UnitId) -> Vec<PathBuf> {
+    let files = fs::read_dir(scratch.join(UNSAVED).join(folder_name(id))).into_iter().flatten().flatten();
+    itertools::sorted(files.map(|file| file.path()))
+        .filter(|file| file.to_string_lossy().ends_with(ERRORED_FILE))
+        .collect()
+}
+
+/// Removes `.fleetrun`, apart from the folders in which a state may be left.
+pub fn remove_all_but_states(scratch: &Path) {
+    let names = fs::read_dir(scratch).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let may_hold_state = |name: &&str| {
+        let folder = scratch.join(name);
+        let is_state = |(path, entry): (&PathBuf, &Entry)| match entry {
+            Entry::Cache => !files::states_in_cache(&folder.join(path)).is_empty(),
+            other => *other != Entry::Folder && *name != FILES,
+        };
+        files::list(&folder).is_ok_and(|found| found.iter().any(is_state))
+    };
+    let kept: Vec<&str> = [UNSAVED, WORK, PARKED, FILES].into_iter().filter(may_hold_state).collect();
+    if kept.is_empty() {
+        return fs::remove_dir_all(scratch).unwrap_or_default();
+    }
+    for name in names.filter(|name| name != ".gitignore" && !kept.iter().any(|kept| name == kept)) {
+        files::remove(&scratch.join(name)).ok();
+    }
+}
