@@ -4,22 +4,14 @@
 
 #[path = "../src"]
 mod library {
-    pub mod affected;
-    pub mod check;
-    pub mod config;
-    pub mod fleet;
-    pub mod hcl;
-    pub mod legs;
-    pub mod memo;
+    pub mod formats;
     pub mod model;
-    pub mod plan_json;
+    pub mod plan;
     #[path = "testing/readers.rs"]
     pub mod readers;
+    pub mod repo;
     pub mod report;
     pub mod rollout;
-    pub mod schedule;
-    pub mod status;
-    pub mod tree;
     #[path = "testing/tree.rs"]
     mod tree_in_memory;
 }

@@ -4,6 +4,7 @@
 //! docs/architecture.md follows one change through the modules.
 
 mod app;
+mod formats;
 mod model;
 mod plan;
 mod repo;

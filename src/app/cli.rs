@@ -7,15 +7,14 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use super::{
     Exit, Format,
-    commands::{
-        self,
-        run::{Request, Task},
-    },
+    checkout::Choice,
+    commands,
     project::{Location, Project},
 };
 use crate::{
     app,
     model::{id::UnitId, problem::Refusal},
+    plan::approval::{Approval, Consent},
     repo::config::{schema, template::TemplateEnv},
     system::{log, secrets, terminal},
     worker::RunOptions,
@@ -245,11 +244,11 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         let Running { only, jobs, timeout, variables } = running;
         (only, RunOptions { env: env.clone(), template_env: template_env(variables), jobs, timeout })
     };
-    let run = |units: Units, task| {
+    let choose = |units: Units| {
         let project = Project::open(&location)?;
         let base = units.base.map(|base| project.merge_base(&base, None)).transpose()?;
         let (only, options) = options(units.running);
-        commands::run::run(&project, Request { base, all: units.all, only, task, options }, format)
+        anyhow::Ok((project, Choice { base, all: units.all, only }, options))
     };
     match cli.command {
         Command::Render { cluster, explain } => {
@@ -261,19 +260,31 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         Command::Check { base, variables } => {
             commands::check::run(&Project::open(&location)?, base.as_deref(), &template_env(variables), format)
         }
-        Command::Plan(units) => run(units, Task::Plan),
-        Command::Apply { units, yes, allow_destroy } => run(units, Task::Apply { confirmed: yes, allow_destroy }),
+        Command::Plan(units) => {
+            let (project, choice, options) = choose(units)?;
+            app::block_on(commands::plan::run(&project, &choice, &options, format))
+        }
+        Command::Apply { units, yes, allow_destroy } => {
+            let (project, choice, options) = choose(units)?;
+            let approval = if yes { Approval::InAdvance } else { Approval::AtTerminal };
+            app::block_on(commands::apply::run(
+                &project,
+                &choice,
+                &options,
+                approval,
+                Consent::of_flag(allow_destroy),
+                format,
+            ))
+        }
         Command::Init { example, action } => commands::init::run(&location, example.as_deref(), action.as_deref()),
         Command::Status { ledger, columns } => {
-            commands::ledger::status(&Project::open(&location)?, ledger.remote, &columns, format)
+            commands::status::run(&Project::open(&location)?, ledger.remote, &columns, format)
         }
         Command::Drift { ledger, running } => {
             let (only, options) = options(running);
             app::block_on(commands::drift::run(&Project::open(&location)?, ledger.remote, &only, &options, format))
         }
-        Command::Forget { units, ledger } => {
-            commands::ledger::forget(&Project::open(&location)?, ledger.remote, &units)
-        }
+        Command::Forget { units, ledger } => commands::forget::run(&Project::open(&location)?, ledger.remote, &units),
         Command::Recover { unit, file, ledger, variables } => {
             let (_, options) = options(Running { only: Vec::new(), jobs: None, timeout: None, variables });
             let (project, file) = (Project::open(&location)?, location.directory.join(file));

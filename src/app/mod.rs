@@ -1,20 +1,20 @@
-//! One file per verb. Each reads, asks the pure modules, and acts.
+//! The wiring: flags and events become requests, the pure layers decide, and the effects are carried out.
 
-pub mod action;
+mod action;
+mod applied_configs;
+mod checkout;
 pub mod cli;
 mod commands;
-mod past;
+mod driver;
 mod project;
-mod removal;
 
 use anyhow::Result;
 
 use crate::{
-    report::{self, Report, document::Block},
-    system::{
-        secrets,
-        terminal::{self, print_json},
-    },
+    formats::v1::json,
+    report,
+    report::{Report, document::Block},
+    system::{secrets, terminal, terminal::print_json},
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -35,7 +35,7 @@ pub enum Exit {
 
 impl Exit {
     fn of(report: &Report) -> Self {
-        if report.outcomes.iter().any(|outcome| outcome.is_trouble(report.applied)) {
+        if report.outcomes.iter().any(|outcome| outcome.fails_the_run(report.applied)) {
             Self::Failure
         } else {
             Self::Success
@@ -52,17 +52,21 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 fn print_blocks(blocks: &[Block], format: Format) -> Result<()> {
-    terminal::print(&if format == Format::Markdown { report::to_markdown(blocks) } else { report::to_text(blocks) })
+    if format == Format::Markdown {
+        terminal::print(&report::to_markdown(blocks))
+    } else {
+        terminal::print_blocks(blocks)
+    }
 }
 
 fn print_report(report: Report, format: Format) -> Result<Exit> {
     let report = secrets::scrubbed(report);
     match format {
-        Format::Text => terminal::print(&report.text()),
+        Format::Text => terminal::print_report(&report),
         Format::Markdown => terminal::print(&report.markdown(report::COMMENT_BYTES)),
         Format::Json => {
             report.problems.iter().for_each(|problem| terminal::note(&problem.to_string()));
-            print_json(&report::json::outcomes(&report.outcomes))
+            print_json(&json::outcomes(&report.outcomes))
         }
     }?;
     Ok(Exit::of(&report))

@@ -21,15 +21,16 @@ use crate::{
         affected::Base,
         config::{Config, FILE_NAME, discover::is_named_like, source::Source},
         fleet::{Cache, Fleet},
-        tree::{self, Tree},
+        tree,
+        tree::Tree,
     },
     report::{Report, workflows},
     system::{
         git::{Repository, remote::Depth},
         scratch, secrets,
-        store::{Store, branch::Branch},
+        store::{branch::Branch, sled::Store},
     },
-    worker::{RunOptions, Setup},
+    worker::{RunOptions, Worker},
 };
 
 /// `-C` and `--config`.
@@ -96,8 +97,8 @@ impl Project {
         Branch::open(&self.repository.remote, workflows::slugged("fleetrun-ledger", &self.home))
     }
 
-    pub fn setup(&self, fleet: &Fleet, options: &RunOptions) -> Result<Setup> {
-        Setup::open(&self.repository, &self.home_folder(), fleet, options)
+    pub fn worker<'a>(&self, fleet: &'a Fleet, options: &'a RunOptions) -> Result<Worker<'a>> {
+        Worker::open(&self.repository, &self.home_folder(), fleet, options)
     }
 
     /// An empty one, about the working tree.
@@ -113,8 +114,8 @@ impl Project {
         written.with_context(|| format!("cannot write {path}"))
     }
 
-    /// Fetches a commit that the checkout lacks.
-    pub fn have(&self, commit: &CommitId) -> Result<CommitId> {
+    /// Does nothing if the checkout has it already.
+    pub fn fetch_commit(&self, commit: &CommitId) -> Result<CommitId> {
         if self.repository.commit(commit.as_str()).is_err() {
             self.repository
                 .remote
@@ -161,7 +162,7 @@ impl Project {
     }
 
     /// The base is loaded while git looks through the working tree. The head then finds all that did not change in the cache.
-    pub fn both(&self, base: &CommitId, head: Option<&CommitId>) -> Result<(Base, Fleet)> {
+    pub fn base_and_head(&self, base: &CommitId, head: Option<&CommitId>) -> Result<(Base, Fleet)> {
         let (tree, base) = rayon::join(|| self.tree(head), || self.base(base));
         let fleet = self.load(&tree?)?;
         Ok((base?, fleet))

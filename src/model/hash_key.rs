@@ -34,14 +34,14 @@ impl HashKey {
         Self { private: handoff_key.map(derive), config: [0; 32] }
     }
 
-    /// Null and absent are one, as they are in a state.
-    pub fn seal(&self, outputs: &Outputs, used: &OutputNames) -> Hashes {
+    /// Null outputs are left out, as a state leaves them out.
+    pub fn hash_outputs(&self, outputs: &Outputs, used: &OutputNames) -> Hashes {
         let known = outputs
             .iter()
             .filter(|(name, output)| used.has(name) && (self.private.is_some() || !output.sensitive))
             .filter_map(|(name, output)| Some((name, output.value.as_ref()?)));
-        let seal = |value: &Json| Digest::keyed(&self.private.unwrap_or(self.config), Value::from(value).digest());
-        known.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.clone(), seal(value))).collect()
+        let hash = |value: &Json| Digest::keyed(&self.private.unwrap_or(self.config), Value::from(value).digest());
+        known.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.clone(), hash(value))).collect()
     }
 
     pub fn hash_config(&self, value: &Value) -> Digest {

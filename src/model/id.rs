@@ -69,6 +69,23 @@ name!(
 #[serde(transparent)]
 pub struct PullNumber(pub u64);
 
+/// Numbers the assignments that a ledger has made. A later one has a higher number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct AssignmentId(pub u64);
+
+impl AssignmentId {
+    /// A laptop's store keeps no numbers. This stands for any earlier run there.
+    pub const EARLIER_RUN: Self = Self(0);
+}
+
+/// Orders the runs of one workflow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RunId {
+    pub run: u64,
+    pub attempt: u64,
+}
+
 /// A variable of the repository, or of one of its environments.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GitHubVariable {

@@ -1,5 +1,6 @@
 //! The words of the product as types. Nothing here reads a file, a clock or the environment.
 
+pub mod cause;
 pub mod difference;
 pub mod digest;
 pub mod entries;
@@ -14,7 +15,6 @@ pub mod plan;
 pub mod problem;
 pub mod secret;
 pub mod state;
-pub mod stored;
 pub mod text;
 pub mod time;
 pub mod value;

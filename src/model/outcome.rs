@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
+    cause::Cause,
     id::UnitId,
     plan::{Change, Counts, Plan},
+    problem::Problem,
     secret::{Scrub, Scrubber},
     text::{MAX_LINE_CHARS, shorten},
 };
@@ -14,8 +14,7 @@ use super::{
 const MAX_REMARK_CHARS: usize = 8000;
 const MAX_ERROR_LINES: usize = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Status {
     Failed,
     Held,
@@ -27,7 +26,7 @@ pub enum Status {
     Skipped,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Outcome {
     pub id: UnitId,
     pub status: Status,
@@ -43,19 +42,17 @@ pub struct Outcome {
     pub is_cluster: bool,
     /// Addresses that would be destroyed and whose type `protect` lists.
     pub protected: Vec<String>,
-    #[serde(default)]
     pub remarks: Vec<Remark>,
 }
 
 /// What is said of a plan by others than the tool.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Remark {
     pub kind: RemarkKind,
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RemarkKind {
     /// Of a policy.
     Denial,
@@ -67,55 +64,18 @@ pub enum RemarkKind {
     Note,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Cause {
-    /// With the outputs that it lacks, if particular ones.
-    WaitsFor(UnitId, Vec<String>),
-    WaitsForWave(String),
-    InputsUnchanged,
-    UpstreamStopped(UnitId),
-    WaveStopped(String),
-    NeedsConsent,
-    Immutable(String),
-    Removed,
-    Excluded,
-    Interrupted,
-    Unreviewed,
-    Denied,
-    Frozen,
-    /// A newer commit has been applied, or has taken over.
-    Superseded,
-    /// With the wave's name.
-    BatchStopped(String),
-    RemovalNeedsConsent,
-    /// Removed, and its state belongs to this other unit.
-    StateTakenOver(UnitId),
-    /// Removed, and this dependent has yet to be destroyed.
-    StillNeededBy(UnitId),
-    /// Drift cannot be told from a half-done apply.
-    Unsettled,
-    /// Its state is not as the ledger has it.
-    StateIsEmpty,
-    StateIsAnother,
-    StateIsOlder,
-    /// New, and on the backend of this removed unit, whose state is not there.
-    StateOfRemovedIsMissing(UnitId),
-    /// With the unit whose state it is.
-    StateIsOwned(UnitId),
-    /// This other unit's state cannot be read, and may be the same one.
-    StateMayBeOwned(UnitId),
-    /// With where the state is that an earlier apply could not save.
-    StateIsUnsaved(String),
-    /// Removed, and its state has passed to this unit, which the ledger does not have yet.
-    StateAwaitsApply(UnitId),
-    /// Removed, and this unit, whose state cannot be read, may have taken its state over.
-    StateMayBeTakenOver(UnitId),
-    PreventsDestroy,
+/// How a unit ends when it is not planned or applied to the end.
+pub enum Stop {
+    Skipped(Cause),
+    /// It can run once something else has been applied.
+    Deferred(Cause),
+    /// A person must act first.
+    Held(Cause),
+    Failed(Vec<Diagnostic>),
 }
 
 /// An error in the tool's own words.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Diagnostic {
     pub summary: String,
     pub detail: String,
@@ -130,20 +90,41 @@ impl Outcome {
         Self { id, status, plan, cause, errors, reasons, wave, names, is_cluster: false, protected, remarks }
     }
 
-    pub fn stopped(id: UnitId, status: Status, cause: Cause) -> Self {
-        Self { cause: Some(cause), ..Self::new(id, status) }
+    pub fn stopped(id: UnitId, stop: Stop) -> Self {
+        let mut outcome = Self::new(id, Status::Failed);
+        outcome.stop(stop);
+        outcome
     }
 
     pub fn failed(id: UnitId, error: Diagnostic) -> Self {
-        Self { errors: vec![error], ..Self::new(id, Status::Failed) }
+        Self::stopped(id, error.into())
+    }
+
+    /// Keeps the plan and the remarks, which the report shows however the unit ends.
+    pub fn stop(&mut self, stop: Stop) {
+        (self.status, self.cause, self.errors) = match stop {
+            Stop::Skipped(cause) => (Status::Skipped, Some(cause), Vec::new()),
+            Stop::Deferred(cause) => (Status::Deferred, Some(cause), Vec::new()),
+            Stop::Held(cause) => (Status::Held, Some(cause), Vec::new()),
+            Stop::Failed(errors) => (Status::Failed, None, errors),
+        };
+    }
+
+    pub fn is_failed_or_held(&self) -> bool {
+        matches!(self.status, Status::Failed | Status::Held)
+    }
+
+    /// Whether the unit was removed, and another unit now has its state.
+    pub fn has_moved(&self) -> bool {
+        matches!(self.cause, Some(Cause::StateTakenOver(_)))
     }
 
     pub fn remarks(&self, kind: RemarkKind) -> impl Iterator<Item = &str> {
         self.remarks.iter().filter(move |remark| remark.kind == kind).map(|remark| remark.text.as_str())
     }
 
-    /// Whether it makes the command fail. `applying` tells an apply from a plan.
-    pub fn is_trouble(&self, applying: bool) -> bool {
+    /// A deferred unit is normal in a plan. In an apply it means that work is left undone.
+    pub fn fails_the_run(&self, applying: bool) -> bool {
         match self.status {
             Status::Failed | Status::Held => true,
             Status::Deferred => applying,
@@ -198,6 +179,33 @@ impl Diagnostic {
     }
 }
 
+impl From<Problem> for Diagnostic {
+    fn from(Problem { place, message, fix, .. }: Problem) -> Self {
+        let summary = if place.key.is_empty() { message } else { format!("{}: {message}", place.key) };
+        Self { summary, detail: format!("fix: {fix}"), file: Some(place.file), line: place.line }
+    }
+}
+
+impl From<Vec<Diagnostic>> for Stop {
+    fn from(errors: Vec<Diagnostic>) -> Self {
+        Self::Failed(errors)
+    }
+}
+
+impl From<Diagnostic> for Stop {
+    fn from(error: Diagnostic) -> Self {
+        Self::Failed(vec![error])
+    }
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Diagnostic::from(problem).into()
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Error: {}", self.summary)?;
@@ -220,70 +228,5 @@ impl fmt::Display for Status {
             Self::NoChanges => "no changes",
             Self::Skipped => "skipped",
         })
-    }
-}
-
-const CONSENT: &str = "pass --allow-destroy, or label the pull request fleetrun:destroy";
-const MEND_STATE: &str = "correct its backend or workspace, or copy the state there; if this is meant, as after `init -migrate-state`, run `fleetrun forget` on it first";
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::WaitsFor(unit, outputs) if outputs.is_empty() => write!(f, "waits for {unit} to be applied"),
-            Self::WaitsFor(unit, outputs) => write!(f, "waits for {} from {unit}", outputs.join(", ")),
-            Self::WaitsForWave(wave) => write!(f, "waits for wave {wave}"),
-            Self::InputsUnchanged => f.write_str("no output that it consumes changes"),
-            Self::UpstreamStopped(unit) => write!(f, "{unit} did not succeed"),
-            Self::WaveStopped(wave) => write!(f, "wave {wave} did not succeed"),
-            Self::NeedsConsent => write!(f, "would destroy a protected resource; {CONSENT}"),
-            Self::Immutable(path) => {
-                write!(f, "{path} is immutable, and differs from the last apply; {CONSENT}")
-            }
-            Self::Removed => {
-                write!(f, "removed from the config; for the apply to destroy all that it holds, {CONSENT}")
-            }
-            Self::RemovalNeedsConsent => {
-                write!(f, "removed from the config; to destroy it, {CONSENT}; to keep it, forget it")
-            }
-            Self::StateTakenOver(unit) => write!(f, "removed from the config; its state now belongs to {unit}"),
-            Self::StillNeededBy(unit) => write!(f, "removed from the config; {unit} must be destroyed first"),
-            Self::Unreviewed => f.write_str("its plan goes beyond what was reviewed"),
-            Self::Denied => f.write_str("a policy denies its plan"),
-            Self::Frozen => f.write_str("its cluster is frozen"),
-            Self::Superseded => f.write_str("superseded by a newer commit or run"),
-            Self::BatchStopped(wave) => write!(f, "wave {wave} stopped before its turn"),
-            Self::Unsettled => f.write_str("an apply of it is pending or did not finish"),
-            Self::StateIsEmpty => write!(f, "it has been applied, and its state is now empty; {MEND_STATE}"),
-            Self::StateIsAnother => write!(f, "its state has another lineage than when it was applied; {MEND_STATE}"),
-            Self::StateIsOlder => write!(f, "its state is an older copy than the one last applied; {MEND_STATE}"),
-            Self::StateOfRemovedIsMissing(unit) => write!(
-                f,
-                "it takes over from {unit}, whose state is not there; correct its backend, or recover that state; to start afresh, forget {unit}"
-            ),
-            Self::StateIsOwned(unit) => write!(
-                f,
-                "its state, or a copy of it, belongs to {unit}; give it a backend key and a state of its own, or if it is to take over, remove {unit}"
-            ),
-            Self::StateMayBeOwned(unit) => write!(
-                f,
-                "it would delete from a state that may belong to {unit}, whose own cannot be read here; apply {unit} first"
-            ),
-            Self::StateIsUnsaved(place) => write!(
-                f,
-                "an earlier apply could not save its state, which is in {place}; push that with `fleetrun recover`, or to do without it, delete it and forget the unit"
-            ),
-            Self::StateAwaitsApply(unit) => {
-                write!(f, "removed from the config; its state now belongs to {unit}, which is yet to be applied")
-            }
-            Self::StateMayBeTakenOver(unit) => write!(
-                f,
-                "removed from the config; {unit} may have taken its state over, and its own cannot be read here; apply {unit} first"
-            ),
-            Self::PreventsDestroy => f.write_str(
-                "removed from the config, and its Terragrunt config forbids destroying it; restore it and apply it without that setting, or forget it",
-            ),
-            Self::Excluded => f.write_str("its Terragrunt config excludes it"),
-            Self::Interrupted => f.write_str("the run was interrupted"),
-        }
     }
 }

@@ -6,7 +6,6 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 pub type Outputs = BTreeMap<String, Output>;
@@ -22,9 +21,8 @@ pub struct Output {
     pub before: Json,
 }
 
-/// Which of an upstream's outputs a unit consumes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+/// Some of a unit's outputs, such as those that another unit consumes.
+#[derive(Clone, Debug, PartialEq)]
 pub enum OutputNames {
     All,
     These(Arc<BTreeSet<String>>),
@@ -32,7 +30,7 @@ pub enum OutputNames {
 
 impl Output {
     /// One that is neither sensitive nor changing.
-    pub fn open(value: Json) -> Self {
+    pub fn unchanged(value: Json) -> Self {
         Self { before: value.clone(), value: Some(value), sensitive: false, changed: false }
     }
 }

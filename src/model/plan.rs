@@ -1,9 +1,8 @@
 //! A plan as a reviewer may see it: sensitive values are gone before one of these is built.
 
 use globset::GlobMatcher;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// Resources, then outputs.
     pub changes: Vec<Change>,
@@ -17,7 +16,7 @@ pub struct Plan {
     pub members: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Change {
     pub action: Action,
     pub address: String,
@@ -34,8 +33,7 @@ pub struct Change {
 }
 
 /// From what can hurt most to what can hurt least.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Action {
     Delete,
     /// One that this version does not know.
@@ -50,15 +48,14 @@ pub enum Action {
     Keep,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Edit {
     pub path: String,
     pub delta: Delta,
     pub forces_replacement: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Delta {
     Value(Shown, Shown),
     /// Each with `+`, `-`, or a space for context.
@@ -69,8 +66,7 @@ pub enum Delta {
     Varies,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Shown {
     Absent,
     Sensitive,
@@ -81,24 +77,22 @@ pub enum Shown {
     List(Vec<Shown>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FailedCheck {
     pub address: String,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub create: usize,
     pub update: usize,
     pub replace: usize,
     pub delete: usize,
     pub import: usize,
-    #[serde(rename = "move")]
     pub moved: usize,
     pub forget: usize,
     pub outputs: usize,
-    #[serde(skip_serializing_if = "is_zero")]
     pub unknown: usize,
 }
 
@@ -107,10 +101,6 @@ pub struct Counts {
 pub struct Hiding {
     pub attributes: Vec<GlobMatcher>,
     pub all: bool,
-}
-
-fn is_zero(number: &usize) -> bool {
-    *number == 0
 }
 
 impl Counts {

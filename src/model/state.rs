@@ -1,8 +1,8 @@
-//! What is known of a Terraform state. The ledger stores these: see docs/architecture.md before changing them.
+//! What is known of a Terraform state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value as Json;
 
 use super::{
@@ -17,19 +17,18 @@ pub const START_BYTES: usize = 512;
 const SAMPLE_SIZE: usize = 24;
 
 /// What the ledger knows of a unit's state.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct StateRecord {
-    /// `None` until its first apply since lineages have been kept.
+    /// `None` for a unit that has no state yet, or that an older fleetrun applied.
     pub last_seen: Option<StateSummary>,
-    /// Of its backend and workspace as they are written, where the code shows them.
+    /// A hash of its backend and workspace, if the code and config show them.
     pub address: Option<Digest>,
     /// Whether this unit built all that is in it, so that it cannot be a copy of another's.
     pub started_empty: bool,
     pub unsaved: Vec<UnsavedState>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StateSummary {
     /// Given to a state when it is first written. A copy of the file keeps it, but `init -migrate-state` and
     /// `state push` into an empty remote backend make a new one.
@@ -43,7 +42,7 @@ pub struct StateSummary {
 }
 
 /// A state that an apply could not save.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct UnsavedState {
     /// `None` if the file cannot be read.
     pub summary: Option<StateSummary>,

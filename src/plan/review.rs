@@ -1,10 +1,8 @@
-//! What a reviewer was shown of a plan, and whether a later plan stays within it. Reviews are a stored
-//! format: see docs/architecture.md before changing them.
+//! What a reviewer was shown of a plan, and whether a later plan stays within it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::model::{
@@ -41,8 +39,7 @@ pub enum PlannedValue {
 }
 
 /// One unit in one pull request.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Review {
     Planned(Vec<ReviewedChange>),
     /// With the fingerprint that it had.
@@ -50,35 +47,34 @@ pub enum Review {
     Removed,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ReviewedChange {
     pub address: String,
     pub action: Action,
     pub values: BTreeMap<String, ReviewedValue>,
 }
 
-/// What is kept of a value.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+/// What a review keeps of a value.
+#[derive(Clone, Debug, PartialEq)]
 pub enum ReviewedValue {
     /// Unknown until apply, different in every plan, or a secret where there is no key to hash it with.
     Any,
     Null,
-    Hashed(Digest),
-    Sealed(Digest),
+    Hash(Digest),
+    KeyedHash(Digest),
 }
 
-/// All that an apply of one unit is allowed to do.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// What all the reviews of one unit allow its apply to do.
+#[derive(Clone, Debug, Default)]
 pub struct ReviewedChanges {
-    pub reviewed: Vec<ReviewedChange>,
+    pub changes: Vec<ReviewedChange>,
     /// It was deferred at review, so it may create and update.
-    pub may_add: bool,
+    pub was_deferred: bool,
     /// The addresses that a pull request with the destroy label would delete or replace.
     pub consented: BTreeSet<String>,
     /// Whether any of its pull requests has that label.
-    pub is_labelled: bool,
-    /// The held plan that a person has accepted, which is among `reviewed` too.
+    pub has_destroy_label: bool,
+    /// The held plan that a person has accepted, which is among `changes` too.
     pub accepted: Vec<ReviewedChange>,
     pub pulls: BTreeSet<PullNumber>,
 }
@@ -114,20 +110,20 @@ impl Scrub for PlannedChanges {
 impl PlannedChanges {
     pub fn review(&self, key: &HashKey) -> Vec<ReviewedChange> {
         let reviewed = |change: &PlannedChange| {
-            let mark = |(path, planned): (&String, &PlannedValue)| {
-                let mark = match (planned, &key.private) {
+            let kept = |(path, planned): (&String, &PlannedValue)| {
+                let kept = match (planned, &key.private) {
                     (PlannedValue::Null, _) => ReviewedValue::Null,
                     (PlannedValue::Unknown, _) | (PlannedValue::Known { is_secret: true, .. }, None) => {
                         ReviewedValue::Any
                     }
-                    (PlannedValue::Known { value, .. }, None) => ReviewedValue::Hashed(change.hash(path, value)),
+                    (PlannedValue::Known { value, .. }, None) => ReviewedValue::Hash(change.hash(path, value)),
                     (PlannedValue::Known { value, .. }, Some(key)) => {
-                        ReviewedValue::Sealed(Digest::keyed(key, change.hash(path, value)))
+                        ReviewedValue::KeyedHash(Digest::keyed(key, change.hash(path, value)))
                     }
                 };
-                (path.clone(), mark)
+                (path.clone(), kept)
             };
-            let values = change.values.iter().map(mark).collect();
+            let values = change.values.iter().map(kept).collect();
             ReviewedChange { address: change.address.clone(), action: change.action.clone(), values }
         };
         self.0.iter().map(reviewed).collect()
@@ -135,15 +131,15 @@ impl PlannedChanges {
 }
 
 /// Lets a value be anything where `other`, a plan of the same code, has another. Returns those places.
-pub fn loosen(changes: &mut [ReviewedChange], other: &[ReviewedChange]) -> Vec<String> {
+pub fn allow_varying_values(changes: &mut [ReviewedChange], other: &[ReviewedChange]) -> Vec<String> {
     let others: BTreeMap<&str, &ReviewedChange> =
         other.iter().map(|change| (change.address.as_str(), change)).collect();
     let mut places = Vec::new();
     for change in changes {
         let Some(other) = others.get(change.address.as_str()) else { continue };
-        for (path, mark) in &mut change.values {
-            if *mark != ReviewedValue::Any && other.values.get(path).is_some_and(|theirs| theirs != mark) {
-                *mark = ReviewedValue::Any;
+        for (path, kept) in &mut change.values {
+            if *kept != ReviewedValue::Any && other.values.get(path).is_some_and(|theirs| theirs != kept) {
+                *kept = ReviewedValue::Any;
                 places.push(change_at(&change.address, path));
             }
         }
@@ -182,16 +178,16 @@ impl PlannedChange {
         match (planned, reviewed.values.get(path)) {
             (_, Some(ReviewedValue::Any)) | (PlannedValue::Null, Some(ReviewedValue::Null)) => true,
             (PlannedValue::Null, None) => creates(&reviewed.action),
-            (PlannedValue::Known { value, .. }, Some(ReviewedValue::Hashed(hash))) => self.hash(path, value) == *hash,
-            (PlannedValue::Known { value, .. }, Some(ReviewedValue::Sealed(seal))) => {
-                key.private.is_some_and(|key| Digest::keyed(&key, self.hash(path, value)) == *seal)
+            (PlannedValue::Known { value, .. }, Some(ReviewedValue::Hash(hash))) => self.hash(path, value) == *hash,
+            (PlannedValue::Known { value, .. }, Some(ReviewedValue::KeyedHash(hash))) => {
+                key.private.is_some_and(|key| Digest::keyed(&key, self.hash(path, value)) == *hash)
             }
             _ => false,
         }
     }
 
     /// How it goes beyond the reviewed changes of its address.
-    fn excess(&self, reviews: &[&ReviewedChange], key: &HashKey) -> Vec<String> {
+    fn unreviewed(&self, reviews: &[&ReviewedChange], key: &HashKey) -> Vec<String> {
         if !reviews.iter().any(|reviewed| self.follows_from(&reviewed.action)) {
             return vec![format!("{} {}: in no review", self.action.verb(), self.address)];
         }
@@ -202,22 +198,27 @@ impl PlannedChange {
         };
         let dropped = promised.filter(|(path, _)| !is_set(path)).map(|(path, _)| (path, &PlannedValue::Null));
         let values = self.values.iter().chain(dropped);
-        let strays =
+        let differing =
             values.filter(|(path, planned)| !reviews.iter().any(|reviewed| self.agrees(path, planned, reviewed, key)));
-        strays.map(|(path, _)| format!("{}: not the value reviewed", change_at(&self.address, path))).unique().collect()
+        differing
+            .map(|(path, _)| format!("{}: not the value reviewed", change_at(&self.address, path)))
+            .unique()
+            .collect()
     }
 }
 
 impl ReviewedChanges {
-    /// One line for each thing that `proposal` does and no review shows.
-    pub fn excess(&self, proposal: &PlannedChanges, key: &HashKey) -> Vec<String> {
-        let by_address = self.reviewed.iter().into_group_map_by(|reviewed| reviewed.address.as_str());
+    /// One line for each thing that `planned_changes` does and no review shows.
+    pub fn unreviewed(&self, planned_changes: &PlannedChanges, key: &HashKey) -> Vec<String> {
+        let by_address = self.changes.iter().into_group_map_by(|reviewed| reviewed.address.as_str());
         let only_adds = |change: &PlannedChange| {
             change.is_output || matches!(change.action, Action::Create | Action::Update | Action::Keep)
         };
-        let open = proposal.0.iter().filter(|change| !(self.may_add && only_adds(change)));
-        open.flat_map(|change| change.excess(by_address.get(change.address.as_str()).map_or(&[], Vec::as_slice), key))
-            .collect()
+        let open = planned_changes.0.iter().filter(|change| !(self.was_deferred && only_adds(change)));
+        open.flat_map(|change| {
+            change.unreviewed(by_address.get(change.address.as_str()).map_or(&[], Vec::as_slice), key)
+        })
+        .collect()
     }
 }
 
@@ -251,21 +252,21 @@ mod tests {
         HashKey::shared(Some(&"key".into()))
     }
 
-    fn excess(reviews: &[&PlannedChanges], fresh: &PlannedChanges) -> Vec<String> {
-        let reviewed = reviews.iter().flat_map(|proposal| proposal.review(&keyed())).collect();
-        ReviewedChanges { reviewed, ..ReviewedChanges::default() }.excess(fresh, &keyed())
+    fn unreviewed(reviews: &[&PlannedChanges], fresh: &PlannedChanges) -> Vec<String> {
+        let reviewed = reviews.iter().flat_map(|planned_changes| planned_changes.review(&keyed())).collect();
+        ReviewedChanges { changes: reviewed, ..ReviewedChanges::default() }.unreviewed(fresh, &keyed())
     }
 
     #[test]
     fn order_and_format_do_not_matter_and_one_value_does() {
         let reviewed =
             create(serde_json::from_str(r#"{"n": 1.0, "policy": "{\"x\": 1, \"y\": 2}", "tags": {}}"#).unwrap());
-        assert!(excess(&[&reviewed], &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 1}))).is_empty());
+        assert!(unreviewed(&[&reviewed], &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 1}))).is_empty());
         assert_eq!(
-            excess(&[&reviewed], &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 2}))),
+            unreviewed(&[&reviewed], &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 2}))),
             ["n of a.b: not the value reviewed"]
         );
-        assert_eq!(excess(&[&reviewed], &create(json!({"n": 1}))), ["policy of a.b: not the value reviewed"]);
+        assert_eq!(unreviewed(&[&reviewed], &create(json!({"n": 1}))), ["policy of a.b: not the value reviewed"]);
     }
 
     #[test]
@@ -274,32 +275,32 @@ mod tests {
         let first = update(before.clone(), json!({"x": 2, "y": 1, "z": 1}));
         let second = update(before.clone(), json!({"x": 1, "y": 2, "z": 1}));
         let both = json!({"x": 2, "y": 2, "z": 1});
-        assert!(excess(&[&first, &second], &update(before.clone(), both.clone())).is_empty());
-        assert_eq!(excess(&[&first], &update(before, both.clone())), ["y of a.b: not the value reviewed"]);
-        assert_eq!(excess(&[&first, &second], &update(json!({"x": 1, "y": 1, "z": 9}), both)).len(), 1);
+        assert!(unreviewed(&[&first, &second], &update(before.clone(), both.clone())).is_empty());
+        assert_eq!(unreviewed(&[&first], &update(before, both.clone())), ["y of a.b: not the value reviewed"]);
+        assert_eq!(unreviewed(&[&first, &second], &update(json!({"x": 1, "y": 1, "z": 9}), both)).len(), 1);
     }
 
     #[test]
     fn an_unknown_value_matches_any_and_the_rest_of_a_half_done_apply_counts() {
         let reviewed = plan(&["create"], Json::Null, json!({"x": 1}), json!({"after_unknown": {"net": true}}));
         let after = json!({"x": 1, "net": {"ids": [7]}});
-        assert!(excess(&[&reviewed], &create(after.clone())).is_empty());
+        assert!(unreviewed(&[&reviewed], &create(after.clone())).is_empty());
         let replace =
             |reason| plan(&["delete", "create"], json!({"x": 1}), after.clone(), json!({"action_reason": reason}));
-        assert!(excess(&[&reviewed], &replace(TAINTED)).is_empty());
-        assert_eq!(excess(&[&reviewed], &replace("replace_by_triggers")), ["replace a.b: in no review"]);
-        assert!(excess(&[&replace("replace_by_triggers")], &create(after)).is_empty());
+        assert!(unreviewed(&[&reviewed], &replace(TAINTED)).is_empty());
+        assert_eq!(unreviewed(&[&reviewed], &replace("replace_by_triggers")), ["replace a.b: in no review"]);
+        assert!(unreviewed(&[&replace("replace_by_triggers")], &create(after)).is_empty());
         let delete = |more| plan(&["delete"], json!({"x": 1}), Json::Null, more);
-        assert!(excess(&[&reviewed], &delete(json!({"deposed": "0a"}))).is_empty());
-        assert_eq!(excess(&[&reviewed], &delete(Json::Null)).len(), 1);
+        assert!(unreviewed(&[&reviewed], &delete(json!({"deposed": "0a"}))).is_empty());
+        assert_eq!(unreviewed(&[&reviewed], &delete(Json::Null)).len(), 1);
     }
 
     #[test]
     fn a_deferred_unit_may_create_and_update_only() {
-        let deferred = ReviewedChanges { may_add: true, ..ReviewedChanges::default() };
-        assert!(deferred.excess(&update(json!({"x": 1}), json!({"x": 2})), &keyed()).is_empty());
+        let deferred = ReviewedChanges { was_deferred: true, ..ReviewedChanges::default() };
+        assert!(deferred.unreviewed(&update(json!({"x": 1}), json!({"x": 2})), &keyed()).is_empty());
         for actions in [&["delete"][..], &["create", "delete"], &["forget"], &["melt"]] {
-            assert_eq!(deferred.excess(&plan(actions, json!({}), json!({}), Json::Null), &keyed()).len(), 1);
+            assert_eq!(deferred.unreviewed(&plan(actions, json!({}), json!({}), Json::Null), &keyed()).len(), 1);
         }
     }
 
@@ -309,6 +310,6 @@ mod tests {
             |pin: &str| plan(&["create"], Json::Null, json!({"pin": pin}), json!({"after_sensitive": {"pin": true}}));
         assert_eq!(with("1").review(&HashKey::shared(None)), with("2").review(&HashKey::shared(None)));
         assert_ne!(with("1").review(&keyed()), with("1").review(&HashKey::shared(Some(&"other".into()))));
-        assert_eq!(excess(&[&with("1")], &with("2")).len(), 1);
+        assert_eq!(unreviewed(&[&with("1")], &with("2")).len(), 1);
     }
 }

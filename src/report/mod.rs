@@ -6,7 +6,6 @@ mod detail;
 pub mod document;
 pub mod graph;
 mod groups;
-pub mod json;
 mod markdown;
 pub mod names;
 pub mod problems;
@@ -14,12 +13,12 @@ pub mod rollout;
 mod sections;
 pub mod selection;
 pub mod status;
-mod text;
+pub mod text;
 mod title;
 pub mod words;
 pub mod workflows;
 
-use self::{detail::Detail, document::Block, groups::Analysis};
+use self::{detail::Detail, document::Block, groups::Analysis, text::Colours};
 use crate::model::{
     id::CommitId,
     outcome::Outcome,
@@ -78,15 +77,11 @@ impl Report {
         text
     }
 
-    pub fn text(&self) -> String {
-        text::write(&sections::lay_out(self, &Analysis::of(&self.outcomes), &Detail::TERMINAL, usize::MAX))
+    pub fn text(&self, colours: Colours) -> String {
+        text::write(&sections::lay_out(self, &Analysis::of(&self.outcomes), &Detail::TERMINAL, usize::MAX), colours)
     }
 }
 
 pub fn to_markdown(blocks: &[Block]) -> String {
     markdown::write(blocks)
-}
-
-pub fn to_text(blocks: &[Block]) -> String {
-    text::write(blocks)
 }

@@ -7,8 +7,9 @@ use itertools::Itertools;
 use super::document::{Block, Line, words};
 use crate::{
     model::{
+        cause::Cause,
         id::{PullNumber, UnitId},
-        outcome::{Cause, Status},
+        outcome::Status,
         text::count,
     },
     plan::review::ReviewedChanges,
@@ -16,7 +17,7 @@ use crate::{
         affected::Change,
         config::{Config, Unreviewed, Wave},
     },
-    rollout::{baton::Baton, order::Order},
+    rollout::wave::{Progress, WaveJob},
 };
 
 const MAX_WAVES: usize = 40;
@@ -24,10 +25,10 @@ const MAX_LINES: usize = 300;
 const MAX_NAMES: usize = 5;
 pub const ACCEPT: &str = "/fleetrun accept ";
 
-/// `ahead` has the number of units that may yet run in each wave, by its name.
-pub fn progress(config: &Config, baton: &Baton, ahead: &BTreeMap<&str, usize>, is_over: bool) -> Vec<Block> {
+/// `remaining` has the number of units that may yet run in each wave, by its name.
+pub fn progress(config: &Config, progress: &Progress, remaining: &BTreeMap<&str, usize>, is_over: bool) -> Vec<Block> {
     let line = |wave: &Wave| {
-        let own = baton.outcomes.iter().filter(|outcome| outcome.wave.as_ref() == Some(&wave.name));
+        let own = progress.outcomes.iter().filter(|outcome| outcome.wave.as_ref() == Some(&wave.name));
         let said =
             own.filter(|outcome| outcome.cause != Some(Cause::InputsUnchanged)).map(|outcome| match outcome.status {
                 _ if outcome.cause == Some(Cause::Superseded) => "superseded".to_owned(),
@@ -35,22 +36,22 @@ pub fn progress(config: &Config, baton: &Baton, ahead: &BTreeMap<&str, usize>, i
                 status => status.to_string(),
             });
         let done = said.counts().into_iter().sorted().map(|(status, units)| format!("{units} {status}")).join(", ");
-        let order = baton.order.as_ref().filter(|order| order.wave == wave.name && order.ticket.is_some());
+        let job = progress.next_job.as_ref().filter(|job| job.wave == wave.name && job.assignment.is_some());
         let line = Line::default().code(&wave.name).words(": ");
-        match (order, &wave.environment, ahead.get(wave.name.as_str())) {
-            (Some(order), Some(gate), _) => line
+        match (job, &wave.environment, remaining.get(wave.name.as_str())) {
+            (Some(job), Some(gate), _) => line
                 .strong("waiting for approval")
                 .words(" in ")
                 .code(gate)
-                .words(format!(", {}", count(order.units.len(), "unit"))),
-            (Some(order), None, _) => line.strong("applying").words(format!(" {}", count(order.units.len(), "unit"))),
+                .words(format!(", {}", count(job.units.len(), "unit"))),
+            (Some(job), None, _) => line.strong("applying").words(format!(" {}", count(job.units.len(), "unit"))),
             _ if !done.is_empty() => line.words(done),
             (.., Some(units)) if is_over => line.words(format!("not started, {} pending", count(*units, "unit"))),
             (.., Some(units)) => line.words(format!("up to {} to come", count(*units, "unit"))),
             (.., None) => line.words("nothing to do"),
         }
     };
-    let accept = baton.held_id.iter().map(|id| {
+    let accept = progress.held_id.iter().map(|id| {
         let line = words("To apply exactly the held plans below, run the apply workflow by hand with ")
             .code(format!("accept: {id}"));
         Block::Paragraph(
@@ -61,23 +62,24 @@ pub fn progress(config: &Config, baton: &Baton, ahead: &BTreeMap<&str, usize>, i
     accept.chain([Block::List(config.waves.iter().take(MAX_WAVES).map(line).collect())]).collect()
 }
 
-pub fn allowance(config: &Config, baton: &Baton, order: &Order) -> Vec<Block> {
+/// What a reviewer allows by approving `job`.
+pub fn what_approval_allows(config: &Config, progress: &Progress, job: &WaveJob) -> Vec<Block> {
     let none = ReviewedChanges::default();
     let mut entries: BTreeMap<(u8, String, Option<&str>), BTreeSet<&UnitId>> = BTreeMap::new();
-    for (id, selected) in &order.units {
-        let warrant = baton.warrants.get(id).unwrap_or(&none);
+    for (id, selected) in &job.units {
+        let reviews = progress.reviewed.get(id).unwrap_or(&none);
         let mut add =
             |rank, text: &str, address| entries.entry((rank, text.to_owned(), address)).or_default().extend([id]);
         if selected.change == Change::Removed {
             add(0, "destroy everything", None);
             continue;
         }
-        for change in &warrant.reviewed {
+        for change in &reviews.changes {
             add(if change.action.destroys() { 1 } else { 3 }, change.action.verb(), Some(change.address.as_str()));
         }
-        if warrant.may_add {
+        if reviews.was_deferred {
             add(2, "create and update anything, as it was deferred at review,", None);
-        } else if warrant.reviewed.is_empty() {
+        } else if reviews.changes.is_empty() {
             add(4, "change nothing, as no review shows a change,", None);
         }
     }
@@ -86,7 +88,7 @@ pub fn allowance(config: &Config, baton: &Baton, order: &Order) -> Vec<Block> {
         line.words(" in ").codes(ids, MAX_NAMES)
     };
     let pulls: BTreeSet<PullNumber> =
-        order.units.keys().filter_map(|id| baton.warrants.get(id)).flat_map(|warrant| warrant.pulls.clone()).collect();
+        job.units.keys().filter_map(|id| progress.reviewed.get(id)).flat_map(|reviews| reviews.pulls.clone()).collect();
     let sources = match pulls.is_empty() {
         true => "No pull request's review is at hand.".to_owned(),
         false => {
@@ -100,7 +102,7 @@ pub fn allowance(config: &Config, baton: &Baton, order: &Order) -> Vec<Block> {
     let more =
         if entries.len() > MAX_LINES { format!("… and {} more. ", entries.len() - MAX_LINES) } else { String::new() };
     vec![
-        Block::Heading(words("Approving ").code(&order.wave).words(" allows its job to")),
+        Block::Heading(words("Approving ").code(&job.wave).words(" allows its job to")),
         Block::List(entries.iter().take(MAX_LINES).map(line).collect()),
         Block::Paragraph(words(format!("{more}{sources} {rest}"))),
     ]

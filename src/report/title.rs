@@ -8,7 +8,8 @@ use super::{
     words,
 };
 use crate::model::{
-    outcome::{Cause, Outcome, RemarkKind, Status},
+    cause::Cause,
+    outcome::{Outcome, RemarkKind, Status},
     plan::Counts,
     text::count,
 };
@@ -49,16 +50,16 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
         outcome.remarks.iter().any(|remark| remark.kind != RemarkKind::Note)
             || report.is_drift && outcome.status == Status::Changes
     };
-    let sign = if report.failure.is_some() || errors > 0 || outcomes().any(|outcome| outcome.is_trouble(report.applied))
-    {
-        "❌"
-    } else if report.next_wave.is_some() {
-        "⏳"
-    } else if has_dangers || because(Cause::Removed) > 0 || outcomes().any(is_doubtful) {
-        "⚠️"
-    } else {
-        "✅"
-    };
+    let sign =
+        if report.failure.is_some() || errors > 0 || outcomes().any(|outcome| outcome.fails_the_run(report.applied)) {
+            "❌"
+        } else if report.next_wave.is_some() {
+            "⏳"
+        } else if has_dangers || because(Cause::Removed) > 0 || outcomes().any(is_doubtful) {
+            "⚠️"
+        } else {
+            "✅"
+        };
     let counted =
         outcomes().filter(|outcome| !report.applied || matches!(outcome.status, Status::Applied | Status::Destroyed));
     let totals = words::counts(&Counts::of(counted.flat_map(Outcome::changes)), report.applied);

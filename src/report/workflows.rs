@@ -21,7 +21,7 @@ use crate::{
         fleet::Fleet,
         tree::Tree,
     },
-    rollout::legs::{self, Leg},
+    rollout::{legs, legs::Leg},
 };
 
 const HEADER: &str = "# Written by `fleetrun workflows`";

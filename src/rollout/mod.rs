@@ -1,24 +1,21 @@
-//! What happens after a merge, as decisions: what is due, who may apply it, and within which reviews.
-//! docs/architecture.md follows one merge through it.
+//! Every decision about running units: what is due, in which order, with which inputs, and what the ledger makes of
+//! the results. A laptop and Actions share all of it, apart from `legs` and `wave`, which split work over jobs.
 
+pub mod applied;
+pub mod assignment;
 pub mod batches;
-pub mod baton;
-pub mod book;
-pub mod drift;
 pub mod due;
-pub mod environment;
-pub mod gate;
-pub mod identity;
-pub mod immutable;
 pub mod inputs;
+pub mod ledger;
 pub mod legs;
-pub mod order;
 pub mod ownership;
+pub mod publishing;
 pub mod queue;
-pub mod record;
 pub mod removal;
+pub mod result;
 pub mod reviews;
-pub mod sharing;
 #[cfg(test)]
 mod simulation;
 pub mod status;
+pub mod upstream;
+pub mod wave;

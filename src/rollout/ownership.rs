@@ -1,49 +1,103 @@
-//! Whose state is whose. The code cannot say: two addresses may name one state, and a copy lists the same resources.
-//! So the state is asked, and its lineage compared with those in the ledger.
+//! Whose state is whose. The code cannot say, since two addresses may name one state, and a copy lists the same
+//! resources. So the state is read, and its lineage is compared with those that are known.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::record::{Ledger, Record};
+use super::{
+    ledger::{Ledger, Record},
+    result::Event,
+};
 use crate::{
     model::{
+        cause::Cause,
         digest::Digest,
         id::UnitId,
-        outcome::{Cause, Diagnostic},
+        outcome::Diagnostic,
         plan::{Action, Change},
-        state::{StateSummary, UnsavedState},
+        state::{StateRecord, StateSummary, UnsavedState},
     },
-    repo::fleet::{Fleet, unit::Unit},
+    repo::fleet::Fleet,
 };
 
-/// What asking gave: a state, none, or why it cannot be told.
-pub type Answer = Result<Option<StateSummary>, Diagnostic>;
-pub type Answers = BTreeMap<UnitId, Answer>;
-/// Of the units whose state's address is known from their code and config.
+/// A unit's state, or that it has none, or why it cannot be read.
+pub type StateRead = Result<Option<StateSummary>, Diagnostic>;
+pub type StatesRead = BTreeMap<UnitId, StateRead>;
+/// A hash of each state's address, for the units whose code and config show it.
 pub type Addresses = BTreeMap<UnitId, Digest>;
 
-/// A unit that is about to be applied or destroyed.
-pub struct Claim<'a> {
-    /// The units that are in the config now.
-    pub live: &'a Fleet,
-    pub ledger: &'a Ledger,
+/// What is known of every unit's state. A worker starts from the ledger's, and adds what it sees.
+#[derive(Clone, Default)]
+pub struct KnownStates {
+    pub units: BTreeMap<UnitId, KnownState>,
+    /// The units at the `--base` commit, which are not new even if the ledger lacks them.
+    pub at_base: BTreeSet<UnitId>,
+}
+
+#[derive(Clone, Default)]
+pub struct KnownState {
+    pub record: StateRecord,
+    pub was_applied: bool,
+    pub is_current: bool,
+}
+
+impl KnownStates {
+    pub fn of(head: &Fleet, ledger: &Ledger) -> Self {
+        let known = |(id, record): (&UnitId, &Record)| {
+            let is_current = head.units.get(id).is_some_and(|unit| record.is_current(unit.fingerprint));
+            (id.clone(), KnownState { record: record.state.clone(), was_applied: record.applied.is_some(), is_current })
+        };
+        Self { units: ledger.units.iter().map(known).collect(), at_base: BTreeSet::new() }
+    }
+
+    pub fn record_of(&self, id: &UnitId) -> StateRecord {
+        self.units.get(id).map(|known| known.record.clone()).unwrap_or_default()
+    }
+
+    /// Follows the ledger, which is told of the same event.
+    pub fn note(&mut self, id: &UnitId, event: Event<'_>) {
+        let known = self.units.entry(id.clone()).or_default();
+        match event {
+            Event::Started(_) => known.is_current = false,
+            Event::StateSeen(seen) => known.record.clone_from(seen),
+            Event::Ended(result) if result.applied.is_some() => (known.was_applied, known.is_current) = (true, true),
+            Event::Ended(result) if result.is_done() => *known = KnownState::default(),
+            Event::Ended(_) | Event::OutputsRead(_) => {}
+        }
+    }
+
+    /// The new records of units that an older fleetrun applied, which kept no lineage. They need not be read again.
+    pub fn learned_from<'a>(&self, read: &'a StatesRead) -> Vec<(&'a UnitId, StateRecord)> {
+        let learned = |(id, state): (&'a UnitId, &StateRead)| {
+            let known = self.units.get(id).filter(|known| known.is_current && known.record.last_seen.is_none())?;
+            let state = state.clone().ok()?.filter(|state| state.has_resources)?;
+            Some((id, StateRecord { last_seen: Some(state), ..known.record.clone() }))
+        };
+        read.iter().filter_map(learned).collect()
+    }
+}
+
+/// The check of a unit that is about to be applied or destroyed.
+pub struct OwnershipCheck<'a> {
+    pub head: &'a Fleet,
+    pub known: &'a KnownStates,
     pub id: &'a UnitId,
-    /// What its backend holds.
+    /// What its backend holds now.
     pub state: Option<&'a StateSummary>,
-    /// As `StateRecord` has it.
+    /// As in `StateRecord`.
     pub address: Option<Digest>,
     pub changes: &'a [Change],
 }
 
-impl Claim<'_> {
-    fn record(&self) -> Option<&Record> {
-        self.ledger.get(self.id)
+impl OwnershipCheck<'_> {
+    fn own(&self) -> Option<&KnownState> {
+        self.known.units.get(self.id)
     }
 
     fn is_removed(&self) -> bool {
-        !self.live.units.contains_key(self.id)
+        !self.head.units.contains_key(self.id)
     }
 
-    fn resources(&self) -> impl Iterator<Item = &Change> {
+    fn resource_changes(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter().filter(|change| change.kind.is_some())
     }
 
@@ -52,52 +106,52 @@ impl Claim<'_> {
     }
 
     fn is_new(&self) -> bool {
-        self.record().is_none_or(|record| record.state.last_seen.is_none() && record.applied.is_none())
+        self.own().is_none_or(|own| own.record.last_seen.is_none() && !own.was_applied)
     }
 
-    /// The other units that the ledger has with this state.
+    /// The other units that are known to have this state.
     fn owners(&self) -> impl Iterator<Item = (&UnitId, &StateSummary)> {
-        let recorded = self.ledger.iter().filter_map(|(id, record)| Some((id, record.state.last_seen.as_ref()?)));
-        recorded.filter(|(id, theirs)| *id != self.id && self.state.is_some_and(|own| own.is_same_state_as(theirs)))
+        let seen = self.known.units.iter().filter_map(|(id, known)| Some((id, known.record.last_seen.as_ref()?)));
+        seen.filter(|(id, theirs)| *id != self.id && self.state.is_some_and(|own| own.is_same_state_as(theirs)))
     }
 
-    /// Why it must be held, as far as the ledger shows.
-    pub fn objection(&self) -> Option<Cause> {
-        if let Some(unsaved) = self.record().and_then(|record| record.state.unsaved.last()) {
+    /// By what is known already, without reading another unit's state.
+    pub fn reason_to_hold(&self) -> Option<Cause> {
+        if let Some(unsaved) = self.own().and_then(|own| own.record.unsaved.last()) {
             return Some(Cause::StateIsUnsaved(unsaved.place.clone()));
         }
-        // A removed unit gives its state up, which is how one is moved.
-        if let Some((owner, _)) = self.owners().find(|(id, _)| !self.live.has_removed(id)) {
+        // A removed unit gives its state up, which is how a unit is moved.
+        if let Some((owner, _)) = self.owners().find(|(id, _)| !self.head.has_removed(id)) {
             return Some(Cause::StateIsOwned(owner.clone()));
         }
-        let is_stale = |(_, theirs): (_, &StateSummary)| self.state.is_some_and(|own| own.serial < theirs.serial);
-        let stale = || self.owners().any(is_stale).then_some(Cause::StateIsOlder);
-        self.difference().or_else(stale).or_else(|| self.incomplete_move())
+        let is_newer = |(_, theirs): (_, &StateSummary)| self.state.is_some_and(|own| own.serial < theirs.serial);
+        let older_copy = || self.owners().any(is_newer).then_some(Cause::StateIsOlder);
+        self.differs_from_last_time().or_else(older_copy).or_else(|| self.incomplete_move())
     }
 
-    fn difference(&self) -> Option<Cause> {
-        let record = self.record()?;
-        let Some(was) = &record.state.last_seen else {
+    fn differs_from_last_time(&self) -> Option<Cause> {
+        let own = self.own()?;
+        let Some(was) = &own.record.last_seen else {
             // Some backends write an empty state as soon as they are initialised.
             let is_blank = !self.has_resources() && !self.state.is_some_and(|now| now.has_outputs);
             let would_build_again =
-                record.applied.is_some() && self.resources().any(|change| change.action == Action::Create);
+                own.was_applied && self.resource_changes().any(|change| change.action == Action::Create);
             return (is_blank && (self.is_removed() || would_build_again)).then_some(Cause::StateIsEmpty);
         };
         match self.state.filter(|now| now.lineage == was.lineage) {
             Some(now) if now.serial < was.serial => Some(Cause::StateIsOlder),
-            // It is the right state, and someone has done the work.
+            // It is the right state. If it is empty, someone has destroyed the resources already.
             Some(_) if self.is_removed() => None,
             None if self.has_resources() => Some(Cause::StateIsAnother),
             _ => (was.has_resources && !self.has_resources()).then_some(Cause::StateIsEmpty),
         }
     }
 
-    /// A new name must not be a way round what would hold the old one.
+    /// Renaming a unit must not lift what would hold it under its old name.
     fn incomplete_move(&self) -> Option<Cause> {
-        let mut others = self.ledger.iter().filter(|_| self.is_new() && !self.is_removed());
-        let lacks_state_of = |(id, record): &(&UnitId, &Record)| {
-            let theirs = &record.state;
+        let mut others = self.known.units.iter().filter(|_| self.is_new() && !self.is_removed());
+        let lacks_state_of = |(id, known): &(&UnitId, &KnownState)| {
+            let theirs = &known.record;
             let is_same =
                 self.state.zip(theirs.last_seen.as_ref()).is_some_and(|(own, theirs)| own.is_same_state_as(theirs));
             let is_lost = || {
@@ -108,46 +162,45 @@ impl Claim<'_> {
                 let may_be_there = !self.has_resources() && !are_apart(self.address.as_ref(), theirs.address.as_ref());
                 !theirs.unsaved.is_empty() && (is_same || may_be_there)
             };
-            (is_lost() || may_be_unsaved()) && self.live.has_removed(id)
+            (is_lost() || may_be_unsaved()) && self.head.has_removed(id)
         };
         others.find(lacks_state_of).map(|(id, _)| Cause::StateOfRemovedIsMissing(id.clone()))
     }
 
-    /// For a new unit that would change resources which are there already: the units that may own them, though the
-    /// ledger has no lineage for them. `base` is a fleet that is taken to have been applied.
-    pub fn possible_owners<'b>(&self, base: Option<&Fleet>, addresses: impl FnOnce() -> &'b Addresses) -> Vec<UnitId> {
-        let is_new = self.is_new() && base.is_none_or(|base| !base.units.contains_key(self.id));
-        if !is_new || self.is_removed() || !self.has_resources() || self.resources().next().is_none() {
+    /// When a new unit would change resources that exist, some unit without a known lineage may own them.
+    /// These are the units whose states must be read to rule that out.
+    pub fn possible_owners<'b>(&self, addresses: impl FnOnce() -> &'b Addresses) -> Vec<UnitId> {
+        let is_new = self.is_new() && !self.known.at_base.contains(self.id);
+        if !is_new || self.is_removed() || !self.has_resources() || self.resource_changes().next().is_none() {
             return Vec::new();
         }
         let (addresses, is_moved) = (addresses(), self.owners().next().is_some());
-        let may_own = |other: &&Unit| match self.ledger.get(&other.id) {
-            Some(record) if record.state.last_seen.is_some() => false,
-            Some(record) if record.applied.is_some() => true,
-            _ => is_moved || !are_apart(addresses.get(self.id), addresses.get(&other.id)),
+        let may_own = |other: &&UnitId| match self.known.units.get(other) {
+            Some(known) if known.record.last_seen.is_some() => false,
+            Some(known) if known.was_applied => true,
+            _ => is_moved || !are_apart(addresses.get(self.id), addresses.get(other)),
         };
-        self.live
-            .units
-            .values()
-            .filter(|other| other.id != *self.id)
-            .filter(may_own)
-            .map(|other| other.id.clone())
-            .collect()
+        self.head.units.keys().filter(|other| *other != self.id).filter(may_own).cloned().collect()
     }
 
-    /// Why it must be held, by what those units' states say.
-    pub fn objection_among<'b>(&self, answers: &Answers, addresses: impl FnOnce() -> &'b Addresses) -> Option<Cause> {
+    /// By the states of the possible owners.
+    pub fn reason_to_hold_among<'b>(
+        &self,
+        read: &StatesRead,
+        addresses: impl FnOnce() -> &'b Addresses,
+    ) -> Option<Cause> {
         let own = self.state?;
-        let shares = |answer: &Answer| matches!(answer, Ok(Some(theirs)) if theirs.is_same_state_as(own));
-        if let Some((owner, _)) = answers.iter().find(|(_, answer)| shares(answer)) {
+        let is_same = |state: &StateRead| matches!(state, Ok(Some(theirs)) if theirs.is_same_state_as(own));
+        if let Some((owner, _)) = read.iter().find(|(_, state)| is_same(state)) {
             return Some(Cause::StateIsOwned(owner.clone()));
         }
         let addresses = self.changes.iter().any(Change::is_dangerous).then(addresses)?;
-        let mut unread = answers.iter().filter(|(_, answer)| answer.is_err()).map(|(id, _)| id);
+        let mut unread = read.iter().filter(|(_, state)| state.is_err()).map(|(id, _)| id);
         unread.find(|id| !are_apart(addresses.get(self.id), addresses.get(id))).cloned().map(Cause::StateMayBeOwned)
     }
 }
 
+/// False if either address is not known.
 pub fn are_apart(one: Option<&Digest>, other: Option<&Digest>) -> bool {
     one.zip(other).is_some_and(|(one, other)| one != other)
 }

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    ownership::{Answers, are_apart},
-    record::{Ledger, Record},
+    applied::Applied,
+    ledger::{Ledger, Record},
+    ownership::{StatesRead, are_apart},
 };
 use crate::{
     model::{
+        cause::Cause,
         digest::Digest,
         id::UnitId,
-        outcome::{Cause, Outcome, Status},
+        outcome::{Outcome, Stop},
         state::StateSummary,
     },
     repo::{
@@ -20,62 +22,64 @@ use crate::{
     },
 };
 
-/// Every removed unit, in the fleet that it was last applied from.
-pub type Removed<'a> = BTreeMap<&'a UnitId, (&'a Fleet, &'a Unit)>;
+/// Units, each in the fleet that it was last applied from.
+pub type AsApplied<'a> = BTreeMap<&'a UnitId, (&'a Fleet, &'a Unit)>;
 
 #[derive(Default)]
 pub struct Removal {
     /// To be destroyed, dependents first.
-    pub doomed: Vec<UnitId>,
-    pub spared: Vec<Outcome>,
+    pub to_destroy: Vec<UnitId>,
+    pub not_destroyed: Vec<Outcome>,
 }
 
 /// What is known when removed units are decided on.
-pub struct Evidence<'a> {
-    pub live: &'a Fleet,
-    pub removed: &'a Removed<'a>,
+pub struct RemovalFacts<'a> {
+    pub head: &'a Fleet,
+    pub removed: &'a AsApplied<'a>,
     pub ledger: &'a Ledger,
     pub template_env: &'a TemplateEnv,
-    /// Of `units_to_ask`. A job that runs no tool has none, and leaves the last word to one that does.
-    pub answers: &'a Answers,
+    /// Of `units_to_read`. A job that runs no tool has none, so the job that destroys decides again.
+    pub states_read: &'a StatesRead,
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> RemovalFacts<'a> {
     fn address(&self, fleet: &Fleet, unit: &Unit) -> Option<Digest> {
-        backend::identity(unit, &fleet.config, self.template_env)
+        backend::address_hash(unit, &fleet.config, self.template_env)
     }
 
     fn last_seen(&self, id: &UnitId) -> Option<&'a StateSummary> {
         self.ledger.get(id)?.state.last_seen.as_ref()
     }
 
-    /// The live units that may have the state of one of `ids`, whatever the ledger says of them.
-    pub fn units_to_ask(&self, ids: impl Fn(&UnitId) -> bool) -> Vec<&'a Unit> {
-        let heirs = self.heirs();
-        let open =
-            self.removed.iter().filter(|(id, _)| ids(id) && !heirs.contains_key(*id) && self.last_seen(id).is_some());
+    /// The units that stay and may have the state of one of `ids`. Their states must be read before those are destroyed.
+    pub fn units_to_read(&self, ids: impl Fn(&UnitId) -> bool) -> Vec<&'a Unit> {
+        let new_owners = self.new_owners();
+        let open = self
+            .removed
+            .iter()
+            .filter(|(id, _)| ids(id) && !new_owners.contains_key(*id) && self.last_seen(id).is_some());
         let open: Vec<_> = open.map(|(_, (fleet, unit))| (*fleet, self.address(fleet, unit))).collect();
-        let must_be_asked = |unit: &&Unit| {
+        let must_be_read = |unit: &&Unit| {
             let Some(record) = self.ledger.get(&unit.id).filter(|record| record.applied.is_some()) else { return true };
             // It stood beside the removed unit with a state of its own, and has kept its address since.
             let stood_beside = |(then, removed): &(&Fleet, Option<Digest>)| {
                 let before = then.units.get(&unit.id).and_then(|old| self.address(then, old));
-                are_apart(before.as_ref(), removed.as_ref()) && before == self.address(self.live, unit)
+                are_apart(before.as_ref(), removed.as_ref()) && before == self.address(self.head, unit)
             };
             !(record.state.last_seen.is_some() && record.is_current(unit.fingerprint) || open.iter().all(stood_beside))
         };
-        self.live.units.values().filter(|_| !open.is_empty()).filter(must_be_asked).collect()
+        self.head.units.values().filter(|_| !open.is_empty()).filter(must_be_read).collect()
     }
 
     /// For each removed unit whose state another has now, or a copy of it, that other.
-    fn heirs(&self) -> BTreeMap<&'a UnitId, &'a UnitId> {
-        let units = self.live.units.values().filter(|_| !self.removed.is_empty());
+    fn new_owners(&self) -> BTreeMap<&'a UnitId, &'a UnitId> {
+        let units = self.head.units.values().filter(|_| !self.removed.is_empty());
         let by_address: BTreeMap<_, _> =
-            units.filter_map(|unit| Some((self.address(self.live, unit)?, &unit.id))).collect();
-        let answered = self.answers.iter().filter_map(|(id, answer)| Some((id, answer.as_ref().ok()?.as_ref()?)));
-        let kept = self.ledger.keys().filter(|id| !self.removed.is_empty() && !self.live.has_removed(id));
-        let states: Vec<_> = kept.filter_map(|id| Some((id, self.last_seen(id)?))).chain(answered).collect();
-        let heir = |(id, (then, unit)): (&&'a UnitId, &(&Fleet, &Unit))| {
+            units.filter_map(|unit| Some((self.address(self.head, unit)?, &unit.id))).collect();
+        let read = self.states_read.iter().filter_map(|(id, state)| Some((id, state.as_ref().ok()?.as_ref()?)));
+        let kept = self.ledger.units.keys().filter(|id| !self.removed.is_empty() && !self.head.has_removed(id));
+        let states: Vec<_> = kept.filter_map(|id| Some((id, self.last_seen(id)?))).chain(read).collect();
+        let new_owner = |(id, (then, unit)): (&&'a UnitId, &(&Fleet, &Unit))| {
             let by_state = self.last_seen(id).and_then(|own| {
                 let came_later = |other: &UnitId| !then.units.contains_key(other);
                 // Its own apply may have replaced every resource since.
@@ -91,75 +95,87 @@ impl<'a> Evidence<'a> {
             });
             Some((*id, *by_state.or_else(|| by_address.get(&self.address(then, unit)?))?))
         };
-        self.removed.iter().filter_map(heir).collect()
+        self.removed.iter().filter_map(new_owner).collect()
     }
-}
 
-/// Decides on those of the removed units that are `asked` for.
-pub fn decide(
-    evidence: &Evidence<'_>,
-    asked: impl Fn(&UnitId) -> bool,
-    has_consent: impl Fn(&UnitId) -> bool,
-) -> Removal {
-    let (removed, heirs) = (evidence.removed, evidence.heirs());
-    let unread = evidence.answers.iter().find_map(|(id, answer)| Some((id, answer.as_ref().err()?)));
-    let mut removal = Removal::default();
-    let mut standing: BTreeSet<&UnitId> = removed.keys().copied().filter(|id| !heirs.contains_key(id)).collect();
-    let mut open = Vec::new();
-    for id in removed.keys().filter(|id| asked(id)) {
-        let stopped = |status, cause| Outcome::stopped((*id).clone(), status, cause);
-        let unsaved = evidence.ledger.get(id).and_then(|record| record.state.unsaved.last());
-        if let Some(unsaved) = unsaved.filter(|_| heirs.contains_key(id)) {
-            removal.spared.push(stopped(Status::Held, Cause::StateIsUnsaved(unsaved.place.clone())));
-            continue;
+    /// Decides on those of the removed units that are `asked` for.
+    pub fn decide(&self, asked: impl Fn(&UnitId) -> bool, has_consent: impl Fn(&UnitId) -> bool) -> Removal {
+        let (removed, new_owners) = (self.removed, self.new_owners());
+        let unread = self.states_read.iter().find_map(|(id, state)| Some((id, state.as_ref().err()?)));
+        let (mut removal, mut open) = (Removal::default(), Vec::new());
+        for id in removed.keys().copied().filter(|id| asked(id)) {
+            let stopped = |stop| Outcome::stopped(id.clone(), stop);
+            let unsaved = self.ledger.get(id).and_then(|record| record.state.unsaved.last());
+            removal.not_destroyed.push(match (new_owners.get(id).copied(), unsaved, unread) {
+                (Some(_), Some(unsaved), _) => stopped(Stop::Held(Cause::StateIsUnsaved(unsaved.place.clone()))),
+                (Some(owner), ..) if self.ledger.get(owner).is_some_and(Record::has_run) => {
+                    stopped(Stop::Skipped(Cause::StateTakenOver(owner.clone())))
+                }
+                // Its record stays until then, or nothing in the ledger would stand for what it built.
+                (Some(owner), ..) => stopped(Stop::Skipped(Cause::StateAwaitsApply(owner.clone()))),
+                _ if !has_consent(id) => stopped(Stop::Held(Cause::RemovalNeedsConsent)),
+                (None, _, Some((other, error))) => Outcome {
+                    errors: vec![error.clone()],
+                    ..stopped(Stop::Deferred(Cause::StateMayBeTakenOver(other.clone())))
+                },
+                (None, _, None) => {
+                    open.push(id);
+                    continue;
+                }
+            });
         }
-        removal.spared.push(match (heirs.get(id), unread) {
-            (Some(heir), _) if evidence.ledger.get(heir).is_some_and(Record::has_run) => {
-                stopped(Status::Skipped, Cause::StateTakenOver((*heir).clone()))
-            }
-            // Its record stays until then, or nothing in the ledger would stand for what it built.
-            (Some(heir), _) => stopped(Status::Skipped, Cause::StateAwaitsApply((*heir).clone())),
-            _ if !has_consent(id) => stopped(Status::Held, Cause::RemovalNeedsConsent),
-            (None, Some((other, error))) => Outcome {
-                errors: vec![error.clone()],
-                ..stopped(Status::Deferred, Cause::StateMayBeTakenOver(other.clone()))
-            },
-            (None, None) => {
-                open.push(*id);
-                continue;
-            }
-        });
+        let mut remaining: BTreeSet<&UnitId> =
+            removed.keys().copied().filter(|id| !new_owners.contains_key(id)).collect();
+        while let Some(position) = open.iter().position(|id| needed_by(removed, &remaining, id).is_none()) {
+            remaining.remove(open[position]);
+            removal.to_destroy.push(open.remove(position).clone());
+        }
+        removal.not_destroyed.extend(open.into_iter().filter_map(|id| still_needed(removed, &remaining, id)));
+        removal
     }
-    while let Some(position) = open.iter().position(|id| needer(removed, &standing, id).is_none()) {
-        standing.remove(open[position]);
-        removal.doomed.push(open.remove(position).clone());
-    }
-    removal.spared.extend(open.into_iter().filter_map(|id| Some(waiting(id, needer(removed, &standing, id)?))));
-    removal
 }
 
 /// The removed units that the ledger shows to have moved. Their records may go at once, whatever else has failed.
-pub fn moved(live: &Fleet, removed: &Removed<'_>, ledger: &Ledger, template_env: &TemplateEnv) -> Vec<Outcome> {
-    let evidence = Evidence { live, removed, ledger, template_env, answers: &Answers::new() };
-    let mut spared = decide(&evidence, |_| true, |_| false).spared;
-    spared.retain(|outcome| matches!(outcome.cause, Some(Cause::StateTakenOver(_))));
-    spared
+pub fn moved(head: &Fleet, removed: &AsApplied<'_>, ledger: &Ledger, template_env: &TemplateEnv) -> Vec<Outcome> {
+    let facts = RemovalFacts { head, removed, ledger, template_env, states_read: &StatesRead::new() };
+    facts.decide(|_| true, |_| false).not_destroyed.into_iter().filter(Outcome::has_moved).collect()
 }
 
-/// One of `standing` that needs `id`.
-pub fn needer<'a>(removed: &Removed<'_>, standing: &BTreeSet<&'a UnitId>, id: &UnitId) -> Option<&'a UnitId> {
-    standing.iter().copied().find(|other| removed[*other].1.needs.iter().any(|need| need.unit == *id))
+/// Whether the unit is removed, and was neither destroyed nor found to have moved.
+pub fn is_open(outcome: &Outcome) -> bool {
+    matches!(
+        outcome.cause,
+        Some(Cause::Removed | Cause::RemovalNeedsConsent | Cause::StateAwaitsApply(_) | Cause::StateMayBeTakenOver(_))
+    )
 }
 
-pub fn waiting(id: &UnitId, needer: &UnitId) -> Outcome {
-    Outcome::stopped(id.clone(), Status::Deferred, Cause::StillNeededBy(needer.clone()))
+/// One of `remaining` that needs `id`.
+fn needed_by<'a>(removed: &AsApplied<'_>, remaining: &BTreeSet<&'a UnitId>, id: &UnitId) -> Option<&'a UnitId> {
+    remaining.iter().copied().find(|other| removed[*other].1.needs.iter().any(|need| need.unit == *id))
+}
+
+/// The outcome of a removed unit that must wait for one of `remaining` to be destroyed. `None` if it need not.
+pub fn still_needed(removed: &AsApplied<'_>, remaining: &BTreeSet<&UnitId>, id: &UnitId) -> Option<Outcome> {
+    let dependent = needed_by(removed, remaining, id)?.clone();
+    Some(Outcome::stopped(id.clone(), Stop::Deferred(Cause::StillNeededBy(dependent))))
+}
+
+/// Gives a record to each removed unit that the ledger lacks, as if it had been applied at the base.
+pub fn presume_applied(base: &Fleet, selection: &Selection, ledger: &mut Ledger) {
+    let removed = selection.iter().filter(|(_, selected)| selected.change == Change::Removed);
+    for unit in removed.filter_map(|(id, _)| base.units.get(id)) {
+        let record = ledger.units.entry(unit.id.clone()).or_default();
+        if !record.has_run() {
+            let commit = base.tree.commit.clone();
+            record.applied = Some(Applied { fingerprint: unit.fingerprint, commit, ..Applied::default() });
+        }
+    }
 }
 
 /// The outcomes of the removed units, where none is to be destroyed.
 pub fn listed(selection: &Selection) -> impl Iterator<Item = Outcome> {
     selection.iter().filter(|(_, selected)| selected.change == Change::Removed).map(|(id, selected)| Outcome {
-        cause: Some(Cause::Removed),
         reasons: selected.reasons.clone(),
-        ..Outcome::new(id.clone(), Status::Skipped)
+        ..Outcome::stopped(id.clone(), Stop::Skipped(Cause::Removed))
     })
 }

@@ -1,5 +1,5 @@
 //! Seeded histories of merges, reverts, failures, evictions, re-runs and late approvals, played against the
-//! real ledger, orders, reviews and permits. Only GitHub and the cloud are models.
+//! real ledger, assignments, reviews and approvals. Only GitHub and the cloud are models.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,23 +10,26 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::{
-    baton::{Task, WaveResult},
-    book::{Book, Settlement, Standpoint},
-    due, order,
-    record::{Applied, Provenance, Ticket},
-    reviews::{self, Merge, Merges, Reviews},
+    applied::{Applied, AppliedBy},
+    due,
+    ledger::{Ledger, SeenCommit, WaveRun},
+    result::{UnitResult, WaveResults},
+    reviews,
+    reviews::{Merge, Merges},
+    wave,
+    wave::RequestKind,
 };
 use crate::{
     model::{
         hash_key::HashKey,
-        id::{CommitId, PullNumber, UnitId},
+        id::{AssignmentId, CommitId, PullNumber, UnitId},
         outcome::{Outcome, Remark, RemarkKind, Status},
         path::RepoPath,
         plan::Action,
         time::Moment,
     },
     plan::{
-        permit::Permit,
+        approval::{Approval, Consent},
         review::{PlannedChange, PlannedChanges, PlannedValue, Review, ReviewedChanges},
     },
     repo::{
@@ -82,26 +85,26 @@ fn position(id: &UnitId) -> usize {
 }
 
 #[derive(Clone)]
-struct Order {
+struct Assigned {
     wave: usize,
-    ticket: Ticket,
+    assignment: AssignmentId,
     units: Selection,
 }
 
 enum Job {
     Begin,
     Prepare(usize),
-    AtGate(Order),
-    Applying(Order),
-    Record(Order, Vec<Outcome>, BTreeMap<UnitId, Applied>),
+    AtGate(Assigned),
+    Applying(Assigned),
+    Record(Assigned, Vec<UnitResult>),
     /// With the wave whose job could be run again.
-    Over(Option<Order>),
+    Over(Option<Assigned>),
 }
 
 struct Run {
     commit: usize,
-    standpoint: Standpoint,
-    warrants: BTreeMap<UnitId, ReviewedChanges>,
+    at: SeenCommit,
+    reviewed: BTreeMap<UnitId, ReviewedChanges>,
     commits: BTreeSet<CommitId>,
     job: Job,
 }
@@ -118,13 +121,20 @@ struct World<'a> {
     cloud: Cloud,
     /// The commit that last wrote to each unit.
     writers: [usize; UNITS.len()],
-    book: Book,
+    ledger: Ledger,
     runs: Vec<Run>,
 }
 
 impl<'a> World<'a> {
     fn fleet(&self, commit: usize) -> &'a Fleet {
         &self.fleets[&self.main[commit]]
+    }
+
+    /// Without `records_intent`, what is due is decided as if no assignment had been recorded.
+    fn ledger_for_selecting(&self) -> Ledger {
+        let mut ledger = self.ledger.clone();
+        ledger.units.values_mut().filter(|_| !self.records_intent).for_each(|record| record.unfinished.clear());
+        ledger
     }
 
     fn fault(&mut self, one_in: u8) -> bool {
@@ -143,26 +153,22 @@ impl<'a> World<'a> {
         if !self.fault(8) {
             let mut units = BTreeMap::new();
             for unit in (0..UNITS.len()).filter(|unit| old[*unit] != new[*unit]) {
-                let proposal = plan(self.cloud[unit], new[unit]);
-                self.shown.extend(proposal.0.iter().map(|change| (unit, change.address.clone(), new[unit])));
-                units.insert(UnitId::new(UNITS[unit]), Review::Planned(proposal.review(&HashKey::shared(None))));
+                let changes = plan(self.cloud[unit], new[unit]);
+                self.shown.extend(changes.0.iter().map(|change| (unit, change.address.clone(), new[unit])));
+                units.insert(UnitId::new(UNITS[unit]), Review::Planned(changes.review(&HashKey::shared(None))));
             }
-            let merge = Merge {
-                number: PullNumber(number as u64),
-                is_labelled: false,
-                reviews: Reviews::new(commit(number), units),
-            };
+            let merge = Merge { number: PullNumber(number as u64), has_destroy_label: false, reviews: units };
             self.merges.insert(commit(number), Arc::new(merge));
         }
         self.start(number);
     }
 
     fn start(&mut self, number: usize) {
-        let standpoint = Standpoint { commit: commit(number), sequence: 0 };
+        let at = SeenCommit { commit: commit(number), sequence: 0 };
         self.runs.push(Run {
             commit: number,
-            standpoint,
-            warrants: BTreeMap::new(),
+            at,
+            reviewed: BTreeMap::new(),
             commits: BTreeSet::new(),
             job: Job::Begin,
         });
@@ -171,100 +177,90 @@ impl<'a> World<'a> {
     fn advance(&mut self, at: usize) -> Result<(), String> {
         let mut run = self.runs.swap_remove(at);
         run.job = match std::mem::replace(&mut run.job, Job::Begin) {
-            Job::Over(Some(order)) if self.fault(2) => Job::AtGate(order),
+            Job::Over(Some(job)) if self.fault(2) => Job::AtGate(job),
             Job::Over(_) if self.fault(4) => Job::Begin,
             over @ Job::Over(_) => over,
             // The run is evicted, rejected or cancelled, or its runner is lost.
-            Job::AtGate(order) if self.fault(8) => Job::Record(order, Vec::new(), BTreeMap::new()),
-            Job::Record(order, ..) if self.fault(10) => Job::Over(Some(order)),
+            Job::AtGate(job) if self.fault(8) => Job::Record(job, Vec::new()),
+            Job::Record(job, ..) if self.fault(10) => Job::Over(Some(job)),
             Job::Begin | Job::Prepare(_) if self.fault(10) => Job::Over(None),
             Job::Begin => self.begin(&mut run),
             Job::Prepare(wave) => self.prepare(&run, wave),
-            Job::AtGate(order) => self.admit(order),
-            Job::Applying(order) => self.apply(&run, order)?,
-            Job::Record(order, outcomes, applied) => {
-                let is_sound = !outcomes.is_empty() && !outcomes.iter().any(|outcome| outcome.is_trouble(true));
-                let mut result = WaveResult::new(commit(run.commit), outcomes);
-                result.applied = applied;
-                let provenance = &|_: &UnitId| Provenance::default();
-                self.book.settle(&Settlement {
-                    ticket: order.ticket,
-                    result: &result,
-                    commits: &run.commits,
-                    provenance,
-                    now: Moment(0),
-                });
-                if is_sound { Job::Prepare(order.wave + 1) } else { Job::Over(Some(order)) }
+            Job::AtGate(job) => self.take_lock(job),
+            Job::Applying(job) => self.apply(&run, job)?,
+            Job::Record(job, units) => {
+                let is_sound = !units.is_empty() && !units.iter().any(|unit| wave::stops_later_waves(&unit.outcome));
+                let applied_by = &|_: &UnitId| AppliedBy::default();
+                let wave_run =
+                    WaveRun { assignment: Some(job.assignment), commits: &run.commits, applied_by, held_id: None };
+                self.ledger.record_wave(&WaveResults { units, ..WaveResults::default() }, &wave_run, Moment(0));
+                if is_sound { Job::Prepare(job.wave + 1) } else { Job::Over(Some(job)) }
             }
         };
         self.runs.push(run);
-        if !self.records_intent {
-            self.book.units.values_mut().for_each(|record| record.begun = false);
-        }
         Ok(())
     }
 
     fn begin(&mut self, run: &mut Run) -> Job {
-        let (fleet, book) = (self.fleet(run.commit), &mut self.book);
-        let seen: usize = book.front.commit.as_ref().map_or(0, |seen| seen.as_str().parse().unwrap());
+        let (fleet, ledger) = (self.fleet(run.commit), &self.ledger);
+        let seen: usize = ledger.head.as_ref().map_or(0, |seen| seen.commit.as_str().parse().unwrap());
         if seen > run.commit {
             return Job::Over(None);
         }
         let arrived: Vec<CommitId> = (seen + 1..=run.commit).map(commit).collect();
-        run.standpoint =
-            book.observe(fleet, &commit(run.commit), &arrived, &due::selection(fleet, &book.units), Moment(0));
-        run.warrants = reviews::warrants(fleet, &book.units, &self.merges, None);
-        run.commits = book
+        let due = due::units(fleet, &self.ledger_for_selecting(), |_| true);
+        let ledger = &mut self.ledger;
+        run.at = ledger.note_commit(fleet, &commit(run.commit), &arrived, &due, Moment(0));
+        run.reviewed = reviews::of_due_units(fleet, ledger, &self.merges, None);
+        run.commits = ledger
             .units
             .values()
             .flat_map(|record| &record.pending)
             .flat_map(|pending| pending.commits.clone())
             .collect();
-        book.prune(|commit, id| self.merges.get(commit).is_some_and(|merge| !merge.reviews.units.contains_key(id)));
+        ledger.drop_commits(|commit, id| self.merges.get(commit).is_some_and(|merge| !merge.reviews.contains_key(id)));
         Job::Prepare(0)
     }
 
     fn prepare(&mut self, run: &Run, wave: usize) -> Job {
         let fleet = self.fleet(run.commit);
-        let mut units = order::ahead(fleet, &self.book.units, Task::Apply, &Filter::default(), wave);
+        let mut units =
+            wave::remaining(fleet, &self.ledger_for_selecting(), RequestKind::Apply, &Filter::default(), wave);
         units.retain(|id, _| fleet.units[id].wave == Some(wave));
         match units.is_empty() {
             _ if wave == WAVES => Job::Over(None),
             true => Job::Prepare(wave + 1),
-            false => match self.book.claim(fleet, &run.standpoint, &wave.to_string(), &units) {
-                Ok(ticket) => Job::AtGate(Order { wave, ticket, units }),
+            false => match self.ledger.assign(fleet, &run.at, &wave.to_string(), &units, Moment(0)) {
+                Ok(assignment) => Job::AtGate(Assigned { wave, assignment, units }),
                 Err(_) => Job::Over(None),
             },
         }
     }
 
     /// GitHub's concurrency group lets one job of a wave run at a time.
-    fn admit(&self, order: Order) -> Job {
-        if self.runs.iter().any(|other| matches!(&other.job, Job::Applying(theirs) if theirs.wave == order.wave)) {
-            return Job::AtGate(order);
+    fn take_lock(&self, job: Assigned) -> Job {
+        if self.runs.iter().any(|other| matches!(&other.job, Job::Applying(theirs) if theirs.wave == job.wave)) {
+            return Job::AtGate(job);
         }
-        match self.book.admit(&order.wave.to_string(), order.ticket, &order.units) {
-            Ok(units) => Job::Applying(Order { units, ..order }),
-            Err(_) => Job::Over(Some(order)),
+        match self.ledger.still_assigned(&job.wave.to_string(), job.assignment, &job.units) {
+            Ok(units) => Job::Applying(Assigned { units, ..job }),
+            Err(_) => Job::Over(Some(job)),
         }
     }
 
-    fn apply(&mut self, run: &Run, order: Order) -> Result<Job, String> {
-        let (mut outcomes, mut applied, none) = (Vec::new(), BTreeMap::new(), ReviewedChanges::default());
-        for id in order.units.keys() {
-            let (unit, warrant) = (position(id), run.warrants.get(id).unwrap_or(&none));
+    fn apply(&mut self, run: &Run, job: Assigned) -> Result<Job, String> {
+        let (mut results, approval) = (Vec::new(), Approval::Reviews(run.reviewed.clone()));
+        for id in job.units.keys() {
+            let (unit, reviews) = (position(id), approval.reviews_of(id).unwrap());
             let wanted = self.main[run.commit][unit];
-            let proposal = plan(self.cloud[unit], wanted);
-            let excess = warrant.excess(&proposal, &HashKey::shared(None)).into_iter();
-            let remarks = excess.map(|text| Remark { kind: RemarkKind::Unreviewed, text }).collect();
+            let changes = plan(self.cloud[unit], wanted);
+            let unreviewed = reviews.unreviewed(&changes, &HashKey::shared(None)).into_iter();
+            let remarks = unreviewed.map(|text| Remark { kind: RemarkKind::Unreviewed, text }).collect();
             let mut outcome = Outcome { remarks, ..Outcome::new(id.clone(), Status::Applied) };
-            if (Permit { allow_destroy: false, warrant: Some(warrant), unreviewed: Unreviewed::Hold })
-                .objection(&outcome, None)
-                .is_some()
-            {
+            if approval.reason_to_hold(&outcome, None, Consent::NotGiven, Unreviewed::Hold).is_some() {
                 outcome.status = Status::Held;
             }
-            for change in &proposal.0 {
+            for change in &changes.0 {
                 if outcome.status != Status::Applied || self.fault(6) {
                     outcome.status = if outcome.status == Status::Held { Status::Held } else { Status::Failed };
                     break;
@@ -277,16 +273,14 @@ impl<'a> World<'a> {
                 }
                 self.cloud[unit][usize::from(change.address == "r.1")] = wanted;
             }
-            applied.insert(
-                id.clone(),
-                Applied { fingerprint: self.fleet(run.commit).units[id].fingerprint, ..Applied::default() },
-            );
-            outcomes.push(outcome);
+            let applied = Applied { fingerprint: self.fleet(run.commit).units[id].fingerprint, ..Applied::default() };
+            results
+                .push(UnitResult { applied: (outcome.status == Status::Applied).then_some(applied), ..outcome.into() });
         }
         if self.fault(10) {
-            outcomes.clear();
+            results.clear();
         }
-        Ok(Job::Record(order, outcomes, applied))
+        Ok(Job::Record(job, results))
     }
 
     fn drain(&mut self) -> Result<(), String> {
@@ -319,7 +313,7 @@ impl<'a> World<'a> {
         self.drain()?;
 
         let (fleet, content) = (self.fleet(self.main.len() - 1), self.main[self.main.len() - 1]);
-        let is_held = |id: &UnitId| self.book.units[id].trouble.as_ref().is_some_and(|trouble| trouble.is_held);
+        let is_held = |id: &UnitId| self.ledger.units[id].failure.as_ref().is_some_and(|failure| failure.is_held);
         let differing: Vec<_> = fleet
             .units
             .values()
@@ -327,7 +321,7 @@ impl<'a> World<'a> {
             .collect();
         for unit in &differing {
             let is_behind_a_hold = fleet.units.values().any(|other| other.wave < unit.wave && is_held(&other.id));
-            if due::due(unit, &self.book.units).is_none() || !is_held(&unit.id) && !is_behind_a_hold {
+            if due::reason(unit, &self.ledger_for_selecting()).is_none() || !is_held(&unit.id) && !is_behind_a_hold {
                 return Err(format!("{} differs from main, and nothing shows it", unit.id));
             }
         }
@@ -337,10 +331,10 @@ impl<'a> World<'a> {
 
 fn histories(fleets: &BTreeMap<Content, Fleet>, records_intent: bool) -> impl Iterator<Item = Result<bool, String>> {
     (0..10_000).map(move |seed| {
-        let (merges, shown, cloud, writers, book, runs) = Default::default();
+        let (merges, shown, cloud, writers, ledger, runs) = Default::default();
         let (rng, main) = (Rng::with_seed(seed), vec![Content::default()]);
         let mut world =
-            World { rng, fleets, records_intent, has_faults: false, main, merges, shown, cloud, writers, book, runs };
+            World { rng, fleets, records_intent, has_faults: false, main, merges, shown, cloud, writers, ledger, runs };
         world.play().map_err(|broken| format!("seed {seed}: {broken}"))
     })
 }

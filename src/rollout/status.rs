@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-
 use super::{
     due,
-    record::{Ledger, Record},
+    ledger::{Ledger, Record},
 };
 use crate::{
     model::{
@@ -20,8 +18,7 @@ use crate::{
 };
 
 /// The worst first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Failed,
     Held,
@@ -71,11 +68,11 @@ pub fn rows<'a>(
     let ids: BTreeSet<UnitId> = fleet.units.keys().chain(removed.keys()).cloned().collect();
     let row = |id: UnitId| {
         let (unit, record) = (fleet.units.get(&id), ledger.get(&id).unwrap_or(&unknown));
-        let due = unit.map_or_else(|| removed.remove(&id), |unit| due::due(unit, ledger));
-        let (state, since) = match (&due, &record.trouble) {
+        let due = unit.map_or_else(|| removed.remove(&id), |unit| due::reason(unit, ledger));
+        let (state, since) = match (&due, &record.failure) {
             (None, _) => (State::Current, record.applied.as_ref().map(|applied| applied.at)),
-            (Some(_), Some(trouble)) => {
-                (if trouble.is_held { State::Held } else { State::Failed }, Some(trouble.since))
+            (Some(_), Some(failure)) => {
+                (if failure.is_held { State::Held } else { State::Failed }, Some(failure.since))
             }
             (Some(_), None) => (State::Behind, record.pending.as_ref().map(|pending| pending.since)),
         };

@@ -1,7 +1,8 @@
 //! Folders for what a run must keep from git and from other users.
 
 use std::{
-    fs::{self, File},
+    fs,
+    fs::File,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Weak},

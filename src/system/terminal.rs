@@ -1,10 +1,12 @@
 //! Standard output and standard error.
 
-use std::io::{self, Write};
+use std::{io, io::Write};
 
 use anyhow::{Context, Result};
 
+use self::text::Colours;
 use super::secrets;
+use crate::report::{Report, document::Block, text};
 
 /// Breaks up what an Actions runner would obey as a command.
 fn inert(text: &str) -> String {
@@ -40,4 +42,16 @@ pub fn print_verbatim(text: &str) -> Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the result"),
         _ => Ok(()),
     }
+}
+
+pub fn colours() -> Colours {
+    if console::colors_enabled() { Colours::On } else { Colours::Off }
+}
+
+pub fn print_blocks(blocks: &[Block]) -> Result<()> {
+    print(&text::write(blocks, colours()))
+}
+
+pub fn print_report(report: &Report) -> Result<()> {
+    print(&report.text(colours()))
 }

@@ -3,6 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
+    formats::v1::{
+        artifacts::{LegFile, ProgressFile, ResultFile},
+        handoff::Handoff,
+        ledger::read_record,
+        review,
+    },
     model::{
         hash_key::HashKey,
         id::{CommitId, HeldId, LegId, UnitId},
@@ -10,22 +16,19 @@ use crate::{
         path::RepoPath,
         secret::{Scrub, Scrubber},
     },
-    plan::{self, review::ReviewedChanges},
+    plan,
+    plan::review::ReviewedChanges,
     repo::{
-        affected::{self, Base},
+        affected,
+        affected::Base,
         check,
         config::{Config, source::Source},
         fleet::{Cache, Fleet},
         tree::Tree,
     },
-    report::{self, Report},
-    rollout::{
-        baton::{Baton, WaveResult},
-        legs::result::{Cipher, LegResult},
-        record::Ledger,
-        reviews::{self, Reviews},
-        status,
-    },
+    report,
+    report::Report,
+    rollout::{inputs::identity::Phase, ledger::Ledger, result, reviews, status},
 };
 
 /// Stands between two files of one input.
@@ -73,14 +76,14 @@ fn show(outcomes: Vec<Outcome>) {
 
 fn plan(text: &str) {
     let (mut secrets, key) = (Scrubber::default(), HashKey::of_store([1; 32]));
-    let Ok((plan, _, mut proposal)) = plan::json::read_with_values(text, &Default::default(), &["a"], &mut secrets)
+    let Ok((plan, _, mut changes)) = plan::json::read_with_values(text, &Default::default(), &["a"], &mut secrets)
     else {
         return;
     };
-    proposal.scrub(&secrets);
+    changes.scrub(&secrets);
     // Or accepting a held plan would not release it.
     assert_eq!(
-        ReviewedChanges { reviewed: proposal.review(&key), ..ReviewedChanges::default() }.excess(&proposal, &key),
+        ReviewedChanges { changes: changes.review(&key), ..ReviewedChanges::default() }.unreviewed(&changes, &key),
         [""; 0]
     );
     show(vec![Outcome { plan: Some(plan), ..Outcome::new(UnitId::new("a"), Status::Changes) }]);
@@ -88,25 +91,23 @@ fn plan(text: &str) {
 
 fn ledger(bytes: &[u8]) {
     let Some((record, fleet)) =
-        serde_json::from_slice(bytes).ok().and_then(|record| Some((record, load(STACKS, &[("a/main.tf", ROOT)])?)))
+        read_record(bytes).ok().and_then(|record| Some((record, load(STACKS, &[("a/main.tf", ROOT)])?)))
     else {
         return;
     };
-    let ledger = Ledger::from([(UnitId::new("a"), record)]);
-    reviews::warrants(&fleet, &ledger, &Default::default(), Some(&HeldId::new("id")));
+    let ledger = Ledger { units: [(UnitId::new("a"), record)].into(), ..Ledger::default() };
+    reviews::of_due_units(&fleet, &ledger, &Default::default(), Some(&HeldId::new("id")));
     report::to_markdown(&report::status::table(&status::rows(&fleet, &ledger, &[], |_| None), &[], 10));
 }
 
 fn artifacts(bytes: &[u8]) {
     let commit = CommitId::new(COMMIT);
-    if let Some((result, cipher)) = LegResult::read(bytes, &commit, &LegId::new("2-1"))
-        .ok()
-        .zip(Cipher::new(Some("k".repeat(32).into()), commit.clone()).ok())
-    {
-        result.exports.iter().for_each(|(id, export)| drop(cipher.import(id, export)));
-        show(result.outcomes);
+    let handoff = Handoff::new(Some("k".repeat(32).into()), commit.clone());
+    if let Some((file, handoff)) = LegFile::read(bytes, &commit, &LegId::new("2-1")).ok().zip(handoff.ok()) {
+        file.outcomes.iter().for_each(|outcome| drop(handoff.unpack(&file.outputs, &outcome.id, Phase::Plan)));
+        show(file.outcomes);
     }
-    Baton::read(bytes, &commit).into_iter().for_each(|baton| show(baton.outcomes));
-    WaveResult::read(bytes, &commit).into_iter().for_each(|result| show(result.outcomes));
-    Reviews::read(bytes, &commit).ok();
+    ProgressFile::read(bytes, &commit).into_iter().for_each(|file| show(file.progress.outcomes));
+    ResultFile::read(bytes, &commit).into_iter().for_each(|file| show(result::outcomes(file.results.units)));
+    review::read(bytes, &commit).ok();
 }

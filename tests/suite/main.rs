@@ -10,6 +10,7 @@ mod config;
 mod credentials;
 mod current_means_applied;
 mod faults;
+mod layers;
 mod limits;
 mod lost_state;
 mod matrix;

@@ -5,18 +5,16 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
 use serde_json::{Value as Json, json};
 
-use super::Step;
+use super::step::Step;
 use crate::{
     app::Exit,
+    formats::v1::markers::Topic,
     repo::config::Config,
-    report::{
-        rollout::ACCEPT,
-        workflows::{self, Kind},
-    },
+    report::{rollout::ACCEPT, workflows, workflows::Kind},
     system::{
         github::{
             api::{Api, Error, segment},
-            comment::{Thread, Topic},
+            comment::Thread,
             event::Comment,
             merges::Pull,
         },
@@ -24,7 +22,7 @@ use crate::{
     },
 };
 
-pub async fn obey(step: &Step<'_>, comment: &Comment) -> Result<Exit> {
+pub async fn run(step: &Step<'_>, comment: &Comment) -> Result<Exit> {
     let words: Vec<&str> = comment.text.lines().next().unwrap_or_default().split_whitespace().collect();
     let (Some(number), ["/fleetrun", words @ ..]) = (comment.pull, words.as_slice()) else {
         return terminal::print("This comment is no command.").map(|()| Exit::Success);

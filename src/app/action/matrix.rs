@@ -7,37 +7,36 @@ use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::{Step, handoff, proposal};
+use super::step::Step;
 use crate::{
-    app::{Exit, commands::run::Ran, project::refuse_errors},
+    app::{
+        Exit,
+        driver::{Driver, recorder::Recorder},
+        project::refuse_errors,
+    },
+    formats::v1::{artifacts::LegFile, handoff::Handoff},
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome},
         problem::{Problem, fold},
     },
     plan::review::Review,
-    repo::{
-        affected::{self, Selection},
-        check,
-        fleet::Fleet,
-    },
-    report::{
-        self, Report,
-        workflows::{self, Kind},
-    },
+    repo::{affected, affected::Selection, check, fleet::Fleet},
+    report,
+    report::{Report, workflows, workflows::Kind},
     rollout::{
-        legs::{
-            self, Leg,
-            result::{Export, LegResult},
-        },
-        record::Ledger,
-        removal,
+        assignment::Task,
+        inputs::identity::Phase,
+        ledger::Ledger,
+        legs,
+        legs::Leg,
+        removal, result, reviews,
+        reviews::Reviews,
+        upstream,
+        upstream::{Upstream, Upstreams},
     },
     system::{github::event::PlanEvent, secrets, terminal},
-    worker::{Job, Mode, Run},
 };
-
-const FILE: &str = "leg.json";
 const DOWNLOADS_AT_ONCE: usize = 8;
 
 /// What every job of a run works out alike.
@@ -50,8 +49,8 @@ struct Split {
 
 impl Split {
     /// From the commit, since set-up steps may have written to the working tree of one job and not another.
-    fn of(step: &Step<'_>, proposal: &PlanEvent) -> Result<Self> {
-        let (base, fleet) = step.project.both(&proposal::base(step, proposal)?, Some(&step.commit))?;
+    fn of(step: &Step<'_>, event: &PlanEvent) -> Result<Self> {
+        let (base, fleet) = step.project.base_and_head(&step.base(event)?, Some(&step.commit))?;
         // A leg's own variables must not sway what the other jobs have judged without them.
         let mut problems = refuse_errors(check::before_running(&fleet, base.fleet(), &Default::default()))?;
         // A leg runs only if `select` has found the workflows current.
@@ -68,27 +67,48 @@ impl Split {
     }
 
     /// Each leg's result from its latest attempt, since a partial re-run leaves the others as they were.
-    async fn results<'a>(&self, step: &Step<'_>, legs: Vec<&'a Leg>) -> Result<Vec<(&'a Leg, Result<LegResult>)>> {
+    async fn results<'a>(&self, step: &Step<'_>, legs: Vec<&'a Leg>) -> Result<Vec<(&'a Leg, Result<LegFile>)>> {
         if legs.is_empty() {
             return Ok(Vec::new());
         }
         let artifacts = &step.artifacts()?;
         let listed = &artifacts.list().await?;
         let fetch = |leg: &'a Leg| async move {
-            let bytes = artifacts.latest(listed, &prefix(step, leg), FILE).await;
-            (leg, bytes.and_then(|bytes| LegResult::read(&bytes, &step.commit, &leg.id)))
+            let bytes = artifacts
+                .latest(listed, &LegFile::artifact_prefix(&step.runner.project(), &leg.id), LegFile::NAME)
+                .await;
+            (leg, bytes.and_then(|bytes| LegFile::read(&bytes, &step.commit, &leg.id)))
         };
         Ok(stream::iter(legs).map(fetch).buffered(DOWNLOADS_AT_ONCE).collect().await)
     }
+
+    /// Those that `units`, which are of `leg`, consume. One whose leg left no result counts as failed.
+    async fn upstreams_in_other_legs(
+        &self,
+        step: &Step<'_>,
+        leg: &Leg,
+        units: &Selection,
+        handoff: &Handoff,
+    ) -> Result<Upstreams> {
+        let consumed = upstream::wanted_by(units.keys().filter_map(|id| self.fleet.units.get(id)), |_| true);
+        let is_source =
+            |other: &&Leg| other.level < leg.level && other.units.iter().any(|id| consumed.contains_key(id));
+        let mut upstreams = Upstreams::new();
+        for (source, file) in self.results(step, self.legs.iter().filter(is_source).collect()).await? {
+            let file =
+                file.map_err(|error| terminal::note(&format!("No result from leg {}: {error:#}", source.id))).ok();
+            for id in source.units.iter().filter(|id| consumed.contains_key(id)) {
+                let upstream = file.as_ref().and_then(|file| handoff.unpack(&file.outputs, id, Phase::Plan));
+                upstreams.insert(id.clone(), upstream.unwrap_or_else(|| Upstream::Stopped(id.clone())));
+            }
+        }
+        Ok(upstreams)
+    }
 }
 
-fn prefix(step: &Step<'_>, leg: &Leg) -> String {
-    format!("fleetrun-leg-{}-{}-", step.runner.project().short(), leg.id)
-}
-
-pub fn select(step: &Step<'_>, proposal: &PlanEvent) -> Result<Exit> {
-    let split = Split::of(step, proposal)?;
-    terminal::print(&report::to_text(&report::selection::list(&split.selection)))?;
+pub fn select(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
+    let split = Split::of(step, event)?;
+    terminal::print_blocks(&report::selection::list(&split.selection))?;
     for level in 1..=legs::levels(&split.fleet) {
         let entries: Json = split
             .legs
@@ -101,64 +121,45 @@ pub fn select(step: &Step<'_>, proposal: &PlanEvent) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-pub async fn plan(step: &Step<'_>, proposal: &PlanEvent) -> Result<Exit> {
-    let split = Split::of(step, proposal)?;
+pub async fn plan(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
+    let split = Split::of(step, event)?;
     let wanted = step.runner.input("leg").context("the `leg` input is empty")?;
     let leg = split
         .legs
         .iter()
         .find(|leg| leg.id.as_str() == wanted)
         .with_context(|| format!("this commit has no leg `{wanted}`"))?;
-    let cipher = step.cipher()?;
-    let fleet = &split.fleet;
+    let (fleet, handoff) = (&split.fleet, step.handoff()?);
     let own: Selection =
         leg.units.iter().filter_map(|id| Some((id.clone(), split.selection.get(id)?.clone()))).collect();
-
-    let consumed = own
-        .keys()
-        .filter_map(|id| fleet.units.get(id))
-        .flat_map(|unit| &unit.needs)
-        .filter(|need| !need.used.is_nothing());
-    let consumed: BTreeSet<&UnitId> = consumed.map(|need| &need.unit).collect();
-    let sources =
-        split.legs.iter().filter(|other| other.level < leg.level && other.units.iter().any(|id| consumed.contains(id)));
-    let mut handed = BTreeMap::new();
-    for (source, result) in split.results(step, sources.collect()).await? {
-        let result =
-            result.map_err(|error| terminal::note(&format!("No result from leg {}: {error:#}", source.id))).ok();
-        for id in source.units.iter().filter(|id| consumed.contains(id)) {
-            let lost = Export::Stopped(id.clone());
-            handed.insert(
-                id.clone(),
-                cipher.import(id, result.as_ref().and_then(|result| result.exports.get(id)).unwrap_or(&lost)),
-            );
-        }
-    }
-
-    let (setup, key) = (step.project.setup(fleet, &step.options)?, step.hash_key()?);
-    let job = setup.job(fleet, &own, &step.options.template_env, &key);
-    let run = Run::new(Job { rest_is_unchanged: true, keeps_reviews: true, handed, ..job }, Ledger::new());
-    let mut outcomes = run.walk(Mode::Plan).await;
     let inside: BTreeSet<&UnitId> = leg.units.iter().collect();
-    let consumers = split.selection.keys().filter(|id| !inside.contains(id)).filter_map(|id| fleet.units.get(id));
-    let exports =
-        handoff::export(&run, &legs::demands(consumers, |id| inside.contains(id)), &cipher, &mut outcomes).await?;
-    let reviews = run.reviews(&outcomes);
+    let outside = split.selection.keys().filter(|id| !inside.contains(id)).filter_map(|id| fleet.units.get(id));
+    let wanted = upstream::wanted_by(outside, |id| inside.contains(id));
 
-    let report = Report { outcomes: outcomes.clone(), ..Report::default() };
-    terminal::print(&report.text())?;
-    let result = serde_json::to_vec(&LegResult::new(step.commit.clone(), leg.id.clone(), outcomes, exports, reviews))?;
-    step.artifacts()?
-        .upload(&format!("{}{}", prefix(step, leg), step.runner.run_id().attempt), &[(FILE, &result)])
-        .await?;
+    let from_other_jobs = split.upstreams_in_other_legs(step, leg, &own, &handoff).await?;
+    let worker = step.project.worker(fleet, &step.options)?;
+    let mut driver = Driver::new(&worker, Recorder::in_memory(Ledger::default()), handoff.hash_key());
+    driver.from_other_jobs = from_other_jobs;
+    let results = driver.run(Task::Review, own, wanted.clone()).await?;
+    let file = LegFile {
+        outputs: secrets::with(|scrubber| handoff.pack(&results.upstreams, &wanted, scrubber))?,
+        reviews: reviews::of_results(&results.units),
+        outcomes: result::outcomes(results.units),
+    };
+
+    let bytes = file.write(&step.commit, &leg.id)?;
+    let report = Report { outcomes: file.outcomes, ..Report::default() };
+    terminal::print_report(&report)?;
+    let name = format!("{}{}", LegFile::artifact_prefix(&step.runner.project(), &leg.id), step.runner.run_id().attempt);
+    step.artifacts()?.upload(&name, &[(LegFile::NAME, &bytes)]).await?;
     Ok(Exit::of(&report))
 }
 
-pub async fn report(step: &Step<'_>, proposal: &PlanEvent) -> Result<Ran> {
-    let split = Split::of(step, proposal)?;
+pub async fn report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Reviews)> {
+    let split = Split::of(step, event)?;
     let (mut outcomes, mut reviews) = (Vec::new(), BTreeMap::new());
     for (leg, result) in split.results(step, split.legs.iter().collect()).await? {
-        let complete = |result: LegResult| {
+        let complete = |result: LegFile| {
             let is_reported = |id: &UnitId| {
                 !split.selection.contains_key(id) || result.outcomes.iter().any(|outcome| outcome.id == *id)
             };
@@ -178,8 +179,5 @@ pub async fn report(step: &Step<'_>, proposal: &PlanEvent) -> Result<Ran> {
     outcomes
         .extend(removal::listed(&split.selection).inspect(|gone| reviews.extend([(gone.id.clone(), Review::Removed)])));
     let outcomes = outcomes.into_iter().sorted_by(|a, b| a.id.cmp(&b.id)).collect();
-    Ok(Ran {
-        report: Report { outcomes, problems: split.warnings, waves: split.fleet.config.gates(), ..Report::default() },
-        reviews,
-    })
+    Ok((Report { outcomes, problems: split.warnings, waves: split.fleet.config.gates(), ..Report::default() }, reviews))
 }

@@ -7,6 +7,7 @@ use crate::{
         Exit, Format, print_json,
         project::{Project, refuse_errors},
     },
+    formats::v1::json,
     repo::{affected, check},
     report,
     system::{secrets, terminal},
@@ -14,13 +15,13 @@ use crate::{
 
 pub fn run(project: Project, base: &str, head: Option<&str>, format: Format) -> Result<Exit> {
     let head = head.map(|head| project.repository.commit(head)).transpose()?;
-    let (base, fleet) = project.both(&project.merge_base(base, head.as_ref())?, head.as_ref())?;
+    let (base, fleet) = project.base_and_head(&project.merge_base(base, head.as_ref())?, head.as_ref())?;
     let warnings = refuse_errors(check::before_selecting(&fleet))?;
     let selection = secrets::scrubbed(affected::compare(&base, &fleet));
     let warnings = [warnings, affected::warnings(&base, &fleet, &selection)].concat();
     warnings.iter().for_each(|warning| terminal::note(&warning.to_string()));
     match format {
-        Format::Json => print_json(&report::json::selection(&selection)),
+        Format::Json => print_json(&json::selection(&selection)),
         _ => crate::app::print_blocks(&report::selection::list(&selection), format),
     }?;
     // Freeing a large fleet piece by piece takes longer than the comparison, and the process is about to end.

@@ -5,31 +5,26 @@ use itertools::Itertools;
 
 use crate::{
     app::{Exit, Format, print_json, project::Project},
+    formats::v1::json,
     model::{
         problem::{Refusal, fold},
         text::count,
     },
-    repo::{
-        affected::{self, Base},
-        check,
-        config::template::TemplateEnv,
-    },
-    report::{
-        self,
-        document::{Block, words},
-    },
+    repo::{affected, affected::Base, check, config::template::TemplateEnv},
+    report,
+    report::document::{Block, words},
     system::{secrets, terminal},
 };
 
 pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, format: Format) -> Result<Exit> {
     let loaded = match base {
-        Some(base) => project.both(&project.merge_base(base, None)?, None),
+        Some(base) => project.base_and_head(&project.merge_base(base, None)?, None),
         None => project.fleet(None).map(|fleet| (Base::Absent, fleet)),
     };
     if let Some(Refusal(problems)) =
         loaded.as_ref().err().and_then(anyhow::Error::downcast_ref).filter(|_| format == Format::Json)
     {
-        print_json(&report::json::problems(&secrets::scrubbed(problems.clone())))?;
+        print_json(&json::problems(&secrets::scrubbed(problems.clone())))?;
     }
     let (base, fleet) = loaded?;
     let warnings = affected::warnings(&base, &fleet, &affected::compare(&base, &fleet));
@@ -47,7 +42,7 @@ pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, fo
         count(fleet.units.len(), "unit")
     );
     match format {
-        Format::Json => print_json(&report::json::problems(&problems)),
+        Format::Json => print_json(&json::problems(&problems)),
         Format::Text => terminal::print(&problems.iter().map(ToString::to_string).chain([summary]).join("\n")),
         Format::Markdown => terminal::print(&report::to_markdown(&[
             Block::Paragraph(words(summary)),

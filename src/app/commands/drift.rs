@@ -1,19 +1,21 @@
 //! `fleetrun drift`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     app::{
         Exit, Format,
-        past::Past,
+        applied_configs::AppliedConfigs,
+        checkout::Checkout,
+        driver::{Driver, recorder::Recorder},
         print_report,
-        project::{Project, refuse_errors},
+        project::Project,
     },
     model::hash_key::HashKey,
-    repo::{affected::filter::Filter, check},
+    repo::affected::filter::Filter,
     report::Report,
-    rollout::{drift::Survey, due},
-    worker::{Job, Mode, Purpose, Run, RunOptions},
+    rollout::{due, due::DriftSearch, result, upstream::Wanted},
+    worker::RunOptions,
 };
 
 pub async fn run(
@@ -23,24 +25,20 @@ pub async fn run(
     options: &RunOptions,
     format: Format,
 ) -> Result<Exit> {
-    let fleet = project.fleet(None)?;
-    let problems = refuse_errors(check::before_running(&fleet, None, &options.template_env))?;
-    let store = project.store()?;
-    let setup = project.setup(&fleet, options)?;
-    let ledger = if remote { project.branch()?.read()?.units } else { store.ledger()? };
+    let checkout = Checkout::load(project, None, options)?;
+    let (fleet, worker) = (&checkout.fleet, project.worker(&checkout.fleet, options)?);
+    let ledger = if remote { project.branch()?.read()? } else { checkout.store.ledger()? };
     let filter = Filter::new(only)?.checked(fleet.units.keys())?;
-    let mut selection = due::ever_applied(&fleet, &ledger);
-    anyhow::ensure!(
+    let mut selection = due::ever_applied(fleet, &ledger);
+    ensure!(
         !selection.is_empty() || fleet.units.is_empty(),
         "the ledger holds no applied unit\n  fix: pass --remote for the ledger that Actions keeps, or apply first"
     );
     selection.retain(|id, _| filter.takes(id));
 
-    let (survey, key) = (Survey::of(&fleet, &ledger, &selection), HashKey::shared(None));
-    let job = Job { purpose: Purpose::Drift, ..setup.job(&fleet, &survey.current, &options.template_env, &key) };
-    let mut outcomes = Run::new(job.clone(), ledger.clone()).walk(Mode::Plan).await;
-    outcomes.extend(Past::load(project, &ledger, &survey.behind).drift(&job, &ledger, &survey).await?);
-    outcomes.sort_by(|a, b| a.id.cmp(&b.id));
-    let report = Report { outcomes, problems, is_drift: true, ..project.report(&fleet) };
-    print_report(report, format)
+    let search = DriftSearch::of(fleet, &ledger, &selection);
+    let configs = AppliedConfigs::load(project, &ledger, &search.behind);
+    let driver = Driver::new(&worker, Recorder::in_memory(ledger), HashKey::shared(None));
+    let results = driver.find_drift(&search, &configs, Wanted::new()).await?;
+    print_report(Report { is_drift: true, ..checkout.report(project, result::outcomes(results.units)) }, format)
 }

@@ -7,6 +7,7 @@ use crate::{
         Exit, Format, print_json,
         project::{Project, refuse_errors},
     },
+    formats::v1::json,
     repo::check,
     report,
     system::terminal,
@@ -19,7 +20,7 @@ pub fn run(project: &Project, format: Format) -> Result<Exit> {
     match format {
         Format::Text => terminal::print(&mermaid),
         Format::Markdown => terminal::print(&format!("```mermaid\n{mermaid}\n```")),
-        Format::Json => print_json(&report::json::graph(&fleet)),
+        Format::Json => print_json(&json::graph(&fleet)),
     }
     .map(|()| Exit::Success)
 }

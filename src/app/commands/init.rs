@@ -15,12 +15,13 @@ use crate::{
         text::{count, suggest},
     },
     repo::{
-        adopt::{self, todo},
+        adopt,
+        adopt::todo,
         check,
         config::{Config, FILE_NAME, source::Source},
         fleet::Fleet,
     },
-    report::workflows::{self, Kind},
+    report::{workflows, workflows::Kind},
     system::terminal,
 };
 

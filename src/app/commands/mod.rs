@@ -1,14 +1,15 @@
 //! A file for each command.
 
 pub mod affected;
-mod apply;
+pub mod apply;
 pub mod check;
 pub mod drift;
+pub mod forget;
 pub mod graph;
 pub mod init;
-pub mod ledger;
+pub mod plan;
 pub mod recover;
 pub mod render;
-pub mod run;
+pub mod status;
 pub mod summarize;
 pub mod workflows;

@@ -7,14 +7,21 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     app::{
         Exit,
-        past::Past,
+        applied_configs::AppliedConfigs,
+        driver::recorder::Recorder,
         project::{Project, refuse_errors},
     },
-    model::{id::UnitId, state::is_state_file, text::suggest},
-    repo::{affected::Selection, check},
-    rollout::{identity::Phase, legs::result::Cipher},
+    formats::v1::handoff,
+    model::{
+        id::UnitId,
+        outcome::Diagnostic,
+        state::{StateSummary, is_state_file},
+        text::suggest,
+    },
+    repo::check,
+    rollout::result::Event,
     system::terminal,
-    worker::{Job, Run, RunOptions},
+    worker::RunOptions,
 };
 
 const KEY_VARIABLE: &str = "FLEETRUN_HANDOFF_KEY";
@@ -24,30 +31,39 @@ pub async fn run(project: &Project, id: &UnitId, file: &Path, remote: bool, opti
     refuse_errors(check::before_selecting(&fleet))?;
     let store = project.store()?;
     // This also moves a state that a killed run left to where `file` may name it.
-    let (setup, nothing) = (project.setup(&fleet, options)?, Selection::new());
+    let worker = project.worker(&fleet, options)?;
     let state = read(file, options)?;
-    let ledger = if remote { project.branch()?.read()?.units } else { store.ledger()? };
-    let job = setup.job(&fleet, &nothing, &options.template_env, &store.key);
     // The branch is written by jobs alone, and the next one sees that the backend has the state.
-    let job = Job { phase: Phase::Apply, store: Some(&store).filter(|_| !remote), ..job };
-    let push = async |run: &Run<'_>| Ok(Some(vec![run.recover(&run.job().fleet.units[id], &state).await]));
-    let pushed = match fleet.units.contains_key(id) {
-        true => push(&Run::new(job, ledger)).await?,
-        false => Past::load(project, &ledger, [id]).run(&job, &ledger, &[id], &push).await?,
+    let recorder = if remote { Recorder::in_memory(project.branch()?.read()?) } else { Recorder::saving_to(&store)? };
+    let pushed = match fleet.units.get(id) {
+        Some(unit) => worker.push_state(unit, &state).await,
+        None => {
+            let configs = AppliedConfigs::load(project, &recorder.ledger(), [id]);
+            let known = || suggest(id.as_str(), fleet.units.keys().map(UnitId::as_str));
+            let (earlier, unit) =
+                configs.unit(id).with_context(|| format!("there is no unit `{id}`\n  fix: {}", known()))?;
+            worker.at(earlier)?.push_state(unit, &state).await
+        }
     };
-    let known = || suggest(id.as_str(), fleet.units.keys().map(UnitId::as_str));
-    match pushed.into_iter().flatten().next().with_context(|| format!("there is no unit `{id}`\n  fix: {}", known()))? {
+    match pushed.and_then(|now| record(&recorder, id, &state, now).map_err(|error| vec![error])) {
         Ok(()) => terminal::print(&format!("Pushed the state of {id}. Its next apply does what is left."))
             .map(|()| Exit::Success),
         Err(errors) => {
-            terminal::note(&format!(
-                "{}\nThe state was not pushed, and {} is as it was.",
-                itertools::join(errors, "\n"),
-                file.display()
-            ));
+            let errors = itertools::join(errors, "\n");
+            terminal::note(&format!("{errors}\nThe state was not pushed, and {} is as it was.", file.display()));
             Ok(Exit::Failure)
         }
     }
+}
+
+/// The unit stays due, as its apply did not finish.
+fn record(recorder: &Recorder<'_>, id: &UnitId, pushed: &[u8], now: StateSummary) -> Result<(), Diagnostic> {
+    let mut state = recorder.ledger().get(id).map(|record| record.state.clone()).unwrap_or_default();
+    let pushed = StateSummary::read(pushed);
+    state.unsaved.retain(|unsaved| unsaved.summary != pushed);
+    state.last_seen = Some(now);
+    recorder.record(id, Event::Started(None))?;
+    recorder.record(id, Event::StateSeen(&state))
 }
 
 fn read(file: &Path, options: &RunOptions) -> Result<Vec<u8>> {
@@ -56,7 +72,7 @@ fn read(file: &Path, options: &RunOptions) -> Result<Vec<u8>> {
         let fix = format!("set {KEY_VARIABLE} to the value of the repository's secret of that name");
         let key =
             options.env.get(KEY_VARIABLE).with_context(|| format!("{} is encrypted\n  fix: {fix}", file.display()))?;
-        content = Cipher::open(&key.trim().into(), &content)
+        content = handoff::decrypt(&key.trim().into(), &content)
             .with_context(|| format!("this key does not open {}\n  fix: {fix}", file.display()))?;
     }
     ensure!(

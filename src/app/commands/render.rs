@@ -9,6 +9,7 @@ use crate::{
         Exit, Format, print_json,
         project::{Project, refuse_errors},
     },
+    formats::v1::json,
     model::{
         difference::differences,
         key::KeyPath,
@@ -18,12 +19,11 @@ use crate::{
     repo::config::{
         Clusters,
         cluster::{Cluster, Origin},
-        discover::{self, Found},
+        discover,
+        discover::Found,
     },
-    report::{
-        self,
-        document::{Block, Line},
-    },
+    report,
+    report::document::{Block, Line},
     system::terminal,
 };
 
@@ -79,12 +79,7 @@ fn print_origins(cluster: &Cluster, config: &Clusters, format: Format) -> Result
     let place =
         |(file, line): &(String, Option<usize>)| line.map_or_else(|| file.clone(), |line| format!("{file}:{line}"));
     match format {
-        Format::Json => {
-            let values = values
-                .iter()
-                .map(|((file, line), key, value)| json!({"key": key, "value": value, "file": file, "line": line}));
-            print_json(&json!({"version": 1, "values": values.collect_vec()}))
-        }
+        Format::Json => print_json(&json::origins(&values)),
         Format::Markdown => {
             let lines = values.iter().map(|(origin, key, value)| {
                 Line::default().code(format!("{key}: {value}")).words(" from ").code(place(origin))

@@ -1,8 +1,8 @@
 //! `fleetrun summarize`.
 
 use std::{
-    fs,
-    io::{self, Read},
+    fs, io,
+    io::Read,
     path::{Path, PathBuf},
 };
 

@@ -10,7 +10,7 @@ use crate::{
         project::{Project, refuse_errors},
     },
     repo::check,
-    report::workflows::{self, Kind},
+    report::{workflows, workflows::Kind},
     system::terminal,
 };
 

@@ -30,9 +30,9 @@ pub fn read_with_values(
     secrets: &mut Scrubber,
 ) -> Result<(Plan, Outputs, PlannedChanges)> {
     let raw = parse(text)?;
-    let proposal = values::of(&raw, hiding);
+    let planned_changes = values::of(&raw, hiding);
     let (plan, outputs) = summarize(raw, hiding, clusters, secrets);
-    Ok((plan, outputs, proposal))
+    Ok((plan, outputs, planned_changes))
 }
 
 fn parse(text: &str) -> Result<schema::Plan> {

@@ -7,7 +7,6 @@ mod trace;
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use super::fleet::{Fleet, unit::Unit};
 use crate::model::{
@@ -18,8 +17,7 @@ use crate::model::{
     text::some_of,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Added,
     Changed,
@@ -28,7 +26,7 @@ pub enum Change {
     Downstream,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Selected {
     pub change: Change,
     pub reasons: Vec<String>,

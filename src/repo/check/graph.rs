@@ -113,7 +113,7 @@ fn warnings(unit: &Unit) -> impl Iterator<Item = Problem> {
 
 fn shared_states(fleet: &Fleet, template_env: &TemplateEnv) -> Vec<Problem> {
     let identify =
-        |(_, unit): (_, &Unit)| backend::identity(unit, &fleet.config, template_env).filter(|_| !unit.broken);
+        |(_, unit): (_, &Unit)| backend::address_hash(unit, &fleet.config, template_env).filter(|_| !unit.broken);
     let identities: Vec<_> = fleet.units.par_iter().map(identify).collect();
     let groups = identities
         .into_iter()

@@ -1,8 +1,10 @@
-//! Where a unit's state is, as far as its code and config show. Only the state itself can say for sure.
+//! What fleetrun knows of Terraform's backends: which settings say where a state is, and which are secret.
+//!
+//! This goes by the code and the config alone. Only the state itself can say for sure whose it is.
 
 use super::unit::Unit;
 use crate::{
-    model::{digest::Digest, value::Value},
+    model::{digest::Digest, problem::Problem, value::Value},
     repo::{
         config::{Config, setting::Setting, template::TemplateEnv},
         hcl::{
@@ -29,6 +31,40 @@ const STORES: [&str; 10] = [
     "workspace_key_prefix",
 ];
 
+/// Whether a backend setting of this name signs in or decrypts, as opposed to saying where the state is.
+pub fn is_credential(name: &str) -> bool {
+    let words = ["password", "token", "credentials", "secret", "conn_str", "auth", "headers", "private_key"];
+    let is_harmless = name.starts_with("use_") || name.starts_with("skip_") || name == "secret_suffix";
+    !is_harmless && (name.ends_with("_key") || words.iter().any(|word| name.contains(word)))
+}
+
+pub fn may_be_url(name: &str) -> bool {
+    ["address", "endpoint", "proxy"].iter().any(|word| name.contains(word))
+}
+
+/// The backend settings and the workspace that a unit's `init` gets.
+#[derive(Clone, PartialEq)]
+pub struct StateAddress {
+    pub backend: Value,
+    pub workspace: Option<String>,
+}
+
+impl StateAddress {
+    pub fn of(unit: &Unit, template_env: &TemplateEnv) -> Result<Self, Problem> {
+        let scope = unit.scope.clone().within(template_env);
+        let workspace = unit.workspace.as_ref().map(|setting| unit.render(setting, &scope)).transpose()?;
+        Ok(Self {
+            backend: unit.render(&unit.config.backend, &scope)?,
+            workspace: workspace.filter(|value| !value.is_null()).map(|name| name.to_name()),
+        })
+    }
+
+    /// `None` for the default workspace, whether or not the config names it.
+    pub fn own_workspace(&self) -> Option<&str> {
+        self.workspace.as_deref().filter(|name| *name != "default")
+    }
+}
+
 /// Whether the state is a local file in the tool's working folder, for want of any setting.
 pub fn is_beside_the_code(unit: &Unit) -> bool {
     let is_given = unit.settings.get("backend").is_some_and(Value::is_true);
@@ -45,7 +81,7 @@ pub fn is_beside_the_code(unit: &Unit) -> bool {
 }
 
 /// Two units for which this is equal share a state. `None` when it cannot be worked out.
-pub fn identity(unit: &Unit, config: &Config, template_env: &TemplateEnv) -> Option<Digest> {
+pub fn address_hash(unit: &Unit, config: &Config, template_env: &TemplateEnv) -> Option<Digest> {
     address(unit, config, template_env).map(|parts| parts.digest())
 }
 

@@ -25,7 +25,8 @@ use crate::{
         hcl::{
             partial::{Fields, Partial},
             reads::Reads,
-            terraform::{self, Assignments},
+            terraform,
+            terraform::Assignments,
         },
     },
 };

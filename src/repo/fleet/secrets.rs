@@ -5,7 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{Fleet, unit::Unit};
+use super::{
+    Fleet,
+    backend::{is_credential, may_be_url},
+    unit::Unit,
+};
 use crate::{
     model::{key::KeyPath, secret::Scrubber},
     repo::{
@@ -16,17 +20,6 @@ use crate::{
         hcl::module::Variable,
     },
 };
-
-/// Whether a backend setting of this name signs in or decrypts, as opposed to saying where the state is.
-fn is_credential(name: &str) -> bool {
-    let words = ["password", "token", "credentials", "secret", "conn_str", "auth", "headers", "private_key"];
-    let is_harmless = name.starts_with("use_") || name.starts_with("skip_") || name == "secret_suffix";
-    !is_harmless && (name.ends_with("_key") || words.iter().any(|word| name.contains(word)))
-}
-
-fn may_be_url(name: &str) -> bool {
-    ["address", "endpoint", "proxy"].iter().any(|word| name.contains(word))
-}
 
 impl Unit {
     pub fn secret_variables(&self) -> impl Iterator<Item = (&String, &Variable)> {

@@ -22,8 +22,9 @@ use crate::{
         value::Value,
     },
     repo::{
+        config,
         config::{
-            self, Scope as Runs, Stage, Tool, UnitConfig,
+            Scope as Runs, Stage, Tool, UnitConfig,
             cluster::Cluster,
             setting::{Setting, Written},
             template::{Scope, Template},

@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-/// A unit before it is weighed.
+/// A unit before it has a fingerprint.
 pub struct Draft {
     pub id: UnitId,
     pub stage: Option<Arc<Stage>>,
@@ -108,6 +108,11 @@ impl Draft {
             Some(cluster) => cluster.blame(failure),
             None => failure.problem().about(&self.id),
         }
+    }
+
+    /// A setting that is left out gives null.
+    pub fn render(&self, setting: &Setting, scope: &Scope) -> Result<Value, Problem> {
+        Ok(setting.render(scope).map_err(|failure| self.blame(failure))?.unwrap_or_default())
     }
 
     pub fn variable(&self, name: &str) -> Option<&Variable> {

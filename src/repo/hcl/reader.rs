@@ -11,7 +11,8 @@ use super::{
     location::{Location, locate},
     partial::{HOLE, Partial, TOP},
     reads::{FileRead, Reads, Relevance},
-    syntax::{self, Body},
+    syntax,
+    syntax::Body,
 };
 use crate::{
     model::{

@@ -14,7 +14,8 @@ use super::{
     problems, title,
 };
 use crate::model::{
-    outcome::{Cause, Outcome, RemarkKind, Status},
+    cause::Cause,
+    outcome::{Outcome, RemarkKind, Status},
     text::{count, shorten},
 };
 

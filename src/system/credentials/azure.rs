@@ -23,7 +23,7 @@ use tracing::info;
 
 use super::{Credentials, issuer::Issuer};
 use crate::{
-    rollout::identity::{Azure, Cloud},
+    rollout::inputs::identity::{Azure, Cloud},
     system::{http, secrets},
 };
 

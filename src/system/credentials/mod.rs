@@ -11,15 +11,11 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use self::issuer::Issuer;
-use super::{
-    clock,
-    scratch::{self, Temporary},
-    secrets, terminal,
-};
+use super::{clock, scratch, scratch::Temporary, secrets, terminal};
 use crate::{
     model::{digest::Digest, memo::Memo},
     report::annotations,
-    rollout::identity::{Gcp, Identity},
+    rollout::inputs::identity::{Gcp, Identity},
 };
 
 const AWS_AUDIENCE: &str = "sts.amazonaws.com";

@@ -1,8 +1,10 @@
 //! Writes a tree out as files, with what else the bare tool would find in the checkout.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    fs,
+    fs::File,
+    io,
+    io::Write,
     os::unix::fs::{PermissionsExt, symlink},
     path::Path,
     time::{Duration, SystemTime},

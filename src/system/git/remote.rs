@@ -16,7 +16,7 @@ use tracing::info;
 use crate::{
     model::id::CommitId,
     repo::tree::BlobId,
-    system::scratch::{self, Temporary},
+    system::{scratch, scratch::Temporary},
 };
 
 #[derive(Clone)]

@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::system::{
-    http::{self, Reply, Tries},
+    http,
+    http::{Reply, Tries},
     secrets,
 };
 

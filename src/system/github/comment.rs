@@ -4,12 +4,10 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::{
-    api::{Api, Error, GRAPHQL},
-    runner::RunId,
-};
+use super::api::{Api, Error, GRAPHQL};
 use crate::{
-    model::id::{ProjectKey, PullNumber},
+    formats::v1::{markers, markers::Topic},
+    model::id::{ProjectKey, PullNumber, RunId},
     system::http::Tries,
 };
 
@@ -21,15 +19,6 @@ pub struct Thread<'a> {
     pub project: ProjectKey,
     pub topic: Topic,
     pub run: RunId,
-}
-
-/// A pull request has a comment for each.
-#[derive(Clone, Copy)]
-pub enum Topic {
-    Plan,
-    Rollout,
-    /// A plan that someone asked for by hand.
-    Asked,
 }
 
 pub enum Posted {
@@ -55,7 +44,7 @@ struct User {
 
 impl Thread<'_> {
     pub async fn post(&self, markdown: &str, is_news: bool) -> Result<Posted, Error> {
-        let body = json!({"body": format!("{}{}.{} -->\n{markdown}", self.marker(), self.run.run, self.run.attempt)});
+        let body = json!({"body": format!("{}\n{markdown}", markers::comment(&self.project, self.topic, self.run))});
         let repository = &self.api.repository;
         let mut tries = Tries::default();
         loop {
@@ -91,28 +80,14 @@ impl Thread<'_> {
         Ok(self.ours().await?.map(|(.., text)| text))
     }
 
-    fn marker(&self) -> String {
-        let topic = match self.topic {
-            Topic::Plan => "",
-            Topic::Rollout => "-rollout",
-            Topic::Asked => "-asked",
-        };
-        format!("<!-- fleetrun v1 project={}{topic} run=", self.project)
-    }
-
     /// Anyone can write the marker, so the author must be us as well.
     async fn ours(&self) -> Result<Option<(u64, RunId, String)>, Error> {
         let comments: Vec<Comment> =
             self.api.list(&format!("/repos/{}/issues/{}/comments", self.api.repository, self.number)).await?;
         let marked = |comment: &Comment| {
-            let (run, attempt) =
-                comment.body.as_ref()?.strip_prefix(&self.marker())?.split_once(' ')?.0.split_once('.')?;
-            Some((
-                comment.user.as_ref()?.login.clone(),
-                comment.id,
-                RunId { run: run.parse().ok()?, attempt: attempt.parse().ok()? },
-                comment.body.clone()?,
-            ))
+            let body = comment.body.clone()?;
+            let run = markers::run_of_comment(&body, &self.project, self.topic)?;
+            Some((comment.user.as_ref()?.login.clone(), comment.id, run, body))
         };
         let candidates: Vec<_> = comments.iter().filter_map(marked).collect();
         let by = |login: &str| {

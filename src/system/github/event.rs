@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use crate::{
     model::id::{CommitId, HeldId, PullNumber},
-    rollout::baton::{Request, Task},
+    rollout::wave::{Request, RequestKind},
 };
 
 pub enum Event {
@@ -40,8 +40,8 @@ pub fn parse(name: &str, payload: &Json) -> Result<Event> {
             number.zip(tips).map(|(number, (base, head))| Event::Plan(PlanEvent::PullRequest { number, base, head }))
         }
         "merge_group" => commit("/merge_group/base_sha").map(|base| Event::Plan(PlanEvent::MergeGroup { base })),
-        "push" => Some(Event::Rollout(Request { task: Task::Apply, ..Request::default() })),
-        "schedule" => Some(Event::Rollout(Request { task: Task::Drift, ..Request::default() })),
+        "push" => Some(Event::Rollout(Request { kind: RequestKind::Apply, ..Request::default() })),
+        "schedule" => Some(Event::Rollout(Request { kind: RequestKind::Drift, ..Request::default() })),
         "workflow_dispatch" => Some(dispatch(&payload["inputs"])?),
         "issue_comment" => comment(payload).map(Event::Comment),
         "pull_request_target" => {
@@ -63,7 +63,7 @@ fn dispatch(inputs: &Json) -> Result<Event> {
     }
     let accept = text("accept").map(HeldId::new);
     Ok(Event::Rollout(Request {
-        task: if is_set("apply") || accept.is_some() { Task::Apply } else { Task::Plan },
+        kind: if is_set("apply") || accept.is_some() { RequestKind::Apply } else { RequestKind::Plan },
         only,
         allow_destroy: is_set("allow-destroy"),
         accept,

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::api::{Api, Error};
-use crate::{model::id::ProjectKey, system::http::Tries};
+use crate::{formats::v1::markers, model::id::ProjectKey, system::http::Tries};
 
 /// Only those who may triage can set a label, so a stranger's issue is never taken for ours.
 const LABEL: &str = "fleetrun:drift";
@@ -25,7 +25,7 @@ pub async fn keep(
     is_clean: bool,
     unseen: &[String],
 ) -> Result<&'static str, Error> {
-    let marker = format!("<!-- fleetrun v1 drift project={project} -->");
+    let marker = markers::drift_issue(project);
     let (issues, body) = (format!("/repos/{}/issues", api.repository), format!("{marker}\n{markdown}"));
     let mut tries = Tries::default();
     loop {

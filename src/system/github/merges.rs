@@ -13,8 +13,9 @@ use super::{
     artifacts,
 };
 use crate::{
+    formats::v1::review,
     model::id::{CommitId, ProjectKey, PullNumber},
-    rollout::reviews::{DESTROY_LABEL, FILE, Merge, Merges, Reviews},
+    rollout::reviews::{DESTROY_LABEL, Merge, Merges, Reviews},
     system::{http, terminal},
 };
 
@@ -85,9 +86,9 @@ pub async fn find<'a>(
         };
         numbers.insert(commit.clone(), pull.number);
         if let Entry::Vacant(entry) = known.entry(pull.number) {
-            let is_labelled = pull.labels.iter().any(|label| label.name.eq_ignore_ascii_case(DESTROY_LABEL));
+            let has_destroy_label = pull.labels.iter().any(|label| label.name.eq_ignore_ascii_case(DESTROY_LABEL));
             let reviews = reviews(api, project, pull).await?;
-            entry.insert(reviews.map(|reviews| Arc::new(Merge { number: pull.number, is_labelled, reviews })));
+            entry.insert(reviews.map(|reviews| Arc::new(Merge { number: pull.number, has_destroy_label, reviews })));
         }
         merges.extend(known[&pull.number].clone().map(|merge| (commit.clone(), merge)));
     }
@@ -97,7 +98,7 @@ pub async fn find<'a>(
 async fn reviews(api: &Api, project: &ProjectKey, pull: &Pull) -> Result<Option<Reviews>> {
     let (head, artifacts) = (&pull.head.sha, format!("/repos/{}/actions/artifacts", api.repository));
     let listing: Listing = api
-        .get(&format!("{artifacts}?name={}&per_page=100", Reviews::artifact(project, head)))
+        .get(&format!("{artifacts}?name={}&per_page=100", review::artifact_name(project, head)))
         .await
         .context("cannot look for a review; the job needs `actions: read`")?;
     // Any run may upload under any name, and nobody saw a plan that was made after the merge.
@@ -113,7 +114,8 @@ async fn reviews(api: &Api, project: &ProjectKey, pull: &Pull) -> Result<Option<
         Some(artifact) => {
             let address = api.redirect(&format!("{artifacts}/{}/zip", artifact.id)).await?;
             let blob = artifacts::fetch(&http::client()?, &address).await?;
-            artifacts::unzip(blob, artifact.digest.as_deref(), FILE).and_then(|bytes| Reviews::read(&bytes, head))
+            artifacts::unzip(blob, artifact.digest.as_deref(), review::FILE)
+                .and_then(|bytes| review::read(&bytes, head))
         }
     };
     Ok(read.map_err(|cause| terminal::note(&format!("Pull request {} has no review: {cause:#}", pull.number))).ok())

@@ -5,20 +5,13 @@ use std::{collections::BTreeMap, fs, io::Write, num::NonZeroUsize};
 use anyhow::{Context, Result};
 use secrecy::SecretString;
 
-use super::{
-    api::Api,
-    event::{self, Event},
+use super::{api::Api, event, event::Event};
+use crate::model::{
+    digest::Digest,
+    id::{ProjectKey, RunId},
 };
-use crate::model::{digest::Digest, id::ProjectKey};
 
 pub struct Runner<'a>(pub &'a BTreeMap<String, String>);
-
-/// Orders the runs of one workflow.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RunId {
-    pub run: u64,
-    pub attempt: u64,
-}
 
 impl Runner<'_> {
     pub fn get(&self, name: &str) -> Option<&str> {

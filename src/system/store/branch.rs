@@ -6,12 +6,11 @@ use std::{io::Write, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::{
-    model::{
-        id::{CommitId, UnitId},
-        path::RepoPath,
-        stored,
+    formats::v1::ledger::{
+        TURNS_FILE, UNITS_FOLDER, file_of, read_record, read_turns, record_for_branch, unit_of, write_turns,
     },
-    rollout::book::{Book, VERSION},
+    model::{id::CommitId, path::RepoPath},
+    rollout::ledger::Ledger,
     system::{
         git::{Repository, remote::Remote},
         scratch::Temporary,
@@ -19,7 +18,6 @@ use crate::{
     },
 };
 
-const FRONT: &str = "ledger.json";
 const OWN_REF: &str = "refs/heads/ledger";
 const ATTEMPTS: u64 = 12;
 
@@ -29,10 +27,6 @@ pub struct Branch {
     address: String,
     /// The checkout is left as it is.
     scratch: Temporary,
-}
-
-fn file_of(id: &UnitId) -> String {
-    format!("units/{}.json", form_urlencoded::byte_serialize(id.as_str().as_bytes()).collect::<String>())
 }
 
 impl Branch {
@@ -50,13 +44,13 @@ impl Branch {
     }
 
     /// An absent branch is an empty ledger.
-    pub fn read(&self) -> Result<Book> {
+    pub fn read(&self) -> Result<Ledger> {
         Ok(self.fetch()?.1)
     }
 
-    fn fetch(&self) -> Result<(Option<CommitId>, Book)> {
+    fn fetch(&self) -> Result<(Option<CommitId>, Ledger)> {
         if self.remote.tip(&self.name)?.is_none() {
-            return Ok((None, Book::default()));
+            return Ok((None, Ledger::default()));
         }
         let refs = format!("+refs/heads/{}:refs/fetched", self.name);
         self.git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--end-of-options", &self.address, &refs], b"")
@@ -65,21 +59,18 @@ impl Branch {
         let tip = repository.commit("refs/fetched")?;
         let read = || {
             let tree = repository.tree_at(&tip)?;
-            let front =
-                stored::read(&tree.bytes(&RepoPath::from_clean(FRONT)).context(FRONT)?, VERSION).context(FRONT)?;
-            let unit = |file: &RepoPath| {
-                let name = file.name().strip_suffix(".json").context("it is no record")?;
-                let id = UnitId::new(form_urlencoded::parse(name.as_bytes()).map(|(id, _)| id).collect::<String>());
-                anyhow::Ok((id, serde_json::from_slice(&tree.bytes(file)?)?))
-            };
-            let units =
-                tree.under(&RepoPath::from_clean("units")).map(|file| unit(file).with_context(|| file.to_string()));
-            anyhow::Ok(Book { front, units: units.collect::<Result<_>>()? })
+            let turns = tree.bytes(&RepoPath::from_clean(TURNS_FILE)).context(TURNS_FILE)?;
+            let ledger = read_turns(&turns).context(TURNS_FILE)?;
+            let unit = |file: &RepoPath| anyhow::Ok((unit_of(file)?, read_record(&tree.bytes(file)?)?));
+            let units = tree
+                .under(&RepoPath::from_clean(UNITS_FOLDER))
+                .map(|file| unit(file).with_context(|| file.to_string()));
+            anyhow::Ok(Ledger { units: units.collect::<Result<_>>()?, ..ledger })
         };
-        let book = read().map_err(|error| {
+        let ledger = read().map_err(|error| {
             anyhow!("cannot read the ledger on the branch {}: {error:#}\n  fix: upgrade fleetrun if the format is newer, or else revert the commit that damaged it", self.name)
         })?;
-        Ok((Some(tip), book))
+        Ok((Some(tip), ledger))
     }
 
     /// Runs `change` again on whatever another writer left, until its result is the one on the branch.
@@ -87,9 +78,9 @@ impl Branch {
     pub fn update<T>(
         &self,
         message: &str,
-        mut change: impl FnMut(&mut Book) -> Result<T>,
-        page: impl Fn(&Book) -> Option<String>,
-    ) -> Result<(Book, T)> {
+        mut change: impl FnMut(&mut Ledger) -> Result<T>,
+        page: impl Fn(&Ledger) -> Option<String>,
+    ) -> Result<(Ledger, T)> {
         let mut attempt = 0;
         loop {
             let (tip, old) = self.fetch()?;
@@ -125,8 +116,8 @@ impl Branch {
         &self,
         message: &str,
         parent: Option<&CommitId>,
-        old: &Book,
-        new: &Book,
+        old: &Ledger,
+        new: &Ledger,
         page: Option<String>,
     ) -> Result<CommitId> {
         let mut stream = Vec::new();
@@ -141,9 +132,9 @@ impl Branch {
         }
         let mut put =
             |file: &str, text: String| writeln!(stream, "M 644 inline {file}\ndata {}\n{text}\n", text.len() + 1);
-        put(FRONT, serde_json::to_string_pretty(&new.front)?)?;
+        put(TURNS_FILE, write_turns(new)?)?;
         for (id, record) in new.units.iter().filter(|(id, record)| old.units.get(id) != Some(record)) {
-            put(&file_of(id), serde_json::to_string_pretty(record)?)?;
+            put(&file_of(id), record_for_branch(record)?)?;
         }
         page.into_iter().try_for_each(|page| put("README.md", page))?;
         self.git(&["fast-import", "--quiet", "--force", "--date-format=now"], &stream)

@@ -6,9 +6,10 @@ use itertools::{Either, Itertools};
 use serde_json::json;
 use tokio::sync::{OnceCell, RwLock};
 
+use self::backend::StateAddress;
 use super::{
-    Tools,
-    modules::{self, Downloads},
+    Tools, modules,
+    modules::Downloads,
     session::{Errors, Session, flag, no_workdir},
 };
 use crate::{
@@ -24,7 +25,6 @@ use crate::{
         fleet::{backend, unit::Unit},
         hcl::terraform::LOCK_FILE,
     },
-    rollout::inputs::StateAddress,
 };
 
 /// What the inits of one command have fetched so far.

@@ -18,10 +18,7 @@ use anyhow::{Context, Result};
 use tokio::sync::OnceCell;
 
 use self::{init::Fetched, process::Interrupt};
-use super::{
-    scratch::{self, Temporary},
-    workdir::Workdirs,
-};
+use super::{scratch, scratch::Temporary, workdir::Workdirs};
 use crate::{
     model::{memo::Memo, path::RepoPath},
     repo::config::{Config, Tool},

@@ -7,7 +7,7 @@ use tokio::process::Command;
 
 use crate::{
     model::path::RepoPath,
-    system::scratch::{self, Temporary},
+    system::{scratch, scratch::Temporary},
 };
 
 const FOLDER: &str = ".terraform/modules";

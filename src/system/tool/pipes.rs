@@ -1,7 +1,8 @@
 //! A child's standard output and error, read so that the child does not depend on fleetrun staying alive.
 
 use std::{
-    io::{self, PipeReader, PipeWriter},
+    io,
+    io::{PipeReader, PipeWriter},
     process::Stdio,
 };
 

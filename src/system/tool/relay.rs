@@ -6,8 +6,8 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs,
-    io::{self, Write},
+    fs, io,
+    io::Write,
     os::unix::{fs::symlink, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, ExitCode},
@@ -16,7 +16,10 @@ use std::{
 use itertools::Itertools;
 use rustix::fs::{Access, access};
 
-use super::process::{self, Finished, IfStuck, Interrupt};
+use super::{
+    process,
+    process::{Finished, IfStuck, Interrupt},
+};
 use crate::{repo::config::Tool, system::terminal};
 
 /// The plan file that is to be shown as soon as it is made.

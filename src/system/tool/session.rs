@@ -15,8 +15,8 @@ use tokio::process::Command;
 use tracing::{Level, debug, enabled, info};
 
 use super::{
-    Tools, messages,
-    process::{self, Finished, IfStuck},
+    Tools, messages, process,
+    process::{Finished, IfStuck},
     relay,
 };
 use crate::{
@@ -29,7 +29,8 @@ use crate::{
     },
     repo::{config::Tool, hcl::terraform::LOCK_FILE},
     system::{
-        scratch::{self, Temporary},
+        scratch,
+        scratch::Temporary,
         secrets,
         workdir::{Listing, Workdir},
     },

@@ -15,8 +15,7 @@ use crate::{
         state::StateSummary,
         value::Value,
     },
-    repo::fleet::unit::Unit,
-    rollout::inputs::StateAddress,
+    repo::fleet::{backend::StateAddress, unit::Unit},
     system::{secrets, workdir},
 };
 

@@ -1,8 +1,8 @@
 //! The version of the tool that `.terraform-version` or `.opentofu-version` asks for.
 
 use std::{
-    fs,
-    io::{self, Cursor},
+    fs, io,
+    io::Cursor,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,

@@ -2,8 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io::{self, ErrorKind, Read},
+    fs,
+    fs::File,
+    io,
+    io::{ErrorKind, Read},
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
     time::SystemTime,

@@ -13,8 +13,10 @@ use tempfile::TempDir;
 use tracing::{debug, info};
 
 use super::{
-    files::{self, Entry, Listing},
-    storage::{self, COPIES, Storage},
+    files,
+    files::{Entry, Listing},
+    storage,
+    storage::{COPIES, Storage},
 };
 use crate::{
     model::{

@@ -8,7 +8,8 @@
 //! | `unsaved/UNIT` | states that the backend would not take | until they are recovered |
 
 use std::{
-    fs::{self, File},
+    fs,
+    fs::File,
     io,
     path::{Path, PathBuf},
     process::Stdio,
@@ -17,7 +18,10 @@ use std::{
 use anyhow::{Context, Result};
 use tracing::info;
 
-use super::files::{self, Entry, Listing};
+use super::{
+    files,
+    files::{Entry, Listing},
+};
 use crate::{
     model::{digest::Digest, id::UnitId, state::ERRORED_FILE},
     system::{clock, scratch, terminal},

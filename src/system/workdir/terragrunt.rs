@@ -10,8 +10,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use tracing::info;
 
 use super::{
-    Workdir, Workdirs, files,
-    storage::{self, FILES, PARKED, WORK},
+    Workdir, Workdirs, files, storage,
+    storage::{FILES, PARKED, WORK},
 };
 use crate::model::{digest::Digest, id::UnitId, path::RepoPath};
 

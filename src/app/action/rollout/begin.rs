@@ -7,12 +7,14 @@ use itertools::Itertools;
 
 use super::{Rollout, ensure_main_branch};
 use crate::{
+    formats::v1::{artifacts::ProgressFile, handoff::PackedOutputs},
     model::id::{CommitId, PullNumber},
     repo::affected::filter::Filter,
     rollout::{
-        baton::{Baton, Request, Task},
-        book::{Book, Standpoint},
-        due, order, reviews,
+        due,
+        ledger::{Ledger, SeenCommit},
+        reviews, wave,
+        wave::{Progress, Request, RequestKind},
     },
     system::{
         clock,
@@ -23,18 +25,25 @@ use crate::{
 
 /// Each commit costs up to three requests. The older ones count as not reviewed.
 const MAX_LOOKUPS: usize = 100;
-/// The most pull requests that are told how a rollout goes.
-const MAX_TOLD: usize = 3;
+/// The most pull requests that get a comment about a rollout.
+const MAX_COMMENTED: usize = 3;
 
 impl Rollout<'_> {
     /// `None` if a newer commit has been seen.
-    pub(super) async fn begin(&self, request: Request) -> Result<Option<Baton>> {
+    pub(super) async fn begin(&self, request: Request) -> Result<Option<ProgressFile>> {
+        Ok(self
+            .first_progress(request)
+            .await?
+            .map(|progress| ProgressFile { progress, outputs: PackedOutputs::default() }))
+    }
+
+    async fn first_progress(&self, request: Request) -> Result<Option<Progress>> {
         let (fleet, commit) = (&self.fleet, &self.step.commit);
         let before = self.branch.read()?;
         Filter::new(&request.only)?.checked(fleet.units.keys().chain(before.units.keys()))?;
-        if request.task != Task::Apply {
-            return Ok(Some(Baton::new(
-                Standpoint { commit: commit.clone(), sequence: before.front.sequence },
+        if request.kind != RequestKind::Apply {
+            return Ok(Some(Progress::new(
+                SeenCommit { commit: commit.clone(), sequence: before.sequence() },
                 request,
             )));
         }
@@ -46,17 +55,17 @@ impl Rollout<'_> {
                 "no held plan has the id `{id}`\n  fix: take the id from the newest run, as the plans may have changed"
             );
         }
-        let observe = |book: &mut Book| {
-            let Some(arrived) = self.arrived(book.front.commit.as_ref())? else { return Ok(None) };
-            let mut due = due::selection(fleet, &book.units);
+        let note = |ledger: &mut Ledger| {
+            let Some(arrived) = self.arrived(ledger.head.as_ref().map(|head| &head.commit))? else { return Ok(None) };
+            let mut due = due::units(fleet, ledger, |_| true);
             due.retain(|id, _| fleet.units.get(id).is_none_or(|unit| !unit.is_excluded()));
-            due.extend(order::ahead(fleet, &book.units, Task::Apply, &self.filter, 0));
-            Ok(Some((book.observe(fleet, commit, &arrived, &due, clock::now()), arrived)))
+            due.extend(wave::remaining(fleet, ledger, RequestKind::Apply, &self.filter, 0));
+            Ok(Some((ledger.note_commit(fleet, commit, &arrived, &due, clock::now()), arrived)))
         };
-        let (book, Some((standpoint, arrived))) = self.update("Note what is due", observe)? else { return Ok(None) };
-        let pending = book.units.values().filter_map(|record| record.pending.as_ref()).collect_vec();
+        let (ledger, Some((at, arrived))) = self.update("Note what is due", note)? else { return Ok(None) };
+        let pending = ledger.units.values().filter_map(|record| record.pending.as_ref()).collect_vec();
         if pending.is_empty() {
-            return Ok(Some(Baton::new(standpoint, request)));
+            return Ok(Some(Progress::new(at, request)));
         }
         for wave in &fleet.config.waves {
             environments::verify(&self.api, wave).await?;
@@ -67,19 +76,19 @@ impl Rollout<'_> {
         let project = self.step.runner.project();
         let (merges, numbers) =
             merges::find(&self.api, &project, &fleet.config.github.branch, commits.iter().copied()).await?;
-        let mut baton = Baton::new(standpoint, request);
-        baton.warrants = reviews::warrants(fleet, &book.units, &merges, baton.request.accept.as_ref());
-        baton.commits = pending.iter().flat_map(|pending| &pending.commits).chain(&arrived).cloned().collect();
+        let mut progress = Progress::new(at, request);
+        progress.reviewed = reviews::of_due_units(fleet, &ledger, &merges, progress.request.accept.as_ref());
+        progress.commits = pending.iter().flat_map(|pending| &pending.commits).chain(&arrived).cloned().collect();
         // One without a review may have changed anything.
         let unreviewed = numbers.iter().filter(|(commit, _)| !merges.contains_key(commit)).map(|(_, number)| *number);
         let concerned: BTreeSet<PullNumber> =
-            baton.warrants.values().flat_map(|warrant| warrant.pulls.clone()).chain(unreviewed).collect();
-        baton.pulls = concerned.into_iter().rev().take(MAX_TOLD).collect();
-        self.update("Note which commits matter", |book| {
-            book.prune(|commit, id| merges.get(commit).is_some_and(|merge| !merge.reviews.units.contains_key(id)));
+            progress.reviewed.values().flat_map(|reviews| reviews.pulls.clone()).chain(unreviewed).collect();
+        progress.pulls = concerned.into_iter().rev().take(MAX_COMMENTED).collect();
+        self.update("Note which commits matter", |ledger| {
+            ledger.drop_commits(|commit, id| merges.get(commit).is_some_and(|merge| !merge.reviews.contains_key(id)));
             Ok(())
         })?;
-        Ok(Some(baton))
+        Ok(Some(progress))
     }
 
     /// The commits since `seen`, oldest first. `None` if this run's commit is the older one.

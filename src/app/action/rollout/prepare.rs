@@ -1,121 +1,76 @@
-//! Between two waves: records what the last one did, and gives the next its order.
+//! Between two waves: records what the last one did, and assigns the next one its units.
+
+use std::{mem, ops::ControlFlow};
 
 use anyhow::{Result, ensure};
 
-use super::{Progress, Rollout};
+use super::Rollout;
 use crate::{
-    app::past::Past,
+    app::{Exit, applied_configs::AppliedConfigs},
+    formats::v1::artifacts::{ProgressFile, ResultFile},
     model::{
+        cause::Cause,
         id::UnitId,
-        outcome::{Cause, Diagnostic, Outcome},
+        outcome::{Diagnostic, Outcome},
     },
     repo::config::Wave,
     rollout::{
-        baton::{Baton, Task, WaveResult},
-        book::{Book, Settlement, Superseded},
-        order::{Draft, Order, Outlook, superseded},
-        record::{Ledger, Provenance},
-        removal,
+        applied::AppliedBy,
+        ledger::{Ledger, Superseded, WaveRun},
+        removal, result,
+        result::WaveResults,
+        wave,
+        wave::{NextWave, Progress, WaveJob},
     },
     system::{clock, github::environments, terminal},
 };
 
 impl Rollout<'_> {
-    /// `position` is the next wave's, and past the last at the end.
+    /// `position` is the next wave's, and past the last at the end. Breaks when the rollout is over.
     pub(super) async fn prepare(
         &self,
-        baton: &mut Baton,
-        result: Option<Result<WaveResult>>,
+        file: &mut ProgressFile,
+        result: Option<Result<ResultFile>>,
         position: usize,
-    ) -> Result<Progress> {
-        let is_applying = baton.request.task == Task::Apply;
-        let mut is_stopped = false;
-        if let Some((order, result)) = baton.order.take().zip(result) {
-            let result = self.complete(&order, result);
-            if is_applying {
-                self.settle(baton, &order, &result).await?;
+    ) -> Result<ControlFlow<Exit>> {
+        let (progress, mut is_stopped) = (&mut file.progress, false);
+        if let Some((job, result)) = progress.next_job.take().zip(result) {
+            let result = result.unwrap_or_else(|cause| missing_result(&job, &cause));
+            progress.held_id = result.held_id();
+            if progress.is_applying() {
+                self.record_wave(progress, &job, &result.results).await?;
+                is_stopped = result.results.units.iter().any(|unit| wave::stops_later_waves(&unit.outcome));
             }
-            // A removal that waits for a later wave's must not keep that wave from running.
-            let waits = |cause: &Cause| matches!(cause, Cause::StillNeededBy(_) | Cause::StateMayBeTakenOver(_));
-            let stops = |outcome: &Outcome| outcome.is_trouble(true) && !outcome.cause.as_ref().is_some_and(waits);
-            is_stopped = is_applying && result.outcomes.iter().any(stops);
-            baton.held_id = result.held_id();
-            baton.outcomes.extend(
-                result.outcomes.into_iter().map(|outcome| Outcome { wave: Some(order.wave.clone()), ..outcome }),
-            );
-            baton.exports.extend(result.exports);
+            progress.add_outcomes(&job.wave, result::outcomes(result.results.units));
+            file.outputs.extend(result.outputs);
         }
-        let mut book = self.branch.read()?;
-        if is_applying {
-            self.let_moved_units_go(baton, &mut book)?;
+        let (mut ledger, mut failure) = (self.branch.read()?, None);
+        if progress.is_applying() {
+            self.record_moves(progress, &mut ledger)?;
+            failure = self.publish_variables(&ledger).await.err();
         }
-        let mut failure = if is_applying { self.publish_variables(&book).await.err() } else { None };
         let wave = self.fleet.config.waves.get(position).filter(|_| !is_stopped && failure.is_none());
         if let Some(wave) = wave {
-            match self.order(baton, &mut book, wave, position).await {
-                Ok(Ok(())) => {}
-                Ok(Err(Superseded)) => is_stopped = true,
+            match self.assign(progress, &mut ledger, wave, position).await {
+                Ok(assigned) => is_stopped = assigned.is_err(),
                 Err(error) => failure = Some(error),
             }
         }
         let is_over = wave.is_none() || is_stopped || failure.is_some();
-        let failure = failure.map(|error| format!("{error:#}"));
-        let exit = self.announce(baton, &book.units, position, is_over, failure).await?;
-        Ok(if is_over { Progress::Over(exit) } else { Progress::GoesOn })
+        let exit = self.report(progress, &ledger, position, is_over, failure.map(|error| format!("{error:#}"))).await?;
+        Ok(if is_over { ControlFlow::Break(exit) } else { ControlFlow::Continue(()) })
     }
 
-    /// A removal that was left open turns out to be a move once the unit that has its state is applied.
-    fn let_moved_units_go(&self, baton: &mut Baton, book: &mut Book) -> Result<()> {
-        let is_open = |outcome: &&mut Outcome| {
-            matches!(
-                outcome.cause,
-                Some(
-                    Cause::Removed
-                        | Cause::RemovalNeedsConsent
-                        | Cause::StateAwaitsApply(_)
-                        | Cause::StateMayBeTakenOver(_)
-                )
-            )
-        };
-        let open: Vec<&mut Outcome> = baton.outcomes.iter_mut().filter(is_open).collect();
-        let past = Past::load(&self.step.project, &book.units, open.iter().map(|outcome| &outcome.id));
-        let moved = removal::moved(&self.fleet, &past.units(), &book.units, &Default::default());
-        for outcome in open {
-            let new = moved.iter().find(|new| new.id == outcome.id);
-            new.into_iter().for_each(|new| *outcome = Outcome { wave: outcome.wave.take(), ..new.clone() });
-        }
-        if !moved.is_empty() {
-            let note = |book: &mut Book| {
-                book.note_decided(&moved, clock::now());
-                Ok(())
-            };
-            *book = self.update("Record moved units", note)?.0;
-        }
-        Ok(())
-    }
-
-    /// Silence is never success.
-    fn complete(&self, order: &Order, result: Result<WaveResult>) -> WaveResult {
-        result.unwrap_or_else(|cause| {
-            let error = Diagnostic::new(
-                format!("no result from wave {}: {cause:#}", order.wave),
-                "Its job was rejected, cancelled or failed early.\nfix: see that job, and re-run it; the next merge picks these units up too",
-            );
-            let ids = if order.units.is_empty() { order.demands.keys().collect::<Vec<_>>() } else { order.units.keys().collect() };
-            WaveResult::new(self.step.commit.clone(), ids.into_iter().map(|id| Outcome::failed(id.clone(), error.clone())).collect())
-        })
-    }
-
-    async fn settle(&self, baton: &Baton, order: &Order, result: &WaveResult) -> Result<()> {
+    async fn record_wave(&self, progress: &Progress, job: &WaveJob, results: &WaveResults) -> Result<()> {
         let run = self.step.runner.run_id().run;
         let gate = self
             .fleet
             .config
             .waves
             .iter()
-            .find(|wave| wave.name == order.wave)
+            .find(|wave| wave.name == job.wave)
             .and_then(|wave| wave.environment.as_ref());
-        let approver = match gate.filter(|_| order.ticket.is_some() && !result.applied.is_empty()) {
+        let approver = match gate.filter(|_| results.units.iter().any(|unit| unit.applied.is_some())) {
             Some(gate) => environments::approver(&self.api, run, gate).await,
             None => Ok(None),
         };
@@ -123,59 +78,71 @@ impl Rollout<'_> {
         let approver = approver
             .map_err(|error| terminal::note(&format!("The approver is not known: {error}")))
             .unwrap_or_default();
-        let provenance = |id: &UnitId| {
-            let pulls = baton.warrants.get(id).map(|warrant| warrant.pulls.clone()).unwrap_or_default();
-            Provenance { run, pulls, approver: approver.clone() }
+        let applied_by = &|id: &UnitId| {
+            let pulls = progress.reviewed.get(id).map(|reviews| reviews.pulls.clone()).unwrap_or_default();
+            AppliedBy { run, pulls, approver: approver.clone() }
         };
-        let record = |book: &mut Book| {
-            book.refresh(result);
-            if let Some(ticket) = order.ticket {
-                book.settle(&Settlement {
-                    ticket,
-                    result,
-                    commits: &baton.commits,
-                    provenance: &provenance,
-                    now: clock::now(),
-                });
-            }
+        let run = WaveRun {
+            assignment: job.assignment,
+            commits: &progress.commits,
+            applied_by,
+            held_id: progress.held_id.as_ref(),
+        };
+        let record = |ledger: &mut Ledger| {
+            ledger.record_wave(results, &run, clock::now());
             Ok(())
         };
-        self.update(&format!("Record wave {}", order.wave), record).map(drop)
+        self.update(&format!("Record wave {}", job.wave), record).map(drop)
     }
 
-    async fn order(
+    /// A removal that was left open turns out to be a move once the unit that has its state is applied.
+    fn record_moves(&self, progress: &mut Progress, ledger: &mut Ledger) -> Result<()> {
+        let open: Vec<&mut Outcome> =
+            progress.outcomes.iter_mut().filter(|outcome| removal::is_open(outcome)).collect();
+        let configs = AppliedConfigs::load(&self.step.project, ledger, open.iter().map(|outcome| &outcome.id));
+        let moved = removal::moved(&self.fleet, &configs.units(), ledger, &Default::default());
+        for outcome in open {
+            let new = moved.iter().find(|new| new.id == outcome.id);
+            new.into_iter().for_each(|new| *outcome = Outcome { wave: outcome.wave.take(), ..new.clone() });
+        }
+        if !moved.is_empty() {
+            let record = |ledger: &mut Ledger| {
+                ledger.record_decided(&moved, clock::now());
+                Ok(())
+            };
+            *ledger = self.update("Record moved units", record)?.0;
+        }
+        Ok(())
+    }
+
+    async fn assign(
         &self,
-        baton: &mut Baton,
-        book: &mut Book,
+        progress: &mut Progress,
+        ledger: &mut Ledger,
         wave: &Wave,
         position: usize,
     ) -> Result<Result<(), Superseded>> {
-        let mut draft = self.draft(baton, &book.units, position);
-        if baton.request.task == Task::Apply && !(draft.order.units.is_empty() && draft.decided.is_empty()) {
-            if !draft.order.units.is_empty() {
+        let (mut job, mut decided) = self.next_job(progress, ledger, position);
+        if progress.is_applying() && !(job.units.is_empty() && decided.is_empty()) {
+            if !job.units.is_empty() {
                 self.ensure_gate_passed(wave).await?;
             }
-            let claim = |book: &mut Book| {
-                let mut draft = self.draft(baton, &book.units, position);
-                book.note_decided(&draft.decided, clock::now());
-                let units = &draft.order.units;
-                match (!units.is_empty())
-                    .then(|| book.claim(&self.fleet, &baton.standpoint, &wave.name, units))
-                    .transpose()
-                {
-                    Ok(ticket) => draft.order.ticket = ticket,
-                    Err(Superseded) => draft.decided.extend(superseded(&std::mem::take(&mut draft.order.units))),
+            let assign = |ledger: &mut Ledger| {
+                let (mut job, mut decided) = self.next_job(progress, ledger, position);
+                ledger.record_decided(&decided, clock::now());
+                if !job.units.is_empty() {
+                    match ledger.assign(&self.fleet, &progress.at, &wave.name, &job.units, clock::now()) {
+                        Ok(assignment) => job.assignment = Some(assignment),
+                        Err(Superseded) => decided.extend(wave::superseded(&mem::take(&mut job.units))),
+                    }
                 }
-                Ok(draft)
+                Ok((job, decided))
             };
-            (*book, draft) = self.update(&format!("Begin wave {}", wave.name), claim)?;
+            (*ledger, (job, decided)) = self.update(&format!("Begin wave {}", wave.name), assign)?;
         }
-        let is_superseded = draft.decided.iter().any(|outcome| outcome.cause == Some(Cause::Superseded));
-        baton
-            .outcomes
-            .extend(draft.decided.into_iter().map(|outcome| Outcome { wave: Some(wave.name.clone()), ..outcome }));
-        let has_work = !(draft.order.units.is_empty() && draft.order.demands.is_empty());
-        baton.order = Some(draft.order).filter(|_| has_work && !is_superseded);
+        let is_superseded = decided.iter().any(|outcome| outcome.cause == Some(Cause::Superseded));
+        progress.add_outcomes(&wave.name, decided);
+        progress.next_job = Some(job).filter(|job| !(is_superseded || job.units.is_empty() && job.wanted.is_empty()));
         Ok(if is_superseded { Err(Superseded) } else { Ok(()) })
     }
 
@@ -192,9 +159,20 @@ impl Rollout<'_> {
         Ok(())
     }
 
-    fn draft(&self, baton: &Baton, ledger: &Ledger, position: usize) -> Draft {
-        let outlook = Outlook::new(&self.fleet, ledger, baton, &self.filter, position);
-        let past = Past::load(&self.step.project, ledger, &outlook.as_applied());
-        outlook.draft(&past.units(), &past.lost, self.step.runner.run_id().attempt)
+    /// Also returns the outcomes of the wave's units that need no job.
+    fn next_job(&self, progress: &Progress, ledger: &Ledger, position: usize) -> (WaveJob, Vec<Outcome>) {
+        let next = NextWave::new(&self.fleet, ledger, progress, &self.filter, position);
+        let configs = AppliedConfigs::load(&self.step.project, ledger, &next.needed_as_applied());
+        next.job(&configs.units(), &configs.not_found, self.step.runner.run_id().attempt)
     }
+}
+
+/// A job that reported nothing has failed.
+fn missing_result(job: &WaveJob, cause: &anyhow::Error) -> ResultFile {
+    let error = Diagnostic::new(
+        format!("no result from wave {}: {cause:#}", job.wave),
+        "Its job was rejected, cancelled or failed early.\nfix: see that job, and re-run it; the next merge picks these units up too",
+    );
+    let ids: Vec<_> = if job.units.is_empty() { job.wanted.keys().collect() } else { job.units.keys().collect() };
+    ResultFile::of(ids.into_iter().map(|id| Outcome::failed(id.clone(), error.clone())))
 }

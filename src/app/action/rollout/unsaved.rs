@@ -6,37 +6,43 @@ use anyhow::{Context, Result};
 
 use super::Rollout;
 use crate::{
-    app::action::publish,
-    model::{digest::Digest, id::UnitId, outcome::Diagnostic},
-    rollout::{baton::WaveResult, legs::result::Cipher, order::Order},
+    app::action::output,
+    formats::v1::{artifacts::states_artifact_name, handoff},
+    model::{id::UnitId, outcome::Diagnostic},
+    rollout::{result::WaveResults, wave::WaveJob},
     system::workdir::storage,
 };
 
 impl Rollout<'_> {
     /// Says in `result` where each is to be found.
-    pub(super) async fn send_unsaved_states(&self, order: &Order, result: Option<&mut WaveResult>) {
+    pub(super) async fn send_unsaved_states(&self, job: &WaveJob, result: Option<&mut WaveResults>) {
         let (runner, scratch) = (self.step.runner, self.step.project.home_folder().join(".fleetrun"));
-        let newest = order.units.keys().filter_map(|id| Some((id, storage::unsaved_states(&scratch, id).pop()?)));
+        let newest = job.units.keys().filter_map(|id| Some((id, storage::unsaved_states(&scratch, id).pop()?)));
         let files: Vec<(&UnitId, PathBuf)> = newest.collect();
         if files.is_empty() {
             return;
         }
-        let (run, wave) = (runner.run_id(), Digest::of(&order.wave).short());
-        let artifact = format!("fleetrun-state-{}-{}-{}", runner.project().short(), &wave[..8], run.attempt);
+        let run = runner.run_id();
+        let artifact = states_artifact_name(&runner.project(), &job.wave, run.attempt);
         let sent = self.upload_states(&artifact, &files).await;
         let Some(result) = result else {
             let said = sent.map_or_else(
                 |error| format!("on this runner only: {error:#}"),
                 |()| format!("in the artifact {artifact}"),
             );
-            return publish::warn(&format!("States that were not saved are {said}")).unwrap_or_default();
+            return output::warn(&format!("States that were not saved are {said}")).unwrap_or_default();
         };
-        for outcome in result.outcomes.iter_mut().filter(|outcome| files.iter().any(|(id, _)| **id == outcome.id)) {
+        for outcome in result
+            .units
+            .iter_mut()
+            .map(|unit| &mut unit.outcome)
+            .filter(|outcome| files.iter().any(|(id, _)| **id == outcome.id))
+        {
             let (id, file) = (&outcome.id, file_in_artifact(&outcome.id));
             let error = match &sent {
                 Ok(()) => {
                     let place = format!("{file}, in the artifact {artifact} of run {}", run.run);
-                    let unsaved = result.states.get_mut(id).into_iter().flat_map(|state| &mut state.unsaved);
+                    let unsaved = result.states_seen.get_mut(id).into_iter().flat_map(|state| &mut state.unsaved);
                     unsaved.for_each(|unsaved| unsaved.place.clone_from(&place));
                     let unit = shlex::try_quote(id.as_str()).unwrap_or_default();
                     Diagnostic::new(
@@ -61,10 +67,11 @@ impl Rollout<'_> {
 
     async fn upload_states(&self, artifact: &str, files: &[(&UnitId, PathBuf)]) -> Result<()> {
         let key = self.step.handoff_key.as_ref().context("there is no FLEETRUN_HANDOFF_KEY to encrypt it with")?;
-        let seal = |(id, file): &(&UnitId, PathBuf)| Ok((file_in_artifact(id), Cipher::seal(key, &fs::read(file)?)?));
-        let sealed = files.iter().map(seal).collect::<Result<Vec<_>>>()?;
-        let sealed: Vec<_> = sealed.iter().map(|(name, content)| (name.as_str(), content.as_slice())).collect();
-        self.step.artifacts()?.upload(artifact, &sealed).await.map(drop)
+        let encrypt =
+            |(id, file): &(&UnitId, PathBuf)| Ok((file_in_artifact(id), handoff::encrypt(key, &fs::read(file)?)?));
+        let encrypted = files.iter().map(encrypt).collect::<Result<Vec<_>>>()?;
+        let encrypted: Vec<_> = encrypted.iter().map(|(name, content)| (name.as_str(), content.as_slice())).collect();
+        self.step.artifacts()?.upload(artifact, &encrypted).await.map(drop)
     }
 }
 

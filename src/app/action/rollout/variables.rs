@@ -8,17 +8,17 @@ use crate::{
     model::digest::Digest,
     repo::config::{App, template::Scope},
     rollout::{
-        book::Book,
-        identity::{Phase, identity},
-        sharing,
+        inputs::identity::{Phase, identity},
+        ledger::Ledger,
+        publishing,
     },
     system::{credentials::Credentials, github::app::Installation, terminal},
 };
 
 impl Rollout<'_> {
     /// What fails is not recorded, so the next run tries it again.
-    pub(super) async fn publish_variables(&self, book: &Book) -> Result<()> {
-        let unpublished = sharing::unpublished(&self.fleet, &book.units);
+    pub(super) async fn publish_variables(&self, ledger: &Ledger) -> Result<()> {
+        let unpublished = publishing::unpublished(&self.fleet, ledger);
         let Some(app) = self.fleet.config.github.app.as_ref().filter(|_| !unpublished.is_empty()) else {
             return Ok(());
         };
@@ -32,9 +32,10 @@ impl Rollout<'_> {
             terminal::note(&format!("Published {variable}."));
             done.push((id, variable.to_string(), Digest::of(value)));
         }
-        self.update("Record published variables", |book| {
+        self.update("Record published variables", |ledger| {
             for (id, name, digest) in &done {
-                book.units
+                ledger
+                    .units
                     .get_mut(id)
                     .into_iter()
                     .for_each(|record| record.published.extend([(name.clone(), *digest)]));

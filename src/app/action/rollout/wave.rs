@@ -1,104 +1,76 @@
 //! The job that runs one wave. It reads the ledger, and never writes it.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use anyhow::Result;
 
 use super::Rollout;
 use crate::{
-    app::{action::handoff, past::Past, removal::Request},
-    model::{id::UnitId, outcome::Status},
-    repo::affected::{Change, Selection},
+    app::{
+        applied_configs::AppliedConfigs,
+        driver::{Driver, recorder::Recorder},
+    },
+    formats::v1::artifacts::{ProgressFile, ResultFile},
+    plan::approval::{Approval, Consent},
+    repo::affected::Selection,
     rollout::{
-        baton::{Baton, Task, WaveResult},
-        drift::Survey,
-        order::{Order, handed, superseded},
-        record::{Applied, Record},
-        removal,
+        assignment::{OtherUnits, Task},
+        due::DriftSearch,
+        inputs::identity::Phase,
+        removal, wave,
+        wave::{RequestKind, WaveJob},
     },
     system::secrets,
-    worker::{Job, Mode, Purpose, Run},
 };
 
 impl Rollout<'_> {
-    pub(super) async fn wave(&self, baton: &Baton, order: &Order) -> Result<WaveResult> {
-        let mut result = self.run_wave(baton, order).await;
+    pub(super) async fn wave(&self, file: &ProgressFile, job: &WaveJob) -> Result<ResultFile> {
+        let mut result = self.run_wave(file, job).await;
         // Whatever else went wrong, as the runner's disk is about to go.
-        self.send_unsaved_states(order, result.as_mut().ok()).await;
+        self.send_unsaved_states(job, result.as_mut().ok().map(|result| &mut result.results)).await;
         result
     }
 
-    async fn run_wave(&self, baton: &Baton, order: &Order) -> Result<WaveResult> {
-        let (step, fleet, task) = (self.step, &self.fleet, baton.request.task);
-        let book = self.branch.read()?;
+    async fn run_wave(&self, ProgressFile { progress, outputs }: &ProgressFile, job: &WaveJob) -> Result<ResultFile> {
+        let (step, fleet, is_drift) = (self.step, &self.fleet, progress.request.kind == RequestKind::Drift);
+        let mut ledger = self.branch.read()?;
         // This job holds the wave's lock by now, so no other apply can come between this look and its own.
-        let Ok(mut units) =
-            order.ticket.map_or(Ok(order.units.clone()), |ticket| book.admit(&order.wave, ticket, &order.units))
-        else {
-            return Ok(WaveResult::new(step.commit.clone(), superseded(&order.units)));
+        let Ok(units) = job.units_at_start(&mut ledger, step.runner.run_id().attempt) else {
+            return Ok(ResultFile::of(wave::superseded(&job.units)));
         };
-        let mut ledger = book.units;
-        for (id, selected) in units.iter_mut().filter(|(_, selected)| selected.change == Change::Downstream) {
-            match ledger.get_mut(id) {
-                // An earlier attempt may have changed its inputs, or begun to apply it.
-                _ if step.runner.run_id().attempt != order.attempt => selected.change = Change::Changed,
-                // But for this run's own claim, it is current.
-                Some(record) if order.ticket.is_some() => record.begun = false,
-                _ => {}
-            }
-        }
-        let survey = if task == Task::Drift { Survey::of(fleet, &ledger, &units) } else { Survey::default() };
-        let (live, removed): (Selection, Selection) =
+        let search = if is_drift { DriftSearch::of(fleet, &ledger, &units) } else { DriftSearch::default() };
+        let (units, removed): (Selection, Selection) =
             units.into_iter().partition(|(id, _)| fleet.units.contains_key(id));
-        let past = Past::load(&step.project, &ledger, removed.keys().chain(&survey.behind));
-        let live = if task == Task::Drift { survey.current.clone() } else { live };
+        let configs = AppliedConfigs::load(&step.project, &ledger, removed.keys().chain(&search.behind));
 
-        let (cipher, key) = (step.cipher()?, step.hash_key()?);
-        let consumers = live.keys().map(|id| (fleet, &fleet.units[id])).chain(past.units().into_values());
-        let setup = step.project.setup(fleet, &step.options)?;
-        let job = Job {
-            purpose: if task == Task::Drift { Purpose::Drift } else { Purpose::Change },
-            phase: order.phase(),
-            handed: handed(consumers, baton, &ledger, &cipher),
-            allow_destroy: baton.request.allow_destroy,
-            warrants: Some(&baton.warrants),
-            ..setup.job(fleet, &live, &step.options.template_env, &key)
+        let (handoff, phase) = (step.handoff()?, if progress.is_applying() { Phase::Apply } else { Phase::Plan });
+        let consumers = units.keys().map(|id| (fleet, &fleet.units[id])).chain(configs.units().into_values());
+        let worker = step.project.worker(fleet, &step.options)?;
+        let mut driver = Driver::new(&worker, Recorder::in_memory(ledger.clone()), handoff.hash_key());
+        driver.from_other_jobs =
+            wave::upstreams_in_other_waves(consumers, progress, &ledger, |id| handoff.unpack(outputs, id, phase));
+        let mut results = match job.assignment {
+            Some(_) => {
+                let consent = Consent::of_flag(progress.request.allow_destroy);
+                driver
+                    .run(Task::Apply(Approval::Reviews(progress.reviewed.clone()), consent), units, job.wanted.clone())
+                    .await?
+            }
+            None if is_drift => driver.find_drift(&search, &configs, job.wanted.clone()).await?,
+            None => driver.run(Task::Plan(OtherUnits::Unknown), units, job.wanted.clone()).await?,
         };
-        let run = Run::new(job.clone(), ledger.clone());
-        let mut outcomes = run.walk(if order.ticket.is_some() { Mode::Apply } else { Mode::Plan }).await;
-        let exports = handoff::export(&run, &order.demands, &cipher, &mut outcomes).await?;
-        let mut after = run.ledger();
-        match task {
-            Task::Drift => outcomes.extend(past.drift(&job, &ledger, &survey).await?),
-            _ if removed.is_empty() || outcomes.iter().any(|outcome| outcome.is_trouble(true)) => {
-                outcomes.extend(removal::listed(&removed))
-            }
-            // Decided again, since only this job can ask the states.
-            _ => {
-                let apply = async |run: &Run<'_>| Ok(Some(run.walk(Mode::Apply).await));
-                let request = Request { units: removed.keys().collect(), has_consent: true };
-                if let Some((gone, last)) = crate::app::removal::run(&run, &past, &request, &apply).await? {
-                    after = run.ledger();
-                    after.extend(last.into_iter().filter(|(id, _)| removed.contains_key(id)));
-                    outcomes.extend(gone);
-                }
-            }
+        if removed.is_empty()
+            || job.assignment.is_none()
+            || results.units.iter().any(|unit| unit.outcome.fails_the_run(true))
+        {
+            results.units.extend(removal::listed(&removed).map(Into::into));
+        } else {
+            // The job that assigned these found consent for each. Only this one can read their states.
+            results
+                .units
+                .extend(driver.remove(&configs, &removed.keys().collect(), Approval::InAdvance, Consent::Given).await?);
         }
 
-        let is_news = |(id, new): &(&UnitId, &Record)| ledger.get(*id).is_some_and(|old| old.state != new.state);
-        let states = after.iter().filter(is_news).map(|(id, record)| (id.clone(), record.state.clone())).collect();
-        let done = outcomes.iter().filter(|outcome| matches!(outcome.status, Status::Applied | Status::NoChanges));
-        let done: BTreeSet<_> = done.map(|outcome| &outcome.id).collect();
-        let changed = after.into_iter().filter_map(|(id, record)| {
-            let before = ledger.get(&id).and_then(|old| old.applied.as_ref());
-            let applied = record.applied.filter(|applied| Some(applied) != before || done.contains(&id))?;
-            Some((id, Applied { handed: BTreeMap::new(), ..applied }))
-        });
-        let applied = secrets::scrubbed(changed.collect());
-        let mut result = WaveResult::new(step.commit.clone(), secrets::scrubbed(outcomes));
-        result.held =
-            run.held().into_iter().map(|(id, changes)| (id.clone(), (fleet.units[&id].fingerprint, changes))).collect();
-        (result.applied, result.exports, result.states) = (applied, exports, states);
-        Ok(result)
+        let outputs = secrets::with(|scrubber| handoff.pack(&results.upstreams, &job.wanted, scrubber))?;
+        let results = secrets::scrubbed(wave::results(&ledger, &driver.recorder.ledger(), results.units));
+        Ok(ResultFile { results, outputs })
     }
 }

@@ -10,9 +10,10 @@ use indexmap::IndexMap;
 use serde_json::Value as Json;
 
 use super::{
-    Clusters, Config, Derivation, Rule, Scope, Stage, Test,
-    pattern::{self, Pattern},
-    schema::{self, File},
+    Clusters, Config, Derivation, Rule, Scope, Stage, Test, pattern,
+    pattern::Pattern,
+    schema,
+    schema::File,
     setting::{Setting, Written},
     source::{At, Source},
     template::RUN_TIME,

@@ -12,7 +12,8 @@ use crate::{
     repo::config::{
         Hooks, Need, Publish, Scope, Stack, Stage, Tool, UnitConfig,
         pattern::{Glob, Pattern},
-        schema::{self, File},
+        schema,
+        schema::File,
         source::At,
         template::RUN_TIME,
     },

@@ -9,8 +9,8 @@ use super::{Compiler, numbered, steps};
 use crate::{
     model::{id::StageName, text::is_word},
     repo::config::{
-        Batch, Wave,
-        schema::{self, Credentials, File},
+        Batch, Wave, schema,
+        schema::{Credentials, File},
         setting::Setting,
         source::At,
     },

@@ -19,7 +19,7 @@ use crate::{
             code::Analyser,
             unit::{Link, Need},
         },
-        hcl::terragrunt::{self, Dependency},
+        hcl::{terragrunt, terragrunt::Dependency},
     },
 };
 

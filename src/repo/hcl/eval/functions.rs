@@ -10,8 +10,8 @@ use crate::{
         config::yaml,
         hcl::{
             partial::{
-                Fields, HOLE,
-                Partial::{self, Bool, Failed, List, Map, Null, Number, Set, Text, Unknown},
+                Fields, HOLE, Partial,
+                Partial::{Bool, Failed, List, Map, Null, Number, Set, Text, Unknown},
             },
             reader::Reader,
         },

@@ -3,9 +3,10 @@
 mod json;
 
 use hcl_edit::{
-    Span,
-    expr::{self as source, BinaryOperator, ObjectKey, TraversalOperator, UnaryOperator},
-    structure::{self, Structure},
+    Span, expr as source,
+    expr::{BinaryOperator, ObjectKey, TraversalOperator, UnaryOperator},
+    structure,
+    structure::Structure,
     template::{Directive, Element},
 };
 

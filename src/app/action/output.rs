@@ -1,0 +1,95 @@
+//! Puts a report wherever people and later steps look for it.
+
+use anyhow::{Context, Result};
+
+use crate::{
+    app::Exit,
+    formats::v1::{action, artifacts::report_artifact_name, json, markers::Topic},
+    model::{
+        id::PullNumber,
+        problem::{Problem, Refusal},
+    },
+    report,
+    report::Report,
+    system::{
+        github::{
+            api,
+            artifacts::Artifacts,
+            comment::{Posted, Thread},
+            runner::Runner,
+        },
+        secrets, terminal,
+    },
+};
+
+/// For a run that could not be made.
+pub fn report_of_failure(error: anyhow::Error) -> Report {
+    match error.downcast::<Refusal>() {
+        Ok(Refusal(problems)) => Report { problems, ..Report::default() },
+        Err(error) => Report { failure: Some(format!("{error:#}")), ..Report::default() },
+    }
+}
+
+fn has_errors(report: &Report) -> bool {
+    report.failure.is_some() || report.problems.iter().any(Problem::is_error)
+}
+
+/// In the log, the summary and the step's outputs.
+pub fn show(runner: &Runner<'_>, report: &mut Report) -> Result<()> {
+    secrets::scrub(report);
+    terminal::print_report(report)?;
+    report::annotations::of(report).iter().try_for_each(|command| terminal::print_verbatim(command))?;
+    runner.write_summary(&report.markdown(report::SUMMARY_BYTES))?;
+    runner.write_outputs(&action::outputs(&report.outcomes, has_errors(report) || Exit::of(report) == Exit::Failure))
+}
+
+/// Also as an artifact, and on the pull request with this `number`.
+pub async fn show_and_post(runner: &Runner<'_>, number: Option<PullNumber>, report: &mut Report) -> Result<()> {
+    secrets::scrub(report);
+    if report.outcomes.iter().any(|outcome| outcome.plan.is_some()) {
+        match upload(runner, report).await {
+            Ok(address) => report.links.extend(address.map(|address| ("Download the report", address))),
+            Err(error) => warn(&format!("The report was not uploaded as an artifact: {error:#}"))?,
+        }
+    }
+    show(runner, report)?;
+    let Some(number) = number else { return Ok(()) };
+    report.links.splice(..0, runner.run_url().map(|address| ("Full report", address)));
+    let is_news = !report.outcomes.is_empty() || has_errors(report);
+    comment(runner, number, Topic::Plan, &report.markdown(report::COMMENT_BYTES), is_news).await
+}
+
+pub async fn comment(
+    runner: &Runner<'_>,
+    number: PullNumber,
+    topic: Topic,
+    markdown: &str,
+    is_news: bool,
+) -> Result<()> {
+    let thread = Thread { api: &runner.api()?, number, project: runner.project(), topic, run: runner.run_id() };
+    match thread.post(markdown, is_news).await {
+        Ok(Posted::At(address)) => {
+            runner.write_outputs(&[("comment-url", address.unwrap_or_default().replace(['\r', '\n'], ""))])
+        }
+        Ok(Posted::Superseded) => terminal::print("A newer run has commented already, and its comment stays."),
+        Ok(Posted::NotNeeded) => terminal::print("No unit is affected, so no comment is posted."),
+        Err(api::Error::Forbidden(said)) => warn(&format!(
+            "No comment was posted, because the token is read-only, as it is for forks and Dependabot. Otherwise grant `pull-requests: write`. The report is in the step summary. ({said})"
+        )),
+        Err(error) => Err(error).context("cannot post the comment; the report is in the step summary"),
+    }
+}
+
+pub fn warn(message: &str) -> Result<()> {
+    let message = secrets::scrubbed(message.to_owned());
+    terminal::print_verbatim(&format!("::warning title=fleetrun::{}", report::annotations::data(&message)))
+}
+
+/// Returns the page from which the artifact is downloaded.
+async fn upload(runner: &Runner<'_>, report: &Report) -> Result<Option<String>> {
+    let Some(artifacts) = Artifacts::of(runner)? else { return Ok(None) };
+    let (markdown, json) = (report.markdown(usize::MAX), json::outcomes(&report.outcomes).to_string());
+    let name = report_artifact_name(&runner.project(), runner.run_id().attempt);
+    let id = artifacts.upload(&name, &[("report.md", markdown.as_bytes()), ("report.json", json.as_bytes())]).await?;
+    Ok(runner.run_url().map(|run| format!("{run}/artifacts/{id}")))
+}

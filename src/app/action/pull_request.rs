@@ -1,0 +1,55 @@
+//! The end of a pull request's run: its report, its comment and its reviews.
+
+use anyhow::{Result, bail};
+
+use super::{matrix, output, step::Step};
+use crate::{
+    app::{Exit, commands::plan},
+    formats::v1::review,
+    model::id::CommitId,
+    report::Report,
+    rollout::reviews::Reviews,
+    system::github::{artifacts::Artifacts, event::PlanEvent, runner::Runner},
+};
+
+pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, event: &PlanEvent) -> Result<Exit> {
+    let made = async { make_report(&step?, event).await }.await;
+    let is_refused = made.is_err();
+    // A run that could not be made must still replace the last comment, which would otherwise pass for current.
+    let (mut report, reviews) =
+        made.map_or_else(|error| (output::report_of_failure(error), None), |(report, reviews)| (report, Some(reviews)));
+    let mut number = None;
+    if let PlanEvent::PullRequest { head, number: own, .. } = event {
+        // The checkout is a merge commit that reviewers never see.
+        (report.commit, report.has_edits, number) = (Some(head.clone()), false, Some(*own));
+        if let Some(reviews) = reviews
+            && let Err(error) = upload_reviews(runner, head, &reviews).await
+        {
+            output::warn(&format!("The review was not stored, so the apply will hold these plans: {error:#}"))?;
+        }
+    }
+    output::show_and_post(runner, number, &mut report).await?;
+    match report.failure {
+        _ if !is_refused => Ok(Exit::of(&report)),
+        Some(_) => bail!("the run failed, as the report above says"),
+        None => bail!("the config has errors, which the report above lists"),
+    }
+}
+
+/// From the legs' results, or with no `step` input, by planning everything here.
+async fn make_report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Reviews)> {
+    let base = step.base(event)?;
+    let (report, reviews) = match step.runner.input("step") {
+        Some(_) => matrix::report(step, event).await?,
+        None => plan::for_review(&step.project, &base, &step.options, step.handoff()?.hash_key()).await?,
+    };
+    let home = &step.project.home;
+    let place = if home.is_top() { String::new() } else { format!(" -C {home}") };
+    Ok((Report { command: Some(format!("fleetrun plan{place} --base {}", base.short())), ..report }, reviews))
+}
+
+async fn upload_reviews(runner: &Runner<'_>, head: &CommitId, reviews: &Reviews) -> Result<()> {
+    let Some(artifacts) = Artifacts::of(runner)? else { return Ok(()) };
+    let name = review::artifact_name(&runner.project(), head);
+    artifacts.upload(&name, &[(review::FILE, &review::write(head, reviews)?)]).await.map(drop)
+}

@@ -1,0 +1,114 @@
+//! Units as they were last applied, for destroying them and for finding their drift.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+
+use super::project::Project;
+use crate::{
+    model::{
+        id::{CommitId, UnitId},
+        outcome::{Diagnostic, Outcome},
+    },
+    repo::{
+        affected::{Change, Selected, Selection},
+        fleet::{Fleet, unit::Unit},
+    },
+    rollout::{
+        ledger::{Ledger, Record},
+        removal::AsApplied,
+    },
+};
+
+/// How far back a unit is looked for that was applied before it was committed.
+const MAX_SEARCHED: usize = 50;
+
+#[derive(Default)]
+pub struct AppliedConfigs {
+    fleets: BTreeMap<CommitId, Result<Fleet, String>>,
+    commits: BTreeMap<UnitId, CommitId>,
+    /// The units whose config there is not quite the one applied, as that was never committed or its commit is gone.
+    inexact: BTreeSet<UnitId>,
+    /// A failed outcome for each unit whose config was not found.
+    pub not_found: Vec<Outcome>,
+}
+
+impl AppliedConfigs {
+    pub fn load<'a>(project: &Project, ledger: &Ledger, ids: impl IntoIterator<Item = &'a UnitId>) -> Self {
+        let mut configs = Self::default();
+        for (id, record) in ids.into_iter().filter_map(|id| ledger.units.get_key_value(id)) {
+            match configs.find(project, id, record) {
+                Ok(commit) => drop(configs.commits.insert(id.clone(), commit)),
+                Err(error) => {
+                    let detail = format!(
+                        "{error:#}\nfix: restore its files, commit them, and remove them again; or forget the unit"
+                    );
+                    configs.not_found.push(Outcome::failed(
+                        id.clone(),
+                        Diagnostic::new("its last config is not to be found", detail),
+                    ));
+                }
+            }
+        }
+        configs
+    }
+
+    fn find(&mut self, project: &Project, id: &UnitId, record: &Record) -> Result<CommitId> {
+        let last = record.last_commit();
+        let applied = record.applied.as_ref().map(|applied| applied.fingerprint);
+        // Whether the commit has the unit as it was applied. `None` if it lacks the unit.
+        let mut is_exact = |commit: &CommitId| {
+            let load = || {
+                project
+                    .fetch_commit(commit)
+                    .and_then(|commit| project.fleet(Some(&commit)))
+                    .map_err(|error| format!("{error:#}"))
+            };
+            let fleet = self.fleets.entry(commit.clone()).or_insert_with(load).as_ref().map_err(Clone::clone)?;
+            let unit = fleet.units.get(id).filter(|unit| !unit.broken);
+            Ok::<_, String>(unit.map(|unit| applied.is_none_or(|applied| applied == unit.fingerprint)))
+        };
+        let mut nearest = match last.map(|last| (last, is_exact(last))) {
+            Some((last, Ok(Some(true)))) => return Ok(last.clone()),
+            Some((last, Ok(Some(false)))) => Some(last.clone()),
+            Some((_, Err(cause))) if project.repository.is_shallow() => anyhow::bail!(cause),
+            _ => None,
+        };
+        let newer = project.repository.head().map(|head| project.repository.first_parents(&head));
+        for commit in newer.into_iter().flatten().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED) {
+            match is_exact(&commit) {
+                Ok(Some(true)) => return Ok(commit),
+                Ok(Some(false)) => nearest = nearest.or(Some(commit)),
+                _ => {}
+            }
+        }
+        self.inexact.insert(id.clone());
+        nearest.context("it was applied before it was committed, and no recent commit has it")
+    }
+
+    pub fn unit(&self, id: &UnitId) -> Option<(&Fleet, &Unit)> {
+        let fleet = self.fleets.get(self.commits.get(id)?)?.as_ref().ok()?;
+        Some((fleet, fleet.units.get(id)?))
+    }
+
+    pub fn units(&self) -> AsApplied<'_> {
+        self.commits.keys().filter_map(|id| Some((id, self.unit(id)?))).collect()
+    }
+
+    /// Whether the config that was found for it is the very one that was applied.
+    pub fn is_exact(&self, id: &UnitId) -> bool {
+        !self.inexact.contains(id)
+    }
+
+    /// `ids` by the commit that they were applied at, each group with that commit's fleet.
+    pub fn by_commit<'a>(&self, ids: impl IntoIterator<Item = &'a UnitId>) -> Vec<(&Fleet, Selection)> {
+        let mut groups: BTreeMap<&CommitId, (&Fleet, Selection)> = BTreeMap::new();
+        for (id, (commit, (fleet, _))) in
+            ids.into_iter().filter_map(|id| Some((id, self.commits.get(id).zip(self.unit(id))?)))
+        {
+            let selected = Selected::new(Change::Changed, format!("as it was applied at {}", commit.short()));
+            groups.entry(commit).or_insert((fleet, Selection::new())).1.insert(id.clone(), selected);
+        }
+        groups.into_values().collect()
+    }
+}

@@ -1,0 +1,66 @@
+//! The working tree, loaded and checked for a plan or an apply in one process.
+
+use anyhow::Result;
+
+use super::project::{Project, refuse_errors};
+use crate::{
+    model::{
+        id::CommitId,
+        outcome::Outcome,
+        problem::{Problem, fold},
+    },
+    repo::{
+        affected,
+        affected::{Base, Selection, filter::Filter},
+        check,
+        fleet::Fleet,
+    },
+    report::Report,
+    rollout::{due, ledger::Ledger},
+    system::store::sled::Store,
+    worker::RunOptions,
+};
+
+/// Which units a command is to run.
+pub struct Choice {
+    pub base: Option<CommitId>,
+    pub all: bool,
+    pub only: Vec<String>,
+}
+
+pub struct Checkout {
+    pub base: Base,
+    pub fleet: Fleet,
+    pub warnings: Vec<Problem>,
+    /// It outlives the worker, so that a run has cleaned up before the next process gets the store.
+    pub store: Store,
+}
+
+impl Checkout {
+    pub fn load(project: &Project, base: Option<&CommitId>, options: &RunOptions) -> Result<Self> {
+        let (base, fleet) = match base {
+            Some(base) => project.base_and_head(base, None)?,
+            None => (Base::Absent, project.fleet(None)?),
+        };
+        let warnings = refuse_errors(check::before_running(&fleet, base.fleet(), &options.template_env))?;
+        Ok(Self { base, fleet, warnings, store: project.store()? })
+    }
+
+    pub fn select(&self, choice: &Choice, ledger: &Ledger) -> Result<Selection> {
+        let (fleet, filter) = (&self.fleet, Filter::new(&choice.only)?);
+        let mut selection = match choice {
+            Choice { base: Some(_), .. } => affected::compare(&self.base, fleet),
+            Choice { all: true, only, .. } if only.is_empty() => affected::everything(fleet),
+            _ => due::or_named(fleet, ledger, &filter, |_| true),
+        };
+        let removed = due::removed(fleet, ledger);
+        let filter = filter.checked(fleet.units.keys().chain(selection.keys()).chain(removed.keys()))?;
+        selection.retain(|id, _| filter.takes(id));
+        Ok(selection)
+    }
+
+    pub fn report(&self, project: &Project, mut outcomes: Vec<Outcome>) -> Report {
+        outcomes.sort_by(|a, b| a.id.cmp(&b.id));
+        Report { outcomes, problems: fold(self.warnings.clone()), ..project.report(&self.fleet) }
+    }
+}

@@ -1,0 +1,64 @@
+//! `fleetrun plan`.
+
+use anyhow::Result;
+
+use crate::{
+    app::{
+        Exit, Format,
+        checkout::{Checkout, Choice},
+        driver::{Driver, recorder::Recorder},
+        print_report,
+        project::Project,
+    },
+    model::{hash_key::HashKey, id::CommitId, problem::fold},
+    repo::affected,
+    report::Report,
+    rollout::{
+        assignment::{OtherUnits, Task},
+        ledger::Ledger,
+        removal, result, reviews,
+        reviews::Reviews,
+        upstream::Wanted,
+    },
+    worker::RunOptions,
+};
+
+pub async fn run(project: &Project, choice: &Choice, options: &RunOptions, format: Format) -> Result<Exit> {
+    let checkout = Checkout::load(project, choice.base.as_ref(), options)?;
+    let others =
+        if choice.base.is_some() && choice.only.is_empty() { OtherUnits::Applied } else { OtherUnits::Unknown };
+    let worker = project.worker(&checkout.fleet, options)?;
+    let driver = Driver::new(&worker, Recorder::in_memory(checkout.store.ledger()?), checkout.store.key.clone());
+    print_report(plan(project, &checkout, &driver, choice, Task::Plan(others)).await?.0, format)
+}
+
+/// Plans a whole pull request in one job.
+pub async fn for_review(
+    project: &Project,
+    base: &CommitId,
+    options: &RunOptions,
+    key: HashKey,
+) -> Result<(Report, Reviews)> {
+    let checkout = Checkout::load(project, Some(base), options)?;
+    let worker = project.worker(&checkout.fleet, options)?;
+    // What this checkout once applied is no concern of a pull request's.
+    let driver = Driver::new(&worker, Recorder::in_memory(Ledger::default()), key);
+    plan(project, &checkout, &driver, &Choice { base: Some(base.clone()), all: false, only: Vec::new() }, Task::Review)
+        .await
+}
+
+async fn plan(
+    project: &Project,
+    checkout: &Checkout,
+    driver: &Driver<'_>,
+    choice: &Choice,
+    task: Task,
+) -> Result<(Report, Reviews)> {
+    let selection = checkout.select(choice, &driver.recorder.ledger())?;
+    let mut results = driver.run(task, selection.clone(), Wanted::new()).await?.units;
+    results.extend(removal::listed(&selection).map(Into::into));
+    let reviews = reviews::of_results(&results);
+    let problems =
+        fold([checkout.warnings.clone(), affected::warnings(&checkout.base, &checkout.fleet, &selection)].concat());
+    Ok((Report { problems, ..checkout.report(project, result::outcomes(results)) }, reviews))
+}

@@ -1,0 +1,94 @@
+//! Destroys the removed units whose states are still their own.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow};
+use itertools::Itertools;
+
+use super::Driver;
+use crate::{
+    app::applied_configs::AppliedConfigs,
+    model::{id::UnitId, outcome::Outcome},
+    plan::approval::{Approval, Consent},
+    rollout::{
+        assignment::Task,
+        ownership::{KnownStates, StatesRead},
+        removal,
+        removal::RemovalFacts,
+        result::{Event, UnitResult},
+    },
+    worker::Worker,
+};
+
+impl Driver<'_> {
+    /// Decides on `units`, which `configs` has, and destroys those that may go.
+    pub async fn remove(
+        &self,
+        configs: &AppliedConfigs,
+        units: &BTreeSet<&UnitId>,
+        approval: Approval,
+        consent: Consent,
+    ) -> Result<Vec<UnitResult>> {
+        let not_found = configs.not_found.iter().filter(|outcome| units.contains(&outcome.id)).cloned();
+        let unreadable = self.learn_lineages(configs, units).await?.into_iter().filter(|_| consent == Consent::Given);
+        let mut outcomes = not_found.chain(unreadable).collect_vec();
+        let is_open = |id: &UnitId| units.contains(id) && outcomes.iter().all(|outcome| outcome.id != *id);
+
+        let (Worker { head, template_env, .. }, removed) = (self.worker, &configs.units());
+        let (ledger, states_read) = (&self.recorder.ledger().clone(), &StatesRead::new());
+        let facts = RemovalFacts { head, removed, ledger, template_env, states_read };
+        // A job signs in as the units that it is to destroy.
+        let reader = removed.iter().find(|(id, _)| is_open(id)).and_then(|(_, (fleet, unit))| {
+            head.units.values().find(|other| head.wave_name(other) == fleet.wave_name(unit))
+        });
+        let states_read = &self.worker.read_states(&facts.units_to_read(is_open), reader).await;
+        for (id, record) in KnownStates::of(head, ledger).learned_from(states_read) {
+            self.recorder.record(id, Event::StateSeen(&record)).map_err(|error| anyhow!("{error}"))?;
+        }
+        let decided = RemovalFacts { states_read, ..facts }.decide(is_open, |_| consent == Consent::Given);
+        outcomes.extend(decided.not_destroyed);
+        let destroyed = self.destroy(configs, &decided.to_destroy, approval).await?;
+        Ok(outcomes.into_iter().map(Into::into).chain(destroyed).collect())
+    }
+
+    /// For the units that were applied before lineages were kept, or from another checkout. Returns a failed outcome
+    /// for each whose state cannot be read.
+    async fn learn_lineages(&self, configs: &AppliedConfigs, units: &BTreeSet<&UnitId>) -> Result<Vec<Outcome>> {
+        let lacks_one =
+            |id: &&UnitId| self.recorder.ledger().get(id).is_some_and(|record| record.state.last_seen.is_none());
+        let mut unreadable = Vec::new();
+        for (fleet, group) in configs.by_commit(units.iter().copied().filter(lacks_one)) {
+            let group = group.keys().map(|id| &fleet.units[id]).collect_vec();
+            for (id, state) in self.worker.at(fleet)?.read_states(&group, None).await {
+                match state {
+                    Ok(state) => self.recorder.assume(|ledger| {
+                        ledger.units.entry(id).or_default().state.last_seen =
+                            state.filter(|state| state.has_resources || state.has_outputs);
+                    }),
+                    Err(error) => unreadable.push(Outcome::failed(id, error)),
+                }
+            }
+        }
+        Ok(unreadable)
+    }
+
+    /// Each once its dependents are gone.
+    async fn destroy(&self, configs: &AppliedConfigs, units: &[UnitId], approval: Approval) -> Result<Vec<UnitResult>> {
+        let (removed, mut remaining) = (configs.units(), units.iter().collect::<BTreeSet<_>>());
+        let (mut waiting, mut results) = (units.iter().collect_vec(), Vec::new());
+        loop {
+            let free =
+                waiting.extract_if(.., |id| removal::still_needed(&removed, &remaining, id).is_none()).collect_vec();
+            if free.is_empty() {
+                results.extend(
+                    waiting.iter().filter_map(|id| removal::still_needed(&removed, &remaining, id)).map(Into::into),
+                );
+                return Ok(results);
+            }
+            for result in self.run_as_applied(configs, &free, Task::Destroy(approval.clone())).await? {
+                remaining.retain(|id| !result.is_done() || result.outcome.id != **id);
+                results.push(result);
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! What fleetrun stores or prints for programs, by version. A released format never changes its meaning.
+//!
+//! The types here are apart from those that the logic uses, so that either can change without the other.
+
+#[macro_use]
+mod convert;
+pub mod v1;

@@ -1,0 +1,282 @@
+//! The files that the jobs of one run pass to each other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{
+    VERSION,
+    handoff::PackedOutputs,
+    ledger::{StoredApplied, StoredState},
+    outcome::StoredOutcome,
+    review::{StoredReview, StoredReviewedChange, StoredReviewedChanges},
+};
+use crate::{
+    formats::convert::{Stored, read_versioned},
+    model::{
+        digest::Digest,
+        id::{AssignmentId, CommitId, HeldId, LegId, ProjectKey, PullNumber, UnitId},
+        outcome::{Outcome, Status},
+        output::OutputNames,
+    },
+    repo::affected::{Change, Selected},
+    rollout::{
+        ledger::SeenCommit,
+        result::{UnitResult, UnreviewedPlan, WaveResults},
+        reviews::Reviews,
+        upstream::WantedOutputs,
+        wave::{Progress, Request, RequestKind, WaveJob},
+    },
+};
+
+/// `leg.json`: what one matrix job of a pull request planned.
+pub struct LegFile {
+    pub outcomes: Vec<Outcome>,
+    pub reviews: Reviews,
+    pub outputs: PackedOutputs,
+}
+
+/// `baton.json`: how far a rollout has come, with the outputs of its waves so far.
+pub struct ProgressFile {
+    pub progress: Progress,
+    pub outputs: PackedOutputs,
+}
+
+/// `result.json`: what one wave's job did.
+pub struct ResultFile {
+    pub results: WaveResults,
+    pub outputs: PackedOutputs,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredLeg {
+    version: u32,
+    commit: CommitId,
+    leg: LegId,
+    outcomes: Vec<StoredOutcome>,
+    exports: PackedOutputs,
+    #[serde(default)]
+    reviews: BTreeMap<UnitId, StoredReview>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredProgress {
+    version: u32,
+    standpoint: StoredSeenCommit,
+    request: StoredRequest,
+    warrants: BTreeMap<UnitId, StoredReviewedChanges>,
+    commits: BTreeSet<CommitId>,
+    pulls: BTreeSet<PullNumber>,
+    outcomes: Vec<StoredOutcome>,
+    exports: PackedOutputs,
+    held_id: Option<HeldId>,
+    order: Option<StoredWaveJob>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredResult {
+    version: u32,
+    commit: CommitId,
+    outcomes: Vec<StoredOutcome>,
+    /// Of the units that were applied, and of those that were only read.
+    applied: BTreeMap<UnitId, StoredApplied>,
+    held: StoredHeldPlans,
+    exports: PackedOutputs,
+    #[serde(default)]
+    states: BTreeMap<UnitId, StoredState>,
+}
+
+/// Each with its unit's fingerprint.
+type StoredHeldPlans = BTreeMap<UnitId, (Digest, Vec<StoredReviewedChange>)>;
+
+stored! {
+    struct StoredSeenCommit for SeenCommit {
+        commit: CommitId,
+        sequence: u64,
+    }
+
+    struct StoredRequest for Request {
+        #[serde(rename = "task")]
+        kind: StoredRequestKind,
+        only: Vec<String>,
+        allow_destroy: bool,
+        accept: Option<HeldId>,
+        pull: Option<PullNumber>,
+    }
+
+    enum StoredRequestKind for RequestKind {
+        Apply,
+        Plan,
+        Drift,
+    }
+
+    struct StoredWaveJob for WaveJob {
+        wave: String,
+        units: BTreeMap<UnitId, StoredSelected>,
+        #[serde(rename = "demands")]
+        wanted: BTreeMap<UnitId, StoredWantedOutputs>,
+        #[serde(rename = "ticket")]
+        assignment: Option<AssignmentId>,
+        attempt: u64,
+    }
+
+    struct StoredSelected for Selected {
+        change: StoredSelectedChange,
+        reasons: Vec<String>,
+    }
+
+    pub enum StoredSelectedChange for Change {
+        Added,
+        Changed,
+        Removed,
+        Downstream,
+    }
+
+    struct StoredWantedOutputs for WantedOutputs {
+        used: StoredOutputNames,
+        values: StoredOutputNames,
+    }
+
+    enum StoredOutputNames for OutputNames {
+        All,
+        These(names: Arc<BTreeSet<String>>),
+    }
+}
+
+impl LegFile {
+    pub const NAME: &str = "leg.json";
+
+    /// The artifact's name, which ends in the run's attempt.
+    pub fn artifact_prefix(project: &ProjectKey, leg: &LegId) -> String {
+        format!("fleetrun-leg-{}-{leg}-", project.short())
+    }
+
+    pub fn write(&self, commit: &CommitId, leg: &LegId) -> Result<Vec<u8>> {
+        Ok(serde_json::to_vec(&StoredLeg {
+            version: VERSION,
+            commit: commit.clone(),
+            leg: leg.clone(),
+            outcomes: Stored::store(&self.outcomes),
+            exports: self.outputs.clone(),
+            reviews: Stored::store(&self.reviews),
+        })?)
+    }
+
+    pub fn read(bytes: &[u8], commit: &CommitId, leg: &LegId) -> Result<Self> {
+        let stored: StoredLeg = read_versioned(bytes, VERSION)?;
+        let is_own = stored.commit == *commit && stored.leg == *leg;
+        ensure!(is_own, "it belongs to leg {} of commit {}", stored.leg, stored.commit.short());
+        Ok(Self { outcomes: stored.outcomes.load(), reviews: stored.reviews.load(), outputs: stored.exports })
+    }
+}
+
+impl ProgressFile {
+    pub const NAME: &str = "baton.json";
+
+    /// `position` is that of the wave which it prepares, from 0.
+    pub fn artifact_name(project: &ProjectKey, position: usize, attempt: u64) -> String {
+        format!("fleetrun-wave-{}-{}-{attempt}", project.short(), position + 1)
+    }
+
+    pub fn write(&self) -> Result<Vec<u8>> {
+        let Progress { at, request, reviewed, commits, pulls, outcomes, held_id, next_job } = &self.progress;
+        Ok(serde_json::to_vec(&StoredProgress {
+            version: VERSION,
+            standpoint: Stored::store(at),
+            request: Stored::store(request),
+            warrants: Stored::store(reviewed),
+            commits: commits.clone(),
+            pulls: pulls.clone(),
+            outcomes: Stored::store(outcomes),
+            exports: self.outputs.clone(),
+            held_id: held_id.clone(),
+            order: Stored::store(next_job),
+        })?)
+    }
+
+    pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {
+        let stored: StoredProgress = read_versioned(bytes, VERSION)?;
+        let progress = Progress {
+            at: stored.standpoint.load(),
+            request: stored.request.load(),
+            reviewed: stored.warrants.load(),
+            commits: stored.commits,
+            pulls: stored.pulls,
+            outcomes: stored.outcomes.load(),
+            held_id: stored.held_id,
+            next_job: stored.order.load(),
+        };
+        ensure!(progress.at.commit == *commit, "it belongs to commit {}", progress.at.commit.short());
+        Ok(Self { progress, outputs: stored.exports })
+    }
+}
+
+impl ResultFile {
+    pub const NAME: &str = "result.json";
+
+    /// From the name of the artifact that prepared the wave. The name ends in the run's attempt.
+    pub fn artifact_prefix(progress_artifact: &str) -> String {
+        format!("{progress_artifact}-result-")
+    }
+
+    /// For a job that ran nothing.
+    pub fn of(outcomes: impl IntoIterator<Item = Outcome>) -> Self {
+        Self { results: WaveResults::of(outcomes), outputs: PackedOutputs::default() }
+    }
+
+    pub fn write(&self, commit: &CommitId) -> Result<Vec<u8>> {
+        let WaveResults { units, states_seen, outputs_read } = &self.results;
+        let applied = units.iter().filter_map(|unit| Some((&unit.outcome.id, unit.applied.as_ref()?)));
+        Ok(serde_json::to_vec(&StoredResult {
+            version: VERSION,
+            commit: commit.clone(),
+            outcomes: units.iter().map(|unit| Stored::store(&unit.outcome)).collect(),
+            applied: outputs_read.iter().chain(applied).map(|(id, own)| (id.clone(), Stored::store(own))).collect(),
+            held: self.held_plans(),
+            exports: self.outputs.clone(),
+            states: Stored::store(states_seen),
+        })?)
+    }
+
+    pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {
+        let stored: StoredResult = read_versioned(bytes, VERSION)?;
+        ensure!(stored.commit == *commit, "it belongs to commit {}", stored.commit.short());
+        let (mut applied, mut held) = (stored.applied.load(), stored.held.load());
+        let result = |outcome: Outcome| UnitResult {
+            applied: matches!(outcome.status, Status::Applied | Status::NoChanges)
+                .then(|| applied.remove(&outcome.id))
+                .flatten(),
+            unreviewed: held.remove(&outcome.id).map(|(fingerprint, changes)| UnreviewedPlan { fingerprint, changes }),
+            ..outcome.into()
+        };
+        let units = stored.outcomes.load().into_iter().map(result).collect();
+        let results = WaveResults { units, states_seen: stored.states.load(), outputs_read: applied };
+        Ok(Self { results, outputs: stored.exports })
+    }
+
+    /// Stands for exactly these held plans. It is a hash of their stored form, so it is part of the format.
+    pub fn held_id(&self) -> Option<HeldId> {
+        let held = Some(self.held_plans()).filter(|held| !held.is_empty())?;
+        Some(HeldId::new(Digest::of(json!(held).to_string()).short()))
+    }
+
+    fn held_plans(&self) -> StoredHeldPlans {
+        let held = self.results.units.iter().filter_map(|unit| Some((&unit.outcome.id, unit.unreviewed.as_ref()?)));
+        held.map(|(id, plan)| (id.clone(), (plan.fingerprint, Stored::store(&plan.changes)))).collect()
+    }
+}
+
+/// It holds `report.md` and `report.json`.
+pub fn report_artifact_name(project: &ProjectKey, attempt: u64) -> String {
+    format!("fleetrun-report-{}-{attempt}", project.short())
+}
+
+/// It holds the states that one wave's job could not save, encrypted.
+pub fn states_artifact_name(project: &ProjectKey, wave: &str, attempt: u64) -> String {
+    format!("fleetrun-state-{}-{}-{attempt}", project.short(), &Digest::of(wave).short()[..8])
+}

@@ -1,0 +1,122 @@
+//! The JSON that programs read. Fields may be added; none may change its meaning.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value as Json, json};
+
+use super::{
+    VERSION,
+    artifacts::StoredSelectedChange,
+    outcome::{StoredDiagnostic, StoredRemark, StoredStatus},
+};
+use crate::{
+    formats::convert::Stored,
+    model::{key::KeyPath, outcome::Outcome, plan::Counts, problem::Problem},
+    repo::{affected::Selection, fleet::Fleet},
+    rollout::status::{Row, State},
+};
+
+stored! {
+    struct PrintedCounts for Counts {
+        create: usize,
+        update: usize,
+        replace: usize,
+        delete: usize,
+        import: usize,
+        #[serde(rename = "move")]
+        moved: usize,
+        forget: usize,
+        outputs: usize,
+        #[serde(skip_serializing_if = "is_zero")]
+        unknown: usize,
+    }
+
+    enum PrintedState for State {
+        Failed,
+        Held,
+        Behind,
+        Current,
+    }
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
+}
+
+pub fn selection(selection: &Selection) -> Json {
+    let units = selection
+        .iter()
+        .map(|(id, selected)| json!({"id": id, "change": StoredSelectedChange::store(&selected.change), "reasons": selected.reasons}));
+    json!({"version": VERSION, "units": units.collect::<Json>()})
+}
+
+pub fn outcomes(outcomes: &[Outcome]) -> Json {
+    let unit = |outcome: &Outcome| {
+        let mut unit = json!({
+            "id": outcome.id,
+            "status": StoredStatus::store(&outcome.status),
+            "counts": outcome.counts().as_ref().map(PrintedCounts::store),
+            "cause": outcome.cause.as_ref().map(ToString::to_string),
+            "errors": Vec::<StoredDiagnostic>::store(&outcome.errors),
+            "reasons": outcome.reasons,
+            "wave": outcome.wave,
+            "remarks": Vec::<StoredRemark>::store(&outcome.remarks),
+        });
+        unit.as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| !value.is_null() && *value != json!([])));
+        unit
+    };
+    json!({"version": VERSION, "units": outcomes.iter().map(unit).collect::<Json>()})
+}
+
+pub fn status(rows: &[Row], columns: &[KeyPath]) -> Json {
+    let unit = |row: &Row| {
+        let columns: Json = columns
+            .iter()
+            .map(ToString::to_string)
+            .zip(row.columns.iter().map(|value| json!(value)))
+            .collect::<serde_json::Map<_, _>>()
+            .into();
+        json!({
+            "id": row.id,
+            "status": PrintedState::store(&row.state),
+            "since": row.since.map(|since| since.to_string()),
+            "commit": row.commit,
+            "wave": row.wave,
+            "reason": row.reason,
+            "columns": columns,
+        })
+    };
+    json!({"version": VERSION, "units": rows.iter().map(unit).collect::<Json>()})
+}
+
+pub fn graph(fleet: &Fleet) -> Json {
+    let units = fleet.units.values().map(|unit| {
+        let needs: BTreeSet<_> = unit.needs.iter().map(|need| &need.unit).collect();
+        json!({"id": unit.id, "wave": fleet.wave_name(unit), "needs": needs})
+    });
+    json!({"version": VERSION, "units": units.collect::<Json>()})
+}
+
+pub fn problems(problems: &[Problem]) -> Json {
+    let problem = |problem: &Problem| {
+        json!({
+            "severity": problem.severity.to_string(),
+            "file": problem.place.file,
+            "line": problem.place.line,
+            "key": Some(problem.place.key.to_string()).filter(|key| !key.is_empty()),
+            "message": problem.message,
+            "fix": problem.fix,
+            "subjects": problem.subjects,
+        })
+    };
+    json!({"version": VERSION, "units": [], "problems": problems.iter().map(problem).collect::<Json>()})
+}
+
+/// For `render --explain`: each key with its value, and the file and line that it came from.
+pub fn origins(values: &[((String, Option<usize>), String, Json)]) -> Json {
+    let values =
+        values.iter().map(|((file, line), key, value)| json!({"key": key, "value": value, "file": file, "line": line}));
+    json!({"version": VERSION, "values": values.collect::<Json>()})
+}

@@ -1,0 +1,14 @@
+//! Version 1 of each format.
+
+pub mod action;
+pub mod artifacts;
+pub mod handoff;
+pub mod json;
+pub mod ledger;
+pub mod markers;
+mod outcome;
+pub mod review;
+#[cfg(test)]
+mod tests;
+
+const VERSION: u32 = 1;

@@ -1,0 +1,147 @@
+//! How a unit ended, with its plan, as artifacts hold it.
+
+use crate::model::{
+    cause::Cause,
+    id::UnitId,
+    outcome::{Diagnostic, Outcome, Remark, RemarkKind, Status},
+    plan::{Action, Change, Delta, Edit, FailedCheck, Plan, Shown},
+};
+
+stored! {
+    pub struct StoredOutcome for Outcome {
+        id: UnitId,
+        status: StoredStatus,
+        plan: Option<StoredPlan>,
+        cause: Option<StoredCause>,
+        errors: Vec<StoredDiagnostic>,
+        reasons: Vec<String>,
+        wave: Option<String>,
+        names: Vec<(String, String)>,
+        is_cluster: bool,
+        protected: Vec<String>,
+        #[serde(default)]
+        remarks: Vec<StoredRemark>,
+    }
+
+    pub enum StoredStatus for Status {
+        Failed,
+        Held,
+        Applied,
+        Destroyed,
+        Changes,
+        Deferred,
+        NoChanges,
+        Skipped,
+    }
+
+    enum StoredCause for Cause {
+        WaitsFor(unit: UnitId, outputs: Vec<String>),
+        WaitsForWave(wave: String),
+        InputsUnchanged,
+        UpstreamStopped(unit: UnitId),
+        WaveStopped(wave: String),
+        NeedsConsent,
+        Immutable(path: String),
+        Removed,
+        Excluded,
+        Interrupted,
+        Unreviewed,
+        Denied,
+        Frozen,
+        Superseded,
+        BatchStopped(wave: String),
+        RemovalNeedsConsent,
+        StateTakenOver(unit: UnitId),
+        StillNeededBy(unit: UnitId),
+        Unsettled,
+        StateIsEmpty,
+        StateIsAnother,
+        StateIsOlder,
+        StateOfRemovedIsMissing(unit: UnitId),
+        StateIsOwned(unit: UnitId),
+        StateMayBeOwned(unit: UnitId),
+        StateIsUnsaved(place: String),
+        StateAwaitsApply(unit: UnitId),
+        StateMayBeTakenOver(unit: UnitId),
+        PreventsDestroy,
+    }
+
+    pub struct StoredDiagnostic for Diagnostic {
+        summary: String,
+        detail: String,
+        file: Option<String>,
+        line: Option<usize>,
+    }
+
+    pub struct StoredRemark for Remark {
+        kind: StoredRemarkKind,
+        text: String,
+    }
+
+    enum StoredRemarkKind for RemarkKind {
+        Denial,
+        Warning,
+        Unreviewed,
+        Note,
+    }
+
+    struct StoredPlan for Plan {
+        changes: Vec<StoredChange>,
+        drift: Vec<StoredChange>,
+        failed_checks: Vec<StoredFailedCheck>,
+        errored: bool,
+        incomplete: bool,
+        members: Vec<String>,
+    }
+
+    struct StoredChange for Change {
+        action: StoredAction,
+        address: String,
+        kind: Option<String>,
+        imported: bool,
+        moved_from: Option<String>,
+        deposed: bool,
+        reason: Option<String>,
+        forced_by: Vec<String>,
+        edits: Vec<StoredEdit>,
+    }
+
+    pub enum StoredAction for Action {
+        Delete,
+        Unknown(name: String),
+        Replace,
+        CreateThenDelete,
+        ForgetAndCreate,
+        Forget,
+        Update,
+        Create,
+        Keep,
+    }
+
+    struct StoredEdit for Edit {
+        path: String,
+        delta: StoredDelta,
+        forces_replacement: bool,
+    }
+
+    enum StoredDelta for Delta {
+        Value(before: StoredShown, after: StoredShown),
+        Lines(lines: Vec<(char, String)>),
+        Unknown,
+        Varies,
+    }
+
+    enum StoredShown for Shown {
+        Absent,
+        Sensitive,
+        Hidden,
+        Literal(text: String),
+        Text(text: String),
+        List(items: Vec<StoredShown>),
+    }
+
+    struct StoredFailedCheck for FailedCheck {
+        address: String,
+        message: String,
+    }
+}

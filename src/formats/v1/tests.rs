@@ -1,0 +1,65 @@
+use std::fs;
+
+use serde_json::Value as Json;
+
+use super::{
+    artifacts::{LegFile, ProgressFile, ResultFile},
+    ledger::{read_record, record_for_branch},
+    review,
+};
+use crate::model::id::{CommitId, LegId};
+
+const COMMIT: &str = "0000000000000000000000000000000000000001";
+
+fn fixture(name: &str) -> Vec<u8> {
+    fs::read(format!("{}/tests/fixtures/stored/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// The fixture after it has been read into the logic's types and written again, and the fixture itself.
+fn rewritten(name: &str) -> (Json, Json) {
+    let (bytes, commit, leg) = (&fixture(name), &CommitId::new(COMMIT), &LegId::new("2-1"));
+    let written = match name.split('-').next().unwrap() {
+        "leg" => LegFile::read(bytes, commit, leg).unwrap().write(commit, leg),
+        "review" => review::write(commit, &review::read(bytes, commit).unwrap()),
+        "baton" => ProgressFile::read(bytes, commit).unwrap().write(),
+        "result" => ResultFile::read(bytes, commit).unwrap().write(commit),
+        "record" => record_for_branch(&read_record(bytes).unwrap()).map(String::into_bytes),
+        other => panic!("there is no format {other}"),
+    };
+    (serde_json::from_slice(&written.unwrap()).unwrap(), serde_json::from_slice(bytes).unwrap())
+}
+
+/// A later release may add to a format, and must lose nothing of it.
+fn holds(whole: &Json, part: &Json) -> bool {
+    match (whole, part) {
+        (_, Json::Object(fields)) => {
+            fields.iter().all(|(name, value)| whole.get(name).is_some_and(|own| holds(own, value)))
+        }
+        (Json::Array(own), Json::Array(items)) => {
+            own.len() == items.len() && own.iter().zip(items).all(|(own, item)| holds(own, item))
+        }
+        _ => whole == part,
+    }
+}
+
+#[test]
+fn what_releases_stored_opens_whole() {
+    for name in ["leg-1-without-reviews", "leg-1", "review-1", "baton-1", "result-1", "record-1"] {
+        let (written, stored) = rewritten(name);
+        assert!(holds(&written, &stored), "{name}");
+    }
+}
+
+#[test]
+fn every_field_is_written_as_it_was_read() {
+    for format in ["review", "baton", "result", "record"] {
+        let (written, stored) = rewritten(&format!("{format}-1-every-field"));
+        assert_eq!(written, stored, "{format}");
+    }
+}
+
+#[test]
+fn held_plans_keep_the_id_that_the_release_gave_them() {
+    let file = ResultFile::read(&fixture("result-1-every-field"), &CommitId::new(COMMIT)).unwrap();
+    assert_eq!(file.held_id().unwrap().as_str(), "72904ed10fb6da9d");
+}

@@ -1,0 +1,73 @@
+//! Whether a fresh plan may be applied.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use super::review::ReviewedChanges;
+use crate::{
+    model::{
+        cause::Cause,
+        id::UnitId,
+        outcome::{Outcome, RemarkKind, Status},
+    },
+    repo::config::Unreviewed,
+};
+
+/// Who stands for the plans of an apply. There is no default: every caller chooses.
+#[derive(Clone)]
+pub enum Approval {
+    /// A plan must stay within its unit's reviews. A unit that has none may change nothing.
+    Reviews(BTreeMap<UnitId, ReviewedChanges>),
+    /// A person has agreed beforehand to whatever is planned, as with `--yes`.
+    InAdvance,
+    /// The plans are shown at the terminal, and applied if the person there agrees.
+    AtTerminal,
+}
+
+/// Whether `--allow-destroy` was given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Consent {
+    Given,
+    /// The destroy label of a pull request may still allow what that pull request showed.
+    NotGiven,
+}
+
+impl Approval {
+    /// `None` where a person approves in place of reviews.
+    pub fn reviews_of(&self, id: &UnitId) -> Option<&ReviewedChanges> {
+        static NOTHING: LazyLock<ReviewedChanges> = LazyLock::new(ReviewedChanges::default);
+        match self {
+            Self::Reviews(reviews) => Some(reviews.get(id).unwrap_or(&NOTHING)),
+            Self::InAdvance | Self::AtTerminal => None,
+        }
+    }
+
+    /// `changed_immutable` is an immutable path whose value differs from the last apply.
+    pub fn reason_to_hold(
+        &self,
+        planned: &Outcome,
+        changed_immutable: Option<String>,
+        consent: Consent,
+        unreviewed: Unreviewed,
+    ) -> Option<Cause> {
+        let (reviews, has) = (self.reviews_of(&planned.id), |kind| planned.remarks(kind).next().is_some());
+        let label_allows = |address: &String| reviews.is_some_and(|reviews| reviews.consented.contains(address));
+        let has_label = reviews.is_some_and(|reviews| reviews.has_destroy_label);
+        if has(RemarkKind::Denial) {
+            Some(Cause::Denied)
+        } else if has(RemarkKind::Unreviewed) && unreviewed == Unreviewed::Hold {
+            Some(Cause::Unreviewed)
+        } else if consent == Consent::Given {
+            None
+        } else if !planned.protected.iter().all(label_allows) {
+            Some(Cause::NeedsConsent)
+        } else {
+            changed_immutable.filter(|_| planned.status == Status::Changes && !has_label).map(Cause::Immutable)
+        }
+    }
+}
+
+impl Consent {
+    pub fn of_flag(allow_destroy: bool) -> Self {
+        if allow_destroy { Self::Given } else { Self::NotGiven }
+    }
+}

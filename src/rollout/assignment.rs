@@ -1,0 +1,161 @@
+//! What a worker is asked to do, with all that it needs to know of the past.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::{
+    applied,
+    applied::Applied,
+    inputs::identity::Phase,
+    ledger::Ledger,
+    ownership::KnownStates,
+    upstream::{Source, Upstreams, Wanted},
+};
+use crate::{
+    model::{
+        hash_key::HashKey,
+        id::{CommitId, UnitId},
+        output::Outputs,
+        time::Moment,
+    },
+    plan::approval::{Approval, Consent},
+    repo::{
+        affected::Selection,
+        fleet::{Fleet, unit::Unit},
+    },
+};
+
+/// The units are those of the worker's own commit.
+pub struct Assignment {
+    pub task: Task,
+    pub units: Selection,
+    /// The upstreams that other jobs ran or read.
+    pub from_other_jobs: Upstreams,
+    /// The outputs that later jobs need from this one.
+    pub wanted: Wanted,
+    pub key: HashKey,
+    /// For the units, and for those whose outputs are read. One that has never run has none.
+    pub last_runs: BTreeMap<UnitId, LastRun>,
+    /// The units whose last attempt failed or was held. They go first in their wave.
+    pub failed_before: BTreeSet<UnitId>,
+    /// Of every unit, since any of them may own the state that one of these finds.
+    pub states: KnownStates,
+}
+
+#[derive(Clone)]
+pub enum Task {
+    Plan(OtherUnits),
+    /// Plan for a pull request, and return a review of each unit.
+    Review,
+    /// Plan each unit on the outputs that its upstreams have now.
+    Drift,
+    Apply(Approval, Consent),
+    /// Whoever assigns this has checked that there is consent.
+    Destroy(Approval),
+}
+
+/// What a plan may assume of the units that it leaves out and that the ledger does not know.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OtherUnits {
+    /// They are as at the base of a comparison, which is taken to have been applied.
+    Applied,
+    Unknown,
+}
+
+pub struct LastRun {
+    pub applied: Option<Applied>,
+    /// Whether an apply was begun after that one, and may have changed anything.
+    pub is_unfinished: bool,
+}
+
+impl Task {
+    /// `None` for a task that only plans.
+    pub fn approval(&self) -> Option<&Approval> {
+        match self {
+            Self::Apply(approval, _) | Self::Destroy(approval) => Some(approval),
+            Self::Plan(_) | Self::Review | Self::Drift => None,
+        }
+    }
+
+    pub fn changes_anything(&self) -> bool {
+        self.approval().is_some()
+    }
+
+    pub fn phase(&self) -> Phase {
+        if self.changes_anything() { Phase::Apply } else { Phase::Plan }
+    }
+
+    /// Whether the config is being looked at as it was applied, and not as something new.
+    pub fn is_of_the_past(&self) -> bool {
+        matches!(self, Self::Drift | Self::Destroy(_))
+    }
+}
+
+impl Assignment {
+    /// `fleet` is the one that `units` belong to, and `head` the newest.
+    pub fn new(
+        task: Task,
+        units: Selection,
+        wanted: Wanted,
+        [fleet, head]: [&Fleet; 2],
+        ledger: &Ledger,
+        key: HashKey,
+    ) -> Self {
+        let needs = units.keys().filter_map(|id| fleet.units.get(id)).flat_map(|unit| &unit.needs);
+        let last_run = |id: &UnitId| {
+            let record = ledger.get(id).filter(|record| record.has_run())?;
+            Some((
+                id.clone(),
+                LastRun { applied: record.applied.clone(), is_unfinished: !record.unfinished.is_empty() },
+            ))
+        };
+        let concerned = units.keys().chain(needs.map(|need| &need.unit)).chain(wanted.keys()).unique();
+        let has_failed = |id: &&UnitId| ledger.get(id).is_some_and(|record| record.failure.is_some());
+        Self {
+            last_runs: concerned.filter_map(last_run).collect(),
+            failed_before: units.keys().filter(has_failed).cloned().collect(),
+            states: if task.changes_anything() { KnownStates::of(head, ledger) } else { KnownStates::default() },
+            from_other_jobs: Upstreams::new(),
+            task,
+            units,
+            wanted,
+            key,
+        }
+    }
+
+    pub fn last_applied(&self, id: &UnitId) -> Option<&Applied> {
+        self.last_runs.get(id)?.applied.as_ref()
+    }
+
+    /// How far the outputs that were read from the state of `upstream` can be trusted.
+    pub fn source_of_state(&self, upstream: &Unit, outputs: &Outputs) -> Source {
+        let others_are_applied = matches!(self.task, Task::Review | Task::Plan(OtherUnits::Applied));
+        match self.last_runs.get(&upstream.id) {
+            // A state without the outputs that it had is another state, and not one whose outputs are all null.
+            Some(LastRun { applied: Some(applied), is_unfinished: false })
+                if applied.fingerprint == upstream.fingerprint && applied.has_outputs() != outputs.is_empty() =>
+            {
+                Source::Current
+            }
+            None if others_are_applied && !outputs.is_empty() => Source::Presumed,
+            _ => Source::Unknown,
+        }
+    }
+
+    /// The record of an apply of `unit` that has just succeeded, apart from its inputs and outputs.
+    pub fn new_applied(&self, fleet: &Fleet, unit: &Unit, commit: Option<CommitId>, at: Moment) -> Applied {
+        let (last_run, old) = (self.last_runs.get(&unit.id), self.last_applied(&unit.id));
+        // An apply that did not finish may have changed a secret output unseen, so its stamp must not be kept.
+        let is_sure = last_run.is_some_and(|run| !run.is_unfinished) && !self.failed_before.contains(&unit.id);
+        Applied {
+            fingerprint: unit.fingerprint,
+            commit,
+            at,
+            first_at: Some(old.map_or(at, |old| old.first_at.unwrap_or(old.at))),
+            output_hashes: old.filter(|_| is_sure).map(|old| old.output_hashes.clone()).unwrap_or_default(),
+            immutable_hashes: applied::immutable_hashes(fleet, unit, &self.key),
+            ..Applied::default()
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Whom a unit signs in to a cloud as.
+
+use crate::{
+    model::{outcome::Diagnostic, value::Value},
+    repo::config::{
+        setting::{Failure, Setting},
+        template::{Scope, TemplateEnv},
+    },
+};
+
+/// Which of a wave's two identities a job has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Plan,
+    Apply,
+}
+
+pub struct Identity {
+    pub azure: Azure,
+    pub aws_role: Option<String>,
+    pub gcp: Option<Gcp>,
+}
+
+pub struct Azure {
+    pub client_id: Option<String>,
+    pub tenant_id: Option<String>,
+    pub subscription_id: Option<String>,
+    pub cloud: Cloud,
+}
+
+pub struct Gcp {
+    pub provider: String,
+    pub service_account: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cloud {
+    Public,
+    UsGovernment,
+    China,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plan => "plan",
+            Self::Apply => "apply",
+        }
+    }
+}
+
+impl Cloud {
+    /// As `ARM_ENVIRONMENT` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Public => "public",
+            Self::UsGovernment => "usgovernment",
+            Self::China => "china",
+        }
+    }
+
+    pub fn audience(self) -> &'static str {
+        match self {
+            Self::Public => "api://AzureADTokenExchange",
+            Self::UsGovernment => "api://AzureADTokenExchangeUSGov",
+            Self::China => "api://AzureADTokenExchangeChina",
+        }
+    }
+
+    pub fn vault_scope(self) -> &'static str {
+        match self {
+            Self::Public => "https://vault.azure.net/.default",
+            Self::UsGovernment => "https://vault.usgovcloudapi.net/.default",
+            Self::China => "https://vault.azure.cn/.default",
+        }
+    }
+}
+
+/// Without `is_federated` the user's own login serves, so the templates that name an identity are left
+/// alone: they read GitHub variables that a laptop lacks.
+pub fn identity(
+    credentials: &Setting,
+    scope: &Scope,
+    phase: Phase,
+    template_env: &TemplateEnv,
+    is_federated: bool,
+) -> Result<Identity, Diagnostic> {
+    let scope = scope.clone().within(template_env).with("phase", Value::text(phase.name()));
+    let written = |cloud: &str, key: &str| {
+        let is_wanted = is_federated || ["subscription_id", "cloud"].contains(&key);
+        let setting = credentials.get(cloud).and_then(|keys| keys.get(key)).filter(|_| is_wanted);
+        let value = setting.map_or(Ok(None), |setting| setting.render(&scope)).map_err(Failure::problem)?;
+
+        Ok::<_, Diagnostic>(value.filter(Value::is_true).map(|value| value.to_name()))
+    };
+    let given = |name: &str| template_env.env(name).filter(|value| !value.is_empty()).map(str::to_owned);
+    let is_configured = credentials.get("azure").is_some();
+    let id = |key: &str| {
+        let [own, usual] = ["ARM", "AZURE"].map(|prefix| format!("{prefix}_{}", key.to_uppercase()));
+        let variable = template_env.variable(&usual).filter(|_| is_configured).map(str::to_owned);
+        Ok::<_, Diagnostic>(written("azure", key)?.or(given(&own)).or(given(&usual)).or(variable))
+    };
+    let known = |name: &str| {
+        [Cloud::Public, Cloud::UsGovernment, Cloud::China].into_iter().find(|cloud| cloud.name() == name.to_lowercase())
+    };
+    let cloud = match written("azure", "cloud")? {
+        Some(name) => known(&name).ok_or_else(|| {
+            Diagnostic::new(format!("`{name}` is no Azure cloud"), "fix: use public, usgovernment or china")
+        })?,
+        None => given("ARM_ENVIRONMENT").and_then(|name| known(&name)).unwrap_or(Cloud::Public),
+    };
+    let service_account = written("gcp", "service_account")?;
+    Ok(Identity {
+        azure: Azure {
+            client_id: id("client_id")?,
+            tenant_id: id("tenant_id")?,
+            subscription_id: id("subscription_id")?,
+            cloud,
+        },
+        aws_role: written("aws", "role_arn")?,
+        gcp: written("gcp", "provider")?.map(|provider| Gcp { provider, service_account }),
+    })
+}

@@ -1,0 +1,6 @@
+//! What a unit's tool is given.
+
+pub mod environment;
+pub mod identity;
+pub mod terragrunt;
+pub mod variables;

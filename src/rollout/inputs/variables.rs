@@ -1,0 +1,97 @@
+//! The variables that a unit runs with, once its upstreams' outputs are known.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use crate::{
+    model::{
+        cause::Cause,
+        id::UnitId,
+        outcome::{Diagnostic, Stop},
+        secret::Scrubber,
+        value::Value,
+    },
+    repo::{
+        config::template::TemplateEnv,
+        fleet::{
+            Fleet,
+            unit::{Link, Need, Unit},
+        },
+    },
+    rollout::upstream::{Source, UpstreamOutputs},
+};
+
+/// A map of the variables that the root declares.
+pub fn of(
+    fleet: &Fleet,
+    unit: &Unit,
+    given: &BTreeMap<UnitId, UpstreamOutputs>,
+    template_env: &TemplateEnv,
+) -> Result<Value, Stop> {
+    let mut by_name: BTreeMap<&str, (&UnitId, Value)> = BTreeMap::new();
+    // A need that picks no cluster is null.
+    let mut needs = Value::map(
+        unit.stage
+            .iter()
+            .flat_map(|stage| &stage.needs)
+            .map(|need| (need.alias.as_str(), if need.of.is_some() { Value::Null } else { Value::empty_map() })),
+    );
+    for need in &unit.needs {
+        let Link::Passed { alias, entry, variables } = &need.link else { continue };
+        let outputs = consumed(fleet, need, given.get(&need.unit))?;
+        for (name, value) in variables.iter().filter_map(|name| Some((name, outputs.get(name)?))) {
+            if let Some((other, _)) =
+                by_name.insert(name, (&need.unit, value.clone())).filter(|(_, other)| other != value)
+            {
+                let summary = format!("{other} and {} give different values for the variable `{name}`", need.unit);
+                return Err(Stop::from(Diagnostic::new(
+                    summary,
+                    format!("fix: choose one in `{}.vars`", unit.config.at.key),
+                )));
+            }
+        }
+        // Jinja takes an empty map for false, and `if needs.x` asks only whether there is such a unit.
+        let outputs = if outputs.is_true() { outputs } else { Value::map([("", Value::Null)]) };
+        needs.set(
+            &std::iter::once(alias.to_string()).chain(entry.iter().map(ToString::to_string)).collect::<Vec<_>>(),
+            outputs,
+        );
+    }
+    let own = unit.render(&unit.config.vars, &unit.scope.clone().within(template_env).with("needs", needs))?;
+    let all = by_name
+        .into_iter()
+        .map(|(name, (_, value))| (name, value))
+        .chain(own.entries().map(|(name, value)| (name, value.clone())));
+    Ok(Value::map(all.filter(|(name, _)| unit.has_unseen_code() || unit.variable(name).is_some())))
+}
+
+/// The outputs that `need` uses, as a map.
+fn consumed(fleet: &Fleet, need: &Need, given: Option<&UpstreamOutputs>) -> Result<Value, Stop> {
+    let Some(given) = given else { return Ok(Value::empty_map()) };
+    let module = fleet.units.get(&need.unit).and_then(|upstream| upstream.code.module.as_ref());
+    let declared = module.into_iter().flat_map(|module| module.outputs());
+    let mut values = BTreeMap::new();
+    for name in declared.chain(given.values.keys().map(String::as_str)).filter(|name| need.used.has(name)) {
+        let is_null = match given.source {
+            Source::Planned | Source::Current => true,
+            Source::Presumed => module.is_some_and(|module| module.output_may_be_null(name)),
+            Source::Unknown => false,
+        };
+        let absent = is_null.then_some(Value::Null);
+        values.insert(name, given.values.get(name).map_or(absent, |output| output.value.as_ref().map(Value::from)));
+    }
+    let lacking: Vec<String> =
+        values.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| (*name).to_owned()).collect();
+    if !lacking.is_empty() || module.is_none() && given.values.is_empty() && !given.source.is_up_to_date() {
+        return Err(Stop::Deferred(Cause::WaitsFor(need.unit.clone(), lacking)));
+    }
+    Ok(Value::map(values.into_iter().map(|(name, value)| (name, value.unwrap_or_default()))))
+}
+
+/// The secrets among a unit's inputs, some of which exist only now that its upstreams have run.
+pub fn add_secrets(unit: &Unit, variables: &Value, given: &BTreeMap<UnitId, UpstreamOutputs>, scrubber: &mut Scrubber) {
+    given.values().for_each(|given| scrubber.add_outputs(&given.values));
+    let secret = unit.secret_variables().filter_map(|(name, _)| variables.get(name));
+    secret.for_each(|value| scrubber.add_json(&json!(value)));
+}

@@ -1,0 +1,117 @@
+//! Splits a selection over matrix jobs. Every job of a run works the same split out for itself, so the
+//! matrix needs to hold ids only.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use crate::{
+    model::id::{LegId, UnitId},
+    repo::{
+        affected::{Selection, everything},
+        fleet::{
+            Fleet,
+            unit::{Link, Unit},
+        },
+    },
+};
+
+/// GitHub's limit on the jobs of one matrix.
+const MAX_LEGS: usize = 256;
+
+/// The units that one job runs. All are of one wave, and so of one identity.
+pub struct Leg {
+    pub id: LegId,
+    /// From 1. A leg needs only legs of lower levels.
+    pub level: usize,
+    pub wave: usize,
+    /// With those that are not selected, and are only read for another wave.
+    pub units: Vec<UnitId>,
+}
+
+pub fn split(fleet: &Fleet, selection: &Selection) -> Vec<Leg> {
+    let selected = || selection.keys().filter_map(|id| fleet.units.get(id));
+    // A job can read the states of its own wave. Those of another need that wave's identity.
+    let read = selected().flat_map(|unit| {
+        let passed =
+            unit.needs.iter().filter(|need| matches!(need.link, Link::Passed { .. }) && !need.used.is_nothing());
+        passed.filter_map(|need| fleet.units.get(&need.unit)).filter(|upstream| upstream.wave != unit.wave)
+    });
+    let active: BTreeMap<&UnitId, &Unit> = selected().chain(read).map(|unit| (&unit.id, unit)).collect();
+    let upstreams = |unit: &Unit| -> Vec<&Unit> {
+        let consumed = unit.needs.iter().filter(|need| selection.contains_key(&unit.id) && !need.used.is_nothing());
+        consumed.filter_map(|need| active.get(&need.unit).copied()).collect()
+    };
+    let bundles = bundles(fleet);
+    let bundle = |unit: &Unit| (unit.wave, bundles.get(&unit.id));
+
+    // `check` has ruled out cycles; the bound only keeps one from looping for ever.
+    let mut levels: BTreeMap<&UnitId, usize> = active.keys().map(|id| (*id, 1)).collect();
+    for _ in 0..active.len() {
+        let mut is_settled = true;
+        for (id, unit) in &active {
+            let after = upstreams(unit)
+                .into_iter()
+                .map(|upstream| levels[&upstream.id] + usize::from(bundle(upstream) != bundle(unit)));
+            let level = after.max().unwrap_or(1);
+            is_settled &= levels.insert(id, level) == Some(level);
+        }
+        if is_settled {
+            break;
+        }
+    }
+
+    let mut grouped: BTreeMap<usize, Waves> = BTreeMap::new();
+    for (id, unit) in &active {
+        let wave = grouped.entry(levels[id]).or_default().entry(unit.wave.unwrap_or(0)).or_default();
+        wave.entry(bundles.get(id).cloned().unwrap_or_default()).or_default().push((*id).clone());
+    }
+    grouped.into_iter().flat_map(|(level, waves)| pack(level, &waves, fleet.config.github.clusters_per_leg)).collect()
+}
+
+/// How many levels any selection of the fleet may need.
+pub fn levels(fleet: &Fleet) -> usize {
+    split(fleet, &everything(fleet)).iter().map(|leg| leg.level).max().unwrap_or(1)
+}
+
+/// By wave, then by bundle.
+type Waves = BTreeMap<usize, BTreeMap<String, Vec<UnitId>>>;
+
+fn pack(level: usize, waves: &Waves, wanted: usize) -> Vec<Leg> {
+    let legs_at = |size: usize| waves.values().map(|bundles| bundles.len().div_ceil(size)).sum::<usize>();
+    let size = (wanted..).find(|size| legs_at(*size) <= MAX_LEGS.max(waves.len())).unwrap_or(wanted);
+    let chunks = waves.iter().flat_map(|(wave, bundles)| {
+        let bundles = bundles.values().collect_vec();
+        bundles.chunks(size).map(|chunk| (*wave, chunk.iter().copied().flatten().cloned().collect())).collect_vec()
+    });
+    chunks
+        .zip(1..)
+        .map(|((wave, units), number)| Leg { id: LegId::new(format!("{level}-{number}")), level, wave, units })
+        .collect()
+}
+
+/// What stays together: a cluster's stages, and the stacks of one wave that consume each other's outputs.
+fn bundles(fleet: &Fleet) -> BTreeMap<UnitId, String> {
+    let dependents = fleet.dependents();
+    let mut bundles = BTreeMap::new();
+    for start in fleet.units.values() {
+        let name = start.cluster.as_ref().map_or_else(|| start.id.to_string(), |cluster| cluster.id.to_string());
+        let mut open = vec![start];
+        while let Some(unit) = open.pop() {
+            if bundles.contains_key(&unit.id) {
+                continue;
+            }
+            bundles.insert(unit.id.clone(), name.clone());
+            let above = unit.needs.iter().filter_map(|need| Some((fleet.units.get(&need.unit)?, need)));
+            let linked = above
+                .chain(dependents.get(&unit.id).into_iter().flatten().copied())
+                .filter(|(_, need)| !need.used.is_nothing());
+            open.extend(
+                linked
+                    .map(|(other, _)| other)
+                    .filter(|other| other.stage.is_none() && unit.stage.is_none() && other.wave == unit.wave),
+            );
+        }
+    }
+    bundles
+}

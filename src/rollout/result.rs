@@ -1,0 +1,89 @@
+//! What a worker reports about a unit. The ledger learns nothing in any other way.
+
+use std::collections::BTreeMap;
+
+use super::applied::Applied;
+use crate::{
+    model::{
+        digest::Digest,
+        id::{CommitId, UnitId},
+        outcome::{Outcome, Status},
+        secret::{Scrub, Scrubber},
+        state::StateRecord,
+    },
+    plan::review::{Review, ReviewedChange},
+};
+
+/// How one unit ended.
+#[derive(Clone)]
+pub struct UnitResult {
+    pub outcome: Outcome,
+    /// Set when it was applied, with or without changes.
+    pub applied: Option<Applied>,
+    /// Set when it was held because no review covers this plan.
+    pub unreviewed: Option<UnreviewedPlan>,
+    /// Set when it was planned for a pull request.
+    pub review: Option<Review>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnreviewedPlan {
+    pub fingerprint: Digest,
+    pub changes: Vec<ReviewedChange>,
+}
+
+/// A laptop records each event as it happens. A job in Actions sends them on in its `WaveResults`.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// Its state may change from now on. This has the commit whose config is applied, if there is one.
+    Started(Option<&'a CommitId>),
+    StateSeen(&'a StateRecord),
+    /// Its last apply, with the outputs that its state has now.
+    OutputsRead(&'a Applied),
+    Ended(&'a UnitResult),
+}
+
+/// All that one wave's job has to tell the ledger.
+#[derive(Default)]
+pub struct WaveResults {
+    pub units: Vec<UnitResult>,
+    pub states_seen: BTreeMap<UnitId, StateRecord>,
+    pub outputs_read: BTreeMap<UnitId, Applied>,
+}
+
+impl UnitResult {
+    /// Whether nothing is left to do for it: it was applied or destroyed, or its state has moved to another unit.
+    pub fn is_done(&self) -> bool {
+        self.applied.is_some() || self.outcome.status == Status::Destroyed || self.outcome.has_moved()
+    }
+}
+
+impl From<Outcome> for UnitResult {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, applied: None, unreviewed: None, review: None }
+    }
+}
+
+impl WaveResults {
+    pub fn of(outcomes: impl IntoIterator<Item = Outcome>) -> Self {
+        Self { units: outcomes.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+pub fn outcomes(results: impl IntoIterator<Item = UnitResult>) -> Vec<Outcome> {
+    results.into_iter().map(|result| result.outcome).collect()
+}
+
+impl Scrub for UnitResult {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.outcome.scrub(scrubber);
+        self.applied.iter_mut().for_each(|applied| applied.scrub(scrubber));
+    }
+}
+
+impl Scrub for WaveResults {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.units.scrub(scrubber);
+        self.outputs_read.scrub(scrubber);
+    }
+}

@@ -1,0 +1,169 @@
+//! What a unit gives to those that need it, and whether they then run.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value as Json;
+
+use super::applied::Applied;
+use crate::{
+    model::{
+        cause::Cause,
+        id::UnitId,
+        outcome::{Diagnostic, Stop},
+        output::{Output, OutputNames, Outputs},
+    },
+    repo::{
+        affected::Change,
+        fleet::unit::{Link, Need, Unit},
+    },
+};
+
+pub type Upstreams = BTreeMap<UnitId, Upstream>;
+
+/// The same whether the unit ran in this job, in another one, or long ago.
+#[derive(Clone)]
+pub enum Upstream {
+    /// It did not run, so its outputs are those in its state.
+    Untouched,
+    Deferred,
+    /// It failed or was held, or the unit named here did so further up.
+    Stopped(UnitId),
+    Gave(UpstreamOutputs),
+}
+
+#[derive(Clone)]
+pub struct UpstreamOutputs {
+    pub values: Arc<Outputs>,
+    pub source: Source,
+    /// The outputs that could not be brought from another job, each with the reason.
+    pub missing: Vec<(String, Diagnostic)>,
+    /// The upstream's last apply with these outputs, if this job applied or read it.
+    pub applied: Option<Arc<Applied>>,
+}
+
+/// A state leaves null outputs out. So the source decides whether an absent output is null, or is yet to be applied.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// A plan that has not been applied.
+    Planned,
+    /// A state that the upstream's present code made.
+    Current,
+    /// A state whose code is as at the base, and so has probably been applied. That will do for a plan only.
+    Presumed,
+    /// A state that older code may have made.
+    Unknown,
+}
+
+/// What the units of other jobs take from one unit.
+#[derive(Clone)]
+pub struct WantedOutputs {
+    pub used: OutputNames,
+    /// Those whose values are handed over. Of the rest it is enough to know whether they change.
+    pub values: OutputNames,
+}
+
+pub type Wanted = BTreeMap<UnitId, WantedOutputs>;
+
+impl Source {
+    pub fn is_up_to_date(self) -> bool {
+        matches!(self, Self::Planned | Self::Current)
+    }
+}
+
+impl UpstreamOutputs {
+    pub fn new(values: Outputs, source: Source) -> Self {
+        Self { values: Arc::new(values), source, missing: Vec::new(), applied: None }
+    }
+
+    /// The config of an earlier commit may consume outputs that the upstream no longer has. `consumed` are the values
+    /// that its last apply was given.
+    pub fn add_consumed_before(&mut self, consumed: Option<&BTreeMap<String, Json>>) {
+        for (name, value) in consumed.into_iter().flatten() {
+            Arc::make_mut(&mut self.values).entry(name.clone()).or_insert_with(|| Output::unchanged(value.clone()));
+        }
+        if !self.values.is_empty() {
+            self.source = Source::Current;
+        }
+    }
+
+    fn changed(&self, need: &Need) -> impl Iterator<Item = (&String, &Output)> {
+        self.values.iter().filter(|(name, output)| (output.changed || output.value.is_none()) && need.used.has(name))
+    }
+}
+
+impl Upstream {
+    pub fn of_stopped(id: &UnitId, stop: &Stop) -> Self {
+        match stop {
+            Stop::Deferred(_) => Self::Deferred,
+            Stop::Skipped(Cause::InputsUnchanged | Cause::Excluded) => Self::Untouched,
+            Stop::Skipped(Cause::UpstreamStopped(first)) => Self::Stopped(first.clone()),
+            _ => Self::Stopped(id.clone()),
+        }
+    }
+
+    /// For a unit whose state this job cannot read.
+    pub fn from_ledger(id: &UnitId, applied: Option<&Applied>) -> Self {
+        let Some(applied) = applied else { return Self::Deferred };
+        let values =
+            applied.shared_outputs.iter().map(|(name, value)| (name.clone(), Output::unchanged(value.clone())));
+        let explain = |name: &String| {
+            let fix = "fix: run the workflow again, which reads it in its own wave. If that unit is removed too, restore it until this one is gone";
+            (name.clone(), Diagnostic::new(format!("the ledger does not have `{name}` of {id}"), fix))
+        };
+        let missing = applied.unshared_outputs.iter().map(explain).collect();
+        Self::Gave(UpstreamOutputs { missing, ..UpstreamOutputs::new(values.collect(), Source::Current) })
+    }
+}
+
+/// Whether `unit` runs, given how those that it needs have ended. `change` is `None` for a unit that is not selected,
+/// which never runs, and still passes a failure or a wait on.
+pub fn may_run(unit: &Unit, change: Option<Change>, upstreams: &Upstreams, applying: bool) -> Result<(), Stop> {
+    let needs = || unit.needs.iter().filter_map(|need| Some((need, upstreams.get(&need.unit)?)));
+    for (_, upstream) in needs() {
+        if let Upstream::Stopped(first) = upstream {
+            return Err(Stop::Skipped(Cause::UpstreamStopped(first.clone())));
+        }
+    }
+    if unit.is_excluded() {
+        return Err(Stop::Skipped(Cause::Excluded));
+    }
+    let mut inputs_change = false;
+    for (need, upstream) in needs() {
+        let wait = |outputs: Vec<String>| Err(Stop::Deferred(Cause::WaitsFor(need.unit.clone(), outputs)));
+        match upstream {
+            Upstream::Deferred if applying || change.is_some() && !need.used.is_nothing() => return wait(Vec::new()),
+            Upstream::Gave(given) if change.is_some() => {
+                inputs_change |= given.changed(need).next().is_some();
+                // A unit that reads the state itself would not see what is only planned.
+                let must_be_applied = |output: &Output| {
+                    given.source == Source::Planned && (matches!(need.link, Link::State) || output.value.is_none())
+                };
+                let unavailable = given.changed(need).filter(|(_, output)| must_be_applied(output));
+                let unavailable: Vec<String> = unavailable.map(|(name, _)| name.clone()).collect();
+                if !unavailable.is_empty() {
+                    return wait(unavailable);
+                }
+            }
+            _ => {}
+        }
+    }
+    match change {
+        Some(Change::Added | Change::Changed) => Ok(()),
+        Some(Change::Downstream) if inputs_change => Ok(()),
+        _ => Err(Stop::Skipped(Cause::InputsUnchanged)),
+    }
+}
+
+/// What `consumers` take from the units that `is_own` picks.
+pub fn wanted_by<'a>(consumers: impl Iterator<Item = &'a Unit>, is_own: impl Fn(&UnitId) -> bool) -> Wanted {
+    let mut all = Wanted::new();
+    for need in consumers.flat_map(|unit| &unit.needs).filter(|need| is_own(&need.unit) && !need.used.is_nothing()) {
+        let nothing = || WantedOutputs { used: OutputNames::nothing(), values: OutputNames::nothing() };
+        let wanted = all.entry(need.unit.clone()).or_insert_with(nothing);
+        wanted.used = wanted.used.and(&need.used);
+        if matches!(need.link, Link::Passed { .. }) {
+            wanted.values = wanted.values.and(&need.used);
+        }
+    }
+    all
+}

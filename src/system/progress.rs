@@ -1,0 +1,94 @@
+//! Progress on standard error: a live line per running unit at a terminal, plain lines elsewhere.
+
+use std::time::Duration;
+
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use tracing::level_filters::LevelFilter;
+
+use crate::{
+    model::{
+        id::UnitId,
+        outcome::{Outcome, Status},
+        text::visible,
+    },
+    report::words,
+    system::terminal,
+};
+
+pub struct ProgressDisplay {
+    lines: MultiProgress,
+    total: ProgressBar,
+}
+
+pub struct UnitLine<'a> {
+    progress: &'a ProgressDisplay,
+    id: String,
+    bar: ProgressBar,
+}
+
+fn styled(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner())
+}
+
+impl ProgressDisplay {
+    pub fn new(units: usize) -> Self {
+        let lines = MultiProgress::new();
+        // The log would tear the live lines apart.
+        if LevelFilter::current() >= LevelFilter::INFO {
+            lines.set_draw_target(ProgressDrawTarget::hidden());
+        }
+        let total = ProgressBar::new(units as u64).with_style(styled("{bar:30.cyan} {pos}/{len} units, {elapsed}"));
+        Self { total: lines.add(total.with_finish(ProgressFinish::AndClear)), lines }
+    }
+
+    pub fn start(&self, id: &UnitId) -> UnitLine<'_> {
+        let id = visible(id.as_str());
+        let bar = ProgressBar::new_spinner()
+            .with_style(styled("{spinner:.cyan} {prefix} {wide_msg:.dim}"))
+            .with_prefix(id.clone());
+        let bar = self.lines.insert_before(&self.total, bar.with_finish(ProgressFinish::AndClear));
+        if !self.lines.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(120));
+        }
+        UnitLine { progress: self, id, bar }
+    }
+
+    pub fn finished(&self, outcome: &Outcome) {
+        let status = style(format!("{:>10}", outcome.status)).for_stderr();
+        let status = match outcome.status {
+            Status::Failed | Status::Held => status.red(),
+            Status::Applied | Status::Destroyed => status.green(),
+            Status::Changes => status.yellow(),
+            Status::Deferred | Status::NoChanges | Status::Skipped => status.dim(),
+        };
+        let detail = outcome.cause.as_ref().map(ToString::to_string).or(outcome
+            .counts()
+            .map(|counts| words::counts(&counts, matches!(outcome.status, Status::Applied | Status::Destroyed))));
+        let detail = detail.filter(|detail| !detail.is_empty()).map(|detail| format!(": {detail}")).unwrap_or_default();
+        let errors = outcome.errors.iter().map(ToString::to_string);
+        let errors: String = errors
+            .flat_map(|error| error.lines().map(|line| format!("\n           │ {}", visible(line))).collect::<Vec<_>>())
+            .collect();
+        self.print(&format!("{status} {}{errors}", visible(&format!("{}{detail}", outcome.id))));
+        self.total.inc(1);
+    }
+
+    fn print(&self, text: &str) {
+        self.lines.suspend(|| terminal::note(text));
+    }
+}
+
+impl UnitLine<'_> {
+    pub fn phase(&self, phase: &str) {
+        self.bar.set_message(phase.to_owned());
+    }
+
+    /// In a log, these show that a long apply is alive.
+    pub fn detail(&self, step: &str) {
+        match self.progress.lines.is_hidden() {
+            true => self.progress.print(&format!("{:>10} {}: {}", "running", self.id, visible(step))),
+            false => self.bar.set_message(visible(step)),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! How a unit signs in, and gets a working folder in which `init` has run.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use tracing::info;
+
+use super::Worker;
+use crate::{
+    model::outcome::Diagnostic,
+    repo::fleet::{backend, backend::StateAddress, unit::Unit},
+    rollout::{
+        inputs::{
+            environment::Environment,
+            identity::{Identity, Phase, identity},
+        },
+        ownership::StateRead,
+    },
+    system::{
+        terminal,
+        tool::session::{Errors, Session},
+    },
+};
+
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub worker: &'a Worker<'a>,
+    /// Picks the wave's identity for plans, or that for applies.
+    pub phase: Phase,
+}
+
+impl<'a> Access<'a> {
+    pub fn identity(&self, unit: &Unit) -> Result<Identity, Diagnostic> {
+        let Worker { fleet, template_env, credentials, .. } = self.worker;
+        let configured = fleet.config.wave(unit.wave).map_or(&fleet.config.credentials, |wave| &wave.credentials);
+        identity(configured, &unit.scope, self.phase, template_env, credentials.is_federated())
+    }
+
+    /// All that the tool of `unit` sees, when it runs for `reader`. A job has the identity of one wave, with which it
+    /// reads the states of any other.
+    pub async fn environment(&self, unit: &Unit, reader: &Unit) -> Result<BTreeMap<String, String>, Errors> {
+        let Worker { fleet, tools, credentials, warned, .. } = self.worker;
+        let signer = if unit.wave != reader.wave && credentials.is_federated() { reader } else { unit };
+        let identity = self.identity(signer).map_err(|error| vec![error])?;
+        let mut own = Environment::of(&tools.env, unit).map_err(|error| vec![error])?;
+        if let Some(wave) = fleet.config.wave(signer.wave).filter(|_| credentials.is_federated()) {
+            own.drop_cloud_keys(&identity, wave);
+        }
+        for warning in own.warnings {
+            warned.get(warning.clone(), || terminal::note(&format!("warning: {warning}")));
+        }
+        let signed_in = credentials.env(&identity).await;
+        own.variables.extend(signed_in.map_err(|error| vec![Diagnostic::new("cannot sign in", format!("{error:#}"))])?);
+        Ok(own.variables)
+    }
+
+    pub fn address(&self, unit: &Unit) -> Result<StateAddress, Errors> {
+        StateAddress::of(unit, self.worker.template_env).map_err(|problem| vec![problem.into()])
+    }
+
+    /// Enters the unit's working folder.
+    pub async fn enter(&self, unit: &Unit, reader: &Unit) -> Result<Session<'a>, Errors> {
+        let upstreams = self.worker.fleet.upstreams_sharing_files(unit);
+        Session::of_unit(&self.worker.tools, unit, &upstreams, self.environment(unit, reader).await?).await
+    }
+
+    /// Enters the unit's working folder, and runs `init`.
+    pub async fn open(&self, unit: &Unit, reader: &Unit) -> Result<Session<'a>, Errors> {
+        let address = self.address(unit)?;
+        let mut session = self.enter(unit, reader).await?;
+        // Terragrunt reads its dependencies itself, in this working folder.
+        let needed = unit.needs.iter().filter(|need| !need.used.is_nothing() && unit.code.terragrunt.is_some());
+        let needed = needed.filter_map(|need| self.worker.fleet.units.get(&need.unit));
+        for dependency in needed.filter(|other| session.depends_on(&other.root)).collect_vec() {
+            if backend::is_beside_the_code(dependency) {
+                session.show_state_of(dependency)?;
+            } else if dependency.config.backend.entries().next().is_some() {
+                session.init_dependency(dependency, &self.address(dependency)?).await?;
+            }
+        }
+        session.init(unit, &address).await?;
+        Ok(session)
+    }
+
+    pub async fn read_state(&self, unit: &Unit, reader: &Unit) -> StateRead {
+        info!("{}: asking for its state, to learn whose it is", unit.id);
+        let pulled = async { self.open(unit, reader).await?.pull_state().await }.await;
+        let explain =
+            |errors| Diagnostic::new(format!("cannot read the state of {}", unit.id), itertools::join(errors, "\n"));
+        pulled.map(|state| state.map(|(summary, _)| summary)).map_err(explain)
+    }
+
+    /// Where Entra refused a provider, adds the federated credential that is missing.
+    pub async fn add_advice(&self, unit: &Unit, errors: &mut Errors) {
+        let Ok(Identity { azure, .. }) = self.identity(unit) else { return };
+        for error in errors {
+            if let Some(advice) = self.worker.credentials.advice(&azure, &error.to_string()).await {
+                return error.detail.push_str(&advice);
+            }
+        }
+    }
+}

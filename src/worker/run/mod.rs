@@ -1,0 +1,165 @@
+//! The work on one assignment.
+
+mod confirm;
+mod exclusion;
+mod states;
+mod step;
+mod upstreams;
+mod walk;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use self::{exclusion::Exclusions, states::States, step::SavedPlan, upstreams::OutputsRead};
+use super::{Listener, Results, access::Access};
+use crate::{
+    model::{
+        id::UnitId,
+        outcome::{Diagnostic, Outcome, Status},
+        output::{OutputNames, Outputs},
+    },
+    plan::{
+        approval::Approval,
+        review::{PlannedChanges, Review},
+    },
+    repo::fleet::{Fleet, unit::Unit},
+    rollout::{
+        applied::Applied,
+        assignment::{Assignment, Task},
+        publishing,
+        result::{Event, UnitResult},
+        upstream::Upstream,
+    },
+    system::{secrets, tool::process::Interrupt},
+};
+
+pub struct Run<'a> {
+    access: Access<'a>,
+    fleet: &'a Fleet,
+    assignment: &'a Assignment,
+    listener: Listener<'a>,
+    /// The outputs that the ledger keeps in clear.
+    shared_outputs: BTreeMap<UnitId, OutputNames>,
+    states: States,
+    outputs: OutputsRead,
+    exclusions: Exclusions,
+}
+
+/// One walk over the units.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pass {
+    Plan,
+    /// Plan, and keep the plans for `ApplySaved`.
+    PlanAndSave,
+    /// Apply the saved plans, and defer all other units.
+    ApplySaved,
+    /// Plan each unit when its turn comes, and apply that plan.
+    Apply,
+}
+
+/// How a walk left one unit.
+pub struct Visit<'a> {
+    /// `None` for a unit that is not assigned.
+    result: Option<UnitResult>,
+    upstream: Upstream,
+    /// Whether later walks leave it alone.
+    is_final: bool,
+    saved: Option<SavedPlan<'a>>,
+    /// For its review.
+    changes: PlannedChanges,
+}
+
+type Visits<'a> = BTreeMap<UnitId, Visit<'a>>;
+
+impl Pass {
+    fn applies(self) -> bool {
+        matches!(self, Self::ApplySaved | Self::Apply)
+    }
+}
+
+impl Visit<'_> {
+    fn new(result: Option<UnitResult>, upstream: Upstream) -> Self {
+        Self { result, upstream, is_final: false, saved: None, changes: PlannedChanges::default() }
+    }
+
+    fn outcome(&self) -> Option<&Outcome> {
+        self.result.as_ref().map(|result| &result.outcome)
+    }
+}
+
+impl<'a> Run<'a> {
+    pub fn new(access: Access<'a>, assignment: &'a Assignment, listener: Listener<'a>) -> Self {
+        Self {
+            access,
+            fleet: access.worker.fleet,
+            assignment,
+            listener,
+            shared_outputs: publishing::shared_outputs(access.worker.fleet),
+            states: States::new(assignment.states.clone()),
+            outputs: OutputsRead::default(),
+            exclusions: Exclusions::new(access.worker.fleet),
+        }
+    }
+
+    pub async fn complete(&self) -> Result<Results> {
+        let done_elsewhere = |(id, upstream): (&UnitId, &Upstream)| {
+            (id.clone(), Visit { is_final: true, ..Visit::new(None, upstream.clone()) })
+        };
+        let elsewhere = self.assignment.from_other_jobs.iter().map(done_elsewhere).collect();
+        let mut visits = match self.assignment.task.approval() {
+            None => self.walk(Pass::Plan, elsewhere).await,
+            Some(Approval::AtTerminal) => self.apply_as_confirmed(elsewhere).await?,
+            Some(Approval::InAdvance | Approval::Reviews(_)) => self.walk(Pass::Apply, elsewhere).await,
+        };
+        let upstreams = self.wanted_outputs(&mut visits).await;
+        // Only now are all secrets known: one that a unit marks may have turned up unmarked in an earlier unit.
+        let units = visits.into_values().filter_map(|visit| {
+            let mut result = visit.result?;
+            if matches!(self.assignment.task, Task::Review) {
+                result.review = Some(self.review(&result.outcome, visit.changes));
+            }
+            Some(secrets::scrubbed(result))
+        });
+        Ok(Results { units: units.collect(), upstreams })
+    }
+
+    fn review(&self, outcome: &Outcome, changes: PlannedChanges) -> Review {
+        match self.fleet.units.get(&outcome.id).filter(|_| outcome.status == Status::Deferred) {
+            Some(unit) => Review::Deferred(unit.fingerprint),
+            None => Review::Planned(secrets::scrubbed(changes).review(&self.assignment.key)),
+        }
+    }
+
+    fn tell(&self, id: &UnitId, event: Event<'_>) -> Result<(), Diagnostic> {
+        (self.listener)(id, event)?;
+        self.states.note(id, event);
+        Ok(())
+    }
+
+    fn interrupt(&self) -> &Interrupt {
+        &self.access.worker.tools.interrupt
+    }
+
+    fn is_destroying(&self) -> bool {
+        matches!(self.assignment.task, Task::Destroy(_))
+    }
+
+    /// What is known of `unit` before it runs. It counts as failed until it is known to have done better.
+    fn new_outcome(&self, unit: &Unit) -> Outcome {
+        Outcome {
+            reasons: self.assignment.units.get(&unit.id).map(|selected| selected.reasons.clone()).unwrap_or_default(),
+            wave: self.fleet.wave_name(unit).map(str::to_owned),
+            names: unit.own_names(),
+            is_cluster: unit.cluster.is_some(),
+            ..Outcome::new(unit.id.clone(), Status::Failed)
+        }
+    }
+
+    /// `applied`, with `outputs` as its own.
+    fn with_outputs(&self, id: &UnitId, mut applied: Applied, outputs: &Outputs) -> Applied {
+        let nothing = OutputNames::nothing();
+        applied.set_outputs(outputs, self.shared_outputs.get(id).unwrap_or(&nothing), &self.assignment.key);
+        secrets::scrubbed(applied)
+    }
+}

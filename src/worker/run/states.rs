@@ -1,0 +1,182 @@
+//! What an apply learns of states, so that no unit changes a state that belongs to another.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    fs,
+    sync::{Arc, OnceLock},
+};
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::OnceCell;
+use tracing::info;
+
+use self::ownership::{Addresses, KnownStates, OwnershipCheck, StateRead, StatesRead};
+use super::Run;
+use crate::{
+    model::{
+        cause::Cause,
+        digest::Digest,
+        id::UnitId,
+        memo::Memo,
+        outcome::{Diagnostic, Stop},
+        plan::Change,
+        state::{StateRecord, StateSummary, UnsavedState},
+    },
+    repo::fleet::{backend, unit::Unit},
+    rollout::{ownership, result::Event},
+    system::tool::session::Session,
+    worker::Worker,
+};
+
+pub struct States {
+    known: RefCell<KnownStates>,
+    /// Each state is read once, however many units ask.
+    read: RefCell<BTreeMap<UnitId, Arc<OnceCell<StateRead>>>>,
+    /// For each backend that had no state, the unit that began to apply on it.
+    first_on_backend: Memo<Digest, UnitId>,
+    addresses: OnceLock<Addresses>,
+}
+
+impl States {
+    pub fn new(known: KnownStates) -> Self {
+        Self {
+            known: known.into(),
+            read: RefCell::default(),
+            first_on_backend: Memo::default(),
+            addresses: OnceLock::new(),
+        }
+    }
+
+    pub fn note(&self, id: &UnitId, event: Event<'_>) {
+        if let Event::Started(_) = event {
+            // Whoever asks from now on waits for its working folder, and so for the end of the apply.
+            self.read.borrow_mut().remove(id);
+        }
+        self.known.borrow_mut().note(id, event);
+    }
+}
+
+/// A plan, and the state that it was made on.
+#[derive(Clone, Copy)]
+pub struct PlanOnState<'a> {
+    pub unit: &'a Unit,
+    pub state: Option<&'a StateSummary>,
+    pub changes: &'a [Change],
+}
+
+impl Run<'_> {
+    pub(super) async fn read_own_state(
+        &self,
+        id: &UnitId,
+        session: &Session<'_>,
+    ) -> Result<Option<StateSummary>, Stop> {
+        let state = session.pull_state().await?.map(|(summary, _)| summary);
+        match &state {
+            Some(state) => info!("{id}: its state has the lineage {}, at serial {}", state.lineage, state.serial),
+            None => info!("{id}: it has no state yet"),
+        }
+        self.states.read.borrow_mut().insert(id.clone(), Arc::new(OnceCell::from(Ok(state.clone()))));
+        self.note_unsaved_states(id, state.as_ref())?;
+        Ok(state)
+    }
+
+    /// Why the state may not be the unit's own. It may leave `session` parked.
+    pub(super) async fn doubt_about(
+        &self,
+        plan: PlanOnState<'_>,
+        session: &mut Session<'_>,
+    ) -> Result<Option<Cause>, Stop> {
+        if let Some(cause) = self.check(plan, |check| check.reason_to_hold()) {
+            return Ok(Some(cause));
+        }
+        let others = self.check(plan, |check| check.possible_owners(|| self.addresses()));
+        if others.is_empty() {
+            return Ok(None);
+        }
+        // They may be asking for this one's state at the same time.
+        session.park()?;
+        let read = async |id: UnitId| {
+            let cell = self.states.read.borrow_mut().entry(id.clone()).or_default().clone();
+            let other = &self.access.worker.head.units[&id];
+            (id, cell.get_or_init(|| self.access.read_state(other, plan.unit)).await.clone())
+        };
+        let read: StatesRead = stream::iter(others).map(read).buffer_unordered(self.access.worker.jobs).collect().await;
+        let learned = self.states.known.borrow().learned_from(&read);
+        learned.iter().try_for_each(|(id, record)| self.tell(id, Event::StateSeen(record)))?;
+        Ok(self.check(plan, |check| check.reason_to_hold_among(&read, || self.addresses())))
+    }
+
+    /// Checks once more, and reports the intent to apply. It is not async, so no other unit can come in between.
+    pub(super) fn begin_apply(&self, plan: PlanOnState<'_>, session: &Session<'_>) -> Result<(), Stop> {
+        let id = &plan.unit.id;
+        // Two new units on one backend without locks have no lineage yet to tell them by.
+        let rival = || {
+            let backend = session.backend().filter(|_| plan.state.is_none())?;
+            Some(self.states.first_on_backend.get(backend, || id.clone())).filter(|first| first != id)
+        };
+        if let Some(cause) =
+            self.check(plan, |check| check.reason_to_hold()).or_else(|| rival().map(Cause::StateIsOwned))
+        {
+            return Err(Stop::Held(cause));
+        }
+        self.tell(id, Event::Started(self.access.worker.commit.as_ref()))?;
+        Ok(self.update_state(id, |record| {
+            record.started_empty |= !plan.state.is_some_and(|state| state.has_resources);
+            (record.last_seen, record.address) = (plan.state.cloned(), self.written_address(plan.unit));
+        })?)
+    }
+
+    pub(super) fn update_state(&self, id: &UnitId, change: impl FnOnce(&mut StateRecord)) -> Result<(), Diagnostic> {
+        let old = self.states.known.borrow().record_of(id);
+        let mut new = old.clone();
+        change(&mut new);
+        if new == old { Ok(()) } else { self.tell(id, Event::StateSeen(&new)) }
+    }
+
+    /// Brings the unit's record in line with its files, and with the state that its backend has `now`. Returns the
+    /// unsaved states that are new.
+    pub(super) fn note_unsaved_states(
+        &self,
+        id: &UnitId,
+        now: Option<&StateSummary>,
+    ) -> Result<Vec<UnsavedState>, Diagnostic> {
+        let old = self.states.known.borrow().record_of(id);
+        let is_recovered = |unsaved: &UnsavedState| ownership::is_recovered(unsaved, old.last_seen.as_ref(), now);
+        let (recovered, left): (Vec<_>, Vec<_>) =
+            self.access.worker.unsaved_states(id).into_iter().partition(|(own, _)| is_recovered(own));
+        let was_pushed = !recovered.is_empty() || old.unsaved.iter().any(is_recovered);
+        for (_, file) in recovered {
+            // Only its serial shows that it was pushed, which is too little to delete it on.
+            fs::rename(&file, file.with_extension("recovered")).ok();
+        }
+        let new: Vec<_> =
+            left.into_iter().map(|(unsaved, _)| unsaved).filter(|own| !old.unsaved.contains(own)).collect();
+        self.update_state(id, |record| {
+            record.unsaved.retain(|own| !is_recovered(own));
+            record.unsaved.extend(new.iter().cloned());
+            record.last_seen = now.filter(|_| was_pushed).cloned().or(record.last_seen.take());
+        })?;
+        Ok(new)
+    }
+
+    fn check<T>(
+        &self,
+        PlanOnState { unit, state, changes }: PlanOnState<'_>,
+        ask: impl FnOnce(&OwnershipCheck<'_>) -> T,
+    ) -> T {
+        let (head, known) = (self.access.worker.head, &self.states.known.borrow());
+        ask(&OwnershipCheck { head, known, id: &unit.id, state, address: self.written_address(unit), changes })
+    }
+
+    /// Without the environment, which may be what is wrong.
+    fn written_address(&self, unit: &Unit) -> Option<Digest> {
+        backend::address_hash(unit, &self.fleet.config, &Default::default())
+    }
+
+    fn addresses(&self) -> &Addresses {
+        let Worker { head, template_env, .. } = self.access.worker;
+        let address = |unit: &Unit| Some((unit.id.clone(), backend::address_hash(unit, &head.config, template_env)?));
+        self.states.addresses.get_or_init(|| head.units.values().filter_map(address).collect())
+    }
+}

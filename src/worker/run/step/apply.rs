@@ -1,0 +1,199 @@
+//! Checks that a unit's plan is approved, and applies it.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use serde_json::{Value as Json, json};
+
+use self::review::{ReviewedChange, ReviewedChanges};
+use super::{SavedPlan, Step};
+use crate::{
+    model::{
+        cause::Cause,
+        outcome::{Diagnostic, Remark, RemarkKind, Status, Stop},
+        output::{Output, Outputs},
+    },
+    plan,
+    plan::{
+        approval::{Approval, Consent},
+        review,
+    },
+    rollout::{
+        assignment::{Assignment, Task},
+        publishing,
+        result::UnreviewedPlan,
+        upstream::{Source, UpstreamOutputs},
+    },
+    system::{
+        clock, secrets,
+        tool::{messages, session::Coverage},
+    },
+    worker::{
+        run::{states::PlanOnState, upstreams::Given},
+        unsaved,
+    },
+};
+
+/// Of the changes that no review covers, a report lists this many for each unit.
+const MAX_UNREVIEWED: usize = 50;
+
+impl Step<'_, '_> {
+    pub(super) async fn check_approval(&mut self, saved: &SavedPlan<'_>, approval: &Approval) -> Result<(), Stop> {
+        let (Assignment { task, key, .. }, fleet, unit) = (self.run.assignment, self.run.fleet, self.unit);
+        let reviews = approval.reviews_of(&unit.id);
+        let mut unreviewed = reviews.map(|reviews| reviews.unreviewed(&saved.planned.changes, key)).unwrap_or_default();
+        let rest = unreviewed.split_off(unreviewed.len().min(MAX_UNREVIEWED)).len();
+        self.add_unreviewed(unreviewed.into_iter().chain((rest > 0).then(|| format!("… and {rest} more"))));
+
+        let consent = if let Task::Apply(_, consent) = task { *consent } else { Consent::Given };
+        let immutable =
+            self.run.assignment.last_applied(&unit.id).and_then(|last| last.changed_immutable(fleet, unit, key));
+        let Some(cause) = approval.reason_to_hold(&self.result.outcome, immutable, consent, fleet.config.unreviewed)
+        else {
+            return Ok(());
+        };
+        if let Some(reviews) = reviews.filter(|_| cause == Cause::Unreviewed) {
+            let changes = self.changes_to_accept(saved, reviews).await?;
+            self.result.unreviewed = Some(UnreviewedPlan { fingerprint: unit.fingerprint, changes });
+        }
+        Err(Stop::Held(cause))
+    }
+
+    /// A value that comes from the clock would never match an accepted plan. A second plan shows which those are.
+    async fn changes_to_accept(
+        &mut self,
+        saved: &SavedPlan<'_>,
+        reviews: &ReviewedChanges,
+    ) -> Result<Vec<ReviewedChange>, Stop> {
+        let key = &self.run.assignment.key;
+        let mut changes = saved.planned.changes.review(key);
+        let mut varying = review::allow_varying_values(&mut changes, &reviews.accepted);
+        if !reviews.changes.is_empty() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let (again, _) = self.run_plan(&saved.session).await?;
+            varying.extend(review::allow_varying_values(&mut changes, &again.changes.review(key)));
+        }
+        self.add_unreviewed(
+            varying.iter().map(|place| format!("{place}: differs in every plan, so accepting allows any value")),
+        );
+        Ok(changes)
+    }
+
+    fn add_unreviewed(&mut self, lines: impl Iterator<Item = String>) {
+        self.result.outcome.remarks.extend(lines.map(|text| Remark { kind: RemarkKind::Unreviewed, text }));
+    }
+
+    /// With its hooks. Returns the outputs that the unit then has.
+    pub(super) async fn apply(&mut self, saved: &mut SavedPlan<'_>) -> Result<Outputs, Stop> {
+        let (run, unit, config) = (self.run, self.unit, &self.unit.config);
+        let has_changes = self.result.outcome.status == Status::Changes;
+        if run.interrupt().is_raised() {
+            return Err(Stop::Skipped(Cause::Interrupted));
+        }
+        run.begin_apply(
+            PlanOnState { unit, state: saved.state.as_ref(), changes: &saved.planned.plan.changes },
+            &saved.session,
+        )?;
+        // The plan holds every other variable, and the tool refuses a new value for those.
+        let is_ephemeral = |name: &str| unit.variable(name).is_some_and(|variable| variable.ephemeral);
+        self.renew_tokens(&mut saved.session, is_ephemeral).await?;
+        if has_changes {
+            let note = self.hook(&saved.session, "before_apply", &config.hooks.before_apply, None).await?;
+            self.result.outcome.remarks.extend(note);
+        }
+        // An empty plan too: it may still encrypt the state, upgrade it, or store what a refresh found.
+        let outputs = self.run_apply(saved).await?;
+        if saved.planned.coverage == Coverage::Part {
+            let fix = "fix: take `-target` and `-exclude` out of the wrapper or `extra_arguments`, and apply again";
+            return Err(
+                Diagnostic::new("its plan covered only part of the code, and only that was applied", fix).into()
+            );
+        }
+        if has_changes {
+            self.result.outcome.status = Status::Applied;
+        }
+        let follow_ups = [("after_apply", &config.hooks.after_apply), ("verify", &config.verify)];
+        for (name, command) in follow_ups.into_iter().filter(|(_, command)| command.is_some() && !run.is_destroying()) {
+            self.renew_tokens(&mut saved.session, |_| true).await?;
+            let values: BTreeMap<_, _> = outputs.iter().map(|(name, output)| (name, &output.value)).collect();
+            let file = Some(("FLEETRUN_OUTPUTS", json!(values).to_string()));
+            let note = self.hook(&saved.session, name, command, file).await?;
+            self.result.outcome.remarks.extend(note);
+        }
+        Ok(outputs)
+    }
+
+    async fn run_apply(&self, saved: &SavedPlan<'_>) -> Result<Outputs, Stop> {
+        self.line.phase("apply");
+        let (run, unit, session) = (self.run, self.unit, &saved.session);
+        let (show, has_begun) = (self.watcher(), AtomicBool::new(false));
+        let watch = |line: &str| {
+            has_begun.fetch_or(messages::starts_a_change(line), Ordering::Relaxed);
+            messages::progress(line).iter().for_each(|step| show(step));
+        };
+        let applied = session.apply(unit.secret_variables().any(|(_, variable)| variable.ephemeral), &watch).await;
+        let after = session.pull_state().await;
+        // An apply that was refused at once may have met a state that another unit has just made.
+        let is_own = applied.is_ok() || saved.state.is_some() || has_begun.into_inner();
+        let mut errors = applied.err().unwrap_or_default();
+        if let Some((state, _)) = after.iter().flatten().find(|_| is_own) {
+            errors.extend(run.update_state(&unit.id, |record| record.last_seen = Some(state.clone())).err());
+        }
+        match run.note_unsaved_states(&unit.id, None) {
+            Ok(new) => errors = new.iter().map(|state| unsaved::how_to_recover(unit, state)).chain(errors).collect(),
+            Err(error) => errors.push(error),
+        }
+        if !errors.is_empty() {
+            // They may quote a password that this very apply has made.
+            let state = session.show_state().await.unwrap_or_default();
+            secrets::learn(|scrubber| plan::json::add_secrets_of_state(&state, scrubber));
+            return Err(errors.into());
+        }
+        let mut outputs = match after? {
+            Some((_, outputs)) => outputs,
+            // Only the tool can say that this means no outputs.
+            None => session.outputs().await?,
+        };
+        secrets::learn(|scrubber| scrubber.add_outputs(&outputs));
+        for (name, planned) in &saved.planned.outputs {
+            // A state leaves null outputs out.
+            let real =
+                outputs.entry(name.clone()).or_insert_with(|| Output { value: Some(Json::Null), ..planned.clone() });
+            real.changed = real.value.as_ref() != Some(&planned.before);
+        }
+        self.compare_with_last_apply(&mut outputs);
+        Ok(outputs)
+    }
+
+    /// Puts what the ledger is to keep into the result, and returns what dependents get.
+    pub(super) fn end_with_apply(&mut self, mut outputs: Outputs, given: &Given) -> Result<UpstreamOutputs, Stop> {
+        let (run, unit, assignment) = (self.run, self.unit, self.run.assignment);
+        // An output that holds a known secret is as sensitive as one that says so.
+        for output in outputs.values_mut() {
+            output.sensitive |=
+                output.value.as_ref().is_some_and(|value| secrets::with(|scrubber| scrubber.finds(value)));
+        }
+        if run.is_destroying() {
+            self.result.outcome.status = Status::Destroyed;
+            return Ok(UpstreamOutputs::new(outputs, Source::Current));
+        }
+        secrets::with(|scrubber| publishing::ensure_not_secret(unit, &outputs, scrubber))?;
+        let mut applied = assignment.new_applied(run.fleet, unit, run.access.worker.commit.clone(), clock::now());
+        for (id, given) in given {
+            run.tell_outputs(id, given)?;
+            let upstream = given.applied.as_deref().or(assignment.last_applied(id));
+            applied.set_consumed(unit, id, &given.values, upstream, &assignment.key);
+        }
+        let applied = self.result.applied.insert(run.with_outputs(&unit.id, applied, &outputs));
+        Ok(UpstreamOutputs {
+            applied: Some(Arc::new(applied.clone())),
+            ..UpstreamOutputs::new(outputs, Source::Current)
+        })
+    }
+}

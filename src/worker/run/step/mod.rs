@@ -1,0 +1,199 @@
+//! One unit's turn: its inputs, its plan, its apply, and what its dependents get from it.
+
+mod apply;
+mod plan;
+
+use secrecy::ExposeSecret;
+use serde_json::json;
+
+use super::{Pass, Run, Visit, states::PlanOnState};
+use crate::{
+    model::{
+        cause::Cause,
+        outcome::{Diagnostic, Outcome, Remark, RemarkKind, Status, Stop},
+        output::Outputs,
+        plan::Plan,
+        state::StateSummary,
+        text::{MAX_LINE_CHARS, shorten},
+        value::Value,
+    },
+    plan::review::PlannedChanges,
+    repo::fleet::unit::Unit,
+    rollout::{
+        assignment::Task,
+        inputs::variables,
+        result::UnitResult,
+        upstream::{Source, Upstream, UpstreamOutputs, Upstreams},
+    },
+    system::{
+        progress::UnitLine,
+        secrets,
+        tool::{
+            hooks::HookEnv,
+            session::{Coverage, Session},
+        },
+    },
+};
+
+/// What it gathers in `result` is reported however it ends.
+pub struct Step<'r, 'a> {
+    run: &'r Run<'a>,
+    unit: &'a Unit,
+    line: UnitLine<'r>,
+    result: UnitResult,
+}
+
+/// A plan on disk, with what it was made from.
+pub struct SavedPlan<'a> {
+    session: Session<'a>,
+    variables: Value,
+    /// Read only for a plan that may be applied.
+    state: Option<StateSummary>,
+    planned: Planned,
+    remarks: Vec<Remark>,
+}
+
+/// What is read from a plan's JSON.
+struct Planned {
+    plan: Plan,
+    coverage: Coverage,
+    outputs: Outputs,
+    changes: PlannedChanges,
+}
+
+impl<'r, 'a> Step<'r, 'a> {
+    pub fn new(run: &'r Run<'a>, unit: &'a Unit, outcome: Outcome, line: UnitLine<'r>) -> Self {
+        Self { run, unit, line, result: outcome.into() }
+    }
+
+    pub async fn run(mut self, upstreams: &Upstreams, saved: Option<SavedPlan<'a>>, pass: Pass) -> Visit<'a> {
+        let attempt = self.attempt(upstreams, saved, pass).await;
+        let Self { run, unit, mut result, .. } = self;
+        let mut visit = match attempt {
+            Ok(visit) => visit,
+            Err(stop) => {
+                let upstream = Upstream::of_stopped(&unit.id, &stop);
+                result.outcome.stop(stop);
+                Visit::new(None, upstream)
+            }
+        };
+        if result.outcome.status == Status::Failed {
+            run.access.add_advice(unit, &mut result.outcome.errors).await;
+            result.outcome.cause = run.interrupt().is_raised().then_some(Cause::Interrupted);
+        }
+        secrets::scrub(&mut result);
+        result.outcome.shorten();
+        if matches!(run.assignment.task, Task::Drift) {
+            // Drift is never applied, so dependents are planned on what this unit has now.
+            visit.upstream = Upstream::Untouched;
+        }
+        Visit { result: Some(result), ..visit }
+    }
+
+    async fn attempt(
+        &mut self,
+        upstreams: &Upstreams,
+        saved: Option<SavedPlan<'a>>,
+        pass: Pass,
+    ) -> Result<Visit<'a>, Stop> {
+        let (run, unit) = (self.run, self.unit);
+        if run.is_excluded(unit).await? {
+            return Err(self.excluded());
+        }
+        let given = run.given_to(unit, upstreams).await?;
+        let variables = variables::of(run.fleet, unit, &given, run.access.worker.template_env)?;
+        secrets::learn(|scrubber| variables::add_secrets(unit, &variables, &given, scrubber));
+        let mut saved = match saved {
+            Some(saved) if saved.variables == variables => saved,
+            // Only what was confirmed is applied.
+            _ if pass == Pass::ApplySaved => {
+                let upstream = unit.needs.first().map_or(&unit.id, |need| &need.unit);
+                return Err(Stop::Deferred(Cause::WaitsFor(upstream.clone(), Vec::new())));
+            }
+            _ => self.plan(variables).await?,
+        };
+        self.describe(&saved)?;
+        let Some(approval) = run.assignment.task.approval() else { return self.end_with_plan(saved, None, pass) };
+        let plan = PlanOnState { unit, state: saved.state.as_ref(), changes: &saved.planned.plan.changes };
+        let doubt = run.doubt_about(plan, &mut saved.session).await?;
+        if !pass.applies() {
+            return self.end_with_plan(saved, doubt, pass);
+        }
+        doubt.map_or(Ok(()), |cause| Err(Stop::Held(cause)))?;
+        saved.session.resume().await?;
+        self.check_approval(&saved, approval).await?;
+        let outputs = self.apply(&mut saved).await?;
+        Ok(Visit::new(None, Upstream::Gave(self.end_with_apply(outputs, &given)?)))
+    }
+
+    /// A unit that is held still gives its planned outputs, so that the report shows its dependents' plans too.
+    fn end_with_plan(&mut self, mut saved: SavedPlan<'a>, doubt: Option<Cause>, pass: Pass) -> Result<Visit<'a>, Stop> {
+        let denial = self.result.outcome.remarks(RemarkKind::Denial).next().map(|_| Cause::Denied);
+        doubt.or(denial).into_iter().for_each(|cause| self.result.outcome.stop(Stop::Held(cause)));
+        let mut visit =
+            Visit::new(None, Upstream::Gave(UpstreamOutputs::new(saved.planned.outputs.clone(), Source::Planned)));
+        if pass == Pass::PlanAndSave {
+            saved.session.park()?;
+            visit.saved = Some(saved);
+        } else if matches!(self.run.assignment.task, Task::Review) {
+            visit.changes = saved.planned.changes;
+        }
+        Ok(visit)
+    }
+
+    fn excluded(&self) -> Stop {
+        if self.run.is_destroying() { Stop::Held(Cause::PreventsDestroy) } else { Stop::Skipped(Cause::Excluded) }
+    }
+
+    /// An apply that was cut short, or one made elsewhere, may have changed outputs that the plan shows as unchanged.
+    fn compare_with_last_apply(&self, outputs: &mut Outputs) {
+        let assignment = self.run.assignment;
+        assignment
+            .last_applied(&self.unit.id)
+            .into_iter()
+            .for_each(|applied| applied.mark_changed(outputs, &assignment.key));
+    }
+
+    /// Shows a line of output, without its secrets.
+    fn watcher(&self) -> impl Fn(&str) + Sync {
+        let line = &self.line;
+        move |text| line.detail(&shorten(&secrets::scrubbed(text.to_owned()), MAX_LINE_CHARS))
+    }
+
+    /// Gives each variable that `tokens` names, and that `is_wanted`, a token with most of its life ahead.
+    async fn renew_tokens(&self, session: &mut Session<'_>, is_wanted: impl Fn(&str) -> bool) -> Result<(), Stop> {
+        let access = self.run.access;
+        for (variable, scope) in self.unit.config.tokens.iter().filter(|(variable, _)| is_wanted(variable)) {
+            let name = format!("TF_VAR_{variable}");
+            if access.worker.template_env.env(&name).is_some() {
+                continue;
+            }
+            let token = access.worker.credentials.azure_token(&access.identity(self.unit)?.azure, scope).await;
+            let token =
+                token.map_err(|error| Diagnostic::new(format!("no token for `{variable}`"), format!("{error:#}")))?;
+            session.set_env(name, token.expose_secret());
+        }
+        Ok(())
+    }
+
+    /// `file` is a variable that is to hold the path of a file, and that file's content.
+    async fn hook(
+        &self,
+        session: &Session<'_>,
+        name: &str,
+        command: &Option<String>,
+        file: Option<(&'static str, String)>,
+    ) -> Result<Option<Remark>, Stop> {
+        let Some(command) = command else { return Ok(None) };
+        let cluster = self.unit.cluster.as_ref();
+        let texts = [
+            ("FLEETRUN_UNIT", self.unit.id.to_string()),
+            ("FLEETRUN_CLUSTER", cluster.map(|cluster| cluster.id.to_string()).unwrap_or_default()),
+            ("FLEETRUN_WAVE", self.result.outcome.wave.clone().unwrap_or_default()),
+        ];
+        let doc = cluster.map(|cluster| ("FLEETRUN_DOC", json!(cluster.doc).to_string()));
+        self.line.phase(name);
+        let hook_env = HookEnv { texts: texts.into(), files: doc.into_iter().chain(file).collect() };
+        Ok(session.hook(name, command, &hook_env, &self.watcher()).await?)
+    }
+}

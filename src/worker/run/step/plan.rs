@@ -1,0 +1,90 @@
+//! Makes a unit's plan, and reads it.
+
+use serde_json::json;
+
+use super::{Planned, SavedPlan, Step};
+use crate::{
+    model::{
+        outcome::{Diagnostic, Status, Stop},
+        value::Value,
+    },
+    plan,
+    rollout::{inputs::identity::Phase, publishing},
+    system::{
+        secrets,
+        tool::session::{Coverage, Session},
+    },
+};
+
+impl<'a> Step<'_, 'a> {
+    pub(super) async fn plan(&self, variables: Value) -> Result<SavedPlan<'a>, Stop> {
+        let (run, unit, task) = (self.run, self.unit, &self.run.assignment.task);
+        self.line.phase("init");
+        let mut session = run.access.open(unit, unit).await?;
+        // Terragrunt honours this for `destroy`, and not for a saved plan that does the same.
+        let may_prevent = unit.code.terragrunt.as_ref().is_some_and(|settings| settings.may_prevent_destroy);
+        if run.is_destroying() && may_prevent && session.prevents_destroy().await? {
+            return Err(self.excluded());
+        }
+        self.renew_tokens(&mut session, |_| true).await?;
+        let hooks = &unit.config.hooks;
+        let mut remarks = Vec::from_iter(self.hook(&session, "before_plan", &hooks.before_plan, None).await?);
+        session.set_variables(&variables)?;
+        let state = if task.changes_anything() { run.read_own_state(&unit.id, &session).await? } else { None };
+        let (mut planned, json) = self.run_plan(&session).await?;
+        self.compare_with_last_apply(&mut planned.outputs);
+        let policies = &run.fleet.config.policies;
+        if !policies.is_empty() && !task.is_of_the_past() {
+            let doc = unit.cluster.as_ref().map(|cluster| &cluster.doc);
+            let about = json!({"unit": unit.id, "wave": self.result.outcome.wave, "doc": doc, "stack": unit.captures});
+            remarks.extend(session.run_policies(policies, &json, &about).await?);
+        }
+        remarks.extend(self.hook(&session, "after_plan", &hooks.after_plan, Some(("FLEETRUN_PLAN_JSON", json))).await?);
+        Ok(SavedPlan { session, variables, state, planned, remarks })
+    }
+
+    /// Also returns the plan's JSON.
+    pub(super) async fn run_plan(&self, session: &Session<'_>) -> Result<(Planned, String), Stop> {
+        let (run, fleet) = (self.run, self.run.fleet);
+        self.line.phase("plan");
+        let is_unlocked = run.access.phase == Phase::Plan && !fleet.config.lock_plans;
+        let flags = [run.is_destroying().then_some("-destroy"), is_unlocked.then_some("-lock=false")];
+        let planned = session.plan(flags.into_iter().flatten()).await;
+        if !session.has_plan() {
+            planned.clone()?;
+        }
+        let clusters = fleet.clusters.values().filter(|_| self.unit.cluster.is_none());
+        let names: Vec<&str> = clusters
+            .flat_map(|cluster| [cluster.id.as_str(), cluster.captures.get("name").map_or("", String::as_str)])
+            .collect();
+        // Even a failed plan is read, to learn which secrets its errors may quote.
+        let read = session.show().await.and_then(|json| {
+            let read =
+                secrets::learn(|scrubber| plan::json::read_with_values(&json, &fleet.config.hiding, &names, scrubber));
+            let fix = "fix: see that the wrapper passes the tool's output on unchanged";
+            let read = read.map_err(|error| vec![Diagnostic::new("cannot read the plan", format!("{error:#}\n{fix}"))]);
+            Ok((json, read?))
+        });
+        let (coverage, (json, (plan, outputs, changes))) = (planned?, read?);
+        if plan.errored {
+            let fix = "fix: run with -v to see why";
+            return Err(Diagnostic::new("planning failed, though the tool exited with 0", fix).into());
+        }
+        let coverage = if plan.incomplete { Coverage::Part } else { coverage };
+        Ok((Planned { plan, coverage, outputs, changes: secrets::scrubbed(changes) }, json))
+    }
+
+    /// Puts the plan into the outcome.
+    pub(super) fn describe(&mut self, saved: &SavedPlan<'_>) -> Result<(), Stop> {
+        let (Planned { plan, outputs, .. }, outcome) = (&saved.planned, &mut self.result.outcome);
+        let is_protected = |kind: &String| self.run.fleet.config.protect.iter().any(|glob| glob.is_match(kind));
+        let dangers = plan.changes.iter().filter(|change| change.is_dangerous());
+        let protected = dangers
+            .filter(|change| change.kind.as_ref().is_some_and(is_protected) || change.is_replaced_for_its_path());
+        outcome.protected = protected.map(|change| change.address.clone()).collect();
+        outcome.plan = Some(plan.clone());
+        outcome.remarks = saved.remarks.clone();
+        outcome.status = if plan.changes.is_empty() { Status::NoChanges } else { Status::Changes };
+        Ok(secrets::with(|scrubber| publishing::ensure_not_secret(self.unit, outputs, scrubber))?)
+    }
+}

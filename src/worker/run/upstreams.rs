@@ -1,0 +1,151 @@
+//! Gathers the outputs that a unit consumes, and those that other jobs want. Those of a unit that did not run are read
+//! from its state.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tokio::sync::OnceCell;
+
+use super::{Run, Visit, Visits};
+use crate::{
+    model::{
+        id::UnitId,
+        memo::Memo,
+        outcome::{Diagnostic, Outcome, Stop},
+        output::Outputs,
+        path::RepoPath,
+    },
+    repo::{fleet::unit::Unit, hcl::terragrunt::Dependency},
+    rollout::{
+        inputs::terragrunt,
+        result::Event,
+        upstream::{Upstream, UpstreamOutputs, Upstreams},
+    },
+    system::{
+        secrets,
+        tool::session::{Errors, Session},
+    },
+};
+
+/// Each state's outputs are read once, however many units ask.
+#[derive(Default)]
+pub struct OutputsRead(Memo<UnitId, Arc<OnceCell<Read>>>);
+
+type Read = Result<Arc<Outputs>, Diagnostic>;
+
+/// By upstream.
+pub type Given = BTreeMap<UnitId, UpstreamOutputs>;
+
+impl OutputsRead {
+    async fn get(&self, id: &UnitId, read: impl Future<Output = Result<Outputs, Errors>>) -> Read {
+        let explain =
+            |errors: Errors| Diagnostic::new(format!("cannot read the outputs of {id}"), itertools::join(errors, "\n"));
+        let learn = |outputs: &Outputs| secrets::learn(|scrubber| scrubber.add_outputs(outputs));
+        let cell = self.0.get(id.clone(), Arc::default);
+        cell.get_or_init(|| async { read.await.inspect(learn).map(Arc::new).map_err(explain) }).await.clone()
+    }
+}
+
+impl Run<'_> {
+    pub(super) async fn given_to(&self, unit: &Unit, upstreams: &Upstreams) -> Result<Given, Stop> {
+        let mut all = Given::new();
+        for need in unit.needs.iter().filter(|need| !need.used.is_nothing()) {
+            let given = match (upstreams.get(&need.unit), self.fleet.units.get(&need.unit)) {
+                (Some(Upstream::Gave(given)), _) => given.clone(),
+                (_, Some(upstream)) => self.outputs_in_state(upstream, unit).await?,
+                (_, None) => continue,
+            };
+            if let Some((_, error)) = given.missing.iter().find(|(name, _)| need.used.has(name)) {
+                return Err(error.clone().into());
+            }
+            all.insert(need.unit.clone(), given);
+        }
+        if let Some(applied) = self.assignment.last_applied(&unit.id).filter(|_| self.assignment.task.is_of_the_past())
+        {
+            all.iter_mut().for_each(|(id, given)| given.add_consumed_before(applied.consumed_values.get(id)));
+        }
+        let dependencies = unit.code.terragrunt.iter().flat_map(|settings| &settings.dependencies);
+        for dependency in dependencies.filter(|dependency| !dependency.outputs.is_nothing()) {
+            self.check_dependency(unit, dependency, &all).await?;
+        }
+        Ok(all)
+    }
+
+    /// Terragrunt reads a dependency itself, and must find the real outputs there.
+    async fn check_dependency(&self, unit: &Unit, dependency: &Dependency, all: &Given) -> Result<(), Stop> {
+        let Some(folder) = &dependency.folder else {
+            return terragrunt::ensure_not_mocked(dependency, unit.id.clone(), None);
+        };
+        let address = self.access.address(unit)?;
+        let workspace = address.own_workspace();
+        let shares_workspace =
+            |other: &Unit| self.access.address(other).is_ok_and(|theirs| theirs.own_workspace() == workspace);
+        let upstreams = all.iter().filter_map(|(id, given)| Some((self.fleet.units.get(id)?, given)));
+        let in_folder = upstreams.filter(|(upstream, _)| upstream.root == *folder);
+        let Some((upstream, given)) = in_folder.min_by_key(|(upstream, _)| !shares_workspace(upstream)) else {
+            let outputs = self.as_terragrunt_reads(unit, folder, workspace).await?;
+            let name = UnitId::new(folder.seen_from(&self.fleet.config.home));
+            return terragrunt::ensure_not_mocked(dependency, name, Some(&outputs));
+        };
+        terragrunt::ensure_not_mocked(dependency, upstream.id.clone(), Some(&given.values))?;
+        // Another job says only which outputs there are, so there is nothing to compare.
+        if shares_workspace(upstream) || self.assignment.from_other_jobs.contains_key(&upstream.id) {
+            return Ok(());
+        }
+        let seen = self.as_terragrunt_reads(unit, folder, workspace).await?;
+        terragrunt::ensure_same_outputs(dependency, &upstream.id, &given.values, &seen)
+    }
+
+    /// After the last walk. A unit whose outputs cannot be read gets a failed result.
+    pub(super) async fn wanted_outputs(&self, visits: &mut Visits<'_>) -> Upstreams {
+        let mut upstreams = Upstreams::new();
+        for (id, wanted) in &self.assignment.wanted {
+            let Some((unit, visit)) = self.fleet.units.get(id).zip(visits.get_mut(id)) else { continue };
+            if matches!(visit.upstream, Upstream::Untouched) && !wanted.values.is_nothing() {
+                let read = self.outputs_in_state(unit, unit).await;
+                match read.and_then(|given| self.tell_outputs(id, &given).map(|()| given)) {
+                    Ok(given) => visit.upstream = Upstream::Gave(given),
+                    Err(error) => {
+                        *visit =
+                            Visit::new(Some(Outcome::failed(id.clone(), error).into()), Upstream::Stopped(id.clone()))
+                    }
+                }
+            }
+            upstreams.insert(id.clone(), visit.upstream.clone());
+        }
+        upstreams
+    }
+
+    /// An upstream that was only read may have been applied elsewhere since the ledger last saw it.
+    pub(super) fn tell_outputs(&self, id: &UnitId, given: &UpstreamOutputs) -> Result<(), Diagnostic> {
+        given.applied.iter().try_for_each(|applied| self.tell(id, Event::OutputsRead(applied)))
+    }
+
+    async fn outputs_in_state(&self, upstream: &Unit, reader: &Unit) -> Result<UpstreamOutputs, Diagnostic> {
+        let applied = self.assignment.last_applied(&upstream.id);
+        let read = async {
+            let mut outputs = self.access.open(upstream, reader).await?.outputs().await?;
+            // Only the run that applied it knew its variables, and so which outputs hold secrets.
+            for (name, output) in &mut outputs {
+                output.sensitive |= applied.is_some_and(|applied| applied.secret_outputs.contains(name));
+            }
+            Ok(outputs)
+        };
+        let values = self.outputs.get(&upstream.id, read).await?;
+        Ok(UpstreamOutputs {
+            source: self.assignment.source_of_state(upstream, &values),
+            missing: Vec::new(),
+            applied: applied.map(|applied| Arc::new(self.with_outputs(&upstream.id, applied.clone(), &values))),
+            values,
+        })
+    }
+
+    async fn as_terragrunt_reads(&self, reader: &Unit, folder: &RepoPath, workspace: Option<&str>) -> Read {
+        let place = folder.seen_from(&self.fleet.config.home);
+        let id = UnitId::new(format!("{place} in the workspace {}", workspace.unwrap_or("default")));
+        let read = async {
+            let (tools, env) = (&self.access.worker.tools, self.access.environment(reader, reader).await?);
+            Session::of_dependency(tools, &id, folder, reader.config.tool, workspace, env).await?.outputs().await
+        };
+        self.outputs.get(&id, read).await
+    }
+}
