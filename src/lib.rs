@@ -1,14 +1,21 @@
 //! fleetrun turns a change to a fleet repository into the smallest correct set of Terraform runs.
 //!
 //! Its interface is the command line and the GitHub Action, and the library offers exactly that.
-//! docs/architecture.md follows one change through the modules.
+//! docs/architecture.md follows one change through the modules. The layers with `forbid` are pure: clippy.toml lists
+//! what they may not use.
 
 mod app;
+#[cfg_attr(not(test), forbid(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types))]
 mod formats;
+#[cfg_attr(not(test), forbid(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types))]
 mod model;
+#[cfg_attr(not(test), forbid(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types))]
 mod plan;
+#[cfg_attr(not(test), forbid(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types))]
 mod repo;
+#[cfg_attr(not(test), forbid(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types))]
 mod report;
+#[cfg_attr(not(test), forbid(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types))]
 mod rollout;
 mod system;
 #[cfg(test)]

@@ -74,23 +74,25 @@ fn print_origins(cluster: &Cluster, config: &Clusters, format: Format) -> Result
         Some(Origin::Path) | None => (format!("the path of {}", cluster.file), None),
     };
     let leaves = differences(&KeyPath::default(), None, Some(&cluster.doc));
-    let values =
-        leaves.into_iter().map(|leaf| (origin(&leaf.path), leaf.path.to_string(), json!(leaf.after))).collect_vec();
+    let explained = leaves.into_iter().map(|leaf| {
+        let (file, line) = origin(&leaf.path);
+        json::ExplainedValue { key: leaf.path.to_string(), value: json!(leaf.after), file, line }
+    });
+    let values = explained.collect_vec();
+    let setting = |own: &json::ExplainedValue| format!("{}: {}", own.key, own.value);
     let place =
-        |(file, line): &(String, Option<usize>)| line.map_or_else(|| file.clone(), |line| format!("{file}:{line}"));
+        |own: &json::ExplainedValue| own.line.map_or_else(|| own.file.clone(), |line| format!("{}:{line}", own.file));
     match format {
         Format::Json => print_json(&json::origins(&values)),
         Format::Markdown => {
-            let lines = values.iter().map(|(origin, key, value)| {
-                Line::default().code(format!("{key}: {value}")).words(" from ").code(place(origin))
-            });
+            let lines = values.iter().map(|own| Line::default().code(setting(own)).words(" from ").code(place(own)));
             terminal::print(&report::to_markdown(&[Block::List(lines.collect())]))
         }
         Format::Text => {
-            let settings = values.iter().map(|(_, key, value)| visible(&format!("{key}: {value}"))).collect_vec();
+            let settings = values.iter().map(|own| visible(&setting(own))).collect_vec();
             let width = settings.iter().map(|setting| setting.chars().count()).max().unwrap_or(0).min(72);
-            let lines = settings.iter().zip(&values).map(|(setting, (origin, ..))| {
-                format!("{setting:width$}  {}", console::style(format!("# {}", visible(&place(origin)))).dim())
+            let lines = settings.iter().zip(&values).map(|(setting, own)| {
+                format!("{setting:width$}  {}", console::style(format!("# {}", visible(&place(own)))).dim())
             });
             terminal::print(&lines.collect_vec().join("\n"))
         }

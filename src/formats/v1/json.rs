@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::{
@@ -114,9 +115,15 @@ pub fn problems(problems: &[Problem]) -> Json {
     json!({"version": VERSION, "units": [], "problems": problems.iter().map(problem).collect::<Json>()})
 }
 
-/// For `render --explain`: each key with its value, and the file and line that it came from.
-pub fn origins(values: &[((String, Option<usize>), String, Json)]) -> Json {
-    let values =
-        values.iter().map(|((file, line), key, value)| json!({"key": key, "value": value, "file": file, "line": line}));
-    json!({"version": VERSION, "values": values.collect::<Json>()})
+/// For `render --explain`: one value of a cluster's doc, and the file and line that it came from.
+#[derive(Serialize)]
+pub struct ExplainedValue {
+    pub key: String,
+    pub value: Json,
+    pub file: String,
+    pub line: Option<usize>,
+}
+
+pub fn origins(values: &[ExplainedValue]) -> Json {
+    json!({"version": VERSION, "values": values})
 }

@@ -89,7 +89,10 @@ impl Source {
                 .replace("sequence", "list")
                 .replace("struct File", "a map")
                 .replace("struct ", "a map for ");
-            place.error(plain, "write it as docs/config.md shows; `fleetrun schema` prints the format for editors")
+            place.error(
+                plain,
+                "write it as docs/reference/config.md shows; `fleetrun schema` prints the format for editors",
+            )
         }
     }
 }

@@ -177,6 +177,12 @@ impl Repo {
         self.run(&format!("{line} --format json")).exits(code).field("status")
     }
 
+    /// The units' statuses on one line, in the order of their ids.
+    #[track_caller]
+    pub fn status_line(&self, line: &str, code: i32) -> String {
+        self.statuses(line, code).into_values().collect::<Vec<_>>().join(" ")
+    }
+
     /// Makes an edit, and returns what `affected` says of it, which is the same before and after it is
     /// committed. The edit stays, as the base of the next.
     #[track_caller]

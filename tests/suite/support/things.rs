@@ -8,7 +8,7 @@ use axum::{
     http::{Method, StatusCode, Uri},
 };
 
-use super::Repo;
+use super::{Repo, team::ROOT};
 
 pub const LOCAL: &str = "terraform {\n  backend \"local\" {}\n}\n";
 /// Its making and its destruction are written to `$FLEET_STATE/events`.
@@ -45,6 +45,18 @@ impl Repo {
     pub fn with_clusters(names: &[&str], code: &str) -> Self {
         let repo = Self::of(&[("fleetrun.yaml", CLUSTERS), ("root/main.tf", &format!("{LOCAL}{code}"))]);
         names.iter().for_each(|name| repo.write(&format!("clusters/{name}/cluster.yaml"), format!("label: {name}\n")));
+        repo.commit();
+        repo
+    }
+
+    /// Clusters of `ROOT`, each named `REGION/NAME`.
+    pub fn with_regions(clusters: &[&str], stage: &str, more: &str) -> Self {
+        let config = format!(
+            "version: 1\nclusters: {{path: 'c/{{region}}/{{name}}/cluster.yaml', defaults: _defaults.yaml}}\n\
+         stages:\n  s:\n    root: tf\n    spread: doc\n    backend: {{path: '{{{{ env.FLEET_STATE }}}}/{{{{ cluster.name }}}}.tfstate'}}\n{stage}{more}"
+        );
+        let repo = Self::of(&[("fleetrun.yaml", &config), ("tf/main.tf", ROOT), ("c/_defaults.yaml", "size: 1\n")]);
+        clusters.iter().for_each(|id| repo.write(&format!("c/{id}/cluster.yaml"), ""));
         repo.commit();
         repo
     }
