@@ -1,4 +1,4 @@
-//! Hashes that stand for content.
+//! Content hashes.
 
 use std::fmt;
 

@@ -39,7 +39,7 @@ impl<V: Default> Entries<V> {
     }
 }
 
-/// Of two entries with one key, the later counts.
+/// If a key is repeated, its last entry wins.
 impl<V> FromIterator<(Arc<str>, V)> for Entries<V> {
     fn from_iter<I: IntoIterator<Item = (Arc<str>, V)>>(entries: I) -> Self {
         let mut entries = Vec::from_iter(entries);

@@ -17,9 +17,9 @@ pub type Hashes = BTreeMap<String, Digest>;
 /// Makes hashes that show whether a secret changed, and from which it cannot be guessed without the key.
 #[derive(Clone)]
 pub struct HashKey {
-    /// Without one, secrets are not hashed at all.
+    /// The secret key. Without it, sensitive values are not hashed at all.
     pub private: Option<[u8; 32]>,
-    /// For values that are in git anyway.
+    /// The key for config values. It need not be secret, as they are in git anyway.
     config: [u8; 32],
 }
 
@@ -28,7 +28,8 @@ impl HashKey {
         Self { private: Some(key), config: key }
     }
 
-    /// Changing the hand-off key must not look like a change to an immutable value.
+    /// For the ledger in GitHub Actions. The `config` key is fixed, so that a new `FLEETRUN_HANDOFF_KEY` does not look
+    /// like a change to an immutable value.
     pub fn shared(handoff_key: Option<&SecretString>) -> Self {
         let derive = |key: &SecretString| blake3::derive_key("fleetrun seals 1", key.expose_secret().as_bytes());
         Self { private: handoff_key.map(derive), config: [0; 32] }

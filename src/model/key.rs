@@ -1,4 +1,4 @@
-//! Places inside a document.
+//! Paths to values inside a document.
 
 use std::{fmt, ops::Deref};
 
@@ -19,7 +19,7 @@ impl KeyPath {
         self.iter().chain(rest).collect()
     }
 
-    /// Whether one of the two contains the other.
+    /// Whether one path is a prefix of the other.
     pub fn overlaps(&self, other: &[String]) -> bool {
         self.iter().zip(other).all(|(a, b)| a == b)
     }

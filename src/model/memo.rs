@@ -1,4 +1,4 @@
-//! Remembers the results of pure work across threads.
+//! A thread-safe cache for the results of pure functions.
 
 use std::{
     collections::HashMap,

@@ -1,4 +1,4 @@
-//! The words of the product as types. Nothing here reads a file, a clock or the environment.
+//! The types that all other modules share. Nothing here reads a file, a clock or the environment.
 
 pub mod cause;
 pub mod difference;

@@ -15,7 +15,7 @@ pub struct Output {
     /// `None` when any part of it is known only after apply.
     pub value: Option<Json>,
     pub sensitive: bool,
-    /// Whether this run gives it another value than it had.
+    /// Whether this run changes its value.
     pub changed: bool,
     /// The value in the state before this run.
     pub before: Json,
@@ -29,7 +29,7 @@ pub enum OutputNames {
 }
 
 impl Output {
-    /// One that is neither sensitive nor changing.
+    /// An output that is neither sensitive nor changing.
     pub fn unchanged(value: Json) -> Self {
         Self { before: value.clone(), value: Some(value), sensitive: false, changed: false }
     }
@@ -51,7 +51,7 @@ impl OutputNames {
         }
     }
 
-    /// The outputs that are consumed by name.
+    /// The listed names. Empty for `All`.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let names = if let Self::These(names) = self { Some(names.iter()) } else { None };
         names.into_iter().flatten().map(String::as_str)

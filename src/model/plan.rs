@@ -1,4 +1,4 @@
-//! A plan as a reviewer may see it: sensitive values are gone before one of these is built.
+//! A plan that is safe to show: sensitive values are removed before a `Plan` is built.
 
 use globset::GlobMatcher;
 
@@ -10,7 +10,7 @@ pub struct Plan {
     pub drift: Vec<Change>,
     pub failed_checks: Vec<FailedCheck>,
     pub errored: bool,
-    /// The tool put some changes off to a later plan.
+    /// The tool deferred some changes to a later plan.
     pub incomplete: bool,
     /// Where one state holds many clusters, their instance keys.
     pub members: Vec<String>,
@@ -32,11 +32,11 @@ pub struct Change {
     pub edits: Vec<Edit>,
 }
 
-/// From what can hurt most to what can hurt least.
+/// Ordered from the most dangerous to the least.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Action {
     Delete,
-    /// One that this version does not know.
+    /// An action that this version of fleetrun does not know.
     Unknown(String),
     Replace,
     CreateThenDelete,
@@ -58,11 +58,11 @@ pub struct Edit {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Delta {
     Value(Shown, Shown),
-    /// Each with `+`, `-`, or a space for context.
+    /// A multi-line diff. Each line has `+`, `-`, or a space for context.
     Lines(Vec<(char, String)>),
     /// Known after apply.
     Unknown,
-    /// In a group: differs from one unit to the next.
+    /// Only in a report's group of units: the value differs from one unit to the next.
     Varies,
 }
 
@@ -145,15 +145,16 @@ impl Action {
 }
 
 impl Change {
-    /// Whether something real may be lost.
+    /// Whether it may destroy a resource, as opposed to a data source or an output.
     pub fn is_dangerous(&self) -> bool {
         let is_data = self.kind.as_ref().is_some_and(|kind| kind.starts_with("data."));
         self.kind.is_some() && !is_data && self.action.destroys()
     }
 
-    /// Whether it is replaced because it holds the absolute path of its folder, and that folder is now another copy.
+    /// Whether the resource is replaced because an attribute holds the absolute path of its folder, and the tool now
+    /// runs in a different copy of that folder.
     pub fn is_replaced_for_its_path(&self) -> bool {
-        // A working folder ends in the path that it stands for.
+        // A working folder's path ends with the matching path in the checkout.
         let real = |text: &'_ str| match text.split_once("/.fleetrun/work/").and_then(|(_, rest)| rest.split_once('/'))
         {
             Some((_, real)) => (true, real.to_owned()),

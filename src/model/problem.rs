@@ -28,7 +28,7 @@ pub struct Problem {
     pub place: Box<Place>,
     pub message: String,
     pub fix: String,
-    /// The clusters or units that run into it.
+    /// The clusters or units that it affects.
     pub subjects: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ impl Problem {
         self.severity == Severity::Error
     }
 
-    /// The message with whom it affects.
+    /// The message, with the clusters or units that it affects.
     pub fn summary(&self) -> String {
         match self.subjects.as_slice() {
             [] => self.message.clone(),
@@ -82,7 +82,7 @@ impl Scrub for Problem {
     }
 }
 
-/// Sorts problems, errors first, and folds one that many clusters share into a single entry.
+/// Sorts problems, errors first, and merges those that differ only in their subjects.
 pub fn fold(problems: impl IntoIterator<Item = Problem>) -> Vec<Problem> {
     let mut folded: BTreeMap<Problem, Vec<String>> = BTreeMap::new();
     for mut problem in problems {

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use super::{digest::Digest, output::Outputs};
 
 pub const MASK: &str = "(sensitive)";
-/// A shorter secret is removed only where it is a whole value, or `abc` would riddle every text.
+/// A secret shorter than this is masked only where it is the whole text. Otherwise `abc` would be masked everywhere.
 const MIN_INSIDE: usize = 5;
 /// Words in an environment variable's name that make its value a secret.
 const SECRET_WORDS: [&str; 10] = [
@@ -27,19 +27,19 @@ const SECRET_WORDS: [&str; 10] = [
     "CONNECTION_STRING",
 ];
 
-/// What can leave the process with secrets in it.
+/// Data that may hold secrets, and must have them masked before it leaves the process.
 pub trait Scrub {
     fn scrub(&mut self, scrubber: &Scrubber);
 }
 
-/// Knows each spelling of a secret by its start, length and hash. So a kubeconfig takes no more room than a
-/// password, and adding one costs the same however many there are.
+/// Masks secrets in text. It keeps only the start, length and hash of each spelling (plain, quoted, base64, ...). So a
+/// kubeconfig takes no more room than a password, and adding a secret costs the same however many there are.
 #[derive(Default)]
 pub struct Scrubber {
     hashes: HashSet<Digest>,
-    /// By their first bytes, the length and last byte of the spellings.
+    /// Maps the first bytes of a spelling to the length and last byte of each spelling that starts with them.
     shapes: HashMap<[u8; MIN_INSIDE], BTreeSet<(usize, u8)>>,
-    /// A bit for each of those starts, which rules out most places in a text without a look-up.
+    /// A Bloom filter over the keys of `shapes`. It rules out most positions in a text without a map look-up.
     sieve: Vec<u64>,
 }
 
@@ -52,7 +52,7 @@ fn place_in_sieve(start: &[u8; MIN_INSIDE]) -> (usize, u64) {
 }
 
 impl Scrubber {
-    /// The variables whose names say that they are secret, and the passwords in any that hold a URL.
+    /// Adds the values of variables whose names suggest a secret, and the password of any variable that holds a URL.
     pub fn add_env(&mut self, env: &BTreeMap<String, String>) {
         for (name, value) in env {
             let says_so = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
@@ -63,17 +63,18 @@ impl Scrubber {
         }
     }
 
-    /// Of `scheme://user:password@host`. No parser is used, as the tools quote the URLs that they cannot parse.
+    /// Adds the password of `scheme://user:password@host`. No URL parser is used, since the tools print malformed URLs
+    /// in their errors.
     pub fn add_password_in(&mut self, url: &str) {
         let login = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
         let password = login.and_then(|(login, _)| login.split_once(':')).filter(|(user, _)| !user.contains('/'));
         password.into_iter().for_each(|(_, password)| self.add(password));
     }
 
-    /// Also each of its lines, and the spellings that tools give it.
+    /// Adds the secret, each of its lines, and the encodings in which tools may print it.
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim();
-        // Known as a line of another, it would still lack its other spellings. Base64 is among those.
+        // A secret that is known only as a line of another one still lacks its encodings, so check for its base64 too.
         let encoded = STANDARD.encode(secret);
         if secret.is_empty() || self.hashes.contains(&Digest::of(&encoded)) && self.hashes.contains(&Digest::of(secret))
         {
@@ -88,7 +89,7 @@ impl Scrubber {
         let by_jsonencode = quoted.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
         let in_url = form_urlencoded::byte_serialize(secret.as_bytes()).collect();
         [quoted, by_jsonencode, in_url, secret.to_uppercase(), encoded].iter().for_each(|text| self.add_spelling(text));
-        // Inside a longer text, its base64 depends on where it starts.
+        // When the secret is encoded as part of a longer text, its base64 depends on its offset modulo 3.
         let whole_groups = (0..3).map(|start| &secret.as_bytes()[start..]).map(|bytes| &bytes[..bytes.len() / 3 * 3]);
         whole_groups
             .filter(|bytes| bytes.len() > MIN_INSIDE)
@@ -110,7 +111,7 @@ impl Scrubber {
         self.shapes.entry(start).or_default()
     }
 
-    /// Every text and long number in it.
+    /// Adds every string and every long number in `value`.
     pub fn add_json(&mut self, value: &Json) {
         match value {
             Json::String(text) => self.add(text),
@@ -121,7 +122,7 @@ impl Scrubber {
         }
     }
 
-    /// Those that are sensitive.
+    /// Adds the values of the sensitive outputs.
     pub fn add_outputs(&mut self, outputs: &Outputs) {
         let sensitive = outputs.values().filter(|output| output.sensitive);
         sensitive.filter_map(|output| output.value.as_ref()).for_each(|value| self.add_json(value));
@@ -167,7 +168,7 @@ impl Scrubber {
         }
     }
 
-    /// For an address, of which only the instance keys are data.
+    /// Masks secrets in a resource address. Only its instance keys can hold one.
     pub fn scrub_keys(&self, address: &mut String) {
         if let Some((from, to)) = address.find("[\"").zip(address.rfind("\"]")).filter(|(from, to)| from + 2 <= *to)
             && let Some(clean) = self.scrub(&address[from + 2..to])

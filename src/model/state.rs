@@ -10,7 +10,7 @@ use super::{
     id::Lineage,
 };
 
-/// Where the tools leave a state that the backend would not take.
+/// The file to which the tools write a state that they could not save to the backend.
 pub const ERRORED_FILE: &str = "errored.tfstate";
 /// How much of a file `is_state_file` needs.
 pub const START_BYTES: usize = 512;
@@ -23,7 +23,7 @@ pub struct StateRecord {
     pub last_seen: Option<StateSummary>,
     /// A hash of its backend and workspace, if the code and config show them.
     pub address: Option<Digest>,
-    /// Whether this unit built all that is in it, so that it cannot be a copy of another's.
+    /// Whether the state had no resources before this unit applied to it. If so, it cannot be a copy of another unit's.
     pub started_empty: bool,
     pub unsaved: Vec<UnsavedState>,
 }
@@ -37,7 +37,7 @@ pub struct StateSummary {
     pub serial: u64,
     pub has_resources: bool,
     pub has_outputs: bool,
-    /// The lowest hashes of its resources' ids. Two states with mostly the same resources have mostly the same.
+    /// The lowest hashes of its resources' ids (a MinHash). States that share most resources share most of the sample.
     pub sample: BTreeSet<String>,
 }
 
@@ -46,7 +46,7 @@ pub struct StateSummary {
 pub struct UnsavedState {
     /// `None` if the file cannot be read.
     pub summary: Option<StateSummary>,
-    /// A file from the project's folder, or an artifact.
+    /// Where the state is kept: a path relative to the project's folder, or an artifact.
     pub place: String,
 }
 
@@ -98,19 +98,20 @@ impl StateSummary {
         })
     }
 
-    /// Not proof of one state: two clusters each have a namespace whose id is `monitoring`.
+    /// A shared id does not prove that two states are the same: two clusters may each have a namespace `monitoring`.
     pub fn shares_ids_with(&self, other: &Self) -> bool {
         !self.sample.is_disjoint(&other.sample)
     }
 
-    /// One state, or a copy of it. A state that was split by copying leaves two with one lineage and nothing in common.
+    /// Whether both are one state, or copies of it. The lineage alone is not enough: a state that was split by copying
+    /// leaves two with the same lineage and no resource in common.
     pub fn is_same_state_as(&self, other: &Self) -> bool {
         self.lineage == other.lineage
             && (self.sample.is_empty() || other.sample.is_empty() || self.shares_ids_with(other))
     }
 }
 
-/// By its first bytes, since a local backend's `path` may have any name.
+/// Recognises a state by its first bytes, since a local backend's `path` may have any name.
 pub fn is_state_file(content: &[u8]) -> bool {
     let start = || String::from_utf8_lossy(&content[..content.len().min(START_BYTES)]);
     content.starts_with(b"{") && ["\"lineage\":", "\"serial\":"].iter().all(|key| start().contains(key))

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use itertools::Itertools;
 
-/// Of what a tool or a hook prints, no more of one line is shown.
+/// Lines that a tool or a hook prints are cut to this length.
 pub const MAX_LINE_CHARS: usize = 2000;
 
 /// `1 unit`, `2 units`.
@@ -34,7 +34,7 @@ pub fn shorten(text: &str, most_chars: usize) -> String {
     }
 }
 
-/// Spells out characters that would break a line, move a cursor or reorder what a reader sees.
+/// Escapes characters that would break a line, move a cursor or reorder what a reader sees.
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -59,7 +59,7 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
-/// The fix for a name that is none of `known`.
+/// The `fix:` text for a name that is not in `known`.
 pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     match nearest(word, known.iter().copied()) {

@@ -26,7 +26,7 @@ pub enum Value {
     Text(Arc<str>),
     List(Arc<Shared<Vec<Value>>>),
     Map(Arc<Shared<Entries>>),
-    /// Known only when a unit runs. The digest covers all in the repository that decides it.
+    /// A value that is known only when a unit runs. The digest covers everything in the repository that affects it.
     Pending(Digest),
 }
 
@@ -37,7 +37,7 @@ pub struct Shared<T> {
     size: OnceLock<Size>,
 }
 
-/// What a value amounts to once written out.
+/// A value's approximate size once it is serialised.
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
     pub bytes: usize,
@@ -99,7 +99,7 @@ impl Value {
         }
     }
 
-    /// Jinja's idea of truth.
+    /// Whether Jinja would treat it as true.
     pub fn is_true(&self) -> bool {
         match self {
             Self::Null | Self::Pending(_) => false,
@@ -129,7 +129,7 @@ impl Value {
         path.iter().try_fold(self, |value, key| value.get(key))
     }
 
-    /// Puts `new` at `path`. Whatever is in the way and is no map gives way to one.
+    /// Puts `new` at `path`. Any value along the path that is not a map is replaced by a map.
     pub fn set(&mut self, path: &[String], new: Value) {
         match path.split_first() {
             None => *self = new,
