@@ -1,5 +1,5 @@
-//! The files of the repository at one moment. All that decides what to run reads through this, so it
-//! works the same on a commit and on the working tree, and can reach nothing else.
+//! The files of the repository at one moment. All code that selects units reads files through this, so it works the
+//! same on a commit and on the working tree, and can reach nothing else.
 
 use std::{collections::BTreeMap, io, ops::Bound, sync::OnceLock};
 
@@ -29,7 +29,7 @@ pub struct Entry {
     /// Set when git has the content. Otherwise it is on disk only.
     pub stored: Option<BlobId>,
     pub is_executable: bool,
-    /// Whether a git filter, such as git-crypt, makes it read otherwise on disk than in git's objects.
+    /// Whether a git filter, such as git-crypt, makes its content on disk differ from its blob.
     pub is_filtered: bool,
     hashed: OnceLock<Digest>,
 }
@@ -64,7 +64,7 @@ impl Entry {
         Self { kind, stored, is_executable: false, is_filtered: false, hashed: OnceLock::new() }
     }
 
-    /// False if a fingerprint was made from other content than that with this id.
+    /// False if this entry has been hashed for a fingerprint, and its content then was not the blob `id`.
     pub fn was_seen_as(&self, id: BlobId) -> bool {
         self.hashed.get().is_none_or(|seen| *seen == Digest::of(id.as_bytes()))
     }
@@ -80,7 +80,7 @@ impl Tree {
         &self.entries
     }
 
-    /// A file whose content git was asked for, and could not give. Whatever was made from this tree is then unsound.
+    /// The first failure to read a blob from git. If there is one, nothing computed from this tree can be trusted.
     pub fn lost(&self) -> Option<&Problem> {
         self.lost.get()
     }
@@ -89,12 +89,12 @@ impl Tree {
         self.entries.get(path).map(|entry| entry.kind)
     }
 
-    /// Stands for the content of a file or link, without reading it where git has done so.
+    /// A hash of the content of a file or link. Content that git already has is not read.
     pub fn digest(&self, path: &RepoPath) -> Option<Digest> {
         let entry = self.entries.get(path)?;
         Some(*entry.hashed.get_or_init(|| match entry.stored.map_or_else(|| self.source.identify(path, entry), Ok) {
             Ok(id) => Digest::of(id.as_bytes()),
-            // An unreadable file then differs from every stored one, which selects its readers.
+            // An unreadable file gets a hash that matches no blob, so the units that read it are selected.
             Err(_) => Digest::of(path.as_str()),
         }))
     }
@@ -174,8 +174,8 @@ fn missing(path: &RepoPath) -> Problem {
         .error("no such file in the repository", "create it or correct the path, and see that git does not ignore it")
 }
 
-/// The text of a file as read, or why it has none. The tools accept any bytes in a comment, so those that are not
-/// UTF-8 become U+FFFD here, and it is for each reader to refuse that in a value.
+/// Decodes a file's bytes, or explains why it could not be read. The tools accept any bytes in a comment, so invalid
+/// UTF-8 becomes U+FFFD here, and each parser must refuse that in a value.
 pub fn text_of(name: impl ToString, read: io::Result<Option<Vec<u8>>>) -> Result<String, Problem> {
     let place = Place::file(name);
     match read {

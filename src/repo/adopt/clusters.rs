@@ -17,7 +17,7 @@ struct Stage {
     is_per_cluster: bool,
 }
 
-/// Each with its waves: under the preset where that may fit, and then without it.
+/// Candidate configs, each as its main YAML and its `waves` YAML. The one with the preset comes first, if it may fit.
 pub fn layouts(findings: &Findings<'_>, project: &str) -> Vec<(String, String)> {
     let is_cluster = |file: &&RepoPath| {
         ["cluster.yaml", "cluster.yml"].contains(&file.name()) && !file.parts().any(|part| part.starts_with('_'))
@@ -80,7 +80,7 @@ pub fn layouts(findings: &Findings<'_>, project: &str) -> Vec<(String, String)> 
     preset.into_iter().chain([plain]).map(layout).collect()
 }
 
-/// In the order of their folders' numbers, but each after those whose outputs it takes.
+/// The stages in the order of their folders' numbers, except that a stage follows those whose outputs it takes.
 fn stages(findings: &Findings<'_>, doc_keys: &BTreeSet<String>) -> Vec<Stage> {
     let bare =
         |root: &RepoPath| root.name().trim_start_matches(|c: char| c.is_ascii_digit() || "-_".contains(c)).to_owned();
@@ -113,7 +113,7 @@ fn feeds(upstream: &Stage, downstream: &Stage) -> bool {
     upstream.module.outputs().any(|name| downstream.module.variables.contains_key(name))
 }
 
-/// `key` has the templates that tell one cluster from the next.
+/// The YAML for one stage. `key` holds the templates that make its state's name differ for each cluster.
 fn stage(stages: &[Stage], position: usize, doc_keys: &BTreeSet<String>, key: &[String], project: &str) -> String {
     let (own, earlier) = (&stages[position], &stages[..position]);
     let declares = |name: &str| own.module.variables.contains_key(name);

@@ -39,7 +39,7 @@ fn rank(name: &str) -> Option<usize> {
     ENVIRONMENTS.iter().position(|names| names.contains(&name))
 }
 
-/// As a YAML scalar, in quotes only where it needs them.
+/// `text` as a YAML scalar, quoted only if necessary.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(char::is_alphabetic)
         && text.chars().all(|c| c.is_alphanumeric() || "/_-.{}*@".contains(c))
@@ -47,7 +47,7 @@ fn scalar(text: &str) -> String {
     if is_plain { text.to_owned() } else { json!(text).to_string() }
 }
 
-/// Configs to try, the most telling first. None if there is no Terraform.
+/// Configs to try, the most specific first. Empty if there is no Terraform code.
 pub fn candidates(tree: &Tree, home: &RepoPath, name: &str, action: &str) -> Vec<String> {
     let cache = Cache::default();
     let findings = Findings::of(tree, home, Reader::new(tree, &cache));
@@ -65,7 +65,7 @@ pub fn candidates(tree: &Tree, home: &RepoPath, name: &str, action: &str) -> Vec
         .collect()
 }
 
-/// `subject` is the expression that gives a unit's environment.
+/// The `waves` YAML, with one wave for each environment. `subject` is the expression for a unit's environment.
 fn waves<'a>(first: Option<String>, subject: &str, environments: impl Iterator<Item = &'a str>) -> String {
     let last_but_one = (ENVIRONMENTS.len() - 2, true);
     let ordered =
@@ -107,7 +107,8 @@ impl<'a> Findings<'a> {
         self.tree.under(self.home).filter(move |file| !file.parts().skip(skipped).any(|part| part.starts_with('.')))
     }
 
-    /// One entry for each top folder that holds units, with the environment captured where a folder names it.
+    /// The `stacks` YAML and the `waves` YAML. Each top-level folder that holds units gets one entry, which captures
+    /// `{env}` if folders are named after environments.
     fn stacks(&self) -> Option<(String, String)> {
         let units = self.files().filter(|file| file.name() == "terragrunt.hcl").map(RepoPath::parent).collect_vec();
         let has_units_below =
@@ -122,7 +123,7 @@ impl<'a> Findings<'a> {
             .into_iter()
             .collect();
         let (mut entries, mut environments, mut has_others) = (String::new(), Vec::new(), false);
-        // The entry that starts at the top would match the others' folders too, so it goes last.
+        // The entry with no fixed first folder would match the other entries' folders too, so it goes last.
         for paths in groups.values().rev() {
             let is_shared = |at: &usize| {
                 paths.iter().map(|parts| parts.get(*at)).all_equal()

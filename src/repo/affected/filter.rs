@@ -1,4 +1,4 @@
-//! `--only`, and its like in a manual run.
+//! The unit filter: `--only`, or the `units` input of a manual workflow run.
 
 use anyhow::{Result, anyhow, ensure};
 use globset::GlobMatcher;
@@ -12,7 +12,7 @@ use crate::{
 #[derive(Default)]
 pub struct Filter(Vec<(String, GlobMatcher)>);
 
-/// A cluster's id or name stands for all its stages.
+/// A cluster's id or name matches all its stages.
 fn matches((text, glob): &(String, GlobMatcher), id: &UnitId) -> bool {
     let cluster = id.as_str().rsplit_once(':').map_or("", |(cluster, _)| cluster);
     [id.as_str(), cluster].iter().any(|name| glob.is_match(name) || *name == text.trim_end_matches('/'))
@@ -26,7 +26,7 @@ impl Filter {
         texts.iter().map(compile).collect::<Result<_>>().map(Self)
     }
 
-    /// A pattern that matches nothing is a mistake.
+    /// Fails if a pattern matches none of the `known` units.
     pub fn checked<'a>(self, known: impl Iterator<Item = &'a UnitId> + Clone) -> Result<Self> {
         for pattern in &self.0 {
             let fix = || suggest(&pattern.0, known.clone().map(UnitId::as_str).unique());

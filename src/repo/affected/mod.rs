@@ -1,4 +1,4 @@
-//! Which units differ between two states of the fleet, and why.
+//! Which units differ between two versions of the fleet, and why.
 
 pub mod filter;
 mod reasons;
@@ -64,7 +64,7 @@ impl Scrub for Selected {
     }
 }
 
-/// Every unit, for no reason but that it was asked for.
+/// Selects every unit, with no reasons attached.
 pub fn everything(fleet: &Fleet) -> Selection {
     fleet.units.keys().map(|id| (id.clone(), Selected { change: Change::Changed, reasons: Vec::new() })).collect()
 }
@@ -122,7 +122,7 @@ pub fn add_downstream(fleet: &Fleet, selection: &mut Selection) {
     }
 }
 
-/// Edits that do less than their author is likely to think.
+/// Warns of edits that have less effect than their author probably expects.
 pub fn warnings(base: &Base, head: &Fleet, selection: &Selection) -> Vec<Problem> {
     let units = selection
         .iter()
@@ -142,7 +142,7 @@ pub fn warnings(base: &Base, head: &Fleet, selection: &Selection) -> Vec<Problem
     fold(unread.chain(frozen).chain(orphans(base, head, selection)))
 }
 
-/// Removing or moving a folder destroys nothing.
+/// Warns of states that would be orphaned: removing or moving a folder does not destroy its resources.
 fn orphans(base: &Fleet, head: &Fleet, selection: &Selection) -> Vec<Problem> {
     let with =
         |change: Change| selection.iter().filter(move |(_, selected)| selected.change == change).map(|(id, _)| id);

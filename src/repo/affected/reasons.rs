@@ -31,7 +31,7 @@ pub struct Explainer<'a> {
     base: &'a Fleet,
     head: &'a Fleet,
     secret_paths: BTreeSet<KeyPath>,
-    /// Thousands of units share one root, and so one answer.
+    /// Caches the reasons that come from changed files, since thousands of units may share one root.
     by_reads: Memo<(RepoPath, [Vec<Digest>; 2]), Reasons>,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Explainer<'a> {
         let from_config = changed.iter().flat_map(|difference| self.setting(old, new, difference));
         let key = [old, new].map(|unit| unit.reads.iter().map(|reads| reads.digest).collect());
         let from_files = self.by_reads.get((new.root.clone(), key), || Arc::new(files(old, new)));
-        // A changed `needs` mostly follows from a changed file, which then says it better.
+        // A change in `needs` usually comes from a changed file. That file is the clearer reason, so `needs` goes last.
         let (own, followed): (Vec<String>, Vec<String>) =
             from_config.unique().partition(|reason| !reason.starts_with("needs "));
         let mut reasons = [own, from_files.to_vec(), followed].concat();
@@ -124,7 +124,7 @@ impl<'a> Explainer<'a> {
                 causes.extend(reads.iter().flat_map(|read| self.read(old, new, read, &show)));
             }
         }
-        // The root began or ceased to use a value that has not changed, and its own files say so.
+        // If the value is unchanged, the root only started or stopped using it. The root's changed files explain that.
         let is_same = path.starts("vars") && old.variables.at(&path[1..]) == new.variables.at(&path[1..]);
         if causes.is_empty() && !is_same {
             let key = if path.starts("wrapper") { path.clone() } else { new.config.at.key.join(path) };
@@ -169,7 +169,7 @@ fn files(old: &Unit, new: &Unit) -> Vec<String> {
             (None, Some(new)) => ("added", new),
             (old, None) => ("removed", old?),
         };
-        // The file that was edited comes before those that it brought in or let go.
+        // List edited files before the files that those edits made the unit start or stop reading.
         let rank = (verb != "changed", !read.via.is_empty());
         Some((
             rank,

@@ -19,7 +19,7 @@ pub struct Trace<'a> {
     pub new: &'a Cluster,
     pub config: &'a Clusters,
     pub show: &'a dyn Fn(&Difference) -> String,
-    /// Their values are never shown, whichever variable takes them.
+    /// Doc paths whose values are never shown, whichever variable they feed.
     pub secret_paths: &'a BTreeSet<KeyPath>,
 }
 
@@ -46,7 +46,7 @@ impl Trace<'_> {
         differences(path, self.old.value(path), self.new.value(path))
     }
 
-    /// The file, and the edit in it, behind a difference. Only the first `turn` derivations can have made it.
+    /// The file, and the edit in it, that caused `difference`. Only the first `turn` derivations are considered.
     fn edit(&self, difference: &Difference, turn: usize) -> Option<(String, Difference)> {
         let derivations = &self.config.derive[..turn];
         let Some(position) = derivations.iter().rposition(|derivation| difference.path.starts_with(&derivation.target))
@@ -54,7 +54,8 @@ impl Trace<'_> {
             return self.written(difference);
         };
         let inputs = derivations[position].reads().iter().flat_map(|read| self.differences(read)).collect_vec();
-        // A lookup by computed keys reads a whole file; the part that it took ends in the same values.
+        // A lookup with computed keys counts as reading a whole file. The likeliest cause is the input whose old and
+        // new values equal those of the result.
         let likeliest = inputs
             .iter()
             .sorted_by_key(|input| (&input.before, &input.after) != (&difference.before, &difference.after));
@@ -63,7 +64,7 @@ impl Trace<'_> {
         edits.next().or_else(|| (turn == self.config.derive.len()).then(itself))
     }
 
-    /// The highest file whose own value at that path differs.
+    /// The file with the highest precedence whose own value at the difference's path has changed.
     fn written(&self, difference: &Difference) -> Option<(String, Difference)> {
         let path = &difference.path;
         let sides = [self.new, self.old].map(|cluster| cluster.written_at(path).collect_vec());

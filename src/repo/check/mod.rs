@@ -12,17 +12,18 @@ pub use self::rules::expand;
 use super::{config::template::TemplateEnv, fleet::Fleet};
 use crate::model::problem::{Problem, Severity, fold};
 
-/// Every problem at once. `base` adds immutability.
+/// Every problem at once. With a `base`, changes to `immutable` paths are checked too.
 pub fn all(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
     fold(code(fleet).into_iter().chain(config(fleet, base, template_env)))
 }
 
-/// What stops a run. Code that cannot be parsed is left to the tool, which fails its own units only.
+/// The checks before a run. Code that cannot be parsed is only a warning: the tool will fail just the units that use
+/// it.
 pub fn before_running(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
     fold(as_warnings(code(fleet)).chain(config(fleet, base, template_env)))
 }
 
-/// What selection alone has to say.
+/// Only the problems that were found while loading the fleet, for commands that select units and run none.
 pub fn before_selecting(fleet: &Fleet) -> Vec<Problem> {
     fold(as_warnings(code(fleet)).chain(fleet.problems.iter().cloned()))
 }

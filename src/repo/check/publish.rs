@@ -1,4 +1,4 @@
-//! Whether what stages publish can be published.
+//! Checks each stage's `publish`, which copies outputs to GitHub variables.
 
 use itertools::Itertools;
 

@@ -54,7 +54,7 @@ pub fn broken(fleet: &Fleet) -> Vec<Problem> {
 enum Finding {
     Fine,
     Broken(Problem),
-    /// Whether that is unique shows only beside the other clusters.
+    /// A cluster's value for a `unique` rule. It is compared with those of the other clusters afterwards.
     Holds {
         value: Value,
         group: Value,
@@ -70,7 +70,7 @@ fn reads(rule: &Rule) -> impl Iterator<Item = KeyPath> {
     subject(rule).template.reads.iter().filter_map(|read| doc_path(&read.path))
 }
 
-/// A value that is missing through another problem is not judged again.
+/// False if the rule reads a value that another problem left missing, so that one cause is not reported twice.
 fn can_check(rule: &Rule, cluster: &Cluster) -> bool {
     !reads(rule).any(|read| cluster.unresolved.iter().any(|failed| failed.overlaps(&read)))
 }
@@ -109,7 +109,8 @@ fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Re
     })
 }
 
-/// Of the values that a rule reads, the one set closest to the cluster is the likeliest culprit.
+/// Where to report a broken rule. Of the values that it reads, the one set closest to the cluster is the likeliest
+/// cause.
 fn place(rule: &Rule, cluster: &Cluster, config: &Clusters) -> Place {
     let places = reads(rule).map(|read| cluster.place_to_edit(&read, config));
     places
@@ -138,7 +139,7 @@ pub fn changed_immutables(base: &Fleet, head: &Fleet) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (new, old) in head.clusters.values().filter_map(|new| Some((new, base.clusters.get(&new.id)?))) {
         for path in head.config.immutable.iter().flat_map(|pattern| expand(pattern, &old.doc, &new.doc)) {
-            // A broken base must not block the change that mends it.
+            // An error at the base must not block the change that fixes it.
             let is_unresolved = |cluster: &Cluster| cluster.unresolved.iter().any(|failed| failed.overlaps(&path));
             let change = Difference {
                 before: old.doc.at(&path).cloned(),
@@ -162,7 +163,7 @@ pub fn changed_immutables(base: &Fleet, head: &Fleet) -> Vec<Problem> {
     problems
 }
 
-/// Whether the base's value at `path` was itself refused, and so was never applied.
+/// Whether the base's value at `path` failed a check, and so was never applied.
 fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
     let Some(config) = &base.config.clusters else { return false };
     let holds = |rule, cluster| match check_cluster(rule, cluster, config) {
@@ -179,7 +180,8 @@ fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
     refuses_it || base.config.rules.iter().filter(|rule| reads(rule).any(|read| read.overlaps(path))).any(is_broken)
 }
 
-/// `*` stands for each key that both sides have: a new node pool changes no existing one.
+/// Expands each `*` in `pattern` to the keys that both docs have, so that adding a node pool is not a change to an
+/// immutable value.
 pub fn expand(pattern: &KeyPath, old: &Value, new: &Value) -> Vec<KeyPath> {
     pattern.iter().fold(vec![KeyPath::default()], |paths, key| match key.as_str() {
         "*" => {

@@ -1,4 +1,4 @@
-//! A stage's `when` and `spread`. Both take an absent value without complaint, so a typo would be silent.
+//! Checks a stage's `when` and `spread`. Both accept an absent value, so a typo would otherwise go unnoticed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -37,7 +37,7 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
     problems
 }
 
-/// The doc paths that its `when` reads.
+/// The doc paths that the stage's `when` reads.
 fn tested(stage: &Stage) -> impl Iterator<Item = KeyPath> {
     stage.when.iter().flat_map(|when| &when.template.reads).filter_map(|read| doc_path(&read.path))
 }

@@ -1,4 +1,4 @@
-//! A root's `variable` blocks against what it will be fed.
+//! Checks a root's `variable` blocks against the values that it will be given.
 
 use std::collections::BTreeSet;
 
@@ -39,7 +39,7 @@ pub fn problems(fleet: &Fleet, unit: &Unit, template_env: &TemplateEnv) -> Vec<P
 
 fn unset_variables(fleet: &Fleet, unit: &Unit, module: &Module, template_env: &TemplateEnv) -> Vec<Problem> {
     let terragrunt = unit.code.terragrunt.as_ref();
-    // A hosted workspace keeps variables of its own.
+    // A `cloud` or `remote` workspace can set variables on the server, and Terragrunt's inputs may not all be known.
     if module.is_hosted()
         || terragrunt
             .is_some_and(|settings| settings.has_other_inputs || settings.inputs.keys().any(|name| name.contains(HOLE)))
@@ -56,7 +56,7 @@ fn unset_variables(fleet: &Fleet, unit: &Unit, module: &Module, template_env: &T
             || unit.config.lists_as_external(name)
             || template_env.env(&format!("TF_VAR_{name}")).is_some()
     };
-    // A wrapper, a generated file or a var file that is encrypted here may set variables out of our sight.
+    // A wrapper, a generated file or an encrypted var file may set variables that fleetrun cannot see.
     let may_arrive = !fleet.config.wrapper.is_empty()
         || unit.code.problems.iter().any(|problem| problem.place.file.contains(".tfvars"))
         || terragrunt.is_some_and(|settings| settings.generates_variables);
@@ -121,7 +121,8 @@ fn type_errors(unit: &Unit, module: &Module) -> Vec<Problem> {
     problems
 }
 
-/// The file that gave this part of a variable: a cluster's, where the template only passes it on.
+/// Where this part of a variable is set: in the cluster's files if the template only looks up a doc path, else in
+/// `vars`.
 fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
     let path = KeyPath::from_iter([name]).join(inner);
     let in_doc = match unit.config.vars.descend(&path) {
@@ -136,7 +137,8 @@ fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
     }
 }
 
-/// Terraform cannot be told that a value is secret, and only its own marks survive functions.
+/// Warns where a sensitive output feeds a variable that is not `sensitive`. fleetrun cannot mark a value for Terraform,
+/// and only Terraform's own marks carry over to values computed from it.
 fn unmarked(fleet: &Fleet, unit: &Unit, module: &Module) -> Vec<Problem> {
     let mut problems = Vec::new();
     for need in &unit.needs {
@@ -159,7 +161,7 @@ fn unmarked(fleet: &Fleet, unit: &Unit, module: &Module) -> Vec<Problem> {
     problems
 }
 
-/// A template's `needs.x.name` where that root has no such output.
+/// Finds templates that read `needs.x.name` where the root of `x` has no output `name`.
 fn unknown_outputs(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
     let mut problems = Vec::new();
     for need in &unit.needs {

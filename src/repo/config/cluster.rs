@@ -28,27 +28,27 @@ pub struct Layer {
     pub value: Value,
 }
 
-/// A layer as read, with the key that it is placed under if it is included and not merged.
+/// A loaded layer. The key is the doc key under which an `include` file goes, and `None` for a file that is merged.
 pub type Placed = (Option<String>, Result<Arc<Layer>, Problem>);
 
-/// A doc and its helpers, by the values that they were derived from. Most changes touch none of those.
+/// Caches a derived doc and its `let` values, by a hash of the derivations' inputs. Most changes touch none of those.
 pub type Derived = Memo<Digest, Option<(Value, Value)>>;
 
 pub struct Cluster {
     pub id: ClusterId,
     pub file: RepoPath,
-    /// As much as could be made; whole only if there are no problems.
+    /// Incomplete if there are `problems`.
     pub doc: Value,
     pub problems: Vec<Problem>,
     /// Doc paths that a problem left without their value.
     pub unresolved: Vec<KeyPath>,
     lets: Value,
     pub captures: Captures,
-    /// From the lowest to the highest, each with the key that it is placed under.
+    /// From the lowest precedence to the highest, each with its `include` key if it has one.
     layers: Vec<(Option<String>, Arc<Layer>)>,
 }
 
-/// What gave a value of the doc.
+/// Where a value of the doc comes from.
 pub enum Origin<'a> {
     File(&'a Layer, KeyPath),
     Path,
@@ -119,7 +119,7 @@ impl Cluster {
                 values.for_each(|(key, value)| self.doc.set(std::slice::from_ref(key), value.clone()));
                 self.lets = lets;
             }
-            // A problem names this cluster's own files.
+            // Failures are not cached, since each problem must name this cluster's own files.
             None => config.derive.iter().for_each(|derivation| self.derive(derivation)),
         }
     }
@@ -147,7 +147,7 @@ impl Cluster {
         self.unresolved.push(target.clone());
     }
 
-    /// A value of the doc, or under `let`, a helper's.
+    /// The doc's value at `path`, or a `let` value if `path` starts with `let`.
     pub fn value(&self, path: &KeyPath) -> Option<&Value> {
         if path.starts("let") { self.lets.at(&path[1..]) } else { self.doc.at(path) }
     }
@@ -156,7 +156,7 @@ impl Cluster {
         Scope::of(Some(&self.doc)).with("let", self.lets.clone())
     }
 
-    /// A template's failure as a problem in the file that is most likely at fault.
+    /// Reports a template's failure in the file that is most likely at fault.
     pub fn blame(&self, failure: Failure<'_>) -> Problem {
         let at = &failure.written.at;
         let Some(key) = &failure.error.key else { return failure.problem().about(&self.id) };
@@ -180,7 +180,7 @@ impl Cluster {
         }
     }
 
-    /// The text of its own file.
+    /// The text of the cluster's own file, without any defaults.
     pub fn own_text(&self) -> Option<&str> {
         self.files()
             .find(|(_, layer)| layer.source.name == self.file.as_str())
@@ -218,8 +218,8 @@ impl Cluster {
         }
     }
 
-    /// Where a person would change `path`: for a derived value, the first thing that the cluster's own
-    /// files set and that it is made from.
+    /// Where a person would change `path`. For a derived value, that is the first of its inputs that the cluster's
+    /// files set.
     pub fn place_to_edit(&self, path: &KeyPath, config: &Clusters) -> Place {
         let mut paths = vec![path.clone()];
         for derivation in config.derive.iter().rev() {
@@ -229,13 +229,14 @@ impl Cluster {
         }
         let own = |path: &&KeyPath| matches!(self.origin(path, config), Some(Origin::File(_, key)) if key == **path);
         let Some(found) = paths.iter().find(own) else { return self.place(path) };
-        // `networking | dig('slot')` reads all of `networking`; the name shows which part was meant.
+        // `networking | dig('slot')` counts as reading all of `networking`. The last key of `path` shows which part was
+        // meant.
         let named = path.last().map(|name| found.child(name)).filter(|named| self.setter(named).is_some());
         self.place(named.as_ref().unwrap_or(found))
     }
 }
 
-/// The doc's top-level keys that are read or written. `None` if the whole doc is read.
+/// The doc's top-level keys that `derivations` read or write. `None` if one reads the whole doc.
 pub fn keys_touched(derivations: &[Derivation]) -> Option<Vec<String>> {
     let reads = derivations
         .iter()
@@ -253,7 +254,7 @@ impl Derivation {
         self.setting.templates().first().map_or_else(whole, |written| written.at.place())
     }
 
-    /// The doc paths and helpers that it is made from.
+    /// The doc paths and `let` values that it reads.
     pub fn reads(&self) -> Vec<KeyPath> {
         let reads = self.setting.templates().into_iter().flat_map(|written| &written.template.reads);
         reads

@@ -20,7 +20,7 @@ use crate::{
     repo::tree::{Kind, Tree},
 };
 
-/// Keyed by content, so the two sides of a comparison share whatever did not change.
+/// Keyed by content, so that base and head share whatever did not change.
 #[derive(Default)]
 pub struct Cache {
     layers: Memo<(RepoPath, Option<Digest>), Result<Arc<Layer>, Problem>>,
@@ -43,7 +43,7 @@ pub fn find(tree: &Tree, config: &Clusters) -> Vec<Found> {
     found
 }
 
-/// The folder that ids start from.
+/// The folder that cluster ids are relative to.
 pub fn base(tree: &Tree, config: &Clusters) -> RepoPath {
     let fixed = &config.path.fixed;
     if tree.file(fixed).is_some() { fixed.parent().parent() } else { fixed.clone() }
@@ -68,7 +68,7 @@ fn yaml_stem(name: &str) -> Option<&str> {
     ["yaml", "yml"].iter().any(|known| known.eq_ignore_ascii_case(extension)).then_some(stem)
 }
 
-/// The cluster that `file` would make, were its name spelled as `clusters.path` has it.
+/// The cluster that `file` would define if its letter case and extension matched `clusters.path`.
 pub fn misnamed(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<Found> {
     let stem = yaml_stem(file.name()).filter(|_| config.path.captures(file).is_none())?;
     let mut spellings = itertools::iproduct!([stem.to_owned(), stem.to_lowercase()], ["yaml", "yml"]);
@@ -76,7 +76,7 @@ pub fn misnamed(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<F
         .find_map(|(stem, extension)| cluster_at(&file.parent().child(&format!("{stem}.{extension}")), base, config))
 }
 
-/// What looks like a cluster's file or like defaults, and is not read.
+/// Warns of files that look like a cluster file or a defaults file, but are not read.
 pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -> Vec<Problem> {
     let own = clusters.first().map(|cluster| cluster.file.name()).filter(|_| config.named_by_folder);
     let (base, read) = (base(tree, config), clusters.iter().map(|cluster| &cluster.file).collect::<HashSet<_>>());

@@ -90,9 +90,9 @@ pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
     best.map(|(_, line)| line)
 }
 
-/// A hash that ignores comments, layout, key order and needless quotes, whichever version of YAML
-/// reads the file: `no` and `"no"` stay apart, as Terraform's `yamldecode` takes one for a bool.
-/// `None` when the file cannot be judged.
+/// A hash of a file's data that ignores comments, layout, key order and needless quotes. It holds for YAML 1.1 and 1.2:
+/// `no` and `"no"` differ, as Terraform's `yamldecode` reads the first as a bool. `None` if the file cannot be parsed
+/// or uses tags.
 pub fn meaning(text: &str) -> Option<Digest> {
     let mut open: Vec<(usize, Vec<Digest>)> = vec![(0, Vec::new())];
     let mut anchors = std::collections::HashMap::new();
@@ -118,7 +118,8 @@ pub fn meaning(text: &str) -> Option<Digest> {
             Event::MappingEnd => {
                 let (anchor, items) = open.pop()?;
                 let mut pairs: Vec<&[Digest]> = items.chunks(2).collect();
-                // Readers disagree on whether order matters beside a merge key. The sort is stable for duplicates.
+                // YAML parsers disagree on whether key order matters next to a merge key (`<<`), so it is then kept.
+                // The sort is stable, so duplicate keys keep their order.
                 if !merges {
                     pairs.sort_by_key(|pair| pair.first());
                 }

@@ -17,7 +17,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// `text` is taken from `folder`.
+    /// `text` is relative to `folder`.
     pub fn new(folder: &RepoPath, text: &str) -> Result<Self, String> {
         let whole = folder.join(text).ok_or("it leads outside the repository")?;
         let literal = |(at, part): &(usize, &str)| {

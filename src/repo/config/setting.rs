@@ -24,7 +24,7 @@ pub enum Setting {
     Map(Vec<(String, Setting)>),
 }
 
-/// A template's failure, before it is known whom to blame.
+/// A template's failure, before it is attributed to the template or to a cluster's file.
 pub struct Failure<'a> {
     pub written: &'a Written,
     pub error: TemplateError,
@@ -45,7 +45,7 @@ impl Written {
 }
 
 impl Failure<'_> {
-    /// Blames the template.
+    /// Reports the failure at the template itself.
     pub fn problem(self) -> Problem {
         self.written.at.error(self.error.message, self.error.fix)
     }
@@ -96,12 +96,12 @@ impl Setting {
         entries.iter().map(|(key, item)| (key.as_str(), item))
     }
 
-    /// `None` is `omit`.
+    /// `None` if the value is `omit`.
     pub fn render(&self, scope: &Scope) -> Result<Option<Value>, Failure<'_>> {
         self.render_by(&mut |written| written.render(scope))
     }
 
-    /// Builds the value, leaving each template to `leaf`.
+    /// Builds the value, calling `leaf` to render each template.
     pub fn render_by<'a, E>(
         &'a self,
         leaf: &mut impl FnMut(&'a Written) -> Result<Option<Value>, E>,

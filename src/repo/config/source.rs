@@ -37,7 +37,8 @@ impl Source {
         Place { file: self.name.clone(), line, key: key.clone() }
     }
 
-    /// Reads this as fleetrun.yaml. Each bad key is reported and set aside, so that all are found at once.
+    /// Reads this as fleetrun.yaml. Each bad key is reported and removed before parsing again, so that all are found at
+    /// once.
     pub fn read(&self, problems: &mut Vec<Problem>) -> Option<schema::File> {
         let mut content = match yaml::parse(&self.name, &self.text) {
             Ok(Json::Null) => return Some(schema::File::default()),
@@ -61,7 +62,7 @@ impl Source {
             let holder = key.split_last().and_then(|(last, above)| Some((last, descend(&mut content, above)?)));
             match holder {
                 Some((last, Json::Object(entries))) if entries.contains_key(last) => {
-                    // `needs:` with nothing after it is as good as absent.
+                    // A known key with no value, such as a bare `needs:`, counts as absent.
                     if entries.shift_remove(last) != Some(Json::Null) || message.starts_with("unknown field") {
                         problems.push(self.explain(&key, &message));
                     }

@@ -9,7 +9,7 @@ use super::outline;
 use crate::model::problem::{Place, Problem};
 
 pub const MAX_DEPTH: usize = 64;
-/// What a file may amount to once its aliases are expanded.
+/// Limits on a file's size once its aliases are expanded.
 const MAX_VALUES: usize = 500_000;
 const MAX_TEXT_BYTES: usize = 16 << 20;
 
@@ -60,7 +60,7 @@ fn too_deep() -> String {
 struct Budget {
     values: Cell<usize>,
     bytes: Cell<usize>,
-    /// serde's errors carry a message only.
+    /// The fix for the current error, kept here since serde's errors carry only a message.
     fix: Cell<Option<&'static str>>,
 }
 

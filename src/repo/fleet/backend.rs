@@ -1,6 +1,6 @@
 //! What fleetrun knows of Terraform's backends: which settings say where a state is, and which are secret.
 //!
-//! This goes by the code and the config alone. Only the state itself can say for sure whose it is.
+//! This uses only the code and the config. Only the state itself shows for sure which unit it belongs to.
 
 use super::unit::Unit;
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 
 /// Backend settings that name a state within its store.
 const NAMES: [&str; 7] = ["key", "prefix", "path", "address", "schema_name", "secret_suffix", "workspaces"];
-/// Those that say which store. Credentials and the like are neither.
+/// Backend settings that name the store. Credentials and the like are in neither list.
 const STORES: [&str; 10] = [
     "bucket",
     "container_name",
@@ -65,7 +65,7 @@ impl StateAddress {
     }
 }
 
-/// Whether the state is a local file in the tool's working folder, for want of any setting.
+/// Whether the state is a local file in the tool's working folder, because no setting puts it elsewhere.
 pub fn is_beside_the_code(unit: &Unit) -> bool {
     let is_given = unit.settings.get("backend").is_some_and(Value::is_true);
     match (&unit.code.terragrunt, &unit.code.module) {

@@ -25,7 +25,7 @@ use crate::{
 #[derive(Default)]
 pub struct Code {
     pub reads: Vec<Arc<Reads>>,
-    /// `None` when it is remote, or one of several.
+    /// `None` when the root module is remote, or could be one of several.
     pub module: Option<Arc<Module>>,
     /// The folders of the Terraform code that runs.
     pub sources: Vec<RepoPath>,
@@ -63,12 +63,12 @@ impl<'a> Analyser<'a> {
         Reader::new(self.tree, self.cache)
     }
 
-    /// With every variable unknown.
+    /// Analyses `folder` with every variable unknown.
     pub fn code(&self, folder: &RepoPath, tool: Tool) -> Arc<Code> {
         self.codes.get((folder.clone(), tool, None), || Arc::new(self.analyse(folder, tool, None)))
     }
 
-    /// With the variables as one unit sets them. `key` stands for their values.
+    /// Analyses `folder` with one unit's variables. `key` is a hash of their values, for the cache.
     pub fn code_with(
         &self,
         folder: &RepoPath,
@@ -136,7 +136,8 @@ impl<'a> Analyser<'a> {
         Code { terragrunt: Some(settings), ..code }
     }
 
-    /// Most units add nothing to their module, and share one analysis of it.
+    /// Analyses a Terragrunt unit's source module. Most units cannot change which files it reads, and share one
+    /// analysis.
     fn source_root(
         &self,
         folder: &RepoPath,
@@ -158,13 +159,13 @@ impl<'a> Analyser<'a> {
         }
         let mut reader = self.reader();
         reader.overlay = (folder != unit).then(|| (folder.clone(), unit.clone()));
-        // Inputs arrive by environment, which every var file overrides.
+        // Terragrunt passes `inputs` as `TF_VAR_` variables, which every var file overrides.
         terraform::auto_variables(&reader, folder).keys().for_each(|name| drop(given.remove(name.as_str())));
         given.extend(variables.into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())));
         Arc::new(terraform::analyse(reader, folder, Tool::Terragrunt, Some(&given)))
     }
 
-    /// A module that we cannot see may read any file that is copied beside it, and any path it is given.
+    /// A remote module may read any file that Terragrunt copies beside it, and any path in its inputs.
     fn remote_source(&self, reader: &Reader<'_>, unit: &RepoPath, settings: &Settings) {
         let in_other_unit = |name: &str| {
             let mut folders = unit.child(name).parent().ancestors().take_while(|folder| folder != unit);
@@ -177,7 +178,7 @@ impl<'a> Analyser<'a> {
     /// The files that pick the tool's version, and those that the wrapper names.
     pub fn template_env(&self, folder: &RepoPath, tool: Tool) -> Arc<Reads> {
         self.template_env.get((folder.clone(), tool), || {
-            // Thousands of stacks share the answer for the folder above them.
+            // A folder that pins no version uses its parent's result, which thousands of stacks can share.
             if !folder.is_top() && !terraform::may_pin_version(self.tree, folder) {
                 return self.template_env(&folder.parent(), tool);
             }
@@ -222,7 +223,7 @@ impl Code {
     }
 }
 
-/// Whether a source is recognisably not a folder, even if part of it is unknown.
+/// Whether a source is clearly not a local folder, even if part of it is unknown.
 fn is_remote(source: &Partial) -> bool {
     matches!(source, Partial::Text(text) if !text.starts_with(HOLE) || text.contains("?ref=") || text.contains("?version="))
 }

@@ -1,4 +1,4 @@
-//! Makes a unit of a draft, by gathering all in the repository that decides its plan into a fingerprint.
+//! Turns a `Draft` into a `Unit`, by hashing everything in the repository that can change its plan into a fingerprint.
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
@@ -61,7 +61,7 @@ impl Draft {
             reads.iter().fold(hasher.add(settings.digest()), |hasher, reads| hasher.add(reads.digest)).finish();
         let inherited = self.cluster.as_ref().is_some_and(|cluster| !cluster.problems.is_empty());
         let broken = inherited || !problems.is_empty();
-        // What follows from a broken doc is noise beside its cause.
+        // If the cluster's doc has errors, report only those: the unit's own problems probably follow from them.
         problems.retain(|_| !inherited);
         (
             Unit { draft: self, variables, assigned, settings, reads, wave, fingerprint, pins, publishes, broken },
@@ -81,7 +81,7 @@ impl Draft {
         value.unwrap_or_default().unwrap_or_default()
     }
 
-    /// Either reading of a relative pattern is natural, and counting both misses nothing.
+    /// A `watch` pattern could be meant relative to fleetrun.yaml or to the unit's root, so both count.
     fn watched(&self, analyser: &Analyser<'_>) -> impl Iterator<Item = Arc<Reads>> {
         let patterns = self.config.watch.iter().map(|pattern| fill(pattern, &self.captures));
         patterns.flat_map(|pattern| [&analyser.config.home, &self.root].map(|from| analyser.watched(from, &pattern)))
@@ -101,7 +101,7 @@ impl Draft {
             ("backend", preview(&self.config.backend)),
             ("vars", vars),
         ]);
-        // These count only where they are set, so that a ledger from before they existed stays current.
+        // These are hashed only if set, so that a unit without them keeps the fingerprint that older ledgers hold.
         let Hooks { before_plan, after_plan, before_apply, after_apply } = &self.config.hooks;
         let hooks = [
             ("before_plan", before_plan),
@@ -142,7 +142,8 @@ impl Draft {
         if self.has_unseen_code() { Some(value.clone()) } else { self.variable(name)?.visible(value) }
     }
 
-    /// Stands for a template that cannot be rendered yet: its text, and what it reads of the repository.
+    /// A hash for a template that cannot be rendered yet. It covers the source, and the repository's values that it
+    /// reads.
     fn template_digest(&self, written: &Written) -> Digest {
         let mut hasher = Hasher::default();
         hasher.add(&*written.template.source);
@@ -178,8 +179,8 @@ impl Draft {
         Ok(None)
     }
 
-    /// One condition serves every kind of unit, so what this kind lacks reads as null: a stack's
-    /// `cluster.env`, a stage's `stack.env`.
+    /// A wave's `when` is evaluated for stages and stacks alike, so paths of the other kind read as null: `cluster.env`
+    /// for a stack, and `stack.env` for a stage.
     fn scope_for(&self, when: &Written) -> Scope {
         let reads = when.template.reads.iter().map(|read| &read.path);
         let mut foreign = Value::empty_map();

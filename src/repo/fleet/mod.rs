@@ -31,7 +31,7 @@ use crate::model::{
     problem::{Problem, fold},
 };
 
-/// Work that both sides of a comparison share.
+/// Results that are shared between loading the base and loading the head.
 #[derive(Default)]
 pub struct Cache {
     pub clusters: discover::Cache,
@@ -44,9 +44,9 @@ pub struct Fleet {
     pub config: Arc<Config>,
     pub clusters: BTreeMap<ClusterId, Arc<Cluster>>,
     pub units: BTreeMap<UnitId, Unit>,
-    /// Files that look like input, and that no unit reads.
+    /// The `.tfvars` files that no unit reads.
     pub unread_var_files: BTreeMap<RepoPath, Option<Digest>>,
-    /// Those that `stacks` matches, and whose code cannot be read well enough to tell whether they are stacks.
+    /// Folders that `stacks` matches, but whose code cannot be read well enough to tell whether they are stacks.
     unreadable_folders: BTreeSet<RepoPath>,
     /// With an error among these, the units are only a best effort.
     pub problems: Vec<Problem>,
@@ -74,7 +74,7 @@ impl Fleet {
             .enumerate()
             .filter(|(_, folder)| !tree.is_folder(folder) && tree.file(folder).is_none())
         {
-            // A set-up step or a submodule may bring it.
+            // Only a warning, since a set-up step or a submodule may provide the folder.
             let place = config.at.child("policies").child(position).place();
             problems.push(place.warning(format!("{folder} is not in the repository"), "correct the path"));
         }
@@ -123,8 +123,8 @@ impl Fleet {
         self.config.wave(unit.wave).map(|wave| wave.name.as_str())
     }
 
-    /// The units that `unit` needs, directly or not, and whose files it may use: as a stage uses the kubeconfig that
-    /// an earlier one wrote. Never those of another cluster. The nearest comes last.
+    /// The units that `unit` needs, directly or not, and whose written files it may use, such as a kubeconfig from an
+    /// earlier stage. Units of another cluster are left out. The nearest comes last.
     pub fn upstreams_sharing_files<'a>(&'a self, unit: &'a Unit) -> Vec<&'a UnitId> {
         let cluster = |unit: &'a Unit| unit.cluster.as_ref().map(|cluster| &cluster.id);
         let may_share =

@@ -10,8 +10,8 @@ use crate::{
 };
 
 impl Fleet {
-    /// False for a unit that is only left out by `exclude`, or whose files may be there and cannot be read. Such a one
-    /// is still someone's, and must never be destroyed.
+    /// False for a unit that is only left out by `exclude`, or whose files may exist but cannot be read. Such a unit
+    /// may still be in use, and must never be destroyed.
     pub fn has_removed(&self, id: &UnitId) -> bool {
         !self.units.contains_key(id)
             && !self.excludes(id)
@@ -25,7 +25,7 @@ impl Fleet {
         !self.units.contains_key(id) && globs.any(|glob| self.folders_of(id).any(|folder| glob.covers(&folder)))
     }
 
-    /// A folder's name may itself hold a colon.
+    /// The folders that `id` may name: with and without its `:suffix`, since a folder's name may itself hold a colon.
     fn folders_of(&self, id: &UnitId) -> impl Iterator<Item = RepoPath> {
         [id.as_str(), without_suffix(id)].into_iter().filter_map(|folder| self.config.home.join(folder))
     }
@@ -44,7 +44,8 @@ impl Fleet {
         self.is_out_of_sight(&folder) || misnamed.any(|cluster| cluster.id.as_str() == id)
     }
 
-    /// Units are not looked for behind a link or in a submodule. One that has gone from a link's target is gone.
+    /// Whether `folder` is in a submodule or behind a link, where units are not looked for. False if the link resolves
+    /// and the folder is gone from its target.
     fn is_out_of_sight(&self, folder: &RepoPath) -> bool {
         let resolved = self.tree.resolve(folder);
         let is_submodule = resolved.through.iter().any(|entry| self.tree.kind(entry) == Some(Kind::Submodule));
@@ -52,7 +53,7 @@ impl Fleet {
     }
 }
 
-/// Without the stage or variant.
+/// The id without its `:stage` or `:variant`.
 fn without_suffix(id: &UnitId) -> &str {
     id.as_str().rsplit_once(':').map_or(id.as_str(), |(start, _)| start)
 }

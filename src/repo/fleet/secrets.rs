@@ -49,12 +49,12 @@ impl Unit {
             let text = value.as_str().unwrap_or_default();
             scrubber.add_password_in(text);
             let query = text.split_once('?').map_or("", |(_, query)| query).split('&');
-            // A signed address has its key here, beside short settings such as `sslmode=require`.
+            // A signed URL has its key in the query. Short values, as in `sslmode=require`, are not secrets.
             let values = query.filter_map(|pair| Some(pair.split_once('=')?.1));
             values.filter(|value| value.len() >= 12).for_each(|value| scrubber.add(value));
             if is_credential(name) {
                 scrubber.add_json(&json!(value));
-                // An error may quote one part alone.
+                // An error may quote just one of the environment variables that the setting is built from.
                 let reads = setting.templates().into_iter().flat_map(|written| &written.template.reads);
                 let parts =
                     reads.filter(|read| read.path.starts("env")).filter_map(|read| template_env.env(read.path.get(1)?));
@@ -65,14 +65,15 @@ impl Unit {
 }
 
 impl Fleet {
-    /// Those of every unit, selected or not: a value that one unit marks may turn up unmarked in another.
+    /// Adds the secrets of every unit, selected or not: a value that is sensitive in one may appear unmarked in
+    /// another.
     pub fn add_secrets(&self, template_env: &TemplateEnv, scrubber: &mut Scrubber) {
         let named = self.config.waves.iter().flat_map(|wave| wave.secret_variables());
         named.filter_map(|name| template_env.env(name)).for_each(|value| scrubber.add(value));
         self.units.values().for_each(|unit| unit.add_secrets(template_env, scrubber));
     }
 
-    /// The places in a cluster's doc that feed a secret, or are derived from one that does.
+    /// The doc paths that feed a sensitive variable or a backend credential, or are linked to such a path by `derive`.
     pub fn secret_doc_paths(&self) -> BTreeSet<KeyPath> {
         let kinds = self.units.values().unique_by(|unit| Arc::as_ptr(&unit.config));
         let settings = kinds.flat_map(|unit| {

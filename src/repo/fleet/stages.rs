@@ -81,7 +81,7 @@ pub fn drafts(analyser: &Analyser<'_>, clusters: &[Arc<Cluster>], problems: &mut
     without_skipped(drafts, problems)
 }
 
-/// The stage's recipe, with a template for each variable that `spread` may feed.
+/// The stage's config, with a template added to `vars` for each variable that `spread` may feed.
 fn with_spread(stage: &Stage, code: &Code, problems: &mut Vec<Problem>) -> Arc<UnitConfig> {
     let (Some(path), own) = (&stage.spread, &stage.config) else { return stage.config.clone() };
     let at = own.at.child("spread");
@@ -97,7 +97,8 @@ fn with_spread(stage: &Stage, code: &Code, problems: &mut Vec<Problem>) -> Arc<U
     Arc::new(UnitConfig { vars: Setting::Map(vars.collect()), ..UnitConfig::clone(own) })
 }
 
-/// Drops the units whose `when` is false. Whatever needed one still runs after all that it needed.
+/// Drops the units whose `when` is false. A unit that needed a dropped one still runs after the dropped one's own
+/// needs.
 fn without_skipped(drafts: Vec<Draft>, problems: &mut Vec<Problem>) -> Vec<Draft> {
     let (mut kept, mut skipped) = (Vec::new(), BTreeMap::new());
     for draft in drafts {
@@ -148,7 +149,7 @@ struct StageNeed<'a> {
     alias: Arc<str>,
     variables: Arc<BTreeSet<String>>,
     used: OutputNames,
-    /// The clusters that `of` picks, by what it reads of `this`.
+    /// Caches the clusters that `of` matches, by a hash of the values that it reads from `this`.
     picked: Memo<Digest, Result<Picked, Problem>>,
 }
 
@@ -165,7 +166,7 @@ fn stage_needs<'a>(analyser: &Analyser<'_>, stage: &'a Stage, code: &Code) -> Ve
         let is_many = stage.scope == Runs::Fleet && upstream.scope == Runs::Cluster && need.of.is_none();
         Some((upstream.scope, open.iter().copied().filter(gives).filter(|_| !is_many).cloned().collect()))
     };
-    // A cluster's own upstreams win over another cluster's.
+    // If two needs have an output of the same name, the one without `of` (the cluster's own) feeds the variable.
     let own: BTreeSet<String> =
         stage.needs.iter().filter(|need| need.of.is_none()).filter_map(offered).flat_map(|(_, names)| names).collect();
     let stage_need = |need: &'a config::Need| {

@@ -6,7 +6,7 @@ use crate::model::path::RepoPath;
 /// Where a path leads.
 pub enum Location {
     Exact(RepoPath),
-    /// Some file below `folder` whose path from there starts and ends so.
+    /// Some file below `folder`, whose path from there begins with `start` and ends with `end`.
     Somewhere {
         folder: RepoPath,
         start: String,

@@ -1,5 +1,6 @@
-//! Works out what Terraform and Terragrunt code reads, by evaluating as much of it as can be known
-//! without running anything. Where a path stays unknown, more is counted, never less.
+//! Works out which files Terraform and Terragrunt code reads, by evaluating as much of it as can be known without
+//! running anything. To "count" a file is to include it in the fingerprint. Where a path stays unknown, more files are
+//! counted, never fewer.
 
 mod eval;
 mod location;
@@ -22,7 +23,7 @@ use self::{module::Module, partial::Partial, syntax::Body};
 use super::config::schema::Tool;
 use crate::model::{digest::Digest, memo::Memo, path::RepoPath, problem::Problem};
 
-/// Parsed files by content, shared by both sides of a comparison.
+/// Parsed files by content, shared between base and head.
 #[derive(Default)]
 pub struct Cache {
     bodies: Memo<(RepoPath, Option<Digest>), Result<Arc<Body>, Problem>>,

@@ -40,12 +40,12 @@ pub struct Variable {
     pub sensitive: bool,
     pub ephemeral: bool,
     pub nullable: bool,
-    /// The static paths through which the module uses it. An empty path is all of it.
+    /// The static paths by which the module uses the variable: `a.b` for `var.x.a.b`. An empty path is the whole value.
     uses: BTreeSet<KeyPath>,
 }
 
 impl Variable {
-    /// As much of `value` as can make a difference to the module. `None` if it is never used.
+    /// The parts of `value` that the module can read. `None` if it never uses the variable.
     pub fn visible(&self, value: &Value) -> Option<Value> {
         let paths: Vec<&[String]> = self.uses.iter().map(|path| &**path).collect();
         (!paths.is_empty()).then(|| self.kind.project(value, &paths))
@@ -166,7 +166,7 @@ impl Module {
         self.blocks_of("output").map(Block::label)
     }
 
-    /// False where the code shows that it has a value: a text, a collection, a resource's attribute.
+    /// False where the code shows that the output has a value: a string, a collection or a resource's attribute.
     pub fn output_may_be_null(&self, name: &str) -> bool {
         match self.blocks_of("output").find(|output| output.label() == name).and_then(|output| output.body.get("value"))
         {

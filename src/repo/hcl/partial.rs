@@ -6,9 +6,9 @@ use itertools::Itertools;
 
 use crate::model::{digest::Digest, path::RepoPath, value::Value};
 
-/// In a text or a map's key: any characters.
+/// A placeholder for unknown characters, in a text or a map's key.
 pub const HOLE: char = '\u{f8f0}';
-/// In a text: the absolute path of the repository's top.
+/// A placeholder, in a text, for the absolute path of the repository.
 pub const TOP: char = '\u{f8f1}';
 
 const MAX_CHOICES: usize = 20_000;
@@ -21,7 +21,7 @@ pub type Fields = BTreeMap<Arc<str>, Partial>;
 pub enum Partial {
     #[default]
     Unknown,
-    /// An error, which `try` passes over.
+    /// Evaluation fails here, so `try` moves on to its next argument.
     Failed,
     Null,
     Bool(bool),
@@ -30,12 +30,12 @@ pub enum Partial {
     List(Arc<Vec<Partial>>),
     Set(Arc<Vec<Partial>>),
     Map(Arc<Fields>),
-    /// Two or more, none of them a `OneOf`.
+    /// One of two or more choices, none of which is a `OneOf` itself.
     OneOf(Arc<Vec<Partial>>),
 }
 
 impl Partial {
-    /// No path is longer than the limit, so the rest of a long text need not be kept.
+    /// A text over `MAX_TEXT_BYTES` cannot be a path, so only its start is kept, followed by a `HOLE`.
     pub fn text(text: impl AsRef<str>) -> Self {
         let text = text.as_ref();
         match text.len() {
@@ -69,7 +69,7 @@ impl Partial {
         if kept.len() > 1 { Self::OneOf(Arc::new(kept)) } else { kept.pop().unwrap_or(Self::Failed) }
     }
 
-    /// Tells duplicates apart without walking containers, which may be shared and vast.
+    /// A key for removing duplicates. Containers are compared by address, as they may be shared and huge.
     fn identity(&self) -> (std::mem::Discriminant<Self>, u64, Option<Arc<str>>) {
         let (number, text) = match self {
             Self::Unknown | Self::Failed | Self::Null => (0, None),
@@ -175,7 +175,7 @@ impl Partial {
         }
     }
 
-    /// What is not certain becomes pending.
+    /// Parts that are not fully known, or are deeper than `depth`, become `Value::Pending`.
     pub fn to_value(&self, depth: usize) -> Value {
         let pending = Value::Pending(Digest::default());
         match self {
@@ -194,7 +194,7 @@ impl Partial {
     }
 }
 
-/// One value that covers all the choices: for texts, what they start and end with.
+/// One value that covers all the choices. For texts, it is their common prefix and suffix with a `HOLE` between.
 fn widen(choices: &[Partial]) -> Partial {
     if let [only] = choices {
         return only.clone();

@@ -36,18 +36,18 @@ const MAX_DEPTH: usize = 1000;
 pub struct Reader<'a> {
     pub tree: &'a Tree,
     pub cache: &'a Cache,
-    /// Terragrunt copies a unit's folder (second) over its module's (first).
+    /// `(module, unit)`: Terragrunt copies the unit's folder over the module's.
     pub overlay: Option<(RepoPath, RepoPath)>,
     /// Whether knowing the root's variables could make the result more exact.
     pub wants_variables: Cell<bool>,
     /// Whether an expression named a file.
     pub names_files: Cell<bool>,
     files: RefCell<BTreeMap<RepoPath, FileRead>>,
-    /// Paths that went into a value which then became unknown. Such a value may still be one of them.
+    /// Paths that were inputs to a value which became unknown. Any unknown value may therefore be one of these paths.
     lost: RefCell<BTreeSet<Arc<str>>>,
-    /// The folder and ending of each path in which an unknown value was then used.
+    /// The known folder and suffix of each file path that has an unknown part. `finish` tries each `lost` path in it.
     gaps: RefCell<BTreeSet<(RepoPath, String)>>,
-    /// Whether files are being counted for want of knowing which is read.
+    /// Whether the files now being counted are only candidates, because the exact path is unknown.
     guessing: Cell<bool>,
     problems: RefCell<Vec<Problem>>,
     via: RefCell<Arc<str>>,
@@ -98,7 +98,7 @@ impl<'a> Reader<'a> {
         (Arc::new(Reads::new(self.files.into_inner())), self.problems.into_inner())
     }
 
-    /// Does `work` one step further along the chain that reasons show.
+    /// Runs `work` with `step` added to `via`, the chain that explains to the user why a file is read.
     pub fn through<T>(&self, step: &str, work: impl FnOnce() -> T) -> T {
         let outer = self.via.borrow().clone();
         self.via.replace(if outer.is_empty() { step.into() } else { format!("{outer} → {step}").into() });
@@ -107,18 +107,19 @@ impl<'a> Reader<'a> {
         result
     }
 
-    /// As `through`, for files that may or may not be read. A sure reason replaces such a one.
+    /// As `through`, for files that may or may not be read. A later, certain read replaces this explanation.
     pub fn guess(&self, step: &str, work: impl FnOnce()) {
         let outer = self.guessing.replace(true);
         self.through(step, work);
         self.guessing.set(outer);
     }
 
-    /// Remembers the paths in `value` that lead out of their folder, before it is given up as unknown.
+    /// Call this before treating `value` as unknown. It adds the paths in `value` that lead out of their folder to
+    /// `lost`.
     pub fn remember_paths(&self, value: &Partial) {
         match value {
             Partial::Text(text) if (text.starts_with(TOP) || text.starts_with("../")) && !text.contains('\n') => {
-                // `formatlist` and the like fill the verbs in.
+                // The text may be a format string for `formatlist` or the like, so each `%s` may become anything.
                 let open = ["%s", "%v", "%d"]
                     .iter()
                     .fold(text.to_string(), |text, verb| text.replace(verb, &HOLE.to_string()));
@@ -163,7 +164,8 @@ impl<'a> Reader<'a> {
         self.problems.borrow_mut().push(problem);
     }
 
-    /// Keeps the first reason, unless a later one needs more of the file or is surer.
+    /// Counts a file as read. The first record is kept, unless a later one has a higher `relevance`, or the same and is
+    /// not a guess.
     pub fn note(&self, path: &RepoPath, relevance: Relevance, digest: impl FnOnce() -> Option<Digest>) {
         let is_guess = self.guessing.get();
         if self.files.borrow().get(path).is_none_or(|known| (known.relevance, !known.is_guess) < (relevance, !is_guess))
@@ -175,7 +177,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Where `path` really is. The links on the way count too.
+    /// Resolves the symbolic links in `path`, and counts them as read.
     pub fn follow(&self, path: &RepoPath) -> Option<RepoPath> {
         let resolved = self.tree.resolve(path);
         for link in &resolved.through {
@@ -190,7 +192,8 @@ impl<'a> Reader<'a> {
         resolved.path
     }
 
-    /// `path`, after what is laid over it.
+    /// Where `path` may be found: first in the Terragrunt unit's folder if there is an `overlay`, then at `path`
+    /// itself.
     pub fn candidates(&self, path: &RepoPath) -> impl Iterator<Item = RepoPath> + use<> {
         let laid_over = self.overlay.as_ref().and_then(|(module, unit)| unit.join(path.below(module)?));
         laid_over.into_iter().chain([path.clone()])
@@ -218,7 +221,8 @@ impl<'a> Reader<'a> {
                 (outline::meaning(&text), (&Value::from(&data)).into())
             })
         });
-        // A job without the filter's key must arrive at the same fingerprint.
+        // A file under a git filter such as git-crypt counts by its blob, so that a job without the key gets the same
+        // fingerprint.
         match meaning.filter(|_| !self.tree.entries()[&real].is_filtered) {
             Some(_) => self.note(&real, Relevance::Meaning, || meaning),
             None => self.note(&real, Relevance::Content, || self.tree.digest(&real)),

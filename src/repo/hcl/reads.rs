@@ -22,7 +22,7 @@ pub struct FileRead {
     pub relevance: Relevance,
     pub digest: Digest,
     pub is_guess: bool,
-    /// How the code comes to read it. Empty for a unit's own files.
+    /// The chain of modules and functions through which the code reads it. Empty for a unit's own files.
     pub via: Arc<str>,
 }
 

@@ -29,7 +29,7 @@ pub struct Root {
     /// What terraform.tfvars and *.auto.tfvars set.
     pub auto_variables: Assignments,
     pub reads_remote_state: bool,
-    /// Whether another look, with the variables' values, could be more exact.
+    /// Whether analysing again with the variables' values could give a more exact result.
     pub wants_variables: bool,
     pub names_files: bool,
 }
@@ -73,7 +73,7 @@ pub fn auto_variables(reader: &Reader<'_>, folder: &RepoPath) -> Assignments {
 }
 
 pub fn var_file(reader: &Reader<'_>, file: &RepoPath) -> Assignments {
-    // A var file names no other, so one that cannot be parsed (it may be encrypted) widens nothing.
+    // A var file cannot read other files, so one that cannot be parsed (it may be encrypted) makes no others count.
     let Some(body) =
         reader.content(file).and_then(|_| reader.parse(file).map_err(|problem| reader.report(problem)).ok())
     else {
@@ -102,7 +102,7 @@ pub fn version_files(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) {
         .chain((tool == Tool::Terragrunt).then_some(".terragrunt-version"));
     own.filter_map(|name| nearest(name).next()).for_each(|file| drop(reader.content(&file)));
     for file in [".tool-versions", "mise.toml", ".mise.toml"].into_iter().flat_map(nearest) {
-        // These pin other tools too.
+        // These files pin other tools too, so only the lines about this tool count.
         let text = reader.tree.text(&file).unwrap_or_default();
         let pins = |line: &&str| line.contains("terraform") || line.contains("tofu") || line.contains(tool.program());
         let lines: Vec<&str> =
@@ -198,7 +198,8 @@ impl<'a> Instance<'a> {
             .get(name, || self.module.locals.get(name).map_or(Partial::Unknown, |value| self.eval().value(value)))
     }
 
-    /// A resource that writes a file, of which only the path is known. Hashing that path is common.
+    /// The attributes of a resource that writes a file. Only its path is known, which code often passes to a hash
+    /// function.
     fn written(&self, kind: &str, name: &str) -> Partial {
         self.calls.get(&format!("{kind}.{name}"), || {
             let block = self.module.blocks.iter().find(|block| block.labels == [kind, name]);

@@ -33,7 +33,7 @@ pub struct TypeError {
 }
 
 impl Type {
-    /// What is not understood is `any`, which nothing misfits.
+    /// A type expression that is not understood becomes `any`, which accepts every value.
     pub fn new(expression: &Expr, constant: &mut impl FnMut(&Expr) -> Partial) -> Self {
         match expression {
             Expr::Name(name) | Expr::Text(name) => match name.as_str() {
@@ -160,7 +160,7 @@ impl Type {
             // Terraform drops the attributes that an object type does not name.
             (Self::Object(fields), Value::Map(_)) => kept(&|key| fields.get(key).map(|field| &field.kind)),
             (Self::Any, Value::Map(_)) if !is_whole => kept(&|_| Some(self)),
-            // In `map(any)` every element has a say in the type of the others.
+            // In `map(any)`, each element affects the type of the others, so such a map is kept whole.
             (Self::Map(kind), Value::Map(_)) if !kind.has_any() => kept(&|_| Some(kind)),
             _ => value.clone(),
         }

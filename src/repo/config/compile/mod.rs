@@ -143,7 +143,8 @@ impl Compiler<'_> {
         }
     }
 
-    /// A later layer overrides an earlier one key by key. An overridden template keeps its turn.
+    /// A later layer overrides an earlier one key by key. An overriding template is evaluated in the position of the
+    /// one that it replaces.
     fn clusters(&mut self, layers: &[(&File, &At)], digest: Digest) -> Option<Clusters> {
         let layers: Vec<_> = layers.iter().map(|(file, at)| (&file.clusters, at.child("clusters"))).collect();
         let mut include = IndexMap::new();
@@ -218,7 +219,7 @@ fn flatten(setting: Setting, target: KeyPath, at: &At, into: &mut IndexMap<KeyPa
     match setting {
         Setting::Map(entries) if !entries.is_empty() || target.is_empty() => {
             for (key, item) in entries {
-                // Below the top, a dot belongs to the key, as in `kubernetes.io/role`.
+                // In a nested map, a dot is part of the key, as in `kubernetes.io/role`.
                 let below = if target.is_empty() { KeyPath::dotted(&key) } else { target.child(key) };
                 flatten(item, below, at, into);
             }

@@ -55,7 +55,7 @@ impl Compiler<'_> {
             at: at.clone(),
             tool: raw.tool.or(file.tool).unwrap_or_default(),
             vars: self.settings(raw.vars, &at.child("vars"), &[]),
-            // A state must be found without running anything first.
+            // `needs` is forbidden here, since a unit's state must be found without running another unit first.
             backend: self.settings(raw.backend, &at.child("backend"), &["needs"]),
             watch: raw.watch.to_vec(),
             external_vars: file

@@ -1,4 +1,4 @@
-//! The Jinja dialect: its strictness, its limit, and what it adds.
+//! The Jinja environment: strict about undefined values, limited in work, and with fleetrun's own functions.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -62,7 +62,7 @@ fn dig(value: &Value, keys: Rest<Value>) -> Value {
 }
 
 fn network(text: &str) -> Result<IpNet, Error> {
-    // What is no network may be anything, a secret too, so it is not quoted.
+    // Text that is not a network may be a secret, so the error does not quote it.
     text.parse().map_err(|_| invalid("the prefix is not in CIDR notation, such as 10.0.0.0/16".into()))
 }
 

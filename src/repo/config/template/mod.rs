@@ -1,4 +1,4 @@
-//! Jinja templates: compiled once, rendered to typed values, and open about what they read.
+//! Jinja templates. Each is compiled once, renders to a typed value, and lists the paths that it reads.
 
 mod functions;
 mod reads;
@@ -37,9 +37,9 @@ pub struct Template {
 }
 
 enum Form {
-    /// Nothing but `a.b.c`, which needs no interpreter when it is there.
+    /// A plain `a.b.c`. If that value exists, it is looked up without running Jinja.
     Path(KeyPath, Expression<'static, 'static>),
-    /// A path whose absence is `omit`.
+    /// A path that gives `omit` if it is absent.
     Optional(KeyPath),
     Typed(Expression<'static, 'static>),
     Text(Box<Environment<'static>>),
@@ -48,14 +48,14 @@ enum Form {
 /// Why a template gave no value.
 #[derive(Clone, Debug)]
 pub struct TemplateError {
-    /// The place in the doc that is to blame, if it is not the template.
+    /// The doc path that is at fault, or `None` if the template is.
     pub key: Option<KeyPath>,
     pub message: String,
     pub fix: String,
 }
 
 impl Template {
-    /// Text with `{{ }}` in it. One that is a whole `{{ }}` keeps its type.
+    /// Text with `{{ }}` in it. If the whole text is one `{{ }}`, the result keeps the expression's type.
     pub fn text(source: &str) -> Result<Self, TemplateError> {
         match whole(source).map(Self::compile_expression) {
             Some(Ok(template)) => Ok(template),
@@ -68,7 +68,7 @@ impl Template {
         Self::compile_expression(whole(source).unwrap_or(source))
     }
 
-    /// The value at `path`, if there is one.
+    /// A template that gives the value at `path`, or `omit` if there is none.
     pub fn optional(path: KeyPath) -> Self {
         let reads = vec![Read { path: path.clone(), shallow: false, optional: true }];
         Self { source: path.to_string().into(), reads, form: Form::Optional(path) }
@@ -124,7 +124,7 @@ impl Template {
         RUN_TIME.iter().any(|name| self.reads_name(name))
     }
 
-    /// `None` is `omit`.
+    /// `None` if the value is `omit`.
     pub fn render(&self, scope: &Scope) -> Result<Option<Value>, TemplateError> {
         if let Some(found) = self.path().and_then(|path| scope.at(path)) {
             return Ok(Some(found.clone()));
@@ -148,7 +148,8 @@ impl Template {
         }
     }
 
-    /// An error may quote an argument, and nothing says which of those from outside the repository are secret.
+    /// An error may quote an argument. Any value from outside the repository may be secret, so those that the template
+    /// reads are masked.
     fn error_without_secrets(&self, error: &minijinja::Error, scope: &Scope) -> TemplateError {
         let (mut own, mut scrubber) = (self.explain(error, scope), Scrubber::default());
         if error.kind() != ErrorKind::UndefinedError {
@@ -171,7 +172,7 @@ impl Template {
         }
     }
 
-    /// Jinja does not say what was undefined, but the reads do.
+    /// Jinja does not say which value was undefined, so this looks for it among the template's reads.
     fn undefined(&self, scope: &Scope) -> TemplateError {
         let strict_first = itertools::sorted(self.reads.iter().map(|read| (read.optional, &read.path)));
         let missing =
@@ -194,7 +195,7 @@ impl Template {
     }
 }
 
-/// The place in the cluster's own doc that a template's read stands for.
+/// The path in the cluster's doc that a template's read refers to. `None` if it reads something else, such as `env`.
 pub fn doc_path(read: &KeyPath) -> Option<KeyPath> {
     match read.first()?.as_str() {
         "doc" => Some(read.iter().skip(1).collect()),

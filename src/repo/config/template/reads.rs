@@ -10,7 +10,7 @@ pub struct Read {
     pub path: KeyPath,
     /// Only tested, as in `if needs.mgmt`: nothing inside the value is used.
     pub shallow: bool,
-    /// The template copes with its absence.
+    /// The template also works if the value is absent, as with `| default(...)`.
     pub optional: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What a template can see, and the crossing of values between fleetrun and Jinja.
+//! What a template can see, and the conversion of values to and from Jinja.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,7 +14,7 @@ use crate::{
 
 const MAX_ITEMS: usize = 1_000_000;
 
-/// `env` and `vars`.
+/// What templates see as `env` (environment variables) and `vars` (GitHub variables).
 #[derive(Clone, Debug, Default)]
 pub struct TemplateEnv {
     env: Value,
@@ -25,7 +25,7 @@ pub struct TemplateEnv {
 #[derive(Debug, Default)]
 struct Variables(BTreeMap<String, String>);
 
-/// The doc's top-level keys, under names that are bound beside them and win over them.
+/// The names that a template can use: the doc's top-level keys, and the `bound` names, which take precedence.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     doc: Option<Value>,
@@ -174,7 +174,7 @@ pub fn to_jinja(value: &Value) -> Jinja {
     }
 }
 
-/// `None` is `omit`.
+/// `None` if the value is `omit`.
 pub fn from_jinja(value: &Jinja) -> Result<Option<Value>, Error> {
     convert(value, 0, &mut 0)
 }

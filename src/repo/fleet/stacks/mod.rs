@@ -36,13 +36,13 @@ use crate::{
     },
 };
 
-/// A stack's unit, while its name and needs are still open.
+/// A stack's unit, before its final id and its needs are set.
 pub struct Found<'a> {
     pub draft: Draft,
     pub stack: &'a Stack,
     /// Tells units of one folder apart.
     pub variant: Option<String>,
-    /// Whether its entry alone can make several units of the folder.
+    /// Whether its `stacks` entry can make several units from one folder, through workspaces or var files.
     fans_out: bool,
 }
 
@@ -54,7 +54,7 @@ struct Folder<'a> {
     code: Arc<Code>,
 }
 
-/// `unreadable` gains the folders of which it cannot be told whether they are stacks.
+/// Folders that may be stacks, but cannot be read well enough to tell, are added to `unreadable`.
 pub fn drafts(analyser: &Analyser<'_>, problems: &mut Vec<Problem>, unreadable: &mut BTreeSet<RepoPath>) -> Vec<Draft> {
     let folders: Vec<Folder<'_>> =
         analyser.config.stacks.iter().flat_map(|stack| folders(analyser, stack, problems, unreadable)).collect();
@@ -96,7 +96,7 @@ pub fn drafts(analyser: &Analyser<'_>, problems: &mut Vec<Problem>, unreadable: 
     all.into_iter().map(|found| found.draft).collect()
 }
 
-/// The folders of one entry that can be run.
+/// The runnable folders that one `stacks` entry matches.
 fn folders<'a>(
     analyser: &Analyser<'_>,
     stack: &'a Stack,
@@ -177,7 +177,7 @@ fn unreadable_file(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) ->
     }
 }
 
-/// `None` for a mere module.
+/// The tool that runs `folder`. `None` if it is a module and not a root.
 fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option<Result<Tool, Problem>> {
     let tool = stack.config.tool;
     if terragrunt::config_file(analyser.tree, folder).is_some() {
@@ -201,7 +201,7 @@ fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option
     module.blocks_of("provider").next().map(|_| Err(warning.about(folder)))
 }
 
-/// A terragrunt.hcl with no code is there to be included.
+/// False for a terragrunt.hcl with no Terraform code, which exists only to be included.
 fn has_something_to_run(analyser: &Analyser<'_>, folder: &Folder<'_>) -> bool {
     let tree = analyser.tree;
     let has_units_below =
@@ -270,7 +270,8 @@ fn variants<'a>(analyser: &Analyser<'_>, folder: &Folder<'a>, problems: &mut Vec
     found
 }
 
-/// One set of var files for each value of the captures that they add.
+/// Resolves a folder's `var_files`. A pattern with a new capture, such as `{env}.tfvars`, gives one set of files for
+/// each value of that capture.
 fn var_file_sets(
     analyser: &Analyser<'_>,
     folder: &Folder<'_>,

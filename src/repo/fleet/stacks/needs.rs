@@ -35,7 +35,7 @@ pub fn connect(analyser: &Analyser<'_>, all: &mut [Found<'_>], problems: &mut Ve
     }
     for found in all {
         let code = found.draft.code.clone();
-        // An order alone passes nothing on, unless the root looks into other states.
+        // A dependency that only sets the order consumes no outputs, unless the root reads remote state.
         let ordered = if code.reads_remote_state { OutputNames::All } else { OutputNames::nothing() };
         for dependency in code.terragrunt.iter().flat_map(|settings| &settings.dependencies) {
             let used = if dependency.outputs == OutputNames::nothing() { &ordered } else { &dependency.outputs };
@@ -70,14 +70,15 @@ fn add(found: &mut Found<'_>, units: Vec<UnitId>, used: &OutputNames, place: &Pl
     }
 }
 
-/// Of a folder's units, `app:prod` waits for `net:prod` alone.
+/// The units of `folder` that `needer` waits for. If one has the same variant, only that: `app:prod` needs `net:prod`.
 fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &Found<'_>) -> Vec<UnitId> {
     let units = by_folder.get(folder).map_or(&[][..], Vec::as_slice);
     let has_twin = units.iter().any(|(_, variant)| *variant == needer.variant);
     units.iter().filter(|(_, variant)| !has_twin || *variant == needer.variant).map(|(id, _)| id.clone()).collect()
 }
 
-/// A pattern names a fleet stage, or folders from fleetrun.yaml's, from the stack's own, or beside it.
+/// Resolves an `after` pattern. It names a fleet stage, or folders relative to fleetrun.yaml or else to the stack's
+/// parent folder. A pattern that starts with `.` is relative to the stack's own folder.
 fn after(analyser: &Analyser<'_>, by_folder: &ByFolder, pattern: &str, needer: &Found<'_>) -> Vec<UnitId> {
     let stages =
         analyser.config.stages.iter().filter(|stage| stage.scope == Scope::Fleet && stage.name.as_str() == pattern);
@@ -101,7 +102,7 @@ fn after(analyser: &Analyser<'_>, by_folder: &ByFolder, pattern: &str, needer: &
         .unwrap_or_default()
 }
 
-/// A dependency on a folder that is left out is fine: Terragrunt reads its state.
+/// Checks a dependency that is not a unit. One that has a terragrunt.hcl is fine, as Terragrunt reads its state.
 fn unmanaged(analyser: &Analyser<'_>, dependency: &Dependency) -> Option<Problem> {
     let place = dependency.place.clone();
     match &dependency.folder {

@@ -16,7 +16,8 @@ use crate::{
 };
 
 impl Eval<'_> {
-    /// Calls `read` for each file that `path` may be. One that is not known counts all that it could be.
+    /// Calls `read` for each file that `path` may be. If part of the path is unknown, every file that could match
+    /// counts as read.
     pub fn each_file(&self, function: &str, path: &Partial, read: impl FnMut(&RepoPath) -> Partial) -> Partial {
         self.each_possible(function, path, read, |file| drop(self.reader.content(file)))
     }
@@ -70,7 +71,7 @@ impl Eval<'_> {
                 Some(text) => text.map_or(Partial::Unknown, Partial::text),
                 None => Partial::Failed,
             }),
-            // Whether a file exists may differ on disk, where ignored and generated files are.
+            // The result is left unknown: ignored and generated files may exist on disk although the tree lacks them.
             (
                 "fileexists" | "filebase64" | "filemd5" | "filesha1" | "filesha256" | "filesha512" | "filebase64sha256"
                 | "filebase64sha512" | "sops_decrypt_file",

@@ -55,14 +55,15 @@ pub fn call(reader: &Reader<'_>, function: &str, arguments: &[Partial]) -> Parti
     }
 }
 
-/// False for those that give a number, a bool or an encoding.
+/// Whether the result may contain a path from the arguments. False for functions that give a number, a bool or an
+/// encoding.
 fn may_pass_paths_on(function: &str) -> bool {
     let is_operator = !function.starts_with(char::is_alphabetic);
     let is_encoding = function.ends_with("encode") || function.starts_with("sha");
     !is_operator && !is_encoding && !["length", "contains", "alltrue", "anytrue", "basename", "md5"].contains(&function)
 }
 
-/// The first argument that is not passed over, or each that may be the first.
+/// For `try` and `coalesce`: the first argument that is not `passed_over`, or each that may turn out to be the first.
 fn first(arguments: &[Partial], passed_over: impl Fn(&Partial) -> bool) -> Partial {
     let mut possible = Vec::new();
     for argument in arguments {
@@ -135,7 +136,7 @@ fn text(function: &str, arguments: &[Partial]) -> Option<Partial> {
     Some(Partial::text(text))
 }
 
-/// A replacement that cannot blow a text up.
+/// The text, if it is short enough that `replace` cannot produce a huge result with it.
 fn short(text: &Partial) -> Option<&str> {
     match text {
         Text(text) if text.len() <= 256 => Some(text),

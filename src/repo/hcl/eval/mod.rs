@@ -1,4 +1,4 @@
-//! Evaluates expressions over partial values. What it is really after is the files touched on the way.
+//! Evaluates expressions over partial values. The purpose is to find the files that they read.
 
 mod files;
 mod functions;
@@ -24,7 +24,7 @@ pub trait Names {
     }
 }
 
-/// For files that may name nothing.
+/// For expressions that cannot refer to anything, such as those in a var file.
 pub struct NoNames;
 
 impl Names for NoNames {
@@ -33,7 +33,7 @@ impl Names for NoNames {
     }
 }
 
-/// Values that are computed on first use. One that needs itself is unknown.
+/// Values that are computed on first use. A value that depends on itself is unknown.
 #[derive(Default)]
 pub struct Lazy(RefCell<HashMap<String, Partial>>);
 
@@ -115,7 +115,8 @@ impl<'a> Eval<'a> {
             },
             Expr::Call(function, arguments) => self.call(function, arguments),
             Expr::If(parts) => {
-                // Both arms are evaluated: a variable that decides today may be overridden by the environment.
+                // Both arms are evaluated, so that the files of both count: the environment may override a variable in
+                // the condition.
                 let [condition, yes, no] = parts.each_ref().map(|part| self.value(part));
                 match condition.truth() {
                     Some(true) => yes,
@@ -205,7 +206,7 @@ impl<'a> Eval<'a> {
             }
             self.bound.truncate(outer);
         }
-        // A key that is not certain becomes a hole.
+        // A key that is not fully known becomes a `HOLE`, so remember any path in it first.
         results.iter().filter(|(key, _)| key.exact().is_none()).for_each(|(key, _)| self.reader.remember_paths(key));
         let values = || results.iter().map(|(_, value)| value.clone());
         match (&each.key, certain) {
@@ -226,7 +227,7 @@ impl<'a> Eval<'a> {
     }
 }
 
-/// A map in which each key that is not certain is a hole of its own.
+/// Builds a map. Each key that is not fully known becomes `HOLE` and its position, so that such keys stay distinct.
 fn fields(entries: Vec<(Partial, Partial)>) -> Partial {
     let name = |position: usize, key: &Partial| match key.spelled() {
         name if name.contains(HOLE) => format!("{HOLE}{position}").into(),

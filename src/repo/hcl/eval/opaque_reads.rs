@@ -1,5 +1,5 @@
-//! Paths that are handed to a provider or a remote module, which reads them out of our sight:
-//! a chart's folder, an archive's source.
+//! Paths that are passed to a provider or a remote module, such as a chart's folder or an archive's source. The code
+//! does not show whether they are read, so they count as read.
 
 use std::collections::BTreeSet;
 
@@ -43,7 +43,7 @@ fn is_never_read(name: &str) -> bool {
 }
 
 impl Eval<'_> {
-    /// Evaluates all of a block, and counts the paths in it if `hands_over`.
+    /// Evaluates all of a block. With `hands_over`, its values go to a provider, so the paths in them count as read.
     pub fn block(&mut self, body: &Body, hands_over: bool) {
         let outer = self.bound.len();
         if let Some(collection) = self.attribute(body, "for_each") {

@@ -49,7 +49,8 @@ pub enum Expr {
     Object(Vec<(Expr, Expr)>),
     Name(String),
     Get(Box<Expr>, Vec<Step>),
-    /// Operators too, under their symbol. `...` around the last argument spreads it.
+    /// A function call, or an operator named by its symbol. An expanded last argument (`xs...`) is wrapped in a call of
+    /// `...`.
     Call(String, Vec<Expr>),
     If(Box<[Expr; 3]>),
     For(Box<For>),

@@ -41,11 +41,11 @@ pub struct Settings {
     pub generated_modules: Vec<String>,
     /// Whether variables may also arrive in ways that `inputs` does not show.
     pub has_other_inputs: bool,
-    /// Var files that arguments name. The tool looks for relative ones in the copy of the module too.
+    /// Var files named by `extra_arguments` or hooks. A relative path may also refer to the copy of the source module.
     pub var_files: Vec<Partial>,
     /// Whether it is sure to be excluded from an apply, whatever the environment.
     pub excluded: bool,
-    /// Whether Terragrunt must be asked about `exclude`, and about `prevent_destroy`.
+    /// Whether `exclude` may apply, so that Terragrunt must be asked at run time. Likewise for the next two fields.
     pub has_exclude: bool,
     pub may_exclude_dependencies: bool,
     pub may_prevent_destroy: bool,
@@ -66,7 +66,7 @@ pub struct Exclude {
 }
 
 impl Exclude {
-    /// As `terragrunt find` prints it.
+    /// Reads the block from the JSON that `terragrunt find` prints.
     pub fn read(block: &serde_json::Value) -> Self {
         let actions = block["actions"].as_array().into_iter().flatten().filter(|_| block["if"] == true);
         Self {
@@ -76,7 +76,8 @@ impl Exclude {
         }
     }
 
-    /// `action` is `apply` or `destroy`. fleetrun does either by a plan, which `no_run` may rule out.
+    /// Whether this excludes `action`, which is `apply` or `destroy`. fleetrun plans before either, so `no_run` on
+    /// `plan` stops both.
     pub fn stops(&self, action: &str) -> bool {
         self.actions.iter().any(|own| own.starts_with("all") || own == action || self.no_run && own == "plan")
     }
@@ -122,7 +123,7 @@ struct Shared<'a> {
     reader: &'a Reader<'a>,
     unit: &'a RepoPath,
     bodies: RefCell<Vec<Arc<Body>>>,
-    /// With the block's label, where references to it can be traced.
+    /// Each with its block's label, if the uses of `dependency.LABEL` can be traced.
     dependencies: RefCell<Vec<(Option<String>, Dependency)>>,
     nesting: RefCell<Vec<RepoPath>>,
 }
@@ -167,7 +168,7 @@ struct File<'a> {
     shared: &'a Shared<'a>,
     path: &'a RepoPath,
     body: &'a Arc<Body>,
-    /// Where `file()` starts: beside the file, even an included one.
+    /// What `file()` paths are relative to: this file's own folder, even if it is included.
     beside: RepoPath,
     /// What `get_terragrunt_dir()` gives: for an included file, the folder of the one that includes it.
     folder: &'a RepoPath,
@@ -196,7 +197,7 @@ impl<'a> File<'a> {
         Eval::new(self.shared.reader, self, self.folder)
     }
 
-    /// Lays this file over `settings`, and returns it as other files see it.
+    /// Merges this file into `settings`. Returns the value that `include` and `read_terragrunt_config` expose for it.
     fn run(&self, settings: &mut Settings) -> Partial {
         self.shared.bodies.borrow_mut().push(self.body.clone());
         let mut seen = self.eval().attributes(self.body);
@@ -230,7 +231,7 @@ impl<'a> File<'a> {
                 continue;
             };
             for (name, value) in fields.iter() {
-                // Either may hold: a deep merge keeps parts of both.
+                // Keep the included value as a choice too: a deep merge keeps parts of both.
                 let earlier = settings
                     .inputs
                     .remove(name)
