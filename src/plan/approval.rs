@@ -12,7 +12,7 @@ use crate::{
     repo::config::Unreviewed,
 };
 
-/// Who stands for the plans of an apply. There is no default: every caller chooses.
+/// How the plans of an apply are approved. There is no default, so that every caller must choose.
 #[derive(Clone)]
 pub enum Approval {
     /// A plan must stay within its unit's reviews. A unit that has none may change nothing.
@@ -41,7 +41,8 @@ impl Approval {
         }
     }
 
-    /// `changed_immutable` is an immutable path whose value differs from the last apply.
+    /// Why the unit must be held, if it must. `changed_immutable` is an immutable path whose value differs from the
+    /// last apply.
     pub fn reason_to_hold(
         &self,
         planned: &Outcome,

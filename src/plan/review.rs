@@ -16,7 +16,7 @@ use crate::model::{
 
 const TAINTED: &str = "replace_because_tainted";
 
-/// A plan's changes with their real values. It never leaves the job.
+/// A plan's changes with their real values, secrets included. These never leave the job.
 #[derive(Clone, Default)]
 pub struct PlannedChanges(pub Vec<PlannedChange>);
 
@@ -38,11 +38,11 @@ pub enum PlannedValue {
     Known { value: Json, is_secret: bool },
 }
 
-/// One unit in one pull request.
+/// What one pull request's plan showed for one unit.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Review {
     Planned(Vec<ReviewedChange>),
-    /// With the fingerprint that it had.
+    /// The unit could not be planned yet. Holds its fingerprint at the time.
     Deferred(Digest),
     Removed,
 }
@@ -57,7 +57,7 @@ pub struct ReviewedChange {
 /// What a review keeps of a value.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReviewedValue {
-    /// Unknown until apply, different in every plan, or a secret where there is no key to hash it with.
+    /// Matches any value. It was unknown until apply, differs in every plan, or is a secret with no key to hash it.
     Any,
     Null,
     Hash(Digest),
@@ -68,13 +68,13 @@ pub enum ReviewedValue {
 #[derive(Clone, Debug, Default)]
 pub struct ReviewedChanges {
     pub changes: Vec<ReviewedChange>,
-    /// It was deferred at review, so it may create and update.
+    /// The unit was deferred in a pull request, so its apply may create and update anything.
     pub was_deferred: bool,
     /// The addresses that a pull request with the destroy label would delete or replace.
     pub consented: BTreeSet<String>,
     /// Whether any of its pull requests has that label.
     pub has_destroy_label: bool,
-    /// The held plan that a person has accepted, which is among `changes` too.
+    /// The changes of a held plan that a person has accepted. They are in `changes` too.
     pub accepted: Vec<ReviewedChange>,
     pub pulls: BTreeSet<PullNumber>,
 }
@@ -89,7 +89,7 @@ fn is_within(path: &str, outer: &str) -> bool {
 }
 
 impl Scrub for PlannedChanges {
-    /// Marks the secrets that the plan does not.
+    /// Marks as secret the values that hold a known secret, and masks secrets in addresses and paths.
     fn scrub(&mut self, scrubber: &Scrubber) {
         for change in &mut self.0 {
             scrubber.scrub_keys(&mut change.address);
@@ -130,7 +130,8 @@ impl PlannedChanges {
     }
 }
 
-/// Lets a value be anything where `other`, a plan of the same code, has another. Returns those places.
+/// Sets a value to `Any` wherever it differs in `other`, a plan of the same code. Returns those attributes, for
+/// display.
 pub fn allow_varying_values(changes: &mut [ReviewedChange], other: &[ReviewedChange]) -> Vec<String> {
     let others: BTreeMap<&str, &ReviewedChange> =
         other.iter().map(|change| (change.address.as_str(), change)).collect();
@@ -152,12 +153,12 @@ fn change_at(address: &str, path: &str) -> String {
 }
 
 impl PlannedChange {
-    /// Its place is part of it, so that equal values in two places do not show as equal.
+    /// The address and path are hashed too, so that the hashes do not reveal that two attributes are equal.
     fn hash(&self, path: &str, value: &Json) -> Digest {
         Hasher::default().add(&self.address).add(path).add(Value::from(value).digest()).finish()
     }
 
-    /// The same action, or what is left of it after an apply that stopped half-way.
+    /// Whether this is the `reviewed` action, or what remains of it after an apply that stopped half-way.
     fn follows_from(&self, reviewed: &Action) -> bool {
         match &self.action {
             same if same == reviewed => true,
@@ -186,12 +187,12 @@ impl PlannedChange {
         }
     }
 
-    /// How it goes beyond the reviewed changes of its address.
+    /// One line for each way in which this change goes beyond `reviews`, the reviewed changes at its address.
     fn unreviewed(&self, reviews: &[&ReviewedChange], key: &HashKey) -> Vec<String> {
         if !reviews.iter().any(|reviewed| self.follows_from(&reviewed.action)) {
             return vec![format!("{} {}: in no review", self.action.verb(), self.address)];
         }
-        // Leaving a value out of a new object changes it as much as setting it does.
+        // For a new object, omitting a value that the review showed is a difference too.
         let promised = reviews.iter().flat_map(|reviewed| &reviewed.values).filter(|_| creates(&self.action));
         let is_set = |path: &str| {
             self.values.contains_key(path) || self.values.keys().any(|own| is_within(own, path) || is_within(path, own))

@@ -24,7 +24,7 @@ pub struct Differ<'a> {
     pub scrubber: &'a Scrubber,
 }
 
-/// A value with its marks, which have the same shape.
+/// A value with the plan's `*_sensitive` and `after_unknown` trees, which mirror its structure.
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub value: &'a Json,
@@ -36,7 +36,7 @@ struct Walk<'a> {
     differ: &'a Differ<'a>,
     kind: &'a str,
     path: Vec<String>,
-    /// How much of the path is the output's own name.
+    /// How many leading keys of `path` are not shown: 1 for an output's name, else 0.
     skipped: usize,
     forcing: Vec<Vec<String>>,
     is_new: bool,
@@ -188,10 +188,10 @@ impl Walk<'_> {
     }
 
     fn texts(&mut self, before: &Json, after: &Json) {
-        // Secrets go first: once split up they could no longer be recognised.
+        // Mask secrets first: once the text is split into lines or JSON values, they could no longer be recognised.
         let [old, new] = [before, after]
             .map(|side| side.as_str().map(|text| self.differ.scrubber.scrub(text).unwrap_or_else(|| text.to_owned())));
-        // What a secret replaces is most likely the secret's last value, which nothing marks any more.
+        // If the new text holds a secret, the old one probably holds its previous value, which is no longer marked.
         let holds_secret = |raw: &Json, clean: &Option<String>| raw.as_str() != clean.as_deref();
         if holds_secret(after, &new) && !holds_secret(before, &old) && old.is_some() {
             return self.push(Delta::Value(Shown::Sensitive, new.map_or(Shown::Absent, Shown::Text)));

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::schema;
 
 const CLUSTER_WORDS: [&str; 8] = ["cluster", "aks", "eks", "gke", "k8s", "kube", "talos", "rke"];
-/// A module of any name that is called this often is grouped like clusters too.
+/// A module with at least this many instances is treated as one per cluster, whatever its name.
 const MANY: usize = 5;
 
 pub fn of(raw: &schema::Plan, known: &[&str]) -> Vec<String> {

@@ -17,12 +17,12 @@ use crate::model::{
     secret::Scrubber,
 };
 
-/// `secrets` gains those that the plan marks. `clusters` are names that may be instance keys in it.
+/// Adds the plan's sensitive values to `secrets`. `clusters` are cluster names, which may be instance keys in the plan.
 pub fn read(text: &str, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> Result<(Plan, Outputs)> {
     Ok(summarize(parse(text)?, hiding, clusters, secrets))
 }
 
-/// As `read`, and with the values that a review is made from.
+/// As `read`, but also returns the changes with their real values, from which a review is made.
 pub fn read_with_values(
     text: &str,
     hiding: &Hiding,
@@ -94,7 +94,8 @@ fn any_true(marks: &Json) -> bool {
     }
 }
 
-/// Older plans say that an output is sensitive anywhere but in its change.
+/// Marks the changes of sensitive outputs. Older plans mark them only in the configuration, planned values or prior
+/// state.
 fn mark_outputs(raw: &mut schema::Plan) {
     let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.outputs);
     let planned = raw.planned_values.iter().flat_map(|values| &values.outputs);
@@ -133,7 +134,7 @@ fn collect_secrets(raw: &schema::Plan, hiding: &Hiding, secrets: &mut Scrubber) 
     raw.prior_state.iter().for_each(|state| collect_from_state(state, secrets));
 }
 
-/// From `show -json` of a state.
+/// Adds the sensitive values in `text`, which is `show -json` of a state.
 pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
     serde_json::from_str(text).iter().for_each(|state| collect_from_state(state, secrets));
 }
@@ -198,7 +199,7 @@ fn resource(entry: &schema::Resource, differ: &Differ<'_>) -> Option<Change> {
     }
     let mut edits = match action {
         Action::Keep => Vec::new(),
-        // Its name says which real thing goes. The rest of it is of no interest.
+        // Only `name` is shown, which is enough to identify the object.
         Action::Delete | Action::Forget => {
             let before = serde_json::json!({"name": entry.change.before["name"].as_str()});
             differ.edits(

@@ -71,7 +71,7 @@ struct Walk<'a> {
     kind: &'a str,
     hiding: &'a Hiding,
     path: Vec<String>,
-    /// How much of the path is the output's own name.
+    /// How many leading keys of `path` are not recorded: 1 for an output's name, else 0.
     skipped: usize,
     values: BTreeMap<String, PlannedValue>,
 }
@@ -89,7 +89,7 @@ impl Walk<'_> {
             Json::Null if is_opaque => PlannedValue::Null,
             value if is_opaque => PlannedValue::Known { value: canonical(value), is_secret: true },
             Json::Null if !has_unknown && !before.is_object() && !before.is_array() => PlannedValue::Null,
-            // An empty list or map is as good as none: providers turn one into the other.
+            // An empty list or map counts as null, since providers turn one into the other.
             Json::Null | Json::Object(_) | Json::Array(_) => return self.descend(before, after),
             value => PlannedValue::Known { value: canonical(value), is_secret: self.hiding.all },
         };
@@ -116,7 +116,7 @@ impl Walk<'_> {
     }
 }
 
-/// One spelling for `1.0` and `1`, and for JSON in a text however it is laid out.
+/// Normalises a value, so that `1.0` equals `1` and the formatting of JSON in a string does not matter.
 fn canonical(value: &Json) -> Json {
     match value {
         Json::Number(number) if number.as_str().contains('.') && !number.as_str().contains(['e', 'E']) => {
