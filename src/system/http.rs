@@ -28,7 +28,7 @@ pub struct Reply {
 #[derive(Default)]
 pub struct Tries(u32);
 
-/// For one try at a request. A slow link may need longer than the usual minute.
+/// The timeout for one try at a request. It is a minute by default, which a slow connection may need to raise.
 pub fn timeout() -> Result<Duration> {
     let text = std::env::var("FLEETRUN_HTTP_TIMEOUT").ok().filter(|text| !text.is_empty());
     let seconds = text.map(|text| text.trim().parse::<NonZeroU32>()).transpose();
@@ -99,7 +99,7 @@ pub async fn bytes(what: &str, request: impl Fn() -> RequestBuilder) -> Result<V
     send(what, request, Some).await
 }
 
-/// Likewise. A reply that cannot be read is not quoted, as it may hold a secret.
+/// As `bytes`, for a JSON reply. A reply that cannot be parsed is not quoted, as it may hold a secret.
 pub async fn json<T: DeserializeOwned>(what: &str, request: impl Fn() -> RequestBuilder) -> Result<T> {
     send(what, request, |body| serde_json::from_slice(&body).ok()).await
 }

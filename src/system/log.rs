@@ -10,7 +10,7 @@ use super::terminal;
 
 const OWN: &str = env!("CARGO_CRATE_NAME");
 
-/// Gets each event in one piece.
+/// Writes log events to standard error. Each `write` gets one whole event.
 struct Notes;
 
 impl io::Write for Notes {
@@ -42,7 +42,7 @@ pub fn start(verbosity: u8, env: &BTreeMap<String, String>) -> Result<()> {
         (0, None) => return Ok(()),
     };
     let lines = tracing_subscriber::fmt::layer().with_writer(|| Notes).with_timer(uptime()).with_target(false);
-    // This fails only if a program that embeds fleetrun has a log of its own, which then serves.
+    // This fails only if a program that embeds fleetrun has set its own subscriber, which is then used.
     tracing_subscriber::registry().with(lines).with(targets).try_init().ok();
     Ok(())
 }

@@ -34,7 +34,7 @@ fn styled(template: &str) -> ProgressStyle {
 impl ProgressDisplay {
     pub fn new(units: usize) -> Self {
         let lines = MultiProgress::new();
-        // The log would tear the live lines apart.
+        // Log lines would garble the live progress lines.
         if LevelFilter::current() >= LevelFilter::INFO {
             lines.set_draw_target(ProgressDrawTarget::hidden());
         }
@@ -84,7 +84,7 @@ impl UnitLine<'_> {
         self.bar.set_message(phase.to_owned());
     }
 
-    /// In a log, these show that a long apply is alive.
+    /// Shows the current step. Without live lines it is printed, which shows that a long apply is still running.
     pub fn detail(&self, step: &str) {
         match self.progress.lines.is_hidden() {
             true => self.progress.print(&format!("{:>10} {}: {}", "running", self.id, visible(step))),

@@ -28,7 +28,7 @@ pub fn in_project(home: &Path) -> Result<PathBuf> {
     create().with_context(|| format!("cannot write to {}", folder.display()))
 }
 
-/// A private folder that goes when it is dropped.
+/// A private folder that is removed on drop.
 pub struct Temporary {
     folder: TempDir,
     _parent: Arc<RunFolder>,
@@ -52,7 +52,7 @@ pub fn temporary() -> Result<Temporary> {
         let folder =
             tempfile::Builder::new().prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
         let held = File::open(folder.path())?;
-        // Where folders cannot be locked, none is ever swept either.
+        // Failure is harmless: where folders cannot be locked, `sweep` removes none either.
         held.lock().ok();
         std::io::Result::Ok(Arc::new(RunFolder { folder, _lock: held }))
     };
@@ -71,7 +71,7 @@ pub fn sweep() {
     for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
         let (folder, user) = (entry.path(), rustix::process::geteuid().as_raw());
         let is_own = entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user);
-        // An empty one may be about to be locked.
+        // An empty folder may belong to a run that has just created it and has yet to lock it.
         let is_used = || fs::read_dir(&folder).is_ok_and(|mut inside| inside.next().is_some());
         if is_own && is_used() && File::open(&folder).is_ok_and(|held| held.try_lock().is_ok()) {
             info!("removing {}, which a killed run left", folder.display());

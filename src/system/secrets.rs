@@ -1,4 +1,4 @@
-//! The one scrubber of this process. Whoever meets a secret adds it here, and all that leaves passes it.
+//! The process-wide scrubber. Code that meets a secret adds it here, and all output is passed through it.
 
 use std::sync::{LazyLock, PoisonError, RwLock};
 
@@ -6,7 +6,7 @@ use crate::model::secret::{Scrub, Scrubber};
 
 static SCRUBBER: LazyLock<RwLock<Scrubber>> = LazyLock::new(RwLock::default);
 
-/// `add` must not print or log, as that takes the scrubber too.
+/// `add` must not print or log: both lock the scrubber too, which would deadlock.
 pub fn learn<T>(add: impl FnOnce(&mut Scrubber) -> T) -> T {
     add(&mut SCRUBBER.write().unwrap_or_else(PoisonError::into_inner))
 }

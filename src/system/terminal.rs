@@ -15,7 +15,7 @@ fn inert(text: &str) -> String {
     text.replace("##[", "## [").split_inclusive(['\n', '\r']).map(line).collect()
 }
 
-/// Progress and diagnostics, without their secrets. With standard error closed there is nowhere to complain to.
+/// Prints progress or a diagnostic to standard error, with secrets masked. A failed write has nowhere to be reported.
 pub fn note(text: &str) {
     let text = inert(&secrets::scrubbed(text.to_owned()));
     writeln!(io::stderr().lock(), "{text}").ok();
@@ -26,17 +26,19 @@ pub fn command(line: &str) {
     writeln!(io::stderr().lock(), "{line}").ok();
 }
 
-/// A result. It is scrubbed as data before it is laid out, since a mask in the wrong place would break its form.
+/// Prints a result to standard output. The caller must scrub the data before formatting it, since masking the final
+/// text could break its format.
 pub fn print(text: &str) -> Result<()> {
     print_verbatim(&inert(text))
 }
 
-/// `##[` can only stand in a string, where an escape keeps its meaning.
+/// `##[` starts a runner command. In JSON it can only occur in a string, where escaping it keeps the value.
 pub fn print_json(json: &impl serde::Serialize) -> Result<()> {
     print_verbatim(&serde_json::to_string_pretty(json)?.replace("##[", "##\\u005b"))
 }
 
-/// For fleetrun's own scripts and workflow commands. A reader that has seen enough, such as `head`, is no error.
+/// Prints without escaping, for fleetrun's own scripts and workflow commands. A closed pipe, as with `| head`, is not
+/// an error.
 pub fn print_verbatim(text: &str) -> Result<()> {
     match writeln!(io::stdout().lock(), "{}", text.trim_end_matches('\n')) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the result"),

@@ -28,10 +28,10 @@ use crate::{
 };
 
 const AKS_SCOPE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630/.default";
-/// Units that start within this time share a token, and each still gets most of its hour.
+/// Units that start within this time share a token. It is short, so that each still gets most of the token's hour.
 const SHARED_FOR: Duration = Duration::from_secs(5 * 60);
 
-/// A token, and until when it is handed out.
+/// A cached token, and the time until which it is reused.
 pub type Slot = Arc<tokio::sync::Mutex<Option<(SecretString, Instant)>>>;
 
 #[derive(Debug)]
@@ -55,7 +55,7 @@ impl Credentials {
                 ("ARM_USE_OIDC", Some("true".to_owned())),
                 ("ARM_CLIENT_ID", azure.client_id.clone()),
                 ("ARM_TENANT_ID", azure.tenant_id.clone()),
-                // A ready token would expire in mid-apply. With these, providers ask for their own.
+                // A token passed directly could expire during an apply. With these, providers request their own.
                 ("ARM_OIDC_REQUEST_URL", Some(issuer.address(azure.cloud.audience()).into())),
                 ("ARM_OIDC_REQUEST_TOKEN", Some(issuer.bearer.expose_secret().to_owned())),
             ]);
@@ -110,7 +110,8 @@ impl Credentials {
                 Ok(token) => return Ok(token),
                 Err(error) => error.to_string().lines().next().unwrap_or_default().to_owned(),
             };
-            // 70021 is also the answer while a new federated credential spreads; 700024 is an expired ID token.
+            // Two errors are retried: 70021 also occurs while a new federated credential propagates, and 700024 is an
+            // expired ID token.
             let is_final =
                 said.contains("AADSTS") && !["AADSTS70021:", "AADSTS700024:"].iter().any(|code| said.contains(code));
             if is_final || !tries.again("Entra gave no token", None).await {
@@ -119,7 +120,7 @@ impl Credentials {
         }
     }
 
-    /// For an error in which Entra finds no federated credential: what was presented, and what to create.
+    /// If `error` says that Entra found no federated credential, gives the token's claims and the credential to create.
     pub async fn advice(&self, azure: &Azure, error: &str) -> Option<String> {
         let issuer = self.issuer.as_ref().filter(|_| error.contains("AADSTS70021") && !error.contains("presented:"))?;
         let audience = azure.cloud.audience();

@@ -21,7 +21,7 @@ use crate::{
 const AWS_AUDIENCE: &str = "sts.amazonaws.com";
 
 pub struct Credentials {
-    /// `None` outside Actions, where the user's own logins serve.
+    /// `None` outside Actions, where the user's own logins are used.
     issuer: Option<Arc<Issuer>>,
     env: BTreeMap<String, String>,
     files: Temporary,
@@ -62,7 +62,8 @@ impl Credentials {
         Ok(env)
     }
 
-    /// AWS reads the file anew for each refresh, and cannot ask GitHub itself.
+    /// Writes the ID token to a file and keeps renewing it. AWS rereads the file for each refresh, and cannot ask
+    /// GitHub itself.
     async fn keep_fresh(&self, issuer: &Arc<Issuer>) -> Result<PathBuf> {
         let (file, issuer) = (self.files.path().join("aws-token"), issuer.clone());
         let mut wait = renew(&issuer, &file).await?;
@@ -82,7 +83,7 @@ impl Credentials {
         Ok(file)
     }
 
-    /// Google's libraries fetch the ID token themselves, as this file tells them.
+    /// Writes the credentials file that tells Google's libraries how to fetch the ID token themselves.
     fn external_account(&self, issuer: &Issuer, gcp: &Gcp) -> std::io::Result<PathBuf> {
         let mut account = json!({
             "type": "external_account",
@@ -109,7 +110,7 @@ impl Credentials {
         Ok(file)
     }
 
-    /// Tells the runner too, for what other steps may print.
+    /// Masks `secret` in fleetrun's output, and has the Actions runner mask it in that of other steps.
     fn mask(&self, secret: &SecretString) {
         secrets::learn(|scrubber| scrubber.add(secret.expose_secret()));
         if self.env.get("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
@@ -118,7 +119,7 @@ impl Credentials {
     }
 }
 
-/// Returns how long the token may stay.
+/// Writes a new token to `file`, and returns how long to wait before the next renewal.
 async fn renew(issuer: &Issuer, file: &std::path::Path) -> Result<Duration> {
     let token = issuer.token(AWS_AUDIENCE).await?;
     // A reader must never find half a token.

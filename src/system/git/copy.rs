@@ -1,4 +1,4 @@
-//! Writes a tree out as files, with what else the bare tool would find in the checkout.
+//! Writes a tree out as files, along with the untracked files that the tool would see if it ran in the checkout.
 
 use std::{
     fs,
@@ -35,7 +35,7 @@ use crate::{
 
 /// An ignored file or folder with more files or bytes, such as node_modules, is linked and not copied.
 const MAX_IGNORED: (usize, u64) = (1000, 32 << 20);
-/// Where the units' code is, they are likely to write to it, and must not share it.
+/// Higher limits for ignored files beside the units' code. Units are likely to write to those, so each needs a copy.
 const MAX_IGNORED_BESIDE_CODE: (usize, u64) = (20_000, 1 << 30);
 
 /// What a copy takes from the checkout beside the tree. Local states are always taken, as links.
@@ -46,10 +46,10 @@ pub enum Extras {
     IgnoredAndSetUp,
 }
 
-/// Where a copy differs from the checkout in a way that its user must know.
+/// Differences between a copy and the checkout that the caller must handle.
 #[derive(Default)]
 pub struct Copied {
-    /// Submodules whose files are not to be had, and are left empty.
+    /// Submodules whose files are not available, and are left empty.
     pub absent: Vec<RepoPath>,
     /// Files that a set-up step edited and a unit reads. The copy has them as they are committed.
     pub reverted: Vec<RepoPath>,
@@ -66,7 +66,7 @@ struct Copier<'a> {
 }
 
 impl Repository {
-    /// `is_read` tells the files that are part of some fingerprint. Those are copied exactly as the tree has them.
+    /// `is_read` says whether a file is part of some fingerprint. Such files are copied exactly as the tree has them.
     pub fn copy(&self, tree: &Tree, to: &Path, extras: Extras, is_read: &dyn Fn(&RepoPath) -> bool) -> Result<Copied> {
         let git = self.history().ok();
         let (filters, copied) = (git.as_ref().map(Filters::new), Copied::default());
@@ -103,7 +103,8 @@ fn write(file: &Path, content: &[u8], mode: u32, modified: SystemTime) -> io::Re
     written.set_permissions(fs::Permissions::from_mode(mode)).and_then(|()| written.set_modified(modified))
 }
 
-/// With its mode, which ends up in archives, and its time, by which Terragrunt tells what has changed.
+/// Writes `file` with the mode and modification time of `original`. Modes end up in archives, and Terragrunt detects
+/// changes by time.
 fn write_as(original: &Path, file: &Path, content: &[u8]) -> io::Result<()> {
     let found = fs::metadata(original)?;
     write(file, content, found.permissions().mode(), found.modified()?)
@@ -163,7 +164,7 @@ impl<'a> Copier<'a> {
             Ok(content) if self.extras == Extras::IgnoredAndSetUp => return Ok(write_as(original, file, &content)?),
             _ => {}
         }
-        // A moment ago, so that any later write shows in its time.
+        // Backdated, so that any later write changes the modification time.
         let modified = SystemTime::now() - Duration::from_secs(2);
         Ok(write(file, &filters.check_out(blob, path)?, if entry.is_executable { 0o755 } else { 0o644 }, modified)?)
     }
@@ -203,7 +204,7 @@ impl<'a> Copier<'a> {
         Ok(())
     }
 
-    /// Unless `is_wanted`, only the states in it.
+    /// Copies an untracked file or folder. Unless `is_wanted`, only the local states in it are taken, as links.
     fn extra(&self, path: &RepoPath, is_wanted: bool) -> Result<()> {
         let top = &self.repository.top;
         let (original, place) = (top.join(path.as_str()), self.to.join(path.as_str()));
@@ -214,7 +215,7 @@ impl<'a> Copier<'a> {
         let found = walk.flatten().take(most_files + 1).collect_vec();
         let bytes: u64 = found.iter().filter_map(|entry| entry.metadata().ok()).map(|found| found.len()).sum();
         if found.len() > most_files || bytes > most_bytes {
-            // The tree has the last word where it has files, and what it lacks must not be linked past it.
+            // A link to the whole folder would override the tree's own files in it, so take its entries one by one.
             if self.tree.under(path).next().is_some() {
                 let mut names = fs::read_dir(&original)?.flatten().map(|entry| entry.file_name());
                 return names.try_for_each(|name| self.extra(&path.child(&name.to_string_lossy()), is_wanted));
@@ -235,7 +236,7 @@ impl<'a> Copier<'a> {
                 kind if kind.is_file() => match fs::read(original) {
                     Ok(content) if is_local_state(original, &content) => link(original, &place)?,
                     Ok(content) if is_wanted => write_as(original, &place, &content)?,
-                    // The tool could not read it either, and should get to say so.
+                    // Link an unreadable file, so that the tool reports the error itself.
                     Err(_) if is_wanted => link(original, &place)?,
                     _ => {}
                 },

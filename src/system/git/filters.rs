@@ -1,4 +1,4 @@
-//! The way between a file on disk and its blob: line endings, and filters such as git-crypt and LFS.
+//! Converts between a file on disk and its blob: line endings, and filters such as git-crypt and LFS.
 
 use std::{collections::BTreeMap, io::Read, path::Path};
 
@@ -48,7 +48,7 @@ impl<'a> Filters<'a> {
         Ok(self.pipeline.insert(pipeline))
     }
 
-    /// So that committing a file does not change its id.
+    /// The blob id that `content` would have after git's filters, so that committing a file does not change its id.
     pub fn id_once_committed(&mut self, path: &RepoPath, content: &[u8]) -> Result<BlobId> {
         let ((pipeline, index), mut converted) = (self.pipeline()?, Vec::new());
         pipeline.convert_to_git(content, Path::new(path.as_str()), index)?.read_to_end(&mut converted)?;

@@ -37,7 +37,7 @@ impl Repository {
         Self::with(Remote { top: top.to_owned(), login: None })
     }
 
-    /// Anew, so that it sees what has been fetched since.
+    /// Opens the repository again, so that it sees what has been fetched since.
     pub fn reopen(&self) -> Result<Self> {
         Self::with(self.remote.clone())
     }
@@ -109,13 +109,13 @@ impl Repository {
         })
     }
 
-    /// As the commit records them, even where a shallow clone lacks them.
+    /// The parents that the commit records, even those that a shallow clone lacks.
     pub fn parents(&self, commit: &CommitId) -> Result<Vec<CommitId>> {
         let git = self.history()?;
         Ok(git.find_commit(object_id(commit)?)?.parent_ids().map(|id| CommitId::new(id.to_string())).collect())
     }
 
-    /// `commit` and its first parents, to the first that a shallow clone lacks.
+    /// `commit` and its first-parent ancestors, up to and including the first that a shallow clone lacks.
     pub fn first_parents(&self, commit: &CommitId) -> impl Iterator<Item = CommitId> + use<'_> {
         std::iter::successors(Some(commit.clone()), |commit| self.parents(commit).ok()?.into_iter().next())
     }
@@ -153,7 +153,7 @@ impl Repository {
         Ok(Tree::new(entries, commit, Files::new(self.clone(), promised)))
     }
 
-    /// Brings those of `blobs` that a partial clone has left on the server.
+    /// Fetches those of `blobs` that a partial clone does not have yet.
     fn fetch_missing(&self, git: &gix::Repository, mut blobs: BTreeSet<BlobId>) -> Result<()> {
         let Some(remote) = promisor(git) else { return Ok(()) };
         blobs.retain(|id| !git.has_object(id));
@@ -177,7 +177,7 @@ fn has_setting(git: &gix::Repository, key: &str, value: &str) -> bool {
     git.config_snapshot().string(key).is_some_and(|found| *found == value.as_bytes())
 }
 
-/// gix cannot read such refs, so the git program is asked for them.
+/// Whether refs are stored as a reftable. gix cannot read that, so the `git` program is used instead.
 fn has_reftable(git: &gix::Repository) -> bool {
     has_setting(git, "extensions.refStorage", "reftable")
 }
@@ -188,7 +188,7 @@ fn promisor(git: &gix::Repository) -> Option<String> {
     git.remote_names().iter().map(ToString::to_string).find(promises)
 }
 
-/// The files of a git tree that stands at `folder`.
+/// The files of a git tree, with `folder` as the prefix of their paths.
 fn list(tree: &gix::Tree<'_>, folder: &RepoPath) -> Result<BTreeMap<RepoPath, Entry>> {
     let entries = tree.traverse().breadthfirst.files()?.into_iter().filter_map(|found| {
         let kind = match found.mode.kind() {

@@ -1,4 +1,4 @@
-//! What takes the git program: above all, talking to `origin`.
+//! Operations that need the `git` program, mainly those that talk to `origin`.
 
 use std::{
     collections::BTreeSet,
@@ -22,11 +22,11 @@ use crate::{
 #[derive(Clone)]
 pub struct Remote {
     pub top: PathBuf,
-    /// A server, and the token that is sent to it alone. Without one, the user's own git set-up serves.
+    /// A server, and the token that is sent only to it. With `None`, the user's own git credentials are used.
     pub login: Option<(String, SecretString)>,
 }
 
-/// How much history to bring.
+/// How much history to fetch.
 #[derive(Clone, Copy)]
 pub enum Depth {
     CommitOnly,
@@ -45,7 +45,7 @@ impl Remote {
         if let Some((server, token)) = &self.login {
             let header = format!("http.{}/.extraheader", server.trim_end_matches('/'));
             let basic = STANDARD.encode(format!("x-access-token:{}", token.expose_secret()));
-            // An empty value drops the header that actions/checkout may have left; two are refused.
+            // The empty value clears the header that actions/checkout may have set, since GitHub refuses two.
             settings.extend([(header.clone(), String::new()), (header, format!("AUTHORIZATION: basic {basic}"))]);
         }
         let mut git = Command::new("git");
@@ -74,7 +74,7 @@ impl Remote {
         })
     }
 
-    /// As git itself fills a partial clone.
+    /// Fetches blobs into a partial clone, with the command that git itself uses for that.
     pub fn fetch_blobs(&self, remote: &str, blobs: &BTreeSet<BlobId>) -> Result<()> {
         let quietly = ["--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no"];
         let fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", "--filter=blob:none", "--stdin"];

@@ -15,7 +15,7 @@ use crate::{
 
 pub struct Files {
     repository: Repository,
-    /// A handle serves one thread at a time and is costly to make.
+    /// A pool of handles. Each serves one thread at a time, and is costly to make.
     idle: Mutex<Vec<gix::Repository>>,
     /// In a partial clone, the blobs that have not been fetched for this tree.
     promised: Mutex<Vec<(RepoPath, BlobId)>>,
@@ -35,7 +35,8 @@ impl Files {
         Some(result)
     }
 
-    /// A fetch for each file would take minutes, and files of one type are mostly read together.
+    /// Fetches every missing blob with the extension of `path`. One fetch per file would take minutes, and files of one
+    /// type are mostly read together.
     fn fetch_all_of_its_type(&self, git: &gix::Repository, path: &RepoPath) -> anyhow::Result<()> {
         let mut promised = lock(&self.promised);
         let is_like = |other: &RepoPath| Path::new(other.as_str()).extension() == Path::new(path.as_str()).extension();
@@ -80,7 +81,7 @@ impl Files {
         }
     }
 
-    /// A link by absolute path into the checkout leads to the same place as a relative one.
+    /// Makes a link's `target` relative if it is an absolute path into the checkout.
     fn relative(&self, link: &RepoPath, target: Vec<u8>) -> Vec<u8> {
         let given = PathBuf::from(&*String::from_utf8_lossy(&target));
         let spellings = [given.is_absolute().then(|| given.canonicalize().ok()).flatten(), Some(given)];

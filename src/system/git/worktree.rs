@@ -14,7 +14,7 @@ use crate::{
     repo::tree::{BlobId, Entry, Kind, Tree},
 };
 
-/// Stands for a submodule that differs from its commit.
+/// A made-up blob id that hashes a tree's content. It identifies a submodule with uncommitted edits.
 pub fn id_of_edits(tree: &Tree) -> Result<BlobId> {
     let mut hasher = Hasher::default();
     // A local state changes with each apply, and is no input.
@@ -62,7 +62,7 @@ impl Repository {
         self.tree(entries, None)
     }
 
-    /// The paths that are otherwise on disk than in the index, apart from ignored ones.
+    /// The paths that differ between the disk and the index, apart from ignored ones.
     fn differing(&self, git: &gix::Repository) -> Result<Vec<RepoPath>> {
         if has_reftable(git) {
             let arguments = ["ls-files", "-z", "--modified", "--others", "--exclude-standard"];
@@ -96,7 +96,7 @@ impl Repository {
         let kind = match file.symlink_metadata() {
             Ok(found) => found.file_type(),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
-            // Not being allowed to look is no sign that it has gone.
+            // Other errors, such as a denied permission, do not mean that the file is gone.
             Err(error) => return Err(error).with_context(|| format!("cannot read {path}")),
         };
         Ok(match kind {
@@ -107,7 +107,7 @@ impl Repository {
         })
     }
 
-    /// The commit that is checked out, if the working tree is just as it has it.
+    /// The commit that is checked out, or `None` if the working tree differs from it.
     pub(super) fn clean_head(&self) -> Result<Option<BlobId>> {
         let Some(head) = self.head() else { return Ok(None) };
         let is_clean = id_of_edits(&self.tree_at(&head)?)? == id_of_edits(&self.working_tree()?)?;

@@ -32,7 +32,7 @@ pub enum Error {
     /// The token may not do this.
     Forbidden(String),
     NotFound(String),
-    /// It conflicts with what is there, or names what is not.
+    /// 409 or 422: the request conflicts with something that exists, or names something that does not.
     Rejected(String),
     /// The server may or may not have carried the request out.
     Unsure(String),
@@ -91,7 +91,7 @@ impl Api {
         self.repeat(Method::GET, path, None).await
     }
 
-    /// Where a download is. It is not followed here, since the token must not go along.
+    /// The URL that a download redirects to. It is not followed here, since the token must not be sent there.
     pub async fn redirect(&self, path: &str) -> Result<String, Error> {
         let reply = self.send(&Method::GET, path, None).await?;
         let address = reply.headers.get("location").and_then(|address| address.to_str().ok());
@@ -163,12 +163,12 @@ impl Api {
     }
 }
 
-/// A name as one part of a path.
+/// Encodes a name as one segment of a URL's path.
 pub fn segment(name: &str) -> String {
     form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// octocrab's own wording carries a backtrace.
+/// The first line of the root cause, since octocrab's own message includes a backtrace.
 fn cause(error: &(dyn std::error::Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |error| error.source()).last();
     root.unwrap_or(error).to_string().lines().next().unwrap_or_default().to_owned()

@@ -42,7 +42,7 @@ impl Installation {
         let update = || api.call::<Json>(Method::PATCH, format!("{all}/{}", variable.name), Some(&body));
         let written = match update().await {
             Err(Error::NotFound(_)) => match api.repeat(Method::POST, &all, Some(&body)).await {
-                // An earlier try made it after all.
+                // An earlier try created the variable after all.
                 Err(Error::Rejected(_)) => update().await,
                 other => other,
             },

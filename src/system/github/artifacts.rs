@@ -108,7 +108,7 @@ impl Artifacts {
         )
     }
 
-    /// Those of this run, from every attempt that it can see.
+    /// The artifacts of this workflow run, from every attempt that this job can see.
     pub async fn list(&self) -> Result<Vec<Listed>> {
         let reply = self.call("ListArtifacts", json!({})).await?;
         let listed = |entry: &Json| {
@@ -128,7 +128,8 @@ impl Artifacts {
         unzip(fetch(&self.client, &address).await?, artifact.digest.as_deref(), file)
     }
 
-    /// From the artifact that is named `prefix` and the highest attempt, since a partial re-run leaves the others.
+    /// Downloads `file` from the artifact named `prefix` plus the highest attempt number. After a partial re-run, the
+    /// latest attempt differs from job to job.
     pub async fn latest(&self, listed: &[Listed], prefix: &str, file: &str) -> Result<Vec<u8>> {
         let attempts = listed
             .iter()

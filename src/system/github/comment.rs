@@ -25,7 +25,7 @@ pub enum Posted {
     At(Option<String>),
     /// A newer run has commented.
     Superseded,
-    /// There is nothing to say, and nothing said before to correct.
+    /// There is nothing to report, and no earlier comment to update.
     NotNeeded,
 }
 
@@ -80,7 +80,7 @@ impl Thread<'_> {
         Ok(self.ours().await?.map(|(.., text)| text))
     }
 
-    /// Anyone can write the marker, so the author must be us as well.
+    /// Finds fleetrun's comment. Anyone can write the marker, so the author is checked too.
     async fn ours(&self) -> Result<Option<(u64, RunId, String)>, Error> {
         let comments: Vec<Comment> =
             self.api.list(&format!("/repos/{}/issues/{}/comments", self.api.repository, self.number)).await?;
@@ -99,7 +99,7 @@ impl Thread<'_> {
         Ok(self.login().await?.and_then(|login| by(&login)))
     }
 
-    /// A person's token knows its user. An app's does not, but GraphQL names its bot.
+    /// The login that the token acts as. `/user` gives it for a person's token, and GraphQL gives an app's bot.
     async fn login(&self) -> Result<Option<String>, Error> {
         match self.api.call::<User>(Method::GET, "/user", None).await {
             Ok(user) => return Ok(Some(user.login)),

@@ -6,7 +6,8 @@ use serde_json::Value as Json;
 use super::api::{Api, Error, segment};
 use crate::repo::config::Wave;
 
-/// GitHub would create a missing environment, unprotected. Returns whether the wave waits for reviewers.
+/// Checks that the wave's environment exists, since GitHub would otherwise create it without protection. Returns
+/// whether it has required reviewers.
 pub async fn verify(api: &Api, wave: &Wave) -> Result<bool> {
     let Some(name) = &wave.environment else { return Ok(false) };
     let environment: Json = match api.get(&format!("/repos/{}/environments/{}", api.repository, segment(name))).await {

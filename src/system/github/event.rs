@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub enum Event {
-    /// Something is proposed, and is planned for review.
+    /// A pull request or a merge queue entry, which is planned for review.
     Plan(PlanEvent),
     /// A push, a schedule or a manual run.
     Rollout(Request),

@@ -16,7 +16,8 @@ struct Issue {
     body: Option<String>,
 }
 
-/// Opens, updates or closes the issue, and returns what was done. It stays open while it names any of `unseen`.
+/// Opens, updates or closes the issue, and returns what was done. It stays open while it names any of `unseen`, the
+/// units that could not be checked.
 pub async fn keep(
     api: &Api,
     project: &ProjectKey,

@@ -66,7 +66,8 @@ struct Run {
     head_sha: Option<CommitId>,
 }
 
-/// Also returns each commit's pull request, reviewed or not.
+/// Finds the merged pull requests behind `commits`, with their reviews. The second map gives each commit's pull
+/// request, whether or not it has a review.
 pub async fn find<'a>(
     api: &Api,
     project: &ProjectKey,
@@ -101,7 +102,8 @@ async fn reviews(api: &Api, project: &ProjectKey, pull: &Pull) -> Result<Option<
         .get(&format!("{artifacts}?name={}&per_page=100", review::artifact_name(project, head)))
         .await
         .context("cannot look for a review; the job needs `actions: read`")?;
-    // Any run may upload under any name, and nobody saw a plan that was made after the merge.
+    // Check the run's commit, since any run may upload under any name. Check the time too, since nobody reviewed a plan
+    // that was made after the merge.
     let is_seen = |artifact: &&Artifact| {
         artifact.workflow_run.as_ref().and_then(|run| run.head_sha.as_ref()) == Some(head)
             && artifact.created_at.is_some()

@@ -83,7 +83,8 @@ impl Runner<'_> {
         ["token", "handoff-key", "app-key"].into_iter().filter_map(|input| self.input(input))
     }
 
-    /// All but what is fleetrun's alone. The ID token's variables stay, as providers need them to sign in.
+    /// The environment without fleetrun's own inputs and secrets. The ID token's variables stay, as providers need them
+    /// to sign in.
     pub fn env_for_tools(&self) -> BTreeMap<String, String> {
         // Through these files a provider could set variables and PATH for later steps.
         let withheld = [

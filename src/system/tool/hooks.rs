@@ -21,7 +21,7 @@ use crate::{
 
 const MAX_ERROR_LINES: usize = 40;
 
-/// What a command is told, each as an environment variable.
+/// The environment variables that a hook is given.
 #[derive(Default)]
 pub struct HookEnv {
     pub texts: Vec<(&'static str, String)>,
@@ -53,7 +53,7 @@ impl Session<'_> {
         for (variable, content) in &hook_env.files {
             command.env(variable, self.write(&format!("{variable}.json"), content)?);
         }
-        // What the others write is for the tool.
+        // Files that a `before_*` hook writes are for the tool. Those of other hooks are copied to the checkout.
         let is_for_people = !name.starts_with("before_");
         let before = is_for_people.then(|| self.workdir.written()).transpose().map_err(no_workdir)?;
         let see = |is_stdout: bool, line: &str| match is_stdout {

@@ -38,8 +38,8 @@ pub struct Fetched {
     modules: Memo<(RepoPath, Tool), Arc<OnceCell<Option<Downloads>>>>,
 }
 
-/// OpenTofu reads the texts in a JSON file of backend settings as templates, and Terraform does not. Both read
-/// an escape in HCL alike.
+/// The setting as a line of HCL, if it holds `${` or `%{`. In a JSON backend file, OpenTofu reads those as templates
+/// and Terraform does not. Both read HCL's escapes alike.
 fn escaped_in_hcl(name: &str, value: &Value) -> Option<String> {
     let json = json!(value).to_string();
     let escaped = json.replace("${", "$${").replace("%{", "%%{");
@@ -65,7 +65,7 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    /// For a Terragrunt folder as a unit in `workspace` sees it when it reads its outputs.
+    /// A session for reading the outputs of a Terragrunt dependency, as a unit in `workspace` would see them.
     pub async fn of_dependency(
         tools: &'a Tools,
         id: &UnitId,
@@ -98,7 +98,7 @@ impl<'a> Session<'a> {
         Ok(arguments)
     }
 
-    /// Terragrunt would initialise it without the `backend` that fleetrun.yaml gives it.
+    /// Runs `init` for a dependency, since Terragrunt would do so without the `backend` that fleetrun.yaml gives it.
     pub async fn init_dependency(&mut self, dependency: &Unit, state: &StateAddress) -> Result<(), Errors> {
         let arguments = self.init_arguments(state)?;
         let own = std::mem::replace(&mut self.folder, self.workdir.top().join(dependency.root.as_str()));
@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
     pub async fn init(&mut self, unit: &Unit, state: &StateAddress) -> Result<(), Errors> {
         let mut arguments = self.init_arguments(state)?;
         arguments.extend(self.has_lock_file.then(|| "-lockfile=readonly".into()));
-        // Other backends refuse to init on a workspace that is yet to be made.
+        // Only `cloud` and `remote` get the workspace before `init`. Other backends fail if it does not exist yet.
         if let Some(name) = state.workspace.as_ref().filter(|_| self.is_hosted) {
             self.set_env("TF_WORKSPACE", name);
         }
@@ -126,7 +126,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Equal for units that need the same providers. A read-only lock file lists exactly those, or `init` fails.
+    /// A hash that is equal for units that need the same providers. A read-only lock file lists exactly those, or
+    /// `init` fails.
     fn providers(&self, unit: &Unit) -> Digest {
         let mut hasher = Hasher::default();
         hasher.add(unit.tool.program()).add(unit.config.tool.program());
@@ -156,7 +157,7 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         if let Some(downloads) = downloads {
-            // What cannot be copied is downloaded.
+            // If the copy fails, `init` downloads the modules.
             downloads.copy_to(&self.folder).await.ok();
         }
         init().await

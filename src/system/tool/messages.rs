@@ -14,7 +14,8 @@ use crate::model::{
 
 const MAX_PLAIN_LINES: usize = 60;
 
-/// A line of progress for a slow resource. It is put together from the address alone, as the tool's own message may hold an id.
+/// A line of progress for a slow resource. It is built from the address, as the tool's own message may hold an id,
+/// which may be secret.
 pub fn progress(line: &str) -> Option<String> {
     let message: Json = line.contains("\"apply_").then(|| serde_json::from_str(line).ok())??;
     let (address, action) = (message["hook"]["resource"]["addr"].as_str()?, message["hook"]["action"].as_str()?);
@@ -43,7 +44,7 @@ pub fn for_the_log(line: &str) -> Option<String> {
     Some(message.split_once(" [id=").map_or(message, |(start, _)| start).to_owned())
 }
 
-/// Whether it is `  12: password = "…"`, with which an error quotes a file. Terragrunt puts words before it.
+/// Whether the line quotes a source file in an error, like `  12: password = "…"`. Terragrunt may add a prefix.
 fn is_source_line(line: &str) -> bool {
     line.match_indices(": ").any(|(end, _)| {
         let before = line[..end].trim_end_matches(|c: char| c.is_ascii_digit());
@@ -64,7 +65,7 @@ pub fn has_errors(stdout: &str) -> bool {
     last_try(stdout).any(|message| message["diagnostic"]["severity"] == "error")
 }
 
-/// OpenTofu's plan JSON does not say so, but both tools warn of it.
+/// Whether the plan used resource targeting. OpenTofu's plan JSON does not say so, but both tools print a warning.
 pub fn is_targeted(stdout: &str) -> bool {
     last_try(stdout).any(|message| message["diagnostic"]["summary"] == "Resource targeting is in effect")
 }
@@ -81,7 +82,7 @@ pub fn mocked_configs(stderr: &str) -> impl Iterator<Item = &str> {
     warnings.filter_map(|line| Some(line.split_once("Config ")?.1.split_once(" is a dependency of ")?.0))
 }
 
-/// Why a command failed. `root` is where the tool's file names start.
+/// Why a command failed. The file names in the tool's errors are relative to `root`.
 pub fn errors(command: &str, finished: &Finished, root: Option<&RepoPath>) -> Vec<Diagnostic> {
     let diagnostics =
         last_try(&finished.stdout).filter(|message| message["diagnostic"]["severity"] == "error").map(|message| {
@@ -111,7 +112,8 @@ pub fn errors(command: &str, finished: &Finished, root: Option<&RepoPath>) -> Ve
 /// Standard output is left out: it may hold a plan or outputs in clear.
 fn plain_error(command: &str, stderr: &str, root: Option<&RepoPath>) -> Diagnostic {
     let text = console::strip_ansi_codes(stderr);
-    // A file that is no code may be one of secrets, which nothing has marked while it cannot be parsed.
+    // Quoted source lines are shown only for code. Any other file may hold secrets, which are not known to the scrubber
+    // while the file cannot be parsed.
     let is_code = |name: &str| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| name.ends_with(end));
     let mut quotes_code = true;
     let is_shown = |line: &&str| {

@@ -42,7 +42,7 @@ pub struct Tools {
 type Provided = Result<Option<PathBuf>, String>;
 
 impl Tools {
-    /// Two of these share the plugin cache, so they must not run at once.
+    /// All `Tools` use the same plugin cache but lock it separately, so two must not run at once.
     pub fn new(
         workdirs: Workdirs,
         config: &Config,

@@ -13,7 +13,7 @@ use crate::{
 const FOLDER: &str = ".terraform/modules";
 const MANIFEST: &str = "modules.json";
 
-/// A copy from before any plan, since a unit may write into its modules.
+/// A copy of a root's downloaded modules. It is taken before any plan, since a unit may write into its modules.
 pub struct Downloads {
     copy: Temporary,
     manifest: String,
@@ -24,8 +24,8 @@ pub fn are_in(root: &Path) -> bool {
     root.join(FOLDER).exists()
 }
 
-/// A module beside the repository is reached through a link, which `init` resolves. This makes its `path.module` the
-/// relative path that the bare tool gives. `real_root` is the root's folder in the checkout.
+/// A module outside the repository is reached through a link, which `init` resolves to an absolute path. This makes its
+/// `path.module` relative again, as it is without fleetrun. `real_root` is the root's folder in the checkout.
 pub fn keep_paths_relative(root: &Path, real_root: &Path) -> Option<()> {
     let file = root.join(FOLDER).join(MANIFEST);
     let mut manifest: Json = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;

@@ -12,9 +12,9 @@ use tokio::{
     process::{Child, Command},
 };
 
-/// A tool that writes to a pipe which nobody holds is killed by SIGPIPE, in mid-apply and with its state unsaved. So this
-/// holds both pipes too, as its standard input and error. It empties them once the pipe on its standard output closes,
-/// which happens when fleetrun dies, or leaves a hook's background process to itself.
+/// A tool that writes to a pipe with no reader is killed by SIGPIPE, perhaps in mid-apply with its state unsaved. So
+/// this script keeps the read ends of both pipes open, as its stdin and stderr. It starts to drain them when a third
+/// pipe, on its stdout, closes. That happens when fleetrun dies, or stops waiting for a hook's background process.
 const HOLD_THEN_EMPTY: &str = "read -r _ <&1; command -p cat <&2 >/dev/null & command -p cat >/dev/null; wait";
 
 pub struct Pipes {
@@ -25,7 +25,8 @@ pub struct Pipes {
 }
 
 pub struct Pipe {
-    /// It stays blocking, since the holder shares that setting. Only what is known to be there is read.
+    /// Left in blocking mode, since the `holder` process shares that flag. So only bytes known to be available are
+    /// read.
     reader: Receiver,
     bytes: Vec<u8>,
     line_start: usize,
@@ -43,7 +44,7 @@ impl Pipes {
         Ok(Self { stdout: Pipe::new(stdout)?, stderr: Pipe::new(stderr)?, holder, _until_dropped: until_dropped })
     }
 
-    /// Returns once nobody can write to either. `watch` sees each line, and whether it is of standard output.
+    /// Returns once every writer has closed both pipes. `watch` sees each line, and whether it is from standard output.
     pub async fn read_to_end(&mut self, watch: &impl Fn(bool, &str)) -> io::Result<()> {
         let [stdout, stderr] = [true, false].map(|is_stdout| move |line: &str| watch(is_stdout, line));
         tokio::try_join!(self.stdout.read_to_end(&stdout), self.stderr.read_to_end(&stderr))?;

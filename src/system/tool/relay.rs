@@ -1,7 +1,7 @@
 //! Stands in for tofu and terraform on Terragrunt's PATH, to spare work that each start of Terragrunt repeats: reading
 //! the config and every dependency's outputs, and asking the tool for its version twice.
 //!
-//! Nothing depends on it. Where a wrapper or `terraform_binary` goes past it, Terragrunt is simply started once more.
+//! It is only an optimisation. If a wrapper or `terraform_binary` bypasses it, Terragrunt is simply started once more.
 
 use std::{
     env,
@@ -22,11 +22,11 @@ use super::{
 };
 use crate::{repo::config::Tool, system::terminal};
 
-/// The plan file that is to be shown as soon as it is made.
+/// Names the plan file on which the relay runs `show -json` as soon as it is written.
 pub const PLAN: &str = "FLEETRUN_RELAY_PLAN";
-/// The start of the names of the files that remember each tool's version.
+/// Names the path prefix of the files that cache each tool's `-version` output.
 pub const VERSIONS: &str = "FLEETRUN_RELAY_VERSIONS";
-/// Where the real tool is looked for. A unit's `env_vars` may give it another PATH than the one that it is found on.
+/// Names the PATH on which the real tool is looked for, since a unit's `env_vars` may change PATH itself.
 const SEARCHED: &str = "FLEETRUN_RELAY_PATH";
 
 const TOOLS: [Tool; 2] = [Tool::Tofu, Tool::Terraform];
@@ -71,7 +71,7 @@ pub fn main() -> Option<ExitCode> {
 struct Relay {
     tool: Tool,
     real: PathBuf,
-    /// Without our links, or a version manager's shim could find them again.
+    /// PATH without the relay's links, or a version manager's shim could call the relay again.
     path: OsString,
 }
 
@@ -109,8 +109,8 @@ impl Relay {
         command
     }
 
-    /// A signal reaches the tool once, and it is waited for, so that it can let go of the state's lock. Should it be
-    /// stuck, the fleetrun that started Terragrunt kills it, and this relay too.
+    /// Passes a signal on to the tool once and waits, so that the tool can release the state lock. If the tool hangs,
+    /// the fleetrun that started Terragrunt kills both it and this relay.
     async fn call(
         &self,
         arguments: &[OsString],
@@ -135,7 +135,7 @@ impl Relay {
         let interrupt = Interrupt::listen(None)?;
         let planned = self.call(arguments, &interrupt, pass_on).await?;
         if planned.success {
-            // Should this fail, Terragrunt is asked, and reports why.
+            // If this fails, fleetrun runs `show` through Terragrunt, which reports the error.
             let json = self.call(&["show".into(), "-json".into(), plan.into()], &interrupt, |_, _| {}).await;
             json.and_then(|json| keep_output(&json, &shown(plan))).ok();
         }
@@ -147,7 +147,7 @@ fn pass_on(is_stdout: bool, line: &str) {
     if is_stdout { writeln!(io::stdout(), "{line}") } else { writeln!(io::stderr(), "{line}") }.ok();
 }
 
-/// The file appears whole, and only if the tool succeeded.
+/// Writes the tool's standard output to `file` atomically, and only if the tool succeeded.
 fn keep_output(finished: &Finished, file: &Path) -> io::Result<()> {
     if finished.success {
         let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;

@@ -37,7 +37,8 @@ use crate::{
 };
 
 const PLAN_FILE: &str = "plan";
-/// `init` is over in a moment and starts no provider, and at Go's usual 100 it spends a quarter of that on garbage.
+/// At Go's default `GOGC` of 100, `init` spends a quarter of its time collecting garbage. A higher value is safe, as
+/// `init` is brief and starts no provider.
 const GOGC_FOR_INIT: &str = "400";
 
 pub type Errors = Vec<Diagnostic>;
@@ -51,14 +52,14 @@ pub struct Session<'a> {
     pub(super) root: RepoPath,
     /// The root in the working folder.
     pub(super) folder: PathBuf,
-    /// Where the file names in the tool's errors start.
+    /// The folder that file names in the tool's errors are relative to.
     pub(super) source: Option<RepoPath>,
     pub(super) env: BTreeMap<String, OsString>,
-    /// Variables, backend settings and the plan hold secrets in clear. Only the user can read this
-    /// folder, and it goes with the session.
+    /// The folder for variables, backend settings and the plan, which hold secrets in clear. Only the user can read it,
+    /// and it is removed with the session.
     private: Temporary,
     pub(super) var_files: Vec<OsString>,
-    /// Whether the repository has one, as opposed to one that `init` wrote.
+    /// Whether the repository has a `.terraform.lock.hcl` for this root. One that `init` wrote does not count.
     pub(super) has_lock_file: bool,
     pub(super) is_hosted: bool,
     /// The relay's variables, which hooks do not get. Empty unless Terragrunt runs.
@@ -71,7 +72,7 @@ pub struct Session<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Coverage {
     Whole,
-    /// A wrapper or Terragrunt passed `-target` or `-exclude`, or the tool put changes off.
+    /// A wrapper or Terragrunt passed `-target` or `-exclude`, or the tool deferred some changes.
     Part,
 }
 
@@ -109,7 +110,7 @@ impl<'a> Session<'a> {
         }
         let has_lock_file = folder.join(LOCK_FILE).exists();
         if !has_lock_file {
-            // With no checksums to hold it to, Terraform would download into the cache anew each time.
+            // Without a lock file's checksums, Terraform would download each provider into the cache again every time.
             env.insert("TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE".into(), "1".into());
         }
         debug!("{id}: runs in {}", folder.display());
@@ -189,15 +190,15 @@ impl<'a> Session<'a> {
         self.plan_file().exists()
     }
 
-    /// Applies the saved plan. It lacks the ephemeral variables, so a root that has any is given all again.
-    /// `watch` sees each line of the tool's JSON stream.
+    /// Applies the saved plan. A plan omits ephemeral variables, so with `has_ephemeral` all var files are passed
+    /// again. `watch` sees each line of the tool's JSON stream.
     pub async fn apply(&self, has_ephemeral: bool, watch: Watch<'_>) -> Result<(), Errors> {
         let variables = if has_ephemeral { self.var_files.as_slice() } else { &[] };
         let arguments =
             [&["apply", "-input=false", "-json"].map(Into::into), variables, &[self.plan_file().into()]].concat();
         let before = self.workdir.written().map_err(no_workdir)?;
         let applied = self.run(&arguments, watch).await.and_then(|finished| {
-            // A hosted run does not stream as a local one does.
+            // A `cloud` or `remote` run does not print the same JSON stream as a local one.
             let is_cut_short = !self.is_hosted && messages::is_cut_short(&finished.stdout);
             if is_cut_short { Err(self.errors("apply", &finished)) } else { Ok(()) }
         });
@@ -297,7 +298,7 @@ impl<'a> Session<'a> {
         }
         command.envs(self.relay.iter().cloned()).stdin(tools.workdirs.storage.stdin_for_tool().map_err(no_workdir)?);
         let if_stuck = if ["apply", "state push"].contains(&name) { IfStuck::Wait } else { IfStuck::Kill };
-        // The others print a plan, a state or outputs in clear.
+        // Only these commands' standard output is logged. The others print a plan, a state or outputs in clear.
         let streams = ["init", "plan", "apply"].contains(&name);
         let see = |is_stdout: bool, line: &str| {
             if is_stdout {

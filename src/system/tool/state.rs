@@ -34,7 +34,7 @@ impl Session<'_> {
         self.show_json(None).await
     }
 
-    /// Stands for the backend and workspace as `init` resolved them. `None` for a local state, which has a lock.
+    /// A hash of the backend and workspace as `init` resolved them. `None` for a local state, which has its own lock.
     pub fn backend(&self) -> Option<Digest> {
         let noted: Json = serde_json::from_slice(&fs::read(workdir::backend_file(&self.folder)?).ok()?).ok()?;
         let (kind, settings) =

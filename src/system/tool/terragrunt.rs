@@ -1,4 +1,4 @@
-//! What is particular to a unit that Terragrunt runs. Where its config decides something at run time, it is asked.
+//! The extra steps for a unit that Terragrunt runs. What its config decides at run time is asked of Terragrunt itself.
 
 use std::{ffi::OsString, fs, os::unix::fs::symlink};
 
@@ -25,14 +25,15 @@ impl Session<'_> {
     pub(super) fn prepare_terragrunt(&mut self, unit: &Unit) {
         self.source = unit.code.sources.first().cloned();
         let Some(settings) = &unit.code.terragrunt else { return };
-        // A version manager may choose by the constraint, and Terragrunt would hold another unit's version to it.
+        // With `terraform_version_constraint`, a version manager may pick a different version for this unit. A version
+        // cached from another unit could then fail Terragrunt's check.
         if !settings.constrains_version {
             self.relay.push((relay::VERSIONS, self.tools.common.path().join(unit.pins.short()).into()));
         }
         if !settings.customises_show {
             self.relay.push((relay::PLAN, self.plan_file().into()));
         }
-        // Outside the working folder, an errored.tfstate would not be found.
+        // Override `download_dir`, since an errored.tfstate outside the working folder would not be found.
         if settings.moves_cache {
             self.set_env("TG_DOWNLOAD_DIR", self.folder.join(".terragrunt-cache/own"));
         }
@@ -44,7 +45,8 @@ impl Session<'_> {
         self.dependencies.contains(folder)
     }
 
-    /// A dependency without a backend has its state in its own cache. Terragrunt finds it in the dependency's folder too.
+    /// Lets Terragrunt read the state of a dependency that has no backend. That state is in the dependency's own cache,
+    /// so a copy is linked into the dependency's folder, where Terragrunt also looks.
     pub fn show_state_of(&self, dependency: &Unit) -> Result<(), Errors> {
         let Some(state) = self.tools.workdirs.cached_state(&dependency.id, &dependency.root) else { return Ok(()) };
         let copy = self.write(&format!("{}.tfstate", dependency.fingerprint.short()), state)?;
@@ -55,7 +57,8 @@ impl Session<'_> {
         }
     }
 
-    /// The last guard against mocks: whatever fleetrun has read, Terragrunt says here what it used itself.
+    /// Fails if Terragrunt's log says that it used `mock_outputs`. This catches what fleetrun's reading of the config
+    /// missed.
     pub(super) fn ensure_no_mocks(&self, stderr: &str) -> Result<(), Errors> {
         let top = self.workdir.top();
         let mocked =
@@ -86,7 +89,7 @@ impl Session<'_> {
         Ok(self.ask_terragrunt(&["render", "--json"], '{').await?["prevent_destroy"] == true)
     }
 
-    /// Its answer comes last, after whatever `run_cmd` prints.
+    /// Runs a Terragrunt command and parses its JSON, which comes last, after whatever `run_cmd` prints.
     async fn ask_terragrunt(&self, arguments: &[&str], start: char) -> Result<Json, Errors> {
         let mut words: Vec<OsString> = arguments.iter().map(Into::into).collect();
         words.extend(["--working-dir".into(), self.folder.clone().into()]);

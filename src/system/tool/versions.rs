@@ -22,7 +22,7 @@ use crate::{
 const DOWNLOAD_TIME: Duration = Duration::from_secs(10 * 60);
 
 impl Tools {
-    /// The folder to put first on PATH for a root, if the tool at hand is not the one that it asks for.
+    /// The folder to put first on PATH for a root, if the installed tool is not the version that the root pins.
     pub(super) async fn pinned(&self, top: &Path, root: &Path, tool: Tool) -> Result<Option<PathBuf>, String> {
         let name = if tool == Tool::Terraform { ".terraform-version" } else { ".opentofu-version" };
         let mut folders = root.ancestors().take_while(|folder| folder.starts_with(top));

@@ -21,7 +21,7 @@ const CACHES: [&str; 2] = [".terraform", ".terragrunt-cache"];
 /// By path from the folder that was listed.
 pub type Listing = BTreeMap<PathBuf, Entry>;
 
-/// Enough to tell that something was written.
+/// Enough of a file's metadata to detect a write.
 #[derive(Clone, PartialEq)]
 pub enum Entry {
     Folder,
@@ -70,7 +70,7 @@ pub fn list(folder: &Path) -> io::Result<Listing> {
     Ok(listing)
 }
 
-/// The entries of `listing` that `known` lacks, or has otherwise.
+/// The entries of `listing` that are missing from `known`, or differ there.
 pub fn differing(mut listing: Listing, known: &Listing) -> Listing {
     listing.retain(|path, entry| known.get(path) != Some(entry));
     listing
@@ -88,7 +88,7 @@ fn make_room(path: &Path) -> io::Result<()> {
     remove(path).and_then(|()| fs::create_dir_all(path.parent().unwrap_or(path)))
 }
 
-/// In place of whatever is at `to`.
+/// Replaces whatever is at `to`.
 pub fn copy(entry: &Entry, from: &Path, to: &Path) -> io::Result<()> {
     match entry {
         Entry::Folder => fs::create_dir_all(to),
@@ -106,7 +106,7 @@ pub fn link(target: &Path, at: &Path) -> io::Result<()> {
     make_room(at).and_then(|()| symlink(target, at))
 }
 
-/// In place of whatever is at `to`.
+/// Replaces whatever is at `to`.
 pub fn move_to(from: &Path, to: &Path) -> io::Result<()> {
     make_room(to)?;
     fs::rename(from, to).or_else(|error| match error.kind() {
@@ -139,7 +139,7 @@ pub fn newest(files: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
     files.into_iter().max_by_key(|file| file.metadata().and_then(|found| found.modified()).ok())
 }
 
-/// Of a root that has just been initialised, by the tool or through Terragrunt.
+/// The `BACKEND_FILE` of a root that has just been initialised, by the tool or through Terragrunt.
 pub fn backend_file(root: &Path) -> Option<PathBuf> {
     newest(CACHES.iter().flat_map(|cache| find_in_cache(&root.join(cache), BACKEND_FILE)))
 }

@@ -1,5 +1,5 @@
-//! A working folder for each unit: a copy of the files that were fingerprinted, which no other unit and no later edit
-//! reaches. A unit's copy has the same path in every run, so that no plan differs because of it.
+//! A working folder for each unit: a copy of the files that were fingerprinted, isolated from other units and from
+//! later edits. A unit's copy has the same path in every run, so that the path never causes a change in a plan.
 
 mod files;
 pub mod snapshot;
@@ -42,7 +42,7 @@ pub struct Workdir<'a> {
     snapshot: &'a Snapshot,
     id: UnitId,
     name: String,
-    /// `None` while it is parked.
+    /// The lock on this unit's working folder. `None` while it is parked.
     turn: Option<OwnedMutexGuard<()>>,
 }
 
@@ -51,7 +51,8 @@ impl Workdirs {
         Self { snapshot: OnceLock::new(), origin, in_use: Memo::default(), storage }
     }
 
-    /// `reads` are the files in the unit's fingerprint. It gets what its own applies wrote, and those of `upstreams`.
+    /// `reads` are the files in the unit's fingerprint. The folder also gets the files that earlier applies of this
+    /// unit and of `upstreams` wrote.
     pub async fn open(&self, id: &UnitId, reads: &[Arc<Reads>], upstreams: &[&UnitId]) -> Result<Workdir<'_>> {
         let take = || Snapshot::take(&self.origin, &self.storage).map_err(|error| format!("{error:#}"));
         let snapshot = self.snapshot.get_or_init(take).as_ref().map_err(|error| anyhow!("{error}"))?;
@@ -79,12 +80,12 @@ impl Workdir<'_> {
         self.all.storage.of(WORK, &self.name)
     }
 
-    /// Of its copy of the repository.
+    /// The top of this folder's copy of the repository.
     pub fn top(&self) -> PathBuf {
         self.folder().join(&self.all.storage.top)
     }
 
-    /// With the paths of this folder as they are in the checkout.
+    /// Rewrites the paths in `text` that lead into this folder as the matching paths in the checkout.
     pub fn with_real_paths(&self, text: &str) -> String {
         text.replace(&*self.folder().to_string_lossy(), "")
     }
@@ -96,7 +97,8 @@ impl Workdir<'_> {
         Ok(())
     }
 
-    /// The repository's own file wins where the unit reads it, or it is the newer.
+    /// Brings in the files that applies of `writer` wrote. The repository's version of a file wins if the unit reads
+    /// it, or if it is newer.
     fn bring_files_of(&self, writer: &UnitId, is_read: &dyn Fn(&RepoPath) -> bool) -> io::Result<()> {
         let (storage, top) = (&self.all.storage, self.top());
         let own = storage.of(FILES, &storage::folder_name(writer));
@@ -109,7 +111,7 @@ impl Workdir<'_> {
                 }
                 _ => true,
             };
-            // Through a link it would land outside this folder.
+            // A file written through a linked folder would land outside this working folder.
             let is_linked = path.ancestors().skip(1).any(|above| top.join(above).is_symlink());
             match entry {
                 _ if is_outranked || is_linked => {}
@@ -123,12 +125,13 @@ impl Workdir<'_> {
         Ok(())
     }
 
-    /// What is in it that the snapshot does not have so.
+    /// The entries in this folder that are new, or differ from the snapshot.
     pub fn written(&self) -> io::Result<Listing> {
         self.snapshot.written_in(&self.folder())
     }
 
-    /// Puts the local states that the tool has just written in their places, and unsaved ones aside.
+    /// Moves the local states that the tool has just written to the checkout, and states that it failed to save to
+    /// `unsaved`.
     pub fn save_states_since(&self, before: &Listing) -> io::Result<()> {
         let mut written = self.written()?;
         written.retain(|path, entry| *entry == Entry::Cache || before.get(path) != Some(entry));
@@ -149,7 +152,7 @@ impl Workdir<'_> {
             let place = match path.strip_prefix(&storage.top) {
                 Ok(inner) if inner.components().any(|part| part.as_os_str() == ".git") => continue,
                 Ok(inner) => own.join(inner),
-                // Outside the repository, all is shared as it is for the bare tool.
+                // Files outside the repository go to their real path, as they would without fleetrun.
                 Err(_) => storage::real(path),
             };
             debug!("{}: keeping {}", self.id, place.display());
@@ -180,7 +183,8 @@ impl Workdir<'_> {
         Ok(())
     }
 
-    /// Gives the copy back and keeps what was written in it, so that a thousand waiting plans need no thousand copies.
+    /// Returns the copy to the pool and sets aside what was written in it, so that a thousand waiting plans do not need
+    /// a thousand copies.
     pub fn park(&mut self) -> io::Result<()> {
         if self.turn.is_none() {
             return Ok(());
@@ -222,7 +226,7 @@ fn move_all(listing: &Listing, from: &Path, to: &Path) -> io::Result<()> {
 }
 
 impl Drop for Workdir<'_> {
-    /// A folder that cannot be put away stays as it is, and the next run tries again.
+    /// A folder that cannot be cleared stays as it is, and the next run tries again.
     fn drop(&mut self) {
         if let Err(error) = self.close() {
             terminal::note(&format!(

@@ -38,14 +38,14 @@ pub struct Origin {
     pub repository: Repository,
     pub tree: Arc<Tree>,
     pub extras: Extras,
-    /// Of all units.
+    /// The files that are in any unit's fingerprint.
     pub reads: Vec<Arc<Reads>>,
 }
 
 pub struct Snapshot {
     folder: TempDir,
     listing: Mutex<Listing>,
-    /// Copies that no unit has. Putting one right costs far less than making another.
+    /// A pool of copies that are not in use. Resetting one costs far less than making a new one.
     free: Mutex<Vec<PathBuf>>,
     pub absent_submodules: Vec<RepoPath>,
 }
@@ -98,7 +98,7 @@ impl Snapshot {
         files::move_to(folder, &place).map(|()| free.push(place))
     }
 
-    /// What differs in a copy.
+    /// The entries in `folder`, a copy, that are new or differ from the snapshot.
     pub fn written_in(&self, folder: &Path) -> io::Result<Listing> {
         Ok(files::differing(files::list(folder)?, &lock(&self.listing)))
     }
@@ -107,7 +107,7 @@ impl Snapshot {
         lock(&self.listing).get(path).cloned()
     }
 
-    /// Later units may read these new states, as they would in the checkout.
+    /// Adds links to new local states, so that later units can read them as they would in the checkout.
     pub fn add_states(&self, states: Vec<PathBuf>) {
         let mut listing = lock(&self.listing);
         for state in states {
@@ -119,8 +119,8 @@ impl Snapshot {
     }
 }
 
-/// A relative path may lead out of the repository, to a module or a state beside it. So the folders above the copy
-/// have a link to all that those above the checkout hold.
+/// A relative path may lead out of the repository, to a module or a state beside it. So each folder above the copy gets
+/// links to the entries of the matching folder above the checkout.
 fn link_neighbours(original: &Path, top: &Path) -> io::Result<()> {
     for (inner, above) in top.ancestors().zip(top.ancestors().skip(1)) {
         for entry in fs::read_dir(storage::real(above)).into_iter().flatten().flatten() {

@@ -33,7 +33,7 @@ pub const COPIES: &str = "copies";
 pub const FILES: &str = "files";
 pub const UNSAVED: &str = "unsaved";
 
-/// Only one run has it at a time.
+/// The `.fleetrun` folder, locked so that only one run uses it at a time.
 pub struct Storage {
     /// `.fleetrun`.
     pub folder: PathBuf,
@@ -45,19 +45,19 @@ pub struct Storage {
 /// Who has written a state file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Writer {
-    /// Or nobody can tell.
+    /// The tool, or an unknown writer.
     Tool,
-    /// It may be no more than a backup.
+    /// A hook, so the file may be just a backup.
     Hook,
 }
 
-/// Of a unit's folders.
+/// The name of a unit's folder under `work`, `parked`, `files` and `unsaved`.
 pub fn folder_name(id: &UnitId) -> String {
     let readable = id.as_str().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(48);
     format!("{}-{}", readable.collect::<String>(), &Digest::of(id.as_str()).short()[..10])
 }
 
-/// Where a path in a working folder is for the bare tool.
+/// The real, absolute path that a path relative to a working folder mirrors.
 pub fn real(path: &Path) -> PathBuf {
     Path::new("/").join(path)
 }
@@ -86,7 +86,8 @@ impl Storage {
         Ok(storage)
     }
 
-    /// An empty file whose lock a tool then holds for as long as it runs, even if fleetrun is killed.
+    /// The locked, empty file `running`, as a tool's stdin. The tool then holds the lock until it exits, even if
+    /// fleetrun is killed.
     pub fn stdin_for_tool(&self) -> io::Result<Stdio> {
         self.running.try_clone().map(Stdio::from)
     }
@@ -105,20 +106,20 @@ impl Storage {
         files::remove(&self.folder.join(COPIES))
     }
 
-    /// Takes the states and caches among `written` out of a working folder. All else in it may then go.
+    /// Moves the states and caches among `written` out of a working folder, so that the rest can be deleted.
     pub fn put_away(&self, folder: &Path, name: &str, written: &Listing, writer: Writer) -> io::Result<Vec<PathBuf>> {
         let moved = self.save_states(folder, name, written, writer)?;
         for (path, _) in written.iter().filter(|(_, entry)| **entry == Entry::Cache) {
             let (cache, Ok(inner)) = (folder.join(path), path.strip_prefix(&self.top)) else { continue };
-            // `init` leaves the backend's settings here.
+            // `init` leaves the backend's settings in the cache, and they may hold credentials.
             files::find_in_cache(&cache, files::BACKEND_FILE).iter().try_for_each(fs::remove_file)?;
             files::move_to(&cache, &self.of(FILES, name).join(inner))?;
         }
         Ok(moved)
     }
 
-    /// Moves each new local state to where the bare tool would have it, and returns those paths. A state that the
-    /// backend would not take, or whose place is taken, goes to `unsaved`.
+    /// Moves each new local state to where the tool would write it without fleetrun, and returns those paths. An
+    /// errored.tfstate, or a state whose destination is taken, goes to `unsaved`.
     pub fn save_states(
         &self,
         folder: &Path,
@@ -158,7 +159,7 @@ impl Storage {
 }
 
 impl Drop for Storage {
-    /// A daemon that a wrapper started may still have the file.
+    /// Unlocks explicitly, since a daemon that a wrapper started may still have the lock file open.
     fn drop(&mut self) {
         self.running.unlock().ok();
         [WORK, PARKED, COPIES].iter().for_each(|kind| fs::remove_dir(self.folder.join(kind)).unwrap_or_default());

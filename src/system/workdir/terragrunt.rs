@@ -27,8 +27,8 @@ impl Workdirs {
 }
 
 impl Workdir<'_> {
-    /// After `init`. A unit that bare Terragrunt has applied, or a release of fleetrun that ran in the checkout, goes
-    /// on with that state.
+    /// Call this after `init`. If Terragrunt has applied the unit in the checkout, directly or under an older fleetrun,
+    /// this links that state into the unit's cache so that it stays in use.
     pub fn link_earlier_cached_state(&self, root: &RepoPath) -> io::Result<()> {
         let (storage, own) = (&self.all.storage, self.top().join(root.as_str()).join(CACHE));
         let real: PathBuf =
