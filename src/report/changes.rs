@@ -11,7 +11,7 @@ use crate::model::{
     text::{count, shorten, some_of},
 };
 
-/// Past this, a value's before and after each get a line.
+/// If an edit is longer than this, its old and new values each get a line.
 const ONE_LINE_CHARS: usize = 96;
 const MAX_NAME_CHARS: usize = 400;
 

@@ -1,4 +1,4 @@
-//! How much a report shows, and the order in which it gives things up to fit.
+//! How much a report shows, and the order in which details are dropped to fit a size limit.
 
 #[derive(Clone, Copy)]
 pub struct Detail {
@@ -18,13 +18,13 @@ pub struct Detail {
     pub error_lines: usize,
     pub errors: usize,
     pub dangers: usize,
-    /// What has been given up so far.
+    /// What has been left out so far, in the words of the report's footer.
     pub shed: &'static str,
 }
 
 type Cut = (&'static str, fn(&mut Detail));
 
-/// From the least important up. At the last step every list is short, so that any report fits.
+/// The steps by which a report shrinks, least important first. After the last, every list is short, so any report fits.
 const CUTS: [Cut; 12] = [
     ("long values and lists", |d| {
         [d.minor_details, d.names, d.value_chars, d.edits, d.changes] = [30, 250, 200, 40, 300]
@@ -74,10 +74,10 @@ impl Detail {
     };
     /// A comment is for reading, so even one that has room does not list thousands of names.
     pub const READABLE: Self = Self { minor_details: 30, names: 250, value_chars: 1000, ..Self::EVERYTHING };
-    /// Each unit has had a line of progress already.
+    /// Lists are short at a terminal, where each unit has had a line of progress already.
     pub const TERMINAL: Self = Self { minor_details: 12, names: 12, ..Self::EVERYTHING };
 
-    /// This, then less and less.
+    /// This level of detail, then the level after each of `CUTS` in turn.
     pub fn and_less(self) -> impl Iterator<Item = Self> {
         let less = CUTS.iter().scan(self, |detail, (shed, cut)| {
             cut(detail);

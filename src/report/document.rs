@@ -1,5 +1,5 @@
-//! A report's layout, apart from its medium. Text that we did not write can only be code here, which is
-//! what keeps it from becoming markup or a mention.
+//! A report's layout, independent of Markdown or the terminal. Text from plans, tools or config may only appear as
+//! code, which keeps it from becoming markup or an @mention.
 
 use crate::model::text::shorten;
 
@@ -19,7 +19,7 @@ pub enum Block {
     Table(Vec<Vec<Line>>),
     /// Markdown that the user's own hook wrote.
     Note(String),
-    /// The summary is our own words only.
+    /// A collapsed section. Its summary is not escaped, so it must be fleetrun's own text.
     Folded(String, Vec<Block>),
 }
 
@@ -34,7 +34,7 @@ pub enum Span {
     Link(&'static str, String),
 }
 
-/// Starts a line with our own words.
+/// Starts a line with fleetrun's own text, which is not escaped.
 pub fn words(text: impl Into<String>) -> Line {
     Line::default().words(text)
 }

@@ -28,7 +28,8 @@ fn block(block: &Block) -> String {
             let rule = format!("|{}\n", "---|".repeat(rows.first().map_or(0, Vec::len)));
             rows.iter().take(1).map(row).chain([rule]).chain(rows.iter().skip(1).map(row)).collect()
         }
-        // A quote ends any fence that is left open in it. It would not end HTML, and it would still notify people.
+        // A block quote closes any code fence left open in it. It does not stop HTML or @mentions, so a zero-width
+        // space breaks those.
         Block::Note(text) => text
             .lines()
             .map(|line| format!("> {}\n", visible(line).replace('<', "<\u{200b}").replace('@', "@\u{200b}")))

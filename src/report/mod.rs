@@ -39,7 +39,7 @@ pub struct Report {
     pub failure: Option<String>,
     pub applied: bool,
     pub is_drift: bool,
-    /// The wave that a rollout has come to.
+    /// The wave that a rollout has reached.
     pub next_wave: Option<String>,
     /// What goes between the title and the rest.
     pub preface: Vec<Block>,
@@ -50,7 +50,7 @@ pub struct Report {
     pub waves: Vec<(String, Option<String>)>,
     /// The command that gives this report on a laptop.
     pub command: Option<String>,
-    /// Where the whole report is, by label.
+    /// Links to the full report, as label and URL.
     pub links: Vec<(&'static str, String)>,
 }
 

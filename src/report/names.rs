@@ -1,4 +1,4 @@
-//! A unit's own names and ids, and text with them factored out.
+//! Replaces a unit's own names and ids in text with placeholders such as `‹env›`, so that units can be compared.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use itertools::Itertools;
 pub struct Names(Vec<(String, String)>);
 
 impl Names {
-    /// Each as what it names, and its value.
+    /// Takes `(label, value)` pairs, such as `("env", "prod")`.
     pub fn new(names: impl IntoIterator<Item = (String, String)>) -> Self {
         // A bare number could be a version or a size as well as a name.
         let usable = names
@@ -45,8 +45,8 @@ impl Names {
     }
 }
 
-/// For units known only by a name such as `prod-eastus-aks-01`: each run of its words may be a name
-/// of its own, unless every unit has it.
+/// Guesses `(label, value)` pairs for units that are known only by an id such as `prod-eastus-aks-01`. Each run of
+/// consecutive words counts as a name, unless every id has it.
 pub fn guess(ids: &[&str]) -> Vec<Vec<(String, String)>> {
     let runs = |id: &str| -> Vec<(String, String)> {
         let words = id.split(|c: char| !c.is_alphanumeric()).scan(0, |start, word| {

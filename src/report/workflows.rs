@@ -49,7 +49,7 @@ fn slug(text: &str) -> String {
     text.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
 
-/// Keeps the names of several projects in one repository apart.
+/// Appends the project's folder to `start`, so that several projects in one repository get different names.
 pub fn slugged(start: &str, home: &RepoPath) -> String {
     [start.to_owned()].into_iter().chain(home.parts().map(slug)).join("-")
 }
@@ -137,7 +137,7 @@ fn uses_vars(fleet: &Fleet) -> bool {
 fn rollout(fleet: &Fleet, kind: Kind) -> Json {
     let github = &fleet.config.github;
     let wave = |(position, wave): (usize, &Wave)| {
-        // A job that only reads has the identity and the secrets of a plan, and waits for nobody.
+        // A job that only plans uses the wave's plan environment and plan secrets, and so needs no approval.
         let by_phase = |plan: Option<String>, apply: Option<String>| {
             let mut choices = [("apply", apply.filter(|_| kind == Kind::Apply)), ("plan", plan)]
                 .into_iter()
@@ -232,14 +232,14 @@ pub fn matrix_entry(fleet: &Fleet, leg: &Leg) -> Json {
     json!({
         "leg": leg.id,
         "wave": wave.map(|wave| &wave.name),
-        // Never `environment`: that one waits for reviewers, and can write.
+        // Never the wave's `environment`, which waits for reviewers and has write access.
         "environment": wave.and_then(|wave| wave.plan_environment.as_deref()).unwrap_or_default(),
         "stacks": stacks.map(|position| format!("[{position}]")).collect::<String>(),
     })
 }
 
 impl Workflow {
-    /// A team that applies in another way deletes this one.
+    /// Whether this is the apply workflow and its file is absent. A team that applies in another way deletes it.
     pub fn is_declined(&self, tree: &Tree) -> bool {
         self.kind == Kind::Apply && tree.kind(&self.path).is_none()
     }

@@ -22,7 +22,7 @@ use crate::model::{
     plan::{Action, Change},
 };
 
-/// A unit, or one cluster's share of a state that holds many.
+/// A unit, or one cluster's part of a state that holds many clusters.
 #[derive(Clone)]
 pub struct Subject {
     pub label: String,
@@ -35,22 +35,23 @@ pub struct Group {
     pub changes: Vec<Arc<Change>>,
     /// Where the subjects get the same changes with values of their own: each one's label and values.
     pub variants: Vec<(String, Vec<Arc<Change>>)>,
-    /// The changes as they are spelled, if there is one subject only.
+    /// If the group has only one subject: its changes with no names replaced by placeholders.
     alone: Option<Vec<Arc<Change>>>,
 }
 
-/// A small group that is nearly a larger one.
+/// A small group whose changes are nearly those of a larger one.
 pub struct Outlier {
     pub group: Group,
-    /// A position in `groups`.
+    /// The index of that larger group in `Analysis::groups`.
     pub nearest: usize,
-    /// What it has instead, or as well.
+    /// Its changes that the larger group lacks, or has with other values.
     pub own: Vec<Arc<Change>>,
-    /// Each with the attribute that it leaves alone, unless it leaves the whole resource alone.
+    /// The larger group's changes that it lacks. Each has the missing attribute, or `None` if the whole change is
+    /// missing.
     pub lacks: Vec<(Arc<Change>, Option<String>)>,
 }
 
-/// One delete or replace, wherever it happens.
+/// One delete or replacement, with every subject in which it happens.
 pub struct Danger {
     pub change: Change,
     pub subjects: Vec<Subject>,

@@ -14,11 +14,11 @@ use crate::model::plan::{Change, Delta, Edit};
 
 /// How many of the largest groups an outlier is compared with.
 const MAX_REFERENCES: usize = 20;
-/// Fewer read better one by one.
+/// Fewer lookalikes than this are easier to read one by one.
 const MIN_LOOKALIKES: usize = 3;
 
-/// Units that each stand alone only through values such as their subnet are shown once, with those
-/// values listed beneath. Larger groups keep their positions, to which outliers refer.
+/// Merges single-unit groups that differ only in values, such as their subnet, into one group that lists those values.
+/// Larger groups keep their positions, since outliers refer to them by index.
 pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<Outlier>>) -> Vec<Group> {
     let (mut groups, lone): (Vec<Group>, Vec<Group>) = all.into_iter().partition(|group| group.alone.is_none());
     let shape = |change: &Change| {
@@ -68,7 +68,8 @@ pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<O
     groups
 }
 
-/// Removes those of one shape that stray from a value which three in four share.
+/// `alike` all change the same attributes. Removes and returns those that differ from a value that at least three
+/// quarters share.
 fn take_outliers(alike: &mut Vec<Group>) -> Vec<Group> {
     let deltas = alike
         .iter()

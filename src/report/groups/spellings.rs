@@ -1,4 +1,4 @@
-//! Whether a change is spelled as it is, or with its unit's own names factored out.
+//! Chooses whether to show a change literally, or with its unit's names replaced by placeholders such as `‹env›`.
 
 use std::{
     collections::HashMap,
@@ -13,8 +13,8 @@ use crate::{
     report::names::Names,
 };
 
-/// Each address and edit has two spellings: as it is, and with the unit's own names factored out.
-/// The one that more units share is used, so `region = "eastus"` stays as it is when all say so.
+/// Each address and edit has two spellings: literal, and with placeholders for the unit's names. The one that more
+/// units share is used, so `region = "eastus"` stays literal when every unit has that value.
 pub(super) struct Spellings {
     hasher: RandomState,
     frequency: HashMap<u64, usize>,

@@ -1,4 +1,4 @@
-//! The report from top to bottom, ordered by what can hurt.
+//! The report's sections from top to bottom, the most dangerous first.
 
 mod diffs;
 
@@ -27,7 +27,7 @@ struct Page<'a> {
     analysis: &'a Analysis,
     detail: &'a Detail,
     blocks: Vec<Block>,
-    /// Once this is spent the page will not fit anyway, so the long sections stop early.
+    /// The bytes left. `None` once the page is too large, so that the long sections can stop early.
     room: Option<usize>,
 }
 
@@ -62,8 +62,8 @@ fn ids<'a>(outcomes: &[&'a Outcome]) -> impl Iterator<Item = &'a str> {
     outcomes.iter().map(|outcome| outcome.id.as_str())
 }
 
-/// Outcomes that say the same once their own names are factored out, the commonest first.
-/// One that stands alone keeps its own words.
+/// Groups outcomes whose texts are equal once each unit's names are replaced by placeholders, the largest group first.
+/// A group whose texts are identical anyway shows no placeholders.
 fn group_by_text<'a>(items: impl Iterator<Item = (&'a Outcome, String)>) -> Vec<(String, Vec<&'a Outcome>)> {
     let mut groups: IndexMap<String, (Vec<String>, Vec<&Outcome>)> = IndexMap::new();
     for (outcome, text) in items {
@@ -174,7 +174,7 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// Each text with the units that it is true of.
+    /// Adds a list of texts, each with the units that it applies to.
     fn list(&mut self, items: &[(String, Vec<&Outcome>)], most: usize, noun: &str) {
         self.add(self.entries(items, most));
         self.more(items.len(), most, noun);
