@@ -28,8 +28,8 @@ impl HashKey {
         Self { private: Some(key), config: key }
     }
 
-    /// For the ledger in GitHub Actions. The `config` key is fixed, so that a new `FLEETRUN_HANDOFF_KEY` does not look
-    /// like a change to an immutable value.
+    /// For runs that do not use the local ledger, as in GitHub Actions. The `config` key is fixed, so that a new
+    /// `FLEETRUN_HANDOFF_KEY` does not look like a change to an immutable value.
     pub fn shared(handoff_key: Option<&SecretString>) -> Self {
         let derive = |key: &SecretString| blake3::derive_key("fleetrun seals 1", key.expose_secret().as_bytes());
         Self { private: handoff_key.map(derive), config: [0; 32] }

@@ -130,8 +130,7 @@ impl PlannedChanges {
     }
 }
 
-/// Sets a value to `Any` wherever it differs in `other`, a plan of the same code. Returns those attributes, for
-/// display.
+/// Sets a value to `Any` wherever it differs in `other`, a plan of the same code. Returns those attributes' names.
 pub fn allow_varying_values(changes: &mut [ReviewedChange], other: &[ReviewedChange]) -> Vec<String> {
     let others: BTreeMap<&str, &ReviewedChange> =
         other.iter().map(|change| (change.address.as_str(), change)).collect();

@@ -94,8 +94,7 @@ fn any_true(marks: &Json) -> bool {
     }
 }
 
-/// Marks the changes of sensitive outputs. Older plans mark them only in the configuration, planned values or prior
-/// state.
+/// Marks the changes of sensitive outputs. Older plans mark only the configuration, planned values or prior state.
 fn mark_outputs(raw: &mut schema::Plan) {
     let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.outputs);
     let planned = raw.planned_values.iter().flat_map(|values| &values.outputs);

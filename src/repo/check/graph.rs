@@ -25,7 +25,8 @@ pub fn problems(fleet: &Fleet, template_env: &TemplateEnv) -> Vec<Problem> {
 }
 
 fn cycles(fleet: &Fleet) -> Vec<Problem> {
-    // Kahn's algorithm: remove every unit whose needs can all finish. Each unit that remains is in or behind a cycle.
+    // Kahn's algorithm: remove every unit whose needs can all finish. Each remaining unit then needs another remaining
+    // one, so following those needs leads to a cycle.
     let dependents = fleet.dependents();
     let waiting = |unit: &Unit| unit.needs.iter().filter(|need| fleet.units.contains_key(&need.unit)).count();
     let mut left: BTreeMap<&UnitId, usize> = fleet.units.iter().map(|(id, unit)| (id, waiting(unit))).collect();

@@ -17,8 +17,7 @@ pub fn all(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> V
     fold(code(fleet).into_iter().chain(config(fleet, base, template_env)))
 }
 
-/// The checks before a run. Code that cannot be parsed is only a warning: the tool will fail just the units that use
-/// it.
+/// The checks before a run. Unparsable code is only a warning: the tool will fail just the units that use it.
 pub fn before_running(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
     fold(as_warnings(code(fleet)).chain(config(fleet, base, template_env)))
 }

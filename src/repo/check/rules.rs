@@ -109,8 +109,8 @@ fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Re
     })
 }
 
-/// Where to report a broken rule. Of the values that it reads, the one set closest to the cluster is the likeliest
-/// cause.
+/// Where to report a broken rule: at the value that it reads which is set closest to the cluster, as that is the
+/// likeliest cause.
 fn place(rule: &Rule, cluster: &Cluster, config: &Clusters) -> Place {
     let places = reads(rule).map(|read| cluster.place_to_edit(&read, config));
     places

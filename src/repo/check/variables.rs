@@ -121,8 +121,7 @@ fn type_errors(unit: &Unit, module: &Module) -> Vec<Problem> {
     problems
 }
 
-/// Where this part of a variable is set: in the cluster's files if the template only looks up a doc path, else in
-/// `vars`.
+/// Where this part of a variable is set: in the cluster's files if its template is a plain path, else in `vars`.
 fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
     let path = KeyPath::from_iter([name]).join(inner);
     let in_doc = match unit.config.vars.descend(&path) {

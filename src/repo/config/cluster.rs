@@ -229,8 +229,7 @@ impl Cluster {
         }
         let own = |path: &&KeyPath| matches!(self.origin(path, config), Some(Origin::File(_, key)) if key == **path);
         let Some(found) = paths.iter().find(own) else { return self.place(path) };
-        // `networking | dig('slot')` counts as reading all of `networking`. The last key of `path` shows which part was
-        // meant.
+        // `networking | dig('slot')` reads all of `networking`. The last key of `path` shows which part was meant.
         let named = path.last().map(|name| found.child(name)).filter(|named| self.setter(named).is_some());
         self.place(named.as_ref().unwrap_or(found))
     }

@@ -37,8 +37,7 @@ impl Source {
         Place { file: self.name.clone(), line, key: key.clone() }
     }
 
-    /// Reads this as fleetrun.yaml. Each bad key is reported and removed before parsing again, so that all are found at
-    /// once.
+    /// Reads this as fleetrun.yaml. Each bad key is reported and then removed, so that all are found at once.
     pub fn read(&self, problems: &mut Vec<Problem>) -> Option<schema::File> {
         let mut content = match yaml::parse(&self.name, &self.text) {
             Ok(Json::Null) => return Some(schema::File::default()),

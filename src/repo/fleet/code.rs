@@ -136,8 +136,7 @@ impl<'a> Analyser<'a> {
         Code { terragrunt: Some(settings), ..code }
     }
 
-    /// Analyses a Terragrunt unit's source module. Most units cannot change which files it reads, and share one
-    /// analysis.
+    /// Analyses a Terragrunt unit's source module. Units that cannot change what it reads share one analysis.
     fn source_root(
         &self,
         folder: &RepoPath,

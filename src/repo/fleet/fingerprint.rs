@@ -142,8 +142,7 @@ impl Draft {
         if self.has_unseen_code() { Some(value.clone()) } else { self.variable(name)?.visible(value) }
     }
 
-    /// A hash for a template that cannot be rendered yet. It covers the source, and the repository's values that it
-    /// reads.
+    /// Hashes a template that cannot be rendered yet: its source, and the repository's values that it reads.
     fn template_digest(&self, written: &Written) -> Digest {
         let mut hasher = Hasher::default();
         hasher.add(&*written.template.source);

@@ -65,8 +65,7 @@ impl Unit {
 }
 
 impl Fleet {
-    /// Adds the secrets of every unit, selected or not: a value that is sensitive in one may appear unmarked in
-    /// another.
+    /// Adds the secrets of every unit, selected or not: a value that one marks sensitive may be unmarked in another.
     pub fn add_secrets(&self, template_env: &TemplateEnv, scrubber: &mut Scrubber) {
         let named = self.config.waves.iter().flat_map(|wave| wave.secret_variables());
         named.filter_map(|name| template_env.env(name)).for_each(|value| scrubber.add(value));

@@ -97,8 +97,7 @@ fn with_spread(stage: &Stage, code: &Code, problems: &mut Vec<Problem>) -> Arc<U
     Arc::new(UnitConfig { vars: Setting::Map(vars.collect()), ..UnitConfig::clone(own) })
 }
 
-/// Drops the units whose `when` is false. A unit that needed a dropped one still runs after the dropped one's own
-/// needs.
+/// Drops the units whose `when` is false. A unit that needed one still runs after the dropped unit's own needs.
 fn without_skipped(drafts: Vec<Draft>, problems: &mut Vec<Problem>) -> Vec<Draft> {
     let (mut kept, mut skipped) = (Vec::new(), BTreeMap::new());
     for draft in drafts {

@@ -114,8 +114,7 @@ impl<'a> Reader<'a> {
         self.guessing.set(outer);
     }
 
-    /// Call this before treating `value` as unknown. It adds the paths in `value` that lead out of their folder to
-    /// `lost`.
+    /// Adds the paths in `value` that lead out of their folder to `lost`. Call it before treating `value` as unknown.
     pub fn remember_paths(&self, value: &Partial) {
         match value {
             Partial::Text(text) if (text.starts_with(TOP) || text.starts_with("../")) && !text.contains('\n') => {
@@ -192,8 +191,7 @@ impl<'a> Reader<'a> {
         resolved.path
     }
 
-    /// Where `path` may be found: first in the Terragrunt unit's folder if there is an `overlay`, then at `path`
-    /// itself.
+    /// Where `path` may be found: in the Terragrunt unit's folder if there is an `overlay`, then at `path` itself.
     pub fn candidates(&self, path: &RepoPath) -> impl Iterator<Item = RepoPath> + use<> {
         let laid_over = self.overlay.as_ref().and_then(|(module, unit)| unit.join(path.below(module)?));
         laid_over.into_iter().chain([path.clone()])

@@ -46,8 +46,7 @@ pub struct Outlier {
     pub nearest: usize,
     /// Its changes that the larger group lacks, or has with other values.
     pub own: Vec<Arc<Change>>,
-    /// The larger group's changes that it lacks. Each has the missing attribute, or `None` if the whole change is
-    /// missing.
+    /// The larger group's changes that it lacks, each with the missing attribute, or `None` if all of it is missing.
     pub lacks: Vec<(Arc<Change>, Option<String>)>,
 }
 

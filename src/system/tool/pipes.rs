@@ -25,8 +25,7 @@ pub struct Pipes {
 }
 
 pub struct Pipe {
-    /// Left in blocking mode, since the `holder` process shares that flag. So only bytes known to be available are
-    /// read.
+    /// Left blocking, since the `holder` process shares that flag. So only bytes known to be available are read.
     reader: Receiver,
     bytes: Vec<u8>,
     line_start: usize,

@@ -41,7 +41,8 @@ fn find(tool: Tool, path: &OsStr) -> Option<PathBuf> {
     files.find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok())
 }
 
-/// Returns the variables that put the relay in front of `path`. They are the same in every run, as a config may read PATH.
+/// Returns the variables that put the relay in front of `path`. They are the same in every run, since a Terragrunt
+/// config may read PATH.
 pub fn install(scratch: &Path, path: &OsStr) -> io::Result<Vec<(&'static str, OsString)>> {
     // Terragrunt picks a tool by what it finds, so one that is absent gets no link.
     let names = TOOLS.into_iter().filter(|tool| find(*tool, path).is_some()).map(Tool::program).collect_vec();

@@ -57,8 +57,7 @@ impl Session<'_> {
         }
     }
 
-    /// Fails if Terragrunt's log says that it used `mock_outputs`. This catches what fleetrun's reading of the config
-    /// missed.
+    /// Fails if Terragrunt logs that it used `mock_outputs`, in case fleetrun's own reading of the config missed it.
     pub(super) fn ensure_no_mocks(&self, stderr: &str) -> Result<(), Errors> {
         let top = self.workdir.top();
         let mocked =

@@ -2,7 +2,8 @@
 //!
 //! | Path | Holds | Lasts |
 //! |---|---|---|
-//! | `work/UNIT`, `parked/UNIT` | a unit's working folder; what it wrote, while its plan awaits confirmation | the unit's turn |
+//! | `work/UNIT` | a unit's working folder | while the unit runs |
+//! | `parked/UNIT` | what the unit wrote in its working folder | while its plan awaits confirmation |
 //! | `copies` | the snapshot, and working folders that are free | the run |
 //! | `files/UNIT` | the tools' caches, and what the unit's applies wrote | for good |
 //! | `unsaved/UNIT` | states that the backend would not take | until they are recovered |
