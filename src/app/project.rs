@@ -153,7 +153,7 @@ impl Project {
 
     fn load(&self, tree: &Arc<Tree>) -> Result<Fleet> {
         let fleet = self.config(tree).map(|config| Fleet::load(tree, config, &self.cache));
-        tree.lost().map_or(Ok(()), |problem| Err(Refusal::from(problem.clone())))?;
+        tree.read_failure().map_or(Ok(()), |problem| Err(Refusal::from(problem.clone())))?;
         let fleet = fleet?;
         secrets::learn(|scrubber| fleet.add_secrets(&Default::default(), scrubber));
         let at = tree.commit.as_ref().map_or("the working tree", CommitId::short);
@@ -172,7 +172,7 @@ impl Project {
         let tree = self.tree(Some(commit))?;
         match self.load(&tree) {
             Ok(fleet) => Ok(Base::Fleet(Box::new(fleet))),
-            Err(error) if tree.lost().is_some() => Err(error),
+            Err(error) if tree.read_failure().is_some() => Err(error),
             Err(_) if tree.kind(&self.home.child(FILE_NAME)).is_none() => Ok(Base::Absent),
             Err(_) => Ok(Base::Broken),
         }

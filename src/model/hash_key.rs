@@ -30,7 +30,7 @@ impl HashKey {
 
     /// For runs that do not use the local ledger, as in GitHub Actions. The `config` key is fixed, so that a new
     /// `FLEETRUN_HANDOFF_KEY` does not look like a change to an immutable value.
-    pub fn shared(handoff_key: Option<&SecretString>) -> Self {
+    pub fn from_handoff_key(handoff_key: Option<&SecretString>) -> Self {
         let derive = |key: &SecretString| blake3::derive_key("fleetrun seals 1", key.expose_secret().as_bytes());
         Self { private: handoff_key.map(derive), config: [0; 32] }
     }

@@ -249,7 +249,7 @@ mod tests {
     }
 
     fn keyed() -> HashKey {
-        HashKey::shared(Some(&"key".into()))
+        HashKey::from_handoff_key(Some(&"key".into()))
     }
 
     fn unreviewed(reviews: &[&PlannedChanges], fresh: &PlannedChanges) -> Vec<String> {
@@ -308,8 +308,11 @@ mod tests {
     fn without_the_key_a_review_is_the_same_whatever_the_secret() {
         let with =
             |pin: &str| plan(&["create"], Json::Null, json!({"pin": pin}), json!({"after_sensitive": {"pin": true}}));
-        assert_eq!(with("1").review(&HashKey::shared(None)), with("2").review(&HashKey::shared(None)));
-        assert_ne!(with("1").review(&keyed()), with("1").review(&HashKey::shared(Some(&"other".into()))));
+        assert_eq!(
+            with("1").review(&HashKey::from_handoff_key(None)),
+            with("2").review(&HashKey::from_handoff_key(None))
+        );
+        assert_ne!(with("1").review(&keyed()), with("1").review(&HashKey::from_handoff_key(Some(&"other".into()))));
         assert_eq!(unreviewed(&[&with("1")], &with("2")).len(), 1);
     }
 }

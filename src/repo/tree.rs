@@ -81,7 +81,7 @@ impl Tree {
     }
 
     /// The first failure to read a blob from git. If there is one, nothing computed from this tree can be trusted.
-    pub fn lost(&self) -> Option<&Problem> {
+    pub fn read_failure(&self) -> Option<&Problem> {
         self.lost.get()
     }
 

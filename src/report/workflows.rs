@@ -115,7 +115,7 @@ fn ensure_name_is_free(fleet: &Fleet) -> Result<(), Refusal> {
     let mut folders = folders.filter_map(|json| serde_json::from_str::<String>(json).ok()).map(RepoPath::from_clean);
     let is_rival = |other: &RepoPath| other != home && slugged("", other) == slugged("", home) && tree.is_folder(other);
     folders.find(is_rival).map_or(Ok(()), |other| {
-        let message = format!("this belongs to the project in {other}, and that in {home} would get the same name");
+        let message = format!("the projects in {other} and {home} would both use this workflow file");
         Err(Place::file(file).error(message, format!("rename {home}, with letters from A to Z or digits")).into())
     })
 }

@@ -155,7 +155,10 @@ impl<'a> World<'a> {
             for unit in (0..UNITS.len()).filter(|unit| old[*unit] != new[*unit]) {
                 let changes = plan(self.cloud[unit], new[unit]);
                 self.shown.extend(changes.0.iter().map(|change| (unit, change.address.clone(), new[unit])));
-                units.insert(UnitId::new(UNITS[unit]), Review::Planned(changes.review(&HashKey::shared(None))));
+                units.insert(
+                    UnitId::new(UNITS[unit]),
+                    Review::Planned(changes.review(&HashKey::from_handoff_key(None))),
+                );
             }
             let merge = Merge { number: PullNumber(number as u64), has_destroy_label: false, reviews: units };
             self.merges.insert(commit(number), Arc::new(merge));
@@ -254,7 +257,7 @@ impl<'a> World<'a> {
             let (unit, reviews) = (position(id), approval.reviews_of(id).unwrap());
             let wanted = self.main[run.commit][unit];
             let changes = plan(self.cloud[unit], wanted);
-            let unreviewed = reviews.unreviewed(&changes, &HashKey::shared(None)).into_iter();
+            let unreviewed = reviews.unreviewed(&changes, &HashKey::from_handoff_key(None)).into_iter();
             let remarks = unreviewed.map(|text| Remark { kind: RemarkKind::Unreviewed, text }).collect();
             let mut outcome = Outcome { remarks, ..Outcome::new(id.clone(), Status::Applied) };
             if approval.reason_to_hold(&outcome, None, Consent::NotGiven, Unreviewed::Hold).is_some() {

@@ -73,7 +73,7 @@ impl<'a> Access<'a> {
         let needed = needed.filter_map(|need| self.worker.fleet.units.get(&need.unit));
         for dependency in needed.filter(|other| session.depends_on(&other.root)).collect_vec() {
             if backend::is_beside_the_code(dependency) {
-                session.show_state_of(dependency)?;
+                session.link_dependency_state(dependency)?;
             } else if dependency.config.backend.entries().next().is_some() {
                 session.init_dependency(dependency, &self.address(dependency)?).await?;
             }

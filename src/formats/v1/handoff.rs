@@ -107,7 +107,7 @@ impl Handoff {
     }
 
     pub fn hash_key(&self) -> HashKey {
-        HashKey::shared(self.key.as_ref())
+        HashKey::from_handoff_key(self.key.as_ref())
     }
 
     pub fn pack(&self, upstreams: &Upstreams, wanted: &Wanted, scrubber: &Scrubber) -> Result<PackedOutputs> {

@@ -99,7 +99,7 @@ fn warnings(unit: &Unit) -> impl Iterator<Item = Problem> {
     let is_unordered = unit.code.reads_remote_state && unit.needs.is_empty();
     let unordered = is_unordered.then(|| {
         warn(
-            "a root reads another state, and does not follow changes to it",
+            "this root reads another state, and is not planned again when that state changes",
             "if that state is a unit's, name it in `after` or `needs`",
         )
     });

@@ -1,6 +1,7 @@
 //! Finds what is wrong before anything is planned, with no credentials and no tool.
 
 mod graph;
+mod immutable;
 mod publish;
 mod rules;
 mod stages;
@@ -8,7 +9,7 @@ mod variables;
 
 use rayon::prelude::*;
 
-pub use self::rules::expand;
+pub use self::immutable::expand;
 use super::{config::template::TemplateEnv, fleet::Fleet};
 use crate::model::problem::{Problem, Severity, fold};
 
@@ -38,7 +39,7 @@ fn code(fleet: &Fleet) -> Vec<Problem> {
 fn config(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
     let mut problems = fleet.problems.clone();
     problems.extend(rules::broken(fleet));
-    problems.extend(base.into_iter().flat_map(|base| rules::changed_immutables(base, fleet)));
+    problems.extend(base.into_iter().flat_map(|base| immutable::changes(base, fleet)));
     problems.extend(graph::problems(fleet, template_env));
     problems
         .par_extend(fleet.units.par_iter().flat_map_iter(|(_, unit)| variables::problems(fleet, unit, template_env)));

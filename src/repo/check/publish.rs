@@ -31,7 +31,7 @@ fn unpublishable_outputs(unit: &Unit) -> Vec<Problem> {
     let problem = |(_, name): &(_, String)| match module.blocks_of("output").find(|block| block.label() == name) {
         None => Some(at.error(format!("{} has no output `{name}`", unit.root), suggest(name, module.outputs()))),
         Some(block) => block.body.is_true("sensitive").then(|| {
-            at.error(format!("`{name}` is sensitive, and a variable is no secret"), "hand it on with `needs`")
+            at.error(format!("`{name}` is sensitive, and GitHub variables are not secret"), "hand it on with `needs`")
         }),
     };
     unit.publishes.iter().filter_map(problem).collect()

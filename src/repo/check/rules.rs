@@ -1,13 +1,12 @@
-//! The user's own conditions: `rules` and `immutable`.
+//! The user's own conditions on each cluster's doc: `rules`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::{
     model::{
-        difference::Difference,
         key::KeyPath,
         problem::{Place, Problem},
         text::some_of,
@@ -134,37 +133,8 @@ fn duplicates(rule: &Rule, holders: &[(&Cluster, Value)], config: &Clusters) -> 
     holders.iter().filter(|_| holders.len() > 1).map(clash).collect()
 }
 
-pub fn changed_immutables(base: &Fleet, head: &Fleet) -> Vec<Problem> {
-    let Some(config) = &head.config.clusters else { return Vec::new() };
-    let mut problems = Vec::new();
-    for (new, old) in head.clusters.values().filter_map(|new| Some((new, base.clusters.get(&new.id)?))) {
-        for path in head.config.immutable.iter().flat_map(|pattern| expand(pattern, &old.doc, &new.doc)) {
-            // An error at the base must not block the change that fixes it.
-            let is_unresolved = |cluster: &Cluster| cluster.unresolved.iter().any(|failed| failed.overlaps(&path));
-            let change = Difference {
-                before: old.doc.at(&path).cloned(),
-                after: new.doc.at(&path).cloned(),
-                path: path.clone(),
-            };
-            if change.before != change.after
-                && !is_unresolved(old)
-                && !is_unresolved(new)
-                && !breaks_a_rule(base, old, &path)
-            {
-                let message = format!("{path} is immutable, and would change: {}", change.values());
-                problems.push(
-                    new.place_to_edit(&path, config)
-                        .error(message, "restore it, or build a new cluster with the new value")
-                        .about(&new.id),
-                );
-            }
-        }
-    }
-    problems
-}
-
 /// Whether the base's value at `path` failed a check, and so was never applied.
-fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
+pub fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
     let Some(config) = &base.config.clusters else { return false };
     let holds = |rule, cluster| match check_cluster(rule, cluster, config) {
         Ok(Finding::Holds { value, group }) => Some((value, group)),
@@ -178,29 +148,4 @@ fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
     };
     let refuses_it = cluster.problems.iter().any(|problem| *problem.place == cluster.place_to_edit(path, config));
     refuses_it || base.config.rules.iter().filter(|rule| reads(rule).any(|read| read.overlaps(path))).any(is_broken)
-}
-
-/// Expands each `*` in `pattern` to the keys that both docs have, so that adding a node pool is not a change to an
-/// immutable value.
-pub fn expand(pattern: &KeyPath, old: &Value, new: &Value) -> Vec<KeyPath> {
-    pattern.iter().fold(vec![KeyPath::default()], |paths, key| match key.as_str() {
-        "*" => {
-            let keys = |doc: &Value, path: &KeyPath| -> BTreeSet<String> {
-                match doc.at(path) {
-                    Some(Value::List(items)) => (0..items.len()).map(|position| position.to_string()).collect(),
-                    other => other
-                        .into_iter()
-                        .flat_map(Value::entries)
-                        .filter(|(_, value)| !value.is_null())
-                        .map(|(key, _)| key.to_owned())
-                        .collect(),
-                }
-            };
-            paths
-                .iter()
-                .flat_map(|path| (&keys(old, path) & &keys(new, path)).into_iter().map(|key| path.child(key)))
-                .collect()
-        }
-        key => paths.iter().map(|path| path.child(key)).collect(),
-    })
 }

@@ -74,7 +74,7 @@ fn unset_variables(fleet: &Fleet, unit: &Unit, module: &Module, template_env: &T
 }
 
 fn undeclared(unit: &Unit, module: &Module) -> Vec<Problem> {
-    let unread_files =
+    let undeclared =
         unit.variables.entries().filter(|(name, _)| !unit.has_unseen_code() && !module.variables.contains_key(*name));
     let problem = |(name, _): (&str, _)| {
         let place = unit.config.at.child("vars").child(name).place();
@@ -87,7 +87,7 @@ fn undeclared(unit: &Unit, module: &Module) -> Vec<Problem> {
             None => place.warning(message, "remove it, or declare the variable"),
         }
     };
-    unread_files.map(problem).collect()
+    undeclared.map(problem).collect()
 }
 
 fn type_errors(unit: &Unit, module: &Module) -> Vec<Problem> {

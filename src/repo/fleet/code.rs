@@ -8,7 +8,8 @@ use crate::{
         config::{Config, Tool, pattern::Glob},
         hcl::{
             Cache, Location,
-            module::{Module, code_files},
+            code_files::code_files,
+            module::Module,
             note_paths_in,
             partial::{Fields, HOLE, Partial, TOP},
             reader::Reader,
@@ -43,7 +44,7 @@ pub struct Analyser<'a> {
     roots: Memo<(RepoPath, Tool), Arc<Root>>,
     codes: Memo<(RepoPath, Tool, Option<Digest>), Arc<Code>>,
     watched: Memo<(RepoPath, String), Arc<Reads>>,
-    template_env: Memo<(RepoPath, Tool), Arc<Reads>>,
+    version_files: Memo<(RepoPath, Tool), Arc<Reads>>,
 }
 
 impl<'a> Analyser<'a> {
@@ -55,7 +56,7 @@ impl<'a> Analyser<'a> {
             roots: Memo::default(),
             codes: Memo::default(),
             watched: Memo::default(),
-            template_env: Memo::default(),
+            version_files: Memo::default(),
         }
     }
 
@@ -175,11 +176,11 @@ impl<'a> Analyser<'a> {
     }
 
     /// The files that pick the tool's version, and those that the wrapper names.
-    pub fn template_env(&self, folder: &RepoPath, tool: Tool) -> Arc<Reads> {
-        self.template_env.get((folder.clone(), tool), || {
+    pub fn version_files(&self, folder: &RepoPath, tool: Tool) -> Arc<Reads> {
+        self.version_files.get((folder.clone(), tool), || {
             // A folder that pins no version uses its parent's result, which thousands of stacks can share.
             if !folder.is_top() && !terraform::may_pin_version(self.tree, folder) {
-                return self.template_env(&folder.parent(), tool);
+                return self.version_files(&folder.parent(), tool);
             }
             let reader = self.reader();
             terraform::version_files(&reader, folder, tool);

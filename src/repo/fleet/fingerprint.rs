@@ -50,9 +50,9 @@ impl Draft {
         if self.code.wants_variables {
             self.code = self.exact_code(analyser, &visible, &assigned, var_file_reads.digest);
         }
-        let template_env = analyser.template_env(&self.root, self.tool);
-        let pins = template_env.digest;
-        let all = self.code.reads.iter().cloned().chain([var_file_reads, template_env]).chain(self.watched(analyser));
+        let version_files = analyser.version_files(&self.root, self.tool);
+        let pins = version_files.digest;
+        let all = self.code.reads.iter().cloned().chain([var_file_reads, version_files]).chain(self.watched(analyser));
         let reads: Vec<Arc<Reads>> = all.filter(|reads| !reads.files.is_empty()).collect();
 
         let settings = self.settings(analyser.config, wave, visible, &mut problems);

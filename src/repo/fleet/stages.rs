@@ -29,7 +29,7 @@ use crate::{
             setting::{Setting, Written},
             template::{Scope, Template},
         },
-        hcl::{module::code_files, terragrunt},
+        hcl::{code_files::code_files, terragrunt},
     },
 };
 

@@ -2,6 +2,7 @@
 //! running anything. To "count" a file is to include it in the fingerprint. Where a path stays unknown, more files are
 //! counted, never fewer.
 
+pub mod code_files;
 mod eval;
 mod location;
 pub mod module;

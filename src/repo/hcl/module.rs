@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    code_files::code_files,
     eval::{Eval, NoNames},
     partial::Partial,
     reader::Reader,
@@ -20,7 +21,7 @@ use crate::{
         problem::{Place, Problem},
         value::Value,
     },
-    repo::{config::Tool, tree::Tree},
+    repo::config::Tool,
 };
 
 #[derive(Default)]
@@ -50,23 +51,6 @@ impl Variable {
         let paths: Vec<&[String]> = self.uses.iter().map(|path| &**path).collect();
         (!paths.is_empty()).then(|| self.kind.project(value, &paths))
     }
-}
-
-/// The files in `folder` that `tool` loads as code.
-pub fn code_files(tree: &Tree, folder: &RepoPath, tool: Tool) -> Vec<RepoPath> {
-    let is_code = |file: &&RepoPath| {
-        let name = file.name();
-        let (plain, json) = name.strip_suffix(".json").map_or((name, ""), |plain| (plain, ".json"));
-        match plain.rsplit_once('.') {
-            _ if name.starts_with('.') => false,
-            Some((stem, "tf")) => {
-                tool != Tool::Tofu || tree.kind(&folder.child(&format!("{stem}.tofu{json}"))).is_none()
-            }
-            Some((_, "tofu")) => tool != Tool::Terraform,
-            _ => false,
-        }
-    };
-    tree.inside(folder).filter(is_code).cloned().collect()
 }
 
 impl Module {

@@ -79,12 +79,12 @@ fn take_outliers(alike: &mut Vec<Group>) -> Vec<Group> {
         deltas.iter().map(|own| own[line]).counts().into_iter().find(|(_, times)| times * 4 >= deltas.len() * 3)
     };
     let norms = (0..deltas.first().map_or(0, Vec::len)).filter_map(|line| Some((line, usual(line)?.0))).collect_vec();
-    let unread_files = deltas.iter().map(|own| norms.iter().any(|(line, usual)| own[*line] != *usual)).collect_vec();
-    if unread_files.iter().filter(|unread_files| !**unread_files).count() < MIN_LOOKALIKES {
+    let is_outlier = deltas.iter().map(|own| norms.iter().any(|(line, usual)| own[*line] != *usual)).collect_vec();
+    if is_outlier.iter().filter(|is_outlier| !**is_outlier).count() < MIN_LOOKALIKES {
         return Vec::new();
     }
-    let mut unread_files = unread_files.into_iter();
-    alike.extract_if(.., |_| unread_files.next() == Some(true)).collect()
+    let mut is_outlier = is_outlier.into_iter();
+    alike.extract_if(.., |_| is_outlier.next() == Some(true)).collect()
 }
 
 pub(super) fn split_off_outliers(all: Vec<Group>) -> (Vec<Group>, Vec<Outlier>) {

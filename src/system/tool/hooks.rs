@@ -63,8 +63,8 @@ impl Session<'_> {
         };
         let finished = self.finish(command, IfStuck::Kill, see).await?;
         let delivered = before.iter().try_for_each(|before| {
-            self.workdir.deliver_since(before, &self.root)?;
-            if name == "after_apply" { self.workdir.keep_since(before) } else { Ok(()) }
+            self.workdir.copy_to_checkout_since(before, &self.root)?;
+            if name == "after_apply" { self.workdir.keep_files_since(before) } else { Ok(()) }
         });
         delivered.map_err(failed(format!("cannot copy the files that `{name}` wrote to the checkout")))?;
         if !finished.success {

@@ -203,7 +203,7 @@ impl<'a> Session<'a> {
             if is_cut_short { Err(self.errors("apply", &finished)) } else { Ok(()) }
         });
         let kept = self.save_states(&before).and_then(|()| {
-            self.workdir.keep_since(&before).map_err(failed("cannot keep the files that the apply wrote"))
+            self.workdir.keep_files_since(&before).map_err(failed("cannot keep the files that the apply wrote"))
         });
         let errors = [applied, kept].into_iter().filter_map(Result::err).concat();
         if errors.is_empty() { Ok(()) } else { Err(errors) }

@@ -47,7 +47,7 @@ impl Session<'_> {
 
     /// Lets Terragrunt read the state of a dependency that has no backend. That state is in the dependency's own cache,
     /// so a copy is linked into the dependency's folder, where Terragrunt also looks.
-    pub fn show_state_of(&self, dependency: &Unit) -> Result<(), Errors> {
+    pub fn link_dependency_state(&self, dependency: &Unit) -> Result<(), Errors> {
         let Some(state) = self.tools.workdirs.cached_state(&dependency.id, &dependency.root) else { return Ok(()) };
         let copy = self.write(&format!("{}.tfstate", dependency.fingerprint.short()), state)?;
         let place = self.workdir.top().join(dependency.root.as_str()).join("terraform.tfstate");

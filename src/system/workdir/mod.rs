@@ -67,7 +67,7 @@ impl Workdirs {
             ));
         }
         let mut workdir = Workdir { all: self, snapshot, id: id.clone(), name: storage::folder_name(id), turn: None };
-        workdir.take_turn().await?;
+        workdir.acquire().await?;
         for writer in upstreams.iter().copied().chain([id]) {
             workdir.bring_files_of(writer, &is_read).with_context(|| format!("cannot bring the files of {writer}"))?;
         }
@@ -90,7 +90,7 @@ impl Workdir<'_> {
         text.replace(&*self.folder().to_string_lossy(), "")
     }
 
-    async fn take_turn(&mut self) -> Result<()> {
+    async fn acquire(&mut self) -> Result<()> {
         let turn = self.all.in_use.get(self.id.clone(), Arc::default).lock_owned().await;
         self.snapshot.copy_to(&self.folder()).context("cannot copy the repository")?;
         self.turn = Some(turn);
@@ -140,7 +140,7 @@ impl Workdir<'_> {
     }
 
     /// Keeps what an apply wrote for the unit's later runs, or a `local_file` would be created anew in each.
-    pub fn keep_since(&self, before: &Listing) -> io::Result<()> {
+    pub fn keep_files_since(&self, before: &Listing) -> io::Result<()> {
         let (storage, own) = (&self.all.storage, self.all.storage.of(FILES, &self.name));
         let now = self.written()?;
         for inner in
@@ -163,7 +163,7 @@ impl Workdir<'_> {
 
     /// Copies the files that a hook wrote to the checkout, where people and later steps look for them. Those in
     /// the unit's `root`, and those that git tracks, stay the unit's own.
-    pub fn deliver_since(&self, before: &Listing, root: &RepoPath) -> io::Result<()> {
+    pub fn copy_to_checkout_since(&self, before: &Listing, root: &RepoPath) -> io::Result<()> {
         let is_own = |inner: &Path| {
             let path = RepoPath::from_clean(inner.to_string_lossy());
             path.below(root).is_some()
@@ -197,7 +197,7 @@ impl Workdir<'_> {
 
     pub async fn resume(&mut self) -> Result<()> {
         if self.turn.is_none() {
-            self.take_turn().await?;
+            self.acquire().await?;
             let parked = self.all.storage.of(PARKED, &self.name);
             move_all(&files::list(&parked)?, &parked, &self.folder())?;
             files::remove(&parked)?;

@@ -28,10 +28,7 @@ use crate::{
             setting::Setting,
             template::Scope,
         },
-        hcl::{
-            module::{Module, code_files},
-            terragrunt,
-        },
+        hcl::{code_files::code_files, module::Module, terragrunt},
         tree::Kind,
     },
 };
@@ -122,7 +119,9 @@ fn folders<'a>(
             candidates.insert(file.parent());
         } else if !is_left_out(file) && links_to_a_stack(analyser, stack, file) {
             let fix = "move its files here, or give its target an entry in `stacks`";
-            problems.push(Place::file(file).warning("stacks are not looked for behind a link, so this is none", fix));
+            problems.push(
+                Place::file(file).warning("this folder is a symbolic link, so it is not treated as a stack", fix),
+            );
         }
     }
     let look = |path: RepoPath| {
@@ -145,7 +144,7 @@ fn folders<'a>(
             None => {}
         }
         if let Some((folder, problem)) = doubt {
-            let message = format!("{}; so it cannot be told whether {folder} is a stack", problem.message);
+            let message = format!("{}; so fleetrun cannot tell whether {folder} is a stack", problem.message);
             skipped.push(problem.place.warning(message, problem.fix).about(&folder));
             unreadable.insert(folder);
         }
@@ -191,7 +190,7 @@ fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option
     if module.backend().is_some() || !module.problems.is_empty() && module.files.iter().any(mentions_backend) {
         return Some(Ok(tool));
     }
-    let fix = "give a root a backend; `exclude` a folder that is none";
+    let fix = "if this folder is a root, add a backend; otherwise add it to `exclude`";
     let warning = stack
         .config
         .at

@@ -9,8 +9,8 @@ use crate::{
     repo::{
         config::Tool,
         hcl::{
+            code_files::code_files,
             location::{Location, locate},
-            module::code_files,
             partial::{Fields, HOLE, Partial, TOP},
             reader::Reader,
             syntax::{Body, Expr},

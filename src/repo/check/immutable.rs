@@ -1,0 +1,63 @@
+//! The doc paths that `immutable` forbids changing on an existing cluster.
+
+use std::collections::BTreeSet;
+
+use super::{Problem, rules::breaks_a_rule};
+use crate::{
+    model::{difference::Difference, key::KeyPath, value::Value},
+    repo::{config::cluster::Cluster, fleet::Fleet},
+};
+
+pub fn changes(base: &Fleet, head: &Fleet) -> Vec<Problem> {
+    let Some(config) = &head.config.clusters else { return Vec::new() };
+    let mut problems = Vec::new();
+    for (new, old) in head.clusters.values().filter_map(|new| Some((new, base.clusters.get(&new.id)?))) {
+        for path in head.config.immutable.iter().flat_map(|pattern| expand(pattern, &old.doc, &new.doc)) {
+            // An error at the base must not block the change that fixes it.
+            let is_unresolved = |cluster: &Cluster| cluster.unresolved.iter().any(|failed| failed.overlaps(&path));
+            let change = Difference {
+                before: old.doc.at(&path).cloned(),
+                after: new.doc.at(&path).cloned(),
+                path: path.clone(),
+            };
+            if change.before != change.after
+                && !is_unresolved(old)
+                && !is_unresolved(new)
+                && !breaks_a_rule(base, old, &path)
+            {
+                let message = format!("{path} is immutable, and would change: {}", change.values());
+                problems.push(
+                    new.place_to_edit(&path, config)
+                        .error(message, "restore it, or build a new cluster with the new value")
+                        .about(&new.id),
+                );
+            }
+        }
+    }
+    problems
+}
+
+/// Expands each `*` in `pattern` to the keys that both docs have, so that adding a node pool is not a change to an
+/// immutable value.
+pub fn expand(pattern: &KeyPath, old: &Value, new: &Value) -> Vec<KeyPath> {
+    pattern.iter().fold(vec![KeyPath::default()], |paths, key| match key.as_str() {
+        "*" => {
+            let keys = |doc: &Value, path: &KeyPath| -> BTreeSet<String> {
+                match doc.at(path) {
+                    Some(Value::List(items)) => (0..items.len()).map(|position| position.to_string()).collect(),
+                    other => other
+                        .into_iter()
+                        .flat_map(Value::entries)
+                        .filter(|(_, value)| !value.is_null())
+                        .map(|(key, _)| key.to_owned())
+                        .collect(),
+                }
+            };
+            paths
+                .iter()
+                .flat_map(|path| (&keys(old, path) & &keys(new, path)).into_iter().map(|key| path.child(key)))
+                .collect()
+        }
+        key => paths.iter().map(|path| path.child(key)).collect(),
+    })
+}
