@@ -9,6 +9,8 @@ use super::{
     Exit, Format,
     checkout::Choice,
     commands,
+    commands::rollout::Typed,
+    driver::rollout::Soaks,
     project::{Location, Project},
 };
 use crate::{
@@ -16,6 +18,7 @@ use crate::{
     model::{id::UnitId, problem::Refusal},
     plan::approval::{Approval, Consent},
     repo::config::{schema, template::TemplateEnv},
+    rollout::ledger::CommandKind,
     system::{log, secrets, terminal},
     worker::RunOptions,
 };
@@ -30,6 +33,7 @@ use crate::{
   fleetrun affected --base main   list the units that this branch changes, and why
   fleetrun plan --base main       plan them
   fleetrun apply                  apply what differs from the ledger, wave by wave
+  fleetrun rollout                show where each wave stands, and what it waits for
 
 Exit status: 0 done; 1 a unit failed or is held, or a check found a problem; 2 bad usage or config."
 )]
@@ -104,6 +108,20 @@ enum Command {
         /// Consent to destroying removed units, and to deleting or replacing the types that `protect` lists
         #[arg(long)]
         allow_destroy: bool,
+        /// Stop at a soak, as at a bake, and leave the next batch to a later apply
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Show where each wave stands and what it waits for; or pause, resume or promote one
+    #[command(
+        after_help = "Examples:\n  fleetrun rollout\n  fleetrun rollout pause prod --reason 'error rate is up'\n  fleetrun rollout promote prod --only prod/eastus/aks-01 --reason 'urgent fix'"
+    )]
+    Rollout {
+        #[command(subcommand)]
+        command: Option<RolloutCommand>,
+        /// Use the ledger that Actions keeps on a branch of origin, not this checkout's
+        #[arg(long, global = true)]
+        remote: bool,
     },
     /// List every unit, and whether it is current, behind, failed or held
     #[command(after_help = "Examples:\n  fleetrun status --remote --column kubernetes.version")]
@@ -171,6 +189,47 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// The GitHub Action's entry: reads the event and the INPUT_* variables
     Action,
+}
+
+#[derive(Subcommand)]
+enum RolloutCommand {
+    /// Start no more applies. Those that are running finish
+    Pause {
+        /// The wave to pause [default: every wave]
+        wave: Option<String>,
+        /// Why, for whoever finds it paused
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+    /// Let applies start again
+    Resume {
+        /// The wave to resume [default: every wave]
+        wave: Option<String>,
+        /// Why, for the ledger
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Let what is due in a wave now skip earlier waves, bakes, soaks and its window
+    Promote {
+        wave: String,
+        /// Promote only the units whose id or cluster matches GLOB; may be repeated
+        #[arg(long, value_name = "GLOB")]
+        only: Vec<String>,
+        /// Why, for the ledger
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+}
+
+impl From<RolloutCommand> for Typed {
+    fn from(command: RolloutCommand) -> Self {
+        let (kind, wave, only, reason) = match command {
+            RolloutCommand::Pause { wave, reason } => (CommandKind::Pause, wave, Vec::new(), Some(reason)),
+            RolloutCommand::Resume { wave, reason } => (CommandKind::Resume, wave, Vec::new(), reason),
+            RolloutCommand::Promote { wave, only, reason } => (CommandKind::Promote, Some(wave), only, Some(reason)),
+        };
+        Self { kind, wave, only, reason }
+    }
 }
 
 #[derive(Args)]
@@ -264,7 +323,7 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             let (project, choice, options) = choose(units)?;
             app::block_on(commands::plan::run(&project, &choice, &options, format))
         }
-        Command::Apply { units, yes, allow_destroy } => {
+        Command::Apply { units, yes, allow_destroy, no_wait } => {
             let (project, choice, options) = choose(units)?;
             let approval = if yes { Approval::InAdvance } else { Approval::AtTerminal };
             app::block_on(commands::apply::run(
@@ -273,8 +332,17 @@ fn dispatch(cli: Cli) -> Result<Exit> {
                 &options,
                 approval,
                 Consent::of_flag(allow_destroy),
+                if no_wait { Soaks::Leave } else { Soaks::WaitOut },
                 format,
             ))
+        }
+        Command::Rollout { command: None, remote } => {
+            commands::rollout::show(&Project::open(&location)?, remote, format)
+        }
+        Command::Rollout { command: Some(command), remote } => {
+            let project = Project::open(&location)?;
+            let by = project.repository.user().or(env.get("USER").cloned()).unwrap_or("someone".into());
+            commands::rollout::give(&project, remote, &command.into(), &by)
         }
         Command::Init { example, action } => commands::init::run(&location, example.as_deref(), action.as_deref()),
         Command::Status { ledger, columns } => {

@@ -6,6 +6,7 @@ mod checkout;
 pub mod cli;
 mod commands;
 mod driver;
+mod history;
 mod project;
 
 use anyhow::Result;

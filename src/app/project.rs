@@ -25,10 +25,12 @@ use crate::{
         tree::Tree,
     },
     report::{Report, workflows},
+    rollout::ledger::Ledger,
     system::{
+        clock,
         git::{Repository, remote::Depth},
         scratch, secrets,
-        store::{branch::Branch, sled::Store},
+        store::{branch::Branch, shared, sled::Store},
     },
     worker::{RunOptions, Worker},
 };
@@ -90,7 +92,20 @@ impl Project {
     }
 
     pub fn store(&self) -> Result<Store> {
-        Store::open(&scratch::in_project(&self.home_folder())?.join("store"))
+        Store::open(&self.make_store_folder()?)
+    }
+
+    pub fn make_store_folder(&self) -> Result<PathBuf> {
+        Ok(scratch::in_project(&self.home_folder())?.join("store"))
+    }
+
+    /// The ledger of Actions, or that of this checkout, which an apply may be holding.
+    pub fn read_ledger(&self, remote: bool) -> Result<Ledger> {
+        if remote {
+            self.branch()?.read()
+        } else {
+            shared::read(&self.home_folder().join(".fleetrun/store"), clock::now())
+        }
     }
 
     pub fn branch(&self) -> Result<Branch> {

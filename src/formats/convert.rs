@@ -9,10 +9,13 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value as Json;
 
-use crate::model::{
-    digest::Digest,
-    id::{AssignmentId, CommitId, HeldId, Lineage, PullNumber, UnitId},
-    time::Moment,
+use crate::{
+    model::{
+        digest::Digest,
+        id::{AssignmentId, CommitId, HeldId, Lineage, PullNumber, Sequence, UnitId},
+        time::Moment,
+    },
+    repo::affected::edits::Fact,
 };
 
 pub trait Stored: Sized {
@@ -97,7 +100,8 @@ macro_rules! stored_as_is {
 }
 
 stored_as_is!(bool, char, u64, usize, String, Json, Digest, Moment);
-stored_as_is!(AssignmentId, CommitId, HeldId, Lineage, PullNumber, UnitId);
+stored_as_is!(AssignmentId, CommitId, HeldId, Lineage, PullNumber, Sequence, UnitId);
+stored_as_is!(BTreeSet<Fact>, BTreeSet<UnitId>);
 stored_as_is!(BTreeSet<String>, BTreeSet<CommitId>, BTreeSet<PullNumber>, Arc<BTreeSet<String>>);
 
 impl<T: Stored> Stored for Option<T> {
@@ -148,13 +152,17 @@ impl<A: Stored, B: Stored> Stored for (A, B) {
     }
 }
 
-/// Looks at `version` first, so that a newer format is not taken for damage.
-pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T> {
+pub fn version_of(bytes: &[u8]) -> Result<u32> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
-    let Versioned { version } = serde_json::from_slice(bytes).context("it is corrupt")?;
+    Ok(serde_json::from_slice::<Versioned>(bytes).context("it is corrupt")?.version)
+}
+
+/// Looks at `version` first, so that a newer format is not taken for damage.
+pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T> {
+    let version = version_of(bytes)?;
     ensure!(version == known, "it has format {version}, and this fleetrun reads format {known}");
     serde_json::from_slice(bytes).context("it is corrupt")
 }

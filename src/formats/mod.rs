@@ -5,3 +5,4 @@
 #[macro_use]
 mod convert;
 pub mod v1;
+pub mod v2;

@@ -48,6 +48,14 @@ pub enum Cause {
     /// Removed, and this unit, whose state cannot be read, may have taken its state over.
     StateMayBeTakenOver(UnitId),
     PreventsDestroy,
+    /// Frozen with an end or a reason, or on its stack or wave. This holds the whole sentence.
+    Freeze(String),
+    /// A later run will apply it. This holds the whole sentence.
+    Waiting(String),
+    /// The health check of this wave failed.
+    Unhealthy(String),
+    /// It was planned in search of a canary, and has changes.
+    WaitsForCanary,
 }
 
 const CONSENT: &str = "pass --allow-destroy, or label the pull request fleetrun:destroy";
@@ -109,6 +117,9 @@ impl fmt::Display for Cause {
             Self::PreventsDestroy => f.write_str(
                 "removed from the config, and its Terragrunt config forbids destroying it; restore it and apply it without that setting, or forget it",
             ),
+            Self::Freeze(text) | Self::Waiting(text) => f.write_str(text),
+            Self::Unhealthy(wave) => write!(f, "the health check of wave {wave} failed"),
+            Self::WaitsForCanary => f.write_str("waits for the canary"),
             Self::Excluded => f.write_str("its Terragrunt config excludes it"),
             Self::Interrupted => f.write_str("the run was interrupted"),
         }

@@ -75,8 +75,22 @@ pub struct PullNumber(pub u64);
 pub struct AssignmentId(pub u64);
 
 impl AssignmentId {
-    /// A laptop's store keeps no numbers. This stands for any earlier run there.
+    /// Stands for an apply that has no number: one by an earlier release, or a `recover`.
     pub const EARLIER_RUN: Self = Self(0);
+}
+
+/// Numbers the commits that a ledger has seen, from 1. A newer one has a higher number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Sequence(pub u64);
+
+impl Sequence {
+    /// For work that no commit brought, such as `apply --all`.
+    pub const NONE: Self = Self(0);
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
 }
 
 /// Orders the runs of one workflow.

@@ -110,10 +110,6 @@ impl Outcome {
         };
     }
 
-    pub fn is_failed_or_held(&self) -> bool {
-        matches!(self.status, Status::Failed | Status::Held)
-    }
-
     /// Whether the unit was removed, and another unit now has its state.
     pub fn has_moved(&self) -> bool {
         matches!(self.cause, Some(Cause::StateTakenOver(_)))
@@ -128,7 +124,7 @@ impl Outcome {
         match self.status {
             Status::Failed | Status::Held => true,
             Status::Deferred => applying,
-            _ => matches!(self.cause, Some(Cause::Interrupted | Cause::Superseded)),
+            _ => matches!(self.cause, Some(Cause::Interrupted | Cause::Superseded | Cause::Unhealthy(_))),
         }
     }
 
@@ -157,6 +153,9 @@ impl Scrub for Outcome {
     fn scrub(&mut self, scrubber: &Scrubber) {
         let mut scrub = |text: &mut String| text.scrub(scrubber);
         self.reasons.iter_mut().for_each(scrub);
+        if let Some(Cause::Freeze(text) | Cause::Waiting(text)) = &mut self.cause {
+            scrub(text);
+        }
         self.errors.iter_mut().flat_map(|error| [&mut error.summary, &mut error.detail]).for_each(scrub);
         self.remarks.iter_mut().map(|remark| &mut remark.text).for_each(scrub);
         self.protected.iter_mut().for_each(|address| scrubber.scrub_keys(address));

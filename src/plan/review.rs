@@ -108,6 +108,23 @@ impl Scrub for PlannedChanges {
 }
 
 impl PlannedChanges {
+    /// What a plan that takes these changes back may do. The values are left open, since they are only allowed to a
+    /// config that is again the very one from before.
+    pub fn undo(&self) -> Vec<ReviewedChange> {
+        let undo = |change: &PlannedChange| {
+            let (action, paths) = match &change.action {
+                Action::Create => (Action::Delete, Vec::new()),
+                Action::Update => (Action::Update, change.values.keys().cloned().collect()),
+                Action::Delete => (Action::Create, vec![String::new()]),
+                Action::Replace | Action::CreateThenDelete => (change.action.clone(), vec![String::new()]),
+                Action::Keep | Action::Forget | Action::ForgetAndCreate | Action::Unknown(_) => return None,
+            };
+            let values = paths.into_iter().map(|path| (path, ReviewedValue::Any)).collect();
+            Some(ReviewedChange { address: change.address.clone(), action, values })
+        };
+        self.0.iter().filter(|change| !change.deposed).filter_map(undo).collect()
+    }
+
     pub fn review(&self, key: &HashKey) -> Vec<ReviewedChange> {
         let reviewed = |change: &PlannedChange| {
             let kept = |(path, planned): (&String, &PlannedValue)| {
@@ -293,6 +310,22 @@ mod tests {
         let delete = |more| plan(&["delete"], json!({"x": 1}), Json::Null, more);
         assert!(unreviewed(&[&reviewed], &delete(json!({"deposed": "0a"}))).is_empty());
         assert_eq!(unreviewed(&[&reviewed], &delete(Json::Null)).len(), 1);
+    }
+
+    #[test]
+    fn undoing_an_apply_covers_the_way_back_and_no_other_attribute() {
+        let undo = |applied: &PlannedChanges, fresh: &PlannedChanges| {
+            ReviewedChanges { changes: applied.undo(), ..ReviewedChanges::default() }.unreviewed(fresh, &keyed())
+        };
+        let (old, new) =
+            (json!({"x": 1, "tags": null, "list": [1, 2]}), json!({"x": 2, "tags": {"a": 1}, "list": [1]}));
+        let applied = update(old.clone(), new.clone());
+        assert!(undo(&applied, &update(new, old)).is_empty());
+        assert_eq!(undo(&applied, &update(json!({"y": 1}), json!({"y": 2}))), ["y of a.b: not the value reviewed"]);
+        let delete = plan(&["delete"], json!({"x": 1}), Json::Null, Json::Null);
+        assert!(undo(&create(json!({"x": 1})), &delete).is_empty());
+        assert!(undo(&delete, &create(json!({"x": 1}))).is_empty());
+        assert_eq!(undo(&applied, &delete), ["delete a.b: in no review"]);
     }
 
     #[test]

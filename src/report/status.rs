@@ -1,11 +1,14 @@
-//! The table of `fleetrun status`, which the ledger's branch also shows as its README.
+//! The tables of `fleetrun status` and `fleetrun rollout`, which the ledger's branch also shows as its README.
 
 use itertools::Itertools;
 
-use super::document::{Block, Line, words};
+use super::{
+    CommitId,
+    document::{Block, Line, words},
+};
 use crate::{
     model::{key::KeyPath, text::count},
-    rollout::status::Row,
+    rollout::{overview::WaveRow, status::Row},
 };
 
 /// The units that need a look come first.
@@ -37,4 +40,21 @@ pub fn table(rows: &[Row], columns: &[KeyPath], most: usize) -> Vec<Block> {
         .into_iter()
         .chain(rest)
         .collect()
+}
+
+/// A line for each wave.
+pub fn waves(rows: &[WaveRow]) -> Block {
+    let code = |text: Option<&str>| text.map_or_else(|| words("-"), |text| Line::default().code(text));
+    let cells = |row: &WaveRow| {
+        vec![
+            code(Some(&row.name)),
+            words(row.state.name()),
+            code(row.commit.as_ref().map(CommitId::short)),
+            words(row.done.to_string()),
+            words(row.due.to_string()),
+            code(row.reason.as_deref()),
+        ]
+    };
+    let head = ["wave", "state", "commit", "done", "due", "why"].map(words).into();
+    Block::Table([head].into_iter().chain(rows.iter().map(cells)).collect())
 }

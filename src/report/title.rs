@@ -18,6 +18,10 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
     let outcomes = || report.outcomes.iter();
     let number = |status| outcomes().filter(|outcome| outcome.status == status).count();
     let because = |cause| outcomes().filter(|outcome| outcome.cause.as_ref() == Some(&cause)).count();
+    let causes = || outcomes().filter_map(|outcome| outcome.cause.as_ref());
+    let frozen = causes().filter(|cause| matches!(cause, Cause::Frozen | Cause::Freeze(_))).count();
+    let waiting = causes().filter(|cause| matches!(cause, Cause::Waiting(_))).count();
+    let unhealthy = causes().filter(|cause| matches!(cause, Cause::Unhealthy(_))).count();
     let units = |status, verb: &str| (number(status), format!("{} {verb}", count(number(status), "unit")));
     let errors = report.problems.iter().filter(|problem| problem.is_error()).count();
     let changing = match number(Status::Changes) {
@@ -30,6 +34,7 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
         (because(Cause::Superseded), "superseded".to_owned()),
         (usize::from(report.failure.is_some()), "the run failed".to_owned()),
         (errors, format!("{}, so nothing was planned", count(errors, "config error"))),
+        (unhealthy, "a health check failed".to_owned()),
         units(Status::Failed, "failed"),
         units(Status::Held, "held"),
         units(Status::Applied, "applied"),
@@ -37,7 +42,8 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
         units(Status::Changes, changing),
         units(Status::Deferred, "deferred"),
         (because(Cause::Removed), format!("{} removed from the config", count(because(Cause::Removed), "unit"))),
-        (because(Cause::Frozen), format!("{} frozen", count(because(Cause::Frozen), "unit"))),
+        (frozen, format!("{} frozen", count(frozen, "unit"))),
+        (waiting, format!("{} waiting", count(waiting, "unit"))),
         (report.next_wave.iter().count(), "rolling out".to_owned()),
     ];
     let said = match parts.into_iter().filter(|(number, _)| *number > 0).map(|(_, text)| text).join(", ") {
@@ -53,7 +59,7 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
     let sign =
         if report.failure.is_some() || errors > 0 || outcomes().any(|outcome| outcome.fails_the_run(report.applied)) {
             "❌"
-        } else if report.next_wave.is_some() {
+        } else if report.next_wave.is_some() || waiting > 0 {
             "⏳"
         } else if has_dangers || because(Cause::Removed) > 0 || outcomes().any(is_doubtful) {
             "⚠️"

@@ -258,3 +258,14 @@ impl Workflow {
         })
     }
 }
+
+/// The apply workflow runs on a push only, so nothing would start it when such a wait is over.
+pub fn keys_that_need_a_schedule(config: &Config) -> Vec<Problem> {
+    let keys = config.waves.iter().flat_map(|wave| {
+        let set =
+            [("bake", !wave.bake.is_zero()), ("window", !wave.windows.is_empty()), ("health", wave.health.is_some())];
+        set.into_iter().filter(|(_, is_set)| *is_set).map(|(key, _)| (key, wave.at.child(key)))
+    });
+    let fix = "remove the key, or run `fleetrun apply --yes --no-wait` on a schedule in place of the apply workflow";
+    keys.map(|(key, at)| at.error(format!("the apply workflow cannot wait for `{key}`"), fix)).collect()
+}

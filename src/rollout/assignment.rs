@@ -10,6 +10,7 @@ use super::{
     inputs::identity::Phase,
     ledger::Ledger,
     ownership::KnownStates,
+    reconcile::BatchLimits,
     upstream::{Source, Upstreams, Wanted},
 };
 use crate::{
@@ -32,12 +33,14 @@ pub struct Assignment {
     pub units: Selection,
     /// The upstreams that other jobs ran or read.
     pub from_other_jobs: Upstreams,
+    /// What the units that this run has applied from the same commit gave, so that no state is read twice.
+    pub applied_earlier: Upstreams,
     /// The outputs that later jobs need from this one.
     pub wanted: Wanted,
     pub key: HashKey,
     /// For the units, and for those whose outputs are read. One that has never run has none.
     pub last_runs: BTreeMap<UnitId, LastRun>,
-    /// The units whose last attempt failed or was held. They go first in their wave.
+    /// The units whose last attempt failed or was held.
     pub failed_before: BTreeSet<UnitId>,
     /// Of every unit, since any of them may own the state that one of these finds.
     pub states: KnownStates,
@@ -50,7 +53,7 @@ pub enum Task {
     Review,
     /// Plan each unit on the outputs that its upstreams have now.
     Drift,
-    Apply(Approval, Consent),
+    Apply(Approval, Consent, BatchLimits),
     /// Whoever assigns this has checked that there is consent.
     Destroy(Approval),
 }
@@ -73,7 +76,7 @@ impl Task {
     /// `None` for a task that only plans.
     pub fn approval(&self) -> Option<&Approval> {
         match self {
-            Self::Apply(approval, _) | Self::Destroy(approval) => Some(approval),
+            Self::Apply(approval, ..) | Self::Destroy(approval) => Some(approval),
             Self::Plan(_) | Self::Review | Self::Drift => None,
         }
     }
@@ -117,6 +120,7 @@ impl Assignment {
             failed_before: units.keys().filter(has_failed).cloned().collect(),
             states: if task.changes_anything() { KnownStates::of(head, ledger) } else { KnownStates::default() },
             from_other_jobs: Upstreams::new(),
+            applied_earlier: Upstreams::new(),
             task,
             units,
             wanted,

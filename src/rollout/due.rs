@@ -2,12 +2,7 @@
 
 use super::ledger::Ledger;
 use crate::{
-    model::{
-        cause::Cause,
-        hash_key::Hashes,
-        id::{AssignmentId, UnitId},
-        outcome::{Outcome, Stop},
-    },
+    model::{hash_key::Hashes, id::UnitId},
     repo::{
         affected::{Change, Selected, Selection, add_downstream, everything, filter::Filter},
         fleet::{Fleet, unit::Unit},
@@ -17,10 +12,11 @@ use crate::{
 /// Why `unit` is due. `None` if it is current.
 pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
     let changed = |reason: String| Some(Selected::new(Change::Changed, reason));
-    match ledger.get(&unit.id).and_then(|record| record.unfinished.last()) {
-        Some(&AssignmentId::EARLIER_RUN) => return changed("its last apply did not finish".into()),
-        Some(_) => return changed("a run has taken it on, and has not finished it".into()),
-        None => {}
+    if let Some(last) = ledger.get(&unit.id).and_then(|record| record.unfinished.keys().next_back()) {
+        return changed(match ledger.standing().any(|(_, assignment)| assignment.id == *last) {
+            true => "a run has taken it on, and has not finished it".into(),
+            false => "its last apply did not finish".into(),
+        });
     }
     let Some(applied) = ledger.applied(&unit.id) else {
         return Some(Selected::new(Change::Added, "not yet in the ledger"));
@@ -36,7 +32,7 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
 }
 
 /// An upstream whose outputs have changed since `unit` consumed them, as when a run stopped between the two.
-fn changed_upstream<'a>(unit: &Unit, ledger: &'a Ledger) -> Option<&'a UnitId> {
+pub fn changed_upstream<'a>(unit: &Unit, ledger: &'a Ledger) -> Option<&'a UnitId> {
     let has_changed = |(upstream, consumed): &(&UnitId, &Hashes)| {
         let is_used = |name: &str| unit.needs.iter().any(|need| need.unit == **upstream && need.used.has(name));
         let now = ledger.applied(upstream).map(|applied| &applied.output_hashes);
@@ -66,12 +62,6 @@ pub fn removed(fleet: &Fleet, ledger: &Ledger) -> Selection {
     let gone = ledger.units.iter().filter(|(id, record)| record.has_run() && fleet.has_removed(id));
     gone.map(|(id, _)| (id.clone(), Selected::new(Change::Removed, "it is in the ledger, and no longer in the config")))
         .collect()
-}
-
-/// The outcomes, in an apply, of the selected units whose cluster is frozen.
-pub fn frozen(fleet: &Fleet, selection: &Selection) -> Vec<Outcome> {
-    let units = selection.keys().filter_map(|id| fleet.units.get(id)).filter(|unit| unit.is_frozen());
-    units.map(|unit| Outcome::stopped(unit.id.clone(), Stop::Skipped(Cause::Frozen))).collect()
 }
 
 pub fn ever_applied(fleet: &Fleet, ledger: &Ledger) -> Selection {

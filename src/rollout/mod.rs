@@ -1,21 +1,22 @@
-//! Every decision about running units: what is due, in which order, with which inputs, and what the ledger makes of
-//! the results. A laptop and Actions share all of it, apart from `legs` and `wave`, which split work over jobs.
+//! Every decision about running units. `ledger` records what happens, and `reconcile` says what may happen next. A laptop
+//! and Actions share all of it, apart from `legs`, `wave` and `job`, which split work over jobs.
 
+pub mod allowed;
 pub mod applied;
 pub mod assignment;
-pub mod batches;
 pub mod due;
 pub mod inputs;
+pub mod job;
 pub mod ledger;
 pub mod legs;
+pub mod overview;
 pub mod ownership;
 pub mod publishing;
 pub mod queue;
+pub mod reconcile;
 pub mod removal;
 pub mod result;
 pub mod reviews;
-#[cfg(test)]
-mod simulation;
 pub mod status;
 pub mod upstream;
 pub mod wave;

@@ -1,26 +1,33 @@
-//! The order of a walk: a unit starts once all that it needs is done and, when applying, once its batch has begun.
+//! The order within an assignment: a unit starts once all that it needs is done, and its wave has room for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::batches::{Position, cluster_or_stack};
 use crate::{
     model::{id::UnitId, value::Value},
-    repo::fleet::{Fleet, unit::Unit},
+    repo::{
+        config::Config,
+        fleet::{Fleet, unit::Unit},
+    },
 };
 
 pub struct Queue<'a> {
     fleet: &'a Fleet,
     jobs: usize,
-    /// `None` when planning, which ignores waves and batches.
-    batches: Option<BTreeMap<UnitId, usize>>,
+    /// The config whose waves set `parallel` and `per_region`. `None` when planning, which ignores them.
+    limits: Option<&'a Config>,
     waiting: BTreeMap<&'a UnitId, usize>,
     dependents: BTreeMap<&'a UnitId, Vec<&'a UnitId>>,
-    /// By turn and then id, which keeps a cluster's stages together.
-    ready: BTreeSet<(Position, &'a UnitId)>,
+    /// By wave and then id, which keeps a cluster's stages together.
+    ready: BTreeSet<(Option<usize>, &'a UnitId)>,
     running: Vec<&'a Unit>,
-    position: Position,
+}
+
+/// What batches, regions and the failure budget count. A fleet stage is neither.
+pub fn cluster_or_stack(unit: &Unit) -> Option<&str> {
+    let stack = unit.stage.is_none().then(|| unit.id.as_str());
+    unit.cluster.as_ref().map(|cluster| cluster.id.as_str()).or(stack)
 }
 
 fn region(unit: &Unit) -> Option<&str> {
@@ -29,35 +36,30 @@ fn region(unit: &Unit) -> Option<&str> {
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(fleet: &'a Fleet, jobs: usize, batches: Option<BTreeMap<UnitId, usize>>) -> Self {
-        let (waiting, dependents, ready, running, position) = Default::default();
-        let mut queue = Self { fleet, jobs, batches, waiting, dependents, ready, running, position };
+    pub fn new(fleet: &'a Fleet, jobs: usize, limits: Option<&'a Config>) -> Self {
+        let (waiting, dependents, ready, running) = Default::default();
+        let mut queue = Self { fleet, jobs, limits, waiting, dependents, ready, running };
         for (id, unit) in &fleet.units {
             let needs: BTreeSet<&UnitId> =
                 unit.needs.iter().map(|need| &need.unit).filter(|need| fleet.units.contains_key(need)).collect();
             needs.iter().for_each(|need| queue.dependents.entry(need).or_default().push(id));
             queue.waiting.insert(id, needs.len());
             if needs.is_empty() {
-                queue.ready.insert((queue.position_of(unit), id));
+                queue.ready.insert((unit.wave, id));
             }
         }
         queue
     }
 
-    fn position_of(&self, unit: &Unit) -> Position {
-        let batch = self.batches.as_ref().and_then(|batches| batches.get(&unit.id));
-        Position { wave: unit.wave.unwrap_or(0), batch: batch.copied().unwrap_or(0) }
-    }
-
-    /// The next unit that may start now, with the position that the apply has reached.
-    pub fn start(&mut self) -> Option<(&'a Unit, Position)> {
-        let (first, _) = *self.ready.first()?;
-        let wave = self.fleet.config.waves.get(first.wave).filter(|_| self.batches.is_some());
+    /// The next unit that may start now.
+    pub fn start(&mut self) -> Option<&'a Unit> {
+        let (position, _) = *self.ready.first()?;
+        let own = self.fleet.config.wave(position);
+        let wave = self.limits.and_then(|config| config.wave(config.position_of(&own?.name)).or(own));
         let limit = wave.and_then(|wave| wave.parallel).map_or(self.jobs, |parallel| parallel.get().min(self.jobs));
-        if self.running.len() >= limit || wave.is_some() && !self.running.is_empty() && first > self.position {
+        if self.running.len() >= limit || wave.is_some() && self.running.iter().any(|unit| unit.wave != position) {
             return None;
         }
-        let position = first.max(self.position);
         let has_room = |unit: &Unit| {
             let Some((most, own)) = wave.and_then(|wave| wave.per_region).zip(region(unit)) else { return true };
             let neighbours = self
@@ -66,12 +68,11 @@ impl<'a> Queue<'a> {
                 .filter(|other| region(other) == Some(own) && cluster_or_stack(other) != cluster_or_stack(unit));
             neighbours.map(|other| cluster_or_stack(other)).unique().count() < most.get()
         };
-        let candidates = self.ready.iter().take_while(|(own, _)| *own <= position);
+        let candidates = self.ready.iter().take_while(|(own, _)| *own == position);
         let (key, unit) = candidates.map(|key| (*key, &self.fleet.units[key.1])).find(|(_, unit)| has_room(unit))?;
         self.ready.remove(&key);
-        self.position = position;
         self.running.push(unit);
-        Some((unit, position))
+        Some(unit)
     }
 
     pub fn finish(&mut self, id: &UnitId) {
@@ -80,7 +81,7 @@ impl<'a> Queue<'a> {
             let waiting = self.waiting.entry(dependent).or_insert(1);
             *waiting -= 1;
             if *waiting == 0 {
-                self.ready.insert((self.position_of(&self.fleet.units[dependent]), dependent));
+                self.ready.insert((self.fleet.units[dependent].wave, dependent));
             }
         }
     }

@@ -1,17 +1,21 @@
 //! What a worker reports about a unit. The ledger learns nothing in any other way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::applied::Applied;
 use crate::{
     model::{
         digest::Digest,
-        id::{CommitId, UnitId},
+        id::{CommitId, HeldId, Sequence, UnitId},
         outcome::{Outcome, Status},
         secret::{Scrub, Scrubber},
         state::StateRecord,
     },
     plan::review::{Review, ReviewedChange},
+    repo::{
+        affected::Selected,
+        fleet::{Fleet, unit::Unit},
+    },
 };
 
 /// How one unit ended.
@@ -22,8 +26,21 @@ pub struct UnitResult {
     pub applied: Option<Applied>,
     /// Set when it was held because no review covers this plan.
     pub unreviewed: Option<UnreviewedPlan>,
+    /// That same plan with its id, once the whole wave's results are known.
+    pub held_plan: Option<HeldPlan>,
+    /// Set when an apply under review began: what taking it back may do.
+    pub undo: Option<Vec<ReviewedChange>>,
     /// Set when it was planned for a pull request.
     pub review: Option<Review>,
+}
+
+/// A plan that no review covers, and that a person may accept.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HeldPlan {
+    /// All the plans that one wave held have the same.
+    pub id: HeldId,
+    pub fingerprint: Digest,
+    pub changes: Vec<ReviewedChange>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +54,8 @@ pub struct UnreviewedPlan {
 pub enum Event<'a> {
     /// Its state may change from now on. This has the commit whose config is applied, if there is one.
     Started(Option<&'a CommitId>),
+    /// It was given to a job, which counts as a start, and that job is known to have left it alone.
+    NotStarted,
     StateSeen(&'a StateRecord),
     /// Its last apply, with the outputs that its state has now.
     OutputsRead(&'a Applied),
@@ -49,6 +68,9 @@ pub struct WaveResults {
     pub units: Vec<UnitResult>,
     pub states_seen: BTreeMap<UnitId, StateRecord>,
     pub outputs_read: BTreeMap<UnitId, Applied>,
+    /// The commit that each unit ran at. A unit that is missing ran at the one that it was assigned at.
+    pub sequences: BTreeMap<UnitId, Sequence>,
+    pub not_started: BTreeSet<UnitId>,
 }
 
 impl UnitResult {
@@ -60,13 +82,24 @@ impl UnitResult {
 
 impl From<Outcome> for UnitResult {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, applied: None, unreviewed: None, review: None }
+        Self { outcome, applied: None, unreviewed: None, held_plan: None, undo: None, review: None }
     }
 }
 
 impl WaveResults {
     pub fn of(outcomes: impl IntoIterator<Item = Outcome>) -> Self {
         Self { units: outcomes.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+/// What is known of `unit` before it runs. It counts as failed until it is known to have done better.
+pub fn new_outcome(fleet: &Fleet, unit: &Unit, selected: Option<&Selected>) -> Outcome {
+    Outcome {
+        reasons: selected.map(|selected| selected.reasons.clone()).unwrap_or_default(),
+        wave: fleet.wave_name(unit).map(str::to_owned),
+        names: unit.own_names(),
+        is_cluster: unit.cluster.is_some(),
+        ..Outcome::new(unit.id.clone(), Status::Failed)
     }
 }
 

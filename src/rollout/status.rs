@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{
     due,
-    ledger::{Ledger, Record},
+    ledger::{Ending, Ledger, Record},
+    reconcile::{Decisions, Wait},
 };
 use crate::{
     model::{
@@ -29,17 +30,19 @@ pub enum State {
 pub struct Row {
     pub id: UnitId,
     pub state: State,
-    /// The ledger of a laptop does not know since when a unit is behind.
     pub since: Option<Moment>,
     pub commit: Option<CommitId>,
     pub wave: Option<String>,
     pub reason: Option<String>,
+    /// When its wait ends by itself.
+    pub until: Option<Moment>,
     /// As last applied.
     pub columns: Vec<Option<Value>>,
 }
 
 impl Scrub for Row {
     fn scrub(&mut self, scrubber: &Scrubber) {
+        self.reason.iter_mut().for_each(|reason| reason.scrub(scrubber));
         for value in self.columns.iter_mut().flatten().filter(|value| scrubber.finds(&serde_json::json!(value))) {
             *value = Value::text(MASK);
         }
@@ -61,6 +64,7 @@ impl State {
 pub fn rows<'a>(
     fleet: &'a Fleet,
     ledger: &Ledger,
+    decisions: &Decisions,
     columns: &[KeyPath],
     as_applied: impl Fn(&UnitId) -> Option<&'a Unit>,
 ) -> Vec<Row> {
@@ -74,13 +78,18 @@ pub fn rows<'a>(
             (Some(_), Some(failure)) => {
                 (if failure.is_held { State::Held } else { State::Failed }, Some(failure.since))
             }
-            (Some(_), None) => (State::Behind, record.pending.as_ref().map(|pending| pending.since)),
+            (Some(_), None) => {
+                (State::Behind, record.pending().find_map(|own| ledger.commit(own.sequence)).map(|seen| seen.seen_at))
+            }
         };
-        let reason = due.map(|due| match record.held_plan() {
-            _ if unit.is_some_and(|unit| unit.is_frozen()) => "its cluster is frozen".to_owned(),
-            _ if unit.is_some_and(|unit| unit.is_excluded()) => "its Terragrunt config excludes it".to_owned(),
-            Some(held) => format!("plan {} awaits acceptance", held.id),
-            None => due.reasons.concat(),
+        let wait = decisions
+            .waits
+            .get(&id)
+            .filter(|wait| due.is_some() && !matches!(wait, Wait::Ended(Ending::Failed | Ending::Held)));
+        let reason = due.map(|due| match (wait, record.held_plan()) {
+            (Some(wait @ (Wait::Frozen(..) | Wait::Excluded)), _) | (Some(wait), None) => wait.to_string(),
+            (_, Some(held)) => format!("plan {} awaits acceptance", held.id),
+            (None, None) => due.reasons.concat(),
         });
         let is_as_applied =
             |unit: &&Unit| record.applied.as_ref().is_some_and(|applied| applied.fingerprint == unit.fingerprint);
@@ -91,6 +100,7 @@ pub fn rows<'a>(
             commit: record.applied.as_ref().and_then(|applied| applied.commit.clone()),
             wave: unit.and_then(|unit| fleet.wave_name(unit)).map(str::to_owned),
             reason,
+            until: wait.and_then(Wait::until),
             columns: columns.iter().map(|path| cluster?.doc.at(path).cloned()).collect(),
             id,
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value as Json;
 
-use super::applied::Applied;
+use super::{applied::Applied, ledger::Record};
 use crate::{
     model::{
         cause::Cause,
@@ -102,8 +102,13 @@ impl Upstream {
     }
 
     /// For a unit whose state this job cannot read.
-    pub fn from_ledger(id: &UnitId, applied: Option<&Applied>) -> Self {
-        let Some(applied) = applied else { return Self::Deferred };
+    pub fn from_ledger(unit: &Unit, record: Option<&Record>) -> Self {
+        let Some((record, applied)) = record.and_then(|record| Some((record, record.applied.as_ref()?))) else {
+            return Self::Deferred;
+        };
+        // A frozen unit may lack an output that its code has by now, and that must not pass for null.
+        let (id, source) =
+            (&unit.id, if record.is_current(unit.fingerprint) { Source::Current } else { Source::Unknown });
         let values =
             applied.shared_outputs.iter().map(|(name, value)| (name.clone(), Output::unchanged(value.clone())));
         let explain = |name: &String| {
@@ -111,7 +116,7 @@ impl Upstream {
             (name.clone(), Diagnostic::new(format!("the ledger does not have `{name}` of {id}"), fix))
         };
         let missing = applied.unshared_outputs.iter().map(explain).collect();
-        Self::Gave(UpstreamOutputs { missing, ..UpstreamOutputs::new(values.collect(), Source::Current) })
+        Self::Gave(UpstreamOutputs { missing, ..UpstreamOutputs::new(values.collect(), source) })
     }
 }
 

@@ -5,26 +5,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::{
+    allowed,
     applied::Applied,
     due,
     due::DriftSearch,
     inputs::identity::Phase,
-    ledger::{Ledger, SeenCommit, Superseded},
+    ledger::Ledger,
+    reconcile,
+    reconcile::Decisions,
     removal,
     removal::{AsApplied, Removal, RemovalFacts},
-    result::{UnitResult, WaveResults},
     upstream,
-    upstream::{Upstream, Upstreams, Wanted},
+    upstream::{Source, Upstream, Upstreams, Wanted},
 };
 use crate::{
     model::{
         cause::Cause,
-        id::{AssignmentId, CommitId, HeldId, PullNumber, UnitId},
+        id::{AssignmentId, CommitId, HeldId, PullNumber, Sequence, UnitId},
         outcome::{Outcome, Stop},
+        time::Moment,
     },
     plan::review::ReviewedChanges,
     repo::{
-        affected::{Change, Selection, filter::Filter},
+        affected::{Selection, filter::Filter},
         fleet::{
             Fleet,
             unit::{Link, Need, Unit},
@@ -51,12 +54,18 @@ pub enum RequestKind {
     Drift,
 }
 
+/// The commit that a run has checked out.
+pub struct RunCommit {
+    pub commit: CommitId,
+    pub sequence: Sequence,
+}
+
 /// How far a rollout has come. Each job passes this on to the next.
 pub struct Progress {
-    pub at: SeenCommit,
+    pub at: RunCommit,
     pub request: Request,
     pub reviewed: BTreeMap<UnitId, ReviewedChanges>,
-    /// The commits whose reviews were looked for.
+    /// Only in a run that an earlier release began: the commits whose reviews `reviewed` has for every wave.
     pub commits: BTreeSet<CommitId>,
     /// The pull requests that get a comment about the rollout.
     pub pulls: BTreeSet<PullNumber>,
@@ -65,6 +74,8 @@ pub struct Progress {
     pub held_id: Option<HeldId>,
     /// `None` if the next wave has nothing to do.
     pub next_job: Option<WaveJob>,
+    /// As in `reconcile::Request`.
+    pub first_assignment: Option<AssignmentId>,
 }
 
 pub struct WaveJob {
@@ -74,18 +85,27 @@ pub struct WaveJob {
     pub wanted: Wanted,
     /// `None` for a job that only plans or reads, which needs no approval.
     pub assignment: Option<AssignmentId>,
+    /// The newest commit that each unit may have.
+    pub assigned_at: BTreeMap<UnitId, Sequence>,
     /// The run's attempt in which the job was prepared.
     pub attempt: u64,
 }
 
 impl Progress {
-    pub fn new(at: SeenCommit, request: Request) -> Self {
-        let (reviewed, commits, pulls, outcomes, held_id, next_job) = Default::default();
-        Self { at, request, reviewed, commits, pulls, outcomes, held_id, next_job }
+    pub fn new(at: RunCommit, request: Request) -> Self {
+        let (reviewed, commits, pulls, outcomes, held_id, next_job, first_assignment) = Default::default();
+        Self { at, request, reviewed, commits, pulls, outcomes, held_id, next_job, first_assignment }
     }
 
     pub fn add_outcomes(&mut self, wave: &str, outcomes: Vec<Outcome>) {
         self.outcomes.extend(outcomes.into_iter().map(|outcome| Outcome { wave: Some(wave.to_owned()), ..outcome }));
+    }
+
+    /// What an apply of `id` at the commit `at` may do.
+    pub fn reviews_of(&self, head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence) -> ReviewedChanges {
+        let is_at_hand = self.commits.contains(&self.at.commit) && ledger.head_sequence() == self.at.sequence;
+        let at_hand = self.reviewed.get(id).filter(|_| is_at_hand).cloned();
+        at_hand.unwrap_or_else(|| allowed::changes(head, ledger, id, at, self.request.accept.as_ref()))
     }
 
     pub fn is_applying(&self) -> bool {
@@ -97,34 +117,20 @@ impl WaveJob {
     pub fn phase(&self) -> Phase {
         if self.assignment.is_some() { Phase::Apply } else { Phase::Plan }
     }
-
-    /// The units that the job is still to run, when it starts in the run's `attempt`. `ledger` is the job's own copy.
-    pub fn units_at_start(&self, ledger: &mut Ledger, attempt: u64) -> Result<Selection, Superseded> {
-        let mut units = match self.assignment {
-            Some(assignment) => ledger.still_assigned(&self.wave, assignment, &self.units)?,
-            None => self.units.clone(),
-        };
-        for (id, selected) in &mut units {
-            if attempt != self.attempt && selected.change == Change::Downstream {
-                // An earlier attempt may have changed its inputs, or begun to apply it.
-                selected.change = Change::Changed;
-            }
-            if let Some(record) =
-                ledger.units.get_mut(id).filter(|_| attempt == self.attempt && selected.change != Change::Removed)
-            {
-                // The ledger counts it as begun, and this job knows better.
-                record.unfinished.retain(|assignment| Some(*assignment) != self.assignment);
-            }
-        }
-        Ok(units)
-    }
 }
 
 /// The units that are left to run once the waves before `first` are done.
-pub fn remaining(fleet: &Fleet, ledger: &Ledger, kind: RequestKind, filter: &Filter, first: usize) -> Selection {
+pub fn remaining(
+    fleet: &Fleet,
+    ledger: &Ledger,
+    kind: RequestKind,
+    filter: &Filter,
+    first: usize,
+    now: Moment,
+) -> Selection {
     let is_ahead = |unit: &Unit| unit.wave >= Some(first) && !unit.is_excluded();
     // What an earlier wave applied is in the ledger by now. What it only planned is not.
-    let counts = |unit: &Unit| kind != RequestKind::Apply || is_ahead(unit) && !unit.is_frozen();
+    let counts = |unit: &Unit| kind != RequestKind::Apply || is_ahead(unit) && fleet.freeze(unit, now).is_none();
     let mut selection = match kind {
         RequestKind::Drift => due::ever_applied(fleet, ledger),
         _ => due::or_named(fleet, ledger, filter, counts),
@@ -135,80 +141,65 @@ pub fn remaining(fleet: &Fleet, ledger: &Ledger, kind: RequestKind, filter: &Fil
 
 /// Works out one wave's job, in two steps. Between them the caller loads the earlier commits that it needs.
 pub struct NextWave<'a> {
-    fleet: &'a Fleet,
-    ledger: &'a Ledger,
-    progress: &'a Progress,
-    filter: &'a Filter,
-    position: usize,
-    remaining: Selection,
+    pub fleet: &'a Fleet,
+    pub ledger: &'a Ledger,
+    pub progress: &'a Progress,
+    pub position: usize,
+    pub remaining: Selection,
 }
 
-impl<'a> NextWave<'a> {
-    pub fn new(
-        fleet: &'a Fleet,
-        ledger: &'a Ledger,
-        progress: &'a Progress,
-        filter: &'a Filter,
-        position: usize,
-    ) -> Self {
-        let mut remaining = remaining(fleet, ledger, progress.request.kind, filter, position);
-        remaining.retain(|id, selected| {
-            selected.change != Change::Removed || !progress.is_applying() || is_removed_at_head(ledger, id)
-        });
-        Self { fleet, ledger, progress, filter, position, remaining }
-    }
-
+impl NextWave<'_> {
     /// The units that `job` must be given as they were last applied.
     pub fn needed_as_applied(&self) -> Vec<UnitId> {
         match self.progress.request.kind {
-            RequestKind::Apply => {
-                let removed = due::removed(self.fleet, self.ledger).into_keys();
-                removed.filter(|id| is_removed_at_head(self.ledger, id)).collect()
-            }
+            RequestKind::Apply => due::removed(self.fleet, self.ledger).into_keys().collect(),
             RequestKind::Drift => DriftSearch::of(self.fleet, self.ledger, &self.remaining).behind,
             RequestKind::Plan => Vec::new(),
         }
     }
 
-    /// Also returns the outcomes of the wave's units that need no job. The job is not assigned yet.
-    pub fn job(&self, as_applied: &AsApplied<'_>, not_found: &[Outcome], attempt: u64) -> (WaveJob, Vec<Outcome>) {
+    /// Also returns the outcomes of the wave's units that need no job. The job is not assigned yet. An apply takes what
+    /// `decisions` offers, and a plan all that remains.
+    pub fn job(
+        &self,
+        decisions: &Decisions,
+        as_applied: &AsApplied<'_>,
+        not_found: &[Outcome],
+        attempt: u64,
+    ) -> (WaveJob, Vec<Outcome>) {
         let (fleet, waves) = (self.fleet, &self.fleet.config.waves);
-        // A removed unit whose wave has gone too falls to the last.
-        let wave_of = |id: &UnitId| {
-            let name = as_applied.get(id).and_then(|(old, unit)| old.wave_name(unit));
-            let named = || waves.iter().position(|wave| Some(wave.name.as_str()) == name);
-            fleet.units.get(id).and_then(|unit| unit.wave).or_else(named).unwrap_or(waves.len() - 1)
+        let wave_of = |id: &UnitId| reconcile::wave_of(fleet, fleet.units.get(id), self.ledger.get(id));
+        let offers = decisions.offers.iter().chain(&decisions.removals).filter(|offer| offer.wave == self.position);
+        let own: Selection = match self.progress.is_applying() {
+            true => offers.clone().flat_map(|offer| offer.units.clone()).collect(),
+            false => self.remaining.clone().into_iter().filter(|(id, _)| wave_of(id) == self.position).collect(),
         };
-        let own = self.remaining.clone().into_iter().filter(|(id, _)| wave_of(id) == self.position);
-        let (mut units, removed): (Selection, Selection) = own.partition(|(id, _)| fleet.units.contains_key(id));
+        let (mut units, removed): (Selection, Selection) =
+            own.into_iter().partition(|(id, _)| fleet.units.contains_key(id));
         let decided = if self.progress.is_applying() {
             let removal = self.decide_removal(as_applied, &removed);
             units.extend(removal.to_destroy.into_iter().filter_map(|id| Some((id.clone(), removed.get(&id)?.clone()))));
             let not_found = not_found.iter().filter(|outcome| removed.contains_key(&outcome.id)).cloned();
-            removal.not_destroyed.into_iter().chain(not_found).chain(self.frozen()).collect()
+            removal.not_destroyed.into_iter().chain(not_found).collect()
         } else {
             removal::listed(&removed).collect()
         };
+        let assigned_at = offers.flat_map(|offer| offer.units.keys().map(|id| (id.clone(), offer.sequence)));
+        let assigned_at = assigned_at.filter(|(id, _)| units.contains_key(id)).collect();
         let later = self.remaining.keys().filter(|id| wave_of(id) > self.position);
         let later = later.filter_map(|id| as_applied.get(id).map(|(_, unit)| *unit).or(fleet.units.get(id)));
-        let wanted = self.wanted(&units, later);
-        (WaveJob { wave: waves[self.position].name.clone(), units, wanted, assignment: None, attempt }, decided)
+        let (wave, wanted) = (waves[self.position].name.clone(), self.wanted(&units, later));
+        (WaveJob { wave, units, wanted, assignment: None, assigned_at, attempt }, decided)
     }
 
     /// No state can be read here, so the job decides again before it destroys anything.
     fn decide_removal(&self, as_applied: &AsApplied<'_>, removed: &Selection) -> Removal {
-        let Progress { request, reviewed, .. } = self.progress;
-        let has_consent =
-            |id: &UnitId| request.allow_destroy || reviewed.get(id).is_some_and(|reviews| reviews.has_destroy_label);
+        let reviews = |id: &UnitId| self.progress.reviews_of(self.fleet, self.ledger, id, self.ledger.head_sequence());
+        let has_consent = |id: &UnitId| self.progress.request.allow_destroy || reviews(id).has_destroy_label;
         let (template_env, states_read) = &Default::default();
         let facts =
             RemovalFacts { head: self.fleet, removed: as_applied, ledger: self.ledger, template_env, states_read };
         facts.decide(|id| removed.contains_key(id), has_consent)
-    }
-
-    fn frozen(&self) -> Vec<Outcome> {
-        let is_own = |unit: &Unit| unit.is_frozen() && unit.wave == Some(self.position) && self.filter.takes(&unit.id);
-        due::frozen(self.fleet, &due::units(self.fleet, self.ledger, is_own))
     }
 
     /// What `later` units need from this wave's job: the outputs of what it runs, and those that the ledger lacks.
@@ -223,53 +214,35 @@ impl<'a> NextWave<'a> {
     }
 }
 
-/// A unit that a newer commit added is in the ledger too, and is not this run's to remove.
-fn is_removed_at_head(ledger: &Ledger, id: &UnitId) -> bool {
-    ledger.get(id).and_then(|record| record.pending.as_ref()).is_some_and(|pending| pending.wanted.is_none())
-}
-
-/// What a wave's job reports. `before` and `after` are the job's own copy of the ledger.
-pub fn results(before: &Ledger, after: &Ledger, mut units: Vec<UnitResult>) -> WaveResults {
-    let done: BTreeSet<_> = units.iter().filter(|unit| unit.is_done()).map(|unit| unit.outcome.id.clone()).collect();
-    let (mut states_seen, mut outputs_read) = (BTreeMap::new(), BTreeMap::new());
-    for (id, old, new) in after.units.iter().filter_map(|(id, new)| Some((id, before.get(id)?, new))) {
-        let is_gone = done.contains(id) && new.applied.is_none();
-        if new.state != old.state && !is_gone {
-            states_seen.insert(id.clone(), new.state.clone());
-        }
-        if new.applied != old.applied && !done.contains(id) {
-            outputs_read.extend(new.applied.clone().map(|applied| (id.clone(), applied)));
-        }
-    }
-    // Anyone who can read the repository can read the branch.
-    units.iter_mut().flat_map(|unit| &mut unit.applied).for_each(|applied| applied.consumed_values.clear());
-    WaveResults { units, states_seen, outputs_read }
-}
-
-/// A removal that waits for a later wave's must not keep that wave from running.
-pub fn stops_later_waves(outcome: &Outcome) -> bool {
-    outcome.fails_the_run(true)
-        && !matches!(outcome.cause, Some(Cause::StillNeededBy(_) | Cause::StateMayBeTakenOver(_)))
-}
-
 pub fn superseded(units: &Selection) -> impl Iterator<Item = Outcome> {
     units.keys().map(|id| Outcome::stopped(id.clone(), Stop::Skipped(Cause::Superseded)))
 }
 
 /// A job's identity cannot read the states of other waves. Their outputs come from this run, or else from the ledger.
-pub fn upstreams_in_other_waves<'a>(
-    consumers: impl Iterator<Item = (&'a Fleet, &'a Unit)>,
+pub fn upstreams_in_other_waves(
+    fleet: &Fleet,
+    consumers: &Selection,
     progress: &Progress,
     ledger: &Ledger,
     from_this_run: impl Fn(&UnitId) -> Option<Upstream>,
 ) -> Upstreams {
-    let needs = consumers.flat_map(|(fleet, unit)| {
+    let needs = consumers.keys().filter_map(|id| fleet.units.get(id)).flat_map(|unit| {
         let is_elsewhere = move |id: &UnitId| fleet.units.get(id).is_some_and(|upstream| upstream.wave != unit.wave);
         unit.needs.iter().filter(move |need| !need.used.is_nothing() && is_elsewhere(&need.unit))
     });
     let upstream = |(id, needs): (&UnitId, Vec<&Need>)| {
         let upstream = match needs.iter().any(|need| matches!(need.link, Link::Passed { .. })) {
-            true => from_this_run(id).unwrap_or_else(|| Upstream::from_ledger(id, ledger.applied(id))),
+            true => {
+                let (unit, record) = (fleet.units.get(id)?, ledger.get(id));
+                let mut upstream = from_this_run(id).unwrap_or_else(|| Upstream::from_ledger(unit, record));
+                // It may have been applied, or read, as of another commit.
+                let is_behind =
+                    progress.is_applying() && !record.is_some_and(|record| record.is_current(unit.fingerprint));
+                if let (Upstream::Gave(given), true) = (&mut upstream, is_behind) {
+                    given.source = Source::Unknown;
+                }
+                upstream
+            }
             // A unit that reads the state itself needs to know only what is planned to change in it.
             false if progress.is_applying() => return None,
             false => from_this_run(id)?,

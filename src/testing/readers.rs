@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use self::affected::Selection;
 use crate::{
-    formats::v1::{
-        artifacts::{LegFile, ProgressFile, ResultFile},
-        handoff::Handoff,
-        ledger::read_record,
-        review,
+    formats::{
+        v1,
+        v1::{
+            artifacts::{LegFile, ProgressFile, ResultFile},
+            handoff::Handoff,
+            review,
+        },
+        v2,
     },
     model::{
         hash_key::HashKey,
@@ -15,6 +19,7 @@ use crate::{
         outcome::{Outcome, Status},
         path::RepoPath,
         secret::{Scrub, Scrubber},
+        time::Moment,
     },
     plan,
     plan::review::ReviewedChanges,
@@ -28,7 +33,12 @@ use crate::{
     },
     report,
     report::Report,
-    rollout::{inputs::identity::Phase, ledger::Ledger, result, reviews, status},
+    rollout::{
+        allowed,
+        inputs::identity::Phase,
+        ledger::{Ledger, LedgerEvent, NewCommit},
+        overview, reconcile, result, status,
+    },
 };
 
 /// Stands between two files of one input.
@@ -90,14 +100,31 @@ fn plan(text: &str) {
 }
 
 fn ledger(bytes: &[u8]) {
-    let Some((record, fleet)) =
-        read_record(bytes).ok().and_then(|record| Some((record, load(STACKS, &[("a/main.tf", ROOT)])?)))
-    else {
-        return;
+    let (id, now, Some(fleet)) = (UnitId::new("a"), Moment(1), load(STACKS, &[("a/main.tf", ROOT)])) else { return };
+    let mut parts = bytes.split(|byte| *byte == 0);
+    let (record, rollout) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let mut ledger = match (v1::ledger::read_record(record), v2::ledger::read_record(record)) {
+        (Ok(record), _) => v1::ledger::from_store(vec![(id.clone(), record)]),
+        (_, Ok(record)) => {
+            let rest = v2::ledger::read_rollout(rollout, |_| Ok(Vec::new())).unwrap_or_default();
+            Ledger { units: [(id.clone(), record)].into(), ..rest }
+        }
+        _ => return,
     };
-    let ledger = Ledger { units: [(UnitId::new("a"), record)].into(), ..Ledger::default() };
-    reviews::of_due_units(&fleet, &ledger, &Default::default(), Some(&HeldId::new("id")));
-    report::to_markdown(&report::status::table(&status::rows(&fleet, &ledger, &[], |_| None), &[], 10));
+    let new = NewCommit {
+        commit: None,
+        has_edits: true,
+        follows_head: true,
+        skipped: Vec::new(),
+        fleet: &fleet,
+        edits: None,
+    };
+    ledger.record(LedgerEvent::Commit(&new), now);
+    ledger.record(LedgerEvent::Step { head: &fleet, requested: &Selection::new() }, now);
+    allowed::changes(&fleet, &ledger, &id, ledger.head_sequence(), Some(&HeldId::new("id")));
+    let decisions = reconcile::reconcile(&fleet, &ledger, reconcile::Request::of_a_reader(&ledger), now);
+    report::to_markdown(&[report::status::waves(&overview::rows(&fleet, &ledger, &decisions))]);
+    report::to_markdown(&report::status::table(&status::rows(&fleet, &ledger, &decisions, &[], |_| None), &[], 10));
 }
 
 fn artifacts(bytes: &[u8]) {

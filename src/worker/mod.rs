@@ -11,16 +11,18 @@ use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::Path, sync::Arc, 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
+use serde_json::json;
+use tracing::info;
 
 use self::{access::Access, run::Run};
 use crate::{
     model::{
         id::{CommitId, UnitId},
         memo::Memo,
-        outcome::Diagnostic,
+        outcome::{Diagnostic, Stop},
     },
     repo::{
-        config::template::TemplateEnv,
+        config::{Wave, template::TemplateEnv},
         fleet::{Fleet, unit::Unit},
     },
     rollout::{
@@ -34,7 +36,7 @@ use crate::{
         credentials::Credentials,
         git::{Repository, copy::Extras},
         secrets,
-        tool::{Tools, process::Interrupt},
+        tool::{Tools, hooks::HookEnv, process::Interrupt, session::Errors},
         workdir::{Workdirs, snapshot::Origin, storage::Storage},
     },
 };
@@ -50,6 +52,7 @@ pub struct Worker<'a> {
     commit: Option<CommitId>,
     jobs: usize,
     repository: Repository,
+    extras: Extras,
     /// The warnings that have been printed.
     warned: Arc<Memo<String, ()>>,
 }
@@ -64,8 +67,14 @@ pub struct RunOptions {
     pub timeout: Option<Duration>,
 }
 
-/// Is told of each event as it happens. An apply starts only after this has returned `Ok` for its `Started`.
-pub type Listener<'a> = &'a dyn Fn(&UnitId, Event<'_>) -> Result<(), Diagnostic>;
+/// How a worker reaches whoever keeps the ledger.
+#[derive(Clone, Copy)]
+pub struct Listener<'a> {
+    /// Is told of each event as it happens. An apply starts only after this has returned `Ok` for its `Started`.
+    pub tell: &'a dyn Fn(&UnitId, Event<'_>) -> Result<(), Diagnostic>,
+    /// Is asked before a unit is planned, and again before it is applied.
+    pub may_start: &'a dyn Fn(&UnitId) -> Result<(), Stop>,
+}
 
 #[derive(Default)]
 pub struct Results {
@@ -96,13 +105,14 @@ impl<'a> Worker<'a> {
             commit: fleet.tree.commit.clone().or_else(|| repository.head()),
             jobs: options.jobs.map_or_else(usual_jobs, NonZeroUsize::get),
             repository: repository.clone(),
+            extras,
             warned: Arc::default(),
         })
     }
 
-    /// A worker for the fleet of an earlier commit.
+    /// A worker for the fleet of another commit.
     pub fn at(&self, earlier: &'a Fleet) -> Result<Self> {
-        let workdirs = workdirs(self.tools.workdirs.storage.clone(), &self.repository, earlier, Extras::Ignored);
+        let workdirs = workdirs(self.tools.workdirs.storage.clone(), &self.repository, earlier, self.extras);
         Ok(Self {
             fleet: earlier,
             tools: Tools::new(workdirs, &earlier.config, self.tools.env.clone(), self.tools.interrupt.clone())?,
@@ -124,6 +134,25 @@ impl<'a> Worker<'a> {
         let access = self.access(Phase::Apply);
         let read = async |unit: &&Unit| (unit.id.clone(), access.read_state(unit, reader.unwrap_or(unit)).await);
         stream::iter(units).map(read).buffer_unordered(self.jobs).collect().await
+    }
+
+    /// Runs the wave's `health`, signed in as its first unit is for a plan. `changed` names what the check is about.
+    pub async fn check_health(&self, wave: &Wave, changed: &[&str]) -> Result<(), Errors> {
+        let Some(command) = &wave.health else { return Ok(()) };
+        let mut units = self.fleet.units.values();
+        let unit = units.clone().find(|unit| self.fleet.wave_name(unit) == Some(&wave.name)).or(units.next());
+        let unit =
+            unit.ok_or_else(|| vec![Diagnostic::new("there is no unit to sign in as", "fix: promote the next wave")])?;
+        let session = self.access(Phase::Plan).enter(unit, unit).await?;
+        let hook_env = HookEnv {
+            texts: vec![("FLEETRUN_WAVE", wave.name.clone())],
+            files: vec![("FLEETRUN_CLUSTERS", json!(changed).to_string())],
+        };
+        session.hook("health", command, &hook_env, &|line| info!("health: {line}")).await.map(drop)
+    }
+
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.tools.interrupt
     }
 
     fn access(&self, phase: Phase) -> Access<'_> {

@@ -220,9 +220,8 @@ fn a_newer_or_damaged_ledger_stops_the_run() {
     let team = Team::with_two_waves();
     let (repo, run) = (&team.repo, team.land(set("dev", "size = 2")));
     repo.git(&["clone", "--quiet", "--branch=fleetrun-ledger", "../origin.git", "../ledger"]);
-    for (file, text, said) in
-        [("units/dev.json", "{", "units/dev.json"), ("ledger.json", "{\"version\": 2}", "it has format 2")]
-    {
+    let record = repo.git(&["-C", "../ledger", "ls-files", "units/*/dev.json"]);
+    for (file, text, said) in [(&*record, "{", &*record), ("ledger.json", "{\"version\": 3}", "it has format 3")] {
         repo.write(&format!("../ledger/{file}"), text);
         repo.git(&["-C", "../ledger", "commit", "--quiet", "--all", "--message=edit"]);
         repo.git(&["-C", "../ledger", "push", "--quiet"]);

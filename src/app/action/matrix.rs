@@ -35,7 +35,7 @@ use crate::{
         upstream,
         upstream::{Upstream, Upstreams},
     },
-    system::{github::event::PlanEvent, secrets, terminal},
+    system::{clock, github::event::PlanEvent, secrets, terminal},
 };
 const DOWNLOADS_AT_ONCE: usize = 8;
 
@@ -62,7 +62,8 @@ impl Split {
             }
         }
         let selection = secrets::scrubbed(affected::compare(&base, &fleet));
-        let warnings = refuse_errors(fold([problems, affected::warnings(&base, &fleet, &selection)].concat()))?;
+        let warnings =
+            refuse_errors(fold([problems, affected::warnings(&base, &fleet, &selection, clock::now())].concat()))?;
         Ok(Self { legs: legs::split(&fleet, &selection), fleet, selection, warnings })
     }
 
@@ -139,7 +140,7 @@ pub async fn plan(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
     let from_other_jobs = split.upstreams_in_other_legs(step, leg, &own, &handoff).await?;
     let worker = step.project.worker(fleet, &step.options)?;
     let mut driver = Driver::new(&worker, Recorder::in_memory(Ledger::default()), handoff.hash_key());
-    driver.from_other_jobs = from_other_jobs;
+    driver.from_other_jobs = Box::new(|_, _| from_other_jobs.clone());
     let results = driver.run(Task::Review, own, wanted.clone()).await?;
     let file = LegFile {
         outputs: secrets::with(|scrubber| handoff.pack(&results.upstreams, &wanted, scrubber))?,

@@ -10,7 +10,7 @@ use crate::{
     formats::v1::json,
     repo::{affected, check},
     report,
-    system::{secrets, terminal},
+    system::{clock, secrets, terminal},
 };
 
 pub fn run(project: Project, base: &str, head: Option<&str>, format: Format) -> Result<Exit> {
@@ -18,7 +18,7 @@ pub fn run(project: Project, base: &str, head: Option<&str>, format: Format) -> 
     let (base, fleet) = project.base_and_head(&project.merge_base(base, head.as_ref())?, head.as_ref())?;
     let warnings = refuse_errors(check::before_selecting(&fleet))?;
     let selection = secrets::scrubbed(affected::compare(&base, &fleet));
-    let warnings = [warnings, affected::warnings(&base, &fleet, &selection)].concat();
+    let warnings = [warnings, affected::warnings(&base, &fleet, &selection, clock::now())].concat();
     warnings.iter().for_each(|warning| terminal::note(&warning.to_string()));
     match format {
         Format::Json => print_json(&json::selection(&selection)),

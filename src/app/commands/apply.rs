@@ -1,8 +1,8 @@
 //! `fleetrun apply`.
 
-use std::{collections::BTreeSet, io::IsTerminal};
+use std::{cell::RefCell, io::IsTerminal, mem};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use crate::{
@@ -10,20 +10,30 @@ use crate::{
         Exit, Format,
         applied_configs::AppliedConfigs,
         checkout::{Checkout, Choice},
-        driver::{Driver, recorder::Recorder},
-        print_report,
+        driver::{
+            Driver,
+            recorder::Recorder,
+            rollout::{News, Rollout, Soaks},
+        },
+        history, print_report,
         project::Project,
     },
     model::{
         cause::Cause,
-        id::{CommitId, UnitId},
+        id::CommitId,
         outcome::{Outcome, Stop},
     },
     plan::approval::{Approval, Consent},
     repo::{affected::Selection, fleet::Fleet},
     report::Report,
-    rollout::{assignment::Task, due, ledger::Ledger, removal, result, result::Event, upstream::Wanted},
-    system::terminal,
+    rollout::{
+        due,
+        ledger::{Attempt, Ledger, LedgerEvent},
+        reconcile::{Failures, Request, Scope},
+        removal, result,
+        result::Event,
+    },
+    system::{clock, terminal},
     worker::{Declined, RunOptions, Worker},
 };
 
@@ -33,6 +43,7 @@ pub async fn run(
     options: &RunOptions,
     approval: Approval,
     consent: Consent,
+    soaks: Soaks,
     format: Format,
 ) -> Result<Exit> {
     ensure!(
@@ -51,7 +62,9 @@ pub async fn run(
                 driver.recorder.assume(|ledger| removal::presume_applied(base, &selection, ledger));
             }
         }
-        outcomes = match apply(project, &driver, &selection, approval, consent).await {
+        let is_named = choice.base.is_some() || choice.all || !choice.only.is_empty();
+        let scope = if is_named { Scope::Named(&selection) } else { Scope::Due };
+        outcomes = match apply(project, &driver, &selection, scope, (approval, consent), soaks).await {
             Err(error) if error.is::<Declined>() => {
                 terminal::note(&error.to_string());
                 return Ok(Exit::Failure);
@@ -66,30 +79,57 @@ async fn apply(
     project: &Project,
     driver: &Driver<'_>,
     selection: &Selection,
-    approval: Approval,
-    consent: Consent,
+    scope: Scope<'_>,
+    permission: (Approval, Consent),
+    soaks: Soaks,
 ) -> Result<Vec<Outcome>> {
     let Worker { fleet, template_env, .. } = driver.worker;
-    let mut units = selection.clone();
-    units.retain(|id, _| fleet.units.get(id).is_some_and(|unit| !unit.is_frozen()));
-    let applied =
-        result::outcomes(driver.run(Task::Apply(approval.clone(), consent), units, Wanted::new()).await?.units);
+    // With `--base`, a removed unit may have been applied from another checkout, and is then only listed.
+    let mut requested = scope.named().clone();
+    requested.retain(|id, _| fleet.units.contains_key(id));
+    driver.recorder.update(|ledger| {
+        history::catch_up(project, ledger, fleet)?;
+        ledger.record(LedgerEvent::Step { head: fleet, requested: &Selection::new() }, clock::now());
+        ledger.record(LedgerEvent::Requested(&requested), clock::now());
+        anyhow::Ok(())
+    })??;
+    let request = Request { scope, failures: Failures::Retry, ..Request::of_a_reader(&driver.recorder.ledger()) };
+    let (first, last) = (project.repository.head(), RefCell::new(project.repository.head()));
+    let look_for_news = &|has_soaked| Ok(news(project, first.as_ref(), &mut last.borrow_mut(), has_soaked));
+    let (applies, removals) = (permission.clone(), permission);
+    let rollout = Rollout { project, request, selection, applies, removals, soaks, look_for_news };
+    let mut outcomes = result::outcomes(driver.roll_out(&rollout).await?.units);
 
-    // Removals come last, so that nothing which stays still uses what goes.
     let in_ledger = due::removed(fleet, &driver.recorder.ledger());
     let configs = AppliedConfigs::load(project, &driver.recorder.ledger(), in_ledger.keys());
-    let mut removed = removal::moved(fleet, &configs.units(), &driver.recorder.ledger(), template_env);
-    let is_open = |id: &UnitId, removed: &[Outcome]| removed.iter().all(|outcome| outcome.id != *id);
-    let open: BTreeSet<_> = in_ledger.keys().filter(|id| selection.contains_key(id) && is_open(id, &removed)).collect();
-    if !open.is_empty() && !applied.iter().any(|outcome| outcome.fails_the_run(true)) {
-        removed.extend(result::outcomes(driver.remove(&configs, &open, approval, consent).await?));
+    let moved = removal::moved(fleet, &configs.units(), &driver.recorder.ledger(), template_env);
+    let attempt = Attempt {
+        assignment: driver.recorder.ledger().next_assignment(),
+        sequence: driver.recorder.ledger().head_sequence(),
+    };
+    for moved in moved {
+        driver.recorder.note(LedgerEvent::Unit(&moved.id, Event::Ended(&moved.clone().into()), attempt))?;
+        outcomes.retain(|outcome| outcome.id != moved.id);
+        outcomes.push(moved);
     }
-    for moved in removed.iter().filter(|outcome| outcome.has_moved()) {
-        driver.recorder.record(&moved.id, Event::Ended(&moved.clone().into())).map_err(|error| anyhow!("{error}"))?;
+    Ok(outcomes)
+}
+
+/// A revert or a freeze that is committed during an apply, or written during a soak, stops the units that it concerns.
+/// `first` is the commit that the apply began at, and `last` the one that was looked at last.
+fn news(project: &Project, first: Option<&CommitId>, last: &mut Option<CommitId>, has_soaked: bool) -> News {
+    let head = project.repository.head();
+    let has_moved = mem::replace(last, head.clone()) != head;
+    // Another branch says nothing about this rollout.
+    let is_on_the_branch =
+        || head.as_ref().zip(first).is_none_or(|(head, first)| project.repository.descends(head, first));
+    if !(has_moved || has_soaked) || !is_on_the_branch() {
+        return News::Nothing;
     }
-    // With `--base`, a removed unit may have been applied from another checkout, and is then only listed.
-    let listed = removal::listed(selection).filter(|outcome| is_open(&outcome.id, &removed)).collect();
-    Ok([due::frozen(fleet, selection), applied, listed, removed].concat())
+    match project.fleet(None) {
+        Ok(fleet) => News::Config(Box::new(fleet)),
+        Err(_) => News::Stop(Cause::Waiting("the config has changed since this run began, and now has errors".into())),
+    }
 }
 
 /// The units that a newer commit has left otherwise than this one would. A commit that was reset away does not count.

@@ -13,7 +13,7 @@ use crate::{
     repo::{affected, affected::Base, check, config::template::TemplateEnv},
     report,
     report::document::{Block, words},
-    system::{secrets, terminal},
+    system::{clock, secrets, terminal},
 };
 
 pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, format: Format) -> Result<Exit> {
@@ -27,7 +27,7 @@ pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, fo
         print_json(&json::problems(&secrets::scrubbed(problems.clone())))?;
     }
     let (base, fleet) = loaded?;
-    let warnings = affected::warnings(&base, &fleet, &affected::compare(&base, &fleet));
+    let warnings = affected::warnings(&base, &fleet, &affected::compare(&base, &fleet), clock::now());
     secrets::learn(|scrubber| fleet.add_secrets(template_env, scrubber));
     let problems = secrets::scrubbed(fold([check::all(&fleet, base.fleet(), template_env), warnings].concat()));
     let errors = problems.iter().filter(|problem| problem.is_error()).count();

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    app::{Exit, project::Project},
+    app::{Exit, driver::recorder::Recorder, project::Project},
     model::text::{count, some_of},
     repo::affected::filter::Filter,
     rollout::ledger::Ledger,
@@ -19,9 +19,7 @@ pub fn run(project: &Project, remote: bool, patterns: &[String]) -> Result<Exit>
         project.branch()?.update("Forget units", forget, |_| None)?.1
     } else {
         let store = project.store()?;
-        let ids = forget(&mut store.ledger()?)?;
-        ids.iter().try_for_each(|id| store.write(id, None))?;
-        ids
+        Recorder::saving_to(&store)?.update(forget)??
     };
     let said =
         format!("Forgot {}: {}. States and resources are as they were.", count(ids.len(), "unit"), some_of(&ids, 10));

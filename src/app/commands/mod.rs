@@ -10,6 +10,7 @@ pub mod init;
 pub mod plan;
 pub mod recover;
 pub mod render;
+pub mod rollout;
 pub mod status;
 pub mod summarize;
 pub mod workflows;

@@ -20,6 +20,7 @@ use crate::{
         reviews::Reviews,
         upstream::Wanted,
     },
+    system::clock,
     worker::RunOptions,
 };
 
@@ -58,7 +59,9 @@ async fn plan(
     let mut results = driver.run(task, selection.clone(), Wanted::new()).await?.units;
     results.extend(removal::listed(&selection).map(Into::into));
     let reviews = reviews::of_results(&results);
-    let problems =
-        fold([checkout.warnings.clone(), affected::warnings(&checkout.base, &checkout.fleet, &selection)].concat());
+    let problems = fold(
+        [checkout.warnings.clone(), affected::warnings(&checkout.base, &checkout.fleet, &selection, clock::now())]
+            .concat(),
+    );
     Ok((Report { problems, ..checkout.report(project, result::outcomes(results)) }, reviews))
 }

@@ -6,24 +6,36 @@ use crate::{
     app::{
         Exit, Format,
         applied_configs::AppliedConfigs,
-        print_blocks,
+        driver::rollout::decide,
+        history, print_blocks,
         project::{Project, refuse_errors},
     },
     formats::v1::json,
     model::{id::UnitId, key::KeyPath},
-    repo::{check, fleet::Fleet},
+    repo::{affected::Selection, check, fleet::Fleet},
     report,
-    rollout::{ledger::Ledger, status, status::Row},
-    system::{secrets, terminal::print_json},
+    rollout::{
+        ledger::{Ledger, LedgerEvent},
+        overview,
+        reconcile::{Decisions, Request},
+        status,
+        status::Row,
+    },
+    system::{clock, secrets, terminal::print_json},
 };
+
+/// GitHub stops rendering a page at about half a megabyte.
+const MAX_PAGE_ROWS: usize = 2000;
 
 pub fn run(project: &Project, remote: bool, columns: &[String], format: Format) -> Result<Exit> {
     let fleet = project.fleet(None)?;
     refuse_errors(check::before_selecting(&fleet))?;
-    let ledger = if remote { project.branch()?.read()? } else { project.store()?.ledger()? };
+    let mut ledger = project.read_ledger(remote)?;
+    history::catch_up(project, &mut ledger, &fleet)?;
+    let decisions = look(&fleet, &mut ledger);
     let columns: Vec<KeyPath> =
         fleet.config.columns.iter().cloned().chain(columns.iter().map(|path| KeyPath::dotted(path))).collect();
-    let rows = rows(project, &fleet, &ledger, &columns);
+    let rows = rows(project, &fleet, &ledger, &decisions, &columns);
     match format {
         Format::Json => print_json(&json::status(&rows, &columns)),
         _ => print_blocks(&report::status::table(&rows, &columns, usize::MAX), format),
@@ -31,13 +43,33 @@ pub fn run(project: &Project, remote: bool, columns: &[String], format: Format) 
     .map(|()| Exit::Success)
 }
 
+/// How the rollout stands. `ledger` is a copy that is not saved.
+pub fn look(head: &Fleet, ledger: &mut Ledger) -> Decisions {
+    ledger.record(LedgerEvent::Step { head, requested: &Selection::new() }, clock::now());
+    decide(head, ledger, Request::of_a_reader(ledger))
+}
+
 /// Columns show what was applied, so a unit that is behind takes them from the commit that it is at.
-pub fn rows(project: &Project, fleet: &Fleet, ledger: &Ledger, columns: &[KeyPath]) -> Vec<Row> {
+pub fn rows(project: &Project, fleet: &Fleet, ledger: &Ledger, decisions: &Decisions, columns: &[KeyPath]) -> Vec<Row> {
     let is_behind = |id: &&UnitId| {
         let wanted = fleet.units.get(id).map(|unit| unit.fingerprint);
         ledger.applied(id).is_some_and(|applied| Some(applied.fingerprint) != wanted)
     };
     let configs =
         AppliedConfigs::load(project, ledger, ledger.units.keys().filter(|_| !columns.is_empty()).filter(is_behind));
-    secrets::scrubbed(status::rows(fleet, ledger, columns, |id| configs.unit(id).map(|(_, unit)| unit)))
+    secrets::scrubbed(status::rows(fleet, ledger, decisions, columns, |id| configs.unit(id).map(|(_, unit)| unit)))
+}
+
+/// The README of the ledger's branch. `None` if the ledger's head cannot be loaded.
+pub fn page(project: &Project, ledger: &Ledger) -> Option<String> {
+    let commit = project.fetch_commit(ledger.head()?.commit.as_ref()?).ok()?;
+    Some(page_of(project, &project.fleet(Some(&commit)).ok()?, ledger))
+}
+
+pub fn page_of(project: &Project, head: &Fleet, ledger: &Ledger) -> String {
+    let (mut ledger, columns) = (ledger.clone(), &head.config.columns);
+    let decisions = look(head, &mut ledger);
+    let mut blocks = report::status::table(&rows(project, head, &ledger, &decisions, columns), columns, MAX_PAGE_ROWS);
+    blocks.insert(1, report::status::waves(&secrets::scrubbed(overview::rows(head, &ledger, &decisions))));
+    report::to_markdown(&blocks)
 }

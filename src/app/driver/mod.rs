@@ -4,6 +4,7 @@
 mod drift;
 pub mod recorder;
 mod removal;
+pub mod rollout;
 
 use std::collections::BTreeSet;
 
@@ -12,46 +13,61 @@ use anyhow::Result;
 use self::recorder::Recorder;
 use super::applied_configs::AppliedConfigs;
 use crate::{
-    model::{hash_key::HashKey, id::UnitId},
-    repo::affected::Selection,
+    model::{
+        hash_key::HashKey,
+        id::UnitId,
+        outcome::{Diagnostic, Stop},
+    },
+    repo::{affected::Selection, fleet::Fleet},
     rollout::{
         assignment::{Assignment, Task},
+        reconcile,
         result::{Event, UnitResult},
         upstream::{Upstreams, Wanted},
     },
-    worker::{Results, Worker},
+    system::clock,
+    worker::{Listener, Results, Worker},
 };
 
 pub struct Driver<'a> {
     pub worker: &'a Worker<'a>,
     pub recorder: Recorder<'a>,
     key: HashKey,
-    /// The upstreams that other jobs ran or read.
-    pub from_other_jobs: Upstreams,
+    /// The upstreams that other jobs ran or read, for these units of this fleet.
+    pub from_other_jobs: Box<dyn Fn(&Fleet, &Selection) -> Upstreams + 'a>,
     /// With `--base`, the units there. They are not new, even if the ledger lacks them.
     pub at_base: BTreeSet<UnitId>,
 }
 
 impl<'a> Driver<'a> {
     pub fn new(worker: &'a Worker<'a>, recorder: Recorder<'a>, key: HashKey) -> Self {
-        Self { worker, recorder, key, from_other_jobs: Upstreams::new(), at_base: BTreeSet::new() }
+        Self { worker, recorder, key, from_other_jobs: Box::new(|_, _| Upstreams::new()), at_base: BTreeSet::new() }
     }
 
     /// Runs units of the worker's own fleet.
     pub async fn run(&self, task: Task, units: Selection, wanted: Wanted) -> Result<Results> {
-        self.run_on(self.worker, task, units, wanted).await
+        self.run_on(self.worker, task, units, wanted, Upstreams::new()).await
     }
 
     /// Runs each of `ids` from the commit that it was applied at. They do not wait for each other.
     async fn run_as_applied(&self, configs: &AppliedConfigs, ids: &[&UnitId], task: Task) -> Result<Vec<UnitResult>> {
         let mut results = Vec::new();
         for (fleet, units) in configs.by_commit(ids.iter().copied()) {
-            results.extend(self.run_on(&self.worker.at(fleet)?, task.clone(), units, Wanted::new()).await?.units);
+            results.extend(
+                self.run_on(&self.worker.at(fleet)?, task.clone(), units, Wanted::new(), Upstreams::new()).await?.units,
+            );
         }
         Ok(results)
     }
 
-    async fn run_on(&self, worker: &Worker<'_>, task: Task, units: Selection, wanted: Wanted) -> Result<Results> {
+    async fn run_on(
+        &self,
+        worker: &Worker<'_>,
+        task: Task,
+        units: Selection,
+        wanted: Wanted,
+        applied_earlier: Upstreams,
+    ) -> Result<Results> {
         let mut assignment = Assignment::new(
             task,
             units,
@@ -61,9 +77,14 @@ impl<'a> Driver<'a> {
             self.key.clone(),
         );
         assignment.states.at_base.clone_from(&self.at_base);
-        assignment.from_other_jobs.clone_from(&self.from_other_jobs);
-        assignment.from_other_jobs.retain(|id, _| !assignment.units.contains_key(id));
-        let mut results = worker.run(&assignment, &|id, event| self.recorder.record(id, event)).await?;
+        assignment.from_other_jobs = (self.from_other_jobs)(worker.fleet, &assignment.units);
+        assignment.applied_earlier = applied_earlier;
+        for upstreams in [&mut assignment.from_other_jobs, &mut assignment.applied_earlier] {
+            upstreams.retain(|id, _| !assignment.units.contains_key(id));
+        }
+        let may_start = |id: &UnitId| if assignment.task.changes_anything() { self.may_start(id) } else { Ok(()) };
+        let listener = Listener { tell: &|id, event| self.recorder.record(id, event), may_start: &may_start };
+        let mut results = worker.run(&assignment, listener).await?;
         // The results are scrubbed of secrets that were not yet known when their units were recorded.
         for result in &mut results.units {
             if let Some(applied) = &result.applied {
@@ -74,5 +95,13 @@ impl<'a> Driver<'a> {
             }
         }
         Ok(results)
+    }
+
+    /// A pause, or a window that has closed, counts at once.
+    fn may_start(&self, id: &UnitId) -> Result<(), Stop> {
+        self.recorder.take_commands().map_err(|error| Diagnostic::new(format!("{error:#}"), ""))?;
+        let (head, sequence) = (self.worker.head, self.recorder.attempt().sequence);
+        reconcile::veto(head, &self.recorder.ledger(), id, sequence, clock::now())
+            .map_or(Ok(()), |wait| Err(wait.into_stop()))
     }
 }

@@ -20,17 +20,16 @@ use crate::{
     formats::convert::{Stored, read_versioned},
     model::{
         digest::Digest,
-        id::{AssignmentId, CommitId, HeldId, LegId, ProjectKey, PullNumber, UnitId},
+        id::{AssignmentId, CommitId, HeldId, LegId, ProjectKey, PullNumber, Sequence, UnitId},
         outcome::{Outcome, Status},
         output::OutputNames,
     },
     repo::affected::{Change, Selected},
     rollout::{
-        ledger::SeenCommit,
         result::{UnitResult, UnreviewedPlan, WaveResults},
         reviews::Reviews,
         upstream::WantedOutputs,
-        wave::{Progress, Request, RequestKind, WaveJob},
+        wave::{Progress, Request, RequestKind, RunCommit, WaveJob},
     },
 };
 
@@ -67,7 +66,7 @@ struct StoredLeg {
 #[derive(Serialize, Deserialize)]
 struct StoredProgress {
     version: u32,
-    standpoint: StoredSeenCommit,
+    standpoint: StoredRunCommit,
     request: StoredRequest,
     warrants: BTreeMap<UnitId, StoredReviewedChanges>,
     commits: BTreeSet<CommitId>,
@@ -76,6 +75,8 @@ struct StoredProgress {
     exports: PackedOutputs,
     held_id: Option<HeldId>,
     order: Option<StoredWaveJob>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_assignment: Option<AssignmentId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,15 +90,21 @@ struct StoredResult {
     exports: PackedOutputs,
     #[serde(default)]
     states: BTreeMap<UnitId, StoredState>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    sequences: BTreeMap<UnitId, Sequence>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    not_started: BTreeSet<UnitId>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    undo: BTreeMap<UnitId, Vec<StoredReviewedChange>>,
 }
 
 /// Each with its unit's fingerprint.
 type StoredHeldPlans = BTreeMap<UnitId, (Digest, Vec<StoredReviewedChange>)>;
 
 stored! {
-    struct StoredSeenCommit for SeenCommit {
+    struct StoredRunCommit for RunCommit {
         commit: CommitId,
-        sequence: u64,
+        sequence: Sequence,
     }
 
     struct StoredRequest for Request {
@@ -122,6 +129,8 @@ stored! {
         wanted: BTreeMap<UnitId, StoredWantedOutputs>,
         #[serde(rename = "ticket")]
         assignment: Option<AssignmentId>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        assigned_at: BTreeMap<UnitId, Sequence>,
         attempt: u64,
     }
 
@@ -184,7 +193,8 @@ impl ProgressFile {
     }
 
     pub fn write(&self) -> Result<Vec<u8>> {
-        let Progress { at, request, reviewed, commits, pulls, outcomes, held_id, next_job } = &self.progress;
+        let Progress { at, request, reviewed, commits, pulls, outcomes, held_id, next_job, first_assignment } =
+            &self.progress;
         Ok(serde_json::to_vec(&StoredProgress {
             version: VERSION,
             standpoint: Stored::store(at),
@@ -196,6 +206,7 @@ impl ProgressFile {
             exports: self.outputs.clone(),
             held_id: held_id.clone(),
             order: Stored::store(next_job),
+            first_assignment: *first_assignment,
         })?)
     }
 
@@ -210,6 +221,7 @@ impl ProgressFile {
             outcomes: stored.outcomes.load(),
             held_id: stored.held_id,
             next_job: stored.order.load(),
+            first_assignment: stored.first_assignment,
         };
         ensure!(progress.at.commit == *commit, "it belongs to commit {}", progress.at.commit.short());
         Ok(Self { progress, outputs: stored.exports })
@@ -230,7 +242,8 @@ impl ResultFile {
     }
 
     pub fn write(&self, commit: &CommitId) -> Result<Vec<u8>> {
-        let WaveResults { units, states_seen, outputs_read } = &self.results;
+        let WaveResults { units, states_seen, outputs_read, sequences, not_started } = &self.results;
+        let undo = units.iter().filter_map(|unit| Some((unit.outcome.id.clone(), Stored::store(unit.undo.as_ref()?))));
         let applied = units.iter().filter_map(|unit| Some((&unit.outcome.id, unit.applied.as_ref()?)));
         Ok(serde_json::to_vec(&StoredResult {
             version: VERSION,
@@ -240,22 +253,32 @@ impl ResultFile {
             held: self.held_plans(),
             exports: self.outputs.clone(),
             states: Stored::store(states_seen),
+            sequences: sequences.clone(),
+            not_started: not_started.clone(),
+            undo: undo.collect(),
         })?)
     }
 
     pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {
         let stored: StoredResult = read_versioned(bytes, VERSION)?;
         ensure!(stored.commit == *commit, "it belongs to commit {}", stored.commit.short());
-        let (mut applied, mut held) = (stored.applied.load(), stored.held.load());
+        let (mut applied, mut held, mut undo) = (stored.applied.load(), stored.held.load(), stored.undo.load());
         let result = |outcome: Outcome| UnitResult {
             applied: matches!(outcome.status, Status::Applied | Status::NoChanges)
                 .then(|| applied.remove(&outcome.id))
                 .flatten(),
             unreviewed: held.remove(&outcome.id).map(|(fingerprint, changes)| UnreviewedPlan { fingerprint, changes }),
+            undo: undo.remove(&outcome.id),
             ..outcome.into()
         };
         let units = stored.outcomes.load().into_iter().map(result).collect();
-        let results = WaveResults { units, states_seen: stored.states.load(), outputs_read: applied };
+        let results = WaveResults {
+            units,
+            states_seen: stored.states.load(),
+            outputs_read: applied,
+            sequences: stored.sequences,
+            not_started: stored.not_started,
+        };
         Ok(Self { results, outputs: stored.exports })
     }
 

@@ -14,7 +14,10 @@ use crate::{
     formats::convert::Stored,
     model::{key::KeyPath, outcome::Outcome, plan::Counts, problem::Problem},
     repo::{affected::Selection, fleet::Fleet},
-    rollout::status::{Row, State},
+    rollout::{
+        overview::{WaveRow, WaveState},
+        status::{Row, State},
+    },
 };
 
 stored! {
@@ -36,6 +39,18 @@ stored! {
         Failed,
         Held,
         Behind,
+        Current,
+    }
+
+    enum PrintedWaveState for WaveState {
+        Paused,
+        Failed,
+        Held,
+        Running,
+        Due,
+        Soaking,
+        Waiting,
+        Baking,
         Current,
     }
 }
@@ -86,10 +101,26 @@ pub fn status(rows: &[Row], columns: &[KeyPath]) -> Json {
             "commit": row.commit,
             "wave": row.wave,
             "reason": row.reason,
+            "until": row.until.map(|until| until.to_string()),
             "columns": columns,
         })
     };
     json!({"version": VERSION, "units": rows.iter().map(unit).collect::<Json>()})
+}
+
+pub fn rollout(rows: &[WaveRow]) -> Json {
+    let wave = |row: &WaveRow| {
+        json!({
+            "name": row.name,
+            "state": PrintedWaveState::store(&row.state),
+            "commit": row.commit,
+            "until": row.until.map(|until| until.to_string()),
+            "reason": row.reason,
+            "done": row.done,
+            "due": row.due,
+        })
+    };
+    json!({"version": VERSION, "waves": rows.iter().map(wave).collect::<Json>()})
 }
 
 pub fn graph(fleet: &Fleet) -> Json {

@@ -1,9 +1,11 @@
-//! The ledger: a JSON record for each unit, in sled and on the branch alike, and the branch's `ledger.json`.
+//! Version 1 of the ledger, which is read and then written as version 2. It had a JSON record for each unit, in sled
+//! and on the branch alike, and on the branch also `ledger.json`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
+use itertools::Itertools;
+use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::{VERSION, review::StoredReviewedChange};
@@ -12,48 +14,55 @@ use crate::{
     model::{
         digest::Digest,
         hash_key::Hashes,
-        id::{AssignmentId, CommitId, HeldId, Lineage, PullNumber, UnitId},
-        path::RepoPath,
+        id::{AssignmentId, CommitId, HeldId, Lineage, PullNumber, Sequence, UnitId},
         state::{StateRecord, StateSummary, UnsavedState},
         time::Moment,
     },
     rollout::{
         applied::{Applied, AppliedBy},
-        ledger::{Failure, HeldPlan, Ledger, Pending, Record, SeenCommit, WaveTurn},
+        ledger::{Failure, Ledger, Record, SeenCommit, UnitChange, WaveAssignment},
+        result::HeldPlan,
     },
 };
 
 /// The value of the sled store's key `format`.
 pub const STORE_VERSION: &str = "1";
-pub const TURNS_FILE: &str = "ledger.json";
-pub const UNITS_FOLDER: &str = "units";
 
-#[derive(Serialize, Deserialize)]
-struct StoredRecord {
+#[derive(Deserialize)]
+pub struct StoredRecord {
     begun: bool,
     applied: Option<StoredApplied>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     attempted: Option<CommitId>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     trouble: Option<StoredFailure>,
     /// Only on the branch.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default)]
     claims: BTreeSet<AssignmentId>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pending: Option<StoredPending>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default)]
     published: BTreeMap<String, Digest>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     state: Option<StoredState>,
 }
 
-#[derive(Serialize, Deserialize)]
+/// What the newest commit asked of a unit that was due.
+#[derive(Deserialize)]
+struct StoredPending {
+    wanted: Option<Digest>,
+    since: Moment,
+    /// The commits whose reviews count for it.
+    commits: Vec<CommitId>,
+}
+
+#[derive(Deserialize)]
 struct StoredTurns {
-    version: u32,
     commit: Option<CommitId>,
-    sequence: u64,
+    sequence: Sequence,
     last_ticket: AssignmentId,
     turns: BTreeMap<String, StoredTurn>,
+}
+
+#[derive(Deserialize)]
+struct StoredTurn {
+    ticket: Option<AssignmentId>,
 }
 
 stored! {
@@ -87,7 +96,7 @@ stored! {
         approver: Option<String>,
     }
 
-    struct StoredFailure for Failure {
+    pub struct StoredFailure for Failure {
         since: Moment,
         is_held: bool,
         #[serde(rename = "plan")]
@@ -98,12 +107,6 @@ stored! {
         id: HeldId,
         fingerprint: Digest,
         changes: Vec<StoredReviewedChange>,
-    }
-
-    struct StoredPending for Pending {
-        wanted: Option<Digest>,
-        since: Moment,
-        commits: Vec<CommitId>,
     }
 
     #[derive(Default)]
@@ -127,83 +130,67 @@ stored! {
         summary: Option<StoredStateSummary>,
         place: String,
     }
-
-    struct StoredTurn for WaveTurn {
-        #[serde(rename = "ticket")]
-        assignment: Option<AssignmentId>,
-        sequence: u64,
-    }
 }
 
-impl Stored for StoredRecord {
-    type Model = Record;
+pub fn read_record(bytes: &[u8]) -> Result<StoredRecord> {
+    Ok(serde_json::from_slice(bytes)?)
+}
 
-    fn store(Record { applied, unfinished, attempted, failure, state, pending, published }: &Record) -> Self {
-        Self {
-            begun: !unfinished.is_empty(),
-            applied: Stored::store(applied),
-            attempted: attempted.clone(),
-            trouble: Stored::store(failure),
-            claims: unfinished.iter().copied().filter(|id| *id != AssignmentId::EARLIER_RUN).collect(),
-            pending: Stored::store(pending),
-            published: published.clone(),
-            state: (!state.is_blank()).then(|| Stored::store(state)),
-        }
-    }
+/// A sled store noted no commits. The next apply notes its first.
+pub fn from_store(records: Vec<(UnitId, StoredRecord)>) -> Ledger {
+    let units = records.into_iter().map(|(id, record)| (id, record.migrate(Sequence::NONE))).collect();
+    Ledger { units, ..Ledger::default() }
+}
 
-    fn load(self) -> Record {
+/// All that was pending becomes the change of one commit, the newest, which stands for the others.
+pub fn from_branch(turns: &[u8], records: Vec<(UnitId, StoredRecord)>) -> Result<Ledger> {
+    let StoredTurns { commit, sequence, last_ticket, turns } = read_versioned(turns, VERSION)?;
+    let pending = || records.iter().filter_map(|(_, record)| record.pending.as_ref());
+    let earlier = pending().flat_map(|pending| &pending.commits).unique().filter(|own| Some(*own) != commit.as_ref());
+    let head = commit.clone().map(|id| SeenCommit {
+        sequence: sequence.max(Sequence(1)),
+        commit: Some(id),
+        skipped: earlier.cloned().collect(),
+        seen_at: pending().map(|pending| pending.since).min().unwrap_or_default(),
+        ..SeenCommit::default()
+    });
+    let assignment = |(wave, turn): (String, StoredTurn)| {
+        let id = turn.ticket?;
+        let units = records.iter().filter(|(_, record)| record.claims.contains(&id)).map(|(unit, _)| unit.clone());
+        Some((wave, WaveAssignment { id, units: units.collect(), run: None }))
+    };
+    let assignments = turns.into_iter().filter_map(assignment).collect();
+    let sequence = head.as_ref().map_or(Sequence::NONE, |head| head.sequence);
+    Ok(Ledger {
+        units: records.into_iter().map(|(id, record)| (id, record.migrate(sequence))).collect(),
+        commits: head.into_iter().collect(),
+        last_assignment: last_ticket,
+        assignments,
+        ..Ledger::default()
+    })
+}
+
+impl StoredRecord {
+    fn migrate(self, sequence: Sequence) -> Record {
+        let claims =
+            if self.begun && self.claims.is_empty() { [AssignmentId::EARLIER_RUN].into() } else { self.claims };
+        let (applied, failure) = (self.applied.load(), self.trouble.load());
+        let change = self.pending.filter(|_| sequence != Sequence::NONE).map(|pending| UnitChange {
+            sequence,
+            fingerprint: pending.wanted,
+            is_direct: !claims.is_empty() || pending.wanted != applied.as_ref().map(|applied| applied.fingerprint),
+            has_failed: failure.as_ref().is_some_and(|failure| !failure.is_held),
+            ..UnitChange::default()
+        });
         Record {
-            applied: self.applied.load(),
-            unfinished: if self.begun && self.claims.is_empty() {
-                [AssignmentId::EARLIER_RUN].into()
-            } else {
-                self.claims
-            },
+            applied,
+            unfinished: claims.into_iter().map(|id| (id, sequence)).collect(),
             attempted: self.attempted,
-            failure: self.trouble.load(),
+            failure,
             state: self.state.load().unwrap_or_default(),
-            pending: self.pending.load(),
+            changes: change.into_iter().collect(),
             published: self.published,
+            ..Record::default()
         }
     }
-}
-
-pub fn read_record(bytes: &[u8]) -> Result<Record> {
-    Ok(serde_json::from_slice::<StoredRecord>(bytes)?.load())
-}
-
-/// An assignment's number means nothing to the next process, so none is kept.
-pub fn record_for_store(record: &Record) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&StoredRecord { claims: BTreeSet::new(), ..Stored::store(record) })?)
-}
-
-pub fn record_for_branch(record: &Record) -> Result<String> {
-    Ok(serde_json::to_string_pretty(&StoredRecord::store(record))?)
-}
-
-/// The path of a unit's record on the branch.
-pub fn file_of(id: &UnitId) -> String {
-    format!("{UNITS_FOLDER}/{}.json", form_urlencoded::byte_serialize(id.as_str().as_bytes()).collect::<String>())
-}
-
-pub fn unit_of(file: &RepoPath) -> Result<UnitId> {
-    let name = file.name().strip_suffix(".json").context("it is no record")?;
-    Ok(UnitId::new(form_urlencoded::parse(name.as_bytes()).map(|(id, _)| id).collect::<String>()))
-}
-
-/// Returns a ledger that has no units yet.
-pub fn read_turns(bytes: &[u8]) -> Result<Ledger> {
-    let StoredTurns { commit, sequence, last_ticket, turns, .. } = read_versioned(bytes, VERSION)?;
-    let head = commit.map(|commit| SeenCommit { commit, sequence });
-    Ok(Ledger { units: BTreeMap::new(), head, last_assignment: last_ticket, turns: turns.load() })
-}
-
-pub fn write_turns(ledger: &Ledger) -> Result<String> {
-    Ok(serde_json::to_string_pretty(&StoredTurns {
-        version: VERSION,
-        commit: ledger.head.as_ref().map(|head| head.commit.clone()),
-        sequence: ledger.sequence(),
-        last_ticket: ledger.last_assignment,
-        turns: Stored::store(&ledger.turns),
-    })?)
 }

@@ -6,7 +6,7 @@ pub mod handoff;
 pub mod json;
 pub mod ledger;
 pub mod markers;
-mod outcome;
+pub mod outcome;
 pub mod review;
 #[cfg(test)]
 mod tests;

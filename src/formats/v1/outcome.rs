@@ -64,6 +64,10 @@ stored! {
         StateAwaitsApply(unit: UnitId),
         StateMayBeTakenOver(unit: UnitId),
         PreventsDestroy,
+        Freeze(text: String),
+        Waiting(text: String),
+        Unhealthy(wave: String),
+        WaitsForCanary,
     }
 
     pub struct StoredDiagnostic for Diagnostic {

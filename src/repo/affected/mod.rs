@@ -1,5 +1,6 @@
 //! Which units differ between two versions of the fleet, and why.
 
+pub mod edits;
 pub mod filter;
 mod reasons;
 mod trace;

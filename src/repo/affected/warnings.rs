@@ -1,19 +1,26 @@
 //! Warns of edits that do less than their author is likely to think.
 
 use super::{Base, Change, KeyPath, Place, Problem, Selection, fold, reasons};
-use crate::repo::fleet::{Fleet, unit::Unit};
+use crate::{
+    model::time::Moment,
+    repo::fleet::{Fleet, unit::Unit},
+};
 
 /// Warns of edits that have less effect than their author probably expects.
-pub fn warnings(base: &Base, head: &Fleet, selection: &Selection) -> Vec<Problem> {
+pub fn warnings(base: &Base, head: &Fleet, selection: &Selection, now: Moment) -> Vec<Problem> {
     let units = selection
         .iter()
         .filter(|(_, selected)| selected.change != Change::Downstream)
         .filter_map(|(id, _)| head.units.get(id));
-    let frozen = units.filter(|unit| unit.is_frozen()).filter_map(|unit| unit.cluster.as_ref()).map(|cluster| {
-        cluster
-            .place(&KeyPath::dotted("frozen"))
-            .warning("a frozen cluster is planned, and not applied", "remove `frozen` to apply changes to this cluster")
-            .about(&cluster.id)
+    let frozen = units.filter_map(|unit| {
+        let (on, _) = head.freeze(unit, now)?;
+        let (place, subject) = match (on, &unit.cluster, head.config.wave(unit.wave)) {
+            ("cluster", Some(cluster), _) => (cluster.place(&KeyPath::dotted("frozen")), cluster.id.as_str()),
+            ("wave", _, Some(wave)) => (wave.at.child("frozen").place(), wave.name.as_str()),
+            _ => (unit.config.at.child("frozen").place(), unit.id.as_str()),
+        };
+        let fix = format!("remove `frozen` to apply changes to this {on}");
+        Some(place.warning(format!("a frozen {on} is planned, and not applied"), fix).about(subject))
     });
     let Some(base) = base.fleet() else { return fold(frozen) };
     let edited = head.unread_var_files.iter().filter(|(file, digest)| base.unread_var_files.get(*file) != Some(digest));

@@ -3,6 +3,7 @@
 mod graph;
 mod immutable;
 mod publish;
+mod rollout;
 mod rules;
 mod stages;
 mod variables;
@@ -45,5 +46,6 @@ fn config(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Ve
         .par_extend(fleet.units.par_iter().flat_map_iter(|(_, unit)| variables::problems(fleet, unit, template_env)));
     problems.extend(publish::problems(fleet));
     problems.extend(stages::problems(fleet));
+    problems.extend(rollout::problems(fleet));
     problems
 }

@@ -3,12 +3,14 @@
 pub mod cluster;
 mod compile;
 pub mod discover;
+pub mod freeze;
 pub mod outline;
 pub mod pattern;
 pub mod schema;
 pub mod setting;
 pub mod source;
 pub mod template;
+pub mod window;
 pub mod yaml;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
@@ -16,11 +18,13 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 use globset::GlobMatcher;
 use serde_json::Value as Json;
 
-pub use self::schema::{App, Hooks, Scope, Tool, Unreviewed};
+pub use self::schema::{App, Deferred, Hooks, Promotion, Scope, Tool, Unreviewed};
 use self::{
+    freeze::Freeze,
     pattern::{Glob, Pattern},
     setting::{Setting, Written},
     source::At,
+    window::Window,
 };
 use crate::model::{digest::Digest, id::StageName, key::KeyPath, path::RepoPath, plan::Hiding};
 
@@ -36,6 +40,7 @@ pub struct Config {
     pub stacks: Vec<Stack>,
     /// Never empty.
     pub waves: Vec<Wave>,
+    pub promotion: Promotion,
     pub immutable: Vec<KeyPath>,
     pub rules: Vec<Rule>,
     pub protect: Vec<GlobMatcher>,
@@ -99,6 +104,8 @@ pub struct UnitConfig {
     pub tokens: Vec<(String, String)>,
     pub hooks: Hooks,
     pub verify: Option<String>,
+    /// Only a stack has this. A cluster is frozen in its doc.
+    pub freeze: Option<Freeze>,
 }
 
 pub struct Stage {
@@ -140,6 +147,7 @@ pub struct Stack {
 }
 
 pub struct Wave {
+    pub at: At,
     pub name: String,
     pub stages: Vec<StageName>,
     pub when: Option<Written>,
@@ -153,6 +161,12 @@ pub struct Wave {
     pub approval: bool,
     pub batches: Vec<Batch>,
     pub soak: Duration,
+    pub bake: Duration,
+    pub health: Option<String>,
+    /// Empty if applies may start at any time.
+    pub windows: Vec<Window>,
+    pub freeze: Option<Freeze>,
+    pub deferred: Deferred,
     /// `None` lets the whole wave run, whatever fails.
     pub max_failures: Option<usize>,
     pub per_region: Option<NonZeroUsize>,
@@ -203,6 +217,10 @@ impl Config {
 
     pub fn wave(&self, position: Option<usize>) -> Option<&Wave> {
         self.waves.get(position?)
+    }
+
+    pub fn position_of(&self, wave: &str) -> Option<usize> {
+        self.waves.iter().position(|own| own.name == wave)
     }
 
     pub fn stage(&self, name: &StageName) -> Option<&Arc<Stage>> {

@@ -20,7 +20,7 @@ use rayon::prelude::*;
 
 use self::{code::Analyser, unit::Unit};
 use super::{
-    config::{Config, cluster::Cluster, discover},
+    config::{Config, cluster::Cluster, discover, freeze::Freeze},
     hcl,
     tree::Tree,
 };
@@ -29,6 +29,7 @@ use crate::model::{
     id::{ClusterId, UnitId},
     path::RepoPath,
     problem::{Problem, fold},
+    time::Moment,
 };
 
 /// Results that are shared between loading the base and loading the head.
@@ -117,6 +118,18 @@ impl Fleet {
             unreadable_folders,
             problems: fold(problems),
         }
+    }
+
+    /// Of the freezes that hold `unit` now, the one that ends last, and whether it is on its cluster, stack or wave.
+    pub fn freeze(&self, unit: &Unit, now: Moment) -> Option<(&'static str, Freeze)> {
+        let freezes = [
+            ("cluster", unit.cluster.as_ref().and_then(|cluster| Freeze::of_doc(&cluster.doc))),
+            ("stack", unit.config.freeze.clone()),
+            ("wave", self.config.wave(unit.wave).and_then(|wave| wave.freeze.clone())),
+        ];
+        let holding =
+            freezes.into_iter().filter_map(|(on, freeze)| Some((on, freeze.filter(|own| own.holds_at(now))?)));
+        holding.max_by_key(|(_, freeze)| freeze.until.unwrap_or(Moment(u64::MAX)))
     }
 
     pub fn wave_name(&self, unit: &Unit) -> Option<&str> {

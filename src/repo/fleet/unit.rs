@@ -98,11 +98,6 @@ impl Draft {
         self.code.terragrunt.as_ref().is_some_and(|settings| settings.excluded)
     }
 
-    /// A frozen cluster is planned for review, and never applied.
-    pub fn is_frozen(&self) -> bool {
-        self.cluster.as_ref().and_then(|cluster| cluster.doc.get("frozen")).is_some_and(Value::is_true)
-    }
-
     pub fn blame(&self, failure: Failure<'_>) -> Problem {
         match &self.cluster {
             Some(cluster) => cluster.blame(failure),

@@ -1,79 +1,102 @@
-//! The ledger: what was applied to each unit, and what was begun and may not have finished.
+//! The ledger is the rollout: what each unit has, which commits it has yet to get, and what operators have asked.
 //!
-//! A laptop keeps it in sled, and Actions on a branch. Both change a unit's record through `Ledger::record`.
+//! A laptop keeps it in sled, and Actions on a branch. Both change it only through `Ledger::record`.
 
-mod turns;
+mod commands;
+mod commits;
+mod pruning;
+mod unit;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-pub use self::turns::{MAX_COMMITS, SeenCommit, Superseded, WaveRun, WaveTurn};
+pub use self::{
+    commands::{Command, CommandKind},
+    commits::{NewCommit, SeenCommit},
+    unit::{Attempt, Done, End, Ending, Failure, Record, Undo, UnitChange},
+};
 use super::{
     applied::Applied,
-    result::{Event, UnitResult},
+    result::Event,
+    reviews::{Merge, Merges},
 };
 use crate::{
     model::{
-        cause::Cause,
-        digest::Digest,
-        id::{AssignmentId, CommitId, HeldId, UnitId},
-        outcome::Status,
-        state::StateRecord,
+        id::{AssignmentId, CommitId, UnitId},
         time::Moment,
     },
-    plan::review::ReviewedChange,
+    repo::{
+        affected::{Change, Selection},
+        fleet::Fleet,
+    },
 };
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Ledger {
     pub units: BTreeMap<UnitId, Record>,
-    /// The newest commit that a run in Actions has seen.
-    pub head: Option<SeenCommit>,
+    /// The commits that are still being rolled out, oldest first. The last is the head.
+    pub commits: Vec<SeenCommit>,
+    /// The reviews of those commits. Only Actions has any.
+    pub merges: Merges,
     pub last_assignment: AssignmentId,
-    /// By the wave's name, the run that may apply it next.
-    pub turns: BTreeMap<String, WaveTurn>,
+    /// By the wave's name, its newest assignment.
+    pub assignments: BTreeMap<String, WaveAssignment>,
+    /// By the wave's name, its last health check.
+    pub health: BTreeMap<String, HealthCheck>,
+    /// Oldest first.
+    pub commands: Vec<Command>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Record {
-    pub applied: Option<Applied>,
-    /// The assignments that may have begun an apply since the last one that finished. While there is any, the unit
-    /// is due, whatever its fingerprint.
-    pub unfinished: BTreeSet<AssignmentId>,
-    /// The commit of the last of those.
-    pub attempted: Option<CommitId>,
-    pub failure: Option<Failure>,
-    pub state: StateRecord,
-    /// Only in Actions.
-    pub pending: Option<Pending>,
-    /// Only in Actions: a hash of each GitHub variable as it was last published.
-    pub published: BTreeMap<String, Digest>,
-}
-
-/// The last attempt failed, or was held.
+/// While it stands, it is the wave's lock: no other unit of the wave is assigned.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
-    pub since: Moment,
-    pub is_held: bool,
-    pub held_plan: Option<HeldPlan>,
+pub struct WaveAssignment {
+    pub id: AssignmentId,
+    /// Empty once the assignment is over.
+    pub units: BTreeSet<UnitId>,
+    /// In Actions, the run whose job has it, if that run goes on to apply all else that is due.
+    pub run: Option<u64>,
 }
 
-/// A plan that no review covers, and that a person may accept.
 #[derive(Clone, Debug, PartialEq)]
-pub struct HeldPlan {
-    /// All the plans that one wave held have the same.
-    pub id: HeldId,
-    pub fingerprint: Digest,
-    pub changes: Vec<ReviewedChange>,
+pub struct HealthCheck {
+    /// Checks are numbered along with assignments, which tells in which run one was made.
+    pub number: AssignmentId,
+    pub at: Moment,
+    pub has_passed: bool,
 }
 
-/// What the newest commit asks of a unit that is due.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pending {
-    /// The fingerprint that it is to have. `None` if it is to be removed.
-    pub wanted: Option<Digest>,
-    pub since: Moment,
-    /// The commits that may have changed it since it was last current, oldest first.
-    pub commits: Vec<CommitId>,
+pub enum LedgerEvent<'a> {
+    Commit(&'a NewCommit<'a>),
+    /// What the pull request behind a commit showed.
+    Reviewed(&'a CommitId, Arc<Merge>),
+    /// The wave that a removed unit was in.
+    LastWave(&'a UnitId, &'a str),
+    /// These units are to be applied, even if they are current.
+    Requested(&'a Selection),
+    /// Comes before each `reconcile`. It drops what needs no more work. `requested` are the units that the run names.
+    Step {
+        head: &'a Fleet,
+        requested: &'a Selection,
+    },
+    /// Gets the number `Ledger::next_assignment`, and takes the place of the wave's last assignment.
+    Assigned {
+        wave: &'a str,
+        units: BTreeSet<UnitId>,
+        run: Option<u64>,
+    },
+    /// Changes the record of this unit, and nothing else.
+    Unit(&'a UnitId, Event<'a>, Attempt),
+    /// Its results are in, or its run is known to be over.
+    AssignmentOver(AssignmentId),
+    HealthChecked {
+        wave: &'a str,
+        started_at: Moment,
+        has_passed: bool,
+    },
+    /// With the units that it promotes.
+    Command(&'a Command, &'a [UnitId]),
 }
 
 impl Ledger {
@@ -85,89 +108,58 @@ impl Ledger {
         self.get(id)?.applied.as_ref()
     }
 
-    pub fn next_assignment(&mut self) -> AssignmentId {
-        self.last_assignment.0 += 1;
-        self.last_assignment
+    pub fn next_assignment(&self) -> AssignmentId {
+        AssignmentId(self.last_assignment.0.saturating_add(1))
     }
 
-    /// Changes the record of `id`, and no other. `from` is the assignment in which the event happened.
-    pub fn record(&mut self, id: &UnitId, event: Event<'_>, from: AssignmentId, now: Moment) {
-        let record = self.units.entry(id.clone()).or_default();
+    /// The assignments that are not over, each with its wave's name.
+    pub fn standing(&self) -> impl Iterator<Item = (&str, &WaveAssignment)> {
+        self.assignments.iter().filter(|(_, own)| !own.units.is_empty()).map(|(wave, own)| (wave.as_str(), own))
+    }
+
+    /// For when no run is left that could report on them.
+    pub fn end_all_assignments(&mut self, now: Moment) {
+        let ids: Vec<AssignmentId> = self.standing().map(|(_, own)| own.id).collect();
+        ids.into_iter().for_each(|id| self.record(LedgerEvent::AssignmentOver(id), now));
+    }
+
+    pub fn record(&mut self, event: LedgerEvent<'_>, now: Moment) {
         match event {
-            Event::Started(commit) => {
-                record.unfinished.insert(from);
-                record.attempted = commit.cloned().or(record.attempted.take());
+            LedgerEvent::Commit(new) => self.note_commit(new, now),
+            LedgerEvent::Reviewed(commit, merge) => drop(self.merges.insert(commit.clone(), merge)),
+            LedgerEvent::LastWave(id, wave) => {
+                self.units.get_mut(id).into_iter().for_each(|record| record.last_wave = Some(wave.to_owned()));
             }
-            Event::StateSeen(seen) => record.note_state(seen),
-            Event::OutputsRead(read) => record.note_outputs(read),
-            Event::Ended(result) => record.note_end(result, from, now),
-        }
-        if *record == Record::default() {
-            self.units.remove(id);
-        }
-    }
-}
-
-impl Record {
-    pub fn is_current(&self, fingerprint: Digest) -> bool {
-        self.unfinished.is_empty() && self.applied.as_ref().is_some_and(|applied| applied.fingerprint == fingerprint)
-    }
-
-    /// Whether anything real may have been built.
-    pub fn has_run(&self) -> bool {
-        !self.unfinished.is_empty() || self.applied.is_some()
-    }
-
-    /// The commit whose config made what exists.
-    pub fn last_commit(&self) -> Option<&CommitId> {
-        self.applied.as_ref().and_then(|applied| applied.commit.as_ref()).or(self.attempted.as_ref())
-    }
-
-    pub fn held_plan(&self) -> Option<&HeldPlan> {
-        self.failure.as_ref()?.held_plan.as_ref()
-    }
-
-    /// A job may report after a later one has, so an older serial is ignored.
-    fn note_state(&mut self, seen: &StateRecord) {
-        let both = self.state.last_seen.as_ref().zip(seen.last_seen.as_ref());
-        if !both.is_some_and(|(own, seen)| own.lineage == seen.lineage && own.serial > seen.serial) {
-            self.state.clone_from(seen);
+            LedgerEvent::Requested(units) => self.note_request(units),
+            LedgerEvent::Step { head, requested } => self.prune(head, requested, now),
+            LedgerEvent::Assigned { wave, units, run } => {
+                self.last_assignment = self.next_assignment();
+                self.assignments.insert(wave.to_owned(), WaveAssignment { id: self.last_assignment, units, run });
+            }
+            LedgerEvent::Unit(id, event, attempt) => {
+                self.last_assignment = self.last_assignment.max(attempt.assignment);
+                let record = self.units.entry(id.clone()).or_default();
+                record.note(event, attempt, now);
+                if record.is_unused() {
+                    self.units.remove(id);
+                }
+            }
+            LedgerEvent::AssignmentOver(id) => {
+                self.assignments.values_mut().filter(|own| own.id == id).for_each(|own| own.units.clear());
+            }
+            LedgerEvent::HealthChecked { wave, started_at, has_passed } => {
+                self.last_assignment = self.next_assignment();
+                self.health
+                    .insert(wave.to_owned(), HealthCheck { number: self.last_assignment, at: started_at, has_passed });
+            }
+            LedgerEvent::Command(command, units) => self.note_command(command, units),
         }
     }
 
-    /// Ignored if the unit has been applied again since the outputs were read.
-    fn note_outputs(&mut self, read: &Applied) {
-        let is_same_apply = |own: &&mut Applied| (own.at, own.fingerprint) == (read.at, read.fingerprint);
-        if let Some(own) = self.applied.as_mut().filter(is_same_apply) {
-            *own = Applied { by: own.by.take(), ..read.clone() };
-        }
-    }
-
-    fn note_end(&mut self, result: &UnitResult, from: AssignmentId, now: Moment) {
-        if result.is_done() {
-            self.finish(result.applied.clone(), from);
-        } else if result.outcome.is_failed_or_held() {
-            let (old, is_held) = (self.failure.take(), result.outcome.status == Status::Held);
-            let since = old.as_ref().filter(|old| old.is_held == is_held).map_or(now, |old| old.since);
-            // An accepted plan that then fails, or lacks consent, can be accepted again.
-            self.failure = Some(Failure { since, is_held, held_plan: old.and_then(|old| old.held_plan) });
-        } else if result.outcome.cause == Some(Cause::InputsUnchanged) {
-            // This assignment did not touch it. That says nothing of the earlier ones.
-            self.unfinished.remove(&from);
-        }
-    }
-
-    /// `applied` is `None` for a unit that is gone.
-    fn finish(&mut self, applied: Option<Applied>, from: AssignmentId) {
-        if applied.is_none() {
-            self.state = StateRecord::default();
-        }
-        (self.applied, self.failure) = (applied, None);
-        self.unfinished.retain(|later| *later > from);
-        if self.unfinished.is_empty() {
-            let reached = self.applied.as_ref().map(|applied| applied.fingerprint);
-            self.attempted = None;
-            self.pending.take_if(|pending| pending.wanted == reached && pending.commits.is_empty());
+    /// A unit that is downstream runs only if its inputs change, however it was asked for.
+    fn note_request(&mut self, units: &Selection) {
+        for (id, _) in units.iter().filter(|(_, selected)| selected.change != Change::Downstream) {
+            self.units.entry(id.clone()).or_default().ensure_pending();
         }
     }
 }

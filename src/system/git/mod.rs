@@ -73,6 +73,11 @@ impl Repository {
         })
     }
 
+    /// The name under which this person commits.
+    pub fn user(&self) -> Option<String> {
+        Some(self.history().ok()?.author()?.ok()?.name.to_string())
+    }
+
     pub fn is_shallow(&self) -> bool {
         self.history().is_ok_and(|git| git.is_shallow().unwrap_or(false))
     }

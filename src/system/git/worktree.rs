@@ -108,7 +108,7 @@ impl Repository {
     }
 
     /// The commit that is checked out, or `None` if the working tree differs from it.
-    pub(super) fn clean_head(&self) -> Result<Option<BlobId>> {
+    pub fn clean_head(&self) -> Result<Option<BlobId>> {
         let Some(head) = self.head() else { return Ok(None) };
         let is_clean = id_of_edits(&self.tree_at(&head)?)? == id_of_edits(&self.working_tree()?)?;
         is_clean.then(|| super::object_id(&head)).transpose()

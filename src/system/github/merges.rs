@@ -68,10 +68,12 @@ struct Run {
 
 /// Finds the merged pull requests behind `commits`, with their reviews. The second map gives each commit's pull
 /// request, whether or not it has a review.
+/// Of a pull request whose reviews are `kept` already, only the label is read again.
 pub async fn find<'a>(
     api: &Api,
     project: &ProjectKey,
     branch: &str,
+    kept: &Merges,
     commits: impl Iterator<Item = &'a CommitId>,
 ) -> Result<(Merges, BTreeMap<CommitId, PullNumber>)> {
     let (mut merges, mut numbers) = (Merges::new(), BTreeMap::new());
@@ -88,7 +90,10 @@ pub async fn find<'a>(
         numbers.insert(commit.clone(), pull.number);
         if let Entry::Vacant(entry) = known.entry(pull.number) {
             let has_destroy_label = pull.labels.iter().any(|label| label.name.eq_ignore_ascii_case(DESTROY_LABEL));
-            let reviews = reviews(api, project, pull).await?;
+            let reviews = match kept.values().find(|merge| merge.number == pull.number) {
+                Some(merge) => Some(merge.reviews.clone()),
+                None => reviews(api, project, pull).await?,
+            };
             entry.insert(reviews.map(|reviews| Arc::new(Merge { number: pull.number, has_destroy_label, reviews })));
         }
         merges.extend(known[&pull.number].clone().map(|merge| (commit.clone(), merge)));

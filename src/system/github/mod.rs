@@ -9,3 +9,4 @@ pub mod event;
 pub mod issue;
 pub mod merges;
 pub mod runner;
+pub mod runs;

@@ -1,15 +1,15 @@
 //! The ledger in Actions: an orphan branch with a file for each unit. A push that is not forced is its
 //! compare-and-swap.
 
-use std::{io::Write, time::Duration};
+use std::{collections::BTreeMap, io::Write, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::{
-    formats::v1::ledger::{
-        TURNS_FILE, UNITS_FOLDER, file_of, read_record, read_turns, record_for_branch, unit_of, write_turns,
+    formats::v2::ledger::{
+        ROLLOUT_FILE, UNITS_FOLDER, file_of, file_of_pull, read_branch, record_for_branch, write_merge, write_rollout,
     },
-    model::{id::CommitId, path::RepoPath},
+    model::id::CommitId,
     rollout::ledger::Ledger,
     system::{
         git::{Repository, remote::Remote},
@@ -29,6 +29,15 @@ pub struct Branch {
     scratch: Temporary,
 }
 
+/// The branch as it was fetched.
+#[derive(Default)]
+struct Fetched {
+    tip: Option<CommitId>,
+    ledger: Ledger,
+    /// The next commit must write every record anew.
+    is_of_an_earlier_version: bool,
+}
+
 impl Branch {
     pub fn open(remote: &Remote, name: String) -> Result<Self> {
         let address =
@@ -45,32 +54,22 @@ impl Branch {
 
     /// An absent branch is an empty ledger.
     pub fn read(&self) -> Result<Ledger> {
-        Ok(self.fetch()?.1)
+        Ok(self.fetch()?.ledger)
     }
 
-    fn fetch(&self) -> Result<(Option<CommitId>, Ledger)> {
+    fn fetch(&self) -> Result<Fetched> {
         if self.remote.tip(&self.name)?.is_none() {
-            return Ok((None, Ledger::default()));
+            return Ok(Fetched::default());
         }
         let refs = format!("+refs/heads/{}:refs/fetched", self.name);
         self.git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--end-of-options", &self.address, &refs], b"")
             .with_context(|| format!("cannot fetch the branch {}", self.name))?;
         let repository = Repository::open(self.scratch.path())?;
         let tip = repository.commit("refs/fetched")?;
-        let read = || {
-            let tree = repository.tree_at(&tip)?;
-            let turns = tree.bytes(&RepoPath::from_clean(TURNS_FILE)).context(TURNS_FILE)?;
-            let ledger = read_turns(&turns).context(TURNS_FILE)?;
-            let unit = |file: &RepoPath| anyhow::Ok((unit_of(file)?, read_record(&tree.bytes(file)?)?));
-            let units = tree
-                .under(&RepoPath::from_clean(UNITS_FOLDER))
-                .map(|file| unit(file).with_context(|| file.to_string()));
-            anyhow::Ok(Ledger { units: units.collect::<Result<_>>()?, ..ledger })
-        };
-        let ledger = read().map_err(|error| {
+        let (ledger, is_current) = repository.tree_at(&tip).and_then(|tree| read_branch(&tree)).map_err(|error| {
             anyhow!("cannot read the ledger on the branch {}: {error:#}\n  fix: upgrade fleetrun if the format is newer, or else revert the commit that damaged it", self.name)
         })?;
-        Ok((Some(tip), ledger))
+        Ok(Fetched { tip: Some(tip), ledger, is_of_an_earlier_version: !is_current })
     }
 
     /// Runs `change` again on whatever another writer left, until its result is the one on the branch.
@@ -83,13 +82,13 @@ impl Branch {
     ) -> Result<(Ledger, T)> {
         let mut attempt = 0;
         loop {
-            let (tip, old) = self.fetch()?;
-            let mut new = old.clone();
+            let old = self.fetch()?;
+            let mut new = old.ledger.clone();
             let made = change(&mut new)?;
-            if new == old {
+            if new == old.ledger {
                 return Ok((new, made));
             }
-            let commit = self.commit(message, tip.as_ref(), &old, &new, page(&new))?;
+            let commit = self.commit(message, &old, &new, page(&new))?;
             let refs = format!("{OWN_REF}:refs/heads/{}", self.name);
             let Err(error) =
                 self.git(&["push", "--quiet", "--no-verify", "--end-of-options", &self.address, &refs], b"")
@@ -101,7 +100,7 @@ impl Branch {
                 return Ok((new, made));
             }
             // With no rival, trying again helps only against a passing fault.
-            attempt += if now == tip { ATTEMPTS / 3 } else { 1 };
+            attempt += if now == old.tip { ATTEMPTS / 3 } else { 1 };
             ensure!(
                 attempt < ATTEMPTS,
                 "cannot write the ledger to the branch {}: {error}\n  fix: grant the job `contents: write`, and let it through that branch's rules",
@@ -112,27 +111,32 @@ impl Branch {
         }
     }
 
-    fn commit(
-        &self,
-        message: &str,
-        parent: Option<&CommitId>,
-        old: &Ledger,
-        new: &Ledger,
-        page: Option<String>,
-    ) -> Result<CommitId> {
+    fn commit(&self, message: &str, old: &Fetched, new: &Ledger, page: Option<String>) -> Result<CommitId> {
         let mut stream = Vec::new();
         writeln!(
             stream,
             "reset {OWN_REF}\ncommit {OWN_REF}\ncommitter fleetrun <> now\ndata {}\n{message}",
             message.len()
         )?;
-        parent.iter().try_for_each(|parent| writeln!(stream, "from {parent}"))?;
-        for id in old.units.keys().filter(|id| !new.units.contains_key(id)) {
-            writeln!(stream, "D {}", file_of(id))?;
-        }
+        old.tip.iter().try_for_each(|parent| writeln!(stream, "from {parent}"))?;
+        let nothing = Ledger::default();
+        let old = match old.is_of_an_earlier_version {
+            true => writeln!(stream, "D {UNITS_FOLDER}").map(|()| &nothing)?,
+            false => &old.ledger,
+        };
+        let pulls = |ledger: &Ledger| -> BTreeMap<_, _> {
+            ledger.merges.values().map(|merge| (merge.number, merge.clone())).collect()
+        };
+        let (old_pulls, new_pulls) = (pulls(old), pulls(new));
+        let gone_units = old.units.keys().filter(|id| !new.units.contains_key(id)).map(file_of);
+        let gone_pulls = old_pulls.keys().copied().filter(|number| !new_pulls.contains_key(number)).map(file_of_pull);
+        gone_units.chain(gone_pulls).try_for_each(|file| writeln!(stream, "D {file}"))?;
         let mut put =
             |file: &str, text: String| writeln!(stream, "M 644 inline {file}\ndata {}\n{text}\n", text.len() + 1);
-        put(TURNS_FILE, write_turns(new)?)?;
+        put(ROLLOUT_FILE, write_rollout(new)?)?;
+        for (number, merge) in new_pulls.iter().filter(|(number, merge)| old_pulls.get(number) != Some(merge)) {
+            put(&file_of_pull(*number), write_merge(merge)?)?;
+        }
         for (id, record) in new.units.iter().filter(|(id, record)| old.units.get(id) != Some(record)) {
             put(&file_of(id), record_for_branch(record)?)?;
         }

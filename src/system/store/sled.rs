@@ -7,12 +7,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
+use sled::{Transactional, transaction::TransactionError};
 
 use crate::{
-    formats::v1::ledger::{STORE_VERSION, read_record, record_for_store},
+    formats::{
+        v1,
+        v2::ledger::{STORE_VERSION, read_record, read_rollout, record_for_store, write_rollout},
+    },
     model::{
         hash_key::HashKey,
-        id::{AssignmentId, UnitId},
+        id::{AssignmentId, Sequence, UnitId},
         memo::lock,
     },
     rollout::ledger::{Ledger, Record},
@@ -22,8 +26,13 @@ use crate::{
 /// The key of the number of writes, and the start of the name of an empty file that has that number too.
 const WRITES: &str = "writes";
 
+/// The key of all in the ledger but the units' records.
+const ROLLOUT: &str = "rollout";
+
 pub struct Store {
-    folder: PathBuf,
+    pub(super) folder: PathBuf,
+    /// The folder that messages name. It differs for a copy.
+    shown: PathBuf,
     /// Holds the lock.
     database: sled::Db,
     units: sled::Tree,
@@ -34,15 +43,23 @@ pub struct Store {
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
-        remove_half_written(folder).map_err(|error| damaged(folder, &error))?;
-        let database =
-            sled::Config::new().path(folder).cache_capacity(16 << 20).flush_every_ms(None).open().map_err(|error| {
-                // sled has no error of its own for this.
-                match error.to_string().contains("could not acquire lock") {
-                    true => anyhow!("{} is in use by another fleetrun\n  fix: wait for it to finish", folder.display()),
-                    false => damaged(folder, &error),
-                }
-            })?;
+        let in_use = || format!("{} is in use by another fleetrun\n  fix: wait for it to finish", folder.display());
+        Self::open_if_free(folder)?.with_context(in_use)
+    }
+
+    /// `None` if another process holds it.
+    pub fn open_if_free(folder: &Path) -> Result<Option<Self>> {
+        Self::open_as(folder, folder)
+    }
+
+    pub(super) fn open_as(folder: &Path, shown: &Path) -> Result<Option<Self>> {
+        let keep_still = keep_still(folder).map_err(|error| damaged(shown, &error))?;
+        remove_half_written(folder).map_err(|error| damaged(shown, &error))?;
+        let database = match sled::Config::new().path(folder).cache_capacity(16 << 20).flush_every_ms(None).open() {
+            // sled has no error of its own for this.
+            Err(error) if error.to_string().contains("could not acquire lock") => return Ok(None),
+            opened => opened.map_err(|error| damaged(shown, &error))?,
+        };
         if !database.contains_key("format")? {
             let mut key = [0; 32];
             getrandom::fill(&mut key).map_err(|error| anyhow!("no random numbers: {error}"))?;
@@ -52,26 +69,34 @@ impl Store {
             database.apply_batch(batch)?;
             database.flush()?;
         }
+        drop(keep_still);
         let format = database.get("format")?.unwrap_or_default();
-        if format != STORE_VERSION {
+        if format != STORE_VERSION && format != v1::ledger::STORE_VERSION {
             let found = String::from_utf8_lossy(&format);
             bail!(
                 "{} has format {found}, and this fleetrun reads format {STORE_VERSION}\n  fix: upgrade fleetrun",
-                folder.display()
+                shown.display()
             );
         }
         let key = database
             .get("key")?
             .and_then(|key| key.as_ref().try_into().ok())
-            .ok_or_else(|| damaged(folder, &"it has no key"))?;
+            .ok_or_else(|| damaged(shown, &"it has no key"))?;
         let writes =
             database.get(WRITES)?.and_then(|bytes| bytes.as_ref().try_into().ok()).map_or(0, u64::from_be_bytes);
         let (units, key) = (database.open_tree("units")?, HashKey::of_store(key));
-        let store = Self { folder: folder.to_owned(), units, database, key, writes: Mutex::new(writes) };
-        if let Some(expected) = store.counted_writes()?.into_iter().max().filter(|expected| *expected > writes) {
-            store.make_all_due(expected)?;
+        let (folder, shown) = (folder.to_owned(), shown.to_owned());
+        let store = Self { folder, shown, units, database, key, writes: Mutex::new(writes) };
+        let expected = store.counted_writes()?.into_iter().max().filter(|expected| *expected > writes);
+        if format != STORE_VERSION || expected.is_some() {
+            let mut ledger = match format == STORE_VERSION {
+                true => store.ledger()?,
+                false => v1::ledger::from_store(store.records(v1::ledger::read_record)?),
+            };
+            expected.into_iter().for_each(|expected| store.make_all_due(&mut ledger, expected));
+            store.save(&Ledger::default(), &ledger)?;
         }
-        Ok(store)
+        Ok(Some(store))
     }
 
     fn counter(&self, writes: u64) -> PathBuf {
@@ -84,52 +109,84 @@ impl Store {
     }
 
     /// sled opens a log that was cut short as if the rest had never been written, and an old record may then pass for current.
-    fn make_all_due(&self, expected: u64) -> Result<()> {
+    fn make_all_due(&self, ledger: &mut Ledger, expected: u64) {
         terminal::note(&format!(
-            "warning: the ledger in {} has lost its last writes, so every unit is due once. Units that were added since are no longer known to it",
-            self.folder.display()
+            "warning: the ledger in {} has lost its last writes, so every unit is due once. Units that were added since are no longer known to it, and a pause may be lost",
+            self.shown.display()
         ));
-        for (id, mut record) in self.ledger()?.units.into_iter().filter(|(_, record)| record.has_run()) {
-            record.unfinished.insert(AssignmentId::EARLIER_RUN);
-            self.units.insert(id.as_str(), record_for_store(&record)?)?;
+        for record in ledger.units.values_mut().filter(|record| record.has_run()) {
+            record.unfinished.insert(AssignmentId::EARLIER_RUN, Sequence::NONE);
         }
         *lock(&self.writes) = expected;
-        self.flush()
     }
 
-    fn flush(&self) -> Result<()> {
-        let mut writes = lock(&self.writes);
-        *writes += 1;
-        self.database.insert(WRITES, &writes.to_be_bytes())?;
-        self.database.flush()?;
-        fs::write(self.counter(*writes), "")?;
-        let older = self.counted_writes()?.into_iter().filter(|older| older < &writes);
-        Ok(older.into_iter().try_for_each(|older| fs::remove_file(self.counter(older)))?)
+    fn records<T>(&self, read: fn(&[u8]) -> Result<T>) -> Result<Vec<(UnitId, T)>> {
+        let entry = |entry: sled::Result<(sled::IVec, sled::IVec)>| {
+            let (id, record) = entry?;
+            anyhow::Ok((UnitId::new(std::str::from_utf8(&id)?), read(&record)?))
+        };
+        self.units.iter().map(entry).collect::<Result<_>>().map_err(|error| damaged(&self.shown, &error))
     }
 
     pub fn ledger(&self) -> Result<Ledger> {
-        let entry = |entry: sled::Result<(sled::IVec, sled::IVec)>| {
-            let (id, record) = entry?;
-            anyhow::Ok((UnitId::new(std::str::from_utf8(&id)?), read_record(&record)?))
-        };
-        let units =
-            self.units.iter().map(entry).collect::<Result<_>>().map_err(|error| damaged(&self.folder, &error))?;
-        Ok(Ledger { units, ..Ledger::default() })
+        let read = |bytes: sled::IVec| read_rollout(&bytes, |_| bail!("a store holds no reviews"));
+        let rollout =
+            self.database.get(ROLLOUT)?.map(read).transpose().map_err(|error| damaged(&self.shown, &error))?;
+        Ok(Ledger { units: self.records(read_record)?.into_iter().collect(), ..rollout.unwrap_or_default() })
     }
 
-    /// On disk when this returns, since an apply may start only after its intent is.
+    /// Writes all in which `new` differs from `old`, or nothing.
+    pub fn save(&self, old: &Ledger, new: &Ledger) -> Result<()> {
+        let (mut units, mut rest) = (sled::Batch::default(), sled::Batch::default());
+        old.units.keys().filter(|id| !new.units.contains_key(id)).for_each(|id| units.remove(id.as_str()));
+        for (id, record) in new.units.iter().filter(|(id, record)| old.get(id) != Some(record)) {
+            units.insert(id.as_str(), record_for_store(record)?);
+        }
+        rest.insert(ROLLOUT, write_rollout(new)?.as_str());
+        rest.insert("format", STORE_VERSION);
+        tracing::debug!("the rollout is written to the ledger");
+        self.flushed(|| {
+            let written: Result<(), TransactionError> = (&self.units, &*self.database).transaction(|(own, other)| {
+                own.apply_batch(&units)?;
+                Ok(other.apply_batch(&rest)?)
+            });
+            Ok(written?)
+        })
+    }
+
     /// `None` removes the record.
     pub fn write(&self, id: &UnitId, record: Option<&Record>) -> Result<()> {
-        let write = || {
+        tracing::debug!("{id}: the ledger is written");
+        self.flushed(|| {
             match record {
                 Some(record) => self.units.insert(id.as_str(), record_for_store(record)?)?,
                 None => self.units.remove(id.as_str())?,
             };
-            self.flush()
-        };
-        tracing::debug!("{id}: the ledger is written");
-        write().with_context(|| format!("cannot write the ledger in {}", self.folder.display()))
+            Ok(())
+        })
     }
+
+    /// The change is on disk when this returns, since an apply may start only after its intent is.
+    fn flushed(&self, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        let write = || {
+            let (_keep_still, mut writes) = (keep_still(&self.folder)?, lock(&self.writes));
+            change()?;
+            *writes += 1;
+            self.database.insert(WRITES, &writes.to_be_bytes())?;
+            self.database.flush()?;
+            fs::write(self.counter(*writes), "")?;
+            let older = self.counted_writes()?.into_iter().filter(|older| older < &writes);
+            anyhow::Ok(older.into_iter().try_for_each(|older| fs::remove_file(self.counter(older)))?)
+        };
+        write().with_context(|| format!("cannot write the ledger in {}", self.shown.display()))
+    }
+}
+
+/// While the file that this returns is open, no other process opens, writes or copies the store.
+pub(super) fn keep_still(folder: &Path) -> io::Result<fs::File> {
+    fs::create_dir_all(folder)?;
+    let file = fs::File::options().create(true).append(true).open(folder.join("lock"))?;
+    file.lock().map(|()| file)
 }
 
 /// Removes what sled 0.34 leaves half written when it is killed while opening, and would then take for damage: a
@@ -170,7 +227,7 @@ mod tests {
     fn a_newer_format_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).unwrap();
-        store.database.insert("format", "2").unwrap();
+        store.database.insert("format", "3").unwrap();
         store.database.flush().unwrap();
         // A copy, as sled lets go of its lock some time after it is dropped.
         let copy = tempfile::tempdir().unwrap();
@@ -178,6 +235,6 @@ mod tests {
             fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
         }
         let error = Store::open(copy.path()).err().unwrap().to_string();
-        assert!(error.contains("has format 2") && error.contains("upgrade fleetrun"), "{error}");
+        assert!(error.contains("has format 3") && error.contains("upgrade fleetrun"), "{error}");
     }
 }

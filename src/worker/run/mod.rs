@@ -23,11 +23,12 @@ use crate::{
         approval::Approval,
         review::{PlannedChanges, Review},
     },
-    repo::fleet::{Fleet, unit::Unit},
+    repo::fleet::Fleet,
     rollout::{
         applied::Applied,
         assignment::{Assignment, Task},
         publishing,
+        reconcile::BatchLimits,
         result::{Event, UnitResult},
         upstream::Upstream,
     },
@@ -106,7 +107,13 @@ impl<'a> Run<'a> {
         let done_elsewhere = |(id, upstream): (&UnitId, &Upstream)| {
             (id.clone(), Visit { is_final: true, ..Visit::new(None, upstream.clone()) })
         };
-        let elsewhere = self.assignment.from_other_jobs.iter().map(done_elsewhere).collect();
+        let elsewhere = self
+            .assignment
+            .from_other_jobs
+            .iter()
+            .chain(&self.assignment.applied_earlier)
+            .map(done_elsewhere)
+            .collect();
         let mut visits = match self.assignment.task.approval() {
             None => self.walk(Pass::Plan, elsewhere).await,
             Some(Approval::AtTerminal) => self.apply_as_confirmed(elsewhere).await?,
@@ -132,28 +139,21 @@ impl<'a> Run<'a> {
     }
 
     fn tell(&self, id: &UnitId, event: Event<'_>) -> Result<(), Diagnostic> {
-        (self.listener)(id, event)?;
+        (self.listener.tell)(id, event)?;
         self.states.note(id, event);
         Ok(())
     }
 
     fn interrupt(&self) -> &Interrupt {
-        &self.access.worker.tools.interrupt
+        self.access.worker.interrupt()
     }
 
     fn is_destroying(&self) -> bool {
         matches!(self.assignment.task, Task::Destroy(_))
     }
 
-    /// What is known of `unit` before it runs. It counts as failed until it is known to have done better.
-    fn new_outcome(&self, unit: &Unit) -> Outcome {
-        Outcome {
-            reasons: self.assignment.units.get(&unit.id).map(|selected| selected.reasons.clone()).unwrap_or_default(),
-            wave: self.fleet.wave_name(unit).map(str::to_owned),
-            names: unit.own_names(),
-            is_cluster: unit.cluster.is_some(),
-            ..Outcome::new(unit.id.clone(), Status::Failed)
-        }
+    fn batch_limits(&self) -> Option<&'a BatchLimits> {
+        if let Task::Apply(.., limits) = &self.assignment.task { Some(limits) } else { None }
     }
 
     /// `applied`, with `outputs` as its own.

@@ -1,54 +1,47 @@
-//! Visits every unit once: after those that it needs, and when applying, wave by wave and batch by batch.
+//! Visits every unit once, after those that it needs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tracing::{debug, info};
 
-use self::batches::{FailureBudget, Position};
 use super::{
-    Pass, Run, Visit, Visits,
+    Pass, Run, Upstream, Visit, Visits,
     step::{SavedPlan, Step},
 };
 use crate::{
     model::{
         cause::Cause,
-        id::UnitId,
         outcome::{Status, Stop},
     },
     repo::fleet::unit::{Need, Unit},
     rollout::{
-        batches,
-        queue::Queue,
+        queue::{Queue, cluster_or_stack},
+        result,
         result::Event,
         upstream,
-        upstream::{Upstream, Upstreams},
+        upstream::Upstreams,
     },
-    system::{progress::ProgressDisplay, terminal},
+    system::progress::ProgressDisplay,
+    worker::UnitId,
 };
 
 impl<'a> Run<'a> {
     /// `earlier` is how the last walk left the units.
     pub(super) async fn walk(&self, pass: Pass, mut earlier: Visits<'a>) -> Visits<'a> {
-        let (fleet, config) = (self.fleet, &self.fleet.config);
+        let (fleet, worker) = (self.fleet, self.access.worker);
         let is_open =
             |id: &&UnitId| fleet.units.contains_key(id) && !earlier.get(id).is_some_and(|visit| visit.is_final);
         let display = &ProgressDisplay::new(self.assignment.units.keys().filter(is_open).count());
-        // Removed units are few and go last, so they have neither batches nor a budget.
-        let is_rolling_out = pass.applies() && !self.is_destroying();
-        let batches = if is_rolling_out { self.batches(&earlier) } else { BTreeMap::new() };
-        let mut queue = Queue::new(fleet, self.access.worker.jobs, pass.applies().then_some(batches));
-        let (mut running, mut visits, mut budget) = (FuturesUnordered::new(), Visits::new(), FailureBudget::default());
-        let mut not_yet_soaked: Option<Position> = None;
+        let mut queue = Queue::new(fleet, worker.jobs, pass.applies().then_some(&worker.head.config));
+        let (mut running, mut visits, mut failed) = (FuturesUnordered::new(), Visits::new(), BTreeSet::new());
+        let max_failures = self.batch_limits().filter(|_| pass.applies()).and_then(|limits| limits.max_failures);
         loop {
-            while let Some((unit, position)) = queue.start() {
+            while let Some(unit) = queue.start() {
                 let upstream = |need: &Need| Some((need.unit.clone(), visits.get(&need.unit)?.upstream.clone()));
                 let upstreams: Upstreams = unit.needs.iter().filter_map(upstream).collect();
-                let stop = budget.reason_to_stop(config, position).filter(|_| is_rolling_out);
-                let last_batch = not_yet_soaked.take_if(|last| *last < position);
-                if last_batch.is_some_and(|last| last.wave == position.wave) && stop.is_none() {
-                    self.soak(config.waves[position.wave].soak).await;
-                }
+                let wave = fleet.wave_name(unit).filter(|_| max_failures.is_some_and(|most| failed.len() > most));
+                let stop = wave.map(|wave| Stop::Skipped(Cause::BatchStopped(wave.to_owned())));
                 let before = earlier.remove(&unit.id);
                 running.push(async move {
                     let visit = match before {
@@ -58,33 +51,19 @@ impl<'a> Run<'a> {
                             self.visit(unit, &upstreams, stop, saved, pass, display).await
                         }
                     };
-                    (unit, position, visit)
+                    (unit, visit)
                 });
             }
-            let Some((unit, position, visit)) = running.next().await else { return visits };
-            if let Some(outcome) = visit.outcome() {
-                budget.note(config, unit, position, outcome.status);
-                not_yet_soaked = (outcome.status == Status::Applied).then_some(position).or(not_yet_soaked);
+            let Some((unit, visit)) = running.next().await else { return visits };
+            if visit.outcome().is_some_and(|outcome| outcome.status == Status::Failed) {
+                failed.insert(cluster_or_stack(unit).unwrap_or(unit.id.as_str()));
             }
             queue.finish(&unit.id);
             visits.insert(unit.id.clone(), visit);
         }
     }
 
-    fn batches(&self, earlier: &Visits<'_>) -> BTreeMap<UnitId, usize> {
-        let failed = earlier.values().filter_map(Visit::outcome).filter(|outcome| outcome.is_failed_or_held());
-        let failed = failed.map(|outcome| &outcome.id).chain(&self.assignment.failed_before);
-        batches::assign(self.fleet, &self.assignment.units, &failed.cloned().collect())
-    }
-
-    async fn soak(&self, time: Duration) {
-        if !time.is_zero() {
-            terminal::note(&format!("Waiting {} before the next batch.", humantime::format_duration(time)));
-            tokio::time::timeout(time, self.interrupt().raised()).await.ok();
-        }
-    }
-
-    /// `over_budget` is set if earlier failures have stopped the unit's batch or wave.
+    /// `over_budget` is set if earlier failures have stopped the batch.
     async fn visit(
         &self,
         unit: &'a Unit,
@@ -102,7 +81,8 @@ impl<'a> Run<'a> {
         if selected.is_none() {
             return Visit::new(None, stop.map_or(Upstream::Untouched, |stop| Upstream::of_stopped(&unit.id, &stop)));
         }
-        let mut outcome = self.new_outcome(unit);
+        let stop = stop.or_else(|| (self.listener.may_start)(&unit.id).err());
+        let mut outcome = result::new_outcome(self.fleet, unit, selected);
         debug!("{}: fingerprint {:?}, wave {}", unit.id, unit.fingerprint, outcome.wave.as_deref().unwrap_or("none"));
         let mut visit = match stop {
             Some(stop) => {
@@ -130,7 +110,9 @@ impl<'a> Run<'a> {
         display.finished(&result.outcome);
         // A plan that failed is not tried again in the next walk.
         let status = result.outcome.status;
-        visit.is_final = pass.applies() && status != Status::Deferred || status == Status::Failed;
+        visit.is_final = pass.applies() && status != Status::Deferred
+            || status == Status::Failed
+            || result.outcome.cause == Some(Cause::WaitsForCanary);
         visit
     }
 }

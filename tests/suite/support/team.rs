@@ -188,7 +188,13 @@ impl Team {
         self.repo.git(&["-C", "../origin.git", "log", "--patch", "fleetrun-ledger"])
     }
 
+    /// A unit's record is named as if all lay in `units/` itself.
     pub fn ledger_file(&self, name: &str) -> String {
+        let files = self.repo.git(&["-C", "../origin.git", "ls-tree", "-r", "--name-only", "fleetrun-ledger"]);
+        let record = |file: &&str| {
+            name.strip_prefix("units").is_some_and(|end| file.starts_with("units/") && file.ends_with(end))
+        };
+        let name = files.lines().find(record).unwrap_or(name);
         self.repo.git(&["-C", "../origin.git", "show", &format!("fleetrun-ledger:{name}")])
     }
 

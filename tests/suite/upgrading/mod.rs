@@ -71,12 +71,12 @@ fn team_in_mid_rollout() -> Team {
 fn fingerprints(repo: Repo) -> BTreeMap<String, Json> {
     let team = Team::on_github(repo);
     team.push_run().prepare(1);
-    let files = team.repo.git(&["-C", "../origin.git", "ls-tree", "--name-only", "fleetrun-ledger:units"]);
+    let files = team.repo.git(&["-C", "../origin.git", "ls-tree", "-r", "--name-only", "fleetrun-ledger:units"]);
     let wanted = |file: &str| {
         let record: Json = serde_json::from_str(&team.ledger_file(&format!("units/{file}"))).unwrap();
-        (file.to_owned(), record["pending"]["wanted"].clone())
+        (file.to_owned(), record["changes"][0]["fingerprint"].clone())
     };
-    files.lines().map(wanted).collect()
+    files.lines().map(|file| wanted(&file[3..])).collect()
 }
 
 #[test]

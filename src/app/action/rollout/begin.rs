@@ -7,19 +7,19 @@ use itertools::Itertools;
 
 use super::{Rollout, ensure_main_branch};
 use crate::{
+    app::history,
     formats::v1::{artifacts::ProgressFile, handoff::PackedOutputs},
-    model::id::{CommitId, PullNumber},
-    repo::affected::filter::Filter,
+    model::id::{AssignmentId, CommitId, PullNumber},
+    repo::affected::{Selection, filter::Filter},
     rollout::{
         due,
-        ledger::{Ledger, SeenCommit},
-        reviews, wave,
-        wave::{Progress, Request, RequestKind},
+        ledger::{Ledger, LedgerEvent},
+        wave::{Progress, Request, RequestKind, RunCommit},
     },
     system::{
         clock,
-        git::{Repository, remote::Depth},
-        github::{environments, merges},
+        git::remote::Depth,
+        github::{environments, merges, runs},
     },
 };
 
@@ -43,7 +43,7 @@ impl Rollout<'_> {
         Filter::new(&request.only)?.checked(fleet.units.keys().chain(before.units.keys()))?;
         if request.kind != RequestKind::Apply {
             return Ok(Some(Progress::new(
-                SeenCommit { commit: commit.clone(), sequence: before.sequence() },
+                RunCommit { commit: commit.clone(), sequence: before.head_sequence() },
                 request,
             )));
         }
@@ -55,67 +55,94 @@ impl Rollout<'_> {
                 "no held plan has the id `{id}`\n  fix: take the id from the newest run, as the plans may have changed"
             );
         }
-        let note = |ledger: &mut Ledger| {
-            let Some(arrived) = self.arrived(ledger.head.as_ref().map(|head| &head.commit))? else { return Ok(None) };
-            let mut due = due::units(fleet, ledger, |_| true);
-            due.retain(|id, _| fleet.units.get(id).is_none_or(|unit| !unit.is_excluded()));
-            due.extend(wave::remaining(fleet, ledger, RequestKind::Apply, &self.filter, 0));
-            Ok(Some((ledger.note_commit(fleet, commit, &arrived, &due, clock::now()), arrived)))
-        };
-        let (ledger, Some((at, arrived))) = self.update("Note what is due", note)? else { return Ok(None) };
-        let pending = ledger.units.values().filter_map(|record| record.pending.as_ref()).collect_vec();
-        if pending.is_empty() {
-            return Ok(Some(Progress::new(at, request)));
+        let mut noted = before.clone();
+        if !self.note_commits(&mut noted)? {
+            return Ok(None);
         }
-        for wave in &fleet.config.waves {
-            environments::verify(&self.api, wave).await?;
+        if !self.filter.is_everything() || !due::units(fleet, &noted, |_| true).is_empty() {
+            for wave in &fleet.config.waves {
+                environments::verify(&self.api, wave).await?;
+            }
         }
-
-        let newest_first = pending.iter().flat_map(|pending| pending.commits.iter().rev().enumerate()).sorted();
-        let commits = newest_first.map(|(_, commit)| commit).unique().take(MAX_LOOKUPS).collect_vec();
-        let project = self.step.runner.project();
+        let (project, branch) = (self.step.runner.project(), &fleet.config.github.branch);
         let (merges, numbers) =
-            merges::find(&self.api, &project, &fleet.config.github.branch, commits.iter().copied()).await?;
-        let mut progress = Progress::new(at, request);
-        progress.reviewed = reviews::of_due_units(fleet, &ledger, &merges, progress.request.accept.as_ref());
-        progress.commits = pending.iter().flat_map(|pending| &pending.commits).chain(&arrived).cloned().collect();
+            merges::find(&self.api, &project, branch, &noted.merges, to_look_up(&noted).into_iter()).await?;
+        let ended = self.assignments_of_ended_runs(&before).await;
+        let note = |ledger: &mut Ledger| {
+            if *ledger == before {
+                ledger.clone_from(&noted);
+            } else if !self.note_commits(ledger)? {
+                return Ok(false);
+            }
+            merges
+                .iter()
+                .for_each(|(commit, merge)| ledger.record(LedgerEvent::Reviewed(commit, merge.clone()), clock::now()));
+            ended.iter().for_each(|id| ledger.record(LedgerEvent::AssignmentOver(*id), clock::now()));
+            Ok(true)
+        };
+        let (ledger, true) = self.update("Note what is due", note)? else { return Ok(None) };
+        let mut progress =
+            Progress::new(RunCommit { commit: commit.clone(), sequence: ledger.head_sequence() }, request);
+        progress.first_assignment = Some(ledger.next_assignment());
         // One without a review may have changed anything.
         let unreviewed = numbers.iter().filter(|(commit, _)| !merges.contains_key(commit)).map(|(_, number)| *number);
         let concerned: BTreeSet<PullNumber> =
-            progress.reviewed.values().flat_map(|reviews| reviews.pulls.clone()).chain(unreviewed).collect();
+            ledger.merges.values().map(|merge| merge.number).chain(unreviewed).collect();
         progress.pulls = concerned.into_iter().rev().take(MAX_COMMENTED).collect();
-        self.update("Note which commits matter", |ledger| {
-            ledger.drop_commits(|commit, id| merges.get(commit).is_some_and(|merge| !merge.reviews.contains_key(id)));
-            Ok(())
-        })?;
         Ok(Some(progress))
     }
 
-    /// The commits since `seen`, oldest first. `None` if this run's commit is the older one.
-    fn arrived(&self, seen: Option<&CommitId>) -> Result<Option<Vec<CommitId>>> {
-        let (project, commit) = (&self.step.project, &self.step.commit);
-        let Some(seen) = seen else { return Ok(Some(vec![commit.clone()])) };
-        let since = |repository: &Repository| {
-            let mut commits = repository.first_parents(commit).take_while_inclusive(|own| own != seen).collect_vec();
-            commits.pop().filter(|last| last == seen).map(|_| commits.into_iter().rev().collect())
-        };
-        if let Some(commits) = since(&project.repository) {
-            return Ok(Some(commits));
+    /// Makes this run's commit the ledger's head. False if it is older than the head.
+    fn note_commits(&self, ledger: &mut Ledger) -> Result<bool> {
+        let seen = ledger.head().and_then(|head| head.commit.as_ref());
+        if !seen.map_or(Ok(true), |seen| self.is_newer_than(seen))? {
+            return Ok(false);
         }
-        if project.repository.is_shallow() {
-            project.repository.remote.fetch(&[commit], Depth::Whole)?;
-        }
-        let whole = project.repository.reopen()?;
-        // After a force push, only where the branch is now counts.
-        let is_newer = || {
-            anyhow::Ok(
-                whole.descends(commit, seen)
-                    || project.repository.remote.tip(&self.fleet.config.github.branch)?.as_ref() == Some(commit),
-            )
-        };
-        match since(&whole) {
-            None if is_newer()? => Ok(Some(vec![commit.clone()])),
-            found => Ok(found),
-        }
+        history::catch_up(&self.step.project, ledger, &self.fleet)?;
+        ledger.record(LedgerEvent::Step { head: &self.fleet, requested: &Selection::new() }, clock::now());
+        Ok(true)
     }
+
+    /// Or the same. It fetches the commits between them.
+    fn is_newer_than(&self, seen: &CommitId) -> Result<bool> {
+        let (repository, commit) = (&self.step.project.repository, &self.step.commit);
+        if history::since(repository, commit, seen).is_some() {
+            return Ok(true);
+        }
+        if repository.is_shallow() {
+            repository.remote.fetch(&[commit], Depth::Whole)?;
+        }
+        // After a force push, only where the branch is now counts.
+        Ok(repository.reopen()?.descends(commit, seen)
+            || repository.remote.tip(&self.fleet.config.github.branch)?.as_ref() == Some(commit))
+    }
+
+    /// Ending one wrongly is safe: its units stay unfinished, and its job still has the wave's concurrency group.
+    async fn assignments_of_ended_runs(&self, ledger: &Ledger) -> Vec<AssignmentId> {
+        let mut ended = Vec::new();
+        for (_, assignment) in ledger.standing() {
+            let other = assignment.run.filter(|run| *run != self.step.runner.run_id().run && !self.is_one_job);
+            let is_under_way = match other {
+                Some(run) => runs::is_under_way(&self.api, run).await,
+                None => false,
+            };
+            ended.extend((!is_under_way).then_some(assignment.id));
+        }
+        ended
+    }
+}
+
+/// The pending commits whose reviews the ledger lacks, newest first, and those that may have got the destroy label since.
+fn to_look_up(ledger: &Ledger) -> Vec<&CommitId> {
+    let (mut pending, mut held) = (BTreeSet::new(), BTreeSet::new());
+    for record in ledger.units.values() {
+        let may_lack_consent =
+            record.wanted().is_none() || record.failure.as_ref().is_some_and(|failure| failure.is_held);
+        pending.extend(record.pending().map(|change| change.sequence));
+        held.extend(record.pending().filter(|_| may_lack_consent).map(|change| change.sequence));
+    }
+    let commits = ledger.commits.iter().rev().filter(|seen| pending.contains(&seen.sequence));
+    let ids = commits.flat_map(|seen| seen.ids().collect_vec().into_iter().rev().map(|id| (seen.sequence, id)));
+    let wanted = ids.filter(|(sequence, id)| held.contains(sequence) || !ledger.merges.contains_key(id));
+    wanted.map(|(_, id)| id).take(MAX_LOOKUPS).collect()
 }

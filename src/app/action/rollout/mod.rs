@@ -8,7 +8,7 @@ mod unsaved;
 mod variables;
 mod wave;
 
-use std::ops::ControlFlow;
+use std::{cell::RefCell, ops::ControlFlow, rc::Rc};
 
 use anyhow::{Context, Result, ensure};
 
@@ -16,21 +16,22 @@ use super::{output, step::Step};
 use crate::{
     app::{Exit, commands::status, project::refuse_errors},
     formats::v1::artifacts::{ProgressFile, ResultFile},
-    model::problem::Problem,
+    model::{id::CommitId, problem::Problem},
     repo::{affected::filter::Filter, check, config::Config, fleet::Fleet},
-    report::{Report, status::table, to_markdown, workflows, workflows::Kind},
+    report::{Report, workflows, workflows::Kind},
     rollout::{
         ledger::Ledger,
         wave::{Request, RequestKind},
     },
     system::{github::api::Api, secrets, store::branch::Branch, terminal},
 };
-/// GitHub stops rendering a page at about half a megabyte.
-const MAX_PAGE_ROWS: usize = 2000;
 
 struct Rollout<'a> {
     step: &'a Step<'a>,
-    fleet: Fleet,
+    /// Of the commit that is checked out.
+    fleet: Rc<Fleet>,
+    /// Of the newest other commit that was needed.
+    other_fleet: RefCell<Option<Rc<Fleet>>>,
     warnings: Vec<Problem>,
     branch: Branch,
     api: Api,
@@ -61,6 +62,9 @@ pub async fn run(step: &Step<'_>, mut request: Request, name: Option<&str>) -> R
         let kind = if request.kind == RequestKind::Drift { Kind::Drift } else { Kind::Apply };
         problems.extend(workflows::generate(&fleet, project.config_file().as_deref(), kind)?.staleness(&fleet.tree));
     }
+    if request.kind == RequestKind::Apply {
+        problems.extend(workflows::keys_that_need_a_schedule(&fleet.config));
+    }
     let rollout = Rollout {
         step,
         warnings: refuse_errors(problems)?,
@@ -68,7 +72,8 @@ pub async fn run(step: &Step<'_>, mut request: Request, name: Option<&str>) -> R
         api: step.runner.api()?,
         filter: Filter::new(&request.only)?,
         is_one_job: name.is_none(),
-        fleet,
+        fleet: Rc::new(fleet),
+        other_fleet: RefCell::default(),
     };
     match name {
         None => rollout.in_one_job(request).await,
@@ -153,21 +158,25 @@ impl Rollout<'_> {
         output::show(self.step.runner, &mut Report { failure, ..Report::default() }).map(|()| Exit::Failure)
     }
 
+    fn fleet_at(&self, commit: &CommitId) -> Result<Rc<Fleet>> {
+        let at_hand = [Some(self.fleet.clone()), self.other_fleet.borrow().clone()];
+        if let Some(fleet) = at_hand.into_iter().flatten().find(|fleet| fleet.tree.commit.as_ref() == Some(commit)) {
+            return Ok(fleet);
+        }
+        let project = &self.step.project;
+        let fleet = Rc::new(project.fleet(Some(&project.fetch_commit(commit)?))?);
+        Ok(self.other_fleet.borrow_mut().insert(fleet).clone())
+    }
+
+    /// An apply works towards the newest commit that any run has seen, which may be newer than its own.
+    fn head(&self, ledger: &Ledger) -> Result<Rc<Fleet>> {
+        self.fleet_at(ledger.head().and_then(|head| head.commit.as_ref()).unwrap_or(&self.step.commit))
+    }
+
     /// Changes the ledger, and with it the page that its branch shows.
     fn update<T>(&self, what: &str, change: impl FnMut(&mut Ledger) -> Result<T>) -> Result<(Ledger, T)> {
-        let (commit, columns) = (&self.step.commit, &self.fleet.config.columns);
-        let page = |ledger: &Ledger| {
-            let rows = || status::rows(&self.step.project, &self.fleet, ledger, columns);
-            ledger
-                .head
-                .as_ref()
-                .is_some_and(|head| head.commit == *commit)
-                .then(|| to_markdown(&table(&rows(), columns, MAX_PAGE_ROWS)))
-        };
-        self.branch.update(
-            &format!("{what} at {}, in run {}", commit.short(), self.step.runner.run_id().run),
-            change,
-            page,
-        )
+        let page = |ledger: &Ledger| Some(status::page_of(&self.step.project, &*self.head(ledger).ok()?, ledger));
+        let message = format!("{what} at {}, in run {}", self.step.commit.short(), self.step.runner.run_id().run);
+        self.branch.update(&message, change, page)
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         wave,
         wave::{Progress, RequestKind},
     },
-    system::{github::issue, secrets, terminal},
+    system::{clock, github::issue, secrets, terminal},
 };
 
 impl Rollout<'_> {
@@ -45,7 +45,7 @@ impl Rollout<'_> {
             return Ok(exit);
         }
         if kind == RequestKind::Apply {
-            let remaining = wave::remaining(fleet, ledger, kind, &self.filter, position);
+            let remaining = wave::remaining(fleet, ledger, kind, &self.filter, position, clock::now());
             let sizes =
                 remaining.keys().filter_map(|id| fleet.wave_name(fleet.units.get(id)?)).counts().into_iter().collect();
             report.preface = rollout::progress(&fleet.config, progress, &sizes, is_over);

@@ -1,6 +1,7 @@
 //! Turns fleetrun.yaml as written into a [`Config`], or into every problem that it has.
 
 mod github;
+mod times;
 mod units;
 mod waves;
 
@@ -129,6 +130,7 @@ impl Compiler<'_> {
                 .filter_map(|(stack, at)| self.stack(stack, file, at))
                 .collect(),
             waves: self.waves(file, &at),
+            promotion: file.promotion,
             immutable: layers.iter().flat_map(|(file, _)| &file.immutable).map(|path| KeyPath::dotted(path)).collect(),
             rules: rules.filter_map(|(rule, at)| self.rule(rule, at)).collect(),
             protect,

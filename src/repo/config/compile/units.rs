@@ -47,11 +47,12 @@ macro_rules! raw_unit_config {
 }
 
 impl Compiler<'_> {
-    fn unit_config(&mut self, raw: RawUnitConfig<'_>, file: &File, at: &At) -> Arc<UnitConfig> {
+    fn unit_config(&mut self, raw: RawUnitConfig<'_>, file: &File, at: &At) -> UnitConfig {
         for (text, at) in numbered(raw.watch, at, "watch") {
             self.pattern(Glob::new(self.home, text), &at);
         }
-        Arc::new(UnitConfig {
+        UnitConfig {
+            freeze: None,
             at: at.clone(),
             tool: raw.tool.or(file.tool).unwrap_or_default(),
             vars: self.settings(raw.vars, &at.child("vars"), &[]),
@@ -68,7 +69,7 @@ impl Compiler<'_> {
             tokens: raw.tokens.clone().into_iter().collect(),
             hooks: raw.hooks.clone(),
             verify: raw.verify.clone(),
-        })
+        }
     }
 
     pub(super) fn stage(&mut self, name: &str, raw: &schema::Stage, file: &File, at: At) -> Option<Stage> {
@@ -106,7 +107,7 @@ impl Compiler<'_> {
             scope: raw.scope,
             needs,
             workspace,
-            config,
+            config: Arc::new(config),
             when: self.expression(raw.when.as_ref(), at.child("when")),
             spread: self.spread(raw, at.child("spread")),
             publish: numbered(&raw.publish, &at, "publish").filter_map(|(entry, at)| self.publish(entry, at)).collect(),
@@ -134,6 +135,7 @@ impl Compiler<'_> {
     pub(super) fn stack(&mut self, raw: &schema::Stack, file: &File, at: At) -> Option<Stack> {
         let config = self.unit_config(raw_unit_config!(raw), file, &at);
         config.vars.templates().into_iter().for_each(|written| self.forbid(written, &["needs"]));
+        let freeze = self.freeze(raw.frozen.as_ref(), &at.child("frozen"));
         let workspaces = match &raw.workspace {
             None => &[],
             Some(schema::Workspaces::One(name)) => std::slice::from_ref(name),
@@ -154,7 +156,7 @@ impl Compiler<'_> {
             var_files: raw.var_files.clone(),
             setup: steps(&raw.setup),
             workspaces,
-            config,
+            config: Arc::new(UnitConfig { freeze, ..config }),
         })
     }
 

@@ -1,7 +1,5 @@
 //! The keys of `waves`, and the `credentials` that each wave signs in with.
 
-use std::time::Duration;
-
 use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
@@ -28,6 +26,9 @@ impl Compiler<'_> {
             if waves.iter().any(|wave| wave.name == name) {
                 self.problems.push(at.error(format!("two waves are called `{name}`"), "rename one"));
             }
+            if raw.health.as_ref().is_some_and(|command| command.trim().is_empty()) {
+                self.problems.push(at.child("health").error("this command is empty", "write one, or remove the key"));
+            }
             if raw.approval && raw.environment.is_none() {
                 let fix = "name a GitHub Environment with required reviewers in `environment`";
                 self.problems.push(at.child("approval").error("there is nowhere to ask for approval", fix));
@@ -44,10 +45,16 @@ impl Compiler<'_> {
                 parallel: raw.parallel,
                 approval: raw.approval,
                 batches: numbered(&raw.batches, &at, "batches").filter_map(|(raw, at)| self.batch(raw, &at)).collect(),
-                soak: raw.soak.as_ref().and_then(|text| self.duration(text, &at.child("soak"))).unwrap_or_default(),
+                soak: self.duration(raw.soak.as_deref(), &at.child("soak")),
+                bake: self.duration(raw.bake.as_deref(), &at.child("bake")),
+                health: raw.health.clone(),
+                windows: self.windows(raw.window.as_ref(), &at.child("window")),
+                freeze: self.freeze(raw.frozen.as_ref(), &at.child("frozen")),
+                deferred: raw.deferred,
                 max_failures: raw.max_failures.or((!raw.batches.is_empty()).then_some(0)),
                 per_region: raw.per_region,
                 credentials: self.credentials(&[(&file.credentials, top), (&raw.credentials, &at)]),
+                at,
             });
         }
         waves
@@ -71,11 +78,6 @@ impl Compiler<'_> {
         let percent = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
         let unusable = || at.error(format!("`{text}` is no batch size"), "write a number, or a share from 1% to 100%");
         self.keep(percent.filter(|percent| (1..=100).contains(percent)).map(Batch::Percent).ok_or_else(unusable))
-    }
-
-    fn duration(&mut self, text: &str, at: &At) -> Option<Duration> {
-        let unusable = |_| at.error(format!("`{text}` is no length of time"), "write one such as `90s`, `10m` or `1h`");
-        self.keep(humantime::parse_duration(text).map_err(unusable))
     }
 
     /// A later layer overrides an earlier one key by key.

@@ -51,11 +51,15 @@ impl Step<'_, '_> {
         let rest = unreviewed.split_off(unreviewed.len().min(MAX_UNREVIEWED)).len();
         self.add_unreviewed(unreviewed.into_iter().chain((rest > 0).then(|| format!("… and {rest} more"))));
 
-        let consent = if let Task::Apply(_, consent) = task { *consent } else { Consent::Given };
+        let consent = if let Task::Apply(_, consent, _) = task { *consent } else { Consent::Given };
         let immutable =
             self.run.assignment.last_applied(&unit.id).and_then(|last| last.changed_immutable(fleet, unit, key));
-        let Some(cause) = approval.reason_to_hold(&self.result.outcome, immutable, consent, fleet.config.unreviewed)
-        else {
+        let Some(cause) = approval.reason_to_hold(
+            &self.result.outcome,
+            immutable,
+            consent,
+            self.run.access.worker.head.config.unreviewed,
+        ) else {
             return Ok(());
         };
         if let Some(reviews) = reviews.filter(|_| cause == Cause::Unreviewed) {
@@ -96,10 +100,14 @@ impl Step<'_, '_> {
         if run.interrupt().is_raised() {
             return Err(Stop::Skipped(Cause::Interrupted));
         }
+        (run.listener.may_start)(&unit.id)?;
         run.begin_apply(
             PlanOnState { unit, state: saved.state.as_ref(), changes: &saved.planned.plan.changes },
             &saved.session,
         )?;
+        if matches!(run.assignment.task.approval(), Some(Approval::Reviews(_))) {
+            self.result.undo = Some(saved.planned.changes.undo());
+        }
         // The plan holds every other variable, and the tool refuses a new value for those.
         let is_ephemeral = |name: &str| unit.variable(name).is_some_and(|variable| variable.ephemeral);
         self.renew_tokens(&mut saved.session, is_ephemeral).await?;

@@ -114,6 +114,10 @@ impl<'r, 'a> Step<'r, 'a> {
         };
         self.describe(&saved)?;
         let Some(approval) = run.assignment.task.approval() else { return self.end_with_plan(saved, None, pass) };
+        let has_no_place = run.batch_limits().is_some_and(|limits| limits.only_if_empty.contains(&unit.id));
+        if has_no_place && self.result.outcome.status == Status::Changes {
+            return Err(Stop::Skipped(Cause::WaitsForCanary));
+        }
         let plan = PlanOnState { unit, state: saved.state.as_ref(), changes: &saved.planned.plan.changes };
         let doubt = run.doubt_about(plan, &mut saved.session).await?;
         if !pass.applies() {

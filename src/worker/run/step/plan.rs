@@ -77,7 +77,11 @@ impl<'a> Step<'_, 'a> {
     /// Puts the plan into the outcome.
     pub(super) fn describe(&mut self, saved: &SavedPlan<'_>) -> Result<(), Stop> {
         let (Planned { plan, outputs, .. }, outcome) = (&saved.planned, &mut self.result.outcome);
-        let is_protected = |kind: &String| self.run.fleet.config.protect.iter().any(|glob| glob.is_match(kind));
+        // What the head protects is protected when an older commit is applied, too.
+        let fleets = [self.run.fleet, self.run.access.worker.head];
+        let fleets = &fleets[..if self.run.assignment.task.is_of_the_past() { 1 } else { 2 }];
+        let is_protected =
+            |kind: &String| fleets.iter().flat_map(|fleet| &fleet.config.protect).any(|glob| glob.is_match(kind));
         let dangers = plan.changes.iter().filter(|change| change.is_dangerous());
         let protected = dangers
             .filter(|change| change.kind.as_ref().is_some_and(is_protected) || change.is_replaced_for_its_path());

@@ -45,6 +45,8 @@ pub struct Service {
     /// Author, body and pull request. A comment's id is its position, from 1.
     pub comments: Vec<(String, String, u64)>,
     pub pulls: BTreeMap<u64, PullRequest>,
+    /// Every other run is over.
+    pub waiting_runs: Vec<u64>,
     pub environments: BTreeMap<String, Environment>,
     /// By name, which for an environment's starts with `ENVIRONMENT/`.
     pub variables: BTreeMap<String, String>,

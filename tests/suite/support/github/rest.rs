@@ -120,6 +120,10 @@ impl Service {
                 let rules = Vec::from_iter(self.environments.get(*name).ok_or(missing)?.has_reviewers.then_some(rule));
                 json!({"name": name, "protection_rules": rules})
             }
+            ["actions", "runs", run] => {
+                let is_waiting = self.waiting_runs.contains(&run.parse().unwrap());
+                json!({"status": if is_waiting { "waiting" } else { "completed" }})
+            }
             ["actions", "runs", _, "approvals"] => {
                 let approved = self.environments.iter().filter(|(_, environment)| environment.is_approved);
                 approved.map(|(name, _)| json!({"state": "approved", "user": {"login": "approver"}, "environments": [{"name": name}]})).collect()

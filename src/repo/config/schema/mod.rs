@@ -1,11 +1,15 @@
 //! fleetrun.yaml as written. The comments here become the descriptions in its JSON Schema.
 
+mod waves;
+
 use std::{fmt, num::NonZeroUsize};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+
+pub use self::waves::{Batch, Deferred, Frozen, Promotion, Wave, Window, Windows};
 
 /// fleetrun's configuration.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -29,6 +33,8 @@ pub struct File {
     pub stacks: Vec<Stack>,
     /// Groups that are applied in order. A unit joins the first that matches.
     pub waves: Vec<Wave>,
+    /// What a wave waits for in the waves before it. The default is in-order.
+    pub promotion: Promotion,
     /// Doc paths that may not change on an existing cluster. `*` is any key.
     pub immutable: Vec<String>,
     /// Conditions on every cluster's doc.
@@ -161,22 +167,6 @@ pub struct Hooks {
     pub after_apply: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a number of clusters, or a share such as 25%")]
-pub enum Batch {
-    Clusters(NonZeroUsize),
-    Share(String),
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct WaveSecrets {
-    /// For planning a pull request: each environment variable, with the name of its GitHub secret.
-    pub plan: IndexMap<String, String>,
-    /// For applying, likewise.
-    pub apply: IndexMap<String, String>,
-}
-
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Preset {
@@ -306,6 +296,8 @@ pub struct Stack {
     pub hooks: Hooks,
     /// A command that must succeed after an apply, or the unit fails.
     pub verify: Option<String>,
+    /// Plans these stacks for pull requests, and applies none of them.
+    pub frozen: Option<Frozen>,
     /// Files for `-var-file`, from the stack's folder. A new `{capture}` makes one unit per matching file.
     pub var_files: Vec<String>,
     /// The workspace, or a list that makes one unit of each.
@@ -323,40 +315,6 @@ pub struct Stack {
 pub enum Workspaces {
     One(String),
     Many(Vec<String>),
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-#[schemars(extend("required" = ["name"]))]
-pub struct Wave {
-    /// The wave's name in reports.
-    pub name: Option<String>,
-    /// Takes these stages only.
-    pub stages: Vec<String>,
-    /// Takes only the units for which this condition holds.
-    pub when: Option<String>,
-    /// The GitHub Environment that gates the wave.
-    pub environment: Option<String>,
-    /// The GitHub Environment with a read-only identity, for plans.
-    pub plan_environment: Option<String>,
-    /// How many units of the wave are applied at once.
-    pub parallel: Option<NonZeroUsize>,
-    /// Refuses to apply unless `environment` has required reviewers.
-    pub approval: bool,
-    /// How many clusters are done by the end of each batch: a number, or a share such as `25%`.
-    pub batches: Vec<Batch>,
-    /// The pause between batches, such as `10m`.
-    pub soak: Option<String>,
-    /// How many clusters may fail before the wave stops. With `batches`, the default is 0.
-    pub max_failures: Option<usize>,
-    /// How many clusters of one region are applied at once.
-    pub per_region: Option<NonZeroUsize>,
-    /// Overrides the top-level `credentials`, key by key.
-    pub credentials: Credentials,
-    /// The secrets that the tool gets.
-    pub secrets: WaveSecrets,
-    /// Steps that the wave's jobs run before fleetrun.
-    pub setup: Vec<Step>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -415,7 +373,7 @@ impl Preset {
 
     pub fn text(self) -> &'static str {
         match self {
-            Self::AksFleet => include_str!("presets/aks-fleet.yaml"),
+            Self::AksFleet => include_str!("../presets/aks-fleet.yaml"),
         }
     }
 }

@@ -1,0 +1,170 @@
+//! `fleetrun rollout`, and its commands `pause`, `resume` and `promote`.
+
+use anyhow::Result;
+use anyhow::{Context, ensure};
+use itertools::Itertools;
+
+use super::status;
+use crate::{
+    app::{
+        Exit, Format,
+        driver::recorder::Recorder,
+        history, print_blocks,
+        project::{Project, refuse_errors},
+    },
+    formats::v1::json,
+    model::{
+        id::{Sequence, UnitId},
+        text::{count, suggest, visible},
+    },
+    repo::{
+        affected::{Selection, filter::Filter},
+        check,
+        config::Config,
+        fleet::Fleet,
+    },
+    report,
+    rollout::{
+        due,
+        ledger::{Command, CommandKind, Ledger, LedgerEvent},
+        overview, reconcile,
+    },
+    system::{
+        clock, secrets,
+        store::{shared, sled::Store},
+        terminal,
+        terminal::print_json,
+    },
+};
+
+/// Enough for a sentence and a link.
+const MAX_REASON_CHARS: usize = 300;
+
+/// A command as it was typed.
+pub struct Typed {
+    pub kind: CommandKind,
+    pub wave: Option<String>,
+    pub only: Vec<String>,
+    pub reason: Option<String>,
+}
+
+pub fn show(project: &Project, remote: bool, format: Format) -> Result<Exit> {
+    let mut ledger = project.read_ledger(remote)?;
+    let head = head_of(project, &mut ledger, remote)?;
+    let decisions = status::look(&head, &mut ledger);
+    let rows = secrets::scrubbed(overview::rows(&head, &ledger, &decisions));
+    match format {
+        Format::Json => print_json(&json::rollout(&rows)),
+        _ => print_blocks(&[report::status::waves(&rows)], format),
+    }
+    .map(|()| Exit::Success)
+}
+
+/// Actions rolls out the newest commit that it has seen, whatever is checked out here.
+fn head_of(project: &Project, ledger: &mut Ledger, remote: bool) -> Result<Fleet> {
+    let commit = ledger.head().and_then(|head| head.commit.clone()).filter(|_| remote);
+    let head = project.fleet(commit.map(|commit| project.fetch_commit(&commit)).transpose()?.as_ref())?;
+    refuse_errors(check::before_selecting(&head))?;
+    history::catch_up(project, ledger, &head).map(|()| head)
+}
+
+/// `by` is who gives it.
+pub fn give(project: &Project, remote: bool, typed: &Typed, by: &str) -> Result<Exit> {
+    let reason = typed.reason.as_ref().map(|reason| secrets::scrubbed(reason.split_whitespace().join(" ")));
+    ensure!(
+        reason.as_ref().is_none_or(|reason| (1..=MAX_REASON_CHARS).contains(&reason.chars().count())),
+        "the reason is empty, or longer than {MAX_REASON_CHARS} characters\n  fix: say in a few words why, for whoever finds the rollout like this"
+    );
+    let Typed { kind, wave, only, .. } = typed;
+    let (wave, only, by, at) = (wave.clone(), only.clone(), by.to_owned(), clock::now());
+    let command = Command { kind: *kind, wave, only, reason, by, at, sequence: Sequence::NONE };
+    let record = |ledger: &mut Ledger| record(project, ledger, command.clone(), remote);
+    let said = if remote {
+        let message = format!("{kind:?} {}", typed.wave.as_deref().unwrap_or("every wave"));
+        project.branch()?.update(&message, record, |ledger| status::page(project, ledger))?.1.2
+    } else {
+        let folder = project.make_store_folder()?;
+        match Store::open_if_free(&folder)? {
+            Some(store) => {
+                let recorder = Recorder::saving_to(&store)?;
+                let mut ledger = recorder.ledger().clone();
+                let (.., said) = record(&mut ledger)?;
+                recorder.update(|own| *own = ledger).map(|()| said)?
+            }
+            None => {
+                let mut ledger = project.read_ledger(false)?;
+                let seen = ledger.head_sequence();
+                let (command, units, said) = record(&mut ledger)?;
+                ensure!(
+                    command.sequence == seen,
+                    "another fleetrun is running, and has not seen your newest change\n  fix: wait for it to finish, or interrupt it, and promote again"
+                );
+                shared::post(&folder, &command, &units).map(|()| said)?
+            }
+        }
+    };
+    terminal::print(&visible(&said)).map(|()| Exit::Success)
+}
+
+/// Returns the command as it was recorded, the units that it promotes, and what to tell the operator.
+fn record(
+    project: &Project,
+    ledger: &mut Ledger,
+    mut command: Command,
+    remote: bool,
+) -> Result<(Command, Vec<UnitId>, String)> {
+    let which = command.wave.as_ref().map_or("every wave".to_owned(), |wave| format!("wave {wave}"));
+    let next = if remote { "The next run of the apply workflow" } else { "The next apply" };
+    let (units, said) = match command.kind {
+        CommandKind::Promote => {
+            let head = head_of(project, ledger, remote)?;
+            let units = to_promote(&head, ledger, &command)?;
+            let said = match (units.len(), ledger.pause_of(command.wave.as_deref().unwrap_or_default())) {
+                (0, _) => format!("Nothing is due in {which}, so nothing was promoted."),
+                (units, Some(_)) => {
+                    format!("Promoted {} in {which}. It is paused, so resume it too.", count(units, "unit"))
+                }
+                (units, None) => format!(
+                    "Promoted {} in {which}. {next} waits for no earlier wave, bake, soak or window.",
+                    count(units, "unit")
+                ),
+            };
+            (units, said)
+        }
+        kind => {
+            // Pausing everything must work even while the config is broken.
+            if let Some(wave) = &command.wave {
+                let seen = ledger.head().and_then(|head| head.commit.as_ref()).filter(|_| remote);
+                let tree = project.tree(seen.map(|commit| project.fetch_commit(commit)).transpose()?.as_ref())?;
+                position_of(&*project.config(&tree)?, wave)?;
+            }
+            let said = match kind {
+                CommandKind::Pause => {
+                    format!("Paused {which}. Applies that are running will finish, and no more will start.")
+                }
+                _ => format!("Resumed {which}. {next} goes on with what is due."),
+            };
+            (Vec::new(), said)
+        }
+    };
+    command.sequence = ledger.head_sequence();
+    ledger.record(LedgerEvent::Command(&command, &units), command.at);
+    Ok((command, units, said))
+}
+
+fn position_of(config: &Config, wave: &str) -> Result<usize> {
+    let known = || suggest(wave, config.waves.iter().map(|wave| wave.name.as_str()));
+    config.position_of(wave).with_context(|| format!("there is no wave `{wave}`\n  fix: {}", known()))
+}
+
+fn to_promote(head: &Fleet, ledger: &mut Ledger, command: &Command) -> Result<Vec<UnitId>> {
+    let position = position_of(&head.config, command.wave.as_deref().unwrap_or_default())?;
+    ledger.record(LedgerEvent::Step { head, requested: &Selection::new() }, command.at);
+    let filter = Filter::new(&command.only)?.checked(head.units.keys().chain(ledger.units.keys()))?;
+    let is_promoted = |id: &UnitId| {
+        let unit = head.units.get(id);
+        let is_frozen = unit.is_some_and(|unit| head.freeze(unit, command.at).is_some());
+        reconcile::wave_of(head, unit, ledger.get(id)) == position && filter.takes(id) && !is_frozen
+    };
+    Ok(due::units(head, ledger, |_| true).into_keys().filter(is_promoted).collect())
+}

@@ -1,0 +1,313 @@
+//! The loop of an apply: ask `reconcile`, do what it offers, record the results, and ask again.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use itertools::Itertools;
+use tracing::info;
+
+use super::{AppliedConfigs, Driver};
+use crate::{
+    app::project::Project,
+    model::{
+        cause::Cause,
+        id::{CommitId, Sequence, UnitId},
+        outcome::{Diagnostic, Outcome, Status, Stop},
+        output::OutputNames,
+        text::count,
+        time::Moment,
+    },
+    plan::approval::{Approval, Consent},
+    repo::{
+        affected::{Selected, Selection},
+        fleet::{Fleet, unit::Unit},
+    },
+    rollout::{
+        assignment::Task,
+        ledger::{Ending, Ledger, LedgerEvent},
+        queue::cluster_or_stack,
+        reconcile::{Decisions, Offer, Request, Wait, reconcile},
+        result,
+        result::{Event, UnitResult},
+        upstream::{Upstream, Upstreams, WantedOutputs},
+    },
+    system::{clock, terminal},
+    worker::Results,
+};
+
+/// How often a soak looks for a `rollout promote` or `pause`.
+const POLL: Duration = Duration::from_millis(500);
+
+pub struct Rollout<'a> {
+    pub project: &'a Project,
+    pub request: Request<'a>,
+    /// The units that the report is to account for, even if their turn does not come.
+    pub selection: &'a Selection,
+    pub applies: (Approval, Consent),
+    pub removals: (Approval, Consent),
+    pub soaks: Soaks,
+    /// Is asked before each assignment, and told whether a soak has passed since the last.
+    pub look_for_news: &'a dyn Fn(bool) -> Result<News>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Soaks {
+    WaitOut,
+    /// The run ends, and a later one goes on.
+    Leave,
+}
+
+/// What has happened outside the run.
+pub enum News {
+    Nothing,
+    Config(Box<Fleet>),
+    /// Nothing more may start.
+    Stop(Cause),
+}
+
+/// What a run has gathered so far.
+#[derive(Default)]
+struct Gathered {
+    results: BTreeMap<UnitId, UnitResult>,
+    /// By commit, what the applied units give to those that need them.
+    upstreams: BTreeMap<Sequence, Upstreams>,
+    /// By wave, why its health check failed.
+    unhealthy: BTreeMap<String, Vec<Diagnostic>>,
+    newer: Option<Box<Fleet>>,
+}
+
+impl Driver<'_> {
+    /// Returns a result for each unit of the selection, and what the units that were applied give to others.
+    pub async fn roll_out(&self, rollout: &Rollout<'_>) -> Result<Results> {
+        let (head, mut gathered, mut has_soaked) = (self.worker.head, Gathered::default(), false);
+        let mut came_to_nothing: Option<Vec<UnitId>> = None;
+        let (decisions, stop) = loop {
+            let mut stop = self.worker.interrupt().is_raised().then_some(Cause::Interrupted);
+            match (rollout.look_for_news)(mem::take(&mut has_soaked))? {
+                News::Nothing => {}
+                News::Config(newer) => gathered.newer = Some(newer),
+                News::Stop(cause) => stop = stop.or(Some(cause)),
+            }
+            self.recorder.take_commands()?;
+            self.recorder.note(LedgerEvent::Step { head, requested: rollout.request.scope.named() })?;
+            let decisions =
+                decide(head, &self.recorder.ledger(), Request { newer: gathered.newer.as_deref(), ..rollout.request });
+            let next = if decisions.offers.is_empty() { &decisions.removals[..] } else { &decisions.offers[..1] };
+            let ids = next.iter().flat_map(|offer| offer.units.keys().cloned()).collect_vec();
+            // A worker refuses only what `reconcile` then refuses too. This keeps a mistake in that from becoming a loop.
+            if stop.is_some() || came_to_nothing.take().is_some_and(|last| last == ids) {
+                break (decisions, stop);
+            } else if let Some(wave) = decisions.health_checks.first() {
+                self.check_health(*wave, &mut gathered).await?;
+            } else if !next.is_empty() {
+                let results = self.assign(rollout, next, &mut gathered).await?;
+                came_to_nothing = results.iter().all(|result| Ending::of(result).is_none()).then_some(ids);
+                results.into_iter().for_each(|result| gathered.add(result));
+            } else if let Some((wave, until)) = next_soak(&decisions).filter(|_| rollout.soaks == Soaks::WaitOut) {
+                self.soak(wave, until).await?;
+                has_soaked = true;
+            } else {
+                break (decisions, None);
+            }
+        };
+        for (id, selected) in rollout.selection {
+            if gathered
+                .results
+                .get(id)
+                .is_none_or(|result| Ending::of(result).is_none_or(|own| own == Ending::HasChanges))
+            {
+                let mut outcome = not_run(head, id, selected, &decisions, stop.clone());
+                if let Some(Cause::Unhealthy(wave)) = &outcome.cause {
+                    outcome.errors = gathered.unhealthy.get(wave).cloned().unwrap_or_default();
+                }
+                gathered.results.insert(id.clone(), outcome.into());
+            }
+        }
+        Ok(Results {
+            units: gathered.results.into_values().collect(),
+            upstreams: gathered.upstreams.into_values().flatten().collect(),
+        })
+    }
+
+    /// `offers` is one offer of applies, or all removals. Those go together, because a removed unit may need one of
+    /// another wave.
+    async fn assign(
+        &self,
+        rollout: &Rollout<'_>,
+        offers: &[Offer],
+        gathered: &mut Gathered,
+    ) -> Result<Vec<UnitResult>> {
+        let (head, first) = (self.worker.head, &offers[0]);
+        let ids: BTreeSet<UnitId> = offers.iter().flat_map(|offer| offer.units.keys().cloned()).collect();
+        let assignment = self.recorder.assign(&head.config.waves[first.wave].name, ids.clone(), first.sequence)?;
+        let results = match ids.iter().any(|id| head.units.contains_key(id)) {
+            true => self.apply(rollout, first, gathered.upstreams.entry(first.sequence).or_default()).await,
+            false => {
+                let configs = AppliedConfigs::load(rollout.project, &self.recorder.ledger(), &ids);
+                let (approval, consent) = rollout.removals.clone();
+                self.remove(&configs, &ids.iter().collect(), approval, consent).await
+            }
+        };
+        // Some are decided on without the worker.
+        for result in results.iter().flatten() {
+            let last_end = self.recorder.ledger().get(&result.outcome.id).and_then(|record| record.last_end);
+            if last_end.is_none_or(|end| end.attempt.assignment != assignment) {
+                self.recorder.record(&result.outcome.id, Event::Ended(result))?;
+            }
+        }
+        self.recorder.note(LedgerEvent::AssignmentOver(assignment))?;
+        results
+    }
+
+    async fn apply(&self, rollout: &Rollout<'_>, offer: &Offer, upstreams: &mut Upstreams) -> Result<Vec<UnitResult>> {
+        let (own, is_head) = (self.worker, offer.sequence == self.recorder.ledger().head_sequence());
+        let commit = self.recorder.ledger().commit(offer.sequence).and_then(|seen| seen.commit.clone());
+        let (older, other);
+        let fleet = match commit.filter(|_| !is_head) {
+            None => own.head,
+            Some(commit) => {
+                let wave = &own.head.config.waves[offer.wave].name;
+                terminal::note(&format!(
+                    "Wave {wave} gets {}, since the commits after it have to wait.",
+                    commit.short()
+                ));
+                match rollout.project.fetch_commit(&commit).and_then(|commit| rollout.project.fleet(Some(&commit))) {
+                    Ok(fleet) => older = fleet,
+                    Err(error) => return Ok(cannot_load(offer, &commit, &error)),
+                }
+                &older
+            }
+        };
+        let worker = match std::ptr::eq(fleet, own.fleet) {
+            true => own,
+            false => {
+                other = own.at(fleet)?;
+                &other
+            }
+        };
+        let (approval, consent) = rollout.applies.clone();
+        let task = Task::Apply(approval, consent, offer.limits.clone());
+        let nothing = WantedOutputs { used: OutputNames::nothing(), values: OutputNames::nothing() };
+        let wanted = offer.units.keys().map(|id| (id.clone(), nothing.clone())).collect();
+        let results = self.run_on(worker, task, offer.units.clone(), wanted, upstreams.clone()).await?;
+        upstreams.extend(results.upstreams.into_iter().filter(|(_, given)| matches!(given, Upstream::Gave(_))));
+        Ok(results.units)
+    }
+
+    async fn check_health(&self, position: usize, gathered: &mut Gathered) -> Result<()> {
+        let (head, started_at) = (self.worker.head, clock::now());
+        let wave = &head.config.waves[position];
+        let has_a_change = |unit: &&Unit| {
+            let ledger = self.recorder.ledger();
+            ledger
+                .get(&unit.id)
+                .is_some_and(|record| record.changes.iter().any(|own| own.done.is_some_and(|done| done.had_changes)))
+        };
+        let changed = head.units.values().filter(|unit| unit.wave == Some(position)).filter(has_a_change);
+        let checked =
+            self.worker.check_health(wave, &changed.filter_map(cluster_or_stack).unique().collect_vec()).await;
+        if checked.is_err() && self.worker.interrupt().is_raised() {
+            return Ok(());
+        }
+        terminal::note(&match &checked {
+            Ok(()) => format!("Wave {} is healthy.", wave.name),
+            Err(errors) => format!("Wave {} is not healthy.\n{}", wave.name, errors.iter().join("\n")),
+        });
+        let has_passed = checked.is_ok();
+        gathered.unhealthy.extend(checked.err().map(|errors| (wave.name.clone(), errors)));
+        self.recorder.note(LedgerEvent::HealthChecked { wave: &wave.name, started_at, has_passed })
+    }
+
+    /// Ends early on an interrupt or a command.
+    async fn soak(&self, wave: &str, until: Moment) -> Result<()> {
+        let config = &self.worker.head.config;
+        let soak = config.wave(config.position_of(wave)).map(|wave| wave.soak).unwrap_or_default();
+        let left = soak.min(Duration::from_secs(until.0.saturating_sub(clock::now().0).max(1)));
+        terminal::note(&format!("Waiting {} before the next batch, until {until}.", humantime::format_duration(left)));
+        let commands = self.recorder.ledger().commands.len();
+        while clock::now() <= until
+            && !self.worker.interrupt().is_raised()
+            && self.recorder.ledger().commands.len() == commands
+        {
+            tokio::time::timeout(POLL, self.worker.interrupt().raised()).await.ok();
+            self.recorder.take_commands()?;
+        }
+        Ok(())
+    }
+}
+
+/// `reconcile`, with its time in the log.
+pub fn decide(head: &Fleet, ledger: &Ledger, request: Request<'_>) -> Decisions {
+    let start = Instant::now();
+    let decisions = reconcile(head, ledger, request, clock::now());
+    info!(
+        "reconciled {} with {} in {:.2?}",
+        count(head.units.len(), "unit"),
+        count(ledger.commits.len(), "commit"),
+        start.elapsed()
+    );
+    decisions
+}
+
+impl Gathered {
+    /// A unit that gets an older commit first has two results. The report keeps the one that says more.
+    fn add(&mut self, mut result: UnitResult) {
+        match self.results.remove(&result.outcome.id) {
+            Some(earlier)
+                if earlier.is_done()
+                    && Ending::of(&result).is_none_or(|own| matches!(own, Ending::Skipped | Ending::HasChanges)) =>
+            {
+                result = earlier;
+            }
+            Some(earlier) => {
+                result.undo =
+                    earlier.undo.into_iter().chain(result.undo).reduce(|first, second| [first, second].concat());
+                if earlier.outcome.status == Status::Applied && result.outcome.status == Status::NoChanges {
+                    result.outcome = earlier.outcome;
+                }
+            }
+            None => {}
+        }
+        self.results.insert(result.outcome.id.clone(), result);
+    }
+}
+
+fn next_soak(decisions: &Decisions) -> Option<(&str, Moment)> {
+    let soak = |wait| if let &Wait::Soaking { ref wave, until } = wait { Some((wave.as_str(), until)) } else { None };
+    decisions.waits.values().filter_map(soak).min_by_key(|(_, until)| *until)
+}
+
+fn cannot_load(offer: &Offer, commit: &CommitId, error: &anyhow::Error) -> Vec<UnitResult> {
+    let fix = "fix: fetch that commit, or skip it with `fleetrun rollout promote`";
+    let error = Diagnostic::new(format!("cannot load commit {}", commit.short()), format!("{error:#}\n{fix}"));
+    offer.units.keys().map(|id| Outcome::failed(id.clone(), error.clone()).into()).collect()
+}
+
+/// The outcome of a unit whose turn did not come. `stop` is why the run ended early.
+pub fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions, stop: Option<Cause>) -> Outcome {
+    let wait = decisions.waits.get(id).cloned();
+    let is_offered = || decisions.offers.iter().any(|offer| offer.units.contains_key(id));
+    let Some(unit) = head.units.get(id) else {
+        let wait = wait.filter(|wait| {
+            wait.until().is_some() || matches!(wait, Wait::Frozen(..) | Wait::Paused { .. } | Wait::Unhealthy(_))
+        });
+        let stop = stop.map(Stop::Skipped).or(wait.map(Wait::into_stop)).unwrap_or(Stop::Skipped(Cause::Removed));
+        return Outcome { reasons: selected.reasons.clone(), ..Outcome::stopped(id.clone(), stop) };
+    };
+    let mut outcome = result::new_outcome(head, unit, Some(selected));
+    outcome.stop(match (wait, stop) {
+        (Some(wait @ (Wait::Frozen(..) | Wait::Excluded | Wait::UpstreamFailed(_))), _) | (Some(wait), None) => {
+            wait.into_stop()
+        }
+        (None, _) if !is_offered() => Stop::Skipped(Cause::InputsUnchanged),
+        (_, Some(cause)) => Stop::Skipped(cause),
+        (None, None) => {
+            Diagnostic::new("it was assigned, and did not start", "fix: run again with -v to see why").into()
+        }
+    });
+    outcome
+}

@@ -1,0 +1,78 @@
+//! Tells the ledger of the commits that it has not seen.
+
+use anyhow::Result;
+use std::mem;
+
+use itertools::Itertools;
+
+use super::{applied_configs::AppliedConfigs, project::Project};
+use crate::{
+    model::{id::CommitId, problem::Problem},
+    repo::{affected::edits::Edits, check, fleet::Fleet},
+    rollout::{
+        due,
+        ledger::{Ledger, LedgerEvent, NewCommit},
+    },
+    system::{clock, git::Repository},
+};
+
+/// Of more new commits than this, the oldest count as one.
+const MAX_LOADED: usize = 200;
+/// A head that is further back than this is taken to be on another branch.
+const MAX_SEARCHED: usize = 10_000;
+
+/// The first parents from `tip` back to `seen`, which is left out, oldest first. `None` if `seen` is not among them.
+pub fn since(repository: &Repository, tip: &CommitId, seen: &CommitId) -> Option<Vec<CommitId>> {
+    let mut commits =
+        repository.first_parents(tip).take(MAX_SEARCHED).take_while_inclusive(|own| own != seen).collect_vec();
+    commits.pop().filter(|last| last == seen).map(|_| commits.into_iter().rev().collect())
+}
+
+/// Makes `head` the ledger's head. It is the fleet of a commit, or of the working tree.
+pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<()> {
+    let (repository, now) = (&project.repository, clock::now());
+    let tip = head.tree.commit.clone().or_else(|| repository.head());
+    let has_edits = head.tree.commit.is_none() && repository.clean_head()?.is_none();
+    let seen = ledger.head().and_then(|head| head.commit.clone());
+    let arrived = match tip.as_ref().zip(seen.as_ref()) {
+        // The history may have been fetched since the repository was opened.
+        Some((tip, seen)) => since(&repository.reopen()?, tip, seen),
+        None => Some(Vec::new()),
+    };
+    let (follows_head, mut between) = (arrived.is_some(), arrived.unwrap_or_default());
+    between.retain(|commit| has_edits || Some(commit) != tip.as_ref());
+    let mut skipped = between.drain(..between.len().saturating_sub(MAX_LOADED)).collect_vec();
+
+    let load = |commit: &CommitId| project.fetch_commit(commit).and_then(|commit| project.fleet(Some(&commit))).ok();
+    let mut previous: Option<Fleet> = None;
+    let edits = |ledger: &Ledger, previous: Option<&Fleet>, fleet: &Fleet| match (previous, &seen) {
+        _ if !ledger.differs_from(fleet) => Some(Edits::default()),
+        (Some(previous), _) => Some(Edits::between(previous, fleet)),
+        (None, Some(seen)) => load(seen).map(|previous| Edits::between(&previous, fleet)),
+        (None, None) => Some(Edits::default()),
+    };
+    for commit in between {
+        let is_sound =
+            |fleet: &Fleet| !check::before_running(fleet, None, &Default::default()).iter().any(Problem::is_error);
+        let Some(fleet) = load(&commit).filter(is_sound) else {
+            skipped.push(commit);
+            continue;
+        };
+        let (edits, skipped) = (edits(ledger, previous.as_ref(), &fleet), mem::take(&mut skipped));
+        let new = NewCommit { commit: Some(commit), has_edits: false, follows_head, skipped, fleet: &fleet, edits };
+        ledger.record(LedgerEvent::Commit(&new), now);
+        previous = Some(fleet);
+    }
+    let edits = edits(ledger, previous.as_ref(), head);
+    ledger.record(
+        LedgerEvent::Commit(&NewCommit { commit: tip, has_edits, follows_head, skipped, fleet: head, edits }),
+        now,
+    );
+
+    let mut removed = due::removed(head, ledger);
+    removed.retain(|id, _| ledger.get(id).is_some_and(|record| record.last_wave.is_none()));
+    for (id, (fleet, unit)) in AppliedConfigs::load(project, ledger, removed.keys()).units() {
+        fleet.wave_name(unit).into_iter().for_each(|wave| ledger.record(LedgerEvent::LastWave(id, wave), now));
+    }
+    Ok(())
+}

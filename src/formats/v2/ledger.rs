@@ -1,0 +1,281 @@
+//! The ledger: a JSON record for each unit and one for the rollout as a whole, in sled and on the branch alike. The
+//! branch also has a file for each pull request whose reviews are still needed.
+
+use anyhow::Result;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use anyhow::{Context, ensure};
+use rayon::iter::{IntoParallelIterator, ParallelIterator};
+use serde::{Deserialize, Serialize};
+
+use super::VERSION;
+use crate::{
+    formats::{
+        convert::{Stored, read_versioned, version_of},
+        v1,
+        v1::{
+            ledger::{StoredApplied, StoredFailure, StoredState},
+            review::{StoredReview, StoredReviewedChange},
+        },
+    },
+    model::{
+        digest::Digest,
+        id::{AssignmentId, CommitId, PullNumber, Sequence, UnitId},
+        path::RepoPath,
+        time::Moment,
+    },
+    repo::{affected::edits::Fact, tree::Tree},
+    rollout::{
+        ledger::{
+            Attempt, Command, CommandKind, Done, End, Ending, HealthCheck, Ledger, Record, SeenCommit, Undo,
+            UnitChange, WaveAssignment,
+        },
+        reviews::Merge,
+    },
+};
+
+/// The value of the sled store's key `format`.
+pub const STORE_VERSION: &str = "2";
+pub const ROLLOUT_FILE: &str = "ledger.json";
+pub const UNITS_FOLDER: &str = "units";
+
+#[derive(Serialize, Deserialize)]
+struct StoredRollout {
+    version: u32,
+    commits: Vec<StoredSeenCommit>,
+    pulls: BTreeMap<CommitId, PullNumber>,
+    last_assignment: AssignmentId,
+    assignments: BTreeMap<String, StoredWaveAssignment>,
+    health: BTreeMap<String, StoredHealthCheck>,
+    commands: Vec<StoredCommand>,
+}
+
+/// A command that was given while another process held the store.
+#[derive(Serialize, Deserialize)]
+struct StoredPostedCommand {
+    version: u32,
+    command: StoredCommand,
+    units: Vec<UnitId>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+stored! {
+    struct StoredRecord for Record {
+        applied: Option<StoredApplied>,
+        applied_sequence: Sequence,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        unfinished: BTreeMap<AssignmentId, Sequence>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        attempted: Option<CommitId>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        failure: Option<StoredFailure>,
+        state: StoredState,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        changes: Vec<StoredUnitChange>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        last_end: Option<StoredEnd>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        last_wave: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        undo: Vec<StoredUndo>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        published: BTreeMap<String, Digest>,
+    }
+
+    struct StoredUnitChange for UnitChange {
+        sequence: Sequence,
+        fingerprint: Option<Digest>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_direct: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_undone: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        has_failed: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_promoted: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        done: Option<StoredDone>,
+    }
+
+    struct StoredDone for Done {
+        at: Moment,
+        had_changes: bool,
+    }
+
+    struct StoredEnd for End {
+        attempt: StoredAttempt,
+        ending: StoredEnding,
+    }
+
+    struct StoredAttempt for Attempt {
+        assignment: AssignmentId,
+        sequence: Sequence,
+    }
+
+    enum StoredEnding for Ending {
+        Done,
+        Failed,
+        Held,
+        Deferred,
+        Skipped,
+        HasChanges,
+    }
+
+    struct StoredUndo for Undo {
+        before: Digest,
+        since: Sequence,
+        changes: Vec<StoredReviewedChange>,
+    }
+
+    struct StoredSeenCommit for SeenCommit {
+        sequence: Sequence,
+        commit: Option<CommitId>,
+        has_edits: bool,
+        is_abandoned: bool,
+        skipped: Vec<CommitId>,
+        seen_at: Moment,
+        replaced: BTreeSet<Fact>,
+        undone_by: Option<Sequence>,
+        reverts_since: Option<Sequence>,
+    }
+
+    struct StoredWaveAssignment for WaveAssignment {
+        id: AssignmentId,
+        units: BTreeSet<UnitId>,
+        run: Option<u64>,
+    }
+
+    struct StoredHealthCheck for HealthCheck {
+        number: AssignmentId,
+        at: Moment,
+        has_passed: bool,
+    }
+
+    struct StoredCommand for Command {
+        kind: StoredCommandKind,
+        wave: Option<String>,
+        only: Vec<String>,
+        reason: Option<String>,
+        by: String,
+        at: Moment,
+        sequence: Sequence,
+    }
+
+    enum StoredCommandKind for CommandKind {
+        Pause,
+        Resume,
+        Promote,
+    }
+
+    struct StoredMerge for Merge {
+        number: PullNumber,
+        has_destroy_label: bool,
+        reviews: BTreeMap<UnitId, StoredReview>,
+    }
+}
+
+pub fn read_record(bytes: &[u8]) -> Result<Record> {
+    Ok(serde_json::from_slice::<StoredRecord>(bytes)?.load())
+}
+
+pub fn record_for_store(record: &Record) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&StoredRecord::store(record))?)
+}
+
+pub fn record_for_branch(record: &Record) -> Result<String> {
+    Ok(serde_json::to_string_pretty(&StoredRecord::store(record))?)
+}
+
+/// Returns a ledger that has no units yet. `file` reads another file of the branch.
+pub fn read_rollout(bytes: &[u8], file: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Ledger> {
+    let StoredRollout { commits, pulls, last_assignment, assignments, health, commands, .. } =
+        read_versioned(bytes, VERSION)?;
+    let read_merge = |number: &PullNumber| {
+        let name = file_of_pull(*number);
+        let read = || anyhow::Ok(serde_json::from_slice::<StoredMerge>(&file(&name)?)?.load());
+        Ok((*number, Arc::new(read().with_context(|| name.clone())?)))
+    };
+    let by_number: BTreeMap<_, _> =
+        pulls.values().collect::<BTreeSet<_>>().into_iter().map(read_merge).collect::<Result<_>>()?;
+    let commits: Vec<SeenCommit> = commits.load();
+    ensure!(commits.is_sorted_by(|a, b| a.sequence < b.sequence), "its commits are out of order");
+    Ok(Ledger {
+        units: BTreeMap::new(),
+        commits,
+        merges: pulls.into_iter().map(|(commit, number)| (commit, by_number[&number].clone())).collect(),
+        last_assignment,
+        assignments: assignments.load(),
+        health: health.load(),
+        commands: commands.load(),
+    })
+}
+
+pub fn write_rollout(ledger: &Ledger) -> Result<String> {
+    let Ledger { units: _, commits, merges, last_assignment, assignments, health, commands } = ledger;
+    Ok(serde_json::to_string_pretty(&StoredRollout {
+        version: VERSION,
+        commits: Stored::store(commits),
+        pulls: merges.iter().map(|(commit, merge)| (commit.clone(), merge.number)).collect(),
+        last_assignment: *last_assignment,
+        assignments: Stored::store(assignments),
+        health: Stored::store(health),
+        commands: Stored::store(commands),
+    })?)
+}
+
+pub fn write_merge(merge: &Merge) -> Result<String> {
+    Ok(serde_json::to_string(&StoredMerge::store(merge))?)
+}
+
+/// Reads the ledger's branch, of either version. Also says whether it is of this one.
+pub fn read_branch(tree: &Tree) -> Result<(Ledger, bool)> {
+    fn records<T: Send>(tree: &Tree, read: fn(&[u8]) -> Result<T>) -> Result<Vec<(UnitId, T)>> {
+        let record = |file: &RepoPath| anyhow::Ok((unit_of(file)?, read(&tree.bytes(file)?)?));
+        let files: Vec<&RepoPath> = tree.under(&RepoPath::from_clean(UNITS_FOLDER)).collect();
+        files.into_par_iter().map(|file| record(file).with_context(|| file.to_string())).collect()
+    }
+    let file = |name: &str| anyhow::Ok(tree.bytes(&RepoPath::from_clean(name))?);
+    let rollout = file(ROLLOUT_FILE).context(ROLLOUT_FILE)?;
+    if version_of(&rollout).context(ROLLOUT_FILE)? == 1 {
+        return Ok((
+            v1::ledger::from_branch(&rollout, records(tree, v1::ledger::read_record)?).context(ROLLOUT_FILE)?,
+            false,
+        ));
+    }
+    let ledger = read_rollout(&rollout, file).context(ROLLOUT_FILE)?;
+    Ok((Ledger { units: records(tree, read_record)?.into_iter().collect(), ..ledger }, true))
+}
+
+/// GitHub lists at most 1,000 entries of a folder, so the records are spread over 256.
+pub fn file_of(id: &UnitId) -> String {
+    let name: String = form_urlencoded::byte_serialize(id.as_str().as_bytes()).collect();
+    format!("{UNITS_FOLDER}/{}/{name}.json", &Digest::of(id.as_str()).short()[..2])
+}
+
+pub fn file_of_pull(number: PullNumber) -> String {
+    format!("reviews/{}/{number}.json", number.0 / 1000)
+}
+
+fn unit_of(file: &RepoPath) -> Result<UnitId> {
+    let name = file.name().strip_suffix(".json").context("it is no record")?;
+    Ok(UnitId::new(form_urlencoded::parse(name.as_bytes()).map(|(id, _)| id).collect::<String>()))
+}
+
+pub fn write_posted(command: &Command, units: &[UnitId]) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&StoredPostedCommand {
+        version: VERSION,
+        command: Stored::store(command),
+        units: units.to_vec(),
+    })?)
+}
+
+pub fn read_posted(bytes: &[u8]) -> Result<(Command, Vec<UnitId>)> {
+    let StoredPostedCommand { command, units, .. } = read_versioned(bytes, VERSION)?;
+    Ok((command.load(), units))
+}

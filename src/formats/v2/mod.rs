@@ -1,0 +1,5 @@
+//! Version 2 of the formats that have one.
+
+pub mod ledger;
+
+const VERSION: u32 = 2;

@@ -1,0 +1,37 @@
+//! `frozen`, on a cluster, a stack or a wave: pull requests still plan it, and nothing applies it.
+
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+
+use crate::model::{time::Moment, value::Value};
+
+pub const UNTIL_FIX: &str = "write a date such as 2027-01-04, or a time such as 2027-01-04T08:00:00+01:00";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Freeze {
+    /// `None` lasts until the key is removed.
+    pub until: Option<Moment>,
+    pub reason: Option<String>,
+}
+
+impl Freeze {
+    /// An `until` that cannot be read never comes. `check` warns of it.
+    pub fn of_doc(doc: &Value) -> Option<Self> {
+        let frozen = doc.get("frozen").filter(|frozen| frozen.is_true())?;
+        Some(Self {
+            until: frozen.get("until").and_then(Value::as_str).and_then(parse_until),
+            reason: frozen.get("reason").map(Value::to_name),
+        })
+    }
+
+    pub fn holds_at(&self, now: Moment) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+}
+
+/// A date stands for the start of that day in UTC.
+pub fn parse_until(text: &str) -> Option<Moment> {
+    // jiff would also take a time without an offset for a date, and drop the time.
+    let date = || text.parse::<Date>().ok().filter(|date| date.to_string() == text);
+    let start_of_day = || TimeZone::UTC.to_timestamp(date()?.at(0, 0, 0, 0)).ok();
+    text.parse::<Timestamp>().ok().or_else(start_of_day).map(Moment::from)
+}

@@ -1,0 +1,147 @@
+//! The keys of fleetrun.yaml that shape a rollout.
+
+use std::num::NonZeroUsize;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+use serde_untagged::UntaggedEnumVisitor;
+
+use super::{Credentials, Step};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct WaveSecrets {
+    /// For planning a pull request: each environment variable, with the name of its GitHub secret.
+    pub plan: IndexMap<String, String>,
+    /// For applying, likewise.
+    pub apply: IndexMap<String, String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number of clusters, or a share such as 25%")]
+pub enum Batch {
+    Clusters(NonZeroUsize),
+    Share(String),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schemars(extend("required" = ["name"]))]
+pub struct Wave {
+    /// The wave's name in reports.
+    pub name: Option<String>,
+    /// Takes these stages only.
+    pub stages: Vec<String>,
+    /// Takes only the units for which this condition holds.
+    pub when: Option<String>,
+    /// The GitHub Environment that gates the wave.
+    pub environment: Option<String>,
+    /// The GitHub Environment with a read-only identity, for plans.
+    pub plan_environment: Option<String>,
+    /// How many units of the wave are applied at once.
+    pub parallel: Option<NonZeroUsize>,
+    /// Refuses to apply unless `environment` has required reviewers.
+    pub approval: bool,
+    /// How many clusters are done by the end of each batch: a number, or a share such as `25%`.
+    pub batches: Vec<Batch>,
+    /// The pause between batches, such as `10m`.
+    pub soak: Option<String>,
+    /// How long a change stays in this wave before a later wave gets it, such as `24h`.
+    pub bake: Option<String>,
+    /// A command that must succeed when a soak or a bake ends. It runs with the identity that reads.
+    pub health: Option<String>,
+    /// The hours in which applies may start.
+    pub window: Option<Windows>,
+    /// Plans the wave's units for pull requests, and applies none of them.
+    pub frozen: Option<Frozen>,
+    /// What becomes of a unit that could not be planned at review. The default is allow.
+    pub deferred: Deferred,
+    /// How many clusters may fail before the wave stops. With `batches`, the default is 0.
+    pub max_failures: Option<usize>,
+    /// How many clusters of one region are applied at once.
+    pub per_region: Option<NonZeroUsize>,
+    /// Overrides the top-level `credentials`, key by key.
+    pub credentials: Credentials,
+    /// The secrets that the tool gets.
+    pub secrets: WaveSecrets,
+    /// Steps that the wave's jobs run before fleetrun.
+    pub setup: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Promotion {
+    /// Any failed or held unit stops every later wave.
+    #[default]
+    InOrder,
+    /// A unit waits only for the units that it needs, and for those that its own commits changed in earlier waves.
+    PerChange,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Deferred {
+    /// It may create and update anything.
+    #[default]
+    Allow,
+    /// Its plan is held until someone accepts it.
+    Hold,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum Windows {
+    One(Window),
+    Many(Vec<Window>),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Window {
+    /// The days on which it opens, such as `[mon, tue]`. The default is every day.
+    pub days: Option<Vec<String>>,
+    /// When it opens, such as `09:00`. The default is midnight.
+    pub from: Option<String>,
+    /// When it closes. A time before `from` is on the next day. The default is `24:00`.
+    pub to: Option<String>,
+    /// An IANA time zone, such as `Europe/Oslo`. The default is UTC.
+    pub zone: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum Frozen {
+    Flag(bool),
+    Detailed(Freeze),
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Freeze {
+    /// When the freeze ends: a date, which stands for the start of that day in UTC, or an RFC 3339 time.
+    pub until: Option<String>,
+    /// What `status` and `rollout` show.
+    pub reason: Option<String>,
+}
+
+// A derived untagged enum would hide which key of the map is wrong.
+impl<'de> Deserialize<'de> for Windows {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        UntaggedEnumVisitor::new()
+            .expecting("a map of `days`, `from`, `to` and `zone`, or a list of them")
+            .map(|map| map.deserialize().map(Self::One))
+            .seq(|list| list.deserialize().map(Self::Many))
+            .deserialize(deserializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Frozen {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        UntaggedEnumVisitor::new()
+            .expecting("true, false, or a map of `until` and `reason`")
+            .bool(|flag| Ok(Self::Flag(flag)))
+            .map(|map| map.deserialize().map(Self::Detailed))
+            .deserialize(deserializer)
+    }
+}

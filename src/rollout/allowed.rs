@@ -1,0 +1,72 @@
+//! From the reviews in the ledger, to what one unit's apply may do.
+
+use itertools::Itertools;
+
+use super::{
+    ledger::{Ledger, Record, SeenCommit, Undo, UnitChange},
+    result::HeldPlan,
+};
+use crate::{
+    model::id::{HeldId, Sequence, UnitId},
+    plan::review::{Review, ReviewedChanges},
+    repo::{config::Deferred, fleet::Fleet},
+};
+
+/// For an apply of `id` at the commit `at`. `accepted` names the held plans that a person has accepted.
+pub fn changes(head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence, accepted: Option<&HeldId>) -> ReviewedChanges {
+    let mut allowed = ReviewedChanges::default();
+    let Some(record) = ledger.get(id) else { return allowed };
+    let pending = record.pending().filter(|change| change.sequence <= at);
+    let pending = pending.filter_map(|change| Some((change, ledger.commit(change.sequence)?))).collect_vec();
+    let fingerprint = pending.last().map_or(record.fingerprint(), |(change, _)| change.fingerprint);
+    let wave = head.units.get(id).and_then(|unit| head.config.wave(unit.wave));
+    let may_defer = wave.is_some_and(|wave| wave.deferred == Deferred::Allow);
+    let commits = || pending.iter().flat_map(|(_, seen)| seen.ids());
+    let is_all_reviewed = commits().all(|commit| ledger.merges.contains_key(commit));
+    for merge in commits().filter_map(|commit| ledger.merges.get(commit)) {
+        let Some(review) = merge.reviews.get(id).filter(|_| allowed.pulls.insert(merge.number)) else { continue };
+        // A label that consents to a replacement does not consent to a removal, nor the other way round.
+        allowed.has_destroy_label |= merge.has_destroy_label && (*review == Review::Removed) == fingerprint.is_none();
+        match review {
+            Review::Planned(changes) => {
+                let consented = changes.iter().filter(|change| merge.has_destroy_label && change.action.destroys());
+                allowed.consented.extend(consented.map(|change| change.address.clone()));
+                allowed.changes.extend(changes.iter().cloned());
+            }
+            // Nobody saw this plan, so nothing that was pushed past review may ride along with it.
+            Review::Deferred(then) => {
+                allowed.was_deferred |= may_defer && (is_all_reviewed || Some(*then) == fingerprint)
+            }
+            Review::Removed => {}
+        }
+    }
+    for (change, seen) in &pending {
+        allow_going_back(&mut allowed, ledger, record, change, seen);
+    }
+    let is_accepted = |held: &&HeldPlan| Some(&held.id) == accepted && Some(held.fingerprint) == fingerprint;
+    allowed.accepted = record.held_plan().filter(is_accepted).map(|held| held.changes.clone()).unwrap_or_default();
+    allowed.changes.extend(allowed.accepted.iter().cloned());
+    allowed
+}
+
+/// A revert is often planned before a unit has the change, and its review there is then empty. So a reviewed commit
+/// that takes a unit back to a fingerprint that it had also covers undoing what was applied since.
+fn allow_going_back(
+    allowed: &mut ReviewedChanges,
+    ledger: &Ledger,
+    record: &Record,
+    change: &UnitChange,
+    seen: &SeenCommit,
+) {
+    let merges: Option<Vec<_>> = seen.ids().map(|commit| ledger.merges.get(commit)).collect();
+    let Some((merges, since)) = merges.zip(seen.reverts_since) else { return };
+    let is_from_there = |undo: &Undo| Some(undo.before) == change.fingerprint && undo.since >= since;
+    // A unit that is downstream of the revert keeps its fingerprint, and gets its old inputs back.
+    let first = record.undo.iter().position(is_from_there);
+    for undo in first.into_iter().flat_map(|first| &record.undo[first..]) {
+        allowed.changes.extend(undo.changes.iter().cloned());
+        let consented = undo.changes.iter().filter(|_| merges.iter().any(|merge| merge.has_destroy_label));
+        allowed.consented.extend(consented.filter(|own| own.action.destroys()).map(|own| own.address.clone()));
+        allowed.pulls.extend(merges.iter().map(|merge| merge.number));
+    }
+}

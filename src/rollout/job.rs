@@ -1,0 +1,178 @@
+//! An assignment that goes to a job in Actions, from its making to its results.
+//!
+//! The job may wait days for approval, and never writes the ledger. So its units count as begun from the start. It takes
+//! the wave's concurrency group, and then goes on only if its assignment is still the wave's newest. Applies therefore
+//! happen in the order of their assignments, even where an assignment is replaced while its job runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    applied::AppliedBy,
+    ledger::{Attempt, Ledger, LedgerEvent, WaveAssignment},
+    result::{Event, HeldPlan, UnitResult, WaveResults},
+    wave::WaveJob,
+};
+use crate::{
+    model::{
+        cause::Cause,
+        id::{HeldId, Sequence, UnitId},
+        outcome::{Outcome, Status},
+        time::Moment,
+    },
+    repo::affected::{Change, Selection},
+};
+
+/// What is known of the run in which a wave's job worked.
+pub struct WaveRun<'a> {
+    pub applied_by: &'a dyn Fn(&UnitId) -> AppliedBy,
+    pub held_id: Option<&'a HeldId>,
+}
+
+/// What a job has to do when it starts.
+pub struct Start {
+    pub units: Selection,
+    pub assigned_at: BTreeMap<UnitId, Sequence>,
+}
+
+impl WaveJob {
+    /// Whether `standing` already has all of these units, with all the changes that this job would bring them.
+    pub fn adds_nothing_to(&self, standing: &WaveAssignment, ledger: &Ledger) -> bool {
+        self.assigned_at.iter().all(|(id, at)| {
+            let record = ledger.get(id).filter(|_| standing.units.contains(id));
+            let theirs = record.and_then(|record| Some((record, record.unfinished.get(&standing.id)?)));
+            theirs.is_some_and(|(record, theirs)| {
+                record.pending().all(|own| own.sequence <= *theirs || own.sequence > *at)
+            })
+        })
+    }
+
+    /// `run` is as in `WaveAssignment`.
+    pub fn assign(&mut self, ledger: &mut Ledger, run: Option<u64>, now: Moment) {
+        let assignment = *self.assignment.insert(ledger.next_assignment());
+        ledger
+            .record(LedgerEvent::Assigned { wave: &self.wave, units: self.units.keys().cloned().collect(), run }, now);
+        for (id, sequence) in &self.assigned_at {
+            let is_removed = self.units.get(id).is_some_and(|selected| selected.change == Change::Removed);
+            let commit = ledger.commit(*sequence).and_then(|seen| seen.commit.clone()).filter(|_| !is_removed);
+            ledger.record(
+                LedgerEvent::Unit(id, Event::Started(commit.as_ref()), Attempt { assignment, sequence: *sequence }),
+                now,
+            );
+        }
+    }
+
+    pub fn is_superseded(&self, ledger: &Ledger) -> bool {
+        self.assignment.is_some() && ledger.assignments.get(&self.wave).map(|own| own.id) != self.assignment
+    }
+
+    /// Makes `ledger`, the job's own copy, ready for the job to call `reconcile` on. `attempt` is that of the run.
+    pub fn start(&self, ledger: &mut Ledger, attempt: u64, now: Moment) -> Start {
+        let (assignment, head) = (self.assignment.unwrap_or_default(), ledger.head_sequence());
+        let (mut units, mut assigned_at) = (Selection::new(), BTreeMap::new());
+        for (id, selected) in &self.units {
+            let Some(record) = ledger.units.get_mut(id).filter(|own| own.unfinished.contains_key(&assignment)) else {
+                continue;
+            };
+            let at = self.assigned_at.get(id).copied().unwrap_or(head);
+            assigned_at.insert(id.clone(), if record.pending().all(|own| own.sequence <= at) { head } else { at });
+            let mut selected = selected.clone();
+            if attempt != self.attempt {
+                record.last_end.take_if(|end| end.attempt.assignment >= assignment);
+                // An earlier attempt may have changed its inputs, or begun to apply it.
+                selected.change = if selected.change == Change::Downstream { Change::Changed } else { selected.change };
+            } else if selected.change != Change::Removed {
+                // The ledger counts it as begun, and this job knows better.
+                record.unfinished.remove(&assignment);
+            }
+            units.insert(id.clone(), selected);
+        }
+        ledger.record(LedgerEvent::AssignmentOver(assignment), now);
+        // A unit whose change has been reverted since is not to be applied for its own sake.
+        let is_asked_for = |id: &UnitId| {
+            ledger
+                .get(id)
+                .is_some_and(|record| record.pending().all(|own| own.sequence <= assigned_at[id] && !own.is_undone))
+        };
+        let requested: Selection = units.clone().into_iter().filter(|(id, _)| is_asked_for(id)).collect();
+        ledger.record(LedgerEvent::Requested(&requested), now);
+        Start { units, assigned_at }
+    }
+
+    /// What the job reports. `before` and `after` are its own copy of the ledger.
+    pub fn results(&self, before: &Ledger, after: &Ledger, mut units: Vec<UnitResult>, attempt: u64) -> WaveResults {
+        let done: BTreeSet<_> =
+            units.iter().filter(|unit| unit.is_done()).map(|unit| unit.outcome.id.clone()).collect();
+        let mut results = WaveResults::default();
+        for (id, old, new) in after.units.iter().filter_map(|(id, new)| Some((id, before.get(id)?, new))) {
+            let is_gone = done.contains(id) && new.applied.is_none();
+            if new.state != old.state && !is_gone {
+                results.states_seen.insert(id.clone(), new.state.clone());
+            }
+            if new.applied != old.applied && !done.contains(id) && new.fingerprint() == old.fingerprint() {
+                results.outputs_read.extend(new.applied.clone().map(|applied| (id.clone(), applied)));
+            }
+            if let Some(end) = new.last_end.filter(|_| new.last_end != old.last_end) {
+                results
+                    .sequences
+                    .insert(id.clone(), if done.contains(id) { new.applied_sequence } else { end.attempt.sequence });
+            }
+        }
+        // An earlier attempt may have begun them.
+        let is_left = |unit: &&UnitResult| {
+            let cause = &unit.outcome.cause;
+            attempt == self.attempt
+                && matches!(cause, Some(Cause::Superseded | Cause::Waiting(_) | Cause::Frozen | Cause::Freeze(_)))
+        };
+        results.not_started = units.iter().filter(is_left).map(|unit| unit.outcome.id.clone()).collect();
+        // Anyone who can read the repository can read the branch.
+        units.iter_mut().flat_map(|unit| &mut unit.applied).for_each(|applied| applied.consumed_values.clear());
+        WaveResults { units, ..results }
+    }
+
+    /// Ends the assignment. A unit of which the results say nothing stays unfinished, and so stays due.
+    pub fn record(&self, ledger: &mut Ledger, results: &WaveResults, run: &WaveRun<'_>, now: Moment) {
+        let states = results.states_seen.iter().map(|(id, state)| (id, Event::StateSeen(state)));
+        let outputs = results.outputs_read.iter().map(|(id, applied)| (id, Event::OutputsRead(applied)));
+        states
+            .chain(outputs)
+            .for_each(|(id, event)| ledger.record(LedgerEvent::Unit(id, event, Attempt::default()), now));
+        let Some(assignment) = self.assignment else { return };
+        for result in &results.units {
+            let (id, by) = (&result.outcome.id, (run.applied_by)(&result.outcome.id));
+            let claimed = ledger.get(id).and_then(|record| record.unfinished.get(&assignment)).copied();
+            let sequence =
+                results.sequences.get(id).or(self.assigned_at.get(id)).copied().or(claimed).unwrap_or_default();
+            let last_run = ledger.applied(id).and_then(|applied| applied.by.as_ref()).map(|by| by.run);
+            let mut tell = |event| ledger.record(LedgerEvent::Unit(id, event, Attempt { assignment, sequence }), now);
+            let mut result = result.clone();
+            if claimed.is_none() {
+                // A later assignment has finished. If a workflow lacks the wave's lock, this apply may have come after it.
+                if matches!(result.outcome.status, Status::Applied | Status::Failed)
+                    && last_run.is_some_and(|last| last != by.run)
+                {
+                    tell(Event::Started(None));
+                }
+            } else if results.not_started.contains(id) {
+                tell(Event::NotStarted);
+            } else {
+                result.applied.iter_mut().for_each(|applied| applied.by = Some(by.clone()));
+                let held = result.unreviewed.take().zip(run.held_id);
+                result.held_plan = held.map(|(plan, id)| HeldPlan {
+                    id: id.clone(),
+                    fingerprint: plan.fingerprint,
+                    changes: plan.changes,
+                });
+                tell(Event::Ended(&result));
+            }
+        }
+        ledger.record(LedgerEvent::AssignmentOver(assignment), now);
+    }
+}
+
+/// For the removed units that are decided on without a job.
+pub fn record_decided(ledger: &mut Ledger, decided: &[Outcome], now: Moment) {
+    let attempt = Attempt { assignment: ledger.next_assignment(), sequence: ledger.head_sequence() };
+    for outcome in decided {
+        ledger.record(LedgerEvent::Unit(&outcome.id, Event::Ended(&outcome.clone().into()), attempt), now);
+    }
+}

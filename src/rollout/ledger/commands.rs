@@ -1,0 +1,45 @@
+//! What operators have asked for: pause, resume and promote.
+
+use super::Ledger;
+use crate::model::{
+    id::{Sequence, UnitId},
+    time::Moment,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    pub kind: CommandKind,
+    /// `None` stands for every wave.
+    pub wave: Option<String>,
+    pub only: Vec<String>,
+    pub reason: Option<String>,
+    pub by: String,
+    pub at: Moment,
+    /// The ledger's head when it was given. A promotion covers no later commit.
+    pub sequence: Sequence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CommandKind {
+    Pause,
+    Resume,
+    Promote,
+}
+
+impl Ledger {
+    /// The command that has paused `wave`, unless it has been resumed since.
+    pub fn pause_of(&self, wave: &str) -> Option<&Command> {
+        let switches = self.commands.iter().filter(|command| command.kind != CommandKind::Promote);
+        let last = switches.rev().find(|command| command.wave.as_deref().is_none_or(|own| own == wave));
+        last.filter(|command| command.kind == CommandKind::Pause)
+    }
+
+    pub(super) fn note_command(&mut self, command: &Command, promoted: &[UnitId]) {
+        self.commands.push(command.clone());
+        for id in promoted {
+            let changes = self.units.get_mut(id).into_iter().flat_map(|record| &mut record.changes);
+            let pending = changes.filter(|change| change.done.is_none() && change.sequence <= command.sequence);
+            pending.for_each(|change| change.is_promoted = true);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Notes what each new commit changes, so that no later step has to load it again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::{Ledger, Record, UnitChange};
+use crate::{
+    model::{
+        digest::Digest,
+        id::{CommitId, Sequence, UnitId},
+        time::Moment,
+    },
+    repo::{
+        affected::{
+            Change, Selected, Selection, add_downstream,
+            edits::{Edits, Fact},
+        },
+        fleet::{Fleet, unit::Unit},
+    },
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SeenCommit {
+    pub sequence: Sequence,
+    /// `None` in a folder that has no commits.
+    pub commit: Option<CommitId>,
+    /// It stands for a working tree with edits on top of `commit`.
+    pub has_edits: bool,
+    /// The branch has been reset or switched since, so it is no ancestor of the head.
+    pub is_abandoned: bool,
+    /// The commits before it that could not be loaded, or that were too many. Their changes count as its own.
+    pub skipped: Vec<CommitId>,
+    pub seen_at: Moment,
+    /// What it took away. A later commit that brings any of this back undoes it.
+    pub replaced: BTreeSet<Fact>,
+    /// The newest commit that undoes it, wholly or in part.
+    pub undone_by: Option<Sequence>,
+    /// If it takes units back to a fingerprint that they had, the oldest commit that it reverts.
+    pub reverts_since: Option<Sequence>,
+}
+
+pub struct NewCommit<'a> {
+    pub commit: Option<CommitId>,
+    pub has_edits: bool,
+    /// Whether the ledger's head is among its first parents.
+    pub follows_head: bool,
+    pub skipped: Vec<CommitId>,
+    pub fleet: &'a Fleet,
+    /// `None` if the commit before it could not be loaded. It may then undo anything.
+    pub edits: Option<Edits>,
+}
+
+impl SeenCommit {
+    /// Its own id, and those of the commits that it stands for.
+    pub fn ids(&self) -> impl Iterator<Item = &CommitId> {
+        self.skipped.iter().chain(&self.commit)
+    }
+
+    /// The commit to load, for a unit that is to stop here and not at the head.
+    pub fn loadable(&self) -> Option<&CommitId> {
+        self.commit.as_ref().filter(|_| !self.has_edits && !self.is_abandoned)
+    }
+}
+
+impl Ledger {
+    pub fn head(&self) -> Option<&SeenCommit> {
+        self.commits.last()
+    }
+
+    pub fn head_sequence(&self) -> Sequence {
+        self.head().map_or(Sequence::NONE, |head| head.sequence)
+    }
+
+    pub fn position(&self, sequence: Sequence) -> Option<usize> {
+        self.commits.binary_search_by_key(&sequence, |seen| seen.sequence).ok()
+    }
+
+    pub fn commit(&self, sequence: Sequence) -> Option<&SeenCommit> {
+        self.position(sequence).map(|position| &self.commits[position])
+    }
+
+    /// Whether any unit of `fleet` is otherwise than at the ledger's head.
+    pub fn differs_from(&self, fleet: &Fleet) -> bool {
+        fleet.units.values().any(|unit| self.get(&unit.id).and_then(Record::wanted) != Some(unit.fingerprint))
+    }
+
+    pub(super) fn note_commit(&mut self, new: &NewCommit<'_>, now: Moment) {
+        let changed = self.changed_units(new.fleet);
+        let is_first = self.commits.is_empty();
+        let is_same_commit = self.head().is_some_and(|head| head.commit == new.commit);
+        // With the same files a unit differs only if it was forgotten, or if another config file is used.
+        let has_same_files = !new.has_edits && self.head().is_some_and(|head| !head.has_edits);
+        if !(is_same_commit && (has_same_files || new.has_edits && changed.is_empty())) {
+            self.push_commit(new, now);
+        }
+        let (sequence, inherited) = (self.head_sequence(), self.changes_in_new_units(new.fleet, &changed));
+        let (mut undone, mut reverted) = (BTreeSet::new(), BTreeSet::new());
+        for (id, selected) in &changed {
+            let (unit, record) = (new.fleet.units.get(id), self.units.entry(id.clone()).or_default());
+            let (fingerprint, is_direct) = (unit.map(|unit| unit.fingerprint), selected.change != Change::Downstream);
+            let carried = inherited.get(id).into_iter().flatten().filter(|_| record.changes.is_empty());
+            let carried = carried.map(|sequence| UnitChange { sequence: *sequence, ..UnitChange::WITHOUT_COMMIT });
+            record.changes.extend(carried.collect_vec());
+            let mut change = UnitChange { sequence, fingerprint, is_direct, ..UnitChange::default() };
+            // An earlier release did not keep which commit a unit had failed on.
+            change.has_failed = is_first && record.has_tried();
+            let own = record.add_change(change);
+            let earlier_apply = record.undo.iter().rfind(|undo| is_direct && Some(undo.before) == fingerprint);
+            reverted.extend(own.first().copied().into_iter().chain(earlier_apply.map(|undo| undo.since)));
+            undone.extend(own);
+            record.last_wave.take_if(|_| unit.is_some());
+        }
+        for seen in &mut self.commits {
+            if seen.sequence == sequence {
+                seen.reverts_since = reverted.first().copied().or(seen.reverts_since);
+            } else if undone.contains(&seen.sequence) {
+                seen.undone_by = Some(sequence);
+            }
+        }
+    }
+
+    fn push_commit(&mut self, new: &NewCommit<'_>, now: Moment) {
+        let sequence = self.head_sequence().next();
+        for earlier in &mut self.commits {
+            earlier.is_abandoned |= !new.follows_head;
+            if new.edits.as_ref().is_none_or(|edits| !edits.after.is_disjoint(&earlier.replaced)) {
+                earlier.undone_by = Some(sequence);
+            }
+        }
+        self.commits.push(SeenCommit {
+            sequence,
+            commit: new.commit.clone(),
+            has_edits: new.has_edits,
+            skipped: new.skipped.clone(),
+            seen_at: now,
+            replaced: new.edits.as_ref().map(|edits| edits.before.clone()).unwrap_or_default(),
+            ..SeenCommit::default()
+        });
+    }
+
+    /// The units that `fleet` has otherwise than the ledger's head, and those downstream of them.
+    fn changed_units(&self, fleet: &Fleet) -> Selection {
+        let selected = |change| Selected { change, reasons: Vec::new() };
+        let difference = |unit: &Unit| match self.get(&unit.id).and_then(Record::wanted) {
+            None => Some((unit.id.clone(), selected(Change::Added))),
+            Some(wanted) => (wanted != unit.fingerprint).then(|| (unit.id.clone(), selected(Change::Changed))),
+        };
+        let mut changed: Selection = fleet.units.values().filter_map(difference).collect();
+        add_downstream(fleet, &mut changed);
+        let removed = self.units.iter().filter(|(id, record)| record.wanted().is_some() && fleet.has_removed(id));
+        changed.extend(removed.map(|(id, _)| (id.clone(), selected(Change::Removed))));
+        changed
+    }
+
+    /// A new cluster is built from all earlier commits, and nothing says which of them shape it. It is taken to carry
+    /// each commit that changed most of the units with the same root, in its wave and before.
+    fn changes_in_new_units(&self, fleet: &Fleet, changed: &Selection) -> BTreeMap<UnitId, Vec<Sequence>> {
+        let added = changed.iter().filter(|(_, selected)| selected.change == Change::Added);
+        let added = added.filter_map(|(id, _)| fleet.units.get(id)).into_group_map_by(|unit| (&unit.root, unit.wave));
+        if added.is_empty() {
+            return BTreeMap::new();
+        }
+        let applied = fleet.units.values().filter(|unit| self.applied(&unit.id).is_some());
+        let (by_root, mut inherited) = (applied.into_group_map_by(|unit| &unit.root), BTreeMap::new());
+        for ((root, wave), units) in added {
+            let alike = by_root.get(root).into_iter().flatten().filter(|other| other.wave <= wave);
+            let alike = alike.filter_map(|other| self.get(&other.id)).collect_vec();
+            let is_earlier_commit = |sequence: &Sequence| (Sequence(1)..self.head_sequence()).contains(sequence);
+            let direct = alike.iter().flat_map(|record| &record.changes).filter(|own| own.is_direct && !own.is_undone);
+            let counts = direct.map(|change| change.sequence).filter(is_earlier_commit).counts();
+            let most = counts.into_iter().filter(|(_, count)| 2 * count > alike.len()).map(|(sequence, _)| sequence);
+            let most = most.sorted().collect_vec();
+            inherited.extend(units.into_iter().map(|unit| (unit.id.clone(), most.clone())));
+        }
+        inherited
+    }
+}
+
+impl Record {
+    /// Its fingerprint at the ledger's head. `None` if it is not there.
+    pub fn wanted(&self) -> Option<Digest> {
+        let last = self.pending().next_back().filter(|change| change.sequence != Sequence::NONE);
+        last.map_or(self.fingerprint(), |change| change.fingerprint)
+    }
+
+    fn has_tried(&self) -> bool {
+        !self.unfinished.is_empty() || self.failure.as_ref().is_some_and(|failure| !failure.is_held)
+    }
+
+    /// Returns the pending commits that `new` undoes for this unit.
+    fn add_change(&mut self, mut new: UnitChange) -> Vec<Sequence> {
+        if !new.is_direct && self.changes.iter().any(|own| own.sequence == new.sequence && own.done.is_none()) {
+            return Vec::new();
+        }
+        self.changes.retain(|own| own.sequence != new.sequence && !(new.is_direct && own.sequence == Sequence::NONE));
+        let is_open = |change: &UnitChange| change.done.is_none() && change.is_direct && !change.is_undone;
+        let same = |change: &UnitChange| change.fingerprint == new.fingerprint && new.fingerprint.is_some();
+        let first_undone = match self.fingerprint() == new.fingerprint {
+            _ if !new.is_direct => None,
+            true => self.changes.iter().position(is_open),
+            false => self.changes.iter().rposition(|change| is_open(change) && same(change)).map(|last| last + 1),
+        };
+        let Some(first_undone) = first_undone else {
+            // A change that is reverted and then merged again has still failed.
+            new.has_failed |= new.is_direct && self.changes.iter().any(|change| change.has_failed && same(change));
+            self.changes.push(new);
+            return Vec::new();
+        };
+        self.changes.push(new);
+        let was_begun = self.begun_at() >= self.changes[first_undone].sequence;
+        let undo = |change: &mut UnitChange| {
+            (change.is_undone, change.is_direct) = (true, was_begun);
+            change.sequence
+        };
+        self.changes[first_undone..].iter_mut().filter(|change| is_open(change)).map(undo).collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! Keeps the ledger to what is still being rolled out.
+
+use std::collections::BTreeSet;
+
+use super::{Done, Ledger, Record};
+use crate::{
+    model::{
+        id::{Sequence, UnitId},
+        time::Moment,
+    },
+    repo::{
+        affected::{Change, Selection},
+        fleet::{Fleet, unit::Unit},
+    },
+    rollout::due,
+};
+
+impl Ledger {
+    pub(super) fn prune(&mut self, head: &Fleet, requested: &Selection, now: Moment) {
+        let due = due::units(head, self, |_| true);
+        let (mut active, mut frozen) = (BTreeSet::new(), BTreeSet::new());
+        let new_inputs = head.units.values().filter(|unit| due::changed_upstream(unit, self).is_some());
+        let new_inputs: BTreeSet<&UnitId> = new_inputs.map(|unit| &unit.id).collect();
+        for (id, record) in &mut self.units {
+            let (change, is_requested) = (due.get(id).map(|selected| selected.change), requested.contains_key(id));
+            if change.is_none() {
+                record.settle();
+                record.failure.take_if(|_| !is_requested);
+            }
+            match change {
+                None | Some(Change::Downstream) if is_requested => {}
+                None | Some(Change::Downstream) => {
+                    record.changes.retain(|own| own.sequence != Sequence::NONE || own.done.is_some());
+                }
+                Some(_) if new_inputs.contains(id) && record.pending().next().is_some() => {}
+                Some(_) => record.ensure_pending(),
+            }
+            let is_set_aside = |unit: &Unit| unit.is_excluded() || head.freeze(unit, now).is_some();
+            let commits = if head.units.get(id).is_some_and(is_set_aside) { &mut frozen } else { &mut active };
+            let changes = record.pending().filter(|own| own.is_direct || new_inputs.contains(id));
+            commits.extend(changes.map(|change| change.sequence));
+        }
+        self.drop_finished_commits(head, active, &frozen, now);
+    }
+
+    /// A frozen unit may wait for a year. Meanwhile, the other units keep only what its next apply will ask about.
+    fn drop_finished_commits(
+        &mut self,
+        head: &Fleet,
+        mut active: BTreeSet<Sequence>,
+        frozen: &BTreeSet<Sequence>,
+        now: Moment,
+    ) {
+        let oldest_active = active.range(Sequence(1)..).next().copied().unwrap_or(self.head_sequence());
+        active.extend(frozen.last());
+        for seen in &self.commits {
+            active
+                .extend(seen.undone_by.filter(|_| active.contains(&seen.sequence) || frozen.contains(&seen.sequence)));
+        }
+        let longest_bake = head.config.waves.iter().map(|wave| wave.bake).max().unwrap_or_default();
+        let (mut pending, mut named) = (BTreeSet::new(), BTreeSet::new());
+        for record in self.units.values_mut() {
+            record.changes.retain(|change| {
+                let Some(done) = change.done else { return true };
+                // A cluster that is added while a change bakes has to wait for that too.
+                let is_baking =
+                    !longest_bake.is_zero() && change.sequence != Sequence::NONE && now <= done.at.plus(longest_bake);
+                active.contains(&change.sequence) || frozen.contains(&change.sequence) && change.has_failed || is_baking
+            });
+            pending.extend(record.pending().map(|change| change.sequence));
+            named.extend(record.changes.iter().map(|change| change.sequence));
+        }
+        self.units.retain(|_, record| !record.is_unused());
+        self.commits.retain(|seen| seen.sequence >= oldest_active || named.contains(&seen.sequence));
+        let mut reviewed = BTreeSet::new();
+        for seen in &mut self.commits {
+            match pending.contains(&seen.sequence) {
+                true => reviewed.extend(seen.ids().cloned()),
+                false => (seen.replaced, seen.skipped) = Default::default(),
+            }
+        }
+        self.merges.retain(|commit, _| reviewed.contains(commit));
+    }
+}
+
+impl Record {
+    /// The unit is current, so it has had all that its pending commits ask for since its last apply.
+    fn settle(&mut self) {
+        let done = Done { at: self.applied.as_ref().map_or(Moment(0), |applied| applied.at), had_changes: false };
+        for change in self.changes.iter_mut().filter(|own| own.done.is_none() && own.sequence != Sequence::NONE) {
+            change.done = Some(done);
+            change.has_failed &= change.is_undone;
+        }
+    }
+}

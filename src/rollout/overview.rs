@@ -1,0 +1,156 @@
+//! Where each wave stands, for `fleetrun rollout`.
+
+use itertools::Itertools;
+
+use super::{
+    due,
+    ledger::{Ledger, Record},
+    reconcile,
+    reconcile::{Decisions, Wait},
+};
+use crate::{
+    model::{
+        id::{CommitId, Sequence, UnitId},
+        secret::{Scrub, Scrubber},
+        time::Moment,
+    },
+    repo::{
+        affected::{Change, Selection},
+        config::Wave,
+        fleet::Fleet,
+    },
+};
+
+/// Where more than one is true of a wave, the first is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WaveState {
+    Paused,
+    Failed,
+    Held,
+    Running,
+    Due,
+    Soaking,
+    Waiting,
+    Baking,
+    Current,
+}
+
+pub struct WaveRow {
+    pub name: String,
+    pub state: WaveState,
+    /// The commit that the state is about.
+    pub commit: Option<CommitId>,
+    pub until: Option<Moment>,
+    pub reason: Option<String>,
+    /// The units that have all the changes that are being rolled out.
+    pub done: usize,
+    pub due: usize,
+}
+
+/// One thing that is true of a wave.
+struct Finding {
+    state: WaveState,
+    sequence: Sequence,
+    until: Option<Moment>,
+    reason: Option<String>,
+}
+
+impl WaveState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Paused => "paused",
+            Self::Failed => "failed",
+            Self::Held => "held",
+            Self::Running => "running",
+            Self::Due => "due",
+            Self::Soaking => "soaking",
+            Self::Waiting => "waiting",
+            Self::Baking => "baking",
+            Self::Current => "current",
+        }
+    }
+}
+
+impl Scrub for WaveRow {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.reason.iter_mut().for_each(|reason| reason.scrub(scrubber));
+    }
+}
+
+impl Finding {
+    fn new(state: WaveState, sequence: Sequence, reason: Option<String>) -> Self {
+        Self { state, sequence, until: None, reason }
+    }
+
+    fn of_wait(state: WaveState, sequence: Sequence, wait: &Wait) -> Self {
+        Self { until: wait.until(), ..Self::new(state, sequence, Some(wait.to_string())) }
+    }
+}
+
+pub fn rows(head: &Fleet, ledger: &Ledger, decisions: &Decisions) -> Vec<WaveRow> {
+    let mut due = due::units(head, ledger, |_| true);
+    due.retain(|_, selected| selected.change != Change::Downstream);
+    let wave_of = |id: &UnitId| reconcile::wave_of(head, head.units.get(id), ledger.get(id));
+    let by_wave = due.keys().into_group_map_by(|id| wave_of(id));
+    let is_done = |(id, record): &(&UnitId, &Record)| {
+        !due.contains_key(id)
+            && record.changes.iter().any(|own| own.done.is_some_and(|done| own.is_direct || done.had_changes))
+    };
+    let done = ledger.units.iter().filter(is_done).counts_by(|(id, _)| wave_of(id));
+    let row = |(position, wave): (usize, &Wave)| {
+        let own = by_wave.get(&position).map_or(&[][..], Vec::as_slice);
+        let offers = decisions.offers.iter().chain(&decisions.removals).filter(|offer| offer.wave == position);
+        let findings = (reconcile::pause(ledger, wave)
+            .map(|wait| Finding::of_wait(WaveState::Paused, Sequence::NONE, &wait)))
+        .into_iter()
+        .chain(own.iter().filter_map(|id| of_unit(id, ledger.get(id)?, decisions.waits.get(id))))
+        .chain(offers.map(|offer| Finding::new(WaveState::Due, offer.sequence, None)))
+        .chain(as_later_waves_see_it(wave, ledger, decisions, &due));
+        // A wait that has an end says more than one that has none.
+        let finding = findings.min_by_key(|finding| (finding.state, finding.until.is_none(), finding.until));
+        let Finding { state, sequence, until, reason } =
+            finding.unwrap_or(Finding::new(WaveState::Current, ledger.head_sequence(), None));
+        let commit = ledger.commit(sequence).and_then(|seen| seen.commit.clone());
+        let (done, due) = (done.get(&position).copied().unwrap_or(0), own.len());
+        WaveRow { name: wave.name.clone(), state, commit, until, reason, done, due }
+    };
+    head.config.waves.iter().enumerate().map(row).collect()
+}
+
+fn oldest_pending(record: &Record) -> Sequence {
+    let direct = record.pending().find(|change| change.is_direct);
+    direct.or(record.pending().next()).map_or(Sequence::NONE, |change| change.sequence)
+}
+
+fn of_unit(id: &UnitId, record: &Record, wait: Option<&Wait>) -> Option<Finding> {
+    let (oldest, tried) = (oldest_pending(record), record.last_end.map_or(Sequence::NONE, |end| end.attempt.sequence));
+    Some(match (wait?, &record.failure) {
+        (Wait::Assigned, _) => Finding::new(WaveState::Running, record.begun_at().max(oldest), None),
+        (_, Some(failure)) if failure.is_held => Finding::new(WaveState::Held, tried, Some(format!("{id} is held"))),
+        (_, Some(_)) => Finding::new(WaveState::Failed, tried, Some(format!("{id} failed"))),
+        (Wait::HealthCheck(..), _) => Finding::of_wait(WaveState::Due, oldest, wait?),
+        (wait @ Wait::Soaking { .. }, _) => Finding::of_wait(WaveState::Soaking, oldest, wait),
+        (Wait::Excluded, _) => return None,
+        (wait @ (Wait::Frozen(..) | Wait::Ended(_)), _) => {
+            Finding { reason: Some(format!("{id}: {wait}")), ..Finding::of_wait(WaveState::Waiting, oldest, wait) }
+        }
+        (wait, _) => Finding::of_wait(WaveState::Waiting, oldest, wait),
+    })
+}
+
+/// A wave bakes, or is unhealthy, only for the sake of units that wait for it.
+fn as_later_waves_see_it<'a>(
+    wave: &'a Wave,
+    ledger: &'a Ledger,
+    decisions: &'a Decisions,
+    due: &'a Selection,
+) -> impl Iterator<Item = Finding> {
+    decisions.waits.iter().filter(|(id, _)| due.contains_key(id)).filter_map(move |(id, wait)| {
+        let state = match wait {
+            Wait::Baking { wave: name, .. } if *name == wave.name => WaveState::Baking,
+            Wait::Unhealthy(name) if *name == wave.name => WaveState::Failed,
+            _ => return None,
+        };
+        Some(Finding::of_wait(state, oldest_pending(ledger.get(id)?), wait))
+    })
+}

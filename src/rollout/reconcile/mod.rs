@@ -1,0 +1,132 @@
+//! Decides what may be applied now, and says why everything else waits. Every such rule is in this folder.
+//!
+//! A unit has a list of pending changes, one for each commit. Each rule either lets a change through or names a `Wait`.
+//! The unit is offered at the newest commit before the first change that waits.
+
+mod batches;
+mod candidates;
+mod decide;
+mod promotion;
+mod removals;
+mod wait;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::{candidates::Candidates, decide::Decider};
+pub use self::{candidates::wave_of, promotion::pause, wait::Wait};
+use super::ledger::{Ledger, Record};
+use crate::{
+    model::{
+        id::{AssignmentId, Sequence, UnitId},
+        time::Moment,
+    },
+    repo::{affected::Selection, fleet::Fleet},
+};
+
+/// What a run asks for.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub scope: Scope<'a>,
+    /// The assignments from this one on are the run's own. What ended in one of those is not tried again.
+    pub first_assignment: AssignmentId,
+    pub failures: Failures,
+    pub batching: Batching,
+    /// In a job, the newest commit that each unit was assigned at.
+    pub assigned_at: &'a BTreeMap<UnitId, Sequence>,
+    /// The config as it is now, if it has changed since the run began. It can stop units, and never starts one.
+    pub newer: Option<&'a Fleet>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    Due,
+    /// Only these. For those that are current, the run has recorded `LedgerEvent::Requested`.
+    Named(&'a Selection),
+}
+
+/// What becomes of the units that failed or were held in earlier runs, and of a health check that failed there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Failures {
+    Retry,
+    Leave,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Batching {
+    /// Offers only the batch whose turn it is.
+    OneAtATime,
+    /// Offers every batch, to a job that calls `reconcile` itself before each.
+    LeftToTheJob,
+}
+
+#[derive(Default)]
+pub struct Decisions {
+    /// By wave, and then by commit. Only one of a wave's offers may be assigned at a time.
+    pub offers: Vec<Offer>,
+    /// By wave: the removed units that may go.
+    pub removals: Vec<Offer>,
+    /// The waves whose `health` is to be run.
+    pub health_checks: BTreeSet<usize>,
+    /// For the units that are due, and for those that may become due once what they need is applied.
+    pub waits: BTreeMap<UnitId, Wait>,
+}
+
+#[derive(Clone, Default)]
+pub struct Offer {
+    pub wave: usize,
+    /// The commit to apply.
+    pub sequence: Sequence,
+    pub units: Selection,
+    pub limits: BatchLimits,
+}
+
+/// What a worker must keep to within one batch.
+#[derive(Clone, Default)]
+pub struct BatchLimits {
+    /// Once more clusters than this have failed, no further unit starts. `None` lets all run.
+    pub max_failures: Option<usize>,
+    /// These have no place in the batch. They are recorded if their plans are empty, and are otherwise left.
+    pub only_if_empty: BTreeSet<UnitId>,
+}
+
+impl Request<'_> {
+    /// For showing how things stand.
+    pub fn of_a_reader(ledger: &Ledger) -> Self {
+        static NO_LIMITS: BTreeMap<UnitId, Sequence> = BTreeMap::new();
+        Self {
+            scope: Scope::Due,
+            first_assignment: ledger.next_assignment(),
+            failures: Failures::Leave,
+            batching: Batching::OneAtATime,
+            assigned_at: &NO_LIMITS,
+            newer: None,
+        }
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub fn named(self) -> &'a Selection {
+        static NONE: Selection = Selection::new();
+        if let Self::Named(named) = self { named } else { &NONE }
+    }
+}
+
+/// `head` is the fleet of the ledger's head.
+pub fn reconcile(head: &Fleet, ledger: &Ledger, request: Request<'_>, now: Moment) -> Decisions {
+    let candidates = Candidates::of(head, ledger, request, now);
+    let mut decider = Decider::new(&candidates);
+    (0..head.config.waves.len()).for_each(|wave| decider.decide_wave(wave));
+    decider.decide_removals();
+    decider.finish()
+}
+
+/// Why a unit that is assigned at `sequence` may not start after all. A worker asks before each plan and each apply.
+pub fn veto(head: &Fleet, ledger: &Ledger, id: &UnitId, sequence: Sequence, now: Moment) -> Option<Wait> {
+    let (unit, record) = (head.units.get(id), ledger.get(id));
+    let wave = &head.config.waves[wave_of(head, unit, record)];
+    let mut changes =
+        record.into_iter().flat_map(Record::pending).filter(|change| change.sequence <= sequence).peekable();
+    let is_promoted = changes.peek().is_some() && changes.all(|change| change.is_promoted);
+    let closed = || promotion::closed_window(wave, now).filter(|_| !is_promoted);
+    pause(ledger, wave).or_else(closed)
+}

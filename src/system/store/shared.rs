@@ -1,0 +1,121 @@
+//! Using the store while an apply holds it. sled lets in only one process, so others read a copy, and leave their
+//! commands as files for the holder to pick up.
+
+use anyhow::Result;
+use std::{
+    fs, io,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow};
+use itertools::Itertools;
+use walkdir::WalkDir;
+
+use super::sled::{Store, keep_still};
+use crate::{
+    formats::v2::ledger::{read_posted, write_posted},
+    model::{id::UnitId, time::Moment},
+    rollout::ledger::{Command, Ledger, LedgerEvent},
+    system::scratch,
+};
+
+const COMMANDS: &str = "commands";
+
+/// A command that is not in the ledger yet.
+pub struct Posted {
+    file: PathBuf,
+    command: Command,
+    units: Vec<UnitId>,
+}
+
+/// The ledger as it is now. This changes nothing, and never keeps an apply from starting.
+pub fn read(folder: &Path, now: Moment) -> Result<Ledger> {
+    if !folder.exists() {
+        return Ok(Ledger::default());
+    }
+    // Before the copy, so that one which the holder picks up meanwhile is not missed.
+    let posted = posted_in(folder)?;
+    let copy = scratch::temporary()?;
+    let is_held =
+        copy_to(folder, copy.path()).with_context(|| format!("cannot read the ledger in {}", folder.display()))?;
+    let mut ledger = Store::open_as(copy.path(), folder)?.context("its copy is in use")?.ledger()?;
+    posted.iter().for_each(|posted| posted.record_in(&mut ledger));
+    if !is_held {
+        ledger.end_all_assignments(now);
+    }
+    Ok(ledger)
+}
+
+/// Returns whether a process holds the store.
+fn copy_to(folder: &Path, copy: &Path) -> Result<bool> {
+    let _keep_still = keep_still(folder)?;
+    for entry in WalkDir::new(folder).min_depth(1).into_iter().filter_entry(|entry| entry.file_name() != COMMANDS) {
+        let entry = entry?;
+        let to = copy.join(entry.path().strip_prefix(folder)?);
+        if entry.file_type().is_dir() {
+            fs::create_dir(to)?;
+        } else {
+            fs::copy(entry.path(), to)?;
+        }
+    }
+    // This is sled's own lock.
+    Ok(fs::File::open(folder.join("db")).is_ok_and(|log| log.try_lock().is_err()))
+}
+
+pub fn post(folder: &Path, command: &Command, units: &[UnitId]) -> Result<()> {
+    let write = || {
+        let (_keep_still, commands) = (keep_still(folder)?, folder.join(COMMANDS));
+        fs::create_dir_all(&commands)?;
+        let number = numbered(&commands)?.last().map_or(0, |(last, _)| last + 1);
+        let mut file = tempfile::NamedTempFile::new_in(&commands)?;
+        file.write_all(&write_posted(command, units)?)?;
+        file.as_file().sync_all()?;
+        anyhow::Ok(drop(file.persist(commands.join(format!("{number}.json")))?))
+    };
+    write().with_context(|| format!("cannot write the command to {}", folder.display()))
+}
+
+/// Oldest first.
+fn numbered(commands: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let files = match fs::read_dir(commands) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        listed => listed?.flatten().map(|entry| entry.path()),
+    };
+    Ok(files.filter_map(|file| Some((file.file_stem()?.to_str()?.parse().ok()?, file))).sorted().collect())
+}
+
+fn posted_in(folder: &Path) -> Result<Vec<Posted>> {
+    let read = |(_, file): (u64, PathBuf)| match fs::read(&file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => {
+            let read = bytes.map_err(Into::into).and_then(|bytes| read_posted(&bytes));
+            let (command, units) = read.map_err(|error| {
+                anyhow!(
+                    "cannot read the command in {}: {error:#}\n  fix: delete that file, and give the command again",
+                    file.display()
+                )
+            })?;
+            Ok(Some(Posted { file, command, units }))
+        }
+    };
+    numbered(&folder.join(COMMANDS))?.into_iter().map(read).flatten_ok().collect()
+}
+
+impl Store {
+    pub fn posted(&self) -> Result<Vec<Posted>> {
+        posted_in(&self.folder)
+    }
+}
+
+impl Posted {
+    /// Recording it twice does no harm, as long as the later ones follow again too.
+    pub fn record_in(&self, ledger: &mut Ledger) {
+        ledger.record(LedgerEvent::Command(&self.command, &self.units), self.command.at);
+    }
+
+    /// Once the ledger that has it is saved.
+    pub fn discard(self) -> io::Result<()> {
+        fs::remove_file(self.file)
+    }
+}
