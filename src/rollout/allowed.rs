@@ -40,7 +40,8 @@ pub fn changes(head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence, accepte
             Review::Removed => {}
         }
     }
-    for (change, seen) in &pending {
+    // What was pushed past review after a revert must not pass as a part of it.
+    for (change, seen) in pending.iter().filter(|(change, _)| is_all_reviewed || change.fingerprint == fingerprint) {
         allow_going_back(&mut allowed, ledger, record, change, seen);
     }
     let is_accepted = |held: &&HeldPlan| Some(&held.id) == accepted && Some(held.fingerprint) == fingerprint;
