@@ -1,0 +1,238 @@
+//! GitHub Actions: runs that race, gates that wait or reject, and jobs whose results come late or never.
+
+use std::{collections::BTreeMap, mem, sync::Arc};
+
+use super::{
+    Rule,
+    apply::{Apply, key, plan},
+    history::{WAVES, commit_id, number_of},
+    operator::{Driver, Simulation},
+    world::Known,
+};
+use crate::{
+    model::{
+        cause::Cause,
+        id::{AssignmentId, HeldId, PullNumber, UnitId},
+    },
+    plan::review::{Review, ReviewedChanges},
+    repo::affected::{Selection, filter::Filter},
+    rollout::{
+        allowed,
+        applied::AppliedBy,
+        due,
+        job::WaveRun,
+        ledger::{Ledger, LedgerEvent},
+        reconcile,
+        reconcile::{Batching, Decisions, Failures, Request, Scope},
+        result::WaveResults,
+        reviews::{Merge, Reviews},
+        run_results::RunResults,
+        wave,
+        wave::WaveJob,
+    },
+};
+
+/// More than this many runs would only wait for each other.
+const MAX_RUNS: usize = 4;
+
+#[derive(Default)]
+pub struct Actions {
+    runs: Vec<Run>,
+    /// By commit.
+    merges: BTreeMap<usize, Arc<Merge>>,
+}
+
+struct Run {
+    id: u64,
+    only: Option<Filter>,
+    accept: Option<HeldId>,
+    first_assignment: AssignmentId,
+    wave: usize,
+    stage: Stage,
+}
+
+enum Stage {
+    Prepare,
+    AtGate(Box<Job>),
+    Working(Box<(Job, Work)>),
+    /// `None` if no result came.
+    Record(Box<Job>, Option<Box<WaveResults>>),
+}
+
+struct Job {
+    job: WaveJob,
+    reviews: BTreeMap<UnitId, ReviewedChanges>,
+    /// The ledger just after the assignment, for a job that breaks the rule to read it again.
+    stale: Option<Ledger>,
+}
+
+struct Work {
+    before: Ledger,
+    ledger: Ledger,
+    apply: Apply,
+}
+
+impl Driver for Actions {
+    fn note_merge(&mut self, sim: &mut Simulation<'_>) {
+        let (world, mut reviews) = (&mut sim.world, Reviews::new());
+        let (tip, commit) = (world.tip, &world.history.commits[world.tip]);
+        world.reviewed.get_or_insert_default();
+        for &place in world.history.places.values().filter(|_| commit.is_reviewed) {
+            let before = |place| tip.checked_sub(1).and_then(|before| world.wanted(place, before));
+            let is_selected = [place, place.net()].into_iter().any(|own| before(own) != world.wanted(own, tip));
+            let review = match world.wanted(place, tip) {
+                _ if !is_selected => continue,
+                None => Review::Removed,
+                Some(_) if place.is_app && world.live(place.net()).is_none() => {
+                    Review::Deferred(commit.fleet.units[&place.id()].fingerprint)
+                }
+                Some(new) => Review::Planned(plan(world.live(place), new).review(&key())),
+            };
+            commit.values(place).into_iter().for_each(|values| world.show(place, values));
+            reviews.insert(place.id(), review);
+        }
+        let merge = Merge { number: PullNumber(tip as u64), has_destroy_label: true, reviews };
+        self.merges.extend(commit.is_reviewed.then(|| (tip, Arc::new(merge))));
+        self.start(sim, None);
+    }
+
+    fn start(&mut self, sim: &mut Simulation<'_>, only: Option<Filter>) {
+        if self.runs.len() >= MAX_RUNS {
+            return;
+        }
+        let (id, history, now) = (sim.next_run(), sim.world.history, sim.world.now);
+        let held = sim.ledger.units.values().filter_map(|record| record.held_plan()).next();
+        let accept = held.map(|held| held.id.clone()).filter(|_| !sim.has_fault(2));
+        if accept.is_some() {
+            mem::take(&mut sim.held).into_iter().for_each(|(place, values)| sim.world.show(place, values));
+        }
+        let ledger = &mut sim.ledger;
+        for number in history.catch_up(ledger, sim.world.tip, now) {
+            let merge = self.merges.get(&number).cloned();
+            merge.into_iter().for_each(|merge| ledger.record(LedgerEvent::Reviewed(&commit_id(number), merge), now));
+        }
+        ledger.record(LedgerEvent::Step { head: history.head(ledger), requested: &Selection::new() }, now);
+        let ended = ledger.standing().filter(|(_, own)| self.runs.iter().all(|run| Some(run.id) != own.run));
+        let ended: Vec<AssignmentId> = ended.map(|(_, own)| own.id).collect();
+        ended.into_iter().for_each(|id| ledger.record(LedgerEvent::AssignmentOver(id), now));
+        let named = only.as_ref().map(|only| history.places.keys().find(|id| only.takes(id)));
+        sim.world.tell(format!("run {id} starts for {named:?}, accepting {accept:?}"));
+        self.runs.push(Run { id, only, accept, first_assignment: ledger.next_assignment(), wave: 0, stage: Stage::Prepare });
+    }
+
+    fn turn(&mut self, sim: &mut Simulation<'_>) -> bool {
+        if self.runs.is_empty() {
+            return false;
+        }
+        let mut run = self.runs.remove(sim.rng.usize(..self.runs.len()));
+        let is_taken = |other: &Run| other.wave == run.wave && matches!(other.stage, Stage::Working(_));
+        let has_the_group = !self.runs.iter().any(is_taken) || sim.broken == Some(Rule::OneAtATime);
+        if sim.has_fault(60) {
+            sim.world.tell(format!("  run {} is cancelled", run.id));
+            sim.world.release(run.id);
+            return true;
+        }
+        let stage = match mem::replace(&mut run.stage, Stage::Prepare) {
+            Stage::Prepare => run.prepare(sim),
+            Stage::AtGate(job) if !has_the_group => Some(Stage::AtGate(job)),
+            Stage::AtGate(job) if sim.has_fault(10) => Some(Stage::Record(job, None)),
+            Stage::AtGate(job) => Some(run.begin_job(*job, sim)),
+            Stage::Working(working) => Some(run.work(working, sim)),
+            Stage::Record(job, results) => run.record(&job.job, results, sim),
+        };
+        self.runs.extend(stage.map(|stage| Run { stage, ..run }));
+        true
+    }
+}
+
+impl Run {
+    fn next_wave(&mut self) -> Option<Stage> {
+        self.wave += 1;
+        (self.wave < WAVES.len()).then_some(Stage::Prepare)
+    }
+
+    fn decide(&self, ledger: &mut Ledger, sim: &Simulation<'_>) -> Decisions {
+        let (head, now) = (sim.world.history.head(ledger), sim.world.now);
+        let named = self.only.as_ref().map(|only| due::or_named(head, ledger, only, |_| true));
+        let scope = named.as_ref().map_or(Scope::Due, Scope::Named);
+        let mut requested = scope.named().clone();
+        requested.retain(|id, _| head.units.get(id).is_some_and(|unit| unit.wave >= Some(self.wave)));
+        ledger.record(LedgerEvent::Step { head, requested: scope.named() }, now);
+        ledger.record(LedgerEvent::Requested(&requested), now);
+        let (first_assignment, failures, batching) = (self.first_assignment, Failures::Retry, Batching::LeftToTheJob);
+        reconcile::reconcile(head, ledger, Request { scope, first_assignment, failures, batching, ..Request::of_a_reader(ledger) }, now)
+    }
+
+    fn prepare(&mut self, sim: &mut Simulation<'_>) -> Option<Stage> {
+        let (mut ledger, now, name) = (mem::take(&mut sim.ledger), sim.world.now, WAVES[self.wave]);
+        let standing = ledger.set_aside_assignment(name, now);
+        let mut decisions = self.decide(&mut ledger, sim);
+        while let Some(wave) = decisions.health_checks.first() {
+            sim.check_health(&mut ledger, *wave);
+            decisions = self.decide(&mut ledger, sim);
+        }
+        let offers = decisions.offers.iter().chain(&decisions.removals).filter(|offer| offer.wave == self.wave);
+        let mut job = WaveJob {
+            wave: name.to_owned(),
+            units: offers.clone().flat_map(|offer| offer.units.clone()).collect(),
+            assigned_at: offers.flat_map(|offer| offer.units.keys().map(|id| (id.clone(), offer.sequence))).collect(),
+            wanted: Default::default(),
+            assignment: None,
+            attempt: 1,
+        };
+        let (is_plain, run) = (self.only.is_none() && self.accept.is_none(), self.only.is_none().then_some(self.id));
+        job.assign_unless_covered(&mut ledger, standing, is_plain, run, now);
+        let head = sim.world.history.head(&ledger);
+        let review = |(id, at): (&UnitId, &_)| (id.clone(), allowed::changes(head, &ledger, id, *at, self.accept.as_ref()));
+        let reviews = job.assigned_at.iter().map(review).collect();
+        let stale = (sim.broken == Some(Rule::Forward)).then(|| ledger.clone());
+        let assigned: Vec<_> = job.assigned_at.iter().map(|(id, at)| format!("{id} at {}", number_of(&ledger, *at))).collect();
+        sim.ledger = ledger;
+        if job.units.is_empty() {
+            return self.next_wave();
+        }
+        sim.world.tell(format!("  run {} assigns {}", self.id, assigned.join(", ")));
+        Some(Stage::AtGate(Box::new(Job { job, reviews, stale })))
+    }
+
+    fn begin_job(&self, job: Job, sim: &mut Simulation<'_>) -> Stage {
+        let mut ledger = job.stale.clone().unwrap_or_else(|| sim.ledger.clone());
+        sim.world.tell(format!("  run {} passes the gate of {}", self.id, job.job.wave));
+        if job.job.is_superseded(&ledger) {
+            let units = wave::superseded(&job.job.units).map(Into::into).collect();
+            let results = job.job.results(&ledger, &ledger, units, 1);
+            return Stage::Record(Box::new(job), Some(Box::new(results)));
+        }
+        let (start, head) = (job.job.start(&mut ledger, 1, sim.world.now), number_of(&ledger, ledger.head_sequence()));
+        let known = Known { run: self.id, turn: sim.world.story.len(), head, is_named: self.only.is_some() };
+        let mut apply = Apply::new(known, Some(start.units), self.first_assignment);
+        (apply.assigned_at, apply.reviews) = (start.assigned_at, Some(job.reviews.clone()));
+        Stage::Working(Box::new((job, Work { before: ledger.clone(), ledger, apply })))
+    }
+
+    fn work(&self, mut working: Box<(Job, Work)>, sim: &mut Simulation<'_>) -> Stage {
+        let (Job { job, stale, .. }, Work { ledger, apply, .. }) = &mut *working;
+        let mut stop = None;
+        if apply.is_between_batches() {
+            stop = (stale.is_none() && job.is_superseded(&sim.ledger)).then_some(Cause::Superseded);
+            (ledger.commands, apply.paused) = (sim.ledger.commands.clone(), sim.world.paused);
+        }
+        if stop.is_none() && apply.turn(ledger, sim) {
+            return Stage::Working(working);
+        }
+        let (job, Work { before, ledger, apply }) = *working;
+        let (head, mut results): (_, RunResults) = (sim.world.history.head(&ledger), apply.results);
+        results.account_for(apply.named.as_ref().unwrap(), head, &apply.decisions, stop);
+        let results = job.job.results(&before, &ledger, results.into_units(), 1);
+        Stage::Record(Box::new(job), Some(Box::new(results)).filter(|_| !sim.has_fault(10)))
+    }
+
+    fn record(&mut self, job: &WaveJob, results: Option<Box<WaveResults>>, sim: &mut Simulation<'_>) -> Option<Stage> {
+        sim.world.tell(format!("  run {} records {}: {}", self.id, job.wave, if results.is_some() { "results" } else { "no result" }));
+        results.iter().for_each(|_| sim.world.note_recorded(self.id));
+        let held_id = HeldId::new(format!("{}-{}", self.id, job.wave));
+        let run = WaveRun { applied_by: &|_| AppliedBy { run: self.id, ..AppliedBy::default() }, held_id: Some(&held_id) };
+        job.record(&mut sim.ledger, &results.unwrap_or_default(), &run, sim.world.now);
+        self.next_wave().filter(|_| !job.is_superseded(&sim.ledger))
+    }
+}

@@ -1,0 +1,70 @@
+//! Drives `reconcile` and `Ledger::record` through seeded histories, and checks every apply that they lead to.
+//!
+//! `history` makes a repository's commits, `laptop` and `actions` act as the two drivers, and `apply` stands in for the
+//! tool. `world` judges from what really happened, and never looks at the ledger.
+
+mod actions;
+mod apply;
+mod history;
+mod laptop;
+mod operator;
+mod world;
+
+use rayon::prelude::*;
+
+use self::{actions::Actions, history::History, laptop::Laptop, operator::Simulation};
+
+const REPOSITORIES: u64 = 500;
+/// Each repository is rolled out this many times, with other faults and in another order.
+const SCHEDULES: u64 = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rule {
+    Reviewed,
+    /// The earlier waves have the change, it did not fail there, and it has baked.
+    Baked,
+    Healthy,
+    NotFrozen,
+    NotPaused,
+    InWindow,
+    Forward,
+    OneAtATime,
+    /// No second cluster of a wave gets a change before the first has had it for the length of the soak.
+    CanaryFirst,
+    Converges,
+}
+
+#[derive(Debug)]
+struct Violation {
+    rule: Rule,
+    story: String,
+}
+
+/// `broken` is a rule that is kept from the engine, or that the driver ignores.
+fn violations(repository: u64, broken: Option<Rule>) -> Vec<Violation> {
+    let history = History::new(repository, broken);
+    let run = |schedule: u64| {
+        let simulation = Simulation::new(&history, repository * SCHEDULES + schedule, broken);
+        if schedule.is_multiple_of(2) { simulation.run(Laptop::default()) } else { simulation.run(Actions::default()) }
+    };
+    (0..SCHEDULES).filter_map(|schedule| run(schedule).err()).collect()
+}
+
+#[test]
+fn every_rule_holds_in_ten_thousand_histories() {
+    let all: Vec<Violation> = (0..REPOSITORIES).into_par_iter().flat_map(|seed| violations(seed, None)).collect();
+    if let Some(shortest) = all.iter().min_by_key(|violation| violation.story.len()) {
+        let counts = itertools::Itertools::counts(all.iter().map(|violation| format!("{:?}", violation.rule)));
+        panic!("{counts:?}\n{}", shortest.story);
+    }
+}
+
+#[test]
+fn each_check_fails_when_its_rule_is_broken() {
+    use Rule::*;
+    for rule in [Reviewed, Baked, Healthy, NotFrozen, NotPaused, InWindow, Forward, OneAtATime, CanaryFirst, Converges]
+    {
+        let is_caught = |seed| violations(seed, Some(rule)).iter().any(|violation| violation.rule == rule);
+        assert!((0..REPOSITORIES).any(is_caught), "{rule:?} was broken, and no check noticed");
+    }
+}
