@@ -1,8 +1,8 @@
 //! Which units are due: those that differ from what the ledger says was applied.
 
-use super::ledger::Ledger;
+use super::{ledger::Ledger, reconcile::wave_of};
 use crate::{
-    model::{hash_key::Hashes, id::UnitId},
+    model::{hash_key::Hashes, id::UnitId, time::Moment},
     repo::{
         affected::{Change, Selected, Selection, add_downstream, everything, filter::Filter},
         fleet::{Fleet, unit::Unit},
@@ -56,6 +56,15 @@ pub fn or_named(fleet: &Fleet, ledger: &Ledger, filter: &Filter, counts: impl Fn
         return units(fleet, ledger, counts);
     }
     everything(fleet).into_iter().chain(removed(fleet, ledger)).filter(|(id, _)| filter.takes(id)).collect()
+}
+
+/// The units that a promotion of the wave at `position` covers. A frozen one must not pass the queue when it thaws.
+pub fn to_promote(fleet: &Fleet, ledger: &Ledger, position: usize, now: Moment) -> Vec<UnitId> {
+    let is_promoted = |id: &UnitId| {
+        let unit = fleet.units.get(id);
+        wave_of(fleet, unit, ledger.get(id)) == position && unit.is_none_or(|unit| fleet.freeze(unit, now).is_none())
+    };
+    units(fleet, ledger, |_| true).into_keys().filter(is_promoted).collect()
 }
 
 pub fn removed(fleet: &Fleet, ledger: &Ledger) -> Selection {

@@ -35,8 +35,29 @@ pub struct Start {
 }
 
 impl WaveJob {
+    /// `standing` is the assignment that was set aside. It is put back and this job is emptied, if the job would add
+    /// nothing to it: its reviewers need not be asked twice, and its run goes on to the later waves. A run that names
+    /// units or gives consent is not `is_plain`, and always adds something. `run` is as in `WaveAssignment`.
+    pub fn assign_unless_covered(
+        &mut self,
+        ledger: &mut Ledger,
+        standing: Option<WaveAssignment>,
+        is_plain: bool,
+        run: Option<u64>,
+        now: Moment,
+    ) {
+        match standing {
+            Some(standing) if self.units.is_empty() || is_plain && self.adds_nothing_to(&standing, ledger) => {
+                ledger.assignments.insert(self.wave.clone(), standing);
+                (self.units, self.wanted, self.assigned_at) = Default::default();
+            }
+            _ if self.units.is_empty() => {}
+            _ => self.assign(ledger, run, now),
+        }
+    }
+
     /// Whether `standing` already has all of these units, with all the changes that this job would bring them.
-    pub fn adds_nothing_to(&self, standing: &WaveAssignment, ledger: &Ledger) -> bool {
+    fn adds_nothing_to(&self, standing: &WaveAssignment, ledger: &Ledger) -> bool {
         self.assigned_at.iter().all(|(id, at)| {
             let record = ledger.get(id).filter(|_| standing.units.contains(id));
             let theirs = record.and_then(|record| Some((record, record.unfinished.get(&standing.id)?)));
@@ -46,8 +67,7 @@ impl WaveJob {
         })
     }
 
-    /// `run` is as in `WaveAssignment`.
-    pub fn assign(&mut self, ledger: &mut Ledger, run: Option<u64>, now: Moment) {
+    fn assign(&mut self, ledger: &mut Ledger, run: Option<u64>, now: Moment) {
         let assignment = *self.assignment.insert(ledger.next_assignment());
         ledger
             .record(LedgerEvent::Assigned { wave: &self.wave, units: self.units.keys().cloned().collect(), run }, now);

@@ -17,6 +17,9 @@ pub mod reconcile;
 pub mod removal;
 pub mod result;
 pub mod reviews;
+pub mod run_results;
+#[cfg(test)]
+mod simulation;
 pub mod status;
 pub mod upstream;
 pub mod wave;

@@ -161,10 +161,5 @@ fn to_promote(head: &Fleet, ledger: &mut Ledger, command: &Command) -> Result<Ve
     let position = position_of(&head.config, command.wave.as_deref().unwrap_or_default())?;
     ledger.record(LedgerEvent::Step { head, requested: &Selection::new() }, command.at);
     let filter = Filter::new(&command.only)?.checked(head.units.keys().chain(ledger.units.keys()))?;
-    let is_promoted = |id: &UnitId| {
-        let unit = head.units.get(id);
-        let is_frozen = unit.is_some_and(|unit| head.freeze(unit, command.at).is_some());
-        reconcile::wave_of(head, unit, ledger.get(id)) == position && filter.takes(id) && !is_frozen
-    };
-    Ok(due::units(head, ledger, |_| true).into_keys().filter(is_promoted).collect())
+    Ok(due::to_promote(head, ledger, position, command.at).into_iter().filter(|id| filter.takes(id)).collect())
 }

@@ -16,23 +16,23 @@ use crate::{
     model::{
         cause::Cause,
         id::{CommitId, Sequence, UnitId},
-        outcome::{Diagnostic, Outcome, Status, Stop},
+        outcome::{Diagnostic, Outcome},
         output::OutputNames,
         text::count,
         time::Moment,
     },
     plan::approval::{Approval, Consent},
     repo::{
-        affected::{Selected, Selection},
+        affected::Selection,
         fleet::{Fleet, unit::Unit},
     },
     rollout::{
         assignment::Task,
         ledger::{Ending, Ledger, LedgerEvent},
         queue::cluster_or_stack,
-        reconcile::{Decisions, Offer, Request, Wait, reconcile},
-        result,
+        reconcile::{Decisions, Next, Offer, Request, reconcile},
         result::{Event, UnitResult},
+        run_results::RunResults,
         upstream::{Upstream, Upstreams, WantedOutputs},
     },
     system::{clock, terminal},
@@ -72,7 +72,7 @@ pub enum News {
 /// What a run has gathered so far.
 #[derive(Default)]
 struct Gathered {
-    results: BTreeMap<UnitId, UnitResult>,
+    results: RunResults,
     /// By commit, what the applied units give to those that need them.
     upstreams: BTreeMap<Sequence, Upstreams>,
     /// By wave, why its health check failed.
@@ -96,45 +96,36 @@ impl Driver<'_> {
             self.recorder.note(LedgerEvent::Step { head, requested: rollout.request.scope.named() })?;
             let decisions =
                 decide(head, &self.recorder.ledger(), Request { newer: gathered.newer.as_deref(), ..rollout.request });
-            let next = if decisions.offers.is_empty() { &decisions.removals[..] } else { &decisions.offers[..1] };
-            let ids = next.iter().flat_map(|offer| offer.units.keys().cloned()).collect_vec();
-            // A worker refuses only what `reconcile` then refuses too. This keeps a mistake in that from becoming a loop.
-            if stop.is_some() || came_to_nothing.take().is_some_and(|last| last == ids) {
-                break (decisions, stop);
-            } else if let Some(wave) = decisions.health_checks.first() {
-                self.check_health(*wave, &mut gathered).await?;
-            } else if !next.is_empty() {
-                let results = self.assign(rollout, next, &mut gathered).await?;
-                came_to_nothing = results.iter().all(|result| Ending::of(result).is_none()).then_some(ids);
-                results.into_iter().for_each(|result| gathered.add(result));
-            } else if let Some((wave, until)) = next_soak(&decisions).filter(|_| rollout.soaks == Soaks::WaitOut) {
-                self.soak(wave, until).await?;
-                has_soaked = true;
-            } else {
-                break (decisions, None);
+            match decisions.next() {
+                _ if stop.is_some() => break (decisions, stop),
+                Next::CheckHealth(wave) => self.check_health(wave, &mut gathered).await?,
+                Next::Assign(offers) => {
+                    let ids = offers.iter().flat_map(|offer| offer.units.keys().cloned()).collect_vec();
+                    // A worker refuses only what `reconcile` then refuses too. A mistake in that must not become a loop.
+                    if came_to_nothing.take().is_some_and(|last| last == ids) {
+                        break (decisions, None);
+                    }
+                    let results = self.assign(rollout, offers, &mut gathered).await?;
+                    came_to_nothing = results.iter().all(|result| Ending::of(result).is_none()).then_some(ids);
+                    results.into_iter().for_each(|result| gathered.results.add(result));
+                }
+                Next::Soak { wave, until } if rollout.soaks == Soaks::WaitOut => {
+                    self.soak(wave, until).await?;
+                    (has_soaked, came_to_nothing) = (true, None);
+                }
+                Next::Soak { .. } | Next::End => break (decisions, None),
             }
         };
-        for (id, selected) in rollout.selection {
-            if gathered
-                .results
-                .get(id)
-                .is_none_or(|result| Ending::of(result).is_none_or(|own| own == Ending::HasChanges))
-            {
-                let mut outcome = not_run(head, id, selected, &decisions, stop.clone());
-                if let Some(Cause::Unhealthy(wave)) = &outcome.cause {
-                    outcome.errors = gathered.unhealthy.get(wave).cloned().unwrap_or_default();
-                }
-                gathered.results.insert(id.clone(), outcome.into());
+        gathered.results.account_for(rollout.selection, head, &decisions, stop);
+        let mut units = gathered.results.into_units();
+        for UnitResult { outcome, .. } in &mut units {
+            if let Some(Cause::Unhealthy(wave)) = &outcome.cause {
+                outcome.errors = gathered.unhealthy.get(wave).cloned().unwrap_or_default();
             }
         }
-        Ok(Results {
-            units: gathered.results.into_values().collect(),
-            upstreams: gathered.upstreams.into_values().flatten().collect(),
-        })
+        Ok(Results { units, upstreams: gathered.upstreams.into_values().flatten().collect() })
     }
 
-    /// `offers` is one offer of applies, or all removals. Those go together, because a removed unit may need one of
-    /// another wave.
     async fn assign(
         &self,
         rollout: &Rollout<'_>,
@@ -253,61 +244,8 @@ pub fn decide(head: &Fleet, ledger: &Ledger, request: Request<'_>) -> Decisions 
     decisions
 }
 
-impl Gathered {
-    /// A unit that gets an older commit first has two results. The report keeps the one that says more.
-    fn add(&mut self, mut result: UnitResult) {
-        match self.results.remove(&result.outcome.id) {
-            Some(earlier)
-                if earlier.is_done()
-                    && Ending::of(&result).is_none_or(|own| matches!(own, Ending::Skipped | Ending::HasChanges)) =>
-            {
-                result = earlier;
-            }
-            Some(earlier) => {
-                result.undo =
-                    earlier.undo.into_iter().chain(result.undo).reduce(|first, second| [first, second].concat());
-                if earlier.outcome.status == Status::Applied && result.outcome.status == Status::NoChanges {
-                    result.outcome = earlier.outcome;
-                }
-            }
-            None => {}
-        }
-        self.results.insert(result.outcome.id.clone(), result);
-    }
-}
-
-fn next_soak(decisions: &Decisions) -> Option<(&str, Moment)> {
-    let soak = |wait| if let &Wait::Soaking { ref wave, until } = wait { Some((wave.as_str(), until)) } else { None };
-    decisions.waits.values().filter_map(soak).min_by_key(|(_, until)| *until)
-}
-
 fn cannot_load(offer: &Offer, commit: &CommitId, error: &anyhow::Error) -> Vec<UnitResult> {
     let fix = "fix: fetch that commit, or skip it with `fleetrun rollout promote`";
     let error = Diagnostic::new(format!("cannot load commit {}", commit.short()), format!("{error:#}\n{fix}"));
     offer.units.keys().map(|id| Outcome::failed(id.clone(), error.clone()).into()).collect()
-}
-
-/// The outcome of a unit whose turn did not come. `stop` is why the run ended early.
-pub fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions, stop: Option<Cause>) -> Outcome {
-    let wait = decisions.waits.get(id).cloned();
-    let is_offered = || decisions.offers.iter().any(|offer| offer.units.contains_key(id));
-    let Some(unit) = head.units.get(id) else {
-        let wait = wait.filter(|wait| {
-            wait.until().is_some() || matches!(wait, Wait::Frozen(..) | Wait::Paused { .. } | Wait::Unhealthy(_))
-        });
-        let stop = stop.map(Stop::Skipped).or(wait.map(Wait::into_stop)).unwrap_or(Stop::Skipped(Cause::Removed));
-        return Outcome { reasons: selected.reasons.clone(), ..Outcome::stopped(id.clone(), stop) };
-    };
-    let mut outcome = result::new_outcome(head, unit, Some(selected));
-    outcome.stop(match (wait, stop) {
-        (Some(wait @ (Wait::Frozen(..) | Wait::Excluded | Wait::UpstreamFailed(_))), _) | (Some(wait), None) => {
-            wait.into_stop()
-        }
-        (None, _) if !is_offered() => Stop::Skipped(Cause::InputsUnchanged),
-        (_, Some(cause)) => Stop::Skipped(cause),
-        (None, None) => {
-            Diagnostic::new("it was assigned, and did not start", "fix: run again with -v to see why").into()
-        }
-    });
-    outcome
 }

@@ -123,6 +123,13 @@ impl Ledger {
         ids.into_iter().for_each(|id| self.record(LedgerEvent::AssignmentOver(id), now));
     }
 
+    /// Ends the wave's assignment and returns it, so that `reconcile` can say what the wave would be given afresh.
+    pub fn set_aside_assignment(&mut self, wave: &str, now: Moment) -> Option<WaveAssignment> {
+        let standing = self.assignments.get(wave).filter(|own| !own.units.is_empty())?.clone();
+        self.record(LedgerEvent::AssignmentOver(standing.id), now);
+        Some(standing)
+    }
+
     pub fn record(&mut self, event: LedgerEvent<'_>, now: Moment) {
         match event {
             LedgerEvent::Commit(new) => self.note_commit(new, now),

@@ -89,6 +89,33 @@ pub struct BatchLimits {
     pub only_if_empty: BTreeSet<UnitId>,
 }
 
+/// What a run that takes one assignment at a time does next.
+pub enum Next<'a> {
+    CheckHealth(usize),
+    /// One offer of applies, or all removals. Those go together, because a removed unit may need one of another wave.
+    Assign(&'a [Offer]),
+    Soak {
+        wave: &'a str,
+        until: Moment,
+    },
+    End,
+}
+
+impl Decisions {
+    pub fn next(&self) -> Next<'_> {
+        let offers = self.offers.get(..1).unwrap_or(&self.removals);
+        let soak =
+            |wait| if let &Wait::Soaking { ref wave, until } = wait { Some((until, wave.as_str())) } else { None };
+        match self.health_checks.first() {
+            Some(wave) => Next::CheckHealth(*wave),
+            None if !offers.is_empty() => Next::Assign(offers),
+            None => {
+                self.waits.values().filter_map(soak).min().map_or(Next::End, |(until, wave)| Next::Soak { wave, until })
+            }
+        }
+    }
+}
+
 impl Request<'_> {
     /// For showing how things stand.
     pub fn of_a_reader(ledger: &Ledger) -> Self {

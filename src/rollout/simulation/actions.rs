@@ -117,7 +117,14 @@ impl Driver for Actions {
         ended.into_iter().for_each(|id| ledger.record(LedgerEvent::AssignmentOver(id), now));
         let named = only.as_ref().map(|only| history.places.keys().find(|id| only.takes(id)));
         sim.world.tell(format!("run {id} starts for {named:?}, accepting {accept:?}"));
-        self.runs.push(Run { id, only, accept, first_assignment: ledger.next_assignment(), wave: 0, stage: Stage::Prepare });
+        self.runs.push(Run {
+            id,
+            only,
+            accept,
+            first_assignment: ledger.next_assignment(),
+            wave: 0,
+            stage: Stage::Prepare,
+        });
     }
 
     fn turn(&mut self, sim: &mut Simulation<'_>) -> bool {
@@ -160,7 +167,12 @@ impl Run {
         ledger.record(LedgerEvent::Step { head, requested: scope.named() }, now);
         ledger.record(LedgerEvent::Requested(&requested), now);
         let (first_assignment, failures, batching) = (self.first_assignment, Failures::Retry, Batching::LeftToTheJob);
-        reconcile::reconcile(head, ledger, Request { scope, first_assignment, failures, batching, ..Request::of_a_reader(ledger) }, now)
+        reconcile::reconcile(
+            head,
+            ledger,
+            Request { scope, first_assignment, failures, batching, ..Request::of_a_reader(ledger) },
+            now,
+        )
     }
 
     fn prepare(&mut self, sim: &mut Simulation<'_>) -> Option<Stage> {
@@ -183,10 +195,12 @@ impl Run {
         let (is_plain, run) = (self.only.is_none() && self.accept.is_none(), self.only.is_none().then_some(self.id));
         job.assign_unless_covered(&mut ledger, standing, is_plain, run, now);
         let head = sim.world.history.head(&ledger);
-        let review = |(id, at): (&UnitId, &_)| (id.clone(), allowed::changes(head, &ledger, id, *at, self.accept.as_ref()));
+        let review =
+            |(id, at): (&UnitId, &_)| (id.clone(), allowed::changes(head, &ledger, id, *at, self.accept.as_ref()));
         let reviews = job.assigned_at.iter().map(review).collect();
         let stale = (sim.broken == Some(Rule::Forward)).then(|| ledger.clone());
-        let assigned: Vec<_> = job.assigned_at.iter().map(|(id, at)| format!("{id} at {}", number_of(&ledger, *at))).collect();
+        let assigned: Vec<_> =
+            job.assigned_at.iter().map(|(id, at)| format!("{id} at {}", number_of(&ledger, *at))).collect();
         sim.ledger = ledger;
         if job.units.is_empty() {
             return self.next_wave();
@@ -228,10 +242,16 @@ impl Run {
     }
 
     fn record(&mut self, job: &WaveJob, results: Option<Box<WaveResults>>, sim: &mut Simulation<'_>) -> Option<Stage> {
-        sim.world.tell(format!("  run {} records {}: {}", self.id, job.wave, if results.is_some() { "results" } else { "no result" }));
+        sim.world.tell(format!(
+            "  run {} records {}: {}",
+            self.id,
+            job.wave,
+            if results.is_some() { "results" } else { "no result" }
+        ));
         results.iter().for_each(|_| sim.world.note_recorded(self.id));
         let held_id = HeldId::new(format!("{}-{}", self.id, job.wave));
-        let run = WaveRun { applied_by: &|_| AppliedBy { run: self.id, ..AppliedBy::default() }, held_id: Some(&held_id) };
+        let run =
+            WaveRun { applied_by: &|_| AppliedBy { run: self.id, ..AppliedBy::default() }, held_id: Some(&held_id) };
         job.record(&mut sim.ledger, &results.unwrap_or_default(), &run, sim.world.now);
         self.next_wave().filter(|_| !job.is_superseded(&sim.ledger))
     }

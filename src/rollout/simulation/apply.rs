@@ -68,9 +68,13 @@ struct Batch {
 pub fn plan(old: Option<Live>, new: Live) -> PlannedChanges {
     let flat = |live: Live| [("a", Some(live.values[0])), ("b", Some(live.values[1])), ("input", live.input)];
     let changed = flat(new).into_iter().filter(|own| old.is_none_or(|old| !flat(old).contains(own)));
-    let known = |(name, value): (&str, Option<usize>)| Some((name.to_owned(), PlannedValue::Known { value: value?.into(), is_secret: false }));
-    let (values, action): (BTreeMap<_, _>, _) = (changed.filter_map(known).collect(), if old.is_some() { Action::Update } else { Action::Create });
-    let change = PlannedChange { address: "thing".into(), action, is_output: false, deposed: false, reason: None, values };
+    let known = |(name, value): (&str, Option<usize>)| {
+        Some((name.to_owned(), PlannedValue::Known { value: value?.into(), is_secret: false }))
+    };
+    let (values, action): (BTreeMap<_, _>, _) =
+        (changed.filter_map(known).collect(), if old.is_some() { Action::Update } else { Action::Create });
+    let change =
+        PlannedChange { address: "thing".into(), action, is_output: false, deposed: false, reason: None, values };
     PlannedChanges([change].into_iter().filter(|change| !change.values.is_empty()).collect())
 }
 
@@ -81,7 +85,20 @@ fn outputs(net: Live) -> Outputs {
 impl Apply {
     pub fn new(known: Known, named: Option<Selection>, first_assignment: AssignmentId) -> Self {
         let (assigned_at, reviews, paused, results, decisions, started, batch, upstreams) = Default::default();
-        Self { known, named, first_assignment, assigned_at, reviews, waits_out_soaks: true, paused, results, decisions, started, batch, upstreams }
+        Self {
+            known,
+            named,
+            first_assignment,
+            assigned_at,
+            reviews,
+            waits_out_soaks: true,
+            paused,
+            results,
+            decisions,
+            started,
+            batch,
+            upstreams,
+        }
     }
 
     pub fn is_between_batches(&self) -> bool {
@@ -142,11 +159,18 @@ impl Apply {
     }
 
     fn veto(&self, place: Place, batch: &Batch, ledger: &Ledger, sim: &Simulation<'_>) -> Result<(), Stop> {
-        let wait = reconcile::veto(sim.world.history.head(ledger), ledger, &place.id(), batch.attempt.sequence, sim.world.now);
+        let wait =
+            reconcile::veto(sim.world.history.head(ledger), ledger, &place.id(), batch.attempt.sequence, sim.world.now);
         wait.map_or(Ok(()), |wait| Err(wait.into_stop()))
     }
 
-    fn destroy(&mut self, place: Place, batch: &Batch, ledger: &mut Ledger, sim: &mut Simulation<'_>) -> Result<UnitResult, Stop> {
+    fn destroy(
+        &mut self,
+        place: Place,
+        batch: &Batch,
+        ledger: &mut Ledger,
+        sim: &mut Simulation<'_>,
+    ) -> Result<UnitResult, Stop> {
         self.veto(place, batch, ledger, sim)?;
         self.change(place, None, batch.attempt, ledger, sim)?;
         Ok(Outcome::new(place.id(), Status::Destroyed).into())
@@ -207,7 +231,14 @@ impl Apply {
         Ok(UnitResult { applied: Some(applied), ..outcome.into() })
     }
 
-    fn change(&mut self, place: Place, new: Option<Live>, attempt: Attempt, ledger: &mut Ledger, sim: &mut Simulation<'_>) -> Result<(), Stop> {
+    fn change(
+        &mut self,
+        place: Place,
+        new: Option<Live>,
+        attempt: Attempt,
+        ledger: &mut Ledger,
+        sim: &mut Simulation<'_>,
+    ) -> Result<(), Stop> {
         let number = number_of(ledger, attempt.sequence);
         let commit = new.map(|_| commit_id(number));
         ledger.record(LedgerEvent::Unit(&place.id(), Event::Started(commit.as_ref()), attempt), sim.world.now);

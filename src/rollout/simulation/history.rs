@@ -14,10 +14,9 @@ use crate::{
     },
     repo::{
         affected::edits::Edits,
-        config::Config,
+        config::{Config, source::Source},
         fleet::{Cache, Fleet},
         tree::Tree,
-        yaml::Source,
     },
     rollout::{
         due,
@@ -190,7 +189,8 @@ impl Settings {
             let mut add = |rule: Rule, is_set: bool, line: String| {
                 text.extend((is_set && broken != Some(rule)).then(|| format!("    {line}\n")))
             };
-            let (is_prod, window) = (name == "prod", format!("from: '0{}:00', to: '{}:00'", OPEN_HOURS.start, OPEN_HOURS.end));
+            let (is_prod, window) =
+                (name == "prod", format!("from: '0{}:00', to: '{}:00'", OPEN_HOURS.start, OPEN_HOURS.end));
             add(Rule::Baked, !is_prod && self.bake > 0, format!("bake: {}s", self.bake));
             add(Rule::Healthy, !is_prod && self.has_health, "health: slo".into());
             add(Rule::InWindow, is_prod && self.has_window, format!("window: {{{window}, zone: UTC}}"));

@@ -109,18 +109,24 @@ impl<'a> Simulation<'a> {
             }
             // Only a person can say that a change is right for one wave after it was reverted in an earlier one.
             let waits = self.waits().into_iter().filter(|(_, wait)| matches!(wait, Wait::RevertedEarlier { .. }));
-            waits.map(|(place, _)| place.wave()).unique().for_each(|wave| self.command(CommandKind::Promote, Some(wave)));
+            waits
+                .map(|(place, _)| place.wave())
+                .unique()
+                .for_each(|wave| self.command(CommandKind::Promote, Some(wave)));
             self.world.now.0 += 7 * HOUR;
         }
         let (world, waits) = (&self.world, self.waits());
         let differs = |place: &&Place| world.live(**place) != world.wanted(**place, world.tip);
         let behind = world.history.places.values().filter(differs).map(|place| place.id()).collect_vec();
-        self.world.check(Rule::Converges, behind.is_empty() && waits.is_empty(), || format!("{behind:?} are behind: {waits:?}"));
+        self.world.check(Rule::Converges, behind.is_empty() && waits.is_empty(), || {
+            format!("{behind:?} are behind: {waits:?}")
+        });
     }
 
     fn waits(&self) -> Vec<(Place, Wait)> {
         let (history, ledger) = (self.world.history, &self.ledger);
-        let decisions = reconcile::reconcile(history.head(ledger), ledger, Request::of_a_reader(ledger), self.world.now);
+        let decisions =
+            reconcile::reconcile(history.head(ledger), ledger, Request::of_a_reader(ledger), self.world.now);
         decisions.waits.into_iter().map(|(id, wait)| (history.places[&id], wait)).collect()
     }
 

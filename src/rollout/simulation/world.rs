@@ -96,7 +96,10 @@ impl<'a> World<'a> {
     /// What the commit asks for, once all that the unit needs is applied.
     pub fn wanted(&self, place: Place, commit: usize) -> Option<Live> {
         let commit = &self.history.commits[commit];
-        Some(Live { values: commit.values(place)?, input: commit.values(place.net()).filter(|_| place.is_app).map(|net| net[0]) })
+        Some(Live {
+            values: commit.values(place)?,
+            input: commit.values(place.net()).filter(|_| place.is_app).map(|net| net[0]),
+        })
     }
 
     pub fn merge(&mut self) {
@@ -117,7 +120,10 @@ impl<'a> World<'a> {
     }
 
     pub fn promote(&mut self, wave: usize, head: usize) {
-        self.units.iter_mut().filter(|(place, _)| place.wave() == wave).for_each(|(_, unit)| unit.promoted = Some(head));
+        self.units
+            .iter_mut()
+            .filter(|(place, _)| place.wave() == wave)
+            .for_each(|(_, unit)| unit.promoted = Some(head));
     }
 
     /// The results that `run` has so far have reached the ledger.
@@ -135,7 +141,7 @@ impl<'a> World<'a> {
     }
 
     pub fn release(&mut self, run: u64) {
-        self.units.values_mut().for_each(|unit| drop(unit.taken_by.take_if(|own| *own == run)));
+        self.units.values_mut().filter(|unit| unit.taken_by == Some(run)).for_each(|unit| unit.taken_by = None);
     }
 
     /// An apply that changes something begins. `new` is `None` for a destroy.
@@ -181,7 +187,8 @@ impl<'a> World<'a> {
 
     /// Since when the unit has been as `commit` or a later one asks.
     fn has_had(&self, place: Place, commit: usize) -> Option<Moment> {
-        let is_asked_for = |values: Values| (commit..=self.tip).any(|own| self.history.commits[own].values(place) == Some(values));
+        let is_asked_for =
+            |values: Values| (commit..=self.tip).any(|own| self.history.commits[own].values(place) == Some(values));
         self.units[&place].finished.iter().find(|(_, values)| is_asked_for(*values)).map(|(at, _)| *at)
     }
 
@@ -198,7 +205,8 @@ impl<'a> World<'a> {
                 continue;
             }
             let baked_at = self.has_had(earlier, commit).map(|at| Moment(at.0 + settings.bake));
-            let is_healthy = !settings.has_health || self.healthy_at[earlier.wave()].iter().any(|at| Some(*at) > baked_at);
+            let is_healthy =
+                !settings.has_health || self.healthy_at[earlier.wave()].iter().any(|at| Some(*at) > baked_at);
             let what = || format!("{} gets {commit} too soon after {}", place.id(), earlier.id());
             self.check(Rule::Baked, baked_at.is_some_and(|at| at <= self.now), what);
             self.check(Rule::Healthy, is_healthy, what);
@@ -209,13 +217,18 @@ impl<'a> World<'a> {
         let Some(soak) = self.history.settings.soak.filter(|_| place.wave() == 2) else { return };
         let at = |cluster: Cluster| Place { cluster, ..place };
         let keeps_it = |cluster: Cluster| {
-            let has_it = |own: usize| self.history.commits[own].values(at(cluster)).is_some_and(|own| own.contains(&commit));
+            let has_it =
+                |own: usize| self.history.commits[own].values(at(cluster)).is_some_and(|own| own.contains(&commit));
             (commit..=known.head).all(has_it) && self.units[&at(cluster)].promoted < Some(commit)
         };
         let is_known = |own: &&Begun| own.run == known.run || own.recorded.is_some_and(|turn| turn < known.turn);
         let others = self.begun.iter().filter(|own| own.commit == commit && own.cluster.0 == place.wave());
         let has_a_canary = others.clone().filter(is_known).any(|own| keeps_it(own.cluster));
-        let has_soaked = others.into_iter().any(|own| self.has_had(at(own.cluster), commit).is_some_and(|at| at.0 + soak <= self.now.0));
-        self.check(Rule::CanaryFirst, !has_a_canary || has_soaked, || format!("{} does not wait for the canary of {commit}", place.id()));
+        let has_soaked = others
+            .into_iter()
+            .any(|own| self.has_had(at(own.cluster), commit).is_some_and(|at| at.0 + soak <= self.now.0));
+        self.check(Rule::CanaryFirst, !has_a_canary || has_soaked, || {
+            format!("{} does not wait for the canary of {commit}", place.id())
+        });
     }
 }

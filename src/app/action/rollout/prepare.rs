@@ -7,11 +7,7 @@ use itertools::Itertools;
 
 use super::Rollout;
 use crate::{
-    app::{
-        Exit,
-        applied_configs::AppliedConfigs,
-        driver::rollout::{decide, not_run},
-    },
+    app::{Exit, applied_configs::AppliedConfigs, driver::rollout::decide},
     formats::v1::artifacts::{ProgressFile, ResultFile},
     model::{
         id::UnitId,
@@ -27,6 +23,7 @@ use crate::{
         reconcile::{Batching, Decisions, Failures, Request, Scope, Wait},
         removal, result,
         result::WaveResults,
+        run_results::not_run,
         wave,
         wave::{NextWave, Progress, WaveJob},
     },
@@ -168,23 +165,19 @@ impl Rollout<'_> {
             head.config.gates() == self.fleet.config.gates(),
             "a newer commit has changed the waves, so this run's workflow cannot go on\n  fix: see the run of that commit"
         );
-        let name = &head.config.waves[position].name;
-        let standing = ledger.assignments.get(name).cloned().filter(|own| !own.units.is_empty());
-        standing.iter().for_each(|own| ledger.record(LedgerEvent::AssignmentOver(own.id), now));
+        let standing = ledger.set_aside_assignment(&head.config.waves[position].name, now);
         let decisions = self.decide(&head, ledger, progress, position);
         let (mut job, decided) = self.next_job(&head, ledger, progress, position, &decisions);
         job::record_decided(ledger, &decided, now);
         let wave::Request { only, allow_destroy, accept, .. } = &progress.request;
         let is_plain = only.is_empty() && !allow_destroy && accept.is_none();
-        match standing {
-            // Its reviewers need not be asked twice, and its run goes on to the later waves.
-            Some(standing) if job.units.is_empty() || is_plain && job.adds_nothing_to(&standing, ledger) => {
-                ledger.assignments.insert(name.clone(), standing);
-                (job.units, job.wanted, job.assigned_at) = Default::default();
-            }
-            _ if job.units.is_empty() => {}
-            _ => job.assign(ledger, only.is_empty().then(|| self.step.runner.run_id().run), now),
-        }
+        job.assign_unless_covered(
+            ledger,
+            standing,
+            is_plain,
+            only.is_empty().then(|| self.step.runner.run_id().run),
+            now,
+        );
         let mut offers = decisions.offers.iter().chain(&decisions.removals);
         let has_work = !job.units.is_empty() || offers.any(|offer| offer.wave > position) || !decided.is_empty();
         Ok((job, decided, has_work))
