@@ -49,6 +49,7 @@ stages:
       container_name: "{{ cluster.env }}"
       key: "{{ cluster.region }}/{{ cluster.name }}/stage2.tfstate"
 
+promotion: per-change
 waves:
   - name: fleet
     stages: [fleet]

@@ -28,6 +28,7 @@ stages:
     backend:
       path: "{{ env.DEMO_STATE | default(env.HOME ~ '/.local/state/fleetrun-demo') }}/{{ cluster.name }}/addons.tfstate"
 
+promotion: per-change
 waves:
   - {name: fleet, stages: [fleet]}
   - {name: staging, when: cluster.env == 'staging'}

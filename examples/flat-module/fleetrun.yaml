@@ -35,6 +35,7 @@ stages:
     backend:
       path: "{{ env.HOME }}/.local/state/fleetrun-flat-module/{{ cluster.env }}/{{ cluster.name }}/core-config.tfstate"
 
+promotion: per-change
 waves:
   - {name: staging, when: cluster.env == 'staging', environment: staging}
   - {name: prod, when: cluster.env == 'prod', environment: prod, approval: true}

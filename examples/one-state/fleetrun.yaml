@@ -25,6 +25,7 @@ stages:
     backend:
       path: "{{ env.HOME }}/.local/state/fleetrun-one-state/{{ cluster.name }}.tfstate"
 
+promotion: per-change
 waves:
   - {name: all, environment: production, approval: true}
 

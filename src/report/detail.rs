@@ -18,6 +18,8 @@ pub struct Detail {
     pub error_lines: usize,
     pub errors: usize,
     pub dangers: usize,
+    /// Whether it says what merging the change allows.
+    pub is_for_reviewers: bool,
     /// What has been left out so far, in the words of the report's footer.
     pub shed: &'static str,
 }
@@ -68,6 +70,7 @@ impl Detail {
         outliers: Self::ALL,
         variants: Self::ALL,
         error_lines: 200,
+        is_for_reviewers: true,
         errors: Self::ALL,
         dangers: Self::ALL,
         shed: "",
@@ -75,7 +78,7 @@ impl Detail {
     /// A comment is for reading, so even one that has room does not list thousands of names.
     pub const READABLE: Self = Self { minor_details: 30, names: 250, value_chars: 1000, ..Self::EVERYTHING };
     /// Lists are short at a terminal, where each unit has had a line of progress already.
-    pub const TERMINAL: Self = Self { minor_details: 12, names: 12, ..Self::EVERYTHING };
+    pub const TERMINAL: Self = Self { is_for_reviewers: false, minor_details: 12, names: 12, ..Self::EVERYTHING };
 
     /// This level of detail, then the level after each of `CUTS` in turn.
     pub fn and_less(self) -> impl Iterator<Item = Self> {

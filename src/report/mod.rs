@@ -18,13 +18,15 @@ mod title;
 pub mod words;
 pub mod workflows;
 
+use std::collections::BTreeMap;
+
 use self::{detail::Detail, document::Block, groups::Analysis, text::Colours};
-use crate::model::{
+use crate::{model::{
     id::CommitId,
     outcome::Outcome,
     problem::Problem,
     secret::{Scrub, Scrubber},
-};
+}, repo::config::Deferred};
 
 /// GitHub refuses a comment of more than 65,536 characters. Counting bytes is safe, and leaves room for a marker.
 pub const COMMENT_BYTES: usize = 65_000;
@@ -48,6 +50,8 @@ pub struct Report {
     pub has_edits: bool,
     /// In order, each with the environment that gates it.
     pub waves: Vec<(String, Option<String>)>,
+    /// For a plan that is reviewed: by wave, what merging means for a unit that is deferred.
+    pub deferred: BTreeMap<String, Deferred>,
     /// The command that gives this report on a laptop.
     pub command: Option<String>,
     /// Links to the full report, as label and URL.

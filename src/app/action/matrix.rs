@@ -180,5 +180,6 @@ pub async fn report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Revie
     outcomes
         .extend(removal::listed(&split.selection).inspect(|gone| reviews.extend([(gone.id.clone(), Review::Removed)])));
     let outcomes = outcomes.into_iter().sorted_by(|a, b| a.id.cmp(&b.id)).collect();
-    Ok((Report { outcomes, problems: split.warnings, waves: split.fleet.config.gates(), ..Report::default() }, reviews))
+    let (waves, deferred) = (split.fleet.config.gates(), split.fleet.config.deferred_by_wave());
+    Ok((Report { outcomes, problems: split.warnings, waves, deferred, ..Report::default() }, reviews))
 }

@@ -63,5 +63,6 @@ async fn plan(
         [checkout.warnings.clone(), affected::warnings(&checkout.base, &checkout.fleet, &selection, clock::now())]
             .concat(),
     );
-    Ok((Report { problems, ..checkout.report(project, result::outcomes(results)) }, reviews))
+    let deferred = checkout.fleet.config.deferred_by_wave();
+    Ok((Report { problems, deferred, ..checkout.report(project, result::outcomes(results)) }, reviews))
 }

@@ -27,7 +27,7 @@ use crate::{
     rollout::{
         due,
         ledger::{Command, CommandKind, Ledger, LedgerEvent},
-        overview, reconcile,
+        overview,
     },
     system::{
         clock, secrets,

@@ -55,7 +55,8 @@ pub fn candidates(tree: &Tree, home: &RepoPath, name: &str, action: &str) -> Vec
     let start =
         format!("# fleetrun's config. `fleetrun schema` describes every key.\nversion: 1\ntool: {}\n", findings.tool);
     let end = format!(
-        "\ngithub:\n  # The repository that you take fleetrun from, pinned to a commit.\n  action: {}\n",
+        "\n# A change that is stuck in one wave holds back only the units that it changes.\npromotion: per-change\n\
+         \ngithub:\n  # The repository that you take fleetrun from, pinned to a commit.\n  action: {}\n",
         scalar(action)
     );
     layouts

@@ -13,7 +13,7 @@ pub mod template;
 pub mod window;
 pub mod yaml;
 
-use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use globset::GlobMatcher;
 use serde_json::Value as Json;
@@ -213,6 +213,10 @@ impl Config {
     /// The waves in order, each with the environment that gates it.
     pub fn gates(&self) -> Vec<(String, Option<String>)> {
         self.waves.iter().map(|wave| (wave.name.clone(), wave.environment.clone())).collect()
+    }
+
+    pub fn deferred_by_wave(&self) -> BTreeMap<String, Deferred> {
+        self.waves.iter().map(|wave| (wave.name.clone(), wave.deferred)).collect()
     }
 
     pub fn wave(&self, position: Option<usize>) -> Option<&Wave> {

@@ -13,11 +13,11 @@ use super::{
     names::Names,
     problems, title,
 };
-use crate::model::{
+use crate::{model::{
     cause::Cause,
     outcome::{Outcome, RemarkKind, Status},
     text::{count, shorten},
-};
+}, repo::config::Deferred};
 
 /// A list of names longer than this is folded away.
 const NAMES_IN_PLACE: usize = 4;
@@ -218,18 +218,35 @@ impl<'a> Page<'a> {
     fn waiting(&mut self) {
         let is_blocked =
             |outcome: &&Outcome| outcome.status == Status::Skipped && outcome.cause != Some(Cause::InputsUnchanged);
-        let sections = [
-            ("Held", self.with(Status::Held)),
-            ("Deferred until what they need is applied", self.with(Status::Deferred)),
-            ("Not run", self.report.outcomes.iter().filter(is_blocked).collect()),
-        ];
-        for (heading, outcomes) in sections.into_iter().filter(|(_, outcomes)| !outcomes.is_empty()) {
-            self.add(Block::Heading(say(format!("{heading}: {}", count(outcomes.len(), "unit")))));
-            let causes = group_by_text(
-                outcomes.into_iter().filter_map(|outcome| Some((outcome, outcome.cause.as_ref()?.to_string()))),
-            );
-            self.list(&causes, self.detail.minor_details.max(1), "causes");
+        self.causes("Held", self.with(Status::Held));
+        self.causes("Deferred until what they need is applied", self.with(Status::Deferred));
+        self.what_merging_allows();
+        self.causes("Not run", self.report.outcomes.iter().filter(is_blocked).collect());
+    }
+
+    fn causes(&mut self, heading: &str, outcomes: Vec<&'a Outcome>) {
+        if outcomes.is_empty() {
+            return;
         }
+        self.add(Block::Heading(say(format!("{heading}: {}", count(outcomes.len(), "unit")))));
+        let causes = outcomes.into_iter().filter_map(|outcome| Some((outcome, outcome.cause.as_ref()?.to_string())));
+        self.list(&group_by_text(causes), self.detail.minor_details.max(1), "causes");
+    }
+
+    /// A reviewer approves the deferred units without having seen their plans.
+    fn what_merging_allows(&mut self) {
+        let waves = self.with(Status::Deferred).into_iter().filter_map(|outcome| outcome.wave.as_ref()).unique();
+        let rules = waves.filter_map(|wave| Some((wave, *self.report.deferred.get(wave)?))).collect_vec();
+        if rules.is_empty() || !self.detail.is_for_reviewers {
+            return;
+        }
+        let holding = rules.iter().filter(|(_, rule)| *rule == Deferred::Hold).map(|(wave, _)| *wave).collect_vec();
+        let allows = || Line::default().strong("Merging allows any create or update in a deferred unit");
+        self.add(Block::Paragraph(match holding.len() {
+            0 => allows().words("."),
+            all if all == rules.len() => say("After the merge, their plans are held until someone accepts them."),
+            _ => allows().words(", except in ").codes(holding, NAMES_IN_PLACE).words(", where its plan is held."),
+        }));
     }
 
     fn minor_details(&mut self) {
