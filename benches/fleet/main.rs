@@ -166,15 +166,32 @@ fn rollout() {
     println!("| a rollout of 1,000 clusters | | | {calls} REST calls | under 100 | {verdict} |");
 }
 
+/// Every unit has 200 commits to get, each of which changes all of them. The time is the one that `-v` logs.
+fn reconcile() {
+    let repo = repositories::waiting(10_000, 200);
+    let once = |_| {
+        let ran = repo.run("-v rollout --format json").exits(0);
+        let due = ran.json()["waves"].as_array().unwrap().iter().map(|wave| wave["due"].as_u64().unwrap()).sum::<u64>();
+        assert_eq!(due, 30_000);
+        let time = ran.stderr.split_once("reconciled 30000 units with 201 commits in ").unwrap().1.lines().next().unwrap();
+        let (number, unit) = time.split_at(time.find(char::is_alphabetic).unwrap());
+        number.parse::<f64>().unwrap() / if unit == "ms" { 1000.0 } else { 1.0 }
+    };
+    let seconds = (0..3).map(once).sorted_by(f64::total_cmp).nth(1).unwrap();
+    let verdict = if seconds <= 1.0 { "holds" } else { "MISSED" };
+    println!("| `reconcile`, 30,000 units and 200 commits | {seconds:.3} s | | | at most 1 s | {verdict} |");
+}
+
 fn main() {
     let wanted = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect_vec();
     println!("| Work | Time | Memory | Result | Goal | |\n|---|---|---|---|---|---|");
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 6] = [
         ("selection", selection),
         ("plan", plan),
         ("terragrunt", plan_terragrunt),
         ("summarize", summarize),
         ("rollout", rollout),
+        ("reconcile", reconcile),
     ];
     parts
         .iter()

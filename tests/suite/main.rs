@@ -17,6 +17,8 @@ mod lost_state;
 mod matrix;
 mod plan_and_apply;
 mod policies;
+mod promotion;
+mod rollout_commands;
 mod saved_files;
 mod secrets_and_log;
 mod selection;

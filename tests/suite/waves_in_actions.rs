@@ -113,10 +113,38 @@ fn a_new_cluster_that_was_deferred_at_review_is_built_whole() {
         repo.write("clusters/prod/eastus/new/cluster.yaml", cluster);
         repo.replace(CLUSTER_CODE, "https://api.", "${terraform_data.dns_zone.id}.");
     });
-    assert_has(&team.github.only_comment(), &["1 unit deferred"]);
+    assert_has(&team.github.only_comment(), &["1 unit deferred", "Merging allows any create or update"]);
     let log = team.merge(number).from(1).exits(0).all();
     assert_has(&log, &["as it was deferred at review, in prod/eastus/new:kubernetes"]);
     assert!(team.status().iter().all(|line| line.ends_with(" current")));
+}
+
+#[test]
+fn a_wave_that_holds_deferred_units_applies_them_once_their_plans_are_accepted() {
+    let repo = Repo::small_fleet();
+    repo.replace("fleetrun.yaml", "  - name: prod\n", "  - name: prod\n    deferred: hold\n");
+    let team = Team::adopt(repo, "").recorded();
+    let cluster = "cluster: {resource_group: rg}\nnetworking: {subnet_slot: 5}\n";
+    let number = team.propose(|repo| {
+        repo.write("clusters/prod/eastus/new/cluster.yaml", cluster);
+        repo.replace(CLUSTER_CODE, "https://api.", "${terraform_data.dns_zone.id}.");
+    });
+    assert_has(&team.github.only_comment(), &["their plans are held until someone accepts them"]);
+    let log = team.merge(number).from(1).exits(1).all();
+    assert!(team.status().contains(&"prod/eastus/new:kubernetes held".to_owned()), "{log}");
+    team.dispatch(json!({"accept": &log.split_once("accept: ").unwrap().1[..16]})).from(1).exits(0);
+    assert!(team.status().iter().all(|line| line.ends_with(" current")));
+}
+
+#[test]
+fn a_revert_that_was_reviewed_before_prod_had_the_change_is_not_held_there() {
+    let team = Team::with_two_waves();
+    let mut change = team.land(|repo| repo.write("prod/terraform.tfvars", "zone = \"b\"\n"));
+    let revert = team.propose(|repo| repo.remove("prod/terraform.tfvars"));
+    change.from(1).exits(0);
+    assert_eq!(team.input("prod", "pool")["zone"], "b");
+    team.merge(revert).from(1).exits(0);
+    assert_eq!(team.input("prod", "pool")["zone"], "a");
 }
 
 #[test]

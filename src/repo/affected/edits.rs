@@ -87,3 +87,46 @@ fn lines(text: &str) -> Vec<String> {
     let telling = text.lines().filter(|line| line.contains(char::is_alphanumeric));
     telling.map(|line| line.split_whitespace().join(" ")).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::repo::{
+        config::{Config, source::Source},
+        fleet::Cache,
+        tree::Tree,
+    };
+
+    /// Whether the last of these versions, each a cluster's doc and some locals, undoes the second.
+    fn undoes(versions: [(&str, &str); 4]) -> bool {
+        let config = "version: 1\nclusters: {path: 'c/{name}.yaml'}\n\
+                      stages: {s: {root: tf, vars: {doc: '{{ doc }}'}, backend: {path: '{{ cluster.name }}'}}}\n";
+        let config = Arc::new(Config::parse(&Source::new("fleetrun.yaml", config), &RepoPath::default()).ok().unwrap());
+        let [start, first, between, last] = versions.map(|(doc, locals)| {
+            let code = format!("variable \"doc\" {{}}\nlocals {{\n{locals}\n}}\n");
+            let tree = Tree::of(&[("c/a.yaml", doc), ("tf/main.tf", &code)]);
+            Fleet::load(&Arc::new(tree), config.clone(), &Cache::default())
+        });
+        !Edits::between(&between, &last).after.is_disjoint(&Edits::between(&start, &first).before)
+    }
+
+    #[test]
+    fn a_setting_that_goes_back_undoes_a_commit_and_one_that_moves_on_does_not() {
+        let ending_in = |last| undoes(["{a: 1, b: 1}", "{a: 2, b: 2}", "{a: 2, b: 2, c: 1}", last].map(|doc| (doc, "")));
+        assert!(ending_in("{a: 1, b: 2, c: 1}"));
+        assert!(!ending_in("{a: 3, b: 2, c: 1}"));
+        assert!(!ending_in("{a: 2, b: 2}"));
+    }
+
+    #[test]
+    fn a_line_that_goes_back_or_goes_away_undoes_a_commit_and_one_that_moves_on_does_not() {
+        let ending_in = |last| {
+            undoes(["a = 1\nz = 0", "a = 2\nz = 0\nb = 1", "c = 1\na = 2\nz = 0\nb = 1", last].map(|code| ("{}", code)))
+        };
+        assert!(ending_in("c = 1\na   = 1\nz = 0\nb = 1"));
+        assert!(ending_in("c = 1\na = 2\nz = 0"));
+        assert!(!ending_in("c = 1\na = 3\nz = 0\nb = 2"));
+    }
+}

@@ -1,4 +1,5 @@
 pub mod github;
+mod promotion;
 mod pull;
 mod repo;
 pub mod runner;

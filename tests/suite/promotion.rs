@@ -1,0 +1,159 @@
+//! When a change goes from one wave to the next: bakes, failures, reverts, windows, freezes and health.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::support::{Repo, assert_has, wait_until};
+
+fn wait_until_prod_is_due(repo: &Repo) {
+    wait_until("the wait is over", || repo.waves()[1]["state"] == "due");
+}
+
+#[test]
+fn a_change_bakes_in_staging_while_a_hotfix_to_a_cluster_without_it_goes_out() {
+    let repo = Repo::promoting("per-change", "bake: 24h", "");
+    repo.set_cluster("prod/b", "release: 1\n");
+    let commit = repo.set_default("release", 2);
+    let waiting = format!("{commit} bakes in wave staging until");
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &[&waiting]);
+    assert_eq!((repo.live(), repo.wave_states()), ("2/1 1/1 1/1".into(), "baking waiting".into()));
+    let until: Timestamp = repo.waves()[1]["until"].as_str().unwrap().parse().unwrap();
+    assert_eq!(until.duration_since(Timestamp::now()).as_mins().div_euclid(10), 143);
+    assert_has(&repo.run("status").exits(0).stdout, &[&waiting]);
+
+    repo.set_cluster("prod/b", "release: 1\nsize: 5\n");
+    repo.set_cluster("prod/a", "size: 5\n");
+    repo.run("apply --yes").exits(0);
+    assert_has(&repo.run("apply --yes --only prod/a").exits(0).stdout, &[&waiting]);
+    assert_eq!(repo.live(), "2/1 1/1 1/5");
+}
+
+#[test]
+fn a_bake_that_has_ended_lets_the_change_through_once_staging_is_healthy() {
+    let repo = Repo::promoting("per-change", "bake: 1s, health: 'echo $FLEETRUN_WAVE >>~/asked; test ! -e ~/sick'", "");
+    repo.write("../home/sick", "");
+    repo.set_default("release", 2);
+    repo.run("apply --yes --only staging/s").exits(0);
+    wait_until_prod_is_due(&repo);
+    assert_has(&repo.run("apply --yes").exits(1).all(), &["the health check of wave staging failed"]);
+    assert_eq!((repo.live(), repo.wave_states()), ("2/1 1/1 1/1".into(), "failed waiting".into()));
+
+    repo.remove("../home/sick");
+    repo.run("apply --yes").exits(0);
+    assert_eq!((repo.live(), repo.wave_states()), ("2/1 2/1 2/1".into(), "current current".into()));
+    assert_eq!(repo.read("../home/asked"), "staging\nstaging\n");
+}
+
+#[test]
+fn prod_gets_the_newest_commit_that_staging_has_passed() {
+    let repo = Repo::promoting("per-change", "", "");
+    let good = repo.set_default("release", 2);
+    repo.run("apply --yes --only staging/s").exits(0);
+    repo.write("../home/broken-s", "");
+    repo.set_default("size", 2);
+    assert_has(&repo.run("apply --yes").exits(1).stderr, &[&format!("Wave prod gets {good}")]);
+    assert!(repo.live().ends_with(" 2/1 2/1"), "{}", repo.live());
+    assert_eq!(repo.status_line("status", 0), "behind behind failed");
+}
+
+#[test]
+fn a_commit_that_is_partly_undone_does_not_reach_prod_without_what_undoes_it() {
+    let repo = Repo::promoting("per-change", "", "");
+    repo.write("c/_defaults.yaml", "release: 2\nsize: 2\n");
+    repo.commit();
+    repo.run("apply --yes --only staging/s").exits(0);
+    repo.write("../home/broken-s", "");
+    repo.set_default("release", 1);
+    repo.run("apply --yes").exits(1);
+    assert!(repo.live().ends_with(" 1/1 1/1"), "{}", repo.live());
+
+    repo.remove("../home/broken-s");
+    repo.run("apply --yes").exits(0);
+    assert_eq!(repo.live(), "1/2 1/2 1/2");
+}
+
+#[test]
+fn a_change_that_failed_in_staging_rides_to_prod_on_nothing() {
+    for promotion in ["in-order", "per-change"] {
+        let repo = Repo::promoting(promotion, "", "");
+        repo.write("../home/broken-s", "");
+        let bad = repo.set_default("release", 2);
+        repo.run("apply --yes").exits(1);
+        repo.set_cluster("prod/a", "size: 5\n");
+        assert_has(&repo.run("apply --yes --only prod/a").stdout, &[&format!("{bad} failed in staging/s:s")]);
+        repo.set_cluster("staging/s", "frozen: true\n");
+        repo.run("apply --yes --all");
+        assert!(repo.live().ends_with(" 1/1 1/1"), "{promotion}: {}", repo.live());
+    }
+}
+
+#[test]
+fn a_failure_in_staging_stops_an_unrelated_change_to_prod_only_in_order() {
+    for (promotion, prod) in [("in-order", " 1/1 1/1"), ("per-change", " 1/5 1/1")] {
+        let repo = Repo::promoting(promotion, "", "");
+        repo.write("../home/broken-s", "");
+        repo.set_cluster("staging/s", "size: 5\n");
+        repo.set_cluster("prod/a", "size: 5\n");
+        repo.run("apply --yes").exits(1);
+        assert!(repo.live().ends_with(prod), "{promotion}: {}", repo.live());
+    }
+}
+
+#[test]
+fn a_soak_outlasts_the_run_and_a_canary_that_changed_nothing_is_none() {
+    let repo = Repo::promoting("per-change", "", "batches: [1, 100%], soak: 6h");
+    repo.set_cluster("prod/a", "release: 1\n");
+    repo.write("c/prod/c/cluster.yaml", "");
+    repo.commit();
+    repo.run("apply --yes --no-wait").exits(0);
+    // Every unit's code changes, and the plan of prod/a stays empty.
+    repo.append("tf/main.tf", "locals { unused = 1 }\n");
+    repo.set_default("release", 2);
+    for _ in 0..2 {
+        assert_has(&repo.run("apply --yes --no-wait").exits(0).stdout, &["an earlier batch of wave prod soaks until"]);
+        assert_eq!((repo.live(), repo.output("c", "live")), ("2/1 1/1 2/1".into(), "1/1".into()));
+    }
+    assert_eq!(repo.wave_states(), "current soaking");
+}
+
+#[test]
+fn nothing_starts_outside_a_window_or_during_a_freeze() {
+    let hour = |offset| (Timestamp::now() + SignedDuration::from_hours(offset)).strftime("%H:00").to_string();
+    // Tokyo is nine hours ahead all year.
+    let closed = format!("window: {{from: '{}', to: '{}', zone: Asia/Tokyo}}", hour(12), hour(14));
+    let repo = Repo::promoting("per-change", "", &closed);
+    repo.set_default("release", 2);
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &["the window of wave prod opens at"]);
+    assert_eq!(repo.live(), "2/1 1/1 1/1");
+
+    repo.replace("fleetrun.yaml", &closed, "frozen: {until: 2999-01-04, reason: year end}");
+    repo.commit();
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &["its wave is frozen until 2999-01-04", "year end"]);
+    assert_eq!(repo.live(), "2/1 1/1 1/1");
+
+    repo.replace("fleetrun.yaml", "2999", "2020");
+    repo.set_cluster("prod/b", "frozen: {until: 2999-01-04, reason: audit}\n");
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &["its cluster is frozen until 2999-01-04", "audit"]);
+    assert_eq!(repo.live(), "2/1 2/1 1/1");
+}
+
+#[test]
+fn check_refuses_times_that_cannot_work_and_names_keys_that_do_nothing() {
+    let repo = Repo::with_regions(&["e/a"], "", "");
+    let config = repo.read("fleetrun.yaml");
+    for (keys, code, message) in [
+        ("window: {days: []}", 1, "this window never opens, because it has no days"),
+        ("window: []", 1, "this window never opens, because the list is empty"),
+        ("window: {from: '09:00', to: '09:00'}", 1, "this window never opens, because it closes as it opens"),
+        ("window: {zone: Europe/Olso}", 1, "did you mean `Europe/Oslo`?"),
+        ("window: {days: [mo]}", 1, "`mo` is not a day"),
+        ("window: {from: 9am}", 1, "`9am` is not a time of day"),
+        ("frozen: {until: soon}", 1, "`soon` is not a date"),
+        ("bake: long", 1, "`long` is no length of time"),
+        ("soak: 1h", 0, "`soak` has no effect without `batches`"),
+        ("bake: 1h", 0, "`bake` has no effect on the last wave"),
+        ("health: 'true'", 0, "`health` has no effect without a soak or a bake"),
+    ] {
+        repo.write("fleetrun.yaml", format!("{config}waves: [{{name: all, {keys}}}]\n"));
+        assert_has(&repo.run("check").exits(code).all(), &["fleetrun.yaml:", message]);
+    }
+}
