@@ -166,7 +166,7 @@ fn rollout() {
     println!("| a rollout of 1,000 clusters | | | {calls} REST calls | under 100 | {verdict} |");
 }
 
-/// Every unit has 200 commits to get, each of which changes all of them. The time is the one that `-v` logs.
+/// The time is the one that `-v` logs, which leaves out loading the fleet and the ledger.
 fn reconcile() {
     let repo = repositories::waiting(10_000, 200);
     let once = |_| {

@@ -46,6 +46,44 @@ pub fn clusters(count: usize) -> Repo {
     packed(repo)
 }
 
+/// Three units for each cluster, in waves that bake and have batches, and a ledger that has seen `commits` commits that
+/// no unit has yet. Every tenth of those changes all units, and each of the others one cluster.
+pub fn waiting(count: usize, commits: usize) -> Repo {
+    let stage = |name: &str, needs: &str| {
+        format!(
+            "  {name}: {{root: tf, needs: [{needs}], vars: {{doc: '{{{{ doc }}}}'}}, backend: {{path: '{{{{ cluster.name }}}}-{name}'}}}}\n"
+        )
+    };
+    let waves = ["dev", "staging", "prod"];
+    let wave = |name: &str| {
+        let bake = if name == "prod" { "" } else { ", bake: 24h" };
+        format!("  - {{name: {name}, when: cluster.env == '{name}', batches: [1, 10%, 100%], soak: 1h{bake}}}\n")
+    };
+    let config = format!(
+        "version: 1\nclusters: {{path: 'c/{{env}}/{{name}}/cluster.yaml', defaults: _defaults.yaml}}\n\
+         promotion: per-change\nstages:\n{}waves:\n{}",
+        [stage("network", ""), stage("cluster", "network"), stage("addons", "cluster")].concat(),
+        waves.map(wave).concat()
+    );
+    let files = [("fleetrun.yaml", &*config), ("tf/main.tf", "variable \"doc\" {}\n"), ("c/_defaults.yaml", "release: 0\n")];
+    let repo = Repo::of(&files);
+    let doc = |number: usize| format!("c/{}/c{number}/cluster.yaml", waves[number % 3]);
+    (0..count).for_each(|number| repo.write(&doc(number), "size: 0\n"));
+    let repo = packed(repo);
+    // A promotion stores the commits that it has loaded, and runs no tool.
+    let store_commits = || repo.run("rollout promote dev --only dev/c0 --reason benchmark").exits(0);
+    store_commits();
+    for number in 1..=commits {
+        match number % 10 {
+            0 => repo.write("c/_defaults.yaml", format!("release: {number}\n")),
+            _ => repo.write(&doc(number), "size: 1\n"),
+        }
+        repo.commit();
+    }
+    store_commits();
+    repo
+}
+
 /// Two units for each cluster, of which the second depends on the first.
 pub fn terragrunt(count: usize) -> Repo {
     let repo = Repo::fixture("terragrunt");
