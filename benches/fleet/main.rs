@@ -173,7 +173,8 @@ fn reconcile() {
         let ran = repo.run("-v rollout --format json").exits(0);
         let due = ran.json()["waves"].as_array().unwrap().iter().map(|wave| wave["due"].as_u64().unwrap()).sum::<u64>();
         assert_eq!(due, 30_000);
-        let time = ran.stderr.split_once("reconciled 30000 units with 201 commits in ").unwrap().1.lines().next().unwrap();
+        let time =
+            ran.stderr.split_once("reconciled 30000 units with 201 commits in ").unwrap().1.lines().next().unwrap();
         let (number, unit) = time.split_at(time.find(char::is_alphabetic).unwrap());
         number.parse::<f64>().unwrap() / if unit == "ms" { 1000.0 } else { 1.0 }
     };

@@ -65,7 +65,8 @@ pub fn waiting(count: usize, commits: usize) -> Repo {
         [stage("network", ""), stage("cluster", "network"), stage("addons", "cluster")].concat(),
         waves.map(wave).concat()
     );
-    let files = [("fleetrun.yaml", &*config), ("tf/main.tf", "variable \"doc\" {}\n"), ("c/_defaults.yaml", "release: 0\n")];
+    let files =
+        [("fleetrun.yaml", &*config), ("tf/main.tf", "variable \"doc\" {}\n"), ("c/_defaults.yaml", "release: 0\n")];
     let repo = Repo::of(&files);
     let doc = |number: usize| format!("c/{}/c{number}/cluster.yaml", waves[number % 3]);
     (0..count).for_each(|number| repo.write(&doc(number), "size: 0\n"));

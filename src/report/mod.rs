@@ -21,12 +21,15 @@ pub mod workflows;
 use std::collections::BTreeMap;
 
 use self::{detail::Detail, document::Block, groups::Analysis, text::Colours};
-use crate::{model::{
-    id::CommitId,
-    outcome::Outcome,
-    problem::Problem,
-    secret::{Scrub, Scrubber},
-}, repo::config::Deferred};
+use crate::{
+    model::{
+        id::CommitId,
+        outcome::Outcome,
+        problem::Problem,
+        secret::{Scrub, Scrubber},
+    },
+    repo::config::Deferred,
+};
 
 /// GitHub refuses a comment of more than 65,536 characters. Counting bytes is safe, and leaves room for a marker.
 pub const COMMENT_BYTES: usize = 65_000;

@@ -99,13 +99,13 @@ mod tests {
         tree::Tree,
     };
 
-    /// Whether the last of these versions, each a cluster's doc and some locals, undoes the second.
+    /// Whether the last of these versions, each a cluster's doc and the arguments of a resource, undoes the second.
     fn undoes(versions: [(&str, &str); 4]) -> bool {
         let config = "version: 1\nclusters: {path: 'c/{name}.yaml'}\n\
                       stages: {s: {root: tf, vars: {doc: '{{ doc }}'}, backend: {path: '{{ cluster.name }}'}}}\n";
         let config = Arc::new(Config::parse(&Source::new("fleetrun.yaml", config), &RepoPath::default()).ok().unwrap());
-        let [start, first, between, last] = versions.map(|(doc, locals)| {
-            let code = format!("variable \"doc\" {{}}\nlocals {{\n{locals}\n}}\n");
+        let [start, first, between, last] = versions.map(|(doc, arguments)| {
+            let code = format!("variable \"doc\" {{}}\nresource \"null_resource\" \"it\" {{\n{arguments}\n}}\n");
             let tree = Tree::of(&[("c/a.yaml", doc), ("tf/main.tf", &code)]);
             Fleet::load(&Arc::new(tree), config.clone(), &Cache::default())
         });
@@ -114,7 +114,8 @@ mod tests {
 
     #[test]
     fn a_setting_that_goes_back_undoes_a_commit_and_one_that_moves_on_does_not() {
-        let ending_in = |last| undoes(["{a: 1, b: 1}", "{a: 2, b: 2}", "{a: 2, b: 2, c: 1}", last].map(|doc| (doc, "")));
+        let ending_in =
+            |last| undoes(["{a: 1, b: 1}", "{a: 2, b: 2}", "{a: 2, b: 2, c: 1}", last].map(|doc| (doc, "used = var.doc")));
         assert!(ending_in("{a: 1, b: 2, c: 1}"));
         assert!(!ending_in("{a: 3, b: 2, c: 1}"));
         assert!(!ending_in("{a: 2, b: 2}"));

@@ -13,11 +13,14 @@ use super::{
     names::Names,
     problems, title,
 };
-use crate::{model::{
-    cause::Cause,
-    outcome::{Outcome, RemarkKind, Status},
-    text::{count, shorten},
-}, repo::config::Deferred};
+use crate::{
+    model::{
+        cause::Cause,
+        outcome::{Outcome, RemarkKind, Status},
+        text::{count, shorten},
+    },
+    repo::config::Deferred,
+};
 
 /// A list of names longer than this is folded away.
 const NAMES_IN_PLACE: usize = 4;

@@ -10,6 +10,7 @@ use crate::{
     },
     repo::{
         affected::{Change, Selection},
+        config::Wave,
         fleet::{Fleet, unit::Unit},
     },
     rollout::due,
@@ -59,13 +60,21 @@ impl Ledger {
         }
         let longest_bake = head.config.waves.iter().map(|wave| wave.bake).max().unwrap_or_default();
         let (mut pending, mut named) = (BTreeSet::new(), BTreeSet::new());
-        for record in self.units.values_mut() {
+        for (id, record) in &mut self.units {
+            let wave = head.units.get(id).and_then(|unit| head.config.wave(unit.wave));
+            let check = wave.and_then(|wave| self.health.get(&wave.name)).filter(|check| check.has_passed);
+            let is_on_trial = |done: Done| {
+                let is_checked = |wave: &Wave| check.is_some_and(|check| check.at > done.at.plus(wave.bake));
+                let lacks_a_check = |wave: &Wave| wave.health.is_some() && !wave.bake.is_zero() && !is_checked(wave);
+                wave.is_some_and(|wave| now <= done.at.plus(wave.soak) || lacks_a_check(wave))
+            };
             record.changes.retain(|change| {
                 let Some(done) = change.done else { return true };
                 // A cluster that is added while a change bakes has to wait for that too.
                 let is_baking =
                     !longest_bake.is_zero() && change.sequence != Sequence::NONE && now <= done.at.plus(longest_bake);
-                active.contains(&change.sequence) || frozen.contains(&change.sequence) && change.has_failed || is_baking
+                let will_be_asked = frozen.contains(&change.sequence) && (change.has_failed || is_on_trial(done));
+                active.contains(&change.sequence) || will_be_asked || is_baking
             });
             pending.extend(record.pending().map(|change| change.sequence));
             named.extend(record.changes.iter().map(|change| change.sequence));

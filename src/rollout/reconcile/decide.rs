@@ -90,13 +90,15 @@ impl<'a> Decider<'a> {
     pub fn decide_wave(&mut self, wave: usize) {
         let all = &self.candidates.all;
         let own = all.iter().positions(|candidate| candidate.wave == wave && candidate.unit.is_some()).collect_vec();
-        // The canary that failed last time goes first again, and one that may have nothing to do goes last.
+        // The canary that failed last time goes first again. A new cluster says little about an upgrade, and one that
+        // may have nothing to do goes last.
         let rank = |Candidate { record, due, .. }: &Candidate<'_>| match record.last_end.map(|end| end.ending) {
-            _ if due.as_ref().is_none_or(|due| due.change == Change::Downstream) => 4,
+            _ if due.as_ref().is_none_or(|due| due.change == Change::Downstream) => 5,
             _ if record.failure.is_some() => 0,
             _ if record.begun_at() != Sequence::NONE => 1,
             Some(Ending::HasChanges) => 2,
-            _ => 3,
+            _ if record.applied.is_some() => 3,
+            _ => 4,
         };
         let ranks: HashMap<&str, u8> =
             own.iter().map(|own| (member(&all[*own]), rank(&all[*own]))).into_grouping_map().min();

@@ -21,7 +21,7 @@ use crate::{
         applied::AppliedBy,
         due,
         job::WaveRun,
-        ledger::{Ledger, LedgerEvent},
+        ledger::{Ledger, LedgerEvent, Record},
         reconcile,
         reconcile::{Batching, Decisions, Failures, Request, Scope},
         result::WaveResults,
@@ -101,7 +101,8 @@ impl Driver for Actions {
             return;
         }
         let (id, history, now) = (sim.next_run(), sim.world.history, sim.world.now);
-        let held = sim.ledger.units.values().filter_map(|record| record.held_plan()).next();
+        let held = sim.ledger.units.values().filter(|record| record.held_plan().is_some());
+        let held = held.max_by_key(|record| record.last_end.map(|end| end.attempt.assignment)).and_then(Record::held_plan);
         let accept = held.map(|held| held.id.clone()).filter(|_| !sim.has_fault(2));
         if accept.is_some() {
             mem::take(&mut sim.held).into_iter().for_each(|(place, values)| sim.world.show(place, values));
@@ -226,17 +227,16 @@ impl Run {
 
     fn work(&self, mut working: Box<(Job, Work)>, sim: &mut Simulation<'_>) -> Stage {
         let (Job { job, stale, .. }, Work { ledger, apply, .. }) = &mut *working;
-        let mut stop = None;
         if apply.is_between_batches() {
-            stop = (stale.is_none() && job.is_superseded(&sim.ledger)).then_some(Cause::Superseded);
+            apply.stop = (stale.is_none() && job.is_superseded(&sim.ledger)).then_some(Cause::Superseded);
             (ledger.commands, apply.paused) = (sim.ledger.commands.clone(), sim.world.paused);
         }
-        if stop.is_none() && apply.turn(ledger, sim) {
+        if apply.turn(ledger, sim) {
             return Stage::Working(working);
         }
         let (job, Work { before, ledger, apply }) = *working;
         let (head, mut results): (_, RunResults) = (sim.world.history.head(&ledger), apply.results);
-        results.account_for(apply.named.as_ref().unwrap(), head, &apply.decisions, stop);
+        results.account_for(apply.named.as_ref().unwrap(), head, &apply.decisions, apply.stop);
         let results = job.job.results(&before, &ledger, results.into_units(), 1);
         Stage::Record(Box::new(job), Some(Box::new(results)).filter(|_| !sim.has_fault(10)))
     }

@@ -46,6 +46,8 @@ pub struct Apply {
     /// `None` on a laptop, where nothing is reviewed.
     pub reviews: Option<BTreeMap<UnitId, ReviewedChanges>>,
     pub waits_out_soaks: bool,
+    /// Why it is to start nothing more.
+    pub stop: Option<Cause>,
     /// The pauses that it can know of.
     pub paused: [bool; WAVES.len()],
     pub results: RunResults,
@@ -92,6 +94,7 @@ impl Apply {
             assigned_at,
             reviews,
             waits_out_soaks: true,
+            stop: None,
             paused,
             results,
             decisions,
@@ -150,6 +153,7 @@ impl Apply {
         };
         self.decisions = reconcile::reconcile(head, ledger, request, now);
         match self.decisions.next() {
+            _ if self.stop.is_some() => return false,
             Next::CheckHealth(wave) => sim.check_health(ledger, wave),
             Next::Assign(offers) => self.batch = Some(assign(offers, ledger, sim, self.known.run)),
             Next::Soak { until, .. } if self.waits_out_soaks => sim.world.now.0 = until.0 + 1,
@@ -206,7 +210,7 @@ impl Apply {
             if !reviews[&id].unreviewed(&planned, &key()).is_empty() {
                 *unreviewed = Some(UnreviewedPlan { fingerprint: unit.fingerprint, changes: planned.review(&key()) });
                 sim.held.push((place, new.values));
-                return Err(Stop::Held(Cause::Waiting("no review".into())));
+                return Err(Stop::Held(Cause::Unreviewed));
             }
             *undo = Some(planned.undo());
         }

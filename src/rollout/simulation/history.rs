@@ -32,8 +32,16 @@ pub const WAVES: [&str; 3] = ["dev", "staging", "prod"];
 pub const OPEN_HOURS: std::ops::Range<u64> = 6..20;
 const COMMITS: usize = 9;
 
-const NET: &str = "variable \"network\" {}\nvariable \"size\" {}\noutput \"subnet\" { value = var.network }\n";
-const APP: &str = "variable \"release\" {}\nvariable \"patch\" {}\nvariable \"subnet\" {}\n";
+const NET: &str = r#"variable "network" {}
+variable "size" {}
+resource "terraform_data" "thing" { input = [var.network, var.size] }
+output "subnet" { value = var.network }
+"#;
+const APP: &str = r#"variable "release" {}
+variable "patch" {}
+variable "subnet" {}
+resource "terraform_data" "thing" { input = [var.release, var.patch, var.subnet] }
+"#;
 const STAGES: &str = "version: 1
 clusters: {path: 'c/{env}/{name}/cluster.yaml'}
 stages:

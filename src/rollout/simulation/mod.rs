@@ -10,6 +10,7 @@ mod laptop;
 mod operator;
 mod world;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use self::{actions::Actions, history::History, laptop::Laptop, operator::Simulation};
@@ -53,10 +54,10 @@ fn violations(repository: u64, broken: Option<Rule>) -> Vec<Violation> {
 #[test]
 fn every_rule_holds_in_ten_thousand_histories() {
     let all: Vec<Violation> = (0..REPOSITORIES).into_par_iter().flat_map(|seed| violations(seed, None)).collect();
-    if let Some(shortest) = all.iter().min_by_key(|violation| violation.story.len()) {
-        let counts = itertools::Itertools::counts(all.iter().map(|violation| format!("{:?}", violation.rule)));
-        panic!("{counts:?}\n{}", shortest.story);
-    }
+    let by_rule = all.iter().into_group_map_by(|violation| format!("{:?}", violation.rule));
+    let shortest = |own: &[&Violation]| own.iter().map(|own| own.story.clone()).min_by_key(String::len).unwrap();
+    let stories = by_rule.iter().map(|(rule, own)| format!("{rule}, {} times:\n{}", own.len(), shortest(own)));
+    assert!(all.is_empty(), "{}", stories.sorted().join("\n\n"));
 }
 
 #[test]

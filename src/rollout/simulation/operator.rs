@@ -104,7 +104,8 @@ impl<'a> Simulation<'a> {
             let has_ended = (0..MAX_TURNS).any(|_| !driver.turn(self));
             self.world.check(Rule::Converges, has_ended, || "a run does not end".into());
             let head = self.world.history.head(&self.ledger);
-            if self.world.violation.is_some() || due::units(head, &self.ledger, |_| true).is_empty() {
+            let is_at_the_tip = number_of(&self.ledger, self.ledger.head_sequence()) == self.world.tip;
+            if self.world.violation.is_some() || is_at_the_tip && due::units(head, &self.ledger, |_| true).is_empty() {
                 break;
             }
             // Only a person can say that a change is right for one wave after it was reverted in an earlier one.

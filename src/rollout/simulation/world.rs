@@ -204,6 +204,11 @@ impl<'a> World<'a> {
             if !self.is_changed_by(earlier, commit) || unit.excused.contains(&commit) || is_passed_over {
                 continue;
             }
+            // A change that is reverted in one wave before it gets there is a change to the other waves alone.
+            let values = |commit: usize| history.commits[commit].values(earlier);
+            if unit.tried < Some(commit) && (commit..=self.tip).any(|later| values(later) == values(commit - 1)) {
+                continue;
+            }
             let baked_at = self.has_had(earlier, commit).map(|at| Moment(at.0 + settings.bake));
             let is_healthy =
                 !settings.has_health || self.healthy_at[earlier.wave()].iter().any(|at| Some(*at) > baked_at);
@@ -224,9 +229,14 @@ impl<'a> World<'a> {
         let is_known = |own: &&Begun| own.run == known.run || own.recorded.is_some_and(|turn| turn < known.turn);
         let others = self.begun.iter().filter(|own| own.commit == commit && own.cluster.0 == place.wave());
         let has_a_canary = others.clone().filter(is_known).any(|own| keeps_it(own.cluster));
-        let has_soaked = others
-            .into_iter()
-            .any(|own| self.has_had(at(own.cluster), commit).is_some_and(|at| at.0 + soak <= self.now.0));
+        // A cluster that was built with the change has had it too.
+        let is_built_with_it = |other: &&Place| {
+            let first = self.units[other].finished.first();
+            other.wave() == place.wave() && first.is_some_and(|(_, values)| values.iter().any(|own| *own >= commit))
+        };
+        let built = self.units.keys().filter(is_built_with_it).map(|other| other.cluster);
+        let mut clusters = others.map(|own| own.cluster).chain(built);
+        let has_soaked = clusters.any(|own| self.has_had(at(own), commit).is_some_and(|at| at.0 + soak <= self.now.0));
         self.check(Rule::CanaryFirst, !has_a_canary || has_soaked, || {
             format!("{} does not wait for the canary of {commit}", place.id())
         });
