@@ -7,8 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
+    allowed,
     applied::AppliedBy,
     ledger::{Attempt, Ledger, LedgerEvent, WaveAssignment},
+    reconcile::Offer,
     result::{Event, HeldPlan, UnitResult, WaveResults},
     wave::WaveJob,
 };
@@ -19,7 +21,11 @@ use crate::{
         outcome::{Outcome, Status},
         time::Moment,
     },
-    repo::affected::{Change, Selection},
+    plan::review::ReviewedChanges,
+    repo::{
+        affected::{Change, Selection},
+        fleet::Fleet,
+    },
 };
 
 /// What is known of the run in which a wave's job worked.
@@ -116,6 +122,23 @@ impl WaveJob {
         let requested: Selection = units.clone().into_iter().filter(|(id, _)| is_asked_for(id)).collect();
         ledger.record(LedgerEvent::Requested(&requested), now);
         Start { units, assigned_at }
+    }
+
+    /// `reviewed` is for the commits that the units were assigned at. A batch may stop short of those, and the reviews of
+    /// the commits that it leaves out must not cover it.
+    pub fn reviews_for(
+        &self,
+        offer: &Offer,
+        reviewed: &BTreeMap<UnitId, ReviewedChanges>,
+        head: &Fleet,
+        ledger: &Ledger,
+        accepted: Option<&HeldId>,
+    ) -> BTreeMap<UnitId, ReviewedChanges> {
+        let own = |id: &UnitId| match self.assigned_at.get(id).is_some_and(|at| offer.sequence < *at) {
+            true => Some(allowed::changes(head, ledger, id, offer.sequence, accepted)),
+            false => reviewed.get(id).cloned(),
+        };
+        offer.units.keys().filter_map(|id| Some((id.clone(), own(id)?))).collect()
     }
 
     /// What the job reports. `before` and `after` are its own copy of the ledger.

@@ -29,7 +29,7 @@ use crate::{
     rollout::{
         due,
         ledger::{Attempt, Ledger, LedgerEvent},
-        reconcile::{Failures, Request, Scope},
+        reconcile::{Failures, Offer, Request, Scope},
         removal, result,
         result::Event,
     },
@@ -96,7 +96,7 @@ async fn apply(
     let request = Request { scope, failures: Failures::Retry, ..Request::of_a_reader(&driver.recorder.ledger()) };
     let (first, last) = (project.repository.head(), RefCell::new(project.repository.head()));
     let look_for_news = &|has_soaked| Ok(news(project, first.as_ref(), &mut last.borrow_mut(), has_soaked));
-    let (applies, removals) = (permission.clone(), permission);
+    let (applies, removals) = (&|_: &Offer| permission.clone(), permission.clone());
     let rollout = Rollout { project, request, selection, applies, removals, soaks, look_for_news };
     let mut outcomes = result::outcomes(driver.roll_out(&rollout).await?.units);
 

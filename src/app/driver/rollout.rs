@@ -28,7 +28,7 @@ use crate::{
     },
     rollout::{
         assignment::Task,
-        ledger::{Ending, Ledger, LedgerEvent},
+        ledger::{Ledger, LedgerEvent},
         queue::cluster_or_stack,
         reconcile::{Decisions, Next, Offer, Request, reconcile},
         result::{Event, UnitResult},
@@ -47,7 +47,7 @@ pub struct Rollout<'a> {
     pub request: Request<'a>,
     /// The units that the report is to account for, even if their turn does not come.
     pub selection: &'a Selection,
-    pub applies: (Approval, Consent),
+    pub applies: &'a dyn Fn(&Offer) -> (Approval, Consent),
     pub removals: (Approval, Consent),
     pub soaks: Soaks,
     /// Is asked before each assignment, and told whether a soak has passed since the last.
@@ -84,7 +84,7 @@ impl Driver<'_> {
     /// Returns a result for each unit of the selection, and what the units that were applied give to others.
     pub async fn roll_out(&self, rollout: &Rollout<'_>) -> Result<Results> {
         let (head, mut gathered, mut has_soaked) = (self.worker.head, Gathered::default(), false);
-        let mut came_to_nothing: Option<Vec<UnitId>> = None;
+        let mut last_assigned: Vec<Offer> = Vec::new();
         let (decisions, stop) = loop {
             let mut stop = self.worker.interrupt().is_raised().then_some(Cause::Interrupted);
             match (rollout.look_for_news)(mem::take(&mut has_soaked))? {
@@ -99,19 +99,16 @@ impl Driver<'_> {
             match decisions.next() {
                 _ if stop.is_some() => break (decisions, stop),
                 Next::CheckHealth(wave) => self.check_health(wave, &mut gathered).await?,
+                // A worker refuses only what `reconcile` then refuses too. A mistake in that must not become a loop.
+                Next::Assign(offers) if offers == last_assigned => break (decisions, None),
                 Next::Assign(offers) => {
-                    let ids = offers.iter().flat_map(|offer| offer.units.keys().cloned()).collect_vec();
-                    // A worker refuses only what `reconcile` then refuses too. A mistake in that must not become a loop.
-                    if came_to_nothing.take().is_some_and(|last| last == ids) {
-                        break (decisions, None);
-                    }
                     let results = self.assign(rollout, offers, &mut gathered).await?;
-                    came_to_nothing = results.iter().all(|result| Ending::of(result).is_none()).then_some(ids);
                     results.into_iter().for_each(|result| gathered.results.add(result));
+                    last_assigned = offers.to_vec();
                 }
                 Next::Soak { wave, until } if rollout.soaks == Soaks::WaitOut => {
                     self.soak(wave, until).await?;
-                    (has_soaked, came_to_nothing) = (true, None);
+                    (has_soaked, last_assigned) = (true, Vec::new());
                 }
                 Next::Soak { .. } | Next::End => break (decisions, None),
             }
@@ -180,7 +177,7 @@ impl Driver<'_> {
                 &other
             }
         };
-        let (approval, consent) = rollout.applies.clone();
+        let (approval, consent) = (rollout.applies)(offer);
         let task = Task::Apply(approval, consent, offer.limits.clone());
         let nothing = WantedOutputs { used: OutputNames::nothing(), values: OutputNames::nothing() };
         let wanted = offer.units.keys().map(|id| (id.clone(), nothing.clone())).collect();

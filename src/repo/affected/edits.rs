@@ -114,8 +114,9 @@ mod tests {
 
     #[test]
     fn a_setting_that_goes_back_undoes_a_commit_and_one_that_moves_on_does_not() {
-        let ending_in =
-            |last| undoes(["{a: 1, b: 1}", "{a: 2, b: 2}", "{a: 2, b: 2, c: 1}", last].map(|doc| (doc, "used = var.doc")));
+        let ending_in = |last| {
+            undoes(["{a: 1, b: 1}", "{a: 2, b: 2}", "{a: 2, b: 2, c: 1}", last].map(|doc| (doc, "used = var.doc")))
+        };
         assert!(ending_in("{a: 1, b: 2, c: 1}"));
         assert!(!ending_in("{a: 3, b: 2, c: 1}"));
         assert!(!ending_in("{a: 2, b: 2}"));

@@ -29,7 +29,7 @@ pub enum Change {
     Downstream,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Selected {
     pub change: Change,
     pub reasons: Vec<String>,

@@ -310,19 +310,19 @@ impl<'a> Decider<'a> {
             wait = wait
                 .or(Some(Wait::Undone { commit: self.candidates.name_of(sequence), by: self.candidates.name_of(by) }));
         };
+        let stuck = candidate.ended.filter(|end| !matches!(end.ending, Ending::Done | Ending::Skipped));
         let brings_something = |at: &Sequence| {
             let is_forward = *at >= record.applied_sequence.max(record.begun_at());
             let last = record.pending().take_while(|change| change.sequence <= *at).last();
             let exists_there = last.is_none_or(|last| last.sequence == Sequence::NONE || last.fingerprint.is_some());
             let is_new = |change: &&UnitChange| match change.sequence {
-                Sequence::NONE => *at == self.ceiling(candidate),
+                Sequence::NONE => *at == self.ceiling(candidate) && stuck.is_none_or(|end| *at > end.attempt.sequence),
                 sequence => sequence <= *at && candidate.ended.is_none_or(|end| sequence > end.attempt.sequence),
             };
             is_forward && exists_there && open.iter().any(is_new)
         };
-        let ended =
-            candidate.ended.map(|end| end.ending).filter(|ending| !matches!(ending, Ending::Done | Ending::Skipped));
-        at.filter(brings_something).ok_or_else(|| ended.map(Wait::Ended).or(wait).unwrap_or(Wait::ConfigChanged))
+        let ended = stuck.map(|end| Wait::Ended(end.ending));
+        at.filter(brings_something).ok_or_else(|| ended.or(wait).unwrap_or(Wait::ConfigChanged))
     }
 
     fn offer(&mut self, position: usize, sequence: Sequence, max_failures: Option<usize>, only_if_empty: bool) {

@@ -71,7 +71,7 @@ pub struct Decisions {
     pub waits: BTreeMap<UnitId, Wait>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Offer {
     pub wave: usize,
     /// The commit to apply.
@@ -81,7 +81,7 @@ pub struct Offer {
 }
 
 /// What a worker must keep to within one batch.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct BatchLimits {
     /// Once more clusters than this have failed, no further unit starts. `None` lets all run.
     pub max_failures: Option<usize>,

@@ -102,7 +102,8 @@ impl Driver for Actions {
         }
         let (id, history, now) = (sim.next_run(), sim.world.history, sim.world.now);
         let held = sim.ledger.units.values().filter(|record| record.held_plan().is_some());
-        let held = held.max_by_key(|record| record.last_end.map(|end| end.attempt.assignment)).and_then(Record::held_plan);
+        let held =
+            held.max_by_key(|record| record.last_end.map(|end| end.attempt.assignment)).and_then(Record::held_plan);
         let accept = held.map(|held| held.id.clone()).filter(|_| !sim.has_fault(2));
         if accept.is_some() {
             mem::take(&mut sim.held).into_iter().for_each(|(place, values)| sim.world.show(place, values));
@@ -221,17 +222,22 @@ impl Run {
         let (start, head) = (job.job.start(&mut ledger, 1, sim.world.now), number_of(&ledger, ledger.head_sequence()));
         let known = Known { run: self.id, turn: sim.world.story.len(), head, is_named: self.only.is_some() };
         let mut apply = Apply::new(known, Some(start.units), self.first_assignment);
-        (apply.assigned_at, apply.reviews) = (start.assigned_at, Some(job.reviews.clone()));
+        (apply.assigned_at, apply.reviews) = (start.assigned_at, Some(BTreeMap::new()));
         Stage::Working(Box::new((job, Work { before: ledger.clone(), ledger, apply })))
     }
 
     fn work(&self, mut working: Box<(Job, Work)>, sim: &mut Simulation<'_>) -> Stage {
-        let (Job { job, stale, .. }, Work { ledger, apply, .. }) = &mut *working;
+        let (Job { job, reviews, stale }, Work { ledger, apply, .. }) = &mut *working;
         if apply.is_between_batches() {
             apply.stop = (stale.is_none() && job.is_superseded(&sim.ledger)).then_some(Cause::Superseded);
             (ledger.commands, apply.paused) = (sim.ledger.commands.clone(), sim.world.paused);
         }
+        let was_between_batches = apply.is_between_batches();
         if apply.turn(ledger, sim) {
+            if let Some(offer) = apply.decisions.offers.first().filter(|_| was_between_batches) {
+                let head = sim.world.history.head(ledger);
+                apply.reviews = Some(job.reviews_for(offer, reviews, head, ledger, self.accept.as_ref()));
+            }
             return Stage::Working(working);
         }
         let (job, Work { before, ledger, apply }) = *working;

@@ -229,13 +229,14 @@ impl<'a> World<'a> {
         let is_known = |own: &&Begun| own.run == known.run || own.recorded.is_some_and(|turn| turn < known.turn);
         let others = self.begun.iter().filter(|own| own.commit == commit && own.cluster.0 == place.wave());
         let has_a_canary = others.clone().filter(is_known).any(|own| keeps_it(own.cluster));
-        // A cluster that was built with the change has had it too.
-        let is_built_with_it = |other: &&Place| {
-            let first = self.units[other].finished.first();
-            other.wave() == place.wave() && first.is_some_and(|(_, values)| values.iter().any(|own| *own >= commit))
+        // A cluster that was built with the change counts too, and so does one for which a later commit overrides it.
+        let has_had_that_or_newer = |other: &&Place| {
+            let mut finished = self.units[other].finished.iter();
+            let position = finished.position(|(_, values)| values.iter().any(|own| *own >= commit));
+            other.wave() == place.wave() && position.is_some_and(|at| at == 0 || self.is_changed_by(**other, commit))
         };
-        let built = self.units.keys().filter(is_built_with_it).map(|other| other.cluster);
-        let mut clusters = others.map(|own| own.cluster).chain(built);
+        let others_with_it = self.units.keys().filter(has_had_that_or_newer).map(|other| other.cluster);
+        let mut clusters = others.map(|own| own.cluster).chain(others_with_it);
         let has_soaked = clusters.any(|own| self.has_had(at(own), commit).is_some_and(|at| at.0 + soak <= self.now.0));
         self.check(Rule::CanaryFirst, !has_a_canary || has_soaked, || {
             format!("{} does not wait for the canary of {commit}", place.id())

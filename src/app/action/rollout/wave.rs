@@ -97,7 +97,10 @@ impl Rollout<'_> {
             project: &self.step.project,
             request,
             selection: &start.units,
-            applies: (approval.clone(), consent),
+            applies: &|offer| {
+                let (head, ledger, accept) = (driver.worker.head, driver.recorder.ledger(), &progress.request.accept);
+                (Approval::Reviews(job.reviews_for(offer, &progress.reviewed, head, &ledger, accept.as_ref())), consent)
+            },
             // The job that assigned these found consent for each. Only this one can read their states.
             removals: (Approval::InAdvance, Consent::Given),
             soaks: Soaks::WaitOut,
