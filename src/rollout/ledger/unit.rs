@@ -256,9 +256,10 @@ impl Record {
         let at = result.applied.as_ref().map_or(now, |applied| applied.at);
         let last_at = self.applied.as_ref().map_or(at, |applied| applied.at);
         let has_changed = matches!(result.outcome.status, Status::Applied | Status::Destroyed);
+        let inputs = [&self.applied, &result.applied].map(|own| own.as_ref().map(|applied| &applied.consumed_hashes));
         for change in self.changes.iter_mut().filter(|own| own.done.is_none() && own.sequence <= attempt.sequence) {
             // After a failure, the changes were made by the attempt that failed.
-            let had_changes = has_changed || change.has_failed;
+            let had_changes = has_changed && (change.is_direct || inputs[0] != inputs[1]) || change.has_failed;
             // A commit that turns out not to reach the unit must not have its bake begin again.
             change.done = Some(Done { at: if had_changes || change.is_direct { at } else { last_at }, had_changes });
             change.has_failed &= change.is_undone;

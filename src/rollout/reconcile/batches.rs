@@ -141,7 +141,9 @@ impl<'a> Batches<'a> {
                         own.changed_at.max(change.done.filter(|done| done.had_changes).map(|done| done.at));
                     let since = candidate.record.failure.as_ref().map_or(Moment(0), |failure| failure.since);
                     own.failed_at = own.failed_at.max(has_failed.then_some(since));
-                    own.is_under_way |= is_open && (candidate.is_assigned || candidate.is_stuck_on(change));
+                    // One that is to be tried again must find a place anew, or several could all go as the canary.
+                    let is_stuck = candidate.is_stuck_on(change) && candidate.ended.is_some();
+                    own.is_under_way |= is_open && (candidate.is_assigned || is_stuck);
                     own.has_more_to_do |= is_open && !waiting.contains(position);
                 }
             }

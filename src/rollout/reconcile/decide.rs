@@ -96,7 +96,7 @@ impl<'a> Decider<'a> {
             _ if due.as_ref().is_none_or(|due| due.change == Change::Downstream) => 5,
             _ if record.failure.is_some() => 0,
             _ if record.begun_at() != Sequence::NONE => 1,
-            Some(Ending::HasChanges) => 2,
+            Some(Ending::HasChanges | Ending::Deferred) => 2,
             _ if record.applied.is_some() => 3,
             _ => 4,
         };

@@ -14,7 +14,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::{candidates::Candidates, decide::Decider};
 pub use self::{candidates::wave_of, promotion::pause, wait::Wait};
-use super::ledger::{Ledger, Record};
+use super::{
+    due,
+    ledger::{Ledger, Record},
+};
 use crate::{
     model::{
         id::{AssignmentId, Sequence, UnitId},
@@ -151,9 +154,10 @@ pub fn reconcile(head: &Fleet, ledger: &Ledger, request: Request<'_>, now: Momen
 pub fn veto(head: &Fleet, ledger: &Ledger, id: &UnitId, sequence: Sequence, now: Moment) -> Option<Wait> {
     let (unit, record) = (head.units.get(id), ledger.get(id));
     let wave = &head.config.waves[wave_of(head, unit, record)];
-    let mut changes =
-        record.into_iter().flat_map(Record::pending).filter(|change| change.sequence <= sequence).peekable();
-    let is_promoted = changes.peek().is_some() && changes.all(|change| change.is_promoted);
+    let mut changes = record.into_iter().flat_map(Record::pending).filter(|change| change.sequence <= sequence);
+    let has_new_inputs = unit.is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
+    let is_promoted = changes.clone().any(|change| change.is_promoted)
+        && changes.all(|change| change.is_promoted || !(change.is_direct || has_new_inputs));
     let closed = || promotion::closed_window(wave, now).filter(|_| !is_promoted);
     pause(ledger, wave).or_else(closed)
 }

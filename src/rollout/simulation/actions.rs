@@ -47,6 +47,8 @@ struct Run {
     only: Option<Filter>,
     accept: Option<HeldId>,
     first_assignment: AssignmentId,
+    /// Its reviewers take their time, so that newer runs overtake it.
+    is_slow: bool,
     wave: usize,
     stage: Stage,
 }
@@ -108,7 +110,7 @@ impl Driver for Actions {
         if accept.is_some() {
             mem::take(&mut sim.held).into_iter().for_each(|(place, values)| sim.world.show(place, values));
         }
-        let ledger = &mut sim.ledger;
+        let (is_slow, ledger) = (sim.has_fault(4), &mut sim.ledger);
         for number in history.catch_up(ledger, sim.world.tip, now) {
             let merge = self.merges.get(&number).cloned();
             merge.into_iter().for_each(|merge| ledger.record(LedgerEvent::Reviewed(&commit_id(number), merge), now));
@@ -124,6 +126,7 @@ impl Driver for Actions {
             only,
             accept,
             first_assignment: ledger.next_assignment(),
+            is_slow,
             wave: 0,
             stage: Stage::Prepare,
         });
@@ -143,7 +146,7 @@ impl Driver for Actions {
         }
         let stage = match mem::replace(&mut run.stage, Stage::Prepare) {
             Stage::Prepare => run.prepare(sim),
-            Stage::AtGate(job) if !has_the_group => Some(Stage::AtGate(job)),
+            Stage::AtGate(job) if !has_the_group || run.is_slow && sim.rng.u8(..12) > 0 => Some(Stage::AtGate(job)),
             Stage::AtGate(job) if sim.has_fault(10) => Some(Stage::Record(job, None)),
             Stage::AtGate(job) => Some(run.begin_job(*job, sim)),
             Stage::Working(working) => Some(run.work(working, sim)),

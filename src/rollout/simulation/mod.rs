@@ -42,18 +42,18 @@ struct Violation {
 }
 
 /// `broken` is a rule that is kept from the engine, or that the driver ignores.
-fn violations(repository: u64, broken: Option<Rule>) -> Vec<Violation> {
+fn violations(repository: u64, broken: Option<Rule>) -> impl Iterator<Item = Violation> {
     let history = History::new(repository, broken);
-    let run = |schedule: u64| {
+    (0..SCHEDULES).filter_map(move |schedule| {
         let simulation = Simulation::new(&history, repository * SCHEDULES + schedule, broken);
-        if schedule.is_multiple_of(2) { simulation.run(Laptop::default()) } else { simulation.run(Actions::default()) }
-    };
-    (0..SCHEDULES).filter_map(|schedule| run(schedule).err()).collect()
+        let is_laptop = schedule.is_multiple_of(2);
+        if is_laptop { simulation.run(Laptop::default()) } else { simulation.run(Actions::default()) }.err()
+    })
 }
 
 #[test]
 fn every_rule_holds_in_ten_thousand_histories() {
-    let all: Vec<Violation> = (0..REPOSITORIES).into_par_iter().flat_map(|seed| violations(seed, None)).collect();
+    let all: Vec<Violation> = (0..REPOSITORIES).into_par_iter().flat_map_iter(|seed| violations(seed, None)).collect();
     let by_rule = all.iter().into_group_map_by(|violation| format!("{:?}", violation.rule));
     let shortest = |own: &[&Violation]| own.iter().map(|own| own.story.clone()).min_by_key(String::len).unwrap();
     let stories = by_rule.iter().map(|(rule, own)| format!("{rule}, {} times:\n{}", own.len(), shortest(own)));
@@ -65,7 +65,7 @@ fn each_check_fails_when_its_rule_is_broken() {
     use Rule::*;
     for rule in [Reviewed, Baked, Healthy, NotFrozen, NotPaused, InWindow, Forward, OneAtATime, CanaryFirst, Converges]
     {
-        let is_caught = |seed| violations(seed, Some(rule)).iter().any(|violation| violation.rule == rule);
+        let is_caught = |seed| violations(seed, Some(rule)).any(|violation| violation.rule == rule);
         assert!((0..REPOSITORIES).any(is_caught), "{rule:?} was broken, and no check noticed");
     }
 }
