@@ -206,7 +206,8 @@ impl<'a> World<'a> {
             }
             // A change that is reverted in one wave before it gets there is a change to the other waves alone.
             let values = |commit: usize| history.commits[commit].values(earlier);
-            if unit.tried < Some(commit) && (commit..=self.tip).any(|later| values(later) == values(commit - 1)) {
+            let got_there = self.begun.iter().any(|own| own.commit == commit && own.cluster == earlier.cluster);
+            if !got_there && (commit..=self.tip).any(|later| values(later) == values(commit - 1)) {
                 continue;
             }
             let baked_at = self.has_had(earlier, commit).map(|at| Moment(at.0 + settings.bake));
