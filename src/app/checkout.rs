@@ -16,7 +16,7 @@ use crate::{
         fleet::Fleet,
     },
     report::Report,
-    rollout::{due, ledger::Ledger},
+    rollout::ledger::{Ledger, due},
     system::store::sled::Store,
     worker::RunOptions,
 };

@@ -1,18 +1,15 @@
 //! Tells the ledger of the commits that it has not seen.
 
-use anyhow::Result;
 use std::mem;
 
+use anyhow::Result;
 use itertools::Itertools;
 
 use super::{applied_configs::AppliedConfigs, project::Project};
 use crate::{
     model::{id::CommitId, problem::Problem},
     repo::{affected::edits::Edits, check, fleet::Fleet},
-    rollout::{
-        due,
-        ledger::{Ledger, LedgerEvent, NewCommit},
-    },
+    rollout::ledger::{Ledger, LedgerEvent, NewCommit, due},
     system::{clock, git::Repository},
 };
 

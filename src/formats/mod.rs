@@ -4,5 +4,7 @@
 
 #[macro_use]
 mod convert;
+#[cfg(test)]
+mod tests;
 pub mod v1;
 pub mod v2;

@@ -4,7 +4,6 @@
 pub mod allowed;
 pub mod applied;
 pub mod assignment;
-pub mod due;
 pub mod inputs;
 pub mod job;
 pub mod ledger;

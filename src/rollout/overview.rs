@@ -3,8 +3,7 @@
 use itertools::Itertools;
 
 use super::{
-    due,
-    ledger::{Ledger, Record},
+    ledger::{Ledger, Record, due},
     reconcile,
     reconcile::{Decisions, Wait},
 };
@@ -90,7 +89,7 @@ impl Finding {
 pub fn rows(head: &Fleet, ledger: &Ledger, decisions: &Decisions) -> Vec<WaveRow> {
     let mut due = due::units(head, ledger, |_| true);
     due.retain(|_, selected| selected.change != Change::Downstream);
-    let wave_of = |id: &UnitId| reconcile::wave_of(head, head.units.get(id), ledger.get(id));
+    let wave_of = |id: &UnitId| due::wave_of(head, head.units.get(id), ledger.get(id));
     let by_wave = due.keys().into_group_map_by(|id| wave_of(id));
     let is_done = |(id, record): &(&UnitId, &Record)| {
         !due.contains_key(id)

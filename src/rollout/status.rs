@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    due,
-    ledger::{Ending, Ledger, Record},
+    ledger::{Ending, Ledger, Record, due},
     reconcile::{Decisions, Wait},
 };
 use crate::{

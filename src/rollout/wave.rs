@@ -7,11 +7,9 @@ use itertools::Itertools;
 use super::{
     allowed,
     applied::Applied,
-    due,
-    due::DriftSearch,
     inputs::identity::Phase,
-    ledger::Ledger,
-    reconcile,
+    ledger::due::DriftSearch,
+    ledger::{Ledger, due},
     reconcile::Decisions,
     removal,
     removal::{AsApplied, Removal, RemovalFacts},
@@ -168,7 +166,7 @@ impl NextWave<'_> {
         attempt: u64,
     ) -> (WaveJob, Vec<Outcome>) {
         let (fleet, waves) = (self.fleet, &self.fleet.config.waves);
-        let wave_of = |id: &UnitId| reconcile::wave_of(fleet, fleet.units.get(id), self.ledger.get(id));
+        let wave_of = |id: &UnitId| due::wave_of(fleet, fleet.units.get(id), self.ledger.get(id));
         let offers = decisions.offers.iter().chain(&decisions.removals).filter(|offer| offer.wave == self.position);
         let own: Selection = match self.progress.is_applying() {
             true => offers.clone().flat_map(|offer| offer.units.clone()).collect(),

@@ -129,7 +129,8 @@ fn a_store_that_was_cut_short_calls_nothing_current() {
     let snapshots = fs::read_dir(repo.path(".fleetrun/store")).unwrap().map(|entry| entry.unwrap().path());
     snapshots.filter(|file| file.to_string_lossy().contains("snap.")).for_each(|file| fs::remove_file(file).unwrap());
     assert_has(&repo.run("status").exits(0).all(), &["has lost its last writes", "1 behind"]);
-    assert_lacks(&repo.run("apply --yes").exits(0).stderr, &["has lost"]);
+    repo.run("apply --yes").exits(0);
+    assert_lacks(&repo.run("status").exits(0).all(), &["has lost", "behind"]);
     assert_eq!(repo.output("a", "size"), 1);
 }
 

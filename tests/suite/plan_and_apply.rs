@@ -186,7 +186,8 @@ fn a_failure_shows_the_tools_error_and_skips_its_dependents_and_later_waves() {
     let error = &planned.unit(MGMT[0])["errors"][0];
     assert_eq!((&error["file"], &error["line"]), (&json!("terraform/stages/1-cluster/guard.tf"), &json!(4)));
     assert_has(&planned.stderr, &["Resource precondition failed", "not here"]);
-    assert_eq!(repo.run("apply --yes --format json").exits(1).unit(PROD[0])["cause"], "wave mgmt did not succeed");
+    let cause = repo.run("apply --yes --format json").exits(1).unit(PROD[0])["cause"].to_string();
+    assert_has(&cause, &["wave mgmt did not succeed", MGMT[0]]);
     assert_lacks(&repo.states().concat(), &["guard"]);
 }
 

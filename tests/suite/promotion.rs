@@ -141,14 +141,14 @@ fn check_refuses_times_that_cannot_work_and_names_keys_that_do_nothing() {
     let repo = Repo::with_regions(&["e/a"], "", "");
     let config = repo.read("fleetrun.yaml");
     for (keys, code, message) in [
-        ("window: {days: []}", 1, "this window never opens, because it has no days"),
-        ("window: []", 1, "this window never opens, because the list is empty"),
-        ("window: {from: '09:00', to: '09:00'}", 1, "this window never opens, because it closes as it opens"),
-        ("window: {zone: Europe/Olso}", 1, "did you mean `Europe/Oslo`?"),
-        ("window: {days: [mo]}", 1, "`mo` is not a day"),
-        ("window: {from: 9am}", 1, "`9am` is not a time of day"),
-        ("frozen: {until: soon}", 1, "`soon` is not a date"),
-        ("bake: long", 1, "`long` is no length of time"),
+        ("window: {days: []}", 2, "this window never opens, because it has no days"),
+        ("window: []", 2, "this window never opens, because the list is empty"),
+        ("window: {from: '09:00', to: '09:00'}", 2, "this window never opens, because it closes as it opens"),
+        ("window: {zone: Europe/Olso}", 2, "did you mean `Europe/Oslo`?"),
+        ("window: {days: [mo]}", 2, "`mo` is not a day"),
+        ("window: {from: 9am}", 2, "`9am` is not a time of day"),
+        ("frozen: {until: soon}", 2, "`soon` is not a date"),
+        ("bake: long", 2, "`long` is no length of time"),
         ("soak: 1h", 0, "`soak` has no effect without `batches`"),
         ("bake: 1h", 0, "`bake` has no effect on the last wave"),
         ("health: 'true'", 0, "`health` has no effect without a soak or a bake"),

@@ -202,6 +202,6 @@ fn projects_whose_workflows_would_have_one_name_are_refused() {
         ("生产/a/main.tf", LOCAL),
     ]);
     repo.run("-C 测试 workflows").exits(0);
-    assert_has(&repo.run("-C 生产 workflows").exits(2).stderr, &["belongs to the project in 测试"]);
+    assert_has(&repo.run("-C 生产 workflows").exits(2).stderr, &["the projects in 测试 and 生产 would both use"]);
     repo.run("-C 测试 workflows --check").exits(0);
 }

@@ -40,13 +40,14 @@ fn forget_lineages(repo: &Repo) {
     let units = store.open_tree("units").unwrap();
     for (id, record) in units.iter().map(Result::unwrap) {
         let mut record: Json = serde_json::from_slice(&record).unwrap();
-        assert!(record.as_object_mut().unwrap().remove("state").is_some());
+        assert!(record.as_object_mut().unwrap().insert("state".into(), json!({})).is_some());
         units.insert(id, record.to_string().as_bytes()).unwrap();
     }
     store.flush().unwrap();
     // sled lets go of its lock some time after it is dropped.
     drop((units, store));
-    crate::support::wait_until("the store is free", || repo.run("status").code == 0);
+    let log = std::fs::File::open(repo.path(".fleetrun/store/db")).unwrap();
+    crate::support::wait_until("the store is free", || log.try_lock().is_ok() && log.unlock().is_ok());
 }
 
 #[test]

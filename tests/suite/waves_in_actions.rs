@@ -224,5 +224,7 @@ fn freezing_a_cluster_stops_the_run_that_waits_to_apply_it() {
     (1..=4).for_each(|number| drop(waiting.prepare(number).exits(0)));
     let frozen = team.push(|repo| repo.append("clusters/prod/eastus/aks-prod-01/cluster.yaml", "frozen: true\n"));
     assert_has(&frozen.in_one_job().exits(0).stdout, &["frozen"]);
-    assert_has(&Ran::from(waiting.wave(4).output().unwrap()).exits(1).stdout, &["superseded"]);
+    let states = team.repo.states();
+    assert_has(&Ran::from(waiting.wave(4).output().unwrap()).exits(0).stdout, &["2 units frozen"]);
+    assert_eq!(team.repo.states(), states);
 }

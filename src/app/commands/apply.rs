@@ -27,8 +27,7 @@ use crate::{
     repo::{affected::Selection, fleet::Fleet},
     report::Report,
     rollout::{
-        due,
-        ledger::{Attempt, Ledger, LedgerEvent},
+        ledger::{Attempt, Ledger, LedgerEvent, due},
         reconcile::{Failures, Offer, Request, Scope},
         removal, result,
         result::Event,
@@ -94,8 +93,8 @@ async fn apply(
         anyhow::Ok(())
     })??;
     let request = Request { scope, failures: Failures::Retry, ..Request::of_a_reader(&driver.recorder.ledger()) };
-    let (first, last) = (project.repository.head(), RefCell::new(project.repository.head()));
-    let look_for_news = &|has_soaked| Ok(news(project, first.as_ref(), &mut last.borrow_mut(), has_soaked));
+    let (branch, last) = (project.repository.branch(), RefCell::new(project.repository.head()));
+    let look_for_news = &|has_soaked| Ok(news(project, branch.as_ref(), &mut last.borrow_mut(), has_soaked));
     let (applies, removals) = (&|_: &Offer| permission.clone(), permission.clone());
     let rollout = Rollout { project, request, selection, applies, removals, soaks, look_for_news };
     let mut outcomes = result::outcomes(driver.roll_out(&rollout).await?.units);
@@ -116,14 +115,14 @@ async fn apply(
 }
 
 /// A revert or a freeze that is committed during an apply, or written during a soak, stops the units that it concerns.
-/// `first` is the commit that the apply began at, and `last` the one that was looked at last.
-fn news(project: &Project, first: Option<&CommitId>, last: &mut Option<CommitId>, has_soaked: bool) -> News {
-    let head = project.repository.head();
-    let has_moved = mem::replace(last, head.clone()) != head;
+/// `branch` is the one that the apply began on, and `last` the commit that was looked at last.
+fn news(project: &Project, branch: Option<&String>, last: &mut Option<CommitId>, has_soaked: bool) -> News {
     // Another branch says nothing about this rollout.
-    let is_on_the_branch =
-        || head.as_ref().zip(first).is_none_or(|(head, first)| project.repository.descends(head, first));
-    if !(has_moved || has_soaked) || !is_on_the_branch() {
+    if project.repository.branch().as_ref() != branch {
+        return News::Nothing;
+    }
+    let head = project.repository.head();
+    if mem::replace(last, head.clone()) == head && !has_soaked {
         return News::Nothing;
     }
     match project.fleet(None) {

@@ -14,7 +14,11 @@ use crate::{
     model::hash_key::HashKey,
     repo::affected::filter::Filter,
     report::Report,
-    rollout::{due, due::DriftSearch, result, upstream::Wanted},
+    rollout::{
+        ledger::{due, due::DriftSearch},
+        result,
+        upstream::Wanted,
+    },
     worker::RunOptions,
 };
 

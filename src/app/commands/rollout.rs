@@ -1,7 +1,6 @@
 //! `fleetrun rollout`, and its commands `pause`, `resume` and `promote`.
 
-use anyhow::Result;
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::status;
@@ -25,8 +24,7 @@ use crate::{
     },
     report,
     rollout::{
-        due,
-        ledger::{Command, CommandKind, Ledger, LedgerEvent},
+        ledger::{Command, CommandKind, Ledger, LedgerEvent, due},
         overview,
     },
     system::{

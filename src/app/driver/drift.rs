@@ -9,7 +9,7 @@ use crate::{
         cause::Cause,
         outcome::{Outcome, Stop},
     },
-    rollout::{assignment::Task, due::DriftSearch, upstream::Wanted},
+    rollout::{assignment::Task, ledger::due::DriftSearch, upstream::Wanted},
     worker::Results,
 };
 

@@ -29,12 +29,14 @@ use crate::{
     worker::{Listener, Results, Worker},
 };
 
+/// The upstreams that other jobs ran or read, for these units of this fleet.
+type FindUpstreams<'a> = dyn Fn(&Fleet, &Selection) -> Upstreams + 'a;
+
 pub struct Driver<'a> {
     pub worker: &'a Worker<'a>,
     pub recorder: Recorder<'a>,
     key: HashKey,
-    /// The upstreams that other jobs ran or read, for these units of this fleet.
-    pub from_other_jobs: Box<dyn Fn(&Fleet, &Selection) -> Upstreams + 'a>,
+    pub from_other_jobs: Box<FindUpstreams<'a>>,
     /// With `--base`, the units there. They are not new, even if the ledger lacks them.
     pub at_base: BTreeSet<UnitId>,
 }

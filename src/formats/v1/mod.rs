@@ -8,7 +8,5 @@ pub mod ledger;
 pub mod markers;
 pub mod outcome;
 pub mod review;
-#[cfg(test)]
-mod tests;
 
 const VERSION: u32 = 1;

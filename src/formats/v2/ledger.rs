@@ -1,13 +1,12 @@
 //! The ledger: a JSON record for each unit and one for the rollout as a whole, in sled and on the branch alike. The
 //! branch also has a file for each pull request whose reviews are still needed.
 
-use anyhow::Result;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use serde::{Deserialize, Serialize};
 

@@ -4,6 +4,7 @@
 
 mod commands;
 mod commits;
+pub mod due;
 mod pruning;
 mod unit;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Done, Ledger, Record};
+use super::{Done, Ledger, Record, due};
 use crate::{
     model::{
         id::{Sequence, UnitId},
@@ -13,7 +13,6 @@ use crate::{
         config::Wave,
         fleet::{Fleet, unit::Unit},
     },
-    rollout::due,
 };
 
 impl Ledger {

@@ -18,10 +18,7 @@ use crate::{
             unit::{Need, Unit},
         },
     },
-    rollout::{
-        due,
-        ledger::{End, Ending, Ledger, Record, SeenCommit, UnitChange, WaveAssignment},
-    },
+    rollout::ledger::{End, Ending, Ledger, Record, SeenCommit, UnitChange, WaveAssignment, due},
 };
 
 pub struct Candidates<'a> {
@@ -52,12 +49,6 @@ pub struct Candidate<'a> {
     pub ended: Option<End>,
 }
 
-/// A removed unit whose wave has gone too falls to the last.
-pub fn wave_of(head: &Fleet, unit: Option<&Unit>, record: Option<&Record>) -> usize {
-    let named = || head.config.position_of(record?.last_wave.as_ref()?);
-    unit.and_then(|unit| unit.wave).or_else(named).unwrap_or(head.config.waves.len() - 1)
-}
-
 impl<'a> Candidates<'a> {
     pub fn of(head: &'a Fleet, ledger: &'a Ledger, request: Request<'a>, now: Moment) -> Self {
         let mut own = Self { head, ledger, request, now, all: Vec::new() };
@@ -79,7 +70,7 @@ impl<'a> Candidates<'a> {
         static NO_RECORD: LazyLock<Record> = LazyLock::new(Record::default);
         let Self { head, ledger, request, .. } = self;
         let record = ledger.get(id).unwrap_or(&NO_RECORD);
-        let wave = wave_of(head, unit, Some(record));
+        let wave = due::wave_of(head, unit, Some(record));
         let named = request.scope.named().get(id);
         let is_requested = record.pending().next().is_some_and(|change| change.sequence == Sequence::NONE);
         let is_final = |end: &End| match end.ending {

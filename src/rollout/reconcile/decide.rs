@@ -123,9 +123,12 @@ impl<'a> Decider<'a> {
         let of_one = |(position, candidate): (usize, &Candidate<'_>)| {
             let is_of_this_run = |end: &End| end.attempt.assignment >= self.candidates.request.first_assignment;
             match (self.decisions.waits.get(candidate.id), candidate.unit) {
-                // A laptop removes units last, so a removal that is held must not stop its next apply.
-                (_, None) => (candidate.ended.filter(is_of_this_run).is_some() && candidate.record.failure.is_some())
-                    .then(|| (0, Wait::WaveFailed(name()))),
+                // A removal that is held may turn out to be a move to a later wave. And a laptop removes units last, so one
+                // that failed must not stop its next apply.
+                (_, None) => {
+                    let failed = candidate.ended.filter(|end| is_of_this_run(end) && end.ending == Ending::Failed);
+                    failed.map(|_| (0, Wait::WaveFailed(name())))
+                }
                 _ if self.offered[position].is_some() || candidate.is_assigned => Some((2, Wait::WaveUnderWay(name()))),
                 _ if candidate.record.failure.is_some() => Some((0, Wait::WaveFailed(name()))),
                 (Some(Wait::Ended(Ending::Deferred)), _) => Some((1, Wait::WaveDeferred(name()))),

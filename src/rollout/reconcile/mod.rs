@@ -13,11 +13,8 @@ mod wait;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::{candidates::Candidates, decide::Decider};
-pub use self::{candidates::wave_of, promotion::pause, wait::Wait};
-use super::{
-    due,
-    ledger::{Ledger, Record},
-};
+pub use self::{promotion::pause, wait::Wait};
+use super::ledger::{Ledger, Record, due};
 use crate::{
     model::{
         id::{AssignmentId, Sequence, UnitId},
@@ -153,7 +150,7 @@ pub fn reconcile(head: &Fleet, ledger: &Ledger, request: Request<'_>, now: Momen
 /// Why a unit that is assigned at `sequence` may not start after all. A worker asks before each plan and each apply.
 pub fn veto(head: &Fleet, ledger: &Ledger, id: &UnitId, sequence: Sequence, now: Moment) -> Option<Wait> {
     let (unit, record) = (head.units.get(id), ledger.get(id));
-    let wave = &head.config.waves[wave_of(head, unit, record)];
+    let wave = &head.config.waves[due::wave_of(head, unit, record)];
     let mut changes = record.into_iter().flat_map(Record::pending).filter(|change| change.sequence <= sequence);
     let has_new_inputs = unit.is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
     let is_promoted = changes.clone().any(|change| change.is_promoted)

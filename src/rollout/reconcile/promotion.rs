@@ -10,7 +10,7 @@ use crate::{
         time::Moment,
     },
     repo::config::{Promotion, Wave, window},
-    rollout::ledger::{Command, Ending, HealthCheck, Ledger, UnitChange},
+    rollout::ledger::{Command, Ending, HealthCheck, Ledger, UnitChange, due},
 };
 
 pub struct Promotions<'a> {
@@ -75,8 +75,8 @@ impl<'a> Promotions<'a> {
             ledger.units.iter().filter(|(id, own)| !own.has_run() && !candidates.head.units.contains_key(id))
         {
             for (change, done) in record.changes.iter().filter_map(|change| Some((change, change.done?))) {
-                let own = &mut progress[super::candidates::wave_of(candidates.head, None, Some(record))]
-                    [slot(ledger, change.sequence)];
+                let own =
+                    &mut progress[due::wave_of(candidates.head, None, Some(record))][slot(ledger, change.sequence)];
                 own.last_applied = own.last_applied.max(Some(done.at));
             }
         }

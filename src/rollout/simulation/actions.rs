@@ -19,9 +19,8 @@ use crate::{
     rollout::{
         allowed,
         applied::AppliedBy,
-        due,
         job::WaveRun,
-        ledger::{Ledger, LedgerEvent, Record},
+        ledger::{Ledger, LedgerEvent, Record, due},
         reconcile,
         reconcile::{Batching, Decisions, Failures, Request, Scope},
         result::WaveResults,

@@ -18,10 +18,7 @@ use crate::{
         fleet::{Cache, Fleet},
         tree::Tree,
     },
-    rollout::{
-        due,
-        ledger::{Ledger, LedgerEvent, NewCommit},
-    },
+    rollout::ledger::{Ledger, LedgerEvent, NewCommit, due},
 };
 
 pub const HOUR: u64 = 3600;
@@ -144,7 +141,7 @@ impl History {
             has_window: rng.u8(..3) == 0,
             soak: rng.bool().then(|| if rng.bool() { HOUR } else { 0 }),
         };
-        let config = Config::parse(&Source::new("fleetrun.yaml", &settings.text(broken)), &RepoPath::default());
+        let config = Config::parse(&Source::new("fleetrun.yaml", settings.text(broken)), &RepoPath::default());
         let (config, cache) = (Arc::new(config.ok().unwrap()), Cache::default());
         let sizes = [rng.usize(0..2), rng.usize(1..3), rng.usize(2..4)];
         let clusters = (0..WAVES.len()).flat_map(|wave| (0..sizes[wave]).map(move |number| (wave, number)));

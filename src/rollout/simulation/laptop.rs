@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     repo::affected::filter::Filter,
-    rollout::{due, ledger::LedgerEvent, result::Event},
+    rollout::{
+        ledger::{LedgerEvent, due},
+        result::Event,
+    },
 };
 
 #[derive(Default)]

@@ -11,8 +11,7 @@ use super::{
 use crate::{
     repo::affected::{Selection, filter::Filter},
     rollout::{
-        due,
-        ledger::{Command, CommandKind, Ledger, LedgerEvent},
+        ledger::{Command, CommandKind, Ledger, LedgerEvent, due},
         reconcile,
         reconcile::{Request, Wait},
     },

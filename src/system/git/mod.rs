@@ -93,6 +93,11 @@ impl Repository {
         self.commit("HEAD").ok()
     }
 
+    /// The full name of the branch that is checked out.
+    pub fn branch(&self) -> Option<String> {
+        Some(self.git.as_ref()?.to_thread_local().head_name().ok()??.to_string())
+    }
+
     pub fn commit(&self, revision: &str) -> Result<CommitId> {
         if revision.len() >= 7 && revision.bytes().all(|byte| byte == b'0') {
             bail!(

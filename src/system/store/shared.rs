@@ -1,14 +1,13 @@
 //! Using the store while an apply holds it. sled lets in only one process, so others read a copy, and leave their
 //! commands as files for the holder to pick up.
 
-use anyhow::Result;
 use std::{
     fs, io,
     io::Write,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 use walkdir::WalkDir;
 
@@ -71,7 +70,8 @@ pub fn post(folder: &Path, command: &Command, units: &[UnitId]) -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(&commands)?;
         file.write_all(&write_posted(command, units)?)?;
         file.as_file().sync_all()?;
-        anyhow::Ok(drop(file.persist(commands.join(format!("{number}.json")))?))
+        file.persist(commands.join(format!("{number}.json")))?;
+        anyhow::Ok(())
     };
     write().with_context(|| format!("cannot write the command to {}", folder.display()))
 }

@@ -70,7 +70,8 @@ fn team_in_mid_rollout() -> Team {
 /// What the first job of a rollout notes in a new ledger, which is the only place where a release shows them.
 fn fingerprints(repo: Repo) -> BTreeMap<String, Json> {
     let team = Team::on_github(repo);
-    team.push_run().prepare(1);
+    team.github.state().environments.extend(["staging", "production"].map(|name| (name.into(), Default::default())));
+    team.push_run().prepare(1).exits(0);
     let files = team.repo.git(&["-C", "../origin.git", "ls-tree", "-r", "--name-only", "fleetrun-ledger:units"]);
     let wanted = |file: &str| {
         let record: Json = serde_json::from_str(&team.ledger_file(&format!("units/{file}"))).unwrap();

@@ -12,8 +12,7 @@ use crate::{
     model::id::{AssignmentId, CommitId, PullNumber},
     repo::affected::{Selection, filter::Filter},
     rollout::{
-        due,
-        ledger::{Ledger, LedgerEvent},
+        ledger::{Ledger, LedgerEvent, due},
         wave::{Progress, Request, RequestKind, RunCommit},
     },
     system::{

@@ -16,10 +16,9 @@ use crate::{
     repo::{config::Wave, fleet::Fleet},
     rollout::{
         applied::AppliedBy,
-        due, job,
+        job,
         job::WaveRun,
-        ledger::{Ledger, LedgerEvent},
-        reconcile,
+        ledger::{Ledger, LedgerEvent, due},
         reconcile::{Batching, Decisions, Failures, Request, Scope, Wait},
         removal, result,
         result::WaveResults,
@@ -209,7 +208,7 @@ impl Rollout<'_> {
                 _ => !has_failed,
             };
             if !reported.contains(&id) && decisions.waits.get(&id).is_some_and(is_telling) {
-                let wave = &head.config.waves[reconcile::wave_of(&head, head.units.get(&id), ledger.get(&id))];
+                let wave = &head.config.waves[due::wave_of(&head, head.units.get(&id), ledger.get(&id))];
                 progress.add_outcomes(&wave.name, vec![not_run(&head, &id, &selected, &decisions, None)]);
             }
         }

@@ -24,9 +24,9 @@ use crate::{
     repo::affected::Selection,
     rollout::{
         assignment::{OtherUnits, Task},
-        due::DriftSearch,
         inputs::identity::Phase,
         job::Start,
+        ledger::due::DriftSearch,
         reconcile::{BatchLimits, Failures, Request, Scope},
         removal, wave,
         wave::{Progress, RequestKind, WaveJob},

@@ -1,6 +1,6 @@
 //! Which units are due: those that differ from what the ledger says was applied.
 
-use super::{ledger::Ledger, reconcile::wave_of};
+use super::{Ledger, Record};
 use crate::{
     model::{hash_key::Hashes, id::UnitId, time::Moment},
     repo::{
@@ -56,6 +56,12 @@ pub fn or_named(fleet: &Fleet, ledger: &Ledger, filter: &Filter, counts: impl Fn
         return units(fleet, ledger, counts);
     }
     everything(fleet).into_iter().chain(removed(fleet, ledger)).filter(|(id, _)| filter.takes(id)).collect()
+}
+
+/// A removed unit whose wave has gone too falls to the last.
+pub fn wave_of(head: &Fleet, unit: Option<&Unit>, record: Option<&Record>) -> usize {
+    let named = || head.config.position_of(record?.last_wave.as_ref()?);
+    unit.and_then(|unit| unit.wave).or_else(named).unwrap_or(head.config.waves.len() - 1)
 }
 
 /// The units that a promotion of the wave at `position` covers. A frozen one must not pass the queue when it thaws.

@@ -3,13 +3,13 @@ use std::fs;
 use serde_json::{Value as Json, json};
 
 use super::{
-    artifacts::{LegFile, ProgressFile, ResultFile},
-    ledger, review,
+    v1::{
+        artifacts::{LegFile, ProgressFile, ResultFile},
+        ledger, review,
+    },
+    v2,
 };
-use crate::{
-    formats::v2,
-    model::id::{CommitId, LegId, UnitId},
-};
+use crate::model::id::{CommitId, LegId, UnitId};
 
 const COMMIT: &str = "0000000000000000000000000000000000000001";
 
