@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 
 use crate::support::{
     Ran, Repo, assert_has, copy_folder, fixture,
-    github::{PullRequest, keys},
+    github::{Environment, PullRequest, keys},
     runner::{self, ArtifactServer},
     team::Team,
 };
@@ -70,7 +70,8 @@ fn team_in_mid_rollout() -> Team {
 /// What the first job of a rollout notes in a new ledger, which is the only place where a release shows them.
 fn fingerprints(repo: Repo) -> BTreeMap<String, Json> {
     let team = Team::on_github(repo);
-    team.github.state().environments.extend(["staging", "production"].map(|name| (name.into(), Default::default())));
+    let gate = |name: &str| (name.to_owned(), Environment { has_reviewers: true, is_approved: true });
+    team.github.state().environments.extend(["staging", "production", "prod", "fleet-prod"].map(gate));
     team.push_run().prepare(1).exits(0);
     let files = team.repo.git(&["-C", "../origin.git", "ls-tree", "-r", "--name-only", "fleetrun-ledger:units"]);
     let wanted = |file: &str| {
