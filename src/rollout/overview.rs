@@ -1,5 +1,7 @@
 //! Where each wave stands, for `fleetrun rollout`.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 
 use super::{
@@ -41,7 +43,7 @@ pub struct WaveRow {
     pub commit: Option<CommitId>,
     pub until: Option<Moment>,
     pub reason: Option<String>,
-    /// The units that have all the changes that are being rolled out.
+    /// The units that already have a change which others have yet to get.
     pub done: usize,
     pub due: usize,
 }
@@ -91,9 +93,11 @@ pub fn rows(head: &Fleet, ledger: &Ledger, decisions: &Decisions) -> Vec<WaveRow
     due.retain(|_, selected| selected.change != Change::Downstream);
     let wave_of = |id: &UnitId| due::wave_of(head, head.units.get(id), ledger.get(id));
     let by_wave = due.keys().into_group_map_by(|id| wave_of(id));
+    let pending = due.keys().filter_map(|id| ledger.get(id)).flat_map(Record::pending);
+    let under_way: BTreeSet<Sequence> = pending.map(|change| change.sequence).collect();
     let is_done = |(id, record): &(&UnitId, &Record)| {
-        !due.contains_key(id)
-            && record.changes.iter().any(|own| own.done.is_some_and(|done| own.is_direct || done.had_changes))
+        let mut own = record.changes.iter().filter(|own| under_way.contains(&own.sequence));
+        !due.contains_key(id) && own.any(|own| own.done.is_some_and(|done| own.is_direct || done.had_changes))
     };
     let done = ledger.units.iter().filter(is_done).counts_by(|(id, _)| wave_of(id));
     let row = |(position, wave): (usize, &Wave)| {
