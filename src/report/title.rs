@@ -20,7 +20,7 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
     let because = |cause| outcomes().filter(|outcome| outcome.cause.as_ref() == Some(&cause)).count();
     let causes = || outcomes().filter_map(|outcome| outcome.cause.as_ref());
     let frozen = causes().filter(|cause| matches!(cause, Cause::Frozen | Cause::Freeze(_))).count();
-    let waiting = causes().filter(|cause| matches!(cause, Cause::Waiting(_))).count();
+    let waiting = causes().filter(|cause| matches!(cause, Cause::Waiting(_) | Cause::BatchStopped(_))).count();
     let unhealthy = causes().filter(|cause| matches!(cause, Cause::Unhealthy(_))).count();
     let units = |status, verb: &str| (number(status), format!("{} {verb}", count(number(status), "unit")));
     let errors = report.problems.iter().filter(|problem| problem.is_error()).count();

@@ -164,6 +164,7 @@ impl WaveJob {
         let is_left = |unit: &&UnitResult| {
             let cause = &unit.outcome.cause;
             attempt == self.attempt
+                && unit.outcome.status == Status::Skipped
                 && matches!(cause, Some(Cause::Superseded | Cause::Waiting(_) | Cause::Frozen | Cause::Freeze(_)))
         };
         results.not_started = units.iter().filter(is_left).map(|unit| unit.outcome.id.clone()).collect();

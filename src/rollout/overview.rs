@@ -103,7 +103,7 @@ pub fn rows(head: &Fleet, ledger: &Ledger, decisions: &Decisions) -> Vec<WaveRow
     let row = |(position, wave): (usize, &Wave)| {
         let own = by_wave.get(&position).map_or(&[][..], Vec::as_slice);
         let offers = decisions.offers.iter().chain(&decisions.removals).filter(|offer| offer.wave == position);
-        let findings = (reconcile::pause(ledger, wave)
+        let findings = (reconcile::pause(&head.config, ledger, wave)
             .map(|wait| Finding::of_wait(WaveState::Paused, Sequence::NONE, &wait)))
         .into_iter()
         .chain(own.iter().filter_map(|id| of_unit(id, ledger.get(id)?, decisions.waits.get(id))))
@@ -113,7 +113,7 @@ pub fn rows(head: &Fleet, ledger: &Ledger, decisions: &Decisions) -> Vec<WaveRow
         let finding = findings.min_by_key(|finding| (finding.state, finding.until.is_none(), finding.until));
         let Finding { state, sequence, until, reason } =
             finding.unwrap_or(Finding::new(WaveState::Current, ledger.head_sequence(), None));
-        let commit = ledger.commit(sequence).and_then(|seen| seen.commit.clone());
+        let commit = ledger.known_as(sequence).and_then(|seen| seen.commit.clone());
         let (done, due) = (done.get(&position).copied().unwrap_or(0), own.len());
         WaveRow { name: wave.name.clone(), state, commit, until, reason, done, due }
     };

@@ -50,6 +50,11 @@ impl RunResults {
         for (id, selected) in selection {
             if self.0.get(id).and_then(Ending::of).is_none_or(|ending| ending == Ending::HasChanges) {
                 self.0.insert(id.clone(), not_run(head, id, selected, last, stop.clone()).into());
+            } else if let Some(result) = self.0.get_mut(id).filter(|result| result.applied.is_some()) {
+                // It was applied from an earlier commit, and the report must not make it seem current.
+                let wait = last.waits.get(id).filter(|wait| **wait != Wait::ConfigChanged);
+                result.outcome.cause =
+                    wait.map(|wait| Cause::Waiting(wait.to_string())).or(result.outcome.cause.take());
             }
         }
     }

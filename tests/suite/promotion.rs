@@ -50,7 +50,11 @@ fn prod_gets_the_newest_commit_that_staging_has_passed() {
     repo.run("apply --yes --only staging/s").exits(0);
     repo.write("../home/broken-s", "");
     repo.set_default("size", 2);
-    assert_has(&repo.run("apply --yes").exits(1).stderr, &[&format!("Wave prod gets {good}")]);
+    let log = repo.run("apply --yes").exits(1).all();
+    assert_has(
+        &log,
+        &[&format!("Wave prod gets {good}"), "2 units waiting", "Applied from an earlier commit: 2 units"],
+    );
     assert!(repo.live().ends_with(" 2/1 2/1"), "{}", repo.live());
     assert_eq!(repo.status_line("status", 0), "behind behind failed");
 }
@@ -84,6 +88,48 @@ fn a_change_that_failed_in_staging_rides_to_prod_on_nothing() {
         repo.run("apply --yes --all");
         assert!(repo.live().ends_with(" 1/1 1/1"), "{promotion}: {}", repo.live());
     }
+}
+
+#[test]
+fn a_change_that_was_taken_back_from_staging_alone_does_not_go_on() {
+    let failed_and = |take_back: &dyn Fn(&Repo)| {
+        let repo = Repo::promoting("per-change", "", "");
+        repo.write("../home/broken-s", "");
+        repo.set_default("release", 2);
+        repo.run("apply --yes").exits(1);
+        repo.remove("../home/broken-s");
+        take_back(&repo);
+        assert_has(&repo.run("apply --yes --allow-destroy").exits(0).stdout, &["was taken back from staging/s:s"]);
+        assert_eq!(repo.output("a", "live"), "1/1");
+    };
+    failed_and(&|repo| repo.set_cluster("staging/s", "release: 3\n"));
+    failed_and(&|repo| {
+        repo.remove("c/staging");
+        repo.commit();
+    });
+
+    let repo = Repo::promoting("per-change", "", "");
+    repo.set_default("release", 2);
+    repo.run("apply --yes --only staging/s").exits(0);
+    repo.set_cluster("staging/s", "release: 1\n");
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &["was taken back from staging/s:s"]);
+    assert_eq!(repo.live(), "1/1 1/1 1/1");
+    repo.set_cluster("staging/s", "");
+    repo.run("apply --yes").exits(0);
+    assert_eq!(repo.live(), "2/1 2/1 2/1");
+}
+
+#[test]
+fn a_canary_that_failed_is_not_got_round_by_naming_another_cluster_or_by_a_pin() {
+    let repo = Repo::promoting("per-change", "", "batches: [1, 100%]");
+    repo.write("../home/broken-a", "");
+    repo.set_default("release", 2);
+    repo.run("apply --yes").exits(1);
+    assert_has(&repo.run("apply --yes --only prod/b").exits(0).stdout, &["1 unit waiting"]);
+    repo.remove("../home/broken-a");
+    repo.set_cluster("prod/a", "release: 1\n");
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &["was taken back from prod/a:s"]);
+    assert_eq!(repo.live(), "2/1 1/1 1/1");
 }
 
 #[test]
@@ -134,6 +180,10 @@ fn nothing_starts_outside_a_window_or_during_a_freeze() {
     repo.set_cluster("prod/b", "frozen: {until: 2999-01-04, reason: audit}\n");
     assert_has(&repo.run("apply --yes").exits(0).stdout, &["its cluster is frozen until 2999-01-04", "audit"]);
     assert_eq!(repo.live(), "2/1 2/1 1/1");
+
+    repo.write("c/prod/_defaults.yaml", "frozen: {until: 2020-01-04, reason: old}\n");
+    repo.set_cluster("prod/b", "frozen: {reason: incident}\n");
+    assert_has(&repo.run("check").exits(0).all(), &["this freeze ends at the `until` of c/prod/_defaults.yaml"]);
 }
 
 #[test]

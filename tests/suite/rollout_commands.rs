@@ -25,6 +25,17 @@ fn a_pause_during_an_apply_lets_the_running_unit_finish_and_starts_no_other() {
 }
 
 #[test]
+fn renaming_a_wave_does_not_end_its_pause() {
+    let repo = Repo::with_regions(&["e/a"], "", "waves: [{name: prod}]\n");
+    repo.run("rollout pause prod --reason incident").exits(0);
+    repo.replace("fleetrun.yaml", "prod", "production");
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &["wave prod was paused by"]);
+    assert_eq!(repo.wave_states(), "paused");
+    repo.run("rollout resume prod").exits(0);
+    assert_eq!(repo.wave_states(), "due");
+}
+
+#[test]
 fn a_promotion_covers_what_is_due_when_it_is_given_and_no_later_commit() {
     let repo = Repo::promoting("per-change", "bake: 24h", "");
     repo.set_default("release", 2);

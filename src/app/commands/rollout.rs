@@ -117,7 +117,8 @@ fn record(
         CommandKind::Promote => {
             let head = head_of(project, ledger, remote)?;
             let units = to_promote(&head, ledger, &command)?;
-            let said = match (units.len(), ledger.pause_of(command.wave.as_deref().unwrap_or_default())) {
+            let is_gone = |wave: &str| head.config.position_of(wave).is_none();
+            let said = match (units.len(), ledger.pause_of(command.wave.as_deref().unwrap_or_default(), is_gone)) {
                 (0, _) => format!("Nothing is due in {which}, so nothing was promoted."),
                 (units, Some(_)) => {
                     format!("Promoted {} in {which}. It is paused, so resume it too.", count(units, "unit"))
@@ -131,7 +132,9 @@ fn record(
         }
         kind => {
             // Pausing everything must work even while the config is broken.
-            if let Some(wave) = &command.wave {
+            // And a wave that was renamed while it was paused can be resumed by its old name.
+            let was_paused = |wave: &&String| ledger.commands.iter().any(|own| own.wave.as_ref() == Some(*wave));
+            if let Some(wave) = command.wave.as_ref().filter(|wave| kind == CommandKind::Pause || !was_paused(wave)) {
                 let seen = ledger.head().and_then(|head| head.commit.as_ref()).filter(|_| remote);
                 let tree = project.tree(seen.map(|commit| project.fetch_commit(commit)).transpose()?.as_ref())?;
                 position_of(&*project.config(&tree)?, wave)?;

@@ -95,6 +95,10 @@ stored! {
         #[serde(default, skip_serializing_if = "is_default")]
         is_undone: bool,
         #[serde(default, skip_serializing_if = "is_default")]
+        is_overridden: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_reverted: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
         has_failed: bool,
         #[serde(default, skip_serializing_if = "is_default")]
         is_promoted: bool,
@@ -140,6 +144,7 @@ stored! {
         skipped: Vec<CommitId>,
         seen_at: Moment,
         replaced: BTreeSet<Fact>,
+        added: BTreeSet<Fact>,
         undone_by: Option<Sequence>,
         reverts_since: Option<Sequence>,
     }

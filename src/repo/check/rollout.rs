@@ -39,17 +39,26 @@ fn keys_without_effect(config: &Config) -> Vec<Problem> {
     problems
 }
 
-/// These are warnings, because a doc may hold anything. The cluster stays frozen.
+/// These are warnings, because a doc may hold anything.
 fn freeze_of(cluster: &Cluster) -> Vec<Problem> {
     let entries = cluster.doc.get("frozen").into_iter().flat_map(|frozen| frozen.entries());
+    let place = |key: &str| cluster.place(&KeyPath::dotted("frozen").child(key));
+    let is_from_another_file = |key: &str| {
+        let value = cluster.doc.get("frozen").and_then(|frozen| frozen.get(key));
+        value.is_some_and(|value| !value.is_null()) && place(key).file != place("reason").file
+    };
     let problem = |(key, value): (&str, &Value)| {
         let (message, fix) = match key {
+            "reason" if is_from_another_file("until") => (
+                format!("this freeze ends at the `until` of {}", place("until").file),
+                "give it an `until` of its own, or `until: null` for none",
+            ),
             "reason" => return None,
             "until" if value.is_null() || value.as_str().and_then(freeze::parse_until).is_some() => return None,
             "until" => (format!("`{}` is not a date, so this freeze never ends", value.to_name()), freeze::UNTIL_FIX),
             _ => (format!("`{key}` has no effect on a freeze"), "use `until` and `reason`"),
         };
-        Some(cluster.place(&KeyPath::dotted("frozen").child(key)).warning(message, fix).about(&cluster.id))
+        Some(place(key).warning(message, fix).about(&cluster.id))
     };
     entries.filter_map(problem).collect()
 }

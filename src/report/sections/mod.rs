@@ -224,6 +224,9 @@ impl<'a> Page<'a> {
         self.causes("Held", self.with(Status::Held));
         self.causes("Deferred until what they need is applied", self.with(Status::Deferred));
         self.what_merging_allows();
+        let has_more_to_get =
+            |outcome: &&Outcome| outcome.status != Status::Skipped && matches!(outcome.cause, Some(Cause::Waiting(_)));
+        self.causes("Applied from an earlier commit", self.report.outcomes.iter().filter(has_more_to_get).collect());
         self.causes("Not run", self.report.outcomes.iter().filter(is_blocked).collect());
     }
 

@@ -27,10 +27,16 @@ pub enum CommandKind {
 }
 
 impl Ledger {
-    /// The command that has paused `wave`, unless it has been resumed since.
-    pub fn pause_of(&self, wave: &str) -> Option<&Command> {
-        let switches = self.commands.iter().filter(|command| command.kind != CommandKind::Promote);
-        let last = switches.rev().find(|command| command.wave.as_deref().is_none_or(|own| own == wave));
+    /// The command that has paused `wave`, unless it has been resumed since. A paused wave that `is_gone` may have been
+    /// renamed to any other, so its pause counts for all.
+    pub fn pause_of(&self, wave: &str, is_gone: impl Fn(&str) -> bool) -> Option<&Command> {
+        let switches = self.commands.iter().rev().filter(|command| command.kind != CommandKind::Promote);
+        let is_for = |command: &Command, wave: &str| command.wave.as_deref().is_none_or(|own| own == wave);
+        let is_left_behind = |command: &Command| {
+            let gone = command.wave.as_deref().filter(|own| command.kind == CommandKind::Pause && is_gone(own));
+            gone.is_some_and(|gone| switches.clone().find(|other| is_for(other, gone)) == Some(command))
+        };
+        let last = switches.clone().find(|command| is_for(command, wave) || is_left_behind(command));
         last.filter(|command| command.kind == CommandKind::Pause)
     }
 

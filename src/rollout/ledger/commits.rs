@@ -34,7 +34,9 @@ pub struct SeenCommit {
     pub seen_at: Moment,
     /// What it took away. A later commit that brings any of this back undoes it.
     pub replaced: BTreeSet<Fact>,
-    /// The newest commit that undoes it, wholly or in part.
+    /// What it put in place. A later commit that takes any of this away overrides it.
+    pub added: BTreeSet<Fact>,
+    /// The newest commit that undoes it, wholly or in part, or that brings it back.
     pub undone_by: Option<Sequence>,
     /// If it takes units back to a fingerprint that they had, the oldest commit that it reverts.
     pub reverts_since: Option<Sequence>,
@@ -80,6 +82,11 @@ impl Ledger {
         self.position(sequence).map(|position| &self.commits[position])
     }
 
+    /// The commit by which people know the changes of `sequence`. Edits get committed, and commits amended.
+    pub fn known_as(&self, sequence: Sequence) -> Option<&SeenCommit> {
+        self.commits[self.position(sequence)?..].iter().find(|seen| seen.loadable().is_some()).or(self.head())
+    }
+
     /// Whether any unit of `fleet` is otherwise than at the ledger's head.
     pub fn differs_from(&self, fleet: &Fleet) -> bool {
         fleet.units.values().any(|unit| self.get(&unit.id).and_then(Record::wanted) != Some(unit.fingerprint))
@@ -87,6 +94,7 @@ impl Ledger {
 
     pub(super) fn note_commit(&mut self, new: &NewCommit<'_>, now: Moment) {
         let changed = self.changed_units(new.fleet);
+        let overridden = new.edits.as_ref().map(|edits| self.overridden_by(edits)).unwrap_or_default();
         let is_first = self.commits.is_empty();
         let is_same_commit = self.head().is_some_and(|head| head.commit == new.commit);
         // With the same files a unit differs only if it was forgotten, or if another config file is used.
@@ -105,6 +113,9 @@ impl Ledger {
             let mut change = UnitChange { sequence, fingerprint, is_direct, ..UnitChange::default() };
             // An earlier release did not keep which commit a unit had failed on.
             change.has_failed = is_first && record.has_tried();
+            if is_direct {
+                undone.extend(record.note_overrides(&overridden, fingerprint));
+            }
             let own = record.add_change(change);
             let earlier_apply = record.undo.iter().rfind(|undo| is_direct && Some(undo.before) == fingerprint);
             reverted.extend(own.first().copied().into_iter().chain(earlier_apply.map(|undo| undo.since)));
@@ -118,6 +129,15 @@ impl Ledger {
                 seen.undone_by = Some(sequence);
             }
         }
+    }
+
+    /// The commits that `edits` override, each with whether they revert it.
+    fn overridden_by(&self, edits: &Edits) -> BTreeMap<Sequence, bool> {
+        let of_one = |seen: &SeenCommit| {
+            let is_reverted = !edits.after.is_disjoint(&seen.replaced);
+            (is_reverted || !edits.before.is_disjoint(&seen.added)).then_some((seen.sequence, is_reverted))
+        };
+        self.commits.iter().filter_map(of_one).collect()
     }
 
     fn push_commit(&mut self, new: &NewCommit<'_>, now: Moment) {
@@ -135,6 +155,7 @@ impl Ledger {
             skipped: new.skipped.clone(),
             seen_at: now,
             replaced: new.edits.as_ref().map(|edits| edits.before.clone()).unwrap_or_default(),
+            added: new.edits.as_ref().map(|edits| edits.after.clone()).unwrap_or_default(),
             ..SeenCommit::default()
         });
     }
@@ -167,7 +188,10 @@ impl Ledger {
             let alike = by_root.get(root).into_iter().flatten().filter(|other| other.wave <= wave);
             let alike = alike.filter_map(|other| self.get(&other.id)).collect_vec();
             let is_earlier_commit = |sequence: &Sequence| (Sequence(1)..self.head_sequence()).contains(sequence);
-            let direct = alike.iter().flat_map(|record| &record.changes).filter(|own| own.is_direct && !own.is_undone);
+            let direct = alike
+                .iter()
+                .flat_map(|record| &record.changes)
+                .filter(|own| own.is_direct && !own.is_undone && !own.is_overridden);
             let counts = direct.map(|change| change.sequence).filter(is_earlier_commit).counts();
             let most = counts.into_iter().filter(|(_, count)| 2 * count > alike.len()).map(|(sequence, _)| sequence);
             let most = most.sorted().collect_vec();
@@ -186,6 +210,22 @@ impl Record {
 
     fn has_tried(&self) -> bool {
         !self.unfinished.is_empty() || self.failure.as_ref().is_some_and(|failure| !failure.is_held)
+    }
+
+    /// A commit gives the unit `fingerprint`. Returns the withdrawn commits that this brings back.
+    fn note_overrides(&mut self, overridden: &BTreeMap<Sequence, bool>, fingerprint: Option<Digest>) -> Vec<Sequence> {
+        let mut brought_back = Vec::new();
+        for change in self.changes.iter_mut().filter(|change| change.is_direct) {
+            if change.is_overridden && fingerprint.is_some() && change.fingerprint == fingerprint {
+                brought_back.extend(change.is_withdrawn().then_some(change.sequence));
+                (change.is_overridden, change.is_reverted) = (false, false);
+                change.is_undone &= change.done.is_none();
+            } else {
+                change.is_overridden |= fingerprint.is_none() || overridden.contains_key(&change.sequence);
+                change.is_reverted |= overridden.get(&change.sequence) == Some(&true);
+            }
+        }
+        brought_back
     }
 
     /// Returns the pending commits that `new` undoes for this unit.

@@ -72,7 +72,7 @@ impl Ledger {
                 // A cluster that is added while a change bakes has to wait for that too.
                 let is_baking =
                     !longest_bake.is_zero() && change.sequence != Sequence::NONE && now <= done.at.plus(longest_bake);
-                let will_be_asked = frozen.contains(&change.sequence) && (change.has_failed || is_on_trial(done));
+                let will_be_asked = frozen.contains(&change.sequence) && (change.is_withdrawn() || is_on_trial(done));
                 active.contains(&change.sequence) || will_be_asked || is_baking
             });
             pending.extend(record.pending().map(|change| change.sequence));
@@ -84,7 +84,7 @@ impl Ledger {
         for seen in &mut self.commits {
             match pending.contains(&seen.sequence) {
                 true => reviewed.extend(seen.ids().cloned()),
-                false => (seen.replaced, seen.skipped) = Default::default(),
+                false => (seen.replaced, seen.added, seen.skipped) = Default::default(),
             }
         }
         self.merges.retain(|commit, _| reviewed.contains(commit));
@@ -97,7 +97,7 @@ impl Record {
         let done = Done { at: self.applied.as_ref().map_or(Moment(0), |applied| applied.at), had_changes: false };
         for change in self.changes.iter_mut().filter(|own| own.done.is_none() && own.sequence != Sequence::NONE) {
             change.done = Some(done);
-            change.has_failed &= change.is_undone;
+            change.has_failed &= change.is_undone || change.is_overridden;
         }
     }
 }

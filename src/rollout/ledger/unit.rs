@@ -54,6 +54,10 @@ pub struct UnitChange {
     pub is_direct: bool,
     /// A later commit took the unit back to where it was before, or this is that later commit.
     pub is_undone: bool,
+    /// A later commit has changed, for this unit, something that this one set; or has removed the unit.
+    pub is_overridden: bool,
+    /// What overrode it brought an old value back.
+    pub is_reverted: bool,
     pub has_failed: bool,
     pub is_promoted: bool,
     /// `None` while the unit has yet to get it.
@@ -117,10 +121,18 @@ impl UnitChange {
         fingerprint: None,
         is_direct: true,
         is_undone: false,
+        is_overridden: false,
+        is_reverted: false,
         has_failed: false,
         is_promoted: false,
         done: None,
     };
+
+    /// The unit tried it, and was then rolled back or steered round it. That is no reason to trust it elsewhere.
+    pub fn is_withdrawn(&self) -> bool {
+        self.has_failed && (self.is_undone || self.is_overridden)
+            || self.is_reverted && self.done.is_some_and(|done| done.had_changes)
+    }
 }
 
 impl Ending {
@@ -262,7 +274,7 @@ impl Record {
             let had_changes = has_changed && (change.is_direct || inputs[0] != inputs[1]) || change.has_failed;
             // A commit that turns out not to reach the unit must not have its bake begin again.
             change.done = Some(Done { at: if had_changes || change.is_direct { at } else { last_at }, had_changes });
-            change.has_failed &= change.is_undone;
+            change.has_failed &= change.is_undone || change.is_overridden;
         }
         if result.applied.is_none() {
             (self.state, self.undo, self.published) = Default::default();

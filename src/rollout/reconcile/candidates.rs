@@ -119,7 +119,7 @@ impl<'a> Candidates<'a> {
 
     /// A commit as messages name it.
     pub fn name_of(&self, sequence: Sequence) -> String {
-        match self.ledger.commit(sequence) {
+        match self.ledger.known_as(sequence) {
             Some(SeenCommit { commit: Some(commit), has_edits: false, .. }) => commit.short().to_owned(),
             Some(_) => "an uncommitted change".into(),
             None => "this apply".into(),

@@ -222,7 +222,7 @@ impl<'a> Decider<'a> {
         } else if request.newer.is_some_and(has_changed) {
             Some(Wait::ConfigChanged)
         } else {
-            promotion::pause(ledger, wave)
+            promotion::pause(&self.candidates.head.config, ledger, wave)
         }
     }
 

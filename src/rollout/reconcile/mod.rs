@@ -156,5 +156,5 @@ pub fn veto(head: &Fleet, ledger: &Ledger, id: &UnitId, sequence: Sequence, now:
     let is_promoted = changes.clone().any(|change| change.is_promoted)
         && changes.all(|change| change.is_promoted || !(change.is_direct || has_new_inputs));
     let closed = || promotion::closed_window(wave, now).filter(|_| !is_promoted);
-    pause(ledger, wave).or_else(closed)
+    pause(&head.config, ledger, wave).or_else(closed)
 }

@@ -1,5 +1,7 @@
 //! When a commit may enter a wave: once the earlier waves have it, it has baked there, and they are healthy.
 
+use std::cmp::Reverse;
+
 use super::{
     Failures, Wait,
     candidates::{Candidate, Candidates},
@@ -9,7 +11,7 @@ use crate::{
         id::{Sequence, UnitId},
         time::Moment,
     },
-    repo::config::{Promotion, Wave, window},
+    repo::config::{Config, Promotion, Wave, window},
     rollout::ledger::{Command, Ending, HealthCheck, Ledger, UnitChange, due},
 };
 
@@ -29,12 +31,14 @@ struct Progress<'a> {
     removal_pending: Option<&'a UnitId>,
     last_applied: Option<Moment>,
     is_running_somewhere: bool,
-    failed_and_reverted: bool,
+    withdrawn_in: Option<&'a UnitId>,
 }
 
-pub fn pause(ledger: &Ledger, wave: &Wave) -> Option<Wait> {
-    let Command { by, reason, .. } = ledger.pause_of(&wave.name)?;
-    Some(Wait::Paused { wave: wave.name.clone(), by: by.clone(), reason: reason.clone().unwrap_or_default() })
+pub fn pause(config: &Config, ledger: &Ledger, wave: &Wave) -> Option<Wait> {
+    let Command { wave: named, by, reason, .. } =
+        ledger.pause_of(&wave.name, |name| config.position_of(name).is_none())?;
+    let wave = named.as_ref().unwrap_or(&wave.name).clone();
+    Some(Wait::Paused { wave, by: by.clone(), reason: reason.clone().unwrap_or_default() })
 }
 
 pub fn closed_window(wave: &Wave, now: Moment) -> Option<Wait> {
@@ -64,20 +68,20 @@ impl<'a> Promotions<'a> {
     pub fn of(candidates: &'a Candidates<'a>) -> Self {
         let (ledger, waves) = (candidates.ledger, candidates.head.config.waves.len());
         let mut progress = vec![vec![Progress::default(); ledger.commits.len() + 1]; waves];
-        // No wave waits for the last.
-        for candidate in candidates.all.iter().filter(|candidate| candidate.wave + 1 < waves) {
+        for candidate in &candidates.all {
             for change in &candidate.record.changes {
                 progress[candidate.wave][slot(ledger, change.sequence)].add(candidates, candidate, change);
             }
         }
         // The record of a destroyed unit stays until its removal has baked.
-        for (_, record) in
+        for (id, record) in
             ledger.units.iter().filter(|(id, own)| !own.has_run() && !candidates.head.units.contains_key(id))
         {
             for (change, done) in record.changes.iter().filter_map(|change| Some((change, change.done?))) {
                 let own =
                     &mut progress[due::wave_of(candidates.head, None, Some(record))][slot(ledger, change.sequence)];
                 own.last_applied = own.last_applied.max(Some(done.at));
+                own.withdrawn_in = own.withdrawn_in.or(change.is_withdrawn().then_some(id));
             }
         }
         let mut own = Self { candidates, progress, waits: Vec::new() };
@@ -92,8 +96,9 @@ impl<'a> Promotions<'a> {
         for (position, seen) in ledger.commits.iter().enumerate().rev() {
             let undoing = seen.undone_by.and_then(|by| waits[slot(ledger, by)].clone());
             let all = (0..wave).filter_map(|earlier| self.wait_in(earlier, seen.sequence)).chain(undoing);
-            // A health check is worth running only when nothing else is in the way.
-            waits[position + 1] = all.min_by_key(|wait| matches!(wait, Wait::HealthCheck(..)));
+            // A health check is worth running only when nothing else is in the way. Of the rest, the longest is told.
+            let end = |wait: &Wait| Reverse(wait.until().unwrap_or(Moment(u64::MAX)));
+            waits[position + 1] = all.min_by_key(|wait| (matches!(wait, Wait::HealthCheck(..)), end(wait)));
         }
         waits[0] = (0..wave).find_map(|earlier| self.wait_in(earlier, Sequence::NONE));
         waits
@@ -123,15 +128,16 @@ impl<'a> Promotions<'a> {
         let (candidates, slot) = (self.candidates, slot(self.candidates.ledger, change.sequence));
         let earlier = || (0..candidate.wave).map(|wave| (wave, &self.progress[wave][slot]));
         let names = |wave: usize| (candidates.wave(wave).name.clone(), candidates.name_of(change.sequence));
-        let reverted = earlier().find(|(_, own)| own.failed_and_reverted && !own.is_running_somewhere);
-        if let Some((wave, _)) = reverted {
-            let undone_by = candidates.ledger.commit(change.sequence).and_then(|seen| seen.undone_by);
-            if undone_by.is_some_and(|by| !candidate.record.pending().any(|own| own.sequence == by))
-                && !change.is_undone
-            {
-                let (wave, commit) = names(wave);
-                return Some(Wait::RevertedEarlier { wave, commit });
-            }
+        // In its own wave, that counts only for a canary.
+        let has_a_canary = !candidates.wave(candidate.wave).batches.is_empty();
+        let tried = (0..candidate.wave + usize::from(has_a_canary)).map(|wave| (wave, &self.progress[wave][slot]));
+        let mut withdrawn = tried.filter(|(_, own)| !own.is_running_somewhere);
+        let is_as_it_was = slot > 0 && change.is_direct && !change.is_undone && !change.is_overridden;
+        if let Some((wave, unit)) =
+            withdrawn.find_map(|(wave, own)| Some((wave, own.withdrawn_in?))).filter(|_| is_as_it_was)
+        {
+            let (wave, commit) = names(wave);
+            return Some(Wait::RevertedEarlier { wave, commit, unit: unit.clone() });
         }
         let removal = || {
             let (wave, unit) = earlier().find_map(|(wave, own)| Some((wave, own.removal_pending?.clone())))?;
@@ -144,12 +150,15 @@ impl<'a> Promotions<'a> {
 
 impl<'a> Progress<'a> {
     fn add(&mut self, candidates: &Candidates<'_>, candidate: &Candidate<'a>, change: &UnitChange) {
-        self.failed_and_reverted |= change.has_failed && change.is_undone;
+        self.withdrawn_in = self.withdrawn_in.or(change.is_withdrawn().then_some(candidate.id));
         if !candidate.is_open(change, false) {
             // A unit that needs no apply has had the change since its last one.
             let last_apply = || candidate.record.applied.as_ref().map(|applied| applied.at);
             self.last_applied = self.last_applied.max(change.done.map(|done| done.at).or_else(last_apply));
-            self.is_running_somewhere |= change.done.is_some() && change.is_direct && !change.is_undone;
+            self.is_running_somewhere |= change.done.is_some_and(|done| done.had_changes)
+                && change.is_direct
+                && !change.is_undone
+                && !change.is_withdrawn();
             return;
         }
         let (has_tried, is_a_commit) = (candidate.has_tried(change), change.sequence != Sequence::NONE);

@@ -33,10 +33,11 @@ pub enum Wait {
         commit: String,
         unit: UnitId,
     },
-    /// The commit failed in that wave, and was reverted there alone.
+    /// The commit was taken back from that unit, and no other of its wave has it.
     RevertedEarlier {
         wave: String,
         commit: String,
+        unit: UnitId,
     },
     Baking {
         wave: String,
@@ -120,12 +121,10 @@ impl fmt::Display for Wait {
             Self::FailedEarlier { wave, commit, unit } => {
                 write!(f, "wave {wave} did not succeed: {commit} failed in {unit}")
             }
-            Self::RevertedEarlier { wave, commit } => {
-                write!(
-                    f,
-                    "{commit} failed in wave {wave} and was reverted only there; revert it here too, or promote it"
-                )
-            }
+            Self::RevertedEarlier { wave, commit, unit } => write!(
+                f,
+                "{commit} was taken back from {unit}, and no unit of wave {wave} has it; revert it here too, or promote it"
+            ),
             Self::Baking { wave, commit, until } => write!(f, "{commit} bakes in wave {wave} until {until}"),
             Self::Undone { commit, by } => write!(f, "{commit} is undone by {by}, so they must come together"),
             Self::WaveFailed(wave) => write!(f, "wave {wave} did not succeed"),
