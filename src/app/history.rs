@@ -7,7 +7,10 @@ use itertools::Itertools;
 
 use super::{applied_configs::AppliedConfigs, project::Project};
 use crate::{
-    model::{id::CommitId, problem::Problem},
+    model::{
+        id::{CommitId, UnitId},
+        problem::Problem,
+    },
     repo::{affected::edits::Edits, check, fleet::Fleet},
     rollout::ledger::{Ledger, LedgerEvent, NewCommit, due},
     system::{clock, git::Repository},
@@ -42,11 +45,20 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
 
     let load = |commit: &CommitId| project.fetch_commit(commit).and_then(|commit| project.fleet(Some(&commit))).ok();
     let mut previous: Option<Fleet> = None;
-    let edits = |ledger: &Ledger, previous: Option<&Fleet>, fleet: &Fleet| match (previous, &seen) {
-        _ if !ledger.differs_from(fleet) => Some(Edits::default()),
-        (Some(previous), _) => Some(Edits::between(previous, fleet)),
-        (None, Some(seen)) => load(seen).map(|previous| Edits::between(&previous, fleet)),
-        (None, None) => Some(Edits::default()),
+    let note = |ledger: &mut Ledger, previous: Option<Fleet>, new: NewCommit<'_>| {
+        let is_unchanged = !ledger.differs_from(new.fleet);
+        let is_needed = !is_unchanged || !without_a_wave(new.fleet, ledger).is_empty();
+        let previous = previous.or_else(|| seen.as_ref().filter(|_| is_needed).and_then(load));
+        let edits = match &previous {
+            _ if is_unchanged || seen.is_none() => Some(Edits::default()),
+            previous => previous.as_ref().map(|previous| Edits::between(previous, new.fleet)),
+        };
+        let fleet = new.fleet;
+        ledger.record(LedgerEvent::Commit(&NewCommit { edits, ..new }), now);
+        for id in without_a_wave(fleet, ledger) {
+            let wave = previous.as_ref().and_then(|previous| previous.wave_name(previous.units.get(&id)?));
+            wave.into_iter().for_each(|wave| ledger.record(LedgerEvent::LastWave(&id, wave), now));
+        }
     };
     for commit in between {
         let is_sound =
@@ -55,21 +67,25 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
             skipped.push(commit);
             continue;
         };
-        let (edits, skipped) = (edits(ledger, previous.as_ref(), &fleet), mem::take(&mut skipped));
-        let new = NewCommit { commit: Some(commit), has_edits: false, follows_head, skipped, fleet: &fleet, edits };
-        ledger.record(LedgerEvent::Commit(&new), now);
+        let (commit, skipped) = (Some(commit), mem::take(&mut skipped));
+        note(
+            ledger,
+            previous,
+            NewCommit { commit, has_edits: false, follows_head, skipped, fleet: &fleet, edits: None },
+        );
         previous = Some(fleet);
     }
-    let edits = edits(ledger, previous.as_ref(), head);
-    ledger.record(
-        LedgerEvent::Commit(&NewCommit { commit: tip, has_edits, follows_head, skipped, fleet: head, edits }),
-        now,
-    );
+    note(ledger, previous, NewCommit { commit: tip, has_edits, follows_head, skipped, fleet: head, edits: None });
 
-    let mut removed = due::removed(head, ledger);
-    removed.retain(|id, _| ledger.get(id).is_some_and(|record| record.last_wave.is_none()));
-    for (id, (fleet, unit)) in AppliedConfigs::load(project, ledger, removed.keys()).units() {
+    let removed = without_a_wave(head, ledger);
+    for (id, (fleet, unit)) in AppliedConfigs::load(project, ledger, &removed).units() {
         fleet.wave_name(unit).into_iter().for_each(|wave| ledger.record(LedgerEvent::LastWave(id, wave), now));
     }
     Ok(())
+}
+
+/// The removed units of which the ledger does not know yet which wave they were in.
+fn without_a_wave(fleet: &Fleet, ledger: &Ledger) -> Vec<UnitId> {
+    let removed = due::removed(fleet, ledger).into_keys();
+    removed.filter(|id| ledger.get(id).is_some_and(|record| record.last_wave.is_none())).collect()
 }

@@ -13,7 +13,7 @@ use crate::{
     rollout::{
         ledger::{Command, CommandKind, Ledger, LedgerEvent, due},
         reconcile,
-        reconcile::{Request, Wait},
+        reconcile::{Failures, Request, Wait},
     },
 };
 
@@ -125,8 +125,8 @@ impl<'a> Simulation<'a> {
 
     fn waits(&self) -> Vec<(Place, Wait)> {
         let (history, ledger) = (self.world.history, &self.ledger);
-        let decisions =
-            reconcile::reconcile(history.head(ledger), ledger, Request::of_a_reader(ledger), self.world.now);
+        let request = Request { failures: Failures::Retry, ..Request::of_a_reader(ledger) };
+        let decisions = reconcile::reconcile(history.head(ledger), ledger, request, self.world.now);
         decisions.waits.into_iter().map(|(id, wait)| (history.places[&id], wait)).collect()
     }
 
