@@ -51,7 +51,7 @@ pub fn clusters(count: usize) -> Repo {
 pub fn waiting(count: usize, commits: usize) -> Repo {
     let stage = |name: &str, needs: &str| {
         format!(
-            "  {name}: {{root: tf, needs: [{needs}], vars: {{doc: '{{{{ doc }}}}'}}, backend: {{path: '{{{{ cluster.name }}}}-{name}'}}}}\n"
+            "  {name}: {{root: tf, needs: [{needs}], vars: {{doc: '{{{{ doc }}}}'}}, backend: {{path: '/state/{{{{ cluster.name }}}}-{name}'}}}}\n"
         )
     };
     let waves = ["dev", "staging", "prod"];
@@ -65,8 +65,8 @@ pub fn waiting(count: usize, commits: usize) -> Repo {
         [stage("network", ""), stage("cluster", "network"), stage("addons", "cluster")].concat(),
         waves.map(wave).concat()
     );
-    let files =
-        [("fleetrun.yaml", &*config), ("tf/main.tf", "variable \"doc\" {}\n"), ("c/_defaults.yaml", "release: 0\n")];
+    let root = "terraform {\n  backend \"local\" {}\n}\nvariable \"doc\" {}\n";
+    let files = [("fleetrun.yaml", &*config), ("tf/main.tf", root), ("c/_defaults.yaml", "release: 0\n")];
     let repo = Repo::of(&files);
     let doc = |number: usize| format!("c/{}/c{number}/cluster.yaml", waves[number % 3]);
     (0..count).for_each(|number| repo.write(&doc(number), "size: 0\n"));
