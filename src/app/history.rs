@@ -44,22 +44,22 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     let mut skipped = between.drain(..between.len().saturating_sub(MAX_LOADED)).collect_vec();
 
     let load = |commit: &CommitId| project.fetch_commit(commit).and_then(|commit| project.fleet(Some(&commit))).ok();
-    let mut previous: Option<Fleet> = None;
-    let note = |ledger: &mut Ledger, previous: Option<Fleet>, new: NewCommit<'_>| {
-        let is_unchanged = !ledger.differs_from(new.fleet);
-        let is_needed = !is_unchanged || !without_a_wave(new.fleet, ledger).is_empty();
-        let previous = previous.or_else(|| seen.as_ref().filter(|_| is_needed).and_then(load));
-        let edits = match &previous {
-            _ if is_unchanged || seen.is_none() => Some(Edits::default()),
-            previous => previous.as_ref().map(|previous| Edits::between(previous, new.fleet)),
+    let mut note = |commit, has_edits, skipped, fleet: &Fleet, previous: Option<Fleet>| {
+        let is_changed = ledger.differs_from(fleet);
+        let is_needed = || is_changed || !without_a_wave(fleet, ledger).is_empty();
+        let previous = previous.or_else(|| seen.as_ref().filter(|_| is_needed()).and_then(load));
+        let edits = if is_changed && seen.is_some() {
+            previous.as_ref().map(|previous| Edits::between(previous, fleet))
+        } else {
+            Some(Edits::default())
         };
-        let fleet = new.fleet;
-        ledger.record(LedgerEvent::Commit(&NewCommit { edits, ..new }), now);
+        ledger.record(LedgerEvent::Commit(&NewCommit { commit, has_edits, follows_head, skipped, fleet, edits }), now);
         for id in without_a_wave(fleet, ledger) {
             let wave = previous.as_ref().and_then(|previous| previous.wave_name(previous.units.get(&id)?));
             wave.into_iter().for_each(|wave| ledger.record(LedgerEvent::LastWave(&id, wave), now));
         }
     };
+    let mut previous = None;
     for commit in between {
         let is_sound =
             |fleet: &Fleet| !check::before_running(fleet, None, &Default::default()).iter().any(Problem::is_error);
@@ -67,16 +67,12 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
             skipped.push(commit);
             continue;
         };
-        let (commit, skipped) = (Some(commit), mem::take(&mut skipped));
-        note(
-            ledger,
-            previous,
-            NewCommit { commit, has_edits: false, follows_head, skipped, fleet: &fleet, edits: None },
-        );
+        note(Some(commit), false, mem::take(&mut skipped), &fleet, previous);
         previous = Some(fleet);
     }
-    note(ledger, previous, NewCommit { commit: tip, has_edits, follows_head, skipped, fleet: head, edits: None });
+    note(tip, has_edits, skipped, head, previous);
 
+    // The commit before its removal may not be known, as in a ledger of version 1.
     let removed = without_a_wave(head, ledger);
     for (id, (fleet, unit)) in AppliedConfigs::load(project, ledger, &removed).units() {
         fleet.wave_name(unit).into_iter().for_each(|wave| ledger.record(LedgerEvent::LastWave(id, wave), now));

@@ -125,6 +125,7 @@ impl<'a> Simulation<'a> {
 
     fn waits(&self) -> Vec<(Place, Wait)> {
         let (history, ledger) = (self.world.history, &self.ledger);
+        // As an apply sees it, since a unit's own failure would hide what else it waits for.
         let request = Request { failures: Failures::Retry, ..Request::of_a_reader(ledger) };
         let decisions = reconcile::reconcile(history.head(ledger), ledger, request, self.world.now);
         decisions.waits.into_iter().map(|(id, wait)| (history.places[&id], wait)).collect()
