@@ -48,7 +48,7 @@ inputs:
     description: Set by that workflow.
     required: false
   handoff-key:
-    description: The key that encrypts sensitive outputs between jobs, and seals the values in reviews.
+    description: The key that encrypts sensitive outputs between jobs, unsaved states and cached downloads, and seals the values in reviews.
     required: false
   app-key:
     description: The private key of the GitHub App that publishes variables.

@@ -53,7 +53,10 @@ fn dispatch(cli: Cli) -> Result<Exit> {
     let options = |running: Running| {
         let Running { only, jobs, timeout, variables } = running;
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        (only, RunOptions { env: env.clone(), template_env: template_env(variables), jobs, deadline })
+        (
+            only,
+            RunOptions { env: env.clone(), template_env: template_env(variables), jobs, deadline, actions_cache: None },
+        )
     };
     let choose = |units: Units| {
         let project = Project::open(&location)?;

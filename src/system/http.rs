@@ -51,6 +51,9 @@ impl Tries {
     /// For what must outlast an outage. These take over ten minutes.
     pub const PATIENT: Self = Self { made: 0, most: 36 };
 
+    /// For what is not worth a wait.
+    pub const ONCE: Self = Self { made: 0, most: 1 };
+
     /// Waits for the next try, or returns false if there is to be none. `refusal` is the reply, if one came.
     pub async fn again(&mut self, said: impl Display, refusal: Option<&Reply>) -> bool {
         let wait = match refusal {

@@ -37,6 +37,7 @@ use crate::{
     system::{
         credentials::Credentials,
         git::{Repository, copy::Extras},
+        github::cache::ActionsCache,
         secrets,
         tool::{Tools, hooks::HookEnv, process::Interrupt, session::Errors},
         workdir::{Workdirs, snapshot::Origin, storage::Storage},
@@ -67,6 +68,7 @@ pub struct RunOptions {
     pub jobs: Option<NonZeroUsize>,
     /// When the run is interrupted.
     pub deadline: Option<Instant>,
+    pub actions_cache: Option<Arc<ActionsCache>>,
 }
 
 /// How a worker reaches whoever keeps the ledger.
@@ -105,11 +107,12 @@ impl<'a> Worker<'a> {
         // A job takes its fleet from the commit, and so has not seen what its set-up steps wrote.
         let extras = if fleet.tree.commit.is_some() { Extras::IgnoredAndSetUp } else { Extras::Ignored };
         let workdirs = workdirs(Arc::new(Storage::open(repository.top(), home)?), repository, fleet, extras);
+        let interrupt = Interrupt::listen(options.deadline)?;
         Ok(Self {
             fleet,
             head: fleet,
             template_env: &options.template_env,
-            tools: Tools::new(workdirs, &fleet.config, options.env.clone(), Interrupt::listen(options.deadline)?)?,
+            tools: Tools::new(workdirs, &fleet.config, options.env.clone(), interrupt, options.actions_cache.clone())?,
             credentials: Arc::new(Credentials::new(&options.env)?),
             commit: fleet.tree.commit.clone().or_else(|| repository.head()),
             jobs: options.jobs.map_or_else(usual_jobs, NonZeroUsize::get),
@@ -121,10 +124,11 @@ impl<'a> Worker<'a> {
 
     /// A worker for the fleet of another commit.
     pub fn at(&self, earlier: &'a Fleet) -> Result<Self> {
+        let Tools { env, interrupt, actions_cache, .. } = &self.tools;
         let workdirs = workdirs(self.tools.workdirs.storage.clone(), &self.repository, earlier, self.extras);
         Ok(Self {
             fleet: earlier,
-            tools: Tools::new(workdirs, &earlier.config, self.tools.env.clone(), self.tools.interrupt.clone())?,
+            tools: Tools::new(workdirs, &earlier.config, env.clone(), interrupt.clone(), actions_cache.clone())?,
             credentials: self.credentials.clone(),
             commit: earlier.tree.commit.clone(),
             repository: self.repository.clone(),

@@ -1,6 +1,7 @@
 //! Stories told to the real binary, with real git and real tools. Only remote services are faked.
 
 mod action;
+mod actions_cache;
 mod adopting;
 mod adoption;
 mod after_the_merge;

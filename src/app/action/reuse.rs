@@ -1,6 +1,6 @@
 //! Carries a pull request's plans from one run to the next. Whatever goes wrong here only means more planning.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -39,9 +39,7 @@ async fn try_to_choose(
     if most.is_zero() || selection.is_empty() || step.version()? == Version::One {
         return Ok(None);
     }
-    let from_file = runner.input("vars-file").map(fs::read_to_string).transpose()?;
-    let outside =
-        [env!("CARGO_PKG_VERSION"), from_file.as_deref().or(runner.input("vars")).unwrap_or_default()].concat();
+    let outside = [env!("CARGO_PKG_VERSION"), step.variables_json.as_deref().unwrap_or_default()].concat();
     let inputs = rollout::reuse::inputs(fleet, selection, &step.project.read_ledger(true)?, &outside);
     // Running it again is how a person asks for new plans.
     let earlier = match runner.run_id().attempt {

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs,
     path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -19,7 +20,7 @@ use crate::{
     system::{
         clock,
         git::remote::Depth,
-        github::{artifacts::Artifacts, event::PlanEvent, runner::Runner},
+        github::{artifacts::Artifacts, cache::ActionsCache, event::PlanEvent, runner::Runner},
         workdir::storage,
     },
     worker::RunOptions,
@@ -34,6 +35,8 @@ pub struct Step<'a> {
     pub project: Project,
     pub commit: CommitId,
     pub options: RunOptions,
+    /// The input `vars`, or what the `vars-file` holds.
+    pub variables_json: Option<String>,
     pub handoff_key: Option<SecretString>,
     /// `.fleetrun`, unless it was there before.
     scratch: Option<PathBuf>,
@@ -44,8 +47,8 @@ impl<'a> Step<'a> {
         let mut project = Project::open(location)?;
         project.repository.remote.login = runner.token().map(|token| (runner.server().to_owned(), token));
         let read = |file| fs::read_to_string(file).with_context(|| format!("cannot read the `vars-file` {file}"));
-        let from_file = runner.input("vars-file").map(read).transpose()?;
-        let variables: BTreeMap<String, Option<String>> = match from_file.as_deref().or(runner.input("vars")) {
+        let variables_json = runner.input("vars-file").map(read).transpose()?.or(runner.input("vars").map(Into::into));
+        let variables: BTreeMap<String, Option<String>> = match &variables_json {
             Some(text) => serde_json::from_str(text)
                 .context("the `vars` input is not a JSON map of texts\n  fix: pass ${{ toJSON(vars) }}")?,
             None => BTreeMap::new(),
@@ -65,7 +68,9 @@ impl<'a> Step<'a> {
                 env,
                 jobs: runner.number("jobs")?,
                 deadline: deadline(runner)?,
+                actions_cache: ActionsCache::of(runner)?.map(Arc::new),
             },
+            variables_json,
             handoff_key: runner.input("handoff-key").map(Into::into),
             scratch: Some(project.scratch_folder()).filter(|scratch| !scratch.exists()),
             project,

@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod artifacts;
+pub mod cache;
 pub mod handoff;
 pub mod json;
 pub mod ledger;

@@ -86,6 +86,7 @@ pub struct GitHub {
     pub drift: Option<String>,
     pub wake_up: Option<String>,
     pub reuse_plans: Duration,
+    pub cache: bool,
     pub commands: bool,
     pub app: Option<App>,
 }

@@ -7,6 +7,7 @@ mod eval;
 mod location;
 pub mod module;
 pub mod partial;
+pub mod pins;
 pub mod reader;
 pub mod reads;
 pub mod syntax;

@@ -11,6 +11,7 @@ use super::{
     artifacts,
     comment::Thread,
     event::Source,
+    results,
 };
 use crate::{
     formats::v1::{markers::Topic, review},
@@ -191,12 +192,8 @@ impl Lookup<'_> {
             let seen = comment.filter(|comment| comment.updated_at.is_some() && comment.updated_at <= pull.merged_at);
             return Ok(seen.map_or(outcome, |comment| review::from_comment(&comment.body).and_then(read)));
         }
-        let artifacts = format!("/repos/{}/actions/artifacts", self.api.repository);
-        let listing: Listing = self
-            .api
-            .get(&format!("{artifacts}?name={}&per_page=100", review::artifact_name(&self.project, &pull.head.sha)))
-            .await
-            .context("cannot look for a review; the job needs `actions: read`")?;
+        let listing = Listing::of(self.api, &review::artifact_name(&self.project, &pull.head.sha)).await;
+        let listing = listing.context("cannot look for a review; the job needs `actions: read`")?;
         // Any run may upload under any name.
         let is_seen = |artifact: &&Artifact| {
             artifact.workflow_run.as_ref().is_some_and(|run| run.is_for(&pull.head))
@@ -204,15 +201,9 @@ impl Lookup<'_> {
                 && artifact.created_at <= pull.merged_at
         };
         for artifact in listing.artifacts.iter().filter(is_seen).sorted_by_key(|artifact| &artifact.created_at).rev() {
-            let address = match artifact.expired {
-                true => None,
-                false => match self.api.redirect(&format!("{artifacts}/{}/zip", artifact.id)).await {
-                    Err(Error::NotFound(_)) => None,
-                    other => Some(other?),
-                },
+            let Some(blob) = artifact.download(self.api, Tries::PATIENT).await? else {
+                return Ok(Err(anyhow!("it has expired")));
             };
-            let Some(address) = address else { return Ok(Err(anyhow!("it has expired"))) };
-            let blob = artifacts::fetch(&http::client()?, &address, Tries::PATIENT).await?;
             outcome = artifacts::unzip(blob, artifact.digest.as_deref(), review::FILE).and_then(read);
             // Only another pull request's is passed over, since an older one of its own is not what reviewers saw.
             if !outcome.as_ref().is_err_and(|error| error.is::<review::OfAnotherPull>()) {
@@ -225,24 +216,35 @@ impl Lookup<'_> {
 
 /// The `file` of the newest artifact of this name that a run for `source` has left. Any run may upload under any name.
 pub async fn newest_artifact(api: &Api, name: &str, source: &Source, file: &str) -> Result<Option<Vec<u8>>> {
-    let artifacts = format!("/repos/{}/actions/artifacts", api.repository);
-    let listing: Listing = api.get(&format!("{artifacts}?name={name}&per_page=100")).await?;
+    let listing = Listing::of(api, name).await?;
     let is_own = |run: &Run| {
         run.head_branch.is_some()
             && run.head_branch == source.branch
             && source.repository.is_none_or(|own| run.head_repository_id == Some(own))
     };
     let own = listing.artifacts.iter().filter(|artifact| artifact.workflow_run.as_ref().is_some_and(is_own));
-    let Some(newest) = own.max_by_key(|artifact| (&artifact.created_at, artifact.id)).filter(|own| !own.expired) else {
-        return Ok(None);
-    };
-    let address = api.redirect(&format!("{artifacts}/{}/zip", newest.id)).await?;
-    artifacts::unzip(
-        artifacts::fetch(&http::client()?, &address, Tries::default()).await?,
-        newest.digest.as_deref(),
-        file,
-    )
-    .map(Some)
+    let Some(newest) = own.max_by_key(|artifact| (&artifact.created_at, artifact.id)) else { return Ok(None) };
+    let blob = newest.download(api, Tries::default()).await?;
+    blob.map(|blob| artifacts::unzip(blob, newest.digest.as_deref(), file)).transpose()
+}
+
+impl Listing {
+    async fn of(api: &Api, name: &str) -> Result<Self, Error> {
+        api.get(&format!("/repos/{}/actions/artifacts?name={name}&per_page=100", api.repository)).await
+    }
+}
+
+impl Artifact {
+    /// `None` if it has expired.
+    async fn download(&self, api: &Api, tries: Tries) -> Result<Option<Vec<u8>>> {
+        if self.expired {
+            return Ok(None);
+        }
+        match api.redirect(&format!("/repos/{}/actions/artifacts/{}/zip", api.repository, self.id)).await {
+            Err(Error::NotFound(_)) => Ok(None),
+            address => results::fetch(&http::client()?, &address?, tries).await.map(Some),
+        }
+    }
 }
 
 impl Run {

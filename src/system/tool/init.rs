@@ -163,8 +163,8 @@ impl<'a> Session<'a> {
         state: &StateAddress,
         arguments: &[OsString],
     ) -> Result<(), Errors> {
-        let init =
-            || self.init_sharing_providers(self.providers(unit), arguments, self.may_init_by_itself(unit, state));
+        let may_wait = self.may_init_by_itself(unit, state);
+        let init = || self.with_cached_modules(self.init_sharing_providers(self.providers(unit), arguments, may_wait));
         let has_siblings = unit.stage.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty();
         if unit.tool == Tool::Terragrunt || !has_siblings || self.is_on_a_local_copy || modules::are_in(&self.folder) {
             return init().await;
@@ -232,7 +232,7 @@ impl<'a> Session<'a> {
         let alone = || async {
             let _alone = fetched.plugin_cache.write().await;
             was_first.set(true);
-            self.run(arguments, &|_| {}).await.map(|_| fs::read(&file).ok())
+            self.with_cached_providers(self.run(arguments, &|_| {})).await.map(|_| fs::read(&file).ok())
         };
         let first = fetched.providers.get(providers, Arc::default);
         let completed = first.get_or_try_init(alone).await?;

@@ -1,5 +1,6 @@
 //! Runs OpenTofu, Terraform and Terragrunt. What to run is decided elsewhere.
 
+mod cached;
 mod empty_plan;
 mod exec;
 pub mod hooks;
@@ -21,12 +22,13 @@ use anyhow::{Context, Result};
 use tokio::sync::OnceCell;
 
 use self::{init::Fetched, process::Interrupt, transcript::Transcripts};
-use super::{scratch, scratch::Temporary, workdir::Workdirs};
+use super::{github::cache::ActionsCache, scratch, scratch::Temporary, workdir::Workdirs};
 use crate::{
     model::{memo::Memo, path::RepoPath},
     repo::config::{Config, Tool},
 };
 
+const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
 /// These keep the tools from asking anything.
 const UNATTENDED: [(&str, &str); 4] =
     [("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("TG_NON_INTERACTIVE", "true"), ("TG_NO_COLOR", "true")];
@@ -40,6 +42,7 @@ pub struct Tools {
     pub env: BTreeMap<String, String>,
     pub interrupt: Interrupt,
     pub transcripts: Transcripts,
+    pub actions_cache: Option<Arc<ActionsCache>>,
     fetched: Fetched,
     /// For the files that sessions share.
     common: Temporary,
@@ -55,9 +58,10 @@ impl Tools {
         config: &Config,
         mut env: BTreeMap<String, String>,
         interrupt: Interrupt,
+        actions_cache: Option<Arc<ActionsCache>>,
     ) -> Result<Self> {
         let plugins = workdirs.storage.folder.join("plugins");
-        let cache = env.entry("TF_PLUGIN_CACHE_DIR".into()).or_insert_with(|| plugins.to_string_lossy().into_owned());
+        let cache = env.entry(PLUGIN_CACHE.into()).or_insert_with(|| plugins.to_string_lossy().into_owned());
         fs::create_dir_all(&cache).with_context(|| format!("cannot create the plugin cache {cache}"))?;
         env.extend(UNATTENDED.map(|(name, value)| (name.to_owned(), value.to_owned())));
         env.entry("CHECKPOINT_DISABLE".into()).or_insert_with(|| "1".into());
@@ -66,7 +70,8 @@ impl Tools {
             home: config.home.clone(),
             env,
             interrupt,
-            transcripts: Transcripts::default(),
+            transcripts: Transcripts::new()?,
+            actions_cache: actions_cache.filter(|_| config.github.cache),
             fetched: Fetched::default(),
             common: scratch::temporary()?,
             versions: Memo::default(),

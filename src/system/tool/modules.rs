@@ -1,6 +1,9 @@
 //! What `init` leaves in `.terraform`, made once for all the units of a root.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Value as Json, json};
 use tokio::process::Command;
@@ -12,7 +15,7 @@ use crate::{
 };
 
 const DATA: &str = ".terraform";
-const FOLDER: &str = ".terraform/modules";
+pub const FOLDER: &str = ".terraform/modules";
 const MANIFEST: &str = "modules.json";
 
 /// A copy of an initialised root's data. It is taken before any plan, since a unit may write into its modules.
@@ -28,11 +31,19 @@ pub fn are_in(root: &Path) -> bool {
     fs::read_to_string(root.join(FOLDER).join(MANIFEST)).is_ok_and(|manifest| manifest.contains(FOLDER))
 }
 
+fn read_manifest(root: &Path) -> Option<Json> {
+    serde_json::from_slice(&fs::read(root.join(FOLDER).join(MANIFEST)).ok()?).ok()
+}
+
+/// Those of the root and of every module that `init` has installed for it.
+pub fn folders(root: &Path) -> Option<Vec<PathBuf>> {
+    read_manifest(root)?["Modules"].as_array()?.iter().map(|module| Some(root.join(module["Dir"].as_str()?))).collect()
+}
+
 /// A module outside the repository is reached through a link, which `init` resolves to an absolute path. This makes its
 /// `path.module` relative again, as it is without fleetrun. `real_root` is the root's folder in the checkout.
 pub fn keep_paths_relative(root: &Path, real_root: &Path) -> Option<()> {
-    let file = root.join(FOLDER).join(MANIFEST);
-    let mut manifest: Json = serde_json::from_slice(&fs::read(&file).ok()?).ok()?;
+    let mut manifest = read_manifest(root)?;
     let from_slash = |path: &str| RepoPath::default().join(path.strip_prefix('/')?);
     let (real_root, mut has_changed) = (from_slash(real_root.to_str()?)?, false);
     for module in manifest["Modules"].as_array_mut()? {
@@ -43,7 +54,7 @@ pub fn keep_paths_relative(root: &Path, real_root: &Path) -> Option<()> {
             (module["Dir"], has_changed) = (relative.into(), true);
         }
     }
-    has_changed.then(|| fs::write(file, manifest.to_string()).ok())?
+    has_changed.then(|| fs::write(root.join(FOLDER).join(MANIFEST), manifest.to_string()).ok())?
 }
 
 async fn copy(from: &Path, to: &Path) -> io::Result<()> {

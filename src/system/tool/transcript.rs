@@ -1,33 +1,40 @@
 //! What each unit's tool and hooks have printed, for `fleetrun log --output`.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Mutex,
-};
+use std::{fs, io::Write, path::PathBuf};
 
+use anyhow::Result;
 use itertools::Itertools;
 
-use crate::model::{id::UnitId, memo::lock};
+use crate::{
+    model::id::UnitId,
+    system::{scratch, scratch::Temporary, workdir::storage::folder_name},
+};
 
 /// Of each unit, the last are kept.
 const MAX_LINES: usize = 5000;
 
-/// They stay in memory until the run ends, as only then are all secrets known.
-#[derive(Default)]
-pub struct Transcripts(Mutex<BTreeMap<UnitId, VecDeque<String>>>);
+/// They wait in a private folder until the run ends, as only then are all secrets known.
+pub struct Transcripts(Temporary);
 
 impl Transcripts {
+    pub fn new() -> Result<Self> {
+        scratch::temporary().map(Self)
+    }
+
+    fn file(&self, id: &UnitId) -> PathBuf {
+        self.0.path().join(folder_name(id))
+    }
+
+    /// A run does not fail for want of it.
     pub fn add(&self, id: &UnitId, line: String) {
-        let mut all = lock(&self.0);
-        let lines = all.entry(id.clone()).or_default();
-        lines.push_back(line);
-        if lines.len() > MAX_LINES {
-            lines.pop_front();
-        }
+        let file = fs::File::options().append(true).create(true).open(self.file(id));
+        file.and_then(|mut file| file.write_all((line + "\n").as_bytes())).ok();
     }
 
     /// Not scrubbed yet.
     pub fn take(&self, id: &UnitId) -> Option<String> {
-        lock(&self.0).remove(id).map(|lines| lines.iter().join("\n"))
+        let text = fs::read_to_string(self.file(id)).ok()?;
+        fs::remove_file(self.file(id)).ok();
+        Some(text.lines().tail(MAX_LINES).join("\n"))
     }
 }

@@ -67,8 +67,7 @@ impl Tools {
         let get = |name: &str| self.env.get(name).filter(|value| !value.is_empty());
         let cache = get("RUNNER_TOOL_CACHE").or(get("XDG_CACHE_HOME")).map(PathBuf::from);
         let cache = cache.or(get("HOME").map(|home| Path::new(home).join(".cache"))).context("HOME is not set")?;
-        let os = if cfg!(target_os = "macos") { "darwin" } else { "linux" };
-        let name = format!("{tool}_{version}_{os}_{}", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" });
+        let name = format!("{tool}_{version}_{}", platform());
         let folder = cache.join("fleetrun").join(&name);
         if folder.join(tool.program()).exists() {
             return Ok(folder);
@@ -97,6 +96,12 @@ impl Tools {
 }
 
 /// Another job may share the cache, so the program appears whole or not at all.
+/// As the tools spell it.
+pub fn platform() -> String {
+    let os = if cfg!(target_os = "macos") { "darwin" } else { "linux" };
+    format!("{os}_{}", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" })
+}
+
 fn unpack(archive: Vec<u8>, program: &str, folder: &Path) -> Result<()> {
     fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;

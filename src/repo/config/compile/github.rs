@@ -54,6 +54,7 @@ impl Compiler<'_> {
                 let text = raw.reuse_plans.as_ref().map(|own| own.as_str().map_or(own.to_string(), str::to_owned));
                 self.duration(Some(text.as_deref().unwrap_or("12h")), &at.child("reuse_plans"))
             },
+            cache: raw.cache.unwrap_or(true),
             commands: raw.commands,
             app: raw.app.clone(),
         }

@@ -105,6 +105,8 @@ pub struct GitHub {
     pub wake_up: Option<String>,
     /// For how long a pull request's next run may keep a plan that nothing has changed for. 12h, or 0 for never.
     pub reuse_plans: Option<Json>,
+    /// Whether jobs share pinned providers and modules through the Actions cache. They do by default.
+    pub cache: Option<bool>,
     /// Whether `/fleetrun` comments are obeyed.
     pub commands: bool,
     /// The GitHub App that writes the variables that `publish` names.

@@ -126,12 +126,14 @@ impl Service {
         };
         let (name, found) = (format!("{key} {version}"), self.cache.get(&format!("{key} {version}")).copied());
         match (call, found) {
+            _ if key.len() > 512 || key.contains(',') => reply(400, json!({"code": "invalid_argument"})),
             _ if bearer.is_empty() || version.len() != 64 => reply(401, json!({"code": "unauthenticated"})),
             ("CreateCacheEntry", None) => {
                 self.cache.insert(name, self.artifacts.len());
                 self.artifacts.push(Artifact::default());
                 reply(200, json!({"ok": true, "signed_upload_url": self.signed(self.artifacts.len() - 1)}))
             }
+            ("CreateCacheEntry", Some(_)) => reply(409, json!({"code": "already_exists", "msg": "cache entry exists"})),
             ("FinalizeCacheEntryUpload", Some(at))
                 if request["size_bytes"] == self.artifacts[at].blob.len().to_string().as_str() =>
             {

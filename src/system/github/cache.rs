@@ -1,0 +1,132 @@
+//! Folders in the Actions cache. GitHub keeps what a pull request saves from every other branch.
+
+use std::{
+    fs,
+    io::{self, Cursor},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use anyhow::{Context, Result, ensure};
+use reqwest::StatusCode;
+use secrecy::SecretString;
+use serde_json::json;
+use tokio::task::spawn_blocking;
+use tracing::info;
+use walkdir::WalkDir;
+use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
+
+use super::{
+    results::{Service, field},
+    runner::Runner,
+};
+use crate::{
+    formats::v1::{cache::EntryName, handoff},
+    model::digest::Digest,
+    system::{http::Tries, terminal},
+};
+
+/// The cache only saves time. So nothing here fails, and after one error the job goes on without it.
+pub struct ActionsCache {
+    service: Service,
+    handoff_key: SecretString,
+    has_failed: AtomicBool,
+    /// No checksum vouches for a module, so only the plans of a pull request take one from here.
+    pub gives_modules: bool,
+}
+
+impl ActionsCache {
+    pub fn of(runner: &Runner<'_>) -> Result<Option<Self>> {
+        let Some(handoff_key) = runner.input("handoff-key").map(Into::into) else { return Ok(None) };
+        let gives_modules = runner.get("GITHUB_EVENT_NAME") == Some("pull_request");
+        let service = Service::of(runner, "CacheService")?;
+        Ok(service.map(|mut service| {
+            service.tries = Tries::ONCE;
+            Self { service, handoff_key, has_failed: AtomicBool::default(), gives_modules }
+        }))
+    }
+
+    pub fn name(&self, label: &str, content: Digest) -> EntryName {
+        EntryName::new(label, content, &self.handoff_key)
+    }
+
+    /// Makes `folder`, whole or not at all, if the cache has it and it `is_sound`.
+    pub async fn restore(&self, name: &EntryName, folder: &Path, is_sound: impl FnOnce(&Path) -> bool) -> bool {
+        let restore = async {
+            let request = json!({"key": name.key, "version": name.version});
+            let found = self.service.call("GetCacheEntryDownloadURL", &request).await?;
+            if found["ok"] != true {
+                return Ok(false);
+            }
+            let blob = self.service.download(&field(&found, "signed_download_url", "signedDownloadUrl")?).await?;
+            let parent = folder.parent().unwrap_or(folder);
+            let draft = fs::create_dir_all(parent).and_then(|()| tempfile::tempdir_in(parent))?;
+            let (key, place) = (self.handoff_key.clone(), draft.path().join("unpacked"));
+            let unpacked = spawn_blocking(move || unpack(&key, &blob, place)).await?;
+            let unpacked = unpacked.with_context(|| format!("{} cannot be unpacked", name.key))?;
+            ensure!(is_sound(&unpacked), "{} has the wrong checksum\n  fix: `gh cache delete {0}`", name.key);
+            fs::rename(unpacked, folder)?;
+            info!("took {} from the Actions cache", name.key);
+            Ok(true)
+        };
+        self.unless_failed(restore).await
+    }
+
+    /// Does nothing if the cache has it, or another job is saving it.
+    pub async fn save(&self, name: &EntryName, folder: &Path) {
+        let save = async {
+            let mut request = json!({"key": name.key, "version": name.version});
+            let created = match self.service.call("CreateCacheEntry", &request).await {
+                Ok(created) if created["ok"] == true => created,
+                Err(error) if !error.to_string().contains(&StatusCode::CONFLICT.to_string()) => return Err(error),
+                _ => return Ok(()),
+            };
+            let (key, folder) = (self.handoff_key.clone(), folder.to_owned());
+            let blob = spawn_blocking(move || handoff::encrypt(&key, &pack(&folder)?)).await??;
+            self.service.upload(&created, &blob, "application/octet-stream").await?;
+            request["size_bytes"] = blob.len().to_string().into();
+            let saved = self.service.call("FinalizeCacheEntryUpload", &request).await?;
+            ensure!(saved["ok"] == true, "it did not take {}", name.key);
+            info!("saved {} in the Actions cache", name.key);
+            Ok(())
+        };
+        self.unless_failed(save).await
+    }
+
+    async fn unless_failed<T: Default>(&self, work: impl Future<Output = Result<T>>) -> T {
+        if self.has_failed.load(Ordering::Relaxed) {
+            return T::default();
+        }
+        work.await.unwrap_or_else(|error| {
+            self.has_failed.store(true, Ordering::Relaxed);
+            terminal::note(&format!("Going on without the Actions cache: {error:#}"));
+            T::default()
+        })
+    }
+}
+
+fn pack(folder: &Path) -> Result<Vec<u8>> {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    for entry in WalkDir::new(folder).min_depth(1) {
+        let entry = entry?;
+        let (name, found) = (entry.path().strip_prefix(folder)?, entry.metadata()?);
+        let options =
+            SimpleFileOptions::default().compression_level(Some(1)).unix_permissions(found.permissions().mode());
+        if found.is_symlink() {
+            zip.add_symlink_from_path(name, fs::read_link(entry.path())?, options)?;
+        } else if found.is_dir() {
+            zip.add_directory_from_path(name, options)?;
+        } else {
+            zip.start_file_from_path(name, options)?;
+            io::copy(&mut fs::File::open(entry.path())?, &mut zip)?;
+        }
+    }
+    Ok(zip.finish()?.into_inner())
+}
+
+fn unpack(key: &SecretString, blob: &[u8], folder: PathBuf) -> Result<PathBuf> {
+    let archive = handoff::decrypt(key, blob).context("the hand-off key does not open it")?;
+    ZipArchive::new(Cursor::new(archive))?.extract(&folder)?;
+    Ok(folder)
+}
