@@ -132,6 +132,18 @@ fn terragrunt_starts_once_for_most_plans_and_learns_the_version_once() {
 }
 
 #[test]
+fn only_brief_commands_inherit_the_gogc_that_terragrunt_is_given() {
+    let mut repo = Repo::fixture("terragrunt");
+    repo.env.remove("GOGC");
+    watch(&mut repo, &["terragrunt", "tofu"]);
+    ["terragrunt", "tofu"].iter().for_each(|name| repo.replace(&format!("../bin/{name}"), "$*", "$1 GOGC=$GOGC."));
+    repo.run("apply --yes --only */prod/c01-talos").exits(0);
+    let calls = repo.read("../home/calls");
+    assert_has(&calls, &["tofu init GOGC=400.", "tofu plan GOGC=.", "tofu apply GOGC=."]);
+    assert_lacks(&calls, &["terragrunt run GOGC=."]);
+}
+
+#[test]
 fn a_hook_on_show_still_runs() {
     let repo = Repo::fixture("terragrunt");
     let hook = "terraform {\n  after_hook \"note\" {\n    commands = [\"show\"]\n    execute = [\"touch\", \"${get_env(\"HOME\")}/shown\"]\n  }\n}\n";

@@ -30,6 +30,11 @@ pub const VERSIONS: &str = "FLEETRUN_RELAY_VERSIONS";
 pub const NO_BACKEND: &str = "FLEETRUN_RELAY_NO_BACKEND";
 /// Set if the JSON of an empty plan is not needed.
 pub const SKIPS_SHOW: &str = "FLEETRUN_RELAY_SKIPS_SHOW";
+/// Set if `GOGC` was raised for Terragrunt itself. A plan or an apply can hold gigabytes, and must not inherit that.
+pub const RAISED_GOGC: &str = "FLEETRUN_RELAY_RAISED_GOGC";
+/// The commands that hold little. At Go's default `GOGC` of 100 they spend a fifth of their time collecting garbage.
+pub const BRIEF: [&str; 3] = ["init", "output", "show"];
+pub const GOGC_WHEN_BRIEF: &str = "400";
 /// Names the PATH on which the real tool is looked for, since a unit's `env_vars` may change PATH itself.
 const SEARCHED: &str = "FLEETRUN_RELAY_PATH";
 
@@ -38,6 +43,11 @@ const TOOLS: [Tool; 2] = [Tool::Tofu, Tool::Terraform];
 /// Where the relay leaves a plan's JSON.
 pub fn shown(plan: &Path) -> PathBuf {
     plan.with_extension("json")
+}
+
+/// Writes that JSON without the tool, if `stdout` shows the plan to be empty. Says whether it did.
+pub fn show_if_empty(stdout: &str, plan: &Path) -> bool {
+    empty_plan::as_json(stdout, plan).is_some_and(|json| write_whole(&json, &shown(plan)).is_ok())
 }
 
 /// Where it leaves the plan's `-var` and `-var-file` flags, as JSON.
@@ -134,6 +144,10 @@ impl Relay {
     fn command(&self, arguments: &[OsString]) -> Command {
         let mut command = Command::new(&self.real);
         command.args(arguments).env("PATH", &self.path);
+        let is_raised = env::var_os(RAISED_GOGC).is_some() && env::var("GOGC").is_ok_and(|own| own == GOGC_WHEN_BRIEF);
+        if is_raised && !arguments.first().is_some_and(|name| BRIEF.iter().any(|brief| name == brief)) {
+            command.env_remove("GOGC");
+        }
         command
     }
 
@@ -164,7 +178,7 @@ impl Relay {
         keep_variable_flags(arguments);
         let interrupt = Interrupt::listen(None)?;
         let planned = self.call(arguments, &interrupt, pass_on).await?;
-        let is_known = |plan| env::var_os(SKIPS_SHOW).is_some() && empty_plan::as_json(&planned.stdout, plan).is_some();
+        let is_known = |plan| env::var_os(SKIPS_SHOW).is_some() && show_if_empty(&planned.stdout, plan);
         // `errors { retry }` looks only at standard error, where `-json` puts nothing.
         messages::for_terragrunt(&planned.stdout).for_each(|error| pass_on(false, &error));
         if let Some(plan) = to_show.filter(|plan| planned.success && !is_known(plan)) {
@@ -180,12 +194,14 @@ fn pass_on(is_stdout: bool, line: &str) {
     if is_stdout { writeln!(io::stdout(), "{line}") } else { writeln!(io::stderr(), "{line}") }.ok();
 }
 
-/// Writes the tool's standard output to `file` atomically, and only if the tool succeeded.
+/// Writes the tool's standard output to `file`, if the tool succeeded.
 fn keep_output(finished: &Finished, file: &Path) -> io::Result<()> {
-    if finished.success {
-        let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-        draft.write_all(finished.stdout.as_bytes())?;
-        draft.persist(file)?;
-    }
+    if finished.success { write_whole(&finished.stdout, file) } else { Ok(()) }
+}
+
+fn write_whole(text: &str, file: &Path) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+    draft.write_all(text.as_bytes())?;
+    draft.persist(file)?;
     Ok(())
 }

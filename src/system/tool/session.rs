@@ -19,7 +19,7 @@ use tokio::process::Command;
 use tracing::{debug, info};
 
 use super::{
-    Tools, empty_plan, messages, process,
+    Tools, messages, process,
     process::{Finished, IfStuck},
     relay,
 };
@@ -45,9 +45,6 @@ const PLAN_FILE: &str = "plan";
 const VARIABLES_FILE: &str = "variables.tfvars.json";
 /// Long enough for the plan of a pull request to let go of a state.
 const LOCK_TIMEOUT: &str = "-lock-timeout=30s";
-/// At Go's default `GOGC` of 100, `init` and `show` spend a fifth of their time collecting garbage. A higher value is
-/// safe, as both are brief and hold little.
-const GOGC_WHEN_BRIEF: &str = "400";
 
 pub type Errors = Vec<Diagnostic>;
 pub type Watch<'a> = &'a (dyn Fn(&str) + Sync);
@@ -225,10 +222,14 @@ impl<'a> Session<'a> {
         self.relay.push((relay::SKIPS_SHOW, "1".into()));
     }
 
+    fn tells_relay(&self, variable: &str) -> bool {
+        self.relay.iter().any(|(name, _)| *name == variable)
+    }
+
     /// Not where Terragrunt has a hook on `show`.
     fn may_skip_show(&self) -> bool {
-        let has = |wanted: &str| self.relay.iter().any(|(name, _)| *name == wanted);
-        has(relay::SKIPS_SHOW) && !self.is_hosted && (self.tool != Tool::Terragrunt || has(relay::PLAN))
+        let has_a_hook = self.tool == Tool::Terragrunt && !self.tells_relay(relay::PLAN);
+        self.tells_relay(relay::SKIPS_SHOW) && !self.is_hosted && !has_a_hook
     }
 
     /// Saves a plan.
@@ -242,8 +243,8 @@ impl<'a> Session<'a> {
         arguments.extend(flags.map(Into::into));
         let Finished { stdout, stderr, .. } = self.run(&[&arguments[..], &self.var_files].concat(), &|_| {}).await?;
         self.ensure_no_mocks(&stderr)?;
-        if let Some(json) = self.may_skip_show().then(|| empty_plan::as_json(&stdout, &self.plan_file())).flatten() {
-            fs::write(relay::shown(&self.plan_file()), json).ok();
+        if self.may_skip_show() && !relay::shown(&self.plan_file()).exists() {
+            relay::show_if_empty(&stdout, &self.plan_file());
         }
         self.rereads_variables.store(messages::is_of_a_recent_tofu(&stdout), Ordering::Relaxed);
         // A unit whose code cannot be seen is given every variable.
@@ -401,8 +402,8 @@ impl<'a> Session<'a> {
     /// `name` is the subcommand among `arguments`.
     pub(super) async fn start(&self, name: &str, arguments: &[OsString], watch: Watch<'_>) -> Result<Finished, Errors> {
         let (tools, mut command) = (self.tools, self.tool_command(arguments));
-        if ["init", "show"].contains(&name) && !self.env.contains_key("GOGC") {
-            command.env("GOGC", GOGC_WHEN_BRIEF);
+        if (relay::BRIEF.contains(&name) || self.tells_relay(relay::RAISED_GOGC)) && !self.env.contains_key("GOGC") {
+            command.env("GOGC", relay::GOGC_WHEN_BRIEF);
         }
         if ["plan", "apply"].contains(&name) {
             // These arguments come before all others, so any of the user's own wins.
