@@ -1,6 +1,12 @@
 //! Where two values differ.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, hash::Hash};
+
+use indexmap::IndexSet;
+use similar::{
+    DiffOp,
+    algorithms::{Capture, Compact, Replace, myers},
+};
 
 use super::{key::KeyPath, text::shorten, value::Value};
 
@@ -40,4 +46,13 @@ impl Difference {
         };
         format!("{} → {}", show(&self.before, &self.after), show(&self.after, &self.before))
     }
+}
+
+/// Naming the algorithm, and comparing only numbers, keeps the compiler from building each algorithm for each type.
+pub fn hunks<T: Eq + Hash>(old: &[T], new: &[T]) -> Vec<DiffOp> {
+    let mut known = IndexSet::new();
+    let [old, new] = [old, new].map(|items| items.iter().map(|item| known.insert_full(item).0).collect::<Vec<_>>());
+    let mut found = Compact::new(Replace::new(Capture::new()), &old, &new);
+    let Ok(()) = myers::diff(&mut found, &old, 0..old.len(), &new, 0..new.len());
+    found.into_inner().into_inner().into_ops()
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use itertools::{EitherOrBoth, Itertools};
 use serde_json::Value as Json;
-use similar::{Algorithm, DiffTag, capture_diff_slices};
+use similar::DiffTag;
 
 use super::{any_true, schema};
 use crate::model::{
+    difference::hunks,
     plan::{Delta, Edit, Hiding, Shown},
     secret::Scrubber,
 };
@@ -259,8 +260,7 @@ fn changed_runs<T: Ord + std::hash::Hash>(
     if old.len().max(new.len()) > MAX_ALIGNED {
         return vec![(shift(0..old.len()), shift(0..new.len()))];
     }
-    let operations =
-        capture_diff_slices(Algorithm::Myers, old, new).into_iter().map(|operation| operation.as_tag_tuple());
+    let operations = hunks(old, new).into_iter().map(|operation| operation.as_tag_tuple());
     operations.filter(|(tag, ..)| *tag != DiffTag::Equal).map(|(_, old, new)| (shift(old), shift(new))).collect()
 }
 

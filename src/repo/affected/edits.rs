@@ -7,10 +7,16 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use similar::{Algorithm, DiffTag};
+use similar::DiffTag;
 
 use crate::{
-    model::{difference::differences, digest::Hasher, key::KeyPath, path::RepoPath, value::Value},
+    model::{
+        difference::{differences, hunks},
+        digest::Hasher,
+        key::KeyPath,
+        path::RepoPath,
+        value::Value,
+    },
     repo::fleet::{Fleet, unit::Unit},
 };
 
@@ -67,7 +73,7 @@ impl Edits {
             return;
         }
         let facts = |kind, lines: &[String]| lines.iter().map(|line| fact(kind, file.as_str(), line)).collect_vec();
-        for hunk in similar::capture_diff_slices(Algorithm::Myers, &old, &new) {
+        for hunk in hunks(&old, &new) {
             let (removed, added) = (&old[hunk.old_range()], &new[hunk.new_range()]);
             // Replacing a line that a commit added moves on from it. Only deleting the line undoes the commit.
             let (before, after) = match hunk.tag() {
