@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use super::project::Project;
 use crate::{
@@ -22,6 +23,8 @@ use crate::{
 
 /// How far back a unit is looked for that was applied before it was committed.
 const MAX_SEARCHED: usize = 50;
+/// Commits cost little to pass, as long as their fleets are not loaded.
+const MAX_WALKED: usize = 10_000;
 
 #[derive(Default)]
 pub struct AppliedConfigs {
@@ -51,6 +54,16 @@ impl AppliedConfigs {
             }
         }
         configs
+    }
+
+    /// As `load`, for one commit at a time, since each holds a whole fleet.
+    pub fn in_turn<'a>(
+        project: &'a Project,
+        ledger: &'a Ledger,
+        ids: impl IntoIterator<Item = &'a UnitId>,
+    ) -> impl Iterator<Item = Self> {
+        let groups = ids.into_iter().into_group_map_by(|id| ledger.get(id).and_then(Record::last_commit));
+        groups.into_iter().sorted().map(|(_, ids)| Self::load(project, ledger, ids))
     }
 
     /// Looks through the recent commits for any one id of each list.
@@ -95,7 +108,13 @@ impl AppliedConfigs {
             _ => None,
         };
         let newer = project.repository.head().map(|head| project.repository.first_parents(&head));
-        for commit in newer.into_iter().flatten().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED) {
+        let newer = newer.into_iter().flatten().take_while(|commit| Some(commit) != last);
+        let newer = newer.take(MAX_WALKED).collect_vec();
+        // Edits that were applied are mostly in the very next commit.
+        if let Some(next) = newer.last().filter(|next| last.is_some() && is_exact(next) == Ok(Some(true))) {
+            return Ok(next.clone());
+        }
+        for commit in newer.into_iter().take(MAX_SEARCHED) {
             match is_exact(&commit) {
                 Ok(Some(true)) => return Ok(commit),
                 Ok(Some(false)) => nearest = nearest.or(Some(commit)),

@@ -43,11 +43,14 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     between.retain(|commit| has_edits || Some(commit) != tip.as_ref());
     let mut skipped = between.drain(..between.len().saturating_sub(MAX_LOADED)).collect_vec();
 
-    let load = |commit: &CommitId| project.fetch_commit(commit).and_then(|commit| project.fleet(Some(&commit))).ok();
+    let load = |commit: &CommitId, earlier: Option<&Fleet>| {
+        project.load(&project.tree(Some(&project.fetch_commit(commit).ok()?)).ok()?, earlier).ok()
+    };
     let mut note = |commit, has_edits, skipped, fleet: &Fleet, previous: Option<Fleet>| {
         let is_changed = ledger.differs_from(fleet);
         let is_needed = || is_changed || !without_a_wave(fleet, ledger).is_empty();
-        let previous = previous.or_else(|| seen.as_ref().filter(|_| is_needed()).and_then(load));
+        let previous =
+            previous.or_else(|| seen.as_ref().filter(|_| is_needed()).and_then(|seen| load(seen, Some(fleet))));
         let edits = if is_changed && seen.is_some() {
             previous.as_ref().map(|previous| Edits::between(previous, fleet))
         } else {
@@ -63,7 +66,7 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     for commit in between {
         let is_sound =
             |fleet: &Fleet| !check::before_running(fleet, None, &Default::default()).iter().any(Problem::is_error);
-        let Some(fleet) = load(&commit).filter(is_sound) else {
+        let Some(fleet) = load(&commit, previous.as_ref().or(Some(head))).filter(is_sound) else {
             skipped.push(commit);
             continue;
         };

@@ -13,6 +13,7 @@ use tracing::info;
 use crate::{
     model::{
         id::CommitId,
+        memo::Memo,
         path::RepoPath,
         problem::{Place, Problem, Refusal},
         text::count,
@@ -48,6 +49,8 @@ pub struct Project {
     /// From `--config`. It then serves every commit.
     chosen: Option<Arc<Source>>,
     pub cache: Cache,
+    /// By their text. Only fleets with the very same config can share units.
+    configs: Memo<String, Result<Arc<Config>, Vec<Problem>>>,
 }
 
 impl Location {
@@ -79,7 +82,7 @@ impl Project {
             .transpose()
             .map_err(Refusal::from)?;
         let home = RepoPath::from_clean(home.strip_prefix(top)?.to_string_lossy());
-        Ok(Self { repository: Repository::open(top)?, home, chosen, cache: Cache::default() })
+        Ok(Self { repository: Repository::open(top)?, home, chosen, cache: Cache::default(), configs: Memo::default() })
     }
 
     pub fn home_folder(&self) -> PathBuf {
@@ -177,18 +180,22 @@ impl Project {
             }
             None => Source::new(&file, tree.text(&file)?),
         };
-        Config::parse(&source, &self.home).map(Arc::new)
+        let parse = || Config::parse(&source, &self.home).map(Arc::new).map_err(|refusal| refusal.0);
+        self.configs.get(source.text.clone(), parse).map_err(Refusal)
     }
 
     pub fn fleet(&self, commit: Option<&CommitId>) -> Result<Fleet> {
-        self.load(&self.tree(commit)?)
+        self.load(&self.tree(commit)?, None)
     }
 
-    fn load(&self, tree: &Arc<Tree>) -> Result<Fleet> {
-        let fleet = self.config(tree).map(|config| Fleet::load(tree, config, &self.cache));
+    /// It is quicker with an `earlier` fleet that is much like it.
+    pub fn load(&self, tree: &Arc<Tree>, earlier: Option<&Fleet>) -> Result<Fleet> {
+        let fleet = self.config(tree).map(|config| Fleet::load_after(earlier, tree, config, &self.cache));
         let with_generated = fleet.as_ref().ok().and_then(|fleet| fleet.tree.read_failure());
         tree.read_failure().or(with_generated).map_or(Ok(()), |problem| Err(Refusal::from(problem.clone())))?;
         let fleet = fleet?;
+        self.cache.clusters.drop_unused();
+        self.configs.retain(|config| config.as_ref().is_ok_and(|config| Arc::strong_count(config) > 1));
         secrets::learn(|scrubber| fleet.add_secrets(&Default::default(), scrubber));
         let at = tree.commit.as_ref().map_or("the working tree", CommitId::short);
         info!("{at} has {} and {}", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit"));
@@ -198,13 +205,13 @@ impl Project {
     /// The base is loaded while git looks through the working tree. The head then finds all that did not change in the cache.
     pub fn base_and_head(&self, base: &CommitId, head: Option<&CommitId>) -> Result<(Base, Fleet)> {
         let (tree, base) = rayon::join(|| self.tree(head), || self.base(base));
-        let fleet = self.load(&tree?)?;
+        let fleet = self.load(&tree?, base.as_ref().ok().and_then(Base::fleet))?;
         Ok((base?, fleet))
     }
 
     fn base(&self, commit: &CommitId) -> Result<Base> {
         let tree = self.tree(Some(commit))?;
-        match self.load(&tree) {
+        match self.load(&tree, None) {
             Ok(fleet) => Ok(Base::Fleet(Box::new(fleet))),
             Err(error) if tree.read_failure().is_some() => Err(error),
             Err(_) if tree.kind(&self.home.child(FILE_NAME)).is_none() => Ok(Base::Absent),

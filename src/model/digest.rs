@@ -36,8 +36,13 @@ impl fmt::Debug for Digest {
 }
 
 /// Hashes a sequence of parts. Each carries its length, so `ab, c` and `a, bc` differ.
-#[derive(Default)]
 pub struct Hasher(Vec<u8>);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(Vec::with_capacity(512))
+    }
+}
 
 impl Hasher {
     pub fn add(&mut self, part: impl AsRef<[u8]>) -> &mut Self {

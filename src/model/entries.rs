@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+const SMALL: usize = 32;
+
 #[derive(Clone, Debug)]
 pub struct Entries<V>(Vec<(Arc<str>, V)>);
 
@@ -22,10 +24,14 @@ impl<V> std::ops::Deref for Entries<V> {
 
 impl<V: Default> Entries<V> {
     fn position(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(own, _)| (**own).cmp(key))
+        self.0.binary_search_by(|(own, _)| own.bytes().cmp(key.bytes()))
     }
 
     pub fn value(&self, key: &str) -> Option<&V> {
+        // Most keys differ in length, which is told without reading them.
+        if self.0.len() <= SMALL {
+            return self.0.iter().find(|(own, _)| **own == *key).map(|(_, value)| value);
+        }
         self.position(key).ok().map(|position| &self.0[position].1)
     }
 
@@ -43,10 +49,17 @@ impl<V: Default> Entries<V> {
 impl<V> FromIterator<(Arc<str>, V)> for Entries<V> {
     fn from_iter<I: IntoIterator<Item = (Arc<str>, V)>>(entries: I) -> Self {
         let mut entries = Vec::from_iter(entries);
+        sort(&mut entries);
+        Self(entries)
+    }
+}
+
+/// Apart from `from_iter`, so that it is compiled once and not for each kind of iterator.
+fn sort<V>(entries: &mut Vec<(Arc<str>, V)>) {
+    if !entries.is_sorted_by(|a, b| a.0 < b.0) {
         entries.reverse();
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         entries.dedup_by(|a, b| a.0 == b.0);
-        entries.shrink_to_fit();
-        Self(entries)
     }
+    entries.shrink_to_fit();
 }

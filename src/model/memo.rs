@@ -23,6 +23,10 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
         let value = compute();
         lock(&self.0).entry(key).or_insert(value).clone()
     }
+
+    pub fn retain(&self, is_kept: impl Fn(&V) -> bool) {
+        lock(&self.0).retain(|_, value| is_kept(value));
+    }
 }
 
 /// No lock here guards an invariant that a panic could break, so poisoning is ignored.

@@ -117,6 +117,18 @@ impl Value {
         entries.into_iter().flatten().map(|(key, value)| (&**key, value))
     }
 
+    /// A map of what `change` makes of each entry. If that is this very map, it is shared, along with its hash.
+    pub fn filter_map(&self, change: &dyn Fn(&str, &Value) -> Option<Value>) -> Self {
+        let Self::Map(old) = self else { return Self::empty_map() };
+        let new: Vec<_> = old.iter().filter_map(|(key, item)| Some((key.clone(), change(key, item)?))).collect();
+        let is_same = |(old, new): (&(_, Value), &(_, Value))| match (&old.1, &new.1) {
+            (Self::List(old), Self::List(new)) => Arc::ptr_eq(old, new),
+            (Self::Map(old), Self::Map(new)) => Arc::ptr_eq(old, new),
+            (old, new) => old == new,
+        };
+        if old.len() == new.len() && old.iter().zip(&new).all(is_same) { self.clone() } else { Self::map(new) }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Value> {
         match self {
             Self::Map(entries) => entries.value(key),

@@ -5,7 +5,6 @@ use anyhow::{Result, ensure};
 use crate::{
     app::{
         Exit, Format,
-        applied_configs::AppliedConfigs,
         checkout::Checkout,
         driver::{Driver, recorder::Recorder},
         print_report,
@@ -14,11 +13,7 @@ use crate::{
     model::hash_key::HashKey,
     repo::affected::filter::Filter,
     report::Report,
-    rollout::{
-        ledger::{due, due::DriftSearch},
-        result,
-        upstream::Wanted,
-    },
+    rollout::{ledger::due, result, upstream::Wanted},
     worker::RunOptions,
 };
 
@@ -40,9 +35,7 @@ pub async fn run(
     );
     selection.retain(|id, _| filter.takes(id));
 
-    let search = DriftSearch::of(fleet, &ledger, &selection);
-    let configs = AppliedConfigs::load(project, &ledger, &search.behind);
     let driver = Driver::new(project, &worker, Recorder::in_memory(ledger), HashKey::from_handoff_key(None));
-    let results = driver.find_drift(&search, &configs, Wanted::new()).await?;
+    let results = driver.find_drift(&selection, Wanted::new()).await?;
     print_report(Report { is_drift: true, ..checkout.report(project, result::outcomes(results.units)) }, format)
 }

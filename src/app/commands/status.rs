@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use itertools::Itertools;
 
 use crate::{
     app::{
@@ -57,14 +56,10 @@ pub fn look(head: &Fleet, ledger: &mut Ledger) -> Decisions {
 /// Columns show what was applied, so a unit that is behind takes them from the commit that it is at.
 pub fn rows(project: &Project, fleet: &Fleet, ledger: &Ledger, decisions: &Decisions, columns: &[KeyPath]) -> Vec<Row> {
     let newer = if columns.is_empty() { Vec::new() } else { status::with_a_newer_doc(fleet, ledger) };
-    // One commit at a time, since a whole fleet is loaded for each.
     let mut as_applied = BTreeMap::new();
-    for ids in
-        newer.into_iter().into_group_map_by(|id| ledger.get(id).and_then(|record| record.last_commit())).into_values()
-    {
-        let configs = AppliedConfigs::load(project, ledger, ids.iter().copied());
-        as_applied
-            .extend(ids.into_iter().filter_map(|id| Some((id, configs.unit(id)?.1.cluster.as_ref()?.doc.clone()))));
+    for configs in AppliedConfigs::in_turn(project, ledger, newer) {
+        let docs = configs.units().into_iter().filter_map(|(id, (_, unit))| Some((id, unit.cluster.as_ref()?)));
+        as_applied.extend(docs.map(|(id, cluster)| (id.clone(), cluster.doc.clone())));
     }
     secrets::scrubbed(status::rows(fleet, ledger, decisions, columns, |id| as_applied.get(id)))
 }

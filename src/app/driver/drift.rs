@@ -7,23 +7,28 @@ use crate::{
     app::applied_configs::AppliedConfigs,
     model::{
         cause::Cause,
+        id::UnitId,
         outcome::{Outcome, Stop},
     },
+    repo::affected::Selection,
     rollout::{assignment::Task, ledger::due::DriftSearch, upstream::Wanted},
     worker::Results,
 };
 
 impl Driver<'_> {
-    /// `configs` has the units that are `behind`.
-    pub async fn find_drift(&self, search: &DriftSearch, configs: &AppliedConfigs, wanted: Wanted) -> Result<Results> {
+    pub async fn find_drift(&self, selection: &Selection, wanted: Wanted) -> Result<Results> {
+        let ledger = self.recorder.ledger().clone();
+        let search = DriftSearch::of(self.worker.fleet, &ledger, selection);
+        let unsettled = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(Cause::Unsettled)).into();
         let mut results = self.run(Task::Drift, search.current.clone(), wanted).await?;
-        // Planned from another config, what is still to be applied would show as drift.
-        let found = search.behind.iter().filter(|id| configs.unit(id).is_some());
-        let (exact, inexact): (Vec<_>, Vec<_>) = found.partition(|id| configs.is_exact(id));
-        results.units.extend(self.run_as_applied(configs, &exact, Task::Drift).await?);
-        let unsettled = inexact.into_iter().chain(&search.unsettled);
-        let unsettled = unsettled.map(|id| Outcome::stopped(id.clone(), Stop::Skipped(Cause::Unsettled)));
-        results.units.extend(unsettled.chain(configs.not_found.clone()).map(Into::into));
+        for configs in AppliedConfigs::in_turn(self.project, &ledger, &search.behind) {
+            // Planned from another config, what is still to be applied would show as drift.
+            let (exact, inexact): (Vec<_>, Vec<_>) = configs.units().into_keys().partition(|id| configs.is_exact(id));
+            results.units.extend(self.run_as_applied(&configs, &exact, Task::Drift).await?);
+            results.units.extend(inexact.into_iter().map(unsettled));
+            results.units.extend(configs.not_found.into_iter().map(Into::into));
+        }
+        results.units.extend(search.unsettled.iter().map(unsettled));
         Ok(results)
     }
 }

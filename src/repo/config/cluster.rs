@@ -43,7 +43,7 @@ pub struct Cluster {
     /// Doc paths that a problem left without their value.
     pub unresolved: Vec<KeyPath>,
     lets: Value,
-    pub captures: Captures,
+    pub captures: Arc<Captures>,
     /// From the lowest precedence to the highest, each with its `include` key if it has one.
     layers: Vec<(Option<String>, Arc<Layer>)>,
 }
@@ -59,7 +59,7 @@ impl Cluster {
     pub fn new(
         id: ClusterId,
         file: RepoPath,
-        captures: Captures,
+        captures: Arc<Captures>,
         layers: Vec<Placed>,
         config: &Clusters,
         derived: &Derived,
@@ -72,7 +72,7 @@ impl Cluster {
                 Err(problem) => cluster.problems.push(problem),
             }
         }
-        for (name, value) in &cluster.captures {
+        for (name, value) in cluster.captures.iter() {
             cluster.doc.set(&["cluster".into(), name.clone()], Value::text(value.as_str()));
         }
         if cluster.problems.is_empty() {

@@ -16,6 +16,7 @@ use crate::{
         memo::Memo,
         path::RepoPath,
         problem::{Place, Problem},
+        value::Value,
     },
     repo::tree::{Kind, Tree},
 };
@@ -32,7 +33,7 @@ pub struct Cache {
 pub struct Found {
     pub id: ClusterId,
     pub file: RepoPath,
-    captures: Captures,
+    captures: Arc<Captures>,
 }
 
 /// Sorted by id.
@@ -55,7 +56,7 @@ fn cluster_at(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<Fou
     let by_folder = rest.rsplit_once('/').filter(|_| config.named_by_folder);
     let id = by_folder.map_or_else(|| rest.rsplit_once('.').map_or(rest, |(stem, _)| stem), |(folder, _)| folder);
     let hidden = id.split('/').any(|part| part.starts_with('_')) || config.defaults.as_deref() == Some(file.name());
-    (!hidden).then(|| Found { id: ClusterId::new(id), file: file.clone(), captures })
+    (!hidden).then(|| Found { id: ClusterId::new(id), file: file.clone(), captures: captures.into() })
 }
 
 /// Whether two names of YAML files differ at most in letter case, or as `.yml` and `.yaml`.
@@ -149,6 +150,13 @@ impl Found {
 }
 
 impl Cache {
+    /// Drops what no fleet uses any more, or a walk through many commits would keep the clusters of all.
+    pub fn drop_unused(&self) {
+        self.clusters.retain(|cluster| Arc::strong_count(cluster) > 1);
+        self.layers.retain(|layer| layer.as_ref().is_ok_and(|layer| Arc::strong_count(layer) > 1));
+        self.derived.retain(|made| matches!(made, Some((_, Value::Map(lets))) if Arc::strong_count(lets) > 1));
+    }
+
     /// `digest` is that of the file's content.
     pub fn layer(&self, tree: &Tree, file: &RepoPath, digest: Option<Digest>) -> Result<Arc<Layer>, Problem> {
         self.layers.get((file.clone(), digest), || {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc};
 
 use super::{
     code::{Analyser, Code},
-    unit::{Draft, Link, Need, Published, Unit},
+    unit::{Draft, Fingerprinted, Link, Need, Published, Unit},
 };
 use crate::{
     model::{
@@ -37,8 +37,7 @@ impl Draft {
         let wave = self.wave(analyser.config).map_err(|failure| problems.push(self.blame(failure))).unwrap_or_default();
         let publishes = self.publishes().map_err(|problem| problems.push(problem)).unwrap_or_default();
         let variables = self.preview(&self.config.vars, &mut problems);
-        let visible =
-            Value::map(variables.entries().filter_map(|(name, value)| Some((name, self.visible(name, value)?))));
+        let visible = variables.filter_map(&|name, value| self.visible(name, value));
 
         let reader = analyser.reader();
         let assigned: Assignments = self
@@ -57,13 +56,7 @@ impl Draft {
         }
         let version_files = analyser.version_files(&self.root, self.tool);
         let pins = self.config.tool_version.as_ref().map_or(version_files.digest, Digest::of);
-        let all = self.code.reads.iter().cloned().chain([var_file_reads, version_files]).chain(self.watched(analyser));
-        let all = all.chain(wave.map(|position| analyser.files_of_wrapper(position)));
-        let patterns = self.config.ignore.iter().map(|pattern| fill(pattern, &self.captures)).collect::<Vec<_>>();
-        let (mut ignored, mut reads): (Vec<_>, Vec<_>) =
-            all.map(|reads| analyser.split_ignored(reads, &self.root, &patterns)).unzip();
-        [&mut ignored, &mut reads].into_iter().for_each(|list| list.retain(|reads| !reads.files.is_empty()));
-        ignored.shrink_to_fit();
+        let [ignored, reads] = self.ignored_and_read(analyser, wave, [var_file_reads, version_files]);
 
         let settings = self.settings(analyser.config, wave, visible, &mut problems);
         let mut hasher = Hasher::default();
@@ -77,7 +70,7 @@ impl Draft {
         let (has_unread_var_file, reads_unknown_state) = (!unread.is_empty(), self.code.reads_remote_state);
         problems.extend(unread.into_iter().filter(|problem| !problem.is_error()));
         (
-            Unit {
+            Unit(Arc::new(Fingerprinted {
                 draft: self,
                 variables,
                 assigned,
@@ -92,9 +85,50 @@ impl Draft {
                 pins,
                 publishes,
                 broken,
-            },
+            })),
             problems,
         )
+    }
+
+    fn ignored_and_read(
+        &self,
+        analyser: &Analyser<'_>,
+        wave: Option<usize>,
+        beside_the_code: impl IntoIterator<Item = Arc<Reads>>,
+    ) -> [Vec<Arc<Reads>>; 2] {
+        let all = self.code.reads.iter().cloned().chain(beside_the_code).chain(self.watched(analyser));
+        let all = all.chain(wave.map(|position| analyser.files_of_wrapper(position)));
+        let patterns = self.config.ignore.iter().map(|pattern| fill(pattern, &self.captures)).collect::<Vec<_>>();
+        let (ignored, reads): (Vec<_>, Vec<_>) =
+            all.map(|reads| analyser.split_ignored(reads, &self.root, &patterns)).unzip();
+        [ignored, reads].map(|list| list.iter().filter(|reads| !reads.files.is_empty()).cloned().collect())
+    }
+
+    /// Whether `finish` would make `earlier` again. This is only told for a cluster's stage with plain code, as it is
+    /// those that come in thousands.
+    pub fn is_as(&self, earlier: &Unit, analyser: &Analyser<'_>) -> bool {
+        fn are_one<T>(own: &Option<Arc<T>>, other: &Option<Arc<T>>) -> bool {
+            own.as_ref().zip(other.as_ref()).is_some_and(|(own, other)| Arc::ptr_eq(own, other))
+        }
+        let are_alike = |own: &[Arc<Reads>], other: &[Arc<Reads>]| {
+            own.iter().map(|reads| reads.digest).eq(other.iter().map(|reads| reads.digest))
+        };
+        let is_plain = |code: &Code| {
+            code.problems.is_empty() && code.terragrunt.is_none() && !code.wants_variables && !code.reads_remote_state
+        };
+        let reads_the_same = || {
+            let version_files = analyser.version_files(&self.root, self.tool);
+            let [ignored, reads] = self.ignored_and_read(analyser, earlier.wave, [version_files]);
+            are_alike(&ignored, &earlier.ignored) && are_alike(&reads, &earlier.reads)
+        };
+        are_one(&self.cluster, &earlier.cluster)
+            && are_one(&self.stage, &earlier.stage)
+            && are_one(&self.code.module, &earlier.code.module)
+            && is_plain(&self.code)
+            && is_plain(&earlier.code)
+            && !earlier.broken
+            && self.needs == earlier.needs
+            && reads_the_same()
     }
 
     /// A setting's value, with whatever is known only at run time left pending.

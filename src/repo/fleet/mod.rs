@@ -12,6 +12,8 @@ mod secrets;
 mod stack_files;
 mod stacks;
 mod stages;
+#[cfg(test)]
+mod tests;
 pub mod unit;
 
 use std::{
@@ -23,7 +25,13 @@ use std::{
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use self::{code::Analyser, moves::Moves, stack_files::StackFiles, stacks::LeftOut, unit::Unit};
+use self::{
+    code::Analyser,
+    moves::Moves,
+    stack_files::StackFiles,
+    stacks::LeftOut,
+    unit::{Draft, Unit},
+};
 use super::{
     config::{Config, cluster::Cluster, discover, freeze::Freeze, template::TemplateEnv},
     hcl,
@@ -63,6 +71,11 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn load(tree: &Arc<Tree>, config: Arc<Config>, cache: &Cache) -> Self {
+        Self::load_after(None, tree, config, cache)
+    }
+
+    /// Gives the same as `load`, and takes over the units that are as in `earlier`.
+    pub fn load_after(earlier: Option<&Self>, tree: &Arc<Tree>, config: Arc<Config>, cache: &Cache) -> Self {
         let (tree, stack_files) = StackFiles::expand(tree, &config, &cache.code);
         let tree = &tree;
         let clusters: Vec<Arc<Cluster>> = match &config.clusters {
@@ -95,13 +108,15 @@ impl Fleet {
         drafts.extend(stacks::drafts(&analyser, &stack_files.sources, &mut problems, &mut left_out));
         problems.extend(stack_files.problems);
         let mut units: BTreeMap<UnitId, Unit> = BTreeMap::new();
-        for (unit, own) in drafts.into_par_iter().map(|draft| draft.finish(&analyser)).collect::<Vec<_>>() {
+        let finish = |draft: Draft| match earlier.and_then(|earlier| earlier.units.get(&draft.id)) {
+            Some(unit) if draft.is_as(unit, &analyser) => (unit.clone(), Vec::new()),
+            _ => draft.finish(&analyser),
+        };
+        for (unit, own) in drafts.into_par_iter().map(finish).collect::<Vec<_>>() {
             problems.extend(own);
-            let at = unit.config.at.clone();
-            if let Some(other) = units.insert(unit.id.clone(), unit) {
-                problems.push(
-                    at.error(format!("two units are called `{}`", other.id), "rename the stage, or one of the folders"),
-                );
+            if let Some(other) = units.insert(unit.id.clone(), unit.clone()) {
+                let message = format!("two units are called `{}`", other.id);
+                problems.push(unit.config.at.error(message, "rename the stage, or one of the folders"));
             }
         }
         problems.extend(remote_states::connect(&analyser, &mut units));

@@ -61,11 +61,11 @@ pub fn connect(analyser: &Analyser<'_>, units: &mut Units) -> Vec<Problem> {
                 )),
                 None => {
                     let need = Need { unit: owner, used: OutputNames::All, link: Link::State, place: Arc::new(place) };
-                    units.entry(id.clone()).and_modify(|unit| unit.draft.needs.push(need));
+                    units.entry(id.clone()).and_modify(|unit| Arc::make_mut(&mut unit.0).draft.needs.push(need));
                 }
             }
         }
-        units.entry(id).and_modify(|unit| unit.reads_unknown_state = !is_known);
+        units.entry(id).and_modify(|unit| Arc::make_mut(&mut unit.0).reads_unknown_state = !is_known);
     }
     problems
 }

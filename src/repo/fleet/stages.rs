@@ -58,7 +58,7 @@ pub fn drafts(
     let stages = &analyser.config.stages;
     let files: Files<'_> =
         stages.iter().map(|stage| (&stage.name, each::files(analyser.tree, stage, cache, problems))).collect();
-    let mut drafts = Vec::new();
+    let mut drafts = Vec::with_capacity(clusters.len() * stages.len());
     for stage in stages {
         problems.extend(missing_root(analyser, stage));
         let code = analyser.code(&stage.root, stage.config.tool);
@@ -69,20 +69,20 @@ pub fn drafts(
             Runs::Fleet if stage.each.is_some() => files[&stage.name].iter().map(Subject::File).collect(),
             Runs::Fleet => vec![Subject::Fleet],
         };
-        let draft = |subject: Subject<'_>| {
-            let (mut needs, mut problems) = (Vec::new(), Vec::new());
+        let draft = |(subject, problems): (Subject<'_>, &mut Vec<Problem>)| {
+            let mut needs = Vec::with_capacity(stage_needs.len());
             for stage_need in &stage_needs {
-                needs.extend(stage_need.needs(subject, clusters, code.reads_remote_state, &mut problems));
+                needs.extend(stage_need.needs(subject, clusters, code.reads_remote_state, problems));
             }
             let of_the_fleet = || Scope::of(None).with("clusters", docs.clone());
             let (cluster, each, captures, scope) = match subject {
                 Subject::Fleet => (None, None, Default::default(), of_the_fleet()),
                 Subject::Cluster(own) => (Some(own.clone()), None, own.captures.clone(), Scope::of(Some(&own.doc))),
                 Subject::File(own) => {
-                    (None, Some(own.clone()), own.captures.clone(), of_the_fleet().with("each", own.value()))
+                    (None, Some(own.clone()), own.captures.clone().into(), of_the_fleet().with("each", own.value()))
                 }
             };
-            let draft = Draft {
+            Draft {
                 id: subject.unit_id(&stage.name),
                 stage: Some(stage.clone()),
                 cluster,
@@ -98,15 +98,13 @@ pub fn drafts(
                 generated_in: None,
                 code: code.clone(),
                 needs,
-            };
-            (draft, problems)
+            }
         };
-        for (draft, own) in subjects.into_par_iter().map(draft).collect::<Vec<_>>() {
-            drafts.push(draft);
-            problems.extend(own);
-        }
+        let mut found: Vec<Vec<Problem>> = subjects.iter().map(|_| Vec::new()).collect();
+        drafts.par_extend(subjects.into_par_iter().zip(&mut found).map(draft));
+        problems.extend(found.into_iter().flatten());
     }
-    without_skipped(drafts, problems)
+    if stages.iter().any(|stage| stage.when.is_some()) { without_skipped(drafts, problems) } else { drafts }
 }
 
 impl<'a> Subject<'a> {

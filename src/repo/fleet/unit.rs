@@ -31,7 +31,7 @@ pub struct Draft {
     pub stage: Option<Arc<Stage>>,
     pub cluster: Option<Arc<Cluster>>,
     pub each: Option<Arc<EachFile>>,
-    pub captures: Captures,
+    pub captures: Arc<Captures>,
     pub root: RepoPath,
     pub tool: Tool,
     pub config: Arc<UnitConfig>,
@@ -46,7 +46,12 @@ pub struct Draft {
     pub needs: Vec<Need>,
 }
 
-pub struct Unit {
+/// Two fleets share a unit that is the same in both.
+#[derive(Clone)]
+pub struct Unit(pub(super) Arc<Fingerprinted>);
+
+#[derive(Clone)]
+pub struct Fingerprinted {
     pub(super) draft: Draft,
     /// `vars`, with whatever is known only at run time left pending.
     pub variables: Value,
@@ -74,13 +79,14 @@ pub struct Unit {
 }
 
 /// An output that becomes a GitHub variable.
+#[derive(Clone)]
 pub struct Published {
     pub variable: GitHubVariable,
     pub output: String,
     pub sensitive: Sensitive,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Need {
     pub unit: UnitId,
     /// The outputs that make a difference. None, if only the order matters.
@@ -89,7 +95,7 @@ pub struct Need {
     pub place: Arc<Place>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Link {
     /// fleetrun hands the outputs over, so planned ones will do.
     Passed {
@@ -104,6 +110,14 @@ pub enum Link {
 }
 
 impl std::ops::Deref for Unit {
+    type Target = Fingerprinted;
+
+    fn deref(&self) -> &Fingerprinted {
+        &self.0
+    }
+}
+
+impl std::ops::Deref for Fingerprinted {
     type Target = Draft;
 
     fn deref(&self) -> &Draft {
@@ -171,7 +185,7 @@ impl Draft {
 impl Unit {
     /// The names and ids that make this unit differ from its like, by what they name.
     pub fn own_names(&self) -> Vec<(String, String)> {
-        let mut names: Vec<(String, String)> = self.captures.clone().into_iter().collect();
+        let mut names: Vec<(String, String)> = Captures::clone(&self.captures).into_iter().collect();
         let values = self.cluster.iter().filter_map(|cluster| cluster.doc.get("cluster")).flat_map(Value::entries);
         names.extend(
             values

@@ -141,7 +141,7 @@ impl Type {
     pub fn project<'t>(&'t self, value: &Value, paths: &[&[String]]) -> Value {
         let is_whole = paths.iter().any(|path| path.is_empty());
         let kept = |inner: &dyn Fn(&str) -> Option<&'t Type>| {
-            let entries = value.entries().filter_map(|(key, item)| {
+            value.filter_map(&|key, item| {
                 let below: Vec<&[String]> = match is_whole {
                     true => vec![&[]],
                     false => paths.iter().filter(|path| path[0] == key).map(|path| &path[1..]).collect(),
@@ -150,11 +150,10 @@ impl Type {
                 let part = kind.project(item, &below);
                 // In an untyped value, `a.b` fails alike whether `a` is absent or merely lacks `b`.
                 let hollow = matches!(self, Self::Any)
-                    && part == Value::empty_map()
+                    && matches!(&part, Value::Map(entries) if entries.is_empty())
                     && below.iter().all(|path| !path.is_empty());
-                (!hollow).then_some((key, part))
-            });
-            Value::map(entries)
+                (!hollow).then_some(part)
+            })
         };
         match (self, value) {
             // Terraform drops the attributes that an object type does not name.

@@ -7,7 +7,6 @@ use anyhow::Result;
 use super::{Layout, Rollout, guard::Guard};
 use crate::{
     app::{
-        applied_configs::AppliedConfigs,
         driver,
         driver::{Driver, recorder::Recorder},
     },
@@ -19,7 +18,6 @@ use crate::{
         assignment::{OtherUnits, Task},
         inputs::identity::Phase,
         job::Start,
-        ledger::due::DriftSearch,
         reconcile::{BatchLimits, Request, Scope},
         request::RequestKind,
         result::WaveResults,
@@ -79,9 +77,7 @@ impl Rollout<'_> {
         let mut results = match start {
             Some(start) => guard.watch(self.apply(&driver, &guard, progress, job, &start)).await?,
             None if progress.request.kind == RequestKind::Drift => {
-                let search = DriftSearch::of(&self.fleet, &ledger, &units);
-                let configs = AppliedConfigs::load(&step.project, &ledger, &search.behind);
-                driver.find_drift(&search, &configs, job.wanted.clone()).await?
+                driver.find_drift(&units, job.wanted.clone()).await?
             }
             None => driver.run(Task::Plan(OtherUnits::Unknown), units, job.wanted.clone()).await?,
         };

@@ -291,7 +291,7 @@ fn variants<'a>(analyser: &Analyser<'_>, folder: &Folder<'a>, problems: &mut Vec
                 stage: None,
                 cluster: None,
                 each: None,
-                captures,
+                captures: Arc::new(captures),
                 root: folder.path.clone(),
                 tool: folder.tool,
                 config: stack.config.clone(),
