@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use itertools::Itertools;
 
 use super::{
-    Adoption, Writer, environments, scalar, states,
-    states::SettingFiles,
+    Adoption, Writer, environments, scalar,
+    setting_files::SettingFiles,
+    states,
     survey::{Kind, Survey},
 };
 use crate::{

@@ -8,6 +8,8 @@ mod environments;
 mod projects;
 mod scaffolding;
 mod scripts;
+mod series;
+mod setting_files;
 mod stacks;
 mod states;
 mod survey;

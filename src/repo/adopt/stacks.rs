@@ -10,8 +10,8 @@ use super::{
     environments,
     projects::Project,
     scripts::Scripts,
+    setting_files::SettingFiles,
     states,
-    states::SettingFiles,
     survey::{Kind, Survey},
     terramate,
 };

@@ -1,170 +1,26 @@
 //! The states of one plain root: one for each of its var files, backend files or workspaces.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
 use super::{
     entry::Entry,
-    environments,
     scaffolding::is_scaffolding,
     scripts::{self, Usage},
+    series::{ENV, Series, readings},
+    setting_files::SettingFiles,
     survey::Survey,
     words, workspaces,
 };
 use crate::{
     model::{path::RepoPath, text::some_of},
-    repo::{
-        fleet::backend,
-        hcl::{module::Module, terraform},
-    },
+    repo::{fleet::backend, hcl::module::Module},
 };
 
-const ENV: &str = "{env}";
 const ENV_TEMPLATE: &str = "{{ stack.env }}";
-const ENDINGS: [&str; 7] = [".tfvars.json", ".tfvars", ".tfbackend", ".hcl", ".conf", ".config", ".backend"];
 /// Names of var files that go with every environment.
 const SHARED: [&str; 9] = ["all", "base", "common", "default", "defaults", "global", "secret", "secrets", "shared"];
-
-/// The var files and backend files of a repository, with the names that each sets.
-pub struct SettingFiles(Vec<(RepoPath, BTreeSet<String>)>);
-
-/// Files whose paths differ in one place only.
-struct Series {
-    /// From the root, with `{env}` in that place.
-    pattern: String,
-    files: BTreeMap<String, RepoPath>,
-}
-
-impl SettingFiles {
-    pub fn read(survey: &Survey<'_>) -> Self {
-        let may_be_one = |file: &&RepoPath| {
-            let (name, is_of_vars) = (file.name(), file.name().contains(".tfvars"));
-            ENDINGS.iter().any(|end| name.ends_with(end))
-                && (is_of_vars
-                    || file.as_str().contains("backend")
-                    || file.as_str().contains("state")
-                    || name.ends_with(".conf"))
-        };
-        let is_loaded = |file: &RepoPath| {
-            let name = file.name().trim_end_matches(".json");
-            (name == "terraform.tfvars" || name.ends_with(".auto.tfvars"))
-                && !survey.module(&file.parent()).files.is_empty()
-        };
-        let files = survey
-            .files()
-            .filter(may_be_one)
-            .filter(|file| !is_loaded(file) && !file.parent().parts().any(is_scaffolding));
-        Self(files.map(|file| (file.clone(), terraform::var_file(survey.reader, file).into_keys().collect())).collect())
-    }
-
-    /// The var files and the backend files that seem to be for `root`.
-    fn of(&self, survey: &Survey<'_>, root: &RepoPath, module: &Module, usage: &Usage) -> [Vec<&RepoPath>; 2] {
-        let is_declared = |name: &&String| module.variables.contains_key(*name);
-        let is_for_the_backend = |(file, names): &&(RepoPath, BTreeSet<String>)| {
-            let says_so = words(file.as_str()).iter().any(|word| word.contains("backend"));
-            names.iter().any(|name| backend::locates(name)) && (says_so || !names.iter().any(|name| is_declared(&name)))
-        };
-        let owner = |file: &RepoPath| {
-            file.parent().ancestors().find(|above| survey.roots.contains_key(above) || survey.others.contains(above))
-        };
-        let given = usage.var_files.iter().chain(&usage.backend).filter(|(word, _)| word.contains(['/', '.']));
-        let matcher = |(word, _): &(String, RepoPath)| {
-            let pattern = scripts::filled(word, |_| "*".into());
-            let pattern = format!("**/{}", pattern.trim_start_matches(['.', '/']).trim_start_matches("*/"));
-            Some(globset::Glob::new(&pattern).ok()?.compile_matcher())
-        };
-        let given = given.filter_map(matcher).collect_vec();
-        let is_given = |file: &RepoPath| given.iter().any(|glob| glob.is_match(file.as_str()));
-        let is_named_for =
-            |file: &RepoPath, root: &RepoPath| file.parts().any(|part| part.split('.').next() == Some(root.name()));
-        // `team/tfvars/prod.tfvars` is for the roots below `team`, if it has any.
-        let is_among_others = |file: &RepoPath| {
-            let holds = |above: &RepoPath, root: &RepoPath| root.ancestors().contains(above);
-            let nearest = file.parent().ancestors().find(|above| survey.roots.keys().any(|own| holds(above, own)));
-            nearest.is_some_and(|above| !holds(&above, root))
-        };
-        let is_own = |(file, names): &&(RepoPath, BTreeSet<String>), is_of_vars: bool| match owner(file) {
-            Some(owner) if owner == *root => true,
-            // Roots of one account often share the backend files of the one that made the bucket.
-            Some(owner) => {
-                let names_it = |(word, _): &(String, RepoPath)| word.split('/').contains(&owner.name());
-                !is_of_vars && is_given(file) && usage.backend.iter().any(names_it)
-            }
-            None if survey.roots.keys().any(|other| is_named_for(file, other)) => is_named_for(file, root),
-            None if is_among_others(file) => false,
-            None if is_of_vars => {
-                let feeds = names.iter().filter(is_declared).count();
-                let is_needed =
-                    names.iter().any(|name| module.variables.get(name).is_some_and(|own| own.default.is_none()));
-                feeds > 0 && (is_given(file) || is_needed && 2 * feeds > names.len())
-            }
-            None => is_given(file) || survey.roots.len() == 1,
-        };
-        let (for_backend, others): (Vec<_>, Vec<_>) = self.0.iter().partition(is_for_the_backend);
-        let of_vars = others.into_iter().filter(|own| own.0.name().contains(".tfvars") && is_own(own, true));
-        let own = [of_vars.collect_vec(), for_backend.into_iter().filter(|own| is_own(own, false)).collect()];
-        own.map(|files| {
-            // Files inside the root speak for it more surely than any outside.
-            let has_inner = files.iter().any(|(file, _)| file.below(root).is_some());
-            files
-                .into_iter()
-                .map(|(file, _)| file)
-                .filter(|file| !has_inner || file.below(root).is_some() || is_given(file))
-                .collect()
-        })
-    }
-}
-
-/// Each way to see `path` as a pattern, with what then stands for `{env}`.
-fn readings(path: &str) -> Vec<(String, String)> {
-    let stem = ENDINGS.iter().find_map(|end| path.strip_suffix(end)).unwrap_or(path);
-    let breaks = stem.match_indices(['/', '.', '-', '_']).map(|(position, _)| position).collect_vec();
-    let (starts, ends) =
-        ([0].into_iter().chain(breaks.iter().map(|end| end + 1)), breaks.iter().copied().chain([stem.len()]));
-    let spans = itertools::iproduct!(starts, ends)
-        .filter(|(start, end)| start < end)
-        .map(|(start, end)| (start, end, &stem[start..end]));
-    let spans = spans.filter(|(.., name)| !name.contains('/') && !name.starts_with('.'));
-    spans.map(|(start, end, name)| (format!("{}{ENV}{}", &path[..start], &path[end..]), name.to_owned())).collect()
-}
-
-impl Series {
-    /// The one that takes in most of `files`. With `like`, its names must be among those.
-    /// One file is enough if it is named after an environment, or fits one of the `given` patterns.
-    fn of(root: &RepoPath, files: &[&RepoPath], like: Option<&Self>, given: &[String]) -> Option<Self> {
-        let all = files.iter().flat_map(|file| {
-            readings(&file.seen_from(root)).into_iter().map(|(pattern, name)| (pattern, (name, (*file).clone())))
-        });
-        let all = all
-            .into_group_map()
-            .into_iter()
-            .map(|(pattern, files)| Self { pattern, files: files.into_iter().collect() });
-        let in_common =
-            |own: &Self| like.map_or(0, |like| own.files.keys().filter(|name| like.files.contains_key(*name)).count());
-        let known = |own: &Self| own.files.keys().filter(|name| environments::is_named_so(name)).count();
-        // Of a name such as `eu-prod`, the whole is taken, and of `terraform.prod` the last part.
-        let is_whole = |own: &Self| own.pattern.split(['/', '.']).contains(&ENV);
-        let length = |own: &Self| own.files.keys().map(String::len).sum::<usize>();
-        let fitting = all.filter(|own| {
-            if like.is_some() {
-                in_common(own) > 0
-            } else {
-                own.files.len() > 1 || known(own) > 0 || given.contains(&own.pattern)
-            }
-        });
-        fitting.max_by_key(|own| {
-            (
-                in_common(own),
-                own.files.len(),
-                is_whole(own),
-                known(own),
-                std::cmp::Reverse(length(own)),
-                own.pattern.clone(),
-            )
-        })
-    }
-}
 
 /// What goes into one entry, and what is left in doubt.
 struct Reading<'a> {
