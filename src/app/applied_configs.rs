@@ -30,6 +30,7 @@ const MAX_WALKED: usize = 10_000;
 pub struct AppliedConfigs {
     fleets: BTreeMap<CommitId, Result<Fleet, String>>,
     commits: BTreeMap<UnitId, CommitId>,
+    next_commits: BTreeMap<CommitId, Option<CommitId>>,
     /// The units whose config there is not quite the one applied, as that was never committed or its commit is gone.
     inexact: BTreeSet<UnitId>,
     /// A failed outcome for each unit whose config was not found.
@@ -107,14 +108,17 @@ impl AppliedConfigs {
             Some((_, Err(cause))) if project.repository.is_shallow() => anyhow::bail!(cause),
             _ => None,
         };
-        let newer = project.repository.head().map(|head| project.repository.first_parents(&head));
-        let newer = newer.into_iter().flatten().take_while(|commit| Some(commit) != last);
-        let newer = newer.take(MAX_WALKED).collect_vec();
+        let head = project.repository.head();
+        let recent = || head.iter().flat_map(|head| project.repository.first_parents(head));
         // Edits that were applied are mostly in the very next commit.
-        if let Some(next) = newer.last().filter(|next| last.is_some() && is_exact(next) == Ok(Some(true))) {
-            return Ok(next.clone());
+        let next = last.and_then(|last| {
+            let find = || recent().take(MAX_WALKED).tuple_windows().find(|(_, parent)| parent == last);
+            self.next_commits.entry(last.clone()).or_insert_with(|| find().map(|(next, _)| next)).clone()
+        });
+        if let Some(next) = next.filter(|next| is_exact(next) == Ok(Some(true))) {
+            return Ok(next);
         }
-        for commit in newer.into_iter().take(MAX_SEARCHED) {
+        for commit in recent().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED) {
             match is_exact(&commit) {
                 Ok(Some(true)) => return Ok(commit),
                 Ok(Some(false)) => nearest = nearest.or(Some(commit)),

@@ -2,10 +2,11 @@
 
 use std::io::{Cursor, Write};
 
+use sha2::{Digest, Sha256};
 use zip::{ZipWriter, write::SimpleFileOptions};
 
 use crate::support::{
-    Ran, Repo, assert_has, platform,
+    Ran, Repo, assert_has, assert_lacks, platform,
     runner::KEY,
     team::Team,
     things::{BY_NAME, LOCAL, STACKS},
@@ -71,6 +72,17 @@ fn a_provider_comes_from_the_cache_only_with_the_checksum_of_the_lock_file() {
         team.land(add_an_output).in_one_job().exits(0);
 
         team.repo.write(&in_the_mirror(), package(""));
+        let from_another_platform = team.open(|repo| {
+            let archive = hex::encode(Sha256::digest(package("")));
+            let lock = format!(
+                "provider \"example.com/test/random\" {{\n  version = \"1.0.0\"\n  hashes = [\"zh:{archive}\"]\n}}\n"
+            );
+            repo.write("live/a/.terraform.lock.hcl", lock);
+        });
+        let said = team.plan(from_another_platform).exits(0).all();
+        assert_has(&said, &["has no `h1:` checksum of example.com/test/random"]);
+        assert_lacks(&said, &["Going on without"]);
+
         let mut recipient = age::scrypt::Recipient::new(KEY.into());
         recipient.set_work_factor(2);
         let at = entry(&team);
@@ -84,7 +96,8 @@ fn a_provider_comes_from_the_cache_only_with_the_checksum_of_the_lock_file() {
 #[test]
 fn a_pull_request_takes_a_pinned_module_from_the_cache_and_an_apply_downloads_it() {
     let module = Repo::empty();
-    module.link("linked.tf", "outputs.txt");
+    module.link("linked.tf", "inner/link");
+    module.link("inner/link", "../outputs.txt");
     module.write("outputs.txt", "output \"o\" { value = \"first-canary\" }\n");
     release(&module, "");
     let team = team("tofu", &format!("{}output \"o\" {{ value = module.m.o }}\n", call(&module, "v1.0.0")));
@@ -107,6 +120,8 @@ fn nothing_is_cached_if_it_may_move_or_the_cache_is_off_and_an_outage_fails_no_p
     let team = team("tofu", &call(&outer, "v1.0.0"));
     team.propose(add_an_output);
     team.propose(|repo| repo.write("live/a/main.tf", format!("{LOCAL}{}", call(&inner, "main"))));
+    inner.git(&["branch", "release/1.2.0"]);
+    team.propose(|repo| repo.write("live/a/main.tf", format!("{LOCAL}{}", call(&inner, "release/1.2.0"))));
     release(&outer, "");
     team.propose(|repo| {
         add_an_output(repo);

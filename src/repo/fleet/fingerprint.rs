@@ -56,7 +56,7 @@ impl Draft {
         }
         let version_files = analyser.version_files(&self.root, self.tool);
         let pins = self.config.tool_version.as_ref().map_or(version_files.digest, Digest::of);
-        let [ignored, reads] = self.ignored_and_read(analyser, wave, [var_file_reads, version_files]);
+        let [ignored, reads] = self.ignored_and_read(analyser, &self.code, wave, [var_file_reads, version_files]);
 
         let settings = self.settings(analyser.config, wave, visible, &mut problems);
         let mut hasher = Hasher::default();
@@ -93,10 +93,11 @@ impl Draft {
     fn ignored_and_read(
         &self,
         analyser: &Analyser<'_>,
+        code: &Code,
         wave: Option<usize>,
         beside_the_code: impl IntoIterator<Item = Arc<Reads>>,
     ) -> [Vec<Arc<Reads>>; 2] {
-        let all = self.code.reads.iter().cloned().chain(beside_the_code).chain(self.watched(analyser));
+        let all = code.reads.iter().cloned().chain(beside_the_code).chain(self.watched(analyser));
         let all = all.chain(wave.map(|position| analyser.files_of_wrapper(position)));
         let patterns = self.config.ignore.iter().map(|pattern| fill(pattern, &self.captures)).collect::<Vec<_>>();
         let (ignored, reads): (Vec<_>, Vec<_>) =
@@ -113,13 +114,18 @@ impl Draft {
         let are_alike = |own: &[Arc<Reads>], other: &[Arc<Reads>]| {
             own.iter().map(|reads| reads.digest).eq(other.iter().map(|reads| reads.digest))
         };
-        let is_plain = |code: &Code| {
-            code.problems.is_empty() && code.terragrunt.is_none() && !code.wants_variables && !code.reads_remote_state
-        };
+        let is_plain = |code: &Code| code.problems.is_empty() && code.terragrunt.is_none() && !code.reads_remote_state;
         let reads_the_same = || {
+            let code = match earlier.settings.get("vars").filter(|_| self.code.wants_variables) {
+                Some(visible) => {
+                    let wave = analyser.config.wave(earlier.wave);
+                    self.exact_code(analyser, wave, visible, &Assignments::new(), Digest::default())
+                }
+                None => self.code.clone(),
+            };
             let version_files = analyser.version_files(&self.root, self.tool);
-            let [ignored, reads] = self.ignored_and_read(analyser, earlier.wave, [version_files]);
-            are_alike(&ignored, &earlier.ignored) && are_alike(&reads, &earlier.reads)
+            let [ignored, reads] = self.ignored_and_read(analyser, &code, earlier.wave, [version_files]);
+            is_plain(&code) && are_alike(&ignored, &earlier.ignored) && are_alike(&reads, &earlier.reads)
         };
         are_one(&self.cluster, &earlier.cluster)
             && are_one(&self.stage, &earlier.stage)

@@ -52,7 +52,7 @@ impl ActionsCache {
     }
 
     /// Makes `folder`, whole or not at all, if the cache has it and it `is_sound`.
-    pub async fn restore(&self, name: &EntryName, folder: &Path, is_sound: impl FnOnce(&Path) -> bool) -> bool {
+    pub async fn restore(&self, name: &EntryName, folder: &Path, is_sound: impl AsyncFnOnce(PathBuf) -> bool) -> bool {
         let restore = async {
             let request = json!({"key": name.key, "version": name.version});
             let found = self.service.call("GetCacheEntryDownloadURL", &request).await?;
@@ -65,7 +65,11 @@ impl ActionsCache {
             let (key, place) = (self.handoff_key.clone(), draft.path().join("unpacked"));
             let unpacked = spawn_blocking(move || unpack(&key, &blob, place)).await?;
             let unpacked = unpacked.with_context(|| format!("{} cannot be unpacked", name.key))?;
-            ensure!(is_sound(&unpacked), "{} has the wrong checksum\n  fix: `gh cache delete {0}`", name.key);
+            ensure!(
+                is_sound(unpacked.clone()).await,
+                "{} has the wrong checksum\n  fix: `gh cache delete {0}`",
+                name.key
+            );
             fs::rename(unpacked, folder)?;
             info!("took {} from the Actions cache", name.key);
             Ok(true)
@@ -114,7 +118,8 @@ fn pack(folder: &Path) -> Result<Vec<u8>> {
         let options =
             SimpleFileOptions::default().compression_level(Some(1)).unix_permissions(found.permissions().mode());
         if found.is_symlink() {
-            zip.add_symlink_from_path(name, fs::read_link(entry.path())?, options)?;
+            // `add_symlink_from_path` would drop each `..` from the target.
+            zip.add_symlink(name.display(), fs::read_link(entry.path())?.display(), options)?;
         } else if found.is_dir() {
             zip.add_directory_from_path(name, options)?;
         } else {

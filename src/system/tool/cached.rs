@@ -8,11 +8,12 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use itertools::Itertools;
 use sha2::{Digest as _, Sha256};
-use walkdir::WalkDir;
+use tokio::task::spawn_blocking;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{
     PLUGIN_CACHE, modules,
-    session::{Errors, Session},
+    session::{Errors, Session, no_workdir},
     versions,
 };
 use crate::{
@@ -47,19 +48,23 @@ impl Session<'_> {
         let Some((cache, plugins)) = cache.zip(self.env.get(PLUGIN_CACHE)) else { return init.await };
         let (platform, mut missed) = (versions::platform(), Vec::new());
         for provider in read(&self.folder.join(LOCK_FILE)).iter().flat_map(pins::locked_providers) {
-            let LockedProvider { address, version, .. } = &provider;
+            let LockedProvider { address, version, hashes } = &provider;
             let place = format!("{address}/{version}/{platform}");
             let label = format!("provider-{}-{version}", address.rsplit('/').next().unwrap_or(address));
-            let (name, folder) = (cache.name(&label, Digest::of(&place)), self.folder.join(plugins).join(place));
-            if !folder.exists() && !cache.restore(&name, &folder, |found| is_locked(&provider, found)).await {
+            // Another root's lock file may have a checksum that this one lacks.
+            let checksums = hashes.iter().filter(|hash| hash.starts_with("h1:")).sorted().join(" ");
+            let name = cache.name(&label, Hasher::default().add(&place).add(checksums).finish());
+            let folder = self.folder.join(plugins).join(place);
+            let restore = cache.restore(&name, &folder, async |found| is_locked(&provider, found).await);
+            if !folder.exists() && !self.unless_interrupted(restore).await {
                 missed.push((provider, name, folder));
             }
         }
         let done = init.await?;
         // A link leads into a mirror on this machine.
         for (provider, name, folder) in missed.iter().filter(|(.., folder)| folder.is_dir() && !folder.is_symlink()) {
-            match is_locked(provider, folder) {
-                true => cache.save(name, folder).await,
+            match is_locked(provider, folder.clone()).await {
+                true => self.unless_interrupted(cache.save(name, folder)).await,
                 false => terminal::note(&format!(
                     "warning: {} has no `h1:` checksum of {} for {platform}, so every job downloads it\n  \
                      fix: run `fleetrun exec {} -- providers lock -platform={platform}`, and commit the file",
@@ -73,24 +78,34 @@ impl Session<'_> {
     }
 
     /// Modules are saved before a plan can write into them, and only if all are pinned, at any depth.
-    pub(super) async fn with_cached_modules(
-        &self,
-        init: impl Future<Output = Result<(), Errors>>,
-    ) -> Result<(), Errors> {
+    pub(super) async fn with_cached_modules(&self, init: impl AsyncFn() -> Result<(), Errors>) -> Result<(), Errors> {
         let cache = self.tools.actions_cache.as_ref();
         let cache = cache.filter(|_| self.tool != Tool::Terragrunt && !modules::are_in(&self.folder));
         let Some((cache, calls)) = cache.and_then(|cache| Some((cache, self.module_calls()?))) else {
-            return init.await;
+            return init().await;
         };
         let (name, folder) = (cache.name("modules", calls), self.folder.join(modules::FOLDER));
-        if cache.gives_modules && cache.restore(&name, &folder, |_| true).await {
-            return init.await;
+        if cache.gives_modules && self.unless_interrupted(cache.restore(&name, &folder, async |_| true)).await {
+            if init().await.is_ok() {
+                return Ok(());
+            }
+            // The cache must not be what fails a unit.
+            fs::remove_dir_all(&folder).map_err(no_workdir)?;
         }
-        init.await?;
-        if modules::folders(&self.folder).is_some_and(|all| all.iter().all(|folder| calls_in(folder).is_some())) {
-            cache.save(&name, &folder).await;
+        init().await?;
+        let are_pinned = |folders: Vec<PathBuf>| folders.iter().all(|folder| calls_in(folder).is_some());
+        if modules::folders(&self.folder).is_some_and(are_pinned) && may_be_saved(&folder) {
+            self.unless_interrupted(cache.save(&name, &folder)).await;
         }
         Ok(())
+    }
+
+    async fn unless_interrupted<T: Default>(&self, transfer: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            () = self.tools.interrupt.raised() => T::default(),
+            done = transfer => done,
+        }
     }
 
     /// A hash of the calls in the root and its local modules. `None` if one is not pinned, or none is remote.
@@ -129,8 +144,21 @@ fn calls_in(folder: &Path) -> Option<Vec<ModuleCall>> {
     Some(calls?.into_iter().flatten().sorted().collect())
 }
 
-fn is_locked(provider: &LockedProvider, folder: &Path) -> bool {
-    checksum(folder).is_some_and(|checksum| provider.hashes.contains(&checksum))
+/// Not if a `ref` such as `release/1.2.0` has turned out to be a branch, or if a link leads out of the `modules` folder.
+fn may_be_saved(modules: &Path) -> bool {
+    let is_sound = |entry: DirEntry| {
+        let path = entry.path();
+        match fs::read_link(path) {
+            Ok(target) => target.is_relative() && path.canonicalize().is_ok_and(|real| real.starts_with(modules)),
+            Err(_) => !path.ends_with(".git/HEAD") || fs::read(path).is_ok_and(|head| !head.starts_with(b"ref:")),
+        }
+    };
+    WalkDir::new(modules).into_iter().all(|entry| entry.is_ok_and(is_sound))
+}
+
+async fn is_locked(provider: &LockedProvider, folder: PathBuf) -> bool {
+    let found = spawn_blocking(move || checksum(&folder)).await.ok().flatten();
+    found.is_some_and(|found| provider.hashes.contains(&found))
 }
 
 /// The `h1:` checksum of an unpacked provider, which is Go's hash of a folder. `None` if it holds a link.

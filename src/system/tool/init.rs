@@ -164,7 +164,8 @@ impl<'a> Session<'a> {
         arguments: &[OsString],
     ) -> Result<(), Errors> {
         let may_wait = self.may_init_by_itself(unit, state);
-        let init = || self.with_cached_modules(self.init_sharing_providers(self.providers(unit), arguments, may_wait));
+        let download = async || self.init_sharing_providers(self.providers(unit), arguments, may_wait).await;
+        let init = || self.with_cached_modules(download);
         let has_siblings = unit.stage.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty();
         if unit.tool == Tool::Terragrunt || !has_siblings || self.is_on_a_local_copy || modules::are_in(&self.folder) {
             return init().await;

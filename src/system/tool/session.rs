@@ -222,7 +222,7 @@ impl<'a> Session<'a> {
         self.relay.push((relay::SKIPS_SHOW, "1".into()));
     }
 
-    fn tells_relay(&self, variable: &str) -> bool {
+    pub(super) fn tells_relay(&self, variable: &str) -> bool {
         self.relay.iter().any(|(name, _)| *name == variable)
     }
 

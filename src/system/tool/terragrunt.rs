@@ -38,8 +38,9 @@ impl Session<'_> {
             self.relay.push((relay::PLAN, self.plan_file().into()));
         }
         let named = ["TG_TF_PATH", "TERRAGRUNT_TFPATH"].iter().filter_map(|name| self.env.get(*name)?.to_str());
-        let bypasses_relay = named.chain(settings.binary.as_deref()).any(|program| program.contains('/'));
-        if !bypasses_relay && self.wrapper.is_empty() && !self.env.contains_key("GOGC") {
+        let is_relayed =
+            named.chain(settings.binary.as_deref()).all(|program| ["tofu", "terraform"].contains(&program));
+        if is_relayed && self.tells_relay("PATH") && self.wrapper.is_empty() && !self.env.contains_key("GOGC") {
             self.relay.push((relay::RAISED_GOGC, "1".into()));
         }
         // Override `download_dir`, since an errored.tfstate outside the working folder would not be found.
