@@ -5,9 +5,26 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::support::Repo;
+use crate::support::{Ran, Repo, platform, things::LOCAL, tool};
 
 const SLOTS: usize = 16;
+
+/// It stands for OpenTofu, which would take hours at this size. A state is one file with the release in it.
+const TOOL: &str = r#"read -r found 2>/dev/null <"$FLEET_STATE/$TF_WORKSPACE" || found=0
+for word; do case $word in -out=*) plan=${word#*=} ;; -var-file=*) read -r wanted <"${word#*=}" ;; esac; last=$word; done
+case $1 in
+plan) wanted=${wanted#*:}; echo "${wanted%\}}" >"$plan" ;;
+show) read -r wanted <"$last"; test "$found" = "$wanted" && action=no-op || action=update
+  echo '{"format_version":"1.2","resource_changes":[{"address":"pool.main","mode":"managed","type":"pool","change":{"actions":["'$action'"],"before":{"release":'$found'},"after":{"release":'$wanted'}}}]}' ;;
+apply) read -r wanted <"$last"; echo "$wanted" >"$FLEET_STATE/$TF_WORKSPACE" ;;
+state) test "$found" = 0 || echo '{"version":4,"lineage":"'$TF_WORKSPACE'","serial":'$found',"outputs":{},"resources":[{"mode":"managed","type":"pool","instances":[{"attributes":{"id":"'$TF_WORKSPACE'"}}]}]}' ;;
+output) echo '{}' ;;
+esac"#;
+
+pub fn use_a_script_for_the_tool(repo: &mut Repo) {
+    repo.script("../bin/tofu", TOOL);
+    repo.set("PATH", format!("{}:{}", repo.beside("bin").display(), repo.env["PATH"]));
+}
 
 /// Committed, with its objects in a pack, as a clone has them.
 fn packed(repo: Repo) -> Repo {
@@ -83,6 +100,89 @@ pub fn waiting(count: usize, commits: usize) -> Repo {
     }
     store_commits();
     repo
+}
+
+/// Clusters of one stage, which has these `settings` and is given the `release` of their defaults.
+fn of_one_stage(count: usize, settings: &str, code: &str) -> Repo {
+    let config = format!(
+        "version: 1\ntool: tofu\nclusters: {{path: 'c/{{name}}/cluster.yaml', defaults: _defaults.yaml}}\n\
+         stages:\n  main: {{root: tf, vars: {{release: '{{{{ release }}}}'}}, {settings}}}\n"
+    );
+    let code = format!(
+        "{code}variable \"release\" {{ type = string }}\nresource \"terraform_data\" \"pool\" {{ input = var.release }}\n"
+    );
+    let repo = Repo::of(&[("fleetrun.yaml", &config), ("tf/main.tf", &code), ("c/_defaults.yaml", "release: 0\n")]);
+    (0..count).for_each(|number| repo.write(&format!("c/c{number:04}/cluster.yaml"), "{}\n"));
+    repo
+}
+
+/// The root requires the provider and has no resource of it. So it is loaded, and never configured.
+pub fn loading_azurerm(count: usize) -> Repo {
+    let requires =
+        "terraform {\n  required_providers {\n    azurerm = { source = \"example.com/test/azurerm\" }\n  }\n}\n";
+    let backend = "backend: {path: '{{ env.FLEET_STATE }}/{{ cluster.name }}'}";
+    let mut repo = of_one_stage(count, backend, &format!("{LOCAL}{requires}"));
+    let file = format!("../mirror/example.com/test/azurerm/1.0.0/{}/terraform-provider-azurerm", platform());
+    repo.link(&file, &tool("terraform-provider-azurerm").to_string_lossy());
+    let mirror =
+        format!("provider_installation {{\n  filesystem_mirror {{ path = {:?} }}\n}}\n", repo.beside("mirror"));
+    repo.write("../cli.tfrc", mirror);
+    repo.set("TF_CLI_CONFIG_FILE", repo.beside("cli.tfrc").display());
+    let mut lock = repo.command("tofu");
+    lock.args(["-chdir=tf", "init", "-backend=false"]).env("TF_DATA_DIR", repo.beside("data"));
+    Ran::from(lock.output().unwrap()).exits(0);
+    packed(repo)
+}
+
+/// Each commit changes every cluster, and was applied to an equal share of them. The clusters have the docs of `clusters`.
+pub fn applied_at(count: usize, commits: usize) -> Repo {
+    let mut repo = of_one_stage(0, "workspace: '{{ cluster.name }}'", "terraform {\n  backend \"http\" {}\n}\n");
+    repo.remove("c");
+    std::fs::rename(clusters(count).path("clusters"), repo.path("clusters")).unwrap();
+    repo.replace(
+        "fleetrun.yaml",
+        "clusters: {path: 'c/{name}/cluster.yaml', defaults: _defaults.yaml}",
+        "preset: aks-fleet",
+    );
+    repo.append("clusters/_defaults.yaml", "release: 0\n");
+    use_a_script_for_the_tool(&mut repo);
+    let repo = packed(repo);
+    let ids = repo.statuses("status", 0).into_keys().collect_vec();
+    for (before, share) in ids.chunks(count / commits).enumerate() {
+        share.iter().for_each(|id| repo.write(&format!("../state/{}", id.rsplit(['/', ':']).nth(1).unwrap()), "0\n"));
+        repo.replace("clusters/_defaults.yaml", &format!("release: {before}\n"), &format!("release: {}\n", before + 1));
+        repo.commit();
+        repo.run(&format!("apply --yes --only {}", share.join(" --only "))).exits(0);
+    }
+    repo
+}
+
+/// The last commit breaks the file that all units include.
+pub fn with_a_typo(units: usize) -> Repo {
+    let repo = terragrunt(units / 2);
+    repo.append("tf/deployment/root.hcl", "locals {\n");
+    packed(repo)
+}
+
+/// Three stacks for each of `size`. The last commit renames the folder above them.
+pub fn renamed(size: usize) -> Repo {
+    let repo = Repo::of(&[("fleetrun.yaml", "version: 1\nstacks: [{path: 'live/{env}/{name}'}]\n")]);
+    let root = |number| format!("terraform {{\n  backend \"local\" {{ path = \"/states/{number}\" }}\n}}\n");
+    (0..size * 3).for_each(|number| repo.write(&format!("live/old/s{number}/main.tf"), root(number)));
+    repo.commit();
+    repo.git(&["mv", "live/old", "live/new"]);
+    packed(repo)
+}
+
+/// The last commit gives each cluster a stage that needs its peer.
+pub fn peers(count: usize) -> Repo {
+    let repo = of_one_stage(0, "backend: {path: '{{ cluster.name }}'}", LOCAL);
+    (0..count).for_each(|number| repo.write(&format!("c/c{number}/cluster.yaml"), format!("peer: c{}\n", number ^ 1)));
+    repo.commit();
+    let link = "  link:\n    root: tf\n    needs: [{stage: main, of: 'cluster.name == this.peer', as: peer}]\n    \
+                vars: {release: 0}\n    backend: {path: '{{ cluster.name }}.link'}\n";
+    repo.append("fleetrun.yaml", link);
+    packed(repo)
 }
 
 /// Two units for each cluster, of which the second depends on the first.

@@ -4,19 +4,11 @@ use std::time::Instant;
 
 use itertools::Itertools;
 
-use crate::support::{Repo, actions::Actions, assert_has, github::Environment, team::Team};
-
-/// It stands for OpenTofu, which would take hours at this size. A state is one file with the release in it.
-const TOOL: &str = r#"read -r found 2>/dev/null <"$FLEET_STATE/$TF_WORKSPACE" || found=0
-for word; do case $word in -out=*) plan=${word#*=} ;; -var-file=*) read -r wanted <"${word#*=}" ;; esac; last=$word; done
-case $1 in
-plan) wanted=${wanted#*:}; echo "${wanted%\}}" >"$plan" ;;
-show) read -r wanted <"$last"; test "$found" = "$wanted" && action=no-op || action=update
-  echo '{"format_version":"1.2","resource_changes":[{"address":"pool.main","mode":"managed","type":"pool","change":{"actions":["'$action'"],"before":{"release":'$found'},"after":{"release":'$wanted'}}}]}' ;;
-apply) read -r wanted <"$last"; echo "$wanted" >"$FLEET_STATE/$TF_WORKSPACE" ;;
-state) test "$found" = 0 || echo '{"version":4,"lineage":"'$TF_WORKSPACE'","serial":'$found',"outputs":{},"resources":[{"mode":"managed","type":"pool","instances":[{"attributes":{"id":"'$TF_WORKSPACE'"}}]}]}' ;;
-output) echo '{}' ;;
-esac"#;
+use crate::{
+    repositories,
+    support::{Repo, actions::Actions, assert_has, github::Environment, team::Team},
+    table::verdict,
+};
 
 const WAVES: &str = "promotion: per-change\nwaves:\n  - {name: dev, when: stack.env == 'dev'}\n  \
                      - {name: staging, when: stack.env == 'staging', bake: 24h}\n  \
@@ -35,8 +27,7 @@ fn team(count: usize) -> Team {
         repo.write(&format!("{env}/{env}/main.tf"), root);
     }
     repo.write("fleetrun.yaml", config);
-    repo.script("../bin/tofu", TOOL);
-    repo.set("PATH", format!("{}:{}", repo.beside("bin").display(), repo.env["PATH"]));
+    repositories::use_a_script_for_the_tool(&mut repo);
     repo.commit();
     let team = Team::on_github(repo).recorded();
     team.push(|repo| {
@@ -74,7 +65,7 @@ pub fn run() {
     let folders = files.lines().map(|file| file.rsplit_once('/').map(|(folder, _)| folder)).counts();
 
     let row = |work: &str, result: String, goal: &str, holds: bool| {
-        println!("| {work} | | | {result} | {goal} | {} |", if holds { "holds" } else { "MISSED" });
+        println!("| {work} | | | {result} | {goal} | {} |", verdict(holds));
     };
     let (jobs, runs, clicks) = (actions.ran.len(), actions.runs.len(), actions.clicks);
     let result = format!("{} REST calls, in {jobs} jobs of {runs} runs, with {clicks} approvals", calls());

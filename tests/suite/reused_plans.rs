@@ -1,32 +1,14 @@
 //! A pull request's later runs plan only what is not as it was.
 
-use serde_json::Value as Json;
-
 use crate::support::{
-    Pull, Ran, Repo, assert_has, assert_lacks,
-    runner::{ACTION, KEY},
+    Pull, Repo, assert_has, assert_lacks,
+    runner::ACTION,
     things::{LOCAL, THING},
 };
 
-/// The jobs of the plan workflow, in a run for `branch`. Returns the units that were planned, and the comment.
+/// Returns the units that were planned, and the comment.
 fn push(pull: &Pull, run: u64, branch: &str) -> (String, String) {
-    let head = pull.push();
-    pull.github.state().runs.insert(run, head);
-    pull.github.state().branches_of_runs.insert(run, branch.into());
-    let job = |step: &str, inputs: &[(&str, &str)]| {
-        pull.check_out("merge");
-        let mut command = pull.step(run);
-        command.envs([("INPUT_STEP", step), ("INPUT_WORKFLOW-VERSION", "2"), ("INPUT_HANDOFF-KEY", KEY)]);
-        Ran::from(command.envs(inputs.iter().copied()).output().unwrap())
-    };
-    job("select", &[]).exits(0);
-    let outputs = pull.repo.read("../outputs");
-    let output = |name: &str| outputs.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-    let shared = [("INPUT_BASE", output("base=")), ("INPUT_KEPT", output("kept="))];
-    let legs: Vec<Json> = serde_json::from_str(output("level-1=")).unwrap();
-    let plan = |leg: &Json| job("plan", &[shared[0], shared[1], ("INPUT_LEG", leg["leg"].as_str().unwrap())]).all();
-    let log: String = legs.iter().map(plan).collect();
-    job("report", &shared);
+    let log = pull.run_the_workflow(run, pull.push(), branch);
     let planned = ["alpha", "bravo", "broken"].into_iter().filter(|id| log.contains(id));
     (planned.collect::<Vec<_>>().join(" "), pull.github.only_comment())
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::{
     Ran, Repo,
@@ -60,6 +60,28 @@ impl Pull {
             .output()
             .unwrap()
             .into()
+    }
+
+    /// The jobs of the plan workflow, one at a time, in a run for `head` of `branch`. Returns what the legs printed.
+    pub fn run_the_workflow(&self, run: u64, head: String, branch: &str) -> String {
+        self.github.state().runs.insert(run, head);
+        self.github.state().branches_of_runs.insert(run, branch.into());
+        let job = |step: &str, inputs: &[(&str, &str)]| {
+            self.check_out("merge");
+            let mut command = self.step(run);
+            command.envs([("INPUT_STEP", step), ("INPUT_WORKFLOW-VERSION", "2"), ("INPUT_HANDOFF-KEY", runner::KEY)]);
+            Ran::from(command.envs(inputs.iter().copied()).output().unwrap())
+        };
+        job("select", &[]).exits(0);
+        let outputs = self.repo.read("../outputs");
+        let output = |name: &str| outputs.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        let shared = [("INPUT_BASE", output("base=")), ("INPUT_KEPT", output("kept="))];
+        let levels = outputs.lines().filter_map(|line| Some(line.strip_prefix("level-")?.split_once('=')?.1));
+        let legs = levels.flat_map(|legs| serde_json::from_str::<Vec<Json>>(legs).unwrap());
+        let plan = |leg: Json| job("plan", &[shared[0], shared[1], ("INPUT_LEG", leg["leg"].as_str().unwrap())]).all();
+        let log = legs.map(plan).collect();
+        job("report", &shared);
+        log
     }
 
     /// The single-job form.
