@@ -6,8 +6,6 @@ tool: tofu
 credentials:
   azure:
     subscription_id: "{{ cluster.subscription_id }}"
-# The identities that plan may not write, not even a lock.
-lock_plans: false
 
 stages:
   fleet:

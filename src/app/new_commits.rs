@@ -10,8 +10,13 @@ use crate::{
     model::{
         id::{CommitId, UnitId},
         problem::Problem,
+        time::Moment,
     },
-    repo::{affected::edits::Edits, check, fleet::Fleet},
+    repo::{
+        affected::edits::Edits,
+        check,
+        fleet::{Fleet, unit::Unit, wave_places},
+    },
     rollout::ledger::{Ledger, LedgerEvent, NewCommit, due},
     system::{clock, git::Repository},
 };
@@ -48,7 +53,8 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     };
     let mut note = |commit, has_edits, skipped, fleet: &Fleet, previous: Option<Fleet>| {
         let is_changed = ledger.differs_from(fleet);
-        let is_needed = || is_changed || !without_a_wave(fleet, ledger).is_empty();
+        let has_another_config = ledger.has_another_config_than(fleet);
+        let is_needed = || is_changed || has_another_config || !without_a_wave(fleet, ledger).is_empty();
         let previous =
             previous.or_else(|| seen.as_ref().filter(|_| is_needed()).and_then(|seen| load(seen, Some(fleet))));
         let edits = if is_changed && seen.is_some() {
@@ -57,9 +63,18 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
             Some(Edits::default())
         };
         ledger.record(LedgerEvent::Commit(&NewCommit { commit, has_edits, follows_head, skipped, fleet, edits }), now);
+        let Some(previous) = previous else { return };
         for id in without_a_wave(fleet, ledger) {
-            let wave = previous.as_ref().and_then(|previous| previous.wave_name(previous.units.get(&id)?));
-            wave.into_iter().for_each(|wave| ledger.record(LedgerEvent::LastWave(&id, wave), now));
+            if let Some(unit) = previous.units.get(&id) {
+                note_removal(ledger, fleet, (&previous, unit), now);
+            }
+        }
+        if has_another_config {
+            for (unit, place) in wave_places::moved_past_a_guard(&previous, fleet) {
+                if fleet.moves.from(&unit.id).iter().chain([&unit.id]).any(|id| ledger.applied(id).is_some()) {
+                    ledger.record(LedgerEvent::LeftPlace(&unit.id, &place), now);
+                }
+            }
         }
     };
     let mut previous = None;
@@ -77,10 +92,21 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
 
     // The commit before its removal may not be known, as in a ledger of version 1.
     let removed = without_a_wave(head, ledger);
-    for (id, (fleet, unit)) in AppliedConfigs::load(project, ledger, &removed).units() {
-        fleet.wave_name(unit).into_iter().for_each(|wave| ledger.record(LedgerEvent::LastWave(id, wave), now));
+    for as_applied in AppliedConfigs::load(project, ledger, &removed).units().into_values() {
+        note_removal(ledger, head, as_applied, now);
     }
     Ok(())
+}
+
+/// Keeps what `head` no longer says of a unit that it has removed.
+fn note_removal(ledger: &mut Ledger, head: &Fleet, (fleet, unit): (&Fleet, &Unit), now: Moment) {
+    if let Some(wave) = fleet.wave_name(unit) {
+        ledger.record(LedgerEvent::LastWave(&unit.id, wave), now);
+    }
+    // A rename deletes the old file too, and the freeze goes on under the new name.
+    if let Some(freeze) = head.freeze_removed_with(unit).filter(|_| head.moves.to(&unit.id).is_none()) {
+        ledger.record(LedgerEvent::LastFreeze(&unit.id, &freeze), now);
+    }
 }
 
 /// The removed units of which the ledger does not know yet which wave they were in.

@@ -94,6 +94,13 @@ impl Project {
         self.chosen.as_ref().map(|source| RepoPath::from_clean(source.name.as_str()).seen_from(&self.home))
     }
 
+    /// `None` for a `--config` that git does not have, and that so has no history.
+    pub fn config_in_the_repository(&self) -> Option<RepoPath> {
+        let Some(chosen) = &self.chosen else { return Some(self.home.child(FILE_NAME)) };
+        let file = RepoPath::default().join(&chosen.name)?;
+        self.repository.has_all(&self.repository.head()?, &[&file]).ok()?.then_some(file)
+    }
+
     pub fn store(&self) -> Result<Store> {
         Store::open(&self.make_store_folder()?)
     }
@@ -152,7 +159,7 @@ impl Project {
         if self.repository.commit(commit.as_str()).is_err() {
             self.repository
                 .remote
-                .fetch(&[commit], if self.repository.is_shallow() { Depth::CommitOnly } else { Depth::Whole })?;
+                .fetch(&[commit], if self.repository.is_shallow() { Depth::Commits(1) } else { Depth::Whole })?;
         }
         self.repository.commit(commit.as_str())
     }

@@ -65,9 +65,22 @@ pub enum Cause {
     MoveIsBlocked(UnitId),
     /// Moved to this unit, which has been applied on another state.
     MovedTooLate(UnitId),
+    /// It would be built from nothing, and is like a removed unit. With the entry of `moved` that would say so.
+    SeemsRenamed(String),
+    /// It would be built from nothing, and this entry of `to_confirm` is about it.
+    AddressIsAGuess(String),
+    /// It would be built from nothing, and was in the repository before the config was.
+    OlderThanTheConfig,
+    /// Its state holds many clusters, and its plan may change this one, which is frozen.
+    ChangesFrozenCluster(String),
+    /// An edit of `waves` took it out of this wave's place, and so past a bake or an approval.
+    SkipsAGuard(String),
+    /// Removed, and this unit has resources with the same ids, which may or may not be the same resources.
+    MayShareResources(UnitId),
 }
 
 const CONSENT: &str = "pass --allow-destroy, or label the pull request fleetrun:destroy";
+const IF_NEW: &str = "or if it is new, list it in `from_scratch`";
 const MEND_STATE: &str = "correct its backend or workspace, or copy the state there; if this is meant, as after `init -migrate-state`, run `fleetrun forget` on it first";
 
 impl fmt::Display for Cause {
@@ -139,6 +152,29 @@ impl fmt::Display for Cause {
             Self::MovedTooLate(unit) => write!(
                 f,
                 "moved to {unit}, which has been applied with a state of its own; remove the entry from `moved`, and then destroy or forget this unit"
+            ),
+            Self::SeemsRenamed(entry) => write!(
+                f,
+                "it would be built from nothing, and seems to be renamed; add `moved: [{entry}]` to fleetrun.yaml, {IF_NEW}"
+            ),
+            Self::AddressIsAGuess(entry) => write!(
+                f,
+                "it would be built from nothing, and `to_confirm` still says: {entry}; settle that and remove the entry, {IF_NEW}"
+            ),
+            Self::OlderThanTheConfig => write!(
+                f,
+                "it would be built from nothing, and it was in the repository before fleetrun.yaml; correct its backend or workspace, {IF_NEW}"
+            ),
+            Self::ChangesFrozenCluster(cluster) => {
+                write!(f, "its plan may change {cluster}, which is frozen; take that change back, or end the freeze")
+            }
+            Self::SkipsAGuard(wave) => write!(
+                f,
+                "an edit of `waves` has moved it past a bake or an approval that it had in wave {wave}; undo that, or if it is meant, {CONSENT}"
+            ),
+            Self::MayShareResources(unit) => write!(
+                f,
+                "removed from the config, and {unit} has resources with the same ids; if its state went there, forget it, and if not, destroy it with `fleetrun exec`"
             ),
             Self::Excluded => f.write_str("its Terragrunt config excludes it"),
             Self::Interrupted => f.write_str("the run was interrupted"),

@@ -13,6 +13,8 @@ use super::{digest::Digest, output::Outputs};
 pub const MASK: &str = "(sensitive)";
 /// A secret shorter than this is masked only where it is the whole text. Otherwise `abc` would be masked everywhere.
 const MIN_INSIDE: usize = 5;
+/// A kubeconfig in base64 has a key that is in base64 again.
+const MAX_DECODINGS: usize = 3;
 /// Words in an environment variable's name that make its value a secret.
 const SECRET_WORDS: [&str; 11] = [
     "HANDOFF_KEY",
@@ -31,6 +33,40 @@ const SECRET_WORDS: [&str; 11] = [
 pub fn sounds_secret(name: &str) -> bool {
     let name = name.to_uppercase();
     SECRET_WORDS.iter().any(|word| name.contains(word)) && !name.ends_with("_FILE") && !name.ends_with("_URL")
+}
+
+fn encoded_secrets(text: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    let decoded = STANDARD.decode(text.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    found.extend(decoded);
+    match serde_json::from_str(text) {
+        Ok(document) => values_of_secret_keys(&document, false, &mut found),
+        Err(_) => {
+            let pairs = text.split(['\n', ';']).filter_map(|line| line.split_once([':', '=']));
+            let values = pairs.filter(|(key, _)| is_a_secret_key(key)).map(|(_, value)| value.trim());
+            found.extend(values.map(|value| value.trim_matches(['"', '\'']).to_owned()));
+        }
+    }
+    found
+}
+
+fn values_of_secret_keys(value: &Json, is_secret: bool, found: &mut Vec<String>) {
+    match value {
+        Json::String(text) if is_secret => found.push(text.clone()),
+        Json::Array(items) => items.iter().for_each(|item| values_of_secret_keys(item, is_secret, found)),
+        Json::Object(entries) => {
+            for (key, item) in entries {
+                values_of_secret_keys(item, is_a_secret_key(key), found);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_a_secret_key(key: &str) -> bool {
+    let key = key.to_uppercase();
+    ["KEY", "PASS", "PWD", "AUTH", "TOKEN", "SECRET"].iter().any(|word| key.contains(word))
+        && !key.contains("AUTHORITY")
 }
 
 /// Data that may hold secrets, and must have them masked before it leaves the process.
@@ -128,10 +164,31 @@ impl Scrubber {
         }
     }
 
-    /// Adds the values of the sensitive outputs.
+    /// Adds the values of the sensitive outputs. Whoever takes one may unpack it, so what it encodes is added too.
     pub fn add_outputs(&mut self, outputs: &Outputs) {
-        let sensitive = outputs.values().filter(|output| output.sensitive);
-        sensitive.filter_map(|output| output.value.as_ref()).for_each(|value| self.add_json(value));
+        for value in outputs.values().filter(|output| output.sensitive).filter_map(|output| output.value.as_ref()) {
+            self.add_json(value);
+            self.add_decoded(value, MAX_DECODINGS);
+        }
+    }
+
+    /// Base64 is decoded whole. A JSON or YAML text and a connection string also hold names and hosts that are public, so
+    /// only the values whose keys sound secret are taken from those.
+    fn add_decoded(&mut self, value: &Json, decodings: usize) {
+        let inner = match value {
+            _ if decodings == 0 => return,
+            Json::Array(items) => return items.iter().for_each(|item| self.add_decoded(item, decodings)),
+            Json::Object(entries) => return entries.values().for_each(|item| self.add_decoded(item, decodings)),
+            Json::String(text) => {
+                self.add_password_in(text);
+                encoded_secrets(text)
+            }
+            _ => return,
+        };
+        for text in inner.into_iter().filter(|text| text.len() >= MIN_INSIDE) {
+            self.add(&text);
+            self.add_decoded(&text.into(), decodings - 1);
+        }
     }
 
     pub fn extend(&mut self, more: Self) {
@@ -231,6 +288,7 @@ impl fmt::Debug for Scrubber {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::output::Output;
 
     #[test]
     fn a_secret_is_removed_in_any_spelling_and_where_two_overlap() {
@@ -261,6 +319,23 @@ mod tests {
             let left = text.char_indices().filter(|(at, _)| !text.char_indices().any(|(from, _)| covers(from, *at)));
             let scrubbed = scrubber.scrub(&text).unwrap_or(text.clone());
             assert_eq!(scrubbed.replace(MASK, ""), left.map(|(_, c)| c).collect::<String>());
+        }
+    }
+
+    #[test]
+    fn what_a_sensitive_output_encodes_is_secret_and_its_host_is_not() {
+        let kubeconfig = format!("server: the-host\nuser:\n  client-key-data: {}\n", STANDARD.encode("hunter2"));
+        for text in [
+            STANDARD.encode("hunter2"),
+            STANDARD.encode(kubeconfig),
+            r#"{"host": "the-host", "login": {"password": "hunter2"}}"#.into(),
+            "Server=the-host;Password=hunter2".into(),
+            "postgres://app:hunter2@the-host/db".into(),
+        ] {
+            let output = Output::unchanged(text.clone().into());
+            let mut scrubber = Scrubber::default();
+            scrubber.add_outputs(&[("a".into(), Output { sensitive: true, ..output })].into());
+            assert_eq!(scrubber.scrub("hunter2 the-host").unwrap(), "(sensitive) the-host", "{text}");
         }
     }
 

@@ -42,6 +42,17 @@ pub struct StateSummary {
     pub has_outputs: bool,
     /// The lowest hashes of its resources' ids (a MinHash). States that share most resources share most of the sample.
     pub sample: BTreeSet<String>,
+    /// The same for the resources whose ids are their own in all the world. `None` in the record of an older release.
+    pub unique_sample: Option<BTreeSet<String>>,
+}
+
+/// Whether two states of different lineages manage the same resources.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overlap {
+    Proven,
+    /// They have ids in common that may be mere names, and nothing else tells them apart.
+    Possible,
+    None,
 }
 
 /// A state with all that is in it, secrets included.
@@ -60,6 +71,32 @@ pub struct UnsavedState {
     pub summary: Option<StateSummary>,
     /// Where the state is kept: a path relative to the project's folder, or an artifact.
     pub place: String,
+}
+
+/// The attributes that tell a resource from all others.
+#[derive(Deserialize)]
+struct Identity {
+    id: Option<Json>,
+    arn: Option<Json>,
+    self_link: Option<Json>,
+    uid: Option<Json>,
+    filename: Option<Json>,
+    metadata: Option<Json>,
+}
+
+impl Identity {
+    /// Many an id is only a name, which repeats in every cluster or account. `None` if nothing shows that this one is more.
+    fn unique_mark(&self) -> Option<&Json> {
+        let metadata = self.metadata.as_ref().map(|metadata| metadata.get(0).unwrap_or(metadata));
+        // Of a Kubernetes object, and of a Helm release.
+        let in_metadata = ["uid", "first_deployed"].map(|key| metadata?.get(key));
+        let marks =
+            [&self.arn, &self.self_link, &self.uid, &self.filename].map(Option::as_ref).into_iter().chain(in_metadata);
+        let id = self.id.as_ref()?.as_str()?;
+        let is_generated = id.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 12);
+        let by_id = self.id.as_ref().filter(|_| is_generated || id.starts_with("projects/"));
+        marks.flatten().find(|mark| !mark.is_null() && *mark != "").or(by_id)
+    }
 }
 
 impl StateRecord {
@@ -86,26 +123,30 @@ impl StateSummary {
         }
         #[derive(Deserialize)]
         struct Instance {
-            attributes: Option<Attributes>,
-        }
-        #[derive(Deserialize)]
-        struct Attributes {
-            id: Option<Json>,
+            attributes: Option<Identity>,
         }
         let state = serde_json::from_slice::<State>(json).ok().filter(|state| !state.lineage.is_empty())?;
         let managed = state.resources.iter().flatten().filter(|resource| resource.mode == "managed");
         let instances =
             managed.flat_map(|resource| resource.instances.iter().flatten().map(|own| (&resource.r#type, own)));
-        let hashes = instances.clone().filter_map(|(kind, instance)| {
+        let (mut ids, mut unique_ids) = (BTreeSet::new(), BTreeSet::new());
+        for (kind, identity) in
+            instances.clone().filter_map(|(kind, instance)| Some((kind, instance.attributes.as_ref()?)))
+        {
             // Every `random_password` has this id.
-            let id = instance.attributes.as_ref()?.id.as_ref().filter(|id| *id != "none")?;
-            Some(Hasher::default().add(kind).add(id.to_string()).finish().short())
-        });
+            let Some(id) = identity.id.as_ref().filter(|id| *id != "none") else { continue };
+            ids.insert(Hasher::default().add(kind).add(id.to_string()).finish().short());
+            if let Some(mark) = identity.unique_mark() {
+                unique_ids
+                    .insert(Hasher::default().add(kind).add(id.to_string()).add(mark.to_string()).finish().short());
+            }
+        }
         Some(Self {
             serial: state.serial,
             has_resources: instances.count() > 0,
             has_outputs: state.outputs.as_ref().is_some_and(|outputs| !outputs.is_empty()),
-            sample: hashes.collect::<BTreeSet<_>>().into_iter().take(SAMPLE_SIZE).collect(),
+            sample: ids.into_iter().take(SAMPLE_SIZE).collect(),
+            unique_sample: Some(unique_ids.into_iter().take(SAMPLE_SIZE).collect()),
             lineage: Lineage::new(state.lineage.as_str()),
         })
     }
@@ -123,6 +164,20 @@ impl StateSummary {
             None if has_resources => Some(Cause::StateIsAnother),
             _ => (self.has_resources && !has_resources).then_some(Cause::StateIsEmpty),
         }
+    }
+
+    pub fn overlap_with(&self, other: &Self) -> Overlap {
+        match self.unique_sample.as_ref().zip(other.unique_sample.as_ref()) {
+            Some((ours, theirs)) if !ours.is_disjoint(theirs) => Overlap::Proven,
+            Some((ours, theirs)) if !ours.is_empty() && !theirs.is_empty() => Overlap::None,
+            _ if self.shares_ids_with(other) => Overlap::Possible,
+            _ => Overlap::None,
+        }
+    }
+
+    /// Whether both were read from a state at the same point of its life.
+    pub fn is_same_version_as(&self, other: &Self) -> bool {
+        (&self.lineage, self.serial, &self.sample) == (&other.lineage, other.serial, &other.sample)
     }
 
     /// A shared id does not prove that two states are the same: two clusters may each have a namespace `monitoring`.
@@ -181,4 +236,37 @@ impl WholeState {
 pub fn is_state_file(content: &[u8]) -> bool {
     let start = || String::from_utf8_lossy(&content[..content.len().min(START_BYTES)]);
     content.starts_with(b"{") && ["\"lineage\":", "\"serial\":"].iter().all(|key| start().contains(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn state(objects: &[Json]) -> StateSummary {
+        let instances: Vec<Json> = objects.iter().map(|attributes| json!({"attributes": attributes})).collect();
+        let resources = json!([{"mode": "managed", "type": "a", "instances": instances}]);
+        StateSummary::read(json!({"lineage": "x", "serial": 1, "resources": resources}).to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn an_equal_name_does_not_prove_that_two_states_hold_one_resource() {
+        let object = |uid: &str| json!({"id": "default/settings", "metadata": [{"uid": uid}]});
+        let role = |account: &str| json!({"id": "ci", "arn": format!("arn:aws:iam::{account}:role/ci")});
+        let generated = |digit: &str| json!({"id": digit.repeat(16)});
+        let name = json!({"id": "monitoring"});
+        for (one, other, expected) in [
+            (vec![object("1")], vec![object("1"), generated("2")], Overlap::Proven),
+            (vec![object("1")], vec![object("2")], Overlap::None),
+            (vec![role("1")], vec![role("2")], Overlap::None),
+            (vec![name.clone(), generated("1")], vec![name.clone(), generated("2")], Overlap::None),
+            (vec![name.clone()], vec![name.clone(), generated("2")], Overlap::Possible),
+            (vec![name.clone()], vec![json!({"id": "other"})], Overlap::None),
+        ] {
+            assert_eq!(state(&one).overlap_with(&state(&other)), expected, "{one:?} and {other:?}");
+        }
+        let of_an_older_release = StateSummary { unique_sample: None, ..state(&[object("1")]) };
+        assert_eq!(of_an_older_release.overlap_with(&state(&[object("1")])), Overlap::Possible);
+    }
 }

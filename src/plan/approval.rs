@@ -41,12 +41,12 @@ impl Approval {
         }
     }
 
-    /// Why the unit must be held, if it must. `changed_immutable` is an immutable path whose value differs from the
-    /// last apply.
+    /// Why the unit must be held, if it must. `any_change_needs_consent` gives the cause, such as an immutable path whose
+    /// value differs from the last apply.
     pub fn reason_to_hold(
         &self,
         planned: &Outcome,
-        changed_immutable: Option<String>,
+        any_change_needs_consent: Option<Cause>,
         consent: Consent,
         unreviewed: Unreviewed,
     ) -> Option<Cause> {
@@ -62,7 +62,7 @@ impl Approval {
         } else if !planned.protected.iter().all(label_allows) {
             Some(Cause::NeedsConsent)
         } else {
-            changed_immutable.filter(|_| planned.status == Status::Changes && !has_label).map(Cause::Immutable)
+            any_change_needs_consent.filter(|_| planned.status == Status::Changes && !has_label)
         }
     }
 }

@@ -32,6 +32,10 @@ pub struct PlannedChange {
     pub values: BTreeMap<String, PlannedValue>,
     /// Likewise, every value of the object that it replaces.
     pub replaced: Option<BTreeMap<String, PlannedValue>>,
+    /// Of the whole object, as the plan found it.
+    pub before: Digest,
+    /// The paths whose values come from outputs that the unit was deferred for.
+    pub awaited: Vec<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -58,6 +62,8 @@ pub struct ReviewedChange {
     pub address: String,
     pub action: Action,
     pub values: BTreeMap<String, ReviewedValue>,
+    /// A keyed hash of the object that the plan started from. `None` without a key, or if there was no plan.
+    pub before: Option<Digest>,
 }
 
 /// What a review keeps of a value.
@@ -74,7 +80,8 @@ pub enum ReviewedValue {
 #[derive(Clone, Debug, Default)]
 pub struct ReviewedChanges {
     pub changes: Vec<ReviewedChange>,
-    /// The unit was deferred in a pull request, so its apply may create and update anything.
+    /// The unit was deferred in a pull request, so its apply may create anything, and update what follows from the
+    /// outputs that it was waiting for.
     pub was_deferred: bool,
     /// Its removal was reviewed without a plan, so its destroy may delete anything.
     pub was_only_listed: bool,
@@ -132,7 +139,7 @@ impl PlannedChanges {
                 }
             };
             let values = paths.into_iter().map(|path| (path, ReviewedValue::Any)).collect();
-            Some(ReviewedChange { address: change.address.clone(), action, values })
+            Some(ReviewedChange { address: change.address.clone(), action, values, before: None })
         };
         self.0.iter().filter(|change| !change.deposed).filter_map(undo).collect()
     }
@@ -153,7 +160,8 @@ impl PlannedChanges {
                 (path.clone(), kept)
             };
             let values = change.values.iter().map(kept).collect();
-            ReviewedChange { address: change.address.clone(), action: change.action.clone(), values }
+            let before = change.keyed_before(key);
+            ReviewedChange { address: change.address.clone(), action: change.action.clone(), values, before }
         };
         self.0.iter().map(reviewed).collect()
     }
@@ -184,6 +192,25 @@ impl PlannedChange {
     /// The address and path are hashed too, so that the hashes do not reveal that two attributes are equal.
     fn hash(&self, path: &str, value: &Json) -> Digest {
         Hasher::default().add(&self.address).add(path).add(Value::from(value).digest()).finish()
+    }
+
+    fn keyed_before(&self, key: &HashKey) -> Option<Digest> {
+        Some(Digest::keyed(key.private.as_ref()?, Hasher::default().add(&self.address).add(self.before).finish()))
+    }
+
+    /// What is left to review of it in a unit that was deferred. A value that is unknown follows from another change.
+    fn besides_awaited(&self) -> Option<Self> {
+        match self.action {
+            _ if self.is_output => None,
+            Action::Create | Action::Keep => None,
+            Action::Update => {
+                let is_awaited = |path: &str| self.awaited.iter().any(|at| is_within(path, at) || is_within(at, path));
+                let mut rest = self.clone();
+                rest.values.retain(|path, value| *value != PlannedValue::Unknown && !is_awaited(path));
+                (!rest.values.is_empty()).then_some(rest)
+            }
+            _ => Some(self.clone()),
+        }
     }
 
     /// Whether this is the `reviewed` action, or what remains of it after an apply that stopped half-way.
@@ -258,20 +285,31 @@ impl ReviewedChanges {
         PlannedChanges(rest.cloned().collect())
     }
 
+    /// For a unit whose state was changed by hand. Keeps what was reviewed of the objects as they are now, since a
+    /// review that was made before may cover undoing that change without having shown it.
+    pub fn of_present_objects(&self, planned_changes: &PlannedChanges, key: &HashKey) -> Self {
+        let present: BTreeSet<Digest> =
+            planned_changes.0.iter().filter_map(|change| change.keyed_before(key)).collect();
+        let mut kept = Self { was_deferred: false, was_only_listed: false, ..self.clone() };
+        kept.changes.retain(|change| change.before.is_some_and(|before| present.contains(&before)));
+        kept
+    }
+
     /// One line for each thing that `planned_changes` does and no review shows.
     pub fn unreviewed(&self, planned_changes: &PlannedChanges, key: &HashKey) -> Vec<String> {
         let by_address = self.changes.iter().into_group_map_by(|reviewed| reviewed.address.as_str());
-        let only_adds = |change: &PlannedChange| {
-            change.is_output || matches!(change.action, Action::Create | Action::Update | Action::Keep)
-        };
-        let is_allowed = |change: &PlannedChange| {
-            self.was_deferred && only_adds(change) || self.was_only_listed && change.action == Action::Delete
-        };
-        let open = planned_changes.0.iter().filter(|change| !is_allowed(change));
-        open.flat_map(|change| {
-            change.unreviewed(by_address.get(change.address.as_str()).map_or(&[], Vec::as_slice), key)
-        })
-        .collect()
+        let mut lines = Vec::new();
+        for change in &planned_changes.0 {
+            let reviews = by_address.get(change.address.as_str()).map_or(&[][..], Vec::as_slice);
+            if self.was_only_listed && change.action == Action::Delete {
+                continue;
+            } else if !self.was_deferred {
+                lines.extend(change.unreviewed(reviews, key));
+            } else if let Some(rest) = change.besides_awaited() {
+                lines.extend(rest.unreviewed(reviews, key));
+            }
+        }
+        lines
     }
 }
 
@@ -290,7 +328,7 @@ mod tests {
             holder[name] = value.clone();
         }
         let text = json!({"resource_changes": [entry]}).to_string();
-        plan::json::read_with_values(&text, &Default::default(), &[], &mut Scrubber::default()).unwrap().2
+        plan::json::PlanJson::parse(&text).unwrap().changes(&Default::default(), &Default::default())
     }
 
     fn update(before: Json, after: Json) -> PlannedChanges {
@@ -376,9 +414,27 @@ mod tests {
     }
 
     #[test]
-    fn a_deferred_unit_may_create_and_update_only() {
+    fn after_a_change_by_hand_only_a_review_of_the_changed_object_counts() {
+        let replace = |size| plan(&["delete", "create"], json!({"size": size}), json!({"size": 1}), Json::Null);
+        let is_covered = |reviewed: &PlannedChanges| {
+            let changes = [reviewed.review(&keyed()), reviewed.undo()].concat();
+            let reviews = ReviewedChanges { changes, was_deferred: true, ..ReviewedChanges::default() };
+            reviews.of_present_objects(&replace(9), &keyed()).unreviewed(&replace(9), &keyed()).is_empty()
+        };
+        assert_eq!([is_covered(&replace(1)), is_covered(&replace(9))], [false, true]);
+    }
+
+    #[test]
+    fn a_deferred_unit_may_create_and_follow_what_it_waited_for() {
         let deferred = ReviewedChanges { was_deferred: true, ..ReviewedChanges::default() };
-        assert!(deferred.unreviewed(&update(json!({"x": 1}), json!({"x": 2})), &keyed()).is_empty());
+        assert!(deferred.unreviewed(&create(json!({"x": 1})), &keyed()).is_empty());
+        let before = json!({"host": {"name": "a"}, "size": 1});
+        for (size, is_covered) in [(1, true), (2, false)] {
+            let mut fresh = update(before.clone(), json!({"host": {"name": "b"}, "size": size}));
+            assert!(!deferred.unreviewed(&fresh, &keyed()).is_empty());
+            fresh.0[0].awaited = vec!["host".into()];
+            assert_eq!(deferred.unreviewed(&fresh, &keyed()).is_empty(), is_covered);
+        }
         for actions in [&["delete"][..], &["create", "delete"], &["forget"], &["melt"]] {
             assert_eq!(deferred.unreviewed(&plan(actions, json!({}), json!({}), Json::Null), &keyed()).len(), 1);
         }

@@ -69,8 +69,7 @@ impl Environment {
 
 fn uses(config: &Config) -> impl Iterator<Item = (&String, Use, At)> {
     fn of_wave(wave: &Wave) -> impl Iterator<Item = (&String, Use, At)> {
-        let writes =
-            |name| if wave.approval && wave.approved_in() == Some(name) { Use::Approval } else { Use::Applies };
+        let writes = |name| if wave.needs_reviewers_in() == Some(name) { Use::Approval } else { Use::Applies };
         let gate = wave.gate.as_ref().map(|name| (name, Use::Approval, "gate"));
         let own = wave.environment.as_ref().map(|name| (name, writes(name), "environment"));
         let plans = wave.plan_environment.as_ref().map(|name| (name, Use::Plans, "plan_environment"));

@@ -18,7 +18,6 @@ use crate::{
         config::{Config, Unreviewed, Wave},
     },
     rollout::{
-        gate,
         ledger::Ledger,
         wave::{Progress, WaveJob},
     },
@@ -48,12 +47,8 @@ pub fn progress(
         let done = said.counts().into_iter().sorted().map(|(status, units)| format!("{units} {status}")).join(", ");
         let job = progress.next_job.as_ref().filter(|job| job.wave == wave.name && job.assignment.is_some());
         let line = Line::default().code(&wave.name).words(": ");
-        let gate = wave.gate.as_ref().filter(|_| job.is_some_and(|job| !gate::is_passed(job, progress, ledger)));
-        match (
-            job,
-            gate.or(wave.environment.as_ref().filter(|_| wave.gate.is_none())),
-            remaining.get(wave.name.as_str()),
-        ) {
+        let awaited = ledger.assignments.get(&wave.name).and_then(|assignment| assignment.awaits.as_ref());
+        match (job, awaited, remaining.get(wave.name.as_str())) {
             (Some(job), Some(gate), _) => line
                 .strong("waiting for approval")
                 .words(" in ")

@@ -137,7 +137,7 @@ impl Applied {
 
 pub fn immutable_hashes(fleet: &Fleet, unit: &Unit, key: &HashKey) -> Hashes {
     let Some(doc) = unit.cluster.as_ref().map(|cluster| &cluster.doc) else { return Hashes::new() };
-    let paths = fleet.config.immutable.iter().flat_map(|pattern| check::expand(pattern, doc, doc));
+    let paths = fleet.config.immutable.iter().flat_map(|entry| check::expand(&entry.path, doc, doc));
     paths.map(|path| (path.to_string(), key.hash_config(&doc.at(&path).cloned().unwrap_or_default()))).collect()
 }
 

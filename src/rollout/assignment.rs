@@ -44,6 +44,10 @@ pub struct Assignment {
     pub last_runs: BTreeMap<UnitId, LastRun>,
     /// The units whose last attempt failed or was held.
     pub failed_before: BTreeSet<UnitId>,
+    /// The units that an edit of `waves` has moved past a bake or an approval, each with the wave that it had.
+    pub left_waves: BTreeMap<UnitId, String>,
+    /// By upstream, the outputs that its state does not mark, and that its last apply found to hold a secret.
+    pub secret_outputs: BTreeMap<UnitId, BTreeSet<String>>,
     /// Of every unit, since any of them may own the state that one of these finds.
     pub states: KnownStates,
     /// By the new id.
@@ -80,6 +84,7 @@ pub struct LastRun {
     pub applied: Option<Applied>,
     /// Whether an apply was begun after that one, and may have changed anything.
     pub is_unfinished: bool,
+    pub is_changed_by_hand: bool,
 }
 
 impl Task {
@@ -113,6 +118,13 @@ impl Task {
     }
 }
 
+pub fn secret_outputs<'a>(
+    ids: impl Iterator<Item = &'a UnitId>,
+    ledger: &Ledger,
+) -> BTreeMap<UnitId, BTreeSet<String>> {
+    ids.filter_map(|id| Some((id.clone(), ledger.applied(id)?.secret_outputs.clone()))).collect()
+}
+
 impl Assignment {
     /// `fleet` is the one that `units` belong to, and `head` the newest.
     pub fn new(
@@ -129,13 +141,20 @@ impl Assignment {
             let record = ledger.get(own).filter(|record| record.has_run())?;
             Some((
                 id.clone(),
-                LastRun { applied: record.applied.clone(), is_unfinished: !record.unfinished.is_empty() || own != id },
+                LastRun {
+                    applied: record.applied.clone(),
+                    is_unfinished: !record.unfinished.is_empty() || own != id,
+                    is_changed_by_hand: record.is_changed_by_hand(),
+                },
             ))
         };
+        let left_wave = |id: &UnitId| Some((id.clone(), ledger.get(id)?.left_place.as_ref()?.wave.clone()));
         let concerned = units.keys().chain(needs.map(|need| &need.unit)).chain(wanted.keys()).unique();
         let has_failed = |id: &&UnitId| ledger.get(id).is_some_and(|record| record.failure.is_some());
         Self {
+            secret_outputs: secret_outputs(concerned.clone(), ledger),
             last_runs: concerned.filter_map(last_run).collect(),
+            left_waves: units.keys().filter_map(left_wave).collect(),
             failed_before: units.keys().filter(has_failed).cloned().collect(),
             states: if task.changes_anything() { KnownStates::of(head, ledger) } else { KnownStates::default() },
             moves: BTreeMap::new(),
@@ -159,7 +178,7 @@ impl Assignment {
             || matches!(self.task, Task::Plan(OtherUnits::Applied) | Task::Exec(OtherUnits::Applied));
         match self.last_runs.get(&upstream.id) {
             // A state without the outputs that it had is another state, and not one whose outputs are all null.
-            Some(LastRun { applied: Some(applied), is_unfinished: false })
+            Some(LastRun { applied: Some(applied), is_unfinished: false, .. })
                 if applied.fingerprint == upstream.fingerprint && applied.has_outputs() != outputs.is_empty() =>
             {
                 Source::Current

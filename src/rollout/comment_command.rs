@@ -17,36 +17,55 @@ pub enum Asked {
 pub fn parse(line: &str) -> Option<Result<Asked, String>> {
     let words: Vec<&str> = line.split_whitespace().collect();
     let asked = match words.strip_prefix(&["/fleetrun"])? {
-        ["plan", only @ ..] => Ok(Asked::Plan(only.iter().map(|glob| unquoted(glob)).collect())),
+        ["plan", only @ ..] => match only.iter().find(|word| is_a_flag(word)) {
+            Some(flag) => Err(format!("`plan` does not know `{flag}`")),
+            None => Ok(Asked::Plan(only.iter().map(|glob| unquoted(glob)).collect())),
+        },
         ["retry"] => Ok(Asked::Retry),
         ["accept"] => Ok(Asked::Accept(None)),
-        ["accept", id] => Ok(Asked::Accept(Some(HeldId::new(*id)))),
+        ["accept", id] if !is_a_flag(id) => Ok(Asked::Accept(Some(HeldId::new(*id)))),
         ["rollout", name, rest @ ..] | [name, rest @ ..] => command(name, rest).map(Asked::Command),
         [] => Err("there is no such command".into()),
     };
     Some(asked.map_err(|cause| format!("{cause}\n  fix: {USAGE}")))
 }
 
-/// A reason is prose, so it runs to the next flag and needs no quotes. After a wave, it needs no flag either.
+/// A reason is prose, so it runs to the next flag and needs no quotes. Any other word that has no place is refused: it
+/// may have been meant to narrow the command.
 fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
     let kind = CommandKind::named(name).ok_or("there is no such command")?;
     let mut command = TypedCommand { kind, wave: None, only: Vec::new(), reason: None };
-    let is_flag = |word: &str| matches!(word, "--reason" | "--only");
+    let mut apart = Vec::new();
+    for word in words {
+        match word.split_once('=') {
+            Some((flag, value)) if is_a_flag(word) => apart.extend([flag, value]),
+            _ => apart.push(*word),
+        }
+    }
     let prose = |words: &[&str]| Some(unquoted(&words.join(" "))).filter(|text| !text.is_empty());
-    for part in words.chunk_by(|_, next| !is_flag(next)) {
+    for part in apart.chunk_by(|_, next| !is_a_flag(next)) {
         match part {
             ["--reason", reason @ ..] => command.reason = prose(reason),
-            ["--only", glob, reason @ ..] if kind == CommandKind::Promote => {
-                command.only.push(unquoted(glob));
-                command.reason = command.reason.or(prose(reason));
-            }
-            [flag, ..] if flag.starts_with("--") => return Err(format!("`{name}` cannot take `{flag}` like this")),
+            ["--only", glob] if kind == CommandKind::Promote => command.only.push(unquoted(glob)),
+            [flag, ..] if is_a_flag(flag) => return Err(format!("`{name}` cannot take `{flag}` like this")),
             [first, ..] if first.starts_with(['"', '\'']) => command.wave = prose(part),
-            [wave, reason @ ..] => (command.wave, command.reason) = (Some((*wave).to_owned()), prose(reason)),
+            [wave] => command.wave = Some((*wave).to_owned()),
+            // A pause that is wider than meant does no harm, and one that is refused in an incident does.
+            [wave, reason @ ..] if kind == CommandKind::Pause => {
+                command.wave = Some((*wave).to_owned());
+                command.reason = prose(reason);
+            }
+            [_, word, ..] => return Err(format!("`{name}` does not know `{word}`")),
             [] => {}
         }
     }
     command.missing().map_or(Ok(command), |missing| Err(format!("`{name}` takes a {missing}")))
+}
+
+/// Also one with a single hyphen, or with the dash that a phone makes of two.
+fn is_a_flag(word: &str) -> bool {
+    let name = word.trim_start_matches(['-', '–', '—']);
+    name.len() < word.len() && name.starts_with(char::is_alphabetic)
 }
 
 fn unquoted(text: &str) -> String {
@@ -80,6 +99,14 @@ mod tests {
             ("/fleetrun pause prod", "`pause` takes a reason"),
             ("/fleetrun promote --reason now", "`promote` takes a wave"),
             ("/fleetrun pause prod --only a --reason b", "`pause` cannot take `--only` like this"),
+            ("/fleetrun promote prod --only=a/* --reason=down - 50%", "promote prod [\"a/*\"] down - 50%"),
+            ("/fleetrun promote prod a --reason now", "`promote` does not know `a`"),
+            ("/fleetrun promote prod only a", "`promote` does not know `only`"),
+            ("/fleetrun promote prod --only a b --reason now", "`promote` cannot take `--only` like this"),
+            ("/fleetrun promote prod --reason now --onyl a", "`promote` cannot take `--onyl` like this"),
+            ("/fleetrun promote prod --reason now —only a", "`promote` cannot take `—only` like this"),
+            ("/fleetrun resume prod east", "`resume` does not know `east`"),
+            ("/fleetrun plan --target a.b", "`plan` does not know `--target`"),
             ("/fleetrun apply", "there is no such command"),
             ("/fleetrunner retry", "None"),
         ] {

@@ -50,6 +50,9 @@ pub fn approval(job: &WaveJob, progress: &Progress, ledger: &Ledger, by: Option<
 pub fn may_not_approve(job: &WaveJob, progress: &Progress, ledger: &Ledger) -> BTreeSet<String> {
     let origin = &progress.request.origin;
     let newest = job.commits.last().and_then(|sequence| ledger.commit(*sequence));
-    let people = origin.person.iter().chain(newest.and_then(|seen| seen.pushed_by.as_ref()));
+    // A merge queue pushes the pull requests of several people at once.
+    let commits = job.commits.iter().filter_map(|sequence| ledger.commit(*sequence));
+    let last_push = commits.filter(|seen| newest.is_some_and(|newest| newest.seen_at == seen.seen_at));
+    let people = origin.human().into_iter().chain(last_push.filter_map(|seen| seen.pushed_by.as_ref()));
     people.filter(|_| !origin.is_known_to_github()).map(|login| login.to_lowercase()).collect()
 }

@@ -6,6 +6,7 @@ pub mod allowed;
 pub mod applied;
 pub mod assignment;
 pub mod comment_command;
+pub mod failures;
 pub mod gate;
 pub mod history;
 pub mod inputs;
@@ -25,6 +26,8 @@ pub mod result;
 pub mod reuse;
 pub mod reviews;
 pub mod run_results;
+pub mod second_copy;
+pub mod shared_state;
 #[cfg(test)]
 mod simulation;
 pub mod spread;

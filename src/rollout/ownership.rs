@@ -63,7 +63,7 @@ impl KnownStates {
     pub fn note(&mut self, id: &UnitId, event: Event<'_>) {
         let known = self.units.entry(id.clone()).or_default();
         match event {
-            Event::Started(_) | Event::ChangedByExec => known.is_current = false,
+            Event::Started(_) | Event::ExecStarted(_) | Event::ChangedByExec => known.is_current = false,
             Event::StateSeen(seen) => known.record.clone_from(seen),
             Event::Ended(result) if result.applied.is_some() => (known.was_applied, known.is_current) = (true, true),
             Event::Ended(result) if result.is_done() => *known = KnownState::default(),
@@ -208,7 +208,10 @@ pub fn are_apart(one: Option<&Digest>, other: Option<&Digest>) -> bool {
 
 /// Whether the backend has taken this state since it was left, through `recover` or by hand.
 pub fn is_recovered(unsaved: &UnsavedState, last_seen: Option<&StateSummary>, now: Option<&StateSummary>) -> bool {
-    let Some((unsaved, now)) = unsaved.summary.as_ref().zip(now).filter(|_| now != last_seen) else { return false };
+    let Some((unsaved, now)) = unsaved.summary.as_ref().zip(now) else { return false };
+    if last_seen.is_some_and(|was| was.is_same_version_as(now)) {
+        return false;
+    }
     match unsaved.lineage == now.lineage {
         true => unsaved.serial <= now.serial,
         // The ids of an encrypted state are not known.

@@ -83,6 +83,11 @@ impl<'a> Queue<'a> {
 
     /// The next unit that may start now.
     pub fn start(&mut self) -> Option<&'a Unit> {
+        self.start_unless(|_| false)
+    }
+
+    /// The same, but a unit that `must_wait` starts only when nothing else runs.
+    pub fn start_unless(&mut self, must_wait: impl Fn(&Unit) -> bool) -> Option<&'a Unit> {
         let (position, ..) = *self.ready.first()?;
         let own = self.fleet.config.wave(position);
         let wave = self.limits.and_then(|config| config.wave_named(&own?.name).or(own));
@@ -99,7 +104,9 @@ impl<'a> Queue<'a> {
             neighbours.map(|other| cluster_or_stack(other)).unique().count() < most.get()
         };
         let candidates = self.ready.iter().take_while(|(own, ..)| *own == position);
-        let (key, unit) = candidates.map(|key| (*key, &self.fleet.units[key.2])).find(|(_, unit)| has_room(unit))?;
+        let (key, unit) = candidates
+            .map(|key| (*key, &self.fleet.units[key.2]))
+            .find(|(_, unit)| has_room(unit) && (self.running.is_empty() || !must_wait(unit)))?;
         self.ready.remove(&key);
         self.running.push(unit);
         Some(unit)

@@ -13,7 +13,7 @@ use crate::{
         digest::Digest,
         id::UnitId,
         outcome::{Outcome, Stop},
-        state::StateSummary,
+        state::{Overlap, StateSummary},
     },
     repo::{
         affected::{Change, Selection},
@@ -68,7 +68,11 @@ impl<'a> RemovalFacts<'a> {
                 let before = then.units.get(&unit.id).and_then(|old| self.address(then, old));
                 are_apart(before.as_ref(), removed.as_ref()) && before == self.address(self.head, unit)
             };
-            !(record.state.last_seen.is_some() && record.is_current(unit.fingerprint) || open.iter().all(stood_beside))
+            let is_known = record.state.last_seen.as_ref().is_some_and(|theirs| {
+                let shares_ids = |id: &&UnitId| self.last_seen(id).is_some_and(|ours| ours.shares_ids_with(theirs));
+                theirs.unique_sample.is_some() || !self.removed.keys().any(shares_ids)
+            });
+            !(is_known && record.is_current(unit.fingerprint) || open.iter().all(stood_beside))
         };
         self.head.units.values().filter(|_| !open.is_empty()).filter(must_be_read).collect()
     }
@@ -78,32 +82,54 @@ impl<'a> RemovalFacts<'a> {
         let units = self.head.units.values().filter(|_| !self.removed.is_empty());
         let by_address: BTreeMap<_, _> =
             units.filter_map(|unit| Some((self.address(self.head, unit)?, &unit.id))).collect();
-        let read = self.states_read.iter().filter_map(|(id, state)| Some((id, state.as_ref().ok()?.as_ref()?)));
-        let kept = self.ledger.units.keys().filter(|id| !self.removed.is_empty() && !self.head.has_removed(id));
-        let states: Vec<_> = kept.filter_map(|id| Some((id, self.last_seen(id)?))).chain(read).collect();
+        let states = self.living_states();
         let new_owner = |(id, (then, unit)): (&&'a UnitId, &(&Fleet, &Unit))| {
-            let by_state = self.last_seen(id).and_then(|own| {
-                let came_later = |other: &UnitId| !then.units.contains_key(other);
+            let by_lineage = self.last_seen(id).and_then(|ours| {
                 // Its own apply may have replaced every resource since.
-                let has_lineage = |(other, theirs): &&(&UnitId, &StateSummary)| {
-                    theirs.is_same_state_as(own) || theirs.lineage == own.lineage && came_later(other)
+                let has_lineage = |(other, theirs): &(&&UnitId, &&StateSummary)| {
+                    theirs.is_same_state_as(ours) || theirs.lineage == ours.lineage && !then.units.contains_key(other)
                 };
-                // A migration gives a new lineage. The unit then has resources that it did not build.
-                let is_migrated = |(other, theirs): &&(&UnitId, &StateSummary)| {
-                    let is_builder = self.ledger.get(other).is_some_and(|record| record.state.started_empty);
-                    theirs.shares_ids_with(own) && came_later(other) && !is_builder
-                };
-                states.iter().find(has_lineage).or_else(|| states.iter().find(is_migrated)).map(|(other, _)| other)
+                states.iter().find(has_lineage).map(|(other, _)| *other)
             });
-            let found = || by_state.or_else(|| by_address.get(&self.address(then, unit)?)).copied();
+            let by_state = by_lineage.or_else(|| self.migrated_to(id, Overlap::Proven, &states));
+            let found = || by_state.or_else(|| by_address.get(&self.address(then, unit)?).copied());
             Some((*id, self.head.moves.to(id).or_else(found)?))
         };
         self.removed.iter().filter_map(new_owner).collect()
     }
 
+    /// Those of the units that stay, as they were just read or else as the ledger has them.
+    fn living_states(&self) -> BTreeMap<&'a UnitId, &'a StateSummary> {
+        let read = self.states_read.iter().filter_map(|(id, state)| Some((id, state.as_ref().ok()?.as_ref()?)));
+        let kept = self.ledger.units.keys().filter(|id| !self.removed.is_empty() && !self.head.has_removed(id));
+        kept.filter_map(|id| Some((id, self.last_seen(id)?))).chain(read).collect()
+    }
+
+    /// A migration gives a state a new lineage. A unit that came later then has resources which it did not build.
+    fn migrated_to(
+        &self,
+        id: &UnitId,
+        overlap: Overlap,
+        states: &BTreeMap<&'a UnitId, &StateSummary>,
+    ) -> Option<&'a UnitId> {
+        let (ours, (then, _)) = self.last_seen(id).zip(self.removed.get(id))?;
+        let is_migrated = |(other, theirs): &(&&UnitId, &&StateSummary)| {
+            let is_builder = self.ledger.get(other).is_some_and(|record| record.state.started_empty);
+            !then.units.contains_key(other) && !is_builder && theirs.overlap_with(ours) == overlap
+        };
+        states.iter().find(is_migrated).map(|(other, _)| *other)
+    }
+
+    /// A unit that may have the resources of `id`, although both states have been read as they are now.
+    fn may_share_resources(&self, id: &UnitId, states: &BTreeMap<&'a UnitId, &StateSummary>) -> Option<&'a UnitId> {
+        let other = self.migrated_to(id, Overlap::Possible, states)?;
+        [self.last_seen(id)?, states[other]].iter().all(|state| state.unique_sample.is_some()).then_some(other)
+    }
+
     fn end_of_move(&self, old: &UnitId, new: &UnitId) -> Stop {
         let is_there = |own: &StateSummary| {
-            self.last_seen(new).is_some_and(|theirs| theirs.lineage == own.lineage || theirs.shares_ids_with(own))
+            self.last_seen(new)
+                .is_some_and(|theirs| theirs.lineage == own.lineage || theirs.overlap_with(own) != Overlap::None)
         };
         match self.last_seen(old).filter(|own| own.has_resources) {
             _ if self.ledger.applied(new).is_none() => Stop::Skipped(Cause::StateAwaitsApply(new.clone())),
@@ -122,6 +148,7 @@ impl<'a> RemovalFacts<'a> {
     pub fn decide(&self, asked: impl Fn(&UnitId) -> bool, has_consent: impl Fn(&UnitId) -> bool) -> Removal {
         let (removed, new_owners) = (self.removed, self.new_owners());
         let unread = self.states_read.iter().find_map(|(id, state)| Some((id, state.as_ref().err()?)));
+        let states = self.living_states();
         let (mut removal, mut open) = (Removal::default(), Vec::new());
         for id in removed.keys().copied().filter(|id| asked(id)) {
             let stopped = |stop| Outcome::stopped(id.clone(), stop);
@@ -140,6 +167,9 @@ impl<'a> RemovalFacts<'a> {
                     errors: vec![error.clone()],
                     ..stopped(Stop::Deferred(Cause::StateMayBeTakenOver(other.clone())))
                 },
+                _ if let Some(other) = self.may_share_resources(id, &states) => {
+                    stopped(Stop::Held(Cause::MayShareResources(other.clone())))
+                }
                 (None, _, None) => {
                     open.push(id);
                     continue;

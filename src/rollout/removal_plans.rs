@@ -57,10 +57,10 @@ impl RemovalPlans {
 }
 
 /// What a report gets for the plan of a destruction. One that fails does not fail the run, since a cluster that is
-/// past saving must still be removable. Its review then covers nothing.
+/// past saving must still be removable. Its review then covers nothing. A policy's denial does fail the run.
 pub fn as_reported(mut result: UnitResult) -> UnitResult {
     let outcome = &mut result.outcome;
-    if outcome.cause != Some(Cause::Interrupted) {
+    if !matches!(outcome.cause, Some(Cause::Interrupted | Cause::Denied)) {
         let stopped = outcome.cause.replace(Cause::Removed).map(|cause| Diagnostic::new(cause.to_string(), ""));
         outcome.errors.extend(stopped);
         outcome.status = Status::Skipped;

@@ -6,6 +6,8 @@ use crate::model::id::{AssignmentId, CommitId, HeldId, PullNumber};
 /// A run may find that its job has nothing to do after all. A third such run in a row would be a loop.
 const MAX_RUNS_WITHOUT_PROGRESS: u64 = 2;
 
+const MERGE_QUEUE: &str = "github-merge-queue[bot]";
+
 #[derive(Clone, Default)]
 pub struct Request {
     pub kind: RequestKind,
@@ -106,7 +108,12 @@ impl Origin {
 
     /// Whether GitHub takes the person for the run's actor, and so keeps them from approving it.
     pub fn is_known_to_github(&self) -> bool {
-        self.earlier.is_none() && matches!(self.trigger, Trigger::Manual | Trigger::Push)
+        self.earlier.is_none() && matches!(self.trigger, Trigger::Manual | Trigger::Push) && self.human().is_some()
+    }
+
+    /// `person`, unless that is a merge queue, which pushes in its own name.
+    pub fn human(&self) -> Option<&String> {
+        self.person.as_ref().filter(|login| *login != MERGE_QUEUE)
     }
 }
 

@@ -55,6 +55,8 @@ pub struct UnreviewedPlan {
 pub enum Event<'a> {
     /// Its state may change from now on. This has the commit whose config is applied, if there is one.
     Started(Option<&'a CommitId>),
+    /// The same for a command of `exec`.
+    ExecStarted(Option<&'a CommitId>),
     /// It was given to a job, which counts as a start, and that job is known to have left it alone.
     NotStarted,
     /// `exec` has changed its state, or may have.

@@ -1,9 +1,12 @@
 //! What unit tests and the fuzzer share.
 
+mod fleet;
 mod readers;
 mod tree;
 
 use std::fs;
+
+pub use self::fleet::{fleet, try_fleet};
 
 #[test]
 fn the_fuzzers_seeds_and_findings_are_read_without_a_panic() {

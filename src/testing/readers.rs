@@ -86,10 +86,9 @@ fn show(outcomes: Vec<Outcome>) {
 
 fn plan(text: &str) {
     let (mut secrets, key) = (Scrubber::default(), HashKey::of_store([1; 32]));
-    let Ok((plan, _, mut changes)) = plan::json::read_with_values(text, &Default::default(), &["a"], &mut secrets)
-    else {
-        return;
-    };
+    let Ok(json) = plan::json::PlanJson::parse(text) else { return };
+    let mut changes = json.changes(&Default::default(), &Default::default());
+    let (plan, _) = json.summarize(&Default::default(), &["a"], &mut secrets);
     changes.scrub(&secrets);
     // Or accepting a held plan would not release it.
     assert_eq!(

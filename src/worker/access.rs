@@ -79,6 +79,24 @@ impl<'a> Access<'a> {
         Ok(session)
     }
 
+    /// A working folder with the newest commit's files, for its policies and `verify`. `None` if `unit` is of that commit.
+    pub async fn enter_head(&self, unit: &Unit) -> Result<Option<Session<'a>>, Errors> {
+        let Worker { fleet, head, tools_of_head, .. } = self.worker;
+        if fleet.tree.commit == head.tree.commit {
+            return Ok(None);
+        }
+        let tools = match tools_of_head.get() {
+            Some(tools) => tools,
+            None => {
+                let made = self.worker.tools_for(head).map_err(|error| vec![Diagnostic::of_error(error)])?;
+                tools_of_head.get_or_init(|| made)
+            }
+        };
+        let mut writers = fleet.upstreams_sharing_files(unit);
+        writers.push(&unit.id);
+        Session::beside(tools, unit, &writers, self.launch(unit, unit).await?).await.map(Some)
+    }
+
     /// Enters the unit's working folder, and runs `init`.
     pub async fn open(&self, unit: &Unit, reader: &Unit) -> Result<Session<'a>, Errors> {
         self.init(self.enter(unit, reader).await?, unit).await

@@ -6,7 +6,14 @@ mod access;
 mod run;
 mod unsaved;
 
-use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::Path, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    num::NonZeroUsize,
+    path::Path,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
@@ -17,9 +24,11 @@ use tracing::info;
 use self::{access::Access, run::Run};
 use crate::{
     model::{
+        cause::Cause,
         id::{CommitId, UnitId},
         memo::Memo,
         outcome::{Diagnostic, Stop},
+        plan::Plan,
         state::WholeState,
         value::Value,
     },
@@ -51,6 +60,8 @@ pub struct Worker<'a> {
     pub head: &'a Fleet,
     pub template_env: &'a TemplateEnv,
     tools: Tools,
+    /// For the files of `head`, where that is not `fleet`.
+    tools_of_head: OnceLock<Tools>,
     credentials: Arc<Credentials>,
     commit: Option<CommitId>,
     jobs: usize,
@@ -78,6 +89,23 @@ pub struct Listener<'a> {
     pub tell: &'a dyn Fn(&UnitId, Event<'_>) -> Result<(), Diagnostic>,
     /// Is asked before a unit is planned, and again before it is applied.
     pub may_start: &'a dyn Fn(&UnitId) -> Result<(), Stop>,
+    /// Is asked about each plan.
+    pub doubts: &'a dyn Fn(&Unit, &Plan) -> Result<Doubts>,
+}
+
+/// What the past says against a plan.
+#[derive(Default)]
+pub struct Doubts {
+    pub hold: Option<Cause>,
+    /// Addresses that are destroyed only with consent.
+    pub protected: Vec<String>,
+}
+
+impl<'a> Listener<'a> {
+    /// For work that makes no plan.
+    pub fn only_told(tell: &'a dyn Fn(&UnitId, Event<'_>) -> Result<(), Diagnostic>) -> Self {
+        Self { tell, may_start: &|_| Ok(()), doubts: &|_, _| Ok(Doubts::default()) }
+    }
 }
 
 #[derive(Default)]
@@ -113,6 +141,7 @@ impl<'a> Worker<'a> {
             head: fleet,
             template_env: &options.template_env,
             tools: Tools::new(workdirs, &fleet.config, options.env.clone(), interrupt, options.actions_cache.clone())?,
+            tools_of_head: OnceLock::new(),
             credentials: Arc::new(Credentials::new(&options.env)?),
             commit: fleet.tree.commit.clone().or_else(|| repository.head()),
             jobs: options.jobs.map_or_else(usual_jobs, NonZeroUsize::get),
@@ -124,17 +153,22 @@ impl<'a> Worker<'a> {
 
     /// A worker for the fleet of another commit.
     pub fn at(&self, earlier: &'a Fleet) -> Result<Self> {
-        let Tools { env, interrupt, actions_cache, .. } = &self.tools;
-        let workdirs = workdirs(self.tools.workdirs.storage.clone(), &self.repository, earlier, self.extras);
         Ok(Self {
             fleet: earlier,
-            tools: Tools::new(workdirs, &earlier.config, env.clone(), interrupt.clone(), actions_cache.clone())?,
+            tools: self.tools_for(earlier)?,
+            tools_of_head: OnceLock::new(),
             credentials: self.credentials.clone(),
             commit: earlier.tree.commit.clone(),
             repository: self.repository.clone(),
             warned: self.warned.clone(),
             ..*self
         })
+    }
+
+    fn tools_for(&self, fleet: &Fleet) -> Result<Tools> {
+        let Tools { env, interrupt, actions_cache, .. } = &self.tools;
+        let workdirs = workdirs(self.tools.workdirs.storage.clone(), &self.repository, fleet, self.extras);
+        Tools::new(workdirs, &fleet.config, env.clone(), interrupt.clone(), actions_cache.clone())
     }
 
     /// A unit that fails is a result. This itself fails only at the terminal, mostly with `Declined`.

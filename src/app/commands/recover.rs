@@ -75,7 +75,10 @@ fn record(
 ) -> Result<(), Diagnostic> {
     let mut state = recorder.ledger().get(id).map(|record| record.state.clone()).unwrap_or_default();
     let pushed = StateSummary::read(pushed);
-    state.unsaved.retain(|unsaved| unsaved.summary != pushed);
+    state.unsaved.retain(|unsaved| match unsaved.summary.as_ref().zip(pushed.as_ref()) {
+        Some((kept, pushed)) => !kept.is_same_version_as(pushed),
+        None => unsaved.summary != pushed,
+    });
     state.last_seen = Some(now);
     recorder.record(id, Event::Started(None))?;
     recorder.record(id, Event::StateSeen(&state))?;

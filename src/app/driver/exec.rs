@@ -25,7 +25,7 @@ use crate::{
 impl Driver<'_> {
     pub async fn variables(&self, unit: &Unit) -> Result<Value, Stop> {
         let assignment = self.of_one(self.worker, unit, Task::Plan(OtherUnits::Applied));
-        self.worker.variables(unit, &assignment, Listener { tell: &|_, _| Ok(()), may_start: &|_| Ok(()) }).await
+        self.worker.variables(unit, &assignment, Listener::only_told(&|_, _| Ok(()))).await
     }
 
     /// `worker` is that of the unit's fleet.
@@ -33,7 +33,7 @@ impl Driver<'_> {
         let others = if command.changes_resources() { OtherUnits::Unknown } else { OtherUnits::Applied };
         self.recorder.go_on_unassigned(Sequence::NONE);
         let tell = |id: &UnitId, event: Event<'_>| self.recorder.record(id, event);
-        let listener = Listener { tell: &tell, may_start: &|_| Ok(()) };
+        let listener = Listener::only_told(&tell);
         let mut assignment = self.of_one(worker, unit, Task::Exec(others));
         let moves = self.read_moved_states(worker, &assignment).await;
         assignment.moves = moves.map_err(Diagnostic::of_error)?;

@@ -1,6 +1,7 @@
 //! Makes assignments from the ledger, gives them to the worker, and records what it reports. A laptop and a job in
 //! Actions both run their units through this.
 
+mod doubts;
 mod drift;
 mod exec;
 mod moves;
@@ -13,19 +14,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use self::recorder::Recorder;
+use self::{doubts::LookedUp, recorder::Recorder};
 use super::{applied_configs::AppliedConfigs, project::Project};
 use crate::{
     model::{
         hash_key::HashKey,
         id::{AssignmentId, UnitId},
         outcome::{Diagnostic, Stop},
+        plan::Plan,
     },
-    repo::{affected::Selection, fleet::Fleet},
+    repo::{
+        affected::Selection,
+        fleet::{Fleet, unit::Unit},
+    },
     rollout::{
-        assignment::{Assignment, Task},
+        assignment::{self, Assignment, Task},
         inputs::resources::Resources,
-        ledger::Ending,
+        ledger::{Ending, Ledger},
         reconcile,
         result::{Event, UnitResult},
         upstream::{Upstreams, Wanted},
@@ -56,6 +61,7 @@ pub struct Driver<'a> {
     /// As in `reconcile::Request`.
     pub first_assignment: AssignmentId,
     pub guard: Option<&'a dyn Guard>,
+    looked_up: LookedUp,
 }
 
 impl<'a> Driver<'a> {
@@ -71,6 +77,7 @@ impl<'a> Driver<'a> {
             base: None,
             resources: Resources::default(),
             guard: None,
+            looked_up: LookedUp::default(),
         }
     }
 
@@ -103,6 +110,19 @@ impl<'a> Driver<'a> {
             assignment.moves = self.read_moved_states(worker, &assignment).await?;
             assignment.resources = self.resources_by_unit(&assignment.units);
         }
+        if assignment.task.is_reviewed() {
+            // Only a unit that takes outputs itself can hand on a secret that its state does not mark.
+            let needs =
+                assignment.units.keys().filter_map(|id| worker.fleet.units.get(id)).flat_map(|unit| &unit.needs);
+            let upstreams = needs.filter_map(|need| worker.fleet.units.get(&need.unit));
+            let passing = upstreams.filter(|upstream| !upstream.needs.is_empty() || upstream.code.reads_remote_state);
+            let passing: Vec<&UnitId> =
+                passing.map(|upstream| &upstream.id).filter(|id| !assignment.units.contains_key(id)).collect();
+            if !passing.is_empty() {
+                let read = |ledger: &Ledger| assignment::secret_outputs(passing.into_iter(), ledger);
+                assignment.secret_outputs = self.with_ledger(&assignment.task, read)?;
+            }
+        }
         assignment.from_other_jobs = (self.from_other_jobs)(worker.fleet, &assignment.units);
         assignment.applied_earlier = applied_earlier;
         for upstreams in [&mut assignment.from_other_jobs, &mut assignment.applied_earlier] {
@@ -115,7 +135,8 @@ impl<'a> Driver<'a> {
             }
             self.recorder.record(id, event)
         };
-        let listener = Listener { tell: &tell, may_start: &may_start };
+        let doubts = |unit: &Unit, plan: &Plan| self.doubts(&assignment.task, worker.fleet, unit, plan);
+        let listener = Listener { tell: &tell, may_start: &may_start, doubts: &doubts };
         let mut results = worker.run(&assignment, listener).await?;
         // The results are scrubbed of secrets that were not yet known when their units were recorded.
         for result in &mut results.units {

@@ -12,6 +12,7 @@ use crate::{
     repo::fleet::{Fleet, unit::Unit},
     rollout::{
         assignment::{Assignment, Task},
+        ledger::Ledger,
         moves,
         moves::Move,
     },
@@ -43,10 +44,7 @@ impl Driver<'_> {
             return Ok(moves);
         }
         // The move of an earlier pull request may not have reached this unit's wave yet.
-        let ledger = match assignment.task {
-            Task::Review => self.project.read_ledger(true)?,
-            _ => self.recorder.ledger().clone(),
-        };
+        let ledger = self.with_ledger(&assignment.task, Ledger::clone)?;
         units.retain(|unit| moves::may_need_a_copy(fleet, &ledger, &unit.id));
         let in_ledger = |unit: &Unit| moves::pending_from(fleet, &ledger, &unit.id);
         let applied = AppliedConfigs::load(self.project, &ledger, units.iter().filter_map(|unit| in_ledger(unit)));

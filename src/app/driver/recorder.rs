@@ -145,7 +145,11 @@ impl<'a> Recorder<'a> {
 
     /// The events that follow belong to no wave's assignment. `sequence` is the commit that they apply.
     pub fn go_on_unassigned(&self, sequence: Sequence) {
-        self.attempt.set(Attempt { assignment: self.ledger().next_assignment(), sequence });
+        // The store saves an event with its unit's record alone, so a killed run may have left a number only there.
+        let ledger = self.ledger();
+        let begun = ledger.units.values().filter_map(|record| record.unfinished.keys().next_back()).max();
+        let after_those = begun.map_or(AssignmentId::default(), |last| AssignmentId(last.0.saturating_add(1)));
+        self.attempt.set(Attempt { assignment: ledger.next_assignment().max(after_those), sequence });
     }
 
     pub fn attempt(&self) -> Attempt {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::Driver;
 use crate::{
     app::applied_configs::AppliedConfigs,
-    model::{id::UnitId, outcome::Outcome},
+    model::{id::UnitId, outcome::Outcome, state::StateSummary},
     plan::approval::{Approval, Consent},
     rollout::{
         assignment::Task,
@@ -51,18 +51,27 @@ impl Driver<'_> {
         Ok(outcomes.into_iter().map(Into::into).chain(destroyed).collect())
     }
 
-    /// For the units that were applied before lineages were kept, or from another checkout. Returns a failed outcome
+    /// For the units that were applied by an older release, which kept less, or from another checkout. Returns a failed outcome
     /// for each whose state cannot be read.
     async fn learn_lineages(&self, configs: &AppliedConfigs, units: &BTreeSet<&UnitId>) -> Result<Vec<Outcome>> {
-        let lacks_one =
-            |id: &&UnitId| self.recorder.ledger().get(id).is_some_and(|record| record.state.last_seen.is_none());
+        let lacks_one = |id: &&UnitId| {
+            let is_incomplete = |state: &StateSummary| state.unique_sample.is_none();
+            self.recorder
+                .ledger()
+                .get(id)
+                .is_some_and(|record| record.state.last_seen.as_ref().is_none_or(is_incomplete))
+        };
         let mut unreadable = Vec::new();
         for (fleet, group) in configs.by_commit(units.iter().copied().filter(lacks_one)) {
             let group = group.keys().map(|id| &fleet.units[id]).collect_vec();
             for (id, state) in self.worker.at(fleet)?.read_states(&group, None).await {
                 match state {
                     Ok(state) => self.recorder.assume(|ledger| {
-                        ledger.units.entry(id).or_default().state.last_seen = state.filter(|state| !state.is_blank());
+                        // Another state than the recorded one must still be noticed as that.
+                        let known = &mut ledger.units.entry(id).or_default().state.last_seen;
+                        if known.as_ref().is_none_or(|was| was.fault_in(state.as_ref()).is_none()) {
+                            *known = state.filter(|state| !state.is_blank()).or(known.take());
+                        }
                     }),
                     Err(error) => unreadable.push(Outcome::failed(id, error)),
                 }

@@ -128,6 +128,8 @@ stored! {
         has_resources: bool,
         has_outputs: bool,
         sample: BTreeSet<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        unique_sample: Option<BTreeSet<String>>,
     }
 
     struct StoredUnsavedState for UnsavedState {

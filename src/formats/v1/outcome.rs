@@ -73,6 +73,12 @@ stored! {
         Moved(unit: UnitId),
         MoveIsBlocked(unit: UnitId),
         MovedTooLate(unit: UnitId),
+        SeemsRenamed(entry: String),
+        AddressIsAGuess(entry: String),
+        OlderThanTheConfig,
+        ChangesFrozenCluster(cluster: String),
+        SkipsAGuard(wave: String),
+        MayShareResources(unit: UnitId),
     }
 
     pub struct StoredDiagnostic for Diagnostic {

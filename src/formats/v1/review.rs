@@ -58,6 +58,8 @@ stored! {
         address: String,
         action: StoredAction,
         values: BTreeMap<String, StoredReviewedValue>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        before: Option<Digest>,
     }
 
     enum StoredReviewedValue for ReviewedValue {

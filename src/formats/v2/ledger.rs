@@ -26,7 +26,7 @@ use crate::{
         path::RepoPath,
         time::Moment,
     },
-    repo::{affected::edits::Fact, tree::Tree},
+    repo::{affected::edits::Fact, config::freeze::Freeze, fleet::wave_places::WavePlace, tree::Tree},
     rollout::{
         ledger::{
             Attempt, Command, CommandKind, Done, End, Ending, GateApproval, Halt, HealthCheck, Laptop, Ledger, LeftDue,
@@ -78,6 +78,8 @@ stored! {
         failure: Option<StoredFailure>,
         #[serde(skip_serializing_if = "Option::is_none")]
         left_due: Option<StoredLeftDue>,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        execs: BTreeSet<AssignmentId>,
         state: StoredState,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         changes: Vec<StoredUnitChange>,
@@ -85,6 +87,10 @@ stored! {
         last_end: Option<StoredEnd>,
         #[serde(skip_serializing_if = "Option::is_none")]
         last_wave: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        last_freeze: Option<StoredFreeze>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        left_place: Option<StoredWavePlace>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         undo: Vec<StoredUndo>,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -108,6 +114,18 @@ stored! {
         is_promoted: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
         done: Option<StoredDone>,
+    }
+
+    struct StoredFreeze for Freeze {
+        until: Option<Moment>,
+        reason: Option<String>,
+    }
+
+    struct StoredWavePlace for WavePlace {
+        wave: String,
+        bake_seconds: u64,
+        needs_approval: bool,
+        environment: Option<String>,
     }
 
     enum StoredLeftDue for LeftDue {
@@ -153,6 +171,8 @@ stored! {
         is_abandoned: bool,
         skipped: Vec<CommitId>,
         seen_at: Moment,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        config: Option<Digest>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pushed_by: Option<String>,
         replaced: BTreeSet<Fact>,

@@ -1,38 +1,71 @@
 //! Reads `show -json`, from Terraform 0.12 on and from OpenTofu, into a plan that is safe to show.
 
 mod diff;
+mod drift;
 mod members;
 mod schema;
+mod traced;
 mod values;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use serde_json::Value as Json;
+use serde::Deserialize;
+use serde_json::{Map, Value as Json};
 
 use self::diff::Differ;
 use super::review::PlannedChanges;
-use crate::model::{
-    output::{Output, Outputs},
-    plan::{Action, Change, FailedCheck, Hiding, Plan},
-    secret::Scrubber,
+use crate::{
+    model::{
+        output::{Output, Outputs},
+        plan::{Action, Change, FailedCheck, Hiding, Plan},
+        secret::Scrubber,
+    },
+    repo::hcl::flow::Flow,
 };
+
+/// A plan as the tool wrote it, secrets included.
+pub struct PlanJson(schema::Plan);
+
+/// What one instance of `terraform_remote_state` has read. Its outputs have lost their marks.
+#[derive(Deserialize)]
+pub struct RemoteStateRead {
+    pub backend: String,
+    pub config: Option<Map<String, Json>>,
+    pub workspace: Option<String>,
+    pub defaults: Option<Map<String, Json>>,
+    pub outputs: Map<String, Json>,
+}
 
 /// Adds the plan's sensitive values to `secrets`. `clusters` are cluster names, which may be instance keys in the plan.
 pub fn read(text: &str, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> Result<(Plan, Outputs)> {
-    Ok(summarize(parse(text)?, hiding, clusters, secrets))
+    Ok(PlanJson::parse(text)?.summarize(hiding, clusters, secrets))
 }
 
-/// As `read`, but also returns the changes with their real values, from which a review is made.
-pub fn read_with_values(
-    text: &str,
-    hiding: &Hiding,
-    clusters: &[&str],
-    secrets: &mut Scrubber,
-) -> Result<(Plan, Outputs, PlannedChanges)> {
-    let raw = parse(text)?;
-    let planned_changes = values::of(&raw, hiding);
-    let (plan, outputs) = summarize(raw, hiding, clusters, secrets);
-    Ok((plan, outputs, planned_changes))
+impl PlanJson {
+    pub fn parse(text: &str) -> Result<Self> {
+        parse(text).map(Self)
+    }
+
+    pub fn remote_states(&self) -> Vec<RemoteStateRead> {
+        let resources = self.0.prior_state.iter().flat_map(schema::State::resources);
+        let states = resources.filter(|resource| resource.kind == "terraform_remote_state");
+        states.filter_map(|resource| serde_json::from_str(resource.values.as_ref()?.get()).ok()).collect()
+    }
+
+    pub fn mark_sensitive(&mut self, flow: &Flow) {
+        traced::mark_sensitive(&mut self.0, flow);
+    }
+
+    /// The changes with their real values, from which a review is made. `awaited` says where the outputs go that a
+    /// deferred unit was waiting for.
+    pub fn changes(&self, hiding: &Hiding, awaited: &Flow) -> PlannedChanges {
+        values::of(&self.0, hiding, awaited)
+    }
+
+    /// As `read`.
+    pub fn summarize(self, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
+        summarize(self.0, hiding, clusters, secrets)
+    }
 }
 
 fn parse(text: &str) -> Result<schema::Plan> {
@@ -69,8 +102,19 @@ fn as_a_change(invocation: schema::Invocation) -> schema::Resource {
     schema::Resource { address, kind, change, ..Default::default() }
 }
 
-fn summarize(raw: schema::Plan, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
+/// Whether it creates resources, and the state has none. Those that a refresh finds to be gone were in the state.
+fn starts_from_nothing(raw: &schema::Plan) -> bool {
+    let managed = || raw.resource_changes.iter().flatten().filter(|entry| entry.mode == "managed");
+    let is_created = |entry: &schema::Resource| entry.change.actions == ["create"];
+    managed().any(is_created)
+        && managed().all(|entry| is_created(entry) || !entry.change.importing.is_null())
+        && raw.resource_drift.iter().flatten().next().is_none()
+}
+
+fn summarize(mut raw: schema::Plan, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
     collect_secrets(&raw, hiding, secrets);
+    let starts_from_nothing = starts_from_nothing(&raw);
+    drift::keep_relevant(&mut raw);
 
     let differ = Differ { hiding, scrubber: secrets };
     let resources = |entries: &Option<Vec<schema::Resource>>| {
@@ -78,14 +122,13 @@ fn summarize(raw: schema::Plan, hiding: &Hiding, clusters: &[&str], secrets: &mu
     };
     let mut changes = resources(&raw.resource_changes);
     changes.extend(raw.output_changes.iter().flatten().filter_map(|(name, change)| output(name, change, &differ)));
-    let managed = || raw.resource_changes.iter().flatten().filter(|own| own.mode == "managed");
     let plan = Plan {
         changes,
         // Drift that only moves an address is shown with the changes.
         drift: resources(&raw.resource_drift).into_iter().filter(|change| change.action != Action::Keep).collect(),
         failed_checks: raw.checks.iter().flatten().flat_map(failed_checks).collect(),
         errored: raw.errored == Some(true),
-        starts_from_nothing: managed().next().is_some() && managed().all(|own| own.change.actions == ["create"]),
+        starts_from_nothing,
         incomplete: raw.deferred_changes.as_ref().is_some_and(|deferred| !deferred.is_empty()),
         members: members::of(&raw, clusters),
     };
@@ -159,13 +202,9 @@ pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
 }
 
 fn collect_from_state(state: &schema::State, secrets: &mut Scrubber) {
-    let mut modules = state.values.iter().map(|values| &values.root_module).collect_vec();
-    while let Some(module) = modules.pop() {
-        modules.extend(&module.child_modules);
-        for resource in module.resources.iter().filter(|resource| any_true(&resource.sensitive_values)) {
-            let values = resource.values.as_ref().and_then(|values| serde_json::from_str(values.get()).ok());
-            marked(&values.unwrap_or_default(), &resource.sensitive_values, secrets);
-        }
+    for resource in state.resources().into_iter().filter(|resource| any_true(&resource.sensitive_values)) {
+        let values = resource.values.as_ref().and_then(|values| serde_json::from_str(values.get()).ok());
+        marked(&values.unwrap_or_default(), &resource.sensitive_values, secrets);
     }
 }
 

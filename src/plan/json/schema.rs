@@ -13,6 +13,7 @@ pub struct Plan {
     pub planned_values: Option<Values<IgnoredAny>>,
     pub resource_changes: Option<Vec<Resource>>,
     pub resource_drift: Option<Vec<Resource>>,
+    pub relevant_attributes: Option<Vec<RelevantAttribute>>,
     pub output_changes: Option<BTreeMap<String, Change>>,
     pub action_invocations: Option<Vec<Invocation>>,
     pub deferred_changes: Option<Vec<IgnoredAny>>,
@@ -39,6 +40,14 @@ pub struct Resource {
     pub deposed: Option<String>,
     pub action_reason: Option<String>,
     pub change: Change,
+}
+
+/// A part of a resource that the planned changes depend on.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RelevantAttribute {
+    pub resource: String,
+    pub attribute: Option<Vec<Json>>,
 }
 
 #[derive(Default, Deserialize, PartialEq)]
@@ -71,6 +80,19 @@ pub struct State {
     pub values: Option<Values<StateModule>>,
 }
 
+impl State {
+    /// Those of all modules.
+    pub fn resources(&self) -> Vec<&StateResource> {
+        let mut resources = Vec::new();
+        let mut modules: Vec<&StateModule> = self.values.iter().map(|values| &values.root_module).collect();
+        while let Some(module) = modules.pop() {
+            modules.extend(&module.child_modules);
+            resources.extend(&module.resources);
+        }
+        resources
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Values<Module: Default> {
@@ -88,7 +110,9 @@ pub struct StateModule {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct StateResource {
-    /// Parsed only if something in it is sensitive.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Parsed only if something in it is sensitive, or if it is another state.
     pub values: Option<Box<RawValue>>,
     pub sensitive_values: Json,
 }

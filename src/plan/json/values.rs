@@ -7,14 +7,18 @@ use serde_json::Value as Json;
 use super::{
     action, any_true,
     diff::{MAX_DEPTH, Side, spell},
-    schema,
+    schema, traced,
 };
 use crate::{
-    model::plan::{Action, Hiding},
+    model::{
+        plan::{Action, Hiding},
+        value::Value,
+    },
     plan::review::{PlannedChange, PlannedChanges, PlannedValue, creates},
+    repo::hcl::flow::Flow,
 };
 
-pub fn of(raw: &schema::Plan, hiding: &Hiding) -> PlannedChanges {
+pub fn of(raw: &schema::Plan, hiding: &Hiding, awaited: &Flow) -> PlannedChanges {
     let resource = |entry: &schema::Resource| {
         let action = action(&entry.change.actions)?;
         let moved_from = entry.previous_address.clone().filter(|previous| *previous != entry.address).map(Json::from);
@@ -41,6 +45,8 @@ pub fn of(raw: &schema::Plan, hiding: &Hiding) -> PlannedChanges {
             reason: entry.action_reason.clone(),
             values,
             replaced,
+            before: Value::from(&entry.change.before).digest(),
+            awaited: traced::places(entry, awaited),
         })
     };
     let output = |(name, change): (&String, &schema::Change)| {
@@ -54,6 +60,8 @@ pub fn of(raw: &schema::Plan, hiding: &Hiding) -> PlannedChanges {
             reason: None,
             values,
             replaced: None,
+            before: Value::from(&change.before).digest(),
+            awaited: Vec::new(),
         })
     };
     let resources = raw.resource_changes.iter().flatten().filter_map(resource);

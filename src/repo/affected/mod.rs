@@ -3,6 +3,7 @@
 pub mod edits;
 pub mod filter;
 mod reasons;
+pub mod renames;
 mod trace;
 mod warnings;
 

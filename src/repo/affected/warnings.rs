@@ -2,15 +2,16 @@
 
 use itertools::Itertools;
 
-use super::{Base, Change, KeyPath, Place, Problem, Selection, fold, reasons};
+use super::{Base, Change, KeyPath, Place, Problem, Selection, fold, reasons, renames, renames::Lookalikes};
 use crate::{
-    model::{
-        digest::{Digest, Hasher},
-        time::Moment,
-    },
+    model::time::Moment,
     repo::{
         config::FILE_NAME,
-        fleet::{Fleet, unit::Unit},
+        fleet::{
+            Fleet,
+            unit::Unit,
+            wave_places::{self, WavePlace},
+        },
     },
 };
 
@@ -40,7 +41,22 @@ pub fn warnings(base: &Base, head: &Fleet, selection: &Selection, now: Moment) -
     let unread = edited.map(|(file, _)| {
         Place::file(file).warning("this var file changed, and no unit reads it", "name it in a stack's `var_files`")
     });
-    fold(unread.chain(not_applied).chain(orphans(base, head, selection)).chain(held_back(base, head, selection)))
+    fold(
+        unread
+            .chain(not_applied)
+            .chain(orphans(base, head, selection))
+            .chain(held_back(base, head, selection))
+            .chain(skipped_guards(base, head)),
+    )
+}
+
+fn skipped_guards(base: &Fleet, head: &Fleet) -> Vec<Problem> {
+    let warn = |(unit, left): (&Unit, WavePlace)| {
+        let message = format!("this moves units past a bake or an approval that they had in wave {}", left.wave);
+        let fix = "if that is meant, give their next change the label fleetrun:destroy, or --allow-destroy";
+        head.config.at.child("waves").place().warning(message, fix).about(&unit.id)
+    };
+    wave_places::moved_past_a_guard(base, head).into_iter().map(warn).collect()
 }
 
 fn held_back<'a>(base: &'a Fleet, head: &'a Fleet, selection: &'a Selection) -> impl Iterator<Item = Problem> {
@@ -61,24 +77,24 @@ fn orphans(base: &Fleet, head: &Fleet, selection: &Selection) -> Vec<Problem> {
     let with =
         |change: Change| selection.iter().filter(move |(_, selected)| selected.change == change).map(|(id, _)| id);
     let added = with(Change::Added).filter_map(|id| head.units.get(id));
-    let added = added.filter(|new| head.moved_from(new, base).is_none());
-    // Units that look alike in one way are told apart by the next.
-    let by_sign = added.flat_map(|new| signs(new).into_iter().map(move |sign| (sign, new))).into_group_map();
-    let successor = |old: &Unit| {
-        let mut alike = signs(old).into_iter().filter_map(|sign| by_sign.get(&sign));
-        alike.clone().find(|units| units.len() == 1).or(alike.next()).map(|units| units[0])
-    };
+    let added = added.filter(|new| head.moved_from(new, base).is_none() && !head.is_from_scratch(new));
+    let mut removed =
+        with(Change::Removed).filter(|id| head.moves.to(id).is_none()).filter_map(|id| base.units.get(id)).peekable();
+    if removed.peek().is_none() {
+        return Vec::new();
+    }
+    let added = Lookalikes::among(&added.map(|unit| (head, unit)).collect_vec());
     let warn = |old: &Unit| {
         let (place, name) = (
             Place::file(reasons::defining_file(old)),
             old.cluster.as_ref().map_or(old.id.to_string(), |cluster| cluster.id.to_string()),
         );
-        match successor(old) {
+        match added.of(base, old) {
             Some(new) => {
-                let [from, to] = names_in_entry(old, new);
+                let [from, to] = renames::names_in_entry(old, new);
                 place.warning(
                     format!("{from} seems to have moved to {to}: its state would be orphaned, and its resources created again"),
-                    format!("add `moved: [{{from: {}, to: {}}}]` to {FILE_NAME}", as_yaml(from), as_yaml(to)),
+                    format!("add `moved: [{}]` to {FILE_NAME}", renames::entry_of_moved(old, new)),
                 )
             }
             None => place.warning(
@@ -90,46 +106,5 @@ fn orphans(base: &Fleet, head: &Fleet, selection: &Selection) -> Vec<Problem> {
             ),
         }
     };
-    fold(with(Change::Removed).filter(|id| head.moves.to(id).is_none()).filter_map(|id| base.units.get(id)).map(warn))
-}
-
-/// What a unit is likely to keep when it is renamed, the most telling first.
-fn signs(unit: &Unit) -> Vec<Digest> {
-    let sign = |parts: &[&str]| parts.iter().fold(&mut Hasher::default(), |hasher, part| hasher.add(part)).finish();
-    let Some(stage) = &unit.stage else {
-        let files = unit.reads.iter().flat_map(|reads| &reads.files).filter(|(path, _)| path.parent() == unit.root);
-        let (code, name) = (files.map(|(_, read)| read.digest.short()).join(""), unit.root.name());
-        let variant = unit.id.as_str().rsplit_once(':').map_or("", |(_, variant)| variant);
-        return vec![
-            sign(&["stack", variant, name, &code]),
-            sign(&["code", variant, &code]),
-            sign(&["folder", variant, name]),
-            sign(&["root", unit.root.as_str()]),
-        ];
-    };
-    let (subject, text) = match (&unit.cluster, &unit.each) {
-        (Some(cluster), _) => (cluster.id.as_str(), cluster.own_text()),
-        (None, Some(file)) => (&*file.name, file.layer.as_ref().map(|layer| layer.source.text.as_str())),
-        (None, None) => ("", None),
-    };
-    let (stage, name) = (stage.name.as_str(), subject.rsplit('/').next().unwrap_or(subject));
-    let same_text = text.map(|text| sign(&["text", stage, text]));
-    [sign(&["stage", subject, unit.root.as_str()]), sign(&["name", stage, name])].into_iter().chain(same_text).collect()
-}
-
-/// One entry is enough for all stages of a cluster, and for a stage of all clusters.
-fn names_in_entry<'a>(old: &'a Unit, new: &'a Unit) -> [&'a str; 2] {
-    match [old, new].map(|unit| unit.cluster.as_ref().zip(unit.stage.as_ref())) {
-        [Some((old, _)), Some((new, _))] if old.id != new.id => [old.id.as_str(), new.id.as_str()],
-        [Some((_, old)), Some((_, new))] => [old.name.as_str(), new.name.as_str()],
-        _ => [old.id.as_str(), new.id.as_str()],
-    }
-}
-
-/// A name that starts with a letter and has a `/` or `-` is no number or other YAML type.
-fn as_yaml(id: &str) -> String {
-    let is_plain = id.starts_with(|c: char| c.is_ascii_alphabetic())
-        && id.contains(['/', '-'])
-        && id.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
-    if is_plain { id.to_owned() } else { serde_json::json!(id).to_string() }
+    fold(removed.map(warn))
 }

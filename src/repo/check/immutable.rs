@@ -10,6 +10,27 @@ use crate::{
     repo::{config::cluster::Cluster, fleet::Fleet},
 };
 
+/// Entries of fleetrun.yaml that name nothing in any doc. A preset's may: it serves fleets of many shapes.
+pub fn without_a_match(fleet: &Fleet) -> Vec<Problem> {
+    let config = &fleet.config;
+    let mut problems = Vec::new();
+    // Docs that are yet to be written or mended say nothing.
+    let has_broken_docs = fleet.clusters.values().any(|cluster| !cluster.problems.is_empty());
+    if has_broken_docs || config.clusters.is_some() && fleet.clusters.is_empty() {
+        return problems;
+    }
+    for entry in config.immutable.iter().filter(|entry| entry.at.source.name == config.at.source.name) {
+        let has_it = |doc: &Value| expand(&entry.path, doc, doc).iter().any(|path| doc.at(path).is_some());
+        if !fleet.clusters.values().any(|cluster| has_it(&cluster.doc)) {
+            problems.push(entry.at.error(
+                format!("no cluster has `{}`, so this guards nothing", entry.path),
+                "correct the path, as `fleetrun render CLUSTER` shows it; or give it a default",
+            ));
+        }
+    }
+    problems
+}
+
 pub fn changes(base: &Fleet, head: &Fleet) -> Vec<Problem> {
     let Some(config) = &head.config.clusters else { return Vec::new() };
     let mut problems = Vec::new();
@@ -19,7 +40,7 @@ pub fn changes(base: &Fleet, head: &Fleet) -> Vec<Problem> {
         .filter_map(|unit| Some((unit.cluster.as_ref()?, head.moved_from(unit, base)?.cluster.as_ref()?)));
     let staying = head.clusters.values().filter_map(|new| Some((new, base.clusters.get(&new.id)?)));
     for (new, old) in staying.chain(moved).unique_by(|(new, _)| &new.id) {
-        for path in head.config.immutable.iter().flat_map(|pattern| expand(pattern, &old.doc, &new.doc)) {
+        for path in head.config.immutable.iter().flat_map(|entry| expand(&entry.path, &old.doc, &new.doc)) {
             // An error at the base must not block the change that fixes it.
             let is_unresolved = |cluster: &Cluster| cluster.unresolved.iter().any(|failed| failed.overlaps(&path));
             let change = Difference {

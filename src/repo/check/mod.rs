@@ -1,14 +1,18 @@
 //! Finds what is wrong before anything is planned, with no credentials and no tool.
 
 mod backends;
+mod freezes;
 mod graph;
 mod immutable;
 mod moved;
+mod protect;
 mod publish;
 mod rollout;
 mod rules;
 mod schema;
 mod stages;
+#[cfg(test)]
+mod tests;
 mod typos;
 mod variables;
 
@@ -54,9 +58,13 @@ fn config(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Ve
     problems.extend(backends::problems(fleet, base));
     problems.extend(publish::problems(fleet));
     problems.extend(stages::problems(fleet));
-    problems.extend(rollout::problems(fleet));
+    problems.extend(rollout::problems(&fleet.config));
+    problems.extend(protect::problems(fleet));
+    problems.extend(immutable::without_a_match(fleet));
     problems.extend(moved::problems(fleet, base));
     problems.extend(schema::problems(fleet));
-    problems.extend(typos::problems(fleet));
+    let doc_reads = typos::DocReads::of(fleet);
+    problems.extend(typos::problems(fleet, &doc_reads));
+    problems.extend(freezes::problems(fleet, |path| doc_reads.names(path)));
     problems
 }

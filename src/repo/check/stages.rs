@@ -16,25 +16,38 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
     let mut problems = unused_spread_keys(fleet);
     for stage in fleet.config.stages.iter().filter(|stage| stage.scope == Scope::Cluster && !fleet.clusters.is_empty())
     {
-        let spread = stage.spread.iter().filter_map(doc_path).map(|path| ("spread", path));
-        let reads = tested(stage).map(|path| ("when", path)).chain(spread);
-        for (key, path) in
-            reads.filter(|(_, path)| fleet.clusters.values().all(|cluster| cluster.doc.at(path).is_none()))
-        {
-            let place = stage.config.at.child(key).place();
-            problems.push(place.warning(format!("no cluster has `{path}`"), "correct the path, or give it a default"));
+        let is_absent = |path: &KeyPath| fleet.clusters.values().all(|cluster| cluster.doc.at(path).is_none());
+        let fix = "correct the path, or give it a default";
+        // Every variable would silently take its default.
+        if let Some(path) = stage.spread.as_ref().and_then(doc_path).filter(is_absent) {
+            problems.push(stage.config.at.child("spread").error(format!("no cluster has `{path}`"), fix));
+        }
+        // A stage that is turned off by mistake is destroyed only with consent.
+        for path in tested(stage).filter(is_absent) {
+            problems.push(stage.config.at.child("when").place().warning(format!("no cluster has `{path}`"), fix));
         }
     }
-    let switches = fleet.config.stages.iter().flat_map(|stage| tested(stage)).chain([KeyPath::dotted("frozen")]);
+    let switches = fleet.config.stages.iter().flat_map(|stage| switches(stage));
     for (path, cluster) in switches.unique().cartesian_product(fleet.clusters.values()) {
-        let is_no = |text: &str| ["no", "off", "false"].contains(&text.to_lowercase().as_str());
-        if cluster.doc.at(&path).and_then(Value::as_str).is_some_and(is_no) {
-            problems.push(
-                cluster.place(&path).warning("this is a text, which counts as true", "write false").about(&cluster.id),
-            );
+        if cluster.doc.at(&path).and_then(Value::as_str).is_some_and(means_no) {
+            let problem = cluster.place(&path).error("this is a text, which counts as true", "write false");
+            problems.push(problem.about(&cluster.id));
         }
     }
     problems
+}
+
+pub fn means_no(text: &str) -> bool {
+    ["no", "off", "false"].contains(&text.to_lowercase().as_str())
+}
+
+/// The paths that the stage's `when` takes as true or false. One that compares with a text may well mean `off`.
+fn switches(stage: &Stage) -> impl Iterator<Item = KeyPath> {
+    let compares = stage.when.as_ref().is_some_and(|when| {
+        let source = &when.template.source;
+        source.split(['\'', '"']).skip(1).step_by(2).any(means_no)
+    });
+    tested(stage).filter(move |_| !compares)
 }
 
 /// The doc paths that the stage's `when` reads.

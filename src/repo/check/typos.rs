@@ -19,7 +19,7 @@ use crate::{
 
 /// What the config and the code read of docs.
 #[derive(Default)]
-struct DocReads {
+pub struct DocReads {
     /// Each is read with all that is below it.
     paths: BTreeSet<KeyPath>,
     /// The templates that go through `clusters`, whose reads of each doc are not known as paths.
@@ -28,8 +28,8 @@ struct DocReads {
     spread: BTreeSet<KeyPath>,
 }
 
-pub fn problems(fleet: &Fleet) -> Vec<Problem> {
-    let (reads, mut problems) = (DocReads::of(fleet), Vec::new());
+pub fn problems(fleet: &Fleet, reads: &DocReads) -> Vec<Problem> {
+    let mut problems = Vec::new();
     let layers = fleet.clusters.values().flat_map(|cluster| cluster.merged_files());
     for layer in layers.unique_by(|layer| &layer.source.name) {
         reads.check(layer, &KeyPath::default(), &layer.value, &mut problems);
@@ -38,7 +38,7 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
 }
 
 impl DocReads {
-    fn of(fleet: &Fleet) -> Self {
+    pub fn of(fleet: &Fleet) -> Self {
         let (config, mut reads) = (&fleet.config, Self::default());
         let stages = fleet.units.values().filter(|unit| unit.stage.is_some());
         stages.unique_by(|unit| Arc::as_ptr(&unit.config)).for_each(|unit| reads.add_variables(unit));
@@ -63,8 +63,13 @@ impl DocReads {
         }
         let derivations = config.clusters.iter().flat_map(|clusters| &clusters.derive);
         derivations.flat_map(|own| own.setting.templates()).for_each(|written| reads.add(written));
-        reads.paths.extend(config.columns.iter().cloned().chain(["frozen", "cluster.region"].map(KeyPath::dotted)));
+        reads.paths.extend(config.columns.iter().cloned().chain([KeyPath::dotted("cluster.region")]));
         reads
+    }
+
+    /// Whether this very path is read, or something below it. Reading all of a map above it does not count.
+    pub fn names(&self, path: &KeyPath) -> bool {
+        self.paths.range(path..).next().is_some_and(|read| read.starts_with(path))
     }
 
     fn add(&mut self, written: &Written) {

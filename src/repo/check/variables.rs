@@ -32,7 +32,6 @@ pub fn problems(fleet: &Fleet, unit: &Unit, template_env: &TemplateEnv) -> Vec<P
     problems.extend(undeclared(unit, module));
     problems.extend(type_errors(unit, module));
     problems.extend(unknown_outputs(fleet, unit));
-    problems.extend(unmarked(fleet, unit, module));
     let subject = unit.cluster.as_ref().map_or(unit.id.to_string(), |cluster| cluster.id.to_string());
     problems.into_iter().map(|problem| problem.about(&subject)).collect()
 }
@@ -148,30 +147,6 @@ fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
         }
         _ => unit.config.at.source.place(&unit.config.at.key.child("vars").join(&path)),
     }
-}
-
-/// Warns where a sensitive output feeds a variable that is not `sensitive`. fleetrun cannot mark a value for Terraform,
-/// and only Terraform's own marks carry over to values computed from it.
-fn unmarked(fleet: &Fleet, unit: &Unit, module: &Module) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    for need in &unit.needs {
-        let Link::Passed { variables, .. } = &need.link else { continue };
-        let upstream = fleet.units.get(&need.unit).and_then(|upstream| upstream.code.module.as_ref());
-        let secret = upstream
-            .into_iter()
-            .flat_map(|upstream| upstream.blocks_of("output"))
-            .filter(|output| output.body.is_true("sensitive"));
-        for (name, variable) in
-            secret.filter_map(|output| module.variables.get_key_value(variables.get(output.label())?))
-        {
-            let message = format!("a sensitive output feeds `{name}`, so values computed from it may show in reports");
-            problems.extend(
-                (!variable.sensitive && !variable.ephemeral)
-                    .then(|| variable.place.clone().warning(message, "add `sensitive = true`")),
-            );
-        }
-    }
-    problems
 }
 
 /// Finds templates that read `needs.x.name` where the root of `x` has no output `name`.

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Clusters, Derivation,
+    freeze::{self, Freeze},
     pattern::Captures,
     setting::Failure,
     source::Source,
@@ -42,6 +43,8 @@ pub struct Cluster {
     pub problems: Vec<Problem>,
     /// Doc paths that a problem left without their value.
     pub unresolved: Vec<KeyPath>,
+    /// The longest that any of its files or `derive` gives it. Unlike other keys, `frozen` is never overridden.
+    pub freeze: Option<Freeze>,
     lets: Value,
     pub captures: Arc<Captures>,
     /// From the lowest precedence to the highest, each with its `include` key if it has one.
@@ -65,7 +68,8 @@ impl Cluster {
         derived: &Derived,
     ) -> Self {
         let (doc, lets) = (Value::empty_map(), Value::empty_map());
-        let mut cluster = Self { id, file, doc, problems: vec![], unresolved: vec![], lets, captures, layers: vec![] };
+        let mut cluster =
+            Self { id, file, doc, problems: vec![], unresolved: vec![], freeze: None, lets, captures, layers: vec![] };
         for (key, layer) in layers {
             match layer {
                 Ok(layer) => cluster.lay(key, layer),
@@ -80,6 +84,8 @@ impl Cluster {
         } else {
             cluster.unresolved.push(KeyPath::default());
         }
+        let layers = cluster.merged_files().map(|layer| &layer.value);
+        cluster.freeze = freeze::longest(layers.chain([&cluster.doc]).filter_map(Freeze::of_doc));
         cluster
     }
 

@@ -82,31 +82,47 @@ pub fn spellings(file: &RepoPath) -> impl Iterator<Item = RepoPath> {
         .map(|(stem, extension)| file.parent().child(&format!("{stem}.{extension}")))
 }
 
-/// Warns of files that look like a cluster file or a defaults file, but are not read.
+/// Files that look like a cluster file or a defaults file, but are not read. A cluster that is not read is left alone,
+/// so that is a warning. Clusters that lose their defaults would be applied without them.
 pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -> Vec<Problem> {
-    let own = clusters.first().map(|cluster| cluster.file.name()).filter(|_| config.named_by_folder);
-    let (base, read) = (base(tree, config), clusters.iter().map(|cluster| &cluster.file).collect::<HashSet<_>>());
-    let stray = |file: &RepoPath| {
-        let is_hidden = || {
-            file.parent().parts().any(|part| part.starts_with('_'))
-                || config.include.iter().any(|(_, included)| included == file)
-        };
-        let like = |name: &&str| is_named_like(name, file.name());
-        let (what, fix) = match (own.filter(like), config.defaults.as_deref().filter(like)) {
-            _ if read.contains(file) || is_hidden() => return None,
-            (_, Some(name)) if name == file.name() => return None,
-            (_, Some(name)) => ("file", format!("call it {name}")),
-            (Some(name), _) if config.path.captures(file).is_none() => {
-                ("file", format!("call it {name}, at the depth that `clusters.path` gives"))
-            }
-            _ if hides_a_cluster(tree, file, &base, config) => {
-                ("linked folder", "move its files here, as clusters are not looked for behind a link".into())
-            }
-            _ => ("file", format!("call it {}", misnamed(file, &base, config)?.file.name())),
-        };
-        Some(Place::file(file).warning(format!("this {what} is not read"), fix))
-    };
-    tree.under(&config.path.fixed).filter_map(stray).collect()
+    let cluster_file = clusters.first().map(|cluster| cluster.file.name()).filter(|_| config.named_by_folder);
+    let base = base(tree, config);
+    let read: HashSet<&RepoPath> = clusters.iter().map(|cluster| &cluster.file).collect();
+    let mut problems = Vec::new();
+    for file in tree.under(&config.path.fixed) {
+        let is_hidden = file.parent().parts().any(|part| part.starts_with('_'));
+        let is_included = config.include.iter().any(|(_, included)| included == file);
+        if is_hidden || is_included || config.defaults.as_deref() == Some(file.name()) {
+            continue;
+        }
+        let place = || Place::file(file);
+        if let Some(name) = config.defaults.as_deref().filter(|name| is_nearly_named(file.name(), name)) {
+            problems.push(
+                place().error("this file is not read as defaults", format!("call it {name}, or something unlike that")),
+            );
+        } else if read.contains(file) {
+            continue;
+        } else if let Some(name) =
+            cluster_file.filter(|name| is_named_like(name, file.name()) && config.path.captures(file).is_none())
+        {
+            let fix = format!("call it {name}, at the depth that `clusters.path` gives");
+            problems.push(place().warning("this file is not read", fix));
+        } else if hides_a_cluster(tree, file, &base, config) {
+            let fix = "move its files here, as clusters are not looked for behind a link";
+            problems.push(place().warning("this linked folder is not read", fix));
+        } else if let Some(meant) = misnamed(file, &base, config) {
+            problems.push(place().warning("this file is not read", format!("call it {}", meant.file.name())));
+        }
+    }
+    problems
+}
+
+/// Whether two names of YAML files differ at most in letter case, extension, a leading mark, and one more letter.
+fn is_nearly_named(name: &str, meant: &str) -> bool {
+    let word = |name: &str| yaml_stem(name).unwrap_or(name).trim_start_matches(['_', '.', '-']).to_lowercase();
+    let meant = word(meant);
+    let slips = usize::from(meant.len() >= 5);
+    yaml_stem(name).is_some() && strsim::osa_distance(&word(name), &meant) <= slips
 }
 
 fn hides_a_cluster(tree: &Tree, link: &RepoPath, base: &RepoPath, config: &Clusters) -> bool {

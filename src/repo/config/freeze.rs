@@ -16,16 +16,24 @@ pub struct Freeze {
 impl Freeze {
     /// An `until` that cannot be read never comes. `check` warns of it.
     pub fn of_doc(doc: &Value) -> Option<Self> {
-        let frozen = doc.get("frozen").filter(|frozen| frozen.is_true())?;
+        let frozen = doc.get("frozen").filter(|frozen| frozen.is_true() || matches!(frozen, Value::Map(_)))?;
         Some(Self {
             until: frozen.get("until").and_then(Value::as_str).and_then(parse_until),
             reason: frozen.get("reason").map(Value::to_name),
         })
     }
 
+    pub fn end(&self) -> Moment {
+        self.until.unwrap_or(Moment(u64::MAX))
+    }
+
     pub fn holds_at(&self, now: Moment) -> bool {
         self.until.is_none_or(|until| now < until)
     }
+}
+
+pub fn longest(freezes: impl IntoIterator<Item = Freeze>) -> Option<Freeze> {
+    freezes.into_iter().max_by_key(Freeze::end)
 }
 
 /// A date stands for the start of that day in UTC.

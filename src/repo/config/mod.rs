@@ -7,6 +7,7 @@ pub mod freeze;
 pub mod moved;
 pub mod outline;
 pub mod pattern;
+pub mod protect;
 pub mod schema;
 pub mod setting;
 pub mod source;
@@ -29,6 +30,7 @@ use self::{
     freeze::Freeze,
     moved::Moved,
     pattern::{Glob, Pattern},
+    protect::Protect,
     setting::{Setting, Written},
     source::At,
     window::Window,
@@ -36,6 +38,8 @@ use self::{
 use crate::model::{digest::Digest, id::StageName, key::KeyPath, path::RepoPath, plan::Hiding, text::is_word};
 
 pub const FILE_NAME: &str = "fleetrun.yaml";
+/// In a wave without `max_failures`, a change stops once this many clusters have failed and none has succeeded.
+pub const FAILURES_WITHOUT_SUCCESS: usize = 3;
 /// Environment variables that would move files out of a unit's working folder, or hide Terragrunt's warning that it used mocks.
 pub const OURS_TO_SET: [&str; 9] = [
     "TF_DATA_DIR",
@@ -59,12 +63,14 @@ pub struct Config {
     pub stacks: Vec<Stack>,
     pub moved: Vec<Moved>,
     pub to_confirm: Vec<String>,
+    /// Globs of the units that a person has confirmed to be new.
+    pub from_scratch: Vec<GlobMatcher>,
     /// Never empty.
     pub waves: Vec<Wave>,
     pub promotion: Promotion,
-    pub immutable: Vec<KeyPath>,
+    pub immutable: Vec<Immutable>,
     pub rules: Vec<Rule>,
-    pub protect: Vec<GlobMatcher>,
+    pub protect: Protect,
     pub hiding: Hiding,
     /// For the jobs that run no unit. Each wave has its own.
     pub credentials: Setting,
@@ -204,7 +210,7 @@ pub struct Wave {
     pub windows: Vec<Window>,
     pub freeze: Option<Freeze>,
     pub deferred: Deferred,
-    /// `None` lets the whole wave run, whatever fails.
+    /// With `None`, only `FAILURES_WITHOUT_SUCCESS` stops a change.
     pub max_failures: Option<usize>,
     pub per_region: Option<NonZeroUsize>,
     /// A map of clouds, each a map of texts.
@@ -220,6 +226,12 @@ pub struct Wave {
 pub enum Batch {
     Clusters(usize),
     Percent(usize),
+}
+
+pub struct Immutable {
+    pub at: At,
+    /// `*` stands for any key.
+    pub path: KeyPath,
 }
 
 pub struct Rule {
@@ -251,9 +263,9 @@ impl GitHub {
 }
 
 impl Wave {
-    /// The environment in which its reviewers are asked.
-    pub fn approved_in(&self) -> Option<&String> {
-        self.gate.as_ref().or(self.environment.as_ref())
+    /// The environment without whose reviewers the wave is refused. A `gate` is there for nothing else.
+    pub fn needs_reviewers_in(&self) -> Option<&String> {
+        if self.gate.is_none() && self.approval { self.environment.as_ref() } else { self.gate.as_ref() }
     }
 
     /// The Terraform variables that its `env` sets.
@@ -268,9 +280,9 @@ impl Wave {
 }
 
 impl Config {
-    /// The waves in order, each with the environment that gates it.
+    /// The waves in order, each with the environment that is sure to ask for approval.
     pub fn gates(&self) -> Vec<(String, Option<String>)> {
-        self.waves.iter().map(|wave| (wave.name.clone(), wave.approved_in().cloned())).collect()
+        self.waves.iter().map(|wave| (wave.name.clone(), wave.needs_reviewers_in().cloned())).collect()
     }
 
     pub fn deferred_by_wave(&self) -> BTreeMap<String, Deferred> {

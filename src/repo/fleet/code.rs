@@ -1,6 +1,6 @@
 //! The code behind a unit, analysed once however many units share it.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     model::{digest::Digest, memo::Memo, path::RepoPath, problem::Problem},
@@ -18,6 +18,7 @@ use crate::{
             terraform::{Assignments, LOCK_FILE, Root},
             terragrunt,
             terragrunt::Settings,
+            version_files,
         },
         tree::Tree,
     },
@@ -31,6 +32,8 @@ pub struct Code {
     /// The folders of the Terraform code that runs.
     pub sources: Vec<RepoPath>,
     pub auto_variables: Assignments,
+    /// One set for each of `sources`.
+    pub resource_types: Vec<Arc<BTreeSet<String>>>,
     pub reads_remote_state: bool,
     /// Whether `init` needs variables.
     pub evaluates_early: bool,
@@ -190,11 +193,11 @@ impl<'a> Analyser<'a> {
     pub fn version_files(&self, folder: &RepoPath, tool: Tool) -> Arc<Reads> {
         self.version_files.get((folder.clone(), tool), || {
             // A folder that pins no version uses its parent's result, which thousands of stacks can share.
-            if !folder.is_top() && !terraform::may_pin_version(self.tree, folder) {
+            if !folder.is_top() && !version_files::may_pin_version(self.tree, folder) {
                 return self.version_files(&folder.parent(), tool);
             }
             let reader = self.reader();
-            terraform::version_files(&reader, folder, tool);
+            version_files::count(&reader, folder, tool);
             self.read_files_of(&self.config.wrapper, &reader);
             reader.finish().0
         })
@@ -249,6 +252,7 @@ impl Code {
         self.module = Some(root.module.clone()).filter(|module| !module.files.is_empty() && module.problems.is_empty());
         self.sources.push(folder.clone());
         self.auto_variables.extend(root.auto_variables.clone());
+        self.resource_types.push(root.resource_types.clone());
         self.reads_remote_state |= root.reads_remote_state;
         self.reads_workspace |= root.reads_workspace;
         self.evaluates_early |= root.evaluates_early;

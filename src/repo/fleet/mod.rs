@@ -5,6 +5,7 @@ pub mod code;
 pub mod each;
 mod equality;
 mod fingerprint;
+mod freezes;
 pub mod moves;
 mod presence;
 mod remote_states;
@@ -15,6 +16,7 @@ mod stages;
 #[cfg(test)]
 mod tests;
 pub mod unit;
+pub mod wave_places;
 
 use std::{
     cell::LazyCell,
@@ -33,7 +35,7 @@ use self::{
     unit::{Draft, Unit},
 };
 use super::{
-    config::{Config, cluster::Cluster, discover, freeze::Freeze, template::TemplateEnv},
+    config::{Config, cluster::Cluster, discover, template::TemplateEnv},
     hcl,
     tree::Tree,
 };
@@ -42,7 +44,6 @@ use crate::model::{
     id::{ClusterId, UnitId},
     path::RepoPath,
     problem::{Problem, fold},
-    time::Moment,
     value::Value,
 };
 
@@ -149,16 +150,10 @@ impl Fleet {
         }
     }
 
-    /// Of the freezes that hold `unit` now, the one that ends last, and whether it is on its cluster, stack or wave.
-    pub fn freeze(&self, unit: &Unit, now: Moment) -> Option<(&'static str, Freeze)> {
-        let freezes = [
-            ("cluster", unit.cluster.as_ref().and_then(|cluster| Freeze::of_doc(&cluster.doc))),
-            ("stack", unit.config.freeze.clone()),
-            ("wave", self.config.wave(unit.wave).and_then(|wave| wave.freeze.clone())),
-        ];
-        let holding =
-            freezes.into_iter().filter_map(|(on, freeze)| Some((on, freeze.filter(|own| own.holds_at(now))?)));
-        holding.max_by_key(|(_, freeze)| freeze.until.unwrap_or(Moment(u64::MAX)))
+    /// Whether `from_scratch` names the unit or its cluster.
+    pub fn is_from_scratch(&self, unit: &Unit) -> bool {
+        let names = [Some(unit.id.as_str()), unit.cluster.as_ref().map(|cluster| cluster.id.as_str())];
+        names.into_iter().flatten().any(|name| self.config.from_scratch.iter().any(|glob| glob.is_match(name)))
     }
 
     /// The environment variables that the unit's wave sets. A list or a map becomes JSON, as `TF_VAR_` takes it.

@@ -37,7 +37,7 @@ impl Fleet {
     }
 
     /// The folders that `id` may name: with and without its `:suffix`, since a folder's name may itself hold a colon.
-    fn folders_of(&self, id: &UnitId) -> impl Iterator<Item = RepoPath> {
+    pub(super) fn folders_of(&self, id: &UnitId) -> impl Iterator<Item = RepoPath> {
         [id.as_str(), without_suffix(id)].into_iter().filter_map(|folder| self.config.home.join(folder))
     }
 
@@ -67,6 +67,6 @@ impl Fleet {
 }
 
 /// The id without its `:stage` or `:variant`.
-fn without_suffix(id: &UnitId) -> &str {
+pub(super) fn without_suffix(id: &UnitId) -> &str {
     id.as_str().rsplit_once(':').map_or(id.as_str(), |(start, _)| start)
 }

@@ -17,14 +17,16 @@ use crate::{
             partial::Partial,
             reader::Reader,
             terragrunt,
-            terragrunt::stack::{Component, STACK_FILE, VALUES_FILE, components, is_a_pattern, spell},
+            terragrunt::stack::{
+                AUTOINCLUDE_FILE, AUTOINCLUDE_STACK_FILE, Component, MAX_VALUE_DEPTH, STACK_FILE, VALUES_FILE,
+                components, is_a_pattern, spell,
+            },
         },
         tree::{Generated, Tree},
     },
 };
 
 const MAX_NESTING: usize = 8;
-const MAX_VALUE_DEPTH: usize = 16;
 
 #[derive(Default)]
 pub struct StackFiles {
@@ -108,7 +110,7 @@ fn files_of(
 ) -> Result<(RepoPath, Option<RepoPath>, Files), Problem> {
     let refuse = |message: &str, fix: &str| component.place.clone().error(message, fix);
     let folder = component.folder.clone().ok_or_else(|| refuse("this `path` is not known", "write it out"))?;
-    let (source, mut files) = match terragrunt::source_location(&component.source, beside) {
+    let (source, mut files): (_, Files) = match terragrunt::source_location(&component.source, beside) {
         Some(Location::Exact(source)) if real.is_folder(&source) => {
             let cache = Cache::default();
             let listed = Reader::new(real, &cache).list(&source).into_iter();
@@ -132,7 +134,16 @@ fn files_of(
     let line = |(name, value): (Partial, Partial)| {
         Some(format!("{} = {}\n", name.exact().filter(is_name)?, spell(&value, MAX_VALUE_DEPTH)))
     };
-    let text = format!("# {}\n{}", component.digest.short(), values.filter_map(line).join(""));
+    let mut text = format!("# {}\n{}", component.digest.short(), values.filter_map(line).join(""));
+    // Terragrunt leaves the catalog's own file where the stack gives no values.
+    let defaults = source.as_ref().and_then(|source| real.file(&source.child(VALUES_FILE)));
+    if let Some(file) = defaults.filter(|_| component.values == Partial::Null) {
+        text += &real.text(&file)?;
+    }
+    if let Some(included) = &component.autoinclude {
+        let name = if component.is_a_stack { AUTOINCLUDE_STACK_FILE } else { AUTOINCLUDE_FILE };
+        files.push((name.into(), Generated::Text(included.clone())));
+    }
     files.push((VALUES_FILE.into(), Generated::Text(text)));
     Ok((folder, source, files))
 }

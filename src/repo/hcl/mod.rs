@@ -4,6 +4,7 @@
 
 pub mod code_files;
 mod eval;
+pub mod flow;
 mod location;
 pub mod module;
 pub mod partial;
@@ -14,6 +15,7 @@ pub mod syntax;
 pub mod terraform;
 pub mod terragrunt;
 pub mod types;
+pub mod version_files;
 
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -12,31 +12,19 @@ use super::{
     module::Module,
     partial::{Fields, HOLE, Partial},
     reader::Reader,
-    reads::{Reads, Relevance},
+    reads::Reads,
     syntax::Block,
 };
 use crate::{
     model::{
-        digest::Digest,
         path::RepoPath,
         problem::{Place, Problem},
     },
-    repo::{config::Tool, tree::Tree},
+    repo::config::Tool,
 };
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
-/// Those of asdf and mise.
-const SHARED_VERSION_FILES: [&str; 7] = [
-    ".tool-versions",
-    "mise.toml",
-    ".mise.toml",
-    "mise/config.toml",
-    ".mise/config.toml",
-    ".config/mise.toml",
-    ".config/mise/config.toml",
-];
 const READ_A_STATE: [&str; 2] = ["terraform_remote_state", "tfe_outputs"];
-const MISE_FRAGMENTS: &str = ".config/mise/conf.d";
 
 pub struct Root {
     pub module: Arc<Module>,
@@ -44,6 +32,8 @@ pub struct Root {
     pub problems: Vec<Problem>,
     /// What terraform.tfvars and *.auto.tfvars set.
     pub auto_variables: Assignments,
+    /// Of its local modules too.
+    pub resource_types: Arc<BTreeSet<String>>,
     pub reads_remote_state: bool,
     pub evaluates_early: bool,
     pub reads_workspace: bool,
@@ -70,8 +60,10 @@ pub fn analyse(reader: Reader<'_>, folder: &RepoPath, tool: Tool, variables: Opt
     let (wants_variables, names_files) = (reader.wants_variables.get(), reader.names_files.get());
     let [reads_remote_state, evaluates_early, reads_workspace] =
         [shared.reads_remote_state.get(), shared.evaluates_early.get(), shared.reads_workspace.get()];
+    let resource_types = Arc::new(shared.resource_types.take());
     let (reads, problems) = reader.finish();
     Root {
+        resource_types,
         module,
         reads,
         problems,
@@ -130,41 +122,12 @@ pub fn var_file(reader: &Reader<'_>, file: &RepoPath) -> Assignments {
         .collect()
 }
 
-/// Whether `folder` itself may hold a file that `version_files` counts.
-pub fn may_pin_version(tree: &Tree, folder: &RepoPath) -> bool {
-    let pins = |file: &RepoPath| file.name().contains("-version") || file.name().ends_with("mise.toml");
-    tree.resolve(folder).path.as_ref() != Some(folder)
-        || tree.inside(folder).any(pins)
-        || ["mise", ".mise", ".config"].iter().any(|name| tree.under(&folder.child(name)).next().is_some())
-}
-
-/// Counts the files from which version managers would pick the tool in `folder`.
-pub fn version_files(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) {
-    let nearest = |name: &'static str| {
-        folder.ancestors().map(move |above| above.child(name)).filter(|file| reader.tree.file(file).is_some())
-    };
-    let own = [".terraform-version", ".opentofu-version"]
-        .into_iter()
-        .chain((tool == Tool::Terragrunt).then_some(".terragrunt-version"));
-    own.filter_map(|name| nearest(name).next()).for_each(|file| drop(reader.content(&file)));
-    let fragments = folder
-        .ancestors()
-        .flat_map(|above| reader.tree.inside(&above.child(MISE_FRAGMENTS)).cloned().collect::<Vec<_>>());
-    for file in SHARED_VERSION_FILES.into_iter().flat_map(nearest).chain(fragments) {
-        // These files pin other tools too, so only the lines about this tool count.
-        let text = reader.tree.text(&file).unwrap_or_default();
-        let pins = |line: &&str| line.contains("terraform") || line.contains("tofu") || line.contains(tool.program());
-        let lines: Vec<&str> =
-            text.lines().map(|line| line.split('#').next().unwrap_or(line).trim()).filter(pins).collect();
-        reader.note(&file, Relevance::Meaning, || (!lines.is_empty()).then(|| Digest::of(lines.join("\n"))));
-    }
-}
-
 struct Shared<'a> {
     reader: &'a Reader<'a>,
     root: &'a RepoPath,
     tool: Tool,
     workspace: Partial,
+    resource_types: RefCell<BTreeSet<String>>,
     reads_remote_state: Cell<bool>,
     evaluates_early: Cell<bool>,
     reads_workspace: Cell<bool>,
@@ -175,7 +138,17 @@ struct Shared<'a> {
 impl<'a> Shared<'a> {
     fn new(reader: &'a Reader<'a>, root: &'a RepoPath, tool: Tool) -> Self {
         let (workspace, reads_remote_state, evaluates_early, reads_workspace, remote_states) = Default::default();
-        Self { reader, root, tool, workspace, reads_remote_state, evaluates_early, reads_workspace, remote_states }
+        Self {
+            reader,
+            root,
+            tool,
+            workspace,
+            resource_types: RefCell::default(),
+            reads_remote_state,
+            evaluates_early,
+            reads_workspace,
+            remote_states,
+        }
     }
 }
 
@@ -228,6 +201,9 @@ impl<'a> Instance<'a> {
         self.shared.evaluates_early.update(|already| already || self.module.evaluates_early);
         let mut outputs = Fields::new();
         for block in &self.module.blocks {
+            if block.kind == "resource" {
+                self.shared.resource_types.borrow_mut().insert(block.label().to_owned());
+            }
             match (block.kind.as_str(), block.label()) {
                 ("locals", _) => {}
                 ("module", name) => drop(self.called(name)),

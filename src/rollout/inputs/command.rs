@@ -58,19 +58,31 @@ impl ToolCommand {
         ["apply", "destroy"].contains(&self.name().as_str())
     }
 
-    /// The name of the file in which it saves a plan.
+    /// The file in which it saves a plan, as typed. The tool takes the last `-out`.
     pub fn saved_plan(&self) -> Option<&str> {
-        let mut rest = self.arguments.iter().skip_while(|word| !word.trim_start_matches('-').starts_with("out"));
-        let flag = rest.next().filter(|_| self.name() == "plan")?;
-        flag.split_once('=').map(|(_, file)| file).or(rest.next().map(String::as_str))?.rsplit('/').next()
+        let mut file = None;
+        let mut words = self.arguments.iter().map(String::as_str);
+        while let Some(word) = words.next() {
+            match word.split_once('=') {
+                Some(("-out" | "--out", value)) => file = Some(value),
+                None if word == "-out" || word == "--out" => file = words.next(),
+                _ => {}
+            }
+        }
+        file.filter(|_| self.name() == "plan")
+    }
+
+    /// The saved plan that it applies, as typed.
+    pub fn applied_plan(&self) -> Option<&str> {
+        let wants_a_value = |word: &str| word.starts_with('-') && TAKE_A_VALUE.contains(&word.trim_start_matches('-'));
+        let is_a_file = |[before, word]: &&[String; 2]| !word.starts_with('-') && !wants_a_value(before);
+        let [_, file] = self.arguments.array_windows().find(is_a_file)?;
+        (self.name() == "apply").then_some(file)
     }
 
     /// A saved plan has its variables in it.
     pub fn takes_variables(&self) -> bool {
-        let wants_a_value = |word: &str| word.starts_with('-') && TAKE_A_VALUE.contains(&word.trim_start_matches('-'));
-        let is_a_file = |[before, word]: &[String; 2]| !word.starts_with('-') && !wants_a_value(before);
-        let has_a_saved_plan = self.name() == "apply" && self.arguments.array_windows().any(is_a_file);
-        TAKE_VARIABLES.contains(&self.name().as_str()) && !has_a_saved_plan
+        TAKE_VARIABLES.contains(&self.name().as_str()) && self.applied_plan().is_none()
     }
 }
 
@@ -90,6 +102,14 @@ mod tests {
         for line in ["state mv a.b a.c", "output -raw x", "apply saved", "apply -no-color saved"] {
             assert!(!command(line).takes_variables(), "{line}");
         }
+    }
+
+    #[test]
+    fn only_the_flag_out_names_a_saved_plan() {
+        for line in ["plan -var output=a -out=p", "plan -out q --out p", "plan -out=p -var out=a"] {
+            assert_eq!(command(line).saved_plan(), Some("p"), "{line}");
+        }
+        assert_eq!(command("plan -var out=a").saved_plan(), None);
     }
 
     #[test]

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value as Json;
+
 use super::identity::Identity;
 use crate::{
     model::outcome::Diagnostic,
     repo::{
         config::{OURS_TO_SET, Wave},
         fleet::unit::Unit,
-        hcl::partial::Partial,
+        hcl::partial::{HOLE, Partial},
     },
 };
 
@@ -155,6 +157,44 @@ impl Environment {
             |(name, _)| format!("{name} is ignored, as `credentials` gives an identity; a wave's `secrets` may set it");
         self.warnings.extend(dropped.map(warn));
     }
+}
+
+/// The variables that `given` sets, that the unit's Terragrunt `inputs` may set too, and that the config does not expect.
+pub fn may_outrank_inputs<'a>(
+    given: &'a BTreeMap<String, String>,
+    unit: &Unit,
+    wave: Option<&Wave>,
+) -> Vec<(&'a str, &'a str)> {
+    let Some(settings) = &unit.code.terragrunt else { return Vec::new() };
+    let has_unseen_inputs = settings.inputs.keys().any(|name| name.contains(HOLE))
+        || unit.generated_in.is_some() && unit.code.module.is_none();
+    let is_expected = |name: &str| {
+        let of_wave = |wave: &Wave| {
+            let secrets = wave.secret_variables().filter_map(|variable| variable.strip_prefix("TF_VAR_"));
+            wave.tf_vars().chain(secrets).any(|variable| variable == name)
+        };
+        unit.config.lists_as_external(name)
+            || unit.config.tokens.iter().any(|(token, _)| token == name)
+            || wave.is_some_and(of_wave)
+    };
+    let variables = given.iter().filter_map(|(name, value)| Some((name.strip_prefix("TF_VAR_")?, value.as_str())));
+    variables
+        .filter(|(name, _)| (has_unseen_inputs || settings.inputs.contains_key(*name)) && !is_expected(name))
+        .collect()
+}
+
+/// `inputs` are as Terragrunt renders them. One that is the variable itself, through `get_env`, loses nothing.
+pub fn ensure_inputs_win(stray: &[(&str, &str)], inputs: &Json) -> Result<(), Diagnostic> {
+    for (name, text) in stray {
+        let Some(input) = inputs.get(name) else { continue };
+        if input != text && serde_json::from_str::<Json>(text).ok().as_ref() != Some(input) {
+            return Err(Diagnostic::new(
+                format!("TF_VAR_{name} is set, and would outrank the value in `inputs`"),
+                format!("fix: unset it; or if it is meant to win, list `{name}` in `external_vars`"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Whether the config leaves this variable to the environment.

@@ -2,6 +2,7 @@
 
 pub mod command;
 pub mod environment;
+pub mod fed;
 pub mod identity;
 pub mod resources;
 pub mod shown;

@@ -17,7 +17,7 @@ use crate::{
             Change, Selected, Selection, add_downstream,
             edits::{Edits, Fact},
         },
-        fleet::{Fleet, unit::Unit},
+        fleet::{Fleet, unit::Unit, wave_places::WavePlace},
     },
 };
 
@@ -33,6 +33,8 @@ pub struct SeenCommit {
     /// The commits before it that could not be loaded, or that were too many. Their changes count as its own.
     pub skipped: Vec<CommitId>,
     pub seen_at: Moment,
+    /// Of the text of its fleetrun.yaml.
+    pub config: Option<Digest>,
     /// In Actions, the login that merged or pushed it.
     pub pushed_by: Option<String>,
     /// What it took away. A later commit that brings any of this back undoes it.
@@ -143,13 +145,34 @@ impl Ledger {
             let earlier_apply = record.undo.iter().rfind(|undo| is_direct && Some(undo.before) == fingerprint);
             reverted.extend(own.first().copied().into_iter().chain(earlier_apply.map(|undo| undo.since)));
             undone.extend(own);
-            record.last_wave.take_if(|_| unit.is_some());
+            if unit.is_some() {
+                record.last_wave = None;
+                record.last_freeze = None;
+            }
         }
+        self.note_config(new.fleet);
         for seen in &mut self.commits {
             if seen.sequence == sequence {
                 seen.reverts_since = reverted.first().copied().or(seen.reverts_since);
             } else if undone.contains(&seen.sequence) {
                 seen.undone_by = Some(sequence);
+            }
+        }
+    }
+
+    /// Whether fleetrun.yaml may differ between the head and `fleet`.
+    pub fn has_another_config_than(&self, fleet: &Fleet) -> bool {
+        self.head().is_some_and(|head| head.config != Some(Digest::of(&fleet.config.at.source.text)))
+    }
+
+    /// A unit that has its guards back needs no consent.
+    fn note_config(&mut self, fleet: &Fleet) {
+        if let Some(head) = self.commits.last_mut() {
+            head.config = Some(Digest::of(&fleet.config.at.source.text));
+        }
+        for (id, record) in self.units.iter_mut().filter(|(_, record)| record.left_place.is_some()) {
+            if let Some(position) = fleet.units.get(id).and_then(|unit| unit.wave) {
+                record.left_place.take_if(|place| !WavePlace::is_weaker_at(place, &fleet.config, position));
             }
         }
     }

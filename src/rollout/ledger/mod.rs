@@ -32,7 +32,8 @@ use crate::{
     },
     repo::{
         affected::{Change, Selection},
-        fleet::Fleet,
+        config::freeze::Freeze,
+        fleet::{Fleet, wave_places::WavePlace},
     },
 };
 
@@ -68,6 +69,10 @@ pub enum LedgerEvent<'a> {
     Pushed(&'a CommitId, &'a str),
     /// The wave that a removed unit was in.
     LastWave(&'a UnitId, &'a str),
+    /// The freeze that was deleted along with a removed unit.
+    LastFreeze(&'a UnitId, &'a Freeze),
+    /// An edit of `waves` has moved the unit from this place, past a bake or an approval.
+    LeftPlace(&'a UnitId, &'a WavePlace),
     /// These units are to be applied, even if they are current.
     Requested(&'a Selection),
     /// Comes before each `reconcile`. It drops what needs no more work. `requested` are the units that the run names.
@@ -164,6 +169,16 @@ impl Ledger {
             }
             LedgerEvent::LastWave(id, wave) => {
                 self.units.get_mut(id).into_iter().for_each(|record| record.last_wave = Some(wave.to_owned()));
+            }
+            LedgerEvent::LastFreeze(id, freeze) => {
+                if let Some(record) = self.units.get_mut(id) {
+                    record.last_freeze = Some(freeze.clone());
+                }
+            }
+            LedgerEvent::LeftPlace(id, place) => {
+                if let Some(record) = self.units.get_mut(id) {
+                    record.left_place.get_or_insert_with(|| place.clone());
+                }
             }
             LedgerEvent::Requested(units) => self.note_request(units),
             LedgerEvent::Step { head, requested } => self.prune(head, requested, now),

@@ -1,6 +1,6 @@
 //! One unit's record, and what the events of its applies make of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     model::{
@@ -12,6 +12,7 @@ use crate::{
         time::Moment,
     },
     plan::review::ReviewedChange,
+    repo::{config::freeze::Freeze, fleet::wave_places::WavePlace},
     rollout::{
         applied::Applied,
         result::{Event, HeldPlan, UnitResult},
@@ -34,12 +35,18 @@ pub struct Record {
     pub failure: Option<Failure>,
     /// Why it is unfinished, if that is on purpose.
     pub left_due: Option<LeftDue>,
+    /// Those of `unfinished` that are commands of `exec`, until an apply begins.
+    pub execs: BTreeSet<AssignmentId>,
     pub state: StateRecord,
     /// Of the commits that are still being rolled out, those that change it, oldest first.
     pub changes: Vec<UnitChange>,
     pub last_end: Option<End>,
     /// For a unit that is removed, the wave that it was in.
     pub last_wave: Option<String>,
+    /// For a unit that is removed, the freeze that was deleted along with it.
+    pub last_freeze: Option<Freeze>,
+    /// The place that an edit of `waves` took it from, past a bake or an approval. Its next change needs consent.
+    pub left_place: Option<WavePlace>,
     /// Only in Actions: how to take back each of its last applies, oldest first.
     pub undo: Vec<Undo>,
     /// Only in Actions: a hash of each GitHub variable as it was last published.
@@ -183,6 +190,11 @@ impl Record {
         !self.unfinished.is_empty() || self.applied.is_some()
     }
 
+    /// Whether a command of `exec` may have changed its state, and no apply has begun since.
+    pub fn is_changed_by_hand(&self) -> bool {
+        !self.execs.is_empty() || self.left_due == Some(LeftDue::ByExec)
+    }
+
     /// The commit whose config made what exists.
     pub fn last_commit(&self) -> Option<&CommitId> {
         self.applied.as_ref().and_then(|applied| applied.commit.as_ref()).or(self.attempted.as_ref())
@@ -219,7 +231,14 @@ impl Record {
                 self.unfinished.insert(attempt.assignment, attempt.sequence);
                 self.attempted = commit.cloned().or(self.attempted.take());
             }
-            Event::NotStarted => self.unfinished.retain(|own, _| *own != attempt.assignment),
+            Event::ExecStarted(commit) => {
+                self.note(Event::Started(commit), attempt, now);
+                self.execs.insert(attempt.assignment);
+            }
+            Event::NotStarted => {
+                self.unfinished.remove(&attempt.assignment);
+                self.execs.remove(&attempt.assignment);
+            }
             Event::ChangedByExec => {
                 self.unfinished.insert(attempt.assignment, attempt.sequence);
                 self.left_due = Some(LeftDue::ByExec);
@@ -249,6 +268,10 @@ impl Record {
     fn note_end(&mut self, result: &UnitResult, attempt: Attempt, now: Moment) {
         let ending = Ending::of(result);
         self.note_undo(result, attempt);
+        // An apply of all of it has passed its review, so what that leaves half done is no longer a change by hand.
+        if result.undo.is_some() && ending == Some(Ending::Failed) {
+            self.execs.retain(|exec| *exec > attempt.assignment);
+        }
         match ending {
             Some(Ending::Done) => self.finish(result, attempt, now),
             Some(Ending::Failed | Ending::Held) => self.note_failure(result, attempt, now),
@@ -309,6 +332,10 @@ impl Record {
         (self.applied, self.failure) = (result.applied.clone(), None);
         self.applied_sequence = self.applied_sequence.max(attempt.sequence);
         self.unfinished.retain(|later, _| *later > attempt.assignment);
+        self.execs.retain(|later| *later > attempt.assignment);
+        if has_changed {
+            self.left_place = None;
+        }
         if self.unfinished.is_empty() {
             (self.attempted, self.left_due) = (None, None);
         }

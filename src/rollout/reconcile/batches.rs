@@ -14,14 +14,14 @@ use super::{
 };
 use crate::{
     model::time::Moment,
-    repo::config::{Batch, Promotion},
+    repo::config::{Batch, FAILURES_WITHOUT_SUCCESS, Promotion},
     rollout::{ledger::UnitChange, queue::cluster_or_stack},
 };
 
 pub struct Batches<'a> {
     candidates: &'a Candidates<'a>,
     wave: usize,
-    /// By `keys`. Empty if the wave has neither batches nor a budget.
+    /// By `keys`. Empty if nothing can be stopped or held back by them.
     tallies: Vec<Tally>,
     /// For each commit's slot, that of the first commit that was seen together with it.
     arrivals: Vec<usize>,
@@ -41,6 +41,7 @@ struct Tally {
     /// When each of those was done.
     finished: Vec<Moment>,
     failed: usize,
+    succeeded: usize,
     /// Those whose plans were empty. They prove nothing, so they take no place.
     empty: usize,
     free_places: usize,
@@ -95,7 +96,14 @@ impl<'a> Batches<'a> {
         let (tallies, places, failed) = Default::default();
         let mut batches = Self { candidates, wave, tallies, arrivals, places, failed, is_wave_stopped: false };
         let Request { batching, shared_batch, .. } = candidates.request;
-        if settings.max_failures.is_none() || batching == Batching::LeftToTheJob || shared_batch.is_some() {
+        let needs_tallies = match settings.max_failures {
+            Some(_) => batching == Batching::OneAtATime && shared_batch.is_none(),
+            None => {
+                let failed = own.iter().filter(|position| candidates.all[**position].record.failure.is_some());
+                batching == Batching::OneAtATime && failed.count() >= FAILURES_WITHOUT_SUCCESS
+            }
+        };
+        if !needs_tallies {
             return batches;
         }
         batches.tallies = vec![Tally::default(); 4 * batches.arrivals.len()];
@@ -109,8 +117,9 @@ impl<'a> Batches<'a> {
         let failed = in_scope.filter(|own| own.open(false).any(|change| change.has_failed)).map(member).unique();
         let failed = failed.filter_map(|name| batches.failed.get(name)).collect_vec();
         batches.is_wave_stopped = candidates.head.config.promotion == Promotion::InOrder
-            && (Some(failed.len()) > settings.max_failures
-                || failed.into_iter().flatten().any(|key| batches.tallies[*key].is_stopped));
+            && settings.max_failures.is_some_and(|most| {
+                failed.len() > most || failed.into_iter().flatten().any(|key| batches.tallies[*key].is_stopped)
+            });
         batches
     }
 
@@ -165,6 +174,7 @@ impl<'a> Batches<'a> {
                 continue;
             }
             tally.touched += 1;
+            tally.succeeded += usize::from(failed_at.is_none() && changed_at.is_some() && !has_more_to_do);
             tally.finished.extend(failed_at.or(changed_at.filter(|_| !has_more_to_do && !is_under_way)));
             self.places.entry(name).or_default().insert(key);
         }
@@ -190,7 +200,10 @@ impl<'a> Batches<'a> {
         }
         tally.free_places = allowed.saturating_sub(tally.touched);
         tally.is_first_batch = ends.first().is_some_and(|end| tally.finished.len().saturating_sub(tally.failed) < *end);
-        tally.is_stopped = tally.failed > 0 && tally.is_first_batch || Some(tally.failed) > settings.max_failures;
+        tally.is_stopped = match settings.max_failures {
+            Some(most) => tally.failed > 0 && tally.is_first_batch || tally.failed > most,
+            None => tally.failed >= FAILURES_WITHOUT_SUCCESS && tally.succeeded == 0,
+        };
         tally.may_search = tally.free_places > 0 && tally.empty > 0 && tally.empty >= tally.touched;
     }
 

@@ -108,12 +108,12 @@ impl<'a> Candidates<'a> {
         let name = &self.head.config.waves[wave].name;
         let freeze = |fleet: &Fleet| match fleet.units.get(id) {
             Some(unit) => fleet.freeze(unit, self.now),
-            None => {
-                let freeze = fleet.config.wave_named(name)?.freeze.clone();
-                Some(("wave", freeze.filter(|freeze| freeze.holds_at(self.now))?))
-            }
+            None => fleet.freeze_of_removed(id, name, self.now),
         };
-        let frozen = freeze(self.head).or_else(|| freeze(self.request.newer?));
+        let from_before = self.ledger.get(id).and_then(|record| record.last_freeze.clone());
+        let from_before = from_before.filter(|freeze| unit.is_none() && freeze.holds_at(self.now));
+        let frozen =
+            freeze(self.head).or_else(|| freeze(self.request.newer?)).or(from_before.map(|freeze| ("removal", freeze)));
         frozen
             .map(|(on, freeze)| Wait::Frozen(on, freeze))
             .or(unit.filter(|unit| unit.is_excluded()).map(|_| Wait::Excluded))

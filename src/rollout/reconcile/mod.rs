@@ -87,7 +87,7 @@ pub struct Offer {
 /// What a worker must keep to within one batch.
 #[derive(Clone, Default, PartialEq)]
 pub struct BatchLimits {
-    /// Once more clusters than this have failed, no further unit starts. `None` lets all run.
+    /// Once more clusters than this have failed, no further unit starts. With `None`, see `FailureCount`.
     pub max_failures: Option<usize>,
     /// These have no place in the batch. They are recorded if their plans are empty, and are otherwise left.
     pub only_if_empty: BTreeSet<UnitId>,
@@ -166,9 +166,13 @@ pub fn veto(head: &Fleet, ledger: &Ledger, id: &UnitId, sequence: Sequence, now:
 }
 
 /// The same, by a config that is newer than the run's.
-pub fn veto_of_newer(newer: &Fleet, head: &Fleet, id: &UnitId, now: Moment) -> Option<Wait> {
+pub fn veto_of_newer(newer: &Fleet, head: &Fleet, id: &UnitId, wave: &str, now: Moment) -> Option<Wait> {
     let fingerprint = |fleet: &Fleet| fleet.units.get(id).map(|unit| unit.fingerprint);
-    let frozen =
-        newer.units.get(id).and_then(|unit| newer.freeze(unit, now)).map(|(on, freeze)| Wait::Frozen(on, freeze));
-    frozen.or((fingerprint(newer) != fingerprint(head)).then_some(Wait::ConfigChanged))
+    let freeze = match newer.units.get(id) {
+        Some(unit) => newer.freeze(unit, now),
+        None => newer.freeze_of_removed(id, wave, now),
+    };
+    freeze
+        .map(|(on, freeze)| Wait::Frozen(on, freeze))
+        .or((fingerprint(newer) != fingerprint(head)).then_some(Wait::ConfigChanged))
 }

@@ -10,7 +10,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
-    /// With what is frozen: `cluster`, `stack` or `wave`.
+    /// With what is frozen: `cluster`, `stack`, `wave`, or the `removal` of a unit whose freeze was deleted with it.
     Frozen(&'static str, Freeze),
     Excluded,
     Manual,
@@ -117,7 +117,13 @@ impl fmt::Display for Wait {
             Self::Frozen(on, Freeze { until, reason }) => {
                 write!(f, "its {on} is frozen")?;
                 until.iter().try_for_each(|until| write!(f, " until {until}"))?;
-                reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+                reason.iter().try_for_each(|reason| write!(f, ": {reason}"))?;
+                if *on == "removal" {
+                    f.write_str(
+                        "; it was frozen when it was removed, so restore it, end the freeze, and then remove it",
+                    )?;
+                }
+                Ok(())
             }
             Self::Excluded => Cause::Excluded.fmt(f),
             Self::Manual => Cause::Manual.fmt(f),

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     model::{
         cause::Cause,
+        digest::Digest,
         hash_key::HashKey,
         id::{AssignmentId, CommitId, Sequence, UnitId},
         outcome::{Diagnostic, Outcome, Status, Stop},
@@ -87,6 +88,8 @@ pub fn plan(old: Option<Live>, new: Live) -> PlannedChanges {
         reason: None,
         values,
         replaced: None,
+        before: Digest::of(format!("{:?}", old.map(flat))),
+        awaited: vec!["input".to_owned()],
     };
     PlannedChanges([change].into_iter().filter(|change| !change.values.is_empty()).collect())
 }

@@ -154,6 +154,23 @@ impl Repository {
         std::iter::successors(Some(commit.clone()), |commit| self.parents(commit).ok()?.into_iter().next())
     }
 
+    /// Whether the commit has a file or a folder at each of `paths`, or a link or a submodule on the way to it.
+    pub fn has_all(&self, commit: &CommitId, paths: &[&RepoPath]) -> Result<bool> {
+        let git = self.history()?;
+        let top = git.find_commit(object_id(commit)?)?.tree()?;
+        for path in paths {
+            let mut folder = top.clone();
+            for part in path.parts() {
+                let Some(entry) = folder.find_entry(part) else { return Ok(false) };
+                if !entry.mode().is_tree() {
+                    break;
+                }
+                folder = git.find_tree(entry.object_id())?;
+            }
+        }
+        Ok(true)
+    }
+
     pub fn descends(&self, commit: &CommitId, from: &CommitId) -> bool {
         self.merge_base(from, commit).is_ok_and(|common| common == *from)
     }

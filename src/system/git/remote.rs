@@ -29,7 +29,7 @@ pub struct Remote {
 /// How much history to fetch.
 #[derive(Clone, Copy)]
 pub enum Depth {
-    CommitOnly,
+    Commits(usize),
     Whole,
 }
 
@@ -64,10 +64,10 @@ impl Remote {
 
     pub fn fetch(&self, commits: &[&CommitId], depth: Depth) -> Result<()> {
         let depth = match depth {
-            Depth::CommitOnly => "--depth=1",
-            Depth::Whole => "--depth=2147483647",
+            Depth::Commits(number) => format!("--depth={number}"),
+            Depth::Whole => format!("--depth={}", i32::MAX),
         };
-        let mut arguments = vec!["fetch", "--quiet", "--no-tags", depth, "--end-of-options", "origin"];
+        let mut arguments = vec!["fetch", "--quiet", "--no-tags", &depth, "--end-of-options", "origin"];
         arguments.extend(commits.iter().map(|commit| commit.as_str()));
         self.git(&self.top, &arguments, b"").map(drop).map_err(|error| {
             anyhow::anyhow!("cannot fetch a commit: {error}\n  fix: set `fetch-depth: 0` on actions/checkout")

@@ -43,7 +43,7 @@ pub async fn verify<'a>(api: &Api, wave: &'a Wave) -> Result<Vec<(&'a String, En
             )
         })?;
         ensure!(
-            environment.has_reviewers() || !wave.approval || wave.approved_in() != Some(name),
+            environment.has_reviewers() || wave.needs_reviewers_in() != Some(name),
             "wave {} needs approval, and the environment `{name}` has no required reviewers\n  fix: add some under Settings, Environments",
             wave.name
         );

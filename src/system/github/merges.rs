@@ -90,6 +90,22 @@ pub enum Found {
     Unreviewed(Option<PullNumber>),
 }
 
+impl Found {
+    pub fn pull(&self) -> Option<PullNumber> {
+        match self {
+            Self::Reviewed(merge) => Some(merge.number),
+            Self::Unreviewed(number) => *number,
+        }
+    }
+}
+
+/// A list of pull requests leaves this out.
+pub async fn merged_by(api: &Api, number: PullNumber) -> Result<Option<String>> {
+    let pull: serde_json::Value =
+        api.get(&format!("/repos/{}/pulls/{number}", api.repository)).await.context(NO_ACCESS)?;
+    Ok(pull["merged_by"]["login"].as_str().map(str::to_owned))
+}
+
 impl Pull {
     fn has_destroy_label(&self) -> bool {
         self.labels.iter().any(|label| label.name.eq_ignore_ascii_case(DESTROY_LABEL))

@@ -1,6 +1,6 @@
 //! Runs a person's own command in a unit's session, with their terminal.
 
-use std::{ffi::OsString, process::Stdio};
+use std::{ffi::OsString, fs, path::PathBuf, process::Stdio};
 
 use itertools::Itertools;
 
@@ -8,9 +8,34 @@ use super::{
     UNATTENDED, process,
     session::{Errors, Session, cannot_run, failed, no_workdir},
 };
-use crate::{repo::fleet::backend::StateAddress, rollout::inputs::command::ToolCommand};
+use crate::{
+    model::{digest::Digest, outcome::Diagnostic},
+    repo::fleet::backend::StateAddress,
+    rollout::inputs::command::ToolCommand,
+    system::workdir::storage,
+};
 
 impl Session<'_> {
+    /// A saved plan names its own backend, so it would change that state whichever unit applies it.
+    pub fn ensure_the_plan_is_its_own(&self, given: &ToolCommand) -> Result<(), Diagnostic> {
+        let Some(file) = given.applied_plan() else { return Ok(()) };
+        if self.note_of_plan(file).is_some_and(|note| !note.exists()) {
+            return Err(Diagnostic::new(
+                format!("{file} is no plan that `fleetrun exec` has saved for this unit"),
+                "fix: name the unit that it was made for, or save a new one with `fleetrun exec UNIT -- plan -out=FILE`",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The file whose presence says that the plan in `file` was saved for this unit. `None` if there is no such plan, or
+    /// if it is in Terragrunt's cache, which is the unit's own.
+    fn note_of_plan(&self, file: &str) -> Option<PathBuf> {
+        let content = fs::read(self.folder.join(file)).ok()?;
+        let notes = self.tools.workdirs.storage.of("saved-plans", &storage::folder_name(&self.id));
+        Some(notes.join(Digest::of(content).short()))
+    }
+
     /// Returns the exit status.
     pub async fn exec(&self, given: &ToolCommand, address: &StateAddress) -> Result<u8, Errors> {
         let mut arguments = given.arguments.iter().map(OsString::from).collect_vec();
@@ -35,9 +60,14 @@ impl Session<'_> {
         let before = self.workdir.written().map_err(no_workdir)?;
         let status = process::run_attached(command).await.map_err(|error| cannot_run(&program, error))?;
         self.save_states(&before)?;
+        if let Some(note) = given.saved_plan().and_then(|file| self.note_of_plan(file)) {
+            let write = || note.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&note, ""));
+            write().map_err(failed("cannot note whose plan this is"))?;
+        }
+        let plan_name = given.saved_plan().and_then(|file| file.rsplit('/').next());
         let kept = match given.changes_resources() {
             true => self.workdir.keep_files_since(&before),
-            false => self.workdir.deliver_since(&before, given.saved_plan()),
+            false => self.workdir.deliver_since(&before, plan_name),
         };
         kept.map(|()| status).map_err(failed("cannot keep the files that the command wrote"))
     }

@@ -73,6 +73,22 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
+    /// A session for the hooks of a unit that runs from another commit than `tools` has. It gets the files that the
+    /// applies of `writers` wrote.
+    pub async fn beside(tools: &'a Tools, unit: &Unit, writers: &[&UnitId], launch: Launch) -> Result<Self, Errors> {
+        let name = UnitId::new(format!("beside {}", unit.id));
+        let workdir = tools.workdirs.open(&name, &tools.home, &[], writers).await.map_err(no_workdir)?;
+        // The newest commit may lack the root.
+        fs::create_dir_all(workdir.top().join(unit.root.as_str())).map_err(no_workdir)?;
+        Self::new(tools, workdir, &unit.id, &unit.root, [unit.tool, unit.named_tool()], launch).await
+    }
+
+    /// For a session that is `beside` this one: its hooks find the unit's initialised root in `FLEETRUN_ROOT`.
+    pub fn lend_root_to(&self, other: &mut Session<'_>) {
+        other.folder.clone_from(&self.folder);
+        other.env.extend(self.env.get_key_value("TF_WORKSPACE").map(|(name, value)| (name.clone(), value.clone())));
+    }
+
     /// A session for reading the outputs of a Terragrunt dependency, as a unit in `workspace` would see them.
     pub async fn of_dependency(
         tools: &'a Tools,

@@ -80,10 +80,13 @@ pub fn is_cut_short(stdout: &str) -> bool {
     stdout.contains("\"type\":\"version\"") && !last_try(stdout).any(is_summary)
 }
 
-/// The configs for whose outputs Terragrunt says that it used mocks.
-pub fn mocked_configs(stderr: &str) -> impl Iterator<Item = &str> {
+/// The configs for whose outputs Terragrunt says that it used mocks, each with the config that asked for them.
+pub fn mocked_configs(stderr: &str) -> impl Iterator<Item = (&str, &str)> {
     let warnings = stderr.lines().filter(|line| line.contains("but mock outputs provided"));
-    warnings.filter_map(|line| Some(line.split_once("Config ")?.1.split_once(" is a dependency of ")?.0))
+    warnings.filter_map(|line| {
+        let (mocked, rest) = line.split_once("Config ")?.1.split_once(" is a dependency of ")?;
+        Some((mocked, rest.split_once(" that has no outputs").map_or("", |(asker, _)| asker)))
+    })
 }
 
 /// Whether the stream is that of OpenTofu 1.11 or later.

@@ -1,6 +1,7 @@
 //! Runs OpenTofu, Terraform and Terragrunt. What to run is decided elsewhere.
 
 mod cached;
+mod code;
 mod empty_plan;
 mod exec;
 pub mod hooks;
@@ -10,7 +11,9 @@ mod modules;
 mod pipes;
 pub mod process;
 pub mod relay;
+mod remote_state;
 pub mod session;
+mod setup_action;
 mod state;
 mod terragrunt;
 mod transcript;
@@ -63,6 +66,9 @@ impl Tools {
         let plugins = workdirs.storage.folder.join("plugins");
         let cache = env.entry(PLUGIN_CACHE.into()).or_insert_with(|| plugins.to_string_lossy().into_owned());
         fs::create_dir_all(&cache).with_context(|| format!("cannot create the plugin cache {cache}"))?;
+        if let Some(path) = env.get_mut("PATH") {
+            *path = setup_action::bypassed(path, &workdirs.storage.folder).context("cannot link to the tool")?;
+        }
         env.extend(UNATTENDED.map(|(name, value)| (name.to_owned(), value.to_owned())));
         env.entry("CHECKPOINT_DISABLE".into()).or_insert_with(|| "1".into());
         Ok(Self {

@@ -1,6 +1,7 @@
 //! What `init` leaves in `.terraform`, made once for all the units of a root.
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -38,6 +39,18 @@ fn read_manifest(root: &Path) -> Option<Json> {
 /// Those of the root and of every module that `init` has installed for it.
 pub fn folders(root: &Path) -> Option<Vec<PathBuf>> {
     read_manifest(root)?["Modules"].as_array()?.iter().map(|module| Some(root.join(module["Dir"].as_str()?))).collect()
+}
+
+/// The same by each module's key, with the root's too where it calls no module.
+pub fn folders_by_key(root: &Path) -> BTreeMap<String, PathBuf> {
+    let mut folders = BTreeMap::from([(String::new(), root.to_owned())]);
+    let manifest = read_manifest(root).unwrap_or_default();
+    for module in manifest["Modules"].as_array().into_iter().flatten() {
+        if let Some((key, folder)) = module["Key"].as_str().zip(module["Dir"].as_str()) {
+            folders.insert(key.to_owned(), root.join(folder));
+        }
+    }
+    folders
 }
 
 /// A module outside the repository is reached through a link, which `init` resolves to an absolute path. This makes its

@@ -197,7 +197,9 @@ impl Family {
     fn innermost_tools(&self) -> Vec<u32> {
         let is_tool = |pid: &u32| {
             let process = self.system.process(sysinfo::Pid::from_u32(*pid));
-            process.is_some_and(|process| ["tofu", "terraform"].iter().any(|name| process.name() == *name))
+            process.is_some_and(|process| {
+                ["tofu", "terraform", "tofu-bin", "terraform-bin"].iter().any(|name| process.name() == *name)
+            })
         };
         let tools: Vec<u32> = self.members.iter().copied().filter(is_tool).collect();
         let has_tool_below =

@@ -55,10 +55,16 @@ pub fn variable_flags(plan: &Path) -> PathBuf {
     plan.with_extension("flags")
 }
 
-/// Terragrunt gives those of `extra_arguments` to a plan, and not to its apply.
-fn keep_variable_flags(arguments: &[OsString]) -> Option<()> {
+/// Where it leaves the path of the folder in which Terragrunt has run the plan.
+pub fn working_folder(plan: &Path) -> PathBuf {
+    plan.with_extension("folder")
+}
+
+/// Notes where the plan ran, and its variables: Terragrunt gives those of `extra_arguments` to a plan, and not to its apply.
+fn keep_circumstances(arguments: &[OsString]) -> Option<()> {
     let words: Vec<&str> = arguments.iter().filter_map(|word| word.to_str()).collect();
     let plan = words.iter().rev().find_map(|word| word.strip_prefix("-out="))?;
+    fs::write(working_folder(Path::new(plan)), env::current_dir().ok()?.to_str()?).ok()?;
     let is_kept = |(before, word): &(&str, &str)| {
         ["-var", "-var-file"].iter().any(|flag| before == flag || word.split('=').next() == Some(flag))
     };
@@ -175,7 +181,7 @@ impl Relay {
     async fn plan(&self, arguments: &[OsString], to_show: Option<&Path>) -> io::Result<bool> {
         // Terragrunt may try a plan again, and the JSON must never be of another plan than the file.
         to_show.iter().for_each(|plan| fs::remove_file(shown(plan)).unwrap_or_default());
-        keep_variable_flags(arguments);
+        keep_circumstances(arguments);
         let interrupt = Interrupt::listen(None)?;
         let planned = self.call(arguments, &interrupt, pass_on).await?;
         let is_known = |plan| env::var_os(SKIPS_SHOW).is_some() && show_if_empty(&planned.stdout, plan);

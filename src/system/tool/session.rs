@@ -63,7 +63,7 @@ pub struct Session<'a> {
     pub(super) id: UnitId,
     pub(super) tool: Tool,
     /// OpenTofu or Terraform, also where Terragrunt runs it.
-    under: Tool,
+    pub(super) under: Tool,
     pub(super) root: RepoPath,
     /// The root in the working folder.
     pub(super) folder: PathBuf,
@@ -90,6 +90,8 @@ pub struct Session<'a> {
     pub(super) relay: Vec<(&'static str, OsString)>,
     /// The folders whose outputs Terragrunt gives this unit.
     pub(super) dependencies: Vec<RepoPath>,
+    /// The folders of its dependencies whose outputs it is known not to use.
+    pub(super) runs_after: Vec<RepoPath>,
 }
 
 /// What the tool said while it planned.
@@ -155,12 +157,15 @@ impl<'a> Session<'a> {
         let folder = top.join(root.as_str()).canonicalize().map_err(failed(format!("cannot enter {root}")))?;
         let mut env: BTreeMap<String, OsString> = env.into_iter().map(|(name, value)| (name, value.into())).collect();
         let under = if tool == Tool::Terragrunt { under_terragrunt(&env, named) } else { tool };
-        let pinned = tools.pinned([&top, &folder], under, tool_version.as_deref()).await;
-        if let Some(first) =
-            pinned.map_err(|cause| vec![Diagnostic::new("the pinned version is not available", cause)])?
-        {
-            let rest = env.remove("PATH").unwrap_or_default();
-            env.insert("PATH".into(), format!("{}:{}", first.display(), rest.display()).into());
+        let terragrunt = (tool == Tool::Terragrunt).then_some((tool, None));
+        for (tool, in_config) in [(under, tool_version.as_deref())].into_iter().chain(terragrunt) {
+            let pinned = tools.pinned([&top, &folder], tool, in_config).await;
+            if let Some(first) =
+                pinned.map_err(|cause| vec![Diagnostic::new("the pinned version is not available", cause)])?
+            {
+                let rest = env.remove("PATH").unwrap_or_default();
+                env.insert("PATH".into(), format!("{}:{}", first.display(), rest.display()).into());
+            }
         }
         let has_lock_file = folder.join(LOCK_FILE).exists();
         if !has_lock_file {
@@ -189,6 +194,7 @@ impl<'a> Session<'a> {
             owed_init: Mutex::default(),
             relay: Vec::new(),
             dependencies: Vec::new(),
+            runs_after: Vec::new(),
         };
         if tool == Tool::Terragrunt {
             session.install_relay(named);

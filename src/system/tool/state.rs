@@ -1,6 +1,10 @@
 //! Reading and pushing a unit's state.
 
-use std::{ffi::OsString, fs, path::Path};
+use std::{
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use secrecy::ExposeSecret;
 use serde_json::{Value as Json, json};
@@ -14,6 +18,7 @@ use crate::{
         digest::{Digest, Hasher},
         outcome::Diagnostic,
         output::Outputs,
+        path::RepoPath,
         state::{StateSummary, WholeState},
         value::Value,
     },
@@ -48,6 +53,27 @@ impl Session<'_> {
             (noted["backend"]["type"].as_str().filter(|kind| *kind != "local")?, &noted["backend"]["config"]);
         let workspace = self.env.get("TF_WORKSPACE").map_or(&b"default"[..], |name| name.as_encoded_bytes());
         Some(Hasher::default().add(kind).add(settings.to_string()).add(workspace).finish())
+    }
+
+    /// After a plan: the file that holds the state, as it is outside the working folder. `None` for a remote state.
+    pub fn local_state_file(&self) -> Option<PathBuf> {
+        let folder = self.planned_in();
+        let noted = fs::read(folder.join(workdir::BACKEND_FILE)).unwrap_or_default();
+        let backend = serde_json::from_slice::<Json>(&noted).unwrap_or_default()["backend"].take();
+        if self.is_on_a_local_copy || backend["type"].as_str().is_some_and(|kind| kind != "local") {
+            return None;
+        }
+        let setting = |name: &str, default| backend["config"][name].as_str().unwrap_or(default).to_owned();
+        let path = match self.env.get("TF_WORKSPACE").filter(|name| *name != "default") {
+            Some(name) => {
+                Path::new(&setting("workspace_dir", "terraform.tfstate.d")).join(name).join("terraform.tfstate")
+            }
+            None => setting("path", "terraform.tfstate").into(),
+        };
+        let whole = self.workdir.with_real_paths(&folder.join(path).to_string_lossy());
+        let file = Path::new("/").join(RepoPath::default().join(whole.trim_start_matches('/'))?.as_str());
+        // A link may lead to a disk that is kept.
+        file.ancestors().find_map(|above| Some(above.canonicalize().ok()?.join(file.strip_prefix(above).ok()?)))
     }
 
     /// OpenTofu encrypts errored.tfstate as it does any state, and pushes only one that is in clear. So the file is

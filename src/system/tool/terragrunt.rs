@@ -49,6 +49,8 @@ impl Session<'_> {
         }
         let used = settings.dependencies.iter().filter(|dependency| !dependency.outputs.is_nothing());
         self.dependencies = used.filter_map(|dependency| dependency.folder.clone()).collect();
+        let unused = settings.dependencies.iter().filter(|dependency| dependency.outputs.is_nothing());
+        self.runs_after = unused.filter_map(|dependency| dependency.folder.clone()).collect();
         self.workdir.drop_generated_files(&unit.root, settings.generated_files).map_err(no_workdir)
     }
 
@@ -77,13 +79,22 @@ impl Session<'_> {
 
     /// Fails if Terragrunt logs that it used `mock_outputs`, in case fleetrun's own reading of the config missed it.
     pub(super) fn ensure_no_mocks(&self, stderr: &str) -> Result<(), Errors> {
-        let mut folders = messages::mocked_configs(stderr).filter_map(|config| self.unit_at(config));
-        folders.find(|folder| self.depends_on(folder)).map_or(Ok(()), |folder| {
-            Err(vec![Diagnostic::new(
-                format!("Terragrunt found no outputs in {folder}, and used `mock_outputs`"),
-                "fix: apply that unit, and see that this one reads it with the same backend, workspace and environment",
-            )])
-        })
+        for (mocked, asker) in messages::mocked_configs(stderr) {
+            let folder = self.unit_at(mocked);
+            let is_used = folder.as_ref().is_some_and(|folder| self.depends_on(folder));
+            let only_sets_the_order = folder.as_ref().is_some_and(|folder| self.runs_after.contains(folder));
+            // To read a dependency, Terragrunt may evaluate its config, and with that the dependencies further up.
+            let is_for_an_upstream =
+                asker.ends_with("terragrunt.hcl") && self.unit_at(asker).is_some_and(|asker| asker != self.root);
+            if is_used || !(only_sets_the_order || is_for_an_upstream) {
+                let name = folder.map_or(self.workdir.with_real_paths(mocked), |folder| folder.to_string());
+                return Err(vec![Diagnostic::new(
+                    format!("Terragrunt found no outputs in {name}, and used `mock_outputs`"),
+                    "fix: apply that unit, and see that this one reads it with the same backend, workspace and environment",
+                )]);
+            }
+        }
+        Ok(())
     }
 
     /// The unit's `exclude` block, as Terragrunt evaluates it here.
@@ -114,6 +125,11 @@ impl Session<'_> {
     /// The unit's `dependency` blocks by name, with its includes merged in.
     pub async fn dependency_blocks(&self) -> Result<Json, Errors> {
         Ok(self.ask_terragrunt(&["render", "--json"], '{').await?["dependency"].take())
+    }
+
+    /// The unit's `inputs`, with its includes merged in.
+    pub async fn inputs(&self) -> Result<Json, Errors> {
+        Ok(self.ask_terragrunt(&["render", "--json"], '{').await?["inputs"].take())
     }
 
     pub async fn prevents_destroy(&self) -> Result<bool, Errors> {

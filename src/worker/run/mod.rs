@@ -2,6 +2,7 @@
 
 mod confirm;
 mod exclusion;
+mod remote_states;
 mod states;
 mod step;
 mod upstreams;
@@ -12,7 +13,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use tracing::info;
 
-use self::{exclusion::Exclusions, states::States, step::SavedPlan, upstreams::OutputsRead};
+use self::{
+    exclusion::Exclusions, remote_states::RemoteStates, states::States, step::SavedPlan, upstreams::OutputsRead,
+};
 use super::{Listener, Results, access::Access};
 use crate::{
     model::{
@@ -46,6 +49,7 @@ pub struct Run<'a> {
     shared_outputs: BTreeMap<UnitId, OutputNames>,
     states: States,
     outputs: OutputsRead,
+    remote_states: RemoteStates,
     exclusions: Exclusions,
 }
 
@@ -101,6 +105,7 @@ impl<'a> Run<'a> {
             shared_outputs: publishing::shared_outputs(access.worker.fleet),
             states: States::new(assignment.states.clone()),
             outputs: OutputsRead::default(),
+            remote_states: RemoteStates::default(),
             exclusions: Exclusions::new(access.worker.fleet),
         }
     }

@@ -150,8 +150,11 @@ impl Run<'_> {
             // Only its serial shows that it was pushed, which is too little to delete it on.
             fs::rename(&file, file.with_extension("recovered")).ok();
         }
-        let new: Vec<_> =
-            left.into_iter().map(|(unsaved, _)| unsaved).filter(|own| !old.unsaved.contains(own)).collect();
+        let new: Vec<_> = left
+            .into_iter()
+            .map(|(unsaved, _)| unsaved)
+            .filter(|unsaved| old.unsaved.iter().all(|known| known.place != unsaved.place))
+            .collect();
         self.update_state(id, |record| {
             record.unsaved.retain(|own| !is_recovered(own));
             record.unsaved.extend(new.iter().cloned());

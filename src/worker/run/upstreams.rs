@@ -16,7 +16,10 @@ use crate::{
         path::RepoPath,
         value::Value,
     },
-    repo::{fleet::unit::Unit, hcl::terragrunt::Dependency},
+    repo::{
+        fleet::unit::{Link, Unit},
+        hcl::terragrunt::Dependency,
+    },
     rollout::{
         inputs::{terragrunt, variables},
         result::Event,
@@ -60,6 +63,12 @@ impl Run<'_> {
         let mut all = Given::new();
         for need in unit.needs.iter().filter(|need| !need.used.is_nothing()) {
             let given = match (upstreams.get(&need.unit), self.fleet.units.get(&need.unit)) {
+                // Another job hands over no values for a unit that reads the state itself, and some may be secret.
+                (Some(Upstream::Gave(given)), Some(upstream))
+                    if need.link == Link::State && self.assignment.from_other_jobs.contains_key(&need.unit) =>
+                {
+                    UpstreamOutputs { values: self.outputs_in_state(upstream, unit).await?.values, ..given.clone() }
+                }
                 (Some(Upstream::Gave(given)), _) => given.clone(),
                 (_, Some(upstream)) => self.outputs_in_state(upstream, unit).await?,
                 (_, None) => continue,
@@ -82,14 +91,21 @@ impl Run<'_> {
     /// The Terragrunt dependencies whose outputs it uses.
     async fn dependencies_of(&self, unit: &Unit) -> Result<Vec<Dependency>, Errors> {
         let all = unit.code.terragrunt.iter().flat_map(|settings| &settings.dependencies);
-        let used = all.filter(|dependency| !dependency.outputs.is_nothing()).cloned();
+        let used = all.clone().filter(|dependency| !dependency.outputs.is_nothing()).cloned();
         let (open, mut known): (Vec<_>, Vec<_>) = used.partition(|own| !own.is_certain && own.label.is_some());
-        if !open.is_empty() {
+        // Of a unit that comes from a remote catalog, only a stand-in has been read.
+        let is_unseen = unit.generated_in.is_some() && unit.code.module.is_none();
+        if !open.is_empty() || is_unseen {
             let session = self.access.enter(unit, unit).await?;
             let blocks = session.dependency_blocks().await?;
-            let rendered =
-                |own: &Dependency| own.as_rendered(&blocks[own.label.as_ref()?], |path| session.unit_at(path));
-            known.extend(open.iter().unique_by(|own| &own.label).filter_map(rendered));
+            let is_found = |label: &&String| all.clone().any(|dependency| dependency.label.as_ref() == Some(label));
+            let labels = blocks.as_object().into_iter().flat_map(|blocks| blocks.keys());
+            let missed =
+                labels.filter(|label| !is_found(label)).map(|label| Dependency::unread(label, unit.config.at.place()));
+            for dependency in open.into_iter().unique_by(|dependency| dependency.label.clone()).chain(missed) {
+                let block = &blocks[dependency.label.as_deref().unwrap_or_default()];
+                known.extend(dependency.as_rendered(block, |path| session.unit_at(path)));
+            }
         }
         Ok(known)
     }
@@ -111,8 +127,7 @@ impl Run<'_> {
             return terragrunt::ensure_not_mocked(dependency, name, Some(&outputs));
         };
         terragrunt::ensure_not_mocked(dependency, upstream.id.clone(), Some(&given.values))?;
-        // Another job says only which outputs there are, so there is nothing to compare.
-        if shares_workspace(upstream) || self.assignment.from_other_jobs.contains_key(&upstream.id) {
+        if shares_workspace(upstream) {
             return Ok(());
         }
         let seen = self.as_terragrunt_reads(unit, folder, workspace).await?;
@@ -152,7 +167,8 @@ impl Run<'_> {
             add_null_outputs(&mut outputs, upstream, &session).await?;
             // Only the run that applied it knew its variables, and so which outputs hold secrets.
             for (name, output) in &mut outputs {
-                output.sensitive |= applied.is_some_and(|applied| applied.secret_outputs.contains(name));
+                output.sensitive |=
+                    self.assignment.secret_outputs.get(&upstream.id).is_some_and(|names| names.contains(name));
             }
             Ok(outputs)
         };

@@ -1,7 +1,5 @@
 //! Visits every unit once, after those that it needs.
 
-use std::collections::BTreeSet;
-
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tracing::{debug, info};
 
@@ -15,13 +13,7 @@ use crate::{
         outcome::{Status, Stop},
     },
     repo::fleet::unit::{Need, Unit},
-    rollout::{
-        queue::{Queue, member},
-        result,
-        result::Event,
-        upstream,
-        upstream::Upstreams,
-    },
+    rollout::{failures::FailureCount, queue::Queue, result, result::Event, upstream, upstream::Upstreams},
     system::progress::ProgressDisplay,
     worker::UnitId,
 };
@@ -34,8 +26,11 @@ impl<'a> Run<'a> {
             |id: &&UnitId| fleet.units.contains_key(id) && !earlier.get(id).is_some_and(|visit| visit.is_final);
         let display = &ProgressDisplay::new(self.assignment.units.keys().filter(is_open).count());
         let mut queue = Queue::new(fleet, worker.jobs, pass.applies().then_some(&worker.head.config));
-        let (mut running, mut visits, mut failed) = (FuturesUnordered::new(), Visits::new(), BTreeSet::new());
-        let max_failures = self.batch_limits().filter(|_| pass.applies()).and_then(|limits| limits.max_failures);
+        let (mut running, mut visits) = (FuturesUnordered::new(), Visits::new());
+        let limits = self.batch_limits().filter(|_| pass.applies());
+        let max_failures = limits.and_then(|limits| limits.max_failures);
+        let is_counted = |unit: &Unit| limits.is_some() && self.assignment.units.contains_key(&unit.id);
+        let mut failures = FailureCount::new(max_failures, fleet.units.values().filter(|unit| is_counted(unit)));
         // Where a team limits how much is applied at once, one cluster is finished before the next is begun.
         let is_limited = max_failures.is_some() || worker.head.config.waves.iter().any(|wave| wave.parallel.is_some());
         let last = |id: &UnitId| self.assignment.last_applied(id).filter(|_| self.assignment.units.contains_key(id));
@@ -44,10 +39,13 @@ impl<'a> Run<'a> {
             queue.longest_first(|id| last(id).map_or(0, |applied| applied.seconds));
         }
         loop {
-            while let Some(unit) = queue.start() {
+            while let Some(unit) = queue.start_unless(|unit| is_counted(unit) && failures.must_wait(unit)) {
+                if is_counted(unit) {
+                    failures.note_start(unit);
+                }
                 let upstream = |need: &Need| Some((need.unit.clone(), visits.get(&need.unit)?.upstream.clone()));
                 let upstreams: Upstreams = unit.needs.iter().filter_map(upstream).collect();
-                let wave = fleet.wave_name(unit).filter(|_| max_failures.is_some_and(|most| failed.len() > most));
+                let wave = fleet.wave_name(unit).filter(|_| failures.is_stopped(0));
                 let stop = wave.map(|wave| Stop::Skipped(Cause::BatchStopped(wave.to_owned())));
                 let before = earlier.remove(&unit.id);
                 running.push(async move {
@@ -62,8 +60,8 @@ impl<'a> Run<'a> {
                 });
             }
             let Some((unit, visit)) = running.next().await else { return visits };
-            if visit.outcome().is_some_and(|outcome| outcome.status == Status::Failed) {
-                failed.insert(member(unit));
+            if let Some(outcome) = visit.outcome().filter(|_| is_counted(unit)) {
+                failures.note_end(unit, outcome.status);
             }
             queue.finish(&unit.id);
             visits.insert(unit.id.clone(), visit);

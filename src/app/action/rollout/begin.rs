@@ -1,6 +1,6 @@
 //! The start of a rollout: whether its commit may go on, and which reviews it has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -22,7 +22,7 @@ use crate::{
         github::{
             artifacts::Artifacts,
             environments,
-            merges::{Found, Lookup},
+            merges::{self, Found, Lookup},
             runs,
         },
     },
@@ -61,7 +61,7 @@ impl Rollout<'_> {
                 "no held plan has the id `{id}`\n  fix: take the id from the newest run, as the plans may have changed"
             );
         }
-        let pusher = origin.person.as_ref().filter(|_| origin.trigger == Trigger::Push && origin.earlier.is_none());
+        let pusher = origin.human().filter(|_| origin.trigger == Trigger::Push && origin.earlier.is_none());
         let note_pusher = |ledger: &mut Ledger| {
             pusher.iter().for_each(|login| ledger.record(LedgerEvent::Pushed(commit, login), clock::now()));
         };
@@ -80,6 +80,9 @@ impl Rollout<'_> {
             }
         }
         let found = self.look_up(&noted, &request).await?;
+        let is_by_the_queue = origin.trigger == Trigger::Push && origin.person.is_some() && origin.human().is_none();
+        let mergers =
+            self.mergers(&noted, &found, |seen| is_by_the_queue || pusher.is_none() && seen == commit).await?;
         let ended = self.assignments_of_ended_runs(&before).await;
         let note = |ledger: &mut Ledger| {
             if *ledger == before {
@@ -93,6 +96,7 @@ impl Rollout<'_> {
                 Found::Reviewed(merge) => LedgerEvent::Reviewed(commit, merge.clone()),
                 Found::Unreviewed(pull) => LedgerEvent::Unreviewed(commit, *pull),
             });
+            let reviews = reviews.chain(mergers.iter().map(|(commit, login)| LedgerEvent::Pushed(commit, login)));
             let retried = (origin.is_fresh() && request.only.is_empty()).then_some(LedgerEvent::Retried);
             let events = reviews.chain(ended.iter().map(|id| LedgerEvent::AssignmentOver(*id))).chain(retried);
             events.for_each(|event| ledger.record(event, clock::now()));
@@ -132,6 +136,27 @@ impl Rollout<'_> {
             found.extend(lookup.relabelled(&ledger.merges).await?);
         }
         Ok(found)
+    }
+
+    /// Who merged each commit that `is_wanted`, and whose push named nobody.
+    async fn mergers(
+        &self,
+        ledger: &Ledger,
+        found: &BTreeMap<CommitId, Found>,
+        is_wanted: impl Fn(&CommitId) -> bool,
+    ) -> Result<Vec<(CommitId, String)>> {
+        let mut by_pull = BTreeMap::new();
+        let mut mergers = Vec::new();
+        let unnamed =
+            ledger.commits.iter().filter(|seen| seen.pushed_by.is_none()).filter_map(|seen| seen.commit.as_ref());
+        for commit in unnamed.filter(|commit| is_wanted(commit)) {
+            let Some(number) = found.get(commit).and_then(Found::pull) else { continue };
+            if let Entry::Vacant(entry) = by_pull.entry(number) {
+                entry.insert(merges::merged_by(&self.api, number).await?);
+            }
+            mergers.extend(by_pull[&number].clone().map(|login| (commit.clone(), login)));
+        }
+        Ok(mergers)
     }
 
     /// Makes this run's commit the ledger's head. False if it is older than the head.

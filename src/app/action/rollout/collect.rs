@@ -137,7 +137,7 @@ impl Rollout<'_> {
 
     /// A run that started by itself acts for whoever merged the commit.
     pub(super) fn actor(&self, progress: &Progress, commit: Option<&SeenCommit>) -> Actor {
-        let name = progress.request.origin.person.clone().or_else(|| commit?.pushed_by.clone());
+        let name = progress.request.origin.human().cloned().or_else(|| commit?.pushed_by.clone());
         Actor { name, run: self.step.runner.run_url(), ..Actor::default() }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -19,10 +19,10 @@ use crate::{
     model::{
         cause::Cause,
         id::{CommitId, UnitId},
-        outcome::{Status, Stop},
+        outcome::{Diagnostic, Stop},
     },
     repo::fleet::Fleet,
-    rollout::{queue::member, reconcile, result::UnitResult, wave::WaveJob},
+    rollout::{failures::FailureCount, reconcile, result::UnitResult, wave::WaveJob},
     system::{clock, terminal},
 };
 
@@ -47,7 +47,7 @@ pub struct Guard<'a> {
     newer: RefCell<Option<Rc<Fleet>>>,
     started: RefCell<BTreeMap<UnitId, Instant>>,
     slowest: Cell<Duration>,
-    failed: RefCell<BTreeSet<String>>,
+    failures: RefCell<FailureCount>,
     failures_told: Cell<usize>,
     failed_elsewhere: Cell<usize>,
 }
@@ -55,7 +55,9 @@ pub struct Guard<'a> {
 impl<'a> Guard<'a> {
     /// `index` is the job's place in the matrix.
     pub(super) fn new(rollout: &'a Rollout<'a>, job: &'a WaveJob, index: usize, head: &Fleet) -> Self {
-        let (stop, newer, started, slowest, failed, failures_told, failed_elsewhere) = Default::default();
+        let (stop, newer, started, slowest, failures_told, failed_elsewhere) = Default::default();
+        let max_failures = job.shared_batch.as_ref().and_then(|limits| limits.max_failures);
+        let failures = FailureCount::new(max_failures, job.units.keys().filter_map(|id| head.units.get(id))).into();
         let (last_look, tip) = (Instant::now().into(), head.tree.commit.clone().into());
         Self {
             rollout,
@@ -67,7 +69,7 @@ impl<'a> Guard<'a> {
             newer,
             started,
             slowest,
-            failed,
+            failures,
             failures_told,
             failed_elsewhere,
         }
@@ -88,7 +90,7 @@ impl<'a> Guard<'a> {
 
     /// Runs `work`, and meanwhile shares the batch's failures with the other jobs.
     pub async fn watch<T>(&self, work: impl Future<Output = T>) -> T {
-        if self.job.count() == 1 || self.max_failures().is_none() {
+        if self.job.count() == 1 {
             return work.await;
         }
         let share = async {
@@ -104,6 +106,10 @@ impl<'a> Guard<'a> {
     }
 
     async fn share_failures(&self) {
+        let has_a_budget = self.job.shared_batch.as_ref().is_some_and(|limits| limits.max_failures.is_some());
+        if !has_a_budget && self.failures.borrow().failures() == 0 {
+            return;
+        }
         if let Err(error) = self.count_failures().await {
             terminal::note(&format!("error: {error:#}"));
             self.halt(Cause::Waiting(
@@ -116,7 +122,7 @@ impl<'a> Guard<'a> {
         let (artifacts, all) =
             (self.rollout.step.artifacts()?, failure_artifact_prefix(self.rollout.progress_artifact()?));
         let own = format!("{all}{}-", self.index + 1);
-        while self.failures_told.get() < self.failed.borrow().len().min(MAX_FAILURES_TOLD) {
+        while self.failures_told.get() < self.failures.borrow().failures().min(MAX_FAILURES_TOLD) {
             artifacts.upload(&format!("{own}{}", self.failures_told.get() + 1), &[]).await?;
             self.failures_told.update(|told| told + 1);
         }
@@ -126,17 +132,14 @@ impl<'a> Guard<'a> {
         Ok(())
     }
 
-    fn max_failures(&self) -> Option<usize> {
-        self.job.shared_batch.as_ref()?.max_failures
-    }
-
     fn spaced(&self, time: Duration) -> Duration {
         time * self.job.count().div_ceil(JOBS_AT_FULL_RATE) as u32
     }
 
     fn stop(&self) -> Option<Cause> {
-        let failures = self.failed.borrow().len() + self.failed_elsewhere.get();
-        let is_over_budget = self.max_failures().is_some_and(|most| failures > most);
+        // A job that has the wave to itself asks `reconcile` before each batch.
+        let is_over_budget =
+            self.job.shared_batch.is_some() && self.failures.borrow().is_stopped(self.failed_elsewhere.get());
         self.stop.borrow().clone().or(is_over_budget.then(|| Cause::BatchStopped(self.job.wave.clone())))
     }
 
@@ -151,7 +154,13 @@ impl<'a> Guard<'a> {
             if self.job.is_superseded(&ledger) {
                 self.halt(Cause::Superseded);
             }
-            driver.recorder.assume(|own| own.commands = ledger.commands);
+            driver.recorder.assume(|copy| {
+                for (id, record) in ledger.units.iter().filter(|(_, record)| !record.execs.is_empty()) {
+                    let since_the_assignment = record.execs.iter().filter(|exec| Some(**exec) > self.job.assignment);
+                    copy.units.entry(id.clone()).or_default().execs.extend(since_the_assignment);
+                }
+                copy.commands = ledger.commands;
+            });
             let tip = project.repository.remote.tip(&self.rollout.fleet.config.github.branch)?;
             if let Some(tip) = tip.filter(|tip| self.tip.replace(Some(tip.clone())).as_ref() != Some(tip)) {
                 match project.fleet(Some(&project.fetch_commit(&tip)?)) {
@@ -173,6 +182,12 @@ impl<'a> Guard<'a> {
 
 impl driver::Guard for Guard<'_> {
     fn may_start(&self, driver: &Driver<'_>, id: &UnitId) -> Result<(), Stop> {
+        if self.rollout.step.handoff_key.is_none() {
+            return Err(Stop::from(Diagnostic::new(
+                "there is no FLEETRUN_HANDOFF_KEY, so a state that the backend refuses would be lost with the runner",
+                "fix: set that repository secret to the output of `openssl rand -base64 32`, keep a copy, and apply again",
+            )));
+        }
         if self.last_look.get().elapsed() > self.spaced(LOOK_EVERY) {
             self.look(driver);
         }
@@ -187,7 +202,8 @@ impl driver::Guard for Guard<'_> {
         }
         self.stop().map_or(Ok(()), |cause| Err(Stop::Skipped(cause)))?;
         let newer = self.newer.borrow().clone();
-        let veto = newer.and_then(|newer| reconcile::veto_of_newer(&newer, driver.worker.head, id, clock::now()));
+        let veto = newer
+            .and_then(|newer| reconcile::veto_of_newer(&newer, driver.worker.head, id, &self.job.wave, clock::now()));
         veto.map_or(Ok(()), |wait| Err(wait.into_stop()))?;
         self.started.borrow_mut().entry(id.clone()).or_insert_with(Instant::now);
         Ok(())
@@ -196,9 +212,8 @@ impl driver::Guard for Guard<'_> {
     fn has_ended(&self, driver: &Driver<'_>, UnitResult { outcome, .. }: &UnitResult) {
         let took = self.started.borrow_mut().remove(&outcome.id).map(|started| started.elapsed());
         self.slowest.update(|slowest| slowest.max(took.unwrap_or_default()));
-        if outcome.status == Status::Failed {
-            let cluster = driver.worker.head.units.get(&outcome.id).map_or(outcome.id.as_str(), member);
-            self.failed.borrow_mut().insert(cluster.to_owned());
+        if let Some(unit) = driver.worker.head.units.get(&outcome.id) {
+            self.failures.borrow_mut().note_end(unit, outcome.status);
         }
     }
 }

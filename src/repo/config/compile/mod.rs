@@ -12,10 +12,11 @@ use indexmap::IndexMap;
 use serde_json::Value as Json;
 
 use super::{
-    Clusters, Config, Derivation, Rule, Scope, Stage, Test,
+    Clusters, Config, Derivation, Immutable, Rule, Scope, Stage, Test,
     moved::Moved,
     pattern,
     pattern::Pattern,
+    protect::Protect,
     schema,
     schema::File,
     setting::{Setting, Written},
@@ -123,7 +124,9 @@ impl Compiler<'_> {
         let mut wildcards = |items: &[String], at: &At, key| -> Vec<_> {
             numbered(items, at, key).filter_map(|(text, at)| self.pattern(pattern::wildcard(text), &at)).collect()
         };
-        let protect = wildcards(&file.protect, &at, "protect");
+        let protect = Protect { globs: wildcards(&file.protect, &at, "protect") };
+        let from_scratch = wildcards(&file.from_scratch, &at, "from_scratch");
+        let immutable = layers.iter().flat_map(|(file, at)| numbered(&file.immutable, at, "immutable"));
         let hiding = Hiding {
             attributes: wildcards(&file.report.hide, &at.child("report"), "hide"),
             all: file.report.hide_values,
@@ -140,14 +143,15 @@ impl Compiler<'_> {
             moved: numbered(&file.moved, &at, "moved").filter_map(|(entry, at)| self.moved(entry, at)).collect(),
             waves: self.waves(file, &at),
             promotion: file.promotion,
-            immutable: layers.iter().flat_map(|(file, _)| &file.immutable).map(|path| KeyPath::dotted(path)).collect(),
+            immutable: immutable.map(|(path, at)| Immutable { at, path: KeyPath::dotted(path) }).collect(),
             rules: rules.filter_map(|(rule, at)| self.rule(rule, at)).collect(),
             protect,
+            from_scratch,
             hiding,
             credentials: self.credentials(&[(&file.credentials, &at)]),
             policies: numbered(&file.policies, &at, "policies").filter_map(|(text, at)| self.path(text, &at)).collect(),
             unreviewed: file.unreviewed,
-            lock_plans: file.lock_plans.unwrap_or(true),
+            lock_plans: file.lock_plans,
             columns: file.status.columns.iter().map(|path| KeyPath::dotted(path)).collect(),
             github: self.github(&file.github, &file.waves, &at.child("github")),
             at: at.clone(),

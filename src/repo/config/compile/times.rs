@@ -27,6 +27,10 @@ const END_OF_DAY: &str = "24:00";
 impl Compiler<'_> {
     pub(super) fn duration(&mut self, text: Option<&str>, at: &At) -> Duration {
         let Some(text) = text else { return Duration::ZERO };
+        // The parser takes `M` for months.
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+            self.problems.push(at.error(format!("`{text}` could mean minutes or months"), "write `m` for minutes"));
+        }
         let unusable = |_| at.error(format!("`{text}` is no length of time"), "write one such as `90s`, `10m` or `1h`");
         self.keep(humantime::parse_duration(text).map_err(unusable)).unwrap_or_default()
     }

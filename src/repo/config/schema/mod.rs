@@ -37,8 +37,10 @@ pub struct File {
     pub stacks: Vec<Stack>,
     /// The exact version of OpenTofu or Terraform, in place of what version files say.
     pub tool_version: Option<String>,
-    /// What `init` guessed or left out. `check` warns of each until you remove it.
+    /// What `init` guessed or left out. A unit that an entry names is not built on an empty state until you remove it.
     pub to_confirm: Vec<String>,
+    /// Globs of units or clusters that are new, although they seem renamed, or are older than this file.
+    pub from_scratch: Vec<String>,
     /// Clusters, stacks, stages and units that were renamed. Each keeps its state.
     pub moved: Vec<Moved>,
     /// Groups that are applied in order. A unit joins the first that matches.
@@ -49,14 +51,14 @@ pub struct File {
     pub immutable: Vec<String>,
     /// Conditions on every cluster's doc.
     pub rules: Vec<Rule>,
-    /// Resource types that are deleted or replaced only with consent. `*` matches any text.
+    /// Resource types that are deleted or replaced only with consent, besides the built-in ones. `*` matches any text.
     pub protect: Vec<String>,
     /// Variables that arrive as `TF_VAR_` or from the wrapper.
     pub external_vars: Vec<String>,
     /// The cloud identities that units sign in as, with GitHub's OIDC.
     pub credentials: Credentials,
-    /// Whether a run that only plans takes the state's lock, which is a write. The default is true.
-    pub lock_plans: Option<bool>,
+    /// Whether a run that only plans takes the state's lock, which is a write. The default is false.
+    pub lock_plans: bool,
     /// Folders of Rego policies, which conftest runs on every plan.
     pub policies: Vec<String>,
     /// What becomes of a plan that no review covers, after a merge.

@@ -1,6 +1,7 @@
 //! HCL reduced to what evaluation needs.
 
 mod json;
+pub mod printer;
 
 use hcl_edit::{
     Span, expr as source,

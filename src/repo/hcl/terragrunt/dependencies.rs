@@ -30,6 +30,20 @@ pub struct Dependency {
 }
 
 impl Dependency {
+    /// One that Terragrunt reports and the code did not show. All of its outputs may be used.
+    pub fn unread(label: &str, place: Place) -> Self {
+        Self {
+            place,
+            label: Some(label.to_owned()),
+            folder: None,
+            outputs: OutputNames::All,
+            is_certain: false,
+            always_mocked: false,
+            has_mocks: false,
+            merged_mocks: Vec::new(),
+        }
+    }
+
     /// With what `terragrunt render --json` gives for its `block`. `None` if it is disabled. `locate` finds a `config_path`.
     pub fn as_rendered(&self, block: &Json, locate: impl Fn(&str) -> Option<RepoPath>) -> Option<Self> {
         let (mocks, strategy) = (&block["mock_outputs"], block["mock_outputs_merge_strategy_with_state"].as_str());

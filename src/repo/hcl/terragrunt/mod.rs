@@ -38,6 +38,8 @@ pub struct Settings {
     pub source: Option<Partial>,
     pub inputs: Fields,
     pub dependencies: Vec<Dependency>,
+    /// The files that it is made of, if it has any dependencies.
+    pub configs: Vec<Arc<Body>>,
     pub includes: Vec<RepoPath>,
     /// The backend's name and settings.
     pub remote_state: Option<(Partial, Partial)>,
@@ -97,6 +99,11 @@ impl Exclude {
 pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> Settings {
     let shared = Shared::new(reader, unit);
     let mut settings = shared.whole(file, unit).0;
+    // Terragrunt merges this over the unit's own config.
+    let included = unit.child(stack::AUTOINCLUDE_FILE);
+    if let Some(body) = reader.tree.file(&included).and_then(|_| reader.code(&included)) {
+        File::new(&shared, &included, &body, unit, Vec::new()).run(&mut settings);
+    }
     reader.content(&unit.child(stack::VALUES_FILE));
     let mut references = Vec::new();
     shared.bodies.borrow().iter().for_each(|body| body.references("dependency", &mut references));
@@ -108,6 +115,9 @@ pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> Settings {
                 names.collect::<Option<_>>().map_or(OutputNames::All, |names| OutputNames::These(Arc::new(names)));
         }
         settings.dependencies.push(dependency);
+    }
+    if !settings.dependencies.is_empty() {
+        settings.configs = shared.bodies.take();
     }
     settings
 }

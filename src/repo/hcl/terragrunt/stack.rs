@@ -1,5 +1,7 @@
 //! The `unit` and `stack` blocks of a terragrunt.stack.hcl.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 use super::{File, Shared};
@@ -9,12 +11,22 @@ use crate::{
         path::RepoPath,
         problem::{Place, Problem},
     },
-    repo::hcl::{partial::Partial, reader::Reader, syntax::Block},
+    repo::hcl::{
+        partial::Partial,
+        reader::Reader,
+        syntax::{
+            Block, Expr, Step,
+            printer::{self, quoted},
+        },
+    },
 };
 
 pub const STACK_FILE: &str = "terragrunt.stack.hcl";
 pub const VALUES_FILE: &str = "terragrunt.values.hcl";
+pub const AUTOINCLUDE_FILE: &str = "terragrunt.autoinclude.hcl";
+pub const AUTOINCLUDE_STACK_FILE: &str = "terragrunt.autoinclude.stack.hcl";
 pub const GENERATED_FOLDER: &str = ".terragrunt-stack";
+pub const MAX_VALUE_DEPTH: usize = 16;
 
 pub struct Component {
     pub place: Place,
@@ -22,7 +34,10 @@ pub struct Component {
     pub source: Partial,
     /// Where it is generated. `None` if that is not known.
     pub folder: Option<RepoPath>,
+    /// Null if it gives none.
     pub values: Partial,
+    /// What its `autoinclude` block becomes.
+    pub autoinclude: Option<String>,
     /// Changes whenever its source or values may, although they are known only in part.
     pub digest: Digest,
 }
@@ -55,11 +70,48 @@ pub fn components(reader: Reader<'_>, file: &RepoPath) -> Result<Vec<Component>,
             source: take("source"),
             folder: path.exact().and_then(|path| start.join(path)),
             values: take("values"),
+            autoinclude: None,
             digest: Hasher::default().add(if code.contains("\"local\"") { &locals } else { "" }).add(code).finish(),
         }
     };
-    let blocks = body.blocks.iter().filter(|block| ["unit", "stack"].contains(&block.kind.as_str()));
-    let mut components = blocks.map(component).collect_vec();
+    // A block that the stack above includes takes the place of one with its name.
+    let from_above = folder.child(AUTOINCLUDE_STACK_FILE);
+    let from_above =
+        if reader.tree.file(&from_above).is_some() { reader.parse(&from_above)? } else { Default::default() };
+    let is_replaced = |block: &&Block| from_above.blocks_of(&block.kind).any(|other| other.labels == block.labels);
+    let blocks = body.blocks.iter().filter(|block| !is_replaced(block)).chain(&from_above.blocks);
+    let blocks = blocks.filter(|block| ["unit", "stack"].contains(&block.kind.as_str()));
+    let mut components = blocks.clone().map(component).collect_vec();
+    let paths = blocks.clone().zip(&components).filter_map(|(block, component)| {
+        Some(((block.kind.as_str(), block.label()), Partial::absolute(component.folder.as_ref()?)))
+    });
+    let paths: BTreeMap<(&str, &str), Partial> = paths.collect();
+    // Terragrunt fills in what only the stack file knows, and leaves the rest to the unit.
+    let known_here = |expression: &Expr| {
+        let Expr::Get(base, steps) = expression else { return None };
+        match (&**base, steps.as_slice()) {
+            (Expr::Name(name), _) if name == "local" || name == "values" => Some(own.eval().value(expression)),
+            (Expr::Name(kind), [Step::Key(name), Step::Key(key)]) if key == "path" => {
+                paths.get(&(kind.as_str(), name.as_str())).cloned()
+            }
+            _ => None,
+        }
+    };
+    for (block, component) in blocks.zip(&mut components) {
+        if let Some(included) = block.body.blocks_of("autoinclude").next() {
+            let text =
+                printer::body(&included.body, &|expression| Some(spell(&known_here(expression)?, MAX_VALUE_DEPTH)));
+            // A local that is known only in part may change without showing in the text.
+            let mut used = Vec::new();
+            included.body.references("local", &mut used);
+            component.digest = Hasher::default()
+                .add(component.digest)
+                .add(&text)
+                .add(if used.is_empty() { "" } else { &locals })
+                .finish();
+            component.autoinclude = Some(text);
+        }
+    }
     let (reads, _) = reader.finish();
     components.iter_mut().for_each(|own| own.digest = Hasher::default().add(own.digest).add(reads.digest).finish());
     Ok(components)
@@ -68,7 +120,6 @@ pub fn components(reader: Reader<'_>, file: &RepoPath) -> Result<Vec<Component>,
 /// An expression that evaluates to `value` again.
 pub fn spell(value: &Partial, depth: usize) -> String {
     let inner = |item: &Partial| spell(item, depth.saturating_sub(1));
-    let quoted = |text: &str| serde_json::json!(text).to_string().replace("${", "$${").replace("%{", "%%{");
     match value {
         Partial::Null => "null".into(),
         Partial::Bool(_) | Partial::Number(_) => value.spelled().to_string(),

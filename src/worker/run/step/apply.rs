@@ -32,7 +32,10 @@ use crate::{
     },
     system::{
         clock, secrets,
-        tool::{messages, session::Coverage},
+        tool::{
+            messages,
+            session::{Coverage, Session},
+        },
     },
     worker::{
         run::{states::PlanOnState, upstreams::Given},
@@ -43,24 +46,33 @@ use crate::{
 /// Of the changes that no review covers, a report lists this many for each unit.
 const MAX_UNREVIEWED: usize = 50;
 
-impl Step<'_, '_> {
+impl<'a> Step<'_, 'a> {
     pub(super) async fn check_approval(&mut self, saved: &SavedPlan<'_>, approval: &Approval) -> Result<(), Stop> {
         let (Assignment { task, key, .. }, fleet, unit) = (self.run.assignment, self.run.fleet, self.unit);
+        let is_changed_by_hand =
+            self.run.assignment.last_runs.get(&unit.id).is_some_and(|last| last.is_changed_by_hand);
         let reviews = approval.reviews_of(&unit.id);
+        let narrowed =
+            reviews.filter(|_| is_changed_by_hand).map(|all| all.of_present_objects(&saved.planned.changes, key));
+        let reviews = narrowed.as_ref().or(reviews);
         let unreviewed = reviews.map(|reviews| match self.run.resources(&unit.id).replacements.is_empty() {
             true => reviews.unreviewed(&saved.planned.changes, key),
             false => reviews.unreviewed(&reviews.besides_replacements(&saved.planned.changes), key),
         });
         let mut unreviewed = unreviewed.unwrap_or_default();
         let rest = unreviewed.split_off(unreviewed.len().min(MAX_UNREVIEWED)).len();
+        if is_changed_by_hand && !unreviewed.is_empty() {
+            unreviewed.push("its state was changed with `fleetrun exec`, so only a review made since counts".into());
+        }
         self.add_unreviewed(unreviewed.into_iter().chain((rest > 0).then(|| format!("… and {rest} more"))));
 
         let consent = if let Task::Apply(_, consent, _) = task { *consent } else { Consent::Given };
         let immutable =
             self.run.assignment.last_applied(&unit.id).and_then(|last| last.changed_immutable(fleet, unit, key));
+        let left_wave = self.run.assignment.left_waves.get(&unit.id).cloned();
         let Some(cause) = approval.reason_to_hold(
             &self.result.outcome,
-            immutable,
+            immutable.map(Cause::Immutable).or(left_wave.map(Cause::SkipsAGuard)),
             consent,
             self.run.access.worker.head.config.unreviewed,
         ) else {
@@ -84,7 +96,7 @@ impl Step<'_, '_> {
         let mut varying = review::allow_varying_values(&mut changes, &reviews.accepted);
         if !reviews.changes.is_empty() {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            let (again, _) = self.run_plan(&saved.session).await?;
+            let (again, _) = self.run_plan(&saved.session, &saved.given).await?;
             varying.extend(review::allow_varying_values(&mut changes, &again.changes.review(key)));
         }
         self.add_unreviewed(
@@ -98,7 +110,7 @@ impl Step<'_, '_> {
     }
 
     /// With its hooks. Returns the outputs that the unit then has.
-    pub(super) async fn apply(&mut self, saved: &mut SavedPlan<'_>) -> Result<Outputs, Stop> {
+    pub(super) async fn apply(&mut self, saved: &mut SavedPlan<'a>) -> Result<Outputs, Stop> {
         let (run, unit, config) = (self.run, self.unit, &self.unit.config);
         let has_changes = self.result.outcome.status == Status::Changes;
         if run.interrupt().is_raised() {
@@ -135,15 +147,35 @@ impl Step<'_, '_> {
             self.result.outcome.cause = Some(Cause::Targeted);
             return Ok(outputs);
         }
-        let follow_ups = [("after_apply", &config.hooks.after_apply), ("verify", &config.verify)];
-        for (name, command) in follow_ups.into_iter().filter(|(_, command)| command.is_some() && !run.is_destroying()) {
-            self.renew_tokens(&mut saved.session, |_| true).await?;
-            let values: BTreeMap<_, _> = outputs.iter().map(|(name, output)| (name, &output.value)).collect();
-            let file = Some(("FLEETRUN_OUTPUTS", json!(values).to_string()));
-            let note = self.hook(&saved.session, name, command, file).await?;
-            self.result.outcome.remarks.extend(note);
+        if run.is_destroying() {
+            return Ok(outputs);
         }
+        self.follow_up(&mut saved.session, "after_apply", &config.hooks.after_apply, &outputs).await?;
+        // What the newest commit verifies holds for an older one too, and its script may be as new.
+        let verify = &run.access.worker.head.units.get(&unit.id).unwrap_or(unit).config.verify;
+        let mut at_head = if verify.is_some() { run.access.enter_head(unit).await? } else { None };
+        if let Some(at_head) = &mut at_head {
+            saved.session.lend_root_to(at_head);
+        }
+        self.follow_up(at_head.as_mut().unwrap_or(&mut saved.session), "verify", verify, &outputs).await?;
         Ok(outputs)
+    }
+
+    async fn follow_up(
+        &mut self,
+        session: &mut Session<'_>,
+        name: &str,
+        command: &Option<String>,
+        outputs: &Outputs,
+    ) -> Result<(), Stop> {
+        if command.is_none() {
+            return Ok(());
+        }
+        self.renew_tokens(session, |_| true).await?;
+        let values: BTreeMap<_, _> = outputs.iter().map(|(name, output)| (name, &output.value)).collect();
+        let note = self.hook(session, name, command, Some(("FLEETRUN_OUTPUTS", json!(values).to_string()))).await?;
+        self.result.outcome.remarks.extend(note);
+        Ok(())
     }
 
     async fn run_apply(&self, saved: &SavedPlan<'_>) -> Result<Outputs, Stop> {
@@ -177,13 +209,14 @@ impl Step<'_, '_> {
             // Only the tool can say that this means no outputs.
             None => session.outputs().await?,
         };
-        secrets::learn(|scrubber| scrubber.add_outputs(&outputs));
         for (name, planned) in &saved.planned.outputs {
             // A state leaves null outputs out.
             let real =
                 outputs.entry(name.clone()).or_insert_with(|| Output { value: Some(Json::Null), ..planned.clone() });
             real.changed = real.value.as_ref() != Some(&planned.before);
+            real.sensitive |= planned.sensitive;
         }
+        secrets::learn(|scrubber| scrubber.add_outputs(&outputs));
         self.compare_with_last_apply(&mut outputs);
         Ok(outputs)
     }

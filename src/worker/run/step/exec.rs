@@ -18,13 +18,14 @@ impl<'a> Run<'a> {
         let (session, id) = (self.session_for(unit, command).await?, &unit.id);
         let address = self.access.address(unit)?;
         self.ensure_it_has_moved(id, command, &session).await?;
+        session.ensure_the_plan_is_its_own(command)?;
         if !command.may_change_the_state() {
             return Ok(Executed { status: session.exec(command, &address).await?, has_changed_the_state: false });
         }
         // A state that cannot be read may be the very thing that the command is to mend.
         let pull = async || session.pull_state().await.ok().map(|state| state.map(|(summary, _)| summary));
         let before = pull().await;
-        self.tell(id, Event::Started(self.access.worker.commit.as_ref()))?;
+        self.tell(id, Event::ExecStarted(self.access.worker.commit.as_ref()))?;
         let status = session.exec(command, &address).await?;
         let after = pull().await;
         let unsaved = self.note_unsaved_states(id, after.as_ref().and_then(Option::as_ref))?;
@@ -76,6 +77,7 @@ impl<'a> Run<'a> {
         variables.iter().try_for_each(|variables| session.set_variables(variables))?;
         let mut session = self.access.init(session, unit).await?;
         if variables.is_some() {
+            step.ensure_inputs_win(&session).await?;
             step.renew_tokens(&mut session, |_| true).await?;
             step.hook(&session, "before_plan", &unit.config.hooks.before_plan, None).await?;
         }

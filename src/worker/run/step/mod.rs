@@ -4,13 +4,15 @@ mod apply;
 mod exec;
 mod moved;
 mod plan;
+mod read;
 
 use std::time::Instant;
 
+use itertools::Itertools;
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use super::{Pass, Run, Visit, states::PlanOnState};
+use super::{Pass, Run, Visit, states::PlanOnState, upstreams::Given};
 use crate::{
     model::{
         cause::Cause,
@@ -36,6 +38,7 @@ use crate::{
             session::{Coverage, Session},
         },
     },
+    worker::Doubts,
 };
 
 /// What it gathers in `result` is reported however it ends.
@@ -51,6 +54,7 @@ pub struct Step<'r, 'a> {
 pub struct SavedPlan<'a> {
     session: Session<'a>,
     variables: Value,
+    given: Given,
     /// Read only for a plan that may be applied.
     state: Option<StateSummary>,
     /// It was made on a private copy of a state that has yet to be moved, and cannot be applied.
@@ -118,16 +122,20 @@ impl<'r, 'a> Step<'r, 'a> {
                 let upstream = unit.needs.first().map_or(&unit.id, |need| &need.unit);
                 return Err(Stop::Deferred(Cause::WaitsFor(upstream.clone(), Vec::new())));
             }
-            _ => self.plan(variables, pass).await?,
+            _ => self.plan(variables, given.clone(), pass).await?,
         };
         self.describe(&saved)?;
-        let Some(approval) = run.assignment.task.approval() else { return self.end_with_plan(saved, None, pass) };
+        let Doubts { hold, protected } =
+            (run.listener.doubts)(unit, &saved.planned.plan).map_err(Diagnostic::of_error)?;
+        let all_protected = &mut self.result.outcome.protected;
+        *all_protected = all_protected.drain(..).chain(protected).unique().collect();
+        let Some(approval) = run.assignment.task.approval() else { return self.end_with_plan(saved, hold, pass) };
         let has_no_place = run.batch_limits().is_some_and(|limits| limits.only_if_empty.contains(&unit.id));
         if has_no_place && self.result.outcome.status == Status::Changes {
             return Err(Stop::Skipped(Cause::WaitsForCanary));
         }
         let plan = PlanOnState { unit, state: saved.state.as_ref(), changes: &saved.planned.plan.changes };
-        let doubt = run.doubt_about(plan, &mut saved.session).await?;
+        let doubt = run.doubt_about(plan, &mut saved.session).await?.or(hold);
         if !pass.applies() {
             return self.end_with_plan(saved, doubt, pass);
         }

@@ -31,9 +31,9 @@ impl<'a> Step<'_, 'a> {
 
     /// For a plan that a person has confirmed. It is made again on the real state, and must come out the same.
     pub(super) async fn plan_after_the_move(&self, confirmed: SavedPlan<'a>) -> Result<SavedPlan<'a>, Stop> {
-        let SavedPlan { session, variables, planned, .. } = confirmed;
+        let SavedPlan { session, variables, given, planned, .. } = confirmed;
         drop(session);
-        let saved = self.plan(variables, Pass::ApplySaved).await?;
+        let saved = self.plan(variables, given, Pass::ApplySaved).await?;
         match saved.planned.plan.changes == planned.plan.changes {
             true => Ok(saved),
             false => Err(Stop::Deferred(Cause::Waiting("its plan has changed since it was confirmed".into()))),

@@ -1,27 +1,32 @@
 //! Makes a unit's plan, and reads it.
 
+use std::fs;
+
 use serde_json::json;
 
-use super::{Planned, SavedPlan, Step};
+use super::{Planned, SavedPlan, Step, read::PlanRead};
 use crate::{
     model::{
         outcome::{Diagnostic, Remark, RemarkKind, Status, Stop},
         value::Value,
     },
-    plan,
-    rollout::{inputs::identity::Phase, publishing},
+    rollout::{
+        assignment::Task,
+        inputs::{environment, fed, identity::Phase},
+        publishing,
+    },
     system::{
         secrets,
         tool::session::{Coverage, Planning, Session},
     },
-    worker::run::Pass,
+    worker::run::{Pass, upstreams::Given},
 };
 
 /// For each unit.
 const MAX_WARNINGS: usize = 20;
 
 impl<'a> Step<'_, 'a> {
-    pub(super) async fn plan(&self, variables: Value, pass: Pass) -> Result<SavedPlan<'a>, Stop> {
+    pub(super) async fn plan(&self, variables: Value, given: Given, pass: Pass) -> Result<SavedPlan<'a>, Stop> {
         let (run, unit, task) = (self.run, self.unit, &self.run.assignment.task);
         self.line.phase("init");
         let mut session = run.access.enter(unit, unit).await?;
@@ -32,34 +37,65 @@ impl<'a> Step<'_, 'a> {
         if run.is_destroying() && may_prevent && session.prevents_destroy().await? {
             return Err(self.excluded());
         }
+        self.ensure_inputs_win(&session).await?;
         self.renew_tokens(&mut session, |_| true).await?;
         let hooks = &unit.config.hooks;
         let mut remarks = Vec::from_iter(self.hook(&session, "before_plan", &hooks.before_plan, None).await?);
-        let config = &run.fleet.config;
+        let policies = &run.access.worker.head.config.policies;
         // These read all of a plan, even an empty one.
-        if config.policies.is_empty() && hooks.after_plan.is_none() && config.hiding.attributes.is_empty() {
+        let has_readers =
+            !policies.is_empty() || hooks.after_plan.is_some() || !run.fleet.config.hiding.attributes.is_empty();
+        let may_pass_on_a_secret = unit.code.reads_remote_state || !fed::by_secrets(run.fleet, unit, &given).is_empty();
+        if !has_readers && !may_pass_on_a_secret {
             session.skip_show_if_empty();
         }
         let is_on_a_copy = self.follow_move(&mut session, pass).await?;
         let state = if task.changes_anything() { run.read_own_state(&unit.id, &session).await? } else { None };
-        let (mut planned, json) = self.run_plan(&session).await?;
+        let (mut planned, json) = self.run_plan(&session, &given).await?;
+        self.ensure_the_state_is_kept(&session)?;
         let warnings = planned.warnings.iter().take(MAX_WARNINGS).cloned();
         remarks.extend(warnings.map(|text| Remark { kind: RemarkKind::ToolWarning, text }));
         self.compare_with_last_apply(&mut planned.outputs);
         // A unit that reads this state itself finds nothing at the new address yet.
         planned.outputs.values_mut().for_each(|output| output.changed |= is_on_a_copy);
-        let policies = &run.fleet.config.policies;
-        if !policies.is_empty() && !task.is_of_the_past() {
+        if !policies.is_empty() && !matches!(task, Task::Drift) {
             let doc = unit.doc();
             let about = json!({"unit": unit.id, "wave": self.result.outcome.wave, "doc": doc, "stack": unit.captures});
-            remarks.extend(session.run_policies(policies, &json, &about).await?);
+            let at_head = run.access.enter_head(unit).await?;
+            remarks.extend(at_head.as_ref().unwrap_or(&session).run_policies(policies, &json, &about).await?);
         }
         remarks.extend(self.hook(&session, "after_plan", &hooks.after_plan, Some(("FLEETRUN_PLAN_JSON", json))).await?);
-        Ok(SavedPlan { session, variables, state, is_on_a_copy, planned, remarks })
+        Ok(SavedPlan { session, variables, given, state, is_on_a_copy, planned, remarks })
+    }
+
+    /// A runner's workspace is thrown away after the job.
+    fn ensure_the_state_is_kept(&self, session: &Session<'_>) -> Result<(), Diagnostic> {
+        let Some(workspace) = self.run.access.worker.tools.env.get("GITHUB_WORKSPACE") else { return Ok(()) };
+        let Some((file, workspace)) = session.local_state_file().zip(fs::canonicalize(workspace).ok()) else {
+            return Ok(());
+        };
+        match file.strip_prefix(workspace) {
+            Ok(inside) => Err(Diagnostic::new(
+                format!("its state would be kept in the job's workspace, at {}, and lost with it", inside.display()),
+                "fix: give the root a backend; if it has been applied elsewhere, move its state there with `init -migrate-state`",
+            )),
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Terragrunt lets a `TF_VAR_` win over its `inputs`.
+    pub(super) async fn ensure_inputs_win(&self, session: &Session<'_>) -> Result<(), Stop> {
+        let worker = self.run.access.worker;
+        let stray =
+            environment::may_outrank_inputs(&worker.tools.env, self.unit, worker.fleet.config.wave(self.unit.wave));
+        if !stray.is_empty() {
+            environment::ensure_inputs_win(&stray, &session.inputs().await?)?;
+        }
+        Ok(())
     }
 
     /// Also returns the plan's JSON.
-    pub(super) async fn run_plan(&self, session: &Session<'_>) -> Result<(Planned, String), Stop> {
+    pub(super) async fn run_plan(&self, session: &Session<'_>, given: &Given) -> Result<(Planned, String), Stop> {
         let (run, fleet) = (self.run, self.run.fleet);
         self.line.phase("plan");
         let is_unlocked = run.access.phase == Phase::Plan && !fleet.config.lock_plans;
@@ -69,19 +105,10 @@ impl<'a> Step<'_, 'a> {
         if !session.has_plan() {
             planned.clone()?;
         }
-        let clusters = fleet.clusters.values().filter(|_| self.unit.cluster.is_none());
-        let names: Vec<&str> = clusters
-            .flat_map(|cluster| [cluster.id.as_str(), cluster.captures.get("name").map_or("", String::as_str)])
-            .collect();
         // Even a failed plan is read, to learn which secrets its errors may quote.
-        let read = session.show().await.and_then(|json| {
-            let read =
-                secrets::learn(|scrubber| plan::json::read_with_values(&json, &fleet.config.hiding, &names, scrubber));
-            let fix = "fix: see that the wrapper passes the tool's output on unchanged";
-            let read = read.map_err(|error| vec![Diagnostic::new("cannot read the plan", format!("{error:#}\n{fix}"))]);
-            Ok((json, read?))
-        });
-        let (Planning { coverage, warnings }, (json, (mut plan, outputs, changes))) = (planned?, read?);
+        let read = self.read_plan(session, given).await;
+        let Planning { coverage, warnings } = planned?;
+        let PlanRead { json, mut plan, outputs, changes } = read?;
         if plan.errored {
             let fix = "fix: run with -v to see why";
             return Err(Diagnostic::new("planning failed, though the tool exited with 0", fix).into());
@@ -97,8 +124,7 @@ impl<'a> Step<'_, 'a> {
         // What the head protects is protected when an older commit is applied, too.
         let fleets = [self.run.fleet, self.run.access.worker.head];
         let fleets = &fleets[..if self.run.assignment.task.is_of_the_past() { 1 } else { 2 }];
-        let is_protected =
-            |kind: &String| fleets.iter().flat_map(|fleet| &fleet.config.protect).any(|glob| glob.is_match(kind));
+        let is_protected = |kind: &String| fleets.iter().any(|fleet| fleet.config.protect.covers(kind));
         let dangers = plan.changes.iter().filter(|change| change.is_dangerous());
         let protected = dangers
             .filter(|change| change.kind.as_ref().is_some_and(is_protected) || change.is_replaced_for_its_path());

@@ -1,0 +1,95 @@
+//! Which parts of a unit's variables come from which outputs of other units.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    model::{hash_key::HashKey, id::UnitId, key::KeyPath, output::OutputNames},
+    repo::{
+        config::setting::Setting,
+        fleet::{
+            Fleet,
+            unit::{Link, Unit},
+        },
+        hcl::flow::{self, Parts, Purpose, Sources},
+    },
+    rollout::{applied::Applied, upstream::UpstreamOutputs},
+};
+
+/// Some outputs of each upstream.
+type Chosen<'a> = BTreeMap<&'a UnitId, Vec<&'a String>>;
+
+/// Those that a sensitive output feeds, and that the code does not mark itself.
+pub fn by_secrets(fleet: &Fleet, unit: &Unit, given: &BTreeMap<UnitId, UpstreamOutputs>) -> Parts {
+    let mut chosen = Chosen::new();
+    for (id, outputs) in given {
+        chosen.insert(id, outputs.values.iter().filter(|(_, output)| output.sensitive).map(|(name, _)| name).collect());
+    }
+    let is_marked = |path: &KeyPath| unit.secret_variables().any(|(name, _)| path.starts(name));
+    variables(fleet, unit, &chosen, Purpose::Secrets).paths().filter(|path| !is_marked(path)).cloned().collect()
+}
+
+/// The outputs that differ from those of the unit's last apply, as sources of its plan.
+pub fn by_new_outputs(
+    fleet: &Fleet,
+    unit: &Unit,
+    given: &BTreeMap<UnitId, UpstreamOutputs>,
+    last_applied: Option<&Applied>,
+    key: &HashKey,
+) -> Sources {
+    let mut chosen = Chosen::new();
+    let mut remote_outputs = OutputNames::nothing();
+    for (id, outputs) in given {
+        let now = key.hash_outputs(&outputs.values, &OutputNames::All);
+        let before = last_applied.and_then(|applied| applied.consumed_hashes.get(id));
+        let differs = |name: &&String| before.is_none_or(|before| before.get(*name) != now.get(*name));
+        let names: Vec<&String> = outputs.values.keys().filter(differs).collect();
+        if unit.needs.iter().any(|need| need.unit == *id && need.link == Link::State) {
+            let changed = names.iter().map(|name| (*name).clone()).collect::<BTreeSet<_>>();
+            remote_outputs = remote_outputs.and(&OutputNames::These(changed.into()));
+        }
+        chosen.insert(id, names);
+    }
+    Sources { variables: variables(fleet, unit, &chosen, Purpose::Effects), remote_outputs }
+}
+
+fn variables(fleet: &Fleet, unit: &Unit, chosen: &Chosen<'_>, purpose: Purpose) -> Parts {
+    let mut fed = Parts::default();
+    // Of `needs` in templates, and of `dependency` in a Terragrunt config.
+    let mut needs = Parts::default();
+    let mut dependencies = Parts::default();
+    for need in &unit.needs {
+        let names = chosen.get(&need.unit).into_iter().flatten().filter(|name| need.used.has(name));
+        let outputs: Parts = names.map(|name| KeyPath::from_iter([*name])).collect();
+        if let Link::Passed { alias, entry, variables } = &need.link {
+            let is_passed = |path: &&KeyPath| variables.contains(&path[0]) && unit.config.vars.get(&path[0]).is_none();
+            fed.add(outputs.paths().filter(is_passed).cloned().collect());
+            needs.add(entry.as_ref().map_or(outputs.clone(), |entry| outputs.under(entry)).under(alias));
+        }
+        let root = fleet.units.get(&need.unit).map(|upstream| &upstream.root);
+        for dependency in unit.code.terragrunt.iter().flat_map(|settings| &settings.dependencies) {
+            if dependency.folder.is_none() || dependency.folder.as_ref() == root {
+                dependencies.add(outputs.under("outputs").under(dependency.label.as_deref().unwrap_or(flow::ANY)));
+            }
+        }
+    }
+    fed.add(through_templates(&unit.config.vars, &needs));
+    if let Some(settings) = &unit.code.terragrunt {
+        fed.add(flow::through_inputs(&settings.configs, dependencies, purpose));
+    }
+    fed
+}
+
+fn through_templates(setting: &Setting, needs: &Parts) -> Parts {
+    if setting.entries().next().is_some() {
+        return setting.entries().map(|(key, inner)| through_templates(inner, needs).under(key)).collect();
+    }
+    let mut parts = Parts::default();
+    for written in setting.templates() {
+        for read in written.template.reads.iter().filter(|read| read.path.starts("needs") && !read.shallow) {
+            let taken = read.path[1..].iter().fold(needs.clone(), |parts, key| parts.at(key));
+            let is_handed_on = matches!(setting, Setting::Template(_)) && written.template.path().is_some();
+            parts.add(if is_handed_on { taken } else { taken.blurred() });
+        }
+    }
+    parts
+}

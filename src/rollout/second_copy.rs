@@ -1,0 +1,45 @@
+//! A plan that starts from nothing is right for a new unit. For any other, it builds a second copy beside the first.
+
+use super::{ledger::Ledger, moves};
+use crate::{
+    model::{id::UnitId, path::RepoPath},
+    repo::fleet::{Fleet, unit::Unit},
+};
+
+/// What the ledger says of a unit's state.
+pub enum Recorded {
+    Nothing,
+    /// It was empty when it was last seen, as after a destroy.
+    Empty,
+    Resources,
+}
+
+pub fn recorded(fleet: &Fleet, ledger: &Ledger, id: &UnitId) -> Recorded {
+    let old_id = moves::pending_from(fleet, ledger, id).filter(|_| moves::may_need_a_copy(fleet, ledger, id));
+    let Some(record) = ledger.get(old_id.unwrap_or(id)) else { return Recorded::Nothing };
+    match &record.state.last_seen {
+        Some(state) if state.has_resources => Recorded::Resources,
+        Some(_) => Recorded::Empty,
+        None if record.applied.is_some() => Recorded::Resources,
+        None => Recorded::Nothing,
+    }
+}
+
+/// The entry of `to_confirm` that names the unit, its folder or its stage.
+pub fn open_guess<'a>(fleet: &'a Fleet, unit: &Unit) -> Option<&'a String> {
+    let folder = unit.root.seen_from(&fleet.config.home);
+    let names = [Some(unit.id.as_str()), Some(&folder), unit.stage.as_ref().map(|stage| stage.name.as_str())];
+    let is_a_name =
+        |word: &str| names.contains(&Some(word)) || names.contains(&Some(word.trim_end_matches(['.', ':'])));
+    let names_it = |entry: &&String| entry.split([' ', ',', ';', '`', '\'', '"']).any(is_a_name);
+    fleet.config.to_confirm.iter().find(names_it)
+}
+
+/// The files and folders without which the unit would not exist.
+pub fn defining_paths(unit: &Unit) -> Vec<&RepoPath> {
+    let mut paths = vec![unit.generated_in.as_ref().unwrap_or(&unit.root)];
+    paths.extend(unit.cluster.iter().map(|cluster| &cluster.file));
+    paths.extend(unit.each.iter().map(|file| &file.path));
+    paths.retain(|path| !path.is_top());
+    paths
+}

@@ -1,0 +1,80 @@
+//! Reads a unit's plan, with what the tool does not know: which of its values come from other units, and are secret there.
+
+use std::sync::Arc;
+
+use super::Step;
+use crate::{
+    model::{
+        outcome::Diagnostic,
+        output::{OutputNames, Outputs},
+        plan::Plan,
+    },
+    plan::{json::PlanJson, review::PlannedChanges},
+    repo::hcl::flow::{Flow, Purpose, Sources},
+    rollout::inputs::fed,
+    system::{
+        secrets,
+        tool::session::{Errors, Session},
+    },
+    worker::run::upstreams::Given,
+};
+
+pub struct PlanRead {
+    pub json: String,
+    pub plan: Plan,
+    pub outputs: Outputs,
+    pub changes: PlannedChanges,
+}
+
+impl Step<'_, '_> {
+    pub(super) async fn read_plan(&self, session: &Session<'_>, given: &Given) -> Result<PlanRead, Errors> {
+        let (run, unit) = (self.run, self.unit);
+        let json = session.show().await?;
+        let mut parsed = PlanJson::parse(&json).map_err(|error| {
+            let fix = "fix: see that the wrapper passes the tool's output on unchanged";
+            vec![Diagnostic::new("cannot read the plan", format!("{error:#}\n{fix}"))]
+        })?;
+        let remote_outputs = run.remote_states.learn_secrets(&parsed.remote_states(), given, session).await;
+        let secret = Sources {
+            variables: fed::by_secrets(run.fleet, unit, given),
+            remote_outputs: OutputNames::These(Arc::new(remote_outputs)),
+        };
+        let secret = trace(session, &secret, Purpose::Secrets).map_err(|error| {
+            let fix = "fix: mend the syntax there; or add `sensitive = true` to the variables that take a secret";
+            vec![Diagnostic::new(
+                "cannot tell which values of the plan come from a secret",
+                format!("{error:#}\n{fix}"),
+            )]
+        })?;
+        parsed.mark_sensitive(&secret);
+
+        let hiding = &run.fleet.config.hiding;
+        let changes = parsed.changes(hiding, &self.awaited(session, given));
+        let clusters = run.fleet.clusters.values().filter(|_| unit.cluster.is_none());
+        let names: Vec<&str> = clusters
+            .flat_map(|cluster| [cluster.id.as_str(), cluster.captures.get("name").map_or("", String::as_str)])
+            .collect();
+        let (plan, outputs) = secrets::learn(|scrubber| parsed.summarize(hiding, &names, scrubber));
+        Ok(PlanRead { json, plan, outputs, changes })
+    }
+
+    /// For a unit that was deferred at review, where the outputs go that it waited for. If the code cannot be followed,
+    /// nothing is known to come from them.
+    fn awaited(&self, session: &Session<'_>, given: &Given) -> Flow {
+        let (assignment, unit) = (self.run.assignment, self.unit);
+        let reviews = assignment.task.approval().and_then(|approval| approval.reviews_of(&unit.id));
+        if !reviews.is_some_and(|reviews| reviews.was_deferred) {
+            return Flow::default();
+        }
+        let sources =
+            fed::by_new_outputs(self.run.fleet, unit, given, assignment.last_applied(&unit.id), &assignment.key);
+        trace(session, &sources, Purpose::Effects).unwrap_or_default()
+    }
+}
+
+fn trace(session: &Session<'_>, sources: &Sources, purpose: Purpose) -> anyhow::Result<Flow> {
+    if sources.is_empty() {
+        return Ok(Flow::default());
+    }
+    Ok(Flow::trace(&session.planned_code()?, sources, purpose))
+}
