@@ -75,6 +75,8 @@ pub enum Cause {
     ChangesFrozenCluster(String),
     /// An edit of `waves` took it out of this wave's place, and so past a bake or an approval.
     SkipsAGuard(String),
+    /// `exec` has changed its state, and a plan that nobody is shown deletes from it.
+    DeletesAfterExec,
     /// Removed, and this unit has resources with the same ids, which may or may not be the same resources.
     MayShareResources(UnitId),
 }
@@ -171,6 +173,10 @@ impl fmt::Display for Cause {
             Self::SkipsAGuard(wave) => write!(
                 f,
                 "an edit of `waves` has moved it past a bake or an approval that it had in wave {wave}; undo that, or if it is meant, {CONSENT}"
+            ),
+            Self::DeletesAfterExec => write!(
+                f,
+                "`exec` has changed its state, and this plan deletes from it, perhaps what was imported; read the plan, and if it is meant, {CONSENT}"
             ),
             Self::MayShareResources(unit) => write!(
                 f,

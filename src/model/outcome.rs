@@ -40,7 +40,7 @@ pub struct Outcome {
     /// Its own names and ids, by what they name: `region`, `eastus`.
     pub names: Vec<(String, String)>,
     pub is_cluster: bool,
-    /// Addresses that would be destroyed and whose type `protect` lists.
+    /// Addresses that would be destroyed, and may be only with consent.
     pub protected: Vec<String>,
     pub remarks: Vec<Remark>,
 }

@@ -90,7 +90,7 @@ pub fn what_approval_allows(config: &Config, progress: &Progress, job: &WaveJob)
             add(if change.action.destroys() { 1 } else { 3 }, change.action.verb(), Some(change.address.as_str()));
         }
         if reviews.was_deferred {
-            add(2, "create and update anything, as it was deferred at review,", None);
+            add(2, "create anything and update what its inputs change, as it was deferred at review,", None);
         } else if reviews.changes.is_empty() && selected.change != Change::Removed {
             add(4, "change nothing, as no review shows a change,", None);
         }

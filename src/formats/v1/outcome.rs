@@ -78,6 +78,7 @@ stored! {
         OlderThanTheConfig,
         ChangesFrozenCluster(cluster: String),
         SkipsAGuard(wave: String),
+        DeletesAfterExec,
         MayShareResources(unit: UnitId),
     }
 

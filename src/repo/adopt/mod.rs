@@ -80,7 +80,9 @@ impl Writer<'_> {
         );
         let doubts = doubt.iter().chain(doubts).unique().map(|doubt| format!("  - {}\n", json!(doubt))).join("");
         if !doubts.is_empty() {
-            text += &format!("\n# `fleetrun check` warns of each of these until you remove it.\nto_confirm:\n{doubts}");
+            text += &format!(
+                "\n# Settle each of these, and remove it. Until then, a unit that it names is not built on an empty state.\nto_confirm:\n{doubts}"
+            );
         }
         text += units;
         text += "\n# A change that is stuck in one wave holds back only the units that it changes.\npromotion: per-change\n";

@@ -116,3 +116,15 @@ impl Protect {
         ALWAYS.contains(&resource_type) || self.globs.iter().any(|glob| glob.is_match(resource_type))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::fleet;
+
+    #[test]
+    fn entries_add_to_the_built_in_types() {
+        let fleet = fleet(&[("fleetrun.yaml", "version: 1\nstacks: [{path: '*'}]\nprotect: ['aws_route53_*']")]);
+        let types = ["aws_eks_cluster", "google_storage_bucket", "aws_route53_zone", "aws_s3_bucket_policy"];
+        assert_eq!(types.map(|kind| fleet.config.protect.covers(kind)), [true, true, true, false]);
+    }
+}

@@ -263,7 +263,11 @@ impl<'a> Page<'a> {
             return;
         }
         let holding = rules.iter().filter(|(_, rule)| *rule == Deferred::Hold).map(|(wave, _)| *wave).collect_vec();
-        let allows = || Line::default().strong("Merging allows any create or update in a deferred unit");
+        let allows = || {
+            Line::default().strong(
+                "In a deferred unit, merging allows any create, and the updates that follow from what it waits for",
+            )
+        };
         self.add(Block::Paragraph(match holding.len() {
             0 => allows().words("."),
             all if all == rules.len() => say("After the merge, their plans are held until someone accepts them."),

@@ -81,6 +81,12 @@ impl Run<'_> {
         Ok(state)
     }
 
+    /// Whether something that the ledger knows nothing of has written the state, such as the bare tool.
+    pub(super) fn is_written_unseen(&self, id: &UnitId, state: Option<&StateSummary>) -> bool {
+        let last_seen = self.states.known.borrow().record_of(id).last_seen;
+        last_seen.zip(state).is_some_and(|(was, now)| was.lineage == now.lineage && was.serial < now.serial)
+    }
+
     /// Why the state may not be the unit's own. It may leave `session` parked.
     pub(super) async fn doubt_about(
         &self,

@@ -7,7 +7,7 @@ on:
 
 permissions: {}
 
-# A plan that is cancelled may leave its state locked, so a running one is left to finish.
+# A running plan is left to finish: the next run keeps its results, and with `lock_plans` it holds a lock.
 concurrency:
   group: "fleetrun-plan-${{ github.ref }}"
 

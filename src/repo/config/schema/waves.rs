@@ -95,7 +95,7 @@ pub enum Promotion {
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Deferred {
-    /// It may create and update anything.
+    /// It may create anything, and update what follows from the outputs that it waited for.
     #[default]
     Allow,
     /// Its plan is held until someone accepts it.

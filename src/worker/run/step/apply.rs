@@ -18,6 +18,7 @@ use crate::{
         cause::Cause,
         outcome::{Diagnostic, Remark, RemarkKind, Status, Stop},
         output::{Output, Outputs},
+        plan::Action,
     },
     plan,
     plan::{
@@ -49,8 +50,9 @@ const MAX_UNREVIEWED: usize = 50;
 impl<'a> Step<'_, 'a> {
     pub(super) async fn check_approval(&mut self, saved: &SavedPlan<'_>, approval: &Approval) -> Result<(), Stop> {
         let (Assignment { task, key, .. }, fleet, unit) = (self.run.assignment, self.run.fleet, self.unit);
-        let is_changed_by_hand =
-            self.run.assignment.last_runs.get(&unit.id).is_some_and(|last| last.is_changed_by_hand);
+        let last_run = self.run.assignment.last_runs.get(&unit.id);
+        let follows_an_exec = last_run.is_some_and(|last| last.is_changed_by_hand);
+        let is_changed_by_hand = follows_an_exec || self.run.is_written_unseen(&unit.id, saved.state.as_ref());
         let reviews = approval.reviews_of(&unit.id);
         let narrowed =
             reviews.filter(|_| is_changed_by_hand).map(|all| all.of_present_objects(&saved.planned.changes, key));
@@ -62,7 +64,8 @@ impl<'a> Step<'_, 'a> {
         let mut unreviewed = unreviewed.unwrap_or_default();
         let rest = unreviewed.split_off(unreviewed.len().min(MAX_UNREVIEWED)).len();
         if is_changed_by_hand && !unreviewed.is_empty() {
-            unreviewed.push("its state was changed with `fleetrun exec`, so only a review made since counts".into());
+            unreviewed
+                .push("its state was changed outside a recorded apply, so only a review made since counts".into());
         }
         self.add_unreviewed(unreviewed.into_iter().chain((rest > 0).then(|| format!("… and {rest} more"))));
 
@@ -70,9 +73,18 @@ impl<'a> Step<'_, 'a> {
         let immutable =
             self.run.assignment.last_applied(&unit.id).and_then(|last| last.changed_immutable(fleet, unit, key));
         let left_wave = self.run.assignment.left_waves.get(&unit.id).cloned();
+        // What `exec` has imported for a branch is not in this config, and with `--yes` nobody sees it go.
+        let deletes = saved.planned.changes.0.iter().any(|change| !change.is_output && change.action == Action::Delete);
+        let deletes_unseen =
+            follows_an_exec && deletes && matches!((task, approval), (Task::Apply(..), Approval::InAdvance));
+        let needs_consent = [
+            immutable.map(Cause::Immutable),
+            left_wave.map(Cause::SkipsAGuard),
+            deletes_unseen.then_some(Cause::DeletesAfterExec),
+        ];
         let Some(cause) = approval.reason_to_hold(
             &self.result.outcome,
-            immutable.map(Cause::Immutable).or(left_wave.map(Cause::SkipsAGuard)),
+            needs_consent.into_iter().flatten().next(),
             consent,
             self.run.access.worker.head.config.unreviewed,
         ) else {
