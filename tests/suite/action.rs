@@ -22,6 +22,7 @@ fn small_pull() -> Pull {
 #[test]
 fn pushes_leave_one_comment_that_always_describes_the_last() {
     let repo = Repo::small_fleet();
+    repo.replace("fleetrun.yaml", "environment: fleet-prod", "approval: true\n    environment: fleet-prod");
     repo.run("apply --yes").exits(0);
     let pull = Pull::open(repo);
     let repo = &pull.repo;
@@ -34,7 +35,7 @@ fn pushes_leave_one_comment_that_always_describes_the_last() {
         &[
             &format!("2 units change (2 to update) at `{}`", &head[..7]),
             "input.version: \"1.30\" → \"1.31\"",
-            "`mgmt` (1 unit, approval in `fleet-mgmt`) → `prod`",
+            "`mgmt` (1 unit) → `prod` (1 unit, approval in `fleet-prod`)",
             "clusters/_defaults.yaml: kubernetes.version 1.30 → 1.31",
             "[Full report](<https://github.com/acme/fleet/actions/runs/1>)",
             "actions/runs/1/artifacts/899",

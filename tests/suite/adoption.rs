@@ -163,6 +163,7 @@ fn init_finds_every_unit_of_both_layouts_and_overwrites_nothing() {
         assert_eq!(repo.read(".github/workflows/fleetrun-apply.yml"), "mine");
         assert_has(&repo.run("check").exits(0).stdout, &["0 errors", "to_confirm[0]"]);
         let first = needs(&graph).into_iter().find(|(_, needs)| needs[0].is_null()).unwrap().0;
+        repo.append("fleetrun.yaml", "from_scratch: ['*']\n");
         repo.run(&format!("apply --yes --only {}", first.as_str().unwrap())).exits(0);
         assert_has(&repo.run("init").exits(0).stdout, &["Kept fleetrun.yaml"]);
     }

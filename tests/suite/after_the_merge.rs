@@ -60,6 +60,7 @@ fn a_cancelled_wave_stops_the_next_and_running_its_job_again_finishes_the_rollou
 #[test]
 fn a_run_that_waited_at_the_gate_is_refused_once_a_newer_one_is_applied() {
     let team = Team::with_two_waves();
+    team.github.state().environments.insert("prod".into(), Environment { has_reviewers: true, is_approved: true });
     let number = team.propose(set("prod", "size = 2"));
     let mut older = team.merge(number);
     older.prepare(1).exits(0);
@@ -196,6 +197,7 @@ fn removing_a_unit_or_replacing_a_protected_type_takes_the_label() {
     label(replacing);
     run.in_one_job().exits(0);
 
+    team.github.state().environments.insert("prod".into(), Environment { has_reviewers: true, is_approved: true });
     let removing = team.propose(|repo| repo.remove("prod"));
     let mut run = team.merge(removing);
     let held = run.from(1).exits(1);

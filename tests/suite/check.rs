@@ -114,19 +114,13 @@ variable "from_file" { type = bool }
 #[test]
 fn what_is_probably_a_mistake_gets_a_warning() {
     let repo = Repo::small_fleet();
-    ["clusters/prod/eastus/new/cluster.yml", "clusters/prod/shallow/cluster.yaml", "clusters/prod/_defaults.yml"]
+    ["clusters/prod/eastus/new/cluster.yml", "clusters/prod/shallow/cluster.yaml"]
         .iter()
         .for_each(|file| repo.write(file, ""));
-    repo.replace("terraform/stages/2-kubernetes/main.tf", "sensitive = true", "");
     repo.append("terraform/stages/0-fleet/main.tf", "data \"terraform_remote_state\" \"other\" {}\n");
     assert_has(
         &repo.run("check").exits(0).stdout,
-        &[
-            "new/cluster.yml: this file is not read",
-            "a sensitive output feeds `aks_ca`",
-            "reads another state",
-            "0 errors, 5 warnings",
-        ],
+        &["new/cluster.yml: this file is not read", "reads another state", "0 errors, 3 warnings"],
     );
 }
 

@@ -218,6 +218,7 @@ fn replacements_drift_checks_and_errors_are_explained() {
         "resource_drift",
         json!([update("a.c", json!({"n": 1}), json!({"n": 5}))]),
     );
+    let drifted = with(drifted, "relevant_attributes", json!([{"resource": "a.c", "attribute": ["n"]}]));
     assert_has(
         &comment(drifted.clone()),
         &[
@@ -404,6 +405,7 @@ fn whatever_the_values_hold_the_structure_stands_and_nobody_is_pinged() {
             let plan = plan(own.into_iter().filter(|_| number == 0).chain([shared.clone()]));
             let check = json!([{"address": {"to_display": evil()}, "status": "fail", "problems": [{"message": evil() + &secret}]}]);
             let name: String = evil().replace(['/', '\0'], "").chars().take(30).collect();
+            let plan = with(plan, "relevant_attributes", json!([{"resource": shared["address"], "attribute": []}]));
             (format!("u{number}{name}"), with(with(plan, "checks", check), "resource_drift", json!([shared])))
         });
         let text = summarize(units.collect::<Vec<_>>(), &[]).exits(0).stdout;

@@ -20,6 +20,7 @@ mod explaining;
 mod faults;
 mod first_day;
 mod fitting;
+mod guards;
 mod layers;
 mod like_the_bare_tool;
 mod limits;

@@ -52,6 +52,9 @@ fn the_generated_workflow_runs_unedited_under_act() {
     let pull = three_waves();
     let repo = &pull.repo;
     repo.git(&["remote", "add", "origin", "https://github.com/acme/fleet.git"]);
+    repo.git(&["clone", "--quiet", "--bare", ".", "../origin.git"]);
+    let instead = format!("url.{}.insteadOf", repo.beside("origin.git").display());
+    repo.git(&["config", &instead, "https://github.com/acme/fleet.git"]);
     let mut act = runner::act(repo, &pull.github, "pull_request", "plan", 42, ArtifactServer::Acts);
     let log = Ran::from(act.args(["-s", "PROD_TOKEN=canary-prod"]).output().unwrap()).exits(0).all();
 
@@ -64,7 +67,8 @@ fn the_generated_workflow_runs_unedited_under_act() {
         &["5 units change", "\"/v2/acracmeshared\"", "terraform_data.peer", "https://k8s.aks-mgmt-01.eastus.mgmt"],
     );
     assert_lacks(&[log, comment].concat(), &["canary"]);
-    assert_eq!(pull.github.state().rest_calls.len(), 2);
+    // One looks for plans to keep, one for the comment, and one writes it.
+    assert_eq!(pull.github.state().rest_calls.len(), 3);
 }
 
 #[test]

@@ -165,7 +165,7 @@ fn an_entry_with_a_typo_is_refused_before_anything_is_built() {
 #[test]
 fn a_pull_request_suggests_the_entry_and_its_review_covers_the_apply_on_the_old_state() {
     let team = Team::adopt(Repo::with_clusters(&["a", "z"], THING), "").recorded();
-    team.propose(|repo| rename(repo, "a", "b"));
+    team.plan(team.open(|repo| rename(repo, "a", "b"))).exits(1);
     assert_has(&team.github.only_comment(), &["a seems to have moved to b", "moved: [{from: \"a\", to: \"b\"}]"]);
 
     team.github.state().comments.clear();

@@ -315,12 +315,12 @@ fn a_second_process_is_told_that_the_store_or_the_state_is_in_use() {
     let child = slow_apply(&repo);
     assert_has(&repo.run("plan").exits(2).stderr, &[".fleetrun/store is in use by another fleetrun"]);
     repo.git(&["clone", "--quiet", ".", "../other"]);
+    repo.run("-C ../other plan").exits(0);
+    repo.append("../other/fleetrun.yaml", "lock_plans: true\n");
     assert_has(
         &repo.run("-C ../other plan").exits(1).stdout,
         &["Error acquiring the state lock", "ID:", "Who:", "never forces"],
     );
-    repo.append("../other/fleetrun.yaml", "lock_plans: false\n");
-    repo.run("-C ../other plan").exits(0);
     repo.write("../home/go", "");
     Ran::from(child.wait_with_output().unwrap()).exits(0);
 }

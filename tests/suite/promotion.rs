@@ -183,7 +183,7 @@ fn nothing_starts_outside_a_window_or_during_a_freeze() {
 
     repo.write("c/prod/_defaults.yaml", "frozen: {until: 2020-01-04, reason: old}\n");
     repo.set_cluster("prod/b", "frozen: {reason: incident}\n");
-    assert_has(&repo.run("check").exits(0).all(), &["this freeze ends at the `until` of c/prod/_defaults.yaml"]);
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &["its cluster is frozen", "incident"]);
 }
 
 #[test]
@@ -199,9 +199,9 @@ fn check_refuses_times_that_cannot_work_and_names_keys_that_do_nothing() {
         ("window: {from: 9am}", 2, "`9am` is not a time of day"),
         ("frozen: {until: soon}", 2, "`soon` is not a date"),
         ("bake: long", 2, "`long` is no length of time"),
-        ("soak: 1h", 0, "`soak` has no effect without `batches`"),
-        ("bake: 1h", 0, "`bake` has no effect on the last wave"),
-        ("health: 'true'", 0, "`health` has no effect without a soak or a bake"),
+        ("soak: 1h", 1, "`soak` has no effect without `batches`"),
+        ("bake: 1h", 1, "`bake` has no effect on the last wave"),
+        ("health: 'true'", 1, "`health` has no effect without a soak or a bake"),
     ] {
         repo.write("fleetrun.yaml", format!("{config}waves: [{{name: all, {keys}}}]\n"));
         assert_has(&repo.run("check").exits(code).all(), &["fleetrun.yaml:", message]);

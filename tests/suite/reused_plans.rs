@@ -3,7 +3,7 @@
 use crate::support::{
     Pull, Repo, assert_has, assert_lacks,
     runner::ACTION,
-    things::{LOCAL, THING},
+    things::{BY_NAME, LOCAL, THING},
 };
 
 /// Returns the units that were planned, and the comment.
@@ -15,7 +15,7 @@ fn push(pull: &Pull, run: u64, branch: &str) -> (String, String) {
 
 #[test]
 fn a_second_push_plans_what_it_changes_and_what_failed_and_trusts_no_other_branch() {
-    let config = format!("version: 1\nstacks: [{{path: '*'}}]\ngithub: {{action: {ACTION}}}\n");
+    let config = format!("version: 1\nstacks:\n  - path: '{{name}}'\n{BY_NAME}github: {{action: {ACTION}}}\n");
     let repo = Repo::of(&[("fleetrun.yaml", &config)]);
     ["alpha", "bravo", "broken"].iter().for_each(|id| repo.write(&format!("{id}/main.tf"), LOCAL));
     repo.run("workflows").exits(0);

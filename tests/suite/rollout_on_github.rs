@@ -125,6 +125,17 @@ fn a_rejected_wave_has_not_failed_and_is_asked_for_again_only_by_a_person() {
 }
 
 #[test]
+fn who_merged_through_a_queue_cannot_approve_that_change() {
+    let team = team("", "environment: prod");
+    team.github.state().prevents_self_review = true;
+    let mut actions = Actions::of(&team);
+    actions.start(team.land(|repo| repo.write("c/prod/a/cluster.yaml", "size: 2\n")), "github-merge-queue[bot]");
+    actions.approve("author");
+    assert_has(&actions.log, &["author approved a change that they merged or asked for"]);
+    assert_eq!(team.repo.live(), "1/1 1/1 1/1");
+}
+
+#[test]
 fn neither_who_merged_nor_who_commented_can_approve_a_run_that_a_bot_started() {
     for prod in ["environment: prod", "gate: gate"] {
         let team = team("", prod);

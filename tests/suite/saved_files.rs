@@ -52,8 +52,8 @@ fn a_file_that_is_nearly_named_right_or_lies_behind_a_link_is_named() {
         .for_each(|file| repo.write(file, ""));
     repo.link("clusters/c", "../teams/c");
     assert_has(
-        &repo.run("check").exits(0).stdout,
-        &["clusters/_Defaults.yaml", "clusters/b/Cluster.YML", "clusters/c: this linked folder"],
+        &repo.run("check").exits(1).stdout,
+        &["error: clusters/_Defaults.yaml", "clusters/b/Cluster.YML", "clusters/c: this linked folder"],
     );
     repo.git(&["mv", "fleetrun.yaml", "fleetrun.yml"]);
     assert_has(&repo.run("-C root check").exits(2).stderr, &["rename fleetrun.yml to fleetrun.yaml"]);

@@ -360,6 +360,8 @@ fn at_random_no_living_unit_loses_a_resource_or_gains_a_second_copy() {
         let (rng, told) = (fastrand::Rng::with_seed(seed), vec![format!("seed {seed}")]);
         let mut history =
             History { repo: stacks(&[]), rng, living, removed, names, has_plain_addresses: seed % 2 == 1, told };
+        // All units have the same code, so each new one would be held as a rename of one that is removed.
+        history.repo.append("fleetrun.yaml", "from_scratch: ['*']\n");
         (0..3).for_each(|_| history.add(None));
         assert_eq!(history.apply(), 0);
         for _ in 0..7 {

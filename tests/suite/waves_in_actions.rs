@@ -109,7 +109,10 @@ fn a_new_cluster_that_was_deferred_at_review_is_built_whole() {
         repo.write("clusters/prod/eastus/new/cluster.yaml", cluster);
         repo.replace(CLUSTER_CODE, "https://api.", "${terraform_data.dns_zone.id}.");
     });
-    assert_has(&team.github.only_comment(), &["1 unit deferred", "Merging allows any create or update"]);
+    assert_has(
+        &team.github.only_comment(),
+        &["1 unit deferred", "merging allows any create, and the updates that follow"],
+    );
     let log = team.merge(number).from(1).exits(0).all();
     assert_has(&log, &["as it was deferred at review, in prod/eastus/new:kubernetes"]);
     assert!(team.status().iter().all(|line| line.ends_with(" current")));
@@ -186,7 +189,7 @@ fn an_output_that_hides_a_secret_stays_out_of_the_ledger_when_it_is_only_read() 
 #[test]
 fn without_a_key_a_plain_output_for_a_sensitive_variable_settles() {
     let team = across_waves("value = \"plain-value\"", "sensitive = true");
-    Ran::from(team.push_run().job(&[("handoff-key", "")]).output().unwrap()).exits(0);
+    team.repo.run("apply --remote --yes --reason first").exits(0);
     assert_eq!(team.status(), ["down current", "up current"]);
 }
 
@@ -204,12 +207,10 @@ fn without_a_key_a_changed_secret_reaches_a_terragrunt_dependent_in_a_later_wave
         "output \"endpoint\" {\n  sensitive = true",
     );
     let team = Team::adopt(repo, "");
-    let run = |rollout: Rollout<'_>| Ran::from(rollout.job(&[("handoff-key", "")]).output().unwrap()).exits(0).stdout;
-    run(team.push_run());
-    assert_has(
-        &run(team.push(|repo| repo.replace("tf/deployment/prod/c01-talos/terragrunt.hcl", "\"c01\"", "\"other\""))),
-        &["2 units applied"],
-    );
+    let apply = || team.repo.run("apply --remote --yes --reason outage").exits(0).stdout;
+    apply();
+    team.push(|repo| repo.replace("tf/deployment/prod/c01-talos/terragrunt.hcl", "\"c01\"", "\"other\""));
+    assert_has(&apply(), &["2 units applied"]);
     assert!(team.status().iter().all(|line| line.ends_with(" current")));
 }
 

@@ -135,7 +135,8 @@ fn the_legs_that_the_release_planned_give_the_same_comment() {
         // The link to the report's artifact is new.
         bodies[0].split_once("[Full report]").unwrap().0.to_owned()
     };
-    let before = comment(&team);
+    // That release promised an approval wherever a wave had an environment.
+    let before = comment(&team).replace(", approval in `fleet-mgmt`", "").replace(", approval in `fleet-prod`", "");
     team.github.state().comments.iter_mut().for_each(|(_, body, _)| *body = body.replace("1.31", "stale"));
     team.plan_job(OPEN, &[("step", "report")]).exits(0);
     assert_eq!(comment(&team), before);

@@ -142,7 +142,12 @@ impl Service {
                 .filter(|(_, pull)| pull.commits.iter().any(|own| own == commit))
                 .map(|(number, _)| self.pull(*number))
                 .collect(),
-            ["pulls", number] => self.pull(number.parse().unwrap()),
+            ["pulls", number] => {
+                let number = number.parse().unwrap();
+                let mut pull = self.pull(number);
+                pull["merged_by"] = json!(self.pulls[&number].merged_at.as_ref().map(|_| json!({"login": "author"})));
+                pull
+            }
             ["actions", "artifacts"] => {
                 let named = self
                     .artifacts
