@@ -26,30 +26,6 @@ inputs:
   step:
     description: Set by the workflow that `fleetrun workflows` writes. Without it, one job does the whole run.
     required: false
-  leg:
-    description: Set by that workflow.
-    required: false
-  wave:
-    description: Set by that workflow.
-    required: false
-  baton:
-    description: Set by that workflow.
-    required: false
-  workflow-version:
-    description: Set by that workflow.
-    required: false
-  base:
-    description: Set by that workflow.
-    required: false
-  kept:
-    description: Set by that workflow.
-    required: false
-  job:
-    description: Set by that workflow.
-    required: false
-  next:
-    description: Set by that workflow.
-    required: false
   handoff-key:
     description: The key that encrypts sensitive outputs between jobs, unsaved states and cached downloads, and seals the values in reviews.
     required: false

@@ -4,6 +4,7 @@
 
 #[macro_use]
 mod convert;
+pub mod step_input;
 #[cfg(test)]
 mod tests;
 pub mod v1;

@@ -3,13 +3,10 @@ use std::fs;
 use serde_json::{Value as Json, json};
 
 use super::{
-    v1::{
-        artifacts::{LegFile, ProgressFile, ResultFile},
-        ledger, review,
-    },
+    v1::{ledger, review},
     v2,
 };
-use crate::model::id::{CommitId, LegId, PullNumber, UnitId};
+use crate::model::id::{CommitId, PullNumber, UnitId};
 
 const COMMIT: &str = "0000000000000000000000000000000000000001";
 
@@ -17,16 +14,10 @@ fn fixture(name: &str) -> Vec<u8> {
     fs::read(format!("{}/tests/fixtures/stored/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-/// The fixture after it has been read into the logic's types and written again, and the fixture itself.
+/// A review after it has been read into the logic's types and written again, and the fixture itself.
 fn rewritten(name: &str) -> (Json, Json) {
-    let (bytes, commit, leg) = (&fixture(name), &CommitId::new(COMMIT), &LegId::new("2-1"));
-    let written = match name.split('-').next().unwrap() {
-        "leg" => LegFile::read(bytes, commit, leg).unwrap().write(commit, leg),
-        "review" => review::write(commit, None, &review::read(bytes, commit, PullNumber(1)).unwrap()),
-        "baton" => ProgressFile::read(bytes, commit).unwrap().write(),
-        "result" => ResultFile::read(bytes, commit).unwrap().write(commit),
-        other => panic!("there is no format {other}"),
-    };
+    let (bytes, commit) = (&fixture(name), &CommitId::new(COMMIT));
+    let written = review::write(commit, None, &review::read(bytes, commit, PullNumber(1)).unwrap());
     (serde_json::from_slice(&written.unwrap()).unwrap(), serde_json::from_slice(bytes).unwrap())
 }
 
@@ -44,25 +35,15 @@ fn holds(whole: &Json, part: &Json) -> bool {
 }
 
 #[test]
-fn what_releases_stored_opens_whole() {
-    for name in ["leg-1-without-reviews", "leg-1", "review-1", "baton-1", "result-1"] {
-        let (written, stored) = rewritten(name);
-        assert!(holds(&written, &stored), "{name}");
-    }
+fn a_review_that_a_release_stored_opens_whole() {
+    let (written, stored) = rewritten("review-1");
+    assert!(holds(&written, &stored));
 }
 
 #[test]
-fn every_field_is_written_as_it_was_read() {
-    for format in ["review", "baton", "result"] {
-        let (written, stored) = rewritten(&format!("{format}-1-every-field"));
-        assert_eq!(written, stored, "{format}");
-    }
-}
-
-#[test]
-fn held_plans_keep_the_id_that_the_release_gave_them() {
-    let file = ResultFile::read(&fixture("result-1-every-field"), &CommitId::new(COMMIT)).unwrap();
-    assert_eq!(file.held_id().unwrap().as_str(), "72904ed10fb6da9d");
+fn every_field_of_a_review_is_written_as_it_was_read() {
+    let (written, stored) = rewritten("review-1-every-field");
+    assert_eq!(written, stored);
 }
 
 #[test]

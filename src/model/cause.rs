@@ -19,7 +19,6 @@ pub enum Cause {
     Interrupted,
     Unreviewed,
     Denied,
-    Frozen,
     /// A newer commit has been applied, or has taken over.
     Superseded,
     /// With the wave's name.
@@ -48,7 +47,7 @@ pub enum Cause {
     /// Removed, and this unit, whose state cannot be read, may have taken its state over.
     StateMayBeTakenOver(UnitId),
     PreventsDestroy,
-    /// Frozen with an end or a reason, or on its stack or wave. This holds the whole sentence.
+    /// The unit is frozen. This holds the whole sentence.
     Freeze(String),
     /// A later run will apply it. This holds the whole sentence.
     Waiting(String),
@@ -108,7 +107,6 @@ impl fmt::Display for Cause {
             Self::StillNeededBy(unit) => write!(f, "removed from the config; {unit} must be destroyed first"),
             Self::Unreviewed => f.write_str("its plan goes beyond what was reviewed"),
             Self::Denied => f.write_str("a policy denies its plan"),
-            Self::Frozen => f.write_str("its cluster is frozen"),
             Self::Superseded => f.write_str("superseded by a newer commit or run"),
             Self::BatchStopped(wave) => write!(f, "wave {wave} stopped before its turn"),
             Self::Unsettled => f.write_str("an apply of it is pending or did not finish"),

@@ -53,7 +53,7 @@ pub enum Review {
     Deferred(Digest),
     /// What destroying it would delete.
     RemovalPlanned(Vec<ReviewedChange>),
-    /// An earlier release showed only that it is removed.
+    /// An earlier release showed only that it is removed. That covers no delete.
     Removed,
 }
 
@@ -83,8 +83,6 @@ pub struct ReviewedChanges {
     /// The unit was deferred in a pull request, so its apply may create anything, and update what follows from the
     /// outputs that it was waiting for.
     pub was_deferred: bool,
-    /// Its removal was reviewed without a plan, so its destroy may delete anything.
-    pub was_only_listed: bool,
     /// A commit that it is to get was pushed past review.
     pub has_unreviewed_commits: bool,
     /// The addresses that a pull request with the destroy label would delete or replace.
@@ -290,7 +288,7 @@ impl ReviewedChanges {
     pub fn of_present_objects(&self, planned_changes: &PlannedChanges, key: &HashKey) -> Self {
         let present: BTreeSet<Digest> =
             planned_changes.0.iter().filter_map(|change| change.keyed_before(key)).collect();
-        let mut kept = Self { was_deferred: false, was_only_listed: false, ..self.clone() };
+        let mut kept = Self { was_deferred: false, ..self.clone() };
         kept.changes.retain(|change| change.before.is_some_and(|before| present.contains(&before)));
         kept
     }
@@ -301,9 +299,7 @@ impl ReviewedChanges {
         let mut lines = Vec::new();
         for change in &planned_changes.0 {
             let reviews = by_address.get(change.address.as_str()).map_or(&[][..], Vec::as_slice);
-            if self.was_only_listed && change.action == Action::Delete {
-                continue;
-            } else if !self.was_deferred {
+            if !self.was_deferred {
                 lines.extend(change.unreviewed(reviews, key));
             } else if let Some(rest) = change.besides_awaited() {
                 lines.extend(rest.unreviewed(reviews, key));

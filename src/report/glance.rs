@@ -4,7 +4,7 @@ use super::{
     document::{Block, Line, Span, words},
     rollout::ACCEPT,
     workflows,
-    workflows::{Kind, Version, Written},
+    workflows::{Kind, Written},
 };
 use crate::{
     model::id::CommitId,
@@ -39,8 +39,7 @@ fn bar(done: usize, due: usize) -> String {
 impl<'a> Glance<'a> {
     /// `is_a_comment` says whether its reader can answer with another.
     pub fn new(head: &'a Fleet, repository: &'a str, is_a_comment: bool) -> Self {
-        let written = Written::read(head, Kind::Apply);
-        let takes_commands = written.exists() && written.version() == Version::Two;
+        let takes_commands = Written::read(head, Kind::Apply).exists();
         Self {
             config: &head.config,
             repository,

@@ -81,7 +81,7 @@ pub fn what_approval_allows(config: &Config, progress: &Progress, job: &WaveJob)
         let mut add =
             |rank, text: &str, address| entries.entry((rank, text.to_owned(), address)).or_default().extend([id]);
         if selected.change == Change::Removed {
-            add(0, if reviews.was_only_listed { "destroy everything" } else { "destroy the unit, as reviewed," }, None);
+            add(0, "destroy the unit, as reviewed,", None);
         }
         for address in progress.request.resources.replacements.iter().filter(|_| !reviews.has_unreviewed_commits) {
             add(1, "replace, as this run asks,", Some(address.as_str()));

@@ -19,7 +19,7 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
     let number = |status| outcomes().filter(|outcome| outcome.status == status).count();
     let because = |cause| outcomes().filter(|outcome| outcome.cause.as_ref() == Some(&cause)).count();
     let causes = || outcomes().filter_map(|outcome| outcome.cause.as_ref());
-    let frozen = causes().filter(|cause| matches!(cause, Cause::Frozen | Cause::Freeze(_))).count();
+    let frozen = causes().filter(|cause| matches!(cause, Cause::Freeze(_))).count();
     let waiting = causes().filter(|cause| matches!(cause, Cause::Waiting(_) | Cause::BatchStopped(_))).count();
     let unhealthy = causes().filter(|cause| matches!(cause, Cause::Unhealthy(_))).count();
     let moved = causes().filter(|cause| matches!(cause, Cause::Moved(_) | Cause::StateTakenOver(_))).count();

@@ -46,7 +46,7 @@ pub fn changes(head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence, accepte
             // The unit has been brought back since.
             Review::RemovalPlanned(_) | Review::Removed if fingerprint.is_some() => {}
             Review::RemovalPlanned(changes) => allowed.changes.extend(changes.iter().cloned()),
-            Review::Removed => allowed.was_only_listed = true,
+            Review::Removed => {}
         }
     }
     // What was pushed past review after a revert must not pass as a part of it.

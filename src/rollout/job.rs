@@ -2,7 +2,7 @@
 //!
 //! The jobs may wait days for approval, and never write the ledger. So their units count as begun from the start. A job
 //! goes on only while its assignment is the wave's newest, and has not been withdrawn. A run replaces an assignment only
-//! once it has withdrawn it, and has then seen that none of its jobs is running. In a workflow of version 1, the wave's
+//! once it has withdrawn it, and has then seen that none of its jobs is running. In a workflow of one job, its
 //! concurrency group does that work. Applies therefore happen in the order of their assignments.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -106,8 +106,8 @@ impl WaveJob {
                 && !ends.any(|end| Some(end.attempt.assignment) == self.assignment)
     }
 
-    /// Makes `ledger`, the job's own copy, ready for the job to call `reconcile` on. `attempt` is that of the run.
-    pub fn start(&self, ledger: &mut Ledger, attempt: u64, now: Moment) -> Start {
+    /// Makes `ledger`, the job's own copy, ready for the job to call `reconcile` on.
+    pub fn start(&self, ledger: &mut Ledger, now: Moment) -> Start {
         let (assignment, head) = (self.assignment.unwrap_or_default(), ledger.head_sequence());
         let (mut units, mut assigned_at) = (Selection::new(), BTreeMap::new());
         for (id, selected) in &self.units {
@@ -116,16 +116,11 @@ impl WaveJob {
             };
             let at = self.assigned_at.get(id).copied().unwrap_or(head);
             assigned_at.insert(id.clone(), if record.pending().all(|own| own.sequence <= at) { head } else { at });
-            let mut selected = selected.clone();
-            if attempt != self.attempt {
-                record.last_end.take_if(|end| end.attempt.assignment >= assignment);
-                // An earlier attempt may have changed its inputs, or begun to apply it.
-                selected.change = if selected.change == Change::Downstream { Change::Changed } else { selected.change };
-            } else if selected.change != Change::Removed {
-                // The ledger counts it as begun, and this job knows better.
+            if selected.change != Change::Removed {
+                // `prepare` marked this unit as started, in case the job died. The job has not touched it yet.
                 record.unfinished.remove(&assignment);
             }
-            units.insert(id.clone(), selected);
+            units.insert(id.clone(), selected.clone());
         }
         ledger.record(LedgerEvent::AssignmentOver(assignment), now);
         // A unit whose change has been reverted since is not to be applied for its own sake.
@@ -157,13 +152,13 @@ impl WaveJob {
     }
 
     /// What a job that starts nothing reports.
-    pub fn left(&self, ledger: &Ledger, cause: &Cause, attempt: u64) -> WaveResults {
+    pub fn left(&self, ledger: &Ledger, cause: &Cause) -> WaveResults {
         let skipped = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(cause.clone())).into();
-        self.results(ledger, ledger, self.units.keys().map(skipped).collect(), attempt)
+        self.results(ledger, ledger, self.units.keys().map(skipped).collect())
     }
 
     /// What the job reports. `before` and `after` are its own copy of the ledger.
-    pub fn results(&self, before: &Ledger, after: &Ledger, mut units: Vec<UnitResult>, attempt: u64) -> WaveResults {
+    pub fn results(&self, before: &Ledger, after: &Ledger, mut units: Vec<UnitResult>) -> WaveResults {
         let done: BTreeSet<_> =
             units.iter().filter(|unit| unit.is_done()).map(|unit| unit.outcome.id.clone()).collect();
         let mut results = WaveResults::default();
@@ -182,16 +177,10 @@ impl WaveJob {
             }
         }
         let is_left = |unit: &&UnitResult| {
-            let (id, cause) = (&unit.outcome.id, &unit.outcome.cause);
-            let begun =
-                |ledger: &Ledger| ledger.get(id).and_then(|record| record.unfinished.keys().next_back().copied());
-            let is_untouched = match self.parts.is_empty() {
-                // The others must stay unfinished, for the job to take them when it is run again.
-                true => matches!(cause, Some(Cause::Superseded | Cause::Waiting(_) | Cause::Frozen | Cause::Freeze(_))),
-                false => Ending::of(unit).is_none() && begun(after) <= begun(before),
+            let begun = |ledger: &Ledger| {
+                ledger.get(&unit.outcome.id).and_then(|record| record.unfinished.keys().next_back().copied())
             };
-            // An earlier attempt may have begun it.
-            attempt == self.attempt && unit.outcome.status == Status::Skipped && is_untouched
+            unit.outcome.status == Status::Skipped && Ending::of(unit).is_none() && begun(after) <= begun(before)
         };
         results.not_started = units.iter().filter(is_left).map(|unit| unit.outcome.id.clone()).collect();
         units.iter_mut().flat_map(|unit| &mut unit.applied).for_each(Applied::drop_consumed_values);

@@ -44,8 +44,6 @@ pub struct Progress {
     pub at: RunCommit,
     pub request: Request,
     pub reviewed: BTreeMap<UnitId, ReviewedChanges>,
-    /// Only in a run that an earlier release began: the commits whose reviews `reviewed` has for every wave.
-    pub commits: BTreeSet<CommitId>,
     /// The pull requests that get a comment about the rollout.
     pub pulls: BTreeSet<PullNumber>,
     /// Of the waves so far.
@@ -72,7 +70,7 @@ pub struct WaveJob {
     pub assigned_at: BTreeMap<UnitId, Sequence>,
     /// The run's attempt in which the job was prepared.
     pub attempt: u64,
-    /// One for each job of the matrix. A workflow of version 1 has none, and its job may be run again.
+    /// One for each job of the matrix. A workflow of one job has none.
     pub parts: Vec<JobPart>,
     /// Set if the units are one batch. Otherwise the job makes batches of them.
     pub shared_batch: Option<BatchLimits>,
@@ -85,17 +83,15 @@ pub struct WaveJob {
 
 impl Progress {
     pub fn new(at: RunCommit, request: Request) -> Self {
-        let (reviewed, commits, pulls, outcomes, held_id, next_job, first_assignment) = Default::default();
         Self {
             at,
             request,
-            reviewed,
-            commits,
-            pulls,
-            outcomes,
-            held_id,
-            next_job,
-            first_assignment,
+            reviewed: BTreeMap::new(),
+            pulls: BTreeSet::new(),
+            outcomes: Vec::new(),
+            held_id: None,
+            next_job: None,
+            first_assignment: None,
             has_progressed: false,
         }
     }
@@ -106,9 +102,7 @@ impl Progress {
 
     /// What an apply of `id` at the commit `at` may do.
     pub fn reviews_of(&self, head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence) -> ReviewedChanges {
-        let is_at_hand = self.commits.contains(&self.at.commit) && ledger.head_sequence() == self.at.sequence;
-        let at_hand = self.reviewed.get(id).filter(|_| is_at_hand).cloned();
-        at_hand.unwrap_or_else(|| allowed::changes(head, ledger, id, at, self.request.accept.as_ref()))
+        allowed::changes(head, ledger, id, at, self.request.accept.as_ref())
     }
 
     /// Whether `allow-destroy` covers `id` at the commit `at`. It does not pass to what was merged after it was given.

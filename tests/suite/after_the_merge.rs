@@ -46,15 +46,15 @@ fn an_apply_that_fails_half_way_stops_the_next_wave_and_is_made_again_after_a_re
 }
 
 #[test]
-fn a_cancelled_wave_stops_the_next_and_running_its_job_again_finishes_the_rollout() {
+fn a_cancelled_wave_stops_the_next_and_only_a_new_run_finishes_the_rollout() {
     let team = Team::with_two_waves();
     let mut run = team.land(|repo| ["dev", "prod"].into_iter().for_each(|env| set(env, "size = 2")(repo)));
     run.prepare(1).exits(0);
     assert_has(&run.prepare(2).exits(1).stdout, &["no result from wave dev"]);
     assert_eq!(run.output("baton"), "");
     run.attempt = 2;
-    Ran::from(run.wave(1).output().unwrap()).exits(0);
-    assert_has(&run.from(2).exits(0).stdout, &["2 units applied"]);
+    assert_has(&Ran::from(run.wave(1).output().unwrap()).exits(2).stdout, &["not run again in the same run"]);
+    assert_has(&team.dispatch(json!({"apply": "true"})).from(1).exits(0).stdout, &["2 units applied"]);
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_run_that_waited_at_the_gate_is_refused_once_a_newer_one_is_applied() {
     assert_has(&Ran::from(older.wave(2).output().unwrap()).exits(1).stdout, &["superseded"]);
     older.prepare(3).exits(1);
     older.attempt = 2;
-    assert_has(&older.prepare(1).exits(1).stdout, &["This run is superseded"]);
+    assert_has(&older.prepare(1).exits(0).stdout, &["A newer commit has been seen, and its run goes on"]);
     assert_eq!(team.input("prod", "pool")["size"], 3);
     assert_eq!(team.status(), ["dev current", "prod current"]);
 }

@@ -26,7 +26,9 @@ fn only_people_with_write_access_are_obeyed_and_a_fork_gets_no_credentials() {
     };
     let refused =
         |text| assert_eq!(say(&team, "writer", number, text), (2, "reactions {\"content\":\"confused\"}".into()));
-    let dispatch = |branch: &str, inputs| {
+    let dispatch = |branch: &str, mut inputs: serde_json::Value| {
+        let origin = json!({"version": 1, "origin": {"trigger": "on-behalf", "person": "writer", "earlier": null}});
+        inputs["started-by"] = origin.to_string().into();
         format!("fleetrun-apply.yml/dispatches {}", json!({"ref": format!("refs/heads/{branch}"), "inputs": inputs}))
     };
     obeyed("/fleetrun plan\r\nplease", &format!("{number}/rerun {{}}"));

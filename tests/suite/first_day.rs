@@ -8,7 +8,7 @@ use crate::support::{
     Ran, Repo,
     actions::Actions,
     assert_has, assert_lacks,
-    github::{Environment, GitHub, Job},
+    github::{GitHub, Job},
     runner::{self, ACTION, KEY},
     team::Team,
     tool,
@@ -104,8 +104,8 @@ fn a_plan_that_is_run_again_is_of_the_merge_into_todays_main() {
     let job = |inputs: &[(&str, &str)]| {
         runner::check_out(&team.repo, &team.repo.path(""), "merge");
         let mut step = runner::step(&team.repo, &team.github, "pull_request", number);
-        step.envs(inputs.iter().map(|(name, value)| (format!("INPUT_{}", name.to_uppercase()), value)));
-        Ran::from(step.env("INPUT_WORKFLOW-VERSION", "2").env("GITHUB_RUN_ATTEMPT", "2").output().unwrap()).exits(0)
+        step.envs(runner::inputs(inputs.iter().copied()));
+        Ran::from(step.env("GITHUB_RUN_ATTEMPT", "2").output().unwrap()).exits(0)
     };
     job(&[("step", "select")]);
     assert_has(&team.repo.read("../outputs"), &[&format!("base={main}")]);
@@ -120,7 +120,7 @@ fn a_workflow_is_stale_only_if_it_means_something_else() {
     repo.run("workflows").exits(0);
     let (file, bumped) = (".github/workflows/fleetrun-apply.yml", format!("checkout@{} # v6.0.9", "1a".repeat(20)));
     repo.replace(file, "checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2", &bumped);
-    repo.replace(file, "wave: 1\n", "wave: '1'   # the first\r\n");
+    repo.replace(file, "fetch-depth: 2\n", "fetch-depth: '2'   # with its parent\r\n");
     repo.append("clusters/prod/_defaults.yaml", "frozen: {until: 2099-01-01}\n");
     repo.run("workflows --check").exits(0);
     repo.run("workflows").exits(0);
@@ -202,20 +202,6 @@ fn one_job_whose_time_is_up_starts_no_wave_and_fails() {
     let mut job = team.land(resize(2)).job(&[("timeout-minutes", "10"), ("job-started", &started)]);
     assert_has(&Ran::from(job.output().unwrap()).exits(1).stdout, &["interrupted"]);
     assert_eq!(team.input("prod", "pool")["size"], 1);
-}
-
-#[test]
-fn old_workflows_start_no_apply_from_a_comment_where_self_review_is_prevented() {
-    let team = Team::with_two_waves();
-    let number = team.propose(resize(2));
-    team.merge(number);
-    let mut github = team.github.state();
-    github.environments.insert("prod".into(), Environment { has_reviewers: true, is_approved: false });
-    github.permissions.insert("author".into(), "write");
-    github.prevents_self_review = true;
-    drop(github);
-    let event = json!({"issue": {"number": number, "pull_request": {}}, "comment": {"id": 9, "user": {"login": "author"}, "body": "/fleetrun retry"}});
-    assert_has(&team.start("issue_comment", event).in_one_job().exits(2).stderr, &["`prod` prevents self-review"]);
 }
 
 /// A crate of a few lines stands for the sources, since fleetrun's own take a quarter of an hour.

@@ -39,6 +39,7 @@ fn select(pull: &Pull) -> Vec<Vec<Json>> {
     pull.repo
         .read("../outputs")
         .lines()
+        .filter(|line| line.starts_with("level-"))
         .map(|line| serde_json::from_str(line.split_once('=').unwrap().1).unwrap())
         .collect()
 }

@@ -37,8 +37,10 @@ fn the_legs_plan_a_removal_and_the_label_then_destroys_it() {
     let team = Team::adopt(Repo::with_clusters(&["a", "b"], THING), "").recorded();
     let number = team.open(|repo| repo.remove("clusters/a"));
     team.plan_job(number, &[("step", "select")]).exits(0);
-    let legs: Json =
-        serde_json::from_str(team.repo.read("../outputs").lines().next().unwrap().split_once('=').unwrap().1).unwrap();
+    let legs: Json = serde_json::from_str(
+        team.repo.read("../outputs").lines().find_map(|line| line.strip_prefix("level-1=")).unwrap(),
+    )
+    .unwrap();
     team.plan_job(number, &[("step", "plan"), ("leg", legs[0]["leg"].as_str().unwrap())]).exits(0);
     team.plan_job(number, &[("step", "report")]).exits(0);
     assert_has(&team.github.only_comment(), &["1 to delete", "terraform_data.thing[\"a\"]", "fleetrun:destroy"]);

@@ -29,8 +29,7 @@ fn release<'a>(team: &'a Team, actions: &mut Actions<'a>, release: usize) -> u64
 fn comment<'a>(team: &'a Team, actions: &mut Actions<'a>, login: &str, number: u64, text: &str) {
     team.github.state().permissions.insert(login.into(), "write");
     let event = json!({"issue": {"number": number, "pull_request": {}}, "comment": {"id": 9, "user": {"login": login}, "body": text}});
-    crate::support::Ran::from(team.start("issue_comment", event).job(&[("workflow-version", "2")]).output().unwrap())
-        .exits(0);
+    crate::support::Ran::from(team.start("issue_comment", event).job(&[]).output().unwrap()).exits(0);
     actions.settle();
 }
 

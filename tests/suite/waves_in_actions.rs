@@ -219,8 +219,9 @@ fn freezing_a_cluster_stops_the_run_that_waits_to_apply_it() {
     let team = Team::adopt(Repo::small_fleet(), "").recorded();
     let mut waiting = team.land(|repo| repo.append("clusters/prod/_defaults.yaml", "  version: \"1.31\"\n"));
     (1..=4).for_each(|number| drop(waiting.prepare(number).exits(0)));
-    let frozen = team.push(|repo| repo.append("clusters/prod/eastus/aks-prod-01/cluster.yaml", "frozen: true\n"));
-    assert_has(&frozen.in_one_job().exits(0).stdout, &["frozen"]);
+    team.github.state().waiting_runs.push(waiting.run);
+    let mut frozen = team.push(|repo| repo.append("clusters/prod/eastus/aks-prod-01/cluster.yaml", "frozen: true\n"));
+    assert_has(&frozen.from(1).exits(0).stdout, &["frozen"]);
     let states = team.repo.states();
     assert_has(&Ran::from(waiting.wave(4).output().unwrap()).exits(0).stdout, &["2 units frozen"]);
     assert_eq!(team.repo.states(), states);

@@ -11,11 +11,7 @@ use crate::{
     formats::v1::markers::{LAST_RUN, Topic},
     model::id::HeldId,
     repo::config::Config,
-    report::{
-        rollout::ACCEPT,
-        workflows,
-        workflows::{Kind, Version},
-    },
+    report::{rollout::ACCEPT, workflows, workflows::Kind},
     rollout::{
         comment_command,
         comment_command::Asked,
@@ -26,7 +22,7 @@ use crate::{
         github::{
             api::{Api, Error, segment},
             comment::Thread,
-            environments, event,
+            event,
             event::Comment,
             merges::Pull,
             runs,
@@ -112,22 +108,8 @@ impl Command<'_> {
         Ok(self.api.call::<Json>(Method::POST, path, Some(&json!({}))).await.map(drop)?)
     }
 
-    async fn dispatch(&self, branch: &str, mut request: Request, command: Option<&TypedCommand>) -> Result<()> {
-        const UPGRADE: &str = "fix: run `fleetrun workflows`, and commit the result";
-        if self.step.version()? == Version::Two {
-            request = request.repeated_for(Some(self.author.to_owned()));
-        } else {
-            ensure!(command.is_none(), "these workflows are too old for that command\n  {UPGRADE}");
-            // The run would have a bot as its actor, and nothing in it could tell who had asked.
-            for wave in self.config.waves.iter().filter(|_| request.kind == RequestKind::Apply) {
-                for (name, environment) in environments::verify(self.api, wave).await? {
-                    ensure!(
-                        !environment.prevents_self_review,
-                        "`{name}` prevents self-review, which these workflows cannot keep to for a comment\n  {UPGRADE}; or start the run by hand"
-                    );
-                }
-            }
-        }
+    async fn dispatch(&self, branch: &str, request: Request, command: Option<&TypedCommand>) -> Result<()> {
+        let request = request.repeated_for(Some(self.author.to_owned()));
         runs::start(
             self.api,
             &workflows::name(&self.config.home, Kind::Apply),

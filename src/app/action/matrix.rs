@@ -14,7 +14,10 @@ use crate::{
         driver::{Driver, recorder::Recorder},
         project::refuse_errors,
     },
-    formats::v1::{artifacts::LegFile, handoff::Handoff},
+    formats::{
+        step_input::StepName,
+        v1::{artifacts::LegFile, handoff::Handoff},
+    },
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome},
@@ -29,7 +32,7 @@ use crate::{
     report,
     report::{
         Report, workflows,
-        workflows::{Kind, Version, Written},
+        workflows::{Kind, Written},
     },
     rollout::{
         assignment::Task,
@@ -77,14 +80,14 @@ impl Split {
         // A leg's own variables must not sway what the other jobs have judged without them.
         let mut problems = refuse_errors(check::before_running(&fleet, base.fleet(), &Default::default()))?;
         // A leg runs only if `select` has found the workflows current.
-        if step.runner.input("step") != Some("plan") {
+        if step.input.name != Some(StepName::Plan) {
             for kind in Kind::ALL.into_iter().filter(|kind| !workflows::is_declined(&fleet, *kind)) {
                 problems.extend(workflows::staleness(&fleet, step.project.config_file().as_deref(), kind)?);
             }
         }
         let selection = secrets::scrubbed(affected::compare(&base, &fleet));
-        let (kept, kept_as) = match step.runner.input("step") {
-            Some("select") => reuse::choose(step, event, &fleet, &selection).await,
+        let (kept, kept_as) = match step.input.name {
+            Some(StepName::Select) => reuse::choose(step, event, &fleet, &selection).await,
             _ => (reuse::chosen(step).await?.unwrap_or_default(), String::new()),
         };
         let to_plan = selection.iter().filter(|(id, _)| !kept.plans.contains_key(*id));
@@ -151,9 +154,7 @@ impl Split {
 }
 
 pub async fn select(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
-    if step.version()? == Version::Two {
-        step.runner.write_outputs(&[("base", step.base(event)?.to_string())])?;
-    }
+    step.runner.write_outputs(&[("base", step.base(event)?.to_string())])?;
     let split = Split::of(step, event).await?;
     terminal::print_blocks(&report::selection::list(&split.selection))?;
     if !split.kept_as.is_empty() {
@@ -173,7 +174,7 @@ pub async fn select(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
 
 pub async fn plan(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
     let split = Split::of(step, event).await?;
-    let wanted = step.runner.input("leg").context("the `leg` input is empty")?;
+    let wanted = step.input.leg.as_deref().context("the `step` input names no leg")?;
     let leg = split
         .legs
         .iter()

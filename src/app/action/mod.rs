@@ -15,6 +15,7 @@ use anyhow::{Result, bail, ensure};
 use self::step::Step;
 use super::{Exit, block_on, commands, commands::forget, project::Location};
 use crate::{
+    formats::step_input::{StepInput, StepName},
     rollout::{
         history::Actor,
         ledger::{CommandKind, TypedCommand},
@@ -34,42 +35,43 @@ pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Exit> {
     let config = given.config.clone().or(runner.input("config").map(Into::into));
     let location = Location { directory: start.join(runner.input("directory").unwrap_or(".")), config };
     let event = runner.event()?;
+    let input = StepInput::read(runner.input("step"))?;
     let step = match &event {
-        Event::Plan(event) => Step::for_plan(&runner, &location, event),
-        _ => Step::new(&runner, &location),
+        Event::Plan(event) => Step::for_plan(&runner, &input, &location, event),
+        _ => Step::new(&runner, &input, &location),
     };
-    let roll_out = async |step: Result<Step<'_>>, request, name| {
-        let made = async { rollout::run(&step?, request, name).await }.await;
+    let roll_out = async |step: Result<Step<'_>>, request| {
+        let made = async { rollout::run(&step?, request).await }.await;
         made.or_else(|error| {
             output::show(&runner, &mut output::report_of_failure(error))?;
             bail!("the run failed, as the report above says")
         })
     };
     block_on(async {
-        match (event, runner.input("step")) {
-            (Event::Plan(event), Some("select")) => matrix::select(&step?, &event).await,
-            (Event::Plan(event), Some("plan")) => matrix::plan(&step?, &event).await,
-            (Event::Plan(event), Some("report") | None) => pull_request::report(&runner, step, &event).await,
-            (Event::Rollout(request), name @ (Some("prepare" | "drift" | "gate" | "wave" | "next") | None)) => {
-                roll_out(step, request, name).await
+        use StepName::{Drift, Gate, Next, Plan, Prepare, Report, Select, Wave};
+        match (event, input.name) {
+            (Event::Plan(event), Some(Select)) => matrix::select(&step?, &event).await,
+            (Event::Plan(event), Some(Plan)) => matrix::plan(&step?, &event).await,
+            (Event::Plan(event), Some(Report) | None) => pull_request::report(&runner, step, &event).await,
+            (Event::Rollout(request), Some(Prepare | Drift | Gate | Wave | Next) | None) => {
+                roll_out(step, request).await
             }
-            (Event::Command(command, request), name @ (Some("prepare" | "gate" | "wave" | "next") | None)) => {
-                let is_first = name != Some("next") && runner.input("baton").is_none();
+            (Event::Command(command, request), Some(Prepare | Gate | Wave | Next) | None) => {
+                let is_first = input.name != Some(Next) && input.baton.is_none();
                 let given = |step| if is_first { give(&step, &command, &request).map(|()| step) } else { Ok(step) };
-                roll_out(step.and_then(given), request, name).await
+                roll_out(step.and_then(given), request).await
             }
-            (Event::Forget(_), Some("next")) => Ok(Exit::Success),
-            (Event::Forget(units), Some("prepare") | None) => {
+            (Event::Forget(_), Some(Next)) => Ok(Exit::Success),
+            (Event::Forget(units), Some(Prepare) | None) => {
                 let step = step?;
                 rollout::ensure_main_branch(&step, &*step.project.config(&*step.project.tree(None)?)?)?;
                 let name = runner.get("GITHUB_TRIGGERING_ACTOR").or(runner.get("GITHUB_ACTOR")).map(str::to_owned);
                 forget::run(&step.project, true, &units, Actor { name, run: runner.run_url(), ..Actor::default() })
             }
             (Event::Comment(comment), None) => comments::run(&step?, &comment).await,
-            (_, name) => bail!(
-                "there is no step `{}` for this event\n  fix: run `fleetrun workflows`, or remove the `step` input",
-                name.unwrap_or_default()
-            ),
+            (_, Some(_)) => {
+                bail!("this step is not for this event\n  fix: run `fleetrun workflows`, or remove the `step` input")
+            }
         }
     })
 }

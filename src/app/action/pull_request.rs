@@ -42,7 +42,7 @@ pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, event: &PlanEve
 /// From the legs' results, or with no `step` input, by planning everything here.
 async fn make_report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Reviews)> {
     let base = step.base(event)?;
-    let (report, reviews) = match step.runner.input("step") {
+    let (report, reviews) = match step.input.name {
         Some(_) => matrix::report(step, event).await?,
         None => plan::for_review(&step.project, &base, &step.options, step.handoff()?.hash_key()).await?,
     };

@@ -9,10 +9,7 @@ use crate::{
     formats::v1::reuse,
     model::text::count,
     repo::{affected::Selection, fleet::Fleet},
-    report::{
-        document::{Block, words},
-        workflows::Version,
-    },
+    report::document::{Block, words},
     rollout,
     rollout::reuse::Reuse,
     system::{
@@ -22,7 +19,7 @@ use crate::{
     },
 };
 
-/// For `select`. Also returns the value of the input `kept` for the run's other jobs.
+/// For `select`. Also returns the name of the artifact that tells the run's other jobs.
 pub async fn choose(step: &Step<'_>, event: &PlanEvent, fleet: &Fleet, selection: &Selection) -> (Reuse, String) {
     let chosen = try_to_choose(step, event, fleet, selection).await;
     chosen.map_err(|error| terminal::note(&format!("No plan is reused: {error:#}"))).ok().flatten().unwrap_or_default()
@@ -36,7 +33,7 @@ async fn try_to_choose(
 ) -> Result<Option<(Reuse, String)>> {
     let (runner, most) = (step.runner, fleet.config.github.reuse_plans);
     let PlanEvent::PullRequest { number, source, .. } = event else { return Ok(None) };
-    if most.is_zero() || selection.is_empty() || step.version()? == Version::One {
+    if most.is_zero() || selection.is_empty() {
         return Ok(None);
     }
     let outside = [env!("CARGO_PKG_VERSION"), step.variables_json.as_deref().unwrap_or_default()].concat();
@@ -63,7 +60,7 @@ async fn try_to_choose(
 
 /// What `select` chose. This must not fail quietly, or the jobs would disagree on which of them plans what.
 pub async fn chosen(step: &Step<'_>) -> Result<Option<Reuse>> {
-    if step.runner.input("kept").is_none() {
+    if step.input.kept.is_none() {
         return Ok(None);
     }
     let (artifacts, prefix) = (step.artifacts()?, reuse::artifact_prefix(&step.runner.project()));

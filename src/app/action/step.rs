@@ -8,15 +8,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use secrecy::SecretString;
 
 use crate::{
     app::project::{Location, Project},
-    formats::v1::handoff::Handoff,
+    formats::{
+        step_input::{StepInput, StepName},
+        v1::handoff::Handoff,
+    },
     model::id::CommitId,
     repo::config::template::TemplateEnv,
-    report::workflows::Version,
     system::{
         clock,
         git::remote::Depth,
@@ -32,6 +34,7 @@ const HOSTED_MINUTES: usize = 345;
 /// What every step starts from.
 pub struct Step<'a> {
     pub runner: &'a Runner<'a>,
+    pub input: &'a StepInput,
     pub project: Project,
     pub commit: CommitId,
     pub options: RunOptions,
@@ -43,7 +46,7 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub fn new(runner: &'a Runner<'a>, location: &Location) -> Result<Self> {
+    pub fn new(runner: &'a Runner<'a>, input: &'a StepInput, location: &Location) -> Result<Self> {
         let mut project = Project::open(location)?;
         project.repository.remote.login = runner.token().map(|token| (runner.server().to_owned(), token));
         let read = |file| fs::read_to_string(file).with_context(|| format!("cannot read the `vars-file` {file}"));
@@ -59,6 +62,7 @@ impl<'a> Step<'a> {
             variables.into_iter().filter_map(|(name, value)| Some((name, value.filter(|own| !own.is_empty())?)));
         Ok(Self {
             runner,
+            input,
             commit: project
                 .repository
                 .commit("HEAD")
@@ -78,18 +82,20 @@ impl<'a> Step<'a> {
     }
 
     /// A re-run is given the merge commit of its first attempt. It plans the merge into today's base instead.
-    pub fn for_plan(runner: &'a Runner<'a>, location: &Location, event: &PlanEvent) -> Result<Self> {
-        let mut step = Self::new(runner, location)?;
+    pub fn for_plan(
+        runner: &'a Runner<'a>,
+        input: &'a StepInput,
+        location: &Location,
+        event: &PlanEvent,
+    ) -> Result<Self> {
+        let mut step = Self::new(runner, input, location)?;
         let PlanEvent::PullRequest { number, base_branch: Some(branch), head, .. } = event else { return Ok(step) };
         let (repository, remote) = (&step.project.repository, &step.project.repository.remote);
-        let chooses = match runner.input("step") {
-            Some(name) => name == "select" && step.version()? == Version::Two,
-            None => true,
-        };
+        let chooses = matches!(input.name, None | Some(StepName::Select));
         let is_open = || anyhow::Ok(remote.resolve(&format!("refs/pull/{number}/merge"))?.is_some());
         let base = match chooses && runner.run_id().attempt > 1 && is_open()? {
             true => remote.tip(branch)?,
-            false => runner.input("base").map(CommitId::new),
+            false => input.base.as_deref().map(CommitId::new),
         };
         if let (Some(base), [old_base, merged]) = (base, repository.parents(&step.commit)?.as_slice())
             && merged == head
@@ -99,17 +105,6 @@ impl<'a> Step<'a> {
             step.project.repository = repository.reopen()?;
         }
         Ok(step)
-    }
-
-    /// Of the workflow that runs it.
-    pub fn version(&self) -> Result<Version> {
-        match self.runner.input("workflow-version") {
-            None => Ok(Version::One),
-            Some("2") => Ok(Version::Two),
-            Some(other) => bail!(
-                "this workflow is of version {other}, which this fleetrun does not know\n  fix: raise `github.action`, or write the workflows with that fleetrun"
-            ),
-        }
     }
 
     pub fn handoff(&self) -> Result<Handoff> {

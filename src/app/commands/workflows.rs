@@ -9,10 +9,10 @@ use crate::{
         Exit,
         project::{Project, refuse_errors},
     },
-    repo::{check, fleet::Fleet},
+    repo::check,
     report::{
         workflows,
-        workflows::{Kind, Version, Written},
+        workflows::{Kind, Written},
     },
     system::terminal,
 };
@@ -28,11 +28,14 @@ pub fn run(project: &Project, only_check: bool) -> Result<Exit> {
         terminal::print(&match (written.means(&workflow), &workflow.text) {
             (true, None) => continue,
             (true, Some(_)) => format!("{path} is current."),
-            (false, _) if only_check => match verdict(&fleet, config_file.as_deref(), kind, &written)? {
-                Ok(state) => format!("{path} {state}."),
-                Err(problem) => {
+            (false, _) if only_check && workflows::is_declined(&fleet, kind) => {
+                format!("{path} is absent, so merges are not applied.")
+            }
+            (false, _) if only_check => match workflows::staleness(&fleet, config_file.as_deref(), kind)? {
+                None => format!("{path} is current."),
+                Some(problem) => {
                     exit = Exit::Failure;
-                    problem
+                    problem.to_string()
                 }
             },
             (false, Some(text)) => project.write(path, text).map(|()| format!("Wrote {path}."))?,
@@ -43,19 +46,4 @@ pub fn run(project: &Project, only_check: bool) -> Result<Exit> {
         })?;
     }
     Ok(exit)
-}
-
-/// For a workflow that is not the one that would be written now. The inner error is its problem.
-fn verdict(
-    fleet: &Fleet,
-    config_file: Option<&str>,
-    kind: Kind,
-    written: &Written,
-) -> Result<Result<&'static str, String>> {
-    Ok(match (workflows::staleness(fleet, config_file, kind)?, written.version()) {
-        _ if workflows::is_declined(fleet, kind) => Ok("is absent, so merges are not applied"),
-        (Some(problem), _) => Err(problem.to_string()),
-        (None, Version::One) => Ok("is current, and of version 1; `fleetrun workflows` upgrades it"),
-        (None, Version::Two) => Ok("is current"),
-    })
 }

@@ -1,4 +1,4 @@
-//! The files that the jobs of one run pass to each other.
+//! The files that the jobs of one run pass to each other. One release writes and reads them, so they may change freely.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,7 +18,7 @@ use super::{
     review::{StoredReview, StoredReviewedChange, StoredReviewedChanges},
 };
 use crate::{
-    formats::convert::{Stored, is_default, read_versioned},
+    formats::convert::{Stored, read_versioned},
     model::{
         digest::Digest,
         id::{AssignmentId, CommitId, HeldId, LegId, ProjectKey, PullNumber, Sequence, UnitId},
@@ -65,26 +65,22 @@ struct StoredLeg {
     commit: CommitId,
     leg: LegId,
     outcomes: Vec<StoredOutcome>,
-    exports: PackedOutputs,
-    #[serde(default)]
+    outputs: PackedOutputs,
     reviews: BTreeMap<UnitId, StoredReview>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredProgress {
     version: u32,
-    standpoint: StoredRunCommit,
+    at: StoredRunCommit,
     request: StoredRequest,
-    warrants: BTreeMap<UnitId, StoredReviewedChanges>,
-    commits: BTreeSet<CommitId>,
+    reviewed: BTreeMap<UnitId, StoredReviewedChanges>,
     pulls: BTreeSet<PullNumber>,
     outcomes: Vec<StoredOutcome>,
-    exports: PackedOutputs,
+    outputs: PackedOutputs,
     held_id: Option<HeldId>,
-    order: Option<StoredWaveJob>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    next_job: Option<StoredWaveJob>,
     first_assignment: Option<AssignmentId>,
-    #[serde(default, skip_serializing_if = "is_default")]
     has_progressed: bool,
 }
 
@@ -96,18 +92,12 @@ struct StoredResult {
     /// Of the units that were applied, and of those that were only read.
     applied: BTreeMap<UnitId, StoredApplied>,
     held: StoredHeldPlans,
-    exports: PackedOutputs,
-    #[serde(default)]
+    outputs: PackedOutputs,
     states: BTreeMap<UnitId, StoredState>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     sequences: BTreeMap<UnitId, Sequence>,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     not_started: BTreeSet<UnitId>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     undo: BTreeMap<UnitId, Vec<StoredReviewedChange>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     health: Option<StoredHealthResult>,
-    #[serde(default, skip_serializing_if = "is_default")]
     is_declined: bool,
 }
 
@@ -121,19 +111,15 @@ stored! {
     }
 
     struct StoredRequest for Request {
-        #[serde(rename = "task")]
         kind: StoredRequestKind,
         only: Vec<String>,
-        #[serde(default, skip_serializing_if = "is_default")]
         resources: StoredResources,
         allow_destroy: bool,
         accept: Option<HeldId>,
         pull: Option<PullNumber>,
-        #[serde(default, skip_serializing_if = "is_default")]
         origin: StoredOrigin,
     }
 
-    #[derive(Default, PartialEq)]
     struct StoredResources for Resources {
         targets: Vec<String>,
         replacements: Vec<String>,
@@ -148,22 +134,14 @@ stored! {
     struct StoredWaveJob for WaveJob {
         wave: String,
         units: BTreeMap<UnitId, StoredSelected>,
-        #[serde(rename = "demands")]
         wanted: BTreeMap<UnitId, StoredWantedOutputs>,
-        #[serde(rename = "ticket")]
         assignment: Option<AssignmentId>,
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         assigned_at: BTreeMap<UnitId, Sequence>,
         attempt: u64,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
         parts: Vec<StoredJobPart>,
-        #[serde(skip_serializing_if = "Option::is_none")]
         shared_batch: Option<StoredBatchLimits>,
-        #[serde(default, skip_serializing_if = "is_default")]
         checks_health: bool,
-        #[serde(default, skip_serializing_if = "is_default")]
         commits: BTreeSet<Sequence>,
-        #[serde(default, skip_serializing_if = "is_default")]
         may_not_approve: BTreeMap<String, BTreeSet<String>>,
     }
 
@@ -219,7 +197,7 @@ impl LegFile {
             commit: commit.clone(),
             leg: leg.clone(),
             outcomes: Stored::store(&self.outcomes),
-            exports: self.outputs.clone(),
+            outputs: self.outputs.clone(),
             reviews: Stored::store(&self.reviews),
         })?)
     }
@@ -228,7 +206,7 @@ impl LegFile {
         let stored: StoredLeg = read_versioned(bytes, VERSION)?;
         let is_own = stored.commit == *commit && stored.leg == *leg;
         ensure!(is_own, "it belongs to leg {} of commit {}", stored.leg, stored.commit.short());
-        Ok(Self { outcomes: stored.outcomes.load(), reviews: stored.reviews.load(), outputs: stored.exports })
+        Ok(Self { outcomes: stored.outcomes.load(), reviews: stored.reviews.load(), outputs: stored.outputs })
     }
 }
 
@@ -245,29 +223,18 @@ impl ProgressFile {
     }
 
     pub fn write(&self) -> Result<Vec<u8>> {
-        let Progress {
-            at,
-            request,
-            reviewed,
-            commits,
-            pulls,
-            outcomes,
-            held_id,
-            next_job,
-            first_assignment,
-            has_progressed,
-        } = &self.progress;
+        let Progress { at, request, reviewed, pulls, outcomes, held_id, next_job, first_assignment, has_progressed } =
+            &self.progress;
         Ok(serde_json::to_vec(&StoredProgress {
             version: VERSION,
-            standpoint: Stored::store(at),
+            at: Stored::store(at),
             request: Stored::store(request),
-            warrants: Stored::store(reviewed),
-            commits: commits.clone(),
+            reviewed: Stored::store(reviewed),
             pulls: pulls.clone(),
             outcomes: Stored::store(outcomes),
-            exports: self.outputs.clone(),
+            outputs: self.outputs.clone(),
             held_id: held_id.clone(),
-            order: Stored::store(next_job),
+            next_job: Stored::store(next_job),
             first_assignment: *first_assignment,
             has_progressed: *has_progressed,
         })?)
@@ -276,19 +243,18 @@ impl ProgressFile {
     pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {
         let stored: StoredProgress = read_versioned(bytes, VERSION)?;
         let progress = Progress {
-            at: stored.standpoint.load(),
+            at: stored.at.load(),
             request: stored.request.load(),
-            reviewed: stored.warrants.load(),
-            commits: stored.commits,
+            reviewed: stored.reviewed.load(),
             pulls: stored.pulls,
             outcomes: stored.outcomes.load(),
             held_id: stored.held_id,
-            next_job: stored.order.load(),
+            next_job: stored.next_job.load(),
             first_assignment: stored.first_assignment,
             has_progressed: stored.has_progressed,
         };
         ensure!(progress.at.commit == *commit, "it belongs to commit {}", progress.at.commit.short());
-        Ok(Self { progress, outputs: stored.exports })
+        Ok(Self { progress, outputs: stored.outputs })
     }
 }
 
@@ -318,7 +284,7 @@ impl ResultFile {
             outcomes: units.iter().map(|unit| Stored::store(&unit.outcome)).collect(),
             applied: outputs_read.iter().chain(applied).map(|(id, own)| (id.clone(), Stored::store(own))).collect(),
             held: self.held_plans(),
-            exports: self.outputs.clone(),
+            outputs: self.outputs.clone(),
             states: Stored::store(states_seen),
             sequences: sequences.clone(),
             not_started: not_started.clone(),
@@ -350,7 +316,7 @@ impl ResultFile {
             health: stored.health.load(),
             is_declined: stored.is_declined,
         };
-        Ok(Self { results, outputs: stored.exports })
+        Ok(Self { results, outputs: stored.outputs })
     }
 
     /// Stands for exactly these held plans. It is a hash of their stored form, so it is part of the format.

@@ -19,7 +19,6 @@ stored! {
         names: Vec<(String, String)>,
         is_cluster: bool,
         protected: Vec<String>,
-        #[serde(default)]
         remarks: Vec<StoredRemark>,
     }
 
@@ -47,7 +46,6 @@ stored! {
         Interrupted,
         Unreviewed,
         Denied,
-        Frozen,
         Superseded,
         BatchStopped(wave: String),
         RemovalNeedsConsent,

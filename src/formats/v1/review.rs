@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{VERSION, outcome::StoredAction};
 use crate::{
-    formats::convert::{Stored, is_default, read_versioned},
+    formats::convert::{Stored, read_versioned},
     model::{
         digest::Digest,
         id::{CommitId, ProjectKey, PullNumber, UnitId},
@@ -72,16 +72,10 @@ stored! {
     }
 
     pub struct StoredReviewedChanges for ReviewedChanges {
-        #[serde(rename = "reviewed")]
         changes: Vec<StoredReviewedChange>,
-        #[serde(rename = "may_add")]
         was_deferred: bool,
-        #[serde(default, skip_serializing_if = "is_default")]
-        was_only_listed: bool,
-        #[serde(default, skip_serializing_if = "is_default")]
         has_unreviewed_commits: bool,
         consented: BTreeSet<String>,
-        #[serde(rename = "is_labelled")]
         has_destroy_label: bool,
         accepted: Vec<StoredReviewedChange>,
         pulls: BTreeSet<PullNumber>,

@@ -85,7 +85,6 @@ impl Writer<'_> {
             );
         }
         text += units;
-        text += "\n# A change that is stuck in one wave holds back only the units that it changes.\npromotion: per-change\n";
         text += &format!(
             "\ngithub:\n  # The repository that you take fleetrun from, pinned to a commit.\n  action: {}\n",
             scalar(action)

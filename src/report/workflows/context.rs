@@ -1,37 +1,25 @@
 //! What the templates of the workflows are filled with.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use super::{Kind, Variant, Version, slug};
+use super::{Kind, Variant, job_label};
 use crate::repo::{
-    config::{Config, UnitConfig, Wave},
+    config::{Config, Wave},
     fleet::Fleet,
 };
 
 /// Away from the full hour, when GitHub drops most.
 const WAKE_UP: &str = "7,37 * * * *";
 
-fn unit_configs(fleet: &Fleet, wave: Option<usize>) -> impl Iterator<Item = &Arc<UnitConfig>> {
-    let units = fleet.units.values().filter(move |unit| wave.is_none() || unit.wave == wave);
-    units.map(|unit| &unit.config).unique_by(|unit_config| Arc::as_ptr(unit_config))
-}
-
 /// The action's input `vars`. Linux caps it at 128 KiB, which all of a repository's variables can pass. So where
 /// a template computes a name, they all go through a file instead.
-pub fn vars(fleet: &Fleet, version: Version) -> Option<String> {
-    let all = expression("toJSON(vars)");
-    match (version, fleet.config.variables_read()) {
-        (Version::One, _) => uses_vars(fleet).then_some(all),
-        (Version::Two, None) => None,
-        (Version::Two, Some(names)) => {
-            let mut entries =
-                names.iter().map(|name| format!("\"{name}\": {}", expression(&format!("toJSON(vars.{name})"))));
-            (!names.is_empty()).then(|| format!("{{{} }}", entries.join(", ")))
-        }
-    }
+pub fn vars(config: &Config) -> Option<String> {
+    let names = config.variables_read().filter(|names| !names.is_empty())?;
+    let mut entries = names.iter().map(|name| format!("\"{name}\": {}", expression(&format!("toJSON(vars.{name})"))));
+    Some(format!("{{{} }}", entries.join(", ")))
 }
 
 pub fn plan(config: &Config, variant: &Variant) -> Json {
@@ -42,16 +30,6 @@ pub fn plan(config: &Config, variant: &Variant) -> Json {
         false => config.github.runs_on.clone(),
     };
     json!({"levels": variant.levels, "leg_runs_on": runs_on, "leg_setup": waves.chain(stack_setup(config)).collect_vec(), "env": leg_env(config)})
-}
-
-fn uses_vars(fleet: &Fleet) -> bool {
-    let workspaces = fleet.units.values().flat_map(|unit| &unit.workspace);
-    let settings =
-        unit_configs(fleet, None).flat_map(|unit_config| [&unit_config.vars, &unit_config.backend]).chain(workspaces);
-    let settings = settings.chain(fleet.config.waves.iter().map(|wave| &wave.env));
-    let mut signs_in = fleet.config.waves.iter().map(|wave| &wave.credentials).chain([&fleet.config.credentials]);
-    signs_in.any(|credentials| credentials.entries().next().is_some())
-        || settings.flat_map(|setting| setting.templates()).any(|written| written.template.reads_name("vars"))
 }
 
 pub fn rollout(fleet: &Fleet, kind: Kind, variant: &Variant) -> Json {
@@ -73,22 +51,10 @@ pub fn rollout(fleet: &Fleet, kind: Kind, variant: &Variant) -> Json {
         let env = wave.plan_secrets.iter().chain(&wave.apply_secrets).filter_map(|(variable, _)| {
             Some((variable, by_phase(secret(&wave.plan_secrets, variable), secret(&wave.apply_secrets, variable))?))
         });
-        let unit_configs = unit_configs(fleet, Some(position)).collect_vec();
-        let stacks = fleet
-            .config
-            .stacks
-            .iter()
-            .filter(|stack| unit_configs.iter().any(|unit_config| Arc::ptr_eq(unit_config, &stack.config)));
-        let setup = match variant.version {
-            Version::One => {
-                let steps = wave.setup.iter().chain(stacks.flat_map(|stack| &stack.setup));
-                steps.unique_by(|step| step.to_string()).cloned().collect_vec()
-            }
-            Version::Two => wave.setup.iter().cloned().chain(stack_setup(&fleet.config)).collect(),
-        };
+        let setup = wave.setup.iter().cloned().chain(stack_setup(&fleet.config)).collect_vec();
         json!({
             "gate": wave.gate.as_deref().filter(|_| kind == Kind::Apply).map(|name| expression(&quoted(name))),
-            "slug": slug(&wave.name),
+            "label": job_label(&wave.name),
             "environment": by_phase(wave.plan_environment.as_deref().map(quoted), wave.environment.as_deref().map(quoted)),
             "runs_on": wave.runs_on.as_ref().unwrap_or(&github.runs_on),
             "setup": setup,
@@ -96,14 +62,8 @@ pub fn rollout(fleet: &Fleet, kind: Kind, variant: &Variant) -> Json {
         })
     };
     // A plan that is asked for on another branch publishes nothing, and the environment would refuse it.
-    let app_environment = |name: &str| match variant.version {
-        Version::One => expression(&quoted(name)),
-        Version::Two => expression(&format!(
-            "github.ref == {} && {} || ''",
-            quoted(&format!("refs/heads/{}", github.branch)),
-            quoted(name)
-        )),
-    };
+    let main = quoted(&format!("refs/heads/{}", github.branch));
+    let app_environment = |name: &str| expression(&format!("github.ref == {main} && {} || ''", quoted(name)));
     // GitHub gives a job ten seconds once its time is up, which is too few for the tool to save its state.
     let minutes = github.apply_timeout_minutes;
     json!({

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use super::slug;
+use super::job_label;
 use crate::{
     repo::{config::Stack, fleet::Fleet},
     rollout::{legs::Leg, wave::WaveJob},
@@ -51,12 +51,9 @@ pub fn index_in(input: &str) -> Option<usize> {
 
 /// The place of the job of that name among those of `wave`. `None` for any other job.
 pub fn index_of(name: &str, wave: &str) -> Option<usize> {
-    match name.strip_prefix(&slug(wave))? {
-        "" => Some(0),
-        rest => index_in(rest.strip_prefix(' ')?),
-    }
+    index_in(name.strip_prefix(&job_label(wave))?.strip_prefix(' ')?)
 }
 
 pub fn is_gate_of(name: &str, wave: &str) -> bool {
-    name == format!("approve {}", slug(wave))
+    name == format!("approve {}", job_label(wave))
 }

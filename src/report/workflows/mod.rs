@@ -1,6 +1,6 @@
 //! The repository's workflows, made from the templates in workflows/ and its config.
 //!
-//! A run fails if its workflow is stale. So for a config that a release accepted, each version must mean what it did.
+//! A run fails if its workflow is not the one that this release writes, so the templates may change with any release.
 
 mod context;
 pub mod jobs;
@@ -12,7 +12,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::json;
 
-pub use self::written::{Written, keys_that_need_version_2};
+pub use self::written::{Written, keys_that_one_job_cannot_keep};
 use crate::{
     model::{
         path::RepoPath,
@@ -37,17 +37,9 @@ pub enum Kind {
     Commands,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Version {
-    /// Each wave is one job, and nothing wakes a rollout.
-    One,
-    Two,
-}
-
 /// What may differ between two workflows that both suit a config.
 #[derive(Clone)]
 struct Variant {
-    version: Version,
     levels: usize,
     /// What follows `actions/checkout@`.
     checkout: String,
@@ -66,6 +58,11 @@ impl Kind {
 
 fn slug(text: &str) -> String {
     text.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}
+
+/// A wave's name as the names of its jobs have it. A `$` could begin an expression there.
+fn job_label(wave: &str) -> String {
+    wave.replace(|c: char| c == '$' || c.is_control(), "_")
 }
 
 /// Appends the project's folder to `start`, so that several projects in one repository get different names.
@@ -90,7 +87,6 @@ fn path(home: &RepoPath, kind: Kind) -> RepoPath {
 /// The workflow that `fleetrun workflows` writes. `config_file` is `--config`, from the project's folder.
 pub fn generate(fleet: &Fleet, config_file: Option<&str>, kind: Kind) -> Result<Workflow> {
     let variant = Variant {
-        version: Version::Two,
         levels: legs::levels(&fleet.config),
         checkout: Written::read(fleet, kind).checkout(),
         has_a_schedule: has_timed_waits(&fleet.config) || has_a_freeze_that_ends(fleet),
@@ -102,18 +98,14 @@ pub fn generate(fleet: &Fleet, config_file: Option<&str>, kind: Kind) -> Result<
 pub fn staleness(fleet: &Fleet, config_file: Option<&str>, kind: Kind) -> Result<Option<Problem>> {
     let written = Written::read(fleet, kind);
     let variant = Variant {
-        version: written.version(),
         levels: written.levels(),
         checkout: written.checkout(),
         // A freeze must be quick to merge, so it never makes a workflow stale.
         has_a_schedule: has_timed_waits(&fleet.config) || written.has_a_schedule(),
     };
     let fitting = render(fleet, config_file, kind, &variant)?;
-    let has_enough_levels =
-        kind != Kind::Plan || variant.version == Version::One || variant.levels >= fleet.config.waves.len();
-    let lacks_a_feature =
-        kind == Kind::Apply && variant.version == Version::One && !keys_that_need_version_2(&fleet.config).is_empty();
-    Ok((!written.means(&fitting) || !has_enough_levels || lacks_a_feature).then(|| stale(&fleet.config, kind)))
+    let has_enough_levels = kind != Kind::Plan || variant.levels >= fleet.config.waves.len();
+    Ok((!written.means(&fitting) || !has_enough_levels).then(|| stale(&fleet.config, kind)))
 }
 
 pub fn stale(config: &Config, kind: Kind) -> Problem {
@@ -139,14 +131,6 @@ fn has_a_freeze_that_ends(fleet: &Fleet) -> bool {
 }
 
 fn render(fleet: &Fleet, config_file: Option<&str>, kind: Kind, variant: &Variant) -> Result<Workflow> {
-    macro_rules! template {
-        ($name:literal) => {
-            match variant.version {
-                Version::One => include_str!(concat!("../../../workflows/v1/", $name, ".yml.j2")),
-                Version::Two => include_str!(concat!("../../../workflows/", $name, ".yml.j2")),
-            }
-        };
-    }
     let config = &fleet.config;
     let (github, path) = (&config.github, path(&config.home, kind));
     let action = github.action.as_ref().ok_or_else(|| {
@@ -157,9 +141,11 @@ fn render(fleet: &Fleet, config_file: Option<&str>, kind: Kind, variant: &Varian
     })?;
     ensure_name_is_free(&fleet.tree, &config.home)?;
     let (template, mut context) = match kind {
-        Kind::Plan => (template!("plan"), context::plan(config, variant)),
+        Kind::Plan => (include_str!("../../../workflows/plan.yml.j2"), context::plan(config, variant)),
         Kind::Drift if github.drift.is_none() => return Ok(Workflow { path, text: None }),
-        Kind::Apply | Kind::Drift => (template!("rollout"), context::rollout(fleet, kind, variant)),
+        Kind::Apply | Kind::Drift => {
+            (include_str!("../../../workflows/rollout.yml.j2"), context::rollout(fleet, kind, variant))
+        }
         Kind::Commands if github.commands => (include_str!("../../../workflows/commands.yml.j2"), json!({})),
         Kind::Commands => return Ok(Workflow { path, text: None }),
     };
@@ -171,7 +157,7 @@ fn render(fleet: &Fleet, config_file: Option<&str>, kind: Kind, variant: &Varian
     context["timeout_minutes"] = json!(github.timeout_minutes);
     context["inputs"] =
         json!(inputs.into_iter().filter_map(|(name, value)| Some((name, value?))).collect::<BTreeMap<_, _>>());
-    context["vars"] = json!(context::vars(fleet, variant.version));
+    context["vars"] = json!(context::vars(config));
     context["has_vars_file"] = json!(config.variables_read().is_none());
     context["setup"] = json!(github.setup);
 
@@ -179,7 +165,7 @@ fn render(fleet: &Fleet, config_file: Option<&str>, kind: Kind, variant: &Varian
     jinja.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);
     jinja.add_function("gh", |text: &str| context::expression(text));
     jinja.add_filter("json", |value: &minijinja::Value| from_jinja(value).map(|value| json!(value).to_string()));
-    let source = [template!("start"), template].concat();
+    let source = [include_str!("../../../workflows/start.yml.j2"), template].concat();
     Ok(Workflow { path, text: Some(jinja.render_str(&source, to_jinja(&(&context).into()))? + "\n") })
 }
 

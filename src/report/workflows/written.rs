@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::{Kind, Version, Workflow, path};
+use super::{Kind, Workflow, path};
 use crate::{
     model::problem::Problem,
     repo::{
@@ -29,12 +29,6 @@ impl Written {
 
     pub fn exists(&self) -> bool {
         self.text.is_some()
-    }
-
-    pub fn version(&self) -> Version {
-        let steps = self.jobs().flat_map(|(_, job)| job["steps"].as_array().into_iter().flatten());
-        let states_it = { steps }.any(|step| step["with"]["workflow-version"] == "2");
-        if states_it || self.content.is_null() { Version::Two } else { Version::One }
     }
 
     /// Of the plan workflow.
@@ -88,8 +82,8 @@ fn meaning(text: &str) -> Json {
     yaml::parse("", text).map(plain).unwrap_or_default()
 }
 
-/// Version 1, and a workflow of one job, have neither a schedule nor the jobs for these.
-pub fn keys_that_need_version_2(config: &Config) -> Vec<Problem> {
+/// A workflow of one job has neither a schedule nor the jobs for these.
+pub fn keys_that_one_job_cannot_keep(config: &Config) -> Vec<Problem> {
     let keys = config.waves.iter().flat_map(|wave| {
         let set = [
             ("bake", !wave.bake.is_zero()),

@@ -96,7 +96,6 @@ impl Wait {
     /// How the unit ends, if the run ends while it waits.
     pub fn into_stop(self) -> Stop {
         match self {
-            Self::Frozen("cluster", freeze) if freeze == Freeze::default() => Stop::Skipped(Cause::Frozen),
             Self::Frozen(..) => Stop::Skipped(Cause::Freeze(self.to_string())),
             Self::Excluded => Stop::Skipped(Cause::Excluded),
             Self::Manual => Stop::Skipped(Cause::Manual),

@@ -42,7 +42,7 @@ const MAX_EARLIER_RUNS: usize = 5;
 
 #[derive(Default)]
 pub struct Actions {
-    /// Version 2 of the workflow has that, and no concurrency groups.
+    /// The generated workflow has that. Without it, a concurrency group keeps applies apart, as in one job.
     has_a_matrix: bool,
     runs: Vec<Run>,
     /// By commit.
@@ -88,8 +88,8 @@ struct Work {
 }
 
 impl Actions {
-    pub fn of_version(version: u64) -> Self {
-        Self { has_a_matrix: version == 2, ..Self::default() }
+    pub fn with_a_matrix() -> Self {
+        Self { has_a_matrix: true, ..Self::default() }
     }
 
     /// Ends the run that waits at the gate of this one's wave, if this one has more for that wave.
@@ -120,7 +120,7 @@ impl Driver for Actions {
             let is_selected = [place, place.net()].into_iter().any(|own| before(own) != world.wanted(own, tip));
             let review = match world.wanted(place, tip) {
                 _ if !is_selected => continue,
-                None => Review::Removed,
+                None => Review::RemovalPlanned(Vec::new()),
                 Some(_) if place.is_app && world.live(place.net()).is_none() => {
                     Review::Deferred(commit.fleet.units[&place.id()].fingerprint)
                 }
@@ -192,8 +192,7 @@ impl Driver for Actions {
             }
             Stage::AtGate(job) if !has_the_group || run.is_slow && sim.rng.u8(..12) > 0 => Some(Stage::AtGate(job)),
             Stage::AtGate(job) if sim.has_fault(10) => {
-                let rejected =
-                    self.has_a_matrix.then(|| job.job.left(&sim.ledger, &Cause::Waiting("rejected".into()), 1));
+                let rejected = self.has_a_matrix.then(|| job.job.left(&sim.ledger, &Cause::Waiting("rejected".into())));
                 Some(Stage::Record(job, rejected.map(Box::new)))
             }
             Stage::AtGate(job) => Some(run.begin_job(*job, 0, WaveResults::default(), sim)),
@@ -300,11 +299,11 @@ impl Run {
         let mut ledger = job.stale.clone().unwrap_or_else(|| sim.ledger.clone());
         sim.world.tell(format!("  run {} passes the gate of {}", self.id, job.job.wave));
         if job.job.is_superseded(&ledger) {
-            let results = job.job.left(&ledger, &Cause::Superseded, 1);
+            let results = job.job.left(&ledger, &Cause::Superseded);
             return Stage::Record(Box::new(job), Some(Box::new(results)));
         }
         let (start, head) =
-            (job.job.part(index).start(&mut ledger, 1, sim.world.now), number_of(&ledger, ledger.head_sequence()));
+            (job.job.part(index).start(&mut ledger, sim.world.now), number_of(&ledger, ledger.head_sequence()));
         let known = Known { run: self.id, turn: sim.world.story.len(), head, is_named: self.only.is_some() };
         let mut apply = Apply::new(known, Some(start.units), self.first_assignment);
         (apply.assigned_at, apply.reviews) = (start.assigned_at, Some(BTreeMap::new()));
@@ -330,7 +329,7 @@ impl Run {
         let (job, Work { before, ledger, apply, index, results: mut all }) = *working;
         let (head, mut results): (_, RunResults) = (sim.world.history.head(&ledger), apply.results);
         results.account_for(apply.named.as_ref().unwrap(), head, &apply.decisions, apply.stop);
-        all.extend(job.job.part(index).results(&before, &ledger, results.into_units(), 1));
+        all.extend(job.job.part(index).results(&before, &ledger, results.into_units()));
         match index + 1 < job.job.count() {
             true => self.begin_job(job, index + 1, all, sim),
             false => Stage::Record(Box::new(job), Some(Box::new(all)).filter(|_| !sim.has_fault(10))),

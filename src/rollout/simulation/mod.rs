@@ -48,7 +48,8 @@ fn violations(repository: u64, broken: Option<Rule>) -> impl Iterator<Item = Vio
         let simulation = Simulation::new(&history, repository * SCHEDULES + schedule, broken);
         let outcome = match schedule % 3 {
             0 => simulation.run(Laptop::default()),
-            version => simulation.run(Actions::of_version(version)),
+            1 => simulation.run(Actions::default()),
+            _ => simulation.run(Actions::with_a_matrix()),
         };
         outcome.err()
     })

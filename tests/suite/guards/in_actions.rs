@@ -28,7 +28,6 @@ fn nothing_is_applied_without_the_key_or_behind_a_gate_without_reviewers() {
         repo.replace("fleetrun.yaml", "name: dev,", "name: dev, gate: open,");
         repo.run("workflows").exits(0);
     });
-    run.inputs.push(("workflow-version", "2".into()));
     assert_has(&run.prepare(1).all(), &["open", "reviewers"]);
     assert_eq!((run.output("phase"), team.input("dev", "pool")["size"].clone()), ("", 1.into()));
 }

@@ -195,9 +195,10 @@ impl<'a> Actions<'a> {
                 command.args(["-e", "../script"]).env("GITHUB_OUTPUT", repo.beside("outputs"));
                 command.env("RUNNER_TEMP", repo.beside("tmp"));
             } else {
-                let given = step["with"].as_object().unwrap().iter();
+                let given = step["with"].as_object().into_iter().flatten();
                 let given: Vec<_> = given.map(|(name, own)| (name.as_str(), as_text(&fill(own, &contexts)))).collect();
-                let replaced = self.wave_inputs.iter().filter(|_| step["with"]["step"] == "wave");
+                let replaced =
+                    self.wave_inputs.iter().filter(|_| as_text(&step["with"]["step"]).contains(r#""name": "wave""#));
                 let inputs: Vec<_> = given.iter().chain(replaced).map(|(name, own)| (*name, own.as_str())).collect();
                 let is_there =
                     self.checked_out.replace(run.rollout.commit.clone()).as_ref() == Some(&run.rollout.commit);

@@ -54,12 +54,8 @@ impl Pull {
     pub fn job(&self, step: &str, attempt: u64, inputs: &[(&str, &str)]) -> Ran {
         self.check_out("merge");
         let mut command = self.step(1);
-        command.env("INPUT_STEP", step).env("GITHUB_RUN_ATTEMPT", attempt.to_string());
-        command
-            .envs(inputs.iter().map(|(name, value)| (format!("INPUT_{}", name.to_uppercase()), value)))
-            .output()
-            .unwrap()
-            .into()
+        command.envs(runner::inputs([("step", step)].into_iter().chain(inputs.iter().copied())));
+        command.env("GITHUB_RUN_ATTEMPT", attempt.to_string()).output().unwrap().into()
     }
 
     /// The jobs of the plan workflow, one at a time, in a run for `head` of `branch`. Returns what the legs printed.
@@ -69,16 +65,16 @@ impl Pull {
         let job = |step: &str, inputs: &[(&str, &str)]| {
             self.check_out("merge");
             let mut command = self.step(run);
-            command.envs([("INPUT_STEP", step), ("INPUT_WORKFLOW-VERSION", "2"), ("INPUT_HANDOFF-KEY", runner::KEY)]);
-            Ran::from(command.envs(inputs.iter().copied()).output().unwrap())
+            let given = [("step", step), ("handoff-key", runner::KEY)].into_iter().chain(inputs.iter().copied());
+            Ran::from(command.envs(runner::inputs(given)).output().unwrap())
         };
         job("select", &[]).exits(0);
         let outputs = self.repo.read("../outputs");
         let output = |name: &str| outputs.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-        let shared = [("INPUT_BASE", output("base=")), ("INPUT_KEPT", output("kept="))];
+        let shared = [("base", output("base=")), ("kept", output("kept="))];
         let levels = outputs.lines().filter_map(|line| Some(line.strip_prefix("level-")?.split_once('=')?.1));
         let legs = levels.flat_map(|legs| serde_json::from_str::<Vec<Json>>(legs).unwrap());
-        let plan = |leg: Json| job("plan", &[shared[0], shared[1], ("INPUT_LEG", leg["leg"].as_str().unwrap())]).all();
+        let plan = |leg: Json| job("plan", &[shared[0], shared[1], ("leg", leg["leg"].as_str().unwrap())]).all();
         let log = legs.map(plan).collect();
         job("report", &shared);
         log

@@ -48,6 +48,23 @@ pub fn step(repo: &Repo, github: &GitHub, event: &str, run: u64) -> Command {
     command
 }
 
+/// The action's inputs as the runner passes them. `step` names the step, and the fields of that input are packed into it.
+pub fn inputs<'a>(given: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<(String, String)> {
+    let (mut variables, mut step) = (Vec::new(), serde_json::Map::new());
+    for (name, value) in given {
+        match name {
+            "step" if !value.starts_with('{') => drop(step.insert("name".into(), value.into())),
+            "wave" => drop(step.insert(name.into(), value.parse::<u64>().unwrap().into())),
+            "base" | "kept" | "leg" | "baton" | "job" => drop(step.insert(name.into(), value.into())),
+            _ => variables.push((format!("INPUT_{}", name.to_uppercase()), value.to_owned())),
+        }
+    }
+    if !step.is_empty() {
+        variables.push(("INPUT_STEP".into(), serde_json::Value::Object(step).to_string()));
+    }
+    variables
+}
+
 fn services(github: &GitHub, run: u64) -> [(&'static str, String); 5] {
     let url = &github.url;
     [

@@ -123,7 +123,7 @@ impl Team {
     pub fn plan_job(&self, number: u64, inputs: &[(&str, &str)]) -> Ran {
         runner::check_out(&self.repo, &self.repo.path(""), "merge");
         let mut step = runner::step(&self.repo, &self.github, "pull_request", number);
-        step.envs(inputs.iter().map(|(name, value)| (format!("INPUT_{}", name.to_uppercase()), value)));
+        step.envs(runner::inputs(inputs.iter().copied()));
         step.env("INPUT_HANDOFF-KEY", KEY).output().unwrap().into()
     }
 
@@ -228,7 +228,7 @@ impl Rollout<'_> {
             .env("GITHUB_RUN_ATTEMPT", self.attempt.to_string())
             .env("GITHUB_SHA", &self.commit)
             .env("INPUT_HANDOFF-KEY", KEY);
-        command.envs(given.map(|(name, value)| (format!("INPUT_{}", name.to_uppercase()), value)));
+        command.envs(runner::inputs(given));
         command
     }
 
@@ -255,18 +255,14 @@ impl Rollout<'_> {
         ran.into()
     }
 
-    /// Goes on from the `prepare` job `number`, which has run already and gave this `baton`.
-    pub fn prepared_earlier(&mut self, number: usize, baton: &str) {
-        self.prepared = vec![[("baton".to_owned(), baton.to_owned())].into(); number];
-    }
-
     /// Of the last `prepare` job.
     pub fn output(&self, name: &str) -> &str {
         self.prepared.last().and_then(|outputs| outputs.get(name)).map_or("", String::as_str)
     }
 
+    /// The first job of a wave.
     pub fn wave(&self, number: usize) -> Command {
-        self.job(&[("step", "wave"), ("baton", &self.prepared[number - 1]["baton"])])
+        self.job(&[("step", "wave"), ("baton", &self.prepared[number - 1]["baton"]), ("job", "1/1")])
     }
 
     /// Runs the jobs from `prepare` number `first` on, as the workflow does. Returns the last, with the output of all.

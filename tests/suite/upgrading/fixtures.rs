@@ -1,11 +1,20 @@
 //! Has a release write the fixtures, once. They are never rewritten.
 
-use std::{collections::BTreeMap, fs, io::Write, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Value as Json, json};
 
-use super::{HALF_DONE_RUN, MERGED, OPEN, app_key, fingerprints, released};
-use crate::support::{Ran, Repo, copy_folder, github::APP, runner::ACTION, team::Team};
+use super::{HALF_DONE_RUN, MERGED, OPEN, READERS, Release, app_key, fingerprints};
+use crate::support::{Ran, Repo, copy_folder, github::APP, runner::ACTION, team::Team, things::HttpBackend};
+
+fn released(name: &str) -> PathBuf {
+    Release(&std::env::var("RELEASE").expect("RELEASE")).path(name)
+}
 
 fn save(name: &str, content: impl AsRef<[u8]>) {
     fs::create_dir_all(released(name).parent().unwrap()).unwrap();
@@ -53,26 +62,73 @@ fn layouts(binary: &Path) {
     save_json("fingerprints.json", json!(pinned));
 }
 
+/// All that a checkout keeps: its branches, its states, and the store and unsaved states of `.fleetrun`.
+fn save_checkout(repo: &Repo, name: &str) {
+    for folder in ["store", "unsaved"] {
+        let top = repo.path(".fleetrun").join(folder);
+        let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+        for entry in walkdir::WalkDir::new(&top).into_iter().flatten().filter(|entry| entry.path().is_file()) {
+            let inside = entry.path().strip_prefix(&top).unwrap();
+            zip.start_file(inside.display(), zip::write::SimpleFileOptions::default()).unwrap();
+            zip.write_all(&fs::read(entry.path()).unwrap()).unwrap();
+        }
+        if top.exists() {
+            save(&format!("{name}/{folder}.zip"), zip.finish().unwrap().into_inner());
+        }
+    }
+    save_branches(repo, &format!("{name}/repository.bundle"));
+    save_states(repo, &format!("{name}/states"));
+}
+
+/// What the release itself reads from its ledger.
+fn save_readings(repo: &Repo, name: &str, flags: &str) {
+    for command in READERS {
+        let reading = repo.run(&format!("{command} --format json{flags}")).exits(0).json();
+        save_json(&format!("{name}/{command}.json"), reading);
+    }
+}
+
 fn laptop(binary: &Path) {
     let repo = run_by(binary, Repo::hub_and_spoke());
     repo.append("fleetrun.yaml", &format!("github: {{app: {{id: {APP}}}}}\n"));
     repo.commit();
     repo.run("apply --yes").exits(0);
-    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    for file in fs::read_dir(repo.path(".fleetrun/store")).unwrap().map(|file| file.unwrap().path()) {
-        if file.is_file() {
-            zip.start_file(file.file_name().unwrap().display(), zip::write::SimpleFileOptions::default()).unwrap();
-            zip.write_all(&fs::read(file).unwrap()).unwrap();
-        }
-    }
-    save("laptop/store.zip", zip.finish().unwrap().into_inner());
-    save_branches(&repo, "laptop/repository.bundle");
-    save_states(&repo, "laptop/states");
+    save_checkout(&repo, "laptop");
+}
+
+/// A release bakes in staging, one cluster of prod has been promoted, and prod is then paused.
+fn baking(binary: &Path) {
+    let repo = run_by(binary, Repo::promoting("per-change", "bake: 90years", ""));
+    // This build has made the store so far.
+    repo.remove(".fleetrun");
+    repo.replace("fleetrun.yaml", "bake: 90years", "");
+    repo.commit();
+    repo.run("apply --yes").exits(0);
+    repo.replace("fleetrun.yaml", "'staging', ", "'staging', bake: 90years");
+    repo.set_default("release", 2);
+    repo.run("apply --yes").exits(0);
+    repo.run("rollout promote prod --only prod/a --reason urgent").exits(0);
+    repo.run("apply --yes").exits(0);
+    repo.run("rollout pause prod --reason incident").exits(0);
+    save_readings(&repo, "baking", "");
+    save_checkout(&repo, "baking");
+}
+
+/// The backend has refused the state of `a`.
+fn unsaved(binary: &Path) {
+    let backend = HttpBackend::start();
+    let mut repo = run_by(binary, Repo::on_http(&backend, &["a"]));
+    repo.write("fleetrun.yaml", repo.read("fleetrun.yaml").replace(&backend.url, "{{ env.BACKEND }}"));
+    repo.set("BACKEND", &backend.url);
+    repo.commit();
+    backend.store().refuses_writes = true;
+    repo.run("apply --yes").exits(1);
+    save_checkout(&repo, "unsaved");
 }
 
 fn plan_in_legs(team: &Team, number: u64) {
     team.plan_job(number, &[("step", "select")]).exits(0);
-    for level in team.repo.read("../outputs").lines() {
+    for level in team.repo.read("../outputs").lines().filter(|line| line.starts_with("level-")) {
         for leg in serde_json::from_str::<Vec<Json>>(level.split_once('=').unwrap().1).unwrap() {
             team.plan_job(number, &[("step", "plan"), ("leg", leg["leg"].as_str().unwrap())]).exits(0);
         }
@@ -102,25 +158,25 @@ fn actions(binary: &Path) {
     assert_eq!(team.open(|repo| repo.replace("clusters/_defaults.yaml", "1.30", "1.31")), OPEN);
     plan_in_legs(&team, OPEN);
 
+    team.repo.git(&["switch", "--quiet", "main"]);
+    save_readings(&team.repo, "actions", " --remote");
     team.repo.git(&["fetch", "--quiet", "origin", "fleetrun-ledger:fleetrun-ledger"]);
     save_branches(&team.repo, "actions/repository.bundle");
     save_states(&team.repo, "actions/states");
     let github = team.github.state();
     let mut artifacts = Vec::new();
-    for artifact in &github.artifacts {
+    // The others live for one run.
+    for artifact in github.artifacts.iter().filter(|artifact| artifact.name.starts_with("fleetrun-review-")) {
         save(&format!("actions/artifacts/{}-{}.zip", artifact.run, artifact.name), &artifact.blob);
         artifacts.push((artifact.run, &artifact.name));
     }
-    let event: Json = serde_json::from_str(&team.repo.read("../event.json")).unwrap();
-    let saved =
-        json!({"baton": run.output("baton"), "event": event, "artifacts": artifacts, "comments": github.comments});
-    save_json("actions/github.json", saved);
+    save_json("actions/github.json", json!({"artifacts": artifacts, "comments": github.comments}));
 }
 
 #[test]
-#[ignore = "run once for a release, with RELEASED_BINARY naming its fleetrun"]
+#[ignore = "run once for a release, with RELEASE naming its commit and RELEASED_BINARY its fleetrun"]
 fn write_the_fixtures_of_a_release() {
     assert!(!released("").exists(), "the fixtures of a release are never rewritten");
     let binary = std::env::var_os("RELEASED_BINARY").expect("RELEASED_BINARY");
-    [layouts, laptop, actions].iter().for_each(|write| write(binary.as_ref()));
+    [layouts, laptop, baking, unsaved, actions].iter().for_each(|write| write(binary.as_ref()));
 }

@@ -75,9 +75,9 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 1
+          step: >-
+            {"name": "prepare",
+            "wave": 1 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
   wave-1:
@@ -112,10 +112,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-1.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -148,10 +148,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 2
-          baton: ${{ needs.prepare-1.outputs.baton }}
+          step: >-
+            {"name": "prepare",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "wave": 2 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
   wave-2:
@@ -186,10 +186,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-2.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -222,10 +222,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 3
-          baton: ${{ needs.prepare-2.outputs.baton }}
+          step: >-
+            {"name": "prepare",
+            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "wave": 3 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
   wave-3:
@@ -260,10 +260,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-3.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -296,10 +296,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 4
-          baton: ${{ needs.prepare-3.outputs.baton }}
+          step: >-
+            {"name": "prepare",
+            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "wave": 4 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
   wave-4:
@@ -334,10 +334,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-4.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-4.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -366,10 +366,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 5
-          baton: ${{ needs.prepare-4.outputs.baton }}
+          step: >-
+            {"name": "prepare",
+            "baton": ${{ toJSON(needs.prepare-4.outputs.baton) }},
+            "wave": 5 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
   # Starts another run if this one has left work ready, or if a `prepare` job has died.
@@ -390,7 +390,7 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: next
-          next: ${{ needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next || needs.prepare-4.outputs.next || needs.prepare-5.outputs.next }}
-          baton: ${{ needs.prepare-4.outputs.baton || needs.prepare-3.outputs.baton || needs.prepare-2.outputs.baton || needs.prepare-1.outputs.baton }}
+          step: >-
+            {"name": "next",
+            "baton": ${{ toJSON(needs.prepare-4.outputs.baton || needs.prepare-3.outputs.baton || needs.prepare-2.outputs.baton || needs.prepare-1.outputs.baton) }},
+            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next || needs.prepare-4.outputs.next || needs.prepare-5.outputs.next) }} }

@@ -25,5 +25,3 @@ jobs:
           persist-credentials: false
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
-        with:
-          workflow-version: 2

@@ -29,9 +29,9 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: drift
-          wave: 1
+          step: >-
+            {"name": "drift",
+            "wave": 1 }
 
   wave-1:
     name: "fleet ${{ matrix.job }}"
@@ -63,10 +63,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-1.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -93,10 +93,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: drift
-          wave: 2
-          baton: ${{ needs.prepare-1.outputs.baton }}
+          step: >-
+            {"name": "drift",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "wave": 2 }
 
   wave-2:
     name: "mgmt ${{ matrix.job }}"
@@ -128,10 +128,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-2.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -158,10 +158,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: drift
-          wave: 3
-          baton: ${{ needs.prepare-2.outputs.baton }}
+          step: >-
+            {"name": "drift",
+            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "wave": 3 }
 
   wave-3:
     name: "nonprod ${{ matrix.job }}"
@@ -193,10 +193,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-3.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -223,10 +223,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: drift
-          wave: 4
-          baton: ${{ needs.prepare-3.outputs.baton }}
+          step: >-
+            {"name": "drift",
+            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "wave": 4 }
 
   wave-4:
     name: "prod ${{ matrix.job }}"
@@ -258,10 +258,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-4.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-4.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -284,7 +284,7 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: drift
-          wave: 5
-          baton: ${{ needs.prepare-4.outputs.baton }}
+          step: >-
+            {"name": "drift",
+            "baton": ${{ toJSON(needs.prepare-4.outputs.baton) }},
+            "wave": 5 }

@@ -40,8 +40,8 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: select
+          step: >-
+            {"name": "select" }
           vars-file: ${{ runner.temp }}/fleetrun-vars.json
 
   plan-1:
@@ -73,11 +73,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
           vars-file: ${{ runner.temp }}/fleetrun-vars.json
 
@@ -110,11 +110,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
           vars-file: ${{ runner.temp }}/fleetrun-vars.json
 
@@ -147,11 +147,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
           vars-file: ${{ runner.temp }}/fleetrun-vars.json
 
@@ -184,11 +184,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
           vars-file: ${{ runner.temp }}/fleetrun-vars.json
 
@@ -221,11 +221,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
           vars-file: ${{ runner.temp }}/fleetrun-vars.json
 
@@ -258,11 +258,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
           vars-file: ${{ runner.temp }}/fleetrun-vars.json
 
@@ -284,7 +284,7 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: report
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
+          step: >-
+            {"name": "report",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }} }

@@ -73,9 +73,9 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 1
+          step: >-
+            {"name": "prepare",
+            "wave": 1 }
 
   wave-1:
     name: "fleet ${{ matrix.job }}"
@@ -101,10 +101,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-1.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }} # zizmor: ignore[secrets-outside-env] every job shares it
@@ -134,10 +134,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 2
-          baton: ${{ needs.prepare-1.outputs.baton }}
+          step: >-
+            {"name": "prepare",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "wave": 2 }
 
   wave-2:
     name: "staging ${{ matrix.job }}"
@@ -163,10 +163,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-2.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }} # zizmor: ignore[secrets-outside-env] every job shares it
@@ -196,10 +196,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 3
-          baton: ${{ needs.prepare-2.outputs.baton }}
+          step: >-
+            {"name": "prepare",
+            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "wave": 3 }
 
   wave-3:
     name: "prod ${{ matrix.job }}"
@@ -228,10 +228,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-3.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -257,10 +257,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 4
-          baton: ${{ needs.prepare-3.outputs.baton }}
+          step: >-
+            {"name": "prepare",
+            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "wave": 4 }
 
   # Starts another run if this one has left work ready, or if a `prepare` job has died.
   next:
@@ -280,7 +280,7 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: next
-          next: ${{ needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next || needs.prepare-4.outputs.next }}
-          baton: ${{ needs.prepare-3.outputs.baton || needs.prepare-2.outputs.baton || needs.prepare-1.outputs.baton }}
+          step: >-
+            {"name": "next",
+            "baton": ${{ toJSON(needs.prepare-3.outputs.baton || needs.prepare-2.outputs.baton || needs.prepare-1.outputs.baton) }},
+            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next || needs.prepare-4.outputs.next) }} }

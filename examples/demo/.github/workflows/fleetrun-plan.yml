@@ -33,8 +33,8 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: select
+          step: >-
+            {"name": "select" }
 
   plan-1:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
@@ -60,11 +60,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
 
   plan-2:
@@ -91,11 +91,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
 
   plan-3:
@@ -122,11 +122,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
 
   plan-4:
@@ -153,11 +153,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
 
   # Make this the one required check. It always runs, and fails unless every leg reported success.
@@ -178,7 +178,7 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: report
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
+          step: >-
+            {"name": "report",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }} }

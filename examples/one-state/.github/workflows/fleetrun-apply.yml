@@ -73,9 +73,9 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 1
+          step: >-
+            {"name": "prepare",
+            "wave": 1 }
 
   wave-1:
     name: "all ${{ matrix.job }}"
@@ -104,10 +104,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: wave
-          baton: ${{ needs.prepare-1.outputs.baton }}
-          job: ${{ matrix.job }}
+          step: >-
+            {"name": "wave",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -133,10 +133,10 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: prepare
-          wave: 2
-          baton: ${{ needs.prepare-1.outputs.baton }}
+          step: >-
+            {"name": "prepare",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "wave": 2 }
 
   # Starts another run if this one has left work ready, or if a `prepare` job has died.
   next:
@@ -156,7 +156,7 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: next
-          next: ${{ needs.prepare-1.outputs.next || needs.prepare-2.outputs.next }}
-          baton: ${{ needs.prepare-1.outputs.baton }}
+          step: >-
+            {"name": "next",
+            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next) }} }

@@ -31,8 +31,8 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: select
+          step: >-
+            {"name": "select" }
 
   plan-1:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
@@ -58,11 +58,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
 
   plan-2:
@@ -89,11 +89,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
 
   # Make this the one required check. It always runs, and fails unless every leg reported success.
@@ -114,7 +114,7 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun@COMMIT"
         with:
-          workflow-version: 2
-          step: report
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
+          step: >-
+            {"name": "report",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }} }

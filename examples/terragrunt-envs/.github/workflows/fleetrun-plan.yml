@@ -31,8 +31,8 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: select
+          step: >-
+            {"name": "select" }
 
   plan-1:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
@@ -59,11 +59,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
         env:
           OP_SERVICE_ACCOUNT_TOKEN: "${{ matrix.wave == 'staging' && secrets.OP_STAGING_READ || matrix.wave == 'prod' && secrets.OP_PROD_READ || '' }}"
@@ -93,11 +93,11 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: plan
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
-          leg: ${{ matrix.leg }}
+          step: >-
+            {"name": "plan",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }},
+            "leg": ${{ toJSON(matrix.leg) }} }
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
         env:
           OP_SERVICE_ACCOUNT_TOKEN: "${{ matrix.wave == 'staging' && secrets.OP_STAGING_READ || matrix.wave == 'prod' && secrets.OP_PROD_READ || '' }}"
@@ -120,7 +120,7 @@ jobs:
       - id: fleetrun
         uses: "OWNER/fleetrun/host@COMMIT"
         with:
-          workflow-version: 2
-          step: report
-          base: ${{ needs.select.outputs.base }}
-          kept: ${{ needs.select.outputs.kept }}
+          step: >-
+            {"name": "report",
+            "base": ${{ toJSON(needs.select.outputs.base) }},
+            "kept": ${{ toJSON(needs.select.outputs.kept) }} }

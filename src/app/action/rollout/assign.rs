@@ -55,7 +55,7 @@ impl Rollout<'_> {
 
     async fn prepare_apply(&self, progress: &mut Progress, ledger: &mut Ledger, position: usize) -> Result<Chosen> {
         let wave = &self.fleet.config.waves[position];
-        if self.layout == Layout::MatrixForEachWave {
+        if self.layout == Layout::Matrix {
             // The next run has the workflow for that commit.
             if !self.can_apply(&*self.head(ledger)?) {
                 return Ok(Chosen::default());
@@ -93,7 +93,7 @@ impl Rollout<'_> {
             self.can_apply(&*self.head(ledger)?),
             "a newer commit has changed the waves or the workflow, so this run cannot go on\n  fix: see the run of that commit"
         );
-        let has_a_matrix = self.layout == Layout::MatrixForEachWave;
+        let has_a_matrix = self.layout == Layout::Matrix;
         let standing = if has_a_matrix { None } else { ledger.set_aside_assignment(&wave.name, now) };
         let mut chosen = self.choose(progress, ledger, position)?;
         job::record_decided(ledger, &chosen.decided, now);
@@ -111,7 +111,7 @@ impl Rollout<'_> {
         }
         let is_ahead = |name: &String| wave.gate.as_ref() != Some(name) || !gate::is_passed(job, progress, ledger);
         let asked = environments.iter().filter(|(name, own)| own.has_reviewers() && is_ahead(name)).collect_vec();
-        let people = Some(gate::may_not_approve(job, progress, ledger)).filter(|own| has_a_matrix && !own.is_empty());
+        let people = Some(gate::may_not_approve(job, progress, ledger)).filter(|people| !people.is_empty());
         let guarded = asked.iter().filter(|(_, own)| own.prevents_self_review);
         job.may_not_approve = guarded.filter_map(|(name, _)| Some(((*name).clone(), people.clone()?))).collect();
         if let Some((environment, _)) = asked.first() {
@@ -125,12 +125,7 @@ impl Rollout<'_> {
         let [theirs, own] =
             [head, &self.fleet].map(|fleet| fleet.config.waves.iter().map(|own| (&own.name, &own.environment)));
         let [newer, written] = [head, &self.fleet].map(|fleet| Written::read(fleet, Kind::Apply));
-        theirs.eq(own)
-            && match self.layout {
-                Layout::MatrixForEachWave => newer.means_the_same_as(&written),
-                // These cannot start the next run, so they stop only for one that they share no lock with.
-                Layout::OneJob | Layout::JobForEachWave => newer.version() == written.version(),
-            }
+        theirs.eq(own) && (self.layout == Layout::OneJob || newer.means_the_same_as(&written))
     }
 
     /// The job is not assigned yet.
@@ -140,14 +135,14 @@ impl Rollout<'_> {
         let decide =
             |batching| decide(&head, ledger, Request { batching, ..request(progress, ledger, named.as_ref()) });
         let Choice { decisions, shared_batch, checks_health } = match self.layout {
-            Layout::MatrixForEachWave => spread::choose(&head, position, decide),
-            _ => Choice { decisions: decide(Batching::LeftToTheJob), ..Choice::default() },
+            Layout::Matrix => spread::choose(&head, position, decide),
+            Layout::OneJob => Choice { decisions: decide(Batching::LeftToTheJob), ..Choice::default() },
         };
         let Chosen { mut job, decided, .. } = self.next_job(&head, ledger, progress, position, &decisions);
         (job.checks_health, job.commits) = (checks_health, gate::commits_of(&job, &head, ledger));
         match shared_batch {
             Some((limits, parts)) => (job.shared_batch, job.parts) = (Some(limits), parts),
-            None if self.layout == Layout::MatrixForEachWave => job.parts = vec![JobPart::default()],
+            None if self.layout == Layout::Matrix => job.parts = vec![JobPart::default()],
             None => {}
         }
         let offered = decisions.offers.iter().chain(&decisions.removals).map(|offer| offer.wave);

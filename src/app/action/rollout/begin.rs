@@ -190,7 +190,7 @@ impl Rollout<'_> {
             let other = assignment.run.filter(|run| *run != self.step.runner.run_id().run);
             let is_over = match other.filter(|_| self.layout != Layout::OneJob) {
                 // Without a concurrency group, the assignment is all that keeps two applies apart.
-                Some(run) => runs::is_over(&self.api, run).await.unwrap_or(self.layout == Layout::JobForEachWave),
+                Some(run) => runs::is_over(&self.api, run).await.unwrap_or(false),
                 None => assignment.laptop.as_ref().is_none_or(|laptop| laptop.until < clock::now()),
             };
             ended.extend(is_over.then_some(assignment.id));

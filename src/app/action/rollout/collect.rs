@@ -66,12 +66,13 @@ impl Rollout<'_> {
             let (part, never_started) =
                 (job.part(index), jobs.is_some() && !own(Some(index)).any(runs::Job::has_started));
             let declined = Cause::Waiting(Wait::Declined(job.wave.clone()).to_string());
-            let left = part.left(&ledger, if is_superseded { &Cause::Superseded } else { &declined }, job.attempt);
-            match self.layout {
-                Layout::MatrixForEachWave if never_started => all.results.extend(left),
-                // A job of version 1 may be run again, so its units must stay unfinished.
-                _ if never_started || is_superseded => unrecorded.extend(result::outcomes(left.units)),
-                _ => unrecorded.extend(missing_result(&part, &cause)),
+            let left = part.left(&ledger, if is_superseded { &Cause::Superseded } else { &declined });
+            if never_started {
+                all.results.extend(left);
+            } else if is_superseded {
+                unrecorded.extend(result::outcomes(left.units));
+            } else {
+                unrecorded.extend(missing_result(&part, &cause));
             }
             end = if never_started || end == JobsEnd::Declined { JobsEnd::Declined } else { JobsEnd::Lost };
         }
@@ -89,13 +90,11 @@ impl Rollout<'_> {
 
     /// The jobs of this run. `None` if GitHub cannot say, and then a job without a result may have done anything.
     async fn own_jobs(&self, job: &WaveJob) -> Option<Vec<runs::Job>> {
-        let attempt = match self.layout {
-            Layout::OneJob => return None,
-            Layout::JobForEachWave => None,
-            Layout::MatrixForEachWave => Some(job.attempt),
-        };
-        job.assignment?;
-        runs::jobs(&self.api, self.step.runner.run_id().run, attempt).await.ok().filter(|jobs| !jobs.is_empty())
+        if self.layout == Layout::OneJob || job.assignment.is_none() {
+            return None;
+        }
+        let jobs = runs::jobs(&self.api, self.step.runner.run_id().run, Some(job.attempt)).await;
+        jobs.ok().filter(|jobs| !jobs.is_empty())
     }
 
     async fn record_wave(
@@ -126,7 +125,7 @@ impl Rollout<'_> {
         let lost = unrecorded.iter().map(|outcome| outcome.clone().into()).collect::<Vec<UnitResult>>();
         let events: Vec<HistoryEvent> = results.units.iter().chain(&lost).filter_map(event).collect();
         let record = |ledger: &mut Ledger| {
-            if self.layout == Layout::MatrixForEachWave && job.assignment.is_some() && !job.is_superseded(ledger) {
+            if self.layout == Layout::Matrix && job.assignment.is_some() && !job.is_superseded(ledger) {
                 ledger.record(LedgerEvent::JobsEnded { wave: &job.wave, how: end }, clock::now());
             }
             job.record(ledger, results, &run, clock::now());

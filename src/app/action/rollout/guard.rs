@@ -193,11 +193,9 @@ impl driver::Guard for Guard<'_> {
         }
         if !self.started.borrow().contains_key(id) && !self.has_time_after(Duration::ZERO) {
             self.halt(match self.rollout.layout {
-                Layout::MatrixForEachWave => {
-                    Cause::Waiting("its job had too little time left, so a later run applies it".into())
-                }
+                Layout::Matrix => Cause::Waiting("its job had too little time left, so a later run applies it".into()),
                 // No later run starts by itself, so this one must fail.
-                Layout::OneJob | Layout::JobForEachWave => Cause::Interrupted,
+                Layout::OneJob => Cause::Interrupted,
             });
         }
         self.stop().map_or(Ok(()), |cause| Err(Stop::Skipped(cause)))?;

@@ -21,13 +21,13 @@ use anyhow::{Context, Result, ensure};
 use super::{output, step::Step};
 use crate::{
     app::{Exit, commands::status, project::refuse_errors},
-    formats::v1::artifacts::{ProgressFile, ResultFile},
+    formats::{
+        step_input::StepName,
+        v1::artifacts::{ProgressFile, ResultFile},
+    },
     model::{id::CommitId, problem::Problem},
     repo::{affected::filter::Filter, check, config::Config, fleet::Fleet},
-    report::{
-        Report, workflows,
-        workflows::{Kind, Version},
-    },
+    report::{Report, workflows, workflows::Kind},
     rollout::{
         gate,
         history::HistoryEvent,
@@ -58,11 +58,10 @@ struct Rollout<'a> {
 /// The jobs that the workflow has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Layout {
+    /// It has a concurrency group as its lock, and nothing goes on after it.
     OneJob,
-    /// Version 1.
-    JobForEachWave,
-    /// Version 2. It can also start and cancel runs.
-    MatrixForEachWave,
+    /// The generated workflow, with a matrix of jobs for each wave. It can also start and cancel runs.
+    Matrix,
 }
 
 pub fn ensure_main_branch(step: &Step<'_>, config: &Config) -> Result<()> {
@@ -74,16 +73,13 @@ pub fn ensure_main_branch(step: &Step<'_>, config: &Config) -> Result<()> {
     Ok(())
 }
 
-pub async fn run(step: &Step<'_>, mut request: Request, name: Option<&str>) -> Result<Exit> {
-    let layout = match (name, step.version()?) {
-        (None, _) => Layout::OneJob,
-        (Some(_), Version::One) => Layout::JobForEachWave,
-        (Some(_), Version::Two) => Layout::MatrixForEachWave,
-    };
-    // Elsewhere, a schedule looks for drift.
-    match (name, layout, request.kind) {
-        (Some("drift"), ..) => request.kind = RequestKind::Drift,
-        (Some("prepare" | "next"), Layout::MatrixForEachWave, RequestKind::Drift) => request.kind = RequestKind::Apply,
+pub async fn run(step: &Step<'_>, mut request: Request) -> Result<Exit> {
+    let name = step.input.name;
+    let layout = if name.is_some() { Layout::Matrix } else { Layout::OneJob };
+    // A schedule wakes the apply workflow up. In any other workflow, it looks for drift.
+    match (name, request.kind) {
+        (Some(StepName::Drift), _) => request.kind = RequestKind::Drift,
+        (Some(StepName::Prepare | StepName::Next), RequestKind::Drift) => request.kind = RequestKind::Apply,
         _ => {}
     }
     let project = &step.project;
@@ -92,12 +88,12 @@ pub async fn run(step: &Step<'_>, mut request: Request, name: Option<&str>) -> R
     let nothing = Default::default();
     let mut problems =
         check::before_running(&fleet, None, if name.is_none() { &step.options.template_env } else { &nothing });
-    if name.is_some() && step.runner.input("baton").is_none() {
+    if name.is_some() && step.input.baton.is_none() {
         let kind = if request.kind == RequestKind::Drift { Kind::Drift } else { Kind::Apply };
         problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
     }
-    if request.kind == RequestKind::Apply && layout != Layout::MatrixForEachWave {
-        problems.extend(workflows::keys_that_need_version_2(&fleet.config));
+    if request.kind == RequestKind::Apply && layout == Layout::OneJob {
+        problems.extend(workflows::keys_that_one_job_cannot_keep(&fleet.config));
     }
     let rollout = Rollout {
         step,
@@ -111,9 +107,9 @@ pub async fn run(step: &Step<'_>, mut request: Request, name: Option<&str>) -> R
     };
     match name {
         None => rollout.in_one_job(request).await,
-        Some("next") => rollout.start_next_run(request).await,
-        Some("gate") => rollout.gate_job().await,
-        Some("wave") => rollout.wave_job().await,
+        Some(StepName::Next) => rollout.start_next_run(request).await,
+        Some(StepName::Gate) => rollout.gate_job().await,
+        Some(StepName::Wave) => rollout.wave_job().await,
         Some(_) => rollout.prepare_job(request).await,
     }
 }
@@ -136,13 +132,13 @@ impl Rollout<'_> {
 
     async fn prepare_job(&self, request: Request) -> Result<Exit> {
         let (runner, attempt) = (self.step.runner, self.step.runner.run_id().attempt);
-        let position = runner.number("wave")?.context("the `wave` input is empty")?.get() - 1;
-        let (mut file, results) = match runner.input("baton") {
+        let position = self.step.input.wave.context("the `step` input names no wave")?.get() - 1;
+        let (mut file, results) = match &self.step.input.baton {
             Some(name) => {
                 let mut file = self.download_progress().await?;
                 let results = self.download_results(name, &file.progress).await?;
                 let is_run_again = ProgressFile::attempt_in(name) != Some(attempt);
-                if is_run_again && self.layout == Layout::MatrixForEachWave && file.progress.is_applying() {
+                if is_run_again && file.progress.is_applying() {
                     return self.ask_afresh(&mut file, results).await;
                 }
                 (file, results)
@@ -161,7 +157,7 @@ impl Rollout<'_> {
         let progress = &file.progress;
         let phase = progress.next_job.as_ref().map_or("", |job| job.phase().name());
         runner.write_outputs(&[("baton", name), ("phase", phase.into())])?;
-        if let Some(job) = progress.next_job.as_ref().filter(|_| self.layout == Layout::MatrixForEachWave) {
+        if let Some(job) = &progress.next_job {
             let has_a_gate = job.assignment.is_some() && self.fleet.config.waves[position].gate.is_some();
             let is_closed = has_a_gate && !gate::is_passed(job, progress, &self.branch.read()?);
             runner.write_outputs(&[
@@ -176,8 +172,12 @@ impl Rollout<'_> {
     async fn wave_job(&self) -> Result<Exit> {
         let (runner, file) = (self.step.runner, self.download_progress().await?);
         let job = file.progress.next_job.as_ref().context("this wave has nothing to do")?;
-        let index = runner.input("job").map_or(Some(0), workflows::jobs::index_in).filter(|index| *index < job.count());
-        let index = index.context("the `job` input names no job of this wave")?;
+        ensure!(
+            job.assignment.is_none() || job.attempt == runner.run_id().attempt,
+            "an apply is not run again in the same run\n  fix: re-run all failed jobs, which starts a new run"
+        );
+        let index = self.step.input.job.as_deref().and_then(workflows::jobs::index_in);
+        let index = index.filter(|index| *index < job.count()).context("the `step` input names no job of this wave")?;
         let result = self.wave(&file, &job.part(index), index).await?;
         let name =
             format!("{}{}", ResultFile::artifact_prefix(self.progress_artifact()?, index), runner.run_id().attempt);
@@ -198,7 +198,7 @@ impl Rollout<'_> {
     }
 
     fn progress_artifact(&self) -> Result<&str> {
-        self.step.runner.input("baton").context("the `baton` input is empty")
+        self.step.input.baton.as_deref().context("the `step` input names no artifact of this run")
     }
 
     async fn download_progress(&self) -> Result<ProgressFile> {
@@ -213,7 +213,7 @@ impl Rollout<'_> {
 
     /// The run of the newer commit applies all that this one would have.
     fn report_superseded(&self, request: &Request) -> Result<Exit> {
-        if self.layout == Layout::MatrixForEachWave && request.is_plain() {
+        if self.layout == Layout::Matrix && request.is_plain() {
             return terminal::print("A newer commit has been seen, and its run goes on.").map(|()| Exit::Success);
         }
         let failure = Some(

@@ -66,8 +66,8 @@ impl Rollout<'_> {
 
     /// It also runs, with nothing asked for, if a `prepare` job has died.
     pub(super) async fn start_next_run(&self, request: Request) -> Result<Exit> {
-        let (inputs, after) = match self.step.runner.input("next") {
-            Some(asked) => origin::read_next_run(asked).context("cannot read the input `next`")?,
+        let (inputs, after) = match &self.step.input.next {
+            Some(asked) => origin::read_next_run(asked).context("cannot read the request for the next run")?,
             None => match self.after_a_death(request).await? {
                 Some(next) => (event::inputs(&next, None)?, Moment::default()),
                 None => return Ok(Exit::Success),
@@ -93,7 +93,7 @@ impl Rollout<'_> {
         }
         let mut first_assignment = request.origin.earlier.as_ref().map(|earlier| earlier.first_assignment);
         let mut has_progressed = false;
-        if let Some(name) = self.step.runner.input("baton") {
+        if let Some(name) = &self.step.input.baton {
             let mut file = self.download_progress().await?;
             let results = self.download_results(name, &file.progress).await?;
             self.collect_late(&mut file, results).await?;

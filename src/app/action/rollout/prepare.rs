@@ -54,7 +54,7 @@ impl Rollout<'_> {
         let failure = failure.map(|error| format!("{error:#}")).or(typo);
         let standing = Standing { position, is_over: !goes_on, has_acted, is_superseded, failure };
         let exit = self.report(progress, &ledger, standing).await?;
-        if !goes_on && may_go_on && progress.is_applying() && self.layout == Layout::MatrixForEachWave {
+        if !goes_on && may_go_on && progress.is_applying() && self.layout == Layout::Matrix {
             self.ask_for_next_run(progress)?;
         }
         Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(exit) })

@@ -43,18 +43,17 @@ impl Rollout<'_> {
         job: &WaveJob,
         index: usize,
     ) -> Result<ResultFile> {
-        let (step, attempt) = (self.step, self.step.runner.run_id().attempt);
+        let step = self.step;
         let mut ledger = self.branch.read()?;
-        let has_lapsed =
-            self.layout == Layout::MatrixForEachWave && job.assignment.is_some() && !job.is_standing(&ledger);
+        let has_lapsed = self.layout == Layout::Matrix && job.assignment.is_some() && !job.is_standing(&ledger);
         if has_lapsed || job.is_superseded(&ledger) {
-            return Ok(ResultFile { results: job.left(&ledger, &Cause::Superseded, attempt), ..ResultFile::default() });
+            return Ok(ResultFile { results: job.left(&ledger, &Cause::Superseded), ..ResultFile::default() });
         }
         if let Some(cause) = self.lack_of_approval(progress, job, &ledger).await? {
-            let results = WaveResults { is_declined: true, ..job.left(&ledger, &Cause::Waiting(cause), attempt) };
+            let results = WaveResults { is_declined: true, ..job.left(&ledger, &Cause::Waiting(cause)) };
             return Ok(ResultFile { results, ..ResultFile::default() });
         }
-        let start = job.assignment.map(|_| job.start(&mut ledger, attempt, clock::now()));
+        let start = job.assignment.map(|_| job.start(&mut ledger, clock::now()));
         let head = if start.is_some() || job.checks_health { self.head(&ledger)? } else { self.fleet.clone() };
         let guard = Guard::new(self, job, index, &head);
         let (handoff, phase) = (step.handoff()?, if progress.is_applying() { Phase::Apply } else { Phase::Plan });
@@ -85,7 +84,7 @@ impl Rollout<'_> {
             results.units.extend(driver.plan_removals(&removed).await?);
         }
         let outputs = secrets::with(|scrubber| handoff.pack(&results.upstreams, &job.wanted, scrubber))?;
-        let results = secrets::scrubbed(job.results(&ledger, &driver.recorder.ledger(), results.units, attempt));
+        let results = secrets::scrubbed(job.results(&ledger, &driver.recorder.ledger(), results.units));
         Ok(ResultFile { results: WaveResults { health, ..results }, outputs })
     }
 
@@ -109,8 +108,8 @@ impl Rollout<'_> {
             ..reader
         };
         let waits_out = |wave: &str, until: Moment| {
-            // No other workflow has anything that would go on after it.
-            self.layout != Layout::MatrixForEachWave
+            // One job has nothing that would go on after it.
+            self.layout == Layout::OneJob
                 || driver.worker.head.config.has_a_short_soak(wave)
                     && guard.has_time_after(Duration::from_secs(until.0.saturating_sub(clock::now().0)))
         };

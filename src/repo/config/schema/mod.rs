@@ -45,7 +45,7 @@ pub struct File {
     pub moved: Vec<Moved>,
     /// Groups that are applied in order. A unit joins the first that matches.
     pub waves: Vec<Wave>,
-    /// What a wave waits for in the waves before it. The default is in-order.
+    /// What a wave waits for in the waves before it. The default is per-change.
     pub promotion: Promotion,
     /// Doc paths that may not change on an existing cluster. `*` is any key.
     pub immutable: Vec<String>,

@@ -86,9 +86,9 @@ pub struct Wave {
 #[serde(rename_all = "kebab-case")]
 pub enum Promotion {
     /// Any failed or held unit stops every later wave.
-    #[default]
     InOrder,
     /// A unit waits only for the units that it needs, and for those that its own commits changed in earlier waves.
+    #[default]
     PerChange,
 }
 
