@@ -51,10 +51,13 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     let load = |commit: &CommitId, earlier: Option<&Fleet>| {
         project.load(&project.tree(Some(&project.fetch_commit(commit).ok()?)).ok()?, earlier).ok()
     };
-    let mut note = |commit, has_edits, skipped, fleet: &Fleet, previous: Option<Fleet>| {
+    let mut note = |commit: Option<CommitId>, has_edits, skipped, fleet: &Fleet, previous: Option<Fleet>| {
         let is_changed = ledger.differs_from(fleet);
         let has_another_config = ledger.has_another_config_than(fleet);
-        let is_needed = || is_changed || has_another_config || !without_a_wave(fleet, ledger).is_empty();
+        // The commit may have deleted the freeze of a unit that an earlier one removed.
+        let may_delete_a_freeze = || (has_edits || commit != seen) && !due::removed(fleet, ledger).is_empty();
+        let is_needed =
+            || is_changed || has_another_config || may_delete_a_freeze() || !without_a_wave(fleet, ledger).is_empty();
         let previous =
             previous.or_else(|| seen.as_ref().filter(|_| is_needed()).and_then(|seen| load(seen, Some(fleet))));
         let edits = if is_changed && seen.is_some() {
@@ -69,8 +72,13 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
                 note_removal(ledger, fleet, (&previous, unit), now);
             }
         }
+        for id in due::removed(fleet, ledger).into_keys().filter(|id| fleet.moves.to(id).is_none()) {
+            if let Some(freeze) = fleet.freeze_removed_with_cluster_of(&previous, &id) {
+                ledger.record(LedgerEvent::LastFreeze(&id, &freeze), now);
+            }
+        }
         if has_another_config {
-            for (unit, place) in wave_places::moved_past_a_guard(&previous, fleet) {
+            for (unit, place) in wave_places::moved_past_a_guard(&previous, fleet, now) {
                 if fleet.moves.from(&unit.id).iter().chain([&unit.id]).any(|id| ledger.applied(id).is_some()) {
                     ledger.record(LedgerEvent::LeftPlace(&unit.id, &place), now);
                 }
@@ -104,7 +112,7 @@ fn note_removal(ledger: &mut Ledger, head: &Fleet, (fleet, unit): (&Fleet, &Unit
         ledger.record(LedgerEvent::LastWave(&unit.id, wave), now);
     }
     // A rename deletes the old file too, and the freeze goes on under the new name.
-    if let Some(freeze) = head.freeze_removed_with(unit).filter(|_| head.moves.to(&unit.id).is_none()) {
+    if let Some(freeze) = head.freeze_removed_with(fleet, unit).filter(|_| head.moves.to(&unit.id).is_none()) {
         ledger.record(LedgerEvent::LastFreeze(&unit.id, &freeze), now);
     }
 }

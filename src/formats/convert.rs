@@ -104,7 +104,7 @@ macro_rules! stored_as_is {
 stored_as_is!(bool, char, u64, usize, String, Json, Digest, Moment);
 stored_as_is!(AssignmentId, CommitId, HeldId, Lineage, PullNumber, Sequence, UnitId);
 stored_as_is!(BTreeSet<Fact>, BTreeSet<Sequence>, BTreeSet<UnitId>, BTreeSet<AssignmentId>);
-stored_as_is!(BTreeSet<String>, BTreeSet<CommitId>, BTreeSet<PullNumber>, Arc<BTreeSet<String>>);
+stored_as_is!(BTreeSet<String>, BTreeSet<Vec<String>>, BTreeSet<CommitId>, BTreeSet<PullNumber>, Arc<BTreeSet<String>>);
 
 impl<T: Stored> Stored for Option<T> {
     type Model = Option<T::Model>;

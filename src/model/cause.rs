@@ -72,7 +72,7 @@ pub enum Cause {
     OlderThanTheConfig,
     /// Its state holds many clusters, and its plan may change this one, which is frozen.
     ChangesFrozenCluster(String),
-    /// An edit of `waves` took it out of this wave's place, and so past a bake or an approval.
+    /// An edit of `waves` took it out of this wave's place, and so past a bake, an approval or a freeze.
     SkipsAGuard(String),
     /// `exec` has changed its state, and a plan that nobody is shown deletes from it.
     DeletesAfterExec,
@@ -170,7 +170,7 @@ impl fmt::Display for Cause {
             }
             Self::SkipsAGuard(wave) => write!(
                 f,
-                "an edit of `waves` has moved it past a bake or an approval that it had in wave {wave}; undo that, or if it is meant, {CONSENT}"
+                "an edit of `waves` has moved it past a bake, an approval or a freeze that it had in wave {wave}; undo that, or if it is meant, {CONSENT}"
             ),
             Self::DeletesAfterExec => write!(
                 f,

@@ -45,9 +45,23 @@ fn encoded_secrets(text: &str) -> Vec<String> {
             let pairs = text.split(['\n', ';']).filter_map(|line| line.split_once([':', '=']));
             let values = pairs.filter(|(key, _)| is_a_secret_key(key)).map(|(_, value)| value.trim());
             found.extend(values.map(|value| value.trim_matches(['"', '\'']).to_owned()));
+            if !text.trim().contains('\n') {
+                let pieces = text.split([':', ';', ',', '|', '@', '=', ' ']);
+                found.extend(pieces.filter(|piece| *piece != text && looks_generated(piece)).map(str::to_owned));
+            }
         }
     }
     found
+}
+
+/// As the password in `admin:Zq81xK4mPw77`, and unlike a host, a path or a user's name.
+fn looks_generated(piece: &str) -> bool {
+    let has = |kind: fn(&char) -> bool| piece.chars().any(|character| kind(&character));
+    piece.len() >= 8
+        && !piece.starts_with('/')
+        && has(char::is_ascii_uppercase)
+        && has(char::is_ascii_lowercase)
+        && has(char::is_ascii_digit)
 }
 
 fn values_of_secret_keys(value: &Json, is_secret: bool, found: &mut Vec<String>) {
@@ -173,7 +187,7 @@ impl Scrubber {
     }
 
     /// Base64 is decoded whole. A JSON or YAML text and a connection string also hold names and hosts that are public, so
-    /// only the values whose keys sound secret are taken from those.
+    /// only the values whose keys sound secret are taken from those, and the pieces of a line that look generated.
     fn add_decoded(&mut self, value: &Json, decodings: usize) {
         let inner = match value {
             _ if decodings == 0 => return,

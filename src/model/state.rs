@@ -29,7 +29,12 @@ pub struct StateRecord {
     /// Whether the state had no resources before this unit applied to it. If so, it cannot be a copy of another unit's.
     pub started_empty: bool,
     pub unsaved: Vec<UnsavedState>,
+    /// Where applies have put other units' secrets. The state itself does not mark them.
+    pub secret_places: SecretPlaces,
 }
+
+/// By the address of a resource or an output, without instance keys, the paths inside it.
+pub type SecretPlaces = BTreeMap<String, BTreeSet<Vec<String>>>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StateSummary {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     model::id::{HeldId, Sequence, UnitId},
-    plan::review::{Review, ReviewedChanges},
+    plan::review::{Review, ReviewedChange, ReviewedChanges},
     repo::{config::Deferred, fleet::Fleet},
 };
 
@@ -24,6 +24,8 @@ pub fn changes(head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence, accepte
     let commits = || pending.iter().flat_map(|(_, seen)| seen.ids());
     let is_all_reviewed = commits().all(|commit| ledger.merges.contains_key(commit));
     allowed.has_unreviewed_commits = !is_all_reviewed;
+    let tried = pending.iter().filter(|(change, _)| change.has_failed).flat_map(|(_, seen)| seen.ids());
+    let tried: Vec<_> = tried.filter_map(|commit| ledger.merges.get(commit)).map(|merge| merge.number).collect();
     for merge in commits().filter_map(|commit| ledger.merges.get(commit)) {
         let mut ids = [id].into_iter().chain(head.moves.from(id));
         let Some(review) = ids.find_map(|id| merge.reviews.get(id)).filter(|_| allowed.pulls.insert(merge.number))
@@ -37,7 +39,12 @@ pub fn changes(head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence, accepte
             Review::Planned(changes) => {
                 let consented = changes.iter().filter(|change| merge.has_destroy_label && change.action.destroys());
                 allowed.consented.extend(consented.map(|change| change.address.clone()));
-                allowed.changes.extend(changes.iter().cloned());
+                // Whoever takes a failed change back by hand restores the very objects that its review started from.
+                let is_tried = tried.contains(&merge.number);
+                for change in changes {
+                    let before = if is_tried { None } else { change.before };
+                    allowed.changes.push(ReviewedChange { before, ..change.clone() });
+                }
             }
             // Nobody saw this plan, so nothing that was pushed past review may ride along with it.
             Review::Deferred(then) => {

@@ -20,6 +20,7 @@ use crate::{
         hash_key::HashKey,
         id::{CommitId, UnitId},
         output::Outputs,
+        state::SecretPlaces,
         time::Moment,
     },
     plan::approval::{Approval, Consent},
@@ -44,10 +45,12 @@ pub struct Assignment {
     pub last_runs: BTreeMap<UnitId, LastRun>,
     /// The units whose last attempt failed or was held.
     pub failed_before: BTreeSet<UnitId>,
-    /// The units that an edit of `waves` has moved past a bake or an approval, each with the wave that it had.
+    /// The units that an edit of `waves` has moved past a bake, an approval or a freeze, each with the wave that it had.
     pub left_waves: BTreeMap<UnitId, String>,
-    /// By upstream, the outputs that its state does not mark, and that its last apply found to hold a secret.
-    pub secret_outputs: BTreeMap<UnitId, BTreeSet<String>>,
+    /// For the units and their upstreams. One that the ledger does not know has no entry.
+    pub unmarked_secrets: BTreeMap<UnitId, UnmarkedSecrets>,
+    /// The units whose states may hold secrets at places that nothing tells. Their plans show no values.
+    pub hides_values: BTreeSet<UnitId>,
     /// Of every unit, since any of them may own the state that one of these finds.
     pub states: KnownStates,
     /// By the new id.
@@ -118,11 +121,26 @@ impl Task {
     }
 }
 
-pub fn secret_outputs<'a>(
+/// What a unit's applies have found to be secret, and its state does not mark.
+pub struct UnmarkedSecrets {
+    pub outputs: BTreeSet<String>,
+    pub places: SecretPlaces,
+}
+
+pub fn unmarked_secrets<'a>(
     ids: impl Iterator<Item = &'a UnitId>,
+    fleet: &Fleet,
     ledger: &Ledger,
-) -> BTreeMap<UnitId, BTreeSet<String>> {
-    ids.filter_map(|id| Some((id.clone(), ledger.applied(id)?.secret_outputs.clone()))).collect()
+) -> BTreeMap<UnitId, UnmarkedSecrets> {
+    let mut all = BTreeMap::new();
+    for id in ids {
+        let old_id = moves::pending_from(fleet, ledger, id);
+        if let Some(record) = ledger.get(old_id.unwrap_or(id)).filter(|record| record.has_run()) {
+            let outputs = record.applied.iter().flat_map(|applied| applied.secret_outputs.clone()).collect();
+            all.insert(id.clone(), UnmarkedSecrets { outputs, places: record.state.secret_places.clone() });
+        }
+    }
+    all
 }
 
 impl Assignment {
@@ -152,7 +170,8 @@ impl Assignment {
         let concerned = units.keys().chain(needs.map(|need| &need.unit)).chain(wanted.keys()).unique();
         let has_failed = |id: &&UnitId| ledger.get(id).is_some_and(|record| record.failure.is_some());
         Self {
-            secret_outputs: secret_outputs(concerned.clone(), ledger),
+            unmarked_secrets: unmarked_secrets(concerned.clone(), fleet, ledger),
+            hides_values: BTreeSet::new(),
             last_runs: concerned.filter_map(last_run).collect(),
             left_waves: units.keys().filter_map(left_wave).collect(),
             failed_before: units.keys().filter(has_failed).cloned().collect(),

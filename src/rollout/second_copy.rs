@@ -3,7 +3,11 @@
 use super::{ledger::Ledger, moves};
 use crate::{
     model::{id::UnitId, path::RepoPath},
-    repo::fleet::{Fleet, unit::Unit},
+    repo::{
+        affected::renames::{self, Lookalikes},
+        fleet::{Fleet, unit::Unit},
+        tree::Tree,
+    },
 };
 
 /// What the ledger says of a unit's state.
@@ -42,4 +46,25 @@ pub fn defining_paths(unit: &Unit) -> Vec<&RepoPath> {
     paths.extend(unit.each.iter().map(|file| &file.path));
     paths.retain(|path| !path.is_top());
     paths
+}
+
+/// The entry of `moved` that is missing, if `unit` is like one that `then` had and `head` has removed. `fleet` is that
+/// of `unit`.
+pub fn renamed_since(then: &Fleet, head: &Fleet, fleet: &Fleet, unit: &Unit) -> Option<String> {
+    let removed = then.units.values().filter(|old| head.has_removed(&old.id) && head.moves.to(&old.id).is_none());
+    let old = Lookalikes::among(&removed.map(|old| (then, old)).collect::<Vec<_>>()).of(fleet, unit)?;
+    Some(renames::entry_of_moved(old, unit))
+}
+
+/// Whether `then` had a folder whose code is now gone, and that had a stack's name or its very files.
+pub fn has_moved_folder(then: &Tree, fleet: &Fleet, unit: &Unit) -> bool {
+    let is_code = |file: &&RepoPath| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().ends_with(end));
+    let code: Vec<&RepoPath> = fleet.tree.inside(&unit.root).filter(is_code).collect();
+    let Some(first) = code.first().filter(|_| unit.stage.is_none()) else { return false };
+    let namesakes = then.entries().keys().filter(|file| file.name() == first.name());
+    let mut folders = namesakes.filter(|file| fleet.tree.kind(file).is_none()).map(RepoPath::parent);
+    folders.any(|folder| {
+        let is_same = |file: &&RepoPath| then.digest(&folder.child(file.name())) == fleet.tree.digest(file);
+        folder.name() == unit.root.name() || code.iter().all(is_same)
+    })
 }

@@ -6,9 +6,10 @@ use crate::{
     model::{
         plan::{Change, Plan},
         time::Moment,
+        value::Value,
     },
     repo::{
-        config::cluster::Cluster,
+        config::{cluster::Cluster, setting::Written},
         fleet::{Fleet, unit::Unit},
     },
 };
@@ -23,26 +24,60 @@ pub struct SharedPlan<'a> {
     pub head: &'a Fleet,
     /// The unit as it was last applied. `None` if that is not known.
     pub before: Option<(&'a Fleet, &'a Unit)>,
+    /// The clusters that have left the fleet since then, each as it was last written.
+    pub removed: &'a [Arc<Cluster>],
 }
 
-/// Whether the unit is given all clusters, or reads their files itself.
-pub fn may_hold_clusters(fleet: &Fleet, unit: &Unit) -> bool {
-    let reads_a_cluster = || {
-        let has = |cluster: &Arc<Cluster>| unit.reads.iter().any(|reads| reads.files.contains_key(&cluster.file));
-        fleet.clusters.values().any(has)
-    };
-    unit.cluster.is_none() && (is_given_clusters(unit) || reads_a_cluster())
+fn reads(unit: &Unit, cluster: &Cluster) -> bool {
+    unit.reads.iter().any(|reads| reads.files.contains_key(&cluster.file))
 }
 
-fn is_given_clusters(unit: &Unit) -> bool {
-    unit.config.vars.templates().iter().any(|written| written.template.reads_name("clusters"))
+fn templates_of_clusters(unit: &Unit) -> Vec<&Written> {
+    unit.config.vars.templates().into_iter().filter(|written| written.template.reads_name("clusters")).collect()
+}
+
+/// What a cluster may be called in a variable or an instance key.
+fn names(cluster: &Cluster) -> impl Iterator<Item = &str> {
+    let id = cluster.id.as_str();
+    let in_doc = cluster.doc.get("cluster").and_then(|names| names.get("name")?.as_str());
+    [Some(id), id.rsplit('/').next(), in_doc].into_iter().flatten()
+}
+
+fn add_texts<'a>(value: &'a Value, texts: &mut BTreeSet<&'a str>) {
+    texts.extend(value.as_str());
+    for (key, inner) in value.entries() {
+        texts.insert(key);
+        add_texts(inner, texts);
+    }
+    if let Value::List(items) = value {
+        for item in items.iter() {
+            add_texts(item, texts);
+        }
+    }
+}
+
+/// The clusters whose files the unit reads, or that its variables name.
+fn named_clusters<'a>(fleet: &'a Fleet, unit: &Unit) -> Vec<&'a Arc<Cluster>> {
+    let mut texts = BTreeSet::new();
+    if !templates_of_clusters(unit).is_empty() {
+        add_texts(&unit.variables, &mut texts);
+    }
+    let is_named = |cluster: &&Arc<Cluster>| reads(unit, cluster) || names(cluster).any(|name| texts.contains(name));
+    fleet.clusters.values().filter(is_named).collect()
+}
+
+/// The clusters in the state of a unit that belongs to none. All, if it is given `clusters` and its variables do not
+/// show which.
+pub fn held_clusters<'a>(fleet: &'a Fleet, unit: &Unit) -> Vec<&'a Arc<Cluster>> {
+    let templates = templates_of_clusters(unit);
+    let named = named_clusters(fleet, unit);
+    let is_unknown = named.is_empty() || templates.iter().any(|written| written.template.is_run_time());
+    if is_unknown && !templates.is_empty() { fleet.clusters.values().collect() } else { named }
 }
 
 /// Whether an instance key in `address` is the cluster's id, or its name.
 fn is_of(cluster: &Cluster, address: &str) -> bool {
-    let id = cluster.id.as_str();
-    let in_doc = cluster.doc.get("cluster").and_then(|names| names.get("name")?.as_str());
-    [Some(id), id.rsplit('/').next(), in_doc].into_iter().flatten().any(|key| address.contains(&format!("[\"{key}\"]")))
+    names(cluster).any(|key| address.contains(&format!("[\"{key}\"]")))
 }
 
 impl SharedPlan<'_> {
@@ -50,34 +85,53 @@ impl SharedPlan<'_> {
         self.plan.changes.iter().filter(|change| change.kind.is_some())
     }
 
-    fn clusters_that_left(&self) -> impl Iterator<Item = &Arc<Cluster>> {
-        let before = self.before.iter().flat_map(|(fleet, _)| fleet.clusters.values());
-        before.filter(|cluster| !self.fleet.clusters.contains_key(&cluster.id))
+    /// By leaving the fleet, or by no longer being passed to this unit.
+    fn clusters_that_left(&self) -> Vec<&Arc<Cluster>> {
+        let Some((old_fleet, old_unit)) = self.before else { return Vec::new() };
+        let ids =
+            |clusters: Vec<&Arc<Cluster>>| clusters.iter().map(|cluster| cluster.id.clone()).collect::<BTreeSet<_>>();
+        let named_before = ids(named_clusters(old_fleet, old_unit));
+        let named_now = ids(named_clusters(self.fleet, self.unit));
+        let mut left = Vec::new();
+        for cluster in held_clusters(old_fleet, old_unit) {
+            match self.fleet.clusters.get(&cluster.id) {
+                None => left.push(self.removed.iter().find(|last| last.id == cluster.id).unwrap_or(cluster)),
+                Some(now) if named_before.contains(&now.id) && !named_now.contains(&now.id) => left.push(now),
+                Some(_) => {}
+            }
+        }
+        left
     }
 
     /// What it destroys while a cluster leaves, or may. With `count`, that need not be the one which has left.
     pub fn needs_consent(&self) -> Vec<String> {
-        if self.before.is_some() && self.clusters_that_left().next().is_none() {
+        let may_lose_a_cluster = match self.before {
+            Some(_) => !self.clusters_that_left().is_empty(),
+            None => !held_clusters(self.fleet, self.unit).is_empty(),
+        };
+        if !may_lose_a_cluster {
             return Vec::new();
         }
         self.resource_changes().filter(|change| change.is_dangerous()).map(|change| change.address.clone()).collect()
     }
 
-    /// A frozen cluster that it changes. Where the plan has no resources by that cluster's name, any change counts, unless
-    /// both the cluster's doc and the code are as they were.
+    /// A frozen cluster that it changes. A change that is keyed by no cluster's name counts too, unless the frozen
+    /// cluster's doc, the code and fleetrun.yaml are all as they were.
     pub fn frozen_cluster(&self, now: Moment) -> Option<&Cluster> {
         self.resource_changes().next()?;
         let is_frozen = |cluster: &&Arc<Cluster>| {
             let freezes = [self.head.freeze_at(&cluster.id), self.head.freeze_removed_with_cluster(cluster)];
             freezes.into_iter().flatten().any(|freeze| freeze.holds_at(now))
         };
+        let left = self.clusters_that_left();
+        let clusters = [held_clusters(self.fleet, self.unit), left.clone()].concat();
+        let has_no_owner = |change: &Change| clusters.iter().all(|cluster| !is_of(cluster, &change.address));
         let is_changed = |cluster: &&Arc<Cluster>| {
-            let is_in_the_plan = self.plan.members.iter().any(|key| is_of(cluster, &format!("[\"{key}\"]")));
+            let is_as_before = || self.is_as_before(cluster) && left.iter().all(|gone| gone.id != cluster.id);
             self.resource_changes().any(|change| is_of(cluster, &change.address))
-                || !is_in_the_plan && !self.is_as_before(cluster)
+                || self.resource_changes().any(has_no_owner) && !is_as_before()
         };
-        let clusters = self.fleet.clusters.values().chain(self.clusters_that_left());
-        clusters.filter(is_frozen).find(is_changed).map(|cluster| &**cluster)
+        clusters.iter().copied().filter(is_frozen).find(is_changed).map(|cluster| &**cluster)
     }
 
     fn is_as_before(&self, cluster: &Cluster) -> bool {
@@ -93,7 +147,9 @@ impl SharedPlan<'_> {
                 unit.reads.iter().flat_map(|reads| &reads.files).filter(|(file, _)| !of_clusters.contains(file));
             files.map(|(file, read)| (file.clone(), read.digest)).collect::<BTreeSet<_>>()
         };
-        settings(old_fleet) == settings(self.fleet) && code(old_fleet, old_unit) == code(self.fleet, self.unit)
+        old_fleet.config.at.source.text == self.fleet.config.at.source.text
+            && settings(old_fleet) == settings(self.fleet)
+            && code(old_fleet, old_unit) == code(self.fleet, self.unit)
     }
 }
 
@@ -106,7 +162,7 @@ mod tests {
 
     fn with(clusters: &[(&str, &str)]) -> Fleet {
         let config = "version: 1\nclusters: {path: 'c/{name}.yaml'}\n\
-                      stages: {all: {root: all, scope: fleet, vars: {clusters: '{{ clusters }}'}}}";
+                      stages: {all: {root: all, scope: fleet, vars: {clusters: '{{ clusters | rejectattr(\"off\", \"defined\") | list }}'}}}";
         fleet(&[&[("fleetrun.yaml", config), ("all/main.tf", "variable \"clusters\" {}")], clusters].concat())
     }
 
@@ -118,8 +174,14 @@ mod tests {
         let before = with(&[("c/a.yaml", ""), ("c/b.yaml", "frozen: true")]);
         let (fleet, id) = (&with(clusters), UnitId::new("all"));
         let unit = &fleet.units[&id];
-        assert!(may_hold_clusters(fleet, unit));
-        let shared = SharedPlan { plan: &plan, unit, fleet, head: fleet, before: Some((&before, &before.units[&id])) };
+        let shared = SharedPlan {
+            plan: &plan,
+            unit,
+            fleet,
+            head: fleet,
+            before: Some((&before, &before.units[&id])),
+            removed: &[],
+        };
         format!(
             "{:?} {}",
             shared.needs_consent(),
@@ -131,6 +193,7 @@ mod tests {
     fn a_delete_needs_consent_only_while_a_cluster_leaves() {
         let frozen = ("c/b.yaml", "frozen: true");
         assert_eq!(judged(&[frozen], &[("delete", "x.y[0]")]), r#"["x.y[0]"] -"#);
+        assert_eq!(judged(&[("c/a.yaml", "off: true"), frozen], &[("delete", "x.y[0]")]), r#"["x.y[0]"] -"#);
         assert_eq!(judged(&[("c/a.yaml", ""), frozen], &[("delete", "x.y[0]")]), "[] -");
     }
 
@@ -142,6 +205,9 @@ mod tests {
         assert_eq!(judged(&both("frozen: true"), &[("update", a), ("update", b)]), "[] b");
         assert_eq!(judged(&both("frozen: true"), &[("update", "x.y[0]")]), "[] -");
         assert_eq!(judged(&both("{frozen: true, size: 2}"), &[("update", "x.y[1]")]), "[] b");
+        let pool = ("update", r#"x.pool["b-system"]"#);
+        assert_eq!(judged(&both("{frozen: true, size: 2}"), &[("no-op", b), pool]), "[] b");
+        assert_eq!(judged(&both("{frozen: true, size: 2}"), &[("update", a)]), "[] -");
         assert_eq!(judged(&[("c/a.yaml", "")], &[("delete", "x.y[1]")]), r#"["x.y[1]"] b"#);
     }
 }

@@ -111,6 +111,25 @@ fn in_actions_an_unsaved_state_leaves_encrypted_and_holds_its_unit_until_it_is_p
 }
 
 #[test]
+fn where_there_are_no_artifacts_an_unsaved_state_leaves_in_the_log() {
+    let backend = HttpBackend::start();
+    let repo = Repo::on_http(&backend, &["a"]);
+    repo.append("fleetrun.yaml", "unreviewed: warn\n");
+    let mut team = Team::adopt(repo, "").recorded();
+    backend.store().refuses_writes = true;
+    let mut job = team.push(|repo| repo.write("clusters/b/cluster.yaml", "label: b\n")).job(&[]);
+    let log = Ran::from(job.env_remove("ACTIONS_RESULTS_URL").output().unwrap()).exits(1).all();
+    backend.store().refuses_writes = false;
+
+    team.repo.write("../log", &log);
+    let download = log.lines().find_map(|line| line.split_once(" --log | ")).unwrap().1;
+    Ran::from(team.repo.command("sh").args(["-c", &format!("cat ../log | {download}")]).output().unwrap()).exits(0);
+    team.repo.set("FLEETRUN_HANDOFF_KEY", KEY);
+    run(&team.repo, &advised(&log)[0]).exits(0);
+    assert!(backend.store().states.contains_key("/b.tfstate"));
+}
+
+#[test]
 fn the_tool_outlives_a_killed_run_and_the_next_one_waits_for_it_and_clears_up() {
     // More than a pipe holds is printed after the kill. The state is local, and so lies in the working folder.
     let slow = "variable \"password\" { sensitive = true }\nresource \"terraform_data\" \"slow\" {\n  depends_on = [terraform_data.thing]\n  \

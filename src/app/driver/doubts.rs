@@ -1,6 +1,6 @@
 //! Looks into the ledger and into git for what a plan alone does not show. Few plans need that, so it is done on demand.
 
-use std::{cell::OnceCell, rc::Rc};
+use std::{cell::OnceCell, rc::Rc, sync::Arc};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -8,9 +8,15 @@ use itertools::Itertools;
 use super::Driver;
 use crate::{
     app::applied_configs::AppliedConfigs,
-    model::{cause::Cause, id::CommitId, memo::Memo, plan::Plan},
+    model::{
+        cause::Cause,
+        id::CommitId,
+        memo::Memo,
+        plan::{Change, Plan},
+    },
     repo::{
         affected::renames::{self, Lookalikes},
+        config::cluster::Cluster,
         fleet::{Fleet, unit::Unit},
     },
     rollout::{
@@ -31,8 +37,8 @@ const FIRST_DEPTH: usize = 100;
 pub struct LookedUp {
     ledger_of_actions: OnceCell<Ledger>,
     removed: OnceCell<AppliedConfigs>,
-    /// By each commit that lacks the config, what today's config makes of its files.
-    before_the_config: Memo<CommitId, Option<Rc<Fleet>>>,
+    /// For a commit that lacks the config, what today's config makes of its files.
+    earlier_fleets: Memo<CommitId, Option<Rc<Fleet>>>,
 }
 
 impl Driver<'_> {
@@ -48,12 +54,16 @@ impl Driver<'_> {
         let head = self.worker.head;
         let may_break_a_freeze =
             task.changes_anything() && head.clusters.values().any(|cluster| cluster.freeze.is_some());
-        let needs_a_look = plan.changes.iter().any(|change| change.is_dangerous() || may_break_a_freeze);
-        if needs_a_look && shared_state::may_hold_clusters(fleet, unit) {
+        // A unit that has lost its last cluster shows no sign of having held any.
+        let may_lose_a_cluster = fleet.config.clusters.is_some() && plan.changes.iter().any(Change::is_dangerous);
+        let may_change_a_frozen_one =
+            || may_break_a_freeze && !plan.changes.is_empty() && !shared_state::held_clusters(fleet, unit).is_empty();
+        if unit.cluster.is_none() && (may_lose_a_cluster || may_change_a_frozen_one()) {
             let applied = AppliedConfigs::load(self.project, &self.recorder.ledger(), [&unit.id]);
             let at_base = || Some((self.base?, self.base?.units.get(&unit.id)?));
             let before = applied.unit(&unit.id).filter(|_| applied.is_exact(&unit.id)).or_else(at_base);
-            let shared = SharedPlan { plan, unit, fleet, head, before };
+            let removed = before.map(|(before, _)| self.as_last_written(before, fleet)).unwrap_or_default();
+            let shared = SharedPlan { plan, unit, fleet, head, before, removed: &removed };
             doubts.protected = shared.needs_consent();
             if let Some(cluster) = shared.frozen_cluster(clock::now()).filter(|_| task.changes_anything()) {
                 doubts.hold = Some(Cause::ChangesFrozenCluster(cluster.id.to_string()));
@@ -89,9 +99,8 @@ impl Driver<'_> {
         if let Some(entry) = second_copy::open_guess(head, unit) {
             return Ok(Some(Cause::AddressIsAGuess(entry.clone())));
         }
-        let is_older = self.is_older_than_the_config(fleet, unit);
-        let is_older = is_older.context("cannot tell whether this unit is new, as `from_scratch` would say")?;
-        Ok(is_older.then_some(Cause::OlderThanTheConfig))
+        let found = self.in_history(fleet, unit, ledger);
+        found.context("cannot tell whether this unit is new, as `from_scratch` would say")
     }
 
     /// The entry that is missing, if `unit` is like one that is removed and has yet to be destroyed.
@@ -113,8 +122,8 @@ impl Driver<'_> {
     }
 
     /// Walks back until a commit lacks either the unit's files or the config.
-    fn is_older_than_the_config(&self, fleet: &Fleet, unit: &Unit) -> Result<bool> {
-        let Some(config_file) = self.project.config_in_the_repository() else { return Ok(false) };
+    fn in_history(&self, fleet: &Fleet, unit: &Unit, ledger: &Ledger) -> Result<Option<Cause>> {
+        let Some(config_file) = self.project.config_in_the_repository() else { return Ok(None) };
         let mut repository = self.project.repository.reopen()?;
         let mut depth = Depth::Commits(FIRST_DEPTH);
         let mut next = fleet.tree.commit.clone().or_else(|| repository.head());
@@ -124,19 +133,48 @@ impl Driver<'_> {
                 repository = repository.reopen()?;
                 depth = Depth::Whole;
             }
-            if !repository.has_all(&commit, &second_copy::defining_paths(unit))? {
-                return Ok(false);
+            let has_the_unit = repository.has_all(&commit, &second_copy::defining_paths(unit))?;
+            let has_the_config = repository.has_all(&commit, &[&config_file])?;
+            if has_the_unit && has_the_config {
+                next = repository.parents(&commit)?.into_iter().next();
+                continue;
             }
-            if !repository.has_all(&commit, &[&config_file])? {
-                let load = || {
-                    let tree = repository.tree_at(&commit).ok()?.into();
-                    Some(Rc::new(Fleet::load(&tree, fleet.config.clone(), &self.project.cache)))
-                };
-                let then = self.looked_up.before_the_config.get(commit.clone(), load);
-                return Ok(then.is_none_or(|then| then.units.contains_key(&unit.id)));
+            // A ledger that is in use knows of every removed unit that still has resources.
+            if has_the_config && ledger.units.values().any(|record| record.applied.is_some()) {
+                return Ok(None);
             }
-            next = repository.parents(&commit)?.into_iter().next();
+            let load = || {
+                let tree = Arc::new(repository.tree_at(&commit).ok()?);
+                let config = self.project.config(&tree).unwrap_or_else(|_| fleet.config.clone());
+                Some(Rc::new(Fleet::load(&tree, config, &self.project.cache)))
+            };
+            let then = self.looked_up.earlier_fleets.get(commit.clone(), load);
+            if has_the_config {
+                let entry = then.and_then(|then| second_copy::renamed_since(&then, self.worker.head, fleet, unit));
+                return Ok(entry.map(Cause::SeemsRenamed));
+            }
+            let was_there = match then {
+                Some(then) if has_the_unit => then.units.contains_key(&unit.id),
+                Some(then) => second_copy::has_moved_folder(&then.tree, fleet, unit),
+                None => has_the_unit,
+            };
+            return Ok(was_there.then_some(Cause::OlderThanTheConfig));
         }
-        Ok(false)
+        Ok(None)
+    }
+
+    /// The clusters that `fleet` lacks and `before` has, as the last commit that had them wrote them.
+    fn as_last_written(&self, before: &Fleet, fleet: &Fleet) -> Vec<Arc<Cluster>> {
+        let repository = &self.project.repository;
+        let Some(tip) = fleet.tree.commit.clone().or_else(|| repository.head()) else { return Vec::new() };
+        let last_written = |cluster: &Arc<Cluster>| {
+            let mut since =
+                repository.first_parents(&tip).take_while(|commit| Some(commit) != before.tree.commit.as_ref());
+            let commit = since.find(|commit| repository.has_all(commit, &[&cluster.file]).unwrap_or(false))?;
+            let load = || self.project.fleet(Some(&commit)).ok().map(Rc::new);
+            self.looked_up.earlier_fleets.get(commit.clone(), load)?.clusters.get(&cluster.id).cloned()
+        };
+        let gone = before.clusters.values().filter(|cluster| !fleet.clusters.contains_key(&cluster.id));
+        gone.map(|cluster| last_written(cluster).unwrap_or_else(|| cluster.clone())).collect()
     }
 }

@@ -9,6 +9,7 @@ pub mod recorder;
 mod removal;
 mod removal_plans;
 pub mod rollout;
+mod unmarked_secrets;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,9 +29,9 @@ use crate::{
         fleet::{Fleet, unit::Unit},
     },
     rollout::{
-        assignment::{self, Assignment, Task},
+        assignment::{Assignment, Task},
         inputs::resources::Resources,
-        ledger::{Ending, Ledger},
+        ledger::Ending,
         reconcile,
         result::{Event, UnitResult},
         upstream::{Upstreams, Wanted},
@@ -110,19 +111,7 @@ impl<'a> Driver<'a> {
             assignment.moves = self.read_moved_states(worker, &assignment).await?;
             assignment.resources = self.resources_by_unit(&assignment.units);
         }
-        if assignment.task.is_reviewed() {
-            // Only a unit that takes outputs itself can hand on a secret that its state does not mark.
-            let needs =
-                assignment.units.keys().filter_map(|id| worker.fleet.units.get(id)).flat_map(|unit| &unit.needs);
-            let upstreams = needs.filter_map(|need| worker.fleet.units.get(&need.unit));
-            let passing = upstreams.filter(|upstream| !upstream.needs.is_empty() || upstream.code.reads_remote_state);
-            let passing: Vec<&UnitId> =
-                passing.map(|upstream| &upstream.id).filter(|id| !assignment.units.contains_key(id)).collect();
-            if !passing.is_empty() {
-                let read = |ledger: &Ledger| assignment::secret_outputs(passing.into_iter(), ledger);
-                assignment.secret_outputs = self.with_ledger(&assignment.task, read)?;
-            }
-        }
+        self.add_unmarked_secrets(worker.fleet, &mut assignment)?;
         assignment.from_other_jobs = (self.from_other_jobs)(worker.fleet, &assignment.units);
         assignment.applied_earlier = applied_earlier;
         for upstreams in [&mut assignment.from_other_jobs, &mut assignment.applied_earlier] {

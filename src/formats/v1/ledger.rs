@@ -120,6 +120,8 @@ stored! {
         address: Option<Digest>,
         started_empty: bool,
         unsaved: Vec<StoredUnsavedState>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        secret_places: BTreeMap<String, BTreeSet<Vec<String>>>,
     }
 
     struct StoredStateSummary for StateSummary {

@@ -126,6 +126,7 @@ stored! {
         bake_seconds: u64,
         needs_approval: bool,
         environment: Option<String>,
+        freeze: Option<StoredFreeze>,
     }
 
     enum StoredLeftDue for LeftDue {

@@ -56,6 +56,10 @@ impl PlanJson {
         traced::mark_sensitive(&mut self.0, flow);
     }
 
+    pub fn mark_old_values_sensitive(&mut self, flow: &Flow) {
+        traced::mark_old_values(&mut self.0, flow);
+    }
+
     /// The changes with their real values, from which a review is made. `awaited` says where the outputs go that a
     /// deferred unit was waiting for.
     pub fn changes(&self, hiding: &Hiding, awaited: &Flow) -> PlannedChanges {

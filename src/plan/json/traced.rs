@@ -25,6 +25,21 @@ pub fn mark_sensitive(raw: &mut schema::Plan, flow: &Flow) {
     }
 }
 
+/// Marks only the old values, by where an earlier apply's code had put secrets.
+pub fn mark_old_values(raw: &mut schema::Plan, flow: &Flow) {
+    for entry in raw.resource_changes.iter_mut().chain(&mut raw.resource_drift).flatten() {
+        let address = entry.previous_address.as_ref().unwrap_or(&entry.address);
+        for path in flow.parts_of(address).into_iter().flat_map(Parts::paths) {
+            mark(&entry.change.before, path, &mut entry.change.before_sensitive);
+        }
+    }
+    for (name, change) in raw.output_changes.iter_mut().flatten() {
+        if flow.parts_of(&format!("output.{name}")).is_some() {
+            change.before_sensitive = true.into();
+        }
+    }
+}
+
 fn mark(value: &Json, path: &[String], marks: &mut Json) {
     if *marks == true || value.is_null() {
         return;

@@ -1,6 +1,9 @@
 //! Units that look like each other, as one does before and after a rename.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+};
 
 use itertools::Itertools;
 
@@ -31,23 +34,46 @@ impl<'a> Lookalikes<'a> {
     /// The one that is most like `unit`, which is on the other side. Units that look alike in one way are told apart by
     /// the next.
     pub fn of(&self, fleet: &Fleet, unit: &Unit) -> Option<&'a Unit> {
-        let alike = signs(unit).iter().filter_map(|sign| self.by_sign.get(sign)).collect_vec();
+        let with_sign = |sign: &Digest| {
+            self.by_sign
+                .get(sign)
+                .into_iter()
+                .flatten()
+                .copied()
+                .filter(|other| may_be(fleet, unit, other))
+                .collect_vec()
+        };
+        let alike = signs(unit).iter().map(with_sign).filter(|units| !units.is_empty()).collect_vec();
         match alike.iter().find(|units| units.len() == 1).or(alike.first()) {
-            Some(units) => Some(units[0]),
+            Some(units) => units.iter().copied().min_by_key(|other| distance(unit, other)),
             None => self.with_most_lines_of(fleet, unit),
         }
     }
 
-    /// A rename often comes with an edit of the name or the key. Two thirds of the lines are then still the same.
+    /// A rename often comes with an edit of a key or a setting. Two thirds of the lines are then still the same.
     fn with_most_lines_of(&self, fleet: &Fleet, unit: &Unit) -> Option<&'a Unit> {
         let kind = |unit: &Unit| (unit.stage.as_ref().map(|stage| stage.name.clone()), variant(unit).to_owned());
-        let candidates = self.lines.iter().filter(|(other, _)| kind(other) == kind(unit)).collect_vec();
+        let is_a_candidate = |other: &Unit| kind(other) == kind(unit) && may_be(fleet, unit, other);
+        let candidates = self.lines.iter().filter(|(other, _)| is_a_candidate(other)).collect_vec();
         let wanted = if candidates.is_empty() { BTreeSet::new() } else { lines(fleet, unit) };
         let scored =
             candidates.into_iter().map(|(other, lines)| (lines.intersection(&wanted).count(), lines.len(), *other));
         let close = scored.filter(|(same, all, _)| *same > 0 && 3 * same >= wanted.len() + all);
-        close.max_by_key(|(same, ..)| *same).map(|(.., other)| other)
+        close.min_by_key(|(same, _, other)| (Reverse(*same), distance(unit, other))).map(|(.., other)| other)
     }
+}
+
+/// A cluster that is on both sides has not been renamed, even if one of its stages has come or gone. `fleet` is that
+/// of `unit`.
+fn may_be(fleet: &Fleet, unit: &Unit, other: &Unit) -> bool {
+    match (&unit.cluster, &other.cluster) {
+        (Some(cluster), Some(others)) => cluster.id == others.id || !fleet.clusters.contains_key(&others.id),
+        _ => true,
+    }
+}
+
+fn distance(unit: &Unit, other: &Unit) -> usize {
+    strsim::levenshtein(unit.id.as_str(), other.id.as_str())
 }
 
 /// What tells the units of one stack's folder apart.
@@ -56,7 +82,7 @@ fn variant(unit: &Unit) -> &str {
     if unit.stage.is_none() { suffix.unwrap_or_default() } else { "" }
 }
 
-/// Those of the files that make the unit, apart from lines that are only punctuation.
+/// The lines that set something in the files that make the unit, with its own name taken out.
 fn lines(fleet: &Fleet, unit: &Unit) -> BTreeSet<String> {
     let files = match (&unit.cluster, &unit.each, &unit.stage) {
         (Some(cluster), ..) => vec![&cluster.file],
@@ -70,15 +96,36 @@ fn lines(fleet: &Fleet, unit: &Unit) -> BTreeSet<String> {
         }
     };
     let text = files.into_iter().filter_map(|file| fleet.tree.text(file).ok()).join("\n");
-    text.lines().filter(|line| line.contains(char::is_alphanumeric)).map(|line| line.trim().to_owned()).collect()
+    let subject = unit.cluster.as_ref().map_or(unit.root.as_str(), |cluster| cluster.id.as_str());
+    let name = unit.each.as_ref().map_or(subject.rsplit('/').next().unwrap_or(subject), |file| &file.name);
+    let sets_something = |line: &&str| {
+        line.contains(char::is_alphanumeric)
+            && !line.ends_with(['{', '[', ':'])
+            && !line.contains("find_in_parent_folders")
+    };
+    text.lines().map(str::trim).filter(sets_something).map(|line| without_word(line, name)).collect()
+}
+
+fn without_word(line: &str, word: &str) -> String {
+    let mut rest = String::new();
+    let mut from = 0;
+    for (start, _) in line.match_indices(word) {
+        let end = start + word.len();
+        if !line[..start].ends_with(char::is_alphanumeric) && !line[end..].starts_with(char::is_alphanumeric) {
+            rest += &line[from..start];
+            from = end;
+        }
+    }
+    rest + &line[from..]
 }
 
 /// What a unit is likely to keep when it is renamed, the most telling first.
 fn signs(unit: &Unit) -> Vec<Digest> {
     let sign = |parts: &[&str]| parts.iter().fold(&mut Hasher::default(), |hasher, part| hasher.add(part)).finish();
+    let files = unit.reads.iter().flat_map(|reads| &reads.files).filter(|(path, _)| path.parent() == unit.root);
+    let code = files.map(|(_, read)| read.digest.short()).join("");
     let Some(stage) = &unit.stage else {
-        let files = unit.reads.iter().flat_map(|reads| &reads.files).filter(|(path, _)| path.parent() == unit.root);
-        let (code, name) = (files.map(|(_, read)| read.digest.short()).join(""), unit.root.name());
+        let name = unit.root.name();
         let variant = variant(unit);
         return vec![
             sign(&["stack", variant, name, &code]),
@@ -93,8 +140,14 @@ fn signs(unit: &Unit) -> Vec<Digest> {
         (None, None) => ("", None),
     };
     let (stage, name) = (stage.name.as_str(), subject.rsplit('/').next().unwrap_or(subject));
-    let same_text = text.map(|text| sign(&["text", stage, text]));
-    [sign(&["stage", subject, unit.root.as_str()]), sign(&["name", stage, name])].into_iter().chain(same_text).collect()
+    let mut signs = vec![sign(&["stage", subject, unit.root.as_str()]), sign(&["name", stage, name])];
+    signs.extend(text.map(|text| sign(&["text", stage, text])));
+    // A stage's folder may be renamed along with it, and a fleet stage may become a stack.
+    signs.push(sign(&["code", subject, &code]));
+    if subject.is_empty() {
+        signs.push(sign(&["root", unit.root.as_str()]));
+    }
+    signs
 }
 
 /// The entry of `moved` that makes `old` into `new`.
@@ -118,4 +171,62 @@ fn as_yaml(id: &str) -> String {
         && id.contains(['/', '-'])
         && id.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
     if is_plain { id.to_owned() } else { serde_json::json!(id).to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fleet;
+
+    type Files<'a> = &'a [(&'a str, &'a str)];
+
+    /// The entries of `moved` that would be suggested for the units which `after` adds.
+    fn suggested(before: Files<'_>, after: Files<'_>) -> String {
+        let [before, after] = [before, after].map(fleet);
+        let removed = before.units.values().filter(|unit| !after.units.contains_key(&unit.id));
+        let removed = Lookalikes::among(&removed.map(|unit| (&before, unit)).collect_vec());
+        let added = after.units.values().filter(|unit| !before.units.contains_key(&unit.id));
+        added.filter_map(|new| Some(names_in_entry(removed.of(&after, new)?, new).join(" to "))).join(", ")
+    }
+
+    const CONFIG: (&str, &str) =
+        ("fleetrun.yaml", "version: 1\nclusters: {path: 'c/{name}.yaml'}\nstages: {app: {root: app, when: not off}}");
+    const CODE: (&str, &str) = ("app/main.tf", "resource \"a\" \"b\" {}");
+
+    #[test]
+    fn a_stage_is_known_by_its_code() {
+        let renamed = CONFIG.1.replace("app", "web");
+        let after = [(CONFIG.0, renamed.as_str()), ("web/main.tf", CODE.1), ("c/a.yaml", "")];
+        assert_eq!(suggested(&[CONFIG, CODE, ("c/a.yaml", "")], &after), "app to web");
+    }
+
+    #[test]
+    fn a_cluster_is_known_although_its_file_has_its_name() {
+        let before = [CONFIG, CODE, ("c/red.yaml", "name: red\ndns: red-api\nsize: 3")];
+        assert_eq!(
+            suggested(&before, &[CONFIG, CODE, ("c/blue.yaml", "name: blue\ndns: blue-api\nsize: 3")]),
+            "red to blue"
+        );
+    }
+
+    #[test]
+    fn clusters_with_equal_files_are_paired_by_name() {
+        let before = [CONFIG, CODE, ("c/p1.yaml", "size: 3"), ("c/p2.yaml", "size: 3")];
+        let after = [CONFIG, CODE, ("c/aks-p1.yaml", "size: 3"), ("c/aks-p2.yaml", "size: 3")];
+        assert_eq!(suggested(&before, &after), "p1 to aks-p1, p2 to aks-p2");
+    }
+
+    #[test]
+    fn a_cluster_that_is_still_there_has_not_become_another() {
+        let after = [CONFIG, CODE, ("c/a.yaml", "off: true"), ("c/b.yaml", "size: 3")];
+        assert_eq!(suggested(&[CONFIG, CODE, ("c/a.yaml", "size: 3")], &after), "");
+    }
+
+    #[test]
+    fn what_every_terragrunt_unit_has_makes_no_two_alike() {
+        let config = ("fleetrun.yaml", "version: 1\ntool: terragrunt\nstacks: [{path: 'live/*'}]");
+        let unit = |source: &str| format!("terraform {{\n  source = \"git::h/{source}\"\n}}\ninputs = {{\n}}\n");
+        let before = [config, ("live/redis/terragrunt.hcl", &unit("cache"))];
+        assert_eq!(suggested(&before, &[config, ("live/dns/terragrunt.hcl", &unit("zone"))]), "");
+    }
 }

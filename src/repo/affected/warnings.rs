@@ -46,17 +46,18 @@ pub fn warnings(base: &Base, head: &Fleet, selection: &Selection, now: Moment) -
             .chain(not_applied)
             .chain(orphans(base, head, selection))
             .chain(held_back(base, head, selection))
-            .chain(skipped_guards(base, head)),
+            .chain(skipped_guards(base, head, now)),
     )
 }
 
-fn skipped_guards(base: &Fleet, head: &Fleet) -> Vec<Problem> {
+fn skipped_guards(base: &Fleet, head: &Fleet, now: Moment) -> Vec<Problem> {
     let warn = |(unit, left): (&Unit, WavePlace)| {
-        let message = format!("this moves units past a bake or an approval that they had in wave {}", left.wave);
+        let message =
+            format!("this moves units past a bake, an approval or a freeze that they had in wave {}", left.wave);
         let fix = "if that is meant, give their next change the label fleetrun:destroy, or --allow-destroy";
         head.config.at.child("waves").place().warning(message, fix).about(&unit.id)
     };
-    wave_places::moved_past_a_guard(base, head).into_iter().map(warn).collect()
+    wave_places::moved_past_a_guard(base, head, now).into_iter().map(warn).collect()
 }
 
 fn held_back<'a>(base: &'a Fleet, head: &'a Fleet, selection: &'a Selection) -> impl Iterator<Item = Problem> {
@@ -87,7 +88,10 @@ fn orphans(base: &Fleet, head: &Fleet, selection: &Selection) -> Vec<Problem> {
     let warn = |old: &Unit| {
         let (place, name) = (
             Place::file(reasons::defining_file(old)),
-            old.cluster.as_ref().map_or(old.id.to_string(), |cluster| cluster.id.to_string()),
+            match &old.cluster {
+                Some(cluster) if !head.clusters.contains_key(&cluster.id) => cluster.id.to_string(),
+                _ => old.id.to_string(),
+            },
         );
         match added.of(base, old) {
             Some(new) => {

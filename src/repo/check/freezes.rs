@@ -21,19 +21,26 @@ pub fn problems(fleet: &Fleet, is_read: impl Fn(&KeyPath) -> bool) -> Vec<Proble
         }
         problems.extend(unusable_details(layer));
     }
+    let files = fleet.units.values().filter_map(|unit| unit.each.as_ref()?.layer.as_ref());
+    for layer in files.unique_by(|layer| &layer.source.name).filter(|layer| layer.value.get("frozen").is_some()) {
+        let fix = "freeze the unit's wave; or if the key is for your code, give it another name";
+        let place = layer.source.place(&KeyPath::dotted("frozen"));
+        problems.push(place.error("this key freezes nothing, as the file is no cluster's", fix));
+    }
     problems
 }
 
 fn near_misses(file: &Value) -> impl Iterator<Item = KeyPath> {
     let at_the_top = file.entries().map(|(key, _)| key).filter(|key| *key != "frozen" && sounds_frozen(key));
-    let in_cluster = file.get("cluster").into_iter().flat_map(Value::entries).map(|(key, _)| key);
-    let in_cluster = in_cluster.filter(|key| sounds_frozen(key)).map(|key| KeyPath::from_iter(["cluster", key]));
-    at_the_top.map(|key| KeyPath::from_iter([key])).chain(in_cluster)
+    // As when it is indented by mistake.
+    let inner = file.entries().flat_map(|(outer, value)| value.entries().map(move |(key, _)| (outer, key)));
+    let inner = inner.filter(|(outer, key)| *key == "frozen" || *outer == "cluster" && sounds_frozen(key));
+    at_the_top.map(|key| KeyPath::from_iter([key])).chain(inner.map(|(outer, key)| KeyPath::from_iter([outer, key])))
 }
 
 fn sounds_frozen(key: &str) -> bool {
     let letters = key.to_lowercase().replace(['_', '-', ' '], "");
-    let word = letters.trim_start_matches("is").trim_end_matches("until");
+    let word = letters.trim_start_matches("is").trim_start_matches("change").trim_end_matches("until");
     (5..=7).contains(&word.len()) && ["frozen", "freeze"].iter().any(|meant| strsim::osa_distance(word, meant) <= 1)
 }
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::{
     model::{problem::Problem, text::nearest},
-    repo::fleet::Fleet,
+    repo::{config::protect, fleet::Fleet},
 };
 
 /// A type that the code lacks is fine: a remote module may have it, or a later change. One that is a few letters from a
@@ -25,9 +25,11 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
         }
         let pattern = glob.glob().glob();
         let at = fleet.config.at.child("protect").child(position);
-        if let Some(meant) = nearest(pattern, types.iter().copied()).filter(|_| !pattern.contains(['*', '?'])) {
-            problems
-                .push(at.error(format!("no resource has the type `{pattern}`"), format!("did you mean `{meant}`?")));
+        let longer = || types.iter().copied().find(|kind| kind.starts_with(&format!("{pattern}_")));
+        let may_be_a_typo = !pattern.contains(['*', '?']) && !protect::is_built_in(pattern);
+        if may_be_a_typo && let Some(meant) = nearest(pattern, types.iter().copied()).or_else(longer) {
+            let fix = format!("did you mean `{meant}`? If the type is right, write `{pattern}*`");
+            problems.push(at.error(format!("no resource has the type `{pattern}`"), fix));
         } else if !may_be_a_type(pattern) {
             problems.push(at.error(
                 format!("`{pattern}` is no resource type, so it protects nothing"),

@@ -63,6 +63,8 @@ fn protect_and_immutable_must_be_able_to_match() {
         ("protect: ['module.m.*']", "no resource type"),
         ("protect: [main]", "no resource type"),
         ("protect: [aws_route53_zones]", "no resource has the type"),
+        ("protect: [aws_route53]", "no resource has the type"),
+        ("protect: ['aws_route53_zones*']", ""),
         ("immutable: [size, 'pools.*.disk']", ""),
         ("immutable: [sise]", "no cluster has `sise`"),
         ("immutable: ['pools.*.disc']", "no cluster has"),
@@ -82,6 +84,8 @@ fn a_near_miss_of_a_freeze_is_an_error_unless_the_key_is_read() {
         ("Frozen: true", "freezes nothing"),
         ("freeze: true", "freezes nothing"),
         ("frozen_until: 2030-01-01", "freezes nothing"),
+        ("change_freeze: true", "freezes nothing"),
+        ("network: {frozen: true}", "freezes nothing"),
         ("cluster: {frozen: true}", "freezes nothing"),
     ] {
         expect(&errors("", "", &[("c/prod/_defaults.yaml", text)]), expected, text);
@@ -95,6 +99,10 @@ fn a_near_miss_of_the_defaults_file_is_an_error() {
         ("_fleet.yaml", ""),
         ("defaults.md", ""),
         ("_template/defaults.yaml", ""),
+        ("a/helm/defaults.yaml", ""),
+        ("_defaults.ymal", "not read as defaults"),
+        ("_defaults", "not read as defaults"),
+        ("_defaults.yaml.txt", "not read as defaults"),
         ("_defaults.yml", "not read as defaults"),
         ("_default.yaml", "not read as defaults"),
         ("defaults.yaml", "not read as defaults"),

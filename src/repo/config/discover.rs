@@ -96,7 +96,9 @@ pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -
             continue;
         }
         let place = || Place::file(file);
-        if let Some(name) = config.defaults.as_deref().filter(|name| is_nearly_named(file.name(), name)) {
+        let defaults = config.defaults.as_deref().filter(|name| is_nearly_named(file.name(), name));
+        let is_above_a_cluster = || read.iter().any(|cluster| cluster.below(&file.parent()).is_some());
+        if let Some(name) = defaults.filter(|_| is_above_a_cluster()) {
             problems.push(
                 place().error("this file is not read as defaults", format!("call it {name}, or something unlike that")),
             );
@@ -117,12 +119,22 @@ pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -
     problems
 }
 
-/// Whether two names of YAML files differ at most in letter case, extension, a leading mark, and one more letter.
+/// Whether `name` differs from that of a YAML file at most in letter case, a leading mark, one more letter, and an
+/// extension that was meant to be YAML's.
 fn is_nearly_named(name: &str, meant: &str) -> bool {
-    let word = |name: &str| yaml_stem(name).unwrap_or(name).trim_start_matches(['_', '.', '-']).to_lowercase();
-    let meant = word(meant);
-    let slips = usize::from(meant.len() >= 5);
-    yaml_stem(name).is_some() && strsim::osa_distance(&word(name), &meant) <= slips
+    let split = |name: &str| {
+        let name = name.trim_start_matches(['_', '.', '-']).to_lowercase();
+        let (word, extension) = name.split_once('.').unwrap_or((&name, ""));
+        (word.to_owned(), extension.to_owned())
+    };
+    let (word, extension) = split(name);
+    let (meant, meant_extension) = split(meant);
+    let is_for_yaml = ["", "yml", "json", "yaml.txt", "yml.txt", "yaml.yaml", &meant_extension]
+        .contains(&extension.as_str())
+        || strsim::osa_distance(&extension, "yaml") <= 1;
+    // A name such as `fleet.defaults.yaml` is more than its first word.
+    let has_the_rest = meant_extension.rsplit_once('.').is_none_or(|(middle, _)| extension.starts_with(middle));
+    is_for_yaml && has_the_rest && strsim::osa_distance(&word, &meant) <= usize::from(meant.len() >= 5)
 }
 
 fn hides_a_cluster(tree: &Tree, link: &RepoPath, base: &RepoPath, config: &Clusters) -> bool {

@@ -106,6 +106,10 @@ const ALWAYS: &[&str] = &[
     "google_storage_bucket",
 ];
 
+pub fn is_built_in(resource_type: &str) -> bool {
+    ALWAYS.contains(&resource_type)
+}
+
 pub struct Protect {
     /// The entries of `protect`, in their order.
     pub globs: Vec<GlobMatcher>,
@@ -113,7 +117,7 @@ pub struct Protect {
 
 impl Protect {
     pub fn covers(&self, resource_type: &str) -> bool {
-        ALWAYS.contains(&resource_type) || self.globs.iter().any(|glob| glob.is_match(resource_type))
+        is_built_in(resource_type) || self.globs.iter().any(|glob| glob.is_match(resource_type))
     }
 }
 

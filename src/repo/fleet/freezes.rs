@@ -61,19 +61,30 @@ impl Fleet {
         freeze::longest(freezes)
     }
 
-    /// The freeze that `old`, a unit of an earlier fleet, had from the files and entries that were removed along with
+    /// The freeze that `old`, a unit of the fleet `before`, had from the files and entries that were removed along with
     /// it. Deleting a freeze in that way is no decision to end it.
-    pub fn freeze_removed_with(&self, old: &Unit) -> Option<Freeze> {
+    pub fn freeze_removed_with(&self, before: &Fleet, old: &Unit) -> Option<Freeze> {
         let of_cluster = old.cluster.as_ref().and_then(|cluster| self.freeze_removed_with_cluster(cluster));
         let has_its_entry = self.config.stacks.iter().any(|stack| stack.path.captures(&old.root).is_some());
-        of_cluster.or(if has_its_entry { None } else { old.config.freeze.clone() })
+        let of_stack = if has_its_entry { None } else { old.config.freeze.clone() };
+        let removed_wave = before.config.wave(old.wave).filter(|wave| self.config.wave_named(&wave.name).is_none());
+        freeze::longest([of_cluster, of_stack, removed_wave.and_then(|wave| wave.freeze.clone())].into_iter().flatten())
     }
 
     pub fn freeze_removed_with_cluster(&self, old: &Cluster) -> Option<Freeze> {
+        let is_derived = old.merged_files().all(|layer| Freeze::of_doc(&layer.value).is_none());
+        if is_derived && !self.clusters.contains_key(&old.id) {
+            return old.freeze.clone();
+        }
         let gone = old
             .merged_files()
             .filter(|layer| self.tree.kind(&RepoPath::from_clean(layer.source.name.as_str())).is_none());
         freeze::longest(gone.filter_map(|layer| Freeze::of_doc(&layer.value)))
+    }
+
+    /// The same for a unit that had gone from the fleet `before` already, while its cluster was still there.
+    pub fn freeze_removed_with_cluster_of(&self, before: &Fleet, id: &UnitId) -> Option<Freeze> {
+        self.freeze_removed_with_cluster(before.clusters.get(&ClusterId::new(without_suffix(id)))?)
     }
 }
 
@@ -121,11 +132,25 @@ stages: {app: {root: app}}";
     }
 
     #[test]
+    fn a_freeze_stays_if_it_was_derived_or_on_a_wave_that_is_deleted_too() {
+        let derived =
+            CONFIG.replace("_defaults.yaml}", "_defaults.yaml, derive: {frozen: '{{ cluster.env == \"prod\" }}'}}");
+        let on_a_wave = format!("{CONFIG}\nwaves: [{{name: prod, units: [prod/*], frozen: true}}, {{name: rest}}]");
+        for config in [derived, on_a_wave] {
+            let before = with(&[("fleetrun.yaml", &config), ("c/prod/a/cluster.yaml", "")]);
+            let old = &before.units[&UnitId::new("prod/a:app")];
+            assert!(with(&[]).freeze_removed_with(&before, old).is_some(), "{config}");
+        }
+    }
+
+    #[test]
     fn a_freeze_that_is_deleted_with_its_cluster_stays_and_one_that_is_lifted_does_not() {
         let id = UnitId::new("prod/a:app");
         let by_itself = with(&[("c/prod/a/cluster.yaml", "frozen: true")]);
-        assert!(with(&[]).freeze_removed_with(&by_itself.units[&id]).is_some());
+        assert!(with(&[]).freeze_removed_with(&by_itself, &by_itself.units[&id]).is_some());
         let by_defaults = with(&[("c/prod/_defaults.yaml", "frozen: true"), ("c/prod/a/cluster.yaml", "")]);
-        assert!(with(&[("c/prod/_defaults.yaml", "")]).freeze_removed_with(&by_defaults.units[&id]).is_none());
+        assert!(
+            with(&[("c/prod/_defaults.yaml", "")]).freeze_removed_with(&by_defaults, &by_defaults.units[&id]).is_none()
+        );
     }
 }

@@ -76,7 +76,10 @@ pub fn pinned_in(name: &str, text: &str, tool: Tool) -> Result<Option<String>, S
         let tools = file.get("tools").and_then(toml::Value::as_table).into_iter().flatten();
         let Some((_, entry)) = tools.into_iter().find(|(plugin, _)| is_the_tool(plugin)) else { return Ok(None) };
         let first = entry.get(0).unwrap_or(entry);
-        Ok(first.get("version").unwrap_or(first).as_str().map(str::to_owned))
+        match first.get("version").unwrap_or(first) {
+            toml::Value::Float(_) | toml::Value::Integer(_) => Err("the version must be in quotes".to_owned()),
+            version => Ok(version.as_str().map(str::to_owned)),
+        }
     } else if name == ".tool-versions" {
         Ok(lines.find_map(|mut words| if is_the_tool(words.next()?) { words.next().map(str::to_owned) } else { None }))
     } else {
@@ -102,5 +105,6 @@ mod tests {
             assert_eq!(pinned_in(name, text, Tool::Tofu).unwrap().as_deref(), expected, "{text}");
         }
         assert!(pinned_in("mise.toml", "[tools", Tool::Tofu).is_err());
+        assert!(pinned_in("mise.toml", "tools.opentofu = 1.10", Tool::Tofu).is_err());
     }
 }

@@ -177,8 +177,14 @@ pub fn may_outrank_inputs<'a>(
             || unit.config.tokens.iter().any(|(token, _)| token == name)
             || wave.is_some_and(of_wave)
     };
+    // Shared `inputs` often name more variables than one module has.
+    let may_be_declared = |name: &str| {
+        settings.generates_variables
+            || unit.code.module.as_ref().is_none_or(|module| module.variables.contains_key(name))
+    };
     let variables = given.iter().filter_map(|(name, value)| Some((name.strip_prefix("TF_VAR_")?, value.as_str())));
     variables
+        .filter(|(name, _)| may_be_declared(name))
         .filter(|(name, _)| (has_unseen_inputs || settings.inputs.contains_key(*name)) && !is_expected(name))
         .collect()
 }

@@ -8,7 +8,7 @@ use crate::{
         config::setting::Setting,
         fleet::{
             Fleet,
-            unit::{Link, Unit},
+            unit::{Link, Need, Unit},
         },
         hcl::flow::{self, Parts, Purpose, Sources},
     },
@@ -18,14 +18,70 @@ use crate::{
 /// Some outputs of each upstream.
 type Chosen<'a> = BTreeMap<&'a UnitId, Vec<&'a String>>;
 
-/// Those that a sensitive output feeds, and that the code does not mark itself.
-pub fn by_secrets(fleet: &Fleet, unit: &Unit, given: &BTreeMap<UnitId, UpstreamOutputs>) -> Parts {
+/// Whether the code shows a way for another state's secret to reach the unit.
+pub fn may_take_a_secret(fleet: &Fleet, unit: &Unit) -> bool {
+    let has_dependencies = unit.code.terragrunt.as_ref().is_some_and(|settings| !settings.dependencies.is_empty());
+    unit.code.reads_remote_state || has_dependencies || !sources_of_secrets(fleet, unit).is_empty()
+}
+
+/// The units that this one takes outputs from, at any distance, and that may have a sensitive one.
+pub fn sources_of_secrets<'a>(fleet: &'a Fleet, unit: &'a Unit) -> Vec<&'a Unit> {
+    let mut seen = BTreeSet::new();
+    let mut open = vec![unit];
+    let mut sources = Vec::new();
+    while let Some(next) = open.pop() {
+        for need in next.needs.iter().filter(|need| !need.used.is_nothing()) {
+            let Some(upstream) = fleet.units.get(&need.unit) else { continue };
+            if seen.insert(&upstream.id) {
+                open.push(upstream);
+                if sensitive_outputs(upstream).is_none_or(|names| !names.is_empty()) {
+                    sources.push(upstream);
+                }
+            }
+        }
+    }
+    sources
+}
+
+/// Whether `old`, a unit of `base`, took a sensitive output that `new` no longer takes, or read states that it no longer reads.
+pub fn drops_a_secret(base: &Fleet, old: &Unit, new: &Unit) -> bool {
+    let is_dropped = |need: &Need| {
+        let Some(upstream) = base.units.get(&need.unit) else { return false };
+        let still_used = new.needs.iter().find(|kept| kept.unit == need.unit).map(|kept| &kept.used);
+        match sensitive_outputs(upstream) {
+            Some(names) => {
+                names.iter().any(|name| need.used.has(name) && !still_used.is_some_and(|used| used.has(name)))
+            }
+            None => !need.used.is_nothing() && still_used.is_none_or(OutputNames::is_nothing),
+        }
+    };
+    old.reads_unknown_state && !new.code.reads_remote_state || old.needs.iter().any(is_dropped)
+}
+
+/// Those that its code marks. `None` if the code is remote.
+fn sensitive_outputs(unit: &Unit) -> Option<Vec<&str>> {
+    let outputs = unit.code.module.as_ref()?.blocks_of("output");
+    Some(outputs.filter(|output| output.body.is_true("sensitive")).map(|output| output.label()).collect())
+}
+
+/// The parts of its variables that a sensitive output feeds, and that the code does not mark itself. `of_other_folders`
+/// are the secret parts of Terragrunt's `dependency` that belong to no unit.
+pub fn by_secrets(
+    fleet: &Fleet,
+    unit: &Unit,
+    given: &BTreeMap<UnitId, UpstreamOutputs>,
+    of_other_folders: Parts,
+) -> Parts {
     let mut chosen = Chosen::new();
     for (id, outputs) in given {
         chosen.insert(id, outputs.values.iter().filter(|(_, output)| output.sensitive).map(|(name, _)| name).collect());
     }
     let is_marked = |path: &KeyPath| unit.secret_variables().any(|(name, _)| path.starts(name));
-    variables(fleet, unit, &chosen, Purpose::Secrets).paths().filter(|path| !is_marked(path)).cloned().collect()
+    variables(fleet, unit, &chosen, of_other_folders, Purpose::Secrets)
+        .paths()
+        .filter(|path| !is_marked(path))
+        .cloned()
+        .collect()
 }
 
 /// The outputs that differ from those of the unit's last apply, as sources of its plan.
@@ -49,14 +105,14 @@ pub fn by_new_outputs(
         }
         chosen.insert(id, names);
     }
-    Sources { variables: variables(fleet, unit, &chosen, Purpose::Effects), remote_outputs }
+    Sources { variables: variables(fleet, unit, &chosen, Parts::default(), Purpose::Effects), remote_outputs }
 }
 
-fn variables(fleet: &Fleet, unit: &Unit, chosen: &Chosen<'_>, purpose: Purpose) -> Parts {
+/// `dependencies` are parts of `dependency` in a Terragrunt config, to which the chosen outputs are added.
+fn variables(fleet: &Fleet, unit: &Unit, chosen: &Chosen<'_>, mut dependencies: Parts, purpose: Purpose) -> Parts {
     let mut fed = Parts::default();
-    // Of `needs` in templates, and of `dependency` in a Terragrunt config.
+    // Of `needs` in templates.
     let mut needs = Parts::default();
-    let mut dependencies = Parts::default();
     for need in &unit.needs {
         let names = chosen.get(&need.unit).into_iter().flatten().filter(|name| need.used.has(name));
         let outputs: Parts = names.map(|name| KeyPath::from_iter([*name])).collect();

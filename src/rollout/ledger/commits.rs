@@ -1,6 +1,9 @@
 //! Notes what each new commit changes, so that no later step has to load it again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -17,7 +20,7 @@ use crate::{
             Change, Selected, Selection, add_downstream,
             edits::{Edits, Fact},
         },
-        fleet::{Fleet, unit::Unit, wave_places::WavePlace},
+        fleet::{Fleet, unit::Unit, wave_places::WavePlaces},
     },
 };
 
@@ -150,7 +153,7 @@ impl Ledger {
                 record.last_freeze = None;
             }
         }
-        self.note_config(new.fleet);
+        self.note_config(new.fleet, now);
         for seen in &mut self.commits {
             if seen.sequence == sequence {
                 seen.reverts_since = reverted.first().copied().or(seen.reverts_since);
@@ -166,13 +169,14 @@ impl Ledger {
     }
 
     /// A unit that has its guards back needs no consent.
-    fn note_config(&mut self, fleet: &Fleet) {
+    fn note_config(&mut self, fleet: &Fleet, now: Moment) {
         if let Some(head) = self.commits.last_mut() {
             head.config = Some(Digest::of(&fleet.config.at.source.text));
         }
+        let places = LazyCell::new(|| WavePlaces::of(fleet));
         for (id, record) in self.units.iter_mut().filter(|(_, record)| record.left_place.is_some()) {
             if let Some(position) = fleet.units.get(id).and_then(|unit| unit.wave) {
-                record.left_place.take_if(|place| !WavePlace::is_weaker_at(place, &fleet.config, position));
+                record.left_place.take_if(|place| !places.is_weaker(position, place, now));
             }
         }
     }

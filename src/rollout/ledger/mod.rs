@@ -71,7 +71,7 @@ pub enum LedgerEvent<'a> {
     LastWave(&'a UnitId, &'a str),
     /// The freeze that was deleted along with a removed unit.
     LastFreeze(&'a UnitId, &'a Freeze),
-    /// An edit of `waves` has moved the unit from this place, past a bake or an approval.
+    /// An edit of `waves` has moved the unit from this place, past a bake, an approval or a freeze.
     LeftPlace(&'a UnitId, &'a WavePlace),
     /// These units are to be applied, even if they are current.
     Requested(&'a Selection),

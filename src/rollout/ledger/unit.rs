@@ -45,7 +45,7 @@ pub struct Record {
     pub last_wave: Option<String>,
     /// For a unit that is removed, the freeze that was deleted along with it.
     pub last_freeze: Option<Freeze>,
-    /// The place that an edit of `waves` took it from, past a bake or an approval. Its next change needs consent.
+    /// The place that an edit of `waves` took it from, past a bake, an approval or a freeze. Its next change needs consent.
     pub left_place: Option<WavePlace>,
     /// Only in Actions: how to take back each of its last applies, oldest first.
     pub undo: Vec<Undo>,

@@ -8,7 +8,7 @@ mod step;
 mod upstreams;
 mod walk;
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use anyhow::Result;
 use tracing::info;
@@ -27,7 +27,7 @@ use crate::{
         approval::Approval,
         review::{PlannedChanges, Review},
     },
-    repo::fleet::Fleet,
+    repo::{fleet::Fleet, hcl::flow::Parts},
     rollout::{
         applied::Applied,
         assignment::{Assignment, Task},
@@ -50,6 +50,8 @@ pub struct Run<'a> {
     states: States,
     outputs: OutputsRead,
     remote_states: RemoteStates,
+    /// By unit, the secret parts of Terragrunt's `dependency` that come from folders which are no units.
+    secret_dependencies: RefCell<BTreeMap<UnitId, Parts>>,
     exclusions: Exclusions,
 }
 
@@ -106,6 +108,7 @@ impl<'a> Run<'a> {
             states: States::new(assignment.states.clone()),
             outputs: OutputsRead::default(),
             remote_states: RemoteStates::default(),
+            secret_dependencies: RefCell::default(),
             exclusions: Exclusions::new(access.worker.fleet),
         }
     }

@@ -18,10 +18,13 @@ use crate::{
     },
     repo::{
         fleet::unit::{Link, Unit},
-        hcl::terragrunt::Dependency,
+        hcl::{
+            flow::{self, Parts},
+            terragrunt::Dependency,
+        },
     },
     rollout::{
-        inputs::{terragrunt, variables},
+        inputs::{fed, terragrunt, variables},
         result::Event,
         upstream::{Upstream, UpstreamOutputs, Upstreams},
     },
@@ -57,6 +60,12 @@ impl Run<'_> {
         let variables = variables::of(self.fleet, unit, &given, self.access.worker.template_env)?;
         secrets::learn(|scrubber| variables::add_secrets(unit, &variables, &given, scrubber));
         Ok((given, variables))
+    }
+
+    /// The parts of the unit's variables that other states' secrets feed.
+    pub fn secret_variables(&self, unit: &Unit, given: &Given) -> Parts {
+        let of_other_folders = self.secret_dependencies.borrow().get(&unit.id).cloned().unwrap_or_default();
+        fed::by_secrets(self.fleet, unit, given, of_other_folders)
     }
 
     async fn given_to(&self, unit: &Unit, upstreams: &Upstreams) -> Result<Given, Stop> {
@@ -123,6 +132,13 @@ impl Run<'_> {
         let in_folder = upstreams.filter(|(upstream, _)| upstream.root == *folder);
         let Some((upstream, given)) = in_folder.min_by_key(|(upstream, _)| !shares_workspace(upstream)) else {
             let outputs = self.as_terragrunt_reads(unit, folder, workspace).await?;
+            let secret: Parts = outputs
+                .iter()
+                .filter(|(_, output)| output.sensitive)
+                .map(|(name, _)| Parts::whole().under(name))
+                .collect();
+            let secret = secret.under("outputs").under(dependency.label.as_deref().unwrap_or(flow::ANY));
+            self.secret_dependencies.borrow_mut().entry(unit.id.clone()).or_default().add(secret);
             let name = UnitId::new(folder.seen_from(&self.fleet.config.home));
             return terragrunt::ensure_not_mocked(dependency, name, Some(&outputs));
         };
@@ -162,13 +178,18 @@ impl Run<'_> {
     async fn outputs_in_state(&self, upstream: &Unit, reader: &Unit) -> Result<UpstreamOutputs, Diagnostic> {
         let applied = self.assignment.last_applied(&upstream.id);
         let read = async {
+            // Only the run that applied it knew its variables, and so which outputs hold secrets.
+            let known = self.assignment.unmarked_secrets.get(&upstream.id);
+            let are_all_learned = known.is_some() || self.learn_secrets_above(upstream, reader).await;
             let session = self.access.open(upstream, reader).await?;
             let mut outputs = session.outputs().await?;
             add_null_outputs(&mut outputs, upstream, &session).await?;
-            // Only the run that applied it knew its variables, and so which outputs hold secrets.
             for (name, output) in &mut outputs {
-                output.sensitive |=
-                    self.assignment.secret_outputs.get(&upstream.id).is_some_and(|names| names.contains(name));
+                let holds_one = |value| secrets::with(|scrubber| scrubber.finds(value));
+                output.sensitive |= match known {
+                    Some(known) => known.outputs.contains(name),
+                    None => !are_all_learned || output.value.as_ref().is_some_and(holds_one),
+                };
             }
             Ok(outputs)
         };
@@ -179,6 +200,16 @@ impl Run<'_> {
             applied: applied.map(|applied| Arc::new(self.with_outputs(&upstream.id, applied.clone(), &values))),
             values,
         })
+    }
+
+    /// Reads the states whose secrets `upstream` may hand on. False if one cannot be read.
+    async fn learn_secrets_above(&self, upstream: &Unit, reader: &Unit) -> bool {
+        for source in fed::sources_of_secrets(self.fleet, upstream) {
+            if Box::pin(self.outputs_in_state(source, reader)).await.is_err() {
+                return false;
+            }
+        }
+        true
     }
 
     async fn as_terragrunt_reads(&self, reader: &Unit, folder: &RepoPath, workspace: Option<&str>) -> Read {

@@ -38,7 +38,7 @@ fn an_edit_of_the_waves_that_takes_prod_past_a_bake_needs_consent() {
     repo.run("apply --yes").exits(0);
     repo.replace("fleetrun.yaml", "cluster.env == 'staging'", "cluster.name != 'b'");
     repo.set_default("release", 2);
-    assert_has(&repo.run("apply --yes").exits(1).stdout, &["has moved it past a bake or an approval"]);
+    assert_has(&repo.run("apply --yes").exits(1).stdout, &["has moved it past a bake, an approval or a freeze"]);
     assert_eq!(repo.live(), "2/1 1/1 1/1");
     repo.run("apply --yes --allow-destroy").exits(0);
     assert_eq!(repo.live(), "2/1 2/1 1/1");

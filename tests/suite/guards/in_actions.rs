@@ -54,3 +54,15 @@ fn a_review_from_before_a_fix_by_hand_does_not_undo_it() {
         assert_eq!(team.input("prod", "pool")["zone"], "hotfix");
     }
 }
+
+#[test]
+fn a_change_that_failed_and_was_taken_back_by_hand_is_not_applied_again() {
+    let team = Team::with_two_waves();
+    team.repo.write("../state/broken", "");
+    team.land(|repo| repo.write("prod/terraform.tfvars", "size = 2\n")).in_one_job().exits(1);
+    team.repo.remove("../state/broken");
+    team.repo.run("exec --remote prod -- apply -auto-approve -var size=1 -target terraform_data.pool").exits(0);
+    let report = team.land(|repo| repo.write("notes.md", "")).in_one_job().exits(1).stdout;
+    assert_has(&report, &["terraform_data.pool", "only a review made since counts"]);
+    assert_eq!(team.input("prod", "pool")["size"], "1");
+}

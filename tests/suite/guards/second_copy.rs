@@ -44,3 +44,17 @@ fn the_pull_request_that_adopts_a_root_at_the_wrong_address_fails_and_a_forced_m
     team.merge(number).in_one_job().exits(1);
     assert_eq!(team.repo.states(), [""; 0]);
 }
+
+#[test]
+fn without_a_ledger_a_rename_is_found_in_the_history() {
+    let repo = Repo::with_clusters(&["a"], THING);
+    repo.git(&["mv", "clusters/a", "clusters/b"]);
+    repo.commit();
+    assert_has(&repo.run("plan").exits(1).stdout, &["seems to be renamed"]);
+
+    let repo = Repo::of(&[("terraform/db/main.tf", ROOT)]);
+    repo.git(&["mv", "terraform", "live"]);
+    repo.write("fleetrun.yaml", format!("{STACKS}{BY_NAME}"));
+    repo.commit();
+    assert_has(&repo.run("plan").exits(1).stdout, &["it was in the repository before fleetrun.yaml"]);
+}

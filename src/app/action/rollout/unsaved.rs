@@ -3,6 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::Rollout;
 use crate::{
@@ -10,8 +11,11 @@ use crate::{
     formats::v1::{artifacts::states_artifact_name, handoff},
     model::{id::UnitId, outcome::Diagnostic},
     rollout::{result::WaveResults, wave::WaveJob},
-    system::workdir::storage,
+    system::{terminal, workdir::storage},
 };
+
+/// A multiple of three, so that the lines can be decoded as one text.
+const LOG_LINE_BYTES: usize = 750;
 
 impl Rollout<'_> {
     /// Says in `result` where each is to be found.
@@ -24,13 +28,28 @@ impl Rollout<'_> {
         }
         let run = runner.run_id();
         let artifact = states_artifact_name(&runner.project(), &job.wave, index, run.attempt);
-        let sent = self.upload_states(&artifact, &files).await;
+        let encrypted = match self.encrypted(&files) {
+            Ok(encrypted) => encrypted,
+            Err(error) => {
+                let said =
+                    format!("States that were not saved are in .fleetrun/unsaved, on this runner only: {error:#}");
+                return output::warn(&said).unwrap_or_default();
+            }
+        };
+        let sent = self.upload_states(&artifact, &encrypted).await;
+        if let Err(error) = &sent {
+            // As on GitHub Enterprise Server. The log is then the only thing that leaves the runner.
+            terminal::note(&format!(
+                "The states that were not saved cannot be uploaded, so they follow, encrypted: {error:#}"
+            ));
+            for (name, content) in &encrypted {
+                let lines = content.chunks(LOG_LINE_BYTES).map(|chunk| format!("{name}: {}", STANDARD.encode(chunk)));
+                terminal::print_verbatim(&(itertools::join(lines, "\n") + "\n")).unwrap_or_default();
+            }
+        }
+        let holder = if sent.is_ok() { format!("the artifact {artifact}") } else { "the log".to_owned() };
         let Some(result) = result else {
-            let said = sent.map_or_else(
-                |error| format!("on this runner only: {error:#}"),
-                |()| format!("in the artifact {artifact}"),
-            );
-            return output::warn(&format!("States that were not saved are {said}")).unwrap_or_default();
+            return output::warn(&format!("States that were not saved are in {holder}")).unwrap_or_default();
         };
         for outcome in result
             .units
@@ -39,37 +58,34 @@ impl Rollout<'_> {
             .filter(|outcome| files.iter().any(|(id, _)| **id == outcome.id))
         {
             let (id, file) = (&outcome.id, file_in_artifact(&outcome.id));
-            let error = match &sent {
-                Ok(()) => {
-                    let place = format!("{file}, in the artifact {artifact} of run {}", run.run);
-                    let unsaved = result.states_seen.get_mut(id).into_iter().flat_map(|state| &mut state.unsaved);
-                    unsaved.for_each(|unsaved| unsaved.place.clone_from(&place));
-                    let unit = shlex::try_quote(id.as_str()).unwrap_or_default();
-                    Diagnostic::new(
-                        format!("an encrypted copy of the state is {place}"),
-                        format!(
-                            "fix: in a checkout that may write the backend, with FLEETRUN_HANDOFF_KEY set, run:\n  \
-                             gh run download {} --name {artifact}\n  fleetrun recover --remote {unit} {file}",
-                            run.run
-                        ),
-                    )
-                }
-                Err(error) => Diagnostic::new(
-                    "the state that was not saved is on this runner only",
-                    format!(
-                        "{error:#}\nfix: have a later step of this job keep `.fleetrun/unsaved`, which holds secrets in clear"
-                    ),
-                ),
+            let place = format!("{file}, in {holder} of run {}", run.run);
+            for unsaved in result.states_seen.get_mut(id).into_iter().flat_map(|state| &mut state.unsaved) {
+                unsaved.place.clone_from(&place);
+            }
+            // The brackets keep this line of the log from matching itself.
+            let download = match sent {
+                Ok(()) => format!("gh run download {} --name {artifact}", run.run),
+                Err(_) => format!("gh run view {} --log | sed -n 's/.*{file}[:] //p' | base64 -d >{file}", run.run),
             };
+            let unit = shlex::try_quote(id.as_str()).unwrap_or_default();
+            let error = Diagnostic::new(
+                format!("an encrypted copy of the state is {place}"),
+                format!(
+                    "fix: in a checkout that may write the backend, with FLEETRUN_HANDOFF_KEY set, run:\n  \
+                     {download}\n  fleetrun recover --remote {unit} {file}"
+                ),
+            );
             outcome.errors.insert(0, error);
         }
     }
 
-    async fn upload_states(&self, artifact: &str, files: &[(&UnitId, PathBuf)]) -> Result<()> {
-        let key = self.step.handoff_key.as_ref().context("there is no FLEETRUN_HANDOFF_KEY to encrypt it with")?;
-        let encrypt =
-            |(id, file): &(&UnitId, PathBuf)| Ok((file_in_artifact(id), handoff::encrypt(key, &fs::read(file)?)?));
-        let encrypted = files.iter().map(encrypt).collect::<Result<Vec<_>>>()?;
+    /// Each with the name of its file.
+    fn encrypted(&self, files: &[(&UnitId, PathBuf)]) -> Result<Vec<(String, Vec<u8>)>> {
+        let key = self.step.handoff_key.as_ref().context("there is no FLEETRUN_HANDOFF_KEY to encrypt them with")?;
+        files.iter().map(|(id, file)| Ok((file_in_artifact(id), handoff::encrypt(key, &fs::read(file)?)?))).collect()
+    }
+
+    async fn upload_states(&self, artifact: &str, encrypted: &[(String, Vec<u8>)]) -> Result<()> {
         let encrypted: Vec<_> = encrypted.iter().map(|(name, content)| (name.as_str(), content.as_slice())).collect();
         self.artifacts()?.upload(artifact, &encrypted).await.map(drop)
     }

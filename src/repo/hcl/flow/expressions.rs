@@ -139,6 +139,12 @@ impl<'a> Tracer<'a> {
                 | "nonsensitive",
                 _,
             ) => self.any_of(arguments),
+            // These look at the shape of an object, and not at the secret inside it.
+            ("keys" | "length" | "can", [value]) | ("==" | "!=", [value, Expr::Null] | [Expr::Null, value])
+                if self.purpose == Purpose::Secrets && !self.value(value).is_whole() =>
+            {
+                Parts::default()
+            }
             ("one" | "...", _) => self.any_of(arguments).at(ANY),
             ("values", _) => self.any_of(arguments).at(ANY).under(ANY),
             ("lookup" | "element", [collection, key, default @ ..]) => Parts::from_iter([

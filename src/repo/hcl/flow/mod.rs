@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use self::expressions::{Names, Tracer};
 pub use self::parts::{ANY, Parts};
 use super::syntax::{Block, Body};
-use crate::model::output::OutputNames;
+use crate::model::{key::KeyPath, output::OutputNames, state::SecretPlaces};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -70,6 +70,19 @@ impl Flow {
     /// `address` is that of a resource's instance, or `output.NAME`.
     pub fn parts_of(&self, address: &str) -> Option<&Parts> {
         self.reached.get(&without_instance_keys(address))
+    }
+
+    pub fn places(&self) -> SecretPlaces {
+        let reached = self.reached.iter().filter(|(_, parts)| !parts.is_empty());
+        reached.map(|(address, parts)| (address.clone(), parts.paths().map(|path| path.to_vec()).collect())).collect()
+    }
+
+    pub fn of_places(places: &SecretPlaces) -> Self {
+        let mut flow = Self::default();
+        for (address, paths) in places {
+            flow.reached.insert(address.clone(), paths.iter().map(KeyPath::from_iter).collect());
+        }
+        flow
     }
 }
 

@@ -19,6 +19,7 @@ use crate::{
         outcome::{Diagnostic, Remark, RemarkKind, Status, Stop},
         output::{Output, Outputs},
         plan::Action,
+        state::StateRecord,
     },
     plan,
     plan::{
@@ -202,9 +203,20 @@ impl<'a> Step<'_, 'a> {
         let after = session.pull_state().await;
         // An apply that was refused at once may have met a state that another unit has just made.
         let is_own = applied.is_ok() || saved.state.is_some() || has_begun.into_inner();
+        let is_whole = applied.is_ok() && saved.planned.coverage == Coverage::Whole;
         let mut errors = applied.err().unwrap_or_default();
         if let Some((state, _)) = after.iter().flatten().find(|_| is_own) {
-            errors.extend(run.update_state(&unit.id, |record| record.last_seen = Some(state.clone())).err());
+            let note = |record: &mut StateRecord| {
+                record.last_seen = Some(state.clone());
+                // An apply of a part leaves the old values in the rest.
+                if is_whole {
+                    record.secret_places.clear();
+                }
+                for (address, paths) in &saved.planned.secret_places {
+                    record.secret_places.entry(address.clone()).or_default().extend(paths.iter().cloned());
+                }
+            };
+            errors.extend(run.update_state(&unit.id, note).err());
         }
         match run.note_unsaved_states(&unit.id, None) {
             Ok(new) => errors = new.iter().map(|state| unsaved::how_to_recover(unit, state)).chain(errors).collect(),

@@ -19,7 +19,7 @@ use crate::{
         outcome::{Diagnostic, Outcome, Remark, RemarkKind, Status, Stop},
         output::Outputs,
         plan::Plan,
-        state::StateSummary,
+        state::{SecretPlaces, StateSummary},
         text::{MAX_LINE_CHARS, shorten},
         value::Value,
     },
@@ -70,6 +70,7 @@ struct Planned {
     warnings: Vec<String>,
     outputs: Outputs,
     changes: PlannedChanges,
+    secret_places: SecretPlaces,
 }
 
 impl<'r, 'a> Step<'r, 'a> {

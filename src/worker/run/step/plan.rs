@@ -12,7 +12,7 @@ use crate::{
     },
     rollout::{
         assignment::Task,
-        inputs::{environment, fed, identity::Phase},
+        inputs::{environment, identity::Phase},
         publishing,
     },
     system::{
@@ -45,7 +45,7 @@ impl<'a> Step<'_, 'a> {
         // These read all of a plan, even an empty one.
         let has_readers =
             !policies.is_empty() || hooks.after_plan.is_some() || !run.fleet.config.hiding.attributes.is_empty();
-        let may_pass_on_a_secret = unit.code.reads_remote_state || !fed::by_secrets(run.fleet, unit, &given).is_empty();
+        let may_pass_on_a_secret = unit.code.reads_remote_state || !run.secret_variables(unit, &given).is_empty();
         if !has_readers && !may_pass_on_a_secret {
             session.skip_show_if_empty();
         }
@@ -108,14 +108,14 @@ impl<'a> Step<'_, 'a> {
         // Even a failed plan is read, to learn which secrets its errors may quote.
         let read = self.read_plan(session, given).await;
         let Planning { coverage, warnings } = planned?;
-        let PlanRead { json, mut plan, outputs, changes } = read?;
+        let PlanRead { json, mut plan, outputs, changes, secret_places } = read?;
         if plan.errored {
             let fix = "fix: run with -v to see why";
             return Err(Diagnostic::new("planning failed, though the tool exited with 0", fix).into());
         }
         let coverage = if plan.incomplete { Coverage::Part } else { coverage };
         plan.incomplete &= resources.targets.is_empty();
-        Ok((Planned { plan, coverage, warnings, outputs, changes: secrets::scrubbed(changes) }, json))
+        Ok((Planned { plan, coverage, warnings, outputs, changes: secrets::scrubbed(changes), secret_places }, json))
     }
 
     /// Puts the plan into the outcome.

@@ -8,6 +8,7 @@ use crate::{
         outcome::Diagnostic,
         output::{OutputNames, Outputs},
         plan::Plan,
+        state::SecretPlaces,
     },
     plan::{json::PlanJson, review::PlannedChanges},
     repo::hcl::flow::{Flow, Purpose, Sources},
@@ -24,6 +25,7 @@ pub struct PlanRead {
     pub plan: Plan,
     pub outputs: Outputs,
     pub changes: PlannedChanges,
+    pub secret_places: SecretPlaces,
 }
 
 impl Step<'_, '_> {
@@ -36,7 +38,7 @@ impl Step<'_, '_> {
         })?;
         let remote_outputs = run.remote_states.learn_secrets(&parsed.remote_states(), given, session).await;
         let secret = Sources {
-            variables: fed::by_secrets(run.fleet, unit, given),
+            variables: run.secret_variables(unit, given),
             remote_outputs: OutputNames::These(Arc::new(remote_outputs)),
         };
         let secret = trace(session, &secret, Purpose::Secrets).map_err(|error| {
@@ -48,14 +50,19 @@ impl Step<'_, '_> {
         })?;
         parsed.mark_sensitive(&secret);
 
-        let hiding = &run.fleet.config.hiding;
-        let changes = parsed.changes(hiding, &self.awaited(session, given));
+        let mut hiding = run.fleet.config.hiding.clone();
+        let changes = parsed.changes(&hiding, &self.awaited(session, given));
+        // After the changes are taken, since a review must not depend on what the ledger knew when it was made.
+        if let Some(known) = run.assignment.unmarked_secrets.get(&unit.id) {
+            parsed.mark_old_values_sensitive(&Flow::of_places(&known.places));
+        }
+        hiding.all |= run.assignment.hides_values.contains(&unit.id);
         let clusters = run.fleet.clusters.values().filter(|_| unit.cluster.is_none());
         let names: Vec<&str> = clusters
             .flat_map(|cluster| [cluster.id.as_str(), cluster.captures.get("name").map_or("", String::as_str)])
             .collect();
-        let (plan, outputs) = secrets::learn(|scrubber| parsed.summarize(hiding, &names, scrubber));
-        Ok(PlanRead { json, plan, outputs, changes })
+        let (plan, outputs) = secrets::learn(|scrubber| parsed.summarize(&hiding, &names, scrubber));
+        Ok(PlanRead { json, plan, outputs, changes, secret_places: secret.places() })
     }
 
     /// For a unit that was deferred at review, where the outputs go that it waited for. If the code cannot be followed,
