@@ -19,6 +19,7 @@ use crate::{
         ledger::{Ledger, Record},
         removal::AsApplied,
     },
+    system::git::remote::Depth,
 };
 
 /// How far back a unit is looked for that was applied before it was committed.
@@ -102,14 +103,21 @@ impl AppliedConfigs {
             let unit = fleet.units.get(id).filter(|unit| !unit.broken);
             Ok::<_, String>(unit.map(|unit| applied.is_none_or(|applied| applied == unit.fingerprint)))
         };
+        let mut repository = project.repository.clone();
         let mut nearest = match last.map(|last| (last, is_exact(last))) {
             Some((last, Ok(Some(true)))) => return Ok(last.clone()),
             Some((last, Ok(Some(false)))) => Some(last.clone()),
-            Some((_, Err(cause))) if project.repository.is_shallow() => anyhow::bail!(cause),
+            // Origin may no longer have that commit, as after its history was rewritten. Another may be just as good.
+            Some((_, Err(cause))) if repository.is_shallow() => {
+                let head = repository.commit("HEAD")?;
+                repository.remote.fetch(&[&head], Depth::Whole).context(cause)?;
+                repository = repository.reopen()?;
+                None
+            }
             _ => None,
         };
-        let head = project.repository.head();
-        let recent = || head.iter().flat_map(|head| project.repository.first_parents(head));
+        let head = repository.head();
+        let recent = || head.iter().flat_map(|head| repository.first_parents(head));
         // Edits that were applied are mostly in the very next commit.
         let next = last.and_then(|last| {
             let find = || recent().take(MAX_WALKED).tuple_windows().find(|(_, parent)| parent == last);

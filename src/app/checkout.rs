@@ -20,7 +20,6 @@ use crate::{
         inputs::resources::Resources,
         ledger::{Ledger, due},
     },
-    system::store::sled::Store,
     worker::RunOptions,
 };
 
@@ -37,8 +36,6 @@ pub struct Checkout {
     pub base: Base,
     pub fleet: Fleet,
     pub warnings: Vec<Problem>,
-    /// It outlives the worker, so that a run has cleaned up before the next process gets the store.
-    pub store: Store,
 }
 
 impl Checkout {
@@ -48,7 +45,7 @@ impl Checkout {
             None => (Base::Absent, project.fleet(None)?),
         };
         let warnings = refuse_errors(check::before_running(&fleet, base.fleet(), &options.template_env))?;
-        Ok(Self { base, fleet, warnings, store: project.store()? })
+        Ok(Self { base, fleet, warnings })
     }
 
     pub fn select(&self, choice: &Choice, ledger: &Ledger) -> Result<Selection> {
@@ -69,7 +66,7 @@ impl Checkout {
     pub fn of_commit(project: &Project, commit: &CommitId, options: &RunOptions) -> Result<Self> {
         let fleet = project.fleet(Some(commit))?;
         let warnings = refuse_errors(check::before_running(&fleet, None, &options.template_env))?;
-        Ok(Self { base: Base::Absent, fleet, warnings, store: project.store()? })
+        Ok(Self { base: Base::Absent, fleet, warnings })
     }
 
     pub fn report(&self, project: &Project, mut outcomes: Vec<Outcome>) -> Report {

@@ -12,6 +12,7 @@ use super::{
     commands::apply::Soaks,
     completions,
     flags::{Cli, Command, Running, Units, Variables},
+    ledger_location::LedgerLocation,
     project::{Location, Project},
 };
 use crate::{
@@ -66,6 +67,12 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         anyhow::Ok((project, Choice { base, all: units.all, only, resources }, options))
     };
     let for_one_unit = |variables| options(Running { only: Vec::new(), jobs: None, timeout: None, variables }).1;
+    let without_flags = || for_one_unit(Variables { given: Vec::new() });
+    let with_ledger = |insists: bool| {
+        let project = Project::open(&location)?;
+        let ledger = LedgerLocation::choose(&project, insists)?;
+        anyhow::Ok((project, ledger))
+    };
     let person = |project: &Project| project.repository.user().or(env.get("USER").cloned()).unwrap_or("someone".into());
     let actor = |project: &Project, reason: Option<String>| {
         let reason = reason.as_deref().map(commands::rollout::reason).transpose()?;
@@ -92,32 +99,37 @@ fn dispatch(cli: Cli) -> Result<Exit> {
                 approval: if yes { Approval::InAdvance } else { Approval::AtTerminal },
                 consent: Consent::of_flag(allow_destroy),
                 soaks: if no_wait { Soaks::Leave } else { Soaks::WaitOut },
+                takes_over: take_over,
             };
             let actor = actor(&project, reason)?;
-            match remote {
-                true => {
-                    app::block_on(commands::apply_remote::run(&project, &flags, options, (actor, take_over), format))
-                }
-                false => app::block_on(commands::apply::run(&project, &flags, &options, actor, format)),
+            let ledger = LedgerLocation::choose(&project, remote)?;
+            if ledger.branch().is_some() {
+                app::block_on(commands::apply_remote::run(&project, &ledger, &flags, options, actor, format))
+            } else {
+                app::block_on(commands::apply::run(&project, &ledger, &flags, &options, actor, format))
             }
         }
         Command::Exec { unit, only, ledger, reason, variables, arguments } => {
-            let (project, command) = (Project::open(&location)?, ToolCommand::new(arguments)?);
+            let command = ToolCommand::new(arguments)?;
+            let (project, ledger) = with_ledger(ledger.remote)?;
             let units = unit.map_or(commands::exec::Units::Matching(only), commands::exec::Units::One);
-            let by = (ledger.remote, actor(&project, reason)?);
-            app::block_on(commands::exec::run(&project, &units, &command, by, &for_one_unit(variables)))
+            let actor = actor(&project, reason)?;
+            app::block_on(commands::exec::run(&project, &units, &command, &ledger, actor, &for_one_unit(variables)))
         }
-        Command::Why { unit, ledger } => commands::why::run(&Project::open(&location)?, &unit, ledger.remote, format),
+        Command::Why { unit, ledger } => {
+            let (project, ledger) = with_ledger(ledger.remote)?;
+            commands::why::run(&project, &unit, &ledger, &without_flags(), format)
+        }
         Command::Log { unit, output, ledger } => {
-            let request = commands::log::Request { unit, remote: ledger.remote, wants_output: output };
-            commands::log::run(&Project::open(&location)?, &request, format)
+            let (project, ledger) = with_ledger(ledger.remote)?;
+            commands::log::run(&project, &ledger, &commands::log::Request { unit, wants_output: output }, format)
         }
-        Command::Rollout { command: None, remote } => {
-            commands::rollout::show(&Project::open(&location)?, remote, format)
-        }
-        Command::Rollout { command: Some(command), remote } => {
-            let project = Project::open(&location)?;
-            commands::rollout::give_by_hand(&project, remote, &command.into(), &person(&project))
+        Command::Rollout { command, remote } => {
+            let (project, ledger) = with_ledger(remote)?;
+            match command {
+                None => commands::rollout::show(&project, &ledger, format),
+                Some(command) => commands::rollout::give_by_hand(&project, &ledger, &command.into(), &person(&project)),
+            }
         }
         Command::Init { example, action, verify: false } => {
             commands::init::run(&location, example.as_deref(), action.as_deref())
@@ -127,23 +139,26 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             if !project.home_folder().join(FILE_NAME).exists() && location.config.is_none() {
                 commands::init::run(&location, None, action.as_deref())?;
             }
-            app::block_on(commands::init::verify(&project, &for_one_unit(Variables { given: Vec::new() }), format))
+            app::block_on(commands::init::verify(&project, &without_flags(), format))
         }
         Command::Status { ledger, columns } => {
-            commands::status::run(&Project::open(&location)?, ledger.remote, &columns, format)
+            let (project, ledger) = with_ledger(ledger.remote)?;
+            commands::status::run(&project, &ledger, &columns, &without_flags(), format)
         }
         Command::Drift { ledger, running } => {
+            let (project, ledger) = with_ledger(ledger.remote)?;
             let (only, options) = options(running);
-            app::block_on(commands::drift::run(&Project::open(&location)?, ledger.remote, &only, &options, format))
+            app::block_on(commands::drift::run(&project, &ledger, &only, &options, format))
         }
         Command::Forget { units, ledger } => {
-            let project = Project::open(&location)?;
-            commands::forget::run(&project, ledger.remote, &units, actor(&project, None)?)
+            let (project, ledger) = with_ledger(ledger.remote)?;
+            commands::forget::run(&project, &ledger, &units, actor(&project, None)?)
         }
         Command::Recover { unit, file, ledger, variables } => {
-            let (project, file) = (Project::open(&location)?, location.directory.join(file));
-            let (options, actor) = (for_one_unit(variables), actor(&project, None)?);
-            app::block_on(commands::recover::run(&project, &unit, &file, ledger.remote, &options, actor))
+            let (project, ledger) = with_ledger(ledger.remote)?;
+            let file = location.directory.join(file);
+            let actor = actor(&project, None)?;
+            app::block_on(commands::recover::run(&project, &unit, &file, &ledger, &for_one_unit(variables), actor))
         }
         Command::Graph => commands::graph::run(&Project::open(&location)?, format),
         Command::Completions { shell } => terminal::print_verbatim(&completions::script(shell)).map(|()| Exit::Success),

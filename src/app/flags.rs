@@ -103,19 +103,19 @@ pub enum Command {
         /// Stop at a soak, as at a bake, and leave the next batch to a later apply
         #[arg(long)]
         no_wait: bool,
-        /// Break the glass: apply from here on the ledger of Actions, past its reviews and approvals
+        /// Insist on the ledger on origin's branch, and create it if origin has none
         #[arg(long, requires = "reason", conflicts_with = "base")]
         remote: bool,
-        /// Why, for `fleetrun log`
+        /// Why, for `fleetrun log`. It is required if the ledger is on origin, as this passes over reviews and approvals
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
         /// Take the waves that another run has, if you know that it is not applying
-        #[arg(long, requires = "remote")]
+        #[arg(long, requires = "reason")]
         take_over: bool,
     },
     /// Run a command of the tool with a unit's backend, workspace, variables and credentials
     #[command(
-        after_help = "Examples:\n  fleetrun exec prod/eastus/aks-01:cluster -- state list\n  fleetrun exec --remote live/net -- import aws_vpc.main vpc-0a1b\n  fleetrun exec --only 'prod/*:cluster' -- output -raw host\n\nIt exits as the tool does. If the state changes, the unit is due."
+        after_help = "Examples:\n  fleetrun exec prod/eastus/aks-01:cluster -- state list\n  fleetrun exec live/net -- import aws_vpc.main vpc-0a1b\n  fleetrun exec --only 'prod/*:cluster' -- output -raw host\n\nIt exits as the tool does. If the state changes, the unit is due."
     )]
     Exec {
         /// The unit's id
@@ -136,7 +136,7 @@ pub enum Command {
         arguments: Vec<String>,
     },
     /// Say why a unit is due or waits, what it reads and needs, and what needs it
-    #[command(after_help = "Examples:\n  fleetrun why --remote prod/eastus/aks-01:cluster")]
+    #[command(after_help = "Examples:\n  fleetrun why prod/eastus/aks-01:cluster")]
     Why {
         /// The unit's id
         unit: String,
@@ -144,7 +144,7 @@ pub enum Command {
         ledger: WhichLedger,
     },
     /// List what was applied, by whom and with what result, oldest first
-    #[command(after_help = "Examples:\n  fleetrun log --remote\n  fleetrun log prod/eastus/aks-01:cluster --output")]
+    #[command(after_help = "Examples:\n  fleetrun log\n  fleetrun log prod/eastus/aks-01:cluster --output")]
     Log {
         /// The unit's id [default: every unit]
         unit: Option<String>,
@@ -161,12 +161,12 @@ pub enum Command {
     Rollout {
         #[command(subcommand)]
         command: Option<RolloutCommand>,
-        /// Use the ledger that Actions keeps on a branch of origin, not this checkout's
+        /// Insist on the ledger on origin's branch, even if origin has none yet
         #[arg(long, global = true)]
         remote: bool,
     },
     /// List every unit, and whether it is current, behind, failed or held
-    #[command(after_help = "Examples:\n  fleetrun status --remote --column kubernetes.version")]
+    #[command(after_help = "Examples:\n  fleetrun status --column kubernetes.version")]
     Status {
         #[command(flatten)]
         ledger: WhichLedger,
@@ -175,7 +175,7 @@ pub enum Command {
         columns: Vec<String>,
     },
     /// Plan every unit as it was last applied, to find what was changed by hand
-    #[command(after_help = "Examples:\n  fleetrun drift --remote --only 'prod/*'")]
+    #[command(after_help = "Examples:\n  fleetrun drift --only 'prod/*'")]
     Drift {
         #[command(flatten)]
         ledger: WhichLedger,
@@ -307,7 +307,7 @@ pub struct Units {
 
 #[derive(Args)]
 pub struct WhichLedger {
-    /// Use the ledger that Actions keeps on a branch of origin, not this checkout's
+    /// Insist on the ledger on origin's branch, even if origin has none yet
     #[arg(long)]
     pub remote: bool,
 }

@@ -8,8 +8,12 @@ mod commands;
 mod completions;
 mod driver;
 mod flags;
+mod ledger_location;
 mod new_commits;
+mod open_ledger;
+mod outside_inputs;
 mod project;
+mod standings;
 
 use anyhow::Result;
 

@@ -18,7 +18,11 @@ use crate::{
         fleet::{Fleet, unit::Unit, wave_places},
     },
     rollout::ledger::{Ledger, LedgerEvent, NewCommit, due},
-    system::{clock, git::Repository},
+    system::{
+        clock,
+        git::{Repository, remote::Depth},
+        terminal,
+    },
 };
 
 /// Of more new commits than this, the oldest count as one.
@@ -33,6 +37,20 @@ pub fn since(repository: &Repository, tip: &CommitId, seen: &CommitId) -> Option
     commits.pop().filter(|last| last == seen).map(|_| commits.into_iter().rev().collect())
 }
 
+/// As `since`. A shallow checkout is given its history first, or no commit but the newest could ever be applied.
+fn arrived_since(repository: &Repository, tip: &CommitId, seen: &CommitId) -> Result<Option<Vec<CommitId>>> {
+    // The history may have been fetched since the repository was opened.
+    let repository = repository.reopen()?;
+    let arrived = since(&repository, tip, seen);
+    if arrived.is_some() || !repository.is_shallow() {
+        return Ok(arrived);
+    }
+    if let Err(error) = repository.remote.fetch(&[tip], Depth::Whole) {
+        terminal::note(&format!("warning: this checkout is too shallow to tell its new commits apart: {error:#}"));
+    }
+    Ok(since(&repository.reopen()?, tip, seen))
+}
+
 /// Makes `head` the ledger's head. It is the fleet of a commit, or of the working tree.
 pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<()> {
     let (repository, now) = (&project.repository, clock::now());
@@ -40,8 +58,7 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     let has_edits = head.tree.commit.is_none() && repository.clean_head()?.is_none();
     let seen = ledger.head().and_then(|head| head.commit.clone());
     let arrived = match tip.as_ref().zip(seen.as_ref()) {
-        // The history may have been fetched since the repository was opened.
-        Some((tip, seen)) => since(&repository.reopen()?, tip, seen),
+        Some((tip, seen)) => arrived_since(repository, tip, seen)?,
         None => Some(Vec::new()),
     };
     let (follows_head, mut between) = (arrived.is_some(), arrived.unwrap_or_default());

@@ -26,12 +26,10 @@ use crate::{
         tree::Tree,
     },
     report::{Report, workflows},
-    rollout::{history::HistoryEvent, ledger::Ledger},
     system::{
-        clock,
         git::{Repository, remote::Depth},
         scratch, secrets,
-        store::{branch::Branch, shared, sled::Store},
+        store::branch::Branch,
     },
     worker::{RunOptions, Worker},
 };
@@ -101,27 +99,13 @@ impl Project {
         self.repository.has_all(&self.repository.head()?, &[&file]).ok()?.then_some(file)
     }
 
-    pub fn store(&self) -> Result<Store> {
-        Store::open(&self.make_store_folder()?)
-    }
-
     pub fn make_store_folder(&self) -> Result<PathBuf> {
         Ok(scratch::in_project(&self.home_folder())?.join("store"))
     }
 
-    /// The ledger of Actions, or that of this checkout, which an apply may be holding.
-    pub fn read_ledger(&self, remote: bool) -> Result<Ledger> {
-        if remote { self.branch()?.read() } else { shared::read(&self.scratch_folder().join("store"), clock::now()) }
-    }
-
-    /// With its history.
-    pub fn read_ledger_and_history(&self, remote: bool) -> Result<(Ledger, Vec<HistoryEvent>)> {
-        if remote {
-            let branch = self.branch()?;
-            Ok((branch.read()?, branch.history()?))
-        } else {
-            Ok((self.read_ledger(false)?, shared::read_history(&self.scratch_folder().join("store"))?))
-        }
+    /// It may not exist.
+    pub fn store_folder(&self) -> PathBuf {
+        self.scratch_folder().join("store")
     }
 
     /// It may not exist.

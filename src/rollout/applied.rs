@@ -50,6 +50,8 @@ pub struct Applied {
     pub consumed_values: BTreeMap<UnitId, BTreeMap<String, Json>>,
     /// The doc's value at each `immutable` path.
     pub immutable_hashes: Hashes,
+    /// What it was given from outside git. `None` if that apply had no key, or an earlier release made it.
+    pub outside_hashes: Option<Hashes>,
     pub by: Option<AppliedBy>,
 }
 

@@ -32,6 +32,7 @@ pub mod shared_state;
 mod simulation;
 pub mod spread;
 pub mod status;
+pub mod unsent;
 pub mod upstream;
 pub mod wave;
 pub mod why;

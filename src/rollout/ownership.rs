@@ -67,7 +67,7 @@ impl KnownStates {
             Event::StateSeen(seen) => known.record.clone_from(seen),
             Event::Ended(result) if result.applied.is_some() => (known.was_applied, known.is_current) = (true, true),
             Event::Ended(result) if result.is_done() => *known = KnownState::default(),
-            Event::NotStarted | Event::Ended(_) | Event::OutputsRead(_) => {}
+            Event::ChangesBegun | Event::NotStarted | Event::Ended(_) | Event::OutputsRead(_) => {}
         }
     }
 

@@ -57,6 +57,8 @@ pub enum Event<'a> {
     Started(Option<&'a CommitId>),
     /// The same for a command of `exec`.
     ExecStarted(Option<&'a CommitId>),
+    /// The apply that has started has changes to make.
+    ChangesBegun,
     /// It was given to a job, which counts as a start, and that job is known to have left it alone.
     NotStarted,
     /// `exec` has changed its state, or may have.

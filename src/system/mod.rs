@@ -6,6 +6,7 @@ pub mod git;
 pub mod github;
 pub mod http;
 pub mod log;
+pub mod outside_files;
 pub mod progress;
 pub mod scratch;
 pub mod secrets;

@@ -228,6 +228,10 @@ impl<'a> Worker<'a> {
         self.jobs = self.jobs.min(units_at_once.max(1));
     }
 
+    pub fn storage(&self) -> &Storage {
+        &self.tools.workdirs.storage
+    }
+
     pub fn interrupt(&self) -> &Interrupt {
         &self.tools.interrupt
     }

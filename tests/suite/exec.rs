@@ -1,7 +1,7 @@
 //! `fleetrun exec`: the tool itself, in a unit's context.
 
 use crate::support::{
-    Repo, assert_has, assert_lacks,
+    Repo, assert_has,
     team::Team,
     things::{HttpBackend, TERRAGRUNT, THING, remote_state},
 };
@@ -97,13 +97,13 @@ fn a_terragrunt_unit_gets_its_generated_backend_and_its_inputs() {
 }
 
 #[test]
-fn with_remote_the_ledger_of_actions_learns_that_the_state_changed() {
+fn the_ledger_of_actions_learns_that_the_state_changed() {
     let team = Team::with_two_waves();
     let repo = &team.repo;
     repo.git(&["switch", "--quiet", "main"]);
-    assert_lacks(&repo.run("exec prod -- state list").exits(0).stderr, &["--remote"]);
-    assert_has(&repo.run("exec prod -- state rm nothing.here").exits(1).stderr, &["pass --remote"]);
-    repo.run("exec --remote prod --reason broken -- state rm terraform_data.late").exits(0);
+    repo.run("exec prod -- state rm nothing.here").exits(1);
+    assert_eq!(team.status(), ["dev current", "prod current"]);
+    repo.run("exec prod --reason broken -- state rm terraform_data.late").exits(0);
     assert_eq!(team.status(), ["dev current", "prod behind"]);
     let events = repo.run("log prod --remote --format json").exits(0).json()["events"].clone();
     let last = events.as_array().unwrap().last().unwrap();

@@ -27,6 +27,7 @@ mod limits;
 mod lost_state;
 mod matrix;
 mod moves;
+mod one_ledger;
 mod plan_and_apply;
 mod policies;
 mod promotion;

@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, path::Path};
 use anyhow::{Result, bail, ensure};
 
 use self::step::Step;
-use super::{Exit, block_on, commands, commands::forget, project::Location};
+use super::{Exit, block_on, commands, commands::forget, ledger_location::LedgerLocation, project::Location};
 use crate::{
     formats::step_input::{StepInput, StepName},
     rollout::{
@@ -66,7 +66,12 @@ pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Exit> {
                 let step = step?;
                 rollout::ensure_main_branch(&step, &*step.project.config(&*step.project.tree(None)?)?)?;
                 let name = runner.get("GITHUB_TRIGGERING_ACTOR").or(runner.get("GITHUB_ACTOR")).map(str::to_owned);
-                forget::run(&step.project, true, &units, Actor { name, run: runner.run_url(), ..Actor::default() })
+                forget::run(
+                    &step.project,
+                    &LedgerLocation::Origin(step.project.branch()?),
+                    &units,
+                    Actor { name, run: runner.run_url(), ..Actor::default() },
+                )
             }
             (Event::Comment(comment), None) => comments::run(&step?, &comment).await,
             (_, Some(_)) => {
@@ -86,6 +91,7 @@ fn give(step: &Step<'_>, command: &TypedCommand, request: &Request) -> Result<()
         );
         rollout::ensure_main_branch(step, &*step.project.config(&*step.project.tree(None)?)?)?;
     }
-    commands::rollout::give(&step.project, true, command, request.origin.person.as_deref().unwrap_or("someone"))
+    let location = LedgerLocation::Origin(step.project.branch()?);
+    commands::rollout::give(&step.project, &location, command, request.origin.person.as_deref().unwrap_or("someone"))
         .map(drop)
 }

@@ -37,7 +37,7 @@ async fn try_to_choose(
         return Ok(None);
     }
     let outside = [env!("CARGO_PKG_VERSION"), step.variables_json.as_deref().unwrap_or_default()].concat();
-    let inputs = rollout::reuse::inputs(fleet, selection, &step.project.read_ledger(true)?, &outside);
+    let inputs = rollout::reuse::inputs(fleet, selection, &step.project.branch()?.read()?, &outside);
     // Running it again is how a person asks for new plans.
     let earlier = match runner.run_id().attempt {
         1 => {

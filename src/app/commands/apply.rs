@@ -12,10 +12,12 @@ use crate::{
         checkout::{Checkout, Choice},
         driver::{
             Driver,
-            recorder::Recorder,
             rollout::{News, Rollout},
         },
-        new_commits, print_report,
+        ledger_location::LedgerLocation,
+        new_commits,
+        open_ledger::OpenLedger,
+        outside_inputs, print_report,
         project::Project,
     },
     model::{
@@ -50,6 +52,8 @@ pub struct Flags {
     pub approval: Approval,
     pub consent: Consent,
     pub soaks: Soaks,
+    /// The person vouches that no other run is applying the same waves.
+    pub takes_over: bool,
 }
 
 impl Flags {
@@ -62,12 +66,20 @@ impl Flags {
     }
 }
 
-pub async fn run(project: &Project, flags: &Flags, options: &RunOptions, actor: Actor, format: Format) -> Result<Exit> {
+/// On the checkout's own ledger.
+pub async fn run(
+    project: &Project,
+    location: &LedgerLocation,
+    flags: &Flags,
+    options: &RunOptions,
+    actor: Actor,
+    format: Format,
+) -> Result<Exit> {
     flags.ensure_it_can_be_confirmed()?;
     let checkout = Checkout::load(project, flags.choice.base.as_ref(), options)?;
+    let open = OpenLedger::open(project, location)?;
     let worker = project.worker(&checkout.fleet, options)?;
-    let recorder = Recorder::saving_to(&checkout.store, actor)?;
-    let driver = Driver::new(project, &worker, recorder, checkout.store.key.clone());
+    let driver = Driver::new(project, &worker, open.recorder(project, actor)?, open.key(options));
     let (branch, last) = (project.repository.branch(), RefCell::new(project.repository.head()));
     let look_for_news =
         |_: &Driver<'_>, has_soaked| Ok(news(project, branch.as_ref(), &mut last.borrow_mut(), has_soaked));
@@ -86,6 +98,10 @@ pub async fn apply_and_report<'a>(
 ) -> Result<Exit> {
     let (project, choice) = (driver.project, &flags.choice);
     (driver.base, driver.resources) = (checkout.base.fleet(), choice.resources.clone());
+    driver.recorder.update("Note inputs that have changed", &[], |ledger| {
+        outside_inputs::compare(project, &checkout.fleet, driver.worker.template_env, &driver.key, ledger);
+        Ok(())
+    })?;
     let selection = checkout.select(choice, &driver.recorder.ledger())?;
     let mut outcomes = superseded(project, &checkout.fleet, &driver.recorder.ledger(), &selection);
     if outcomes.is_empty() {
@@ -110,7 +126,7 @@ pub async fn apply_and_report<'a>(
 async fn apply(
     driver: &Driver<'_>,
     selection: &Selection,
-    Flags { choice, approval, consent, soaks }: &Flags,
+    Flags { choice, approval, consent, soaks, .. }: &Flags,
     look_for_news: &LookForNews<'_>,
 ) -> Result<Vec<Outcome>> {
     let (project, Worker { fleet, template_env, .. }) = (driver.project, driver.worker);

@@ -7,6 +7,8 @@ use crate::{
         Exit, Format,
         checkout::Checkout,
         driver::{Driver, recorder::Recorder},
+        ledger_location::LedgerLocation,
+        open_ledger::OpenLedger,
         print_report,
         project::Project,
     },
@@ -19,20 +21,18 @@ use crate::{
 
 pub async fn run(
     project: &Project,
-    remote: bool,
+    location: &LedgerLocation,
     only: &[String],
     options: &RunOptions,
     format: Format,
 ) -> Result<Exit> {
     let checkout = Checkout::load(project, None, options)?;
+    let open = OpenLedger::open(project, location)?;
     let (fleet, worker) = (&checkout.fleet, project.worker(&checkout.fleet, options)?);
-    let ledger = if remote { project.branch()?.read()? } else { checkout.store.ledger()? };
+    let ledger = open.read()?;
     let filter = Filter::new(only)?.checked(fleet.units.keys())?;
     let mut selection = due::ever_applied(fleet, &ledger);
-    ensure!(
-        !selection.is_empty() || fleet.units.is_empty(),
-        "the ledger holds no applied unit\n  fix: pass --remote for the ledger that Actions keeps, or apply first"
-    );
+    ensure!(!selection.is_empty() || fleet.units.is_empty(), "the ledger holds no applied unit\n  fix: apply first");
     selection.retain(|id, _| filter.takes(id));
 
     let driver = Driver::new(project, &worker, Recorder::in_memory(ledger), HashKey::from_handoff_key(None));

@@ -1,14 +1,15 @@
 //! `fleetrun exec`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::status;
 use crate::{
     app::{
         Exit,
         applied_configs::AppliedConfigs,
-        driver::{Driver, recorder::Recorder},
+        driver::Driver,
+        ledger_location::LedgerLocation,
+        open_ledger::OpenLedger,
         project::{Project, refuse_errors},
     },
     model::{id::UnitId, outcome::Outcome, text::some_of},
@@ -17,7 +18,6 @@ use crate::{
         check,
         fleet::Fleet,
     },
-    report::workflows::{Kind, Written},
     rollout::{
         history::{Actor, EventKind},
         inputs::command::ToolCommand,
@@ -36,20 +36,21 @@ pub async fn run(
     project: &Project,
     units: &Units,
     command: &ToolCommand,
-    (remote, actor): (bool, Actor),
+    location: &LedgerLocation,
+    actor: Actor,
     options: &RunOptions,
 ) -> Result<Exit> {
     let fleet = project.fleet(None)?;
     refuse_errors(check::before_selecting(&fleet))?;
-    let store = project.store()?;
+    ensure!(
+        actor.reason.is_some() || !command.may_change_the_state() || !matches!(location, LedgerLocation::LastCopy(_)),
+        "origin is out of reach, so nobody else will learn of this until later\n  fix: say why with --reason"
+    );
+    let open = OpenLedger::open(project, location)?;
     let worker = project.worker(&fleet, options)?;
-    let recorder =
-        if remote { status::recorder_for_the_branch(project, actor)? } else { Recorder::saving_to(&store, actor)? };
+    let recorder = open.recorder(project, actor)?;
     let ids = chosen(&fleet, &recorder.ledger(), units)?;
-    if command.may_change_the_state() && !remote && Written::read(&fleet, Kind::Apply).exists() {
-        terminal::note("warning: the ledger of Actions will not know if this changes the state\n  fix: pass --remote");
-    }
-    let driver = Driver::new(project, &worker, recorder, store.key.clone());
+    let driver = Driver::new(project, &worker, recorder, open.key(options));
     let mut failed = Vec::new();
     for id in &ids {
         if matches!(units, Units::Matching(_)) {

@@ -3,9 +3,8 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::status;
 use crate::{
-    app::{Exit, driver::recorder::Recorder, project::Project},
+    app::{Exit, ledger_location::LedgerLocation, open_ledger::OpenLedger, project::Project},
     model::{
         id::UnitId,
         text::{count, some_of},
@@ -15,12 +14,10 @@ use crate::{
     system::{clock, terminal},
 };
 
-pub fn run(project: &Project, remote: bool, patterns: &[String], actor: Actor) -> Result<Exit> {
-    let store = (!remote).then(|| project.store()).transpose()?;
-    let recorder = match &store {
-        Some(store) => Recorder::saving_to(store, actor)?,
-        None => status::recorder_for_the_branch(project, actor)?,
-    };
+pub fn run(project: &Project, location: &LedgerLocation, patterns: &[String], actor: Actor) -> Result<Exit> {
+    location.ensure_it_is_heard(project)?;
+    let open = OpenLedger::open(project, location)?;
+    let recorder = open.recorder(project, actor)?;
     let filter = Filter::new(patterns)?.checked(recorder.ledger().units.keys())?;
     let ids = recorder.ledger().units.keys().filter(|id| filter.takes(id)).cloned().collect_vec();
     let event = |id: &UnitId| {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use crate::{
-    app::{Exit, Format, print_blocks, project::Project},
+    app::{Exit, Format, ledger_location::LedgerLocation, print_blocks, project::Project},
     formats::v1::json,
     model::{id::UnitId, text::visible},
     repo::affected::filter,
@@ -17,13 +17,11 @@ use crate::{
 
 pub struct Request {
     pub unit: Option<String>,
-    pub remote: bool,
     pub wants_output: bool,
 }
 
-pub fn run(project: &Project, request: &Request, format: Format) -> Result<Exit> {
-    let (ledger, kept) = project.read_ledger_and_history(request.remote)?;
-    let mut events = history::with_ledger(kept, &ledger);
+pub fn run(project: &Project, location: &LedgerLocation, request: &Request, format: Format) -> Result<Exit> {
+    let mut events = history::with_ledger(location.history(project)?, &location.read(project)?);
     if let Some(wanted) = &request.unit {
         // What happened must be readable while the config is broken.
         let fleet = project.fleet(None).ok();
@@ -36,7 +34,10 @@ pub fn run(project: &Project, request: &Request, format: Format) -> Result<Exit>
         let wave = fleet.as_ref().and_then(|fleet| fleet.wave_name(fleet.units.get(&id)?));
         events = history::of_unit(events, &earlier.chain([&id]).collect_vec(), wave);
         if request.wants_output {
-            let output = if request.remote { kept_on_the_branch(&id, &events) } else { kept_here(project, &id) }?;
+            let output = match location.branch() {
+                Some(_) => kept_on_the_branch(&id, &events)?,
+                None => kept_here(project, &id)?,
+            };
             return terminal::print(&secrets::scrubbed(output).lines().map(visible).join("\n")).map(|()| Exit::Success);
         }
     }
@@ -49,17 +50,15 @@ pub fn run(project: &Project, request: &Request, format: Format) -> Result<Exit>
 }
 
 fn kept_here(project: &Project, id: &UnitId) -> Result<String> {
-    fs::read_to_string(storage::output_file(&project.scratch_folder(), id)).with_context(|| {
-        format!("no output of {id} is kept in this checkout\n  fix: plan or apply it here, or pass --remote for a run in Actions")
-    })
+    fs::read_to_string(storage::output_file(&project.scratch_folder(), id))
+        .with_context(|| format!("no output of {id} is kept in this checkout\n  fix: plan or apply it here"))
 }
 
 /// Every job fetches the branch, so it holds only the errors, and where the rest is.
 fn kept_on_the_branch(id: &UnitId, events: &[HistoryEvent]) -> Result<String> {
     let last = events.iter().rfind(|event| event.result.is_some());
-    let last = last.with_context(|| {
-        format!("the ledger has no run of {id}\n  fix: see `fleetrun why --remote` for what it waits for")
-    })?;
+    let last = last
+        .with_context(|| format!("the ledger has no run of {id}\n  fix: see `fleetrun why` for what it waits for"))?;
     let place = match &last.actor.run {
         Some(run) => format!("The ledger keeps only errors. The rest is in the log of {run}"),
         None => "The ledger keeps only errors. The rest is on the machine that ran it.".to_owned(),

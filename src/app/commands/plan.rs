@@ -7,7 +7,9 @@ use crate::{
         Exit, Format,
         checkout::{Checkout, Choice},
         driver::{Driver, recorder::Recorder},
-        print_report,
+        ledger_location::LedgerLocation,
+        open_ledger::OpenLedger,
+        outside_inputs, print_report,
         project::Project,
     },
     model::{hash_key::HashKey, id::CommitId, problem::fold},
@@ -32,9 +34,12 @@ pub async fn report(project: &Project, choice: &Choice, options: &RunOptions) ->
     let checkout = Checkout::load(project, choice.base.as_ref(), options)?;
     let others =
         if choice.base.is_some() && choice.only.is_empty() { OtherUnits::Applied } else { OtherUnits::Unknown };
+    let location = LedgerLocation::choose(project, false)?;
+    let open = OpenLedger::open(project, &location)?;
+    let mut ledger = open.read()?;
+    outside_inputs::compare(project, &checkout.fleet, &options.template_env, &open.key(options), &mut ledger);
     let worker = project.worker(&checkout.fleet, options)?;
-    let driver =
-        Driver::new(project, &worker, Recorder::in_memory(checkout.store.ledger()?), checkout.store.key.clone());
+    let driver = Driver::new(project, &worker, Recorder::in_memory(ledger), open.key(options));
     Ok(plan(&checkout, driver, choice, Task::Plan(others)).await?.0)
 }
 

@@ -9,6 +9,8 @@ use crate::{
         Exit,
         applied_configs::AppliedConfigs,
         driver::recorder::Recorder,
+        ledger_location::LedgerLocation,
+        open_ledger::{KEY_VARIABLE, OpenLedger},
         project::{Project, refuse_errors},
     },
     formats::v1::handoff,
@@ -26,25 +28,25 @@ use crate::{
     worker::RunOptions,
 };
 
-pub const KEY_VARIABLE: &str = "FLEETRUN_HANDOFF_KEY";
-
 pub async fn run(
     project: &Project,
     wanted: &str,
     file: &Path,
-    remote: bool,
+    location: &LedgerLocation,
     options: &RunOptions,
     actor: Actor,
 ) -> Result<Exit> {
     let fleet = project.fleet(None)?;
     refuse_errors(check::before_selecting(&fleet))?;
-    let store = project.store()?;
+    let open = OpenLedger::open(project, location)?;
     // This also moves a state that a killed run left to where `file` may name it.
     let worker = project.worker(&fleet, options)?;
     let state = read(file, options)?;
-    // The branch is written by jobs alone, and the next one sees that the backend has the state.
-    let recorder =
-        if remote { Recorder::in_memory(project.branch()?.read()?) } else { Recorder::saving_to(&store, actor)? };
+    // The branch needs no write, as the next apply sees that the backend has the state.
+    let recorder = match &open {
+        OpenLedger::Branch(branch) => Recorder::in_memory(branch.read()?),
+        OpenLedger::Store(store) => Recorder::saving_to(store, actor)?,
+    };
     let id = &filter::one_unit(wanted, fleet.units.keys().chain(recorder.ledger().units.keys()))?.clone();
     let pushed = match fleet.units.get(id) {
         Some(unit) => worker.push_state(unit, &state).await,

@@ -8,6 +8,8 @@ use crate::{
     app::{
         Exit, Format, block_on,
         driver::{Driver, recorder::Recorder},
+        ledger_location::LedgerLocation,
+        open_ledger::OpenLedger,
         print_json,
         project::{Project, refuse_errors},
     },
@@ -80,9 +82,10 @@ async fn print_inputs(project: &Project, fleet: &Fleet, unit: &Unit, options: &R
 }
 
 async fn read_variables(project: &Project, fleet: &Fleet, unit: &Unit, options: &RunOptions) -> Result<Value> {
-    let store = project.store()?;
+    let location = LedgerLocation::choose(project, false)?;
+    let open = OpenLedger::open(project, &location)?;
     let worker = project.worker(fleet, options)?;
-    let driver = Driver::new(project, &worker, Recorder::in_memory(store.ledger()?), store.key.clone());
+    let driver = Driver::new(project, &worker, Recorder::in_memory(open.read()?), open.key(options));
     driver.variables(unit).await.map_err(|stop| stopped(unit, stop))
 }
 

@@ -3,13 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::status;
 use crate::{
     app::{
         Exit, Format,
         driver::recorder::Recorder,
+        ledger_location::LedgerLocation,
         new_commits, print_blocks,
         project::{Project, refuse_errors},
+        standings,
     },
     formats::v1::json,
     model::{
@@ -31,7 +32,7 @@ use crate::{
     },
     system::{
         clock, secrets,
-        store::{shared, sled::Store},
+        store::{branch::Branch, held::HeldStore, shared, sled::Store},
         terminal,
         terminal::print_json,
     },
@@ -40,10 +41,10 @@ use crate::{
 /// Enough for a sentence and a link.
 const MAX_REASON_CHARS: usize = 300;
 
-pub fn show(project: &Project, remote: bool, format: Format) -> Result<Exit> {
-    let mut ledger = project.read_ledger(remote)?;
-    let head = head_of(project, &mut ledger, remote)?;
-    let decisions = status::look(&head, &mut ledger);
+pub fn show(project: &Project, location: &LedgerLocation, format: Format) -> Result<Exit> {
+    let mut ledger = location.read(project)?;
+    let head = head_of(project, &mut ledger, location)?;
+    let decisions = standings::look(&head, &mut ledger);
     let rows = secrets::scrubbed(overview::rows(&head, &ledger, &decisions));
     match format {
         Format::Json => print_json(&json::rollout(&rows)),
@@ -53,20 +54,23 @@ pub fn show(project: &Project, remote: bool, format: Format) -> Result<Exit> {
 }
 
 /// Actions rolls out the newest commit that it has seen, whatever is checked out here.
-fn head_of(project: &Project, ledger: &mut Ledger, remote: bool) -> Result<Fleet> {
-    let commit = ledger.head().and_then(|head| head.commit.clone()).filter(|_| remote);
+fn head_of(project: &Project, ledger: &mut Ledger, location: &LedgerLocation) -> Result<Fleet> {
+    let commit = ledger.head().and_then(|head| head.commit.clone()).filter(|_| location.branch().is_some());
     let head = project.fleet(commit.map(|commit| project.fetch_commit(&commit)).transpose()?.as_ref())?;
     refuse_errors(check::before_selecting(&head))?;
     new_commits::catch_up(project, ledger, &head).map(|()| head)
 }
 
 /// From a terminal, where no run follows the command.
-pub fn give_by_hand(project: &Project, remote: bool, typed: &TypedCommand, by: &str) -> Result<Exit> {
-    if remote && typed.kind == CommandKind::Promote {
-        note_main(project)?;
+pub fn give_by_hand(project: &Project, location: &LedgerLocation, typed: &TypedCommand, by: &str) -> Result<Exit> {
+    location.ensure_it_is_heard(project)?;
+    if let Some(branch) = location.branch()
+        && typed.kind == CommandKind::Promote
+    {
+        note_main(project, location, branch)?;
     }
-    let exit = give(project, remote, typed, by)?;
-    if remote && typed.kind != CommandKind::Pause {
+    let exit = give(project, location, typed, by)?;
+    if location.branch().is_some() && typed.kind != CommandKind::Pause {
         let workflow = workflows::name(&project.home, Kind::Apply);
         terminal::note(&format!("To start one now: gh workflow run {workflow}.yml -f apply=true"));
     }
@@ -74,15 +78,15 @@ pub fn give_by_hand(project: &Project, remote: bool, typed: &TypedCommand, by: &
 }
 
 /// A hotfix is promoted right after its merge, which no run may have seen yet.
-fn note_main(project: &Project) -> Result<()> {
+fn note_main(project: &Project, location: &LedgerLocation, ledger_branch: &Branch) -> Result<()> {
     let note = |ledger: &mut Ledger| {
-        let branch = head_of(project, ledger, true)?.config.github.branch.clone();
+        let branch = head_of(project, ledger, location)?.config.github.branch.clone();
         let Some(tip) = project.repository.remote.tip(&branch)? else { return Ok(()) };
         let head = project.fleet(Some(&project.fetch_commit(&tip)?))?;
         refuse_errors(check::before_selecting(&head))?;
         new_commits::catch_up(project, ledger, &head)
     };
-    project.branch()?.update("Note the newest commits", note, |ledger| status::page(project, ledger), &[]).map(drop)
+    ledger_branch.update("Note the newest commits", note, |ledger| standings::page(project, ledger), &[]).map(drop)
 }
 
 /// A `--reason` as the ledger keeps it.
@@ -96,21 +100,23 @@ pub fn reason(typed: &str) -> Result<String> {
 }
 
 /// `by` is who gives it.
-pub fn give(project: &Project, remote: bool, typed: &TypedCommand, by: &str) -> Result<Exit> {
+pub fn give(project: &Project, location: &LedgerLocation, typed: &TypedCommand, by: &str) -> Result<Exit> {
     let reason = typed.reason.as_deref().map(reason).transpose()?;
     let TypedCommand { kind, wave, only, .. } = typed;
     let (wave, only, by, at) = (wave.clone(), only.clone(), by.to_owned(), clock::now());
     let command = Command { kind: *kind, wave, only, reason, by, at, sequence: Sequence::NONE };
-    let record = |ledger: &mut Ledger| record(project, ledger, command.clone(), remote);
-    let said = if remote {
+    let record = |ledger: &mut Ledger| record(project, ledger, command.clone(), location);
+    let said = if let Some(branch) = location.branch() {
         let message = format!("{kind:?} {}", typed.wave.as_deref().unwrap_or("every wave"));
-        project.branch()?.update(&message, record, |ledger| status::page(project, ledger), &[])?.1.2
+        branch.update(&message, record, |ledger| standings::page(project, ledger), &[])?.1.2
     } else {
         let folder = project.make_store_folder()?;
         match Store::open_if_free(&folder)? {
-            Some(store) => Recorder::saving_to(&store, Actor::default())?.update("Note a command", &[], record)?.2,
+            Some(store) => {
+                Recorder::saving_to(&HeldStore::of(store), Actor::default())?.update("Note a command", &[], record)?.2
+            }
             None => {
-                let mut ledger = project.read_ledger(false)?;
+                let mut ledger = location.read(project)?;
                 let seen = ledger.head_sequence();
                 let (command, units, said) = record(&mut ledger)?;
                 ensure!(
@@ -129,13 +135,13 @@ fn record(
     project: &Project,
     ledger: &mut Ledger,
     mut command: Command,
-    remote: bool,
+    location: &LedgerLocation,
 ) -> Result<(Command, Vec<UnitId>, String)> {
     let which = command.wave.as_ref().map_or("every wave".to_owned(), |wave| format!("wave {wave}"));
-    let next = if remote { "The next run of the apply workflow" } else { "The next apply" };
+    let next = if location.branch().is_some() { "The next run of the apply workflow" } else { "The next apply" };
     let (units, said) = match command.kind {
         CommandKind::Promote => {
-            let head = head_of(project, ledger, remote)?;
+            let head = head_of(project, ledger, location)?;
             let units = to_promote(&head, ledger, &command)?;
             let is_gone = |wave: &str| head.config.position_of(wave).is_none();
             let said = match (units.len(), ledger.pause_of(command.wave.as_deref().unwrap_or_default(), is_gone)) {
@@ -155,7 +161,7 @@ fn record(
             // And a wave that was renamed while it was paused can be resumed by its old name.
             let was_paused = |wave: &&String| ledger.commands.iter().any(|own| own.wave.as_ref() == Some(*wave));
             if let Some(wave) = command.wave.as_ref().filter(|wave| kind == CommandKind::Pause || !was_paused(wave)) {
-                let seen = ledger.head().and_then(|head| head.commit.as_ref()).filter(|_| remote);
+                let seen = ledger.head().and_then(|head| head.commit.as_ref()).filter(|_| location.branch().is_some());
                 let tree = project.tree(seen.map(|commit| project.fetch_commit(commit)).transpose()?.as_ref())?;
                 position_of(&*project.config(&tree)?, wave)?;
             }

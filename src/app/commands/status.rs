@@ -1,86 +1,41 @@
 //! `fleetrun status`.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 
 use crate::{
     app::{
         Exit, Format,
-        applied_configs::AppliedConfigs,
-        driver::{recorder::Recorder, rollout::decide},
-        new_commits, print_blocks,
+        ledger_location::LedgerLocation,
+        new_commits, outside_inputs, print_blocks,
         project::{Project, refuse_errors},
+        standings,
     },
     formats::v1::json,
     model::key::KeyPath,
-    repo::{affected::Selection, check, fleet::Fleet},
+    repo::check,
     report,
-    report::glance::Glance,
-    rollout::{
-        history::Actor,
-        ledger::{Ledger, LedgerEvent},
-        overview,
-        reconcile::{Decisions, Request},
-        status,
-        status::Row,
-    },
-    system::{clock, secrets, terminal::print_json},
+    system::terminal::print_json,
+    worker::RunOptions,
 };
 
-/// GitHub stops rendering a page at about half a megabyte.
-const MAX_PAGE_ROWS: usize = 2000;
-
-pub fn run(project: &Project, remote: bool, columns: &[String], format: Format) -> Result<Exit> {
+pub fn run(
+    project: &Project,
+    location: &LedgerLocation,
+    columns: &[String],
+    options: &RunOptions,
+    format: Format,
+) -> Result<Exit> {
     let fleet = project.fleet(None)?;
     refuse_errors(check::before_selecting(&fleet))?;
-    let mut ledger = project.read_ledger(remote)?;
+    let mut ledger = outside_inputs::read_and_compare(project, &fleet, location, options)?;
     new_commits::catch_up(project, &mut ledger, &fleet)?;
-    let decisions = look(&fleet, &mut ledger);
+    let decisions = standings::look(&fleet, &mut ledger);
     let columns: Vec<KeyPath> =
         fleet.config.columns.iter().cloned().chain(columns.iter().map(|path| KeyPath::dotted(path))).collect();
-    let rows = rows(project, &fleet, &ledger, &decisions, &columns);
+    let rows = standings::rows(project, &fleet, &ledger, &decisions, &columns);
     match format {
         Format::Json => print_json(&json::status(&rows, &columns)),
         _ => print_blocks(&report::status::table(&rows, &columns, usize::MAX), format),
     }
     .map(|()| Exit::Success)
-}
-
-/// How the rollout stands. `ledger` is a copy that is not saved.
-pub fn look(head: &Fleet, ledger: &mut Ledger) -> Decisions {
-    ledger.record(LedgerEvent::Step { head, requested: &Selection::new() }, clock::now());
-    decide(head, ledger, Request::of_a_reader(ledger))
-}
-
-/// Columns show what was applied, so a unit that is behind takes them from the commit that it is at.
-pub fn rows(project: &Project, fleet: &Fleet, ledger: &Ledger, decisions: &Decisions, columns: &[KeyPath]) -> Vec<Row> {
-    let newer = if columns.is_empty() { Vec::new() } else { status::with_a_newer_doc(fleet, ledger) };
-    let mut as_applied = BTreeMap::new();
-    for configs in AppliedConfigs::in_turn(project, ledger, newer) {
-        let docs = configs.units().into_iter().filter_map(|(id, (_, unit))| Some((id, unit.cluster.as_ref()?)));
-        as_applied.extend(docs.map(|(id, cluster)| (id.clone(), cluster.doc.clone())));
-    }
-    secrets::scrubbed(status::rows(fleet, ledger, decisions, columns, |id| as_applied.get(id)))
-}
-
-/// The README of the ledger's branch. `None` if the ledger's head cannot be loaded.
-pub fn page(project: &Project, ledger: &Ledger) -> Option<String> {
-    let commit = project.fetch_commit(ledger.head()?.commit.as_ref()?).ok()?;
-    Some(page_of(project, &project.fleet(Some(&commit)).ok()?, ledger))
-}
-
-/// Keeps the ledger of Actions from here.
-pub fn recorder_for_the_branch<'a>(project: &'a Project, actor: Actor) -> Result<Recorder<'a>> {
-    Recorder::pushing_to(project.branch()?, Box::new(|ledger| page(project, ledger)), actor)
-}
-
-pub fn page_of(project: &Project, head: &Fleet, ledger: &Ledger) -> String {
-    let (mut ledger, columns) = (ledger.clone(), &head.config.columns);
-    let decisions = look(head, &mut ledger);
-    let mut blocks = report::status::table(&rows(project, head, &ledger, &decisions, columns), columns, MAX_PAGE_ROWS);
-    // GitHub resolves a README's links from `OWNER/NAME/blob/BRANCH/`.
-    let glance = Glance::new(head, "../..", false);
-    blocks.splice(1..1, glance.waves(&secrets::scrubbed(overview::rows(head, &ledger, &decisions))));
-    report::to_markdown(&blocks)
 }

@@ -2,28 +2,36 @@
 
 use anyhow::{Context, Result};
 
-use super::status;
 use crate::{
     app::{
         Exit, Format,
         applied_configs::AppliedConfigs,
-        new_commits, print_blocks,
+        ledger_location::LedgerLocation,
+        new_commits, outside_inputs, print_blocks,
         project::{Project, refuse_errors},
+        standings,
     },
     formats::v1::json,
     repo::{affected::filter, check},
     report,
     rollout::why::Why,
     system::{secrets, terminal::print_json},
+    worker::RunOptions,
 };
 
-pub fn run(project: &Project, wanted: &str, remote: bool, format: Format) -> Result<Exit> {
+pub fn run(
+    project: &Project,
+    wanted: &str,
+    location: &LedgerLocation,
+    options: &RunOptions,
+    format: Format,
+) -> Result<Exit> {
     let fleet = project.fleet(None)?;
     refuse_errors(check::before_selecting(&fleet))?;
-    let mut ledger = project.read_ledger(remote)?;
+    let mut ledger = outside_inputs::read_and_compare(project, &fleet, location, options)?;
     new_commits::catch_up(project, &mut ledger, &fleet)?;
-    let decisions = status::look(&fleet, &mut ledger);
-    let rows = status::rows(project, &fleet, &ledger, &decisions, &[]);
+    let decisions = standings::look(&fleet, &mut ledger);
+    let rows = standings::rows(project, &fleet, &ledger, &decisions, &[]);
     let id = filter::one_unit(wanted, rows.iter().map(|row| &row.id))?.clone();
     let applied = ledger.applied(&id).map(|applied| applied.fingerprint);
     let has_changed = applied.is_some() && applied != fleet.units.get(&id).map(|unit| unit.fingerprint);

@@ -80,7 +80,7 @@ impl Driver<'_> {
         let kept = &self.looked_up.ledger_of_actions;
         match kept.get() {
             Some(ledger) => Ok(look(ledger)),
-            None => self.project.read_ledger(true).map(|ledger| look(kept.get_or_init(|| ledger))),
+            None => self.project.branch()?.read().map(|ledger| look(kept.get_or_init(|| ledger))),
         }
     }
 

@@ -54,7 +54,7 @@ pub struct Driver<'a> {
     pub project: &'a Project,
     pub worker: &'a Worker<'a>,
     pub recorder: Recorder<'a>,
-    key: HashKey,
+    pub key: HashKey,
     pub from_other_jobs: Box<FindUpstreams<'a>>,
     /// With `--base`, the fleet there. Its units are not new, even if the ledger lacks them.
     pub base: Option<&'a Fleet>,

@@ -19,7 +19,7 @@ use crate::{
     },
     system::{
         clock, secrets,
-        store::{branch::Branch, sled::Store},
+        store::{branch::Branch, held::HeldStore, shared},
     },
 };
 
@@ -35,29 +35,61 @@ pub struct Recorder<'a> {
 
 enum KeptIn<'a> {
     Memory,
-    Store(&'a Store),
+    Store(&'a HeldStore),
     /// With what makes its README.
-    Branch(Box<Branch>, Box<Page<'a>>),
+    Branch(&'a Branch, Box<Page<'a>>),
 }
 
 type Page<'a> = dyn Fn(&Ledger) -> Option<String> + 'a;
 
 impl<'a> Recorder<'a> {
     /// Each event is on disk before the worker goes on.
-    pub fn saving_to(store: &'a Store, actor: Actor) -> Result<Self> {
-        let recorder = Self { kept_in: KeptIn::Store(store), actor, ..Self::in_memory(store.ledger()?) };
+    pub fn saving_to(store: &'a HeldStore, actor: Actor) -> Result<Self> {
+        let recorder = Self { kept_in: KeptIn::Store(store), actor, ..Self::in_memory(Ledger::default()) };
+        recorder.load_from(store)?;
+        Ok(recorder)
+    }
+
+    fn load_from(&self, store: &HeldStore) -> Result<()> {
+        self.ledger.replace(store.get()?.ledger()?);
         // One process holds the store at a time, so the run that made these is over.
-        recorder.update("End the assignments of an earlier run", &[], |ledger| {
+        self.update("End the assignments of an earlier run", &[], |ledger| {
             ledger.end_all_assignments(clock::now());
             Ok(())
         })?;
-        recorder.take_news().map(|()| recorder)
+        self.take_news()
+    }
+
+    /// Lets other commands use the store, until `take_back`.
+    pub fn release(&self) {
+        if let KeptIn::Store(store) = &self.kept_in {
+            store.release();
+        }
+    }
+
+    /// False while another process holds the store.
+    pub fn take_back(&self) -> Result<bool> {
+        let KeptIn::Store(store) = &self.kept_in else { return Ok(true) };
+        if !store.take_back()? {
+            return Ok(false);
+        }
+        self.load_from(store).map(|()| true)
+    }
+
+    /// Whether anyone has paused, resumed or promoted since the ledger was last read. This works after `release` too.
+    pub fn has_new_commands(&self) -> Result<bool> {
+        let now = match &self.kept_in {
+            KeptIn::Memory => return Ok(false),
+            KeptIn::Store(store) => shared::read(&store.folder, clock::now())?,
+            KeptIn::Branch(branch, _) => branch.read()?,
+        };
+        Ok(now.commands != self.ledger().commands)
     }
 
     /// Each event is pushed before the worker goes on.
-    pub fn pushing_to(branch: Branch, page: Box<Page<'a>>, actor: Actor) -> Result<Self> {
+    pub fn pushing_to(branch: &'a Branch, page: Box<Page<'a>>, actor: Actor) -> Result<Self> {
         let ledger = branch.read()?;
-        Ok(Self { kept_in: KeptIn::Branch(branch.into(), page), actor, ..Self::in_memory(ledger) })
+        Ok(Self { kept_in: KeptIn::Branch(branch, page), actor, ..Self::in_memory(ledger) })
     }
 
     /// For a plan, and for a job in Actions. That job's intent is on the branch already, and a later job records its results.
@@ -80,7 +112,7 @@ impl<'a> Recorder<'a> {
                 let mut new = self.ledger().clone();
                 let made = change(&mut new)?;
                 if new != *self.ledger() || !events.is_empty() {
-                    store.save(&self.ledger(), &new, events)?;
+                    store.get()?.save(&self.ledger(), &new, events)?;
                 }
                 (new, made)
             }
@@ -113,7 +145,8 @@ impl<'a> Recorder<'a> {
         match &self.kept_in {
             KeptIn::Memory => {}
             KeptIn::Store(store) => {
-                for posted in store.posted()? {
+                let all = store.get()?.posted()?;
+                for posted in all {
                     self.update("Note a command", &[], |ledger| {
                         posted.record_in(ledger);
                         Ok(())
@@ -131,10 +164,7 @@ impl<'a> Recorder<'a> {
         let laptop = self.assigns_until.map(|until| Laptop { by: self.actor.name.clone().unwrap_or_default(), until });
         let assignment = self.update(&format!("Begin wave {wave}"), &[], |ledger| {
             let is_free = ledger.standing().all(|(own, _)| own != wave);
-            ensure!(
-                is_free,
-                "another run has just taken wave {wave}\n  fix: see `fleetrun rollout --remote`, and run again"
-            );
+            ensure!(is_free, "another run has just taken wave {wave}\n  fix: see `fleetrun rollout`, and run again");
             ledger.record(LedgerEvent::Assigned { wave, units: units.clone(), run: None }, clock::now());
             laptop.iter().for_each(|laptop| ledger.record(LedgerEvent::RunsOn { wave, laptop }, clock::now()));
             Ok(ledger.last_assignment)
@@ -171,7 +201,7 @@ impl<'a> Recorder<'a> {
                 let old = ledger.get(id).cloned();
                 note(&mut ledger);
                 if ledger.get(id) != old.as_ref()
-                    && let Err(error) = store.write(id, ledger.get(id), &events)
+                    && let Err(error) = store.get().and_then(|store| store.write(id, ledger.get(id), &events))
                 {
                     ledger.units.remove(id);
                     ledger.units.extend(old.map(|old| (id.clone(), old)));

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use tracing::info;
 
@@ -40,7 +40,7 @@ use crate::{
 };
 
 /// How often a soak looks for a `rollout promote` or `pause`.
-const POLL: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_secs(1);
 
 pub struct Rollout<'a> {
     pub request: Request<'a>,
@@ -113,7 +113,12 @@ impl Driver<'_> {
                     last_assigned = offers.to_vec();
                 }
                 Next::Soak { wave, until } if (rollout.waits_out)(wave, until) => {
+                    let head_before = self.recorder.ledger().head_sequence();
                     self.soak(wave, until).await?;
+                    // Another command has had the ledger meanwhile, and has seen newer files than this run has.
+                    if self.recorder.ledger().head_sequence() != head_before {
+                        break (decisions, Some(Cause::Superseded));
+                    }
                     (has_soaked, last_assigned) = (true, Vec::new());
                 }
                 Next::Soak { .. } | Next::End => break (decisions, None),
@@ -216,19 +221,29 @@ impl Driver<'_> {
         Some((HealthResult { started_at, has_passed: checked.is_ok() }, checked.err().unwrap_or_default()))
     }
 
-    /// Ends early on an interrupt or a command.
+    /// Ends early on an interrupt or a command. Meanwhile other commands, such as `exec`, can use the checkout.
     async fn soak(&self, wave: &str, until: Moment) -> Result<()> {
         let config = &self.worker.head.config;
         let soak = config.wave_named(wave).map(|wave| wave.soak).unwrap_or_default();
         let left = soak.min(Duration::from_secs(until.0.saturating_sub(clock::now().0).max(1)));
         terminal::note(&format!("Waiting {} before the next batch, until {until}.", humantime::format_duration(left)));
-        let commands = self.recorder.ledger().commands.len();
-        while clock::now() <= until
-            && !self.worker.interrupt().is_raised()
-            && self.recorder.ledger().commands.len() == commands
-        {
-            tokio::time::timeout(POLL, self.worker.interrupt().raised()).await.ok();
-            self.recorder.take_news()?;
+        let interrupt = self.worker.interrupt();
+        self.worker.storage().release();
+        self.recorder.release();
+        while clock::now() <= until && !interrupt.is_raised() && !self.recorder.has_new_commands()? {
+            tokio::time::timeout(POLL, interrupt.raised()).await.ok();
+        }
+        // The store comes first, as it does for every command.
+        let mut has_said_so = false;
+        while !(self.recorder.take_back()? && self.worker.storage().take_back()?) {
+            ensure!(
+                !interrupt.is_raised(),
+                "interrupted while another fleetrun had this checkout; the next apply goes on"
+            );
+            if !mem::replace(&mut has_said_so, true) {
+                terminal::note("Waiting for another fleetrun in this checkout.");
+            }
+            tokio::time::timeout(POLL, interrupt.raised()).await.ok();
         }
         Ok(())
     }

@@ -91,6 +91,8 @@ stored! {
         #[serde(default, rename = "secret")]
         secret_outputs: BTreeSet<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
+        outside_hashes: Option<Hashes>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<StoredAppliedBy>,
     }
 

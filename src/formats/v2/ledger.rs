@@ -80,6 +80,10 @@ stored! {
         left_due: Option<StoredLeftDue>,
         #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
         execs: BTreeSet<AssignmentId>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        has_begun_changes: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        changed_input: Option<String>,
         state: StoredState,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         changes: Vec<StoredUnitChange>,

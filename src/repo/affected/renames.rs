@@ -15,6 +15,9 @@ use crate::{
 /// Among more units than this, only those with a sign in common are found, since each pair would have to be compared.
 const MAX_COMPARED: usize = 200;
 
+/// Stands for a unit's name in its lines.
+const OWN_NAME: char = '\0';
+
 /// The units on one side of a change: those that it adds, or those that it removes.
 pub struct Lookalikes<'a> {
     by_sign: HashMap<Digest, Vec<&'a Unit>>,
@@ -56,10 +59,15 @@ impl<'a> Lookalikes<'a> {
         let is_a_candidate = |other: &Unit| kind(other) == kind(unit) && may_be(fleet, unit, other);
         let candidates = self.lines.iter().filter(|(other, _)| is_a_candidate(other)).collect_vec();
         let wanted = if candidates.is_empty() { BTreeSet::new() } else { lines(fleet, unit) };
-        let scored =
-            candidates.into_iter().map(|(other, lines)| (lines.intersection(&wanted).count(), lines.len(), *other));
-        let close = scored.filter(|(same, all, _)| *same > 0 && 3 * same >= wanted.len() + all);
-        close.min_by_key(|(same, _, other)| (Reverse(*same), distance(unit, other))).map(|(.., other)| other)
+        let mut close = Vec::new();
+        for (other, lines) in candidates {
+            let same = lines.intersection(&wanted).collect_vec();
+            // Files that hold nothing but their names have nothing in common.
+            if 3 * same.len() >= wanted.len() + lines.len() && same.iter().any(|line| !line.contains(OWN_NAME)) {
+                close.push((same.len(), *other));
+            }
+        }
+        close.into_iter().min_by_key(|(same, other)| (Reverse(*same), distance(unit, other))).map(|(_, other)| other)
     }
 }
 
@@ -82,7 +90,7 @@ fn variant(unit: &Unit) -> &str {
     if unit.stage.is_none() { suffix.unwrap_or_default() } else { "" }
 }
 
-/// The lines that set something in the files that make the unit, with its own name taken out.
+/// The lines that set something in the files that make the unit, with a mark in place of its own name.
 fn lines(fleet: &Fleet, unit: &Unit) -> BTreeSet<String> {
     let files = match (&unit.cluster, &unit.each, &unit.stage) {
         (Some(cluster), ..) => vec![&cluster.file],
@@ -103,16 +111,17 @@ fn lines(fleet: &Fleet, unit: &Unit) -> BTreeSet<String> {
             && !line.ends_with(['{', '[', ':'])
             && !line.contains("find_in_parent_folders")
     };
-    text.lines().map(str::trim).filter(sets_something).map(|line| without_word(line, name)).collect()
+    text.lines().map(str::trim).filter(sets_something).map(|line| with_a_mark_for(line, name)).collect()
 }
 
-fn without_word(line: &str, word: &str) -> String {
+fn with_a_mark_for(line: &str, word: &str) -> String {
     let mut rest = String::new();
     let mut from = 0;
     for (start, _) in line.match_indices(word) {
         let end = start + word.len();
         if !line[..start].ends_with(char::is_alphanumeric) && !line[end..].starts_with(char::is_alphanumeric) {
             rest += &line[from..start];
+            rest.push(OWN_NAME);
             from = end;
         }
     }

@@ -4,6 +4,7 @@ pub mod command;
 pub mod environment;
 pub mod fed;
 pub mod identity;
+pub mod outside;
 pub mod resources;
 pub mod shown;
 pub mod terragrunt;

@@ -32,6 +32,9 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
         let when = applied.commit.as_ref().map(|commit| format!(" at {}", commit.short())).unwrap_or_default();
         return changed(format!("changed since it was applied{when}"));
     }
+    if let Some(input) = ledger.get(&unit.id).and_then(|record| record.changed_input.as_ref()) {
+        return changed(format!("{input} has changed since it was applied"));
+    }
     let is_lacking =
         |own: &&Published| applied.unshared_outputs.contains(&own.output) && applied.to_publish(own).is_none();
     if let Some(Published { output, .. }) = unit.publishes.iter().find(is_lacking) {

@@ -73,6 +73,8 @@ pub enum LedgerEvent<'a> {
     LastFreeze(&'a UnitId, &'a Freeze),
     /// An edit of `waves` has moved the unit from this place, past a bake, an approval or a freeze.
     LeftPlace(&'a UnitId, &'a WavePlace),
+    /// This input from outside git differs from the one that the unit was applied with.
+    InputChanged(&'a UnitId, &'a str),
     /// These units are to be applied, even if they are current.
     Requested(&'a Selection),
     /// Comes before each `reconcile`. It drops what needs no more work. `requested` are the units that the run names.
@@ -86,7 +88,7 @@ pub enum LedgerEvent<'a> {
         units: BTreeSet<UnitId>,
         run: Option<u64>,
     },
-    /// The wave's assignment was taken with `apply --remote`.
+    /// The wave's assignment was taken by an `apply` on a laptop.
     RunsOn {
         wave: &'a str,
         laptop: &'a Laptop,
@@ -178,6 +180,11 @@ impl Ledger {
             LedgerEvent::LeftPlace(id, place) => {
                 if let Some(record) = self.units.get_mut(id) {
                     record.left_place.get_or_insert_with(|| place.clone());
+                }
+            }
+            LedgerEvent::InputChanged(id, name) => {
+                if let Some(record) = self.units.get_mut(id) {
+                    record.changed_input = Some(name.to_owned());
                 }
             }
             LedgerEvent::Requested(units) => self.note_request(units),

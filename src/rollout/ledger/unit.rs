@@ -37,6 +37,10 @@ pub struct Record {
     pub left_due: Option<LeftDue>,
     /// Those of `unfinished` that are commands of `exec`, until an apply begins.
     pub execs: BTreeSet<AssignmentId>,
+    /// An apply that has not finished had changes to make. It may have made them all, so that the next plan is empty.
+    pub has_begun_changes: bool,
+    /// An input from outside git that was seen to differ from the last apply's.
+    pub changed_input: Option<String>,
     pub state: StateRecord,
     /// Of the commits that are still being rolled out, those that change it, oldest first.
     pub changes: Vec<UnitChange>,
@@ -235,6 +239,7 @@ impl Record {
                 self.note(Event::Started(commit), attempt, now);
                 self.execs.insert(attempt.assignment);
             }
+            Event::ChangesBegun => self.has_begun_changes = true,
             Event::NotStarted => {
                 self.unfinished.remove(&attempt.assignment);
                 self.execs.remove(&attempt.assignment);
@@ -317,7 +322,10 @@ impl Record {
     fn finish(&mut self, result: &UnitResult, attempt: Attempt, now: Moment) {
         let at = result.applied.as_ref().map_or(now, |applied| applied.at);
         let last_at = self.applied.as_ref().map_or(at, |applied| applied.at);
-        let has_changed = matches!(result.outcome.status, Status::Applied | Status::Destroyed);
+        let has_changed =
+            matches!(result.outcome.status, Status::Applied | Status::Destroyed) || self.has_begun_changes;
+        self.has_begun_changes = false;
+        self.changed_input = None;
         let inputs = [&self.applied, &result.applied].map(|own| own.as_ref().map(|applied| &applied.consumed_hashes));
         for change in self.changes.iter_mut().filter(|own| own.done.is_none() && own.sequence <= attempt.sequence) {
             // After a failure, the changes were made by the attempt that failed.

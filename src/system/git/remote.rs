@@ -5,7 +5,9 @@ use std::{
     io::{Seek, Write},
     path::{Path, PathBuf},
     process::Command,
-    time::Instant,
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -95,6 +97,19 @@ impl Remote {
         self.resolve(&format!("refs/heads/{branch}"))
     }
 
+    /// As `tip`, for a command that can go on without origin, and so must not wait for a network that is silent.
+    pub fn tip_within(&self, branch: &str, limit: Duration) -> Result<Option<CommitId>> {
+        let (sender, receiver) = mpsc::channel();
+        let remote = self.clone();
+        let branch = branch.to_owned();
+        thread::spawn(move || sender.send(remote.tip(&branch)));
+        receiver.recv_timeout(limit).with_context(|| format!("origin gave no answer in {} s", limit.as_secs()))?
+    }
+
+    pub fn has_an_origin(&self) -> bool {
+        self.top.join(".git").exists() && self.git(&self.top, &["remote", "get-url", "origin"], b"").is_ok()
+    }
+
     /// Merges `head` into `base`, and checks that out. It gives the same commit on every machine.
     pub fn check_out_merge(&self, base: &CommitId, head: &CommitId) -> Result<CommitId> {
         self.fetch(&[base, head], Depth::Whole)?;
@@ -112,7 +127,13 @@ impl Remote {
 
     /// `name` is a ref of `origin`, in full.
     pub fn resolve(&self, name: &str) -> Result<Option<CommitId>> {
-        let listed = self.git(&self.top, &["ls-remote", "origin", name], b"").context("cannot reach origin")?;
+        self.resolve_in("origin", name)
+    }
+
+    pub fn resolve_in(&self, repository: &str, name: &str) -> Result<Option<CommitId>> {
+        let listed = self
+            .git(&self.top, &["ls-remote", "--end-of-options", repository, name], b"")
+            .context("cannot reach origin")?;
         Ok(listed.lines().find_map(|line| line.strip_suffix(name)?.strip_suffix('\t')).map(CommitId::new))
     }
 

@@ -4,15 +4,21 @@
 use std::{cell::RefCell, collections::BTreeMap, io::Write, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use tracing::info;
 
+use super::last_copy::LastCopy;
 use crate::{
-    formats::v2::history,
-    formats::v2::ledger::{
-        ROLLOUT_FILE, UNITS_FOLDER, file_of, file_of_pull, read_branch, record_for_branch, write_merge, write_rollout,
+    formats::v2::{
+        history,
+        ledger::{
+            ROLLOUT_FILE, UNITS_FOLDER, file_of, file_of_pull, read_branch, record_for_branch, write_merge,
+            write_rollout,
+        },
     },
     model::id::CommitId,
     rollout::{history::HistoryEvent, ledger::Ledger},
     system::{
+        clock,
         git::{Repository, remote::Remote},
         scratch::Temporary,
         secrets,
@@ -25,7 +31,11 @@ const ATTEMPTS: u64 = 12;
 pub struct Branch {
     remote: Remote,
     pub name: String,
+    /// The repository that has the branch, and the branch's full name there.
     address: String,
+    reference: String,
+    /// It is brought up to date when this is dropped.
+    copy: Option<LastCopy>,
     /// The checkout is left as it is.
     scratch: Temporary,
     last_fetched: RefCell<Fetched>,
@@ -46,13 +56,39 @@ impl Branch {
         let address =
             remote.git(&remote.top, &["remote", "get-url", "origin"], b"").context("cannot find the ledger")?;
         secrets::learn(|scrubber| scrubber.add_password_in(&address));
+        let reference = format!("refs/heads/{name}");
+        Self::at(remote, name, address, reference)
+    }
+
+    /// The commit that `reference` names in the last copy.
+    pub fn in_copy(remote: &Remote, name: String, copy: &LastCopy, reference: &str) -> Result<Self> {
+        Self::at(remote, name, copy.folder.to_string_lossy().into_owned(), reference.to_owned())
+    }
+
+    fn at(remote: &Remote, name: String, address: String, reference: String) -> Result<Self> {
+        let scratch = remote.empty_repository()?;
         Ok(Self {
             remote: remote.clone(),
             name,
             address,
-            scratch: remote.empty_repository()?,
+            reference,
+            copy: None,
+            scratch,
             last_fetched: RefCell::default(),
         })
+    }
+
+    pub fn keep_a_copy_in(&mut self, copy: LastCopy) {
+        self.copy = Some(copy);
+    }
+
+    /// As it was last read or written.
+    pub fn last_tip(&self) -> Option<CommitId> {
+        self.last_fetched.borrow().tip.clone()
+    }
+
+    fn tip(&self) -> Result<Option<CommitId>> {
+        self.remote.resolve_in(&self.address, &self.reference)
     }
 
     /// From the checkout's folder, since `origin` may be a path from there.
@@ -81,12 +117,12 @@ impl Branch {
     }
 
     fn fetch(&self) -> Result<Fetched> {
-        match self.remote.tip(&self.name)? {
+        match self.tip()? {
             None => return Ok(Fetched::default()),
             tip if tip == self.last_fetched.borrow().tip => return Ok(self.last_fetched.borrow().clone()),
             Some(_) => {}
         }
-        let refs = format!("+refs/heads/{}:refs/fetched", self.name);
+        let refs = format!("+{}:refs/fetched", self.reference);
         self.git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--end-of-options", &self.address, &refs], b"")
             .with_context(|| format!("cannot fetch the branch {}", self.name))?;
         let repository = Repository::open(self.scratch.path())?;
@@ -117,7 +153,7 @@ impl Branch {
                 return Ok((new, made));
             }
             let commit = self.commit(message, &old, &new, page(&new), events)?;
-            let refs = format!("{OWN_REF}:refs/heads/{}", self.name);
+            let refs = format!("{OWN_REF}:{}", self.reference);
             let Err(error) =
                 self.git(&["push", "--quiet", "--no-verify", "--end-of-options", &self.address, &refs], b"")
             else {
@@ -131,7 +167,7 @@ impl Branch {
                 self.last_fetched.replace(pushed);
                 return Ok((new, made));
             };
-            let now = self.remote.tip(&self.name)?;
+            let now = self.tip()?;
             if now == Some(commit) {
                 return Ok((new, made));
             }
@@ -191,5 +227,17 @@ impl Branch {
         self.git(&["fast-import", "--quiet", "--force", "--date-format=now"], &stream)
             .context("cannot commit the ledger")?;
         Ok(CommitId::new(self.git(&["rev-parse", OWN_REF], b"")?))
+    }
+}
+
+impl Drop for Branch {
+    fn drop(&mut self) {
+        let Some((copy, tip)) = self.copy.as_ref().zip(self.last_tip()) else { return };
+        let kept = self
+            .git(&["update-ref", "refs/fetched", tip.as_str()], b"")
+            .and_then(|_| copy.keep(self.scratch.path(), "refs/fetched", &tip, clock::now()));
+        if let Err(error) = kept {
+            info!("the last copy of the ledger is not renewed: {error:#}");
+        }
     }
 }

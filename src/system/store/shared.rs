@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 use super::sled::{Store, keep_still};
 use crate::{
     formats::v2::ledger::{read_posted, write_posted},
-    model::{id::UnitId, time::Moment},
+    model::{hash_key::HashKey, id::UnitId, time::Moment},
     rollout::{
         history::HistoryEvent,
         ledger::{Command, Ledger, LedgerEvent},
@@ -33,17 +33,22 @@ pub struct Posted {
 
 /// The ledger as it is now. This changes nothing, and never keeps an apply from starting.
 pub fn read(folder: &Path, now: Moment) -> Result<Ledger> {
+    read_with_key(folder, now).map(|(ledger, _)| ledger)
+}
+
+/// With the key of its hashes, if there is a store.
+pub fn read_with_key(folder: &Path, now: Moment) -> Result<(Ledger, Option<HashKey>)> {
     if !folder.exists() {
-        return Ok(Ledger::default());
+        return Ok((Ledger::default(), None));
     }
     // Before the copy, so that one which the holder picks up meanwhile is not missed.
     let posted = posted_in(folder)?;
-    let (mut ledger, is_held) = read_a_copy(folder, Store::ledger)?;
+    let ((mut ledger, key), is_held) = read_a_copy(folder, |store| Ok((store.ledger()?, store.key.clone())))?;
     posted.iter().for_each(|posted| posted.record_in(&mut ledger));
     if !is_held {
         ledger.end_all_assignments(now);
     }
-    Ok(ledger)
+    Ok((ledger, Some(key)))
 }
 
 pub fn read_history(folder: &Path) -> Result<Vec<HistoryEvent>> {

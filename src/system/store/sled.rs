@@ -62,11 +62,12 @@ impl Store {
     }
 
     pub(super) fn open_as(folder: &Path, shown: &Path) -> Result<Option<Self>> {
-        let keep_still = keep_still(folder).map_err(|error| damaged(shown, &error))?;
-        remove_half_written(folder).map_err(|error| damaged(shown, &error))?;
+        let keep_still = keep_still(folder).map_err(|error| cannot_open(shown, &error))?;
+        remove_half_written(folder).map_err(|error| cannot_open(shown, &error))?;
         let database = match sled::Config::new().path(folder).cache_capacity(16 << 20).flush_every_ms(None).open() {
             // sled has no error of its own for this.
             Err(error) if error.to_string().contains("could not acquire lock") => return Ok(None),
+            Err(sled::Error::Io(error)) => return Err(cannot_open(shown, &error)),
             opened => opened.map_err(|error| damaged(shown, &error))?,
         };
         if !database.contains_key("format")? {
@@ -239,6 +240,17 @@ fn remove_half_written(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Whoever is told of damage moves the ledger away, and so loses its pauses and bakes.
+fn cannot_open(folder: &Path, error: &io::Error) -> anyhow::Error {
+    use io::ErrorKind::{FileTooLarge, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    let fix = match error.kind() {
+        StorageFull | QuotaExceeded | FileTooLarge => "free some disk space, and run again",
+        PermissionDenied | ReadOnlyFilesystem => "run it as a user who may write there",
+        _ => return damaged(folder, error),
+    };
+    anyhow!("cannot open the ledger in {}: {error}\n  fix: {fix}", folder.display())
+}
+
 fn damaged(folder: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
     anyhow!(
         "cannot read the ledger in {}: {cause}\n  fix: move that folder away. No state is in it, and the next apply plans every unit once",
@@ -249,6 +261,12 @@ fn damaged(folder: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_disk_is_no_damage() {
+        let said = cannot_open(Path::new("store"), &io::ErrorKind::StorageFull.into()).to_string();
+        assert!(said.contains("free some disk space") && !said.contains("move that folder"), "{said}");
+    }
 
     #[test]
     fn a_newer_format_is_refused() {

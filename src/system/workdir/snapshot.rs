@@ -44,6 +44,8 @@ pub struct Origin {
 
 pub struct Snapshot {
     folder: TempDir,
+    /// The lock that keeps other runs from clearing `folder` away.
+    _in_use: fs::File,
     listing: Mutex<Listing>,
     /// A pool of copies that are not in use. Resetting one costs far less than making a new one.
     free: Mutex<Vec<PathBuf>>,
@@ -54,6 +56,8 @@ impl Snapshot {
     pub fn take(origin: &Origin, storage: &Storage) -> Result<Self> {
         let (start, copies) = (Instant::now(), storage.folder.join(COPIES));
         let folder = fs::create_dir_all(&copies).and_then(|()| tempfile::tempdir_in(copies))?;
+        let in_use = fs::File::open(folder.path())?;
+        in_use.lock()?;
         let original = folder.path().join(ORIGINAL);
         let read: HashSet<&RepoPath> = origin.reads.iter().flat_map(|reads| reads.files.keys()).collect();
         let copied = origin
@@ -68,7 +72,13 @@ impl Snapshot {
         link_neighbours(&original, &storage.top)?;
         let listing = files::list(&original)?;
         info!("took a snapshot of {} in {:.2?}", count(origin.tree.entries().len(), "file"), start.elapsed());
-        Ok(Self { folder, listing: Mutex::new(listing), free: Mutex::default(), absent_submodules: copied.absent })
+        Ok(Self {
+            folder,
+            _in_use: in_use,
+            listing: Mutex::new(listing),
+            free: Mutex::default(),
+            absent_submodules: copied.absent,
+        })
     }
 
     /// Makes `folder` an exact copy.

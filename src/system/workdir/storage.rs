@@ -74,7 +74,7 @@ impl Storage {
             let running = File::create(&file).and_then(|_| File::open(&file))?;
             if let Err(fs::TryLockError::WouldBlock) = running.try_lock() {
                 terminal::note(
-                    "Waiting for the tool of an earlier run in this checkout, which may be saving its state.",
+                    "Waiting for the tool of an earlier run in this checkout, which may be applying or saving its state.",
                 );
                 running.lock()?;
             }
@@ -87,6 +87,20 @@ impl Storage {
             .with_context(|| format!("cannot clear what an earlier run left in {}", storage.folder.display()))?;
         scratch::sweep();
         Ok(storage)
+    }
+
+    /// Lets other runs use the folder until `take_back`. No unit may be at work meanwhile.
+    pub fn release(&self) {
+        self.running.unlock().ok();
+    }
+
+    /// False while another run has the folder.
+    pub fn take_back(&self) -> io::Result<bool> {
+        match self.running.try_lock() {
+            Ok(()) => self.sweep().map(|()| true),
+            Err(fs::TryLockError::WouldBlock) => Ok(false),
+            Err(fs::TryLockError::Error(error)) => Err(error),
+        }
     }
 
     /// The locked, empty file `running`, as a tool's stdin. The tool then holds the lock until it exits, even if
@@ -110,7 +124,14 @@ impl Storage {
             self.put_away(&left, &name.to_string_lossy(), &files::list(&left)?, Writer::Tool)?;
             files::remove(&left)?;
         }
-        files::remove(&self.folder.join(COPIES))
+        for entry in fs::read_dir(self.folder.join(COPIES)).into_iter().flatten() {
+            let copy = entry?.path();
+            // A run that is waiting out a soak keeps a lock on its snapshot.
+            if File::open(&copy)?.try_lock().is_ok() {
+                files::remove(&copy)?;
+            }
+        }
+        Ok(())
     }
 
     /// Moves the states and caches among `written` out of a working folder, so that the rest can be deleted.

@@ -127,6 +127,9 @@ impl Run<'_> {
             return Err(Stop::Held(cause));
         }
         self.tell(id, Event::Started(self.access.worker.commit.as_ref()))?;
+        if !plan.changes.is_empty() {
+            self.tell(id, Event::ChangesBegun)?;
+        }
         Ok(self.update_state(id, |record| {
             record.started_empty |= !plan.state.is_some_and(|state| state.has_resources);
             (record.last_seen, record.address) = (plan.state.cloned(), self.written_address(plan.unit));

@@ -45,11 +45,17 @@ fn the_script_that_a_setup_action_puts_in_the_tools_place_is_passed_by() {
 
 #[test]
 fn a_review_from_before_a_fix_by_hand_does_not_undo_it() {
-    for exec in ["exec --remote", "exec"] {
+    for ledger_learns_of_it in [true, false] {
         let team = Team::with_two_waves();
         let number = team.propose(|repo| repo.replace("prod/main.tf", "default = \"a\"", "default = \"b\""));
         team.repo.git(&["switch", "--quiet", "main"]);
-        team.repo.run(&format!("{exec} prod -- apply -auto-approve -var zone=hotfix")).exits(0);
+        if !ledger_learns_of_it {
+            team.repo.git(&["remote", "rename", "origin", "hidden"]);
+        }
+        team.repo.run("exec prod -- apply -auto-approve -var zone=hotfix").exits(0);
+        if !ledger_learns_of_it {
+            team.repo.git(&["remote", "rename", "hidden", "origin"]);
+        }
         assert_has(&team.merge(number).in_one_job().exits(1).all(), &["only a review made since counts"]);
         assert_eq!(team.input("prod", "pool")["zone"], "hotfix");
     }

@@ -20,7 +20,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{output, step::Step};
 use crate::{
-    app::{Exit, commands::status, project::refuse_errors},
+    app::{Exit, project::refuse_errors, standings},
     formats::{
         step_input::StepName,
         v1::artifacts::{ProgressFile, ResultFile},
@@ -248,7 +248,7 @@ impl Rollout<'_> {
         events: &[HistoryEvent],
         change: impl FnMut(&mut Ledger) -> Result<T>,
     ) -> Result<(Ledger, T)> {
-        let page = |ledger: &Ledger| Some(status::page_of(&self.step.project, &*self.head(ledger).ok()?, ledger));
+        let page = |ledger: &Ledger| Some(standings::page_of(&self.step.project, &*self.head(ledger).ok()?, ledger));
         let message = format!("{what} at {}, in run {}", self.step.commit.short(), self.step.runner.run_id().run);
         self.branch.update(&message, change, page, events)
     }

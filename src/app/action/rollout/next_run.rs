@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::Rollout;
 use crate::{
-    app::{Exit, action::output, commands::status},
+    app::{Exit, action::output, standings},
     formats::v1::{
         artifacts::{ProgressFile, ResultFile},
         origin,
@@ -44,7 +44,7 @@ impl Rollout<'_> {
                 (until, true)
             }
             // A run for named units may have kept others out, which then left their work to it.
-            _ if !request.only.is_empty() && !matches!(status::look(&head, &mut ledger).next(), Next::End) => {
+            _ if !request.only.is_empty() && !matches!(standings::look(&head, &mut ledger).next(), Next::End) => {
                 return self.ask_for(&Request::wake_up(request.origin.person.clone()), Moment::default());
             }
             Next::Soak { .. } | Next::End => return Ok(()),

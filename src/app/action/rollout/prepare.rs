@@ -12,7 +12,7 @@ use crate::{
     rollout::{
         history::HistoryEvent,
         job,
-        ledger::{Ledger, due},
+        ledger::{Ledger, Record, due},
         reconcile::Wait,
         removal,
         run_results::not_run,
@@ -65,7 +65,10 @@ impl Rollout<'_> {
         let head = self.head(ledger)?;
         let open = progress.outcomes.iter().filter(|outcome| removal::is_open(outcome)).map(|outcome| &outcome.id);
         // The old id may have had its turn in an earlier run.
-        let has_arrived = |old: &&UnitId| head.moves.to(old).is_some_and(|new| ledger.applied(new).is_some());
+        let has_arrived = |old: &&UnitId| {
+            ledger.get(old).is_some_and(Record::has_run)
+                && head.moves.to(old).is_some_and(|new| ledger.applied(new).is_some())
+        };
         let configs =
             AppliedConfigs::load(&self.step.project, ledger, open.chain(ledger.units.keys().filter(has_arrived)));
         let moved = removal::moved(&head, &configs.units(), ledger, &Default::default());

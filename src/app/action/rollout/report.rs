@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Rollout;
 use crate::{
-    app::{Exit, action::output, commands::status},
+    app::{Exit, action::output, standings},
     formats::v1::markers::{LAST_RUN, Topic},
     model::{cause::Cause, id::PullNumber, outcome::Status},
     report,
@@ -110,7 +110,7 @@ impl Rollout<'_> {
         has_acted: bool,
     ) -> Result<()> {
         let (runner, head, mut ledger) = (self.step.runner, self.head(ledger)?, ledger.clone());
-        let decisions = status::look(&head, &mut ledger);
+        let decisions = standings::look(&head, &mut ledger);
         let (under_way, newest) = (ledger.pulls_under_way(), newest_pulls(&ledger).collect_vec());
         let repository = format!("{}/{}", runner.server(), self.api.repository);
         let glance = Glance::new(&head, &repository, true);

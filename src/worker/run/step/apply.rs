@@ -28,12 +28,13 @@ use crate::{
     },
     rollout::{
         assignment::{Assignment, Task},
+        inputs::outside,
         publishing,
         result::UnreviewedPlan,
         upstream::{Source, UpstreamOutputs},
     },
     system::{
-        clock, secrets,
+        clock, outside_files, secrets,
         tool::{
             messages,
             session::{Coverage, Session},
@@ -262,6 +263,9 @@ impl<'a> Step<'_, 'a> {
         }
         secrets::with(|scrubber| publishing::ensure_not_secret(unit, &outputs, scrubber))?;
         let mut applied = assignment.new_applied(run.fleet, unit, run.access.worker.commit.clone(), clock::now());
+        let worker = run.access.worker;
+        let var_files = outside_files::var_files(worker.repository.top(), &run.fleet.tree, &unit.root);
+        applied.outside_hashes = outside::hashes(run.fleet, unit, worker.template_env, &var_files, &assignment.key);
         applied.seconds = self.began.elapsed().as_secs();
         for (id, given) in given {
             run.tell_outputs(id, given)?;

@@ -169,6 +169,10 @@ impl<'r, 'a> Step<'r, 'a> {
     /// An apply that was cut short, or one made elsewhere, may have changed outputs that the plan shows as unchanged.
     fn compare_with_last_apply(&self, outputs: &mut Outputs) {
         let assignment = self.run.assignment;
+        // Without the key, no hash that a job has made can be matched. An apply then plans the dependents once more.
+        if assignment.key.private.is_none() && !assignment.task.changes_anything() {
+            return;
+        }
         assignment
             .last_applied(&self.unit.id)
             .into_iter()

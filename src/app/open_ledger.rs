@@ -1,0 +1,57 @@
+//! The ledger, opened for a command that runs the tool.
+
+use anyhow::Result;
+
+use super::{driver::recorder::Recorder, ledger_location::LedgerLocation, project::Project};
+use crate::{
+    app::standings,
+    model::hash_key::HashKey,
+    rollout::{history::Actor, ledger::Ledger},
+    system::store::{branch::Branch, held::HeldStore},
+    worker::RunOptions,
+};
+
+pub const KEY_VARIABLE: &str = "FLEETRUN_HANDOFF_KEY";
+
+/// Open it before the worker, so that a run has cleaned up before the next process gets the store.
+pub enum OpenLedger<'a> {
+    Store(Box<HeldStore>),
+    Branch(&'a Branch),
+}
+
+impl<'a> OpenLedger<'a> {
+    pub fn open(project: &Project, location: &'a LedgerLocation) -> Result<Self> {
+        match location.branch() {
+            Some(branch) => Ok(Self::Branch(branch)),
+            None => Ok(Self::Store(Box::new(HeldStore::open(&project.make_store_folder()?)?))),
+        }
+    }
+
+    pub fn read(&self) -> Result<Ledger> {
+        match self {
+            Self::Store(store) => store.get()?.ledger(),
+            Self::Branch(branch) => branch.read(),
+        }
+    }
+
+    /// The one with which this ledger's hashes are made.
+    pub fn key(&self, options: &RunOptions) -> HashKey {
+        match self {
+            Self::Store(store) => store.key.clone(),
+            Self::Branch(_) => key_of_the_branch(options),
+        }
+    }
+
+    pub fn recorder<'r>(&'r self, project: &'r Project, actor: Actor) -> Result<Recorder<'r>> {
+        match self {
+            Self::Store(store) => Recorder::saving_to(store, actor),
+            Self::Branch(branch) => {
+                Recorder::pushing_to(branch, Box::new(|ledger| standings::page(project, ledger)), actor)
+            }
+        }
+    }
+}
+
+pub fn key_of_the_branch(options: &RunOptions) -> HashKey {
+    HashKey::from_handoff_key(options.env.get(KEY_VARIABLE).map(|key| key.trim().into()).as_ref())
+}

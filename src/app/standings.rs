@@ -1,0 +1,55 @@
+//! Where the rollout and each unit stand, for the commands that show it and for the page on the ledger's branch.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    app::{applied_configs::AppliedConfigs, driver::rollout::decide, project::Project},
+    model::key::KeyPath,
+    repo::{affected::Selection, fleet::Fleet},
+    report,
+    report::glance::Glance,
+    rollout::{
+        ledger::{Ledger, LedgerEvent},
+        overview,
+        reconcile::{Decisions, Request},
+        status,
+        status::Row,
+    },
+    system::{clock, secrets},
+};
+
+/// GitHub stops rendering a page at about half a megabyte.
+const MAX_PAGE_ROWS: usize = 2000;
+
+/// How the rollout stands. `ledger` is a copy that is not saved.
+pub fn look(head: &Fleet, ledger: &mut Ledger) -> Decisions {
+    ledger.record(LedgerEvent::Step { head, requested: &Selection::new() }, clock::now());
+    decide(head, ledger, Request::of_a_reader(ledger))
+}
+
+/// Columns show what was applied, so a unit that is behind takes them from the commit that it is at.
+pub fn rows(project: &Project, fleet: &Fleet, ledger: &Ledger, decisions: &Decisions, columns: &[KeyPath]) -> Vec<Row> {
+    let newer = if columns.is_empty() { Vec::new() } else { status::with_a_newer_doc(fleet, ledger) };
+    let mut as_applied = BTreeMap::new();
+    for configs in AppliedConfigs::in_turn(project, ledger, newer) {
+        let docs = configs.units().into_iter().filter_map(|(id, (_, unit))| Some((id, unit.cluster.as_ref()?)));
+        as_applied.extend(docs.map(|(id, cluster)| (id.clone(), cluster.doc.clone())));
+    }
+    secrets::scrubbed(status::rows(fleet, ledger, decisions, columns, |id| as_applied.get(id)))
+}
+
+/// The README of the ledger's branch. `None` if the ledger's head cannot be loaded.
+pub fn page(project: &Project, ledger: &Ledger) -> Option<String> {
+    let commit = project.fetch_commit(ledger.head()?.commit.as_ref()?).ok()?;
+    Some(page_of(project, &project.fleet(Some(&commit)).ok()?, ledger))
+}
+
+pub fn page_of(project: &Project, head: &Fleet, ledger: &Ledger) -> String {
+    let (mut ledger, columns) = (ledger.clone(), &head.config.columns);
+    let decisions = look(head, &mut ledger);
+    let mut blocks = report::status::table(&rows(project, head, &ledger, &decisions, columns), columns, MAX_PAGE_ROWS);
+    // GitHub resolves a README's links from `OWNER/NAME/blob/BRANCH/`.
+    let glance = Glance::new(head, "../..", false);
+    blocks.splice(1..1, glance.waves(&secrets::scrubbed(overview::rows(head, &ledger, &decisions))));
+    report::to_markdown(&blocks)
+}
