@@ -1,7 +1,6 @@
 //! Measures fleetrun beside its peers, and prints each ratio against its goal. Every answer is checked
 //! before it is timed. Arguments pick the parts to run. It needs GNU time.
 
-mod install;
 mod ledger;
 mod plans;
 mod repositories;
@@ -17,7 +16,7 @@ use itertools::Itertools;
 fn main() {
     let wanted = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect_vec();
     println!("| Work | Time | Memory | Result | Goal | |\n|---|---|---|---|---|---|");
-    let parts: [(&str, fn()); 11] = [
+    let parts: [(&str, fn()); 10] = [
         ("selection", selection::ordinary),
         ("accidents", selection::accidents),
         ("plan", plans::without_a_provider),
@@ -28,7 +27,6 @@ fn main() {
         ("rollout", rollout::run),
         ("reconcile", ledger::reconcile),
         ("commits", ledger::applied_at_many_commits),
-        ("install", install::run),
     ];
     parts
         .iter()
