@@ -12,7 +12,7 @@ use crate::{
         outcome::{Diagnostic, Outcome},
     },
     repo::{
-        affected::{Change, Selected, Selection},
+        affected::{Selected, SelectedAs, Selection},
         fleet::{Fleet, unit::Unit},
     },
     rollout::{
@@ -163,7 +163,7 @@ impl AppliedConfigs {
         for (id, (commit, (fleet, _))) in
             ids.into_iter().filter_map(|id| Some((id, self.commits.get(id).zip(self.unit(id))?)))
         {
-            let selected = Selected::new(Change::Changed, format!("as it was applied at {}", commit.short()));
+            let selected = Selected::new(SelectedAs::Changed, format!("as it was applied at {}", commit.short()));
             groups.entry(commit).or_insert((fleet, Selection::new())).1.insert(id.clone(), selected);
         }
         groups.into_values().collect()

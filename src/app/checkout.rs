@@ -10,8 +10,7 @@ use crate::{
         problem::{Problem, fold},
     },
     repo::{
-        affected,
-        affected::{Base, Selection, filter::Filter},
+        affected::{self, Base, Selection, filter::Filter},
         check,
         fleet::Fleet,
     },
@@ -25,7 +24,7 @@ use crate::{
 
 /// Which units a command is to run.
 #[derive(Default)]
-pub struct Choice {
+pub struct UnitChoice {
     pub base: Option<CommitId>,
     pub all: bool,
     pub only: Vec<String>,
@@ -48,11 +47,11 @@ impl Checkout {
         Ok(Self { base, fleet, warnings })
     }
 
-    pub fn select(&self, choice: &Choice, ledger: &Ledger) -> Result<Selection> {
+    pub fn select(&self, choice: &UnitChoice, ledger: &Ledger) -> Result<Selection> {
         let (fleet, filter) = (&self.fleet, Filter::new(&choice.only)?);
         let mut selection = match choice {
-            Choice { base: Some(_), .. } => affected::compare(&self.base, fleet),
-            Choice { all: true, only, .. } if only.is_empty() => affected::everything(fleet),
+            UnitChoice { base: Some(_), .. } => affected::compare(&self.base, fleet),
+            UnitChoice { all: true, only, .. } if only.is_empty() => affected::everything(fleet),
             _ => due::or_named(fleet, ledger, &filter, |_| true),
         };
         let removed = due::removed(fleet, ledger);

@@ -7,13 +7,12 @@ use clap::Parser;
 
 use super::{
     Exit, Format,
-    checkout::Choice,
-    commands,
-    commands::apply::Soaks,
+    checkout::UnitChoice,
+    commands::{self, apply::Soaks},
     completions,
-    flags::{Cli, Command, Running, Units, Variables},
+    flags::{Cli, CliCommand, Running, UnitFlags, VariableFlags},
     ledger_location::LedgerLocation,
-    project::{Location, Project},
+    project::{Project, ProjectLocation},
 };
 use crate::{
     app,
@@ -43,14 +42,15 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> Result<Exit> {
-    let location = Location { directory: cli.directory, config: cli.config };
+    let location = ProjectLocation { directory: cli.directory, config: cli.config };
     let format = cli.format.unwrap_or_default();
     let text =
         |(name, value): (std::ffi::OsString, std::ffi::OsString)| name.into_string().ok().zip(value.into_string().ok());
     let env: BTreeMap<String, String> = std::env::vars_os().filter_map(text).collect();
     secrets::learn(|scrubber| scrubber.add_env(&env));
     log::start(cli.verbose, &env)?;
-    let template_env = |variables: Variables| TemplateEnv::new(&env, env.clone().into_iter().chain(variables.given));
+    let template_env =
+        |variables: VariableFlags| TemplateEnv::new(&env, env.clone().into_iter().chain(variables.given));
     let options = |running: Running| {
         let Running { only, jobs, timeout, variables } = running;
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -59,15 +59,15 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             RunOptions { env: env.clone(), template_env: template_env(variables), jobs, deadline, actions_cache: None },
         )
     };
-    let choose = |units: Units| {
+    let choose = |units: UnitFlags| {
         let project = Project::open(&location)?;
         let base = units.base.map(|base| project.merge_base(&base, None)).transpose()?;
         let (only, options) = options(units.running);
         let resources = Resources { targets: units.targets, replacements: units.replacements };
-        anyhow::Ok((project, Choice { base, all: units.all, only, resources }, options))
+        anyhow::Ok((project, UnitChoice { base, all: units.all, only, resources }, options))
     };
     let for_one_unit = |variables| options(Running { only: Vec::new(), jobs: None, timeout: None, variables }).1;
-    let without_flags = || for_one_unit(Variables { given: Vec::new() });
+    let without_flags = || for_one_unit(VariableFlags { given: Vec::new() });
     let with_ledger = |insists: bool| {
         let project = Project::open(&location)?;
         let ledger = LedgerLocation::choose(&project, insists)?;
@@ -79,20 +79,20 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         anyhow::Ok(Actor { name: Some(person(project)), reason, ..Actor::default() })
     };
     match cli.command {
-        Command::Render { id, explain, variables } => {
+        CliCommand::Render { id, explain, variables } => {
             commands::render::run(&Project::open(&location)?, &id, explain, &for_one_unit(variables), format)
         }
-        Command::Affected { base, head } => {
+        CliCommand::Affected { base, head } => {
             commands::affected::run(Project::open(&location)?, &base, head.as_deref(), format)
         }
-        Command::Check { base, variables } => {
+        CliCommand::Check { base, variables } => {
             commands::check::run(&Project::open(&location)?, base.as_deref(), &template_env(variables), format)
         }
-        Command::Plan(units) => {
+        CliCommand::Plan(units) => {
             let (project, choice, options) = choose(units)?;
             app::block_on(commands::plan::run(&project, &choice, &options, format))
         }
-        Command::Apply { units, yes, allow_destroy, no_wait, remote, reason, take_over } => {
+        CliCommand::Apply { units, yes, allow_destroy, no_wait, remote, reason, take_over } => {
             let (project, choice, options) = choose(units)?;
             let flags = commands::apply::Flags {
                 choice,
@@ -109,73 +109,75 @@ fn dispatch(cli: Cli) -> Result<Exit> {
                 app::block_on(commands::apply::run(&project, &ledger, &flags, &options, actor, format))
             }
         }
-        Command::Exec { unit, only, ledger, reason, variables, arguments } => {
+        CliCommand::Exec { unit, only, ledger, reason, variables, arguments } => {
             let command = ToolCommand::new(arguments)?;
             let (project, ledger) = with_ledger(ledger.remote)?;
-            let units = unit.map_or(commands::exec::Units::Matching(only), commands::exec::Units::One);
+            let units = unit.map_or(commands::exec::ExecUnits::Matching(only), commands::exec::ExecUnits::One);
             let actor = actor(&project, reason)?;
             app::block_on(commands::exec::run(&project, &units, &command, &ledger, actor, &for_one_unit(variables)))
         }
-        Command::Why { unit, ledger } => {
+        CliCommand::Why { unit, ledger } => {
             let (project, ledger) = with_ledger(ledger.remote)?;
             commands::why::run(&project, &unit, &ledger, &without_flags(), format)
         }
-        Command::Log { unit, output, ledger } => {
+        CliCommand::Log { unit, output, ledger } => {
             let (project, ledger) = with_ledger(ledger.remote)?;
-            commands::log::run(&project, &ledger, &commands::log::Request { unit, wants_output: output }, format)
+            commands::log::run(&project, &ledger, &commands::log::LogRequest { unit, wants_output: output }, format)
         }
-        Command::Rollout { command, remote } => {
+        CliCommand::Rollout { command, remote } => {
             let (project, ledger) = with_ledger(remote)?;
             match command {
                 None => commands::rollout::show(&project, &ledger, format),
                 Some(command) => commands::rollout::give_by_hand(&project, &ledger, &command.into(), &person(&project)),
             }
         }
-        Command::Init { example, action, verify: false } => {
+        CliCommand::Init { example, action, verify: false } => {
             commands::init::run(&location, example.as_deref(), action.as_deref())
         }
-        Command::Init { action, .. } => {
+        CliCommand::Init { action, .. } => {
             let project = Project::open(&location)?;
             if !project.home_folder().join(FILE_NAME).exists() && location.config.is_none() {
                 commands::init::run(&location, None, action.as_deref())?;
             }
             app::block_on(commands::init::verify(&project, &without_flags(), format))
         }
-        Command::Status { ledger, columns } => {
+        CliCommand::Status { ledger, columns } => {
             let (project, ledger) = with_ledger(ledger.remote)?;
             commands::status::run(&project, &ledger, &columns, &without_flags(), format)
         }
-        Command::Drift { ledger, running } => {
+        CliCommand::Drift { ledger, running } => {
             let (project, ledger) = with_ledger(ledger.remote)?;
             let (only, options) = options(running);
             app::block_on(commands::drift::run(&project, &ledger, &only, &options, format))
         }
-        Command::Forget { units, ledger } => {
+        CliCommand::Forget { units, ledger } => {
             let (project, ledger) = with_ledger(ledger.remote)?;
             commands::forget::run(&project, &ledger, &units, actor(&project, None)?)
         }
-        Command::Recover { unit, file, ledger, variables } => {
+        CliCommand::Recover { unit, file, ledger, variables } => {
             let (project, ledger) = with_ledger(ledger.remote)?;
             let file = location.directory.join(file);
             let actor = actor(&project, None)?;
             app::block_on(commands::recover::run(&project, &unit, &file, &ledger, &for_one_unit(variables), actor))
         }
-        Command::Graph => commands::graph::run(&Project::open(&location)?, format),
-        Command::Completions { shell } => terminal::print_verbatim(&completions::script(shell)).map(|()| Exit::Success),
-        Command::CompleteIds { line } => completions::print_ids(&line),
-        Command::Summarize { files, hide, hide_values } => {
+        CliCommand::Graph => commands::graph::run(&Project::open(&location)?, format),
+        CliCommand::Completions { shell } => {
+            terminal::print_verbatim(&completions::script(shell)).map(|()| Exit::Success)
+        }
+        CliCommand::CompleteIds { line } => completions::print_ids(&line),
+        CliCommand::Summarize { files, hide, hide_values } => {
             let usual = if console::Term::stdout().is_term() { Format::Text } else { Format::Markdown };
             commands::summarize::run(
                 &location,
-                &commands::summarize::Request { files, hide, hide_values },
+                &commands::summarize::SummarizeRequest { files, hide, hide_values },
                 cli.format.unwrap_or(usual),
             )
         }
-        Command::Schema => terminal::print_json(&schema::json_schema()).map(|()| Exit::Success),
-        Command::Workflows { check } => commands::workflows::run(&Project::open(&location)?, check),
-        Command::Doctor { repo } => {
+        CliCommand::Schema => terminal::print_json(&schema::json_schema()).map(|()| Exit::Success),
+        CliCommand::Workflows { check } => commands::workflows::run(&Project::open(&location)?, check),
+        CliCommand::Doctor { repo } => {
             app::block_on(commands::doctor::run(&Project::open(&location)?, repo, &env, format))
         }
-        Command::Action => app::action::run(&location, &env),
+        CliCommand::Action => app::action::run(&location, &env),
     }
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{
     Exit,
     flags::Cli,
-    project::{Location, Project},
+    project::{Project, ProjectLocation},
 };
 use crate::system::terminal;
 
@@ -39,7 +39,7 @@ pub fn print_ids(line: &str) -> Result<Exit> {
 }
 
 struct Typed {
-    location: Location,
+    location: ProjectLocation,
     /// Of the id.
     start: String,
 }
@@ -51,7 +51,7 @@ fn read(line: &str) -> Option<Typed> {
     let mut root = Cli::command();
     root.build();
     let (mut command, mut open, mut positionals) = (&root, None::<&Arg>, 0);
-    let mut location = Location { directory: ".".into(), config: None };
+    let mut location = ProjectLocation { directory: ".".into(), config: None };
     for word in words.iter().skip(1) {
         let is_it = |flag: &&Arg| {
             flag.get_long().is_some_and(|name| *word == format!("--{name}"))

@@ -36,11 +36,11 @@ pub struct Cli {
     #[arg(long, short, global = true, action = clap::ArgAction::Count)]
     pub verbose: u8,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     /// Write a fleetrun.yaml and the workflows, and say what is left to set up
     #[command(after_help = "Examples:\n  fleetrun init\n  fleetrun init --verify\n  fleetrun init --example demo")]
     Init {
@@ -65,7 +65,7 @@ pub enum Command {
         #[arg(long)]
         explain: bool,
         #[command(flatten)]
-        variables: Variables,
+        variables: VariableFlags,
     },
     /// List the units that changed since the merge base, and why
     #[command(after_help = "Examples:\n  fleetrun affected --base main --format json")]
@@ -84,16 +84,16 @@ pub enum Command {
         #[arg(long, value_name = "REV")]
         base: Option<String>,
         #[command(flatten)]
-        variables: Variables,
+        variables: VariableFlags,
     },
     /// Plan the units that differ from the ledger
     #[command(after_help = "Examples:\n  fleetrun plan --base main\n  fleetrun plan --only 'prod/*' --jobs 8")]
-    Plan(Units),
+    Plan(UnitFlags),
     /// Plan and apply the units that differ from the ledger, wave by wave
     #[command(after_help = "Examples:\n  fleetrun apply\n  fleetrun apply --yes --only prod/eastus/aks-01")]
     Apply {
         #[command(flatten)]
-        units: Units,
+        units: UnitFlags,
         /// Do not ask before applying
         #[arg(long, short)]
         yes: bool,
@@ -130,7 +130,7 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
         #[command(flatten)]
-        variables: Variables,
+        variables: VariableFlags,
         /// The tool's command and its arguments. Paths start from the unit's root
         #[arg(last = true, required = true, value_name = "ARGS")]
         arguments: Vec<String>,
@@ -201,7 +201,7 @@ pub enum Command {
         #[command(flatten)]
         ledger: WhichLedger,
         #[command(flatten)]
-        variables: Variables,
+        variables: VariableFlags,
     },
     /// Draw the stages and waves as Mermaid
     Graph,
@@ -288,7 +288,7 @@ impl From<RolloutCommand> for TypedCommand {
 }
 
 #[derive(Args)]
-pub struct Units {
+pub struct UnitFlags {
     /// Run what changed since the merge base with REV
     #[arg(long, value_name = "REV", conflicts_with = "all")]
     pub base: Option<String>,
@@ -324,11 +324,11 @@ pub struct Running {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub timeout: Option<Duration>,
     #[command(flatten)]
-    pub variables: Variables,
+    pub variables: VariableFlags,
 }
 
 #[derive(Args)]
-pub struct Variables {
+pub struct VariableFlags {
     /// A value for `vars.NAME` in templates [default: the environment variable NAME]
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
     pub given: Vec<(String, String)>,

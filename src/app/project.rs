@@ -20,10 +20,9 @@ use crate::{
     },
     repo::{
         affected::Base,
-        config::{Config, FILE_NAME, discover::is_named_like, source::Source},
-        fleet::{Cache, Fleet},
-        tree,
-        tree::Tree,
+        config::{Config, FILE_NAME, discover::is_named_like, source::SourceFile},
+        fleet::{Fleet, FleetCache},
+        tree::{self, Tree},
     },
     report::{Report, workflows},
     system::{
@@ -35,7 +34,7 @@ use crate::{
 };
 
 /// `-C` and `--config`.
-pub struct Location {
+pub struct ProjectLocation {
     pub directory: PathBuf,
     pub config: Option<PathBuf>,
 }
@@ -45,13 +44,13 @@ pub struct Project {
     /// The folder that paths in the config start from.
     pub home: RepoPath,
     /// From `--config`. It then serves every commit.
-    chosen: Option<Arc<Source>>,
-    pub cache: Cache,
+    chosen: Option<Arc<SourceFile>>,
+    pub cache: FleetCache,
     /// By their text. Only fleets with the very same config can share units.
     configs: Memo<String, Result<Arc<Config>, Vec<Problem>>>,
 }
 
-impl Location {
+impl ProjectLocation {
     /// The folder to start in, that of the project, and the top of the repository.
     fn folders(&self) -> Result<[PathBuf; 3]> {
         let start =
@@ -71,7 +70,7 @@ impl Location {
 }
 
 impl Project {
-    pub fn open(location: &Location) -> Result<Self> {
+    pub fn open(location: &ProjectLocation) -> Result<Self> {
         let [start, home, top] = &location.folders()?;
         let chosen = location
             .config
@@ -80,7 +79,13 @@ impl Project {
             .transpose()
             .map_err(Refusal::from)?;
         let home = RepoPath::from_clean(home.strip_prefix(top)?.to_string_lossy());
-        Ok(Self { repository: Repository::open(top)?, home, chosen, cache: Cache::default(), configs: Memo::default() })
+        Ok(Self {
+            repository: Repository::open(top)?,
+            home,
+            chosen,
+            cache: FleetCache::default(),
+            configs: Memo::default(),
+        })
     }
 
     pub fn home_folder(&self) -> PathBuf {
@@ -169,7 +174,7 @@ impl Project {
                     .error(format!("not found in {}", self.home_folder().display()), fix)
                     .into());
             }
-            None => Source::new(&file, tree.text(&file)?),
+            None => SourceFile::new(&file, tree.text(&file)?),
         };
         let parse = || Config::parse(&source, &self.home).map(Arc::new).map_err(|refusal| refusal.0);
         self.configs.get(source.text.clone(), parse).map_err(Refusal)
@@ -218,7 +223,7 @@ impl Project {
     }
 }
 
-fn read_config(file: &Path, as_given: &Path, top: &Path) -> Result<Arc<Source>, Problem> {
+fn read_config(file: &Path, as_given: &Path, top: &Path) -> Result<Arc<SourceFile>, Problem> {
     let inside = file.canonicalize().ok().and_then(|real| Some(real.strip_prefix(top).ok()?.to_owned()));
     let name = inside.as_deref().unwrap_or(as_given).display();
     let read = || {
@@ -226,7 +231,7 @@ fn read_config(file: &Path, as_given: &Path, top: &Path) -> Result<Arc<Source>, 
         fs::File::open(file)?.take(tree::MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
         Ok(Some(bytes).filter(|bytes| bytes.len() as u64 <= tree::MAX_FILE_BYTES))
     };
-    Ok(Source::new(&name, tree::text_of(&name, read())?))
+    Ok(SourceFile::new(&name, tree::text_of(&name, read())?))
 }
 
 /// Passes the problems on if all are warnings.

@@ -6,14 +6,12 @@ use crate::{
     app::{applied_configs::AppliedConfigs, driver::rollout::decide, project::Project},
     model::key::KeyPath,
     repo::{affected::Selection, fleet::Fleet},
-    report,
-    report::glance::Glance,
+    report::{self, glance::RolloutSummary},
     rollout::{
         ledger::{Ledger, LedgerEvent},
         overview,
         reconcile::{Decisions, Request},
-        status,
-        status::Row,
+        status::{self, Row},
     },
     system::{clock, secrets},
 };
@@ -49,7 +47,7 @@ pub fn page_of(project: &Project, head: &Fleet, ledger: &Ledger) -> String {
     let decisions = look(head, &mut ledger);
     let mut blocks = report::status::table(&rows(project, head, &ledger, &decisions, columns), columns, MAX_PAGE_ROWS);
     // GitHub resolves a README's links from `OWNER/NAME/blob/BRANCH/`.
-    let glance = Glance::new(head, "../..", false);
+    let glance = RolloutSummary::new(head, "../..", false);
     blocks.splice(1..1, glance.waves(&secrets::scrubbed(overview::rows(head, &ledger, &decisions))));
     report::to_markdown(&blocks)
 }

@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 use crate::{
     model::{
         digest::Digest,
-        id::{AssignmentId, CommitId, HeldId, Lineage, PullNumber, Sequence, UnitId},
+        id::{CommitId, CommitNumber, HeldId, Lineage, PullNumber, ReservationId, UnitId},
         time::Moment,
     },
     repo::affected::edits::Fact,
@@ -102,8 +102,8 @@ macro_rules! stored_as_is {
 }
 
 stored_as_is!(bool, char, u64, usize, String, Json, Digest, Moment);
-stored_as_is!(AssignmentId, CommitId, HeldId, Lineage, PullNumber, Sequence, UnitId);
-stored_as_is!(BTreeSet<Fact>, BTreeSet<Sequence>, BTreeSet<UnitId>, BTreeSet<AssignmentId>);
+stored_as_is!(ReservationId, CommitId, HeldId, Lineage, PullNumber, CommitNumber, UnitId);
+stored_as_is!(BTreeSet<Fact>, BTreeSet<CommitNumber>, BTreeSet<UnitId>, BTreeSet<ReservationId>);
 stored_as_is!(BTreeSet<String>, BTreeSet<Vec<String>>, BTreeSet<CommitId>, BTreeSet<PullNumber>, Arc<BTreeSet<String>>);
 
 impl<T: Stored> Stored for Option<T> {

@@ -72,9 +72,9 @@ pub struct PullNumber(pub u64);
 /// Numbers the assignments that a ledger has made. A later one has a higher number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct AssignmentId(pub u64);
+pub struct ReservationId(pub u64);
 
-impl AssignmentId {
+impl ReservationId {
     /// Stands for an apply that has no number: one by an earlier release, or a `recover`.
     pub const EARLIER_RUN: Self = Self(0);
 }
@@ -82,9 +82,9 @@ impl AssignmentId {
 /// Numbers the commits that a ledger has seen, from 1. A newer one has a higher number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Sequence(pub u64);
+pub struct CommitNumber(pub u64);
 
-impl Sequence {
+impl CommitNumber {
     /// For work that no commit brought, such as `apply --all`.
     pub const NONE: Self = Self(0);
 

@@ -1,6 +1,5 @@
 //! The types that all other modules share. Nothing here reads a file, a clock or the environment.
 
-pub mod cause;
 pub mod difference;
 pub mod digest;
 pub mod entries;
@@ -13,6 +12,7 @@ pub mod output;
 pub mod path;
 pub mod plan;
 pub mod problem;
+pub mod reason;
 pub mod secret;
 pub mod state;
 pub mod text;

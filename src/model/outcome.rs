@@ -3,10 +3,10 @@
 use std::fmt;
 
 use super::{
-    cause::Cause,
     id::UnitId,
     plan::{Change, Counts, Plan},
     problem::Problem,
+    reason::Reason,
     secret::{Scrub, Scrubber},
     text::{MAX_LINE_CHARS, shorten},
 };
@@ -32,7 +32,7 @@ pub struct Outcome {
     pub status: Status,
     pub plan: Option<Plan>,
     /// Why it was not run to the end.
-    pub cause: Option<Cause>,
+    pub cause: Option<Reason>,
     pub errors: Vec<Diagnostic>,
     /// Why it was selected.
     pub reasons: Vec<String>,
@@ -68,11 +68,11 @@ pub enum RemarkKind {
 
 /// How a unit ends when it is not planned or applied to the end.
 pub enum Stop {
-    Skipped(Cause),
+    Skipped(Reason),
     /// It can run once something else has been applied.
-    Deferred(Cause),
+    Deferred(Reason),
     /// A person must act first.
-    Held(Cause),
+    Held(Reason),
     Failed(Vec<Diagnostic>),
 }
 
@@ -114,12 +114,12 @@ impl Outcome {
 
     /// Whether the unit was removed, and another unit now has its state.
     pub fn has_moved(&self) -> bool {
-        matches!(self.cause, Some(Cause::StateTakenOver(_)))
+        matches!(self.cause, Some(Reason::StateTakenOver(_)))
     }
 
     /// Likewise, or it is to have it.
     pub fn is_a_move(&self) -> bool {
-        self.has_moved() || matches!(self.cause, Some(Cause::Moved(_) | Cause::StateAwaitsApply(_)))
+        self.has_moved() || matches!(self.cause, Some(Reason::Moved(_) | Reason::StateAwaitsApply(_)))
     }
 
     /// Its cause and its errors, as text.
@@ -137,7 +137,7 @@ impl Outcome {
         match self.status {
             Status::Failed | Status::Held => true,
             Status::Deferred => applying,
-            _ => matches!(self.cause, Some(Cause::Interrupted | Cause::Superseded | Cause::Unhealthy(_))),
+            _ => matches!(self.cause, Some(Reason::Interrupted | Reason::Superseded | Reason::Unhealthy(_))),
         }
     }
 
@@ -166,7 +166,7 @@ impl Scrub for Outcome {
     fn scrub(&mut self, scrubber: &Scrubber) {
         let mut scrub = |text: &mut String| text.scrub(scrubber);
         self.reasons.iter_mut().for_each(scrub);
-        if let Some(Cause::Freeze(text) | Cause::Waiting(text)) = &mut self.cause {
+        if let Some(Reason::Freeze(text) | Reason::Waiting(text)) = &mut self.cause {
             scrub(text);
         }
         self.errors.iter_mut().flat_map(|error| [&mut error.summary, &mut error.detail]).for_each(scrub);

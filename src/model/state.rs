@@ -7,9 +7,9 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value as Json;
 
 use super::{
-    cause::Cause,
     digest::{Digest, Hasher},
     id::Lineage,
+    reason::Reason,
     value::Value,
 };
 
@@ -80,7 +80,7 @@ pub struct UnsavedState {
 
 /// The attributes that tell a resource from all others.
 #[derive(Deserialize)]
-struct Identity {
+struct ResourceIdentity {
     id: Option<Json>,
     arn: Option<Json>,
     self_link: Option<Json>,
@@ -89,7 +89,7 @@ struct Identity {
     metadata: Option<Json>,
 }
 
-impl Identity {
+impl ResourceIdentity {
     /// Many an id is only a name, which repeats in every cluster or account. `None` if nothing shows that this one is more.
     fn unique_mark(&self) -> Option<&Json> {
         let metadata = self.metadata.as_ref().map(|metadata| metadata.get(0).unwrap_or(metadata));
@@ -114,23 +114,23 @@ impl StateSummary {
     /// `None` for JSON that is no state, or a state that was never written.
     pub fn read(json: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
-        struct State {
+        struct StateFile {
             lineage: String,
             serial: u64,
-            resources: Option<Vec<Resource>>,
+            resources: Option<Vec<StateResource>>,
             outputs: Option<BTreeMap<String, IgnoredAny>>,
         }
         #[derive(Deserialize)]
-        struct Resource {
+        struct StateResource {
             mode: String,
             r#type: String,
-            instances: Option<Vec<Instance>>,
+            instances: Option<Vec<StateInstance>>,
         }
         #[derive(Deserialize)]
-        struct Instance {
-            attributes: Option<Identity>,
+        struct StateInstance {
+            attributes: Option<ResourceIdentity>,
         }
-        let state = serde_json::from_slice::<State>(json).ok().filter(|state| !state.lineage.is_empty())?;
+        let state = serde_json::from_slice::<StateFile>(json).ok().filter(|state| !state.lineage.is_empty())?;
         let managed = state.resources.iter().flatten().filter(|resource| resource.mode == "managed");
         let instances =
             managed.flat_map(|resource| resource.instances.iter().flatten().map(|own| (&resource.r#type, own)));
@@ -162,12 +162,12 @@ impl StateSummary {
     }
 
     /// Why the state that is there `now` cannot have come from this one.
-    pub fn fault_in(&self, now: Option<&Self>) -> Option<Cause> {
+    pub fn fault_in(&self, now: Option<&Self>) -> Option<Reason> {
         let has_resources = now.is_some_and(|now| now.has_resources);
         match now.filter(|now| now.lineage == self.lineage) {
-            Some(now) if now.serial < self.serial => Some(Cause::StateIsOlder),
-            None if has_resources => Some(Cause::StateIsAnother),
-            _ => (self.has_resources && !has_resources).then_some(Cause::StateIsEmpty),
+            Some(now) if now.serial < self.serial => Some(Reason::StateIsOlder),
+            None if has_resources => Some(Reason::StateIsAnother),
+            _ => (self.has_resources && !has_resources).then_some(Reason::StateIsEmpty),
         }
     }
 

@@ -15,7 +15,7 @@ use super::{
     text::shorten,
 };
 
-type Entries = super::entries::Entries<Value>;
+type ValueEntries = super::entries::Entries<Value>;
 
 #[derive(Clone, Debug, Default)]
 pub enum Value {
@@ -25,7 +25,7 @@ pub enum Value {
     Number(serde_json::Number),
     Text(Arc<str>),
     List(Arc<Shared<Vec<Value>>>),
-    Map(Arc<Shared<Entries>>),
+    Map(Arc<Shared<ValueEntries>>),
     /// A value that is known only when a unit runs. The digest covers everything in the repository that affects it.
     Pending(Digest),
 }
@@ -162,7 +162,7 @@ impl Value {
         }
     }
 
-    fn edit(&mut self, change: impl FnOnce(&mut Entries)) {
+    fn edit(&mut self, change: impl FnOnce(&mut ValueEntries)) {
         let mut shared = match std::mem::take(self) {
             Self::Map(shared) => shared,
             _ => Arc::default(),

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use super::review::ReviewedChanges;
 use crate::{
     model::{
-        cause::Cause,
         id::UnitId,
         outcome::{Outcome, RemarkKind, Status},
+        reason::Reason,
     },
     repo::config::Unreviewed,
 };
@@ -46,21 +46,21 @@ impl Approval {
     pub fn reason_to_hold(
         &self,
         planned: &Outcome,
-        any_change_needs_consent: Option<Cause>,
+        any_change_needs_consent: Option<Reason>,
         consent: Consent,
         unreviewed: Unreviewed,
-    ) -> Option<Cause> {
+    ) -> Option<Reason> {
         let (reviews, has) = (self.reviews_of(&planned.id), |kind| planned.remarks(kind).next().is_some());
         let label_allows = |address: &String| reviews.is_some_and(|reviews| reviews.consented.contains(address));
         let has_label = reviews.is_some_and(|reviews| reviews.has_destroy_label);
         if has(RemarkKind::Denial) {
-            Some(Cause::Denied)
+            Some(Reason::Denied)
         } else if has(RemarkKind::Unreviewed) && unreviewed == Unreviewed::Hold {
-            Some(Cause::Unreviewed)
+            Some(Reason::Unreviewed)
         } else if consent == Consent::Given {
             None
         } else if !planned.protected.iter().all(label_allows) {
-            Some(Cause::NeedsConsent)
+            Some(Reason::NeedsConsent)
         } else {
             any_change_needs_consent.filter(|_| planned.status == Status::Changes && !has_label)
         }

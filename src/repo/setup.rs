@@ -32,7 +32,7 @@ pub struct EnvironmentSettings {
 }
 
 /// What GitHub says of the repository.
-pub struct Settings {
+pub struct RepositorySettings {
     /// `owner/name`.
     pub repository: String,
     pub default_branch: String,
@@ -47,7 +47,7 @@ pub struct Settings {
 }
 
 /// The names that fleetrun gives to things on GitHub.
-pub struct Names<'a> {
+pub struct SetupNames<'a> {
     /// `None` if the repository does not use the generated workflows.
     pub check: Option<&'a str>,
     pub ledger_branch: &'a str,
@@ -84,7 +84,7 @@ pub fn environments_of(config: &Config) -> impl Iterator<Item = &String> {
     uses(config).map(|(name, ..)| name).unique()
 }
 
-pub fn problems(config: &Config, settings: &Settings, names: &Names<'_>) -> Vec<Problem> {
+pub fn problems(config: &Config, settings: &RepositorySettings, names: &SetupNames<'_>) -> Vec<Problem> {
     let doctor = Doctor { config, settings };
     let environments = uses(config).filter_map(|(name, used, at)| doctor.environment(name, used, &at));
     let twice = config.waves.iter().filter_map(|wave| doctor.asks_twice(wave));
@@ -93,7 +93,7 @@ pub fn problems(config: &Config, settings: &Settings, names: &Names<'_>) -> Vec<
 
 struct Doctor<'a> {
     config: &'a Config,
-    settings: &'a Settings,
+    settings: &'a RepositorySettings,
 }
 
 fn quoted(text: &str) -> String {
@@ -223,8 +223,8 @@ impl Doctor<'_> {
         of_waves.chain(of_app).filter_map(problem).chain(key).collect()
     }
 
-    fn branches(&self, names: &Names<'_>) -> Vec<Problem> {
-        let Settings { repository, default_branch, required_checks, ledger_rules, has_destroy_label, .. } =
+    fn branches(&self, names: &SetupNames<'_>) -> Vec<Problem> {
+        let RepositorySettings { repository, default_branch, required_checks, ledger_rules, has_destroy_label, .. } =
             self.settings;
         let (main, ledger, repository) = (&self.config.github.branch, names.ledger_branch, quoted(repository));
         let ruleset = |name: &str, branch: &str, rules: Json| {

@@ -23,7 +23,7 @@ pub const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     File,
     Link,
     Submodule,
@@ -33,8 +33,8 @@ pub enum Kind {
 pub type BlobId = gix::ObjectId;
 
 #[derive(Clone)]
-pub struct Entry {
-    pub kind: Kind,
+pub struct TreeEntry {
+    pub kind: FileKind,
     /// Set when git has the content. Otherwise it is on disk only.
     pub stored: Option<BlobId>,
     pub is_executable: bool,
@@ -46,17 +46,17 @@ pub struct Entry {
 }
 
 /// Where a tree's content comes from.
-pub trait Source: Send + Sync {
+pub trait BlobSource: Send + Sync {
     /// `None` when the content is larger than `most` bytes.
-    fn read(&self, path: &RepoPath, entry: &Entry, most: u64) -> io::Result<Option<Vec<u8>>>;
+    fn read(&self, path: &RepoPath, entry: &TreeEntry, most: u64) -> io::Result<Option<Vec<u8>>>;
     /// The id that git would give a file that it does not have yet.
-    fn identify(&self, path: &RepoPath, entry: &Entry) -> io::Result<BlobId>;
+    fn identify(&self, path: &RepoPath, entry: &TreeEntry) -> io::Result<BlobId>;
 }
 
 pub struct Tree {
-    entries: BTreeMap<RepoPath, Entry>,
+    entries: BTreeMap<RepoPath, TreeEntry>,
     has_links: bool,
-    source: Box<dyn Source>,
+    source: Box<dyn BlobSource>,
     /// `None` for the working tree.
     pub commit: Option<CommitId>,
     /// No other tree of this process has the same.
@@ -84,8 +84,8 @@ struct Overlay {
     files: BTreeMap<RepoPath, Generated>,
 }
 
-impl Source for Overlay {
-    fn read(&self, path: &RepoPath, entry: &Entry, most: u64) -> io::Result<Option<Vec<u8>>> {
+impl BlobSource for Overlay {
+    fn read(&self, path: &RepoPath, entry: &TreeEntry, most: u64) -> io::Result<Option<Vec<u8>>> {
         match self.files.get(path) {
             Some(Generated::Text(text)) => Ok(Some(text.clone().into_bytes())),
             Some(Generated::CopyOf(original)) => self.below.source.read(original, entry, most),
@@ -93,13 +93,13 @@ impl Source for Overlay {
         }
     }
 
-    fn identify(&self, path: &RepoPath, entry: &Entry) -> io::Result<BlobId> {
+    fn identify(&self, path: &RepoPath, entry: &TreeEntry) -> io::Result<BlobId> {
         self.below.source.identify(path, entry)
     }
 }
 
-impl Entry {
-    pub fn new(kind: Kind, stored: Option<BlobId>) -> Self {
+impl TreeEntry {
+    pub fn new(kind: FileKind, stored: Option<BlobId>) -> Self {
         Self { kind, stored, is_executable: false, is_filtered: false, generated_in: None, hashed: OnceLock::new() }
     }
 
@@ -110,8 +110,12 @@ impl Entry {
 }
 
 impl Tree {
-    pub fn new(entries: BTreeMap<RepoPath, Entry>, commit: Option<CommitId>, source: impl Source + 'static) -> Self {
-        let has_links = entries.values().any(|entry| entry.kind != Kind::File);
+    pub fn new(
+        entries: BTreeMap<RepoPath, TreeEntry>,
+        commit: Option<CommitId>,
+        source: impl BlobSource + 'static,
+    ) -> Self {
+        let has_links = entries.values().any(|entry| entry.kind != FileKind::File);
         static TREES: AtomicUsize = AtomicUsize::new(0);
         let serial = TREES.fetch_add(1, Ordering::Relaxed);
         Self { entries, has_links, source: Box::new(source), commit, serial, lost: OnceLock::new() }
@@ -126,14 +130,16 @@ impl Tree {
                 Generated::Text(text) => (None, Some(Digest::of(text))),
             };
             let (generated_in, hashed) = (Some(folder.clone()), digest.unwrap_or_default().into());
-            entries
-                .insert(path.clone(), Entry { generated_in, hashed, ..like.unwrap_or(Entry::new(Kind::File, None)) });
+            entries.insert(
+                path.clone(),
+                TreeEntry { generated_in, hashed, ..like.unwrap_or(TreeEntry::new(FileKind::File, None)) },
+            );
         }
         let files = files.iter().map(|(path, (_, content))| (path.clone(), content.clone())).collect();
         Self::new(entries, self.commit.clone(), Overlay { below: self.clone(), files })
     }
 
-    pub fn entries(&self) -> &BTreeMap<RepoPath, Entry> {
+    pub fn entries(&self) -> &BTreeMap<RepoPath, TreeEntry> {
         &self.entries
     }
 
@@ -142,7 +148,7 @@ impl Tree {
         self.lost.get()
     }
 
-    pub fn kind(&self, path: &RepoPath) -> Option<Kind> {
+    pub fn kind(&self, path: &RepoPath) -> Option<FileKind> {
         self.entries.get(path).map(|entry| entry.kind)
     }
 
@@ -179,23 +185,23 @@ impl Tree {
 
     /// The file that `path` leads to.
     pub fn file(&self, path: &RepoPath) -> Option<RepoPath> {
-        self.resolve(path).path.filter(|real| self.kind(real) == Some(Kind::File))
+        self.resolve(path).path.filter(|real| self.kind(real) == Some(FileKind::File))
     }
 
     /// The submodule that holds `path`, whose files this tree does not have.
     pub fn submodule(&self, path: &RepoPath) -> Option<RepoPath> {
-        self.resolve(path).through.pop().filter(|last| self.kind(last) == Some(Kind::Submodule))
+        self.resolve(path).through.pop().filter(|last| self.kind(last) == Some(FileKind::Submodule))
     }
 
     pub fn resolve(&self, path: &RepoPath) -> Resolved {
         let mut resolved = Resolved { path: Some(path.clone()), through: Vec::new() };
         while let Some(path) = resolved.path.clone().filter(|_| self.has_links) {
-            let Some(link) = path.ancestors().find(|above| self.kind(above).is_some_and(|kind| kind != Kind::File))
+            let Some(link) = path.ancestors().find(|above| self.kind(above).is_some_and(|kind| kind != FileKind::File))
             else {
                 break;
             };
             resolved.through.push(link.clone());
-            if self.kind(&link) == Some(Kind::Submodule) {
+            if self.kind(&link) == Some(FileKind::Submodule) {
                 break;
             }
             let target = self.read_entry(&link).ok().filter(|_| resolved.through.len() < MAX_LINKS);

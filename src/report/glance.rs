@@ -3,8 +3,7 @@
 use super::{
     document::{Block, Line, Span, words},
     rollout::ACCEPT,
-    workflows,
-    workflows::{Kind, Written},
+    workflows::{self, WorkflowKind, WrittenWorkflow},
 };
 use crate::{
     model::id::CommitId,
@@ -16,7 +15,7 @@ const BAR_WIDTH: usize = 10;
 const MAX_WAVES: usize = 40;
 const MAX_REMEDIES: usize = 10;
 
-pub struct Glance<'a> {
+pub struct RolloutSummary<'a> {
     config: &'a Config,
     /// The address of the repository's page.
     repository: &'a str,
@@ -36,10 +35,10 @@ fn bar(done: usize, due: usize) -> String {
     format!("{}{}{numbers}", "█".repeat(full), "░".repeat(BAR_WIDTH - full))
 }
 
-impl<'a> Glance<'a> {
+impl<'a> RolloutSummary<'a> {
     /// `is_a_comment` says whether its reader can answer with another.
     pub fn new(head: &'a Fleet, repository: &'a str, is_a_comment: bool) -> Self {
-        let takes_commands = Written::read(head, Kind::Apply).exists();
+        let takes_commands = WrittenWorkflow::read(head, WorkflowKind::Apply).exists();
         Self {
             config: &head.config,
             repository,
@@ -137,7 +136,7 @@ impl<'a> Glance<'a> {
     }
 
     fn manual_run(&self, inputs: &str) -> String {
-        format!("gh workflow run {}.yml -f {inputs}", workflows::name(&self.config.home, Kind::Apply))
+        format!("gh workflow run {}.yml -f {inputs}", workflows::name(&self.config.home, WorkflowKind::Apply))
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-pub struct Names(Vec<(String, String)>);
+pub struct UnitNames(Vec<(String, String)>);
 
-impl Names {
+impl UnitNames {
     /// Takes `(label, value)` pairs, such as `("env", "prod")`.
     pub fn new(names: impl IntoIterator<Item = (String, String)>) -> Self {
         // A bare number could be a version or a size as well as a name.
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn the_longest_whole_name_is_factored_out() {
-        let names = Names::new(
+        let names = UnitNames::new(
             [("env", "prod"), ("name", "aks-prod-01")].map(|(label, value)| (label.to_owned(), value.to_owned())),
         );
         let mut text = "kv-aks-prod-01.prod.nonprod.aks-prod-011".to_owned();

@@ -7,19 +7,19 @@ use itertools::Itertools;
 use super::document::{Block, Line, words};
 use crate::{
     model::{
-        cause::Cause,
         id::{PullNumber, UnitId},
         outcome::Status,
+        reason::Reason,
         text::count,
     },
     plan::review::ReviewedChanges,
     repo::{
-        affected::Change,
+        affected::SelectedAs,
         config::{Config, Unreviewed, Wave},
     },
     rollout::{
         ledger::Ledger,
-        wave::{Progress, WaveJob},
+        wave::{RunState, WaveJob},
     },
 };
 
@@ -32,15 +32,15 @@ pub const ACCEPT: &str = "/fleetrun accept ";
 pub fn progress(
     config: &Config,
     ledger: &Ledger,
-    progress: &Progress,
+    progress: &RunState,
     remaining: &BTreeMap<&str, usize>,
     is_over: bool,
 ) -> Vec<Block> {
     let line = |wave: &Wave| {
         let own = progress.outcomes.iter().filter(|outcome| outcome.wave.as_ref() == Some(&wave.name));
         let said =
-            own.filter(|outcome| outcome.cause != Some(Cause::InputsUnchanged)).map(|outcome| match outcome.status {
-                _ if outcome.cause == Some(Cause::Superseded) => "superseded".to_owned(),
+            own.filter(|outcome| outcome.cause != Some(Reason::InputsUnchanged)).map(|outcome| match outcome.status {
+                _ if outcome.cause == Some(Reason::Superseded) => "superseded".to_owned(),
                 Status::NoChanges => "unchanged".to_owned(),
                 status => status.to_string(),
             });
@@ -73,14 +73,14 @@ pub fn progress(
 }
 
 /// What a reviewer allows by approving `job`.
-pub fn what_approval_allows(config: &Config, progress: &Progress, job: &WaveJob) -> Vec<Block> {
+pub fn what_approval_allows(config: &Config, progress: &RunState, job: &WaveJob) -> Vec<Block> {
     let none = ReviewedChanges::default();
     let mut entries: BTreeMap<(u8, String, Option<&str>), BTreeSet<&UnitId>> = BTreeMap::new();
     for (id, selected) in &job.units {
         let reviews = progress.reviewed.get(id).unwrap_or(&none);
         let mut add =
             |rank, text: &str, address| entries.entry((rank, text.to_owned(), address)).or_default().extend([id]);
-        if selected.change == Change::Removed {
+        if selected.change == SelectedAs::Removed {
             add(0, "destroy the unit, as reviewed,", None);
         }
         for address in progress.request.resources.replacements.iter().filter(|_| !reviews.has_unreviewed_commits) {
@@ -91,7 +91,7 @@ pub fn what_approval_allows(config: &Config, progress: &Progress, job: &WaveJob)
         }
         if reviews.was_deferred {
             add(2, "create anything and update what its inputs change, as it was deferred at review,", None);
-        } else if reviews.changes.is_empty() && selected.change != Change::Removed {
+        } else if reviews.changes.is_empty() && selected.change != SelectedAs::Removed {
             add(4, "change nothing, as no review shows a change,", None);
         }
     }

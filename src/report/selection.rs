@@ -5,22 +5,22 @@ use itertools::Itertools;
 use super::document::{Block, Line, words};
 use crate::{
     model::text::count,
-    repo::affected::{Change, Selection},
+    repo::affected::{SelectedAs, Selection},
 };
 
-fn name(change: Change) -> &'static str {
+fn name(change: SelectedAs) -> &'static str {
     match change {
-        Change::Added => "added",
-        Change::Changed => "changed",
-        Change::Removed => "removed",
-        Change::Downstream => "downstream",
+        SelectedAs::Added => "added",
+        SelectedAs::Changed => "changed",
+        SelectedAs::Removed => "removed",
+        SelectedAs::Downstream => "downstream",
     }
 }
 
 /// Units with the same reasons are listed together.
 pub fn list(selection: &Selection) -> Vec<Block> {
-    let kinds = [Change::Added, Change::Changed, Change::Removed, Change::Downstream];
-    let with = |change: Change| selection.iter().filter(move |(_, selected)| selected.change == change);
+    let kinds = [SelectedAs::Added, SelectedAs::Changed, SelectedAs::Removed, SelectedAs::Downstream];
+    let with = |change: SelectedAs| selection.iter().filter(move |(_, selected)| selected.change == change);
     let totals = kinds.iter().map(|change| (with(*change).count(), name(*change))).filter(|(number, _)| *number > 0);
     let title = match totals.map(|(number, name)| format!("{number} {name}")).join(", ") {
         none if none.is_empty() => "No unit is affected".to_owned(),
@@ -30,7 +30,7 @@ pub fn list(selection: &Selection) -> Vec<Block> {
     for change in kinds {
         let mut by_reasons: indexmap::IndexMap<_, Vec<_>> = indexmap::IndexMap::new();
         with(change).for_each(|(id, selected)| by_reasons.entry(&selected.reasons).or_default().push(id));
-        if change == Change::Downstream && !by_reasons.is_empty() {
+        if change == SelectedAs::Downstream && !by_reasons.is_empty() {
             blocks.push(Block::Heading(words("Downstream: run only if an output that they consume changes")));
             blocks.push(Block::List(
                 with(change)

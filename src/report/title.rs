@@ -8,9 +8,9 @@ use super::{
     words,
 };
 use crate::model::{
-    cause::Cause,
     outcome::{Outcome, RemarkKind, Status},
     plan::Counts,
+    reason::Reason,
     text::count,
 };
 
@@ -19,10 +19,10 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
     let number = |status| outcomes().filter(|outcome| outcome.status == status).count();
     let because = |cause| outcomes().filter(|outcome| outcome.cause.as_ref() == Some(&cause)).count();
     let causes = || outcomes().filter_map(|outcome| outcome.cause.as_ref());
-    let frozen = causes().filter(|cause| matches!(cause, Cause::Freeze(_))).count();
-    let waiting = causes().filter(|cause| matches!(cause, Cause::Waiting(_) | Cause::BatchStopped(_))).count();
-    let unhealthy = causes().filter(|cause| matches!(cause, Cause::Unhealthy(_))).count();
-    let moved = causes().filter(|cause| matches!(cause, Cause::Moved(_) | Cause::StateTakenOver(_))).count();
+    let frozen = causes().filter(|cause| matches!(cause, Reason::Freeze(_))).count();
+    let waiting = causes().filter(|cause| matches!(cause, Reason::Waiting(_) | Reason::BatchStopped(_))).count();
+    let unhealthy = causes().filter(|cause| matches!(cause, Reason::Unhealthy(_))).count();
+    let moved = causes().filter(|cause| matches!(cause, Reason::Moved(_) | Reason::StateTakenOver(_))).count();
     let units = |status, verb: &str| (number(status), format!("{} {verb}", count(number(status), "unit")));
     let errors = report.problems.iter().filter(|problem| problem.is_error()).count();
     let changing = match number(Status::Changes) {
@@ -31,8 +31,8 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
         _ => "change",
     };
     let parts = [
-        (because(Cause::Interrupted), "interrupted".to_owned()),
-        (because(Cause::Superseded), "superseded".to_owned()),
+        (because(Reason::Interrupted), "interrupted".to_owned()),
+        (because(Reason::Superseded), "superseded".to_owned()),
         (usize::from(report.failure.is_some()), "the run failed".to_owned()),
         (errors, format!("{}, so nothing was planned", count(errors, "config error"))),
         (unhealthy, "a health check failed".to_owned()),
@@ -42,10 +42,10 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
         units(Status::Destroyed, "destroyed"),
         units(Status::Changes, changing),
         units(Status::Deferred, "deferred"),
-        (because(Cause::Removed), format!("{} removed from the config", count(because(Cause::Removed), "unit"))),
+        (because(Reason::Removed), format!("{} removed from the config", count(because(Reason::Removed), "unit"))),
         (moved, format!("{} moved", count(moved, "unit"))),
         (frozen, format!("{} frozen", count(frozen, "unit"))),
-        (because(Cause::Manual), format!("{} left for a manual apply", count(because(Cause::Manual), "unit"))),
+        (because(Reason::Manual), format!("{} left for a manual apply", count(because(Reason::Manual), "unit"))),
         (waiting, format!("{} waiting", count(waiting, "unit"))),
         (report.next_wave.iter().count(), "rolling out".to_owned()),
     ];
@@ -64,7 +64,7 @@ pub fn title(report: &Report, has_dangers: bool) -> Block {
             "❌"
         } else if report.next_wave.is_some() || waiting > 0 {
             "⏳"
-        } else if has_dangers || because(Cause::Removed) > 0 || outcomes().any(is_doubtful) {
+        } else if has_dangers || because(Reason::Removed) > 0 || outcomes().any(is_doubtful) {
             "⚠️"
         } else {
             "✅"

@@ -10,10 +10,14 @@ use super::{
 };
 use crate::{
     model::{id::UnitId, outcome::Status, output::OutputNames, text::some_of},
-    repo::fleet::{Fleet, backend, backend::StatePlace, unit::Unit},
+    repo::fleet::{
+        Fleet,
+        backend::{self, StatePlace},
+        unit::Unit,
+    },
     rollout::{
         history::HistoryEvent,
-        why::{Dependency, Why},
+        why::{LinkedUnit, Why},
     },
 };
 
@@ -26,7 +30,7 @@ pub fn why(why: &Why) -> Vec<Block> {
     title = row.wave.iter().fold(title, |line, wave| line.words(", in wave ").code(wave));
     title = row.commit.iter().fold(title, |line, commit| line.words(", last applied at ").code(commit.short()));
     let code = |text: &dyn ToString| Line::default().code(text.to_string());
-    let dependency = |Dependency { unit, state, outputs }: &Dependency| {
+    let dependency = |LinkedUnit { unit, state, outputs }: &LinkedUnit| {
         let line = code(unit).words(format!(" ({})", state.name()));
         match outputs {
             OutputNames::All => line.words(": every output"),

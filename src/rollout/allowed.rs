@@ -7,13 +7,19 @@ use super::{
     result::HeldPlan,
 };
 use crate::{
-    model::id::{HeldId, Sequence, UnitId},
+    model::id::{CommitNumber, HeldId, UnitId},
     plan::review::{Review, ReviewedChange, ReviewedChanges},
     repo::{config::Deferred, fleet::Fleet},
 };
 
 /// For an apply of `id` at the commit `at`. `accepted` names the held plans that a person has accepted.
-pub fn changes(head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence, accepted: Option<&HeldId>) -> ReviewedChanges {
+pub fn changes(
+    head: &Fleet,
+    ledger: &Ledger,
+    id: &UnitId,
+    at: CommitNumber,
+    accepted: Option<&HeldId>,
+) -> ReviewedChanges {
     let mut allowed = ReviewedChanges::default();
     let Some(record) = ledger.get(id) else { return allowed };
     let pending = record.pending().filter(|change| change.sequence <= at);

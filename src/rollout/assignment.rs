@@ -5,15 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::{
-    applied,
-    applied::Applied,
+    applied::{self, Applied},
     inputs::{identity::Phase, resources::Resources},
     ledger::Ledger,
-    moves,
-    moves::Move,
+    moves::{self, Move},
     ownership::KnownStates,
     reconcile::BatchLimits,
-    upstream::{Source, Upstreams, Wanted},
+    upstream::{OutputSource, RequiredOutputs, Upstreams},
 };
 use crate::{
     model::{
@@ -39,7 +37,7 @@ pub struct Assignment {
     /// What the units that this run has applied from the same commit gave, so that no state is read twice.
     pub applied_earlier: Upstreams,
     /// The outputs that later jobs need from this one.
-    pub wanted: Wanted,
+    pub wanted: RequiredOutputs,
     pub key: HashKey,
     /// For the units, and for those whose outputs are read. One that has never run has none.
     pub last_runs: BTreeMap<UnitId, LastRun>,
@@ -148,7 +146,7 @@ impl Assignment {
     pub fn new(
         task: Task,
         units: Selection,
-        wanted: Wanted,
+        wanted: RequiredOutputs,
         [fleet, head]: [&Fleet; 2],
         ledger: &Ledger,
         key: HashKey,
@@ -192,7 +190,7 @@ impl Assignment {
     }
 
     /// How far the outputs that were read from the state of `upstream` can be trusted.
-    pub fn source_of_state(&self, upstream: &Unit, outputs: &Outputs) -> Source {
+    pub fn source_of_state(&self, upstream: &Unit, outputs: &Outputs) -> OutputSource {
         let others_are_applied = self.task.is_reviewed()
             || matches!(self.task, Task::Plan(OtherUnits::Applied) | Task::Exec(OtherUnits::Applied));
         match self.last_runs.get(&upstream.id) {
@@ -200,10 +198,10 @@ impl Assignment {
             Some(LastRun { applied: Some(applied), is_unfinished: false, .. })
                 if applied.fingerprint == upstream.fingerprint && applied.has_outputs() != outputs.is_empty() =>
             {
-                Source::Current
+                OutputSource::Current
             }
-            None if others_are_applied && !outputs.is_empty() => Source::Presumed,
-            _ => Source::Unknown,
+            None if others_are_applied && !outputs.is_empty() => OutputSource::Presumed,
+            _ => OutputSource::Unknown,
         }
     }
 

@@ -17,14 +17,14 @@ use super::{
 };
 use crate::{
     model::{
-        cause::Cause,
-        id::{HeldId, Sequence, UnitId},
+        id::{CommitNumber, HeldId, UnitId},
         outcome::{Outcome, Status, Stop},
+        reason::Reason,
         time::Moment,
     },
     plan::review::ReviewedChanges,
     repo::{
-        affected::{Change, Selection},
+        affected::{SelectedAs, Selection},
         fleet::Fleet,
     },
 };
@@ -38,7 +38,7 @@ pub struct WaveRun<'a> {
 /// What a job has to do when it starts.
 pub struct Start {
     pub units: Selection,
-    pub assigned_at: BTreeMap<UnitId, Sequence>,
+    pub assigned_at: BTreeMap<UnitId, CommitNumber>,
 }
 
 impl WaveJob {
@@ -79,7 +79,7 @@ impl WaveJob {
         ledger
             .record(LedgerEvent::Assigned { wave: &self.wave, units: self.units.keys().cloned().collect(), run }, now);
         for (id, sequence) in &self.assigned_at {
-            let is_removed = self.units.get(id).is_some_and(|selected| selected.change == Change::Removed);
+            let is_removed = self.units.get(id).is_some_and(|selected| selected.change == SelectedAs::Removed);
             let commit = ledger.commit(*sequence).and_then(|seen| seen.commit.clone()).filter(|_| !is_removed);
             ledger.record(
                 LedgerEvent::Unit(id, Event::Started(commit.as_ref()), Attempt { assignment, sequence: *sequence }),
@@ -116,7 +116,7 @@ impl WaveJob {
             };
             let at = self.assigned_at.get(id).copied().unwrap_or(head);
             assigned_at.insert(id.clone(), if record.pending().all(|own| own.sequence <= at) { head } else { at });
-            if selected.change != Change::Removed {
+            if selected.change != SelectedAs::Removed {
                 // `prepare` marked this unit as started, in case the job died. The job has not touched it yet.
                 record.unfinished.remove(&assignment);
             }
@@ -152,7 +152,7 @@ impl WaveJob {
     }
 
     /// What a job that starts nothing reports.
-    pub fn left(&self, ledger: &Ledger, cause: &Cause) -> WaveResults {
+    pub fn left(&self, ledger: &Ledger, cause: &Reason) -> WaveResults {
         let skipped = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(cause.clone())).into();
         self.results(ledger, ledger, self.units.keys().map(skipped).collect())
     }

@@ -9,7 +9,7 @@ use crate::{
     model::id::{LegId, UnitId},
     repo::{
         affected::Selection,
-        config::{Config, Scope, Stage},
+        config::{Config, Stage, StageScope},
         fleet::{
             Fleet,
             unit::{Link, Unit},
@@ -111,7 +111,7 @@ fn split_by(fleet: &Fleet, selection: &Selection, bundles: &BTreeMap<UnitId, Str
 /// How many levels the plan workflow gets. It depends on the config alone, so that no edit of code makes that stale.
 pub fn levels(config: &Config) -> usize {
     let feeds_others =
-        |stage: &&Arc<Stage>| stage.scope == Scope::Fleet || stage.needs.iter().any(|need| need.of.is_some());
+        |stage: &&Arc<Stage>| stage.scope == StageScope::Fleet || stage.needs.iter().any(|need| need.of.is_some());
     config.waves.len() + config.stages.iter().filter(feeds_others).count()
 }
 

@@ -3,9 +3,9 @@
 use super::ledger::{Ledger, Record};
 use crate::{
     model::{
-        cause::Cause,
         id::UnitId,
         outcome::{Diagnostic, Stop},
+        reason::Reason,
         state::{StateRecord, WholeState},
     },
     repo::fleet::Fleet,
@@ -58,10 +58,10 @@ impl Move {
     /// The state to put at the new address, which holds `own`. `known` is what the ledger says of the old one.
     pub fn to_copy(&self, own: Option<&WholeState>, known: &StateRecord) -> Result<Option<&WholeState>, Stop> {
         if self.is_blocked {
-            return Err(Stop::Held(Cause::MoveIsBlocked(self.from.clone())));
+            return Err(Stop::Held(Reason::MoveIsBlocked(self.from.clone())));
         }
         if let Some(unsaved) = known.unsaved.last() {
-            return Err(Stop::Held(Cause::StateIsUnsaved(unsaved.place.clone())));
+            return Err(Stop::Held(Reason::StateIsUnsaved(unsaved.place.clone())));
         }
         let own = own.filter(|own| !own.summary.is_blank());
         let is_the_known_one = |state: &WholeState| {
@@ -77,7 +77,7 @@ impl Move {
         match own {
             // A copy into an empty remote backend gets a new lineage, until it is pushed once more.
             Some(own) if own.content == old.content => Ok((own.summary.lineage != old.summary.lineage).then_some(old)),
-            Some(_) if self.is_known_to_be_open => Err(Stop::Held(Cause::MoveIsBlocked(self.from.clone()))),
+            Some(_) if self.is_known_to_be_open => Err(Stop::Held(Reason::MoveIsBlocked(self.from.clone()))),
             Some(_) => Ok(None),
             None => match known.last_seen.as_ref().and_then(|was| was.fault_in(Some(&old.summary))) {
                 Some(cause) => Err(Stop::Held(cause)),

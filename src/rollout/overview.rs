@@ -6,17 +6,16 @@ use itertools::Itertools;
 
 use super::{
     ledger::{Ledger, Record, WaveAssignment, due},
-    reconcile,
-    reconcile::{Decisions, Wait},
+    reconcile::{self, Decisions, Wait},
 };
 use crate::{
     model::{
-        id::{CommitId, HeldId, Sequence, UnitId},
+        id::{CommitId, CommitNumber, HeldId, UnitId},
         secret::{Scrub, Scrubber},
         time::Moment,
     },
     repo::{
-        affected::{Change, Selection},
+        affected::{SelectedAs, Selection},
         config::Wave,
         fleet::Fleet,
     },
@@ -68,7 +67,7 @@ pub enum Remedy {
 /// One thing that is true of a wave.
 struct Finding {
     state: WaveState,
-    sequence: Sequence,
+    sequence: CommitNumber,
     until: Option<Moment>,
     reason: Option<String>,
     remedy: Option<Remedy>,
@@ -97,7 +96,7 @@ impl Scrub for WaveRow {
 }
 
 impl Finding {
-    fn new(state: WaveState, sequence: Sequence, reason: Option<String>) -> Self {
+    fn new(state: WaveState, sequence: CommitNumber, reason: Option<String>) -> Self {
         Self { state, sequence, until: None, reason, remedy: None }
     }
 
@@ -105,7 +104,7 @@ impl Finding {
         Self { remedy: Some(remedy), ..self }
     }
 
-    fn of_wait(state: WaveState, sequence: Sequence, wait: &Wait) -> Self {
+    fn of_wait(state: WaveState, sequence: CommitNumber, wait: &Wait) -> Self {
         let remedy = match wait {
             Wait::Paused { wave, .. } => Some(Remedy::Resume(wave.clone())),
             Wait::Declined(_) | Wait::JobsLost(_) => Some(Remedy::Retry),
@@ -128,19 +127,19 @@ pub fn rows_about(
     head: &Fleet,
     ledger: &Ledger,
     decisions: &Decisions,
-    commits: Option<&BTreeSet<Sequence>>,
+    commits: Option<&BTreeSet<CommitNumber>>,
 ) -> Vec<WaveRow> {
-    let is_asked_about = |sequence: &Sequence| commits.is_none_or(|commits| commits.contains(sequence));
+    let is_asked_about = |sequence: &CommitNumber| commits.is_none_or(|commits| commits.contains(sequence));
     let is_concerned = |id: &UnitId| {
         commits.is_none()
             || ledger.get(id).into_iter().flat_map(Record::pending).any(|own| is_asked_about(&own.sequence))
     };
     let mut due = due::units(head, ledger, |_| true);
-    due.retain(|id, selected| selected.change != Change::Downstream && is_concerned(id));
+    due.retain(|id, selected| selected.change != SelectedAs::Downstream && is_concerned(id));
     let wave_of = |id: &UnitId| due::wave_of(head, head.units.get(id), ledger.get(id));
     let by_wave = due.keys().into_group_map_by(|id| wave_of(id));
     let pending = due.keys().filter_map(|id| ledger.get(id)).flat_map(Record::pending);
-    let under_way: BTreeSet<Sequence> = pending.map(|change| change.sequence).filter(is_asked_about).collect();
+    let under_way: BTreeSet<CommitNumber> = pending.map(|change| change.sequence).filter(is_asked_about).collect();
     let is_done = |(id, record): &(&UnitId, &Record)| {
         let mut own = record.changes.iter().filter(|own| under_way.contains(&own.sequence));
         !due.contains_key(id) && own.any(|own| own.done.is_some_and(|done| own.is_direct || done.had_changes))
@@ -152,7 +151,7 @@ pub fn rows_about(
         let offers = offers.filter(|offer| offer.wave == position && offer.units.keys().any(is_concerned));
         let pause = reconcile::pause(&head.config, ledger, wave).filter(|_| commits.is_none() || !own.is_empty());
         let assignment = ledger.assignments.get(&wave.name);
-        let findings = (pause.map(|wait| Finding::of_wait(WaveState::Paused, Sequence::NONE, &wait)))
+        let findings = (pause.map(|wait| Finding::of_wait(WaveState::Paused, CommitNumber::NONE, &wait)))
             .into_iter()
             .chain(own.iter().filter_map(|id| of_unit(id, ledger.get(id)?, decisions.waits.get(id), assignment)))
             .chain(offers.map(|offer| Finding::new(WaveState::Due, offer.sequence, None)))
@@ -174,13 +173,14 @@ pub fn rows_about(
     head.config.waves.iter().enumerate().map(row).collect()
 }
 
-fn oldest_pending(record: &Record) -> Sequence {
+fn oldest_pending(record: &Record) -> CommitNumber {
     let direct = record.pending().find(|change| change.is_direct);
-    direct.or(record.pending().next()).map_or(Sequence::NONE, |change| change.sequence)
+    direct.or(record.pending().next()).map_or(CommitNumber::NONE, |change| change.sequence)
 }
 
 fn of_unit(id: &UnitId, record: &Record, wait: Option<&Wait>, assignment: Option<&WaveAssignment>) -> Option<Finding> {
-    let (oldest, tried) = (oldest_pending(record), record.last_end.map_or(Sequence::NONE, |end| end.attempt.sequence));
+    let (oldest, tried) =
+        (oldest_pending(record), record.last_end.map_or(CommitNumber::NONE, |end| end.attempt.sequence));
     Some(match (wait?, &record.failure) {
         // Only a `gate` tells the ledger when it has been passed, so the reason must be true both before and after.
         (Wait::Assigned, _) => match assignment.and_then(|own| Some((own.awaits.clone()?, own.run))) {

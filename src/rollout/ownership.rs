@@ -10,11 +10,11 @@ use super::{
 };
 use crate::{
     model::{
-        cause::Cause,
         digest::Digest,
         id::UnitId,
         outcome::Diagnostic,
         plan::{Action, Change},
+        reason::Reason,
         state::{StateRecord, StateSummary, UnsavedState},
     },
     repo::fleet::Fleet,
@@ -122,34 +122,34 @@ impl OwnershipCheck<'_> {
     }
 
     /// By what is known already, without reading another unit's state.
-    pub fn reason_to_hold(&self) -> Option<Cause> {
+    pub fn reason_to_hold(&self) -> Option<Reason> {
         if let Some(unsaved) = self.own().and_then(|own| own.record.unsaved.last()) {
-            return Some(Cause::StateIsUnsaved(unsaved.place.clone()));
+            return Some(Reason::StateIsUnsaved(unsaved.place.clone()));
         }
         // A removed unit gives its state up, which is how a unit is moved.
         if let Some((owner, _)) = self.owners().find(|(id, _)| !self.head.has_removed(id)) {
-            return Some(Cause::StateIsOwned(owner.clone()));
+            return Some(Reason::StateIsOwned(owner.clone()));
         }
         let is_newer = |(_, theirs): (_, &StateSummary)| self.state.is_some_and(|own| own.serial < theirs.serial);
-        let older_copy = || self.owners().any(is_newer).then_some(Cause::StateIsOlder);
+        let older_copy = || self.owners().any(is_newer).then_some(Reason::StateIsOlder);
         self.differs_from_last_time().or_else(older_copy).or_else(|| self.incomplete_move())
     }
 
-    fn differs_from_last_time(&self) -> Option<Cause> {
+    fn differs_from_last_time(&self) -> Option<Reason> {
         let own = self.own()?;
         let Some(was) = &own.record.last_seen else {
             let is_blank = self.state.is_none_or(StateSummary::is_blank);
             let would_build_again =
                 own.was_applied && self.resource_changes().any(|change| change.action == Action::Create);
-            return (is_blank && (self.is_removed() || would_build_again)).then_some(Cause::StateIsEmpty);
+            return (is_blank && (self.is_removed() || would_build_again)).then_some(Reason::StateIsEmpty);
         };
         // It is the right state. If it is empty, someone has destroyed the resources already.
         let is_gone_already = self.is_removed() && self.state.is_some_and(|now| now.lineage == was.lineage);
-        was.fault_in(self.state).filter(|fault| !(is_gone_already && *fault == Cause::StateIsEmpty))
+        was.fault_in(self.state).filter(|fault| !(is_gone_already && *fault == Reason::StateIsEmpty))
     }
 
     /// Renaming a unit must not lift what would hold it under its old name.
-    fn incomplete_move(&self) -> Option<Cause> {
+    fn incomplete_move(&self) -> Option<Reason> {
         let mut others = self.known.units.iter().filter(|_| self.is_new() && !self.is_removed());
         let lacks_state_of = |(id, known): &(&UnitId, &KnownState)| {
             let theirs = &known.record;
@@ -165,7 +165,7 @@ impl OwnershipCheck<'_> {
             };
             (is_lost() || may_be_unsaved()) && self.head.has_removed(id)
         };
-        others.find(lacks_state_of).map(|(id, _)| Cause::StateOfRemovedIsMissing(id.clone()))
+        others.find(lacks_state_of).map(|(id, _)| Reason::StateOfRemovedIsMissing(id.clone()))
     }
 
     /// When a new unit would change resources that exist, some unit without a known lineage may own them.
@@ -189,15 +189,15 @@ impl OwnershipCheck<'_> {
         &self,
         read: &StatesRead,
         addresses: impl FnOnce() -> &'b Addresses,
-    ) -> Option<Cause> {
+    ) -> Option<Reason> {
         let own = self.state?;
         let is_same = |state: &StateRead| matches!(state, Ok(Some(theirs)) if theirs.is_same_state_as(own));
         if let Some((owner, _)) = read.iter().find(|(_, state)| is_same(state)) {
-            return Some(Cause::StateIsOwned(owner.clone()));
+            return Some(Reason::StateIsOwned(owner.clone()));
         }
         let addresses = self.changes.iter().any(Change::is_dangerous).then(addresses)?;
         let mut unread = read.iter().filter(|(_, state)| state.is_err()).map(|(id, _)| id);
-        unread.find(|id| !are_apart(addresses.get(self.id), addresses.get(id))).cloned().map(Cause::StateMayBeOwned)
+        unread.find(|id| !are_apart(addresses.get(self.id), addresses.get(id))).cloned().map(Reason::StateMayBeOwned)
     }
 }
 

@@ -127,7 +127,7 @@ impl<'a> Queue<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::repo::{config::source::Source, tree::Tree};
+    use crate::repo::{config::source::SourceFile, tree::Tree};
 
     #[test]
     fn the_longest_chain_starts_first_and_units_that_take_about_as_long_keep_their_order() {
@@ -140,7 +140,7 @@ mod tests {
             ("c/main.tf", root),
             ("d/main.tf", root),
         ];
-        let config = Config::parse(&Source::new("fleetrun.yaml", config.to_owned()), &Default::default()).unwrap();
+        let config = Config::parse(&SourceFile::new("fleetrun.yaml", config.to_owned()), &Default::default()).unwrap();
         let fleet = Fleet::load(&Tree::of(&files).into(), config.into(), &Default::default());
         let mut queue = Queue::new(&fleet, 1, None);
         queue.longest_first(|id| {

@@ -9,14 +9,14 @@ use super::{
 };
 use crate::{
     model::{
-        cause::Cause,
         digest::Digest,
         id::UnitId,
         outcome::{Outcome, Stop},
+        reason::Reason,
         state::{Overlap, StateSummary},
     },
     repo::{
-        affected::{Change, Selection},
+        affected::{SelectedAs, Selection},
         config::template::TemplateEnv,
         fleet::{Fleet, backend, unit::Unit},
     },
@@ -132,9 +132,9 @@ impl<'a> RemovalFacts<'a> {
                 .is_some_and(|theirs| theirs.lineage == own.lineage || theirs.overlap_with(own) != Overlap::None)
         };
         match self.last_seen(old).filter(|own| own.has_resources) {
-            _ if self.ledger.applied(new).is_none() => Stop::Skipped(Cause::StateAwaitsApply(new.clone())),
-            Some(own) if !is_there(own) => Stop::Held(Cause::MovedTooLate(new.clone())),
-            _ => Stop::Skipped(Cause::StateTakenOver(new.clone())),
+            _ if self.ledger.applied(new).is_none() => Stop::Skipped(Reason::StateAwaitsApply(new.clone())),
+            Some(own) if !is_there(own) => Stop::Held(Reason::MovedTooLate(new.clone())),
+            _ => Stop::Skipped(Reason::StateTakenOver(new.clone())),
         }
     }
 
@@ -154,21 +154,21 @@ impl<'a> RemovalFacts<'a> {
             let stopped = |stop| Outcome::stopped(id.clone(), stop);
             let unsaved = self.ledger.get(id).and_then(|record| record.state.unsaved.last());
             removal.not_destroyed.push(match (new_owners.get(id).copied(), unsaved, unread) {
-                (Some(_), Some(unsaved), _) => stopped(Stop::Held(Cause::StateIsUnsaved(unsaved.place.clone()))),
+                (Some(_), Some(unsaved), _) => stopped(Stop::Held(Reason::StateIsUnsaved(unsaved.place.clone()))),
                 (Some(new), ..) if self.head.moves.to(id).is_some() => stopped(self.end_of_move(id, new)),
                 (Some(owner), ..) if self.ledger.get(owner).is_some_and(Record::has_run) => {
-                    stopped(Stop::Skipped(Cause::StateTakenOver(owner.clone())))
+                    stopped(Stop::Skipped(Reason::StateTakenOver(owner.clone())))
                 }
                 // Its record stays until then, or nothing in the ledger would stand for what it built.
-                (Some(owner), ..) => stopped(Stop::Skipped(Cause::StateAwaitsApply(owner.clone()))),
-                _ if self.is_manual(removed[id].1) && !self.names_units => stopped(Stop::Skipped(Cause::Manual)),
-                _ if !has_consent(id) => stopped(Stop::Held(Cause::RemovalNeedsConsent)),
+                (Some(owner), ..) => stopped(Stop::Skipped(Reason::StateAwaitsApply(owner.clone()))),
+                _ if self.is_manual(removed[id].1) && !self.names_units => stopped(Stop::Skipped(Reason::Manual)),
+                _ if !has_consent(id) => stopped(Stop::Held(Reason::RemovalNeedsConsent)),
                 (None, _, Some((other, error))) => Outcome {
                     errors: vec![error.clone()],
-                    ..stopped(Stop::Deferred(Cause::StateMayBeTakenOver(other.clone())))
+                    ..stopped(Stop::Deferred(Reason::StateMayBeTakenOver(other.clone())))
                 },
                 _ if let Some(other) = self.may_share_resources(id, &states) => {
-                    stopped(Stop::Held(Cause::MayShareResources(other.clone())))
+                    stopped(Stop::Held(Reason::MayShareResources(other.clone())))
                 }
                 (None, _, None) => {
                     open.push(id);
@@ -198,7 +198,12 @@ pub fn moved(head: &Fleet, removed: &AsApplied<'_>, ledger: &Ledger, template_en
 pub fn is_open(outcome: &Outcome) -> bool {
     matches!(
         outcome.cause,
-        Some(Cause::Removed | Cause::RemovalNeedsConsent | Cause::StateAwaitsApply(_) | Cause::StateMayBeTakenOver(_))
+        Some(
+            Reason::Removed
+                | Reason::RemovalNeedsConsent
+                | Reason::StateAwaitsApply(_)
+                | Reason::StateMayBeTakenOver(_)
+        )
     )
 }
 
@@ -210,14 +215,15 @@ fn needed_by<'a>(removed: &AsApplied<'_>, remaining: &BTreeSet<&'a UnitId>, id: 
 /// The outcome of a removed unit that must wait for one of `remaining` to be destroyed. `None` if it need not.
 pub fn still_needed(removed: &AsApplied<'_>, remaining: &BTreeSet<&UnitId>, id: &UnitId) -> Option<Outcome> {
     let dependent = needed_by(removed, remaining, id)?.clone();
-    Some(Outcome::stopped(id.clone(), Stop::Deferred(Cause::StillNeededBy(dependent))))
+    Some(Outcome::stopped(id.clone(), Stop::Deferred(Reason::StillNeededBy(dependent))))
 }
 
 /// Gives a record to each removed unit that the ledger lacks, as if it had been applied at the base. Without consent,
 /// only those that have moved need one.
 pub fn presume_applied(base: &Fleet, head: &Fleet, selection: &Selection, has_consent: bool, ledger: &mut Ledger) {
     let is_open = |id: &UnitId| head.moves.to(id).map_or(has_consent, |new| ledger.applied(new).is_none());
-    let removed: Vec<_> = selection.iter().filter(|(id, own)| own.change == Change::Removed && is_open(id)).collect();
+    let removed: Vec<_> =
+        selection.iter().filter(|(id, own)| own.change == SelectedAs::Removed && is_open(id)).collect();
     for unit in removed.into_iter().filter_map(|(id, _)| base.units.get(id)) {
         let record = ledger.units.entry(unit.id.clone()).or_default();
         if !record.has_run() {

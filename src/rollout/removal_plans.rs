@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::result::UnitResult;
 use crate::{
     model::{
-        cause::Cause,
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status, Stop},
+        reason::Reason,
     },
     plan::review::Review,
     repo::{
-        affected::{Change, Selected, Selection},
+        affected::{Selected, SelectedAs, Selection},
         config::template::TemplateEnv,
         fleet::{Fleet, backend, unit::Unit},
     },
@@ -33,7 +33,7 @@ impl RemovalPlans {
         before: impl Fn(&UnitId) -> Option<(&'a Fleet, &'a Unit)>,
         template_env: &TemplateEnv,
     ) -> Self {
-        let removed = selection.iter().filter(|(_, selected)| selected.change == Change::Removed);
+        let removed = selection.iter().filter(|(_, selected)| selected.change == SelectedAs::Removed);
         let address = |fleet: &Fleet, unit: &Unit| backend::address_hash(unit, &fleet.config, template_env);
         let staying = removed.clone().take(1).flat_map(|_| head.units.values());
         let by_address: BTreeMap<_, _> = staying.filter_map(|unit| Some((address(head, unit)?, &unit.id))).collect();
@@ -41,13 +41,15 @@ impl RemovalPlans {
         for (id, Selected { reasons, .. }) in removed {
             let owner = before(id).and_then(|(fleet, unit)| by_address.get(&address(fleet, unit)?));
             let cause = match (head.moves.to(id), owner) {
-                (Some(new), _) => Cause::Moved(new.clone()),
-                (_, Some(owner)) => Cause::StateAwaitsApply((*owner).clone()),
+                (Some(new), _) => Reason::Moved(new.clone()),
+                (_, Some(owner)) => Reason::StateAwaitsApply((*owner).clone()),
                 _ if head.has_removed(id) && before(id).is_some() => {
-                    plans.to_plan.insert(id.clone(), Selected { change: Change::Changed, reasons: reasons.clone() });
+                    plans
+                        .to_plan
+                        .insert(id.clone(), Selected { change: SelectedAs::Changed, reasons: reasons.clone() });
                     continue;
                 }
-                _ => Cause::Removed,
+                _ => Reason::Removed,
             };
             let outcome = Outcome { reasons: reasons.clone(), ..Outcome::stopped(id.clone(), Stop::Skipped(cause)) };
             plans.others.push(outcome.into());
@@ -60,8 +62,8 @@ impl RemovalPlans {
 /// past saving must still be removable. Its review then covers nothing. A policy's denial does fail the run.
 pub fn as_reported(mut result: UnitResult) -> UnitResult {
     let outcome = &mut result.outcome;
-    if !matches!(outcome.cause, Some(Cause::Interrupted | Cause::Denied)) {
-        let stopped = outcome.cause.replace(Cause::Removed).map(|cause| Diagnostic::new(cause.to_string(), ""));
+    if !matches!(outcome.cause, Some(Reason::Interrupted | Reason::Denied)) {
+        let stopped = outcome.cause.replace(Reason::Removed).map(|cause| Diagnostic::new(cause.to_string(), ""));
         outcome.errors.extend(stopped);
         outcome.status = Status::Skipped;
     }

@@ -1,7 +1,7 @@
 //! What a run in Actions was asked to do, and by whom.
 
 use super::{inputs::resources::Resources, reconcile::Failures};
-use crate::model::id::{AssignmentId, CommitId, HeldId, PullNumber};
+use crate::model::id::{CommitId, HeldId, PullNumber, ReservationId};
 
 /// A run may find that its job has nothing to do after all. A third such run in a row would be a loop.
 const MAX_RUNS_WITHOUT_PROGRESS: u64 = 2;
@@ -9,7 +9,7 @@ const MAX_RUNS_WITHOUT_PROGRESS: u64 = 2;
 const MERGE_QUEUE: &str = "github-merge-queue[bot]";
 
 #[derive(Clone, Default)]
-pub struct Request {
+pub struct RunRequest {
     pub kind: RequestKind,
     pub only: Vec<String>,
     /// Only with `only`.
@@ -18,7 +18,7 @@ pub struct Request {
     pub accept: Option<HeldId>,
     /// Where a plan is to be posted.
     pub pull: Option<PullNumber>,
-    pub origin: Origin,
+    pub origin: RunOrigin,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub enum RequestKind {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Origin {
+pub struct RunOrigin {
     /// Of the request's first run.
     pub trigger: Trigger,
     /// The login that pushed, commented or started that run.
@@ -52,14 +52,14 @@ pub enum Trigger {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EarlierRuns {
-    pub first_assignment: AssignmentId,
+    pub first_assignment: ReservationId,
     /// That of the last of them.
     pub commit: CommitId,
     /// How many in a row, up to the last, finished no unit.
     pub without_progress: u64,
 }
 
-impl Request {
+impl RunRequest {
     /// Whether it asks for what is due, and for nothing more.
     pub fn is_plain(&self) -> bool {
         self.only.is_empty() && !self.allow_destroy && self.accept.is_none()
@@ -67,22 +67,22 @@ impl Request {
 
     /// An apply of what has become ready.
     pub fn wake_up(person: Option<String>) -> Self {
-        let origin = Origin { trigger: Trigger::WakeUp, person, earlier: None };
+        let origin = RunOrigin { trigger: Trigger::WakeUp, person, earlier: None };
         Self { kind: RequestKind::Apply, origin, ..Self::default() }
     }
 
     /// The same request, afresh.
     pub fn repeated_for(&self, person: Option<String>) -> Self {
-        Self { origin: Origin { trigger: Trigger::OnBehalf, person, earlier: None }, ..self.clone() }
+        Self { origin: RunOrigin { trigger: Trigger::OnBehalf, person, earlier: None }, ..self.clone() }
     }
 
     /// For the run that goes on from this one. `None` if runs keep achieving nothing.
-    pub fn continued(&self, first_assignment: AssignmentId, commit: &CommitId, has_progressed: bool) -> Option<Self> {
+    pub fn continued(&self, first_assignment: ReservationId, commit: &CommitId, has_progressed: bool) -> Option<Self> {
         let before = self.origin.earlier.as_ref().map_or(0, |earlier| earlier.without_progress);
         let without_progress = if has_progressed { 0 } else { before.saturating_add(1) };
         let earlier = Some(EarlierRuns { first_assignment, commit: commit.clone(), without_progress });
         (without_progress <= MAX_RUNS_WITHOUT_PROGRESS)
-            .then(|| Self { origin: Origin { earlier, ..self.origin.clone() }, ..self.clone() })
+            .then(|| Self { origin: RunOrigin { earlier, ..self.origin.clone() }, ..self.clone() })
     }
 
     /// A run can only be started on a branch, and consent must not pass to what was merged since it was given.
@@ -92,7 +92,7 @@ impl Request {
     }
 }
 
-impl Origin {
+impl RunOrigin {
     /// Whether a person has just asked for it.
     pub fn is_fresh(&self) -> bool {
         self.earlier.is_none() && self.trigger != Trigger::WakeUp
@@ -123,18 +123,19 @@ mod tests {
 
     #[test]
     fn runs_that_achieve_nothing_stop_starting_each_other() {
-        let next =
-            |request: &Request, has_progressed| request.continued(AssignmentId(1), &CommitId::new("a"), has_progressed);
+        let next = |request: &RunRequest, has_progressed| {
+            request.continued(ReservationId(1), &CommitId::new("a"), has_progressed)
+        };
         let runs = |first| std::iter::successors(Some(first), |request| next(request, false)).count();
-        assert_eq!(runs(Request::default()), 3);
-        assert_eq!(runs(next(&next(&Request::default(), false).unwrap(), true).unwrap()), 3);
+        assert_eq!(runs(RunRequest::default()), 3);
+        assert_eq!(runs(next(&next(&RunRequest::default(), false).unwrap(), true).unwrap()), 3);
     }
 
     #[test]
     fn consent_does_not_pass_to_a_later_commit() {
         let (first, later) = (CommitId::new("a"), CommitId::new("b"));
-        let given = Request { allow_destroy: true, ..Request::default() }.at(&first);
-        let next = given.continued(AssignmentId(1), &first, true).unwrap();
+        let given = RunRequest { allow_destroy: true, ..RunRequest::default() }.at(&first);
+        let next = given.continued(ReservationId(1), &first, true).unwrap();
         assert_eq!([next.clone().at(&first).allow_destroy, next.at(&later).allow_destroy], [true, false]);
     }
 }

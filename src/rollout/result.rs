@@ -6,7 +6,7 @@ use super::applied::Applied;
 use crate::{
     model::{
         digest::Digest,
-        id::{CommitId, HeldId, Sequence, UnitId},
+        id::{CommitId, CommitNumber, HeldId, UnitId},
         outcome::{Outcome, Status},
         secret::{Scrub, Scrubber},
         state::StateRecord,
@@ -76,7 +76,7 @@ pub struct WaveResults {
     pub states_seen: BTreeMap<UnitId, StateRecord>,
     pub outputs_read: BTreeMap<UnitId, Applied>,
     /// The commit that each unit ran at. A unit that is missing ran at the one that it was assigned at.
-    pub sequences: BTreeMap<UnitId, Sequence>,
+    pub sequences: BTreeMap<UnitId, CommitNumber>,
     pub not_started: BTreeSet<UnitId>,
     pub health: Option<HealthResult>,
     /// The job did not take the approval that it was given.

@@ -8,10 +8,10 @@ use std::{
 use super::{ledger::Ledger, reviews::Reviews};
 use crate::{
     model::{
-        cause::Cause,
         digest::{Digest, Hasher},
         id::UnitId,
         outcome::{Outcome, Status},
+        reason::Reason,
         time::Moment,
     },
     plan::review::Review,
@@ -89,7 +89,7 @@ impl Reuse {
     pub fn add(&mut self, outcomes: &[Outcome], reviews: &Reviews) {
         for outcome in outcomes {
             let is_sound = matches!(outcome.status, Status::Changes | Status::NoChanges | Status::Deferred)
-                || outcome.cause == Some(Cause::InputsUnchanged);
+                || outcome.cause == Some(Reason::InputsUnchanged);
             if let Some(inputs) = self.inputs.get(&outcome.id).copied().filter(|_| is_sound) {
                 let review = reviews.get(&outcome.id).cloned();
                 let plan = KeptPlan { inputs, made_at: self.at, outcome: outcome.clone(), review };

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use super::{
     ledger::Ending,
     reconcile::{Decisions, Wait},
-    result,
-    result::UnitResult,
+    result::{self, UnitResult},
 };
 use crate::{
     model::{
-        cause::Cause,
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status, Stop},
+        reason::Reason,
     },
     repo::{
         affected::{Selected, Selection},
@@ -46,7 +45,7 @@ impl RunResults {
     }
 
     /// Says what each unit of `selection` that has not had its turn waits for. `stop` is why the run ended early.
-    pub fn account_for(&mut self, selection: &Selection, head: &Fleet, last: &Decisions, stop: Option<Cause>) {
+    pub fn account_for(&mut self, selection: &Selection, head: &Fleet, last: &Decisions, stop: Option<Reason>) {
         for (id, selected) in selection {
             if self.0.get(id).and_then(Ending::of).is_none_or(|ending| ending == Ending::HasChanges) {
                 self.0.insert(id.clone(), not_run(head, id, selected, last, stop.clone()).into());
@@ -54,7 +53,7 @@ impl RunResults {
                 // It was applied from an earlier commit, and the report must not make it seem current.
                 let wait = last.waits.get(id).filter(|wait| **wait != Wait::ConfigChanged);
                 result.outcome.cause =
-                    wait.map(|wait| Cause::Waiting(wait.to_string())).or(result.outcome.cause.take());
+                    wait.map(|wait| Reason::Waiting(wait.to_string())).or(result.outcome.cause.take());
             }
         }
     }
@@ -65,7 +64,7 @@ impl RunResults {
 }
 
 /// The outcome of a unit whose turn did not come. `stop` is why the run ended early.
-pub fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions, stop: Option<Cause>) -> Outcome {
+pub fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions, stop: Option<Reason>) -> Outcome {
     let wait = decisions.waits.get(id).cloned();
     let is_offered = || decisions.offers.iter().any(|offer| offer.units.contains_key(id));
     let Some(unit) = head.units.get(id) else {
@@ -78,14 +77,14 @@ pub fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decis
                 || wait.until().is_some()
                 || matches!(wait, Wait::Frozen(..) | Wait::Paused { .. } | Wait::Unhealthy(_))
         });
-        let stop = stop.map(Stop::Skipped).or(wait.map(Wait::into_stop)).unwrap_or(Stop::Skipped(Cause::Removed));
+        let stop = stop.map(Stop::Skipped).or(wait.map(Wait::into_stop)).unwrap_or(Stop::Skipped(Reason::Removed));
         return Outcome { reasons: selected.reasons.clone(), ..Outcome::stopped(id.clone(), stop) };
     };
     let mut outcome = result::new_outcome(head, unit, Some(selected));
     outcome.stop(match (wait, stop) {
         (Some(wait @ (Wait::Frozen(..) | Wait::Excluded | Wait::Manual | Wait::UpstreamFailed(_))), _)
         | (Some(wait), None) => wait.into_stop(),
-        (None, _) if !is_offered() => Stop::Skipped(Cause::InputsUnchanged),
+        (None, _) if !is_offered() => Stop::Skipped(Reason::InputsUnchanged),
         (_, Some(cause)) => Stop::Skipped(cause),
         (None, None) => {
             Diagnostic::new("it was assigned, and did not start", "fix: run again with -v to see why").into()

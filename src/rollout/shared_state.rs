@@ -9,7 +9,7 @@ use crate::{
         value::Value,
     },
     repo::{
-        config::{cluster::Cluster, setting::Written},
+        config::{cluster::Cluster, setting::WrittenTemplate},
         fleet::{Fleet, unit::Unit},
     },
 };
@@ -32,7 +32,7 @@ fn reads(unit: &Unit, cluster: &Cluster) -> bool {
     unit.reads.iter().any(|reads| reads.files.contains_key(&cluster.file))
 }
 
-fn templates_of_clusters(unit: &Unit) -> Vec<&Written> {
+fn templates_of_clusters(unit: &Unit) -> Vec<&WrittenTemplate> {
     unit.config.vars.templates().into_iter().filter(|written| written.template.reads_name("clusters")).collect()
 }
 

@@ -20,7 +20,7 @@ use crate::{
 
 /// The worst first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
+pub enum UnitState {
     Failed,
     Held,
     Behind,
@@ -29,7 +29,7 @@ pub enum State {
 
 pub struct Row {
     pub id: UnitId,
-    pub state: State,
+    pub state: UnitState,
     pub since: Option<Moment>,
     pub commit: Option<CommitId>,
     pub wave: Option<String>,
@@ -49,7 +49,7 @@ impl Scrub for Row {
     }
 }
 
-impl State {
+impl UnitState {
     pub fn name(self) -> &'static str {
         match self {
             Self::Failed => "failed",
@@ -87,13 +87,14 @@ pub fn rows<'a>(
         let (unit, record) = (fleet.units.get(&id), ledger.get(&id).unwrap_or(&unknown));
         let due = unit.map_or_else(|| removed.remove(&id), |unit| due::reason(unit, ledger));
         let (state, since) = match (&due, &record.failure) {
-            (None, _) => (State::Current, record.applied.as_ref().map(|applied| applied.at)),
+            (None, _) => (UnitState::Current, record.applied.as_ref().map(|applied| applied.at)),
             (Some(_), Some(failure)) => {
-                (if failure.is_held { State::Held } else { State::Failed }, Some(failure.since))
+                (if failure.is_held { UnitState::Held } else { UnitState::Failed }, Some(failure.since))
             }
-            (Some(_), None) => {
-                (State::Behind, record.pending().find_map(|own| ledger.commit(own.sequence)).map(|seen| seen.seen_at))
-            }
+            (Some(_), None) => (
+                UnitState::Behind,
+                record.pending().find_map(|own| ledger.commit(own.sequence)).map(|seen| seen.seen_at),
+            ),
         };
         let wait = decisions
             .waits

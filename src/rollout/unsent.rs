@@ -5,7 +5,7 @@ use super::{
     result::Event,
 };
 use crate::model::{
-    id::{CommitId, Sequence},
+    id::{CommitId, CommitNumber},
     time::Moment,
 };
 
@@ -29,7 +29,7 @@ impl Unsent {
             ledger.clone_from(&self.written);
             return;
         }
-        let attempt = Attempt { assignment: ledger.next_assignment(), sequence: Sequence::NONE };
+        let attempt = Attempt { assignment: ledger.next_assignment(), sequence: CommitNumber::NONE };
         let blank = Record::default();
         let destroyed = self.seen.units.keys().filter(|id| !self.written.units.contains_key(id));
         for id in self.written.units.keys().chain(destroyed) {

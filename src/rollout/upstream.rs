@@ -7,13 +7,13 @@ use serde_json::Value as Json;
 use super::{applied::Applied, ledger::Record};
 use crate::{
     model::{
-        cause::Cause,
         id::UnitId,
         outcome::{Diagnostic, Stop},
         output::{Output, OutputNames, Outputs},
+        reason::Reason,
     },
     repo::{
-        affected::Change,
+        affected::SelectedAs,
         fleet::unit::{Link, Need, Unit},
     },
 };
@@ -34,7 +34,7 @@ pub enum Upstream {
 #[derive(Clone)]
 pub struct UpstreamOutputs {
     pub values: Arc<Outputs>,
-    pub source: Source,
+    pub source: OutputSource,
     /// The outputs that could not be brought from another job, each with the reason.
     pub missing: Vec<(String, Diagnostic)>,
     /// The upstream's last apply with these outputs, if this job applied or read it.
@@ -43,7 +43,7 @@ pub struct UpstreamOutputs {
 
 /// A state leaves null outputs out. So the source decides whether an absent output is null, or is yet to be applied.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Source {
+pub enum OutputSource {
     /// A plan that has not been applied.
     Planned,
     /// A state that the upstream's present code made.
@@ -56,22 +56,22 @@ pub enum Source {
 
 /// What the units of other jobs take from one unit.
 #[derive(Clone)]
-pub struct WantedOutputs {
+pub struct RequiredNames {
     pub used: OutputNames,
     /// Those whose values are handed over. Of the rest it is enough to know whether they change.
     pub values: OutputNames,
 }
 
-pub type Wanted = BTreeMap<UnitId, WantedOutputs>;
+pub type RequiredOutputs = BTreeMap<UnitId, RequiredNames>;
 
-impl Source {
+impl OutputSource {
     pub fn is_up_to_date(self) -> bool {
         matches!(self, Self::Planned | Self::Current)
     }
 }
 
 impl UpstreamOutputs {
-    pub fn new(values: Outputs, source: Source) -> Self {
+    pub fn new(values: Outputs, source: OutputSource) -> Self {
         Self { values: Arc::new(values), source, missing: Vec::new(), applied: None }
     }
 
@@ -82,7 +82,7 @@ impl UpstreamOutputs {
             Arc::make_mut(&mut self.values).entry(name.clone()).or_insert_with(|| Output::unchanged(value.clone()));
         }
         if !self.values.is_empty() {
-            self.source = Source::Current;
+            self.source = OutputSource::Current;
         }
     }
 
@@ -95,8 +95,8 @@ impl Upstream {
     pub fn of_stopped(id: &UnitId, stop: &Stop) -> Self {
         match stop {
             Stop::Deferred(_) => Self::Deferred,
-            Stop::Skipped(Cause::InputsUnchanged | Cause::Excluded) => Self::Untouched,
-            Stop::Skipped(Cause::UpstreamStopped(first)) => Self::Stopped(first.clone()),
+            Stop::Skipped(Reason::InputsUnchanged | Reason::Excluded) => Self::Untouched,
+            Stop::Skipped(Reason::UpstreamStopped(first)) => Self::Stopped(first.clone()),
             _ => Self::Stopped(id.clone()),
         }
     }
@@ -108,7 +108,7 @@ impl Upstream {
         };
         // A frozen unit may lack an output that its code has by now, and that must not pass for null.
         let (id, source) =
-            (&unit.id, if record.is_current(unit.fingerprint) { Source::Current } else { Source::Unknown });
+            (&unit.id, if record.is_current(unit.fingerprint) { OutputSource::Current } else { OutputSource::Unknown });
         let values =
             applied.shared_outputs.iter().map(|(name, value)| (name.clone(), Output::unchanged(value.clone())));
         let explain = |name: &String| {
@@ -122,26 +122,27 @@ impl Upstream {
 
 /// Whether `unit` runs, given how those that it needs have ended. `change` is `None` for a unit that is not selected,
 /// which never runs, and still passes a failure or a wait on.
-pub fn may_run(unit: &Unit, change: Option<Change>, upstreams: &Upstreams, applying: bool) -> Result<(), Stop> {
+pub fn may_run(unit: &Unit, change: Option<SelectedAs>, upstreams: &Upstreams, applying: bool) -> Result<(), Stop> {
     let needs = || unit.needs.iter().filter_map(|need| Some((need, upstreams.get(&need.unit)?)));
     for (_, upstream) in needs() {
         if let Upstream::Stopped(first) = upstream {
-            return Err(Stop::Skipped(Cause::UpstreamStopped(first.clone())));
+            return Err(Stop::Skipped(Reason::UpstreamStopped(first.clone())));
         }
     }
     if unit.is_excluded() {
-        return Err(Stop::Skipped(Cause::Excluded));
+        return Err(Stop::Skipped(Reason::Excluded));
     }
     let mut inputs_change = false;
     for (need, upstream) in needs() {
-        let wait = |outputs: Vec<String>| Err(Stop::Deferred(Cause::WaitsFor(need.unit.clone(), outputs)));
+        let wait = |outputs: Vec<String>| Err(Stop::Deferred(Reason::WaitsFor(need.unit.clone(), outputs)));
         match upstream {
             Upstream::Deferred if applying || change.is_some() && !need.used.is_nothing() => return wait(Vec::new()),
             Upstream::Gave(given) if change.is_some() => {
                 inputs_change |= given.changed(need).next().is_some();
                 // A unit that reads the state itself would not see what is only planned.
                 let must_be_applied = |output: &Output| {
-                    given.source == Source::Planned && (matches!(need.link, Link::State) || output.value.is_none())
+                    given.source == OutputSource::Planned
+                        && (matches!(need.link, Link::State) || output.value.is_none())
                 };
                 let unavailable = given.changed(need).filter(|(_, output)| must_be_applied(output));
                 let unavailable: Vec<String> = unavailable.map(|(name, _)| name.clone()).collect();
@@ -153,17 +154,17 @@ pub fn may_run(unit: &Unit, change: Option<Change>, upstreams: &Upstreams, apply
         }
     }
     match change {
-        Some(Change::Added | Change::Changed) => Ok(()),
-        Some(Change::Downstream) if inputs_change => Ok(()),
-        _ => Err(Stop::Skipped(Cause::InputsUnchanged)),
+        Some(SelectedAs::Added | SelectedAs::Changed) => Ok(()),
+        Some(SelectedAs::Downstream) if inputs_change => Ok(()),
+        _ => Err(Stop::Skipped(Reason::InputsUnchanged)),
     }
 }
 
 /// What `consumers` take from the units that `is_own` picks.
-pub fn wanted_by<'a>(consumers: impl Iterator<Item = &'a Unit>, is_own: impl Fn(&UnitId) -> bool) -> Wanted {
-    let mut all = Wanted::new();
+pub fn wanted_by<'a>(consumers: impl Iterator<Item = &'a Unit>, is_own: impl Fn(&UnitId) -> bool) -> RequiredOutputs {
+    let mut all = RequiredOutputs::new();
     for need in consumers.flat_map(|unit| &unit.needs).filter(|need| is_own(&need.unit) && !need.used.is_nothing()) {
-        let nothing = || WantedOutputs { used: OutputNames::nothing(), values: OutputNames::nothing() };
+        let nothing = || RequiredNames { used: OutputNames::nothing(), values: OutputNames::nothing() };
         let wanted = all.entry(need.unit.clone()).or_insert_with(nothing);
         wanted.used = wanted.used.and(&need.used);
         if matches!(need.link, Link::Passed { .. }) {

@@ -8,18 +8,19 @@ use super::{
     allowed,
     applied::Applied,
     inputs::identity::Phase,
-    ledger::due::DriftSearch,
-    ledger::{Ledger, Record, due},
+    ledger::{
+        Ledger, Record,
+        due::{self, DriftSearch},
+    },
     reconcile::{BatchLimits, Decisions},
     removal::{AsApplied, Removal, RemovalFacts},
-    request::{Request, RequestKind},
+    request::{RequestKind, RunRequest},
     spread::JobPart,
-    upstream,
-    upstream::{Source, Upstream, Upstreams, Wanted},
+    upstream::{self, OutputSource, RequiredOutputs, Upstream, Upstreams},
 };
 use crate::{
     model::{
-        id::{AssignmentId, CommitId, HeldId, PullNumber, Sequence, UnitId},
+        id::{CommitId, CommitNumber, HeldId, PullNumber, ReservationId, UnitId},
         outcome::Outcome,
         time::Moment,
     },
@@ -36,13 +37,13 @@ use crate::{
 /// The commit that a run has checked out.
 pub struct RunCommit {
     pub commit: CommitId,
-    pub sequence: Sequence,
+    pub sequence: CommitNumber,
 }
 
 /// How far a rollout has come. Each job passes this on to the next.
-pub struct Progress {
+pub struct RunState {
     pub at: RunCommit,
-    pub request: Request,
+    pub request: RunRequest,
     pub reviewed: BTreeMap<UnitId, ReviewedChanges>,
     /// The pull requests that get a comment about the rollout.
     pub pulls: BTreeSet<PullNumber>,
@@ -52,7 +53,7 @@ pub struct Progress {
     /// `None` if the next wave has nothing to do.
     pub next_job: Option<WaveJob>,
     /// As in `reconcile::Request`.
-    pub first_assignment: Option<AssignmentId>,
+    pub first_assignment: Option<ReservationId>,
     /// Whether any unit or health check has come to an end in this run.
     pub has_progressed: bool,
 }
@@ -63,11 +64,11 @@ pub struct WaveJob {
     pub wave: String,
     pub units: Selection,
     /// What later waves take from these units, and from others of the wave that are only read.
-    pub wanted: Wanted,
+    pub wanted: RequiredOutputs,
     /// `None` for a job that only plans or reads, which needs no approval.
-    pub assignment: Option<AssignmentId>,
+    pub assignment: Option<ReservationId>,
     /// The newest commit that each unit may have.
-    pub assigned_at: BTreeMap<UnitId, Sequence>,
+    pub assigned_at: BTreeMap<UnitId, CommitNumber>,
     /// The run's attempt in which the job was prepared.
     pub attempt: u64,
     /// One for each job of the matrix. A workflow of one job has none.
@@ -76,13 +77,13 @@ pub struct WaveJob {
     pub shared_batch: Option<BatchLimits>,
     pub checks_health: bool,
     /// The commits that it brings, which an approval at the wave's `gate` must cover.
-    pub commits: BTreeSet<Sequence>,
+    pub commits: BTreeSet<CommitNumber>,
     /// By each environment that prevents self-review, the logins that fleetrun must refuse as its approver.
     pub may_not_approve: BTreeMap<String, BTreeSet<String>>,
 }
 
-impl Progress {
-    pub fn new(at: RunCommit, request: Request) -> Self {
+impl RunState {
+    pub fn new(at: RunCommit, request: RunRequest) -> Self {
         Self {
             at,
             request,
@@ -101,12 +102,12 @@ impl Progress {
     }
 
     /// What an apply of `id` at the commit `at` may do.
-    pub fn reviews_of(&self, head: &Fleet, ledger: &Ledger, id: &UnitId, at: Sequence) -> ReviewedChanges {
+    pub fn reviews_of(&self, head: &Fleet, ledger: &Ledger, id: &UnitId, at: CommitNumber) -> ReviewedChanges {
         allowed::changes(head, ledger, id, at, self.request.accept.as_ref())
     }
 
     /// Whether `allow-destroy` covers `id` at the commit `at`. It does not pass to what was merged after it was given.
-    pub fn has_consent(&self, ledger: &Ledger, id: &UnitId, at: Sequence) -> bool {
+    pub fn has_consent(&self, ledger: &Ledger, id: &UnitId, at: CommitNumber) -> bool {
         let mut pending = ledger.get(id).into_iter().flat_map(Record::pending);
         self.request.allow_destroy && !pending.any(|change| self.at.sequence < change.sequence && change.sequence <= at)
     }
@@ -167,7 +168,7 @@ pub fn remaining(
 pub struct NextWave<'a> {
     pub fleet: &'a Fleet,
     pub ledger: &'a Ledger,
-    pub progress: &'a Progress,
+    pub progress: &'a RunState,
     pub position: usize,
     pub remaining: Selection,
 }
@@ -230,7 +231,7 @@ impl NextWave<'_> {
     }
 
     /// What `later` units need from this wave's job: the outputs of what it runs, and those that the ledger lacks.
-    fn wanted<'u>(&self, running: &Selection, later: impl Iterator<Item = &'u Unit>) -> Wanted {
+    fn wanted<'u>(&self, running: &Selection, later: impl Iterator<Item = &'u Unit>) -> RequiredOutputs {
         let is_own = |id: &UnitId| self.fleet.units.get(id).is_some_and(|unit| unit.wave == Some(self.position));
         let mut all = upstream::wanted_by(later, is_own);
         all.retain(|id, wanted| {
@@ -245,7 +246,7 @@ impl NextWave<'_> {
 pub fn upstreams_in_other_waves(
     fleet: &Fleet,
     consumers: &Selection,
-    progress: &Progress,
+    progress: &RunState,
     ledger: &Ledger,
     from_this_run: impl Fn(&UnitId) -> Option<Upstream>,
 ) -> Upstreams {
@@ -262,7 +263,7 @@ pub fn upstreams_in_other_waves(
                 let is_behind =
                     progress.is_applying() && !record.is_some_and(|record| record.is_current(unit.fingerprint));
                 if let (Upstream::Gave(given), true) = (&mut upstream, is_behind) {
-                    given.source = Source::Unknown;
+                    given.source = OutputSource::Unknown;
                 }
                 upstream
             }

@@ -8,7 +8,7 @@ use super::{
     ledger::{Ledger, due},
     moves,
     reconcile::Decisions,
-    status::{Row, State},
+    status::{Row, UnitState},
 };
 use crate::{
     model::{
@@ -29,14 +29,14 @@ pub struct Why {
     pub due: Vec<String>,
     pub waits: Option<String>,
     pub reads: BTreeSet<RepoPath>,
-    pub needs: Vec<Dependency>,
-    pub needed_by: Vec<Dependency>,
+    pub needs: Vec<LinkedUnit>,
+    pub needed_by: Vec<LinkedUnit>,
 }
 
 /// A unit that it needs, or that needs it.
-pub struct Dependency {
+pub struct LinkedUnit {
     pub unit: UnitId,
-    pub state: State,
+    pub state: UnitState,
     pub outputs: OutputNames,
 }
 
@@ -51,12 +51,12 @@ impl Why {
         as_applied: Option<(&Fleet, &Unit)>,
     ) -> Option<Self> {
         let unit = head.units.get(id);
-        let states: BTreeMap<&UnitId, State> = rows.iter().map(|row| (&row.id, row.state)).collect();
+        let states: BTreeMap<&UnitId, UnitState> = rows.iter().map(|row| (&row.id, row.state)).collect();
         let joined = |links: Vec<(&UnitId, &OutputNames)>| {
             let by_unit =
                 links.into_iter().into_grouping_map().fold(OutputNames::nothing(), |all, _, own| all.and(own));
             let dependency = |(unit, outputs): (&UnitId, _)| {
-                Some(Dependency { state: *states.get(unit)?, unit: unit.clone(), outputs })
+                Some(LinkedUnit { state: *states.get(unit)?, unit: unit.clone(), outputs })
             };
             by_unit.into_iter().sorted_by_key(|(unit, _)| *unit).filter_map(dependency).collect_vec()
         };

@@ -3,7 +3,7 @@
 use crate::{
     model::problem::Refusal,
     repo::{
-        config::{Config, FILE_NAME, source::Source},
+        config::{Config, FILE_NAME, source::SourceFile},
         fleet::Fleet,
         tree::Tree,
     },
@@ -12,7 +12,7 @@ use crate::{
 /// Of two files with one name, the later counts.
 pub fn try_fleet(files: &[(&str, &str)]) -> Result<Fleet, Refusal> {
     let (_, config) = files.iter().rfind(|(name, _)| *name == FILE_NAME).unwrap();
-    let config = Config::parse(&Source::new(FILE_NAME, *config), &Default::default())?;
+    let config = Config::parse(&SourceFile::new(FILE_NAME, *config), &Default::default())?;
     Ok(Fleet::load(&Tree::of(files).into(), config.into(), &Default::default()))
 }
 

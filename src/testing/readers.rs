@@ -5,8 +5,8 @@ use std::sync::Arc;
 use self::affected::Selection;
 use crate::{
     formats::{
-        v1,
         v1::{
+            self,
             artifacts::{LegFile, ProgressFile, ResultFile},
             handoff::Handoff,
             review,
@@ -21,18 +21,15 @@ use crate::{
         secret::{Scrub, Scrubber},
         time::Moment,
     },
-    plan,
-    plan::review::ReviewedChanges,
+    plan::{self, review::ReviewedChanges},
     repo::{
-        affected,
-        affected::Base,
+        affected::{self, Base},
         check,
-        config::{Config, source::Source},
-        fleet::{Cache, Fleet},
+        config::{Config, source::SourceFile},
+        fleet::{Fleet, FleetCache},
         tree::Tree,
     },
-    report,
-    report::Report,
+    report::{self, Report},
     rollout::{
         allowed,
         inputs::identity::Phase,
@@ -69,8 +66,8 @@ pub fn read(reader: &str, bytes: &[u8]) {
 }
 
 fn load(config: &str, files: &[(&str, &str)]) -> Option<Fleet> {
-    let config = Config::parse(&Source::new("fleetrun.yaml", config), &RepoPath::default()).ok()?;
-    Some(Fleet::load(&Arc::new(Tree::of(files)), Arc::new(config), &Cache::default()))
+    let config = Config::parse(&SourceFile::new("fleetrun.yaml", config), &RepoPath::default()).ok()?;
+    Some(Fleet::load(&Arc::new(Tree::of(files)), Arc::new(config), &FleetCache::default()))
 }
 
 fn select(config: &str, files: &[(&str, &str)]) {

@@ -6,10 +6,13 @@ use tracing::info;
 use super::Worker;
 use crate::{
     model::{outcome::Diagnostic, state::WholeState},
-    repo::fleet::{backend, backend::StateAddress, unit::Unit},
+    repo::fleet::{
+        backend::{self, StateAddress},
+        unit::Unit,
+    },
     rollout::{
         inputs::{
-            environment::Environment,
+            environment::ToolEnvironment,
             identity::{Identity, Phase, identity},
             variables,
         },
@@ -43,7 +46,7 @@ impl<'a> Access<'a> {
         let identity = self.identity(signer).map_err(|error| vec![error])?;
         let mut given = tools.env.clone();
         given.extend(fleet.wave_env(unit, template_env).map_err(|problem| vec![problem.into()])?);
-        let mut own = Environment::of(&given, unit).map_err(|error| vec![error])?;
+        let mut own = ToolEnvironment::of(&given, unit).map_err(|error| vec![error])?;
         if let Some(wave) = fleet.config.wave(signer.wave).filter(|_| credentials.is_federated()) {
             own.drop_cloud_keys(&identity, wave);
         }

@@ -21,14 +21,14 @@ use itertools::Itertools;
 use serde_json::json;
 use tracing::info;
 
-use self::{access::Access, run::Run};
+use self::{access::Access, run::Work};
 use crate::{
     model::{
-        cause::Cause,
         id::{CommitId, UnitId},
         memo::Memo,
         outcome::{Diagnostic, Stop},
         plan::Plan,
+        reason::Reason,
         state::WholeState,
         value::Value,
     },
@@ -49,7 +49,7 @@ use crate::{
         github::cache::ActionsCache,
         secrets,
         tool::{Tools, hooks::HookEnv, process::Interrupt, session::Errors},
-        workdir::{Workdirs, snapshot::Origin, storage::Storage},
+        workdir::{Workdirs, snapshot::SnapshotSource, storage::Storage},
     },
 };
 
@@ -96,7 +96,7 @@ pub struct Listener<'a> {
 /// What the past says against a plan.
 #[derive(Default)]
 pub struct Doubts {
-    pub hold: Option<Cause>,
+    pub hold: Option<Reason>,
     /// Addresses that are destroyed only with consent.
     pub protected: Vec<String>,
 }
@@ -173,12 +173,12 @@ impl<'a> Worker<'a> {
 
     /// A unit that fails is a result. This itself fails only at the terminal, mostly with `Declined`.
     pub async fn run(&self, assignment: &Assignment, listener: Listener<'_>) -> Result<Results> {
-        Run::new(self.access(assignment.task.phase()), assignment, listener).complete().await
+        Work::new(self.access(assignment.task.phase()), assignment, listener).complete().await
     }
 
     /// What the unit would be given now. `assignment` says how far its upstreams' states can be trusted.
     pub async fn variables(&self, unit: &Unit, assignment: &Assignment, listener: Listener<'_>) -> Result<Value, Stop> {
-        Ok(Run::new(self.access(Phase::Plan), assignment, listener).inputs(unit, &Upstreams::new()).await?.1)
+        Ok(Work::new(self.access(Phase::Plan), assignment, listener).inputs(unit, &Upstreams::new()).await?.1)
     }
 
     pub async fn exec(
@@ -188,7 +188,7 @@ impl<'a> Worker<'a> {
         assignment: &Assignment,
         listener: Listener<'_>,
     ) -> Result<Executed, Stop> {
-        Run::new(self.access(Phase::Apply), assignment, listener).exec(unit, command).await
+        Work::new(self.access(Phase::Apply), assignment, listener).exec(unit, command).await
     }
 
     /// Each pair is a unit of this fleet, and the one that it has moved to. Returns the states by the new ids.
@@ -244,7 +244,7 @@ impl<'a> Worker<'a> {
 
 fn workdirs(storage: Arc<Storage>, repository: &Repository, fleet: &Fleet, extras: Extras) -> Workdirs {
     let reads = fleet.units.values().flat_map(|unit| &unit.reads).unique_by(|reads| reads.digest).cloned().collect();
-    Workdirs::new(storage, Origin { repository: repository.clone(), tree: fleet.tree.clone(), extras, reads })
+    Workdirs::new(storage, SnapshotSource { repository: repository.clone(), tree: fleet.tree.clone(), extras, reads })
 }
 
 impl std::error::Error for Declined {}

@@ -11,19 +11,20 @@ use crate::{
     formats::v1::markers::{LAST_RUN, Topic},
     model::id::HeldId,
     repo::config::Config,
-    report::{rollout::ACCEPT, workflows, workflows::Kind},
+    report::{
+        rollout::ACCEPT,
+        workflows::{self, WorkflowKind},
+    },
     rollout::{
-        comment_command,
-        comment_command::Asked,
+        comment_command::{self, Asked},
         ledger::TypedCommand,
-        request::{Request, RequestKind},
+        request::{RequestKind, RunRequest},
     },
     system::{
         github::{
             api::{Api, Error, segment},
             comment::Thread,
-            event,
-            event::Comment,
+            event::{self, CommentEvent},
             merges::Pull,
             runs,
         },
@@ -31,7 +32,7 @@ use crate::{
     },
 };
 
-pub async fn run(step: &Step<'_>, comment: &Comment) -> Result<Exit> {
+pub async fn run(step: &Step<'_>, comment: &CommentEvent) -> Result<Exit> {
     let line = comment.text.lines().next().unwrap_or_default();
     let (Some(number), Some(asked)) = (comment.pull, comment_command::parse(line)) else {
         return terminal::print("This comment is no command.").map(|()| Exit::Success);
@@ -50,7 +51,9 @@ pub async fn run(step: &Step<'_>, comment: &Comment) -> Result<Exit> {
     let config = step.project.config(&*step.project.tree(None)?)?;
     let pull = api.get(&format!("{repository}/pulls/{number}")).await?;
     let done = match asked {
-        Ok(asked) => Command { step, api: &api, config: &config, pull, author: &comment.author }.start(asked).await,
+        Ok(asked) => {
+            CommentAction { step, api: &api, config: &config, pull, author: &comment.author }.start(asked).await
+        }
         Err(cause) => Err(anyhow!(cause)),
     };
     let reaction = json!({"content": if done.is_ok() { "rocket" } else { "confused" }});
@@ -63,7 +66,7 @@ pub async fn run(step: &Step<'_>, comment: &Comment) -> Result<Exit> {
     done.map(|()| Exit::Success)
 }
 
-struct Command<'a> {
+struct CommentAction<'a> {
     step: &'a Step<'a>,
     api: &'a Api,
     config: &'a Config,
@@ -71,13 +74,13 @@ struct Command<'a> {
     author: &'a str,
 }
 
-impl Command<'_> {
+impl CommentAction<'_> {
     async fn start(&self, asked: Asked) -> Result<()> {
         let (main, pull) = (self.config.github.branch.as_str(), &self.pull);
         let is_merged = pull.merged_at.is_some();
         ensure!(is_merged || pull.state == "open", "the pull request was closed without a merge");
-        let plan = |only| Request { only, pull: Some(pull.number), ..Request::default() };
-        let apply = |accept| Request { kind: RequestKind::Apply, accept, ..Request::default() };
+        let plan = |only| RunRequest { only, pull: Some(pull.number), ..RunRequest::default() };
+        let apply = |accept| RunRequest { kind: RequestKind::Apply, accept, ..RunRequest::default() };
         match (asked, is_merged) {
             (Asked::Plan(only), false) if only.is_empty() => self.run_again("rerun").await,
             (Asked::Retry, false) => self.run_again("rerun-failed-jobs").await,
@@ -95,31 +98,32 @@ impl Command<'_> {
             (Asked::Accept(None), true) => self.dispatch(main, apply(Some(self.shown_id().await?)), None).await,
             (Asked::Accept(id), true) => self.dispatch(main, apply(id), None).await,
             (Asked::Accept(_), false) => bail!("only a merged pull request has held plans"),
-            (Asked::Command(command), _) => self.dispatch(main, Request::default(), Some(&command)).await,
+            (Asked::Command(command), _) => self.dispatch(main, RunRequest::default(), Some(&command)).await,
         }
     }
 
     /// The run keeps the rights that it had, which for a fork are none.
     async fn run_again(&self, how: &str) -> Result<()> {
-        let runs = format!("{}/runs?event=pull_request&head_sha={}", self.workflow(Kind::Plan), self.pull.head.sha);
+        let runs =
+            format!("{}/runs?event=pull_request&head_sha={}", self.workflow(WorkflowKind::Plan), self.pull.head.sha);
         let runs: Json = self.api.get(&runs).await?;
         let run = runs["workflow_runs"][0]["id"].as_u64().context("the last commit has no run to repeat")?;
         let path = format!("/repos/{}/actions/runs/{run}/{how}", self.api.repository);
         Ok(self.api.call::<Json>(Method::POST, path, Some(&json!({}))).await.map(drop)?)
     }
 
-    async fn dispatch(&self, branch: &str, request: Request, command: Option<&TypedCommand>) -> Result<()> {
+    async fn dispatch(&self, branch: &str, request: RunRequest, command: Option<&TypedCommand>) -> Result<()> {
         let request = request.repeated_for(Some(self.author.to_owned()));
         runs::start(
             self.api,
-            &workflows::name(&self.config.home, Kind::Apply),
+            &workflows::name(&self.config.home, WorkflowKind::Apply),
             branch,
             event::inputs(&request, command)?,
         )
         .await
     }
 
-    fn workflow(&self, kind: Kind) -> String {
+    fn workflow(&self, kind: WorkflowKind) -> String {
         format!("/repos/{}/actions/workflows/{}.yml", self.api.repository, workflows::name(&self.config.home, kind))
     }
 

@@ -24,30 +24,24 @@ use crate::{
         problem::{Problem, fold},
     },
     repo::{
-        affected,
-        affected::{Base, Selection},
+        affected::{self, Base, Selection},
         check,
         fleet::Fleet,
     },
-    report,
     report::{
-        Report, workflows,
-        workflows::{Kind, Written},
+        self, Report,
+        workflows::{self, WorkflowKind, WrittenWorkflow},
     },
     rollout::{
         assignment::Task,
         inputs::identity::Phase,
         ledger::Ledger,
-        legs,
-        legs::Leg,
-        removal_plans,
-        removal_plans::RemovalPlans,
+        legs::{self, Leg},
+        removal_plans::{self, RemovalPlans},
         result,
         reuse::Reuse,
-        reviews,
-        reviews::Reviews,
-        upstream,
-        upstream::{Upstream, Upstreams},
+        reviews::{self, Reviews},
+        upstream::{self, Upstream, Upstreams},
     },
     system::{
         clock,
@@ -57,7 +51,7 @@ use crate::{
 };
 
 /// What every job of a run works out alike.
-struct Split {
+struct PlanSplit {
     fleet: Fleet,
     base: Base,
     selection: Selection,
@@ -73,7 +67,7 @@ struct Split {
     warnings: Vec<Problem>,
 }
 
-impl Split {
+impl PlanSplit {
     /// From the commit, since set-up steps may have written to the working tree of one job and not another.
     async fn of(step: &Step<'_>, event: &PlanEvent) -> Result<Self> {
         let (base, fleet) = step.project.base_and_head(&step.base(event)?, Some(&step.commit))?;
@@ -81,7 +75,7 @@ impl Split {
         let mut problems = refuse_errors(check::before_running(&fleet, base.fleet(), &Default::default()))?;
         // A leg runs only if `select` has found the workflows current.
         if step.input.name != Some(StepName::Plan) {
-            for kind in Kind::ALL.into_iter().filter(|kind| !workflows::is_declined(&fleet, *kind)) {
+            for kind in WorkflowKind::ALL.into_iter().filter(|kind| !workflows::is_declined(&fleet, *kind)) {
                 problems.extend(workflows::staleness(&fleet, step.project.config_file().as_deref(), kind)?);
             }
         }
@@ -92,13 +86,15 @@ impl Split {
         };
         let to_plan = selection.iter().filter(|(id, _)| !kept.plans.contains_key(*id));
         let to_plan: Selection = to_plan.map(|(id, own)| (id.clone(), own.clone())).collect();
-        let levels = Written::read(&fleet, Kind::Plan).levels();
+        let levels = WrittenWorkflow::read(&fleet, WorkflowKind::Plan).levels();
         let at_base = |id: &UnitId| base.fleet().and_then(|base| Some((base, base.units.get(id)?)));
         let removals = RemovalPlans::of(&fleet, &selection, at_base, &Default::default());
         let of_removals = base.fleet().map(|base| legs::split_removals(base, &fleet.config, &removals.to_plan, levels));
         let mut legs = of_removals.unwrap_or_default();
         legs.splice(..0, legs::split(&fleet, &to_plan, levels, &legs));
-        problems.extend(legs.iter().any(|leg| leg.level > levels).then(|| workflows::stale(&fleet.config, Kind::Plan)));
+        problems.extend(
+            legs.iter().any(|leg| leg.level > levels).then(|| workflows::stale(&fleet.config, WorkflowKind::Plan)),
+        );
         let warnings =
             refuse_errors(fold([problems, affected::warnings(&base, &fleet, &selection, clock::now())].concat()))?;
         Ok(Self { legs, levels, fleet, base, selection, to_plan, kept, kept_as, removals, warnings })
@@ -155,7 +151,7 @@ impl Split {
 
 pub async fn select(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
     step.runner.write_outputs(&[("base", step.base(event)?.to_string())])?;
-    let split = Split::of(step, event).await?;
+    let split = PlanSplit::of(step, event).await?;
     terminal::print_blocks(&report::selection::list(&split.selection))?;
     if !split.kept_as.is_empty() {
         step.runner.write_outputs(&[("kept", split.kept_as.clone())])?;
@@ -173,7 +169,7 @@ pub async fn select(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
 }
 
 pub async fn plan(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
-    let split = Split::of(step, event).await?;
+    let split = PlanSplit::of(step, event).await?;
     let wanted = step.input.leg.as_deref().context("the `step` input names no leg")?;
     let leg = split
         .legs
@@ -210,7 +206,7 @@ pub async fn plan(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
 }
 
 pub async fn report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Reviews)> {
-    let mut split = Split::of(step, event).await?;
+    let mut split = PlanSplit::of(step, event).await?;
     let (mut outcomes, mut reviews) = (Vec::new(), BTreeMap::new());
     for (leg, result) in split.results(step, split.legs.iter().collect()).await? {
         let complete = |result: LegFile| {

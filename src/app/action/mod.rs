@@ -13,31 +13,36 @@ use std::{collections::BTreeMap, path::Path};
 use anyhow::{Result, bail, ensure};
 
 use self::step::Step;
-use super::{Exit, block_on, commands, commands::forget, ledger_location::LedgerLocation, project::Location};
+use super::{
+    Exit, block_on,
+    commands::{self, forget},
+    ledger_location::LedgerLocation,
+    project::ProjectLocation,
+};
 use crate::{
     formats::step_input::{StepInput, StepName},
     rollout::{
         history::Actor,
         ledger::{CommandKind, TypedCommand},
-        request::Request,
+        request::RunRequest,
     },
     system::{
-        github::{event::Event, runner::Runner},
+        github::{event::WorkflowEvent, runner::Runner},
         secrets,
     },
 };
 
-pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Exit> {
+pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Exit> {
     let runner = Runner(env);
     secrets::learn(|scrubber| runner.secret_inputs().for_each(|secret| scrubber.add(secret)));
     let workspace = runner.get("GITHUB_WORKSPACE").filter(|_| given.directory == Path::new("."));
     let start = workspace.map_or(given.directory.as_path(), Path::new);
     let config = given.config.clone().or(runner.input("config").map(Into::into));
-    let location = Location { directory: start.join(runner.input("directory").unwrap_or(".")), config };
+    let location = ProjectLocation { directory: start.join(runner.input("directory").unwrap_or(".")), config };
     let event = runner.event()?;
     let input = StepInput::read(runner.input("step"))?;
     let step = match &event {
-        Event::Plan(event) => Step::for_plan(&runner, &input, &location, event),
+        WorkflowEvent::Plan(event) => Step::for_plan(&runner, &input, &location, event),
         _ => Step::new(&runner, &input, &location),
     };
     let roll_out = async |step: Result<Step<'_>>, request| {
@@ -50,19 +55,19 @@ pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Exit> {
     block_on(async {
         use StepName::{Drift, Gate, Next, Plan, Prepare, Report, Select, Wave};
         match (event, input.name) {
-            (Event::Plan(event), Some(Select)) => matrix::select(&step?, &event).await,
-            (Event::Plan(event), Some(Plan)) => matrix::plan(&step?, &event).await,
-            (Event::Plan(event), Some(Report) | None) => pull_request::report(&runner, step, &event).await,
-            (Event::Rollout(request), Some(Prepare | Drift | Gate | Wave | Next) | None) => {
+            (WorkflowEvent::Plan(event), Some(Select)) => matrix::select(&step?, &event).await,
+            (WorkflowEvent::Plan(event), Some(Plan)) => matrix::plan(&step?, &event).await,
+            (WorkflowEvent::Plan(event), Some(Report) | None) => pull_request::report(&runner, step, &event).await,
+            (WorkflowEvent::Rollout(request), Some(Prepare | Drift | Gate | Wave | Next) | None) => {
                 roll_out(step, request).await
             }
-            (Event::Command(command, request), Some(Prepare | Gate | Wave | Next) | None) => {
+            (WorkflowEvent::Command(command, request), Some(Prepare | Gate | Wave | Next) | None) => {
                 let is_first = input.name != Some(Next) && input.baton.is_none();
                 let given = |step| if is_first { give(&step, &command, &request).map(|()| step) } else { Ok(step) };
                 roll_out(step.and_then(given), request).await
             }
-            (Event::Forget(_), Some(Next)) => Ok(Exit::Success),
-            (Event::Forget(units), Some(Prepare) | None) => {
+            (WorkflowEvent::Forget(_), Some(Next)) => Ok(Exit::Success),
+            (WorkflowEvent::Forget(units), Some(Prepare) | None) => {
                 let step = step?;
                 rollout::ensure_main_branch(&step, &*step.project.config(&*step.project.tree(None)?)?)?;
                 let name = runner.get("GITHUB_TRIGGERING_ACTOR").or(runner.get("GITHUB_ACTOR")).map(str::to_owned);
@@ -73,7 +78,7 @@ pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Exit> {
                     Actor { name, run: runner.run_url(), ..Actor::default() },
                 )
             }
-            (Event::Comment(comment), None) => comments::run(&step?, &comment).await,
+            (WorkflowEvent::Comment(comment), None) => comments::run(&step?, &comment).await,
             (_, Some(_)) => {
                 bail!("this step is not for this event\n  fix: run `fleetrun workflows`, or remove the `step` input")
             }
@@ -81,7 +86,7 @@ pub fn run(given: &Location, env: &BTreeMap<String, String>) -> Result<Exit> {
     })
 }
 
-fn give(step: &Step<'_>, command: &TypedCommand, request: &Request) -> Result<()> {
+fn give(step: &Step<'_>, command: &TypedCommand, request: &RunRequest) -> Result<()> {
     // A pause must work even while the config is broken, and does no harm from any branch or at any time.
     if command.kind != CommandKind::Pause {
         ensure!(

@@ -9,13 +9,12 @@ use crate::{
         id::PullNumber,
         problem::{Problem, Refusal},
     },
-    report,
-    report::Report,
+    report::{self, Report},
     system::{
         github::{
             api,
             artifacts::Artifacts,
-            comment::{Posted, Thread},
+            comment::{PostedComment, Thread},
             runner::Runner,
         },
         secrets, terminal,
@@ -75,12 +74,12 @@ pub async fn comment(
 ) -> Result<()> {
     let thread = Thread { api: &runner.api()?, number, project: runner.project(), topic, run: runner.run_id() };
     match thread.post(write, is_news).await {
-        Ok(Posted::At(address)) => {
+        Ok(PostedComment::At(address)) => {
             runner.write_outputs(&[("comment-url", address.unwrap_or_default().replace(['\r', '\n'], ""))])
         }
-        Ok(Posted::Superseded) => terminal::print("A newer run has commented already, and its comment stays."),
-        Ok(Posted::Unchanged) => Ok(()),
-        Ok(Posted::NotNeeded) => terminal::print("No unit is affected, so no comment is posted."),
+        Ok(PostedComment::Superseded) => terminal::print("A newer run has commented already, and its comment stays."),
+        Ok(PostedComment::Unchanged) => Ok(()),
+        Ok(PostedComment::NotNeeded) => terminal::print("No unit is affected, so no comment is posted."),
         Err(api::Error::Forbidden(said)) => warn(&format!(
             "No comment was posted, because the token is read-only, as it is for forks. Otherwise grant `pull-requests: write`. The report is in the step summary. ({said})"
         )),

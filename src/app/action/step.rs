@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use secrecy::SecretString;
 
 use crate::{
-    app::project::{Location, Project},
+    app::project::{Project, ProjectLocation},
     formats::{
         step_input::{StepInput, StepName},
         v1::handoff::Handoff,
@@ -46,7 +46,7 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub fn new(runner: &'a Runner<'a>, input: &'a StepInput, location: &Location) -> Result<Self> {
+    pub fn new(runner: &'a Runner<'a>, input: &'a StepInput, location: &ProjectLocation) -> Result<Self> {
         let mut project = Project::open(location)?;
         project.repository.remote.login = runner.token().map(|token| (runner.server().to_owned(), token));
         let read = |file| fs::read_to_string(file).with_context(|| format!("cannot read the `vars-file` {file}"));
@@ -85,7 +85,7 @@ impl<'a> Step<'a> {
     pub fn for_plan(
         runner: &'a Runner<'a>,
         input: &'a StepInput,
-        location: &Location,
+        location: &ProjectLocation,
         event: &PlanEvent,
     ) -> Result<Self> {
         let mut step = Self::new(runner, input, location)?;

@@ -9,7 +9,7 @@ use crate::{
     app::{
         Exit, Format,
         applied_configs::AppliedConfigs,
-        checkout::{Checkout, Choice},
+        checkout::{Checkout, UnitChoice},
         driver::{
             Driver,
             rollout::{News, Rollout},
@@ -21,9 +21,9 @@ use crate::{
         project::Project,
     },
     model::{
-        cause::Cause,
         id::CommitId,
         outcome::{Outcome, Stop},
+        reason::Reason,
     },
     plan::approval::{Approval, Consent},
     repo::{affected::Selection, fleet::Fleet},
@@ -32,8 +32,8 @@ use crate::{
         history::Actor,
         ledger::{Ledger, LedgerEvent, due},
         reconcile::{Failures, Request, Scope},
-        removal, result,
-        result::Event,
+        removal,
+        result::{self, Event},
     },
     system::{clock, terminal},
     worker::{Declined, RunOptions, Worker},
@@ -48,7 +48,7 @@ pub enum Soaks {
 
 /// The flags of an apply.
 pub struct Flags {
-    pub choice: Choice,
+    pub choice: UnitChoice,
     pub approval: Approval,
     pub consent: Consent,
     pub soaks: Soaks,
@@ -185,7 +185,7 @@ fn news(project: &Project, branch: Option<&String>, last: &mut Option<CommitId>,
     }
     match project.fleet(None) {
         Ok(fleet) => News::Config(Rc::new(fleet)),
-        Err(_) => News::Stop(Cause::Waiting("the config has changed since this run began, and now has errors".into())),
+        Err(_) => News::Stop(Reason::Waiting("the config has changed since this run began, and now has errors".into())),
     }
 }
 
@@ -202,5 +202,5 @@ fn superseded(project: &Project, fleet: &Fleet, ledger: &Ledger, selection: &Sel
             && project.repository.remote.is_reachable(commit)
     };
     let newer = differing.into_group_map().into_iter().filter(|(commit, _)| is_newer(commit));
-    newer.flat_map(|(_, ids)| ids).map(|id| Outcome::stopped(id.clone(), Stop::Held(Cause::Superseded))).collect()
+    newer.flat_map(|(_, ids)| ids).map(|id| Outcome::stopped(id.clone(), Stop::Held(Reason::Superseded))).collect()
 }

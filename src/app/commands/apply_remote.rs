@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::{apply, apply::Flags};
+use super::apply::{self, Flags};
 use crate::{
     app::{
         Exit, Format,
@@ -16,9 +16,9 @@ use crate::{
         open_ledger::OpenLedger,
         project::Project,
     },
-    model::{cause::Cause, id::UnitId, outcome::Stop, text::some_of},
+    model::{id::UnitId, outcome::Stop, reason::Reason, text::some_of},
     repo::fleet::Fleet,
-    report::{workflows, workflows::Kind},
+    report::workflows::{self, WorkflowKind},
     rollout::{
         history::Actor,
         ledger::{Ledger, LedgerEvent, WaveAssignment, due},
@@ -66,12 +66,12 @@ pub async fn run(
         Ok(if driver.recorder.ledger().is_at(driver.worker.head) {
             News::Nothing
         } else {
-            News::Stop(Cause::Superseded)
+            News::Stop(Reason::Superseded)
         })
     };
     let exit = apply::apply_and_report(&checkout, driver, flags, &look_for_news, format).await?;
     if !due::units(&checkout.fleet, &open.read()?, |_| true).is_empty() {
-        let workflow = workflows::name(&project.home, Kind::Apply);
+        let workflow = workflows::name(&project.home, WorkflowKind::Apply);
         terminal::note(&format!(
             "More is due. For Actions to go on with it: gh workflow run {workflow}.yml -f apply=true"
         ));
@@ -174,7 +174,7 @@ impl Guard for OnTheBranch {
     fn may_start(&self, driver: &Driver<'_>, _: &UnitId) -> Result<(), Stop> {
         let (ledger, own) = (driver.recorder.ledger(), driver.recorder.attempt().assignment);
         let is_still_ours = ledger.standing().any(|(_, assignment)| assignment.id == own);
-        if is_still_ours && ledger.is_at(driver.worker.head) { Ok(()) } else { Err(Stop::Skipped(Cause::Superseded)) }
+        if is_still_ours && ledger.is_at(driver.worker.head) { Ok(()) } else { Err(Stop::Skipped(Reason::Superseded)) }
     }
 
     fn has_ended(&self, _: &Driver<'_>, _: &UnitResult) {}

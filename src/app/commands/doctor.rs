@@ -10,8 +10,11 @@ use crate::{
         Exit, Format,
         project::{Project, refuse_errors},
     },
-    repo::{check, setup, setup::Names},
-    report::{workflows, workflows::Kind},
+    repo::{
+        check,
+        setup::{self, SetupNames},
+    },
+    report::workflows::{self, WorkflowKind},
     rollout::reviews::DESTROY_LABEL,
     system::github::{api::Api, settings},
 };
@@ -27,11 +30,14 @@ pub async fn run(
     let api = api(project, repository, env)?;
     // A team with a workflow of its own has none of these, and names its check itself.
     let has_workflows = fleet.config.github.action.is_some();
-    let (check, ledger_branch) = (workflows::name(&project.home, Kind::Plan), project.ledger_branch());
-    let names =
-        Names { check: has_workflows.then_some(&check), ledger_branch: &ledger_branch, destroy_label: DESTROY_LABEL };
+    let (check, ledger_branch) = (workflows::name(&project.home, WorkflowKind::Plan), project.ledger_branch());
+    let names = SetupNames {
+        check: has_workflows.then_some(&check),
+        ledger_branch: &ledger_branch,
+        destroy_label: DESTROY_LABEL,
+    };
     let mut problems = setup::problems(&fleet.config, &settings::read(&api, &fleet.config, &names).await?, &names);
-    for kind in Kind::ALL.into_iter().filter(|kind| has_workflows && !workflows::is_declined(&fleet, *kind)) {
+    for kind in WorkflowKind::ALL.into_iter().filter(|kind| has_workflows && !workflows::is_declined(&fleet, *kind)) {
         problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
     }
     print_problems(&problems, &api.repository, format)

@@ -15,7 +15,7 @@ use crate::{
     model::hash_key::HashKey,
     repo::affected::filter::Filter,
     report::Report,
-    rollout::{ledger::due, result, upstream::Wanted},
+    rollout::{ledger::due, result, upstream::RequiredOutputs},
     worker::RunOptions,
 };
 
@@ -36,6 +36,6 @@ pub async fn run(
     selection.retain(|id, _| filter.takes(id));
 
     let driver = Driver::new(project, &worker, Recorder::in_memory(ledger), HashKey::from_handoff_key(None));
-    let results = driver.find_drift(&selection, Wanted::new()).await?;
+    let results = driver.find_drift(&selection, RequiredOutputs::new()).await?;
     print_report(Report { is_drift: true, ..checkout.report(project, result::outcomes(results.units)) }, format)
 }

@@ -14,7 +14,7 @@ use crate::{
     },
     model::{id::UnitId, outcome::Outcome, text::some_of},
     repo::{
-        affected::{filter, filter::Filter},
+        affected::filter::{self, Filter},
         check,
         fleet::Fleet,
     },
@@ -27,14 +27,14 @@ use crate::{
     worker::{Executed, RunOptions},
 };
 
-pub enum Units {
+pub enum ExecUnits {
     One(String),
     Matching(Vec<String>),
 }
 
 pub async fn run(
     project: &Project,
-    units: &Units,
+    units: &ExecUnits,
     command: &ToolCommand,
     location: &LedgerLocation,
     actor: Actor,
@@ -53,7 +53,7 @@ pub async fn run(
     let driver = Driver::new(project, &worker, recorder, open.key(options));
     let mut failed = Vec::new();
     for id in &ids {
-        if matches!(units, Units::Matching(_)) {
+        if matches!(units, ExecUnits::Matching(_)) {
             terminal::note(&format!("# {id}"));
         }
         let status = exec(&driver, id, command).await?;
@@ -72,15 +72,15 @@ pub async fn run(
 }
 
 /// By wave. A removed unit counts only if it is named by itself.
-fn chosen(fleet: &Fleet, ledger: &Ledger, units: &Units) -> Result<Vec<UnitId>> {
+fn chosen(fleet: &Fleet, ledger: &Ledger, units: &ExecUnits) -> Result<Vec<UnitId>> {
     match units {
-        Units::One(text) => {
+        ExecUnits::One(text) => {
             let removed = due::removed(fleet, ledger);
             let own = filter::one_unit(text, fleet.units.keys())
                 .or_else(|error| filter::one_unit(text, removed.keys()).or(Err(error)));
             Ok(vec![own?.clone()])
         }
-        Units::Matching(patterns) => {
+        ExecUnits::Matching(patterns) => {
             let filter = Filter::new(patterns)?.checked(fleet.units.keys())?;
             let units = fleet.units.values().filter(|unit| filter.takes(&unit.id));
             Ok(units.sorted_by_key(|unit| unit.wave).map(|unit| unit.id.clone()).collect())

@@ -10,32 +10,33 @@ use super::plan;
 use crate::{
     app::{
         Exit, Format,
-        checkout::Choice,
+        checkout::UnitChoice,
         print_blocks, print_report,
-        project::{Location, Project},
+        project::{Project, ProjectLocation},
     },
     model::{
-        cause::Cause,
         outcome::{Outcome, Status},
         path::RepoPath,
         problem::Problem,
+        reason::Reason,
         text::{count, some_of, suggest},
     },
     repo::{
-        adopt,
-        adopt::{Adoption, Setting, todo},
+        adopt::{self, Adoption, ProposedSetting, todo},
         check,
         config::FILE_NAME,
     },
-    report,
-    report::{workflows, workflows::Kind},
+    report::{
+        self,
+        workflows::{self, WorkflowKind},
+    },
     system::terminal,
     worker::RunOptions,
 };
 
 static EXAMPLES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/examples");
 
-pub fn run(location: &Location, example: Option<&str>, action: Option<&str>) -> Result<Exit> {
+pub fn run(location: &ProjectLocation, example: Option<&str>, action: Option<&str>) -> Result<Exit> {
     let project = Project::open(location)?;
     // A release knows where it is published.
     let action = action.or(option_env!("FLEETRUN_ACTION")).unwrap_or(todo::NO_ACTION);
@@ -69,7 +70,7 @@ pub fn run(location: &Location, example: Option<&str>, action: Option<&str>) -> 
     let fleet = project.fleet(None)?;
     let problems = check::all(&fleet, None, &Default::default());
     let is_sound = !check::before_selecting(&fleet).iter().any(Problem::is_error);
-    for kind in Kind::ALL.into_iter().filter(|_| is_sound && fleet.config.github.action.is_some()) {
+    for kind in WorkflowKind::ALL.into_iter().filter(|_| is_sound && fleet.config.github.action.is_some()) {
         let workflow = workflows::generate(&fleet, project.config_file().as_deref(), kind)?;
         let path = &workflow.path;
         said.push(match &workflow.text {
@@ -100,7 +101,8 @@ fn exists(project: &Project, path: &RepoPath) -> bool {
 fn recognise(project: &Project, action: &str) -> Result<Adoption> {
     let folder = project.home_folder();
     let name = folder.file_name().unwrap_or_default().to_string_lossy().replace(|c: char| !c.is_alphanumeric(), "-");
-    let setting = Setting { home: &project.home, name: &name, action, branch: &project.repository.default_branch() };
+    let setting =
+        ProposedSetting { home: &project.home, name: &name, action, branch: &project.repository.default_branch() };
     adopt::adopt(&project.tree(None)?, &setting).map_err(|doubts| {
         let doubts: String = doubts.iter().map(|doubt| format!("\n  {doubt}")).collect();
         anyhow!("there is no terragrunt.hcl here, and no Terraform root{doubts}\n  fix: to start a new repository, run `fleetrun init --example demo`")
@@ -109,12 +111,12 @@ fn recognise(project: &Project, action: &str) -> Result<Adoption> {
 
 /// Plans every unit. The config describes the states that exist only if each plan is empty.
 pub async fn verify(project: &Project, options: &RunOptions, format: Format) -> Result<Exit> {
-    let mut report = plan::report(project, &Choice { all: true, ..Choice::default() }, options).await?;
+    let mut report = plan::report(project, &UnitChoice { all: true, ..UnitChoice::default() }, options).await?;
     let with = |holds: &dyn Fn(&Outcome) -> bool| {
         report.outcomes.iter().filter(|own| holds(own)).map(|own| own.id.clone()).collect_vec()
     };
     let is_from_nothing = |outcome: &Outcome| outcome.plan.as_ref().is_some_and(|plan| plan.starts_from_nothing);
-    let is_settled = |outcome: &Outcome| outcome.status == Status::NoChanges || outcome.cause == Some(Cause::Excluded);
+    let is_settled = |outcome: &Outcome| outcome.status == Status::NoChanges || outcome.cause == Some(Reason::Excluded);
     let findings = [
         (with(&is_from_nothing), "would create everything on an empty state, so the address is probably wrong"),
         (with(&|own| !is_settled(own) && !is_from_nothing(own)), "did not plan empty"),

@@ -11,16 +11,20 @@ use crate::{
     model::{id::UnitId, text::visible},
     repo::affected::filter,
     report,
-    rollout::{history, history::HistoryEvent},
-    system::{secrets, terminal, terminal::print_json, workdir::storage},
+    rollout::history::{self, HistoryEvent},
+    system::{
+        secrets,
+        terminal::{self, print_json},
+        workdir::storage,
+    },
 };
 
-pub struct Request {
+pub struct LogRequest {
     pub unit: Option<String>,
     pub wants_output: bool,
 }
 
-pub fn run(project: &Project, location: &LedgerLocation, request: &Request, format: Format) -> Result<Exit> {
+pub fn run(project: &Project, location: &LedgerLocation, request: &LogRequest, format: Format) -> Result<Exit> {
     let mut events = history::with_ledger(location.history(project)?, &location.read(project)?);
     if let Some(wanted) = &request.unit {
         // What happened must be readable while the config is broken.

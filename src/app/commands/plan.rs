@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::{
     app::{
         Exit, Format,
-        checkout::{Checkout, Choice},
+        checkout::{Checkout, UnitChoice},
         driver::{Driver, recorder::Recorder},
         ledger_location::LedgerLocation,
         open_ledger::OpenLedger,
@@ -18,19 +18,19 @@ use crate::{
     rollout::{
         assignment::{OtherUnits, Task},
         ledger::Ledger,
-        result, reviews,
-        reviews::Reviews,
-        upstream::Wanted,
+        result,
+        reviews::{self, Reviews},
+        upstream::RequiredOutputs,
     },
     system::clock,
     worker::RunOptions,
 };
 
-pub async fn run(project: &Project, choice: &Choice, options: &RunOptions, format: Format) -> Result<Exit> {
+pub async fn run(project: &Project, choice: &UnitChoice, options: &RunOptions, format: Format) -> Result<Exit> {
     print_report(report(project, choice, options).await?, format)
 }
 
-pub async fn report(project: &Project, choice: &Choice, options: &RunOptions) -> Result<Report> {
+pub async fn report(project: &Project, choice: &UnitChoice, options: &RunOptions) -> Result<Report> {
     let checkout = Checkout::load(project, choice.base.as_ref(), options)?;
     let others =
         if choice.base.is_some() && choice.only.is_empty() { OtherUnits::Applied } else { OtherUnits::Unknown };
@@ -54,18 +54,18 @@ pub async fn for_review(
     let worker = project.worker(&checkout.fleet, options)?;
     // What this checkout once applied is no concern of a pull request's.
     let driver = Driver::new(project, &worker, Recorder::in_memory(Ledger::default()), key);
-    plan(&checkout, driver, &Choice { base: Some(base.clone()), ..Choice::default() }, Task::Review).await
+    plan(&checkout, driver, &UnitChoice { base: Some(base.clone()), ..UnitChoice::default() }, Task::Review).await
 }
 
 async fn plan<'a>(
     checkout: &'a Checkout,
     mut driver: Driver<'a>,
-    choice: &Choice,
+    choice: &UnitChoice,
     task: Task,
 ) -> Result<(Report, Reviews)> {
     (driver.base, driver.resources) = (checkout.base.fleet(), choice.resources.clone());
     let selection = checkout.select(choice, &driver.recorder.ledger())?;
-    let mut results = driver.run(task, selection.clone(), Wanted::new()).await?.units;
+    let mut results = driver.run(task, selection.clone(), RequiredOutputs::new()).await?.units;
     results.extend(driver.plan_removals(&selection).await?);
     let reviews = reviews::of_results(&results);
     let problems = fold(

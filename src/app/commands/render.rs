@@ -27,17 +27,18 @@ use crate::{
         check,
         config::{
             Clusters,
-            cluster::{Cluster, Origin},
-            discover,
-            discover::Found,
+            cluster::{Cluster, ValueOrigin},
+            discover::{self, ClusterFiles},
         },
         fleet::{
             Fleet,
             unit::{Link, Unit},
         },
     },
-    report,
-    report::document::{Block, Line},
+    report::{
+        self,
+        document::{Block, Line},
+    },
     rollout::inputs::{shown::UnitInputs, variables},
     system::{secrets, terminal},
     worker::RunOptions,
@@ -93,7 +94,7 @@ fn stopped(unit: &Unit, stop: Stop) -> anyhow::Error {
     anyhow!(Outcome::stopped(unit.id.clone(), stop).problem())
 }
 
-fn no_cluster(all: &[Found], wanted: &str) -> String {
+fn no_cluster(all: &[ClusterFiles], wanted: &str) -> String {
     match all {
         [] => format!(
             "there is no cluster `{wanted}`, nor any other\n  fix: set or correct `clusters.path` in fleetrun.yaml"
@@ -106,7 +107,7 @@ fn no_cluster(all: &[Found], wanted: &str) -> String {
 }
 
 /// By id, by the path of its folder or file as a shell completes it, or by its last part if that is unique.
-fn pick<'a>(all: &'a [Found], wanted: &str) -> Result<Option<&'a Found>> {
+fn pick<'a>(all: &'a [ClusterFiles], wanted: &str) -> Result<Option<&'a ClusterFiles>> {
     let wanted = wanted.trim_end_matches('/').trim_start_matches("./");
     let ends_so = |path: &str| path.strip_suffix(wanted).is_some_and(|start| start.is_empty() || start.ends_with('/'));
     let exact = all.iter().filter(|found| found.id.as_str() == wanted).collect_vec();
@@ -128,9 +129,9 @@ fn pick<'a>(all: &'a [Found], wanted: &str) -> Result<Option<&'a Found>> {
 
 fn print_origins(cluster: &Cluster, config: &Clusters, format: Format) -> Result<()> {
     let origin = |path: &KeyPath| match cluster.origin(path, config) {
-        Some(Origin::File(layer, key)) => (layer.source.name.clone(), layer.source.place(&key).line),
-        Some(Origin::Derived(derivation)) => (derivation.at.source.name.clone(), derivation.place().line),
-        Some(Origin::Path) | None => (format!("the path of {}", cluster.file), None),
+        Some(ValueOrigin::File(layer, key)) => (layer.source.name.clone(), layer.source.place(&key).line),
+        Some(ValueOrigin::Derived(derivation)) => (derivation.at.source.name.clone(), derivation.place().line),
+        Some(ValueOrigin::Path) | None => (format!("the path of {}", cluster.file), None),
     };
     let leaves = differences(&KeyPath::default(), None, Some(&cluster.doc));
     let explained = leaves.into_iter().map(|leaf| {

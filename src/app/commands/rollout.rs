@@ -14,7 +14,7 @@ use crate::{
     },
     formats::v1::json,
     model::{
-        id::{Sequence, UnitId},
+        id::{CommitNumber, UnitId},
         text::{count, suggest, visible},
     },
     repo::{
@@ -23,8 +23,10 @@ use crate::{
         config::Config,
         fleet::Fleet,
     },
-    report,
-    report::{workflows, workflows::Kind},
+    report::{
+        self,
+        workflows::{self, WorkflowKind},
+    },
     rollout::{
         history::Actor,
         ledger::{Command, CommandKind, Ledger, LedgerEvent, TypedCommand, due},
@@ -33,8 +35,7 @@ use crate::{
     system::{
         clock, secrets,
         store::{branch::Branch, held::HeldStore, shared, sled::Store},
-        terminal,
-        terminal::print_json,
+        terminal::{self, print_json},
     },
 };
 
@@ -71,7 +72,7 @@ pub fn give_by_hand(project: &Project, location: &LedgerLocation, typed: &TypedC
     }
     let exit = give(project, location, typed, by)?;
     if location.branch().is_some() && typed.kind != CommandKind::Pause {
-        let workflow = workflows::name(&project.home, Kind::Apply);
+        let workflow = workflows::name(&project.home, WorkflowKind::Apply);
         terminal::note(&format!("To start one now: gh workflow run {workflow}.yml -f apply=true"));
     }
     Ok(exit)
@@ -104,7 +105,7 @@ pub fn give(project: &Project, location: &LedgerLocation, typed: &TypedCommand, 
     let reason = typed.reason.as_deref().map(reason).transpose()?;
     let TypedCommand { kind, wave, only, .. } = typed;
     let (wave, only, by, at) = (wave.clone(), only.clone(), by.to_owned(), clock::now());
-    let command = Command { kind: *kind, wave, only, reason, by, at, sequence: Sequence::NONE };
+    let command = Command { kind: *kind, wave, only, reason, by, at, sequence: CommitNumber::NONE };
     let record = |ledger: &mut Ledger| record(project, ledger, command.clone(), location);
     let said = if let Some(branch) = location.branch() {
         let message = format!("{kind:?} {}", typed.wave.as_deref().unwrap_or("every wave"));

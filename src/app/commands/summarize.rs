@@ -1,8 +1,8 @@
 //! `fleetrun summarize`.
 
 use std::{
-    fs, io,
-    io::Read,
+    fs,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use crate::{
     app::{
         Exit, Format, print_report,
-        project::{Location, Project},
+        project::{Project, ProjectLocation},
     },
     model::{
         id::UnitId,
@@ -28,13 +28,13 @@ use crate::{
     system::{secrets, tool::messages},
 };
 
-pub struct Request {
+pub struct SummarizeRequest {
     pub files: Vec<PathBuf>,
     pub hide: Vec<String>,
     pub hide_values: bool,
 }
 
-pub fn run(location: &Location, request: &Request, format: Format) -> Result<Exit> {
+pub fn run(location: &ProjectLocation, request: &SummarizeRequest, format: Format) -> Result<Exit> {
     let mut hiding = configured_hiding(location)?;
     hiding.all |= request.hide_values;
     for text in &request.hide {
@@ -53,7 +53,7 @@ pub fn run(location: &Location, request: &Request, format: Format) -> Result<Exi
 }
 
 /// Inside a project its `report` settings hold here too.
-fn configured_hiding(location: &Location) -> Result<Hiding> {
+fn configured_hiding(location: &ProjectLocation) -> Result<Hiding> {
     if location.config.is_none() && !location.is_in_a_project()? {
         return Ok(Hiding::default());
     }

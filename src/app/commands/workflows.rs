@@ -10,10 +10,7 @@ use crate::{
         project::{Project, refuse_errors},
     },
     repo::check,
-    report::{
-        workflows,
-        workflows::{Kind, Written},
-    },
+    report::workflows::{self, WorkflowKind, WrittenWorkflow},
     system::terminal,
 };
 
@@ -21,9 +18,9 @@ pub fn run(project: &Project, only_check: bool) -> Result<Exit> {
     let (fleet, config_file) = (project.fleet(None)?, project.config_file());
     refuse_errors(check::before_selecting(&fleet))?;
     let mut exit = Exit::Success;
-    for kind in Kind::ALL {
+    for kind in WorkflowKind::ALL {
         let (workflow, written) =
-            (workflows::generate(&fleet, config_file.as_deref(), kind)?, Written::read(&fleet, kind));
+            (workflows::generate(&fleet, config_file.as_deref(), kind)?, WrittenWorkflow::read(&fleet, kind));
         let path = &workflow.path;
         terminal::print(&match (written.means(&workflow), &workflow.text) {
             (true, None) => continue,

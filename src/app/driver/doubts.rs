@@ -9,10 +9,10 @@ use super::Driver;
 use crate::{
     app::applied_configs::AppliedConfigs,
     model::{
-        cause::Cause,
         id::CommitId,
         memo::Memo,
         plan::{Change, Plan},
+        reason::Reason,
     },
     repo::{
         affected::renames::{self, Lookalikes},
@@ -66,7 +66,7 @@ impl Driver<'_> {
             let shared = SharedPlan { plan, unit, fleet, head, before, removed: &removed };
             doubts.protected = shared.needs_consent();
             if let Some(cluster) = shared.frozen_cluster(clock::now()).filter(|_| task.changes_anything()) {
-                doubts.hold = Some(Cause::ChangesFrozenCluster(cluster.id.to_string()));
+                doubts.hold = Some(Reason::ChangesFrozenCluster(cluster.id.to_string()));
             }
         }
         Ok(doubts)
@@ -85,19 +85,19 @@ impl Driver<'_> {
     }
 
     /// Why a unit whose state is empty may exist all the same.
-    fn second_copy(&self, fleet: &Fleet, unit: &Unit, ledger: &Ledger) -> Result<Option<Cause>> {
+    fn second_copy(&self, fleet: &Fleet, unit: &Unit, ledger: &Ledger) -> Result<Option<Reason>> {
         let head = self.worker.head;
         match second_copy::recorded(fleet, ledger, &unit.id) {
-            Recorded::Resources => return Ok(Some(Cause::StateIsEmpty)),
+            Recorded::Resources => return Ok(Some(Reason::StateIsEmpty)),
             Recorded::Empty => return Ok(None),
             Recorded::Nothing if head.is_from_scratch(unit) => return Ok(None),
             Recorded::Nothing => {}
         }
         if let Some(entry) = self.entry_of_moved(fleet, unit, ledger) {
-            return Ok(Some(Cause::SeemsRenamed(entry)));
+            return Ok(Some(Reason::SeemsRenamed(entry)));
         }
         if let Some(entry) = second_copy::open_guess(head, unit) {
-            return Ok(Some(Cause::AddressIsAGuess(entry.clone())));
+            return Ok(Some(Reason::AddressIsAGuess(entry.clone())));
         }
         let found = self.in_history(fleet, unit, ledger);
         found.context("cannot tell whether this unit is new, as `from_scratch` would say")
@@ -122,7 +122,7 @@ impl Driver<'_> {
     }
 
     /// Walks back until a commit lacks either the unit's files or the config.
-    fn in_history(&self, fleet: &Fleet, unit: &Unit, ledger: &Ledger) -> Result<Option<Cause>> {
+    fn in_history(&self, fleet: &Fleet, unit: &Unit, ledger: &Ledger) -> Result<Option<Reason>> {
         let Some(config_file) = self.project.config_in_the_repository() else { return Ok(None) };
         let mut repository = self.project.repository.reopen()?;
         let mut depth = Depth::Commits(FIRST_DEPTH);
@@ -151,14 +151,14 @@ impl Driver<'_> {
             let then = self.looked_up.earlier_fleets.get(commit.clone(), load);
             if has_the_config {
                 let entry = then.and_then(|then| second_copy::renamed_since(&then, self.worker.head, fleet, unit));
-                return Ok(entry.map(Cause::SeemsRenamed));
+                return Ok(entry.map(Reason::SeemsRenamed));
             }
             let was_there = match then {
                 Some(then) if has_the_unit => then.units.contains_key(&unit.id),
                 Some(then) => second_copy::has_moved_folder(&then.tree, fleet, unit),
                 None => has_the_unit,
             };
-            return Ok(was_there.then_some(Cause::OlderThanTheConfig));
+            return Ok(was_there.then_some(Reason::OlderThanTheConfig));
         }
         Ok(None)
     }

@@ -6,20 +6,20 @@ use super::Driver;
 use crate::{
     app::applied_configs::AppliedConfigs,
     model::{
-        cause::Cause,
         id::UnitId,
         outcome::{Outcome, Stop},
+        reason::Reason,
     },
     repo::affected::Selection,
-    rollout::{assignment::Task, ledger::due::DriftSearch, upstream::Wanted},
+    rollout::{assignment::Task, ledger::due::DriftSearch, upstream::RequiredOutputs},
     worker::Results,
 };
 
 impl Driver<'_> {
-    pub async fn find_drift(&self, selection: &Selection, wanted: Wanted) -> Result<Results> {
+    pub async fn find_drift(&self, selection: &Selection, wanted: RequiredOutputs) -> Result<Results> {
         let ledger = self.recorder.ledger().clone();
         let search = DriftSearch::of(self.worker.fleet, &ledger, selection);
-        let unsettled = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(Cause::Unsettled)).into();
+        let unsettled = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(Reason::Unsettled)).into();
         // What is secret at any of those commits must be known before the first tool prints it.
         AppliedConfigs::in_turn(self.project, &ledger, &search.behind).for_each(drop);
         let mut results = self.run(Task::Drift, search.current.clone(), wanted).await?;

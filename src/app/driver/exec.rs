@@ -5,19 +5,19 @@ use anyhow::Result;
 use super::Driver;
 use crate::{
     model::{
-        id::{Sequence, UnitId},
+        id::{CommitNumber, UnitId},
         outcome::{Diagnostic, Stop},
         value::Value,
     },
     repo::{
-        affected::{Change, Selected},
+        affected::{Selected, SelectedAs},
         fleet::unit::Unit,
     },
     rollout::{
         assignment::{Assignment, OtherUnits, Task},
         inputs::command::ToolCommand,
         result::Event,
-        upstream::Wanted,
+        upstream::RequiredOutputs,
     },
     worker::{Executed, Listener, Worker},
 };
@@ -31,7 +31,7 @@ impl Driver<'_> {
     /// `worker` is that of the unit's fleet.
     pub async fn exec(&self, worker: &Worker<'_>, unit: &Unit, command: &ToolCommand) -> Result<Executed, Stop> {
         let others = if command.changes_resources() { OtherUnits::Unknown } else { OtherUnits::Applied };
-        self.recorder.go_on_unassigned(Sequence::NONE);
+        self.recorder.go_on_unassigned(CommitNumber::NONE);
         let tell = |id: &UnitId, event: Event<'_>| self.recorder.record(id, event);
         let listener = Listener::only_told(&tell);
         let mut assignment = self.of_one(worker, unit, Task::Exec(others));
@@ -41,7 +41,7 @@ impl Driver<'_> {
     }
 
     fn of_one(&self, worker: &Worker<'_>, unit: &Unit, task: Task) -> Assignment {
-        let units = [(unit.id.clone(), Selected { change: Change::Changed, reasons: Vec::new() })].into();
-        self.assignment(worker, task, units, Wanted::new())
+        let units = [(unit.id.clone(), Selected { change: SelectedAs::Changed, reasons: Vec::new() })].into();
+        self.assignment(worker, task, units, RequiredOutputs::new())
     }
 }

@@ -20,7 +20,7 @@ use super::{applied_configs::AppliedConfigs, project::Project};
 use crate::{
     model::{
         hash_key::HashKey,
-        id::{AssignmentId, UnitId},
+        id::{ReservationId, UnitId},
         outcome::{Diagnostic, Stop},
         plan::Plan,
     },
@@ -34,7 +34,7 @@ use crate::{
         ledger::Ending,
         reconcile,
         result::{Event, UnitResult},
-        upstream::{Upstreams, Wanted},
+        upstream::{RequiredOutputs, Upstreams},
     },
     system::clock,
     worker::{Listener, Results, Worker},
@@ -60,7 +60,7 @@ pub struct Driver<'a> {
     pub base: Option<&'a Fleet>,
     pub resources: Resources,
     /// As in `reconcile::Request`.
-    pub first_assignment: AssignmentId,
+    pub first_assignment: ReservationId,
     pub guard: Option<&'a dyn Guard>,
     looked_up: LookedUp,
 }
@@ -83,7 +83,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Runs units of the worker's own fleet.
-    pub async fn run(&self, task: Task, units: Selection, wanted: Wanted) -> Result<Results> {
+    pub async fn run(&self, task: Task, units: Selection, wanted: RequiredOutputs) -> Result<Results> {
         self.run_on(self.worker, task, units, wanted, Upstreams::new()).await
     }
 
@@ -92,7 +92,9 @@ impl<'a> Driver<'a> {
         let mut results = Vec::new();
         for (fleet, units) in configs.by_commit(ids.iter().copied()) {
             results.extend(
-                self.run_on(&self.worker.at(fleet)?, task.clone(), units, Wanted::new(), Upstreams::new()).await?.units,
+                self.run_on(&self.worker.at(fleet)?, task.clone(), units, RequiredOutputs::new(), Upstreams::new())
+                    .await?
+                    .units,
             );
         }
         Ok(results)
@@ -103,7 +105,7 @@ impl<'a> Driver<'a> {
         worker: &Worker<'_>,
         task: Task,
         units: Selection,
-        wanted: Wanted,
+        wanted: RequiredOutputs,
         applied_earlier: Upstreams,
     ) -> Result<Results> {
         let mut assignment = self.assignment(worker, task, units, wanted);
@@ -139,7 +141,7 @@ impl<'a> Driver<'a> {
         Ok(results)
     }
 
-    fn assignment(&self, worker: &Worker<'_>, task: Task, units: Selection, wanted: Wanted) -> Assignment {
+    fn assignment(&self, worker: &Worker<'_>, task: Task, units: Selection, wanted: RequiredOutputs) -> Assignment {
         let fleets = [worker.fleet, worker.head];
         let mut assignment = Assignment::new(task, units, wanted, fleets, &self.recorder.ledger(), self.key.clone());
         assignment.states.at_base = self.base.iter().flat_map(|base| base.units.keys().cloned()).collect();

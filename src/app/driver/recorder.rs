@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::BTreeSet;
 use crate::{
     model::{
-        id::{AssignmentId, CommitId, Sequence, UnitId},
+        id::{CommitId, CommitNumber, ReservationId, UnitId},
         outcome::Diagnostic,
         time::Moment,
     },
@@ -160,7 +160,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// Records an assignment, and that the events which follow belong to it.
-    pub fn assign(&self, wave: &str, units: &BTreeSet<UnitId>, sequence: Sequence) -> Result<AssignmentId> {
+    pub fn assign(&self, wave: &str, units: &BTreeSet<UnitId>, sequence: CommitNumber) -> Result<ReservationId> {
         let laptop = self.assigns_until.map(|until| Laptop { by: self.actor.name.clone().unwrap_or_default(), until });
         let assignment = self.update(&format!("Begin wave {wave}"), &[], |ledger| {
             let is_free = ledger.standing().all(|(own, _)| own != wave);
@@ -174,11 +174,11 @@ impl<'a> Recorder<'a> {
     }
 
     /// The events that follow belong to no wave's assignment. `sequence` is the commit that they apply.
-    pub fn go_on_unassigned(&self, sequence: Sequence) {
+    pub fn go_on_unassigned(&self, sequence: CommitNumber) {
         // The store saves an event with its unit's record alone, so a killed run may have left a number only there.
         let ledger = self.ledger();
         let begun = ledger.units.values().filter_map(|record| record.unfinished.keys().next_back()).max();
-        let after_those = begun.map_or(AssignmentId::default(), |last| AssignmentId(last.0.saturating_add(1)));
+        let after_those = begun.map_or(ReservationId::default(), |last| ReservationId(last.0.saturating_add(1)));
         self.attempt.set(Attempt { assignment: ledger.next_assignment().max(after_those), sequence });
     }
 

@@ -8,15 +8,14 @@ use crate::{
     app::applied_configs::AppliedConfigs,
     model::id::UnitId,
     repo::{
-        affected::{Change, Selection},
+        affected::{SelectedAs, Selection},
         fleet::Fleet,
     },
     rollout::{
         assignment::Task,
-        removal_plans,
-        removal_plans::RemovalPlans,
+        removal_plans::{self, RemovalPlans},
         result::UnitResult,
-        upstream::{Upstreams, Wanted},
+        upstream::{RequiredOutputs, Upstreams},
     },
     worker::Results,
 };
@@ -25,7 +24,7 @@ impl Driver<'_> {
     /// A result for each removed unit of `selection`. It is planned as the base has it, or else as it was applied.
     pub async fn plan_removals(&self, selection: &Selection) -> Result<Vec<UnitResult>> {
         let at_base = |id: &UnitId| self.base.and_then(|base| Some((base, base.units.get(id)?)));
-        let removed = selection.iter().filter(|(id, own)| own.change == Change::Removed && at_base(id).is_none());
+        let removed = selection.iter().filter(|(id, own)| own.change == SelectedAs::Removed && at_base(id).is_none());
         let configs = AppliedConfigs::load(self.project, &self.recorder.ledger(), removed.map(|(id, _)| id));
         let before = |id: &UnitId| at_base(id).or_else(|| configs.unit(id));
         let RemovalPlans { to_plan, others: mut results } =
@@ -33,13 +32,13 @@ impl Driver<'_> {
         let with_fleets = to_plan.into_iter().filter_map(|(id, selected)| Some((before(&id)?.0, (id, selected))));
         for group in with_fleets.into_group_map_by(|(fleet, _)| &fleet.tree.commit).into_values() {
             let (fleet, units) = (group[0].0, group.into_iter().map(|(_, unit)| unit).collect());
-            results.extend(self.plan_removal_of(fleet, units, Wanted::new()).await?.units);
+            results.extend(self.plan_removal_of(fleet, units, RequiredOutputs::new()).await?.units);
         }
         Ok(results)
     }
 
     /// `units` are of `fleet`.
-    pub async fn plan_removal_of(&self, fleet: &Fleet, units: Selection, wanted: Wanted) -> Result<Results> {
+    pub async fn plan_removal_of(&self, fleet: &Fleet, units: Selection, wanted: RequiredOutputs) -> Result<Results> {
         let worker = self.worker.at(fleet)?;
         let Results { units: results, upstreams } =
             self.run_on(&worker, Task::PlanRemoval, units.clone(), wanted, Upstreams::new()).await?;

@@ -14,10 +14,10 @@ use tracing::info;
 use super::{AppliedConfigs, Driver};
 use crate::{
     model::{
-        cause::Cause,
-        id::{CommitId, Sequence, UnitId},
+        id::{CommitId, CommitNumber, UnitId},
         outcome::{Diagnostic, Outcome},
         output::OutputNames,
+        reason::Reason,
         text::count,
         time::Moment,
     },
@@ -33,7 +33,7 @@ use crate::{
         reconcile::{Decisions, Next, Offer, Request, reconcile},
         result::{Event, HealthResult, UnitResult},
         run_results::RunResults,
-        upstream::{Upstream, Upstreams, WantedOutputs},
+        upstream::{RequiredNames, Upstream, Upstreams},
     },
     system::{clock, terminal},
     worker::Results,
@@ -61,7 +61,7 @@ pub enum News {
     Nothing,
     Config(Rc<Fleet>),
     /// Nothing more may start.
-    Stop(Cause),
+    Stop(Reason),
 }
 
 /// What a run has gathered so far.
@@ -69,7 +69,7 @@ pub enum News {
 struct Gathered {
     results: RunResults,
     /// By commit, what the applied units give to those that need them.
-    upstreams: BTreeMap<Sequence, Upstreams>,
+    upstreams: BTreeMap<CommitNumber, Upstreams>,
     /// By wave, why its health check failed.
     unhealthy: BTreeMap<String, Vec<Diagnostic>>,
     newer: Option<Rc<Fleet>>,
@@ -81,7 +81,7 @@ impl Driver<'_> {
         let (head, mut gathered, mut has_soaked) = (self.worker.head, Gathered::default(), false);
         let mut last_assigned: Vec<Offer> = Vec::new();
         let (decisions, stop) = loop {
-            let mut stop = self.worker.interrupt().is_raised().then_some(Cause::Interrupted);
+            let mut stop = self.worker.interrupt().is_raised().then_some(Reason::Interrupted);
             match (rollout.look_for_news)(mem::take(&mut has_soaked))? {
                 News::Nothing => {}
                 News::Config(newer) => gathered.newer = Some(newer),
@@ -117,7 +117,7 @@ impl Driver<'_> {
                     self.soak(wave, until).await?;
                     // Another command has had the ledger meanwhile, and has seen newer files than this run has.
                     if self.recorder.ledger().head_sequence() != head_before {
-                        break (decisions, Some(Cause::Superseded));
+                        break (decisions, Some(Reason::Superseded));
                     }
                     (has_soaked, last_assigned) = (true, Vec::new());
                 }
@@ -127,7 +127,7 @@ impl Driver<'_> {
         gathered.results.account_for(rollout.selection, head, &decisions, stop);
         let mut units = gathered.results.into_units();
         for UnitResult { outcome, .. } in &mut units {
-            if let Some(Cause::Unhealthy(wave)) = &outcome.cause {
+            if let Some(Reason::Unhealthy(wave)) = &outcome.cause {
                 outcome.errors = gathered.unhealthy.get(wave).cloned().unwrap_or_default();
             }
         }
@@ -191,7 +191,7 @@ impl Driver<'_> {
         };
         let (approval, consent) = (rollout.applies)(offer);
         let task = Task::Apply(approval, consent, offer.limits.clone());
-        let nothing = WantedOutputs { used: OutputNames::nothing(), values: OutputNames::nothing() };
+        let nothing = RequiredNames { used: OutputNames::nothing(), values: OutputNames::nothing() };
         let wanted = offer.units.keys().map(|id| (id.clone(), nothing.clone())).collect();
         let results = self.run_on(worker, task, offer.units.clone(), wanted, upstreams.clone()).await?;
         upstreams.extend(results.upstreams.into_iter().filter(|(_, given)| matches!(given, Upstream::Gave(_))));

@@ -6,8 +6,8 @@ use super::outcome::StoredStatus;
 use crate::{
     formats::convert::Stored,
     model::{
-        cause::Cause,
         outcome::{Outcome, Status},
+        reason::Reason,
     },
 };
 
@@ -18,7 +18,7 @@ const MAX_OUTPUT_BYTES: usize = 400_000;
 pub fn outputs(outcomes: &[Outcome], has_failed: bool) -> Vec<(&'static str, String)> {
     let has_changes = |outcome: &Outcome| {
         matches!(outcome.status, Status::Changes | Status::Deferred | Status::Applied | Status::Destroyed)
-            || outcome.cause == Some(Cause::Removed) && !outcome.changes().is_empty()
+            || outcome.cause == Some(Reason::Removed) && !outcome.changes().is_empty()
     };
     let result = match (has_failed, outcomes.iter().any(has_changes)) {
         (true, _) => "failed",

@@ -21,21 +21,21 @@ use crate::{
     formats::convert::{Stored, read_versioned},
     model::{
         digest::Digest,
-        id::{AssignmentId, CommitId, HeldId, LegId, ProjectKey, PullNumber, Sequence, UnitId},
+        id::{CommitId, CommitNumber, HeldId, LegId, ProjectKey, PullNumber, ReservationId, UnitId},
         outcome::{Outcome, Status},
         output::OutputNames,
         time::Moment,
     },
-    repo::affected::{Change, Selected},
+    repo::affected::{Selected, SelectedAs},
     rollout::{
         inputs::resources::Resources,
         reconcile::BatchLimits,
-        request::{Request, RequestKind},
+        request::{RequestKind, RunRequest},
         result::{HealthResult, UnitResult, UnreviewedPlan, WaveResults},
         reviews::Reviews,
         spread::JobPart,
-        upstream::WantedOutputs,
-        wave::{Progress, RunCommit, WaveJob},
+        upstream::RequiredNames,
+        wave::{RunCommit, RunState, WaveJob},
     },
 };
 
@@ -48,7 +48,7 @@ pub struct LegFile {
 
 /// `baton.json`: how far a rollout has come, with the outputs of its waves so far.
 pub struct ProgressFile {
-    pub progress: Progress,
+    pub progress: RunState,
     pub outputs: PackedOutputs,
 }
 
@@ -80,7 +80,7 @@ struct StoredProgress {
     outputs: PackedOutputs,
     held_id: Option<HeldId>,
     next_job: Option<StoredWaveJob>,
-    first_assignment: Option<AssignmentId>,
+    first_assignment: Option<ReservationId>,
     has_progressed: bool,
 }
 
@@ -94,7 +94,7 @@ struct StoredResult {
     held: StoredHeldPlans,
     outputs: PackedOutputs,
     states: BTreeMap<UnitId, StoredState>,
-    sequences: BTreeMap<UnitId, Sequence>,
+    sequences: BTreeMap<UnitId, CommitNumber>,
     not_started: BTreeSet<UnitId>,
     undo: BTreeMap<UnitId, Vec<StoredReviewedChange>>,
     health: Option<StoredHealthResult>,
@@ -107,10 +107,10 @@ type StoredHeldPlans = BTreeMap<UnitId, (Digest, Vec<StoredReviewedChange>)>;
 stored! {
     struct StoredRunCommit for RunCommit {
         commit: CommitId,
-        sequence: Sequence,
+        sequence: CommitNumber,
     }
 
-    struct StoredRequest for Request {
+    struct StoredRequest for RunRequest {
         kind: StoredRequestKind,
         only: Vec<String>,
         resources: StoredResources,
@@ -135,13 +135,13 @@ stored! {
         wave: String,
         units: BTreeMap<UnitId, StoredSelected>,
         wanted: BTreeMap<UnitId, StoredWantedOutputs>,
-        assignment: Option<AssignmentId>,
-        assigned_at: BTreeMap<UnitId, Sequence>,
+        assignment: Option<ReservationId>,
+        assigned_at: BTreeMap<UnitId, CommitNumber>,
         attempt: u64,
         parts: Vec<StoredJobPart>,
         shared_batch: Option<StoredBatchLimits>,
         checks_health: bool,
-        commits: BTreeSet<Sequence>,
+        commits: BTreeSet<CommitNumber>,
         may_not_approve: BTreeMap<String, BTreeSet<String>>,
     }
 
@@ -165,14 +165,14 @@ stored! {
         reasons: Vec<String>,
     }
 
-    pub enum StoredSelectedChange for Change {
+    pub enum StoredSelectedChange for SelectedAs {
         Added,
         Changed,
         Removed,
         Downstream,
     }
 
-    struct StoredWantedOutputs for WantedOutputs {
+    struct StoredWantedOutputs for RequiredNames {
         used: StoredOutputNames,
         values: StoredOutputNames,
     }
@@ -223,7 +223,7 @@ impl ProgressFile {
     }
 
     pub fn write(&self) -> Result<Vec<u8>> {
-        let Progress { at, request, reviewed, pulls, outcomes, held_id, next_job, first_assignment, has_progressed } =
+        let RunState { at, request, reviewed, pulls, outcomes, held_id, next_job, first_assignment, has_progressed } =
             &self.progress;
         Ok(serde_json::to_vec(&StoredProgress {
             version: VERSION,
@@ -242,7 +242,7 @@ impl ProgressFile {
 
     pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {
         let stored: StoredProgress = read_versioned(bytes, VERSION)?;
-        let progress = Progress {
+        let progress = RunState {
             at: stored.at.load(),
             request: stored.request.load(),
             reviewed: stored.reviewed.load(),

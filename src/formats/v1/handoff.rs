@@ -18,7 +18,7 @@ use crate::{
     },
     rollout::{
         inputs::identity::Phase,
-        upstream::{Source, Upstream, UpstreamOutputs, Upstreams, Wanted, WantedOutputs},
+        upstream::{OutputSource, RequiredNames, RequiredOutputs, Upstream, UpstreamOutputs, Upstreams},
     },
 };
 
@@ -110,8 +110,8 @@ impl Handoff {
         HashKey::from_handoff_key(self.key.as_ref())
     }
 
-    pub fn pack(&self, upstreams: &Upstreams, wanted: &Wanted, scrubber: &Scrubber) -> Result<PackedOutputs> {
-        let pack = |(id, wanted): (&UnitId, &WantedOutputs)| {
+    pub fn pack(&self, upstreams: &Upstreams, wanted: &RequiredOutputs, scrubber: &Scrubber) -> Result<PackedOutputs> {
+        let pack = |(id, wanted): (&UnitId, &RequiredNames)| {
             let packed = match upstreams.get(id) {
                 Some(Upstream::Gave(given)) => self.pack_outputs(id, given, wanted, scrubber)?,
                 Some(Upstream::Untouched) => PackedUpstream::Untouched,
@@ -129,7 +129,7 @@ impl Handoff {
         &self,
         id: &UnitId,
         given: &UpstreamOutputs,
-        wanted: &WantedOutputs,
+        wanted: &RequiredNames,
         scrubber: &Scrubber,
     ) -> Result<PackedUpstream> {
         let pack = |(name, output): (&String, &Output)| {
@@ -148,9 +148,9 @@ impl Handoff {
         };
         let outputs = given.values.iter().filter(|(name, _)| wanted.used.has(name)).map(pack).collect::<Result<_>>()?;
         let source = match given.source {
-            Source::Planned | Source::Current => PackedSource::Current,
-            Source::Presumed => PackedSource::Presumed,
-            Source::Unknown => PackedSource::Unknown,
+            OutputSource::Planned | OutputSource::Current => PackedSource::Current,
+            OutputSource::Presumed => PackedSource::Presumed,
+            OutputSource::Unknown => PackedSource::Unknown,
         };
         Ok(PackedUpstream::Outputs { source, outputs })
     }
@@ -182,10 +182,10 @@ impl Handoff {
             values.insert(name.clone(), Output { value, sensitive, changed: *changed, before: Json::Null });
         }
         let source = match (source, phase) {
-            (PackedSource::Current, Phase::Plan) => Source::Planned,
-            (PackedSource::Current, Phase::Apply) => Source::Current,
-            (PackedSource::Presumed, _) => Source::Presumed,
-            (PackedSource::Unknown, _) => Source::Unknown,
+            (PackedSource::Current, Phase::Plan) => OutputSource::Planned,
+            (PackedSource::Current, Phase::Apply) => OutputSource::Current,
+            (PackedSource::Presumed, _) => OutputSource::Presumed,
+            (PackedSource::Unknown, _) => OutputSource::Unknown,
         };
         Some(Upstream::Gave(UpstreamOutputs { missing, ..UpstreamOutputs::new(values, source) }))
     }

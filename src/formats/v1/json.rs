@@ -18,8 +18,8 @@ use crate::{
         history::HistoryEvent,
         inputs::shown::UnitInputs,
         overview::{WaveRow, WaveState},
-        status::{Row, State},
-        why::{Dependency, Why},
+        status::{Row, UnitState},
+        why::{LinkedUnit, Why},
     },
 };
 
@@ -40,7 +40,7 @@ stored! {
         unknown: usize,
     }
 
-    enum PrintedState for State {
+    enum PrintedState for UnitState {
         Failed,
         Held,
         Behind,
@@ -150,8 +150,8 @@ pub fn log(events: &[HistoryEvent]) -> Json {
 }
 
 pub fn why(why: &Why) -> Json {
-    let links = |links: &[Dependency]| -> Json {
-        let link = |own: &Dependency| {
+    let links = |links: &[LinkedUnit]| -> Json {
+        let link = |own: &LinkedUnit| {
             let outputs = (own.outputs != OutputNames::All).then(|| own.outputs.names().collect::<Vec<_>>());
             json!({"id": own.unit, "status": PrintedState::store(&own.state), "outputs": outputs})
         };

@@ -14,7 +14,7 @@ use crate::{
     model::{
         digest::Digest,
         hash_key::Hashes,
-        id::{AssignmentId, CommitId, HeldId, Lineage, PullNumber, Sequence, UnitId},
+        id::{CommitId, CommitNumber, HeldId, Lineage, PullNumber, ReservationId, UnitId},
         state::{StateRecord, StateSummary, UnsavedState},
         time::Moment,
     },
@@ -29,14 +29,14 @@ use crate::{
 pub const STORE_VERSION: &str = "1";
 
 #[derive(Deserialize)]
-pub struct StoredRecord {
+pub struct V1Record {
     begun: bool,
     applied: Option<StoredApplied>,
     attempted: Option<CommitId>,
     trouble: Option<StoredFailure>,
     /// Only on the branch.
     #[serde(default)]
-    claims: BTreeSet<AssignmentId>,
+    claims: BTreeSet<ReservationId>,
     pending: Option<StoredPending>,
     #[serde(default)]
     published: BTreeMap<String, Digest>,
@@ -55,14 +55,14 @@ struct StoredPending {
 #[derive(Deserialize)]
 struct StoredTurns {
     commit: Option<CommitId>,
-    sequence: Sequence,
-    last_ticket: AssignmentId,
+    sequence: CommitNumber,
+    last_ticket: ReservationId,
     turns: BTreeMap<String, StoredTurn>,
 }
 
 #[derive(Deserialize)]
 struct StoredTurn {
-    ticket: Option<AssignmentId>,
+    ticket: Option<ReservationId>,
 }
 
 stored! {
@@ -142,23 +142,23 @@ stored! {
     }
 }
 
-pub fn read_record(bytes: &[u8]) -> Result<StoredRecord> {
+pub fn read_record(bytes: &[u8]) -> Result<V1Record> {
     Ok(serde_json::from_slice(bytes)?)
 }
 
 /// A sled store noted no commits. The next apply notes its first.
-pub fn from_store(records: Vec<(UnitId, StoredRecord)>) -> Ledger {
-    let units = records.into_iter().map(|(id, record)| (id, record.migrate(Sequence::NONE))).collect();
+pub fn from_store(records: Vec<(UnitId, V1Record)>) -> Ledger {
+    let units = records.into_iter().map(|(id, record)| (id, record.migrate(CommitNumber::NONE))).collect();
     Ledger { units, ..Ledger::default() }
 }
 
 /// All that was pending becomes the change of one commit, the newest, which stands for the others.
-pub fn from_branch(turns: &[u8], records: Vec<(UnitId, StoredRecord)>) -> Result<Ledger> {
+pub fn from_branch(turns: &[u8], records: Vec<(UnitId, V1Record)>) -> Result<Ledger> {
     let StoredTurns { commit, sequence, last_ticket, turns } = read_versioned(turns, VERSION)?;
     let pending = || records.iter().filter_map(|(_, record)| record.pending.as_ref());
     let earlier = pending().flat_map(|pending| &pending.commits).unique().filter(|own| Some(*own) != commit.as_ref());
     let head = commit.clone().map(|id| SeenCommit {
-        sequence: sequence.max(Sequence(1)),
+        sequence: sequence.max(CommitNumber(1)),
         commit: Some(id),
         skipped: earlier.cloned().collect(),
         seen_at: pending().map(|pending| pending.since).min().unwrap_or_default(),
@@ -170,7 +170,7 @@ pub fn from_branch(turns: &[u8], records: Vec<(UnitId, StoredRecord)>) -> Result
         Some((wave, WaveAssignment { id, units: units.collect(), ..WaveAssignment::default() }))
     };
     let assignments = turns.into_iter().filter_map(assignment).collect();
-    let sequence = head.as_ref().map_or(Sequence::NONE, |head| head.sequence);
+    let sequence = head.as_ref().map_or(CommitNumber::NONE, |head| head.sequence);
     Ok(Ledger {
         units: records.into_iter().map(|(id, record)| (id, record.migrate(sequence))).collect(),
         commits: head.into_iter().collect(),
@@ -180,12 +180,12 @@ pub fn from_branch(turns: &[u8], records: Vec<(UnitId, StoredRecord)>) -> Result
     })
 }
 
-impl StoredRecord {
-    fn migrate(self, sequence: Sequence) -> Record {
+impl V1Record {
+    fn migrate(self, sequence: CommitNumber) -> Record {
         let claims =
-            if self.begun && self.claims.is_empty() { [AssignmentId::EARLIER_RUN].into() } else { self.claims };
+            if self.begun && self.claims.is_empty() { [ReservationId::EARLIER_RUN].into() } else { self.claims };
         let (applied, failure) = (self.applied.load(), self.trouble.load());
-        let change = self.pending.filter(|_| sequence != Sequence::NONE).map(|pending| UnitChange {
+        let change = self.pending.filter(|_| sequence != CommitNumber::NONE).map(|pending| UnitChange {
             sequence,
             fingerprint: pending.wanted,
             is_direct: !claims.is_empty() || pending.wanted != applied.as_ref().map(|applied| applied.fingerprint),

@@ -9,10 +9,10 @@ use super::VERSION;
 use crate::{
     formats::convert::{Stored, read_versioned},
     model::{
-        id::{AssignmentId, CommitId},
+        id::{CommitId, ReservationId},
         time::Moment,
     },
-    rollout::request::{EarlierRuns, Origin, Trigger},
+    rollout::request::{EarlierRuns, RunOrigin, Trigger},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -23,7 +23,7 @@ struct StoredInput {
 
 stored! {
     #[derive(Default, PartialEq)]
-    pub struct StoredOrigin for Origin {
+    pub struct StoredOrigin for RunOrigin {
         trigger: StoredTrigger,
         person: Option<String>,
         earlier: Option<StoredEarlierRuns>,
@@ -40,17 +40,17 @@ stored! {
 
     #[derive(PartialEq)]
     struct StoredEarlierRuns for EarlierRuns {
-        first_assignment: AssignmentId,
+        first_assignment: ReservationId,
         commit: CommitId,
         without_progress: u64,
     }
 }
 
-pub fn write(origin: &Origin) -> Result<String> {
+pub fn write(origin: &RunOrigin) -> Result<String> {
     Ok(serde_json::to_string(&StoredInput { version: VERSION, origin: Stored::store(origin) })?)
 }
 
-pub fn read(text: &str) -> Result<Origin> {
+pub fn read(text: &str) -> Result<RunOrigin> {
     Ok(read_versioned::<StoredInput>(text.as_bytes(), VERSION)?.origin.load())
 }
 

@@ -1,10 +1,10 @@
 //! How a unit ended, with its plan, as artifacts hold it.
 
 use crate::model::{
-    cause::Cause,
     id::UnitId,
     outcome::{Diagnostic, Outcome, Remark, RemarkKind, Status},
     plan::{Action, Change, Delta, Edit, FailedCheck, Plan, Shown},
+    reason::Reason,
 };
 
 stored! {
@@ -12,7 +12,7 @@ stored! {
         id: UnitId,
         status: StoredStatus,
         plan: Option<StoredPlan>,
-        cause: Option<StoredCause>,
+        cause: Option<StoredReason>,
         errors: Vec<StoredDiagnostic>,
         reasons: Vec<String>,
         wave: Option<String>,
@@ -33,7 +33,7 @@ stored! {
         Skipped,
     }
 
-    enum StoredCause for Cause {
+    enum StoredReason for Reason {
         WaitsFor(unit: UnitId, outputs: Vec<String>),
         WaitsForWave(wave: String),
         InputsUnchanged,

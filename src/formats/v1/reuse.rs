@@ -19,7 +19,7 @@ use crate::{
 pub const FILE: &str = "plans.json";
 
 #[derive(Serialize, Deserialize)]
-struct Versioned {
+struct VersionedPlans {
     version: u32,
     run: StoredReuse,
 }
@@ -50,9 +50,9 @@ pub fn artifact_prefix(project: &ProjectKey) -> String {
 }
 
 pub fn write(reuse: &Reuse) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&Versioned { version: VERSION, run: Stored::store(reuse) })?)
+    Ok(serde_json::to_vec(&VersionedPlans { version: VERSION, run: Stored::store(reuse) })?)
 }
 
 pub fn read(bytes: &[u8]) -> Result<Reuse> {
-    Ok(read_versioned::<Versioned>(bytes, VERSION)?.run.load())
+    Ok(read_versioned::<VersionedPlans>(bytes, VERSION)?.run.load())
 }

@@ -14,15 +14,15 @@ use super::VERSION;
 use crate::{
     formats::{
         convert::{Stored, is_default, read_versioned, version_of},
-        v1,
         v1::{
+            self,
             ledger::{StoredApplied, StoredFailure, StoredState},
             review::{StoredReview, StoredReviewedChange},
         },
     },
     model::{
         digest::Digest,
-        id::{AssignmentId, CommitId, PullNumber, Sequence, UnitId},
+        id::{CommitId, CommitNumber, PullNumber, ReservationId, UnitId},
         path::RepoPath,
         time::Moment,
     },
@@ -48,7 +48,7 @@ struct StoredRollout {
     pulls: BTreeMap<CommitId, PullNumber>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     unreviewed: BTreeMap<CommitId, Option<PullNumber>>,
-    last_assignment: AssignmentId,
+    last_assignment: ReservationId,
     assignments: BTreeMap<String, StoredWaveAssignment>,
     health: BTreeMap<String, StoredHealthCheck>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -69,9 +69,9 @@ struct StoredPostedCommand {
 stored! {
     struct StoredRecord for Record {
         applied: Option<StoredApplied>,
-        applied_sequence: Sequence,
+        applied_sequence: CommitNumber,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        unfinished: BTreeMap<AssignmentId, Sequence>,
+        unfinished: BTreeMap<ReservationId, CommitNumber>,
         #[serde(skip_serializing_if = "Option::is_none")]
         attempted: Option<CommitId>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +79,7 @@ stored! {
         #[serde(skip_serializing_if = "Option::is_none")]
         left_due: Option<StoredLeftDue>,
         #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-        execs: BTreeSet<AssignmentId>,
+        execs: BTreeSet<ReservationId>,
         #[serde(default, skip_serializing_if = "is_default")]
         has_begun_changes: bool,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,7 +102,7 @@ stored! {
     }
 
     struct StoredUnitChange for UnitChange {
-        sequence: Sequence,
+        sequence: CommitNumber,
         fingerprint: Option<Digest>,
         #[serde(default, skip_serializing_if = "is_default")]
         is_direct: bool,
@@ -149,8 +149,8 @@ stored! {
     }
 
     struct StoredAttempt for Attempt {
-        assignment: AssignmentId,
-        sequence: Sequence,
+        assignment: ReservationId,
+        sequence: CommitNumber,
     }
 
     enum StoredEnding for Ending {
@@ -165,12 +165,12 @@ stored! {
 
     struct StoredUndo for Undo {
         before: Digest,
-        since: Sequence,
+        since: CommitNumber,
         changes: Vec<StoredReviewedChange>,
     }
 
     struct StoredSeenCommit for SeenCommit {
-        sequence: Sequence,
+        sequence: CommitNumber,
         commit: Option<CommitId>,
         has_edits: bool,
         is_abandoned: bool,
@@ -182,12 +182,12 @@ stored! {
         pushed_by: Option<String>,
         replaced: BTreeSet<Fact>,
         added: BTreeSet<Fact>,
-        undone_by: Option<Sequence>,
-        reverts_since: Option<Sequence>,
+        undone_by: Option<CommitNumber>,
+        reverts_since: Option<CommitNumber>,
     }
 
     struct StoredWaveAssignment for WaveAssignment {
-        id: AssignmentId,
+        id: ReservationId,
         units: BTreeSet<UnitId>,
         run: Option<u64>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -204,9 +204,9 @@ stored! {
     }
 
     struct StoredGateApproval for GateApproval {
-        commits: BTreeSet<Sequence>,
+        commits: BTreeSet<CommitNumber>,
         by: Option<String>,
-        only_for: Option<AssignmentId>,
+        only_for: Option<ReservationId>,
     }
 
     enum StoredHalt for Halt {
@@ -216,7 +216,7 @@ stored! {
     }
 
     struct StoredHealthCheck for HealthCheck {
-        number: AssignmentId,
+        number: ReservationId,
         at: Moment,
         has_passed: bool,
     }
@@ -228,7 +228,7 @@ stored! {
         reason: Option<String>,
         by: String,
         at: Moment,
-        sequence: Sequence,
+        sequence: CommitNumber,
     }
 
     enum StoredCommandKind for CommandKind {

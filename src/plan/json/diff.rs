@@ -35,7 +35,7 @@ pub struct Side<'a> {
     pub unknown: &'a Json,
 }
 
-struct Walk<'a> {
+struct DiffWalk<'a> {
     differ: &'a Differ<'a>,
     kind: &'a str,
     path: Vec<String>,
@@ -50,8 +50,8 @@ struct Walk<'a> {
 const ABSENT: Side<'static> = Side { value: &Json::Null, sensitive: &Json::Null, unknown: &Json::Null };
 
 impl Differ<'_> {
-    pub fn edits(&self, kind: &str, output: Option<&str>, change: &schema::Change) -> Vec<Edit> {
-        let mut walk = Walk {
+    pub fn edits(&self, kind: &str, output: Option<&str>, change: &schema::JsonChange) -> Vec<Edit> {
+        let mut walk = DiffWalk {
             differ: self,
             kind,
             path: output.map(str::to_owned).into_iter().collect(),
@@ -92,7 +92,7 @@ impl<'a> Side<'a> {
     }
 }
 
-impl Walk<'_> {
+impl DiffWalk<'_> {
     fn compare(&mut self, before: Side<'_>, after: Side<'_>) {
         if *after.unknown == Json::Bool(true) {
             return self.push(Delta::Unknown);

@@ -6,14 +6,14 @@ use serde_json::{Map, Value as Json};
 use super::{diff::steps, schema};
 
 /// Drops the objects that no change depends on, and in the others, takes back the differences that none depends on.
-pub fn keep_relevant(raw: &mut schema::Plan) {
+pub fn keep_relevant(raw: &mut schema::JsonPlan) {
     let relevant = raw.relevant_attributes.take().unwrap_or_default();
     raw.resource_drift.get_or_insert_default().retain_mut(|drift| {
         let of_it = relevant.iter().filter(|entry| entry.resource == drift.address);
         let paths: Vec<Vec<String>> =
             of_it.map(|entry| steps(entry.attribute.as_deref().unwrap_or_default())).collect();
         let paths: Vec<&[String]> = paths.iter().map(Vec::as_slice).collect();
-        let schema::Change { before, after, before_sensitive, after_sensitive, .. } = &mut drift.change;
+        let schema::JsonChange { before, after, before_sensitive, after_sensitive, .. } = &mut drift.change;
         if !after.is_null() {
             *after = only_at(&paths, before, after);
             // A mark that moved with a value which is not shown is no change either.

@@ -10,7 +10,7 @@ const CLUSTER_WORDS: [&str; 8] = ["cluster", "aks", "eks", "gke", "k8s", "kube",
 /// A module with at least this many instances is treated as one per cluster, whatever its name.
 const MANY: usize = 5;
 
-pub fn of(raw: &schema::Plan, known: &[&str]) -> Vec<String> {
+pub fn of(raw: &schema::JsonPlan, known: &[&str]) -> Vec<String> {
     let mut names: BTreeSet<&str> = known.iter().copied().collect();
     match raw.variables.as_ref().and_then(|variables| variables.get("clusters")).map(|variable| &variable.value) {
         Some(Json::Object(entries)) => names.extend(entries.keys().map(String::as_str)),

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// A plan as the tool wrote it, secrets included.
-pub struct PlanJson(schema::Plan);
+pub struct PlanJson(schema::JsonPlan);
 
 /// What one instance of `terraform_remote_state` has read. Its outputs have lost their marks.
 #[derive(Deserialize)]
@@ -47,7 +47,7 @@ impl PlanJson {
     }
 
     pub fn remote_states(&self) -> Vec<RemoteStateRead> {
-        let resources = self.0.prior_state.iter().flat_map(schema::State::resources);
+        let resources = self.0.prior_state.iter().flat_map(schema::JsonState::resources);
         let states = resources.filter(|resource| resource.kind == "terraform_remote_state");
         states.filter_map(|resource| serde_json::from_str(resource.values.as_ref()?.get()).ok()).collect()
     }
@@ -72,8 +72,8 @@ impl PlanJson {
     }
 }
 
-fn parse(text: &str) -> Result<schema::Plan> {
-    let mut raw: schema::Plan = serde_json::from_str(text)?;
+fn parse(text: &str) -> Result<schema::JsonPlan> {
+    let mut raw: schema::JsonPlan = serde_json::from_str(text)?;
     let is_plan = raw.planned_values.is_some()
         || raw.resource_changes.is_some()
         || raw.output_changes.is_some()
@@ -93,9 +93,9 @@ fn parse(text: &str) -> Result<schema::Plan> {
 }
 
 /// So that an action is shown, scrubbed and reviewed as a resource's change is.
-fn as_a_change(invocation: schema::Invocation) -> schema::Resource {
+fn as_a_change(invocation: schema::Invocation) -> schema::JsonResource {
     let schema::Invocation { address, kind, config_values, config_sensitive, config_unknown } = invocation;
-    let change = schema::Change {
+    let change = schema::JsonChange {
         actions: vec!["invoke".into()],
         after: config_values,
         before_sensitive: false.into(),
@@ -103,25 +103,25 @@ fn as_a_change(invocation: schema::Invocation) -> schema::Resource {
         after_unknown: config_unknown,
         ..Default::default()
     };
-    schema::Resource { address, kind, change, ..Default::default() }
+    schema::JsonResource { address, kind, change, ..Default::default() }
 }
 
 /// Whether it creates resources, and the state has none. Those that a refresh finds to be gone were in the state.
-fn starts_from_nothing(raw: &schema::Plan) -> bool {
+fn starts_from_nothing(raw: &schema::JsonPlan) -> bool {
     let managed = || raw.resource_changes.iter().flatten().filter(|entry| entry.mode == "managed");
-    let is_created = |entry: &schema::Resource| entry.change.actions == ["create"];
+    let is_created = |entry: &schema::JsonResource| entry.change.actions == ["create"];
     managed().any(is_created)
         && managed().all(|entry| is_created(entry) || !entry.change.importing.is_null())
         && raw.resource_drift.iter().flatten().next().is_none()
 }
 
-fn summarize(mut raw: schema::Plan, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
+fn summarize(mut raw: schema::JsonPlan, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
     collect_secrets(&raw, hiding, secrets);
     let starts_from_nothing = starts_from_nothing(&raw);
     drift::keep_relevant(&mut raw);
 
     let differ = Differ { hiding, scrubber: secrets };
-    let resources = |entries: &Option<Vec<schema::Resource>>| {
+    let resources = |entries: &Option<Vec<schema::JsonResource>>| {
         entries.iter().flatten().filter_map(|entry| resource(entry, &differ)).collect_vec()
     };
     let mut changes = resources(&raw.resource_changes);
@@ -136,7 +136,7 @@ fn summarize(mut raw: schema::Plan, hiding: &Hiding, clusters: &[&str], secrets:
         incomplete: raw.deferred_changes.as_ref().is_some_and(|deferred| !deferred.is_empty()),
         members: members::of(&raw, clusters),
     };
-    let handed = |(name, change): (String, schema::Change)| {
+    let handed = |(name, change): (String, schema::JsonChange)| {
         let changed = action(&change.actions).is_some_and(|action| action != Action::Keep)
             && (change.before != change.after || any_true(&change.after_unknown));
         let sensitive = any_true(&change.after_sensitive);
@@ -162,7 +162,7 @@ fn any_true(marks: &Json) -> bool {
 }
 
 /// Marks the changes of sensitive outputs. Older plans mark only the configuration, planned values or prior state.
-fn mark_outputs(raw: &mut schema::Plan) {
+fn mark_outputs(raw: &mut schema::JsonPlan) {
     let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.outputs);
     let planned = raw.planned_values.iter().flat_map(|values| &values.outputs);
     let prior = raw.prior_state.iter().flat_map(|state| &state.values).flat_map(|values| &values.outputs);
@@ -173,7 +173,7 @@ fn mark_outputs(raw: &mut schema::Plan) {
     }
 }
 
-fn collect_secrets(raw: &schema::Plan, hiding: &Hiding, secrets: &mut Scrubber) {
+fn collect_secrets(raw: &schema::JsonPlan, hiding: &Hiding, secrets: &mut Scrubber) {
     let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.variables);
     for (name, _) in declared.filter(|(_, variable)| variable.sensitive) {
         raw.variables
@@ -205,7 +205,7 @@ pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
     serde_json::from_str(text).iter().for_each(|state| collect_from_state(state, secrets));
 }
 
-fn collect_from_state(state: &schema::State, secrets: &mut Scrubber) {
+fn collect_from_state(state: &schema::JsonState, secrets: &mut Scrubber) {
     for resource in state.resources().into_iter().filter(|resource| any_true(&resource.sensitive_values)) {
         let values = resource.values.as_ref().and_then(|values| serde_json::from_str(values.get()).ok());
         marked(&values.unwrap_or_default(), &resource.sensitive_values, secrets);
@@ -253,7 +253,7 @@ fn action(actions: &[String]) -> Option<Action> {
     })
 }
 
-fn resource(entry: &schema::Resource, differ: &Differ<'_>) -> Option<Change> {
+fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change> {
     let action = action(&entry.change.actions)?;
     let moved_from = entry.previous_address.clone().filter(|previous| *previous != entry.address);
     let imported = !entry.change.importing.is_null();
@@ -268,7 +268,7 @@ fn resource(entry: &schema::Resource, differ: &Differ<'_>) -> Option<Change> {
             differ.edits(
                 &entry.kind,
                 None,
-                &schema::Change {
+                &schema::JsonChange {
                     before,
                     before_sensitive: entry.change.before_sensitive.clone(),
                     ..Default::default()
@@ -279,7 +279,7 @@ fn resource(entry: &schema::Resource, differ: &Differ<'_>) -> Option<Change> {
     };
     if let Some(id) = entry.change.importing["id"].as_str() {
         let after = serde_json::json!({"import_id": id});
-        edits.splice(..0, differ.edits(&entry.kind, None, &schema::Change { after, ..Default::default() }));
+        edits.splice(..0, differ.edits(&entry.kind, None, &schema::JsonChange { after, ..Default::default() }));
     }
     Some(Change {
         edits,
@@ -294,7 +294,7 @@ fn resource(entry: &schema::Resource, differ: &Differ<'_>) -> Option<Change> {
     })
 }
 
-fn output(name: &str, change: &schema::Change, differ: &Differ<'_>) -> Option<Change> {
+fn output(name: &str, change: &schema::JsonChange, differ: &Differ<'_>) -> Option<Change> {
     let action = action(&change.actions).filter(|action| *action != Action::Keep)?;
     let edits = if action == Action::Delete { Vec::new() } else { differ.edits("output", Some(name), change) };
     let (moved_from, reason, forced_by) = Default::default();

@@ -7,17 +7,17 @@ use serde_json::{Value as Json, value::RawValue};
 
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a plan")]
-pub struct Plan {
+pub struct JsonPlan {
     pub format_version: Option<String>,
-    pub variables: Option<BTreeMap<String, Variable>>,
+    pub variables: Option<BTreeMap<String, JsonVariable>>,
     pub planned_values: Option<Values<IgnoredAny>>,
-    pub resource_changes: Option<Vec<Resource>>,
-    pub resource_drift: Option<Vec<Resource>>,
+    pub resource_changes: Option<Vec<JsonResource>>,
+    pub resource_drift: Option<Vec<JsonResource>>,
     pub relevant_attributes: Option<Vec<RelevantAttribute>>,
-    pub output_changes: Option<BTreeMap<String, Change>>,
+    pub output_changes: Option<BTreeMap<String, JsonChange>>,
     pub action_invocations: Option<Vec<Invocation>>,
     pub deferred_changes: Option<Vec<IgnoredAny>>,
-    pub prior_state: Option<State>,
+    pub prior_state: Option<JsonState>,
     pub configuration: Option<Configuration>,
     pub checks: Option<Vec<Check>>,
     pub errored: Option<bool>,
@@ -25,13 +25,13 @@ pub struct Plan {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Variable {
+pub struct JsonVariable {
     pub value: Json,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Resource {
+pub struct JsonResource {
     pub address: String,
     pub previous_address: Option<String>,
     pub mode: String,
@@ -39,7 +39,7 @@ pub struct Resource {
     pub kind: String,
     pub deposed: Option<String>,
     pub action_reason: Option<String>,
-    pub change: Change,
+    pub change: JsonChange,
 }
 
 /// A part of a resource that the planned changes depend on.
@@ -63,7 +63,7 @@ pub struct Invocation {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Change {
+pub struct JsonChange {
     pub actions: Vec<String>,
     pub before: Json,
     pub after: Json,
@@ -76,11 +76,11 @@ pub struct Change {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct State {
+pub struct JsonState {
     pub values: Option<Values<StateModule>>,
 }
 
-impl State {
+impl JsonState {
     /// Those of all modules.
     pub fn resources(&self) -> Vec<&StateResource> {
         let mut resources = Vec::new();

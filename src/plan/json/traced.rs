@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Marks them as the tool would have, had it known that they are secret.
-pub fn mark_sensitive(raw: &mut schema::Plan, flow: &Flow) {
+pub fn mark_sensitive(raw: &mut schema::JsonPlan, flow: &Flow) {
     for entry in raw.resource_changes.iter_mut().chain(&mut raw.resource_drift).flatten() {
         let change = &mut entry.change;
         for path in flow.parts_of(&entry.address).into_iter().flat_map(Parts::paths) {
@@ -26,7 +26,7 @@ pub fn mark_sensitive(raw: &mut schema::Plan, flow: &Flow) {
 }
 
 /// Marks only the old values, by where an earlier apply's code had put secrets.
-pub fn mark_old_values(raw: &mut schema::Plan, flow: &Flow) {
+pub fn mark_old_values(raw: &mut schema::JsonPlan, flow: &Flow) {
     for entry in raw.resource_changes.iter_mut().chain(&mut raw.resource_drift).flatten() {
         let address = entry.previous_address.as_ref().unwrap_or(&entry.address);
         for path in flow.parts_of(address).into_iter().flat_map(Parts::paths) {
@@ -67,7 +67,7 @@ fn mark(value: &Json, path: &[String], marks: &mut Json) {
 }
 
 /// The places of one change, spelled as the paths of its values are.
-pub fn places(entry: &schema::Resource, flow: &Flow) -> Vec<String> {
+pub fn places(entry: &schema::JsonResource, flow: &Flow) -> Vec<String> {
     let mut found = Vec::new();
     for path in flow.parts_of(&entry.address).into_iter().flat_map(Parts::paths) {
         for value in [&entry.change.before, &entry.change.after] {

@@ -18,8 +18,8 @@ use crate::{
     repo::hcl::flow::Flow,
 };
 
-pub fn of(raw: &schema::Plan, hiding: &Hiding, awaited: &Flow) -> PlannedChanges {
-    let resource = |entry: &schema::Resource| {
+pub fn of(raw: &schema::JsonPlan, hiding: &Hiding, awaited: &Flow) -> PlannedChanges {
+    let resource = |entry: &schema::JsonResource| {
         let action = action(&entry.change.actions)?;
         let moved_from = entry.previous_address.clone().filter(|previous| *previous != entry.address).map(Json::from);
         let imported = Some(entry.change.importing.clone()).filter(|importing| !importing.is_null());
@@ -28,7 +28,8 @@ pub fn of(raw: &schema::Plan, hiding: &Hiding, awaited: &Flow) -> PlannedChanges
                 Some((name.to_owned(), PlannedValue::Known { value: value?, is_secret: hiding.all }))
             });
         let replaced = matches!(action, Action::Replace | Action::CreateThenDelete).then(|| {
-            let mut walk = Walk { kind: &entry.kind, hiding, skipped: 0, path: Vec::new(), values: BTreeMap::new() };
+            let mut walk =
+                ValueWalk { kind: &entry.kind, hiding, skipped: 0, path: Vec::new(), values: BTreeMap::new() };
             walk.compare(
                 &Json::Null,
                 Side { sensitive: &entry.change.before_sensitive, ..Side::plain(&entry.change.before) },
@@ -49,7 +50,7 @@ pub fn of(raw: &schema::Plan, hiding: &Hiding, awaited: &Flow) -> PlannedChanges
             awaited: traced::places(entry, awaited),
         })
     };
-    let output = |(name, change): (&String, &schema::Change)| {
+    let output = |(name, change): (&String, &schema::JsonChange)| {
         let action = action(&change.actions).filter(|action| *action != Action::Keep)?;
         let values = values(change, &action, "output", Some(name), hiding);
         Some(PlannedChange {
@@ -69,14 +70,14 @@ pub fn of(raw: &schema::Plan, hiding: &Hiding, awaited: &Flow) -> PlannedChanges
 }
 
 fn values(
-    change: &schema::Change,
+    change: &schema::JsonChange,
     action: &Action,
     kind: &str,
     output: Option<&String>,
     hiding: &Hiding,
 ) -> BTreeMap<String, PlannedValue> {
     let path: Vec<String> = output.cloned().into_iter().collect();
-    let mut walk = Walk { kind, hiding, skipped: path.len(), path, values: BTreeMap::new() };
+    let mut walk = ValueWalk { kind, hiding, skipped: path.len(), path, values: BTreeMap::new() };
     let after = Side { value: &change.after, sensitive: &change.after_sensitive, unknown: &change.after_unknown };
     match action {
         Action::Keep | Action::Delete | Action::Forget => {}
@@ -85,7 +86,7 @@ fn values(
     walk.values
 }
 
-struct Walk<'a> {
+struct ValueWalk<'a> {
     kind: &'a str,
     hiding: &'a Hiding,
     path: Vec<String>,
@@ -94,7 +95,7 @@ struct Walk<'a> {
     values: BTreeMap<String, PlannedValue>,
 }
 
-impl Walk<'_> {
+impl ValueWalk<'_> {
     fn compare(&mut self, before: &Json, after: Side<'_>) {
         let has_unknown = any_true(after.unknown);
         if before == after.value && !has_unknown {

@@ -5,17 +5,17 @@ use std::{collections::BTreeSet, sync::Arc};
 use itertools::Itertools;
 
 use super::{
-    Adoption, Writer, environments, scalar,
+    Adoption, ConfigWriter, environments, scalar,
     setting_files::SettingFiles,
     states,
-    survey::{Kind, Survey},
+    survey::{FolderKind, RepoScan},
 };
 use crate::{
     model::{path::RepoPath, text::some_of},
     repo::{config::yaml, hcl::module::Module},
 };
 
-struct Stage {
+struct ProposedStage {
     name: String,
     root: String,
     module: Arc<Module>,
@@ -23,14 +23,15 @@ struct Stage {
 }
 
 /// `None` unless there are cluster files, and a root that takes a cluster and leaves its state to be named.
-pub fn adopt(writer: &Writer<'_>, survey: &Survey<'_>) -> Option<Adoption> {
+pub fn adopt(writer: &ConfigWriter<'_>, survey: &RepoScan<'_>) -> Option<Adoption> {
     let (layouts, stages) = layouts(survey, writer.setting.name)?;
     let tried = layouts.into_iter().filter_map(|text| Some((writer.errors(&text)?, text)));
     let (_, units) = tried.min_by_key(|(errors, _)| *errors)?;
     let guessed = stages.iter().filter(|stage| stage.is_per_cluster || states::is_incomplete(&stage.module));
     let guessed =
         format!("the state addresses of these stages are guesses: {}", some_of(guessed.map(|own| &own.name), 20));
-    let others = survey.roots.iter().filter(|(_, kind)| **kind != Kind::Backend).map(|(root, _)| root).collect_vec();
+    let others =
+        survey.roots.iter().filter(|(_, kind)| **kind != FolderKind::Backend).map(|(root, _)| root).collect_vec();
     let others = (!others.is_empty())
         .then(|| format!("these roots are no stages, so add them to `stacks`: {}", some_of(others, 20)));
     let doubts = survey.doubts.iter().cloned().chain([guessed]).chain(others).collect_vec();
@@ -45,7 +46,7 @@ pub fn adopt(writer: &Writer<'_>, survey: &Survey<'_>) -> Option<Adoption> {
 }
 
 /// YAML to try, the most specific first.
-fn layouts(survey: &Survey<'_>, project: &str) -> Option<(Vec<String>, Vec<Stage>)> {
+fn layouts(survey: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<ProposedStage>)> {
     let tree = survey.reader.tree;
     let is_a_manifest =
         |file: &RepoPath| tree.text(file).is_ok_and(|text| text.lines().any(|line| line.starts_with("apiVersion:")));
@@ -83,8 +84,9 @@ fn layouts(survey: &Survey<'_>, project: &str) -> Option<(Vec<String>, Vec<Stage
     let keys: BTreeSet<String> =
         docs.filter_map(|doc| Some(doc.as_object()?.keys().cloned().collect_vec())).flatten().collect();
     let (stages, files) = (stages(survey, &keys), SettingFiles::read(survey));
-    let has_own_files =
-        |stage: &Stage| survey.home.join(&stage.root).is_some_and(|root| states::has_several(survey, &root, &files));
+    let has_own_files = |stage: &ProposedStage| {
+        survey.home.join(&stage.root).is_some_and(|root| states::has_several(survey, &root, &files))
+    };
     stages.iter().find(|stage| stage.is_per_cluster && !has_own_files(stage))?;
     let key = captures
         .iter()
@@ -110,10 +112,11 @@ fn layouts(survey: &Survey<'_>, project: &str) -> Option<(Vec<String>, Vec<Stage
 }
 
 /// The stages in the order of their folders' numbers, except that a stage follows those whose outputs it takes.
-fn stages(survey: &Survey<'_>, doc_keys: &BTreeSet<String>) -> Vec<Stage> {
+fn stages(survey: &RepoScan<'_>, doc_keys: &BTreeSet<String>) -> Vec<ProposedStage> {
     let bare =
         |root: &RepoPath| root.name().trim_start_matches(|c: char| c.is_ascii_digit() || "-_".contains(c)).to_owned();
-    let roots = survey.roots.iter().filter(|(_, kind)| **kind == Kind::Backend).map(|(root, _)| root).collect_vec();
+    let roots =
+        survey.roots.iter().filter(|(_, kind)| **kind == FolderKind::Backend).map(|(root, _)| root).collect_vec();
     let stage = |root: &&RepoPath| {
         let (module, path) = (survey.module(root), root.seen_from(survey.home));
         let is_ambiguous = bare(root).is_empty() || roots.iter().filter(|other| bare(other) == bare(root)).count() > 1;
@@ -122,16 +125,16 @@ fn stages(survey: &Survey<'_>, doc_keys: &BTreeSet<String>) -> Vec<Stage> {
         // A root that says where its one state is has one, whatever its variables are called.
         let is_per_cluster = module.variables.contains_key("doc")
             || states::is_incomplete(&module) && module.variables.keys().any(takes_a_cluster);
-        Stage {
+        ProposedStage {
             name: if is_ambiguous { path.replace(['/', ':'], "-") } else { bare(root) },
             root: path,
             module,
             is_per_cluster,
         }
     };
-    let (mut open, mut ordered) = (roots.iter().map(stage).collect_vec(), Vec::<Stage>::new());
+    let (mut open, mut ordered) = (roots.iter().map(stage).collect_vec(), Vec::<ProposedStage>::new());
     while !open.is_empty() {
-        let is_free = |own: &Stage| !open.iter().any(|other| other.name != own.name && feeds(other, own));
+        let is_free = |own: &ProposedStage| !open.iter().any(|other| other.name != own.name && feeds(other, own));
         let mut next = open.remove(open.iter().position(is_free).unwrap_or(0));
         next.is_per_cluster |= ordered.iter().any(|earlier| earlier.is_per_cluster && feeds(earlier, &next));
         ordered.push(next);
@@ -139,12 +142,18 @@ fn stages(survey: &Survey<'_>, doc_keys: &BTreeSet<String>) -> Vec<Stage> {
     ordered
 }
 
-fn feeds(upstream: &Stage, downstream: &Stage) -> bool {
+fn feeds(upstream: &ProposedStage, downstream: &ProposedStage) -> bool {
     upstream.module.outputs().any(|name| downstream.module.variables.contains_key(name))
 }
 
 /// The YAML for one stage. `key` holds the templates that make its state's name differ for each cluster.
-fn stage(stages: &[Stage], position: usize, doc_keys: &BTreeSet<String>, key: &[String], project: &str) -> String {
+fn stage(
+    stages: &[ProposedStage],
+    position: usize,
+    doc_keys: &BTreeSet<String>,
+    key: &[String],
+    project: &str,
+) -> String {
     let (own, earlier) = (&stages[position], &stages[..position]);
     let declares = |name: &str| own.module.variables.contains_key(name);
     let mut lines = vec![format!("  {}:", scalar(&own.name)), format!("    root: {}", scalar(&own.root))];

@@ -8,7 +8,7 @@ use super::{comment, list, scalar};
 use crate::{model::path::RepoPath, repo::config::Tool};
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Entry {
+pub struct StackEntry {
     pub folder: RepoPath,
     /// Whether it takes the folders below `folder` too.
     pub is_wildcard: bool,
@@ -27,7 +27,7 @@ pub struct Entry {
     pub evidence: Vec<String>,
 }
 
-impl Entry {
+impl StackEntry {
     pub fn of(folder: &RepoPath) -> Self {
         Self { folder: folder.clone(), ..Self::default() }
     }

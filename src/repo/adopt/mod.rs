@@ -23,19 +23,18 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools;
 use serde_json::json;
 
-use self::{scripts::Scripts, survey::Survey};
+use self::{scripts::Scripts, survey::RepoScan};
 use super::{
     check,
-    config::{Config, FILE_NAME, source::Source},
-    fleet::{Cache, Fleet},
-    hcl,
-    hcl::reader::Reader,
+    config::{Config, FILE_NAME, source::SourceFile},
+    fleet::{Fleet, FleetCache},
+    hcl::{self, reader::Reader},
     tree::Tree,
 };
 use crate::model::{id::UnitId, path::RepoPath};
 
 /// What `init` knows beside the files.
-pub struct Setting<'a> {
+pub struct ProposedSetting<'a> {
     pub home: &'a RepoPath,
     /// Of the project's folder.
     pub name: &'a str,
@@ -50,29 +49,30 @@ pub struct Adoption {
 }
 
 /// Makes a whole config of the part that says where the units are, and tries it.
-struct Writer<'a> {
+struct ConfigWriter<'a> {
     tree: &'a Arc<Tree>,
-    setting: &'a Setting<'a>,
-    cache: Cache,
-    tool: tool::Choice,
+    setting: &'a ProposedSetting<'a>,
+    cache: FleetCache,
+    tool: tool::ToolChoice,
 }
 
 /// The error says what was found instead of units.
-pub fn adopt(tree: &Arc<Tree>, setting: &Setting<'_>) -> Result<Adoption, Vec<String>> {
-    let cache = hcl::Cache::default();
+pub fn adopt(tree: &Arc<Tree>, setting: &ProposedSetting<'_>) -> Result<Adoption, Vec<String>> {
+    let cache = hcl::CodeCache::default();
     let reader = Reader::new(tree, &cache);
     let scripts = Scripts::read(tree, setting.home);
     let projects = projects::read(tree, setting.home);
-    let survey = Survey::of(&reader, setting.home, &projects);
+    let survey = RepoScan::of(&reader, setting.home, &projects);
     let tool = tool::choose(tree, setting.home, &scripts, &projects);
-    let writer = Writer { tree, setting, cache: Cache::default(), tool };
+    let writer = ConfigWriter { tree, setting, cache: FleetCache::default(), tool };
     let of_stacks = || stacks::adopt(&writer, &survey, &scripts, &projects);
     clusters::adopt(&writer, &survey).or_else(of_stacks).ok_or(survey.doubts.clone())
 }
 
-impl Writer<'_> {
+impl ConfigWriter<'_> {
     fn config(&self, units: &str, doubts: &[String]) -> String {
-        let (Setting { action, branch, .. }, tool::Choice { tool, version, doubt }) = (self.setting, &self.tool);
+        let (ProposedSetting { action, branch, .. }, tool::ToolChoice { tool, version, doubt }) =
+            (self.setting, &self.tool);
         let mut text =
             format!("# fleetrun's config. `fleetrun schema` describes every key.\nversion: 1\ntool: {tool}\n");
         text.extend(
@@ -94,7 +94,7 @@ impl Writer<'_> {
     }
 
     fn load(&self, units: &str) -> Option<Fleet> {
-        let config = Config::parse(&Source::new(FILE_NAME, self.config(units, &[])), self.setting.home).ok()?;
+        let config = Config::parse(&SourceFile::new(FILE_NAME, self.config(units, &[])), self.setting.home).ok()?;
         Some(Fleet::load(self.tree, Arc::new(config), &self.cache)).filter(|fleet| !fleet.units.is_empty())
     }
 

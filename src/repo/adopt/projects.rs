@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::{entry::Entry, scripts};
+use super::{entry::StackEntry, scripts};
 use crate::{
     model::{path::RepoPath, text::is_exact_version},
     repo::{
@@ -17,7 +17,7 @@ const FILES: [&str; 4] = ["atlantis.yaml", "atlantis.yml", "digger.yml", "digger
 const CODE: [&str; 6] = [".tf", ".tf*", ".hcl", ".tfvars", ".tofu", ".tf.json"];
 
 #[derive(Clone)]
-pub struct Project {
+pub struct ListedProject {
     pub file: RepoPath,
     pub folder: RepoPath,
     pub tool: Tool,
@@ -35,10 +35,10 @@ fn texts(value: &Json) -> Vec<String> {
     value.as_array().into_iter().flatten().filter_map(|item| Some(item.as_str()?.to_owned())).collect()
 }
 
-pub fn read(tree: &Tree, home: &RepoPath) -> Vec<Project> {
+pub fn read(tree: &Tree, home: &RepoPath) -> Vec<ListedProject> {
     let of_file = |file: RepoPath| {
         let config: Json = yaml::parse(file.as_str(), &tree.text(&file).ok()?).ok()?;
-        let projects = config["projects"].as_array()?.iter().filter_map(|own| Project::new(&file, own, &config));
+        let projects = config["projects"].as_array()?.iter().filter_map(|own| ListedProject::new(&file, own, &config));
         Some(projects.flat_map(|project| project.in_each_folder(tree)).collect_vec())
     };
     FILES.iter().find_map(|name| of_file(home.child(name))).unwrap_or_default()
@@ -53,7 +53,7 @@ pub fn unreadable(tree: &Tree, home: &RepoPath) -> Vec<String> {
     FILES.iter().filter_map(|name| doubt(home.child(name))).collect()
 }
 
-impl Project {
+impl ListedProject {
     fn new(file: &RepoPath, own: &Json, config: &Json) -> Option<Self> {
         let text = |key: &str| own[key].as_str().map(str::to_owned);
         let folder = file.parent().join(own["dir"].as_str()?)?;
@@ -107,7 +107,7 @@ impl Project {
     }
 
     /// With what could not be carried over. Its order is added by `add_order`.
-    pub fn entry(&self, tree: &Tree, is_terragrunt: bool) -> (Entry, Option<String>) {
+    pub fn entry(&self, tree: &Tree, is_terragrunt: bool) -> (StackEntry, Option<String>) {
         let exists = |path: &String| self.folder.join(path).is_some_and(|file| tree.file(&file).is_some());
         let (var_files, lost): (Vec<_>, Vec<_>) =
             scripts::values_of(&self.arguments, "var-file").unique().partition(exists);
@@ -122,7 +122,7 @@ impl Project {
         // For Terragrunt, a workspace mostly just lets Atlantis plan in parallel.
         let (workspace, watch) =
             (self.workspace.clone().filter(|_| !is_terragrunt), self.watch.iter().cloned().collect());
-        let entry = Entry {
+        let entry = StackEntry {
             workspaces: workspace.into_iter().collect(),
             var_files: var_files.into_iter().chain(own).collect(),
             backend_files,
@@ -135,7 +135,7 @@ impl Project {
             tool: Some(self.tool),
             watch,
             evidence: vec![format!("a project of {}", self.file.name())],
-            ..Entry::of(&self.folder)
+            ..StackEntry::of(&self.folder)
         };
         let lost = lost
             .iter()
@@ -151,7 +151,7 @@ impl Project {
     }
 
     /// Gives `entry`, which is this project's, the order that it has among `all`.
-    pub fn add_order(&self, entry: &mut Entry, home: &RepoPath, all: &[Self]) {
+    pub fn add_order(&self, entry: &mut StackEntry, home: &RepoPath, all: &[Self]) {
         let group = all.iter().map(|other| other.group).filter(|group| *group < self.group).max();
         let is_named = |other: &Self| other.name.as_ref().is_some_and(|name| self.depends_on.contains(name));
         for other in all.iter().filter(|other| is_named(other) || Some(other.group) == group) {

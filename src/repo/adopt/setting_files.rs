@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{
     scaffolding::is_scaffolding,
     scripts::{self, Usage},
-    survey::Survey,
+    survey::RepoScan,
     words,
 };
 use crate::{
@@ -24,7 +24,7 @@ pub const ENDINGS: [&str; 7] = [".tfvars.json", ".tfvars", ".tfbackend", ".hcl",
 pub struct SettingFiles(Vec<(RepoPath, BTreeSet<String>)>);
 
 impl SettingFiles {
-    pub fn read(survey: &Survey<'_>) -> Self {
+    pub fn read(survey: &RepoScan<'_>) -> Self {
         let may_be_one = |file: &&RepoPath| {
             let (name, is_of_vars) = (file.name(), file.name().contains(".tfvars"));
             ENDINGS.iter().any(|end| name.ends_with(end))
@@ -46,7 +46,7 @@ impl SettingFiles {
     }
 
     /// The var files and the backend files that seem to be for `root`.
-    pub fn of(&self, survey: &Survey<'_>, root: &RepoPath, module: &Module, usage: &Usage) -> [Vec<&RepoPath>; 2] {
+    pub fn of(&self, survey: &RepoScan<'_>, root: &RepoPath, module: &Module, usage: &Usage) -> [Vec<&RepoPath>; 2] {
         let is_declared = |name: &&String| module.variables.contains_key(*name);
         let is_for_the_backend = |(file, names): &&(RepoPath, BTreeSet<String>)| {
             let says_so = words(file.as_str()).iter().any(|word| word.contains("backend"));

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::{
-    Adoption, Writer,
-    entry::Entry,
+    Adoption, ConfigWriter,
+    entry::StackEntry,
     environments,
-    projects::Project,
+    projects::ListedProject,
     scripts::Scripts,
     setting_files::SettingFiles,
     states,
-    survey::{Kind, Survey},
+    survey::{FolderKind, RepoScan},
     terramate,
 };
 use crate::{
@@ -24,18 +24,23 @@ use crate::{
     },
 };
 
-struct Stacks<'a> {
-    survey: &'a Survey<'a>,
+struct StackGroup<'a> {
+    survey: &'a RepoScan<'a>,
     /// One or more for each root.
-    entries: Vec<Entry>,
+    entries: Vec<StackEntry>,
     /// The folders that no entry with a wildcard may take.
     others: BTreeSet<RepoPath>,
     doubts: Vec<String>,
 }
 
-pub fn adopt(writer: &Writer<'_>, survey: &Survey<'_>, scripts: &Scripts, projects: &[Project]) -> Option<Adoption> {
+pub fn adopt(
+    writer: &ConfigWriter<'_>,
+    survey: &RepoScan<'_>,
+    scripts: &Scripts,
+    projects: &[ListedProject],
+) -> Option<Adoption> {
     let mut stacks =
-        Stacks { survey, entries: Vec::new(), others: survey.others.clone(), doubts: survey.doubts.clone() };
+        StackGroup { survey, entries: Vec::new(), others: survey.others.clone(), doubts: survey.doubts.clone() };
     stacks.add_entries(writer, scripts, projects);
     let fleet = writer.load(&stacks.yaml())?;
     stacks.leave_out_shared_states(&fleet);
@@ -48,28 +53,29 @@ pub fn adopt(writer: &Writer<'_>, survey: &Survey<'_>, scripts: &Scripts, projec
     Some(Adoption { config: writer.config(&(stacks.yaml() + &environments::waves(&fleet)), &stacks.doubts), evidence })
 }
 
-impl Stacks<'_> {
-    fn add_entries(&mut self, writer: &Writer<'_>, scripts: &Scripts, projects: &[Project]) {
+impl StackGroup<'_> {
+    fn add_entries(&mut self, writer: &ConfigWriter<'_>, scripts: &Scripts, projects: &[ListedProject]) {
         let (survey, home) = (self.survey, self.survey.home);
-        let (files, terramate) = (SettingFiles::read(survey), terramate::Stacks::read(survey));
+        let (files, terramate) = (SettingFiles::read(survey), terramate::TerramateStacks::read(survey));
         for (root, kind) in &survey.roots {
             let mut entries = Vec::new();
             for project in projects.iter().filter(|project| project.folder == *root) {
-                let (mut entry, doubt) = project.entry(survey.reader.tree, *kind == Kind::Terragrunt);
+                let (mut entry, doubt) = project.entry(survey.reader.tree, *kind == FolderKind::Terragrunt);
                 project.add_order(&mut entry, home, projects);
                 entry.tool.take_if(|tool| *tool == writer.tool.tool);
                 self.doubts.extend(doubt);
                 entries.push(entry);
             }
-            if entries.is_empty() && matches!(kind, Kind::Backend | Kind::NoBackend) {
+            if entries.is_empty() && matches!(kind, FolderKind::Backend | FolderKind::NoBackend) {
                 let usage = scripts.usage(home, root, |folder| survey.roots.contains_key(folder));
                 let (entry, doubts) = states::entry(survey, root, &files, &usage);
                 self.doubts.extend(doubts);
                 entries.push(entry);
             }
-            entries.extend(entries.is_empty().then(|| Entry::of(root)));
+            entries.extend(entries.is_empty().then(|| StackEntry::of(root)));
             for entry in &mut entries {
-                (entry.is_without_backend, entry.is_wildcard) = (*kind == Kind::NoBackend, *kind == Kind::StackFile);
+                (entry.is_without_backend, entry.is_wildcard) =
+                    (*kind == FolderKind::NoBackend, *kind == FolderKind::StackFile);
                 terramate.add_to(entry, survey);
             }
             self.entries.extend(entries);
@@ -79,19 +85,20 @@ impl Stacks<'_> {
     /// The roots that need nothing of their own share entries with wildcards, which also find those that are added later.
     fn yaml(&self) -> String {
         let home = self.survey.home;
-        let is_visible = |entry: &Entry| {
+        let is_visible = |entry: &StackEntry| {
             entry.folder == *home || !entry.folder.seen_from(home).split('/').any(|part| part.starts_with('.'))
         };
-        let is_plain = |entry: &Entry| Entry { is_wildcard: false, ..entry.clone() }.is_plain() && is_visible(entry);
+        let is_plain =
+            |entry: &StackEntry| StackEntry { is_wildcard: false, ..entry.clone() }.is_plain() && is_visible(entry);
         let (plain, own): (Vec<_>, Vec<_>) =
             self.entries.iter().partition(|entry| is_plain(entry) && entry.folder != *home);
-        let top = |entry: &&Entry| entry.folder.ancestors().take_while(|above| above != home).last();
+        let top = |entry: &&StackEntry| entry.folder.ancestors().take_while(|above| above != home).last();
         let groups = plain.into_iter().into_group_map_by(top).into_iter().sorted_by_key(|(top, _)| top.clone());
         let shared = groups.filter_map(|(_, entries)| {
             let is_above_all = |above: &RepoPath| entries.iter().all(|entry| entry.folder.ancestors().contains(above));
             let start = if entries.len() > 1 { entries[0].folder.clone() } else { entries[0].folder.parent() };
             let folder = start.ancestors().find(is_above_all).filter(|above| above != home);
-            Some(Entry { is_wildcard: true, ..Entry::of(&folder.or(top(&entries[0]))?) })
+            Some(StackEntry { is_wildcard: true, ..StackEntry::of(&folder.or(top(&entries[0]))?) })
         });
         let entries =
             own.into_iter().cloned().chain(shared).map(|entry| self.with_exclusions(entry).yaml(home)).join("");
@@ -100,7 +107,7 @@ impl Stacks<'_> {
         )
     }
 
-    fn with_exclusions(&self, mut entry: Entry) -> Entry {
+    fn with_exclusions(&self, mut entry: StackEntry) -> StackEntry {
         let holds_a_root = |folder: &RepoPath| self.entries.iter().any(|own| own.folder.ancestors().contains(folder));
         for other in self.others.iter().filter(|other| entry.is_wildcard && other.below(&entry.folder).is_some()) {
             let highest = other.ancestors().take_while(|above| !holds_a_root(above)).last();
@@ -109,7 +116,7 @@ impl Stacks<'_> {
         entry
     }
 
-    fn entries_of<'a>(&'a mut self, unit: &'a Unit) -> impl Iterator<Item = &'a mut Entry> {
+    fn entries_of<'a>(&'a mut self, unit: &'a Unit) -> impl Iterator<Item = &'a mut StackEntry> {
         self.entries.iter_mut().filter(|entry| entry.folder == *unit.generated_in.as_ref().unwrap_or(&unit.root))
     }
 
@@ -194,10 +201,10 @@ impl Stacks<'_> {
     fn evidence(&self, unit: &Unit) -> String {
         let root = unit.generated_in.as_ref().unwrap_or(&unit.root);
         let kind = match self.survey.roots.get(root) {
-            Some(Kind::Backend) => "a backend block",
-            Some(Kind::NoBackend) => "a root without a backend",
-            Some(Kind::StackFile) => STACK_FILE,
-            Some(Kind::Terragrunt) | None => "terragrunt.hcl",
+            Some(FolderKind::Backend) => "a backend block",
+            Some(FolderKind::NoBackend) => "a root without a backend",
+            Some(FolderKind::StackFile) => STACK_FILE,
+            Some(FolderKind::Terragrunt) | None => "terragrunt.hcl",
         };
         let more =
             self.entries.iter().find(|entry| entry.folder == *root).into_iter().flat_map(|entry| &entry.evidence);

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{
-    entry::Entry,
+    entry::StackEntry,
     scaffolding::is_scaffolding,
     scripts::{self, Usage},
     series::{ENV, Series, readings},
     setting_files::SettingFiles,
-    survey::Survey,
+    survey::RepoScan,
     words, workspaces,
 };
 use crate::{
@@ -24,7 +24,7 @@ const SHARED: [&str; 9] = ["all", "base", "common", "default", "defaults", "glob
 
 /// What goes into one entry, and what is left in doubt.
 struct Reading<'a> {
-    entry: Entry,
+    entry: StackEntry,
     doubts: Vec<String>,
     /// The root, as ids spell it.
     id: String,
@@ -32,10 +32,15 @@ struct Reading<'a> {
     usage: &'a Usage,
 }
 
-pub fn entry(survey: &Survey<'_>, root: &RepoPath, files: &SettingFiles, usage: &Usage) -> (Entry, Vec<String>) {
+pub fn entry(survey: &RepoScan<'_>, root: &RepoPath, files: &SettingFiles, usage: &Usage) -> (StackEntry, Vec<String>) {
     let module = survey.module(root);
-    let mut own =
-        Reading { entry: Entry::of(root), doubts: Vec::new(), id: root.seen_from(survey.home), module: &module, usage };
+    let mut own = Reading {
+        entry: StackEntry::of(root),
+        doubts: Vec::new(),
+        id: root.seen_from(survey.home),
+        module: &module,
+        usage,
+    };
     let [var_files, mut backend_files] = files.of(survey, root, &module, usage);
     // A file from elsewhere would point a complete backend at another's state.
     let may_override = |file: &RepoPath| !usage.backend.is_empty() && file.below(root).is_some();
@@ -60,7 +65,7 @@ pub fn entry(survey: &Survey<'_>, root: &RepoPath, files: &SettingFiles, usage: 
     (own.entry, own.doubts)
 }
 
-pub fn has_several(survey: &Survey<'_>, root: &RepoPath, files: &SettingFiles) -> bool {
+pub fn has_several(survey: &RepoScan<'_>, root: &RepoPath, files: &SettingFiles) -> bool {
     files.of(survey, root, &survey.module(root), &Usage::default()).iter().any(|own| own.len() > 1)
 }
 

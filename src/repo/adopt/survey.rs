@@ -7,19 +7,25 @@ use std::{
 
 use itertools::Itertools;
 
-use super::{projects, projects::Project, scaffolding::is_scaffolding, words};
+use super::{
+    projects::{self, ListedProject},
+    scaffolding::is_scaffolding,
+    words,
+};
 use crate::{
     model::{path::RepoPath, text::some_of},
     repo::{
         config::Tool,
         hcl::{
-            Location, constant_settings,
+            SourceLocation, constant_settings,
             module::Module,
             reader::Reader,
             syntax::Expr,
             terraform::LOCK_FILE,
-            terragrunt,
-            terragrunt::stack::{STACK_FILE, is_a_pattern},
+            terragrunt::{
+                self,
+                stack::{STACK_FILE, is_a_pattern},
+            },
         },
     },
 };
@@ -30,24 +36,24 @@ const RETIRED: [&str; 4] = ["archive", "archived", "decommissioned", "deprecated
 const PLACEHOLDERS: [&str; 7] = ["{{", "#{", "<", "changeme", "change_me", "replace_me", "your-"];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum FolderKind {
     Backend,
     NoBackend,
     Terragrunt,
     StackFile,
 }
 
-pub struct Survey<'a> {
+pub struct RepoScan<'a> {
     pub reader: &'a Reader<'a>,
     pub home: &'a RepoPath,
-    pub roots: BTreeMap<RepoPath, Kind>,
+    pub roots: BTreeMap<RepoPath, FolderKind>,
     /// The folders that an entry with a wildcard would take or warn of, and that are no roots.
     pub others: BTreeSet<RepoPath>,
     pub doubts: Vec<String>,
 }
 
-impl<'a> Survey<'a> {
-    pub fn of(reader: &'a Reader<'a>, home: &'a RepoPath, projects: &[Project]) -> Self {
+impl<'a> RepoScan<'a> {
+    pub fn of(reader: &'a Reader<'a>, home: &'a RepoPath, projects: &[ListedProject]) -> Self {
         let (roots, others, doubts) = (BTreeMap::new(), BTreeSet::new(), projects::unreadable(reader.tree, home));
         let mut survey = Self { reader, home, roots, others, doubts };
         let atmos = survey.files().filter(|file| file.name() == "atmos.yaml").collect_vec();
@@ -60,14 +66,17 @@ impl<'a> Survey<'a> {
                 survey.others.insert(folder.clone());
             } else if let Some((cause, top)) = survey.cause_to_leave_out(folder, *kind).filter(|_| !is_named) {
                 survey.others.insert(folder.clone());
-                left_out.entry(cause).or_default().extend((*kind != Kind::NoBackend).then(|| top.seen_from(home)));
+                left_out
+                    .entry(cause)
+                    .or_default()
+                    .extend((*kind != FolderKind::NoBackend).then(|| top.seen_from(home)));
             } else {
                 survey.roots.insert(folder.clone(), *kind);
             }
         }
         for project in projects.iter().filter(|project| !survey.module(&project.folder).files.is_empty()).collect_vec()
         {
-            survey.roots.entry(project.folder.clone()).or_insert(Kind::NoBackend);
+            survey.roots.entry(project.folder.clone()).or_insert(FolderKind::NoBackend);
         }
         let left_out = left_out.iter().filter(|(_, folders)| !folders.is_empty());
         let doubt = |(cause, folders)| format!("left out, as it seems to be {cause}: {}", some_of(folders, 20));
@@ -89,7 +98,7 @@ impl<'a> Survey<'a> {
     }
 
     /// What could be a root, and the folders that other code takes for a part of itself.
-    fn candidates(&self) -> (BTreeMap<RepoPath, Kind>, BTreeSet<RepoPath>) {
+    fn candidates(&self) -> (BTreeMap<RepoPath, FolderKind>, BTreeSet<RepoPath>) {
         let (mut found, mut parts, tree) = (BTreeMap::new(), BTreeSet::new(), self.reader.tree);
         let is_code =
             |file: &&RepoPath| [".tf", ".tofu"].iter().any(|end| file.name().trim_end_matches(".json").ends_with(end));
@@ -108,7 +117,7 @@ impl<'a> Survey<'a> {
             let seems_a_root = manages_something && (has("provider") || tree.inside(&folder).any(is_beside));
             found.extend(
                 (has_backend || seems_a_root)
-                    .then(|| (folder.clone(), if has_backend { Kind::Backend } else { Kind::NoBackend })),
+                    .then(|| (folder.clone(), if has_backend { FolderKind::Backend } else { FolderKind::NoBackend })),
             );
             let called = module.blocks_of("module").filter_map(|block| match block.body.get("source") {
                 Some(Expr::Text(source)) if source.starts_with('.') => folder.join(source),
@@ -121,7 +130,7 @@ impl<'a> Survey<'a> {
         for folder in self.files().filter(|file| file.name().starts_with("terragrunt.")).map(RepoPath::parent).unique()
         {
             if tree.file(&folder.child(STACK_FILE)).is_some() {
-                found.insert(folder.clone(), Kind::StackFile);
+                found.insert(folder.clone(), FolderKind::StackFile);
                 let own =
                     terragrunt::stack::components(Reader::new(tree, self.reader.cache), &folder.child(STACK_FILE));
                 parts.extend(
@@ -134,12 +143,12 @@ impl<'a> Survey<'a> {
             let sources = sources.filter_map(|source| exact(terragrunt::source_location(source, &folder)));
             let included = settings.includes.iter().filter(|own| own.name() == "terragrunt.hcl").map(RepoPath::parent);
             parts.extend(sources.chain(included).filter(|other| *other != folder));
-            found.insert(folder, Kind::Terragrunt);
+            found.insert(folder, FolderKind::Terragrunt);
         }
         (found, parts)
     }
 
-    fn is_a_module(&self, folder: &RepoPath, kind: Kind) -> bool {
+    fn is_a_module(&self, folder: &RepoPath, kind: FolderKind) -> bool {
         let mut names = folder.parts().skip(self.home.parts().count()).flat_map(words);
         let is_among_modules = names.any(|word| ["module", "modules"].contains(&word.as_str()));
         let reads_values = |name: &str| is_a_pattern(self.reader, &folder.child(name));
@@ -149,22 +158,22 @@ impl<'a> Survey<'a> {
                 .is_some_and(|own| own.body.attributes.is_empty() && own.body.blocks.is_empty())
         };
         match kind {
-            Kind::NoBackend => is_among_modules,
+            FolderKind::NoBackend => is_among_modules,
             // Terragrunt's modules have one for it to fill in.
-            Kind::Backend => {
+            FolderKind::Backend => {
                 is_among_modules && has_an_empty_backend() && self.files().any(|file| file.name() == "terragrunt.hcl")
             }
-            Kind::Terragrunt => reads_values("terragrunt.hcl"),
-            Kind::StackFile => reads_values(STACK_FILE),
+            FolderKind::Terragrunt => reads_values("terragrunt.hcl"),
+            FolderKind::StackFile => reads_values(STACK_FILE),
         }
     }
 
     /// With the folder that says so.
-    fn cause_to_leave_out(&self, folder: &RepoPath, kind: Kind) -> Option<(&'static str, RepoPath)> {
+    fn cause_to_leave_out(&self, folder: &RepoPath, kind: FolderKind) -> Option<(&'static str, RepoPath)> {
         let above = folder.ancestors().take_while(|above| above != self.home).collect_vec();
         let is_retired = |name: &str| RETIRED.contains(&name.to_lowercase().trim_start_matches(['_', '.']));
         let named = |is_it: &dyn Fn(&str) -> bool| above.iter().rfind(|above| is_it(above.name())).cloned();
-        let is_a_test = |name: &str| kind == Kind::NoBackend && name == "test";
+        let is_a_test = |name: &str| kind == FolderKind::NoBackend && name == "test";
         let module = self.module(folder);
         let settings = module.backend().and_then(|block| constant_settings(&block.body).pairs()).unwrap_or_default();
         let has_placeholder = settings.iter().filter_map(|(_, value)| value.exact()).any(|text| {
@@ -177,6 +186,6 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn exact(location: Option<Location>) -> Option<RepoPath> {
-    if let Some(Location::Exact(folder)) = location { Some(folder) } else { None }
+fn exact(location: Option<SourceLocation>) -> Option<RepoPath> {
+    if let Some(SourceLocation::Exact(folder)) = location { Some(folder) } else { None }
 }

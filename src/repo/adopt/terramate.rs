@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{entry::Entry, environments, survey::Survey};
+use super::{entry::StackEntry, environments, survey::RepoScan};
 use crate::{
     model::path::RepoPath,
     repo::hcl::syntax::{Body, Expr},
 };
 
-pub struct Stacks(BTreeMap<RepoPath, Body>);
+pub struct TerramateStacks(BTreeMap<RepoPath, Body>);
 
 fn texts<'a>(stack: &'a Body, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     let items = if let Some(Expr::List(items)) = stack.get(key) { items.as_slice() } else { &[] };
@@ -21,8 +21,8 @@ fn path_from(folder: &RepoPath, path: &str) -> Option<RepoPath> {
     path.strip_prefix('/').map_or_else(|| folder.join(path), |path| RepoPath::default().join(path))
 }
 
-impl Stacks {
-    pub fn read(survey: &Survey<'_>) -> Self {
+impl TerramateStacks {
+    pub fn read(survey: &RepoScan<'_>) -> Self {
         let files = survey.files().filter(|file| file.name().ends_with(".tm.hcl") || file.name().ends_with(".tm"));
         let stack = |file: &RepoPath| {
             Some((file.parent(), survey.reader.parse(file).ok()?.blocks_of("stack").next()?.body.clone()))
@@ -43,7 +43,7 @@ impl Stacks {
         })
     }
 
-    pub fn add_to(&self, entry: &mut Entry, survey: &Survey<'_>) {
+    pub fn add_to(&self, entry: &mut StackEntry, survey: &RepoScan<'_>) {
         let folder = entry.folder.clone();
         let Some(own) = self.0.get(&folder) else { return };
         let is_a_root =

@@ -2,13 +2,13 @@
 
 use itertools::Itertools;
 
-use super::{projects::Project, scaffolding::is_scaffolding, scripts::Scripts};
+use super::{projects::ListedProject, scaffolding::is_scaffolding, scripts::Scripts};
 use crate::{
     model::{path::RepoPath, text::is_exact_version},
     repo::{config::Tool, hcl::terraform::LOCK_FILE, tree::Tree},
 };
 
-pub struct Choice {
+pub struct ToolChoice {
     pub tool: Tool,
     /// With the file that pins it. `None` also where fleetrun reads that file itself.
     pub version: Option<(String, RepoPath)>,
@@ -22,7 +22,7 @@ struct Sign {
     version: Option<(String, RepoPath)>,
 }
 
-pub fn choose(tree: &Tree, home: &RepoPath, scripts: &Scripts, projects: &[Project]) -> Choice {
+pub fn choose(tree: &Tree, home: &RepoPath, scripts: &Scripts, projects: &[ListedProject]) -> ToolChoice {
     let files = tree.entries().keys().filter(|file| file.below(home).is_some() || home.below(&file.parent()).is_some());
     let files = files.filter(|file| !file.parts().skip(home.parts().count()).any(is_scaffolding));
     let of_projects = projects.iter().map(|project| Sign { rank: 0, tool: project.tool, version: None });
@@ -53,7 +53,7 @@ pub fn choose(tree: &Tree, home: &RepoPath, scripts: &Scripts, projects: &[Proje
         }
         _ => None,
     };
-    Choice { tool, version: pins.into_iter().exactly_one().ok(), doubt }
+    ToolChoice { tool, version: pins.into_iter().exactly_one().ok(), doubt }
 }
 
 fn version_in(line: &str, file: &RepoPath) -> Option<(String, RepoPath)> {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::repo::hcl::{
     module::Module,
-    syntax::{Body, Expr, Step},
+    syntax::{Accessor, Body, Expr},
 };
 
 /// The keys that the maps have which are indexed by `terraform.workspace`.
@@ -27,7 +27,8 @@ fn in_expression(module: &Module, expression: &Expr, maps: &mut Vec<Expr>) {
             maps.extend(arguments.first().cloned());
         }
         Expr::Get(base, steps) => {
-            let position = steps.iter().position(|step| matches!(step, Step::Index(key) if is_workspace(module, key)));
+            let position =
+                steps.iter().position(|step| matches!(step, Accessor::Index(key) if is_workspace(module, key)));
             maps.extend(
                 position.map(
                     |end| if end == 0 { (**base).clone() } else { Expr::Get(base.clone(), steps[..end].to_vec()) },
@@ -42,7 +43,7 @@ fn in_expression(module: &Module, expression: &Expr, maps: &mut Vec<Expr>) {
 /// As `("local", "size")` for `local.size`.
 fn reference(expression: &Expr) -> Option<(&str, &str)> {
     match expression {
-        Expr::Get(base, steps) if let (Expr::Name(first), [Step::Key(second)]) = (&**base, &steps[..]) => {
+        Expr::Get(base, steps) if let (Expr::Name(first), [Accessor::Key(second)]) = (&**base, &steps[..]) => {
             Some((first, second))
         }
         _ => None,

@@ -100,8 +100,8 @@ mod tests {
 
     use super::*;
     use crate::repo::{
-        config::{Config, source::Source},
-        fleet::Cache,
+        config::{Config, source::SourceFile},
+        fleet::FleetCache,
         tree::Tree,
     };
 
@@ -109,11 +109,12 @@ mod tests {
     fn undoes(versions: [(&str, &str); 4]) -> bool {
         let config = "version: 1\nclusters: {path: 'c/{name}.yaml'}\n\
                       stages: {s: {root: tf, vars: {doc: '{{ doc }}'}, backend: {path: '{{ cluster.name }}'}}}\n";
-        let config = Arc::new(Config::parse(&Source::new("fleetrun.yaml", config), &RepoPath::default()).ok().unwrap());
+        let config =
+            Arc::new(Config::parse(&SourceFile::new("fleetrun.yaml", config), &RepoPath::default()).ok().unwrap());
         let [start, first, between, last] = versions.map(|(doc, arguments)| {
             let code = format!("variable \"doc\" {{}}\nresource \"null_resource\" \"it\" {{\n{arguments}\n}}\n");
             let tree = Tree::of(&[("c/a.yaml", doc), ("tf/main.tf", &code)]);
-            Fleet::load(&Arc::new(tree), config.clone(), &Cache::default())
+            Fleet::load(&Arc::new(tree), config.clone(), &FleetCache::default())
         });
         !Edits::between(&between, &last).after.is_disjoint(&Edits::between(&start, &first).before)
     }

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-pub use self::{reasons::Explainer, warnings::warnings};
 use super::fleet::{Fleet, unit::Unit};
 use crate::model::{
     id::UnitId,
@@ -21,8 +20,10 @@ use crate::model::{
     text::some_of,
 };
 
+pub use self::{reasons::Explainer, warnings::warnings};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum SelectedAs {
     Added,
     Changed,
     Removed,
@@ -32,7 +33,7 @@ pub enum Change {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selected {
-    pub change: Change,
+    pub change: SelectedAs,
     pub reasons: Vec<String>,
 }
 
@@ -57,7 +58,7 @@ impl Base {
 }
 
 impl Selected {
-    pub fn new(change: Change, reason: impl Into<String>) -> Self {
+    pub fn new(change: SelectedAs, reason: impl Into<String>) -> Self {
         Self { change, reasons: vec![reason.into()] }
     }
 }
@@ -70,7 +71,7 @@ impl Scrub for Selected {
 
 /// Selects every unit, with no reasons attached.
 pub fn everything(fleet: &Fleet) -> Selection {
-    fleet.units.keys().map(|id| (id.clone(), Selected { change: Change::Changed, reasons: Vec::new() })).collect()
+    fleet.units.keys().map(|id| (id.clone(), Selected { change: SelectedAs::Changed, reasons: Vec::new() })).collect()
 }
 
 pub fn compare(base: &Base, head: &Fleet) -> Selection {
@@ -80,20 +81,20 @@ pub fn compare(base: &Base, head: &Fleet) -> Selection {
             let file = &head.config.at.source.name;
             return Some(match base {
                 Base::Broken => Selected::new(
-                    Change::Changed,
+                    SelectedAs::Changed,
                     format!("{file} has errors at the base, so nothing can be ruled out"),
                 ),
-                _ => Selected::new(Change::Added, format!("{file}: added")),
+                _ => Selected::new(SelectedAs::Added, format!("{file}: added")),
             });
         };
         match base.units.get(&unit.id) {
             None => {
                 let moved = head.moved_from(unit, base).map(|old| format!("moved from {}", old.id));
-                Some(Selected::new(Change::Added, moved.unwrap_or_else(|| reasons::presence(unit, base, "added"))))
+                Some(Selected::new(SelectedAs::Added, moved.unwrap_or_else(|| reasons::presence(unit, base, "added"))))
             }
-            Some(old) if old.broken => Some(Selected::new(Change::Changed, "its config has errors at the base")),
+            Some(old) if old.broken => Some(Selected::new(SelectedAs::Changed, "its config has errors at the base")),
             Some(old) if old.fingerprint == unit.fingerprint => None,
-            Some(old) => Some(Selected { change: Change::Changed, reasons: explainer.reasons(old, unit) }),
+            Some(old) => Some(Selected { change: SelectedAs::Changed, reasons: explainer.reasons(old, unit) }),
         }
     };
     let mut selection: Selection =
@@ -107,7 +108,7 @@ pub fn compare(base: &Base, head: &Fleet) -> Selection {
     {
         let moved = head.moves.to(&unit.id).map(|new| format!("moved to {new}"));
         let reason = moved.unwrap_or_else(|| reasons::presence(unit, head, "removed"));
-        selection.insert(unit.id.clone(), Selected::new(Change::Removed, reason));
+        selection.insert(unit.id.clone(), Selected::new(SelectedAs::Removed, reason));
     }
     selection
 }
@@ -123,7 +124,7 @@ pub fn add_downstream(fleet: &Fleet, selection: &mut Selection) {
                 open.push_back(unit.id.clone());
                 let outputs = Some(some_of(need.used.names(), 4)).filter(|names| !names.is_empty());
                 Selected::new(
-                    Change::Downstream,
+                    SelectedAs::Downstream,
                     format!("needs {} from {upstream}", outputs.as_deref().unwrap_or("outputs")),
                 )
             });

@@ -187,10 +187,10 @@ mod tests {
     use super::*;
     use crate::testing::fleet;
 
-    type Files<'a> = &'a [(&'a str, &'a str)];
+    type FileDigests<'a> = &'a [(&'a str, &'a str)];
 
     /// The entries of `moved` that would be suggested for the units which `after` adds.
-    fn suggested(before: Files<'_>, after: Files<'_>) -> String {
+    fn suggested(before: FileDigests<'_>, after: FileDigests<'_>) -> String {
         let [before, after] = [before, after].map(fleet);
         let removed = before.units.values().filter(|unit| !after.units.contains_key(&unit.id));
         let removed = Lookalikes::among(&removed.map(|unit| (&before, unit)).collect_vec());

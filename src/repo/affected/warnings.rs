@@ -2,7 +2,10 @@
 
 use itertools::Itertools;
 
-use super::{Base, Change, KeyPath, Place, Problem, Selection, fold, reasons, renames, renames::Lookalikes};
+use super::{
+    Base, KeyPath, Place, Problem, SelectedAs, Selection, fold, reasons,
+    renames::{self, Lookalikes},
+};
 use crate::{
     model::time::Moment,
     repo::{
@@ -19,7 +22,7 @@ use crate::{
 pub fn warnings(base: &Base, head: &Fleet, selection: &Selection, now: Moment) -> Vec<Problem> {
     let units = selection
         .iter()
-        .filter(|(_, selected)| selected.change != Change::Downstream)
+        .filter(|(_, selected)| selected.change != SelectedAs::Downstream)
         .filter_map(|(id, _)| head.units.get(id));
     let manual = units.clone().filter(|unit| unit.config.is_manual).map(|unit| {
         let fix = "after the merge, name it in `--only`, or in `units` of a manual run";
@@ -63,7 +66,7 @@ fn skipped_guards(base: &Fleet, head: &Fleet, now: Moment) -> Vec<Problem> {
 fn held_back<'a>(base: &'a Fleet, head: &'a Fleet, selection: &'a Selection) -> impl Iterator<Item = Problem> {
     let digests = |unit: &Unit| unit.ignored.iter().map(|reads| reads.digest).collect_vec();
     let is_held_back = move |unit: &&Unit| {
-        let is_planned = selection.get(&unit.id).is_some_and(|own| own.change != Change::Downstream);
+        let is_planned = selection.get(&unit.id).is_some_and(|own| own.change != SelectedAs::Downstream);
         !is_planned && base.units.get(&unit.id).is_some_and(|old| digests(old) != digests(unit))
     };
     head.units.values().filter(|unit| !unit.config.ignore.is_empty()).filter(is_held_back).map(|unit| {
@@ -76,11 +79,13 @@ fn held_back<'a>(base: &'a Fleet, head: &'a Fleet, selection: &'a Selection) -> 
 /// Warns of states that would be orphaned: removing or moving a folder does not destroy its resources.
 fn orphans(base: &Fleet, head: &Fleet, selection: &Selection) -> Vec<Problem> {
     let with =
-        |change: Change| selection.iter().filter(move |(_, selected)| selected.change == change).map(|(id, _)| id);
-    let added = with(Change::Added).filter_map(|id| head.units.get(id));
+        |change: SelectedAs| selection.iter().filter(move |(_, selected)| selected.change == change).map(|(id, _)| id);
+    let added = with(SelectedAs::Added).filter_map(|id| head.units.get(id));
     let added = added.filter(|new| head.moved_from(new, base).is_none() && !head.is_from_scratch(new));
-    let mut removed =
-        with(Change::Removed).filter(|id| head.moves.to(id).is_none()).filter_map(|id| base.units.get(id)).peekable();
+    let mut removed = with(SelectedAs::Removed)
+        .filter(|id| head.moves.to(id).is_none())
+        .filter_map(|id| base.units.get(id))
+        .peekable();
     if removed.peek().is_none() {
         return Vec::new();
     }

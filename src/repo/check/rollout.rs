@@ -2,7 +2,7 @@
 
 use crate::{
     model::problem::Problem,
-    repo::config::{Batch, Config},
+    repo::config::{BatchSize, Config},
 };
 
 pub fn problems(config: &Config) -> Vec<Problem> {
@@ -12,7 +12,7 @@ pub fn problems(config: &Config) -> Vec<Problem> {
             problems.push(wave.at.child(key).error(format!("`{key}` has no effect {cause}"), fix));
         };
         let is_last = position + 1 == config.waves.len();
-        let has_one_batch = matches!(wave.batches.first(), None | Some(Batch::Percent(100)));
+        let has_one_batch = matches!(wave.batches.first(), None | Some(BatchSize::Percent(100)));
         if !wave.soak.is_zero() && has_one_batch {
             let cause = if wave.batches.is_empty() { "without `batches`" } else { "with a single batch" };
             refuse("soak", cause, "set `batches`, such as [1, 100%]; or to hold back the later waves, use `bake`");
@@ -35,13 +35,13 @@ pub fn problems(config: &Config) -> Vec<Problem> {
 }
 
 /// Whether a share is more than a number depends on the change, so each is compared with the last of its kind.
-fn first_that_does_not_grow(batches: &[Batch]) -> Option<usize> {
+fn first_that_does_not_grow(batches: &[BatchSize]) -> Option<usize> {
     let mut most_clusters = 0;
     let mut most_percent = 0;
     for (position, batch) in batches.iter().enumerate() {
         match *batch {
-            Batch::Clusters(number) if number > most_clusters && most_percent < 100 => most_clusters = number,
-            Batch::Percent(percent) if percent > most_percent => most_percent = percent,
+            BatchSize::Clusters(number) if number > most_clusters && most_percent < 100 => most_clusters = number,
+            BatchSize::Percent(percent) if percent > most_percent => most_percent = percent,
             _ => return Some(position),
         }
     }

@@ -16,7 +16,7 @@ use crate::{
         config::{
             Clusters, Rule, Test,
             cluster::Cluster,
-            setting::{Failure, Written},
+            setting::{RenderFailure, WrittenTemplate},
             template::{Scope, doc_path},
         },
         fleet::Fleet,
@@ -36,9 +36,9 @@ pub fn broken(fleet: &Fleet) -> Vec<Problem> {
         let mut holders: BTreeMap<_, Vec<(&Cluster, Value)>> = BTreeMap::new();
         for (cluster, finding) in findings {
             match finding {
-                Ok(Finding::Fine) => {}
-                Ok(Finding::Broken(problem)) => problems.push(problem),
-                Ok(Finding::Holds { value, group }) => {
+                Ok(RuleFinding::Fine) => {}
+                Ok(RuleFinding::Broken(problem)) => problems.push(problem),
+                Ok(RuleFinding::Holds { value, group }) => {
                     holders.entry((group.digest(), value.digest())).or_default().push((cluster, value))
                 }
                 Err(failure) => problems.push(cluster.blame(failure)),
@@ -50,7 +50,7 @@ pub fn broken(fleet: &Fleet) -> Vec<Problem> {
     fleet.config.rules.iter().flat_map(check).collect()
 }
 
-enum Finding {
+enum RuleFinding {
     Fine,
     Broken(Problem),
     /// A cluster's value for a `unique` rule. It is compared with those of the other clusters afterwards.
@@ -60,7 +60,7 @@ enum Finding {
     },
 }
 
-fn subject(rule: &Rule) -> &Written {
+fn subject(rule: &Rule) -> &WrittenTemplate {
     let (Test::Assert(written) | Test::Unique { value: written, .. }) = &rule.test;
     written
 }
@@ -74,13 +74,13 @@ fn can_check(rule: &Rule, cluster: &Cluster) -> bool {
     !reads(rule).any(|read| cluster.unresolved.iter().any(|failed| failed.overlaps(&read)))
 }
 
-fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Result<Finding, Failure<'a>> {
+fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Result<RuleFinding, RenderFailure<'a>> {
     let scope = Scope::of(Some(&cluster.doc));
     if !rule.when.as_ref().map_or(Ok(true), |when| when.holds(&scope))? {
-        return Ok(Finding::Fine);
+        return Ok(RuleFinding::Fine);
     }
     Ok(match &rule.test {
-        Test::Assert(condition) if condition.holds(&scope)? => Finding::Fine,
+        Test::Assert(condition) if condition.holds(&scope)? => RuleFinding::Fine,
         Test::Assert(condition) => {
             let message = rule.message.clone().unwrap_or_else(|| "a rule is broken".into());
             let fix = format!(
@@ -88,14 +88,14 @@ fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Re
                 condition.template.source,
                 Place { key: KeyPath::default(), ..rule.at.place() }
             );
-            Finding::Broken(place(rule, cluster, config).error(message, fix).about(&cluster.id))
+            RuleFinding::Broken(place(rule, cluster, config).error(message, fix).about(&cluster.id))
         }
         // Clusters that lack the value do not clash.
         Test::Unique { value, .. } if value.template.path().is_some_and(|path| scope.at(path).is_none()) => {
-            Finding::Fine
+            RuleFinding::Fine
         }
         Test::Unique { value, per } => match value.render(&scope)?.filter(|value| !value.is_null()) {
-            Some(value) => Finding::Holds {
+            Some(value) => RuleFinding::Holds {
                 value,
                 group: Value::list(
                     per.iter()
@@ -103,7 +103,7 @@ fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Re
                         .collect::<Result<Vec<_>, _>>()?,
                 ),
             },
-            None => Finding::Fine,
+            None => RuleFinding::Fine,
         },
     })
 }
@@ -137,14 +137,14 @@ fn duplicates(rule: &Rule, holders: &[(&Cluster, Value)], config: &Clusters) -> 
 pub fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
     let Some(config) = &base.config.clusters else { return false };
     let holds = |rule, cluster| match check_cluster(rule, cluster, config) {
-        Ok(Finding::Holds { value, group }) => Some((value, group)),
+        Ok(RuleFinding::Holds { value, group }) => Some((value, group)),
         _ => None,
     };
     let is_broken = |rule| match holds(rule, cluster) {
         Some(own) => {
             base.clusters.values().any(|other| other.id != cluster.id && holds(rule, other).as_ref() == Some(&own))
         }
-        None => !matches!(check_cluster(rule, cluster, config), Ok(Finding::Fine)),
+        None => !matches!(check_cluster(rule, cluster, config), Ok(RuleFinding::Fine)),
     };
     let refuses_it = cluster.problems.iter().any(|problem| *problem.place == cluster.place_to_edit(path, config));
     refuses_it || base.config.rules.iter().filter(|rule| reads(rule).any(|read| read.overlaps(path))).any(is_broken)

@@ -15,7 +15,7 @@ use crate::{
     repo::{
         config::{
             Clusters,
-            cluster::{Cluster, Origin},
+            cluster::{Cluster, ValueOrigin},
             yaml,
         },
         fleet::Fleet,
@@ -27,9 +27,9 @@ use crate::{
 const TOP: &str = "repository:///";
 
 /// Serves a `$ref` from the commit that is being checked, and never from the network.
-struct Files(Arc<Tree>);
+struct SchemaFiles(Arc<Tree>);
 
-impl UrlLoader for Files {
+impl UrlLoader for SchemaFiles {
     fn load(&self, url: &str) -> Result<Json, Box<dyn Error>> {
         let path = url.strip_prefix(TOP).ok_or("only files of this repository are read")?;
         let path = percent_encoding::percent_decode_str(path).decode_utf8()?;
@@ -72,7 +72,7 @@ fn compile(tree: &Arc<Tree>, file: &RepoPath) -> Result<(Schemas, SchemaIndex), 
     let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
     let url = percent_encoding::utf8_percent_encode(file.as_str(), percent_encoding::NON_ALPHANUMERIC);
     let url = format!("{TOP}{}", url.to_string().replace("%2F", "/"));
-    compiler.use_loader(Box::new(Files(tree.clone())));
+    compiler.use_loader(Box::new(SchemaFiles(tree.clone())));
     compiler.enable_format_assertions();
     let unusable = |error: CompileError| {
         let cause = itertools::join(
@@ -89,7 +89,7 @@ fn compile(tree: &Arc<Tree>, file: &RepoPath) -> Result<(Schemas, SchemaIndex), 
 /// False for what fleetrun adds: the path's captures, and what `include` and `derive` place. A schema need not list it.
 fn is_written(cluster: &Cluster, config: &Clusters, path: &KeyPath) -> bool {
     !config.include.iter().any(|(key, _)| path.starts(key))
-        && matches!(cluster.origin(path, config), Some(Origin::File(..)))
+        && matches!(cluster.origin(path, config), Some(ValueOrigin::File(..)))
 }
 
 /// The innermost errors, each with its place in the doc.

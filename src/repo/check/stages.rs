@@ -7,14 +7,15 @@ use itertools::Itertools;
 use crate::{
     model::{key::KeyPath, problem::Problem, text::nearest, value::Value},
     repo::{
-        config::{Scope, Stage, template::doc_path},
+        config::{Stage, StageScope, template::doc_path},
         fleet::Fleet,
     },
 };
 
 pub fn problems(fleet: &Fleet) -> Vec<Problem> {
     let mut problems = unused_spread_keys(fleet);
-    for stage in fleet.config.stages.iter().filter(|stage| stage.scope == Scope::Cluster && !fleet.clusters.is_empty())
+    for stage in
+        fleet.config.stages.iter().filter(|stage| stage.scope == StageScope::Cluster && !fleet.clusters.is_empty())
     {
         let is_absent = |path: &KeyPath| fleet.clusters.values().all(|cluster| cluster.doc.at(path).is_none());
         let fix = "correct the path, or give it a default";

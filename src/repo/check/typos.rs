@@ -10,7 +10,7 @@ use crate::{
         config::{
             Test,
             cluster::Layer,
-            setting::{Setting, Written},
+            setting::{Setting, WrittenTemplate},
             template::doc_path,
         },
         fleet::{Fleet, unit::Unit},
@@ -72,7 +72,7 @@ impl DocReads {
         self.paths.range(path..).next().is_some_and(|read| read.starts_with(path))
     }
 
-    fn add(&mut self, written: &Written) {
+    fn add(&mut self, written: &WrittenTemplate) {
         for read in &written.template.reads {
             let own = read.path.starts("this").then(|| read.path.iter().skip(1).collect());
             self.paths.extend(own.or_else(|| doc_path(&read.path)));

@@ -6,8 +6,8 @@ use super::{
     Clusters, Derivation,
     freeze::{self, Freeze},
     pattern::Captures,
-    setting::Failure,
-    source::Source,
+    setting::RenderFailure,
+    source::SourceFile,
     template::{Scope, doc_path},
     yaml::MAX_DEPTH,
 };
@@ -25,7 +25,7 @@ const MAX_DERIVED_BYTES: usize = 32 << 20;
 
 /// A YAML file that goes into docs.
 pub struct Layer {
-    pub source: Arc<Source>,
+    pub source: Arc<SourceFile>,
     pub value: Value,
 }
 
@@ -52,7 +52,7 @@ pub struct Cluster {
 }
 
 /// Where a value of the doc comes from.
-pub enum Origin<'a> {
+pub enum ValueOrigin<'a> {
     File(&'a Layer, KeyPath),
     Path,
     Derived(&'a Derivation),
@@ -163,7 +163,7 @@ impl Cluster {
     }
 
     /// Reports a template's failure in the file that is most likely at fault.
-    pub fn blame(&self, failure: Failure<'_>) -> Problem {
+    pub fn blame(&self, failure: RenderFailure<'_>) -> Problem {
         let at = &failure.written.at;
         let Some(key) = &failure.error.key else { return failure.problem().about(&self.id) };
         let message = match failure.error.message.strip_suffix("is not set") {
@@ -216,16 +216,16 @@ impl Cluster {
         self.written_at(path).find(|(.., value)| value.is_some()).map(|(layer, key, _)| (layer, key))
     }
 
-    pub fn origin<'a>(&'a self, path: &KeyPath, config: &'a Clusters) -> Option<Origin<'a>> {
+    pub fn origin<'a>(&'a self, path: &KeyPath, config: &'a Clusters) -> Option<ValueOrigin<'a>> {
         let written = self.written_at(path).find(|(.., value)| value.is_some());
         let derived = config.derive.iter().rfind(|derivation| path.starts_with(&derivation.target));
         match (derived, written) {
             _ if matches!(&**path, [top, name] if top == "cluster" && self.captures.contains_key(name)) => {
-                Some(Origin::Path)
+                Some(ValueOrigin::Path)
             }
-            (Some(_), Some((layer, key, value))) if value == self.doc.at(path) => Some(Origin::File(layer, key)),
-            (Some(derivation), _) => Some(Origin::Derived(derivation)),
-            (None, written) => written.map(|(layer, key, _)| Origin::File(layer, key)),
+            (Some(_), Some((layer, key, value))) if value == self.doc.at(path) => Some(ValueOrigin::File(layer, key)),
+            (Some(derivation), _) => Some(ValueOrigin::Derived(derivation)),
+            (None, written) => written.map(|(layer, key, _)| ValueOrigin::File(layer, key)),
         }
     }
 
@@ -238,7 +238,8 @@ impl Cluster {
                 paths.extend(derivation.reads());
             }
         }
-        let own = |path: &&KeyPath| matches!(self.origin(path, config), Some(Origin::File(_, key)) if key == **path);
+        let own =
+            |path: &&KeyPath| matches!(self.origin(path, config), Some(ValueOrigin::File(_, key)) if key == **path);
         let Some(found) = paths.iter().find(own) else { return self.place(path) };
         // `networking | dig('slot')` reads all of `networking`. The last key of `path` shows which part was meant.
         let named = path.last().map(|name| found.child(name)).filter(|named| self.setter(named).is_some());

@@ -6,7 +6,7 @@ use super::{
     Clusters,
     cluster::{Cluster, Derived, Layer},
     pattern::Captures,
-    source::Source,
+    source::SourceFile,
     yaml,
 };
 use crate::{
@@ -18,28 +18,28 @@ use crate::{
         problem::{Place, Problem},
         value::Value,
     },
-    repo::tree::{Kind, Tree},
+    repo::tree::{FileKind, Tree},
 };
 
 /// Keyed by content, so that base and head share whatever did not change.
 #[derive(Default)]
-pub struct Cache {
+pub struct ClusterCache {
     layers: Memo<(RepoPath, Option<Digest>), Result<Arc<Layer>, Problem>>,
     clusters: Memo<Digest, Arc<Cluster>>,
     derived: Derived,
 }
 
 /// A cluster that has been found and not yet read.
-pub struct Found {
+pub struct ClusterFiles {
     pub id: ClusterId,
     pub file: RepoPath,
     captures: Arc<Captures>,
 }
 
 /// Sorted by id.
-pub fn find(tree: &Tree, config: &Clusters) -> Vec<Found> {
+pub fn find(tree: &Tree, config: &Clusters) -> Vec<ClusterFiles> {
     let base = base(tree, config);
-    let mut found: Vec<Found> = tree.under(&base).filter_map(|file| cluster_at(file, &base, config)).collect();
+    let mut found: Vec<ClusterFiles> = tree.under(&base).filter_map(|file| cluster_at(file, &base, config)).collect();
     found.sort_by(|a, b| a.id.cmp(&b.id));
     found
 }
@@ -50,13 +50,13 @@ pub fn base(tree: &Tree, config: &Clusters) -> RepoPath {
     if tree.file(fixed).is_some() { fixed.parent().parent() } else { fixed.clone() }
 }
 
-fn cluster_at(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<Found> {
+fn cluster_at(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<ClusterFiles> {
     let captures = config.path.captures(file)?;
     let rest = file.below(base)?;
     let by_folder = rest.rsplit_once('/').filter(|_| config.named_by_folder);
     let id = by_folder.map_or_else(|| rest.rsplit_once('.').map_or(rest, |(stem, _)| stem), |(folder, _)| folder);
     let hidden = id.split('/').any(|part| part.starts_with('_')) || config.defaults.as_deref() == Some(file.name());
-    (!hidden).then(|| Found { id: ClusterId::new(id), file: file.clone(), captures: captures.into() })
+    (!hidden).then(|| ClusterFiles { id: ClusterId::new(id), file: file.clone(), captures: captures.into() })
 }
 
 /// Whether two names of YAML files differ at most in letter case, or as `.yml` and `.yaml`.
@@ -70,7 +70,7 @@ fn yaml_stem(name: &str) -> Option<&str> {
 }
 
 /// The cluster that `file` would define if its letter case and extension matched `clusters.path`.
-pub fn misnamed(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<Found> {
+pub fn misnamed(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<ClusterFiles> {
     let mut spellings = spellings(file).filter(|_| config.path.captures(file).is_none());
     spellings.find_map(|file| cluster_at(&file, base, config))
 }
@@ -138,15 +138,15 @@ fn is_nearly_named(name: &str, meant: &str) -> bool {
 }
 
 fn hides_a_cluster(tree: &Tree, link: &RepoPath, base: &RepoPath, config: &Clusters) -> bool {
-    let target = (tree.kind(link) == Some(Kind::Link)).then(|| tree.resolve(link).path).flatten();
+    let target = (tree.kind(link) == Some(FileKind::Link)).then(|| tree.resolve(link).path).flatten();
     target.is_some_and(|target| {
         let mut behind = tree.under(&target).filter_map(|file| link.join(file.below(&target)?));
         behind.any(|file| cluster_at(&file, base, config).is_some())
     })
 }
 
-impl Found {
-    pub fn load(&self, tree: &Tree, clusters: &Clusters, cache: &Cache) -> Arc<Cluster> {
+impl ClusterFiles {
+    pub fn load(&self, tree: &Tree, clusters: &Clusters, cache: &ClusterCache) -> Arc<Cluster> {
         let folders = self.file.parent().ancestors().take_while(|folder| folder.below(&clusters.path.fixed).is_some());
         let defaults = folders.filter_map(|folder| Some(folder.child(clusters.defaults.as_ref()?)));
         let mut files: Vec<(Option<&String>, RepoPath)> =
@@ -177,7 +177,7 @@ impl Found {
     }
 }
 
-impl Cache {
+impl ClusterCache {
     /// Drops what no fleet uses any more, or a walk through many commits would keep the clusters of all.
     pub fn drop_unused(&self) {
         self.clusters.retain(|cluster| Arc::strong_count(cluster) > 1);
@@ -190,7 +190,7 @@ impl Cache {
         self.layers.get((file.clone(), digest), || {
             let text = tree.text(file)?;
             let value = (&yaml::parse(file.as_str(), &text)?).into();
-            Ok(Arc::new(Layer { source: Source::new(file, text), value }))
+            Ok(Arc::new(Layer { source: SourceFile::new(file, text), value }))
         })
     }
 }

@@ -25,17 +25,18 @@ use std::{
 use globset::GlobMatcher;
 use serde_json::Value as Json;
 
-pub use self::schema::{App, Deferred, Hooks, Promotion, Scope, Sensitive, Tool, Unreviewed};
 use self::{
     freeze::Freeze,
     moved::Moved,
     pattern::{Glob, Pattern},
     protect::Protect,
-    setting::{Setting, Written},
+    setting::{Setting, WrittenTemplate},
     source::At,
     window::Window,
 };
 use crate::model::{digest::Digest, id::StageName, key::KeyPath, path::RepoPath, plan::Hiding, text::is_word};
+
+pub use self::schema::{App, Deferred, Hooks, Promotion, Sensitive, StageScope, Tool, Unreviewed};
 
 pub const FILE_NAME: &str = "fleetrun.yaml";
 /// In a wave without `max_failures`, a change stops once this many clusters have failed and none has succeeded.
@@ -147,12 +148,12 @@ pub struct UnitConfig {
 pub struct Stage {
     pub name: StageName,
     pub root: RepoPath,
-    pub scope: Scope,
+    pub scope: StageScope,
     pub each: Option<Pattern>,
-    pub needs: Vec<Need>,
+    pub needs: Vec<StageNeed>,
     pub workspace: Option<Setting>,
     pub config: Arc<UnitConfig>,
-    pub when: Option<Written>,
+    pub when: Option<WrittenTemplate>,
     /// A path as templates read it.
     pub spread: Option<KeyPath>,
     pub publish: Vec<Publish>,
@@ -164,13 +165,13 @@ pub struct Publish {
     pub environment: Option<Setting>,
     pub output: String,
     pub sensitive: Sensitive,
-    pub when: Option<Written>,
+    pub when: Option<WrittenTemplate>,
 }
 
-pub struct Need {
+pub struct StageNeed {
     pub at: At,
     pub stage: StageName,
-    pub of: Option<Written>,
+    pub of: Option<WrittenTemplate>,
     pub alias: String,
 }
 
@@ -191,7 +192,7 @@ pub struct Wave {
     pub name: String,
     pub units: Vec<GlobMatcher>,
     pub stages: Vec<StageName>,
-    pub when: Option<Written>,
+    pub when: Option<WrittenTemplate>,
     pub environment: Option<String>,
     pub plan_environment: Option<String>,
     pub gate: Option<String>,
@@ -202,7 +203,7 @@ pub struct Wave {
     pub setup: Vec<Json>,
     pub parallel: Option<NonZeroUsize>,
     pub approval: bool,
-    pub batches: Vec<Batch>,
+    pub batches: Vec<BatchSize>,
     pub soak: Duration,
     pub bake: Duration,
     pub health: Option<String>,
@@ -223,7 +224,7 @@ pub struct Wave {
 
 /// How many of a wave's clusters are done by the end of a batch.
 #[derive(Clone, Copy)]
-pub enum Batch {
+pub enum BatchSize {
     Clusters(usize),
     Percent(usize),
 }
@@ -237,13 +238,13 @@ pub struct Immutable {
 pub struct Rule {
     pub at: At,
     pub test: Test,
-    pub when: Option<Written>,
+    pub when: Option<WrittenTemplate>,
     pub message: Option<String>,
 }
 
 pub enum Test {
-    Assert(Written),
-    Unique { value: Written, per: Vec<Written> },
+    Assert(WrittenTemplate),
+    Unique { value: WrittenTemplate, per: Vec<WrittenTemplate> },
 }
 
 impl UnitConfig {

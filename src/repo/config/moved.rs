@@ -48,10 +48,10 @@ pub fn earlier_ids<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::repo::config::source::Source;
+    use crate::repo::config::source::SourceFile;
 
     fn earlier(entries: &[(&str, &str)], id: &str) -> Vec<String> {
-        let at = At::top(&Source::new("fleetrun.yaml", ""));
+        let at = At::top(&SourceFile::new("fleetrun.yaml", ""));
         let entry = |(from, to): &(&str, &str)| Moved { at: at.clone(), from: (*from).into(), to: (*to).into() };
         let entries: Vec<Moved> = entries.iter().map(entry).collect();
         earlier_ids(&entries, &UnitId::new(id), |id| id.as_str() == "kept")

@@ -11,7 +11,7 @@ use super::{
 use crate::model::{problem::Problem, value::Value};
 
 /// A template that knows where it was written.
-pub struct Written {
+pub struct WrittenTemplate {
     pub template: Template,
     pub at: At,
 }
@@ -19,32 +19,32 @@ pub struct Written {
 #[derive(Clone)]
 pub enum Setting {
     Fixed(Value),
-    Template(Arc<Written>),
+    Template(Arc<WrittenTemplate>),
     List(Vec<Setting>),
     Map(Vec<(String, Setting)>),
 }
 
 /// A template's failure, before it is attributed to the template or to a cluster's file.
-pub struct Failure<'a> {
-    pub written: &'a Written,
+pub struct RenderFailure<'a> {
+    pub written: &'a WrittenTemplate,
     pub error: TemplateError,
 }
 
-impl Written {
+impl WrittenTemplate {
     pub fn expression(source: &str, at: At) -> Result<Self, Problem> {
         Ok(Self { template: Template::expression(source).map_err(|error| at.error(error.message, error.fix))?, at })
     }
 
-    pub fn render(&self, scope: &Scope) -> Result<Option<Value>, Failure<'_>> {
-        self.template.render(scope).map_err(|error| Failure { written: self, error })
+    pub fn render(&self, scope: &Scope) -> Result<Option<Value>, RenderFailure<'_>> {
+        self.template.render(scope).map_err(|error| RenderFailure { written: self, error })
     }
 
-    pub fn holds(&self, scope: &Scope) -> Result<bool, Failure<'_>> {
-        self.template.holds(scope).map_err(|error| Failure { written: self, error })
+    pub fn holds(&self, scope: &Scope) -> Result<bool, RenderFailure<'_>> {
+        self.template.holds(scope).map_err(|error| RenderFailure { written: self, error })
     }
 }
 
-impl Failure<'_> {
+impl RenderFailure<'_> {
     /// Reports the failure at the template itself.
     pub fn problem(self) -> Problem {
         self.written.at.error(self.error.message, self.error.fix)
@@ -56,7 +56,7 @@ impl Setting {
         Ok(match value {
             Json::String(text) if text.contains("{{") || text.contains("{%") => {
                 let template = Template::text(text).map_err(|error| at.error(error.message, error.fix))?;
-                Self::Template(Arc::new(Written { template, at: at.clone() }))
+                Self::Template(Arc::new(WrittenTemplate { template, at: at.clone() }))
             }
             Json::Array(items) => {
                 let items = items.iter().enumerate().map(|(position, item)| Self::new(item, &at.child(position)));
@@ -70,7 +70,7 @@ impl Setting {
         })
     }
 
-    pub fn templates(&self) -> Vec<&Written> {
+    pub fn templates(&self) -> Vec<&WrittenTemplate> {
         match self {
             Self::Fixed(_) => Vec::new(),
             Self::Template(written) => vec![written],
@@ -97,14 +97,14 @@ impl Setting {
     }
 
     /// `None` if the value is `omit`.
-    pub fn render(&self, scope: &Scope) -> Result<Option<Value>, Failure<'_>> {
+    pub fn render(&self, scope: &Scope) -> Result<Option<Value>, RenderFailure<'_>> {
         self.render_by(&mut |written| written.render(scope))
     }
 
     /// Builds the value, calling `leaf` to render each template.
     pub fn render_by<'a, E>(
         &'a self,
-        leaf: &mut impl FnMut(&'a Written) -> Result<Option<Value>, E>,
+        leaf: &mut impl FnMut(&'a WrittenTemplate) -> Result<Option<Value>, E>,
     ) -> Result<Option<Value>, E> {
         Ok(Some(match self {
             Self::Fixed(value) => value.clone(),

@@ -14,7 +14,7 @@ use crate::model::{
 
 const MAX_PROBLEMS: usize = 50;
 
-pub struct Source {
+pub struct SourceFile {
     pub name: String,
     pub text: String,
     lines: Memo<KeyPath, Option<usize>>,
@@ -23,11 +23,11 @@ pub struct Source {
 /// One key of a config file.
 #[derive(Clone)]
 pub struct At {
-    pub source: Arc<Source>,
+    pub source: Arc<SourceFile>,
     pub key: KeyPath,
 }
 
-impl Source {
+impl SourceFile {
     pub fn new(name: impl ToString, text: impl Into<String>) -> Arc<Self> {
         Arc::new(Self { name: name.to_string(), text: text.into(), lines: Memo::default() })
     }
@@ -38,9 +38,9 @@ impl Source {
     }
 
     /// Reads this as fleetrun.yaml. Each bad key is reported and then removed, so that all are found at once.
-    pub fn read(&self, problems: &mut Vec<Problem>) -> Option<schema::File> {
+    pub fn read(&self, problems: &mut Vec<Problem>) -> Option<schema::RawConfig> {
         let mut content = match yaml::parse(&self.name, &self.text) {
-            Ok(Json::Null) => return Some(schema::File::default()),
+            Ok(Json::Null) => return Some(schema::RawConfig::default()),
             Ok(content) => content,
             Err(problem) => {
                 problems.push(problem);
@@ -105,7 +105,7 @@ fn descend<'a>(content: &'a mut Json, path: &[String]) -> Option<&'a mut Json> {
 }
 
 impl At {
-    pub fn top(source: &Arc<Source>) -> Self {
+    pub fn top(source: &Arc<SourceFile>) -> Self {
         Self { source: source.clone(), key: KeyPath::default() }
     }
 

@@ -47,12 +47,12 @@ mod tests {
     use super::*;
     use crate::{
         model::path::RepoPath,
-        repo::config::{Config, source::Source},
+        repo::config::{Config, source::SourceFile},
     };
 
     fn config(window: &str) -> Config {
         let text = format!("version: 1\nwaves: [{{name: prod, window: {window}}}]\n");
-        Config::parse(&Source::new("fleetrun.yaml", text), &RepoPath::default()).unwrap()
+        Config::parse(&SourceFile::new("fleetrun.yaml", text), &RepoPath::default()).unwrap()
     }
 
     fn opens(window: &str, now: &str) -> String {

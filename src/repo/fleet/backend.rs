@@ -15,7 +15,7 @@ use crate::{
             constant_settings,
             partial::{Partial, TOP},
             terraform::RemoteState,
-            terragrunt::Settings,
+            terragrunt::TerragruntSettings,
         },
     },
 };
@@ -82,7 +82,7 @@ pub fn is_beside_the_code(unit: &Unit) -> bool {
     let is_given = unit.settings.get("backend").is_some_and(Value::is_true) || !unit.backend_files.is_empty();
     match (&unit.code.terragrunt, &unit.code.module) {
         (Some(settings), _) if settings.generates_code => false,
-        (Some(Settings { remote_state: Some((kind, written)), .. }), _) => {
+        (Some(TerragruntSettings { remote_state: Some((kind, written)), .. }), _) => {
             kind.exact() == Some("local") && written.get("path") == Partial::Failed
         }
         (_, Some(module)) => module

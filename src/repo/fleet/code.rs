@@ -7,17 +7,15 @@ use crate::{
     repo::{
         config::{Config, Tool, pattern::Glob},
         hcl::{
-            Cache, Location,
+            CodeCache, SourceLocation,
             code_files::code_files,
             module::Module,
             note_paths_in,
             partial::{Fields, HOLE, Partial, TOP},
             reader::Reader,
             reads::Reads,
-            terraform,
-            terraform::{Assignments, LOCK_FILE, Root},
-            terragrunt,
-            terragrunt::Settings,
+            terraform::{self, Assignments, LOCK_FILE, Root},
+            terragrunt::{self, TerragruntSettings},
             version_files,
         },
         tree::Tree,
@@ -40,26 +38,26 @@ pub struct Code {
     pub reads_workspace: bool,
     pub wants_variables: bool,
     pub problems: Vec<Problem>,
-    pub terragrunt: Option<Settings>,
+    pub terragrunt: Option<TerragruntSettings>,
 }
 
 pub struct Analyser<'a> {
     pub tree: &'a Tree,
     pub config: &'a Config,
-    cache: &'a Cache,
+    cache: &'a CodeCache,
     roots: Memo<(RepoPath, Tool), Arc<Root>>,
     codes: Memo<(RepoPath, Tool, Option<Digest>), Arc<Code>>,
     watched: Memo<(RepoPath, String), Arc<Reads>>,
     version_files: Memo<(RepoPath, Tool), Arc<Reads>>,
     wrappers: Memo<usize, Arc<Reads>>,
-    ignored: Memo<(Digest, RepoPath, Vec<String>), Split>,
+    ignored: Memo<(Digest, RepoPath, Vec<String>), SplitReads>,
     nothing: Arc<Reads>,
 }
 
-type Split = (Arc<Reads>, Arc<Reads>);
+type SplitReads = (Arc<Reads>, Arc<Reads>);
 
 impl<'a> Analyser<'a> {
-    pub fn new(tree: &'a Tree, cache: &'a Cache, config: &'a Config) -> Self {
+    pub fn new(tree: &'a Tree, cache: &'a CodeCache, config: &'a Config) -> Self {
         Self {
             tree,
             config,
@@ -116,14 +114,14 @@ impl<'a> Analyser<'a> {
         let choices = source.choices();
         for choice in choices {
             let location = match choice {
-                Partial::Null => Some(Location::Exact(unit.clone())),
+                Partial::Null => Some(SourceLocation::Exact(unit.clone())),
                 other => terragrunt::source_location(other, unit),
             };
             match location {
-                Some(Location::Exact(folder)) => {
+                Some(SourceLocation::Exact(folder)) => {
                     code.add(&folder, &self.source_root(&folder, unit, &settings, variables))
                 }
-                Some(Location::Somewhere { folder, .. }) => {
+                Some(SourceLocation::Somewhere { folder, .. }) => {
                     reader.through(&format!("a source that is not known, so all of {folder} counts"), || {
                         reader.folder(&folder, |_| true)
                     });
@@ -156,7 +154,7 @@ impl<'a> Analyser<'a> {
         &self,
         folder: &RepoPath,
         unit: &RepoPath,
-        settings: &Settings,
+        settings: &TerragruntSettings,
         variables: Option<&Fields>,
     ) -> Arc<Root> {
         let shared = self.root(folder, Tool::Terragrunt);
@@ -180,7 +178,7 @@ impl<'a> Analyser<'a> {
     }
 
     /// A remote module may read any file that Terragrunt copies beside it, and any path in its inputs.
-    fn remote_source(&self, reader: &Reader<'_>, unit: &RepoPath, settings: &Settings) {
+    fn remote_source(&self, reader: &Reader<'_>, unit: &RepoPath, settings: &TerragruntSettings) {
         let in_other_unit = |name: &str| {
             let mut folders = unit.child(name).parent().ancestors().take_while(|folder| folder != unit);
             folders.any(|folder| terragrunt::config_file(self.tree, &folder).is_some())
@@ -219,7 +217,7 @@ impl<'a> Analyser<'a> {
     }
 
     /// The files that match one of `patterns`, from fleetrun.yaml or from `root`, and the others.
-    pub fn split_ignored(&self, reads: Arc<Reads>, root: &RepoPath, patterns: &[String]) -> Split {
+    pub fn split_ignored(&self, reads: Arc<Reads>, root: &RepoPath, patterns: &[String]) -> SplitReads {
         if patterns.is_empty() {
             return (self.nothing.clone(), reads);
         }

@@ -61,7 +61,12 @@ pub fn misnamed<'a>(tree: &'a Tree, pattern: &'a Pattern) -> impl Iterator<Item 
 }
 
 /// Empty for a stage without `each`.
-pub fn files(tree: &Tree, stage: &Stage, cache: &discover::Cache, problems: &mut Vec<Problem>) -> Vec<Arc<EachFile>> {
+pub fn files(
+    tree: &Tree,
+    stage: &Stage,
+    cache: &discover::ClusterCache,
+    problems: &mut Vec<Problem>,
+) -> Vec<Arc<EachFile>> {
     let Some(pattern) = &stage.each else { return Vec::new() };
     let load = |found: EachFile| {
         let layer = cache.layer(tree, &found.path, tree.file(&found.path).and_then(|real| tree.digest(&real)));

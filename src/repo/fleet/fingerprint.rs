@@ -19,14 +19,13 @@ use crate::{
         config::{
             Config, Hooks, Wave,
             pattern::fill,
-            setting::{Failure, Setting, Written},
+            setting::{RenderFailure, Setting, WrittenTemplate},
             template::{RUN_TIME, Scope},
         },
         hcl::{
             partial::{Fields, Partial},
             reads::Reads,
-            terraform,
-            terraform::Assignments,
+            terraform::{self, Assignments},
         },
     },
 };
@@ -220,7 +219,7 @@ impl Draft {
     }
 
     /// Hashes a template that cannot be rendered yet: its source, and the repository's values that it reads.
-    fn template_digest(&self, written: &Written) -> Digest {
+    fn template_digest(&self, written: &WrittenTemplate) -> Digest {
         let mut hasher = Hasher::default();
         hasher.add(&*written.template.source);
         for read in written.template.reads.iter().filter(|read| !RUN_TIME.iter().any(|name| read.path.starts(name))) {
@@ -252,7 +251,7 @@ impl Draft {
         })
     }
 
-    fn wave<'a>(&self, config: &'a Config) -> Result<Option<usize>, Failure<'a>> {
+    fn wave<'a>(&self, config: &'a Config) -> Result<Option<usize>, RenderFailure<'a>> {
         let has_each = config.stages.iter().any(|stage| stage.each.is_some());
         for (position, wave) in config.waves.iter().enumerate() {
             let listed =
@@ -270,7 +269,7 @@ impl Draft {
 
     /// A wave's `when` is evaluated for stages and stacks alike, so paths of the other kind read as null: `cluster.env`
     /// for a stack, and `stack.env` or `each.team` for a cluster's stage.
-    fn scope_for(&self, when: &Written, has_each: bool) -> Scope {
+    fn scope_for(&self, when: &WrittenTemplate, has_each: bool) -> Scope {
         let reads = when.template.reads.iter().map(|read| &read.path);
         let mut foreign = Value::empty_map();
         let is_foreign = |name: &&str| *name == "stack" || has_each && self.scope.at(&[(*name).to_owned()]).is_none();

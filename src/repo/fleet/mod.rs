@@ -49,9 +49,9 @@ use crate::model::{
 
 /// Results that are shared between loading the base and loading the head.
 #[derive(Default)]
-pub struct Cache {
-    pub clusters: discover::Cache,
-    code: hcl::Cache,
+pub struct FleetCache {
+    pub clusters: discover::ClusterCache,
+    code: hcl::CodeCache,
 }
 
 pub struct Fleet {
@@ -71,12 +71,12 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn load(tree: &Arc<Tree>, config: Arc<Config>, cache: &Cache) -> Self {
+    pub fn load(tree: &Arc<Tree>, config: Arc<Config>, cache: &FleetCache) -> Self {
         Self::load_after(None, tree, config, cache)
     }
 
     /// Gives the same as `load`, and takes over the units that are as in `earlier`.
-    pub fn load_after(earlier: Option<&Self>, tree: &Arc<Tree>, config: Arc<Config>, cache: &Cache) -> Self {
+    pub fn load_after(earlier: Option<&Self>, tree: &Arc<Tree>, config: Arc<Config>, cache: &FleetCache) -> Self {
         let (tree, stack_files) = StackFiles::expand(tree, &config, &cache.code);
         let tree = &tree;
         let clusters: Vec<Arc<Cluster>> = match &config.clusters {

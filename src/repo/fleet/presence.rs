@@ -6,7 +6,7 @@ use crate::{
         id::{ClusterId, StageName, UnitId},
         path::RepoPath,
     },
-    repo::{config::discover, tree::Kind},
+    repo::{config::discover, tree::FileKind},
 };
 
 impl Fleet {
@@ -61,7 +61,7 @@ impl Fleet {
     /// and the folder is gone from its target.
     fn is_out_of_sight(&self, folder: &RepoPath) -> bool {
         let resolved = self.tree.resolve(folder);
-        let is_submodule = resolved.through.iter().any(|entry| self.tree.kind(entry) == Some(Kind::Submodule));
+        let is_submodule = resolved.through.iter().any(|entry| self.tree.kind(entry) == Some(FileKind::Submodule));
         is_submodule || !resolved.through.is_empty() && (resolved.path.is_none() || self.tree.is_folder(folder))
     }
 }

@@ -26,9 +26,9 @@ use crate::{
     },
 };
 
-type Units = BTreeMap<UnitId, Unit>;
+type UnitsById = BTreeMap<UnitId, Unit>;
 
-pub fn connect(analyser: &Analyser<'_>, units: &mut Units) -> Vec<Problem> {
+pub fn connect(analyser: &Analyser<'_>, units: &mut UnitsById) -> Vec<Problem> {
     // A stage that has `needs` has been given its order.
     let reads = |unit: &&Unit| unit.code.reads_remote_state && (unit.stage.is_none() || unit.needs.is_empty());
     let readers = units.values().filter(reads).collect_vec();
@@ -77,7 +77,7 @@ fn is_not_after(unit: &Unit, other: &UnitId) -> bool {
 }
 
 /// Why `reader` cannot come after `owner`.
-fn obstacle(units: &Units, reader: &Unit, owner: &Unit) -> Option<&'static str> {
+fn obstacle(units: &UnitsById, reader: &Unit, owner: &Unit) -> Option<&'static str> {
     let (mut open, mut seen) = (vec![owner], BTreeSet::new());
     while let Some(next) = open.pop() {
         if next.id == reader.id {

@@ -13,13 +13,15 @@ use crate::{
     repo::{
         config::Config,
         hcl::{
-            Cache, Location,
+            CodeCache, SourceLocation,
             partial::Partial,
             reader::Reader,
-            terragrunt,
-            terragrunt::stack::{
-                AUTOINCLUDE_FILE, AUTOINCLUDE_STACK_FILE, Component, MAX_VALUE_DEPTH, STACK_FILE, VALUES_FILE,
-                components, is_a_pattern, spell,
+            terragrunt::{
+                self,
+                stack::{
+                    AUTOINCLUDE_FILE, AUTOINCLUDE_STACK_FILE, Component, MAX_VALUE_DEPTH, STACK_FILE, VALUES_FILE,
+                    components, is_a_pattern, spell,
+                },
             },
         },
         tree::{Generated, Tree},
@@ -39,7 +41,7 @@ pub struct StackFiles {
 }
 
 impl StackFiles {
-    pub fn expand(real: &Arc<Tree>, config: &Config, cache: &Cache) -> (Arc<Tree>, Self) {
+    pub fn expand(real: &Arc<Tree>, config: &Config, cache: &CodeCache) -> (Arc<Tree>, Self) {
         let of_entries = config.stacks.iter().flat_map(|stack| {
             let is_hidden =
                 |file: &RepoPath| file.parts().skip(stack.path.fixed.parts().count()).any(|part| part.starts_with('.'));
@@ -54,7 +56,7 @@ impl StackFiles {
         if own.len() == tops.len() { (tree, all) } else { Self::of(real, &own, cache) }
     }
 
-    fn of(real: &Arc<Tree>, tops: &[&RepoPath], cache: &Cache) -> (Arc<Tree>, Self) {
+    fn of(real: &Arc<Tree>, tops: &[&RepoPath], cache: &CodeCache) -> (Arc<Tree>, Self) {
         let (mut all, mut tree) = (Self::default(), real.clone());
         let mut open = tops.iter().map(|file| (file.parent(), (*file).clone())).collect_vec();
         for _ in 0..MAX_NESTING {
@@ -99,7 +101,7 @@ fn is_hidden(folder: &RepoPath) -> bool {
     folder.parts().any(|part| part.starts_with('.'))
 }
 
-type Files = Vec<(String, Generated)>;
+type GeneratedFiles = Vec<(String, Generated)>;
 
 /// Its folder, the folder that it is copied from, and its files.
 fn files_of(
@@ -107,12 +109,12 @@ fn files_of(
     component: &Component,
     all: &[Component],
     beside: &RepoPath,
-) -> Result<(RepoPath, Option<RepoPath>, Files), Problem> {
+) -> Result<(RepoPath, Option<RepoPath>, GeneratedFiles), Problem> {
     let refuse = |message: &str, fix: &str| component.place.clone().error(message, fix);
     let folder = component.folder.clone().ok_or_else(|| refuse("this `path` is not known", "write it out"))?;
-    let (source, mut files): (_, Files) = match terragrunt::source_location(&component.source, beside) {
-        Some(Location::Exact(source)) if real.is_folder(&source) => {
-            let cache = Cache::default();
+    let (source, mut files): (_, GeneratedFiles) = match terragrunt::source_location(&component.source, beside) {
+        Some(SourceLocation::Exact(source)) if real.is_folder(&source) => {
+            let cache = CodeCache::default();
             let listed = Reader::new(real, &cache).list(&source).into_iter();
             (
                 Some(source),

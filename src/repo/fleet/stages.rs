@@ -9,8 +9,7 @@ use rayon::prelude::*;
 
 use super::{
     code::{Analyser, Code},
-    each,
-    each::EachFile,
+    each::{self, EachFile},
     equality::Index,
     unit::{Draft, Link, Need},
 };
@@ -25,12 +24,11 @@ use crate::{
         value::Value,
     },
     repo::{
-        config,
         config::{
-            Scope as Runs, Stage, Tool, UnitConfig,
+            self, Stage, StageScope as Runs, Tool, UnitConfig,
             cluster::Cluster,
             discover,
-            setting::{Setting, Written},
+            setting::{Setting, WrittenTemplate},
             template::{Scope, Template},
         },
         hcl::{code_files::code_files, terragrunt},
@@ -39,24 +37,24 @@ use crate::{
 
 /// What one unit of a stage is for.
 #[derive(Clone, Copy)]
-enum Subject<'a> {
+enum StageSubject<'a> {
     Fleet,
     Cluster(&'a Arc<Cluster>),
     File(&'a Arc<EachFile>),
 }
 
 /// By stage.
-type Files<'a> = BTreeMap<&'a StageName, Vec<Arc<EachFile>>>;
+type EachFiles<'a> = BTreeMap<&'a StageName, Vec<Arc<EachFile>>>;
 
 pub fn drafts(
     analyser: &Analyser<'_>,
     clusters: &[Arc<Cluster>],
-    cache: &discover::Cache,
+    cache: &discover::ClusterCache,
     problems: &mut Vec<Problem>,
 ) -> Vec<Draft> {
     let docs = Value::list(clusters.iter().map(|cluster| cluster.doc.clone()));
     let stages = &analyser.config.stages;
-    let files: Files<'_> =
+    let files: EachFiles<'_> =
         stages.iter().map(|stage| (&stage.name, each::files(analyser.tree, stage, cache, problems))).collect();
     let mut drafts = Vec::with_capacity(clusters.len() * stages.len());
     for stage in stages {
@@ -64,21 +62,23 @@ pub fn drafts(
         let code = analyser.code(&stage.root, stage.config.tool);
         let stage_needs = stage_needs(analyser, stage, &code, &files);
         let unit_config = with_spread(stage, &code, problems);
-        let subjects: Vec<Subject<'_>> = match stage.scope {
-            Runs::Cluster => clusters.iter().map(Subject::Cluster).collect(),
-            Runs::Fleet if stage.each.is_some() => files[&stage.name].iter().map(Subject::File).collect(),
-            Runs::Fleet => vec![Subject::Fleet],
+        let subjects: Vec<StageSubject<'_>> = match stage.scope {
+            Runs::Cluster => clusters.iter().map(StageSubject::Cluster).collect(),
+            Runs::Fleet if stage.each.is_some() => files[&stage.name].iter().map(StageSubject::File).collect(),
+            Runs::Fleet => vec![StageSubject::Fleet],
         };
-        let draft = |(subject, problems): (Subject<'_>, &mut Vec<Problem>)| {
+        let draft = |(subject, problems): (StageSubject<'_>, &mut Vec<Problem>)| {
             let mut needs = Vec::with_capacity(stage_needs.len());
             for stage_need in &stage_needs {
                 needs.extend(stage_need.needs(subject, clusters, code.reads_remote_state, problems));
             }
             let of_the_fleet = || Scope::of(None).with("clusters", docs.clone());
             let (cluster, each, captures, scope) = match subject {
-                Subject::Fleet => (None, None, Default::default(), of_the_fleet()),
-                Subject::Cluster(own) => (Some(own.clone()), None, own.captures.clone(), Scope::of(Some(&own.doc))),
-                Subject::File(own) => {
+                StageSubject::Fleet => (None, None, Default::default(), of_the_fleet()),
+                StageSubject::Cluster(own) => {
+                    (Some(own.clone()), None, own.captures.clone(), Scope::of(Some(&own.doc)))
+                }
+                StageSubject::File(own) => {
                     (None, Some(own.clone()), own.captures.clone().into(), of_the_fleet().with("each", own.value()))
                 }
             };
@@ -107,7 +107,7 @@ pub fn drafts(
     if stages.iter().any(|stage| stage.when.is_some()) { without_skipped(drafts, problems) } else { drafts }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> StageSubject<'a> {
     fn unit_id(self, stage: &StageName) -> UnitId {
         match self {
             Self::Fleet => UnitId::of_stage(None, stage),
@@ -138,7 +138,7 @@ fn with_spread(stage: &Stage, code: &Code, problems: &mut Vec<Problem>) -> Arc<U
     }
     let declared = code.module.iter().flat_map(|module| module.variables.keys());
     let spread = declared.filter(|name| own.vars.get(name).is_none()).map(|name| {
-        let written = Written { template: Template::optional(path.child(name)), at: at.clone() };
+        let written = WrittenTemplate { template: Template::optional(path.child(name)), at: at.clone() };
         (name.clone(), Setting::Template(Arc::new(written)))
     });
     let vars = own.vars.entries().map(|(name, setting)| (name.to_owned(), setting.clone())).chain(spread);
@@ -190,7 +190,7 @@ fn missing_root(analyser: &Analyser<'_>, stage: &Stage) -> Option<Problem> {
 
 /// One entry of a stage's `needs`, worked out as far as it is the same for every cluster.
 struct StageNeed<'a> {
-    need: &'a config::Need,
+    need: &'a config::StageNeed,
     upstream: &'a Stage,
     /// Those of its `each`.
     files: &'a [Arc<EachFile>],
@@ -207,15 +207,20 @@ struct StageNeed<'a> {
 
 type Picked = Arc<Vec<Arc<Cluster>>>;
 
-fn stage_needs<'a>(analyser: &Analyser<'a>, stage: &'a Stage, code: &Code, files: &'a Files<'_>) -> Vec<StageNeed<'a>> {
+fn stage_needs<'a>(
+    analyser: &Analyser<'a>,
+    stage: &'a Stage,
+    code: &Code,
+    files: &'a EachFiles<'_>,
+) -> Vec<StageNeed<'a>> {
     // Two stages with the same `each` pair up file by file, as those of one cluster do.
-    let is_many = |need: &config::Need, upstream: &Stage| match upstream.scope {
+    let is_many = |need: &config::StageNeed, upstream: &Stage| match upstream.scope {
         Runs::Cluster => stage.scope == Runs::Fleet && need.of.is_none(),
         Runs::Fleet => upstream.each.is_some() && upstream.each != stage.each,
     };
     let declared = code.module.iter().flat_map(|module| module.variables.keys());
     let open: Vec<&String> = declared.filter(|name| stage.config.vars.get(name).is_none()).collect();
-    let offered = |need: &config::Need| -> Option<(&'a Stage, BTreeSet<String>)> {
+    let offered = |need: &config::StageNeed| -> Option<(&'a Stage, BTreeSet<String>)> {
         let upstream = analyser.config.stage(&need.stage)?;
         let code = analyser.code(&upstream.root, upstream.config.tool);
         let gives =
@@ -225,7 +230,7 @@ fn stage_needs<'a>(analyser: &Analyser<'a>, stage: &'a Stage, code: &Code, files
     // If two needs have an output of the same name, the one without `of` (the cluster's own) feeds the variable.
     let own: BTreeSet<String> =
         stage.needs.iter().filter(|need| need.of.is_none()).filter_map(offered).flat_map(|(_, names)| names).collect();
-    let stage_need = |need: &'a config::Need| {
+    let stage_need = |need: &'a config::StageNeed| {
         let (upstream, mut variables) = offered(need)?;
         variables.retain(|name| need.of.is_none() || !own.contains(name));
         let is_many = is_many(need, upstream);
@@ -255,12 +260,12 @@ fn stage_needs<'a>(analyser: &Analyser<'a>, stage: &'a Stage, code: &Code, files
 impl StageNeed<'_> {
     fn needs(
         &self,
-        own: Subject<'_>,
+        own: StageSubject<'_>,
         all: &[Arc<Cluster>],
         through_state: bool,
         problems: &mut Vec<Problem>,
     ) -> Vec<Need> {
-        let handed = |subject: Subject<'_>| Need {
+        let handed = |subject: StageSubject<'_>| Need {
             unit: subject.unit_id(&self.need.stage),
             used: self.used.clone(),
             link: Link::Passed {
@@ -271,12 +276,12 @@ impl StageNeed<'_> {
             place: self.place.clone(),
         };
         let mut needs = match (self.upstream.scope, &self.need.of) {
-            (Runs::Fleet, _) if self.upstream.each.is_none() => vec![handed(Subject::Fleet)],
-            (Runs::Fleet, _) if self.is_many => self.files.iter().map(Subject::File).map(handed).collect(),
-            (Runs::Cluster, None) if self.is_many => all.iter().map(Subject::Cluster).map(handed).collect(),
+            (Runs::Fleet, _) if self.upstream.each.is_none() => vec![handed(StageSubject::Fleet)],
+            (Runs::Fleet, _) if self.is_many => self.files.iter().map(StageSubject::File).map(handed).collect(),
+            (Runs::Cluster, None) if self.is_many => all.iter().map(StageSubject::Cluster).map(handed).collect(),
             (Runs::Cluster, Some(of)) => {
                 let picked = self.pick(of, own, all).map_err(|problem| problems.push(problem)).unwrap_or_default();
-                picked.iter().map(Subject::Cluster).map(handed).collect()
+                picked.iter().map(StageSubject::Cluster).map(handed).collect()
             }
             _ => vec![handed(own)],
         };
@@ -291,11 +296,16 @@ impl StageNeed<'_> {
     }
 
     /// The one cluster that `of` picks, unless that is `own`.
-    fn pick(&self, of: &Written, own: Subject<'_>, all: &[Arc<Cluster>]) -> Result<Option<Arc<Cluster>>, Problem> {
+    fn pick(
+        &self,
+        of: &WrittenTemplate,
+        own: StageSubject<'_>,
+        all: &[Arc<Cluster>],
+    ) -> Result<Option<Arc<Cluster>>, Problem> {
         let this = match own {
-            Subject::Fleet => Value::Null,
-            Subject::Cluster(cluster) => cluster.doc.clone(),
-            Subject::File(file) => file.doc(),
+            StageSubject::Fleet => Value::Null,
+            StageSubject::Cluster(cluster) => cluster.doc.clone(),
+            StageSubject::File(file) => file.doc(),
         };
         let mut key = Hasher::default();
         for read in of.template.reads.iter().filter(|read| read.path.starts("this")) {

@@ -2,11 +2,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{Cache, Fleet};
+use super::{Fleet, FleetCache};
 use crate::{
     model::path::RepoPath,
     repo::{
-        config::{Config, source::Source},
+        config::{Config, source::SourceFile},
         tree::Tree,
     },
 };
@@ -58,8 +58,8 @@ fn described(fleet: &Fleet) -> String {
 
 #[test]
 fn a_fleet_that_takes_over_units_is_the_one_that_is_loaded_alone() {
-    let config = Config::parse(&Source::new("fleetrun.yaml", CONFIG), &RepoPath::default());
-    let (config, cache, mut rng) = (Arc::new(config.ok().unwrap()), Cache::default(), fastrand::Rng::with_seed(1));
+    let config = Config::parse(&SourceFile::new("fleetrun.yaml", CONFIG), &RepoPath::default());
+    let (config, cache, mut rng) = (Arc::new(config.ok().unwrap()), FleetCache::default(), fastrand::Rng::with_seed(1));
     let mut files: BTreeMap<&str, &str> = FILES.iter().map(|(name, texts)| (*name, texts[0])).collect();
     let (mut earlier, mut shared) = (None::<Fleet>, 0);
     for _ in 0..600 {
@@ -72,7 +72,11 @@ fn a_fleet_that_takes_over_units_is_the_one_that_is_loaded_alone() {
         let tree = || Arc::new(Tree::of(&files.clone().into_iter().collect_vec()));
         let fleet = Fleet::load_after(earlier.as_ref(), &tree(), config.clone(), &cache);
         cache.clusters.drop_unused();
-        assert_eq!(described(&fleet), described(&Fleet::load(&tree(), config.clone(), &Cache::default())), "{files:?}");
+        assert_eq!(
+            described(&fleet),
+            described(&Fleet::load(&tree(), config.clone(), &FleetCache::default())),
+            "{files:?}"
+        );
         shared += fleet.units.values().filter(|unit| Arc::strong_count(&unit.0) > 1).count();
         earlier = Some(fleet);
     }

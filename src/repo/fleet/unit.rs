@@ -17,7 +17,7 @@ use crate::{
             Sensitive, Stage, Tool, UnitConfig,
             cluster::Cluster,
             pattern::Captures,
-            setting::{Failure, Setting},
+            setting::{RenderFailure, Setting},
             template::Scope,
         },
         hcl::{module::Variable, reads::Reads, terraform::Assignments},
@@ -137,7 +137,7 @@ impl Draft {
         if binary == Some(Tool::Terraform.program()) { Tool::Terraform } else { self.config.tool }
     }
 
-    pub fn blame(&self, failure: Failure<'_>) -> Problem {
+    pub fn blame(&self, failure: RenderFailure<'_>) -> Problem {
         let in_file = failure.error.key.as_ref().and_then(|key| key.strip_prefix(&["each".into(), "doc".into()]));
         match (&self.cluster, self.each.as_ref().and_then(|file| file.layer.as_ref()).zip(in_file)) {
             (Some(cluster), _) => cluster.blame(failure),

@@ -19,17 +19,18 @@ pub mod version_files;
 
 use std::sync::Arc;
 
-pub use self::{
-    eval::{constant_settings, note_paths_in},
-    location::Location,
-};
 use self::{module::Module, partial::Partial, syntax::Body};
 use super::config::schema::Tool;
 use crate::model::{digest::Digest, memo::Memo, path::RepoPath, problem::Problem};
 
+pub use self::{
+    eval::{constant_settings, note_paths_in},
+    location::SourceLocation,
+};
+
 /// Parsed files by content, shared between base and head.
 #[derive(Default)]
-pub struct Cache {
+pub struct CodeCache {
     bodies: Memo<(RepoPath, Option<Digest>), Result<Arc<Body>, Problem>>,
     data: Memo<Option<Digest>, (Option<Digest>, Partial)>,
     modules: Memo<(Digest, Tool), Arc<Module>>,

@@ -10,7 +10,7 @@ use super::{
     eval::{Eval, NoNames},
     partial::Partial,
     reader::Reader,
-    syntax::{Block, Body, Expr, Step},
+    syntax::{Accessor, Body, Expr, HclBlock},
     types::Type,
 };
 use crate::{
@@ -28,7 +28,7 @@ use crate::{
 pub struct Module {
     pub files: Vec<RepoPath>,
     /// With override files merged in.
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<HclBlock>,
     pub locals: BTreeMap<String, Expr>,
     pub variables: BTreeMap<String, Variable>,
     /// Whether something that `init` evaluates may read a variable.
@@ -56,7 +56,7 @@ impl Variable {
     }
 }
 
-fn is_evaluated_early(block: &Block) -> bool {
+fn is_evaluated_early(block: &HclBlock) -> bool {
     let mut found = Vec::new();
     for name in ["var", "local"] {
         let keys: &[&str] = match block.kind.as_str() {
@@ -148,7 +148,7 @@ impl Module {
         let mut constants = Eval::new(reader, &NoNames, &top);
         let mut references = Vec::new();
         self.blocks.iter().for_each(|block| block.body.references("var", &mut references));
-        let declare = |block: &Block| {
+        let declare = |block: &HclBlock| {
             let (name, body) = (block.label(), &block.body);
             let own = references.iter().filter(|path| path.is_empty() || path.starts(name));
             let variable = Variable {
@@ -168,12 +168,12 @@ impl Module {
         self.variables = self.blocks.iter().filter(|block| block.kind == "variable").map(declare).collect();
     }
 
-    pub fn blocks_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Block> {
+    pub fn blocks_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a HclBlock> {
         self.blocks.iter().filter(move |block| block.kind == kind)
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &str> {
-        self.blocks_of("output").map(Block::label)
+        self.blocks_of("output").map(HclBlock::label)
     }
 
     /// False where the code shows that the output has a value: a string, a collection or a resource's attribute.
@@ -192,9 +192,9 @@ impl Module {
         let value = self.blocks_of("output").find(|output| output.label() == name)?.body.get("value")?;
         let Expr::Get(base, steps) = value else { return None };
         let Expr::Name(first) = &**base else { return None };
-        let key = |step: &Step| match step {
-            Step::Index(Expr::Number(position)) => Some(position.to_string()),
-            Step::Index(Expr::Text(key)) | Step::Key(key) => Some(key.clone()),
+        let key = |step: &Accessor| match step {
+            Accessor::Index(Expr::Number(position)) => Some(position.to_string()),
+            Accessor::Index(Expr::Text(key)) | Accessor::Key(key) => Some(key.clone()),
             _ => None,
         };
         [Some(first.clone())].into_iter().chain(steps.iter().map(key)).collect()
@@ -205,7 +205,7 @@ impl Module {
     }
 
     /// The `backend` or `cloud` block.
-    pub fn backend(&self) -> Option<&Block> {
+    pub fn backend(&self) -> Option<&HclBlock> {
         let settings = self.blocks_of("terraform").flat_map(|block| &block.body.blocks);
         settings.filter(|block| block.kind == "backend" || block.kind == "cloud").last()
     }

@@ -7,12 +7,11 @@ use std::{
 };
 
 use super::{
-    Cache,
-    location::{Location, locate},
+    CodeCache,
+    location::{SourceLocation, locate},
     partial::{HOLE, Partial, TOP},
     reads::{FileRead, Reads, Relevance},
-    syntax,
-    syntax::Body,
+    syntax::{self, Body},
 };
 use crate::{
     model::{
@@ -23,7 +22,7 @@ use crate::{
     },
     repo::{
         config::{outline, yaml},
-        tree::{Kind, Tree},
+        tree::{FileKind, Tree},
     },
 };
 
@@ -35,7 +34,7 @@ const MAX_DEPTH: usize = 1000;
 
 pub struct Reader<'a> {
     pub tree: &'a Tree,
-    pub cache: &'a Cache,
+    pub cache: &'a CodeCache,
     /// `(module, unit)`: Terragrunt copies the unit's folder over the module's.
     pub overlay: Option<(RepoPath, RepoPath)>,
     /// Whether knowing the root's variables could make the result more exact.
@@ -58,7 +57,7 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(tree: &'a Tree, cache: &'a Cache) -> Self {
+    pub fn new(tree: &'a Tree, cache: &'a CodeCache) -> Self {
         Self {
             tree,
             cache,
@@ -82,17 +81,17 @@ impl<'a> Reader<'a> {
             let step =
                 format!("a path that is not known, and may come from \"{}\"", lost.replace(TOP, "").replace(HOLE, "*"));
             self.guess(&step, || match locate(lost, folder) {
-                Location::Exact(file) => {
+                SourceLocation::Exact(file) => {
                     let completed = RepoPath::from_clean(format!("{file}{end}"));
                     [file, completed]
                         .iter()
                         .filter(|file| file.name().ends_with(end))
                         .for_each(|file| drop(self.content(file)));
                 }
-                Location::Somewhere { folder, start, end: own } => {
+                SourceLocation::Somewhere { folder, start, end: own } => {
                     self.folder(&folder, |name| name.starts_with(&start) && name.contains(&own) && name.ends_with(end));
                 }
-                Location::Outside => {}
+                SourceLocation::Outside => {}
             });
         }
         if self.steps.get() > MAX_STEPS {
@@ -212,7 +211,7 @@ impl<'a> Reader<'a> {
     fn file(&self, path: &RepoPath) -> Option<RepoPath> {
         self.candidates(path)
             .filter_map(|path| self.follow(&path))
-            .find(|real| self.tree.kind(real) == Some(Kind::File))
+            .find(|real| self.tree.kind(real) == Some(FileKind::File))
     }
 
     /// Counts a file's content, and returns where it is if it exists.
@@ -250,7 +249,7 @@ impl<'a> Reader<'a> {
             for path in self.tree.under(&real) {
                 let name = format!("{prefix}{}", path.below(&real).unwrap_or_default());
                 match self.tree.kind(path) {
-                    Some(Kind::Link) if self.tree.is_folder(path) => {
+                    Some(FileKind::Link) if self.tree.is_folder(path) => {
                         if !entered.contains(path) {
                             entered.push(path.clone());
                             open.push((format!("{name}/"), path.clone()));

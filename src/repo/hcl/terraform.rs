@@ -7,13 +7,13 @@ use std::{
 };
 
 use super::{
-    eval::{Eval, Lazy, Names, NoNames},
-    location::{Location, locate},
+    eval::{Eval, Lazy, NamedValues, NoNames},
+    location::{SourceLocation, locate},
     module::Module,
     partial::{Fields, HOLE, Partial},
     reader::Reader,
     reads::Reads,
-    syntax::Block,
+    syntax::HclBlock,
 };
 use crate::{
     model::{
@@ -55,8 +55,8 @@ pub fn analyse(reader: Reader<'_>, folder: &RepoPath, tool: Tool, variables: Opt
         Some(given) => given.get(name).or(auto_variables.get(name).map(|(value, _)| value)).cloned(),
         None => Some(Partial::Unknown),
     };
-    let shared = Shared::new(&reader, folder, tool);
-    Instance::new(&shared, &module, folder, None, &argument).run();
+    let shared = SharedModuleReads::new(&reader, folder, tool);
+    ModuleInstance::new(&shared, &module, folder, None, &argument).run();
     let (wants_variables, names_files) = (reader.wants_variables.get(), reader.names_files.get());
     let [reads_remote_state, evaluates_early, reads_workspace] =
         [shared.reads_remote_state.get(), shared.evaluates_early.get(), shared.reads_workspace.get()];
@@ -94,8 +94,12 @@ pub fn remote_states(
 ) -> Vec<RemoteState> {
     let (module, auto_variables) = (Module::peek(reader, folder, tool), auto_variables(reader, folder));
     let argument = |name: &str| variables.get(name).or(auto_variables.get(name).map(|(value, _)| value)).cloned();
-    let shared = Shared { workspace, remote_states: Some(RefCell::default()), ..Shared::new(reader, folder, tool) };
-    Instance::new(&shared, &module, folder, None, &argument).run();
+    let shared = SharedModuleReads {
+        workspace,
+        remote_states: Some(RefCell::default()),
+        ..SharedModuleReads::new(reader, folder, tool)
+    };
+    ModuleInstance::new(&shared, &module, folder, None, &argument).run();
     shared.remote_states.unwrap_or_default().take()
 }
 
@@ -122,7 +126,7 @@ pub fn var_file(reader: &Reader<'_>, file: &RepoPath) -> Assignments {
         .collect()
 }
 
-struct Shared<'a> {
+struct SharedModuleReads<'a> {
     reader: &'a Reader<'a>,
     root: &'a RepoPath,
     tool: Tool,
@@ -135,7 +139,7 @@ struct Shared<'a> {
     remote_states: Option<RefCell<Vec<RemoteState>>>,
 }
 
-impl<'a> Shared<'a> {
+impl<'a> SharedModuleReads<'a> {
     fn new(reader: &'a Reader<'a>, root: &'a RepoPath, tool: Tool) -> Self {
         let (workspace, reads_remote_state, evaluates_early, reads_workspace, remote_states) = Default::default();
         Self {
@@ -153,22 +157,22 @@ impl<'a> Shared<'a> {
 }
 
 /// One call of a module.
-struct Instance<'a> {
-    shared: &'a Shared<'a>,
+struct ModuleInstance<'a> {
+    shared: &'a SharedModuleReads<'a>,
     module: &'a Module,
     folder: &'a RepoPath,
-    caller: Option<&'a Instance<'a>>,
+    caller: Option<&'a ModuleInstance<'a>>,
     variables: Fields,
     locals: Lazy,
     calls: Lazy,
 }
 
-impl<'a> Instance<'a> {
+impl<'a> ModuleInstance<'a> {
     fn new(
-        shared: &'a Shared<'a>,
+        shared: &'a SharedModuleReads<'a>,
         module: &'a Module,
         folder: &'a RepoPath,
-        caller: Option<&'a Instance<'a>>,
+        caller: Option<&'a ModuleInstance<'a>>,
         argument: &dyn Fn(&str) -> Option<Partial>,
     ) -> Self {
         let variables = module.variables.iter().map(|(name, variable)| {
@@ -242,7 +246,7 @@ impl<'a> Instance<'a> {
     }
 
     /// One for each instance of the block.
-    fn states_of(&self, block: &Block) -> Vec<RemoteState> {
+    fn states_of(&self, block: &HclBlock) -> Vec<RemoteState> {
         if self.eval().attribute(&block.body, "count") == Some(Partial::Number(0.0)) {
             return Vec::new();
         }
@@ -283,7 +287,7 @@ impl<'a> Instance<'a> {
         self.calls.get(name, || block.map_or(Partial::Unknown, |block| self.call(block)))
     }
 
-    fn call(&self, block: &Block) -> Partial {
+    fn call(&self, block: &HclBlock) -> Partial {
         let reader = self.shared.reader;
         let mut eval = self.eval();
         if let Some(collection) = eval.attribute(&block.body, "for_each") {
@@ -299,11 +303,11 @@ impl<'a> Instance<'a> {
                 || &*text == ".."
                 || &*text == ".";
             match locate(&text, self.folder) {
-                Location::Exact(folder) if is_local => {
+                SourceLocation::Exact(folder) if is_local => {
                     reader.through(&format!("module.{} ({folder})", block.label()), || self.enter(&folder, &arguments))
                 }
                 // OpenTofu lets a variable choose the source.
-                Location::Somewhere { folder, .. }
+                SourceLocation::Somewhere { folder, .. }
                     if is_local || text.starts_with(HOLE) && *source != Partial::Failed =>
                 {
                     reader.wants_variables.set(true);
@@ -342,12 +346,12 @@ impl<'a> Instance<'a> {
             return Partial::Unknown;
         }
         reader.nested(|| {
-            Instance::new(self.shared, &module, &folder, Some(self), &|name| arguments.get(name).cloned()).run()
+            ModuleInstance::new(self.shared, &module, &folder, Some(self), &|name| arguments.get(name).cloned()).run()
         })
     }
 }
 
-impl Names for Instance<'_> {
+impl NamedValues for ModuleInstance<'_> {
     fn member(&self, name: &str, key: Option<&str>) -> Partial {
         match (name, key) {
             ("var", Some(key)) => self.variables.get(key).cloned().unwrap_or_default(),

@@ -16,11 +16,11 @@ pub enum Type {
     Set(Box<Type>),
     Map(Box<Type>),
     Tuple(Vec<Type>),
-    Object(BTreeMap<String, Field>),
+    Object(BTreeMap<String, ObjectField>),
 }
 
 #[derive(Clone, Debug)]
-pub struct Field {
+pub struct ObjectField {
     pub kind: Type,
     /// `Some` makes the field optional.
     pub default: Option<Partial>,
@@ -61,7 +61,7 @@ impl Type {
                             }
                             _ => None,
                         };
-                        Some((key.clone(), Field { kind: Self::new(kind, constant), default }))
+                        Some((key.clone(), ObjectField { kind: Self::new(kind, constant), default }))
                     };
                     Self::Object(entries.iter().filter_map(field).collect())
                 }
@@ -176,7 +176,12 @@ impl Type {
     }
 }
 
-fn object_type_errors(fields: &BTreeMap<String, Field>, value: &Value, path: &KeyPath, found: &mut Vec<TypeError>) {
+fn object_type_errors(
+    fields: &BTreeMap<String, ObjectField>,
+    value: &Value,
+    path: &KeyPath,
+    found: &mut Vec<TypeError>,
+) {
     let mut unset: Vec<&str> = fields.keys().map(String::as_str).filter(|key| value.get(key).is_none()).collect();
     for (key, item) in value.entries() {
         if let Some(field) = fields.get(key) {

@@ -16,7 +16,7 @@ use self::{
     outliers::{gather_lookalikes, split_off_outliers},
     spellings::{Spellings, factored},
 };
-use super::names::Names;
+use super::names::UnitNames;
 use crate::model::{
     outcome::Outcome,
     plan::{Action, Change},
@@ -24,13 +24,13 @@ use crate::model::{
 
 /// A unit, or one cluster's part of a state that holds many clusters.
 #[derive(Clone)]
-pub struct Subject {
+pub struct GroupSubject {
     pub label: String,
     pub is_cluster: bool,
 }
 
 pub struct Group {
-    pub subjects: Vec<Subject>,
+    pub subjects: Vec<GroupSubject>,
     /// Sorted by danger.
     pub changes: Vec<Arc<Change>>,
     /// Where the subjects get the same changes with values of their own: each one's label and values.
@@ -53,7 +53,7 @@ pub struct Outlier {
 /// One delete or replacement, with every subject in which it happens.
 pub struct Danger {
     pub change: Change,
-    pub subjects: Vec<Subject>,
+    pub subjects: Vec<GroupSubject>,
     pub is_protected: bool,
 }
 
@@ -67,8 +67,8 @@ pub struct Analysis {
 }
 
 struct Share<'a> {
-    subject: Subject,
-    names: Names,
+    subject: GroupSubject,
+    names: UnitNames,
     changes: Vec<&'a Change>,
     protected: &'a [String],
 }
@@ -97,11 +97,11 @@ fn shares<'a>(outcome: &'a Outcome, changes: &'a [Change]) -> Vec<Share<'a>> {
     let mut by_member: BTreeMap<Option<&str>, Vec<&Change>> = BTreeMap::new();
     changes.iter().for_each(|change| by_member.entry(member(&change)).or_default().push(change));
     let share = |(member, changes): (Option<&str>, _)| Share {
-        subject: Subject {
+        subject: GroupSubject {
             label: member.map_or_else(|| outcome.id.to_string(), |member| format!("{}[\"{member}\"]", outcome.id)),
             is_cluster: outcome.is_cluster || member.is_some(),
         },
-        names: Names::new(
+        names: UnitNames::new(
             member.map(|member| ("cluster".to_owned(), member.to_owned())).into_iter().chain(outcome.names.clone()),
         ),
         changes,
@@ -143,7 +143,7 @@ fn by_danger(changes: impl Iterator<Item = Arc<Change>>) -> Vec<Arc<Change>> {
 }
 
 fn dangers(shares: &[Share<'_>]) -> Vec<Danger> {
-    let mut dangers: IndexMap<_, (BTreeSet<&str>, Vec<Subject>)> = IndexMap::new();
+    let mut dangers: IndexMap<_, (BTreeSet<&str>, Vec<GroupSubject>)> = IndexMap::new();
     for share in shares {
         for change in share.changes.iter().filter(|change| change.is_dangerous()) {
             let general =

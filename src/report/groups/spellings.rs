@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::Share;
 use crate::{
     model::plan::{Change, Edit},
-    report::names::Names,
+    report::names::UnitNames,
 };
 
 /// Each address and edit has two spellings: literal, and with placeholders for the unit's names. The one that more
@@ -43,7 +43,7 @@ impl Spellings {
         self.frequency.get(&self.hasher.hash_one(item)).copied().unwrap_or(0)
     }
 
-    pub(super) fn common(&self, change: &Change, names: &Names) -> Change {
+    pub(super) fn common(&self, change: &Change, names: &UnitNames) -> Change {
         let address = factored(&change.address, names);
         let edit = |edit: &Edit| {
             Some(factored_edit(edit, names))
@@ -59,13 +59,13 @@ impl Spellings {
     }
 }
 
-pub(super) fn factored(text: &str, names: &Names) -> String {
+pub(super) fn factored(text: &str, names: &UnitNames) -> String {
     let mut text = text.to_owned();
     names.factor_out(&mut text);
     text
 }
 
-fn factored_edit(edit: &Edit, names: &Names) -> Edit {
+fn factored_edit(edit: &Edit, names: &UnitNames) -> Edit {
     let mut edit = edit.clone();
     edit.rewrite(&mut |text| names.factor_out(text));
     edit

@@ -12,14 +12,14 @@ use super::{
     Report, changes,
     detail::Detail,
     document::{Block, Line, Span, words as say},
-    groups::{Analysis, Group, Subject},
-    names::Names,
+    groups::{Analysis, Group, GroupSubject},
+    names::UnitNames,
     problems, title,
 };
 use crate::{
     model::{
-        cause::Cause,
         outcome::{Outcome, RemarkKind, Status},
+        reason::Reason,
         text::{count, shorten},
     },
     repo::config::Deferred,
@@ -60,11 +60,11 @@ pub fn lay_out(report: &Report, analysis: &Analysis, detail: &Detail, most_bytes
 }
 
 /// `3 clusters`, or where not all are clusters, `3 units`.
-fn counted(subjects: &[Subject]) -> String {
+fn counted(subjects: &[GroupSubject]) -> String {
     count(subjects.len(), if subjects.iter().all(|subject| subject.is_cluster) { "cluster" } else { "unit" })
 }
 
-fn labels(subjects: &[Subject]) -> impl Iterator<Item = &String> {
+fn labels(subjects: &[GroupSubject]) -> impl Iterator<Item = &String> {
     subjects.iter().map(|subject| &subject.label)
 }
 
@@ -78,7 +78,7 @@ fn group_by_text<'a>(items: impl Iterator<Item = (&'a Outcome, String)>) -> Vec<
     let mut groups: IndexMap<String, (Vec<String>, Vec<&Outcome>)> = IndexMap::new();
     for (outcome, text) in items {
         let mut general = text.clone();
-        Names::new(outcome.names.clone()).factor_out(&mut general);
+        UnitNames::new(outcome.names.clone()).factor_out(&mut general);
         let (spellings, outcomes) = groups.entry(general).or_default();
         spellings.push(text);
         outcomes.push(outcome);
@@ -128,7 +128,7 @@ impl<'a> Page<'a> {
             self.more(problems.len(), self.detail.errors, "problems");
         }
         self.errors("Failed", self.with(Status::Failed));
-        let unplanned = self.with(Status::Skipped).into_iter().filter(|outcome| outcome.cause == Some(Cause::Removed));
+        let unplanned = self.with(Status::Skipped).into_iter().filter(|outcome| outcome.cause == Some(Reason::Removed));
         let unplanned = unplanned.filter(|outcome| !outcome.errors.is_empty()).collect();
         self.errors("Removed, and the destruction could not be planned, so it will be held", unplanned);
     }
@@ -228,19 +228,19 @@ impl<'a> Page<'a> {
 
     fn waiting(&mut self) {
         let is_blocked =
-            |outcome: &&Outcome| outcome.status == Status::Skipped && outcome.cause != Some(Cause::InputsUnchanged);
+            |outcome: &&Outcome| outcome.status == Status::Skipped && outcome.cause != Some(Reason::InputsUnchanged);
         self.causes("Held", self.with(Status::Held));
         self.causes("Deferred until what they need is applied", self.with(Status::Deferred));
         self.what_merging_allows();
         let has_more_to_get =
-            |outcome: &&Outcome| outcome.status != Status::Skipped && matches!(outcome.cause, Some(Cause::Waiting(_)));
+            |outcome: &&Outcome| outcome.status != Status::Skipped && matches!(outcome.cause, Some(Reason::Waiting(_)));
         self.causes("Applied from an earlier commit", self.report.outcomes.iter().filter(has_more_to_get).collect());
-        let is_targeted = |outcome: &&Outcome| outcome.cause == Some(Cause::Targeted);
+        let is_targeted = |outcome: &&Outcome| outcome.cause == Some(Reason::Targeted);
         self.causes("Applied in part", self.report.outcomes.iter().filter(is_targeted).collect());
         let (moved, blocked): (Vec<_>, Vec<_>) =
             self.report.outcomes.iter().filter(is_blocked).partition(|own| own.is_a_move());
         let (removed, blocked) =
-            blocked.into_iter().partition(|outcome| outcome.plan.is_some() && outcome.cause == Some(Cause::Removed));
+            blocked.into_iter().partition(|outcome| outcome.plan.is_some() && outcome.cause == Some(Reason::Removed));
         self.causes("Moved", moved);
         self.causes("Removed", removed);
         self.causes("Not run", blocked);
@@ -295,7 +295,7 @@ impl<'a> Page<'a> {
                 drift.iter().take(most).flat_map(entry).chain(rest).collect(),
             ));
         }
-        let ran = self.report.outcomes.iter().filter(|outcome| outcome.cause != Some(Cause::InputsUnchanged));
+        let ran = self.report.outcomes.iter().filter(|outcome| outcome.cause != Some(Reason::InputsUnchanged));
         let reasons =
             group_by_text(ran.flat_map(|outcome| outcome.reasons.iter().map(move |reason| (outcome, reason.clone()))));
         if most > 0 && !reasons.is_empty() {
@@ -311,7 +311,8 @@ impl<'a> Page<'a> {
     fn footer(&mut self) {
         let report = self.report;
         let unchanged = self.with(Status::NoChanges).len();
-        let unaffected = report.outcomes.iter().filter(|outcome| outcome.cause == Some(Cause::InputsUnchanged)).count();
+        let unaffected =
+            report.outcomes.iter().filter(|outcome| outcome.cause == Some(Reason::InputsUnchanged)).count();
         let mut line = Line::default();
         if unchanged > 0 {
             line = line.words(format!("{} without changes. ", count(unchanged, "unit")));

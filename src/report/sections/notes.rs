@@ -7,12 +7,12 @@ use crate::{
     model::outcome::{Outcome, RemarkKind},
     report::{
         document::{Block, words as say},
-        groups::Subject,
+        groups::GroupSubject,
     },
 };
 
 impl<'a> Page<'a> {
-    pub(super) fn notes_of(&mut self, subjects: &[Subject]) {
+    pub(super) fn notes_of(&mut self, subjects: &[GroupSubject]) {
         let own = subjects.iter().filter_map(|subject| self.noted.remove(subject.label.as_str())).collect_vec();
         let notes = notes(own.into_iter());
         for (text, outcomes) in notes.iter().take(self.detail.minor_details) {

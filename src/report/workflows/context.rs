@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use super::{Kind, Variant, job_label};
+use super::{Variant, WorkflowKind, job_label};
 use crate::repo::{
     config::{Config, Wave},
     fleet::Fleet,
@@ -32,12 +32,12 @@ pub fn plan(config: &Config, variant: &Variant) -> Json {
     json!({"levels": variant.levels, "leg_runs_on": runs_on, "leg_setup": waves.chain(stack_setup(config)).collect_vec(), "env": leg_env(config)})
 }
 
-pub fn rollout(fleet: &Fleet, kind: Kind, variant: &Variant) -> Json {
+pub fn rollout(fleet: &Fleet, kind: WorkflowKind, variant: &Variant) -> Json {
     let github = &fleet.config.github;
     let wave = |(position, wave): (usize, &Wave)| {
         // A job that only plans uses the wave's plan environment and plan secrets, and so needs no approval.
         let by_phase = |plan: Option<String>, apply: Option<String>| {
-            let mut choices = [("apply", apply.filter(|_| kind == Kind::Apply)), ("plan", plan)]
+            let mut choices = [("apply", apply.filter(|_| kind == WorkflowKind::Apply)), ("plan", plan)]
                 .into_iter()
                 .filter_map(|(phase, value)| {
                     Some(format!("needs.prepare-{}.outputs.phase == '{phase}' && {}", position + 1, value?))
@@ -53,7 +53,7 @@ pub fn rollout(fleet: &Fleet, kind: Kind, variant: &Variant) -> Json {
         });
         let setup = wave.setup.iter().cloned().chain(stack_setup(&fleet.config)).collect_vec();
         json!({
-            "gate": wave.gate.as_deref().filter(|_| kind == Kind::Apply).map(|name| expression(&quoted(name))),
+            "gate": wave.gate.as_deref().filter(|_| kind == WorkflowKind::Apply).map(|name| expression(&quoted(name))),
             "label": job_label(&wave.name),
             "environment": by_phase(wave.plan_environment.as_deref().map(quoted), wave.environment.as_deref().map(quoted)),
             "runs_on": wave.runs_on.as_ref().unwrap_or(&github.runs_on),
@@ -68,7 +68,7 @@ pub fn rollout(fleet: &Fleet, kind: Kind, variant: &Variant) -> Json {
     let minutes = github.apply_timeout_minutes;
     json!({
         "waves": fleet.config.waves.iter().enumerate().map(wave).collect_vec(),
-        "drift": github.drift.as_ref().filter(|_| kind == Kind::Drift),
+        "drift": github.drift.as_ref().filter(|_| kind == WorkflowKind::Drift),
         "wake_up": variant.has_a_schedule.then(|| github.wake_up.as_deref().unwrap_or(WAKE_UP)),
         "branch": github.branch,
         "app": github.app.as_ref().map(|app| json!({"in_vault": app.key_vault.is_some(), "secret": app.secret(), "environment": app.environment.as_deref().map(app_environment)})),

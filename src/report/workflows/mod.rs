@@ -12,7 +12,6 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::json;
 
-pub use self::written::{Written, keys_that_one_job_cannot_keep};
 use crate::{
     model::{
         path::RepoPath,
@@ -29,8 +28,10 @@ use crate::{
     rollout::legs,
 };
 
+pub use self::written::{WrittenWorkflow, keys_that_one_job_cannot_keep};
+
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum WorkflowKind {
     Plan,
     Apply,
     Drift,
@@ -52,7 +53,7 @@ pub struct Workflow {
     pub text: Option<String>,
 }
 
-impl Kind {
+impl WorkflowKind {
     pub const ALL: [Self; 4] = [Self::Plan, Self::Apply, Self::Drift, Self::Commands];
 }
 
@@ -70,33 +71,33 @@ pub fn slugged(start: &str, home: &RepoPath) -> String {
     [start.to_owned()].into_iter().chain(home.parts().map(slug)).join("-")
 }
 
-pub fn name(home: &RepoPath, kind: Kind) -> String {
+pub fn name(home: &RepoPath, kind: WorkflowKind) -> String {
     let start = match kind {
-        Kind::Plan => "fleetrun-plan",
-        Kind::Apply => "fleetrun-apply",
-        Kind::Drift => "fleetrun-drift",
-        Kind::Commands => "fleetrun-commands",
+        WorkflowKind::Plan => "fleetrun-plan",
+        WorkflowKind::Apply => "fleetrun-apply",
+        WorkflowKind::Drift => "fleetrun-drift",
+        WorkflowKind::Commands => "fleetrun-commands",
     };
     slugged(start, home)
 }
 
-fn path(home: &RepoPath, kind: Kind) -> RepoPath {
+fn path(home: &RepoPath, kind: WorkflowKind) -> RepoPath {
     RepoPath::from_clean(format!(".github/workflows/{}.yml", name(home, kind)))
 }
 
 /// The workflow that `fleetrun workflows` writes. `config_file` is `--config`, from the project's folder.
-pub fn generate(fleet: &Fleet, config_file: Option<&str>, kind: Kind) -> Result<Workflow> {
+pub fn generate(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind) -> Result<Workflow> {
     let variant = Variant {
         levels: legs::levels(&fleet.config),
-        checkout: Written::read(fleet, kind).checkout(),
+        checkout: WrittenWorkflow::read(fleet, kind).checkout(),
         has_a_schedule: has_timed_waits(&fleet.config) || has_a_freeze_that_ends(fleet),
     };
     render(fleet, config_file, kind, &variant)
 }
 
 /// Why the repository's workflow of that kind does not suit the fleet.
-pub fn staleness(fleet: &Fleet, config_file: Option<&str>, kind: Kind) -> Result<Option<Problem>> {
-    let written = Written::read(fleet, kind);
+pub fn staleness(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind) -> Result<Option<Problem>> {
+    let written = WrittenWorkflow::read(fleet, kind);
     let variant = Variant {
         levels: written.levels(),
         checkout: written.checkout(),
@@ -104,11 +105,11 @@ pub fn staleness(fleet: &Fleet, config_file: Option<&str>, kind: Kind) -> Result
         has_a_schedule: has_timed_waits(&fleet.config) || written.has_a_schedule(),
     };
     let fitting = render(fleet, config_file, kind, &variant)?;
-    let has_enough_levels = kind != Kind::Plan || variant.levels >= fleet.config.waves.len();
+    let has_enough_levels = kind != WorkflowKind::Plan || variant.levels >= fleet.config.waves.len();
     Ok((!written.means(&fitting) || !has_enough_levels).then(|| stale(&fleet.config, kind)))
 }
 
-pub fn stale(config: &Config, kind: Kind) -> Problem {
+pub fn stale(config: &Config, kind: WorkflowKind) -> Problem {
     Place::file(path(&config.home, kind)).error(
         "this is not the workflow that the config and the fleet call for",
         "run `fleetrun workflows`, and commit the result",
@@ -116,8 +117,8 @@ pub fn stale(config: &Config, kind: Kind) -> Problem {
 }
 
 /// Whether this is the apply workflow and its file is absent. A team that applies in another way deletes it.
-pub fn is_declined(fleet: &Fleet, kind: Kind) -> bool {
-    kind == Kind::Apply && fleet.tree.kind(&path(&fleet.config.home, kind)).is_none()
+pub fn is_declined(fleet: &Fleet, kind: WorkflowKind) -> bool {
+    kind == WorkflowKind::Apply && fleet.tree.kind(&path(&fleet.config.home, kind)).is_none()
 }
 
 fn has_timed_waits(config: &Config) -> bool {
@@ -130,7 +131,7 @@ fn has_a_freeze_that_ends(fleet: &Fleet) -> bool {
     freezes.any(|(_, freeze)| freeze.until.is_some())
 }
 
-fn render(fleet: &Fleet, config_file: Option<&str>, kind: Kind, variant: &Variant) -> Result<Workflow> {
+fn render(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind, variant: &Variant) -> Result<Workflow> {
     let config = &fleet.config;
     let (github, path) = (&config.github, path(&config.home, kind));
     let action = github.action.as_ref().ok_or_else(|| {
@@ -141,13 +142,13 @@ fn render(fleet: &Fleet, config_file: Option<&str>, kind: Kind, variant: &Varian
     })?;
     ensure_name_is_free(&fleet.tree, &config.home)?;
     let (template, mut context) = match kind {
-        Kind::Plan => (include_str!("../../../workflows/plan.yml.j2"), context::plan(config, variant)),
-        Kind::Drift if github.drift.is_none() => return Ok(Workflow { path, text: None }),
-        Kind::Apply | Kind::Drift => {
+        WorkflowKind::Plan => (include_str!("../../../workflows/plan.yml.j2"), context::plan(config, variant)),
+        WorkflowKind::Drift if github.drift.is_none() => return Ok(Workflow { path, text: None }),
+        WorkflowKind::Apply | WorkflowKind::Drift => {
             (include_str!("../../../workflows/rollout.yml.j2"), context::rollout(fleet, kind, variant))
         }
-        Kind::Commands if github.commands => (include_str!("../../../workflows/commands.yml.j2"), json!({})),
-        Kind::Commands => return Ok(Workflow { path, text: None }),
+        WorkflowKind::Commands if github.commands => (include_str!("../../../workflows/commands.yml.j2"), json!({})),
+        WorkflowKind::Commands => return Ok(Workflow { path, text: None }),
     };
     let inputs = [("directory", Some(config.home.as_str()).filter(|home| !home.is_empty())), ("config", config_file)];
     context["name"] = json!(name(&config.home, kind));
@@ -171,7 +172,7 @@ fn render(fleet: &Fleet, config_file: Option<&str>, kind: Kind, variant: &Varian
 
 /// Two folders whose names differ only outside `A-Z` and `0-9` would share their workflows, and their ledger.
 fn ensure_name_is_free(tree: &Tree, home: &RepoPath) -> Result<(), Refusal> {
-    let file = path(home, Kind::Plan);
+    let file = path(home, WorkflowKind::Plan);
     let written = tree.text(&file).unwrap_or_default();
     let folders = written.lines().filter_map(|line| line.trim().strip_prefix("directory: "));
     let mut folders = folders.filter_map(|json| serde_json::from_str::<String>(json).ok()).map(RepoPath::from_clean);

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::{Kind, Workflow, path};
+use super::{Workflow, WorkflowKind, path};
 use crate::{
     model::problem::Problem,
     repo::{
@@ -15,14 +15,14 @@ const HEADER: &str = "# Written by `fleetrun workflows`";
 const CHECKOUT: &str = "actions/checkout@";
 const CHECKOUT_REF: &str = "de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2";
 
-pub struct Written {
+pub struct WrittenWorkflow {
     text: Option<String>,
     /// Null if it is absent or cannot be read.
     content: Json,
 }
 
-impl Written {
-    pub fn read(fleet: &Fleet, kind: Kind) -> Self {
+impl WrittenWorkflow {
+    pub fn read(fleet: &Fleet, kind: WorkflowKind) -> Self {
         let text = fleet.tree.text(&path(&fleet.config.home, kind)).ok();
         Self { content: text.as_deref().map(meaning).unwrap_or_default(), text }
     }

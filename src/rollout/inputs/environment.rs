@@ -69,13 +69,13 @@ const GCP_KEYS: [&str; 8] = [
     "GOOGLE_OAUTH_ACCESS_TOKEN",
 ];
 
-pub struct Environment {
+pub struct ToolEnvironment {
     pub variables: BTreeMap<String, String>,
     /// What was left out that the user may have meant.
     pub warnings: Vec<String>,
 }
 
-impl Environment {
+impl ToolEnvironment {
     /// What only narrows or widens a plan is dropped. What gives a value or picks a state is refused, since the run
     /// could be wrong both with it and without it.
     pub fn of(given: &BTreeMap<String, String>, unit: &Unit) -> Result<Self, Diagnostic> {

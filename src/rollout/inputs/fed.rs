@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Some outputs of each upstream.
-type Chosen<'a> = BTreeMap<&'a UnitId, Vec<&'a String>>;
+type ChosenOutput<'a> = BTreeMap<&'a UnitId, Vec<&'a String>>;
 
 /// Whether the code shows a way for another state's secret to reach the unit.
 pub fn may_take_a_secret(fleet: &Fleet, unit: &Unit) -> bool {
@@ -72,7 +72,7 @@ pub fn by_secrets(
     given: &BTreeMap<UnitId, UpstreamOutputs>,
     of_other_folders: Parts,
 ) -> Parts {
-    let mut chosen = Chosen::new();
+    let mut chosen = ChosenOutput::new();
     for (id, outputs) in given {
         chosen.insert(id, outputs.values.iter().filter(|(_, output)| output.sensitive).map(|(name, _)| name).collect());
     }
@@ -92,7 +92,7 @@ pub fn by_new_outputs(
     last_applied: Option<&Applied>,
     key: &HashKey,
 ) -> Sources {
-    let mut chosen = Chosen::new();
+    let mut chosen = ChosenOutput::new();
     let mut remote_outputs = OutputNames::nothing();
     for (id, outputs) in given {
         let now = key.hash_outputs(&outputs.values, &OutputNames::All);
@@ -109,7 +109,13 @@ pub fn by_new_outputs(
 }
 
 /// `dependencies` are parts of `dependency` in a Terragrunt config, to which the chosen outputs are added.
-fn variables(fleet: &Fleet, unit: &Unit, chosen: &Chosen<'_>, mut dependencies: Parts, purpose: Purpose) -> Parts {
+fn variables(
+    fleet: &Fleet,
+    unit: &Unit,
+    chosen: &ChosenOutput<'_>,
+    mut dependencies: Parts,
+    purpose: Purpose,
+) -> Parts {
     let mut fed = Parts::default();
     // Of `needs` in templates.
     let mut needs = Parts::default();

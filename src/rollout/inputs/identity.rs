@@ -3,7 +3,7 @@
 use crate::{
     model::{outcome::Diagnostic, value::Value},
     repo::config::{
-        setting::{Failure, Setting},
+        setting::{RenderFailure, Setting},
         template::{Scope, TemplateEnv},
     },
 };
@@ -16,19 +16,19 @@ pub enum Phase {
 }
 
 pub struct Identity {
-    pub azure: Azure,
+    pub azure: AzureIdentity,
     pub aws_role: Option<String>,
-    pub gcp: Option<Gcp>,
+    pub gcp: Option<GcpIdentity>,
 }
 
-pub struct Azure {
+pub struct AzureIdentity {
     pub client_id: Option<String>,
     pub tenant_id: Option<String>,
     pub subscription_id: Option<String>,
     pub cloud: Cloud,
 }
 
-pub struct Gcp {
+pub struct GcpIdentity {
     pub provider: String,
     pub service_account: Option<String>,
 }
@@ -89,7 +89,7 @@ pub fn identity(
     let written = |cloud: &str, key: &str| {
         let is_wanted = is_federated || ["subscription_id", "cloud"].contains(&key);
         let setting = credentials.get(cloud).and_then(|keys| keys.get(key)).filter(|_| is_wanted);
-        let value = setting.map_or(Ok(None), |setting| setting.render(&scope)).map_err(Failure::problem)?;
+        let value = setting.map_or(Ok(None), |setting| setting.render(&scope)).map_err(RenderFailure::problem)?;
 
         Ok::<_, Diagnostic>(value.filter(Value::is_true).map(|value| value.to_name()))
     };
@@ -111,13 +111,13 @@ pub fn identity(
     };
     let service_account = written("gcp", "service_account")?;
     Ok(Identity {
-        azure: Azure {
+        azure: AzureIdentity {
             client_id: id("client_id")?,
             tenant_id: id("tenant_id")?,
             subscription_id: id("subscription_id")?,
             cloud,
         },
         aws_role: written("aws", "role_arn")?,
-        gcp: written("gcp", "provider")?.map(|provider| Gcp { provider, service_account }),
+        gcp: written("gcp", "provider")?.map(|provider| GcpIdentity { provider, service_account }),
     })
 }

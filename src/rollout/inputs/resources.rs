@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::{
     model::{outcome::Outcome, text::nearest},
-    repo::{affected::Selection, fleet::Fleet, hcl::syntax::Block},
+    repo::{affected::Selection, fleet::Fleet, hcl::syntax::HclBlock},
 };
 
 /// The addresses of resources or modules that a person has named.
@@ -51,7 +51,7 @@ impl Resources {
         let planned = outcomes.iter().filter(|outcome| outcome.plan.is_some() && !self.is_empty());
         let units = planned.filter_map(|outcome| fleet.units.get(&outcome.id)).collect_vec();
         let blocks = units.iter().flat_map(|unit| &unit.code.module).flat_map(|module| &module.blocks);
-        let address = |block: &Block| match block.kind.as_str() {
+        let address = |block: &HclBlock| match block.kind.as_str() {
             "resource" => Some(block.labels.join(".")),
             kind @ ("data" | "module") => Some(format!("{kind}.{}", block.labels.join("."))),
             _ => None,

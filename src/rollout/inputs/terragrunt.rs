@@ -1,7 +1,7 @@
 //! Terragrunt reads a unit's dependencies itself. These checks see that what it finds there is real.
 
 use crate::{
-    model::{cause::Cause, id::UnitId, key::KeyPath, outcome::Stop, output::Outputs},
+    model::{id::UnitId, key::KeyPath, outcome::Stop, output::Outputs, reason::Reason},
     repo::hcl::terragrunt::Dependency,
 };
 
@@ -36,7 +36,7 @@ pub fn ensure_not_mocked(dependency: &Dependency, upstream: UnitId, outputs: Opt
     if lacking.is_empty() && outputs.keys().any(|name| is_real(name)) {
         Ok(())
     } else {
-        Err(Stop::Deferred(Cause::WaitsFor(upstream, lacking)))
+        Err(Stop::Deferred(Reason::WaitsFor(upstream, lacking)))
     }
 }
 

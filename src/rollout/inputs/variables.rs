@@ -6,9 +6,9 @@ use serde_json::json;
 
 use crate::{
     model::{
-        cause::Cause,
         id::UnitId,
         outcome::{Diagnostic, Stop},
+        reason::Reason,
         secret::Scrubber,
         value::Value,
     },
@@ -19,7 +19,7 @@ use crate::{
             unit::{Link, Need, Unit},
         },
     },
-    rollout::upstream::{Source, UpstreamOutputs},
+    rollout::upstream::{OutputSource, UpstreamOutputs},
 };
 
 /// A map of the variables that the root declares.
@@ -82,9 +82,9 @@ fn consumed(fleet: &Fleet, need: &Need, given: Option<&UpstreamOutputs>) -> Resu
     let mut values = BTreeMap::new();
     for name in declared.chain(given.values.keys().map(String::as_str)).filter(|name| need.used.has(name)) {
         let is_null = match given.source {
-            Source::Planned | Source::Current => true,
-            Source::Presumed => module.is_some_and(|module| module.output_may_be_null(name)),
-            Source::Unknown => false,
+            OutputSource::Planned | OutputSource::Current => true,
+            OutputSource::Presumed => module.is_some_and(|module| module.output_may_be_null(name)),
+            OutputSource::Unknown => false,
         };
         let absent = is_null.then_some(Value::Null);
         values.insert(name, given.values.get(name).map_or(absent, |output| output.value.as_ref().map(Value::from)));
@@ -92,7 +92,7 @@ fn consumed(fleet: &Fleet, need: &Need, given: Option<&UpstreamOutputs>) -> Resu
     let lacking: Vec<String> =
         values.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| (*name).to_owned()).collect();
     if !lacking.is_empty() || module.is_none() && given.values.is_empty() && !given.source.is_up_to_date() {
-        return Err(Stop::Deferred(Cause::WaitsFor(need.unit.clone(), lacking)));
+        return Err(Stop::Deferred(Reason::WaitsFor(need.unit.clone(), lacking)));
     }
     Ok(Value::map(values.into_iter().map(|(name, value)| (name, value.unwrap_or_default()))))
 }

@@ -2,7 +2,7 @@
 
 use super::Ledger;
 use crate::model::{
-    id::{Sequence, UnitId},
+    id::{CommitNumber, UnitId},
     time::Moment,
 };
 
@@ -16,7 +16,7 @@ pub struct Command {
     pub by: String,
     pub at: Moment,
     /// The ledger's head when it was given. A promotion covers no later commit.
-    pub sequence: Sequence,
+    pub sequence: CommitNumber,
 }
 
 /// A command as it was typed.

@@ -12,12 +12,12 @@ use super::{Ledger, Record, UnitChange};
 use crate::{
     model::{
         digest::Digest,
-        id::{CommitId, PullNumber, Sequence, UnitId},
+        id::{CommitId, CommitNumber, PullNumber, UnitId},
         time::Moment,
     },
     repo::{
         affected::{
-            Change, Selected, Selection, add_downstream,
+            Selected, SelectedAs, Selection, add_downstream,
             edits::{Edits, Fact},
         },
         fleet::{Fleet, unit::Unit, wave_places::WavePlaces},
@@ -26,7 +26,7 @@ use crate::{
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SeenCommit {
-    pub sequence: Sequence,
+    pub sequence: CommitNumber,
     /// `None` in a folder that has no commits.
     pub commit: Option<CommitId>,
     /// It stands for a working tree with edits on top of `commit`.
@@ -45,9 +45,9 @@ pub struct SeenCommit {
     /// What it put in place. A later commit that takes any of this away overrides it.
     pub added: BTreeSet<Fact>,
     /// The newest commit that undoes it, wholly or in part, or that brings it back.
-    pub undone_by: Option<Sequence>,
+    pub undone_by: Option<CommitNumber>,
     /// If it takes units back to a fingerprint that they had, the oldest commit that it reverts.
-    pub reverts_since: Option<Sequence>,
+    pub reverts_since: Option<CommitNumber>,
 }
 
 pub struct NewCommit<'a> {
@@ -78,8 +78,8 @@ impl Ledger {
         self.commits.last()
     }
 
-    pub fn head_sequence(&self) -> Sequence {
-        self.head().map_or(Sequence::NONE, |head| head.sequence)
+    pub fn head_sequence(&self) -> CommitNumber {
+        self.head().map_or(CommitNumber::NONE, |head| head.sequence)
     }
 
     /// Whether `fleet` is of the commit that is the head.
@@ -87,16 +87,16 @@ impl Ledger {
         self.head().is_some_and(|head| head.commit == fleet.tree.commit)
     }
 
-    pub fn position(&self, sequence: Sequence) -> Option<usize> {
+    pub fn position(&self, sequence: CommitNumber) -> Option<usize> {
         self.commits.binary_search_by_key(&sequence, |seen| seen.sequence).ok()
     }
 
-    pub fn commit(&self, sequence: Sequence) -> Option<&SeenCommit> {
+    pub fn commit(&self, sequence: CommitNumber) -> Option<&SeenCommit> {
         self.position(sequence).map(|position| &self.commits[position])
     }
 
     /// The commit by which people know the changes of `sequence`. Edits get committed, and commits amended.
-    pub fn known_as(&self, sequence: Sequence) -> Option<&SeenCommit> {
+    pub fn known_as(&self, sequence: CommitNumber) -> Option<&SeenCommit> {
         self.commits[self.position(sequence)?..].iter().find(|seen| seen.loadable().is_some()).or(self.head())
     }
 
@@ -106,7 +106,7 @@ impl Ledger {
     }
 
     /// The pull requests that some unit has yet to get, each with its commits, oldest first.
-    pub fn pulls_under_way(&self) -> IndexMap<PullNumber, BTreeSet<Sequence>> {
+    pub fn pulls_under_way(&self) -> IndexMap<PullNumber, BTreeSet<CommitNumber>> {
         let mut pulls = IndexMap::<_, BTreeSet<_>>::new();
         for seen in &self.commits {
             seen.ids()
@@ -135,7 +135,8 @@ impl Ledger {
         let (mut undone, mut reverted) = (BTreeSet::new(), BTreeSet::new());
         for (id, selected) in &changed {
             let (unit, record) = (new.fleet.units.get(id), self.units.entry(id.clone()).or_default());
-            let (fingerprint, is_direct) = (unit.map(|unit| unit.fingerprint), selected.change != Change::Downstream);
+            let (fingerprint, is_direct) =
+                (unit.map(|unit| unit.fingerprint), selected.change != SelectedAs::Downstream);
             let carried = inherited.get(id).filter(|_| record.changes.is_empty());
             record.changes.extend(carried.into_iter().flatten().cloned());
             let mut change = UnitChange { sequence, fingerprint, is_direct, ..UnitChange::default() };
@@ -182,7 +183,7 @@ impl Ledger {
     }
 
     /// The commits that `edits` override, each with whether they revert it.
-    fn overridden_by(&self, edits: &Edits) -> BTreeMap<Sequence, bool> {
+    fn overridden_by(&self, edits: &Edits) -> BTreeMap<CommitNumber, bool> {
         let of_one = |seen: &SeenCommit| {
             let is_reverted = !edits.after.is_disjoint(&seen.replaced);
             (is_reverted || !edits.before.is_disjoint(&seen.added)).then_some((seen.sequence, is_reverted))
@@ -214,13 +215,13 @@ impl Ledger {
     fn changed_units(&self, fleet: &Fleet) -> Selection {
         let selected = |change| Selected { change, reasons: Vec::new() };
         let difference = |unit: &Unit| match self.get(&unit.id).and_then(Record::wanted) {
-            None => Some((unit.id.clone(), selected(Change::Added))),
-            Some(wanted) => (wanted != unit.fingerprint).then(|| (unit.id.clone(), selected(Change::Changed))),
+            None => Some((unit.id.clone(), selected(SelectedAs::Added))),
+            Some(wanted) => (wanted != unit.fingerprint).then(|| (unit.id.clone(), selected(SelectedAs::Changed))),
         };
         let mut changed: Selection = fleet.units.values().filter_map(difference).collect();
         add_downstream(fleet, &mut changed);
         let removed = self.units.iter().filter(|(id, record)| record.wanted().is_some() && fleet.has_removed(id));
-        changed.extend(removed.map(|(id, _)| (id.clone(), selected(Change::Removed))));
+        changed.extend(removed.map(|(id, _)| (id.clone(), selected(SelectedAs::Removed))));
         changed
     }
 
@@ -228,7 +229,7 @@ impl Ledger {
     /// each commit that changed most of the units with the same root, in its wave and before. A unit that is
     /// moved carries what it had yet to get, so that a rename is no way round a bake or a failure.
     fn changes_in_new_units(&self, fleet: &Fleet, changed: &Selection) -> BTreeMap<UnitId, Vec<UnitChange>> {
-        let added = changed.iter().filter(|(_, selected)| selected.change == Change::Added);
+        let added = changed.iter().filter(|(_, selected)| selected.change == SelectedAs::Added);
         let added = added.filter_map(|(id, _)| fleet.units.get(id)).into_group_map_by(|unit| (&unit.root, unit.wave));
         if added.is_empty() {
             return BTreeMap::new();
@@ -238,7 +239,8 @@ impl Ledger {
         for ((root, wave), units) in added {
             let alike = by_root.get(root).into_iter().flatten().filter(|other| other.wave <= wave);
             let alike = alike.filter_map(|other| self.get(&other.id)).collect_vec();
-            let is_earlier_commit = |sequence: &Sequence| (Sequence(1)..self.head_sequence()).contains(sequence);
+            let is_earlier_commit =
+                |sequence: &CommitNumber| (CommitNumber(1)..self.head_sequence()).contains(sequence);
             let direct = alike
                 .iter()
                 .flat_map(|record| &record.changes)
@@ -269,7 +271,7 @@ impl Ledger {
 impl Record {
     /// Its fingerprint at the ledger's head. `None` if it is not there.
     pub fn wanted(&self) -> Option<Digest> {
-        let last = self.pending().next_back().filter(|change| change.sequence != Sequence::NONE);
+        let last = self.pending().next_back().filter(|change| change.sequence != CommitNumber::NONE);
         last.map_or(self.fingerprint(), |change| change.fingerprint)
     }
 
@@ -278,7 +280,11 @@ impl Record {
     }
 
     /// A commit gives the unit `fingerprint`. Returns the withdrawn commits that this brings back.
-    fn note_overrides(&mut self, overridden: &BTreeMap<Sequence, bool>, fingerprint: Option<Digest>) -> Vec<Sequence> {
+    fn note_overrides(
+        &mut self,
+        overridden: &BTreeMap<CommitNumber, bool>,
+        fingerprint: Option<Digest>,
+    ) -> Vec<CommitNumber> {
         let mut brought_back = Vec::new();
         for change in self.changes.iter_mut().filter(|change| change.is_direct) {
             if change.is_overridden && fingerprint.is_some() && change.fingerprint == fingerprint {
@@ -294,11 +300,12 @@ impl Record {
     }
 
     /// Returns the pending commits that `new` undoes for this unit.
-    fn add_change(&mut self, mut new: UnitChange) -> Vec<Sequence> {
+    fn add_change(&mut self, mut new: UnitChange) -> Vec<CommitNumber> {
         if !new.is_direct && self.changes.iter().any(|own| own.sequence == new.sequence && own.done.is_none()) {
             return Vec::new();
         }
-        self.changes.retain(|own| own.sequence != new.sequence && !(new.is_direct && own.sequence == Sequence::NONE));
+        self.changes
+            .retain(|own| own.sequence != new.sequence && !(new.is_direct && own.sequence == CommitNumber::NONE));
         let is_open = |change: &UnitChange| change.done.is_none() && change.is_direct && !change.is_undone;
         let same = |change: &UnitChange| change.fingerprint == new.fingerprint && new.fingerprint.is_some();
         let first_undone = match self.fingerprint() == new.fingerprint {

@@ -4,7 +4,7 @@ use super::{Ledger, LeftDue, Record};
 use crate::{
     model::{hash_key::Hashes, id::UnitId, time::Moment},
     repo::{
-        affected::{Change, Selected, Selection, add_downstream, everything, filter::Filter},
+        affected::{Selected, SelectedAs, Selection, add_downstream, everything, filter::Filter},
         fleet::{
             Fleet,
             unit::{Published, Unit},
@@ -14,7 +14,7 @@ use crate::{
 
 /// Why `unit` is due. `None` if it is current.
 pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
-    let changed = |reason: String| Some(Selected::new(Change::Changed, reason));
+    let changed = |reason: String| Some(Selected::new(SelectedAs::Changed, reason));
     if let Some(record) = ledger.get(&unit.id)
         && let Some(last) = record.unfinished.keys().next_back()
     {
@@ -26,7 +26,7 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
         }));
     }
     let Some(applied) = ledger.applied(&unit.id) else {
-        return Some(Selected::new(Change::Added, "not yet in the ledger"));
+        return Some(Selected::new(SelectedAs::Added, "not yet in the ledger"));
     };
     if applied.fingerprint != unit.fingerprint {
         let when = applied.commit.as_ref().map(|commit| format!(" at {}", commit.short())).unwrap_or_default();
@@ -91,7 +91,7 @@ pub fn removed(fleet: &Fleet, ledger: &Ledger) -> Selection {
         Some(new) => format!("moved to {new}"),
         None => "it is in the ledger, and no longer in the config".into(),
     };
-    gone.map(|(id, _)| (id.clone(), Selected::new(Change::Removed, reason(id)))).collect()
+    gone.map(|(id, _)| (id.clone(), Selected::new(SelectedAs::Removed, reason(id)))).collect()
 }
 
 pub fn ever_applied(fleet: &Fleet, ledger: &Ledger) -> Selection {

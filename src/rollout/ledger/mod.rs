@@ -14,12 +14,6 @@ use std::{
     sync::Arc,
 };
 
-pub use self::{
-    commands::{Command, CommandKind, TypedCommand},
-    commits::{NewCommit, SeenCommit},
-    unit::{Attempt, Done, End, Ending, Failure, LeftDue, Record, Undo, UnitChange},
-    waves::{GateApproval, Halt, HealthCheck, JobsEnd, Laptop, WaveAssignment},
-};
 use super::{
     applied::Applied,
     result::Event,
@@ -27,14 +21,21 @@ use super::{
 };
 use crate::{
     model::{
-        id::{AssignmentId, CommitId, PullNumber, UnitId},
+        id::{CommitId, PullNumber, ReservationId, UnitId},
         time::Moment,
     },
     repo::{
-        affected::{Change, Selection},
+        affected::{SelectedAs, Selection},
         config::freeze::Freeze,
         fleet::{Fleet, wave_places::WavePlace},
     },
+};
+
+pub use self::{
+    commands::{Command, CommandKind, TypedCommand},
+    commits::{NewCommit, SeenCommit},
+    unit::{Attempt, Done, End, Ending, Failure, LeftDue, Record, Undo, UnitChange},
+    waves::{GateApproval, Halt, HealthCheck, JobsEnd, Laptop, WaveAssignment},
 };
 
 #[derive(Clone, Default, PartialEq)]
@@ -46,7 +47,7 @@ pub struct Ledger {
     pub merges: Merges,
     /// The commits for which no review was found, each with its pull request if it has one.
     pub unreviewed: BTreeMap<CommitId, Option<PullNumber>>,
-    pub last_assignment: AssignmentId,
+    pub last_assignment: ReservationId,
     /// By the wave's name, its newest assignment.
     pub assignments: BTreeMap<String, WaveAssignment>,
     /// By the wave's name, its last health check.
@@ -103,9 +104,9 @@ pub enum LedgerEvent<'a> {
         approval: GateApproval,
     },
     /// No job of this assignment may start from now on. It stands until it is known whether one has.
-    Withdrawn(AssignmentId),
+    Withdrawn(ReservationId),
     /// No job of this assignment has started, and none will. This ends it.
-    NeverStarted(AssignmentId),
+    NeverStarted(ReservationId),
     JobsEnded {
         wave: &'a str,
         how: JobsEnd,
@@ -115,7 +116,7 @@ pub enum LedgerEvent<'a> {
     /// Changes the record of this unit, and nothing else.
     Unit(&'a UnitId, Event<'a>, Attempt),
     /// Its results are in, or its run is known to be over.
-    AssignmentOver(AssignmentId),
+    AssignmentOver(ReservationId),
     HealthChecked {
         wave: &'a str,
         started_at: Moment,
@@ -134,8 +135,8 @@ impl Ledger {
         self.get(id)?.applied.as_ref()
     }
 
-    pub fn next_assignment(&self) -> AssignmentId {
-        AssignmentId(self.last_assignment.0.saturating_add(1))
+    pub fn next_assignment(&self) -> ReservationId {
+        ReservationId(self.last_assignment.0.saturating_add(1))
     }
 
     /// The assignments that are not over, each with its wave's name.
@@ -145,7 +146,7 @@ impl Ledger {
 
     /// For when no run is left that could report on them.
     pub fn end_all_assignments(&mut self, now: Moment) {
-        let ids: Vec<AssignmentId> = self.standing().map(|(_, own)| own.id).collect();
+        let ids: Vec<ReservationId> = self.standing().map(|(_, own)| own.id).collect();
         ids.into_iter().for_each(|id| self.record(LedgerEvent::AssignmentOver(id), now));
     }
 
@@ -235,7 +236,7 @@ impl Ledger {
 
     /// A unit that is downstream runs only if its inputs change, however it was asked for.
     fn note_request(&mut self, units: &Selection) {
-        for (id, _) in units.iter().filter(|(_, selected)| selected.change != Change::Downstream) {
+        for (id, _) in units.iter().filter(|(_, selected)| selected.change != SelectedAs::Downstream) {
             self.units.entry(id.clone()).or_default().ensure_pending();
         }
     }

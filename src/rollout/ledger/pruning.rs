@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::{Done, Ledger, Record, due};
 use crate::{
     model::{
-        id::{Sequence, UnitId},
+        id::{CommitNumber, UnitId},
         time::Moment,
     },
     repo::{
-        affected::{Change, Selection},
+        affected::{SelectedAs, Selection},
         config::Wave,
         fleet::{Fleet, unit::Unit},
     },
@@ -28,9 +28,9 @@ impl Ledger {
                 record.failure.take_if(|_| !is_requested);
             }
             match change {
-                None | Some(Change::Downstream) if is_requested => {}
-                None | Some(Change::Downstream) => {
-                    record.changes.retain(|own| own.sequence != Sequence::NONE || own.done.is_some());
+                None | Some(SelectedAs::Downstream) if is_requested => {}
+                None | Some(SelectedAs::Downstream) => {
+                    record.changes.retain(|own| own.sequence != CommitNumber::NONE || own.done.is_some());
                 }
                 Some(_) if new_inputs.contains(id) && record.pending().next().is_some() => {}
                 Some(_) => record.ensure_pending(),
@@ -48,11 +48,11 @@ impl Ledger {
     fn drop_finished_commits(
         &mut self,
         head: &Fleet,
-        mut active: BTreeSet<Sequence>,
-        frozen: &BTreeSet<Sequence>,
+        mut active: BTreeSet<CommitNumber>,
+        frozen: &BTreeSet<CommitNumber>,
         now: Moment,
     ) {
-        let oldest_active = active.range(Sequence(1)..).next().copied().unwrap_or(self.head_sequence());
+        let oldest_active = active.range(CommitNumber(1)..).next().copied().unwrap_or(self.head_sequence());
         active.extend(frozen.last());
         for seen in &self.commits {
             active
@@ -71,8 +71,9 @@ impl Ledger {
             record.changes.retain(|change| {
                 let Some(done) = change.done else { return true };
                 // A cluster that is added while a change bakes has to wait for that too.
-                let is_baking =
-                    !longest_bake.is_zero() && change.sequence != Sequence::NONE && now <= done.at.plus(longest_bake);
+                let is_baking = !longest_bake.is_zero()
+                    && change.sequence != CommitNumber::NONE
+                    && now <= done.at.plus(longest_bake);
                 let will_be_asked = frozen.contains(&change.sequence) && (change.is_withdrawn() || is_on_trial(done));
                 active.contains(&change.sequence) || will_be_asked || is_baking
             });
@@ -101,7 +102,7 @@ impl Record {
     /// The unit is current, so it has had all that its pending commits ask for since its last apply.
     fn settle(&mut self) {
         let done = Done { at: self.applied.as_ref().map_or(Moment(0), |applied| applied.at), had_changes: false };
-        for change in self.changes.iter_mut().filter(|own| own.done.is_none() && own.sequence != Sequence::NONE) {
+        for change in self.changes.iter_mut().filter(|own| own.done.is_none() && own.sequence != CommitNumber::NONE) {
             change.done = Some(done);
             change.has_failed &= change.is_undone || change.is_overridden;
         }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     model::{
-        cause::Cause,
         digest::Digest,
-        id::{AssignmentId, CommitId, Sequence},
+        id::{CommitId, CommitNumber, ReservationId},
         outcome::Status,
+        reason::Reason,
         state::StateRecord,
         time::Moment,
     },
@@ -26,17 +26,17 @@ const MAX_UNDO: usize = 5;
 pub struct Record {
     pub applied: Option<Applied>,
     /// The commit that it was applied at. It never gets an older one.
-    pub applied_sequence: Sequence,
+    pub applied_sequence: CommitNumber,
     /// The assignments that may have begun an apply since the last one that finished, each with its commit. While there
     /// is any, the unit is due, whatever its fingerprint.
-    pub unfinished: BTreeMap<AssignmentId, Sequence>,
+    pub unfinished: BTreeMap<ReservationId, CommitNumber>,
     /// The commit of the last of those.
     pub attempted: Option<CommitId>,
     pub failure: Option<Failure>,
     /// Why it is unfinished, if that is on purpose.
     pub left_due: Option<LeftDue>,
     /// Those of `unfinished` that are commands of `exec`, until an apply begins.
-    pub execs: BTreeSet<AssignmentId>,
+    pub execs: BTreeSet<ReservationId>,
     /// An apply that has not finished had changes to make. It may have made them all, so that the next plan is empty.
     pub has_begun_changes: bool,
     /// An input from outside git that was seen to differ from the last apply's.
@@ -66,7 +66,7 @@ pub enum LeftDue {
 /// What one commit means for one unit.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct UnitChange {
-    pub sequence: Sequence,
+    pub sequence: CommitNumber,
     /// The unit's fingerprint at that commit. `None` where the commit lacks the unit.
     pub fingerprint: Option<Digest>,
     /// False if the commit can reach the unit only through the outputs of another.
@@ -93,8 +93,8 @@ pub struct Done {
 /// The assignment in which something happens to a unit, and the commit that it applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Attempt {
-    pub assignment: AssignmentId,
-    pub sequence: Sequence,
+    pub assignment: ReservationId,
+    pub sequence: CommitNumber,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,14 +131,14 @@ pub struct Undo {
     /// The unit's fingerprint before that apply.
     pub before: Digest,
     /// The oldest commit that the apply brought.
-    pub since: Sequence,
+    pub since: CommitNumber,
     pub changes: Vec<ReviewedChange>,
 }
 
 impl UnitChange {
     /// For a unit that is to be applied though no commit changed it.
     pub const WITHOUT_COMMIT: Self = Self {
-        sequence: Sequence::NONE,
+        sequence: CommitNumber::NONE,
         fingerprint: None,
         is_direct: true,
         is_undone: false,
@@ -161,12 +161,12 @@ impl Ending {
     pub fn of(result: &UnitResult) -> Option<Self> {
         match (result.outcome.status, &result.outcome.cause) {
             _ if result.is_done() => Some(Self::Done),
-            (Status::Applied | Status::NoChanges, Some(Cause::Targeted)) => Some(Self::Targeted),
+            (Status::Applied | Status::NoChanges, Some(Reason::Targeted)) => Some(Self::Targeted),
             (Status::Failed, _) => Some(Self::Failed),
             (Status::Held, _) => Some(Self::Held),
             (Status::Deferred, _) => Some(Self::Deferred),
-            (_, Some(Cause::WaitsForCanary)) => Some(Self::HasChanges),
-            (_, Some(Cause::InputsUnchanged | Cause::Excluded | Cause::Manual | Cause::StateAwaitsApply(_))) => {
+            (_, Some(Reason::WaitsForCanary)) => Some(Self::HasChanges),
+            (_, Some(Reason::InputsUnchanged | Reason::Excluded | Reason::Manual | Reason::StateAwaitsApply(_))) => {
                 Some(Self::Skipped)
             }
             _ => None,
@@ -214,7 +214,7 @@ impl Record {
     }
 
     /// The newest commit at which an apply may have begun and not finished.
-    pub fn begun_at(&self) -> Sequence {
+    pub fn begun_at(&self) -> CommitNumber {
         self.unfinished.values().copied().max().unwrap_or_default()
     }
 
@@ -224,7 +224,7 @@ impl Record {
 
     pub(super) fn ensure_pending(&mut self) {
         if !self.pending().any(|change| change.is_direct) {
-            self.changes.retain(|change| change.sequence != Sequence::NONE);
+            self.changes.retain(|change| change.sequence != CommitNumber::NONE);
             self.changes.insert(0, UnitChange::WITHOUT_COMMIT);
         }
     }
@@ -285,7 +285,7 @@ impl Record {
                 self.left_due = Some(LeftDue::ByTarget(Done { at: now, had_changes }));
             }
             // This assignment did not touch it. That says nothing of the earlier ones.
-            _ if result.outcome.cause == Some(Cause::InputsUnchanged) => {
+            _ if result.outcome.cause == Some(Reason::InputsUnchanged) => {
                 self.unfinished.retain(|own, _| *own != attempt.assignment)
             }
             _ => {}
@@ -293,7 +293,7 @@ impl Record {
         let has_tried = matches!(ending, Some(Ending::Failed | Ending::Targeted));
         if let Some(sequence) = self.unfinished.get_mut(&attempt.assignment).filter(|_| !has_tried) {
             // It has not tried that commit. It stays unfinished, because the job may be run again.
-            *sequence = Sequence::NONE;
+            *sequence = CommitNumber::NONE;
         }
         if self.last_end.is_none_or(|last| last.attempt.assignment <= attempt.assignment) {
             self.last_end = ending.map(|ending| End { attempt, ending }).or(self.last_end);
@@ -302,7 +302,7 @@ impl Record {
 
     fn note_undo(&mut self, result: &UnitResult, attempt: Attempt) {
         let Some((changes, before)) = result.undo.clone().zip(self.fingerprint()) else { return };
-        let oldest = self.pending().map(|change| change.sequence).find(|sequence| *sequence != Sequence::NONE);
+        let oldest = self.pending().map(|change| change.sequence).find(|sequence| *sequence != CommitNumber::NONE);
         self.undo.push(Undo { before, since: oldest.unwrap_or(attempt.sequence), changes });
         self.undo.drain(..self.undo.len().saturating_sub(MAX_UNDO));
     }

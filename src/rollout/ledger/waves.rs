@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use super::Ledger;
 use crate::model::{
-    id::{AssignmentId, Sequence, UnitId},
+    id::{CommitNumber, ReservationId, UnitId},
     time::Moment,
 };
 
 /// While it stands, it is the wave's lock: no other unit of the wave is assigned.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WaveAssignment {
-    pub id: AssignmentId,
+    pub id: ReservationId,
     /// Empty once the assignment is over.
     pub units: BTreeSet<UnitId>,
     /// In Actions, the run whose jobs have it, if that run sees to all else that is due.
@@ -33,18 +33,18 @@ pub struct Laptop {
 #[derive(Clone, Debug, PartialEq)]
 pub struct HealthCheck {
     /// Checks are numbered along with assignments, which tells in which run one was made.
-    pub number: AssignmentId,
+    pub number: ReservationId,
     pub at: Moment,
     pub has_passed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GateApproval {
-    /// Those that it covers. `Sequence::NONE` stands for work that no commit brought.
-    pub commits: BTreeSet<Sequence>,
+    /// Those that it covers. `CommitNumber::NONE` stands for work that no commit brought.
+    pub commits: BTreeSet<CommitNumber>,
     pub by: Option<String>,
     /// If it was for named units or for consent, the first assignment of that request, which is all that it covers.
-    pub only_for: Option<AssignmentId>,
+    pub only_for: Option<ReservationId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

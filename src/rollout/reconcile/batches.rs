@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::time::Moment,
-    repo::config::{Batch, FAILURES_WITHOUT_SUCCESS, Promotion},
+    repo::config::{BatchSize, FAILURES_WITHOUT_SUCCESS, Promotion},
     rollout::{ledger::UnitChange, queue::cluster_or_stack},
 };
 
@@ -73,10 +73,10 @@ fn takes_a_place(candidate: &Candidate<'_>) -> bool {
 }
 
 /// How many clusters are done after each batch. Those beyond the last make one more.
-fn ends(batches: &[Batch], clusters: usize) -> Vec<usize> {
-    let size = |batch: &Batch| match batch {
-        Batch::Clusters(number) => *number,
-        Batch::Percent(percent) => (clusters * percent).div_ceil(100).max(1),
+fn ends(batches: &[BatchSize], clusters: usize) -> Vec<usize> {
+    let size = |batch: &BatchSize| match batch {
+        BatchSize::Clusters(number) => *number,
+        BatchSize::Percent(percent) => (clusters * percent).div_ceil(100).max(1),
     };
     let grow = |most: &mut usize, size: usize| {
         *most = size.max(*most);
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn batches_grow_and_none_is_empty() {
-        let batches = [Batch::Clusters(2), Batch::Percent(25), Batch::Percent(100)];
+        let batches = [BatchSize::Clusters(2), BatchSize::Percent(25), BatchSize::Percent(100)];
         assert_eq!(ends(&batches, 40), [2, 10, 40]);
         assert_eq!(ends(&batches, 9), [2, 3, 9]);
         assert_eq!(ends(&batches, 3), [2, 3]);

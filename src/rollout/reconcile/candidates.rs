@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::{Failures, Request, Scope, Wait};
 use crate::{
     model::{
-        id::{Sequence, UnitId},
+        id::{CommitNumber, UnitId},
         time::Moment,
     },
     repo::{
@@ -72,7 +72,7 @@ impl<'a> Candidates<'a> {
         let record = ledger.get(id).unwrap_or(&NO_RECORD);
         let wave = due::wave_of(head, unit, Some(record));
         let named = request.scope.named().get(id);
-        let is_requested = record.pending().next().is_some_and(|change| change.sequence == Sequence::NONE);
+        let is_requested = record.pending().next().is_some_and(|change| change.sequence == CommitNumber::NONE);
         let has_news_from_upstream = |end: &End| {
             let ends = unit.iter().flat_map(|unit| &unit.needs).filter_map(|need| ledger.get(&need.unit)?.last_end);
             { ends }.any(|own| own.ending == Ending::Done && own.attempt.assignment > end.attempt.assignment)
@@ -125,7 +125,7 @@ impl<'a> Candidates<'a> {
     }
 
     /// A commit as messages name it.
-    pub fn name_of(&self, sequence: Sequence) -> String {
+    pub fn name_of(&self, sequence: CommitNumber) -> String {
         match self.ledger.known_as(sequence) {
             Some(SeenCommit { commit: Some(commit), has_edits: false, .. }) => commit.short().to_owned(),
             Some(_) => "an uncommitted change".into(),
@@ -158,7 +158,7 @@ impl<'a> Candidate<'a> {
 
     /// Whether an apply of it with this change has failed, or may have begun.
     pub fn has_tried(&self, change: &UnitChange) -> bool {
-        change.has_failed || change.sequence != Sequence::NONE && change.sequence <= self.record.begun_at()
+        change.has_failed || change.sequence != CommitNumber::NONE && change.sequence <= self.record.begun_at()
     }
 
     /// Whether its last plan with this change was held or deferred.

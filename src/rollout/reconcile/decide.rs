@@ -8,13 +8,12 @@ use super::{
     BatchLimits, Batching, Decisions, Offer, Scope, Wait,
     batches::{Batches, member},
     candidates::{Candidate, Candidates},
-    promotion,
-    promotion::Promotions,
+    promotion::{self, Promotions},
 };
 use crate::{
-    model::id::Sequence,
+    model::id::CommitNumber,
     repo::{
-        affected::{Change, Selected, Selection},
+        affected::{Selected, SelectedAs, Selection},
         config::Promotion,
         fleet::{Fleet, unit::Unit},
     },
@@ -30,8 +29,8 @@ pub struct Decider<'a> {
     /// By position: what each unit that has been decided on means for those that need it.
     upstreams: Vec<Option<Upstreams>>,
     /// By position: the commit that each unit is offered at.
-    pub offered: Vec<Option<Sequence>>,
-    offers: BTreeMap<(usize, Sequence), Offer>,
+    pub offered: Vec<Option<CommitNumber>>,
+    offers: BTreeMap<(usize, CommitNumber), Offer>,
     /// Under `in-order`, the first wave that the later ones wait for.
     unfinished_wave: Option<(usize, Wait)>,
 }
@@ -40,24 +39,24 @@ pub struct Decider<'a> {
 #[derive(Clone, Default)]
 struct Upstreams {
     /// The oldest commit that one of them lacks, and is not offered.
-    behind: Option<(Sequence, Wait)>,
+    behind: Option<(CommitNumber, Wait)>,
     offered: Option<Offered>,
 }
 
 #[derive(Clone, Copy)]
 struct Offered {
     position: usize,
-    at: Sequence,
+    at: CommitNumber,
     /// The oldest commit that it lacks until then.
-    lacks: Sequence,
+    lacks: CommitNumber,
 }
 
 /// The first commit that a unit may not have, and why. The wait is `None` if nothing limits it.
-struct Limit(Sequence, Option<Wait>);
+struct Limit(CommitNumber, Option<Wait>);
 
 impl Limit {
     /// Of two causes for the same commit the first is kept, unless it says little.
-    fn lower(&mut self, sequence: Sequence, wait: Wait) {
+    fn lower(&mut self, sequence: CommitNumber, wait: Wait) {
         let is_vague = matches!(self.1, Some(Wait::Upstream(_) | Wait::HealthCheck(..)));
         if sequence < self.0 || sequence == self.0 && is_vague {
             *self = Self(sequence, Some(wait));
@@ -66,8 +65,8 @@ impl Limit {
 }
 
 impl Upstreams {
-    fn add_behind(&mut self, sequence: Sequence, wait: Wait) {
-        let rank = |sequence: Sequence, wait: &Wait| (sequence, !matches!(wait, Wait::UpstreamFailed(_)));
+    fn add_behind(&mut self, sequence: CommitNumber, wait: Wait) {
+        let rank = |sequence: CommitNumber, wait: &Wait| (sequence, !matches!(wait, Wait::UpstreamFailed(_)));
         if self.behind.as_ref().is_none_or(|(own, old)| rank(sequence, &wait) < rank(*own, old)) {
             self.behind = Some((sequence, wait));
         }
@@ -93,9 +92,9 @@ impl<'a> Decider<'a> {
         // The canary that failed last time goes first again. A new cluster says little about an upgrade, and one that
         // may have nothing to do goes last.
         let rank = |Candidate { record, due, .. }: &Candidate<'_>| match record.last_end.map(|end| end.ending) {
-            _ if due.as_ref().is_none_or(|due| due.change == Change::Downstream) => 5,
+            _ if due.as_ref().is_none_or(|due| due.change == SelectedAs::Downstream) => 5,
             _ if record.failure.is_some() => 0,
-            _ if record.begun_at() != Sequence::NONE => 1,
+            _ if record.begun_at() != CommitNumber::NONE => 1,
             Some(Ending::HasChanges | Ending::Deferred) => 2,
             _ if record.applied.is_some() => 3,
             _ => 4,
@@ -269,7 +268,7 @@ impl<'a> Decider<'a> {
         upstreams: &Upstreams,
         batches: &mut Batches<'a>,
         closed: Option<&Wait>,
-    ) -> Result<Sequence, Wait> {
+    ) -> Result<CommitNumber, Wait> {
         let (all, candidate) = (&self.candidates.all, &self.candidates.all[position]);
         self.hold(candidate).map_or(Ok(()), Err)?;
         let mut limit = Limit(self.ceiling(candidate).next(), None);
@@ -308,13 +307,13 @@ impl<'a> Decider<'a> {
     }
 
     /// The newest commit that the run may apply to the unit.
-    pub fn ceiling(&self, candidate: &Candidate<'_>) -> Sequence {
+    pub fn ceiling(&self, candidate: &Candidate<'_>) -> CommitNumber {
         let Candidates { ledger, request, .. } = self.candidates;
         request.assigned_at.get(candidate.id).copied().unwrap_or(ledger.head_sequence())
     }
 
     /// The newest commit before `limit` that brings the unit something, and leaves it with no change that is undone.
-    fn target(&self, candidate: &Candidate<'_>, open: &[&UnitChange], limit: &Limit) -> Result<Sequence, Wait> {
+    fn target(&self, candidate: &Candidate<'_>, open: &[&UnitChange], limit: &Limit) -> Result<CommitNumber, Wait> {
         let (ledger, record) = (self.candidates.ledger, candidate.record);
         let (mut before, mut wait) = (limit.0, limit.1.clone());
         let at = loop {
@@ -331,12 +330,15 @@ impl<'a> Decider<'a> {
                 .or(Some(Wait::Undone { commit: self.candidates.name_of(sequence), by: self.candidates.name_of(by) }));
         };
         let stuck = candidate.ended.filter(|end| !end.ending.is_success());
-        let brings_something = |at: &Sequence| {
+        let brings_something = |at: &CommitNumber| {
             let is_forward = *at >= record.applied_sequence.max(record.begun_at());
             let last = record.pending().take_while(|change| change.sequence <= *at).last();
-            let exists_there = last.is_none_or(|last| last.sequence == Sequence::NONE || last.fingerprint.is_some());
+            let exists_there =
+                last.is_none_or(|last| last.sequence == CommitNumber::NONE || last.fingerprint.is_some());
             let is_new = |change: &&UnitChange| match change.sequence {
-                Sequence::NONE => *at == self.ceiling(candidate) && stuck.is_none_or(|end| *at > end.attempt.sequence),
+                CommitNumber::NONE => {
+                    *at == self.ceiling(candidate) && stuck.is_none_or(|end| *at > end.attempt.sequence)
+                }
                 sequence => sequence <= *at && candidate.ended.is_none_or(|end| sequence > end.attempt.sequence),
             };
             is_forward && exists_there && open.iter().any(is_new)
@@ -345,12 +347,12 @@ impl<'a> Decider<'a> {
         at.filter(brings_something).ok_or_else(|| ended.or(wait).unwrap_or(Wait::ConfigChanged))
     }
 
-    fn offer(&mut self, position: usize, sequence: Sequence, max_failures: Option<usize>, only_if_empty: bool) {
+    fn offer(&mut self, position: usize, sequence: CommitNumber, max_failures: Option<usize>, only_if_empty: bool) {
         let (all, candidate) = (&self.candidates.all, &self.candidates.all[position]);
         let as_follower = || {
             let fed_by = candidate.needs.iter().find(|(needed, consumes)| *consumes && self.offered[*needed].is_some());
             let reasons = fed_by.map(|(needed, _)| format!("needs outputs from {}", all[*needed].id));
-            Selected { change: Change::Downstream, reasons: reasons.into_iter().collect() }
+            Selected { change: SelectedAs::Downstream, reasons: reasons.into_iter().collect() }
         };
         let selected = candidate.due.clone().unwrap_or_else(as_follower);
         let offer = self.offers.entry((candidate.wave, sequence)).or_insert_with(|| {

@@ -13,15 +13,16 @@ mod wait;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::{candidates::Candidates, decide::Decider};
-pub use self::{promotion::pause, wait::Wait};
 use super::ledger::{Ledger, Record, due};
 use crate::{
     model::{
-        id::{AssignmentId, Sequence, UnitId},
+        id::{CommitNumber, ReservationId, UnitId},
         time::Moment,
     },
     repo::{affected::Selection, fleet::Fleet},
 };
+
+pub use self::{promotion::pause, wait::Wait};
 
 /// What a run asks for.
 #[derive(Clone, Copy)]
@@ -30,11 +31,11 @@ pub struct Request<'a> {
     /// Whether a person chose the units of `scope`, with `--only` or `units`. Only then are manual ones applied.
     pub names_units: bool,
     /// The assignments from this one on are the run's own. What ended in one of those is not tried again.
-    pub first_assignment: AssignmentId,
+    pub first_assignment: ReservationId,
     pub failures: Failures,
     pub batching: Batching,
     /// In a job, the newest commit that each unit was assigned at.
-    pub assigned_at: &'a BTreeMap<UnitId, Sequence>,
+    pub assigned_at: &'a BTreeMap<UnitId, CommitNumber>,
     /// In one of the jobs that share a batch: that batch's limits. Its units have been chosen already.
     pub shared_batch: Option<&'a BatchLimits>,
     /// The config as it is now, if it has changed since the run began. It can stop units, and never starts one.
@@ -79,7 +80,7 @@ pub struct Decisions {
 pub struct Offer {
     pub wave: usize,
     /// The commit to apply.
-    pub sequence: Sequence,
+    pub sequence: CommitNumber,
     pub units: Selection,
     pub limits: BatchLimits,
 }
@@ -123,7 +124,7 @@ impl Decisions {
 impl Request<'_> {
     /// For showing how things stand.
     pub fn of_a_reader(ledger: &Ledger) -> Self {
-        static NO_LIMITS: BTreeMap<UnitId, Sequence> = BTreeMap::new();
+        static NO_LIMITS: BTreeMap<UnitId, CommitNumber> = BTreeMap::new();
         Self {
             scope: Scope::Due,
             names_units: false,
@@ -154,7 +155,7 @@ pub fn reconcile(head: &Fleet, ledger: &Ledger, request: Request<'_>, now: Momen
 }
 
 /// Why a unit that is assigned at `sequence` may not start after all. A worker asks before each plan and each apply.
-pub fn veto(head: &Fleet, ledger: &Ledger, id: &UnitId, sequence: Sequence, now: Moment) -> Option<Wait> {
+pub fn veto(head: &Fleet, ledger: &Ledger, id: &UnitId, sequence: CommitNumber, now: Moment) -> Option<Wait> {
     let (unit, record) = (head.units.get(id), ledger.get(id));
     let wave = &head.config.waves[due::wave_of(head, unit, record)];
     let mut changes = record.into_iter().flat_map(Record::pending).filter(|change| change.sequence <= sequence);

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     model::{
-        id::{Sequence, UnitId},
+        id::{CommitNumber, UnitId},
         time::Moment,
     },
     repo::config::{Config, Promotion, Wave, window},
@@ -60,7 +60,7 @@ pub fn health(candidates: &Candidates<'_>, position: usize, ended: Moment) -> Op
 }
 
 /// A commit's place in a table. The first is for work that no commit brought.
-pub fn slot(ledger: &Ledger, sequence: Sequence) -> usize {
+pub fn slot(ledger: &Ledger, sequence: CommitNumber) -> usize {
     ledger.position(sequence).map_or(0, |position| position + 1)
 }
 
@@ -100,11 +100,11 @@ impl<'a> Promotions<'a> {
             let end = |wait: &Wait| Reverse(wait.until().unwrap_or(Moment(u64::MAX)));
             waits[position + 1] = all.min_by_key(|wait| (matches!(wait, Wait::HealthCheck(..)), end(wait)));
         }
-        waits[0] = (0..wave).find_map(|earlier| self.wait_in(earlier, Sequence::NONE));
+        waits[0] = (0..wave).find_map(|earlier| self.wait_in(earlier, CommitNumber::NONE));
         waits
     }
 
-    fn wait_in(&self, position: usize, sequence: Sequence) -> Option<Wait> {
+    fn wait_in(&self, position: usize, sequence: CommitNumber) -> Option<Wait> {
         let (candidates, own) = (self.candidates, &self.progress[position][slot(self.candidates.ledger, sequence)]);
         let (settings, commit) = (candidates.wave(position), candidates.name_of(sequence));
         let wave = settings.name.clone();
@@ -114,7 +114,7 @@ impl<'a> Promotions<'a> {
         if let Some(unit) = own.pending_in {
             return Some(Wait::EarlierWave { wave, commit, unit: unit.clone() });
         }
-        let bakes = !settings.bake.is_zero() && sequence != Sequence::NONE;
+        let bakes = !settings.bake.is_zero() && sequence != CommitNumber::NONE;
         let until = own.last_applied.filter(|_| bakes)?.plus(settings.bake);
         if candidates.now <= until {
             Some(Wait::Baking { wave, commit, until })
@@ -161,7 +161,7 @@ impl<'a> Progress<'a> {
                 && !change.is_withdrawn();
             return;
         }
-        let (has_tried, is_a_commit) = (candidate.has_tried(change), change.sequence != Sequence::NONE);
+        let (has_tried, is_a_commit) = (candidate.has_tried(change), change.sequence != CommitNumber::NONE);
         let has_bake = !candidates.wave(candidate.wave).bake.is_zero();
         let is_per_change = candidates.head.config.promotion == Promotion::PerChange;
         let holder = match () {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{Batching, Offer, Wait, candidates::Candidate, decide::Decider};
 use crate::{
-    model::id::{Sequence, UnitId},
+    model::id::{CommitNumber, UnitId},
     repo::config::Promotion,
     rollout::ledger::UnitChange,
 };
@@ -84,7 +84,7 @@ impl<'a> Decider<'a> {
 #[derive(Default)]
 struct Blockers<'a> {
     /// By wave and commit.
-    by_commit: HashMap<(usize, Sequence), Vec<usize>>,
+    by_commit: HashMap<(usize, CommitNumber), Vec<usize>>,
     /// By the unit whose outputs they were last applied with. Frozen ones count here too.
     consumers: HashMap<&'a UnitId, Vec<usize>>,
     /// Under `in-order`, those that this run has left undone.

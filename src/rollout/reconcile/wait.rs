@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    model::{cause::Cause, id::UnitId, outcome::Stop, time::Moment},
+    model::{id::UnitId, outcome::Stop, reason::Reason, time::Moment},
     repo::config::freeze::Freeze,
     rollout::ledger::Ending,
 };
@@ -96,16 +96,16 @@ impl Wait {
     /// How the unit ends, if the run ends while it waits.
     pub fn into_stop(self) -> Stop {
         match self {
-            Self::Frozen(..) => Stop::Skipped(Cause::Freeze(self.to_string())),
-            Self::Excluded => Stop::Skipped(Cause::Excluded),
-            Self::Manual => Stop::Skipped(Cause::Manual),
-            Self::WaveFailed(wave) => Stop::Skipped(Cause::WaveStopped(wave)),
-            Self::WaveDeferred(wave) => Stop::Deferred(Cause::WaitsForWave(wave)),
-            Self::Unhealthy(wave) => Stop::Skipped(Cause::Unhealthy(wave)),
-            Self::OverBudget(wave) => Stop::Skipped(Cause::BatchStopped(wave)),
-            Self::UpstreamFailed(unit) => Stop::Skipped(Cause::UpstreamStopped(unit)),
-            Self::UpstreamDeferred(unit) => Stop::Deferred(Cause::WaitsFor(unit, Vec::new())),
-            _ => Stop::Skipped(Cause::Waiting(self.to_string())),
+            Self::Frozen(..) => Stop::Skipped(Reason::Freeze(self.to_string())),
+            Self::Excluded => Stop::Skipped(Reason::Excluded),
+            Self::Manual => Stop::Skipped(Reason::Manual),
+            Self::WaveFailed(wave) => Stop::Skipped(Reason::WaveStopped(wave)),
+            Self::WaveDeferred(wave) => Stop::Deferred(Reason::WaitsForWave(wave)),
+            Self::Unhealthy(wave) => Stop::Skipped(Reason::Unhealthy(wave)),
+            Self::OverBudget(wave) => Stop::Skipped(Reason::BatchStopped(wave)),
+            Self::UpstreamFailed(unit) => Stop::Skipped(Reason::UpstreamStopped(unit)),
+            Self::UpstreamDeferred(unit) => Stop::Deferred(Reason::WaitsFor(unit, Vec::new())),
+            _ => Stop::Skipped(Reason::Waiting(self.to_string())),
         }
     }
 }
@@ -124,8 +124,8 @@ impl fmt::Display for Wait {
                 }
                 Ok(())
             }
-            Self::Excluded => Cause::Excluded.fmt(f),
-            Self::Manual => Cause::Manual.fmt(f),
+            Self::Excluded => Reason::Excluded.fmt(f),
+            Self::Manual => Reason::Manual.fmt(f),
             Self::Paused { wave, by, reason } => write!(f, "wave {wave} was paused by {by}: {reason}"),
             Self::Window { wave, opens } => write!(f, "the window of wave {wave} opens at {opens}"),
             Self::EarlierWave { wave, commit, unit } => write!(f, "waits for {commit} to reach {unit} in wave {wave}"),

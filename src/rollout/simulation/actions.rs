@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     model::{
-        cause::Cause,
-        id::{AssignmentId, HeldId, PullNumber, UnitId},
+        id::{HeldId, PullNumber, ReservationId, UnitId},
+        reason::Reason,
     },
     plan::review::{Review, ReviewedChanges},
     repo::affected::{Selection, filter::Filter},
@@ -25,13 +25,11 @@ use crate::{
         applied::AppliedBy,
         job::WaveRun,
         ledger::{Ledger, LedgerEvent, Record, due},
-        reconcile,
-        reconcile::{Batching, Decisions, Failures, Request, Scope},
+        reconcile::{self, Batching, Decisions, Failures, Request, Scope},
         result::WaveResults,
         reviews::{Merge, Reviews},
         run_results::RunResults,
-        spread,
-        spread::{Choice, JobPart},
+        spread::{self, Choice, JobPart},
         wave::WaveJob,
     },
 };
@@ -53,7 +51,7 @@ struct Run {
     id: u64,
     only: Option<Filter>,
     accept: Option<HeldId>,
-    first_assignment: AssignmentId,
+    first_assignment: ReservationId,
     has_a_matrix: bool,
     /// The runs in a row that an earlier one started for it.
     earlier_runs: usize,
@@ -153,7 +151,7 @@ impl Driver for Actions {
         }
         ledger.record(LedgerEvent::Step { head: history.head(ledger), requested: &Selection::new() }, now);
         let ended = ledger.standing().filter(|(_, own)| self.runs.iter().all(|run| Some(run.id) != own.run));
-        let ended: Vec<AssignmentId> = ended.map(|(_, own)| own.id).collect();
+        let ended: Vec<ReservationId> = ended.map(|(_, own)| own.id).collect();
         ended.into_iter().for_each(|id| ledger.record(LedgerEvent::AssignmentOver(id), now));
         let named = only.as_ref().map(|only| history.places.keys().find(|id| only.takes(id)));
         sim.world.tell(format!("run {id} starts for {named:?}, accepting {accept:?}"));
@@ -192,7 +190,8 @@ impl Driver for Actions {
             }
             Stage::AtGate(job) if !has_the_group || run.is_slow && sim.rng.u8(..12) > 0 => Some(Stage::AtGate(job)),
             Stage::AtGate(job) if sim.has_fault(10) => {
-                let rejected = self.has_a_matrix.then(|| job.job.left(&sim.ledger, &Cause::Waiting("rejected".into())));
+                let rejected =
+                    self.has_a_matrix.then(|| job.job.left(&sim.ledger, &Reason::Waiting("rejected".into())));
                 Some(Stage::Record(job, rejected.map(Box::new)))
             }
             Stage::AtGate(job) => Some(run.begin_job(*job, 0, WaveResults::default(), sim)),
@@ -299,7 +298,7 @@ impl Run {
         let mut ledger = job.stale.clone().unwrap_or_else(|| sim.ledger.clone());
         sim.world.tell(format!("  run {} passes the gate of {}", self.id, job.job.wave));
         if job.job.is_superseded(&ledger) {
-            let results = job.job.left(&ledger, &Cause::Superseded);
+            let results = job.job.left(&ledger, &Reason::Superseded);
             return Stage::Record(Box::new(job), Some(Box::new(results)));
         }
         let (start, head) =
@@ -315,7 +314,7 @@ impl Run {
     fn work(&self, mut working: Box<(Job, Work)>, sim: &mut Simulation<'_>) -> Stage {
         let (Job { job, reviews, stale }, Work { ledger, apply, .. }) = &mut *working;
         if apply.is_between_batches() {
-            apply.stop = (stale.is_none() && job.is_superseded(&sim.ledger)).then_some(Cause::Superseded);
+            apply.stop = (stale.is_none() && job.is_superseded(&sim.ledger)).then_some(Reason::Superseded);
             (ledger.commands, apply.paused) = (sim.ledger.commands.clone(), sim.world.paused);
         }
         let was_between_batches = apply.is_between_batches();

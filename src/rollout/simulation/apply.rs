@@ -12,25 +12,23 @@ use super::{
 };
 use crate::{
     model::{
-        cause::Cause,
         digest::Digest,
         hash_key::HashKey,
-        id::{AssignmentId, CommitId, Sequence, UnitId},
+        id::{CommitId, CommitNumber, ReservationId, UnitId},
         outcome::{Diagnostic, Outcome, Status, Stop},
         output::{Output, OutputNames, Outputs},
         plan::Action,
+        reason::Reason,
     },
     plan::review::{PlannedChange, PlannedChanges, PlannedValue, ReviewedChange, ReviewedChanges},
-    repo::affected::{Change, Selection},
+    repo::affected::{SelectedAs, Selection},
     rollout::{
         applied::Applied,
         ledger::{Attempt, Ending, Ledger, LedgerEvent},
-        reconcile,
-        reconcile::{BatchLimits, Decisions, Failures, Next, Offer, Request, Scope},
+        reconcile::{self, BatchLimits, Decisions, Failures, Next, Offer, Request, Scope},
         result::{Event, UnitResult, UnreviewedPlan},
         run_results::RunResults,
-        upstream,
-        upstream::{Source, Upstream, UpstreamOutputs, Upstreams},
+        upstream::{self, OutputSource, Upstream, UpstreamOutputs, Upstreams},
     },
 };
 
@@ -42,15 +40,15 @@ pub struct Apply {
     pub known: Known,
     /// `None` for all that is due.
     pub named: Option<Selection>,
-    pub first_assignment: AssignmentId,
-    pub assigned_at: BTreeMap<UnitId, Sequence>,
+    pub first_assignment: ReservationId,
+    pub assigned_at: BTreeMap<UnitId, CommitNumber>,
     /// `None` on a laptop, where nothing is reviewed.
     pub reviews: Option<BTreeMap<UnitId, ReviewedChanges>>,
     pub waits_out_soaks: bool,
     pub checks_health: bool,
     pub shared_batch: Option<BatchLimits>,
     /// Why it is to start nothing more.
-    pub stop: Option<Cause>,
+    pub stop: Option<Reason>,
     /// The pauses that it can know of.
     pub paused: [bool; WAVES.len()],
     pub results: RunResults,
@@ -58,7 +56,7 @@ pub struct Apply {
     /// The apply that began in the last turn.
     pub started: Option<(UnitId, Option<CommitId>, Attempt)>,
     batch: Option<Batch>,
-    upstreams: BTreeMap<Sequence, Upstreams>,
+    upstreams: BTreeMap<CommitNumber, Upstreams>,
 }
 
 struct Batch {
@@ -66,7 +64,7 @@ struct Batch {
     /// Of its commit, which a command may drop from the ledger meanwhile.
     number: usize,
     /// The last is next.
-    units: Vec<(Place, Change)>,
+    units: Vec<(Place, SelectedAs)>,
     limits: BatchLimits,
     failed: BTreeSet<(usize, usize)>,
 }
@@ -99,7 +97,7 @@ fn outputs(net: Live) -> Outputs {
 }
 
 impl Apply {
-    pub fn new(known: Known, named: Option<Selection>, first_assignment: AssignmentId) -> Self {
+    pub fn new(known: Known, named: Option<Selection>, first_assignment: ReservationId) -> Self {
         let (assigned_at, reviews, paused, results, decisions, started, batch, upstreams) = Default::default();
         Self {
             known,
@@ -131,7 +129,7 @@ impl Apply {
         let (place, change) = batch.units.pop().unwrap();
         let (id, mut undo, mut unreviewed) = (place.id(), None, None);
         let ran = match change {
-            Change::Removed => self.destroy(place, &batch, ledger, sim),
+            SelectedAs::Removed => self.destroy(place, &batch, ledger, sim),
             _ => self.apply(place, change, &batch, ledger, sim, (&mut undo, &mut unreviewed)),
         };
         let result = ran.unwrap_or_else(|stop| {
@@ -201,7 +199,7 @@ impl Apply {
     fn apply(
         &mut self,
         place: Place,
-        change: Change,
+        change: SelectedAs,
         batch: &Batch,
         ledger: &mut Ledger,
         sim: &mut Simulation<'_>,
@@ -212,23 +210,23 @@ impl Apply {
         let (unit, input) = (&commit.fleet.units[&id], sim.world.live(place.net()).filter(|_| place.is_app));
         upstream::may_run(unit, Some(change), self.upstreams.entry(batch.attempt.sequence).or_default(), true)?;
         if place.is_app && input.is_none() {
-            return Err(Stop::Deferred(Cause::WaitsFor(net, Vec::new())));
+            return Err(Stop::Deferred(Reason::WaitsFor(net, Vec::new())));
         }
         if batch.limits.max_failures.is_some_and(|most| batch.failed.len() > most) {
-            return Err(Stop::Skipped(Cause::BatchStopped(WAVES[place.wave()].into())));
+            return Err(Stop::Skipped(Reason::BatchStopped(WAVES[place.wave()].into())));
         }
         self.veto(place, batch, ledger, sim)?;
         let new = Live { values: commit.values(place).unwrap(), input: input.map(|net| net.values[0]) };
         let planned = plan(old, new);
         let has_changes = !planned.0.is_empty();
         if has_changes && batch.limits.only_if_empty.contains(&id) {
-            return Err(Stop::Skipped(Cause::WaitsForCanary));
+            return Err(Stop::Skipped(Reason::WaitsForCanary));
         }
         if let Some(reviews) = self.reviews.as_ref().filter(|_| has_changes && sim.broken != Some(Rule::Reviewed)) {
             if !reviews[&id].unreviewed(&planned, &key()).is_empty() {
                 *unreviewed = Some(UnreviewedPlan { fingerprint: unit.fingerprint, changes: planned.review(&key()) });
                 sim.held.push((place, new.values));
-                return Err(Stop::Held(Cause::Unreviewed));
+                return Err(Stop::Held(Reason::Unreviewed));
             }
             *undo = Some(planned.undo());
         }
@@ -246,7 +244,7 @@ impl Apply {
             own.values_mut().for_each(|output| output.changed = old.is_none_or(|old| old.values[0] != new.values[0]));
             ledger.applied(&id).into_iter().for_each(|last| last.mark_changed(&mut own, &key()));
             applied.set_outputs(&own, &OutputNames::All, &key());
-            let given = Upstream::Gave(UpstreamOutputs::new(own, Source::Current));
+            let given = Upstream::Gave(UpstreamOutputs::new(own, OutputSource::Current));
             self.upstreams.entry(batch.attempt.sequence).or_default().insert(id.clone(), given);
         }
         let outcome = Outcome::new(id, if has_changes { Status::Applied } else { Status::NoChanges });
@@ -282,7 +280,8 @@ fn assign(offers: &[Offer], ledger: &mut Ledger, sim: &mut Simulation<'_>, run: 
     let ids = units.clone().map(|(id, _)| id.clone()).collect();
     ledger.record(LedgerEvent::Assigned { wave: WAVES[offers[0].wave], units: ids, run: None }, sim.world.now);
     let units = units.map(|(id, selected)| (sim.world.history.places[id], selected.change));
-    let is_first = |(place, change): &(Place, Change)| (place.cluster, place.is_app != (*change == Change::Removed));
+    let is_first =
+        |(place, change): &(Place, SelectedAs)| (place.cluster, place.is_app != (*change == SelectedAs::Removed));
     let units = units.sorted_by_key(is_first).rev().collect_vec();
     units.iter().for_each(|(place, _)| sim.world.take(*place, run));
     Batch {

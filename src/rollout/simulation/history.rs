@@ -8,14 +8,14 @@ use itertools::Itertools;
 use super::Rule;
 use crate::{
     model::{
-        id::{CommitId, Sequence, UnitId},
+        id::{CommitId, CommitNumber, UnitId},
         path::RepoPath,
         time::Moment,
     },
     repo::{
         affected::edits::Edits,
-        config::{Config, source::Source},
-        fleet::{Cache, Fleet},
+        config::{Config, source::SourceFile},
+        fleet::{Fleet, FleetCache},
         tree::Tree,
     },
     rollout::ledger::{Ledger, LedgerEvent, NewCommit, due},
@@ -126,7 +126,7 @@ pub fn commit_id(number: usize) -> CommitId {
     CommitId::new(format!("{number:040}"))
 }
 
-pub fn number_of(ledger: &Ledger, sequence: Sequence) -> usize {
+pub fn number_of(ledger: &Ledger, sequence: CommitNumber) -> usize {
     ledger.commit(sequence).unwrap().commit.as_ref().unwrap().as_str().parse().unwrap()
 }
 
@@ -141,8 +141,8 @@ impl History {
             has_window: rng.u8(..3) == 0,
             soak: rng.bool().then(|| if rng.bool() { HOUR } else { 0 }),
         };
-        let config = Config::parse(&Source::new("fleetrun.yaml", settings.text(broken)), &RepoPath::default());
-        let (config, cache) = (Arc::new(config.ok().unwrap()), Cache::default());
+        let config = Config::parse(&SourceFile::new("fleetrun.yaml", settings.text(broken)), &RepoPath::default());
+        let (config, cache) = (Arc::new(config.ok().unwrap()), FleetCache::default());
         let sizes = [rng.usize(0..2), rng.usize(1..3), rng.usize(2..4)];
         let clusters = (0..WAVES.len()).flat_map(|wave| (0..sizes[wave]).map(move |number| (wave, number)));
         let mut versions = vec![("start".to_owned(), clusters.map(|cluster| (cluster, Doc::default())).collect())];

@@ -4,8 +4,8 @@ use super::*;
 use crate::{
     model::path::RepoPath,
     repo::{
-        config::{Config, source::Source},
-        fleet::Cache,
+        config::{Config, source::SourceFile},
+        fleet::FleetCache,
         tree::Tree,
     },
 };
@@ -23,8 +23,8 @@ fn fleet(clusters: usize, limits: &str, rng: &mut Rng) -> Fleet {
     };
     let files = (0..clusters).map(cluster).chain([("tf/main.tf".into(), String::new())]).collect_vec();
     let tree = Tree::of(&files.iter().map(|(path, text)| (path.as_str(), text.as_str())).collect_vec());
-    let config = Config::parse(&Source::new("fleetrun.yaml", config), &RepoPath::default()).unwrap();
-    Fleet::load(&tree.into(), config.into(), &Cache::default())
+    let config = Config::parse(&SourceFile::new("fleetrun.yaml", config), &RepoPath::default()).unwrap();
+    Fleet::load(&tree.into(), config.into(), &FleetCache::default())
 }
 
 #[test]

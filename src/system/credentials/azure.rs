@@ -23,7 +23,7 @@ use tracing::info;
 
 use super::{Credentials, issuer::Issuer};
 use crate::{
-    rollout::inputs::identity::{Azure, Cloud},
+    rollout::inputs::identity::{AzureIdentity, Cloud},
     system::{http, secrets},
 };
 
@@ -45,7 +45,7 @@ impl ClientAssertion for Assertion {
 }
 
 impl Credentials {
-    pub(super) fn azure_env(&self, azure: &Azure) -> BTreeMap<String, String> {
+    pub(super) fn azure_env(&self, azure: &AzureIdentity) -> BTreeMap<String, String> {
         let mut env = vec![
             ("ARM_SUBSCRIPTION_ID", azure.subscription_id.clone()),
             ("ARM_ENVIRONMENT", Some(azure.cloud.name().to_owned()).filter(|_| azure.cloud != Cloud::Public)),
@@ -64,7 +64,7 @@ impl Credentials {
     }
 
     /// `scope` is `aks`, or any Entra scope.
-    pub async fn azure_token(&self, azure: &Azure, scope: &str) -> Result<SecretString> {
+    pub async fn azure_token(&self, azure: &AzureIdentity, scope: &str) -> Result<SecretString> {
         let scope = if scope == "aks" { AKS_SCOPE } else { scope };
         let slot = self.tokens.get(json!([azure.tenant_id, azure.client_id, scope]).to_string(), Slot::default);
         let mut slot = slot.lock().await;
@@ -83,7 +83,7 @@ impl Credentials {
         Ok(token)
     }
 
-    async fn exchange(&self, issuer: &Issuer, azure: &Azure, scope: &str) -> Result<AccessToken> {
+    async fn exchange(&self, issuer: &Issuer, azure: &AzureIdentity, scope: &str) -> Result<AccessToken> {
         let (tenant, client) = azure.tenant_id.clone().zip(azure.client_id.clone()).context(
             "no Azure identity is set\n  fix: add `credentials: {azure: {}}` to fleetrun.yaml, and define the GitHub variables AZURE_CLIENT_ID and AZURE_TENANT_ID",
         )?;
@@ -121,7 +121,7 @@ impl Credentials {
     }
 
     /// If `error` says that Entra found no federated credential, gives the token's claims and the credential to create.
-    pub async fn advice(&self, azure: &Azure, error: &str) -> Option<String> {
+    pub async fn advice(&self, azure: &AzureIdentity, error: &str) -> Option<String> {
         let issuer = self.issuer.as_ref().filter(|_| error.contains("AADSTS70021") && !error.contains("presented:"))?;
         let audience = azure.cloud.audience();
         let claims = issuer.token(audience).await.ok()?.claims;
@@ -137,7 +137,7 @@ impl Credentials {
     }
 
     /// `address` is `https://VAULT/secrets/NAME`.
-    pub async fn key_vault_secret(&self, azure: &Azure, address: &str) -> Result<SecretString> {
+    pub async fn key_vault_secret(&self, azure: &AzureIdentity, address: &str) -> Result<SecretString> {
         let (token, client) = (self.azure_token(azure, azure.cloud.vault_scope()).await?, http::client()?);
         let request = || client.get(address).query(&[("api-version", "7.4")]).bearer_auth(token.expose_secret());
         let secret: Json = http::json(&format!("reading {address}"), http::Tries::default(), request).await?;
@@ -146,7 +146,7 @@ impl Credentials {
     }
 }
 
-async fn from_az(azure: &Azure, scope: &str) -> Result<AccessToken> {
+async fn from_az(azure: &AzureIdentity, scope: &str) -> Result<AccessToken> {
     let options = AzureCliCredentialOptions { subscription: azure.subscription_id.clone(), ..Default::default() };
     let token = AzureCliCredential::new(Some(options))?.get_token(&[scope], None).await;
     token.map_err(|error| {

@@ -17,11 +17,11 @@ pub struct Issuer {
 
 pub struct IdToken {
     pub text: SecretString,
-    pub claims: Claims,
+    pub claims: IdTokenClaims,
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Claims {
+pub struct IdTokenClaims {
     pub iss: String,
     pub sub: String,
     pub exp: u64,

@@ -11,11 +11,15 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use self::issuer::Issuer;
-use super::{clock, scratch, scratch::Temporary, secrets, terminal};
+use super::{
+    clock,
+    scratch::{self, Temporary},
+    secrets, terminal,
+};
 use crate::{
     model::{digest::Digest, memo::Memo},
     report::annotations,
-    rollout::inputs::identity::{Gcp, Identity},
+    rollout::inputs::identity::{GcpIdentity, Identity},
 };
 
 const AWS_AUDIENCE: &str = "sts.amazonaws.com";
@@ -84,7 +88,7 @@ impl Credentials {
     }
 
     /// Writes the credentials file that tells Google's libraries how to fetch the ID token themselves.
-    fn external_account(&self, issuer: &Issuer, gcp: &Gcp) -> std::io::Result<PathBuf> {
+    fn external_account(&self, issuer: &Issuer, gcp: &GcpIdentity) -> std::io::Result<PathBuf> {
         let mut account = json!({
             "type": "external_account",
             "audience": format!("//iam.googleapis.com/{}", gcp.provider),

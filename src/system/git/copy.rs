@@ -1,10 +1,8 @@
 //! Writes a tree out as files, along with the untracked files that the tool would see if it ran in the checkout.
 
 use std::{
-    fs,
-    fs::File,
-    io,
-    io::Write,
+    fs::{self, File},
+    io::{self, Write},
     os::unix::fs::{PermissionsExt, symlink},
     path::Path,
     time::{Duration, SystemTime},
@@ -30,7 +28,7 @@ use crate::{
         path::RepoPath,
         state::{ERRORED_FILE, is_state_file},
     },
-    repo::tree::{Entry, Kind, Tree},
+    repo::tree::{FileKind, Tree, TreeEntry},
 };
 
 /// An ignored file or folder with more files or bytes, such as node_modules, is linked and not copied.
@@ -112,31 +110,31 @@ fn write_as(original: &Path, file: &Path, content: &[u8]) -> io::Result<()> {
 
 impl<'a> Copier<'a> {
     /// The entries to copy. What a sparse and partial clone has never fetched stays out, unless a unit reads it.
-    fn fetched(&self, git: &gix::Repository) -> Result<Vec<(&'a RepoPath, &'a Entry)>> {
+    fn fetched(&self, git: &gix::Repository) -> Result<Vec<(&'a RepoPath, &'a TreeEntry)>> {
         let is_sparse = has_setting(git, "core.sparseCheckout", "true");
-        let is_wanted = |(path, entry): &(&RepoPath, &Entry)| {
+        let is_wanted = |(path, entry): &(&RepoPath, &TreeEntry)| {
             !is_sparse
-                || entry.kind == Kind::Submodule
+                || entry.kind == FileKind::Submodule
                 || (self.is_read)(path)
                 || entry.stored.is_none_or(|id| git.has_object(id))
         };
         let entries = self.tree.entries().iter().filter(is_wanted).collect_vec();
         let blobs =
-            entries.iter().filter(|(_, entry)| entry.kind != Kind::Submodule).filter_map(|(_, entry)| entry.stored);
+            entries.iter().filter(|(_, entry)| entry.kind != FileKind::Submodule).filter_map(|(_, entry)| entry.stored);
         self.repository.fetch_missing(git, blobs.collect())?;
         Ok(entries)
     }
 
-    fn entry(&mut self, path: &RepoPath, entry: &Entry) -> Result<()> {
+    fn entry(&mut self, path: &RepoPath, entry: &TreeEntry) -> Result<()> {
         let (original, file) = (self.repository.top.join(path.as_str()), self.to.join(path.as_str()));
         match entry.kind {
-            Kind::Link => Ok(link(self.tree.bytes(path)?.to_path_lossy(), &file)?),
-            Kind::Submodule => self.submodule(path, entry, &file),
-            Kind::File => self.file(path, entry, &original, &file),
+            FileKind::Link => Ok(link(self.tree.bytes(path)?.to_path_lossy(), &file)?),
+            FileKind::Submodule => self.submodule(path, entry, &file),
+            FileKind::File => self.file(path, entry, &original, &file),
         }
     }
 
-    fn file(&mut self, path: &RepoPath, entry: &Entry, original: &Path, file: &Path) -> Result<()> {
+    fn file(&mut self, path: &RepoPath, entry: &TreeEntry, original: &Path, file: &Path) -> Result<()> {
         let on_disk = fs::read(original);
         if on_disk.as_ref().is_ok_and(|content| is_local_state(original, content)) {
             return Ok(link(original, file)?);
@@ -169,7 +167,7 @@ impl<'a> Copier<'a> {
         Ok(write(file, &filters.check_out(blob, path)?, if entry.is_executable { 0o755 } else { 0o644 }, modified)?)
     }
 
-    fn submodule(&mut self, path: &RepoPath, entry: &Entry, folder: &Path) -> Result<()> {
+    fn submodule(&mut self, path: &RepoPath, entry: &TreeEntry, folder: &Path) -> Result<()> {
         let inner = self.repository.submodule(path)?;
         let tree = match entry.stored {
             Some(commit) => inner.tree_at(&CommitId::new(commit.to_string())).ok(),

@@ -10,7 +10,7 @@ use gix::{
 
 use crate::{
     model::path::RepoPath,
-    repo::tree::{BlobId, Entry, Kind},
+    repo::tree::{BlobId, FileKind, TreeEntry},
 };
 
 pub struct Filters<'a> {
@@ -24,14 +24,14 @@ pub fn blob_id(content: &[u8]) -> Result<BlobId> {
 }
 
 /// Sets `is_filtered`.
-pub fn mark(git: &gix::Repository, entries: &mut BTreeMap<RepoPath, Entry>) -> Result<()> {
+pub fn mark(git: &gix::Repository, entries: &mut BTreeMap<RepoPath, TreeEntry>) -> Result<()> {
     if !entries.keys().any(|path| path.name() == ".gitattributes") && !git.common_dir().join("info/attributes").exists()
     {
         return Ok(());
     }
     let mut attributes = git.attributes_only(&*git.index_or_empty()?, Source::WorktreeThenIdMapping)?;
     let mut found = attributes.selected_attribute_matches(["filter"]);
-    for (path, entry) in entries.iter_mut().filter(|(_, entry)| entry.kind == Kind::File) {
+    for (path, entry) in entries.iter_mut().filter(|(_, entry)| entry.kind == FileKind::File) {
         attributes.at_path(path.as_str(), None)?.matching_attributes(&mut found);
         entry.is_filtered = found.iter_selected().any(|filter| filter.assignment.state.as_bstr().is_some());
     }

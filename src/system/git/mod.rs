@@ -15,10 +15,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use gix::{bstr::ByteSlice, object::tree::EntryKind};
 use walkdir::WalkDir;
 
-use self::{remote::Remote, source::Files};
+use self::{remote::Remote, source::GitFiles};
 use crate::{
     model::{id::CommitId, path::RepoPath},
-    repo::tree::{BlobId, Entry, Kind, Tree},
+    repo::tree::{BlobId, FileKind, Tree, TreeEntry},
 };
 
 /// Folders that tools fill. They are never input, whether or not git ignores them.
@@ -191,17 +191,17 @@ impl Repository {
         self.tree(entries, Some(commit.clone()))
     }
 
-    fn tree(&self, mut entries: BTreeMap<RepoPath, Entry>, commit: Option<CommitId>) -> Result<Tree> {
+    fn tree(&self, mut entries: BTreeMap<RepoPath, TreeEntry>, commit: Option<CommitId>) -> Result<Tree> {
         entries.retain(|path, _| !is_scratch(path));
         let mut promised = Vec::new();
         if let Ok(git) = self.history() {
             filters::mark(&git, &mut entries).context("cannot read .gitattributes")?;
             if promisor(&git).is_some() {
-                let blobs = entries.iter().filter(|(_, entry)| entry.kind != Kind::Submodule);
+                let blobs = entries.iter().filter(|(_, entry)| entry.kind != FileKind::Submodule);
                 promised.extend(blobs.filter_map(|(path, entry)| Some((path.clone(), entry.stored?))));
             }
         }
-        Ok(Tree::new(entries, commit, Files::new(self.clone(), promised)))
+        Ok(Tree::new(entries, commit, GitFiles::new(self.clone(), promised)))
     }
 
     /// Fetches those of `blobs` that a partial clone does not have yet.
@@ -240,15 +240,15 @@ fn promisor(git: &gix::Repository) -> Option<String> {
 }
 
 /// The files of a git tree, with `folder` as the prefix of their paths.
-fn list(tree: &gix::Tree<'_>, folder: &RepoPath) -> Result<BTreeMap<RepoPath, Entry>> {
+fn list(tree: &gix::Tree<'_>, folder: &RepoPath) -> Result<BTreeMap<RepoPath, TreeEntry>> {
     let entries = tree.traverse().breadthfirst.files()?.into_iter().filter_map(|found| {
         let kind = match found.mode.kind() {
             EntryKind::Tree => return None,
-            EntryKind::Link => Kind::Link,
-            EntryKind::Commit => Kind::Submodule,
-            EntryKind::Blob | EntryKind::BlobExecutable => Kind::File,
+            EntryKind::Link => FileKind::Link,
+            EntryKind::Commit => FileKind::Submodule,
+            EntryKind::Blob | EntryKind::BlobExecutable => FileKind::File,
         };
-        let mut entry = Entry::new(kind, Some(found.oid));
+        let mut entry = TreeEntry::new(kind, Some(found.oid));
         entry.is_executable = found.mode.is_executable();
         Some((folder.child(&found.filepath.to_str_lossy()), entry))
     });

@@ -10,10 +10,10 @@ use std::{
 use super::{Repository, filters::Filters};
 use crate::{
     model::{memo::lock, path::RepoPath},
-    repo::tree::{BlobId, Entry, Kind, Source},
+    repo::tree::{BlobId, BlobSource, FileKind, TreeEntry},
 };
 
-pub struct Files {
+pub struct GitFiles {
     repository: Repository,
     /// A pool of handles. Each serves one thread at a time, and is costly to make.
     idle: Mutex<Vec<gix::Repository>>,
@@ -21,7 +21,7 @@ pub struct Files {
     promised: Mutex<Vec<(RepoPath, BlobId)>>,
 }
 
-impl Files {
+impl GitFiles {
     pub fn new(repository: Repository, promised: Vec<(RepoPath, BlobId)>) -> Self {
         Self { repository, idle: Mutex::default(), promised: Mutex::new(promised) }
     }
@@ -48,7 +48,7 @@ impl Files {
         &self,
         git: &gix::Repository,
         path: &RepoPath,
-        entry: &Entry,
+        entry: &TreeEntry,
         id: BlobId,
         most: u64,
     ) -> anyhow::Result<Option<Vec<u8>>> {
@@ -73,11 +73,11 @@ impl Files {
         Ok(Some(content).filter(|content| content.len() as u64 <= most))
     }
 
-    fn on_disk(&self, path: &RepoPath, kind: Kind) -> io::Result<Vec<u8>> {
+    fn on_disk(&self, path: &RepoPath, kind: FileKind) -> io::Result<Vec<u8>> {
         let file = self.repository.top.join(path.as_str());
         match kind {
-            Kind::Link => Ok(fs::read_link(file)?.into_os_string().into_encoded_bytes()),
-            Kind::File | Kind::Submodule => fs::read(file),
+            FileKind::Link => Ok(fs::read_link(file)?.into_os_string().into_encoded_bytes()),
+            FileKind::File | FileKind::Submodule => fs::read(file),
         }
     }
 
@@ -90,24 +90,24 @@ impl Files {
     }
 }
 
-impl Source for Files {
-    fn read(&self, path: &RepoPath, entry: &Entry, most: u64) -> io::Result<Option<Vec<u8>>> {
+impl BlobSource for GitFiles {
+    fn read(&self, path: &RepoPath, entry: &TreeEntry, most: u64) -> io::Result<Option<Vec<u8>>> {
         let stored = entry.stored.and_then(|id| self.with_git(|git| self.stored(git, path, entry, id, most)));
         let content = stored.unwrap_or_else(|| {
             let fits = self.repository.top.join(path.as_str()).symlink_metadata()?.len() <= most;
             fits.then(|| self.on_disk(path, entry.kind)).transpose()
         })?;
-        Ok(if entry.kind == Kind::Link { content.map(|target| self.relative(path, target)) } else { content })
+        Ok(if entry.kind == FileKind::Link { content.map(|target| self.relative(path, target)) } else { content })
     }
 
-    fn identify(&self, path: &RepoPath, entry: &Entry) -> io::Result<BlobId> {
-        if entry.kind == Kind::Submodule {
+    fn identify(&self, path: &RepoPath, entry: &TreeEntry) -> io::Result<BlobId> {
+        if entry.kind == FileKind::Submodule {
             let edited = self.repository.submodule(path).and_then(|inner| inner.working_tree());
             return edited.and_then(|tree| super::worktree::id_of_edits(&tree)).map_err(io::Error::other);
         }
         let content = self.on_disk(path, entry.kind)?;
         let committed = |git: &gix::Repository| Filters::new(git).id_once_committed(path, &content);
-        let filtered = (entry.kind == Kind::File).then(|| self.with_git(committed)).flatten();
+        let filtered = (entry.kind == FileKind::File).then(|| self.with_git(committed)).flatten();
         filtered.unwrap_or_else(|| super::filters::blob_id(&content).map_err(io::Error::other))
     }
 }

@@ -11,7 +11,7 @@ use gix::{
 use super::{Repository, filters::blob_id, has_reftable, list, without_scratch};
 use crate::{
     model::{digest::Hasher, path::RepoPath},
-    repo::tree::{BlobId, Entry, Kind, Tree},
+    repo::tree::{BlobId, FileKind, Tree, TreeEntry},
 };
 
 /// A made-up blob id that hashes a tree's content. It identifies a submodule with uncommitted edits.
@@ -34,19 +34,19 @@ impl Repository {
         for entry in index.entries() {
             let path = RepoPath::from_clean(entry.path(&index).to_str_lossy().trim_end_matches('/'));
             let kind = match entry.mode {
-                Mode::SYMLINK => Kind::Link,
-                Mode::COMMIT => Kind::Submodule,
+                Mode::SYMLINK => FileKind::Link,
+                Mode::COMMIT => FileKind::Submodule,
                 // A sparse index lists a whole folder as one entry.
                 Mode::DIR => {
                     entries.extend(list(&git.find_tree(entry.id)?, &path)?);
                     continue;
                 }
-                _ => Kind::File,
+                _ => FileKind::File,
             };
-            if kind == Kind::Submodule || entry.flags.intersects(Flags::SKIP_WORKTREE | Flags::ASSUME_VALID) {
+            if kind == FileKind::Submodule || entry.flags.intersects(Flags::SKIP_WORKTREE | Flags::ASSUME_VALID) {
                 unwatched.push(path.clone());
             }
-            let mut listed = Entry::new(kind, Some(entry.id));
+            let mut listed = TreeEntry::new(kind, Some(entry.id));
             listed.is_executable = entry.mode == Mode::FILE_EXECUTABLE;
             entries.insert(path, listed);
         }
@@ -91,7 +91,7 @@ impl Repository {
         self.tree(entries, None)
     }
 
-    fn on_disk(&self, path: &RepoPath) -> Result<Option<Entry>> {
+    fn on_disk(&self, path: &RepoPath) -> Result<Option<TreeEntry>> {
         let file = self.top.join(path.as_str());
         let kind = match file.symlink_metadata() {
             Ok(found) => found.file_type(),
@@ -100,9 +100,11 @@ impl Repository {
             Err(error) => return Err(error).with_context(|| format!("cannot read {path}")),
         };
         Ok(match kind {
-            kind if kind.is_symlink() => Some(Entry::new(Kind::Link, None)),
-            kind if kind.is_file() => Some(Entry::new(Kind::File, None)),
-            _ if file.join(".git").exists() => Some(Entry::new(Kind::Submodule, self.submodule(path)?.clean_head()?)),
+            kind if kind.is_symlink() => Some(TreeEntry::new(FileKind::Link, None)),
+            kind if kind.is_file() => Some(TreeEntry::new(FileKind::File, None)),
+            _ if file.join(".git").exists() => {
+                Some(TreeEntry::new(FileKind::Submodule, self.submodule(path)?.clean_head()?))
+            }
             _ => None,
         })
     }

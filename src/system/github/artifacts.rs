@@ -34,11 +34,11 @@ impl Artifacts {
     pub fn of(runner: &Runner<'_>) -> Result<Option<Self>> {
         let Some(service) = Service::of(runner, "ArtifactService")? else { return Ok(None) };
         #[derive(Clone, Deserialize)]
-        struct Claims {
+        struct RuntimeTokenClaims {
             scp: String,
         }
         // The service checks the signature. We only need the ids that it will expect.
-        let claims: Claims = jsonwebtoken::dangerous::insecure_decode(service.token.expose_secret())
+        let claims: RuntimeTokenClaims = jsonwebtoken::dangerous::insecure_decode(service.token.expose_secret())
             .context("ACTIONS_RUNTIME_TOKEN is not a JWT with scopes")?
             .claims;
         let ids = claims.scp.split(' ').find_map(|scope| scope.strip_prefix("Actions.Results:")?.split_once(':'));

@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::api::{Api, Error, GRAPHQL};
 use crate::{
-    formats::v1::{markers, markers::Topic},
+    formats::v1::markers::{self, Topic},
     model::id::{ProjectKey, PullNumber, RunId},
     system::http::Tries,
 };
@@ -21,7 +21,7 @@ pub struct Thread<'a> {
     pub run: RunId,
 }
 
-pub enum Posted {
+pub enum PostedComment {
     At(Option<String>),
     /// A newer run has commented.
     Superseded,
@@ -31,7 +31,7 @@ pub enum Posted {
 }
 
 #[derive(Deserialize)]
-struct Comment {
+struct ListedComment {
     id: u64,
     body: Option<String>,
     user: Option<User>,
@@ -40,7 +40,7 @@ struct Comment {
 }
 
 /// fleetrun's own comment.
-pub struct Found {
+pub struct FoundComment {
     id: u64,
     run: RunId,
     pub body: String,
@@ -54,7 +54,7 @@ struct User {
 
 impl Thread<'_> {
     /// `write` makes the text from the one that is there now.
-    pub async fn post(&self, write: impl Fn(Option<&str>) -> String, is_news: bool) -> Result<Posted, Error> {
+    pub async fn post(&self, write: impl Fn(Option<&str>) -> String, is_news: bool) -> Result<PostedComment, Error> {
         let (repository, marker) = (&self.api.repository, markers::comment(&self.project, self.topic, self.run));
         // Runs of a rollout take turns, and each writes what the ledger says.
         let is_of_a_rollout = matches!(self.topic, Topic::Rollout);
@@ -64,17 +64,17 @@ impl Thread<'_> {
             let old = found.as_ref().and_then(|found| Some(found.body.split_once('\n')?.1));
             let markdown = write(old);
             let body = json!({"body": format!("{marker}\n{markdown}")});
-            let written: Result<Comment, Error> = match &found {
+            let written: Result<ListedComment, Error> = match &found {
                 Some(_) if is_of_a_rollout && old.map(str::trim_end) == Some(markdown.trim_end()) => {
-                    return Ok(Posted::Unchanged);
+                    return Ok(PostedComment::Unchanged);
                 }
-                Some(found) if found.run > self.run && !is_of_a_rollout => return Ok(Posted::Superseded),
-                Some(Found { id, .. }) => {
+                Some(found) if found.run > self.run && !is_of_a_rollout => return Ok(PostedComment::Superseded),
+                Some(FoundComment { id, .. }) => {
                     self.api
                         .call(Method::PATCH, &format!("/repos/{repository}/issues/comments/{id}"), Some(&body))
                         .await
                 }
-                None if !is_news => return Ok(Posted::NotNeeded),
+                None if !is_news => return Ok(PostedComment::NotNeeded),
                 None => {
                     self.api
                         .call(
@@ -86,7 +86,7 @@ impl Thread<'_> {
                 }
             };
             match written {
-                Ok(comment) => return Ok(Posted::At(comment.html_url)),
+                Ok(comment) => return Ok(PostedComment::At(comment.html_url)),
                 // The comment may have been made after all, or been deleted meanwhile: look again.
                 Err(Error::Unsure(said) | Error::NotFound(said)) if tries.again(&said, None).await => {}
                 Err(error) => return Err(error),
@@ -95,12 +95,12 @@ impl Thread<'_> {
     }
 
     /// Anyone can write the marker, so the author is checked too.
-    pub async fn find(&self) -> Result<Option<Found>, Error> {
-        let comments: Vec<Comment> =
+    pub async fn find(&self) -> Result<Option<FoundComment>, Error> {
+        let comments: Vec<ListedComment> =
             self.api.list(&format!("/repos/{}/issues/{}/comments", self.api.repository, self.number)).await?;
-        let marked = |Comment { id, body, user, updated_at, .. }: Comment| {
+        let marked = |ListedComment { id, body, user, updated_at, .. }: ListedComment| {
             let run = markers::run_of_comment(body.as_ref()?, &self.project, self.topic)?;
-            Some((user?.login, Found { id, run, body: body?, updated_at }))
+            Some((user?.login, FoundComment { id, run, body: body?, updated_at }))
         };
         let candidates: Vec<_> = comments.into_iter().filter_map(marked).collect();
         let login = match candidates.is_empty() || candidates.iter().any(|(author, _)| author == ACTIONS_BOT) {

@@ -7,36 +7,36 @@ use crate::{
     formats::v1::origin,
     model::id::{CommitId, HeldId, PullNumber},
     rollout::{
-        inputs::{resources, resources::Resources},
+        inputs::resources::{self, Resources},
         ledger::{CommandKind, TypedCommand},
-        request::{Origin, Request, RequestKind, Trigger},
+        request::{RequestKind, RunOrigin, RunRequest, Trigger},
     },
 };
 
-pub enum Event {
+pub enum WorkflowEvent {
     /// A pull request or a merge queue entry, which is planned for review.
     Plan(PlanEvent),
     /// A push, a schedule or a manual run.
-    Rollout(Request),
+    Rollout(RunRequest),
     /// A manual run that drops these units from the ledger.
     Forget(Vec<String>),
     /// A manual run that pauses, resumes or promotes, with what it is to do afterwards.
-    Command(TypedCommand, Request),
-    Comment(Comment),
+    Command(TypedCommand, RunRequest),
+    Comment(CommentEvent),
 }
 
 /// Where a pull request comes from.
-pub struct Source {
+pub struct EventSource {
     pub branch: Option<String>,
     pub repository: Option<u64>,
 }
 
 pub enum PlanEvent {
-    PullRequest { number: PullNumber, base: CommitId, base_branch: Option<String>, head: CommitId, source: Source },
+    PullRequest { number: PullNumber, base: CommitId, base_branch: Option<String>, head: CommitId, source: EventSource },
     MergeGroup { base: CommitId },
 }
 
-pub struct Comment {
+pub struct CommentEvent {
     pub id: u64,
     /// `None` on a plain issue.
     pub pull: Option<PullNumber>,
@@ -44,28 +44,34 @@ pub struct Comment {
     pub text: String,
 }
 
-pub fn parse(name: &str, payload: &Json) -> Result<Event> {
+pub fn parse(name: &str, payload: &Json) -> Result<WorkflowEvent> {
     let commit = |pointer: &str| payload.pointer(pointer).and_then(Json::as_str).map(CommitId::new);
     let event = match name {
         "pull_request" => {
             let number = payload["pull_request"]["number"].as_u64().or(payload["number"].as_u64()).map(PullNumber);
             let tips = commit("/pull_request/base/sha").zip(commit("/pull_request/head/sha"));
             let from = &payload["pull_request"]["head"];
-            let source =
-                Source { branch: from["ref"].as_str().map(str::to_owned), repository: from["repo"]["id"].as_u64() };
+            let source = EventSource {
+                branch: from["ref"].as_str().map(str::to_owned),
+                repository: from["repo"]["id"].as_u64(),
+            };
             let base_branch = payload["pull_request"]["base"]["ref"].as_str().map(str::to_owned);
             number.zip(tips).map(|(number, (base, head))| {
-                Event::Plan(PlanEvent::PullRequest { number, base, base_branch, head, source })
+                WorkflowEvent::Plan(PlanEvent::PullRequest { number, base, base_branch, head, source })
             })
         }
-        "merge_group" => commit("/merge_group/base_sha").map(|base| Event::Plan(PlanEvent::MergeGroup { base })),
-        "push" => {
-            let origin = Origin { trigger: Trigger::Push, person: sender(payload), earlier: None };
-            Some(Event::Rollout(Request { kind: RequestKind::Apply, origin, ..Request::default() }))
+        "merge_group" => {
+            commit("/merge_group/base_sha").map(|base| WorkflowEvent::Plan(PlanEvent::MergeGroup { base }))
         }
-        "schedule" => Some(Event::Rollout(Request { kind: RequestKind::Drift, ..Request::wake_up(None) })),
+        "push" => {
+            let origin = RunOrigin { trigger: Trigger::Push, person: sender(payload), earlier: None };
+            Some(WorkflowEvent::Rollout(RunRequest { kind: RequestKind::Apply, origin, ..RunRequest::default() }))
+        }
+        "schedule" => {
+            Some(WorkflowEvent::Rollout(RunRequest { kind: RequestKind::Drift, ..RunRequest::wake_up(None) }))
+        }
         "workflow_dispatch" => Some(dispatch(payload)?),
-        "issue_comment" => comment(payload).map(Event::Comment),
+        "issue_comment" => comment(payload).map(WorkflowEvent::Comment),
         "pull_request_target" => {
             bail!("pull_request_target would run a fork's Terraform with your secrets\n  fix: trigger on pull_request")
         }
@@ -79,7 +85,7 @@ fn sender(payload: &Json) -> Option<String> {
 }
 
 /// The inputs of a manual run that `dispatch` reads as this request and this command.
-pub fn inputs(request: &Request, command: Option<&TypedCommand>) -> Result<Json> {
+pub fn inputs(request: &RunRequest, command: Option<&TypedCommand>) -> Result<Json> {
     let only = command.map_or(&request.only, |command| &command.only);
     let set = |is_set: bool| is_set.then(|| "true".to_owned());
     let inputs = [
@@ -93,12 +99,12 @@ pub fn inputs(request: &Request, command: Option<&TypedCommand>) -> Result<Json>
         ("command", command.map(|command| command.kind.name().to_owned())),
         ("wave", command.and_then(|command| command.wave.clone())),
         ("reason", command.and_then(|command| command.reason.clone())),
-        ("started-by", (request.origin != Origin::default()).then(|| origin::write(&request.origin)).transpose()?),
+        ("started-by", (request.origin != RunOrigin::default()).then(|| origin::write(&request.origin)).transpose()?),
     ];
     Ok(Json::Object(inputs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), json!(value?)))).collect()))
 }
 
-fn dispatch(payload: &Json) -> Result<Event> {
+fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
     let inputs = &payload["inputs"];
     let text = |name: &str| inputs[name].as_str().map(str::trim).filter(|text| !text.is_empty());
     // A payload spells a boolean input as text.
@@ -106,12 +112,12 @@ fn dispatch(payload: &Json) -> Result<Event> {
     let only: Vec<String> = text("units").into_iter().flat_map(str::split_whitespace).map(str::to_owned).collect();
     if is_set("forget") {
         ensure!(!only.is_empty(), "`forget` takes the units to forget\n  fix: name them in `units`");
-        return Ok(Event::Forget(only));
+        return Ok(WorkflowEvent::Forget(only));
     }
     // A person who fills that input in must not pass for another.
     let origin = match text("started-by").filter(|_| payload["sender"]["type"] == "Bot") {
         Some(given) => origin::read(given).context("cannot read the input `started-by`")?,
-        None => Origin { person: sender(payload), ..Origin::default() },
+        None => RunOrigin { person: sender(payload), ..RunOrigin::default() },
     };
     if let Some(name) = text("command").filter(|name| *name != "none") {
         let kind = CommandKind::named(name)
@@ -126,10 +132,10 @@ fn dispatch(payload: &Json) -> Result<Event> {
             "`{name}` is for whole waves\n  fix: leave `units` empty; to stop one cluster, freeze it"
         );
         let afterwards = match kind {
-            CommandKind::Pause => Request::wake_up(origin.person),
-            _ => Request { kind: RequestKind::Apply, origin, ..Request::default() },
+            CommandKind::Pause => RunRequest::wake_up(origin.person),
+            _ => RunRequest { kind: RequestKind::Apply, origin, ..RunRequest::default() },
         };
-        return Ok(Event::Command(command, afterwards));
+        return Ok(WorkflowEvent::Command(command, afterwards));
     }
     let accept = text("accept").map(HeldId::new);
     let [targets, replacements] =
@@ -139,7 +145,7 @@ fn dispatch(payload: &Json) -> Result<Event> {
         resources.is_empty() || !only.is_empty(),
         "`target` and `replace` take the units that they are for\n  fix: name them in `units`"
     );
-    Ok(Event::Rollout(Request {
+    Ok(WorkflowEvent::Rollout(RunRequest {
         resources,
         kind: if is_set("apply") || accept.is_some() { RequestKind::Apply } else { RequestKind::Plan },
         only,
@@ -150,9 +156,9 @@ fn dispatch(payload: &Json) -> Result<Event> {
     }))
 }
 
-fn comment(payload: &Json) -> Option<Comment> {
+fn comment(payload: &Json) -> Option<CommentEvent> {
     let (issue, comment) = (&payload["issue"], &payload["comment"]);
-    Some(Comment {
+    Some(CommentEvent {
         id: comment["id"].as_u64()?,
         pull: issue["number"].as_u64().map(PullNumber).filter(|_| !issue["pull_request"].is_null()),
         author: comment["user"]["login"].as_str()?.to_owned(),

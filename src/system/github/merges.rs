@@ -10,14 +10,17 @@ use super::{
     api::{Api, Error, segment},
     artifacts,
     comment::Thread,
-    event::Source,
+    event::EventSource,
     results,
 };
 use crate::{
     formats::v1::{markers::Topic, review},
     model::id::{CommitId, ProjectKey, PullNumber, RunId},
     rollout::reviews::{DESTROY_LABEL, Merge, Merges, Reviews},
-    system::{http, http::Tries, terminal},
+    system::{
+        http::{self, Tries},
+        terminal,
+    },
 };
 
 /// The waits for a lookup that lags.
@@ -40,11 +43,11 @@ pub struct Tip {
     pub sha: CommitId,
     #[serde(rename = "ref")]
     pub branch: String,
-    pub repo: Option<Repository>,
+    pub repo: Option<ApiRepository>,
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Repository {
+pub struct ApiRepository {
     id: Option<u64>,
     pub full_name: String,
 }
@@ -55,7 +58,7 @@ struct Label {
 }
 
 #[derive(Deserialize)]
-struct Listing {
+struct ArtifactListing {
     artifacts: Vec<Artifact>,
 }
 
@@ -65,11 +68,11 @@ struct Artifact {
     expired: bool,
     created_at: Option<String>,
     digest: Option<String>,
-    workflow_run: Option<Run>,
+    workflow_run: Option<ApiRun>,
 }
 
 #[derive(Deserialize)]
-struct Run {
+struct ApiRun {
     head_sha: Option<CommitId>,
     head_branch: Option<String>,
     head_repository_id: Option<u64>,
@@ -85,12 +88,12 @@ pub struct Lookup<'a> {
 }
 
 /// What stands behind one commit.
-pub enum Found {
+pub enum FoundReview {
     Reviewed(Arc<Merge>),
     Unreviewed(Option<PullNumber>),
 }
 
-impl Found {
+impl FoundReview {
     pub fn pull(&self) -> Option<PullNumber> {
         match self {
             Self::Reviewed(merge) => Some(merge.number),
@@ -118,7 +121,7 @@ impl Lookup<'_> {
         &self,
         commits: &[&CommitId],
         looks_merged: impl Fn(&CommitId) -> bool,
-    ) -> Result<BTreeMap<CommitId, Found>> {
+    ) -> Result<BTreeMap<CommitId, FoundReview>> {
         let pulls = self.pulls(commits, looks_merged).await?;
         let mut merges = BTreeMap::new();
         for pull in pulls.values().unique_by(|pull| pull.number) {
@@ -131,17 +134,17 @@ impl Lookup<'_> {
         let found = |commit: &&CommitId| {
             let number = pulls.get(commit).map(|pull| pull.number);
             let merge = number.and_then(|number| merges.get(&number)).cloned();
-            ((*commit).clone(), merge.map_or(Found::Unreviewed(number), Found::Reviewed))
+            ((*commit).clone(), merge.map_or(FoundReview::Unreviewed(number), FoundReview::Reviewed))
         };
         Ok(commits.iter().map(found).collect())
     }
 
     /// Those of `kept` whose label has changed. A label counts as an update, so one request finds them.
-    pub async fn relabelled(&self, kept: &Merges) -> Result<BTreeMap<CommitId, Found>> {
+    pub async fn relabelled(&self, kept: &Merges) -> Result<BTreeMap<CommitId, FoundReview>> {
         let recent = self.recently_updated().await?;
         let changed = |(commit, merge): (&CommitId, &Arc<Merge>)| {
             let has_destroy_label = recent.iter().find(|pull| pull.number == merge.number)?.has_destroy_label();
-            let new = || Found::Reviewed(Arc::new(Merge { has_destroy_label, ..Merge::clone(merge) }));
+            let new = || FoundReview::Reviewed(Arc::new(Merge { has_destroy_label, ..Merge::clone(merge) }));
             (has_destroy_label != merge.has_destroy_label).then(|| (commit.clone(), new()))
         };
         Ok(kept.iter().filter_map(changed).collect())
@@ -208,7 +211,7 @@ impl Lookup<'_> {
             let seen = comment.filter(|comment| comment.updated_at.is_some() && comment.updated_at <= pull.merged_at);
             return Ok(seen.map_or(outcome, |comment| review::from_comment(&comment.body).and_then(read)));
         }
-        let listing = Listing::of(self.api, &review::artifact_name(&self.project, &pull.head.sha)).await;
+        let listing = ArtifactListing::of(self.api, &review::artifact_name(&self.project, &pull.head.sha)).await;
         let listing = listing.context("cannot look for a review; the job needs `actions: read`")?;
         // Any run may upload under any name.
         let is_seen = |artifact: &&Artifact| {
@@ -231,9 +234,9 @@ impl Lookup<'_> {
 }
 
 /// The `file` of the newest artifact of this name that a run for `source` has left. Any run may upload under any name.
-pub async fn newest_artifact(api: &Api, name: &str, source: &Source, file: &str) -> Result<Option<Vec<u8>>> {
-    let listing = Listing::of(api, name).await?;
-    let is_own = |run: &Run| {
+pub async fn newest_artifact(api: &Api, name: &str, source: &EventSource, file: &str) -> Result<Option<Vec<u8>>> {
+    let listing = ArtifactListing::of(api, name).await?;
+    let is_own = |run: &ApiRun| {
         run.head_branch.is_some()
             && run.head_branch == source.branch
             && source.repository.is_none_or(|own| run.head_repository_id == Some(own))
@@ -244,7 +247,7 @@ pub async fn newest_artifact(api: &Api, name: &str, source: &Source, file: &str)
     blob.map(|blob| artifacts::unzip(blob, newest.digest.as_deref(), file)).transpose()
 }
 
-impl Listing {
+impl ArtifactListing {
     async fn of(api: &Api, name: &str) -> Result<Self, Error> {
         api.get(&format!("/repos/{}/actions/artifacts?name={name}&per_page=100", api.repository)).await
     }
@@ -263,7 +266,7 @@ impl Artifact {
     }
 }
 
-impl Run {
+impl ApiRun {
     fn is_for(&self, head: &Tip) -> bool {
         let repositories = self.head_repository_id.zip(head.repo.as_ref().and_then(|repo| repo.id));
         self.head_sha.as_ref() == Some(&head.sha)

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, fs, io::Write, num::NonZeroUsize};
 use anyhow::{Context, Result};
 use secrecy::SecretString;
 
-use super::{api::Api, event, event::Event};
+use super::{
+    api::Api,
+    event::{self, WorkflowEvent},
+};
 use crate::model::{
     digest::Digest,
     id::{ProjectKey, RunId},
@@ -57,7 +60,7 @@ impl Runner<'_> {
         ))
     }
 
-    pub fn event(&self) -> Result<Event> {
+    pub fn event(&self) -> Result<WorkflowEvent> {
         let (name, file) = (self.require("GITHUB_EVENT_NAME")?, self.require("GITHUB_EVENT_PATH")?);
         let read = || anyhow::Ok(serde_json::from_slice(&fs::read(file)?)?);
         event::parse(name, &read().with_context(|| format!("cannot read the event in {file}"))?)

@@ -11,11 +11,10 @@ use super::{
 };
 use crate::repo::{
     config::Config,
-    setup,
-    setup::{EnvironmentSettings, Names, Settings},
+    setup::{self, EnvironmentSettings, RepositorySettings, SetupNames},
 };
 
-pub async fn read(api: &Api, config: &Config, names: &Names<'_>) -> Result<Settings> {
+pub async fn read(api: &Api, config: &Config, names: &SetupNames<'_>) -> Result<RepositorySettings> {
     let top = format!("/repos/{}", api.repository);
     let repository: Json = api.get(&top).await.with_context(|| {
         format!(
@@ -50,7 +49,7 @@ pub async fn read(api: &Api, config: &Config, names: &Names<'_>) -> Result<Setti
         .unwrap_or_default();
     let classic = main["protection"]["required_status_checks"]["contexts"].as_array().into_iter().flatten();
     let label = allowed(api.get::<Json>(&format!("{top}/labels/{}", segment(names.destroy_label))).await)?;
-    Ok(Settings {
+    Ok(RepositorySettings {
         repository: api.repository.clone(),
         default_branch: repository["default_branch"].as_str().unwrap_or_default().to_owned(),
         environments: found,

@@ -38,12 +38,12 @@ pub struct Branch {
     copy: Option<LastCopy>,
     /// The checkout is left as it is.
     scratch: Temporary,
-    last_fetched: RefCell<Fetched>,
+    last_fetched: RefCell<FetchedBranch>,
 }
 
 /// The branch as it was fetched.
 #[derive(Clone, Default)]
-struct Fetched {
+struct FetchedBranch {
     tip: Option<CommitId>,
     ledger: Ledger,
     /// The next commit must write every record anew.
@@ -116,9 +116,9 @@ impl Branch {
         )
     }
 
-    fn fetch(&self) -> Result<Fetched> {
+    fn fetch(&self) -> Result<FetchedBranch> {
         match self.tip()? {
-            None => return Ok(Fetched::default()),
+            None => return Ok(FetchedBranch::default()),
             tip if tip == self.last_fetched.borrow().tip => return Ok(self.last_fetched.borrow().clone()),
             Some(_) => {}
         }
@@ -130,7 +130,8 @@ impl Branch {
         let tree = repository.tree_at(&tip).map_err(|error| self.unreadable(&error))?;
         let (ledger, is_current) = read_branch(&tree).map_err(|error| self.unreadable(&error))?;
         let last_history_file = history::last_number(&tree);
-        let fetched = Fetched { tip: Some(tip), ledger, is_of_an_earlier_version: !is_current, last_history_file };
+        let fetched =
+            FetchedBranch { tip: Some(tip), ledger, is_of_an_earlier_version: !is_current, last_history_file };
         self.last_fetched.replace(fetched.clone());
         Ok(fetched)
     }
@@ -158,7 +159,7 @@ impl Branch {
                 self.git(&["push", "--quiet", "--no-verify", "--end-of-options", &self.address, &refs], b"")
             else {
                 let last_history_file = old.last_history_file + u64::from(!events.is_empty());
-                let pushed = Fetched {
+                let pushed = FetchedBranch {
                     tip: Some(commit),
                     ledger: new.clone(),
                     is_of_an_earlier_version: false,
@@ -186,7 +187,7 @@ impl Branch {
     fn commit(
         &self,
         message: &str,
-        old: &Fetched,
+        old: &FetchedBranch,
         new: &Ledger,
         page: Option<String>,
         events: &[HistoryEvent],

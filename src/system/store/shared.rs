@@ -2,8 +2,8 @@
 //! commands as files for the holder to pick up.
 
 use std::{
-    fs, io,
-    io::Write,
+    fs,
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -25,7 +25,7 @@ use crate::{
 const COMMANDS: &str = "commands";
 
 /// A command that is not in the ledger yet.
-pub struct Posted {
+pub struct PostedCommand {
     file: PathBuf,
     command: Command,
     units: Vec<UnitId>,
@@ -101,7 +101,7 @@ fn numbered(commands: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
     Ok(files.filter_map(|file| Some((file.file_stem()?.to_str()?.parse().ok()?, file))).sorted().collect())
 }
 
-fn posted_in(folder: &Path) -> Result<Vec<Posted>> {
+fn posted_in(folder: &Path) -> Result<Vec<PostedCommand>> {
     let read = |(_, file): (u64, PathBuf)| match fs::read(&file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         bytes => {
@@ -112,19 +112,19 @@ fn posted_in(folder: &Path) -> Result<Vec<Posted>> {
                     file.display()
                 )
             })?;
-            Ok(Some(Posted { file, command, units }))
+            Ok(Some(PostedCommand { file, command, units }))
         }
     };
     numbered(&folder.join(COMMANDS))?.into_iter().map(read).flatten_ok().collect()
 }
 
 impl Store {
-    pub fn posted(&self) -> Result<Vec<Posted>> {
+    pub fn posted(&self) -> Result<Vec<PostedCommand>> {
         posted_in(&self.folder)
     }
 }
 
-impl Posted {
+impl PostedCommand {
     /// Recording it twice does no harm, as long as the later ones follow again too.
     pub fn record_in(&self, ledger: &mut Ledger) {
         ledger.record(LedgerEvent::Command(&self.command, &self.units), self.command.at);

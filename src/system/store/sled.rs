@@ -12,12 +12,14 @@ use sled::{Transactional, transaction::TransactionError};
 use crate::{
     formats::{
         v1,
-        v2::history,
-        v2::ledger::{STORE_VERSION, read_record, read_rollout, record_for_store, write_rollout},
+        v2::{
+            history,
+            ledger::{STORE_VERSION, read_record, read_rollout, record_for_store, write_rollout},
+        },
     },
     model::{
         hash_key::HashKey,
-        id::{AssignmentId, Sequence, UnitId},
+        id::{CommitNumber, ReservationId, UnitId},
         memo::lock,
     },
     rollout::{
@@ -126,7 +128,7 @@ impl Store {
             self.shown.display()
         ));
         for record in ledger.units.values_mut().filter(|record| record.has_run()) {
-            record.unfinished.insert(AssignmentId::EARLIER_RUN, Sequence::NONE);
+            record.unfinished.insert(ReservationId::EARLIER_RUN, CommitNumber::NONE);
         }
         *lock(&self.writes) = expected;
     }

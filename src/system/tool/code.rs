@@ -13,7 +13,7 @@ use crate::{
         config::Tool,
         hcl::{
             flow::Modules,
-            syntax::{self, Block},
+            syntax::{self, HclBlock},
         },
         tree,
     },
@@ -43,7 +43,7 @@ impl Session<'_> {
     }
 }
 
-fn blocks_in(folder: &Path) -> Result<Vec<Block>> {
+fn blocks_in(folder: &Path) -> Result<Vec<HclBlock>> {
     let mut blocks = Vec::new();
     for entry in fs::read_dir(folder)? {
         let file = entry?.path();

@@ -90,12 +90,12 @@ impl Session<'_> {
     /// The plan is a policy's `input`, and `about` its `data.fleetrun`.
     pub async fn run_policies(&self, policies: &[RepoPath], plan: &str, about: &Json) -> Result<Vec<Remark>, Errors> {
         #[derive(Deserialize)]
-        struct Report {
-            failures: Option<Vec<Finding>>,
-            warnings: Option<Vec<Finding>>,
+        struct PolicyReport {
+            failures: Option<Vec<PolicyFinding>>,
+            warnings: Option<Vec<PolicyFinding>>,
         }
         #[derive(Deserialize)]
-        struct Finding {
+        struct PolicyFinding {
             msg: String,
         }
         let data = self.write("policy-data.json", serde_json::json!({"fleetrun": about}).to_string())?;
@@ -105,13 +105,13 @@ impl Session<'_> {
         words.extend([data.into(), self.write("policy-input.json", plan)?.into()]);
         words.extend(policies.iter().flat_map(|folder| ["--policy".into(), folder.to_string().into()]));
         let finished = self.finish(self.command(&words, &self.workdir.top()), IfStuck::Kill, |_, _| {}).await?;
-        let reports = serde_json::from_str::<Vec<Report>>(&finished.stdout).ok().filter(|_| finished.success);
+        let reports = serde_json::from_str::<Vec<PolicyReport>>(&finished.stdout).ok().filter(|_| finished.success);
         let reports =
             reports.ok_or_else(|| vec![Diagnostic::new("the policies could not be run", tail(&finished.stderr))])?;
-        let remarks = |kind, findings: Option<Vec<Finding>>| {
+        let remarks = |kind, findings: Option<Vec<PolicyFinding>>| {
             findings.into_iter().flatten().map(move |finding| Remark { kind, text: finding.msg })
         };
-        let each = |report: Report| {
+        let each = |report: PolicyReport| {
             remarks(RemarkKind::Denial, report.failures).chain(remarks(RemarkKind::Warning, report.warnings))
         };
         Ok(reports.into_iter().flat_map(each).sorted_by(|a, b| a.text.cmp(&b.text)).collect())

@@ -9,8 +9,8 @@ use tracing::debug;
 
 use self::backend::StateAddress;
 use super::{
-    Tools, modules,
-    modules::Initialised,
+    Tools,
+    modules::{self, Initialised},
     session::{Errors, Launch, Session, flag, no_workdir},
 };
 use crate::{
@@ -33,7 +33,7 @@ const WORKSPACES: &str = "terraform.tfstate.d";
 
 /// What the inits of one command have fetched so far.
 #[derive(Default)]
-pub struct Fetched {
+pub struct FetchedDownloads {
     /// Terraform corrupts a plugin cache that two inits fill at once. So the first init for each set of providers
     /// runs alone. The rest only read the cache, and run together.
     plugin_cache: RwLock<()>,

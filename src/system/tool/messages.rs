@@ -207,24 +207,27 @@ pub fn plan_document(stdout: &str) -> Option<&str> {
 
 pub fn outputs_in_state(document: &str) -> Option<Outputs> {
     #[derive(Deserialize)]
-    struct State {
+    struct PrintedState {
         outputs: Option<Box<RawValue>>,
     }
-    serde_json::from_str::<State>(document).ok()?.outputs.map_or(Some(Outputs::new()), |found| outputs(found.get()))
+    serde_json::from_str::<PrintedState>(document)
+        .ok()?
+        .outputs
+        .map_or(Some(Outputs::new()), |found| outputs(found.get()))
 }
 
 pub fn outputs(document: &str) -> Option<Outputs> {
     #[derive(Deserialize)]
-    struct Stored {
+    struct StoredOutput {
         #[serde(default)]
         sensitive: bool,
         value: Json,
     }
-    let stored: BTreeMap<String, Stored> = serde_json::from_str(document).ok()?;
+    let stored: BTreeMap<String, StoredOutput> = serde_json::from_str(document).ok()?;
     Some(
         stored
             .into_iter()
-            .map(|(name, Stored { sensitive, value })| {
+            .map(|(name, StoredOutput { sensitive, value })| {
                 (name, Output { before: value.clone(), value: Some(value), sensitive, changed: false })
             })
             .collect(),

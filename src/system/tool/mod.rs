@@ -24,8 +24,12 @@ use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 use anyhow::{Context, Result};
 use tokio::sync::OnceCell;
 
-use self::{init::Fetched, process::Interrupt, transcript::Transcripts};
-use super::{github::cache::ActionsCache, scratch, scratch::Temporary, workdir::Workdirs};
+use self::{init::FetchedDownloads, process::Interrupt, transcript::Transcripts};
+use super::{
+    github::cache::ActionsCache,
+    scratch::{self, Temporary},
+    workdir::Workdirs,
+};
 use crate::{
     model::{memo::Memo, path::RepoPath},
     repo::config::{Config, Tool},
@@ -46,7 +50,7 @@ pub struct Tools {
     pub interrupt: Interrupt,
     pub transcripts: Transcripts,
     pub actions_cache: Option<Arc<ActionsCache>>,
-    fetched: Fetched,
+    fetched: FetchedDownloads,
     /// For the files that sessions share.
     common: Temporary,
     versions: Memo<(Tool, String), Arc<OnceCell<Provided>>>,
@@ -78,7 +82,7 @@ impl Tools {
             interrupt,
             transcripts: Transcripts::new()?,
             actions_cache: actions_cache.filter(|_| config.github.cache),
-            fetched: Fetched::default(),
+            fetched: FetchedDownloads::default(),
             common: scratch::temporary()?,
             versions: Memo::default(),
         })

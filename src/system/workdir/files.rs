@@ -2,10 +2,8 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    fs::File,
-    io,
-    io::{ErrorKind, Read},
+    fs::{self, File},
+    io::{self, ErrorKind, Read},
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
     time::SystemTime,
@@ -19,11 +17,11 @@ use crate::model::state::{START_BYTES, is_state_file};
 const CACHES: [&str; 2] = [".terraform", ".terragrunt-cache"];
 
 /// By path from the folder that was listed.
-pub type Listing = BTreeMap<PathBuf, Entry>;
+pub type Listing = BTreeMap<PathBuf, ListedFile>;
 
 /// Enough of a file's metadata to detect a write.
 #[derive(Clone, PartialEq)]
-pub enum Entry {
+pub enum ListedFile {
     Folder,
     /// A folder that is moved whole, and not looked into.
     Cache,
@@ -44,20 +42,20 @@ pub fn list(folder: &Path) -> io::Result<Listing> {
         let describe = |found: walkdir::DirEntry| {
             let (kind, path) = (found.file_type(), found.path());
             let entry = match kind {
-                _ if kind.is_dir() && CACHES.iter().any(|name| found.file_name() == *name) => Entry::Cache,
-                _ if kind.is_dir() => Entry::Folder,
-                _ if kind.is_symlink() => Entry::Link(fs::read_link(path)?),
+                _ if kind.is_dir() && CACHES.iter().any(|name| found.file_name() == *name) => ListedFile::Cache,
+                _ if kind.is_dir() => ListedFile::Folder,
+                _ if kind.is_symlink() => ListedFile::Link(fs::read_link(path)?),
                 _ if kind.is_file() => {
                     let file = found.metadata()?;
-                    Entry::File { size: file.len(), modified: file.modified()?, mode: file.permissions().mode() }
+                    ListedFile::File { size: file.len(), modified: file.modified()?, mode: file.permissions().mode() }
                 }
-                _ => Entry::Other,
+                _ => ListedFile::Other,
             };
             Ok((path.strip_prefix(folder).unwrap_or(path).to_owned(), entry))
         };
         match found.map_err(io::Error::from).and_then(describe) {
             Ok((path, entry)) => {
-                if entry == Entry::Cache {
+                if entry == ListedFile::Cache {
                     walk.skip_current_dir();
                 }
                 listing.insert(path, entry);
@@ -89,16 +87,16 @@ fn make_room(path: &Path) -> io::Result<()> {
 }
 
 /// Replaces whatever is at `to`.
-pub fn copy(entry: &Entry, from: &Path, to: &Path) -> io::Result<()> {
+pub fn copy(entry: &ListedFile, from: &Path, to: &Path) -> io::Result<()> {
     match entry {
-        Entry::Folder => fs::create_dir_all(to),
-        Entry::Link(target) => link(target, to),
-        Entry::File { modified, .. } => {
+        ListedFile::Folder => fs::create_dir_all(to),
+        ListedFile::Link(target) => link(target, to),
+        ListedFile::File { modified, .. } => {
             make_room(to)?;
             fs::copy(from, to)?;
             File::open(to)?.set_modified(*modified)
         }
-        Entry::Cache | Entry::Other => Ok(()),
+        ListedFile::Cache | ListedFile::Other => Ok(()),
     }
 }
 

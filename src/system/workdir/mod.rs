@@ -16,11 +16,10 @@ use anyhow::{Context, Result, anyhow};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tracing::{debug, info};
 
-pub use self::files::{BACKEND_FILE, Listing, backend_file};
 use self::{
-    files::Entry,
-    snapshot::{Origin, Snapshot},
-    storage::{FILES, PARKED, Storage, WORK, Writer},
+    files::ListedFile,
+    snapshot::{Snapshot, SnapshotSource},
+    storage::{FILES, PARKED, Storage, StorageWriter, WORK},
 };
 use super::terminal;
 use crate::{
@@ -28,11 +27,13 @@ use crate::{
     repo::hcl::{reads::Reads, terraform::LOCK_FILE},
 };
 
+pub use self::files::{BACKEND_FILE, Listing, backend_file};
+
 /// The working folders for one tree.
 pub struct Workdirs {
     /// Taken when the first unit runs.
     snapshot: OnceLock<Result<Snapshot, String>>,
-    origin: Origin,
+    origin: SnapshotSource,
     in_use: Memo<UnitId, Arc<Mutex<()>>>,
     pub storage: Arc<Storage>,
 }
@@ -47,7 +48,7 @@ pub struct Workdir<'a> {
 }
 
 impl Workdirs {
-    pub fn new(storage: Arc<Storage>, origin: Origin) -> Self {
+    pub fn new(storage: Arc<Storage>, origin: SnapshotSource) -> Self {
         Self { snapshot: OnceLock::new(), origin, in_use: Memo::default(), storage }
     }
 
@@ -116,7 +117,7 @@ impl Workdir<'_> {
             let (from, to) = (own.join(&path), top.join(&path));
             let is_outranked = match (self.snapshot.entry(&storage.top.join(&path)), &entry) {
                 (None, _) => false,
-                (Some(Entry::File { modified: theirs, .. }), Entry::File { modified, .. }) => {
+                (Some(ListedFile::File { modified: theirs, .. }), ListedFile::File { modified, .. }) => {
                     theirs > *modified || is_read(&RepoPath::from_clean(path.to_string_lossy()))
                 }
                 _ => true,
@@ -125,10 +126,10 @@ impl Workdir<'_> {
             let is_linked = path.ancestors().skip(1).any(|above| top.join(above).is_symlink());
             match entry {
                 _ if is_outranked || is_linked => {}
-                Entry::Cache if *writer == self.id && to.parent().is_some_and(Path::exists) => {
+                ListedFile::Cache if *writer == self.id && to.parent().is_some_and(Path::exists) => {
                     files::move_to(&from, &to)?
                 }
-                Entry::File { .. } | Entry::Link(_) => files::copy(&entry, &from, &to)?,
+                ListedFile::File { .. } | ListedFile::Link(_) => files::copy(&entry, &from, &to)?,
                 _ => {}
             }
         }
@@ -144,8 +145,13 @@ impl Workdir<'_> {
     /// `unsaved`.
     pub fn save_states_since(&self, before: &Listing) -> io::Result<()> {
         let mut written = self.written()?;
-        written.retain(|path, entry| *entry == Entry::Cache || before.get(path) != Some(entry));
-        self.snapshot.add_states(self.all.storage.save_states(&self.folder(), &self.name, &written, Writer::Tool)?);
+        written.retain(|path, entry| *entry == ListedFile::Cache || before.get(path) != Some(entry));
+        self.snapshot.add_states(self.all.storage.save_states(
+            &self.folder(),
+            &self.name,
+            &written,
+            StorageWriter::Tool,
+        )?);
         Ok(())
     }
 
@@ -158,7 +164,7 @@ impl Workdir<'_> {
         {
             files::remove(&own.join(inner))?;
         }
-        for (path, entry) in files::differing(now, before).iter().filter(|(_, entry)| **entry != Entry::Folder) {
+        for (path, entry) in files::differing(now, before).iter().filter(|(_, entry)| **entry != ListedFile::Folder) {
             let place = match path.strip_prefix(&storage.top) {
                 Ok(inner) if inner.components().any(|part| part.as_os_str() == ".git") => continue,
                 Ok(inner) => own.join(inner),
@@ -182,7 +188,7 @@ impl Workdir<'_> {
         };
         for (path, entry) in files::differing(self.written()?, before) {
             let file = self.folder().join(&path);
-            if matches!(entry, Entry::File { .. })
+            if matches!(entry, ListedFile::File { .. })
                 && !path.strip_prefix(&self.all.storage.top).is_ok_and(is_own)
                 && !files::is_state(&file)?
             {
@@ -204,7 +210,7 @@ impl Workdir<'_> {
                 path.strip_prefix(&storage.top).ok().filter(|_| plan.is_some_and(|name| path.ends_with(name)))
             {
                 files::copy(&entry, &file, &storage.of(FILES, &self.name).join(inner))?;
-            } else if matches!(entry, Entry::File { .. }) && is_new && !files::is_state(&file)? {
+            } else if matches!(entry, ListedFile::File { .. }) && is_new && !files::is_state(&file)? {
                 files::copy(&entry, &file, &storage::real(&path))?;
                 terminal::note(&format!("Wrote {}.", storage::real(&path).display()));
             }
@@ -239,17 +245,22 @@ impl Workdir<'_> {
         if self.turn.is_none() {
             let parked = storage.of(PARKED, &self.name);
             return storage
-                .put_away(&parked, &self.name, &files::list(&parked)?, Writer::Hook)
+                .put_away(&parked, &self.name, &files::list(&parked)?, StorageWriter::Hook)
                 .and_then(|_| files::remove(&parked));
         }
-        self.snapshot.add_states(storage.put_away(&self.folder(), &self.name, &self.written()?, Writer::Hook)?);
+        self.snapshot.add_states(storage.put_away(
+            &self.folder(),
+            &self.name,
+            &self.written()?,
+            StorageWriter::Hook,
+        )?);
         self.snapshot.take_back(&self.folder())
     }
 }
 
 fn move_all(listing: &Listing, from: &Path, to: &Path) -> io::Result<()> {
     listing.iter().try_for_each(|(path, entry)| match entry {
-        Entry::Folder => std::fs::create_dir_all(to.join(path)),
+        ListedFile::Folder => std::fs::create_dir_all(to.join(path)),
         _ => files::move_to(&from.join(path), &to.join(path)),
     })
 }

@@ -13,10 +13,8 @@ use tempfile::TempDir;
 use tracing::{debug, info};
 
 use super::{
-    files,
-    files::{Entry, Listing},
-    storage,
-    storage::{COPIES, Storage},
+    files::{self, ListedFile, Listing},
+    storage::{self, COPIES, Storage},
 };
 use crate::{
     model::{
@@ -34,7 +32,7 @@ use crate::{
 const ORIGINAL: &str = "original";
 
 /// What a snapshot is made from.
-pub struct Origin {
+pub struct SnapshotSource {
     pub repository: Repository,
     pub tree: Arc<Tree>,
     pub extras: Extras,
@@ -53,7 +51,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn take(origin: &Origin, storage: &Storage) -> Result<Self> {
+    pub fn take(origin: &SnapshotSource, storage: &Storage) -> Result<Self> {
         let (start, copies) = (Instant::now(), storage.folder.join(COPIES));
         let folder = fs::create_dir_all(&copies).and_then(|()| tempfile::tempdir_in(copies))?;
         let in_use = fs::File::open(folder.path())?;
@@ -113,7 +111,7 @@ impl Snapshot {
         Ok(files::differing(files::list(folder)?, &lock(&self.listing)))
     }
 
-    pub fn entry(&self, path: &Path) -> Option<Entry> {
+    pub fn entry(&self, path: &Path) -> Option<ListedFile> {
         lock(&self.listing).get(path).cloned()
     }
 
@@ -122,9 +120,9 @@ impl Snapshot {
         let mut listing = lock(&self.listing);
         for state in states {
             for folder in state.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {
-                listing.entry(folder.to_owned()).or_insert(Entry::Folder);
+                listing.entry(folder.to_owned()).or_insert(ListedFile::Folder);
             }
-            listing.insert(state.clone(), Entry::Link(storage::real(&state)));
+            listing.insert(state.clone(), ListedFile::Link(storage::real(&state)));
         }
     }
 }

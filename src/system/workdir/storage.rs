@@ -10,8 +10,7 @@
 //! | `unsaved/UNIT` | states that the backend would not take | until they are recovered |
 
 use std::{
-    fs,
-    fs::File,
+    fs::{self, File},
     io,
     path::{Path, PathBuf},
     process::Stdio,
@@ -20,10 +19,7 @@ use std::{
 use anyhow::{Context, Result};
 use tracing::info;
 
-use super::{
-    files,
-    files::{Entry, Listing},
-};
+use super::files::{self, ListedFile, Listing};
 use crate::{
     model::{digest::Digest, id::UnitId, state::ERRORED_FILE},
     system::{clock, scratch, terminal},
@@ -47,7 +43,7 @@ pub struct Storage {
 
 /// Who has written a state file.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Writer {
+pub enum StorageWriter {
     /// The tool, or an unknown writer.
     Tool,
     /// A hook, so the file may be just a backup.
@@ -121,7 +117,7 @@ impl Storage {
         for entry in [WORK, PARKED].iter().flat_map(|kind| fs::read_dir(self.folder.join(kind))).flatten() {
             let (left, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
             info!("clearing {}, which a killed run left", left.display());
-            self.put_away(&left, &name.to_string_lossy(), &files::list(&left)?, Writer::Tool)?;
+            self.put_away(&left, &name.to_string_lossy(), &files::list(&left)?, StorageWriter::Tool)?;
             files::remove(&left)?;
         }
         for entry in fs::read_dir(self.folder.join(COPIES)).into_iter().flatten() {
@@ -135,9 +131,15 @@ impl Storage {
     }
 
     /// Moves the states and caches among `written` out of a working folder, so that the rest can be deleted.
-    pub fn put_away(&self, folder: &Path, name: &str, written: &Listing, writer: Writer) -> io::Result<Vec<PathBuf>> {
+    pub fn put_away(
+        &self,
+        folder: &Path,
+        name: &str,
+        written: &Listing,
+        writer: StorageWriter,
+    ) -> io::Result<Vec<PathBuf>> {
         let moved = self.save_states(folder, name, written, writer)?;
-        for (path, _) in written.iter().filter(|(_, entry)| **entry == Entry::Cache) {
+        for (path, _) in written.iter().filter(|(_, entry)| **entry == ListedFile::Cache) {
             let (cache, Ok(inner)) = (folder.join(path), path.strip_prefix(&self.top)) else { continue };
             // `init` leaves the backend's settings in the cache, and they may hold credentials.
             files::find_in_cache(&cache, files::BACKEND_FILE).iter().try_for_each(fs::remove_file)?;
@@ -153,23 +155,25 @@ impl Storage {
         folder: &Path,
         name: &str,
         written: &Listing,
-        writer: Writer,
+        writer: StorageWriter,
     ) -> io::Result<Vec<PathBuf>> {
         let mut moved = Vec::new();
         for (path, entry) in written {
             let file = folder.join(path);
             match entry {
-                Entry::Cache => files::find_in_cache(&file, ERRORED_FILE)
+                ListedFile::Cache => files::find_in_cache(&file, ERRORED_FILE)
                     .iter()
                     .try_for_each(|file| self.keep_unsaved(file, name))?,
-                Entry::File { .. } if path.ends_with(ERRORED_FILE) => self.keep_unsaved(&file, name)?,
-                Entry::File { .. } if files::is_state(&file)? => {
+                ListedFile::File { .. } if path.ends_with(ERRORED_FILE) => self.keep_unsaved(&file, name)?,
+                ListedFile::File { .. } if files::is_state(&file)? => {
                     if !fs::metadata(real(path)).is_ok_and(|taken| taken.len() > 0) {
                         info!("moving the new state {} to its place", real(path).display());
                         files::move_to(&file, &real(path))?;
                         files::link(&real(path), &file)?;
                         moved.push(path.clone());
-                    } else if path.extension().is_none_or(|extension| extension != "backup") && writer == Writer::Tool {
+                    } else if path.extension().is_none_or(|extension| extension != "backup")
+                        && writer == StorageWriter::Tool
+                    {
                         self.keep_unsaved(&file, name)?;
                     }
                 }
@@ -212,9 +216,9 @@ pub fn remove_all_but_states(scratch: &Path) {
     let names = fs::read_dir(scratch).into_iter().flatten().flatten().map(|entry| entry.file_name());
     let may_hold_state = |name: &&str| {
         let folder = scratch.join(name);
-        let is_state = |(path, entry): (&PathBuf, &Entry)| match entry {
-            Entry::Cache => !files::states_in_cache(&folder.join(path)).is_empty(),
-            other => *other != Entry::Folder && *name != FILES,
+        let is_state = |(path, entry): (&PathBuf, &ListedFile)| match entry {
+            ListedFile::Cache => !files::states_in_cache(&folder.join(path)).is_empty(),
+            other => *other != ListedFile::Folder && *name != FILES,
         };
         files::list(&folder).is_ok_and(|found| found.iter().any(is_state))
     };

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Pass, Run, Visit, Visits};
+use super::{Pass, Visit, Visits, Work};
 use crate::{
     model::outcome::Status,
     report::Report,
@@ -10,7 +10,7 @@ use crate::{
     worker::Declined,
 };
 
-impl<'a> Run<'a> {
+impl<'a> Work<'a> {
     /// Plans what can be planned, asks, and applies those very plans. The units that were deferred can then be planned
     /// in turn, so nothing is applied unseen.
     pub(super) async fn apply_as_confirmed(&self, mut visits: Visits<'a>) -> Result<Visits<'a>> {

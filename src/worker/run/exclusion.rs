@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
-use super::Run;
+use super::Work;
 use crate::{
     model::{id::UnitId, memo::Memo},
     repo::{
@@ -31,7 +31,7 @@ impl Exclusions {
     }
 }
 
-impl Run<'_> {
+impl Work<'_> {
     /// Whether `terragrunt run --all` would leave it out, by its own `exclude` or by that of a unit which needs it.
     pub(super) async fn is_excluded(&self, unit: &Unit) -> Result<bool, Errors> {
         let covering = self.exclusions.covering.iter().map(|id| &self.fleet.units[id]);

@@ -40,7 +40,7 @@ use crate::{
     system::{secrets, tool::process::Interrupt},
 };
 
-pub struct Run<'a> {
+pub struct Work<'a> {
     access: Access<'a>,
     fleet: &'a Fleet,
     assignment: &'a Assignment,
@@ -97,7 +97,7 @@ impl Visit<'_> {
     }
 }
 
-impl<'a> Run<'a> {
+impl<'a> Work<'a> {
     pub fn new(access: Access<'a>, assignment: &'a Assignment, listener: Listener<'a>) -> Self {
         Self {
             access,

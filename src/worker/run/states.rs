@@ -12,15 +12,15 @@ use tokio::sync::OnceCell;
 use tracing::info;
 
 use self::ownership::{Addresses, KnownStates, OwnershipCheck, StateRead, StatesRead};
-use super::Run;
+use super::Work;
 use crate::{
     model::{
-        cause::Cause,
         digest::Digest,
         id::UnitId,
         memo::Memo,
         outcome::{Diagnostic, Stop},
         plan::Change,
+        reason::Reason,
         state::{StateRecord, StateSummary, UnsavedState},
     },
     repo::fleet::{backend, unit::Unit},
@@ -65,7 +65,7 @@ pub struct PlanOnState<'a> {
     pub changes: &'a [Change],
 }
 
-impl Run<'_> {
+impl Work<'_> {
     pub(super) async fn read_own_state(
         &self,
         id: &UnitId,
@@ -92,7 +92,7 @@ impl Run<'_> {
         &self,
         plan: PlanOnState<'_>,
         session: &mut Session<'_>,
-    ) -> Result<Option<Cause>, Stop> {
+    ) -> Result<Option<Reason>, Stop> {
         if let Some(cause) = self.check(plan, |check| check.reason_to_hold()) {
             return Ok(Some(cause));
         }
@@ -122,7 +122,7 @@ impl Run<'_> {
             Some(self.states.first_on_backend.get(backend, || id.clone())).filter(|first| first != id)
         };
         if let Some(cause) =
-            self.check(plan, |check| check.reason_to_hold()).or_else(|| rival().map(Cause::StateIsOwned))
+            self.check(plan, |check| check.reason_to_hold()).or_else(|| rival().map(Reason::StateIsOwned))
         {
             return Err(Stop::Held(cause));
         }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools;
 use tokio::sync::OnceCell;
 
-use super::{Run, Visit, Visits};
+use super::{Visit, Visits, Work};
 use crate::{
     model::{
         id::UnitId,
@@ -36,15 +36,15 @@ use crate::{
 
 /// Each state's outputs are read once, however many units ask.
 #[derive(Default)]
-pub struct OutputsRead(Memo<UnitId, Arc<OnceCell<Read>>>);
+pub struct OutputsRead(Memo<UnitId, Arc<OnceCell<ReadOutputs>>>);
 
-type Read = Result<Arc<Outputs>, Diagnostic>;
+type ReadOutputs = Result<Arc<Outputs>, Diagnostic>;
 
 /// By upstream.
 pub type Given = BTreeMap<UnitId, UpstreamOutputs>;
 
 impl OutputsRead {
-    async fn get(&self, id: &UnitId, read: impl Future<Output = Result<Outputs, Errors>>) -> Read {
+    async fn get(&self, id: &UnitId, read: impl Future<Output = Result<Outputs, Errors>>) -> ReadOutputs {
         let explain =
             |errors: Errors| Diagnostic::new(format!("cannot read the outputs of {id}"), itertools::join(errors, "\n"));
         let learn = |outputs: &Outputs| secrets::learn(|scrubber| scrubber.add_outputs(outputs));
@@ -53,7 +53,7 @@ impl OutputsRead {
     }
 }
 
-impl Run<'_> {
+impl Work<'_> {
     /// What its upstreams give it, and the variables that it then runs with.
     pub async fn inputs(&self, unit: &Unit, upstreams: &Upstreams) -> Result<(Given, Value), Stop> {
         let given = self.given_to(unit, upstreams).await?;
@@ -212,7 +212,7 @@ impl Run<'_> {
         true
     }
 
-    async fn as_terragrunt_reads(&self, reader: &Unit, folder: &RepoPath, workspace: Option<&str>) -> Read {
+    async fn as_terragrunt_reads(&self, reader: &Unit, folder: &RepoPath, workspace: Option<&str>) -> ReadOutputs {
         let place = folder.seen_from(&self.fleet.config.home);
         let id = UnitId::new(format!("{place} in the workspace {}", workspace.unwrap_or("default")));
         let read = async {

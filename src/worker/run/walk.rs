@@ -4,21 +4,26 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use tracing::{debug, info};
 
 use super::{
-    Pass, Run, Upstream, Visit, Visits,
-    step::{SavedPlan, Step},
+    Pass, Upstream, Visit, Visits, Work,
+    step::{SavedPlan, UnitTurn},
 };
 use crate::{
     model::{
-        cause::Cause,
         outcome::{Status, Stop},
+        reason::Reason,
     },
     repo::fleet::unit::{Need, Unit},
-    rollout::{failures::FailureCount, queue::Queue, result, result::Event, upstream, upstream::Upstreams},
+    rollout::{
+        failures::FailureCount,
+        queue::Queue,
+        result::{self, Event},
+        upstream::{self, Upstreams},
+    },
     system::progress::ProgressDisplay,
     worker::UnitId,
 };
 
-impl<'a> Run<'a> {
+impl<'a> Work<'a> {
     /// `earlier` is how the last walk left the units.
     pub(super) async fn walk(&self, pass: Pass, mut earlier: Visits<'a>) -> Visits<'a> {
         let (fleet, worker) = (self.fleet, self.access.worker);
@@ -46,7 +51,7 @@ impl<'a> Run<'a> {
                 let upstream = |need: &Need| Some((need.unit.clone(), visits.get(&need.unit)?.upstream.clone()));
                 let upstreams: Upstreams = unit.needs.iter().filter_map(upstream).collect();
                 let wave = fleet.wave_name(unit).filter(|_| failures.is_stopped(0));
-                let stop = wave.map(|wave| Stop::Skipped(Cause::BatchStopped(wave.to_owned())));
+                let stop = wave.map(|wave| Stop::Skipped(Reason::BatchStopped(wave.to_owned())));
                 let before = earlier.remove(&unit.id);
                 running.push(async move {
                     let visit = match before {
@@ -79,7 +84,7 @@ impl<'a> Run<'a> {
         display: &ProgressDisplay,
     ) -> Visit<'a> {
         let selected = self.assignment.units.get(&unit.id);
-        let interrupted = self.interrupt().is_raised().then_some(Stop::Skipped(Cause::Interrupted));
+        let interrupted = self.interrupt().is_raised().then_some(Stop::Skipped(Reason::Interrupted));
         let refused =
             upstream::may_run(unit, selected.map(|selected| selected.change), upstreams, pass.applies()).err();
         let stop = refused.or(interrupted).or(over_budget);
@@ -99,7 +104,7 @@ impl<'a> Run<'a> {
             None => {
                 let reasons = Some(outcome.reasons.join("; ")).filter(|reasons| !reasons.is_empty());
                 info!("{}: runs: {}", unit.id, reasons.as_deref().unwrap_or("it was asked for"));
-                Step::new(self, unit, outcome, display.start(&unit.id)).run(upstreams, saved, pass).await
+                UnitTurn::new(self, unit, outcome, display.start(&unit.id)).run(upstreams, saved, pass).await
             }
         };
         let Some(result) = &mut visit.result else { return visit };
@@ -117,7 +122,7 @@ impl<'a> Run<'a> {
         let status = result.outcome.status;
         visit.is_final = pass.applies() && status != Status::Deferred
             || status == Status::Failed
-            || result.outcome.cause == Some(Cause::WaitsForCanary);
+            || result.outcome.cause == Some(Reason::WaitsForCanary);
         visit
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     rollout::{
         gate,
         ledger::{Ledger, LedgerEvent},
-        wave::{Progress, WaveJob},
+        wave::{RunState, WaveJob},
     },
     system::{clock, github::environments, terminal},
 };
@@ -42,7 +42,7 @@ impl Rollout<'_> {
     /// Why a wave's job may not apply, although GitHub has started it.
     pub(super) async fn lack_of_approval(
         &self,
-        progress: &Progress,
+        progress: &RunState,
         job: &WaveJob,
         ledger: &Ledger,
     ) -> Result<Option<String>> {

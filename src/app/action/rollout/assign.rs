@@ -8,16 +8,14 @@ use crate::{
     app::{applied_configs::AppliedConfigs, driver::rollout::decide},
     model::outcome::Outcome,
     repo::{affected::Selection, fleet::Fleet, setup::Environment},
-    report::workflows::{Kind, Written},
+    report::workflows::{WorkflowKind, WrittenWorkflow},
     rollout::{
         gate, job,
         ledger::{Ledger, LedgerEvent, due},
         reconcile::{Batching, Decisions, Request, Scope},
         request::Trigger,
-        spread,
-        spread::{Choice, JobPart},
-        wave,
-        wave::{NextWave, Progress, WaveJob},
+        spread::{self, Choice, JobPart},
+        wave::{self, NextWave, RunState, WaveJob},
     },
     system::{clock, github::environments},
 };
@@ -35,7 +33,7 @@ impl Rollout<'_> {
     /// Returns whether this wave or a later one has anything to do.
     pub(super) async fn prepare_wave(
         &self,
-        progress: &mut Progress,
+        progress: &mut RunState,
         ledger: &mut Ledger,
         position: usize,
     ) -> Result<bool> {
@@ -53,7 +51,7 @@ impl Rollout<'_> {
         Ok(has_work)
     }
 
-    async fn prepare_apply(&self, progress: &mut Progress, ledger: &mut Ledger, position: usize) -> Result<Chosen> {
+    async fn prepare_apply(&self, progress: &mut RunState, ledger: &mut Ledger, position: usize) -> Result<Chosen> {
         let wave = &self.fleet.config.waves[position];
         if self.layout == Layout::Matrix {
             // The next run has the workflow for that commit.
@@ -83,7 +81,7 @@ impl Rollout<'_> {
     /// `environments` are the wave's gate and its environment.
     fn assign(
         &self,
-        progress: &Progress,
+        progress: &RunState,
         ledger: &mut Ledger,
         position: usize,
         environments: &[(&String, Environment)],
@@ -124,12 +122,12 @@ impl Rollout<'_> {
     fn can_apply(&self, head: &Fleet) -> bool {
         let [theirs, own] =
             [head, &self.fleet].map(|fleet| fleet.config.waves.iter().map(|own| (&own.name, &own.environment)));
-        let [newer, written] = [head, &self.fleet].map(|fleet| Written::read(fleet, Kind::Apply));
+        let [newer, written] = [head, &self.fleet].map(|fleet| WrittenWorkflow::read(fleet, WorkflowKind::Apply));
         theirs.eq(own) && (self.layout == Layout::OneJob || newer.means_the_same_as(&written))
     }
 
     /// The job is not assigned yet.
-    pub(super) fn choose(&self, progress: &Progress, ledger: &mut Ledger, position: usize) -> Result<Chosen> {
+    pub(super) fn choose(&self, progress: &RunState, ledger: &mut Ledger, position: usize) -> Result<Chosen> {
         let head = self.head(ledger)?;
         let named = self.note_named(&head, ledger, progress, position);
         let decide =
@@ -154,13 +152,13 @@ impl Rollout<'_> {
     }
 
     /// What is ready for the same request, and why the rest waits.
-    pub(super) fn decide_at_the_end(&self, head: &Fleet, ledger: &mut Ledger, progress: &Progress) -> Decisions {
+    pub(super) fn decide_at_the_end(&self, head: &Fleet, ledger: &mut Ledger, progress: &RunState) -> Decisions {
         let named = self.note_named(head, ledger, progress, head.config.waves.len());
         decide(head, ledger, request(progress, ledger, named.as_ref()))
     }
 
     /// Returns the units that a manual run names. They are asked for from the wave at `position` on.
-    fn note_named(&self, head: &Fleet, ledger: &mut Ledger, progress: &Progress, position: usize) -> Option<Selection> {
+    fn note_named(&self, head: &Fleet, ledger: &mut Ledger, progress: &RunState, position: usize) -> Option<Selection> {
         let mut named = (!self.filter.is_everything()).then(|| due::or_named(head, ledger, &self.filter, |_| true));
         named.iter_mut().for_each(|named| progress.request.resources.narrow(head, named));
         let mut requested = named.clone().unwrap_or_default();
@@ -174,7 +172,7 @@ impl Rollout<'_> {
         &self,
         fleet: &Fleet,
         ledger: &Ledger,
-        progress: &Progress,
+        progress: &RunState,
         position: usize,
         decisions: &Decisions,
     ) -> Chosen {
@@ -187,7 +185,7 @@ impl Rollout<'_> {
     }
 }
 
-fn request<'a>(progress: &Progress, ledger: &Ledger, named: Option<&'a Selection>) -> Request<'a> {
+fn request<'a>(progress: &RunState, ledger: &Ledger, named: Option<&'a Selection>) -> Request<'a> {
     Request {
         scope: named.map_or(Scope::Due, Scope::Named),
         names_units: named.is_some(),

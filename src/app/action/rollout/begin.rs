@@ -9,12 +9,12 @@ use super::{Layout, Rollout, ensure_main_branch, report::newest_pulls};
 use crate::{
     app::new_commits,
     formats::v1::{artifacts::ProgressFile, handoff::PackedOutputs},
-    model::id::{AssignmentId, CommitId},
+    model::id::{CommitId, ReservationId},
     repo::affected::{Selection, filter::Filter},
     rollout::{
         ledger::{Ledger, LedgerEvent, due},
-        request::{Request, RequestKind, Trigger},
-        wave::{Progress, RunCommit},
+        request::{RequestKind, RunRequest, Trigger},
+        wave::{RunCommit, RunState},
     },
     system::{
         clock,
@@ -22,7 +22,7 @@ use crate::{
         github::{
             artifacts::Artifacts,
             environments,
-            merges::{self, Found, Lookup},
+            merges::{self, FoundReview, Lookup},
             runs,
         },
     },
@@ -35,19 +35,19 @@ const MAX_REPEATED_LOOKUPS: usize = 5;
 
 impl Rollout<'_> {
     /// `None` if a newer commit has been seen.
-    pub(super) async fn begin(&self, request: Request) -> Result<Option<ProgressFile>> {
+    pub(super) async fn begin(&self, request: RunRequest) -> Result<Option<ProgressFile>> {
         Ok(self
             .first_progress(request.at(&self.step.commit))
             .await?
             .map(|progress| ProgressFile { progress, outputs: PackedOutputs::default() }))
     }
 
-    async fn first_progress(&self, request: Request) -> Result<Option<Progress>> {
+    async fn first_progress(&self, request: RunRequest) -> Result<Option<RunState>> {
         let (fleet, commit) = (&self.fleet, &self.step.commit);
         let before = self.branch.read()?;
         Filter::new(&request.only)?.checked(fleet.units.keys().chain(before.units.keys()))?;
         if request.kind != RequestKind::Apply {
-            return Ok(Some(Progress::new(
+            return Ok(Some(RunState::new(
                 RunCommit { commit: commit.clone(), sequence: before.head_sequence() },
                 request,
             )));
@@ -93,8 +93,8 @@ impl Rollout<'_> {
             }
             note_pusher(ledger);
             let reviews = found.iter().map(|(commit, found)| match found {
-                Found::Reviewed(merge) => LedgerEvent::Reviewed(commit, merge.clone()),
-                Found::Unreviewed(pull) => LedgerEvent::Unreviewed(commit, *pull),
+                FoundReview::Reviewed(merge) => LedgerEvent::Reviewed(commit, merge.clone()),
+                FoundReview::Unreviewed(pull) => LedgerEvent::Unreviewed(commit, *pull),
             });
             let reviews = reviews.chain(mergers.iter().map(|(commit, login)| LedgerEvent::Pushed(commit, login)));
             let retried = (origin.is_fresh() && request.only.is_empty()).then_some(LedgerEvent::Retried);
@@ -104,7 +104,7 @@ impl Rollout<'_> {
         };
         let (ledger, true) = self.update("Note what is due", note)? else { return Ok(None) };
         let mut progress =
-            Progress::new(RunCommit { commit: commit.clone(), sequence: ledger.head_sequence() }, request);
+            RunState::new(RunCommit { commit: commit.clone(), sequence: ledger.head_sequence() }, request);
         progress.first_assignment = Some(origin.earlier.map_or(ledger.next_assignment(), |own| own.first_assignment));
         // This commit may end the rollout of an earlier pull request, or take the place of its comment.
         progress.pulls = newest_pulls(&before).chain(newest_pulls(&ledger)).collect();
@@ -112,7 +112,7 @@ impl Rollout<'_> {
     }
 
     /// Each commit is looked up once, so the requests do not grow with what is waiting.
-    async fn look_up(&self, ledger: &Ledger, request: &Request) -> Result<BTreeMap<CommitId, Found>> {
+    async fn look_up(&self, ledger: &Ledger, request: &RunRequest) -> Result<BTreeMap<CommitId, FoundReview>> {
         let (runner, origin) = (self.step.runner, &request.origin);
         let lookup = Lookup {
             api: &self.api,
@@ -142,7 +142,7 @@ impl Rollout<'_> {
     async fn mergers(
         &self,
         ledger: &Ledger,
-        found: &BTreeMap<CommitId, Found>,
+        found: &BTreeMap<CommitId, FoundReview>,
         is_wanted: impl Fn(&CommitId) -> bool,
     ) -> Result<Vec<(CommitId, String)>> {
         let mut by_pull = BTreeMap::new();
@@ -150,7 +150,7 @@ impl Rollout<'_> {
         let unnamed =
             ledger.commits.iter().filter(|seen| seen.pushed_by.is_none()).filter_map(|seen| seen.commit.as_ref());
         for commit in unnamed.filter(|commit| is_wanted(commit)) {
-            let Some(number) = found.get(commit).and_then(Found::pull) else { continue };
+            let Some(number) = found.get(commit).and_then(FoundReview::pull) else { continue };
             if let Entry::Vacant(entry) = by_pull.entry(number) {
                 entry.insert(merges::merged_by(&self.api, number).await?);
             }
@@ -184,7 +184,7 @@ impl Rollout<'_> {
             || repository.remote.tip(&self.fleet.config.github.branch)?.as_ref() == Some(commit))
     }
 
-    async fn assignments_of_ended_runs(&self, ledger: &Ledger) -> Vec<AssignmentId> {
+    async fn assignments_of_ended_runs(&self, ledger: &Ledger) -> Vec<ReservationId> {
         let mut ended = Vec::new();
         for (_, assignment) in ledger.standing() {
             let other = assignment.run.filter(|run| *run != self.step.runner.run_id().run);

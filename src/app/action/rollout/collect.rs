@@ -7,9 +7,9 @@ use super::{Layout, Rollout};
 use crate::{
     formats::v1::artifacts::{ProgressFile, ResultFile},
     model::{
-        cause::Cause,
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status},
+        reason::Reason,
     },
     report::workflows,
     rollout::{
@@ -18,9 +18,8 @@ use crate::{
         job::WaveRun,
         ledger::{Ending, JobsEnd, Ledger, LedgerEvent, SeenCommit},
         reconcile::Wait,
-        result,
-        result::{UnitResult, WaveResults},
-        wave::{Progress, WaveJob},
+        result::{self, UnitResult, WaveResults},
+        wave::{RunState, WaveJob},
     },
     system::{
         clock,
@@ -31,7 +30,7 @@ use crate::{
 
 impl Rollout<'_> {
     /// One for each job of the wave that `progress` prepared, from the artifact of that `name`.
-    pub(super) async fn download_results(&self, name: &str, progress: &Progress) -> Result<Vec<Result<ResultFile>>> {
+    pub(super) async fn download_results(&self, name: &str, progress: &RunState) -> Result<Vec<Result<ResultFile>>> {
         let Some(job) = &progress.next_job else { return Ok(Vec::new()) };
         let artifacts = &self.artifacts()?;
         let listed = &artifacts.list().await?;
@@ -65,8 +64,8 @@ impl Rollout<'_> {
         for (index, cause) in missing {
             let (part, never_started) =
                 (job.part(index), jobs.is_some() && !own(Some(index)).any(runs::Job::has_started));
-            let declined = Cause::Waiting(Wait::Declined(job.wave.clone()).to_string());
-            let left = part.left(&ledger, if is_superseded { &Cause::Superseded } else { &declined });
+            let declined = Reason::Waiting(Wait::Declined(job.wave.clone()).to_string());
+            let left = part.left(&ledger, if is_superseded { &Reason::Superseded } else { &declined });
             if never_started {
                 all.results.extend(left);
             } else if is_superseded {
@@ -99,7 +98,7 @@ impl Rollout<'_> {
 
     async fn record_wave(
         &self,
-        progress: &Progress,
+        progress: &RunState,
         job: &WaveJob,
         (results, unrecorded): (&WaveResults, &[Outcome]),
         end: JobsEnd,
@@ -135,7 +134,7 @@ impl Rollout<'_> {
     }
 
     /// A run that started by itself acts for whoever merged the commit.
-    pub(super) fn actor(&self, progress: &Progress, commit: Option<&SeenCommit>) -> Actor {
+    pub(super) fn actor(&self, progress: &RunState, commit: Option<&SeenCommit>) -> Actor {
         let name = progress.request.origin.human().cloned().or_else(|| commit?.pushed_by.clone());
         Actor { name, run: self.step.runner.run_url(), ..Actor::default() }
     }

@@ -11,15 +11,12 @@ use anyhow::Result;
 
 use super::{Layout, Rollout};
 use crate::{
-    app::{
-        driver,
-        driver::{Driver, rollout::News},
-    },
+    app::driver::{self, Driver, rollout::News},
     formats::v1::artifacts::failure_artifact_prefix,
     model::{
-        cause::Cause,
         id::{CommitId, UnitId},
         outcome::{Diagnostic, Stop},
+        reason::Reason,
     },
     repo::fleet::Fleet,
     rollout::{failures::FailureCount, reconcile, result::UnitResult, wave::WaveJob},
@@ -40,7 +37,7 @@ pub struct Guard<'a> {
     job: &'a WaveJob,
     index: usize,
     /// Once this is set, nothing more starts.
-    stop: RefCell<Option<Cause>>,
+    stop: RefCell<Option<Reason>>,
     last_look: Cell<Instant>,
     /// The newest commit of the main branch that the job knows, and its fleet if that is not the run's.
     tip: RefCell<Option<CommitId>>,
@@ -112,7 +109,7 @@ impl<'a> Guard<'a> {
         }
         if let Err(error) = self.count_failures().await {
             terminal::note(&format!("error: {error:#}"));
-            self.halt(Cause::Waiting(
+            self.halt(Reason::Waiting(
                 "its job could not learn how many clusters have failed, so a later run applies it".into(),
             ));
         }
@@ -136,14 +133,14 @@ impl<'a> Guard<'a> {
         time * self.job.count().div_ceil(JOBS_AT_FULL_RATE) as u32
     }
 
-    fn stop(&self) -> Option<Cause> {
+    fn stop(&self) -> Option<Reason> {
         // A job that has the wave to itself asks `reconcile` before each batch.
         let is_over_budget =
             self.job.shared_batch.is_some() && self.failures.borrow().is_stopped(self.failed_elsewhere.get());
-        self.stop.borrow().clone().or(is_over_budget.then(|| Cause::BatchStopped(self.job.wave.clone())))
+        self.stop.borrow().clone().or(is_over_budget.then(|| Reason::BatchStopped(self.job.wave.clone())))
     }
 
-    fn halt(&self, cause: Cause) {
+    fn halt(&self, cause: Reason) {
         self.stop.borrow_mut().get_or_insert(cause);
     }
 
@@ -152,7 +149,7 @@ impl<'a> Guard<'a> {
         let look = || {
             let (project, ledger) = (&self.rollout.step.project, self.rollout.branch.read()?);
             if self.job.is_superseded(&ledger) {
-                self.halt(Cause::Superseded);
+                self.halt(Reason::Superseded);
             }
             driver.recorder.assume(|copy| {
                 for (id, record) in ledger.units.iter().filter(|(_, record)| !record.execs.is_empty()) {
@@ -166,7 +163,7 @@ impl<'a> Guard<'a> {
                 match project.fleet(Some(&project.fetch_commit(&tip)?)) {
                     Ok(fleet) => drop(self.newer.replace(Some(Rc::new(fleet)))),
                     Err(_) => {
-                        self.halt(Cause::Waiting(format!("the config has errors at {}, which is newer", tip.short())))
+                        self.halt(Reason::Waiting(format!("the config has errors at {}, which is newer", tip.short())))
                     }
                 }
             }
@@ -174,7 +171,7 @@ impl<'a> Guard<'a> {
         };
         if let Err(error) = look() {
             terminal::note(&format!("error: {error:#}"));
-            self.halt(Cause::Interrupted);
+            self.halt(Reason::Interrupted);
         }
         self.last_look.set(Instant::now());
     }
@@ -193,9 +190,9 @@ impl driver::Guard for Guard<'_> {
         }
         if !self.started.borrow().contains_key(id) && !self.has_time_after(Duration::ZERO) {
             self.halt(match self.rollout.layout {
-                Layout::Matrix => Cause::Waiting("its job had too little time left, so a later run applies it".into()),
+                Layout::Matrix => Reason::Waiting("its job had too little time left, so a later run applies it".into()),
                 // No later run starts by itself, so this one must fail.
-                Layout::OneJob => Cause::Interrupted,
+                Layout::OneJob => Reason::Interrupted,
             });
         }
         self.stop().map_or(Ok(()), |cause| Err(Stop::Skipped(cause)))?;

@@ -27,12 +27,15 @@ use crate::{
     },
     model::{id::CommitId, problem::Problem},
     repo::{affected::filter::Filter, check, config::Config, fleet::Fleet},
-    report::{Report, workflows, workflows::Kind},
+    report::{
+        Report,
+        workflows::{self, WorkflowKind},
+    },
     rollout::{
         gate,
         history::HistoryEvent,
         ledger::Ledger,
-        request::{Request, RequestKind},
+        request::{RequestKind, RunRequest},
     },
     system::{
         github::{api::Api, artifacts::Artifacts},
@@ -73,7 +76,7 @@ pub fn ensure_main_branch(step: &Step<'_>, config: &Config) -> Result<()> {
     Ok(())
 }
 
-pub async fn run(step: &Step<'_>, mut request: Request) -> Result<Exit> {
+pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
     let name = step.input.name;
     let layout = if name.is_some() { Layout::Matrix } else { Layout::OneJob };
     // A schedule wakes the apply workflow up. In any other workflow, it looks for drift.
@@ -89,7 +92,7 @@ pub async fn run(step: &Step<'_>, mut request: Request) -> Result<Exit> {
     let mut problems =
         check::before_running(&fleet, None, if name.is_none() { &step.options.template_env } else { &nothing });
     if name.is_some() && step.input.baton.is_none() {
-        let kind = if request.kind == RequestKind::Drift { Kind::Drift } else { Kind::Apply };
+        let kind = if request.kind == RequestKind::Drift { WorkflowKind::Drift } else { WorkflowKind::Apply };
         problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
     }
     if request.kind == RequestKind::Apply && layout == Layout::OneJob {
@@ -115,7 +118,7 @@ pub async fn run(step: &Step<'_>, mut request: Request) -> Result<Exit> {
 }
 
 impl Rollout<'_> {
-    async fn in_one_job(&self, request: Request) -> Result<Exit> {
+    async fn in_one_job(&self, request: RunRequest) -> Result<Exit> {
         let Some(mut file) = self.begin(request.clone()).await? else { return self.report_superseded(&request) };
         let (mut results, mut position) = (Vec::new(), 0);
         loop {
@@ -130,7 +133,7 @@ impl Rollout<'_> {
         }
     }
 
-    async fn prepare_job(&self, request: Request) -> Result<Exit> {
+    async fn prepare_job(&self, request: RunRequest) -> Result<Exit> {
         let (runner, attempt) = (self.step.runner, self.step.runner.run_id().attempt);
         let position = self.step.input.wave.context("the `step` input names no wave")?.get() - 1;
         let (mut file, results) = match &self.step.input.baton {
@@ -212,7 +215,7 @@ impl Rollout<'_> {
     }
 
     /// The run of the newer commit applies all that this one would have.
-    fn report_superseded(&self, request: &Request) -> Result<Exit> {
+    fn report_superseded(&self, request: &RunRequest) -> Result<Exit> {
         if self.layout == Layout::Matrix && request.is_plain() {
             return terminal::print("A newer commit has been seen, and its run goes on.").map(|()| Exit::Success);
         }

@@ -12,13 +12,13 @@ use crate::{
         artifacts::{ProgressFile, ResultFile},
         origin,
     },
-    model::{id::AssignmentId, time::Moment},
-    report::{workflows, workflows::Kind},
+    model::{id::ReservationId, time::Moment},
+    report::workflows::{self, WorkflowKind},
     rollout::{
         ledger::{Halt, Ledger, LedgerEvent},
         reconcile::Next,
-        request::{Request, RequestKind},
-        wave::Progress,
+        request::{RequestKind, RunRequest},
+        wave::RunState,
     },
     system::{
         clock,
@@ -28,7 +28,7 @@ use crate::{
 };
 
 impl Rollout<'_> {
-    pub(super) fn ask_for_next_run(&self, progress: &Progress) -> Result<()> {
+    pub(super) fn ask_for_next_run(&self, progress: &RunState) -> Result<()> {
         // Afresh, since a run that found this one's assignment standing has left its commit to it.
         let (mut ledger, request) = (self.branch.read()?, &progress.request);
         let head = self.head(&ledger)?;
@@ -45,7 +45,7 @@ impl Rollout<'_> {
             }
             // A run for named units may have kept others out, which then left their work to it.
             _ if !request.only.is_empty() && !matches!(standings::look(&head, &mut ledger).next(), Next::End) => {
-                return self.ask_for(&Request::wake_up(request.origin.person.clone()), Moment::default());
+                return self.ask_for(&RunRequest::wake_up(request.origin.person.clone()), Moment::default());
             }
             Next::Soak { .. } | Next::End => return Ok(()),
         };
@@ -65,7 +65,7 @@ impl Rollout<'_> {
     }
 
     /// It also runs, with nothing asked for, if a `prepare` job has died.
-    pub(super) async fn start_next_run(&self, request: Request) -> Result<Exit> {
+    pub(super) async fn start_next_run(&self, request: RunRequest) -> Result<Exit> {
         let (inputs, after) = match &self.step.input.next {
             Some(asked) => origin::read_next_run(asked).context("cannot read the request for the next run")?,
             None => match self.after_a_death(request).await? {
@@ -80,14 +80,14 @@ impl Rollout<'_> {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
         let config = &self.fleet.config;
-        runs::start(&self.api, &workflows::name(&config.home, Kind::Apply), &config.github.branch, inputs)
+        runs::start(&self.api, &workflows::name(&config.home, WorkflowKind::Apply), &config.github.branch, inputs)
             .await
             .context("cannot start the next run\n  fix: run the apply workflow by hand, with `apply`")?;
         terminal::print("Started the next run.").map(|()| Exit::Success)
     }
 
     /// Records what the dead job should have, and frees the wave that it may have assigned.
-    async fn after_a_death(&self, request: Request) -> Result<Option<Request>> {
+    async fn after_a_death(&self, request: RunRequest) -> Result<Option<RunRequest>> {
         if request.kind != RequestKind::Apply {
             return Ok(None);
         }
@@ -101,7 +101,7 @@ impl Rollout<'_> {
         }
         let free = |ledger: &mut Ledger| {
             let own = ledger.standing().filter(|(_, own)| own.run == Some(self.step.runner.run_id().run));
-            let ids: Vec<AssignmentId> = own.map(|(_, own)| own.id).collect();
+            let ids: Vec<ReservationId> = own.map(|(_, own)| own.id).collect();
             ids.into_iter().for_each(|id| ledger.record(LedgerEvent::AssignmentOver(id), clock::now()));
             Ok(ledger.next_assignment())
         };
@@ -119,10 +119,10 @@ impl Rollout<'_> {
 
     fn continued(
         &self,
-        request: &Request,
-        first_assignment: AssignmentId,
+        request: &RunRequest,
+        first_assignment: ReservationId,
         has_progressed: bool,
-    ) -> Result<Option<Request>> {
+    ) -> Result<Option<RunRequest>> {
         let next = request.continued(first_assignment, &self.step.commit, has_progressed);
         if next.is_none() {
             output::warn("Work is ready, and the last runs did none of it, so no more are started. See their logs.")?;
@@ -130,7 +130,7 @@ impl Rollout<'_> {
         Ok(next)
     }
 
-    fn ask_for(&self, request: &Request, after: Moment) -> Result<()> {
+    fn ask_for(&self, request: &RunRequest, after: Moment) -> Result<()> {
         self.step.runner.write_outputs(&[("next", origin::write_next_run(event::inputs(request, None)?, after)?)])
     }
 }

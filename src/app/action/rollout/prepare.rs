@@ -16,7 +16,7 @@ use crate::{
         reconcile::Wait,
         removal,
         run_results::not_run,
-        wave::Progress,
+        wave::RunState,
     },
     system::clock,
 };
@@ -61,7 +61,7 @@ impl Rollout<'_> {
     }
 
     /// A removal that was left open turns out to be a move once the unit that has its state is applied.
-    fn record_moves(&self, progress: &mut Progress, ledger: &mut Ledger) -> Result<()> {
+    fn record_moves(&self, progress: &mut RunState, ledger: &mut Ledger) -> Result<()> {
         let head = self.head(ledger)?;
         let open = progress.outcomes.iter().filter(|outcome| removal::is_open(outcome)).map(|outcome| &outcome.id);
         // The old id may have had its turn in an earlier run.
@@ -90,7 +90,7 @@ impl Rollout<'_> {
 
     pub(super) fn moves_for_the_history(
         &self,
-        progress: &Progress,
+        progress: &RunState,
         ledger: &Ledger,
         outcomes: &[Outcome],
     ) -> Vec<HistoryEvent> {
@@ -102,7 +102,7 @@ impl Rollout<'_> {
     }
 
     /// Those that only wait for this run's failures are left out, since the report lists their waves as not started.
-    fn add_waiting_units(&self, progress: &mut Progress, ledger: &mut Ledger) -> Result<()> {
+    fn add_waiting_units(&self, progress: &mut RunState, ledger: &mut Ledger) -> Result<()> {
         let head = self.head(ledger)?;
         let decisions = self.decide_at_the_end(&head, ledger, progress);
         let has_failed = progress.outcomes.iter().any(|outcome| outcome.fails_the_run(true));

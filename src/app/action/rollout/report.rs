@@ -9,10 +9,14 @@ use super::Rollout;
 use crate::{
     app::{Exit, action::output, standings},
     formats::v1::markers::{LAST_RUN, Topic},
-    model::{cause::Cause, id::PullNumber, outcome::Status},
-    report,
-    report::{Report, glance::Glance, rollout},
-    rollout::{ledger::Ledger, overview, request::RequestKind, wave, wave::Progress},
+    model::{id::PullNumber, outcome::Status, reason::Reason},
+    report::{self, Report, glance::RolloutSummary, rollout},
+    rollout::{
+        ledger::Ledger,
+        overview,
+        request::RequestKind,
+        wave::{self, RunState},
+    },
     system::{clock, github::issue, secrets, terminal},
 };
 
@@ -35,7 +39,7 @@ pub fn newest_pulls(ledger: &Ledger) -> impl Iterator<Item = PullNumber> + use<>
 }
 
 impl Rollout<'_> {
-    pub(super) async fn report(&self, progress: &mut Progress, ledger: &Ledger, standing: Standing) -> Result<Exit> {
+    pub(super) async fn report(&self, progress: &mut RunState, ledger: &Ledger, standing: Standing) -> Result<Exit> {
         let Standing { position, is_over, has_acted, is_superseded, failure } = standing;
         let (runner, fleet, kind) = (self.step.runner, &self.fleet, progress.request.kind);
         let mut report = Report {
@@ -85,7 +89,7 @@ impl Rollout<'_> {
         let markdown = report.markdown(report::COMMENT_BYTES);
         if kind == RequestKind::Drift {
             let (unsettled, seen): (Vec<_>, Vec<_>) =
-                report.outcomes.iter().partition(|outcome| outcome.cause == Some(Cause::Unsettled));
+                report.outcomes.iter().partition(|outcome| outcome.cause == Some(Reason::Unsettled));
             let is_clean = seen.iter().all(|outcome| outcome.status == Status::NoChanges);
             let unseen = unsettled.iter().map(|outcome| format!("`{}`", outcome.id)).collect_vec();
             let title = format!(
@@ -104,7 +108,7 @@ impl Rollout<'_> {
     /// Each comment shows its own pull request's waves, as the ledger has them, and then the last run that did anything.
     async fn comment_on_pulls(
         &self,
-        progress: &mut Progress,
+        progress: &mut RunState,
         ledger: &Ledger,
         report: &Report,
         has_acted: bool,
@@ -113,7 +117,7 @@ impl Rollout<'_> {
         let decisions = standings::look(&head, &mut ledger);
         let (under_way, newest) = (ledger.pulls_under_way(), newest_pulls(&ledger).collect_vec());
         let repository = format!("{}/{}", runner.server(), self.api.repository);
-        let glance = Glance::new(&head, &repository, true);
+        let glance = RolloutSummary::new(&head, &repository, true);
         let is_idle = progress.request.origin.is_schedule() && !has_acted;
         let others = progress.pulls.iter().chain(&progress.request.pull);
         let numbers =

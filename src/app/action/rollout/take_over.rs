@@ -9,7 +9,7 @@ use crate::{
     rollout::{
         ledger::{Ledger, LedgerEvent},
         request::Trigger,
-        wave::Progress,
+        wave::RunState,
     },
     system::{
         clock,
@@ -30,7 +30,7 @@ enum Jobs {
 
 impl Rollout<'_> {
     /// If the other run is applying, it keeps the wave, and starts the next run when it is done.
-    pub(super) async fn take_over(&self, progress: &Progress, ledger: &mut Ledger, position: usize) -> Result<()> {
+    pub(super) async fn take_over(&self, progress: &RunState, ledger: &mut Ledger, position: usize) -> Result<()> {
         let (wave, request, mut trial) = (&self.fleet.config.waves[position].name, &progress.request, ledger.clone());
         let standing =
             trial.set_aside_assignment(wave, clock::now()).filter(|_| request.origin.trigger != Trigger::WakeUp);

@@ -6,12 +6,9 @@ use anyhow::Result;
 
 use super::{Layout, Rollout, guard::Guard};
 use crate::{
-    app::{
-        driver,
-        driver::{Driver, recorder::Recorder},
-    },
+    app::driver::{self, Driver, recorder::Recorder},
     formats::v1::artifacts::{ProgressFile, ResultFile},
-    model::{cause::Cause, id::UnitId, time::Moment},
+    model::{id::UnitId, reason::Reason, time::Moment},
     plan::approval::{Approval, Consent},
     repo::affected::Selection,
     rollout::{
@@ -21,8 +18,7 @@ use crate::{
         reconcile::{BatchLimits, Request, Scope},
         request::RequestKind,
         result::WaveResults,
-        wave,
-        wave::{Progress, WaveJob},
+        wave::{self, RunState, WaveJob},
     },
     system::{clock, secrets},
     worker::Results,
@@ -47,10 +43,10 @@ impl Rollout<'_> {
         let mut ledger = self.branch.read()?;
         let has_lapsed = self.layout == Layout::Matrix && job.assignment.is_some() && !job.is_standing(&ledger);
         if has_lapsed || job.is_superseded(&ledger) {
-            return Ok(ResultFile { results: job.left(&ledger, &Cause::Superseded), ..ResultFile::default() });
+            return Ok(ResultFile { results: job.left(&ledger, &Reason::Superseded), ..ResultFile::default() });
         }
         if let Some(cause) = self.lack_of_approval(progress, job, &ledger).await? {
-            let results = WaveResults { is_declined: true, ..job.left(&ledger, &Cause::Waiting(cause)) };
+            let results = WaveResults { is_declined: true, ..job.left(&ledger, &Reason::Waiting(cause)) };
             return Ok(ResultFile { results, ..ResultFile::default() });
         }
         let start = job.assignment.map(|_| job.start(&mut ledger, clock::now()));
@@ -93,7 +89,7 @@ impl Rollout<'_> {
         &self,
         driver: &Driver<'_>,
         guard: &Guard<'_>,
-        progress: &Progress,
+        progress: &RunState,
         job: &WaveJob,
         start: &Start,
     ) -> Result<Results> {

@@ -4,24 +4,24 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use itertools::Itertools;
 
-struct Field {
+struct CronField {
     name: &'static str,
     range: RangeInclusive<usize>,
     words: &'static [&'static str],
 }
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-const FIELDS: [Field; 5] = [
-    Field { name: "minute", range: 0..=59, words: &[] },
-    Field { name: "hour", range: 0..=23, words: &[] },
-    Field { name: "day", range: 1..=31, words: &[] },
-    Field { name: "month", range: 1..=12, words: &MONTHS },
-    Field { name: "weekday", range: 0..=6, words: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"] },
+const FIELDS: [CronField; 5] = [
+    CronField { name: "minute", range: 0..=59, words: &[] },
+    CronField { name: "hour", range: 0..=23, words: &[] },
+    CronField { name: "day", range: 1..=31, words: &[] },
+    CronField { name: "month", range: 1..=12, words: &MONTHS },
+    CronField { name: "weekday", range: 0..=6, words: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"] },
 ];
 
 pub fn check(line: &str) -> Result<(), String> {
     let written: [&str; 5] = line.split_whitespace().collect_array().ok_or("it does not have five fields")?;
-    let values = |(field, text): (&Field, &str)| {
+    let values = |(field, text): (&CronField, &str)| {
         let (first, last) = (field.range.start(), field.range.end());
         field.values(text).ok_or_else(|| format!("`{text}` is no {} from {first} to {last}", field.name))
     };
@@ -32,7 +32,7 @@ pub fn check(line: &str) -> Result<(), String> {
     }
 }
 
-impl Field {
+impl CronField {
     fn values(&self, text: &str) -> Option<BTreeSet<usize>> {
         let part = |part: &str| {
             let (span, step) = part.split_once('/').map_or((part, None), |(span, step)| (span, Some(step)));

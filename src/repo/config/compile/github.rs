@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl Compiler<'_> {
-    pub(super) fn github(&mut self, raw: &schema::GitHub, waves: &[schema::Wave], at: &At) -> GitHub {
+    pub(super) fn github(&mut self, raw: &schema::RawGitHub, waves: &[schema::RawWave], at: &At) -> GitHub {
         if let Some(app) = &raw.app {
             let at = at.child("app");
             if app.key_secret.as_ref().is_some_and(|secret| !is_word(secret) || app.key_vault.is_some()) {

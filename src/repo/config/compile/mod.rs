@@ -12,15 +12,13 @@ use indexmap::IndexMap;
 use serde_json::Value as Json;
 
 use super::{
-    Clusters, Config, Derivation, Immutable, Rule, Scope, Stage, Test,
+    Clusters, Config, Derivation, Immutable, Rule, Stage, StageScope, Test,
     moved::Moved,
-    pattern,
-    pattern::Pattern,
+    pattern::{self, Pattern},
     protect::Protect,
-    schema,
-    schema::File,
-    setting::{Setting, Written},
-    source::{At, Source},
+    schema::{self, RawConfig},
+    setting::{Setting, WrittenTemplate},
+    source::{At, SourceFile},
     template::RUN_TIME,
 };
 use crate::model::{
@@ -32,7 +30,7 @@ use crate::model::{
 };
 
 impl Config {
-    pub fn parse(source: &Arc<Source>, home: &RepoPath) -> Result<Self, Refusal> {
+    pub fn parse(source: &Arc<SourceFile>, home: &RepoPath) -> Result<Self, Refusal> {
         let mut compiler = Compiler { home, problems: Vec::new() };
         let config = source.read(&mut compiler.problems).map(|file| compiler.config(&file, At::top(source)));
         config.filter(|_| compiler.problems.is_empty()).ok_or_else(|| Refusal(fold(compiler.problems)))
@@ -68,7 +66,7 @@ impl Compiler<'_> {
         self.keep(self.home.join(text).ok_or_else(outside))
     }
 
-    fn forbid(&mut self, written: &Written, names: &[&str]) {
+    fn forbid(&mut self, written: &WrittenTemplate, names: &[&str]) {
         for name in names.iter().filter(|name| written.template.reads_name(name)) {
             let message = format!("`{name}` is not available here, as it is known only when a unit runs");
             self.problems
@@ -87,13 +85,13 @@ impl Compiler<'_> {
         Setting::Map(entries.iter().filter_map(each).collect())
     }
 
-    fn expression(&mut self, source: Option<&String>, at: At) -> Option<Written> {
-        let written = self.keep(Written::expression(source?, at))?;
+    fn expression(&mut self, source: Option<&String>, at: At) -> Option<WrittenTemplate> {
+        let written = self.keep(WrittenTemplate::expression(source?, at))?;
         self.forbid(&written, &RUN_TIME);
         Some(written)
     }
 
-    fn config(&mut self, file: &File, at: At) -> Config {
+    fn config(&mut self, file: &RawConfig, at: At) -> Config {
         match file.version {
             Some(1) => {}
             None => self.problems.push(at.error("`version` is missing", "start the file with `version: 1`")),
@@ -103,15 +101,15 @@ impl Compiler<'_> {
             )),
         }
         let preset = file.preset.and_then(|preset| {
-            let source = Source::new(preset.name(), preset.text());
+            let source = SourceFile::new(preset.name(), preset.text());
             Some((source.read(&mut self.problems)?, At::top(&source)))
         });
-        let layers: Vec<(&File, &At)> = preset.iter().map(|(file, at)| (file, at)).chain([(file, &at)]).collect();
+        let layers: Vec<(&RawConfig, &At)> = preset.iter().map(|(file, at)| (file, at)).chain([(file, &at)]).collect();
         let clusters = self.clusters(&layers, Digest::of(&at.source.text));
         let stage = |(name, stage): (&String, _)| self.stage(name, stage, file, at.child("stages").child(name));
         let stages: Vec<Arc<Stage>> = file.stages.iter().filter_map(stage).map(Arc::new).collect();
         let has_clusters = layers.iter().any(|(file, _)| file.clusters.path.is_some());
-        for stage in stages.iter().filter(|stage| stage.scope == Scope::Cluster && !has_clusters) {
+        for stage in stages.iter().filter(|stage| stage.scope == StageScope::Cluster && !has_clusters) {
             let fix = "set `clusters.path` or a `preset`, or give the stage `scope: fleet`";
             self.problems
                 .push(stage.config.at.error("this stage runs per cluster, and no clusters are configured", fix));
@@ -160,7 +158,7 @@ impl Compiler<'_> {
 
     /// A later layer overrides an earlier one key by key. An overriding template is evaluated in the position of the
     /// one that it replaces.
-    fn clusters(&mut self, layers: &[(&File, &At)], digest: Digest) -> Option<Clusters> {
+    fn clusters(&mut self, layers: &[(&RawConfig, &At)], digest: Digest) -> Option<Clusters> {
         let layers: Vec<_> = layers.iter().map(|(file, at)| (&file.clusters, at.child("clusters"))).collect();
         let mut include = IndexMap::new();
         let (mut lets, mut derive) = (IndexMap::new(), IndexMap::new());
@@ -203,7 +201,7 @@ impl Compiler<'_> {
         })
     }
 
-    fn moved(&mut self, raw: &schema::Moved, at: At) -> Option<Moved> {
+    fn moved(&mut self, raw: &schema::RawMoved, at: At) -> Option<Moved> {
         // A shell completes a folder's name like that.
         let [from, to] = [&raw.from, &raw.to].map(|id| id.trim_start_matches("./").trim_end_matches('/').to_owned());
         if from.is_empty() || to.is_empty() || from == to {
@@ -213,7 +211,7 @@ impl Compiler<'_> {
         Some(Moved { at, from, to })
     }
 
-    fn rule(&mut self, raw: &schema::Rule, at: At) -> Option<Rule> {
+    fn rule(&mut self, raw: &schema::RawRule, at: At) -> Option<Rule> {
         let test = match (&raw.assert, &raw.unique) {
             (Some(_), None) if raw.per.is_empty() => {
                 Test::Assert(self.expression(raw.assert.as_ref(), at.child("assert"))?)
@@ -237,7 +235,7 @@ impl Compiler<'_> {
     }
 }
 
-fn steps(raw: &[schema::Step]) -> Vec<Json> {
+fn steps(raw: &[schema::RawSetupStep]) -> Vec<Json> {
     raw.iter().cloned().map(Json::Object).collect()
 }
 

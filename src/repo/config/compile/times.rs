@@ -10,7 +10,12 @@ use jiff::{
 use super::Compiler;
 use crate::{
     model::text::nearest,
-    repo::config::{freeze, freeze::Freeze, schema, source::At, window::Window},
+    repo::config::{
+        freeze::{self, Freeze},
+        schema,
+        source::At,
+        window::Window,
+    },
 };
 
 const DAYS: [(&str, Weekday); 7] = [
@@ -60,7 +65,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn window(&mut self, raw: &schema::Window, at: &At) -> Option<Window> {
+    fn window(&mut self, raw: &schema::RawWindow, at: &At) -> Option<Window> {
         let days = match &raw.days {
             None => DAYS.map(|(_, day)| day).into(),
             Some(names) => names.iter().filter_map(|name| self.day(name, &at.child("days"))).collect(),

@@ -8,18 +8,19 @@ use serde_json::Value as Json;
 
 use super::{Compiler, numbered, steps};
 use crate::{
-    model::{id::StageName, key::KeyPath, text::suggest},
+    model::{
+        id::StageName,
+        key::KeyPath,
+        text::{is_exact_version, suggest},
+    },
     repo::config::{
-        Hooks, Need, Publish, Scope, Stack, Stage, Tool, UnitConfig,
+        Hooks, Publish, Stack, Stage, StageNeed, StageScope, Tool, UnitConfig,
         pattern::{Glob, Pattern},
-        schema,
-        schema::File,
+        schema::{self, RawConfig},
         source::At,
         template::RUN_TIME,
     },
 };
-
-use crate::model::text::is_exact_version;
 
 struct RawUnitConfig<'a> {
     tool: Option<Tool>,
@@ -55,7 +56,7 @@ macro_rules! raw_unit_config {
 }
 
 impl Compiler<'_> {
-    fn unit_config(&mut self, raw: RawUnitConfig<'_>, file: &File, at: &At) -> UnitConfig {
+    fn unit_config(&mut self, raw: RawUnitConfig<'_>, file: &RawConfig, at: &At) -> UnitConfig {
         for (text, at) in numbered(raw.watch, at, "watch").chain(numbered(raw.ignore, at, "ignore")) {
             self.pattern(Glob::new(self.home, text), &at);
         }
@@ -89,12 +90,12 @@ impl Compiler<'_> {
         }
     }
 
-    pub(super) fn stage(&mut self, name: &str, raw: &schema::Stage, file: &File, at: At) -> Option<Stage> {
+    pub(super) fn stage(&mut self, name: &str, raw: &schema::RawStage, file: &RawConfig, at: At) -> Option<Stage> {
         if name.is_empty() || name.contains([':', '/']) {
             self.problems
                 .push(at.error("a stage's name is part of unit ids, so it cannot hold `:` or `/`", "rename it"));
         }
-        let needs: Vec<Need> =
+        let needs: Vec<StageNeed> =
             numbered(&raw.needs, &at, "needs").filter_map(|(need, at)| self.need(need, file, at)).collect();
         for need in needs.iter().duplicates_by(|need| &need.alias) {
             self.problems.push(
@@ -132,25 +133,25 @@ impl Compiler<'_> {
         })
     }
 
-    pub(super) fn known_stage<'f>(&mut self, name: &str, file: &'f File, at: &At) -> Option<&'f schema::Stage> {
+    pub(super) fn known_stage<'f>(&mut self, name: &str, file: &'f RawConfig, at: &At) -> Option<&'f schema::RawStage> {
         let unknown =
             || at.error(format!("no stage is called `{name}`"), suggest(name, file.stages.keys().map(String::as_str)));
         self.keep(file.stages.get(name).ok_or_else(unknown))
     }
 
-    fn need(&mut self, raw: &schema::Need, file: &File, at: At) -> Option<Need> {
+    fn need(&mut self, raw: &schema::RawNeed, file: &RawConfig, at: At) -> Option<StageNeed> {
         let (stage, of, alias) = match raw {
-            schema::Need::Stage(stage) => (stage, None, None),
-            schema::Need::Detailed(need) => (&need.stage, need.of.as_ref(), need.alias.as_ref()),
+            schema::RawNeed::Stage(stage) => (stage, None, None),
+            schema::RawNeed::Detailed(need) => (&need.stage, need.of.as_ref(), need.alias.as_ref()),
         };
-        if self.known_stage(stage, file, &at)?.scope == Scope::Fleet && of.is_some() {
+        if self.known_stage(stage, file, &at)?.scope == StageScope::Fleet && of.is_some() {
             self.problems.push(at.error(format!("`{stage}` runs once, so there is no cluster to pick"), "remove `of`"));
         }
         let of = self.expression(of, at.child("of"));
-        Some(Need { stage: StageName::new(stage.as_str()), of, alias: alias.unwrap_or(stage).clone(), at })
+        Some(StageNeed { stage: StageName::new(stage.as_str()), of, alias: alias.unwrap_or(stage).clone(), at })
     }
 
-    pub(super) fn stack(&mut self, raw: &schema::Stack, file: &File, at: At) -> Option<Stack> {
+    pub(super) fn stack(&mut self, raw: &schema::RawStack, file: &RawConfig, at: At) -> Option<Stack> {
         let config = self.unit_config(raw_unit_config!(raw), file, &at);
         config.vars.templates().into_iter().for_each(|written| self.forbid(written, &["needs"]));
         let freeze = self.freeze(raw.frozen.as_ref(), &at.child("frozen"));
@@ -180,9 +181,9 @@ impl Compiler<'_> {
         })
     }
 
-    fn each(&mut self, raw: &schema::Stage, at: &At) -> Option<Pattern> {
+    fn each(&mut self, raw: &schema::RawStage, at: &At) -> Option<Pattern> {
         let pattern = self.pattern(Pattern::new(self.home, raw.each.as_ref()?), at)?;
-        let (cause, fix) = if raw.scope != Scope::Fleet {
+        let (cause, fix) = if raw.scope != StageScope::Fleet {
             ("this stage runs for each cluster already", "give it `scope: fleet`")
         } else if pattern.names().next().is_none() {
             ("nothing here gives each unit a name", "capture one, as in teams/{team}.yaml")
@@ -194,13 +195,13 @@ impl Compiler<'_> {
         self.keep(Err(at.error(cause, fix)))
     }
 
-    fn spread(&mut self, raw: &schema::Stage, at: At) -> Option<KeyPath> {
+    fn spread(&mut self, raw: &schema::RawStage, at: At) -> Option<KeyPath> {
         let written = self.expression(raw.spread.as_ref(), at.clone())?;
         let not_a_path = || at.error("`spread` takes a plain path", "write one such as `inputs`, or `doc`");
         self.keep(written.template.path().cloned().ok_or_else(not_a_path))
     }
 
-    fn publish(&mut self, raw: &schema::Publish, at: At) -> Option<Publish> {
+    fn publish(&mut self, raw: &schema::RawPublish, at: At) -> Option<Publish> {
         if raw.name.is_empty() || raw.output.is_empty() {
             self.problems
                 .push(at.error("`name` or `output` is empty", "name the variable and the output that it takes"));

@@ -7,18 +7,17 @@ use super::{Compiler, numbered, steps};
 use crate::{
     model::{id::StageName, text::is_word},
     repo::config::{
-        Batch, OURS_TO_SET, Wave,
+        BatchSize, OURS_TO_SET, Wave,
         pattern::wildcard,
-        schema,
-        schema::{Credentials, File},
+        schema::{self, RawConfig, RawCredentials},
         setting::Setting,
         source::At,
     },
 };
 
 impl Compiler<'_> {
-    pub(super) fn waves(&mut self, file: &File, top: &At) -> Vec<Wave> {
-        let everything = [schema::Wave { name: Some("all".into()), ..schema::Wave::default() }];
+    pub(super) fn waves(&mut self, file: &RawConfig, top: &At) -> Vec<Wave> {
+        let everything = [schema::RawWave { name: Some("all".into()), ..schema::RawWave::default() }];
         let mut waves: Vec<Wave> = Vec::new();
         for (raw, at) in numbered(if file.waves.is_empty() { &everything } else { &file.waves }, top, "waves") {
             for (stage, at) in numbered(&raw.stages, &at, "stages") {
@@ -99,18 +98,18 @@ impl Compiler<'_> {
         raw.clone().into_iter().collect()
     }
 
-    fn batch(&mut self, raw: &schema::Batch, at: &At) -> Option<Batch> {
+    fn batch(&mut self, raw: &schema::RawBatch, at: &At) -> Option<BatchSize> {
         let text = match raw {
-            schema::Batch::Clusters(number) => return Some(Batch::Clusters(number.get())),
-            schema::Batch::Share(text) => text,
+            schema::RawBatch::Clusters(number) => return Some(BatchSize::Clusters(number.get())),
+            schema::RawBatch::Share(text) => text,
         };
         let percent = text.strip_suffix('%').and_then(|number| number.trim().parse().ok());
         let unusable = || at.error(format!("`{text}` is no batch size"), "write a number, or a share from 1% to 100%");
-        self.keep(percent.filter(|percent| (1..=100).contains(percent)).map(Batch::Percent).ok_or_else(unusable))
+        self.keep(percent.filter(|percent| (1..=100).contains(percent)).map(BatchSize::Percent).ok_or_else(unusable))
     }
 
     /// A later layer overrides an earlier one key by key.
-    pub(super) fn credentials(&mut self, layers: &[(&Credentials, &At)]) -> Setting {
+    pub(super) fn credentials(&mut self, layers: &[(&RawCredentials, &At)]) -> Setting {
         let present = |map: Json| map.as_object().cloned().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let mut clouds: IndexMap<String, IndexMap<String, Setting>> = IndexMap::new();
         for (layer, at) in layers {

@@ -11,15 +11,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 pub use self::{
-    units::{Hooks, Need, Publish, Scope, Sensitive, Stack, Stage, Workspaces},
-    waves::{Batch, Deferred, Frozen, Promotion, Wave, Window, Windows},
+    units::{Hooks, RawNeed, RawPublish, RawStack, RawStage, Sensitive, StageScope, Workspaces},
+    waves::{Deferred, Frozen, Promotion, RawBatch, RawWave, RawWindow, Windows},
 };
 
 /// fleetrun's configuration.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[schemars(title = "fleetrun.yaml", extend("required" = ["version"]))]
-pub struct File {
+#[serde(rename = "File")]
+pub struct RawConfig {
     /// The format of this file: 1.
     #[schemars(with = "u32", extend("const" = 1))]
     pub version: Option<u32>,
@@ -30,11 +31,11 @@ pub struct File {
     /// A command put before the tool, run from the folder of this file.
     pub wrapper: Vec<String>,
     /// Where clusters are, and how each one's doc is made.
-    pub clusters: Clusters,
+    pub clusters: RawClusters,
     /// Terraform roots, run per cluster or once for the fleet.
-    pub stages: IndexMap<String, Stage>,
+    pub stages: IndexMap<String, RawStage>,
     /// Terragrunt units and plain roots, found by path.
-    pub stacks: Vec<Stack>,
+    pub stacks: Vec<RawStack>,
     /// The exact version of OpenTofu or Terraform, in place of what version files say.
     pub tool_version: Option<String>,
     /// What `init` guessed or left out. A unit that an entry names is not built on an empty state until you remove it.
@@ -42,21 +43,21 @@ pub struct File {
     /// Globs of units or clusters that are new, although they seem renamed, or are older than this file.
     pub from_scratch: Vec<String>,
     /// Clusters, stacks, stages and units that were renamed. Each keeps its state.
-    pub moved: Vec<Moved>,
+    pub moved: Vec<RawMoved>,
     /// Groups that are applied in order. A unit joins the first that matches.
-    pub waves: Vec<Wave>,
+    pub waves: Vec<RawWave>,
     /// What a wave waits for in the waves before it. The default is per-change.
     pub promotion: Promotion,
     /// Doc paths that may not change on an existing cluster. `*` is any key.
     pub immutable: Vec<String>,
     /// Conditions on every cluster's doc.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<RawRule>,
     /// Resource types that are deleted or replaced only with consent, besides the built-in ones. `*` matches any text.
     pub protect: Vec<String>,
     /// Variables that arrive as `TF_VAR_` or from the wrapper.
     pub external_vars: Vec<String>,
     /// The cloud identities that units sign in as, with GitHub's OIDC.
-    pub credentials: Credentials,
+    pub credentials: RawCredentials,
     /// Whether a run that only plans takes the state's lock, which is a write. The default is false.
     pub lock_plans: bool,
     /// Folders of Rego policies, which conftest runs on every plan.
@@ -64,16 +65,17 @@ pub struct File {
     /// What becomes of a plan that no review covers, after a merge.
     pub unreviewed: Unreviewed,
     /// What `status` and the ledger's page show.
-    pub status: Status,
+    pub status: RawStatus,
     /// What reports may show.
-    pub report: Report,
+    pub report: RawReport,
     /// What `fleetrun workflows` writes.
-    pub github: GitHub,
+    pub github: RawGitHub,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Moved {
+#[serde(rename = "Moved")]
+pub struct RawMoved {
     /// The old id of a cluster, a stack, a stage or a unit, or a folder above them.
     pub from: String,
     /// Its new one.
@@ -81,11 +83,12 @@ pub struct Moved {
 }
 
 /// One step of a GitHub workflow.
-pub type Step = serde_json::Map<String, Json>;
+pub type RawSetupStep = serde_json::Map<String, Json>;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct GitHub {
+#[serde(rename = "GitHub")]
+pub struct RawGitHub {
     /// The action, as `OWNER/REPO@REF`, or `OWNER/REPO/host@REF` to run without Docker.
     pub action: Option<String>,
     /// Each job's `runs-on`. The default is ubuntu-latest.
@@ -95,7 +98,7 @@ pub struct GitHub {
     /// How many clusters or stacks one job plans. The default is 10.
     pub clusters_per_leg: Option<NonZeroUsize>,
     /// Steps that every job runs before fleetrun.
-    pub setup: Vec<Step>,
+    pub setup: Vec<RawSetupStep>,
     /// The branch that is applied. The default is main.
     pub branch: Option<String>,
     /// The time limit of a job that applies a wave. The default is 360.
@@ -130,16 +133,18 @@ pub struct App {
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Credentials {
-    pub azure: Option<Azure>,
+#[serde(rename = "Credentials")]
+pub struct RawCredentials {
+    pub azure: Option<RawAzure>,
     pub aws: Option<Aws>,
-    pub gcp: Option<Gcp>,
+    pub gcp: Option<RawGcp>,
 }
 
 /// Templates, which also see `phase`: `plan` or `apply`.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Azure {
+#[serde(rename = "Azure")]
+pub struct RawAzure {
     /// The default is the environment or GitHub variable AZURE_CLIENT_ID.
     pub client_id: Option<String>,
     /// The default is AZURE_TENANT_ID.
@@ -161,7 +166,8 @@ pub struct Aws {
 /// Templates, which also see `phase`: `plan` or `apply`.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Gcp {
+#[serde(rename = "Gcp")]
+pub struct RawGcp {
     /// `projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME`.
     pub provider: Option<String>,
     /// The address of a service account to impersonate.
@@ -178,7 +184,8 @@ pub enum Unreviewed {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Status {
+#[serde(rename = "Status")]
+pub struct RawStatus {
     /// Doc paths to show as columns, with the values last applied.
     pub columns: Vec<String>,
 }
@@ -200,7 +207,8 @@ pub enum Tool {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Clusters {
+#[serde(rename = "Clusters")]
+pub struct RawClusters {
     /// Each cluster's file. `{name}` captures a folder's name as `cluster.name`.
     pub path: Option<String>,
     /// A file name that is merged from every folder above the cluster's file.
@@ -218,7 +226,8 @@ pub struct Clusters {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Rule {
+#[serde(rename = "Rule")]
+pub struct RawRule {
     /// A condition that must hold.
     pub assert: Option<String>,
     /// An expression whose value no two clusters may share.
@@ -233,7 +242,8 @@ pub struct Rule {
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Report {
+#[serde(rename = "Report")]
+pub struct RawReport {
     /// Attributes whose values are never shown: `password`, `helm_release.values`, `*.token*`.
     pub hide: Vec<String>,
     /// Shows which attributes change, and no values.
@@ -278,5 +288,5 @@ impl Preset {
 }
 
 pub fn json_schema() -> Json {
-    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value()
+    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<RawConfig>().to_value()
 }

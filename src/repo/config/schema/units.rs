@@ -5,16 +5,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{Frozen, Step, Tool};
+use super::{Frozen, RawSetupStep, Tool};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[schemars(extend("required" = ["root"]))]
-pub struct Stage {
+#[serde(rename = "Stage")]
+pub struct RawStage {
     /// The folder of the Terraform root.
     pub root: Option<String>,
     /// Whether the stage runs for each cluster, or once.
-    pub scope: Scope,
+    pub scope: StageScope,
     /// With `scope: fleet`, makes a unit for each YAML file that matches. `{name}` captures a name as `each.name`.
     pub each: Option<String>,
     /// Plans its units for pull requests, and applies them only when they are named.
@@ -24,7 +25,7 @@ pub struct Stage {
     /// Overrides the top-level `tool_version`.
     pub tool_version: Option<String>,
     /// Stages that run first and hand their outputs on.
-    pub needs: Vec<Need>,
+    pub needs: Vec<RawNeed>,
     /// Templates for the root's variables.
     pub vars: IndexMap<String, Json>,
     /// Templates for `-backend-config`.
@@ -48,12 +49,13 @@ pub struct Stage {
     /// A command that must succeed after an apply, or the unit fails.
     pub verify: Option<String>,
     /// Outputs to publish as GitHub variables after an apply.
-    pub publish: Vec<Publish>,
+    pub publish: Vec<RawPublish>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Scope {
+#[serde(rename = "Scope")]
+pub enum StageScope {
     #[default]
     Cluster,
     Fleet,
@@ -61,7 +63,8 @@ pub enum Scope {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a stage's name, or a map of `stage`, `of` and `as`")]
-pub enum Need {
+#[serde(rename = "Need")]
+pub enum RawNeed {
     Stage(String),
     Detailed(DetailedNeed),
 }
@@ -80,7 +83,8 @@ pub struct DetailedNeed {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Publish {
+#[serde(rename = "Publish")]
+pub struct RawPublish {
     /// A template for the variable's name.
     pub name: String,
     /// The output that it takes.
@@ -106,7 +110,8 @@ pub enum Sensitive {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[schemars(extend("required" = ["path"]))]
-pub struct Stack {
+#[serde(rename = "Stack")]
+pub struct RawStack {
     /// The folders to look at. `{name}` captures a folder's name as `stack.name`; `**` matches any depth.
     pub path: Option<String>,
     /// Globs of folders, var files or unit ids to leave out.
@@ -126,7 +131,7 @@ pub struct Stack {
     /// Globs of files whose changes do not select the stack, although it reads them.
     pub ignore: Vec<String>,
     /// Steps that jobs with such a stack run before fleetrun.
-    pub setup: Vec<Step>,
+    pub setup: Vec<RawSetupStep>,
     /// Variables that take an Entra token: `aks`, or a scope.
     pub tokens: IndexMap<String, String>,
     /// Commands around the plan and the apply.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 use serde_untagged::UntaggedEnumVisitor;
 
-use super::{Credentials, Step};
+use super::{RawCredentials, RawSetupStep};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -21,7 +21,8 @@ pub struct WaveSecrets {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number of clusters, or a share such as 25%")]
-pub enum Batch {
+#[serde(rename = "Batch")]
+pub enum RawBatch {
     Clusters(NonZeroUsize),
     Share(String),
 }
@@ -29,7 +30,8 @@ pub enum Batch {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[schemars(extend("required" = ["name"]))]
-pub struct Wave {
+#[serde(rename = "Wave")]
+pub struct RawWave {
     /// The wave's name in reports.
     pub name: Option<String>,
     /// Takes these stages only.
@@ -49,7 +51,7 @@ pub struct Wave {
     /// Refuses to apply unless `gate`, or else `environment`, has required reviewers.
     pub approval: bool,
     /// How many clusters are done by the end of each batch: a number, or a share such as `25%`.
-    pub batches: Vec<Batch>,
+    pub batches: Vec<RawBatch>,
     /// The pause between batches, such as `10m`.
     pub soak: Option<String>,
     /// How long a change stays in this wave before a later wave gets it, such as `24h`.
@@ -67,11 +69,11 @@ pub struct Wave {
     /// How many clusters of one region are applied at once.
     pub per_region: Option<NonZeroUsize>,
     /// Overrides the top-level `credentials`, key by key.
-    pub credentials: Credentials,
+    pub credentials: RawCredentials,
     /// The secrets that the tool gets.
     pub secrets: WaveSecrets,
     /// Steps that the wave's jobs run before fleetrun.
-    pub setup: Vec<Step>,
+    pub setup: Vec<RawSetupStep>,
     /// Takes only the units whose id matches one of these globs, in which `*` matches any text.
     pub units: Vec<String>,
     /// Templates for the environment variables of the wave's tools and hooks.
@@ -105,13 +107,14 @@ pub enum Deferred {
 #[derive(JsonSchema)]
 #[serde(untagged)]
 pub enum Windows {
-    One(Window),
-    Many(Vec<Window>),
+    One(RawWindow),
+    Many(Vec<RawWindow>),
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Window {
+#[serde(rename = "Window")]
+pub struct RawWindow {
     /// The days on which it opens, such as `[mon, tue]`. The default is every day.
     pub days: Option<Vec<String>>,
     /// When it opens, such as `09:00`. The default is midnight.
@@ -126,12 +129,13 @@ pub struct Window {
 #[serde(untagged)]
 pub enum Frozen {
     Flag(bool),
-    Detailed(Freeze),
+    Detailed(RawFreeze),
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub struct Freeze {
+#[serde(rename = "Freeze")]
+pub struct RawFreeze {
     /// When the freeze ends: a date, which stands for the start of that day in UTC, or an RFC 3339 time.
     pub until: Option<String>,
     /// What `status` and `rollout` show.

@@ -11,15 +11,16 @@ use std::{
 
 use minijinja::{Environment, ErrorKind, Expression};
 
-pub use self::{
-    reads::Read,
-    scope::{Scope, TemplateEnv, from_jinja, to_jinja},
-};
 use crate::model::{
     key::KeyPath,
     secret::{Scrub, Scrubber},
     text::nearest,
     value::Value,
+};
+
+pub use self::{
+    reads::TemplateRead,
+    scope::{Scope, TemplateEnv, from_jinja, to_jinja},
 };
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(functions::environment);
@@ -32,7 +33,7 @@ pub const RUN_TIME: [&str; 3] = ["env", "vars", "needs"];
 
 pub struct Template {
     pub source: Arc<str>,
-    pub reads: Vec<Read>,
+    pub reads: Vec<TemplateRead>,
     form: Form,
 }
 
@@ -70,7 +71,7 @@ impl Template {
 
     /// A template that gives the value at `path`, or `omit` if there is none.
     pub fn optional(path: KeyPath) -> Self {
-        let reads = vec![Read { path: path.clone(), shallow: false, optional: true }];
+        let reads = vec![TemplateRead { path: path.clone(), shallow: false, optional: true }];
         Self { source: path.to_string().into(), reads, form: Form::Optional(path) }
     }
 

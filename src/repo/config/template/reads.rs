@@ -6,7 +6,7 @@ use minijinja::machinery::{Instruction, get_compiled_template};
 use crate::model::key::KeyPath;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Read {
+pub struct TemplateRead {
     pub path: KeyPath,
     /// Only tested, as in `if needs.mgmt`: nothing inside the value is used.
     pub shallow: bool,
@@ -14,7 +14,7 @@ pub struct Read {
     pub optional: bool,
 }
 
-pub fn of(template: &minijinja::Template<'_, '_>) -> Vec<Read> {
+pub fn of(template: &minijinja::Template<'_, '_>) -> Vec<TemplateRead> {
     let instructions = &get_compiled_template(template).instructions;
     let all: Vec<&Instruction<'_>> = (0..).map_while(|at| instructions.get(at)).collect();
     let mut reads = Vec::new();
@@ -45,7 +45,7 @@ pub fn of(template: &minijinja::Template<'_, '_>) -> Vec<Read> {
         let next_filter = rest.iter().find(|next| !matches!(next, Instruction::LoadConst(_)));
         let optional = shallow || matches!(next_filter, Some(Instruction::ApplyFilter("default" | "d" | "dig", ..)));
         if *name != "omit" {
-            reads.push(Read { path: keys.into_iter().collect(), shallow, optional });
+            reads.push(TemplateRead { path: keys.into_iter().collect(), shallow, optional });
         }
     }
     reads.sort();

@@ -18,19 +18,19 @@ const MAX_ITEMS: usize = 1_000_000;
 #[derive(Clone, Debug, Default)]
 pub struct TemplateEnv {
     env: Value,
-    variables: Arc<Variables>,
+    variables: Arc<GitHubVariables>,
 }
 
 /// GitHub variables, whose names ignore case.
 #[derive(Debug, Default)]
-struct Variables(BTreeMap<String, String>);
+struct GitHubVariables(BTreeMap<String, String>);
 
 /// The names that a template can use: the doc's top-level keys, and the `bound` names, which take precedence.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     doc: Option<Value>,
     bound: Vec<(&'static str, Value)>,
-    variables: Option<Arc<Variables>>,
+    variables: Option<Arc<GitHubVariables>>,
 }
 
 /// The value of `omit`.
@@ -41,7 +41,7 @@ impl TemplateEnv {
     pub fn new(env: &BTreeMap<String, String>, variables: impl IntoIterator<Item = (String, String)>) -> Self {
         let variables = variables.into_iter().map(|(name, value)| (name.to_uppercase(), value)).collect();
         let env = Value::map(env.iter().map(|(name, value)| (name.as_str(), Value::text(value.as_str()))));
-        Self { env, variables: Arc::new(Variables(variables)) }
+        Self { env, variables: Arc::new(GitHubVariables(variables)) }
     }
 
     pub fn env(&self, name: &str) -> Option<&str> {
@@ -83,8 +83,9 @@ impl Scope {
     }
 
     pub(super) fn has_variable(&self, path: &KeyPath) -> bool {
-        let has =
-            |variables: &Arc<Variables>| path.get(1).is_none_or(|name| variables.0.contains_key(&name.to_uppercase()));
+        let has = |variables: &Arc<GitHubVariables>| {
+            path.get(1).is_none_or(|name| variables.0.contains_key(&name.to_uppercase()))
+        };
         path.starts("vars") && self.variables.as_ref().is_some_and(has)
     }
 
@@ -109,7 +110,7 @@ impl Object for Scope {
     }
 }
 
-impl Object for Variables {
+impl Object for GitHubVariables {
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
         self.0.get(&key.as_str()?.to_uppercase()).map(|value| value.as_str().into())
     }

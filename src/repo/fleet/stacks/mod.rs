@@ -31,15 +31,17 @@ use crate::{
         hcl::{
             code_files::code_files,
             module::Module,
-            terragrunt,
-            terragrunt::{stack, stack::GENERATED_FOLDER},
+            terragrunt::{
+                self,
+                stack::{self, GENERATED_FOLDER},
+            },
         },
-        tree::Kind,
+        tree::FileKind,
     },
 };
 
 /// A stack's unit, before its final id and its needs are set.
-pub struct Found<'a> {
+pub struct FoundStack<'a> {
     pub draft: Draft,
     pub stack: &'a Stack,
     /// Tells units of one folder apart.
@@ -88,7 +90,7 @@ pub fn drafts(
         None => !sources.contains(&folder.path),
     };
 
-    let mut by_folder: BTreeMap<&RepoPath, Vec<Found<'_>>> = BTreeMap::new();
+    let mut by_folder: BTreeMap<&RepoPath, Vec<FoundStack<'_>>> = BTreeMap::new();
     for folder in folders.iter().filter(is_unit) {
         let taken = by_folder.entry(&folder.path).or_default();
         // The first entry that matches a folder wins, unless each names a variant of its own.
@@ -122,7 +124,7 @@ pub fn drafts(
     all.into_iter().map(|found| found.draft).collect()
 }
 
-fn is_excluded(analyser: &Analyser<'_>, Found { draft, stack, .. }: &Found<'_>) -> bool {
+fn is_excluded(analyser: &Analyser<'_>, FoundStack { draft, stack, .. }: &FoundStack<'_>) -> bool {
     let home = &analyser.config.home;
     let files = draft.var_files.iter().chain(&draft.backend_files);
     let names = files.flat_map(|file| [Some(file.clone()), home.join(&file.seen_from(&draft.root))]);
@@ -189,7 +191,7 @@ fn generated_in(analyser: &Analyser<'_>, folder: &RepoPath) -> Option<RepoPath> 
 }
 
 fn links_to_a_stack(analyser: &Analyser<'_>, stack: &Stack, link: &RepoPath) -> bool {
-    let is_candidate = analyser.tree.kind(link) == Some(Kind::Link) && stack.path.captures(link).is_some();
+    let is_candidate = analyser.tree.kind(link) == Some(FileKind::Link) && stack.path.captures(link).is_some();
     is_candidate.then(|| analyser.tree.resolve(link).path).flatten().is_some_and(|target| {
         let is_found = analyser.config.stacks.iter().any(|stack| stack.path.captures(&target).is_some());
         !is_found && matches!(tool_for(analyser, stack, &target), Some(Ok(_)))
@@ -250,7 +252,7 @@ fn has_something_to_run(analyser: &Analyser<'_>, folder: &Folder<'_>) -> bool {
     })
 }
 
-fn variants<'a>(analyser: &Analyser<'_>, folder: &Folder<'a>, problems: &mut Vec<Problem>) -> Vec<Found<'a>> {
+fn variants<'a>(analyser: &Analyser<'_>, folder: &Folder<'a>, problems: &mut Vec<Problem>) -> Vec<FoundStack<'a>> {
     let stack = folder.stack;
     let workspaces: Vec<Option<&Setting>> =
         if stack.workspaces.is_empty() { vec![None] } else { stack.workspaces.iter().map(Some).collect() };
@@ -304,7 +306,7 @@ fn variants<'a>(analyser: &Analyser<'_>, folder: &Folder<'a>, problems: &mut Vec
                 needs: Vec::new(),
             };
             let fans_out = !added.is_empty() || workspaces.len() > 1;
-            found.push(Found {
+            found.push(FoundStack {
                 draft,
                 stack,
                 variant: Some(added).filter(|added| !added.is_empty()).or(named).or(stem),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::Found;
+use super::FoundStack;
 use crate::{
     model::{
         id::UnitId,
@@ -12,25 +12,25 @@ use crate::{
     },
     repo::{
         config::{
-            Scope,
+            StageScope,
             pattern::{Glob, fill},
         },
         fleet::{
             code::Analyser,
             unit::{Link, Need},
         },
-        hcl::{terragrunt, terragrunt::Dependency},
+        hcl::terragrunt::{self, Dependency},
     },
 };
 
 type ByFolder = BTreeMap<RepoPath, Vec<(UnitId, Option<String>)>>;
 
-pub fn connect(analyser: &Analyser<'_>, all: &mut [Found<'_>], problems: &mut Vec<Problem>) {
+pub fn connect(analyser: &Analyser<'_>, all: &mut [FoundStack<'_>], problems: &mut Vec<Problem>) {
     let mut by_folder = ByFolder::new();
     for found in all.iter() {
         by_folder.entry(found.draft.root.clone()).or_default().push((found.draft.id.clone(), found.variant.clone()));
     }
-    for stage in analyser.config.stages.iter().filter(|stage| stage.scope == Scope::Fleet) {
+    for stage in analyser.config.stages.iter().filter(|stage| stage.scope == StageScope::Fleet) {
         by_folder.entry(stage.root.clone()).or_default().push((UnitId::of_stage(None, &stage.name), None));
     }
     for found in all {
@@ -60,7 +60,7 @@ pub fn connect(analyser: &Analyser<'_>, all: &mut [Found<'_>], problems: &mut Ve
     }
 }
 
-fn add(found: &mut Found<'_>, units: Vec<UnitId>, used: &OutputNames, place: &Place) {
+fn add(found: &mut FoundStack<'_>, units: Vec<UnitId>, used: &OutputNames, place: &Place) {
     let place = Arc::new(place.clone());
     for unit in units.into_iter().filter(|unit| *unit != found.draft.id) {
         match found.draft.needs.iter_mut().find(|need| need.unit == unit) {
@@ -71,7 +71,7 @@ fn add(found: &mut Found<'_>, units: Vec<UnitId>, used: &OutputNames, place: &Pl
 }
 
 /// The units of `folder` that `needer` waits for. If one has the same variant, only that: `app:prod` needs `net:prod`.
-fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &Found<'_>) -> Vec<UnitId> {
+fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &FoundStack<'_>) -> Vec<UnitId> {
     let units = by_folder.get(folder).map_or(&[][..], Vec::as_slice);
     let has_twin = units.iter().any(|(_, variant)| *variant == needer.variant);
     units.iter().filter(|(_, variant)| !has_twin || *variant == needer.variant).map(|(id, _)| id.clone()).collect()
@@ -79,13 +79,16 @@ fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &Found<'_>) -> Vec<
 
 /// Resolves an `after` pattern. It names a fleet stage, or folders relative to fleetrun.yaml or else to the stack's
 /// parent folder. A pattern that starts with `.` is relative to the stack's own folder.
-fn after(analyser: &Analyser<'_>, by_folder: &ByFolder, pattern: &str, needer: &Found<'_>) -> Vec<UnitId> {
-    let stages =
-        analyser.config.stages.iter().filter(|stage| stage.scope == Scope::Fleet && stage.name.as_str() == pattern);
+fn after(analyser: &Analyser<'_>, by_folder: &ByFolder, pattern: &str, needer: &FoundStack<'_>) -> Vec<UnitId> {
+    let stages = analyser
+        .config
+        .stages
+        .iter()
+        .filter(|stage| stage.scope == StageScope::Fleet && stage.name.as_str() == pattern);
     let named: Vec<UnitId> = stages.map(|stage| UnitId::of_stage(None, &stage.name)).collect();
     // A folder's name may hold a colon too.
     let of_variant = pattern.rsplit_once(':').map(|(folders, variant)| {
-        let any = Found { variant: Some(variant.to_owned()), draft: needer.draft.clone(), ..*needer };
+        let any = FoundStack { variant: Some(variant.to_owned()), draft: needer.draft.clone(), ..*needer };
         let mut units = after(analyser, by_folder, folders, &any);
         units.retain(|id| id.as_str().rsplit_once(':').is_some_and(|(_, own)| own == variant));
         units

@@ -8,7 +8,7 @@ use super::Eval;
 use crate::{
     model::{digest::Digest, path::RepoPath},
     repo::hcl::{
-        location::{Location, locate},
+        location::{SourceLocation, locate},
         partial::{HOLE, Partial, TOP},
         reads::Relevance,
         syntax,
@@ -32,8 +32,8 @@ impl Eval<'_> {
         self.reader.names_files.set(true);
         path.each(|choice| match (choice, locate(&choice.spelled(), self.folder)) {
             (Partial::Failed | Partial::Null, _) => Partial::Failed,
-            (_, Location::Exact(file)) => self.reader.through(function, || read(&file)),
-            (_, Location::Somewhere { folder, start, end }) => {
+            (_, SourceLocation::Exact(file)) => self.reader.through(function, || read(&file)),
+            (_, SourceLocation::Somewhere { folder, start, end }) => {
                 self.reader.wants_variables.set(true);
                 if start.is_empty() {
                     self.reader.note_unknown_part(&folder, &end);
@@ -52,7 +52,7 @@ impl Eval<'_> {
                 );
                 Partial::Unknown
             }
-            (_, Location::Outside) => Partial::Unknown,
+            (_, SourceLocation::Outside) => Partial::Unknown,
         })
     }
 
@@ -91,11 +91,11 @@ impl Eval<'_> {
                 _ if *choice == Partial::Failed => Partial::Failed,
                 text if text.starts_with(['/', TOP, HOLE]) && text.contains(HOLE) => choice.clone(),
                 text => match locate(&text, self.folder) {
-                    Location::Exact(path) => Partial::absolute(&path),
-                    Location::Somewhere { .. } => {
+                    SourceLocation::Exact(path) => Partial::absolute(&path),
+                    SourceLocation::Somewhere { .. } => {
                         Partial::text(format!("{}/{text}", Partial::absolute(self.folder).spelled()))
                     }
-                    Location::Outside => choice.clone(),
+                    SourceLocation::Outside => choice.clone(),
                 },
             }),
             _ => return None,
@@ -121,7 +121,7 @@ impl Eval<'_> {
         let glob = GlobBuilder::new(wild).literal_separator(true).build().ok().filter(|_| !wild.contains(HOLE));
         let start = if base.is_empty() { fixed.to_owned() } else { format!("{base}/{fixed}") };
         match (locate(&start, self.folder), locate(base, self.folder), glob) {
-            (Location::Exact(folder), Location::Exact(base), Some(glob)) => {
+            (SourceLocation::Exact(folder), SourceLocation::Exact(base), Some(glob)) => {
                 let glob = glob.compile_matcher();
                 let mut found = reader.list(&folder);
                 found.retain(|(name, _)| glob.is_match(name));
@@ -131,7 +131,7 @@ impl Eval<'_> {
                     found.iter().map(|(name, _)| Partial::text(folder.child(name).seen_from(&base))).collect(),
                 ))
             }
-            (Location::Exact(folder) | Location::Somewhere { folder, .. }, ..) => {
+            (SourceLocation::Exact(folder) | SourceLocation::Somewhere { folder, .. }, ..) => {
                 reader.wants_variables.set(true);
                 let end = wild.rsplit(['*', '?', ']', '}', '/', HOLE]).next().unwrap_or_default();
                 reader.through(&format!("a path that is not known, so every name in {folder} counts"), || {
@@ -143,14 +143,14 @@ impl Eval<'_> {
                 });
                 Partial::Unknown
             }
-            (Location::Outside, ..) => Partial::Unknown,
+            (SourceLocation::Outside, ..) => Partial::Unknown,
         }
     }
 }
 
 struct TemplateNames<'a>(&'a Partial);
 
-impl super::Names for TemplateNames<'_> {
+impl super::NamedValues for TemplateNames<'_> {
     fn member(&self, name: &str, key: Option<&str>) -> Partial {
         let value = self.0.get(name);
         key.map_or_else(|| value.clone(), |key| value.get(key))

@@ -6,16 +6,17 @@ mod opaque_reads;
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
-pub use self::opaque_reads::note_paths_in;
 use super::{
     partial::{Fields, HOLE, Partial},
     reader::Reader,
-    syntax::{Body, Expr, For, Step},
+    syntax::{Accessor, Body, Expr, For},
 };
 use crate::model::path::RepoPath;
 
+pub use self::opaque_reads::note_paths_in;
+
 /// What names and functions mean in one kind of file.
-pub trait Names {
+pub trait NamedValues {
     /// `name.key`, or all of `name`.
     fn member(&self, name: &str, key: Option<&str>) -> Partial;
 
@@ -27,7 +28,7 @@ pub trait Names {
 /// For expressions that cannot refer to anything, such as those in a var file.
 pub struct NoNames;
 
-impl Names for NoNames {
+impl NamedValues for NoNames {
     fn member(&self, _: &str, _: Option<&str>) -> Partial {
         Partial::Unknown
     }
@@ -51,14 +52,14 @@ impl Lazy {
 
 pub struct Eval<'a> {
     pub reader: &'a Reader<'a>,
-    pub names: &'a dyn Names,
+    pub names: &'a dyn NamedValues,
     /// Where relative paths start.
     pub folder: &'a RepoPath,
     pub bound: Vec<(String, Partial)>,
 }
 
 impl<'a> Eval<'a> {
-    pub fn new(reader: &'a Reader<'a>, names: &'a dyn Names, folder: &'a RepoPath) -> Self {
+    pub fn new(reader: &'a Reader<'a>, names: &'a dyn NamedValues, folder: &'a RepoPath) -> Self {
         Self { reader, names, folder, bound: Vec::new() }
     }
 
@@ -132,26 +133,26 @@ impl<'a> Eval<'a> {
         }
     }
 
-    fn named(&mut self, name: &str, steps: &[Step]) -> Partial {
+    fn named(&mut self, name: &str, steps: &[Accessor]) -> Partial {
         let bound = self.bound.iter().rfind(|(bound, _)| bound == name).map(|(_, value)| value.clone());
         match (bound, steps) {
             (Some(value), _) => self.walk(value, steps),
-            (None, [Step::Key(key), rest @ ..]) => self.walk(self.names.member(name, Some(key)), rest),
+            (None, [Accessor::Key(key), rest @ ..]) => self.walk(self.names.member(name, Some(key)), rest),
             (None, _) => self.walk(self.names.member(name, None), steps),
         }
     }
 
-    fn walk(&mut self, value: Partial, steps: &[Step]) -> Partial {
+    fn walk(&mut self, value: Partial, steps: &[Accessor]) -> Partial {
         let Some((step, rest)) = steps.split_first() else { return value };
         let next = match step {
-            Step::Key(key) => value.get(key),
-            Step::Index(index) => match self.value(index) {
+            Accessor::Key(key) => value.get(key),
+            Accessor::Index(index) => match self.value(index) {
                 keys if keys.choices().len() * value.choices().len() > 4096 => value.get(&HOLE.to_string()),
                 keys => {
                     keys.each(|key| if *key == Partial::Failed { Partial::Failed } else { value.get(&key.spelled()) })
                 }
             },
-            Step::Splat => {
+            Accessor::Splat => {
                 return value.each(|choice| match choice.items() {
                     Some(items) => Partial::list(items.iter().map(|item| self.walk(item.clone(), rest))),
                     None => {

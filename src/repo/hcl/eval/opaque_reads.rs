@@ -10,7 +10,7 @@ use crate::{
         config::Tool,
         hcl::{
             code_files::code_files,
-            location::{Location, locate},
+            location::{SourceLocation, locate},
             partial::{Fields, HOLE, Partial, TOP},
             reader::Reader,
             syntax::{Body, Expr},
@@ -105,9 +105,9 @@ impl Eval<'_> {
         let path = path.replace("**/", "*").replace(['*', '?'], &HOLE.to_string());
         let reader = self.reader;
         match locate(&path, self.folder) {
-            Location::Outside => {}
+            SourceLocation::Outside => {}
             // `path.module` alone, in an attribute that takes no path, is a label or a `cd`.
-            Location::Exact(folder)
+            SourceLocation::Exact(folder)
                 if !takes_path(name)
                     && (self.folder.below(&folder).is_some()
                         || !code_files(reader.tree, &folder, Tool::Terragrunt).is_empty()) => {}

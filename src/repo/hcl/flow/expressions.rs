@@ -6,25 +6,25 @@ use super::{
     Purpose,
     parts::{ANY, Parts},
 };
-use crate::repo::hcl::syntax::{Block, Body, Expr, For, Step};
+use crate::repo::hcl::syntax::{Accessor, Body, Expr, For, HclBlock};
 
 /// These say how a block is run, and are no part of its object.
 const META_ARGUMENTS: [&str; 7] =
     ["count", "for_each", "depends_on", "provider", "lifecycle", "provisioner", "connection"];
 
 /// What each name holds of the source: `var`, `local`, `module`, `data`, a resource's type, or an iterator.
-pub type Names = BTreeMap<String, Parts>;
+pub type FlowNames = BTreeMap<String, Parts>;
 
 #[derive(Clone)]
 pub struct Tracer<'a> {
-    names: &'a Names,
+    names: &'a FlowNames,
     /// These hide `names`. The last one of a name counts.
     iterators: Vec<(&'a str, Parts)>,
     purpose: Purpose,
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(names: &'a Names, purpose: Purpose) -> Self {
+    pub fn new(names: &'a FlowNames, purpose: Purpose) -> Self {
         Self { names, iterators: Vec::new(), purpose }
     }
 
@@ -41,7 +41,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// The arguments of one instance of a resource or a module call.
-    pub fn arguments(&self, block: &'a Block) -> Parts {
+    pub fn arguments(&self, block: &'a HclBlock) -> Parts {
         let collection = block.body.get("for_each").map(|each| self.value(each)).unwrap_or_default();
         let attributes =
             block.body.attributes.iter().filter(|attribute| !META_ARGUMENTS.contains(&attribute.name.as_str()));
@@ -56,7 +56,7 @@ impl<'a> Tracer<'a> {
         attributes.chain(body.blocks.iter().map(|block| self.nested_block(block))).collect()
     }
 
-    fn nested_block(&self, block: &'a Block) -> Parts {
+    fn nested_block(&self, block: &'a HclBlock) -> Parts {
         let (name, content) = if block.kind == "dynamic" {
             let collection = block.body.get("for_each").map(|each| self.value(each)).unwrap_or_default();
             if collection.is_whole() {
@@ -100,15 +100,15 @@ impl<'a> Tracer<'a> {
         Parts::from_iter([self.value(key).blurred(), self.value(value).under(spelled(key))])
     }
 
-    fn steps(&self, base: Parts, steps: &'a [Step]) -> Parts {
+    fn steps(&self, base: Parts, steps: &'a [Accessor]) -> Parts {
         match steps {
             [] => base,
-            [Step::Key(key), rest @ ..] => self.steps(base.at(key), rest),
-            [Step::Index(index), rest @ ..] => {
+            [Accessor::Key(key), rest @ ..] => self.steps(base.at(key), rest),
+            [Accessor::Index(index), rest @ ..] => {
                 self.steps(Parts::from_iter([base.at(ANY), self.value(index).blurred()]), rest)
             }
             // A splat takes a single object as a list of one. The steps after it may be for each element or the list.
-            [Step::Splat, rest @ ..] => {
+            [Accessor::Splat, rest @ ..] => {
                 let is_a_list = base.paths().any(|path| path.starts(ANY));
                 let element = self.steps(if is_a_list { base.at(ANY) } else { base }, rest);
                 Parts::from_iter([element.under(ANY), element])

@@ -9,10 +9,11 @@ mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use self::expressions::{Names, Tracer};
-pub use self::parts::{ANY, Parts};
-use super::syntax::{Block, Body};
+use self::expressions::{FlowNames, Tracer};
+use super::syntax::{Body, HclBlock};
 use crate::model::{key::KeyPath, output::OutputNames, state::SecretPlaces};
+
+pub use self::parts::{ANY, Parts};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -30,7 +31,7 @@ pub struct Sources {
 }
 
 /// The blocks of a root and of all its modules. The root's key is empty, and that of `module.a.module.b` is `a.b`.
-pub type Modules = BTreeMap<String, Vec<Block>>;
+pub type Modules = BTreeMap<String, Vec<HclBlock>>;
 
 /// The parts of each resource and of each root output that come from the sources.
 #[derive(Default)]
@@ -48,7 +49,7 @@ impl Sources {
 impl Flow {
     pub fn trace(modules: &Modules, sources: &Sources, purpose: Purpose) -> Self {
         let mut flow = Self::default();
-        let root_names = Names::from([("var".to_owned(), sources.variables.clone())]);
+        let root_names = FlowNames::from([("var".to_owned(), sources.variables.clone())]);
         let mut names = BTreeMap::from([(String::new(), root_names)]);
         loop {
             let mut found = Vec::new();
@@ -58,7 +59,7 @@ impl Flow {
                 found.extend(blocks.iter().filter_map(|block| module.trace(block, &tracer, &mut flow)));
             }
             let mut has_grown = false;
-            for Finding { module, name, parts } in found {
+            for FlowFinding { module, name, parts } in found {
                 has_grown |= names.entry(module).or_default().entry(name).or_default().add(parts);
             }
             if !has_grown {
@@ -88,19 +89,19 @@ impl Flow {
 
 /// The parts of a Terragrunt unit's `inputs` that come from these parts of `dependency`.
 pub fn through_inputs(configs: &[Arc<Body>], dependencies: Parts, purpose: Purpose) -> Parts {
-    let names = Names::from([("dependency".to_owned(), dependencies)]);
+    let names = FlowNames::from([("dependency".to_owned(), dependencies)]);
     let tracer = Tracer::new(&names, purpose);
     configs.iter().filter_map(|config| config.get("inputs")).map(|inputs| tracer.value(inputs)).collect()
 }
 
 /// Parts of what a name holds in a module.
-struct Finding {
+struct FlowFinding {
     module: String,
     name: String,
     parts: Parts,
 }
 
-impl Finding {
+impl FlowFinding {
     fn new(module: &str, name: &str, parts: Parts) -> Self {
         Self { module: module.to_owned(), name: name.to_owned(), parts }
     }
@@ -114,15 +115,15 @@ struct ModuleInstance<'a> {
 }
 
 impl ModuleInstance<'_> {
-    fn trace<'a>(&self, block: &'a Block, tracer: &Tracer<'a>, flow: &mut Flow) -> Option<Finding> {
+    fn trace<'a>(&self, block: &'a HclBlock, tracer: &Tracer<'a>, flow: &mut Flow) -> Option<FlowFinding> {
         match (block.kind.as_str(), block.labels.as_slice()) {
             ("locals", _) => {
                 let locals = block.body.attributes.iter().map(|local| tracer.value(&local.value).under(&local.name));
-                Some(Finding::new(self.key, "local", locals.collect()))
+                Some(FlowFinding::new(self.key, "local", locals.collect()))
             }
             ("module", [name]) => {
                 let child = if self.key.is_empty() { name.clone() } else { format!("{}.{name}", self.key) };
-                Some(Finding::new(&child, "var", tracer.arguments(block)))
+                Some(FlowFinding::new(&child, "var", tracer.arguments(block)))
             }
             ("output", [name]) => {
                 let parts = tracer.value(block.body.get("value")?);
@@ -133,14 +134,14 @@ impl ModuleInstance<'_> {
                 let (caller, call) = self.key.rsplit_once('.').unwrap_or(("", self.key));
                 let calls =
                     self.modules.get(caller)?.iter().filter(|block| block.kind == "module" && block.label() == call);
-                Some(Finding::new(caller, "module", calls.map(|call| instances(call, parts.under(name))).collect()))
+                Some(FlowFinding::new(caller, "module", calls.map(|call| instances(call, parts.under(name))).collect()))
             }
             ("resource", [kind, name]) => {
                 let parts = tracer.arguments(block);
                 let calls = self.key.split('.').filter(|call| !call.is_empty()).map(|call| format!("module.{call}."));
                 let address = format!("{}{kind}.{name}", calls.collect::<String>());
                 flow.reached.entry(address).or_default().add(parts.clone());
-                Some(Finding::new(self.key, kind, instances(block, parts)))
+                Some(FlowFinding::new(self.key, kind, instances(block, parts)))
             }
             ("data", [kind, _]) => {
                 let mut parts = tracer.arguments(block);
@@ -150,7 +151,7 @@ impl ModuleInstance<'_> {
                 if kind == "terraform_remote_state" || kind == "tfe_outputs" {
                     parts.add(self.remote_outputs(kind));
                 }
-                Some(Finding::new(self.key, "data", instances(block, parts).under(kind)))
+                Some(FlowFinding::new(self.key, "data", instances(block, parts).under(kind)))
             }
             _ => None,
         }
@@ -167,7 +168,7 @@ impl ModuleInstance<'_> {
 }
 
 /// The parts of a block's name, if each of its instances has `parts`.
-fn instances(block: &Block, parts: Parts) -> Parts {
+fn instances(block: &HclBlock, parts: Parts) -> Parts {
     let is_repeated = block.body.get("count").is_some() || block.body.get("for_each").is_some();
     let name = block.labels.last().map_or("", String::as_str);
     if is_repeated { parts.under(ANY).under(name) } else { parts.under(name) }

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::{Attribute, Block, Body, Expr};
+use super::{Attribute, Body, Expr, HclBlock};
 use crate::{
     model::problem::{Place, Problem},
     repo::hcl::syntax,
@@ -45,7 +45,7 @@ fn body(content: &Json, holder: &str) -> Body {
     body
 }
 
-fn blocks(kind: &str, labels: Vec<String>, wanted: usize, value: &Json, into: &mut Vec<Block>) {
+fn blocks(kind: &str, labels: Vec<String>, wanted: usize, value: &Json, into: &mut Vec<HclBlock>) {
     match value {
         Json::Array(items) => items.iter().for_each(|item| blocks(kind, labels.clone(), wanted, item, into)),
         Json::Object(entries) if labels.len() < wanted => {
@@ -53,7 +53,7 @@ fn blocks(kind: &str, labels: Vec<String>, wanted: usize, value: &Json, into: &m
                 blocks(kind, [labels.as_slice(), std::slice::from_ref(label)].concat(), wanted, inner, into);
             }
         }
-        _ => into.push(Block { kind: kind.into(), labels, body: body(value, kind), line: 1 }),
+        _ => into.push(HclBlock { kind: kind.into(), labels, body: body(value, kind), line: 1 }),
     }
 }
 

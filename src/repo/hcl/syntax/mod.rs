@@ -6,8 +6,7 @@ pub mod printer;
 use hcl_edit::{
     Span, expr as source,
     expr::{BinaryOperator, ObjectKey, TraversalOperator, UnaryOperator},
-    structure,
-    structure::Structure,
+    structure::{self, Structure},
     template::{Directive, Element},
 };
 
@@ -22,7 +21,7 @@ const MAX_REWRITES: usize = 64;
 #[derive(Clone, Debug, Default)]
 pub struct Body {
     pub attributes: Vec<Attribute>,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<HclBlock>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +32,7 @@ pub struct Attribute {
 }
 
 #[derive(Clone, Debug)]
-pub struct Block {
+pub struct HclBlock {
     pub kind: String,
     pub labels: Vec<String>,
     pub body: Body,
@@ -50,7 +49,7 @@ pub enum Expr {
     List(Vec<Expr>),
     Object(Vec<(Expr, Expr)>),
     Name(String),
-    Get(Box<Expr>, Vec<Step>),
+    Get(Box<Expr>, Vec<Accessor>),
     /// A function call, or an operator named by its symbol. An expanded last argument (`xs...`) is wrapped in a call of
     /// `...`.
     Call(String, Vec<Expr>),
@@ -59,7 +58,7 @@ pub enum Expr {
 }
 
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum Accessor {
     Key(String),
     Index(Expr),
     Splat,
@@ -144,7 +143,7 @@ fn lower_body(body: &structure::Body, breaks: &[usize]) -> Body {
                     line,
                 });
             }
-            Structure::Block(block) => lowered.blocks.push(Block {
+            Structure::Block(block) => lowered.blocks.push(HclBlock {
                 kind: block.ident.as_str().to_owned(),
                 labels: block.labels.iter().map(|label| label.as_str().to_owned()).collect(),
                 body: lower_body(&block.body, breaks),
@@ -208,15 +207,15 @@ fn lower(expression: &source::Expression) -> Expr {
     }
 }
 
-fn lower_step(step: &TraversalOperator) -> Step {
+fn lower_step(step: &TraversalOperator) -> Accessor {
     match step {
-        TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => Step::Splat,
-        TraversalOperator::GetAttr(name) => Step::Key(name.as_str().to_owned()),
-        TraversalOperator::LegacyIndex(position) => Step::Key((**position).to_string()),
+        TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => Accessor::Splat,
+        TraversalOperator::GetAttr(name) => Accessor::Key(name.as_str().to_owned()),
+        TraversalOperator::LegacyIndex(position) => Accessor::Key((**position).to_string()),
         TraversalOperator::Index(index) => match lower(index) {
-            Expr::Text(key) => Step::Key(key),
-            Expr::Number(position) => Step::Key(position.to_string()),
-            computed => Step::Index(computed),
+            Expr::Text(key) => Accessor::Key(key),
+            Expr::Number(position) => Accessor::Key(position.to_string()),
+            computed => Accessor::Index(computed),
         },
     }
 }
@@ -265,7 +264,7 @@ impl Body {
         }
     }
 
-    pub fn blocks_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Block> {
+    pub fn blocks_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a HclBlock> {
         self.blocks.iter().filter(move |block| block.kind == kind)
     }
 
@@ -276,7 +275,7 @@ impl Body {
     }
 }
 
-impl Block {
+impl HclBlock {
     pub fn label(&self) -> &str {
         self.labels.first().map_or("", String::as_str)
     }
@@ -293,7 +292,7 @@ impl Expr {
             Self::For(each) => [&each.over, &each.value].into_iter().chain(&each.key).chain(&each.condition).collect(),
             Self::Get(base, steps) => {
                 let indices =
-                    steps.iter().filter_map(|step| if let Step::Index(index) = step { Some(index) } else { None });
+                    steps.iter().filter_map(|step| if let Accessor::Index(index) = step { Some(index) } else { None });
                 [&**base].into_iter().chain(indices).collect()
             }
         }
@@ -302,7 +301,7 @@ impl Expr {
     pub fn references(&self, name: &str, found: &mut Vec<KeyPath>) {
         let is_it = |expression: &Self| matches!(expression, Self::Name(own) if own == name);
         match self {
-            Self::Get(base, steps) if is_it(base) => found.push(steps.iter().map_while(Step::key).collect()),
+            Self::Get(base, steps) if is_it(base) => found.push(steps.iter().map_while(Accessor::key).collect()),
             _ if is_it(self) => found.push(KeyPath::default()),
             _ => {}
         }
@@ -311,7 +310,7 @@ impl Expr {
     }
 }
 
-impl Step {
+impl Accessor {
     pub fn key(&self) -> Option<&str> {
         match self {
             Self::Key(key) => Some(key),

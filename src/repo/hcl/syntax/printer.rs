@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Body, Expr, For, Step};
+use super::{Accessor, Body, Expr, For};
 
 /// Gives the text for the expressions that are to be written otherwise than they are.
 type Replace<'a> = &'a dyn Fn(&Expr) -> Option<String>;
@@ -43,10 +43,10 @@ fn expression(value: &Expr, replace: Replace<'_>) -> String {
             )
         }
         Expr::Get(base, steps) => {
-            let step = |step: &Step| match step {
-                Step::Key(key) => format!("[{}]", quoted(key)),
-                Step::Index(index) => format!("[{}]", print(index)),
-                Step::Splat => "[*]".into(),
+            let step = |step: &Accessor| match step {
+                Accessor::Key(key) => format!("[{}]", quoted(key)),
+                Accessor::Index(index) => format!("[{}]", print(index)),
+                Accessor::Splat => "[*]".into(),
             };
             format!("({}){}", print(base), steps.iter().map(step).join(""))
         }

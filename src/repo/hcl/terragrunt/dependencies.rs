@@ -2,13 +2,13 @@
 
 use serde_json::Value as Json;
 
-use super::File;
+use super::TerragruntFile;
 use crate::{
     model::{key::KeyPath, output::OutputNames, path::RepoPath, problem::Place},
     repo::hcl::{
-        location::{Location, locate},
+        location::{SourceLocation, locate},
         partial::{Fields, Partial},
-        syntax::Block,
+        syntax::HclBlock,
     },
 };
 
@@ -69,8 +69,8 @@ fn paths_in(value: &Json, start: &KeyPath, depth: usize) -> Vec<KeyPath> {
     entries.flat_map(with_inner).collect()
 }
 
-impl File<'_> {
-    pub(super) fn dependency(&self, block: &Block, values: &Fields) {
+impl TerragruntFile<'_> {
+    pub(super) fn dependency(&self, block: &HclBlock, values: &Fields) {
         let label = (self.folder == self.shared.unit).then(|| block.label().to_owned());
         let mut all = self.shared.dependencies.borrow_mut();
         let earlier: Vec<Dependency> = all.extract_if(.., |own| label.is_some() && own.label == label).collect();
@@ -97,7 +97,7 @@ impl File<'_> {
         dependency.folder.as_ref().is_some_and(|folder| super::config_file(self.shared.reader.tree, folder).is_some())
     }
 
-    pub(super) fn order(&self, block: &Block, values: &Fields) {
+    pub(super) fn order(&self, block: &HclBlock, values: &Fields) {
         for paths in values.get("paths").into_iter().flat_map(Partial::choices) {
             for path in paths.items().unwrap_or(&[Partial::Unknown]) {
                 let found = self.targets(block, path, OutputNames::nothing(), values);
@@ -107,7 +107,7 @@ impl File<'_> {
     }
 
     /// One for each folder that `path` may be.
-    fn targets(&self, block: &Block, path: &Partial, outputs: OutputNames, values: &Fields) -> Vec<Dependency> {
+    fn targets(&self, block: &HclBlock, path: &Partial, outputs: OutputNames, values: &Fields) -> Vec<Dependency> {
         let mocks = values.get("mock_outputs");
         let may_be = |name: &str| {
             values.get(name).is_some_and(|value| value.truth() != Some(false) && value.exact() != Some("no_merge"))
@@ -121,8 +121,8 @@ impl File<'_> {
         let is_plain = pairs.as_ref().is_some_and(|pairs| pairs.len() == names.len()) && is_shallow && skips.is_some();
         let target = |choice: &Partial| {
             let folder = match locate(&choice.spelled(), self.folder) {
-                Location::Exact(path) if self.shared.reader.tree.file(&path).is_some() => Some(path.parent()),
-                Location::Exact(path) => self.shared.reader.follow(&path),
+                SourceLocation::Exact(path) if self.shared.reader.tree.file(&path).is_some() => Some(path.parent()),
+                SourceLocation::Exact(path) => self.shared.reader.follow(&path),
                 _ => None,
             };
             Dependency {

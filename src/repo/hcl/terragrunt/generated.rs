@@ -1,13 +1,13 @@
 //! The files that `generate` blocks write, and what the code in them reads.
 
-use super::Settings;
+use super::TerragruntSettings;
 use crate::{
     model::{digest::Hasher, path::RepoPath},
     repo::{
         config::Tool,
         hcl::{
-            eval::{Eval, Names},
-            location::{Location, locate},
+            eval::{Eval, NamedValues},
+            location::{SourceLocation, locate},
             partial::{Partial, TOP},
             reader::Reader,
             syntax, terraform,
@@ -16,13 +16,13 @@ use crate::{
 };
 
 /// `block` has the attributes of a `generate` block.
-pub(super) fn add(settings: &mut Settings, label: &str, block: &Partial) {
+pub(super) fn add(settings: &mut TerragruntSettings, label: &str, block: &Partial) {
     settings.generates_code = true;
     settings.generated_code.extend(block.get("contents").choices().iter().map(Partial::spelled));
     add_file(settings, label, block);
 }
 
-pub(super) fn add_file(settings: &mut Settings, label: &str, block: &Partial) {
+pub(super) fn add_file(settings: &mut TerragruntSettings, label: &str, block: &Partial) {
     let known = |value: Partial| match value {
         Partial::Failed | Partial::Null => Some(String::new()),
         Partial::Bool(truth) => Some(truth.to_string()),
@@ -35,7 +35,7 @@ pub(super) fn add_file(settings: &mut Settings, label: &str, block: &Partial) {
 }
 
 /// Counts the modules and files that the generated code names, for a unit whose code runs from `folder`.
-pub fn read_generated(reader: &Reader<'_>, settings: &Settings, folder: &RepoPath) {
+pub fn read_generated(reader: &Reader<'_>, settings: &TerragruntSettings, folder: &RepoPath) {
     for code in &settings.generated_code {
         // Code with unknown parts may not parse, so module calls are found in its text.
         let sources = code.split("source").skip(1).filter_map(|rest| {
@@ -54,22 +54,22 @@ pub fn read_generated(reader: &Reader<'_>, settings: &Settings, folder: &RepoPat
 
 fn read_module(reader: &Reader<'_>, source: &str, from: &RepoPath) {
     match locate(source, from) {
-        Location::Exact(module) => {
+        SourceLocation::Exact(module) => {
             let called = terraform::analyse(Reader::new(reader.tree, reader.cache), &module, Tool::Terragrunt, None);
             reader.through("`generate`", || called.reads.files.keys().for_each(|file| drop(reader.content(file))));
         }
-        Location::Somewhere { folder, .. } => {
+        SourceLocation::Somewhere { folder, .. } => {
             let step = format!("`generate` with a source that is not known, so all of {folder} counts");
             reader.guess(&step, || reader.folder(&folder, |_| true));
         }
-        Location::Outside => {}
+        SourceLocation::Outside => {}
     }
 }
 
 /// Of the names in a root module, only `path` is known.
 struct Paths<'a>(&'a RepoPath);
 
-impl Names for Paths<'_> {
+impl NamedValues for Paths<'_> {
     fn member(&self, name: &str, _: Option<&str>) -> Partial {
         if name == "path" { Partial::absolute(self.0) } else { Partial::Unknown }
     }

@@ -10,18 +10,19 @@ use std::{
     sync::Arc,
 };
 
-pub use self::{dependencies::Dependency, generated::read_generated};
 use super::{
-    eval::{Eval, Lazy, Names, NoNames},
-    location::{Location, locate},
+    eval::{Eval, Lazy, NamedValues, NoNames},
+    location::{SourceLocation, locate},
     partial::{Fields, HOLE, Partial},
     reader::Reader,
-    syntax::{Block, Body},
+    syntax::{Body, HclBlock},
 };
 use crate::{
     model::{digest::Digest, output::OutputNames, path::RepoPath},
     repo::tree::Tree,
 };
+
+pub use self::{dependencies::Dependency, generated::read_generated};
 
 const MAX_NESTING: usize = 16;
 
@@ -34,7 +35,7 @@ pub fn config_file(tree: &Tree, folder: &RepoPath) -> Option<RepoPath> {
 
 /// A unit's config, with its includes merged in.
 #[derive(Default)]
-pub struct Settings {
+pub struct TerragruntSettings {
     pub source: Option<Partial>,
     pub inputs: Fields,
     pub dependencies: Vec<Dependency>,
@@ -96,13 +97,13 @@ impl Exclude {
     }
 }
 
-pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> Settings {
-    let shared = Shared::new(reader, unit);
+pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> TerragruntSettings {
+    let shared = SharedTerragruntReads::new(reader, unit);
     let mut settings = shared.whole(file, unit).0;
     // Terragrunt merges this over the unit's own config.
     let included = unit.child(stack::AUTOINCLUDE_FILE);
     if let Some(body) = reader.tree.file(&included).and_then(|_| reader.code(&included)) {
-        File::new(&shared, &included, &body, unit, Vec::new()).run(&mut settings);
+        TerragruntFile::new(&shared, &included, &body, unit, Vec::new()).run(&mut settings);
     }
     reader.content(&unit.child(stack::VALUES_FILE));
     let mut references = Vec::new();
@@ -122,7 +123,7 @@ pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> Settings {
     settings
 }
 
-struct Shared<'a> {
+struct SharedTerragruntReads<'a> {
     reader: &'a Reader<'a>,
     unit: &'a RepoPath,
     bodies: RefCell<Vec<Arc<Body>>>,
@@ -133,21 +134,22 @@ struct Shared<'a> {
     nesting: RefCell<Vec<RepoPath>>,
 }
 
-impl<'a> Shared<'a> {
+impl<'a> SharedTerragruntReads<'a> {
     fn new(reader: &'a Reader<'a>, unit: &'a RepoPath) -> Self {
         let (bodies, dependencies, nesting, exposes_includes, is_generating) = Default::default();
         Self { reader, unit, bodies, dependencies, nesting, exposes_includes, is_generating }
     }
 
     /// Evaluates `file` and its includes as the config of `folder`.
-    fn whole(&self, file: &RepoPath, folder: &RepoPath) -> (Settings, Partial) {
-        let mut settings = Settings { generated_files: Some(Digest::default()), ..Settings::default() };
+    fn whole(&self, file: &RepoPath, folder: &RepoPath) -> (TerragruntSettings, Partial) {
+        let mut settings =
+            TerragruntSettings { generated_files: Some(Digest::default()), ..TerragruntSettings::default() };
         if self.nesting.borrow().contains(file) || self.nesting.borrow().len() > MAX_NESTING {
             return (settings, Partial::Unknown);
         }
         let Some(body) = self.reader.code(file) else { return (settings, Partial::Unknown) };
         self.nesting.borrow_mut().push(file.clone());
-        let mut own = File::new(self, file, &body, folder, Vec::new());
+        let mut own = TerragruntFile::new(self, file, &body, folder, Vec::new());
         for block in body.blocks_of("include") {
             let path = own.eval().attribute(&block.body, "path").unwrap_or(Partial::Failed);
             let merges = own.eval().attribute(&block.body, "merge_strategy").as_ref().and_then(Partial::exact)
@@ -158,14 +160,14 @@ impl<'a> Shared<'a> {
                 let Some(body) = self.reader.code(included) else { return Partial::Unknown };
                 found = Some(included.parent());
                 settings.includes.push(included.clone());
-                let parent = File::new(
+                let parent = TerragruntFile::new(
                     self,
                     included,
                     &body,
                     folder,
                     vec![(String::new(), included.parent(), Partial::Unknown)],
                 );
-                if merges { parent.run(&mut settings) } else { parent.run(&mut Settings::default()) }
+                if merges { parent.run(&mut settings) } else { parent.run(&mut TerragruntSettings::default()) }
             });
             own.includes.extend(found.map(|parent| (block.label().to_owned(), parent, exposed)));
         }
@@ -175,8 +177,8 @@ impl<'a> Shared<'a> {
     }
 }
 
-struct File<'a> {
-    shared: &'a Shared<'a>,
+struct TerragruntFile<'a> {
+    shared: &'a SharedTerragruntReads<'a>,
     path: &'a RepoPath,
     body: &'a Arc<Body>,
     /// What `file()` paths are relative to: this file's own folder, even if it is included.
@@ -188,9 +190,9 @@ struct File<'a> {
     locals: Lazy,
 }
 
-impl<'a> File<'a> {
+impl<'a> TerragruntFile<'a> {
     fn new(
-        shared: &'a Shared<'a>,
+        shared: &'a SharedTerragruntReads<'a>,
         path: &'a RepoPath,
         body: &'a Arc<Body>,
         folder: &'a RepoPath,
@@ -209,7 +211,7 @@ impl<'a> File<'a> {
     }
 
     /// Merges this file into `settings`. Returns the value that `include` and `read_terragrunt_config` expose for it.
-    fn run(&self, settings: &mut Settings) -> Partial {
+    fn run(&self, settings: &mut TerragruntSettings) -> Partial {
         self.shared.bodies.borrow_mut().push(self.body.clone());
         let mut seen = self.eval().attributes(self.body);
         seen.insert("locals".into(), self.member("local", None));
@@ -262,7 +264,7 @@ impl<'a> File<'a> {
         Partial::Map(Arc::new(seen))
     }
 
-    fn block(&self, block: &Block, settings: &mut Settings) -> Fields {
+    fn block(&self, block: &HclBlock, settings: &mut TerragruntSettings) -> Fields {
         let values = self.eval().attributes(&block.body);
         let truth = |name: &str| values.get(name).and_then(Partial::truth);
         match block.kind.as_str() {
@@ -296,7 +298,7 @@ impl<'a> File<'a> {
     }
 
     /// A hook or `extra_arguments`: whatever file it names may shape the plan.
-    fn command_block(&self, block: &Block, settings: &mut Settings) {
+    fn command_block(&self, block: &HclBlock, settings: &mut TerragruntSettings) {
         settings.has_other_inputs = true;
         for (name, value) in self.eval().attributes(&block.body) {
             let words = value.choices().iter().flat_map(|choice| choice.items().unwrap_or_default());
@@ -308,7 +310,7 @@ impl<'a> File<'a> {
                 for word in words.flat_map(Partial::choices).map(Partial::spelled) {
                     settings.var_files.extend(word.strip_prefix("-var-file=").map(Partial::text));
                     for piece in word.split([' ', '=']).chain([&*word]) {
-                        if let Location::Exact(file) = locate(piece, self.folder) {
+                        if let SourceLocation::Exact(file) = locate(piece, self.folder) {
                             self.shared.reader.through(&block.kind, || self.shared.reader.content(&file));
                         } else if piece.ends_with(".tfvars") && !piece.starts_with('-') {
                             settings.var_files.push(Partial::text(piece));
@@ -321,7 +323,7 @@ impl<'a> File<'a> {
 }
 
 /// Counts the var files of a unit whose code runs from `folder`.
-pub fn read_arguments(reader: &Reader<'_>, settings: &Settings, folder: &RepoPath) {
+pub fn read_arguments(reader: &Reader<'_>, settings: &TerragruntSettings, folder: &RepoPath) {
     let eval = Eval::new(reader, &NoNames, folder);
     for path in &settings.var_files {
         eval.each_file("`extra_arguments`", path, |file| {
@@ -331,7 +333,7 @@ pub fn read_arguments(reader: &Reader<'_>, settings: &Settings, folder: &RepoPat
 }
 
 /// Where one choice of `terraform.source` leads. `None` is a remote module.
-pub fn source_location(source: &Partial, unit: &RepoPath) -> Option<Location> {
+pub fn source_location(source: &Partial, unit: &RepoPath) -> Option<SourceLocation> {
     let Partial::Text(text) = source else { return None };
     let text = text.strip_prefix("file://").unwrap_or(text);
     let first = text.split('/').next().unwrap_or_default();

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{File, config_file, stack::VALUES_FILE};
+use super::{TerragruntFile, config_file, stack::VALUES_FILE};
 use crate::{
     model::path::RepoPath,
     repo::hcl::{
-        eval::{Eval, Names, NoNames},
-        location::{Location, locate},
+        eval::{Eval, NamedValues, NoNames},
+        location::{SourceLocation, locate},
         partial::{HOLE, Partial, TOP},
     },
 };
 
-impl File<'_> {
+impl TerragruntFile<'_> {
     fn local(&self, name: &str) -> Partial {
         let value = self.body.blocks_of("locals").find_map(|block| block.body.get(name));
         self.locals.get(name, || value.map_or(Partial::Failed, |value| self.eval().value(value)))
@@ -64,7 +64,7 @@ impl File<'_> {
     }
 }
 
-impl Names for File<'_> {
+impl NamedValues for TerragruntFile<'_> {
     fn member(&self, name: &str, key: Option<&str>) -> Partial {
         match (name, key) {
             ("local", Some(key)) => self.local(key),
@@ -135,7 +135,7 @@ impl Names for File<'_> {
             ("get_env", [_, default]) => Partial::one_of([default.clone(), Partial::Unknown]),
             ("run_cmd", words) => {
                 for word in words.iter().filter_map(Partial::exact) {
-                    if let Location::Exact(script) = locate(word, self.folder) {
+                    if let SourceLocation::Exact(script) = locate(word, self.folder) {
                         reader.through("run_cmd()", || reader.content(&script));
                     }
                 }

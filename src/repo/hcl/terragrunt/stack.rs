@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{File, Shared};
+use super::{SharedTerragruntReads, TerragruntFile};
 use crate::{
     model::{
         digest::{Digest, Hasher},
@@ -15,7 +15,7 @@ use crate::{
         partial::Partial,
         reader::Reader,
         syntax::{
-            Block, Expr, Step,
+            Accessor, Expr, HclBlock,
             printer::{self, quoted},
         },
     },
@@ -51,12 +51,12 @@ pub fn is_a_pattern(reader: &Reader<'_>, file: &RepoPath) -> bool {
 
 pub fn components(reader: Reader<'_>, file: &RepoPath) -> Result<Vec<Component>, Problem> {
     let (body, folder) = (reader.parse(file)?, file.parent());
-    let shared = Shared::new(&reader, &folder);
-    let own = File::new(&shared, file, &body, &folder, Vec::new());
+    let shared = SharedTerragruntReads::new(&reader, &folder);
+    let own = TerragruntFile::new(&shared, file, &body, &folder, Vec::new());
     let code =
-        |block: &Block| block.body.attributes.iter().map(|own| format!("{} {:?}", own.name, own.value)).join("\n");
+        |block: &HclBlock| block.body.attributes.iter().map(|own| format!("{} {:?}", own.name, own.value)).join("\n");
     let locals = body.blocks_of("locals").map(code).join("\n");
-    let component = |block: &Block| {
+    let component = |block: &HclBlock| {
         let mut values = own.eval().attributes(&block.body);
         let mut take = |name: &str| values.remove(name).unwrap_or(Partial::Null);
         let start = match take("no_dot_terragrunt_stack").truth() {
@@ -78,7 +78,7 @@ pub fn components(reader: Reader<'_>, file: &RepoPath) -> Result<Vec<Component>,
     let from_above = folder.child(AUTOINCLUDE_STACK_FILE);
     let from_above =
         if reader.tree.file(&from_above).is_some() { reader.parse(&from_above)? } else { Default::default() };
-    let is_replaced = |block: &&Block| from_above.blocks_of(&block.kind).any(|other| other.labels == block.labels);
+    let is_replaced = |block: &&HclBlock| from_above.blocks_of(&block.kind).any(|other| other.labels == block.labels);
     let blocks = body.blocks.iter().filter(|block| !is_replaced(block)).chain(&from_above.blocks);
     let blocks = blocks.filter(|block| ["unit", "stack"].contains(&block.kind.as_str()));
     let mut components = blocks.clone().map(component).collect_vec();
@@ -91,7 +91,7 @@ pub fn components(reader: Reader<'_>, file: &RepoPath) -> Result<Vec<Component>,
         let Expr::Get(base, steps) = expression else { return None };
         match (&**base, steps.as_slice()) {
             (Expr::Name(name), _) if name == "local" || name == "values" => Some(own.eval().value(expression)),
-            (Expr::Name(kind), [Step::Key(name), Step::Key(key)]) if key == "path" => {
+            (Expr::Name(kind), [Accessor::Key(name), Accessor::Key(key)]) if key == "path" => {
                 paths.get(&(kind.as_str(), name.as_str())).cloned()
             }
             _ => None,

@@ -12,17 +12,17 @@ use std::{
 use serde_json::{Value as Json, json};
 
 use self::review::{ReviewedChange, ReviewedChanges};
-use super::{SavedPlan, Step};
+use super::{SavedPlan, UnitTurn};
 use crate::{
     model::{
-        cause::Cause,
         outcome::{Diagnostic, Remark, RemarkKind, Status, Stop},
         output::{Output, Outputs},
         plan::Action,
+        reason::Reason,
         state::StateRecord,
     },
-    plan,
     plan::{
+        self,
         approval::{Approval, Consent},
         review,
     },
@@ -31,7 +31,7 @@ use crate::{
         inputs::outside,
         publishing,
         result::UnreviewedPlan,
-        upstream::{Source, UpstreamOutputs},
+        upstream::{OutputSource, UpstreamOutputs},
     },
     system::{
         clock, outside_files, secrets,
@@ -49,7 +49,7 @@ use crate::{
 /// Of the changes that no review covers, a report lists this many for each unit.
 const MAX_UNREVIEWED: usize = 50;
 
-impl<'a> Step<'_, 'a> {
+impl<'a> UnitTurn<'_, 'a> {
     pub(super) async fn check_approval(&mut self, saved: &SavedPlan<'_>, approval: &Approval) -> Result<(), Stop> {
         let (Assignment { task, key, .. }, fleet, unit) = (self.run.assignment, self.run.fleet, self.unit);
         let last_run = self.run.assignment.last_runs.get(&unit.id);
@@ -80,9 +80,9 @@ impl<'a> Step<'_, 'a> {
         let deletes_unseen =
             follows_an_exec && deletes && matches!((task, approval), (Task::Apply(..), Approval::InAdvance));
         let needs_consent = [
-            immutable.map(Cause::Immutable),
-            left_wave.map(Cause::SkipsAGuard),
-            deletes_unseen.then_some(Cause::DeletesAfterExec),
+            immutable.map(Reason::Immutable),
+            left_wave.map(Reason::SkipsAGuard),
+            deletes_unseen.then_some(Reason::DeletesAfterExec),
         ];
         let Some(cause) = approval.reason_to_hold(
             &self.result.outcome,
@@ -92,7 +92,7 @@ impl<'a> Step<'_, 'a> {
         ) else {
             return Ok(());
         };
-        if let Some(reviews) = reviews.filter(|_| cause == Cause::Unreviewed) {
+        if let Some(reviews) = reviews.filter(|_| cause == Reason::Unreviewed) {
             let changes = self.changes_to_accept(saved, reviews).await?;
             self.result.unreviewed = Some(UnreviewedPlan { fingerprint: unit.fingerprint, changes });
         }
@@ -128,7 +128,7 @@ impl<'a> Step<'_, 'a> {
         let (run, unit, config) = (self.run, self.unit, &self.unit.config);
         let has_changes = self.result.outcome.status == Status::Changes;
         if run.interrupt().is_raised() {
-            return Err(Stop::Skipped(Cause::Interrupted));
+            return Err(Stop::Skipped(Reason::Interrupted));
         }
         (run.listener.may_start)(&unit.id)?;
         run.begin_apply(
@@ -158,7 +158,7 @@ impl<'a> Step<'_, 'a> {
             self.result.outcome.status = Status::Applied;
         }
         if is_targeted {
-            self.result.outcome.cause = Some(Cause::Targeted);
+            self.result.outcome.cause = Some(Reason::Targeted);
             return Ok(outputs);
         }
         if run.is_destroying() {
@@ -256,10 +256,10 @@ impl<'a> Step<'_, 'a> {
         }
         if run.is_destroying() {
             self.result.outcome.status = Status::Destroyed;
-            return Ok(UpstreamOutputs::new(outputs, Source::Current));
+            return Ok(UpstreamOutputs::new(outputs, OutputSource::Current));
         }
-        if self.result.outcome.cause == Some(Cause::Targeted) {
-            return Ok(UpstreamOutputs::new(outputs, Source::Unknown));
+        if self.result.outcome.cause == Some(Reason::Targeted) {
+            return Ok(UpstreamOutputs::new(outputs, OutputSource::Unknown));
         }
         secrets::with(|scrubber| publishing::ensure_not_secret(unit, &outputs, scrubber))?;
         let mut applied = assignment.new_applied(run.fleet, unit, run.access.worker.commit.clone(), clock::now());
@@ -275,7 +275,7 @@ impl<'a> Step<'_, 'a> {
         let applied = self.result.applied.insert(run.with_outputs(&unit.id, applied, &outputs));
         Ok(UpstreamOutputs {
             applied: Some(Arc::new(applied.clone())),
-            ..UpstreamOutputs::new(outputs, Source::Current)
+            ..UpstreamOutputs::new(outputs, OutputSource::Current)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a person's own command for a unit, and notices what it does to the state.
 
-use super::Step;
+use super::UnitTurn;
 use crate::{
     model::{
         id::UnitId,
@@ -10,10 +10,10 @@ use crate::{
     repo::fleet::unit::Unit,
     rollout::{inputs::command::ToolCommand, result::Event, upstream::Upstreams},
     system::{progress::ProgressDisplay, terminal, tool::session::Session},
-    worker::{Executed, run::Run, unsaved},
+    worker::{Executed, run::Work, unsaved},
 };
 
-impl<'a> Run<'a> {
+impl<'a> Work<'a> {
     pub async fn exec(&self, unit: &'a Unit, command: &ToolCommand) -> Result<Executed, Stop> {
         let (session, id) = (self.session_for(unit, command).await?, &unit.id);
         let address = self.access.address(unit)?;
@@ -68,7 +68,7 @@ impl<'a> Run<'a> {
         let display = ProgressDisplay::new(1);
         let mut outcome = Outcome::new(unit.id.clone(), Status::Failed);
         outcome.wave = self.fleet.wave_name(unit).map(str::to_owned);
-        let step = Step::new(self, unit, outcome, display.start(&unit.id));
+        let step = UnitTurn::new(self, unit, outcome, display.start(&unit.id));
         step.line.phase("init");
         let mut session = self.access.enter(unit, unit).await?;
         if command.name() == "init" {

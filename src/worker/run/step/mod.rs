@@ -12,13 +12,13 @@ use itertools::Itertools;
 use secrecy::ExposeSecret;
 use serde_json::json;
 
-use super::{Pass, Run, Visit, states::PlanOnState, upstreams::Given};
+use super::{Pass, Visit, Work, states::PlanOnState, upstreams::Given};
 use crate::{
     model::{
-        cause::Cause,
         outcome::{Diagnostic, Outcome, Remark, RemarkKind, Status, Stop},
         output::Outputs,
         plan::Plan,
+        reason::Reason,
         state::{SecretPlaces, StateSummary},
         text::{MAX_LINE_CHARS, shorten},
         value::Value,
@@ -28,7 +28,7 @@ use crate::{
     rollout::{
         assignment::Task,
         result::UnitResult,
-        upstream::{Source, Upstream, UpstreamOutputs, Upstreams},
+        upstream::{OutputSource, Upstream, UpstreamOutputs, Upstreams},
     },
     system::{
         progress::UnitLine,
@@ -42,8 +42,8 @@ use crate::{
 };
 
 /// What it gathers in `result` is reported however it ends.
-pub struct Step<'r, 'a> {
-    run: &'r Run<'a>,
+pub struct UnitTurn<'r, 'a> {
+    run: &'r Work<'a>,
     unit: &'a Unit,
     line: UnitLine<'r>,
     result: UnitResult,
@@ -73,8 +73,8 @@ struct Planned {
     secret_places: SecretPlaces,
 }
 
-impl<'r, 'a> Step<'r, 'a> {
-    pub fn new(run: &'r Run<'a>, unit: &'a Unit, outcome: Outcome, line: UnitLine<'r>) -> Self {
+impl<'r, 'a> UnitTurn<'r, 'a> {
+    pub fn new(run: &'r Work<'a>, unit: &'a Unit, outcome: Outcome, line: UnitLine<'r>) -> Self {
         Self { run, unit, line, result: outcome.into(), began: Instant::now() }
     }
 
@@ -91,7 +91,7 @@ impl<'r, 'a> Step<'r, 'a> {
         };
         if result.outcome.status == Status::Failed {
             run.access.add_advice(unit, &mut result.outcome.errors).await;
-            result.outcome.cause = run.interrupt().is_raised().then_some(Cause::Interrupted);
+            result.outcome.cause = run.interrupt().is_raised().then_some(Reason::Interrupted);
         }
         secrets::scrub(&mut result);
         result.outcome.shorten();
@@ -121,7 +121,7 @@ impl<'r, 'a> Step<'r, 'a> {
             // Only what was confirmed is applied.
             _ if pass == Pass::ApplySaved => {
                 let upstream = unit.needs.first().map_or(&unit.id, |need| &need.unit);
-                return Err(Stop::Deferred(Cause::WaitsFor(upstream.clone(), Vec::new())));
+                return Err(Stop::Deferred(Reason::WaitsFor(upstream.clone(), Vec::new())));
             }
             _ => self.plan(variables, given.clone(), pass).await?,
         };
@@ -133,7 +133,7 @@ impl<'r, 'a> Step<'r, 'a> {
         let Some(approval) = run.assignment.task.approval() else { return self.end_with_plan(saved, hold, pass) };
         let has_no_place = run.batch_limits().is_some_and(|limits| limits.only_if_empty.contains(&unit.id));
         if has_no_place && self.result.outcome.status == Status::Changes {
-            return Err(Stop::Skipped(Cause::WaitsForCanary));
+            return Err(Stop::Skipped(Reason::WaitsForCanary));
         }
         let plan = PlanOnState { unit, state: saved.state.as_ref(), changes: &saved.planned.plan.changes };
         let doubt = run.doubt_about(plan, &mut saved.session).await?.or(hold);
@@ -148,11 +148,18 @@ impl<'r, 'a> Step<'r, 'a> {
     }
 
     /// A unit that is held still gives its planned outputs, so that the report shows its dependents' plans too.
-    fn end_with_plan(&mut self, mut saved: SavedPlan<'a>, doubt: Option<Cause>, pass: Pass) -> Result<Visit<'a>, Stop> {
-        let denial = self.result.outcome.remarks(RemarkKind::Denial).next().map(|_| Cause::Denied);
+    fn end_with_plan(
+        &mut self,
+        mut saved: SavedPlan<'a>,
+        doubt: Option<Reason>,
+        pass: Pass,
+    ) -> Result<Visit<'a>, Stop> {
+        let denial = self.result.outcome.remarks(RemarkKind::Denial).next().map(|_| Reason::Denied);
         doubt.or(denial).into_iter().for_each(|cause| self.result.outcome.stop(Stop::Held(cause)));
-        let mut visit =
-            Visit::new(None, Upstream::Gave(UpstreamOutputs::new(saved.planned.outputs.clone(), Source::Planned)));
+        let mut visit = Visit::new(
+            None,
+            Upstream::Gave(UpstreamOutputs::new(saved.planned.outputs.clone(), OutputSource::Planned)),
+        );
         if pass == Pass::PlanAndSave {
             saved.session.park()?;
             visit.saved = Some(saved);
@@ -163,7 +170,7 @@ impl<'r, 'a> Step<'r, 'a> {
     }
 
     fn excluded(&self) -> Stop {
-        if self.run.is_destroying() { Stop::Held(Cause::PreventsDestroy) } else { Stop::Skipped(Cause::Excluded) }
+        if self.run.is_destroying() { Stop::Held(Reason::PreventsDestroy) } else { Stop::Skipped(Reason::Excluded) }
     }
 
     /// An apply that was cut short, or one made elsewhere, may have changed outputs that the plan shows as unchanged.

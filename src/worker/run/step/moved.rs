@@ -1,14 +1,14 @@
 //! Brings a moved unit's state to its new address.
 
-use super::{SavedPlan, Step};
+use super::{SavedPlan, UnitTurn};
 use crate::{
-    model::{cause::Cause, outcome::Stop},
+    model::{outcome::Stop, reason::Reason},
     rollout::result::Event,
     system::tool::session::Session,
     worker::run::Pass,
 };
 
-impl<'a> Step<'_, 'a> {
+impl<'a> UnitTurn<'_, 'a> {
     /// Only a pass that applies writes to the new address. Any other gets a private copy, and this then returns true.
     pub(super) async fn follow_move(&self, session: &mut Session<'_>, pass: Pass) -> Result<bool, Stop> {
         let (run, unit) = (self.run, self.unit);
@@ -36,7 +36,7 @@ impl<'a> Step<'_, 'a> {
         let saved = self.plan(variables, given, Pass::ApplySaved).await?;
         match saved.planned.plan.changes == planned.plan.changes {
             true => Ok(saved),
-            false => Err(Stop::Deferred(Cause::Waiting("its plan has changed since it was confirmed".into()))),
+            false => Err(Stop::Deferred(Reason::Waiting("its plan has changed since it was confirmed".into()))),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{Planned, SavedPlan, Step, read::PlanRead};
+use super::{Planned, SavedPlan, UnitTurn, read::PlanRead};
 use crate::{
     model::{
         outcome::{Diagnostic, Remark, RemarkKind, Status, Stop},
@@ -25,7 +25,7 @@ use crate::{
 /// For each unit.
 const MAX_WARNINGS: usize = 20;
 
-impl<'a> Step<'_, 'a> {
+impl<'a> UnitTurn<'_, 'a> {
     pub(super) async fn plan(&self, variables: Value, given: Given, pass: Pass) -> Result<SavedPlan<'a>, Stop> {
         let (run, unit, task) = (self.run, self.unit, &self.run.assignment.task);
         self.line.phase("init");

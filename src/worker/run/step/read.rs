@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Step;
+use super::UnitTurn;
 use crate::{
     model::{
         outcome::Diagnostic,
@@ -28,7 +28,7 @@ pub struct PlanRead {
     pub secret_places: SecretPlaces,
 }
 
-impl Step<'_, '_> {
+impl UnitTurn<'_, '_> {
     pub(super) async fn read_plan(&self, session: &Session<'_>, given: &Given) -> Result<PlanRead, Errors> {
         let (run, unit) = (self.run, self.unit);
         let json = session.show().await?;

@@ -5,7 +5,7 @@ use std::fmt;
 use super::id::UnitId;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
+pub enum Reason {
     /// With the outputs that it lacks, if particular ones.
     WaitsFor(UnitId, Vec<String>),
     WaitsForWave(String),
@@ -84,7 +84,7 @@ const CONSENT: &str = "pass --allow-destroy, or label the pull request fleetrun:
 const IF_NEW: &str = "or if it is new, list it in `from_scratch`";
 const MEND_STATE: &str = "correct its backend or workspace, or copy the state there; if this is meant, as after `init -migrate-state`, run `fleetrun forget` on it first";
 
-impl fmt::Display for Cause {
+impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::WaitsFor(unit, outputs) if outputs.is_empty() => write!(f, "waits for {unit} to be applied"),
