@@ -1,12 +1,18 @@
 //! Time as data. Only `system::clock` knows what time it is.
 
-use std::{
-    fmt,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{fmt, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{
+    SpanRelativeTo, Timestamp, civil,
+    fmt::friendly::{SpanParser, SpanPrinter},
+};
 use serde::{Deserialize, Serialize};
+
+const SECONDS_PER_DAY: u64 = 24 * 60 * 60;
+/// 30.44 days.
+const SECONDS_PER_MONTH: u64 = 2_630_016;
+/// 365.25 days.
+const SECONDS_PER_YEAR: u64 = 31_557_600;
 
 /// Seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -14,9 +20,12 @@ use serde::{Deserialize, Serialize};
 pub struct Moment(pub u64);
 
 impl fmt::Display for Moment {
+    /// RFC 3339 in UTC. A moment after the year 9999 is shown as the last second of that year.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const END_OF_9999: u64 = 253_402_300_799;
-        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(self.0.min(END_OF_9999))).fmt(f)
+        // A `Timestamp` ends a day before the year 9999 does, so this counts in civil time.
+        let epoch = civil::date(1970, 1, 1).at(0, 0, 0, 0);
+        let time = epoch.saturating_add(Duration::from_secs(self.0));
+        write!(f, "{}", time.strftime("%Y-%m-%dT%H:%M:%SZ"))
     }
 }
 
@@ -34,5 +43,85 @@ impl Moment {
 impl From<Timestamp> for Moment {
     fn from(time: Timestamp) -> Self {
         Self(time.as_second().try_into().unwrap_or(0))
+    }
+}
+
+/// Reads a length of time such as `90s`, `1h 30m` or `2days`. A day is 24 hours, a week is 7 days, and months and years
+/// have their average length. Only `0` needs no unit.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let span = SpanParser::new().parse_span(text).map_err(|_| "write a length of time such as `90s`, `10m` or `1h`")?;
+    if span.is_negative() {
+        return Err("a length of time cannot be negative".into());
+    }
+    // jiff measures months and years only from a given date, so they are counted apart from the smaller units.
+    let years = Duration::from_secs(u64::from(span.get_years().unsigned_abs()) * SECONDS_PER_YEAR);
+    let months = Duration::from_secs(u64::from(span.get_months().unsigned_abs()) * SECONDS_PER_MONTH);
+    let smaller_units = span.years(0).months(0);
+    let rest = smaller_units.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|error| error.to_string())?;
+    Ok(years + months + rest.unsigned_abs())
+}
+
+/// Writes a length of time such as `1ms`, `1h 30m` or `2d 3h`. The largest unit is a day of 24 hours.
+pub fn format_duration(duration: Duration) -> String {
+    let days = duration.as_secs() / SECONDS_PER_DAY;
+    let rest = duration - Duration::from_secs(days * SECONDS_PER_DAY);
+    let rest_text = SpanPrinter::new().unsigned_duration_to_string(&rest);
+    if days == 0 {
+        rest_text
+    } else if rest.is_zero() {
+        format!("{days}d")
+    } else {
+        format!("{days}d {rest_text}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_of_time_is_written_in_one_way_however_it_was_spelled() {
+        for (text, milliseconds, written) in [
+            ("0", 0, "0s"),
+            ("0s", 0, "0s"),
+            ("1ms", 1, "1ms"),
+            ("30s", 30_000, "30s"),
+            ("10m", 600_000, "10m"),
+            (" 10min ", 600_000, "10m"),
+            ("1h30m", 5_400_000, "1h 30m"),
+            ("1h 30m", 5_400_000, "1h 30m"),
+            ("1.5h", 5_400_000, "1h 30m"),
+            ("24h", 86_400_000, "1d"),
+            ("2d", 172_800_000, "2d"),
+            ("2days", 172_800_000, "2d"),
+            ("51h", 183_600_000, "2d 3h"),
+            ("1w", 604_800_000, "7d"),
+            ("1month", 2_630_016_000, "30d 10h 33m 36s"),
+            ("90years", 2_840_184_000_000, "32872d 12h"),
+        ] {
+            let duration = Duration::from_millis(milliseconds);
+            assert_eq!(parse_duration(text), Ok(duration), "{text}");
+            assert_eq!(format_duration(duration), written, "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_length_of_time_is_refused() {
+        for text in ["", "10", "long", "30M", "-1h", "1h ago", "-1y", "99999999999999999999d"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_moment_is_shown_in_utc_up_to_the_year_9999() {
+        for (seconds, shown) in
+            [(0, "1970-01-01T00:00:00Z"), (1_800_000_001, "2027-01-15T08:00:01Z"), (u64::MAX, "9999-12-31T23:59:59Z")]
+        {
+            assert_eq!(Moment(seconds).to_string(), shown);
+        }
     }
 }
