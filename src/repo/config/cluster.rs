@@ -32,7 +32,7 @@ pub struct Layer {
 /// A loaded layer. The key is the doc key under which an `include` file goes, and `None` for a file that is merged.
 pub type Placed = (Option<String>, Result<Arc<Layer>, Problem>);
 
-/// Caches a derived doc and its `let` values, by a hash of the derivations' inputs. Most changes touch none of those.
+/// Caches a derived doc and its `let` values, by a hash of the derivations' inputs. Most changes touch no such input.
 pub type Derived = Memo<Digest, Option<(Value, Value)>>;
 
 pub struct Cluster {
@@ -43,7 +43,8 @@ pub struct Cluster {
     pub problems: Vec<Problem>,
     /// Doc paths that a problem left without their value.
     pub unresolved: Vec<KeyPath>,
-    /// The longest that any of its files or `derive` gives it. Unlike other keys, `frozen` is never overridden.
+    /// The longest freeze that any of the cluster's files or `derive` sets. Unlike other keys, `frozen` is never
+    /// overridden.
     pub freeze: Option<Freeze>,
     lets: Value,
     pub captures: Arc<Captures>,
@@ -67,12 +68,20 @@ impl Cluster {
         config: &Clusters,
         derived: &Derived,
     ) -> Self {
-        let (doc, lets) = (Value::empty_map(), Value::empty_map());
-        let mut cluster =
-            Self { id, file, doc, problems: vec![], unresolved: vec![], freeze: None, lets, captures, layers: vec![] };
+        let mut cluster = Self {
+            id,
+            file,
+            doc: Value::empty_map(),
+            problems: Vec::new(),
+            unresolved: Vec::new(),
+            freeze: None,
+            lets: Value::empty_map(),
+            captures,
+            layers: Vec::new(),
+        };
         for (key, layer) in layers {
             match layer {
-                Ok(layer) => cluster.lay(key, layer),
+                Ok(layer) => cluster.add_layer(key, layer),
                 Err(problem) => cluster.problems.push(problem),
             }
         }
@@ -80,7 +89,7 @@ impl Cluster {
             cluster.doc.set(&["cluster".into(), name.clone()], Value::text(value.as_str()));
         }
         if cluster.problems.is_empty() {
-            cluster.derive_all(config, derived);
+            cluster.derive_with_cache(config, derived);
         } else {
             cluster.unresolved.push(KeyPath::default());
         }
@@ -89,7 +98,7 @@ impl Cluster {
         cluster
     }
 
-    fn lay(&mut self, key: Option<String>, layer: Arc<Layer>) {
+    fn add_layer(&mut self, key: Option<String>, layer: Arc<Layer>) {
         match (&key, &layer.value) {
             (Some(key), Value::Null) => self.doc.set(std::slice::from_ref(key), Value::empty_map()),
             (Some(key), value) => self.doc.set(std::slice::from_ref(key), value.clone()),
@@ -103,54 +112,70 @@ impl Cluster {
         self.layers.push((key, layer));
     }
 
-    fn derive_all(&mut self, config: &Clusters, derived: &Derived) {
+    fn derive_with_cache(&mut self, config: &Clusters, cache: &Derived) {
         let Some(keys) = &config.derive_keys else {
-            return config.derive.iter().for_each(|derivation| self.derive(derivation));
+            self.derive_all(config);
+            return;
         };
         let mut inputs = Hasher::default();
         inputs.add(config.digest);
-        keys.iter()
-            .filter_map(|key| Some((key, self.doc.get(key)?)))
-            .for_each(|(key, value)| value.feed(inputs.add(key)));
-        let mut is_own = false;
-        let made = derived.get(inputs.finish(), || {
-            is_own = true;
-            config.derive.iter().for_each(|derivation| self.derive(derivation));
+        for key in keys {
+            if let Some(value) = self.doc.get(key) {
+                value.feed(inputs.add(key));
+            }
+        }
+        let mut was_derived_here = false;
+        let cached = cache.get(inputs.finish(), || {
+            was_derived_here = true;
+            self.derive_all(config);
             self.unresolved.is_empty().then(|| (self.doc.clone(), self.lets.clone()))
         });
-        match made {
-            _ if is_own => {}
-            Some((doc, lets)) => {
-                let values = keys.iter().filter_map(|key| Some((key, doc.get(key)?)));
-                values.for_each(|(key, value)| self.doc.set(std::slice::from_ref(key), value.clone()));
-                self.lets = lets;
-            }
+        if was_derived_here {
+            return;
+        }
+        let Some((doc, lets)) = cached else {
             // Failures are not cached, since each problem must name this cluster's own files.
-            None => config.derive.iter().for_each(|derivation| self.derive(derivation)),
+            self.derive_all(config);
+            return;
+        };
+        for key in keys {
+            if let Some(value) = doc.get(key) {
+                self.doc.set(std::slice::from_ref(key), value.clone());
+            }
+        }
+        self.lets = lets;
+    }
+
+    fn derive_all(&mut self, config: &Clusters) {
+        for derivation in &config.derive {
+            self.derive(derivation);
         }
     }
 
     fn derive(&mut self, derivation: &Derivation) {
         let Derivation { target, setting, .. } = derivation;
         let rendered = setting.render(&self.scope());
-        let problem = match rendered {
-            Ok(None) => return,
+        match rendered {
+            Ok(None) => {}
             Ok(Some(value)) if value.size().bytes > MAX_DERIVED_BYTES || value.size().depth > MAX_DEPTH => {
                 let message =
                     format!("`{target}` grows past the limit of {} MiB or {MAX_DEPTH} levels", MAX_DERIVED_BYTES >> 20);
-                Some(derivation.place().error(message, "derive less").about(&self.id))
+                self.problems.push(derivation.place().error(message, "derive less").about(&self.id));
+                self.unresolved.push(target.clone());
             }
-            Ok(Some(value)) if target.starts("let") => return self.lets.set(&target[1..], value),
-            Ok(Some(value)) => return self.doc.set(target, value),
+            Ok(Some(value)) if target.starts("let") => self.lets.set(&target[1..], value),
+            Ok(Some(value)) => self.doc.set(target, value),
             Err(failure) => {
-                // One cause gets one message, not another for each value that builds on it.
-                let mut reads = failure.written.template.reads.iter();
-                let follows = reads.any(|read| self.unresolved.iter().any(|failed| read.path.starts_with(failed)));
-                (!follows).then(|| self.blame(failure))
+                // One cause gets one message, not another for each value that builds on the failed value.
+                let reads = &failure.written.template.reads;
+                let follows_a_failure =
+                    reads.iter().any(|read| self.unresolved.iter().any(|failed| read.path.starts_with(failed)));
+                if !follows_a_failure {
+                    self.problems.push(self.blame(failure));
+                }
+                self.unresolved.push(target.clone());
             }
-        };
-        self.problems.extend(problem);
-        self.unresolved.push(target.clone());
+        }
     }
 
     /// The doc's value at `path`, or a `let` value if `path` starts with `let`.
@@ -166,34 +191,37 @@ impl Cluster {
     pub fn blame(&self, failure: RenderFailure<'_>) -> Problem {
         let at = &failure.written.at;
         let Some(key) = &failure.error.key else { return failure.problem().about(&self.id) };
-        let message = match failure.error.message.strip_suffix("is not set") {
-            Some(_) => format!("{}, and {} reads it", failure.error.message, at.place()),
-            None => failure.error.message.clone(),
+        let message = if failure.error.message.ends_with("is not set") {
+            format!("{}, and {} reads it", failure.error.message, at.place())
+        } else {
+            failure.error.message.clone()
         };
         self.place(key).error(message, failure.error.fix.clone()).about(&self.id)
     }
 
-    /// The file that sets `path`, else the one in which it belongs.
+    /// The file that sets `path`, or else the file in which `path` belongs.
     pub fn place(&self, path: &KeyPath) -> Place {
-        let included = || self.files().find(|(key, _)| key.is_some_and(|key| path.starts(key)));
-        let own = || self.files().find(|(_, layer)| layer.source.name == self.file.as_str());
-        match self.setter(path) {
-            Some((layer, key)) => layer.source.place(&key),
-            None => match included().or_else(own) {
-                Some((key, layer)) => layer.source.place(&path.iter().skip(key.iter().count()).collect()),
-                None => Place { key: path.clone(), ..Place::file(&self.file) },
-            },
+        if let Some((layer, key)) = self.setter(path) {
+            return layer.source.place(&key);
+        }
+        let included = self.files().find(|(key, _)| key.is_some_and(|key| path.starts(key)));
+        match included.or_else(|| self.cluster_file()) {
+            Some((key, layer)) => layer.source.place(&path_in_file(path, key)),
+            None => Place { key: path.clone(), ..Place::file(&self.file) },
         }
     }
 
     /// The text of the cluster's own file, without any defaults.
     pub fn own_text(&self) -> Option<&str> {
-        self.files()
-            .find(|(_, layer)| layer.source.name == self.file.as_str())
-            .map(|(_, layer)| layer.source.text.as_str())
+        self.cluster_file().map(|(_, layer)| layer.source.text.as_str())
     }
 
-    /// Its own file and its defaults.
+    /// The entry of `files` for the file that defines the cluster.
+    fn cluster_file(&self) -> Option<(Option<&str>, &Layer)> {
+        self.files().find(|(_, layer)| layer.source.name == self.file.as_str())
+    }
+
+    /// The cluster's own file and its defaults files.
     pub fn merged_files(&self) -> impl Iterator<Item = &Layer> {
         self.files().filter(|(key, _)| key.is_none()).map(|(_, layer)| layer)
     }
@@ -206,7 +234,7 @@ impl Cluster {
     /// Each file's own value at `path`, with the path inside that file, from the highest layer down.
     pub fn written_at<'a>(&'a self, path: &KeyPath) -> impl Iterator<Item = (&'a Layer, KeyPath, Option<&'a Value>)> {
         self.files().filter(|(key, _)| key.is_none_or(|key| path.starts(key))).map(|(key, layer)| {
-            let inner: KeyPath = path.iter().skip(key.iter().count()).collect();
+            let inner = path_in_file(path, key);
             let value = layer.value.at(&inner);
             (layer, inner, value)
         })
@@ -217,12 +245,12 @@ impl Cluster {
     }
 
     pub fn origin<'a>(&'a self, path: &KeyPath, config: &'a Clusters) -> Option<ValueOrigin<'a>> {
+        if matches!(&**path, [top, name] if top == "cluster" && self.captures.contains_key(name)) {
+            return Some(ValueOrigin::Path);
+        }
         let written = self.written_at(path).find(|(.., value)| value.is_some());
         let derived = config.derive.iter().rfind(|derivation| path.starts_with(&derivation.target));
         match (derived, written) {
-            _ if matches!(&**path, [top, name] if top == "cluster" && self.captures.contains_key(name)) => {
-                Some(ValueOrigin::Path)
-            }
             (Some(_), Some((layer, key, value))) if value == self.doc.at(path) => Some(ValueOrigin::File(layer, key)),
             (Some(derivation), _) => Some(ValueOrigin::Derived(derivation)),
             (None, written) => written.map(|(layer, key, _)| ValueOrigin::File(layer, key)),
@@ -238,34 +266,42 @@ impl Cluster {
                 paths.extend(derivation.reads());
             }
         }
-        let own =
+        let is_set_in_a_merged_file =
             |path: &&KeyPath| matches!(self.origin(path, config), Some(ValueOrigin::File(_, key)) if key == **path);
-        let Some(found) = paths.iter().find(own) else { return self.place(path) };
+        let Some(found) = paths.iter().find(is_set_in_a_merged_file) else { return self.place(path) };
         // `networking | dig('slot')` reads all of `networking`. The last key of `path` shows which part was meant.
         let named = path.last().map(|name| found.child(name)).filter(|named| self.setter(named).is_some());
         self.place(named.as_ref().unwrap_or(found))
     }
 }
 
-/// The doc's top-level keys that `derivations` read or write. `None` if one reads the whole doc.
+/// Where a doc path is in a layer's file. An `include` file's content starts below its key.
+fn path_in_file(path: &KeyPath, include_key: Option<&str>) -> KeyPath {
+    path.iter().skip(usize::from(include_key.is_some())).collect()
+}
+
+/// The doc's top-level keys that `derivations` read or write. `None` if a derivation reads the whole doc.
 pub fn keys_touched(derivations: &[Derivation]) -> Option<Vec<String>> {
-    let reads = derivations
-        .iter()
-        .flat_map(|derivation| derivation.setting.templates())
-        .flat_map(|written| &written.template.reads);
-    let read = reads.map(|read| read.path.get(usize::from(read.path.starts("doc"))));
-    let keys: Option<BTreeSet<&String>> =
-        read.chain(derivations.iter().map(|derivation| derivation.target.first())).collect();
-    Some(keys?.into_iter().cloned().collect())
+    let mut keys = BTreeSet::new();
+    for derivation in derivations {
+        for read in derivation.setting.templates().into_iter().flat_map(|written| &written.template.reads) {
+            let key = if read.path.starts("doc") { read.path.get(1) } else { read.path.first() };
+            keys.insert(key?);
+        }
+        keys.insert(derivation.target.first()?);
+    }
+    Some(keys.into_iter().cloned().collect())
 }
 
 impl Derivation {
     pub fn place(&self) -> Place {
-        let whole = || self.at.source.place(&self.at.key.join(&self.target));
-        self.setting.templates().first().map_or_else(whole, |written| written.at.place())
+        match self.setting.templates().first() {
+            Some(written) => written.at.place(),
+            None => self.at.source.place(&self.at.key.join(&self.target)),
+        }
     }
 
-    /// The doc paths and `let` values that it reads.
+    /// The doc paths and `let` values that the derivation reads.
     pub fn reads(&self) -> Vec<KeyPath> {
         let reads = self.setting.templates().into_iter().flat_map(|written| &written.template.reads);
         reads

@@ -53,15 +53,23 @@ pub fn base(tree: &Tree, config: &Clusters) -> RepoPath {
 fn cluster_at(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<ClusterFiles> {
     let captures = config.path.captures(file)?;
     let rest = file.below(base)?;
-    let by_folder = rest.rsplit_once('/').filter(|_| config.named_by_folder);
-    let id = by_folder.map_or_else(|| rest.rsplit_once('.').map_or(rest, |(stem, _)| stem), |(folder, _)| folder);
-    let hidden = id.split('/').any(|part| part.starts_with('_')) || config.defaults.as_deref() == Some(file.name());
-    (!hidden).then(|| ClusterFiles { id: ClusterId::new(id), file: file.clone(), captures: captures.into() })
+    let id = if config.named_by_folder
+        && let Some((folder, _)) = rest.rsplit_once('/')
+    {
+        folder
+    } else {
+        rest.rsplit_once('.').map_or(rest, |(stem, _)| stem)
+    };
+    let is_hidden = id.split('/').any(|part| part.starts_with('_'));
+    if is_hidden || config.defaults.as_deref() == Some(file.name()) {
+        return None;
+    }
+    Some(ClusterFiles { id: ClusterId::new(id), file: file.clone(), captures: captures.into() })
 }
 
 /// Whether two names of YAML files differ at most in letter case, or as `.yml` and `.yaml`.
 pub fn is_named_like(name: &str, other: &str) -> bool {
-    yaml_stem(name).zip(yaml_stem(other)).is_some_and(|(own, other)| own.eq_ignore_ascii_case(other))
+    yaml_stem(name).zip(yaml_stem(other)).is_some_and(|(stem, other_stem)| stem.eq_ignore_ascii_case(other_stem))
 }
 
 fn yaml_stem(name: &str) -> Option<&str> {
@@ -71,8 +79,10 @@ fn yaml_stem(name: &str) -> Option<&str> {
 
 /// The cluster that `file` would define if its letter case and extension matched `clusters.path`.
 pub fn misnamed(file: &RepoPath, base: &RepoPath, config: &Clusters) -> Option<ClusterFiles> {
-    let mut spellings = spellings(file).filter(|_| config.path.captures(file).is_none());
-    spellings.find_map(|file| cluster_at(&file, base, config))
+    if yaml_stem(file.name()).is_none() || config.path.captures(file).is_some() {
+        return None;
+    }
+    spellings(file).find_map(|spelling| cluster_at(&spelling, base, config))
 }
 
 /// The names that a YAML file may have been meant to have.
@@ -83,11 +93,11 @@ pub fn spellings(file: &RepoPath) -> impl Iterator<Item = RepoPath> {
 }
 
 /// Files that look like a cluster file or a defaults file, but are not read. A cluster that is not read is left alone,
-/// so that is a warning. Clusters that lose their defaults would be applied without them.
+/// so its file gets a warning. An unread defaults file gets an error, as clusters would be applied without its values.
 pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -> Vec<Problem> {
-    let cluster_file = clusters.first().map(|cluster| cluster.file.name()).filter(|_| config.named_by_folder);
+    let cluster_file_name = if config.named_by_folder { clusters.first().map(|cluster| cluster.file.name()) } else { None };
     let base = base(tree, config);
-    let read: HashSet<&RepoPath> = clusters.iter().map(|cluster| &cluster.file).collect();
+    let cluster_files: HashSet<&RepoPath> = clusters.iter().map(|cluster| &cluster.file).collect();
     let mut problems = Vec::new();
     for file in tree.under(&config.path.fixed) {
         let is_hidden = file.parent().parts().any(|part| part.starts_with('_'));
@@ -96,16 +106,17 @@ pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -
             continue;
         }
         let place = || Place::file(file);
-        let defaults = config.defaults.as_deref().filter(|name| is_nearly_named(file.name(), name));
-        let is_above_a_cluster = || read.iter().any(|cluster| cluster.below(&file.parent()).is_some());
-        if let Some(name) = defaults.filter(|_| is_above_a_cluster()) {
-            problems.push(
-                place().error("this file is not read as defaults", format!("call it {name}, or something unlike that")),
-            );
-        } else if read.contains(file) {
+        if let Some(name) = config.defaults.as_deref()
+            && is_nearly_named(file.name(), name)
+            && cluster_files.iter().any(|cluster_file| cluster_file.below(&file.parent()).is_some())
+        {
+            let fix = format!("call it {name}, or something unlike that");
+            problems.push(place().error("this file is not read as defaults", fix));
+        } else if cluster_files.contains(file) {
             continue;
-        } else if let Some(name) =
-            cluster_file.filter(|name| is_named_like(name, file.name()) && config.path.captures(file).is_none())
+        } else if let Some(name) = cluster_file_name
+            && is_named_like(name, file.name())
+            && config.path.captures(file).is_none()
         {
             let fix = format!("call it {name}, at the depth that `clusters.path` gives");
             problems.push(place().warning("this file is not read", fix));
@@ -119,8 +130,8 @@ pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -
     problems
 }
 
-/// Whether `name` differs from that of a YAML file at most in letter case, a leading mark, one more letter, and an
-/// extension that was meant to be YAML's.
+/// Whether `name` differs from `meant`, a YAML file's name, at most in letter case, a leading mark, one more letter,
+/// and an extension that was meant to be YAML's.
 fn is_nearly_named(name: &str, meant: &str) -> bool {
     let split = |name: &str| {
         let name = name.trim_start_matches(['_', '.', '-']).to_lowercase();
@@ -138,11 +149,12 @@ fn is_nearly_named(name: &str, meant: &str) -> bool {
 }
 
 fn hides_a_cluster(tree: &Tree, link: &RepoPath, base: &RepoPath, config: &Clusters) -> bool {
-    let target = (tree.kind(link) == Some(FileKind::Link)).then(|| tree.resolve(link).path).flatten();
-    target.is_some_and(|target| {
-        let mut behind = tree.under(&target).filter_map(|file| link.join(file.below(&target)?));
-        behind.any(|file| cluster_at(&file, base, config).is_some())
-    })
+    if tree.kind(link) != Some(FileKind::Link) {
+        return false;
+    }
+    let Some(target) = tree.resolve(link).path else { return false };
+    let mut behind_link = tree.under(&target).filter_map(|file| link.join(file.below(&target)?));
+    behind_link.any(|file| cluster_at(&file, base, config).is_some())
 }
 
 impl ClusterFiles {
@@ -156,15 +168,15 @@ impl ClusterFiles {
         files.extend(clusters.include.iter().map(|(key, file)| (Some(key), file.clone())));
 
         let digests: Vec<Option<Digest>> = files.iter().map(|(_, file)| tree.digest(&tree.file(file)?)).collect();
-        let mut key = Hasher::default();
+        let mut cache_key = Hasher::default();
         for ((_, file), digest) in files.iter().zip(&digests) {
-            key.add(file.as_str()).add(digest.unwrap_or_default());
+            cache_key.add(file.as_str()).add(digest.unwrap_or_default());
         }
-        cache.clusters.get(key.add(clusters.digest).finish(), || {
-            let read = |((key, file), digest): (&(Option<&String>, RepoPath), Option<Digest>)| {
-                (key.cloned(), cache.layer(tree, file, digest))
-            };
-            let layers = files.iter().zip(digests).map(read).collect();
+        cache.clusters.get(cache_key.add(clusters.digest).finish(), || {
+            let mut layers = Vec::new();
+            for ((include_key, file), digest) in files.iter().zip(digests) {
+                layers.push((include_key.cloned(), cache.layer(tree, file, digest)));
+            }
             Arc::new(Cluster::new(
                 self.id.clone(),
                 self.file.clone(),
@@ -178,14 +190,14 @@ impl ClusterFiles {
 }
 
 impl ClusterCache {
-    /// Drops what no fleet uses any more, or a walk through many commits would keep the clusters of all.
+    /// Drops what no fleet uses any more, or a walk through many commits would keep the clusters of every commit.
     pub fn drop_unused(&self) {
         self.clusters.retain(|cluster| Arc::strong_count(cluster) > 1);
         self.layers.retain(|layer| layer.as_ref().is_ok_and(|layer| Arc::strong_count(layer) > 1));
         self.derived.retain(|made| matches!(made, Some((_, Value::Map(lets))) if Arc::strong_count(lets) > 1));
     }
 
-    /// `digest` is that of the file's content.
+    /// `digest` is the hash of the file's content.
     pub fn layer(&self, tree: &Tree, file: &RepoPath, digest: Option<Digest>) -> Result<Arc<Layer>, Problem> {
         self.layers.get((file.clone(), digest), || {
             let text = tree.text(file)?;

@@ -14,7 +14,7 @@ pub struct Freeze {
 }
 
 impl Freeze {
-    /// An `until` that cannot be read never comes. `check` warns of it.
+    /// A freeze whose `until` cannot be read never ends. `check` warns of such an `until`.
     pub fn of_doc(doc: &Value) -> Option<Self> {
         let frozen = doc.get("frozen").filter(|frozen| frozen.is_true() || matches!(frozen, Value::Map(_)))?;
         Some(Self {
@@ -38,8 +38,10 @@ pub fn longest(freezes: impl IntoIterator<Item = Freeze>) -> Option<Freeze> {
 
 /// A date stands for the start of that day in UTC.
 pub fn parse_until(text: &str) -> Option<Moment> {
+    if let Ok(timestamp) = text.parse::<Timestamp>() {
+        return Some(timestamp.into());
+    }
     // jiff would also take a time without an offset for a date, and drop the time.
-    let date = || text.parse::<Date>().ok().filter(|date| date.to_string() == text);
-    let start_of_day = || TimeZone::UTC.to_timestamp(date()?.at(0, 0, 0, 0)).ok();
-    text.parse::<Timestamp>().ok().or_else(start_of_day).map(Moment::from)
+    let date = text.parse::<Date>().ok().filter(|date| date.to_string() == text)?;
+    TimeZone::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok().map(Moment::from)
 }

@@ -56,7 +56,7 @@ pub const OURS_TO_SET: [&str; 9] = [
 
 pub struct Config {
     pub at: At,
-    /// The folder that the paths in it start from.
+    /// The folder that the paths in fleetrun.yaml start from.
     pub home: RepoPath,
     pub wrapper: Vec<String>,
     pub clusters: Option<Clusters>,
@@ -109,14 +109,14 @@ pub struct Clusters {
     pub derive: Vec<Derivation>,
     pub derive_keys: Option<Vec<String>>,
     pub schema: Option<(RepoPath, At)>,
-    /// Of the whole config.
+    /// The hash of the whole config file.
     pub digest: Digest,
 }
 
 pub struct Derivation {
-    /// As a template reads it, so a helper's starts with `let`.
+    /// The path by which templates read the value. For a `let` entry, the path starts with `let`.
     pub target: KeyPath,
-    /// The `let` or `derive` that it is in.
+    /// The `let` or `derive` map that holds this entry.
     pub at: At,
     pub setting: Setting,
 }
@@ -264,17 +264,18 @@ impl GitHub {
 }
 
 impl Wave {
-    /// The environment without whose reviewers the wave is refused. A `gate` is there for nothing else.
+    /// The environment that must have required reviewers, or the wave is refused. A `gate` always must, as asking for
+    /// approval is its only purpose.
     pub fn needs_reviewers_in(&self) -> Option<&String> {
         if self.gate.is_none() && self.approval { self.environment.as_ref() } else { self.gate.as_ref() }
     }
 
-    /// The Terraform variables that its `env` sets.
+    /// The Terraform variables that the wave's `env` sets.
     pub fn tf_vars(&self) -> impl Iterator<Item = &str> {
         self.env.entries().filter_map(|(name, _)| name.strip_prefix("TF_VAR_"))
     }
 
-    /// The environment variables that its `secrets` set.
+    /// The environment variables that the wave's `secrets` set.
     pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
         self.plan_secrets.iter().chain(&self.apply_secrets).map(|(variable, _)| variable.as_str())
     }
@@ -293,25 +294,41 @@ impl Config {
     /// The names of the GitHub variables that templates and sign-ins read, in upper case. `None` if a template computes
     /// a name.
     pub fn variables_read(&self) -> Option<BTreeSet<String>> {
-        let of_stages = self.stages.iter().flat_map(|stage| {
-            let published = stage.publish.iter().flat_map(|own| own.environment.iter().chain([&own.name]));
-            [&stage.config.vars, &stage.config.backend].into_iter().chain(&stage.workspace).chain(published)
-        });
-        let of_stacks = self
-            .stacks
-            .iter()
-            .flat_map(|stack| [&stack.config.vars, &stack.config.backend].into_iter().chain(&stack.workspaces));
-        let credentials = self.waves.iter().map(|wave| &wave.credentials).chain([&self.credentials]);
-        let signs_in_to_azure = credentials.clone().any(|own| own.get("azure").is_some());
-        let azure = ["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_SUBSCRIPTION_ID"].map(|name| Some(name.to_owned()));
-        let templates = of_stages
-            .chain(of_stacks)
-            .chain(credentials)
-            .chain(self.waves.iter().map(|wave| &wave.env))
-            .flat_map(Setting::templates);
-        let reads = templates.flat_map(|written| written.template.reads.iter()).filter(|read| read.path.starts("vars"));
-        let names = reads.map(|read| read.path.get(1).filter(|name| is_word(name)).map(|name| name.to_uppercase()));
-        names.chain(azure.into_iter().filter(|_| signs_in_to_azure)).collect()
+        let mut names = BTreeSet::new();
+        for written in self.run_time_settings().into_iter().flat_map(Setting::templates) {
+            for read in written.template.reads.iter().filter(|read| read.path.starts("vars")) {
+                let name = read.path.get(1).filter(|name| is_word(name))?;
+                names.insert(name.to_uppercase());
+            }
+        }
+        if self.all_credentials().any(|credentials| credentials.get("azure").is_some()) {
+            names.extend(["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_SUBSCRIPTION_ID"].map(str::to_owned));
+        }
+        Some(names)
+    }
+
+    /// The settings that are rendered when a unit runs.
+    fn run_time_settings(&self) -> Vec<&Setting> {
+        let mut settings = Vec::new();
+        for stage in &self.stages {
+            settings.extend([&stage.config.vars, &stage.config.backend]);
+            settings.extend(&stage.workspace);
+            for publish in &stage.publish {
+                settings.extend(&publish.environment);
+                settings.push(&publish.name);
+            }
+        }
+        for stack in &self.stacks {
+            settings.extend([&stack.config.vars, &stack.config.backend]);
+            settings.extend(&stack.workspaces);
+        }
+        settings.extend(self.all_credentials());
+        settings.extend(self.waves.iter().map(|wave| &wave.env));
+        settings
+    }
+
+    fn all_credentials(&self) -> impl Iterator<Item = &Setting> {
+        self.waves.iter().map(|wave| &wave.credentials).chain([&self.credentials])
     }
 
     pub fn wave(&self, position: Option<usize>) -> Option<&Wave> {
@@ -319,7 +336,7 @@ impl Config {
     }
 
     pub fn wave_named(&self, name: &str) -> Option<&Wave> {
-        self.waves.iter().find(|own| own.name == name)
+        self.waves.iter().find(|wave| wave.name == name)
     }
 
     /// The command that goes before the tool in the wave at `position`.
@@ -328,12 +345,12 @@ impl Config {
     }
 
     /// Whether the wave's soak is short enough to be waited out on a runner.
-    pub fn has_a_short_soak(&self, wave: &str) -> bool {
-        self.wave_named(wave).map(|wave| wave.soak) <= Some(self.github.longest_soak_in_a_job())
+    pub fn has_a_short_soak(&self, wave_name: &str) -> bool {
+        self.wave_named(wave_name).is_none_or(|wave| wave.soak <= self.github.longest_soak_in_a_job())
     }
 
-    pub fn position_of(&self, wave: &str) -> Option<usize> {
-        self.waves.iter().position(|own| own.name == wave)
+    pub fn position_of(&self, wave_name: &str) -> Option<usize> {
+        self.waves.iter().position(|wave| wave.name == wave_name)
     }
 
     pub fn stage(&self, name: &StageName) -> Option<&Arc<Stage>> {

@@ -11,9 +11,13 @@ pub struct Moved {
 
 /// `id` with `new` in place of `old`, which is the whole id, its cluster or folder, a folder above, or its stage.
 fn renamed(id: &UnitId, old: &str, new: &str) -> Option<UnitId> {
-    let rest = id.as_str().strip_prefix(old).filter(|rest| rest.is_empty() || rest.starts_with([':', '/']));
-    let cluster = || id.as_str().strip_suffix(old).filter(|start| start.ends_with(':'));
-    rest.map(|rest| format!("{new}{rest}")).or_else(|| Some(format!("{}{new}", cluster()?))).map(UnitId::new)
+    if let Some(rest) = id.as_str().strip_prefix(old)
+        && (rest.is_empty() || rest.starts_with([':', '/']))
+    {
+        return Some(UnitId::new(format!("{new}{rest}")));
+    }
+    let before_stage = id.as_str().strip_suffix(old).filter(|start| start.ends_with(':'))?;
+    Some(UnitId::new(format!("{before_stage}{new}")))
 }
 
 impl Moved {
@@ -37,9 +41,14 @@ pub fn earlier_ids<'a>(
         if position > 0 && exists(&later) {
             continue;
         }
-        for entry in entries.iter().filter(|entry| !used.iter().any(|own| std::ptr::eq(*own, *entry))) {
-            let earlier = entry.old_id(&later).filter(|earlier| found.iter().all(|(own, _)| own != earlier));
-            found.extend(earlier.map(|earlier| (earlier, [&used[..], &[entry]].concat())));
+        for entry in entries {
+            let is_used = used.iter().any(|used_entry| std::ptr::eq(*used_entry, entry));
+            if !is_used
+                && let Some(earlier) = entry.old_id(&later)
+                && found.iter().all(|(found_id, _)| *found_id != earlier)
+            {
+                found.push((earlier, [&used[..], &[entry]].concat()));
+            }
         }
     }
     found.split_off(1)

@@ -26,30 +26,13 @@ impl Pattern {
     /// `text` is relative to `folder`.
     pub fn new(folder: &RepoPath, text: &str) -> Result<Self, String> {
         let whole = folder.join(text).ok_or("it leads outside the repository")?;
-        let literal = |(at, part): &(usize, &str)| {
-            *at < folder.parts().count() && whole.below(folder).is_some() || !part.contains(['{', '*'])
-        };
-        let fixed: Vec<&str> = whole.parts().enumerate().take_while(literal).map(|(_, part)| part).collect();
+        // The folder's name is no pattern, even if it has `{` or `*` in it.
+        let folder_depth = if whole.below(folder).is_some() { folder.parts().count() } else { 0 };
+        let is_literal = |(position, part): &(usize, &str)| *position < folder_depth || !part.contains(['{', '*']);
+        let fixed: Vec<&str> = whole.parts().enumerate().take_while(is_literal).map(|(_, part)| part).collect();
         let mut source: String = fixed.iter().map(|part| format!("/{}", regex::escape(part))).collect();
         for part in whole.parts().skip(fixed.len()) {
-            if part == "**" {
-                source.push_str("(?:/[^/]+)*");
-                continue;
-            }
-            source.push('/');
-            let mut rest = part;
-            while let Some(at) = rest.find(['{', '*']) {
-                source.push_str(&regex::escape(&rest[..at]));
-                rest = if let Some(after) = rest[at..].strip_prefix('*') {
-                    source.push_str("[^/]*");
-                    after
-                } else {
-                    let (name, after) = rest[at + 1..].split_once('}').ok_or("a `{` is never closed")?;
-                    source.push_str(&format!("(?P<{name}>[^/]+)"));
-                    after
-                };
-            }
-            source.push_str(&regex::escape(rest));
+            source.push_str(&regex_for_part(part)?);
         }
         let regex = Regex::new(&format!("^{source}$")).map_err(|_| "a capture's name must be one word, used once")?;
         Ok(Self { fixed: RepoPath::from_clean(fixed.join("/")), regex })
@@ -66,12 +49,34 @@ impl Pattern {
     }
 }
 
+/// The regular expression for one part of a pattern, with the slash before that part.
+fn regex_for_part(part: &str) -> Result<String, String> {
+    if part == "**" {
+        return Ok("(?:/[^/]+)*".into());
+    }
+    let mut source = String::from("/");
+    let mut rest = part;
+    while let Some(start) = rest.find(['{', '*']) {
+        source.push_str(&regex::escape(&rest[..start]));
+        if let Some(after) = rest[start..].strip_prefix('*') {
+            source.push_str("[^/]*");
+            rest = after;
+        } else {
+            let (name, after) = rest[start + 1..].split_once('}').ok_or("a `{` is never closed")?;
+            source.push_str(&format!("(?P<{name}>[^/]+)"));
+            rest = after;
+        }
+    }
+    source.push_str(&regex::escape(rest));
+    Ok(source)
+}
+
 /// Puts each capture's value in place of its `{name}`.
 pub fn fill(text: &str, captures: &Captures) -> String {
     captures.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
 }
 
-/// A glob over paths, in which `*` stays within one folder. One that names a folder covers all in it.
+/// A glob over paths, in which `*` stays within one folder. A glob that names a folder covers all its files.
 pub struct Glob {
     pub fixed: RepoPath,
     matcher: GlobMatcher,
@@ -93,8 +98,11 @@ impl Glob {
     }
 
     pub fn covers(&self, path: &RepoPath) -> bool {
-        let with_slash = || self.matcher.glob().glob().ends_with("/**") && self.matcher.is_match(format!("{path}/"));
-        path.ancestors().any(|above| self.matches(&above)) || with_slash()
+        if path.ancestors().any(|above| self.matches(&above)) {
+            return true;
+        }
+        // `folder/**` covers the folder itself too.
+        self.matcher.glob().glob().ends_with("/**") && self.matcher.is_match(format!("{path}/"))
     }
 }
 

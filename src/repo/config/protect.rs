@@ -2,8 +2,8 @@
 
 use globset::GlobMatcher;
 
-/// What holds data or keys that no apply can bring back: the clusters, databases, vaults, keys, registries, buckets and
-/// disks of the three clouds.
+/// The types that hold data or keys that no apply can bring back: the clusters, databases, vaults, keys, registries,
+/// buckets and disks of the three clouds.
 const ALWAYS: &[&str] = &[
     "aws_backup_vault",
     "aws_db_instance",

@@ -32,7 +32,8 @@ pub struct RenderFailure<'a> {
 
 impl WrittenTemplate {
     pub fn expression(source: &str, at: At) -> Result<Self, Problem> {
-        Ok(Self { template: Template::expression(source).map_err(|error| at.error(error.message, error.fix))?, at })
+        let template = Template::expression(source).map_err(|error| at.error(error.message, error.fix))?;
+        Ok(Self { template, at })
     }
 
     pub fn render(&self, scope: &Scope) -> Result<Option<Value>, RenderFailure<'_>> {
@@ -115,7 +116,9 @@ impl Setting {
             Self::Map(entries) => {
                 let mut rendered = Vec::new();
                 for (key, item) in entries {
-                    rendered.extend(item.render_by(leaf)?.map(|value| (key.as_str(), value)));
+                    if let Some(value) = item.render_by(leaf)? {
+                        rendered.push((key.as_str(), value));
+                    }
                 }
                 Value::map(rendered)
             }

@@ -37,7 +37,7 @@ impl SourceFile {
         Place { file: self.name.clone(), line, key: key.clone() }
     }
 
-    /// Reads this as fleetrun.yaml. Each bad key is reported and then removed, so that all are found at once.
+    /// Reads the file as fleetrun.yaml. Each bad key is reported and then removed, so that all are found at once.
     pub fn read(&self, problems: &mut Vec<Problem>) -> Option<schema::RawConfig> {
         let mut content = match yaml::parse(&self.name, &self.text) {
             Ok(Json::Null) => return Some(schema::RawConfig::default()),

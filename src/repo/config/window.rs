@@ -12,7 +12,7 @@ use crate::model::time::Moment;
 const DAYS_SEARCHED: usize = 17;
 
 pub struct Window {
-    /// The days on which it opens.
+    /// The days on which the window opens.
     pub days: Vec<Weekday>,
     pub from: Time,
     /// If this is not after `from`, the window closes on the next day.
@@ -32,7 +32,7 @@ impl Window {
     fn span_on(&self, day: Date) -> Option<(Moment, Moment)> {
         let at = |day: Date, time| self.zone.to_timestamp(day.to_datetime(time)).ok().map(Moment::from);
         let last_day = if self.to > self.from { day } else { day.tomorrow().ok()? };
-        at(day, self.from).zip(at(last_day, self.to))
+        Some((at(day, self.from)?, at(last_day, self.to)?))
     }
 }
 
@@ -93,10 +93,12 @@ mod tests {
         for _ in 0..200 {
             let zone =
                 rng.choice(["Europe/Oslo", "America/Santiago", "Australia/Lord_Howe", "Asia/Kathmandu"]).unwrap();
-            let (day, from) = (rng.choice(["sat", "sun", "mon"]).unwrap(), rng.u8(..24));
+            let day = rng.choice(["sat", "sun", "mon"]).unwrap();
+            let from = rng.u8(..24);
             let to = (from + rng.u8(1..24)) % 24;
             let config = config(&format!("{{days: [{day}], from: '{from}:00', to: '{to}:00', zone: {zone}}}"));
-            let (windows, now) = (&config.waves[0].windows, Moment(1_800_000_000 + rng.u64(..32_000_000)));
+            let windows = &config.waves[0].windows;
+            let now = Moment(1_800_000_000 + rng.u64(..32_000_000));
             let Some(opens) = closed_until(windows, now) else { continue };
             assert_eq!(closed_until(windows, opens), None);
             assert_eq!(closed_until(windows, Moment(rng.u64(now.0..opens.0))), Some(opens));

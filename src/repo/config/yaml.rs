@@ -77,10 +77,10 @@ impl Node<'_> {
     }
 
     fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
-        let Budget { values, bytes: spent, .. } = self.budget;
-        values.set(values.get() + 1);
-        spent.set(spent.get() + bytes);
-        if values.get() > MAX_VALUES || spent.get() > MAX_TEXT_BYTES {
+        let budget = self.budget;
+        budget.values.set(budget.values.get() + 1);
+        budget.bytes.set(budget.bytes.get() + bytes);
+        if budget.values.get() > MAX_VALUES || budget.bytes.get() > MAX_TEXT_BYTES {
             let limit = format!("expands past the limit of {MAX_VALUES} values or {} MiB", MAX_TEXT_BYTES >> 20);
             return self.refuse(limit, ALIAS_FIX);
         }
@@ -216,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn merge_keys_chain_and_own_keys_win() {
+    fn merge_keys_chain_and_written_keys_win() {
         let read = parse("f", "a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {z: 3, <<: [*b, {x: 9}]}").unwrap();
         assert_eq!(read["c"], json!({"x": 1, "y": 2, "z": 3}));
     }

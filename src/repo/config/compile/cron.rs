@@ -21,35 +21,57 @@ const FIELDS: [CronField; 5] = [
 
 pub fn check(line: &str) -> Result<(), String> {
     let written: [&str; 5] = line.split_whitespace().collect_array().ok_or("it does not have five fields")?;
-    let values = |(field, text): (&CronField, &str)| {
-        let (first, last) = (field.range.start(), field.range.end());
-        field.values(text).ok_or_else(|| format!("`{text}` is no {} from {first} to {last}", field.name))
-    };
-    let values: Vec<_> = FIELDS.iter().zip(written).map(values).try_collect()?;
-    match values[0].iter().tuple_windows().any(|(minute, next)| next - minute < 5) {
-        true => Err("GitHub runs a schedule every five minutes at most".into()),
-        false => Ok(()),
+    let mut values_by_field = Vec::new();
+    for (field, text) in FIELDS.iter().zip(written) {
+        let Some(values) = field.values(text) else {
+            return Err(format!("`{text}` is no {} from {} to {}", field.name, field.range.start(), field.range.end()));
+        };
+        values_by_field.push(values);
     }
+    let minutes = &values_by_field[0];
+    if minutes.iter().tuple_windows().any(|(minute, next)| next - minute < 5) {
+        return Err("GitHub runs a schedule every five minutes at most".into());
+    }
+    Ok(())
 }
 
 impl CronField {
+    /// The values that a list such as `1,10-20,30/5` stands for. `None` if any part is invalid.
     fn values(&self, text: &str) -> Option<BTreeSet<usize>> {
-        let part = |part: &str| {
-            let (span, step) = part.split_once('/').map_or((part, None), |(span, step)| (span, Some(step)));
-            let (first, last) = match span.split_once('-') {
-                _ if span == "*" => (*self.range.start(), *self.range.end()),
-                Some((first, last)) => (self.value(first)?, self.value(last)?),
-                None => (self.value(span)?, if step.is_some() { *self.range.end() } else { self.value(span)? }),
+        let mut values = BTreeSet::new();
+        for part in text.split(',') {
+            let (span, step) = match part.split_once('/') {
+                Some((span, step)) => (span, Some(step.parse::<usize>().ok()?)),
+                None => (part, None),
             };
-            let step = step.map_or(Some(1), |step| step.parse().ok().filter(|step| *step > 0))?;
-            (first <= last).then(|| (first..=last).step_by(step))
-        };
-        Some(text.split(',').map(part).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+            let range = self.span(span, step.is_some())?;
+            if range.is_empty() || step == Some(0) {
+                return None;
+            }
+            values.extend(range.step_by(step.unwrap_or(1)));
+        }
+        Some(values)
+    }
+
+    /// Reads `*`, `first-last` or one value. With a step, one value runs on to the end of the field's range.
+    fn span(&self, text: &str, has_step: bool) -> Option<RangeInclusive<usize>> {
+        if text == "*" {
+            return Some(self.range.clone());
+        }
+        if let Some((first, last)) = text.split_once('-') {
+            return Some(self.value(first)?..=self.value(last)?);
+        }
+        let first = self.value(text)?;
+        let last = if has_step { *self.range.end() } else { first };
+        Some(first..=last)
     }
 
     fn value(&self, text: &str) -> Option<usize> {
-        let named = self.words.iter().position(|word| word.eq_ignore_ascii_case(text));
-        named.map(|position| position + self.range.start()).or(text.parse().ok()).filter(|own| self.range.contains(own))
+        let value = match self.words.iter().position(|word| word.eq_ignore_ascii_case(text)) {
+            Some(position) => position + self.range.start(),
+            None => text.parse().ok()?,
+        };
+        self.range.contains(&value).then_some(value)
     }
 }
 

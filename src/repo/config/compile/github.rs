@@ -11,15 +11,7 @@ use crate::{
 impl Compiler<'_> {
     pub(super) fn github(&mut self, raw: &schema::RawGitHub, waves: &[schema::RawWave], at: &At) -> GitHub {
         if let Some(app) = &raw.app {
-            let at = at.child("app");
-            if app.key_secret.as_ref().is_some_and(|secret| !is_word(secret) || app.key_vault.is_some()) {
-                let fix = "name one GitHub secret here, or remove this and set `key_vault`";
-                self.problems.push(at.child("key_secret").error("the app's key cannot be taken from here", fix));
-            }
-            if app.key_vault.as_ref().is_some_and(|address| !address.starts_with("https://")) {
-                let fix = "write it as https://VAULT.vault.azure.net/secrets/NAME";
-                self.problems.push(at.child("key_vault").error("this is not the address of a secret", fix));
-            }
+            self.check_app(app, &at.child("app"));
         }
         for (key, line) in [("drift", &raw.drift), ("wake_up", &raw.wake_up)] {
             if let Some(Err(cause)) = line.as_deref().map(cron::check) {
@@ -28,18 +20,27 @@ impl Compiler<'_> {
             }
         }
         let runs_on = raw.runs_on.clone().unwrap_or_else(|| "ubuntu-latest".into());
-        let of_waves = || waves.iter().map(|wave| wave.runs_on.as_ref().unwrap_or(&runs_on));
-        let applies_on_hosted = of_waves().any(is_hosted) || waves.is_empty() && is_hosted(&runs_on);
+        let applies_on_hosted = if waves.is_empty() {
+            is_hosted(&runs_on)
+        } else {
+            waves.iter().any(|wave| is_hosted(wave.runs_on.as_ref().unwrap_or(&runs_on)))
+        };
         for (key, minutes, is_hosted) in [
             ("timeout_minutes", raw.timeout_minutes, applies_on_hosted || is_hosted(&runs_on)),
             ("apply_timeout_minutes", raw.apply_timeout_minutes, applies_on_hosted),
         ] {
-            let (most, whose) = if is_hosted { (360, "GitHub's") } else { (5 * 24 * 60, "self-hosted") };
+            let most = if is_hosted { 360 } else { 5 * 24 * 60 };
             if minutes.is_some_and(|minutes| minutes.get() > most) {
+                let whose = if is_hosted { "GitHub's" } else { "self-hosted" };
                 let cause = format!("a job on {whose} runners is killed after {most} minutes");
                 self.problems.push(at.child(key).error(cause, format!("write {most} or less")));
             }
         }
+        let reuse_plans = match &raw.reuse_plans {
+            None => "12h".to_owned(),
+            Some(Json::String(text)) => text.clone(),
+            Some(other) => other.to_string(),
+        };
         GitHub {
             action: raw.action.clone(),
             runs_on,
@@ -50,18 +51,26 @@ impl Compiler<'_> {
             apply_timeout_minutes: raw.apply_timeout_minutes.map_or(360, Into::into),
             drift: raw.drift.clone(),
             wake_up: raw.wake_up.clone(),
-            reuse_plans: {
-                let text = raw.reuse_plans.as_ref().map(|own| own.as_str().map_or(own.to_string(), str::to_owned));
-                self.duration(Some(text.as_deref().unwrap_or("12h")), &at.child("reuse_plans"))
-            },
+            reuse_plans: self.duration(Some(&reuse_plans), &at.child("reuse_plans")),
             cache: raw.cache.unwrap_or(true),
             commands: raw.commands,
             app: raw.app.clone(),
         }
     }
+
+    fn check_app(&mut self, app: &schema::App, at: &At) {
+        if app.key_secret.as_ref().is_some_and(|secret| !is_word(secret) || app.key_vault.is_some()) {
+            let fix = "name one GitHub secret here, or remove this and set `key_vault`";
+            self.problems.push(at.child("key_secret").error("the app's key cannot be taken from here", fix));
+        }
+        if app.key_vault.as_ref().is_some_and(|address| !address.starts_with("https://")) {
+            let fix = "write it as https://VAULT.vault.azure.net/secrets/NAME";
+            self.problems.push(at.child("key_vault").error("this is not the address of a secret", fix));
+        }
+    }
 }
 
-/// Only GitHub's standard labels can be told from here.
+/// Whether `runs_on` names GitHub's hosted runners. Only their standard labels can be recognized.
 fn is_hosted(runs_on: &Json) -> bool {
     match runs_on {
         Json::String(label) => label.split_once('-').is_some_and(|(system, version)| {

@@ -8,6 +8,7 @@ mod waves;
 
 use std::sync::Arc;
 
+use globset::GlobMatcher;
 use indexmap::IndexMap;
 use serde_json::Value as Json;
 
@@ -33,7 +34,10 @@ impl Config {
     pub fn parse(source: &Arc<SourceFile>, home: &RepoPath) -> Result<Self, Refusal> {
         let mut compiler = Compiler { home, problems: Vec::new() };
         let config = source.read(&mut compiler.problems).map(|file| compiler.config(&file, At::top(source)));
-        config.filter(|_| compiler.problems.is_empty()).ok_or_else(|| Refusal(fold(compiler.problems)))
+        match config {
+            Some(config) if compiler.problems.is_empty() => Ok(config),
+            _ => Err(Refusal(fold(compiler.problems))),
+        }
     }
 }
 
@@ -42,14 +46,22 @@ struct Compiler<'a> {
     problems: Vec<Problem>,
 }
 
+/// Each item of the list under `key`, with the item's place in the file.
 fn numbered<'a, T>(items: &'a [T], at: &At, key: &str) -> impl Iterator<Item = (&'a T, At)> + use<'a, T> {
     let at = at.child(key);
     items.iter().enumerate().map(move |(position, item)| (item, at.child(position)))
 }
 
 impl Compiler<'_> {
+    /// Gives the value, or records the problem so that compiling can go on.
     fn keep<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.problems.push(problem)).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(problem) => {
+                self.problems.push(problem);
+                None
+            }
+        }
     }
 
     fn required<'a>(&mut self, value: &'a Option<String>, at: &At, key: &str) -> Option<&'a str> {
@@ -58,6 +70,10 @@ impl Compiler<'_> {
 
     fn pattern<T>(&mut self, made: Result<T, String>, at: &At) -> Option<T> {
         self.keep(made.map_err(|cause| at.error(format!("not a usable pattern: {cause}"), "correct the pattern")))
+    }
+
+    fn wildcards(&mut self, texts: &[String], at: &At, key: &str) -> Vec<GlobMatcher> {
+        numbered(texts, at, key).filter_map(|(text, at)| self.pattern(pattern::wildcard(text), &at)).collect()
     }
 
     fn path(&mut self, text: &str, at: &At) -> Option<RepoPath> {
@@ -76,13 +92,20 @@ impl Compiler<'_> {
 
     fn setting(&mut self, value: &Json, at: &At, forbidden: &[&str]) -> Option<Setting> {
         let setting = self.keep(Setting::new(value, at))?;
-        setting.templates().into_iter().for_each(|written| self.forbid(written, forbidden));
+        for written in setting.templates() {
+            self.forbid(written, forbidden);
+        }
         Some(setting)
     }
 
     fn settings(&mut self, entries: &IndexMap<String, Json>, at: &At, forbidden: &[&str]) -> Setting {
-        let each = |(key, value): (&String, _)| Some((key.clone(), self.setting(value, &at.child(key), forbidden)?));
-        Setting::Map(entries.iter().filter_map(each).collect())
+        let mut settings = Vec::new();
+        for (key, value) in entries {
+            if let Some(setting) = self.setting(value, &at.child(key), forbidden) {
+                settings.push((key.clone(), setting));
+            }
+        }
+        Setting::Map(settings)
     }
 
     fn expression(&mut self, source: Option<&String>, at: At) -> Option<WrittenTemplate> {
@@ -109,24 +132,15 @@ impl Compiler<'_> {
         let stage = |(name, stage): (&String, _)| self.stage(name, stage, file, at.child("stages").child(name));
         let stages: Vec<Arc<Stage>> = file.stages.iter().filter_map(stage).map(Arc::new).collect();
         let has_clusters = layers.iter().any(|(file, _)| file.clusters.path.is_some());
-        for stage in stages.iter().filter(|stage| stage.scope == StageScope::Cluster && !has_clusters) {
-            let fix = "set `clusters.path` or a `preset`, or give the stage `scope: fleet`";
-            self.problems
-                .push(stage.config.at.error("this stage runs per cluster, and no clusters are configured", fix));
-        }
-        if file.clusters.schema.is_some() && !has_clusters {
-            let fix = "set `clusters.path` or a `preset`, or remove this key";
-            self.problems.push(at.child("clusters").child("schema").error("no clusters are configured", fix));
+        if !has_clusters {
+            self.report_missing_clusters(file, &stages, &at);
         }
         let rules = layers.iter().flat_map(|(file, at)| numbered(&file.rules, at, "rules"));
-        let mut wildcards = |items: &[String], at: &At, key| -> Vec<_> {
-            numbered(items, at, key).filter_map(|(text, at)| self.pattern(pattern::wildcard(text), &at)).collect()
-        };
-        let protect = Protect { globs: wildcards(&file.protect, &at, "protect") };
-        let from_scratch = wildcards(&file.from_scratch, &at, "from_scratch");
+        let protect = Protect { globs: self.wildcards(&file.protect, &at, "protect") };
+        let from_scratch = self.wildcards(&file.from_scratch, &at, "from_scratch");
         let immutable = layers.iter().flat_map(|(file, at)| numbered(&file.immutable, at, "immutable"));
         let hiding = Hiding {
-            attributes: wildcards(&file.report.hide, &at.child("report"), "hide"),
+            attributes: self.wildcards(&file.report.hide, &at.child("report"), "hide"),
             all: file.report.hide_values,
         };
         Config {
@@ -156,33 +170,45 @@ impl Compiler<'_> {
         }
     }
 
+    /// Reports the keys that need clusters, in a config that has none.
+    fn report_missing_clusters(&mut self, file: &RawConfig, stages: &[Arc<Stage>], at: &At) {
+        for stage in stages.iter().filter(|stage| stage.scope == StageScope::Cluster) {
+            let fix = "set `clusters.path` or a `preset`, or give the stage `scope: fleet`";
+            self.problems
+                .push(stage.config.at.error("this stage runs per cluster, and no clusters are configured", fix));
+        }
+        if file.clusters.schema.is_some() {
+            let fix = "set `clusters.path` or a `preset`, or remove this key";
+            self.problems.push(at.child("clusters").child("schema").error("no clusters are configured", fix));
+        }
+    }
+
     /// A later layer overrides an earlier one key by key. An overriding template is evaluated in the position of the
     /// one that it replaces.
     fn clusters(&mut self, layers: &[(&RawConfig, &At)], digest: Digest) -> Option<Clusters> {
         let layers: Vec<_> = layers.iter().map(|(file, at)| (&file.clusters, at.child("clusters"))).collect();
         let mut include = IndexMap::new();
-        let (mut lets, mut derive) = (IndexMap::new(), IndexMap::new());
+        let mut lets = IndexMap::new();
+        let mut derive = IndexMap::new();
         for (layer, at) in &layers {
             for (key, file) in &layer.include {
-                include.extend(self.path(file, &at.child("include").child(key)).map(|file| (key.clone(), file)));
+                if let Some(file) = self.path(file, &at.child("include").child(key)) {
+                    include.insert(key.clone(), file);
+                }
             }
+            let let_at = at.child("let");
             for (name, value) in &layer.lets {
-                let setting = self.setting(value, &at.child("let").child(name), &RUN_TIME);
-                lets.extend(setting.map(|setting| (KeyPath::from_iter(["let", name]), (setting, at.child("let")))));
+                if let Some(setting) = self.setting(value, &let_at.child(name), &RUN_TIME) {
+                    lets.insert(KeyPath::from_iter(["let", name]), (setting, let_at.clone()));
+                }
             }
+            let derive_at = at.child("derive");
             for key in layer.derive.keys().filter(|key| key.split('.').any(str::is_empty)) {
-                self.problems.push(
-                    at.child("derive")
-                        .child(key)
-                        .error("this key names no place in the doc", "write a name, or names joined by dots"),
-                );
+                let fix = "write a name, or names joined by dots";
+                self.problems.push(derive_at.child(key).error("this key names no place in the doc", fix));
             }
-            flatten(
-                self.settings(&layer.derive, &at.child("derive"), &RUN_TIME),
-                KeyPath::default(),
-                &at.child("derive"),
-                &mut derive,
-            );
+            let settings = self.settings(&layer.derive, &derive_at, &RUN_TIME);
+            flatten(settings, KeyPath::default(), &derive_at, &mut derive);
         }
         let (path, at) = layers.iter().rev().find_map(|(layer, at)| Some((layer.path.as_ref()?, at.child("path"))))?;
         let derive: Vec<_> =
@@ -202,11 +228,13 @@ impl Compiler<'_> {
     }
 
     fn moved(&mut self, raw: &schema::RawMoved, at: At) -> Option<Moved> {
-        // A shell completes a folder's name like that.
-        let [from, to] = [&raw.from, &raw.to].map(|id| id.trim_start_matches("./").trim_end_matches('/').to_owned());
+        // A shell adds `./` and `/` when it completes a folder's name.
+        let trim = |id: &str| id.trim_start_matches("./").trim_end_matches('/').to_owned();
+        let from = trim(&raw.from);
+        let to = trim(&raw.to);
         if from.is_empty() || to.is_empty() || from == to {
-            return self
-                .keep(Err(at.error("this moves nothing", "give the old id in `from`, and the new one in `to`")));
+            self.problems.push(at.error("this moves nothing", "give the old id in `from`, and the new one in `to`"));
+            return None;
         }
         Some(Moved { at, from, to })
     }
@@ -221,9 +249,9 @@ impl Compiler<'_> {
                 value: self.expression(raw.unique.as_ref(), at.child("unique"))?,
             },
             _ => {
-                return self.keep(Err(
-                    at.error("a rule is either `assert`, or `unique` with `per`", "give it exactly one of the two")
-                ));
+                let fix = "give it exactly one of the two";
+                self.problems.push(at.error("a rule is either `assert`, or `unique` with `per`", fix));
+                return None;
             }
         };
         Some(Rule {
@@ -249,6 +277,8 @@ fn flatten(setting: Setting, target: KeyPath, at: &At, into: &mut IndexMap<KeyPa
                 flatten(item, below, at, into);
             }
         }
-        leaf => drop(into.insert(target, (leaf, at.clone()))),
+        leaf => {
+            into.insert(target, (leaf, at.clone()));
+        }
     }
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::{
     civil::{Time, Weekday},
-    tz::TimeZoneDatabase,
+    tz::{TimeZone, TimeZoneDatabase},
 };
 
 use super::Compiler;
 use crate::{
-    model::text::nearest,
+    model::{text::nearest, time::parse_duration},
     repo::config::{
         freeze::{self, Freeze},
         schema,
@@ -32,12 +32,12 @@ const END_OF_DAY: &str = "24:00";
 impl Compiler<'_> {
     pub(super) fn duration(&mut self, text: Option<&str>, at: &At) -> Duration {
         let Some(text) = text else { return Duration::ZERO };
-        // The parser takes `M` for months.
         if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
             self.problems.push(at.error(format!("`{text}` could mean minutes or months"), "write `m` for minutes"));
+            return Duration::ZERO;
         }
         let unusable = |_| at.error(format!("`{text}` is no length of time"), "write one such as `90s`, `10m` or `1h`");
-        self.keep(humantime::parse_duration(text).map_err(unusable)).unwrap_or_default()
+        self.keep(parse_duration(text).map_err(unusable)).unwrap_or_default()
     }
 
     pub(super) fn freeze(&mut self, raw: Option<&schema::Frozen>, at: &At) -> Option<Freeze> {
@@ -74,24 +74,35 @@ impl Compiler<'_> {
             self.never_opens(&at.child("days"), "it has no days", "name some, or remove `days` for every day");
         }
         let from = self.time_of_day(raw.from.as_deref().unwrap_or("00:00"), &at.child("from"));
-        let to = raw.to.as_deref().filter(|text| *text != END_OF_DAY);
-        let to = to.map(|text| self.time_of_day(text, &at.child("to")));
-        if from.is_some() && to == Some(from) {
-            self.never_opens(&at.child("to"), "it closes as it opens", "for whole days, remove `from` and `to`");
-        }
-        let name = raw.zone.as_deref().unwrap_or("UTC");
+        let to = match raw.to.as_deref() {
+            None | Some(END_OF_DAY) => Some(Time::midnight()),
+            Some(text) => {
+                let to = self.time_of_day(text, &at.child("to"));
+                if from.is_some() && to == from {
+                    self.never_opens(&at.child("to"), "it closes as it opens", "for whole days, remove `from` and `to`");
+                }
+                to
+            }
+        };
+        let zone = self.time_zone(raw.zone.as_deref().unwrap_or("UTC"), &at.child("zone"));
+        Some(Window { days, from: from?, to: to?, zone: zone? })
+    }
+
+    fn time_zone(&mut self, name: &str, at: &At) -> Option<TimeZone> {
         // The bundled zones, so that every machine agrees.
         let zones = TimeZoneDatabase::bundled();
-        let unknown = || {
-            let known: Vec<String> = zones.available().map(|name| name.to_string()).collect();
-            let fix = match nearest(name, known.iter().map(String::as_str)) {
-                Some(meant) => format!("did you mean `{meant}`?"),
-                None => "write an IANA name, such as `Europe/Oslo` or `UTC`".into(),
-            };
-            at.child("zone").error(format!("`{name}` is an unknown time zone"), fix)
+        if let Ok(zone) = zones.get(name)
+            && !zone.is_unknown()
+        {
+            return Some(zone);
+        }
+        let known: Vec<String> = zones.available().map(|name| name.to_string()).collect();
+        let fix = match nearest(name, known.iter().map(String::as_str)) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => "write an IANA name, such as `Europe/Oslo` or `UTC`".into(),
         };
-        let zone = self.keep(zones.get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(unknown));
-        Some(Window { days, from: from?, to: to.unwrap_or(Some(Time::midnight()))?, zone: zone? })
+        self.problems.push(at.error(format!("`{name}` is an unknown time zone"), fix));
+        None
     }
 
     fn never_opens(&mut self, at: &At, cause: &str, fix: &str) {

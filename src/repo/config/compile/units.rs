@@ -17,6 +17,7 @@ use crate::{
         Hooks, Publish, Stack, Stage, StageNeed, StageScope, Tool, UnitConfig,
         pattern::{Glob, Pattern},
         schema::{self, RawConfig},
+        setting::Setting,
         source::At,
         template::RUN_TIME,
     },
@@ -62,8 +63,9 @@ impl Compiler<'_> {
         }
         let tool_version = raw.tool_version.clone().or(file.tool_version.clone());
         if tool_version.as_deref().is_some_and(|version| !is_exact_version(version)) {
-            let place = if raw.tool_version.is_some() { at.clone() } else { At::top(&at.source) }.child("tool_version");
-            self.problems.push(place.error("this is not an exact version", "write all three numbers, as in 1.9.8"));
+            let holder = if raw.tool_version.is_some() { at.clone() } else { At::top(&at.source) };
+            let fix = "write all three numbers, as in 1.9.8";
+            self.problems.push(holder.child("tool_version").error("this is not an exact version", fix));
         }
         UnitConfig {
             tool_version,
@@ -103,19 +105,7 @@ impl Compiler<'_> {
             );
         }
         let config = self.unit_config(raw_unit_config!(raw), file, &at);
-        for written in config.vars.templates() {
-            let aliases = written
-                .template
-                .reads
-                .iter()
-                .filter(|read| read.path.starts("needs"))
-                .filter_map(|read| read.path.get(1));
-            for alias in aliases.filter(|alias| needs.iter().all(|need| need.alias != **alias)) {
-                let fix =
-                    format!("add it to `needs`, or {}", suggest(alias, needs.iter().map(|need| need.alias.as_str())));
-                self.problems.push(written.at.error(format!("`needs.{alias}` is not among this stage's needs"), fix));
-            }
-        }
+        self.report_unknown_needs(&config.vars, &needs);
         let workspace =
             raw.workspace.as_deref().and_then(|text| self.setting(&text.into(), &at.child("workspace"), &["needs"]));
         let root = self.required(&raw.root, &at, "root")?;
@@ -131,6 +121,23 @@ impl Compiler<'_> {
             spread: self.spread(raw, at.child("spread")),
             publish: numbered(&raw.publish, &at, "publish").filter_map(|(entry, at)| self.publish(entry, at)).collect(),
         })
+    }
+
+    /// Reports each `needs.NAME` that `vars` reads and the stage does not list.
+    fn report_unknown_needs(&mut self, vars: &Setting, needs: &[StageNeed]) {
+        let aliases: Vec<&str> = needs.iter().map(|need| need.alias.as_str()).collect();
+        for written in vars.templates() {
+            for read in &written.template.reads {
+                if read.path.starts("needs")
+                    && let Some(alias) = read.path.get(1)
+                    && !aliases.contains(&alias.as_str())
+                {
+                    let message = format!("`needs.{alias}` is not among this stage's needs");
+                    let fix = format!("add it to `needs`, or {}", suggest(alias, aliases.iter().copied()));
+                    self.problems.push(written.at.error(message, fix));
+                }
+            }
+        }
     }
 
     pub(super) fn known_stage<'f>(&mut self, name: &str, file: &'f RawConfig, at: &At) -> Option<&'f schema::RawStage> {
@@ -153,7 +160,9 @@ impl Compiler<'_> {
 
     pub(super) fn stack(&mut self, raw: &schema::RawStack, file: &RawConfig, at: At) -> Option<Stack> {
         let config = self.unit_config(raw_unit_config!(raw), file, &at);
-        config.vars.templates().into_iter().for_each(|written| self.forbid(written, &["needs"]));
+        for written in config.vars.templates() {
+            self.forbid(written, &["needs"]);
+        }
         let freeze = self.freeze(raw.frozen.as_ref(), &at.child("frozen"));
         let workspaces = match &raw.workspace {
             None => &[],
@@ -164,8 +173,7 @@ impl Compiler<'_> {
         let workspaces = workspaces.iter().filter_map(workspace).collect();
         let home = self.home;
         let exclude =
-            numbered(&raw.exclude, &at, "exclude").filter_map(|(text, at)| self.pattern(Glob::new(home, text), &at));
-        let exclude = exclude.collect();
+            numbered(&raw.exclude, &at, "exclude").filter_map(|(text, at)| self.pattern(Glob::new(home, text), &at)).collect();
         let path = self.required(&raw.path, &at, "path")?;
         let path = self.pattern(Pattern::new(home, path), &at.child("path"))?;
         Some(Stack {
@@ -192,7 +200,8 @@ impl Compiler<'_> {
         } else {
             return Some(pattern);
         };
-        self.keep(Err(at.error(cause, fix)))
+        self.problems.push(at.error(cause, fix));
+        None
     }
 
     fn spread(&mut self, raw: &schema::RawStage, at: At) -> Option<KeyPath> {

@@ -8,7 +8,6 @@ use crate::{
     model::{id::StageName, text::is_word},
     repo::config::{
         BatchSize, OURS_TO_SET, Wave,
-        pattern::wildcard,
         schema::{self, RawConfig, RawCredentials},
         setting::Setting,
         source::At,
@@ -19,7 +18,8 @@ impl Compiler<'_> {
     pub(super) fn waves(&mut self, file: &RawConfig, top: &At) -> Vec<Wave> {
         let everything = [schema::RawWave { name: Some("all".into()), ..schema::RawWave::default() }];
         let mut waves: Vec<Wave> = Vec::new();
-        for (raw, at) in numbered(if file.waves.is_empty() { &everything } else { &file.waves }, top, "waves") {
+        let raw_waves = if file.waves.is_empty() { everything.as_slice() } else { file.waves.as_slice() };
+        for (raw, at) in numbered(raw_waves, top, "waves") {
             for (stage, at) in numbered(&raw.stages, &at, "stages") {
                 self.known_stage(stage, file, &at);
             }
@@ -27,18 +27,7 @@ impl Compiler<'_> {
             if waves.iter().any(|wave| wave.name == name) {
                 self.problems.push(at.error(format!("two waves are called `{name}`"), "rename one"));
             }
-            if raw.health.as_ref().is_some_and(|command| command.trim().is_empty()) {
-                self.problems.push(at.child("health").error("this command is empty", "write one, or remove the key"));
-            }
-            let is_the_gate = |name: &String| raw.gate.as_ref().is_some_and(|gate| gate.eq_ignore_ascii_case(name));
-            if raw.environment.iter().chain(&raw.plan_environment).any(is_the_gate) {
-                let fix = "give the reviewers an environment of their own, and name that here";
-                self.problems.push(at.child("gate").error("the wave's jobs run in this environment too", fix));
-            }
-            if raw.approval && raw.environment.is_none() && raw.gate.is_none() {
-                let fix = "name a GitHub Environment with required reviewers in `environment`";
-                self.problems.push(at.child("approval").error("there is nowhere to ask for approval", fix));
-            }
+            self.check_wave(raw, &at);
             waves.push(Wave {
                 name: name.to_owned(),
                 stages: raw.stages.iter().map(|stage| StageName::new(stage.as_str())).collect(),
@@ -59,13 +48,11 @@ impl Compiler<'_> {
                 windows: self.windows(raw.window.as_ref(), &at.child("window")),
                 freeze: self.freeze(raw.frozen.as_ref(), &at.child("frozen")),
                 deferred: raw.deferred,
-                max_failures: raw.max_failures.or((!raw.batches.is_empty()).then_some(0)),
+                max_failures: if raw.batches.is_empty() { raw.max_failures } else { raw.max_failures.or(Some(0)) },
                 per_region: raw.per_region,
                 credentials: self.credentials(&[(&file.credentials, top), (&raw.credentials, &at)]),
                 env: self.env(&raw.env, &at.child("env")),
-                units: numbered(&raw.units, &at, "units")
-                    .filter_map(|(text, at)| self.pattern(wildcard(text), &at))
-                    .collect(),
+                units: self.wildcards(&raw.units, &at, "units"),
                 wrapper: raw.wrapper.clone(),
                 runs_on: raw.runs_on.clone(),
                 at,
@@ -74,21 +61,40 @@ impl Compiler<'_> {
         waves
     }
 
+    fn check_wave(&mut self, raw: &schema::RawWave, at: &At) {
+        if raw.health.as_ref().is_some_and(|command| command.trim().is_empty()) {
+            self.problems.push(at.child("health").error("this command is empty", "write one, or remove the key"));
+        }
+        let is_the_gate = |name: &String| raw.gate.as_ref().is_some_and(|gate| gate.eq_ignore_ascii_case(name));
+        if raw.environment.iter().chain(&raw.plan_environment).any(is_the_gate) {
+            let fix = "give the reviewers an environment of their own, and name that here";
+            self.problems.push(at.child("gate").error("the wave's jobs run in this environment too", fix));
+        }
+        if raw.approval && raw.environment.is_none() && raw.gate.is_none() {
+            let fix = "name a GitHub Environment with required reviewers in `environment`";
+            self.problems.push(at.child("approval").error("there is nowhere to ask for approval", fix));
+        }
+    }
+
     fn env(&mut self, raw: &IndexMap<String, Json>, at: &At) -> Setting {
         for (name, value) in raw {
-            let (cause, fix) = match name.as_str() {
-                _ if !is_word(name) => ("this is not the name of a variable", "use letters, digits and `_`"),
-                "TF_WORKSPACE" => ("fleetrun sets this itself", "use the `workspace` of a stage or a stack"),
-                _ if OURS_TO_SET.contains(&name.as_str()) => ("fleetrun sets this itself", "remove it"),
-                _ if value.is_null() => ("this has no value", "write one, or \"\" for an empty text"),
-                _ => continue,
+            let (cause, fix) = if !is_word(name) {
+                ("this is not the name of a variable", "use letters, digits and `_`")
+            } else if name == "TF_WORKSPACE" {
+                ("fleetrun sets this itself", "use the `workspace` of a stage or a stack")
+            } else if OURS_TO_SET.contains(&name.as_str()) {
+                ("fleetrun sets this itself", "remove it")
+            } else if value.is_null() {
+                ("this has no value", "write one, or \"\" for an empty text")
+            } else {
+                continue;
             };
             self.problems.push(at.child(name).error(cause, fix));
         }
         self.settings(raw, at, &["needs"])
     }
 
-    /// These become part of the workflow's expressions.
+    /// The names of variables and secrets become part of the workflow's expressions, so each must be one word.
     fn secrets(&mut self, raw: &IndexMap<String, String>, at: &At) -> Vec<(String, String)> {
         for (variable, _) in raw.iter().filter(|(variable, secret)| !is_word(variable) || !is_word(secret)) {
             self.problems.push(
@@ -115,9 +121,12 @@ impl Compiler<'_> {
         for (layer, at) in layers {
             for (cloud, keys) in present(json!(layer)) {
                 let at = at.child("credentials").child(&cloud);
-                let settings = present(keys)
-                    .filter_map(|(key, value)| Some((key.clone(), self.setting(&value, &at.child(key), &["needs"])?)));
-                clouds.entry(cloud).or_default().extend(settings);
+                let settings = clouds.entry(cloud).or_default();
+                for (key, value) in present(keys) {
+                    if let Some(setting) = self.setting(&value, &at.child(&key), &["needs"]) {
+                        settings.insert(key, setting);
+                    }
+                }
             }
         }
         Setting::Map(

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::model::{key::KeyPath, memo::Memo};
 
-/// minijinja charges fuel for memory too, so this bounds both.
+/// minijinja charges fuel for memory too, so this bounds both work and memory.
 const FUEL: u64 = 1_000_000;
 
 pub fn environment() -> Environment<'static> {

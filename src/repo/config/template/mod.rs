@@ -58,7 +58,7 @@ pub struct TemplateError {
 impl Template {
     /// Text with `{{ }}` in it. If the whole text is one `{{ }}`, the result keeps the expression's type.
     pub fn text(source: &str) -> Result<Self, TemplateError> {
-        match whole(source).map(Self::compile_expression) {
+        match inside_braces(source).map(Self::compile_expression) {
             Some(Ok(template)) => Ok(template),
             _ => Self::compile(source, |jinja| Ok(Form::Text(Box::new(jinja)))),
         }
@@ -66,7 +66,7 @@ impl Template {
 
     /// A bare expression, as in `when`. Braces around it do no harm.
     pub fn expression(source: &str) -> Result<Self, TemplateError> {
-        Self::compile_expression(whole(source).unwrap_or(source))
+        Self::compile_expression(inside_braces(source).unwrap_or(source))
     }
 
     /// A template that gives the value at `path`, or `omit` if there is none.
@@ -149,17 +149,26 @@ impl Template {
         }
     }
 
-    /// An error may quote an argument. Any value from outside the repository may be secret, so those that the template
-    /// reads are masked.
+    /// An error may quote an argument. Any value from outside the repository may be secret, so each such value that the
+    /// template reads is masked.
     fn error_without_secrets(&self, error: &minijinja::Error, scope: &Scope) -> TemplateError {
-        let (mut own, mut scrubber) = (self.explain(error, scope), Scrubber::default());
-        if error.kind() != ErrorKind::UndefinedError {
-            let outside = self.reads.iter().filter(|read| RUN_TIME.iter().any(|name| read.path.starts(name)));
-            let named = outside.filter(|read| read.path.len() > 1).filter_map(|read| scope.at(&read.path));
-            named.for_each(|value| scrubber.add_json(&serde_json::json!(value)));
-            [&mut own.message, &mut own.fix].into_iter().for_each(|text| text.scrub(&scrubber));
+        let mut explained = self.explain(error, scope);
+        if error.kind() == ErrorKind::UndefinedError {
+            return explained;
         }
-        own
+        let mut scrubber = Scrubber::default();
+        for read in &self.reads {
+            let is_from_outside = RUN_TIME.iter().any(|name| read.path.starts(name));
+            if is_from_outside
+                && read.path.len() > 1
+                && let Some(value) = scope.at(&read.path)
+            {
+                scrubber.add_json(&serde_json::json!(value));
+            }
+        }
+        explained.message.scrub(&scrubber);
+        explained.fix.scrub(&scrubber);
+        explained
     }
 
     fn explain(&self, error: &minijinja::Error, scope: &Scope) -> TemplateError {
@@ -184,9 +193,9 @@ impl Template {
                 if self.reads_name("vars") { DEFINE_VARIABLE } else { "set it, or add `| default(...)`" },
             );
         };
-        let known = (0..path.len()).rev().find(|depth| *depth == 0 || scope.at(&path[..*depth]).is_some()).unwrap_or(0);
-        let siblings = scope.names(&path[..known]);
-        let fix = match (path[0].as_str(), nearest(&path[known], siblings.iter().map(String::as_str))) {
+        let known_depth = (1..path.len()).rfind(|depth| scope.at(&path[..*depth]).is_some()).unwrap_or(0);
+        let siblings = scope.names(&path[..known_depth]);
+        let fix = match (path[0].as_str(), nearest(&path[known_depth], siblings.iter().map(String::as_str))) {
             ("env", _) => "export that environment variable".to_owned(),
             ("vars", _) => DEFINE_VARIABLE.to_owned(),
             (_, Some(close)) => format!("set it, or did you mean `{close}`?"),
@@ -205,7 +214,8 @@ pub fn doc_path(read: &KeyPath) -> Option<KeyPath> {
     }
 }
 
-fn whole(source: &str) -> Option<&str> {
+/// The text between a leading `{{` and a trailing `}}`, without the marks that control whitespace.
+fn inside_braces(source: &str) -> Option<&str> {
     let inner = source.trim().strip_prefix("{{")?.strip_suffix("}}")?;
     let inner = inner.strip_prefix(['-', '+']).unwrap_or(inner);
     Some(inner.strip_suffix(['-', '+']).unwrap_or(inner))

@@ -16,12 +16,15 @@ pub struct TemplateRead {
 
 pub fn of(template: &minijinja::Template<'_, '_>) -> Vec<TemplateRead> {
     let instructions = &get_compiled_template(template).instructions;
-    let all: Vec<&Instruction<'_>> = (0..).map_while(|at| instructions.get(at)).collect();
+    let all: Vec<&Instruction<'_>> = (0..).map_while(|position| instructions.get(position)).collect();
     let mut reads = Vec::new();
-    for (at, instruction) in all.iter().enumerate() {
+    for (position, instruction) in all.iter().enumerate() {
         let Instruction::Lookup(name) = instruction else { continue };
+        if *name == "omit" {
+            continue;
+        }
         let mut keys = vec![name.to_string()];
-        let mut rest = &all[at + 1..];
+        let mut rest = &all[position + 1..];
         loop {
             rest = match rest {
                 [Instruction::GetAttr(key), rest @ ..] => {
@@ -44,9 +47,7 @@ pub fn of(template: &minijinja::Template<'_, '_>) -> Vec<TemplateRead> {
         };
         let next_filter = rest.iter().find(|next| !matches!(next, Instruction::LoadConst(_)));
         let optional = shallow || matches!(next_filter, Some(Instruction::ApplyFilter("default" | "d" | "dig", ..)));
-        if *name != "omit" {
-            reads.push(TemplateRead { path: keys.into_iter().collect(), shallow, optional });
-        }
+        reads.push(TemplateRead { path: keys.into_iter().collect(), shallow, optional });
     }
     reads.sort();
     reads.dedup();

@@ -83,10 +83,8 @@ impl Scope {
     }
 
     pub(super) fn has_variable(&self, path: &KeyPath) -> bool {
-        let has = |variables: &Arc<GitHubVariables>| {
-            path.get(1).is_none_or(|name| variables.0.contains_key(&name.to_uppercase()))
-        };
-        path.starts("vars") && self.variables.as_ref().is_some_and(has)
+        let Some(variables) = &self.variables else { return false };
+        path.starts("vars") && path.get(1).is_none_or(|name| variables.0.contains_key(&name.to_uppercase()))
     }
 
     /// The keys at `path`, for suggestions.
@@ -132,12 +130,12 @@ impl Object for Borrowed {
     }
 
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
-        match (&self.0, key.as_str()) {
+        let found = match (&self.0, key.as_str()) {
             (Value::List(items), _) => items.get(key.as_usize()?),
             (map, Some(key)) => map.get(key),
             (map, None) => map.get(&key.to_string()),
-        }
-        .map(to_jinja)
+        };
+        found.map(to_jinja)
     }
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Jinja> {
@@ -205,7 +203,9 @@ fn convert(value: &Jinja, depth: usize, items: &mut usize) -> Result<Option<Valu
         ValueKind::Map => {
             let mut entries = Vec::new();
             for key in value.try_iter()? {
-                entries.extend(convert(&value.get_item(&key)?, depth + 1, items)?.map(|item| (key.to_string(), item)));
+                if let Some(item) = convert(&value.get_item(&key)?, depth + 1, items)? {
+                    entries.push((key.to_string(), item));
+                }
             }
             Value::map(entries)
         }
