@@ -8,7 +8,7 @@ use tracing_subscriber::{filter::Targets, fmt::time::uptime, prelude::*};
 
 use super::terminal;
 
-const OWN: &str = env!("CARGO_CRATE_NAME");
+const CRATE_NAME: &str = env!("CARGO_CRATE_NAME");
 
 /// Writes log events to standard error. Each `write` gets one whole event.
 struct Notes;
@@ -27,18 +27,18 @@ impl io::Write for Notes {
 /// `verbosity` counts the `-v`s, which win over the environment.
 pub fn start(verbosity: u8, env: &BTreeMap<String, String>) -> Result<()> {
     let get = |name: &str| env.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
-    let own = |level: LevelFilter| Targets::new().with_target(OWN, level);
+    let fleetrun_at = |level: LevelFilter| Targets::new().with_target(CRATE_NAME, level);
     let targets = match (verbosity, get("FLEETRUN_LOG")) {
-        (1, _) => own(LevelFilter::INFO),
-        (2.., _) => own(LevelFilter::DEBUG),
+        (1, _) => fleetrun_at(LevelFilter::INFO),
+        (2.., _) => fleetrun_at(LevelFilter::DEBUG),
         (0, Some(text)) => {
-            let read = if text.contains('=') { text.parse().ok() } else { text.parse().ok().map(own) };
-            read.context(
+            let parsed = if text.contains('=') { text.parse().ok() } else { text.parse().ok().map(fleetrun_at) };
+            parsed.context(
                 "FLEETRUN_LOG is no level\n  fix: use info, debug, or a list such as fleetrun::system::tool=debug",
             )?
         }
         // GitHub sets this for a run with debug logging.
-        (0, None) if get("RUNNER_DEBUG") == Some("1") => own(LevelFilter::DEBUG),
+        (0, None) if get("RUNNER_DEBUG") == Some("1") => fleetrun_at(LevelFilter::DEBUG),
         (0, None) => return Ok(()),
     };
     let lines = tracing_subscriber::fmt::layer().with_writer(|| Notes).with_timer(uptime()).with_target(false);

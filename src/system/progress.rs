@@ -31,6 +31,15 @@ fn styled(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner())
 }
 
+/// The outcome's cause, or else its counts of changes. Empty if the outcome has neither.
+fn detail_of(outcome: &Outcome) -> String {
+    if let Some(cause) = &outcome.cause {
+        return cause.to_string();
+    }
+    let is_done = matches!(outcome.status, Status::Applied | Status::Destroyed);
+    outcome.counts().map(|counts| words::counts(&counts, is_done)).unwrap_or_default()
+}
+
 impl ProgressDisplay {
     pub fn new(units: usize) -> Self {
         let lines = MultiProgress::new();
@@ -63,15 +72,18 @@ impl ProgressDisplay {
             Status::Changes => status.yellow(),
             Status::Deferred | Status::NoChanges | Status::Skipped => status.dim(),
         };
-        let detail = outcome.cause.as_ref().map(ToString::to_string).or(outcome
-            .counts()
-            .map(|counts| words::counts(&counts, matches!(outcome.status, Status::Applied | Status::Destroyed))));
-        let detail = detail.filter(|detail| !detail.is_empty()).map(|detail| format!(": {detail}")).unwrap_or_default();
-        let errors = outcome.errors.iter().map(ToString::to_string);
-        let errors: String = errors
-            .flat_map(|error| error.lines().map(|line| format!("\n           │ {}", visible(line))).collect::<Vec<_>>())
-            .collect();
-        self.print(&format!("{status} {}{errors}", visible(&format!("{}{detail}", outcome.id))));
+        let mut headline = outcome.id.to_string();
+        let detail = detail_of(outcome);
+        if !detail.is_empty() {
+            headline.push_str(&format!(": {detail}"));
+        }
+        let mut text = format!("{status} {}", visible(&headline));
+        for error in &outcome.errors {
+            for line in error.to_string().lines() {
+                text.push_str(&format!("\n           │ {}", visible(line)));
+            }
+        }
+        self.print(&text);
         self.total.inc(1);
     }
 
@@ -85,11 +97,12 @@ impl UnitLine<'_> {
         self.bar.set_message(phase.to_owned());
     }
 
-    /// Shows the current step. Without live lines it is printed, which shows that a long apply is still running.
+    /// Shows the current step. Without live lines the step is printed, to show that a long apply is still running.
     pub fn detail(&self, step: &str) {
-        match self.progress.lines.is_hidden() {
-            true => self.progress.print(&format!("{:>10} {}: {}", "running", self.id, visible(step))),
-            false => self.bar.set_message(visible(step)),
+        if self.progress.lines.is_hidden() {
+            self.progress.print(&format!("{:>10} {}: {}", "running", self.id, visible(step)));
+        } else {
+            self.bar.set_message(visible(step));
         }
     }
 }

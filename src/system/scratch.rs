@@ -3,6 +3,7 @@
 use std::{
     fs,
     fs::File,
+    io,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Weak},
@@ -46,21 +47,32 @@ impl Temporary {
     }
 }
 
-pub fn temporary() -> Result<Temporary> {
-    static SHARED: Mutex<Weak<RunFolder>> = Mutex::new(Weak::new());
-    let create_parent = || {
-        let folder =
-            tempfile::Builder::new().prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
-        let held = File::open(folder.path())?;
-        // Failure is harmless: where folders cannot be locked, `sweep` removes none either.
-        held.lock().ok();
-        std::io::Result::Ok(Arc::new(RunFolder { folder, _lock: held }))
-    };
-    let create = || {
+impl RunFolder {
+    /// The folder that this process is using, or a new one if it is using none.
+    fn shared() -> io::Result<Arc<Self>> {
+        static SHARED: Mutex<Weak<RunFolder>> = Mutex::new(Weak::new());
         let mut shared = lock(&SHARED);
-        let parent = shared.upgrade().map_or_else(create_parent, Ok)?;
-        *shared = Arc::downgrade(&parent);
-        std::io::Result::Ok(Temporary { folder: tempfile::tempdir_in(parent.folder.path())?, _parent: parent })
+        if let Some(existing) = shared.upgrade() {
+            return Ok(existing);
+        }
+        let created = Arc::new(Self::create()?);
+        *shared = Arc::downgrade(&created);
+        Ok(created)
+    }
+
+    fn create() -> io::Result<Self> {
+        let folder = tempfile::Builder::new().prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
+        let handle = File::open(folder.path())?;
+        // Failure is harmless: where folders cannot be locked, `sweep` removes none either.
+        handle.lock().ok();
+        Ok(Self { folder, _lock: handle })
+    }
+}
+
+pub fn temporary() -> Result<Temporary> {
+    let create = || {
+        let parent = RunFolder::shared()?;
+        io::Result::Ok(Temporary { folder: tempfile::tempdir_in(parent.folder.path())?, _parent: parent })
     };
     create().context("cannot create a temporary folder")
 }
@@ -69,11 +81,12 @@ pub fn temporary() -> Result<Temporary> {
 pub fn sweep() {
     let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
     for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
-        let (folder, user) = (entry.path(), rustix::process::geteuid().as_raw());
-        let is_own = entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == user);
+        let folder = entry.path();
+        let user = rustix::process::geteuid().as_raw();
+        let belongs_to_user = entry.metadata().is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == user);
         // An empty folder may belong to a run that has just created it and has yet to lock it.
         let is_used = || fs::read_dir(&folder).is_ok_and(|mut inside| inside.next().is_some());
-        if is_own && is_used() && File::open(&folder).is_ok_and(|held| held.try_lock().is_ok()) {
+        if belongs_to_user && is_used() && File::open(&folder).is_ok_and(|handle| handle.try_lock().is_ok()) {
             info!("removing {}, which a killed run left", folder.display());
             fs::remove_dir_all(&folder).ok();
         }

@@ -10,9 +10,15 @@ use crate::report::{Report, document::Block, text};
 
 /// Breaks up what an Actions runner would obey as a command.
 fn inert(text: &str) -> String {
-    let line =
-        |line: &str| if line.trim_start().starts_with("::") { line.replacen("::", ": :", 1) } else { line.to_owned() };
-    text.replace("##[", "## [").split_inclusive(['\n', '\r']).map(line).collect()
+    let mut inert = String::new();
+    for line in text.replace("##[", "## [").split_inclusive(['\n', '\r']) {
+        if line.trim_start().starts_with("::") {
+            inert.push_str(&line.replacen("::", ": :", 1));
+        } else {
+            inert.push_str(line);
+        }
+    }
+    inert
 }
 
 /// Prints progress or a diagnostic to standard error, with secrets masked. A failed write has nowhere to be reported.

@@ -17,6 +17,7 @@ use azure_identity::{
     AzureCliCredential, AzureCliCredentialOptions, ClientAssertion, ClientAssertionCredential,
     ClientAssertionCredentialOptions,
 };
+use backon::Retryable;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value as Json, json};
 use tracing::info;
@@ -28,7 +29,7 @@ use crate::{
 };
 
 const AKS_SCOPE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630/.default";
-/// Units that start within this time share a token. It is short, so that each still gets most of the token's hour.
+/// Units that start within this time share a token. The time is short, so that each unit still gets most of the token's hour.
 const SHARED_FOR: Duration = Duration::from_secs(5 * 60);
 
 /// A cached token, and the time until which it is reused.
@@ -44,23 +45,45 @@ impl ClientAssertion for Assertion {
     }
 }
 
+/// Why one try at trading an ID token for an Entra token failed.
+enum ExchangeError {
+    /// Entra could not be asked.
+    Setup(anyhow::Error),
+    /// Entra was asked, and gave no token. Holds the first line of the error.
+    NoToken(String),
+}
+
+impl ExchangeError {
+    fn is_temporary(&self) -> bool {
+        let Self::NoToken(message) = self else { return false };
+        // Two of Entra's own errors are retried: 70021 also occurs while a new federated credential propagates, and
+        // 700024 is an expired ID token.
+        !message.contains("AADSTS") || message.contains("AADSTS70021:") || message.contains("AADSTS700024:")
+    }
+}
+
 impl Credentials {
     pub(super) fn azure_env(&self, azure: &AzureIdentity) -> BTreeMap<String, String> {
-        let mut env = vec![
-            ("ARM_SUBSCRIPTION_ID", azure.subscription_id.clone()),
-            ("ARM_ENVIRONMENT", Some(azure.cloud.name().to_owned()).filter(|_| azure.cloud != Cloud::Public)),
-        ];
-        if let Some(issuer) = self.issuer.as_ref().filter(|_| azure.client_id.is_some()) {
-            env.extend([
-                ("ARM_USE_OIDC", Some("true".to_owned())),
-                ("ARM_CLIENT_ID", azure.client_id.clone()),
-                ("ARM_TENANT_ID", azure.tenant_id.clone()),
-                // A token passed directly could expire during an apply. With these, providers request their own.
-                ("ARM_OIDC_REQUEST_URL", Some(issuer.address(azure.cloud.audience()).into())),
-                ("ARM_OIDC_REQUEST_TOKEN", Some(issuer.bearer.expose_secret().to_owned())),
-            ]);
+        let mut env = BTreeMap::new();
+        if let Some(subscription) = &azure.subscription_id {
+            env.insert("ARM_SUBSCRIPTION_ID".into(), subscription.clone());
         }
-        env.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+        if azure.cloud != Cloud::Public {
+            env.insert("ARM_ENVIRONMENT".into(), azure.cloud.name().to_owned());
+        }
+        if let Some(issuer) = &self.issuer
+            && let Some(client) = &azure.client_id
+        {
+            env.insert("ARM_USE_OIDC".into(), "true".to_owned());
+            env.insert("ARM_CLIENT_ID".into(), client.clone());
+            if let Some(tenant) = &azure.tenant_id {
+                env.insert("ARM_TENANT_ID".into(), tenant.clone());
+            }
+            // A token passed directly could expire during an apply. With these variables, providers request their own.
+            env.insert("ARM_OIDC_REQUEST_URL".into(), issuer.address(azure.cloud.audience()).into());
+            env.insert("ARM_OIDC_REQUEST_TOKEN".into(), issuer.bearer.expose_secret().to_owned());
+        }
+        env
     }
 
     /// `scope` is `aks`, or any Entra scope.
@@ -68,7 +91,9 @@ impl Credentials {
         let scope = if scope == "aks" { AKS_SCOPE } else { scope };
         let slot = self.tokens.get(json!([azure.tenant_id, azure.client_id, scope]).to_string(), Slot::default);
         let mut slot = slot.lock().await;
-        if let Some((token, _)) = slot.as_ref().filter(|(_, until)| Instant::now() < *until) {
+        if let Some((token, until)) = slot.as_ref()
+            && Instant::now() < *until
+        {
             return Ok(token.clone());
         }
         let issued = match &self.issuer {
@@ -100,29 +125,37 @@ impl Credentials {
             retry: RetryOptions::none(),
             ..ClientOptions::default()
         };
-        let mut tries = http::Tries::default();
-        loop {
-            let assertion = Assertion(issuer.token(azure.cloud.audience()).await?.text);
+        let try_once = || async {
+            let id_token = issuer.token(azure.cloud.audience()).await.map_err(ExchangeError::Setup)?;
+            let assertion = Assertion(id_token.text);
             let options = ClientAssertionCredentialOptions { client_options: client_options.clone() };
-            let credential = ClientAssertionCredential::new(tenant.clone(), client.clone(), assertion, Some(options))?;
+            let credential = ClientAssertionCredential::new(tenant.clone(), client.clone(), assertion, Some(options))
+                .map_err(|error| ExchangeError::Setup(error.into()))?;
             info!("asking Entra for a token for {scope}, as {client}");
-            let said = match credential.get_token(&[scope], None).await {
-                Ok(token) => return Ok(token),
-                Err(error) => error.to_string().lines().next().unwrap_or_default().to_owned(),
-            };
-            // Two errors are retried: 70021 also occurs while a new federated credential propagates, and 700024 is an
-            // expired ID token.
-            let is_final =
-                said.contains("AADSTS") && !["AADSTS70021:", "AADSTS700024:"].iter().any(|code| said.contains(code));
-            if is_final || !tries.again("Entra gave no token", None).await {
-                return Err(anyhow!("{said}{}", self.advice(azure, &said).await.unwrap_or_default()));
+            credential.get_token(&[scope], None).await.map_err(|error| ExchangeError::NoToken(first_line(&error)))
+        };
+        let exchanged = try_once
+            .retry(http::Tries::default().back_off())
+            .when(ExchangeError::is_temporary)
+            .notify(|_, wait| http::note_retry("Entra gave no token", wait))
+            .await;
+        match exchanged {
+            Ok(token) => Ok(token),
+            Err(ExchangeError::Setup(error)) => Err(error),
+            Err(ExchangeError::NoToken(message)) => {
+                let advice = self.advice(azure, &message).await.unwrap_or_default();
+                Err(anyhow!("{message}{advice}"))
             }
         }
     }
 
     /// If `error` says that Entra found no federated credential, gives the token's claims and the credential to create.
     pub async fn advice(&self, azure: &AzureIdentity, error: &str) -> Option<String> {
-        let issuer = self.issuer.as_ref().filter(|_| error.contains("AADSTS70021") && !error.contains("presented:"))?;
+        let has_advice = error.contains("presented:");
+        if !error.contains("AADSTS70021") || has_advice {
+            return None;
+        }
+        let issuer = self.issuer.as_ref()?;
         let audience = azure.cloud.audience();
         let claims = issuer.token(audience).await.ok()?.claims;
         let credential =
@@ -138,7 +171,8 @@ impl Credentials {
 
     /// `address` is `https://VAULT/secrets/NAME`.
     pub async fn key_vault_secret(&self, azure: &AzureIdentity, address: &str) -> Result<SecretString> {
-        let (token, client) = (self.azure_token(azure, azure.cloud.vault_scope()).await?, http::client()?);
+        let token = self.azure_token(azure, azure.cloud.vault_scope()).await?;
+        let client = http::client()?;
         let request = || client.get(address).query(&[("api-version", "7.4")]).bearer_auth(token.expose_secret());
         let secret: Json = http::json(&format!("reading {address}"), http::Tries::default(), request).await?;
         secrets::learn(|scrubber| scrubber.add_json(&secret["value"]));
@@ -150,7 +184,10 @@ async fn from_az(azure: &AzureIdentity, scope: &str) -> Result<AccessToken> {
     let options = AzureCliCredentialOptions { subscription: azure.subscription_id.clone(), ..Default::default() };
     let token = AzureCliCredential::new(Some(options))?.get_token(&[scope], None).await;
     token.map_err(|error| {
-        let said = error.to_string().lines().next().unwrap_or_default().to_owned();
-        anyhow!("{said}\n  fix: run `az login`; in Actions, grant the job `id-token: write`")
+        anyhow!("{}\n  fix: run `az login`; in Actions, grant the job `id-token: write`", first_line(&error))
     })
+}
+
+fn first_line(error: &azure_core::Error) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
 }

@@ -69,7 +69,8 @@ impl Credentials {
     /// Writes the ID token to a file and keeps renewing it. AWS rereads the file for each refresh, and cannot ask
     /// GitHub itself.
     async fn keep_fresh(&self, issuer: &Arc<Issuer>) -> Result<PathBuf> {
-        let (file, issuer) = (self.files.path().join("aws-token"), issuer.clone());
+        let file = self.files.path().join("aws-token");
+        let issuer = issuer.clone();
         let mut wait = renew(&issuer, &file).await?;
         let path = file.clone();
         tokio::spawn(async move {
@@ -114,7 +115,7 @@ impl Credentials {
         Ok(file)
     }
 
-    /// Masks `secret` in fleetrun's output, and has the Actions runner mask it in that of other steps.
+    /// Masks `secret` in fleetrun's output, and has the Actions runner mask it in the output of other steps.
     fn mask(&self, secret: &SecretString) {
         secrets::learn(|scrubber| scrubber.add(secret.expose_secret()));
         if self.env.get("GITHUB_ACTIONS").is_some_and(|value| value == "true") {

@@ -31,10 +31,16 @@ use crate::{
     repo::tree::{FileKind, Tree, TreeEntry},
 };
 
+struct SizeLimit {
+    files: usize,
+    bytes: u64,
+}
+
 /// An ignored file or folder with more files or bytes, such as node_modules, is linked and not copied.
-const MAX_IGNORED: (usize, u64) = (1000, 32 << 20);
-/// Higher limits for ignored files beside the units' code. Units are likely to write to those, so each needs a copy.
-const MAX_IGNORED_BESIDE_CODE: (usize, u64) = (20_000, 1 << 30);
+const MAX_IGNORED: SizeLimit = SizeLimit { files: 1000, bytes: 32 << 20 };
+/// Higher limits for ignored files beside the units' code. Units are likely to write to such files, so each unit needs
+/// a copy.
+const MAX_IGNORED_BESIDE_CODE: SizeLimit = SizeLimit { files: 20_000, bytes: 1 << 30 };
 
 /// What a copy takes from the checkout beside the tree. Local states are always taken, as links.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,8 +73,8 @@ impl Repository {
     /// `is_read` says whether a file is part of some fingerprint. Such files are copied exactly as the tree has them.
     pub fn copy(&self, tree: &Tree, to: &Path, extras: Extras, is_read: &dyn Fn(&RepoPath) -> bool) -> Result<Copied> {
         let git = self.history().ok();
-        let (filters, copied) = (git.as_ref().map(Filters::new), Copied::default());
-        let mut copier = Copier { repository: self, tree, to, extras, is_read, filters, copied };
+        let filters = git.as_ref().map(Filters::new);
+        let mut copier = Copier { repository: self, tree, to, extras, is_read, filters, copied: Copied::default() };
         fs::create_dir_all(to)?;
         let entries = match &git {
             Some(git) => copier.fetched(git)?,
@@ -91,21 +97,23 @@ fn is_local_state(path: &Path, content: &[u8]) -> bool {
 }
 
 fn link(target: impl AsRef<Path>, at: &Path) -> io::Result<()> {
-    fs::create_dir_all(at.parent().unwrap_or(at)).and_then(|()| symlink(target, at))
+    fs::create_dir_all(at.parent().unwrap_or(at))?;
+    symlink(target, at)
 }
 
 fn write(file: &Path, content: &[u8], mode: u32, modified: SystemTime) -> io::Result<()> {
     fs::create_dir_all(file.parent().unwrap_or(file))?;
     let mut written = File::create(file)?;
     written.write_all(content)?;
-    written.set_permissions(fs::Permissions::from_mode(mode)).and_then(|()| written.set_modified(modified))
+    written.set_permissions(fs::Permissions::from_mode(mode))?;
+    written.set_modified(modified)
 }
 
 /// Writes `file` with the mode and modification time of `original`. Modes end up in archives, and Terragrunt detects
 /// changes by time.
 fn write_as(original: &Path, file: &Path, content: &[u8]) -> io::Result<()> {
-    let found = fs::metadata(original)?;
-    write(file, content, found.permissions().mode(), found.modified()?)
+    let metadata = fs::metadata(original)?;
+    write(file, content, metadata.permissions().mode(), metadata.modified()?)
 }
 
 impl<'a> Copier<'a> {
@@ -126,7 +134,8 @@ impl<'a> Copier<'a> {
     }
 
     fn entry(&mut self, path: &RepoPath, entry: &TreeEntry) -> Result<()> {
-        let (original, file) = (self.repository.top.join(path.as_str()), self.to.join(path.as_str()));
+        let original = self.repository.top.join(path.as_str());
+        let file = self.to.join(path.as_str());
         match entry.kind {
             FileKind::Link => Ok(link(self.tree.bytes(path)?.to_path_lossy(), &file)?),
             FileKind::Submodule => self.submodule(path, entry, &file),
@@ -141,30 +150,35 @@ impl<'a> Copier<'a> {
         }
         let (Some(blob), Some(filters)) = (entry.stored, &mut self.filters) else {
             if !(self.is_read)(path) {
-                // It may have gone since, as an editor's swap file does.
-                return on_disk.map_or(Ok(()), |content| Ok(write_as(original, file, &content)?));
+                // The file may have gone since the tree was listed, as an editor's swap file does.
+                if let Ok(content) = on_disk {
+                    write_as(original, file, &content)?;
+                }
+                return Ok(());
             }
             let content = on_disk?;
-            let id = self
-                .filters
-                .as_mut()
-                .map_or_else(|| blob_id(&content), |filters| filters.id_once_committed(path, &content));
-            ensure!(entry.was_seen_as(id?), "it was edited as this run began\n  fix: run it again");
+            let id = match &mut self.filters {
+                Some(filters) => filters.id_once_committed(path, &content)?,
+                None => blob_id(&content)?,
+            };
+            ensure!(entry.was_seen_as(id), "it was edited as this run began\n  fix: run it again");
             return Ok(write_as(original, file, &content)?);
         };
-        match on_disk {
-            Ok(content) if filters.is_checkout_of(blob, path, &content) => {
+        if let Ok(content) = on_disk {
+            if filters.is_checkout_of(blob, path, &content) {
                 return Ok(write_as(original, file, &content)?);
             }
-            Ok(_) if self.extras == Extras::IgnoredAndSetUp && (self.is_read)(path) => {
-                self.copied.reverted.push(path.clone())
+            if self.extras == Extras::IgnoredAndSetUp {
+                if !(self.is_read)(path) {
+                    return Ok(write_as(original, file, &content)?);
+                }
+                self.copied.reverted.push(path.clone());
             }
-            Ok(content) if self.extras == Extras::IgnoredAndSetUp => return Ok(write_as(original, file, &content)?),
-            _ => {}
         }
         // Backdated, so that any later write changes the modification time.
         let modified = SystemTime::now() - Duration::from_secs(2);
-        Ok(write(file, &filters.check_out(blob, path)?, if entry.is_executable { 0o755 } else { 0o644 }, modified)?)
+        let mode = if entry.is_executable { 0o755 } else { 0o644 };
+        Ok(write(file, &filters.check_out(blob, path)?, mode, modified)?)
     }
 
     fn submodule(&mut self, path: &RepoPath, entry: &TreeEntry, folder: &Path) -> Result<()> {
@@ -204,46 +218,53 @@ impl<'a> Copier<'a> {
 
     /// Copies an untracked file or folder. Unless `is_wanted`, only the local states in it are taken, as links.
     fn extra(&self, path: &RepoPath, is_wanted: bool) -> Result<()> {
-        let top = &self.repository.top;
-        let (original, place) = (top.join(path.as_str()), self.to.join(path.as_str()));
+        let original = self.repository.top.join(path.as_str());
         let walk = without_scratch(WalkDir::new(&original).follow_root_links(false));
         let has_code = |folder: RepoPath| !folder.is_top() && self.tree.inside(&folder).any(self.is_read);
-        let (most_files, most_bytes) =
-            if path.parent().ancestors().any(has_code) { MAX_IGNORED_BESIDE_CODE } else { MAX_IGNORED };
-        let found = walk.flatten().take(most_files + 1).collect_vec();
-        let bytes: u64 = found.iter().filter_map(|entry| entry.metadata().ok()).map(|found| found.len()).sum();
-        if found.len() > most_files || bytes > most_bytes {
+        let limit = if path.parent().ancestors().any(has_code) { MAX_IGNORED_BESIDE_CODE } else { MAX_IGNORED };
+        let entries = walk.flatten().take(limit.files + 1).collect_vec();
+        let bytes: u64 = entries.iter().filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum();
+        if entries.len() <= limit.files && bytes <= limit.bytes {
+            for entry in &entries {
+                self.extra_entry(entry, is_wanted)?;
+            }
+        } else if self.tree.under(path).next().is_some() {
             // A link to the whole folder would override the tree's own files in it, so take its entries one by one.
-            if self.tree.under(path).next().is_some() {
-                let mut names = fs::read_dir(&original)?.flatten().map(|entry| entry.file_name());
-                return names.try_for_each(|name| self.extra(&path.child(&name.to_string_lossy()), is_wanted));
+            for entry in fs::read_dir(&original)?.flatten() {
+                self.extra(&path.child(&entry.file_name().to_string_lossy()), is_wanted)?;
             }
-            if is_wanted && self.is_free(path) {
-                link(&original, &place)?;
-            }
+        } else if is_wanted && self.is_free(path) {
+            link(&original, &self.to.join(path.as_str()))?;
+        }
+        Ok(())
+    }
+
+    /// Copies one untracked file or link, or creates one untracked folder.
+    fn extra_entry(&self, entry: &walkdir::DirEntry, is_wanted: bool) -> Result<()> {
+        let original = entry.path();
+        let relative = original.strip_prefix(&self.repository.top)?;
+        if !self.is_free(&RepoPath::from_clean(relative.to_string_lossy())) || relative.ends_with(ERRORED_FILE) {
             return Ok(());
         }
-        for entry in found {
-            let (original, inner) = (entry.path(), entry.path().strip_prefix(top)?);
-            let place = self.to.join(inner);
-            match entry.file_type() {
-                _ if !self.is_free(&RepoPath::from_clean(inner.to_string_lossy())) || inner.ends_with(ERRORED_FILE) => {
-                }
-                kind if kind.is_dir() && is_wanted => fs::create_dir_all(place)?,
-                kind if kind.is_symlink() && is_wanted => link(fs::read_link(original)?, &place)?,
-                kind if kind.is_file() => match fs::read(original) {
-                    Ok(content) if is_local_state(original, &content) => link(original, &place)?,
-                    Ok(content) if is_wanted => write_as(original, &place, &content)?,
-                    // Link an unreadable file, so that the tool reports the error itself.
-                    Err(_) if is_wanted => link(original, &place)?,
-                    _ => {}
-                },
+        let place = self.to.join(relative);
+        let kind = entry.file_type();
+        if kind.is_dir() && is_wanted {
+            fs::create_dir_all(place)?;
+        } else if kind.is_symlink() && is_wanted {
+            link(fs::read_link(original)?, &place)?;
+        } else if kind.is_file() {
+            match fs::read(original) {
+                Ok(content) if is_local_state(original, &content) => link(original, &place)?,
+                Ok(content) if is_wanted => write_as(original, &place, &content)?,
+                // Link an unreadable file, so that the tool reports the error itself.
+                Err(_) if is_wanted => link(original, &place)?,
                 _ => {}
             }
         }
         Ok(())
     }
 
+    /// Whether the tree has no file at `path`, above it or under it.
     fn is_free(&self, path: &RepoPath) -> bool {
         path.ancestors().all(|above| self.tree.kind(&above).is_none()) && self.tree.under(path).next().is_none()
     }
@@ -257,11 +278,15 @@ impl<'a> Copier<'a> {
         let tables = tables.map(|entry| Path::new("reftable").join(entry.file_name()));
         for name in ["HEAD", "index"].map(Into::into).into_iter().chain(tables) {
             let original = git.git_dir().join(&name);
-            fs::read(&original)
-                .into_iter()
-                .try_for_each(|content| write_as(&original, &folder.join(&name), &content))?;
+            if let Ok(content) = fs::read(&original) {
+                write_as(&original, &folder.join(&name), &content)?;
+            }
         }
-        let earlier = self.tree.commit.as_ref().filter(|commit| self.repository.head().as_ref() != Some(commit));
-        Ok(earlier.into_iter().try_for_each(|commit| fs::write(folder.join("HEAD"), format!("{commit}\n")))?)
+        if let Some(commit) = &self.tree.commit
+            && self.repository.head().as_ref() != Some(commit)
+        {
+            fs::write(folder.join("HEAD"), format!("{commit}\n"))?;
+        }
+        Ok(())
     }
 }

@@ -23,7 +23,7 @@ pub fn blob_id(content: &[u8]) -> Result<BlobId> {
     Ok(gix::objs::compute_hash(gix::hash::Kind::Sha1, gix::objs::Kind::Blob, content)?)
 }
 
-/// Sets `is_filtered`.
+/// Sets `is_filtered` on each file for which git's attributes name a filter.
 pub fn mark(git: &gix::Repository, entries: &mut BTreeMap<RepoPath, TreeEntry>) -> Result<()> {
     if !entries.keys().any(|path| path.name() == ".gitattributes") && !git.common_dir().join("info/attributes").exists()
     {
@@ -44,13 +44,17 @@ impl<'a> Filters<'a> {
     }
 
     fn pipeline(&mut self) -> Result<&mut (gix::filter::Pipeline<'a>, IndexPersistedOrInMemory)> {
-        let pipeline = self.pipeline.take().map_or_else(|| self.git.filter_pipeline(None), Ok)?;
+        let pipeline = match self.pipeline.take() {
+            Some(pipeline) => pipeline,
+            None => self.git.filter_pipeline(None)?,
+        };
         Ok(self.pipeline.insert(pipeline))
     }
 
     /// The blob id that `content` would have after git's filters, so that committing a file does not change its id.
     pub fn id_once_committed(&mut self, path: &RepoPath, content: &[u8]) -> Result<BlobId> {
-        let ((pipeline, index), mut converted) = (self.pipeline()?, Vec::new());
+        let (pipeline, index) = self.pipeline()?;
+        let mut converted = Vec::new();
         pipeline.convert_to_git(content, Path::new(path.as_str()), index)?.read_to_end(&mut converted)?;
         blob_id(&converted)
     }
@@ -61,9 +65,11 @@ impl<'a> Filters<'a> {
 
     /// What `git checkout` would write.
     pub fn check_out(&mut self, blob: BlobId, path: &RepoPath) -> Result<Vec<u8>> {
-        let (stored, mut content) = (self.git.find_blob(blob)?.take_data(), Vec::new());
+        let stored = self.git.find_blob(blob)?.take_data();
         let options = to_worktree::Options { can_delay: Delay::Forbid, ..Default::default() };
-        self.pipeline()?.0.convert_to_worktree(&stored, path.as_str().into(), options)?.read_to_end(&mut content)?;
+        let (pipeline, _) = self.pipeline()?;
+        let mut content = Vec::new();
+        pipeline.convert_to_worktree(&stored, path.as_str().into(), options)?.read_to_end(&mut content)?;
         Ok(content)
     }
 }

@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gix::{bstr::ByteSlice, object::tree::EntryKind};
 use walkdir::WalkDir;
 
@@ -44,18 +44,8 @@ impl Repository {
 
     fn with(remote: Remote) -> Result<Self> {
         let top = remote.top.clone();
-        let open = || {
-            gix::open(&top).or_else(|error| {
-                ensure!(
-                    !remote.git(&top, &["rev-parse", "--show-object-format"], b"").is_ok_and(|name| name == "sha256"),
-                    "the repository at {} names its objects by SHA-256, and fleetrun reads only SHA-1\n  fix: use a repository made with `git init --object-format=sha1`, as GitHub's are",
-                    top.display()
-                );
-                Err(error).with_context(|| format!("cannot open the git repository at {}", top.display()))
-            })
-        };
-        let git = top.join(".git").exists().then(open).transpose()?;
-        Ok(Self { top, git: git.map(gix::Repository::into_sync), remote })
+        let git = if top.join(".git").exists() { Some(open_git(&remote)?.into_sync()) } else { None };
+        Ok(Self { top, git, remote })
     }
 
     fn submodule(&self, path: &RepoPath) -> Result<Self> {
@@ -83,17 +73,19 @@ impl Repository {
     }
 
     pub fn has_edits(&self) -> bool {
-        self.history().is_ok_and(|git| match has_reftable(&git) {
-            true => self.clean_head().is_ok_and(|head| head.is_none()),
-            false => git.is_dirty().unwrap_or(true),
-        })
+        let Ok(git) = self.history() else { return false };
+        if has_reftable(&git) {
+            self.clean_head().is_ok_and(|head| head.is_none())
+        } else {
+            git.is_dirty().unwrap_or(true)
+        }
     }
 
     pub fn head(&self) -> Option<CommitId> {
         self.commit("HEAD").ok()
     }
 
-    /// That of origin, or else main or master if there is one, or else the one that is checked out.
+    /// Origin's default branch, or else main or master if there is one, or else the branch that is checked out.
     pub fn default_branch(&self) -> String {
         let of_origin = self.remote.git(&self.top, &["symbolic-ref", "--short", "refs/remotes/origin/HEAD"], &[]).ok();
         let usual = || ["main", "master"].into_iter().find(|name| self.commit(name).is_ok()).map(str::to_owned);
@@ -114,17 +106,20 @@ impl Repository {
         }
         let git = self.history()?;
         let spec = format!("{revision}^{{commit}}");
-        let id = match has_reftable(&git) {
-            true => self.remote.git(&self.top, &["rev-parse", "--verify", "--end-of-options", &spec], b"").ok(),
-            false => git.rev_parse_single(spec.as_str()).ok().map(|id| id.to_string()),
+        let id = if has_reftable(&git) {
+            self.remote.git(&self.top, &["rev-parse", "--verify", "--end-of-options", &spec], b"").ok()
+        } else {
+            git.rev_parse_single(spec.as_str()).ok().map(|id| id.to_string())
         };
-        id.map(CommitId::new).ok_or_else(|| {
-            let fix = match self.is_shallow() {
-                true => format!("{DEEPEN}; a branch is then called origin/NAME"),
-                false => format!("check the name, or fetch it with `git fetch origin {ALL_BRANCHES}`"),
-            };
-            anyhow!("the commit `{revision}` is not in this repository\n  fix: {fix}")
-        })
+        if let Some(id) = id {
+            return Ok(CommitId::new(id));
+        }
+        let fix = if self.is_shallow() {
+            format!("{DEEPEN}; a branch is then called origin/NAME")
+        } else {
+            format!("check the name, or fetch it with `git fetch origin {ALL_BRANCHES}`")
+        };
+        bail!("the commit `{revision}` is not in this repository\n  fix: {fix}")
     }
 
     /// The parents that the commit records, even those that a shallow clone lacks.
@@ -133,7 +128,7 @@ impl Repository {
         Ok(git.find_commit(object_id(commit)?)?.parent_ids().map(|id| CommitId::new(id.to_string())).collect())
     }
 
-    /// Whether it has the committer or the title that GitHub gives to a merge.
+    /// Whether the commit has the committer or the title that GitHub gives to a merge.
     pub fn looks_merged_on_github(&self, commit: &CommitId) -> bool {
         let read = || {
             let git = self.history().ok()?;
@@ -216,6 +211,20 @@ impl Repository {
 const DEEPEN: &str = "fetch the history with `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`, or set `fetch-depth: 0` on actions/checkout";
 const ALL_BRANCHES: &str = "'+refs/heads/*:refs/remotes/origin/*'";
 
+fn open_git(remote: &Remote) -> Result<gix::Repository> {
+    let top = &remote.top;
+    let opened = gix::open(top);
+    if opened.is_err() {
+        let object_format = remote.git(top, &["rev-parse", "--show-object-format"], b"");
+        ensure!(
+            !object_format.is_ok_and(|name| name == "sha256"),
+            "the repository at {} names its objects by SHA-256, and fleetrun reads only SHA-1\n  fix: use a repository made with `git init --object-format=sha1`, as GitHub's are",
+            top.display()
+        );
+    }
+    opened.with_context(|| format!("cannot open the git repository at {}", top.display()))
+}
+
 fn is_scratch(path: &RepoPath) -> bool {
     path.parts().any(|part| SCRATCH.contains(&part))
 }
@@ -241,16 +250,16 @@ fn promisor(git: &gix::Repository) -> Option<String> {
 
 /// The files of a git tree, with `folder` as the prefix of their paths.
 fn list(tree: &gix::Tree<'_>, folder: &RepoPath) -> Result<BTreeMap<RepoPath, TreeEntry>> {
-    let entries = tree.traverse().breadthfirst.files()?.into_iter().filter_map(|found| {
-        let kind = match found.mode.kind() {
+    let entries = tree.traverse().breadthfirst.files()?.into_iter().filter_map(|file| {
+        let kind = match file.mode.kind() {
             EntryKind::Tree => return None,
             EntryKind::Link => FileKind::Link,
             EntryKind::Commit => FileKind::Submodule,
             EntryKind::Blob | EntryKind::BlobExecutable => FileKind::File,
         };
-        let mut entry = TreeEntry::new(kind, Some(found.oid));
-        entry.is_executable = found.mode.is_executable();
-        Some((folder.child(&found.filepath.to_str_lossy()), entry))
+        let mut entry = TreeEntry::new(kind, Some(file.oid));
+        entry.is_executable = file.mode.is_executable();
+        Some((folder.child(&file.filepath.to_str_lossy()), entry))
     });
     Ok(entries.collect())
 }

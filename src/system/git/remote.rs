@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretString};
 use tracing::info;
@@ -36,7 +36,7 @@ pub enum Depth {
 }
 
 impl Remote {
-    /// Returns what git prints. The token reaches it by environment, never as an argument.
+    /// Returns what git prints. The token reaches git by environment, never as an argument.
     pub fn git(&self, folder: &Path, arguments: &[&str], input: &[u8]) -> Result<String> {
         let mut settings = vec![
             // A container runs as another user than the checkout's owner.
@@ -56,7 +56,8 @@ impl Remote {
             git.env(format!("GIT_CONFIG_KEY_{number}"), key).env(format!("GIT_CONFIG_VALUE_{number}"), value);
         }
         let mut stdin = tempfile::tempfile()?;
-        stdin.write_all(input).and_then(|()| stdin.rewind())?;
+        stdin.write_all(input)?;
+        stdin.rewind()?;
         let start = Instant::now();
         let output = git.args(arguments).stdin(stdin).output().context("cannot run git")?;
         info!("git {}: {} after {:.2?}", arguments.join(" "), output.status, start.elapsed());
@@ -71,25 +72,29 @@ impl Remote {
         };
         let mut arguments = vec!["fetch", "--quiet", "--no-tags", &depth, "--end-of-options", "origin"];
         arguments.extend(commits.iter().map(|commit| commit.as_str()));
-        self.git(&self.top, &arguments, b"").map(drop).map_err(|error| {
-            anyhow::anyhow!("cannot fetch a commit: {error}\n  fix: set `fetch-depth: 0` on actions/checkout")
-        })
+        if let Err(error) = self.git(&self.top, &arguments, b"") {
+            bail!("cannot fetch a commit: {error}\n  fix: set `fetch-depth: 0` on actions/checkout");
+        }
+        Ok(())
     }
 
-    /// Fetches blobs into a partial clone, with the command that git itself uses for that.
+    /// Fetches blobs into a partial clone, with the command that git itself uses for missing blobs.
     pub fn fetch_blobs(&self, remote: &str, blobs: &BTreeSet<BlobId>) -> Result<()> {
         let quietly = ["--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no"];
         let fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", "--filter=blob:none", "--stdin"];
         let wanted: String = blobs.iter().map(|id| format!("{id}\n")).collect();
         let arguments = [&fetch[..], &quietly, &["--end-of-options", remote]].concat();
-        self.git(&self.top, &arguments, wanted.as_bytes()).map(drop).context("cannot fetch it into this partial clone")
+        self.git(&self.top, &arguments, wanted.as_bytes()).context("cannot fetch it into this partial clone")?;
+        Ok(())
     }
 
     /// `owner/name`, from the address of `origin`.
     pub fn name(&self) -> Option<String> {
         let address = self.git(&self.top, &["remote", "get-url", "origin"], b"").ok()?;
         let mut parts = address.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']);
-        parts.next().zip(parts.next()).map(|(name, owner)| format!("{owner}/{name}"))
+        let name = parts.next()?;
+        let owner = parts.next()?;
+        Some(format!("{owner}/{name}"))
     }
 
     /// Where a branch of `origin` is now.
@@ -110,7 +115,7 @@ impl Remote {
         self.top.join(".git").exists() && self.git(&self.top, &["remote", "get-url", "origin"], b"").is_ok()
     }
 
-    /// Merges `head` into `base`, and checks that out. It gives the same commit on every machine.
+    /// Merges `head` into `base`, and checks the merge out. The merge is the same commit on every machine.
     pub fn check_out_merge(&self, base: &CommitId, head: &CommitId) -> Result<CommitId> {
         self.fetch(&[base, head], Depth::Whole)?;
         let git = |arguments: &[&str], input: &str| self.git(&self.top, arguments, input.as_bytes());

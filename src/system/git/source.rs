@@ -39,9 +39,10 @@ impl GitFiles {
     /// type are mostly read together.
     fn fetch_all_of_its_type(&self, git: &gix::Repository, path: &RepoPath) -> anyhow::Result<()> {
         let mut promised = lock(&self.promised);
-        let is_like = |other: &RepoPath| Path::new(other.as_str()).extension() == Path::new(path.as_str()).extension();
-        let like: BTreeSet<BlobId> = promised.extract_if(.., |(other, _)| is_like(other)).map(|(_, id)| id).collect();
-        self.repository.fetch_missing(git, like)
+        let extension = Path::new(path.as_str()).extension();
+        let same_type = promised.extract_if(.., |(other, _)| Path::new(other.as_str()).extension() == extension);
+        let blobs: BTreeSet<BlobId> = same_type.map(|(_, id)| id).collect();
+        self.repository.fetch_missing(git, blobs)
     }
 
     fn stored(
@@ -70,7 +71,10 @@ impl GitFiles {
             Ok(content) if filters.is_checkout_of(id, path, &content) => content,
             _ => filters.check_out(id, path)?,
         };
-        Ok(Some(content).filter(|content| content.len() as u64 <= most))
+        if content.len() as u64 > most {
+            return Ok(None);
+        }
+        Ok(Some(content))
     }
 
     fn on_disk(&self, path: &RepoPath, kind: FileKind) -> io::Result<Vec<u8>> {
@@ -84,20 +88,35 @@ impl GitFiles {
     /// Makes a link's `target` relative if it is an absolute path into the checkout.
     fn relative(&self, link: &RepoPath, target: Vec<u8>) -> Vec<u8> {
         let given = PathBuf::from(&*String::from_utf8_lossy(&target));
-        let spellings = [given.is_absolute().then(|| given.canonicalize().ok()).flatten(), Some(given)];
-        let inside = |path: PathBuf| RepoPath::default().join(path.strip_prefix(&self.repository.top).ok()?.to_str()?);
-        spellings.into_iter().flatten().find_map(inside).map_or(target, |path| path.seen_from(&link.parent()).into())
+        let in_checkout = |path: &Path| RepoPath::default().join(path.strip_prefix(&self.repository.top).ok()?.to_str()?);
+        let canonical = if given.is_absolute() { given.canonicalize().ok() } else { None };
+        match canonical.as_deref().and_then(in_checkout).or_else(|| in_checkout(&given)) {
+            Some(path) => path.seen_from(&link.parent()).into(),
+            None => target,
+        }
+    }
+
+    /// `None` if the file has more than `most` bytes.
+    fn content(&self, path: &RepoPath, entry: &TreeEntry, most: u64) -> io::Result<Option<Vec<u8>>> {
+        if let Some(id) = entry.stored
+            && let Some(stored) = self.with_git(|git| self.stored(git, path, entry, id, most))
+        {
+            return stored;
+        }
+        if self.repository.top.join(path.as_str()).symlink_metadata()?.len() > most {
+            return Ok(None);
+        }
+        self.on_disk(path, entry.kind).map(Some)
     }
 }
 
 impl BlobSource for GitFiles {
     fn read(&self, path: &RepoPath, entry: &TreeEntry, most: u64) -> io::Result<Option<Vec<u8>>> {
-        let stored = entry.stored.and_then(|id| self.with_git(|git| self.stored(git, path, entry, id, most)));
-        let content = stored.unwrap_or_else(|| {
-            let fits = self.repository.top.join(path.as_str()).symlink_metadata()?.len() <= most;
-            fits.then(|| self.on_disk(path, entry.kind)).transpose()
-        })?;
-        Ok(if entry.kind == FileKind::Link { content.map(|target| self.relative(path, target)) } else { content })
+        let content = self.content(path, entry, most)?;
+        if entry.kind == FileKind::Link {
+            return Ok(content.map(|target| self.relative(path, target)));
+        }
+        Ok(content)
     }
 
     fn identify(&self, path: &RepoPath, entry: &TreeEntry) -> io::Result<BlobId> {
@@ -106,8 +125,11 @@ impl BlobSource for GitFiles {
             return edited.and_then(|tree| super::worktree::id_of_edits(&tree)).map_err(io::Error::other);
         }
         let content = self.on_disk(path, entry.kind)?;
-        let committed = |git: &gix::Repository| Filters::new(git).id_once_committed(path, &content);
-        let filtered = (entry.kind == FileKind::File).then(|| self.with_git(committed)).flatten();
-        filtered.unwrap_or_else(|| super::filters::blob_id(&content).map_err(io::Error::other))
+        if entry.kind == FileKind::File
+            && let Some(id) = self.with_git(|git| Filters::new(git).id_once_committed(path, &content))
+        {
+            return id;
+        }
+        super::filters::blob_id(&content).map_err(io::Error::other)
     }
 }

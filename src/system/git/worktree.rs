@@ -30,7 +30,8 @@ impl Repository {
     pub fn working_tree(&self) -> Result<Tree> {
         let Ok(git) = self.history() else { return self.plain_folder() };
         let index = git.index_or_empty().context("cannot read git's index")?;
-        let (mut entries, mut unwatched) = (BTreeMap::new(), Vec::new());
+        let mut entries = BTreeMap::new();
+        let mut unwatched = Vec::new();
         for entry in index.entries() {
             let path = RepoPath::from_clean(entry.path(&index).to_str_lossy().trim_end_matches('/'));
             let kind = match entry.mode {
@@ -57,7 +58,9 @@ impl Repository {
             };
         }
         for path in unwatched {
-            entries.extend(self.on_disk(&path)?.map(|entry| (path, entry)));
+            if let Some(entry) = self.on_disk(&path)? {
+                entries.insert(path, entry);
+            }
         }
         self.tree(entries, None)
     }
@@ -75,18 +78,21 @@ impl Repository {
         let status = git.status(gix::progress::Discard)?.untracked_files(gix::status::UntrackedFiles::Files);
         let items =
             status.index_worktree_rewrites(None).index_worktree_submodules(None).into_index_worktree_iter(Vec::new())?;
-        items
-            .map(|item| {
-                Ok(RepoPath::from_clean(item.context("cannot read the working tree")?.rela_path().to_str_lossy()))
-            })
-            .collect()
+        let mut paths = Vec::new();
+        for item in items {
+            let item = item.context("cannot read the working tree")?;
+            paths.push(RepoPath::from_clean(item.rela_path().to_str_lossy()));
+        }
+        Ok(paths)
     }
 
     fn plain_folder(&self) -> Result<Tree> {
         let mut entries = BTreeMap::new();
         for found in without_scratch(walkdir::WalkDir::new(&self.top).min_depth(1)) {
             let path = RepoPath::from_clean(found?.path().strip_prefix(&self.top)?.to_string_lossy());
-            entries.extend(self.on_disk(&path)?.map(|entry| (path, entry)));
+            if let Some(entry) = self.on_disk(&path)? {
+                entries.insert(path, entry);
+            }
         }
         self.tree(entries, None)
     }
@@ -94,25 +100,26 @@ impl Repository {
     fn on_disk(&self, path: &RepoPath) -> Result<Option<TreeEntry>> {
         let file = self.top.join(path.as_str());
         let kind = match file.symlink_metadata() {
-            Ok(found) => found.file_type(),
+            Ok(metadata) => metadata.file_type(),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
             // Other errors, such as a denied permission, do not mean that the file is gone.
             Err(error) => return Err(error).with_context(|| format!("cannot read {path}")),
         };
-        Ok(match kind {
-            kind if kind.is_symlink() => Some(TreeEntry::new(FileKind::Link, None)),
-            kind if kind.is_file() => Some(TreeEntry::new(FileKind::File, None)),
-            _ if file.join(".git").exists() => {
-                Some(TreeEntry::new(FileKind::Submodule, self.submodule(path)?.clean_head()?))
-            }
-            _ => None,
-        })
+        if kind.is_symlink() {
+            Ok(Some(TreeEntry::new(FileKind::Link, None)))
+        } else if kind.is_file() {
+            Ok(Some(TreeEntry::new(FileKind::File, None)))
+        } else if file.join(".git").exists() {
+            Ok(Some(TreeEntry::new(FileKind::Submodule, self.submodule(path)?.clean_head()?)))
+        } else {
+            Ok(None)
+        }
     }
 
     /// The commit that is checked out, or `None` if the working tree differs from it.
     pub fn clean_head(&self) -> Result<Option<BlobId>> {
         let Some(head) = self.head() else { return Ok(None) };
         let is_clean = id_of_edits(&self.tree_at(&head)?)? == id_of_edits(&self.working_tree()?)?;
-        is_clean.then(|| super::object_id(&head)).transpose()
+        if is_clean { Ok(Some(super::object_id(&head)?)) } else { Ok(None) }
     }
 }

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use crate::system::{
     http,
-    http::{Reply, Tries},
+    http::{FailedTry, Reply, Tries},
     secrets,
 };
 
@@ -20,7 +20,7 @@ const MAX_PAGES: usize = 200;
 
 pub struct Api {
     rest: Octocrab,
-    /// On GitHub Enterprise Server it has another base than the REST API.
+    /// On GitHub Enterprise Server, GraphQL has another base than the REST API.
     graphql: Octocrab,
     /// `owner/name`.
     pub repository: String,
@@ -29,7 +29,7 @@ pub struct Api {
 
 #[derive(Debug)]
 pub enum Error {
-    /// The token may not do this.
+    /// The token does not allow the request.
     Forbidden(String),
     /// 404, or 410 for what has expired.
     NotFound(String),
@@ -38,6 +38,16 @@ pub enum Error {
     /// The server may or may not have carried the request out.
     Unsure(String),
     Other(String),
+}
+
+impl Error {
+    /// For a caller that can safely try again when the server may have carried the request out.
+    pub fn retry_if_unsure(self) -> FailedTry<Self> {
+        match self {
+            Self::Unsure(_) => FailedTry::temporary(self),
+            _ => FailedTry::permanent(self),
+        }
+    }
 }
 
 impl Api {
@@ -71,7 +81,8 @@ impl Api {
     ) -> Result<T, Error> {
         let path = path.as_ref();
         let reply = self.send(&method, path, body).await?;
-        serde_json::from_slice(if reply.body.is_empty() { b"null" } else { &reply.body })
+        let json: &[u8] = if reply.body.is_empty() { b"null" } else { &reply.body };
+        serde_json::from_slice(json)
             .map_err(|error| Error::Unsure(format!("{method} {path}: unreadable reply: {error}")))
     }
 
@@ -82,13 +93,8 @@ impl Api {
         path: &str,
         body: Option<&Json>,
     ) -> Result<T, Error> {
-        let mut tries = Tries::default();
-        loop {
-            match self.call(method.clone(), path, body).await {
-                Err(Error::Unsure(said)) if tries.again(&said, None).await => {}
-                other => return other,
-            }
-        }
+        let try_once = || async { self.call(method.clone(), path, body).await.map_err(Error::retry_if_unsure) };
+        Tries::default().run(try_once).await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
@@ -113,18 +119,14 @@ impl Api {
     }
 
     async fn pages<T>(&self, path: &str, read: impl Fn(&[u8]) -> serde_json::Result<Vec<T>>) -> Result<Vec<T>, Error> {
-        let (mut items, joint) = (Vec::new(), if path.contains('?') { '&' } else { '?' });
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let mut items = Vec::new();
         for page in 1..=MAX_PAGES {
             let reply = self.send(&Method::GET, &format!("{path}{joint}per_page=100&page={page}"), None).await?;
             let more =
                 read(&reply.body).map_err(|error| Error::Other(format!("GET {path}: unreadable reply: {error}")))?;
             items.extend(more);
-            if !reply
-                .headers
-                .get_all("link")
-                .iter()
-                .any(|link| link.to_str().is_ok_and(|link| link.contains("rel=\"next\"")))
-            {
+            if !has_next_page(&reply) {
                 return Ok(items);
             }
         }
@@ -132,48 +134,52 @@ impl Api {
     }
 
     async fn send(&self, method: &Method, path: &str, body: Option<&Json>) -> Result<Reply, Error> {
-        let mut tries = Tries::default();
-        loop {
-            let start = Instant::now();
-            let sent = tokio::time::timeout(self.timeout, self.once(method, path, body))
-                .await
-                .unwrap_or_else(|_| Err("no answer in time".into()));
-            http::log(method, path, sent.as_ref().ok(), start);
-            let (said, refusal) = match sent {
-                Ok(reply) if reply.status.is_success() || reply.status == StatusCode::FOUND => return Ok(reply),
-                Ok(reply) => {
-                    let said = format!("{method} {path}: {}", reply.error_text());
-                    match reply.status {
-                        StatusCode::FORBIDDEN if !reply.is_rate_limited() => return Err(Error::Forbidden(said)),
-                        StatusCode::NOT_FOUND | StatusCode::GONE => return Err(Error::NotFound(said)),
-                        StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY => return Err(Error::Rejected(said)),
-                        _ => (said, Some(reply)),
-                    }
-                }
-                Err(cause) => (format!("{method} {path}: {cause}"), None),
-            };
-            if method == Method::POST && refusal.as_ref().is_none_or(|reply| reply.status.is_server_error()) {
-                return Err(Error::Unsure(said));
-            }
-            if !tries.again(&said, refusal.as_ref()).await {
-                return Err(Error::Other(said));
-            }
-        }
+        Tries::default().run(|| self.send_once(method, path, body)).await
     }
 
-    async fn once(&self, method: &Method, path: &str, body: Option<&Json>) -> Result<Reply, String> {
-        let client = if path == GRAPHQL { &self.graphql } else { &self.rest };
-        let exchange = async {
-            let request = client.build_request(
-                ::http::Request::builder().method(method).uri(path).header("accept", "application/vnd.github+json"),
-                body,
-            )?;
-            let response = client.execute(request).await?;
-            let (status, headers) = (response.status(), response.headers().clone());
-            Ok::<_, octocrab::Error>(Reply { status, headers, body: client.body_to_string(response).await?.into() })
+    async fn send_once(&self, method: &Method, path: &str, body: Option<&Json>) -> Result<Reply, FailedTry<Error>> {
+        let start = Instant::now();
+        let sent = match tokio::time::timeout(self.timeout, self.exchange(method, path, body)).await {
+            Ok(exchanged) => exchanged.map_err(|error| cause(&error)),
+            Err(_) => Err("no answer in time".to_owned()),
         };
-        exchange.await.map_err(|error| cause(&error))
+        http::log(method, path, sent.as_ref().ok(), start);
+        let reply = sent.map_err(|cause| unclear_failure(method, format!("{method} {path}: {cause}")))?;
+        if reply.status.is_success() || reply.status == StatusCode::FOUND {
+            return Ok(reply);
+        }
+        let message = format!("{method} {path}: {}", reply.error_text());
+        Err(match reply.status {
+            StatusCode::FORBIDDEN if !reply.is_rate_limited() => FailedTry::permanent(Error::Forbidden(message)),
+            StatusCode::NOT_FOUND | StatusCode::GONE => FailedTry::permanent(Error::NotFound(message)),
+            StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY => FailedTry::permanent(Error::Rejected(message)),
+            status if status.is_server_error() => unclear_failure(method, message),
+            _ => FailedTry::refused(Error::Other(message), &reply),
+        })
     }
+
+    async fn exchange(&self, method: &Method, path: &str, body: Option<&Json>) -> Result<Reply, octocrab::Error> {
+        let client = if path == GRAPHQL { &self.graphql } else { &self.rest };
+        let head = ::http::Request::builder().method(method).uri(path).header("accept", "application/vnd.github+json");
+        let request = client.build_request(head, body)?;
+        let response = client.execute(request).await?;
+        let status = response.status();
+        let headers = response.headers().clone();
+        Ok(Reply { status, headers, body: client.body_to_string(response).await?.into() })
+    }
+}
+
+/// A failure after which the server may or may not have carried the request out, so that a POST is not sent again.
+fn unclear_failure(method: &Method, message: String) -> FailedTry<Error> {
+    if method == Method::POST {
+        FailedTry::permanent(Error::Unsure(message))
+    } else {
+        FailedTry::temporary(Error::Other(message))
+    }
+}
+
+fn has_next_page(reply: &Reply) -> bool {
+    reply.headers.get_all("link").iter().any(|link| link.to_str().is_ok_and(|link| link.contains("rel=\"next\"")))
 }
 
 /// Encodes a name as one segment of a URL's path.
@@ -189,12 +195,12 @@ fn cause(error: &(dyn std::error::Error + 'static)) -> String {
 
 impl std::fmt::Display for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Forbidden(said)
-        | Self::NotFound(said)
-        | Self::Rejected(said)
-        | Self::Unsure(said)
-        | Self::Other(said)) = self;
-        f.write_str(said)
+        let (Self::Forbidden(message)
+        | Self::NotFound(message)
+        | Self::Rejected(message)
+        | Self::Unsure(message)
+        | Self::Other(message)) = self;
+        f.write_str(message)
     }
 }
 

@@ -35,19 +35,22 @@ impl Installation {
 
     pub async fn set(&self, variable: &GitHubVariable, value: &str) -> Result<()> {
         let api = &self.0;
-        let holder =
-            variable.environment.as_ref().map_or("actions".into(), |name| format!("environments/{}", segment(name)));
-        let (all, body) =
-            (format!("/repos/{}/{holder}/variables", api.repository), json!({"name": variable.name, "value": value}));
-        let update = || api.call::<Json>(Method::PATCH, format!("{all}/{}", variable.name), Some(&body));
+        let holder = match &variable.environment {
+            Some(name) => format!("environments/{}", segment(name)),
+            None => "actions".to_owned(),
+        };
+        let variables = format!("/repos/{}/{holder}/variables", api.repository);
+        let body = json!({"name": variable.name, "value": value});
+        let update = || api.call::<Json>(Method::PATCH, format!("{variables}/{}", variable.name), Some(&body));
         let written = match update().await {
-            Err(Error::NotFound(_)) => match api.repeat(Method::POST, &all, Some(&body)).await {
+            Err(Error::NotFound(_)) => match api.repeat(Method::POST, &variables, Some(&body)).await {
                 // An earlier try created the variable after all.
                 Err(Error::Rejected(_)) => update().await,
                 other => other,
             },
             other => other,
         };
-        written.map(drop).with_context(|| format!("cannot publish {variable}; the app needs write access to variables, and for an environment's, to environments"))
+        written.with_context(|| format!("cannot publish {variable}; the app needs write access to variables, and for an environment's, to environments"))?;
+        Ok(())
     }
 }

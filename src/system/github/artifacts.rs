@@ -37,7 +37,7 @@ impl Artifacts {
         struct RuntimeTokenClaims {
             scp: String,
         }
-        // The service checks the signature. We only need the ids that it will expect.
+        // The service checks the signature. We only need the ids that the service will expect.
         let claims: RuntimeTokenClaims = jsonwebtoken::dangerous::insecure_decode(service.token.expose_secret())
             .context("ACTIONS_RUNTIME_TOKEN is not a JWT with scopes")?
             .claims;
@@ -46,7 +46,7 @@ impl Artifacts {
         Ok(Some(Self { service, run: run.into(), job: job.into() }))
     }
 
-    /// For what a rollout cannot go on without.
+    /// Keeps trying through an outage, for artifacts that a rollout cannot go on without.
     pub fn patient(mut self) -> Self {
         self.service.tries = Tries::PATIENT;
         self
@@ -66,20 +66,19 @@ impl Artifacts {
             Ok(created) => created,
             // The name is taken: by an earlier attempt, or by this one, if the reply was lost.
             Err(_) => {
-                let listed = self.list().await?.into_iter().find(|artifact| artifact.name == name);
-                self.call("DeleteArtifact", listed.map_or_else(|| json!({"name": name}), |own| own.request()))
-                    .await
-                    .ok();
+                let existing = self.list().await?.into_iter().find(|artifact| artifact.name == name);
+                let request = match existing {
+                    Some(artifact) => artifact.request(),
+                    None => json!({"name": name}),
+                };
+                self.call("DeleteArtifact", request).await.ok();
                 create().await?
             }
         };
         self.service.upload(&created, &blob, "application/zip").await?;
-        let hash = hash(&blob);
-        field(
-            &self.call("FinalizeArtifact", json!({"name": name, "size": blob.len().to_string(), "hash": hash})).await?,
-            "artifact_id",
-            "artifactId",
-        )
+        let request = json!({"name": name, "size": blob.len().to_string(), "hash": hash(&blob)});
+        let finalized = self.call("FinalizeArtifact", request).await?;
+        field(&finalized, "artifact_id", "artifactId")
     }
 
     /// The artifacts of this workflow run, from every attempt that this job can see.

@@ -40,18 +40,16 @@ impl ActionsCache {
     pub fn of(runner: &Runner<'_>) -> Result<Option<Self>> {
         let Some(handoff_key) = runner.input("handoff-key").map(Into::into) else { return Ok(None) };
         let gives_modules = runner.get("GITHUB_EVENT_NAME") == Some("pull_request");
-        let service = Service::of(runner, "CacheService")?;
-        Ok(service.map(|mut service| {
-            service.tries = Tries::ONCE;
-            Self { service, handoff_key, has_failed: AtomicBool::default(), gives_modules }
-        }))
+        let Some(mut service) = Service::of(runner, "CacheService")? else { return Ok(None) };
+        service.tries = Tries::ONCE;
+        Ok(Some(Self { service, handoff_key, has_failed: AtomicBool::default(), gives_modules }))
     }
 
     pub fn name(&self, label: &str, content: Digest) -> EntryName {
         EntryName::new(label, content, &self.handoff_key)
     }
 
-    /// Makes `folder`, whole or not at all, if the cache has it and it `is_sound`.
+    /// Makes `folder`, whole or not at all, if the cache has the entry and its content `is_sound`.
     pub async fn restore(&self, name: &EntryName, folder: &Path, is_sound: impl AsyncFnOnce(PathBuf) -> bool) -> bool {
         let restore = async {
             let request = json!({"key": name.key, "version": name.version});
@@ -61,8 +59,10 @@ impl ActionsCache {
             }
             let blob = self.service.download(&field(&found, "signed_download_url", "signedDownloadUrl")?).await?;
             let parent = folder.parent().unwrap_or(folder);
-            let draft = fs::create_dir_all(parent).and_then(|()| tempfile::tempdir_in(parent))?;
-            let (key, place) = (self.handoff_key.clone(), draft.path().join("unpacked"));
+            fs::create_dir_all(parent)?;
+            let draft = tempfile::tempdir_in(parent)?;
+            let key = self.handoff_key.clone();
+            let place = draft.path().join("unpacked");
             let unpacked = spawn_blocking(move || unpack(&key, &blob, place)).await?;
             let unpacked = unpacked.with_context(|| format!("{} cannot be unpacked", name.key))?;
             ensure!(
@@ -77,7 +77,7 @@ impl ActionsCache {
         self.unless_failed(restore).await
     }
 
-    /// Does nothing if the cache has it, or another job is saving it.
+    /// Does nothing if the cache has the entry, or another job is saving it.
     pub async fn save(&self, name: &EntryName, folder: &Path) {
         let save = async {
             let mut request = json!({"key": name.key, "version": name.version});
@@ -86,7 +86,8 @@ impl ActionsCache {
                 Err(error) if !error.to_string().contains(&StatusCode::CONFLICT.to_string()) => return Err(error),
                 _ => return Ok(()),
             };
-            let (key, folder) = (self.handoff_key.clone(), folder.to_owned());
+            let key = self.handoff_key.clone();
+            let folder = folder.to_owned();
             let blob = spawn_blocking(move || handoff::encrypt(&key, &pack(&folder)?)).await??;
             self.service.upload(&created, &blob, "application/octet-stream").await?;
             request["size_bytes"] = blob.len().to_string().into();
@@ -114,13 +115,14 @@ fn pack(folder: &Path) -> Result<Vec<u8>> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     for entry in WalkDir::new(folder).min_depth(1) {
         let entry = entry?;
-        let (name, found) = (entry.path().strip_prefix(folder)?, entry.metadata()?);
+        let name = entry.path().strip_prefix(folder)?;
+        let metadata = entry.metadata()?;
         let options =
-            SimpleFileOptions::default().compression_level(Some(1)).unix_permissions(found.permissions().mode());
-        if found.is_symlink() {
+            SimpleFileOptions::default().compression_level(Some(1)).unix_permissions(metadata.permissions().mode());
+        if metadata.is_symlink() {
             // `add_symlink_from_path` would drop each `..` from the target.
             zip.add_symlink(name.display(), fs::read_link(entry.path())?.display(), options)?;
-        } else if found.is_dir() {
+        } else if metadata.is_dir() {
             zip.add_directory_from_path(name, options)?;
         } else {
             zip.start_file_from_path(name, options)?;

@@ -8,7 +8,7 @@ use super::api::{Api, Error, GRAPHQL};
 use crate::{
     formats::v1::markers::{self, Topic},
     model::id::{ProjectKey, PullNumber, RunId},
-    system::http::Tries,
+    system::http::{FailedTry, Tries},
 };
 
 const ACTIONS_BOT: &str = "github-actions[bot]";
@@ -53,44 +53,38 @@ struct User {
 }
 
 impl Thread<'_> {
-    /// `write` makes the text from the one that is there now.
+    /// `write` makes the comment's new text from its current text.
     pub async fn post(&self, write: impl Fn(Option<&str>) -> String, is_news: bool) -> Result<PostedComment, Error> {
-        let (repository, marker) = (&self.api.repository, markers::comment(&self.project, self.topic, self.run));
+        Tries::default().run(|| self.post_once(&write, is_news)).await
+    }
+
+    async fn post_once(
+        &self,
+        write: &impl Fn(Option<&str>) -> String,
+        is_news: bool,
+    ) -> Result<PostedComment, FailedTry<Error>> {
+        let repository = &self.api.repository;
         // Runs of a rollout take turns, and each writes what the ledger says.
         let is_of_a_rollout = matches!(self.topic, Topic::Rollout);
-        let mut tries = Tries::default();
-        loop {
-            let found = self.find().await?;
-            let old = found.as_ref().and_then(|found| Some(found.body.split_once('\n')?.1));
-            let markdown = write(old);
-            let body = json!({"body": format!("{marker}\n{markdown}")});
-            let written: Result<ListedComment, Error> = match &found {
-                Some(_) if is_of_a_rollout && old.map(str::trim_end) == Some(markdown.trim_end()) => {
-                    return Ok(PostedComment::Unchanged);
-                }
-                Some(found) if found.run > self.run && !is_of_a_rollout => return Ok(PostedComment::Superseded),
-                Some(FoundComment { id, .. }) => {
-                    self.api
-                        .call(Method::PATCH, &format!("/repos/{repository}/issues/comments/{id}"), Some(&body))
-                        .await
-                }
-                None if !is_news => return Ok(PostedComment::NotNeeded),
-                None => {
-                    self.api
-                        .call(
-                            Method::POST,
-                            &format!("/repos/{repository}/issues/{}/comments", self.number),
-                            Some(&body),
-                        )
-                        .await
-                }
-            };
-            match written {
-                Ok(comment) => return Ok(PostedComment::At(comment.html_url)),
-                // The comment may have been made after all, or been deleted meanwhile: look again.
-                Err(Error::Unsure(said) | Error::NotFound(said)) if tries.again(&said, None).await => {}
-                Err(error) => return Err(error),
+        let found = self.find().await.map_err(FailedTry::permanent)?;
+        let old = found.as_ref().and_then(|found| Some(found.body.split_once('\n')?.1));
+        let markdown = write(old);
+        let (method, path) = match &found {
+            Some(_) if is_of_a_rollout && old.map(str::trim_end) == Some(markdown.trim_end()) => {
+                return Ok(PostedComment::Unchanged);
             }
+            Some(found) if found.run > self.run && !is_of_a_rollout => return Ok(PostedComment::Superseded),
+            Some(found) => (Method::PATCH, format!("/repos/{repository}/issues/comments/{}", found.id)),
+            None if !is_news => return Ok(PostedComment::NotNeeded),
+            None => (Method::POST, format!("/repos/{repository}/issues/{}/comments", self.number)),
+        };
+        let marker = markers::comment(&self.project, self.topic, self.run);
+        let body = json!({"body": format!("{marker}\n{markdown}")});
+        match self.api.call::<ListedComment>(method, path, Some(&body)).await {
+            Ok(comment) => Ok(PostedComment::At(comment.html_url)),
+            // The comment may have been made after all, or been deleted meanwhile: look again.
+            Err(error @ (Error::Unsure(_) | Error::NotFound(_))) => Err(FailedTry::temporary(error)),
+            Err(error) => Err(FailedTry::permanent(error)),
         }
     }
 
@@ -98,14 +92,19 @@ impl Thread<'_> {
     pub async fn find(&self) -> Result<Option<FoundComment>, Error> {
         let comments: Vec<ListedComment> =
             self.api.list(&format!("/repos/{}/issues/{}/comments", self.api.repository, self.number)).await?;
-        let marked = |ListedComment { id, body, user, updated_at, .. }: ListedComment| {
-            let run = markers::run_of_comment(body.as_ref()?, &self.project, self.topic)?;
-            Some((user?.login, FoundComment { id, run, body: body?, updated_at }))
-        };
-        let candidates: Vec<_> = comments.into_iter().filter_map(marked).collect();
-        let login = match candidates.is_empty() || candidates.iter().any(|(author, _)| author == ACTIONS_BOT) {
-            true => Some(ACTIONS_BOT.to_owned()),
-            false => self.login().await?,
+        let mut candidates = Vec::new();
+        for comment in comments {
+            if let Some(body) = comment.body
+                && let Some(run) = markers::run_of_comment(&body, &self.project, self.topic)
+                && let Some(user) = comment.user
+            {
+                candidates.push((user.login, FoundComment { id: comment.id, run, body, updated_at: comment.updated_at }));
+            }
+        }
+        let login = if candidates.is_empty() || candidates.iter().any(|(author, _)| author == ACTIONS_BOT) {
+            Some(ACTIONS_BOT.to_owned())
+        } else {
+            self.login().await?
         };
         Ok(candidates.into_iter().find(|(author, _)| Some(author) == login.as_ref()).map(|(_, found)| found))
     }

@@ -6,26 +6,25 @@ use serde_json::Value as Json;
 use super::api::{Api, Error, segment};
 use crate::repo::{config::Wave, setup::Environment};
 
-/// `None` if there is none of that name.
+/// `None` if there is no environment of that name.
 pub async fn read(api: &Api, name: &str) -> Result<Option<Environment>, Error> {
     let found: Json = match api.get(&format!("/repos/{}/environments/{}", api.repository, segment(name))).await {
         Err(Error::NotFound(_)) => return Ok(None),
         other => other?,
     };
     let rule = |kind: &str| found["protection_rules"].as_array()?.iter().find(|rule| rule["type"] == kind);
-    let reviewers = rule("required_reviewers");
-    let reviewer =
-        |one: &Json| (one["type"].as_str().unwrap_or("User").to_owned(), one["reviewer"]["id"].as_u64().unwrap_or(0));
+    let review_rule = rule("required_reviewers");
+    let mut reviewers = Vec::new();
+    for entry in review_rule.and_then(|rule| rule["reviewers"].as_array()).into_iter().flatten() {
+        let kind = entry["type"].as_str().unwrap_or("User").to_owned();
+        let id = entry["reviewer"]["id"].as_u64().unwrap_or(0);
+        reviewers.push((kind, id));
+    }
     let policy = &found["deployment_branch_policy"];
     Ok(Some(Environment {
-        reviewers: reviewers
-            .and_then(|rule| rule["reviewers"].as_array())
-            .into_iter()
-            .flatten()
-            .map(reviewer)
-            .collect(),
+        reviewers,
         wait_minutes: rule("wait_timer").and_then(|rule| rule["wait_timer"].as_u64()).unwrap_or(0),
-        prevents_self_review: reviewers.is_some_and(|rule| rule["prevent_self_review"] == true),
+        prevents_self_review: review_rule.is_some_and(|rule| rule["prevent_self_review"] == true),
         takes_protected_branches: policy["protected_branches"] == true,
         has_branch_patterns: policy["custom_branch_policies"] == true,
     }))
@@ -54,11 +53,16 @@ pub async fn verify<'a>(api: &Api, wave: &'a Wave) -> Result<Vec<(&'a String, En
 
 pub async fn approvers(api: &Api, run: u64, environment: &str) -> Result<Vec<String>, Error> {
     let approvals: Vec<Json> = api.get(&format!("/repos/{}/actions/runs/{run}/approvals", api.repository)).await?;
-    let is_for_it = |approval: &&Json| {
-        let mut names =
-            approval["environments"].as_array().into_iter().flatten().filter_map(|own| own["name"].as_str());
-        approval["state"] == "approved" && names.any(|name| name.eq_ignore_ascii_case(environment))
-    };
-    let logins = approvals.iter().filter(is_for_it).filter_map(|approval| approval["user"]["login"].as_str());
-    Ok(logins.map(str::to_owned).collect())
+    let mut logins = Vec::new();
+    for approval in &approvals {
+        let environments = approval["environments"].as_array().into_iter().flatten();
+        let mut names = environments.filter_map(|approved| approved["name"].as_str());
+        if approval["state"] == "approved"
+            && names.any(|name| name.eq_ignore_ascii_case(environment))
+            && let Some(login) = approval["user"]["login"].as_str()
+        {
+            logins.push(login.to_owned());
+        }
+    }
+    Ok(logins)
 }

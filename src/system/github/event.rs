@@ -18,7 +18,7 @@ pub enum WorkflowEvent {
     Plan(PlanEvent),
     /// A push, a schedule or a manual run.
     Rollout(RunRequest),
-    /// A manual run that drops these units from the ledger.
+    /// A manual run that drops the named units from the ledger.
     Forget(Vec<String>),
     /// A manual run that pauses, resumes or promotes, with what it is to do afterwards.
     Command(TypedCommand, RunRequest),
@@ -45,23 +45,11 @@ pub struct CommentEvent {
 }
 
 pub fn parse(name: &str, payload: &Json) -> Result<WorkflowEvent> {
-    let commit = |pointer: &str| payload.pointer(pointer).and_then(Json::as_str).map(CommitId::new);
     let event = match name {
-        "pull_request" => {
-            let number = payload["pull_request"]["number"].as_u64().or(payload["number"].as_u64()).map(PullNumber);
-            let tips = commit("/pull_request/base/sha").zip(commit("/pull_request/head/sha"));
-            let from = &payload["pull_request"]["head"];
-            let source = EventSource {
-                branch: from["ref"].as_str().map(str::to_owned),
-                repository: from["repo"]["id"].as_u64(),
-            };
-            let base_branch = payload["pull_request"]["base"]["ref"].as_str().map(str::to_owned);
-            number.zip(tips).map(|(number, (base, head))| {
-                WorkflowEvent::Plan(PlanEvent::PullRequest { number, base, base_branch, head, source })
-            })
-        }
+        "pull_request" => pull_request(payload).map(WorkflowEvent::Plan),
         "merge_group" => {
-            commit("/merge_group/base_sha").map(|base| WorkflowEvent::Plan(PlanEvent::MergeGroup { base }))
+            let base = payload["merge_group"]["base_sha"].as_str().map(CommitId::new);
+            base.map(|base| WorkflowEvent::Plan(PlanEvent::MergeGroup { base }))
         }
         "push" => {
             let origin = RunOrigin { trigger: Trigger::Push, person: sender(payload), earlier: None };
@@ -80,6 +68,21 @@ pub fn parse(name: &str, payload: &Json) -> Result<WorkflowEvent> {
     event.with_context(|| format!("it is not a {name} event"))
 }
 
+fn pull_request(payload: &Json) -> Option<PlanEvent> {
+    let pull = &payload["pull_request"];
+    let number = pull["number"].as_u64().or(payload["number"].as_u64())?;
+    Some(PlanEvent::PullRequest {
+        number: PullNumber(number),
+        base: CommitId::new(pull["base"]["sha"].as_str()?),
+        base_branch: pull["base"]["ref"].as_str().map(str::to_owned),
+        head: CommitId::new(pull["head"]["sha"].as_str()?),
+        source: EventSource {
+            branch: pull["head"]["ref"].as_str().map(str::to_owned),
+            repository: pull["head"]["repo"]["id"].as_u64(),
+        },
+    })
+}
+
 fn sender(payload: &Json) -> Option<String> {
     payload["sender"]["login"].as_str().map(str::to_owned)
 }
@@ -87,19 +90,21 @@ fn sender(payload: &Json) -> Option<String> {
 /// The inputs of a manual run that `dispatch` reads as this request and this command.
 pub fn inputs(request: &RunRequest, command: Option<&TypedCommand>) -> Result<Json> {
     let only = command.map_or(&request.only, |command| &command.only);
-    let set = |is_set: bool| is_set.then(|| "true".to_owned());
+    let flag = |is_set: bool| is_set.then(|| "true".to_owned());
+    let unless_empty = |text: String| if text.is_empty() { None } else { Some(text) };
+    let started_by = if request.origin == RunOrigin::default() { None } else { Some(origin::write(&request.origin)?) };
     let inputs = [
-        ("units", Some(only.join(" ")).filter(|units| !units.is_empty())),
-        ("apply", set(request.kind == RequestKind::Apply && request.accept.is_none())),
-        ("target", Some(request.resources.targets.join(" ")).filter(|all| !all.is_empty())),
-        ("replace", Some(request.resources.replacements.join(" ")).filter(|all| !all.is_empty())),
+        ("units", unless_empty(only.join(" "))),
+        ("apply", flag(request.kind == RequestKind::Apply && request.accept.is_none())),
+        ("target", unless_empty(request.resources.targets.join(" "))),
+        ("replace", unless_empty(request.resources.replacements.join(" "))),
         ("accept", request.accept.as_ref().map(ToString::to_string)),
-        ("allow-destroy", set(request.allow_destroy)),
+        ("allow-destroy", flag(request.allow_destroy)),
         ("pull", request.pull.map(|number| number.to_string())),
         ("command", command.map(|command| command.kind.name().to_owned())),
         ("wave", command.and_then(|command| command.wave.clone())),
         ("reason", command.and_then(|command| command.reason.clone())),
-        ("started-by", (request.origin != RunOrigin::default()).then(|| origin::write(&request.origin)).transpose()?),
+        ("started-by", started_by),
     ];
     Ok(Json::Object(inputs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), json!(value?)))).collect()))
 }
@@ -114,15 +119,21 @@ fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
         ensure!(!only.is_empty(), "`forget` takes the units to forget\n  fix: name them in `units`");
         return Ok(WorkflowEvent::Forget(only));
     }
-    // A person who fills that input in must not pass for another.
-    let origin = match text("started-by").filter(|_| payload["sender"]["type"] == "Bot") {
-        Some(given) => origin::read(given).context("cannot read the input `started-by`")?,
-        None => RunOrigin { person: sender(payload), ..RunOrigin::default() },
+    // Only a bot's `started-by` is believed: a person who fills that input in must not pass for another.
+    let origin = if payload["sender"]["type"] == "Bot"
+        && let Some(started_by) = text("started-by")
+    {
+        origin::read(started_by).context("cannot read the input `started-by`")?
+    } else {
+        RunOrigin { person: sender(payload), ..RunOrigin::default() }
     };
-    if let Some(name) = text("command").filter(|name| *name != "none") {
+    if let Some(name) = text("command")
+        && name != "none"
+    {
         let kind = CommandKind::named(name)
             .with_context(|| format!("there is no command `{name}`\n  fix: use pause, resume or promote"))?;
-        let [wave, reason] = ["wave", "reason"].map(|name| text(name).map(str::to_owned));
+        let wave = text("wave").map(str::to_owned);
+        let reason = text("reason").map(str::to_owned);
         let command = TypedCommand { kind, wave, only, reason };
         if let Some(input) = command.missing() {
             bail!("`{name}` takes a {input}\n  fix: fill in the input `{input}`");
@@ -138,9 +149,10 @@ fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
         return Ok(WorkflowEvent::Command(command, afterwards));
     }
     let accept = text("accept").map(HeldId::new);
-    let [targets, replacements] =
-        ["target", "replace"].map(|name| resources::addresses(text(name).unwrap_or_default()));
-    let resources = Resources { targets, replacements };
+    let resources = Resources {
+        targets: resources::addresses(text("target").unwrap_or_default()),
+        replacements: resources::addresses(text("replace").unwrap_or_default()),
+    };
     ensure!(
         resources.is_empty() || !only.is_empty(),
         "`target` and `replace` take the units that they are for\n  fix: name them in `units`"
@@ -157,10 +169,11 @@ fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
 }
 
 fn comment(payload: &Json) -> Option<CommentEvent> {
-    let (issue, comment) = (&payload["issue"], &payload["comment"]);
+    let issue = &payload["issue"];
+    let comment = &payload["comment"];
     Some(CommentEvent {
         id: comment["id"].as_u64()?,
-        pull: issue["number"].as_u64().map(PullNumber).filter(|_| !issue["pull_request"].is_null()),
+        pull: if issue["pull_request"].is_null() { None } else { issue["number"].as_u64().map(PullNumber) },
         author: comment["user"]["login"].as_str()?.to_owned(),
         text: comment["body"].as_str().unwrap_or_default().to_owned(),
     })

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
+use backon::RetryableWithContext;
 use itertools::Itertools;
 use serde::Deserialize;
 
@@ -87,7 +88,16 @@ pub struct Lookup<'a> {
     pub has_artifacts: bool,
 }
 
-/// What stands behind one commit.
+type PullsByCommit<'c> = BTreeMap<&'c CommitId, Pull>;
+
+/// Why one round of looking for the commits' pull requests was not enough.
+enum LookupError<'c> {
+    /// GitHub does not know every pull request yet. Holds the pull requests that were found by their last commit.
+    Lagging(Vec<(&'c CommitId, Pull)>),
+    Failed(anyhow::Error),
+}
+
+/// The review and the pull request behind one commit.
 pub enum FoundReview {
     Reviewed(Arc<Merge>),
     Unreviewed(Option<PullNumber>),
@@ -102,7 +112,7 @@ impl FoundReview {
     }
 }
 
-/// A list of pull requests leaves this out.
+/// Who merged the pull request. A list of pull requests leaves that out.
 pub async fn merged_by(api: &Api, number: PullNumber) -> Result<Option<String>> {
     let pull: serde_json::Value =
         api.get(&format!("/repos/{}/pulls/{number}", api.repository)).await.context(NO_ACCESS)?;
@@ -125,59 +135,100 @@ impl Lookup<'_> {
         let pulls = self.pulls(commits, looks_merged).await?;
         let mut merges = BTreeMap::new();
         for pull in pulls.values().unique_by(|pull| pull.number) {
-            let (number, has_destroy_label) = (pull.number, pull.has_destroy_label());
+            let number = pull.number;
             match self.reviews(pull).await? {
-                Ok(reviews) => merges.extend([(number, Arc::new(Merge { number, has_destroy_label, reviews }))]),
+                Ok(reviews) => {
+                    let merge = Merge { number, has_destroy_label: pull.has_destroy_label(), reviews };
+                    merges.insert(number, Arc::new(merge));
+                }
                 Err(cause) => terminal::note(&format!("Pull request {number} has no review: {cause:#}")),
             }
         }
-        let found = |commit: &&CommitId| {
+        let mut found = BTreeMap::new();
+        for &commit in commits {
             let number = pulls.get(commit).map(|pull| pull.number);
-            let merge = number.and_then(|number| merges.get(&number)).cloned();
-            ((*commit).clone(), merge.map_or(FoundReview::Unreviewed(number), FoundReview::Reviewed))
-        };
-        Ok(commits.iter().map(found).collect())
+            let review = match number.and_then(|number| merges.get(&number)) {
+                Some(merge) => FoundReview::Reviewed(merge.clone()),
+                None => FoundReview::Unreviewed(number),
+            };
+            found.insert(commit.clone(), review);
+        }
+        Ok(found)
     }
 
-    /// Those of `kept` whose label has changed. A label counts as an update, so one request finds them.
+    /// The merges in `kept` whose label has changed. A label counts as an update, so one request finds them.
     pub async fn relabelled(&self, kept: &Merges) -> Result<BTreeMap<CommitId, FoundReview>> {
         let recent = self.recently_updated().await?;
-        let changed = |(commit, merge): (&CommitId, &Arc<Merge>)| {
-            let has_destroy_label = recent.iter().find(|pull| pull.number == merge.number)?.has_destroy_label();
-            let new = || FoundReview::Reviewed(Arc::new(Merge { has_destroy_label, ..Merge::clone(merge) }));
-            (has_destroy_label != merge.has_destroy_label).then(|| (commit.clone(), new()))
-        };
-        Ok(kept.iter().filter_map(changed).collect())
+        let mut changed = BTreeMap::new();
+        for (commit, merge) in kept.iter() {
+            let Some(pull) = recent.iter().find(|pull| pull.number == merge.number) else { continue };
+            let has_destroy_label = pull.has_destroy_label();
+            if has_destroy_label != merge.has_destroy_label {
+                let relabelled = Merge { has_destroy_label, ..Merge::clone(merge) };
+                changed.insert(commit.clone(), FoundReview::Reviewed(Arc::new(relabelled)));
+            }
+        }
+        Ok(changed)
     }
 
-    /// For a while after a merge, GitHub may not know a commit's pull request. The pull request knows its last commit.
+    /// For a while after a merge, GitHub may not know a commit's pull request, so a lookup that lags is repeated.
     async fn pulls<'c>(
         &self,
         commits: &[&'c CommitId],
         looks_merged: impl Fn(&CommitId) -> bool,
-    ) -> Result<BTreeMap<&'c CommitId, Pull>> {
-        let (mut found, mut waits) = (BTreeMap::new(), LAG_SECONDS.iter());
-        loop {
-            let mut missing = Vec::new();
-            for commit in commits.iter().copied().filter(|commit| !found.contains_key(commit)).collect_vec() {
-                match self.pull_of(commit).await? {
-                    Some(pull) => found.extend([(commit, pull)]),
-                    None => missing.push(commit),
-                }
-            }
-            let recent = if missing.is_empty() { Vec::new() } else { self.recently_updated().await? };
-            let by_its_last_commit = |commit: &&'c CommitId| {
-                Some((*commit, recent.iter().find(|pull| pull.merge_commit_sha.as_ref() == Some(*commit))?.clone()))
-            };
-            let known = missing.iter().filter_map(by_its_last_commit).collect_vec();
-            let is_lagging = !known.is_empty() || missing.iter().any(|commit| looks_merged(commit));
-            let Some(seconds) = waits.next().filter(|_| is_lagging && known.len() < missing.len()) else {
-                found.extend(known);
-                return Ok(found);
-            };
-            terminal::note(&format!("GitHub does not know a commit's pull request yet; trying again in {seconds}s"));
-            tokio::time::sleep(Duration::from_secs(*seconds)).await;
+    ) -> Result<PullsByCommit<'c>> {
+        let try_once = |mut found: PullsByCommit<'c>| async {
+            let outcome = self.add_pulls(&mut found, commits, &looks_merged).await;
+            (found, outcome)
+        };
+        let (mut found, outcome) = try_once
+            .retry(LAG_SECONDS.map(Duration::from_secs).into_iter())
+            .context(PullsByCommit::new())
+            .when(|error| matches!(error, LookupError::Lagging(_)))
+            .notify(|_, wait| http::note_retry("GitHub does not know a commit's pull request yet", wait))
+            .await;
+        match outcome {
+            Ok(()) => {}
+            Err(LookupError::Lagging(by_last_commit)) => found.extend(by_last_commit),
+            Err(LookupError::Failed(error)) => return Err(error),
         }
+        Ok(found)
+    }
+
+    /// Looks once for the pull request of each commit that `found` lacks.
+    async fn add_pulls<'c>(
+        &self,
+        found: &mut PullsByCommit<'c>,
+        commits: &[&'c CommitId],
+        looks_merged: &impl Fn(&CommitId) -> bool,
+    ) -> Result<(), LookupError<'c>> {
+        let wanted = commits.iter().copied().filter(|commit| !found.contains_key(commit)).collect_vec();
+        let mut missing = Vec::new();
+        for commit in wanted {
+            if let Some(pull) = self.pull_of(commit).await.map_err(LookupError::Failed)? {
+                found.insert(commit, pull);
+            } else {
+                missing.push(commit);
+            }
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+
+        // A pull request knows its last commit, even while GitHub cannot find the pull request from that commit.
+        let recent = self.recently_updated().await.map_err(LookupError::Failed)?;
+        let mut by_last_commit = Vec::new();
+        for &commit in &missing {
+            if let Some(pull) = recent.iter().find(|pull| pull.merge_commit_sha.as_ref() == Some(commit)) {
+                by_last_commit.push((commit, pull.clone()));
+            }
+        }
+        let is_lagging = !by_last_commit.is_empty() || missing.iter().any(|commit| looks_merged(commit));
+        if is_lagging && by_last_commit.len() < missing.len() {
+            return Err(LookupError::Lagging(by_last_commit));
+        }
+        found.extend(by_last_commit);
+        Ok(())
     }
 
     async fn pull_of(&self, commit: &CommitId) -> Result<Option<Pull>> {
@@ -201,15 +252,25 @@ impl Lookup<'_> {
         pull.merged_at.is_some() && pull.base.branch == self.branch
     }
 
-    /// The inner error says why there is none. Nobody reviewed a plan that was made after the merge.
+    /// The inner error says why there is no review. Nobody reviewed a plan that was made after the merge.
     async fn reviews(&self, pull: &Pull) -> Result<Result<Reviews>> {
         let read = |bytes: Vec<u8>| review::read(&bytes, &pull.head.sha, pull.number);
         let mut outcome = Err(anyhow!("its last commit was not planned before the merge"));
         if !self.has_artifacts {
-            let (number, project, run) = (pull.number, self.project.clone(), RunId { run: 0, attempt: 0 });
-            let comment = Thread { api: self.api, number, project, topic: Topic::Plan, run }.find().await?;
-            let seen = comment.filter(|comment| comment.updated_at.is_some() && comment.updated_at <= pull.merged_at);
-            return Ok(seen.map_or(outcome, |comment| review::from_comment(&comment.body).and_then(read)));
+            let thread = Thread {
+                api: self.api,
+                number: pull.number,
+                project: self.project.clone(),
+                topic: Topic::Plan,
+                run: RunId { run: 0, attempt: 0 },
+            };
+            if let Some(comment) = thread.find().await?
+                && comment.updated_at.is_some()
+                && comment.updated_at <= pull.merged_at
+            {
+                outcome = review::from_comment(&comment.body).and_then(read);
+            }
+            return Ok(outcome);
         }
         let listing = ArtifactListing::of(self.api, &review::artifact_name(&self.project, &pull.head.sha)).await;
         let listing = listing.context("cannot look for a review; the job needs `actions: read`")?;
@@ -224,7 +285,8 @@ impl Lookup<'_> {
                 return Ok(Err(anyhow!("it has expired")));
             };
             outcome = artifacts::unzip(blob, artifact.digest.as_deref(), review::FILE).and_then(read);
-            // Only another pull request's is passed over, since an older one of its own is not what reviewers saw.
+            // Only another pull request's review is passed over, since an older review of this pull request is not what
+            // reviewers saw.
             if !outcome.as_ref().is_err_and(|error| error.is::<review::OfAnotherPull>()) {
                 break;
             }
@@ -236,15 +298,14 @@ impl Lookup<'_> {
 /// The `file` of the newest artifact of this name that a run for `source` has left. Any run may upload under any name.
 pub async fn newest_artifact(api: &Api, name: &str, source: &EventSource, file: &str) -> Result<Option<Vec<u8>>> {
     let listing = ArtifactListing::of(api, name).await?;
-    let is_own = |run: &ApiRun| {
-        run.head_branch.is_some()
-            && run.head_branch == source.branch
-            && source.repository.is_none_or(|own| run.head_repository_id == Some(own))
-    };
-    let own = listing.artifacts.iter().filter(|artifact| artifact.workflow_run.as_ref().is_some_and(is_own));
-    let Some(newest) = own.max_by_key(|artifact| (&artifact.created_at, artifact.id)) else { return Ok(None) };
-    let blob = newest.download(api, Tries::default()).await?;
-    blob.map(|blob| artifacts::unzip(blob, newest.digest.as_deref(), file)).transpose()
+    let newest = listing
+        .artifacts
+        .iter()
+        .filter(|artifact| artifact.workflow_run.as_ref().is_some_and(|run| run.is_from(source)))
+        .max_by_key(|artifact| (&artifact.created_at, artifact.id));
+    let Some(newest) = newest else { return Ok(None) };
+    let Some(blob) = newest.download(api, Tries::default()).await? else { return Ok(None) };
+    artifacts::unzip(blob, newest.digest.as_deref(), file).map(Some)
 }
 
 impl ArtifactListing {
@@ -254,7 +315,7 @@ impl ArtifactListing {
 }
 
 impl Artifact {
-    /// `None` if it has expired.
+    /// `None` if the artifact has expired.
     async fn download(&self, api: &Api, tries: Tries) -> Result<Option<Vec<u8>>> {
         if self.expired {
             return Ok(None);
@@ -271,6 +332,12 @@ impl ApiRun {
         let repositories = self.head_repository_id.zip(head.repo.as_ref().and_then(|repo| repo.id));
         self.head_sha.as_ref() == Some(&head.sha)
             && self.head_branch.as_ref().is_none_or(|branch| *branch == head.branch)
-            && repositories.is_none_or(|(own, theirs)| own == theirs)
+            && repositories.is_none_or(|(of_run, of_head)| of_run == of_head)
+    }
+
+    fn is_from(&self, source: &EventSource) -> bool {
+        self.head_branch.is_some()
+            && self.head_branch == source.branch
+            && source.repository.is_none_or(|repository| self.head_repository_id == Some(repository))
     }
 }

@@ -19,7 +19,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// `None` where the runner offers none: in a `run:` step, or on GitHub Enterprise Server.
+    /// `None` where the runner offers no results service: in a `run:` step, or on GitHub Enterprise Server.
     pub fn of(runner: &Runner<'_>, name: &str) -> Result<Option<Self>> {
         let Some((origin, token)) = runner.get("ACTIONS_RESULTS_URL").zip(runner.get("ACTIONS_RUNTIME_TOKEN")) else {
             return Ok(None);
@@ -57,7 +57,8 @@ impl Service {
             let request = self.client.put(&address).query(&[("comp", "blocklist")]);
             request.header("x-ms-blob-content-type", content_type).body(list.clone())
         };
-        http::bytes("an upload", self.tries, commit).await.map(drop)
+        http::bytes("an upload", self.tries, commit).await?;
+        Ok(())
     }
 
     pub async fn download(&self, address: &str) -> Result<Vec<u8>> {

@@ -61,7 +61,8 @@ impl Runner<'_> {
     }
 
     pub fn event(&self) -> Result<WorkflowEvent> {
-        let (name, file) = (self.require("GITHUB_EVENT_NAME")?, self.require("GITHUB_EVENT_PATH")?);
+        let name = self.require("GITHUB_EVENT_NAME")?;
+        let file = self.require("GITHUB_EVENT_PATH")?;
         let read = || anyhow::Ok(serde_json::from_slice(&fs::read(file)?)?);
         event::parse(name, &read().with_context(|| format!("cannot read the event in {file}"))?)
     }
@@ -116,10 +117,8 @@ impl Runner<'_> {
 
     /// Each value is one line.
     pub fn write_outputs(&self, outputs: &[(&str, String)]) -> Result<()> {
-        self.append(
-            "GITHUB_OUTPUT",
-            &outputs.iter().map(|(name, value)| format!("{name}={value}\n")).collect::<String>(),
-        )
+        let lines: String = outputs.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+        self.append("GITHUB_OUTPUT", &lines)
     }
 
     fn append(&self, variable: &str, text: &str) -> Result<()> {

@@ -1,6 +1,9 @@
 //! Runs of the repository's workflows, and their jobs.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use jiff::Timestamp;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -24,7 +27,7 @@ impl Job {
         self.status == "in_progress"
     }
 
-    /// For reviewers, a timer or a concurrency group.
+    /// Whether the job waits for reviewers, a timer or a concurrency group.
     pub fn is_waiting(&self) -> bool {
         matches!(self.status.as_str(), "waiting" | "pending")
     }
@@ -34,14 +37,16 @@ impl Job {
         self.is_running() || !self.steps.is_empty() || self.runner_name.as_ref().is_some_and(|name| !name.is_empty())
     }
 
-    /// GitHub also calls it cancelled when its time is up, after `limit_minutes`.
+    /// GitHub also reports a job as cancelled when its time is up, after `limit_minutes`. Such a job does not count.
     pub fn is_cancelled(&self, limit_minutes: usize) -> bool {
-        let time = |text: &Option<String>| humantime::parse_rfc3339(text.as_ref()?).ok();
-        let took = time(&self.started_at)
-            .zip(time(&self.completed_at))
-            .and_then(|(start, end)| end.duration_since(start).ok());
-        self.conclusion.as_deref() == Some("cancelled")
-            && took.is_none_or(|took| took.as_secs() / 60 < limit_minutes as u64)
+        let timed_out = self.duration().is_some_and(|duration| duration.as_secs() / 60 >= limit_minutes as u64);
+        self.conclusion.as_deref() == Some("cancelled") && !timed_out
+    }
+
+    fn duration(&self) -> Option<Duration> {
+        let start: Timestamp = self.started_at.as_ref()?.parse().ok()?;
+        let end: Timestamp = self.completed_at.as_ref()?.parse().ok()?;
+        Duration::try_from(end.duration_since(start)).ok()
     }
 }
 
@@ -53,7 +58,7 @@ pub async fn is_over(api: &Api, run: u64) -> Result<bool, Error> {
     }
 }
 
-/// Those of the latest attempt, unless another is named.
+/// The jobs of the latest attempt, unless another attempt is named.
 pub async fn jobs(api: &Api, run: u64, attempt: Option<u64>) -> Result<Vec<Job>, Error> {
     let attempt = attempt.map(|attempt| format!("/attempts/{attempt}")).unwrap_or_default();
     api.list_under(&format!("/repos/{}/actions/runs/{run}{attempt}/jobs", api.repository), "jobs").await
@@ -71,5 +76,6 @@ pub async fn cancel(api: &Api, run: u64) -> Result<(), Error> {
 pub async fn start(api: &Api, workflow: &str, branch: &str, inputs: Json) -> Result<()> {
     let path = format!("/repos/{}/actions/workflows/{workflow}.yml/dispatches", api.repository);
     let request = json!({"ref": format!("refs/heads/{branch}"), "inputs": inputs});
-    Ok(api.repeat::<Json>(Method::POST, &path, Some(&request)).await.map(drop)?)
+    api.repeat::<Json>(Method::POST, &path, Some(&request)).await?;
+    Ok(())
 }

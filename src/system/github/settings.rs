@@ -26,23 +26,30 @@ pub async fn read(api: &Api, config: &Config, names: &SetupNames<'_>) -> Result<
     for name in setup::environments_of(config) {
         let Some(protection) = environments::read(api, name).await? else { continue };
         let path = format!("{top}/environments/{}", segment(name));
-        let policies = match protection.has_branch_patterns {
-            true => api.list_under::<Json>(&format!("{path}/deployment-branch-policies"), "branch_policies").await?,
-            false => Vec::new(),
+        let policies = if protection.has_branch_patterns {
+            api.list_under::<Json>(&format!("{path}/deployment-branch-policies"), "branch_policies").await?
+        } else {
+            Vec::new()
         };
         let branch_patterns = texts(policies.iter().filter(|policy| policy["type"] != "tag"), "name").collect();
         let secrets = secrets(api, &format!("{path}/secrets")).await?;
         found.insert(name.clone(), EnvironmentSettings { protection, branch_patterns, secrets });
     }
-    let shared = match repository["owner"]["type"] == "Organization" {
-        true => secrets(api, &format!("{top}/actions/organization-secrets")).await?,
-        false => Some(BTreeSet::new()),
+    let organization_secrets = if repository["owner"]["type"] == "Organization" {
+        secrets(api, &format!("{top}/actions/organization-secrets")).await?
+    } else {
+        Some(BTreeSet::new())
     };
-    let own = secrets(api, &format!("{top}/actions/secrets")).await?;
+    let repository_secrets = secrets(api, &format!("{top}/actions/secrets")).await?;
+    let all_secrets = match (repository_secrets, organization_secrets) {
+        (Some(of_repository), Some(of_organization)) => Some(&of_repository | &of_organization),
+        _ => None,
+    };
 
     let rules =
         async |branch: &str| allowed(api.list::<Json>(&format!("{top}/rules/branches/{}", segment(branch))).await);
-    let (on_main, on_ledger) = (rules(&config.github.branch).await?, rules(names.ledger_branch).await?);
+    let on_main = rules(&config.github.branch).await?;
+    let on_ledger = rules(names.ledger_branch).await?;
     let by_rulesets =
         on_main.iter().flatten().filter_map(|rule| rule["parameters"]["required_status_checks"].as_array());
     let main = allowed(api.get::<Json>(&format!("{top}/branches/{}", segment(&config.github.branch))).await)?
@@ -53,7 +60,7 @@ pub async fn read(api: &Api, config: &Config, names: &SetupNames<'_>) -> Result<
         repository: api.repository.clone(),
         default_branch: repository["default_branch"].as_str().unwrap_or_default().to_owned(),
         environments: found,
-        secrets: own.zip(shared).map(|(own, shared)| &own | &shared),
+        secrets: all_secrets,
         required_checks: texts(by_rulesets.flatten(), "context")
             .chain(classic.filter_map(Json::as_str).map(Into::into))
             .collect(),
