@@ -1,4 +1,4 @@
-//! Which files of a folder are code. OpenTofu and Terraform disagree on this.
+//! Which files of a folder are code. OpenTofu and Terraform load different files.
 
 use super::{RepoPath, Tool};
 use crate::repo::tree::Tree;
@@ -7,9 +7,11 @@ use crate::repo::tree::Tree;
 pub fn code_files(tree: &Tree, folder: &RepoPath, tool: Tool) -> Vec<RepoPath> {
     let is_code = |file: &&RepoPath| {
         let name = file.name();
+        if name.starts_with('.') {
+            return false;
+        }
         let (plain, json) = name.strip_suffix(".json").map_or((name, ""), |plain| (plain, ".json"));
         match plain.rsplit_once('.') {
-            _ if name.starts_with('.') => false,
             Some((stem, "tf")) => {
                 tool != Tool::Tofu || tree.kind(&folder.child(&format!("{stem}.tofu{json}"))).is_none()
             }

@@ -34,6 +34,6 @@ pub struct CodeCache {
     bodies: Memo<(RepoPath, Option<Digest>), Result<Arc<Body>, Problem>>,
     data: Memo<Option<Digest>, (Option<Digest>, Partial)>,
     modules: Memo<(Digest, Tool), Arc<Module>>,
-    /// By the tree's serial, and the reason.
+    /// The list of every file in a tree, by the tree's serial and the reason why every file counts.
     everything: Memo<(usize, Arc<str>), Arc<reads::Reads>>,
 }

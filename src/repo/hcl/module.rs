@@ -27,7 +27,7 @@ use crate::{
 #[derive(Default)]
 pub struct Module {
     pub files: Vec<RepoPath>,
-    /// With override files merged in.
+    /// The module's blocks, with override files merged in.
     pub blocks: Vec<HclBlock>,
     pub locals: BTreeMap<String, Expr>,
     pub variables: BTreeMap<String, Variable>,
@@ -49,30 +49,36 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// The parts of `value` that the module can read. `None` if it never uses the variable.
+    /// The parts of `value` that the module can read. `None` if the module never uses the variable.
     pub fn visible(&self, value: &Value) -> Option<Value> {
         let paths: Vec<&[String]> = self.uses.iter().map(|path| &**path).collect();
         (!paths.is_empty()).then(|| self.kind.project(value, &paths))
     }
 }
 
+/// Whether a part of `block` that `init` evaluates refers to a variable or a local.
 fn is_evaluated_early(block: &HclBlock) -> bool {
+    let early_keys: &[&str] = match block.kind.as_str() {
+        "module" => &["source", "version"],
+        "provider" => &["for_each"],
+        _ => &[],
+    };
     let mut found = Vec::new();
     for name in ["var", "local"] {
-        let keys: &[&str] = match block.kind.as_str() {
-            "module" => &["source", "version"],
-            "provider" => &["for_each"],
-            _ => &[],
-        };
-        keys.iter().filter_map(|key| block.body.get(key)).for_each(|value| value.references(name, &mut found));
-        block
-            .body
-            .blocks
-            .iter()
-            .filter(|_| block.kind == "terraform")
-            .for_each(|own| own.body.references(name, &mut found));
+        for value in early_keys.iter().filter_map(|key| block.body.get(key)) {
+            value.references(name, &mut found);
+        }
+        if block.kind == "terraform" {
+            for inner in &block.body.blocks {
+                inner.body.references(name, &mut found);
+            }
+        }
     }
     !found.is_empty()
+}
+
+fn is_override(file: &RepoPath) -> bool {
+    file.name().split('.').next().is_some_and(|stem| stem == "override" || stem.ends_with("_override"))
 }
 
 impl Module {
@@ -81,45 +87,55 @@ impl Module {
         let tree = reader.tree;
         let folders = reader.candidates(folder).filter_map(|folder| tree.resolve(&folder).path);
         let mut files: Vec<RepoPath> = folders.flat_map(|folder| code_files(tree, &folder, tool)).collect();
-        let is_override = |file: &RepoPath| {
-            file.name().split('.').next().is_some_and(|stem| stem == "override" || stem.ends_with("_override"))
-        };
         files.sort_by_key(|file| (is_override(file), file.name().to_owned()));
         files.dedup_by(|later, earlier| later.name() == earlier.name());
         let mut key = Hasher::default();
         for file in &files {
             key.add(file.as_str()).add(tree.file(file).and_then(|real| tree.digest(&real)).unwrap_or_default());
         }
-        reader.cache.modules.get((key.finish(), tool), || {
-            let mut module = Self::default();
-            let mut places = BTreeMap::new();
-            for file in files.iter().filter(|file| tree.file(file).is_some()) {
-                match reader.parse(file) {
-                    Ok(body) => {
-                        places.extend(
-                            body.blocks_of("variable")
-                                .map(|block| (block.label().to_owned(), Place::line(file, block.line))),
-                        );
-                        module.add(&body, is_override(file));
+        reader.cache.modules.get((key.finish(), tool), || Arc::new(Self::parse(reader, files)))
+    }
+
+    /// `files` must have the override files last.
+    fn parse(reader: &Reader<'_>, files: Vec<RepoPath>) -> Self {
+        let mut module = Self::default();
+        let mut places = BTreeMap::new();
+        for file in files.iter().filter(|file| reader.tree.file(file).is_some()) {
+            match reader.parse(file) {
+                Ok(body) => {
+                    for block in body.blocks_of("variable") {
+                        places.insert(block.label().to_owned(), Place::line(file, block.line));
                     }
-                    Err(problem) => module.problems.push(problem),
+                    module.add(&body, is_override(file));
                 }
+                Err(problem) => module.problems.push(problem),
             }
-            module.files = files;
-            let mut used = Vec::new();
-            module.blocks.iter().for_each(|block| block.body.references("terraform", &mut used));
-            module.reads_workspace = used.iter().any(|path| path.starts("workspace"));
-            module.evaluates_early = module.blocks.iter().any(is_evaluated_early);
-            module.declare(&Reader::new(tree, reader.cache), places);
-            Arc::new(module)
-        })
+        }
+        module.files = files;
+        module.reads_workspace = module.references("terraform").iter().any(|path| path.starts("workspace"));
+        module.evaluates_early = module.blocks.iter().any(is_evaluated_early);
+        module.declare(&Reader::new(reader.tree, reader.cache), places);
+        module
+    }
+
+    /// Every reference to `name` in the module, as far as its path is static.
+    fn references(&self, name: &str) -> Vec<KeyPath> {
+        let mut found = Vec::new();
+        for block in &self.blocks {
+            block.body.references(name, &mut found);
+        }
+        found
     }
 
     pub fn load(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) -> Arc<Self> {
         let module = Self::peek(reader, folder, tool);
         reader.follow(folder);
-        module.files.iter().for_each(|file| drop(reader.content(file)));
-        module.problems.iter().for_each(|problem| reader.unreadable(problem.clone()));
+        for file in &module.files {
+reader.content(file);
+}
+        for problem in &module.problems {
+reader.unreadable(problem.clone());
+}
         module
     }
 
@@ -128,17 +144,12 @@ impl Module {
             if block.kind == "locals" {
                 self.locals.extend(block.body.attributes.iter().map(|local| (local.name.clone(), local.value.clone())));
             }
-            match self
-                .blocks
-                .iter_mut()
-                .take_while(|_| overrides)
-                .find(|base| base.kind == block.kind && base.labels == block.labels)
-            {
-                Some(base) => {
-                    base.body.attributes.extend(block.body.attributes.iter().cloned());
-                    base.body.blocks.extend(block.body.blocks.iter().cloned());
-                }
-                None => self.blocks.push(block.clone()),
+            let is_same_block = |base: &HclBlock| base.kind == block.kind && base.labels == block.labels;
+            if overrides && let Some(base) = self.blocks.iter_mut().find(|base| is_same_block(base)) {
+                base.body.attributes.extend(block.body.attributes.iter().cloned());
+                base.body.blocks.extend(block.body.blocks.iter().cloned());
+            } else {
+                self.blocks.push(block.clone());
             }
         }
     }
@@ -146,11 +157,11 @@ impl Module {
     fn declare(&mut self, reader: &Reader<'_>, mut places: BTreeMap<String, Place>) {
         let top = RepoPath::default();
         let mut constants = Eval::new(reader, &NoNames, &top);
-        let mut references = Vec::new();
-        self.blocks.iter().for_each(|block| block.body.references("var", &mut references));
-        let declare = |block: &HclBlock| {
-            let (name, body) = (block.label(), &block.body);
-            let own = references.iter().filter(|path| path.is_empty() || path.starts(name));
+        let references = self.references("var");
+        for block in self.blocks.iter().filter(|block| block.kind == "variable") {
+            let name = block.label();
+            let body = &block.body;
+            let uses = references.iter().filter(|path| path.is_empty() || path.starts(name));
             let variable = Variable {
                 place: places.remove(name).unwrap_or_default(),
                 kind: body
@@ -161,11 +172,10 @@ impl Module {
                 sensitive: body.is_true("sensitive"),
                 ephemeral: body.is_true("ephemeral"),
                 nullable: body.get("nullable").is_none() || body.is_true("nullable"),
-                uses: own.map(|path| path.iter().skip(1).collect()).collect(),
+                uses: uses.map(|path| path.iter().skip(1).collect()).collect(),
             };
-            (name.to_owned(), variable)
-        };
-        self.variables = self.blocks.iter().filter(|block| block.kind == "variable").map(declare).collect();
+            self.variables.insert(name.to_owned(), variable);
+        }
     }
 
     pub fn blocks_of<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a HclBlock> {
@@ -178,8 +188,8 @@ impl Module {
 
     /// False where the code shows that the output has a value: a string, a collection or a resource's attribute.
     pub fn output_may_be_null(&self, name: &str) -> bool {
-        match self.blocks_of("output").find(|output| output.label() == name).and_then(|output| output.body.get("value"))
-        {
+        let output = self.blocks_of("output").find(|output| output.label() == name);
+        match output.and_then(|output| output.body.get("value")) {
             Some(Expr::Get(base, _)) => {
                 matches!(&**base, Expr::Name(name) if ["var", "local", "module"].contains(&name.as_str()))
             }
@@ -187,7 +197,7 @@ impl Module {
         }
     }
 
-    /// The resource's attribute that an output is, such as `aws_vpc.main.tags.team`, if it is no more than that.
+    /// The resource's attribute that an output is, such as `aws_vpc.main.tags.team`, if the output is nothing more.
     pub fn output_attribute(&self, name: &str) -> Option<KeyPath> {
         let value = self.blocks_of("output").find(|output| output.label() == name)?.body.get("value")?;
         let Expr::Get(base, steps) = value else { return None };

@@ -38,9 +38,10 @@ impl Partial {
     /// A text over `MAX_TEXT_BYTES` cannot be a path, so only its start is kept, followed by a `HOLE`.
     pub fn text(text: impl AsRef<str>) -> Self {
         let text = text.as_ref();
-        match text.len() {
-            ..=MAX_TEXT_BYTES => Self::Text(text.into()),
-            _ => Self::Text(text.chars().take(1024).chain([HOLE]).collect::<String>().into()),
+        if text.len() <= MAX_TEXT_BYTES {
+            Self::Text(text.into())
+        } else {
+            Self::Text(text.chars().take(1024).chain([HOLE]).collect::<String>().into())
         }
     }
 
@@ -60,7 +61,11 @@ impl Partial {
         let mut seen = std::collections::HashSet::new();
         let mut kept = Vec::new();
         for choice in choices {
-            kept.extend(choice.choices().iter().filter(|one| seen.insert(one.identity())).cloned());
+            for single in choice.choices() {
+if seen.insert(single.identity()) {
+kept.push(single.clone());
+}
+}
             if kept.len() > MAX_CHOICES {
                 kept = vec![widen(&kept)];
                 seen.clear();
@@ -96,14 +101,14 @@ impl Partial {
 
     /// Applies a function to every combination of its arguments' choices.
     pub fn combine(arguments: &[Partial], mut apply: impl FnMut(&[Partial]) -> Partial) -> Partial {
-        let mut open =
-            arguments.iter().map(|argument| argument.choices().len()).filter(|choices| *choices > 1).peekable();
+        let choice_counts = arguments.iter().map(|argument| argument.choices().len()).filter(|count| *count > 1);
+        let uncertain_arguments = choice_counts.clone().count();
         let mut attempt =
             |chosen: &[Partial]| if chosen.contains(&Self::Failed) { Self::Failed } else { apply(chosen) };
-        if open.peek().is_none() {
+        if uncertain_arguments == 0 {
             return attempt(arguments);
         }
-        if open.clone().count() > 1 && open.fold(1usize, usize::saturating_mul) > MAX_COMBINATIONS {
+        if uncertain_arguments > 1 && choice_counts.fold(1usize, usize::saturating_mul) > MAX_COMBINATIONS {
             return attempt(&arguments.iter().map(|argument| widen(argument.choices())).collect_vec());
         }
         let combinations =
@@ -201,15 +206,20 @@ fn widen(choices: &[Partial]) -> Partial {
     }
     let possible = choices.iter().filter(|choice| **choice != Partial::Failed);
     let texts: Vec<Vec<char>> = possible.map(|choice| choice.spelled().chars().collect()).collect();
-    let Some(first) = texts.first().filter(|_| choices.iter().any(|choice| matches!(choice, Partial::Text(_)))) else {
+    let Some(first) = texts.first() else { return Partial::Unknown };
+    if !choices.iter().any(|choice| matches!(choice, Partial::Text(_))) {
         return Partial::Unknown;
+    }
+    let shared_length = |character_at: &dyn Fn(&[char], usize) -> Option<char>| {
+        let is_shared = |at: &usize| texts.iter().all(|text| character_at(text, *at) == character_at(first, *at));
+        (0..first.len()).take_while(is_shared).count()
     };
-    let shared = |same: &dyn Fn(&[char], usize) -> Option<char>| {
-        (0..first.len()).take_while(|at| texts.iter().all(|text| same(text, *at) == same(first, *at))).count()
-    };
-    let start = shared(&|text, at| text.get(at).copied());
-    let end = shared(&|text, at| text.get(start..)?.iter().rev().nth(at).copied()).min(first.len() - start);
-    Partial::text(first[..start].iter().chain(&[HOLE]).chain(&first[first.len() - end..]).collect::<String>())
+    let prefix_length = shared_length(&|text, at| text.get(at).copied());
+    let suffix_length = shared_length(&|text, at| text.get(prefix_length..)?.iter().rev().nth(at).copied())
+        .min(first.len() - prefix_length);
+    let prefix = &first[..prefix_length];
+    let suffix = &first[first.len() - suffix_length..];
+    Partial::text(prefix.iter().chain(&[HOLE]).chain(suffix).collect::<String>())
 }
 
 impl From<&Value> for Partial {

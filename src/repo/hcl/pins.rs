@@ -1,15 +1,16 @@
-//! The providers and modules that code asks for at one exact version. Only those are the same in every download.
+//! The providers and modules that code asks for at one exact version. Only an exact version is the same in every
+//! download.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::syntax::{Body, Expr};
+use super::syntax::{Body, Expr, HclBlock};
 
 /// An entry of a lock file.
 #[derive(Debug, PartialEq)]
 pub struct LockedProvider {
-    /// `HOST/NAMESPACE/TYPE`. It and `version` are safe as parts of a path.
+    /// `HOST/NAMESPACE/TYPE`. The address and `version` are safe as parts of a path.
     pub address: String,
     pub version: String,
     pub hashes: Vec<String>,
@@ -19,7 +20,7 @@ pub struct LockedProvider {
 pub struct ModuleCall {
     pub name: String,
     pub source: String,
-    /// Empty unless it is from a registry.
+    /// Empty unless the module is from a registry.
     pub version: String,
 }
 
@@ -28,23 +29,33 @@ fn text(expression: &Expr) -> Option<String> {
 }
 
 pub fn locked_providers(lock_file: &Body) -> Vec<LockedProvider> {
-    let is_name = |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric()) && !part.contains(['/', ',']);
-    let providers = lock_file.blocks_of("provider").filter_map(|block| {
-        let (address, version) = (block.label().to_owned(), text(block.body.get("version")?)?);
-        let hashes = block.body.get("hashes")?.parts().into_iter().filter_map(text).collect();
-        (address.split('/').all(is_name) && is_name(&version)).then_some(LockedProvider { address, version, hashes })
-    });
-    providers.collect()
+    lock_file.blocks_of("provider").filter_map(locked_provider).collect()
 }
 
-/// The `module` blocks of one file. `None` if one is neither local nor pinned, or if that cannot be told.
+fn locked_provider(block: &HclBlock) -> Option<LockedProvider> {
+    let is_name = |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric()) && !part.contains(['/', ',']);
+    let address = block.label().to_owned();
+    let version = text(block.body.get("version")?)?;
+    let hashes = block.body.get("hashes")?.parts().into_iter().filter_map(text).collect();
+    let is_safe_in_a_path = address.split('/').all(is_name) && is_name(&version);
+    is_safe_in_a_path.then_some(LockedProvider { address, version, hashes })
+}
+
+/// The `module` blocks of one file. `None` if any module is neither local nor pinned, or if the code does not show it.
 pub fn pinned_calls(file: &Body) -> Option<Vec<ModuleCall>> {
-    let calls = file.blocks_of("module").map(|block| {
-        let version = block.body.get("version").map_or(Some(String::new()), text)?;
+    let mut calls = Vec::new();
+    for block in file.blocks_of("module") {
+        let version = match block.body.get("version") {
+            Some(version) => text(version)?,
+            None => String::new(),
+        };
         let call = ModuleCall { name: block.label().into(), source: text(block.body.get("source")?)?, version };
-        (call.is_local() || call.is_pinned()).then_some(call)
-    });
-    calls.collect()
+        if !call.is_local() && !call.is_pinned() {
+            return None;
+        }
+        calls.push(call);
+    }
+    Some(calls)
 }
 
 impl ModuleCall {
@@ -52,7 +63,7 @@ impl ModuleCall {
         self.source.starts_with("./") || self.source.starts_with("../")
     }
 
-    /// A `ref` such as `v1` or `1.2` is often moved to the newest release, so it takes all three numbers.
+    /// A `ref` such as `v1` or `1.2` is often moved to the newest release, so a pin needs all three numbers.
     fn is_pinned(&self) -> bool {
         static PATTERNS: LazyLock<Option<(Regex, Regex)>> = LazyLock::new(|| {
             let reference =

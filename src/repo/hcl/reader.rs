@@ -1,4 +1,4 @@
-//! The evaluator's only way to a file. It notes each one that is touched, and bounds the work.
+//! The evaluator's only way to a file. The reader notes each file that is touched, and bounds the work.
 
 use std::{
     cell::{Cell, RefCell},
@@ -28,7 +28,7 @@ use crate::{
 
 /// Past this many steps, loops are no longer unrolled, and what they compute is unknown.
 const EXACT_STEPS: usize = 1_000_000;
-/// Past this many, or this deep, evaluation stops and the whole repository counts.
+/// Past this many steps, or this depth, evaluation stops and the whole repository counts.
 const MAX_STEPS: usize = 4_000_000;
 const MAX_DEPTH: usize = 1000;
 
@@ -44,7 +44,8 @@ pub struct Reader<'a> {
     files: RefCell<BTreeMap<RepoPath, FileRead>>,
     /// Paths that were inputs to a value which became unknown. Any unknown value may therefore be one of these paths.
     lost: RefCell<BTreeSet<Arc<str>>>,
-    /// The known folder and suffix of each file path that has an unknown part. `finish` tries each `lost` path in it.
+    /// The known folder and suffix of each file path that has an unknown part. `finish` tries each `lost` path as
+    /// that part.
     gaps: RefCell<BTreeSet<(RepoPath, String)>>,
     /// Whether the files now being counted are only candidates, because the exact path is unknown.
     guessing: Cell<bool>,
@@ -77,36 +78,50 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(self) -> (Arc<Reads>, Vec<Problem>) {
-        for ((folder, end), lost) in itertools::iproduct!(self.gaps.take().iter(), self.lost.take().iter()) {
-            let step =
-                format!("a path that is not known, and may come from \"{}\"", lost.replace(TOP, "").replace(HOLE, "*"));
-            self.guess(&step, || match locate(lost, folder) {
-                SourceLocation::Exact(file) => {
-                    let completed = RepoPath::from_clean(format!("{file}{end}"));
-                    [file, completed]
-                        .iter()
-                        .filter(|file| file.name().ends_with(end))
-                        .for_each(|file| drop(self.content(file)));
-                }
-                SourceLocation::Somewhere { folder, start, end: own } => {
-                    self.folder(&folder, |name| name.starts_with(&start) && name.contains(&own) && name.ends_with(end));
-                }
-                SourceLocation::Outside => {}
-            });
+        let gaps = self.gaps.take();
+        let lost_paths = self.lost.take();
+        for (folder, suffix) in &gaps {
+            for lost in &lost_paths {
+                let shown = lost.replace(TOP, "").replace(HOLE, "*");
+                let step = format!("a path that is not known, and may come from \"{shown}\"");
+                self.guess(&step, || self.fill_gap(folder, suffix, lost));
+            }
         }
         if self.steps.get() > MAX_STEPS {
             self.everything("code too intricate to follow");
         }
-        // After a typo in a shared file, thousands of units have this same list.
-        let all = |via: Arc<str>| {
-            self.cache.everything.get((self.tree.serial, via.clone()), || {
-                let reader = Self::new(self.tree, self.cache);
-                reader.guess(&via, || reader.folder(&RepoPath::default(), |_| true));
-                Arc::new(Reads::new(reader.files.into_inner()))
-            })
+        let reads = match self.everything.take() {
+            Some(via) => self.every_file(&via),
+            None => Arc::new(Reads::new(self.files.take())),
         };
-        let reads = self.everything.take().map_or_else(|| Arc::new(Reads::new(self.files.take())), all);
         (reads, self.problems.into_inner())
+    }
+
+    /// Counts the files that a path may name if `lost` is its unknown part, between `folder` and `suffix`.
+    fn fill_gap(&self, folder: &RepoPath, suffix: &str, lost: &str) {
+        match locate(lost, folder) {
+            SourceLocation::Exact(path) => {
+                let completed = RepoPath::from_clean(format!("{path}{suffix}"));
+                for file in [path, completed] {
+                    if file.name().ends_with(suffix) {
+                        self.content(&file);
+                    }
+                }
+            }
+            SourceLocation::Somewhere { folder, start, end } => {
+                self.folder(&folder, |name| name.starts_with(&start) && name.contains(&end) && name.ends_with(suffix));
+            }
+            SourceLocation::Outside => {}
+        }
+    }
+
+    /// Every file of the tree. The list is cached: after a typo in a shared file, thousands of units need it.
+    fn every_file(&self, via: &Arc<str>) -> Arc<Reads> {
+        self.cache.everything.get((self.tree.serial, via.clone()), || {
+            let reader = Self::new(self.tree, self.cache);
+            reader.guess(via, || reader.folder(&RepoPath::default(), |_| true));
+            Arc::new(Reads::new(reader.files.into_inner()))
+        })
     }
 
     /// Runs `work` with `step` added to `via`, the chain that explains to the user why a file is read.
@@ -130,16 +145,21 @@ impl<'a> Reader<'a> {
         match value {
             Partial::Text(text) if (text.starts_with(TOP) || text.starts_with("../")) && !text.contains('\n') => {
                 // The text may be a format string for `formatlist` or the like, so each `%s` may become anything.
-                let open = ["%s", "%v", "%d"]
-                    .iter()
-                    .fold(text.to_string(), |text, verb| text.replace(verb, &HOLE.to_string()));
+                let mut open = text.to_string();
+                for verb in ["%s", "%v", "%d"] {
+                    open = open.replace(verb, &HOLE.to_string());
+                }
                 self.lost.borrow_mut().insert(open.into());
             }
             Partial::List(items) | Partial::Set(items) | Partial::OneOf(items) if self.has_steps_to_spare() => {
-                items.iter().for_each(|item| self.nested(|| self.remember_paths(item)));
+                for item in items.iter() {
+self.nested(|| self.remember_paths(item));
+}
             }
             Partial::Map(fields) if self.has_steps_to_spare() => {
-                fields.values().for_each(|item| self.nested(|| self.remember_paths(item)))
+                for item in fields.values() {
+self.nested(|| self.remember_paths(item));
+}
             }
             _ => {}
         }
@@ -161,7 +181,8 @@ impl<'a> Reader<'a> {
     }
 
     pub fn nested<T: Default>(&self, work: impl FnOnce() -> T) -> T {
-        if !self.spend(if self.depth.get() < MAX_DEPTH { 1 } else { MAX_STEPS }) {
+        let cost = if self.depth.get() < MAX_DEPTH { 1 } else { MAX_STEPS };
+        if !self.spend(cost) {
             return T::default();
         }
         self.depth.set(self.depth.get() + 1);
@@ -178,12 +199,11 @@ impl<'a> Reader<'a> {
     /// not a guess.
     pub fn note(&self, path: &RepoPath, relevance: Relevance, digest: impl FnOnce() -> Option<Digest>) {
         let is_guess = self.guessing.get();
-        if self.files.borrow().get(path).is_none_or(|known| (known.relevance, !known.is_guess) < (relevance, !is_guess))
-            && let Some(digest) = digest()
-        {
-            self.files
-                .borrow_mut()
-                .insert(path.clone(), FileRead { relevance, digest, is_guess, via: self.via.borrow().clone() });
+        let says_more = |known: &FileRead| (known.relevance, !known.is_guess) < (relevance, !is_guess);
+        let should_record = self.files.borrow().get(path).is_none_or(says_more);
+        if should_record && let Some(digest) = digest() {
+            let read = FileRead { relevance, digest, is_guess, via: self.via.borrow().clone() };
+            self.files.borrow_mut().insert(path.clone(), read);
         }
     }
 
@@ -193,7 +213,7 @@ impl<'a> Reader<'a> {
         for link in &resolved.through {
             self.note(link, Relevance::Content, || self.tree.digest(link));
         }
-        if let Some(link) = resolved.through.last().filter(|_| resolved.path.is_none() && !self.guessing.get()) {
+        if resolved.path.is_none() && !self.guessing.get() && let Some(link) = resolved.through.last() {
             self.report(Place::file(link).warning(
                 "this link leads out of the repository, so a change at its target selects nothing",
                 "point it at a path inside the repository",
@@ -225,16 +245,20 @@ impl<'a> Reader<'a> {
     pub fn data(&self, path: &RepoPath) -> Partial {
         let Some(real) = self.file(path) else { return Partial::Failed };
         let (meaning, value) = self.cache.data.get(self.tree.digest(&real), || {
-            let parsed = self.tree.text(&real).and_then(|text| Ok((yaml::parse(real.as_str(), &text)?, text)));
-            parsed.map_or((None, Partial::Unknown), |(data, text)| {
-                (outline::meaning(&text), (&Value::from(&data)).into())
-            })
+            if let Ok(text) = self.tree.text(&real)
+                && let Ok(data) = yaml::parse(real.as_str(), &text)
+            {
+                (outline::meaning(&text), Partial::from(&Value::from(&data)))
+            } else {
+                (None, Partial::Unknown)
+            }
         });
         // A file under a git filter such as git-crypt counts by its blob, so that a job without the key gets the same
         // fingerprint.
-        match meaning.filter(|_| !self.tree.entries()[&real].is_filtered) {
-            Some(_) => self.note(&real, Relevance::Meaning, || meaning),
-            None => self.note(&real, Relevance::Content, || self.tree.digest(&real)),
+        if meaning.is_some() && !self.tree.entries()[&real].is_filtered {
+            self.note(&real, Relevance::Meaning, || meaning);
+        } else {
+            self.note(&real, Relevance::Content, || self.tree.digest(&real));
         }
         value
     }
@@ -290,10 +314,16 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Counts an HCL file and parses it. One that cannot be parsed could read anything.
+    /// Counts an HCL file and parses it. A file that cannot be parsed could read anything.
     pub fn code(&self, file: &RepoPath) -> Option<Arc<Body>> {
         self.content(file)?;
-        self.parse(file).map_err(|problem| self.unreadable(problem)).ok()
+        match self.parse(file) {
+Ok(body) => Some(body),
+Err(problem) => {
+self.unreadable(problem);
+None
+}
+}
     }
 
     pub fn unreadable(&self, problem: Problem) {
@@ -305,5 +335,11 @@ impl<'a> Reader<'a> {
 fn encrypted_by(text: &str) -> Option<&'static str> {
     let is_of_sops =
         text.trim_start().starts_with('{') && text.contains("\"sops\"") && text.contains("ENC[AES256_GCM,");
-    text.starts_with("\0GITCRYPT").then_some("git-crypt").or(is_of_sops.then_some("sops"))
+    if text.starts_with("\0GITCRYPT") {
+        Some("git-crypt")
+    } else if is_of_sops {
+        Some("sops")
+    } else {
+        None
+    }
 }

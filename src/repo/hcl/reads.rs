@@ -10,9 +10,9 @@ use crate::model::{
 /// How much of a file matters, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Relevance {
-    /// That it exists.
+    /// Only that the file exists.
     Name,
-    /// Its data, but not comments or layout.
+    /// The file's data, but not comments or layout.
     Meaning,
     Content,
 }
@@ -22,11 +22,11 @@ pub struct FileRead {
     pub relevance: Relevance,
     pub digest: Digest,
     pub is_guess: bool,
-    /// The chain of modules and functions through which the code reads it. Empty for a unit's own files.
+    /// The chain of modules and functions through which the code reads the file. Empty for a unit's own files.
     pub via: Arc<str>,
 }
 
-/// Only files that exist are listed, so one that appears or goes changes the list.
+/// Only files that exist are listed, so a file that appears or goes changes the list.
 #[derive(Debug, Default)]
 pub struct Reads {
     pub files: BTreeMap<RepoPath, FileRead>,

@@ -32,7 +32,7 @@ pub struct Root {
     pub problems: Vec<Problem>,
     /// What terraform.tfvars and *.auto.tfvars set.
     pub auto_variables: Assignments,
-    /// Of its local modules too.
+    /// The types of the resources in the root and in its local modules.
     pub resource_types: Arc<BTreeSet<String>>,
     pub reads_remote_state: bool,
     pub evaluates_early: bool,
@@ -45,7 +45,7 @@ pub struct Root {
 /// Variables as a var file sets them.
 pub type Assignments = BTreeMap<String, (Partial, Place)>;
 
-/// With no `variables`, all are unknown. Otherwise those left out take their defaults.
+/// With no `variables`, all are unknown. Otherwise the variables left out take their defaults.
 pub fn analyse(reader: Reader<'_>, folder: &RepoPath, tool: Tool, variables: Option<&Fields>) -> Root {
     let folder = &reader.follow(folder).unwrap_or_else(|| folder.clone());
     let module = Module::load(&reader, folder, tool);
@@ -57,9 +57,11 @@ pub fn analyse(reader: Reader<'_>, folder: &RepoPath, tool: Tool, variables: Opt
     };
     let shared = SharedModuleReads::new(&reader, folder, tool);
     ModuleInstance::new(&shared, &module, folder, None, &argument).run();
-    let (wants_variables, names_files) = (reader.wants_variables.get(), reader.names_files.get());
-    let [reads_remote_state, evaluates_early, reads_workspace] =
-        [shared.reads_remote_state.get(), shared.evaluates_early.get(), shared.reads_workspace.get()];
+    let wants_variables = reader.wants_variables.get();
+    let names_files = reader.names_files.get();
+    let reads_remote_state = shared.reads_remote_state.get();
+    let evaluates_early = shared.evaluates_early.get();
+    let reads_workspace = shared.reads_workspace.get();
     let resource_types = Arc::new(shared.resource_types.take());
     let (reads, problems) = reader.finish();
     Root {
@@ -92,7 +94,8 @@ pub fn remote_states(
     variables: &Fields,
     workspace: Partial,
 ) -> Vec<RemoteState> {
-    let (module, auto_variables) = (Module::peek(reader, folder, tool), auto_variables(reader, folder));
+    let module = Module::peek(reader, folder, tool);
+    let auto_variables = auto_variables(reader, folder);
     let argument = |name: &str| variables.get(name).or(auto_variables.get(name).map(|(value, _)| value)).cloned();
     let shared = SharedModuleReads {
         workspace,
@@ -113,17 +116,23 @@ pub fn auto_variables(reader: &Reader<'_>, folder: &RepoPath) -> Assignments {
 }
 
 pub fn var_file(reader: &Reader<'_>, file: &RepoPath) -> Assignments {
-    // A var file cannot read other files, so one that cannot be parsed (it may be encrypted) makes no others count.
-    let Some(body) =
-        reader.content(file).and_then(|_| reader.parse(file).map_err(|problem| reader.report(problem)).ok())
-    else {
-        return Assignments::new();
-    };
-    let mut constants = Eval::new(reader, &NoNames, file);
-    body.attributes
-        .iter()
-        .map(|set| (set.name.clone(), (constants.value(&set.value), Place::line(file, set.line))))
-        .collect()
+    let mut assignments = Assignments::new();
+    if reader.content(file).is_none() {
+        return assignments;
+    }
+    match reader.parse(file) {
+        Ok(body) => {
+            let mut constants = Eval::new(reader, &NoNames, file);
+            for attribute in &body.attributes {
+                let value = constants.value(&attribute.value);
+                assignments.insert(attribute.name.clone(), (value, Place::line(file, attribute.line)));
+            }
+        }
+        // A var file cannot read other files, so a var file that cannot be parsed (it may be encrypted) makes no other
+        // file count.
+        Err(problem) => reader.report(problem),
+    }
+    assignments
 }
 
 struct SharedModuleReads<'a> {
@@ -135,23 +144,22 @@ struct SharedModuleReads<'a> {
     reads_remote_state: Cell<bool>,
     evaluates_early: Cell<bool>,
     reads_workspace: Cell<bool>,
-    /// Set if they are all that is looked for.
+    /// `Some` if the analysis looks only for remote states, which it collects here.
     remote_states: Option<RefCell<Vec<RemoteState>>>,
 }
 
 impl<'a> SharedModuleReads<'a> {
     fn new(reader: &'a Reader<'a>, root: &'a RepoPath, tool: Tool) -> Self {
-        let (workspace, reads_remote_state, evaluates_early, reads_workspace, remote_states) = Default::default();
         Self {
             reader,
             root,
             tool,
-            workspace,
+            workspace: Partial::Unknown,
             resource_types: RefCell::default(),
-            reads_remote_state,
-            evaluates_early,
-            reads_workspace,
-            remote_states,
+            reads_remote_state: Cell::default(),
+            evaluates_early: Cell::default(),
+            reads_workspace: Cell::default(),
+            remote_states: None,
         }
     }
 }
@@ -199,8 +207,12 @@ impl<'a> ModuleInstance<'a> {
 
     /// Visits every expression, and returns the outputs.
     fn run(&self) -> Partial {
-        let wanted = self.shared.remote_states.as_ref();
-        self.module.locals.keys().filter(|_| wanted.is_none()).for_each(|name| drop(self.local(name)));
+        let remote_states = self.shared.remote_states.as_ref();
+        if remote_states.is_none() {
+            for name in self.module.locals.keys() {
+                self.local(name);
+            }
+        }
         self.shared.reads_workspace.update(|already| already || self.module.reads_workspace);
         self.shared.evaluates_early.update(|already| already || self.module.evaluates_early);
         let mut outputs = Fields::new();
@@ -210,20 +222,22 @@ impl<'a> ModuleInstance<'a> {
             }
             match (block.kind.as_str(), block.label()) {
                 ("locals", _) => {}
-                ("module", name) => drop(self.called(name)),
+                ("module", name) => {
+self.called(name);
+}
                 ("output", name) => {
                     outputs.insert(name.into(), self.eval().attribute(&block.body, "value").unwrap_or_default());
-                    block.body.blocks.iter().for_each(|condition| self.eval().block(&condition.body, false));
+                    for condition in &block.body.blocks {
+self.eval().block(&condition.body, false);
+}
                 }
-                (kind, resource) if let Some(found) = wanted => {
-                    let states = if kind == "data" && READ_A_STATE.contains(&resource) {
-                        self.states_of(block)
-                    } else {
-                        Vec::new()
-                    };
-                    found.borrow_mut().extend(states);
+                (kind, resource) if let Some(found) = remote_states => {
+                    if kind == "data" && READ_A_STATE.contains(&resource) {
+                        let states = self.states_of(block);
+                        found.borrow_mut().extend(states);
+                    }
                 }
-                // These write the file that they name.
+                // These resources write the file that they name.
                 ("resource", "local_file" | "local_sensitive_file") if block.body.get("source").is_none() => {
                     self.eval().block(&block.body, false)
                 }
@@ -245,7 +259,7 @@ impl<'a> ModuleInstance<'a> {
         Partial::Map(Arc::new(outputs))
     }
 
-    /// One for each instance of the block.
+    /// One state for each instance of the block.
     fn states_of(&self, block: &HclBlock) -> Vec<RemoteState> {
         if self.eval().attribute(&block.body, "count") == Some(Partial::Number(0.0)) {
             return Vec::new();
@@ -262,7 +276,7 @@ impl<'a> ModuleInstance<'a> {
             }
             RemoteState { backend: get("backend"), config: get("config"), workspace: get("workspace") }
         };
-        pairs.unwrap_or(vec![Default::default()]).into_iter().map(state).collect()
+        pairs.unwrap_or(vec![(Partial::Unknown, Partial::Unknown)]).into_iter().map(state).collect()
     }
 
     fn local(&self, name: &str) -> Partial {
@@ -311,18 +325,18 @@ impl<'a> ModuleInstance<'a> {
                     if is_local || text.starts_with(HOLE) && *source != Partial::Failed =>
                 {
                     reader.wants_variables.set(true);
-                    reader.through(
-                        &format!("module.{} with a source that is not known, so all of {folder} counts", block.label()),
-                        || {
-                            reader.folder(&folder, |_| true);
-                        },
-                    );
+                    let step = format!("module.{} with a source that is not known, so all of {folder} counts", block.label());
+                    reader.through(&step, || reader.folder(&folder, |_| true));
                     Partial::Unknown
                 }
                 _ => {
                     let step = format!("module.{}", block.label());
                     reader
-                        .through(&step, || arguments.iter().for_each(|(name, value)| eval.note_paths_in(name, value)));
+                        .through(&step, || {
+for (name, value) in &arguments {
+eval.note_paths_in(name, value);
+}
+});
                     Partial::Unknown
                 }
             }

@@ -106,20 +106,22 @@ impl Type {
             (Self::Number, Value::Text(text)) if text.parse::<f64>().is_ok() => return,
             (Self::Bool, Value::Text(text)) if ["true", "false", "1", "0"].contains(&&**text) => return,
             (Self::List(kind) | Self::Set(kind), Value::List(items)) => {
-                return items
-                    .iter()
-                    .enumerate()
-                    .for_each(|(position, item)| kind.type_errors(item, &path.child(position), found));
+                for (position, item) in items.iter().enumerate() {
+kind.type_errors(item, &path.child(position), found);
+}
+return;
             }
             (Self::Tuple(kinds), Value::List(items)) if kinds.len() == items.len() => {
-                return kinds
-                    .iter()
-                    .zip(items.iter())
-                    .enumerate()
-                    .for_each(|(at, (kind, item))| kind.type_errors(item, &path.child(at), found));
+                for (position, (kind, item)) in kinds.iter().zip(items.iter()).enumerate() {
+kind.type_errors(item, &path.child(position), found);
+}
+return;
             }
             (Self::Map(kind), Value::Map(_)) => {
-                return value.entries().for_each(|(key, item)| kind.type_errors(item, &path.child(key), found));
+                for (key, item) in value.entries() {
+kind.type_errors(item, &path.child(key), found);
+}
+return;
             }
             (Self::Object(fields), Value::Map(_)) => return object_type_errors(fields, value, path, found),
             (Self::String, _) => "a string".to_owned(),
@@ -140,13 +142,17 @@ impl Type {
     /// The parts of `value` that a root can see through the static `paths`.
     pub fn project<'t>(&'t self, value: &Value, paths: &[&[String]]) -> Value {
         let is_whole = paths.iter().any(|path| path.is_empty());
-        let kept = |inner: &dyn Fn(&str) -> Option<&'t Type>| {
+        let kept = |type_of_key: &dyn Fn(&str) -> Option<&'t Type>| {
             value.filter_map(&|key, item| {
-                let below: Vec<&[String]> = match is_whole {
-                    true => vec![&[]],
-                    false => paths.iter().filter(|path| path[0] == key).map(|path| &path[1..]).collect(),
+                let below: Vec<&[String]> = if is_whole {
+                    vec![&[]]
+                } else {
+                    paths.iter().filter(|path| path[0] == key).map(|path| &path[1..]).collect()
                 };
-                let kind = inner(key).filter(|_| !below.is_empty())?;
+                if below.is_empty() {
+                    return None;
+                }
+                let kind = type_of_key(key)?;
                 let part = kind.project(item, &below);
                 // In an untyped value, `a.b` fails alike whether `a` is absent or merely lacks `b`.
                 let hollow = matches!(self, Self::Any)

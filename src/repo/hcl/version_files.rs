@@ -6,7 +6,7 @@ use crate::{
     repo::{config::Tool, tree::Tree},
 };
 
-/// Those of mise and asdf. Within one folder, a later file wins over an earlier one.
+/// The version files of mise and asdf. Within one folder, a later file wins over an earlier one.
 const SHARED_VERSION_FILES: [&str; 7] = [
     ".tool-versions",
     ".config/mise/config.toml",
@@ -31,10 +31,15 @@ pub fn count(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) {
     let nearest = |name: &'static str| {
         folder.ancestors().map(move |above| above.child(name)).filter(|file| reader.tree.file(file).is_some())
     };
-    let own = [".terraform-version", ".opentofu-version"]
-        .into_iter()
-        .chain((tool == Tool::Terragrunt).then_some(".terragrunt-version"));
-    own.filter_map(|name| nearest(name).next()).for_each(|file| drop(reader.content(&file)));
+    let mut single_tool_files = vec![".terraform-version", ".opentofu-version"];
+    if tool == Tool::Terragrunt {
+        single_tool_files.push(".terragrunt-version");
+    }
+    for name in single_tool_files {
+        if let Some(file) = nearest(name).next() {
+            reader.content(&file);
+        }
+    }
     let fragments = folder
         .ancestors()
         .flat_map(|above| reader.tree.inside(&above.child(MISE_FRAGMENTS)).cloned().collect::<Vec<_>>());
@@ -48,7 +53,7 @@ pub fn count(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) {
     }
 }
 
-/// The files of one folder that may pin `tool`, the strongest first. `fragments` are those in `MISE_FRAGMENTS`.
+/// The files of one folder that may pin `tool`, the strongest first. `fragments` are the files in `MISE_FRAGMENTS`.
 pub fn by_precedence(tool: Tool, mut fragments: Vec<String>) -> Vec<String> {
     let [weakest, of_mise @ ..] = SHARED_VERSION_FILES;
     let mut files = vec![format!(".{}-version", plugin_name(tool))];

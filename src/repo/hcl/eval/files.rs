@@ -19,15 +19,18 @@ impl Eval<'_> {
     /// Calls `read` for each file that `path` may be. If part of the path is unknown, every file that could match
     /// counts as read.
     pub fn each_file(&self, function: &str, path: &Partial, read: impl FnMut(&RepoPath) -> Partial) -> Partial {
-        self.each_possible(function, path, read, |file| drop(self.reader.content(file)))
+        self.each_possible(function, path, read, |file| {
+self.reader.content(file);
+})
     }
 
+    /// Calls `read` for each path that is known, and `count_candidate` for each file that a partly known path may be.
     fn each_possible(
         &self,
         function: &str,
         path: &Partial,
         mut read: impl FnMut(&RepoPath) -> Partial,
-        maybe: impl Fn(&RepoPath),
+        count_candidate: impl Fn(&RepoPath),
     ) -> Partial {
         self.reader.names_files.set(true);
         path.each(|choice| match (choice, locate(&choice.spelled(), self.folder)) {
@@ -39,17 +42,14 @@ impl Eval<'_> {
                     self.reader.note_unknown_part(&folder, &end);
                 }
                 let scope = folder.child(&format!("{start}**{end}"));
-                self.reader.guess(
-                    &format!("{function} with a path that is not known, so all of {scope} counts"),
-                    || {
-                        let wanted = |name: &str| name.starts_with(&start) && name.ends_with(&end);
-                        self.reader
-                            .list(&folder)
-                            .iter()
-                            .filter(|(name, _)| wanted(name))
-                            .for_each(|(_, file)| maybe(file));
-                    },
-                );
+                let step = format!("{function} with a path that is not known, so all of {scope} counts");
+                self.reader.guess(&step, || {
+                    for (name, file) in self.reader.list(&folder) {
+                        if name.starts_with(&start) && name.ends_with(&end) {
+                            count_candidate(&file);
+                        }
+                    }
+                });
                 Partial::Unknown
             }
             (_, SourceLocation::Outside) => Partial::Unknown,
@@ -58,7 +58,9 @@ impl Eval<'_> {
 
     pub(super) fn decode_file(&self, function: &str, path: &Partial) -> Partial {
         let read = |file: &RepoPath| self.reader.data(file);
-        self.each_possible(&format!("{function}(file())"), path, read, |file| drop(read(file)))
+        self.each_possible(&format!("{function}(file())"), path, read, |file| {
+read(file);
+})
     }
 
     pub fn file_function(&self, function: &str, arguments: &[Partial]) -> Option<Partial> {
@@ -87,19 +89,27 @@ impl Eval<'_> {
             ("fileset", [_, _]) => reader.through(&step(), || {
                 Partial::combine(arguments, |chosen| self.fileset(&chosen[0].spelled(), &chosen[1].spelled()))
             }),
-            ("abspath", [path]) => path.each(|choice| match choice.spelled() {
-                _ if *choice == Partial::Failed => Partial::Failed,
-                text if text.starts_with(['/', TOP, HOLE]) && text.contains(HOLE) => choice.clone(),
-                text => match locate(&text, self.folder) {
-                    SourceLocation::Exact(path) => Partial::absolute(&path),
-                    SourceLocation::Somewhere { .. } => {
-                        Partial::text(format!("{}/{text}", Partial::absolute(self.folder).spelled()))
-                    }
-                    SourceLocation::Outside => choice.clone(),
-                },
-            }),
+            ("abspath", [path]) => path.each(|choice| self.absolute_path(choice)),
             _ => return None,
         })
+    }
+
+    /// What `abspath` gives for one choice of its argument.
+    fn absolute_path(&self, path: &Partial) -> Partial {
+        if *path == Partial::Failed {
+            return Partial::Failed;
+        }
+        let text = path.spelled();
+        if text.starts_with(['/', TOP, HOLE]) && text.contains(HOLE) {
+            return path.clone();
+        }
+        match locate(&text, self.folder) {
+            SourceLocation::Exact(exact) => Partial::absolute(&exact),
+            SourceLocation::Somewhere { .. } => {
+                Partial::text(format!("{}/{text}", Partial::absolute(self.folder).spelled()))
+            }
+            SourceLocation::Outside => path.clone(),
+        }
     }
 
     /// Evaluates the template only if its text `is_wanted`.
@@ -118,7 +128,7 @@ impl Eval<'_> {
         let note = |path: &RepoPath| reader.note(path, Relevance::Name, || Some(Digest::default()));
         let (fixed, _) = pattern.split_once(['*', '?', '[', '{', '\\']).unwrap_or((pattern, ""));
         let (fixed, wild) = pattern.split_at(fixed.rfind('/').map_or(0, |slash| slash + 1));
-        let glob = GlobBuilder::new(wild).literal_separator(true).build().ok().filter(|_| !wild.contains(HOLE));
+        let glob = if wild.contains(HOLE) { None } else { GlobBuilder::new(wild).literal_separator(true).build().ok() };
         let start = if base.is_empty() { fixed.to_owned() } else { format!("{base}/{fixed}") };
         match (locate(&start, self.folder), locate(base, self.folder), glob) {
             (SourceLocation::Exact(folder), SourceLocation::Exact(base), Some(glob)) => {
@@ -126,7 +136,9 @@ impl Eval<'_> {
                 let mut found = reader.list(&folder);
                 found.retain(|(name, _)| glob.is_match(name));
                 found.sort();
-                found.iter().for_each(|(_, path)| note(path));
+                for (_, path) in &found {
+note(path);
+}
                 Partial::Set(Arc::new(
                     found.iter().map(|(name, _)| Partial::text(folder.child(name).seen_from(&base))).collect(),
                 ))
@@ -135,11 +147,11 @@ impl Eval<'_> {
                 reader.wants_variables.set(true);
                 let end = wild.rsplit(['*', '?', ']', '}', '/', HOLE]).next().unwrap_or_default();
                 reader.through(&format!("a path that is not known, so every name in {folder} counts"), || {
-                    reader
-                        .list(&folder)
-                        .iter()
-                        .filter(|(name, _)| name.ends_with(end))
-                        .for_each(|(_, path)| note(path));
+                    for (name, path) in reader.list(&folder) {
+if name.ends_with(end) {
+note(&path);
+}
+}
                 });
                 Partial::Unknown
             }

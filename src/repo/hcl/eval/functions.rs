@@ -1,4 +1,4 @@
-//! The operators and functions that paths are commonly built with. Any other gives an unknown value.
+//! The operators and functions that paths are commonly built with. Any other function gives an unknown value.
 
 use std::sync::Arc;
 
@@ -32,27 +32,32 @@ pub fn call(reader: &Reader<'_>, function: &str, arguments: &[Partial]) -> Parti
             (Some(_), Some(other), _) => Bool(other),
             _ => Unknown,
         },
-        _ => Partial::combine(arguments, |chosen| {
-            let size = |argument: &Partial| match argument {
-                List(items) | Set(items) => items.len(),
-                Map(fields) => fields.len(),
-                other => other.spelled().len(),
-            };
-            let affordable = reader.spend(1 + chosen.iter().map(size).sum::<usize>() / 16);
-            let result = || {
-                scalar(function, chosen)
-                    .or_else(|| text(function, chosen))
-                    .or_else(|| collection(reader, function, chosen))
-            };
-            affordable.then(result).flatten().unwrap_or_else(|| {
-                chosen
-                    .iter()
-                    .filter(|_| may_pass_paths_on(function))
-                    .for_each(|argument| reader.remember_paths(argument));
-                Unknown
-            })
-        }),
+        _ => Partial::combine(arguments, |chosen| call_with_chosen(reader, function, chosen)),
     }
+}
+
+/// Calls `function` with one choice of each argument.
+fn call_with_chosen(reader: &Reader<'_>, function: &str, chosen: &[Partial]) -> Partial {
+    let size = |argument: &Partial| match argument {
+        List(items) | Set(items) => items.len(),
+        Map(fields) => fields.len(),
+        other => other.spelled().len(),
+    };
+    let is_affordable = reader.spend(1 + chosen.iter().map(size).sum::<usize>() / 16);
+    if is_affordable {
+        let result = scalar(function, chosen)
+            .or_else(|| text(function, chosen))
+            .or_else(|| collection(reader, function, chosen));
+        if let Some(result) = result {
+            return result;
+        }
+    }
+    if may_pass_paths_on(function) {
+        for argument in chosen {
+            reader.remember_paths(argument);
+        }
+    }
+    Unknown
 }
 
 /// Whether the result may contain a path from the arguments. False for functions that give a number, a bool or an
@@ -155,7 +160,11 @@ fn format(pattern: &str, values: &[Partial]) -> Option<String> {
             "%" => result.push('%'),
             "s" | "v" | "d" => result.push_str(&values.next()?.spelled()),
             _ if verb.contains('[') => return Some(format!("{result}{HOLE}")),
-            _ => result.extend(values.next().map(|_| HOLE)),
+            _ => {
+if values.next().is_some() {
+result.push(HOLE);
+}
+}
         }
         rest = after;
     }
@@ -166,11 +175,15 @@ fn regex(pattern: &str, text: &str) -> Option<Partial> {
     let regex = regex::Regex::new(pattern).ok()?;
     let Some(found) = regex.captures(text) else { return Some(Failed) };
     let part = |part: Option<regex::Match<'_>>| part.map_or(Null, |part| Partial::text(part.as_str()));
-    Some(match regex.capture_names().flatten().collect_vec() {
-        _ if found.len() == 1 => part(found.get(0)),
-        names if names.is_empty() => Partial::list(found.iter().skip(1).map(part)),
-        names => Partial::map(names.into_iter().map(|name| (name, part(found.name(name))))),
-    })
+    if found.len() == 1 {
+        return Some(part(found.get(0)));
+    }
+    let names = regex.capture_names().flatten().collect_vec();
+    if names.is_empty() {
+        Some(Partial::list(found.iter().skip(1).map(part)))
+    } else {
+        Some(Partial::map(names.into_iter().map(|name| (name, part(found.name(name))))))
+    }
 }
 
 fn collection(reader: &Reader<'_>, function: &str, arguments: &[Partial]) -> Option<Partial> {
@@ -223,11 +236,13 @@ fn merge(maps: &[Partial]) -> Partial {
             Null => continue,
             _ => &unknown,
         };
-        // A key that is not known may override any before it.
+        // A key that is not known may override any earlier key.
         let unnamed = fields.iter().filter(|(key, _)| key.contains(HOLE)).map(|(_, value)| value.clone()).collect_vec();
         if !unnamed.is_empty() {
             let any = Partial::one_of(unnamed);
-            merged.values_mut().for_each(|value| *value = Partial::one_of([value.clone(), any.clone()]));
+            for value in merged.values_mut() {
+*value = Partial::one_of([value.clone(), any.clone()]);
+}
             merged.insert(format!("{HOLE}{position}").into(), any);
         }
         merged.extend(
@@ -237,13 +252,18 @@ fn merge(maps: &[Partial]) -> Partial {
     Map(Arc::new(merged))
 }
 
+/// Adds the innermost items of `value` to `flat`. `None` if the items cannot be listed.
 fn flatten(reader: &Reader<'_>, value: &Partial, flat: &mut Vec<Partial>) -> Option<()> {
-    reader.nested(|| match value {
-        List(items) | Set(items) => items.iter().try_for_each(|item| flatten(reader, item, flat)),
-        _ if value.choices().iter().any(|choice| matches!(choice, Unknown | List(_) | Set(_))) => None,
-        _ => {
+    reader.nested(|| {
+        if let Some(items) = value.items() {
+            for item in items {
+                flatten(reader, item, flat)?;
+            }
+        } else if value.choices().iter().any(|choice| matches!(choice, Unknown | List(_) | Set(_))) {
+            return None;
+        } else {
             flat.push(value.clone());
-            Some(())
         }
+        Some(())
     })
 }

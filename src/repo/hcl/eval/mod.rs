@@ -97,11 +97,15 @@ impl<'a> Eval<'a> {
             Expr::Bool(truth) => Partial::Bool(*truth),
             Expr::Number(number) => Partial::Number(*number),
             Expr::Text(text) => Partial::text(text),
-            Expr::Template(parts) => parts.iter().fold(Partial::text(""), |text, part| {
-                Partial::combine(&[text, self.value(part)], |both| {
-                    Partial::text(both.iter().map(Partial::spelled).collect::<Vec<_>>().concat())
-                })
-            }),
+            Expr::Template(parts) => {
+                let mut text = Partial::text("");
+                for part in parts {
+                    text = Partial::combine(&[text, self.value(part)], |both| {
+                        Partial::text(both.iter().map(Partial::spelled).collect::<Vec<_>>().concat())
+                    });
+                }
+                text
+            }
             Expr::List(items) => Partial::list(items.iter().map(|item| self.value(item))),
             Expr::Object(entries) => {
                 fields(entries.iter().map(|(key, value)| (self.value(key), self.value(value))).collect())
@@ -146,12 +150,14 @@ impl<'a> Eval<'a> {
         let Some((step, rest)) = steps.split_first() else { return value };
         let next = match step {
             Accessor::Key(key) => value.get(key),
-            Accessor::Index(index) => match self.value(index) {
-                keys if keys.choices().len() * value.choices().len() > 4096 => value.get(&HOLE.to_string()),
-                keys => {
+            Accessor::Index(index) => {
+                let keys = self.value(index);
+                if keys.choices().len() * value.choices().len() > 4096 {
+                    value.get(&HOLE.to_string())
+                } else {
                     keys.each(|key| if *key == Partial::Failed { Partial::Failed } else { value.get(&key.spelled()) })
                 }
-            },
+            }
             Accessor::Splat => {
                 return value.each(|choice| match choice.items() {
                     Some(items) => Partial::list(items.iter().map(|item| self.walk(item.clone(), rest))),
@@ -175,12 +181,12 @@ impl<'a> Eval<'a> {
         }
         let mut values: Vec<Partial> = arguments.iter().map(|argument| self.value(argument)).collect();
         let spreads = matches!(arguments.last(), Some(Expr::Call(spread, _)) if spread == "...");
-        match values.pop_if(|_| spreads) {
-            None => self.apply(function, &values),
-            Some(last) => last.each(|choice| {
+        if spreads && let Some(last) = values.pop() {
+            return last.each(|choice| {
                 self.apply(function, &[&values, choice.items().unwrap_or(&[Partial::Unknown])].concat())
-            }),
+            });
         }
+        self.apply(function, &values)
     }
 
     fn apply(&mut self, function: &str, arguments: &[Partial]) -> Partial {
@@ -198,23 +204,33 @@ impl<'a> Eval<'a> {
         let mut results = Vec::new();
         for (key, value) in pairs.unwrap_or_else(|| vec![(Partial::Unknown, Partial::Unknown)]) {
             let outer = self.bound.len();
-            self.bound.extend(each.key_name.clone().map(|name| (name, key)));
+            if let Some(key_name) = &each.key_name {
+self.bound.push((key_name.clone(), key));
+}
             self.bound.push((each.value_name.clone(), value));
             let kept = each.condition.as_ref().map_or(Some(true), |condition| self.value(condition).truth());
             certain &= kept.is_some();
             if kept != Some(false) {
-                results.push((each.key.as_ref().map_or(Partial::Null, |key| self.value(key)), self.value(&each.value)));
+                let result_key = each.key.as_ref().map_or(Partial::Null, |key| self.value(key));
+let result_value = self.value(&each.value);
+results.push((result_key, result_value));
             }
             self.bound.truncate(outer);
         }
         // A key that is not fully known becomes a `HOLE`, so remember any path in it first.
-        results.iter().filter(|(key, _)| key.exact().is_none()).for_each(|(key, _)| self.reader.remember_paths(key));
+        for (key, _) in &results {
+if key.exact().is_none() {
+self.reader.remember_paths(key);
+}
+}
         let values = || results.iter().map(|(_, value)| value.clone());
-        match (&each.key, certain) {
-            (key, _) if each.grouped || key.is_none() && !counted => {
-                values().for_each(|value| self.reader.remember_paths(&value));
-                Partial::Unknown
+        if each.grouped || each.key.is_none() && !counted {
+            for (_, value) in &results {
+                self.reader.remember_paths(value);
             }
+            return Partial::Unknown;
+        }
+        match (&each.key, certain) {
             (Some(_), true) => fields(results),
             (Some(_), false) => Partial::one_of([fields(results), Partial::Map(Arc::default())]),
             (None, true) => Partial::list(values()),
@@ -230,9 +246,9 @@ impl<'a> Eval<'a> {
 
 /// Builds a map. Each key that is not fully known becomes `HOLE` and its position, so that such keys stay distinct.
 fn fields(entries: Vec<(Partial, Partial)>) -> Partial {
-    let name = |position: usize, key: &Partial| match key.spelled() {
-        name if name.contains(HOLE) => format!("{HOLE}{position}").into(),
-        name => name,
+    let name = |position: usize, key: &Partial| {
+        let spelled = key.spelled();
+        if spelled.contains(HOLE) { format!("{HOLE}{position}").into() } else { spelled }
     };
     Partial::map(entries.into_iter().enumerate().map(|(position, (key, value))| (name(position, &key), value)))
 }

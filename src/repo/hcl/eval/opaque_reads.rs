@@ -79,23 +79,33 @@ impl Eval<'_> {
         match value {
             Partial::Text(text) if text.contains(TOP) => {
                 // The path may hold spaces, or be one word of a command line.
-                let words = text
-                    .split(|c: char| c.is_whitespace() || "\"';".contains(c))
-                    .chain(text.starts_with(TOP).then_some(&**text));
-                words.filter(|word| word.contains(TOP)).for_each(|path| self.note_path(name, path));
+                for word in text.split(|c: char| c.is_whitespace() || "\"';".contains(c)) {
+                    if word.contains(TOP) {
+                        self.note_path(name, word);
+                    }
+                }
+                if text.starts_with(TOP) {
+                    self.note_path(name, text);
+                }
             }
             Partial::Text(text) if text.starts_with("./") || text.starts_with("../") => self.note_path(name, text),
-            Partial::Text(text) if takes_path(name) && !text.contains(['\n', ':']) => match text.split_once(HOLE) {
-                Some((known, _)) if !known.contains('/') => self.reader.wants_variables.set(true),
-                _ if text.is_empty() => {}
-                _ => self.note_path(name, text),
-            },
+            Partial::Text(text) if takes_path(name) && !text.contains(['\n', ':']) => {
+                if let Some((known, _)) = text.split_once(HOLE) && !known.contains('/') {
+                    self.reader.wants_variables.set(true);
+                } else if !text.is_empty() {
+                    self.note_path(name, text);
+                }
+            }
             Partial::Unknown if takes_path(name) => self.reader.wants_variables.set(true),
             Partial::List(items) | Partial::Set(items) | Partial::OneOf(items) => {
-                items.iter().for_each(|item| self.reader.nested(|| self.note_paths_in(name, item)));
+                for item in items.iter() {
+self.reader.nested(|| self.note_paths_in(name, item));
+}
             }
             Partial::Map(fields) => {
-                fields.iter().for_each(|(key, item)| self.reader.nested(|| self.note_paths_in(key, item)))
+                for (key, item) in fields.iter() {
+self.reader.nested(|| self.note_paths_in(key, item));
+}
             }
             _ => {}
         }
@@ -111,17 +121,20 @@ impl Eval<'_> {
                 if !takes_path(name)
                     && (self.folder.below(&folder).is_some()
                         || !code_files(reader.tree, &folder, Tool::Terragrunt).is_empty()) => {}
-            _ => drop(self.each_file(&format!("`{name}`"), &Partial::text(path), |found| {
-                with_neighbours(reader, found);
-                Partial::Unknown
-            })),
+            _ => {
+                self.each_file(&format!("`{name}`"), &Partial::text(path), |found| {
+                    with_neighbours(reader, found);
+                    Partial::Unknown
+                });
+            }
         }
     }
 }
 
 /// Counts a file or folder, and the folders outside it that a chart or kustomization in it builds on.
 fn with_neighbours(reader: &Reader<'_>, start: &RepoPath) {
-    let (mut open, mut seen) = (vec![start.clone()], BTreeSet::new());
+    let mut open = vec![start.clone()];
+    let mut seen = BTreeSet::new();
     while let Some(path) = open.pop() {
         if !seen.insert(path.clone()) {
             continue;
@@ -143,5 +156,7 @@ fn with_neighbours(reader: &Reader<'_>, start: &RepoPath) {
 /// Counts the paths among the inputs of a module that cannot be read.
 pub fn note_paths_in(reader: &Reader<'_>, folder: &RepoPath, inputs: &Fields) {
     let eval = Eval::new(reader, &NoNames, folder);
-    inputs.iter().for_each(|(name, value)| eval.note_paths_in(name, value));
+    for (name, value) in inputs {
+eval.note_paths_in(name, value);
+}
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::repo::hcl::syntax::{Accessor, Body, Expr, For, HclBlock};
 
-/// These say how a block is run, and are no part of its object.
+/// Arguments that say how a block is run. They are no part of the block's object.
 const META_ARGUMENTS: [&str; 7] =
     ["count", "for_each", "depends_on", "provider", "lifecycle", "provisioner", "connection"];
 
@@ -18,7 +18,7 @@ pub type FlowNames = BTreeMap<String, Parts>;
 #[derive(Clone)]
 pub struct Tracer<'a> {
     names: &'a FlowNames,
-    /// These hide `names`. The last one of a name counts.
+    /// An iterator hides the entry of `names`, and any earlier iterator, that has the same name.
     iterators: Vec<(&'a str, Parts)>,
     purpose: Purpose,
 }
@@ -34,7 +34,7 @@ impl<'a> Tracer<'a> {
         inner
     }
 
-    /// With `name.key` and `name.value` for each element of `collection`.
+    /// A tracer that also knows `name.key` and `name.value` for each element of `collection`.
     fn with_each(&self, name: &'a str, collection: &Parts) -> Self {
         let key = if collection.is_whole() { Parts::whole().under("key") } else { Parts::default() };
         self.with(name, Parts::from_iter([key, collection.at(ANY).under("value")]))
@@ -57,22 +57,20 @@ impl<'a> Tracer<'a> {
     }
 
     fn nested_block(&self, block: &'a HclBlock) -> Parts {
-        let (name, content) = if block.kind == "dynamic" {
-            let collection = block.body.get("for_each").map(|each| self.value(each)).unwrap_or_default();
-            if collection.is_whole() {
-                return collection.under(block.label());
-            }
-            let iterator = match block.body.get("iterator") {
-                Some(Expr::Name(name)) => name,
-                _ => block.label(),
-            };
-            let tracer = self.with_each(iterator, &collection);
-            (block.label(), block.body.blocks_of("content").map(|content| tracer.body(&content.body)).collect())
-        } else {
-            (block.kind.as_str(), self.body(&block.body))
+        if block.kind != "dynamic" {
+            return as_object_or_list(&block.kind, &self.body(&block.body));
+        }
+        let collection = block.body.get("for_each").map(|each| self.value(each)).unwrap_or_default();
+        if collection.is_whole() {
+            return collection.under(block.label());
+        }
+        let iterator = match block.body.get("iterator") {
+            Some(Expr::Name(name)) => name,
+            _ => block.label(),
         };
-        // Only the provider knows whether such blocks make one object or a list.
-        Parts::from_iter([content.under(name), content.under(ANY).under(name)])
+        let tracer = self.with_each(iterator, &collection);
+        let content: Parts = block.body.blocks_of("content").map(|content| tracer.body(&content.body)).collect();
+        as_object_or_list(block.label(), &content)
     }
 
     pub fn value(&self, expression: &'a Expr) -> Parts {
@@ -107,7 +105,7 @@ impl<'a> Tracer<'a> {
             [Accessor::Index(index), rest @ ..] => {
                 self.steps(Parts::from_iter([base.at(ANY), self.value(index).blurred()]), rest)
             }
-            // A splat takes a single object as a list of one. The steps after it may be for each element or the list.
+            // A splat takes a single object as a list of one. The later steps may apply to each element or to the list.
             [Accessor::Splat, rest @ ..] => {
                 let is_a_list = base.paths().any(|path| path.starts(ANY));
                 let element = self.steps(if is_a_list { base.at(ANY) } else { base }, rest);
@@ -139,7 +137,7 @@ impl<'a> Tracer<'a> {
                 | "nonsensitive",
                 _,
             ) => self.any_of(arguments),
-            // These look at the shape of an object, and not at the secret inside it.
+            // These functions look at the shape of an object, and not at the secret inside it.
             ("keys" | "length" | "can", [value]) | ("==" | "!=", [value, Expr::Null] | [Expr::Null, value])
                 if self.purpose == Purpose::Secrets && !self.value(value).is_whole() =>
             {
@@ -155,6 +153,11 @@ impl<'a> Tracer<'a> {
             _ => self.any_of(arguments).blurred(),
         }
     }
+}
+
+/// Only the provider knows whether the nested blocks called `name` make one object or a list, so both count.
+fn as_object_or_list(name: &str, content: &Parts) -> Parts {
+    Parts::from_iter([content.under(name), content.under(ANY).under(name)])
 }
 
 fn spelled(key: &Expr) -> &str {

@@ -1,6 +1,8 @@
-//! Where a value that one unit takes from another ends up in the code: through variables, locals, modules and resources.
+//! Where a value that one unit takes from another ends up in the code: through variables, locals, modules and
+//! resources.
 //!
-//! The tools follow a value in this way only if it is marked sensitive, and it loses that mark between two states.
+//! The tools follow a value in this way only if the value is marked sensitive, and the mark is lost between two
+//! states.
 
 mod expressions;
 mod parts;
@@ -17,16 +19,16 @@ pub use self::parts::{ANY, Parts};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// What would show the value. It ends at `nonsensitive`, and at what a provider answers.
+    /// What would show the value. The trace ends at `nonsensitive`, and at what a provider answers.
     Secrets,
-    /// What may change with the value, such as all that a data source finds with it.
+    /// What may change with the value, such as all that a data source finds with the value.
     Effects,
 }
 
 pub struct Sources {
     /// Parts of the root's `var`.
     pub variables: Parts,
-    /// Of every `terraform_remote_state`.
+    /// The outputs that count as a source, in every `terraform_remote_state`.
     pub remote_outputs: OutputNames,
 }
 
@@ -54,9 +56,13 @@ impl Flow {
         loop {
             let mut found = Vec::new();
             for (key, blocks) in modules {
-                let module = ModuleInstance { key, modules, sources, purpose };
+                let module = TracedModule { key, modules, sources, purpose };
                 let tracer = Tracer::new(names.entry(key.clone()).or_default(), purpose);
-                found.extend(blocks.iter().filter_map(|block| module.trace(block, &tracer, &mut flow)));
+                for block in blocks {
+                    if let Some(finding) = module.trace(block, &tracer, &mut flow) {
+                        found.push(finding);
+                    }
+                }
             }
             let mut has_grown = false;
             for FlowFinding { module, name, parts } in found {
@@ -68,7 +74,7 @@ impl Flow {
         }
     }
 
-    /// `address` is that of a resource's instance, or `output.NAME`.
+    /// `address` names a resource's instance, or is `output.NAME`.
     pub fn parts_of(&self, address: &str) -> Option<&Parts> {
         self.reached.get(&without_instance_keys(address))
     }
@@ -87,7 +93,7 @@ impl Flow {
     }
 }
 
-/// The parts of a Terragrunt unit's `inputs` that come from these parts of `dependency`.
+/// The parts of a Terragrunt unit's `inputs` that come from `dependencies`, the given parts of `dependency`.
 pub fn through_inputs(configs: &[Arc<Body>], dependencies: Parts, purpose: Purpose) -> Parts {
     let names = FlowNames::from([("dependency".to_owned(), dependencies)]);
     let tracer = Tracer::new(&names, purpose);
@@ -107,14 +113,14 @@ impl FlowFinding {
     }
 }
 
-struct ModuleInstance<'a> {
+struct TracedModule<'a> {
     key: &'a str,
     modules: &'a Modules,
     sources: &'a Sources,
     purpose: Purpose,
 }
 
-impl ModuleInstance<'_> {
+impl TracedModule<'_> {
     fn trace<'a>(&self, block: &'a HclBlock, tracer: &Tracer<'a>, flow: &mut Flow) -> Option<FlowFinding> {
         match (block.kind.as_str(), block.labels.as_slice()) {
             ("locals", _) => {
@@ -160,7 +166,7 @@ impl ModuleInstance<'_> {
     fn remote_outputs(&self, kind: &str) -> Parts {
         match &self.sources.remote_outputs {
             OutputNames::All => Parts::whole(),
-            // That provider marks what is sensitive itself.
+            // The `tfe` provider marks what is sensitive itself.
             OutputNames::These(_) if kind == "tfe_outputs" => Parts::default(),
             OutputNames::These(names) => names.iter().map(|name| Parts::whole().under(name).under("outputs")).collect(),
         }
@@ -181,7 +187,10 @@ fn without_instance_keys(address: &str) -> String {
     let mut is_quoted = false;
     while let Some(character) = characters.next() {
         match character {
-            '\\' => drop(characters.next()),
+            '\\' => {
+                // Skip the escaped character.
+                characters.next();
+            }
             '"' => is_quoted = !is_quoted,
             '[' | ']' if !is_quoted => is_in_brackets = character == '[',
             _ if !is_in_brackets => plain.push(character),

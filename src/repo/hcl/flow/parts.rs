@@ -31,14 +31,14 @@ impl Parts {
         self.0.iter()
     }
 
-    /// Says whether anything was new.
+    /// Returns whether any path was new.
     pub fn add(&mut self, more: Self) -> bool {
         let before = self.0.len();
         self.0.extend(more.0);
         self.0.len() > before
     }
 
-    /// Those of the value that is at `key`, which may be `ANY`.
+    /// The parts of the inner value at `key`, which may be `ANY`.
     pub fn at(&self, key: &str) -> Self {
         let inner = |path: &KeyPath| match path.split_first() {
             None => Some(KeyPath::default()),
@@ -47,7 +47,7 @@ impl Parts {
         self.paths().filter_map(inner).collect()
     }
 
-    /// Those of a value that holds this one at `key`.
+    /// The parts of an outer value that holds this value at `key`.
     pub fn under(&self, key: &str) -> Self {
         let outer = |path: &KeyPath| {
             [key].into_iter().chain(path.iter().map(String::as_str)).take(MAX_DEPTH).collect::<KeyPath>()
@@ -55,7 +55,7 @@ impl Parts {
         if self.0.len() > MAX_PATHS { Self::whole().under(key) } else { self.paths().map(outer).collect() }
     }
 
-    /// Those of a value that is computed from this one in some way that is not followed.
+    /// The parts of a value that is computed from this value in some way that is not followed.
     pub fn blurred(&self) -> Self {
         if self.is_empty() { Self::default() } else { Self::whole() }
     }

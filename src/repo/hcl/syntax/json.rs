@@ -30,14 +30,14 @@ fn labels(holder: &str, kind: &str) -> Option<usize> {
 fn body(content: &Json, holder: &str) -> Body {
     let mut body = Body::default();
     for (name, value) in content.as_object().into_iter().flatten().filter(|(name, _)| *name != "//") {
-        let value = match (labels(holder, name), holder, name.as_str()) {
-            (Some(count), ..) => {
-                let labelled = name == "include" && value.get("path").is_none();
-                blocks(name, Vec::new(), count + usize::from(labelled), value, &mut body.blocks);
-                continue;
-            }
-            (_, "variable", "type") => value.as_str().and_then(syntax::parse_expression).unwrap_or(Expr::Null),
-            (_, "variable", "default") | (_, "tfvars", _) => expression(value, |text| Expr::Text(text.into())),
+        if let Some(label_count) = labels(holder, name) {
+            let is_labelled_include = name == "include" && value.get("path").is_none();
+            blocks(name, Vec::new(), label_count + usize::from(is_labelled_include), value, &mut body.blocks);
+            continue;
+        }
+        let value = match (holder, name.as_str()) {
+            ("variable", "type") => value.as_str().and_then(syntax::parse_expression).unwrap_or(Expr::Null),
+            ("variable", "default") | ("tfvars", _) => expression(value, |text| Expr::Text(text.into())),
             _ => expression(value, |text| syntax::parse_template(text).unwrap_or_else(|| Expr::Text(text.into()))),
         };
         body.attributes.push(Attribute { name: name.clone(), value, line: 1 });
@@ -47,7 +47,11 @@ fn body(content: &Json, holder: &str) -> Body {
 
 fn blocks(kind: &str, labels: Vec<String>, wanted: usize, value: &Json, into: &mut Vec<HclBlock>) {
     match value {
-        Json::Array(items) => items.iter().for_each(|item| blocks(kind, labels.clone(), wanted, item, into)),
+        Json::Array(items) => {
+for item in items {
+blocks(kind, labels.clone(), wanted, item, into);
+}
+}
         Json::Object(entries) if labels.len() < wanted => {
             for (label, inner) in entries.iter().filter(|(label, _)| *label != "//") {
                 blocks(kind, [labels.as_slice(), std::slice::from_ref(label)].concat(), wanted, inner, into);

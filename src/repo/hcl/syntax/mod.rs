@@ -15,7 +15,7 @@ use crate::model::{
     problem::{Place, Problem},
 };
 
-/// Of the places in one file that are rewritten for hcl-edit.
+/// The most places in one file that are rewritten so that hcl-edit accepts them.
 const MAX_REWRITES: usize = 64;
 
 #[derive(Clone, Debug, Default)]
@@ -103,10 +103,12 @@ pub fn parse(file: &str, text: &str) -> Result<Body, Problem> {
     Ok(lower_body(&body, &breaks))
 }
 
-/// The line break beside an operator at which hcl-edit has stopped. Terraform allows one in the value of an object's `for`.
+/// The line break beside an operator at which hcl-edit has stopped. Terraform allows such a break in the value
+/// of an object's `for`.
 fn break_in_for(text: &str, stop: usize) -> Option<usize> {
     const OPERATORS: [char; 13] = ['?', ':', '&', '|', '+', '-', '*', '/', '%', '=', '!', '<', '>'];
-    let (before, after) = (text.get(..stop)?.trim_end(), text.get(stop..)?.trim_start());
+    let before = text.get(..stop)?.trim_end();
+    let after = text.get(stop..)?.trim_start();
     let offset = before.len() + text.get(before.len()..text.len() - after.len())?.find('\n')?;
     let is_commented = before.lines().next_back().is_some_and(|line| line.contains('#') || line.contains("//"));
     let is_in_a_for = before.rsplit("\n}").next()?.contains("=>");
@@ -178,8 +180,9 @@ fn lower(expression: &source::Expression) -> Expr {
         }
         E::FuncCall(call) => {
             let mut arguments: Vec<Expr> = call.args.iter().map(lower).collect();
-            let spread = arguments.pop_if(|_| call.args.expand_final());
-            arguments.extend(spread.map(|last| Expr::Call("...".into(), vec![last])));
+            if call.args.expand_final() && let Some(last) = arguments.pop() {
+                arguments.push(Expr::Call("...".into(), vec![last]));
+            }
             let is_builtin = call.name.namespace.iter().all(|part| part.as_str() == "core");
             Expr::Call(if is_builtin { call.name.name.as_str().to_owned() } else { "provider".into() }, arguments)
         }
@@ -221,34 +224,46 @@ fn lower_step(step: &TraversalOperator) -> Accessor {
 }
 
 fn lower_template<'a>(elements: impl Iterator<Item = &'a Element>) -> Expr {
-    let part = |element: &Element| match element {
+    let parts: Vec<Expr> = elements.map(lower_element).collect();
+    match <[Expr; 1]>::try_from(parts) {
+        // `"${x}"` is `x`, whatever its type.
+        Ok([only]) => only,
+        Err(parts) => Expr::Template(parts),
+    }
+}
+
+fn lower_element(element: &Element) -> Expr {
+    match element {
         Element::Literal(text) => Expr::Text(text.as_str().to_owned()),
         Element::Interpolation(interpolation) => lower(&interpolation.expr),
-        Element::Directive(directive) => match &**directive {
-            Directive::If(choice) => Expr::If(Box::new([
-                lower(&choice.if_expr.cond_expr),
-                lower_template(choice.if_expr.template.iter()),
-                choice
-                    .else_expr
-                    .as_ref()
-                    .map_or(Expr::Text(String::new()), |otherwise| lower_template(otherwise.template.iter())),
-            ])),
-            Directive::For(each) => {
-                let parts = Expr::For(Box::new(For {
-                    key_name: each.for_expr.key_var.as_ref().map(|name| name.as_str().to_owned()),
-                    value_name: each.for_expr.value_var.as_str().to_owned(),
-                    over: lower(&each.for_expr.collection_expr),
-                    key: None,
-                    value: lower_template(each.for_expr.template.iter()),
-                    grouped: false,
-                    condition: None,
-                }));
-                Expr::Call("join".into(), vec![Expr::Text(String::new()), parts])
-            }
-        },
-    };
-    // `"${x}"` is `x`, whatever its type.
-    <[Expr; 1]>::try_from(elements.map(part).collect::<Vec<_>>()).map_or_else(Expr::Template, |[only]| only)
+        Element::Directive(directive) => lower_directive(directive),
+    }
+}
+
+fn lower_directive(directive: &Directive) -> Expr {
+    match directive {
+        Directive::If(choice) => {
+            let condition = lower(&choice.if_expr.cond_expr);
+            let if_true = lower_template(choice.if_expr.template.iter());
+            let if_false = match &choice.else_expr {
+                Some(otherwise) => lower_template(otherwise.template.iter()),
+                None => Expr::Text(String::new()),
+            };
+            Expr::If(Box::new([condition, if_true, if_false]))
+        }
+        Directive::For(each) => {
+            let parts = Expr::For(Box::new(For {
+                key_name: each.for_expr.key_var.as_ref().map(|name| name.as_str().to_owned()),
+                value_name: each.for_expr.value_var.as_str().to_owned(),
+                over: lower(&each.for_expr.collection_expr),
+                key: None,
+                value: lower_template(each.for_expr.template.iter()),
+                grouped: false,
+                condition: None,
+            }));
+            Expr::Call("join".into(), vec![Expr::Text(String::new()), parts])
+        }
+    }
 }
 
 impl Body {
@@ -270,8 +285,12 @@ impl Body {
 
     /// Every reference to `name` at any depth, as far as its path is static.
     pub fn references(&self, name: &str, found: &mut Vec<KeyPath>) {
-        self.attributes.iter().for_each(|attribute| attribute.value.references(name, found));
-        self.blocks.iter().for_each(|block| block.body.references(name, found));
+        for attribute in &self.attributes {
+attribute.value.references(name, found);
+}
+        for block in &self.blocks {
+block.body.references(name, found);
+}
     }
 }
 
@@ -282,7 +301,7 @@ impl HclBlock {
 }
 
 impl Expr {
-    /// The expressions directly inside it.
+    /// The expressions directly inside this expression.
     pub fn parts(&self) -> Vec<&Expr> {
         match self {
             Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) | Self::Name(_) => Vec::new(),
@@ -299,14 +318,23 @@ impl Expr {
     }
 
     pub fn references(&self, name: &str, found: &mut Vec<KeyPath>) {
-        let is_it = |expression: &Self| matches!(expression, Self::Name(own) if own == name);
+        let is_the_name = |expression: &Self| matches!(expression, Self::Name(written) if written == name);
         match self {
-            Self::Get(base, steps) if is_it(base) => found.push(steps.iter().map_while(Accessor::key).collect()),
-            _ if is_it(self) => found.push(KeyPath::default()),
-            _ => {}
+            Self::Get(base, steps) if is_the_name(base) => {
+                found.push(steps.iter().map_while(Accessor::key).collect());
+                for step in steps {
+                    if let Accessor::Index(index) = step {
+                        index.references(name, found);
+                    }
+                }
+            }
+            _ if is_the_name(self) => found.push(KeyPath::default()),
+            _ => {
+                for part in self.parts() {
+                    part.references(name, found);
+                }
+            }
         }
-        let skipped = usize::from(matches!(self, Self::Get(base, _) if is_it(base)));
-        self.parts().into_iter().skip(skipped).for_each(|expression| expression.references(name, found));
     }
 }
 

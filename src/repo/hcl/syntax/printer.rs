@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Accessor, Body, Expr, For};
 
-/// Gives the text for the expressions that are to be written otherwise than they are.
+/// Gives the text to print in place of an expression, or `None` to print the expression as it is.
 type Replace<'a> = &'a dyn Fn(&Expr) -> Option<String>;
 
 pub fn body(content: &Body, replace: Replace<'_>) -> String {

@@ -15,12 +15,12 @@ use crate::{
 #[derive(Clone)]
 pub struct Dependency {
     pub place: Place,
-    /// Set if it is one of the unit's own blocks, whose uses can be traced.
+    /// Set if the block is one of the unit's own blocks, whose uses can be traced.
     pub label: Option<String>,
     /// `None` when the path is not known.
     pub folder: Option<RepoPath>,
     pub outputs: OutputNames,
-    /// False if Terragrunt must be asked whether it is enabled, where it leads, or what its mocks do.
+    /// False if Terragrunt must be asked whether the dependency is enabled, where it leads, or what its mocks do.
     pub is_certain: bool,
     /// Whether `mock_outputs` stand in for the outputs whatever the state holds.
     pub always_mocked: bool,
@@ -30,7 +30,7 @@ pub struct Dependency {
 }
 
 impl Dependency {
-    /// One that Terragrunt reports and the code did not show. All of its outputs may be used.
+    /// A dependency that Terragrunt reports and the code did not show. All of its outputs may be used.
     pub fn unread(label: &str, place: Place) -> Self {
         Self {
             place,
@@ -44,15 +44,20 @@ impl Dependency {
         }
     }
 
-    /// With what `terragrunt render --json` gives for its `block`. `None` if it is disabled. `locate` finds a `config_path`.
+    /// This dependency, updated with the `block` that `terragrunt render --json` gives for it. `None` if the dependency
+    /// is disabled. `locate` finds a `config_path`.
     pub fn as_rendered(&self, block: &Json, locate: impl Fn(&str) -> Option<RepoPath>) -> Option<Self> {
-        let (mocks, strategy) = (&block["mock_outputs"], block["mock_outputs_merge_strategy_with_state"].as_str());
-        let depth = match strategy {
+        if !block.is_object() || block["enabled"] == false {
+            return None;
+        }
+        let mocks = &block["mock_outputs"];
+        let depth = match block["mock_outputs_merge_strategy_with_state"].as_str() {
             Some("deep_map_only") => usize::MAX,
             Some("no_merge") => 0,
-            _ => usize::from(strategy.is_some() || block["mock_outputs_merge_with_state"] == true),
+            Some(_) => 1,
+            None => usize::from(block["mock_outputs_merge_with_state"] == true),
         };
-        (block.is_object() && block["enabled"] != false).then(|| Self {
+        Some(Self {
             folder: block["config_path"].as_str().and_then(locate),
             is_certain: true,
             always_mocked: !mocks.is_null() && block["skip"] == true,
@@ -63,34 +68,49 @@ impl Dependency {
     }
 }
 
+/// The path of every key in `value`, down to `depth` levels.
 fn paths_in(value: &Json, start: &KeyPath, depth: usize) -> Vec<KeyPath> {
-    let entries = value.as_object().into_iter().flatten().filter(|_| depth > 0);
-    let with_inner = |(key, inner)| [vec![start.child(key)], paths_in(inner, &start.child(key), depth - 1)].concat();
-    entries.flat_map(with_inner).collect()
+    let mut paths = Vec::new();
+    if depth > 0 && let Some(entries) = value.as_object() {
+        for (key, inner) in entries {
+            let path = start.child(key);
+            paths.push(path.clone());
+            paths.extend(paths_in(inner, &path, depth - 1));
+        }
+    }
+    paths
 }
 
 impl TerragruntFile<'_> {
     pub(super) fn dependency(&self, block: &HclBlock, values: &Fields) {
         let label = (self.folder == self.shared.unit).then(|| block.label().to_owned());
         let mut all = self.shared.dependencies.borrow_mut();
-        let earlier: Vec<Dependency> = all.extract_if(.., |own| label.is_some() && own.label == label).collect();
-        // Terragrunt evaluates an exposed include by itself too, and so reads the dependency as that names it.
-        let exposed = earlier.iter().filter(|own| self.shared.exposes_includes.get() && self.has_config(own));
-        let exposed: Vec<_> = exposed.map(|own| Dependency { label: None, ..own.clone() }).collect();
+        let earlier: Vec<Dependency> =
+            all.extract_if(.., |dependency| label.is_some() && dependency.label == label).collect();
+        // Terragrunt evaluates an exposed include by itself too, and so reads the dependency as the include names it.
+        let mut exposed = Vec::new();
+        if self.shared.exposes_includes.get() {
+            for dependency in earlier.iter().filter(|dependency| self.has_config(dependency)) {
+                exposed.push(Dependency { label: None, ..dependency.clone() });
+            }
+        }
 
         let is_enabled = values.get("enabled").map_or(Some(true), Partial::truth);
-        let mut own = match values.get("config_path") {
-            _ if is_enabled == Some(false) => Vec::new(),
-            Some(path) => self.targets(block, path, OutputNames::All, values),
-            None => earlier.clone(),
+        let mut targets = if is_enabled == Some(false) {
+            Vec::new()
+        } else if let Some(path) = values.get("config_path") {
+            self.targets(block, path, OutputNames::All, values)
+        } else {
+            earlier.clone()
         };
-        all.extend(exposed.into_iter().filter(|other| own.iter().all(|own| own.folder != other.folder)));
-        let is_one_block = earlier.is_empty() && own.len() == 1 && is_enabled.is_some();
-        for dependency in &mut own {
-            dependency.label.clone_from(&label);
-            dependency.is_certain &= is_one_block;
+        exposed.retain(|dependency| targets.iter().all(|target| target.folder != dependency.folder));
+        all.extend(exposed);
+        let is_one_block = earlier.is_empty() && targets.len() == 1 && is_enabled.is_some();
+        for target in &mut targets {
+            target.label.clone_from(&label);
+            target.is_certain &= is_one_block;
         }
-        all.extend(own);
+        all.extend(targets);
     }
 
     fn has_config(&self, dependency: &Dependency) -> bool {
@@ -106,7 +126,7 @@ impl TerragruntFile<'_> {
         }
     }
 
-    /// One for each folder that `path` may be.
+    /// One dependency for each folder that `path` may be.
     fn targets(&self, block: &HclBlock, path: &Partial, outputs: OutputNames, values: &Fields) -> Vec<Dependency> {
         let mocks = values.get("mock_outputs");
         let may_be = |name: &str| {
@@ -114,9 +134,9 @@ impl TerragruntFile<'_> {
         };
         let strategy = "mock_outputs_merge_strategy_with_state";
         let merges = may_be(strategy) || may_be("mock_outputs_merge_with_state");
-        let pairs = mocks.filter(|_| merges).map_or(Some(Vec::new()), Partial::pairs);
+        let pairs = if merges && let Some(mocks) = mocks { mocks.pairs() } else { Some(Vec::new()) };
         let names: Vec<_> = pairs.iter().flatten().filter_map(|(name, _)| name.exact()).collect();
-        let is_shallow = values.get(strategy).is_none_or(|own| matches!(own.exact(), Some("shallow" | "no_merge")));
+        let is_shallow = values.get(strategy).is_none_or(|value| matches!(value.exact(), Some("shallow" | "no_merge")));
         let skips = values.get("skip_outputs").map_or(Some(false), Partial::truth);
         let is_plain = pairs.as_ref().is_some_and(|pairs| pairs.len() == names.len()) && is_shallow && skips.is_some();
         let target = |choice: &Partial| {

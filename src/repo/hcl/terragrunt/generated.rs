@@ -28,10 +28,14 @@ pub(super) fn add_file(settings: &mut TerragruntSettings, label: &str, block: &P
         Partial::Bool(truth) => Some(truth.to_string()),
         text => text.exact().map(str::to_owned),
     };
-    settings.generated_files = settings.generated_files.and_then(|others| {
-        let (path, is_off) = (known(block.get("path"))?, known(block.get("disable"))?);
-        Some(Hasher::default().add(others).add(label).add(path).add(is_off).finish())
-    });
+    if let Some(earlier_files) = settings.generated_files
+        && let Some(path) = known(block.get("path"))
+        && let Some(is_disabled) = known(block.get("disable"))
+    {
+        settings.generated_files = Some(Hasher::default().add(earlier_files).add(label).add(path).add(is_disabled).finish());
+    } else {
+        settings.generated_files = None;
+    }
 }
 
 /// Counts the modules and files that the generated code names, for a unit whose code runs from `folder`.
@@ -45,9 +49,10 @@ pub fn read_generated(reader: &Reader<'_>, settings: &TerragruntSettings, folder
         for source in sources.filter(|source| source.starts_with([TOP, '.'])) {
             read_module(reader, source, folder);
         }
-        let body = code.contains("file").then(|| syntax::parse("generated.tf", code).ok()).flatten();
-        for block in body.iter().flat_map(|body| &body.blocks) {
-            reader.through("`generate`", || Eval::new(reader, &Paths(folder), folder).block(&block.body, false));
+        if code.contains("file") && let Ok(body) = syntax::parse("generated.tf", code) {
+            for block in &body.blocks {
+                reader.through("`generate`", || Eval::new(reader, &Paths(folder), folder).block(&block.body, false));
+            }
         }
     }
 }
@@ -56,7 +61,11 @@ fn read_module(reader: &Reader<'_>, source: &str, from: &RepoPath) {
     match locate(source, from) {
         SourceLocation::Exact(module) => {
             let called = terraform::analyse(Reader::new(reader.tree, reader.cache), &module, Tool::Terragrunt, None);
-            reader.through("`generate`", || called.reads.files.keys().for_each(|file| drop(reader.content(file))));
+            reader.through("`generate`", || {
+for file in called.reads.files.keys() {
+reader.content(file);
+}
+});
         }
         SourceLocation::Somewhere { folder, .. } => {
             let step = format!("`generate` with a source that is not known, so all of {folder} counts");

@@ -7,6 +7,7 @@ pub mod stack;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeSet,
     sync::Arc,
 };
 
@@ -18,7 +19,7 @@ use super::{
     syntax::{Body, HclBlock},
 };
 use crate::{
-    model::{digest::Digest, output::OutputNames, path::RepoPath},
+    model::{digest::Digest, key::KeyPath, output::OutputNames, path::RepoPath},
     repo::tree::Tree,
 };
 
@@ -39,31 +40,31 @@ pub struct TerragruntSettings {
     pub source: Option<Partial>,
     pub inputs: Fields,
     pub dependencies: Vec<Dependency>,
-    /// The files that it is made of, if it has any dependencies.
+    /// The files that the config is made of, if the unit has any dependencies.
     pub configs: Vec<Arc<Body>>,
     pub includes: Vec<RepoPath>,
     /// The backend's name and settings.
     pub remote_state: Option<(Partial, Partial)>,
-    /// Whether it generates files that may use or declare variables.
+    /// Whether the config generates files that may use or declare variables.
     pub generates_code: bool,
     pub generates_variables: bool,
     /// What `generate` blocks write, as far as it is known.
     pub generated_code: Vec<Arc<str>>,
-    /// Equal as long as the same files are generated. `None` if that is decided at run time.
+    /// Equal as long as the same files are generated. `None` if the files are decided at run time.
     pub generated_files: Option<Digest>,
-    /// Its `terraform_binary`.
+    /// The config's `terraform_binary`.
     pub binary: Option<String>,
     /// Whether variables may also arrive in ways that `inputs` does not show.
     pub has_other_inputs: bool,
     /// Var files named by `extra_arguments` or hooks. A relative path may also refer to the copy of the source module.
     pub var_files: Vec<Partial>,
-    /// Whether it is sure to be excluded from an apply, whatever the environment.
+    /// Whether the unit is sure to be excluded from an apply, whatever the environment.
     pub excluded: bool,
     /// Whether `exclude` may apply, so that Terragrunt must be asked at run time. Likewise for the next two fields.
     pub has_exclude: bool,
     pub may_exclude_dependencies: bool,
     pub may_prevent_destroy: bool,
-    /// Whether it sets `download_dir`.
+    /// Whether the config sets `download_dir`.
     pub moves_cache: bool,
     pub constrains_version: bool,
     /// Whether a hook or `extra_arguments` names `show`.
@@ -73,7 +74,7 @@ pub struct TerragruntSettings {
 /// An `exclude` block whose values are known.
 #[derive(Clone, Default)]
 pub struct Exclude {
-    /// Empty if its condition is false.
+    /// Empty if the block's condition is false.
     actions: Vec<String>,
     no_run: bool,
     pub covers_dependencies: bool,
@@ -82,38 +83,40 @@ pub struct Exclude {
 impl Exclude {
     /// Reads the block from the JSON that `terragrunt find` prints.
     pub fn read(block: &serde_json::Value) -> Self {
-        let actions = block["actions"].as_array().into_iter().flatten().filter(|_| block["if"] == true);
+        let mut actions = Vec::new();
+        if block["if"] == true && let Some(listed) = block["actions"].as_array() {
+            actions = listed.iter().filter_map(|action| action.as_str()).map(str::to_owned).collect();
+        }
         Self {
-            actions: actions.filter_map(|action| action.as_str()).map(str::to_owned).collect(),
+            actions,
             no_run: block["no_run"] == true,
             covers_dependencies: block["exclude_dependencies"] == true,
         }
     }
 
-    /// Whether this excludes `action`, which is `apply` or `destroy`. fleetrun plans before either, so `no_run` on
-    /// `plan` stops both.
+    /// Whether the block excludes `action`, which is `apply` or `destroy`. fleetrun plans before either, so `no_run`
+    /// on `plan` stops both.
     pub fn stops(&self, action: &str) -> bool {
-        self.actions.iter().any(|own| own.starts_with("all") || own == action || self.no_run && own == "plan")
+        self.actions.iter().any(|excluded| excluded.starts_with("all") || excluded == action || self.no_run && excluded == "plan")
     }
 }
 
 pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> TerragruntSettings {
     let shared = SharedTerragruntReads::new(reader, unit);
-    let mut settings = shared.whole(file, unit).0;
-    // Terragrunt merges this over the unit's own config.
+    let (mut settings, _) = shared.whole(file, unit);
+    // Terragrunt merges the autoinclude file over the unit's own config.
     let included = unit.child(stack::AUTOINCLUDE_FILE);
-    if let Some(body) = reader.tree.file(&included).and_then(|_| reader.code(&included)) {
+    if reader.tree.file(&included).is_some() && let Some(body) = reader.code(&included) {
         TerragruntFile::new(&shared, &included, &body, unit, Vec::new()).run(&mut settings);
     }
     reader.content(&unit.child(stack::VALUES_FILE));
     let mut references = Vec::new();
-    shared.bodies.borrow().iter().for_each(|body| body.references("dependency", &mut references));
+    for body in shared.bodies.borrow().iter() {
+body.references("dependency", &mut references);
+}
     for mut dependency in shared.dependencies.take() {
-        if let Some(name) = &dependency.label {
-            let own = references.iter().filter(|path| path.is_empty() || path.starts(name));
-            let names = own.map(|path| path.get(2).filter(|_| path[1] == "outputs").cloned());
-            dependency.outputs =
-                names.collect::<Option<_>>().map_or(OutputNames::All, |names| OutputNames::These(Arc::new(names)));
+        if let Some(label) = &dependency.label {
+            dependency.outputs = outputs_used(label, &references);
         }
         settings.dependencies.push(dependency);
     }
@@ -121,6 +124,20 @@ pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> Terragrunt
         settings.configs = shared.bodies.take();
     }
     settings
+}
+
+/// The outputs of the dependency called `label` that are used, given all `references` to `dependency`.
+fn outputs_used(label: &str, references: &[KeyPath]) -> OutputNames {
+    let mut names = BTreeSet::new();
+    for path in references.iter().filter(|path| path.is_empty() || path.starts(label)) {
+        match &**path {
+            [_, attribute, name, ..] if attribute == "outputs" => {
+                names.insert(name.clone());
+            }
+            _ => return OutputNames::All,
+        }
+    }
+    OutputNames::These(Arc::new(names))
 }
 
 struct SharedTerragruntReads<'a> {
@@ -136,8 +153,15 @@ struct SharedTerragruntReads<'a> {
 
 impl<'a> SharedTerragruntReads<'a> {
     fn new(reader: &'a Reader<'a>, unit: &'a RepoPath) -> Self {
-        let (bodies, dependencies, nesting, exposes_includes, is_generating) = Default::default();
-        Self { reader, unit, bodies, dependencies, nesting, exposes_includes, is_generating }
+        Self {
+            reader,
+            unit,
+            bodies: RefCell::default(),
+            dependencies: RefCell::default(),
+            exposes_includes: Cell::default(),
+            is_generating: Cell::default(),
+            nesting: RefCell::default(),
+        }
     }
 
     /// Evaluates `file` and its includes as the config of `folder`.
@@ -149,29 +173,28 @@ impl<'a> SharedTerragruntReads<'a> {
         }
         let Some(body) = self.reader.code(file) else { return (settings, Partial::Unknown) };
         self.nesting.borrow_mut().push(file.clone());
-        let mut own = TerragruntFile::new(self, file, &body, folder, Vec::new());
+        let mut config = TerragruntFile::new(self, file, &body, folder, Vec::new());
         for block in body.blocks_of("include") {
-            let path = own.eval().attribute(&block.body, "path").unwrap_or(Partial::Failed);
-            let merges = own.eval().attribute(&block.body, "merge_strategy").as_ref().and_then(Partial::exact)
-                != Some("no_merge");
-            self.exposes_includes.set(self.exposes_includes.get() || block.body.is_true("expose"));
-            let mut found = None;
-            let exposed = own.eval().each_file("include", &path, |included| {
+            let path = config.eval().attribute(&block.body, "path").unwrap_or(Partial::Failed);
+            let strategy = config.eval().attribute(&block.body, "merge_strategy");
+            let merges = strategy.as_ref().and_then(Partial::exact) != Some("no_merge");
+            if block.body.is_true("expose") {
+                self.exposes_includes.set(true);
+            }
+            let mut included_folder = None;
+            let exposed = config.eval().each_file("include", &path, |included| {
                 let Some(body) = self.reader.code(included) else { return Partial::Unknown };
-                found = Some(included.parent());
+                included_folder = Some(included.parent());
                 settings.includes.push(included.clone());
-                let parent = TerragruntFile::new(
-                    self,
-                    included,
-                    &body,
-                    folder,
-                    vec![(String::new(), included.parent(), Partial::Unknown)],
-                );
+                let includes = vec![(String::new(), included.parent(), Partial::Unknown)];
+                let parent = TerragruntFile::new(self, included, &body, folder, includes);
                 if merges { parent.run(&mut settings) } else { parent.run(&mut TerragruntSettings::default()) }
             });
-            own.includes.extend(found.map(|parent| (block.label().to_owned(), parent, exposed)));
+            if let Some(included_folder) = included_folder {
+                config.includes.push((block.label().to_owned(), included_folder, exposed));
+            }
         }
-        let exposed = own.run(&mut settings);
+        let exposed = config.run(&mut settings);
         self.nesting.borrow_mut().pop();
         (settings, exposed)
     }
@@ -183,9 +206,9 @@ struct TerragruntFile<'a> {
     body: &'a Arc<Body>,
     /// What `file()` paths are relative to: this file's own folder, even if it is included.
     beside: RepoPath,
-    /// What `get_terragrunt_dir()` gives: for an included file, the folder of the one that includes it.
+    /// What `get_terragrunt_dir()` gives: for an included file, the folder of the including file.
     folder: &'a RepoPath,
-    /// Label, folder and exposed value.
+    /// The label, folder and exposed value of each `include`.
     includes: Vec<(String, RepoPath, Partial)>,
     locals: Lazy,
 }
@@ -215,27 +238,27 @@ impl<'a> TerragruntFile<'a> {
         self.shared.bodies.borrow_mut().push(self.body.clone());
         let mut seen = self.eval().attributes(self.body);
         seen.insert("locals".into(), self.member("local", None));
-        for (label, values) in
-            seen.get("generate").iter().flat_map(|all| all.pairs().unwrap_or(vec![Default::default()]))
-        {
-            generated::add(settings, &label.spelled(), &values);
+        if let Some(generate) = seen.get("generate") {
+            for (label, values) in generate.pairs().unwrap_or(vec![(Partial::Unknown, Partial::Unknown)]) {
+                generated::add(settings, &label.spelled(), &values);
+            }
         }
-        settings.binary =
-            seen.get("terraform_binary").map_or(settings.binary.take(), |own| own.exact().map(Into::into));
+        if let Some(binary) = seen.get("terraform_binary") {
+            settings.binary = binary.exact().map(Into::into);
+        }
         settings.constrains_version |= seen.contains_key("terraform_version_constraint");
-        settings.excluded = seen.get("skip").and_then(Partial::truth).unwrap_or(settings.excluded);
+        if let Some(skips) = seen.get("skip").and_then(Partial::truth) {
+settings.excluded = skips;
+}
         for block in &self.body.blocks {
             if !["locals", "include"].contains(&block.kind.as_str()) {
                 let values = self.block(block, settings);
-                let unlabelled = block.labels.is_empty();
-                seen.insert(
-                    block.kind.as_str().into(),
-                    if unlabelled { Partial::Map(Arc::new(values)) } else { Partial::Unknown },
-                );
+                let exposed = if block.labels.is_empty() { Partial::Map(Arc::new(values)) } else { Partial::Unknown };
+                seen.insert(block.kind.as_str().into(), exposed);
             }
         }
         let may_hold = |value: Partial| value != Partial::Failed && value.truth() != Some(false);
-        if let Some(exclude) = seen.get("exclude").filter(|exclude| may_hold(exclude.get("if"))) {
+        if let Some(exclude) = seen.get("exclude") && may_hold(exclude.get("if")) {
             settings.has_exclude = true;
             settings.may_exclude_dependencies |= may_hold(exclude.get("exclude_dependencies"));
         }
@@ -245,19 +268,8 @@ impl<'a> TerragruntFile<'a> {
             generated::add_file(settings, "remote_state", &state.get("generate"));
             settings.remote_state = Some((state.get("backend"), state.get("config")));
         }
-        for inputs in seen.get("inputs").into_iter().flat_map(Partial::choices) {
-            let Partial::Map(fields) = inputs else {
-                settings.inputs.insert(HOLE.to_string().into(), Partial::Unknown);
-                continue;
-            };
-            for (name, value) in fields.iter() {
-                // Keep the included value as a choice too: a deep merge keeps parts of both.
-                let earlier = settings
-                    .inputs
-                    .remove(name)
-                    .filter(|earlier| !matches!(earlier, Partial::Text(_)) || seen["inputs"].choices().len() > 1);
-                settings.inputs.insert(name.clone(), Partial::one_of(earlier.into_iter().chain([value.clone()])));
-            }
+        if let Some(inputs) = seen.get("inputs") {
+            merge_inputs(&mut settings.inputs, inputs);
         }
         // Attributes that this file does not set may come from an include, or have a default.
         seen.insert(HOLE.to_string().into(), Partial::Unknown);
@@ -269,8 +281,12 @@ impl<'a> TerragruntFile<'a> {
         let truth = |name: &str| values.get(name).and_then(Partial::truth);
         match block.kind.as_str() {
             "terraform" => {
-                settings.source = values.get("source").cloned().or(settings.source.take());
-                block.body.blocks.iter().for_each(|inner| self.command_block(inner, settings));
+                if let Some(source) = values.get("source") {
+settings.source = Some(source.clone());
+}
+                for inner in &block.body.blocks {
+self.command_block(inner, settings);
+}
                 return values;
             }
             "generate" => {
@@ -293,7 +309,9 @@ impl<'a> TerragruntFile<'a> {
             "dependencies" if self.folder == self.shared.unit => self.order(block, &values),
             _ => {}
         }
-        block.body.blocks.iter().for_each(|inner| self.eval().block(&inner.body, false));
+        for inner in &block.body.blocks {
+self.eval().block(&inner.body, false);
+}
         values
     }
 
@@ -308,7 +326,9 @@ impl<'a> TerragruntFile<'a> {
                 settings.var_files.extend(words.cloned());
             } else if block.kind != "error_hook" && ["arguments", "execute"].contains(&&*name) {
                 for word in words.flat_map(Partial::choices).map(Partial::spelled) {
-                    settings.var_files.extend(word.strip_prefix("-var-file=").map(Partial::text));
+                    if let Some(path) = word.strip_prefix("-var-file=") {
+settings.var_files.push(Partial::text(path));
+}
                     for piece in word.split([' ', '=']).chain([&*word]) {
                         if let SourceLocation::Exact(file) = locate(piece, self.folder) {
                             self.shared.reader.through(&block.kind, || self.shared.reader.content(&file));
@@ -318,6 +338,22 @@ impl<'a> TerragruntFile<'a> {
                     }
                 }
             }
+        }
+    }
+}
+
+/// Merges the `inputs` of one file over the inputs of the files that were `merged` before.
+fn merge_inputs(merged: &mut Fields, inputs: &Partial) {
+    let has_several_choices = inputs.choices().len() > 1;
+    for choice in inputs.choices() {
+        let Partial::Map(fields) = choice else {
+            merged.insert(HOLE.to_string().into(), Partial::Unknown);
+            continue;
+        };
+        for (name, value) in fields.iter() {
+            // Keep the included value as a choice too: a deep merge keeps parts of both.
+            let earlier = merged.remove(name).filter(|earlier| has_several_choices || !matches!(earlier, Partial::Text(_)));
+            merged.insert(name.clone(), Partial::one_of(earlier.into_iter().chain([value.clone()])));
         }
     }
 }

@@ -38,28 +38,32 @@ impl TerragruntFile<'_> {
     fn glob(&self, pattern: &str) -> Partial {
         let eval = self.eval_in_unit();
         let (base, rest) = pattern.split_at(pattern.rfind(TOP).map_or(0, |start| start + TOP.len_utf8()));
-        let path = |name: &Partial| match base {
-            "" => format!("{}/{}", Partial::absolute(self.folder).spelled(), name.spelled()),
-            _ => format!("{base}/{}", name.spelled()),
-        };
+        let start = if base.is_empty() { Partial::absolute(self.folder).spelled() } else { base.into() };
         let found = eval.fileset(base, rest.trim_start_matches('/'));
-        let paths: Vec<_> = found.items().unwrap_or(&[Partial::Unknown]).iter().map(path).map(Partial::text).collect();
-        let any = Partial::text(pattern.replace("**/", "*").replace(['*', '?'], &HOLE.to_string()));
-        for path in if found.items().is_some() { &paths[..] } else { std::slice::from_ref(&any) } {
+        let count = |path: &Partial| {
             eval.each_file("a match", path, |file| {
                 self.shared.reader.content(file).map_or(Partial::Failed, |_| Partial::Null)
             });
+        };
+        let Some(names) = found.items() else {
+            let any_match = Partial::text(pattern.replace("**/", "*").replace(['*', '?'], &HOLE.to_string()));
+            count(&any_match);
+            return Partial::Unknown;
+        };
+        let paths: Vec<_> = names.iter().map(|name| Partial::text(format!("{start}/{}", name.spelled()))).collect();
+        for path in &paths {
+            count(path);
         }
-        if found.items().is_some() { Partial::list(paths) } else { Partial::Unknown }
+        Partial::list(paths)
     }
 
     fn read_config(&self, path: &Partial, default: Option<&Partial>) -> Partial {
         let tree = self.shared.reader.tree;
         self.eval_in_unit().each_file("read_terragrunt_config()", path, |path| {
-            match tree.file(path).map(|_| path.clone()).or_else(|| config_file(tree, path)) {
-                Some(file) => self.shared.whole(&file, &file.parent()).1,
-                None => default.cloned().unwrap_or(Partial::Failed),
-            }
+            let file = if tree.file(path).is_some() { Some(path.clone()) } else { config_file(tree, path) };
+            let Some(file) = file else { return default.cloned().unwrap_or(Partial::Failed) };
+            let (_, exposed) = self.shared.whole(&file, &file.parent());
+            exposed
         })
     }
 }
@@ -73,21 +77,25 @@ impl NamedValues for TerragruntFile<'_> {
                 Partial::map(names.map(|local| (local.name.as_str(), self.local(&local.name))))
             }
             ("values", _) => {
-                let (reader, file) = (self.shared.reader, self.folder.child(VALUES_FILE));
-                let Some(body) = reader.content(&file).and_then(|_| reader.parse(&file).ok()) else {
+                let reader = self.shared.reader;
+                let file = self.folder.child(VALUES_FILE);
+                if reader.content(&file).is_none() {
                     return Partial::Unknown;
-                };
+                }
+                let Ok(body) = reader.parse(&file) else { return Partial::Unknown };
                 let all = Partial::Map(Eval::new(reader, &NoNames, self.folder).attributes(&body).into());
                 key.map_or(all.clone(), |key| all.get(key))
             }
             ("include", Some(key)) => {
                 let by_label: BTreeMap<&str, &Partial> =
                     self.includes.iter().map(|(label, _, value)| (label.as_str(), value)).collect();
-                by_label
-                    .get(key)
-                    .map(|value| (*value).clone())
-                    .or_else(|| Some(by_label.get("")?.get(key)))
-                    .unwrap_or_default()
+                if let Some(&labelled) = by_label.get(key) {
+                    labelled.clone()
+                } else if let Some(unlabelled) = by_label.get("") {
+                    unlabelled.get(key)
+                } else {
+                    Partial::Unknown
+                }
             }
             _ => Partial::Unknown,
         }
@@ -127,9 +135,9 @@ impl NamedValues for TerragruntFile<'_> {
                 self.eval().template_file(path, variables, |_| true)
             }
             ("sops_decrypt_file", [path]) => {
-                [self.eval(), self.eval_in_unit()]
-                    .iter()
-                    .for_each(|eval| drop(eval.file_function(function, std::slice::from_ref(path))));
+                for eval in [self.eval(), self.eval_in_unit()] {
+eval.file_function(function, std::slice::from_ref(path));
+}
                 Partial::Unknown
             }
             ("get_env", [_, default]) => Partial::one_of([default.clone(), Partial::Unknown]),
