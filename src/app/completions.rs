@@ -1,77 +1,153 @@
-//! Shell completions. Commands and flags are in the script, and for ids the script asks fleetrun.
+//! Shell completions. At each Tab, the shell's script runs fleetrun with `FLEETRUN_COMPLETE` set, and clap answers.
 
-use anyhow::Result;
-use clap::{Arg, CommandFactory};
-use clap_complete::Shell;
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use clap::{Arg, Command, CommandFactory};
+use clap_complete::{
+    ArgValueCompleter, CompleteEnv, CompletionCandidate, Shell, engine,
+    env::{Elvish, EnvCompleter, Fish, Powershell, Shells, Zsh},
+};
 use itertools::Itertools;
 
 use super::{
-    Exit,
     flags::Cli,
     project::{Project, ProjectLocation},
 };
-use crate::system::terminal;
 
+/// Names the shell that asks for completions.
+const SHELL_VARIABLE: &str = "FLEETRUN_COMPLETE";
+/// Holds the command line up to the cursor. Only bash's script sets this variable.
+const LINE_VARIABLE: &str = "FLEETRUN_COMPLETE_LINE";
+const SHELLS: Shells<'static> = Shells(&[&WholeWordBash, &Elvish, &Fish, &Powershell, &Zsh]);
 /// The arguments that take a unit or a cluster.
 const TAKE_AN_ID: [&str; 4] = ["id", "unit", "units", "only"];
 
-pub fn script(shell: Shell) -> String {
+/// The script that a shell sources.
+pub fn script(shell: Shell) -> Result<String> {
+    let completer = SHELLS.completer(&shell.to_string()).with_context(|| format!("{shell} has no completions"))?;
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "fleetrun", &mut script);
-    let ids = match shell {
-        Shell::Bash => include_str!("completions/ids.bash"),
-        Shell::Zsh => include_str!("completions/ids.zsh"),
-        Shell::Fish => include_str!("completions/ids.fish"),
-        _ => "",
-    };
-    format!("{}\n{ids}", String::from_utf8_lossy(&script))
+    completer.write_registration(SHELL_VARIABLE, "fleetrun", "fleetrun", "fleetrun", &mut script)?;
+    Ok(String::from_utf8(script)?)
 }
 
-/// `line` is what has been typed, up to the cursor. This fails if no id belongs there.
-pub fn print_ids(line: &str) -> Result<Exit> {
-    let Some(Typed { location, start }) = read(line) else { return Ok(Exit::Failure) };
+/// If a shell's script started this process, prints the completions and exits.
+pub fn answer_if_asked() {
+    CompleteEnv::with_factory(|| with_id_completion(Cli::command())).var(SHELL_VARIABLE).shells(SHELLS).complete();
+}
+
+fn with_id_completion(command: Command) -> Command {
+    let add_completer = |argument: Arg| {
+        if TAKE_AN_ID.contains(&argument.get_id().as_str()) {
+            // Without a fleet that loads, there are no ids to offer.
+            argument.add(ArgValueCompleter::new(|start: &OsStr| ids_starting_with(start).unwrap_or_default()))
+        } else {
+            argument
+        }
+    };
+    command.mut_args(add_completer).mut_subcommands(with_id_completion)
+}
+
+fn ids_starting_with(start: &OsStr) -> Result<Vec<CompletionCandidate>> {
+    let start = start.to_string_lossy();
+    let words = typed_words();
+    // What follows `--` is for the tool.
+    if start.starts_with('-') || words.iter().any(|word| word == "--") {
+        return Ok(Vec::new());
+    }
+    // The line is unfinished, so errors such as a missing argument are expected.
+    let matches = Cli::command().ignore_errors(true).try_get_matches_from(words)?;
+    let location = ProjectLocation {
+        directory: matches.get_one::<PathBuf>("directory").cloned().unwrap_or(".".into()),
+        config: matches.get_one::<PathBuf>("config").cloned(),
+    };
     let fleet = Project::open(&location)?.fleet(None)?;
     let ids = fleet.units.keys().map(|id| id.as_str()).chain(fleet.clusters.keys().map(|id| id.as_str()));
-    // The shell would put any other character on the command line as it is.
-    let is_plain = |id: &str| id.chars().all(|c| c.is_alphanumeric() || "/:._-+@".contains(c));
-    let ids = ids.filter(|id| id.starts_with(&start) && is_plain(id)).sorted().dedup().join("\n");
-    if ids.is_empty() { Ok(()) } else { terminal::print_verbatim(&ids) }.map(|()| Exit::Success)
+    let offered = ids.filter(|id| id.starts_with(&*start) && is_plain(id));
+    Ok(offered.sorted().dedup().map(CompletionCandidate::new).collect())
 }
 
-struct Typed {
-    location: ProjectLocation,
-    /// Of the id.
-    start: String,
+/// A shell may put a completion on the command line unquoted, and would then misread any other character.
+fn is_plain(id: &str) -> bool {
+    id.chars().all(|c| c.is_alphanumeric() || "/:._-+@".contains(c))
 }
 
-fn read(line: &str) -> Option<Typed> {
-    // The mark keeps an empty last word, and closes a quote that is still open.
-    let mut words = ["", "'", "\""].iter().find_map(|quote| shlex::split(&format!("{line}\0{quote}")))?;
-    let start = words.pop()?.trim_end_matches('\0').to_owned();
-    let mut root = Cli::command();
-    root.build();
-    let (mut command, mut open, mut positionals) = (&root, None::<&Arg>, 0);
-    let mut location = ProjectLocation { directory: ".".into(), config: None };
-    for word in words.iter().skip(1) {
-        let is_it = |flag: &&Arg| {
-            flag.get_long().is_some_and(|name| *word == format!("--{name}"))
-                || flag.get_short().is_some_and(|letter| *word == format!("-{letter}"))
-        };
-        match open.take().map(|flag| flag.get_id().as_str()) {
-            Some("directory") => location.directory = word.into(),
-            Some("config") => location.config = Some(word.into()),
-            Some(_) => {}
-            None if word == "--" => return None,
-            None if word.starts_with('-') => {
-                open = command.get_arguments().find(is_it).filter(|own| own.get_action().takes_values())
-            }
-            None => match command.find_subcommand(word) {
-                Some(inner) => command = inner,
-                None => positionals += 1,
-            },
-        }
+/// The words of the line that is being completed, without their quotes.
+fn typed_words() -> Vec<String> {
+    match env::var(LINE_VARIABLE) {
+        Ok(line) => split_unfinished(&line).unwrap_or_default(),
+        // clap's scripts run `fleetrun -- WORD...`.
+        Err(_) => env::args_os().skip(2).map(|word| unquoted(&word.to_string_lossy())).collect(),
     }
-    let is_next = |(position, own): &(usize, &Arg)| *position == positionals || own.get_id() == "units";
-    let argument = open.or_else(|| command.get_positionals().enumerate().find(is_next).map(|(_, own)| own))?;
-    (TAKE_AN_ID.contains(&argument.get_id().as_str()) && !start.starts_with('-')).then_some(Typed { location, start })
+}
+
+/// The last word may be empty, or inside a quote that is still open.
+fn split_unfinished(line: &str) -> Option<Vec<String>> {
+    // The NUL keeps an empty last word from being dropped.
+    let mut words = ["", "'", "\""].iter().find_map(|quote| shlex::split(&format!("{line}\0{quote}")))?;
+    words.last_mut()?.pop();
+    Some(words)
+}
+
+/// zsh passes a word with its quotes, and fish without.
+fn unquoted(word: &str) -> String {
+    match shlex::split(word).as_deref() {
+        Some([inside]) => inside.clone(),
+        _ => word.to_owned(),
+    }
+}
+
+/// bash splits words at `:` and `=`, so clap's own script would take a unit's id for three arguments. This script
+/// passes the whole line, and the end of the last word, which is all that bash replaces.
+struct WholeWordBash;
+
+impl EnvCompleter for WholeWordBash {
+    fn name(&self) -> &'static str {
+        "bash"
+    }
+
+    fn is(&self, name: &str) -> bool {
+        name == self.name()
+    }
+
+    fn write_registration(&self, variable: &str, name: &str, bin: &str, _: &str, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(
+            out,
+            r#"_{name}() {{
+  local candidate
+  COMPREPLY=()
+  while IFS= read -r candidate; do
+    COMPREPLY+=("$candidate")
+  done < <({variable}=bash {LINE_VARIABLE}="${{COMP_LINE:0:COMP_POINT}}" "$1" -- "$2" 2>/dev/null)
+  [[ ${{COMPREPLY[0]-}} != */ ]] || compopt -o nospace 2>/dev/null
+}}
+complete -F _{name} -o bashdefault -o default {bin}"#
+        )
+    }
+
+    fn write_complete(
+        &self,
+        command: &mut Command,
+        arguments: Vec<OsString>,
+        _: Option<&Path>,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let words = typed_words();
+        let Some(last_word) = words.last() else { return Ok(()) };
+        let replaced = arguments.first().map(|end| end.to_string_lossy()).unwrap_or_default();
+        let kept = last_word.strip_suffix(&*replaced).unwrap_or_default();
+        // Without a current folder clap offers no relative path. bash then offers files itself, and quotes their names.
+        let candidates = engine::complete(command, words.iter().map(OsString::from).collect(), words.len() - 1, None)?;
+        for candidate in candidates {
+            if let Some(rest) = candidate.get_value().to_string_lossy().strip_prefix(kept) {
+                writeln!(out, "{rest}")?;
+            }
+        }
+        Ok(())
+    }
 }

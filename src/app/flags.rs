@@ -236,12 +236,6 @@ pub enum CliCommand {
     /// Print the completions for a shell
     #[command(after_help = "Examples:\n  source <(fleetrun completions bash)")]
     Completions { shell: clap_complete::Shell },
-    /// For the completions: prints the ids that could end this command line
-    #[command(hide = true)]
-    CompleteIds {
-        #[arg(allow_hyphen_values = true)]
-        line: String,
-    },
     /// The GitHub Action's entry: reads the event and the INPUT_* variables
     Action,
 }
@@ -278,12 +272,15 @@ pub enum RolloutCommand {
 
 impl From<RolloutCommand> for TypedCommand {
     fn from(command: RolloutCommand) -> Self {
-        let (kind, wave, only, reason) = match command {
-            RolloutCommand::Pause { wave, reason } => (CommandKind::Pause, wave, Vec::new(), Some(reason)),
-            RolloutCommand::Resume { wave, reason } => (CommandKind::Resume, wave, Vec::new(), reason),
-            RolloutCommand::Promote { wave, only, reason } => (CommandKind::Promote, Some(wave), only, Some(reason)),
-        };
-        Self { kind, wave, only, reason }
+        match command {
+            RolloutCommand::Pause { wave, reason } => {
+                Self { kind: CommandKind::Pause, wave, only: Vec::new(), reason: Some(reason) }
+            }
+            RolloutCommand::Resume { wave, reason } => Self { kind: CommandKind::Resume, wave, only: Vec::new(), reason },
+            RolloutCommand::Promote { wave, only, reason } => {
+                Self { kind: CommandKind::Promote, wave: Some(wave), only, reason: Some(reason) }
+            }
+        }
     }
 }
 

@@ -116,20 +116,31 @@ fn every_command_that_takes_an_id_suggests_the_right_one() {
 fn bash_completes_ids_where_they_belong_and_flags_elsewhere() {
     let repo = Repo::with_clusters(&["alpha", "beta"], THING);
     repo.write("../completions", repo.run("completions bash").exits(0).stdout);
-    let offered = |line: &str| {
-        let script = "source ../completions; COMP_LINE=$1 COMP_POINT=${#1}; read -ra COMP_WORDS <<<\"$1.\"; \
-                      COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); COMP_WORDS[COMP_CWORD]=${COMP_WORDS[COMP_CWORD]%.}; \
-                      fleetrun() { \"$BINARY\" \"$@\"; }; \
-                      _fleetrun_with_ids fleetrun \"${COMP_WORDS[COMP_CWORD]}\" \"${COMP_WORDS[COMP_CWORD - 1]}\"; \
-                      echo \"${COMPREPLY[*]}\"";
+    repo.write("../other.yaml", "version: 1\nstages: {other: {root: other, scope: fleet}}\n");
+    repo.write("other/main.tf", LOCAL);
+    repo.write("inner/fleetrun.yaml", "version: 1\nstacks: [{path: 'live/{name}'}]\n");
+    repo.write("inner/live/net/main.tf", LOCAL);
+    repo.write("inner/live/net;work/main.tf", LOCAL);
+    // bash hands the function only what follows the last space, `:` or `=`.
+    let script = r#"source ../completions; COMP_LINE=$1 COMP_POINT=${#1}; fleetrun() { "$BINARY" "$@"; }
+                    _fleetrun fleetrun "${1##*[ :=]}"; echo "${COMPREPLY[*]}""#;
+    for (line, expected) in [
+        ("fleetrun wh", "why"),
+        ("fleetrun apply --allow", "--allow-destroy"),
+        ("fleetrun why al", "alpha alpha:main"),
+        ("fleetrun exec --remote beta:", "main"),
+        ("fleetrun forget alpha:main beta:m", "main"),
+        ("fleetrun apply --only alpha:main --only b", "beta beta:main"),
+        ("fleetrun rollout promote prod --reason 'a fix' --only=b", "beta beta:main"),
+        ("fleetrun apply --reason al", ""),
+        ("fleetrun exec --only alpha -- al", ""),
+        ("fleetrun -C inner why li", "live/net"),
+        ("fleetrun why --config ../other.yaml ot", "other"),
+    ] {
         let mut bash = repo.command("bash");
-        Ran::from(bash.env("BINARY", &repo.binary).args(["-c", script, "bash", line]).output().unwrap()).exits(0).stdout
-    };
-    assert_eq!(offered("fleetrun why al"), "alpha alpha:main\n");
-    assert_eq!(offered("fleetrun exec --remote beta:"), "main\n");
-    assert_eq!(offered("fleetrun apply --only alpha --only b"), "beta beta:main\n");
-    assert_eq!(offered("fleetrun apply --allow"), "--allow-destroy\n");
-    assert_eq!(offered("fleetrun wh"), "why\n");
+        bash.env("BINARY", &repo.binary).args(["-c", script, "bash", line]);
+        assert_eq!(Ran::from(bash.output().unwrap()).exits(0).stdout.trim_end(), expected, "{line}");
+    }
 }
 
 #[test]
