@@ -28,10 +28,11 @@ fn main() {
         ("reconcile", ledger::reconcile),
         ("commits", ledger::applied_at_many_commits),
     ];
-    parts
-        .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|own| own == name))
-        .for_each(|(_, part)| part());
-    let bytes = std::fs::metadata(env!("CARGO_BIN_EXE_fleetrun")).unwrap().len();
+    for (name, part) in parts {
+ if wanted.is_empty() || wanted.iter().any(|argument| argument == name) {
+ part();
+ }
+ }
+ let bytes = std::fs::metadata(env!("CARGO_BIN_EXE_fleetrun")).unwrap().len();
     println!("\nThe binary is {:.0} MB.", bytes as f64 / 1e6);
 }

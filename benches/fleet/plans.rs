@@ -83,7 +83,8 @@ pub fn second_push() {
     repo.run("apply --yes").exits(0);
     let pull = Pull::open(repo);
     let push = |run: u64| {
-        let (head, start) = (pull.push(), Instant::now());
+        let head = pull.push();
+ let start = Instant::now();
         (pull.run_the_workflow(run, head, "topic"), start.elapsed().as_secs_f64())
     };
     pull.repo.replace("clusters/_defaults.yaml", "1.30", "1.31");
@@ -113,14 +114,8 @@ pub fn second_push() {
 pub fn summarize() {
     let [small, large] = [100, 1_000].map(repositories::plans);
     let line = "$FLEETRUN summarize *.json";
-    assert_has(
-        &Ran::from(
-            large.command("sh").args(["-c", line]).env("FLEETRUN", env!("CARGO_BIN_EXE_fleetrun")).output().unwrap(),
-        )
-        .exits(0)
-        .stdout,
-        &["1000 units change (300000 to update)"],
-    );
-    let [small, large] = measure(3, [(&small, line), (&large, line)]);
+    let output = large.command("sh").args(["-c", line]).env("FLEETRUN", env!("CARGO_BIN_EXE_fleetrun")).output().unwrap();
+ assert_has(&Ran::from(output).exits(0).stdout, &["1000 units change (300000 to update)"]);
+ let [small, large] = measure(3, [(&small, line), (&large, line)]);
     growth("`summarize`, 1,000 plans of 300 changes", large, "100 plans", small);
 }

@@ -9,7 +9,7 @@ use crate::support::{Ran, Repo, platform, things::LOCAL, tool};
 
 const SLOTS: usize = 16;
 
-/// It stands for OpenTofu, which would take hours at this size. A state is one file with the release in it.
+/// A script that stands for OpenTofu, which would take hours at this size. A state is one file with the release in it.
 const TOOL: &str = r#"read -r found 2>/dev/null <"$FLEET_STATE/$TF_WORKSPACE" || found=0
 for word; do case $word in -out=*) plan=${word#*=} ;; -var-file=*) read -r wanted <"${word#*=}" ;; esac; last=$word; done
 case $1 in
@@ -26,7 +26,7 @@ pub fn use_a_script_for_the_tool(repo: &mut Repo) {
     repo.set("PATH", format!("{}:{}", repo.beside("bin").display(), repo.env["PATH"]));
 }
 
-/// Committed, with its objects in a pack, as a clone has them.
+/// Commits all files, and puts the objects in a pack, as a clone has them.
 fn packed(repo: Repo) -> Repo {
     repo.commit();
     repo.git(&["repack", "-adq"]);
@@ -36,13 +36,15 @@ fn packed(repo: Repo) -> Repo {
 /// One management cluster, and the rest in nonprod and prod by turns.
 pub fn clusters(count: usize) -> Repo {
     let repo = Repo::fixture("clusters");
-    ["nonprod/eastus", "nonprod/westeurope", "prod/eastus", "prod/westeurope"]
-        .iter()
-        .for_each(|region| repo.remove(&format!("clusters/{region}")));
-    let mut regions = BTreeSet::from([("mgmt", "eastus".to_owned())]);
+    for region in ["nonprod/eastus", "nonprod/westeurope", "prod/eastus", "prod/westeurope"] {
+ repo.remove(&format!("clusters/{region}"));
+ }
+ let mut regions = BTreeSet::from([("mgmt", "eastus".to_owned())]);
     for number in 0..count - 1 {
-        let (env, nth) = (["nonprod", "prod"][number % 2], number / 2);
-        let (region, name) = (format!("region{:03}", nth / SLOTS), format!("aks-{env}-{:02}", nth + 1));
+        let env = ["nonprod", "prod"][number % 2];
+ let nth = number / 2;
+        let region = format!("region{:03}", nth / SLOTS);
+ let name = format!("aks-{env}-{:02}", nth + 1);
         let text = format!(
             "cluster:\n  role: workload\n  resource_group: rg-{name}\nnetworking:\n  subnet_slot: {}\n",
             nth % SLOTS
@@ -53,11 +55,12 @@ pub fn clusters(count: usize) -> Repo {
     }
     let mut fleet =
         repo.read("clusters/_fleet.yaml").split("networking:").next().unwrap().to_owned() + "networking:\n  envs:\n";
-    for (env, own) in &regions.iter().enumerate().chunk_by(|(_, (env, _))| *env) {
+    for (env, regions_of_env) in &regions.iter().enumerate().chunk_by(|(_, (env, _))| *env) {
         fleet += &format!("    {env}:\n      regions:\n");
-        fleet.extend(own.map(|(n, (_, region))| {
-            format!("        {region}:\n          address_space: [\"10.{}.{}.0/20\"]\n", n / 16, n % 16 * 16)
-        }));
+        for (n, (_, region)) in regions_of_env {
+ fleet +=
+            &format!("        {region}:\n          address_space: [\"10.{}.{}.0/20\"]\n", n / 16, n % 16 * 16);
+ }
     }
     repo.write("clusters/_fleet.yaml", fleet);
     packed(repo)
@@ -86,17 +89,20 @@ pub fn waiting(count: usize, commits: usize) -> Repo {
     let files = [("fleetrun.yaml", &*config), ("tf/main.tf", root), ("c/_defaults.yaml", "release: 0\n")];
     let repo = Repo::of(&files);
     let doc = |number: usize| format!("c/{}/c{number}/cluster.yaml", waves[number % 3]);
-    (0..count).for_each(|number| repo.write(&doc(number), "size: 0\n"));
+    for number in 0..count {
+ repo.write(&doc(number), "size: 0\n");
+ }
     let repo = packed(repo);
     // A promotion stores the commits that it has loaded, and runs no tool.
     let store_commits = || repo.run("rollout promote dev --only dev/c0 --reason benchmark").exits(0);
     store_commits();
     for number in 1..=commits {
-        match number % 10 {
-            0 => repo.write("c/_defaults.yaml", format!("release: {number}\n")),
-            _ => repo.write(&doc(number), "size: 1\n"),
-        }
-        repo.commit();
+        if number % 10 == 0 {
+ repo.write("c/_defaults.yaml", format!("release: {number}\n"));
+ } else {
+ repo.write(&doc(number), "size: 1\n");
+ }
+ repo.commit();
     }
     store_commits();
     repo
@@ -112,7 +118,9 @@ fn of_one_stage(count: usize, settings: &str, code: &str) -> Repo {
         "{code}variable \"release\" {{ type = string }}\nresource \"terraform_data\" \"pool\" {{ input = var.release }}\n"
     );
     let repo = Repo::of(&[("fleetrun.yaml", &config), ("tf/main.tf", &code), ("c/_defaults.yaml", "release: 0\n")]);
-    (0..count).for_each(|number| repo.write(&format!("c/c{number:04}/cluster.yaml"), "{}\n"));
+    for number in 0..count {
+ repo.write(&format!("c/c{number:04}/cluster.yaml"), "{}\n");
+ }
     repo
 }
 
@@ -149,7 +157,9 @@ pub fn applied_at(count: usize, commits: usize) -> Repo {
     let repo = packed(repo);
     let ids = repo.statuses("status", 0).into_keys().collect_vec();
     for (before, share) in ids.chunks(count / commits).enumerate() {
-        share.iter().for_each(|id| repo.write(&format!("../state/{}", id.rsplit(['/', ':']).nth(1).unwrap()), "0\n"));
+        for id in share {
+ repo.write(&format!("../state/{}", id.rsplit(['/', ':']).nth(1).unwrap()), "0\n");
+ }
         repo.replace("clusters/_defaults.yaml", &format!("release: {before}\n"), &format!("release: {}\n", before + 1));
         repo.commit();
         repo.run(&format!("apply --yes --only {}", share.join(" --only "))).exits(0);
@@ -168,7 +178,9 @@ pub fn with_a_typo(units: usize) -> Repo {
 pub fn renamed(size: usize) -> Repo {
     let repo = Repo::of(&[("fleetrun.yaml", "version: 1\nstacks: [{path: 'live/{env}/{name}'}]\n")]);
     let root = |number| format!("terraform {{\n  backend \"local\" {{ path = \"/states/{number}\" }}\n}}\n");
-    (0..size * 3).for_each(|number| repo.write(&format!("live/old/s{number}/main.tf"), root(number)));
+    for number in 0..size * 3 {
+ repo.write(&format!("live/old/s{number}/main.tf"), root(number));
+ }
     repo.commit();
     repo.git(&["mv", "live/old", "live/new"]);
     packed(repo)
@@ -177,7 +189,9 @@ pub fn renamed(size: usize) -> Repo {
 /// The last commit gives each cluster a stage that needs its peer.
 pub fn peers(count: usize) -> Repo {
     let repo = of_one_stage(0, "backend: {path: '{{ cluster.name }}'}", LOCAL);
-    (0..count).for_each(|number| repo.write(&format!("c/c{number}/cluster.yaml"), format!("peer: c{}\n", number ^ 1)));
+    for number in 0..count {
+ repo.write(&format!("c/c{number}/cluster.yaml"), format!("peer: c{}\n", number ^ 1));
+ }
     repo.commit();
     let link = "  link:\n    root: tf\n    needs: [{stage: main, of: 'cluster.name == this.peer', as: peer}]\n    \
                 vars: {release: 0}\n    backend: {path: '{{ cluster.name }}.link'}\n";
@@ -191,7 +205,8 @@ pub fn terragrunt(count: usize) -> Repo {
     let units =
         ["talos", "dns"].map(|stack| (stack, repo.read(&format!("tf/deployment/prod/c01-{stack}/terragrunt.hcl"))));
     for (number, (stack, text)) in (0..count).cartesian_product(&units) {
-        let (env, name) = (["staging", "prod"][number % 2], format!("c{:02}", number / 2 + 1));
+        let env = ["staging", "prod"][number % 2];
+ let name = format!("c{:02}", number / 2 + 1);
         repo.write(&format!("tf/deployment/{env}/{name}-{stack}/terragrunt.hcl"), text.replace("c01", &name));
     }
     packed(repo)

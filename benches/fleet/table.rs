@@ -15,10 +15,11 @@ pub struct Cost {
     pub mebibytes: f64,
 }
 
-/// The median of `runs` for each line of shell. They take turns, so that a busy spell slows all alike.
+/// The median of `runs` for each line of shell. The lines take turns, so that a busy spell slows all alike.
 pub fn measure<const N: usize>(runs: usize, lines: [(&Repo, &str); N]) -> [Cost; N] {
     let once = |(repo, line): (&Repo, &str)| {
-        let (file, start) = (repo.beside("memory"), Instant::now());
+        let file = repo.beside("memory");
+ let start = Instant::now();
         let mut command: Command = repo.command("/usr/bin/time");
         command
             .env_remove("GOGC")

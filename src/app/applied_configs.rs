@@ -32,7 +32,7 @@ pub struct AppliedConfigs {
     fleets: BTreeMap<CommitId, Result<Fleet, String>>,
     commits: BTreeMap<UnitId, CommitId>,
     next_commits: BTreeMap<CommitId, Option<CommitId>>,
-    /// The units whose config there is not quite the one applied, as that was never committed or its commit is gone.
+    /// The units for which only a similar config was found: the applied config was never committed, or its commit is gone.
     inexact: BTreeSet<UnitId>,
     /// A failed outcome for each unit whose config was not found.
     pub not_found: Vec<Outcome>,
@@ -43,7 +43,9 @@ impl AppliedConfigs {
         let mut configs = Self::default();
         for (id, record) in ids.into_iter().filter_map(|id| ledger.units.get_key_value(id)) {
             match configs.find(project, id, record) {
-                Ok(commit) => drop(configs.commits.insert(id.clone(), commit)),
+                Ok(commit) => {
+ configs.commits.insert(id.clone(), commit);
+ }
                 Err(error) => {
                     let detail = format!(
                         "{error:#}\nfix: restore its files, commit them, and remove them again; or forget the unit"
@@ -58,7 +60,7 @@ impl AppliedConfigs {
         configs
     }
 
-    /// As `load`, for one commit at a time, since each holds a whole fleet.
+    /// As `load`, for one commit at a time, since each commit takes a whole fleet in memory.
     pub fn in_turn<'a>(
         project: &'a Project,
         ledger: &'a Ledger,
@@ -80,10 +82,14 @@ impl AppliedConfigs {
             let before = lists.len();
             lists.retain(|ids| {
                 let found = ids.iter().find(|id| fleet.units.get(id).is_some_and(|unit| !unit.broken));
-                configs.commits.extend(found.map(|id| (id.clone(), commit.clone())));
+                if let Some(id) = found {
+ configs.commits.insert(id.clone(), commit.clone());
+ }
                 found.is_none()
             });
-            configs.fleets.extend((lists.len() < before).then_some((commit, Ok(fleet))));
+            if lists.len() < before {
+ configs.fleets.insert(commit, Ok(fleet));
+ }
         }
         configs
     }
@@ -123,7 +129,7 @@ impl AppliedConfigs {
             let find = || recent().take(MAX_WALKED).tuple_windows().find(|(_, parent)| parent == last);
             self.next_commits.entry(last.clone()).or_insert_with(|| find().map(|(next, _)| next)).clone()
         });
-        if let Some(next) = next.filter(|next| is_exact(next) == Ok(Some(true))) {
+        if let Some(next) = next && is_exact(&next) == Ok(Some(true)) {
             return Ok(next);
         }
         for commit in recent().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED) {
@@ -142,7 +148,7 @@ impl AppliedConfigs {
         Some((fleet, fleet.units.get(id)?))
     }
 
-    /// The same, or why it was not found.
+    /// As `unit`, with an error that says why the unit was not found.
     pub fn required(&self, id: &UnitId) -> Result<(&Fleet, &Unit)> {
         let errors = self.not_found.iter().filter(|outcome| outcome.id == *id).flat_map(|outcome| &outcome.errors);
         self.unit(id).with_context(|| format!("{id} is no longer in the config\n{}", itertools::join(errors, "\n")))
@@ -152,7 +158,7 @@ impl AppliedConfigs {
         self.commits.keys().filter_map(|id| Some((id, self.unit(id)?))).collect()
     }
 
-    /// Whether the config that was found for it is the very one that was applied.
+    /// Whether the config that was found for the unit is the very one that was applied.
     pub fn is_exact(&self, id: &UnitId) -> bool {
         !self.inexact.contains(id)
     }
@@ -160,11 +166,12 @@ impl AppliedConfigs {
     /// `ids` by the commit that they were applied at, each group with that commit's fleet.
     pub fn by_commit<'a>(&self, ids: impl IntoIterator<Item = &'a UnitId>) -> Vec<(&Fleet, Selection)> {
         let mut groups: BTreeMap<&CommitId, (&Fleet, Selection)> = BTreeMap::new();
-        for (id, (commit, (fleet, _))) in
-            ids.into_iter().filter_map(|id| Some((id, self.commits.get(id).zip(self.unit(id))?)))
-        {
-            let selected = Selected::new(SelectedAs::Changed, format!("as it was applied at {}", commit.short()));
-            groups.entry(commit).or_insert((fleet, Selection::new())).1.insert(id.clone(), selected);
+        for id in ids {
+ let Some(commit) = self.commits.get(id) else { continue };
+ let Some((fleet, _)) = self.unit(id) else { continue };
+ let selected = Selected::new(SelectedAs::Changed, format!("as it was applied at {}", commit.short()));
+            let (_, selection) = groups.entry(commit).or_insert((fleet, Selection::new()));
+ selection.insert(id.clone(), selected);
         }
         groups.into_values().collect()
     }

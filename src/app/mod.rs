@@ -74,8 +74,12 @@ fn print_report(report: Report, format: Format) -> Result<Exit> {
         Format::Text => terminal::print_report(&report),
         Format::Markdown => terminal::print(&report.markdown(report::COMMENT_BYTES)),
         Format::Json => {
-            report.problems.iter().for_each(|problem| terminal::note(&problem.to_string()));
-            report.failure.iter().for_each(|failure| terminal::note(&format!("error: {failure}")));
+            for problem in &report.problems {
+ terminal::note(&problem.to_string());
+ }
+            if let Some(failure) = &report.failure {
+ terminal::note(&format!("error: {failure}"));
+ }
             print_json(&json::outcomes(&report.outcomes))
         }
     }?;

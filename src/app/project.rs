@@ -43,10 +43,10 @@ pub struct Project {
     pub repository: Repository,
     /// The folder that paths in the config start from.
     pub home: RepoPath,
-    /// From `--config`. It then serves every commit.
+    /// The file that `--config` names, which serves every commit.
     chosen: Option<Arc<SourceFile>>,
     pub cache: FleetCache,
-    /// By their text. Only fleets with the very same config can share units.
+    /// Parsed configs, by their text. Only fleets with the very same config can share units.
     configs: Memo<String, Result<Arc<Config>, Vec<Problem>>>,
 }
 
@@ -57,7 +57,7 @@ impl ProjectLocation {
             self.directory.canonicalize().with_context(|| format!("cannot enter {}", self.directory.display()))?;
         let git_top = start.ancestors().find(|folder| folder.join(".git").exists());
         let inside = || start.ancestors().take_while(|folder| git_top.is_none_or(|top| folder.starts_with(top)));
-        // The second is not read, but is then named in the error.
+        // fleetrun.yml is never read. It is looked for so that the error can name it.
         let home =
             [FILE_NAME, "fleetrun.yml"].iter().find_map(|name| inside().find(|folder| folder.join(name).exists()));
         let home = home.or(git_top).unwrap_or(&start);
@@ -108,12 +108,12 @@ impl Project {
         Ok(scratch::in_project(&self.home_folder())?.join("store"))
     }
 
-    /// It may not exist.
+    /// The folder may not exist.
     pub fn store_folder(&self) -> PathBuf {
         self.scratch_folder().join("store")
     }
 
-    /// It may not exist.
+    /// The folder may not exist.
     pub fn scratch_folder(&self) -> PathBuf {
         self.home_folder().join(".fleetrun")
     }
@@ -130,9 +130,10 @@ impl Project {
         Worker::open(&self.repository, &self.home_folder(), fleet, options)
     }
 
-    /// An empty one, about the working tree.
+    /// An empty report about the working tree.
     pub fn report(&self, fleet: &Fleet) -> Report {
-        let (commit, has_edits) = (self.repository.head(), self.repository.has_edits());
+        let commit = self.repository.head();
+ let has_edits = self.repository.has_edits();
         Report { commit, has_edits, waves: fleet.config.gates(), ..Report::default() }
     }
 
@@ -143,19 +144,22 @@ impl Project {
         written.with_context(|| format!("cannot write {path}"))
     }
 
-    /// Does nothing if the checkout has it already.
+    /// Does nothing if the checkout has the commit already.
     pub fn fetch_commit(&self, commit: &CommitId) -> Result<CommitId> {
         if self.repository.commit(commit.as_str()).is_err() {
-            self.repository
-                .remote
-                .fetch(&[commit], if self.repository.is_shallow() { Depth::Commits(1) } else { Depth::Whole })?;
+            let depth = if self.repository.is_shallow() { Depth::Commits(1) } else { Depth::Whole };
+ self.repository.remote.fetch(&[commit], depth)?;
         }
         self.repository.commit(commit.as_str())
     }
 
     /// `None` is the working tree.
     pub fn tree(&self, commit: Option<&CommitId>) -> Result<Arc<Tree>> {
-        commit.map_or_else(|| self.repository.working_tree(), |commit| self.repository.tree_at(commit)).map(Arc::new)
+        let tree = match commit {
+ Some(commit) => self.repository.tree_at(commit)?,
+ None => self.repository.working_tree()?,
+ };
+ Ok(Arc::new(tree))
     }
 
     pub fn config(&self, tree: &Tree) -> Result<Arc<Config>, Refusal> {
@@ -184,12 +188,14 @@ impl Project {
         self.load(&self.tree(commit)?, None)
     }
 
-    /// It is quicker with an `earlier` fleet that is much like it.
+    /// Loading is quicker with an `earlier` fleet that is much like the new one.
     pub fn load(&self, tree: &Arc<Tree>, earlier: Option<&Fleet>) -> Result<Fleet> {
         let fleet = self.config(tree).map(|config| Fleet::load_after(earlier, tree, config, &self.cache));
-        let with_generated = fleet.as_ref().ok().and_then(|fleet| fleet.tree.read_failure());
-        tree.read_failure().or(with_generated).map_or(Ok(()), |problem| Err(Refusal::from(problem.clone())))?;
-        let fleet = fleet?;
+        let failure_with_generated_files = fleet.as_ref().ok().and_then(|fleet| fleet.tree.read_failure());
+ if let Some(problem) = tree.read_failure().or(failure_with_generated_files) {
+ return Err(Refusal::from(problem.clone()).into());
+ }
+ let fleet = fleet?;
         self.cache.clusters.drop_unused();
         self.configs.retain(|config| config.as_ref().is_ok_and(|config| Arc::strong_count(config) > 1));
         secrets::learn(|scrubber| fleet.add_secrets(&Default::default(), scrubber));
@@ -219,7 +225,10 @@ impl Project {
     pub fn merge_base(&self, revision: &str, head: Option<&CommitId>) -> Result<CommitId> {
         let repository = &self.repository;
         let base = repository.commit(revision)?;
-        repository.merge_base(&base, &head.cloned().map_or_else(|| repository.commit("HEAD"), Ok)?)
+        match head {
+ Some(head) => repository.merge_base(&base, head),
+ None => repository.merge_base(&base, &repository.commit("HEAD")?),
+ }
     }
 }
 

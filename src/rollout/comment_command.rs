@@ -35,15 +35,15 @@ pub fn parse(line: &str) -> Option<Result<Asked, String>> {
 fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
     let kind = CommandKind::named(name).ok_or("there is no such command")?;
     let mut command = TypedCommand { kind, wave: None, only: Vec::new(), reason: None };
-    let mut apart = Vec::new();
+    let mut split_words = Vec::new();
     for word in words {
         match word.split_once('=') {
-            Some((flag, value)) if is_a_flag(word) => apart.extend([flag, value]),
-            _ => apart.push(*word),
+            Some((flag, value)) if is_a_flag(word) => split_words.extend([flag, value]),
+            _ => split_words.push(*word),
         }
     }
     let prose = |words: &[&str]| Some(unquoted(&words.join(" "))).filter(|text| !text.is_empty());
-    for part in apart.chunk_by(|_, next| !is_a_flag(next)) {
+    for part in split_words.chunk_by(|_, next| !is_a_flag(next)) {
         match part {
             ["--reason", reason @ ..] => command.reason = prose(reason),
             ["--only", glob] if kind == CommandKind::Promote => command.only.push(unquoted(glob)),
@@ -59,10 +59,13 @@ fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
             [] => {}
         }
     }
-    command.missing().map_or(Ok(command), |missing| Err(format!("`{name}` takes a {missing}")))
+    if let Some(missing) = command.missing() {
+ return Err(format!("`{name}` takes a {missing}"));
+ }
+ Ok(command)
 }
 
-/// Also one with a single hyphen, or with the dash that a phone makes of two.
+/// A flag may also start with a single hyphen, or with the dash that a phone makes of two.
 fn is_a_flag(word: &str) -> bool {
     let name = word.trim_start_matches(['-', '–', '—']);
     name.len() < word.len() && name.starts_with(char::is_alphabetic)

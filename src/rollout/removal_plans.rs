@@ -21,7 +21,7 @@ use crate::{
 pub struct RemovalPlans {
     /// The units whose destruction is to be planned.
     pub to_plan: Selection,
-    /// Those that would not be destroyed, or whose config is not at hand.
+    /// The results of the units that would not be destroyed, or whose config is not at hand.
     pub others: Vec<UnitResult>,
 }
 
@@ -35,37 +35,40 @@ impl RemovalPlans {
     ) -> Self {
         let removed = selection.iter().filter(|(_, selected)| selected.change == SelectedAs::Removed);
         let address = |fleet: &Fleet, unit: &Unit| backend::address_hash(unit, &fleet.config, template_env);
-        let staying = removed.clone().take(1).flat_map(|_| head.units.values());
-        let by_address: BTreeMap<_, _> = staying.filter_map(|unit| Some((address(head, unit)?, &unit.id))).collect();
-        let mut plans = Self::default();
+        if removed.clone().next().is_none() {
+ return Self::default();
+ }
+ let by_address: BTreeMap<_, _> = head.units.values().filter_map(|unit| Some((address(head, unit)?, &unit.id))).collect();
+ let mut plans = Self::default();
         for (id, Selected { reasons, .. }) in removed {
             let owner = before(id).and_then(|(fleet, unit)| by_address.get(&address(fleet, unit)?));
-            let cause = match (head.moves.to(id), owner) {
-                (Some(new), _) => Reason::Moved(new.clone()),
-                (_, Some(owner)) => Reason::StateAwaitsApply((*owner).clone()),
-                _ if head.has_removed(id) && before(id).is_some() => {
-                    plans
-                        .to_plan
-                        .insert(id.clone(), Selected { change: SelectedAs::Changed, reasons: reasons.clone() });
-                    continue;
-                }
-                _ => Reason::Removed,
-            };
-            let outcome = Outcome { reasons: reasons.clone(), ..Outcome::stopped(id.clone(), Stop::Skipped(cause)) };
+            let cause = if let Some(new) = head.moves.to(id) {
+ Reason::Moved(new.clone())
+ } else if let Some(owner) = owner {
+ Reason::StateAwaitsApply((*owner).clone())
+ } else if head.has_removed(id) && before(id).is_some() {
+ let selected = Selected { change: SelectedAs::Changed, reasons: reasons.clone() };
+ plans.to_plan.insert(id.clone(), selected);
+ continue;
+ } else {
+ Reason::Removed
+ };
+ let outcome = Outcome { reasons: reasons.clone(), ..Outcome::stopped(id.clone(), Stop::Skipped(cause)) };
             plans.others.push(outcome.into());
         }
         plans
     }
 }
 
-/// What a report gets for the plan of a destruction. One that fails does not fail the run, since a cluster that is
+/// What a report gets for the plan of a destruction. A plan that fails does not fail the run, since a cluster that is
 /// past saving must still be removable. Its review then covers nothing. A policy's denial does fail the run.
 pub fn as_reported(mut result: UnitResult) -> UnitResult {
     let outcome = &mut result.outcome;
     if !matches!(outcome.cause, Some(Reason::Interrupted | Reason::Denied)) {
-        let stopped = outcome.cause.replace(Reason::Removed).map(|cause| Diagnostic::new(cause.to_string(), ""));
-        outcome.errors.extend(stopped);
-        outcome.status = Status::Skipped;
+        if let Some(cause) = outcome.cause.replace(Reason::Removed) {
+ outcome.errors.push(Diagnostic::new(cause.to_string(), ""));
+ }
+ outcome.status = Status::Skipped;
     }
     let changes = if let Some(Review::Planned(changes)) = result.review { changes } else { Vec::new() };
     UnitResult { review: Some(Review::RemovalPlanned(changes)), ..result }

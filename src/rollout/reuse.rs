@@ -24,7 +24,7 @@ use crate::{
 
 #[derive(Clone)]
 pub struct KeptPlan {
-    /// Of all that it was made from.
+    /// The digest of all that the plan was made from.
     pub inputs: Digest,
     pub made_at: Moment,
     pub outcome: Outcome,
@@ -35,52 +35,62 @@ pub struct KeptPlan {
 #[derive(Default)]
 pub struct Reuse {
     pub at: Moment,
-    /// For each unit that is selected.
+    /// The digest of each selected unit's inputs.
     pub inputs: BTreeMap<UnitId, Digest>,
     pub plans: BTreeMap<UnitId, KeptPlan>,
 }
 
-fn used<'a>(fleet: &'a Fleet, unit: &'a Unit) -> impl Iterator<Item = &'a Unit> {
+/// The units whose outputs `unit` uses.
+fn used_upstreams<'a>(fleet: &'a Fleet, unit: &'a Unit) -> impl Iterator<Item = &'a Unit> {
     unit.needs.iter().filter(|need| !need.used.is_nothing()).filter_map(|need| fleet.units.get(&need.unit))
 }
 
 /// `outside` stands for what the repository does not have, such as GitHub's variables.
 pub fn inputs(fleet: &Fleet, selection: &Selection, ledger: &Ledger, outside: &str) -> BTreeMap<UnitId, Digest> {
-    let (tree, config, mut shared) = (&fleet.tree, &fleet.config, Hasher::default());
+    let tree = &fleet.tree;
+ let config = &fleet.config;
+ let mut shared = Hasher::default();
     let policies = config.policies.iter().flat_map(|folder| tree.under(folder).chain([folder]));
     for file in policies.chain([&config.home.child(FILE_NAME)]) {
         shared.add(file.as_str()).add(tree.digest(file).unwrap_or_default());
     }
     let shared = shared.add(outside).add(&config.at.source.text).finish();
-    let of_unit = |(id, change)| {
-        let (unit, mut hasher): (&Unit, _) = (fleet.units.get(id)?, Hasher::default());
-        hasher.add(shared).add(format!("{change:?}")).add(unit.doc().unwrap_or_default().digest());
-        for own in [unit].into_iter().chain(used(fleet, unit)) {
-            let record = ledger.get(&own.id).map(|own| (&own.applied, &own.unfinished, &own.state));
-            hasher.add(own.fingerprint).add(format!("{:?} {record:?}", selection.get(&own.id).map(|own| own.change)));
-        }
-        Some((unit.id.clone(), hasher.finish()))
-    };
-    selection.iter().map(|(id, selected)| (id, selected.change)).filter_map(of_unit).collect()
+    let mut digests = BTreeMap::new();
+ for (id, selected) in selection.iter() {
+ let Some(unit) = fleet.units.get(id) else { continue };
+ let mut hasher = Hasher::default();
+ hasher.add(shared).add(format!("{:?}", selected.change)).add(unit.doc().unwrap_or_default().digest());
+ for source in [unit].into_iter().chain(used_upstreams(fleet, unit)) {
+ let record = ledger.get(&source.id).map(|record| (&record.applied, &record.unfinished, &record.state));
+ let change = selection.get(&source.id).map(|selected| selected.change);
+ hasher.add(source.fingerprint).add(format!("{change:?} {record:?}"));
+ }
+ digests.insert(unit.id.clone(), hasher.finish());
+ }
+ digests
 }
 
 impl Reuse {
     /// Keeps those of the `earlier` plans that need not be made again.
-    pub fn new(fleet: &Fleet, inputs: BTreeMap<UnitId, Digest>, earlier: Self, most: Duration, now: Moment) -> Self {
+    pub fn new(fleet: &Fleet, inputs: BTreeMap<UnitId, Digest>, earlier: Self, max_age: Duration, now: Moment) -> Self {
         let mut plans = earlier.plans;
-        plans.retain(|id, plan| inputs.get(id) == Some(&plan.inputs) && now < plan.made_at.plus(most));
+        plans.retain(|id, plan| inputs.get(id) == Some(&plan.inputs) && now < plan.made_at.plus(max_age));
         let mut open: BTreeSet<&UnitId> = inputs.keys().filter(|id| !plans.contains_key(*id)).collect();
         let dependents = fleet.dependents();
         while let Some(unit) = open.pop_first().and_then(|id| fleet.units.get(id)) {
-            // Planned outputs are not kept. Those that do not change can be read from the state.
+            // Planned outputs are not kept. Outputs that do not change can be read from the state.
             let is_readable = |plan: &KeptPlan| {
                 plan.outcome.status != Status::Deferred
                     && plan.outcome.changes().iter().all(|change| change.kind.is_some())
             };
-            let above = used(fleet, unit).filter(|own| plans.get(&own.id).is_some_and(|plan| !is_readable(plan)));
-            let below = dependents.get(&unit.id).into_iter().flatten().map(|(own, _)| *own);
-            let next: Vec<&UnitId> = above.chain(below).map(|own| &own.id).collect();
-            open.extend(next.into_iter().filter(|id| plans.remove(*id).is_some()));
+            let above = used_upstreams(fleet, unit).filter(|upstream| plans.get(&upstream.id).is_some_and(|plan| !is_readable(plan)));
+            let below = dependents.get(&unit.id).into_iter().flatten().map(|(dependent, _)| *dependent);
+            let next: Vec<&UnitId> = above.chain(below).map(|neighbour| &neighbour.id).collect();
+            for id in next {
+ if plans.remove(id).is_some() {
+ open.insert(id);
+ }
+ }
         }
         Self { at: now, inputs, plans }
     }
@@ -90,7 +100,7 @@ impl Reuse {
         for outcome in outcomes {
             let is_sound = matches!(outcome.status, Status::Changes | Status::NoChanges | Status::Deferred)
                 || outcome.cause == Some(Reason::InputsUnchanged);
-            if let Some(inputs) = self.inputs.get(&outcome.id).copied().filter(|_| is_sound) {
+            if is_sound && let Some(&inputs) = self.inputs.get(&outcome.id) {
                 let review = reviews.get(&outcome.id).cloned();
                 let plan = KeptPlan { inputs, made_at: self.at, outcome: outcome.clone(), review };
                 self.plans.entry(outcome.id.clone()).or_insert(plan);

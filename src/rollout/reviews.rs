@@ -10,7 +10,7 @@ use crate::{
 
 pub const DESTROY_LABEL: &str = "fleetrun:destroy";
 
-/// Of every unit that one commit of a pull request selected.
+/// The review of every unit that one commit of a pull request selected.
 pub type Reviews = BTreeMap<UnitId, Review>;
 
 /// A merged pull request whose last commit was reviewed.
@@ -21,7 +21,7 @@ pub struct Merge {
     pub reviews: Reviews,
 }
 
-/// By the commits of the main branch that they made. A commit that is missing was not reviewed.
+/// Merges, by the commits that they made on the main branch. A commit that is missing was not reviewed.
 pub type Merges = BTreeMap<CommitId, Arc<Merge>>;
 
 pub fn of_results(results: &[UnitResult]) -> Reviews {

@@ -13,14 +13,17 @@ use crate::{
 /// What the ledger says of a unit's state.
 pub enum Recorded {
     Nothing,
-    /// It was empty when it was last seen, as after a destroy.
+    /// The state was empty when it was last seen, as after a destroy.
     Empty,
     Resources,
 }
 
 pub fn recorded(fleet: &Fleet, ledger: &Ledger, id: &UnitId) -> Recorded {
-    let old_id = moves::pending_from(fleet, ledger, id).filter(|_| moves::may_need_a_copy(fleet, ledger, id));
-    let Some(record) = ledger.get(old_id.unwrap_or(id)) else { return Recorded::Nothing };
+    let recorded_id = match moves::pending_from(fleet, ledger, id) {
+ Some(old_id) if moves::may_need_a_copy(fleet, ledger, id) => old_id,
+ _ => id,
+ };
+    let Some(record) = ledger.get(recorded_id) else { return Recorded::Nothing };
     match &record.state.last_seen {
         Some(state) if state.has_resources => Recorded::Resources,
         Some(_) => Recorded::Empty,
@@ -35,8 +38,8 @@ pub fn open_guess<'a>(fleet: &'a Fleet, unit: &Unit) -> Option<&'a String> {
     let names = [Some(unit.id.as_str()), Some(&folder), unit.stage.as_ref().map(|stage| stage.name.as_str())];
     let is_a_name =
         |word: &str| names.contains(&Some(word)) || names.contains(&Some(word.trim_end_matches(['.', ':'])));
-    let names_it = |entry: &&String| entry.split([' ', ',', ';', '`', '\'', '"']).any(is_a_name);
-    fleet.config.to_confirm.iter().find(names_it)
+    let names_the_unit = |entry: &&String| entry.split([' ', ',', ';', '`', '\'', '"']).any(is_a_name);
+    fleet.config.to_confirm.iter().find(names_the_unit)
 }
 
 /// The files and folders without which the unit would not exist.
@@ -58,9 +61,12 @@ pub fn renamed_since(then: &Fleet, head: &Fleet, fleet: &Fleet, unit: &Unit) -> 
 
 /// Whether `then` had a folder whose code is now gone, and that had a stack's name or its very files.
 pub fn has_moved_folder(then: &Tree, fleet: &Fleet, unit: &Unit) -> bool {
-    let is_code = |file: &&RepoPath| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().ends_with(end));
+    if unit.stage.is_some() {
+ return false;
+ }
+ let is_code = |file: &&RepoPath| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().ends_with(end));
     let code: Vec<&RepoPath> = fleet.tree.inside(&unit.root).filter(is_code).collect();
-    let Some(first) = code.first().filter(|_| unit.stage.is_none()) else { return false };
+    let Some(first) = code.first() else { return false };
     let namesakes = then.entries().keys().filter(|file| file.name() == first.name());
     let mut folders = namesakes.filter(|file| fleet.tree.kind(file).is_none()).map(RepoPath::parent);
     folders.any(|folder| {

@@ -18,9 +18,9 @@ use crate::{
 pub struct SharedPlan<'a> {
     pub plan: &'a Plan,
     pub unit: &'a Unit,
-    /// That of `unit`.
+    /// The fleet of `unit`.
     pub fleet: &'a Fleet,
-    /// The newest, whose freezes count.
+    /// The newest fleet, whose freezes count.
     pub head: &'a Fleet,
     /// The unit as it was last applied. `None` if that is not known.
     pub before: Option<(&'a Fleet, &'a Unit)>,
@@ -76,7 +76,7 @@ pub fn held_clusters<'a>(fleet: &'a Fleet, unit: &Unit) -> Vec<&'a Arc<Cluster>>
 }
 
 /// Whether an instance key in `address` is the cluster's id, or its name.
-fn is_of(cluster: &Cluster, address: &str) -> bool {
+fn is_keyed_by(cluster: &Cluster, address: &str) -> bool {
     names(cluster).any(|key| address.contains(&format!("[\"{key}\"]")))
 }
 
@@ -85,7 +85,7 @@ impl SharedPlan<'_> {
         self.plan.changes.iter().filter(|change| change.kind.is_some())
     }
 
-    /// By leaving the fleet, or by no longer being passed to this unit.
+    /// The clusters that have left the fleet, or that are no longer passed to this unit.
     fn clusters_that_left(&self) -> Vec<&Arc<Cluster>> {
         let Some((old_fleet, old_unit)) = self.before else { return Vec::new() };
         let ids =
@@ -103,7 +103,8 @@ impl SharedPlan<'_> {
         left
     }
 
-    /// What it destroys while a cluster leaves, or may. With `count`, that need not be the one which has left.
+    /// The addresses that the plan destroys while a cluster leaves, or may be leaving. With `count`, they need not belong to
+    /// the cluster that has left.
     pub fn needs_consent(&self) -> Vec<String> {
         let may_lose_a_cluster = match self.before {
             Some(_) => !self.clusters_that_left().is_empty(),
@@ -115,20 +116,21 @@ impl SharedPlan<'_> {
         self.resource_changes().filter(|change| change.is_dangerous()).map(|change| change.address.clone()).collect()
     }
 
-    /// A frozen cluster that it changes. A change that is keyed by no cluster's name counts too, unless the frozen
+    /// A frozen cluster that the plan changes. A change that is keyed by no cluster's name counts too, unless the frozen
     /// cluster's doc, the code and fleetrun.yaml are all as they were.
     pub fn frozen_cluster(&self, now: Moment) -> Option<&Cluster> {
-        self.resource_changes().next()?;
+        // A plan that changes no resource changes no cluster.
+ self.resource_changes().next()?;
         let is_frozen = |cluster: &&Arc<Cluster>| {
             let freezes = [self.head.freeze_at(&cluster.id), self.head.freeze_removed_with_cluster(cluster)];
             freezes.into_iter().flatten().any(|freeze| freeze.holds_at(now))
         };
         let left = self.clusters_that_left();
         let clusters = [held_clusters(self.fleet, self.unit), left.clone()].concat();
-        let has_no_owner = |change: &Change| clusters.iter().all(|cluster| !is_of(cluster, &change.address));
+        let has_no_owner = |change: &Change| clusters.iter().all(|cluster| !is_keyed_by(cluster, &change.address));
         let is_changed = |cluster: &&Arc<Cluster>| {
             let is_as_before = || self.is_as_before(cluster) && left.iter().all(|gone| gone.id != cluster.id);
-            self.resource_changes().any(|change| is_of(cluster, &change.address))
+            self.resource_changes().any(|change| is_keyed_by(cluster, &change.address))
                 || self.resource_changes().any(has_no_owner) && !is_as_before()
         };
         clusters.iter().copied().filter(is_frozen).find(is_changed).map(|cluster| &**cluster)
@@ -172,7 +174,8 @@ mod tests {
         let text = json!({"resource_changes": changes.iter().map(entry).collect::<Vec<_>>()}).to_string();
         let (plan, _) = plan::json::read(&text, &Default::default(), &["a", "b"], &mut Default::default()).unwrap();
         let before = with(&[("c/a.yaml", ""), ("c/b.yaml", "frozen: true")]);
-        let (fleet, id) = (&with(clusters), UnitId::new("all"));
+        let fleet = &with(clusters);
+ let id = UnitId::new("all");
         let unit = &fleet.units[&id];
         let shared = SharedPlan {
             plan: &plan,
@@ -200,7 +203,8 @@ mod tests {
     #[test]
     fn a_frozen_cluster_is_not_changed_and_the_others_are() {
         let both = |b| [("c/a.yaml", "size: 2"), ("c/b.yaml", b)];
-        let (a, b) = (r#"x.y["a"]"#, r#"x.y["b"]"#);
+        let a = r#"x.y["a"]"#;
+ let b = r#"x.y["b"]"#;
         assert_eq!(judged(&both("frozen: true"), &[("update", a), ("no-op", b)]), "[] -");
         assert_eq!(judged(&both("frozen: true"), &[("update", a), ("update", b)]), "[] b");
         assert_eq!(judged(&both("frozen: true"), &[("update", "x.y[0]")]), "[] -");

@@ -33,16 +33,18 @@ fn has_errors(report: &Report) -> bool {
     report.failure.is_some() || report.problems.iter().any(Problem::is_error)
 }
 
-/// In the log, the summary and the step's outputs.
+/// Shows the report in the log, the summary and the step's outputs.
 pub fn show(runner: &Runner<'_>, report: &mut Report) -> Result<()> {
     secrets::scrub(report);
     terminal::print_report(report)?;
-    report::annotations::of(report).iter().try_for_each(|command| terminal::print_verbatim(command))?;
+    for command in report::annotations::of(report) {
+ terminal::print_verbatim(&command)?;
+ }
     runner.write_summary(&report.markdown(report::SUMMARY_BYTES))?;
     runner.write_outputs(&action::outputs(&report.outcomes, has_errors(report) || Exit::of(report) == Exit::Failure))
 }
 
-/// Also as an artifact, and on the pull request with this `number`. The comment starts with `hidden`.
+/// As `show`, and also uploads the report and posts it on the pull request `number`. The comment starts with `hidden`.
 pub async fn show_and_post(
     runner: &Runner<'_>,
     number: Option<PullNumber>,
@@ -52,19 +54,22 @@ pub async fn show_and_post(
     secrets::scrub(report);
     if report.outcomes.iter().any(|outcome| outcome.plan.is_some()) {
         match upload(runner, report).await {
-            Ok(address) => report.links.extend(address.map(|address| ("Download the report", address))),
+            Ok(Some(address)) => report.links.push(("Download the report", address)),
+ Ok(None) => {}
             Err(error) => warn(&format!("The report was not uploaded as an artifact: {error:#}"))?,
         }
     }
     show(runner, report)?;
     let Some(number) = number else { return Ok(()) };
-    report.links.splice(..0, runner.run_url().map(|address| ("Full report", address)));
+    if let Some(address) = runner.run_url() {
+ report.links.insert(0, ("Full report", address));
+ }
     let is_news = !report.outcomes.is_empty() || has_errors(report);
     let markdown = format!("{hidden}{}", report.markdown(report::COMMENT_BYTES.saturating_sub(hidden.len())));
     comment(runner, number, Topic::Plan, |_| markdown.clone(), is_news).await
 }
 
-/// `write` makes the text from the one that is there now.
+/// `write` makes the comment's new text from its current text.
 pub async fn comment(
     runner: &Runner<'_>,
     number: PullNumber,
@@ -95,7 +100,8 @@ pub fn warn(message: &str) -> Result<()> {
 /// Returns the page from which the artifact is downloaded.
 async fn upload(runner: &Runner<'_>, report: &Report) -> Result<Option<String>> {
     let Some(artifacts) = Artifacts::of(runner)? else { return Ok(None) };
-    let (markdown, json) = (report.markdown(usize::MAX), json::outcomes(&report.outcomes).to_string());
+    let markdown = report.markdown(usize::MAX);
+ let json = json::outcomes(&report.outcomes).to_string();
     let name = report_artifact_name(&runner.project(), runner.run_id().attempt);
     let id = artifacts.upload(&name, &[("report.md", markdown.as_bytes()), ("report.json", json.as_bytes())]).await?;
     Ok(runner.run_url().map(|run| format!("{run}/artifacts/{id}")))

@@ -16,30 +16,37 @@ pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, event: &PlanEve
     let made = async { make_report(&step?, event).await }.await;
     let is_refused = made.is_err();
     // A run that could not be made must still replace the last comment, which would otherwise pass for current.
-    let (mut report, reviews) =
-        made.map_or_else(|error| (output::report_of_failure(error), None), |(report, reviews)| (report, Some(reviews)));
-    let (mut number, mut hidden) = (None, String::new());
-    if let PlanEvent::PullRequest { head, number: own, .. } = event {
-        // The checkout is a merge commit that reviewers never see.
-        (report.commit, report.has_edits, number) = (Some(head.clone()), false, Some(*own));
-        if let Some(reviews) = reviews {
-            match store_reviews(runner, head, *own, &reviews).await {
-                Ok(line) => hidden = line,
+    let (mut report, reviews) = match made {
+ Ok((report, reviews)) => (report, Some(reviews)),
+ Err(error) => (output::report_of_failure(error), None),
+ };
+ let mut pull = None;
+ let mut hidden = String::new();
+ if let PlanEvent::PullRequest { head, number, .. } = event {
+ pull = Some(*number);
+ // The checkout is a merge commit that reviewers never see.
+ report.commit = Some(head.clone());
+ report.has_edits = false;
+ if let Some(reviews) = reviews {
+ match store_reviews(runner, head, *number, &reviews).await {
+ Ok(line) => hidden = line,
                 Err(error) => {
                     output::warn(&format!("The review was not stored, so the apply will hold these plans: {error:#}"))?
                 }
             }
         }
     }
-    output::show_and_post(runner, number, &hidden, &mut report).await?;
-    match report.failure {
-        _ if !is_refused => Ok(Exit::of(&report)),
+    output::show_and_post(runner, pull, &hidden, &mut report).await?;
+    if !is_refused {
+ return Ok(Exit::of(&report));
+ }
+ match report.failure {
         Some(_) => bail!("the run failed, as the report above says"),
         None => bail!("the config has errors, which the report above lists"),
     }
 }
 
-/// From the legs' results, or with no `step` input, by planning everything here.
+/// Makes the report from the plan jobs' results. With no `step` input, this job plans everything itself.
 async fn make_report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Reviews)> {
     let base = step.base(event)?;
     let (report, reviews) = match step.input.name {
@@ -51,7 +58,7 @@ async fn make_report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Revi
     Ok((Report { command: Some(format!("fleetrun plan{place} --base {}", base.short())), ..report }, reviews))
 }
 
-/// GitHub Enterprise Server has no artifact service. There it returns a line for the comment, which keeps them instead.
+/// GitHub Enterprise Server has no artifact service. There this returns a line that keeps the reviews in the comment.
 async fn store_reviews(runner: &Runner<'_>, head: &CommitId, pull: PullNumber, reviews: &Reviews) -> Result<String> {
     let file = review::write(head, Some(pull), reviews)?;
     let Some(artifacts) = Artifacts::of(runner)? else {
@@ -63,5 +70,6 @@ async fn store_reviews(runner: &Runner<'_>, head: &CommitId, pull: PullNumber, r
         return Ok(line);
     };
     let name = review::artifact_name(&runner.project(), head);
-    artifacts.patient().upload(&name, &[(review::FILE, &file)]).await.map(|_| String::new())
+    artifacts.patient().upload(&name, &[(review::FILE, &file)]).await?;
+ Ok(String::new())
 }

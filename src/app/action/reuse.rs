@@ -21,8 +21,13 @@ use crate::{
 
 /// For `select`. Also returns the name of the artifact that tells the run's other jobs.
 pub async fn choose(step: &Step<'_>, event: &PlanEvent, fleet: &Fleet, selection: &Selection) -> (Reuse, String) {
-    let chosen = try_to_choose(step, event, fleet, selection).await;
-    chosen.map_err(|error| terminal::note(&format!("No plan is reused: {error:#}"))).ok().flatten().unwrap_or_default()
+    match try_to_choose(step, event, fleet, selection).await {
+ Ok(chosen) => chosen.unwrap_or_default(),
+ Err(error) => {
+ terminal::note(&format!("No plan is reused: {error:#}"));
+ Default::default()
+ }
+ }
 }
 
 async fn try_to_choose(
@@ -31,28 +36,23 @@ async fn try_to_choose(
     fleet: &Fleet,
     selection: &Selection,
 ) -> Result<Option<(Reuse, String)>> {
-    let (runner, most) = (step.runner, fleet.config.github.reuse_plans);
+    let runner = step.runner;
+ let max_age = fleet.config.github.reuse_plans;
     let PlanEvent::PullRequest { number, source, .. } = event else { return Ok(None) };
-    if most.is_zero() || selection.is_empty() {
+    if max_age.is_zero() || selection.is_empty() {
         return Ok(None);
     }
     let outside = [env!("CARGO_PKG_VERSION"), step.variables_json.as_deref().unwrap_or_default()].concat();
     let inputs = rollout::reuse::inputs(fleet, selection, &step.project.branch()?.read()?, &outside);
-    // Running it again is how a person asks for new plans.
-    let earlier = match runner.run_id().attempt {
-        1 => {
-            merges::newest_artifact(
-                &runner.api()?,
-                &reuse::artifact_name(&runner.project(), *number),
-                source,
-                reuse::FILE,
-            )
-            .await?
-        }
-        _ => None,
-    };
-    let earlier = earlier.map(|bytes| reuse::read(&bytes)).transpose()?.unwrap_or_default();
-    let chosen = Reuse::new(fleet, inputs, earlier, most, clock::now());
+    // Running the workflow again is how a person asks for new plans.
+ let earlier = if runner.run_id().attempt == 1 {
+ let name = reuse::artifact_name(&runner.project(), *number);
+ merges::newest_artifact(&runner.api()?, &name, source, reuse::FILE).await?
+ } else {
+ None
+ };
+ let earlier = earlier.map(|bytes| reuse::read(&bytes)).transpose()?.unwrap_or_default();
+    let chosen = Reuse::new(fleet, inputs, earlier, max_age, clock::now());
     let name = format!("{}{}", reuse::artifact_prefix(&runner.project()), runner.run_id().attempt);
     step.artifacts()?.upload(&name, &[(reuse::FILE, &reuse::write(&chosen)?)]).await?;
     Ok(Some((chosen, name)))
@@ -63,7 +63,8 @@ pub async fn chosen(step: &Step<'_>) -> Result<Option<Reuse>> {
     if step.input.kept.is_none() {
         return Ok(None);
     }
-    let (artifacts, prefix) = (step.artifacts()?, reuse::artifact_prefix(&step.runner.project()));
+    let artifacts = step.artifacts()?;
+ let prefix = reuse::artifact_prefix(&step.runner.project());
     reuse::read(&artifacts.latest(&artifacts.list().await?, &prefix, reuse::FILE).await?).map(Some)
 }
 
@@ -71,17 +72,17 @@ pub async fn leave_for_the_next_run(step: &Step<'_>, event: &PlanEvent, plans: &
     let PlanEvent::PullRequest { number, .. } = event else { return };
     let name = reuse::artifact_name(&step.runner.project(), *number);
     let upload = async { step.artifacts()?.upload(&name, &[(reuse::FILE, &reuse::write(plans)?)]).await };
-    upload.await.map_err(|error| terminal::note(&format!("The plans were not kept for the next run: {error:#}"))).ok();
+    if let Err(error) = upload.await {
+ terminal::note(&format!("The plans were not kept for the next run: {error:#}"));
+ }
 }
 
-/// The line of the comment that says so.
+/// The line of the comment that says how many plans were reused.
 pub fn notice(kept: &Reuse) -> Option<Block> {
     let age = kept.at.0.saturating_sub(kept.plans.values().map(|plan| plan.made_at).min()?.0);
-    let (units, age) = (
-        count(kept.plans.len(), "unit"),
-        humantime::format_duration(Duration::from_secs(age.div_ceil(60).max(1) * 60)),
-    );
-    let line =
+    let units = count(kept.plans.len(), "unit");
+ let age = humantime::format_duration(Duration::from_secs(age.div_ceil(60).max(1) * 60));
+ let line =
         words(format!("Not planned again, as nothing has changed for them: {units}, with plans up to {age} old. "));
     Some(Block::Paragraph(
         line.words("To plan all, re-run the workflow, or comment ").code("/fleetrun plan").words("."),

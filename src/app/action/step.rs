@@ -28,7 +28,7 @@ use crate::{
     worker::RunOptions,
 };
 
-/// GitHub kills a job on its own runners after 360, whatever the workflow says.
+/// GitHub kills a job on a hosted runner after 360 minutes, whatever the workflow says.
 const HOSTED_MINUTES: usize = 345;
 
 /// What every step starts from.
@@ -57,9 +57,9 @@ impl<'a> Step<'a> {
             None => BTreeMap::new(),
         };
         let env = runner.env_for_tools();
-        // That is how a workflow passes a variable that is not defined.
+        // An empty value is how a workflow passes a variable that is not defined.
         let variables =
-            variables.into_iter().filter_map(|(name, value)| Some((name, value.filter(|own| !own.is_empty())?)));
+            variables.into_iter().filter_map(|(name, value)| Some((name, value.filter(|text| !text.is_empty())?)));
         Ok(Self {
             runner,
             input,
@@ -90,15 +90,19 @@ impl<'a> Step<'a> {
     ) -> Result<Self> {
         let mut step = Self::new(runner, input, location)?;
         let PlanEvent::PullRequest { number, base_branch: Some(branch), head, .. } = event else { return Ok(step) };
-        let (repository, remote) = (&step.project.repository, &step.project.repository.remote);
+        let repository = &step.project.repository;
+ let remote = &repository.remote;
         let chooses = matches!(input.name, None | Some(StepName::Select));
         let is_open = || anyhow::Ok(remote.resolve(&format!("refs/pull/{number}/merge"))?.is_some());
-        let base = match chooses && runner.run_id().attempt > 1 && is_open()? {
-            true => remote.tip(branch)?,
-            false => input.base.as_deref().map(CommitId::new),
-        };
-        if let (Some(base), [old_base, merged]) = (base, repository.parents(&step.commit)?.as_slice())
-            && merged == head
+        let base = if chooses && runner.run_id().attempt > 1 && is_open()? {
+ remote.tip(branch)?
+ } else {
+ input.base.as_deref().map(CommitId::new)
+ };
+ let parents = repository.parents(&step.commit)?;
+ if let Some(base) = base
+ && let [old_base, merged] = parents.as_slice()
+ && merged == head
             && base != *old_base
         {
             step.commit = remote.check_out_merge(&base, head)?;
@@ -113,7 +117,8 @@ impl<'a> Step<'a> {
 
     /// The commit to compare with, fetched if the checkout is shallow.
     pub fn base(&self, event: &PlanEvent) -> Result<CommitId> {
-        let (project, checked_out) = (&self.project, &self.commit);
+        let project = &self.project;
+ let checked_out = &self.commit;
         match (event, project.repository.parents(checked_out)?.as_slice()) {
             // In a merge queue the checkout is built on the base.
             (PlanEvent::MergeGroup { base }, _) => project.fetch_commit(base),
@@ -145,8 +150,10 @@ fn deadline(runner: &Runner<'_>) -> Result<Option<Instant>> {
 }
 
 impl Drop for Step<'_> {
-    /// The container writes as root, and a self-hosted runner could not clean that up.
+    /// The container writes as root, and a self-hosted runner could not clean up the scratch folder.
     fn drop(&mut self) {
-        self.scratch.iter().for_each(|scratch| storage::remove_all_but_states(scratch));
+        if let Some(scratch) = &self.scratch {
+ storage::remove_all_but_states(scratch);
+ }
     }
 }

@@ -19,7 +19,9 @@ pub fn run(project: Project, base: &str, head: Option<&str>, format: Format) -> 
     let warnings = refuse_errors(check::before_selecting(&fleet))?;
     let selection = secrets::scrubbed(affected::compare(&base, &fleet));
     let warnings = [warnings, affected::warnings(&base, &fleet, &selection, clock::now())].concat();
-    warnings.iter().for_each(|warning| terminal::note(&warning.to_string()));
+    for warning in &warnings {
+ terminal::note(&warning.to_string());
+ }
     match format {
         Format::Json => print_json(&json::selection(&selection)),
         _ => crate::app::print_blocks(&report::selection::list(&selection), format),

@@ -21,10 +21,8 @@ pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, fo
         Some(base) => project.base_and_head(&project.merge_base(base, None)?, None),
         None => project.fleet(None).map(|fleet| (Base::Absent, fleet)),
     };
-    if let Some(Refusal(problems)) =
-        loaded.as_ref().err().and_then(anyhow::Error::downcast_ref).filter(|_| format == Format::Json)
-    {
-        print_json(&json::problems(&secrets::scrubbed(problems.clone())))?;
+    if format == Format::Json && let Err(error) = &loaded && let Some(Refusal(problems)) = error.downcast_ref() {
+print_json(&json::problems(&secrets::scrubbed(problems.clone())))?;
     }
     let (base, fleet) = loaded?;
     let warnings = affected::warnings(&base, &fleet, &affected::compare(&base, &fleet), clock::now());

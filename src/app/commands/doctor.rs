@@ -28,22 +28,25 @@ pub async fn run(
     let fleet = project.fleet(None)?;
     refuse_errors(check::before_selecting(&fleet))?;
     let api = api(project, repository, env)?;
-    // A team with a workflow of its own has none of these, and names its check itself.
+    // A team with a workflow of its own has no generated workflows, and names its check itself.
     let has_workflows = fleet.config.github.action.is_some();
-    let (check, ledger_branch) = (workflows::name(&project.home, WorkflowKind::Plan), project.ledger_branch());
+    let check = workflows::name(&project.home, WorkflowKind::Plan);
+ let ledger_branch = project.ledger_branch();
     let names = SetupNames {
         check: has_workflows.then_some(&check),
         ledger_branch: &ledger_branch,
         destroy_label: DESTROY_LABEL,
     };
     let mut problems = setup::problems(&fleet.config, &settings::read(&api, &fleet.config, &names).await?, &names);
-    for kind in WorkflowKind::ALL.into_iter().filter(|kind| has_workflows && !workflows::is_declined(&fleet, *kind)) {
-        problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
-    }
-    print_problems(&problems, &api.repository, format)
+    for kind in WorkflowKind::ALL {
+ if has_workflows && !workflows::is_declined(&fleet, kind) {
+ problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
+ }
+ }
+ print_problems(&problems, &api.repository, format)
 }
 
-/// It takes the variables of GitHub's CLI, and those of Actions.
+/// A client that is set up from the environment variables of GitHub's CLI, or else from those of Actions.
 fn api(project: &Project, repository: Option<String>, env: &BTreeMap<String, String>) -> Result<Api> {
     let first =
         |names: &[&str]| names.iter().find_map(|name| env.get(*name).filter(|value| !value.is_empty())).cloned();
@@ -52,9 +55,11 @@ fn api(project: &Project, repository: Option<String>, env: &BTreeMap<String, Str
     let repository =
         repository.or(first(&["GH_REPO", "GITHUB_REPOSITORY"])).or_else(|| project.repository.remote.name());
     let repository = repository.context("this checkout has no `origin`\n  fix: pass `--repo OWNER/NAME`")?;
-    let base = first(&["GITHUB_API_URL"]).unwrap_or_else(|| match first(&["GH_HOST"]).unwrap_or("github.com".into()) {
-        host if host == "github.com" || host.ends_with(".ghe.com") => format!("https://api.{host}"),
-        host => format!("https://{host}/api/v3"),
-    });
-    Api::new(&base, None, &repository, &token.into())
+    let host = first(&["GH_HOST"]).unwrap_or("github.com".into());
+ let base = match first(&["GITHUB_API_URL"]) {
+ Some(url) => url,
+ None if host == "github.com" || host.ends_with(".ghe.com") => format!("https://api.{host}"),
+ None => format!("https://{host}/api/v3"),
+ };
+ Api::new(&base, None, &repository, &token.into())
 }

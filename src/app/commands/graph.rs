@@ -21,6 +21,6 @@ pub fn run(project: &Project, format: Format) -> Result<Exit> {
         Format::Text => terminal::print(&mermaid),
         Format::Markdown => terminal::print(&format!("```mermaid\n{mermaid}\n```")),
         Format::Json => print_json(&json::graph(&fleet)),
-    }
-    .map(|()| Exit::Success)
+    }?;
+    Ok(Exit::Success)
 }

@@ -15,7 +15,7 @@ use crate::{
         project::{Project, ProjectLocation},
     },
     model::{
-        outcome::{Outcome, Status},
+        outcome::Status,
         path::RepoPath,
         problem::Problem,
         reason::Reason,
@@ -54,7 +54,9 @@ pub fn run(location: &ProjectLocation, example: Option<&str>, action: Option<&st
     if let Some((path, _)) = files.iter().find(|(path, _)| exists(&project, path)) {
         bail!("{path} exists, so nothing was written\n  fix: start an example in an empty folder");
     }
-    files.iter().try_for_each(|(path, text)| project.write(path, text))?;
+    for (path, text) in &files {
+ project.write(path, text)?;
+ }
     let mut said = vec![match files.as_slice() {
         [] => format!("Kept {config_file}."),
         [(path, _)] => format!("Wrote {path}."),
@@ -70,16 +72,20 @@ pub fn run(location: &ProjectLocation, example: Option<&str>, action: Option<&st
     let fleet = project.fleet(None)?;
     let problems = check::all(&fleet, None, &Default::default());
     let is_sound = !check::before_selecting(&fleet).iter().any(Problem::is_error);
-    for kind in WorkflowKind::ALL.into_iter().filter(|_| is_sound && fleet.config.github.action.is_some()) {
-        let workflow = workflows::generate(&fleet, project.config_file().as_deref(), kind)?;
-        let path = &workflow.path;
-        said.push(match &workflow.text {
-            None => continue,
-            Some(_) if exists(&project, path) => format!("Kept {path}."),
-            Some(text) => project.write(path, text).map(|()| format!("Wrote {path}."))?,
-        });
-    }
-    said.push(format!("Found {} and {}.", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit")));
+    if is_sound && fleet.config.github.action.is_some() {
+ for kind in WorkflowKind::ALL {
+ let workflow = workflows::generate(&fleet, project.config_file().as_deref(), kind)?;
+ let path = &workflow.path;
+ let Some(text) = &workflow.text else { continue };
+ if exists(&project, path) {
+ said.push(format!("Kept {path}."));
+ } else {
+ project.write(path, text)?;
+ said.push(format!("Wrote {path}."));
+ }
+ }
+ }
+ said.push(format!("Found {} and {}.", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit")));
     terminal::print(&said.join("\n"))?;
     if !evidence.is_empty() {
         print_blocks(&[report::unit::found(&fleet, &evidence)], Format::Text)?;
@@ -90,10 +96,11 @@ pub fn run(location: &ProjectLocation, example: Option<&str>, action: Option<&st
     said.push(format!("\n{first}. To run it on GitHub:\n"));
     let repository = project.repository.remote.name().unwrap_or("OWNER/NAME".into());
     said.extend(todo::steps(&fleet, &repository).iter().zip(1..).map(|(step, number)| format!("{number}. {step}")));
-    terminal::print(&said.join("\n")).map(|()| if is_sound { Exit::Success } else { Exit::Failure })
+    terminal::print(&said.join("\n"))?;
+ Ok(if is_sound { Exit::Success } else { Exit::Failure })
 }
 
-/// Also a file that git ignores, and a link that leads nowhere.
+/// True also for a file that git ignores, and for a link that leads nowhere.
 fn exists(project: &Project, path: &RepoPath) -> bool {
     project.repository.top().join(path.as_str()).symlink_metadata().is_ok()
 }
@@ -112,25 +119,30 @@ fn recognise(project: &Project, action: &str) -> Result<Adoption> {
 /// Plans every unit. The config describes the states that exist only if each plan is empty.
 pub async fn verify(project: &Project, options: &RunOptions, format: Format) -> Result<Exit> {
     let mut report = plan::report(project, &UnitChoice { all: true, ..UnitChoice::default() }, options).await?;
-    let with = |holds: &dyn Fn(&Outcome) -> bool| {
-        report.outcomes.iter().filter(|own| holds(own)).map(|own| own.id.clone()).collect_vec()
-    };
-    let is_from_nothing = |outcome: &Outcome| outcome.plan.as_ref().is_some_and(|plan| plan.starts_from_nothing);
-    let is_settled = |outcome: &Outcome| outcome.status == Status::NoChanges || outcome.cause == Some(Reason::Excluded);
-    let findings = [
-        (with(&is_from_nothing), "would create everything on an empty state, so the address is probably wrong"),
-        (with(&|own| !is_settled(own) && !is_from_nothing(own)), "did not plan empty"),
-    ];
-    let mut lines = findings
-        .iter()
-        .filter(|(ids, _)| !ids.is_empty())
-        .map(|(ids, what)| format!("{} {what}: {}", count(ids.len(), "unit"), some_of(ids, 20)));
-    report.failure = Some(lines.join("\n")).filter(|text| !text.is_empty());
-    report
-        .failure
-        .iter_mut()
-        .for_each(|text| text.push_str("\nfix: compare `fleetrun render UNIT` with how you run it today"));
-    print_report(report, format)
+    let mut from_nothing = Vec::new();
+ let mut not_empty = Vec::new();
+ for outcome in &report.outcomes {
+ if outcome.plan.as_ref().is_some_and(|plan| plan.starts_from_nothing) {
+ from_nothing.push(outcome.id.clone());
+ } else if outcome.status != Status::NoChanges && outcome.cause != Some(Reason::Excluded) {
+ not_empty.push(outcome.id.clone());
+ }
+ }
+ let findings = [
+ (from_nothing, "would create everything on an empty state, so the address is probably wrong"),
+ (not_empty, "did not plan empty"),
+ ];
+ let lines = findings
+ .iter()
+ .filter(|(ids, _)| !ids.is_empty())
+ .map(|(ids, what)| format!("{} {what}: {}", count(ids.len(), "unit"), some_of(ids, 20)))
+ .join("\n");
+ report.failure = if lines.is_empty() {
+ None
+ } else {
+ Some(format!("{lines}\nfix: compare `fleetrun render UNIT` with how you run it today"))
+ };
+ print_report(report, format)
 }
 
 fn on_the_host(action: &str) -> String {
@@ -141,11 +153,14 @@ fn on_the_host(action: &str) -> String {
 fn copy(project: &Project, name: &str, action: &str) -> Result<Vec<(RepoPath, String)>> {
     let names = || EXAMPLES.dirs().filter_map(|folder| folder.path().to_str());
     ensure!(names().any(|known| known == name), "there is no example `{name}`\n  fix: {}", suggest(name, names()));
-    let (mut open, mut files) = (Vec::from_iter(EXAMPLES.get_entry(name)), Vec::new());
+    let mut open = Vec::from_iter(EXAMPLES.get_entry(name));
+ let mut files = Vec::new();
     while let Some(entry) = open.pop() {
         let path = entry.path().strip_prefix(name)?.to_string_lossy();
-        match entry {
-            _ if path == ".github" => {}
+        if path == ".github" {
+ continue;
+ }
+ match entry {
             DirEntry::Dir(folder) => open.extend(folder.entries()),
             DirEntry::File(file) => {
                 let text = String::from_utf8_lossy(file.contents()).replace(todo::NO_ACTION, action);

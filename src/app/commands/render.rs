@@ -57,28 +57,36 @@ pub fn run(project: &Project, wanted: &str, explain: bool, options: &RunOptions,
         };
         ensure!(!explain, "--explain is for a cluster's doc\n  fix: name a cluster, or see `fleetrun why {}`", unit.id);
         refuse_errors(check::before_selecting(&fleet))?;
-        return block_on(print_inputs(project, &fleet, unit, options)).map(|()| Exit::Success);
+        block_on(print_inputs(project, &fleet, unit, options))?;
+ return Ok(Exit::Success);
     };
     let cluster = found.load(&tree, clusters, &project.cache.clusters);
     refuse_errors(fold(cluster.problems.clone()))?;
-    if explain { print_origins(&cluster, clusters, format) } else { print_json(&cluster.doc) }.map(|()| Exit::Success)
+    if explain {
+ print_origins(&cluster, clusters, format)?;
+ } else {
+ print_json(&cluster.doc)?;
+ }
+ Ok(Exit::Success)
 }
 
 async fn print_inputs(project: &Project, fleet: &Fleet, unit: &Unit, options: &RunOptions) -> Result<()> {
     secrets::learn(|scrubber| fleet.add_secrets(&options.template_env, scrubber));
     let is_handed_outputs =
         unit.needs.iter().any(|need| matches!(need.link, Link::Passed { .. }) && !need.used.is_nothing());
-    let given = match is_handed_outputs {
-        true => read_variables(project, fleet, unit, options).await.map(Some).unwrap_or_else(|error| {
-            terminal::note(&format!("warning: what its upstreams give it is left open: {error:#}"));
-            None
-        }),
-        false => Some(
-            variables::of(fleet, unit, &Default::default(), &options.template_env)
-                .map_err(|stop| stopped(unit, stop))?,
-        ),
-    };
-    let inputs = UnitInputs::of(fleet, unit, given, &options.template_env).map_err(Refusal::from)?;
+    let given = if is_handed_outputs {
+ match read_variables(project, fleet, unit, options).await {
+ Ok(variables) => Some(variables),
+ Err(error) => {
+ terminal::note(&format!("warning: what its upstreams give it is left open: {error:#}"));
+ None
+ }
+ }
+ } else {
+ let variables = variables::of(fleet, unit, &Default::default(), &options.template_env);
+ Some(variables.map_err(|stop| stopped(unit, stop))?)
+ };
+ let inputs = UnitInputs::of(fleet, unit, given, &options.template_env).map_err(Refusal::from)?;
     print_json(&json::inputs(&secrets::scrubbed(inputs)))
 }
 
@@ -106,20 +114,19 @@ fn no_cluster(all: &[ClusterFiles], wanted: &str) -> String {
     }
 }
 
-/// By id, by the path of its folder or file as a shell completes it, or by its last part if that is unique.
+/// Finds a cluster by its id, by the path of its folder or file as a shell completes it, or by a unique last part.
 fn pick<'a>(all: &'a [ClusterFiles], wanted: &str) -> Result<Option<&'a ClusterFiles>> {
     let wanted = wanted.trim_end_matches('/').trim_start_matches("./");
     let ends_so = |path: &str| path.strip_suffix(wanted).is_some_and(|start| start.is_empty() || start.ends_with('/'));
-    let exact = all.iter().filter(|found| found.id.as_str() == wanted).collect_vec();
-    let loose = || {
-        all.iter()
-            .filter(|found| {
-                [found.id.as_str(), found.file.as_str(), found.file.parent().as_str()].into_iter().any(ends_so)
-            })
-            .collect_vec()
-    };
-    match if exact.is_empty() { loose() } else { exact }.as_slice() {
-        [] => Ok(None),
+    let is_loose_match = |found: &&ClusterFiles| {
+ [found.id.as_str(), found.file.as_str(), found.file.parent().as_str()].into_iter().any(ends_so)
+ };
+ let mut matching = all.iter().filter(|found| found.id.as_str() == wanted).collect_vec();
+ if matching.is_empty() {
+ matching = all.iter().filter(is_loose_match).collect();
+ }
+ match matching.as_slice() {
+ [] => Ok(None),
         [only] => Ok(Some(only)),
         several => {
             bail!("`{wanted}` could be {}\n  fix: give the whole id", some_of(several.iter().map(|found| &found.id), 5))
@@ -139,20 +146,23 @@ fn print_origins(cluster: &Cluster, config: &Clusters, format: Format) -> Result
         json::ExplainedValue { key: leaf.path.to_string(), value: json!(leaf.after), file, line }
     });
     let values = explained.collect_vec();
-    let setting = |own: &json::ExplainedValue| format!("{}: {}", own.key, own.value);
+    let setting = |value: &json::ExplainedValue| format!("{}: {}", value.key, value.value);
     let place =
-        |own: &json::ExplainedValue| own.line.map_or_else(|| own.file.clone(), |line| format!("{}:{line}", own.file));
+        |value: &json::ExplainedValue| match value.line {
+ Some(line) => format!("{}:{line}", value.file),
+ None => value.file.clone(),
+ };
     match format {
         Format::Json => print_json(&json::origins(&values)),
         Format::Markdown => {
-            let lines = values.iter().map(|own| Line::default().code(setting(own)).words(" from ").code(place(own)));
+            let lines = values.iter().map(|value| Line::default().code(setting(value)).words(" from ").code(place(value)));
             terminal::print(&report::to_markdown(&[Block::List(lines.collect())]))
         }
         Format::Text => {
-            let settings = values.iter().map(|own| visible(&setting(own))).collect_vec();
+            let settings = values.iter().map(|value| visible(&setting(value))).collect_vec();
             let width = settings.iter().map(|setting| setting.chars().count()).max().unwrap_or(0).min(72);
-            let lines = settings.iter().zip(&values).map(|(setting, own)| {
-                format!("{setting:width$}  {}", console::style(format!("# {}", visible(&place(own)))).dim())
+            let lines = settings.iter().zip(&values).map(|(setting, value)| {
+                format!("{setting:width$}  {}", console::style(format!("# {}", visible(&place(value)))).dim())
             });
             terminal::print(&lines.collect_vec().join("\n"))
         }

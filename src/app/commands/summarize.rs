@@ -52,7 +52,7 @@ pub fn run(location: &ProjectLocation, request: &SummarizeRequest, format: Forma
     print_report(Report { outcomes, ..Report::default() }, format)
 }
 
-/// Inside a project its `report` settings hold here too.
+/// Inside a project, the config's `report` settings hold for `summarize` too.
 fn configured_hiding(location: &ProjectLocation) -> Result<Hiding> {
     if location.config.is_none() && !location.is_in_a_project()? {
         return Ok(Hiding::default());
@@ -75,28 +75,29 @@ fn ids(files: &[&PathBuf]) -> Vec<String> {
 
 fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<Outcome> {
     let fix = "give the output of `tofu show -json PLAN`";
-    let bytes = match as_given == Path::new("-") {
-        true => {
-            let mut bytes = Vec::new();
-            io::stdin().read_to_end(&mut bytes).map(|_| bytes)
-        }
-        false => fs::read(file),
-    };
-    let text = tree::text_of(as_given.display(), bytes.map(Some))
+    let bytes = if as_given == Path::new("-") {
+ let mut bytes = Vec::new();
+ io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+ } else {
+ fs::read(file)
+ };
+ let text = tree::text_of(as_given.display(), bytes.map(Some))
         .map_err(|problem| Refusal::from(problem.place.error(problem.message, fix)))?;
-    // A wrapper may print lines around the plan. Looking for it costs a second pass, which most files can do without.
+    // A wrapper may print lines around the plan. Looking for the plan costs a second pass, which most files can do without.
     let is_bare = text.starts_with('{') && text.trim_end().ends_with('}');
     let text = if is_bare { &text } else { messages::plan_document(&text).unwrap_or(&text) };
-    let mut own = Scrubber::default();
-    let read = plan::json::read(text, hiding, &[], &mut own).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
-    secrets::learn(|scrubber| scrubber.extend(own));
+    let mut plan_secrets = Scrubber::default();
+    let read = plan::json::read(text, hiding, &[], &mut plan_secrets).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
+    secrets::learn(|scrubber| scrubber.extend(plan_secrets));
     let (plan, _) = read.with_context(|| format!("cannot read {}", as_given.display()))?;
-    let status = match &plan {
-        plan if plan.errored => Status::Failed,
-        plan if plan.changes.is_empty() && !plan.incomplete => Status::NoChanges,
-        _ => Status::Changes,
-    };
-    let errors =
-        plan.errored.then(|| Diagnostic::new("planning failed, so this plan is incomplete and cannot be applied", ""));
-    Ok(Outcome { plan: Some(plan), errors: errors.into_iter().collect(), ..Outcome::new(id, status) })
+    let mut errors = Vec::new();
+ let status = if plan.errored {
+ errors.push(Diagnostic::new("planning failed, so this plan is incomplete and cannot be applied", ""));
+ Status::Failed
+ } else if plan.changes.is_empty() && !plan.incomplete {
+ Status::NoChanges
+ } else {
+ Status::Changes
+ };
+ Ok(Outcome { plan: Some(plan), errors, ..Outcome::new(id, status) })
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 const TAKE_VARIABLES: [&str; 7] = ["plan", "apply", "destroy", "refresh", "import", "console", "test"];
-/// Any other may change the state, also one that a later tool adds.
+/// Any other command may change the state, also one that a later tool adds.
 const LEAVE_THE_STATE: [&str; 17] = [
     "console",
     "fmt",
@@ -58,9 +58,12 @@ impl ToolCommand {
         ["apply", "destroy"].contains(&self.name().as_str())
     }
 
-    /// The file in which it saves a plan, as typed. The tool takes the last `-out`.
+    /// The file in which the command saves a plan, as typed. The tool takes the last `-out`.
     pub fn saved_plan(&self) -> Option<&str> {
-        let mut file = None;
+        if self.name() != "plan" {
+ return None;
+ }
+ let mut file = None;
         let mut words = self.arguments.iter().map(String::as_str);
         while let Some(word) = words.next() {
             match word.split_once('=') {
@@ -69,15 +72,18 @@ impl ToolCommand {
                 _ => {}
             }
         }
-        file.filter(|_| self.name() == "plan")
+        file
     }
 
-    /// The saved plan that it applies, as typed.
+    /// The saved plan that the command applies, as typed.
     pub fn applied_plan(&self) -> Option<&str> {
-        let wants_a_value = |word: &str| word.starts_with('-') && TAKE_A_VALUE.contains(&word.trim_start_matches('-'));
+        if self.name() != "apply" {
+ return None;
+ }
+ let wants_a_value = |word: &str| word.starts_with('-') && TAKE_A_VALUE.contains(&word.trim_start_matches('-'));
         let is_a_file = |[before, word]: &&[String; 2]| !word.starts_with('-') && !wants_a_value(before);
         let [_, file] = self.arguments.array_windows().find(is_a_file)?;
-        (self.name() == "apply").then_some(file)
+        Some(file)
     }
 
     /// A saved plan has its variables in it.

@@ -35,7 +35,7 @@ const HARMLESS: [&str; 15] = [
     "reconfigure",
     "upgrade",
 ];
-/// These would run other code or other units.
+/// Variables that would make Terragrunt run other code or other units.
 const REDIRECTING: [&str; 7] =
     ["TG_SOURCE", "TG_CONFIG", "TG_ALL", "TG_GRAPH", "TG_FILTER", "TERRAGRUNT_SOURCE", "TERRAGRUNT_CONFIG"];
 /// For each cloud, the starts of the names that its providers prefer to a federated identity.
@@ -79,7 +79,7 @@ impl ToolEnvironment {
     /// What only narrows or widens a plan is dropped. What gives a value or picks a state is refused, since the run
     /// could be wrong both with it and without it.
     pub fn of(given: &BTreeMap<String, String>, unit: &Unit) -> Result<Self, Diagnostic> {
-        let mut own = Self { variables: given.clone(), warnings: Vec::new() };
+        let mut environment = Self { variables: given.clone(), warnings: Vec::new() };
         let is_set = |name: &str| given.get(name).is_some_and(|value| !value.is_empty());
         if is_set("TF_WORKSPACE") && given["TF_WORKSPACE"] != "default" && unit.workspace.is_none() {
             return Err(Diagnostic::new(
@@ -87,25 +87,22 @@ impl ToolEnvironment {
                 "fix: unset it; or if it is meant, write `workspace: \"{{ env.TF_WORKSPACE }}\"` in fleetrun.yaml",
             ));
         }
-        own.variables.retain(|name, _| !OURS_TO_SET.contains(&name.as_str()) && !REDIRECTING.contains(&name.as_str()));
-        let redirecting = REDIRECTING.into_iter().filter(|name| is_set(name) && unit.code.terragrunt.is_some());
-        own.warnings.extend(redirecting.map(|name| format!("{name} is ignored, as the config decides what runs")));
-        // Mapping one remote address to another is how teams switch from SSH to HTTPS.
-        let maps_to_folder = |name: &String, map: &mut String| {
-            let mut targets = map.split(',').filter_map(|pair| Some(pair.split_once('=')?.1));
-            ["TG_SOURCE_MAP", "TERRAGRUNT_SOURCE_MAP"].contains(&name.as_str())
-                && targets.any(|target| !target.contains(':'))
-        };
-        let mapped = own.variables.extract_if(.., maps_to_folder);
-        own.warnings
-            .extend(mapped.map(|(name, _)| format!("{name} is ignored, as it would run code from a local folder")));
-        for name in COMMANDS.map(|command| format!("TF_CLI_ARGS{command}")) {
+        environment.variables.retain(|name, _| !OURS_TO_SET.contains(&name.as_str()) && !REDIRECTING.contains(&name.as_str()));
+        for name in REDIRECTING {
+ if is_set(name) && unit.code.terragrunt.is_some() {
+ environment.warnings.push(format!("{name} is ignored, as the config decides what runs"));
+ }
+ }
+ for (name, _) in environment.variables.extract_if(.., |name, value| maps_source_to_folder(name, value)) {
+ environment.warnings.push(format!("{name} is ignored, as it would run code from a local folder"));
+ }
+ for name in COMMANDS.map(|command| format!("TF_CLI_ARGS{command}")) {
             if let Some(text) = given.get(&name) {
-                let kept = own.filter_arguments(&name, text, unit)?;
-                own.variables.insert(name, kept);
+                let kept = environment.filter_arguments(&name, text, unit)?;
+                environment.variables.insert(name, kept);
             }
         }
-        Ok(own)
+        Ok(environment)
     }
 
     fn filter_arguments(&mut self, variable: &str, text: &str, unit: &Unit) -> Result<String, Diagnostic> {
@@ -113,10 +110,11 @@ impl ToolEnvironment {
             |what: &str, fix: &str| Diagnostic::new(format!("{variable} {what}"), format!("fix: unset it{fix}"));
         let words =
             shlex::split(text).ok_or_else(|| refuse("has a quote that is not closed", ", or close the quote"))?;
-        let (mut words, mut kept) = (words.into_iter().peekable(), Vec::new());
+        let mut words = words.into_iter().peekable();
+ let mut kept = Vec::new();
         while let Some(word) = words.next() {
-            let apart = words.next_if(|next| !next.starts_with('-') && !word.contains('='));
-            let (flag, value) = word.split_once('=').unwrap_or((&word, apart.as_deref().unwrap_or_default()));
+            let separate_value = words.next_if(|next| !next.starts_with('-') && !word.contains('='));
+            let (flag, value) = word.split_once('=').unwrap_or((&word, separate_value.as_deref().unwrap_or_default()));
             let key = value.split_once('=').map(|(key, _)| key);
             match flag.trim_start_matches('-') {
                 name if HARMLESS.contains(&name) || name == "lock" && variable.ends_with("_plan") => {}
@@ -138,7 +136,10 @@ impl ToolEnvironment {
                     continue;
                 }
             }
-            kept.extend([word].into_iter().chain(apart));
+            kept.push(word);
+ if let Some(value) = separate_value {
+ kept.push(value);
+ }
         }
         shlex::try_join(kept.iter().map(String::as_str)).map_err(|_| refuse("cannot be passed on", ""))
     }
@@ -146,17 +147,31 @@ impl ToolEnvironment {
     /// Drops the keys of each cloud that the config gives an identity in, unless the wave's `secrets` set them.
     pub fn drop_cloud_keys(&mut self, identity: &Identity, wave: &Wave) {
         let has_azure = identity.azure.client_id.is_some() && wave.credentials.get("azure").is_some();
-        let clouds: [(bool, &[&str]); 3] =
-            [(identity.aws_role.is_some(), &AWS_KEYS), (has_azure, &AZURE_KEYS), (identity.gcp.is_some(), &GCP_KEYS)];
-        let starts = || clouds.iter().filter(|(is_configured, _)| *is_configured).flat_map(|(_, starts)| *starts);
-        let is_stray = |name: &String| {
-            starts().any(|start| name.starts_with(start)) && !wave.secret_variables().any(|own| own == name)
-        };
-        let dropped = self.variables.extract_if(.., |name, _| is_stray(name)).filter(|(_, value)| !value.is_empty());
-        let warn =
-            |(name, _)| format!("{name} is ignored, as `credentials` gives an identity; a wave's `secrets` may set it");
-        self.warnings.extend(dropped.map(warn));
-    }
+        let mut prefixes = Vec::new();
+ if identity.aws_role.is_some() {
+ prefixes.extend(AWS_KEYS);
+ }
+ if has_azure {
+ prefixes.extend(AZURE_KEYS);
+ }
+ if identity.gcp.is_some() {
+ prefixes.extend(GCP_KEYS);
+ }
+ let is_stray = |name: &String| {
+ prefixes.iter().any(|prefix| name.starts_with(prefix)) && !wave.secret_variables().any(|secret| secret == name)
+ };
+ for (name, value) in self.variables.extract_if(.., |name, _| is_stray(name)) {
+ if !value.is_empty() {
+ self.warnings.push(format!("{name} is ignored, as `credentials` gives an identity; a wave's `secrets` may set it"));
+ }
+ }
+ }
+}
+
+/// A source map from one remote address to another is left alone, since that is how teams switch from SSH to HTTPS.
+fn maps_source_to_folder(name: &str, value: &str) -> bool {
+ let mut targets = value.split(',').filter_map(|pair| Some(pair.split_once('=')?.1));
+ ["TG_SOURCE_MAP", "TERRAGRUNT_SOURCE_MAP"].contains(&name) && targets.any(|target| !target.contains(':'))
 }
 
 /// The variables that `given` sets, that the unit's Terragrunt `inputs` may set too, and that the config does not expect.
@@ -189,7 +204,7 @@ pub fn may_outrank_inputs<'a>(
         .collect()
 }
 
-/// `inputs` are as Terragrunt renders them. One that is the variable itself, through `get_env`, loses nothing.
+/// `inputs` are as Terragrunt renders them. An input that is the variable itself, through `get_env`, loses nothing.
 pub fn ensure_inputs_win(stray: &[(&str, &str)], inputs: &Json) -> Result<(), Diagnostic> {
     for (name, text) in stray {
         let Some(input) = inputs.get(name) else { continue };
@@ -209,18 +224,13 @@ fn is_external(unit: &Unit, name: &str) -> bool {
     unit.config.lists_as_external(name) && !unit.code.auto_variables.contains_key(name) && !is_input
 }
 
-/// `key` is `None` for a file of settings. Those in fleetrun.yaml are passed last, and so always win.
+/// `key` is `None` for a file of settings. The settings in fleetrun.yaml are passed last, and so always win.
 fn may_override_backend(unit: &Unit, key: Option<&str>) -> bool {
-    match (&unit.code.terragrunt, &unit.code.module) {
-        (Some(settings), _) if settings.remote_state.is_some() || settings.generates_code => settings
-            .remote_state
-            .as_ref()
-            .zip(key)
-            .is_none_or(|((_, written), key)| written.get(key) != Partial::Failed),
-        (_, Some(module)) => {
-            let mut written = module.backend().into_iter().flat_map(|block| &block.body.attributes);
-            written.any(|setting| key.is_none_or(|key| setting.name == key))
-        }
-        (_, None) => true,
-    }
+    if let Some(settings) = &unit.code.terragrunt && (settings.remote_state.is_some() || settings.generates_code) {
+ let Some((_, written)) = &settings.remote_state else { return true };
+ return key.is_none_or(|key| written.get(key) != Partial::Failed);
+ }
+ let Some(module) = &unit.code.module else { return true };
+ let mut written = module.backend().into_iter().flat_map(|block| &block.body.attributes);
+ written.any(|setting| key.is_none_or(|key| setting.name == key))
 }

@@ -24,7 +24,7 @@ pub fn may_take_a_secret(fleet: &Fleet, unit: &Unit) -> bool {
     unit.code.reads_remote_state || has_dependencies || !sources_of_secrets(fleet, unit).is_empty()
 }
 
-/// The units that this one takes outputs from, at any distance, and that may have a sensitive one.
+/// The units that `unit` takes outputs from, at any distance, and that may have a sensitive output.
 pub fn sources_of_secrets<'a>(fleet: &'a Fleet, unit: &'a Unit) -> Vec<&'a Unit> {
     let mut seen = BTreeSet::new();
     let mut open = vec![unit];
@@ -58,13 +58,13 @@ pub fn drops_a_secret(base: &Fleet, old: &Unit, new: &Unit) -> bool {
     old.reads_unknown_state && !new.code.reads_remote_state || old.needs.iter().any(is_dropped)
 }
 
-/// Those that its code marks. `None` if the code is remote.
+/// The outputs that the unit's code marks as sensitive. `None` if the code is remote.
 fn sensitive_outputs(unit: &Unit) -> Option<Vec<&str>> {
     let outputs = unit.code.module.as_ref()?.blocks_of("output");
     Some(outputs.filter(|output| output.body.is_true("sensitive")).map(|output| output.label()).collect())
 }
 
-/// The parts of its variables that a sensitive output feeds, and that the code does not mark itself. `of_other_folders`
+/// The parts of the unit's variables that a sensitive output feeds, and that the code does not mark itself. `of_other_folders`
 /// are the secret parts of Terragrunt's `dependency` that belong to no unit.
 pub fn by_secrets(
     fleet: &Fleet,
@@ -117,7 +117,7 @@ fn variables(
     purpose: Purpose,
 ) -> Parts {
     let mut fed = Parts::default();
-    // Of `needs` in templates.
+    // The parts of `needs`, as templates see it, that hold a chosen output.
     let mut needs = Parts::default();
     for need in &unit.needs {
         let names = chosen.get(&need.unit).into_iter().flatten().filter(|name| need.used.has(name));

@@ -88,19 +88,22 @@ pub fn identity(
     let scope = scope.clone().within(template_env).with("phase", Value::text(phase.name()));
     let written = |cloud: &str, key: &str| {
         let is_wanted = is_federated || ["subscription_id", "cloud"].contains(&key);
-        let setting = credentials.get(cloud).and_then(|keys| keys.get(key)).filter(|_| is_wanted);
-        let value = setting.map_or(Ok(None), |setting| setting.render(&scope)).map_err(RenderFailure::problem)?;
-
-        Ok::<_, Diagnostic>(value.filter(Value::is_true).map(|value| value.to_name()))
-    };
-    let given = |name: &str| template_env.env(name).filter(|value| !value.is_empty()).map(str::to_owned);
+        let setting = credentials.get(cloud).and_then(|keys| keys.get(key));
+ let value = match setting {
+ Some(setting) if is_wanted => setting.render(&scope).map_err(RenderFailure::problem)?,
+ _ => None,
+ };
+ Ok::<_, Diagnostic>(value.filter(Value::is_true).map(|value| value.to_name()))
+ };
+ let given = |name: &str| template_env.env(name).filter(|value| !value.is_empty()).map(str::to_owned);
     let is_configured = credentials.get("azure").is_some();
-    let id = |key: &str| {
-        let [own, usual] = ["ARM", "AZURE"].map(|prefix| format!("{prefix}_{}", key.to_uppercase()));
-        let variable = template_env.variable(&usual).filter(|_| is_configured).map(str::to_owned);
-        Ok::<_, Diagnostic>(written("azure", key)?.or(given(&own)).or(given(&usual)).or(variable))
-    };
-    let known = |name: &str| {
+    let azure_id = |key: &str| {
+ let arm_name = format!("ARM_{}", key.to_uppercase());
+ let azure_name = format!("AZURE_{}", key.to_uppercase());
+ let variable = if is_configured { template_env.variable(&azure_name).map(str::to_owned) } else { None };
+ Ok::<_, Diagnostic>(written("azure", key)?.or(given(&arm_name)).or(given(&azure_name)).or(variable))
+ };
+ let known = |name: &str| {
         [Cloud::Public, Cloud::UsGovernment, Cloud::China].into_iter().find(|cloud| cloud.name() == name.to_lowercase())
     };
     let cloud = match written("azure", "cloud")? {
@@ -112,9 +115,9 @@ pub fn identity(
     let service_account = written("gcp", "service_account")?;
     Ok(Identity {
         azure: AzureIdentity {
-            client_id: id("client_id")?,
-            tenant_id: id("tenant_id")?,
-            subscription_id: id("subscription_id")?,
+            client_id: azure_id("client_id")?,
+            tenant_id: azure_id("tenant_id")?,
+            subscription_id: azure_id("subscription_id")?,
             cloud,
         },
         aws_role: written("aws", "role_arn")?,

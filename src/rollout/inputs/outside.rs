@@ -12,7 +12,8 @@ use crate::{
     },
 };
 
-/// By the name that a person knows each by. `None` without a key. `var_files` are those of its root that git ignores.
+/// The hash of each input, by the name that a person knows the input by. `None` without a key. `var_files` are the files
+/// in the unit's root that git ignores.
 pub fn hashes(
     fleet: &Fleet,
     unit: &Unit,
@@ -32,15 +33,19 @@ pub fn hashes(
                 }
                 _ => continue,
             };
-            hashes.extend(value.map(|value| (name, Digest::keyed(key, value))));
+            if let Some(value) = value {
+ hashes.insert(name, Digest::keyed(key, value));
+ }
         }
     }
     for (name, variable) in unit.code.module.iter().flat_map(|module| &module.variables) {
-        // These are new in every run, or lose to what fleetrun passes.
+        // A token is new in every run, and a variable that fleetrun passes outranks its `TF_VAR_`.
         let is_a_token = variable.ephemeral || unit.config.tokens.iter().any(|(token, _)| token == name);
         if !is_a_token && unit.variables.get(name).is_none() {
             let name = format!("TF_VAR_{name}");
-            hashes.extend(template_env.env(&name).map(|value| (name.clone(), Digest::keyed(key, value))));
+            if let Some(value) = template_env.env(&name) {
+ hashes.insert(name, Digest::keyed(key, value));
+ }
         }
     }
     hashes.extend(var_files.iter().map(|(file, content)| (file.to_string(), Digest::keyed(key, content))));

@@ -18,13 +18,14 @@ pub struct Resources {
 
 /// Splits at the spaces that are outside an instance's key.
 pub fn addresses(text: &str) -> Vec<String> {
-    let (mut is_quoted, mut is_escaped) = (false, false);
-    let ends_one = |c: char| {
+    let mut is_quoted = false;
+ let mut is_escaped = false;
+    let ends_an_address = |c: char| {
         is_quoted ^= c == '"' && !is_escaped;
         is_escaped = c == '\\' && !is_escaped;
         c.is_whitespace() && !is_quoted
     };
-    text.split(ends_one).filter(|own| !own.is_empty()).map(str::to_owned).collect()
+    text.split(ends_an_address).filter(|address| !address.is_empty()).map(str::to_owned).collect()
 }
 
 fn is_within(address: &str, outer: &str) -> bool {
@@ -46,28 +47,35 @@ impl Resources {
         targets.chain(self.replacements.iter().map(|address| format!("-replace={address}")))
     }
 
-    /// The tools accept an address that names nothing, so a typo would pass for success. Says so, if there is one.
+    /// The tools accept an address that names nothing, so a typo would pass for success. Returns a message about
+    /// the first such address.
     pub fn failure(&self, fleet: &Fleet, outcomes: &[Outcome]) -> Option<String> {
-        let planned = outcomes.iter().filter(|outcome| outcome.plan.is_some() && !self.is_empty());
-        let units = planned.filter_map(|outcome| fleet.units.get(&outcome.id)).collect_vec();
-        let blocks = units.iter().flat_map(|unit| &unit.code.module).flat_map(|module| &module.blocks);
+        if self.is_empty() {
+ return None;
+ }
+ let planned = outcomes.iter().filter(|outcome| outcome.plan.is_some());
+ let units = planned.filter_map(|outcome| fleet.units.get(&outcome.id)).collect_vec();
+ if units.is_empty() {
+ return None;
+ }
+ let blocks = units.iter().flat_map(|unit| &unit.code.module).flat_map(|module| &module.blocks);
         let address = |block: &HclBlock| match block.kind.as_str() {
             "resource" => Some(block.labels.join(".")),
             kind @ ("data" | "module") => Some(format!("{kind}.{}", block.labels.join("."))),
             _ => None,
         };
         let declared: BTreeSet<String> = blocks.filter_map(address).collect();
-        let is_declared = |address: &str| declared.iter().any(|own| is_within(address, own));
+        let is_declared = |address: &str| declared.iter().any(|outer| is_within(address, outer));
         let is_changed =
-            |address: &str| outcomes.iter().flat_map(Outcome::changes).any(|own| is_within(&own.address, address));
+            |address: &str| outcomes.iter().flat_map(Outcome::changes).any(|change| is_within(&change.address, address));
         // A target that is up to date has no change either.
         let is_unknown = |address: &&String| !is_declared(address) && !units.iter().any(|unit| unit.has_unseen_code());
         let mut doubtful =
-            self.targets.iter().filter(is_unknown).chain(&self.replacements).filter(|_| !units.is_empty());
+            self.targets.iter().filter(is_unknown).chain(&self.replacements);
         let address = doubtful.find(|address| !is_changed(address))?;
-        let fix = match nearest(address, declared.iter().map(String::as_str)).filter(|_| !is_declared(address)) {
-            Some(close) => format!("did you mean `{close}`?"),
-            None => "take the address from `fleetrun exec UNIT -- state list`".into(),
+        let fix = match nearest(address, declared.iter().map(String::as_str)) {
+            Some(close) if !is_declared(address) => format!("did you mean `{close}`?"),
+            _ => "take the address from `fleetrun exec UNIT -- state list`".into(),
         };
         Some(format!("`{address}` matches no resource in these units\n  fix: {fix}"))
     }

@@ -40,11 +40,12 @@ pub struct UnitInputs {
 impl UnitInputs {
     /// `given` is what fleetrun passes. Without it, the variables that upstream outputs feed are left open.
     pub fn of(fleet: &Fleet, unit: &Unit, given: Option<Value>, template_env: &TemplateEnv) -> Result<Self, Problem> {
-        let (address, env) = (StateAddress::of(unit, template_env)?, fleet.wave_env(unit, template_env)?);
+        let address = StateAddress::of(unit, template_env)?;
+ let env = fleet.wave_env(unit, template_env)?;
         let given = given.unwrap_or_else(|| without_upstreams(unit, template_env));
         // A remote module's marks cannot be seen, so there the name has to do.
         let is_secret = |name: &str| match unit.variable(name) {
-            Some(_) => unit.secret_variables().any(|(own, _)| own == name),
+            Some(_) => unit.secret_variables().any(|(secret, _)| secret == name),
             None => sounds_secret(name) || name.ends_with("key"),
         };
         let is_hidden = |name: &str| is_secret(name) || fleet.config.hiding.names("", &[name.to_owned()]);
@@ -69,16 +70,19 @@ fn masked(entries: impl Iterator<Item = (String, Json)>, is_secret: impl Fn(&str
 }
 
 fn without_upstreams(unit: &Unit, template_env: &TemplateEnv) -> Value {
-    let passed = unit.needs.iter().flat_map(|need| {
-        let names = if let Link::Passed { variables, .. } = &need.link { Some(variables.iter()) } else { None };
-        names.into_iter().flatten().map(|name| (name.as_str(), Value::text(format!("(an output of {})", need.unit))))
-    });
-    let known = super::variables::without_upstreams(unit, template_env);
-    let own = unit.variables.entries().chain(known.entries()).map(|(name, value)| (name, value.clone()));
-    Value::map(passed.chain(own).filter(|(name, _)| unit.may_take(name)))
+    let mut passed = Vec::new();
+ for need in &unit.needs {
+ let Link::Passed { variables, .. } = &need.link else { continue };
+ for name in variables.iter() {
+ passed.push((name.as_str(), Value::text(format!("(an output of {})", need.unit))));
+ }
+ }
+ let known = super::variables::without_upstreams(unit, template_env);
+    let configured = unit.variables.entries().chain(known.entries()).map(|(name, value)| (name, value.clone()));
+    Value::map(passed.into_iter().chain(configured).filter(|(name, _)| unit.may_take(name)))
 }
 
-/// From the lowest precedence to the highest.
+/// The unit's variables, from the lowest precedence to the highest.
 fn variables<'a>(
     unit: &'a Unit,
     given: &'a Value,
@@ -99,7 +103,7 @@ fn variables<'a>(
     inputs.map(shown).chain(from_env).chain(in_files.map(shown)).chain(given)
 }
 
-/// Those in the code, and then those of fleetrun.yaml.
+/// The backend settings in the code, and then those of fleetrun.yaml.
 fn backend_settings(unit: &Unit, given: &Value) -> impl Iterator<Item = (String, Json)> + use<> {
     let generated = unit.code.terragrunt.as_ref().and_then(|settings| Some(settings.remote_state.as_ref()?.1.clone()));
     let written = generated.or_else(|| Some(constant_settings(&unit.code.module.as_ref()?.backend()?.body)));
@@ -114,6 +118,8 @@ fn backend_settings(unit: &Unit, given: &Value) -> impl Iterator<Item = (String,
 impl Scrub for UnitInputs {
     fn scrub(&mut self, scrubber: &Scrubber) {
         self.workspace.scrub(scrubber);
-        [&mut self.backend, &mut self.variables, &mut self.env].into_iter().for_each(|value| value.scrub(scrubber));
+        self.backend.scrub(scrubber);
+ self.variables.scrub(scrubber);
+ self.env.scrub(scrubber);
     }
 }

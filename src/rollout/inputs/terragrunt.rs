@@ -10,15 +10,15 @@ use crate::{
 pub fn ensure_not_mocked(dependency: &Dependency, upstream: UnitId, outputs: Option<&Outputs>) -> Result<(), Stop> {
     let refuse = |message: &str, fix: &str| Err(dependency.place.clone().error(message, fix).into());
     let Some(outputs) = outputs else {
-        return match dependency.has_mocks {
-            true => refuse(
-                "this dependency has mocks, and a path that fleetrun cannot work out",
-                "write `config_path` out, or remove `mock_outputs`",
-            ),
-            false => Ok(()),
-        };
-    };
-    if dependency.always_mocked {
+        if dependency.has_mocks {
+ return refuse(
+ "this dependency has mocks, and a path that fleetrun cannot work out",
+ "write `config_path` out, or remove `mock_outputs`",
+ );
+ }
+ return Ok(());
+ };
+ if dependency.always_mocked {
         return refuse(
             "`skip_outputs` puts this dependency's mocks into the plan",
             "remove `skip_outputs`, or stop using its outputs",
