@@ -34,19 +34,23 @@ use crate::{
     system::terminal,
 };
 
-/// Local modules that call each other in a circle end here.
+/// The limit that ends a walk through local modules that call each other in a circle.
 const MAX_CALLS: usize = 1000;
 
 impl Session<'_> {
     /// Only a provider that has a checksum of the repository's lock file goes into the cache or comes out of it. So
-    /// whoever wrote an entry, it is what the registry would give.
+    /// whoever wrote an entry, its content is what the registry would give.
     pub(super) async fn with_cached_providers<T>(
         &self,
         init: impl Future<Output = Result<T, Errors>>,
     ) -> Result<T, Errors> {
-        let cache = self.tools.actions_cache.as_ref().filter(|_| self.has_lock_file);
-        let Some((cache, plugins)) = cache.zip(self.env.get(PLUGIN_CACHE)) else { return init.await };
-        let (platform, mut missed) = (versions::platform(), Vec::new());
+        if !self.has_lock_file {
+            return init.await;
+        }
+        let Some(cache) = &self.tools.actions_cache else { return init.await };
+        let Some(plugins) = self.env.get(PLUGIN_CACHE) else { return init.await };
+        let platform = versions::platform();
+        let mut missed = Vec::new();
         for provider in read(&self.folder.join(LOCK_FILE)).iter().flat_map(pins::locked_providers) {
             let LockedProvider { address, version, hashes } = &provider;
             let place = format!("{address}/{version}/{platform}");
@@ -61,17 +65,21 @@ impl Session<'_> {
             }
         }
         let done = init.await?;
-        // A link leads into a mirror on this machine.
-        for (provider, name, folder) in missed.iter().filter(|(.., folder)| folder.is_dir() && !folder.is_symlink()) {
-            match is_locked(provider, folder.clone()).await {
-                true => self.unless_interrupted(cache.save(name, folder)).await,
-                false => terminal::note(&format!(
+        for (provider, name, folder) in &missed {
+            // A link leads into a mirror on this machine.
+            if !folder.is_dir() || folder.is_symlink() {
+                continue;
+            }
+            if is_locked(provider, folder.clone()).await {
+                self.unless_interrupted(cache.save(name, folder)).await;
+            } else {
+                terminal::note(&format!(
                     "warning: {} has no `h1:` checksum of {} for {platform}, so every job downloads it\n  \
                      fix: run `fleetrun exec {} -- providers lock -platform={platform}`, and commit the file",
                     self.root.child(LOCK_FILE),
                     provider.address,
                     self.id,
-                )),
+                ));
             }
         }
         Ok(done)
@@ -79,12 +87,13 @@ impl Session<'_> {
 
     /// Modules are saved before a plan can write into them, and only if all are pinned, at any depth.
     pub(super) async fn with_cached_modules(&self, init: impl AsyncFn() -> Result<(), Errors>) -> Result<(), Errors> {
-        let cache = self.tools.actions_cache.as_ref();
-        let cache = cache.filter(|_| self.tool != Tool::Terragrunt && !modules::are_in(&self.folder));
-        let Some((cache, calls)) = cache.and_then(|cache| Some((cache, self.module_calls()?))) else {
+        let Some(cache) = &self.tools.actions_cache else { return init().await };
+        if self.tool == Tool::Terragrunt || modules::are_in(&self.folder) {
             return init().await;
-        };
-        let (name, folder) = (cache.name("modules", calls), self.folder.join(modules::FOLDER));
+        }
+        let Some(calls) = self.module_calls() else { return init().await };
+        let name = cache.name("modules", calls);
+        let folder = self.folder.join(modules::FOLDER);
         if cache.gives_modules && self.unless_interrupted(cache.restore(&name, &folder, async |_| true)).await {
             if init().await.is_ok() {
                 return Ok(());
@@ -108,21 +117,26 @@ impl Session<'_> {
         }
     }
 
-    /// A hash of the calls in the root and its local modules. `None` if one is not pinned, or none is remote.
+    /// A hash of the calls in the root and its local modules. `None` if a call is not pinned, or none is remote.
     fn module_calls(&self) -> Option<Digest> {
-        let (top, mut hasher, mut has_remote) = (self.workdir.top(), Hasher::default(), false);
+        let top = self.workdir.top();
+        let mut hasher = Hasher::default();
+        let mut has_remote = false;
         let mut open: Vec<(String, RepoPath)> = vec![(self.tool.to_string(), self.root.clone())];
         for _ in 0..MAX_CALLS {
             let Some((caller, path)) = open.pop() else { return has_remote.then(|| hasher.finish()) };
+            let folder = top.join(path.as_str());
             // `init` notes where a link led, and does not look again.
-            let folder =
-                Some(top.join(path.as_str())).filter(|own| own.canonicalize().is_ok_and(|real| real == *own))?;
+            if !folder.canonicalize().is_ok_and(|real| real == folder) {
+                return None;
+            }
             for call in calls_in(&folder)? {
                 let address = format!("{caller}.{}", call.name);
                 hasher.add(&address).add(&call.source).add(&call.version);
-                match call.is_local() {
-                    true => open.push((address, path.join(&call.source)?)),
-                    false => has_remote = true,
+                if call.is_local() {
+                    open.push((address, path.join(&call.source)?));
+                } else {
+                    has_remote = true;
                 }
             }
         }
@@ -144,7 +158,7 @@ fn calls_in(folder: &Path) -> Option<Vec<ModuleCall>> {
     Some(calls?.into_iter().flatten().sorted().collect())
 }
 
-/// Not if a `ref` such as `release/1.2.0` has turned out to be a branch, or if a link leads out of the `modules` folder.
+/// False if a `ref` such as `release/1.2.0` has turned out to be a branch, or if a link leads out of the `modules` folder.
 fn may_be_saved(modules: &Path) -> bool {
     let is_sound = |entry: DirEntry| {
         let path = entry.path();

@@ -26,9 +26,12 @@ impl Session<'_> {
         if self.tool != Tool::Terragrunt {
             return self.folder.clone();
         }
-        let noted = fs::read_to_string(relay::working_folder(&self.plan_file())).ok().map(PathBuf::from);
-        let initialised = || Some(workdir::backend_file(&self.folder)?.parent()?.parent()?.to_owned());
-        noted.or_else(initialised).unwrap_or_else(|| self.folder.clone())
+        if let Ok(noted) = fs::read_to_string(relay::working_folder(&self.plan_file())) {
+            return noted.into();
+        }
+        let backend_file = workdir::backend_file(&self.folder);
+        let initialised = backend_file.as_deref().and_then(Path::parent).and_then(Path::parent);
+        initialised.unwrap_or(&self.folder).to_owned()
     }
 
     pub fn planned_code(&self) -> Result<Modules> {

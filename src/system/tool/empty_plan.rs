@@ -22,7 +22,7 @@ const UNEVENTFUL: [&str; 10] = [
 ];
 
 /// The part of `show -json` that a report needs: the outputs, and the values to keep secret. `stdout` is the plan's
-/// stream. `None` unless all of that is understood and the `plan` file can be read, which an encrypted one cannot.
+/// stream. `None` unless the whole stream is understood and the `plan` file can be read. An encrypted plan cannot.
 pub fn as_json(stdout: &str, plan: &Path) -> Option<String> {
     let outputs = unchanged_outputs(stdout)?;
     let mut archive = zip::ZipArchive::new(File::open(plan).ok()?).ok()?;
@@ -31,44 +31,65 @@ pub fn as_json(stdout: &str, plan: &Path) -> Option<String> {
 }
 
 fn unchanged_outputs(stdout: &str) -> Option<Map<String, Json>> {
-    let (mut outputs, mut has_ended) = (Map::new(), false);
+    let mut outputs = Map::new();
+    let mut has_ended = false;
     for message in messages::documents(stdout).map(serde_json::from_str::<Json>) {
         let message = message.ok()?;
         match message["type"].as_str()? {
             "change_summary" => {
-                has_ended = message["changes"].as_object()?.values().all(|own| *own == 0 || own == "plan")
+                has_ended = message["changes"].as_object()?.values().all(|value| *value == 0 || value == "plan")
             }
             "outputs" => outputs = message["outputs"].as_object()?.clone(),
-            other => UNEVENTFUL.contains(&other).then_some(())?,
+            other if UNEVENTFUL.contains(&other) => {}
+            _ => return None,
         }
     }
     (has_ended && outputs.values().all(|output| output["action"] == "noop")).then_some(outputs)
 }
 
 fn from_state(state: &Json, declared: &Map<String, Json>) -> Option<Json> {
-    let stored = state["outputs"].as_object().filter(|_| state["version"] == 4)?;
-    let output = |name: &String| {
-        let own = &state["outputs"][name];
-        let is_sensitive = own["sensitive"] == true || declared.get(name).is_some_and(|own| own["sensitive"] == true);
-        let change = json!({"actions": ["no-op"], "before": own["value"], "after": own["value"], "before_sensitive": is_sensitive, "after_sensitive": is_sensitive});
-        (name.clone(), change)
-    };
+    if state["version"] != 4 {
+        return None;
+    }
+    let mut outputs = Map::new();
+    for name in state["outputs"].as_object()?.keys().chain(declared.keys()) {
+        let stored = &state["outputs"][name];
+        let is_sensitive =
+            stored["sensitive"] == true || declared.get(name).is_some_and(|output| output["sensitive"] == true);
+        let change = json!({
+            "actions": ["no-op"],
+            "before": stored["value"],
+            "after": stored["value"],
+            "before_sensitive": is_sensitive,
+            "after_sensitive": is_sensitive,
+        });
+        outputs.insert(name.clone(), change);
+    }
     let mut secrets = Vec::new();
-    for instance in state["resources"].as_array()?.iter().flat_map(|own| own["instances"].as_array()).flatten() {
-        for path in instance["sensitive_attributes"].as_array().into_iter().flatten() {
-            secrets.push(at(&instance["attributes"], path.as_array()?)?);
+    for resource in state["resources"].as_array()? {
+        for instance in resource["instances"].as_array().into_iter().flatten() {
+            for path in instance["sensitive_attributes"].as_array().into_iter().flatten() {
+                secrets.push(value_at(&instance["attributes"], path.as_array()?)?);
+            }
         }
     }
-    let outputs: Map<_, _> = stored.keys().chain(declared.keys()).map(output).collect();
     let resources = json!([{"values": secrets, "sensitive_values": true}]);
     Some(json!({"output_changes": outputs, "prior_state": {"values": {"root_module": {"resources": resources}}}}))
 }
 
-/// A state keeps a value whose type is not fixed as `{value, type}`.
-fn at<'a>(value: &'a Json, path: &[Json]) -> Option<&'a Json> {
-    let is_typed = value.as_object().is_some_and(|own| own.len() == 2 && own.contains_key("type"));
-    let value = value.get("value").filter(|_| is_typed).unwrap_or(value);
-    let Some((step, rest)) = path.split_first().filter(|_| !value.is_null()) else { return Some(value) };
+/// The part of `value` that a path of `sensitive_attributes` leads to.
+fn value_at<'a>(value: &'a Json, path: &[Json]) -> Option<&'a Json> {
+    // A state keeps a value whose type is not fixed as `{value, type}`.
+    let is_typed = value.as_object().is_some_and(|fields| fields.len() == 2 && fields.contains_key("type"));
+    let value = if is_typed { value.get("value").unwrap_or(value) } else { value };
+    if value.is_null() {
+        return Some(value);
+    }
+    let Some((step, rest)) = path.split_first() else { return Some(value) };
     let key = step["value"].get("value").unwrap_or(&step["value"]);
-    at(key.as_str().map_or_else(|| value.get(usize::try_from(key.as_u64()?).ok()?), |name| value.get(name))?, rest)
+    let inner = match key.as_str() {
+        Some(name) => value.get(name)?,
+        None => value.get(usize::try_from(key.as_u64()?).ok()?)?,
+    };
+    value_at(inner, rest)
 }

@@ -1,6 +1,6 @@
 //! Runs a person's own command in a unit's session, with their terminal.
 
-use std::{ffi::OsString, fs, path::PathBuf, process::Stdio};
+use std::{ffi::OsString, fs, io, path::{Path, PathBuf}, process::Stdio};
 
 use itertools::Itertools;
 
@@ -16,7 +16,7 @@ use crate::{
 };
 
 impl Session<'_> {
-    /// A saved plan names its own backend, so it would change that state whichever unit applies it.
+    /// A saved plan names its own backend, so it would change that backend's state whichever unit applies it.
     pub fn ensure_the_plan_is_its_own(&self, given: &ToolCommand) -> Result<(), Diagnostic> {
         let Some(file) = given.applied_plan() else { return Ok(()) };
         if self.note_of_plan(file).is_some_and(|note| !note.exists()) {
@@ -40,18 +40,19 @@ impl Session<'_> {
     pub async fn exec(&self, given: &ToolCommand, address: &StateAddress) -> Result<u8, Errors> {
         let mut arguments = given.arguments.iter().map(OsString::from).collect_vec();
         // The person's own flags come later, and so win.
-        match given.name().as_str() {
-            "init" => drop(arguments.splice(..1, self.init_arguments(address)?)),
-            _ if given.takes_variables() => drop(arguments.splice(1..1, self.var_files.iter().cloned())),
-            _ => {}
+        if given.name() == "init" {
+            arguments.splice(..1, self.init_arguments(address)?);
+        } else if given.takes_variables() {
+            arguments.splice(1..1, self.var_files.iter().cloned());
         }
         if !given.takes_variables() {
-            let (after, early) = (given.name().split(' ').count(), self.early_var_files(&arguments[0]).to_vec());
-            arguments.splice(after..after, early);
+            let after_name = given.name().split(' ').count();
+            let early_var_files = self.early_var_files(&arguments[0]).to_vec();
+            arguments.splice(after_name..after_name, early_var_files);
         }
         // A person's own command is not tried twice.
         self.run_owed_init().await?;
-        let mut command = self.tool_command(&self.in_own_folder(&arguments));
+        let mut command = self.tool_command(&self.in_unit_folder(&arguments));
         for (name, _) in UNATTENDED {
             command.env_remove(name);
         }
@@ -61,14 +62,22 @@ impl Session<'_> {
         let status = process::run_attached(command).await.map_err(|error| cannot_run(&program, error))?;
         self.save_states(&before)?;
         if let Some(note) = given.saved_plan().and_then(|file| self.note_of_plan(file)) {
-            let write = || note.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&note, ""));
-            write().map_err(failed("cannot note whose plan this is"))?;
+            write_note(&note).map_err(failed("cannot note whose plan this is"))?;
         }
-        let plan_name = given.saved_plan().and_then(|file| file.rsplit('/').next());
-        let kept = match given.changes_resources() {
-            true => self.workdir.keep_files_since(&before),
-            false => self.workdir.deliver_since(&before, plan_name),
+        let kept = if given.changes_resources() {
+            self.workdir.keep_files_since(&before)
+        } else {
+            let plan_name = given.saved_plan().and_then(|file| file.rsplit('/').next());
+            self.workdir.deliver_since(&before, plan_name)
         };
-        kept.map(|()| status).map_err(failed("cannot keep the files that the command wrote"))
+        kept.map_err(failed("cannot keep the files that the command wrote"))?;
+        Ok(status)
     }
+}
+
+fn write_note(note: &Path) -> io::Result<()> {
+    if let Some(folder) = note.parent() {
+        fs::create_dir_all(folder)?;
+    }
+    fs::write(note, "")
 }

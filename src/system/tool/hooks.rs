@@ -24,7 +24,7 @@ const MAX_ERROR_LINES: usize = 40;
 #[derive(Default)]
 pub struct HookEnv {
     pub texts: Vec<(&'static str, String)>,
-    /// These become private files, and the variable holds the path.
+    /// Each content is written to a private file, and the variable holds the path.
     pub files: Vec<(&'static str, String)>,
 }
 
@@ -52,9 +52,9 @@ impl Session<'_> {
         for (variable, content) in &hook_env.files {
             command.env(variable, self.write(&format!("{variable}.json"), content)?);
         }
-        // Files that a `before_*` hook writes are for the tool. Those of other hooks are copied to the checkout.
+        // Files that a `before_*` hook writes are for the tool. The files of other hooks are copied to the checkout.
         let is_for_people = !name.starts_with("before_");
-        let before = is_for_people.then(|| self.workdir.written()).transpose().map_err(no_workdir)?;
+        let before = if is_for_people { Some(self.workdir.written().map_err(no_workdir)?) } else { None };
         self.keep_line(format!("$ {name}"));
         let see = |is_stdout: bool, line: &str| {
             if is_stdout {
@@ -65,23 +65,17 @@ impl Session<'_> {
             }
         };
         let finished = self.finish(command, IfStuck::Kill, see).await?;
-        let delivered = before.iter().try_for_each(|before| {
-            self.workdir.copy_to_checkout_since(before, &self.root)?;
-            if name == "after_apply" { self.workdir.keep_files_since(before) } else { Ok(()) }
-        });
-        delivered.map_err(failed(format!("cannot copy the files that `{name}` wrote to the checkout")))?;
+        if let Some(before) = &before {
+            let cannot_copy = || failed(format!("cannot copy the files that `{name}` wrote to the checkout"));
+            self.workdir.copy_to_checkout_since(before, &self.root).map_err(cannot_copy())?;
+            if name == "after_apply" {
+                self.workdir.keep_files_since(before).map_err(cannot_copy())?;
+            }
+        }
         if !finished.success {
-            return Err(vec![Diagnostic::new(
-                format!(
-                    "`{name}` failed{}",
-                    if name == "verify" || name == "after_apply" { ", after the plan was applied" } else { "" }
-                ),
-                format!(
-                    "$ {}\n{}",
-                    line.trim(),
-                    self.workdir.with_real_paths(&tail(&format!("{}\n{}", finished.stdout, finished.stderr)))
-                ),
-            )]);
+            let when = if name == "verify" || name == "after_apply" { ", after the plan was applied" } else { "" };
+            let output = self.workdir.with_real_paths(&tail(&format!("{}\n{}", finished.stdout, finished.stderr)));
+            return Err(vec![Diagnostic::new(format!("`{name}` failed{when}"), format!("$ {}\n{output}", line.trim()))]);
         }
         let note = String::from_utf8_lossy(&fs::read(&report).unwrap_or_default()).trim().to_owned();
         Ok((!note.is_empty()).then_some(Remark { kind: RemarkKind::Note, text: note }))
@@ -105,15 +99,20 @@ impl Session<'_> {
         words.extend([data.into(), self.write("policy-input.json", plan)?.into()]);
         words.extend(policies.iter().flat_map(|folder| ["--policy".into(), folder.to_string().into()]));
         let finished = self.finish(self.command(&words, &self.workdir.top()), IfStuck::Kill, |_, _| {}).await?;
-        let reports = serde_json::from_str::<Vec<PolicyReport>>(&finished.stdout).ok().filter(|_| finished.success);
-        let reports =
-            reports.ok_or_else(|| vec![Diagnostic::new("the policies could not be run", tail(&finished.stderr))])?;
-        let remarks = |kind, findings: Option<Vec<PolicyFinding>>| {
-            findings.into_iter().flatten().map(move |finding| Remark { kind, text: finding.msg })
+        let reports = match serde_json::from_str::<Vec<PolicyReport>>(&finished.stdout) {
+            Ok(reports) if finished.success => reports,
+            _ => return Err(vec![Diagnostic::new("the policies could not be run", tail(&finished.stderr))]),
         };
-        let each = |report: PolicyReport| {
-            remarks(RemarkKind::Denial, report.failures).chain(remarks(RemarkKind::Warning, report.warnings))
-        };
-        Ok(reports.into_iter().flat_map(each).sorted_by(|a, b| a.text.cmp(&b.text)).collect())
+        let mut remarks = Vec::new();
+        for report in reports {
+            for failure in report.failures.unwrap_or_default() {
+                remarks.push(Remark { kind: RemarkKind::Denial, text: failure.msg });
+            }
+            for warning in report.warnings.unwrap_or_default() {
+                remarks.push(Remark { kind: RemarkKind::Warning, text: warning.msg });
+            }
+        }
+        remarks.sort_by(|a, b| a.text.cmp(&b.text));
+        Ok(remarks)
     }
 }

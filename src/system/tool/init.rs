@@ -2,7 +2,6 @@
 
 use std::{cell::Cell, ffi::OsString, fs, path::Path, sync::Arc};
 
-use itertools::{Either, Itertools};
 use serde_json::json;
 use tokio::sync::{OnceCell, RwLock};
 use tracing::debug;
@@ -37,7 +36,7 @@ pub struct FetchedDownloads {
     /// Terraform corrupts a plugin cache that two inits fill at once. So the first init for each set of providers
     /// runs alone. The rest only read the cache, and run together.
     plugin_cache: RwLock<()>,
-    /// With the lock file as that first init left it.
+    /// For each set of providers, the lock file as the first init left it.
     providers: Memo<Digest, Arc<OnceCell<Option<Vec<u8>>>>>,
     roots: Memo<RootKey, Arc<OnceCell<Option<Initialised>>>>,
 }
@@ -45,8 +44,8 @@ pub struct FetchedDownloads {
 /// A root, its tool, and the files that pin that tool's version.
 type RootKey = (RepoPath, Tool, Digest);
 
-/// The setting as a line of HCL, if it holds `${` or `%{`. In a JSON backend file, OpenTofu reads those as templates
-/// and Terraform does not. Both read HCL's escapes alike.
+/// The setting as a line of HCL, if it holds `${` or `%{`. In a JSON backend file, OpenTofu reads both as templates
+/// and Terraform does not. The two tools read HCL's escapes alike.
 fn escaped_in_hcl(name: &str, value: &Value) -> Option<String> {
     let json = json!(value).to_string();
     let escaped = json.replace("${", "$${").replace("%{", "%%{");
@@ -86,7 +85,9 @@ impl<'a> Session<'a> {
     /// For a session that is `beside` this one: its hooks find the unit's initialised root in `FLEETRUN_ROOT`.
     pub fn lend_root_to(&self, other: &mut Session<'_>) {
         other.folder.clone_from(&self.folder);
-        other.env.extend(self.env.get_key_value("TF_WORKSPACE").map(|(name, value)| (name.clone(), value.clone())));
+        if let Some(workspace) = self.env.get("TF_WORKSPACE") {
+            other.set_env("TF_WORKSPACE", workspace);
+        }
     }
 
     /// A session for reading the outputs of a Terragrunt dependency, as a unit in `workspace` would see them.
@@ -107,7 +108,9 @@ impl<'a> Session<'a> {
                 false,
             )
             .await?;
-        workspace.iter().for_each(|name| session.set_env("TF_WORKSPACE", name));
+        if let Some(name) = workspace {
+            session.set_env("TF_WORKSPACE", name);
+        }
         Ok(session)
     }
 
@@ -115,9 +118,14 @@ impl<'a> Session<'a> {
         let mut arguments: Vec<OsString> = ["init", "-input=false", "-no-color", "-reconfigure"].map(Into::into).into();
         let top = self.workdir.top();
         arguments.extend(state.files.iter().map(|file| flag("-backend-config=", &top.join(file.as_str()))));
-        let (escaped, plain): (String, Vec<_>) = state.backend.entries().partition_map(|(name, value)| {
-            escaped_in_hcl(name, value).map_or(Either::Right((name, value.clone())), Either::Left)
-        });
+        let mut escaped = String::new();
+        let mut plain = Vec::new();
+        for (name, value) in state.backend.entries() {
+            match escaped_in_hcl(name, value) {
+                Some(line) => escaped.push_str(&line),
+                None => plain.push((name, value.clone())),
+            }
+        }
         if !plain.is_empty() {
             arguments
                 .push(flag("-backend-config=", &self.write("backend.json", json!(Value::map(plain)).to_string())?));
@@ -131,24 +139,28 @@ impl<'a> Session<'a> {
     /// Runs `init` for a dependency, since Terragrunt would do so without the `backend` that fleetrun.yaml gives it.
     pub async fn init_dependency(&mut self, dependency: &Unit, state: &StateAddress) -> Result<(), Errors> {
         let arguments = self.init_arguments(state)?;
-        let own = std::mem::replace(&mut self.folder, self.workdir.top().join(dependency.root.as_str()));
+        let unit_folder = std::mem::replace(&mut self.folder, self.workdir.top().join(dependency.root.as_str()));
         let var_files = std::mem::take(&mut self.var_files);
         let done = self.init_sharing_providers(Digest::of(dependency.root.as_str()), &arguments, false).await;
-        (self.folder, self.var_files) = (own, var_files);
+        self.folder = unit_folder;
+        self.var_files = var_files;
         done
     }
 
     pub async fn init(&mut self, unit: &Unit, state: &StateAddress) -> Result<(), Errors> {
         let arguments = self.init_arguments(state)?;
         // Only `cloud` and `remote` get the workspace before `init`. Other backends fail if it does not exist yet.
-        if let Some(name) = state.workspace.as_ref().filter(|_| self.is_hosted) {
+        if self.is_hosted && let Some(name) = &state.workspace {
             self.set_env("TF_WORKSPACE", name);
         }
         // To a first `init` of the local backend, its own workspaces look like states to be migrated.
-        let [workspaces, aside] = [WORKSPACES, "workspaces.aside"].map(|name| self.folder.join(name));
+        let workspaces = self.folder.join(WORKSPACES);
+        let aside = self.folder.join("workspaces.aside");
         let is_aside = backend::kind(unit) == Some("local") && fs::rename(&workspaces, &aside).is_ok();
         let done = self.init_sharing_the_root(unit, state, &arguments).await;
-        is_aside.then(|| fs::rename(aside, workspaces)).transpose().map_err(no_workdir)?;
+        if is_aside {
+            fs::rename(aside, workspaces).map_err(no_workdir)?;
+        }
         done?;
         modules::keep_paths_relative(
             &self.folder,
@@ -157,7 +169,9 @@ impl<'a> Session<'a> {
         if unit.tool == Tool::Terragrunt && backend::is_beside_the_code(unit) {
             self.workdir.link_earlier_cached_state(&unit.root).map_err(no_workdir)?;
         }
-        state.workspace.iter().for_each(|name| self.set_env("TF_WORKSPACE", name));
+        if let Some(name) = &state.workspace {
+            self.set_env("TF_WORKSPACE", name);
+        }
         Ok(())
     }
 
@@ -165,12 +179,21 @@ impl<'a> Session<'a> {
     fn providers(&self, unit: &Unit) -> Digest {
         let mut hasher = Hasher::default();
         hasher.add(unit.tool.program()).add(unit.config.tool.program());
-        let code = if unit.code.sources.is_empty() { std::slice::from_ref(&unit.root) } else { &unit.code.sources };
-        match fs::read(self.folder.join(LOCK_FILE)).ok().filter(|_| self.has_lock_file) {
-            Some(locks) => hasher.add(locks),
-            None => code.iter().fold(&mut hasher, |hasher, folder| hasher.add(folder.as_str())),
+        if let Some(locks) = self.committed_lock_file() {
+            hasher.add(locks);
+        } else if unit.code.sources.is_empty() {
+            hasher.add(unit.root.as_str());
+        } else {
+            for folder in &unit.code.sources {
+                hasher.add(folder.as_str());
+            }
         }
-        .finish()
+        hasher.finish()
+    }
+
+    /// The content of the lock file in the working folder. `None` if the repository has no lock file for this root.
+    fn committed_lock_file(&self) -> Option<Vec<u8>> {
+        if self.has_lock_file { fs::read(self.folder.join(LOCK_FILE)).ok() } else { None }
     }
 
     async fn init_sharing_the_root(
@@ -187,16 +210,22 @@ impl<'a> Session<'a> {
             return init().await;
         }
         let kept = self.tools.fetched.roots.get((unit.root.clone(), unit.tool, unit.pins), Arc::default);
-        let (was_first, is_plain) = (Cell::new(false), self.has_a_plain_init(state));
+        let was_first = Cell::new(false);
+        let is_plain = self.has_a_plain_init(state);
         let first = || async {
             was_first.set(true);
             init().await?;
             Ok::<_, Errors>(Initialised::keep(&self.folder, &state.backend).await.map(|kept| kept.shared_if(is_plain)))
         };
-        let Some(kept) = kept.get_or_try_init(first).await?.as_ref().filter(|_| !was_first.get()) else {
-            return if was_first.get() { Ok(()) } else { init().await };
-        };
-        if kept.copy_to(&self.folder).await.is_ok() && is_plain && kept.give_backend(&self.folder, &state.backend) {
+        let kept = kept.get_or_try_init(first).await?;
+        if was_first.get() {
+            return Ok(());
+        }
+        if let Some(kept) = kept
+            && kept.copy_to(&self.folder).await.is_ok()
+            && is_plain
+            && kept.give_backend(&self.folder, &state.backend)
+        {
             debug!("{}: initialised as the first unit of its root was", self.id);
             self.owe_init(arguments);
             return Ok(());
@@ -210,7 +239,7 @@ impl<'a> Session<'a> {
         self.wrapper.is_empty() && state.files.is_empty() && !(has_flags || self.is_hosted || self.evaluates_early)
     }
 
-    /// Terragrunt runs `init` before any command that needs it, which saves a start of its own.
+    /// Terragrunt runs `init` before any command that needs it, which saves starting Terragrunt just for `init`.
     fn may_init_by_itself(&self, unit: &Unit, state: &StateAddress) -> bool {
         let notes_backend = unit.code.terragrunt.as_ref().is_some_and(|settings| settings.remote_state.is_some());
         let is_as_written = state.workspace.is_none() && !state.backend.is_true();
@@ -230,11 +259,11 @@ impl<'a> Session<'a> {
         if errors.iter().any(asks) { self.run_owed_init().await } else { Ok(false) }
     }
 
-    /// Says whether there was one.
+    /// Runs the `init` that was left out, if any. Returns whether an `init` ran.
     pub(super) async fn run_owed_init(&self) -> Result<bool, Errors> {
         let Some(arguments) = lock(&self.owed_init).take() else { return Ok(false) };
         let _alone = self.tools.fetched.plugin_cache.write().await;
-        self.start("init", &self.in_own_folder(&arguments), &|_| {}).await.map(|_| true)
+        self.start("init", &self.in_unit_folder(&arguments), &|_| {}).await.map(|_| true)
     }
 
     /// The lock file that `init` edits is the working folder's, as when it adds this platform's checksum.
@@ -244,8 +273,10 @@ impl<'a> Session<'a> {
         arguments: &[OsString],
         may_wait: bool,
     ) -> Result<(), Errors> {
-        let (fetched, was_first, file) = (&self.tools.fetched, Cell::new(false), self.folder.join(LOCK_FILE));
-        let committed = fs::read(&file).ok().filter(|_| self.has_lock_file);
+        let fetched = &self.tools.fetched;
+        let was_first = Cell::new(false);
+        let file = self.folder.join(LOCK_FILE);
+        let committed = self.committed_lock_file();
         let alone = || async {
             let _alone = fetched.plugin_cache.write().await;
             was_first.set(true);
@@ -256,18 +287,18 @@ impl<'a> Session<'a> {
         if was_first.get() {
             return Ok(());
         }
-        // With this platform's checksums, the tool can take each provider from the cache.
         let write = |locks: &[u8]| fs::write(&file, locks).map_err(no_workdir);
-        let completed = completed.as_ref().filter(|own| committed.as_ref().is_some_and(|committed| committed != *own));
-        completed.map(|locks| write(locks)).transpose()?;
-        if may_wait && completed.is_none() {
+        if let Some(completed) = completed && let Some(committed) = &committed && completed != committed {
+            // With this platform's checksums, the tool can take each provider from the cache.
+            write(completed)?;
+        } else if may_wait {
             self.owe_init(arguments);
             return Ok(());
         }
         let together = fetched.plugin_cache.read().await;
         let Some(committed) = committed.as_ref() else { return self.run(arguments, &|_| {}).await.map(drop) };
         match self.run(&[arguments, &["-lockfile=readonly".into()]].concat(), &|_| {}).await {
-            // It needs other providers than the first did, or other versions.
+            // This unit needs other providers than the first unit did, or other versions.
             Err(errors) if errors.iter().any(|error| error.detail.contains("lock")) => {
                 drop(together);
                 write(committed)?;

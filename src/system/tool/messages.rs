@@ -20,13 +20,17 @@ const REPEATED: &str = "(repeated for Terragrunt)";
 /// A line of progress for a slow resource. It is built from the address, as the tool's own message may hold an id,
 /// which may be secret.
 pub fn progress(line: &str) -> Option<String> {
-    let message: Json = line.contains("\"apply_").then(|| serde_json::from_str(line).ok())??;
-    let (address, action) = (message["hook"]["resource"]["addr"].as_str()?, message["hook"]["action"].as_str()?);
-    let seconds = &message["hook"]["elapsed_seconds"];
-    match message["type"].as_str().filter(|_| action != "read")? {
-        "apply_progress" => Some(format!("{action} {address}, {seconds}s so far")),
-        _ => None,
+    if !line.contains("\"apply_") {
+        return None;
     }
+    let message: Json = serde_json::from_str(line).ok()?;
+    let address = message["hook"]["resource"]["addr"].as_str()?;
+    let action = message["hook"]["action"].as_str()?;
+    if message["type"] != "apply_progress" || action == "read" {
+        return None;
+    }
+    let seconds = &message["hook"]["elapsed_seconds"];
+    Some(format!("{action} {address}, {seconds}s so far"))
 }
 
 /// Whether the tool has begun to change a resource.
@@ -38,14 +42,15 @@ pub fn starts_a_change(line: &str) -> bool {
 /// known yet, so they are left out. The report has the errors, scrubbed.
 pub fn for_the_log(line: &str) -> Option<String> {
     let line = console::strip_ansi_codes(line);
-    let Some(json) =
-        line.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str::<Json>(&line).ok()).flatten()
-    else {
-        let is_shown = !line.trim().is_empty() && !is_source_line(&line) && !line.contains(REPEATED);
-        return is_shown.then(|| line.into_owned());
-    };
-    let message = json["@message"].as_str()?;
-    Some(message.split_once(" [id=").map_or(message, |(start, _)| start).to_owned())
+    if line.trim_start().starts_with(['{', '[']) && let Ok(json) = serde_json::from_str::<Json>(&line) {
+        let message = json["@message"].as_str()?;
+        let without_id = message.split_once(" [id=").map_or(message, |(start, _)| start);
+        return Some(without_id.to_owned());
+    }
+    if line.trim().is_empty() || is_source_line(&line) || line.contains(REPEATED) {
+        return None;
+    }
+    Some(line.into_owned())
 }
 
 /// Whether the line quotes a source file in an error, like `  12: password = "…"`. Terragrunt may add a prefix.
@@ -96,25 +101,30 @@ pub fn is_of_a_recent_tofu(stdout: &str) -> bool {
     version.is_some_and(|version| version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([1, 11]))
 }
 
-/// The file names in them are relative to `root`.
+/// The file names in the tool's diagnostics are relative to `root`.
 fn diagnostics(stdout: &str, severity: &str, root: Option<&RepoPath>) -> Vec<Diagnostic> {
-    let read = |message: Json| {
-        let text = |key: &str| message["diagnostic"][key].as_str().unwrap_or_default();
-        let range = &message["diagnostic"]["range"];
-        let file = range["filename"]
-            .as_str()
-            .and_then(|name| root?.join(name))
-            .filter(|file| !file.parts().any(|part| [".fleetrun", ".terraform"].contains(&part)));
-        let about =
-            Some(text("address")).filter(|address| !address.is_empty()).map(|address| format!("with {address}\n"));
-        Diagnostic {
-            summary: text("summary").to_owned(),
-            detail: about.unwrap_or_default() + text("detail"),
-            line: file.as_ref().and(range["start"]["line"].as_u64()).map(|line| line as usize),
-            file: file.map(|file| file.to_string()),
-        }
-    };
-    last_try(stdout).filter(|message| message["diagnostic"]["severity"] == severity).map(read).collect()
+    last_try(stdout)
+        .filter(|message| message["diagnostic"]["severity"] == severity)
+        .map(|message| read_diagnostic(&message["diagnostic"], root))
+        .collect()
+}
+
+fn read_diagnostic(diagnostic: &Json, root: Option<&RepoPath>) -> Diagnostic {
+    let text = |key: &str| diagnostic[key].as_str().unwrap_or_default();
+    let range = &diagnostic["range"];
+    let file = range["filename"]
+        .as_str()
+        .and_then(|name| root?.join(name))
+        .filter(|file| !file.parts().any(|part| [".fleetrun", ".terraform"].contains(&part)));
+    let line = if file.is_some() { range["start"]["line"].as_u64() } else { None };
+    let address = text("address");
+    let about = if address.is_empty() { String::new() } else { format!("with {address}\n") };
+    Diagnostic {
+        summary: text("summary").to_owned(),
+        detail: about + text("detail"),
+        line: line.map(|line| line as usize),
+        file: file.map(|file| file.to_string()),
+    }
 }
 
 /// Why a command failed.
@@ -123,22 +133,37 @@ pub fn errors(command: &str, finished: &Finished, root: Option<&RepoPath>) -> Ve
     if errors.is_empty() {
         errors.push(plain_error(command, &finished.stderr, root));
     }
-    errors.iter_mut().for_each(add_hint);
+    for error in &mut errors {
+        add_hint(error);
+    }
     errors
 }
 
-/// One line for each warning that the report does not have in another form. Of those with one summary and place, such as
-/// for each instance of a resource, only the first.
+/// One line for each warning that the report does not have in another form. Warnings with the same summary and place,
+/// such as one for each instance of a resource, are given once.
 pub fn warnings(stdout: &str, root: Option<&RepoPath>) -> Vec<String> {
-    let is_news = |own: &Diagnostic| own.summary != TARGETING && !own.summary.starts_with("Check block assertion");
-    let line = |own: Diagnostic| {
-        let place = own.file.iter().zip(own.line).map(|(file, line)| format!("{file}:{line}: ")).join("");
-        let detail = own.detail.split("\n\n").next().unwrap_or_default().split_whitespace().join(" ");
-        format!("{place}{}: {detail}", own.summary)
+    let is_reported_elsewhere =
+        |warning: &Diagnostic| warning.summary == TARGETING || warning.summary.starts_with("Check block assertion");
+    // A warning without a place is told apart by its detail.
+    let identity = |warning: &Diagnostic| {
+        let place = warning.file.clone().zip(warning.line);
+        (warning.summary.clone(), place.ok_or(warning.detail.clone()))
     };
-    let all = diagnostics(stdout, "warning", root).into_iter().filter(is_news);
-    let key = |own: &Diagnostic| (own.summary.clone(), own.file.clone().zip(own.line).ok_or(own.detail.clone()));
-    all.unique_by(key).map(line).collect()
+    diagnostics(stdout, "warning", root)
+        .into_iter()
+        .filter(|warning| !is_reported_elsewhere(warning))
+        .unique_by(identity)
+        .map(|warning| warning_line(&warning))
+        .collect()
+}
+
+fn warning_line(warning: &Diagnostic) -> String {
+    let place = match (&warning.file, warning.line) {
+        (Some(file), Some(line)) => format!("{file}:{line}: "),
+        _ => String::new(),
+    };
+    let first_paragraph = warning.detail.split("\n\n").next().unwrap_or_default();
+    format!("{place}{}: {}", warning.summary, first_paragraph.split_whitespace().join(" "))
 }
 
 /// The errors of a `-json` stream, as lines that the log leaves out.
@@ -147,20 +172,22 @@ pub fn for_terragrunt(stdout: &str) -> impl Iterator<Item = String> {
     diagnostics(stdout, "error", None).into_iter().map(line)
 }
 
-/// Standard output is left out: it may hold a plan or outputs in clear.
+/// The error of a command that gave none as JSON. Standard output is left out: it may hold a plan or outputs in clear.
 fn plain_error(command: &str, stderr: &str, root: Option<&RepoPath>) -> Diagnostic {
     let text = console::strip_ansi_codes(stderr);
     // Quoted source lines are shown only for code. Any other file may hold secrets, which are not known to the scrubber
     // while the file cannot be parsed.
     let is_code = |name: &str| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| name.ends_with(end));
     let mut quotes_code = true;
-    let is_shown = |line: &&str| {
-        if let Some((name, _)) = line.split_once(" on ").and_then(|(_, place)| place.split_once(" line ")) {
+    let mut lines = Vec::new();
+    for line in text.lines() {
+        if let Some((_, place)) = line.split_once(" on ") && let Some((name, _)) = place.split_once(" line ") {
             quotes_code = is_code(name);
         }
-        !line.trim().is_empty() && (quotes_code || !is_source_line(line))
-    };
-    let lines: Vec<&str> = text.lines().filter(is_shown).collect();
+        if !line.trim().is_empty() && (quotes_code || !is_source_line(line)) {
+            lines.push(line);
+        }
+    }
     let first = lines
         .iter()
         .position(|line| line.starts_with("Error: "))
@@ -184,14 +211,17 @@ fn add_hint(error: &mut Diagnostic) {
 }
 
 /// The JSON maps and lists in a command's output. Wrappers, hooks and `run_cmd` may print more around the tool's own.
-/// What they print may lack its line break.
+/// Such extra text may lack its line break.
 pub fn documents(stdout: &str) -> impl Iterator<Item = &str> {
     let mut done = 0;
     let starts = stdout.match_indices(['{', '[']).map(|(offset, _)| offset);
     starts.filter_map(move |start| {
         let before = stdout.get(done..start)?.rsplit('\n').next()?;
         let is_inside = before.starts_with([' ', '\t']) || before.ends_with(' ') || before.contains(['{', '[']);
-        let rest = stdout.get(start..).filter(|_| !is_inside)?;
+        if is_inside {
+            return None;
+        }
+        let rest = stdout.get(start..)?;
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
         values.next()?.ok()?;
         done = start + values.byte_offset();
@@ -210,10 +240,11 @@ pub fn outputs_in_state(document: &str) -> Option<Outputs> {
     struct PrintedState {
         outputs: Option<Box<RawValue>>,
     }
-    serde_json::from_str::<PrintedState>(document)
-        .ok()?
-        .outputs
-        .map_or(Some(Outputs::new()), |found| outputs(found.get()))
+    let state: PrintedState = serde_json::from_str(document).ok()?;
+    match state.outputs {
+        Some(printed) => outputs(printed.get()),
+        None => Some(Outputs::new()),
+    }
 }
 
 pub fn outputs(document: &str) -> Option<Outputs> {

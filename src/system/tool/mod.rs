@@ -36,7 +36,7 @@ use crate::{
 };
 
 const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
-/// These keep the tools from asking anything.
+/// The variables that keep the tools from asking anything.
 const UNATTENDED: [(&str, &str); 4] =
     [("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("TG_NON_INTERACTIVE", "true"), ("TG_NO_COLOR", "true")];
 
@@ -51,11 +51,12 @@ pub struct Tools {
     pub transcripts: Transcripts,
     pub actions_cache: Option<Arc<ActionsCache>>,
     fetched: FetchedDownloads,
-    /// For the files that sessions share.
+    /// The folder for the files that sessions share.
     common: Temporary,
     versions: Memo<(Tool, String), Arc<OnceCell<Provided>>>,
 }
 
+/// The folder of a downloaded tool, or `None` if the installed tool has the version that is asked for.
 type Provided = Result<Option<PathBuf>, String>;
 
 impl Tools {
@@ -81,7 +82,7 @@ impl Tools {
             env,
             interrupt,
             transcripts: Transcripts::new()?,
-            actions_cache: actions_cache.filter(|_| config.github.cache),
+            actions_cache: if config.github.cache { actions_cache } else { None },
             fetched: FetchedDownloads::default(),
             common: scratch::temporary()?,
             versions: Memo::default(),

@@ -1,4 +1,4 @@
-//! Asks a state that a unit reads which of its outputs are sensitive. `terraform_remote_state` does not pass that on.
+//! Asks a state that a unit reads which of its outputs are sensitive. `terraform_remote_state` does not say.
 
 use std::{ffi::OsString, fs};
 
@@ -12,7 +12,8 @@ use super::{
 use crate::{model::output::Outputs, plan::json::RemoteStateRead, system::scratch};
 
 impl Session<'_> {
-    /// It is read through an empty root that has the same backend. `None` if that fails, as for an encrypted state.
+    /// The state is read through an empty root that has the same backend. `None` if reading fails, as for an encrypted
+    /// state.
     pub async fn outputs_of(&self, state: &RemoteStateRead) -> Option<Outputs> {
         let mut settings = state.config.clone().unwrap_or_default();
         settings.retain(|_, value| !value.is_null());
@@ -35,7 +36,9 @@ impl Session<'_> {
             for name in self.env.keys().filter(|name| name.starts_with("TF_CLI_ARGS") || *name == "TF_WORKSPACE") {
                 command.env_remove(name);
             }
-            command.envs(workspace.map(|name| ("TF_WORKSPACE", name)));
+            if let Some(name) = workspace {
+                command.env("TF_WORKSPACE", name);
+            }
             self.finish(command, IfStuck::Kill, |_, _| {}).await.ok().filter(|finished| finished.success)
         };
         run(&["init", "-input=false"], None).await?;

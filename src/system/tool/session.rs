@@ -51,7 +51,7 @@ pub type Watch<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// How a unit's commands are started.
 pub struct Launch {
-    /// All that they see.
+    /// The whole environment of the commands.
     pub env: BTreeMap<String, String>,
     pub wrapper: Vec<String>,
     pub tool_version: Option<String>,
@@ -90,7 +90,7 @@ pub struct Session<'a> {
     pub(super) relay: Vec<(&'static str, OsString)>,
     /// The folders whose outputs Terragrunt gives this unit.
     pub(super) dependencies: Vec<RepoPath>,
-    /// The folders of its dependencies whose outputs it is known not to use.
+    /// The folders of the dependencies whose outputs this unit is known not to use.
     pub(super) runs_after: Vec<RepoPath>,
 }
 
@@ -157,12 +157,14 @@ impl<'a> Session<'a> {
         let folder = top.join(root.as_str()).canonicalize().map_err(failed(format!("cannot enter {root}")))?;
         let mut env: BTreeMap<String, OsString> = env.into_iter().map(|(name, value)| (name, value.into())).collect();
         let under = if tool == Tool::Terragrunt { under_terragrunt(&env, named) } else { tool };
-        let terragrunt = (tool == Tool::Terragrunt).then_some((tool, None));
-        for (tool, in_config) in [(under, tool_version.as_deref())].into_iter().chain(terragrunt) {
+        let mut needed = vec![(under, tool_version.as_deref())];
+        if tool == Tool::Terragrunt {
+            needed.push((tool, None));
+        }
+        for (tool, in_config) in needed {
             let pinned = tools.pinned([&top, &folder], tool, in_config).await;
-            if let Some(first) =
-                pinned.map_err(|cause| vec![Diagnostic::new("the pinned version is not available", cause)])?
-            {
+            let pinned = pinned.map_err(|cause| vec![Diagnostic::new("the pinned version is not available", cause)])?;
+            if let Some(first) = pinned {
                 let rest = env.remove("PATH").unwrap_or_default();
                 env.insert("PATH".into(), format!("{}:{}", first.display(), rest.display()).into());
             }
@@ -202,7 +204,7 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    /// Frees its working folder for others, until `resume`.
+    /// Frees the session's working folder for others, until `resume`.
     pub fn park(&mut self) -> Result<(), Errors> {
         self.workdir.park().map_err(no_workdir)
     }
@@ -215,11 +217,13 @@ impl<'a> Session<'a> {
         self.env.insert(name.into(), value.into());
     }
 
-    /// In place of any that were set before.
+    /// Replaces any variables that were set before.
     pub fn set_variables(&mut self, variables: &Value) -> Result<(), Errors> {
-        let own = flag("-var-file=", &self.write(VARIABLES_FILE, json!(variables).to_string())?);
-        self.var_files.retain(|other| *other != own);
-        self.var_files.extend(variables.is_true().then_some(own));
+        let var_file = flag("-var-file=", &self.write(VARIABLES_FILE, json!(variables).to_string())?);
+        self.var_files.retain(|other| *other != var_file);
+        if variables.is_true() {
+            self.var_files.push(var_file);
+        }
         Ok(())
     }
 
@@ -232,7 +236,7 @@ impl<'a> Session<'a> {
         self.relay.iter().any(|(name, _)| *name == variable)
     }
 
-    /// Not where Terragrunt has a hook on `show`.
+    /// `show` is never skipped where Terragrunt has a hook on it.
     fn may_skip_show(&self) -> bool {
         let has_a_hook = self.tool == Tool::Terragrunt && !self.tells_relay(relay::PLAN);
         self.tells_relay(relay::SKIPS_SHOW) && !self.is_hosted && !has_a_hook
@@ -240,9 +244,8 @@ impl<'a> Session<'a> {
 
     /// Saves a plan.
     pub async fn plan(&self, flags: impl Iterator<Item = String>) -> Result<Planning, Errors> {
-        [relay::shown(&self.plan_file()), self.plan_file()]
-            .iter()
-            .for_each(|old| fs::remove_file(old).unwrap_or_default());
+        fs::remove_file(relay::shown(&self.plan_file())).ok();
+        fs::remove_file(self.plan_file()).ok();
         // `extra_arguments` may ask for exit status 2, which would pass for a failure.
         let mut arguments = ["plan", "-input=false", "-json", "-detailed-exitcode=false"].map(OsString::from).to_vec();
         arguments.push(flag("-out=", &self.plan_file()));
@@ -255,10 +258,10 @@ impl<'a> Session<'a> {
         self.rereads_variables.store(messages::is_of_a_recent_tofu(&stdout), Ordering::Relaxed);
         // A unit whose code cannot be seen is given every variable.
         let warnings =
-            messages::warnings(&stdout, self.source.as_ref()).into_iter().filter(|own| !own.contains(VARIABLES_FILE));
+            messages::warnings(&stdout, self.source.as_ref()).into_iter().filter(|warning| !warning.contains(VARIABLES_FILE));
         Ok(Planning {
             coverage: if messages::is_targeted(&stdout) { Coverage::Part } else { Coverage::Whole },
-            warnings: warnings.map(|own| self.workdir.with_real_paths(&own)).collect(),
+            warnings: warnings.map(|warning| self.workdir.with_real_paths(&warning)).collect(),
         })
     }
 
@@ -271,7 +274,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Without a plan, it shows the state.
+    /// The JSON of `plan`, or of the state if no plan is given.
     pub(super) async fn show_json(&self, plan: Option<PathBuf>) -> Result<String, Errors> {
         let arguments = ["show".into(), "-json".into()].into_iter().chain(plan.map(Into::into)).collect_vec();
         let stdout = self.run(&arguments, &|_| {}).await?.stdout;
@@ -349,7 +352,8 @@ impl<'a> Session<'a> {
         if_stuck: IfStuck,
         watch: impl Fn(bool, &str),
     ) -> Result<Finished, Errors> {
-        let (given, start) = (command.as_std(), Instant::now());
+        let given = command.as_std();
+        let start = Instant::now();
         let program = given.get_program().to_string_lossy().into_owned();
         let line = self.workdir.with_real_paths(&given.get_args().map(|word| word.to_string_lossy()).join(" "));
         info!("{}: $ {program} {line}", self.id);
@@ -362,10 +366,10 @@ impl<'a> Session<'a> {
     /// Runs a command of OpenTofu or Terraform, through Terragrunt if that is the unit's tool.
     pub(super) async fn run(&self, arguments: &[OsString], watch: Watch<'_>) -> Result<Finished, Errors> {
         let (name, rest) = arguments.split_at(if arguments[0] == "state" { 2 } else { 1 });
-        let has_them = name[0] == "plan" || name[0] == "apply";
-        let variables = if has_them { &[] } else { self.early_var_files(&name[0]) };
+        let has_variables = name[0] == "plan" || name[0] == "apply";
+        let variables = if has_variables { &[] } else { self.early_var_files(&name[0]) };
         let spelled = name.iter().map(|word| word.to_string_lossy()).join(" ");
-        let words = self.in_own_folder(&[name, variables, rest].concat());
+        let words = self.in_unit_folder(&[name, variables, rest].concat());
         match self.start(&spelled, &words, watch).await {
             Err(errors) if spelled != "apply" && self.make_up_for_init(&errors).await? => {
                 self.start(&spelled, &words, watch).await
@@ -379,7 +383,7 @@ impl<'a> Session<'a> {
         if self.evaluates_early && (self.under == Tool::Tofu || command == "init") { &self.var_files } else { &[] }
     }
 
-    pub(super) fn in_own_folder(&self, arguments: &[OsString]) -> Vec<OsString> {
+    pub(super) fn in_unit_folder(&self, arguments: &[OsString]) -> Vec<OsString> {
         let mut words: Vec<OsString> = match self.tool {
             // `--tf-forward-stdout` keeps log prefixes off the JSON.
             Tool::Terragrunt => {
@@ -407,17 +411,17 @@ impl<'a> Session<'a> {
 
     /// `name` is the subcommand among `arguments`.
     pub(super) async fn start(&self, name: &str, arguments: &[OsString], watch: Watch<'_>) -> Result<Finished, Errors> {
-        let (tools, mut command) = (self.tools, self.tool_command(arguments));
+        let mut command = self.tool_command(arguments);
         if (relay::BRIEF.contains(&name) || self.tells_relay(relay::RAISED_GOGC)) && !self.env.contains_key("GOGC") {
             command.env("GOGC", relay::GOGC_WHEN_BRIEF);
         }
         if ["plan", "apply"].contains(&name) {
             // These arguments come before all others, so any of the user's own wins.
             let variable = format!("TF_CLI_ARGS_{name}");
-            let theirs = self.env.get(&variable).cloned().unwrap_or_default();
-            command.env(variable, format!("{LOCK_TIMEOUT} {}", theirs.display()));
+            let user_arguments = self.env.get(&variable).cloned().unwrap_or_default();
+            command.env(variable, format!("{LOCK_TIMEOUT} {}", user_arguments.display()));
         }
-        command.envs(self.relay.iter().cloned()).stdin(tools.workdirs.storage.stdin_for_tool().map_err(no_workdir)?);
+        command.envs(self.relay.iter().cloned()).stdin(self.tools.workdirs.storage.stdin_for_tool().map_err(no_workdir)?);
         let if_stuck = if ["apply", "state push"].contains(&name) { IfStuck::Wait } else { IfStuck::Kill };
         // Only these commands' standard output is logged. The others print a plan, a state or outputs in clear.
         let streams = ["init", "plan", "apply"].contains(&name);
@@ -428,16 +432,16 @@ impl<'a> Session<'a> {
             if is_stdout {
                 watch(line);
             }
-            if streams || !is_stdout {
-                messages::for_the_log(line).into_iter().for_each(|text| self.log(text));
+            if (streams || !is_stdout) && let Some(text) = messages::for_the_log(line) {
+                self.log(text);
             }
         };
         let finished = self.finish(command, if_stuck, see).await?;
         // Terragrunt's `errors { ignore }` and some wrappers exit with 0 after a failure.
-        match finished.success && !(streams && messages::has_errors(&finished.stdout)) {
-            true => Ok(finished),
-            false => Err(self.errors(name, &finished)),
+        if !finished.success || (streams && messages::has_errors(&finished.stdout)) {
+            return Err(self.errors(name, &finished));
         }
+        Ok(finished)
     }
 
     pub(super) fn log(&self, text: String) {
@@ -452,7 +456,9 @@ impl<'a> Session<'a> {
 
     fn errors(&self, name: &str, finished: &Finished) -> Errors {
         let mut errors = messages::errors(&format!("{} {name}", self.tool), finished, self.source.as_ref());
-        errors.iter_mut().for_each(|error| error.detail = self.workdir.with_real_paths(&error.detail));
+        for error in &mut errors {
+            error.detail = self.workdir.with_real_paths(&error.detail);
+        }
         errors
     }
 }

@@ -1,5 +1,6 @@
 //! By default, setup-terraform and setup-opentofu put a script in the tool's place, and the tool beside it as `NAME-bin`.
-//! The script prints all output twice, and dies at an interrupt before the tool has saved its state. So it is bypassed.
+//! The script prints all output twice, and dies at an interrupt before the tool has saved its state. So fleetrun
+//! bypasses the script.
 
 use std::{env, fs, io, os::unix::fs::symlink, path::Path};
 
@@ -15,7 +16,7 @@ pub fn bypassed(path: &str, scratch: &Path) -> io::Result<String> {
         if !real.is_file() {
             continue;
         }
-        // It is the same in every run, since a Terragrunt config may read PATH.
+        // The link's folder is the same in every run, since a Terragrunt config may read PATH.
         let folder = scratch.join("unwrapped").join(Digest::of(real.as_os_str().as_encoded_bytes()).short());
         let link = folder.join(tool.program());
         if !link.exists() {

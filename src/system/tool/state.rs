@@ -33,7 +33,9 @@ impl Session<'_> {
         let read =
             |document: &str| Some((StateSummary::read(document.as_bytes())?, messages::outputs_in_state(document)?));
         let state = messages::documents(&stdout).find_map(read);
-        state.iter().for_each(|(_, outputs)| secrets::learn(|scrubber| scrubber.add_outputs(outputs)));
+        if let Some((_, outputs)) = &state {
+            secrets::learn(|scrubber| scrubber.add_outputs(outputs));
+        }
         Ok(state)
     }
 
@@ -49,8 +51,8 @@ impl Session<'_> {
     /// A hash of the backend and workspace as `init` resolved them. `None` for a local state, which has its own lock.
     pub fn backend(&self) -> Option<Digest> {
         let noted: Json = serde_json::from_slice(&fs::read(workdir::backend_file(&self.folder)?).ok()?).ok()?;
-        let (kind, settings) =
-            (noted["backend"]["type"].as_str().filter(|kind| *kind != "local")?, &noted["backend"]["config"]);
+        let kind = noted["backend"]["type"].as_str().filter(|kind| *kind != "local")?;
+        let settings = &noted["backend"]["config"];
         let workspace = self.env.get("TF_WORKSPACE").map_or(&b"default"[..], |name| name.as_encoded_bytes());
         Some(Hasher::default().add(kind).add(settings.to_string()).add(workspace).finish())
     }
@@ -77,7 +79,7 @@ impl Session<'_> {
     }
 
     /// OpenTofu encrypts errored.tfstate as it does any state, and pushes only one that is in clear. So the file is
-    /// first read as a local state. That leaves this session without the unit's backend.
+    /// first read as a local state. Doing so leaves this session without the unit's backend.
     pub async fn decrypted(mut self, unit: &Unit, state: &[u8]) -> Result<Vec<u8>, Errors> {
         if serde_json::from_slice::<Json>(state).is_ok_and(|state| state.get("encrypted_data").is_none()) {
             return Ok(state.to_vec());
@@ -95,7 +97,7 @@ impl Session<'_> {
         state: &WholeState,
     ) -> Result<(), Errors> {
         self.use_local_backend(unit, &self.private_path("copy.tfstate"), address.workspace.clone()).await?;
-        // Pushed, so that it is encrypted if the code says so.
+        // The state is pushed, so that the copy is encrypted if the code says so.
         self.push_state(state.text.expose_secret().as_bytes()).await
     }
 
@@ -106,35 +108,40 @@ impl Session<'_> {
         self.env.retain(|name, _| name != "TF_WORKSPACE" && name != "TF_CLI_ARGS_init");
         // Terragrunt's usual cache outlives the session, and the override must not.
         self.set_env("TG_DOWNLOAD_DIR", self.private_path("terragrunt"));
-        self.relay.extend(unit.code.terragrunt.as_ref().map(|_| (relay::NO_BACKEND, "1".into())));
-        (self.is_hosted, self.is_on_a_local_copy) = (false, true);
+        if unit.code.terragrunt.is_some() {
+            self.relay.push((relay::NO_BACKEND, "1".into()));
+        }
+        self.is_hosted = false;
+        self.is_on_a_local_copy = true;
         self.init(unit, &StateAddress { files: Vec::new(), backend: Value::Null, workspace }).await
     }
 
     /// Puts `state` at the session's address, which holds nothing else, and reads it back.
     pub async fn copy_state(&self, state: &WholeState) -> Result<(), Errors> {
         let has_its_content = |now: &Option<WholeState>| now.as_ref().is_some_and(|now| now.content == state.content);
-        let (text, mut now) = (state.text.expose_secret().as_bytes(), self.pull_whole_state().await?);
+        let has_its_lineage = |now: &Option<WholeState>| now.as_ref().is_some_and(|now| now.summary.lineage == state.summary.lineage);
+        let text = state.text.expose_secret().as_bytes();
+        let mut now = self.pull_whole_state().await?;
         if !has_its_content(&now) {
             self.push_state(text).await?;
             now = self.pull_whole_state().await?;
         }
-        // An empty remote backend gives what is pushed a new lineage. The old one is what tells the copies apart from
-        // other states, and this forces it over nothing but the copy itself.
-        if has_its_content(&now) && now.as_ref().is_some_and(|now| now.summary.lineage != state.summary.lineage) {
+        // An empty remote backend gives a pushed state a new lineage. The old lineage is what tells the copies apart from
+        // other states, so it is forced back. The forced push overwrites nothing but the copy itself.
+        if has_its_content(&now) && !has_its_lineage(&now) {
             self.push(text, &["-force"]).await?;
             now = self.pull_whole_state().await?;
         }
-        match has_its_content(&now) && now.is_some_and(|now| now.summary.lineage == state.summary.lineage) {
-            true => Ok(()),
-            false => Err(vec![Diagnostic::new(
-                "the state that was copied to its new address does not read back the same",
-                "The old state is as it was.\nfix: empty the new address, and apply again",
-            )]),
+        if has_its_content(&now) && has_its_lineage(&now) {
+            return Ok(());
         }
+        Err(vec![Diagnostic::new(
+            "the state that was copied to its new address does not read back the same",
+            "The old state is as it was.\nfix: empty the new address, and apply again",
+        )])
     }
 
-    /// The tool refuses one that is older than the backend's, or of another lineage.
+    /// The tool refuses a state that is older than the backend's, or of another lineage.
     pub async fn push_state(&self, state: &[u8]) -> Result<(), Errors> {
         self.push(state, &[]).await
     }

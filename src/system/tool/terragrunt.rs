@@ -71,10 +71,10 @@ impl Session<'_> {
         let Some(state) = self.tools.workdirs.cached_state(&dependency.id, &dependency.root) else { return Ok(()) };
         let copy = self.write(&format!("{}.tfstate", dependency.fingerprint.short()), state)?;
         let place = self.workdir.top().join(dependency.root.as_str()).join("terraform.tfstate");
-        match place.symlink_metadata() {
-            Ok(_) => Ok(()),
-            Err(_) => symlink(copy, &place).map_err(failed(format!("cannot write {}", place.display()))),
+        if place.symlink_metadata().is_ok() {
+            return Ok(());
         }
+        symlink(copy, &place).map_err(failed(format!("cannot write {}", place.display())))
     }
 
     /// Fails if Terragrunt logs that it used `mock_outputs`, in case fleetrun's own reading of the config missed it.
@@ -100,8 +100,8 @@ impl Session<'_> {
     /// The unit's `exclude` block, as Terragrunt evaluates it here.
     pub async fn exclusion(&self) -> Result<Exclude, Errors> {
         let found = self.ask_terragrunt(&["find", "--json", "--exclude"], '[').await?;
-        let own = found.as_array().into_iter().flatten().find(|unit| unit["path"] == ".");
-        let exclude = own.and_then(|own| Some(Exclude::read(own.get("exclude")?)));
+        let this_unit = found.as_array().into_iter().flatten().find(|unit| unit["path"] == ".");
+        let exclude = this_unit.and_then(|unit| unit.get("exclude")).map(Exclude::read);
         exclude.ok_or_else(|| {
             let fix =
                 "fix: run `terragrunt find --json --exclude` in its folder; `if` must not need a dependency's outputs";
@@ -113,12 +113,14 @@ impl Session<'_> {
     pub async fn generate_stack(&mut self, folder: &RepoPath) -> Result<(), Errors> {
         let place = self.workdir.top().join(folder.as_str());
         let arguments = ["stack".into(), "generate".into(), "--working-dir".into(), place.into()];
-        // A plain root may need such a unit too.
-        let own = std::mem::replace(&mut self.tool, Tool::Terragrunt);
+        // A root that Terragrunt does not run may need a generated unit too.
+        let unit_tool = std::mem::replace(&mut self.tool, Tool::Terragrunt);
         let generated = self.start("stack generate", &arguments, &|_| {}).await;
-        self.tool = own;
+        self.tool = unit_tool;
         self.has_lock_file = self.folder.join(LOCK_FILE).exists();
-        self.env.retain(|name, _| name != TRUSTS_THE_CACHE || !self.has_lock_file);
+        if self.has_lock_file {
+            self.env.remove(TRUSTS_THE_CACHE);
+        }
         generated.map(drop)
     }
 

@@ -10,10 +10,10 @@ use crate::{
     system::{scratch, scratch::Temporary, workdir::storage::folder_name},
 };
 
-/// Of each unit, the last are kept.
+/// How many of a unit's last lines are kept.
 const MAX_LINES: usize = 5000;
 
-/// They wait in a private folder until the run ends, as only then are all secrets known.
+/// The transcripts wait in a private folder until the run ends, as only then are all secrets known.
 pub struct Transcripts(Temporary);
 
 impl Transcripts {
@@ -25,13 +25,14 @@ impl Transcripts {
         self.0.path().join(folder_name(id))
     }
 
-    /// A run does not fail for want of it.
+    /// Errors are ignored: a run does not fail for want of a transcript.
     pub fn add(&self, id: &UnitId, line: String) {
-        let file = fs::File::options().append(true).create(true).open(self.file(id));
-        file.and_then(|mut file| file.write_all((line + "\n").as_bytes())).ok();
+        if let Ok(mut file) = fs::File::options().append(true).create(true).open(self.file(id)) {
+            file.write_all((line + "\n").as_bytes()).ok();
+        }
     }
 
-    /// Not scrubbed yet.
+    /// The text is not scrubbed of secrets yet.
     pub fn take(&self, id: &UnitId) -> Option<String> {
         let text = fs::read_to_string(self.file(id)).ok()?;
         fs::remove_file(self.file(id)).ok();

@@ -127,7 +127,7 @@ fn pin_for(top: &Path, root: &Path, tool: Tool) -> Result<Option<(String, String
     Ok(None)
 }
 
-/// As the tools spell it.
+/// The operating system and architecture, as the tools spell them.
 pub fn platform() -> String {
     let os = if cfg!(target_os = "macos") { "darwin" } else { "linux" };
     format!("{os}_{}", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" })

@@ -16,7 +16,7 @@ use crate::model::state::{START_BYTES, is_state_file};
 /// What the tools download and keep from one run to the next.
 const CACHES: [&str; 2] = [".terraform", ".terragrunt-cache"];
 
-/// By path from the folder that was listed.
+/// A folder's entries at any depth, by their path from that folder.
 pub type Listing = BTreeMap<PathBuf, ListedFile>;
 
 /// Enough of a file's metadata to detect a write.
@@ -37,23 +37,10 @@ pub enum ListedFile {
 
 /// An absent folder is empty. Links are not followed.
 pub fn list(folder: &Path) -> io::Result<Listing> {
-    let (mut listing, mut walk) = (Listing::new(), WalkDir::new(folder).min_depth(1).into_iter());
+    let mut listing = Listing::new();
+    let mut walk = WalkDir::new(folder).min_depth(1).into_iter();
     while let Some(found) = walk.next() {
-        let describe = |found: walkdir::DirEntry| {
-            let (kind, path) = (found.file_type(), found.path());
-            let entry = match kind {
-                _ if kind.is_dir() && CACHES.iter().any(|name| found.file_name() == *name) => ListedFile::Cache,
-                _ if kind.is_dir() => ListedFile::Folder,
-                _ if kind.is_symlink() => ListedFile::Link(fs::read_link(path)?),
-                _ if kind.is_file() => {
-                    let file = found.metadata()?;
-                    ListedFile::File { size: file.len(), modified: file.modified()?, mode: file.permissions().mode() }
-                }
-                _ => ListedFile::Other,
-            };
-            Ok((path.strip_prefix(folder).unwrap_or(path).to_owned(), entry))
-        };
-        match found.map_err(io::Error::from).and_then(describe) {
+        match found.map_err(io::Error::from).and_then(|found| describe(folder, &found)) {
             Ok((path, entry)) => {
                 if entry == ListedFile::Cache {
                     walk.skip_current_dir();
@@ -66,6 +53,25 @@ pub fn list(folder: &Path) -> io::Result<Listing> {
         }
     }
     Ok(listing)
+}
+
+/// The path from `folder` of an entry that was found in it, and what the entry is.
+fn describe(folder: &Path, found: &walkdir::DirEntry) -> io::Result<(PathBuf, ListedFile)> {
+    let kind = found.file_type();
+    let path = found.path();
+    let entry = if kind.is_dir() && CACHES.iter().any(|name| found.file_name() == *name) {
+        ListedFile::Cache
+    } else if kind.is_dir() {
+        ListedFile::Folder
+    } else if kind.is_symlink() {
+        ListedFile::Link(fs::read_link(path)?)
+    } else if kind.is_file() {
+        let file = found.metadata()?;
+        ListedFile::File { size: file.len(), modified: file.modified()?, mode: file.permissions().mode() }
+    } else {
+        ListedFile::Other
+    };
+    Ok((path.strip_prefix(folder).unwrap_or(path).to_owned(), entry))
 }
 
 /// The entries of `listing` that are missing from `known`, or differ there.
@@ -83,7 +89,8 @@ pub fn remove(path: &Path) -> io::Result<()> {
 }
 
 fn make_room(path: &Path) -> io::Result<()> {
-    remove(path).and_then(|()| fs::create_dir_all(path.parent().unwrap_or(path)))
+    remove(path)?;
+    fs::create_dir_all(path.parent().unwrap_or(path))
 }
 
 /// Replaces whatever is at `to`.
@@ -101,18 +108,21 @@ pub fn copy(entry: &ListedFile, from: &Path, to: &Path) -> io::Result<()> {
 }
 
 pub fn link(target: &Path, at: &Path) -> io::Result<()> {
-    make_room(at).and_then(|()| symlink(target, at))
+    make_room(at)?;
+    symlink(target, at)
 }
 
 /// Replaces whatever is at `to`.
 pub fn move_to(from: &Path, to: &Path) -> io::Result<()> {
     make_room(to)?;
-    fs::rename(from, to).or_else(|error| match error.kind() {
-        ErrorKind::CrossesDevices => {
-            fs::copy(from, to).and_then(|_| File::open(to)?.sync_all()).and_then(|()| fs::remove_file(from))
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            fs::copy(from, to)?;
+            File::open(to)?.sync_all()?;
+            fs::remove_file(from)
         }
-        _ => Err(error),
-    })
+        renamed => renamed,
+    }
 }
 
 pub fn is_state(file: &Path) -> io::Result<bool> {

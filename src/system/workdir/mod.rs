@@ -111,21 +111,25 @@ impl Workdir<'_> {
     /// Brings in the files that applies of `writer` wrote. The repository's version of a file wins if the unit reads
     /// it, or if it is newer.
     fn bring_files_of(&self, writer: &UnitId, is_read: &dyn Fn(&RepoPath) -> bool) -> io::Result<()> {
-        let (storage, top) = (&self.all.storage, self.top());
-        let own = storage.of(FILES, &storage::folder_name(writer));
-        for (path, entry) in files::list(&own)? {
-            let (from, to) = (own.join(&path), top.join(&path));
+        let storage = &self.all.storage;
+        let top = self.top();
+        let kept = storage.of(FILES, &storage::folder_name(writer));
+        for (path, entry) in files::list(&kept)? {
             let is_outranked = match (self.snapshot.entry(&storage.top.join(&path)), &entry) {
                 (None, _) => false,
-                (Some(ListedFile::File { modified: theirs, .. }), ListedFile::File { modified, .. }) => {
-                    theirs > *modified || is_read(&RepoPath::from_clean(path.to_string_lossy()))
+                (Some(ListedFile::File { modified: in_repository, .. }), ListedFile::File { modified, .. }) => {
+                    in_repository > *modified || is_read(&RepoPath::from_clean(path.to_string_lossy()))
                 }
                 _ => true,
             };
             // A file written through a linked folder would land outside this working folder.
             let is_linked = path.ancestors().skip(1).any(|above| top.join(above).is_symlink());
+            if is_outranked || is_linked {
+                continue;
+            }
+            let from = kept.join(&path);
+            let to = top.join(&path);
             match entry {
-                _ if is_outranked || is_linked => {}
                 ListedFile::Cache if *writer == self.id && to.parent().is_some_and(Path::exists) => {
                     files::move_to(&from, &to)?
                 }
@@ -146,28 +150,28 @@ impl Workdir<'_> {
     pub fn save_states_since(&self, before: &Listing) -> io::Result<()> {
         let mut written = self.written()?;
         written.retain(|path, entry| *entry == ListedFile::Cache || before.get(path) != Some(entry));
-        self.snapshot.add_states(self.all.storage.save_states(
-            &self.folder(),
-            &self.name,
-            &written,
-            StorageWriter::Tool,
-        )?);
+        let moved = self.all.storage.save_states(&self.folder(), &self.name, &written, StorageWriter::Tool)?;
+        self.snapshot.add_states(moved);
         Ok(())
     }
 
     /// Keeps what an apply wrote for the unit's later runs, or a `local_file` would be created anew in each.
     pub fn keep_files_since(&self, before: &Listing) -> io::Result<()> {
-        let (storage, own) = (&self.all.storage, self.all.storage.of(FILES, &self.name));
+        let storage = &self.all.storage;
+        let kept = storage.of(FILES, &self.name);
         let now = self.written()?;
-        for inner in
-            before.keys().filter(|path| !now.contains_key(*path)).flat_map(|path| path.strip_prefix(&storage.top))
-        {
-            files::remove(&own.join(inner))?;
+        for path in before.keys() {
+            if !now.contains_key(path) && let Ok(inner) = path.strip_prefix(&storage.top) {
+                files::remove(&kept.join(inner))?;
+            }
         }
-        for (path, entry) in files::differing(now, before).iter().filter(|(_, entry)| **entry != ListedFile::Folder) {
+        for (path, entry) in &files::differing(now, before) {
+            if *entry == ListedFile::Folder {
+                continue;
+            }
             let place = match path.strip_prefix(&storage.top) {
                 Ok(inner) if inner.components().any(|part| part.as_os_str() == ".git") => continue,
-                Ok(inner) => own.join(inner),
+                Ok(inner) => kept.join(inner),
                 // Files outside the repository go to their real path, as they would without fleetrun.
                 Err(_) => storage::real(path),
             };
@@ -177,10 +181,10 @@ impl Workdir<'_> {
         Ok(())
     }
 
-    /// Copies the files that a hook wrote to the checkout, where people and later steps look for them. Those in
-    /// the unit's `root`, and those that git tracks, stay the unit's own.
+    /// Copies the files that a hook wrote to the checkout, where people and later steps look for them. Files in
+    /// the unit's `root`, and files that git tracks, stay with the unit.
     pub fn copy_to_checkout_since(&self, before: &Listing, root: &RepoPath) -> io::Result<()> {
-        let is_own = |inner: &Path| {
+        let stays_with_unit = |inner: &Path| {
             let path = RepoPath::from_clean(inner.to_string_lossy());
             path.below(root).is_some()
                 || path.parts().any(|part| part == ".git")
@@ -189,7 +193,7 @@ impl Workdir<'_> {
         for (path, entry) in files::differing(self.written()?, before) {
             let file = self.folder().join(&path);
             if matches!(entry, ListedFile::File { .. })
-                && !path.strip_prefix(&self.all.storage.top).is_ok_and(is_own)
+                && !path.strip_prefix(&self.all.storage.top).is_ok_and(stays_with_unit)
                 && !files::is_state(&file)?
             {
                 info!("{}: copying the hook's {} to the checkout", self.id, storage::real(&path).display());
@@ -201,14 +205,14 @@ impl Workdir<'_> {
 
     /// Copies what a person's own command wrote to the checkout, where the bare tool would have put it. What `init` had
     /// written already is left, apart from the lock file. A saved `plan` names its own backend, so it stays this unit's:
-    /// in a root that others share, they could apply it.
+    /// in a root that other units share, one of them could apply the plan.
     pub fn deliver_since(&self, before: &Listing, plan: Option<&str>) -> io::Result<()> {
         let storage = &self.all.storage;
         for (path, entry) in files::differing(self.written()?, before) {
-            let (file, is_new) = (self.folder().join(&path), !before.contains_key(&path) || path.ends_with(LOCK_FILE));
-            if let Some(inner) =
-                path.strip_prefix(&storage.top).ok().filter(|_| plan.is_some_and(|name| path.ends_with(name)))
-            {
+            let file = self.folder().join(&path);
+            let is_new = !before.contains_key(&path) || path.ends_with(LOCK_FILE);
+            let is_the_plan = plan.is_some_and(|name| path.ends_with(name));
+            if is_the_plan && let Ok(inner) = path.strip_prefix(&storage.top) {
                 files::copy(&entry, &file, &storage.of(FILES, &self.name).join(inner))?;
             } else if matches!(entry, ListedFile::File { .. }) && is_new && !files::is_state(&file)? {
                 files::copy(&entry, &file, &storage::real(&path))?;
@@ -244,25 +248,24 @@ impl Workdir<'_> {
         let storage = &self.all.storage;
         if self.turn.is_none() {
             let parked = storage.of(PARKED, &self.name);
-            return storage
-                .put_away(&parked, &self.name, &files::list(&parked)?, StorageWriter::Hook)
-                .and_then(|_| files::remove(&parked));
+            storage.put_away(&parked, &self.name, &files::list(&parked)?, StorageWriter::Hook)?;
+            return files::remove(&parked);
         }
-        self.snapshot.add_states(storage.put_away(
-            &self.folder(),
-            &self.name,
-            &self.written()?,
-            StorageWriter::Hook,
-        )?);
+        let moved = storage.put_away(&self.folder(), &self.name, &self.written()?, StorageWriter::Hook)?;
+        self.snapshot.add_states(moved);
         self.snapshot.take_back(&self.folder())
     }
 }
 
 fn move_all(listing: &Listing, from: &Path, to: &Path) -> io::Result<()> {
-    listing.iter().try_for_each(|(path, entry)| match entry {
-        ListedFile::Folder => std::fs::create_dir_all(to.join(path)),
-        _ => files::move_to(&from.join(path), &to.join(path)),
-    })
+    for (path, entry) in listing {
+        if *entry == ListedFile::Folder {
+            std::fs::create_dir_all(to.join(path))?;
+        } else {
+            files::move_to(&from.join(path), &to.join(path))?;
+        }
+    }
+    Ok(())
 }
 
 impl Drop for Workdir<'_> {

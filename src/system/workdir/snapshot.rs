@@ -52,8 +52,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(origin: &SnapshotSource, storage: &Storage) -> Result<Self> {
-        let (start, copies) = (Instant::now(), storage.folder.join(COPIES));
-        let folder = fs::create_dir_all(&copies).and_then(|()| tempfile::tempdir_in(copies))?;
+        let start = Instant::now();
+        let copies = storage.folder.join(COPIES);
+        fs::create_dir_all(&copies)?;
+        let folder = tempfile::tempdir_in(copies)?;
         let in_use = fs::File::open(folder.path())?;
         in_use.lock()?;
         let original = folder.path().join(ORIGINAL);
@@ -79,7 +81,7 @@ impl Snapshot {
         })
     }
 
-    /// Makes `folder` an exact copy.
+    /// Makes `folder` an exact copy of the snapshot.
     pub fn copy_to(&self, folder: &Path) -> io::Result<()> {
         let start = Instant::now();
         if folder.exists() {
@@ -89,12 +91,18 @@ impl Snapshot {
             Some(free) => files::move_to(&free, folder),
             None => fs::create_dir_all(folder),
         }?;
-        let (listing, original, found) = (lock(&self.listing), self.folder.path().join(ORIGINAL), files::list(folder)?);
-        for (path, _) in found.iter().filter(|(path, entry)| listing.get(*path) != Some(entry)) {
-            files::remove(&folder.join(path))?;
+        let listing = lock(&self.listing);
+        let original = self.folder.path().join(ORIGINAL);
+        let found = files::list(folder)?;
+        for (path, entry) in &found {
+            if listing.get(path) != Some(entry) {
+                files::remove(&folder.join(path))?;
+            }
         }
-        for (path, entry) in listing.iter().filter(|(path, entry)| found.get(*path) != Some(entry)) {
-            files::copy(entry, &original.join(path), &folder.join(path))?;
+        for (path, entry) in listing.iter() {
+            if found.get(path) != Some(entry) {
+                files::copy(entry, &original.join(path), &folder.join(path))?;
+            }
         }
         debug!("made {} in {:.2?}", folder.display(), start.elapsed());
         Ok(())
@@ -103,7 +111,9 @@ impl Snapshot {
     pub fn take_back(&self, folder: &Path) -> io::Result<()> {
         let mut free = lock(&self.free);
         let place = self.folder.path().join(free.len().to_string());
-        files::move_to(folder, &place).map(|()| free.push(place))
+        files::move_to(folder, &place)?;
+        free.push(place);
+        Ok(())
     }
 
     /// The entries in `folder`, a copy, that are new or differ from the snapshot.

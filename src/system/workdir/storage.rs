@@ -61,22 +61,24 @@ pub fn real(path: &Path) -> PathBuf {
     Path::new("/").join(path)
 }
 
+/// Empties `file`, and returns it locked and open only for reading.
+fn wait_for_lock(file: &Path) -> io::Result<File> {
+    let running = File::create(file).and_then(|_| File::open(file))?;
+    if let Err(fs::TryLockError::WouldBlock) = running.try_lock() {
+        terminal::note(
+            "Waiting for the tool of an earlier run in this checkout, which may be applying or saving its state.",
+        );
+        running.lock()?;
+    }
+    Ok(running)
+}
+
 impl Storage {
     /// Waits for the tools of a run that was killed, and then clears up after it.
     pub fn open(top: &Path, home: &Path) -> Result<Self> {
         let folder = scratch::in_project(home)?;
         let file = folder.join("running");
-        let take = || {
-            let running = File::create(&file).and_then(|_| File::open(&file))?;
-            if let Err(fs::TryLockError::WouldBlock) = running.try_lock() {
-                terminal::note(
-                    "Waiting for the tool of an earlier run in this checkout, which may be applying or saving its state.",
-                );
-                running.lock()?;
-            }
-            io::Result::Ok(running)
-        };
-        let running = take().with_context(|| format!("cannot lock {}", file.display()))?;
+        let running = wait_for_lock(&file).with_context(|| format!("cannot lock {}", file.display()))?;
         let storage = Self { folder, top: top.strip_prefix("/").unwrap_or(top).to_owned(), running };
         storage
             .sweep()
@@ -110,12 +112,15 @@ impl Storage {
     }
 
     pub fn keep_output(&self, id: &UnitId, text: &str) -> io::Result<()> {
-        fs::create_dir_all(self.folder.join(OUTPUT)).and_then(|()| fs::write(output_file(&self.folder, id), text))
+        fs::create_dir_all(self.folder.join(OUTPUT))?;
+        fs::write(output_file(&self.folder, id), text)
     }
 
     fn sweep(&self) -> io::Result<()> {
         for entry in [WORK, PARKED].iter().flat_map(|kind| fs::read_dir(self.folder.join(kind))).flatten() {
-            let (left, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            let entry = entry?;
+            let left = entry.path();
+            let name = entry.file_name();
             info!("clearing {}, which a killed run left", left.display());
             self.put_away(&left, &name.to_string_lossy(), &files::list(&left)?, StorageWriter::Tool)?;
             files::remove(&left)?;
@@ -140,9 +145,12 @@ impl Storage {
     ) -> io::Result<Vec<PathBuf>> {
         let moved = self.save_states(folder, name, written, writer)?;
         for (path, _) in written.iter().filter(|(_, entry)| **entry == ListedFile::Cache) {
-            let (cache, Ok(inner)) = (folder.join(path), path.strip_prefix(&self.top)) else { continue };
+            let Ok(inner) = path.strip_prefix(&self.top) else { continue };
+            let cache = folder.join(path);
             // `init` leaves the backend's settings in the cache, and they may hold credentials.
-            files::find_in_cache(&cache, files::BACKEND_FILE).iter().try_for_each(fs::remove_file)?;
+            for backend_file in files::find_in_cache(&cache, files::BACKEND_FILE) {
+                fs::remove_file(backend_file)?;
+            }
             files::move_to(&cache, &self.of(FILES, name).join(inner))?;
         }
         Ok(moved)
@@ -161,9 +169,11 @@ impl Storage {
         for (path, entry) in written {
             let file = folder.join(path);
             match entry {
-                ListedFile::Cache => files::find_in_cache(&file, ERRORED_FILE)
-                    .iter()
-                    .try_for_each(|file| self.keep_unsaved(file, name))?,
+                ListedFile::Cache => {
+                    for errored in files::find_in_cache(&file, ERRORED_FILE) {
+                        self.keep_unsaved(&errored, name)?;
+                    }
+                }
                 ListedFile::File { .. } if path.ends_with(ERRORED_FILE) => self.keep_unsaved(&file, name)?,
                 ListedFile::File { .. } if files::is_state(&file)? => {
                     if !fs::metadata(real(path)).is_ok_and(|taken| taken.len() > 0) {
@@ -186,7 +196,10 @@ impl Storage {
     fn keep_unsaved(&self, file: &Path, name: &str) -> io::Result<()> {
         let time = clock::now().to_string().replace([':', '-'], "");
         let mut places = (1..).map(|number| self.of(UNSAVED, name).join(format!("{time}-{number}-{ERRORED_FILE}")));
-        places.find(|place| !place.exists()).map_or(Ok(()), |place| files::move_to(file, &place))
+        if let Some(place) = places.find(|place| !place.exists()) {
+            files::move_to(file, &place)?;
+        }
+        Ok(())
     }
 }
 
@@ -194,7 +207,9 @@ impl Drop for Storage {
     /// Unlocks explicitly, since a daemon that a wrapper started may still have the lock file open.
     fn drop(&mut self) {
         self.running.unlock().ok();
-        [WORK, PARKED, COPIES].iter().for_each(|kind| fs::remove_dir(self.folder.join(kind)).unwrap_or_default());
+        for kind in [WORK, PARKED, COPIES] {
+            fs::remove_dir(self.folder.join(kind)).ok();
+        }
     }
 }
 
@@ -214,19 +229,25 @@ pub fn unsaved_states(scratch: &Path, id: &UnitId) -> Vec<PathBuf> {
 /// Removes `.fleetrun`, apart from the folders in which a state may be left.
 pub fn remove_all_but_states(scratch: &Path) {
     let names = fs::read_dir(scratch).into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let may_hold_state = |name: &&str| {
-        let folder = scratch.join(name);
-        let is_state = |(path, entry): (&PathBuf, &ListedFile)| match entry {
-            ListedFile::Cache => !files::states_in_cache(&folder.join(path)).is_empty(),
-            other => *other != ListedFile::Folder && *name != FILES,
-        };
-        files::list(&folder).is_ok_and(|found| found.iter().any(is_state))
-    };
-    let kept: Vec<&str> = [UNSAVED, WORK, PARKED, FILES].into_iter().filter(may_hold_state).collect();
+    let kept: Vec<&str> = [UNSAVED, WORK, PARKED, FILES].into_iter().filter(|kind| may_hold_state(scratch, kind)).collect();
     if kept.is_empty() {
-        return fs::remove_dir_all(scratch).unwrap_or_default();
+        fs::remove_dir_all(scratch).ok();
+        return;
     }
-    for name in names.filter(|name| name != ".gitignore" && !kept.iter().any(|kept| name == kept)) {
-        files::remove(&scratch.join(name)).ok();
+    for name in names {
+        if name != ".gitignore" && !kept.iter().any(|kind| name == *kind) {
+            files::remove(&scratch.join(name)).ok();
+        }
     }
+}
+
+/// Whether a state may be left in the folder `kind` of `scratch`.
+fn may_hold_state(scratch: &Path, kind: &str) -> bool {
+    let folder = scratch.join(kind);
+    let Ok(listing) = files::list(&folder) else { return false };
+    listing.iter().any(|(path, entry)| match entry {
+        ListedFile::Cache => !files::states_in_cache(&folder.join(path)).is_empty(),
+        ListedFile::Folder => false,
+        _ => kind != FILES,
+    })
 }
