@@ -16,7 +16,7 @@ const RULES_AGAINST_PUSHES: [&str; 6] =
 /// The protection of one GitHub Environment.
 #[derive(Clone, Default)]
 pub struct Environment {
-    /// Each as `User` or `Team`, with its id.
+    /// Each reviewer's type, `User` or `Team`, and id.
     pub reviewers: Vec<(String, u64)>,
     pub prevents_self_review: bool,
     pub wait_minutes: u64,
@@ -27,7 +27,7 @@ pub struct Environment {
 pub struct EnvironmentSettings {
     pub protection: Environment,
     pub branch_patterns: Vec<String>,
-    /// In upper case. `None` if the token may not list them.
+    /// The secrets' names, in upper case. `None` if the token may not list them.
     pub secrets: Option<BTreeSet<String>>,
 }
 
@@ -36,9 +36,9 @@ pub struct RepositorySettings {
     /// `owner/name`.
     pub repository: String,
     pub default_branch: String,
-    /// By the names that the config has. One that does not exist is left out.
+    /// The environments that the config names. An environment that does not exist is left out.
     pub environments: BTreeMap<String, EnvironmentSettings>,
-    /// The repository's, and those that its organisation shares with it.
+    /// The repository's secrets, and the secrets that its organisation shares with it.
     pub secrets: Option<BTreeSet<String>>,
     pub required_checks: BTreeSet<String>,
     /// The types of the rules on the ledger's branch.
@@ -65,19 +65,33 @@ impl Environment {
     pub fn has_reviewers(&self) -> bool {
         !self.reviewers.is_empty()
     }
+
+    fn limits_branches(&self) -> bool {
+        self.takes_protected_branches || self.has_branch_patterns
+    }
 }
 
+/// Each environment that the config names, what it is used for, and where the config first says so.
 fn uses(config: &Config) -> impl Iterator<Item = (&String, Use, At)> {
-    fn of_wave(wave: &Wave) -> impl Iterator<Item = (&String, Use, At)> {
-        let writes = |name| if wave.needs_reviewers_in() == Some(name) { Use::Approval } else { Use::Applies };
-        let gate = wave.gate.as_ref().map(|name| (name, Use::Approval, "gate"));
-        let own = wave.environment.as_ref().map(|name| (name, writes(name), "environment"));
-        let plans = wave.plan_environment.as_ref().map(|name| (name, Use::Plans, "plan_environment"));
-        [gate, own, plans].into_iter().flatten().map(|(name, used, key)| (name, used, wave.at.child(key)))
+    let mut uses = Vec::new();
+    for wave in &config.waves {
+        if let Some(name) = &wave.gate {
+            uses.push((name, Use::Approval, wave.at.child("gate")));
+        }
+        if let Some(name) = &wave.environment {
+            let used = if wave.needs_reviewers_in() == Some(name) { Use::Approval } else { Use::Applies };
+            uses.push((name, used, wave.at.child("environment")));
+        }
+        if let Some(name) = &wave.plan_environment {
+            uses.push((name, Use::Plans, wave.at.child("plan_environment")));
+        }
     }
-    let app = config.github.app.as_ref().and_then(|app| app.environment.as_ref());
-    let app = app.map(|name| (name, Use::Applies, config.at.child("github").child("app").child("environment")));
-    config.waves.iter().flat_map(of_wave).chain(app).unique_by(|(name, used, _)| (*name, *used))
+    if let Some(app) = &config.github.app
+        && let Some(name) = &app.environment
+    {
+        uses.push((name, Use::Applies, config.at.child("github").child("app").child("environment")));
+    }
+    uses.into_iter().unique_by(|(name, used, _)| (*name, *used))
 }
 
 pub fn environments_of(config: &Config) -> impl Iterator<Item = &String> {
@@ -102,59 +116,72 @@ fn quoted(text: &str) -> String {
 
 impl Doctor<'_> {
     fn environment(&self, name: &str, used: Use, at: &At) -> Option<Problem> {
-        let (main, found) = (&self.config.github.branch, self.settings.environments.get(name));
+        match used {
+            Use::Plans => self.plan_environment(name, at),
+            Use::Approval | Use::Applies => self.apply_environment(name, used, at),
+        }
+    }
+
+    fn plan_environment(&self, name: &str, at: &At) -> Option<Problem> {
+        let fix = self.put_environment(name, &Environment::default(), false);
+        let Some(found) = self.settings.environments.get(name) else {
+            return Some(at.place().warning(format!("the environment `{name}` does not exist"), fix));
+        };
+        let takes_pulls = found.branch_patterns.iter().any(|pattern| pattern.starts_with("refs/pull/"));
+        if found.protection.limits_branches() && !takes_pulls {
+            Some(at.error(format!("`{name}` is limited to some branches, so it refuses a pull request's plans"), fix))
+        } else if found.protection.has_reviewers() {
+            Some(at.place().warning(format!("`{name}` has reviewers, so every plan waits for them"), fix))
+        } else {
+            None
+        }
+    }
+
+    fn apply_environment(&self, name: &str, used: Use, at: &At) -> Option<Problem> {
+        let main = &self.config.github.branch;
+        let found = self.settings.environments.get(name);
         let protection = found.map(|found| found.protection.clone()).unwrap_or_default();
         let patterns = found.map_or(&[][..], |found| &found.branch_patterns);
-        let is_limited = protection.takes_protected_branches || protection.has_branch_patterns;
-        if used == Use::Plans {
-            let takes_pulls = patterns.iter().any(|pattern| pattern.starts_with("refs/pull/"));
-            let open = self.put_environment(name, &Environment::default(), false);
-            return match found {
-                None => Some(at.place().warning(format!("the environment `{name}` does not exist"), open)),
-                Some(_) if is_limited && !takes_pulls => Some(at.error(
-                    format!("`{name}` is limited to some branches, so it refuses a pull request's plans"),
-                    open,
-                )),
-                Some(_) if protection.has_reviewers() => {
-                    Some(at.place().warning(format!("`{name}` has reviewers, so every plan waits for them"), open))
-                }
-                Some(_) => None,
-            };
-        }
         let covers_main = |pattern: &String| {
             let glob = globset::GlobBuilder::new(pattern).literal_separator(true).build();
             glob.is_ok_and(|glob| glob.compile_matcher().is_match(main))
         };
+        let is_limited = protection.limits_branches();
         let refuses_main = protection.has_branch_patterns && !patterns.iter().any(covers_main);
         let lacks_reviewers = used == Use::Approval && !protection.has_reviewers();
-        let wanted = Environment { has_branch_patterns: !protection.takes_protected_branches, ..protection.clone() };
-        let put = (!is_limited || lacks_reviewers).then(|| self.put_environment(name, &wanted, lacks_reviewers));
-        let allow_main = (!is_limited || refuses_main)
-            .then(|| format!("gh api {} -f name={}", self.path_of(name, "/deployment-branch-policies"), quoted(main)));
-        let fix = put.into_iter().chain(allow_main).join(" && ");
-        Some(match found {
-            None => at.error(format!("the environment `{name}` does not exist"), fix),
-            Some(_) if lacks_reviewers => at.error(format!("`{name}` has no required reviewers"), fix),
-            Some(_) if refuses_main => at.error(format!("`{name}` does not let {main} deploy"), fix),
-            Some(_) if !is_limited => at.error(format!("any branch may use `{name}`, and with it what applies"), fix),
-            Some(_) => return None,
-        })
+        let message = if found.is_none() {
+            format!("the environment `{name}` does not exist")
+        } else if lacks_reviewers {
+            format!("`{name}` has no required reviewers")
+        } else if refuses_main {
+            format!("`{name}` does not let {main} deploy")
+        } else if !is_limited {
+            format!("any branch may use `{name}`, and with it what applies")
+        } else {
+            return None;
+        };
+
+        let mut commands = Vec::new();
+        if !is_limited || lacks_reviewers {
+            let wanted = Environment { has_branch_patterns: !protection.takes_protected_branches, ..protection };
+            commands.push(self.put_environment(name, &wanted, lacks_reviewers));
+        }
+        if !is_limited || refuses_main {
+            commands.push(format!("gh api {} -f name={}", self.path_of(name, "/deployment-branch-policies"), quoted(main)));
+        }
+        Some(at.error(message, commands.join(" && ")))
     }
 
+    /// A warning if a wave has a gate, and its environment has reviewers as well.
     fn asks_twice(&self, wave: &Wave) -> Option<Problem> {
-        let name = wave.environment.as_ref().filter(|_| wave.gate.is_some())?;
-        let found = &self.settings.environments.get(name).filter(|found| found.protection.has_reviewers())?.protection;
-        let fix = self.put_environment(
-            name,
-            &Environment { reviewers: Vec::new(), prevents_self_review: false, ..found.clone() },
-            false,
-        );
-        Some(
-            wave.at
-                .child("gate")
-                .place()
-                .warning(format!("`{name}` has reviewers too, so every run asks them after the gate"), fix),
-        )
+        let name = wave.environment.as_ref()?;
+        let protection = &self.settings.environments.get(name)?.protection;
+        if wave.gate.is_none() || !protection.has_reviewers() {
+            return None;
+        }
+        let wanted = Environment { reviewers: Vec::new(), prevents_self_review: false, ..protection.clone() };
+        let message = format!("`{name}` has reviewers too, so every run asks them after the gate");
+        Some(wave.at.child("gate").place().warning(message, self.put_environment(name, &wanted, false)))
     }
 
     fn path_of(&self, environment: &str, rest: &str) -> String {
@@ -165,14 +192,18 @@ impl Doctor<'_> {
     /// The request replaces the whole protection, so it repeats what is to stay.
     fn put_environment(&self, name: &str, wanted: &Environment, adds_a_reviewer: bool) -> String {
         let mut fields = vec![format!("-F wait_timer={}", wanted.wait_minutes)];
-        let known = wanted.reviewers.iter().map(|(kind, id)| (kind.as_str(), id.to_string()));
-        for (kind, id) in known.chain(adds_a_reviewer.then(|| ("User", "$(gh api user --jq .id)".to_owned()))) {
+        let mut reviewers = wanted.reviewers.iter().map(|(kind, id)| (kind.as_str(), id.to_string())).collect_vec();
+        if adds_a_reviewer {
+            reviewers.push(("User", "$(gh api user --jq .id)".to_owned()));
+        }
+        for (kind, id) in &reviewers {
             fields.push(format!("-f {} -F \"reviewers[][id]={id}\"", quoted(&format!("reviewers[][type]={kind}"))));
         }
-        fields.push(match wanted.has_reviewers() || adds_a_reviewer {
-            true => format!("-F prevent_self_review={}", wanted.prevents_self_review),
-            false => "-F reviewers=null".to_owned(),
-        });
+        if reviewers.is_empty() {
+            fields.push("-F reviewers=null".to_owned());
+        } else {
+            fields.push(format!("-F prevent_self_review={}", wanted.prevents_self_review));
+        }
         fields.push(match (wanted.takes_protected_branches, wanted.has_branch_patterns) {
             (false, false) => "-F deployment_branch_policy=null".to_owned(),
             (protected, custom) => format!(
@@ -183,50 +214,65 @@ impl Doctor<'_> {
     }
 
     fn secrets(&self) -> Vec<Problem> {
-        let (config, repository) = (self.config, quoted(&self.settings.repository));
-        let of_waves = config.waves.iter().flat_map(|wave| {
-            let phases = [
-                ("plan", &wave.plan_secrets, &wave.plan_environment),
-                ("apply", &wave.apply_secrets, &wave.environment),
-            ];
-            phases.into_iter().flat_map(move |(phase, secrets, environment)| {
-                let at = wave.at.child("secrets").child(phase);
-                secrets
-                    .iter()
-                    .map(move |(variable, secret)| (secret.as_str(), environment.as_ref(), at.child(variable)))
-            })
-        });
-        let app = config.github.app.as_ref();
-        let of_app =
-            app.and_then(|app| Some((app.secret()?, app.environment.as_ref(), config.at.child("github").child("app"))));
+        let config = self.config;
+        let repository = quoted(&self.settings.repository);
         let Some(shared) = &self.settings.secrets else {
             let fix = format!("gh secret list --repo {repository}  # as someone who administers it");
             return vec![self.whole().warning("this token may not list secrets, so they are not checked", fix)];
         };
-        let problem = |(secret, environment, at): (&str, Option<&String>, At)| {
-            let own =
-                environment.and_then(|name| self.settings.environments.get(name)).map(|found| found.secrets.as_ref());
-            let place = environment.map(|name| format!(" --env {}", quoted(name))).unwrap_or_default();
-            let (fix, name) = (format!("gh secret set {secret} --repo {repository}{place}"), secret.to_uppercase());
-            match own {
-                _ if shared.contains(&name) || own.flatten().is_some_and(|own| own.contains(&name)) => None,
-                Some(None) => {
-                    Some(at.place().warning(format!("this token may not see whether the secret {secret} is set"), fix))
+        let mut problems = Vec::new();
+        for wave in &config.waves {
+            let phases = [
+                ("plan", &wave.plan_secrets, &wave.plan_environment),
+                ("apply", &wave.apply_secrets, &wave.environment),
+            ];
+            for (phase, secrets, environment) in phases {
+                for (variable, secret) in secrets {
+                    let at = wave.at.child("secrets").child(phase).child(variable);
+                    problems.extend(self.secret(secret.as_str(), shared, environment.as_ref(), &at));
                 }
-                _ => Some(at.error(format!("the secret {secret} is not set"), fix)),
             }
-        };
-        let key = (!shared.contains(HANDOFF_KEY)).then(|| {
+        }
+        if let Some(app) = &config.github.app
+            && let Some(secret) = app.secret()
+        {
+            let at = config.at.child("github").child("app");
+            problems.extend(self.secret(secret, shared, app.environment.as_ref(), &at));
+        }
+        if !shared.contains(HANDOFF_KEY) {
             let fix = format!("key=$(openssl rand -base64 32) && gh secret set {HANDOFF_KEY} --repo {repository} --body \"$key\" && echo \"Keep a copy: $key\"");
-            self.whole().error(format!("the secret {HANDOFF_KEY} is not set"), fix)
-        });
-        of_waves.chain(of_app).filter_map(problem).chain(key).collect()
+            problems.push(self.whole().error(format!("the secret {HANDOFF_KEY} is not set"), fix));
+        }
+        problems
+    }
+
+    /// A problem, unless `secret` is among the `shared` secrets or the secrets of `environment`.
+    fn secret(&self, secret: &str, shared: &BTreeSet<String>, environment: Option<&String>, at: &At) -> Option<Problem> {
+        let name = secret.to_uppercase();
+        if shared.contains(&name) {
+            return None;
+        }
+        let mut fix = format!("gh secret set {secret} --repo {}", quoted(&self.settings.repository));
+        if let Some(environment) = environment {
+            fix += &format!(" --env {}", quoted(environment));
+        }
+        if let Some(found) = environment.and_then(|environment| self.settings.environments.get(environment)) {
+            let Some(secrets) = &found.secrets else {
+                return Some(at.place().warning(format!("this token may not see whether the secret {secret} is set"), fix));
+            };
+            if secrets.contains(&name) {
+                return None;
+            }
+        }
+        Some(at.error(format!("the secret {secret} is not set"), fix))
     }
 
     fn branches(&self, names: &SetupNames<'_>) -> Vec<Problem> {
         let RepositorySettings { repository, default_branch, required_checks, ledger_rules, has_destroy_label, .. } =
             self.settings;
-        let (main, ledger, repository) = (&self.config.github.branch, names.ledger_branch, quoted(repository));
+        let main = &self.config.github.branch;
+let ledger = names.ledger_branch;
+let repository = quoted(repository);
         let ruleset = |name: &str, branch: &str, rules: Json| {
             let conditions = json!({"ref_name": {"include": [format!("refs/heads/{branch}")], "exclude": []}});
             let body = json!({"name": name, "target": "branch", "enforcement": "active", "conditions": conditions, "rules": rules});
@@ -274,6 +320,7 @@ impl Doctor<'_> {
         problems
     }
 
+    /// The place of a problem that is about the repository as a whole.
     fn whole(&self) -> Place {
         Place::file(&self.settings.repository)
     }

@@ -35,7 +35,7 @@ pub type BlobId = gix::ObjectId;
 #[derive(Clone)]
 pub struct TreeEntry {
     pub kind: FileKind,
-    /// Set when git has the content. Otherwise it is on disk only.
+    /// Set when git has the content. Otherwise the content is on disk only.
     pub stored: Option<BlobId>,
     pub is_executable: bool,
     /// Whether a git filter, such as git-crypt, makes its content on disk differ from its blob.
@@ -59,9 +59,9 @@ pub struct Tree {
     source: Box<dyn BlobSource>,
     /// `None` for the working tree.
     pub commit: Option<CommitId>,
-    /// No other tree of this process has the same.
+    /// No other tree of this process has the same number.
     pub serial: usize,
-    lost: OnceLock<Problem>,
+    read_failure: OnceLock<Problem>,
 }
 
 /// A path with its symbolic links followed.
@@ -118,22 +118,26 @@ impl Tree {
         let has_links = entries.values().any(|entry| entry.kind != FileKind::File);
         static TREES: AtomicUsize = AtomicUsize::new(0);
         let serial = TREES.fetch_add(1, Ordering::Relaxed);
-        Self { entries, has_links, source: Box::new(source), commit, serial, lost: OnceLock::new() }
+        Self { entries, has_links, source: Box::new(source), commit, serial, read_failure: OnceLock::new() }
     }
 
-    /// With more files, each given with its `generated_in`.
+    /// This tree with more files. Each file is given with its `generated_in`.
     pub fn with_generated(self: &Arc<Self>, files: &BTreeMap<RepoPath, (RepoPath, Generated)>) -> Self {
         let mut entries = self.entries.clone();
         for (path, (folder, content)) in files {
-            let (like, digest) = match content {
-                Generated::CopyOf(original) => (self.entries.get(original).cloned(), self.digest(original)),
-                Generated::Text(text) => (None, Some(Digest::of(text))),
+            let mut entry = TreeEntry::new(FileKind::File, None);
+            let digest = match content {
+                Generated::CopyOf(original) => {
+                    if let Some(original_entry) = self.entries.get(original) {
+                        entry = original_entry.clone();
+                    }
+                    self.digest(original).unwrap_or_default()
+                }
+                Generated::Text(text) => Digest::of(text),
             };
-            let (generated_in, hashed) = (Some(folder.clone()), digest.unwrap_or_default().into());
-            entries.insert(
-                path.clone(),
-                TreeEntry { generated_in, hashed, ..like.unwrap_or(TreeEntry::new(FileKind::File, None)) },
-            );
+            entry.generated_in = Some(folder.clone());
+            entry.hashed = digest.into();
+            entries.insert(path.clone(), entry);
         }
         let files = files.iter().map(|(path, (_, content))| (path.clone(), content.clone())).collect();
         Self::new(entries, self.commit.clone(), Overlay { below: self.clone(), files })
@@ -145,7 +149,7 @@ impl Tree {
 
     /// The first failure to read a blob from git. If there is one, nothing computed from this tree can be trusted.
     pub fn read_failure(&self) -> Option<&Problem> {
-        self.lost.get()
+        self.read_failure.get()
     }
 
     pub fn kind(&self, path: &RepoPath) -> Option<FileKind> {
@@ -155,17 +159,22 @@ impl Tree {
     /// A hash of the content of a file or link. Content that git already has is not read.
     pub fn digest(&self, path: &RepoPath) -> Option<Digest> {
         let entry = self.entries.get(path)?;
-        Some(*entry.hashed.get_or_init(|| match entry.stored.map_or_else(|| self.source.identify(path, entry), Ok) {
-            Ok(id) => Digest::of(id.as_bytes()),
+        Some(*entry.hashed.get_or_init(|| self.hash(path, entry)))
+    }
+
+    fn hash(&self, path: &RepoPath, entry: &TreeEntry) -> Digest {
+        match entry.stored.or_else(|| self.source.identify(path, entry).ok()) {
+            Some(id) => Digest::of(id.as_bytes()),
             // An unreadable file gets a hash that matches no blob, so the units that read it are selected.
-            Err(_) => Digest::of(path.as_str()),
-        }))
+            None => Digest::of(path.as_str()),
+        }
     }
 
     /// Every entry below `folder`, at any depth, links not followed.
     pub fn under(&self, folder: &RepoPath) -> impl Iterator<Item = &RepoPath> + use<'_> {
+        let from = format!("{}/", folder.as_str());
         // `0` is the character after `/`.
-        let (from, to) = (format!("{}/", folder.as_str()), format!("{}0", folder.as_str()));
+        let to = format!("{}0", folder.as_str());
         let bounds = if folder.is_top() {
             (Bound::Unbounded, Bound::Unbounded)
         } else {
@@ -195,7 +204,8 @@ impl Tree {
 
     pub fn resolve(&self, path: &RepoPath) -> Resolved {
         let mut resolved = Resolved { path: Some(path.clone()), through: Vec::new() };
-        while let Some(path) = resolved.path.clone().filter(|_| self.has_links) {
+        if !self.has_links { return resolved; }
+        while let Some(path) = resolved.path.clone() {
             let Some(link) = path.ancestors().find(|above| self.kind(above).is_some_and(|kind| kind != FileKind::File))
             else {
                 break;
@@ -204,8 +214,12 @@ impl Tree {
             if self.kind(&link) == Some(FileKind::Submodule) {
                 break;
             }
-            let target = self.read_entry(&link).ok().filter(|_| resolved.through.len() < MAX_LINKS);
-            resolved.path = target.and_then(|target| link.parent().join(&target)?.join(path.below(&link)?));
+            resolved.path = match self.read_entry(&link) {
+                Ok(target) if resolved.through.len() < MAX_LINKS => {
+                    link.parent().join(&target).and_then(|real| real.join(path.below(&link)?))
+                }
+                _ => None,
+            };
         }
         resolved
     }
@@ -224,9 +238,9 @@ impl Tree {
     fn read_entry(&self, path: &RepoPath) -> Result<String, Problem> {
         let entry = self.entries.get(path).ok_or_else(|| missing(path))?;
         let read = self.source.read(path, entry, MAX_FILE_BYTES);
-        if let (Err(error), Some(_)) = (&read, entry.stored) {
+        if entry.stored.is_some() && let Err(error) = &read {
             let fix = "see that `git fetch` reaches origin and that `git fsck` passes, or clone without `--filter`";
-            self.lost.set(Place::file(path).error(format!("git cannot give its content: {error}"), fix)).ok();
+            self.read_failure.get_or_init(|| Place::file(path).error(format!("git cannot give its content: {error}"), fix));
         }
         text_of(path, read)
     }
@@ -238,7 +252,7 @@ fn missing(path: &RepoPath) -> Problem {
 }
 
 /// Decodes a file's bytes, or explains why it could not be read. The tools accept any bytes in a comment, so invalid
-/// UTF-8 becomes U+FFFD here, and each parser must refuse that in a value.
+/// UTF-8 becomes U+FFFD here, and each parser must refuse U+FFFD in a value.
 pub fn text_of(name: impl ToString, read: io::Result<Option<Vec<u8>>>) -> Result<String, Problem> {
     let place = Place::file(name);
     match read {

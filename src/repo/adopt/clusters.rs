@@ -8,11 +8,11 @@ use super::{
     Adoption, ConfigWriter, environments, scalar,
     setting_files::SettingFiles,
     states,
-    survey::{FolderKind, RepoScan},
+    repo_scan::{FolderKind, RepoScan},
 };
 use crate::{
     model::{path::RepoPath, text::some_of},
-    repo::{config::yaml, hcl::module::Module},
+    repo::{config::yaml, hcl::module::Module, tree::Tree},
 };
 
 struct ProposedStage {
@@ -23,40 +23,39 @@ struct ProposedStage {
 }
 
 /// `None` unless there are cluster files, and a root that takes a cluster and leaves its state to be named.
-pub fn adopt(writer: &ConfigWriter<'_>, survey: &RepoScan<'_>) -> Option<Adoption> {
-    let (layouts, stages) = layouts(survey, writer.setting.name)?;
-    let tried = layouts.into_iter().filter_map(|text| Some((writer.errors(&text)?, text)));
+pub fn adopt(writer: &ConfigWriter<'_>, scan: &RepoScan<'_>) -> Option<Adoption> {
+    let (layouts, stages) = layouts(scan, writer.setting.name)?;
+    let tried = layouts.into_iter().filter_map(|text| Some((writer.count_errors(&text)?, text)));
     let (_, units) = tried.min_by_key(|(errors, _)| *errors)?;
+
+    let mut doubts = scan.doubts.clone();
     let guessed = stages.iter().filter(|stage| stage.is_per_cluster || states::is_incomplete(&stage.module));
-    let guessed =
-        format!("the state addresses of these stages are guesses: {}", some_of(guessed.map(|own| &own.name), 20));
-    let others =
-        survey.roots.iter().filter(|(_, kind)| **kind != FolderKind::Backend).map(|(root, _)| root).collect_vec();
-    let others = (!others.is_empty())
-        .then(|| format!("these roots are no stages, so add them to `stacks`: {}", some_of(others, 20)));
-    let doubts = survey.doubts.iter().cloned().chain([guessed]).chain(others).collect_vec();
+    let guessed = some_of(guessed.map(|stage| &stage.name), 20);
+    doubts.push(format!("the state addresses of these stages are guesses: {guessed}"));
+    let others = scan.roots.iter().filter(|(_, kind)| **kind != FolderKind::Backend).map(|(root, _)| root).collect_vec();
+    if !others.is_empty() {
+        doubts.push(format!("these roots are no stages, so add them to `stacks`: {}", some_of(others, 20)));
+    }
+
     let evidence = writer.load(&units)?.units.into_iter().map(|(id, unit)| {
-        (
-            id,
-            if unit.cluster.is_some() { "a cluster file, and a root that takes it" } else { "a backend block" }
-                .to_owned(),
-        )
+        let evidence = if unit.cluster.is_some() { "a cluster file, and a root that takes it" } else { "a backend block" };
+        (id, evidence.to_owned())
     });
     Some(Adoption { config: writer.config(&units, &doubts), evidence: evidence.collect() })
 }
 
-/// YAML to try, the most specific first.
-fn layouts(survey: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<ProposedStage>)> {
-    let tree = survey.reader.tree;
-    let is_a_manifest =
-        |file: &RepoPath| tree.text(file).is_ok_and(|text| text.lines().any(|line| line.starts_with("apiVersion:")));
-    let is_cluster = |file: &&RepoPath| {
-        ["cluster.yaml", "cluster.yml"].contains(&file.name())
-            && !file.parts().any(|part| part.starts_with(['_', '.']))
-            && !is_a_manifest(file)
-    };
-    let files = survey.files().filter(is_cluster).collect_vec();
-    let paths = files.iter().map(|file| file.parts().skip(survey.home.parts().count()).collect_vec()).collect_vec();
+fn is_a_cluster_file(tree: &Tree, file: &RepoPath) -> bool {
+    let is_a_manifest = |text: String| text.lines().any(|line| line.starts_with("apiVersion:"));
+    ["cluster.yaml", "cluster.yml"].contains(&file.name())
+        && !file.parts().any(|part| part.starts_with(['_', '.']))
+        && !tree.text(file).is_ok_and(is_a_manifest)
+}
+
+/// The layouts to try, as YAML, the most specific first, and the stages that they all have.
+fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<ProposedStage>)> {
+    let tree = scan.reader.tree;
+    let cluster_files = scan.files().filter(|file| is_a_cluster_file(tree, file)).collect_vec();
+    let paths = cluster_files.iter().map(|file| file.parts().skip(scan.home.parts().count()).collect_vec()).collect_vec();
     let first = paths.first().filter(|first| first.len() > 2)?;
     let fixed = first.iter().position(|part| *part == "clusters").map_or(1, |at| at + 1).min(first.len() - 2);
     let captures: &[&str] = match first.len() - fixed - 1 {
@@ -67,140 +66,171 @@ fn layouts(survey: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Pro
     };
     let pattern = first[..fixed].iter().chain(captures).chain(first.last()).join("/");
     let top = first[..fixed].join("/");
-    let has = |name: &str| survey.home.join(&top).is_some_and(|top| tree.under(&top).any(|file| file.name() == name));
-    let defaults = ["_defaults.yaml", "_defaults.yml", "defaults.yaml"].into_iter().find(|name| has(name));
+    let has_file = |name: &str| scan.home.join(&top).is_some_and(|top| tree.under(&top).any(|file| file.name() == name));
+    let defaults = ["_defaults.yaml", "_defaults.yml", "defaults.yaml"].into_iter().find(|name| has_file(name));
 
+    let mut headers = Vec::new();
     let mut plain = format!("\nclusters:\n  path: {}\n", scalar(&pattern));
-    plain.extend(defaults.map(|name| format!("  # Merged from every folder above a cluster.\n  defaults: {name}\n")));
-    plain.extend(
-        has("_fleet.yaml").then(|| format!("  include:\n    fleet: {}\n", scalar(&format!("{top}/_fleet.yaml")))),
-    );
-    let fits_preset = has("_fleet.yaml") && pattern == "clusters/{env}/{region}/{name}/cluster.yaml";
-    let preset = fits_preset
-        .then(|| "\n# Finds the clusters, and derives each one's names and subnets.\npreset: aks-fleet\n".to_owned());
+    if let Some(name) = defaults {
+        plain += &format!("  # Merged from every folder above a cluster.\n  defaults: {name}\n");
+    }
+    if has_file("_fleet.yaml") {
+        plain += &format!("  include:\n    fleet: {}\n", scalar(&format!("{top}/_fleet.yaml")));
+        if pattern == "clusters/{env}/{region}/{name}/cluster.yaml" {
+            headers.push("\n# Finds the clusters, and derives each one's names and subnets.\npreset: aks-fleet\n".to_owned());
+        }
+    }
+    headers.push(plain);
 
-    let written = files.iter().copied().chain(survey.files().filter(|file| Some(file.name()) == defaults));
-    let docs = written.filter_map(|file| yaml::parse(file.as_str(), &tree.text(file).ok()?).ok());
-    let keys: BTreeSet<String> =
-        docs.filter_map(|doc| Some(doc.as_object()?.keys().cloned().collect_vec())).flatten().collect();
-    let (stages, files) = (stages(survey, &keys), SettingFiles::read(survey));
-    let has_own_files = |stage: &ProposedStage| {
-        survey.home.join(&stage.root).is_some_and(|root| states::has_several(survey, &root, &files))
+    let defaults_files = scan.files().filter(|file| Some(file.name()) == defaults);
+    let doc_keys = top_level_keys(tree, cluster_files.iter().copied().chain(defaults_files));
+    let stages = stages(scan, &doc_keys);
+    let setting_files = SettingFiles::read(scan);
+    let has_several_states = |stage: &ProposedStage| {
+        scan.home.join(&stage.root).is_some_and(|root| states::has_several(scan, &root, &setting_files))
     };
-    stages.iter().find(|stage| stage.is_per_cluster && !has_own_files(stage))?;
-    let key = captures
+    if !stages.iter().any(|stage| stage.is_per_cluster && !has_several_states(stage)) {
+        return None;
+    }
+    let state_key = captures
         .iter()
         .filter_map(|capture| capture.strip_prefix('{')?.strip_suffix('}'))
-        .map(|name| format!("{{{{ cluster.{name} }}}}"));
-    let key = key.collect_vec();
-    let text: String = (0..stages.len()).map(|position| stage(&stages, position, &keys, &key, project)).collect();
+        .map(|name| format!("{{{{ cluster.{name} }}}}"))
+        .collect_vec();
+    let mut stages_yaml = "\n# An output feeds the variable of the same name in a stage that needs it.\nstages:\n".to_owned();
+    for (position, stage) in stages.iter().enumerate() {
+        stages_yaml += &stage_yaml(stage, &stages[..position], &doc_keys);
+        stages_yaml += &state_address_yaml(stage, &state_key, project);
+    }
+    let waves = if captures[0] == "{env}" {
+        environments::waves_of_clusters(fleet_wave(&stages), paths.iter().filter_map(|parts| parts.get(fixed).copied()))
+    } else {
+        String::new()
+    };
 
-    let once = stages.iter().filter(|stage| !stage.is_per_cluster).map(|stage| scalar(&stage.name)).join(", ");
-    let first =
-        (!once.is_empty()).then(|| format!("  - name: fleet\n    stages: [{once}]\n    environment: fleet-shared\n"));
-    let waves = match captures[0] {
-        "{env}" => environments::waves_of_clusters(first, paths.iter().filter_map(|parts| parts.get(fixed).copied())),
-        _ => String::new(),
-    };
-    let layout = |start: String| {
-        let layout = format!(
-            "{start}\n# An output feeds the variable of the same name in a stage that needs it.\nstages:\n{text}"
-        );
-        [format!("{layout}{waves}"), layout]
-    };
-    Some((preset.into_iter().chain([plain]).flat_map(layout).collect(), stages))
+    let mut layouts = Vec::new();
+    for header in headers {
+        layouts.push(format!("{header}{stages_yaml}{waves}"));
+        layouts.push(format!("{header}{stages_yaml}"));
+    }
+    Some((layouts, stages))
 }
 
-/// The stages in the order of their folders' numbers, except that a stage follows those whose outputs it takes.
-fn stages(survey: &RepoScan<'_>, doc_keys: &BTreeSet<String>) -> Vec<ProposedStage> {
-    let bare =
-        |root: &RepoPath| root.name().trim_start_matches(|c: char| c.is_ascii_digit() || "-_".contains(c)).to_owned();
-    let roots =
-        survey.roots.iter().filter(|(_, kind)| **kind == FolderKind::Backend).map(|(root, _)| root).collect_vec();
-    let stage = |root: &&RepoPath| {
-        let (module, path) = (survey.module(root), root.seen_from(survey.home));
-        let is_ambiguous = bare(root).is_empty() || roots.iter().filter(|other| bare(other) == bare(root)).count() > 1;
-        let takes_a_cluster =
-            |name: &String| ["cluster", "cluster_name"].contains(&name.as_str()) || doc_keys.contains(name);
-        // A root that says where its one state is has one, whatever its variables are called.
+fn top_level_keys<'a>(tree: &Tree, files: impl Iterator<Item = &'a RepoPath>) -> BTreeSet<String> {
+    let mut keys = BTreeSet::new();
+    for file in files {
+        if let Ok(text) = tree.text(file)
+            && let Ok(doc) = yaml::parse(file.as_str(), &text)
+            && let Some(object) = doc.as_object()
+        {
+            keys.extend(object.keys().cloned());
+        }
+    }
+    keys
+}
+
+/// The YAML of a wave for the stages that run once for the whole fleet, if there are any.
+fn fleet_wave(stages: &[ProposedStage]) -> Option<String> {
+    let names = stages.iter().filter(|stage| !stage.is_per_cluster).map(|stage| scalar(&stage.name)).join(", ");
+    if names.is_empty() {
+        return None;
+    }
+    Some(format!("  - name: fleet\n    stages: [{names}]\n    environment: fleet-shared\n"))
+}
+
+/// The stages in the order of their folders' numbers, except that a stage follows the stages whose outputs it takes.
+fn stages(scan: &RepoScan<'_>, doc_keys: &BTreeSet<String>) -> Vec<ProposedStage> {
+    let roots = scan.roots.iter().filter(|(_, kind)| **kind == FolderKind::Backend).map(|(root, _)| root).collect_vec();
+    let takes_a_cluster = |name: &String| ["cluster", "cluster_name"].contains(&name.as_str()) || doc_keys.contains(name);
+    let mut unordered = Vec::new();
+    for root in &roots {
+        let module = scan.module(root);
+        let path = root.seen_from(scan.home);
+        let name = name_without_number(root);
+        let is_ambiguous = name.is_empty() || roots.iter().filter(|other| name_without_number(other) == name).count() > 1;
+        let name = if is_ambiguous { path.replace(['/', ':'], "-") } else { name.to_owned() };
+        // A root that says where its state is has only that state, whatever its variables are called.
         let is_per_cluster = module.variables.contains_key("doc")
             || states::is_incomplete(&module) && module.variables.keys().any(takes_a_cluster);
-        ProposedStage {
-            name: if is_ambiguous { path.replace(['/', ':'], "-") } else { bare(root) },
-            root: path,
-            module,
-            is_per_cluster,
-        }
-    };
-    let (mut open, mut ordered) = (roots.iter().map(stage).collect_vec(), Vec::<ProposedStage>::new());
-    while !open.is_empty() {
-        let is_free = |own: &ProposedStage| !open.iter().any(|other| other.name != own.name && feeds(other, own));
-        let mut next = open.remove(open.iter().position(is_free).unwrap_or(0));
+        unordered.push(ProposedStage { name, root: path, module, is_per_cluster });
+    }
+
+    let mut ordered: Vec<ProposedStage> = Vec::new();
+    while !unordered.is_empty() {
+        let is_ready = |stage: &ProposedStage| !unordered.iter().any(|other| other.name != stage.name && feeds(other, stage));
+        let mut next = unordered.remove(unordered.iter().position(is_ready).unwrap_or(0));
         next.is_per_cluster |= ordered.iter().any(|earlier| earlier.is_per_cluster && feeds(earlier, &next));
         ordered.push(next);
     }
     ordered
 }
 
+/// `network` for `stages/10-network`.
+fn name_without_number(root: &RepoPath) -> &str {
+    root.name().trim_start_matches(|c: char| c.is_ascii_digit() || "-_".contains(c))
+}
+
 fn feeds(upstream: &ProposedStage, downstream: &ProposedStage) -> bool {
     upstream.module.outputs().any(|name| downstream.module.variables.contains_key(name))
 }
 
-/// The YAML for one stage. `key` holds the templates that make its state's name differ for each cluster.
-fn stage(
-    stages: &[ProposedStage],
-    position: usize,
-    doc_keys: &BTreeSet<String>,
-    key: &[String],
-    project: &str,
-) -> String {
-    let (own, earlier) = (&stages[position], &stages[..position]);
-    let declares = |name: &str| own.module.variables.contains_key(name);
-    let mut lines = vec![format!("  {}:", scalar(&own.name)), format!("    root: {}", scalar(&own.root))];
-    lines.extend((!own.is_per_cluster).then(|| "    scope: fleet".to_owned()));
-    let needs =
-        earlier.iter().enumerate().filter(|(at, other)| feeds(other, own) || at + 1 == position && own.is_per_cluster);
-    let needs = needs.map(|(_, other)| scalar(&other.name)).join(", ");
-    lines.extend((!needs.is_empty()).then(|| format!("    needs: [{needs}]")));
-
-    let given = [("doc", "doc"), ("cluster", "cluster"), ("cluster_name", "cluster.name")];
-    let is_handed = |name: &str| earlier.iter().any(|other| other.module.outputs().any(|output| output == name));
-    let given = given.into_iter().filter(|(name, _)| declares(name) && !is_handed(name)).collect_vec();
-    lines.extend(
-        doc_keys
-            .iter()
-            .any(|name| declares(name))
-            .then(|| "    spread: doc # its keys feed the variables of the same name".to_owned()),
-    );
-    lines.extend((!given.is_empty()).then(|| "    vars:".to_owned()));
-    lines.extend(given.iter().map(|(name, path)| format!("      {name}: \"{{{{ {path} }}}}\"")));
-    let is_fed = |name: &String| is_handed(name) || doc_keys.contains(name) || given.iter().any(|(own, _)| own == name);
-    let unset_variables =
-        own.module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name));
-    let unset_variables = unset_variables.map(|(name, _)| scalar(name)).join(", ");
-    lines.extend(
-        (!unset_variables.is_empty())
-            .then(|| format!("    external_vars: [{unset_variables}] # set these as TF_VAR_, or move them to `vars`")),
-    );
-
-    let place = key.iter().filter(|_| own.is_per_cluster).chain([&own.name]).join("/");
-    let backend = own.module.backend().filter(|block| own.is_per_cluster || block.body.attributes.is_empty());
-    let (name, value) = match backend.map(|block| block.label()) {
-        None => return lines.join("\n") + "\n",
-        Some(_)
-            if backend
-                .is_some_and(|block| ["key", "path", "prefix"].iter().any(|name| block.body.get(name).is_some())) =>
-        {
-            ("workspace", place.replace('/', "-"))
+/// The YAML for one stage, except for where its state is.
+fn stage_yaml(stage: &ProposedStage, earlier: &[ProposedStage], doc_keys: &BTreeSet<String>) -> String {
+    let mut text = format!("  {}:\n    root: {}\n", scalar(&stage.name), scalar(&stage.root));
+    if !stage.is_per_cluster {
+        text += "    scope: fleet\n";
+    }
+    let mut needs = Vec::new();
+    for (position, other) in earlier.iter().enumerate() {
+        let is_previous = position + 1 == earlier.len();
+        if feeds(other, stage) || is_previous && stage.is_per_cluster {
+            needs.push(scalar(&other.name));
         }
-        Some("local") => {
-            ("backend:\n      path", format!("{{{{ env.HOME }}}}/.local/state/fleetrun/{project}/{place}.tfstate"))
+    }
+    if !needs.is_empty() {
+        text += &format!("    needs: [{}]\n", needs.join(", "));
+    }
+
+    let declares = |name: &str| stage.module.variables.contains_key(name);
+    if doc_keys.iter().any(|name| declares(name)) {
+        text += "    spread: doc # its keys feed the variables of the same name\n";
+    }
+    let is_an_output = |name: &str| earlier.iter().any(|other| other.module.outputs().any(|output| output == name));
+    let mut vars = vec![("doc", "doc"), ("cluster", "cluster"), ("cluster_name", "cluster.name")];
+    vars.retain(|(name, _)| declares(name) && !is_an_output(name));
+    if !vars.is_empty() {
+        text += "    vars:\n";
+        for (name, path) in &vars {
+            text += &format!("      {name}: \"{{{{ {path} }}}}\"\n");
         }
-        Some("azurerm" | "s3" | "oss" | "cos") => ("backend:\n      key", format!("{place}.tfstate")),
-        Some("gcs") => ("backend:\n      prefix", place),
-        Some(_) => ("workspace", place.replace('/', "-")),
+    }
+    let is_fed = |name: &String| is_an_output(name) || doc_keys.contains(name) || vars.iter().any(|(var, _)| var == name);
+    let unfed = stage.module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name));
+    let unfed = unfed.map(|(name, _)| scalar(name)).join(", ");
+    if !unfed.is_empty() {
+        text += &format!("    external_vars: [{unfed}] # set these as TF_VAR_, or move them to `vars`\n");
+    }
+    text
+}
+
+/// The YAML that says where a stage's state is, or nothing if the stage's code settles that. `state_key` holds the
+/// templates that make the state's name differ for each cluster.
+fn state_address_yaml(stage: &ProposedStage, state_key: &[String], project: &str) -> String {
+    let Some(block) = stage.module.backend() else { return String::new() };
+    if !stage.is_per_cluster && !block.body.attributes.is_empty() {
+        return String::new();
+    }
+    let place = if stage.is_per_cluster { state_key.iter().chain([&stage.name]).join("/") } else { stage.name.clone() };
+    let names_its_state = ["key", "path", "prefix"].iter().any(|name| block.body.get(name).is_some());
+    let (name, value) = if names_its_state {
+        ("workspace", place.replace('/', "-"))
+    } else {
+        match block.label() {
+            "local" => ("backend:\n      path", format!("{{{{ env.HOME }}}}/.local/state/fleetrun/{project}/{place}.tfstate")),
+            "azurerm" | "s3" | "oss" | "cos" => ("backend:\n      key", format!("{place}.tfstate")),
+            "gcs" => ("backend:\n      prefix", place),
+            _ => ("workspace", place.replace('/', "-")),
+        }
     };
-    lines.push("    # If this stage has states already, make this match where they are.".into());
-    lines.push(format!("    {name}: {}\n", scalar(&value)));
-    lines.join("\n")
+    format!("    # If this stage has states already, make this match where they are.\n    {name}: {}\n", scalar(&value))
 }

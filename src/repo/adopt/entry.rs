@@ -10,7 +10,7 @@ use crate::{model::path::RepoPath, repo::config::Tool};
 #[derive(Clone, Default, PartialEq)]
 pub struct StackEntry {
     pub folder: RepoPath,
-    /// Whether it takes the folders below `folder` too.
+    /// Whether the entry takes the folders below `folder` too.
     pub is_wildcard: bool,
     pub is_without_backend: bool,
     pub is_manual: bool,
@@ -40,38 +40,63 @@ impl StackEntry {
     pub fn yaml(&self, home: &RepoPath) -> String {
         let folder = self.folder.seen_from(home);
         let path = if self.is_wildcard { format!("{folder}/**").replace("./**", "**") } else { folder };
-        let texts = |set: &BTreeSet<String>| set.iter().cloned().collect_vec();
+        let mut text = String::new();
+        let evidence = self.evidence.join("; ");
+        if !evidence.is_empty() {
+            text += &format!("  # {}\n", comment(&evidence));
+        }
+        text += &format!("  - path: {}\n", scalar(&path));
+        if self.is_without_backend {
+            text += "    without_backend: true\n";
+        }
+        if self.is_manual {
+            text += "    manual: true\n";
+        }
+        if let Some(tool) = self.tool {
+            text += &format!("    tool: {tool}\n");
+        }
+        if let Some(version) = &self.tool_version {
+            text += &format!("    tool_version: \"{version}\"\n");
+        }
+        if let [name] = &self.workspaces[..] {
+            text += &format!("    workspace: {}\n", scalar(name));
+        }
+        if !self.backend.is_empty() {
+            text += "    backend:\n";
+            for (name, value) in &self.backend {
+                text += &format!("      {}: {}\n", scalar(name), scalar(value));
+            }
+        }
+        if self.workspaces.len() > 1 {
+            text += &format!("    workspace:{}\n", list(&self.workspaces, 6));
+        }
         let lists = [
-            ("workspace", if self.workspaces.len() > 1 { self.workspaces.clone() } else { Vec::new() }),
-            ("var_files", self.var_files.clone()),
-            ("backend_files", self.backend_files.clone()),
-            ("after", texts(&self.after)),
-            ("watch", texts(&self.watch)),
-            ("exclude", texts(&self.exclude)),
-            ("external_vars", texts(&self.external_vars)),
+            ("var_files", self.var_files.iter().collect_vec()),
+            ("backend_files", self.backend_files.iter().collect_vec()),
+            ("after", self.after.iter().collect_vec()),
+            ("watch", self.watch.iter().collect_vec()),
+            ("exclude", self.exclude.iter().collect_vec()),
+            ("external_vars", self.external_vars.iter().collect_vec()),
         ];
-        let backend = self.backend.iter().map(|(name, value)| format!("\n      {}: {}", scalar(name), scalar(value)));
-        let keys = [
-            self.is_without_backend.then(|| "without_backend: true".to_owned()),
-            self.is_manual.then(|| "manual: true".to_owned()),
-            self.tool.map(|tool| format!("tool: {tool}")),
-            self.tool_version.as_ref().map(|version| format!("tool_version: \"{version}\"")),
-            self.workspaces.iter().exactly_one().ok().map(|name| format!("workspace: {}", scalar(name))),
-            (!self.backend.is_empty()).then(|| format!("backend:{}", backend.collect::<String>())),
-        ];
-        let lists =
-            lists.iter().filter(|(_, items)| !items.is_empty()).map(|(key, items)| format!("{key}:{}", list(items, 6)));
-        let why =
-            Some(self.evidence.join("; ")).filter(|why| !why.is_empty()).map(|why| format!("  # {}\n", comment(&why)));
-        let keys = keys.into_iter().flatten().chain(lists).map(|line| format!("    {line}\n")).join("");
-        format!("{}  - path: {}\n{keys}", why.unwrap_or_default(), scalar(&path))
+        for (key, items) in lists {
+            if !items.is_empty() {
+                text += &format!("    {key}:{}\n", list(&items, 6));
+            }
+        }
+        text
     }
 
-    /// Makes it run after the units of `folder`, or only after its unit `variant`.
+    /// Makes this entry run after the units of `folder`, or only after that folder's unit `variant`.
     pub fn follow(&mut self, home: &RepoPath, folder: &RepoPath, variant: Option<&str>) {
+        let mut path = folder.seen_from(home);
         // `after` takes a path that starts with a dot to be from the stack's own folder.
-        let from_home = Some(folder.seen_from(home)).filter(|path| !path.starts_with('.'));
-        let path = globset::escape(&from_home.unwrap_or_else(|| format!("./{}", folder.seen_from(&self.folder))));
-        self.after.insert(variant.map_or(path.clone(), |variant| format!("{path}:{variant}")));
+        if path.starts_with('.') {
+            path = format!("./{}", folder.seen_from(&self.folder));
+        }
+        let mut glob = globset::escape(&path);
+        if let Some(variant) = variant {
+            glob += &format!(":{variant}");
+        }
+        self.after.insert(glob);
     }
 }

@@ -6,13 +6,13 @@ mod clusters;
 mod entry;
 mod environments;
 mod projects;
+mod repo_scan;
 mod scaffolding;
 mod scripts;
 mod series;
 mod setting_files;
 mod stacks;
 mod states;
-mod survey;
 mod terramate;
 pub mod todo;
 mod tool;
@@ -23,7 +23,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools;
 use serde_json::json;
 
-use self::{scripts::Scripts, survey::RepoScan};
+use self::{scripts::Scripts, repo_scan::RepoScan};
 use super::{
     check,
     config::{Config, FILE_NAME, source::SourceFile},
@@ -36,7 +36,7 @@ use crate::model::{id::UnitId, path::RepoPath};
 /// What `init` knows beside the files.
 pub struct ProposedSetting<'a> {
     pub home: &'a RepoPath,
-    /// Of the project's folder.
+    /// The name of the project's folder.
     pub name: &'a str,
     pub action: &'a str,
     pub branch: &'a str,
@@ -48,7 +48,7 @@ pub struct Adoption {
     pub evidence: BTreeMap<UnitId, String>,
 }
 
-/// Makes a whole config of the part that says where the units are, and tries it.
+/// Wraps the YAML that says where the units are in a whole config, and tries that config.
 struct ConfigWriter<'a> {
     tree: &'a Arc<Tree>,
     setting: &'a ProposedSetting<'a>,
@@ -62,22 +62,23 @@ pub fn adopt(tree: &Arc<Tree>, setting: &ProposedSetting<'_>) -> Result<Adoption
     let reader = Reader::new(tree, &cache);
     let scripts = Scripts::read(tree, setting.home);
     let projects = projects::read(tree, setting.home);
-    let survey = RepoScan::of(&reader, setting.home, &projects);
+    let scan = RepoScan::of(&reader, setting.home, &projects);
     let tool = tool::choose(tree, setting.home, &scripts, &projects);
     let writer = ConfigWriter { tree, setting, cache: FleetCache::default(), tool };
-    let of_stacks = || stacks::adopt(&writer, &survey, &scripts, &projects);
-    clusters::adopt(&writer, &survey).or_else(of_stacks).ok_or(survey.doubts.clone())
+    clusters::adopt(&writer, &scan)
+        .or_else(|| stacks::adopt(&writer, &scan, &scripts, &projects))
+        .ok_or(scan.doubts.clone())
 }
 
 impl ConfigWriter<'_> {
     fn config(&self, units: &str, doubts: &[String]) -> String {
-        let (ProposedSetting { action, branch, .. }, tool::ToolChoice { tool, version, doubt }) =
-            (self.setting, &self.tool);
+        let ProposedSetting { action, branch, .. } = self.setting;
+        let tool::ToolChoice { tool, version, doubt } = &self.tool;
         let mut text =
             format!("# fleetrun's config. `fleetrun schema` describes every key.\nversion: 1\ntool: {tool}\n");
-        text.extend(
-            version.iter().map(|(version, file)| format!("tool_version: \"{version}\" # as in {}\n", comment(file))),
-        );
+        if let Some((version, file)) = version {
+            text += &format!("tool_version: \"{version}\" # as in {}\n", comment(file));
+        }
         let doubts = doubt.iter().chain(doubts).unique().map(|doubt| format!("  - {}\n", json!(doubt))).join("");
         if !doubts.is_empty() {
             text += &format!(
@@ -89,17 +90,22 @@ impl ConfigWriter<'_> {
             "\ngithub:\n  # The repository that you take fleetrun from, pinned to a commit.\n  action: {}\n",
             scalar(action)
         );
-        text.extend((*branch != "main").then(|| format!("  branch: {}\n", scalar(branch))));
+        if *branch != "main" {
+            text += &format!("  branch: {}\n", scalar(branch));
+        }
         text
     }
 
+    /// `None` if the config does not parse, or finds no units.
     fn load(&self, units: &str) -> Option<Fleet> {
         let config = Config::parse(&SourceFile::new(FILE_NAME, self.config(units, &[])), self.setting.home).ok()?;
-        Some(Fleet::load(self.tree, Arc::new(config), &self.cache)).filter(|fleet| !fleet.units.is_empty())
+        let fleet = Fleet::load(self.tree, Arc::new(config), &self.cache);
+        if fleet.units.is_empty() { None } else { Some(fleet) }
     }
 
-    fn errors(&self, units: &str) -> Option<usize> {
-        Some(check::all(&self.load(units)?, None, &Default::default()).iter().filter(|own| own.is_error()).count())
+    fn count_errors(&self, units: &str) -> Option<usize> {
+        let problems = check::all(&self.load(units)?, None, &Default::default());
+        Some(problems.iter().filter(|problem| problem.is_error()).count())
     }
 }
 
@@ -111,18 +117,20 @@ fn scalar(text: &str) -> String {
     if is_plain { text.to_owned() } else { json!(text).to_string() }
 }
 
-/// On one line if it fits.
+/// `items` as a YAML list, on one line if they fit.
 fn list<T: AsRef<str>>(items: &[T], indent: usize) -> String {
     let line = format!(" [{}]", items.iter().map(|item| scalar(item.as_ref())).join(", "));
-    let lines = || items.iter().map(|item| format!("\n{:indent$}- {}", "", scalar(item.as_ref()))).join("");
-    if line.len() > 90 { lines() } else { line }
+    if line.len() <= 90 {
+        return line;
+    }
+    items.iter().map(|item| format!("\n{:indent$}- {}", "", scalar(item.as_ref()))).join("")
 }
 
 fn comment(text: &impl ToString) -> String {
     text.to_string().replace(char::is_control, " ")
 }
 
-/// Its runs of letters and its runs of digits, in lower case.
+/// The runs of letters and the runs of digits in `text`, in lower case.
 fn words(text: &str) -> Vec<String> {
     let runs = text.chars().chunk_by(|c| (c.is_alphabetic(), c.is_numeric()));
     runs.into_iter()

@@ -24,7 +24,7 @@ pub struct ListedProject {
     pub version: Option<String>,
     name: Option<String>,
     workspace: Option<String>,
-    /// Those of its workflow's `init` and `plan`.
+    /// The arguments that the project's workflow gives to `init` and `plan`.
     arguments: Vec<String>,
     watch: Vec<String>,
     depends_on: Vec<String>,
@@ -38,13 +38,13 @@ fn texts(value: &Json) -> Vec<String> {
 pub fn read(tree: &Tree, home: &RepoPath) -> Vec<ListedProject> {
     let of_file = |file: RepoPath| {
         let config: Json = yaml::parse(file.as_str(), &tree.text(&file).ok()?).ok()?;
-        let projects = config["projects"].as_array()?.iter().filter_map(|own| ListedProject::new(&file, own, &config));
+        let projects = config["projects"].as_array()?.iter().filter_map(|project| ListedProject::new(&file, project, &config));
         Some(projects.flat_map(|project| project.in_each_folder(tree)).collect_vec())
     };
     FILES.iter().find_map(|name| of_file(home.child(name))).unwrap_or_default()
 }
 
-/// A doubt for each of these files that is there and cannot be read.
+/// A doubt for each of `FILES` that exists and cannot be parsed.
 pub fn unreadable(tree: &Tree, home: &RepoPath) -> Vec<String> {
     let doubt = |file: RepoPath| {
         let problem = yaml::parse(file.as_str(), &tree.text(&file).ok()?).err()?;
@@ -53,110 +53,128 @@ pub fn unreadable(tree: &Tree, home: &RepoPath) -> Vec<String> {
     FILES.iter().filter_map(|name| doubt(home.child(name))).collect()
 }
 
+/// The extra arguments and the commands in the `plan` steps of the project's workflow.
+fn command_lines(project: &Json, config: &Json) -> Vec<String> {
+    let workflow = &config["workflows"][project["workflow"].as_str().unwrap_or("default")];
+    let mut lines = Vec::new();
+    for step in workflow["plan"]["steps"].as_array().into_iter().flatten() {
+        lines.extend(texts(&step["init"]["extra_args"]));
+        lines.extend(texts(&step["plan"]["extra_args"]));
+        if let Some(command) = step["run"].as_str().or(step["run"]["command"].as_str()) {
+            lines.push(command.to_owned());
+        }
+    }
+    lines
+}
+
+/// The patterns that the project in `folder` watches, from `home`, without the patterns for code.
+fn watched_patterns(project: &Json, home: &RepoPath, folder: &RepoPath) -> Vec<String> {
+    let of_atlantis = texts(&project["autoplan"]["when_modified"])
+        .into_iter()
+        .filter(|pattern| !pattern.starts_with('!'))
+        .filter_map(|pattern| folder.join(&pattern));
+    let of_digger = texts(&project["include_patterns"]).into_iter().filter_map(|pattern| home.join(&pattern));
+    let patterns = of_atlantis.chain(of_digger).map(|pattern| pattern.seen_from(home));
+    patterns.filter(|pattern| !CODE.iter().any(|end| pattern.ends_with(end))).collect()
+}
+
 impl ListedProject {
-    fn new(file: &RepoPath, own: &Json, config: &Json) -> Option<Self> {
-        let text = |key: &str| own[key].as_str().map(str::to_owned);
-        let folder = file.parent().join(own["dir"].as_str()?)?;
-        let steps = config["workflows"][own["workflow"].as_str().unwrap_or("default")]["plan"]["steps"].as_array();
-        let arguments = steps.into_iter().flatten().flat_map(|step| {
-            let extra = ["init", "plan"].iter().flat_map(|name| texts(&step[name]["extra_args"]));
-            extra.chain(step["run"].as_str().or(step["run"]["command"].as_str()).map(str::to_owned)).collect_vec()
-        });
-        let value = |name: &str| match name {
+    fn new(file: &RepoPath, project: &Json, config: &Json) -> Option<Self> {
+        let text = |key: &str| project[key].as_str().map(str::to_owned);
+        let home = file.parent();
+        let folder = home.join(project["dir"].as_str()?)?;
+        let value_of_variable = |name: &str| match name {
             "WORKSPACE" => text("workspace").unwrap_or("default".into()),
             "PROJECT_NAME" => text("name").unwrap_or_default(),
             "DIR" => ".".into(),
             "REPO_REL_DIR" => folder.to_string(),
             _ => format!("‹{name}›"),
         };
-        let near = texts(&own["autoplan"]["when_modified"]).into_iter().filter(|pattern| !pattern.starts_with('!'));
-        let far = texts(&own["include_patterns"]).into_iter().filter_map(|pattern| file.parent().join(&pattern));
-        let watch = near
-            .filter_map(|pattern| folder.join(&pattern))
-            .chain(far)
-            .map(|pattern| pattern.seen_from(&file.parent()));
-        let is_tofu = own["opentofu"] == true || own["terraform_distribution"] == "opentofu";
+        let words = command_lines(project, config).into_iter().flat_map(|line| scripts::split(&line));
+        let version = text("terraform_version").map(|version| version.trim_start_matches('v').to_owned());
+        let is_tofu = project["opentofu"] == true || project["terraform_distribution"] == "opentofu";
         Some(Self {
             file: file.clone(),
             tool: if is_tofu { Tool::Tofu } else { Tool::Terraform },
-            version: text("terraform_version")
-                .map(|own| own.trim_start_matches('v').to_owned())
-                .filter(|own| is_exact_version(own)),
+            version: version.filter(|version| is_exact_version(version)),
             name: text("name"),
             workspace: text("workspace").filter(|name| name != "default"),
-            arguments: arguments
-                .flat_map(|line| scripts::split(&line))
-                .map(|word| scripts::filled(&word, value))
-                .collect(),
-            watch: watch.filter(|pattern| !CODE.iter().any(|end| pattern.ends_with(end))).collect(),
-            depends_on: texts(&own["depends_on"]),
-            group: own["execution_order_group"].as_i64().unwrap_or_default(),
+            arguments: words.map(|word| scripts::filled(&word, value_of_variable)).collect(),
+            watch: watched_patterns(project, &home, &folder),
+            depends_on: texts(&project["depends_on"]),
+            group: project["execution_order_group"].as_i64().unwrap_or_default(),
             folder,
         })
     }
 
-    /// `dir` may be a glob.
+    /// A copy of the project for each folder that it stands for, since its `dir` may be a glob.
     fn in_each_folder(self, tree: &Tree) -> Vec<Self> {
-        let Some(glob) =
-            Glob::new(&RepoPath::default(), self.folder.as_str()).ok().filter(|glob| glob.fixed != self.folder)
-        else {
-            return vec![self];
+        let glob = match Glob::new(&RepoPath::default(), self.folder.as_str()) {
+            Ok(glob) if glob.fixed != self.folder => glob,
+            _ => return vec![self],
         };
         let folders = tree.under(&glob.fixed).map(RepoPath::parent).unique().filter(|folder| glob.matches(folder));
         folders.map(|folder| Self { folder, ..self.clone() }).collect()
     }
 
-    /// With what could not be carried over. Its order is added by `add_order`.
+    /// The project's entry, and a doubt about the arguments that could not be carried over. `add_order` adds the
+    /// entry's order.
     pub fn entry(&self, tree: &Tree, is_terragrunt: bool) -> (StackEntry, Option<String>) {
-        let exists = |path: &String| self.folder.join(path).is_some_and(|file| tree.file(&file).is_some());
-        let (var_files, lost): (Vec<_>, Vec<_>) =
-            scripts::values_of(&self.arguments, "var-file").unique().partition(exists);
-        let (backend_files, settings): (Vec<_>, Vec<_>) =
-            scripts::values_of(&self.arguments, "backend-config").unique().partition(exists);
-        let (settings, open): (Vec<_>, Vec<_>) =
-            settings.into_iter().partition(|word| word.contains('=') && !word.contains('‹'));
-        // Atlantis adds this file by itself.
-        let own = Some(format!("env/{}.tfvars", self.workspace.as_deref().unwrap_or("default")));
-        let own =
-            own.filter(|path| exists(path) && self.file.name().starts_with("atlantis") && !var_files.contains(path));
-        // For Terragrunt, a workspace mostly just lets Atlantis plan in parallel.
-        let (workspace, watch) =
-            (self.workspace.clone().filter(|_| !is_terragrunt), self.watch.iter().cloned().collect());
-        let entry = StackEntry {
-            workspaces: workspace.into_iter().collect(),
-            var_files: var_files.into_iter().chain(own).collect(),
-            backend_files,
-            backend: settings
-                .iter()
-                .filter_map(|word| word.split_once('='))
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
+        let exists = |path: &str| self.folder.join(path).is_some_and(|file| tree.file(&file).is_some());
+        let mut entry = StackEntry {
             tool_version: self.version.clone(),
             tool: Some(self.tool),
-            watch,
+            watch: self.watch.iter().cloned().collect(),
             evidence: vec![format!("a project of {}", self.file.name())],
             ..StackEntry::of(&self.folder)
         };
-        let lost = lost
-            .iter()
-            .chain(&open)
-            .chain(self.arguments.iter().filter(|word| word.split('=').next() == Some("-var")))
-            .join(", ");
-        (
-            entry,
-            (!lost.is_empty()).then(|| {
-                format!("{} gives {} arguments that were not carried over: {lost}", self.file.name(), self.folder)
-            }),
-        )
+        // For Terragrunt, a workspace mostly just lets Atlantis plan in parallel.
+        if !is_terragrunt && let Some(workspace) = &self.workspace {
+            entry.workspaces.push(workspace.clone());
+        }
+
+        let mut lost = Vec::new();
+        for path in scripts::values_of(&self.arguments, "var-file").unique() {
+            if exists(&path) {
+                entry.var_files.push(path);
+            } else {
+                lost.push(path);
+            }
+        }
+        // Atlantis adds this file by itself.
+        let of_workspace = format!("env/{}.tfvars", self.workspace.as_deref().unwrap_or("default"));
+        if exists(&of_workspace) && self.file.name().starts_with("atlantis") && !entry.var_files.contains(&of_workspace) {
+            entry.var_files.push(of_workspace);
+        }
+        for word in scripts::values_of(&self.arguments, "backend-config").unique() {
+            if exists(&word) {
+                entry.backend_files.push(word);
+            } else if !word.contains('‹') && let Some((name, value)) = word.split_once('=') {
+                entry.backend.push((name.into(), value.into()));
+            } else {
+                lost.push(word);
+            }
+        }
+        lost.extend(self.arguments.iter().filter(|word| word.split('=').next() == Some("-var")).cloned());
+
+        let lost = lost.join(", ");
+        if lost.is_empty() {
+            return (entry, None);
+        }
+        let doubt = format!("{} gives {} arguments that were not carried over: {lost}", self.file.name(), self.folder);
+        (entry, Some(doubt))
     }
 
-    /// Gives `entry`, which is this project's, the order that it has among `all`.
+    /// Gives `entry`, which is this project's, the order that the project has among `all`.
     pub fn add_order(&self, entry: &mut StackEntry, home: &RepoPath, all: &[Self]) {
-        let group = all.iter().map(|other| other.group).filter(|group| *group < self.group).max();
-        let is_named = |other: &Self| other.name.as_ref().is_some_and(|name| self.depends_on.contains(name));
-        for other in all.iter().filter(|other| is_named(other) || Some(other.group) == group) {
-            let has_siblings = all.iter().filter(|own| own.folder == other.folder).count() > 1;
-            entry.follow(home, &other.folder, other.workspace.as_deref().filter(|_| has_siblings));
+        let previous_group = all.iter().map(|other| other.group).filter(|group| *group < self.group).max();
+        for other in all {
+            let is_a_dependency = other.name.as_ref().is_some_and(|name| self.depends_on.contains(name));
+            if is_a_dependency || Some(other.group) == previous_group {
+                let has_siblings = all.iter().filter(|project| project.folder == other.folder).count() > 1;
+                let variant = if has_siblings { other.workspace.as_deref() } else { None };
+                entry.follow(home, &other.folder, variant);
+            }
         }
     }
 }

@@ -12,10 +12,10 @@ const ENDINGS: [&str; 9] = [".sh", ".bash", ".ps1", ".mk", ".md", ".yml", ".yaml
 const NAMES: [&str; 4] = ["makefile", "justfile", "jenkinsfile", "gnumakefile"];
 const SIGNS: [&str; 5] = ["terraform", "tofu", "-var-file", "-backend-config", "TF_WORKSPACE"];
 
-/// In a word, a variable of any of these languages is written `‹NAME›`.
 pub struct Script {
     pub file: RepoPath,
     pub text: String,
+    /// The words of each line that passes a var file, a backend setting or a workspace.
     lines: Vec<Vec<String>>,
 }
 
@@ -30,6 +30,7 @@ pub struct Usage {
     pub workspaces: Vec<(String, RepoPath)>,
 }
 
+/// The words of a command line. A variable, in the syntax of any language, becomes `‹NAME›`.
 pub fn split(line: &str) -> Vec<String> {
     static VARIABLE: LazyLock<Option<Regex>> = LazyLock::new(|| {
         Regex::new(r"\$?\{\{ *([\w.-]+)[^}]*\}\}|\$\$?[({]([\w.-]+)[^)}]*[)}]|\$\$?(\w+)|<(\w[\w-]*)>").ok()
@@ -61,76 +62,107 @@ pub fn variables(word: &str) -> impl Iterator<Item = &str> {
     word.split('‹').skip(1).filter_map(|rest| Some(rest.split_once('›')?.0))
 }
 
-/// With `value` for each variable.
+/// `word`, with each variable replaced by its `value`.
 pub fn filled(word: &str, value: impl Fn(&str) -> String) -> String {
-    variables(word).fold(word.to_owned(), |word, name| word.replace(&format!("‹{name}›"), &value(name)))
+    let mut filled = word.to_owned();
+    for name in variables(word) {
+        filled = filled.replace(&format!("‹{name}›"), &value(name));
+    }
+    filled
 }
 
 fn workspace_in(words: &[String]) -> Option<String> {
-    let assigned = words.iter().find_map(|word| word.strip_prefix("TF_WORKSPACE=")).filter(|name| !name.is_empty());
+    if let Some(name) = words.iter().find_map(|word| word.strip_prefix("TF_WORKSPACE="))
+        && !name.is_empty()
+    {
+        return Some(name.to_owned());
+    }
     let mut rest = words.iter().skip_while(|word| *word != "workspace" && *word != "TF_WORKSPACE:");
-    let is_given = rest.next().is_some_and(|first| first.ends_with(':'))
-        || rest.next().is_some_and(|verb| verb.starts_with("select") || verb == "new");
-    assigned.map(str::to_owned).or(rest.find(|word| !word.starts_with('-')).filter(|_| is_given).cloned())
+    if rest.next()? == "workspace" {
+        let verb = rest.next()?;
+        if !verb.starts_with("select") && verb != "new" {
+            return None;
+        }
+    }
+    rest.find(|word| !word.starts_with('-')).cloned()
+}
+
+fn may_be_a_script(file: &RepoPath, home: &RepoPath) -> bool {
+    let name = file.name().to_lowercase();
+    let is_near = file.below(home).is_some() || file.parts().next() == Some(".github");
+    is_near
+        && (NAMES.iter().any(|start| name.starts_with(start)) || ENDINGS.iter().any(|end| name.ends_with(end)))
+        && !file.parts().any(is_scaffolding)
+        && !file.name().starts_with("fleetrun")
+}
+
+impl Script {
+    /// `None` if the file cannot be read, or does not mention the tool.
+    fn read(tree: &Tree, file: &RepoPath) -> Option<Self> {
+        let text = tree.text(file).ok().filter(|text| SIGNS.iter().any(|sign| text.contains(sign)))?;
+        let joined = text.replace("\r\n", "\n").replace("\\\n", " ");
+        let has_a_flag = |line: &&str| {
+            ["-var-file", "-backend-config", "workspace ", "TF_WORKSPACE"].iter().any(|flag| line.contains(flag))
+        };
+        Some(Self { file: file.clone(), lines: joined.lines().filter(has_a_flag).map(split).collect(), text })
+    }
+}
+
+/// A line of a script that may be about a root. The lower its `rank`, the surer that is.
+struct RankedLine<'a> {
+    rank: u8,
+    words: &'a [String],
+    file: &'a RepoPath,
+}
+
+/// What `find` finds in the surest of the lines where it finds anything. Each value comes with its file.
+fn surest_values(lines: &[RankedLine<'_>], find: impl Fn(&[String]) -> Vec<String>) -> Vec<(String, RepoPath)> {
+    let found = lines.iter().flat_map(|line| find(line.words).into_iter().map(move |value| (value, line)));
+    let surest = found.min_set_by_key(|(_, line)| line.rank);
+    surest.into_iter().map(|(value, line)| (value, line.file.clone())).unique_by(|(value, _)| value.clone()).collect()
 }
 
 impl Scripts {
     pub fn read(tree: &Tree, home: &RepoPath) -> Self {
-        let may_be_one = |file: &&RepoPath| {
-            let name = file.name().to_lowercase();
-            let is_near = file.below(home).is_some() || file.parts().next() == Some(".github");
-            is_near
-                && (NAMES.iter().any(|start| name.starts_with(start)) || ENDINGS.iter().any(|end| name.ends_with(end)))
-        };
-        let script = |file: &RepoPath| {
-            let text = tree.text(file).ok().filter(|text| SIGNS.iter().any(|sign| text.contains(sign)))?;
-            let joined = text.replace("\r\n", "\n").replace("\\\n", " ");
-            let has_a_flag = |line: &&str| {
-                ["-var-file", "-backend-config", "workspace ", "TF_WORKSPACE"].iter().any(|flag| line.contains(flag))
-            };
-            Some(Script { file: file.clone(), lines: joined.lines().filter(has_a_flag).map(split).collect(), text })
-        };
-        let is_own = |file: &&RepoPath| !file.parts().any(is_scaffolding) && !file.name().starts_with("fleetrun");
-        Self(tree.entries().keys().filter(may_be_one).filter(is_own).filter_map(script).collect())
+        let files = tree.entries().keys().filter(|file| may_be_a_script(file, home));
+        Self(files.filter_map(|file| Script::read(tree, file)).collect())
     }
 
-    /// From the lines that are most surely about `root`.
+    /// What the lines that are most surely about `root` give to it.
     pub fn usage(&self, home: &RepoPath, root: &RepoPath, is_a_root: impl Fn(&RepoPath) -> bool) -> Usage {
-        let mut ranked = Vec::new();
+        let mut lines = Vec::new();
         for script in self.0.iter().filter(|script| !script.lines.is_empty()) {
-            let beside = script.file.parent();
-            let names_it =
-                |text: &str| [&beside, home].iter().any(|from| *from != root && text.contains(&root.seen_from(from)));
-            let owner = beside.ancestors().find(|above| is_a_root(above) && above != home);
-            let rank = match owner {
-                Some(owner) if owner == *root => 1,
-                None if home == root && beside == *root => 1,
-                _ if names_it(&script.text) => 2,
-                None => 3,
-                Some(_) => continue,
+            let folder = script.file.parent();
+            // A path in a script may start from either of these folders.
+            let starts = [&folder, home];
+            let owner = folder.ancestors().find(|above| is_a_root(above) && above != home);
+            let is_in_root = match &owner {
+                Some(owner) => owner == root,
+                None => home == root && folder == *root,
             };
-            for line in &script.lines {
-                let folder = values_of(line, "chdir").next().filter(|folder| !folder.contains('‹'));
-                let is_it =
-                    |folder: &String| [&beside, home].iter().any(|from| from.join(folder).as_ref() == Some(root));
-                match folder {
-                    Some(folder) if !is_it(&folder) => {}
-                    folder => ranked.push((if folder.is_some() { 0 } else { rank }, line, &script.file)),
-                }
+            let rank = if is_in_root {
+                1
+            } else if starts.iter().any(|start| *start != root && script.text.contains(&root.seen_from(start))) {
+                2
+            } else if owner.is_none() {
+                3
+            } else {
+                continue;
+            };
+            for words in &script.lines {
+                let chdir = values_of(words, "chdir").next().filter(|path| !path.contains('‹'));
+                let rank = match chdir {
+                    None => rank,
+                    Some(path) if starts.iter().any(|start| start.join(&path).as_ref() == Some(root)) => 0,
+                    Some(_) => continue,
+                };
+                lines.push(RankedLine { rank, words, file: &script.file });
             }
         }
-        let best = |find: &dyn Fn(&[String]) -> Vec<String>| {
-            let found = ranked
-                .iter()
-                .flat_map(|(rank, line, file)| find(line).into_iter().map(move |word| (rank, word, *file)));
-            let found =
-                found.min_set_by_key(|(rank, ..)| **rank).into_iter().map(|(_, word, file)| (word, file.clone()));
-            found.unique_by(|(word, _)| word.clone()).collect()
-        };
         Usage {
-            var_files: best(&|line| values_of(line, "var-file").collect()),
-            backend: best(&|line| values_of(line, "backend-config").collect()),
-            workspaces: best(&|line| workspace_in(line).into_iter().collect()),
+            var_files: surest_values(&lines, |words| values_of(words, "var-file").collect()),
+            backend: surest_values(&lines, |words| values_of(words, "backend-config").collect()),
+            workspaces: surest_values(&lines, |words| workspace_in(words).into_iter().collect()),
         }
     }
 }

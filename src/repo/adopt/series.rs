@@ -1,6 +1,6 @@
 //! Finds the pattern in the names of a root's files, such as `env/{env}.tfvars`.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use itertools::Itertools;
 
@@ -11,7 +11,7 @@ pub const ENV: &str = "{env}";
 
 /// Files whose paths differ in one place only.
 pub struct Series {
-    /// From the root, with `{env}` in that place.
+    /// The path from the root, with `{env}` where the files differ.
     pub pattern: String,
     pub files: BTreeMap<String, RepoPath>,
 }
@@ -20,48 +20,58 @@ pub struct Series {
 pub fn readings(path: &str) -> Vec<(String, String)> {
     let stem = ENDINGS.iter().find_map(|end| path.strip_suffix(end)).unwrap_or(path);
     let breaks = stem.match_indices(['/', '.', '-', '_']).map(|(position, _)| position).collect_vec();
-    let (starts, ends) =
-        ([0].into_iter().chain(breaks.iter().map(|end| end + 1)), breaks.iter().copied().chain([stem.len()]));
-    let spans = itertools::iproduct!(starts, ends)
-        .filter(|(start, end)| start < end)
-        .map(|(start, end)| (start, end, &stem[start..end]));
-    let spans = spans.filter(|(.., name)| !name.contains('/') && !name.starts_with('.'));
-    spans.map(|(start, end, name)| (format!("{}{ENV}{}", &path[..start], &path[end..]), name.to_owned())).collect()
+    let starts = [0].into_iter().chain(breaks.iter().map(|position| position + 1));
+    let ends = breaks.iter().copied().chain([stem.len()]);
+    let mut readings = Vec::new();
+    for (start, end) in itertools::iproduct!(starts, ends).filter(|(start, end)| start < end) {
+        let name = &stem[start..end];
+        if !name.contains('/') && !name.starts_with('.') {
+            readings.push((format!("{}{ENV}{}", &path[..start], &path[end..]), name.to_owned()));
+        }
+    }
+    readings
 }
 
 impl Series {
-    /// The one that takes in most of `files`. With `like`, its names must be among those.
+    /// The series that takes in most of `files`. If `like` is given, the series must have a name in common with it.
     /// One file is enough if it is named after an environment, or fits one of the `given` patterns.
     pub fn of(root: &RepoPath, files: &[&RepoPath], like: Option<&Self>, given: &[String]) -> Option<Self> {
-        let all = files.iter().flat_map(|file| {
-            readings(&file.seen_from(root)).into_iter().map(|(pattern, name)| (pattern, (name, (*file).clone())))
-        });
-        let all = all
-            .into_group_map()
-            .into_iter()
-            .map(|(pattern, files)| Self { pattern, files: files.into_iter().collect() });
-        let in_common =
-            |own: &Self| like.map_or(0, |like| own.files.keys().filter(|name| like.files.contains_key(*name)).count());
-        let known = |own: &Self| own.files.keys().filter(|name| environments::is_named_so(name)).count();
-        // Of a name such as `eu-prod`, the whole is taken, and of `terraform.prod` the last part.
-        let is_whole = |own: &Self| own.pattern.split(['/', '.']).contains(&ENV);
-        let length = |own: &Self| own.files.keys().map(String::len).sum::<usize>();
-        let fitting = all.filter(|own| {
-            if like.is_some() {
-                in_common(own) > 0
-            } else {
-                own.files.len() > 1 || known(own) > 0 || given.contains(&own.pattern)
+        let mut by_pattern: BTreeMap<String, BTreeMap<String, RepoPath>> = BTreeMap::new();
+        for &file in files {
+            for (pattern, name) in readings(&file.seen_from(root)) {
+                by_pattern.entry(pattern).or_default().insert(name, file.clone());
             }
-        });
-        fitting.max_by_key(|own| {
+        }
+        let fits = |series: &Self| match like {
+            Some(like) => series.names_in_common(like) > 0,
+            None => series.files.len() > 1 || series.environment_names() > 0 || given.contains(&series.pattern),
+        };
+        let candidates = by_pattern.into_iter().map(|(pattern, files)| Self { pattern, files });
+        candidates.filter(fits).max_by_key(|series| {
+            // Of a name such as `eu-prod`, the whole is taken, and of `terraform.prod` the last part.
+            let takes_a_whole_part = series.pattern.split(['/', '.']).contains(&ENV);
+            let length_of_names: usize = series.files.keys().map(String::len).sum();
             (
-                in_common(own),
-                own.files.len(),
-                is_whole(own),
-                known(own),
-                std::cmp::Reverse(length(own)),
-                own.pattern.clone(),
+                like.map_or(0, |like| series.names_in_common(like)),
+                series.files.len(),
+                takes_a_whole_part,
+                series.environment_names(),
+                Reverse(length_of_names),
+                series.pattern.clone(),
             )
         })
+    }
+
+    pub fn contains(&self, file: &RepoPath) -> bool {
+        self.files.values().contains(file)
+    }
+
+    fn names_in_common(&self, other: &Self) -> usize {
+        self.files.keys().filter(|name| other.files.contains_key(*name)).count()
+    }
+
+    /// How many of the files are named after an environment.
+    fn environment_names(&self) -> usize {
+        self.files.keys().filter(|name| environments::names_an_environment(name)).count()
     }
 }

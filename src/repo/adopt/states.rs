@@ -10,7 +10,7 @@ use super::{
     scripts::{self, Usage},
     series::{ENV, Series, readings},
     setting_files::SettingFiles,
-    survey::RepoScan,
+    repo_scan::RepoScan,
     words, workspaces,
 };
 use crate::{
@@ -32,49 +32,60 @@ struct Reading<'a> {
     usage: &'a Usage,
 }
 
-pub fn entry(survey: &RepoScan<'_>, root: &RepoPath, files: &SettingFiles, usage: &Usage) -> (StackEntry, Vec<String>) {
-    let module = survey.module(root);
-    let mut own = Reading {
+pub fn entry(scan: &RepoScan<'_>, root: &RepoPath, files: &SettingFiles, usage: &Usage) -> (StackEntry, Vec<String>) {
+    let module = scan.module(root);
+    let mut reading = Reading {
         entry: StackEntry::of(root),
         doubts: Vec::new(),
-        id: root.seen_from(survey.home),
+        id: root.seen_from(scan.home),
         module: &module,
         usage,
     };
-    let [var_files, mut backend_files] = files.of(survey, root, &module, usage);
-    // A file from elsewhere would point a complete backend at another's state.
-    let may_override = |file: &RepoPath| !usage.backend.is_empty() && file.below(root).is_some();
-    backend_files.retain(|file| own.is_incomplete() || module.backend().is_some() && may_override(file));
-    let of_vars = own.add_var_files(&var_files);
-    let of_backend = own.add_backend_files(&backend_files, of_vars.as_ref());
-    let is_anothers = |path: &&String| path.starts_with("../") && !path.split(['/', '.']).contains(&root.name());
-    own.doubts.extend(
-        own.entry.backend_files.iter().find(is_anothers).map(|path| {
-            format!("the backend of {} is taken from {path}, outside its folder, which is a guess", own.id)
-        }),
-    );
+    let [var_files, mut backend_files] = files.of(scan, root, &module, usage);
+    if !reading.is_incomplete() {
+        // A file from elsewhere would point a complete backend at another root's state.
+        let scripts_override = module.backend().is_some() && !usage.backend.is_empty();
+        backend_files.retain(|file| scripts_override && file.below(root).is_some());
+    }
+    let of_vars = reading.add_var_files(&var_files);
+    let of_backend = reading.add_backend_files(&backend_files, of_vars.as_ref());
+    let is_of_another_root = |path: &&String| path.starts_with("../") && !path.split(['/', '.']).contains(&root.name());
+    if let Some(path) = reading.entry.backend_files.iter().find(is_of_another_root) {
+        reading.doubts.push(format!("the backend of {} is taken from {path}, outside its folder, which is a guess", reading.id));
+    }
     let has_several = of_vars.is_some() || of_backend.is_some();
-    if own.entry.backend_files.is_empty() {
-        own.add_backend_settings(has_several);
+    if reading.entry.backend_files.is_empty() {
+        reading.add_backend_settings(has_several);
     }
-    let differ = of_backend.is_some() || own.entry.backend.iter().any(|(_, value)| value.contains(ENV_TEMPLATE));
-    match has_several {
-        true => own.tell_states_apart(differ),
-        false => own.add_named_workspaces(),
+    if has_several {
+        let backends_differ = of_backend.is_some() || reading.entry.backend.iter().any(|(_, value)| value.contains(ENV_TEMPLATE));
+        reading.tell_states_apart(backends_differ);
+    } else {
+        reading.add_named_workspaces();
     }
-    (own.entry, own.doubts)
+    (reading.entry, reading.doubts)
 }
 
-pub fn has_several(survey: &RepoScan<'_>, root: &RepoPath, files: &SettingFiles) -> bool {
-    files.of(survey, root, &survey.module(root), &Usage::default()).iter().any(|own| own.len() > 1)
+/// Whether `root` has several var files or several backend files.
+pub fn has_several(scan: &RepoScan<'_>, root: &RepoPath, files: &SettingFiles) -> bool {
+    let [var_files, backend_files] = files.of(scan, root, &scan.module(root), &Usage::default());
+    var_files.len() > 1 || backend_files.len() > 1
+}
+
+fn is_named_as_scaffolding(file: &RepoPath) -> bool {
+    words(file.name()).iter().any(|word| is_scaffolding(word))
+}
+
+fn is_shared(file: &RepoPath) -> bool {
+    file.name().split('.').next().is_some_and(|stem| SHARED.contains(&stem))
 }
 
 /// Whether the backend block leaves it to `init` to say where the state is.
 pub fn is_incomplete(module: &Module) -> bool {
     module.backend().is_some_and(|block| {
         let writes = |name: &str| block.body.get(name).is_some() || block.body.blocks_of(name).next().is_some();
-        let names_it = block.body.attributes.iter().any(|own| backend::locates(&own.name)) || writes("workspaces");
-        !names_it || backend::required(block.label()).iter().any(|name| !writes(name))
+        let names_its_state = block.body.attributes.iter().any(|attribute| backend::locates(&attribute.name)) || writes("workspaces");
+        !names_its_state || backend::required(block.label()).iter().any(|name| !writes(name))
     })
 }
 
@@ -87,66 +98,85 @@ impl Reading<'_> {
         self.entry.exclude.insert(globset::escape(&format!("{}:{name}", self.id)));
     }
 
+    /// Returns the series of var files that gives the root several states, if there is one.
     fn add_var_files(&mut self, files: &[&RepoPath]) -> Option<Series> {
         let root = self.entry.folder.clone();
-        let says = |file: &RepoPath, is_it: &dyn Fn(&str) -> bool| words(file.name()).iter().any(|word| is_it(word));
-        let is_shared = |file: &RepoPath| file.name().split('.').next().is_some_and(|stem| SHARED.contains(&stem));
-        let (shared, own): (Vec<_>, Vec<_>) =
-            files.iter().copied().filter(|file| !says(file, &is_scaffolding)).partition(|file| is_shared(file));
-        let given =
-            self.usage.var_files.iter().map(|(word, _)| scripts::filled(word.trim_start_matches("./"), |_| ENV.into()));
-        let mut series = Series::of(&root, &own, None, &given.collect_vec());
-        let rest = own
-            .iter()
-            .copied()
-            .filter(|file| series.as_ref().is_none_or(|series| !series.files.values().contains(file)))
-            .collect_vec();
-        // A second series with the same names, such as one of secrets.
-        let second = series.as_ref().and_then(|first| {
-            Series::of(&root, &rest, Some(first), &[]).filter(|own| own.files.keys().eq(first.files.keys()))
-        });
-        let rest = rest
-            .into_iter()
-            .filter(|file| second.as_ref().is_none_or(|own| !own.files.values().contains(file)))
-            .collect_vec();
-        let only = rest.iter().exactly_one().ok().filter(|_| series.is_none());
+        let in_use = files.iter().copied().filter(|file| !is_named_as_scaffolding(file));
+        let (mut shared, specific): (Vec<_>, Vec<_>) = in_use.partition(|file| is_shared(file));
+        let given = self.usage.var_files.iter().map(|(word, _)| scripts::filled(word.trim_start_matches("./"), |_| ENV.into()));
+        let Some(series) = Series::of(&root, &specific, None, &given.collect_vec()) else {
+            self.entry.var_files = shared.iter().map(|file| file.seen_from(&root)).collect();
+            if let [only] = specific[..] {
+                self.entry.var_files.push(only.seen_from(&root));
+            }
+            self.doubt_guessed_var_files();
+            if specific.len() > 1 {
+                self.doubt_unmatched_var_files(&specific);
+            }
+            return None;
+        };
 
-        // Such as `prod/common.tfvars`, which no other environment may get.
-        let of_one = series.as_ref().and_then(|first| Series::of(&root, &shared, Some(first), &[]));
-        let shared = shared.iter().filter(|file| of_one.as_ref().is_none_or(|own| !own.files.values().contains(*file)));
-        let mut single = shared.chain(only).map(|file| file.seen_from(&root)).collect_vec();
-        if let Some((own, first)) = of_one.as_ref().zip(series.as_ref()) {
-            if first.files.keys().all(|name| own.files.contains_key(name)) {
-                single.push(own.pattern.clone());
-                own.files.keys().filter(|name| !first.files.contains_key(*name)).for_each(|name| self.leave_out(name));
-            } else {
-                self.doubts
-                    .push(format!("{} is not given {}, which only some of its states have", self.id, own.pattern));
+        let mut unmatched = specific.iter().copied().filter(|file| !series.contains(file)).collect_vec();
+        // A second series with the same names, such as one of secrets.
+        let second = Series::of(&root, &unmatched, Some(&series), &[]).filter(|second| second.files.keys().eq(series.files.keys()));
+        if let Some(second) = &second {
+            unmatched.retain(|file| !second.contains(file));
+        }
+        // A file such as `prod/common.tfvars` is shared within one environment, and no other environment may get it.
+        let shared_series = Series::of(&root, &shared, Some(&series), &[]);
+        if let Some(shared_series) = &shared_series {
+            shared.retain(|file| !shared_series.contains(file));
+        }
+        self.entry.var_files = shared.iter().map(|file| file.seen_from(&root)).collect();
+        if let Some(shared_series) = &shared_series {
+            self.add_shared_series(shared_series, &series);
+        }
+        self.doubt_guessed_var_files();
+        if !unmatched.is_empty() {
+            self.doubt_unmatched_var_files(&unmatched);
+        }
+
+        self.entry.var_files.push(series.pattern.clone());
+        if let Some(second) = second {
+            self.entry.var_files.push(second.pattern);
+        }
+        // Shared files and examples may fit the pattern too, and must not become states.
+        for file in files.iter().filter(|file| !specific.contains(file)) {
+            for (pattern, name) in readings(&file.seen_from(&root)) {
+                if pattern == series.pattern {
+                    self.leave_out(&name);
+                }
             }
         }
-        let is_given = |path: &&String| {
-            self.usage.var_files.iter().any(|(word, _)| word.ends_with(path.trim_start_matches(['.', '/'])))
-        };
-        let guessed = single.iter().filter(|path| !is_given(path)).join(", ");
-        self.doubts.extend(
-            (!guessed.is_empty()).then(|| format!("{} is given {guessed} in `var_files`, which is a guess", self.id)),
-        );
-        if only.is_none() && !rest.is_empty() {
-            self.doubts.push(format!(
-                "{} may have more states, as these var files fit no pattern: {}",
-                self.id,
-                some_of(&rest, 10)
-            ));
+        self.entry.evidence.push(format!("a state for each {}", series.pattern));
+        Some(series)
+    }
+
+    /// Adds `shared` to the var files, if it has a file for each state of `states`.
+    fn add_shared_series(&mut self, shared: &Series, states: &Series) {
+        if !states.files.keys().all(|name| shared.files.contains_key(name)) {
+            self.doubts.push(format!("{} is not given {}, which only some of its states have", self.id, shared.pattern));
+            return;
         }
-        self.entry.var_files =
-            single.into_iter().chain(series.iter().chain(&second).map(|own| own.pattern.clone())).collect();
-        if let Some(series) = &mut series {
-            let others =
-                files.iter().filter(|file| !own.contains(file)).flat_map(|file| readings(&file.seen_from(&root)));
-            others.filter(|(pattern, _)| *pattern == series.pattern).for_each(|(_, name)| self.leave_out(&name));
-            self.entry.evidence.push(format!("a state for each {}", series.pattern));
+        self.entry.var_files.push(shared.pattern.clone());
+        for name in shared.files.keys() {
+            if !states.files.contains_key(name) {
+                self.leave_out(name);
+            }
         }
-        series
+    }
+
+    /// Adds a doubt about the var files that the entry has so far, and that no script passes.
+    fn doubt_guessed_var_files(&mut self) {
+        let is_given = |path: &str| self.usage.var_files.iter().any(|(word, _)| word.ends_with(path.trim_start_matches(['.', '/'])));
+        let guessed = self.entry.var_files.iter().filter(|path| !is_given(path)).join(", ");
+        if !guessed.is_empty() {
+            self.doubts.push(format!("{} is given {guessed} in `var_files`, which is a guess", self.id));
+        }
+    }
+
+    fn doubt_unmatched_var_files(&mut self, files: &[&RepoPath]) {
+        self.doubts.push(format!("{} may have more states, as these var files fit no pattern: {}", self.id, some_of(files, 10)));
     }
 
     fn add_backend_files(&mut self, files: &[&RepoPath], of_vars: Option<&Series>) -> Option<Series> {
@@ -154,7 +184,7 @@ impl Reading<'_> {
         let files = files
             .iter()
             .copied()
-            .filter(|file| !words(file.name()).iter().any(|word| is_scaffolding(word)))
+            .filter(|file| !is_named_as_scaffolding(file))
             .collect_vec();
         let Some(series) = Series::of(&root, &files, of_vars, &[]) else {
             match files[..] {
@@ -168,16 +198,16 @@ impl Reading<'_> {
             }
             return None;
         };
-        let names = of_vars.iter().flat_map(|own| own.files.keys()).chain(series.files.keys());
+        let names = of_vars.iter().flat_map(|of_vars| of_vars.files.keys()).chain(series.files.keys());
         let has_both =
-            |name: &String| series.files.contains_key(name) && of_vars.is_none_or(|own| own.files.contains_key(name));
-        let halves = names.filter(|name| !has_both(name)).collect_vec();
-        halves.iter().for_each(|name| self.leave_out(name));
-        if !halves.is_empty() {
+            |name: &String| series.files.contains_key(name) && of_vars.is_none_or(|of_vars| of_vars.files.contains_key(name));
+        let unpaired = names.filter(|name| !has_both(name)).collect_vec();
+        for name in &unpaired { self.leave_out(name); }
+        if !unpaired.is_empty() {
             self.doubts.push(format!(
                 "left out of {}, for want of a var file or a backend file: {}",
                 self.id,
-                some_of(halves, 20)
+                some_of(unpaired, 20)
             ));
         }
         self.entry.backend_files.push(series.pattern.clone());
@@ -193,81 +223,87 @@ impl Reading<'_> {
         is_called_so || self.usage.var_files.iter().any(in_file_name)
     }
 
-    /// Those that scripts pass, and that the code does not write.
+    /// Adds the backend settings that scripts pass, and that the code does not write.
     fn add_backend_settings(&mut self, has_several: bool) {
-        let Some(block) = self.module.backend().filter(|_| self.is_incomplete()) else { return };
-        let given = self
-            .usage
-            .backend
-            .iter()
-            .filter_map(|(word, file)| word.split_once('=').map(|(name, value)| (name, (value, file))));
-        let given = given.filter(|(name, _)| block.body.get(name).is_none() && !backend::is_credential(name));
-        let given: BTreeMap<_, _> = given.into_group_map().into_iter().collect();
+        let Some(block) = self.module.backend() else { return };
+        if !self.is_incomplete() {
+            return;
+        }
+        let mut given: BTreeMap<&str, Vec<(&str, &RepoPath)>> = BTreeMap::new();
+        for (word, file) in &self.usage.backend {
+            if let Some((name, value)) = word.split_once('=')
+                && block.body.get(name).is_none()
+                && !backend::is_credential(name)
+            {
+                given.entry(name).or_default().push((value, file));
+            }
+        }
         for (name, values) in given {
-            let Ok((value, file)) = values.into_iter().exactly_one() else { continue };
-            let template = |name: &str| match has_several && self.is_env(name) {
-                true => ENV_TEMPLATE.to_owned(),
-                false => format!("{{{{ vars.{} }}}}", name.to_uppercase().replace('-', "_")),
-            };
-            self.entry.backend.push((name.to_owned(), scripts::filled(value, template)));
-            let doubt = format!(
+            let [(value, file)] = values[..] else { continue };
+            let value = scripts::filled(value, |variable| {
+                if has_several && self.is_env(variable) {
+                    ENV_TEMPLATE.to_owned()
+                } else {
+                    format!("{{{{ vars.{} }}}}", variable.to_uppercase().replace('-', "_"))
+                }
+            });
+            self.entry.backend.push((name.to_owned(), value));
+            self.doubts.push(format!(
                 "the `backend` of {} is taken from {file}; check it, and set the variables that it reads",
                 self.id
-            );
-            self.doubts.push(doubt);
+            ));
         }
     }
 
-    /// For a root with a series of files. `differ` says whether the backend's settings differ already.
-    fn tell_states_apart(&mut self, differ: bool) {
+    /// The settings that the backend requires, and that neither the code nor the entry gives.
+    fn missing_backend_settings(&self) -> Vec<&'static str> {
+        let Some(block) = self.module.backend() else { return Vec::new() };
+        let is_given = |name: &str| block.body.get(name).is_some() || self.entry.backend.iter().any(|(given, _)| given == name);
+        backend::required(block.label()).iter().copied().filter(|name| !is_given(name)).collect()
+    }
+
+    /// Gives each file of the root's series a separate state. `backends_differ` says whether the backend's settings
+    /// differ between the files already.
+    fn tell_states_apart(&mut self, backends_differ: bool) {
+        let reads_workspace = self.module.reads_workspace;
         let is_per_env = |word: &str| scripts::variables(word).exactly_one().is_ok_and(|name| self.is_env(name));
-        let selected = self.usage.workspaces.iter().find(|(word, _)| is_per_env(word));
-        let block = self.module.backend();
-        let given = |name: &&str| {
-            block.is_some_and(|own| own.body.get(name).is_some())
-                || self.entry.backend.iter().any(|(own, _)| own == name)
-        };
-        let missing =
-            block.iter().flat_map(|own| backend::required(own.label())).filter(|name| !given(name)).collect_vec();
-        match selected {
-            Some((word, file)) if !differ || self.module.reads_workspace || !self.is_incomplete() => {
-                self.entry.workspaces.push(scripts::filled(word, |_| ENV_TEMPLATE.into()));
-                self.entry.evidence.push(format!("a workspace for each, as in {file}"));
-            }
-            _ if differ || self.module.evaluates_early && !self.module.reads_workspace => {}
-            // `check` warns of what is missing. No name is made up for a key, since any would give an empty state.
-            _ if !self.module.reads_workspace && self.entry.backend_files.is_empty() && missing.contains(&&"key") => {}
-            _ if !self.module.reads_workspace && self.entry.backend_files.is_empty() && !missing.is_empty() => {
-                self.entry.backend.push((missing[0].to_string(), format!("FILL-IN-{ENV_TEMPLATE}")));
-                self.doubts.push(format!(
-                    "no file gives the backend of {} its `{}`, so that is a placeholder",
-                    self.id, missing[0]
-                ));
-            }
-            _ => {
-                self.entry.workspaces.push(ENV_TEMPLATE.into());
-                self.doubts.push(format!("{} gets a workspace of each var file's name, which is a guess", self.id));
-            }
+        if let Some((word, file)) = self.usage.workspaces.iter().find(|(word, _)| is_per_env(word))
+            && (!backends_differ || reads_workspace || !self.is_incomplete())
+        {
+            self.entry.workspaces.push(scripts::filled(word, |_| ENV_TEMPLATE.into()));
+            self.entry.evidence.push(format!("a workspace for each, as in {file}"));
+            return;
+        }
+        if backends_differ || self.module.evaluates_early && !reads_workspace {
+            return;
+        }
+        let missing = self.missing_backend_settings();
+        if reads_workspace || !self.entry.backend_files.is_empty() || missing.is_empty() {
+            self.entry.workspaces.push(ENV_TEMPLATE.into());
+            self.doubts.push(format!("{} gets a workspace of each var file's name, which is a guess", self.id));
+            return;
+        }
+        // No name is made up for a key, since any would give an empty state. `check` warns of what is missing.
+        if !missing.contains(&"key") {
+            let name = missing[0];
+            self.entry.backend.push((name.to_owned(), format!("FILL-IN-{ENV_TEMPLATE}")));
+            self.doubts.push(format!("no file gives the backend of {} its `{name}`, so that is a placeholder", self.id));
         }
     }
 
     fn add_named_workspaces(&mut self) {
-        let is_a_name = |word: &&String| word.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
-        let in_scripts =
-            self.usage.workspaces.iter().filter(|(_, file)| !file.name().ends_with(".md")).map(|(word, _)| word);
-        let open = in_scripts.clone().flat_map(|word| scripts::variables(word)).unique().join(", ");
-        let in_scripts = in_scripts.filter(is_a_name).cloned().collect_vec();
-        let is_by_prefix = self
-            .module
-            .backend()
-            .into_iter()
-            .flat_map(|own| own.body.blocks_of("workspaces"))
-            .any(|own| own.body.get("name").is_none());
+        let is_by_prefix = self.module.backend().is_some_and(|backend| {
+            backend.body.blocks_of("workspaces").any(|block| block.body.get("name").is_none())
+        });
         if !self.module.reads_workspace && !is_by_prefix {
             return;
         }
+        let selected = self.usage.workspaces.iter().filter(|(_, file)| !file.name().ends_with(".md")).map(|(word, _)| word);
+        let variables = selected.clone().flat_map(|word| scripts::variables(word)).unique().join(", ");
+        let is_a_name = |word: &&String| word.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+        let in_scripts = selected.filter(is_a_name).cloned().collect_vec();
         let mut in_code = workspaces::in_lookups(self.module);
-        // That key is mostly a fallback.
+        // The key `default` is mostly a fallback.
         in_code.retain(|name| name != "default");
         let (names, source) = if in_code.is_empty() { (in_scripts, "scripts") } else { (in_code, "maps in its code") };
         if names.is_empty() {
@@ -277,7 +313,7 @@ impl Reading<'_> {
                 self.id
             ));
         } else {
-            let more = if open.is_empty() { open } else { format!(", and scripts select others by {open}") };
+            let more = if variables.is_empty() { String::new() } else { format!(", and scripts select others by {variables}") };
             self.doubts.push(format!(
                 "the workspaces of {} are taken from {source}{more}; compare them with `workspace list`",
                 self.id

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{entry::StackEntry, environments, survey::RepoScan};
+use super::{entry::StackEntry, environments, repo_scan::RepoScan};
 use crate::{
     model::path::RepoPath,
     repo::hcl::syntax::{Body, Expr},
@@ -18,20 +18,20 @@ fn texts<'a>(stack: &'a Body, key: &str) -> impl Iterator<Item = &'a str> + use<
 }
 
 fn path_from(folder: &RepoPath, path: &str) -> Option<RepoPath> {
-    path.strip_prefix('/').map_or_else(|| folder.join(path), |path| RepoPath::default().join(path))
+    match path.strip_prefix('/') { Some(from_top) => RepoPath::default().join(from_top), None => folder.join(path) }
 }
 
 impl TerramateStacks {
-    pub fn read(survey: &RepoScan<'_>) -> Self {
-        let files = survey.files().filter(|file| file.name().ends_with(".tm.hcl") || file.name().ends_with(".tm"));
+    pub fn read(scan: &RepoScan<'_>) -> Self {
+        let files = scan.files().filter(|file| file.name().ends_with(".tm.hcl") || file.name().ends_with(".tm"));
         let stack = |file: &RepoPath| {
-            Some((file.parent(), survey.reader.parse(file).ok()?.blocks_of("stack").next()?.body.clone()))
+            Some((file.parent(), scan.reader.parse(file).ok()?.blocks_of("stack").next()?.body.clone()))
         };
         Self(files.filter_map(stack).collect())
     }
 
-    /// Whether an item of the `key` of the stack in `folder` stands for `other`. A path covers the stacks below it. Of
-    /// tags, those joined by `:` must all be there, and `,` gives a choice.
+    /// Whether the stack in `folder` names the stack in `other` in its list `key`. A path covers the stacks below it.
+    /// Tags that are joined by `:` must all be there, and `,` gives a choice.
     fn names(&self, folder: &RepoPath, key: &str, other: &RepoPath) -> bool {
         texts(&self.0[folder], key).any(|item| match item.strip_prefix("tag:") {
             // Every environment has the same tags, and an earlier one cannot wait for a later one.
@@ -43,19 +43,22 @@ impl TerramateStacks {
         })
     }
 
-    pub fn add_to(&self, entry: &mut StackEntry, survey: &RepoScan<'_>) {
+    pub fn add_to(&self, entry: &mut StackEntry, scan: &RepoScan<'_>) {
         let folder = entry.folder.clone();
-        let Some(own) = self.0.get(&folder) else { return };
-        let is_a_root =
-            |other: &RepoPath| *other != folder && survey.roots.contains_key(other) && self.0.contains_key(other);
-        let parent = folder.ancestors().find(is_a_root);
-        let is_earlier = |other: &&RepoPath| {
+        let Some(stack) = self.0.get(&folder) else { return };
+        let is_another_root =
+            |other: &RepoPath| *other != folder && scan.roots.contains_key(other) && self.0.contains_key(other);
+        for other in self.0.keys() {
             let is_named = self.names(&folder, "after", other) || self.names(other, "before", &folder);
-            is_a_root(other) && is_named && other.below(&folder).is_none()
-        };
-        self.0.keys().filter(is_earlier).chain(&parent).for_each(|other| entry.follow(survey.home, other, None));
+            if is_named && is_another_root(other) && other.below(&folder).is_none() {
+                entry.follow(scan.home, other, None);
+            }
+        }
+        if let Some(parent) = folder.ancestors().find(is_another_root) {
+            entry.follow(scan.home, &parent, None);
+        }
         entry.watch.extend(
-            texts(own, "watch").filter_map(|path| path_from(&folder, path)).map(|file| file.seen_from(survey.home)),
+            texts(stack, "watch").filter_map(|path| path_from(&folder, path)).map(|file| file.seen_from(scan.home)),
         );
         entry.evidence.push("a stack of Terramate".into());
     }

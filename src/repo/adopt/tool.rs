@@ -10,7 +10,7 @@ use crate::{
 
 pub struct ToolChoice {
     pub tool: Tool,
-    /// With the file that pins it. `None` also where fleetrun reads that file itself.
+    /// The version, and the file that pins it. `None` also where fleetrun reads that file itself.
     pub version: Option<(String, RepoPath)>,
     pub doubt: Option<String>,
 }
@@ -28,32 +28,39 @@ pub fn choose(tree: &Tree, home: &RepoPath, scripts: &Scripts, projects: &[Liste
     let of_projects = projects.iter().map(|project| Sign { rank: 0, tool: project.tool, version: None });
     let of_scripts = scripts.0.iter().flat_map(|script| in_script(&script.file, &script.text));
     let signs = files.flat_map(|file| in_file(tree, file)).chain(of_projects).chain(of_scripts).collect_vec();
-    let surest = signs.iter().min_set_by_key(|sign| sign.rank);
-    let votes = |tool| surest.iter().filter(|sign| sign.tool == tool).count();
-    let by_rank =
-        |tool| [0, 1, 2, 3].map(|rank| signs.iter().filter(|sign| (sign.tool, sign.rank) == (tool, rank)).count());
-    let tool = if by_rank(Tool::Terraform) > by_rank(Tool::Tofu) { Tool::Terraform } else { Tool::Tofu };
+    let count_by_rank =
+        |tool| [0, 1, 2, 3].map(|rank| signs.iter().filter(|sign| sign.tool == tool && sign.rank == rank).count());
+    let tool = if count_by_rank(Tool::Terraform) > count_by_rank(Tool::Tofu) { Tool::Terraform } else { Tool::Tofu };
 
     let has_version_file =
         tree.under(home).any(|file| [".terraform-version", ".opentofu-version"].contains(&file.name()));
-    let pins =
-        signs.iter().filter(|sign| sign.tool == tool && !has_version_file).filter_map(|sign| sign.version.clone());
-    let pins = pins.unique_by(|(version, _)| version.clone()).collect_vec();
-    let doubt = match (votes(Tool::Tofu), votes(Tool::Terraform)) {
-        (0, 0) => Some("no file says whether you use OpenTofu or Terraform, so `tool` is a guess".to_owned()),
-        (1.., 1..) if surest[0].rank < 2 => {
-            Some("your files name both OpenTofu and Terraform; give the stacks of the other their own `tool`".into())
-        }
-        _ if by_rank(tool)[1] == 0 && signs.iter().any(|sign| sign.rank == 1) => {
-            Some("your lock files were written by another tool than the one in `tool`; check which you use".into())
-        }
-        _ if pins.len() > 1 => {
-            let each = pins.iter().map(|(version, file)| format!("{version} in {file}")).join(", ");
-            Some(format!("your files pin several versions, so none is in `tool_version`: {each}"))
-        }
-        _ => None,
+    let pins = if has_version_file {
+        Vec::new()
+    } else {
+        let pins = signs.iter().filter(|sign| sign.tool == tool).filter_map(|sign| sign.version.clone());
+        pins.unique_by(|(version, _)| version.clone()).collect_vec()
     };
+    let doubt = doubt_about(tool, &signs, &pins);
     ToolChoice { tool, version: pins.into_iter().exactly_one().ok(), doubt }
+}
+
+fn doubt_about(chosen: Tool, signs: &[Sign], pins: &[(String, RepoPath)]) -> Option<String> {
+    let surest = signs.iter().min_set_by_key(|sign| sign.rank);
+    let names_tofu = surest.iter().any(|sign| sign.tool == Tool::Tofu);
+    let names_terraform = surest.iter().any(|sign| sign.tool == Tool::Terraform);
+    let of_lock_files = signs.iter().filter(|sign| sign.rank == 1).collect_vec();
+    if !names_tofu && !names_terraform {
+        Some("no file says whether you use OpenTofu or Terraform, so `tool` is a guess".into())
+    } else if names_tofu && names_terraform && surest[0].rank < 2 {
+        Some("your files name both OpenTofu and Terraform; give the stacks of the other their own `tool`".into())
+    } else if !of_lock_files.is_empty() && of_lock_files.iter().all(|sign| sign.tool != chosen) {
+        Some("your lock files were written by another tool than the one in `tool`; check which you use".into())
+    } else if pins.len() > 1 {
+        let each = pins.iter().map(|(version, file)| format!("{version} in {file}")).join(", ");
+        Some(format!("your files pin several versions, so none is in `tool_version`: {each}"))
+    } else {
+        None
+    }
 }
 
 fn version_in(line: &str, file: &RepoPath) -> Option<(String, RepoPath)> {
@@ -61,11 +68,12 @@ fn version_in(line: &str, file: &RepoPath) -> Option<(String, RepoPath)> {
     words
         .map(|word| word.trim_start_matches('v'))
         .find(|word| is_exact_version(word))
-        .map(|own| (own.into(), file.clone()))
+        .map(|version| (version.into(), file.clone()))
 }
 
 fn in_file(tree: &Tree, file: &RepoPath) -> Vec<Sign> {
-    let (sign, text) = (|rank, tool| vec![Sign { rank, tool, version: None }], || tree.text(file).unwrap_or_default());
+    let sign = |rank, tool| vec![Sign { rank, tool, version: None }];
+    let text = || tree.text(file).unwrap_or_default();
     let is_of_mise = file.name().ends_with(".toml") && file.as_str().contains("mise");
     match file.name() {
         ".terraform-version" => sign(0, Tool::Terraform),
@@ -73,34 +81,40 @@ fn in_file(tree: &Tree, file: &RepoPath) -> Vec<Sign> {
         LOCK_FILE if text().contains("registry.opentofu.org/") => sign(1, Tool::Tofu),
         LOCK_FILE if text().contains("registry.terraform.io/") => sign(1, Tool::Terraform),
         name if name.ends_with(".tofu") => sign(0, Tool::Tofu),
-        name if name == ".tool-versions" || is_of_mise => {
-            let pin = |line: &str| {
-                let tool = match line.split([' ', '=', '\t']).next()?.trim_matches('"').rsplit(['/', ':']).next()? {
-                    "terraform" => Tool::Terraform,
-                    "opentofu" | "tofu" => Tool::Tofu,
-                    _ => return None,
-                };
-                Some(Sign { rank: 0, tool, version: version_in(line, file) })
-            };
-            text().lines().filter_map(pin).collect()
-        }
+        name if name == ".tool-versions" || is_of_mise => text().lines().filter_map(|line| in_pin(line, file)).collect(),
         _ => Vec::new(),
     }
 }
 
+/// The sign in one line of a version manager's file.
+fn in_pin(line: &str, file: &RepoPath) -> Option<Sign> {
+    let key = line.split([' ', '=', '\t']).next()?.trim_matches('"');
+    let tool = match key.rsplit(['/', ':']).next()? {
+        "terraform" => Tool::Terraform,
+        "opentofu" | "tofu" => Tool::Tofu,
+        _ => return None,
+    };
+    Some(Sign { rank: 0, tool, version: version_in(line, file) })
+}
+
 fn in_script(file: &RepoPath, text: &str) -> Vec<Sign> {
     let tools = [(Tool::Terraform, "setup-terraform", "terraform"), (Tool::Tofu, "setup-opentofu", "tofu")];
-    let is_a_workflow = file.parts().next() == Some(".github") && !file.name().ends_with(".md");
-    let of_tool = |(tool, action, name): (Tool, &str, &str)| {
+    let is_a_doc = file.name().ends_with(".md");
+    let is_a_workflow = file.parts().next() == Some(".github") && !is_a_doc;
+    let mut signs = Vec::new();
+    for (tool, action, name) in tools {
+        let is_set_up = is_a_workflow && text.contains(action);
+        let is_run = ["init", "plan", "apply", "-chdir"].iter().any(|command| text.contains(&format!("{name} {command}")));
+        if !is_set_up && !is_run {
+            continue;
+        }
+        let rank = if is_set_up { 0 } else if is_a_doc { 3 } else { 2 };
         let is_a_pin = |line: &&str| {
             let line = line.to_lowercase().replace('-', "_");
-            is_a_workflow && [&format!("{name}_version:"), "tf_version:"].iter().any(|key| line.contains(key))
+            line.contains(&format!("{name}_version:")) || line.contains("tf_version:")
         };
-        let is_run =
-            ["init", "plan", "apply", "-chdir"].iter().any(|command| text.contains(&format!("{name} {command}")));
-        let rank = if is_a_workflow && text.contains(action) { 0 } else { 2 + u8::from(file.name().ends_with(".md")) };
-        let version = text.lines().filter(is_a_pin).find_map(|line| version_in(line, file));
-        (rank == 0 || is_run).then_some(Sign { rank, tool, version })
-    };
-    tools.into_iter().filter_map(of_tool).collect()
+        let version = if is_a_workflow { text.lines().filter(is_a_pin).find_map(|line| version_in(line, file)) } else { None };
+        signs.push(Sign { rank, tool, version });
+    }
+    signs
 }

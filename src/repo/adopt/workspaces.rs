@@ -1,4 +1,4 @@
-//! The names of a root's workspaces, where its code has a map that it looks them up in.
+//! The names of a root's workspaces, where the root's code looks the workspace up in a map.
 
 use itertools::Itertools;
 
@@ -7,16 +7,16 @@ use crate::repo::hcl::{
     syntax::{Accessor, Body, Expr},
 };
 
-/// The keys that the maps have which are indexed by `terraform.workspace`.
+/// The keys of the maps that are indexed by `terraform.workspace`.
 pub fn in_lookups(module: &Module) -> Vec<String> {
     let mut maps = Vec::new();
-    module.blocks.iter().for_each(|block| in_body(module, &block.body, &mut maps));
+    for block in &module.blocks { in_body(module, &block.body, &mut maps); }
     maps.iter().flat_map(|map| keys(module, map)).unique().collect()
 }
 
 fn in_body(module: &Module, body: &Body, maps: &mut Vec<Expr>) {
-    body.attributes.iter().for_each(|attribute| in_expression(module, &attribute.value, maps));
-    body.blocks.iter().for_each(|block| in_body(module, &block.body, maps));
+    for attribute in &body.attributes { in_expression(module, &attribute.value, maps); }
+    for block in &body.blocks { in_body(module, &block.body, maps); }
 }
 
 fn in_expression(module: &Module, expression: &Expr, maps: &mut Vec<Expr>) {
@@ -24,23 +24,23 @@ fn in_expression(module: &Module, expression: &Expr, maps: &mut Vec<Expr>) {
         Expr::Call(name, arguments)
             if name == "lookup" && arguments.get(1).is_some_and(|key| is_workspace(module, key)) =>
         {
-            maps.extend(arguments.first().cloned());
+            maps.push(arguments[0].clone());
         }
         Expr::Get(base, steps) => {
             let position =
                 steps.iter().position(|step| matches!(step, Accessor::Index(key) if is_workspace(module, key)));
-            maps.extend(
-                position.map(
-                    |end| if end == 0 { (**base).clone() } else { Expr::Get(base.clone(), steps[..end].to_vec()) },
-                ),
-            );
+            match position {
+                Some(0) => maps.push((**base).clone()),
+                Some(end) => maps.push(Expr::Get(base.clone(), steps[..end].to_vec())),
+                None => {}
+            }
         }
         _ => {}
     }
-    expression.parts().into_iter().for_each(|part| in_expression(module, part, maps));
+    for part in expression.parts() { in_expression(module, part, maps); }
 }
 
-/// As `("local", "size")` for `local.size`.
+/// The two names of a reference: `("local", "size")` for `local.size`.
 fn reference(expression: &Expr) -> Option<(&str, &str)> {
     match expression {
         Expr::Get(base, steps) if let (Expr::Name(first), [Accessor::Key(second)]) = (&**base, &steps[..]) => {
@@ -62,10 +62,10 @@ fn keys(module: &Module, map: &Expr) -> Vec<String> {
     let written = match reference(map) {
         Some(("local", name)) => module.locals.get(name),
         Some(("var", name)) => {
-            module.blocks_of("variable").find(|own| own.label() == name).and_then(|own| own.body.get("default"))
+            module.blocks_of("variable").find(|block| block.label() == name).and_then(|block| block.body.get("default"))
         }
         _ => Some(map),
     };
-    let entries = if let Some(Expr::Object(entries)) = written { entries.as_slice() } else { &[] };
+    let Some(Expr::Object(entries)) = written else { return Vec::new() };
     entries.iter().filter_map(|(key, _)| if let Expr::Text(key) = key { Some(key.clone()) } else { None }).collect()
 }

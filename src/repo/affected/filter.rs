@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use globset::GlobMatcher;
 use itertools::Itertools;
 
@@ -24,7 +24,7 @@ fn matches((text, glob): &(String, GlobMatcher), id: &UnitId) -> bool {
         || cluster.rsplit('/').next() == Some(text)
 }
 
-/// The one unit that `text` names: by its id, or by a cluster that has no other.
+/// The one unit that `text` names: by its id, or by a cluster that has no other unit.
 pub fn one_unit<'a>(text: &str, known: impl Iterator<Item = &'a UnitId> + Clone) -> Result<&'a UnitId> {
     let text = text.trim_start_matches("./").trim_end_matches('/');
     if let Some(exact) = known.clone().find(|id| id.as_str() == text) {
@@ -39,30 +39,39 @@ pub fn one_unit<'a>(text: &str, known: impl Iterator<Item = &'a UnitId> + Clone)
     }
 }
 
-/// What was meant may also be a cluster, or the end of an id.
+/// A fix for `text`, which names no unit. The user may have meant a unit, a cluster, or the end of an id.
 fn suggest_unit<'a>(text: &str, known: impl Iterator<Item = &'a UnitId> + Clone) -> String {
     let clusters = known.clone().filter_map(|id| Some(id.as_str().rsplit_once(':')?.0));
-    let whole = known.clone().map(UnitId::as_str).chain(clusters).unique().collect_vec();
-    let ends = whole.iter().map(|name| (name.rsplit('/').next().unwrap_or(name), *name)).collect::<BTreeMap<_, _>>();
-    match nearest(text, whole.iter().copied()).or_else(|| Some(ends[nearest(text, ends.keys().copied())?])) {
-        Some(close) => format!("did you mean `{close}`?"),
-        None if whole.is_empty() => "see `fleetrun status`, which lists none".into(),
-        None => format!("use one of: {}", some_of(known.unique(), 16)),
+    let names = known.clone().map(UnitId::as_str).chain(clusters).unique().collect_vec();
+    let by_end: BTreeMap<&str, &str> = names.iter().map(|name| (name.rsplit('/').next().unwrap_or(name), *name)).collect();
+    if let Some(name) = nearest(text, names.iter().copied()) {
+        format!("did you mean `{name}`?")
+    } else if let Some(end) = nearest(text, by_end.keys().copied()) {
+        format!("did you mean `{}`?", by_end[end])
+    } else if names.is_empty() {
+        "see `fleetrun status`, which lists none".into()
+    } else {
+        format!("use one of: {}", some_of(known.unique(), 16))
     }
 }
 
 impl Filter {
     pub fn new(texts: &[String]) -> Result<Self> {
-        let compile =
-            |text: &String| Ok((text.clone(), pattern::wildcard(text).map_err(|cause| anyhow!("{text}: {cause}"))?));
-        texts.iter().map(compile).collect::<Result<_>>().map(Self)
+        let mut patterns = Vec::new();
+        for text in texts {
+            let glob = pattern::wildcard(text).map_err(|cause| anyhow!("{text}: {cause}"))?;
+            patterns.push((text.clone(), glob));
+        }
+        Ok(Self(patterns))
     }
 
     /// Fails if a pattern matches none of the `known` units.
     pub fn checked<'a>(self, known: impl Iterator<Item = &'a UnitId> + Clone) -> Result<Self> {
         for pattern in &self.0 {
-            let fix = || suggest_unit(&pattern.0, known.clone());
-            ensure!(known.clone().any(|id| matches(pattern, id)), "{} matches no unit\n  fix: {}", pattern.0, fix());
+            if !known.clone().any(|id| matches(pattern, id)) {
+                let (text, _) = pattern;
+                bail!("{text} matches no unit\n  fix: {}", suggest_unit(text, known));
+            }
         }
         Ok(self)
     }

@@ -12,11 +12,11 @@ use crate::{
     repo::fleet::{Fleet, unit::Unit},
 };
 
-/// Among more units than this, only those with a sign in common are found, since each pair would have to be compared.
+/// Among more units than this, only units with a sign in common are found: comparing lines takes a look at each pair.
 const MAX_COMPARED: usize = 200;
 
 /// Stands for a unit's name in its lines.
-const OWN_NAME: char = '\0';
+const NAME_MARK: char = '\0';
 
 /// The units on one side of a change: those that it adds, or those that it removes.
 pub struct Lookalikes<'a> {
@@ -34,8 +34,8 @@ impl<'a> Lookalikes<'a> {
         }
     }
 
-    /// The one that is most like `unit`, which is on the other side. Units that look alike in one way are told apart by
-    /// the next.
+    /// The unit here that is most like `unit`, which is on the other side of the change. Units that have one sign in
+    /// common are told apart by the next sign.
     pub fn of(&self, fleet: &Fleet, unit: &Unit) -> Option<&'a Unit> {
         let with_sign = |sign: &Digest| {
             self.by_sign
@@ -58,12 +58,13 @@ impl<'a> Lookalikes<'a> {
         let kind = |unit: &Unit| (unit.stage.as_ref().map(|stage| stage.name.clone()), variant(unit).to_owned());
         let is_a_candidate = |other: &Unit| kind(other) == kind(unit) && may_be(fleet, unit, other);
         let candidates = self.lines.iter().filter(|(other, _)| is_a_candidate(other)).collect_vec();
-        let wanted = if candidates.is_empty() { BTreeSet::new() } else { lines(fleet, unit) };
+        if candidates.is_empty() { return None; }
+        let wanted = lines(fleet, unit);
         let mut close = Vec::new();
         for (other, lines) in candidates {
             let same = lines.intersection(&wanted).collect_vec();
             // Files that hold nothing but their names have nothing in common.
-            if 3 * same.len() >= wanted.len() + lines.len() && same.iter().any(|line| !line.contains(OWN_NAME)) {
+            if 3 * same.len() >= wanted.len() + lines.len() && same.iter().any(|line| !line.contains(NAME_MARK)) {
                 close.push((same.len(), *other));
             }
         }
@@ -71,8 +72,8 @@ impl<'a> Lookalikes<'a> {
     }
 }
 
-/// A cluster that is on both sides has not been renamed, even if one of its stages has come or gone. `fleet` is that
-/// of `unit`.
+/// Whether `unit`, which is in `fleet`, may be `other` under another name. A cluster that is on both sides has not been
+/// renamed, even if one of its stages has come or gone.
 fn may_be(fleet: &Fleet, unit: &Unit, other: &Unit) -> bool {
     match (&unit.cluster, &other.cluster) {
         (Some(cluster), Some(others)) => cluster.id == others.id || !fleet.clusters.contains_key(&others.id),
@@ -86,22 +87,25 @@ fn distance(unit: &Unit, other: &Unit) -> usize {
 
 /// What tells the units of one stack's folder apart.
 fn variant(unit: &Unit) -> &str {
-    let suffix = unit.id.as_str().rsplit_once(':').map(|(_, variant)| variant);
-    if unit.stage.is_none() { suffix.unwrap_or_default() } else { "" }
+    if unit.stage.is_some() {
+        return "";
+    }
+    unit.id.as_str().rsplit_once(':').map_or("", |(_, variant)| variant)
 }
 
-/// The lines that set something in the files that make the unit, with a mark in place of its own name.
+/// The lines that set something in the files that make the unit, with a mark in place of the unit's name.
 fn lines(fleet: &Fleet, unit: &Unit) -> BTreeSet<String> {
-    let files = match (&unit.cluster, &unit.each, &unit.stage) {
-        (Some(cluster), ..) => vec![&cluster.file],
-        (_, Some(file), _) => vec![&file.path],
-        (.., Some(_)) => Vec::new(),
-        (None, None, None) => {
-            let is_code = |name: &str| {
-                !name.starts_with('.') && [".tf", ".tofu", ".hcl", ".tfvars"].iter().any(|end| name.ends_with(end))
-            };
-            fleet.tree.inside(&unit.root).filter(|file| is_code(file.name())).collect()
-        }
+    let is_code = |name: &str| {
+        !name.starts_with('.') && [".tf", ".tofu", ".hcl", ".tfvars"].iter().any(|end| name.ends_with(end))
+    };
+    let files = if let Some(cluster) = &unit.cluster {
+        vec![&cluster.file]
+    } else if let Some(file) = &unit.each {
+        vec![&file.path]
+    } else if unit.stage.is_some() {
+        Vec::new()
+    } else {
+        fleet.tree.inside(&unit.root).filter(|file| is_code(file.name())).collect()
     };
     let text = files.into_iter().filter_map(|file| fleet.tree.text(file).ok()).join("\n");
     let subject = unit.cluster.as_ref().map_or(unit.root.as_str(), |cluster| cluster.id.as_str());
@@ -115,22 +119,29 @@ fn lines(fleet: &Fleet, unit: &Unit) -> BTreeSet<String> {
 }
 
 fn with_a_mark_for(line: &str, word: &str) -> String {
-    let mut rest = String::new();
+    let mut marked = String::new();
     let mut from = 0;
     for (start, _) in line.match_indices(word) {
         let end = start + word.len();
         if !line[..start].ends_with(char::is_alphanumeric) && !line[end..].starts_with(char::is_alphanumeric) {
-            rest += &line[from..start];
-            rest.push(OWN_NAME);
+            marked += &line[from..start];
+            marked.push(NAME_MARK);
             from = end;
         }
     }
-    rest + &line[from..]
+    marked + &line[from..]
+}
+
+fn sign(parts: &[&str]) -> Digest {
+    let mut hasher = Hasher::default();
+    for part in parts {
+        hasher.add(part);
+    }
+    hasher.finish()
 }
 
 /// What a unit is likely to keep when it is renamed, the most telling first.
 fn signs(unit: &Unit) -> Vec<Digest> {
-    let sign = |parts: &[&str]| parts.iter().fold(&mut Hasher::default(), |hasher, part| hasher.add(part)).finish();
     let files = unit.reads.iter().flat_map(|reads| &reads.files).filter(|(path, _)| path.parent() == unit.root);
     let code = files.map(|(_, read)| read.digest.short()).join("");
     let Some(stage) = &unit.stage else {
@@ -148,10 +159,11 @@ fn signs(unit: &Unit) -> Vec<Digest> {
         (None, Some(file)) => (&*file.name, file.layer.as_ref().map(|layer| layer.source.text.as_str())),
         (None, None) => ("", None),
     };
-    let (stage, name) = (stage.name.as_str(), subject.rsplit('/').next().unwrap_or(subject));
+    let stage = stage.name.as_str();
+    let name = subject.rsplit('/').next().unwrap_or(subject);
     let mut signs = vec![sign(&["stage", subject, unit.root.as_str()]), sign(&["name", stage, name])];
-    signs.extend(text.map(|text| sign(&["text", stage, text])));
-    // A stage's folder may be renamed along with it, and a fleet stage may become a stack.
+    if let Some(text) = text { signs.push(sign(&["text", stage, text])); }
+    // A stage's folder may be renamed along with the stage, and a fleet stage may become a stack.
     signs.push(sign(&["code", subject, &code]));
     if subject.is_empty() {
         signs.push(sign(&["root", unit.root.as_str()]));
@@ -165,7 +177,8 @@ pub fn entry_of_moved(old: &Unit, new: &Unit) -> String {
     format!("{{from: {}, to: {}}}", as_yaml(from), as_yaml(to))
 }
 
-/// One entry is enough for all stages of a cluster, and for a stage of all clusters.
+/// The `from` and `to` of an entry of `moved`. One entry is enough for all stages of a cluster, and for a stage of all
+/// clusters.
 pub fn names_in_entry<'a>(old: &'a Unit, new: &'a Unit) -> [&'a str; 2] {
     match [old, new].map(|unit| unit.cluster.as_ref().zip(unit.stage.as_ref())) {
         [Some((old, _)), Some((new, _))] if old.id != new.id => [old.id.as_str(), new.id.as_str()],
@@ -191,7 +204,8 @@ mod tests {
 
     /// The entries of `moved` that would be suggested for the units which `after` adds.
     fn suggested(before: FileDigests<'_>, after: FileDigests<'_>) -> String {
-        let [before, after] = [before, after].map(fleet);
+        let before = fleet(before);
+        let after = fleet(after);
         let removed = before.units.values().filter(|unit| !after.units.contains_key(&unit.id));
         let removed = Lookalikes::among(&removed.map(|unit| (&before, unit)).collect_vec());
         let added = after.units.values().filter(|unit| !before.units.contains_key(&unit.id));

@@ -20,37 +20,47 @@ use crate::{
 
 /// Warns of edits that have less effect than their author probably expects.
 pub fn warnings(base: &Base, head: &Fleet, selection: &Selection, now: Moment) -> Vec<Problem> {
-    let units = selection
-        .iter()
-        .filter(|(_, selected)| selected.change != SelectedAs::Downstream)
-        .filter_map(|(id, _)| head.units.get(id));
-    let manual = units.clone().filter(|unit| unit.config.is_manual).map(|unit| {
-        let fix = "after the merge, name it in `--only`, or in `units` of a manual run";
-        unit.config.at.child("manual").place().warning("a manual unit is planned, and not applied", fix).about(&unit.id)
-    });
-    let frozen = units.filter_map(|unit| {
-        let (on, _) = head.freeze(unit, now)?;
-        let (place, subject) = match (on, &unit.cluster, head.config.wave(unit.wave)) {
-            ("cluster", Some(cluster), _) => (cluster.place(&KeyPath::dotted("frozen")), cluster.id.as_str()),
-            ("wave", _, Some(wave)) => (wave.at.child("frozen").place(), wave.name.as_str()),
-            _ => (unit.config.at.child("frozen").place(), unit.id.as_str()),
-        };
-        let fix = format!("remove `frozen` to apply changes to this {on}");
-        Some(place.warning(format!("a frozen {on} is planned, and not applied"), fix).about(subject))
-    });
-    let not_applied = frozen.chain(manual);
-    let Some(base) = base.fleet() else { return fold(not_applied) };
+    let mut problems = Vec::new();
+    for (id, selected) in selection.iter() {
+        if selected.change != SelectedAs::Downstream
+            && let Some(unit) = head.units.get(id)
+        {
+            problems.extend(frozen(head, unit, now));
+            problems.extend(manual(unit));
+        }
+    }
+    if let Some(base) = base.fleet() {
+        problems.extend(unread_var_files(base, head));
+        problems.extend(orphans(base, head, selection));
+        problems.extend(held_back(base, head, selection));
+        problems.extend(skipped_guards(base, head, now));
+    }
+    fold(problems)
+}
+
+fn manual(unit: &Unit) -> Option<Problem> {
+    if !unit.config.is_manual {
+        return None;
+    }
+    let fix = "after the merge, name it in `--only`, or in `units` of a manual run";
+    Some(unit.config.at.child("manual").place().warning("a manual unit is planned, and not applied", fix).about(&unit.id))
+}
+
+fn frozen(head: &Fleet, unit: &Unit, now: Moment) -> Option<Problem> {
+    let (scope, _) = head.freeze(unit, now)?;
+    let (place, subject) = match (scope, &unit.cluster, head.config.wave(unit.wave)) {
+        ("cluster", Some(cluster), _) => (cluster.place(&KeyPath::dotted("frozen")), cluster.id.as_str()),
+        ("wave", _, Some(wave)) => (wave.at.child("frozen").place(), wave.name.as_str()),
+        _ => (unit.config.at.child("frozen").place(), unit.id.as_str()),
+    };
+    let fix = format!("remove `frozen` to apply changes to this {scope}");
+    Some(place.warning(format!("a frozen {scope} is planned, and not applied"), fix).about(subject))
+}
+
+fn unread_var_files(base: &Fleet, head: &Fleet) -> Vec<Problem> {
     let edited = head.unread_var_files.iter().filter(|(file, digest)| base.unread_var_files.get(*file) != Some(digest));
-    let unread = edited.map(|(file, _)| {
-        Place::file(file).warning("this var file changed, and no unit reads it", "name it in a stack's `var_files`")
-    });
-    fold(
-        unread
-            .chain(not_applied)
-            .chain(orphans(base, head, selection))
-            .chain(held_back(base, head, selection))
-            .chain(skipped_guards(base, head, now)),
-    )
+    let message = "this var file changed, and no unit reads it";
+    edited.map(|(file, _)| Place::file(file).warning(message, "name it in a stack's `var_files`")).collect()
 }
 
 fn skipped_guards(base: &Fleet, head: &Fleet, now: Moment) -> Vec<Problem> {
@@ -66,7 +76,7 @@ fn skipped_guards(base: &Fleet, head: &Fleet, now: Moment) -> Vec<Problem> {
 fn held_back<'a>(base: &'a Fleet, head: &'a Fleet, selection: &'a Selection) -> impl Iterator<Item = Problem> {
     let digests = |unit: &Unit| unit.ignored.iter().map(|reads| reads.digest).collect_vec();
     let is_held_back = move |unit: &&Unit| {
-        let is_planned = selection.get(&unit.id).is_some_and(|own| own.change != SelectedAs::Downstream);
+        let is_planned = selection.get(&unit.id).is_some_and(|selected| selected.change != SelectedAs::Downstream);
         !is_planned && base.units.get(&unit.id).is_some_and(|old| digests(old) != digests(unit))
     };
     head.units.values().filter(|unit| !unit.config.ignore.is_empty()).filter(is_held_back).map(|unit| {
@@ -90,30 +100,30 @@ fn orphans(base: &Fleet, head: &Fleet, selection: &Selection) -> Vec<Problem> {
         return Vec::new();
     }
     let added = Lookalikes::among(&added.map(|unit| (head, unit)).collect_vec());
-    let warn = |old: &Unit| {
-        let (place, name) = (
-            Place::file(reasons::defining_file(old)),
-            match &old.cluster {
-                Some(cluster) if !head.clusters.contains_key(&cluster.id) => cluster.id.to_string(),
-                _ => old.id.to_string(),
-            },
+    fold(removed.map(|old| orphan(head, old, added.of(base, old))))
+}
+
+/// The warning for the removed unit `old`. `lookalike` is the added unit that `old` seems to have become.
+fn orphan(head: &Fleet, old: &Unit, lookalike: Option<&Unit>) -> Problem {
+    let place = Place::file(reasons::defining_file(old));
+    if let Some(new) = lookalike {
+        let [from, to] = renames::names_in_entry(old, new);
+        return place.warning(
+            format!("{from} seems to have moved to {to}: its state would be orphaned, and its resources created again"),
+            format!("add `moved: [{}]` to {FILE_NAME}", renames::entry_of_moved(old, new)),
         );
-        match added.of(base, old) {
-            Some(new) => {
-                let [from, to] = renames::names_in_entry(old, new);
-                place.warning(
-                    format!("{from} seems to have moved to {to}: its state would be orphaned, and its resources created again"),
-                    format!("add `moved: [{}]` to {FILE_NAME}", renames::entry_of_moved(old, new)),
-                )
-            }
-            None => place.warning(
-                format!(
-                    "{} is removed, and its state would be orphaned",
-                    if old.stage.is_some() { &name } else { "this stack" }
-                ),
-                "destroy it with --allow-destroy or the label fleetrun:destroy, or `forget` it to keep its resources",
-            ),
-        }
+    }
+    let name = if old.stage.is_none() {
+        "this stack".to_owned()
+    } else if let Some(cluster) = &old.cluster
+        && !head.clusters.contains_key(&cluster.id)
+    {
+        cluster.id.to_string()
+    } else {
+        old.id.to_string()
     };
-    fold(removed.map(warn))
+    place.warning(
+        format!("{name} is removed, and its state would be orphaned"),
+        "destroy it with --allow-destroy or the label fleetrun:destroy, or `forget` it to keep its resources",
+    )
 }
