@@ -6,48 +6,58 @@ use crate::{
 };
 
 pub fn problems(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Problem> {
-    let is_new = |unit: &Unit| base.is_some_and(|base| !base.units.contains_key(&unit.id));
-    let plans_as_another = |unit: &Unit| {
-        let wave = fleet.config.wave(unit.wave);
-        let templates = wave.map_or(&fleet.config.credentials, |wave| &wave.credentials).templates();
-        wave.is_some_and(|wave| wave.plan_environment.is_some())
-            || templates.iter().any(|written| written.template.reads_name("phase"))
-    };
-    let problem = |unit: &Unit| {
-        let (message, fix) = match backend::kind(unit)? {
-            "remote" => (
-                "the `remote` backend cannot save a plan, unless the workspace's execution mode is local".to_owned(),
-                "use a `cloud` block, or set that mode",
-            ),
-            kind @ ("gcs" | "azurerm") if is_new(unit) && plans_as_another(unit) => (
-                format!(
-                    "`init` on the `{kind}` backend writes an empty state for a new unit, which an identity that only reads cannot do"
-                ),
-                "if the plan fails so, run `fleetrun exec UNIT -- init` as someone who may write, and plan again",
-            ),
-            _ => return None,
-        };
-        Some(unit.config.at.place().warning(message, fix).about(&unit.id))
-    };
+    let of_kinds = fleet.units.values().filter_map(|unit| limit_of_kind(fleet, base, unit));
     let incomplete = fleet.units.values().flat_map(|unit| incomplete(fleet, unit));
-    fleet.units.values().filter_map(problem).chain(incomplete).collect()
+    of_kinds.chain(incomplete).collect()
+}
+
+/// Warns of what the unit's kind of backend cannot do.
+fn limit_of_kind(fleet: &Fleet, base: Option<&Fleet>, unit: &Unit) -> Option<Problem> {
+    let is_new = || base.is_some_and(|base| !base.units.contains_key(&unit.id));
+    match backend::kind(unit)? {
+        "remote" => Some(warning(
+            unit,
+            "the `remote` backend cannot save a plan, unless the workspace's execution mode is local",
+            "use a `cloud` block, or set that mode",
+        )),
+        kind @ ("gcs" | "azurerm") if is_new() && plans_as_another_identity(fleet, unit) => {
+            let message = format!(
+                "`init` on the `{kind}` backend writes an empty state for a new unit, which an identity that only reads cannot do"
+            );
+            let fix = "if the plan fails so, run `fleetrun exec UNIT -- init` as someone who may write, and plan again";
+            Some(warning(unit, &message, fix))
+        }
+        _ => None,
+    }
+}
+
+fn plans_as_another_identity(fleet: &Fleet, unit: &Unit) -> bool {
+    let wave = fleet.config.wave(unit.wave);
+    let templates = wave.map_or(&fleet.config.credentials, |wave| &wave.credentials).templates();
+    wave.is_some_and(|wave| wave.plan_environment.is_some())
+        || templates.iter().any(|written| written.template.reads_name("phase"))
 }
 
 /// Only warnings, since a wrapper may add what is missing.
-fn incomplete(fleet: &Fleet, unit: &Unit) -> impl Iterator<Item = Problem> {
-    let warn = |message: String, fix: &str| unit.config.at.place().warning(message, fix).about(&unit.id);
-    let is_open = unit.stage.is_none() && !unit.broken && fleet.wrapper(unit).is_empty();
-    let missing = if is_open { backend::missing(unit) } else { Vec::new() };
-    let keys = (!missing.is_empty()).then(|| {
-        warn(
-            format!("nothing gives this backend its `{}`", missing.join("`, `")),
-            "set that in `backend` or `backend_files`",
-        )
-    });
+fn incomplete(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
+    if unit.stage.is_some() || unit.broken || !fleet.wrapper(unit).is_empty() {
+        return Vec::new();
+    }
+    let mut problems = Vec::new();
+    let missing = backend::missing(unit);
+    if !missing.is_empty() {
+        let message = format!("nothing gives this backend its `{}`", missing.join("`, `"));
+        problems.push(warning(unit, &message, "set that in `backend` or `backend_files`"));
+    }
     let is_hosted = unit.code.module.as_ref().is_some_and(|module| module.is_hosted());
-    let workspace = (is_open && unit.code.reads_workspace && unit.workspace.is_none() && !is_hosted).then(|| {
+    if unit.code.reads_workspace && unit.workspace.is_none() && !is_hosted {
         let message = "this code reads `terraform.workspace`, and the config does not say which workspaces there are";
-        warn(message.into(), "list them in `workspace`; if there is only the default one, write `workspace: default`")
-    });
-    keys.into_iter().chain(workspace)
+        let fix = "list them in `workspace`; if there is only the default one, write `workspace: default`";
+        problems.push(warning(unit, message, fix));
+    }
+    problems
+}
+
+fn warning(unit: &Unit, message: &str, fix: &str) -> Problem {
+    unit.config.at.place().warning(message, fix).about(&unit.id)
 }

@@ -32,7 +32,7 @@ pub fn problems(fleet: &Fleet, is_read: impl Fn(&KeyPath) -> bool) -> Vec<Proble
 
 fn near_misses(file: &Value) -> impl Iterator<Item = KeyPath> {
     let at_the_top = file.entries().map(|(key, _)| key).filter(|key| *key != "frozen" && sounds_frozen(key));
-    // As when it is indented by mistake.
+    // A `frozen` may have been indented by mistake.
     let inner = file.entries().flat_map(|(outer, value)| value.entries().map(move |(key, _)| (outer, key)));
     let inner = inner.filter(|(outer, key)| *key == "frozen" || *outer == "cluster" && sounds_frozen(key));
     at_the_top.map(|key| KeyPath::from_iter([key])).chain(inner.map(|(outer, key)| KeyPath::from_iter([outer, key])))
@@ -53,13 +53,16 @@ fn unusable_details(layer: &Layer) -> Vec<Problem> {
         problems.push(layer.source.place(&path).warning("this is a text, which counts as true", "write false"));
     }
     for (key, value) in frozen.entries() {
-        let (message, fix) = match key {
-            "reason" => continue,
-            "until" if value.is_null() || value.as_str().and_then(freeze::parse_until).is_some() => continue,
-            "until" => (format!("`{}` is not a date, so this freeze never ends", value.to_name()), freeze::UNTIL_FIX),
-            _ => (format!("`{key}` has no effect on a freeze"), "use `until` and `reason`"),
-        };
-        problems.push(layer.source.place(&path.child(key)).warning(message, fix));
+        let warning = |message: String, fix: &str| layer.source.place(&path.child(key)).warning(message, fix);
+        match key {
+            "reason" => {}
+            "until" if value.is_null() || value.as_str().and_then(freeze::parse_until).is_some() => {}
+            "until" => {
+                let message = format!("`{}` is not a date, so this freeze never ends", value.to_name());
+                problems.push(warning(message, freeze::UNTIL_FIX));
+            }
+            _ => problems.push(warning(format!("`{key}` has no effect on a freeze"), "use `until` and `reason`")),
+        }
     }
     problems
 }

@@ -10,7 +10,8 @@ use crate::{
     repo::{config::cluster::Cluster, fleet::Fleet},
 };
 
-/// Entries of fleetrun.yaml that name nothing in any doc. A preset's may: it serves fleets of many shapes.
+/// Entries of fleetrun.yaml that name nothing in any doc. A preset's entries may name nothing, since a preset
+/// serves fleets of many shapes.
 pub fn without_a_match(fleet: &Fleet) -> Vec<Problem> {
     let config = &fleet.config;
     let mut problems = Vec::new();
@@ -20,8 +21,8 @@ pub fn without_a_match(fleet: &Fleet) -> Vec<Problem> {
         return problems;
     }
     for entry in config.immutable.iter().filter(|entry| entry.at.source.name == config.at.source.name) {
-        let has_it = |doc: &Value| expand(&entry.path, doc, doc).iter().any(|path| doc.at(path).is_some());
-        if !fleet.clusters.values().any(|cluster| has_it(&cluster.doc)) {
+        let has_path = |doc: &Value| expand(&entry.path, doc, doc).iter().any(|path| doc.at(path).is_some());
+        if !fleet.clusters.values().any(|cluster| has_path(&cluster.doc)) {
             problems.push(entry.at.error(
                 format!("no cluster has `{}`, so this guards nothing", entry.path),
                 "correct the path, as `fleetrun render CLUSTER` shows it; or give it a default",
@@ -68,24 +69,28 @@ pub fn changes(base: &Fleet, head: &Fleet) -> Vec<Problem> {
 /// Expands each `*` in `pattern` to the keys that both docs have, so that adding a node pool is not a change to an
 /// immutable value.
 pub fn expand(pattern: &KeyPath, old: &Value, new: &Value) -> Vec<KeyPath> {
-    pattern.iter().fold(vec![KeyPath::default()], |paths, key| match key.as_str() {
-        "*" => {
-            let keys = |doc: &Value, path: &KeyPath| -> BTreeSet<String> {
-                match doc.at(path) {
-                    Some(Value::List(items)) => (0..items.len()).map(|position| position.to_string()).collect(),
-                    other => other
-                        .into_iter()
-                        .flat_map(Value::entries)
-                        .filter(|(_, value)| !value.is_null())
-                        .map(|(key, _)| key.to_owned())
-                        .collect(),
+    let mut paths = vec![KeyPath::default()];
+    for key in pattern.iter() {
+        let mut longer_paths = Vec::new();
+        for path in &paths {
+            if key == "*" {
+                for shared_key in &keys_at(old, path) & &keys_at(new, path) {
+                    longer_paths.push(path.child(shared_key));
                 }
-            };
-            paths
-                .iter()
-                .flat_map(|path| (&keys(old, path) & &keys(new, path)).into_iter().map(|key| path.child(key)))
-                .collect()
+            } else {
+                longer_paths.push(path.child(key));
+            }
         }
-        key => paths.iter().map(|path| path.child(key)).collect(),
-    })
+        paths = longer_paths;
+    }
+    paths
+}
+
+/// The positions of the list at `path`, or the keys of the map there whose values are not null.
+fn keys_at(doc: &Value, path: &KeyPath) -> BTreeSet<String> {
+    match doc.at(path) {
+        Some(Value::List(items)) => (0..items.len()).map(|position| position.to_string()).collect(),
+        Some(other) => other.entries().filter(|(_, value)| !value.is_null()).map(|(key, _)| key.to_owned()).collect(),
+        None => BTreeSet::new(),
+    }
 }

@@ -47,11 +47,14 @@ fn code(fleet: &Fleet) -> Vec<Problem> {
 
 fn config(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
     let mut problems = fleet.problems.clone();
-    problems.extend(fleet.config.to_confirm.iter().enumerate().map(|(position, text)| {
-        fleet.config.at.child("to_confirm").child(position).place().warning(text, "settle it, and remove this entry")
-    }));
+    for (position, text) in fleet.config.to_confirm.iter().enumerate() {
+        let place = fleet.config.at.child("to_confirm").child(position).place();
+        problems.push(place.warning(text, "settle it, and remove this entry"));
+    }
     problems.extend(rules::broken(fleet));
-    problems.extend(base.into_iter().flat_map(|base| immutable::changes(base, fleet)));
+    if let Some(base) = base {
+        problems.extend(immutable::changes(base, fleet));
+    }
     problems.extend(graph::problems(fleet, template_env));
     problems
         .par_extend(fleet.units.par_iter().flat_map_iter(|(_, unit)| variables::problems(fleet, unit, template_env)));

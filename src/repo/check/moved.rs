@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use crate::{
-    model::{problem::Problem, text::nearest},
+    model::{id::UnitId, problem::Problem, text::nearest},
     repo::{
         config::moved::{Moved, earlier_ids},
         fleet::Fleet,
@@ -23,40 +23,66 @@ struct Effect {
 
 pub fn problems(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Problem> {
     let entries = &fleet.config.moved;
+    let mut problems = Vec::new();
+    for (entry, effect) in entries.iter().zip(effects(fleet, base)) {
+        if let Some(problem) = mistake(fleet, base, entry, effect) {
+            problems.push(problem);
+        }
+    }
+    for entry in entries.iter().duplicates_by(|entry| &entry.from) {
+        let message = format!("`{}` is moved twice", entry.from);
+        problems.push(entry.at.child("from").error(message, "keep one of the entries"));
+    }
+    if let Some(base) = base {
+        problems.extend(merges(fleet, base));
+    }
+    problems
+}
+
+/// The effect of each entry, in the order of the entries.
+fn effects(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Effect> {
+    let entries = &fleet.config.moved;
+    if entries.is_empty() {
+        return Vec::new();
+    }
+    let is_at_base = |id: &UnitId| base.is_some_and(|base| base.units.contains_key(id));
     let mut effects = vec![Effect::default(); entries.len()];
-    for new in fleet.units.keys().filter(|_| !entries.is_empty()) {
+    for new in fleet.units.keys() {
         for (old, used) in earlier_ids(entries, new, |id| fleet.units.contains_key(id)) {
             for position in used.iter().filter_map(|entry| entries.element_offset(entry)) {
-                let (own, is_at_base) =
-                    (&mut effects[position], |id| base.is_some_and(|base| base.units.contains_key(id)));
-                own.names_a_unit = true;
-                own.moves_a_unit |= !fleet.units.contains_key(&old);
-                own.adds_a_unit |= !is_at_base(new);
-                own.comes_from_the_base |= is_at_base(&old);
+                let effect = &mut effects[position];
+                effect.names_a_unit = true;
+                effect.moves_a_unit |= !fleet.units.contains_key(&old);
+                effect.adds_a_unit |= !is_at_base(new);
+                effect.comes_from_the_base |= is_at_base(&old);
             }
         }
     }
-    let is_new_at = |entry: &Moved, base: &Fleet| base.config.moved.iter().all(|own| own.from != entry.from);
-    let problem = |(entry, effect): (&Moved, Effect)| match base.filter(|base| is_new_at(entry, base)) {
-        _ if !effect.names_a_unit => Some(entry.at.child("to").error(
+    effects
+}
+
+fn mistake(fleet: &Fleet, base: Option<&Fleet>, entry: &Moved, effect: Effect) -> Option<Problem> {
+    if !effect.names_a_unit {
+        return Some(entry.at.child("to").error(
             format!("there is no cluster, stack, stage or unit `{}`", entry.to),
             close_name(fleet, &entry.to).unwrap_or("correct it; or if that has been removed, remove this entry".into()),
-        )),
-        _ if !effect.moves_a_unit => Some(entry.at.child("from").error(
+        ));
+    }
+    if !effect.moves_a_unit {
+        return Some(entry.at.child("from").error(
             format!("`{}` is still there", entry.from),
             "remove it; or to use its name again, first let the move be applied, and then remove this entry",
-        )),
-        Some(base) if effect.adds_a_unit && !effect.comes_from_the_base => Some(entry.at.child("from").error(
+        ));
+    }
+    let base = base?;
+    let is_new_entry = base.config.moved.iter().all(|base_entry| base_entry.from != entry.from);
+    if is_new_entry && effect.adds_a_unit && !effect.comes_from_the_base {
+        return Some(entry.at.child("from").error(
             format!("the base has no `{}` that `{}` could come from", entry.from, entry.to),
             close_name(base, &entry.from).unwrap_or("give the id that `fleetrun affected` lists as removed".into()),
-        )),
-        _ => None,
-    };
-    let twice = entries.iter().duplicates_by(|entry| &entry.from).map(|entry| {
-        entry.at.child("from").error(format!("`{}` is moved twice", entry.from), "keep one of the entries")
-    });
-    let merged = base.into_iter().flat_map(|base| merges(fleet, base));
-    entries.iter().zip(effects).filter_map(problem).chain(twice).chain(merged).collect()
+        ));
+    }
+    None
 }
 
 /// A unit can take over only one state.

@@ -16,7 +16,7 @@ use crate::{
 pub fn problems(fleet: &Fleet) -> Vec<Problem> {
     let publishers = fleet.units.values().filter(|unit| !unit.publishes.is_empty()).collect_vec();
     let mut problems = publishers.iter().flat_map(|unit| unpublishable_outputs(unit)).collect_vec();
-    let named = publishers.iter().flat_map(|unit| unit.publishes.iter().map(move |own| (&own.variable, unit)));
+    let named = publishers.iter().flat_map(|unit| unit.publishes.iter().map(move |published| (&published.variable, unit)));
     for (variable, units) in named.into_group_map().into_iter().filter(|(_, units)| units.len() > 1) {
         let problem = units[0].config.at.child("publish").error(
             format!("two or more units publish {variable}"),
@@ -24,7 +24,9 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
         );
         problems.push(units.iter().fold(problem, |problem, unit| problem.about(&unit.id)));
     }
-    if let Some(unit) = publishers.first().filter(|_| fleet.config.github.app.is_none()) {
+    if fleet.config.github.app.is_none()
+        && let Some(unit) = publishers.first()
+    {
         let place = unit.config.at.child("publish").place();
         problems.push(place.warning("nothing is published without a GitHub App", "set `github.app`"));
     }
@@ -32,19 +34,23 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
 }
 
 fn unpublishable_outputs(unit: &Unit) -> Vec<Problem> {
-    let Some(module) = unit.code.module.as_ref().filter(|_| !unit.has_unseen_code()) else { return Vec::new() };
+    if unit.has_unseen_code() {
+        return Vec::new();
+    }
+    let Some(module) = &unit.code.module else { return Vec::new() };
     let at = unit.config.at.child("publish");
-    let problem = |Published { output: name, sensitive, .. }: &Published| match module
-        .blocks_of("output")
-        .find(|block| block.label() == name)
-    {
-        None => Some(at.error(format!("{} has no output `{name}`", unit.root), suggest(name, module.outputs()))),
-        Some(block) => (block.body.is_true("sensitive") && *sensitive == Sensitive::Refuse).then(|| {
-            at.error(
+    let mut problems = Vec::new();
+    for Published { output: name, sensitive, .. } in &unit.publishes {
+        let Some(block) = module.blocks_of("output").find(|block| block.label() == name) else {
+            problems.push(at.error(format!("{} has no output `{name}`", unit.root), suggest(name, module.outputs())));
+            continue;
+        };
+        if block.body.is_true("sensitive") && *sensitive == Sensitive::Refuse {
+            problems.push(at.error(
                 format!("`{name}` is sensitive, and GitHub variables are not secret"),
                 "hand it on with `needs`; or if it is public, add `sensitive: allow`",
-            )
-        }),
-    };
-    unit.publishes.iter().filter_map(problem).collect()
+            ));
+        }
+    }
+    problems
 }

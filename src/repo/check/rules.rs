@@ -26,34 +26,35 @@ use crate::{
 pub fn broken(fleet: &Fleet) -> Vec<Problem> {
     let Some(config) = &fleet.config.clusters else { return Vec::new() };
     let clusters: Vec<&Cluster> = fleet.clusters.values().map(|cluster| &**cluster).collect();
-    let check = |rule: &Rule| {
-        let findings: Vec<_> = clusters
-            .par_iter()
-            .filter(|cluster| can_check(rule, cluster))
-            .map(|cluster| (*cluster, check_cluster(rule, cluster, config)))
-            .collect();
-        let mut problems = Vec::new();
-        let mut holders: BTreeMap<_, Vec<(&Cluster, Value)>> = BTreeMap::new();
-        for (cluster, finding) in findings {
-            match finding {
-                Ok(RuleFinding::Fine) => {}
-                Ok(RuleFinding::Broken(problem)) => problems.push(problem),
-                Ok(RuleFinding::Holds { value, group }) => {
-                    holders.entry((group.digest(), value.digest())).or_default().push((cluster, value))
-                }
-                Err(failure) => problems.push(cluster.blame(failure)),
+    fleet.config.rules.iter().flat_map(|rule| check_rule(rule, &clusters, config)).collect()
+}
+
+fn check_rule(rule: &Rule, clusters: &[&Cluster], config: &Clusters) -> Vec<Problem> {
+    let findings: Vec<_> = clusters
+        .par_iter()
+        .filter(|cluster| can_check(rule, cluster))
+        .map(|cluster| (*cluster, check_cluster(rule, cluster, config)))
+        .collect();
+    let mut problems = Vec::new();
+    let mut holders: BTreeMap<_, Vec<(&Cluster, Value)>> = BTreeMap::new();
+    for (cluster, finding) in findings {
+        match finding {
+            Ok(RuleFinding::Fine) => {}
+            Ok(RuleFinding::Broken(problem)) => problems.push(problem),
+            Ok(RuleFinding::Holds { value, group }) => {
+                holders.entry((group.digest(), value.digest())).or_default().push((cluster, value))
             }
+            Err(failure) => problems.push(cluster.blame(failure)),
         }
-        problems.extend(holders.values().flat_map(|holders| duplicates(rule, holders, config)));
-        problems
-    };
-    fleet.config.rules.iter().flat_map(check).collect()
+    }
+    problems.extend(holders.values().flat_map(|holders| duplicates(rule, holders, config)));
+    problems
 }
 
 enum RuleFinding {
     Fine,
     Broken(Problem),
-    /// A cluster's value for a `unique` rule. It is compared with those of the other clusters afterwards.
+    /// A cluster's value for a `unique` rule. The values of all clusters are compared afterwards.
     Holds {
         value: Value,
         group: Value,
@@ -76,7 +77,9 @@ fn can_check(rule: &Rule, cluster: &Cluster) -> bool {
 
 fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Result<RuleFinding, RenderFailure<'a>> {
     let scope = Scope::of(Some(&cluster.doc));
-    if !rule.when.as_ref().map_or(Ok(true), |when| when.holds(&scope))? {
+    if let Some(when) = &rule.when
+        && !when.holds(&scope)?
+    {
         return Ok(RuleFinding::Fine);
     }
     Ok(match &rule.test {
@@ -95,21 +98,20 @@ fn check_cluster<'a>(rule: &'a Rule, cluster: &Cluster, config: &Clusters) -> Re
             RuleFinding::Fine
         }
         Test::Unique { value, per } => match value.render(&scope)?.filter(|value| !value.is_null()) {
-            Some(value) => RuleFinding::Holds {
-                value,
-                group: Value::list(
-                    per.iter()
-                        .map(|part| Ok(part.render(&scope)?.unwrap_or_default()))
-                        .collect::<Result<Vec<_>, _>>()?,
-                ),
-            },
+            Some(value) => {
+                let mut group = Vec::new();
+                for part in per {
+                    group.push(part.render(&scope)?.unwrap_or_default());
+                }
+                RuleFinding::Holds { value, group: Value::list(group) }
+            }
             None => RuleFinding::Fine,
         },
     })
 }
 
-/// Where to report a broken rule: at the value that it reads which is set closest to the cluster, as that is the
-/// likeliest cause.
+/// Where to report a broken rule: of the values that the rule reads, at the one that is set closest to the cluster.
+/// That value is the likeliest cause.
 fn place(rule: &Rule, cluster: &Cluster, config: &Clusters) -> Place {
     let places = reads(rule).map(|read| cluster.place_to_edit(&read, config));
     places
@@ -119,6 +121,9 @@ fn place(rule: &Rule, cluster: &Cluster, config: &Clusters) -> Place {
 
 fn duplicates(rule: &Rule, holders: &[(&Cluster, Value)], config: &Clusters) -> Vec<Problem> {
     let Test::Unique { per, .. } = &rule.test else { return Vec::new() };
+    if holders.len() < 2 {
+        return Vec::new();
+    }
     let within = if per.is_empty() {
         String::new()
     } else {
@@ -130,7 +135,7 @@ fn duplicates(rule: &Rule, holders: &[(&Cluster, Value)], config: &Clusters) -> 
         let fix = format!("choose a value that no other cluster has{within}");
         place(rule, cluster, config).error(format!("{value} is also used by {others}{why}"), fix).about(&cluster.id)
     };
-    holders.iter().filter(|_| holders.len() > 1).map(clash).collect()
+    holders.iter().map(clash).collect()
 }
 
 /// Whether the base's value at `path` failed a check, and so was never applied.
@@ -141,11 +146,11 @@ pub fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
         _ => None,
     };
     let is_broken = |rule| match holds(rule, cluster) {
-        Some(own) => {
-            base.clusters.values().any(|other| other.id != cluster.id && holds(rule, other).as_ref() == Some(&own))
+        Some(held) => {
+            base.clusters.values().any(|other| other.id != cluster.id && holds(rule, other).as_ref() == Some(&held))
         }
         None => !matches!(check_cluster(rule, cluster, config), Ok(RuleFinding::Fine)),
     };
-    let refuses_it = cluster.problems.iter().any(|problem| *problem.place == cluster.place_to_edit(path, config));
-    refuses_it || base.config.rules.iter().filter(|rule| reads(rule).any(|read| read.overlaps(path))).any(is_broken)
+    let has_problem_there = cluster.problems.iter().any(|problem| *problem.place == cluster.place_to_edit(path, config));
+    has_problem_there || base.config.rules.iter().filter(|rule| reads(rule).any(|read| read.overlaps(path))).any(is_broken)
 }

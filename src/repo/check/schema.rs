@@ -42,10 +42,8 @@ fn read(tree: &Tree, file: &RepoPath) -> Result<Json, Problem> {
 }
 
 pub fn problems(fleet: &Fleet) -> Vec<Problem> {
-    let Some((config, (file, at))) = fleet.config.clusters.as_ref().and_then(|own| Some((own, own.schema.as_ref()?)))
-    else {
-        return Vec::new();
-    };
+    let Some(config) = &fleet.config.clusters else { return Vec::new() };
+    let Some((file, at)) = &config.schema else { return Vec::new() };
     if fleet.tree.kind(file).is_none() {
         return vec![
             at.error(format!("{file} is not in the repository"), "correct the path; it starts from this file's folder"),
@@ -56,9 +54,13 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
         Err(problem) => return vec![problem],
     };
     let check = |(_, cluster): (_, &Arc<Cluster>)| {
-        let (doc, mut found) = (json!(cluster.doc), Vec::new());
         // A doc with other errors is incomplete.
-        if let Some(error) = schemas.validate(&doc, index).err().filter(|_| cluster.problems.is_empty()) {
+        if !cluster.problems.is_empty() {
+            return Vec::new();
+        }
+        let doc = json!(cluster.doc);
+        let mut found = Vec::new();
+        if let Err(error) = schemas.validate(&doc, index) {
             collect(&error, &|path| is_written(cluster, config, path), &mut found);
         }
         let fix = format!("change it, or the schema in {file}");
@@ -69,16 +71,15 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
 }
 
 fn compile(tree: &Arc<Tree>, file: &RepoPath) -> Result<(Schemas, SchemaIndex), Problem> {
-    let (mut schemas, mut compiler) = (Schemas::new(), Compiler::new());
+    let mut schemas = Schemas::new();
+    let mut compiler = Compiler::new();
     let url = percent_encoding::utf8_percent_encode(file.as_str(), percent_encoding::NON_ALPHANUMERIC);
     let url = format!("{TOP}{}", url.to_string().replace("%2F", "/"));
     compiler.use_loader(Box::new(SchemaFiles(tree.clone())));
     compiler.enable_format_assertions();
     let unusable = |error: CompileError| {
-        let cause = itertools::join(
-            format!("{error:#}").replace(&url, file.as_str()).replace(TOP, "").lines().map(str::trim),
-            " ",
-        );
+        let text = format!("{error:#}").replace(&url, file.as_str()).replace(TOP, "");
+        let cause = itertools::join(text.lines().map(str::trim), " ");
         Place::file(file).error(format!("this is not a usable JSON Schema: {cause}"), "mend it")
     };
     compiler.add_resource(&url, read(tree, file)?).map_err(unusable)?;
@@ -86,7 +87,8 @@ fn compile(tree: &Arc<Tree>, file: &RepoPath) -> Result<(Schemas, SchemaIndex), 
     Ok((schemas, index))
 }
 
-/// False for what fleetrun adds: the path's captures, and what `include` and `derive` place. A schema need not list it.
+/// False for what fleetrun adds: the path's captures, and what `include` and `derive` place. A schema need not list
+/// those keys.
 fn is_written(cluster: &Cluster, config: &Clusters, path: &KeyPath) -> bool {
     !config.include.iter().any(|(key, _)| path.starts(key))
         && matches!(cluster.origin(path, config), Some(ValueOrigin::File(..)))
@@ -99,20 +101,30 @@ fn collect(error: &ValidationError<'_, '_>, is_written: &dyn Fn(&KeyPath) -> boo
         InstanceToken::Item(position) => position.to_string(),
     };
     let path: KeyPath = error.instance_location.tokens.iter().map(key).collect();
-    let forbidden = |path: KeyPath| is_written(&path).then(|| (path, "the schema does not allow this key".to_owned()));
+    let mut forbid = |path: KeyPath| {
+        if is_written(&path) {
+            found.push((path, "the schema does not allow this key".to_owned()));
+        }
+    };
     match &error.kind {
         ErrorKind::AdditionalProperties { got } => {
-            found.extend(got.iter().filter_map(|key| forbidden(path.child(key))))
+            for key in got {
+                forbid(path.child(key));
+            }
         }
-        ErrorKind::FalseSchema => found.extend(forbidden(path)),
+        ErrorKind::FalseSchema => forbid(path),
         ErrorKind::Required { want } => {
             found.extend(want.iter().map(|key| (path.child(key), "the schema requires this key".to_owned())));
         }
-        // Only one of their causes has to be mended.
+        // Only one of the alternatives has to fit, so their errors are not listed.
         ErrorKind::AnyOf | ErrorKind::OneOf(None) => {
             found.push((path, "fits none of the schema's alternatives".into()))
         }
         kind if error.causes.is_empty() => found.push((path, kind.to_string())),
-        _ => error.causes.iter().for_each(|cause| collect(cause, is_written, found)),
+        _ => {
+            for cause in &error.causes {
+                collect(cause, is_written, found);
+            }
+        }
     }
 }

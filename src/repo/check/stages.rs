@@ -14,12 +14,13 @@ use crate::{
 
 pub fn problems(fleet: &Fleet) -> Vec<Problem> {
     let mut problems = unused_spread_keys(fleet);
-    for stage in
-        fleet.config.stages.iter().filter(|stage| stage.scope == StageScope::Cluster && !fleet.clusters.is_empty())
-    {
+    if fleet.clusters.is_empty() {
+        return problems;
+    }
+    for stage in fleet.config.stages.iter().filter(|stage| stage.scope == StageScope::Cluster) {
         let is_absent = |path: &KeyPath| fleet.clusters.values().all(|cluster| cluster.doc.at(path).is_none());
         let fix = "correct the path, or give it a default";
-        // Every variable would silently take its default.
+        // With a wrong `spread`, every variable would silently take its default.
         if let Some(path) = stage.spread.as_ref().and_then(doc_path).filter(is_absent) {
             problems.push(stage.config.at.child("spread").error(format!("no cluster has `{path}`"), fix));
         }
@@ -42,13 +43,12 @@ pub fn means_no(text: &str) -> bool {
     ["no", "off", "false"].contains(&text.to_lowercase().as_str())
 }
 
-/// The paths that the stage's `when` takes as true or false. One that compares with a text may well mean `off`.
-fn switches(stage: &Stage) -> impl Iterator<Item = KeyPath> {
-    let compares = stage.when.as_ref().is_some_and(|when| {
-        let source = &when.template.source;
-        source.split(['\'', '"']).skip(1).step_by(2).any(means_no)
-    });
-    tested(stage).filter(move |_| !compares)
+/// The paths that the stage's `when` takes as true or false. A `when` that compares with a text such as `off` has none,
+/// since that text may well be meant.
+fn switches(stage: &Stage) -> Vec<KeyPath> {
+    let Some(when) = &stage.when else { return Vec::new() };
+    let mut quoted_texts = when.template.source.split(['\'', '"']).skip(1).step_by(2);
+    if quoted_texts.any(means_no) { Vec::new() } else { tested(stage).collect() }
 }
 
 /// The doc paths that the stage's `when` reads.
@@ -71,9 +71,10 @@ fn unused_spread_keys(fleet: &Fleet) -> Vec<Problem> {
     let mut problems = Vec::new();
     for ((path, names), cluster) in declared.iter().cartesian_product(fleet.clusters.values()) {
         let keys = cluster.doc.at(path).into_iter().flat_map(Value::entries).map(|(key, _)| key);
-        for key in
-            keys.filter(|key| !names.contains(key) && !switches.iter().any(|read| read.overlaps(&path.child(key))))
-        {
+        for key in keys {
+            if names.contains(key) || switches.iter().any(|read| read.overlaps(&path.child(key))) {
+                continue;
+            }
             let fix = match nearest(key, names.iter().copied()) {
                 Some(meant) => format!("did you mean `{meant}`?"),
                 // A whole doc has keys that are there for other uses.

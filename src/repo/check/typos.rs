@@ -20,7 +20,7 @@ use crate::{
 /// What the config and the code read of docs.
 #[derive(Default)]
 pub struct DocReads {
-    /// Each is read with all that is below it.
+    /// Each of these paths is read with all that is below it.
     paths: BTreeSet<KeyPath>,
     /// The templates that go through `clusters`, whose reads of each doc are not known as paths.
     loops: Vec<Arc<str>>,
@@ -39,30 +39,45 @@ pub fn problems(fleet: &Fleet, reads: &DocReads) -> Vec<Problem> {
 
 impl DocReads {
     pub fn of(fleet: &Fleet) -> Self {
-        let (config, mut reads) = (&fleet.config, Self::default());
-        let stages = fleet.units.values().filter(|unit| unit.stage.is_some());
-        stages.unique_by(|unit| Arc::as_ptr(&unit.config)).for_each(|unit| reads.add_variables(unit));
+        let config = &fleet.config;
+        let mut reads = Self::default();
+        let stage_units = fleet.units.values().filter(|unit| unit.stage.is_some());
+        for unit in stage_units.unique_by(|unit| Arc::as_ptr(&unit.config)) {
+            reads.add_variables(unit);
+        }
         for stage in &config.stages {
-            let published = stage.publish.iter().flat_map(|own| own.environment.iter().chain([&own.name]));
-            let settings = published.chain(&stage.workspace).chain([&stage.config.backend]);
-            let conditions = stage.needs.iter().flat_map(|need| &need.of).chain(&stage.when);
-            let conditions = conditions.chain(stage.publish.iter().flat_map(|own| &own.when));
-            settings.flat_map(Setting::templates).chain(conditions).for_each(|written| reads.add(written));
-            reads.spread.extend(stage.spread.iter().filter_map(doc_path));
+            let published = stage.publish.iter().flat_map(|entry| entry.environment.iter().chain([&entry.name]));
+            for setting in published.chain(&stage.workspace).chain([&stage.config.backend]) {
+                reads.add_setting(setting);
+            }
+            let of_needs = stage.needs.iter().flat_map(|need| &need.of);
+            let of_publish = stage.publish.iter().flat_map(|entry| &entry.when);
+            for condition in of_needs.chain(&stage.when).chain(of_publish) {
+                reads.add(condition);
+            }
+            if let Some(path) = stage.spread.as_ref().and_then(doc_path) {
+                reads.spread.insert(path);
+            }
         }
         for wave in &config.waves {
-            let settings = [&wave.credentials, &wave.env].into_iter().flat_map(Setting::templates);
-            settings.chain(&wave.when).for_each(|written| reads.add(written));
+            reads.add_setting(&wave.credentials);
+            reads.add_setting(&wave.env);
+            if let Some(when) = &wave.when {
+                reads.add(when);
+            }
         }
         for rule in &config.rules {
             let tests = match &rule.test {
                 Test::Assert(condition) => vec![condition],
                 Test::Unique { value, per } => per.iter().chain([value]).collect(),
             };
-            tests.into_iter().chain(&rule.when).for_each(|written| reads.add(written));
+            for written in tests.into_iter().chain(&rule.when) {
+                reads.add(written);
+            }
         }
-        let derivations = config.clusters.iter().flat_map(|clusters| &clusters.derive);
-        derivations.flat_map(|own| own.setting.templates()).for_each(|written| reads.add(written));
+        for derivation in config.clusters.iter().flat_map(|clusters| &clusters.derive) {
+            reads.add_setting(&derivation.setting);
+        }
         reads.paths.extend(config.columns.iter().cloned().chain([KeyPath::dotted("cluster.region")]));
         reads
     }
@@ -74,19 +89,34 @@ impl DocReads {
 
     fn add(&mut self, written: &WrittenTemplate) {
         for read in &written.template.reads {
-            let own = read.path.starts("this").then(|| read.path.iter().skip(1).collect());
-            self.paths.extend(own.or_else(|| doc_path(&read.path)));
+            if read.path.starts("this") {
+                self.paths.insert(read.path.iter().skip(1).collect());
+            } else if let Some(path) = doc_path(&read.path) {
+                self.paths.insert(path);
+            }
         }
-        self.loops.extend(written.template.reads_name("clusters").then(|| written.template.source.clone()));
+        if written.template.reads_name("clusters") {
+            self.loops.push(written.template.source.clone());
+        }
     }
 
-    /// Where a part of the doc is handed to a variable as it is, the code says what is read of it.
+    fn add_setting(&mut self, setting: &Setting) {
+        for written in setting.templates() {
+            self.add(written);
+        }
+    }
+
+    /// Where a part of the doc is handed to a variable unchanged, the code says what is read of that part.
     fn add_variables(&mut self, unit: &Unit) {
         for (name, setting) in unit.config.vars.entries() {
-            let plain = if let Setting::Template(written) = setting { written.template.path() } else { None };
-            match plain.and_then(doc_path).zip(unit.variable(name).filter(|_| !unit.has_unseen_code())) {
-                Some((start, variable)) => self.paths.extend(variable.uses.iter().map(|used| start.join(used))),
-                None => setting.templates().into_iter().for_each(|written| self.add(written)),
+            if !unit.has_unseen_code()
+                && let Setting::Template(written) = setting
+                && let Some(start) = written.template.path().and_then(doc_path)
+                && let Some(variable) = unit.variable(name)
+            {
+                self.paths.extend(variable.uses.iter().map(|used| start.join(used)));
+            } else {
+                self.add_setting(setting);
             }
         }
     }

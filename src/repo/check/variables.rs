@@ -27,7 +27,10 @@ use crate::{
 };
 
 pub fn problems(fleet: &Fleet, unit: &Unit, template_env: &TemplateEnv) -> Vec<Problem> {
-    let Some(module) = unit.code.module.as_deref().filter(|_| !unit.broken) else { return Vec::new() };
+    if unit.broken {
+        return Vec::new();
+    }
+    let Some(module) = unit.code.module.as_deref() else { return Vec::new() };
     let mut problems = unset_variables(fleet, unit, template_env);
     problems.extend(undeclared(unit, module));
     problems.extend(type_errors(unit, module));
@@ -55,7 +58,7 @@ pub fn unfed<'a>(fleet: &Fleet, unit: &'a Unit, template_env: &TemplateEnv) -> V
             || unit.code.auto_variables.contains_key(name)
             || terragrunt.is_some_and(|settings| settings.inputs.contains_key(name))
             || unit.config.lists_as_external(name)
-            || fleet.config.wave(unit.wave).is_some_and(|wave| wave.tf_vars().any(|own| own == name))
+            || fleet.config.wave(unit.wave).is_some_and(|wave| wave.tf_vars().any(|variable| variable == name))
             || template_env.env(&format!("TF_VAR_{name}")).is_some()
     };
     module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name)).collect()
@@ -81,30 +84,29 @@ fn unset_variables(fleet: &Fleet, unit: &Unit, template_env: &TemplateEnv) -> Ve
 }
 
 fn undeclared(unit: &Unit, module: &Module) -> Vec<Problem> {
-    let undeclared =
-        unit.variables.entries().filter(|(name, _)| !unit.has_unseen_code() && !module.variables.contains_key(*name));
-    let problem = |(name, _): (&str, _)| {
+    if unit.has_unseen_code() {
+        return Vec::new();
+    }
+    let mut problems = Vec::new();
+    for (name, _) in unit.variables.entries() {
+        if module.variables.contains_key(name) {
+            continue;
+        }
         let place = unit.config.at.child("vars").child(name).place();
         let message = format!("{} declares no variable `{name}`", unit.root);
-        match nearest(
-            name,
-            module.variables.keys().map(String::as_str).filter(|declared| unit.variables.get(declared).is_none()),
-        ) {
+        let unset = module.variables.keys().map(String::as_str).filter(|declared| unit.variables.get(declared).is_none());
+        problems.push(match nearest(name, unset) {
             Some(meant) => place.error(message, format!("did you mean `{meant}`?")),
             None => place.warning(message, "remove it, or declare the variable"),
-        }
-    };
-    undeclared.map(problem).collect()
+        });
+    }
+    problems
 }
 
 fn type_errors(unit: &Unit, module: &Module) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (name, variable) in &module.variables {
-        let written = unit.assigned.get(name).or(unit.code.auto_variables.get(name));
-        let from_file = || written.map(|(value, place)| (value.to_value(32), Some(place)));
-        let Some((value, file)) = unit.variables.get(name).map(|value| (value.clone(), None)).or_else(from_file) else {
-            continue;
-        };
+        let Some((value, place_in_file)) = given_value(unit, name) else { continue };
         let mut found = Vec::new();
         variable.kind.type_errors(&value, &KeyPath::default(), &mut found);
         if value == Value::Null && !variable.nullable && variable.default.is_none() {
@@ -114,18 +116,23 @@ fn type_errors(unit: &Unit, module: &Module) -> Vec<Problem> {
                 fix: "give it a value".into(),
             });
         }
-        problems.extend(found.into_iter().map(|type_error| {
-            let place = file.cloned().unwrap_or_else(|| source(unit, name, &type_error.path));
-            let message = format!(
-                "{} {} ({})",
-                KeyPath::from_iter(["var", name]).join(&type_error.path),
-                type_error.message,
-                variable.place
-            );
-            place.error(message, type_error.fix)
-        }));
+        for type_error in found {
+            let place = place_in_file.cloned().unwrap_or_else(|| source(unit, name, &type_error.path));
+            let path = KeyPath::from_iter(["var", name]).join(&type_error.path);
+            let message = format!("{path} {} ({})", type_error.message, variable.place);
+            problems.push(place.error(message, type_error.fix));
+        }
     }
     problems
+}
+
+/// The value that a variable gets, with its place if a var file sets it. `vars` wins over var files.
+fn given_value<'a>(unit: &'a Unit, name: &str) -> Option<(Value, Option<&'a Place>)> {
+    if let Some(value) = unit.variables.get(name) {
+        return Some((value.clone(), None));
+    }
+    let (value, place) = unit.assigned.get(name).or(unit.code.auto_variables.get(name))?;
+    Some((value.to_value(32), Some(place)))
 }
 
 /// Where this part of a variable is set: in the cluster's files if its template is a plain path, else in `vars`.
@@ -141,7 +148,7 @@ fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
         (Some(cluster), Some(path)) => cluster.place(&path),
         (None, Some(path))
             if path.starts("each")
-                && let Some(layer) = unit.each.as_ref().and_then(|own| own.layer.as_ref()) =>
+                && let Some(layer) = unit.each.as_ref().and_then(|file| file.layer.as_ref()) =>
         {
             layer.source.place(&path.iter().skip(2).collect())
         }
@@ -159,14 +166,16 @@ fn unknown_outputs(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
         };
         let outputs = || upstream.code.module.iter().flat_map(|module| module.outputs());
         for written in unit.config.vars.templates() {
-            let reads = written.template.reads.iter().filter(|read| {
-                !read.optional && read.path.starts("needs") && read.path.get(1).is_some_and(|own| **own == **alias)
-            });
-            for name in reads.filter_map(|read| read.path.get(2)).filter(|name| outputs().all(|output| output != *name))
-            {
-                problems.push(
-                    written.at.error(format!("{} has no output `{name}`", upstream.root), suggest(name, outputs())),
-                );
+            for read in &written.template.reads {
+                if !read.optional
+                    && read.path.starts("needs")
+                    && read.path.get(1).is_some_and(|read_alias| **read_alias == **alias)
+                    && let Some(name) = read.path.get(2)
+                    && outputs().all(|output| output != name)
+                {
+                    let message = format!("{} has no output `{name}`", upstream.root);
+                    problems.push(written.at.error(message, suggest(name, outputs())));
+                }
             }
         }
     }

@@ -54,7 +54,7 @@ pub fn may_be_url(name: &str) -> bool {
 /// The backend settings and the workspace that a unit's `init` gets.
 #[derive(Clone, PartialEq)]
 pub struct StateAddress {
-    /// These come first, so `backend` wins.
+    /// `init` gets the files first, so `backend` wins.
     pub files: Vec<RepoPath>,
     pub backend: Value,
     pub workspace: Option<String>,
@@ -109,7 +109,8 @@ struct Whereabouts {
 impl Whereabouts {
     /// `given` wins over `written`.
     fn new(kind: &str, written: &Partial, given: &Value, workspace: Value) -> Self {
-        let (mut parts, mut is_known) = (BTreeMap::new(), true);
+        let mut parts = BTreeMap::new();
+        let mut is_known = true;
         for name in NAMES.into_iter().chain(STORES) {
             let value = match (given.get(name), written.get(name)) {
                 (Some(value), _) => value.clone(),
@@ -117,43 +118,56 @@ impl Whereabouts {
                 (None, value) => value.to_value(4),
             };
             is_known &= given.get(name).is_some() || !value.has_pending();
-            // The tools put every text into this form.
-            parts
-                .insert(name, value.as_str().map_or(value.clone(), |text| Value::text(text.nfc().collect::<String>())));
+            // The tools put every text into Unicode's composed form.
+            let normalised = match value.as_str() {
+                Some(text) => Value::text(text.nfc().collect::<String>()),
+                None => value,
+            };
+            parts.insert(name, normalised);
         }
         let workspace = Some(workspace).filter(|name| !name.is_null() && name.as_str() != Some("default"));
         Self { kind: kind.to_owned(), parts, workspace, is_known }
     }
 
     fn of(unit: &Unit, template_env: &TemplateEnv) -> Option<Self> {
-        let (kind, written) =
-            match (unit.code.terragrunt.as_ref().map(|settings| &settings.remote_state), &unit.code.module) {
-                (Some(Some((kind, settings))), _) => (kind.exact()?, settings.clone()),
-                (None, Some(module)) => match module.backend() {
-                    Some(block) => (block.label(), constant_settings(&block.body)),
-                    None => ("local", Partial::map([("path", Partial::text("terraform.tfstate"))])),
-                },
-                _ => return None,
-            };
+        let (kind, written) = written_backend(unit)?;
         let scope = unit.scope.clone().within(template_env);
         let rendered = |setting: Option<&Setting>, key| {
             let previewed = || unit.settings.get(key).cloned().unwrap_or_default();
             setting.and_then(|setting| setting.render(&scope).ok()?).unwrap_or_else(previewed)
         };
-        let has_block = unit.code.terragrunt.is_some()
-            || unit.code.module.as_ref().is_some_and(|module| module.backend().is_some());
-        let in_files = unit.backend_assigned.iter().map(|(name, (value, _))| (name.as_str(), value.to_value(4)));
-        let in_config = rendered(Some(&unit.config.backend), "backend");
-        let given = in_files.chain(in_config.entries().map(|(name, value)| (name, value.clone())));
-        let given = Value::map(given.filter(|_| has_block));
-        let mut own = Self::new(kind, &written, &given, rendered(unit.workspace.as_ref(), "workspace"));
-        own.is_known &= unit.backend_files.is_empty() || !unit.has_unread_var_file;
-        Some(own)
+        let given = if has_block(unit) {
+            let in_files = unit.backend_assigned.iter().map(|(name, (value, _))| (name.as_str(), value.to_value(4)));
+            let in_config = rendered(Some(&unit.config.backend), "backend");
+            Value::map(in_files.chain(in_config.entries().map(|(name, value)| (name, value.clone()))))
+        } else {
+            Value::empty_map()
+        };
+        let mut whereabouts = Self::new(kind, &written, &given, rendered(unit.workspace.as_ref(), "workspace"));
+        whereabouts.is_known &= unit.backend_files.is_empty() || !unit.has_unread_var_file;
+        Some(whereabouts)
     }
 
     fn missing(&self) -> Vec<&'static str> {
         required(&self.kind).iter().copied().filter(|name| !self.parts.contains_key(name)).collect()
     }
+}
+
+/// The kind of the unit's backend, and the settings that its code writes. `None` if the code does not show them.
+fn written_backend(unit: &Unit) -> Option<(&str, Partial)> {
+    if let Some(terragrunt) = &unit.code.terragrunt {
+        let (kind, settings) = terragrunt.remote_state.as_ref()?;
+        return Some((kind.exact()?, settings.clone()));
+    }
+    Some(match unit.code.module.as_ref()?.backend() {
+        Some(block) => (block.label(), constant_settings(&block.body)),
+        None => ("local", Partial::map([("path", Partial::text("terraform.tfstate"))])),
+    })
+}
+
+/// Whether the unit has a backend block to take settings, or a Terragrunt config that may generate one.
+pub fn has_block(unit: &Unit) -> bool {
+    unit.code.terragrunt.is_some() || unit.code.module.as_ref().is_some_and(|module| module.backend().is_some())
 }
 
 /// The settings without which a backend of this kind cannot find a state, and that no environment variable gives.
@@ -175,15 +189,19 @@ pub fn locates(name: &str) -> bool {
 
 /// The `required` settings that nothing gives.
 pub fn missing(unit: &Unit) -> Vec<&'static str> {
-    let own =
-        kind(unit).filter(|kind| !required(kind).is_empty()).and_then(|_| Whereabouts::of(unit, &Default::default()));
-    own.filter(|own| own.is_known).map(|own| own.missing()).unwrap_or_default()
+    if kind(unit).is_none_or(|kind| required(kind).is_empty()) {
+        return Vec::new();
+    }
+    match Whereabouts::of(unit, &Default::default()) {
+        Some(whereabouts) if whereabouts.is_known => whereabouts.missing(),
+        _ => Vec::new(),
+    }
 }
 
 /// Where a state is, as far as that is known. One side may name a store that the other leaves to the environment.
 pub struct StatePlace {
     kind: String,
-    /// Within its store, with the workspace in it.
+    /// The state's name within its store, which includes the workspace.
     pub name: String,
     stores: BTreeMap<&'static str, String>,
 }
@@ -193,7 +211,7 @@ impl StatePlace {
         Self::new(Whereabouts::of(unit, &Default::default())?, &unit.root)
     }
 
-    /// `root` is that of the unit which reads it.
+    /// `root` is the root of the unit that reads `state`.
     pub fn read_by(state: &RemoteState, root: &RepoPath) -> Option<Self> {
         Self::new(
             Whereabouts::new(state.backend.exact()?, &state.config, &Value::Null, state.workspace.to_value(0)),
@@ -224,7 +242,7 @@ impl StatePlace {
     }
 
     pub fn may_be(&self, other: &Self) -> bool {
-        let agrees = |(name, own): (_, &String)| other.stores.get(name).is_none_or(|theirs| theirs == own);
+        let agrees = |(name, store): (_, &String)| other.stores.get(name).is_none_or(|other_store| other_store == store);
         self.kind == other.kind && self.name == other.name && self.stores.iter().all(agrees)
     }
 }
@@ -240,14 +258,16 @@ impl fmt::Display for StatePlace {
 }
 
 fn address(unit: &Unit, config: &Config, template_env: &TemplateEnv) -> Option<Value> {
-    let own = Whereabouts::of(unit, template_env).filter(|own| own.is_known)?;
-    // Such a stack has no state at all. For a stage, saying that its clusters share one is the better advice.
-    if unit.stage.is_none() && own.missing().contains(&"key") {
+    let whereabouts = Whereabouts::of(unit, template_env).filter(|whereabouts| whereabouts.is_known)?;
+    // A stack without a key has no state at all. For a stage, the better advice is that its clusters share a state.
+    if unit.stage.is_none() && whereabouts.missing().contains(&"key") {
         return None;
     }
-    let Whereabouts { kind, mut parts, workspace, .. } = own;
+    let Whereabouts { kind, mut parts, workspace, .. } = whereabouts;
     if parts.values().chain(&workspace).any(Value::has_pending) {
-        parts.extend(workspace.map(|name| ("workspace", name)));
+        if let Some(name) = workspace {
+            parts.insert("workspace", name);
+        }
     } else {
         spell_out(&kind, &mut parts, workspace.map(|name| name.to_name()), &unit.root);
     }
@@ -265,20 +285,23 @@ fn address(unit: &Unit, config: &Config, template_env: &TemplateEnv) -> Option<V
 
 /// Rewrites the settings as the backend of this `kind` combines them, so that two spellings of one place are equal.
 fn spell_out(kind: &str, parts: &mut BTreeMap<&str, Value>, workspace: Option<String>, root: &RepoPath) {
-    let has = |name: &str| parts.contains_key(name);
     // Settings that are left out may come from the environment, so a default counts only beside the store's name.
-    let (has_key, has_bucket, has_database) = (has("key"), has("bucket"), has("conn_str"));
+    let has_key = parts.contains_key("key");
+    let has_bucket = parts.contains_key("bucket");
+    let has_database = parts.contains_key("conn_str");
     let mut take = |name: &str, default: &str| parts.remove(name).map_or(default.to_owned(), |value| value.to_name());
     let (name, place) = match (kind, &workspace) {
         ("local", _) => {
-            let (file, folder) = (take("path", "terraform.tfstate"), take("workspace_dir", "terraform.tfstate.d"));
+            let file = take("path", "terraform.tfstate");
+            let folder = take("workspace_dir", "terraform.tfstate.d");
             let path = workspace.map_or(file, |name| format!("{folder}/{name}/terraform.tfstate"));
             let whole = if path.starts_with(['/', TOP]) { path } else { format!("{TOP}/{root}/{path}") };
             let clean = RepoPath::default().join(&format!("./{whole}"));
             ("path", clean.map_or(whole, |clean| clean.to_string()))
         }
         ("s3", _) if has_key => {
-            let (key, prefix) = (take("key", ""), take("workspace_key_prefix", "env:"));
+            let key = take("key", "");
+            let prefix = take("workspace_key_prefix", "env:");
             ("key", workspace.map_or(key.clone(), |name| format!("{prefix}/{name}/{key}")))
         }
         ("azurerm", Some(name)) if has_key => ("key", format!("{}env:{name}", take("key", ""))),
@@ -287,7 +310,8 @@ fn spell_out(kind: &str, parts: &mut BTreeMap<&str, Value>, workspace: Option<St
             format!("{}/{}", take("prefix", "").trim_matches('/'), workspace.as_deref().unwrap_or("default")),
         ),
         ("pg", _) if has_database => {
-            let (schema, table) = (take("schema_name", "terraform_remote_state"), take("table_name", "states"));
+            let schema = take("schema_name", "terraform_remote_state");
+            let table = take("table_name", "states");
             ("schema_name", format!("{schema}.{table}.{}", workspace.as_deref().unwrap_or("default")))
         }
         (_, Some(name)) => ("workspace", name.clone()),
@@ -296,7 +320,7 @@ fn spell_out(kind: &str, parts: &mut BTreeMap<&str, Value>, workspace: Option<St
     parts.insert(name, Value::text(place));
 }
 
-/// The label of its `backend` block, or the `backend` of its `remote_state`.
+/// The label of the unit's `backend` block, or the `backend` of its `remote_state`.
 pub fn kind(unit: &Unit) -> Option<&str> {
     let generated = unit.code.terragrunt.as_ref().and_then(|settings| settings.remote_state.as_ref()?.0.exact());
     generated.or_else(|| Some(unit.code.module.as_ref()?.backend()?.label()))

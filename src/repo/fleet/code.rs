@@ -93,11 +93,16 @@ impl<'a> Analyser<'a> {
     }
 
     fn analyse(&self, folder: &RepoPath, tool: Tool, variables: Option<&Fields>) -> Code {
+        if tool == Tool::Terragrunt
+            && let Some(file) = terragrunt::config_file(self.tree, folder)
+        {
+            return self.terragrunt(folder, &file, variables);
+        }
         let mut code = Code::default();
-        match (terragrunt::config_file(self.tree, folder).filter(|_| tool == Tool::Terragrunt), variables) {
-            (Some(file), _) => return self.terragrunt(folder, &file, variables),
-            (None, None) => code.add(folder, &self.root(folder, tool)),
-            (None, Some(_)) => code.add(folder, &terraform::analyse(self.reader(), folder, tool, variables)),
+        if variables.is_some() {
+            code.add(folder, &terraform::analyse(self.reader(), folder, tool, variables));
+        } else {
+            code.add(folder, &self.root(folder, tool));
         }
         code
     }
@@ -136,10 +141,10 @@ impl<'a> Analyser<'a> {
         if choices.len() > 1 {
             code.module = None;
         }
-        [unit].into_iter().chain(&code.sources).for_each(|folder| {
+        for folder in [unit].into_iter().chain(&code.sources) {
             terragrunt::read_arguments(&reader, &settings, folder);
             terragrunt::read_generated(&reader, &settings, folder);
-        });
+        }
         reader.content(&unit.child(LOCK_FILE));
         code.auto_variables.extend(terraform::auto_variables(&reader, unit));
         let (reads, problems) = reader.finish();
@@ -149,7 +154,7 @@ impl<'a> Analyser<'a> {
         Code { terragrunt: Some(settings), ..code }
     }
 
-    /// Analyses a Terragrunt unit's source module. Units that cannot change what it reads share one analysis.
+    /// Analyses a Terragrunt unit's source module. Units that cannot change what the module reads share one analysis.
     fn source_root(
         &self,
         folder: &RepoPath,
@@ -164,16 +169,24 @@ impl<'a> Analyser<'a> {
             return shared;
         }
         let mut given = settings.inputs.clone();
-        let open = settings.has_other_inputs || given.keys().any(|name| name.contains(HOLE));
-        for (name, variable) in shared.module.variables.iter().filter(|_| open) {
-            let known = given.remove(name.as_str()).or(variable.default.clone());
-            given.insert(name.as_str().into(), Partial::one_of(known.into_iter().chain([Partial::Unknown])));
+        let has_unknown_inputs = settings.has_other_inputs || given.keys().any(|name| name.contains(HOLE));
+        if has_unknown_inputs {
+            for (name, variable) in &shared.module.variables {
+                let known = given.remove(name.as_str()).or(variable.default.clone());
+                given.insert(name.as_str().into(), Partial::one_of(known.into_iter().chain([Partial::Unknown])));
+            }
         }
         let mut reader = self.reader();
-        reader.overlay = (folder != unit).then(|| (folder.clone(), unit.clone()));
+        if folder != unit {
+            reader.overlay = Some((folder.clone(), unit.clone()));
+        }
         // Terragrunt passes `inputs` as `TF_VAR_` variables, which every var file overrides.
-        terraform::auto_variables(&reader, folder).keys().for_each(|name| drop(given.remove(name.as_str())));
-        given.extend(variables.into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())));
+        for name in terraform::auto_variables(&reader, folder).keys() {
+            given.remove(name.as_str());
+        }
+        if let Some(variables) = variables {
+            given.extend(variables.clone());
+        }
         Arc::new(terraform::analyse(reader, folder, Tool::Terragrunt, Some(&given)))
     }
 
@@ -201,11 +214,13 @@ impl<'a> Analyser<'a> {
         })
     }
 
-    /// The files that the wrapper of the wave at `position` names, if it has one of its own.
+    /// The files that the wrapper of the wave at `position` names, if that wave has a wrapper of its own.
     pub fn files_of_wrapper(&self, position: usize) -> Arc<Reads> {
         self.wrappers.get(position, || {
             let reader = self.reader();
-            self.config.waves[position].wrapper.iter().for_each(|wrapper| self.read_files_of(wrapper, &reader));
+            if let Some(wrapper) = &self.config.waves[position].wrapper {
+                self.read_files_of(wrapper, &reader);
+            }
             reader.finish().0
         })
     }

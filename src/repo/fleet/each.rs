@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub struct EachFile {
-    /// What its path captured, which tells it from the stage's other files.
+    /// What the file's path captured, which tells the file from the stage's other files.
     pub name: Arc<str>,
     pub path: RepoPath,
     pub captures: Captures,
@@ -49,7 +49,10 @@ impl EachFile {
 
 /// As with clusters, a name that starts with `_` is left out.
 fn matched(pattern: &Pattern, path: &RepoPath) -> Option<EachFile> {
-    let captures = pattern.captures(path).filter(|own| !own.values().any(|name| name.starts_with('_')))?;
+    let captures = pattern.captures(path)?;
+    if captures.values().any(|name| name.starts_with('_')) {
+        return None;
+    }
     let name = pattern.names().filter_map(|name| captures.get(name)).join("/").into();
     Some(EachFile { name, path: path.clone(), captures, layer: None })
 }
@@ -68,14 +71,18 @@ pub fn files(
     problems: &mut Vec<Problem>,
 ) -> Vec<Arc<EachFile>> {
     let Some(pattern) = &stage.each else { return Vec::new() };
-    let load = |found: EachFile| {
-        let layer = cache.layer(tree, &found.path, tree.file(&found.path).and_then(|real| tree.digest(&real)));
-        Arc::new(EachFile { layer: layer.map_err(|problem| problems.push(problem)).ok(), ..found })
-    };
-    let files = tree.under(&pattern.fixed).filter_map(|path| matched(pattern, path)).map(load).collect_vec();
-    problems.extend(misnamed(tree, pattern).map(|(path, meant)| {
-        Place::file(path).warning("this file is not read", format!("call it {}", meant.path.name()))
-    }));
+    let mut files = Vec::new();
+    for mut file in tree.under(&pattern.fixed).filter_map(|path| matched(pattern, path)) {
+        let digest = tree.file(&file.path).and_then(|real| tree.digest(&real));
+        match cache.layer(tree, &file.path, digest) {
+            Ok(layer) => file.layer = Some(layer),
+            Err(problem) => problems.push(problem),
+        }
+        files.push(Arc::new(file));
+    }
+    for (path, meant) in misnamed(tree, pattern) {
+        problems.push(Place::file(path).warning("this file is not read", format!("call it {}", meant.path.name())));
+    }
     if files.is_empty() {
         problems.push(stage.config.at.child("each").place().warning("no file matches", "add one, or correct the path"));
     }

@@ -24,6 +24,7 @@ use crate::{
         },
         hcl::{
             partial::{Fields, Partial},
+            reader::Reader,
             reads::Reads,
             terraform::{self, Assignments},
         },
@@ -33,22 +34,21 @@ use crate::{
 impl Draft {
     pub fn finish(mut self, analyser: &Analyser<'_>) -> (Unit, Vec<Problem>) {
         let mut problems = Vec::new();
-        let wave = self.wave(analyser.config).map_err(|failure| problems.push(self.blame(failure))).unwrap_or_default();
-        let publishes = self.publishes().map_err(|problem| problems.push(problem)).unwrap_or_default();
+        let wave = self.wave(analyser.config).unwrap_or_else(|failure| {
+            problems.push(self.blame(failure));
+            None
+        });
+        let publishes = self.publishes().unwrap_or_else(|problem| {
+            problems.push(problem);
+            Vec::new()
+        });
         let variables = self.preview(&self.config.vars, &mut problems);
         let visible = variables.filter_map(&|name, value| self.visible(name, value));
 
         let reader = analyser.reader();
-        let assigned: Assignments = self
-            .var_files
-            .iter()
-            .flat_map(|file| reader.through("`var_files`", || terraform::var_file(&reader, file)))
-            .collect();
-        let backend_files = self.backend_files.iter();
-        let backend_assigned = backend_files
-            .flat_map(|file| reader.through("`backend_files`", || terraform::var_file(&reader, file)))
-            .collect();
-        let (var_file_reads, unread) = reader.finish();
+        let assigned = assignments_in(&reader, &self.var_files, "`var_files`");
+        let backend_assigned = assignments_in(&reader, &self.backend_files, "`backend_files`");
+        let (var_file_reads, var_file_problems) = reader.finish();
         if self.code.wants_variables {
             let wave = analyser.config.wave(wave);
             self.code = self.exact_code(analyser, wave, &visible, &assigned, var_file_reads.digest);
@@ -59,34 +59,39 @@ impl Draft {
 
         let settings = self.settings(analyser.config, wave, visible, &mut problems);
         let mut hasher = Hasher::default();
-        let fingerprint =
-            reads.iter().fold(hasher.add(settings.digest()), |hasher, reads| hasher.add(reads.digest)).finish();
-        let inherited = self.cluster.as_ref().is_some_and(|cluster| !cluster.problems.is_empty())
+        hasher.add(settings.digest());
+        for files in &reads {
+            hasher.add(files.digest);
+        }
+        let fingerprint = hasher.finish();
+
+        let has_broken_doc = self.cluster.as_ref().is_some_and(|cluster| !cluster.problems.is_empty())
             || self.each.as_ref().is_some_and(|file| file.layer.is_none());
-        let broken = inherited || !problems.is_empty();
-        // If its doc has errors, report only those: the unit's own problems probably follow from them.
-        problems.retain(|_| !inherited);
-        let (has_unread_var_file, reads_unknown_state) = (!unread.is_empty(), self.code.reads_remote_state);
-        problems.extend(unread.into_iter().filter(|problem| !problem.is_error()));
-        (
-            Unit(Arc::new(Fingerprinted {
-                draft: self,
-                variables,
-                assigned,
-                backend_assigned,
-                has_unread_var_file,
-                reads_unknown_state,
-                settings,
-                reads,
-                ignored,
-                wave,
-                fingerprint,
-                pins,
-                publishes,
-                broken,
-            })),
-            problems,
-        )
+        let broken = has_broken_doc || !problems.is_empty();
+        // If the doc has errors, only those are reported: the unit's own problems probably follow from them.
+        if has_broken_doc {
+            problems.clear();
+        }
+        let has_unread_var_file = !var_file_problems.is_empty();
+        let reads_unknown_state = self.code.reads_remote_state;
+        problems.extend(var_file_problems.into_iter().filter(|problem| !problem.is_error()));
+        let fingerprinted = Fingerprinted {
+            draft: self,
+            variables,
+            assigned,
+            backend_assigned,
+            has_unread_var_file,
+            reads_unknown_state,
+            settings,
+            reads,
+            ignored,
+            wave,
+            fingerprint,
+            pins,
+            publishes,
+            broken,
+        };
+        (Unit(Arc::new(fingerprinted)), problems)
     }
 
     fn ignored_and_read(
@@ -104,28 +109,9 @@ impl Draft {
         [ignored, reads].map(|list| list.iter().filter(|reads| !reads.files.is_empty()).cloned().collect())
     }
 
-    /// Whether `finish` would make `earlier` again. This is only told for a cluster's stage with plain code, as it is
-    /// those that come in thousands.
+    /// Whether `finish` would make `earlier` again. This is only worked out for a cluster's stage with plain code, as
+    /// those are the units that come in thousands.
     pub fn is_as(&self, earlier: &Unit, analyser: &Analyser<'_>) -> bool {
-        fn are_one<T>(own: &Option<Arc<T>>, other: &Option<Arc<T>>) -> bool {
-            own.as_ref().zip(other.as_ref()).is_some_and(|(own, other)| Arc::ptr_eq(own, other))
-        }
-        let are_alike = |own: &[Arc<Reads>], other: &[Arc<Reads>]| {
-            own.iter().map(|reads| reads.digest).eq(other.iter().map(|reads| reads.digest))
-        };
-        let is_plain = |code: &Code| code.problems.is_empty() && code.terragrunt.is_none() && !code.reads_remote_state;
-        let reads_the_same = || {
-            let code = match earlier.settings.get("vars").filter(|_| self.code.wants_variables) {
-                Some(visible) => {
-                    let wave = analyser.config.wave(earlier.wave);
-                    self.exact_code(analyser, wave, visible, &Assignments::new(), Digest::default())
-                }
-                None => self.code.clone(),
-            };
-            let version_files = analyser.version_files(&self.root, self.tool);
-            let [ignored, reads] = self.ignored_and_read(analyser, &code, earlier.wave, [version_files]);
-            is_plain(&code) && are_alike(&ignored, &earlier.ignored) && are_alike(&reads, &earlier.reads)
-        };
         are_one(&self.cluster, &earlier.cluster)
             && are_one(&self.stage, &earlier.stage)
             && are_one(&self.code.module, &earlier.code.module)
@@ -133,17 +119,36 @@ impl Draft {
             && is_plain(&earlier.code)
             && !earlier.broken
             && self.needs == earlier.needs
-            && reads_the_same()
+            && self.reads_the_same_as(earlier, analyser)
+    }
+
+    fn reads_the_same_as(&self, earlier: &Unit, analyser: &Analyser<'_>) -> bool {
+        let code = if self.code.wants_variables
+            && let Some(visible) = earlier.settings.get("vars")
+        {
+            let wave = analyser.config.wave(earlier.wave);
+            self.exact_code(analyser, wave, visible, &Assignments::new(), Digest::default())
+        } else {
+            self.code.clone()
+        };
+        let version_files = analyser.version_files(&self.root, self.tool);
+        let [ignored, reads] = self.ignored_and_read(analyser, &code, earlier.wave, [version_files]);
+        is_plain(&code) && have_same_digests(&ignored, &earlier.ignored) && have_same_digests(&reads, &earlier.reads)
     }
 
     /// A setting's value, with whatever is known only at run time left pending.
     fn preview(&self, setting: &Setting, problems: &mut Vec<Problem>) -> Value {
         let value = setting.render_by(&mut |written| {
             let pending = || Some(Value::Pending(self.template_digest(written)));
-            let rendered = if written.template.is_run_time() { Ok(pending()) } else { written.render(&self.scope) };
-            Ok::<_, Infallible>(
-                rendered.map_err(|failure| problems.push(self.blame(failure))).unwrap_or_else(|()| pending()),
-            )
+            let rendered = if written.template.is_run_time() {
+                pending()
+            } else {
+                written.render(&self.scope).unwrap_or_else(|failure| {
+                    problems.push(self.blame(failure));
+                    pending()
+                })
+            };
+            Ok::<_, Infallible>(rendered)
         });
         value.unwrap_or_default().unwrap_or_default()
     }
@@ -156,19 +161,22 @@ impl Draft {
 
     fn settings(&self, config: &Config, wave: Option<usize>, vars: Value, problems: &mut Vec<Problem>) -> Value {
         let mut preview = |setting: &Setting| self.preview(setting, problems);
-        let texts = |texts: &mut dyn Iterator<Item = &str>| Value::list(texts.map(Value::text));
-        let (tool, under) = (self.tool, self.config.tool);
+        let tool = if self.tool == self.config.tool {
+            self.tool.to_string()
+        } else {
+            format!("{}+{}", self.tool, self.config.tool)
+        };
         let mut settings = Value::map([
             ("root", Value::text(self.root.as_str())),
-            ("tool", Value::text(if tool == under { tool.to_string() } else { format!("{tool}+{under}") })),
-            ("wrapper", texts(&mut config.wrapper_of(wave).iter().map(String::as_str))),
-            ("var_files", texts(&mut self.var_files.iter().map(RepoPath::as_str))),
+            ("tool", Value::text(tool)),
+            ("wrapper", text_list(config.wrapper_of(wave).iter().map(String::as_str))),
+            ("var_files", text_list(self.var_files.iter().map(RepoPath::as_str))),
             ("needs", Value::map(self.needs.iter().filter_map(Need::setting))),
             ("workspace", self.workspace.as_ref().map(&mut preview).unwrap_or_default()),
             ("backend", preview(&self.config.backend)),
             ("vars", vars),
         ]);
-        // These are hashed only if set, so that a unit without them keeps the fingerprint that older ledgers hold.
+        // The settings below are hashed only if set, so that a unit without them keeps the fingerprint that older ledgers hold.
         let Hooks { before_plan, after_plan, before_apply, after_apply } = &self.config.hooks;
         let hooks = [
             ("before_plan", before_plan),
@@ -176,40 +184,44 @@ impl Draft {
             ("before_apply", before_apply),
             ("after_apply", after_apply),
         ];
-        for (name, command) in hooks.into_iter().filter_map(|(name, command)| Some((name, command.as_deref()?))) {
-            settings.set(&["hooks".into(), name.into()], Value::text(command));
+        for (name, command) in hooks {
+            if let Some(command) = command.as_deref() {
+                settings.set(&["hooks".into(), name.into()], Value::text(command));
+            }
         }
         if let Some(version) = &self.config.tool_version {
             settings.set(&["tool_version".into()], Value::text(version.as_str()));
         }
         if !self.backend_files.is_empty() {
-            settings.set(&["backend_files".into()], texts(&mut self.backend_files.iter().map(RepoPath::as_str)));
+            settings.set(&["backend_files".into()], text_list(self.backend_files.iter().map(RepoPath::as_str)));
         }
-        let subscription = config.wave(wave).and_then(|wave| wave.credentials.get("azure")?.get("subscription_id"));
-        if let Some(subscription) = subscription.filter(|setting| !reads_phase(setting)) {
+        let Some(wave) = config.wave(wave) else { return settings };
+        if let Some(azure) = wave.credentials.get("azure")
+            && let Some(subscription) = azure.get("subscription_id")
+            && !reads_phase(subscription)
+        {
             settings.set(&["subscription_id".into()], preview(subscription));
         }
-        if let Some(env) = config.wave(wave).map(|wave| preview(&wave.env)).filter(Value::is_true) {
+        let env = preview(&wave.env);
+        if env.is_true() {
             settings.set(&["env".into()], env);
         }
         settings
     }
 
     fn publishes(&self) -> Result<Vec<Published>, Problem> {
-        let text = |setting: &Setting| {
-            let value = setting.render(&self.scope).map_err(|failure| self.blame(failure))?.unwrap_or_default();
-            Ok::<_, Problem>(value.to_name())
-        };
+        let text = |setting: &Setting| self.render(setting, &self.scope).map(|value| value.to_name());
         let mut publishes = Vec::new();
         for entry in self.stage.iter().flat_map(|stage| &stage.publish) {
-            let holds = entry.when.as_ref().map_or(Ok(true), |when| when.holds(&self.scope));
-            if holds.map_err(|failure| self.blame(failure))? {
-                let environment = entry.environment.as_ref().map(text).transpose()?;
-                let variable = GitHubVariable::new(&text(&entry.name)?, environment).map_err(|cause| {
-                    entry.at.child("name").error(cause, "use letters, digits and `_`").about(&self.id)
-                })?;
-                publishes.push(Published { variable, output: entry.output.clone(), sensitive: entry.sensitive });
+            if let Some(when) = &entry.when
+                && !when.holds(&self.scope).map_err(|failure| self.blame(failure))?
+            {
+                continue;
             }
+            let environment = entry.environment.as_ref().map(text).transpose()?;
+            let variable = GitHubVariable::new(&text(&entry.name)?, environment)
+                .map_err(|cause| entry.at.child("name").error(cause, "use letters, digits and `_`").about(&self.id))?;
+            publishes.push(Published { variable, output: entry.output.clone(), sensitive: entry.sensitive });
         }
         Ok(publishes)
     }
@@ -239,11 +251,12 @@ impl Draft {
         let external =
             self.config.external_vars.iter().map(String::as_str).chain(wave.into_iter().flat_map(Wave::tf_vars));
         let unknown: BTreeSet<&str> = self.passed_variables().chain(external).collect();
-        let key = unknown
-            .iter()
-            .fold(Hasher::default().add(visible.digest()).add(files), |hasher, name| hasher.add(name))
-            .finish();
-        analyser.code_with(&self.root, self.tool, key, || {
+        let mut hasher = Hasher::default();
+        hasher.add(visible.digest()).add(files);
+        for name in &unknown {
+            hasher.add(name);
+        }
+        analyser.code_with(&self.root, self.tool, hasher.finish(), || {
             let mut given: Fields = unknown.iter().map(|name| ((*name).into(), Partial::Unknown)).collect();
             given.extend(assigned.iter().map(|(name, (value, _))| (name.as_str().into(), value.clone())));
             given.extend(visible.entries().map(|(name, value)| (name.into(), value.into())));
@@ -254,15 +267,18 @@ impl Draft {
     fn wave<'a>(&self, config: &'a Config) -> Result<Option<usize>, RenderFailure<'a>> {
         let has_each = config.stages.iter().any(|stage| stage.each.is_some());
         for (position, wave) in config.waves.iter().enumerate() {
-            let listed =
+            let is_listed =
                 wave.stages.is_empty() || self.stage.as_ref().is_some_and(|stage| wave.stages.contains(&stage.name));
             let is_named = wave.units.is_empty() || wave.units.iter().any(|glob| glob.is_match(self.id.as_str()));
-            if listed
-                && is_named
-                && wave.when.as_ref().map_or(Ok(true), |when| when.holds(&self.scope_for(when, has_each)))?
-            {
-                return Ok(Some(position));
+            if !is_listed || !is_named {
+                continue;
             }
+            if let Some(when) = &wave.when
+                && !when.holds(&self.scope_for(when, has_each))?
+            {
+                continue;
+            }
+            return Ok(Some(position));
         }
         Ok(None)
     }
@@ -277,9 +293,37 @@ impl Draft {
         for path in reads.filter(|path| self.cluster.is_none() || names.clone().any(|name| path.starts(name))) {
             foreign.set(path, self.scope.at(path).cloned().unwrap_or_default());
         }
-        let bind = |scope: Scope, name| scope.with(name, foreign.get(name).cloned().unwrap_or_default());
-        if self.cluster.is_some() { names.fold(self.scope.clone(), bind) } else { Scope::of(Some(&foreign)) }
+        if self.cluster.is_none() {
+            return Scope::of(Some(&foreign));
+        }
+        let mut scope = self.scope.clone();
+        for name in names {
+            scope = scope.with(name, foreign.get(name).cloned().unwrap_or_default());
+        }
+        scope
     }
+}
+
+/// What `files` set. A later file wins. `key` is the setting that lists the files.
+fn assignments_in(reader: &Reader<'_>, files: &[RepoPath], key: &str) -> Assignments {
+    files.iter().flat_map(|file| reader.through(key, || terraform::var_file(reader, file))).collect()
+}
+
+/// Whether both are present, and are the very same allocation.
+fn are_one<T>(left: &Option<Arc<T>>, right: &Option<Arc<T>>) -> bool {
+    matches!((left, right), (Some(left), Some(right)) if Arc::ptr_eq(left, right))
+}
+
+fn have_same_digests(left: &[Arc<Reads>], right: &[Arc<Reads>]) -> bool {
+    left.iter().map(|reads| reads.digest).eq(right.iter().map(|reads| reads.digest))
+}
+
+fn is_plain(code: &Code) -> bool {
+    code.problems.is_empty() && code.terragrunt.is_none() && !code.reads_remote_state
+}
+
+fn text_list<'a>(texts: impl Iterator<Item = &'a str>) -> Value {
+    Value::list(texts.map(Value::text))
 }
 
 fn reads_phase(setting: &Setting) -> bool {

@@ -27,21 +27,22 @@ impl Fleet {
         last_to_end(freezes, now)
     }
 
-    /// The same for a unit that this fleet no longer has, and that was in `wave`.
+    /// Like `freeze`, for a unit that this fleet no longer has, and that was in `wave`.
     pub fn freeze_of_removed(&self, id: &UnitId, wave: &str, now: Moment) -> Option<(&'static str, Freeze)> {
         let folders: Vec<RepoPath> = self.folders_of(id).collect();
         let stack =
             self.config.stacks.iter().find(|stack| folders.iter().any(|folder| stack.path.captures(folder).is_some()));
         let is_of_a_cluster = stack.is_none() && without_suffix(id) != id.as_str();
+        let of_cluster = if is_of_a_cluster { self.freeze_at(&ClusterId::new(without_suffix(id))) } else { None };
         let freezes = [
-            ("cluster", is_of_a_cluster.then(|| self.freeze_at(&ClusterId::new(without_suffix(id)))).flatten()),
+            ("cluster", of_cluster),
             ("stack", stack.and_then(|stack| stack.config.freeze.clone())),
             ("wave", self.config.wave_named(wave).and_then(|wave| wave.freeze.clone())),
         ];
         last_to_end(freezes, now)
     }
 
-    /// The freeze of a cluster, or if it is gone, that of the defaults files above its place.
+    /// The freeze of a cluster, or if the cluster is gone, the freeze of the defaults files above its place.
     pub fn freeze_at(&self, id: &ClusterId) -> Option<Freeze> {
         if let Some(cluster) = self.clusters.get(id) {
             return cluster.freeze.clone();
@@ -82,7 +83,8 @@ impl Fleet {
         freeze::longest(gone.filter_map(|layer| Freeze::of_doc(&layer.value)))
     }
 
-    /// The same for a unit that had gone from the fleet `before` already, while its cluster was still there.
+    /// Like `freeze_removed_with`, for a unit that had gone from the fleet `before` already, while its cluster was
+    /// still there.
     pub fn freeze_removed_with_cluster_of(&self, before: &Fleet, id: &UnitId) -> Option<Freeze> {
         self.freeze_removed_with_cluster(before.clusters.get(&ClusterId::new(without_suffix(id)))?)
     }

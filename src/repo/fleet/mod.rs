@@ -6,6 +6,7 @@ pub mod each;
 mod equality;
 mod fingerprint;
 mod freezes;
+pub mod graph;
 pub mod moves;
 mod presence;
 mod remote_states;
@@ -21,7 +22,7 @@ pub mod wave_places;
 use std::{
     cell::LazyCell,
     collections::{BTreeMap, BTreeSet, HashSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use itertools::Itertools;
@@ -29,6 +30,7 @@ use rayon::prelude::*;
 
 use self::{
     code::Analyser,
+    graph::UnitGraph,
     moves::Moves,
     stack_files::StackFiles,
     stacks::LeftOut,
@@ -55,7 +57,7 @@ pub struct FleetCache {
 }
 
 pub struct Fleet {
-    /// The files that it was made from, and that its units run with.
+    /// The files that the fleet was made from, and that its units run with.
     pub tree: Arc<Tree>,
     pub config: Arc<Config>,
     pub clusters: BTreeMap<ClusterId, Arc<Cluster>>,
@@ -68,6 +70,8 @@ pub struct Fleet {
     unreadable_stacks: BTreeSet<RepoPath>,
     /// With an error among these, the units are only a best effort.
     pub problems: Vec<Problem>,
+    /// Built from `units` when it is first asked for.
+    graph: OnceLock<UnitGraph>,
 }
 
 impl Fleet {
@@ -78,76 +82,34 @@ impl Fleet {
     /// Gives the same as `load`, and takes over the units that are as in `earlier`.
     pub fn load_after(earlier: Option<&Self>, tree: &Arc<Tree>, config: Arc<Config>, cache: &FleetCache) -> Self {
         let (tree, stack_files) = StackFiles::expand(tree, &config, &cache.code);
-        let tree = &tree;
-        let clusters: Vec<Arc<Cluster>> = match &config.clusters {
-            Some(clusters) => discover::find(tree, clusters)
-                .par_iter()
-                .map(|found| found.load(tree, clusters, &cache.clusters))
-                .collect(),
-            None => Vec::new(),
-        };
-        let mut problems: Vec<Problem> = clusters.iter().flat_map(|cluster| cluster.problems.clone()).collect();
-        if let Some(configured) = config.clusters.as_ref().filter(|_| clusters.is_empty()) {
-            let message = format!("no cluster is found below {}", configured.path.fixed);
-            problems.push(config.at.child("clusters").place().warning(message, "add one, or correct `clusters.path`"));
-        }
-        problems
-            .extend(config.clusters.iter().flat_map(|configured| discover::unread_files(tree, configured, &clusters)));
-        for (position, folder) in config
-            .policies
-            .iter()
-            .enumerate()
-            .filter(|(_, folder)| !tree.is_folder(folder) && tree.file(folder).is_none())
-        {
-            // Only a warning, since a set-up step or a submodule may provide the folder.
-            let place = config.at.child("policies").child(position).place();
-            problems.push(place.warning(format!("{folder} is not in the repository"), "correct the path"));
-        }
-        let analyser = Analyser::new(tree, &cache.code, &config);
+        let mut problems = Vec::new();
+        let clusters = load_clusters(&tree, &config, cache, &mut problems);
+        problems.extend(missing_policies(&tree, &config));
+
+        let analyser = Analyser::new(&tree, &cache.code, &config);
         let mut drafts = stages::drafts(&analyser, &clusters, &cache.clusters, &mut problems);
         let mut left_out = LeftOut::default();
         drafts.extend(stacks::drafts(&analyser, &stack_files.sources, &mut problems, &mut left_out));
         problems.extend(stack_files.problems);
-        let mut units: BTreeMap<UnitId, Unit> = BTreeMap::new();
-        let finish = |draft: Draft| match earlier.and_then(|earlier| earlier.units.get(&draft.id)) {
-            Some(unit) if draft.is_as(unit, &analyser) => (unit.clone(), Vec::new()),
-            _ => draft.finish(&analyser),
-        };
-        for (unit, own) in drafts.into_par_iter().map(finish).collect::<Vec<_>>() {
-            problems.extend(own);
-            if let Some(other) = units.insert(unit.id.clone(), unit.clone()) {
-                let message = format!("two units are called `{}`", other.id);
-                problems.push(unit.config.at.error(message, "rename the stage, or one of the folders"));
-            }
-        }
+        let mut units = finish_drafts(drafts, earlier, &analyser, &mut problems);
         problems.extend(remote_states::connect(&analyser, &mut units));
-        let clusters = clusters.into_iter().map(|cluster| (cluster.id.clone(), cluster)).collect();
-        let read: LazyCell<HashSet<&RepoPath>, _> = LazyCell::new(|| {
-            units
-                .values()
-                .flat_map(|unit| unit.reads.iter().chain(&unit.ignored))
-                .unique_by(|reads| reads.digest)
-                .flat_map(|reads| reads.files.keys())
-                .collect()
-        });
-        let is_excluded =
-            |file: &RepoPath| config.stacks.iter().flat_map(|stack| &stack.exclude).any(|glob| glob.covers(file));
-        let var_files = tree.under(&config.home).filter(|file| {
-            file.name().trim_end_matches(".json").ends_with(".tfvars") && !is_excluded(file) && !read.contains(file)
-        });
-        let unread_var_files = var_files.map(|file| (file.clone(), tree.digest(file))).collect();
-        drop(read);
+
         Self {
             moves: Moves::of(&config.moved, &units),
-            tree: tree.clone(),
+            unread_var_files: unread_var_files(&tree, &config, &units),
+            tree,
             config,
-            clusters,
+            clusters: clusters.into_iter().map(|cluster| (cluster.id.clone(), cluster)).collect(),
             units,
-            unread_var_files,
             left_out,
             unreadable_stacks: stack_files.unreadable,
             problems: fold(problems),
+            graph: OnceLock::new(),
         }
+    }
+
+    pub fn graph(&self) -> &UnitGraph {
+        self.graph.get_or_init(|| UnitGraph::of(&self.units))
     }
 
     /// Whether `from_scratch` names the unit or its cluster.
@@ -170,10 +132,10 @@ impl Fleet {
             .collect())
     }
 
-    /// `unit` under its old id, if `earlier` has that and not the new one.
+    /// `unit` under its old id, if `earlier` has the old id and not the new one.
     pub fn moved_from<'a>(&self, unit: &Unit, earlier: &'a Self) -> Option<&'a Unit> {
-        let old = self.moves.from(&unit.id).iter().find_map(|old| earlier.units.get(old));
-        old.filter(|_| !earlier.units.contains_key(&unit.id))
+        let old = self.moves.from(&unit.id).iter().find_map(|old_id| earlier.units.get(old_id))?;
+        if earlier.units.contains_key(&unit.id) { None } else { Some(old) }
     }
 
     pub fn wrapper(&self, unit: &Unit) -> &[String] {
@@ -187,23 +149,87 @@ impl Fleet {
     /// The units that `unit` needs, directly or not, and whose written files it may use, such as a kubeconfig from an
     /// earlier stage. Units of another cluster are left out. The nearest comes last.
     pub fn upstreams_sharing_files<'a>(&'a self, unit: &'a Unit) -> Vec<&'a UnitId> {
-        let cluster = |unit: &'a Unit| unit.cluster.as_ref().map(|cluster| &cluster.id);
-        let may_share =
-            |other: &&'a Unit| other.root != unit.root && cluster(other).is_none_or(|own| Some(own) == cluster(unit));
-        let (mut found, mut open) = (indexmap::IndexSet::new(), std::collections::VecDeque::from([unit]));
-        while let Some(next) = open.pop_front() {
-            let needed = next.needs.iter().filter_map(|need| self.units.get(&need.unit)).filter(may_share);
-            open.extend(needed.filter(|other| found.insert(&other.id)));
-        }
-        found.into_iter().rev().collect()
+        let cluster_id = unit.cluster.as_ref().map(|cluster| &cluster.id);
+        let may_share = |other: &Unit| {
+            other.root != unit.root && other.cluster.as_ref().is_none_or(|cluster| Some(&cluster.id) == cluster_id)
+        };
+        self.graph().upstream(&unit.id, may_share).into_iter().rev().map(|upstream| &upstream.id).collect()
     }
 
-    /// For each unit, those that need it.
+    /// For each unit, the units that need it.
     pub fn dependents(&self) -> BTreeMap<&UnitId, Vec<(&Unit, &unit::Need)>> {
         let mut dependents: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for unit in self.units.values() {
-            unit.needs.iter().for_each(|need| dependents.entry(&need.unit).or_default().push((unit, need)));
+            for need in &unit.needs {
+                dependents.entry(&need.unit).or_default().push((unit, need));
+            }
         }
         dependents
     }
+}
+
+fn load_clusters(tree: &Tree, config: &Config, cache: &FleetCache, problems: &mut Vec<Problem>) -> Vec<Arc<Cluster>> {
+    let Some(configured) = &config.clusters else { return Vec::new() };
+    let clusters: Vec<Arc<Cluster>> =
+        discover::find(tree, configured).par_iter().map(|found| found.load(tree, configured, &cache.clusters)).collect();
+    problems.extend(clusters.iter().flat_map(|cluster| cluster.problems.clone()));
+    if clusters.is_empty() {
+        let message = format!("no cluster is found below {}", configured.path.fixed);
+        problems.push(config.at.child("clusters").place().warning(message, "add one, or correct `clusters.path`"));
+    }
+    problems.extend(discover::unread_files(tree, configured, &clusters));
+    clusters
+}
+
+/// Only warnings, since a set-up step or a submodule may provide the folder.
+fn missing_policies(tree: &Tree, config: &Config) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (position, folder) in config.policies.iter().enumerate() {
+        if !tree.is_folder(folder) && tree.file(folder).is_none() {
+            let place = config.at.child("policies").child(position).place();
+            problems.push(place.warning(format!("{folder} is not in the repository"), "correct the path"));
+        }
+    }
+    problems
+}
+
+/// Gives each draft its fingerprint, or takes over the unit of `earlier` if that would come out the same.
+fn finish_drafts(
+    drafts: Vec<Draft>,
+    earlier: Option<&Fleet>,
+    analyser: &Analyser<'_>,
+    problems: &mut Vec<Problem>,
+) -> BTreeMap<UnitId, Unit> {
+    let finish = |draft: Draft| match earlier.and_then(|earlier| earlier.units.get(&draft.id)) {
+        Some(unit) if draft.is_as(unit, analyser) => (unit.clone(), Vec::new()),
+        _ => draft.finish(analyser),
+    };
+    let finished: Vec<_> = drafts.into_par_iter().map(finish).collect();
+    let mut units = BTreeMap::new();
+    for (unit, unit_problems) in finished {
+        problems.extend(unit_problems);
+        if let Some(other) = units.insert(unit.id.clone(), unit.clone()) {
+            let message = format!("two units are called `{}`", other.id);
+            problems.push(unit.config.at.error(message, "rename the stage, or one of the folders"));
+        }
+    }
+    units
+}
+
+fn unread_var_files(tree: &Tree, config: &Config, units: &BTreeMap<UnitId, Unit>) -> BTreeMap<RepoPath, Option<Digest>> {
+    let read_files: LazyCell<HashSet<&RepoPath>, _> = LazyCell::new(|| {
+        units
+            .values()
+            .flat_map(|unit| unit.reads.iter().chain(&unit.ignored))
+            .unique_by(|reads| reads.digest)
+            .flat_map(|reads| reads.files.keys())
+            .collect()
+    });
+    let is_var_file = |file: &RepoPath| file.name().trim_end_matches(".json").ends_with(".tfvars");
+    let is_excluded =
+        |file: &RepoPath| config.stacks.iter().flat_map(|stack| &stack.exclude).any(|glob| glob.covers(file));
+    tree.under(&config.home)
+        .filter(|file| is_var_file(file) && !is_excluded(file) && !read_files.contains(file))
+        .map(|file| (file.clone(), tree.digest(file)))
+        .collect()
 }

@@ -16,16 +16,18 @@ pub struct Moves {
 }
 
 impl Moves {
-    /// A unit that is still there has not moved, as when only some of a folder's stacks have left it.
+    /// A unit that is still there has not moved, as when only some of a folder's stacks have left the folder.
     pub(super) fn of(entries: &[Moved], units: &BTreeMap<UnitId, Unit>) -> Self {
         let mut moves = Self::default();
-        for new in units.keys().filter(|_| !entries.is_empty()) {
-            for (old, _) in earlier_ids(entries, new, |id| units.contains_key(id))
-                .into_iter()
-                .filter(|(old, _)| !units.contains_key(old))
-            {
-                moves.earlier.entry(new.clone()).or_default().push(old.clone());
-                moves.later.entry(old).or_insert_with(|| new.clone());
+        if entries.is_empty() {
+            return moves;
+        }
+        for new in units.keys() {
+            for (old, _) in earlier_ids(entries, new, |id| units.contains_key(id)) {
+                if !units.contains_key(&old) {
+                    moves.earlier.entry(new.clone()).or_default().push(old.clone());
+                    moves.later.entry(old).or_insert_with(|| new.clone());
+                }
             }
         }
         moves

@@ -20,16 +20,16 @@ impl Fleet {
             && !self.may_have_a_file(id)
     }
 
-    /// For a unit of a stage with `each`.
+    /// Whether `id` is of a stage with `each`, and its file may exist without being read.
     fn may_have_a_file(&self, id: &UnitId) -> bool {
-        let stage = id.as_str().split_once(':').and_then(|(stage, _)| self.config.stage(&StageName::new(stage)));
-        stage.and_then(|stage| Some((stage, stage.each.as_ref()?))).is_some_and(|(stage, pattern)| {
-            self.is_out_of_sight(&pattern.fixed)
-                || each::misnamed(&self.tree, pattern).any(|(_, meant)| meant.unit_id(&stage.name) == *id)
-        })
+        let Some((stage_name, _)) = id.as_str().split_once(':') else { return false };
+        let Some(stage) = self.config.stage(&StageName::new(stage_name)) else { return false };
+        let Some(pattern) = &stage.each else { return false };
+        self.is_out_of_sight(&pattern.fixed)
+            || each::misnamed(&self.tree, pattern).any(|(_, meant)| meant.unit_id(&stage.name) == *id)
     }
 
-    /// Whether a stack's `exclude` leaves it out.
+    /// Whether a stack's `exclude` leaves the unit out.
     pub fn excludes(&self, id: &UnitId) -> bool {
         let mut globs = self.config.stacks.iter().flat_map(|stack| &stack.exclude);
         let is_covered = globs.any(|glob| self.folders_of(id).any(|folder| glob.covers(&folder)));
@@ -48,8 +48,10 @@ impl Fleet {
     }
 
     fn may_be_a_cluster(&self, id: &str) -> bool {
-        let is_found = self.clusters.contains_key(&ClusterId::new(id));
-        let Some(config) = self.config.clusters.as_ref().filter(|_| !is_found) else { return false };
+        if self.clusters.contains_key(&ClusterId::new(id)) {
+            return false;
+        }
+        let Some(config) = &self.config.clusters else { return false };
         let base = discover::base(&self.tree, config);
         let Some(folder) = base.join(id) else { return false };
         let holder = if config.named_by_folder { folder.clone() } else { folder.parent() };

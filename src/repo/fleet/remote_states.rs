@@ -1,6 +1,6 @@
 //! Puts a unit after each unit whose state it reads through `terraform_remote_state`.
 //!
-//! This is no part of a fingerprint, and never an error: an order that cannot hold is left out, with a warning.
+//! This order is no part of a fingerprint, and never an error: an order that cannot hold is left out, with a warning.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -30,8 +30,8 @@ type UnitsById = BTreeMap<UnitId, Unit>;
 
 pub fn connect(analyser: &Analyser<'_>, units: &mut UnitsById) -> Vec<Problem> {
     // A stage that has `needs` has been given its order.
-    let reads = |unit: &&Unit| unit.code.reads_remote_state && (unit.stage.is_none() || unit.needs.is_empty());
-    let readers = units.values().filter(reads).collect_vec();
+    let is_reader = |unit: &&Unit| unit.code.reads_remote_state && (unit.stage.is_none() || unit.needs.is_empty());
+    let readers = units.values().filter(is_reader).collect_vec();
     if readers.is_empty() {
         return Vec::new();
     }
@@ -61,11 +61,15 @@ pub fn connect(analyser: &Analyser<'_>, units: &mut UnitsById) -> Vec<Problem> {
                 )),
                 None => {
                     let need = Need { unit: owner, used: OutputNames::All, link: Link::State, place: Arc::new(place) };
-                    units.entry(id.clone()).and_modify(|unit| Arc::make_mut(&mut unit.0).draft.needs.push(need));
+                    if let Some(unit) = units.get_mut(&id) {
+                        Arc::make_mut(&mut unit.0).draft.needs.push(need);
+                    }
                 }
             }
         }
-        units.entry(id).and_modify(|unit| Arc::make_mut(&mut unit.0).reads_unknown_state = !is_known);
+        if let Some(unit) = units.get_mut(&id) {
+            Arc::make_mut(&mut unit.0).reads_unknown_state = !is_known;
+        }
     }
     problems
 }
@@ -78,17 +82,25 @@ fn is_not_after(unit: &Unit, other: &UnitId) -> bool {
 
 /// Why `reader` cannot come after `owner`.
 fn obstacle(units: &UnitsById, reader: &Unit, owner: &Unit) -> Option<&'static str> {
-    let (mut open, mut seen) = (vec![owner], BTreeSet::new());
+    // Needs are still being added, so the fleet's graph cannot be used yet.
+    let mut open = vec![owner];
+    let mut seen = BTreeSet::new();
     while let Some(next) = open.pop() {
         if next.id == reader.id {
             return Some("since they would need each other in a cycle");
         }
-        open.extend(next.needs.iter().filter(|need| seen.insert(&need.unit)).filter_map(|need| units.get(&need.unit)));
+        for need in &next.needs {
+            if seen.insert(&need.unit)
+                && let Some(needed) = units.get(&need.unit)
+            {
+                open.push(needed);
+            }
+        }
     }
     (owner.wave > reader.wave).then_some("since that is in a later wave")
 }
 
-/// `None` for one whose place cannot be worked out.
+/// The place of each state that `unit` reads. `None` stands for a state whose place cannot be worked out.
 fn states_read(analyser: &Analyser<'_>, unit: &Unit) -> Vec<Option<StatePlace>> {
     let unknown = unit.passed_variables().chain(unit.config.external_vars.iter().map(String::as_str));
     let mut variables: Fields = unit.code.terragrunt.iter().flat_map(|settings| settings.inputs.clone()).collect();

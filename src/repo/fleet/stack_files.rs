@@ -42,22 +42,25 @@ pub struct StackFiles {
 
 impl StackFiles {
     pub fn expand(real: &Arc<Tree>, config: &Config, cache: &CodeCache) -> (Arc<Tree>, Self) {
-        let of_entries = config.stacks.iter().flat_map(|stack| {
-            let is_hidden =
-                |file: &RepoPath| file.parts().skip(stack.path.fixed.parts().count()).any(|part| part.starts_with('.'));
-            let is_taken =
-                move |file: &&RepoPath| !is_hidden(file) && !stack.exclude.iter().any(|glob| glob.covers(file));
-            real.under(&stack.path.fixed).filter(|file| file.name() == STACK_FILE).filter(is_taken)
-        });
-        let tops = of_entries.unique().filter(|file| !is_a_pattern(&Reader::new(real, cache), file)).collect_vec();
+        let mut tops = Vec::new();
+        for stack in &config.stacks {
+            for file in real.under(&stack.path.fixed).filter(|file| file.name() == STACK_FILE) {
+                let is_hidden = file.parts().skip(stack.path.fixed.parts().count()).any(|part| part.starts_with('.'));
+                if !is_hidden && !stack.exclude.iter().any(|glob| glob.covers(file)) {
+                    tops.push(file);
+                }
+            }
+        }
+        let tops = tops.into_iter().unique().filter(|file| !is_a_pattern(&Reader::new(real, cache), file)).collect_vec();
         let (tree, all) = Self::of(real, &tops, cache);
-        // A stack that another one copies is only its pattern.
-        let own = tops.iter().copied().filter(|file| !all.sources.contains(&file.parent())).collect_vec();
-        if own.len() == tops.len() { (tree, all) } else { Self::of(real, &own, cache) }
+        // A stack that another stack copies is only a pattern.
+        let not_copied = tops.iter().copied().filter(|file| !all.sources.contains(&file.parent())).collect_vec();
+        if not_copied.len() == tops.len() { (tree, all) } else { Self::of(real, &not_copied, cache) }
     }
 
     fn of(real: &Arc<Tree>, tops: &[&RepoPath], cache: &CodeCache) -> (Arc<Tree>, Self) {
-        let (mut all, mut tree) = (Self::default(), real.clone());
+        let mut all = Self::default();
+        let mut tree = real.clone();
         let mut open = tops.iter().map(|file| (file.parent(), (*file).clone())).collect_vec();
         for _ in 0..MAX_NESTING {
             if open.is_empty() {
@@ -70,19 +73,30 @@ impl StackFiles {
         (tree, all)
     }
 
-    /// Returns the stack files that it has generated in turn, each with `top`.
+    /// Adds what the stack file `file` generates. Returns the stack files among that, each with `top`.
     fn add(&mut self, real: &Tree, reader: Reader<'_>, top: &RepoPath, file: &RepoPath) -> Vec<(RepoPath, RepoPath)> {
-        let all = components(reader, file).map_err(|problem| self.give_up(top, problem)).unwrap_or_default();
+        let all = match components(reader, file) {
+            Ok(all) => all,
+            Err(problem) => {
+                self.give_up(top, problem);
+                return Vec::new();
+            }
+        };
         let mut inner = Vec::new();
         for component in &all {
             match files_of(real, component, &all, &file.parent()) {
                 // What has been generated and committed is a unit like any other.
                 Ok((folder, ..)) if terragrunt::config_file(real, &folder).is_some() && !is_hidden(&folder) => {}
                 Ok((folder, source, files)) => {
-                    inner.extend(component.is_a_stack.then(|| (top.clone(), folder.child(STACK_FILE))));
-                    self.sources.extend(source);
-                    self.files
-                        .extend(files.into_iter().map(|(name, content)| (folder.child(&name), (top.clone(), content))));
+                    if component.is_a_stack {
+                        inner.push((top.clone(), folder.child(STACK_FILE)));
+                    }
+                    if let Some(source) = source {
+                        self.sources.insert(source);
+                    }
+                    for (name, content) in files {
+                        self.files.insert(folder.child(&name), (top.clone(), content));
+                    }
                 }
                 Err(problem) => self.give_up(top, problem),
             }
@@ -103,7 +117,7 @@ fn is_hidden(folder: &RepoPath) -> bool {
 
 type GeneratedFiles = Vec<(String, Generated)>;
 
-/// Its folder, the folder that it is copied from, and its files.
+/// The component's folder, the folder that the component is copied from, and the component's files.
 fn files_of(
     real: &Tree,
     component: &Component,
@@ -112,24 +126,19 @@ fn files_of(
 ) -> Result<(RepoPath, Option<RepoPath>, GeneratedFiles), Problem> {
     let refuse = |message: &str, fix: &str| component.place.clone().error(message, fix);
     let folder = component.folder.clone().ok_or_else(|| refuse("this `path` is not known", "write it out"))?;
-    let (source, mut files): (_, GeneratedFiles) = match terragrunt::source_location(&component.source, beside) {
-        Some(SourceLocation::Exact(source)) if real.is_folder(&source) => {
-            let cache = CodeCache::default();
-            let listed = Reader::new(real, &cache).list(&source).into_iter();
-            (
-                Some(source),
-                listed.filter_map(|(name, file)| Some((name, Generated::CopyOf(real.file(&file)?)))).collect(),
-            )
-        }
+    let source = match terragrunt::source_location(&component.source, beside) {
+        Some(SourceLocation::Exact(source)) if real.is_folder(&source) => Some(source),
         Some(_) => {
             return Err(refuse("this `source` is no folder of the repository", "start it with `get_repo_root()`"));
         }
         None if component.is_a_stack => {
             return Err(refuse("a remote stack cannot be read", "copy its terragrunt.stack.hcl into the repository"));
         }
-        None => {
-            (None, vec![("terragrunt.hcl".into(), Generated::Text(stand_in(real, component, &folder, all, beside)))])
-        }
+        None => None,
+    };
+    let mut files = match &source {
+        Some(source) => copies_of(real, source),
+        None => vec![("terragrunt.hcl".into(), Generated::Text(stand_in(real, component, &folder, all, beside)))],
     };
     let values = component.values.pairs().unwrap_or_default().into_iter();
     let is_name = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
@@ -138,8 +147,10 @@ fn files_of(
     };
     let mut text = format!("# {}\n{}", component.digest.short(), values.filter_map(line).join(""));
     // Terragrunt leaves the catalog's own file where the stack gives no values.
-    let defaults = source.as_ref().and_then(|source| real.file(&source.child(VALUES_FILE)));
-    if let Some(file) = defaults.filter(|_| component.values == Partial::Null) {
+    if component.values == Partial::Null
+        && let Some(source) = &source
+        && let Some(file) = real.file(&source.child(VALUES_FILE))
+    {
         text += &real.text(&file)?;
     }
     if let Some(included) = &component.autoinclude {
@@ -150,8 +161,14 @@ fn files_of(
     Ok((folder, source, files))
 }
 
-/// For a unit whose own config is remote. It is taken to read the files beside and above its stack file, and to depend
-/// on each unit that one of its values leads to.
+fn copies_of(real: &Tree, source: &RepoPath) -> GeneratedFiles {
+    let cache = CodeCache::default();
+    let listed = Reader::new(real, &cache).list(source);
+    listed.into_iter().filter_map(|(name, file)| Some((name, Generated::CopyOf(real.file(&file)?)))).collect()
+}
+
+/// A terragrunt.hcl for a unit whose real config is remote. The unit is taken to read the files beside and above its
+/// stack file, and to depend on each unit that one of its values leads to.
 fn stand_in(real: &Tree, component: &Component, folder: &RepoPath, all: &[Component], beside: &RepoPath) -> String {
     let quoted = |value: Partial| spell(&value, 0);
     let values = component.values.pairs().unwrap_or_default().into_iter();

@@ -28,6 +28,7 @@ use crate::{
             self, Stage, StageScope as Runs, Tool, UnitConfig,
             cluster::Cluster,
             discover,
+            pattern::Captures,
             setting::{Setting, WrittenTemplate},
             template::{Scope, Template},
         },
@@ -43,7 +44,7 @@ enum StageSubject<'a> {
     File(&'a Arc<EachFile>),
 }
 
-/// By stage.
+/// The files that each stage's `each` matches.
 type EachFiles<'a> = BTreeMap<&'a StageName, Vec<Arc<EachFile>>>;
 
 pub fn drafts(
@@ -73,21 +74,17 @@ pub fn drafts(
                 needs.extend(stage_need.needs(subject, clusters, code.reads_remote_state, problems));
             }
             let of_the_fleet = || Scope::of(None).with("clusters", docs.clone());
-            let (cluster, each, captures, scope) = match subject {
-                StageSubject::Fleet => (None, None, Default::default(), of_the_fleet()),
-                StageSubject::Cluster(own) => {
-                    (Some(own.clone()), None, own.captures.clone(), Scope::of(Some(&own.doc)))
-                }
-                StageSubject::File(own) => {
-                    (None, Some(own.clone()), own.captures.clone().into(), of_the_fleet().with("each", own.value()))
-                }
+            let scope = match subject {
+                StageSubject::Fleet => of_the_fleet(),
+                StageSubject::Cluster(cluster) => Scope::of(Some(&cluster.doc)),
+                StageSubject::File(file) => of_the_fleet().with("each", file.value()),
             };
             Draft {
                 id: subject.unit_id(&stage.name),
                 stage: Some(stage.clone()),
-                cluster,
-                each,
-                captures,
+                cluster: subject.cluster().cloned(),
+                each: subject.file().cloned(),
+                captures: subject.captures(),
                 root: stage.root.clone(),
                 tool: stage.config.tool,
                 config: unit_config.clone(),
@@ -100,9 +97,9 @@ pub fn drafts(
                 needs,
             }
         };
-        let mut found: Vec<Vec<Problem>> = subjects.iter().map(|_| Vec::new()).collect();
-        drafts.par_extend(subjects.into_par_iter().zip(&mut found).map(draft));
-        problems.extend(found.into_iter().flatten());
+        let mut problems_by_subject: Vec<Vec<Problem>> = subjects.iter().map(|_| Vec::new()).collect();
+        drafts.par_extend(subjects.into_par_iter().zip(&mut problems_by_subject).map(draft));
+        problems.extend(problems_by_subject.into_iter().flatten());
     }
     if stages.iter().any(|stage| stage.when.is_some()) { without_skipped(drafts, problems) } else { drafts }
 }
@@ -124,77 +121,112 @@ impl<'a> StageSubject<'a> {
         }
     }
 
-    fn cluster(self) -> Option<&'a Cluster> {
+    fn cluster(self) -> Option<&'a Arc<Cluster>> {
         if let Self::Cluster(cluster) = self { Some(cluster) } else { None }
+    }
+
+    fn file(self) -> Option<&'a Arc<EachFile>> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
+
+    fn captures(self) -> Arc<Captures> {
+        match self {
+            Self::Fleet => Arc::default(),
+            Self::Cluster(cluster) => cluster.captures.clone(),
+            Self::File(file) => Arc::new(file.captures.clone()),
+        }
+    }
+
+    /// What an `of` condition sees as `this`.
+    fn doc(self) -> Value {
+        match self {
+            Self::Fleet => Value::Null,
+            Self::Cluster(cluster) => cluster.doc.clone(),
+            Self::File(file) => file.doc(),
+        }
     }
 }
 
 /// The stage's config, with a template added to `vars` for each variable that `spread` may feed.
 fn with_spread(stage: &Stage, code: &Code, problems: &mut Vec<Problem>) -> Arc<UnitConfig> {
-    let (Some(path), own) = (&stage.spread, &stage.config) else { return stage.config.clone() };
-    let at = own.at.child("spread");
+    let config = &stage.config;
+    let Some(path) = &stage.spread else { return config.clone() };
+    let at = config.at.child("spread");
     if code.module.is_none() && code.problems.is_empty() {
         problems.push(at.error("the root's variables cannot be read from this repository", "list them in `vars`"));
     }
     let declared = code.module.iter().flat_map(|module| module.variables.keys());
-    let spread = declared.filter(|name| own.vars.get(name).is_none()).map(|name| {
+    let spread = declared.filter(|name| config.vars.get(name).is_none()).map(|name| {
         let written = WrittenTemplate { template: Template::optional(path.child(name)), at: at.clone() };
         (name.clone(), Setting::Template(Arc::new(written)))
     });
-    let vars = own.vars.entries().map(|(name, setting)| (name.to_owned(), setting.clone())).chain(spread);
-    Arc::new(UnitConfig { vars: Setting::Map(vars.collect()), ..UnitConfig::clone(own) })
+    let vars = config.vars.entries().map(|(name, setting)| (name.to_owned(), setting.clone())).chain(spread);
+    Arc::new(UnitConfig { vars: Setting::Map(vars.collect()), ..UnitConfig::clone(config) })
 }
 
 /// Drops the units whose `when` is false. A unit that needed one still runs after the dropped unit's own needs.
 fn without_skipped(drafts: Vec<Draft>, problems: &mut Vec<Problem>) -> Vec<Draft> {
-    let (mut kept, mut skipped) = (Vec::new(), BTreeMap::new());
+    let mut kept = Vec::new();
+    let mut skipped = BTreeMap::new();
     for draft in drafts {
-        let when = draft.stage.as_ref().and_then(|stage| stage.when.as_ref());
-        let holds = when.map_or(Ok(true), |when| when.holds(&draft.scope)).map_err(|failure| draft.blame(failure));
-        match holds.map_err(|problem| problems.push(problem)) {
-            Ok(false) => drop(skipped.insert(draft.id, draft.needs)),
-            _ => kept.push(draft),
+        if is_skipped(&draft, problems) {
+            skipped.insert(draft.id, draft.needs);
+        } else {
+            kept.push(draft);
         }
     }
-    for draft in kept.iter_mut().filter(|_| !skipped.is_empty()) {
+    if skipped.is_empty() {
+        return kept;
+    }
+    for draft in &mut kept {
         let mut seen = BTreeSet::new();
         while let Some(position) = draft.needs.iter().position(|need| skipped.contains_key(&need.unit)) {
             let gone = draft.needs.remove(position).unit;
-            let above = skipped.get(&gone).filter(|_| seen.insert(gone.clone())).into_iter().flatten();
-            draft.needs.extend(above.map(|need| Need {
-                used: OutputNames::nothing(),
-                link: Link::State,
-                ..need.clone()
-            }));
+            if seen.insert(gone.clone()) {
+                for need in &skipped[&gone] {
+                    draft.needs.push(Need { used: OutputNames::nothing(), link: Link::State, ..need.clone() });
+                }
+            }
         }
     }
     kept
 }
 
+/// A unit whose `when` cannot be evaluated is kept, with a problem.
+fn is_skipped(draft: &Draft, problems: &mut Vec<Problem>) -> bool {
+    let Some(when) = draft.stage.as_ref().and_then(|stage| stage.when.as_ref()) else { return false };
+    match when.holds(&draft.scope) {
+        Ok(holds) => !holds,
+        Err(failure) => {
+            problems.push(draft.blame(failure));
+            false
+        }
+    }
+}
+
 fn missing_root(analyser: &Analyser<'_>, stage: &Stage) -> Option<Problem> {
-    let (tree, tool) = (analyser.tree, stage.config.tool);
+    let tree = analyser.tree;
+    let tool = stage.config.tool;
     let root = tree.resolve(&stage.root).path.unwrap_or_else(|| stage.root.clone());
-    let (present, wanted) = match tool {
-        Tool::Terragrunt => (terragrunt::config_file(tree, &root).is_some(), "terragrunt.hcl"),
-        _ => (!code_files(tree, &root, tool).is_empty(), "Terraform code"),
+    let has_code = match tool {
+        Tool::Terragrunt => terragrunt::config_file(tree, &root).is_some(),
+        _ => !code_files(tree, &root, tool).is_empty(),
     };
-    let problem = || {
-        stage
-            .config
-            .at
-            .child("root")
-            .error(format!("{} holds no {wanted}", stage.root), "correct the path; it starts from this file's folder")
-    };
-    (!present && tree.submodule(&root).is_none()).then(problem)
+    if has_code || tree.submodule(&root).is_some() {
+        return None;
+    }
+    let wanted = if tool == Tool::Terragrunt { "terragrunt.hcl" } else { "Terraform code" };
+    let fix = "correct the path; it starts from this file's folder";
+    Some(stage.config.at.child("root").error(format!("{} holds no {wanted}", stage.root), fix))
 }
 
 /// One entry of a stage's `needs`, worked out as far as it is the same for every cluster.
 struct StageNeed<'a> {
     need: &'a config::StageNeed,
     upstream: &'a Stage,
-    /// Those of its `each`.
+    /// The files that the upstream stage's `each` matches.
     files: &'a [Arc<EachFile>],
-    /// Whether it stands for all units of that stage.
+    /// Whether the entry stands for all units of the upstream stage.
     is_many: bool,
     place: Arc<Place>,
     alias: Arc<str>,
@@ -213,54 +245,75 @@ fn stage_needs<'a>(
     code: &Code,
     files: &'a EachFiles<'_>,
 ) -> Vec<StageNeed<'a>> {
-    // Two stages with the same `each` pair up file by file, as those of one cluster do.
-    let is_many = |need: &config::StageNeed, upstream: &Stage| match upstream.scope {
-        Runs::Cluster => stage.scope == Runs::Fleet && need.of.is_none(),
-        Runs::Fleet => upstream.each.is_some() && upstream.each != stage.each,
-    };
     let declared = code.module.iter().flat_map(|module| module.variables.keys());
-    let open: Vec<&String> = declared.filter(|name| stage.config.vars.get(name).is_none()).collect();
+    let unset: Vec<&String> = declared.filter(|name| stage.config.vars.get(name).is_none()).collect();
+    // The stage that a need names, and the unset variables for which that stage has an output.
     let offered = |need: &config::StageNeed| -> Option<(&'a Stage, BTreeSet<String>)> {
         let upstream = analyser.config.stage(&need.stage)?;
-        let code = analyser.code(&upstream.root, upstream.config.tool);
-        let gives =
-            |name: &&String| code.module.as_ref().is_none_or(|module| module.outputs().any(|output| output == *name));
-        Some((upstream, open.iter().copied().filter(gives).filter(|_| !is_many(need, upstream)).cloned().collect()))
+        let upstream_code = analyser.code(&upstream.root, upstream.config.tool);
+        if needs_many(stage, need, upstream) {
+            return Some((upstream, BTreeSet::new()));
+        }
+        let is_output = |name: &&String| {
+            upstream_code.module.as_ref().is_none_or(|module| module.outputs().any(|output| output == *name))
+        };
+        Some((upstream, unset.iter().copied().filter(is_output).cloned().collect()))
     };
     // If two needs have an output of the same name, the one without `of` (the cluster's own) feeds the variable.
-    let own: BTreeSet<String> =
+    let fed_without_of: BTreeSet<String> =
         stage.needs.iter().filter(|need| need.of.is_none()).filter_map(offered).flat_map(|(_, names)| names).collect();
-    let stage_need = |need: &'a config::StageNeed| {
-        let (upstream, mut variables) = offered(need)?;
-        variables.retain(|name| need.of.is_none() || !own.contains(name));
-        let is_many = is_many(need, upstream);
-        let reads = stage.config.vars.templates().into_iter().flat_map(|written| &written.template.reads);
-        let own_reads =
-            reads.filter(|read| read.path.starts("needs") && read.path.get(1).is_none_or(|alias| *alias == need.alias));
-        let names = own_reads
-            .filter(|read| !read.shallow || read.path.len() > 2)
-            .map(|read| read.path.get(2 + usize::from(is_many)).cloned());
-        let names: Option<BTreeSet<String>> = names.chain(variables.iter().cloned().map(Some)).collect();
-        Some(StageNeed {
+    let mut stage_needs = Vec::new();
+    for need in &stage.needs {
+        let Some((upstream, mut variables)) = offered(need) else { continue };
+        let Some(files) = files.get(&upstream.name) else { continue };
+        if need.of.is_some() {
+            variables.retain(|name| !fed_without_of.contains(name));
+        }
+        let is_many = needs_many(stage, need, upstream);
+        stage_needs.push(StageNeed {
             need,
             upstream,
-            files: files.get(&upstream.name)?,
+            files,
             is_many,
             place: Arc::new(need.at.place()),
             alias: need.alias.as_str().into(),
+            used: used_outputs(stage, need, is_many, &variables),
             variables: Arc::new(variables),
-            used: names.map_or(OutputNames::All, |names| OutputNames::These(Arc::new(names))),
             picked: Memo::default(),
             index: OnceLock::new(),
-        })
-    };
-    stage.needs.iter().filter_map(stage_need).collect()
+        });
+    }
+    stage_needs
+}
+
+/// Whether `need` stands for all units of `upstream`.
+fn needs_many(stage: &Stage, need: &config::StageNeed, upstream: &Stage) -> bool {
+    match upstream.scope {
+        Runs::Cluster => stage.scope == Runs::Fleet && need.of.is_none(),
+        // Two stages with the same `each` pair up file by file, as the stages of one cluster do.
+        Runs::Fleet => upstream.each.is_some() && upstream.each != stage.each,
+    }
+}
+
+/// The outputs that the stage consumes through `need`: those that its `vars` read, and those that feed `variables`.
+fn used_outputs(stage: &Stage, need: &config::StageNeed, is_many: bool, variables: &BTreeSet<String>) -> OutputNames {
+    // The path is `needs.ALIAS.OUTPUT`, or with many units `needs.ALIAS.ENTRY.OUTPUT`.
+    let output_position = if is_many { 3 } else { 2 };
+    let mut names = variables.clone();
+    for read in stage.config.vars.templates().into_iter().flat_map(|written| &written.template.reads) {
+        let is_of_need = read.path.starts("needs") && read.path.get(1).is_none_or(|alias| *alias == need.alias);
+        if is_of_need && (!read.shallow || read.path.len() > 2) {
+            let Some(name) = read.path.get(output_position) else { return OutputNames::All };
+            names.insert(name.clone());
+        }
+    }
+    OutputNames::These(Arc::new(names))
 }
 
 impl StageNeed<'_> {
     fn needs(
         &self,
-        own: StageSubject<'_>,
+        needer: StageSubject<'_>,
         all: &[Arc<Cluster>],
         through_state: bool,
         problems: &mut Vec<Problem>,
@@ -270,7 +323,7 @@ impl StageNeed<'_> {
             used: self.used.clone(),
             link: Link::Passed {
                 alias: self.alias.clone(),
-                entry: self.is_many.then(|| subject.name()).flatten(),
+                entry: if self.is_many { subject.name() } else { None },
                 variables: self.variables.clone(),
             },
             place: self.place.clone(),
@@ -279,59 +332,62 @@ impl StageNeed<'_> {
             (Runs::Fleet, _) if self.upstream.each.is_none() => vec![handed(StageSubject::Fleet)],
             (Runs::Fleet, _) if self.is_many => self.files.iter().map(StageSubject::File).map(handed).collect(),
             (Runs::Cluster, None) if self.is_many => all.iter().map(StageSubject::Cluster).map(handed).collect(),
-            (Runs::Cluster, Some(of)) => {
-                let picked = self.pick(of, own, all).map_err(|problem| problems.push(problem)).unwrap_or_default();
-                picked.iter().map(StageSubject::Cluster).map(handed).collect()
-            }
-            _ => vec![handed(own)],
+            (Runs::Cluster, Some(of)) => match self.pick(of, needer, all) {
+                Ok(picked) => picked.iter().map(StageSubject::Cluster).map(handed).collect(),
+                Err(problem) => {
+                    problems.push(problem);
+                    Vec::new()
+                }
+            },
+            _ => vec![handed(needer)],
         };
         if through_state {
-            needs.extend(needs.clone().into_iter().map(|need| Need {
-                used: OutputNames::All,
-                link: Link::State,
-                ..need
-            }));
+            for need in needs.clone() {
+                needs.push(Need { used: OutputNames::All, link: Link::State, ..need });
+            }
         }
         needs
     }
 
-    /// The one cluster that `of` picks, unless that is `own`.
+    /// The clusters for which `of` holds.
+    fn matching_clusters(&self, of: &WrittenTemplate, this: &Value, all: &[Arc<Cluster>]) -> Result<Picked, Problem> {
+        let index = self.index.get_or_init(|| Index::of(&of.template.source, all));
+        let candidates = index.as_ref().and_then(|index| index.candidates(this));
+        let mut picked = Vec::new();
+        for position in candidates.unwrap_or_else(|| (0..all.len()).collect()) {
+            let cluster = &all[position];
+            match of.holds(&Scope::of(Some(&cluster.doc)).with("this", this.clone())) {
+                Ok(true) => picked.push(cluster.clone()),
+                Err(failure) if cluster.problems.is_empty() => return Err(cluster.blame(failure)),
+                Ok(false) | Err(_) => {}
+            }
+        }
+        Ok(Arc::new(picked))
+    }
+
+    /// The one cluster that `of` picks. `None` if `of` matches the cluster of `needer`.
     fn pick(
         &self,
         of: &WrittenTemplate,
-        own: StageSubject<'_>,
+        needer: StageSubject<'_>,
         all: &[Arc<Cluster>],
     ) -> Result<Option<Arc<Cluster>>, Problem> {
-        let this = match own {
-            StageSubject::Fleet => Value::Null,
-            StageSubject::Cluster(cluster) => cluster.doc.clone(),
-            StageSubject::File(file) => file.doc(),
-        };
+        let this = needer.doc();
         let mut key = Hasher::default();
         for read in of.template.reads.iter().filter(|read| read.path.starts("this")) {
             this.at(&read.path[1..]).unwrap_or(&Value::Null).feed(&mut key);
         }
-        let picked = self.picked.get(key.finish(), || {
-            let mut picked = Vec::new();
-            let index = self.index.get_or_init(|| Index::of(&of.template.source, all));
-            let candidates = index.as_ref().and_then(|index| index.candidates(&this));
-            for cluster in
-                candidates.unwrap_or_else(|| (0..all.len()).collect()).into_iter().map(|position| &all[position])
-            {
-                match of.holds(&Scope::of(Some(&cluster.doc)).with("this", this.clone())) {
-                    Ok(holds) => picked.extend(holds.then(|| cluster.clone())),
-                    Err(failure) if cluster.problems.is_empty() => return Err(cluster.blame(failure)),
-                    Err(_) => {}
-                }
-            }
-            Ok(Arc::new(picked))
-        })?;
+        let picked = self.picked.get(key.finish(), || self.matching_clusters(of, &this, all))?;
+        if let Some(needing_cluster) = needer.cluster()
+            && picked.iter().any(|cluster| cluster.id == needing_cluster.id)
+        {
+            return Ok(None);
+        }
         match picked.as_slice() {
-            _ if own.cluster().is_some_and(|own| picked.iter().any(|cluster| cluster.id == own.id)) => Ok(None),
-            [] => Err(of
-                .at
-                .place()
-                .warning(format!("no cluster matches, so `needs.{}` is null", self.alias), "check the condition")),
+            [] => {
+                let message = format!("no cluster matches, so `needs.{}` is null", self.alias);
+                Err(of.at.place().warning(message, "check the condition"))
+            }
             [only] => Ok(Some(only.clone())),
             several => Err(of.at.error(
                 format!("more than one cluster matches: {}", some_of(several.iter().map(|cluster| &cluster.id), 3)),

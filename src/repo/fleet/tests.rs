@@ -50,8 +50,8 @@ fn described(fleet: &Fleet) -> String {
         let needs = unit.needs.iter().map(|need| (&need.unit, &need.used)).collect_vec();
         let reads = [&unit.reads, &unit.ignored, &unit.code.reads];
         let places = unit.code.auto_variables.values().map(|(_, place)| place).collect_vec();
-        let own = (unit.fingerprint, unit.pins, unit.wave, unit.broken, serde_json::json!(unit.variables));
-        format!("{} {own:?} {needs:?} {reads:?} {places:?} {:?}", unit.id, unit.code.problems)
+        let summary = (unit.fingerprint, unit.pins, unit.wave, unit.broken, serde_json::json!(unit.variables));
+        format!("{} {summary:?} {needs:?} {reads:?} {places:?} {:?}", unit.id, unit.code.problems)
     });
     format!("{}\n{:?}", units.format("\n"), fleet.problems)
 }
@@ -59,9 +59,12 @@ fn described(fleet: &Fleet) -> String {
 #[test]
 fn a_fleet_that_takes_over_units_is_the_one_that_is_loaded_alone() {
     let config = Config::parse(&SourceFile::new("fleetrun.yaml", CONFIG), &RepoPath::default());
-    let (config, cache, mut rng) = (Arc::new(config.ok().unwrap()), FleetCache::default(), fastrand::Rng::with_seed(1));
+    let config = Arc::new(config.ok().unwrap());
+    let cache = FleetCache::default();
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut files: BTreeMap<&str, &str> = FILES.iter().map(|(name, texts)| (*name, texts[0])).collect();
-    let (mut earlier, mut shared) = (None::<Fleet>, 0);
+    let mut earlier: Option<Fleet> = None;
+    let mut shared = 0;
     for _ in 0..600 {
         let (name, texts) = FILES[rng.usize(..FILES.len())];
         match rng.usize(..6) {

@@ -35,12 +35,12 @@ pub struct Draft {
     pub root: RepoPath,
     pub tool: Tool,
     pub config: Arc<UnitConfig>,
-    /// What its templates see before it runs.
+    /// What the unit's templates see before the unit runs.
     pub scope: Scope,
     pub workspace: Option<Setting>,
     pub var_files: Vec<RepoPath>,
     pub backend_files: Vec<RepoPath>,
-    /// The folder of the terragrunt.stack.hcl that generates its root.
+    /// The folder of the terragrunt.stack.hcl that generates the unit's root.
     pub generated_in: Option<RepoPath>,
     pub code: Arc<Code>,
     pub needs: Vec<Need>,
@@ -55,18 +55,18 @@ pub struct Fingerprinted {
     pub(super) draft: Draft,
     /// `vars`, with whatever is known only at run time left pending.
     pub variables: Value,
-    /// What its var files set.
+    /// What the unit's var files set.
     pub assigned: Assignments,
-    /// What its backend files set.
+    /// What the unit's backend files set.
     pub backend_assigned: Assignments,
-    /// Whether one of its var files cannot be read, so that it may set any variable.
+    /// Whether one of the unit's var files cannot be read. Such a file may set any variable.
     pub has_unread_var_file: bool,
-    /// Whether it reads a state that no unit was found for.
+    /// Whether the unit reads a state that no unit was found for.
     pub reads_unknown_state: bool,
-    /// All of the config that shapes its plan, as data, so that two sides can be compared key by key.
+    /// All of the config that shapes the unit's plan, as data, so that two sides can be compared key by key.
     pub settings: Value,
     pub reads: Vec<Arc<Reads>>,
-    /// The files that it reads, and that `ignore` keeps out of `reads` and its fingerprint.
+    /// The files that the unit reads, and that `ignore` keeps out of `reads` and the fingerprint.
     pub ignored: Vec<Arc<Reads>>,
     /// A position in the config's waves.
     pub wave: Option<usize>,
@@ -74,7 +74,7 @@ pub struct Fingerprinted {
     /// Equal for units whose files ask for the same version of the tool.
     pub pins: Digest,
     pub publishes: Vec<Published>,
-    /// Part of it could not be read, so its fingerprint says nothing.
+    /// Part of the unit could not be read, so its fingerprint says nothing.
     pub broken: bool,
 }
 
@@ -105,7 +105,7 @@ pub enum Link {
         /// The variables that take the output of the same name.
         variables: Arc<BTreeSet<String>>,
     },
-    /// The unit reads the other's state itself, so that must be applied first.
+    /// The unit reads the other's state itself, so the other must be applied first.
     State,
 }
 
@@ -126,30 +126,32 @@ impl std::ops::Deref for Fingerprinted {
 }
 
 impl Draft {
-    /// Whether its Terragrunt config turns it off.
+    /// Whether the unit's Terragrunt config turns the unit off.
     pub fn is_excluded(&self) -> bool {
         self.code.terragrunt.as_ref().is_some_and(|settings| settings.excluded)
     }
 
-    /// The `tool` of its config, or the one that its `terraform_binary` names.
+    /// The `tool` of the unit's config, or the one that its `terraform_binary` names.
     pub fn named_tool(&self) -> Tool {
         let binary = self.code.terragrunt.as_ref().and_then(|settings| settings.binary.as_deref());
         if binary == Some(Tool::Terraform.program()) { Tool::Terraform } else { self.config.tool }
     }
 
     pub fn blame(&self, failure: RenderFailure<'_>) -> Problem {
-        let in_file = failure.error.key.as_ref().and_then(|key| key.strip_prefix(&["each".into(), "doc".into()]));
-        match (&self.cluster, self.each.as_ref().and_then(|file| file.layer.as_ref()).zip(in_file)) {
-            (Some(cluster), _) => cluster.blame(failure),
-            (None, Some((layer, key))) => {
-                let message = format!("{}, and {} reads it", failure.error.message, failure.written.at.place());
-                layer.source.place(&key.iter().collect()).error(message, failure.error.fix.clone())
-            }
-            (None, None) => failure.problem().about(&self.id),
+        if let Some(cluster) = &self.cluster {
+            return cluster.blame(failure);
         }
+        if let Some(layer) = self.each.as_ref().and_then(|file| file.layer.as_ref())
+            && let Some(key) = &failure.error.key
+            && let Some(key_in_file) = key.strip_prefix(&["each".into(), "doc".into()])
+        {
+            let message = format!("{}, and {} reads it", failure.error.message, failure.written.at.place());
+            return layer.source.place(&key_in_file.iter().collect()).error(message, failure.error.fix.clone());
+        }
+        failure.problem().about(&self.id)
     }
 
-    /// Its cluster's doc, or the content of its file.
+    /// The doc of the unit's cluster, or the content of its `each` file.
     pub fn doc(&self) -> Option<Value> {
         self.cluster.as_ref().map(|cluster| cluster.doc.clone()).or_else(|| self.each.as_ref().map(|file| file.doc()))
     }
@@ -183,15 +185,17 @@ impl Draft {
 }
 
 impl Unit {
-    /// The names and ids that make this unit differ from its like, by what they name.
+    /// The names and ids that tell this unit from similar ones, each after the key that it has in the path or the doc.
     pub fn own_names(&self) -> Vec<(String, String)> {
         let mut names: Vec<(String, String)> = Captures::clone(&self.captures).into_iter().collect();
         let values = self.cluster.iter().filter_map(|cluster| cluster.doc.get("cluster")).flat_map(Value::entries);
-        names.extend(
-            values
-                .filter(|(key, _)| key.ends_with("_id"))
-                .filter_map(|(key, value)| Some((key.to_owned(), value.as_str()?.to_owned()))),
-        );
+        for (key, value) in values {
+            if key.ends_with("_id")
+                && let Some(id) = value.as_str()
+            {
+                names.push((key.to_owned(), id.to_owned()));
+            }
+        }
         names
     }
 }

@@ -12,15 +12,15 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct WavePlace {
     pub wave: String,
-    /// Of all earlier waves together.
+    /// The bake times of all earlier waves together.
     pub bake_seconds: u64,
     pub needs_approval: bool,
-    /// It may have reviewers that the config does not know of.
+    /// The environment may have reviewers that the config does not know of.
     pub environment: Option<String>,
     pub freeze: Option<Freeze>,
 }
 
-/// A fleet's waves. Nothing bakes in one that has no units.
+/// A fleet's waves. Nothing bakes in a wave that has no units.
 pub struct WavePlaces<'a> {
     config: &'a Config,
     with_units: BTreeSet<usize>,
@@ -116,8 +116,8 @@ mod tests {
             (approved, "{name: dev, units: [dev]}, {name: live, gate: g}", ""),
             (guarded, "{name: dev, units: ['*']}, {name: prod, environment: p}", "prod"),
         ] {
-            let after_it = with_waves(after);
-            let moved = moved_past_a_guard(&with_waves(before), &after_it, Moment(0));
+            let fleet_after = with_waves(after);
+            let moved = moved_past_a_guard(&with_waves(before), &fleet_after, Moment(0));
             assert_eq!(itertools::join(moved.iter().map(|(unit, _)| &unit.id), " "), expected, "{after}");
         }
     }

@@ -46,7 +46,7 @@ pub struct FoundStack<'a> {
     pub stack: &'a Stack,
     /// Tells units of one folder apart.
     pub variant: Option<String>,
-    /// Whether its `stacks` entry can make several units from one folder, through workspaces or var files.
+    /// Whether the unit's `stacks` entry can make several units from one folder, through workspaces or var files.
     fans_out: bool,
 }
 
@@ -74,17 +74,63 @@ pub fn drafts(
     problems: &mut Vec<Problem>,
     left_out: &mut LeftOut,
 ) -> Vec<Draft> {
-    let stacks = analyser.config.stacks.iter();
-    let mut folders: Vec<Folder<'_>> =
-        stacks.flat_map(|stack| folders(analyser, stack, problems, &mut left_out.unreadable)).collect();
-    let is_copied = |folder: &mut Folder<'_>| {
-        let is_unused = || stack::is_a_pattern(&analyser.reader(), &folder.path.child("terragrunt.hcl"));
-        patterns.contains(&folder.path) || !patterns.is_empty() && folder.tool == Tool::Terragrunt && is_unused()
-    };
-    left_out.unreadable.extend(folders.extract_if(.., is_copied).map(|folder| folder.path));
-    let settings = || folders.iter().filter_map(|folder| Some((folder, folder.code.terragrunt.as_ref()?)));
-    let included: BTreeSet<&RepoPath> = settings().flat_map(|(_, settings)| &settings.includes).collect();
-    let sources: BTreeSet<&RepoPath> = settings().flat_map(|(folder, _)| &folder.code.sources).collect();
+    let mut folders = Vec::new();
+    for stack in &analyser.config.stacks {
+        folders.extend(runnable_folders(analyser, stack, problems, &mut left_out.unreadable));
+    }
+    let copied = folders.extract_if(.., |folder| is_copied(analyser, folder, patterns));
+    left_out.unreadable.extend(copied.map(|folder| folder.path));
+
+    let mut all = Vec::new();
+    for group in units_by_folder(analyser, &folders, problems).into_values() {
+        let shares_folder = group.len() > 1;
+        for mut found in group {
+            if let Some(variant) = &found.variant
+                && (shares_folder || found.fans_out)
+            {
+                found.draft.id = UnitId::new(format!("{}:{variant}", found.draft.id));
+            }
+            if is_excluded(analyser, &found) {
+                left_out.excluded.insert(found.draft.id);
+            } else {
+                all.push(found);
+            }
+        }
+    }
+    for stack in &analyser.config.stacks {
+        if !all.iter().any(|found| std::ptr::eq(found.stack, stack)) {
+            let fix = "correct `path`: it must match folders that hold a terragrunt.hcl, or a `backend` or `cloud` block";
+            problems.push(stack.config.at.child("path").place().warning("this entry finds no stack", fix));
+        }
+    }
+    needs::connect(analyser, &mut all, problems);
+    all.into_iter().map(|found| found.draft).collect()
+}
+
+/// Whether `folder` is one of the `patterns` that stack files copy, or is written as such a pattern and not yet used.
+fn is_copied(analyser: &Analyser<'_>, folder: &Folder<'_>, patterns: &BTreeSet<RepoPath>) -> bool {
+    if patterns.contains(&folder.path) {
+        return true;
+    }
+    !patterns.is_empty()
+        && folder.tool == Tool::Terragrunt
+        && stack::is_a_pattern(&analyser.reader(), &folder.path.child("terragrunt.hcl"))
+}
+
+/// The units that each folder makes. A folder that a Terragrunt config includes, or has as its source, makes none.
+fn units_by_folder<'a, 'f>(
+    analyser: &Analyser<'_>,
+    folders: &'f [Folder<'a>],
+    problems: &mut Vec<Problem>,
+) -> BTreeMap<&'f RepoPath, Vec<FoundStack<'a>>> {
+    let mut included: BTreeSet<&RepoPath> = BTreeSet::new();
+    let mut sources: BTreeSet<&RepoPath> = BTreeSet::new();
+    for folder in folders {
+        if let Some(settings) = &folder.code.terragrunt {
+            included.extend(&settings.includes);
+            sources.extend(&folder.code.sources);
+        }
+    }
     let is_unit = |folder: &&Folder<'_>| match terragrunt::config_file(analyser.tree, &folder.path) {
         Some(file) => !included.contains(&file),
         None => !sources.contains(&folder.path),
@@ -100,90 +146,101 @@ pub fn drafts(
             taken.extend(new);
         }
     }
-    let mut all = Vec::new();
-    for group in by_folder.into_values() {
-        let shared = group.len() > 1;
-        for mut found in group {
-            if let Some(variant) = found.variant.as_ref().filter(|_| shared || found.fans_out) {
-                found.draft.id = UnitId::new(format!("{}:{variant}", found.draft.id));
-            }
-            if is_excluded(analyser, &found) {
-                left_out.excluded.insert(found.draft.id);
-            } else {
-                all.push(found);
-            }
-        }
-    }
-    for stack in
-        analyser.config.stacks.iter().filter(|stack| !all.iter().any(|found| std::ptr::eq(found.stack, *stack)))
-    {
-        let fix = "correct `path`: it must match folders that hold a terragrunt.hcl, or a `backend` or `cloud` block";
-        problems.push(stack.config.at.child("path").place().warning("this entry finds no stack", fix));
-    }
-    needs::connect(analyser, &mut all, problems);
-    all.into_iter().map(|found| found.draft).collect()
+    by_folder
 }
 
+/// Whether `exclude` names the unit's id, or one of its var files or backend files.
 fn is_excluded(analyser: &Analyser<'_>, FoundStack { draft, stack, .. }: &FoundStack<'_>) -> bool {
+    if stack.exclude.is_empty() {
+        return false;
+    }
     let home = &analyser.config.home;
     let files = draft.var_files.iter().chain(&draft.backend_files);
-    let names = files.flat_map(|file| [Some(file.clone()), home.join(&file.seen_from(&draft.root))]);
-    let mut names = names.chain([home.join(draft.id.as_str())]).flatten();
-    !stack.exclude.is_empty() && names.any(|name| stack.exclude.iter().any(|glob| glob.matches(&name)))
+    let file_names = files.flat_map(|file| [Some(file.clone()), home.join(&file.seen_from(&draft.root))]);
+    let mut names = file_names.chain([home.join(draft.id.as_str())]).flatten();
+    names.any(|name| stack.exclude.iter().any(|glob| glob.matches(&name)))
 }
 
 /// The runnable folders that one `stacks` entry matches.
-fn folders<'a>(
+fn runnable_folders<'a>(
     analyser: &Analyser<'_>,
     stack: &'a Stack,
     problems: &mut Vec<Problem>,
     unreadable: &mut BTreeSet<RepoPath>,
 ) -> Vec<Folder<'a>> {
-    let tree = analyser.tree;
-    let is_hidden = |path: &RepoPath| {
-        let mut parts = path.parts().skip(stack.path.fixed.parts().count());
-        parts.any(|part| part.starts_with('.') && !(part == GENERATED_FOLDER && generated_in(analyser, path).is_some()))
-    };
-    let is_left_out = |path: &RepoPath| is_hidden(path) || stack.exclude.iter().any(|glob| glob.covers(path));
-    let mut candidates = BTreeSet::new();
-    for file in tree.under(&stack.path.fixed) {
-        if [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().trim_end_matches(".json").ends_with(end)) {
-            candidates.insert(file.parent());
-        } else if !is_left_out(file) && links_to_a_stack(analyser, stack, file) {
-            let fix = "move its files here, or give its target an entry in `stacks`";
-            problems.push(
-                Place::file(file).warning("this folder is a symbolic link, so it is not treated as a stack", fix),
-            );
-        }
-    }
-    let look = |path: RepoPath| {
-        let is_stage = analyser.config.stages.iter().any(|stage| stage.root == path);
-        let captures = stack.path.captures(&path).filter(|_| !is_stage && !is_left_out(&path))?;
-        let folder = |tool| Folder { stack, code: analyser.code(&path, tool), path: path.clone(), captures, tool };
-        let found = tool_for(analyser, stack, &path).map(|tool| tool.map(folder));
-        let is_stack = matches!(&found, Some(Ok(folder)) if has_something_to_run(analyser, folder));
-        let doubt = if is_stack { None } else { unreadable_file(analyser, stack, &path) };
-        Some((found, is_stack, doubt.map(|problem| (path, problem))))
-    };
-    let (mut folders, mut skipped, mut sources) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for (found, is_stack, doubt) in candidates.into_par_iter().filter_map(look).collect::<Vec<_>>() {
-        match found {
+    let candidates = folders_with_code(analyser, stack, problems);
+    let inspections: Vec<_> = candidates.into_par_iter().filter_map(|path| inspect(analyser, stack, path)).collect();
+    let mut folders = Vec::new();
+    let mut warnings = Vec::new();
+    let mut sources = BTreeSet::new();
+    for FolderInspection { path, root, is_stack, read_problem } in inspections {
+        match root {
             Some(Ok(folder)) => {
                 sources.extend(folder.code.sources.iter().map(RepoPath::to_string));
-                folders.extend(is_stack.then_some(folder));
+                if is_stack {
+                    folders.push(folder);
+                }
             }
-            Some(Err(problem)) => skipped.push(problem),
+            Some(Err(warning)) => warnings.push(warning),
             None => {}
         }
-        if let Some((folder, problem)) = doubt {
-            let message = format!("{}; so fleetrun cannot tell whether {folder} is a stack", problem.message);
-            skipped.push(problem.place.warning(message, problem.fix).about(&folder));
-            unreadable.insert(folder);
+        if let Some(problem) = read_problem {
+            let message = format!("{}; so fleetrun cannot tell whether {path} is a stack", problem.message);
+            warnings.push(problem.place.warning(message, problem.fix).about(&path));
+            unreadable.insert(path);
         }
     }
-    problems
-        .extend(skipped.into_iter().filter(|problem| problem.subjects.iter().all(|folder| !sources.contains(folder))));
+    warnings.retain(|warning| warning.subjects.iter().all(|folder| !sources.contains(folder)));
+    problems.extend(warnings);
     folders
+}
+
+/// The folders below the entry's path that hold Terraform or Terragrunt code. Warns of each link to a stack.
+fn folders_with_code(analyser: &Analyser<'_>, stack: &Stack, problems: &mut Vec<Problem>) -> BTreeSet<RepoPath> {
+    let mut folders = BTreeSet::new();
+    for file in analyser.tree.under(&stack.path.fixed) {
+        if [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().trim_end_matches(".json").ends_with(end)) {
+            folders.insert(file.parent());
+        } else if !is_left_out(analyser, stack, file) && links_to_a_stack(analyser, stack, file) {
+            let message = "this folder is a symbolic link, so it is not treated as a stack";
+            let fix = "move its files here, or give its target an entry in `stacks`";
+            problems.push(Place::file(file).warning(message, fix));
+        }
+    }
+    folders
+}
+
+/// Whether `path` is hidden, or covered by the entry's `exclude`.
+fn is_left_out(analyser: &Analyser<'_>, stack: &Stack, path: &RepoPath) -> bool {
+    let is_generated = |part: &str| part == GENERATED_FOLDER && generated_in(analyser, path).is_some();
+    let mut parts = path.parts().skip(stack.path.fixed.parts().count());
+    let is_hidden = parts.any(|part| part.starts_with('.') && !is_generated(part));
+    is_hidden || stack.exclude.iter().any(|glob| glob.covers(path))
+}
+
+/// What a folder that a `stacks` entry matches turns out to be.
+struct FolderInspection<'a> {
+    path: RepoPath,
+    /// `None` for a module, and a warning for a folder that looks like a root but has no backend.
+    root: Option<Result<Folder<'a>, Problem>>,
+    /// Whether the folder is a root with something to run.
+    is_stack: bool,
+    /// Why some code cannot be read, in a folder that was not found to be a stack.
+    read_problem: Option<Problem>,
+}
+
+/// `None` if the entry does not match `path`, or if a stage has that root.
+fn inspect<'a>(analyser: &Analyser<'_>, stack: &'a Stack, path: RepoPath) -> Option<FolderInspection<'a>> {
+    let captures = stack.path.captures(&path)?;
+    let is_stage = analyser.config.stages.iter().any(|stage| stage.root == path);
+    if is_stage || is_left_out(analyser, stack, &path) {
+        return None;
+    }
+    let folder = |tool| Folder { stack, code: analyser.code(&path, tool), path: path.clone(), captures, tool };
+    let root = tool_for(analyser, stack, &path).map(|tool| tool.map(folder));
+    let is_stack = matches!(&root, Some(Ok(folder)) if has_something_to_run(analyser, folder));
+    let read_problem = if is_stack { None } else { unreadable_file(analyser, stack, &path) };
+    Some(FolderInspection { path, root, is_stack, read_problem })
 }
 
 fn generated_in(analyser: &Analyser<'_>, folder: &RepoPath) -> Option<RepoPath> {
@@ -191,16 +248,18 @@ fn generated_in(analyser: &Analyser<'_>, folder: &RepoPath) -> Option<RepoPath> 
 }
 
 fn links_to_a_stack(analyser: &Analyser<'_>, stack: &Stack, link: &RepoPath) -> bool {
-    let is_candidate = analyser.tree.kind(link) == Some(FileKind::Link) && stack.path.captures(link).is_some();
-    is_candidate.then(|| analyser.tree.resolve(link).path).flatten().is_some_and(|target| {
-        let is_found = analyser.config.stacks.iter().any(|stack| stack.path.captures(&target).is_some());
-        !is_found && matches!(tool_for(analyser, stack, &target), Some(Ok(_)))
-    })
+    if analyser.tree.kind(link) != Some(FileKind::Link) || stack.path.captures(link).is_none() {
+        return false;
+    }
+    let Some(target) = analyser.tree.resolve(link).path else { return false };
+    let has_entry = analyser.config.stacks.iter().any(|stack| stack.path.captures(&target).is_some());
+    !has_entry && matches!(tool_for(analyser, stack, &target), Some(Ok(_)))
 }
 
 /// Why some of a folder's code cannot be read.
 fn unreadable_file(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option<Problem> {
-    let (tree, tool) = (analyser.tree, stack.config.tool);
+    let tree = analyser.tree;
+    let tool = stack.config.tool;
     let mut files = code_files(tree, folder, tool).into_iter().chain([folder.child("terragrunt.hcl")]);
     if let Some(link) = files.find(|file| tree.kind(file).is_some() && tree.file(file).is_none()) {
         return Some(Place::file(link).error("this link leads to no file in the repository", "correct its target"));
@@ -212,14 +271,17 @@ fn unreadable_file(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) ->
     }
 }
 
-/// The tool that runs `folder`. `None` if it is a module and not a root.
+/// The tool that runs `folder`. `None` if the folder is a module and not a root.
 fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option<Result<Tool, Problem>> {
     let tool = stack.config.tool;
     if terragrunt::config_file(analyser.tree, folder).is_some() {
         return Some(Ok(Tool::Terragrunt));
     }
     // Terragrunt's modules often hold an empty backend block, which does not make them roots.
-    let module = (tool != Tool::Terragrunt).then(|| Module::peek(&analyser.reader(), folder, tool))?;
+    if tool == Tool::Terragrunt {
+        return None;
+    }
+    let module = Module::peek(&analyser.reader(), folder, tool);
     let mentions_backend = |file: &RepoPath| {
         analyser.tree.text(file).is_ok_and(|text| text.contains("backend \"") || text.contains("cloud {"))
     };
@@ -229,14 +291,12 @@ fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option
     {
         return Some(Ok(tool));
     }
-    let fix = "if this folder is a root, add a backend or set `without_backend`; otherwise add it to `exclude`";
-    let warning = stack
-        .config
-        .at
-        .child("path")
-        .place()
-        .warning("a folder that configures a provider but no backend is not a stack", fix);
-    module.blocks_of("provider").next().map(|_| Err(warning.about(folder)))
+    if module.blocks_of("provider").next().is_some() {
+        let message = "a folder that configures a provider but no backend is not a stack";
+        let fix = "if this folder is a root, add a backend or set `without_backend`; otherwise add it to `exclude`";
+        return Some(Err(stack.config.at.child("path").place().warning(message, fix).about(folder)));
+    }
+    None
 }
 
 /// False for a terragrunt.hcl with no Terraform code, which exists only to be included.
@@ -252,110 +312,124 @@ fn has_something_to_run(analyser: &Analyser<'_>, folder: &Folder<'_>) -> bool {
     })
 }
 
+/// One unit for each workspace, set of var files and set of backend files.
 fn variants<'a>(analyser: &Analyser<'_>, folder: &Folder<'a>, problems: &mut Vec<Problem>) -> Vec<FoundStack<'a>> {
     let stack = folder.stack;
     let workspaces: Vec<Option<&Setting>> =
         if stack.workspaces.is_empty() { vec![None] } else { stack.workspaces.iter().map(Some).collect() };
     let mut found = Vec::new();
-    for workspace in &workspaces {
+    for workspace in workspaces {
         let mut captures = folder.captures.clone();
         // In a list of workspaces, `{workspace}` names each one's var file.
-        if let Some(Setting::Fixed(Value::Text(name))) = workspace.filter(|_| workspaces.len() > 1) {
+        if stack.workspaces.len() > 1
+            && let Some(Setting::Fixed(Value::Text(name))) = workspace
+        {
             captures.insert("workspace".into(), name.to_string());
         }
-        let with_var_files = file_sets(analyser, folder, ("var_files", &stack.var_files), captures, problems);
-        let with_both = with_var_files.into_iter().flat_map(|(captures, var_files)| {
-            let sets = file_sets(analyser, folder, ("backend_files", &stack.backend_files), captures, problems);
-            sets.into_iter().map(move |(captures, backend_files)| (captures, var_files.clone(), backend_files))
-        });
-        for (captures, var_files, backend_files) in with_both {
-            let scope = Scope::of(None).with(
-                "stack",
-                Value::map(captures.iter().map(|(name, value)| (name.as_str(), Value::text(value.as_str())))),
-            );
-            let workspace = workspace.map(|setting| match setting {
-                Setting::Fixed(Value::Text(name)) => Setting::Fixed(Value::text(fill(name, &captures))),
-                other => other.clone(),
-            });
-            let added = captures
-                .iter()
-                .filter(|(name, _)| !folder.captures.contains_key(*name))
-                .map(|(_, value)| value)
-                .join("-");
-            let named =
-                workspace.as_ref().and_then(|setting| setting.render(&scope).ok()?).map(|name| name.to_string());
-            let stem = var_files
-                .last()
-                .or(backend_files.last())
-                .map(|file| file.name().trim_end_matches(".json").trim_end_matches(".tfvars").to_owned());
-            let draft = Draft {
-                id: UnitId::new(folder.path.seen_from(&analyser.config.home)),
-                stage: None,
-                cluster: None,
-                each: None,
-                captures: Arc::new(captures),
-                root: folder.path.clone(),
-                tool: folder.tool,
-                config: stack.config.clone(),
-                scope,
-                workspace,
-                var_files,
-                backend_files,
-                generated_in: generated_in(analyser, &folder.path),
-                code: folder.code.clone(),
-                needs: Vec::new(),
-            };
-            let fans_out = !added.is_empty() || workspaces.len() > 1;
-            found.push(FoundStack {
-                draft,
-                stack,
-                variant: Some(added).filter(|added| !added.is_empty()).or(named).or(stem),
-                fans_out,
-            });
+        for (captures, var_files) in file_sets(analyser, folder, "var_files", &stack.var_files, captures, problems) {
+            let backend_sets = file_sets(analyser, folder, "backend_files", &stack.backend_files, captures, problems);
+            for (captures, backend_files) in backend_sets {
+                found.push(variant(analyser, folder, workspace, captures, var_files.clone(), backend_files));
+            }
         }
     }
     found
 }
 
-/// Resolves a folder's `var_files` or `backend_files`. A pattern with a new capture, such as `{env}.tfvars`, gives one set of files for
-/// each value of that capture.
+fn variant<'a>(
+    analyser: &Analyser<'_>,
+    folder: &Folder<'a>,
+    workspace: Option<&Setting>,
+    captures: Captures,
+    var_files: Vec<RepoPath>,
+    backend_files: Vec<RepoPath>,
+) -> FoundStack<'a> {
+    let stack = folder.stack;
+    let captured = Value::map(captures.iter().map(|(name, value)| (name.as_str(), Value::text(value.as_str()))));
+    let scope = Scope::of(None).with("stack", captured);
+    let workspace = workspace.map(|setting| match setting {
+        Setting::Fixed(Value::Text(name)) => Setting::Fixed(Value::text(fill(name, &captures))),
+        other => other.clone(),
+    });
+
+    let added_captures =
+        captures.iter().filter(|(name, _)| !folder.captures.contains_key(*name)).map(|(_, value)| value).join("-");
+    let workspace_name = workspace.as_ref().and_then(|setting| setting.render(&scope).ok()?).map(|name| name.to_string());
+    let last_file = var_files.last().or(backend_files.last());
+    let file_stem = last_file.map(|file| file.name().trim_end_matches(".json").trim_end_matches(".tfvars").to_owned());
+    let fans_out = !added_captures.is_empty() || stack.workspaces.len() > 1;
+    let variant = if added_captures.is_empty() { workspace_name.or(file_stem) } else { Some(added_captures) };
+
+    let draft = Draft {
+        id: UnitId::new(folder.path.seen_from(&analyser.config.home)),
+        stage: None,
+        cluster: None,
+        each: None,
+        captures: Arc::new(captures),
+        root: folder.path.clone(),
+        tool: folder.tool,
+        config: stack.config.clone(),
+        scope,
+        workspace,
+        var_files,
+        backend_files,
+        generated_in: generated_in(analyser, &folder.path),
+        code: folder.code.clone(),
+        needs: Vec::new(),
+    };
+    FoundStack { draft, stack, variant, fans_out }
+}
+
+/// Some files, with the captures that picked them.
+type FileSet = (Captures, Vec<RepoPath>);
+
+/// Resolves a folder's `var_files` or `backend_files`, as `key` says. A pattern with a new capture, such as
+/// `{env}.tfvars`, gives one set of files for each value of that capture.
 fn file_sets(
     analyser: &Analyser<'_>,
     folder: &Folder<'_>,
-    (key, patterns): (&str, &[String]),
+    key: &str,
+    patterns: &[String],
     captures: Captures,
     problems: &mut Vec<Problem>,
-) -> Vec<(Captures, Vec<RepoPath>)> {
-    let tree = analyser.tree;
+) -> Vec<FileSet> {
     let mut sets = vec![(captures, Vec::new())];
     for (position, written) in patterns.iter().enumerate() {
-        let at = folder.stack.config.at.child(key).child(position);
-        let mut extend = |(captures, files): (Captures, Vec<RepoPath>)| {
-            let text = fill(written, &captures);
-            let find = |from: &RepoPath| {
-                let pattern = Pattern::new(from, &text).ok()?;
-                let candidates =
-                    tree.under(&pattern.fixed).cloned().chain(tree.file(&pattern.fixed).map(|_| pattern.fixed.clone()));
-                let matches = candidates.filter_map(|file| Some((pattern.captures(&file)?, file))).into_group_map();
-                (!matches.is_empty()).then_some(matches)
-            };
-            let Some(matches) = find(&folder.path).or_else(|| find(&analyser.config.home)) else {
-                let problem = at.error(
-                    format!("no file matches `{written}`"),
-                    "create it, or give this folder an entry of its own",
-                );
-                let id = captures.values().map(|name| format!("{}:{name}", folder.path));
-                let is_left_out =
-                    id.map(RepoPath::from_clean).any(|id| folder.stack.exclude.iter().any(|glob| glob.matches(&id)));
-                problems.extend((!is_left_out).then(|| problem.about(&folder.path)));
-                return vec![(captures, files)];
-            };
-            let widen = |(added, more): (Captures, Vec<RepoPath>)| {
-                (captures.clone().into_iter().chain(added).collect(), [files.clone(), more].concat())
-            };
-            matches.into_iter().sorted().map(widen).collect()
-        };
-        sets = sets.into_iter().flat_map(&mut extend).collect();
+        let mut widened = Vec::new();
+        for (captures, files) in sets {
+            let pattern = fill(written, &captures);
+            let find = |from: &RepoPath| matching_files(analyser, from, &pattern);
+            if let Some(matches) = find(&folder.path).or_else(|| find(&analyser.config.home)) {
+                for (added_captures, added_files) in matches {
+                    let all_captures = captures.clone().into_iter().chain(added_captures).collect();
+                    widened.push((all_captures, [files.clone(), added_files].concat()));
+                }
+                continue;
+            }
+            if !is_variant_excluded(folder, &captures) {
+                let at = folder.stack.config.at.child(key).child(position);
+                let fix = "create it, or give this folder an entry of its own";
+                problems.push(at.error(format!("no file matches `{written}`"), fix).about(&folder.path));
+            }
+            widened.push((captures, files));
+        }
+        sets = widened;
     }
     sets
+}
+
+/// The files that match `pattern`, grouped and sorted by what they capture. `None` if there are none.
+fn matching_files(analyser: &Analyser<'_>, from: &RepoPath, pattern: &str) -> Option<Vec<FileSet>> {
+    let tree = analyser.tree;
+    let pattern = Pattern::new(from, pattern).ok()?;
+    let exact_file = tree.file(&pattern.fixed).map(|_| pattern.fixed.clone());
+    let candidates = tree.under(&pattern.fixed).cloned().chain(exact_file);
+    let matches = candidates.filter_map(|file| Some((pattern.captures(&file)?, file))).into_group_map();
+    if matches.is_empty() { None } else { Some(matches.into_iter().sorted().collect()) }
+}
+
+/// Whether `exclude` names `FOLDER:VALUE`, for one of the captured values.
+fn is_variant_excluded(folder: &Folder<'_>, captures: &Captures) -> bool {
+    let mut ids = captures.values().map(|name| RepoPath::from_clean(format!("{}:{name}", folder.path)));
+    ids.any(|id| folder.stack.exclude.iter().any(|glob| glob.matches(&id)))
 }

@@ -23,6 +23,7 @@ use crate::{
     },
 };
 
+/// The units of each folder, each with its variant.
 type ByFolder = BTreeMap<RepoPath, Vec<(UnitId, Option<String>)>>;
 
 pub fn connect(analyser: &Analyser<'_>, all: &mut [FoundStack<'_>], problems: &mut Vec<Problem>) {
@@ -41,19 +42,19 @@ pub fn connect(analyser: &Analyser<'_>, all: &mut [FoundStack<'_>], problems: &m
             let used = if dependency.outputs == OutputNames::nothing() { &ordered } else { &dependency.outputs };
             match dependency.folder.as_ref().filter(|folder| by_folder.contains_key(*folder)) {
                 Some(folder) => add(found, units_in(&by_folder, folder, found), used, &dependency.place),
-                None => problems.extend(unmanaged(analyser, dependency).map(|problem| problem.about(&found.draft.id))),
+                None => {
+                    if let Some(problem) = unmanaged(analyser, dependency) {
+                        problems.push(problem.about(&found.draft.id));
+                    }
+                }
             }
         }
         for (position, pattern) in found.stack.after.iter().enumerate() {
             let place = found.stack.config.at.child("after").child(position).place();
             let units = after(analyser, &by_folder, &fill(pattern, &found.draft.captures), found);
             if units.is_empty() {
-                problems.push(
-                    place
-                        .clone()
-                        .warning(format!("`{pattern}` matches no unit"), "correct the pattern")
-                        .about(&found.draft.id),
-                );
+                let warning = place.clone().warning(format!("`{pattern}` matches no unit"), "correct the pattern");
+                problems.push(warning.about(&found.draft.id));
             }
             add(found, units, &ordered, &place);
         }
@@ -70,7 +71,8 @@ fn add(found: &mut FoundStack<'_>, units: Vec<UnitId>, used: &OutputNames, place
     }
 }
 
-/// The units of `folder` that `needer` waits for. If one has the same variant, only that: `app:prod` needs `net:prod`.
+/// The units of `folder` that `needer` waits for. A unit of the same variant is the only one: `app:prod` needs
+/// `net:prod`.
 fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &FoundStack<'_>) -> Vec<UnitId> {
     let units = by_folder.get(folder).map_or(&[][..], Vec::as_slice);
     let has_twin = units.iter().any(|(_, variant)| *variant == needer.variant);
@@ -80,37 +82,36 @@ fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &FoundStack<'_>) ->
 /// Resolves an `after` pattern. It names a fleet stage, or folders relative to fleetrun.yaml or else to the stack's
 /// parent folder. A pattern that starts with `.` is relative to the stack's own folder.
 fn after(analyser: &Analyser<'_>, by_folder: &ByFolder, pattern: &str, needer: &FoundStack<'_>) -> Vec<UnitId> {
-    let stages = analyser
-        .config
-        .stages
-        .iter()
-        .filter(|stage| stage.scope == StageScope::Fleet && stage.name.as_str() == pattern);
-    let named: Vec<UnitId> = stages.map(|stage| UnitId::of_stage(None, &stage.name)).collect();
-    // A folder's name may hold a colon too.
-    let of_variant = pattern.rsplit_once(':').map(|(folders, variant)| {
-        let any = FoundStack { variant: Some(variant.to_owned()), draft: needer.draft.clone(), ..*needer };
-        let mut units = after(analyser, by_folder, folders, &any);
-        units.retain(|id| id.as_str().rsplit_once(':').is_some_and(|(_, own)| own == variant));
-        units
-    });
+    let stages = analyser.config.stages.iter();
+    let named = stages.filter(|stage| stage.scope == StageScope::Fleet && stage.name.as_str() == pattern);
+    let units: Vec<UnitId> = named.map(|stage| UnitId::of_stage(None, &stage.name)).collect();
+    if !units.is_empty() {
+        return units;
+    }
+
     let root = &needer.draft.root;
     let starts =
         if pattern.starts_with('.') { vec![root.clone()] } else { vec![analyser.config.home.clone(), root.parent()] };
-    let matching = |from: RepoPath| -> Option<Vec<UnitId>> {
-        let glob = Glob::new(&from, pattern).ok()?;
-        let near = by_folder
+    for start in starts {
+        let Ok(glob) = Glob::new(&start, pattern) else { continue };
+        let units: Vec<UnitId> = by_folder
             .range(glob.fixed.clone()..)
             .map(|(folder, _)| folder)
-            .take_while(|folder| folder.as_str().starts_with(glob.fixed.as_str()));
-        Some(
-            near.filter(|folder| glob.matches(folder)).flat_map(|folder| units_in(by_folder, folder, needer)).collect(),
-        )
-    };
-    std::iter::once(named)
-        .chain(starts.into_iter().filter_map(matching))
-        .chain(of_variant)
-        .find(|units| !units.is_empty())
-        .unwrap_or_default()
+            .take_while(|folder| folder.as_str().starts_with(glob.fixed.as_str()))
+            .filter(|folder| glob.matches(folder))
+            .flat_map(|folder| units_in(by_folder, folder, needer))
+            .collect();
+        if !units.is_empty() {
+            return units;
+        }
+    }
+
+    // `FOLDERS:VARIANT` is tried last, since a folder's name may hold a colon too.
+    let Some((folders, variant)) = pattern.rsplit_once(':') else { return Vec::new() };
+    let as_variant = FoundStack { variant: Some(variant.to_owned()), draft: needer.draft.clone(), ..*needer };
+    let mut units = after(analyser, by_folder, folders, &as_variant);
+    units.retain(|id| id.as_str().rsplit_once(':').is_some_and(|(_, suffix)| suffix == variant));
+    units
 }
 
 /// Checks a dependency that is not a unit. One that has a terragrunt.hcl is fine, as Terragrunt reads its state.
