@@ -28,11 +28,15 @@ pub fn differences(path: &KeyPath, before: Option<&Value>, after: Option<&Value>
     if !is_map(before) || !is_map(after) || keys.is_empty() {
         return vec![Difference { path: path.clone(), before: before.cloned(), after: after.cloned() }];
     }
-    let sides = keys.into_iter().map(|key| (key, before.and_then(|v| v.get(key)), after.and_then(|v| v.get(key))));
-    sides
-        .filter(|(_, old, new)| old != new)
-        .flat_map(|(key, old, new)| differences(&path.child(key), old, new))
-        .collect()
+    let mut found = Vec::new();
+    for key in keys {
+        let old = before.and_then(|map| map.get(key));
+        let new = after.and_then(|map| map.get(key));
+        if old != new {
+            found.extend(differences(&path.child(key), old, new));
+        }
+    }
+    found
 }
 
 impl Difference {
@@ -51,7 +55,8 @@ impl Difference {
 /// Naming the algorithm, and comparing only numbers, keeps the compiler from building each algorithm for each type.
 pub fn hunks<T: Eq + Hash>(old: &[T], new: &[T]) -> Vec<DiffOp> {
     let mut known = IndexSet::new();
-    let [old, new] = [old, new].map(|items| items.iter().map(|item| known.insert_full(item).0).collect::<Vec<_>>());
+    let old: Vec<usize> = old.iter().map(|item| known.insert_full(item).0).collect();
+    let new: Vec<usize> = new.iter().map(|item| known.insert_full(item).0).collect();
     let mut found = Compact::new(Replace::new(Capture::new()), &old, &new);
     let Ok(()) = myers::diff(&mut found, &old, 0..old.len(), &new, 0..new.len());
     found.into_inner().into_inner().into_ops()

@@ -24,23 +24,26 @@ impl<V> std::ops::Deref for Entries<V> {
 
 impl<V: Default> Entries<V> {
     fn position(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(own, _)| own.bytes().cmp(key.bytes()))
+        self.0.binary_search_by(|(entry_key, _)| entry_key.bytes().cmp(key.bytes()))
     }
 
     pub fn value(&self, key: &str) -> Option<&V> {
-        // Most keys differ in length, which is told without reading them.
+        // A scan is quick, since most keys differ in length, and comparing lengths reads none of their bytes.
         if self.0.len() <= SMALL {
-            return self.0.iter().find(|(own, _)| **own == *key).map(|(_, value)| value);
+            return self.0.iter().find(|(entry_key, _)| **entry_key == *key).map(|(_, value)| value);
         }
         self.position(key).ok().map(|position| &self.0[position].1)
     }
 
     /// The value of `key`, which is added if it is absent.
     pub fn slot(&mut self, key: impl AsRef<str> + Into<Arc<str>>) -> &mut V {
-        let position = self.position(key.as_ref()).unwrap_or_else(|position| {
-            self.0.insert(position, (key.into(), V::default()));
-            position
-        });
+        let position = match self.position(key.as_ref()) {
+            Ok(position) => position,
+            Err(position) => {
+                self.0.insert(position, (key.into(), V::default()));
+                position
+            }
+        };
         &mut self.0[position].1
     }
 }
@@ -54,7 +57,7 @@ impl<V> FromIterator<(Arc<str>, V)> for Entries<V> {
     }
 }
 
-/// Apart from `from_iter`, so that it is compiled once and not for each kind of iterator.
+/// Separate from `from_iter`, so that the sort is compiled once and not for each kind of iterator.
 fn sort<V>(entries: &mut Vec<(Arc<str>, V)>) {
     if !entries.is_sorted_by(|a, b| a.0 < b.0) {
         entries.reverse();

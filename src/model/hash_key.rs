@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value as Json;
 
 use super::{
     digest::Digest,
@@ -37,12 +36,15 @@ impl HashKey {
 
     /// Null outputs are left out, as a state leaves them out.
     pub fn hash_outputs(&self, outputs: &Outputs, used: &OutputNames) -> Hashes {
-        let known = outputs
-            .iter()
-            .filter(|(name, output)| used.has(name) && (self.private.is_some() || !output.sensitive))
-            .filter_map(|(name, output)| Some((name, output.value.as_ref()?)));
-        let hash = |value: &Json| Digest::keyed(&self.private.unwrap_or(self.config), Value::from(value).digest());
-        known.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.clone(), hash(value))).collect()
+        let key = self.private.unwrap_or(self.config);
+        let mut hashes = Hashes::new();
+        for (name, output) in outputs {
+            let may_be_hashed = self.private.is_some() || !output.sensitive;
+            if used.has(name) && may_be_hashed && let Some(value) = &output.value && !value.is_null() {
+                hashes.insert(name.clone(), Digest::keyed(&key, Value::from(value).digest()));
+            }
+        }
+        hashes
     }
 
     pub fn hash_config(&self, value: &Value) -> Digest {

@@ -46,10 +46,12 @@ impl<T: Into<String>> FromIterator<T> for KeyPath {
 impl fmt::Display for KeyPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, key) in self.iter().enumerate() {
-            match (key.parse::<usize>(), position) {
-                (Ok(_), 1..) => write!(f, "[{key}]")?,
-                (_, 0) => f.write_str(key)?,
-                _ => write!(f, ".{key}")?,
+            if position == 0 {
+                f.write_str(key)?;
+            } else if key.parse::<usize>().is_ok() {
+                write!(f, "[{key}]")?;
+            } else {
+                write!(f, ".{key}")?;
             }
         }
         Ok(())

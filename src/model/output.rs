@@ -12,10 +12,10 @@ pub type Outputs = BTreeMap<String, Output>;
 
 #[derive(Clone, PartialEq)]
 pub struct Output {
-    /// `None` when any part of it is known only after apply.
+    /// `None` when any part of the value is known only after apply.
     pub value: Option<Json>,
     pub sensitive: bool,
-    /// Whether this run changes its value.
+    /// Whether this run changes the value.
     pub changed: bool,
     /// The value in the state before this run.
     pub before: Json,
@@ -59,7 +59,7 @@ impl OutputNames {
 
     pub fn and(&self, other: &Self) -> Self {
         match (self, other) {
-            (Self::These(own), Self::These(more)) => Self::These(Arc::new(own.union(more).cloned().collect())),
+            (Self::These(names), Self::These(more)) => Self::These(Arc::new(names.union(more).cloned().collect())),
             _ => Self::All,
         }
     }

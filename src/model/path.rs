@@ -21,7 +21,7 @@ impl RepoPath {
         for part in relative.split('/') {
             match part {
                 "" | "." => {}
-                ".." => drop(parts.pop()?),
+                ".." => { parts.pop()?; }
                 name => parts.push(name),
             }
         }

@@ -10,7 +10,7 @@ pub struct Plan {
     pub drift: Vec<Change>,
     pub failed_checks: Vec<FailedCheck>,
     pub errored: bool,
-    /// It creates resources, and its state has none.
+    /// The plan creates resources, and the state has none.
     pub starts_from_nothing: bool,
     /// The tool deferred some changes to a later plan.
     pub incomplete: bool,
@@ -46,7 +46,7 @@ pub enum Action {
     Forget,
     Update,
     Create,
-    /// Of an `action` block.
+    /// Runs an `action` block.
     Invoke,
     /// Only imported or moved.
     Keep,
@@ -115,17 +115,20 @@ impl Counts {
             counts.import += usize::from(change.imported);
             counts.moved += usize::from(change.moved_from.is_some());
             counts.forget += usize::from(change.action == Action::ForgetAndCreate);
-            *match change.action {
-                _ if change.kind.is_none() => &mut counts.outputs,
-                Action::Create | Action::ForgetAndCreate => &mut counts.create,
-                Action::Update => &mut counts.update,
-                Action::Replace | Action::CreateThenDelete => &mut counts.replace,
-                Action::Delete => &mut counts.delete,
-                Action::Forget => &mut counts.forget,
-                Action::Invoke => &mut counts.invoke,
-                Action::Unknown(_) => &mut counts.unknown,
-                Action::Keep => continue,
-            } += 1;
+            if change.kind.is_none() {
+                counts.outputs += 1;
+                continue;
+            }
+            match change.action {
+                Action::Create | Action::ForgetAndCreate => counts.create += 1,
+                Action::Update => counts.update += 1,
+                Action::Replace | Action::CreateThenDelete => counts.replace += 1,
+                Action::Delete => counts.delete += 1,
+                Action::Forget => counts.forget += 1,
+                Action::Invoke => counts.invoke += 1,
+                Action::Unknown(_) => counts.unknown += 1,
+                Action::Keep => {}
+            }
         }
         counts
     }
@@ -152,7 +155,7 @@ impl Action {
 }
 
 impl Change {
-    /// Whether it may destroy a resource, as opposed to a data source or an output.
+    /// Whether the change may destroy a resource, as opposed to a data source or an output.
     pub fn is_dangerous(&self) -> bool {
         let is_data = self.kind.as_ref().is_some_and(|kind| kind.starts_with("data."));
         self.kind.is_some() && !is_data && self.action.destroys()
@@ -161,35 +164,41 @@ impl Change {
     /// Whether the resource is replaced because an attribute holds the absolute path of its folder, and the tool now
     /// runs in a different copy of that folder.
     pub fn is_replaced_for_its_path(&self) -> bool {
-        // A working folder's path ends with the matching path in the checkout.
-        let real = |text: &'_ str| match text.split_once("/.fleetrun/work/").and_then(|(_, rest)| rest.split_once('/'))
-        {
-            Some((_, real)) => (true, real.to_owned()),
-            None => (false, text.to_owned()),
-        };
-        let only_moved = |edit: &Edit| match &edit.delta {
-            Delta::Value(Shown::Text(before), Shown::Text(after)) => {
-                let ((_, before), (is_copy, after)) = (real(before), real(after));
-                edit.forces_replacement && is_copy && before.ends_with(&after)
-            }
-            _ => false,
-        };
-        self.is_dangerous() && self.edits.iter().any(only_moved)
+        self.is_dangerous() && self.edits.iter().any(Edit::forces_replacement_for_a_working_folder)
     }
 
     /// Visits every text that came from the plan, apart from addresses.
     pub fn rewrite(&mut self, rewrite: &mut impl FnMut(&mut String)) {
-        self.forced_by.iter_mut().for_each(&mut *rewrite);
-        self.edits.iter_mut().for_each(|edit| edit.rewrite(rewrite));
+        for path in &mut self.forced_by {
+            rewrite(path);
+        }
+        for edit in &mut self.edits {
+            edit.rewrite(rewrite);
+        }
     }
 }
 
+/// The path in the checkout that a working folder's path ends with. `None` for a path outside the working folders.
+fn path_in_checkout(path: &str) -> Option<&str> {
+    let (_, below_work) = path.split_once("/.fleetrun/work/")?;
+    let (_, in_checkout) = below_work.split_once('/')?;
+    Some(in_checkout)
+}
+
 impl Edit {
+    /// Whether the edit forces a replacement, and its new value is only the old path in another working folder.
+    fn forces_replacement_for_a_working_folder(&self) -> bool {
+        let Delta::Value(Shown::Text(before), Shown::Text(after)) = &self.delta else { return false };
+        let Some(after) = path_in_checkout(after) else { return false };
+        let before = path_in_checkout(before).unwrap_or(before);
+        self.forces_replacement && before.ends_with(after)
+    }
+
     pub fn rewrite(&mut self, rewrite: &mut impl FnMut(&mut String)) {
         rewrite(&mut self.path);
         match &mut self.delta {
-            Delta::Value(before, after) => [before, after].into_iter().for_each(|shown| shown.rewrite(rewrite)),
-            Delta::Lines(lines) => lines.iter_mut().for_each(|(_, line)| rewrite(line)),
+            Delta::Value(before, after) => { before.rewrite(rewrite); after.rewrite(rewrite); }
+            Delta::Lines(lines) => { for (_, line) in lines { rewrite(line); } }
             Delta::Unknown | Delta::Varies => {}
         }
     }
@@ -199,7 +208,7 @@ impl Shown {
     fn rewrite(&mut self, rewrite: &mut impl FnMut(&mut String)) {
         match self {
             Self::Text(text) | Self::Literal(text) => rewrite(text),
-            Self::List(items) => items.iter_mut().for_each(|item| item.rewrite(rewrite)),
+            Self::List(items) => { for item in items { item.rewrite(rewrite); } }
             Self::Absent | Self::Sensitive | Self::Hidden => {}
         }
     }
@@ -212,10 +221,15 @@ impl Hiding {
 
     /// Whether a pattern matches one key of the path, or its start, with or without the resource's type.
     pub fn names(&self, kind: &str, path: &[String]) -> bool {
+        if self.attributes.is_empty() {
+            return false;
+        }
         let matches = |text: &str| self.attributes.iter().any(|glob| glob.is_match(text));
         let keys = || path.iter().map(String::as_str).filter(|key| key.parse::<usize>().is_err());
-        let starts = || (1..=keys().count()).map(|length| itertools::join(keys().take(length), "."));
-        !self.attributes.is_empty()
-            && (keys().any(matches) || starts().any(|start| matches(&start) || matches(&format!("{kind}.{start}"))))
+        if keys().any(matches) {
+            return true;
+        }
+        let mut starts = (1..=keys().count()).map(|length| itertools::join(keys().take(length), "."));
+        starts.any(|start| matches(&start) || matches(&format!("{kind}.{start}")))
     }
 }

@@ -28,7 +28,7 @@ pub struct Problem {
     pub place: Box<Place>,
     pub message: String,
     pub fix: String,
-    /// The clusters or units that it affects.
+    /// The clusters or units that the problem affects.
     pub subjects: Vec<String>,
 }
 
@@ -66,7 +66,7 @@ impl Problem {
         self.severity == Severity::Error
     }
 
-    /// The message, with the clusters or units that it affects.
+    /// The message, with the clusters or units that the problem affects.
     pub fn summary(&self) -> String {
         match self.subjects.as_slice() {
             [] => self.message.clone(),
@@ -78,7 +78,8 @@ impl Problem {
 
 impl Scrub for Problem {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        [&mut self.message, &mut self.fix].into_iter().for_each(|text| text.scrub(scrubber));
+        self.message.scrub(scrubber);
+self.fix.scrub(scrubber);
     }
 }
 

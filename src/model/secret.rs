@@ -37,8 +37,9 @@ pub fn sounds_secret(name: &str) -> bool {
 
 fn encoded_secrets(text: &str) -> Vec<String> {
     let mut found = Vec::new();
-    let decoded = STANDARD.decode(text.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    found.extend(decoded);
+    if let Ok(bytes) = STANDARD.decode(text.trim()) && let Ok(decoded) = String::from_utf8(bytes) {
+        found.push(decoded);
+    }
     match serde_json::from_str(text) {
         Ok(document) => values_of_secret_keys(&document, false, &mut found),
         Err(_) => {
@@ -67,7 +68,7 @@ fn looks_generated(piece: &str) -> bool {
 fn values_of_secret_keys(value: &Json, is_secret: bool, found: &mut Vec<String>) {
     match value {
         Json::String(text) if is_secret => found.push(text.clone()),
-        Json::Array(items) => items.iter().for_each(|item| values_of_secret_keys(item, is_secret, found)),
+        Json::Array(items) => { for item in items { values_of_secret_keys(item, is_secret, found); } }
         Json::Object(entries) => {
             for (key, item) in entries {
                 values_of_secret_keys(item, is_a_secret_key(key), found);
@@ -122,9 +123,13 @@ impl Scrubber {
     /// Adds the password of `scheme://user:password@host`. No URL parser is used, since the tools print malformed URLs
     /// in their errors.
     pub fn add_password_in(&mut self, url: &str) {
-        let login = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
-        let password = login.and_then(|(login, _)| login.split_once(':')).filter(|(user, _)| !user.contains('/'));
-        password.into_iter().for_each(|(_, password)| self.add(password));
+        if let Some((_, after_scheme)) = url.split_once("://")
+            && let Some((login, _)) = after_scheme.rsplit_once('@')
+            && let Some((user, password)) = login.split_once(':')
+            && !user.contains('/')
+        {
+            self.add(password);
+        }
     }
 
     /// Adds the secret, each of its lines, and the encodings in which tools may print it.
@@ -144,18 +149,27 @@ impl Scrubber {
         let quoted = quoted[1..quoted.len() - 1].to_owned();
         let by_jsonencode = quoted.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
         let in_url = form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        [quoted, by_jsonencode, in_url, secret.to_uppercase(), encoded].iter().for_each(|text| self.add_spelling(text));
+        for spelling in [quoted, by_jsonencode, in_url, secret.to_uppercase(), encoded] {
+            self.add_spelling(&spelling);
+        }
         // When the secret is encoded as part of a longer text, its base64 depends on its offset modulo 3.
-        let whole_groups = (0..3).map(|start| &secret.as_bytes()[start..]).map(|bytes| &bytes[..bytes.len() / 3 * 3]);
-        whole_groups
-            .filter(|bytes| bytes.len() > MIN_INSIDE)
-            .for_each(|bytes| self.add_spelling(&STANDARD.encode(bytes)));
-        secret.lines().map(str::trim).filter(|line| line.len() >= MIN_INSIDE).for_each(|line| self.add_spelling(line));
+        for offset in 0..3 {
+            let bytes = &secret.as_bytes()[offset..];
+            let whole_groups = &bytes[..bytes.len() / 3 * 3];
+            if whole_groups.len() > MIN_INSIDE {
+                self.add_spelling(&STANDARD.encode(whole_groups));
+            }
+        }
+        for line in secret.lines().map(str::trim) {
+            if line.len() >= MIN_INSIDE {
+                self.add_spelling(line);
+            }
+        }
     }
 
     fn add_spelling(&mut self, text: &str) {
         self.hashes.insert(Digest::of(text));
-        if let Some((start, last)) = text.as_bytes().first_chunk().zip(text.as_bytes().last()) {
+        if let Some(start) = text.as_bytes().first_chunk() && let Some(last) = text.as_bytes().last() {
             self.shapes_at(*start).insert((text.len(), *last));
         }
     }
@@ -172,13 +186,14 @@ impl Scrubber {
         match value {
             Json::String(text) => self.add(text),
             Json::Number(number) if number.as_str().len() >= MIN_INSIDE => self.add(number.as_str()),
-            Json::Array(items) => items.iter().for_each(|item| self.add_json(item)),
-            Json::Object(entries) => entries.values().for_each(|item| self.add_json(item)),
+            Json::Array(items) => { for item in items { self.add_json(item); } }
+            Json::Object(entries) => { for item in entries.values() { self.add_json(item); } }
             _ => {}
         }
     }
 
-    /// Adds the values of the sensitive outputs. Whoever takes one may unpack it, so what it encodes is added too.
+    /// Adds the values of the sensitive outputs. A consumer may unpack such a value, so the secrets that the value
+    /// encodes are added too.
     pub fn add_outputs(&mut self, outputs: &Outputs) {
         for value in outputs.values().filter(|output| output.sensitive).filter_map(|output| output.value.as_ref()) {
             self.add_json(value);
@@ -189,41 +204,58 @@ impl Scrubber {
     /// Base64 is decoded whole. A JSON or YAML text and a connection string also hold names and hosts that are public, so
     /// only the values whose keys sound secret are taken from those, and the pieces of a line that look generated.
     fn add_decoded(&mut self, value: &Json, decodings: usize) {
-        let inner = match value {
-            _ if decodings == 0 => return,
-            Json::Array(items) => return items.iter().for_each(|item| self.add_decoded(item, decodings)),
-            Json::Object(entries) => return entries.values().for_each(|item| self.add_decoded(item, decodings)),
+        if decodings == 0 {
+            return;
+        }
+        match value {
+            Json::Array(items) => {
+                for item in items {
+                    self.add_decoded(item, decodings);
+                }
+            }
+            Json::Object(entries) => {
+                for item in entries.values() {
+                    self.add_decoded(item, decodings);
+                }
+            }
             Json::String(text) => {
                 self.add_password_in(text);
-                encoded_secrets(text)
+                for secret in encoded_secrets(text) {
+                    if secret.len() >= MIN_INSIDE {
+                        self.add(&secret);
+                        self.add_decoded(&secret.into(), decodings - 1);
+                    }
+                }
             }
-            _ => return,
-        };
-        for text in inner.into_iter().filter(|text| text.len() >= MIN_INSIDE) {
-            self.add(&text);
-            self.add_decoded(&text.into(), decodings - 1);
+            _ => {}
         }
     }
 
     pub fn extend(&mut self, more: Self) {
         self.hashes.extend(more.hashes);
-        more.shapes.into_iter().for_each(|(start, shapes)| self.shapes_at(start).extend(shapes));
+        for (start, shapes) in more.shapes { self.shapes_at(start).extend(shapes); }
     }
 
     /// Where the longest secret that begins at `from` ends.
     fn end_of_secret(&self, text: &[u8], from: usize, start: &[u8; MIN_INSIDE]) -> Option<usize> {
         let (word, bit) = place_in_sieve(start);
-        let shapes = if self.sieve[word] & bit == 0 { None } else { self.shapes.get(start) }?;
+        if self.sieve[word] & bit == 0 { return None; }
+let shapes = self.shapes.get(start)?;
         let fitting = shapes.iter().rev().filter(|(length, last)| text.get(from + length - 1) == Some(last));
         fitting.map(|(length, _)| from + length).find(|end| self.hashes.contains(&Digest::of(&text[from..*end])))
     }
 
     /// `None` if the text holds no secret.
     pub fn scrub(&self, text: &str) -> Option<String> {
-        if text.len() < MIN_INSIDE || self.shapes.is_empty() {
-            return (text.len() < MIN_INSIDE && self.hashes.contains(&Digest::of(text))).then(|| MASK.to_owned());
+        if text.len() < MIN_INSIDE {
+            return self.hashes.contains(&Digest::of(text)).then(|| MASK.to_owned());
         }
-        let (bytes, mut clean, mut done) = (text.as_bytes(), None::<String>, 0);
+        if self.shapes.is_empty() {
+            return None;
+        }
+        let bytes = text.as_bytes();
+        let mut clean: Option<String> = None;
+        let mut done = 0;
         for (from, start) in bytes.array_windows().enumerate() {
             let Some(end) = self.end_of_secret(bytes, from, start) else { continue };
             // Secrets may overlap, and a part of either must not be left standing.
@@ -247,7 +279,7 @@ impl Scrubber {
 
     /// Masks secrets in a resource address. Only its instance keys can hold one.
     pub fn scrub_keys(&self, address: &mut String) {
-        if let Some((from, to)) = address.find("[\"").zip(address.rfind("\"]")).filter(|(from, to)| from + 2 <= *to)
+        if let Some(from) = address.find("[\"") && let Some(to) = address.rfind("\"]") && from + 2 <= to
             && let Some(clean) = self.scrub(&address[from + 2..to])
         {
             address.replace_range(from + 2..to, &clean);
@@ -269,7 +301,7 @@ impl Scrub for Json {
             Self::String(text) => text.scrub(scrubber),
             Self::Array(items) => items.scrub(scrubber),
             Self::Object(entries) if entries.keys().all(|key| scrubber.scrub(key).is_none()) => {
-                entries.values_mut().for_each(|item| item.scrub(scrubber));
+                for item in entries.values_mut() { item.scrub(scrubber); }
             }
             Self::Null | Self::Bool(_) => {}
             Self::Object(_) | Self::Number(_) => {
@@ -283,13 +315,13 @@ impl Scrub for Json {
 
 impl<T: Scrub> Scrub for Vec<T> {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        self.iter_mut().for_each(|item| item.scrub(scrubber));
+        for item in self { item.scrub(scrubber); }
     }
 }
 
 impl<K, T: Scrub> Scrub for BTreeMap<K, T> {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        self.values_mut().for_each(|item| item.scrub(scrubber));
+        for item in self.values_mut() { item.scrub(scrubber); }
     }
 }
 
@@ -307,7 +339,7 @@ mod tests {
     #[test]
     fn a_secret_is_removed_in_any_spelling_and_where_two_overlap() {
         let mut scrubber = Scrubber::default();
-        ["{\nline-one\n}", "abcdef", "defghi", "pin"].iter().for_each(|secret| scrubber.add(secret));
+        for secret in ["{\nline-one\n}", "abcdef", "defghi", "pin"] { scrubber.add(secret); }
         assert_eq!(scrubber.scrub("x abcdefghi y line-one").unwrap(), "x (sensitive) y (sensitive)");
         assert_eq!(scrubber.scrub("YWJjZGVm").unwrap(), MASK);
         assert!(scrubber.scrub(&STANDARD.encode("u:{\nline-one\n}")).is_some());
@@ -320,9 +352,13 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..500 {
             let mut word = |length| (0..rng.usize(length)).map(|_| ['a', 'é'][rng.usize(..2)]).collect::<String>();
-            let (secrets, text) = ([word(5..9), word(5..9), word(5..12)], word(0..40));
-            let (mut scrubber, mut other) = (Scrubber::default(), Scrubber::default());
-            secrets[1..].iter().for_each(|secret| scrubber.add(secret));
+            let secrets = [word(5..9), word(5..9), word(5..12)];
+            let text = word(0..40);
+            let mut scrubber = Scrubber::default();
+            for secret in &secrets[1..] {
+                scrubber.add(secret);
+            }
+            let mut other = Scrubber::default();
             other.add(&secrets[0]);
             scrubber.extend(other);
             let covers = |from: usize, at: usize| {

@@ -24,7 +24,7 @@ const SAMPLE_SIZE: usize = 24;
 pub struct StateRecord {
     /// `None` for a unit that has no state yet, or that an older fleetrun applied.
     pub last_seen: Option<StateSummary>,
-    /// A hash of its backend and workspace, if the code and config show them.
+    /// A hash of the state's backend and workspace, if the code and config show them.
     pub address: Option<Digest>,
     /// Whether the state had no resources before this unit applied to it. If so, it cannot be a copy of another unit's.
     pub started_empty: bool,
@@ -47,7 +47,7 @@ pub struct StateSummary {
     pub has_outputs: bool,
     /// The lowest hashes of its resources' ids (a MinHash). States that share most resources share most of the sample.
     pub sample: BTreeSet<String>,
-    /// The same for the resources whose ids are their own in all the world. `None` in the record of an older release.
+    /// Like `sample`, for the resources whose ids are unique in all the world. `None` in the record of an older release.
     pub unique_sample: Option<BTreeSet<String>>,
 }
 
@@ -55,7 +55,7 @@ pub struct StateSummary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overlap {
     Proven,
-    /// They have ids in common that may be mere names, and nothing else tells them apart.
+    /// The states have ids in common that may be mere names, and nothing else tells the states apart.
     Possible,
     None,
 }
@@ -90,17 +90,20 @@ struct ResourceIdentity {
 }
 
 impl ResourceIdentity {
-    /// Many an id is only a name, which repeats in every cluster or account. `None` if nothing shows that this one is more.
+    /// An attribute that no other resource in the world shares. Many an id is only a name, which repeats in every
+    /// cluster or account. `None` if nothing shows that this resource's id is more than a name.
     fn unique_mark(&self) -> Option<&Json> {
+        let id = self.id.as_ref()?.as_str()?;
         let metadata = self.metadata.as_ref().map(|metadata| metadata.get(0).unwrap_or(metadata));
-        // Of a Kubernetes object, and of a Helm release.
+        // A Kubernetes object has `uid`, and a Helm release has `first_deployed`.
         let in_metadata = ["uid", "first_deployed"].map(|key| metadata?.get(key));
         let marks =
             [&self.arn, &self.self_link, &self.uid, &self.filename].map(Option::as_ref).into_iter().chain(in_metadata);
-        let id = self.id.as_ref()?.as_str()?;
+        if let Some(mark) = marks.flatten().find(|mark| !mark.is_null() && *mark != "") {
+            return Some(mark);
+        }
         let is_generated = id.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 12);
-        let by_id = self.id.as_ref().filter(|_| is_generated || id.starts_with("projects/"));
-        marks.flatten().find(|mark| !mark.is_null() && *mark != "").or(by_id)
+        if is_generated || id.starts_with("projects/") { self.id.as_ref() } else { None }
     }
 }
 
@@ -132,23 +135,26 @@ impl StateSummary {
         }
         let state = serde_json::from_slice::<StateFile>(json).ok().filter(|state| !state.lineage.is_empty())?;
         let managed = state.resources.iter().flatten().filter(|resource| resource.mode == "managed");
-        let instances =
-            managed.flat_map(|resource| resource.instances.iter().flatten().map(|own| (&resource.r#type, own)));
-        let (mut ids, mut unique_ids) = (BTreeSet::new(), BTreeSet::new());
-        for (kind, identity) in
-            instances.clone().filter_map(|(kind, instance)| Some((kind, instance.attributes.as_ref()?)))
-        {
-            // Every `random_password` has this id.
-            let Some(id) = identity.id.as_ref().filter(|id| *id != "none") else { continue };
-            ids.insert(Hasher::default().add(kind).add(id.to_string()).finish().short());
-            if let Some(mark) = identity.unique_mark() {
-                unique_ids
-                    .insert(Hasher::default().add(kind).add(id.to_string()).add(mark.to_string()).finish().short());
+        let mut has_resources = false;
+        let mut ids = BTreeSet::new();
+        let mut unique_ids = BTreeSet::new();
+        for resource in managed {
+            let kind = &resource.r#type;
+            for instance in resource.instances.iter().flatten() {
+                has_resources = true;
+                let Some(identity) = &instance.attributes else { continue };
+                // Every `random_password` has the id `none`.
+                let Some(id) = identity.id.as_ref().filter(|id| *id != "none") else { continue };
+                ids.insert(Hasher::default().add(kind).add(id.to_string()).finish().short());
+                if let Some(mark) = identity.unique_mark() {
+                    let digest = Hasher::default().add(kind).add(id.to_string()).add(mark.to_string()).finish();
+                    unique_ids.insert(digest.short());
+                }
             }
         }
         Some(Self {
             serial: state.serial,
-            has_resources: instances.count() > 0,
+            has_resources,
             has_outputs: state.outputs.as_ref().is_some_and(|outputs| !outputs.is_empty()),
             sample: ids.into_iter().take(SAMPLE_SIZE).collect(),
             unique_sample: Some(unique_ids.into_iter().take(SAMPLE_SIZE).collect()),
@@ -167,7 +173,8 @@ impl StateSummary {
         match now.filter(|now| now.lineage == self.lineage) {
             Some(now) if now.serial < self.serial => Some(Reason::StateIsOlder),
             None if has_resources => Some(Reason::StateIsAnother),
-            _ => (self.has_resources && !has_resources).then_some(Reason::StateIsEmpty),
+            _ if self.has_resources && !has_resources => Some(Reason::StateIsEmpty),
+ _ => None,
         }
     }
 
@@ -182,7 +189,7 @@ impl StateSummary {
 
     /// Whether both were read from a state at the same point of its life.
     pub fn is_same_version_as(&self, other: &Self) -> bool {
-        (&self.lineage, self.serial, &self.sample) == (&other.lineage, other.serial, &other.sample)
+        self.lineage == other.lineage && self.serial == other.serial && self.sample == other.sample
     }
 
     /// A shared id does not prove that two states are the same: two clusters may each have a namespace `monitoring`.
@@ -207,20 +214,24 @@ impl WholeState {
         };
         let [kind, name, path @ ..] = path else { return false };
         let state: Json = serde_json::from_str(self.text.expose_secret()).unwrap_or_default();
-        let is_it = |own: &&Json| {
-            own["module"].is_null() && own["mode"] == mode && own["type"] == **kind && own["name"] == **name
+        let is_named = |resource: &&Json| {
+            resource["module"].is_null() && resource["mode"] == mode && resource["type"] == **kind && resource["name"] == **name
         };
-        let resource = state["resources"].as_array().into_iter().flatten().find(is_it);
-        resource.into_iter().flat_map(|resource| resource["instances"].as_array()).flatten().any(|instance| {
+        let Some(resource) = state["resources"].as_array().into_iter().flatten().find(is_named) else { return false };
+        for instance in resource["instances"].as_array().into_iter().flatten() {
             let index = instance.get("index_key").map(|key| key.as_str().map_or(key.to_string(), str::to_owned));
-            let keys = path.strip_prefix(index.as_slice()).into_iter().flatten();
-            let pointer: String = keys.map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect();
-            instance["attributes"].pointer(&pointer) == Some(&Json::Null)
-        })
+            let keys = path.strip_prefix(index.as_slice()).unwrap_or_default();
+            let pointer: String = keys.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect();
+            if instance["attributes"].pointer(&pointer) == Some(&Json::Null) {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn read(text: &str) -> Option<Self> {
-        let (summary, state) = (StateSummary::read(text.as_bytes())?, serde_json::from_str::<Json>(text).ok()?);
+        let summary = StateSummary::read(text.as_bytes())?;
+        let state: Json = serde_json::from_str(text).ok()?;
         let mut parts = BTreeSet::new();
         for resource in state["resources"].as_array().into_iter().flatten() {
             for instance in resource["instances"].as_array().into_iter().flatten() {
@@ -232,7 +243,11 @@ impl WholeState {
         }
         let outputs = state["outputs"].as_object().into_iter().flatten();
         parts.insert(Value::map(outputs.map(|(name, output)| (name.as_str(), (&output["value"]).into()))).digest());
-        let content = parts.iter().fold(&mut Hasher::default(), |hasher, part| hasher.add(part)).finish();
+        let mut hasher = Hasher::default();
+        for part in &parts {
+            hasher.add(part);
+        }
+        let content = hasher.finish();
         Some(Self { summary, content, text: text.into() })
     }
 }

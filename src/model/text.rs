@@ -22,7 +22,7 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> S
     }
 }
 
-/// Whether it can name an environment variable or a secret.
+/// Whether the text can name an environment variable or a secret.
 pub fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }

@@ -99,7 +99,7 @@ impl Value {
         }
     }
 
-    /// Whether Jinja would treat it as true.
+    /// Whether Jinja would treat the value as true.
     pub fn is_true(&self) -> bool {
         match self {
             Self::Null | Self::Pending(_) => false,
@@ -117,16 +117,21 @@ impl Value {
         entries.into_iter().flatten().map(|(key, value)| (&**key, value))
     }
 
-    /// A map of what `change` makes of each entry. If that is this very map, it is shared, along with its hash.
+    /// A map of what `change` makes of each entry. If no entry changes, the result shares this map and its hash.
     pub fn filter_map(&self, change: &dyn Fn(&str, &Value) -> Option<Value>) -> Self {
         let Self::Map(old) = self else { return Self::empty_map() };
         let new: Vec<_> = old.iter().filter_map(|(key, item)| Some((key.clone(), change(key, item)?))).collect();
-        let is_same = |(old, new): (&(_, Value), &(_, Value))| match (&old.1, &new.1) {
-            (Self::List(old), Self::List(new)) => Arc::ptr_eq(old, new),
-            (Self::Map(old), Self::Map(new)) => Arc::ptr_eq(old, new),
-            (old, new) => old == new,
-        };
-        if old.len() == new.len() && old.iter().zip(&new).all(is_same) { self.clone() } else { Self::map(new) }
+        let is_unchanged = old.len() == new.len() && old.iter().zip(&new).all(|((_, old), (_, new))| old.is_identical_to(new));
+        if is_unchanged { self.clone() } else { Self::map(new) }
+    }
+
+    /// Like `==`, but compares lists and maps by address, so that nothing is hashed.
+    fn is_identical_to(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::List(a), Self::List(b)) => Arc::ptr_eq(a, b),
+            (Self::Map(a), Self::Map(b)) => Arc::ptr_eq(a, b),
+            _ => self == other,
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
@@ -167,25 +172,35 @@ impl Value {
             Self::Map(shared) => shared,
             _ => Arc::default(),
         };
-        let own = Arc::make_mut(&mut shared);
-        own.digest.take();
-        own.size.take();
-        change(&mut own.items);
+        let unshared = Arc::make_mut(&mut shared);
+        unshared.digest.take();
+        unshared.size.take();
+        change(&mut unshared.items);
         *self = Self::Map(shared);
     }
 
     pub fn digest(&self) -> Digest {
-        let hash = |fill: &dyn Fn(&mut Hasher)| {
-            let mut hasher = Hasher::default();
-            fill(&mut hasher);
-            hasher.finish()
-        };
         match self {
-            Self::List(list) => *list.digest.get_or_init(|| hash(&|h| list.iter().for_each(|item| item.feed(h)))),
-            Self::Map(map) => {
-                *map.digest.get_or_init(|| hash(&|h| map.iter().for_each(|(key, item)| item.feed(h.add(&**key)))))
+            Self::List(list) => *list.digest.get_or_init(|| {
+                let mut hasher = Hasher::default();
+                for item in list.iter() {
+                    item.feed(&mut hasher);
+                }
+                hasher.finish()
+            }),
+            Self::Map(map) => *map.digest.get_or_init(|| {
+                let mut hasher = Hasher::default();
+                for (key, item) in map.iter() {
+                    hasher.add(&**key);
+                    item.feed(&mut hasher);
+                }
+                hasher.finish()
+            }),
+            scalar => {
+                let mut hasher = Hasher::default();
+                scalar.feed(&mut hasher);
+                hasher.finish()
             }
-            scalar => hash(&|h| scalar.feed(h)),
         }
     }
 
@@ -204,13 +219,13 @@ impl Value {
 
     pub fn size(&self) -> Size {
         fn total<'a>(items: impl Iterator<Item = (usize, &'a Value)>) -> Size {
-            items.fold(Size { bytes: 2, depth: 1 }, |sum, (key, item)| {
+            let mut sum = Size { bytes: 2, depth: 1 };
+            for (key_bytes, item) in items {
                 let size = item.size();
-                Size {
-                    bytes: sum.bytes.saturating_add(size.bytes).saturating_add(key),
-                    depth: sum.depth.max(size.depth + 1),
-                }
-            })
+                sum.bytes = sum.bytes.saturating_add(size.bytes).saturating_add(key_bytes);
+                sum.depth = sum.depth.max(size.depth + 1);
+            }
+            sum
         }
         match self {
             Self::List(list) => *list.size.get_or_init(|| total(list.iter().map(|item| (1, item)))),
@@ -315,7 +330,8 @@ mod tests {
     fn remembered_hashes_agree_with_the_content_after_any_merge() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..3000 {
-            let (lower, upper) = (Value::from(&random(&mut rng, 3)), Value::from(&random(&mut rng, 3)));
+            let lower = Value::from(&random(&mut rng, 3));
+let upper = Value::from(&random(&mut rng, 3));
             let untouched = json!(lower);
             lower.digest();
             let mut merged = lower.clone();

@@ -50,20 +50,19 @@ impl Approval {
         consent: Consent,
         unreviewed: Unreviewed,
     ) -> Option<Reason> {
-        let (reviews, has) = (self.reviews_of(&planned.id), |kind| planned.remarks(kind).next().is_some());
+        let reviews = self.reviews_of(&planned.id);
+let has_remark = |kind| planned.remarks(kind).next().is_some();
         let label_allows = |address: &String| reviews.is_some_and(|reviews| reviews.consented.contains(address));
         let has_label = reviews.is_some_and(|reviews| reviews.has_destroy_label);
-        if has(RemarkKind::Denial) {
+        if has_remark(RemarkKind::Denial) {
             Some(Reason::Denied)
-        } else if has(RemarkKind::Unreviewed) && unreviewed == Unreviewed::Hold {
+        } else if has_remark(RemarkKind::Unreviewed) && unreviewed == Unreviewed::Hold {
             Some(Reason::Unreviewed)
         } else if consent == Consent::Given {
             None
         } else if !planned.protected.iter().all(label_allows) {
             Some(Reason::NeedsConsent)
-        } else {
-            any_change_needs_consent.filter(|_| planned.status == Status::Changes && !has_label)
-        }
+        } else if planned.status == Status::Changes && !has_label { any_change_needs_consent } else { None }
     }
 }
 

@@ -30,9 +30,9 @@ pub struct PlannedChange {
     pub reason: Option<String>,
     /// By path: every value of what is created, and only the changed ones of what is updated.
     pub values: BTreeMap<String, PlannedValue>,
-    /// Likewise, every value of the object that it replaces.
+    /// By path: every value of the object that the change replaces.
     pub replaced: Option<BTreeMap<String, PlannedValue>>,
-    /// Of the whole object, as the plan found it.
+    /// A hash of the whole object, as the plan found the object.
     pub before: Digest,
     /// The paths whose values come from outputs that the unit was deferred for.
     pub awaited: Vec<String>,
@@ -51,9 +51,9 @@ pub enum Review {
     Planned(Vec<ReviewedChange>),
     /// The unit could not be planned yet. Holds its fingerprint at the time.
     Deferred(Digest),
-    /// What destroying it would delete.
+    /// What destroying the unit would delete.
     RemovalPlanned(Vec<ReviewedChange>),
-    /// An earlier release showed only that it is removed. That covers no delete.
+    /// An earlier release showed only that the unit is removed. Such a review covers no delete.
     Removed,
 }
 
@@ -83,11 +83,11 @@ pub struct ReviewedChanges {
     /// The unit was deferred in a pull request, so its apply may create anything, and update what follows from the
     /// outputs that it was waiting for.
     pub was_deferred: bool,
-    /// A commit that it is to get was pushed past review.
+    /// A commit that the unit is to get was pushed past review.
     pub has_unreviewed_commits: bool,
     /// The addresses that a pull request with the destroy label would delete or replace.
     pub consented: BTreeSet<String>,
-    /// Whether any of its pull requests has that label.
+    /// Whether any of the unit's pull requests has the destroy label.
     pub has_destroy_label: bool,
     /// The changes of a held plan that a person has accepted. They are in `changes` too.
     pub accepted: Vec<ReviewedChange>,
@@ -97,6 +97,11 @@ pub struct ReviewedChanges {
 /// Whether the action makes a new object, all of whose values are then listed.
 pub fn creates(action: &Action) -> bool {
     matches!(action, Action::Create | Action::Replace | Action::CreateThenDelete | Action::ForgetAndCreate)
+}
+
+/// Whether either path is within the other.
+fn overlaps(path: &str, other: &str) -> bool {
+    is_within(path, other) || is_within(other, path)
 }
 
 fn is_within(path: &str, outer: &str) -> bool {
@@ -113,11 +118,10 @@ impl Scrub for PlannedChanges {
                     *is_secret |= scrubber.finds(value);
                 }
             }
-            let clean = |(mut path, planned): (String, _)| {
+            for (mut path, planned) in std::mem::take(&mut change.values) {
                 path.scrub(scrubber);
-                (path, planned)
-            };
-            change.values = std::mem::take(&mut change.values).into_iter().map(clean).collect();
+                change.values.insert(path, planned);
+            }
         }
     }
 }
@@ -126,42 +130,11 @@ impl PlannedChanges {
     /// What a plan that takes these changes back may do. The values are left open, since they are only allowed to a
     /// config that is again the very one from before.
     pub fn undo(&self) -> Vec<ReviewedChange> {
-        let undo = |change: &PlannedChange| {
-            let (action, paths) = match &change.action {
-                Action::Create => (Action::Delete, Vec::new()),
-                Action::Update => (Action::Update, change.values.keys().cloned().collect()),
-                Action::Delete => (Action::Create, vec![String::new()]),
-                Action::Replace | Action::CreateThenDelete => (change.action.clone(), vec![String::new()]),
-                Action::Keep | Action::Forget | Action::ForgetAndCreate | Action::Invoke | Action::Unknown(_) => {
-                    return None;
-                }
-            };
-            let values = paths.into_iter().map(|path| (path, ReviewedValue::Any)).collect();
-            Some(ReviewedChange { address: change.address.clone(), action, values, before: None })
-        };
-        self.0.iter().filter(|change| !change.deposed).filter_map(undo).collect()
+        self.0.iter().filter(|change| !change.deposed).filter_map(PlannedChange::undo).collect()
     }
 
     pub fn review(&self, key: &HashKey) -> Vec<ReviewedChange> {
-        let reviewed = |change: &PlannedChange| {
-            let kept = |(path, planned): (&String, &PlannedValue)| {
-                let kept = match (planned, &key.private) {
-                    (PlannedValue::Null, _) => ReviewedValue::Null,
-                    (PlannedValue::Unknown, _) | (PlannedValue::Known { is_secret: true, .. }, None) => {
-                        ReviewedValue::Any
-                    }
-                    (PlannedValue::Known { value, .. }, None) => ReviewedValue::Hash(change.hash(path, value)),
-                    (PlannedValue::Known { value, .. }, Some(key)) => {
-                        ReviewedValue::KeyedHash(Digest::keyed(key, change.hash(path, value)))
-                    }
-                };
-                (path.clone(), kept)
-            };
-            let values = change.values.iter().map(kept).collect();
-            let before = change.keyed_before(key);
-            ReviewedChange { address: change.address.clone(), action: change.action.clone(), values, before }
-        };
-        self.0.iter().map(reviewed).collect()
+        self.0.iter().map(|change| change.review(key)).collect()
     }
 }
 
@@ -187,6 +160,42 @@ fn change_at(address: &str, path: &str) -> String {
 }
 
 impl PlannedChange {
+    /// The change that takes this change back, with its values left open. `None` if the action has no opposite.
+    fn undo(&self) -> Option<ReviewedChange> {
+        let (action, paths) = match &self.action {
+            Action::Create => (Action::Delete, Vec::new()),
+            Action::Update => (Action::Update, self.values.keys().cloned().collect()),
+            Action::Delete => (Action::Create, vec![String::new()]),
+            Action::Replace | Action::CreateThenDelete => (self.action.clone(), vec![String::new()]),
+            Action::Keep | Action::Forget | Action::ForgetAndCreate | Action::Invoke | Action::Unknown(_) => {
+                return None;
+            }
+        };
+        let values = paths.into_iter().map(|path| (path, ReviewedValue::Any)).collect();
+        Some(ReviewedChange { address: self.address.clone(), action, values, before: None })
+    }
+
+    fn review(&self, key: &HashKey) -> ReviewedChange {
+        let values = self.values.iter().map(|(path, planned)| (path.clone(), self.review_value(path, planned, key)));
+        ReviewedChange {
+            address: self.address.clone(),
+            action: self.action.clone(),
+            values: values.collect(),
+            before: self.keyed_before(key),
+        }
+    }
+
+    fn review_value(&self, path: &str, planned: &PlannedValue, key: &HashKey) -> ReviewedValue {
+        match (planned, &key.private) {
+            (PlannedValue::Null, _) => ReviewedValue::Null,
+            (PlannedValue::Unknown, _) | (PlannedValue::Known { is_secret: true, .. }, None) => ReviewedValue::Any,
+            (PlannedValue::Known { value, .. }, None) => ReviewedValue::Hash(self.hash(path, value)),
+            (PlannedValue::Known { value, .. }, Some(key)) => {
+                ReviewedValue::KeyedHash(Digest::keyed(key, self.hash(path, value)))
+            }
+        }
+    }
+
     /// The address and path are hashed too, so that the hashes do not reveal that two attributes are equal.
     fn hash(&self, path: &str, value: &Json) -> Digest {
         Hasher::default().add(&self.address).add(path).add(Value::from(value).digest()).finish()
@@ -196,13 +205,16 @@ impl PlannedChange {
         Some(Digest::keyed(key.private.as_ref()?, Hasher::default().add(&self.address).add(self.before).finish()))
     }
 
-    /// What is left to review of it in a unit that was deferred. A value that is unknown follows from another change.
+    /// What is left to review of this change in a unit that was deferred. A value that is unknown follows from another
+    /// change.
     fn besides_awaited(&self) -> Option<Self> {
+        if self.is_output {
+            return None;
+        }
         match self.action {
-            _ if self.is_output => None,
             Action::Create | Action::Keep => None,
             Action::Update => {
-                let is_awaited = |path: &str| self.awaited.iter().any(|at| is_within(path, at) || is_within(at, path));
+                let is_awaited = |path: &str| self.awaited.iter().any(|awaited| overlaps(path, awaited));
                 let mut rest = self.clone();
                 rest.values.retain(|path, value| *value != PlannedValue::Unknown && !is_awaited(path));
                 (!rest.values.is_empty()).then_some(rest)
@@ -213,8 +225,8 @@ impl PlannedChange {
 
     /// Whether this is the `reviewed` action, or what remains of it after an apply that stopped half-way.
     fn follows_from(&self, reviewed: &Action) -> bool {
-        match &self.action {
-            same if same == reviewed => true,
+        if self.action == *reviewed { return true; }
+ match &self.action {
             Action::Keep => true,
             Action::Create | Action::Update if self.is_output => *reviewed != Action::Delete,
             Action::Create | Action::Update => creates(reviewed),
@@ -242,11 +254,17 @@ impl PlannedChange {
 
     /// A replacement may keep a value that its review did not have, as when another pull request was applied first.
     fn keeps(&self, path: &str, planned: &PlannedValue) -> bool {
-        self.replaced.as_ref().is_some_and(|old| match (planned, old.get(path)) {
-            (PlannedValue::Known { value, .. }, Some(PlannedValue::Known { value: was, .. })) => value == was,
-            (PlannedValue::Null, None) => !old.keys().any(|own| is_within(own, path) || is_within(path, own)),
+        let Some(old_values) = &self.replaced else { return false };
+        match (planned, old_values.get(path)) {
+            (PlannedValue::Known { value, .. }, Some(PlannedValue::Known { value: old_value, .. })) => value == old_value,
+            (PlannedValue::Null, None) => !old_values.keys().any(|old_path| overlaps(old_path, path)),
             _ => false,
-        })
+        }
+    }
+
+    /// Whether this change has a value at `path`, above it or below it.
+    fn sets(&self, path: &str) -> bool {
+        self.values.contains_key(path) || self.values.keys().any(|set_path| overlaps(set_path, path))
     }
 
     /// One line for each way in which this change goes beyond `reviews`, the reviewed changes at its address.
@@ -254,19 +272,24 @@ impl PlannedChange {
         if !reviews.iter().any(|reviewed| self.follows_from(&reviewed.action)) {
             return vec![format!("{} {}: in no review", self.action.verb(), self.address)];
         }
+        let mut values = self.values.iter().collect_vec();
         // For a new object, omitting a value that the review showed is a difference too.
-        let promised = reviews.iter().flat_map(|reviewed| &reviewed.values).filter(|_| creates(&self.action));
-        let is_set = |path: &str| {
-            self.values.contains_key(path) || self.values.keys().any(|own| is_within(own, path) || is_within(path, own))
-        };
-        let dropped = promised.filter(|(path, _)| !is_set(path)).map(|(path, _)| (path, &PlannedValue::Null));
-        let values = self.values.iter().chain(dropped).filter(|(path, planned)| !self.keeps(path, planned));
-        let differing =
-            values.filter(|(path, planned)| !reviews.iter().any(|reviewed| self.agrees(path, planned, reviewed, key)));
-        differing
-            .map(|(path, _)| format!("{}: not the value reviewed", change_at(&self.address, path)))
-            .unique()
-            .collect()
+        if creates(&self.action) {
+            for path in reviews.iter().flat_map(|reviewed| reviewed.values.keys()) {
+                if !self.sets(path) {
+                    values.push((path, &PlannedValue::Null));
+                }
+            }
+        }
+        let mut lines = Vec::new();
+        for (path, planned) in values {
+            let is_covered =
+                self.keeps(path, planned) || reviews.iter().any(|reviewed| self.agrees(path, planned, reviewed, key));
+            if !is_covered {
+                lines.push(format!("{}: not the value reviewed", change_at(&self.address, path)));
+            }
+        }
+        lines.into_iter().unique().collect()
     }
 }
 
@@ -278,13 +301,15 @@ impl ReviewedChanges {
         let follows = |change: &PlannedChange| {
             change.action == Action::Update && change.values.values().all(|value| *value == PlannedValue::Unknown)
         };
-        let is_covered = !self.has_unreviewed_commits && planned_changes.0.iter().any(is_requested);
-        let rest = planned_changes.0.iter().filter(|change| !(is_covered && (is_requested(change) || follows(change))));
+        if self.has_unreviewed_commits || !planned_changes.0.iter().any(is_requested) {
+            return planned_changes.clone();
+        }
+        let rest = planned_changes.0.iter().filter(|change| !is_requested(change) && !follows(change));
         PlannedChanges(rest.cloned().collect())
     }
 
-    /// For a unit whose state was changed by hand. Keeps what was reviewed of the objects as they are now, since a
-    /// review that was made before may cover undoing that change without having shown it.
+    /// For a unit whose state was changed by hand. Keeps only what was reviewed of the objects as they are now, since
+    /// an earlier review may cover undoing the manual change without having shown that to the reviewer.
     pub fn of_present_objects(&self, planned_changes: &PlannedChanges, key: &HashKey) -> Self {
         let present: BTreeSet<Digest> =
             planned_changes.0.iter().filter_map(|change| change.keyed_before(key)).collect();
@@ -398,8 +423,8 @@ mod tests {
         let undo = |applied: &PlannedChanges, fresh: &PlannedChanges| {
             ReviewedChanges { changes: applied.undo(), ..ReviewedChanges::default() }.unreviewed(fresh, &keyed())
         };
-        let (old, new) =
-            (json!({"x": 1, "tags": null, "list": [1, 2]}), json!({"x": 2, "tags": {"a": 1}, "list": [1]}));
+        let old = json!({"x": 1, "tags": null, "list": [1, 2]});
+        let new = json!({"x": 2, "tags": {"a": 1}, "list": [1]});
         let applied = update(old.clone(), new.clone());
         assert!(undo(&applied, &update(new, old)).is_empty());
         assert_eq!(undo(&applied, &update(json!({"y": 1}), json!({"y": 2}))), ["y of a.b: not the value reviewed"]);

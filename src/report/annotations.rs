@@ -8,39 +8,64 @@ use crate::model::{problem::Severity, text::shorten};
 /// The runner keeps this many of each severity for a step.
 const MOST: usize = 10;
 
+struct Annotation<'a> {
+    severity: Severity,
+    file: Option<&'a str>,
+    line: Option<usize>,
+    title: &'a str,
+    message: String,
+}
+
 pub fn of(report: &Report) -> Vec<String> {
-    let problems = report.problems.iter().map(|problem| {
+    let mut annotations = Vec::new();
+    if let Some(failure) = &report.failure {
+        annotations.push(Annotation {
+            severity: Severity::Error,
+            file: None,
+            line: None,
+            title: "fleetrun",
+            message: failure.clone(),
+        });
+    }
+    for problem in &report.problems {
         let key = if problem.place.key.is_empty() { String::new() } else { format!("{}: ", problem.place.key) };
-        (
-            problem.severity,
-            Some(&problem.place.file),
-            problem.place.line,
-            "fleetrun",
-            format!("{key}{}\nfix: {}", problem.summary(), problem.fix),
-        )
-    });
-    let errors = report.outcomes.iter().flat_map(|outcome| &outcome.errors);
+        annotations.push(Annotation {
+            severity: problem.severity,
+            file: Some(&problem.place.file),
+            line: problem.place.line,
+            title: "fleetrun",
+            message: format!("{key}{}\nfix: {}", problem.summary(), problem.fix),
+        });
+    }
+    let unit_errors = report.outcomes.iter().flat_map(|outcome| &outcome.errors);
     // Hundreds of clusters fail at one line of a shared root.
-    let errors = errors.unique_by(|error| (&error.file, error.line, &error.summary));
-    let errors = errors.map(|error| {
-        (
-            Severity::Error,
-            error.file.as_ref(),
-            error.line,
-            error.summary.as_str(),
-            format!("{}\n{}", error.summary, error.detail),
-        )
-    });
-    let failure = report.failure.iter().map(|failure| (Severity::Error, None, None, "fleetrun", failure.clone()));
-    let (errors, warnings): (Vec<_>, Vec<_>) =
-        failure.chain(problems).chain(errors).partition(|(severity, ..)| *severity == Severity::Error);
-    let command = |(severity, file, line, title, message): (Severity, Option<&String>, Option<usize>, &str, String)| {
-        let place = [file.map(|file| format!("file={}", property(file))), line.map(|line| format!("line={line}"))];
-        let properties =
-            place.into_iter().flatten().chain([format!("title={}", property(&shorten(title, 200)))]).join(",");
-        format!("::{severity} {properties}::{}", data(&shorten(message.trim_end(), 4000)))
-    };
-    errors.into_iter().take(MOST).chain(warnings.into_iter().take(MOST)).map(command).collect()
+    for error in unit_errors.unique_by(|error| (&error.file, error.line, &error.summary)) {
+        annotations.push(Annotation {
+            severity: Severity::Error,
+            file: error.file.as_deref(),
+            line: error.line,
+            title: &error.summary,
+            message: format!("{}\n{}", error.summary, error.detail),
+        });
+    }
+    let errors = annotations.iter().filter(|annotation| annotation.severity == Severity::Error);
+    let warnings = annotations.iter().filter(|annotation| annotation.severity != Severity::Error);
+    errors.take(MOST).chain(warnings.take(MOST)).map(Annotation::command).collect()
+}
+
+impl Annotation<'_> {
+    fn command(&self) -> String {
+        let mut properties = Vec::new();
+        if let Some(file) = self.file {
+            properties.push(format!("file={}", property(file)));
+        }
+        if let Some(line) = self.line {
+            properties.push(format!("line={line}"));
+        }
+        properties.push(format!("title={}", property(&shorten(self.title, 200))));
+        let message = data(&shorten(self.message.trim_end(), 4000));
+        format!("::{} {}::{message}", self.severity, properties.join(","))
+    }
 }
 
 pub fn data(text: &str) -> String {

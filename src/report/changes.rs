@@ -21,7 +21,8 @@ pub fn lines(changes: &[Arc<Change>], detail: &Detail) -> Vec<String> {
         lines.push(heading(change));
         lines.extend(edits(change, detail));
     }
-    if let Some(rest) = changes.get(detail.changes..).filter(|rest| !rest.is_empty()) {
+    if changes.len() > detail.changes {
+let rest = &changes[detail.changes..];
         lines.push(format!("# … and {}", words::counts(&Counts::of(rest.iter().map(|change| &**change)), false)));
     }
     lines
@@ -38,7 +39,7 @@ pub fn variants(variants: &[(String, Vec<Arc<Change>>)], detail: &Detail) -> Vec
         }
     }
     let rest = variants.len().saturating_sub(detail.variants);
-    lines.extend((rest > 0).then(|| format!("# … and the values of {rest} more")));
+    if rest > 0 { lines.push(format!("# … and the values of {rest} more")); }
     lines
 }
 
@@ -48,22 +49,36 @@ fn heading(change: &Change) -> String {
         Action::Update | Action::Invoke | Action::Keep | Action::Forget | Action::ForgetAndCreate => '!',
         _ => '-',
     };
-    let notes = [
-        if let Action::Unknown(name) = &change.action { Some(format!("\"{name}\"")) } else { None },
-        (change.action == Action::CreateThenDelete).then(|| "new one first".to_owned()),
-        (change.action == Action::Forget).then(|| "left running, no longer managed".to_owned()),
-        change.deposed.then(|| "a deposed object".to_owned()),
-        (change.imported && change.action != Action::Keep).then(|| "imported first".to_owned()),
-        change.moved_from.as_ref().map(|from| format!("moved from {from}")),
-        words::reason(change).map(str::to_owned),
-    ];
-    let notes = Some(notes.into_iter().flatten().join("; "))
-        .filter(|notes| !notes.is_empty())
-        .map(|notes| format!("  ({notes})"));
-    shorten(
-        &format!("{marker} {} {}{}", words::verb(change), change.address, notes.unwrap_or_default()),
-        2 * MAX_NAME_CHARS,
-    )
+    let mut heading = format!("{marker} {} {}", words::verb(change), change.address);
+    let notes = notes(change);
+    if !notes.is_empty() {
+        heading.push_str(&format!("  ({})", notes.join("; ")));
+    }
+    shorten(&heading, 2 * MAX_NAME_CHARS)
+}
+
+/// What a change's heading says in brackets.
+fn notes(change: &Change) -> Vec<String> {
+    let mut notes = Vec::new();
+    match &change.action {
+        Action::Unknown(name) => notes.push(format!("\"{name}\"")),
+        Action::CreateThenDelete => notes.push("new one first".to_owned()),
+        Action::Forget => notes.push("left running, no longer managed".to_owned()),
+        _ => {}
+    }
+    if change.deposed {
+        notes.push("a deposed object".to_owned());
+    }
+    if change.imported && change.action != Action::Keep {
+        notes.push("imported first".to_owned());
+    }
+    if let Some(from) = &change.moved_from {
+        notes.push(format!("moved from {from}"));
+    }
+    if let Some(reason) = words::reason(change) {
+        notes.push(reason.to_owned());
+    }
+    notes
 }
 
 fn edits(change: &Change, detail: &Detail) -> Vec<String> {
@@ -73,7 +88,7 @@ fn edits(change: &Change, detail: &Detail) -> Vec<String> {
         .iter()
         .partition(|edit| edit.delta == Delta::Unknown && !edit.forces_replacement && !edit.path.is_empty());
     let forcing_first = shown.into_iter().sorted_by_key(|edit| !edit.forces_replacement);
-    let mut lines = forcing_first.flat_map(|own| edit(own, detail)).collect_vec();
+    let mut lines = forcing_first.flat_map(|edit| edit_lines(edit, detail)).collect_vec();
     if !computed.is_empty() {
         let paths = computed.iter().map(|edit| shorten(&edit.path, 80));
         lines.push(format!("#     known after apply: {}", some_of(paths, if detail.shed.is_empty() { 12 } else { 4 })));
@@ -85,7 +100,7 @@ fn edits(change: &Change, detail: &Detail) -> Vec<String> {
     lines
 }
 
-fn edit(edit: &Edit, detail: &Detail) -> Vec<String> {
+fn edit_lines(edit: &Edit, detail: &Detail) -> Vec<String> {
     let path = if edit.path.is_empty() { "value".to_owned() } else { shorten(&edit.path, MAX_NAME_CHARS) };
     let note = if edit.forces_replacement { "  # forces replacement" } else { "" };
     let cut = |text: &str| shorten(text, detail.value_chars);
@@ -100,9 +115,10 @@ fn edit(edit: &Edit, detail: &Detail) -> Vec<String> {
         Delta::Value(before, Shown::Absent) => vec![format!("-     {path}: {}{note}", cut(&spell(before)))],
         Delta::Value(before, after) => {
             let (before, after) = around_difference(&spell(before), &spell(after), detail.value_chars);
-            match path.chars().count() + before.chars().count() + after.chars().count() {
-                ..=ONE_LINE_CHARS => vec![format!("      {path}: {before} → {after}{note}")],
-                _ => vec![format!("-     {path}: {before}"), format!("+     {path}: {after}{note}")],
+            if path.chars().count() + before.chars().count() + after.chars().count() <= ONE_LINE_CHARS {
+                vec![format!("      {path}: {before} → {after}{note}")]
+            } else {
+                vec![format!("-     {path}: {before}"), format!("+     {path}: {after}{note}")]
             }
         }
     }
@@ -112,8 +128,10 @@ fn edit(edit: &Edit, detail: &Detail) -> Vec<String> {
 fn around_difference(before: &str, after: &str, most: usize) -> (String, String) {
     let shared = before.chars().zip(after.chars()).take_while(|(a, b)| a == b).count();
     let skipped = if shared + 20 > most { shared.saturating_sub(20) } else { 0 };
+    let ellipsis = if skipped > 0 { "…" } else { "" };
     let cut = |text: &str| {
-        shorten(&(skipped > 0).then_some('…').into_iter().chain(text.chars().skip(skipped)).collect::<String>(), most)
+        let rest: String = text.chars().skip(skipped).collect();
+        shorten(&format!("{ellipsis}{rest}"), most)
     };
     (cut(before), cut(after))
 }

@@ -18,7 +18,7 @@ pub struct Detail {
     pub error_lines: usize,
     pub errors: usize,
     pub dangers: usize,
-    /// Whether it says what merging the change allows.
+    /// Whether the report says what merging the change allows.
     pub is_for_reviewers: bool,
     /// What has been left out so far, in the words of the report's footer.
     pub shed: &'static str,
@@ -28,33 +28,71 @@ type Cut = (&'static str, fn(&mut Detail));
 
 /// The steps by which a report shrinks, least important first. After the last, every list is short, so any report fits.
 const CUTS: [Cut; 12] = [
-    ("long values and lists", |d| {
-        [d.minor_details, d.names, d.value_chars, d.edits, d.changes] = [30, 250, 200, 40, 300]
+    ("long values and lists", |detail| {
+        detail.minor_details = 30;
+        detail.names = 250;
+        detail.value_chars = 200;
+        detail.edits = 40;
+        detail.changes = 300;
     }),
-    ("long values and lists", |d| [d.minor_details, d.names, d.value_chars, d.edits] = [8, 40, 120, 20]),
-    ("reasons and some attributes", |d| {
-        [d.minor_details, d.names, d.edits, d.changes, d.error_lines] = [0, 10, 8, 100, 30]
+    ("long values and lists", |detail| {
+        detail.minor_details = 8;
+        detail.names = 40;
+        detail.value_chars = 120;
+        detail.edits = 20;
     }),
-    ("reasons, attributes and the smaller groups", |d| [d.groups, d.variants, d.edits] = [100, 200, 4]),
-    ("reasons, attributes and the smaller groups", |d| {
-        [d.groups, d.outliers, d.variants, d.changes] = [40, 100, 50, 40]
+    ("reasons and some attributes", |detail| {
+        detail.minor_details = 0;
+        detail.names = 10;
+        detail.edits = 8;
+        detail.changes = 100;
+        detail.error_lines = 30;
     }),
-    ("reasons, attributes and the smaller groups", |d| {
-        [d.groups, d.outliers, d.variants, d.changes, d.value_chars] = [12, 40, 5, 20, 80]
+    ("reasons, attributes and the smaller groups", |detail| {
+        detail.groups = 100;
+        detail.variants = 200;
+        detail.edits = 4;
     }),
-    ("most changes, apart from deletes and replacements", |d| {
-        [d.groups, d.outliers, d.changes, d.edits, d.names, d.errors] = [4, 10, 8, 2, 5, 30]
+    ("reasons, attributes and the smaller groups", |detail| {
+        detail.groups = 40;
+        detail.outliers = 100;
+        detail.variants = 50;
+        detail.changes = 40;
     }),
-    ("all changes, apart from deletes and replacements", |d| {
-        [d.groups, d.outliers, d.names, d.errors, d.error_lines] = [0, 0, 2, 5, 8]
+    ("reasons, attributes and the smaller groups", |detail| {
+        detail.groups = 12;
+        detail.outliers = 40;
+        detail.variants = 5;
+        detail.changes = 20;
+        detail.value_chars = 80;
     }),
-    ("all changes, apart from the first deletes and replacements", |d| {
-        [d.dangers, d.names, d.errors, d.error_lines] = [500, 1, 3, 4]
+    ("most changes, apart from deletes and replacements", |detail| {
+        detail.groups = 4;
+        detail.outliers = 10;
+        detail.changes = 8;
+        detail.edits = 2;
+        detail.names = 5;
+        detail.errors = 30;
     }),
-    ("all changes, apart from the first deletes and replacements", |d| d.dangers = 250),
-    ("all changes, apart from the first deletes and replacements", |d| d.dangers = 60),
-    ("all changes, apart from the first deletes and replacements", |d| {
-        [d.dangers, d.errors, d.error_lines] = [3, 1, 1]
+    ("all changes, apart from deletes and replacements", |detail| {
+        detail.groups = 0;
+        detail.outliers = 0;
+        detail.names = 2;
+        detail.errors = 5;
+        detail.error_lines = 8;
+    }),
+    ("all changes, apart from the first deletes and replacements", |detail| {
+        detail.dangers = 500;
+        detail.names = 1;
+        detail.errors = 3;
+        detail.error_lines = 4;
+    }),
+    ("all changes, apart from the first deletes and replacements", |detail| detail.dangers = 250),
+    ("all changes, apart from the first deletes and replacements", |detail| detail.dangers = 60),
+    ("all changes, apart from the first deletes and replacements", |detail| {
+        detail.dangers = 3;
+        detail.errors = 1;
+        detail.error_lines = 1;
     }),
 ];
 
@@ -82,11 +120,13 @@ impl Detail {
 
     /// This level of detail, then the level after each of `CUTS` in turn.
     pub fn and_less(self) -> impl Iterator<Item = Self> {
-        let less = CUTS.iter().scan(self, |detail, (shed, cut)| {
-            cut(detail);
+        let mut levels = vec![self];
+        let mut detail = self;
+        for (shed, cut) in CUTS {
+            cut(&mut detail);
             detail.shed = shed;
-            Some(*detail)
-        });
-        std::iter::once(self).chain(less)
+            levels.push(detail);
+        }
+        levels.into_iter()
     }
 }

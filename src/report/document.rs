@@ -56,7 +56,8 @@ impl Line {
     pub fn codes<T: ToString>(mut self, items: impl IntoIterator<Item = T>, most: usize) -> Self {
         let mut items = items.into_iter();
         for (position, item) in items.by_ref().take(most).enumerate() {
-            self = if position == 0 { self.code(item) } else { self.words(", ").code(item) };
+            if position > 0 { self = self.words(", "); }
+self = self.code(item);
         }
         match items.count() {
             0 => self,
@@ -68,22 +69,23 @@ impl Line {
         self.0.push(span);
         self
     }
+
+    fn bytes(&self) -> usize {
+        let span_bytes = |span: &Span| match span {
+            Span::Words(text) | Span::Strong(text) | Span::Code(text) | Span::Link(_, text) => text.len(),
+        };
+        self.0.iter().map(span_bytes).sum()
+    }
 }
 
 impl Block {
-    /// A lower bound on its size in any medium.
+    /// A lower bound on the block's size in any medium.
     pub fn bytes(&self) -> usize {
-        let line = |line: &Line| -> usize {
-            line.0
-                .iter()
-                .map(|(Span::Words(text) | Span::Strong(text) | Span::Code(text) | Span::Link(_, text))| text.len())
-                .sum()
-        };
         match self {
-            Self::Title(only) | Self::Heading(only) | Self::Paragraph(only) => line(only),
-            Self::List(lines) => lines.iter().map(line).sum(),
+            Self::Title(line) | Self::Heading(line) | Self::Paragraph(line) => line.bytes(),
+            Self::List(lines) => lines.iter().map(Line::bytes).sum(),
             Self::Diff(lines) => lines.iter().map(String::len).sum(),
-            Self::Table(rows) => rows.iter().flatten().map(line).sum(),
+            Self::Table(rows) => rows.iter().flatten().map(Line::bytes).sum(),
             Self::Quote(text) | Self::Note(text) => text.len(),
             Self::Folded(_, blocks) => blocks.iter().map(Self::bytes).sum(),
         }

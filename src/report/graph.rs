@@ -18,29 +18,38 @@ fn label(text: &str) -> String {
     text.chars().map(|c| if plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
 }
 
-pub fn mermaid(fleet: &Fleet) -> String {
-    let kind = |unit: &Unit| match &unit.stage {
-        _ if fleet.units.len() <= MAX_UNFOLDED => unit.id.to_string(),
+/// Units of one wave that have the same name are drawn as one node.
+fn node_name(fleet: &Fleet, unit: &Unit) -> String {
+    if fleet.units.len() <= MAX_UNFOLDED {
+        return unit.id.to_string();
+    }
+    match &unit.stage {
         Some(stage) => stage.name.to_string(),
         None => unit.code.sources.first().unwrap_or(&unit.root).name().to_owned(),
-    };
+    }
+}
+
+pub fn mermaid(fleet: &Fleet) -> String {
+    // By wave and name, how many units each node stands for.
     let mut nodes: IndexMap<(Option<usize>, String), usize> = IndexMap::new();
     let mut numbers = BTreeMap::new();
     for unit in fleet.units.values() {
-        let entry = nodes.entry((unit.wave, kind(unit)));
+        let entry = nodes.entry((unit.wave, node_name(fleet, unit)));
         numbers.insert(&unit.id, entry.index());
         *entry.or_default() += 1;
     }
     let mut lines = vec!["flowchart LR".to_owned()];
     let mut drawn = Vec::new();
-    for (position, wave) in
-        fleet.config.waves.iter().enumerate().filter(|(at, _)| nodes.keys().any(|(wave, _)| *wave == Some(*at)))
-    {
+    for (position, wave) in fleet.config.waves.iter().enumerate() {
+        if !nodes.keys().any(|(node_wave, _)| *node_wave == Some(position)) {
+            continue;
+        }
         let gate = wave.environment.as_ref().map(|name| format!(", behind {name}")).unwrap_or_default();
         lines.push(format!("  subgraph w{position}[\"{}\"]", label(&format!("wave {}{gate}", wave.name))));
-        for (number, ((_, name), units)) in
-            nodes.iter().enumerate().filter(|(_, ((wave, _), _))| *wave == Some(position))
-        {
+        for (number, ((node_wave, name), units)) in nodes.iter().enumerate() {
+            if *node_wave != Some(position) {
+                continue;
+            }
             let text = if *units > 1 { format!("{name}: {}", count(*units, "unit")) } else { name.clone() };
             lines.push(format!("    n{number}[\"{}\"]", label(&text)));
         }

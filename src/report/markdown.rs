@@ -20,16 +20,9 @@ fn block(block: &Block) -> String {
         Block::List(items) => items.iter().map(|item| format!("- {}\n", line(item))).collect(),
         Block::Diff(lines) => fenced("diff", lines.iter().map(String::as_str)),
         Block::Quote(text) => fenced("text", text.lines()),
-        Block::Table(rows) => {
-            // A pipe ends a cell even inside code.
-            let row = |cells: &Vec<Line>| {
-                format!("| {} |\n", cells.iter().map(|cell| line(cell).replace('|', "\\|")).join(" | "))
-            };
-            let rule = format!("|{}\n", "---|".repeat(rows.first().map_or(0, Vec::len)));
-            rows.iter().take(1).map(row).chain([rule]).chain(rows.iter().skip(1).map(row)).collect()
-        }
-        // A block quote closes any code fence left open in it. It does not stop HTML or @mentions, so a zero-width
-        // space breaks those.
+        Block::Table(rows) => table(rows),
+        // A block quote closes any code fence that the note leaves open. A block quote does not stop HTML or
+        // @mentions, so a zero-width space breaks both.
         Block::Note(text) => text
             .lines()
             .map(|line| format!("> {}\n", visible(line).replace('<', "<\u{200b}").replace('@', "@\u{200b}")))
@@ -38,6 +31,15 @@ fn block(block: &Block) -> String {
             format!("<details><summary>{summary}</summary>\n\n{}\n</details>\n", write(blocks))
         }
     }
+}
+
+fn table(rows: &[Vec<Line>]) -> String {
+    // A pipe ends a cell even inside code.
+    let row = |cells: &Vec<Line>| format!("| {} |\n", cells.iter().map(|cell| line(cell).replace('|', "\\|")).join(" | "));
+    let head = rows.first().map(row).unwrap_or_default();
+    let rule = format!("|{}\n", "---|".repeat(rows.first().map_or(0, Vec::len)));
+    let body: String = rows.iter().skip(1).map(row).collect();
+    format!("{head}{rule}{body}")
 }
 
 fn line(line: &Line) -> String {

@@ -1,6 +1,6 @@
 //! Replaces a unit's own names and ids in text with placeholders such as `‹env›`, so that units can be compared.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use itertools::Itertools;
 
@@ -26,14 +26,8 @@ impl UnitNames {
         let mut rest = text.as_str();
         let mut in_word = false;
         while let Some(next) = rest.chars().next() {
-            let fits = |(label, name): &(String, String)| {
-                Some((
-                    label.clone(),
-                    rest.strip_prefix(name.as_str()).filter(|after| !after.starts_with(char::is_alphanumeric))?,
-                ))
-            };
-            if let Some((label, after)) = self.0.iter().filter(|_| !in_word).find_map(fits) {
-                result.push_str(&label);
+            if !in_word && let Some((placeholder, after)) = self.strip_name(rest) {
+                result.push_str(placeholder);
                 rest = after;
             } else {
                 result.push(next);
@@ -43,31 +37,63 @@ impl UnitNames {
         }
         *text = result;
     }
+
+    /// If `text` starts with a whole name: the name's placeholder, and the text after the name.
+    fn strip_name<'t>(&self, text: &'t str) -> Option<(&str, &'t str)> {
+        for (placeholder, name) in &self.0 {
+            if let Some(after) = text.strip_prefix(name.as_str()) && !after.starts_with(char::is_alphanumeric) {
+                return Some((placeholder, after));
+            }
+        }
+        None
+    }
 }
 
 /// Guesses `(label, value)` pairs for units that are known only by an id such as `prod-eastus-aks-01`. Each run of
 /// consecutive words counts as a name, unless every id has it.
 pub fn guess(ids: &[&str]) -> Vec<Vec<(String, String)>> {
-    let runs = |id: &str| -> Vec<(String, String)> {
-        let words = id.split(|c: char| !c.is_alphanumeric()).scan(0, |start, word| {
-            let span = (*start, *start + word.len());
-            *start = span.1 + id[span.1..].chars().next().map_or(0, char::len_utf8);
-            Some(span)
-        });
-        let words = words.filter(|(start, end)| start < end).take(12).collect_vec();
-        let spans = (0..words.len()).flat_map(|first| (first..words.len()).map(move |last| (first, last)));
-        let label = |first: usize, last: usize| match (first, words.len() - 1 - last) {
-            (0, 0) => "name".to_owned(),
-            (_, 0) => format!("name, last {}", last + 1 - first),
-            _ if first == last => format!("name {}", first + 1),
-            _ => format!("name {}-{}", first + 1, last + 1),
-        };
-        spans.map(|(first, last)| (label(first, last), id[words[first].0..words[last].1].to_owned())).collect()
-    };
-    let all = ids.iter().map(|id| runs(id)).collect_vec();
-    let sets = all.iter().map(|runs| runs.iter().map(|(_, run)| run.clone()).collect::<BTreeSet<_>>());
-    let shared = sets.reduce(|shared, own| &shared & &own).unwrap_or_default();
-    all.into_iter().map(|runs| runs.into_iter().filter(|(_, run)| !shared.contains(run)).collect()).collect()
+    let runs_by_id = ids.iter().map(|id| runs_of_words(id)).collect_vec();
+    let sets = runs_by_id.iter().map(|runs| runs.iter().map(|(_, run)| run.clone()).collect::<BTreeSet<_>>());
+    let shared = sets.reduce(|shared, set| &shared & &set).unwrap_or_default();
+    runs_by_id.into_iter().map(|runs| runs.into_iter().filter(|(_, run)| !shared.contains(run)).collect()).collect()
+}
+
+/// Each run of consecutive words among the first twelve words of `id`, with a label that says where the run stands.
+fn runs_of_words(id: &str) -> Vec<(String, String)> {
+    let mut words = word_ranges(id);
+    words.truncate(12);
+    let mut runs = Vec::new();
+    for first in 0..words.len() {
+        for last in first..words.len() {
+            let reaches_the_end = last + 1 == words.len();
+            let label = if first == 0 && reaches_the_end {
+                "name".to_owned()
+            } else if reaches_the_end {
+                format!("name, last {}", last + 1 - first)
+            } else if first == last {
+                format!("name {}", first + 1)
+            } else {
+                format!("name {}-{}", first + 1, last + 1)
+            };
+            runs.push((label, id[words[first].start..words[last].end].to_owned()));
+        }
+    }
+    runs
+}
+
+/// Where each word of `id` stands, in bytes.
+fn word_ranges(id: &str) -> Vec<Range<usize>> {
+    let mut ranges = Vec::new();
+    let mut start = 0;
+    for word in id.split(|c: char| !c.is_alphanumeric()) {
+        let end = start + word.len();
+        if !word.is_empty() {
+            ranges.push(start..end);
+        }
+        let separator_bytes = id[end..].chars().next().map_or(0, char::len_utf8);
+        start = end + separator_bytes;
+    }
+    ranges
 }
 
 #[cfg(test)]

@@ -26,17 +26,16 @@ pub fn write(blocks: &[Block], colours: Colours) -> String {
         if starts_section && !text.is_empty() && !text.ends_with(":\n") {
             text.push('\n');
         }
-        text.push_str(&lines(block, colours).iter().map(|line| format!("{line}\n")).join(""));
+        for line in lines(block, colours) { text.push_str(&line); text.push('\n'); }
     }
     text
 }
 
 fn lines(block: &Block, colours: Colours) -> Vec<String> {
-    let line = |own: &Line| line(own, colours);
     match block {
-        Block::Title(heading) | Block::Heading(heading) => vec![colours.style(line(heading)).bold().to_string()],
-        Block::Paragraph(paragraph) => vec![line(paragraph)],
-        Block::List(items) => items.iter().map(|item| format!("  {}", line(item))).collect(),
+        Block::Title(heading) | Block::Heading(heading) => vec![colours.style(line(heading, colours)).bold().to_string()],
+        Block::Paragraph(paragraph) => vec![line(paragraph, colours)],
+        Block::List(items) => items.iter().map(|item| format!("  {}", line(item, colours))).collect(),
         Block::Diff(lines) => lines.iter().map(|line| format!("  {}", diff_line(line, colours))).collect(),
         Block::Quote(text) => {
             text.lines().map(|line| format!("  {} {}", colours.style("│").red(), visible(line))).collect()
@@ -71,12 +70,12 @@ fn line(line: &Line, colours: Colours) -> String {
 
 fn diff_line(line: &str, colours: Colours) -> String {
     let text = colours.style(visible(line));
-    match line.chars().next() {
+    let coloured = match line.chars().next() {
         Some('+') => text.green(),
         Some('-') => text.red(),
         Some('!') => text.yellow(),
         Some('#') => text.dim(),
         _ => text,
-    }
-    .to_string()
+    };
+    coloured.to_string()
 }

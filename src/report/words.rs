@@ -1,7 +1,5 @@
 //! Counts and actions in words.
 
-use itertools::Itertools;
-
 use crate::model::{
     plan::{Action, Change, Counts},
     text::count,
@@ -19,12 +17,19 @@ pub fn counts(counts: &Counts, done: bool) -> String {
         (counts.forget, "to forget", "forgotten"),
         (counts.invoke, "to invoke", "invoked"),
     ];
-    let parts = kinds
-        .iter()
-        .filter(|(number, ..)| *number > 0)
-        .map(|(number, to_do, did)| format!("{number} {}", if done { did } else { to_do }));
-    let others = [(counts.unknown, "unknown action"), (counts.outputs, "output change")];
-    parts.chain(others.iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(*number, noun))).join(", ")
+    let mut parts = Vec::new();
+    for (number, to_do, did) in kinds {
+        if number > 0 {
+            parts.push(format!("{number} {}", if done { did } else { to_do }));
+        }
+    }
+    if counts.unknown > 0 {
+        parts.push(count(counts.unknown, "unknown action"));
+    }
+    if counts.outputs > 0 {
+        parts.push(count(counts.outputs, "output change"));
+    }
+    parts.join(", ")
 }
 
 pub fn verb(change: &Change) -> &'static str {

@@ -62,10 +62,8 @@ impl Differ<'_> {
             edits: Vec::new(),
         };
         let before = Side { value: &change.before, sensitive: &change.before_sensitive, unknown: &Json::Null };
-        walk.compare(
-            before,
-            Side { value: &change.after, sensitive: &change.after_sensitive, unknown: &change.after_unknown },
-        );
+        let after = Side { value: &change.after, sensitive: &change.after_sensitive, unknown: &change.after_unknown };
+walk.compare(before, after);
         walk.edits
     }
 }
@@ -110,14 +108,14 @@ impl DiffWalk<'_> {
         if self.differ.hiding.names(self.kind, &self.path) || self.path.len() > MAX_DEPTH {
             return self.masked(before, after, Shown::Hidden);
         }
-        let known = self.edits.len();
+        let earlier_edits = self.edits.len();
         match (before.value, after.value) {
             (Json::Object(_) | Json::Null, Json::Object(_) | Json::Null)
                 if before.keys().chain(after.keys()).next().is_some() =>
             {
                 for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
                     self.inside(key.clone(), before.at(key.as_str()), after.at(key.as_str()));
-                    self.null_in_text(key, [before.value, after.value]);
+                    self.null_in_text(key, before.value, after.value);
                 }
             }
             (Json::Array(_) | Json::Null, Json::Array(_) | Json::Null) if before.len() + after.len() > 0 => {
@@ -138,7 +136,7 @@ impl DiffWalk<'_> {
             (old, new) => self.push(Delta::Value(self.show(old), self.show(new))),
         }
         // What differs is only that a key is null on one side and absent on the other.
-        if self.edits.len() == known
+        if self.edits.len() == earlier_edits
             && !self.is_new
             && self.path.len() > self.skipped
             && before.value.is_null() != after.value.is_null()
@@ -147,13 +145,15 @@ impl DiffWalk<'_> {
         }
     }
 
-    /// To the tool a null attribute is an absent one. Whoever reads a JSON text, such as Helm, may tell them apart.
-    fn null_in_text(&mut self, key: &str, maps: [&Json; 2]) {
+    /// To the tool a null attribute is an absent one. Whoever reads a JSON text, such as Helm, may tell the two apart.
+    fn null_in_text(&mut self, key: &str, before: &Json, after: &Json) {
+        if !self.path.iter().any(|step| step == JSON_TEXT) {
+            return;
+        }
         let null = || Shown::Literal("null".into());
-        let delta = match maps.map(|map| map.get(key)) {
-            _ if !self.path.iter().any(|step| step == JSON_TEXT) => return,
-            [Some(Json::Null), None] => Delta::Value(null(), Shown::Absent),
-            [None, Some(Json::Null)] => Delta::Value(Shown::Absent, null()),
+        let delta = match (before.get(key), after.get(key)) {
+            (Some(Json::Null), None) => Delta::Value(null(), Shown::Absent),
+            (None, Some(Json::Null)) => Delta::Value(Shown::Absent, null()),
             _ => return,
         };
         self.path.push(key.to_owned());
@@ -168,24 +168,12 @@ impl DiffWalk<'_> {
     }
 
     fn masked(&mut self, before: Side<'_>, after: Side<'_>, mask: Shown) {
-        let [before, after] =
-            [before, after].map(|side| if side.value.is_null() { Shown::Absent } else { mask.clone() });
-        self.push(Delta::Value(before, after));
+        let shown = |side: Side<'_>| if side.value.is_null() { Shown::Absent } else { mask.clone() };
+        self.push(Delta::Value(shown(before), shown(after)));
     }
 
     fn lists(&mut self, before: Side<'_>, after: Side<'_>) {
-        let is_flat = |side: Side<'_>| {
-            let is_short = |item: &Json| {
-                !item.is_object()
-                    && !item.is_array()
-                    && item.as_str().is_none_or(|text| text.len() < 60 && !text.contains('\n'))
-            };
-            side.len() <= MAX_INLINE_ITEMS
-                && !any_true(side.sensitive)
-                && !any_true(side.unknown)
-                && side.value.as_array().is_none_or(|items| items.iter().all(is_short))
-        };
-        if is_flat(before) && is_flat(after) && !self.differ.hiding.all {
+        if fits_one_line(before) && fits_one_line(after) && !self.differ.hiding.all {
             return self.push(Delta::Value(self.show(before.value), self.show(after.value)));
         }
         let spelled = |side: Side<'_>| {
@@ -207,30 +195,37 @@ impl DiffWalk<'_> {
 
     fn texts(&mut self, before: &Json, after: &Json) {
         // Mask secrets first: once the text is split into lines or JSON values, they could no longer be recognised.
-        let [old, new] = [before, after]
-            .map(|side| side.as_str().map(|text| self.differ.scrubber.scrub(text).unwrap_or_else(|| text.to_owned())));
-        // If the new text holds a secret, the old one probably holds its previous value, which is no longer marked.
-        let holds_secret = |raw: &Json, clean: &Option<String>| raw.as_str() != clean.as_deref();
-        if holds_secret(after, &new) && !holds_secret(before, &old) && old.is_some() {
-            return self.push(Delta::Value(Shown::Sensitive, new.map_or(Shown::Absent, Shown::Text)));
+        let scrubbed = |text: &str| self.differ.scrubber.scrub(text).unwrap_or_else(|| text.to_owned());
+        let old = before.as_str().map(scrubbed);
+        let new = after.as_str().map(scrubbed);
+        let shown = |text: Option<String>| text.map_or(Shown::Absent, Shown::Text);
+
+        // If the new text holds a secret, the old text probably holds the secret's previous value, which is no longer
+        // marked.
+        let old_holds_secret = before.as_str() != old.as_deref();
+        let new_holds_secret = after.as_str() != new.as_deref();
+        if new_holds_secret && !old_holds_secret && old.is_some() {
+            return self.push(Delta::Value(Shown::Sensitive, shown(new)));
         }
-        let parse = |text: &Option<String>| {
-            text.as_ref()
-                .filter(|text| text.trim_start().starts_with(['{', '[']))
-                .and_then(|text| serde_json::from_str::<Json>(text).ok())
-        };
-        let known = self.edits.len();
-        if let Some((old, new)) = parse(&old).zip(parse(&new)) {
-            self.inside(JSON_TEXT.into(), Side::plain(&old), Side::plain(&new));
+
+        if let Some(old_json) = old.as_deref().and_then(parse_json_text)
+            && let Some(new_json) = new.as_deref().and_then(parse_json_text)
+        {
+            let earlier_edits = self.edits.len();
+            self.inside(JSON_TEXT.into(), Side::plain(&old_json), Side::plain(&new_json));
+            if self.edits.len() > earlier_edits {
+                return;
+            }
         }
-        if self.edits.len() > known {
-            return;
-        }
+
         let is_multiline = [&old, &new].into_iter().flatten().any(|text| text.trim_end().contains('\n'));
-        let lines =
-            is_multiline.then(|| changed_lines(old.as_deref().unwrap_or_default(), new.as_deref().unwrap_or_default()));
-        let [old, new] = [old, new].map(|text| text.map_or(Shown::Absent, Shown::Text));
-        self.push(lines.filter(|lines| !lines.is_empty()).map_or(Delta::Value(old, new), Delta::Lines));
+        if is_multiline {
+            let lines = changed_lines(old.as_deref().unwrap_or_default(), new.as_deref().unwrap_or_default());
+            if !lines.is_empty() {
+                return self.push(Delta::Lines(lines));
+            }
+        }
+        self.push(Delta::Value(shown(old), shown(new)));
     }
 
     fn show(&self, value: &Json) -> Shown {
@@ -248,6 +243,25 @@ impl DiffWalk<'_> {
     }
 }
 
+/// Whether a list has only a few short items, all known and none sensitive.
+fn fits_one_line(list: Side<'_>) -> bool {
+    let is_short = |item: &Json| {
+        !item.is_object() && !item.is_array() && item.as_str().is_none_or(|text| text.len() < 60 && !text.contains('\n'))
+    };
+    list.len() <= MAX_INLINE_ITEMS
+        && !any_true(list.sensitive)
+        && !any_true(list.unknown)
+        && list.value.as_array().is_none_or(|items| items.iter().all(is_short))
+}
+
+/// `None` unless the text is a JSON object or array.
+fn parse_json_text(text: &str) -> Option<Json> {
+    if !text.trim_start().starts_with(['{', '[']) {
+        return None;
+    }
+    serde_json::from_str(text).ok()
+}
+
 /// The stretches in which two sequences differ.
 fn changed_runs<T: Ord + std::hash::Hash>(
     old: &[T],
@@ -255,7 +269,8 @@ fn changed_runs<T: Ord + std::hash::Hash>(
 ) -> Vec<(std::ops::Range<usize>, std::ops::Range<usize>)> {
     let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
     let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b).count();
-    let (old, new) = (&old[start..old.len() - end], &new[start..new.len() - end]);
+    let old = &old[start..old.len() - end];
+let new = &new[start..new.len() - end];
     let shift = |range: std::ops::Range<usize>| range.start + start..range.end + start;
     if old.len().max(new.len()) > MAX_ALIGNED {
         return vec![(shift(0..old.len()), shift(0..new.len()))];
@@ -267,14 +282,15 @@ fn changed_runs<T: Ord + std::hash::Hash>(
 /// The only context is the line that each change is indented under. Neighbouring lines often hold
 /// a cluster's own values, and would keep equal changes from being grouped.
 fn changed_lines(old: &str, new: &str) -> Vec<(char, String)> {
-    let (old, new) = (old.lines().collect_vec(), new.lines().collect_vec());
+    let old = old.lines().collect_vec();
+let new = new.lines().collect_vec();
     let indent = |line: &str| line.len() - line.trim_start().len();
     let mut lines = Vec::new();
     let mut shown = 0;
     for (removed, added) in changed_runs(&old, &new) {
         let depth = old[removed.clone()].iter().chain(&new[added.clone()]).map(|line| indent(line)).min().unwrap_or(0);
         let heading = old[shown..removed.start].iter().rfind(|line| !line.trim().is_empty() && indent(line) < depth);
-        lines.extend(heading.map(|line| (' ', (*line).to_owned())));
+        if let Some(heading) = heading { lines.push((' ', (*heading).to_owned())); }
         shown = removed.end;
         lines.extend(old[removed].iter().map(|line| ('-', (*line).to_owned())));
         lines.extend(new[added].iter().map(|line| ('+', (*line).to_owned())));
@@ -291,11 +307,17 @@ pub fn spell(path: &[String]) -> String {
     for key in path {
         let is_word =
             key.starts_with(char::is_alphabetic) && key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-        match key.as_str() {
-            JSON_TEXT => spelled.push_str(key),
-            _ if key.parse::<usize>().is_ok() => spelled.push_str(&format!("[{key}]")),
-            _ if is_word => spelled.extend([if spelled.is_empty() { "" } else { "." }, key]),
-            _ => spelled.push_str(&format!("[\"{key}\"]")),
+        if key == JSON_TEXT {
+            spelled.push_str(key);
+        } else if key.parse::<usize>().is_ok() {
+            spelled.push_str(&format!("[{key}]"));
+        } else if is_word {
+            if !spelled.is_empty() {
+                spelled.push('.');
+            }
+            spelled.push_str(key);
+        } else {
+            spelled.push_str(&format!("[\"{key}\"]"));
         }
     }
     spelled

@@ -5,13 +5,14 @@ use serde_json::{Map, Value as Json};
 
 use super::{diff::steps, schema};
 
-/// Drops the objects that no change depends on, and in the others, takes back the differences that none depends on.
+/// Drops the drifted objects that no change depends on. In the other objects, takes back the differences that no
+/// change depends on.
 pub fn keep_relevant(raw: &mut schema::JsonPlan) {
     let relevant = raw.relevant_attributes.take().unwrap_or_default();
     raw.resource_drift.get_or_insert_default().retain_mut(|drift| {
-        let of_it = relevant.iter().filter(|entry| entry.resource == drift.address);
+        let attributes = relevant.iter().filter(|entry| entry.resource == drift.address);
         let paths: Vec<Vec<String>> =
-            of_it.map(|entry| steps(entry.attribute.as_deref().unwrap_or_default())).collect();
+            attributes.map(|entry| steps(entry.attribute.as_deref().unwrap_or_default())).collect();
         let paths: Vec<&[String]> = paths.iter().map(Vec::as_slice).collect();
         let schema::JsonChange { before, after, before_sensitive, after_sensitive, .. } = &mut drift.change;
         if !after.is_null() {
@@ -35,17 +36,24 @@ fn only_at(paths: &[&[String]], before: &Json, after: &Json) -> Json {
         |key: &str| -> Vec<&[String]> { paths.iter().filter(|path| path[0] == key).map(|path| &path[1..]).collect() };
     match after {
         Json::Object(entries) => {
-            let keys = before.as_object().into_iter().flatten().chain(entries).map(|(key, _)| key);
-            let kept = keys.map(|key| (key.clone(), only_at(&below(key), &before[key], &after[key])));
-            let kept: Map<_, _> = kept.filter(|(key, value)| !value.is_null() || before.get(key).is_some()).collect();
+            let mut kept = Map::new();
+            for (key, _) in before.as_object().into_iter().flatten().chain(entries) {
+                let value = only_at(&below(key), &before[key], &after[key]);
+                if !value.is_null() || before.get(key).is_some() {
+                    kept.insert(key.clone(), value);
+                }
+            }
             if kept.is_empty() { before.clone() } else { kept.into() }
         }
         Json::Array(items) => {
-            let length = before.as_array().map_or(0, Vec::len);
-            let kept =
-                (0..length.max(items.len())).map(|at| (at, only_at(&below(&at.to_string()), &before[at], &after[at])));
-            let kept: Vec<_> =
-                kept.filter(|(at, value)| !value.is_null() || *at < length).map(|(_, value)| value).collect();
+            let old_length = before.as_array().map_or(0, Vec::len);
+            let mut kept = Vec::new();
+            for position in 0..old_length.max(items.len()) {
+                let value = only_at(&below(&position.to_string()), &before[position], &after[position]);
+                if !value.is_null() || position < old_length {
+                    kept.push(value);
+                }
+            }
             if kept.is_empty() { before.clone() } else { kept.into() }
         }
         _ => after.clone(),

@@ -21,9 +21,7 @@ pub fn of(raw: &schema::JsonPlan, known: &[&str]) -> Vec<String> {
     }
     let mut keys_by_owner: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for entry in raw.resource_changes.iter().flatten() {
-        if let Some((owner, key)) =
-            entry.address.split_once("[\"").and_then(|(owner, rest)| Some((owner, rest.split_once("\"]")?.0)))
-        {
+        if let Some((owner, rest)) = entry.address.split_once("[\"") && let Some((key, _)) = rest.split_once("\"]") {
             keys_by_owner.entry(owner).or_default().insert(key);
         }
     }
@@ -31,9 +29,10 @@ pub fn of(raw: &schema::JsonPlan, known: &[&str]) -> Vec<String> {
     for (owner, keys) in keys_by_owner {
         let is_outermost = owner.matches('.').count() == 1;
         let is_module = owner.starts_with("module.");
-        let is_cluster = match is_module {
-            true => keys.len() >= MANY || CLUSTER_WORDS.iter().any(|word| owner.contains(word)),
-            false => owner.split('.').any(|part| part.ends_with("cluster") || part.ends_with("clusters")),
+        let is_cluster = if is_module {
+            keys.len() >= MANY || CLUSTER_WORDS.iter().any(|word| owner.contains(word))
+        } else {
+            owner.split('.').any(|part| part.ends_with("cluster") || part.ends_with("clusters"))
         };
         members.extend(keys.into_iter().filter(|key| is_outermost && is_cluster || names.contains(key)));
     }

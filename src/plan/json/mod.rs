@@ -92,7 +92,7 @@ fn parse(text: &str) -> Result<schema::JsonPlan> {
     Ok(raw)
 }
 
-/// So that an action is shown, scrubbed and reviewed as a resource's change is.
+/// Turns an action's invocation into a resource's change, so that both are shown, scrubbed and reviewed alike.
 fn as_a_change(invocation: schema::Invocation) -> schema::JsonResource {
     let schema::Invocation { address, kind, config_values, config_sensitive, config_unknown } = invocation;
     let change = schema::JsonChange {
@@ -106,7 +106,8 @@ fn as_a_change(invocation: schema::Invocation) -> schema::JsonResource {
     schema::JsonResource { address, kind, change, ..Default::default() }
 }
 
-/// Whether it creates resources, and the state has none. Those that a refresh finds to be gone were in the state.
+/// Whether the plan creates resources, and the state has none. Resources that a refresh finds to be gone were in the
+/// state.
 fn starts_from_nothing(raw: &schema::JsonPlan) -> bool {
     let managed = || raw.resource_changes.iter().flatten().filter(|entry| entry.mode == "managed");
     let is_created = |entry: &schema::JsonResource| entry.change.actions == ["create"];
@@ -136,21 +137,21 @@ fn summarize(mut raw: schema::JsonPlan, hiding: &Hiding, clusters: &[&str], secr
         incomplete: raw.deferred_changes.as_ref().is_some_and(|deferred| !deferred.is_empty()),
         members: members::of(&raw, clusters),
     };
-    let handed = |(name, change): (String, schema::JsonChange)| {
-        let changed = action(&change.actions).is_some_and(|action| action != Action::Keep)
-            && (change.before != change.after || any_true(&change.after_unknown));
-        let sensitive = any_true(&change.after_sensitive);
-        (
-            name,
-            Output {
-                value: (!any_true(&change.after_unknown)).then_some(change.after),
-                sensitive,
-                changed,
-                before: change.before,
-            },
-        )
-    };
-    (plan, raw.output_changes.into_iter().flatten().map(handed).collect())
+    let outputs = raw.output_changes.into_iter().flatten().map(|(name, change)| (name, planned_output(change)));
+    (plan, outputs.collect())
+}
+
+/// An output as it is handed to the units that consume it.
+fn planned_output(change: schema::JsonChange) -> Output {
+    let has_unknown = any_true(&change.after_unknown);
+    let changed = action(&change.actions).is_some_and(|action| action != Action::Keep)
+        && (change.before != change.after || has_unknown);
+    Output {
+        value: if has_unknown { None } else { Some(change.after) },
+        sensitive: any_true(&change.after_sensitive),
+        changed,
+        before: change.before,
+    }
 }
 
 fn any_true(marks: &Json) -> bool {
@@ -168,7 +169,8 @@ fn mark_outputs(raw: &mut schema::JsonPlan) {
     let prior = raw.prior_state.iter().flat_map(|state| &state.values).flat_map(|values| &values.outputs);
     for (name, _) in declared.chain(planned).chain(prior).filter(|(_, output)| output.sensitive) {
         if let Some(change) = raw.output_changes.as_mut().and_then(|changes| changes.get_mut(name)) {
-            (change.before_sensitive, change.after_sensitive) = (true.into(), true.into());
+            change.before_sensitive = true.into();
+ change.after_sensitive = true.into();
         }
     }
 }
@@ -176,10 +178,9 @@ fn mark_outputs(raw: &mut schema::JsonPlan) {
 fn collect_secrets(raw: &schema::JsonPlan, hiding: &Hiding, secrets: &mut Scrubber) {
     let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.variables);
     for (name, _) in declared.filter(|(_, variable)| variable.sensitive) {
-        raw.variables
-            .iter()
-            .filter_map(|variables| variables.get(name))
-            .for_each(|variable| secrets.add_json(&variable.value));
+        if let Some(variables) = &raw.variables && let Some(variable) = variables.get(name) {
+            secrets.add_json(&variable.value);
+        }
     }
     let resources = raw
         .resource_changes
@@ -190,48 +191,65 @@ fn collect_secrets(raw: &schema::JsonPlan, hiding: &Hiding, secrets: &mut Scrubb
     let outputs = raw.output_changes.iter().flatten().map(|(name, change)| ("output", vec![name.clone()], change));
     for (kind, mut path, change) in resources.chain(outputs) {
         for (value, marks) in [(&change.before, &change.before_sensitive), (&change.after, &change.after_sensitive)] {
-            marked(value, marks, secrets);
+            collect_marked(value, marks, secrets);
             if !hiding.attributes.is_empty() {
-                named(value, &mut path, &|path| hiding.names(kind, path), secrets);
+                collect_named(value, &mut path, &|path| hiding.names(kind, path), secrets);
             }
         }
     }
     // Data sources are in the prior state only.
-    raw.prior_state.iter().for_each(|state| collect_from_state(state, secrets));
+    if let Some(state) = &raw.prior_state { collect_from_state(state, secrets); }
 }
 
 /// Adds the sensitive values in `text`, which is `show -json` of a state.
 pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
-    serde_json::from_str(text).iter().for_each(|state| collect_from_state(state, secrets));
+    if let Ok(state) = serde_json::from_str(text) { collect_from_state(&state, secrets); }
 }
 
 fn collect_from_state(state: &schema::JsonState, secrets: &mut Scrubber) {
     for resource in state.resources().into_iter().filter(|resource| any_true(&resource.sensitive_values)) {
         let values = resource.values.as_ref().and_then(|values| serde_json::from_str(values.get()).ok());
-        marked(&values.unwrap_or_default(), &resource.sensitive_values, secrets);
+        collect_marked(&values.unwrap_or_default(), &resource.sensitive_values, secrets);
     }
 }
 
-fn marked(value: &Json, marks: &Json, secrets: &mut Scrubber) {
+/// Adds the parts of `value` that `marks` calls sensitive.
+fn collect_marked(value: &Json, marks: &Json, secrets: &mut Scrubber) {
     match marks {
         Json::Bool(true) => secrets.add_json(value),
         Json::Array(items) => {
-            items.iter().enumerate().for_each(|(position, inner)| marked(&value[position], inner, secrets))
+            for (position, inner) in items.iter().enumerate() {
+                collect_marked(&value[position], inner, secrets);
+            }
         }
-        Json::Object(entries) => entries.iter().for_each(|(key, inner)| marked(&value[key], inner, secrets)),
+        Json::Object(entries) => {
+            for (key, inner) in entries {
+                collect_marked(&value[key], inner, secrets);
+            }
+        }
         _ => {}
     }
 }
 
-fn named(value: &Json, path: &mut Vec<String>, is_hidden: &dyn Fn(&[String]) -> bool, secrets: &mut Scrubber) {
+/// Adds the parts of `value` whose paths the user hides.
+fn collect_named(value: &Json, path: &mut Vec<String>, is_hidden: &dyn Fn(&[String]) -> bool, secrets: &mut Scrubber) {
+    if is_hidden(path) {
+        secrets.add_json(value);
+        return;
+    }
     match value {
-        _ if is_hidden(path) => secrets.add_json(value),
-        Json::Array(items) => items.iter().for_each(|item| named(item, path, is_hidden, secrets)),
-        Json::Object(entries) => entries.iter().for_each(|(key, item)| {
-            path.push(key.clone());
-            named(item, path, is_hidden, secrets);
-            path.pop();
-        }),
+        Json::Array(items) => {
+            for item in items {
+                collect_named(item, path, is_hidden, secrets);
+            }
+        }
+        Json::Object(entries) => {
+            for (key, item) in entries {
+                path.push(key.clone());
+                collect_named(item, path, is_hidden, secrets);
+                path.pop();
+            }
+        }
         _ => {}
     }
 }
@@ -265,15 +283,8 @@ fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change>
         // Only `name` is shown, which is enough to identify the object.
         Action::Delete | Action::Forget => {
             let before = serde_json::json!({"name": entry.change.before["name"].as_str()});
-            differ.edits(
-                &entry.kind,
-                None,
-                &schema::JsonChange {
-                    before,
-                    before_sensitive: entry.change.before_sensitive.clone(),
-                    ..Default::default()
-                },
-            )
+            let before_sensitive = entry.change.before_sensitive.clone();
+            differ.edits(&entry.kind, None, &schema::JsonChange { before, before_sensitive, ..Default::default() })
         }
         _ => differ.edits(&entry.kind, None, &entry.change),
     };
@@ -297,30 +308,33 @@ fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change>
 fn output(name: &str, change: &schema::JsonChange, differ: &Differ<'_>) -> Option<Change> {
     let action = action(&change.actions).filter(|action| *action != Action::Keep)?;
     let edits = if action == Action::Delete { Vec::new() } else { differ.edits("output", Some(name), change) };
-    let (moved_from, reason, forced_by) = Default::default();
     Some(Change {
         action,
         address: format!("output.{name}"),
         kind: None,
         imported: false,
-        moved_from,
+        moved_from: None,
         deposed: false,
-        reason,
-        forced_by,
+        reason: None,
+        forced_by: Vec::new(),
         edits,
     })
 }
 
+/// The failed instances of `check`, or else the check itself if it failed.
 fn failed_checks(check: &schema::Check) -> Vec<FailedCheck> {
-    let failed = |check: &&schema::Check| ["fail", "error"].contains(&check.status.as_str());
-    let instances = check.instances.iter().flatten().filter(failed).collect_vec();
-    let culprits = if instances.is_empty() { Some(check).filter(failed).into_iter().collect() } else { instances };
-    let describe = |check: &schema::Check| FailedCheck {
-        address: check.address.to_display.clone(),
-        message: match &check.problems {
-            Some(problems) if !problems.is_empty() => problems.iter().map(|problem| &problem.message).join(" "),
-            _ => "the condition failed, or could not be evaluated".into(),
-        },
+    let has_failed = |check: &schema::Check| ["fail", "error"].contains(&check.status.as_str());
+    let mut culprits = check.instances.iter().flatten().filter(|instance| has_failed(instance)).collect_vec();
+    if culprits.is_empty() && has_failed(check) {
+        culprits.push(check);
+    }
+    culprits.into_iter().map(describe_failure).collect()
+}
+
+fn describe_failure(check: &schema::Check) -> FailedCheck {
+    let message = match &check.problems {
+        Some(problems) if !problems.is_empty() => problems.iter().map(|problem| &problem.message).join(" "),
+        _ => "the condition failed, or could not be evaluated".into(),
     };
-    culprits.into_iter().map(describe).collect()
+    FailedCheck { address: check.address.to_display.clone(), message }
 }

@@ -81,7 +81,7 @@ pub struct JsonState {
 }
 
 impl JsonState {
-    /// Those of all modules.
+    /// The resources of all modules.
     pub fn resources(&self) -> Vec<&StateResource> {
         let mut resources = Vec::new();
         let mut modules: Vec<&StateModule> = self.values.iter().map(|values| &values.root_module).collect();
@@ -112,7 +112,7 @@ pub struct StateModule {
 pub struct StateResource {
     #[serde(rename = "type")]
     pub kind: String,
-    /// Parsed only if something in it is sensitive, or if it is another state.
+    /// Parsed only if one of the values is sensitive, or if the resource reads another state.
     pub values: Option<Box<RawValue>>,
     pub sensitive_values: Json,
 }

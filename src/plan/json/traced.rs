@@ -8,7 +8,7 @@ use crate::{
     repo::hcl::flow::{ANY, Flow, Parts},
 };
 
-/// Marks them as the tool would have, had it known that they are secret.
+/// Marks the places in `flow` as the tool would have, had the tool known that their values are secret.
 pub fn mark_sensitive(raw: &mut schema::JsonPlan, flow: &Flow) {
     for entry in raw.resource_changes.iter_mut().chain(&mut raw.resource_drift).flatten() {
         let change = &mut entry.change;
@@ -44,7 +44,7 @@ fn mark(value: &Json, path: &[String], marks: &mut Json) {
     if *marks == true || value.is_null() {
         return;
     }
-    let Some((step, rest)) = path.split_first() else { return *marks = true.into() };
+    let Some((step, rest)) = path.split_first() else { *marks = true.into(); return; };
     match value {
         Json::Object(entries) => {
             if !marks.is_object() {
@@ -55,12 +55,12 @@ fn mark(value: &Json, path: &[String], marks: &mut Json) {
             }
         }
         Json::Array(items) if step == ANY => {
-            let mut all = marks.as_array().cloned().unwrap_or_default();
-            all.resize(items.len(), false.into());
-            for (inner, marks) in items.iter().zip(&mut all) {
-                mark(inner, rest, marks);
+            let mut item_marks = marks.as_array().cloned().unwrap_or_default();
+            item_marks.resize(items.len(), false.into());
+            for (inner, inner_marks) in items.iter().zip(&mut item_marks) {
+                mark(inner, rest, inner_marks);
             }
-            *marks = all.into();
+            *marks = item_marks.into();
         }
         _ => {}
     }
@@ -78,7 +78,7 @@ pub fn places(entry: &schema::JsonResource, flow: &Flow) -> Vec<String> {
 }
 
 fn expand(value: &Json, path: &[String], place: KeyPath, found: &mut Vec<String>) {
-    let Some((step, rest)) = path.split_first() else { return found.push(spell(&place)) };
+    let Some((step, rest)) = path.split_first() else { found.push(spell(&place)); return; };
     match value {
         Json::Object(entries) => {
             for (key, inner) in entries.iter().filter(|(key, _)| *key == step || step == ANY) {

@@ -19,54 +19,62 @@ use crate::{
 };
 
 pub fn of(raw: &schema::JsonPlan, hiding: &Hiding, awaited: &Flow) -> PlannedChanges {
-    let resource = |entry: &schema::JsonResource| {
-        let action = action(&entry.change.actions)?;
-        let moved_from = entry.previous_address.clone().filter(|previous| *previous != entry.address).map(Json::from);
-        let imported = Some(entry.change.importing.clone()).filter(|importing| !importing.is_null());
-        let origins =
-            [("(moved from)", moved_from), ("(imported)", imported)].into_iter().filter_map(|(name, value)| {
-                Some((name.to_owned(), PlannedValue::Known { value: value?, is_secret: hiding.all }))
-            });
-        let replaced = matches!(action, Action::Replace | Action::CreateThenDelete).then(|| {
-            let mut walk =
-                ValueWalk { kind: &entry.kind, hiding, skipped: 0, path: Vec::new(), values: BTreeMap::new() };
-            walk.compare(
-                &Json::Null,
-                Side { sensitive: &entry.change.before_sensitive, ..Side::plain(&entry.change.before) },
-            );
-            walk.values
-        });
-        let values: BTreeMap<_, _> =
-            values(&entry.change, &action, &entry.kind, None, hiding).into_iter().chain(origins).collect();
-        (action != Action::Keep || !values.is_empty()).then(|| PlannedChange {
-            address: entry.address.clone(),
-            action,
-            is_output: false,
-            deposed: entry.deposed.is_some(),
-            reason: entry.action_reason.clone(),
-            values,
-            replaced,
-            before: Value::from(&entry.change.before).digest(),
-            awaited: traced::places(entry, awaited),
-        })
-    };
-    let output = |(name, change): (&String, &schema::JsonChange)| {
-        let action = action(&change.actions).filter(|action| *action != Action::Keep)?;
-        let values = values(change, &action, "output", Some(name), hiding);
-        Some(PlannedChange {
-            address: format!("output.{name}"),
-            action,
-            is_output: true,
-            deposed: false,
-            reason: None,
-            values,
-            replaced: None,
-            before: Value::from(&change.before).digest(),
-            awaited: Vec::new(),
-        })
-    };
-    let resources = raw.resource_changes.iter().flatten().filter_map(resource);
-    PlannedChanges(resources.chain(raw.output_changes.iter().flatten().filter_map(output)).collect())
+    let resources = raw.resource_changes.iter().flatten().filter_map(|entry| resource_change(entry, hiding, awaited));
+    let outputs = raw.output_changes.iter().flatten().filter_map(|(name, change)| output_change(name, change, hiding));
+    PlannedChanges(resources.chain(outputs).collect())
+}
+
+/// `None` if the plan leaves the resource as it is.
+fn resource_change(entry: &schema::JsonResource, hiding: &Hiding, awaited: &Flow) -> Option<PlannedChange> {
+    let action = action(&entry.change.actions)?;
+    let mut values = values(&entry.change, &action, &entry.kind, None, hiding);
+    let known = |value: Json| PlannedValue::Known { value, is_secret: hiding.all };
+    if let Some(previous) = &entry.previous_address && *previous != entry.address {
+        values.insert("(moved from)".to_owned(), known(previous.as_str().into()));
+    }
+    if !entry.change.importing.is_null() {
+        values.insert("(imported)".to_owned(), known(entry.change.importing.clone()));
+    }
+    if action == Action::Keep && values.is_empty() {
+        return None;
+    }
+    let is_replaced = matches!(action, Action::Replace | Action::CreateThenDelete);
+    Some(PlannedChange {
+        address: entry.address.clone(),
+        action,
+        is_output: false,
+        deposed: entry.deposed.is_some(),
+        reason: entry.action_reason.clone(),
+        values,
+        replaced: is_replaced.then(|| old_values(entry, hiding)),
+        before: Value::from(&entry.change.before).digest(),
+        awaited: traced::places(entry, awaited),
+    })
+}
+
+/// `None` if the plan leaves the output as it is.
+fn output_change(name: &String, change: &schema::JsonChange, hiding: &Hiding) -> Option<PlannedChange> {
+    let action = action(&change.actions).filter(|action| *action != Action::Keep)?;
+    let values = values(change, &action, "output", Some(name), hiding);
+    Some(PlannedChange {
+        address: format!("output.{name}"),
+        action,
+        is_output: true,
+        deposed: false,
+        reason: None,
+        values,
+        replaced: None,
+        before: Value::from(&change.before).digest(),
+        awaited: Vec::new(),
+    })
+}
+
+/// Every value that the resource has before the change, by path.
+fn old_values(entry: &schema::JsonResource, hiding: &Hiding) -> BTreeMap<String, PlannedValue> {
+    let mut walk = ValueWalk { kind: &entry.kind, hiding, skipped: 0, path: Vec::new(), values: BTreeMap::new() };
+    let before = Side { sensitive: &entry.change.before_sensitive, ..Side::plain(&entry.change.before) };
+    walk.compare(&Json::Null, before);
+    walk.values
 }
 
 fn values(
@@ -79,9 +87,9 @@ fn values(
     let path: Vec<String> = output.cloned().into_iter().collect();
     let mut walk = ValueWalk { kind, hiding, skipped: path.len(), path, values: BTreeMap::new() };
     let after = Side { value: &change.after, sensitive: &change.after_sensitive, unknown: &change.after_unknown };
-    match action {
-        Action::Keep | Action::Delete | Action::Forget => {}
-        _ => walk.compare(if creates(action) { &Json::Null } else { &change.before }, after),
+    if !matches!(action, Action::Keep | Action::Delete | Action::Forget) {
+        let before = if creates(action) { &Json::Null } else { &change.before };
+        walk.compare(before, after);
     }
     walk.values
 }

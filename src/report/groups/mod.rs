@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
 use self::{
@@ -42,11 +42,12 @@ pub struct Group {
 /// A small group whose changes are nearly those of a larger one.
 pub struct Outlier {
     pub group: Group,
-    /// The index of that larger group in `Analysis::groups`.
+    /// The index of the larger group in `Analysis::groups`.
     pub nearest: usize,
-    /// Its changes that the larger group lacks, or has with other values.
-    pub own: Vec<Arc<Change>>,
-    /// The larger group's changes that it lacks, each with the missing attribute, or `None` if all of it is missing.
+    /// The outlier's changes that the larger group lacks, or has with other values.
+    pub differing: Vec<Arc<Change>>,
+    /// The larger group's changes that the outlier lacks, each with the missing attribute, or `None` if the whole
+    /// change is missing.
     pub lacks: Vec<(Arc<Change>, Option<String>)>,
 }
 
@@ -83,7 +84,7 @@ impl Analysis {
         let (groups, mut outliers) = split_off_outliers(group(&changing));
         let groups = gather_lookalikes(groups, Some(&mut outliers));
         outliers.sort_by_key(|outlier| {
-            (!outlier.own.iter().any(|change| change.is_dangerous()), outlier.group.subjects.len())
+            (!outlier.differing.iter().any(|change| change.is_dangerous()), outlier.group.subjects.len())
         });
         Self { dangers: dangers(&changing), outliers, groups, drift: gather_lookalikes(group(&drifting), None) }
     }
@@ -91,51 +92,61 @@ impl Analysis {
 
 fn shares<'a>(outcome: &'a Outcome, changes: &'a [Change]) -> Vec<Share<'a>> {
     let members: BTreeSet<&str> = outcome.plan.iter().flat_map(|plan| &plan.members).map(String::as_str).collect();
-    let member = |change: &&'a Change| {
-        change.address.split("[\"").skip(1).filter_map(|rest| members.get(rest.split_once("\"]")?.0).copied()).next()
-    };
     let mut by_member: BTreeMap<Option<&str>, Vec<&Change>> = BTreeMap::new();
-    changes.iter().for_each(|change| by_member.entry(member(&change)).or_default().push(change));
-    let share = |(member, changes): (Option<&str>, _)| Share {
-        subject: GroupSubject {
-            label: member.map_or_else(|| outcome.id.to_string(), |member| format!("{}[\"{member}\"]", outcome.id)),
-            is_cluster: outcome.is_cluster || member.is_some(),
-        },
-        names: UnitNames::new(
-            member.map(|member| ("cluster".to_owned(), member.to_owned())).into_iter().chain(outcome.names.clone()),
-        ),
-        changes,
-        protected: &outcome.protected,
-    };
-    by_member.into_iter().map(share).collect()
+    for change in changes {
+        by_member.entry(member_in(&change.address, &members)).or_default().push(change);
+    }
+    let mut shares = Vec::new();
+    for (member, changes) in by_member {
+        let mut label = outcome.id.to_string();
+        let mut names = Vec::new();
+        if let Some(member) = member {
+            label.push_str(&format!("[\"{member}\"]"));
+            names.push(("cluster".to_owned(), member.to_owned()));
+        }
+        names.extend(outcome.names.clone());
+        shares.push(Share {
+            subject: GroupSubject { label, is_cluster: outcome.is_cluster || member.is_some() },
+            names: UnitNames::new(names),
+            changes,
+            protected: &outcome.protected,
+        });
+    }
+    shares
+}
+
+/// The first instance key in `address` that is one of `members`.
+fn member_in<'a>(address: &str, members: &BTreeSet<&'a str>) -> Option<&'a str> {
+    address.split("[\"").skip(1).find_map(|rest| {
+        let (key, _) = rest.split_once("\"]")?;
+        members.get(key).copied()
+    })
 }
 
 fn group(shares: &[Share<'_>]) -> Vec<Group> {
     let spellings = Spellings::count(shares);
-    let mut interned: indexmap::IndexSet<Arc<Change>> = indexmap::IndexSet::new();
+    let mut interned: IndexSet<Arc<Change>> = IndexSet::new();
     let mut by_changes: IndexMap<Vec<usize>, Vec<&Share<'_>>> = IndexMap::new();
     for share in shares {
         let changes =
             share.changes.iter().map(|change| interned.insert_full(Arc::new(spellings.common(change, &share.names))).0);
         by_changes.entry(changes.sorted().collect()).or_default().push(share);
     }
-    let group = |(changes, shares): (Vec<usize>, Vec<&Share<'_>>)| Group {
-        subjects: shares.iter().map(|share| share.subject.clone()).collect(),
-        changes: by_danger(changes.iter().map(|position| interned[*position].clone())),
-        variants: Vec::new(),
-        alone: shares
-            .iter()
-            .exactly_one()
-            .ok()
-            .map(|only| by_danger(only.changes.iter().map(|change| Arc::new((*change).clone())))),
-    };
-    by_changes
-        .into_iter()
-        .map(group)
-        .sorted_by_key(|group| {
-            (Reverse(group.subjects.len()), !group.changes.iter().any(|change| change.is_dangerous()))
-        })
-        .collect()
+    let mut groups = Vec::new();
+    for (positions, shares) in by_changes {
+        let alone = match shares.as_slice() {
+            [only] => Some(by_danger(only.changes.iter().map(|change| Arc::new((*change).clone())))),
+            _ => None,
+        };
+        groups.push(Group {
+            subjects: shares.iter().map(|share| share.subject.clone()).collect(),
+            changes: by_danger(positions.iter().map(|position| interned[*position].clone())),
+            variants: Vec::new(),
+            alone,
+        });
+    }
+    groups.sort_by_key(|group| (Reverse(group.subjects.len()), !group.changes.iter().any(|change| change.is_dangerous())));
+    groups
 }
 
 fn by_danger(changes: impl Iterator<Item = Arc<Change>>) -> Vec<Arc<Change>> {
@@ -143,23 +154,24 @@ fn by_danger(changes: impl Iterator<Item = Arc<Change>>) -> Vec<Arc<Change>> {
 }
 
 fn dangers(shares: &[Share<'_>]) -> Vec<Danger> {
-    let mut dangers: IndexMap<_, (BTreeSet<&str>, Vec<GroupSubject>)> = IndexMap::new();
+    let mut by_change: IndexMap<_, (BTreeSet<&str>, Vec<GroupSubject>)> = IndexMap::new();
     for share in shares {
         for change in share.changes.iter().filter(|change| change.is_dangerous()) {
             let general =
                 Change { address: factored(&change.address, &share.names), edits: Vec::new(), ..(*change).clone() };
             let (addresses, subjects) =
-                dangers.entry((general, share.protected.contains(&change.address))).or_default();
+                by_change.entry((general, share.protected.contains(&change.address))).or_default();
             addresses.insert(&change.address);
             subjects.push(share.subject.clone());
         }
     }
-    let danger = |((mut change, is_protected), (addresses, subjects)): ((Change, bool), (BTreeSet<&str>, _))| {
+    let mut dangers = Vec::new();
+    for ((mut change, is_protected), (addresses, subjects)) in by_change {
         if let Ok(only) = addresses.into_iter().exactly_one() {
             change.address = only.to_owned();
         }
-        Danger { change, subjects, is_protected }
-    };
-    let rank = |danger: &Danger| (!danger.is_protected, danger.change.action >= Action::Replace, danger.subjects.len());
-    dangers.into_iter().map(danger).sorted_by_key(rank).collect()
+        dangers.push(Danger { change, subjects, is_protected });
+    }
+    dangers.sort_by_key(|danger| (!danger.is_protected, danger.change.action >= Action::Replace, danger.subjects.len()));
+    dangers
 }

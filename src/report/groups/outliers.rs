@@ -21,45 +21,19 @@ const MIN_LOOKALIKES: usize = 3;
 /// Larger groups keep their positions, since outliers refer to them by index.
 pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<Outlier>>) -> Vec<Group> {
     let (mut groups, lone): (Vec<Group>, Vec<Group>) = all.into_iter().partition(|group| group.alone.is_none());
-    let shape = |change: &Change| {
-        let blank = |edit: &Edit| Edit { delta: Delta::Varies, ..edit.clone() };
-        Change { edits: change.edits.iter().map(blank).collect(), ..change.clone() }
-    };
     let mut by_shape: IndexMap<Vec<Change>, Vec<Group>> = IndexMap::new();
     for group in lone {
-        by_shape.entry(group.changes.iter().map(|change| shape(change)).collect()).or_default().push(group);
+        by_shape.entry(group.changes.iter().map(|change| without_values(change)).collect()).or_default().push(group);
     }
-    for (mut shared, mut alike) in by_shape.into_iter().sorted_by_key(|(_, alike)| Reverse(alike.len())) {
+    for (shape, mut alike) in by_shape.into_iter().sorted_by_key(|(_, alike)| Reverse(alike.len())) {
         if alike.len() < MIN_LOOKALIKES {
-            groups.extend(
-                alike.into_iter().map(|group| Group { changes: group.alone.clone().unwrap_or_default(), ..group }),
-            );
+            for group in alike {
+                groups.push(Group { changes: group.alone.clone().unwrap_or_default(), ..group });
+            }
             continue;
         }
         let deviants = if outliers.is_some() { take_outliers(&mut alike) } else { Vec::new() };
-        for (position, change) in shared.iter_mut().enumerate() {
-            for (line, edit) in change.edits.iter_mut().enumerate() {
-                let mut deltas = alike.iter().map(|group| &group.changes[position].edits[line].delta);
-                edit.delta = deltas.all_equal_value().map_or(Delta::Varies, Clone::clone);
-            }
-        }
-        let own_part = |(own, shared): (&Arc<Change>, &Change)| {
-            let varying = own.edits.iter().zip(&shared.edits).filter(|(_, shared)| shared.delta == Delta::Varies);
-            let edits = varying.map(|(own, _)| own.clone()).collect_vec();
-            (!edits.is_empty()).then(|| Arc::new(Change { edits, ..(**own).clone() }))
-        };
-        let variant = |group: &Group| {
-            (
-                group.subjects.iter().map(|only| &only.label).join(""),
-                group.changes.iter().zip(&shared).filter_map(own_part).collect(),
-            )
-        };
-        let family = Group {
-            variants: alike.iter().map(variant).collect(),
-            subjects: alike.into_iter().flat_map(|group| group.subjects).collect(),
-            changes: shared.into_iter().map(Arc::new).collect(),
-            alone: None,
-        };
+        let family = merge(shape, alike);
         if let Some(outliers) = &mut outliers {
             outliers.extend(deviants.into_iter().map(|group| Outlier::new(group, groups.len(), &family)));
         }
@@ -68,18 +42,63 @@ pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<O
     groups
 }
 
-/// `alike` all change the same attributes. Removes and returns those that differ from a value that at least three
-/// quarters share.
+fn without_values(change: &Change) -> Change {
+    let blank = |edit: &Edit| Edit { delta: Delta::Varies, ..edit.clone() };
+    Change { edits: change.edits.iter().map(blank).collect(), ..change.clone() }
+}
+
+fn without_edits(change: &Change) -> Change {
+    Change { edits: Vec::new(), ..change.clone() }
+}
+
+/// Makes one group of the groups in `alike`. `shared` holds the changes that they all have, without values.
+fn merge(mut shared: Vec<Change>, alike: Vec<Group>) -> Group {
+    for (position, change) in shared.iter_mut().enumerate() {
+        for (line, edit) in change.edits.iter_mut().enumerate() {
+            let mut deltas = alike.iter().map(|group| &group.changes[position].edits[line].delta);
+            edit.delta = deltas.all_equal_value().map_or(Delta::Varies, Clone::clone);
+        }
+    }
+    let mut variants = Vec::new();
+    for group in &alike {
+        let label = group.subjects.iter().map(|only| &only.label).join("");
+        let changes = group.changes.iter().zip(&shared).filter_map(|(change, shared)| varying_part(change, shared));
+        variants.push((label, changes.collect()));
+    }
+    Group {
+        variants,
+        subjects: alike.into_iter().flat_map(|group| group.subjects).collect(),
+        changes: shared.into_iter().map(Arc::new).collect(),
+        alone: None,
+    }
+}
+
+/// `change` with only the edits that vary in `shared`. `None` if no edit varies.
+fn varying_part(change: &Change, shared: &Change) -> Option<Arc<Change>> {
+    let varying = change.edits.iter().zip(&shared.edits).filter(|(_, shared_edit)| shared_edit.delta == Delta::Varies);
+    let edits = varying.map(|(edit, _)| edit.clone()).collect_vec();
+    if edits.is_empty() {
+        return None;
+    }
+    Some(Arc::new(Change { edits, ..change.clone() }))
+}
+
+/// The groups in `alike` all change the same attributes. Removes and returns the groups that differ from a value that
+/// at least three quarters share.
 fn take_outliers(alike: &mut Vec<Group>) -> Vec<Group> {
-    let deltas = alike
+    let deltas_by_group = alike
         .iter()
         .map(|group| group.changes.iter().flat_map(|change| &change.edits).map(|edit| &edit.delta).collect_vec())
         .collect_vec();
-    let usual = |line: usize| {
-        deltas.iter().map(|own| own[line]).counts().into_iter().find(|(_, times)| times * 4 >= deltas.len() * 3)
-    };
-    let norms = (0..deltas.first().map_or(0, Vec::len)).filter_map(|line| Some((line, usual(line)?.0))).collect_vec();
-    let is_outlier = deltas.iter().map(|own| norms.iter().any(|(line, usual)| own[*line] != *usual)).collect_vec();
+    let mut norms = Vec::new();
+    for line in 0..deltas_by_group.first().map_or(0, Vec::len) {
+        let frequencies = deltas_by_group.iter().map(|deltas| deltas[line]).counts();
+        if let Some((usual, _)) = frequencies.into_iter().find(|(_, times)| times * 4 >= alike.len() * 3) {
+            norms.push((line, usual));
+        }
+    }
+    let is_outlier =
+        deltas_by_group.iter().map(|deltas| norms.iter().any(|(line, usual)| deltas[*line] != *usual)).collect_vec();
     if is_outlier.iter().filter(|is_outlier| !**is_outlier).count() < MIN_LOOKALIKES {
         return Vec::new();
     }
@@ -88,57 +107,90 @@ fn take_outliers(alike: &mut Vec<Group>) -> Vec<Group> {
 }
 
 pub(super) fn split_off_outliers(all: Vec<Group>) -> (Vec<Group>, Vec<Outlier>) {
-    let (mut groups, mut outliers): (Vec<Group>, Vec<Outlier>) = Default::default();
+    let mut groups = Vec::new();
+    let mut outliers = Vec::new();
     for group in all {
-        let size = group.subjects.len();
-        let addresses: BTreeSet<&str> = group.changes.iter().map(|change| change.address.as_str()).collect();
-        let is_much_larger = |other: &Group| other.subjects.len() >= (3 * size).min(size * size + 1);
-        let likeness = |(position, other): (usize, &Group)| {
-            let touched = other.changes.iter().filter(|change| addresses.contains(change.address.as_str())).count();
-            let own: BTreeSet<_> = group.changes.iter().map(Arc::as_ptr).collect();
-            let same = other.changes.iter().filter(|change| own.contains(&Arc::as_ptr(change))).count();
-            (touched * 2 >= other.changes.len())
-                .then_some((Reverse(group.changes.len() + other.changes.len() - same - touched), Reverse(position)))
-        };
-        let references = groups.iter().enumerate().take(MAX_REFERENCES).filter(|(_, other)| is_much_larger(other));
-        let Some((_, Reverse(nearest))) = references.filter_map(likeness).max() else {
-            groups.push(group);
-            continue;
-        };
-        outliers.push(Outlier::new(group, nearest, &groups[nearest]));
+        match nearest_larger_group(&group, &groups) {
+            Some(nearest) => outliers.push(Outlier::new(group, nearest, &groups[nearest])),
+            None => groups.push(group),
+        }
     }
     (groups, outliers)
 }
 
+/// The position in `others` of the group that is most like `group`. Only a much larger group counts, and only if
+/// `group` touches at least half of its changes. The first of equals wins.
+fn nearest_larger_group(group: &Group, others: &[Group]) -> Option<usize> {
+    let size = group.subjects.len();
+    let much_larger_size = (3 * size).min(size * size + 1);
+    let addresses: BTreeSet<&str> = group.changes.iter().map(|change| change.address.as_str()).collect();
+    // Equal changes are interned, so they have equal pointers.
+    let pointers: BTreeSet<_> = group.changes.iter().map(Arc::as_ptr).collect();
+    let mut candidates = Vec::new();
+    for (position, other) in others.iter().enumerate().take(MAX_REFERENCES) {
+        if other.subjects.len() < much_larger_size {
+            continue;
+        }
+        let touched = other.changes.iter().filter(|change| addresses.contains(change.address.as_str())).count();
+        let same = other.changes.iter().filter(|change| pointers.contains(&Arc::as_ptr(change))).count();
+        let distance = group.changes.len() + other.changes.len() - same - touched;
+        if touched * 2 >= other.changes.len() {
+            candidates.push((distance, position));
+        }
+    }
+    candidates.into_iter().min().map(|(_, position)| position)
+}
+
 impl Outlier {
     fn new(group: Group, nearest: usize, reference: &Group) -> Self {
-        let key = |change: &'_ Arc<Change>| (change.address.clone(), change.deposed);
-        let theirs: HashMap<_, _> = reference.changes.iter().map(|change| (key(change), change)).collect();
-        let ours: HashMap<_, _> = group.changes.iter().map(|change| (key(change), change)).collect();
-        let bare = |change: &Change| Change { edits: Vec::new(), ..change.clone() };
-        let own_part = |change: &Arc<Change>| {
-            let Some(other) = theirs.get(&key(change)).filter(|other| bare(other) == bare(change)) else {
-                return Some(change.clone());
-            };
-            let is_shared = |edit: &Edit| {
-                other
-                    .edits
-                    .iter()
-                    .any(|theirs| theirs == edit || theirs.path == edit.path && theirs.delta == Delta::Varies)
-            };
-            let edits = change.edits.iter().filter(|edit| !is_shared(edit)).cloned().collect_vec();
-            (!edits.is_empty()).then(|| Arc::new(Change { edits, ..bare(change) }))
-        };
-        let lacking = |change: &Arc<Change>| match ours.get(&key(change)) {
-            None => vec![(change.clone(), None)],
-            Some(own) if own == &change || own.action != change.action => Vec::new(),
-            Some(own) => {
-                let untouched = change.edits.iter().filter(|edit| own.edits.iter().all(|ours| ours.path != edit.path));
-                untouched.map(|edit| (change.clone(), Some(edit.path.clone()))).collect()
-            }
-        };
-        let (own, lacks) =
-            (group.changes.iter().filter_map(own_part).collect(), reference.changes.iter().flat_map(lacking).collect());
-        Self { group, nearest, own, lacks }
+        Self { differing: differing_changes(&group, reference), lacks: lacking_changes(&group, reference), group, nearest }
     }
+}
+
+/// What tells the object of a change from the other objects in a plan.
+fn object_key(change: &Change) -> (&str, bool) {
+    (&change.address, change.deposed)
+}
+
+/// The changes of `group` that `reference` lacks, or has with other values.
+fn differing_changes(group: &Group, reference: &Group) -> Vec<Arc<Change>> {
+    let usual_changes: HashMap<_, _> = reference.changes.iter().map(|change| (object_key(change), change)).collect();
+    let mut differing = Vec::new();
+    for change in &group.changes {
+        if let Some(usual) = usual_changes.get(&object_key(change)) && without_edits(usual) == without_edits(change) {
+            let edits = change.edits.iter().filter(|edit| !covers(usual, edit)).cloned().collect_vec();
+            if !edits.is_empty() {
+                differing.push(Arc::new(Change { edits, ..without_edits(change) }));
+            }
+        } else {
+            differing.push(change.clone());
+        }
+    }
+    differing
+}
+
+/// Whether `change` has `edit`, or a value that varies at the same path.
+fn covers(change: &Change, edit: &Edit) -> bool {
+    change.edits.iter().any(|other| other == edit || other.path == edit.path && other.delta == Delta::Varies)
+}
+
+/// The changes of `reference` that `group` lacks, as `Outlier::lacks` holds them.
+fn lacking_changes(group: &Group, reference: &Group) -> Vec<(Arc<Change>, Option<String>)> {
+    let changes: HashMap<_, _> = group.changes.iter().map(|change| (object_key(change), change)).collect();
+    let mut lacking = Vec::new();
+    for usual in &reference.changes {
+        let Some(&change) = changes.get(&object_key(usual)) else {
+            lacking.push((usual.clone(), None));
+            continue;
+        };
+        if change == usual || change.action != usual.action {
+            continue;
+        }
+        for usual_edit in &usual.edits {
+            if change.edits.iter().all(|edit| edit.path != usual_edit.path) {
+                lacking.push((usual.clone(), Some(usual_edit.path.clone())));
+            }
+        }
+    }
+    lacking
 }

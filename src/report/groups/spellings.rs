@@ -28,31 +28,30 @@ impl Spellings {
                 let address = factored(&change.address, &share.names);
                 let mut seen = vec![spellings.hasher.hash_one(&change.address), spellings.hasher.hash_one(&address)];
                 for edit in &change.edits {
-                    seen.extend(
-                        [edit, &factored_edit(edit, &share.names)]
-                            .map(|edit| spellings.hasher.hash_one((&address, edit))),
-                    );
+                    seen.push(spellings.hasher.hash_one((&address, edit)));
+                    seen.push(spellings.hasher.hash_one((&address, &factored_edit(edit, &share.names))));
                 }
-                seen.into_iter().dedup().for_each(|hash| *spellings.frequency.entry(hash).or_default() += 1);
+                for hash in seen.into_iter().dedup() {
+                    *spellings.frequency.entry(hash).or_default() += 1;
+                }
             }
         }
         spellings
     }
 
-    fn of(&self, item: impl std::hash::Hash) -> usize {
+    fn frequency_of(&self, item: impl std::hash::Hash) -> usize {
         self.frequency.get(&self.hasher.hash_one(item)).copied().unwrap_or(0)
     }
 
     pub(super) fn common(&self, change: &Change, names: &UnitNames) -> Change {
         let address = factored(&change.address, names);
-        let edit = |edit: &Edit| {
-            Some(factored_edit(edit, names))
-                .filter(|general| self.of((&address, general)) > self.of((&address, edit)))
-                .unwrap_or_else(|| edit.clone())
+        let common_edit = |edit: &Edit| {
+            let general = factored_edit(edit, names);
+            if self.frequency_of((&address, &general)) > self.frequency_of((&address, edit)) { general } else { edit.clone() }
         };
-        let mut common = Change { edits: change.edits.iter().map(edit).collect(), ..change.clone() };
-        if self.of(&address) > self.of(&change.address) {
-            common.moved_from.iter_mut().for_each(|from| names.factor_out(from));
+        let mut common = Change { edits: change.edits.iter().map(common_edit).collect(), ..change.clone() };
+        if self.frequency_of(&address) > self.frequency_of(&change.address) {
+            if let Some(from) = &mut common.moved_from { names.factor_out(from); }
             common.address = address;
         }
         common

@@ -26,73 +26,73 @@ impl Page<'_> {
         if dangers.is_empty() {
             return;
         }
-        let line = |Danger { change, subjects, is_protected }: &Danger| {
-            let mut line = Line::default().strong(words::verb(change)).words(" ").code(&change.address);
-            line = line.words(if *is_protected {
-                " (protected)"
-            } else if change.deposed {
-                " (deposed)"
-            } else {
-                ""
-            });
-            line = match words::reason(change) {
-                _ if !change.forced_by.is_empty() => {
-                    line.words(", forced by ").codes(&change.forced_by, self.detail.names.min(3)).words(",")
-                }
-                Some(reason) if self.detail.groups > 0 => line.words(format!(" ({reason})")),
-                _ => line,
-            };
-            line = if subjects.len() > 1 {
-                line.words(" in ").strong(counted(subjects)).words(": ")
-            } else {
-                line.words(" in ")
-            };
-            line.codes(labels(subjects), self.detail.names.min(NAMES_IN_PLACE - 1))
-        };
         self.add(Block::Heading(say("Deletes and replacements")));
-        self.add(Block::List(dangers.iter().take(self.detail.dangers).map(line).collect()));
+        let lines = dangers.iter().take(self.detail.dangers).map(|danger| self.danger_line(danger)).collect();
+self.add(Block::List(lines));
         let left_out = dangers.iter().skip(self.detail.dangers).map(|danger| danger.subjects.len()).sum();
         self.more(left_out, 0, "deletes and replacements");
     }
 
+    fn danger_line(&self, danger: &Danger) -> Line {
+        let Danger { change, subjects, is_protected } = danger;
+        let note = if *is_protected {
+            " (protected)"
+        } else if change.deposed {
+            " (deposed)"
+        } else {
+            ""
+        };
+        let mut line = Line::default().strong(words::verb(change)).words(" ").code(&change.address).words(note);
+        if !change.forced_by.is_empty() {
+            line = line.words(", forced by ").codes(&change.forced_by, self.detail.names.min(3)).words(",");
+        } else if self.detail.groups > 0 && let Some(reason) = words::reason(change) {
+            line = line.words(format!(" ({reason})"));
+        }
+        line = line.words(" in ");
+        if subjects.len() > 1 {
+            line = line.strong(counted(subjects)).words(": ");
+        }
+        line.codes(labels(subjects), self.detail.names.min(NAMES_IN_PLACE - 1))
+    }
+
     pub(super) fn outliers(&mut self) {
         let outliers = &self.analysis.outliers;
-        let all = outliers.iter().flat_map(|outlier| outlier.group.subjects.clone()).collect_vec();
-        if !all.is_empty() {
-            self.add(Block::Heading(say(format!(
-                "{} {} from the rest",
-                counted(&all),
-                if all.len() == 1 { "differs" } else { "differ" }
-            ))));
+        let subjects = outliers.iter().flat_map(|outlier| outlier.group.subjects.clone()).collect_vec();
+        if !subjects.is_empty() {
+            let verb = if subjects.len() == 1 { "differs" } else { "differ" };
+            self.add(Block::Heading(say(format!("{} {verb} from the rest", counted(&subjects)))));
         }
-        for Outlier { group, nearest, own, lacks } in outliers.iter().take(self.detail.outliers) {
+        for outlier in outliers.iter().take(self.detail.outliers) {
             if self.room.is_none() {
                 return;
             }
-            let reference = &self.analysis.groups[*nearest];
-            let line = Line::default().codes(labels(&group.subjects), self.detail.names.min(10));
-            let which =
-                if self.analysis.groups.len() > 1 { format!(" of change {}", nearest + 1) } else { String::new() };
-            self.add(Block::Paragraph(
-                line.words(format!(": same as the {}{which} below, except:", counted(&reference.subjects))),
-            ));
-            let mut lines = changes::lines(own, self.detail);
-            lines.extend(lacks.iter().take(self.detail.changes).map(|(change, attribute)| match attribute {
-                Some(path) => shorten(&format!("# does not change {path} of {}", change.address), 400),
-                None => shorten(&format!("# does not {} {}", words::verb(change), change.address), 400),
-            }));
-            lines.extend(
-                (lacks.len() > self.detail.changes)
-                    .then(|| format!("# … and lacks {} more", lacks.len() - self.detail.changes)),
-            );
-            self.add(Block::Diff(lines));
-            self.notes_of(&group.subjects);
+            self.outlier(outlier);
         }
-        self.more(
-            outliers.iter().skip(self.detail.outliers).map(|outlier| outlier.group.subjects.len()).sum(),
-            0,
-            "that differ",
-        );
+        let left_out = outliers.iter().skip(self.detail.outliers).map(|outlier| outlier.group.subjects.len()).sum();
+        self.more(left_out, 0, "that differ");
+    }
+
+    fn outlier(&mut self, outlier: &Outlier) {
+        let Outlier { group, nearest, differing, lacks } = outlier;
+        let reference = &self.analysis.groups[*nearest];
+        let names = Line::default().codes(labels(&group.subjects), self.detail.names.min(10));
+        let which = if self.analysis.groups.len() > 1 { format!(" of change {}", nearest + 1) } else { String::new() };
+        let comparison = format!(": same as the {}{which} below, except:", counted(&reference.subjects));
+        self.add(Block::Paragraph(names.words(comparison)));
+
+        let mut lines = changes::lines(differing, self.detail);
+        for (change, attribute) in lacks.iter().take(self.detail.changes) {
+            let line = match attribute {
+                Some(path) => format!("# does not change {path} of {}", change.address),
+                None => format!("# does not {} {}", words::verb(change), change.address),
+            };
+            lines.push(shorten(&line, 400));
+        }
+        if lacks.len() > self.detail.changes {
+            lines.push(format!("# … and lacks {} more", lacks.len() - self.detail.changes));
+        }
+        self.add(Block::Diff(lines));
+        self.notes_of(&group.subjects);
     }
 
     pub(super) fn groups(&mut self) {
@@ -123,10 +123,11 @@ impl Page<'_> {
                 subjects => say(format!("{number}{} {verb} this change", counted(subjects))),
             };
             self.add(Block::Heading(heading));
-            self.group(group, position == 0).into_iter().for_each(|block| self.add(block));
+            for block in self.group(group, position == 0) { self.add(block); }
             self.notes_of(&group.subjects);
         }
-        if let Some(rest) = groups.get(self.detail.groups..).filter(|rest| !rest.is_empty()) {
+        if groups.len() > self.detail.groups {
+let rest = &groups[self.detail.groups..];
             let subjects = rest.iter().flat_map(|group| group.subjects.clone()).collect_vec();
             let line = say(format!("… and {} with changes that are not shown: ", counted(&subjects)));
             self.add(Block::Paragraph(line.codes(labels(&subjects), self.detail.names).words(".")));
@@ -135,23 +136,25 @@ impl Page<'_> {
 
     fn group(&self, group: &Group, is_first: bool) -> Vec<Block> {
         let lines = changes::lines(&group.changes, self.detail);
-        let diff = match lines.len() > LINES_IN_PLACE * if is_first { 2 } else { 1 } {
-            true => Block::Folded(
-                words::counts(&Counts::of(group.changes.iter().map(|change| &**change)), false),
-                vec![Block::Diff(lines)],
-            ),
-            false => Block::Diff(lines),
+        let most_in_place = if is_first { 2 * LINES_IN_PLACE } else { LINES_IN_PLACE };
+        let diff = if lines.len() > most_in_place {
+            let counts = Counts::of(group.changes.iter().map(|change| &**change));
+            Block::Folded(words::counts(&counts, false), vec![Block::Diff(lines)])
+        } else {
+            Block::Diff(lines)
         };
         let names = Block::Paragraph(Line::default().codes(labels(&group.subjects), self.detail.names));
         let variants = changes::variants(&group.variants, self.detail);
-        match group.subjects.len() {
-            _ if variants.len() > LINES_IN_PLACE => {
-                vec![diff, Block::Folded("The values of each".into(), vec![Block::Diff(variants)])]
-            }
-            _ if !variants.is_empty() => vec![diff, Block::Diff(variants)],
-            1 => vec![diff],
-            ..=NAMES_IN_PLACE => vec![names, diff],
-            _ => vec![diff, Block::Folded(format!("The {}", counted(&group.subjects)), vec![names])],
+        if variants.len() > LINES_IN_PLACE {
+            vec![diff, Block::Folded("The values of each".into(), vec![Block::Diff(variants)])]
+        } else if !variants.is_empty() {
+            vec![diff, Block::Diff(variants)]
+        } else if group.subjects.len() == 1 {
+            vec![diff]
+        } else if group.subjects.len() <= NAMES_IN_PLACE {
+            vec![names, diff]
+        } else {
+            vec![diff, Block::Folded(format!("The {}", counted(&group.subjects)), vec![names])]
         }
     }
 }

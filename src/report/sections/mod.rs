@@ -12,7 +12,7 @@ use super::{
     Report, changes,
     detail::Detail,
     document::{Block, Line, Span, words as say},
-    groups::{Analysis, Group, GroupSubject},
+    groups::{Analysis, GroupSubject},
     names::UnitNames,
     problems, title,
 };
@@ -44,7 +44,7 @@ pub fn lay_out(report: &Report, analysis: &Analysis, detail: &Detail, most_bytes
     let noted = noted.map(|outcome| (outcome.id.as_str(), outcome)).collect();
     let mut page = Page { report, analysis, detail, blocks: Vec::new(), room: Some(most_bytes), noted };
     page.add(title::title(report, !analysis.dangers.is_empty()));
-    report.preface.iter().for_each(|block| page.add(block.clone()));
+    for block in &report.preface { page.add(block.clone()); }
     page.failures();
     page.remarks();
     page.dangers();
@@ -54,7 +54,8 @@ pub fn lay_out(report: &Report, analysis: &Analysis, detail: &Detail, most_bytes
     page.waves();
     page.waiting();
     page.other_notes();
-    page.minor_details();
+    page.drift();
+    page.selection_reasons();
     page.footer();
     page.blocks
 }
@@ -106,14 +107,13 @@ impl<'a> Page<'a> {
     }
 
     fn quote(&mut self, text: &str) {
-        let lines = text.lines().map(|line| shorten(line, 2 * self.detail.value_chars.max(200)));
+        let most_chars = 2 * self.detail.value_chars.max(200);
+        let mut lines = text.lines().take(self.detail.error_lines).map(|line| shorten(line, most_chars)).collect_vec();
         let rest = text.lines().count().saturating_sub(self.detail.error_lines);
-        self.add(Block::Quote(
-            lines
-                .take(self.detail.error_lines)
-                .chain((rest > 0).then(|| format!("… and {}", count(rest, "more line"))))
-                .join("\n"),
-        ));
+        if rest > 0 {
+            lines.push(format!("… and {}", count(rest, "more line")));
+        }
+        self.add(Block::Quote(lines.join("\n")));
     }
 
     fn failures(&mut self) {
@@ -193,37 +193,40 @@ impl<'a> Page<'a> {
 
     fn entries(&self, items: &[(String, Vec<&Outcome>)], most: usize) -> Block {
         let names = if self.detail.names == usize::MAX { usize::MAX } else { self.detail.names.min(NAMES_IN_PLACE) };
-        Block::List(
-            items
-                .iter()
-                .take(most)
-                .map(|(text, outcomes)| Line::default().code(text).words(" — ").codes(ids(outcomes), names))
-                .collect(),
-        )
+        let line = |(text, outcomes): &(String, Vec<&Outcome>)| Line::default().code(text).words(" — ").codes(ids(outcomes), names);
+        Block::List(items.iter().take(most).map(line).collect())
     }
 
     fn waves(&mut self) {
-        let pending = [self.with(Status::Changes), self.with(Status::Deferred)].concat();
-        let sized = self.report.waves.iter().map(|(name, gate)| {
-            (name, gate, pending.iter().filter(|outcome| outcome.wave.as_ref() == Some(name)).count())
-        });
-        let waves = sized.filter(|(.., units)| *units > 0).collect_vec();
-        if self.report.applied
-            || self.report.is_drift
-            || waves.is_empty()
-            || self.report.waves.len() == 1 && waves[0].1.is_none()
-        {
+        let is_one_ungated_wave = matches!(self.report.waves.as_slice(), [(_, None)]);
+        if self.report.applied || self.report.is_drift || is_one_ungated_wave {
             return;
         }
-        let mut line = Line::default().strong("Rollout:");
-        for (position, (name, gate, units)) in waves.iter().enumerate().take(self.detail.names.max(3)) {
-            line = line
-                .words(if position == 0 { " " } else { " → " })
-                .code(name)
-                .words(format!(" ({}", count(*units, "unit")));
-            line = gate.iter().fold(line, |line, gate| line.words(", approval in ").code(gate)).words(")");
+        let pending = [self.with(Status::Changes), self.with(Status::Deferred)].concat();
+        let mut waves = Vec::new();
+        for (name, gate) in &self.report.waves {
+            let units = pending.iter().filter(|outcome| outcome.wave.as_ref() == Some(name)).count();
+            if units > 0 {
+                waves.push((name, gate, units));
+            }
         }
-        self.add(Block::Paragraph(if waves.len() > self.detail.names.max(3) { line.words(" → …") } else { line }));
+        if waves.is_empty() {
+            return;
+        }
+        let most = self.detail.names.max(3);
+        let mut line = Line::default().strong("Rollout:");
+        for (position, (name, gate, units)) in waves.iter().enumerate().take(most) {
+            let separator = if position == 0 { " " } else { " → " };
+            line = line.words(separator).code(name).words(format!(" ({}", count(*units, "unit")));
+            if let Some(gate) = gate {
+                line = line.words(", approval in ").code(gate);
+            }
+            line = line.words(")");
+        }
+        if waves.len() > most {
+            line = line.words(" → …");
+        }
+        self.add(Block::Paragraph(line));
     }
 
     fn waiting(&mut self) {
@@ -237,10 +240,18 @@ impl<'a> Page<'a> {
         self.causes("Applied from an earlier commit", self.report.outcomes.iter().filter(has_more_to_get).collect());
         let is_targeted = |outcome: &&Outcome| outcome.cause == Some(Reason::Targeted);
         self.causes("Applied in part", self.report.outcomes.iter().filter(is_targeted).collect());
-        let (moved, blocked): (Vec<_>, Vec<_>) =
-            self.report.outcomes.iter().filter(is_blocked).partition(|own| own.is_a_move());
-        let (removed, blocked) =
-            blocked.into_iter().partition(|outcome| outcome.plan.is_some() && outcome.cause == Some(Reason::Removed));
+        let mut moved = Vec::new();
+        let mut removed = Vec::new();
+        let mut blocked = Vec::new();
+        for outcome in self.report.outcomes.iter().filter(is_blocked) {
+            if outcome.is_a_move() {
+                moved.push(outcome);
+            } else if outcome.plan.is_some() && outcome.cause == Some(Reason::Removed) {
+                removed.push(outcome);
+            } else {
+                blocked.push(outcome);
+            }
+        }
         self.causes("Moved", moved);
         self.causes("Removed", removed);
         self.causes("Not run", blocked);
@@ -263,49 +274,51 @@ impl<'a> Page<'a> {
             return;
         }
         let holding = rules.iter().filter(|(_, rule)| *rule == Deferred::Hold).map(|(wave, _)| *wave).collect_vec();
-        let allows = || {
-            Line::default().strong(
-                "In a deferred unit, merging allows any create, and the updates that follow from what it waits for",
-            )
+        let allows = Line::default()
+            .strong("In a deferred unit, merging allows any create, and the updates that follow from what it waits for");
+        let line = if holding.is_empty() {
+            allows.words(".")
+        } else if holding.len() == rules.len() {
+            say("After the merge, their plans are held until someone accepts them.")
+        } else {
+            allows.words(", except in ").codes(holding, NAMES_IN_PLACE).words(", where its plan is held.")
         };
-        self.add(Block::Paragraph(match holding.len() {
-            0 => allows().words("."),
-            all if all == rules.len() => say("After the merge, their plans are held until someone accepts them."),
-            _ => allows().words(", except in ").codes(holding, NAMES_IN_PLACE).words(", where its plan is held."),
-        }));
+        self.add(Block::Paragraph(line));
     }
 
-    fn minor_details(&mut self) {
+    fn drift(&mut self) {
         let most = self.detail.minor_details;
         let drift = &self.analysis.drift;
-        if !drift.is_empty() {
-            let subjects = drift.iter().flat_map(|group| group.subjects.clone()).collect_vec();
-            let entry = |group: &Group| {
-                let lines =
-                    [changes::lines(&group.changes, self.detail), changes::variants(&group.variants, self.detail)];
-                [
-                    Block::Paragraph(Line::default().codes(labels(&group.subjects), NAMES_IN_PLACE)),
-                    Block::Diff(lines.concat()),
-                ]
-            };
-            let rest =
-                (drift.len() > most).then(|| Block::Paragraph(say(format!("… and {} more.", drift.len() - most))));
-            self.add(Block::Folded(
-                format!("Changed outside Terraform: {}", counted(&subjects)),
-                drift.iter().take(most).flat_map(entry).chain(rest).collect(),
-            ));
+        if drift.is_empty() {
+            return;
         }
+        let mut blocks = Vec::new();
+        for group in drift.iter().take(most) {
+            blocks.push(Block::Paragraph(Line::default().codes(labels(&group.subjects), NAMES_IN_PLACE)));
+            let mut lines = changes::lines(&group.changes, self.detail);
+            lines.extend(changes::variants(&group.variants, self.detail));
+            blocks.push(Block::Diff(lines));
+        }
+        if drift.len() > most {
+            blocks.push(Block::Paragraph(say(format!("… and {} more.", drift.len() - most))));
+        }
+        let subjects = drift.iter().flat_map(|group| group.subjects.clone()).collect_vec();
+        self.add(Block::Folded(format!("Changed outside Terraform: {}", counted(&subjects)), blocks));
+    }
+
+    fn selection_reasons(&mut self) {
+        let most = self.detail.minor_details;
         let ran = self.report.outcomes.iter().filter(|outcome| outcome.cause != Some(Reason::InputsUnchanged));
         let reasons =
             group_by_text(ran.flat_map(|outcome| outcome.reasons.iter().map(move |reason| (outcome, reason.clone()))));
-        if most > 0 && !reasons.is_empty() {
-            let rest =
-                (reasons.len() > most).then(|| Block::Paragraph(say(format!("… and {} more.", reasons.len() - most))));
-            self.add(Block::Folded(
-                "Why these units were selected".into(),
-                [self.entries(&reasons, most)].into_iter().chain(rest).collect(),
-            ));
+        if most == 0 || reasons.is_empty() {
+            return;
         }
+        let mut blocks = vec![self.entries(&reasons, most)];
+        if reasons.len() > most {
+            blocks.push(Block::Paragraph(say(format!("… and {} more.", reasons.len() - most))));
+        }
+        self.add(Block::Folded("Why these units were selected".into(), blocks));
     }
 
     fn footer(&mut self) {

@@ -1,4 +1,4 @@
-//! What hooks wrote. It stands below its unit's changes, if those are shown.
+//! The notes that hooks wrote. A note stands below its unit's changes, if the changes are shown.
 
 use itertools::Itertools;
 
@@ -13,8 +13,8 @@ use crate::{
 
 impl<'a> Page<'a> {
     pub(super) fn notes_of(&mut self, subjects: &[GroupSubject]) {
-        let own = subjects.iter().filter_map(|subject| self.noted.remove(subject.label.as_str())).collect_vec();
-        let notes = notes(own.into_iter());
+        let noted = subjects.iter().filter_map(|subject| self.noted.remove(subject.label.as_str())).collect_vec();
+        let notes = notes(noted.into_iter());
         for (text, outcomes) in notes.iter().take(self.detail.minor_details) {
             if outcomes.len() < subjects.len() {
                 self.add(Block::Paragraph(say("For ").codes(ids(outcomes), NAMES_IN_PLACE).words(":")));

@@ -106,7 +106,8 @@ pub fn staleness(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind) -
     };
     let fitting = render(fleet, config_file, kind, &variant)?;
     let has_enough_levels = kind != WorkflowKind::Plan || variant.levels >= fleet.config.waves.len();
-    Ok((!written.means(&fitting) || !has_enough_levels).then(|| stale(&fleet.config, kind)))
+    if written.means(&fitting) && has_enough_levels { return Ok(None); }
+Ok(Some(stale(&fleet.config, kind)))
 }
 
 pub fn stale(config: &Config, kind: WorkflowKind) -> Problem {
@@ -133,13 +134,13 @@ fn has_a_freeze_that_ends(fleet: &Fleet) -> bool {
 
 fn render(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind, variant: &Variant) -> Result<Workflow> {
     let config = &fleet.config;
-    let (github, path) = (&config.github, path(&config.home, kind));
-    let action = github.action.as_ref().ok_or_else(|| {
-        Refusal::from(config.at.child("github").error(
-            "`github.action` is not set",
-            "name the repository that you take fleetrun from, as OWNER/REPO@COMMIT",
-        ))
-    })?;
+    let github = &config.github;
+    let path = path(&config.home, kind);
+    let Some(action) = &github.action else {
+        let fix = "name the repository that you take fleetrun from, as OWNER/REPO@COMMIT";
+        let problem = config.at.child("github").error("`github.action` is not set", fix);
+        return Err(Refusal::from(problem).into());
+    };
     ensure_name_is_free(&fleet.tree, &config.home)?;
     let (template, mut context) = match kind {
         WorkflowKind::Plan => (include_str!("../../../workflows/plan.yml.j2"), context::plan(config, variant)),
@@ -150,14 +151,19 @@ fn render(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind, variant:
         WorkflowKind::Commands if github.commands => (include_str!("../../../workflows/commands.yml.j2"), json!({})),
         WorkflowKind::Commands => return Ok(Workflow { path, text: None }),
     };
-    let inputs = [("directory", Some(config.home.as_str()).filter(|home| !home.is_empty())), ("config", config_file)];
+    let mut inputs = BTreeMap::new();
+    if !config.home.is_top() {
+        inputs.insert("directory", config.home.as_str());
+    }
+    if let Some(config_file) = config_file {
+        inputs.insert("config", config_file);
+    }
     context["name"] = json!(name(&config.home, kind));
     context["checkout_ref"] = json!(variant.checkout);
     context["action"] = json!(action);
     context["runs_on"] = json!(github.runs_on);
     context["timeout_minutes"] = json!(github.timeout_minutes);
-    context["inputs"] =
-        json!(inputs.into_iter().filter_map(|(name, value)| Some((name, value?))).collect::<BTreeMap<_, _>>());
+    context["inputs"] = json!(inputs);
     context["vars"] = json!(context::vars(config));
     context["has_vars_file"] = json!(config.variables_read().is_none());
     context["setup"] = json!(github.setup);
@@ -177,8 +183,9 @@ fn ensure_name_is_free(tree: &Tree, home: &RepoPath) -> Result<(), Refusal> {
     let folders = written.lines().filter_map(|line| line.trim().strip_prefix("directory: "));
     let mut folders = folders.filter_map(|json| serde_json::from_str::<String>(json).ok()).map(RepoPath::from_clean);
     let is_rival = |other: &RepoPath| other != home && slugged("", other) == slugged("", home) && tree.is_folder(other);
-    folders.find(is_rival).map_or(Ok(()), |other| {
+    if let Some(other) = folders.find(is_rival) {
         let message = format!("the projects in {other} and {home} would both use this workflow file");
-        Err(Place::file(file).error(message, format!("rename {home}, with letters from A to Z or digits")).into())
-    })
+        return Err(Place::file(file).error(message, format!("rename {home}, with letters from A to Z or digits")).into());
+    }
+    Ok(())
 }

@@ -17,7 +17,7 @@ const CHECKOUT_REF: &str = "de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2";
 
 pub struct WrittenWorkflow {
     text: Option<String>,
-    /// Null if it is absent or cannot be read.
+    /// Null if the file is absent or cannot be read.
     content: Json,
 }
 
@@ -31,21 +31,18 @@ impl WrittenWorkflow {
         self.text.is_some()
     }
 
-    /// Of the plan workflow.
+    /// How many levels of plan jobs the plan workflow has.
     pub fn levels(&self) -> usize {
         self.jobs().filter(|(name, _)| name.starts_with("plan-")).count().max(1)
     }
 
-    /// Bots keep this pin up to date, and the config does not have it. So it stays as it is found, with its comment.
+    /// The version that `actions/checkout` is pinned to. Bots keep the pin up to date, and the config does not have it.
+    /// So the pin stays as it is found, with its comment.
     pub(super) fn checkout(&self) -> String {
-        let first = self.text.iter().flat_map(|text| text.lines()).find_map(|line| line.split_once(CHECKOUT));
-        let is_plain = |found: &&str| found.chars().all(|c| c.is_ascii_alphanumeric() || " #.-_/".contains(c));
-        first
-            .map(|(_, found)| found.trim())
-            .filter(|found| !found.is_empty())
-            .filter(is_plain)
-            .unwrap_or(CHECKOUT_REF)
-            .to_owned()
+        let first_use = self.text.iter().flat_map(|text| text.lines()).find_map(|line| line.split_once(CHECKOUT));
+        let pin = first_use.map_or("", |(_, pin)| pin.trim());
+        let is_plain = pin.chars().all(|c| c.is_ascii_alphanumeric() || " #.-_/".contains(c));
+        if !pin.is_empty() && is_plain { pin.to_owned() } else { CHECKOUT_REF.to_owned() }
     }
 
     pub(super) fn has_a_schedule(&self) -> bool {
@@ -82,10 +79,12 @@ fn meaning(text: &str) -> Json {
     yaml::parse("", text).map(plain).unwrap_or_default()
 }
 
-/// A workflow of one job has neither a schedule nor the jobs for these.
+/// An error for each wave key that needs a schedule or more jobs, which a workflow of one job does not have.
 pub fn keys_that_one_job_cannot_keep(config: &Config) -> Vec<Problem> {
-    let keys = config.waves.iter().flat_map(|wave| {
-        let set = [
+    let fix = "run `fleetrun workflows`, and apply with the workflow that it writes; or remove the key";
+    let mut problems = Vec::new();
+    for wave in &config.waves {
+        let keys = [
             ("bake", !wave.bake.is_zero()),
             ("window", !wave.windows.is_empty()),
             ("health", wave.health.is_some()),
@@ -93,8 +92,11 @@ pub fn keys_that_one_job_cannot_keep(config: &Config) -> Vec<Problem> {
             ("clusters_per_job", wave.clusters_per_job.is_some()),
             ("runs_on", wave.runs_on.is_some()),
         ];
-        set.into_iter().filter(|(_, is_set)| *is_set).map(|(key, _)| (key, wave.at.child(key)))
-    });
-    let fix = "run `fleetrun workflows`, and apply with the workflow that it writes; or remove the key";
-    keys.map(|(key, at)| at.error(format!("this apply workflow cannot do what `{key}` asks"), fix)).collect()
+        for (key, is_set) in keys {
+            if is_set {
+                problems.push(wave.at.child(key).error(format!("this apply workflow cannot do what `{key}` asks"), fix));
+            }
+        }
+    }
+    problems
 }
