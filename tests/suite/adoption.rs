@@ -184,7 +184,7 @@ fn init_finds_plain_roots_and_says_what_to_do_in_an_empty_folder() {
         waves.iter().map(|(id, wave)| format!("{id}={wave}")).join(" "),
         "global iam=shared live/dev/dns=dev live/prod/dns=prod"
     );
-    assert_has(&repo.run("completions zsh").exits(0).stdout, &["--allow-destroy"]);
+    assert_has(&repo.run("completions zsh").exits(0).stdout, &["FLEETRUN_COMPLETE"]);
 }
 
 #[test]
