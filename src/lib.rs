@@ -17,6 +17,8 @@ mod repo;
 mod report;
 #[cfg_attr(not(test), forbid(clippy::disallowed_macros, clippy::disallowed_methods, clippy::disallowed_types))]
 mod rollout;
+#[cfg(test)]
+mod simulation;
 mod system;
 #[cfg(test)]
 mod testing;

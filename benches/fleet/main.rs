@@ -29,10 +29,10 @@ fn main() {
         ("commits", ledger::applied_at_many_commits),
     ];
     for (name, part) in parts {
- if wanted.is_empty() || wanted.iter().any(|argument| argument == name) {
- part();
- }
- }
- let bytes = std::fs::metadata(env!("CARGO_BIN_EXE_fleetrun")).unwrap().len();
+        if wanted.is_empty() || wanted.iter().any(|argument| argument == name) {
+            part();
+        }
+    }
+    let bytes = std::fs::metadata(env!("CARGO_BIN_EXE_fleetrun")).unwrap().len();
     println!("\nThe binary is {:.0} MB.", bytes as f64 / 1e6);
 }

@@ -84,7 +84,7 @@ pub fn second_push() {
     let pull = Pull::open(repo);
     let push = |run: u64| {
         let head = pull.push();
- let start = Instant::now();
+        let start = Instant::now();
         (pull.run_the_workflow(run, head, "topic"), start.elapsed().as_secs_f64())
     };
     pull.repo.replace("clusters/_defaults.yaml", "1.30", "1.31");
@@ -114,8 +114,9 @@ pub fn second_push() {
 pub fn summarize() {
     let [small, large] = [100, 1_000].map(repositories::plans);
     let line = "$FLEETRUN summarize *.json";
-    let output = large.command("sh").args(["-c", line]).env("FLEETRUN", env!("CARGO_BIN_EXE_fleetrun")).output().unwrap();
- assert_has(&Ran::from(output).exits(0).stdout, &["1000 units change (300000 to update)"]);
- let [small, large] = measure(3, [(&small, line), (&large, line)]);
+    let output =
+        large.command("sh").args(["-c", line]).env("FLEETRUN", env!("CARGO_BIN_EXE_fleetrun")).output().unwrap();
+    assert_has(&Ran::from(output).exits(0).stdout, &["1000 units change (300000 to update)"]);
+    let [small, large] = measure(3, [(&small, line), (&large, line)]);
     growth("`summarize`, 1,000 plans of 300 changes", large, "100 plans", small);
 }

@@ -37,14 +37,14 @@ fn packed(repo: Repo) -> Repo {
 pub fn clusters(count: usize) -> Repo {
     let repo = Repo::fixture("clusters");
     for region in ["nonprod/eastus", "nonprod/westeurope", "prod/eastus", "prod/westeurope"] {
- repo.remove(&format!("clusters/{region}"));
- }
- let mut regions = BTreeSet::from([("mgmt", "eastus".to_owned())]);
+        repo.remove(&format!("clusters/{region}"));
+    }
+    let mut regions = BTreeSet::from([("mgmt", "eastus".to_owned())]);
     for number in 0..count - 1 {
         let env = ["nonprod", "prod"][number % 2];
- let nth = number / 2;
+        let nth = number / 2;
         let region = format!("region{:03}", nth / SLOTS);
- let name = format!("aks-{env}-{:02}", nth + 1);
+        let name = format!("aks-{env}-{:02}", nth + 1);
         let text = format!(
             "cluster:\n  role: workload\n  resource_group: rg-{name}\nnetworking:\n  subnet_slot: {}\n",
             nth % SLOTS
@@ -58,9 +58,8 @@ pub fn clusters(count: usize) -> Repo {
     for (env, regions_of_env) in &regions.iter().enumerate().chunk_by(|(_, (env, _))| *env) {
         fleet += &format!("    {env}:\n      regions:\n");
         for (n, (_, region)) in regions_of_env {
- fleet +=
-            &format!("        {region}:\n          address_space: [\"10.{}.{}.0/20\"]\n", n / 16, n % 16 * 16);
- }
+            fleet += &format!("        {region}:\n          address_space: [\"10.{}.{}.0/20\"]\n", n / 16, n % 16 * 16);
+        }
     }
     repo.write("clusters/_fleet.yaml", fleet);
     packed(repo)
@@ -90,19 +89,19 @@ pub fn waiting(count: usize, commits: usize) -> Repo {
     let repo = Repo::of(&files);
     let doc = |number: usize| format!("c/{}/c{number}/cluster.yaml", waves[number % 3]);
     for number in 0..count {
- repo.write(&doc(number), "size: 0\n");
- }
+        repo.write(&doc(number), "size: 0\n");
+    }
     let repo = packed(repo);
     // A promotion stores the commits that it has loaded, and runs no tool.
     let store_commits = || repo.run("rollout promote dev --only dev/c0 --reason benchmark").exits(0);
     store_commits();
     for number in 1..=commits {
         if number % 10 == 0 {
- repo.write("c/_defaults.yaml", format!("release: {number}\n"));
- } else {
- repo.write(&doc(number), "size: 1\n");
- }
- repo.commit();
+            repo.write("c/_defaults.yaml", format!("release: {number}\n"));
+        } else {
+            repo.write(&doc(number), "size: 1\n");
+        }
+        repo.commit();
     }
     store_commits();
     repo
@@ -119,8 +118,8 @@ fn of_one_stage(count: usize, settings: &str, code: &str) -> Repo {
     );
     let repo = Repo::of(&[("fleetrun.yaml", &config), ("tf/main.tf", &code), ("c/_defaults.yaml", "release: 0\n")]);
     for number in 0..count {
- repo.write(&format!("c/c{number:04}/cluster.yaml"), "{}\n");
- }
+        repo.write(&format!("c/c{number:04}/cluster.yaml"), "{}\n");
+    }
     repo
 }
 
@@ -158,8 +157,8 @@ pub fn applied_at(count: usize, commits: usize) -> Repo {
     let ids = repo.statuses("status", 0).into_keys().collect_vec();
     for (before, share) in ids.chunks(count / commits).enumerate() {
         for id in share {
- repo.write(&format!("../state/{}", id.rsplit(['/', ':']).nth(1).unwrap()), "0\n");
- }
+            repo.write(&format!("../state/{}", id.rsplit(['/', ':']).nth(1).unwrap()), "0\n");
+        }
         repo.replace("clusters/_defaults.yaml", &format!("release: {before}\n"), &format!("release: {}\n", before + 1));
         repo.commit();
         repo.run(&format!("apply --yes --only {}", share.join(" --only "))).exits(0);
@@ -179,8 +178,8 @@ pub fn renamed(size: usize) -> Repo {
     let repo = Repo::of(&[("fleetrun.yaml", "version: 1\nstacks: [{path: 'live/{env}/{name}'}]\n")]);
     let root = |number| format!("terraform {{\n  backend \"local\" {{ path = \"/states/{number}\" }}\n}}\n");
     for number in 0..size * 3 {
- repo.write(&format!("live/old/s{number}/main.tf"), root(number));
- }
+        repo.write(&format!("live/old/s{number}/main.tf"), root(number));
+    }
     repo.commit();
     repo.git(&["mv", "live/old", "live/new"]);
     packed(repo)
@@ -190,8 +189,8 @@ pub fn renamed(size: usize) -> Repo {
 pub fn peers(count: usize) -> Repo {
     let repo = of_one_stage(0, "backend: {path: '{{ cluster.name }}'}", LOCAL);
     for number in 0..count {
- repo.write(&format!("c/c{number}/cluster.yaml"), format!("peer: c{}\n", number ^ 1));
- }
+        repo.write(&format!("c/c{number}/cluster.yaml"), format!("peer: c{}\n", number ^ 1));
+    }
     repo.commit();
     let link = "  link:\n    root: tf\n    needs: [{stage: main, of: 'cluster.name == this.peer', as: peer}]\n    \
                 vars: {release: 0}\n    backend: {path: '{{ cluster.name }}.link'}\n";
@@ -206,7 +205,7 @@ pub fn terragrunt(count: usize) -> Repo {
         ["talos", "dns"].map(|stack| (stack, repo.read(&format!("tf/deployment/prod/c01-{stack}/terragrunt.hcl"))));
     for (number, (stack, text)) in (0..count).cartesian_product(&units) {
         let env = ["staging", "prod"][number % 2];
- let name = format!("c{:02}", number / 2 + 1);
+        let name = format!("c{:02}", number / 2 + 1);
         repo.write(&format!("tf/deployment/{env}/{name}-{stack}/terragrunt.hcl"), text.replace("c01", &name));
     }
     packed(repo)

@@ -20,11 +20,11 @@ fn team(count: usize) -> Team {
     let root = "terraform {\n  backend \"http\" {}\n}\nvariable \"release\" {}\n\
                 resource \"terraform_data\" \"pool\" { input = var.release }\n";
     let mut repo = Repo::empty();
- let mut config = "version: 1\nstacks:\n".to_owned();
+    let mut config = "version: 1\nstacks:\n".to_owned();
     for (env, numbers) in [("dev", 0..count / 10), ("staging", count / 10..count / 5), ("prod", count / 5..count)] {
         for number in numbers.clone() {
- repo.write(&format!("../state/c{number}"), "1\n");
- }
+            repo.write(&format!("../state/c{number}"), "1\n");
+        }
         let workspaces = numbers.map(|number| format!("c{number}")).join(", ");
         config += &format!("  - {{path: '{env}/{{env}}', vars: {{release: 1}}, workspace: [{workspaces}]}}\n");
         repo.write(&format!("{env}/{env}/main.tf"), root);
@@ -47,17 +47,17 @@ pub fn run() {
     let count = std::env::var("CLUSTERS").map_or(10_000, |count| count.parse().unwrap());
     let team = team(count);
     let mut actions = Actions::of(&team);
- let start = Instant::now();
+    let start = Instant::now();
     let calls = || team.github.state().rest_calls.len();
     team.github.state().rest_calls.clear();
     let number = team.propose(|repo| repo.replace("fleetrun.yaml", "release: 1", "release: 2"));
     actions.start(team.merge(number), "author");
 
     let jobs_before = actions.ran.len();
- let calls_before = calls();
+    let calls_before = calls();
     actions.wake_up();
     let idle_jobs = actions.ran.len() - jobs_before;
- let idle_calls = calls() - calls_before;
+    let idle_calls = calls() - calls_before;
     assert_has(&team.github.rollout_comment(number), &["bakes in wave staging", &format!("0 of {}", count / 10 * 8)]);
 
     let promote = serde_json::json!({"command": "promote", "wave": "prod", "reason": "a benchmark has no day to wait"});
@@ -74,8 +74,8 @@ pub fn run() {
         println!("| {work} | | | {result} | {goal} | {} |", verdict(holds));
     };
     let jobs = actions.ran.len();
- let runs = actions.runs.len();
- let clicks = actions.clicks;
+    let runs = actions.runs.len();
+    let clicks = actions.clicks;
     let result = format!("{} REST calls, in {jobs} jobs of {runs} runs, with {clicks} approvals", calls());
     row(&format!("a change to {count} clusters"), result, &format!("at most {}", count / 20), calls() <= count / 20);
     row(

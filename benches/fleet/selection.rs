@@ -48,7 +48,7 @@ pub fn ordinary() {
     let [all, one] = measure(5, [(&large, &all), (&large, &one)]);
     let ratio = one.seconds / all.seconds;
     let result = format!("{ratio:.2} times a change to all");
- let holds = ratio <= 0.5 && one.mebibytes < 300.0;
+    let holds = ratio <= 0.5 && one.mebibytes < 300.0;
     row("`affected`, a change to one of 10,000", one, result, "at most 0.5, under 300 MiB", holds);
 }
 

@@ -19,7 +19,7 @@ pub struct Cost {
 pub fn measure<const N: usize>(runs: usize, lines: [(&Repo, &str); N]) -> [Cost; N] {
     let once = |(repo, line): (&Repo, &str)| {
         let file = repo.beside("memory");
- let start = Instant::now();
+        let start = Instant::now();
         let mut command: Command = repo.command("/usr/bin/time");
         command
             .env_remove("GOGC")

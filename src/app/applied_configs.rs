@@ -44,8 +44,8 @@ impl AppliedConfigs {
         for (id, record) in ids.into_iter().filter_map(|id| ledger.units.get_key_value(id)) {
             match configs.find(project, id, record) {
                 Ok(commit) => {
- configs.commits.insert(id.clone(), commit);
- }
+                    configs.commits.insert(id.clone(), commit);
+                }
                 Err(error) => {
                     let detail = format!(
                         "{error:#}\nfix: restore its files, commit them, and remove them again; or forget the unit"
@@ -83,13 +83,13 @@ impl AppliedConfigs {
             lists.retain(|ids| {
                 let found = ids.iter().find(|id| fleet.units.get(id).is_some_and(|unit| !unit.broken));
                 if let Some(id) = found {
- configs.commits.insert(id.clone(), commit.clone());
- }
+                    configs.commits.insert(id.clone(), commit.clone());
+                }
                 found.is_none()
             });
             if lists.len() < before {
- configs.fleets.insert(commit, Ok(fleet));
- }
+                configs.fleets.insert(commit, Ok(fleet));
+            }
         }
         configs
     }
@@ -129,7 +129,9 @@ impl AppliedConfigs {
             let find = || recent().take(MAX_WALKED).tuple_windows().find(|(_, parent)| parent == last);
             self.next_commits.entry(last.clone()).or_insert_with(|| find().map(|(next, _)| next)).clone()
         });
-        if let Some(next) = next && is_exact(&next) == Ok(Some(true)) {
+        if let Some(next) = next
+            && is_exact(&next) == Ok(Some(true))
+        {
             return Ok(next);
         }
         for commit in recent().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED) {
@@ -167,11 +169,11 @@ impl AppliedConfigs {
     pub fn by_commit<'a>(&self, ids: impl IntoIterator<Item = &'a UnitId>) -> Vec<(&Fleet, Selection)> {
         let mut groups: BTreeMap<&CommitId, (&Fleet, Selection)> = BTreeMap::new();
         for id in ids {
- let Some(commit) = self.commits.get(id) else { continue };
- let Some((fleet, _)) = self.unit(id) else { continue };
- let selected = Selected::new(SelectedAs::Changed, format!("as it was applied at {}", commit.short()));
+            let Some(commit) = self.commits.get(id) else { continue };
+            let Some((fleet, _)) = self.unit(id) else { continue };
+            let selected = Selected::new(SelectedAs::Changed, format!("as it was applied at {}", commit.short()));
             let (_, selection) = groups.entry(commit).or_insert((fleet, Selection::new()));
- selection.insert(id.clone(), selected);
+            selection.insert(id.clone(), selected);
         }
         groups.into_values().collect()
     }

@@ -103,9 +103,13 @@ fn dispatch(cli: Cli) -> Result<Exit> {
     secrets::learn(|scrubber| scrubber.add_env(&env));
     log::start(cli.verbose, &env)?;
     match cli.command {
-        CliCommand::Render { id, explain, variables } => {
-            commands::render::run(&Project::open(&location)?, &id, explain, &options_with_variables(&env, variables), format)
-        }
+        CliCommand::Render { id, explain, variables } => commands::render::run(
+            &Project::open(&location)?,
+            &id,
+            explain,
+            &options_with_variables(&env, variables),
+            format,
+        ),
         CliCommand::Affected { base, head } => {
             commands::affected::run(Project::open(&location)?, &base, head.as_deref(), format)
         }
@@ -138,7 +142,14 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             let (project, ledger) = open_with_ledger(&location, ledger.remote)?;
             let units = unit.map_or(commands::exec::ExecUnits::Matching(only), commands::exec::ExecUnits::One);
             let actor = actor(&project, &env, reason)?;
-            app::block_on(commands::exec::run(&project, &units, &command, &ledger, actor, &options_with_variables(&env, variables)))
+            app::block_on(commands::exec::run(
+                &project,
+                &units,
+                &command,
+                &ledger,
+                actor,
+                &options_with_variables(&env, variables),
+            ))
         }
         CliCommand::Why { unit, ledger } => {
             let (project, ledger) = open_with_ledger(&location, ledger.remote)?;
@@ -152,7 +163,9 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             let (project, ledger) = open_with_ledger(&location, remote)?;
             match command {
                 None => commands::rollout::show(&project, &ledger, format),
-                Some(command) => commands::rollout::give_by_hand(&project, &ledger, &command.into(), &user_name(&project, &env)),
+                Some(command) => {
+                    commands::rollout::give_by_hand(&project, &ledger, &command.into(), &user_name(&project, &env))
+                }
             }
         }
         CliCommand::Init { example, action, verify: false } => {
@@ -182,7 +195,14 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             let (project, ledger) = open_with_ledger(&location, ledger.remote)?;
             let file = location.directory.join(file);
             let actor = actor(&project, &env, None)?;
-            app::block_on(commands::recover::run(&project, &unit, &file, &ledger, &options_with_variables(&env, variables), actor))
+            app::block_on(commands::recover::run(
+                &project,
+                &unit,
+                &file,
+                &ledger,
+                &options_with_variables(&env, variables),
+                actor,
+            ))
         }
         CliCommand::Graph => commands::graph::run(&Project::open(&location)?, format),
         CliCommand::Completions { shell } => {

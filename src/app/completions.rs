@@ -115,7 +115,14 @@ impl EnvCompleter for WholeWordBash {
         name == self.name()
     }
 
-    fn write_registration(&self, variable: &str, name: &str, bin: &str, _: &str, out: &mut dyn Write) -> io::Result<()> {
+    fn write_registration(
+        &self,
+        variable: &str,
+        name: &str,
+        bin: &str,
+        _: &str,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
         writeln!(
             out,
             r#"_{name}() {{

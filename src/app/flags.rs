@@ -5,7 +5,10 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand};
 
 use super::Format;
-use crate::rollout::ledger::{CommandKind, TypedCommand};
+use crate::{
+    model::time::parse_duration,
+    rollout::ledger::{CommandKind, TypedCommand},
+};
 
 /// Plan and apply Terraform, OpenTofu or Terragrunt across a fleet of clusters.
 #[derive(Parser)]
@@ -276,7 +279,9 @@ impl From<RolloutCommand> for TypedCommand {
             RolloutCommand::Pause { wave, reason } => {
                 Self { kind: CommandKind::Pause, wave, only: Vec::new(), reason: Some(reason) }
             }
-            RolloutCommand::Resume { wave, reason } => Self { kind: CommandKind::Resume, wave, only: Vec::new(), reason },
+            RolloutCommand::Resume { wave, reason } => {
+                Self { kind: CommandKind::Resume, wave, only: Vec::new(), reason }
+            }
             RolloutCommand::Promote { wave, only, reason } => {
                 Self { kind: CommandKind::Promote, wave: Some(wave), only, reason: Some(reason) }
             }
@@ -318,7 +323,7 @@ pub struct Running {
     #[arg(long, short, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
     /// Interrupt the run after this long, such as 90m
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
     #[command(flatten)]
     pub variables: VariableFlags,

@@ -8,11 +8,12 @@ use tracing::info;
 use super::project::Project;
 use crate::{
     app::standings,
-    model::time::Moment,
+    model::time::{Moment, format_duration},
     rollout::{history::HistoryEvent, ledger::Ledger, unsent::Unsent},
     system::{
         clock,
         store::{
+            Entry, LedgerStore,
             branch::Branch,
             last_copy::{LastCopy, SEEN_REF},
             shared,
@@ -113,7 +114,7 @@ fn out_of_reach(error: &anyhow::Error, seen_at: Option<Moment>) -> String {
     let copy = match seen_at {
         Some(at) => {
             let minutes = clock::now().0.saturating_sub(at.0) / 60;
-            let age = humantime::format_duration(Duration::from_secs(minutes.max(1) * 60));
+            let age = format_duration(Duration::from_secs(minutes.max(1) * 60));
             format!("This is the ledger's last copy, which is {age} old, from {at}.")
         }
         None => "This checkout has no copy of the ledger, so it knows of no apply and no pause.".to_owned(),
@@ -135,12 +136,11 @@ fn send(project: &Project, copy: &LastCopy, origin: &Branch) -> Result<()> {
     // With a broken config, what was applied counts as changed by hand.
     let config = project.tree(None).ok().and_then(|tree| project.config(&tree).ok());
     let main = config.map(|config| remote.tip(&config.github.branch)).transpose()?.flatten();
-    let record = |ledger: &mut Ledger| {
-        unsent.record_in(ledger, main.as_ref(), clock::now());
-        Ok(())
+    let what = "Record what was done while origin was out of reach";
+    let mut entry = |ledger: &Ledger| {
+        Ok(Entry { history: events.clone(), ..Entry::new(what, unsent.events(ledger, main.as_ref())) })
     };
-    let page = |ledger: &Ledger| standings::page(project, ledger);
-    origin.update("Record what was done while origin was out of reach", record, page, &events)?;
+    standings::store_on(project, origin).append(&mut Ledger::default(), &mut entry)?;
     terminal::note("Sent to origin's ledger what was done here while it was out of reach.");
     copy.mark_as_sent(&tip)
 }

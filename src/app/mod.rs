@@ -19,9 +19,11 @@ use anyhow::Result;
 
 use crate::{
     formats::v1::json,
-    report,
-    report::{Report, document::Block},
-    system::{secrets, terminal, terminal::print_json},
+    report::{self, Report, document::Block},
+    system::{
+        secrets,
+        terminal::{self, print_json},
+    },
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -75,11 +77,11 @@ fn print_report(report: Report, format: Format) -> Result<Exit> {
         Format::Markdown => terminal::print(&report.markdown(report::COMMENT_BYTES)),
         Format::Json => {
             for problem in &report.problems {
- terminal::note(&problem.to_string());
- }
+                terminal::note(&problem.to_string());
+            }
             if let Some(failure) = &report.failure {
- terminal::note(&format!("error: {failure}"));
- }
+                terminal::note(&format!("error: {failure}"));
+            }
             print_json(&json::outcomes(&report.outcomes))
         }
     }?;

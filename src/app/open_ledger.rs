@@ -1,13 +1,12 @@
-//! The ledger, opened for a command that runs the tool.
+//! The ledger, opened for a command that runs the tool or writes to it.
 
 use anyhow::Result;
 
-use super::{driver::recorder::Recorder, ledger_location::LedgerLocation, project::Project};
+use super::{driver::recorder::Recorder, ledger_location::LedgerLocation, project::Project, standings};
 use crate::{
-    app::standings,
     model::hash_key::HashKey,
     rollout::{history::Actor, ledger::Ledger},
-    system::store::{branch::Branch, held::HeldStore},
+    system::store::{branch::BranchStore, held::HeldStore},
     worker::RunOptions,
 };
 
@@ -16,13 +15,13 @@ pub const KEY_VARIABLE: &str = "FLEETRUN_HANDOFF_KEY";
 /// Open it before the worker, so that a run has cleaned up before the next process gets the store.
 pub enum OpenLedger<'a> {
     Store(Box<HeldStore>),
-    Branch(&'a Branch),
+    Branch(BranchStore<'a>),
 }
 
 impl<'a> OpenLedger<'a> {
-    pub fn open(project: &Project, location: &'a LedgerLocation) -> Result<Self> {
+    pub fn open(project: &'a Project, location: &'a LedgerLocation) -> Result<Self> {
         match location.branch() {
-            Some(branch) => Ok(Self::Branch(branch)),
+            Some(branch) => Ok(Self::Branch(standings::store_on(project, branch))),
             None => Ok(Self::Store(Box::new(HeldStore::open(&project.make_store_folder()?)?))),
         }
     }
@@ -30,7 +29,7 @@ impl<'a> OpenLedger<'a> {
     pub fn read(&self) -> Result<Ledger> {
         match self {
             Self::Store(store) => store.get()?.ledger(),
-            Self::Branch(branch) => branch.read(),
+            Self::Branch(store) => store.branch.read(),
         }
     }
 
@@ -42,12 +41,10 @@ impl<'a> OpenLedger<'a> {
         }
     }
 
-    pub fn recorder<'r>(&'r self, project: &'r Project, actor: Actor) -> Result<Recorder<'r>> {
+    pub fn recorder(&self, actor: Actor) -> Result<Recorder<'_>> {
         match self {
-            Self::Store(store) => Recorder::saving_to(store, actor),
-            Self::Branch(branch) => {
-                Recorder::pushing_to(branch, Box::new(|ledger| standings::page(project, ledger)), actor)
-            }
+            Self::Store(store) => Recorder::open(&**store, actor),
+            Self::Branch(store) => Recorder::open(store, actor),
         }
     }
 }

@@ -10,13 +10,20 @@ use crate::{
     repo::{config::template::TemplateEnv, fleet::Fleet},
     rollout::{
         inputs::outside,
-        ledger::{Ledger, LedgerEvent},
+        ledger::{Event, Ledger},
     },
     system::{clock, outside_files, store::shared},
     worker::RunOptions,
 };
 
-pub fn compare(project: &Project, fleet: &Fleet, template_env: &TemplateEnv, key: &HashKey, ledger: &mut Ledger) {
+pub fn changes(
+    project: &Project,
+    fleet: &Fleet,
+    template_env: &TemplateEnv,
+    key: &HashKey,
+    ledger: &Ledger,
+) -> Vec<Event> {
+    let mut events = Vec::new();
     let mut var_files = BTreeMap::new();
     for unit in fleet.units.values() {
         let Some(applied) = ledger.applied(&unit.id).and_then(|applied| applied.outside_hashes.as_ref()) else {
@@ -26,9 +33,10 @@ pub fn compare(project: &Project, fleet: &Fleet, template_env: &TemplateEnv, key
         let var_files = var_files.entry(&unit.root).or_insert_with(find);
         let now = outside::hashes(fleet, unit, template_env, var_files, key).unwrap_or_default();
         if let Some(name) = outside::changed(applied, &now) {
-            ledger.record(LedgerEvent::InputChanged(&unit.id, name), clock::now());
+            events.push(Event::InputChanged(unit.id.clone(), name.to_owned()));
         }
     }
+    events
 }
 
 /// For a command that only reads.
@@ -43,7 +51,7 @@ pub fn read_and_compare(
         None => shared::read_with_key(&project.store_folder(), clock::now())?,
     };
     if let Some(key) = key {
-        compare(project, fleet, &options.template_env, &key, &mut ledger);
+        ledger.record_all(&changes(project, fleet, &options.template_env, &key, &ledger), clock::now());
     }
     Ok(ledger)
 }

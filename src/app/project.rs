@@ -133,7 +133,7 @@ impl Project {
     /// An empty report about the working tree.
     pub fn report(&self, fleet: &Fleet) -> Report {
         let commit = self.repository.head();
- let has_edits = self.repository.has_edits();
+        let has_edits = self.repository.has_edits();
         Report { commit, has_edits, waves: fleet.config.gates(), ..Report::default() }
     }
 
@@ -148,7 +148,7 @@ impl Project {
     pub fn fetch_commit(&self, commit: &CommitId) -> Result<CommitId> {
         if self.repository.commit(commit.as_str()).is_err() {
             let depth = if self.repository.is_shallow() { Depth::Commits(1) } else { Depth::Whole };
- self.repository.remote.fetch(&[commit], depth)?;
+            self.repository.remote.fetch(&[commit], depth)?;
         }
         self.repository.commit(commit.as_str())
     }
@@ -156,10 +156,10 @@ impl Project {
     /// `None` is the working tree.
     pub fn tree(&self, commit: Option<&CommitId>) -> Result<Arc<Tree>> {
         let tree = match commit {
- Some(commit) => self.repository.tree_at(commit)?,
- None => self.repository.working_tree()?,
- };
- Ok(Arc::new(tree))
+            Some(commit) => self.repository.tree_at(commit)?,
+            None => self.repository.working_tree()?,
+        };
+        Ok(Arc::new(tree))
     }
 
     pub fn config(&self, tree: &Tree) -> Result<Arc<Config>, Refusal> {
@@ -192,10 +192,10 @@ impl Project {
     pub fn load(&self, tree: &Arc<Tree>, earlier: Option<&Fleet>) -> Result<Fleet> {
         let fleet = self.config(tree).map(|config| Fleet::load_after(earlier, tree, config, &self.cache));
         let failure_with_generated_files = fleet.as_ref().ok().and_then(|fleet| fleet.tree.read_failure());
- if let Some(problem) = tree.read_failure().or(failure_with_generated_files) {
- return Err(Refusal::from(problem.clone()).into());
- }
- let fleet = fleet?;
+        if let Some(problem) = tree.read_failure().or(failure_with_generated_files) {
+            return Err(Refusal::from(problem.clone()).into());
+        }
+        let fleet = fleet?;
         self.cache.clusters.drop_unused();
         self.configs.retain(|config| config.as_ref().is_ok_and(|config| Arc::strong_count(config) > 1));
         secrets::learn(|scrubber| fleet.add_secrets(&Default::default(), scrubber));
@@ -226,9 +226,9 @@ impl Project {
         let repository = &self.repository;
         let base = repository.commit(revision)?;
         match head {
- Some(head) => repository.merge_base(&base, head),
- None => repository.merge_base(&base, &repository.commit("HEAD")?),
- }
+            Some(head) => repository.merge_base(&base, head),
+            None => repository.merge_base(&base, &repository.commit("HEAD")?),
+        }
     }
 }
 

@@ -1,19 +1,24 @@
 //! Where the rollout and each unit stand, for the commands that show it and for the page on the ledger's branch.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
+
+use tracing::info;
 
 use crate::{
-    app::{applied_configs::AppliedConfigs, driver::rollout::decide, project::Project},
-    model::key::KeyPath,
-    repo::{affected::Selection, fleet::Fleet},
+    app::{applied_configs::AppliedConfigs, project::Project},
+    model::{key::KeyPath, text::count},
+    repo::fleet::Fleet,
     report::{self, glance::RolloutSummary},
     rollout::{
-        ledger::{Ledger, LedgerEvent},
+        ledger::Ledger,
         overview,
-        reconcile::{Decisions, Request},
+        reconcile::{self, Decisions, ReconcileRequest},
         status::{self, Row},
     },
-    system::{clock, secrets},
+    system::{
+        clock, secrets,
+        store::branch::{Branch, BranchStore},
+    },
 };
 
 /// GitHub stops rendering a page at about half a megabyte.
@@ -21,8 +26,18 @@ const MAX_PAGE_ROWS: usize = 2000;
 
 /// How the rollout stands. `ledger` is a copy that is not saved.
 pub fn look(head: &Fleet, ledger: &mut Ledger) -> Decisions {
-    ledger.record(LedgerEvent::Step { head, requested: &Selection::new() }, clock::now());
-    decide(head, ledger, Request::of_a_reader(ledger))
+    let start = Instant::now();
+    let now = clock::now();
+    ledger.record_all(&reconcile::upkeep(head, ledger, now), now);
+    let decisions = reconcile::reconcile(head, ledger, ReconcileRequest::of_a_reader(ledger), now);
+    let units = count(head.units.len(), "unit");
+    info!("reconciled {units} with {} in {:.2?}", count(ledger.commits.len(), "commit"), start.elapsed());
+    decisions
+}
+
+/// The ledger on `branch`, which keeps the page there up to date.
+pub fn store_on<'a>(project: &'a Project, branch: &'a Branch) -> BranchStore<'a> {
+    BranchStore { branch, page: Box::new(|ledger| page(project, ledger)) }
 }
 
 /// Columns show what was applied, so a unit that is behind takes them from the commit that it is at.
@@ -37,7 +52,7 @@ pub fn rows(project: &Project, fleet: &Fleet, ledger: &Ledger, decisions: &Decis
 }
 
 /// The README of the ledger's branch. `None` if the ledger's head cannot be loaded.
-pub fn page(project: &Project, ledger: &Ledger) -> Option<String> {
+fn page(project: &Project, ledger: &Ledger) -> Option<String> {
     let commit = project.fetch_commit(ledger.head()?.commit.as_ref()?).ok()?;
     Some(page_of(project, &project.fleet(Some(&commit)).ok()?, ledger))
 }

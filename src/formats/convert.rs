@@ -9,13 +9,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value as Json;
 
-use crate::{
-    model::{
-        digest::Digest,
-        id::{CommitId, CommitNumber, HeldId, Lineage, PullNumber, ReservationId, UnitId},
-        time::Moment,
-    },
-    repo::affected::edits::Fact,
+use crate::model::{
+    digest::Digest,
+    edit::ShortHash,
+    id::{CommitId, CommitNumber, HeldId, Lineage, PullNumber, ReservationId, UnitId},
+    reason::Reason,
+    time::Moment,
 };
 
 pub trait Stored: Sized {
@@ -84,7 +83,7 @@ macro_rules! stored {
     };
 }
 
-/// These are a text or a number in every format.
+/// These are a text or a number in every format. A `Reason` is only in files that live for one run, or in a cache.
 macro_rules! stored_as_is {
     ($($kind:ty),*) => {$(
         impl Stored for $kind {
@@ -101,9 +100,9 @@ macro_rules! stored_as_is {
     )*};
 }
 
-stored_as_is!(bool, char, u64, usize, String, Json, Digest, Moment);
+stored_as_is!(bool, char, u64, usize, String, Json, Digest, Moment, ShortHash, Reason);
 stored_as_is!(ReservationId, CommitId, HeldId, Lineage, PullNumber, CommitNumber, UnitId);
-stored_as_is!(BTreeSet<Fact>, BTreeSet<CommitNumber>, BTreeSet<UnitId>, BTreeSet<ReservationId>);
+stored_as_is!(BTreeSet<CommitNumber>, BTreeSet<UnitId>, BTreeSet<ReservationId>);
 stored_as_is!(BTreeSet<String>, BTreeSet<Vec<String>>, BTreeSet<CommitId>, BTreeSet<PullNumber>, Arc<BTreeSet<String>>);
 
 impl<T: Stored> Stored for Option<T> {

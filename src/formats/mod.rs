@@ -9,3 +9,4 @@ pub mod step_input;
 mod tests;
 pub mod v1;
 pub mod v2;
+pub mod v3;

@@ -37,7 +37,7 @@ pub struct StepInput {
     pub wave: Option<NonZeroUsize>,
     /// The artifact that says how far the run has come.
     #[serde(deserialize_with = "output_of_a_job")]
-    pub baton: Option<String>,
+    pub state: Option<String>,
     /// Which of a wave's jobs this is, as in `2/5`.
     #[serde(deserialize_with = "output_of_a_job")]
     pub job: Option<String>,
@@ -68,8 +68,8 @@ mod tests {
 
     #[test]
     fn an_output_that_is_not_set_is_absent() {
-        let input = StepInput::read(Some(r#"{"name": "next", "next": "", "baton": null }"#)).unwrap();
-        assert_eq!((input.name, input.next, input.baton), (Some(StepName::Next), None, None));
+        let input = StepInput::read(Some(r#"{"name": "next", "next": "", "state": null }"#)).unwrap();
+        assert_eq!((input.name, input.next, input.state), (Some(StepName::Next), None, None));
     }
 
     #[test]

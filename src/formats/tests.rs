@@ -3,8 +3,8 @@ use std::fs;
 use serde_json::{Value as Json, json};
 
 use super::{
-    v1::{ledger, review},
-    v2,
+    v1::review,
+    v3::ledger::{LedgerFiles, record_for_branch},
 };
 use crate::model::id::{CommitId, PullNumber, UnitId};
 
@@ -16,7 +16,8 @@ fn fixture(name: &str) -> Vec<u8> {
 
 /// A review after it has been read into the logic's types and written again, and the fixture itself.
 fn rewritten(name: &str) -> (Json, Json) {
-    let (bytes, commit) = (&fixture(name), &CommitId::new(COMMIT));
+    let bytes = &fixture(name);
+    let commit = &CommitId::new(COMMIT);
     let written = review::write(commit, None, &review::read(bytes, commit, PullNumber(1)).unwrap());
     (serde_json::from_slice(&written.unwrap()).unwrap(), serde_json::from_slice(bytes).unwrap())
 }
@@ -25,10 +26,10 @@ fn rewritten(name: &str) -> (Json, Json) {
 fn holds(whole: &Json, part: &Json) -> bool {
     match (whole, part) {
         (_, Json::Object(fields)) => {
-            fields.iter().all(|(name, value)| whole.get(name).is_some_and(|own| holds(own, value)))
+            fields.iter().all(|(name, value)| whole.get(name).is_some_and(|kept| holds(kept, value)))
         }
-        (Json::Array(own), Json::Array(items)) => {
-            own.len() == items.len() && own.iter().zip(items).all(|(own, item)| holds(own, item))
+        (Json::Array(kept), Json::Array(items)) => {
+            kept.len() == items.len() && kept.iter().zip(items).all(|(kept, item)| holds(kept, item))
         }
         _ => whole == part,
     }
@@ -47,14 +48,18 @@ fn every_field_of_a_review_is_written_as_it_was_read() {
 }
 
 #[test]
-fn a_record_of_version_1_keeps_all_that_it_had_in_version_2() {
+fn a_record_of_version_1_keeps_all_that_it_had_in_todays_version() {
     let turns = json!({"version": 1, "commit": COMMIT, "sequence": 7, "last_ticket": 9, "turns": {}}).to_string();
     for name in ["record-1", "record-1-every-field"] {
-        let (id, old): (_, Json) = (UnitId::new("a"), serde_json::from_slice(&fixture(name)).unwrap());
-        let records = vec![(id.clone(), ledger::read_record(&fixture(name)).unwrap())];
-        let ledger = ledger::from_branch(turns.as_bytes(), records).unwrap();
-        let written = v2::ledger::record_for_branch(&ledger.units[&id]).unwrap();
-        assert_eq!(v2::ledger::read_record(written.as_bytes()).unwrap(), ledger.units[&id]);
+        let id = UnitId::new("a");
+        let old: Json = serde_json::from_slice(&fixture(name)).unwrap();
+        let read = |version, rollout, record| {
+            let records = vec![(id.clone(), name.to_owned(), record)];
+            LedgerFiles { version, rollout, records, other: &|_| Ok(Vec::new()) }.read().unwrap()
+        };
+        let ledger = read(1, Some(turns.as_bytes()), fixture(name));
+        let written = record_for_branch(&ledger.units[&id]).unwrap();
+        assert_eq!(read(3, None, written.clone().into_bytes()).units, ledger.units);
         let new: Json = serde_json::from_str(&written).unwrap();
         for (was, is) in [
             ("applied", "applied"),

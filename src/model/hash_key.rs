@@ -40,7 +40,11 @@ impl HashKey {
         let mut hashes = Hashes::new();
         for (name, output) in outputs {
             let may_be_hashed = self.private.is_some() || !output.sensitive;
-            if used.has(name) && may_be_hashed && let Some(value) = &output.value && !value.is_null() {
+            if used.has(name)
+                && may_be_hashed
+                && let Some(value) = &output.value
+                && !value.is_null()
+            {
                 hashes.insert(name.clone(), Digest::keyed(&key, Value::from(value).digest()));
             }
         }

@@ -53,7 +53,7 @@ name!(
 
 name!(
     /// One matrix job: its level, and its number within that.
-    LegId
+    PlanJobId
 );
 
 name!(
@@ -69,7 +69,7 @@ name!(
 #[serde(transparent)]
 pub struct PullNumber(pub u64);
 
-/// Numbers the assignments that a ledger has made. A later one has a higher number.
+/// Numbers the reservations, health checks and requests of a ledger. A later one has a higher number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ReservationId(pub u64);
@@ -77,6 +77,10 @@ pub struct ReservationId(pub u64);
 impl ReservationId {
     /// Stands for an apply that has no number: one by an earlier release, or a `recover`.
     pub const EARLIER_RUN: Self = Self(0);
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
 }
 
 /// Numbers the commits that a ledger has seen, from 1. A newer one has a higher number.
@@ -85,8 +89,10 @@ impl ReservationId {
 pub struct CommitNumber(pub u64);
 
 impl CommitNumber {
-    /// For work that no commit brought, such as `apply --all`.
+    /// Before every commit. It also stands for work that no commit brought, such as `apply --all`.
     pub const NONE: Self = Self(0);
+    /// After every commit.
+    pub const LAST: Self = Self(u64::MAX);
 
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))

@@ -2,6 +2,7 @@
 
 pub mod difference;
 pub mod digest;
+pub mod edit;
 pub mod entries;
 pub mod hash_key;
 pub mod id;

@@ -166,8 +166,8 @@ impl Scrub for Outcome {
     fn scrub(&mut self, scrubber: &Scrubber) {
         let mut scrub = |text: &mut String| text.scrub(scrubber);
         self.reasons.iter_mut().for_each(scrub);
-        if let Some(Reason::Freeze(text) | Reason::Waiting(text)) = &mut self.cause {
-            scrub(text);
+        if let Some(reason) = &mut self.cause {
+            reason.scrub(scrubber);
         }
         self.errors.iter_mut().flat_map(|error| [&mut error.summary, &mut error.detail]).for_each(scrub);
         self.remarks.iter_mut().map(|remark| &mut remark.text).for_each(scrub);
@@ -200,6 +200,16 @@ impl From<Problem> for Diagnostic {
     fn from(Problem { place, message, fix, .. }: Problem) -> Self {
         let summary = if place.key.is_empty() { message } else { format!("{}: {message}", place.key) };
         Self { summary, detail: format!("fix: {fix}"), file: Some(place.file), line: place.line }
+    }
+}
+
+impl Stop {
+    /// How a unit ends if the run ends while the unit waits.
+    pub fn of_wait(reason: Reason) -> Self {
+        match reason {
+            Reason::WaitsFor(..) | Reason::WaitsForWave(_) => Self::Deferred(reason),
+            _ => Self::Skipped(reason),
+        }
     }
 }
 

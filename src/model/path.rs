@@ -21,7 +21,9 @@ impl RepoPath {
         for part in relative.split('/') {
             match part {
                 "" | "." => {}
-                ".." => { parts.pop()?; }
+                ".." => {
+                    parts.pop()?;
+                }
                 name => parts.push(name),
             }
         }

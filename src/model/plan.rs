@@ -197,8 +197,15 @@ impl Edit {
     pub fn rewrite(&mut self, rewrite: &mut impl FnMut(&mut String)) {
         rewrite(&mut self.path);
         match &mut self.delta {
-            Delta::Value(before, after) => { before.rewrite(rewrite); after.rewrite(rewrite); }
-            Delta::Lines(lines) => { for (_, line) in lines { rewrite(line); } }
+            Delta::Value(before, after) => {
+                before.rewrite(rewrite);
+                after.rewrite(rewrite);
+            }
+            Delta::Lines(lines) => {
+                for (_, line) in lines {
+                    rewrite(line);
+                }
+            }
             Delta::Unknown | Delta::Varies => {}
         }
     }
@@ -208,7 +215,11 @@ impl Shown {
     fn rewrite(&mut self, rewrite: &mut impl FnMut(&mut String)) {
         match self {
             Self::Text(text) | Self::Literal(text) => rewrite(text),
-            Self::List(items) => { for item in items { item.rewrite(rewrite); } }
+            Self::List(items) => {
+                for item in items {
+                    item.rewrite(rewrite);
+                }
+            }
             Self::Absent | Self::Sensitive | Self::Hidden => {}
         }
     }

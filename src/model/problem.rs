@@ -79,7 +79,7 @@ impl Problem {
 impl Scrub for Problem {
     fn scrub(&mut self, scrubber: &Scrubber) {
         self.message.scrub(scrubber);
-self.fix.scrub(scrubber);
+        self.fix.scrub(scrubber);
     }
 }
 

@@ -1,10 +1,20 @@
-//! Why a unit was skipped, deferred or held, and how that is said to people.
+//! Why a unit waits, or was skipped, deferred or held. `report/reasons.rs` has the words for each.
 
-use std::fmt;
+use std::sync::Arc;
 
-use super::id::UnitId;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use super::{
+    edit::EditName,
+    id::{HeldId, UnitId},
+    secret::{Scrub, Scrubber},
+    time::Moment,
+};
+
+/// A variant's name is its code in JSON, so none may be renamed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Reason {
     /// With the outputs that it lacks, if particular ones.
     WaitsFor(UnitId, Vec<String>),
@@ -47,10 +57,6 @@ pub enum Reason {
     /// Removed, and this unit, whose state cannot be read, may have taken its state over.
     StateMayBeTakenOver(UnitId),
     PreventsDestroy,
-    /// The unit is frozen. This holds the whole sentence.
-    Freeze(String),
-    /// A later run will apply it. This holds the whole sentence.
-    Waiting(String),
     /// The health check of this wave failed.
     Unhealthy(String),
     /// It was planned in search of a canary, and has changes.
@@ -78,110 +84,181 @@ pub enum Reason {
     DeletesAfterExec,
     /// Removed, and this unit has resources with the same ids, which may or may not be the same resources.
     MayShareResources(UnitId),
+    /// It was confirmed on a copy of its state, and the plan on the real state differs.
+    PlanChanged,
+    /// A `stepwise` version would go down, or skip a minor.
+    NotStepwise {
+        path: String,
+        from: String,
+        to: String,
+    },
+
+    /// `on` is `cluster`, `stack`, `wave`, or the `removal` of a unit whose freeze was deleted along with it.
+    Frozen {
+        on: String,
+        until: Option<Moment>,
+        why: Option<String>,
+    },
+    Paused {
+        wave: String,
+        by: String,
+        why: String,
+    },
+    WindowClosed {
+        wave: String,
+        opens: Moment,
+    },
+    /// The edit has yet to be applied to this unit of an earlier wave.
+    EarlierWave(Evidence, UnitId),
+    FailedEarlier(Evidence, UnitId),
+    /// Every unit of that wave that had the edit has been given its old value back.
+    TakenBack(Evidence, UnitId),
+    /// This unit went on to another value before the edit's time was up.
+    Replaced(Evidence, UnitId),
+    /// No unit of that wave can run the edit: each is frozen, pinned or removed.
+    Untried(Evidence, UnitId),
+    Baking(Evidence, Countdown),
+    EarlierBatch(Evidence),
+    Soaking(Evidence, Countdown),
+    /// The health check of this wave is to be run.
+    AwaitsHealth(String),
+    /// A later commit has gone back from the edit to what the unit runs.
+    GoneBack(Arc<EditName>),
+    /// The unit keeps this value until it is proven, since later units have waited long for one.
+    KeepsValue(Evidence, Option<Moment>),
+    /// The unit must be applied with this edit before it goes further, and no commit that has the edit can be used.
+    CannotSkip(Arc<EditName>),
+    /// Under `in-order`: this earlier wave is being applied.
+    WaveUnderWay(String),
+    /// This unit is to be applied first.
+    AwaitsUnit(UnitId),
+    /// This removed unit stands on the unit, and is to be destroyed first.
+    AwaitsRemoval(UnitId),
+    /// A run has reserved the unit, and has not finished it.
+    Reserved,
+    /// The same, by this person on their own machine.
+    ReservedBy(String),
+    /// The same, and the run's jobs wait for the reviewers of this environment.
+    AwaitsApproval(String),
+    AwaitsAcceptance(HeldId),
+    /// Work is ready, and the last runs did none of it.
+    NoProgress,
+    /// A run has reserved other units of this wave.
+    WaveReserved(String),
+    /// A person rejected or cancelled the last jobs of this wave.
+    Declined(String),
+    JobsLost(String),
+    LastAttemptFailed,
+    LastPlanHeld,
+    LastPlanDeferred,
+    /// The unit's config has changed since the run began.
+    ConfigChanged,
+    /// The config has changed since the run began, and has errors.
+    NewerConfigHasErrors,
+    OutOfTime,
+    /// A job could not learn how many clusters have failed in the other jobs of its batch.
+    FailuresUnknown,
+    /// The ledger has no approval at this gate.
+    NoApproval(String),
+    SelfApproved {
+        login: String,
+        environment: String,
+    },
 }
 
-const CONSENT: &str = "pass --allow-destroy, or label the pull request fleetrun:destroy";
-const IF_NEW: &str = "or if it is new, list it in `from_scratch`";
-const MEND_STATE: &str = "correct its backend or workspace, or copy the state there; if this is meant, as after `init -migrate-state`, run `fleetrun forget` on it first";
+/// An edit, and the wave in which it is to be proven.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Evidence {
+    pub edit: Arc<EditName>,
+    pub wave: String,
+}
 
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+/// How far a bake or a soak has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Countdown {
+    pub since: Moment,
+    pub now: Moment,
+    pub until: Moment,
+}
+
+impl Reason {
+    /// What programs match on. No code changes its meaning.
+    pub fn code(&self) -> &'static str {
+        self.into()
+    }
+
+    /// When the wait ends by itself.
+    pub fn until(&self) -> Option<Moment> {
         match self {
-            Self::WaitsFor(unit, outputs) if outputs.is_empty() => write!(f, "waits for {unit} to be applied"),
-            Self::WaitsFor(unit, outputs) => write!(f, "waits for {} from {unit}", outputs.join(", ")),
-            Self::WaitsForWave(wave) => write!(f, "waits for wave {wave}"),
-            Self::InputsUnchanged => f.write_str("no output that it consumes changes"),
-            Self::UpstreamStopped(unit) => write!(f, "{unit} did not succeed"),
-            Self::WaveStopped(wave) => write!(f, "wave {wave} did not succeed"),
-            Self::NeedsConsent => write!(f, "would destroy a protected resource; {CONSENT}"),
-            Self::Immutable(path) => {
-                write!(f, "{path} is immutable, and differs from the last apply; {CONSENT}")
+            Self::Frozen { until, .. } | Self::KeepsValue(_, until) => *until,
+            Self::WindowClosed { opens, .. } => Some(*opens),
+            Self::Baking(_, countdown) | Self::Soaking(_, countdown) => Some(countdown.until),
+            _ => None,
+        }
+    }
+
+    /// Whether the unit's turn is yet to come. Reports count these units as waiting.
+    pub fn is_a_wait(&self) -> bool {
+        matches!(
+            self,
+            Self::Paused { .. }
+                | Self::WindowClosed { .. }
+                | Self::EarlierWave(..)
+                | Self::FailedEarlier(..)
+                | Self::TakenBack(..)
+                | Self::Replaced(..)
+                | Self::Untried(..)
+                | Self::Baking(..)
+                | Self::EarlierBatch(_)
+                | Self::BatchStopped(_)
+                | Self::Soaking(..)
+                | Self::AwaitsHealth(_)
+                | Self::GoneBack(_)
+                | Self::KeepsValue(..)
+                | Self::CannotSkip(_)
+                | Self::WaveUnderWay(_)
+                | Self::AwaitsUnit(_)
+                | Self::AwaitsRemoval(_)
+                | Self::Reserved
+                | Self::WaveReserved(_)
+                | Self::Declined(_)
+                | Self::JobsLost(_)
+                | Self::LastAttemptFailed
+                | Self::LastPlanHeld
+                | Self::LastPlanDeferred
+                | Self::PlanChanged
+                | Self::ConfigChanged
+                | Self::NewerConfigHasErrors
+                | Self::OutOfTime
+                | Self::FailuresUnknown
+                | Self::NoApproval(_)
+                | Self::SelfApproved { .. }
+        )
+    }
+}
+
+impl Scrub for Reason {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        let edit = match self {
+            Self::Frozen { why: Some(text), .. } | Self::Paused { why: text, .. } => return text.scrub(scrubber),
+            Self::NotStepwise { from, to, .. } => {
+                from.scrub(scrubber);
+                return to.scrub(scrubber);
             }
-            Self::Removed => {
-                write!(f, "removed from the config; for the apply to destroy all that it holds, {CONSENT}")
-            }
-            Self::RemovalNeedsConsent => {
-                write!(f, "removed from the config; to destroy it, {CONSENT}; to keep it, forget it")
-            }
-            Self::StateTakenOver(unit) => write!(f, "removed from the config; its state now belongs to {unit}"),
-            Self::StillNeededBy(unit) => write!(f, "removed from the config; {unit} must be destroyed first"),
-            Self::Unreviewed => f.write_str("its plan goes beyond what was reviewed"),
-            Self::Denied => f.write_str("a policy denies its plan"),
-            Self::Superseded => f.write_str("superseded by a newer commit or run"),
-            Self::BatchStopped(wave) => write!(f, "wave {wave} stopped before its turn"),
-            Self::Unsettled => f.write_str("an apply of it is pending or did not finish"),
-            Self::StateIsEmpty => write!(f, "it has been applied, and its state is now empty; {MEND_STATE}"),
-            Self::StateIsAnother => write!(f, "its state has another lineage than when it was applied; {MEND_STATE}"),
-            Self::StateIsOlder => write!(f, "its state is an older copy than the one last applied; {MEND_STATE}"),
-            Self::StateOfRemovedIsMissing(unit) => write!(
-                f,
-                "it takes over from {unit}, whose state is not there; correct its backend, or recover that state; to start afresh, forget {unit}"
-            ),
-            Self::StateIsOwned(unit) => write!(
-                f,
-                "its state, or a copy of it, belongs to {unit}; give it a backend key and a state of its own, or if it is to take over, remove {unit}"
-            ),
-            Self::StateMayBeOwned(unit) => write!(
-                f,
-                "it would delete from a state that may belong to {unit}, whose own cannot be read here; apply {unit} first"
-            ),
-            Self::StateIsUnsaved(place) => write!(
-                f,
-                "an earlier apply could not save its state, which is in {place}; push that with `fleetrun recover`, or to do without it, delete it and forget the unit"
-            ),
-            Self::StateAwaitsApply(unit) => {
-                write!(f, "removed from the config; its state now belongs to {unit}, which is yet to be applied")
-            }
-            Self::StateMayBeTakenOver(unit) => write!(
-                f,
-                "removed from the config; {unit} may have taken its state over, and its own cannot be read here; apply {unit} first"
-            ),
-            Self::PreventsDestroy => f.write_str(
-                "removed from the config, and its Terragrunt config forbids destroying it; restore it and apply it without that setting, or forget it",
-            ),
-            Self::Freeze(text) | Self::Waiting(text) => f.write_str(text),
-            Self::Unhealthy(wave) => write!(f, "the health check of wave {wave} failed"),
-            Self::WaitsForCanary => f.write_str("waits for the canary"),
-            Self::Manual => f.write_str("it is manual, so it is applied only when it is named"),
-            Self::Targeted => f.write_str("only its targets were applied, so it stays due"),
-            Self::Moved(unit) => write!(f, "moved to {unit}"),
-            Self::MoveIsBlocked(unit) => write!(
-                f,
-                "it is moved from {unit}, and its own address holds another state; empty that, or to keep it instead, forget {unit} and remove the entry from `moved`"
-            ),
-            Self::MovedTooLate(unit) => write!(
-                f,
-                "moved to {unit}, which has been applied with a state of its own; remove the entry from `moved`, and then destroy or forget this unit"
-            ),
-            Self::SeemsRenamed(entry) => write!(
-                f,
-                "it would be built from nothing, and seems to be renamed; add `moved: [{entry}]` to fleetrun.yaml, {IF_NEW}"
-            ),
-            Self::AddressIsAGuess(entry) => write!(
-                f,
-                "it would be built from nothing, and `to_confirm` still says: {entry}; settle that and remove the entry, {IF_NEW}"
-            ),
-            Self::OlderThanTheConfig => write!(
-                f,
-                "it would be built from nothing, and it was in the repository before fleetrun.yaml; correct its backend or workspace, {IF_NEW}"
-            ),
-            Self::ChangesFrozenCluster(cluster) => {
-                write!(f, "its plan may change {cluster}, which is frozen; take that change back, or end the freeze")
-            }
-            Self::SkipsAGuard(wave) => write!(
-                f,
-                "an edit of `waves` has moved it past a bake, an approval or a freeze that it had in wave {wave}; undo that, or if it is meant, {CONSENT}"
-            ),
-            Self::DeletesAfterExec => write!(
-                f,
-                "`exec` has changed its state, and this plan deletes from it, perhaps what was imported; read the plan, and if it is meant, {CONSENT}"
-            ),
-            Self::MayShareResources(unit) => write!(
-                f,
-                "removed from the config, and {unit} has resources with the same ids; if its state went there, forget it, and if not, destroy it with `fleetrun exec`"
-            ),
-            Self::Excluded => f.write_str("its Terragrunt config excludes it"),
-            Self::Interrupted => f.write_str("the run was interrupted"),
+            Self::EarlierWave(evidence, _)
+            | Self::FailedEarlier(evidence, _)
+            | Self::TakenBack(evidence, _)
+            | Self::Replaced(evidence, _)
+            | Self::Untried(evidence, _)
+            | Self::Baking(evidence, _)
+            | Self::EarlierBatch(evidence)
+            | Self::Soaking(evidence, _)
+            | Self::KeepsValue(evidence, _) => &mut evidence.edit,
+            Self::GoneBack(edit) | Self::CannotSkip(edit) => edit,
+            _ => return,
+        };
+        if let Some(value) = &mut Arc::make_mut(edit).value {
+            value.scrub(scrubber);
         }
     }
 }

@@ -37,7 +37,9 @@ pub fn sounds_secret(name: &str) -> bool {
 
 fn encoded_secrets(text: &str) -> Vec<String> {
     let mut found = Vec::new();
-    if let Ok(bytes) = STANDARD.decode(text.trim()) && let Ok(decoded) = String::from_utf8(bytes) {
+    if let Ok(bytes) = STANDARD.decode(text.trim())
+        && let Ok(decoded) = String::from_utf8(bytes)
+    {
         found.push(decoded);
     }
     match serde_json::from_str(text) {
@@ -68,7 +70,11 @@ fn looks_generated(piece: &str) -> bool {
 fn values_of_secret_keys(value: &Json, is_secret: bool, found: &mut Vec<String>) {
     match value {
         Json::String(text) if is_secret => found.push(text.clone()),
-        Json::Array(items) => { for item in items { values_of_secret_keys(item, is_secret, found); } }
+        Json::Array(items) => {
+            for item in items {
+                values_of_secret_keys(item, is_secret, found);
+            }
+        }
         Json::Object(entries) => {
             for (key, item) in entries {
                 values_of_secret_keys(item, is_a_secret_key(key), found);
@@ -169,7 +175,9 @@ impl Scrubber {
 
     fn add_spelling(&mut self, text: &str) {
         self.hashes.insert(Digest::of(text));
-        if let Some(start) = text.as_bytes().first_chunk() && let Some(last) = text.as_bytes().last() {
+        if let Some(start) = text.as_bytes().first_chunk()
+            && let Some(last) = text.as_bytes().last()
+        {
             self.shapes_at(*start).insert((text.len(), *last));
         }
     }
@@ -186,8 +194,16 @@ impl Scrubber {
         match value {
             Json::String(text) => self.add(text),
             Json::Number(number) if number.as_str().len() >= MIN_INSIDE => self.add(number.as_str()),
-            Json::Array(items) => { for item in items { self.add_json(item); } }
-            Json::Object(entries) => { for item in entries.values() { self.add_json(item); } }
+            Json::Array(items) => {
+                for item in items {
+                    self.add_json(item);
+                }
+            }
+            Json::Object(entries) => {
+                for item in entries.values() {
+                    self.add_json(item);
+                }
+            }
             _ => {}
         }
     }
@@ -233,14 +249,18 @@ impl Scrubber {
 
     pub fn extend(&mut self, more: Self) {
         self.hashes.extend(more.hashes);
-        for (start, shapes) in more.shapes { self.shapes_at(start).extend(shapes); }
+        for (start, shapes) in more.shapes {
+            self.shapes_at(start).extend(shapes);
+        }
     }
 
     /// Where the longest secret that begins at `from` ends.
     fn end_of_secret(&self, text: &[u8], from: usize, start: &[u8; MIN_INSIDE]) -> Option<usize> {
         let (word, bit) = place_in_sieve(start);
-        if self.sieve[word] & bit == 0 { return None; }
-let shapes = self.shapes.get(start)?;
+        if self.sieve[word] & bit == 0 {
+            return None;
+        }
+        let shapes = self.shapes.get(start)?;
         let fitting = shapes.iter().rev().filter(|(length, last)| text.get(from + length - 1) == Some(last));
         fitting.map(|(length, _)| from + length).find(|end| self.hashes.contains(&Digest::of(&text[from..*end])))
     }
@@ -279,7 +299,9 @@ let shapes = self.shapes.get(start)?;
 
     /// Masks secrets in a resource address. Only its instance keys can hold one.
     pub fn scrub_keys(&self, address: &mut String) {
-        if let Some(from) = address.find("[\"") && let Some(to) = address.rfind("\"]") && from + 2 <= to
+        if let Some(from) = address.find("[\"")
+            && let Some(to) = address.rfind("\"]")
+            && from + 2 <= to
             && let Some(clean) = self.scrub(&address[from + 2..to])
         {
             address.replace_range(from + 2..to, &clean);
@@ -301,7 +323,9 @@ impl Scrub for Json {
             Self::String(text) => text.scrub(scrubber),
             Self::Array(items) => items.scrub(scrubber),
             Self::Object(entries) if entries.keys().all(|key| scrubber.scrub(key).is_none()) => {
-                for item in entries.values_mut() { item.scrub(scrubber); }
+                for item in entries.values_mut() {
+                    item.scrub(scrubber);
+                }
             }
             Self::Null | Self::Bool(_) => {}
             Self::Object(_) | Self::Number(_) => {
@@ -315,13 +339,17 @@ impl Scrub for Json {
 
 impl<T: Scrub> Scrub for Vec<T> {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        for item in self { item.scrub(scrubber); }
+        for item in self {
+            item.scrub(scrubber);
+        }
     }
 }
 
 impl<K, T: Scrub> Scrub for BTreeMap<K, T> {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        for item in self.values_mut() { item.scrub(scrubber); }
+        for item in self.values_mut() {
+            item.scrub(scrubber);
+        }
     }
 }
 
@@ -339,7 +367,9 @@ mod tests {
     #[test]
     fn a_secret_is_removed_in_any_spelling_and_where_two_overlap() {
         let mut scrubber = Scrubber::default();
-        for secret in ["{\nline-one\n}", "abcdef", "defghi", "pin"] { scrubber.add(secret); }
+        for secret in ["{\nline-one\n}", "abcdef", "defghi", "pin"] {
+            scrubber.add(secret);
+        }
         assert_eq!(scrubber.scrub("x abcdefghi y line-one").unwrap(), "x (sensitive) y (sensitive)");
         assert_eq!(scrubber.scrub("YWJjZGVm").unwrap(), MASK);
         assert!(scrubber.scrub(&STANDARD.encode("u:{\nline-one\n}")).is_some());

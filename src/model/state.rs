@@ -174,7 +174,7 @@ impl StateSummary {
             Some(now) if now.serial < self.serial => Some(Reason::StateIsOlder),
             None if has_resources => Some(Reason::StateIsAnother),
             _ if self.has_resources && !has_resources => Some(Reason::StateIsEmpty),
- _ => None,
+            _ => None,
         }
     }
 
@@ -215,13 +215,17 @@ impl WholeState {
         let [kind, name, path @ ..] = path else { return false };
         let state: Json = serde_json::from_str(self.text.expose_secret()).unwrap_or_default();
         let is_named = |resource: &&Json| {
-            resource["module"].is_null() && resource["mode"] == mode && resource["type"] == **kind && resource["name"] == **name
+            resource["module"].is_null()
+                && resource["mode"] == mode
+                && resource["type"] == **kind
+                && resource["name"] == **name
         };
         let Some(resource) = state["resources"].as_array().into_iter().flatten().find(is_named) else { return false };
         for instance in resource["instances"].as_array().into_iter().flatten() {
             let index = instance.get("index_key").map(|key| key.as_str().map_or(key.to_string(), str::to_owned));
             let keys = path.strip_prefix(index.as_slice()).unwrap_or_default();
-            let pointer: String = keys.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect();
+            let pointer: String =
+                keys.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect();
             if instance["attributes"].pointer(&pointer) == Some(&Json::Null) {
                 return true;
             }

@@ -53,6 +53,30 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text == "0" {
         return Ok(Duration::ZERO);
     }
+    // jiff takes the units only from the largest down, and no fraction of a day.
+    let mut whole = Duration::ZERO;
+    let mut rest = text;
+    loop {
+        let is_of_a_number = |c: char| c.is_ascii_digit() || c == '.';
+        let unit_start = rest.find(char::is_alphabetic).unwrap_or(rest.len());
+        let end = rest[unit_start..].find(is_of_a_number).map_or(rest.len(), |length| unit_start + length);
+        let (number, unit) = rest[..end].split_at(unit_start);
+        let part = match number.trim().parse::<f64>() {
+            Ok(number) if number.fract() > 0.0 => {
+                let seconds = parse_span(&format!("1{}", unit.trim()))?.as_secs_f64() * number;
+                Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string())?
+            }
+            _ => parse_span(rest[..end].trim())?,
+        };
+        whole = whole.saturating_add(part);
+        rest = &rest[end..];
+        if rest.is_empty() {
+            return Ok(whole);
+        }
+    }
+}
+
+fn parse_span(text: &str) -> Result<Duration, String> {
     let span = SpanParser::new().parse_span(text).map_err(|_| "write a length of time such as `90s`, `10m` or `1h`")?;
     if span.is_negative() {
         return Err("a length of time cannot be negative".into());
@@ -96,6 +120,8 @@ mod tests {
             ("1h 30m", 5_400_000, "1h 30m"),
             ("1.5h", 5_400_000, "1h 30m"),
             ("24h", 86_400_000, "1d"),
+            ("30m 1h", 5_400_000, "1h 30m"),
+            ("1.5d", 129_600_000, "1d 12h"),
             ("2d", 172_800_000, "2d"),
             ("2days", 172_800_000, "2d"),
             ("51h", 183_600_000, "2d 3h"),

@@ -121,7 +121,8 @@ impl Value {
     pub fn filter_map(&self, change: &dyn Fn(&str, &Value) -> Option<Value>) -> Self {
         let Self::Map(old) = self else { return Self::empty_map() };
         let new: Vec<_> = old.iter().filter_map(|(key, item)| Some((key.clone(), change(key, item)?))).collect();
-        let is_unchanged = old.len() == new.len() && old.iter().zip(&new).all(|((_, old), (_, new))| old.is_identical_to(new));
+        let is_unchanged =
+            old.len() == new.len() && old.iter().zip(&new).all(|((_, old), (_, new))| old.is_identical_to(new));
         if is_unchanged { self.clone() } else { Self::map(new) }
     }
 
@@ -331,7 +332,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..3000 {
             let lower = Value::from(&random(&mut rng, 3));
-let upper = Value::from(&random(&mut rng, 3));
+            let upper = Value::from(&random(&mut rng, 3));
             let untouched = json!(lower);
             lower.digest();
             let mut merged = lower.clone();

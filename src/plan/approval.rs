@@ -51,7 +51,7 @@ impl Approval {
         unreviewed: Unreviewed,
     ) -> Option<Reason> {
         let reviews = self.reviews_of(&planned.id);
-let has_remark = |kind| planned.remarks(kind).next().is_some();
+        let has_remark = |kind| planned.remarks(kind).next().is_some();
         let label_allows = |address: &String| reviews.is_some_and(|reviews| reviews.consented.contains(address));
         let has_label = reviews.is_some_and(|reviews| reviews.has_destroy_label);
         if has_remark(RemarkKind::Denial) {
@@ -62,7 +62,11 @@ let has_remark = |kind| planned.remarks(kind).next().is_some();
             None
         } else if !planned.protected.iter().all(label_allows) {
             Some(Reason::NeedsConsent)
-        } else if planned.status == Status::Changes && !has_label { any_change_needs_consent } else { None }
+        } else if planned.status == Status::Changes && !has_label {
+            any_change_needs_consent
+        } else {
+            None
+        }
     }
 }
 

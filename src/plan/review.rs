@@ -225,8 +225,10 @@ impl PlannedChange {
 
     /// Whether this is the `reviewed` action, or what remains of it after an apply that stopped half-way.
     fn follows_from(&self, reviewed: &Action) -> bool {
-        if self.action == *reviewed { return true; }
- match &self.action {
+        if self.action == *reviewed {
+            return true;
+        }
+        match &self.action {
             Action::Keep => true,
             Action::Create | Action::Update if self.is_output => *reviewed != Action::Delete,
             Action::Create | Action::Update => creates(reviewed),
@@ -256,7 +258,9 @@ impl PlannedChange {
     fn keeps(&self, path: &str, planned: &PlannedValue) -> bool {
         let Some(old_values) = &self.replaced else { return false };
         match (planned, old_values.get(path)) {
-            (PlannedValue::Known { value, .. }, Some(PlannedValue::Known { value: old_value, .. })) => value == old_value,
+            (PlannedValue::Known { value, .. }, Some(PlannedValue::Known { value: old_value, .. })) => {
+                value == old_value
+            }
             (PlannedValue::Null, None) => !old_values.keys().any(|old_path| overlaps(old_path, path)),
             _ => false,
         }

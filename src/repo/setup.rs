@@ -167,7 +167,11 @@ impl Doctor<'_> {
             commands.push(self.put_environment(name, &wanted, lacks_reviewers));
         }
         if !is_limited || refuses_main {
-            commands.push(format!("gh api {} -f name={}", self.path_of(name, "/deployment-branch-policies"), quoted(main)));
+            commands.push(format!(
+                "gh api {} -f name={}",
+                self.path_of(name, "/deployment-branch-policies"),
+                quoted(main)
+            ));
         }
         Some(at.error(message, commands.join(" && ")))
     }
@@ -240,14 +244,22 @@ impl Doctor<'_> {
             problems.extend(self.secret(secret, shared, app.environment.as_ref(), &at));
         }
         if !shared.contains(HANDOFF_KEY) {
-            let fix = format!("key=$(openssl rand -base64 32) && gh secret set {HANDOFF_KEY} --repo {repository} --body \"$key\" && echo \"Keep a copy: $key\"");
+            let fix = format!(
+                "key=$(openssl rand -base64 32) && gh secret set {HANDOFF_KEY} --repo {repository} --body \"$key\" && echo \"Keep a copy: $key\""
+            );
             problems.push(self.whole().error(format!("the secret {HANDOFF_KEY} is not set"), fix));
         }
         problems
     }
 
     /// A problem, unless `secret` is among the `shared` secrets or the secrets of `environment`.
-    fn secret(&self, secret: &str, shared: &BTreeSet<String>, environment: Option<&String>, at: &At) -> Option<Problem> {
+    fn secret(
+        &self,
+        secret: &str,
+        shared: &BTreeSet<String>,
+        environment: Option<&String>,
+        at: &At,
+    ) -> Option<Problem> {
         let name = secret.to_uppercase();
         if shared.contains(&name) {
             return None;
@@ -258,7 +270,9 @@ impl Doctor<'_> {
         }
         if let Some(found) = environment.and_then(|environment| self.settings.environments.get(environment)) {
             let Some(secrets) = &found.secrets else {
-                return Some(at.place().warning(format!("this token may not see whether the secret {secret} is set"), fix));
+                return Some(
+                    at.place().warning(format!("this token may not see whether the secret {secret} is set"), fix),
+                );
             };
             if secrets.contains(&name) {
                 return None;
@@ -271,8 +285,8 @@ impl Doctor<'_> {
         let RepositorySettings { repository, default_branch, required_checks, ledger_rules, has_destroy_label, .. } =
             self.settings;
         let main = &self.config.github.branch;
-let ledger = names.ledger_branch;
-let repository = quoted(repository);
+        let ledger = names.ledger_branch;
+        let repository = quoted(repository);
         let ruleset = |name: &str, branch: &str, rules: Json| {
             let conditions = json!({"ref_name": {"include": [format!("refs/heads/{branch}")], "exclude": []}});
             let body = json!({"name": name, "target": "branch", "enforcement": "active", "conditions": conditions, "rules": rules});

@@ -204,7 +204,9 @@ impl Tree {
 
     pub fn resolve(&self, path: &RepoPath) -> Resolved {
         let mut resolved = Resolved { path: Some(path.clone()), through: Vec::new() };
-        if !self.has_links { return resolved; }
+        if !self.has_links {
+            return resolved;
+        }
         while let Some(path) = resolved.path.clone() {
             let Some(link) = path.ancestors().find(|above| self.kind(above).is_some_and(|kind| kind != FileKind::File))
             else {
@@ -238,9 +240,12 @@ impl Tree {
     fn read_entry(&self, path: &RepoPath) -> Result<String, Problem> {
         let entry = self.entries.get(path).ok_or_else(|| missing(path))?;
         let read = self.source.read(path, entry, MAX_FILE_BYTES);
-        if entry.stored.is_some() && let Err(error) = &read {
+        if entry.stored.is_some()
+            && let Err(error) = &read
+        {
             let fix = "see that `git fetch` reaches origin and that `git fsck` passes, or clone without `--filter`";
-            self.read_failure.get_or_init(|| Place::file(path).error(format!("git cannot give its content: {error}"), fix));
+            self.read_failure
+                .get_or_init(|| Place::file(path).error(format!("git cannot give its content: {error}"), fix));
         }
         text_of(path, read)
     }

@@ -22,7 +22,7 @@ pub fn lines(changes: &[Arc<Change>], detail: &Detail) -> Vec<String> {
         lines.extend(edits(change, detail));
     }
     if changes.len() > detail.changes {
-let rest = &changes[detail.changes..];
+        let rest = &changes[detail.changes..];
         lines.push(format!("# … and {}", words::counts(&Counts::of(rest.iter().map(|change| &**change)), false)));
     }
     lines
@@ -39,7 +39,9 @@ pub fn variants(variants: &[(String, Vec<Arc<Change>>)], detail: &Detail) -> Vec
         }
     }
     let rest = variants.len().saturating_sub(detail.variants);
-    if rest > 0 { lines.push(format!("# … and the values of {rest} more")); }
+    if rest > 0 {
+        lines.push(format!("# … and the values of {rest} more"));
+    }
     lines
 }
 

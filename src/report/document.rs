@@ -56,8 +56,10 @@ impl Line {
     pub fn codes<T: ToString>(mut self, items: impl IntoIterator<Item = T>, most: usize) -> Self {
         let mut items = items.into_iter();
         for (position, item) in items.by_ref().take(most).enumerate() {
-            if position > 0 { self = self.words(", "); }
-self = self.code(item);
+            if position > 0 {
+                self = self.words(", ");
+            }
+            self = self.code(item);
         }
         match items.count() {
             0 => self,

@@ -67,7 +67,13 @@ impl<'a> RolloutSummary<'a> {
         let code = |text: Option<&str>| text.map_or_else(|| words("-"), |text| Line::default().code(text));
         let cells = |row: &WaveRow| {
             let (bar, commit) = (words(bar(row.done, row.due)), code(row.commit.as_ref().map(CommitId::short)));
-            vec![code(Some(&row.name)), bar, words(row.state.name()), commit, code(row.reason.as_deref())]
+            vec![
+                code(Some(&row.name)),
+                bar,
+                words(row.state.name()),
+                commit,
+                code(row.reason.as_ref().map(ToString::to_string).as_deref()),
+            ]
         };
         let head = ["wave", "units", "state", "commit", "why"].map(words).into();
         let table = Block::Table([head].into_iter().chain(rows.iter().take(MAX_WAVES).map(cells)).collect());
@@ -80,7 +86,14 @@ impl<'a> RolloutSummary<'a> {
             }
             _ => Vec::new(),
         };
-        [vec![table], next].concat()
+        let mut blocks = vec![table];
+        for (row, output) in
+            rows.iter().take(MAX_WAVES).filter_map(|row| Some((row, row.reason.as_ref()?.output.as_ref()?)))
+        {
+            blocks.push(Block::Paragraph(words("The health check of ").code(&row.name).words(" printed:")));
+            blocks.push(Block::Quote(output.clone()));
+        }
+        [blocks, next].concat()
     }
 
     fn remedy(&self, wave: &str, remedy: &Remedy) -> Line {

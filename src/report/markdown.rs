@@ -35,7 +35,8 @@ fn block(block: &Block) -> String {
 
 fn table(rows: &[Vec<Line>]) -> String {
     // A pipe ends a cell even inside code.
-    let row = |cells: &Vec<Line>| format!("| {} |\n", cells.iter().map(|cell| line(cell).replace('|', "\\|")).join(" | "));
+    let row =
+        |cells: &Vec<Line>| format!("| {} |\n", cells.iter().map(|cell| line(cell).replace('|', "\\|")).join(" | "));
     let head = rows.first().map(row).unwrap_or_default();
     let rule = format!("|{}\n", "---|".repeat(rows.first().map_or(0, Vec::len)));
     let body: String = rows.iter().skip(1).map(row).collect();

@@ -10,6 +10,7 @@ mod groups;
 mod markdown;
 pub mod names;
 pub mod problems;
+mod reasons;
 pub mod rollout;
 mod sections;
 pub mod selection;

@@ -41,7 +41,9 @@ impl UnitNames {
     /// If `text` starts with a whole name: the name's placeholder, and the text after the name.
     fn strip_name<'t>(&self, text: &'t str) -> Option<(&str, &'t str)> {
         for (placeholder, name) in &self.0 {
-            if let Some(after) = text.strip_prefix(name.as_str()) && !after.starts_with(char::is_alphanumeric) {
+            if let Some(after) = text.strip_prefix(name.as_str())
+                && !after.starts_with(char::is_alphanumeric)
+            {
                 return Some((placeholder, after));
             }
         }

@@ -45,9 +45,9 @@ pub fn progress(
                 status => status.to_string(),
             });
         let done = said.counts().into_iter().sorted().map(|(status, units)| format!("{units} {status}")).join(", ");
-        let job = progress.next_job.as_ref().filter(|job| job.wave == wave.name && job.assignment.is_some());
+        let job = progress.next_job.as_ref().filter(|job| job.wave == wave.name && job.reservation.is_some());
         let line = Line::default().code(&wave.name).words(": ");
-        let awaited = ledger.assignments.get(&wave.name).and_then(|assignment| assignment.awaits.as_ref());
+        let awaited = ledger.reservations.get(&wave.name).and_then(|reservation| reservation.awaits.as_ref());
         match (job, awaited, remaining.get(wave.name.as_str())) {
             (Some(job), Some(gate), _) => line
                 .strong("waiting for approval")

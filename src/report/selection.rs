@@ -36,7 +36,8 @@ pub fn list(selection: &Selection) -> Vec<Block> {
             by_reasons.entry(&selected.reasons).or_default().push(id);
         }
         if change == SelectedAs::Downstream && !by_reasons.is_empty() {
-            let lines = with(change).map(|(id, selected)| Line::default().code(id).words(" ").codes(&selected.reasons, usize::MAX));
+            let lines = with(change)
+                .map(|(id, selected)| Line::default().code(id).words(" ").codes(&selected.reasons, usize::MAX));
             blocks.push(Block::Heading(words("Downstream: run only if an output that they consume changes")));
             blocks.push(Block::List(lines.collect()));
             continue;

@@ -32,7 +32,7 @@ pub fn table(rows: &[Row], columns: &[KeyPath], most: usize) -> Vec<Block> {
             code(row.commit.as_ref().map(|commit| commit.short().into())),
         ];
         let values = row.columns.iter().map(|value| code(value.as_ref().map(ToString::to_string)));
-        start.into_iter().chain(values).chain([code(row.reason.clone())]).collect()
+        start.into_iter().chain(values).chain([code(row.reason.as_ref().map(ToString::to_string))]).collect()
     };
     let body = rows.iter().sorted_by_key(|row| row.state).take(most).map(cells);
     let rest = (rows.len() > most).then(|| Block::Paragraph(words(format!("… and {} more.", rows.len() - most))));
@@ -52,7 +52,7 @@ pub fn waves(rows: &[WaveRow]) -> Block {
             code(row.commit.as_ref().map(CommitId::short)),
             words(row.done.to_string()),
             words(row.due.to_string()),
-            code(row.reason.as_deref()),
+            code(row.reason.as_ref().map(ToString::to_string).as_deref()),
         ]
     };
     let head = ["wave", "state", "commit", "done", "due", "why"].map(words).into();

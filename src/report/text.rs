@@ -26,14 +26,19 @@ pub fn write(blocks: &[Block], colours: Colours) -> String {
         if starts_section && !text.is_empty() && !text.ends_with(":\n") {
             text.push('\n');
         }
-        for line in lines(block, colours) { text.push_str(&line); text.push('\n'); }
+        for line in lines(block, colours) {
+            text.push_str(&line);
+            text.push('\n');
+        }
     }
     text
 }
 
 fn lines(block: &Block, colours: Colours) -> Vec<String> {
     match block {
-        Block::Title(heading) | Block::Heading(heading) => vec![colours.style(line(heading, colours)).bold().to_string()],
+        Block::Title(heading) | Block::Heading(heading) => {
+            vec![colours.style(line(heading, colours)).bold().to_string()]
+        }
         Block::Paragraph(paragraph) => vec![line(paragraph, colours)],
         Block::List(items) => items.iter().map(|item| format!("  {}", line(item, colours))).collect(),
         Block::Diff(lines) => lines.iter().map(|line| format!("  {}", diff_line(line, colours))).collect(),

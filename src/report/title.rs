@@ -39,7 +39,7 @@ fn sign(report: &Report, has_dangers: bool) -> &'static str {
     };
     if has_failed {
         "❌"
-    } else if report.next_wave.is_some() || units_with_cause(report, is_waiting) > 0 {
+    } else if report.next_wave.is_some() || units_with_cause(report, Reason::is_a_wait) > 0 {
         "⏳"
     } else if has_dangers || report.outcomes.iter().any(is_doubtful) {
         "⚠️"
@@ -52,7 +52,7 @@ fn sign(report: &Report, has_dangers: bool) -> &'static str {
 fn summary(report: &Report) -> String {
     let with_status = |status| report.outcomes.iter().filter(|outcome| outcome.status == status).count();
     let because = |reason: Reason| units_with_cause(report, |cause| *cause == reason);
-    let frozen = units_with_cause(report, |cause| matches!(cause, Reason::Freeze(_)));
+    let frozen = units_with_cause(report, |cause| matches!(cause, Reason::Frozen { .. }));
     let unhealthy = units_with_cause(report, |cause| matches!(cause, Reason::Unhealthy(_)));
     let moved = units_with_cause(report, |cause| matches!(cause, Reason::Moved(_) | Reason::StateTakenOver(_)));
     let errors = config_errors(report);
@@ -81,7 +81,7 @@ fn summary(report: &Report) -> String {
         units(moved, "moved"),
         units(frozen, "frozen"),
         units(because(Reason::Manual), "left for a manual apply"),
-        units(units_with_cause(report, is_waiting), "waiting"),
+        units(units_with_cause(report, Reason::is_a_wait), "waiting"),
         (usize::from(report.next_wave.is_some()), "rolling out".to_owned()),
     ];
     let summary = parts.into_iter().filter(|(number, _)| *number > 0).map(|(_, text)| text).join(", ");
@@ -98,7 +98,8 @@ fn summary(report: &Report) -> String {
 
 /// Such as `2 to update, 1 to delete`. After an apply, only the changes that were made count.
 fn totals(report: &Report) -> String {
-    let is_counted = |outcome: &&Outcome| !report.applied || matches!(outcome.status, Status::Applied | Status::Destroyed);
+    let is_counted =
+        |outcome: &&Outcome| !report.applied || matches!(outcome.status, Status::Applied | Status::Destroyed);
     let changes = report.outcomes.iter().filter(is_counted).flat_map(Outcome::changes);
     words::counts(&Counts::of(changes), report.applied)
 }
@@ -109,8 +110,4 @@ fn config_errors(report: &Report) -> usize {
 
 fn units_with_cause(report: &Report, matches: impl Fn(&Reason) -> bool) -> usize {
     report.outcomes.iter().filter(|outcome| outcome.cause.as_ref().is_some_and(&matches)).count()
-}
-
-fn is_waiting(cause: &Reason) -> bool {
-    matches!(cause, Reason::Waiting(_) | Reason::BatchStopped(_))
 }

@@ -22,15 +22,16 @@ pub fn changes(
 ) -> ReviewedChanges {
     let mut allowed = ReviewedChanges::default();
     let Some(record) = ledger.get(id) else { return allowed };
-    let pending = record.pending().filter(|change| change.sequence <= at);
-    let pending = pending.filter_map(|change| Some((change, ledger.commit(change.sequence)?))).collect_vec();
+    let pending = record.pending().iter().filter(|change| change.commit <= at);
+    let pending = pending.filter_map(|change| Some((change, ledger.commit(change.commit)?))).collect_vec();
     let fingerprint = pending.last().map_or(record.fingerprint(), |(change, _)| change.fingerprint);
     let wave = head.units.get(id).and_then(|unit| head.config.wave(unit.wave));
     let may_defer = wave.is_some_and(|wave| wave.deferred == Deferred::Allow);
     let commits = || pending.iter().flat_map(|(_, seen)| seen.ids());
     let is_all_reviewed = commits().all(|commit| ledger.merges.contains_key(commit));
     allowed.has_unreviewed_commits = !is_all_reviewed;
-    let tried = pending.iter().filter(|(change, _)| change.has_failed).flat_map(|(_, seen)| seen.ids());
+    let tried =
+        pending.iter().filter(|(change, _)| change.commit <= record.failed_at()).flat_map(|(_, seen)| seen.ids());
     let tried: Vec<_> = tried.filter_map(|commit| ledger.merges.get(commit)).map(|merge| merge.number).collect();
     for merge in commits().filter_map(|commit| ledger.merges.get(commit)) {
         let mut ids = [id].into_iter().chain(head.moves.from(id));

@@ -116,11 +116,6 @@ impl Applied {
         }
     }
 
-    /// For the branch, which anyone who can read the repository can read.
-    pub fn drop_consumed_values(&mut self) {
-        self.consumed_values.clear();
-    }
-
     pub fn to_publish(&self, entry: &Published) -> Option<&Json> {
         let public = self.public_outputs.get(&entry.output).filter(|_| entry.sensitive == Sensitive::Allow);
         public.or(self.shared_outputs.get(&entry.output))

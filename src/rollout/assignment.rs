@@ -68,7 +68,7 @@ pub enum Task {
     PlanRemoval,
     Apply(Approval, Consent, BatchLimits),
     /// Whoever assigns this has checked that there is consent.
-    Destroy(Approval),
+    Destroy(Approval, BatchLimits),
     /// Run a person's own command.
     Exec(OtherUnits),
 }
@@ -92,7 +92,7 @@ impl Task {
     /// `None` for a task that only plans.
     pub fn approval(&self) -> Option<&Approval> {
         match self {
-            Self::Apply(approval, ..) | Self::Destroy(approval) => Some(approval),
+            Self::Apply(approval, ..) | Self::Destroy(approval, _) => Some(approval),
             Self::Plan(_) | Self::Review | Self::Drift | Self::PlanRemoval | Self::Exec(_) => None,
         }
     }
@@ -111,7 +111,7 @@ impl Task {
     }
 
     pub fn is_removal(&self) -> bool {
-        matches!(self, Self::PlanRemoval | Self::Destroy(_))
+        matches!(self, Self::PlanRemoval | Self::Destroy(..))
     }
 
     pub fn is_reviewed(&self) -> bool {

@@ -60,9 +60,9 @@ fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
         }
     }
     if let Some(missing) = command.missing() {
- return Err(format!("`{name}` takes a {missing}"));
- }
- Ok(command)
+        return Err(format!("`{name}` takes a {missing}"));
+    }
+    Ok(command)
 }
 
 /// A flag may also start with a single hyphen, or with the dash that a phone makes of two.

@@ -2,57 +2,79 @@
 
 use std::collections::BTreeSet;
 
-use itertools::Itertools;
-
 use super::{
-    ledger::{GateApproval, Ledger, Record, due},
-    wave::{RunState, WaveJob},
+    ledger::{Event, GateApproval, Ledger, Record, due},
+    request::RunOrigin,
+    wave::WaveJob,
 };
 use crate::{
-    model::id::{CommitNumber, ReservationId, UnitId},
-    repo::fleet::Fleet,
+    model::{id::CommitNumber, reason::Reason},
+    repo::{config::Wave, fleet::Fleet},
 };
 
-/// The commits that `job` brings to its units. This must be asked before it is assigned, which makes them all due.
+/// The commits that `job` brings to its units.
 pub fn commits_of(job: &WaveJob, head: &Fleet, ledger: &Ledger) -> BTreeSet<CommitNumber> {
-    let of_unit = |(id, at): (&UnitId, &CommitNumber)| {
-        let pending = ledger.get(id).into_iter().flat_map(Record::pending).filter(|change| change.sequence <= *at);
+    let mut commits = BTreeSet::new();
+    for (id, at) in &job.reserved_at {
+        let record = ledger.get(id);
+        let pending = record.into_iter().flat_map(Record::pending).filter(|change| change.commit <= *at);
         let has_new_inputs = head.units.get(id).is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
         let is_for_its_inputs = has_new_inputs || !pending.clone().any(|change| change.is_direct);
-        let brought = pending.filter(|change| change.is_direct || is_for_its_inputs).map(|change| change.sequence);
-        brought.pad_using(1, |_| CommitNumber::NONE).collect_vec()
-    };
-    job.assigned_at.iter().flat_map(of_unit).collect()
+        let mut brought = pending.filter(|change| change.is_direct || is_for_its_inputs).peekable();
+        if brought.peek().is_none() || record.and_then(Record::open_request).is_some() {
+            commits.insert(CommitNumber::NONE);
+        }
+        commits.extend(brought.map(|change| change.commit));
+    }
+    commits
 }
 
-/// An approval of named units or of consent stands for that request alone, and no other stands for it.
-fn only_for(progress: &RunState) -> Option<ReservationId> {
-    progress.first_assignment.filter(|_| !progress.request.is_plain())
-}
-
-fn approved<'a>(job: &WaveJob, progress: &RunState, ledger: &'a Ledger) -> Option<&'a BTreeSet<CommitNumber>> {
-    let approval = ledger.approvals.get(&job.wave).filter(|approval| approval.only_for == only_for(progress))?;
+fn approved<'a>(job: &WaveJob, ledger: &'a Ledger) -> Option<&'a BTreeSet<CommitNumber>> {
+    let approval = ledger.approvals.get(&job.wave).filter(|approval| approval.only_for == job.only_for)?;
     Some(&approval.commits)
 }
 
-pub fn is_passed(job: &WaveJob, progress: &RunState, ledger: &Ledger) -> bool {
-    approved(job, progress, ledger).is_some_and(|approved| approved.is_superset(&job.commits))
+pub fn is_passed(job: &WaveJob, ledger: &Ledger) -> bool {
+    approved(job, ledger).is_some_and(|approved| approved.is_superset(&job.commits))
 }
 
-/// What stands once `job` has been approved too.
-pub fn approval(job: &WaveJob, progress: &RunState, ledger: &Ledger, by: Option<String>) -> GateApproval {
+/// Records that `by` has approved the job. `None` if another run has taken its wave over.
+pub fn approving(job: &WaveJob, ledger: &Ledger, by: Option<String>) -> Option<Event> {
     let mut commits = job.commits.clone();
-    commits.extend(approved(job, progress, ledger).into_iter().flatten());
-    GateApproval { commits, by, only_for: only_for(progress) }
+    commits.extend(approved(job, ledger).into_iter().flatten());
+    let approval = GateApproval { commits, by, only_for: job.only_for };
+    (job.is_open(ledger) && !job.is_replaced(ledger)).then(|| Event::Approved(job.wave.clone(), approval))
 }
 
 /// The logins that GitHub's "prevent self-review" would have stopped, had they started the run themselves.
-pub fn may_not_approve(job: &WaveJob, progress: &RunState, ledger: &Ledger) -> BTreeSet<String> {
-    let origin = &progress.request.origin;
-    let newest = job.commits.last().and_then(|sequence| ledger.commit(*sequence));
+pub fn may_not_approve(job: &WaveJob, origin: &RunOrigin, ledger: &Ledger) -> BTreeSet<String> {
+    if origin.is_known_to_github() {
+        return BTreeSet::new();
+    }
+    let newest = job.commits.last().and_then(|number| ledger.commit(*number));
     // A merge queue pushes the pull requests of several people at once.
-    let commits = job.commits.iter().filter_map(|sequence| ledger.commit(*sequence));
+    let commits = job.commits.iter().filter_map(|number| ledger.commit(*number));
     let last_push = commits.filter(|seen| newest.is_some_and(|newest| newest.seen_at == seen.seen_at));
     let people = origin.human().into_iter().chain(last_push.filter_map(|seen| seen.pushed_by.as_ref()));
-    people.filter(|_| !origin.is_known_to_github()).map(|login| login.to_lowercase()).collect()
+    people.map(|login| login.to_lowercase()).collect()
+}
+
+/// GitHub does not say which job an approval was for, so one by the wrong person spoils the run.
+pub fn self_review(job: &WaveJob, environment: &str, approvers: &[String]) -> Option<Reason> {
+    let people = job.may_not_approve.get(environment)?;
+    let login = approvers.iter().find(|login| people.contains(&login.to_lowercase()))?;
+    Some(Reason::SelfApproved { login: login.clone(), environment: environment.to_owned() })
+}
+
+/// Why a job may not start, although GitHub has started it. `approvers` are those of the wave's `environment`, which
+/// need to be known only if the job has people who may not approve there.
+pub fn refusal(job: &WaveJob, wave: &Wave, ledger: &Ledger, approvers: &[String]) -> Option<Reason> {
+    job.reservation?;
+    if !job.is_open(ledger) || job.is_replaced(ledger) {
+        return Some(Reason::Superseded);
+    }
+    if let Some(gate) = wave.gate.as_ref().filter(|_| !is_passed(job, ledger)) {
+        return Some(Reason::NoApproval(gate.clone()));
+    }
+    self_review(job, wave.environment.as_ref()?, approvers)
 }

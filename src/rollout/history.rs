@@ -119,7 +119,7 @@ impl HistoryEvent {
             CommandKind::Resume => EventKind::Resume,
             CommandKind::Promote => EventKind::Promote,
         };
-        let commit = ledger.commit(command.sequence).and_then(|seen| seen.commit.clone());
+        let commit = ledger.commit_id(command.head);
         let actor = Actor { name: Some(command.by.clone()), reason: command.reason.clone(), ..Actor::default() };
         let detail = (!command.only.is_empty()).then(|| format!("only {}", command.only.join(" ")));
         Self { wave: command.wave.clone(), detail, ..Self::new(kind, None, commit, actor, command.at) }

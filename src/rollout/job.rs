@@ -1,239 +1,227 @@
-//! An assignment that goes to jobs in Actions, from its making to its results.
+//! What the jobs of a wave report, and what the ledger makes of it.
 //!
-//! The jobs may wait days for approval, and never write the ledger. So their units count as begun from the start. A job
-//! goes on only while its assignment is the wave's newest, and has not been withdrawn. A run replaces an assignment only
-//! once it has withdrawn it, and has then seen that none of its jobs is running. In a workflow of one job, its
-//! concurrency group does that work. Applies therefore happen in the order of their assignments.
+//! The jobs may wait days for approval, and never write the ledger. Each works on a copy, and hands its events over. A
+//! job goes on only while its reservation is the wave's newest, and has not been cancelled. A run replaces a reservation
+//! only once it has cancelled it, and has then seen that none of its jobs is running. In a workflow of one job, its
+//! concurrency group does that work. Applies therefore happen in the order of their reservations.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
-    allowed,
-    applied::{Applied, AppliedBy},
-    ledger::{Attempt, Ending, Ledger, LedgerEvent, WaveAssignment},
-    reconcile::Offer,
-    result::{Event, HealthResult, HeldPlan, UnitResult, WaveResults},
+    applied::AppliedBy,
+    ledger::{Attempt, Ending, Event, HealthCheck, JobsEnd, Ledger, UnitEnd, UnitEvent},
+    result::{HeldPlan, UnitResult},
+    run::Layout,
     wave::WaveJob,
 };
-use crate::{
-    model::{
-        id::{CommitNumber, HeldId, UnitId},
-        outcome::{Outcome, Status, Stop},
-        reason::Reason,
-        time::Moment,
-    },
-    plan::review::ReviewedChanges,
-    repo::{
-        affected::{SelectedAs, Selection},
-        fleet::Fleet,
-    },
+use crate::model::{
+    id::{CommitNumber, HeldId, UnitId},
+    outcome::{Outcome, Stop},
+    reason::Reason,
+    secret::{Scrub, Scrubber},
+    time::Moment,
 };
 
-/// What is known of the run in which a wave's job worked.
-pub struct WaveRun<'a> {
+/// All that one job has to tell.
+#[derive(Default)]
+pub struct JobResults {
+    pub units: Vec<UnitResult>,
+    /// Oldest first.
+    pub events: Vec<JobEvent>,
+    pub health: Option<HealthCheck>,
+    /// The job did not take the approval that it was given.
+    pub is_declined: bool,
+}
+
+#[derive(Clone)]
+pub struct JobEvent {
+    pub at: Moment,
+    pub unit: UnitId,
+    pub event: UnitEvent,
+    pub attempt: Attempt,
+}
+
+/// What is known of one job once all of the wave's have ended.
+pub enum JobReport {
+    Results(JobResults),
+    NeverStarted,
+    /// It may have done anything.
+    Lost,
+}
+
+/// The jobs of one wave, once they have ended.
+pub struct EndedJobs<'a> {
+    pub job: &'a WaveJob,
+    /// By the job's place in the matrix.
+    pub reports: &'a [JobReport],
+    /// A person has cancelled one.
+    pub is_cancelled: bool,
+    pub layout: Layout,
     pub applied_by: &'a dyn Fn(&UnitId) -> AppliedBy,
     pub held_id: Option<&'a HeldId>,
 }
 
-/// What a job has to do when it starts.
-pub struct Start {
-    pub units: Selection,
-    pub assigned_at: BTreeMap<UnitId, CommitNumber>,
+impl JobResults {
+    /// Of a job that starts nothing.
+    pub fn of_a_refusal(job: &WaveJob, reason: &Reason) -> Self {
+        let skipped = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(reason.clone())).into();
+        Self {
+            units: job.units.keys().map(skipped).collect(),
+            is_declined: *reason != Reason::Superseded,
+            ..Self::default()
+        }
+    }
+
+    /// Whether any unit or health check has come to an end.
+    pub fn has_progressed(&self) -> bool {
+        self.health.is_some() || self.units.iter().any(|unit| Ending::of(unit).is_some())
+    }
 }
 
-impl WaveJob {
-    /// `standing` is the assignment that was set aside. It is put back and this job is emptied, if the job would add
-    /// nothing to it: its reviewers need not be asked twice, and its run goes on to the later waves. A run that names
-    /// units or gives consent is not `is_plain`, and always adds something. `run` is as in `WaveAssignment`.
-    pub fn assign_unless_covered(
-        &mut self,
-        ledger: &mut Ledger,
-        standing: Option<WaveAssignment>,
-        is_plain: bool,
-        run: Option<u64>,
-        now: Moment,
-    ) {
-        match standing {
-            Some(standing) if self.units.is_empty() || is_plain && self.adds_nothing_to(&standing, ledger) => {
-                ledger.assignments.insert(self.wave.clone(), standing);
-                (self.units, self.wanted, self.assigned_at) = Default::default();
-            }
-            _ if self.units.is_empty() => {}
-            _ => self.assign(ledger, run, now),
+impl Scrub for JobResults {
+    fn scrub(&mut self, scrubber: &Scrubber) {
+        self.units.scrub(scrubber);
+        for event in &mut self.events {
+            event.event.scrub(scrubber);
         }
     }
+}
 
-    /// Whether `standing` already has all of these units, with all the changes that this job would bring them.
-    pub fn adds_nothing_to(&self, standing: &WaveAssignment, ledger: &Ledger) -> bool {
-        self.assigned_at.iter().all(|(id, at)| {
-            let record = ledger.get(id).filter(|_| standing.units.contains(id));
-            let theirs = record.and_then(|record| Some((record, record.unfinished.get(&standing.id)?)));
-            theirs.is_some_and(|(record, theirs)| {
-                record.pending().all(|own| own.sequence <= *theirs || own.sequence > *at)
-            })
-        })
+impl JobReport {
+    pub fn results(&self) -> Option<&JobResults> {
+        if let Self::Results(results) = self { Some(results) } else { None }
     }
+}
 
-    fn assign(&mut self, ledger: &mut Ledger, run: Option<u64>, now: Moment) {
-        let assignment = *self.assignment.insert(ledger.next_assignment());
-        ledger
-            .record(LedgerEvent::Assigned { wave: &self.wave, units: self.units.keys().cloned().collect(), run }, now);
-        for (id, sequence) in &self.assigned_at {
-            let is_removed = self.units.get(id).is_some_and(|selected| selected.change == SelectedAs::Removed);
-            let commit = ledger.commit(*sequence).and_then(|seen| seen.commit.clone()).filter(|_| !is_removed);
-            ledger.record(
-                LedgerEvent::Unit(id, Event::Started(commit.as_ref()), Attempt { assignment, sequence: *sequence }),
-                now,
-            );
+/// The events by which a job's `copy` of the ledger learns what concerns the job on the `branch`.
+pub fn news(job: &WaveJob, copy: &Ledger, branch: &Ledger) -> Vec<Event> {
+    let commands = branch.commands.iter().skip(copy.commands.len());
+    let mut events: Vec<Event> = commands.map(|command| Event::Command(command.clone(), Vec::new())).collect();
+    for (id, record) in branch.units.iter().filter(|(id, _)| job.units.contains_key(id)) {
+        let is_new =
+            |exec: &&_| Some(**exec) > job.reservation && copy.get(id).is_none_or(|known| !known.execs.contains(exec));
+        for exec in record.execs.iter().filter(is_new) {
+            let attempt = Attempt { reservation: *exec, commit: CommitNumber::NONE };
+            events.push(Event::Unit(id.clone(), UnitEvent::ExecStarted(None), attempt));
         }
     }
-
-    pub fn is_superseded(&self, ledger: &Ledger) -> bool {
-        let newest = ledger.assignments.get(&self.wave).filter(|own| !own.is_withdrawn);
-        self.assignment.is_some() && newest.map(|own| own.id) != self.assignment
+    if job.is_replaced(branch) {
+        events.extend(job.reservation.map(Event::Cancelled));
     }
+    events
+}
 
-    pub fn is_standing(&self, ledger: &Ledger) -> bool {
-        ledger.standing().any(|(_, own)| Some(own.id) == self.assignment)
-    }
-
-    /// Whether results that come late are still news. Its assignment may have been ended for want of them.
-    pub fn awaits_results(&self, ledger: &Ledger) -> bool {
-        let mut ends = self.units.keys().filter_map(|id| ledger.get(id)?.last_end);
-        self.is_standing(ledger)
-            || self.assignment.is_some()
-                && !self.is_superseded(ledger)
-                && !ends.any(|end| Some(end.attempt.assignment) == self.assignment)
-    }
-
-    /// Makes `ledger`, the job's own copy, ready for the job to call `reconcile` on.
-    pub fn start(&self, ledger: &mut Ledger, now: Moment) -> Start {
-        let (assignment, head) = (self.assignment.unwrap_or_default(), ledger.head_sequence());
-        let (mut units, mut assigned_at) = (Selection::new(), BTreeMap::new());
-        for (id, selected) in &self.units {
-            let Some(record) = ledger.units.get_mut(id).filter(|own| own.unfinished.contains_key(&assignment)) else {
-                continue;
-            };
-            let at = self.assigned_at.get(id).copied().unwrap_or(head);
-            assigned_at.insert(id.clone(), if record.pending().all(|own| own.sequence <= at) { head } else { at });
-            if selected.change != SelectedAs::Removed {
-                // `prepare` marked this unit as started, in case the job died. The job has not touched it yet.
-                record.unfinished.remove(&assignment);
-            }
-            units.insert(id.clone(), selected.clone());
-        }
-        ledger.record(LedgerEvent::AssignmentOver(assignment), now);
-        // A unit whose change has been reverted since is not to be applied for its own sake.
-        let is_asked_for = |id: &UnitId| {
-            ledger
-                .get(id)
-                .is_some_and(|record| record.pending().all(|own| own.sequence <= assigned_at[id] && !own.is_undone))
-        };
-        let requested: Selection = units.clone().into_iter().filter(|(id, _)| is_asked_for(id)).collect();
-        ledger.record(LedgerEvent::Requested(&requested), now);
-        Start { units, assigned_at }
-    }
-
-    /// `reviewed` is for the commits that the units were assigned at. A batch may stop short of those, and the reviews of
-    /// the commits that it leaves out must not cover it.
-    pub fn reviews_for(
-        &self,
-        offer: &Offer,
-        reviewed: &BTreeMap<UnitId, ReviewedChanges>,
-        head: &Fleet,
-        ledger: &Ledger,
-        accepted: Option<&HeldId>,
-    ) -> BTreeMap<UnitId, ReviewedChanges> {
-        let own = |id: &UnitId| match self.assigned_at.get(id).is_some_and(|at| offer.sequence < *at) {
-            true => Some(allowed::changes(head, ledger, id, offer.sequence, accepted)),
-            false => reviewed.get(id).cloned(),
-        };
-        offer.units.keys().filter_map(|id| Some((id.clone(), own(id)?))).collect()
-    }
-
-    /// What a job that starts nothing reports.
-    pub fn left(&self, ledger: &Ledger, cause: &Reason) -> WaveResults {
-        let skipped = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(cause.clone())).into();
-        self.results(ledger, ledger, self.units.keys().map(skipped).collect())
-    }
-
-    /// What the job reports. `before` and `after` are its own copy of the ledger.
-    pub fn results(&self, before: &Ledger, after: &Ledger, mut units: Vec<UnitResult>) -> WaveResults {
-        let done: BTreeSet<_> =
-            units.iter().filter(|unit| unit.is_done()).map(|unit| unit.outcome.id.clone()).collect();
-        let mut results = WaveResults::default();
-        for (id, old, new) in after.units.iter().filter_map(|(id, new)| Some((id, before.get(id)?, new))) {
-            let is_gone = done.contains(id) && new.applied.is_none();
-            if new.state != old.state && !is_gone {
-                results.states_seen.insert(id.clone(), new.state.clone());
-            }
-            if new.applied != old.applied && !done.contains(id) && new.fingerprint() == old.fingerprint() {
-                results.outputs_read.extend(new.applied.clone().map(|applied| (id.clone(), applied)));
-            }
-            if let Some(end) = new.last_end.filter(|_| new.last_end != old.last_end) {
-                results
-                    .sequences
-                    .insert(id.clone(), if done.contains(id) { new.applied_sequence } else { end.attempt.sequence });
-            }
-        }
-        let is_left = |unit: &&UnitResult| {
-            let begun = |ledger: &Ledger| {
-                ledger.get(&unit.outcome.id).and_then(|record| record.unfinished.keys().next_back().copied())
-            };
-            unit.outcome.status == Status::Skipped && Ending::of(unit).is_none() && begun(after) <= begun(before)
-        };
-        results.not_started = units.iter().filter(is_left).map(|unit| unit.outcome.id.clone()).collect();
-        units.iter_mut().flat_map(|unit| &mut unit.applied).for_each(Applied::drop_consumed_values);
-        WaveResults { units, ..results }
-    }
-
-    /// Ends the assignment. A unit of which the results say nothing stays unfinished, and so stays due.
-    pub fn record(&self, ledger: &mut Ledger, results: &WaveResults, run: &WaveRun<'_>, now: Moment) {
-        let states = results.states_seen.iter().map(|(id, state)| (id, Event::StateSeen(state)));
-        let outputs = results.outputs_read.iter().map(|(id, applied)| (id, Event::OutputsRead(applied)));
-        states
-            .chain(outputs)
-            .for_each(|(id, event)| ledger.record(LedgerEvent::Unit(id, event, Attempt::default()), now));
-        if let Some(HealthResult { started_at, has_passed }) = results.health {
-            ledger.record(LedgerEvent::HealthChecked { wave: &self.wave, started_at, has_passed }, now);
-        }
-        let Some(assignment) = self.assignment else { return };
-        for result in &results.units {
-            let (id, by) = (&result.outcome.id, (run.applied_by)(&result.outcome.id));
-            let claimed = ledger.get(id).and_then(|record| record.unfinished.get(&assignment)).copied();
-            let sequence =
-                results.sequences.get(id).or(self.assigned_at.get(id)).copied().or(claimed).unwrap_or_default();
-            let last_run = ledger.applied(id).and_then(|applied| applied.by.as_ref()).map(|by| by.run);
-            let mut tell = |event| ledger.record(LedgerEvent::Unit(id, event, Attempt { assignment, sequence }), now);
-            let mut result = result.clone();
-            if claimed.is_none() {
-                // A later assignment has finished. If a workflow lacks the wave's lock, this apply may have come after it.
-                if matches!(result.outcome.status, Status::Applied | Status::Failed)
-                    && last_run.is_some_and(|last| last != by.run)
-                {
-                    tell(Event::Started(None));
+impl EndedJobs<'_> {
+    /// They end the reservation. Each comes with the time at which it happened.
+    pub fn events(&self, ledger: &Ledger, now: Moment) -> Vec<(Moment, Event)> {
+        let job = self.job;
+        let open =
+            ledger.reservations.get(&job.wave).filter(|reservation| job.is_open(ledger) && reservation.is_open());
+        let mut events = Vec::new();
+        for (index, report) in self.reports.iter().enumerate() {
+            let part = job.part(index);
+            match (report, open) {
+                (JobReport::Results(results), _) => self.add_results(&part, results, ledger, now, &mut events),
+                (JobReport::NeverStarted, _) => {
+                    self.add_results(&part, &JobResults::default(), ledger, now, &mut events)
                 }
-            } else if results.not_started.contains(id) {
-                tell(Event::NotStarted);
-            } else {
-                result.applied.iter_mut().for_each(|applied| applied.by = Some(by.clone()));
-                let held = result.unreviewed.take().zip(run.held_id);
-                result.held_plan = held.map(|(plan, id)| HeldPlan {
-                    id: id.clone(),
-                    fingerprint: plan.fingerprint,
-                    changes: plan.changes,
-                });
-                tell(Event::Ended(&result));
+                (JobReport::Lost, Some(reservation)) => {
+                    events.extend(part.units.keys().map(|id| (now, ledger.may_have_started(reservation, id))));
+                }
+                (JobReport::Lost, None) => {}
             }
         }
-        ledger.record(LedgerEvent::AssignmentOver(assignment), now);
+        if let Some(id) = job.reservation {
+            if self.layout == Layout::Matrix && !job.is_replaced(ledger) {
+                events.push((now, Event::JobsEnded(job.wave.clone(), self.how_they_ended())));
+            }
+            events.push((now, Event::Released(id)));
+        }
+        events
+    }
+
+    /// The commit at which the unit had its last turn, or else was to have it.
+    pub fn commit_of(&self, id: &UnitId) -> Option<CommitNumber> {
+        let mut events = self.reports.iter().filter_map(JobReport::results).flat_map(|results| &results.events);
+        let end = events.rfind(|told| told.unit == *id && matches!(told.event, UnitEvent::Ended(_)));
+        end.map(|end| end.attempt.commit).or(self.job.reserved_at.get(id).copied())
+    }
+
+    fn how_they_ended(&self) -> JobsEnd {
+        let is_declined = |report: &JobReport| match report {
+            JobReport::Results(results) => results.is_declined,
+            JobReport::NeverStarted => true,
+            JobReport::Lost => false,
+        };
+        if self.is_cancelled || self.reports.iter().any(is_declined) {
+            JobsEnd::Declined
+        } else if self.reports.iter().any(|report| matches!(report, JobReport::Lost)) {
+            JobsEnd::Lost
+        } else {
+            JobsEnd::Reported
+        }
+    }
+
+    fn add_results(
+        &self,
+        part: &WaveJob,
+        results: &JobResults,
+        ledger: &Ledger,
+        now: Moment,
+        events: &mut Vec<(Moment, Event)>,
+    ) {
+        let reservation = part.reservation.unwrap_or_default();
+        let is_open = part.is_open(ledger);
+        // The reservation was given up for lost, which marked each of its units as started.
+        let is_marked = |id: &UnitId| {
+            part.reservation.is_some()
+                && ledger.get(id).is_some_and(|record| record.unfinished.contains_key(&reservation))
+        };
+        let without_a_commit = Attempt { reservation, commit: CommitNumber::NONE };
+        for id in part.units.keys().filter(|id| is_marked(id)) {
+            events.push((now, Event::Unit(id.clone(), UnitEvent::NotStarted, without_a_commit)));
+        }
+        let held: BTreeMap<_, _> =
+            results.units.iter().filter_map(|unit| Some((&unit.outcome.id, unit.unreviewed.as_ref()?))).collect();
+        for JobEvent { at, unit, event, attempt } in &results.events {
+            let by = (self.applied_by)(unit);
+            let mut event = event.clone();
+            let mut attempt = *attempt;
+            match &mut event {
+                UnitEvent::StateSeen(_) | UnitEvent::OutputsRead(_) => {}
+                UnitEvent::Ended(end) if is_open || is_marked(unit) => {
+                    if let Some(applied) = &mut end.applied {
+                        applied.by = Some(by);
+                    }
+                    if let Some((plan, id)) = held.get(unit).zip(self.held_id).filter(|_| end.ending == Ending::Held) {
+                        let changes = plan.changes.clone();
+                        end.held_plan = Some(HeldPlan { id: id.clone(), fingerprint: plan.fingerprint, changes });
+                    }
+                }
+                _ if is_open || is_marked(unit) => {}
+                // A later reservation has finished. If a workflow lacks the wave's lock, this apply may have come after it.
+                UnitEvent::Started(commit)
+                    if ledger.applied(unit).and_then(|last| last.by.as_ref()).is_none_or(|last| last.run != by.run) =>
+                {
+                    *commit = None;
+                    attempt = without_a_commit;
+                }
+                _ => continue,
+            }
+            events.push((*at, Event::Unit(unit.clone(), event, attempt)));
+        }
+        if let Some(check) = &results.health {
+            events.push((now, Event::HealthChecked(part.wave.clone(), check.clone())));
+        }
     }
 }
 
-/// For the removed units that are decided on without a job.
-pub fn record_decided(ledger: &mut Ledger, decided: &[Outcome], now: Moment) {
-    let attempt = Attempt { assignment: ledger.next_assignment(), sequence: ledger.head_sequence() };
-    for outcome in decided {
-        ledger.record(LedgerEvent::Unit(&outcome.id, Event::Ended(&outcome.clone().into()), attempt), now);
-    }
+/// For the removed units that are decided on without running the tool.
+pub fn decided_events(ledger: &Ledger, decided: &[Outcome]) -> Vec<Event> {
+    let attempt = Attempt { reservation: ledger.next_number(), commit: ledger.head_number() };
+    let ended = |outcome: &Outcome| {
+        let end = UnitEnd::of(&outcome.clone().into())?;
+        Some(Event::Unit(outcome.id.clone(), UnitEvent::Ended(end), attempt))
+    };
+    decided.iter().filter_map(ended).collect()
 }

@@ -1,6 +1,6 @@
-//! Every decision about running units. `ledger` records what happens, and `reconcile` says what may happen next. A laptop
-//! and Actions share all of it, apart from `legs`, `wave`, `job`, `spread`, `gate` and `request`, which are about runs
-//! and their jobs.
+//! Every decision about running units. `ledger` records what happens, `reconcile` says what may be applied, and
+//! `run::next` says what a process is to do next. A laptop and Actions share all of it, apart from `wave`, `job`,
+//! `split`, `gate` and `request`, which are about runs and their jobs.
 
 pub mod allowed;
 pub mod applied;
@@ -12,8 +12,8 @@ pub mod history;
 pub mod inputs;
 pub mod job;
 pub mod ledger;
-pub mod legs;
 pub mod moves;
+pub mod new_commit;
 pub mod overview;
 pub mod ownership;
 pub mod publishing;
@@ -25,13 +25,13 @@ pub mod request;
 pub mod result;
 pub mod reuse;
 pub mod reviews;
+pub mod run;
 pub mod run_results;
 pub mod second_copy;
 pub mod shared_state;
-#[cfg(test)]
-mod simulation;
-pub mod spread;
+pub mod split;
 pub mod status;
+pub mod stepwise;
 pub mod unsent;
 pub mod upstream;
 pub mod wave;

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::{
-    ledger::{Ledger, Record, WaveAssignment, due},
-    reconcile::{self, Decisions, Wait},
+    ledger::{Holder, Ledger, Record, Reservation, due},
+    reconcile::{self, Decisions},
 };
 use crate::{
     model::{
         id::{CommitId, CommitNumber, HeldId, UnitId},
+        reason::Reason,
         secret::{Scrub, Scrubber},
         time::Moment,
     },
@@ -22,7 +23,8 @@ use crate::{
 };
 
 /// Where more than one is true of a wave, the first is shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum WaveState {
     Paused,
     Failed,
@@ -40,12 +42,19 @@ pub struct WaveRow {
     pub state: WaveState,
     /// The commit that the state is about.
     pub commit: Option<CommitId>,
-    pub until: Option<Moment>,
-    pub reason: Option<String>,
+    pub reason: Option<WaveReason>,
     /// The units that already have a change which others have yet to get.
     pub done: usize,
     pub due: usize,
     pub remedies: Vec<Remedy>,
+}
+
+pub struct WaveReason {
+    pub reason: Reason,
+    /// Set if the reason is about this one unit.
+    pub unit: Option<UnitId>,
+    /// What a health check that failed has printed.
+    pub output: Option<String>,
 }
 
 /// What a person can do about a wave.
@@ -67,54 +76,69 @@ pub enum Remedy {
 /// One thing that is true of a wave.
 struct Finding {
     state: WaveState,
-    sequence: CommitNumber,
-    until: Option<Moment>,
-    reason: Option<String>,
+    commit: CommitNumber,
+    reason: Option<WaveReason>,
     remedy: Option<Remedy>,
 }
 
 impl WaveState {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Paused => "paused",
-            Self::Failed => "failed",
-            Self::Held => "held",
-            Self::Running => "running",
-            Self::Due => "due",
-            Self::Soaking => "soaking",
-            Self::Waiting => "waiting",
-            Self::Baking => "baking",
-            Self::Current => "current",
-        }
+        self.into()
+    }
+}
+
+impl WaveRow {
+    pub fn until(&self) -> Option<Moment> {
+        self.reason.as_ref()?.reason.until()
     }
 }
 
 impl Scrub for WaveRow {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        self.reason.iter_mut().for_each(|reason| reason.scrub(scrubber));
+        if let Some(WaveReason { reason, output, .. }) = &mut self.reason {
+            reason.scrub(scrubber);
+            if let Some(output) = output {
+                output.scrub(scrubber);
+            }
+        }
     }
 }
 
 impl Finding {
-    fn new(state: WaveState, sequence: CommitNumber, reason: Option<String>) -> Self {
-        Self { state, sequence, until: None, reason, remedy: None }
+    fn plain(state: WaveState, commit: CommitNumber) -> Self {
+        Self { state, commit, reason: None, remedy: None }
+    }
+
+    fn new(state: WaveState, commit: CommitNumber, reason: Reason) -> Self {
+        let remedy = match &reason {
+            Reason::Paused { wave, .. } => Some(Remedy::Resume(wave.clone())),
+            Reason::Declined(_) | Reason::JobsLost(_) => Some(Remedy::Retry),
+            Reason::Unhealthy(_) | Reason::LastAttemptFailed if state == WaveState::Failed => Some(Remedy::FixAndRetry),
+            Reason::Baking(..) | Reason::Soaking(..) | Reason::KeepsValue(..) | Reason::WindowClosed { .. }
+                if state != WaveState::Baking =>
+            {
+                Some(Remedy::Promote)
+            }
+            _ => None,
+        };
+        Self { state, commit, reason: Some(WaveReason { reason, unit: None, output: None }), remedy }
+    }
+
+    fn about(mut self, id: &UnitId) -> Self {
+        if let Some(reason) = &mut self.reason {
+            reason.unit = Some(id.clone());
+        }
+        self
     }
 
     fn with(self, remedy: Remedy) -> Self {
         Self { remedy: Some(remedy), ..self }
     }
 
-    fn of_wait(state: WaveState, sequence: CommitNumber, wait: &Wait) -> Self {
-        let remedy = match wait {
-            Wait::Paused { wave, .. } => Some(Remedy::Resume(wave.clone())),
-            Wait::Declined(_) | Wait::JobsLost(_) => Some(Remedy::Retry),
-            Wait::Unhealthy(_) => Some(Remedy::FixAndRetry),
-            Wait::Baking { .. } | Wait::Soaking { .. } | Wait::Window { .. } if state != WaveState::Baking => {
-                Some(Remedy::Promote)
-            }
-            _ => None,
-        };
-        Self { until: wait.until(), remedy, ..Self::new(state, sequence, Some(wait.to_string())) }
+    /// A wait that a person can end says most, and then one that ends by itself.
+    fn rank(&self) -> impl Ord + use<> {
+        let until = self.reason.as_ref().and_then(|reason| reason.reason.until());
+        (self.state, self.remedy.as_ref().is_none_or(|remedy| *remedy == Remedy::Promote), until.is_none(), until)
     }
 }
 
@@ -129,101 +153,120 @@ pub fn rows_about(
     decisions: &Decisions,
     commits: Option<&BTreeSet<CommitNumber>>,
 ) -> Vec<WaveRow> {
-    let is_asked_about = |sequence: &CommitNumber| commits.is_none_or(|commits| commits.contains(sequence));
-    let is_concerned = |id: &UnitId| {
-        commits.is_none()
-            || ledger.get(id).into_iter().flat_map(Record::pending).any(|own| is_asked_about(&own.sequence))
-    };
+    let is_asked_about = |commit: &CommitNumber| commits.is_none_or(|commits| commits.contains(commit));
+    let pending_of = |id: &UnitId| ledger.get(id).map_or(&[][..], Record::pending);
+    let is_concerned =
+        |id: &UnitId| commits.is_none() || pending_of(id).iter().any(|change| is_asked_about(&change.commit));
     let mut due = due::units(head, ledger, |_| true);
     due.retain(|id, selected| selected.change != SelectedAs::Downstream && is_concerned(id));
     let wave_of = |id: &UnitId| due::wave_of(head, head.units.get(id), ledger.get(id));
-    let by_wave = due.keys().into_group_map_by(|id| wave_of(id));
-    let pending = due.keys().filter_map(|id| ledger.get(id)).flat_map(Record::pending);
-    let under_way: BTreeSet<CommitNumber> = pending.map(|change| change.sequence).filter(is_asked_about).collect();
-    let is_done = |(id, record): &(&UnitId, &Record)| {
-        let mut own = record.changes.iter().filter(|own| under_way.contains(&own.sequence));
-        !due.contains_key(id) && own.any(|own| own.done.is_some_and(|done| own.is_direct || done.had_changes))
-    };
-    let done = ledger.units.iter().filter(is_done).counts_by(|(id, _)| wave_of(id));
+    let due_by_wave = due.keys().into_group_map_by(|id| wave_of(id));
+    let under_way: BTreeSet<CommitNumber> =
+        due.keys().flat_map(pending_of).map(|change| change.commit).filter(is_asked_about).collect();
+    let done = ledger.units.iter().filter(|(id, record)| !due.contains_key(id) && has_got_any(record, &under_way));
+    let done_by_wave = done.counts_by(|(id, _)| wave_of(id));
+
     let row = |(position, wave): (usize, &Wave)| {
-        let own = by_wave.get(&position).map_or(&[][..], Vec::as_slice);
-        let offers = decisions.offers.iter().chain(&decisions.removals);
-        let offers = offers.filter(|offer| offer.wave == position && offer.units.keys().any(is_concerned));
-        let pause = reconcile::pause(&head.config, ledger, wave).filter(|_| commits.is_none() || !own.is_empty());
-        let assignment = ledger.assignments.get(&wave.name);
-        let findings = (pause.map(|wait| Finding::of_wait(WaveState::Paused, CommitNumber::NONE, &wait)))
-            .into_iter()
-            .chain(own.iter().filter_map(|id| of_unit(id, ledger.get(id)?, decisions.waits.get(id), assignment)))
-            .chain(offers.map(|offer| Finding::new(WaveState::Due, offer.sequence, None)))
-            .chain(as_later_waves_see_it(wave, ledger, decisions, &due))
-            .collect_vec();
+        let units = due_by_wave.get(&position).map_or(&[][..], Vec::as_slice);
+        let mut findings = Vec::new();
+        if let Some(pause) =
+            reconcile::pause(&head.config, ledger, wave).filter(|_| commits.is_none() || !units.is_empty())
+        {
+            findings.push(Finding::new(WaveState::Paused, CommitNumber::NONE, pause));
+        }
+        findings.extend(of_health(wave, ledger));
+        let reservation = ledger.reservations.get(&wave.name);
+        findings
+            .extend(units.iter().filter_map(|id| of_unit(id, ledger.get(id)?, decisions.waits.get(id)?, reservation)));
+        for ready in
+            decisions.all_ready().filter(|ready| ready.wave == position && ready.units.keys().any(is_concerned))
+        {
+            findings.push(Finding::plain(WaveState::Due, ready.commit));
+        }
+        findings.extend(of_bake(wave, ledger, decisions, &due));
         let remedies = findings.iter().filter_map(|finding| finding.remedy.clone()).sorted().dedup().collect();
-        // A wait that a person can end says most, and then one that ends by itself.
-        let rank = |own: &Finding| {
-            (own.state, own.remedy.as_ref().is_none_or(|own| *own == Remedy::Promote), own.until.is_none(), own.until)
-        };
-        let Finding { state, sequence, until, reason, .. } = findings
-            .into_iter()
-            .min_by_key(rank)
-            .unwrap_or(Finding::new(WaveState::Current, ledger.head_sequence(), None));
-        let commit = ledger.known_as(sequence).and_then(|seen| seen.commit.clone());
-        let (done, due) = (done.get(&position).copied().unwrap_or(0), own.len());
-        WaveRow { name: wave.name.clone(), state, commit, until, reason, done, due, remedies }
+        let shown = findings.into_iter().min_by_key(Finding::rank);
+        let Finding { state, commit, reason, .. } =
+            shown.unwrap_or(Finding::plain(WaveState::Current, ledger.head_number()));
+        WaveRow {
+            name: wave.name.clone(),
+            state,
+            commit: ledger.known_as(commit).and_then(|seen| seen.commit.clone()),
+            reason,
+            done: done_by_wave.get(&position).copied().unwrap_or(0),
+            due: units.len(),
+            remedies,
+        }
     };
     head.config.waves.iter().enumerate().map(row).collect()
 }
 
+/// A commit that could reach the unit only through outputs counts if those have changed.
+fn has_got_any(record: &Record, commits: &BTreeSet<CommitNumber>) -> bool {
+    let got = record
+        .changes
+        .iter()
+        .filter(|change| change.commit <= record.applied_commit && commits.contains(&change.commit));
+    got.into_iter().any(|change| {
+        let apply =
+            record.applies.iter().find(|apply| change.commit <= apply.attempt.commit && apply.result.is_success());
+        change.is_direct || apply.is_some_and(|apply| apply.has_new_inputs)
+    })
+}
+
 fn oldest_pending(record: &Record) -> CommitNumber {
-    let direct = record.pending().find(|change| change.is_direct);
-    direct.or(record.pending().next()).map_or(CommitNumber::NONE, |change| change.sequence)
+    let pending = record.pending();
+    pending
+        .iter()
+        .find(|change| change.is_direct)
+        .or(pending.first())
+        .map_or(CommitNumber::NONE, |change| change.commit)
 }
 
-fn of_unit(id: &UnitId, record: &Record, wait: Option<&Wait>, assignment: Option<&WaveAssignment>) -> Option<Finding> {
-    let (oldest, tried) =
-        (oldest_pending(record), record.last_end.map_or(CommitNumber::NONE, |end| end.attempt.sequence));
-    Some(match (wait?, &record.failure) {
+fn of_health(wave: &Wave, ledger: &Ledger) -> Option<Finding> {
+    let check = ledger.health.get(&wave.name).filter(|check| wave.health.is_some() && !check.result.has_passed)?;
+    let mut finding = Finding::new(WaveState::Failed, ledger.head_number(), Reason::Unhealthy(wave.name.clone()));
+    finding.reason.as_mut()?.output.clone_from(&check.output);
+    Some(finding)
+}
+
+fn of_unit(id: &UnitId, record: &Record, reason: &Reason, reservation: Option<&Reservation>) -> Option<Finding> {
+    let oldest = oldest_pending(record);
+    let tried = record.last_end.map_or(CommitNumber::NONE, |end| end.attempt.commit);
+    let finding = |state| Finding::new(state, oldest, reason.clone());
+    Some(match (reason, &record.failure) {
+        (Reason::Reserved, _) => of_reservation(id, reservation?),
+        (_, Some(failure)) if failure.is_held => {
+            let remedy = Remedy::Accept(record.held_plan().map(|held| held.id.clone()));
+            Finding::new(WaveState::Held, tried, Reason::LastPlanHeld).about(id).with(remedy)
+        }
+        (_, Some(_)) => Finding::new(WaveState::Failed, tried, Reason::LastAttemptFailed).about(id),
+        (Reason::AwaitsHealth(_), _) => finding(WaveState::Due),
+        (Reason::Soaking(..), _) => finding(WaveState::Soaking),
+        (Reason::Excluded, _) => return None,
+        (Reason::Frozen { .. } | Reason::Manual | Reason::LastPlanDeferred, _) => finding(WaveState::Waiting).about(id),
+        _ => finding(WaveState::Waiting),
+    })
+}
+
+fn of_reservation(id: &UnitId, reservation: &Reservation) -> Finding {
+    let commit = reservation.units.get(id).copied().unwrap_or_default();
+    match (&reservation.awaits, &reservation.holder) {
         // Only a `gate` tells the ledger when it has been passed, so the reason must be true both before and after.
-        (Wait::Assigned, _) => match assignment.and_then(|own| Some((own.awaits.clone()?, own.run))) {
-            Some((environment, run)) => {
-                let reason = format!("a run applies it once that is approved in {environment}");
-                Finding::new(WaveState::Waiting, record.begun_at().max(oldest), Some(reason))
-                    .with(Remedy::Approve { environment, run })
-            }
-            None => {
-                let laptop = assignment.and_then(|own| own.laptop.as_ref());
-                let reason = laptop.map(|laptop| format!("{} applies it with `apply --remote`", laptop.by));
-                Finding::new(WaveState::Running, record.begun_at().max(oldest), reason)
-            }
-        },
-        (_, Some(failure)) if failure.is_held => Finding::new(WaveState::Held, tried, Some(format!("{id} is held")))
-            .with(Remedy::Accept(record.held_plan().map(|held| held.id.clone()))),
-        (_, Some(_)) => Finding::new(WaveState::Failed, tried, Some(format!("{id} failed"))).with(Remedy::FixAndRetry),
-        (wait @ Wait::Unhealthy(_), _) => {
-            Finding { remedy: None, ..Finding::of_wait(WaveState::Waiting, oldest, wait) }
+        (Some(environment), _) => {
+            let remedy = Remedy::Approve { environment: environment.clone(), run: reservation.run() };
+            Finding::new(WaveState::Waiting, commit, Reason::AwaitsApproval(environment.clone())).with(remedy)
         }
-        (Wait::HealthCheck(..), _) => Finding::of_wait(WaveState::Due, oldest, wait?),
-        (wait @ Wait::Soaking { .. }, _) => Finding::of_wait(WaveState::Soaking, oldest, wait),
-        (Wait::Excluded, _) => return None,
-        (wait @ (Wait::Frozen(..) | Wait::Manual | Wait::Ended(_)), _) => {
-            Finding { reason: Some(format!("{id}: {wait}")), ..Finding::of_wait(WaveState::Waiting, oldest, wait) }
-        }
-        (wait, _) => Finding::of_wait(WaveState::Waiting, oldest, wait),
-    })
+        (None, Holder::Laptop(by, _)) => Finding::new(WaveState::Running, commit, Reason::ReservedBy(by.clone())),
+        (None, _) => Finding::plain(WaveState::Running, commit),
+    }
 }
 
-/// A wave bakes, or is unhealthy, only for the sake of units that wait for it.
-fn as_later_waves_see_it<'a>(
-    wave: &'a Wave,
-    ledger: &'a Ledger,
-    decisions: &'a Decisions,
-    due: &'a Selection,
-) -> impl Iterator<Item = Finding> {
-    decisions.waits.iter().filter(|(id, _)| due.contains_key(id)).filter_map(move |(id, wait)| {
-        let state = match wait {
-            Wait::Baking { wave: name, .. } if *name == wave.name => WaveState::Baking,
-            Wait::Unhealthy(name) if *name == wave.name => WaveState::Failed,
-            _ => return None,
-        };
-        Some(Finding::of_wait(state, oldest_pending(ledger.get(id)?), wait))
-    })
+/// A wave bakes only for the sake of units that wait for it.
+fn of_bake(wave: &Wave, ledger: &Ledger, decisions: &Decisions, due: &Selection) -> Option<Finding> {
+    let bakes = |(id, reason): &(&UnitId, &Reason)| {
+        matches!(reason, Reason::Baking(evidence, _) if evidence.wave == wave.name) && due.contains_key(id)
+    };
+    let (id, reason) = decisions.waits.iter().filter(bakes).min_by_key(|(_, reason)| reason.until())?;
+    Some(Finding::new(WaveState::Baking, oldest_pending(ledger.get(id)?), reason.clone()))
 }

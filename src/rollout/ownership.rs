@@ -4,9 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    ledger::{Ledger, Record},
+    ledger::{Ending, Ledger, Record, UnitEvent},
     moves,
-    result::Event,
 };
 use crate::{
     model::{
@@ -60,14 +59,17 @@ impl KnownStates {
     }
 
     /// Follows the ledger, which is told of the same event.
-    pub fn note(&mut self, id: &UnitId, event: Event<'_>) {
+    pub fn note(&mut self, id: &UnitId, event: &UnitEvent) {
         let known = self.units.entry(id.clone()).or_default();
         match event {
-            Event::Started(_) | Event::ExecStarted(_) | Event::ChangedByExec => known.is_current = false,
-            Event::StateSeen(seen) => known.record.clone_from(seen),
-            Event::Ended(result) if result.applied.is_some() => (known.was_applied, known.is_current) = (true, true),
-            Event::Ended(result) if result.is_done() => *known = KnownState::default(),
-            Event::ChangesBegun | Event::NotStarted | Event::Ended(_) | Event::OutputsRead(_) => {}
+            UnitEvent::Started(_) | UnitEvent::ExecStarted(_) | UnitEvent::ChangedByExec => known.is_current = false,
+            UnitEvent::StateSeen(seen) => known.record.clone_from(seen),
+            UnitEvent::Ended(end) if end.applied.is_some() => {
+                known.was_applied = true;
+                known.is_current = true;
+            }
+            UnitEvent::Ended(end) if end.ending == Ending::Done => *known = KnownState::default(),
+            UnitEvent::ChangesBegun | UnitEvent::NotStarted | UnitEvent::Ended(_) | UnitEvent::OutputsRead(_) => {}
         }
     }
 

@@ -21,7 +21,6 @@ pub struct Queue<'a> {
     /// The config whose waves set `parallel` and `per_region`. `None` when planning, which ignores them.
     limits: Option<&'a Config>,
     waiting: BTreeMap<&'a UnitId, usize>,
-    dependents: BTreeMap<&'a UnitId, Vec<&'a UnitId>>,
     /// By wave, `chains` and then id, which keeps a cluster's stages together.
     ready: BTreeSet<(Option<usize>, Reverse<u64>, &'a UnitId)>,
     /// For each unit, the minutes until the last of its dependents is done.
@@ -47,31 +46,25 @@ pub fn region(unit: &Unit) -> Option<&str> {
 
 impl<'a> Queue<'a> {
     pub fn new(fleet: &'a Fleet, jobs: usize, limits: Option<&'a Config>) -> Self {
-        let (waiting, dependents, ready, chains, running) = Default::default();
-        let mut queue = Self { fleet, jobs, limits, waiting, dependents, ready, chains, running };
+        let mut waiting = BTreeMap::new();
+        let mut ready = BTreeSet::new();
         for (id, unit) in &fleet.units {
-            let needs: BTreeSet<&UnitId> =
-                unit.needs.iter().map(|need| &need.unit).filter(|need| fleet.units.contains_key(need)).collect();
-            needs.iter().for_each(|need| queue.dependents.entry(need).or_default().push(id));
-            queue.waiting.insert(id, needs.len());
-            if needs.is_empty() {
-                queue.ready.insert((unit.wave, Reverse(0), id));
+            let needs = unit.needs.iter().filter(|need| fleet.units.contains_key(&need.unit)).count();
+            waiting.insert(id, needs);
+            if needs == 0 {
+                ready.insert((unit.wave, Reverse(0), id));
             }
         }
-        queue
+        Self { fleet, jobs, limits, waiting, ready, chains: BTreeMap::new(), running: Vec::new() }
     }
 
-    /// Starts the longest chains first, by the `seconds` that each unit is expected to take. Call it before `start`.
+    /// Starts the longest chains first, by the `seconds` that each unit is expected to take. Call it before `start_unless`.
     pub fn longest_first(&mut self, seconds: impl Fn(&UnitId) -> u64) {
-        let (mut trial, mut order) = (Self::new(self.fleet, 1, None), Vec::new());
-        while let Some(unit) = trial.start() {
-            trial.finish(&unit.id);
-            order.push(&unit.id);
-        }
+        let graph = self.fleet.graph();
         let mut chains = BTreeMap::new();
-        for id in order.into_iter().rev() {
-            let after = self.dependents.get(id).into_iter().flatten().filter_map(|other| chains.get(other)).max();
-            chains.insert(id, seconds(id) + after.unwrap_or(&0));
+        for unit in graph.in_order().into_iter().rev() {
+            let after = graph.dependents(&unit.id).filter_map(|(dependent, _)| chains.get(&dependent.id)).max();
+            chains.insert(&unit.id, seconds(&unit.id) + after.unwrap_or(&0));
         }
         self.chains = chains.into_iter().map(|(id, seconds)| (id, seconds / 60)).collect();
         self.ready = self.ready.iter().map(|(_, _, id)| self.key(id)).collect();
@@ -81,12 +74,7 @@ impl<'a> Queue<'a> {
         (self.fleet.units[id].wave, Reverse(self.chains.get(id).copied().unwrap_or_default()), id)
     }
 
-    /// The next unit that may start now.
-    pub fn start(&mut self) -> Option<&'a Unit> {
-        self.start_unless(|_| false)
-    }
-
-    /// The same, but a unit that `must_wait` starts only when nothing else runs.
+    /// The next unit that may start now. A unit that `must_wait` starts only when nothing else runs.
     pub fn start_unless(&mut self, must_wait: impl Fn(&Unit) -> bool) -> Option<&'a Unit> {
         let (position, ..) = *self.ready.first()?;
         let own = self.fleet.config.wave(position);
@@ -114,7 +102,7 @@ impl<'a> Queue<'a> {
 
     pub fn finish(&mut self, id: &UnitId) {
         self.running.retain(|unit| unit.id != *id);
-        for dependent in self.dependents.remove(id).into_iter().flatten() {
+        for dependent in self.fleet.graph().dependents(id).map(|(dependent, _)| &dependent.id) {
             let waiting = self.waiting.entry(dependent).or_insert(1);
             *waiting -= 1;
             if *waiting == 0 {
@@ -146,7 +134,7 @@ mod tests {
         queue.longest_first(|id| {
             [("a", 200), ("b", 230), ("c", 10), ("d", 600)].iter().find(|own| own.0 == id.as_str()).unwrap().1
         });
-        let order = std::iter::from_fn(|| queue.start().inspect(|unit| queue.finish(&unit.id)));
+        let order = std::iter::from_fn(|| queue.start_unless(|_| false).inspect(|unit| queue.finish(&unit.id)));
         assert_eq!(order.map(|unit| unit.id.as_str()).join(" "), "c d a b");
     }
 }

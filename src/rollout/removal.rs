@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     applied::Applied,
-    ledger::{Ledger, Record},
+    ledger::{Event, Ledger, Record},
     ownership::{StatesRead, are_apart},
 };
 use crate::{
@@ -220,15 +220,19 @@ pub fn still_needed(removed: &AsApplied<'_>, remaining: &BTreeSet<&UnitId>, id: 
 
 /// Gives a record to each removed unit that the ledger lacks, as if it had been applied at the base. Without consent,
 /// only those that have moved need one.
-pub fn presume_applied(base: &Fleet, head: &Fleet, selection: &Selection, has_consent: bool, ledger: &mut Ledger) {
+pub fn presuming_applied(
+    base: &Fleet,
+    head: &Fleet,
+    selection: &Selection,
+    has_consent: bool,
+    ledger: &Ledger,
+) -> Vec<Event> {
     let is_open = |id: &UnitId| head.moves.to(id).map_or(has_consent, |new| ledger.applied(new).is_none());
-    let removed: Vec<_> =
-        selection.iter().filter(|(id, own)| own.change == SelectedAs::Removed && is_open(id)).collect();
-    for unit in removed.into_iter().filter_map(|(id, _)| base.units.get(id)) {
-        let record = ledger.units.entry(unit.id.clone()).or_default();
-        if !record.has_run() {
-            let commit = base.tree.commit.clone();
-            record.applied = Some(Applied { fingerprint: unit.fingerprint, commit, ..Applied::default() });
-        }
-    }
+    let removed = selection.iter().filter(|(id, selected)| selected.change == SelectedAs::Removed && is_open(id));
+    let unknown = removed.filter(|(id, _)| !ledger.get(id).is_some_and(Record::has_run));
+    let presumed = |unit: &Unit| {
+        let applied = Applied { fingerprint: unit.fingerprint, commit: base.tree.commit.clone(), ..Applied::default() };
+        Event::PresumedApplied(unit.id.clone(), Box::new(applied))
+    };
+    unknown.filter_map(|(id, _)| base.units.get(id)).map(presumed).collect()
 }

@@ -36,24 +36,25 @@ impl RemovalPlans {
         let removed = selection.iter().filter(|(_, selected)| selected.change == SelectedAs::Removed);
         let address = |fleet: &Fleet, unit: &Unit| backend::address_hash(unit, &fleet.config, template_env);
         if removed.clone().next().is_none() {
- return Self::default();
- }
- let by_address: BTreeMap<_, _> = head.units.values().filter_map(|unit| Some((address(head, unit)?, &unit.id))).collect();
- let mut plans = Self::default();
+            return Self::default();
+        }
+        let by_address: BTreeMap<_, _> =
+            head.units.values().filter_map(|unit| Some((address(head, unit)?, &unit.id))).collect();
+        let mut plans = Self::default();
         for (id, Selected { reasons, .. }) in removed {
             let owner = before(id).and_then(|(fleet, unit)| by_address.get(&address(fleet, unit)?));
             let cause = if let Some(new) = head.moves.to(id) {
- Reason::Moved(new.clone())
- } else if let Some(owner) = owner {
- Reason::StateAwaitsApply((*owner).clone())
- } else if head.has_removed(id) && before(id).is_some() {
- let selected = Selected { change: SelectedAs::Changed, reasons: reasons.clone() };
- plans.to_plan.insert(id.clone(), selected);
- continue;
- } else {
- Reason::Removed
- };
- let outcome = Outcome { reasons: reasons.clone(), ..Outcome::stopped(id.clone(), Stop::Skipped(cause)) };
+                Reason::Moved(new.clone())
+            } else if let Some(owner) = owner {
+                Reason::StateAwaitsApply((*owner).clone())
+            } else if head.has_removed(id) && before(id).is_some() {
+                let selected = Selected { change: SelectedAs::Changed, reasons: reasons.clone() };
+                plans.to_plan.insert(id.clone(), selected);
+                continue;
+            } else {
+                Reason::Removed
+            };
+            let outcome = Outcome { reasons: reasons.clone(), ..Outcome::stopped(id.clone(), Stop::Skipped(cause)) };
             plans.others.push(outcome.into());
         }
         plans
@@ -66,9 +67,9 @@ pub fn as_reported(mut result: UnitResult) -> UnitResult {
     let outcome = &mut result.outcome;
     if !matches!(outcome.cause, Some(Reason::Interrupted | Reason::Denied)) {
         if let Some(cause) = outcome.cause.replace(Reason::Removed) {
- outcome.errors.push(Diagnostic::new(cause.to_string(), ""));
- }
- outcome.status = Status::Skipped;
+            outcome.errors.push(Diagnostic::new(cause.to_string(), ""));
+        }
+        outcome.status = Status::Skipped;
     }
     let changes = if let Some(Review::Planned(changes)) = result.review { changes } else { Vec::new() };
     UnitResult { review: Some(Review::RemovalPlanned(changes)), ..result }

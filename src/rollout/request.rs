@@ -1,7 +1,17 @@
 //! What a run in Actions was asked to do, and by whom.
 
-use super::{inputs::resources::Resources, reconcile::Failures};
-use crate::model::id::{CommitId, HeldId, PullNumber, ReservationId};
+use super::{
+    inputs::resources::Resources,
+    ledger::{Event, Ledger, due},
+    reconcile::{Failures, ReconcileRequest},
+};
+use crate::{
+    model::id::{CommitId, HeldId, PullNumber, ReservationId},
+    repo::{
+        affected::{Selection, filter::Filter},
+        fleet::Fleet,
+    },
+};
 
 /// A run may find that its job has nothing to do after all. A third such run in a row would be a loop.
 const MAX_RUNS_WITHOUT_PROGRESS: u64 = 2;
@@ -52,7 +62,7 @@ pub enum Trigger {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EarlierRuns {
-    pub first_assignment: ReservationId,
+    pub first_number: ReservationId,
     /// That of the last of them.
     pub commit: CommitId,
     /// How many in a row, up to the last, finished no unit.
@@ -63,6 +73,44 @@ impl RunRequest {
     /// Whether it asks for what is due, and for nothing more.
     pub fn is_plain(&self) -> bool {
         self.only.is_empty() && !self.allow_destroy && self.accept.is_none()
+    }
+
+    /// The units that `only` names. `None` stands for all that is due.
+    pub fn named(&self, head: &Fleet, ledger: &Ledger) -> Option<Selection> {
+        if self.only.is_empty() {
+            return None;
+        }
+        // A run checks its patterns when it begins.
+        let Ok(filter) = Filter::new(&self.only) else { return Some(Selection::new()) };
+        let mut named = due::or_named(head, ledger, &filter, |_| true);
+        self.resources.narrow(head, &mut named);
+        Some(named)
+    }
+
+    pub fn to_reconcile<'a>(
+        &self,
+        ledger: &Ledger,
+        named: Option<&'a Selection>,
+        first_number: ReservationId,
+    ) -> ReconcileRequest<'a> {
+        ReconcileRequest {
+            named,
+            names_units: named.is_some(),
+            first_number,
+            failures: self.origin.failures(),
+            ..ReconcileRequest::of_a_reader(ledger)
+        }
+    }
+
+    /// What the request's first run records, once the ledger is at `head`.
+    pub fn opening_events(&self, head: &Fleet, ledger: &Ledger) -> Vec<Event> {
+        if !self.origin.is_fresh() {
+            return Vec::new();
+        }
+        match self.named(head, ledger) {
+            Some(named) => due::requesting(head, ledger, &named, true).into_iter().collect(),
+            None => vec![Event::Retried],
+        }
     }
 
     /// An apply of what has become ready.
@@ -77,10 +125,10 @@ impl RunRequest {
     }
 
     /// For the run that goes on from this one. `None` if runs keep achieving nothing.
-    pub fn continued(&self, first_assignment: ReservationId, commit: &CommitId, has_progressed: bool) -> Option<Self> {
+    pub fn continued(&self, first_number: ReservationId, commit: &CommitId, has_progressed: bool) -> Option<Self> {
         let before = self.origin.earlier.as_ref().map_or(0, |earlier| earlier.without_progress);
         let without_progress = if has_progressed { 0 } else { before.saturating_add(1) };
-        let earlier = Some(EarlierRuns { first_assignment, commit: commit.clone(), without_progress });
+        let earlier = Some(EarlierRuns { first_number, commit: commit.clone(), without_progress });
         (without_progress <= MAX_RUNS_WITHOUT_PROGRESS)
             .then(|| Self { origin: RunOrigin { earlier, ..self.origin.clone() }, ..self.clone() })
     }

@@ -1,16 +1,12 @@
-//! What a worker reports about a unit. The ledger learns nothing in any other way.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! How a unit's turn ended.
 
 use super::applied::Applied;
 use crate::{
     model::{
         digest::Digest,
-        id::{CommitId, CommitNumber, HeldId, UnitId},
+        id::HeldId,
         outcome::{Outcome, Status},
         secret::{Scrub, Scrubber},
-        state::StateRecord,
-        time::Moment,
     },
     plan::review::{Review, ReviewedChange},
     repo::{
@@ -27,8 +23,6 @@ pub struct UnitResult {
     pub applied: Option<Applied>,
     /// Set when it was held because no review covers this plan.
     pub unreviewed: Option<UnreviewedPlan>,
-    /// That same plan with its id, once the whole wave's results are known.
-    pub held_plan: Option<HeldPlan>,
     /// Set when an apply under review began: what taking it back may do.
     pub undo: Option<Vec<ReviewedChange>>,
     /// Set when it was planned for a pull request.
@@ -50,45 +44,6 @@ pub struct UnreviewedPlan {
     pub changes: Vec<ReviewedChange>,
 }
 
-/// A laptop records each event as it happens. A job in Actions sends them on in its `WaveResults`.
-#[derive(Clone, Copy)]
-pub enum Event<'a> {
-    /// Its state may change from now on. This has the commit whose config is applied, if there is one.
-    Started(Option<&'a CommitId>),
-    /// The same for a command of `exec`.
-    ExecStarted(Option<&'a CommitId>),
-    /// The apply that has started has changes to make.
-    ChangesBegun,
-    /// It was given to a job, which counts as a start, and that job is known to have left it alone.
-    NotStarted,
-    /// `exec` has changed its state, or may have.
-    ChangedByExec,
-    StateSeen(&'a StateRecord),
-    /// Its last apply, with the outputs that its state has now.
-    OutputsRead(&'a Applied),
-    Ended(&'a UnitResult),
-}
-
-/// All that one wave's job has to tell the ledger.
-#[derive(Default)]
-pub struct WaveResults {
-    pub units: Vec<UnitResult>,
-    pub states_seen: BTreeMap<UnitId, StateRecord>,
-    pub outputs_read: BTreeMap<UnitId, Applied>,
-    /// The commit that each unit ran at. A unit that is missing ran at the one that it was assigned at.
-    pub sequences: BTreeMap<UnitId, CommitNumber>,
-    pub not_started: BTreeSet<UnitId>,
-    pub health: Option<HealthResult>,
-    /// The job did not take the approval that it was given.
-    pub is_declined: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct HealthResult {
-    pub started_at: Moment,
-    pub has_passed: bool,
-}
-
 impl UnitResult {
     /// Whether nothing is left to do for it: it was applied or destroyed, or its state has moved to another unit.
     pub fn is_done(&self) -> bool {
@@ -98,20 +53,7 @@ impl UnitResult {
 
 impl From<Outcome> for UnitResult {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, applied: None, unreviewed: None, held_plan: None, undo: None, review: None }
-    }
-}
-
-impl WaveResults {
-    /// With those of another job of the same wave.
-    pub fn extend(&mut self, other: Self) {
-        let Self { units, states_seen, outputs_read, sequences, not_started, health, is_declined } = other;
-        self.units.extend(units);
-        self.states_seen.extend(states_seen);
-        self.outputs_read.extend(outputs_read);
-        self.sequences.extend(sequences);
-        self.not_started.extend(not_started);
-        (self.health, self.is_declined) = (self.health.or(health), self.is_declined || is_declined);
+        Self { outcome, applied: None, unreviewed: None, undo: None, review: None }
     }
 }
 
@@ -133,13 +75,8 @@ pub fn outcomes(results: impl IntoIterator<Item = UnitResult>) -> Vec<Outcome> {
 impl Scrub for UnitResult {
     fn scrub(&mut self, scrubber: &Scrubber) {
         self.outcome.scrub(scrubber);
-        self.applied.iter_mut().for_each(|applied| applied.scrub(scrubber));
-    }
-}
-
-impl Scrub for WaveResults {
-    fn scrub(&mut self, scrubber: &Scrubber) {
-        self.units.scrub(scrubber);
-        self.outputs_read.scrub(scrubber);
+        if let Some(applied) = &mut self.applied {
+            applied.scrub(scrubber);
+        }
     }
 }

@@ -48,26 +48,26 @@ fn used_upstreams<'a>(fleet: &'a Fleet, unit: &'a Unit) -> impl Iterator<Item = 
 /// `outside` stands for what the repository does not have, such as GitHub's variables.
 pub fn inputs(fleet: &Fleet, selection: &Selection, ledger: &Ledger, outside: &str) -> BTreeMap<UnitId, Digest> {
     let tree = &fleet.tree;
- let config = &fleet.config;
- let mut shared = Hasher::default();
+    let config = &fleet.config;
+    let mut shared = Hasher::default();
     let policies = config.policies.iter().flat_map(|folder| tree.under(folder).chain([folder]));
     for file in policies.chain([&config.home.child(FILE_NAME)]) {
         shared.add(file.as_str()).add(tree.digest(file).unwrap_or_default());
     }
     let shared = shared.add(outside).add(&config.at.source.text).finish();
     let mut digests = BTreeMap::new();
- for (id, selected) in selection.iter() {
- let Some(unit) = fleet.units.get(id) else { continue };
- let mut hasher = Hasher::default();
- hasher.add(shared).add(format!("{:?}", selected.change)).add(unit.doc().unwrap_or_default().digest());
- for source in [unit].into_iter().chain(used_upstreams(fleet, unit)) {
- let record = ledger.get(&source.id).map(|record| (&record.applied, &record.unfinished, &record.state));
- let change = selection.get(&source.id).map(|selected| selected.change);
- hasher.add(source.fingerprint).add(format!("{change:?} {record:?}"));
- }
- digests.insert(unit.id.clone(), hasher.finish());
- }
- digests
+    for (id, selected) in selection.iter() {
+        let Some(unit) = fleet.units.get(id) else { continue };
+        let mut hasher = Hasher::default();
+        hasher.add(shared).add(format!("{:?}", selected.change)).add(unit.doc().unwrap_or_default().digest());
+        for source in [unit].into_iter().chain(used_upstreams(fleet, unit)) {
+            let record = ledger.get(&source.id).map(|record| (&record.applied, &record.unfinished, &record.state));
+            let change = selection.get(&source.id).map(|selected| selected.change);
+            hasher.add(source.fingerprint).add(format!("{change:?} {record:?}"));
+        }
+        digests.insert(unit.id.clone(), hasher.finish());
+    }
+    digests
 }
 
 impl Reuse {
@@ -76,21 +76,22 @@ impl Reuse {
         let mut plans = earlier.plans;
         plans.retain(|id, plan| inputs.get(id) == Some(&plan.inputs) && now < plan.made_at.plus(max_age));
         let mut open: BTreeSet<&UnitId> = inputs.keys().filter(|id| !plans.contains_key(*id)).collect();
-        let dependents = fleet.dependents();
+        let graph = fleet.graph();
         while let Some(unit) = open.pop_first().and_then(|id| fleet.units.get(id)) {
             // Planned outputs are not kept. Outputs that do not change can be read from the state.
             let is_readable = |plan: &KeptPlan| {
                 plan.outcome.status != Status::Deferred
                     && plan.outcome.changes().iter().all(|change| change.kind.is_some())
             };
-            let above = used_upstreams(fleet, unit).filter(|upstream| plans.get(&upstream.id).is_some_and(|plan| !is_readable(plan)));
-            let below = dependents.get(&unit.id).into_iter().flatten().map(|(dependent, _)| *dependent);
+            let above = used_upstreams(fleet, unit)
+                .filter(|upstream| plans.get(&upstream.id).is_some_and(|plan| !is_readable(plan)));
+            let below = graph.dependents(&unit.id).map(|(dependent, _)| dependent);
             let next: Vec<&UnitId> = above.chain(below).map(|neighbour| &neighbour.id).collect();
             for id in next {
- if plans.remove(id).is_some() {
- open.insert(id);
- }
- }
+                if plans.remove(id).is_some() {
+                    open.insert(id);
+                }
+            }
         }
         Self { at: now, inputs, plans }
     }

@@ -1,15 +1,18 @@
-//! What one run has to report, over all of its assignments.
+//! What one run has to report, over all of its batches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
 
 use super::{
-    ledger::Ending,
-    reconcile::{Decisions, Wait},
+    ledger::{Ending, HealthCheck, Ledger, due},
+    reconcile::Decisions,
     result::{self, UnitResult},
+    run::Finish,
 };
 use crate::{
     model::{
-        id::UnitId,
+        id::{ReservationId, UnitId},
         outcome::{Diagnostic, Outcome, Status, Stop},
         reason::Reason,
     },
@@ -25,70 +28,88 @@ pub struct RunResults(BTreeMap<UnitId, UnitResult>);
 impl RunResults {
     /// A unit that gets an older commit first has two results. The report keeps the one that says more.
     pub fn add(&mut self, mut result: UnitResult) {
-        match self.0.remove(&result.outcome.id) {
-            Some(earlier)
-                if earlier.is_done()
-                    && Ending::of(&result).is_none_or(|own| matches!(own, Ending::Skipped | Ending::HasChanges)) =>
-            {
+        if let Some(earlier) = self.0.remove(&result.outcome.id) {
+            let says_nothing =
+                Ending::of(&result).is_none_or(|ending| matches!(ending, Ending::Skipped | Ending::HasChanges));
+            if earlier.is_done() && says_nothing {
                 result = earlier;
+            } else if earlier.outcome.status == Status::Applied && result.outcome.status == Status::NoChanges {
+                result.outcome = earlier.outcome;
             }
-            Some(earlier) => {
-                result.undo =
-                    earlier.undo.into_iter().chain(result.undo).reduce(|first, second| [first, second].concat());
-                if earlier.outcome.status == Status::Applied && result.outcome.status == Status::NoChanges {
-                    result.outcome = earlier.outcome;
-                }
-            }
-            None => {}
         }
         self.0.insert(result.outcome.id.clone(), result);
     }
 
-    /// Says what each unit of `selection` that has not had its turn waits for. `stop` is why the run ended early.
-    pub fn account_for(&mut self, selection: &Selection, head: &Fleet, last: &Decisions, stop: Option<Reason>) {
+    /// Also says what each unit of `selection` that has not had its turn waits for.
+    pub fn finish(
+        mut self,
+        selection: &Selection,
+        head: &Fleet,
+        Finish { decisions, stop }: &Finish,
+    ) -> Vec<UnitResult> {
         for (id, selected) in selection {
             if self.0.get(id).and_then(Ending::of).is_none_or(|ending| ending == Ending::HasChanges) {
-                self.0.insert(id.clone(), not_run(head, id, selected, last, stop.clone()).into());
-            } else if let Some(result) = self.0.get_mut(id).filter(|result| result.applied.is_some()) {
+                self.0.insert(id.clone(), not_run(head, id, selected, decisions, stop.clone()).into());
+            } else if let Some(result) = self.0.get_mut(id).filter(|result| result.applied.is_some())
+                && let Some(reason) = decisions.waits.get(id).filter(|reason| **reason != Reason::ConfigChanged)
+            {
                 // It was applied from an earlier commit, and the report must not make it seem current.
-                let wait = last.waits.get(id).filter(|wait| **wait != Wait::ConfigChanged);
-                result.outcome.cause =
-                    wait.map(|wait| Reason::Waiting(wait.to_string())).or(result.outcome.cause.take());
+                result.outcome.cause = Some(reason.clone());
             }
         }
-    }
-
-    pub fn into_units(self) -> Vec<UnitResult> {
         self.0.into_values().collect()
     }
 }
 
+/// The outcomes of the units that are left waiting when a run in Actions ends, each with its wave. Those that only wait
+/// for the run's failures are left out, since the report lists their waves as not started.
+pub fn left_waiting(
+    head: &Fleet,
+    ledger: &Ledger,
+    due: &Selection,
+    decisions: &Decisions,
+    reported: &[Outcome],
+) -> Vec<Outcome> {
+    let has_failed = reported.iter().any(|outcome| outcome.fails_the_run(true));
+    let reported: BTreeSet<&UnitId> = reported.iter().map(|outcome| &outcome.id).collect();
+    let is_telling = |reason: &Reason| match reason {
+        Reason::Frozen { .. } | Reason::Manual | Reason::Paused { .. } => true,
+        Reason::Excluded => false,
+        _ => !has_failed,
+    };
+    let left = due.iter().filter(|(id, _)| !reported.contains(id) && decisions.waits.get(id).is_some_and(is_telling));
+    let outcome = |(id, selected)| {
+        let wave = &head.config.waves[due::wave_of(head, head.units.get(id), ledger.get(id))];
+        Outcome { wave: Some(wave.name.clone()), ..not_run(head, id, selected, decisions, None) }
+    };
+    left.map(outcome).collect()
+}
+
+/// Says which health checks have failed since `first_number`, and not passed again, with what they printed.
+pub fn failed_checks(ledger: &Ledger, first_number: ReservationId) -> Option<String> {
+    let failed =
+        ledger.health.iter().filter(|(_, check)| !check.result.has_passed && check.result.number >= first_number);
+    let text = |(wave, check): (&String, &HealthCheck)| {
+        format!("{}\n{}", Reason::Unhealthy(wave.clone()), check.output.as_deref().unwrap_or_default())
+    };
+    Some(failed.map(text).join("\n")).filter(|all| !all.is_empty())
+}
+
 /// The outcome of a unit whose turn did not come. `stop` is why the run ended early.
-pub fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions, stop: Option<Reason>) -> Outcome {
+fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions, stop: Option<Reason>) -> Outcome {
     let wait = decisions.waits.get(id).cloned();
-    let is_offered = || decisions.offers.iter().any(|offer| offer.units.contains_key(id));
     let Some(unit) = head.units.get(id) else {
-        let wait = wait.filter(|wait| {
-            let is_for_another = matches!(
-                wait,
-                Wait::UpstreamFailed(_) | Wait::UpstreamDeferred(_) | Wait::Upstream(_) | Wait::StayingUnit(_)
-            );
-            is_for_another
-                || wait.until().is_some()
-                || matches!(wait, Wait::Frozen(..) | Wait::Paused { .. } | Wait::Unhealthy(_))
-        });
-        let stop = stop.map(Stop::Skipped).or(wait.map(Wait::into_stop)).unwrap_or(Stop::Skipped(Reason::Removed));
+        let stop = stop.map(Stop::Skipped).or(wait.map(Stop::of_wait)).unwrap_or(Stop::Skipped(Reason::Removed));
         return Outcome { reasons: selected.reasons.clone(), ..Outcome::stopped(id.clone(), stop) };
     };
+    let is_ready = || decisions.ready.iter().any(|ready| ready.units.contains_key(id));
     let mut outcome = result::new_outcome(head, unit, Some(selected));
     outcome.stop(match (wait, stop) {
-        (Some(wait @ (Wait::Frozen(..) | Wait::Excluded | Wait::Manual | Wait::UpstreamFailed(_))), _)
-        | (Some(wait), None) => wait.into_stop(),
-        (None, _) if !is_offered() => Stop::Skipped(Reason::InputsUnchanged),
-        (_, Some(cause)) => Stop::Skipped(cause),
-        (None, None) => {
-            Diagnostic::new("it was assigned, and did not start", "fix: run again with -v to see why").into()
-        }
+        (Some(wait @ (Reason::Frozen { .. } | Reason::Excluded | Reason::Manual | Reason::UpstreamStopped(_))), _)
+        | (Some(wait), None) => Stop::of_wait(wait),
+        (None, _) if !is_ready() => Stop::Skipped(Reason::InputsUnchanged),
+        (_, Some(reason)) => Stop::Skipped(reason),
+        (None, None) => Diagnostic::new("it was ready, and did not start", "fix: run again with -v to see why").into(),
     });
     outcome
 }

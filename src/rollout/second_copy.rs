@@ -20,9 +20,9 @@ pub enum Recorded {
 
 pub fn recorded(fleet: &Fleet, ledger: &Ledger, id: &UnitId) -> Recorded {
     let recorded_id = match moves::pending_from(fleet, ledger, id) {
- Some(old_id) if moves::may_need_a_copy(fleet, ledger, id) => old_id,
- _ => id,
- };
+        Some(old_id) if moves::may_need_a_copy(fleet, ledger, id) => old_id,
+        _ => id,
+    };
     let Some(record) = ledger.get(recorded_id) else { return Recorded::Nothing };
     match &record.state.last_seen {
         Some(state) if state.has_resources => Recorded::Resources,
@@ -62,9 +62,9 @@ pub fn renamed_since(then: &Fleet, head: &Fleet, fleet: &Fleet, unit: &Unit) -> 
 /// Whether `then` had a folder whose code is now gone, and that had a stack's name or its very files.
 pub fn has_moved_folder(then: &Tree, fleet: &Fleet, unit: &Unit) -> bool {
     if unit.stage.is_some() {
- return false;
- }
- let is_code = |file: &&RepoPath| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().ends_with(end));
+        return false;
+    }
+    let is_code = |file: &&RepoPath| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().ends_with(end));
     let code: Vec<&RepoPath> = fleet.tree.inside(&unit.root).filter(is_code).collect();
     let Some(first) = code.first() else { return false };
     let namesakes = then.entries().keys().filter(|file| file.name() == first.name());

@@ -120,7 +120,7 @@ impl SharedPlan<'_> {
     /// cluster's doc, the code and fleetrun.yaml are all as they were.
     pub fn frozen_cluster(&self, now: Moment) -> Option<&Cluster> {
         // A plan that changes no resource changes no cluster.
- self.resource_changes().next()?;
+        self.resource_changes().next()?;
         let is_frozen = |cluster: &&Arc<Cluster>| {
             let freezes = [self.head.freeze_at(&cluster.id), self.head.freeze_removed_with_cluster(cluster)];
             freezes.into_iter().flatten().any(|freeze| freeze.holds_at(now))
@@ -175,7 +175,7 @@ mod tests {
         let (plan, _) = plan::json::read(&text, &Default::default(), &["a", "b"], &mut Default::default()).unwrap();
         let before = with(&[("c/a.yaml", ""), ("c/b.yaml", "frozen: true")]);
         let fleet = &with(clusters);
- let id = UnitId::new("all");
+        let id = UnitId::new("all");
         let unit = &fleet.units[&id];
         let shared = SharedPlan {
             plan: &plan,
@@ -204,7 +204,7 @@ mod tests {
     fn a_frozen_cluster_is_not_changed_and_the_others_are() {
         let both = |b| [("c/a.yaml", "size: 2"), ("c/b.yaml", b)];
         let a = r#"x.y["a"]"#;
- let b = r#"x.y["b"]"#;
+        let b = r#"x.y["b"]"#;
         assert_eq!(judged(&both("frozen: true"), &[("update", a), ("no-op", b)]), "[] -");
         assert_eq!(judged(&both("frozen: true"), &[("update", a), ("update", b)]), "[] b");
         assert_eq!(judged(&both("frozen: true"), &[("update", "x.y[0]")]), "[] -");

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::{
-    ledger::{Ending, Ledger, Record, due},
+    ledger::{Holder, Ledger, Record, due},
     moves,
-    reconcile::{Decisions, Wait},
+    reconcile::Decisions,
 };
 use crate::{
     model::{
         id::{CommitId, UnitId},
         key::KeyPath,
+        reason::Reason,
         secret::{MASK, Scrub, Scrubber},
         time::Moment,
         value::Value,
@@ -33,16 +34,30 @@ pub struct Row {
     pub since: Option<Moment>,
     pub commit: Option<CommitId>,
     pub wave: Option<String>,
-    pub reason: Option<String>,
-    /// When its wait ends by itself.
-    pub until: Option<Moment>,
+    pub reason: Option<RowReason>,
     /// As last applied.
     pub columns: Vec<Option<Value>>,
 }
 
+pub enum RowReason {
+    Waits(Reason),
+    /// Nothing holds the unit back, so this says what has made it due.
+    IsDue(String),
+}
+
+impl Row {
+    pub fn wait(&self) -> Option<&Reason> {
+        if let Some(RowReason::Waits(reason)) = &self.reason { Some(reason) } else { None }
+    }
+}
+
 impl Scrub for Row {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        self.reason.iter_mut().for_each(|reason| reason.scrub(scrubber));
+        match &mut self.reason {
+            Some(RowReason::Waits(reason)) => reason.scrub(scrubber),
+            Some(RowReason::IsDue(text)) => text.scrub(scrubber),
+            None => {}
+        }
         for value in self.columns.iter_mut().flatten().filter(|value| scrubber.finds(&serde_json::json!(value))) {
             *value = Value::text(MASK);
         }
@@ -69,7 +84,8 @@ pub fn with_a_newer_doc<'a>(fleet: &Fleet, ledger: &'a Ledger) -> Vec<&'a UnitId
     };
     let cluster = |id: &UnitId| Some(&fleet.units.get(id)?.cluster.as_ref()?.id);
     let clusters: BTreeSet<_> = ledger.units.keys().filter(has_changed).filter_map(cluster).collect();
-    let is_beside = |id: &UnitId| ledger.applied(id).is_some() && cluster(id).is_some_and(|own| clusters.contains(own));
+    let is_beside =
+        |id: &UnitId| ledger.applied(id).is_some() && cluster(id).is_some_and(|cluster| clusters.contains(cluster));
     ledger.units.keys().filter(|id| has_changed(id) || is_beside(id)).collect()
 }
 
@@ -81,32 +97,39 @@ pub fn rows<'a>(
     columns: &[KeyPath],
     as_applied: impl Fn(&UnitId) -> Option<&'a Value>,
 ) -> Vec<Row> {
-    let (mut removed, unknown) = (due::removed(fleet, ledger), Record::default());
+    let mut removed = due::removed(fleet, ledger);
+    let unknown = Record::default();
     let ids: BTreeSet<UnitId> = fleet.units.keys().chain(removed.keys()).cloned().collect();
     let row = |id: UnitId| {
-        let (unit, record) = (fleet.units.get(&id), ledger.get(&id).unwrap_or(&unknown));
+        let unit = fleet.units.get(&id);
+        let record = ledger.get(&id).unwrap_or(&unknown);
         let due = unit.map_or_else(|| removed.remove(&id), |unit| due::reason(unit, ledger));
-        let (state, since) = match (&due, &record.failure) {
-            (None, _) => (UnitState::Current, record.applied.as_ref().map(|applied| applied.at)),
-            (Some(_), Some(failure)) => {
-                (if failure.is_held { UnitState::Held } else { UnitState::Failed }, Some(failure.since))
+        let wait =
+            decisions.waits.get(&id).filter(|wait| !matches!(wait, Reason::LastAttemptFailed | Reason::LastPlanHeld));
+        let reason = match (due, wait, record.held_plan()) {
+            // A job may be applying it at this moment.
+            (None, ..) if ledger.reservation_of(&id).is_some_and(|jobs| matches!(jobs.holder, Holder::Jobs(_))) => {
+                Some(RowReason::Waits(Reason::Reserved))
             }
-            (Some(_), None) => (
-                UnitState::Behind,
-                record.pending().find_map(|own| ledger.commit(own.sequence)).map(|seen| seen.seen_at),
-            ),
+            (None, ..) => None,
+            (_, Some(wait @ (Reason::Frozen { .. } | Reason::Excluded)), _) | (_, Some(wait), None) => {
+                Some(RowReason::Waits(wait.clone()))
+            }
+            (_, _, Some(held)) => Some(RowReason::Waits(Reason::AwaitsAcceptance(held.id.clone()))),
+            (Some(due), None, None) => {
+                let moved = moves::pending_from(fleet, ledger, &id).map(|old| format!("moved from {old}"));
+                Some(RowReason::IsDue(moved.unwrap_or(due.reasons.concat())))
+            }
         };
-        let wait = decisions
-            .waits
-            .get(&id)
-            .filter(|wait| due.is_some() && !matches!(wait, Wait::Ended(Ending::Failed | Ending::Held)));
-        let reason = due.map(|due| match (wait, record.held_plan()) {
-            (Some(wait @ (Wait::Frozen(..) | Wait::Excluded)), _) | (Some(wait), None) => wait.to_string(),
-            (_, Some(held)) => format!("plan {} awaits acceptance", held.id),
-            (None, None) => {
-                moves::pending_from(fleet, ledger, &id).map_or(due.reasons.concat(), |old| format!("moved from {old}"))
+        let (state, since) = match (&reason, &record.failure) {
+            (None, _) => (UnitState::Current, record.applied.as_ref().map(|applied| applied.at)),
+            (Some(_), Some(failure)) if failure.is_held => (UnitState::Held, Some(failure.since)),
+            (Some(_), Some(failure)) => (UnitState::Failed, Some(failure.since)),
+            (Some(_), None) => {
+                let oldest = record.pending().iter().find_map(|change| ledger.commit(change.commit));
+                (UnitState::Behind, oldest.map(|seen| seen.seen_at))
             }
-        });
+        };
         let is_as_applied =
             |unit: &&Unit| record.applied.as_ref().is_some_and(|applied| applied.fingerprint == unit.fingerprint);
         let doc = as_applied(&id).or_else(|| Some(&unit.filter(is_as_applied)?.cluster.as_ref()?.doc));
@@ -116,7 +139,7 @@ pub fn rows<'a>(
             commit: record.applied.as_ref().and_then(|applied| applied.commit.clone()),
             wave: unit.and_then(|unit| fleet.wave_name(unit)).map(str::to_owned),
             reason,
-            until: wait.and_then(Wait::until),
+
             columns: columns.iter().map(|path| doc?.at(path).cloned()).collect(),
             id,
         }

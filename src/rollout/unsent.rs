@@ -1,13 +1,7 @@
 //! What was done on the last copy of the ledger while origin was out of reach, and how origin's ledger learns of it.
 
-use super::{
-    ledger::{Attempt, Ledger, LedgerEvent, Record},
-    result::Event,
-};
-use crate::model::{
-    id::{CommitId, CommitNumber},
-    time::Moment,
-};
+use super::ledger::{Attempt, Event, Ledger, Record, UnitEvent};
+use crate::model::id::{CommitId, CommitNumber};
 
 pub struct Unsent {
     /// The copy as it was taken from origin.
@@ -22,26 +16,29 @@ impl Unsent {
     /// If origin's ledger has not moved on, and nothing was applied but main, the copy takes its place. Otherwise the two
     /// cannot be told in one order. Each unit that was touched then counts as changed by hand: it is due, and no older
     /// review undoes what was done to it.
-    pub fn record_in(&self, ledger: &mut Ledger, main: Option<&CommitId>, now: Moment) {
+    pub fn events(&self, ledger: &Ledger, main: Option<&CommitId>) -> Vec<Event> {
         let head = |ledger: &Ledger| ledger.head().and_then(|head| head.commit.clone());
         let is_of_main = head(&self.written) == head(&self.seen) || head(&self.written).as_ref() == main;
         if *ledger == self.seen && is_of_main {
-            ledger.clone_from(&self.written);
-            return;
+            return vec![Event::CopyAdopted(Box::new(self.written.clone()))];
         }
-        let attempt = Attempt { assignment: ledger.next_assignment(), sequence: CommitNumber::NONE };
+        let attempt = Attempt { reservation: ledger.next_number(), commit: CommitNumber::NONE };
         let blank = Record::default();
         let destroyed = self.seen.units.keys().filter(|id| !self.written.units.contains_key(id));
+        let mut events = Vec::new();
         for id in self.written.units.keys().chain(destroyed) {
             let [old, new] = [&self.seen, &self.written].map(|copy| copy.get(id).unwrap_or(&blank));
             if (old.fingerprint(), &old.unfinished, &old.state) == (new.fingerprint(), &new.unfinished, &new.state) {
                 continue;
             }
-            let commit = new.last_commit().or(old.last_commit());
-            for event in [Event::ExecStarted(commit), Event::ChangedByExec, Event::StateSeen(&new.state)] {
-                ledger.record(LedgerEvent::Unit(id, event, attempt), now);
+            let commit = new.last_commit().or(old.last_commit()).cloned();
+            for event in
+                [UnitEvent::ExecStarted(commit), UnitEvent::ChangedByExec, UnitEvent::StateSeen(new.state.clone())]
+            {
+                events.push(Event::Unit(id.clone(), event, attempt));
             }
         }
+        events
     }
 }
 
@@ -49,8 +46,11 @@ impl Unsent {
 mod tests {
     use super::*;
     use crate::{
-        model::{digest::Digest, id::UnitId},
-        rollout::{applied::Applied, ledger::SeenCommit},
+        model::{digest::Digest, id::UnitId, time::Moment},
+        rollout::{
+            applied::Applied,
+            ledger::{LedgerContents, SeenCommit},
+        },
     };
 
     /// Its head is `commit`. The unit `a` is applied with this code, and `b` always with the same.
@@ -59,17 +59,17 @@ mod tests {
             applied: Some(Applied { fingerprint: Digest::of(code), ..Applied::default() }),
             ..Record::default()
         };
-        Ledger {
+        Ledger::from(LedgerContents {
             units: [(UnitId::new("a"), record(code)), (UnitId::new("b"), record("b"))].into(),
             commits: vec![SeenCommit { commit: Some(CommitId::new(commit)), ..SeenCommit::default() }],
-            ..Ledger::default()
-        }
+            ..LedgerContents::default()
+        })
     }
 
     /// After the copy has gone from commit `one` to `two`: whether it has replaced `origin`, and the units changed by hand.
     fn sent(mut origin: Ledger, main: &str) -> (bool, Vec<String>) {
         let unsent = Unsent { seen: ledger("one", "old"), written: ledger("two", "new") };
-        unsent.record_in(&mut origin, Some(&CommitId::new(main)), Moment(0));
+        origin.record_all(&unsent.events(&origin, Some(&CommitId::new(main))), Moment(0));
         let by_hand = origin.units.iter().filter(|(_, record)| record.is_changed_by_hand());
         (origin == unsent.written, by_hand.map(|(id, _)| id.to_string()).collect())
     }

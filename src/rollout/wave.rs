@@ -1,4 +1,4 @@
-//! A rollout in Actions, from one wave to the next: what was asked for, and what the next wave's job is to do.
+//! A run in Actions, from one wave to the next: how far it has come, and what the next wave's jobs are to do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,24 +9,28 @@ use super::{
     applied::Applied,
     inputs::identity::Phase,
     ledger::{
-        Ledger, Record,
+        Ledger, Record, Reservation,
         due::{self, DriftSearch},
     },
-    reconcile::{BatchLimits, Decisions},
+    reconcile::{BatchLimits, ReadyUnits},
     removal::{AsApplied, Removal, RemovalFacts},
     request::{RequestKind, RunRequest},
-    spread::JobPart,
+    split::JobPart,
     upstream::{self, OutputSource, RequiredOutputs, Upstream, Upstreams},
 };
 use crate::{
     model::{
-        id::{CommitId, CommitNumber, HeldId, PullNumber, ReservationId, UnitId},
+        id::{CommitId, CommitNumber, HeldId, PullNumber, ReservationId, RunId, UnitId},
         outcome::Outcome,
         time::Moment,
     },
-    plan::review::ReviewedChanges,
+    plan::{
+        approval::{Approval, Consent},
+        review::ReviewedChanges,
+    },
     repo::{
         affected::{Selection, filter::Filter},
+        config::Wave,
         fleet::{
             Fleet,
             unit::{Link, Need, Unit},
@@ -37,10 +41,10 @@ use crate::{
 /// The commit that a run has checked out.
 pub struct RunCommit {
     pub commit: CommitId,
-    pub sequence: CommitNumber,
+    pub number: CommitNumber,
 }
 
-/// How far a rollout has come. Each job passes this on to the next.
+/// How far a run has come. Each job passes this on to the next.
 pub struct RunState {
     pub at: RunCommit,
     pub request: RunRequest,
@@ -52,8 +56,8 @@ pub struct RunState {
     pub held_id: Option<HeldId>,
     /// `None` if the next wave has nothing to do.
     pub next_job: Option<WaveJob>,
-    /// As in `reconcile::Request`.
-    pub first_assignment: Option<ReservationId>,
+    /// The reservations from this number on are the request's, in this run and in those that it goes on from.
+    pub first_number: ReservationId,
     /// Whether any unit or health check has come to an end in this run.
     pub has_progressed: bool,
 }
@@ -66,9 +70,9 @@ pub struct WaveJob {
     /// What later waves take from these units, and from others of the wave that are only read.
     pub wanted: RequiredOutputs,
     /// `None` for a job that only plans or reads, which needs no approval.
-    pub assignment: Option<ReservationId>,
+    pub reservation: Option<ReservationId>,
     /// The newest commit that each unit may have.
-    pub assigned_at: BTreeMap<UnitId, CommitNumber>,
+    pub reserved_at: BTreeMap<UnitId, CommitNumber>,
     /// The run's attempt in which the job was prepared.
     pub attempt: u64,
     /// One for each job of the matrix. A workflow of one job has none.
@@ -78,21 +82,26 @@ pub struct WaveJob {
     pub checks_health: bool,
     /// The commits that it brings, which an approval at the wave's `gate` must cover.
     pub commits: BTreeSet<CommitNumber>,
+    /// An approval of named units or of consent stands for that request alone, and no other stands for it. This is the
+    /// first number of such a request.
+    pub only_for: Option<ReservationId>,
     /// By each environment that prevents self-review, the logins that fleetrun must refuse as its approver.
     pub may_not_approve: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl RunState {
-    pub fn new(at: RunCommit, request: RunRequest) -> Self {
+    /// `ledger` is as it was before the run recorded its request.
+    pub fn new(commit: CommitId, ledger: &Ledger, request: RunRequest) -> Self {
+        let earlier = request.origin.earlier.as_ref();
         Self {
-            at,
+            at: RunCommit { commit, number: ledger.head_number() },
+            first_number: earlier.map_or(ledger.next_number(), |earlier| earlier.first_number),
             request,
             reviewed: BTreeMap::new(),
             pulls: BTreeSet::new(),
             outcomes: Vec::new(),
             held_id: None,
             next_job: None,
-            first_assignment: None,
             has_progressed: false,
         }
     }
@@ -101,15 +110,59 @@ impl RunState {
         self.outcomes.extend(outcomes.into_iter().map(|outcome| Outcome { wave: Some(wave.to_owned()), ..outcome }));
     }
 
-    /// What an apply of `id` at the commit `at` may do.
-    pub fn reviews_of(&self, head: &Fleet, ledger: &Ledger, id: &UnitId, at: CommitNumber) -> ReviewedChanges {
+    /// Works out what each unit of a job that has just been reserved may change.
+    pub fn add_reviews(&mut self, job: &WaveJob, head: &Fleet, ledger: &Ledger) {
+        for (id, at) in &job.reserved_at {
+            self.reviewed.insert(id.clone(), self.reviews_of(head, ledger, id, *at));
+        }
+    }
+
+    fn reviews_of(&self, head: &Fleet, ledger: &Ledger, id: &UnitId, at: CommitNumber) -> ReviewedChanges {
         allowed::changes(head, ledger, id, at, self.request.accept.as_ref())
     }
 
+    /// What each unit of a batch may change, and whether it may destroy what is protected. A batch may stop short of the
+    /// commits that its units were reserved at, and the reviews of the commits that it leaves out must not cover it.
+    pub fn permission(&self, job: &WaveJob, ready: &ReadyUnits, head: &Fleet, ledger: &Ledger) -> (Approval, Consent) {
+        let reviews_of = |id: &UnitId| {
+            if job.reserved_at.get(id).is_some_and(|at| ready.commit < *at) {
+                Some(self.reviews_of(head, ledger, id, ready.commit))
+            } else {
+                self.reviewed.get(id).cloned()
+            }
+        };
+        let reviews = ready.units.keys().filter_map(|id| Some((id.clone(), reviews_of(id)?))).collect();
+        // A removed unit is reserved only once consent has been found for it.
+        let has_consent = |id: &UnitId| !head.units.contains_key(id) || self.has_consent(ledger, id, ready.commit);
+        (Approval::Reviews(reviews), Consent::of_flag(ready.units.keys().all(has_consent)))
+    }
+
     /// Whether `allow-destroy` covers `id` at the commit `at`. It does not pass to what was merged after it was given.
-    pub fn has_consent(&self, ledger: &Ledger, id: &UnitId, at: CommitNumber) -> bool {
+    fn has_consent(&self, ledger: &Ledger, id: &UnitId, at: CommitNumber) -> bool {
         let mut pending = ledger.get(id).into_iter().flat_map(Record::pending);
-        self.request.allow_destroy && !pending.any(|change| self.at.sequence < change.sequence && change.sequence <= at)
+        self.request.allow_destroy && !pending.any(|change| self.at.number < change.commit && change.commit <= at)
+    }
+
+    /// No state can be read while a wave is prepared, so the job decides again before it destroys anything.
+    pub fn decide_removals(
+        &self,
+        head: &Fleet,
+        ledger: &Ledger,
+        as_applied: &AsApplied<'_>,
+        removed: &Selection,
+    ) -> Removal {
+        let at = ledger.head_number();
+        let has_consent =
+            |id: &UnitId| self.has_consent(ledger, id, at) || self.reviews_of(head, ledger, id, at).has_destroy_label;
+        let facts = RemovalFacts {
+            head,
+            removed: as_applied,
+            ledger,
+            template_env: &Default::default(),
+            states_read: &Default::default(),
+            names_units: !self.request.only.is_empty(),
+        };
+        facts.decide(|id| removed.contains_key(id), has_consent)
     }
 
     pub fn is_applying(&self) -> bool {
@@ -118,8 +171,13 @@ impl RunState {
 }
 
 impl WaveJob {
+    /// With nothing to do yet.
+    pub fn new(wave: &Wave, run: RunId) -> Self {
+        Self { wave: wave.name.clone(), attempt: run.attempt, ..Self::default() }
+    }
+
     pub fn phase(&self) -> Phase {
-        if self.assignment.is_some() { Phase::Apply } else { Phase::Plan }
+        if self.reservation.is_some() { Phase::Apply } else { Phase::Plan }
     }
 
     pub fn is_needed(&self) -> bool {
@@ -131,16 +189,57 @@ impl WaveJob {
         self.parts.len().max(1)
     }
 
+    pub fn add<'a>(&mut self, ready: impl Iterator<Item = &'a ReadyUnits>) {
+        for ReadyUnits { commit, units, .. } in ready {
+            self.reserved_at.extend(units.keys().map(|id| (id.clone(), *commit)));
+            self.units.extend(units.clone());
+        }
+    }
+
+    pub fn retain(&mut self, is_kept: impl Fn(&UnitId) -> bool) {
+        self.units.retain(|id, _| is_kept(id));
+        self.reserved_at.retain(|id, _| is_kept(id));
+    }
+
     /// What the job at `index` of the matrix is to do. The jobs take turns with the outputs that are only read.
     pub fn part(&self, index: usize) -> Self {
-        let Some(own) = self.parts.get(index).filter(|_| self.parts.len() > 1) else { return self.clone() };
-        let mut part = self.clone();
-        part.units.retain(|id, _| own.units.contains(id));
-        part.assigned_at.retain(|id, _| own.units.contains(id));
+        let mut job = self.clone();
+        let Some(part) = self.parts.get(index).filter(|_| self.parts.len() > 1) else { return job };
+        job.retain(|id| part.units.contains(id));
         let mut turns = (0..self.parts.len()).cycle();
-        part.wanted
-            .retain(|id, _| own.units.contains(id) || !self.units.contains_key(id) && turns.next() == Some(index));
-        part
+        job.wanted
+            .retain(|id, _| part.units.contains(id) || !self.units.contains_key(id) && turns.next() == Some(index));
+        job
+    }
+
+    /// Whether `other` already has all of these units, with all the changes that this job would bring them.
+    pub fn adds_nothing_to(&self, other: &Reservation, ledger: &Ledger) -> bool {
+        self.reserved_at.iter().all(|(id, at)| {
+            let mut pending = ledger.get(id).into_iter().flat_map(Record::pending);
+            other
+                .units
+                .get(id)
+                .is_some_and(|theirs| pending.all(|change| change.commit <= *theirs || change.commit > *at))
+        })
+    }
+
+    /// Whether another run has taken the wave over, or is about to.
+    pub fn is_replaced(&self, ledger: &Ledger) -> bool {
+        let newest = ledger.reservations.get(&self.wave).filter(|reservation| !reservation.is_cancelled);
+        self.reservation.is_some() && newest.map(|reservation| reservation.id) != self.reservation
+    }
+
+    pub fn is_open(&self, ledger: &Ledger) -> bool {
+        ledger.open_reservations().any(|(_, reservation)| Some(reservation.id) == self.reservation)
+    }
+
+    /// Whether results that come late are still news. The reservation may have been ended for want of them.
+    pub fn awaits_results(&self, ledger: &Ledger) -> bool {
+        let mut ends = self.units.keys().filter_map(|id| ledger.get(id)?.last_end);
+        self.is_open(ledger)
+            || self.reservation.is_some()
+                && !self.is_replaced(ledger)
+                && !ends.any(|end| Some(end.attempt.reservation) == self.reservation)
     }
 }
 
@@ -164,81 +263,44 @@ pub fn remaining(
     selection
 }
 
-/// Works out one wave's job, in two steps. Between them the caller loads the earlier commits that it needs.
+/// Works out what one wave's job must plan or read. Before that, the caller loads the earlier commits that it needs.
 pub struct NextWave<'a> {
     pub fleet: &'a Fleet,
     pub ledger: &'a Ledger,
-    pub progress: &'a RunState,
     pub position: usize,
     pub remaining: Selection,
 }
 
 impl NextWave<'_> {
-    /// The units that `job` must be given as they were last applied.
-    pub fn needed_as_applied(&self) -> Vec<UnitId> {
-        match self.progress.request.kind {
+    /// The units that `wanted` must be given as they were last applied.
+    pub fn needed_as_applied(&self, kind: RequestKind) -> Vec<UnitId> {
+        match kind {
             RequestKind::Apply | RequestKind::Plan => due::removed(self.fleet, self.ledger).into_keys().collect(),
             RequestKind::Drift => DriftSearch::of(self.fleet, self.ledger, &self.remaining).behind,
         }
     }
 
-    /// Also returns the outcomes of the wave's units that need no job. The job is not assigned yet. An apply takes what
-    /// `decisions` offers, and a plan all that remains.
-    pub fn job(
-        &self,
-        decisions: &Decisions,
-        as_applied: &AsApplied<'_>,
-        not_found: &[Outcome],
-        attempt: u64,
-    ) -> (WaveJob, Vec<Outcome>) {
-        let (fleet, waves) = (self.fleet, &self.fleet.config.waves);
-        let wave_of = |id: &UnitId| due::wave_of(fleet, fleet.units.get(id), self.ledger.get(id));
-        let offers = decisions.offers.iter().chain(&decisions.removals).filter(|offer| offer.wave == self.position);
-        let own: Selection = match self.progress.is_applying() {
-            true => offers.clone().flat_map(|offer| offer.units.clone()).collect(),
-            false => self.remaining.clone().into_iter().filter(|(id, _)| wave_of(id) == self.position).collect(),
-        };
-        let (mut units, removed): (Selection, Selection) =
-            own.into_iter().partition(|(id, _)| fleet.units.contains_key(id));
-        let decided = if self.progress.is_applying() {
-            let removal = self.decide_removal(as_applied, &removed);
-            units.extend(removal.to_destroy.into_iter().filter_map(|id| Some((id.clone(), removed.get(&id)?.clone()))));
-            let not_found = not_found.iter().filter(|outcome| removed.contains_key(&outcome.id)).cloned();
-            removal.not_destroyed.into_iter().chain(not_found).collect()
-        } else {
-            units.extend(removed);
-            Vec::new()
-        };
-        let assigned_at = offers.flat_map(|offer| offer.units.keys().map(|id| (id.clone(), offer.sequence)));
-        let assigned_at = assigned_at.filter(|(id, _)| units.contains_key(id)).collect();
-        let later = self.remaining.keys().filter(|id| wave_of(id) > self.position);
-        let later = later.filter_map(|id| as_applied.get(id).map(|(_, unit)| *unit).or(fleet.units.get(id)));
-        let (wave, wanted) = (waves[self.position].name.clone(), self.wanted(&units, later));
-        (WaveJob { wave, units, wanted, assigned_at, attempt, ..WaveJob::default() }, decided)
+    /// A plan takes all that remains in the wave.
+    pub fn units_to_plan(&self) -> Selection {
+        self.remaining.clone().into_iter().filter(|(id, _)| self.wave_of(id) == self.position).collect()
     }
 
-    /// No state can be read here, so the job decides again before it destroys anything.
-    fn decide_removal(&self, as_applied: &AsApplied<'_>, removed: &Selection) -> Removal {
-        let reviews = |id: &UnitId| self.progress.reviews_of(self.fleet, self.ledger, id, self.ledger.head_sequence());
-        let has_consent = |id: &UnitId| {
-            self.progress.has_consent(self.ledger, id, self.ledger.head_sequence()) || reviews(id).has_destroy_label
-        };
-        let (template_env, states_read) = &Default::default();
-        let (head, names_units) = (self.fleet, !self.progress.request.only.is_empty());
-        let facts =
-            RemovalFacts { head, removed: as_applied, ledger: self.ledger, template_env, states_read, names_units };
-        facts.decide(|id| removed.contains_key(id), has_consent)
-    }
-
-    /// What `later` units need from this wave's job: the outputs of what it runs, and those that the ledger lacks.
-    fn wanted<'u>(&self, running: &Selection, later: impl Iterator<Item = &'u Unit>) -> RequiredOutputs {
-        let is_own = |id: &UnitId| self.fleet.units.get(id).is_some_and(|unit| unit.wave == Some(self.position));
-        let mut all = upstream::wanted_by(later, is_own);
+    /// What later units need from the job that runs `running`: the outputs of those, and any that the ledger lacks.
+    pub fn wanted(&self, running: &Selection, as_applied: &AsApplied<'_>) -> RequiredOutputs {
+        let later = self.remaining.keys().filter(|id| self.wave_of(id) > self.position);
+        let later = later.filter_map(|id| as_applied.get(id).map(|(_, unit)| *unit).or(self.fleet.units.get(id)));
+        let is_of_the_wave =
+            |id: &UnitId| self.fleet.units.get(id).is_some_and(|unit| unit.wave == Some(self.position));
+        let mut all = upstream::wanted_by(later, is_of_the_wave);
         all.retain(|id, wanted| {
             let has_all = |applied: &Applied| !applied.unshared_outputs.iter().any(|name| wanted.values.has(name));
             running.contains_key(id) || !wanted.values.is_nothing() && !self.ledger.applied(id).is_some_and(has_all)
         });
         all
+    }
+
+    fn wave_of(&self, id: &UnitId) -> usize {
+        due::wave_of(self.fleet, self.fleet.units.get(id), self.ledger.get(id))
     }
 }
 
@@ -246,7 +308,7 @@ impl NextWave<'_> {
 pub fn upstreams_in_other_waves(
     fleet: &Fleet,
     consumers: &Selection,
-    progress: &RunState,
+    state: &RunState,
     ledger: &Ledger,
     from_this_run: impl Fn(&UnitId) -> Option<Upstream>,
 ) -> Upstreams {
@@ -255,22 +317,20 @@ pub fn upstreams_in_other_waves(
         unit.needs.iter().filter(move |need| !need.used.is_nothing() && is_elsewhere(&need.unit))
     });
     let upstream = |(id, needs): (&UnitId, Vec<&Need>)| {
-        let upstream = match needs.iter().any(|need| matches!(need.link, Link::Passed { .. })) {
-            true => {
-                let (unit, record) = (fleet.units.get(id)?, ledger.get(id));
-                let mut upstream = from_this_run(id).unwrap_or_else(|| Upstream::from_ledger(unit, record));
-                // It may have been applied, or read, as of another commit.
-                let is_behind =
-                    progress.is_applying() && !record.is_some_and(|record| record.is_current(unit.fingerprint));
-                if let (Upstream::Gave(given), true) = (&mut upstream, is_behind) {
-                    given.source = OutputSource::Unknown;
-                }
-                upstream
-            }
+        if !needs.iter().any(|need| matches!(need.link, Link::Passed { .. })) {
             // A unit that reads the state itself needs to know only what is planned to change in it.
-            false if progress.is_applying() => return None,
-            false => from_this_run(id)?,
-        };
+            return if state.is_applying() { None } else { Some((id.clone(), from_this_run(id)?)) };
+        }
+        let unit = fleet.units.get(id)?;
+        let record = ledger.get(id);
+        let mut upstream = from_this_run(id).unwrap_or_else(|| Upstream::from_ledger(unit, record));
+        // It may have been applied, or read, as of another commit.
+        if let Upstream::Gave(given) = &mut upstream
+            && state.is_applying()
+            && !record.is_some_and(|record| record.is_current(unit.fingerprint))
+        {
+            given.source = OutputSource::Unknown;
+        }
         Some((id.clone(), upstream))
     };
     needs.into_group_map_by(|need| &need.unit).into_iter().filter_map(upstream).collect()

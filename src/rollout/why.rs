@@ -15,6 +15,7 @@ use crate::{
         id::UnitId,
         output::OutputNames,
         path::RepoPath,
+        reason::Reason,
         secret::{Scrub, Scrubber},
     },
     repo::{
@@ -27,7 +28,7 @@ pub struct Why {
     pub row: Row,
     /// Empty if it is current.
     pub due: Vec<String>,
-    pub waits: Option<String>,
+    pub waits: Option<Reason>,
     pub reads: BTreeSet<RepoPath>,
     pub needs: Vec<LinkedUnit>,
     pub needed_by: Vec<LinkedUnit>,
@@ -61,8 +62,7 @@ impl Why {
             by_unit.into_iter().sorted_by_key(|(unit, _)| *unit).filter_map(dependency).collect_vec()
         };
         let needs = joined(unit.iter().flat_map(|unit| &unit.needs).map(|need| (&need.unit, &need.used)).collect());
-        let dependents = head.dependents().remove(id).unwrap_or_default();
-        let needed_by = joined(dependents.into_iter().map(|(other, need)| (&other.id, &need.used)).collect());
+        let needed_by = joined(head.graph().dependents(id).map(|(other, need)| (&other.id, &need.used)).collect());
 
         let mut due = match unit {
             Some(unit) => due::reason(unit, ledger).map(|due| due.reasons),
@@ -77,8 +77,8 @@ impl Why {
             due.extend(Explainer::new(then, head).reasons(old, unit));
         }
         let held = ledger.get(id).and_then(|record| record.held_plan());
-        let held = held.map(|held| format!("plan {} awaits acceptance", held.id));
-        let waits = held.or(decisions.waits.get(id).map(ToString::to_string)).filter(|_| !due.is_empty());
+        let held = held.map(|held| Reason::AwaitsAcceptance(held.id.clone()));
+        let waits = held.or(decisions.waits.get(id).cloned()).filter(|_| !due.is_empty());
         let row = rows.swap_remove(rows.iter().position(|row| row.id == *id)?);
         Some(Self {
             row,
@@ -102,6 +102,9 @@ fn files_read(head: &Fleet, unit: &Unit) -> BTreeSet<RepoPath> {
 impl Scrub for Why {
     fn scrub(&mut self, scrubber: &Scrubber) {
         self.row.scrub(scrubber);
-        self.due.iter_mut().chain(&mut self.waits).for_each(|text| text.scrub(scrubber));
+        self.due.scrub(scrubber);
+        if let Some(reason) = &mut self.waits {
+            reason.scrub(scrubber);
+        }
     }
 }

@@ -8,7 +8,9 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use backon::{ExponentialBuilder, Retryable};
-use reqwest::{Client, ClientBuilder, Method, Request, RequestBuilder, StatusCode, header::HeaderMap, redirect::Policy};
+use reqwest::{
+    Client, ClientBuilder, Method, Request, RequestBuilder, StatusCode, header::HeaderMap, redirect::Policy,
+};
 use serde::de::DeserializeOwned;
 use tracing::info;
 

@@ -1,8 +1,7 @@
 //! Folders for what a run must keep from git and from other users.
 
 use std::{
-    fs,
-    fs::File,
+    fs::{self, File},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -61,7 +60,8 @@ impl RunFolder {
     }
 
     fn create() -> io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
+        let folder =
+            tempfile::Builder::new().prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
         let handle = File::open(folder.path())?;
         // Failure is harmless: where folders cannot be locked, `sweep` removes none either.
         handle.lock().ok();

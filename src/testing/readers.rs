@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use self::affected::Selection;
 use crate::{
     formats::{
         v1::{
-            self,
-            artifacts::{LegFile, ProgressFile, ResultFile},
+            artifacts::{PlanJobFile, ResultFile, RunStateFile},
             handoff::Handoff,
             review,
         },
-        v2,
+        v3::ledger::LedgerFiles,
     },
     model::{
         hash_key::HashKey,
-        id::{CommitId, HeldId, LegId, UnitId},
+        id::{CommitId, HeldId, PlanJobId, UnitId},
         outcome::{Outcome, Status},
         path::RepoPath,
         secret::{Scrub, Scrubber},
@@ -31,10 +29,7 @@ use crate::{
     },
     report::{self, Report},
     rollout::{
-        allowed,
-        inputs::identity::Phase,
-        ledger::{Ledger, LedgerEvent, NewCommit},
-        overview, reconcile, result, status,
+        allowed, inputs::identity::Phase, ledger::Ledger, new_commit::NewCommit, overview, reconcile, result, status,
     },
 };
 
@@ -82,7 +77,8 @@ fn show(outcomes: Vec<Outcome>) {
 }
 
 fn plan(text: &str) {
-    let (mut secrets, key) = (Scrubber::default(), HashKey::of_store([1; 32]));
+    let mut secrets = Scrubber::default();
+    let key = HashKey::of_store([1; 32]);
     let Ok(json) = plan::json::PlanJson::parse(text) else { return };
     let mut changes = json.changes(&Default::default(), &Default::default());
     let (plan, _) = json.summarize(&Default::default(), &["a"], &mut secrets);
@@ -95,30 +91,34 @@ fn plan(text: &str) {
     show(vec![Outcome { plan: Some(plan), ..Outcome::new(UnitId::new("a"), Status::Changes) }]);
 }
 
+/// The bytes are a record and the rollout's file, with a zero between them.
 fn ledger(bytes: &[u8]) {
-    let (id, now, Some(fleet)) = (UnitId::new("a"), Moment(1), load(STACKS, &[("a/main.tf", ROOT)])) else { return };
     let mut parts = bytes.split(|byte| *byte == 0);
-    let (record, rollout) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-    let mut ledger = match (v1::ledger::read_record(record), v2::ledger::read_record(record)) {
-        (Ok(record), _) => v1::ledger::from_store(vec![(id.clone(), record)]),
-        (_, Ok(record)) => {
-            let rest = v2::ledger::read_rollout(rollout, |_| Ok(Vec::new())).unwrap_or_default();
-            Ledger { units: [(id.clone(), record)].into(), ..rest }
+    let record = parts.next().unwrap_or_default();
+    let rollout = parts.next();
+    for version in 1..=3 {
+        let records = vec![(UnitId::new("a"), "a.json".to_owned(), record.to_vec())];
+        if let Ok(ledger) = (LedgerFiles { version, rollout, records, other: &|_| Ok(Vec::new()) }).read() {
+            roll_out(ledger);
         }
-        _ => return,
-    };
+    }
+}
+
+fn roll_out(mut ledger: Ledger) {
+    let now = Moment(1);
+    let Some(fleet) = load(STACKS, &[("a/main.tf", ROOT)]) else { return };
     let new = NewCommit {
         commit: None,
-        has_edits: true,
+        is_uncommitted: true,
         follows_head: true,
         skipped: Vec::new(),
         fleet: &fleet,
-        edits: None,
+        previous: None,
     };
-    ledger.record(LedgerEvent::Commit(&new), now);
-    ledger.record(LedgerEvent::Step { head: &fleet, requested: &Selection::new() }, now);
-    allowed::changes(&fleet, &ledger, &id, ledger.head_sequence(), Some(&HeldId::new("id")));
-    let decisions = reconcile::reconcile(&fleet, &ledger, reconcile::Request::of_a_reader(&ledger), now);
+    ledger.record_all(&new.events(&ledger, now), now);
+    ledger.record_all(&reconcile::upkeep(&fleet, &ledger, now), now);
+    allowed::changes(&fleet, &ledger, &UnitId::new("a"), ledger.head_number(), Some(&HeldId::new("id")));
+    let decisions = reconcile::reconcile(&fleet, &ledger, reconcile::ReconcileRequest::of_a_reader(&ledger), now);
     report::to_markdown(&[report::status::waves(&overview::rows(&fleet, &ledger, &decisions))]);
     report::to_markdown(&report::status::table(&status::rows(&fleet, &ledger, &decisions, &[], |_| None), &[], 10));
 }
@@ -126,11 +126,17 @@ fn ledger(bytes: &[u8]) {
 fn artifacts(bytes: &[u8]) {
     let commit = CommitId::new(COMMIT);
     let handoff = Handoff::new(Some("k".repeat(32).into()), commit.clone());
-    if let Some((file, handoff)) = LegFile::read(bytes, &commit, &LegId::new("2-1")).ok().zip(handoff.ok()) {
-        file.outcomes.iter().for_each(|outcome| drop(handoff.unpack(&file.outputs, &outcome.id, Phase::Plan)));
+    if let Some((file, handoff)) = PlanJobFile::read(bytes, &commit, &PlanJobId::new("2-1")).ok().zip(handoff.ok()) {
+        for outcome in &file.outcomes {
+            handoff.unpack(&file.outputs, &outcome.id, Phase::Plan);
+        }
         show(file.outcomes);
     }
-    ProgressFile::read(bytes, &commit).into_iter().for_each(|file| show(file.progress.outcomes));
-    ResultFile::read(bytes, &commit).into_iter().for_each(|file| show(result::outcomes(file.results.units)));
+    if let Ok(file) = RunStateFile::read(bytes, &commit) {
+        show(file.state.outcomes);
+    }
+    if let Ok(file) = ResultFile::read(bytes, &commit) {
+        show(result::outcomes(file.results.units));
+    }
     review::read(bytes, &commit, crate::model::id::PullNumber(1)).ok();
 }

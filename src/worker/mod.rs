@@ -39,8 +39,9 @@ use crate::{
     rollout::{
         assignment::Assignment,
         inputs::{command::ToolCommand, identity::Phase},
+        ledger::UnitEvent,
         ownership::StatesRead,
-        result::{Event, UnitResult},
+        result::UnitResult,
         upstream::Upstreams,
     },
     system::{
@@ -86,7 +87,9 @@ pub struct RunOptions {
 #[derive(Clone, Copy)]
 pub struct Listener<'a> {
     /// Is told of each event as it happens. An apply starts only after this has returned `Ok` for its `Started`.
-    pub tell: &'a dyn Fn(&UnitId, Event<'_>) -> Result<(), Diagnostic>,
+    pub tell: &'a dyn Fn(&UnitId, &UnitEvent) -> Result<(), Diagnostic>,
+    /// Is told how each unit has ended, if the assignment changes anything.
+    pub tell_end: &'a dyn Fn(&UnitResult) -> Result<(), Diagnostic>,
     /// Is asked before a unit is planned, and again before it is applied.
     pub may_start: &'a dyn Fn(&UnitId) -> Result<(), Stop>,
     /// Is asked about each plan.
@@ -103,8 +106,8 @@ pub struct Doubts {
 
 impl<'a> Listener<'a> {
     /// For work that makes no plan.
-    pub fn only_told(tell: &'a dyn Fn(&UnitId, Event<'_>) -> Result<(), Diagnostic>) -> Self {
-        Self { tell, may_start: &|_| Ok(()), doubts: &|_, _| Ok(Doubts::default()) }
+    pub fn only_told(tell: &'a dyn Fn(&UnitId, &UnitEvent) -> Result<(), Diagnostic>) -> Self {
+        Self { tell, tell_end: &|_| Ok(()), may_start: &|_| Ok(()), doubts: &|_, _| Ok(Doubts::default()) }
     }
 }
 

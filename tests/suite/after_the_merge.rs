@@ -51,7 +51,7 @@ fn a_cancelled_wave_stops_the_next_and_only_a_new_run_finishes_the_rollout() {
     let mut run = team.land(|repo| ["dev", "prod"].into_iter().for_each(|env| set(env, "size = 2")(repo)));
     run.prepare(1).exits(0);
     assert_has(&run.prepare(2).exits(1).stdout, &["no result from wave dev"]);
-    assert_eq!(run.output("baton"), "");
+    assert_eq!(run.output("state"), "");
     run.attempt = 2;
     assert_has(&Ran::from(run.wave(1).output().unwrap()).exits(2).stdout, &["not run again in the same run"]);
     assert_has(&team.dispatch(json!({"apply": "true"})).from(1).exits(0).stdout, &["2 units applied"]);

@@ -16,7 +16,7 @@ use crate::{
     },
     formats::{
         step_input::StepName,
-        v1::{artifacts::LegFile, handoff::Handoff},
+        v1::{artifacts::PlanJobFile, handoff::Handoff},
     },
     model::{
         id::UnitId,
@@ -34,19 +34,22 @@ use crate::{
     },
     rollout::{
         assignment::Task,
+        history::Actor,
         inputs::identity::Phase,
         ledger::Ledger,
-        legs::{self, Leg},
         removal_plans::{self, RemovalPlans},
         result,
         reuse::Reuse,
         reviews::{self, Reviews},
+        split::{self, PlanJob},
         upstream::{self, Upstream, Upstreams},
     },
     system::{
         clock,
         github::{artifacts::DOWNLOADS_AT_ONCE, event::PlanEvent},
-        secrets, terminal,
+        secrets,
+        store::journal::Journal,
+        terminal,
     },
 };
 
@@ -61,7 +64,7 @@ struct PlanSplit {
     /// The artifact in which `select` has put that.
     kept_as: String,
     removals: RemovalPlans,
-    legs: Vec<Leg>,
+    legs: Vec<PlanJob>,
     /// How many the workflow has.
     levels: usize,
     warnings: Vec<Problem>,
@@ -89,9 +92,10 @@ impl PlanSplit {
         let levels = WrittenWorkflow::read(&fleet, WorkflowKind::Plan).levels();
         let at_base = |id: &UnitId| base.fleet().and_then(|base| Some((base, base.units.get(id)?)));
         let removals = RemovalPlans::of(&fleet, &selection, at_base, &Default::default());
-        let of_removals = base.fleet().map(|base| legs::split_removals(base, &fleet.config, &removals.to_plan, levels));
+        let of_removals =
+            base.fleet().map(|base| split::removals_over_plan_jobs(base, &fleet.config, &removals.to_plan, levels));
         let mut legs = of_removals.unwrap_or_default();
-        legs.splice(..0, legs::split(&fleet, &to_plan, levels, &legs));
+        legs.splice(..0, split::over_plan_jobs(&fleet, &to_plan, levels, &legs));
         problems.extend(
             legs.iter().any(|leg| leg.level > levels).then(|| workflows::stale(&fleet.config, WorkflowKind::Plan)),
         );
@@ -101,23 +105,27 @@ impl PlanSplit {
     }
 
     /// The fleet that the leg's units are of, and all that is to be planned in it.
-    fn side_of(&self, leg: &Leg) -> (&Fleet, &Selection) {
+    fn side_of(&self, leg: &PlanJob) -> (&Fleet, &Selection) {
         let base = self.base.fleet().filter(|_| leg.is_for_removals);
         base.map_or((&self.fleet, &self.to_plan), |base| (base, &self.removals.to_plan))
     }
 
     /// Each leg's result from its latest attempt, since a partial re-run leaves the others as they were.
-    async fn results<'a>(&self, step: &Step<'_>, legs: Vec<&'a Leg>) -> Result<Vec<(&'a Leg, Result<LegFile>)>> {
+    async fn results<'a>(
+        &self,
+        step: &Step<'_>,
+        legs: Vec<&'a PlanJob>,
+    ) -> Result<Vec<(&'a PlanJob, Result<PlanJobFile>)>> {
         if legs.is_empty() {
             return Ok(Vec::new());
         }
         let artifacts = &step.artifacts()?;
         let listed = &artifacts.list().await?;
-        let fetch = |leg: &'a Leg| async move {
+        let fetch = |leg: &'a PlanJob| async move {
             let bytes = artifacts
-                .latest(listed, &LegFile::artifact_prefix(&step.runner.project(), &leg.id), LegFile::NAME)
+                .latest(listed, &PlanJobFile::artifact_prefix(&step.runner.project(), &leg.id), PlanJobFile::NAME)
                 .await;
-            (leg, bytes.and_then(|bytes| LegFile::read(&bytes, &step.commit, &leg.id)))
+            (leg, bytes.and_then(|bytes| PlanJobFile::read(&bytes, &step.commit, &leg.id)))
         };
         Ok(stream::iter(legs).map(fetch).buffered(DOWNLOADS_AT_ONCE).collect().await)
     }
@@ -126,12 +134,12 @@ impl PlanSplit {
     async fn upstreams_in_other_legs(
         &self,
         step: &Step<'_>,
-        leg: &Leg,
+        leg: &PlanJob,
         units: &Selection,
         handoff: &Handoff,
     ) -> Result<Upstreams> {
         let consumed = upstream::wanted_by(units.keys().filter_map(|id| self.side_of(leg).0.units.get(id)), |_| true);
-        let is_source = |other: &&Leg| {
+        let is_source = |other: &&PlanJob| {
             other.level < leg.level
                 && other.is_for_removals == leg.is_for_removals
                 && other.units.iter().any(|id| consumed.contains_key(id))
@@ -183,15 +191,21 @@ pub async fn plan(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
     let wanted = upstream::wanted_by(outside, |id| inside.contains(id));
 
     let from_other_jobs = split.upstreams_in_other_legs(step, leg, &own, &handoff).await?;
+    let journal = Journal::default();
     let worker = step.project.worker(&split.fleet, &step.options)?;
-    let mut driver = Driver::new(&step.project, &worker, Recorder::in_memory(Ledger::default()), handoff.hash_key());
+    let mut driver = Driver::new(
+        &step.project,
+        &worker,
+        Recorder::new(&journal, Ledger::default(), Actor::default()),
+        handoff.hash_key(),
+    );
     driver.from_other_jobs = Box::new(|_, _| from_other_jobs.clone());
     driver.base = split.base.fleet();
     let results = match leg.is_for_removals {
         true => driver.plan_removal_of(fleet, own, wanted.clone()).await?,
         false => driver.run(Task::Review, own, wanted.clone()).await?,
     };
-    let file = LegFile {
+    let file = PlanJobFile {
         outputs: secrets::with(|scrubber| handoff.pack(&results.upstreams, &wanted, scrubber))?,
         reviews: reviews::of_results(&results.units),
         outcomes: result::outcomes(results.units),
@@ -200,8 +214,9 @@ pub async fn plan(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
     let bytes = file.write(&step.commit, &leg.id)?;
     let report = Report { outcomes: file.outcomes, ..Report::default() };
     terminal::print_report(&report)?;
-    let name = format!("{}{}", LegFile::artifact_prefix(&step.runner.project(), &leg.id), step.runner.run_id().attempt);
-    step.artifacts()?.upload(&name, &[(LegFile::NAME, &bytes)]).await?;
+    let name =
+        format!("{}{}", PlanJobFile::artifact_prefix(&step.runner.project(), &leg.id), step.runner.run_id().attempt);
+    step.artifacts()?.upload(&name, &[(PlanJobFile::NAME, &bytes)]).await?;
     Ok(Exit::of(&report))
 }
 
@@ -209,7 +224,7 @@ pub async fn report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Revie
     let mut split = PlanSplit::of(step, event).await?;
     let (mut outcomes, mut reviews) = (Vec::new(), BTreeMap::new());
     for (leg, result) in split.results(step, split.legs.iter().collect()).await? {
-        let complete = |result: LegFile| {
+        let complete = |result: PlanJobFile| {
             let is_reported = |id: &UnitId| {
                 !split.side_of(leg).1.contains_key(id) || result.outcomes.iter().any(|outcome| outcome.id == *id)
             };

@@ -62,7 +62,7 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
                 roll_out(step, request).await
             }
             (WorkflowEvent::Command(command, request), Some(Prepare | Gate | Wave | Next) | None) => {
-                let is_first = input.name != Some(Next) && input.baton.is_none();
+                let is_first = input.name != Some(Next) && input.state.is_none();
                 let given = |step| if is_first { give(&step, &command, &request).map(|()| step) } else { Ok(step) };
                 roll_out(step.and_then(given), request).await
             }

@@ -38,8 +38,8 @@ pub fn show(runner: &Runner<'_>, report: &mut Report) -> Result<()> {
     secrets::scrub(report);
     terminal::print_report(report)?;
     for command in report::annotations::of(report) {
- terminal::print_verbatim(&command)?;
- }
+        terminal::print_verbatim(&command)?;
+    }
     runner.write_summary(&report.markdown(report::SUMMARY_BYTES))?;
     runner.write_outputs(&action::outputs(&report.outcomes, has_errors(report) || Exit::of(report) == Exit::Failure))
 }
@@ -55,15 +55,15 @@ pub async fn show_and_post(
     if report.outcomes.iter().any(|outcome| outcome.plan.is_some()) {
         match upload(runner, report).await {
             Ok(Some(address)) => report.links.push(("Download the report", address)),
- Ok(None) => {}
+            Ok(None) => {}
             Err(error) => warn(&format!("The report was not uploaded as an artifact: {error:#}"))?,
         }
     }
     show(runner, report)?;
     let Some(number) = number else { return Ok(()) };
     if let Some(address) = runner.run_url() {
- report.links.insert(0, ("Full report", address));
- }
+        report.links.insert(0, ("Full report", address));
+    }
     let is_news = !report.outcomes.is_empty() || has_errors(report);
     let markdown = format!("{hidden}{}", report.markdown(report::COMMENT_BYTES.saturating_sub(hidden.len())));
     comment(runner, number, Topic::Plan, |_| markdown.clone(), is_news).await
@@ -101,7 +101,7 @@ pub fn warn(message: &str) -> Result<()> {
 async fn upload(runner: &Runner<'_>, report: &Report) -> Result<Option<String>> {
     let Some(artifacts) = Artifacts::of(runner)? else { return Ok(None) };
     let markdown = report.markdown(usize::MAX);
- let json = json::outcomes(&report.outcomes).to_string();
+    let json = json::outcomes(&report.outcomes).to_string();
     let name = report_artifact_name(&runner.project(), runner.run_id().attempt);
     let id = artifacts.upload(&name, &[("report.md", markdown.as_bytes()), ("report.json", json.as_bytes())]).await?;
     Ok(runner.run_url().map(|run| format!("{run}/artifacts/{id}")))

@@ -17,19 +17,19 @@ pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, event: &PlanEve
     let is_refused = made.is_err();
     // A run that could not be made must still replace the last comment, which would otherwise pass for current.
     let (mut report, reviews) = match made {
- Ok((report, reviews)) => (report, Some(reviews)),
- Err(error) => (output::report_of_failure(error), None),
- };
- let mut pull = None;
- let mut hidden = String::new();
- if let PlanEvent::PullRequest { head, number, .. } = event {
- pull = Some(*number);
- // The checkout is a merge commit that reviewers never see.
- report.commit = Some(head.clone());
- report.has_edits = false;
- if let Some(reviews) = reviews {
- match store_reviews(runner, head, *number, &reviews).await {
- Ok(line) => hidden = line,
+        Ok((report, reviews)) => (report, Some(reviews)),
+        Err(error) => (output::report_of_failure(error), None),
+    };
+    let mut pull = None;
+    let mut hidden = String::new();
+    if let PlanEvent::PullRequest { head, number, .. } = event {
+        pull = Some(*number);
+        // The checkout is a merge commit that reviewers never see.
+        report.commit = Some(head.clone());
+        report.has_edits = false;
+        if let Some(reviews) = reviews {
+            match store_reviews(runner, head, *number, &reviews).await {
+                Ok(line) => hidden = line,
                 Err(error) => {
                     output::warn(&format!("The review was not stored, so the apply will hold these plans: {error:#}"))?
                 }
@@ -38,9 +38,9 @@ pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, event: &PlanEve
     }
     output::show_and_post(runner, pull, &hidden, &mut report).await?;
     if !is_refused {
- return Ok(Exit::of(&report));
- }
- match report.failure {
+        return Ok(Exit::of(&report));
+    }
+    match report.failure {
         Some(_) => bail!("the run failed, as the report above says"),
         None => bail!("the config has errors, which the report above lists"),
     }
@@ -71,5 +71,5 @@ async fn store_reviews(runner: &Runner<'_>, head: &CommitId, pull: PullNumber, r
     };
     let name = review::artifact_name(&runner.project(), head);
     artifacts.patient().upload(&name, &[(review::FILE, &file)]).await?;
- Ok(String::new())
+    Ok(String::new())
 }

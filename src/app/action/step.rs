@@ -91,18 +91,18 @@ impl<'a> Step<'a> {
         let mut step = Self::new(runner, input, location)?;
         let PlanEvent::PullRequest { number, base_branch: Some(branch), head, .. } = event else { return Ok(step) };
         let repository = &step.project.repository;
- let remote = &repository.remote;
+        let remote = &repository.remote;
         let chooses = matches!(input.name, None | Some(StepName::Select));
         let is_open = || anyhow::Ok(remote.resolve(&format!("refs/pull/{number}/merge"))?.is_some());
         let base = if chooses && runner.run_id().attempt > 1 && is_open()? {
- remote.tip(branch)?
- } else {
- input.base.as_deref().map(CommitId::new)
- };
- let parents = repository.parents(&step.commit)?;
- if let Some(base) = base
- && let [old_base, merged] = parents.as_slice()
- && merged == head
+            remote.tip(branch)?
+        } else {
+            input.base.as_deref().map(CommitId::new)
+        };
+        let parents = repository.parents(&step.commit)?;
+        if let Some(base) = base
+            && let [old_base, merged] = parents.as_slice()
+            && merged == head
             && base != *old_base
         {
             step.commit = remote.check_out_merge(&base, head)?;
@@ -118,7 +118,7 @@ impl<'a> Step<'a> {
     /// The commit to compare with, fetched if the checkout is shallow.
     pub fn base(&self, event: &PlanEvent) -> Result<CommitId> {
         let project = &self.project;
- let checked_out = &self.commit;
+        let checked_out = &self.commit;
         match (event, project.repository.parents(checked_out)?.as_slice()) {
             // In a merge queue the checkout is built on the base.
             (PlanEvent::MergeGroup { base }, _) => project.fetch_commit(base),
@@ -153,7 +153,7 @@ impl Drop for Step<'_> {
     /// The container writes as root, and a self-hosted runner could not clean up the scratch folder.
     fn drop(&mut self) {
         if let Some(scratch) = &self.scratch {
- storage::remove_all_but_states(scratch);
- }
+            storage::remove_all_but_states(scratch);
+        }
     }
 }

@@ -20,8 +20,8 @@ pub fn run(project: Project, base: &str, head: Option<&str>, format: Format) -> 
     let selection = secrets::scrubbed(affected::compare(&base, &fleet));
     let warnings = [warnings, affected::warnings(&base, &fleet, &selection, clock::now())].concat();
     for warning in &warnings {
- terminal::note(&warning.to_string());
- }
+        terminal::note(&warning.to_string());
+    }
     match format {
         Format::Json => print_json(&json::selection(&selection)),
         _ => crate::app::print_blocks(&report::selection::list(&selection), format),

@@ -1,8 +1,9 @@
 //! `fleetrun apply`.
 
-use std::{cell::RefCell, io::IsTerminal, mem, rc::Rc};
+use std::{cell::RefCell, io::IsTerminal, rc::Rc, time::Duration};
 
 use anyhow::{Result, ensure};
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use itertools::Itertools;
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
         checkout::{Checkout, UnitChoice},
         driver::{
             Driver,
-            rollout::{News, Rollout},
+            rollout::{Applying, Occasion, Surroundings},
         },
         ledger_location::LedgerLocation,
         new_commits,
@@ -24,20 +25,25 @@ use crate::{
         id::CommitId,
         outcome::{Outcome, Stop},
         reason::Reason,
+        time::Moment,
     },
     plan::approval::{Approval, Consent},
     repo::{affected::Selection, fleet::Fleet},
     report::Report,
     rollout::{
         history::Actor,
-        ledger::{Ledger, LedgerEvent, due},
-        reconcile::{Failures, Request, Scope},
-        removal,
-        result::{self, Event},
+        ledger::{Event, Holder, Ledger, due},
+        reconcile::ReadyUnits,
+        removal, result,
+        run::{Applier, News},
+        run_results,
     },
-    system::{clock, terminal},
+    system::{clock, store::shared, terminal},
     worker::{Declined, RunOptions, Worker},
 };
+
+/// How often a soak looks for a `rollout promote` or `pause`.
+const POLL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Soaks {
@@ -79,113 +85,168 @@ pub async fn run(
     let checkout = Checkout::load(project, flags.choice.base.as_ref(), options)?;
     let open = OpenLedger::open(project, location)?;
     let worker = project.worker(&checkout.fleet, options)?;
-    let driver = Driver::new(project, &worker, open.recorder(project, actor)?, open.key(options));
-    let (branch, last) = (project.repository.branch(), RefCell::new(project.repository.head()));
-    let look_for_news =
-        |_: &Driver<'_>, has_soaked| Ok(news(project, branch.as_ref(), &mut last.borrow_mut(), has_soaked));
-    apply_and_report(&checkout, driver, flags, &look_for_news, format).await
+    let driver = Driver::new(project, &worker, open.recorder(actor)?, open.key(options));
+    apply_and_report(&checkout, driver, &open, flags, Holder::Process, format).await
 }
-
-/// As in `Rollout`.
-type LookForNews<'a> = dyn Fn(&Driver<'_>, bool) -> Result<News> + 'a;
 
 pub async fn apply_and_report<'a>(
     checkout: &'a Checkout,
     mut driver: Driver<'a>,
+    open: &OpenLedger<'_>,
     flags: &Flags,
-    look_for_news: &LookForNews<'_>,
+    holder: Holder,
     format: Format,
 ) -> Result<Exit> {
-    let (project, choice) = (driver.project, &flags.choice);
-    (driver.base, driver.resources) = (checkout.base.fleet(), choice.resources.clone());
-    driver.recorder.update("Note inputs that have changed", &[], |ledger| {
-        outside_inputs::compare(project, &checkout.fleet, driver.worker.template_env, &driver.key, ledger);
-        Ok(())
+    let project = driver.project;
+    let choice = &flags.choice;
+    let fleet = &checkout.fleet;
+    driver.base = checkout.base.fleet();
+    driver.resources = choice.resources.clone();
+    driver.recorder.append("Note inputs that have changed", |ledger| {
+        Ok(outside_inputs::changes(project, fleet, driver.worker.template_env, &driver.key, ledger))
     })?;
     let selection = checkout.select(choice, &driver.recorder.ledger())?;
-    let mut outcomes = superseded(project, &checkout.fleet, &driver.recorder.ledger(), &selection);
-    if outcomes.is_empty() {
-        if let Some(base) = driver.base {
-            let has_consent = flags.consent == Consent::Given;
+    let superseded = superseded(project, fleet, &driver.recorder.ledger(), &selection);
+    if !superseded.is_empty() {
+        return print_report(Report { applied: true, ..checkout.report(project, superseded) }, format);
+    }
+
+    let names_units = !choice.only.is_empty();
+    let is_named = choice.base.is_some() || choice.all || names_units || !choice.resources.is_empty();
+    let named = is_named.then(|| selection.clone());
+    begin(&driver, &selection, named.as_ref(), flags)?;
+    let applier =
+        Applier::on_a_laptop(&driver.recorder.ledger(), named, names_units, holder, flags.soaks == Soaks::WaitOut);
+    let laptop =
+        Laptop { open, flags, branch: project.repository.branch(), last_commit: project.repository.head().into() };
+    let applying = Applying::new(applier, &laptop);
+    let driver = driver.applying(&applying);
+    let results = match driver.roll_out(&applying, &selection).await {
+        Err(error) if error.is::<Declined>() => {
+            terminal::note(&error.to_string());
             driver
                 .recorder
-                .assume(|ledger| removal::presume_applied(base, &checkout.fleet, &selection, has_consent, ledger));
+                .append("Withdraw the request", |_| Ok(vec![Event::Withdrawn(selection.keys().cloned().collect())]))?;
+            return Ok(Exit::Failure);
         }
-        outcomes = match apply(&driver, &selection, flags, look_for_news).await {
-            Err(error) if error.is::<Declined>() => {
-                terminal::note(&error.to_string());
-                return Ok(Exit::Failure);
-            }
-            outcomes => outcomes?,
-        };
-    }
-    let failure = choice.resources.failure(&checkout.fleet, &outcomes);
+        results => results?,
+    };
+    let mut outcomes = result::outcomes(results.units);
+    record_moves(&driver, &mut outcomes)?;
+    let sick = run_results::failed_checks(&driver.recorder.ledger(), applying.applier.borrow().first_number);
+    let failure =
+        choice.resources.failure(fleet, &outcomes).into_iter().chain(sick).reduce(|all, next| format!("{all}\n{next}"));
     print_report(Report { applied: true, failure, ..checkout.report(project, outcomes) }, format)
 }
 
-async fn apply(
-    driver: &Driver<'_>,
-    selection: &Selection,
-    Flags { choice, approval, consent, soaks, .. }: &Flags,
-    look_for_news: &LookForNews<'_>,
-) -> Result<Vec<Outcome>> {
-    let (project, Worker { fleet, template_env, .. }) = (driver.project, driver.worker);
-    let names_units = !choice.only.is_empty();
-    let is_named = choice.base.is_some() || choice.all || names_units || !choice.resources.is_empty();
-    let scope = if is_named { Scope::Named(selection) } else { Scope::Due };
-    // With `--base`, a removed unit may have been applied from another checkout, and is then only listed.
-    let mut requested = scope.named().clone();
-    requested.retain(|id, _| fleet.units.contains_key(id));
-    driver.recorder.update("Note what is due", &[], |ledger| {
+/// Tells the ledger of the checkout's commits, and of what the flags ask for.
+fn begin(driver: &Driver<'_>, selection: &Selection, named: Option<&Selection>, flags: &Flags) -> Result<()> {
+    let fleet = driver.worker.fleet;
+    driver.recorder.append("Note what is due", |ledger| {
         ensure!(
             fleet.tree.commit.is_none() || ledger.is_at(fleet),
             "a newer commit has just been seen\n  fix: pull it, and run again"
         );
-        new_commits::catch_up(project, ledger, fleet)?;
-        ledger.record(LedgerEvent::Step { head: fleet, requested: &Selection::new() }, clock::now());
-        ledger.record(LedgerEvent::Requested(&requested), clock::now());
-        Ok(())
-    })?;
-    let reader = Request::of_a_reader(&driver.recorder.ledger());
-    let permission = || (approval.clone(), *consent);
-    let rollout = Rollout {
-        request: Request { scope, names_units, failures: Failures::Retry, ..reader },
-        selection,
-        applies: &|_| permission(),
-        removals: permission(),
-        waits_out: &|_, _| *soaks == Soaks::WaitOut,
-        checks_health: true,
-        look_for_news: &|has_soaked| look_for_news(driver, has_soaked),
-    };
-    let mut outcomes = result::outcomes(driver.roll_out(&rollout).await?.units);
+        let has_consent = flags.consent == Consent::Given;
+        let presume = |base| removal::presuming_applied(base, fleet, selection, has_consent, ledger);
+        let mut events = driver.base.map(presume).unwrap_or_default();
+        let mut ledger = ledger.clone();
+        ledger.record_all(&events, clock::now());
+        events.extend(new_commits::catch_up(driver.project, &mut ledger, fleet)?);
+        events.extend(named.and_then(|named| due::requesting(fleet, &ledger, named, !flags.choice.only.is_empty())));
+        Ok(events)
+    })
+}
 
-    let in_ledger = due::removed(fleet, &driver.recorder.ledger());
-    let configs = AppliedConfigs::load(project, &driver.recorder.ledger(), in_ledger.keys());
+/// A removal that was left open turns out to be a move once the unit that has its state is applied.
+fn record_moves(driver: &Driver<'_>, outcomes: &mut Vec<Outcome>) -> Result<()> {
+    let Worker { fleet, template_env, .. } = driver.worker;
+    let removed = due::removed(fleet, &driver.recorder.ledger());
+    let configs = AppliedConfigs::load(driver.project, &driver.recorder.ledger(), removed.keys());
     let moved = removal::moved(fleet, &configs.units(), &driver.recorder.ledger(), template_env);
-    let head = driver.recorder.ledger().head_sequence();
-    driver.recorder.go_on_unassigned(head);
+    let head = driver.recorder.ledger().head_number();
+    driver.recorder.begin_unreserved(head);
     for moved in moved {
-        driver.recorder.record(&moved.id, Event::Ended(&moved.clone().into()))?;
+        driver.recorder.record_end(&moved.clone().into())?;
         outcomes.retain(|outcome| outcome.id != moved.id);
         outcomes.push(moved);
     }
-    Ok(outcomes)
+    Ok(())
 }
 
-/// A revert or a freeze that is committed during an apply, or written during a soak, stops the units that it concerns.
-/// `branch` is the one that the apply began on, and `last` the commit that was looked at last.
-fn news(project: &Project, branch: Option<&String>, last: &mut Option<CommitId>, has_soaked: bool) -> News {
-    // Another branch says nothing about this rollout.
-    if project.repository.branch().as_ref() != branch {
-        return News::Nothing;
+struct Laptop<'a> {
+    open: &'a OpenLedger<'a>,
+    flags: &'a Flags,
+    /// The one that the apply began on.
+    branch: Option<String>,
+    /// The one that was looked at last.
+    last_commit: RefCell<Option<CommitId>>,
+}
+
+impl Surroundings for Laptop<'_> {
+    /// A revert or a freeze that is committed during an apply, or written during a soak, counts from the next batch on.
+    fn look(&self, driver: &Driver<'_>, occasion: Occasion, news: &mut News) -> Result<()> {
+        driver.recorder.refresh()?;
+        let repository = &driver.project.repository;
+        // On origin's ledger only main counts, and another branch says nothing about this rollout.
+        if occasion == Occasion::BeforeAUnit
+            || matches!(self.open, OpenLedger::Branch(_))
+            || repository.branch() != self.branch
+        {
+            return Ok(());
+        }
+        let commit = repository.head();
+        if self.last_commit.replace(commit.clone()) != commit || occasion == Occasion::AfterASoak {
+            match driver.project.fleet(None) {
+                Ok(fleet) => news.newer = Some(Rc::new(fleet)),
+                Err(_) => news.stop_for(Reason::NewerConfigHasErrors),
+            }
+        }
+        Ok(())
     }
-    let head = project.repository.head();
-    if mem::replace(last, head.clone()) == head && !has_soaked {
-        return News::Nothing;
+
+    fn permission(&self, _: &Driver<'_>, _: &ReadyUnits) -> (Approval, Consent) {
+        (self.flags.approval.clone(), self.flags.consent)
     }
-    match project.fleet(None) {
-        Ok(fleet) => News::Config(Rc::new(fleet)),
-        Err(_) => News::Stop(Reason::Waiting("the config has changed since this run began, and now has errors".into())),
+
+    fn wait<'w>(&'w self, driver: &'w Driver<'_>, until: Moment) -> LocalBoxFuture<'w, Result<()>> {
+        self.soak(driver, until).boxed_local()
+    }
+}
+
+impl Laptop<'_> {
+    /// Meanwhile other commands, such as `exec`, can use the checkout.
+    async fn soak(&self, driver: &Driver<'_>, until: Moment) -> Result<()> {
+        let interrupt = driver.worker.interrupt();
+        let store = if let OpenLedger::Store(store) = self.open { Some(store) } else { None };
+        driver.worker.storage().release();
+        if let Some(store) = store {
+            store.release();
+        }
+        while clock::now() <= until && !interrupt.is_raised() {
+            let ledger = match store {
+                Some(store) => shared::read(&store.folder, clock::now())?,
+                None => self.open.read()?,
+            };
+            if ledger.commands != driver.recorder.ledger().commands {
+                break;
+            }
+            tokio::time::timeout(POLL, interrupt.raised()).await.ok();
+        }
+        // The store comes first, as it does for every command.
+        let mut has_said_so = false;
+        while !(store.map_or(Ok(true), |store| store.take_back())? && driver.worker.storage().take_back()?) {
+            ensure!(
+                !interrupt.is_raised(),
+                "interrupted while another fleetrun had this checkout; the next apply goes on"
+            );
+            if !has_said_so {
+                terminal::note("Waiting for another fleetrun in this checkout.");
+                has_said_so = true;
+            }
+            tokio::time::timeout(POLL, interrupt.raised()).await.ok();
+        }
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 
 use super::apply::{self, Flags};
@@ -10,19 +10,19 @@ use crate::{
     app::{
         Exit, Format,
         checkout::Checkout,
-        driver::{Driver, Guard, recorder::Recorder, rollout::News},
+        driver::{Driver, recorder::Recorder},
         ledger_location::LedgerLocation,
         new_commits,
         open_ledger::OpenLedger,
         project::Project,
     },
-    model::{id::UnitId, outcome::Stop, reason::Reason, text::some_of},
+    model::text::some_of,
     repo::fleet::Fleet,
     report::workflows::{self, WorkflowKind},
     rollout::{
         history::Actor,
-        ledger::{Ledger, LedgerEvent, WaveAssignment, due},
-        result::UnitResult,
+        ledger::{Event, Holder, Ledger, Reservation, due},
+        run::takeover,
     },
     system::{clock, outside_files, terminal},
     worker::RunOptions,
@@ -55,21 +55,12 @@ pub async fn run(
     let deadline = options.deadline.into_iter().fold(Instant::now() + most, Instant::min);
     options.deadline = Some(deadline);
     let worker = project.worker(&checkout.fleet, &options)?;
-    let mut recorder = open.recorder(project, actor)?;
-    recorder.assigns_until = Some(clock::now().plus(deadline.saturating_duration_since(Instant::now()) + GRACE));
+    let until = clock::now().plus(deadline.saturating_duration_since(Instant::now()) + GRACE);
+    let holder = Holder::Laptop(actor.name.clone().unwrap_or_default(), until);
+    let recorder = open.recorder(actor)?;
     begin(project, location, &checkout, flags, &recorder)?;
-
-    let mut driver = Driver::new(project, &worker, recorder, open.key(&options));
-    driver.guard = Some(&OnTheBranch);
-    let look_for_news = |driver: &Driver<'_>, _| {
-        driver.recorder.take_news()?;
-        Ok(if driver.recorder.ledger().is_at(driver.worker.head) {
-            News::Nothing
-        } else {
-            News::Stop(Reason::Superseded)
-        })
-    };
-    let exit = apply::apply_and_report(&checkout, driver, flags, &look_for_news, format).await?;
+    let driver = Driver::new(project, &worker, recorder, open.key(&options));
+    let exit = apply::apply_and_report(&checkout, driver, &open, flags, holder, format).await?;
     if !due::units(&checkout.fleet, &open.read()?, |_| true).is_empty() {
         let workflow = workflows::name(&project.home, WorkflowKind::Apply);
         terminal::note(&format!(
@@ -132,50 +123,29 @@ fn begin(
     flags: &Flags,
     recorder: &Recorder<'_>,
 ) -> Result<()> {
-    let (fleet, now) = (&checkout.fleet, clock::now());
-    recorder.update("Begin an apply", &[], |ledger| {
+    let fleet = &checkout.fleet;
+    recorder.append("Begin an apply", |ledger| {
         // A run may have seen a commit that was pushed just now.
         ensure_is_main(project, location, fleet, ledger)?;
-        new_commits::catch_up(project, ledger, fleet)?;
-        let selection = checkout.select(&flags.choice, ledger)?;
-        let waves =
-            selection.keys().map(|id| due::wave_of(fleet, fleet.units.get(id), ledger.get(id))).unique().collect_vec();
-        for (wave, own) in
-            in_the_way(ledger, |wave| fleet.config.position_of(wave).is_some_and(|own| waves.contains(&own)))
-        {
-            let has_run_out = own.laptop.as_ref().is_some_and(|laptop| laptop.until < now);
-            ensure!(flags.takes_over || has_run_out, "{}", holder(&wave, &own));
-            ledger.record(LedgerEvent::Withdrawn(own.id), now);
-            ledger.record(LedgerEvent::AssignmentOver(own.id), now);
-        }
+        let mut ledger = ledger.clone();
+        let mut events = new_commits::catch_up(project, &mut ledger, fleet)?;
+        let selection = checkout.select(&flags.choice, &ledger)?;
+        let freeing = takeover::for_a_laptop(fleet, &ledger, &selection, flags.takes_over, clock::now());
+        events.extend(freeing.map_err(|(wave, reservation)| taken(wave, reservation))?);
         if flags.choice.only.is_empty() {
-            ledger.record(LedgerEvent::Retried, now);
+            events.push(Event::Retried);
         }
-        Ok(())
+        Ok(events)
     })
 }
 
-fn in_the_way(ledger: &Ledger, is_needed: impl Fn(&str) -> bool) -> Vec<(String, WaveAssignment)> {
-    ledger.standing().filter(|(wave, _)| is_needed(wave)).map(|(wave, own)| (wave.to_owned(), own.clone())).collect()
-}
-
-fn holder(wave: &str, assignment: &WaveAssignment) -> String {
-    let (who, end) = match (&assignment.laptop, assignment.run) {
-        (Some(laptop), _) => (format!("{}, with `apply --remote`", laptop.by), "wait for that apply".to_owned()),
-        (None, Some(run)) => (format!("run {run}"), format!("let it finish, or `gh run cancel {run}`")),
-        (None, None) => ("a run in Actions".to_owned(), "let it finish, or cancel it".to_owned()),
+fn taken(wave: &str, reservation: &Reservation) -> anyhow::Error {
+    let (who, end) = match &reservation.holder {
+        Holder::Laptop(by, _) => (format!("{by}, with `apply --remote`"), "wait for that apply".to_owned()),
+        Holder::Jobs(Some(run)) => (format!("run {run}"), format!("let it finish, or `gh run cancel {run}`")),
+        Holder::Jobs(None) | Holder::Process => {
+            ("a run in Actions".to_owned(), "let it finish, or cancel it".to_owned())
+        }
     };
-    format!("wave {wave} is taken by {who}\n  fix: {end}; or if you know that it is not applying, pass --take-over")
-}
-
-struct OnTheBranch;
-
-impl Guard for OnTheBranch {
-    fn may_start(&self, driver: &Driver<'_>, _: &UnitId) -> Result<(), Stop> {
-        let (ledger, own) = (driver.recorder.ledger(), driver.recorder.attempt().assignment);
-        let is_still_ours = ledger.standing().any(|(_, assignment)| assignment.id == own);
-        if is_still_ours && ledger.is_at(driver.worker.head) { Ok(()) } else { Err(Stop::Skipped(Reason::Superseded)) }
-    }
-
-    fn has_ended(&self, _: &Driver<'_>, _: &UnitResult) {}
+    anyhow!("wave {wave} is taken by {who}\n  fix: {end}; or if you know that it is not applying, pass --take-over")
 }

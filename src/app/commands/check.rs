@@ -10,9 +10,15 @@ use crate::{
         problem::{Problem, Refusal, fold},
         text::count,
     },
-    repo::{affected, affected::Base, check, config::template::TemplateEnv},
-    report,
-    report::document::{Block, words},
+    repo::{
+        affected::{self, Base},
+        check,
+        config::template::TemplateEnv,
+    },
+    report::{
+        self,
+        document::{Block, words},
+    },
     system::{clock, secrets, terminal},
 };
 
@@ -21,8 +27,11 @@ pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, fo
         Some(base) => project.base_and_head(&project.merge_base(base, None)?, None),
         None => project.fleet(None).map(|fleet| (Base::Absent, fleet)),
     };
-    if format == Format::Json && let Err(error) = &loaded && let Some(Refusal(problems)) = error.downcast_ref() {
-print_json(&json::problems(&secrets::scrubbed(problems.clone())))?;
+    if format == Format::Json
+        && let Err(error) = &loaded
+        && let Some(Refusal(problems)) = error.downcast_ref()
+    {
+        print_json(&json::problems(&secrets::scrubbed(problems.clone())))?;
     }
     let (base, fleet) = loaded?;
     let warnings = affected::warnings(&base, &fleet, &affected::compare(&base, &fleet), clock::now());

@@ -31,7 +31,7 @@ pub async fn run(
     // A team with a workflow of its own has no generated workflows, and names its check itself.
     let has_workflows = fleet.config.github.action.is_some();
     let check = workflows::name(&project.home, WorkflowKind::Plan);
- let ledger_branch = project.ledger_branch();
+    let ledger_branch = project.ledger_branch();
     let names = SetupNames {
         check: has_workflows.then_some(&check),
         ledger_branch: &ledger_branch,
@@ -39,11 +39,11 @@ pub async fn run(
     };
     let mut problems = setup::problems(&fleet.config, &settings::read(&api, &fleet.config, &names).await?, &names);
     for kind in WorkflowKind::ALL {
- if has_workflows && !workflows::is_declined(&fleet, kind) {
- problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
- }
- }
- print_problems(&problems, &api.repository, format)
+        if has_workflows && !workflows::is_declined(&fleet, kind) {
+            problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
+        }
+    }
+    print_problems(&problems, &api.repository, format)
 }
 
 /// A client that is set up from the environment variables of GitHub's CLI, or else from those of Actions.
@@ -56,10 +56,10 @@ fn api(project: &Project, repository: Option<String>, env: &BTreeMap<String, Str
         repository.or(first(&["GH_REPO", "GITHUB_REPOSITORY"])).or_else(|| project.repository.remote.name());
     let repository = repository.context("this checkout has no `origin`\n  fix: pass `--repo OWNER/NAME`")?;
     let host = first(&["GH_HOST"]).unwrap_or("github.com".into());
- let base = match first(&["GITHUB_API_URL"]) {
- Some(url) => url,
- None if host == "github.com" || host.ends_with(".ghe.com") => format!("https://api.{host}"),
- None => format!("https://{host}/api/v3"),
- };
- Api::new(&base, None, &repository, &token.into())
+    let base = match first(&["GITHUB_API_URL"]) {
+        Some(url) => url,
+        None if host == "github.com" || host.ends_with(".ghe.com") => format!("https://api.{host}"),
+        None => format!("https://{host}/api/v3"),
+    };
+    Api::new(&base, None, &repository, &token.into())
 }

@@ -15,7 +15,8 @@ use crate::{
     model::hash_key::HashKey,
     repo::affected::filter::Filter,
     report::Report,
-    rollout::{ledger::due, result, upstream::RequiredOutputs},
+    rollout::{history::Actor, ledger::due, result, upstream::RequiredOutputs},
+    system::store::journal::Journal,
     worker::RunOptions,
 };
 
@@ -35,7 +36,13 @@ pub async fn run(
     ensure!(!selection.is_empty() || fleet.units.is_empty(), "the ledger holds no applied unit\n  fix: apply first");
     selection.retain(|id, _| filter.takes(id));
 
-    let driver = Driver::new(project, &worker, Recorder::in_memory(ledger), HashKey::from_handoff_key(None));
+    let journal = Journal::default();
+    let driver = Driver::new(
+        project,
+        &worker,
+        Recorder::new(&journal, ledger, Actor::default()),
+        HashKey::from_handoff_key(None),
+    );
     let results = driver.find_drift(&selection, RequiredOutputs::new()).await?;
     print_report(Report { is_drift: true, ..checkout.report(project, result::outcomes(results.units)) }, format)
 }

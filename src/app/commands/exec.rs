@@ -48,7 +48,7 @@ pub async fn run(
     );
     let open = OpenLedger::open(project, location)?;
     let worker = project.worker(&fleet, options)?;
-    let recorder = open.recorder(project, actor)?;
+    let recorder = open.recorder(actor)?;
     let ids = chosen(&fleet, &recorder.ledger(), units)?;
     let driver = Driver::new(project, &worker, recorder, open.key(options));
     let mut failed = Vec::new();

@@ -10,14 +10,17 @@ use crate::{
         text::{count, some_of},
     },
     repo::affected::filter::Filter,
-    rollout::history::{Actor, EventKind, HistoryEvent},
-    system::{clock, terminal},
+    rollout::{
+        history::{Actor, EventKind, HistoryEvent},
+        ledger::Event,
+    },
+    system::{clock, store::Entry, terminal},
 };
 
 pub fn run(project: &Project, location: &LedgerLocation, patterns: &[String], actor: Actor) -> Result<Exit> {
     location.ensure_it_is_heard(project)?;
     let open = OpenLedger::open(project, location)?;
-    let recorder = open.recorder(project, actor)?;
+    let recorder = open.recorder(actor)?;
     let filter = Filter::new(patterns)?.checked(recorder.ledger().units.keys())?;
     let ids = recorder.ledger().units.keys().filter(|id| filter.takes(id)).cloned().collect_vec();
     let event = |id: &UnitId| {
@@ -29,10 +32,11 @@ pub fn run(project: &Project, location: &LedgerLocation, patterns: &[String], ac
             clock::now(),
         )
     };
-    recorder.update("Forget units", &ids.iter().map(event).collect_vec(), |ledger| {
-        ledger.units.retain(|id, _| !filter.takes(id));
-        Ok(())
-    })?;
+    let entry = Entry {
+        history: ids.iter().map(event).collect(),
+        ..Entry::new("Forget units", [Event::Forgotten(ids.clone())])
+    };
+    recorder.append_entry(|_| Ok(entry.clone()))?;
     let said =
         format!("Forgot {}: {}. States and resources are as they were.", count(ids.len(), "unit"), some_of(&ids, 10));
     terminal::print(&said).map(|()| Exit::Success)

@@ -55,8 +55,8 @@ pub fn run(location: &ProjectLocation, example: Option<&str>, action: Option<&st
         bail!("{path} exists, so nothing was written\n  fix: start an example in an empty folder");
     }
     for (path, text) in &files {
- project.write(path, text)?;
- }
+        project.write(path, text)?;
+    }
     let mut said = vec![match files.as_slice() {
         [] => format!("Kept {config_file}."),
         [(path, _)] => format!("Wrote {path}."),
@@ -73,19 +73,19 @@ pub fn run(location: &ProjectLocation, example: Option<&str>, action: Option<&st
     let problems = check::all(&fleet, None, &Default::default());
     let is_sound = !check::before_selecting(&fleet).iter().any(Problem::is_error);
     if is_sound && fleet.config.github.action.is_some() {
- for kind in WorkflowKind::ALL {
- let workflow = workflows::generate(&fleet, project.config_file().as_deref(), kind)?;
- let path = &workflow.path;
- let Some(text) = &workflow.text else { continue };
- if exists(&project, path) {
- said.push(format!("Kept {path}."));
- } else {
- project.write(path, text)?;
- said.push(format!("Wrote {path}."));
- }
- }
- }
- said.push(format!("Found {} and {}.", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit")));
+        for kind in WorkflowKind::ALL {
+            let workflow = workflows::generate(&fleet, project.config_file().as_deref(), kind)?;
+            let path = &workflow.path;
+            let Some(text) = &workflow.text else { continue };
+            if exists(&project, path) {
+                said.push(format!("Kept {path}."));
+            } else {
+                project.write(path, text)?;
+                said.push(format!("Wrote {path}."));
+            }
+        }
+    }
+    said.push(format!("Found {} and {}.", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit")));
     terminal::print(&said.join("\n"))?;
     if !evidence.is_empty() {
         print_blocks(&[report::unit::found(&fleet, &evidence)], Format::Text)?;
@@ -97,7 +97,7 @@ pub fn run(location: &ProjectLocation, example: Option<&str>, action: Option<&st
     let repository = project.repository.remote.name().unwrap_or("OWNER/NAME".into());
     said.extend(todo::steps(&fleet, &repository).iter().zip(1..).map(|(step, number)| format!("{number}. {step}")));
     terminal::print(&said.join("\n"))?;
- Ok(if is_sound { Exit::Success } else { Exit::Failure })
+    Ok(if is_sound { Exit::Success } else { Exit::Failure })
 }
 
 /// True also for a file that git ignores, and for a link that leads nowhere.
@@ -120,29 +120,29 @@ fn recognise(project: &Project, action: &str) -> Result<Adoption> {
 pub async fn verify(project: &Project, options: &RunOptions, format: Format) -> Result<Exit> {
     let mut report = plan::report(project, &UnitChoice { all: true, ..UnitChoice::default() }, options).await?;
     let mut from_nothing = Vec::new();
- let mut not_empty = Vec::new();
- for outcome in &report.outcomes {
- if outcome.plan.as_ref().is_some_and(|plan| plan.starts_from_nothing) {
- from_nothing.push(outcome.id.clone());
- } else if outcome.status != Status::NoChanges && outcome.cause != Some(Reason::Excluded) {
- not_empty.push(outcome.id.clone());
- }
- }
- let findings = [
- (from_nothing, "would create everything on an empty state, so the address is probably wrong"),
- (not_empty, "did not plan empty"),
- ];
- let lines = findings
- .iter()
- .filter(|(ids, _)| !ids.is_empty())
- .map(|(ids, what)| format!("{} {what}: {}", count(ids.len(), "unit"), some_of(ids, 20)))
- .join("\n");
- report.failure = if lines.is_empty() {
- None
- } else {
- Some(format!("{lines}\nfix: compare `fleetrun render UNIT` with how you run it today"))
- };
- print_report(report, format)
+    let mut not_empty = Vec::new();
+    for outcome in &report.outcomes {
+        if outcome.plan.as_ref().is_some_and(|plan| plan.starts_from_nothing) {
+            from_nothing.push(outcome.id.clone());
+        } else if outcome.status != Status::NoChanges && outcome.cause != Some(Reason::Excluded) {
+            not_empty.push(outcome.id.clone());
+        }
+    }
+    let findings = [
+        (from_nothing, "would create everything on an empty state, so the address is probably wrong"),
+        (not_empty, "did not plan empty"),
+    ];
+    let lines = findings
+        .iter()
+        .filter(|(ids, _)| !ids.is_empty())
+        .map(|(ids, what)| format!("{} {what}: {}", count(ids.len(), "unit"), some_of(ids, 20)))
+        .join("\n");
+    report.failure = if lines.is_empty() {
+        None
+    } else {
+        Some(format!("{lines}\nfix: compare `fleetrun render UNIT` with how you run it today"))
+    };
+    print_report(report, format)
 }
 
 fn on_the_host(action: &str) -> String {
@@ -154,13 +154,13 @@ fn copy(project: &Project, name: &str, action: &str) -> Result<Vec<(RepoPath, St
     let names = || EXAMPLES.dirs().filter_map(|folder| folder.path().to_str());
     ensure!(names().any(|known| known == name), "there is no example `{name}`\n  fix: {}", suggest(name, names()));
     let mut open = Vec::from_iter(EXAMPLES.get_entry(name));
- let mut files = Vec::new();
+    let mut files = Vec::new();
     while let Some(entry) = open.pop() {
         let path = entry.path().strip_prefix(name)?.to_string_lossy();
         if path == ".github" {
- continue;
- }
- match entry {
+            continue;
+        }
+        match entry {
             DirEntry::Dir(folder) => open.extend(folder.entries()),
             DirEntry::File(file) => {
                 let text = String::from_utf8_lossy(file.contents()).replace(todo::NO_ACTION, action);

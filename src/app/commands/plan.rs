@@ -8,6 +8,7 @@ use crate::{
         checkout::{Checkout, UnitChoice},
         driver::{Driver, recorder::Recorder},
         ledger_location::LedgerLocation,
+        new_commits,
         open_ledger::OpenLedger,
         outside_inputs, print_report,
         project::Project,
@@ -17,12 +18,12 @@ use crate::{
     report::Report,
     rollout::{
         assignment::{OtherUnits, Task},
-        ledger::Ledger,
+        history::Actor,
         result,
         reviews::{self, Reviews},
         upstream::RequiredOutputs,
     },
-    system::clock,
+    system::{clock, store::journal::Journal},
     worker::RunOptions,
 };
 
@@ -37,9 +38,15 @@ pub async fn report(project: &Project, choice: &UnitChoice, options: &RunOptions
     let location = LedgerLocation::choose(project, false)?;
     let open = OpenLedger::open(project, &location)?;
     let mut ledger = open.read()?;
-    outside_inputs::compare(project, &checkout.fleet, &options.template_env, &open.key(options), &mut ledger);
+    let changed = outside_inputs::changes(project, &checkout.fleet, &options.template_env, &open.key(options), &ledger);
+    ledger.record_all(&changed, clock::now());
+    // It may take long, and is needed only to say what a unit runs.
+    if choice.base.is_some() && !checkout.fleet.config.stepwise.is_empty() && ledger.head().is_some() {
+        new_commits::catch_up(project, &mut ledger, &checkout.fleet)?;
+    }
+    let journal = Journal::default();
     let worker = project.worker(&checkout.fleet, options)?;
-    let driver = Driver::new(project, &worker, Recorder::in_memory(ledger), open.key(options));
+    let driver = Driver::new(project, &worker, Recorder::new(&journal, ledger, Actor::default()), open.key(options));
     Ok(plan(&checkout, driver, choice, Task::Plan(others)).await?.0)
 }
 
@@ -53,7 +60,8 @@ pub async fn for_review(
     let checkout = Checkout::load(project, Some(base), options)?;
     let worker = project.worker(&checkout.fleet, options)?;
     // What this checkout once applied is no concern of a pull request's.
-    let driver = Driver::new(project, &worker, Recorder::in_memory(Ledger::default()), key);
+    let journal = Journal::default();
+    let driver = Driver::new(project, &worker, Recorder::open(&journal, Actor::default())?, key);
     plan(&checkout, driver, &UnitChoice { base: Some(base.clone()), ..UnitChoice::default() }, Task::Review).await
 }
 

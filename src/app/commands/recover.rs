@@ -22,9 +22,9 @@ use crate::{
     repo::{affected::filter, check},
     rollout::{
         history::{Actor, EventKind},
-        result::Event,
+        ledger::UnitEvent,
     },
-    system::terminal,
+    system::{store::journal::Journal, terminal},
     worker::RunOptions,
 };
 
@@ -43,9 +43,10 @@ pub async fn run(
     let worker = project.worker(&fleet, options)?;
     let state = read(file, options)?;
     // The branch needs no write, as the next apply sees that the backend has the state.
+    let journal = Journal::default();
     let recorder = match &open {
-        OpenLedger::Branch(branch) => Recorder::in_memory(branch.read()?),
-        OpenLedger::Store(store) => Recorder::saving_to(store, actor)?,
+        OpenLedger::Branch(_) => Recorder::new(&journal, open.read()?, actor),
+        OpenLedger::Store(_) => open.recorder(actor)?,
     };
     let id = &filter::one_unit(wanted, fleet.units.keys().chain(recorder.ledger().units.keys()))?.clone();
     let pushed = match fleet.units.get(id) {
@@ -82,8 +83,8 @@ fn record(
         None => unsaved.summary != pushed,
     });
     state.last_seen = Some(now);
-    recorder.record(id, Event::Started(None))?;
-    recorder.record(id, Event::StateSeen(&state))?;
+    recorder.record(id, &UnitEvent::Started(None))?;
+    recorder.record(id, &UnitEvent::StateSeen(state))?;
     recorder.add_to_history(EventKind::Recover, id, project.repository.head(), None).map_err(Diagnostic::of_error)
 }
 

@@ -39,8 +39,11 @@ use crate::{
         self,
         document::{Block, Line},
     },
-    rollout::inputs::{shown::UnitInputs, variables},
-    system::{secrets, terminal},
+    rollout::{
+        history::Actor,
+        inputs::{shown::UnitInputs, variables},
+    },
+    system::{secrets, store::journal::Journal, terminal},
     worker::RunOptions,
 };
 
@@ -58,16 +61,16 @@ pub fn run(project: &Project, wanted: &str, explain: bool, options: &RunOptions,
         ensure!(!explain, "--explain is for a cluster's doc\n  fix: name a cluster, or see `fleetrun why {}`", unit.id);
         refuse_errors(check::before_selecting(&fleet))?;
         block_on(print_inputs(project, &fleet, unit, options))?;
- return Ok(Exit::Success);
+        return Ok(Exit::Success);
     };
     let cluster = found.load(&tree, clusters, &project.cache.clusters);
     refuse_errors(fold(cluster.problems.clone()))?;
     if explain {
- print_origins(&cluster, clusters, format)?;
- } else {
- print_json(&cluster.doc)?;
- }
- Ok(Exit::Success)
+        print_origins(&cluster, clusters, format)?;
+    } else {
+        print_json(&cluster.doc)?;
+    }
+    Ok(Exit::Success)
 }
 
 async fn print_inputs(project: &Project, fleet: &Fleet, unit: &Unit, options: &RunOptions) -> Result<()> {
@@ -75,26 +78,28 @@ async fn print_inputs(project: &Project, fleet: &Fleet, unit: &Unit, options: &R
     let is_handed_outputs =
         unit.needs.iter().any(|need| matches!(need.link, Link::Passed { .. }) && !need.used.is_nothing());
     let given = if is_handed_outputs {
- match read_variables(project, fleet, unit, options).await {
- Ok(variables) => Some(variables),
- Err(error) => {
- terminal::note(&format!("warning: what its upstreams give it is left open: {error:#}"));
- None
- }
- }
- } else {
- let variables = variables::of(fleet, unit, &Default::default(), &options.template_env);
- Some(variables.map_err(|stop| stopped(unit, stop))?)
- };
- let inputs = UnitInputs::of(fleet, unit, given, &options.template_env).map_err(Refusal::from)?;
+        match read_variables(project, fleet, unit, options).await {
+            Ok(variables) => Some(variables),
+            Err(error) => {
+                terminal::note(&format!("warning: what its upstreams give it is left open: {error:#}"));
+                None
+            }
+        }
+    } else {
+        let variables = variables::of(fleet, unit, &Default::default(), &options.template_env);
+        Some(variables.map_err(|stop| stopped(unit, stop))?)
+    };
+    let inputs = UnitInputs::of(fleet, unit, given, &options.template_env).map_err(Refusal::from)?;
     print_json(&json::inputs(&secrets::scrubbed(inputs)))
 }
 
 async fn read_variables(project: &Project, fleet: &Fleet, unit: &Unit, options: &RunOptions) -> Result<Value> {
     let location = LedgerLocation::choose(project, false)?;
     let open = OpenLedger::open(project, &location)?;
+    let journal = Journal::default();
     let worker = project.worker(fleet, options)?;
-    let driver = Driver::new(project, &worker, Recorder::in_memory(open.read()?), open.key(options));
+    let driver =
+        Driver::new(project, &worker, Recorder::new(&journal, open.read()?, Actor::default()), open.key(options));
     driver.variables(unit).await.map_err(|stop| stopped(unit, stop))
 }
 
@@ -119,14 +124,14 @@ fn pick<'a>(all: &'a [ClusterFiles], wanted: &str) -> Result<Option<&'a ClusterF
     let wanted = wanted.trim_end_matches('/').trim_start_matches("./");
     let ends_so = |path: &str| path.strip_suffix(wanted).is_some_and(|start| start.is_empty() || start.ends_with('/'));
     let is_loose_match = |found: &&ClusterFiles| {
- [found.id.as_str(), found.file.as_str(), found.file.parent().as_str()].into_iter().any(ends_so)
- };
- let mut matching = all.iter().filter(|found| found.id.as_str() == wanted).collect_vec();
- if matching.is_empty() {
- matching = all.iter().filter(is_loose_match).collect();
- }
- match matching.as_slice() {
- [] => Ok(None),
+        [found.id.as_str(), found.file.as_str(), found.file.parent().as_str()].into_iter().any(ends_so)
+    };
+    let mut matching = all.iter().filter(|found| found.id.as_str() == wanted).collect_vec();
+    if matching.is_empty() {
+        matching = all.iter().filter(is_loose_match).collect();
+    }
+    match matching.as_slice() {
+        [] => Ok(None),
         [only] => Ok(Some(only)),
         several => {
             bail!("`{wanted}` could be {}\n  fix: give the whole id", some_of(several.iter().map(|found| &found.id), 5))
@@ -147,15 +152,15 @@ fn print_origins(cluster: &Cluster, config: &Clusters, format: Format) -> Result
     });
     let values = explained.collect_vec();
     let setting = |value: &json::ExplainedValue| format!("{}: {}", value.key, value.value);
-    let place =
-        |value: &json::ExplainedValue| match value.line {
- Some(line) => format!("{}:{line}", value.file),
- None => value.file.clone(),
- };
+    let place = |value: &json::ExplainedValue| match value.line {
+        Some(line) => format!("{}:{line}", value.file),
+        None => value.file.clone(),
+    };
     match format {
         Format::Json => print_json(&json::origins(&values)),
         Format::Markdown => {
-            let lines = values.iter().map(|value| Line::default().code(setting(value)).words(" from ").code(place(value)));
+            let lines =
+                values.iter().map(|value| Line::default().code(setting(value)).words(" from ").code(place(value)));
             terminal::print(&report::to_markdown(&[Block::List(lines.collect())]))
         }
         Format::Text => {

@@ -6,9 +6,10 @@ use itertools::Itertools;
 use crate::{
     app::{
         Exit, Format,
-        driver::recorder::Recorder,
         ledger_location::LedgerLocation,
-        new_commits, print_blocks,
+        new_commits,
+        open_ledger::OpenLedger,
+        print_blocks,
         project::{Project, refuse_errors},
         standings,
     },
@@ -17,24 +18,19 @@ use crate::{
         id::{CommitNumber, UnitId},
         text::{count, suggest, visible},
     },
-    repo::{
-        affected::{Selection, filter::Filter},
-        check,
-        config::Config,
-        fleet::Fleet,
-    },
+    repo::{affected::filter::Filter, check, config::Config, fleet::Fleet},
     report::{
         self,
         workflows::{self, WorkflowKind},
     },
     rollout::{
         history::Actor,
-        ledger::{Command, CommandKind, Ledger, LedgerEvent, TypedCommand, due},
-        overview,
+        ledger::{Command, CommandKind, Event, Ledger, TypedCommand, due},
+        overview, reconcile,
     },
     system::{
         clock, secrets,
-        store::{branch::Branch, held::HeldStore, shared, sled::Store},
+        store::{held::HeldStore, shared, sled::Store},
         terminal::{self, print_json},
     },
 };
@@ -44,7 +40,7 @@ const MAX_REASON_CHARS: usize = 300;
 
 pub fn show(project: &Project, location: &LedgerLocation, format: Format) -> Result<Exit> {
     let mut ledger = location.read(project)?;
-    let head = head_of(project, &mut ledger, location)?;
+    let (head, _) = head_of(project, &mut ledger, location)?;
     let decisions = standings::look(&head, &mut ledger);
     let rows = secrets::scrubbed(overview::rows(&head, &ledger, &decisions));
     match format {
@@ -54,21 +50,21 @@ pub fn show(project: &Project, location: &LedgerLocation, format: Format) -> Res
     .map(|()| Exit::Success)
 }
 
-/// Actions rolls out the newest commit that it has seen, whatever is checked out here.
-fn head_of(project: &Project, ledger: &mut Ledger, location: &LedgerLocation) -> Result<Fleet> {
+/// Actions rolls out the newest commit that it has seen, whatever is checked out here. `ledger` is a copy, and the
+/// events that bring it up to that commit are returned too.
+fn head_of(project: &Project, ledger: &mut Ledger, location: &LedgerLocation) -> Result<(Fleet, Vec<Event>)> {
     let commit = ledger.head().and_then(|head| head.commit.clone()).filter(|_| location.branch().is_some());
     let head = project.fleet(commit.map(|commit| project.fetch_commit(&commit)).transpose()?.as_ref())?;
     refuse_errors(check::before_selecting(&head))?;
-    new_commits::catch_up(project, ledger, &head).map(|()| head)
+    let events = new_commits::catch_up(project, ledger, &head)?;
+    Ok((head, events))
 }
 
 /// From a terminal, where no run follows the command.
 pub fn give_by_hand(project: &Project, location: &LedgerLocation, typed: &TypedCommand, by: &str) -> Result<Exit> {
     location.ensure_it_is_heard(project)?;
-    if let Some(branch) = location.branch()
-        && typed.kind == CommandKind::Promote
-    {
-        note_main(project, location, branch)?;
+    if location.branch().is_some() && typed.kind == CommandKind::Promote {
+        note_main(project, location)?;
     }
     let exit = give(project, location, typed, by)?;
     if location.branch().is_some() && typed.kind != CommandKind::Pause {
@@ -79,15 +75,17 @@ pub fn give_by_hand(project: &Project, location: &LedgerLocation, typed: &TypedC
 }
 
 /// A hotfix is promoted right after its merge, which no run may have seen yet.
-fn note_main(project: &Project, location: &LedgerLocation, ledger_branch: &Branch) -> Result<()> {
-    let note = |ledger: &mut Ledger| {
-        let branch = head_of(project, ledger, location)?.config.github.branch.clone();
-        let Some(tip) = project.repository.remote.tip(&branch)? else { return Ok(()) };
-        let head = project.fleet(Some(&project.fetch_commit(&tip)?))?;
-        refuse_errors(check::before_selecting(&head))?;
-        new_commits::catch_up(project, ledger, &head)
-    };
-    ledger_branch.update("Note the newest commits", note, |ledger| standings::page(project, ledger), &[]).map(drop)
+fn note_main(project: &Project, location: &LedgerLocation) -> Result<()> {
+    OpenLedger::open(project, location)?.recorder(Actor::default())?.append("Note the newest commits", |ledger| {
+        let mut ledger = ledger.clone();
+        let (seen, mut events) = head_of(project, &mut ledger, location)?;
+        if let Some(tip) = project.repository.remote.tip(&seen.config.github.branch)? {
+            let head = project.fleet(Some(&project.fetch_commit(&tip)?))?;
+            refuse_errors(check::before_selecting(&head))?;
+            events.extend(new_commits::catch_up(project, &mut ledger, &head)?);
+        }
+        Ok(events)
+    })
 }
 
 /// A `--reason` as the ledger keeps it.
@@ -104,80 +102,97 @@ pub fn reason(typed: &str) -> Result<String> {
 pub fn give(project: &Project, location: &LedgerLocation, typed: &TypedCommand, by: &str) -> Result<Exit> {
     let reason = typed.reason.as_deref().map(reason).transpose()?;
     let TypedCommand { kind, wave, only, .. } = typed;
-    let (wave, only, by, at) = (wave.clone(), only.clone(), by.to_owned(), clock::now());
-    let command = Command { kind: *kind, wave, only, reason, by, at, sequence: CommitNumber::NONE };
-    let record = |ledger: &mut Ledger| record(project, ledger, command.clone(), location);
-    let said = if let Some(branch) = location.branch() {
-        let message = format!("{kind:?} {}", typed.wave.as_deref().unwrap_or("every wave"));
-        branch.update(&message, record, |ledger| standings::page(project, ledger), &[])?.1.2
-    } else {
-        let folder = project.make_store_folder()?;
-        match Store::open_if_free(&folder)? {
-            Some(store) => {
-                Recorder::saving_to(&HeldStore::of(store), Actor::default())?.update("Note a command", &[], record)?.2
-            }
-            None => {
-                let mut ledger = location.read(project)?;
-                let seen = ledger.head_sequence();
-                let (command, units, said) = record(&mut ledger)?;
-                ensure!(
-                    command.sequence == seen,
-                    "another fleetrun is running, and has not seen your newest change\n  fix: wait for it to finish, or interrupt it, and promote again"
-                );
-                shared::post(&folder, &command, &units).map(|()| said)?
-            }
-        }
+    let command = Command {
+        kind: *kind,
+        wave: wave.clone(),
+        only: only.clone(),
+        reason,
+        by: by.to_owned(),
+        at: clock::now(),
+        head: CommitNumber::NONE,
     };
+    let open = match location.branch() {
+        Some(_) => Some(OpenLedger::open(project, location)?),
+        None => Store::open_if_free(&project.make_store_folder()?)?
+            .map(|store| OpenLedger::Store(Box::new(HeldStore::of(store)))),
+    };
+    let mut said = String::new();
+    if let Some(open) = open {
+        let what = format!("{kind:?} {}", wave.as_deref().unwrap_or("every wave"));
+        open.recorder(Actor::default())?.append(&what, |ledger| {
+            let given = GivenCommand::to(project, location, ledger, command.clone())?;
+            said = given.said;
+            Ok([given.catching_up, vec![Event::Command(given.command, given.promoted)]].concat())
+        })?;
+    } else {
+        let ledger = location.read(project)?;
+        let given = GivenCommand::to(project, location, &ledger, command)?;
+        ensure!(
+            given.command.head == ledger.head_number(),
+            "another fleetrun is running, and has not seen your newest change\n  fix: wait for it to finish, or interrupt it, and promote again"
+        );
+        shared::post(&project.store_folder(), &given.command, &given.promoted)?;
+        said = given.said;
+    }
     terminal::print(&visible(&said)).map(|()| Exit::Success)
 }
 
-/// Returns the command as it was recorded, the units that it promotes, and what to tell the operator.
-fn record(
-    project: &Project,
-    ledger: &mut Ledger,
-    mut command: Command,
-    location: &LedgerLocation,
-) -> Result<(Command, Vec<UnitId>, String)> {
-    let which = command.wave.as_ref().map_or("every wave".to_owned(), |wave| format!("wave {wave}"));
-    let next = if location.branch().is_some() { "The next run of the apply workflow" } else { "The next apply" };
-    let (units, said) = match command.kind {
-        CommandKind::Promote => {
-            let head = head_of(project, ledger, location)?;
-            let units = to_promote(&head, ledger, &command)?;
+/// A command, as it is to be recorded.
+struct GivenCommand {
+    command: Command,
+    promoted: Vec<UnitId>,
+    /// The events that go before it, so that it covers the newest commit.
+    catching_up: Vec<Event>,
+    /// What to tell the operator.
+    said: String,
+}
+
+impl GivenCommand {
+    fn to(project: &Project, location: &LedgerLocation, ledger: &Ledger, command: Command) -> Result<Self> {
+        let which = command.wave.as_ref().map_or("every wave".to_owned(), |wave| format!("wave {wave}"));
+        let next = if location.branch().is_some() { "The next run of the apply workflow" } else { "The next apply" };
+        if command.kind == CommandKind::Promote {
+            let mut ledger = ledger.clone();
+            let (head, mut catching_up) = head_of(project, &mut ledger, location)?;
+            catching_up.extend(reconcile::upkeep(&head, &ledger, command.at));
+            let promoted = to_promote(&head, &ledger, &command)?;
             let is_gone = |wave: &str| head.config.position_of(wave).is_none();
-            let said = match (units.len(), ledger.pause_of(command.wave.as_deref().unwrap_or_default(), is_gone)) {
-                (0, _) => format!("Nothing is due in {which}, so nothing was promoted."),
-                (units, Some(_)) => {
-                    format!("Promoted {} in {which}. It is paused, so resume it too.", count(units, "unit"))
-                }
-                (units, None) => format!(
-                    "Promoted {} in {which}. {next} waits for no earlier wave, bake, soak or window.",
-                    count(units, "unit")
-                ),
+            let units = count(promoted.len(), "unit");
+            let said = if promoted.is_empty() {
+                format!("Nothing is due in {which}, so nothing was promoted.")
+            } else if ledger.pause_of(command.wave.as_deref().unwrap_or_default(), is_gone).is_some() {
+                format!("Promoted {units} in {which}. It is paused, so resume it too.")
+            } else {
+                format!("Promoted {units} in {which}. {next} waits for no earlier wave, bake, soak or window.")
             };
-            (units, said)
+            return Ok(Self {
+                command: Command { head: ledger.head_number(), ..command },
+                promoted,
+                catching_up,
+                said,
+            });
         }
-        kind => {
-            // Pausing everything must work even while the config is broken.
-            // And a wave that was renamed while it was paused can be resumed by its old name.
-            let was_paused = |wave: &&String| ledger.commands.iter().any(|own| own.wave.as_ref() == Some(*wave));
-            if let Some(wave) = command.wave.as_ref().filter(|wave| kind == CommandKind::Pause || !was_paused(wave)) {
-                let seen = ledger.head().and_then(|head| head.commit.as_ref()).filter(|_| location.branch().is_some());
-                let tree = project.tree(seen.map(|commit| project.fetch_commit(commit)).transpose()?.as_ref())?;
-                position_of(&*project.config(&tree)?, wave)?;
-            }
-            let said = match kind {
-                CommandKind::Pause => {
-                    format!("Paused {which}. Applies that are running will finish, and no more will start.")
-                }
-                _ => format!("Resumed {which}. {next} goes on with what is due."),
-            };
-            (Vec::new(), said)
+        // Pausing everything must work even while the config is broken.
+        // And a wave that was renamed while it was paused can be resumed by its old name.
+        let is_a_pause = command.kind == CommandKind::Pause;
+        let was_paused = |wave: &String| ledger.commands.iter().any(|earlier| earlier.wave.as_ref() == Some(wave));
+        if let Some(wave) = command.wave.as_ref().filter(|wave| is_a_pause || !was_paused(wave)) {
+            let seen = ledger.head().and_then(|head| head.commit.as_ref()).filter(|_| location.branch().is_some());
+            let tree = project.tree(seen.map(|commit| project.fetch_commit(commit)).transpose()?.as_ref())?;
+            position_of(&*project.config(&tree)?, wave)?;
         }
-    };
-    command.sequence = ledger.head_sequence();
-    ledger.record(LedgerEvent::Command(&command, &units), command.at);
-    Ok((command, units, said))
+        let said = if is_a_pause {
+            format!("Paused {which}. Applies that are running will finish, and no more will start.")
+        } else {
+            format!("Resumed {which}. {next} goes on with what is due.")
+        };
+        Ok(Self {
+            command: Command { head: ledger.head_number(), ..command },
+            promoted: Vec::new(),
+            catching_up: Vec::new(),
+            said,
+        })
+    }
 }
 
 fn position_of(config: &Config, wave: &str) -> Result<usize> {
@@ -185,9 +200,9 @@ fn position_of(config: &Config, wave: &str) -> Result<usize> {
     config.position_of(wave).with_context(|| format!("there is no wave `{wave}`\n  fix: {}", known()))
 }
 
-fn to_promote(head: &Fleet, ledger: &mut Ledger, command: &Command) -> Result<Vec<UnitId>> {
+fn to_promote(head: &Fleet, ledger: &Ledger, command: &Command) -> Result<Vec<UnitId>> {
     let position = position_of(&head.config, command.wave.as_deref().unwrap_or_default())?;
-    ledger.record(LedgerEvent::Step { head, requested: &Selection::new() }, command.at);
+
     let filter = Filter::new(&command.only)?.checked(head.units.keys().chain(ledger.units.keys()))?;
     Ok(due::to_promote(head, ledger, position, command.at).into_iter().filter(|id| filter.takes(id)).collect())
 }

@@ -76,12 +76,12 @@ fn ids(files: &[&PathBuf]) -> Vec<String> {
 fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<Outcome> {
     let fix = "give the output of `tofu show -json PLAN`";
     let bytes = if as_given == Path::new("-") {
- let mut bytes = Vec::new();
- io::stdin().read_to_end(&mut bytes).map(|_| bytes)
- } else {
- fs::read(file)
- };
- let text = tree::text_of(as_given.display(), bytes.map(Some))
+        let mut bytes = Vec::new();
+        io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+    } else {
+        fs::read(file)
+    };
+    let text = tree::text_of(as_given.display(), bytes.map(Some))
         .map_err(|problem| Refusal::from(problem.place.error(problem.message, fix)))?;
     // A wrapper may print lines around the plan. Looking for the plan costs a second pass, which most files can do without.
     let is_bare = text.starts_with('{') && text.trim_end().ends_with('}');
@@ -91,13 +91,13 @@ fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<Out
     secrets::learn(|scrubber| scrubber.extend(plan_secrets));
     let (plan, _) = read.with_context(|| format!("cannot read {}", as_given.display()))?;
     let mut errors = Vec::new();
- let status = if plan.errored {
- errors.push(Diagnostic::new("planning failed, so this plan is incomplete and cannot be applied", ""));
- Status::Failed
- } else if plan.changes.is_empty() && !plan.incomplete {
- Status::NoChanges
- } else {
- Status::Changes
- };
- Ok(Outcome { plan: Some(plan), errors, ..Outcome::new(id, status) })
+    let status = if plan.errored {
+        errors.push(Diagnostic::new("planning failed, so this plan is incomplete and cannot be applied", ""));
+        Status::Failed
+    } else if plan.changes.is_empty() && !plan.incomplete {
+        Status::NoChanges
+    } else {
+        Status::Changes
+    };
+    Ok(Outcome { plan: Some(plan), errors, ..Outcome::new(id, status) })
 }

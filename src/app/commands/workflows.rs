@@ -16,36 +16,36 @@ use crate::{
 
 pub fn run(project: &Project, only_check: bool) -> Result<Exit> {
     let fleet = project.fleet(None)?;
- let config_file = project.config_file();
+    let config_file = project.config_file();
     refuse_errors(check::before_selecting(&fleet))?;
     let mut exit = Exit::Success;
     for kind in WorkflowKind::ALL {
         let workflow = workflows::generate(&fleet, config_file.as_deref(), kind)?;
- let path = &workflow.path;
- let message = if WrittenWorkflow::read(&fleet, kind).means(&workflow) {
- if workflow.text.is_none() {
- continue;
- }
- format!("{path} is current.")
- } else if only_check && workflows::is_declined(&fleet, kind) {
- format!("{path} is absent, so merges are not applied.")
- } else if only_check {
- match workflows::staleness(&fleet, config_file.as_deref(), kind)? {
- None => format!("{path} is current."),
- Some(problem) => {
- exit = Exit::Failure;
- problem.to_string()
- }
- }
- } else if let Some(text) = &workflow.text {
- project.write(path, text)?;
- format!("Wrote {path}.")
- } else {
- let file = project.repository.top().join(path.as_str());
- fs::remove_file(file).with_context(|| format!("cannot remove {path}"))?;
- format!("Removed {path}.")
- };
- terminal::print(&message)?;
- }
- Ok(exit)
+        let path = &workflow.path;
+        let message = if WrittenWorkflow::read(&fleet, kind).means(&workflow) {
+            if workflow.text.is_none() {
+                continue;
+            }
+            format!("{path} is current.")
+        } else if only_check && workflows::is_declined(&fleet, kind) {
+            format!("{path} is absent, so merges are not applied.")
+        } else if only_check {
+            match workflows::staleness(&fleet, config_file.as_deref(), kind)? {
+                None => format!("{path} is current."),
+                Some(problem) => {
+                    exit = Exit::Failure;
+                    problem.to_string()
+                }
+            }
+        } else if let Some(text) = &workflow.text {
+            project.write(path, text)?;
+            format!("Wrote {path}.")
+        } else {
+            let file = project.repository.top().join(path.as_str());
+            fs::remove_file(file).with_context(|| format!("cannot remove {path}"))?;
+            format!("Removed {path}.")
+        };
+        terminal::print(&message)?;
+    }
+    Ok(exit)
 }

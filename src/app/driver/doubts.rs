@@ -10,6 +10,7 @@ use crate::{
     app::applied_configs::AppliedConfigs,
     model::{
         id::CommitId,
+        key::KeyPath,
         memo::Memo,
         plan::{Change, Plan},
         reason::Reason,
@@ -24,6 +25,7 @@ use crate::{
         ledger::{Ledger, due},
         second_copy::{self, Recorded},
         shared_state::{self, SharedPlan},
+        stepwise,
     },
     system::{clock, git::remote::Depth},
     worker::Doubts,
@@ -52,6 +54,12 @@ impl Driver<'_> {
             doubts.hold = self.with_ledger(task, |ledger| self.second_copy(fleet, unit, ledger))??;
         }
         let head = self.worker.head;
+        let at_base = self.base.and_then(|base| base.units.get(&unit.id).or_else(|| fleet.moved_from(unit, base)));
+        let running = |path: &KeyPath| self.with_ledger(task, |ledger| stepwise::running_value(ledger, unit, path));
+        // A plan without a base shows where main is going, and the apply goes there step by step.
+        if !plan.starts_from_nothing && !plan.changes.is_empty() && (at_base.is_some() || task.changes_anything()) {
+            doubts.hold = stepwise::refused_step(head, unit, at_base.filter(|_| !task.changes_anything()), running)?;
+        }
         let may_break_a_freeze =
             task.changes_anything() && head.clusters.values().any(|cluster| cluster.freeze.is_some());
         // A unit that has lost its last cluster shows no sign of having held any.

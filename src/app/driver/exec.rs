@@ -16,7 +16,7 @@ use crate::{
     rollout::{
         assignment::{Assignment, OtherUnits, Task},
         inputs::command::ToolCommand,
-        result::Event,
+        ledger::UnitEvent,
         upstream::RequiredOutputs,
     },
     worker::{Executed, Listener, Worker},
@@ -31,8 +31,8 @@ impl Driver<'_> {
     /// `worker` is that of the unit's fleet.
     pub async fn exec(&self, worker: &Worker<'_>, unit: &Unit, command: &ToolCommand) -> Result<Executed, Stop> {
         let others = if command.changes_resources() { OtherUnits::Unknown } else { OtherUnits::Applied };
-        self.recorder.go_on_unassigned(CommitNumber::NONE);
-        let tell = |id: &UnitId, event: Event<'_>| self.recorder.record(id, event);
+        self.recorder.begin_unreserved(CommitNumber::NONE);
+        let tell = |id: &UnitId, event: &UnitEvent| self.recorder.record(id, event);
         let listener = Listener::only_told(&tell);
         let mut assignment = self.of_one(worker, unit, Task::Exec(others));
         let moves = self.read_moved_states(worker, &assignment).await;

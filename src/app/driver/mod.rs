@@ -11,16 +11,20 @@ mod removal_plans;
 pub mod rollout;
 mod unmarked_secrets;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use self::{doubts::LookedUp, recorder::Recorder};
+use self::{
+    doubts::LookedUp,
+    recorder::Recorder,
+    rollout::{Applying, Occasion},
+};
 use super::{applied_configs::AppliedConfigs, project::Project};
 use crate::{
     model::{
         hash_key::HashKey,
-        id::{ReservationId, UnitId},
+        id::UnitId,
         outcome::{Diagnostic, Stop},
         plan::Plan,
     },
@@ -31,9 +35,9 @@ use crate::{
     rollout::{
         assignment::{Assignment, Task},
         inputs::resources::Resources,
-        ledger::Ending,
-        reconcile,
-        result::{Event, UnitResult},
+        ledger::{Ending, UnitEvent},
+        result::UnitResult,
+        run,
         upstream::{RequiredOutputs, Upstreams},
     },
     system::clock,
@@ -42,13 +46,6 @@ use crate::{
 
 /// The upstreams that other jobs ran or read, for these units of this fleet.
 type FindUpstreams<'a> = dyn Fn(&Fleet, &Selection) -> Upstreams + 'a;
-
-/// What else may keep a unit from starting.
-pub trait Guard {
-    /// Is asked before a unit is planned, and again before it is applied.
-    fn may_start(&self, driver: &Driver<'_>, id: &UnitId) -> Result<(), Stop>;
-    fn has_ended(&self, driver: &Driver<'_>, result: &UnitResult);
-}
 
 pub struct Driver<'a> {
     pub project: &'a Project,
@@ -59,27 +56,31 @@ pub struct Driver<'a> {
     /// With `--base`, the fleet there. Its units are not new, even if the ledger lacks them.
     pub base: Option<&'a Fleet>,
     pub resources: Resources,
-    /// As in `reconcile::Request`.
-    pub first_assignment: ReservationId,
-    pub guard: Option<&'a dyn Guard>,
+    /// Why this process may change nothing, if its set-up lacks something.
+    pub refusal: Option<Diagnostic>,
+    /// Set while units are applied.
+    applying: Option<&'a Applying<'a>>,
     looked_up: LookedUp,
 }
 
 impl<'a> Driver<'a> {
     pub fn new(project: &'a Project, worker: &'a Worker<'a>, recorder: Recorder<'a>, key: HashKey) -> Self {
-        let first_assignment = recorder.ledger().next_assignment();
         Self {
             project,
-            first_assignment,
             worker,
             recorder,
             key,
             from_other_jobs: Box::new(|_, _| Upstreams::new()),
             base: None,
             resources: Resources::default(),
-            guard: None,
+            refusal: None,
+            applying: None,
             looked_up: LookedUp::default(),
         }
+    }
+
+    pub fn applying(self, applying: &'a Applying<'a>) -> Self {
+        Self { applying: Some(applying), ..self }
     }
 
     /// Runs units of the worker's own fleet.
@@ -120,14 +121,15 @@ impl<'a> Driver<'a> {
             upstreams.retain(|id, _| !assignment.units.contains_key(id));
         }
         let may_start = |id: &UnitId| if assignment.task.changes_anything() { self.may_start(id) } else { Ok(()) };
-        let tell = |id: &UnitId, event: Event<'_>| {
-            if let (Some(guard), Event::Ended(result)) = (self.guard, event) {
-                guard.has_ended(self, result);
+        let tell = |id: &UnitId, event: &UnitEvent| self.recorder.record(id, event);
+        let tell_end = |result: &UnitResult| {
+            if let Some(applying) = self.applying {
+                applying.applier.borrow_mut().note_end(worker.head, &result.outcome, clock::now());
             }
-            self.recorder.record(id, event)
+            self.recorder.record_end(result)
         };
         let doubts = |unit: &Unit, plan: &Plan| self.doubts(&assignment.task, worker.fleet, unit, plan);
-        let listener = Listener { tell: &tell, may_start: &may_start, doubts: &doubts };
+        let listener = Listener { tell: &tell, tell_end: &tell_end, may_start: &may_start, doubts: &doubts };
         let mut results = worker.run(&assignment, listener).await?;
         // The results are scrubbed of secrets that were not yet known when their units were recorded.
         for result in &mut results.units {
@@ -135,7 +137,7 @@ impl<'a> Driver<'a> {
                 result
                     .outcome
                     .errors
-                    .extend(self.recorder.record(&result.outcome.id, Event::OutputsRead(applied)).err());
+                    .extend(self.recorder.record(&result.outcome.id, &UnitEvent::OutputsRead(applied.clone())).err());
             }
         }
         Ok(results)
@@ -150,10 +152,12 @@ impl<'a> Driver<'a> {
 
     /// A unit that gets two commits in one run has its resources replaced only once.
     fn resources_by_unit(&self, units: &Selection) -> BTreeMap<UnitId, Resources> {
+        let first_number = self.applying.map(|applying| applying.applier.borrow().first_number);
         let of_unit = |id: &UnitId| {
             let last_end = self.recorder.ledger().get(id).and_then(|record| record.last_end);
             let is_done = last_end.is_some_and(|end| {
-                end.attempt.assignment >= self.first_assignment && matches!(end.ending, Ending::Done | Ending::Targeted)
+                first_number.is_some_and(|first| end.attempt.reservation >= first)
+                    && matches!(end.ending, Ending::Done | Ending::Targeted)
             });
             let replacements = if is_done { Vec::new() } else { self.resources.replacements.clone() };
             (id.clone(), Resources { replacements, targets: self.resources.targets.clone() })
@@ -161,12 +165,17 @@ impl<'a> Driver<'a> {
         units.keys().filter(|_| !self.resources.is_empty()).map(of_unit).collect()
     }
 
-    /// A pause, or a window that has closed, counts at once.
     fn may_start(&self, id: &UnitId) -> Result<(), Stop> {
-        self.recorder.take_news().map_err(Diagnostic::of_error)?;
-        self.guard.map_or(Ok(()), |guard| guard.may_start(self, id))?;
-        let (head, sequence) = (self.worker.head, self.recorder.attempt().sequence);
-        reconcile::veto(head, &self.recorder.ledger(), id, sequence, clock::now())
-            .map_or(Ok(()), |wait| Err(wait.into_stop()))
+        if let Some(error) = &self.refusal {
+            return Err(error.clone().into());
+        }
+        let Some(applying) = self.applying else { return Ok(()) };
+        applying.look(self, Occasion::BeforeAUnit).map_err(Diagnostic::of_error)?;
+        let mut applier = applying.applier.borrow_mut();
+        let commit = self.recorder.attempt().commit;
+        run::may_start(self.worker.head, &self.recorder.ledger(), &applier, id, commit, clock::now())
+            .map_err(Stop::of_wait)?;
+        applier.note_start(id, clock::now());
+        Ok(())
     }
 }

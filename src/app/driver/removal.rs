@@ -12,23 +12,26 @@ use crate::{
     plan::approval::{Approval, Consent},
     rollout::{
         assignment::Task,
+        ledger::UnitEvent,
         ownership::{KnownStates, StatesRead},
-        removal,
-        removal::RemovalFacts,
-        result::{Event, UnitResult},
+        reconcile::ReadyUnits,
+        removal::{self, RemovalFacts},
+        result::UnitResult,
     },
     worker::Worker,
 };
 
 impl Driver<'_> {
-    /// Decides on `units`, which `configs` has, and destroys those that may go.
+    /// Decides on the `ready` units, which `configs` has, and destroys those that may go.
     pub async fn remove(
         &self,
         configs: &AppliedConfigs,
-        units: &BTreeSet<&UnitId>,
-        (approval, consent): (Approval, Consent),
-        names_units: bool,
+        ready: &ReadyUnits,
+        approval: Approval,
+        consent: Consent,
     ) -> Result<Vec<UnitResult>> {
+        let units = &ready.units.keys().collect::<BTreeSet<_>>();
+        let names_units = self.applying.is_some_and(|applying| applying.applier.borrow().names_units);
         let not_found = configs.not_found.iter().filter(|outcome| units.contains(&outcome.id)).cloned();
         let unreadable = self.learn_lineages(configs, units).await?.into_iter().filter(|_| consent == Consent::Given);
         let mut outcomes = not_found.chain(unreadable).collect_vec();
@@ -43,11 +46,12 @@ impl Driver<'_> {
         });
         let states_read = &self.worker.read_states(&facts.units_to_read(is_open), reader).await;
         for (id, record) in KnownStates::of(head, ledger).learned_from(states_read) {
-            self.recorder.record(id, Event::StateSeen(&record)).map_err(|error| anyhow!("{error}"))?;
+            self.recorder.record(id, &UnitEvent::StateSeen(record)).map_err(|error| anyhow!("{error}"))?;
         }
         let decided = RemovalFacts { states_read, ..facts }.decide(is_open, |_| consent == Consent::Given);
         outcomes.extend(decided.not_destroyed);
-        let destroyed = self.destroy(configs, &decided.to_destroy, approval).await?;
+        let destroyed =
+            self.destroy(configs, &decided.to_destroy, Task::Destroy(approval, ready.limits.clone())).await?;
         Ok(outcomes.into_iter().map(Into::into).chain(destroyed).collect())
     }
 
@@ -66,13 +70,17 @@ impl Driver<'_> {
             let group = group.keys().map(|id| &fleet.units[id]).collect_vec();
             for (id, state) in self.worker.at(fleet)?.read_states(&group, None).await {
                 match state {
-                    Ok(state) => self.recorder.assume(|ledger| {
+                    Ok(state) => {
+                        let mut record =
+                            self.recorder.ledger().get(&id).map(|record| record.state.clone()).unwrap_or_default();
                         // Another state than the recorded one must still be noticed as that.
-                        let known = &mut ledger.units.entry(id).or_default().state.last_seen;
-                        if known.as_ref().is_none_or(|was| was.fault_in(state.as_ref()).is_none()) {
-                            *known = state.filter(|state| !state.is_blank()).or(known.take());
+                        let is_the_known_one =
+                            record.last_seen.as_ref().is_none_or(|was| was.fault_in(state.as_ref()).is_none());
+                        if let Some(state) = state.filter(|state| is_the_known_one && !state.is_blank()) {
+                            record.last_seen = Some(state);
+                            self.recorder.record(&id, &UnitEvent::StateSeen(record))?;
                         }
-                    }),
+                    }
                     Err(error) => unreadable.push(Outcome::failed(id, error)),
                 }
             }
@@ -81,7 +89,7 @@ impl Driver<'_> {
     }
 
     /// Each once its dependents are gone.
-    async fn destroy(&self, configs: &AppliedConfigs, units: &[UnitId], approval: Approval) -> Result<Vec<UnitResult>> {
+    async fn destroy(&self, configs: &AppliedConfigs, units: &[UnitId], task: Task) -> Result<Vec<UnitResult>> {
         let (removed, mut remaining) = (configs.units(), units.iter().collect::<BTreeSet<_>>());
         let (mut waiting, mut results) = (units.iter().collect_vec(), Vec::new());
         loop {
@@ -93,7 +101,7 @@ impl Driver<'_> {
                 );
                 return Ok(results);
             }
-            for result in self.run_as_applied(configs, &free, Task::Destroy(approval.clone())).await? {
+            for result in self.run_as_applied(configs, &free, task.clone()).await? {
                 remaining.retain(|id| !result.is_done() || result.outcome.id != **id);
                 results.push(result);
             }

@@ -1,212 +1,198 @@
-//! The loop of an apply: ask `reconcile`, do what it offers, record the results, and ask again.
+//! Carries out what `run::next` asks of a process that runs the tool.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
+use futures_util::future::LocalBoxFuture;
 use itertools::Itertools;
-use tracing::info;
 
-use super::{AppliedConfigs, Driver};
+use super::Driver;
 use crate::{
+    app::applied_configs::AppliedConfigs,
     model::{
-        id::{CommitId, CommitNumber, UnitId},
+        id::{CommitId, CommitNumber, ReservationId},
         outcome::{Diagnostic, Outcome},
         output::OutputNames,
         reason::Reason,
-        text::count,
-        time::Moment,
+        text::shorten,
+        time::{Moment, format_duration},
     },
     plan::approval::{Approval, Consent},
-    repo::{
-        affected::Selection,
-        fleet::{Fleet, unit::Unit},
-    },
+    repo::{affected::Selection, fleet::unit::Unit},
     rollout::{
         assignment::Task,
-        ledger::{Ledger, LedgerEvent},
+        ledger::{ApplyResult, Attempt, CheckResult, Event, HealthCheck},
         queue::cluster_or_stack,
-        reconcile::{Decisions, Next, Offer, Request, reconcile},
-        result::{Event, HealthResult, UnitResult},
+        reconcile::ReadyUnits,
+        result::UnitResult,
+        run::{self, Action, Applier, News, Run},
         run_results::RunResults,
         upstream::{RequiredNames, Upstream, Upstreams},
     },
-    system::{clock, terminal},
+    system::{clock, secrets, terminal},
     worker::Results,
 };
 
-/// How often a soak looks for a `rollout promote` or `pause`.
-const POLL: Duration = Duration::from_secs(1);
+/// Of what a failed health check has printed, the ledger keeps this many of the last lines.
+const HEALTH_LINES: usize = 10;
+const HEALTH_LINE_CHARS: usize = 300;
 
-pub struct Rollout<'a> {
-    pub request: Request<'a>,
-    /// The units that the report is to account for, even if their turn does not come.
-    pub selection: &'a Selection,
-    pub applies: &'a dyn Fn(&Offer) -> (Approval, Consent),
-    pub removals: (Approval, Consent),
-    /// Whether to wait for this wave's soak, which ends then. Otherwise the run ends, and a later one goes on.
-    pub waits_out: &'a dyn Fn(&str, Moment) -> bool,
-    /// A job that applies lacks the identity for that.
-    pub checks_health: bool,
-    /// Is asked before each assignment, and told whether a soak has passed since the last.
-    pub look_for_news: &'a dyn Fn(bool) -> Result<News>,
+/// What a process can learn of the world outside it while it applies.
+pub trait Surroundings {
+    /// Brings the recorder's ledger and the run's news up to date.
+    fn look(&self, driver: &Driver<'_>, occasion: Occasion, news: &mut News) -> Result<()>;
+
+    /// Who has agreed to this batch, and to what.
+    fn permission(&self, driver: &Driver<'_>, ready: &ReadyUnits) -> (Approval, Consent);
+
+    /// Returns once `until` has passed, or earlier if there is a command or an interrupt.
+    fn wait<'w>(&'w self, driver: &'w Driver<'_>, until: Moment) -> LocalBoxFuture<'w, Result<()>>;
 }
 
-/// What has happened outside the run.
-pub enum News {
-    Nothing,
-    Config(Rc<Fleet>),
-    /// Nothing more may start.
-    Stop(Reason),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    BeforeAUnit,
+    BeforeABatch,
+    AfterASoak,
 }
 
-/// What a run has gathered so far.
-#[derive(Default)]
-struct Gathered {
-    results: RunResults,
-    /// By commit, what the applied units give to those that need them.
-    upstreams: BTreeMap<CommitNumber, Upstreams>,
-    /// By wave, why its health check failed.
-    unhealthy: BTreeMap<String, Vec<Diagnostic>>,
-    newer: Option<Rc<Fleet>>,
+/// An apply that is under way.
+pub struct Applying<'a> {
+    pub applier: RefCell<Applier>,
+    surroundings: &'a dyn Surroundings,
+}
+
+impl<'a> Applying<'a> {
+    pub fn new(applier: Applier, surroundings: &'a dyn Surroundings) -> Self {
+        Self { applier: applier.into(), surroundings }
+    }
+
+    pub(super) fn look(&self, driver: &Driver<'_>, occasion: Occasion) -> Result<()> {
+        let news = &mut self.applier.borrow_mut().news;
+        if driver.worker.interrupt().is_raised() {
+            news.stop_for(Reason::Interrupted);
+        }
+        self.surroundings.look(driver, occasion, news)
+    }
 }
 
 impl Driver<'_> {
-    /// Returns a result for each unit of the selection, and what the units that were applied give to others.
-    pub async fn roll_out(&self, rollout: &Rollout<'_>) -> Result<Results> {
-        let (head, mut gathered, mut has_soaked) = (self.worker.head, Gathered::default(), false);
-        let mut last_assigned: Vec<Offer> = Vec::new();
-        let (decisions, stop) = loop {
-            let mut stop = self.worker.interrupt().is_raised().then_some(Reason::Interrupted);
-            match (rollout.look_for_news)(mem::take(&mut has_soaked))? {
-                News::Nothing => {}
-                News::Config(newer) => gathered.newer = Some(newer),
-                News::Stop(cause) => stop = stop.or(Some(cause)),
-            }
-            self.recorder.take_news()?;
-            self.recorder
-                .note("Note what is due", LedgerEvent::Step { head, requested: rollout.request.scope.named() })?;
-            let mut decisions =
-                decide(head, &self.recorder.ledger(), Request { newer: gathered.newer.as_deref(), ..rollout.request });
-            decisions.health_checks.retain(|_| rollout.checks_health);
-            match decisions.next() {
-                _ if stop.is_some() => break (decisions, stop),
-                Next::CheckHealth(wave) => {
-                    if let Some((HealthResult { started_at, has_passed }, errors)) = self.check_health(wave).await {
-                        let wave = &head.config.waves[wave].name;
-                        gathered.unhealthy.insert(wave.clone(), errors);
-                        self.recorder.note(
-                            "Record a health check",
-                            LedgerEvent::HealthChecked { wave, started_at, has_passed },
-                        )?;
+    /// `selection` are the units that the report is to account for, even if their turn does not come.
+    pub async fn roll_out(&self, applying: &Applying<'_>, selection: &Selection) -> Result<Results> {
+        let head = self.worker.head;
+        let mut results = RunResults::default();
+        let mut upstreams: BTreeMap<CommitNumber, Upstreams> = BTreeMap::new();
+
+        applying.look(self, Occasion::BeforeABatch)?;
+        let finish = loop {
+            let action =
+                run::next(head, &self.recorder.ledger(), Run::Applier(&applying.applier.borrow()), clock::now());
+            match action {
+                Action::Record(what, events) => {
+                    self.recorder.append_unless_changed(&what, &events)?;
+                }
+                Action::Reserve(what, events, reserved) => {
+                    if self.recorder.append_unless_changed(&what, &events)? {
+                        applying.applier.borrow_mut().note_reserved(reserved);
                     }
                 }
-                // A worker refuses only what `reconcile` then refuses too. A mistake in that must not become a loop.
-                Next::Assign(offers) if offers == last_assigned => break (decisions, None),
-                Next::Assign(offers) => {
-                    let results = self.assign(rollout, offers, &mut gathered).await?;
-                    results.into_iter().for_each(|result| gathered.results.add(result));
-                    last_assigned = offers.to_vec();
-                }
-                Next::Soak { wave, until } if (rollout.waits_out)(wave, until) => {
-                    let head_before = self.recorder.ledger().head_sequence();
-                    self.soak(wave, until).await?;
-                    // Another command has had the ledger meanwhile, and has seen newer files than this run has.
-                    if self.recorder.ledger().head_sequence() != head_before {
-                        break (decisions, Some(Reason::Superseded));
+                Action::Apply(attempt, ready) => {
+                    for result in
+                        self.apply(applying, attempt, &ready, upstreams.entry(ready.commit).or_default()).await?
+                    {
+                        results.add(result);
                     }
-                    (has_soaked, last_assigned) = (true, Vec::new());
+                    applying.applier.borrow_mut().note_applied(attempt, ready);
+                    applying.look(self, Occasion::BeforeABatch)?;
                 }
-                Next::Soak { .. } | Next::End => break (decisions, None),
+                Action::CheckHealth(wave) => {
+                    if let Some(check) = self.check_health(wave).await {
+                        let event = Event::HealthChecked(head.config.waves[wave].name.clone(), check);
+                        self.recorder.append("Record a health check", |_| Ok(vec![event.clone()]))?;
+                    }
+                    applying.look(self, Occasion::BeforeABatch)?;
+                }
+                Action::Wait(wave, until) => {
+                    let soak = head.config.wave_named(&wave).map(|wave| wave.soak).unwrap_or_default();
+                    let left = soak.min(Duration::from_secs(until.0.saturating_sub(clock::now().0).max(1)));
+                    terminal::note(&format!("Waiting {} before the next batch, until {until}.", format_duration(left)));
+                    applying.surroundings.wait(self, until).await?;
+                    applying.applier.borrow_mut().note_waited();
+                    applying.look(self, Occasion::AfterASoak)?;
+                }
+                Action::Finish(finish) => break finish,
+                _ => bail!("only a job that keeps the ledger can do what comes next"),
             }
         };
-        gathered.results.account_for(rollout.selection, head, &decisions, stop);
-        let mut units = gathered.results.into_units();
-        for UnitResult { outcome, .. } in &mut units {
-            if let Some(Reason::Unhealthy(wave)) = &outcome.cause {
-                outcome.errors = gathered.unhealthy.get(wave).cloned().unwrap_or_default();
-            }
-        }
-        Ok(Results { units, upstreams: gathered.upstreams.into_values().flatten().collect() })
+
+        let units = results.finish(selection, head, &finish);
+        Ok(Results { units, upstreams: upstreams.into_values().flatten().collect() })
     }
 
-    async fn assign(
+    async fn apply(
         &self,
-        rollout: &Rollout<'_>,
-        offers: &[Offer],
-        gathered: &mut Gathered,
+        applying: &Applying<'_>,
+        attempt: Attempt,
+        ready: &ReadyUnits,
+        upstreams: &mut Upstreams,
     ) -> Result<Vec<UnitResult>> {
-        let (head, first) = (self.worker.head, &offers[0]);
-        let ids: BTreeSet<UnitId> = offers.iter().flat_map(|offer| offer.units.keys().cloned()).collect();
-        let wave = &head.config.waves[first.wave].name;
-        let assignment = self.recorder.assign(wave, &ids, first.sequence)?;
-        let results = match ids.iter().any(|id| head.units.contains_key(id)) {
-            true => self.apply(rollout, first, gathered.upstreams.entry(first.sequence).or_default()).await,
-            false => {
-                let configs = AppliedConfigs::load(self.project, &self.recorder.ledger(), &ids);
-                self.remove(&configs, &ids.iter().collect(), rollout.removals.clone(), rollout.request.names_units)
-                    .await
-            }
+        self.recorder.begin(attempt);
+        let (approval, consent) = applying.surroundings.permission(self, ready);
+        let results = if ready.units.keys().any(|id| self.worker.head.units.contains_key(id)) {
+            self.apply_at_its_commit(Task::Apply(approval, consent, ready.limits.clone()), ready, upstreams).await?
+        } else {
+            let configs = AppliedConfigs::load(self.project, &self.recorder.ledger(), ready.units.keys());
+            self.remove(&configs, ready, approval, consent).await?
         };
         // Some are decided on without the worker.
-        for result in results.iter().flatten() {
+        for result in &results {
             let last_end = self.recorder.ledger().get(&result.outcome.id).and_then(|record| record.last_end);
-            if last_end.is_none_or(|end| end.attempt.assignment != assignment) {
-                self.recorder.record(&result.outcome.id, Event::Ended(result))?;
+            if last_end.is_none_or(|end| end.attempt != attempt) {
+                self.recorder.record_end(result)?;
             }
         }
-        self.recorder.note(&format!("End wave {wave}"), LedgerEvent::AssignmentOver(assignment))?;
-        results
+        Ok(results)
     }
 
-    async fn apply(&self, rollout: &Rollout<'_>, offer: &Offer, upstreams: &mut Upstreams) -> Result<Vec<UnitResult>> {
-        let (own, is_head) = (self.worker, offer.sequence == self.recorder.ledger().head_sequence());
-        let commit = self.recorder.ledger().commit(offer.sequence).and_then(|seen| seen.commit.clone());
-        let (older, other);
-        let fleet = match commit.filter(|_| !is_head) {
-            None => own.head,
-            Some(commit) => {
-                let wave = &own.head.config.waves[offer.wave].name;
-                terminal::note(&format!(
-                    "Wave {wave} gets {}, since the commits after it have to wait.",
-                    commit.short()
-                ));
-                match self.project.fetch_commit(&commit).and_then(|commit| self.project.fleet(Some(&commit))) {
-                    Ok(fleet) => older = fleet,
-                    Err(error) => return Ok(cannot_load(offer, &commit, &error)),
-                }
-                &older
+    async fn apply_at_its_commit(
+        &self,
+        task: Task,
+        ready: &ReadyUnits,
+        upstreams: &mut Upstreams,
+    ) -> Result<Vec<UnitResult>> {
+        let head = self.worker.head;
+        let is_head = ready.commit == self.recorder.ledger().head_number();
+        let commit = self.recorder.ledger().commit_id(ready.commit);
+        let mut older = None;
+        if let Some(commit) = commit.filter(|_| !is_head) {
+            let wave = &head.config.waves[ready.wave].name;
+            terminal::note(&format!("Wave {wave} gets {}, and not yet the commits after it.", commit.short()));
+            match self.project.fetch_commit(&commit).and_then(|commit| self.project.fleet(Some(&commit))) {
+                Ok(fleet) => older = Some(fleet),
+                Err(error) => return Ok(cannot_load(ready, &commit, &error)),
             }
-        };
-        let worker = match std::ptr::eq(fleet, own.fleet) {
-            true => own,
-            false => {
-                other = own.at(fleet)?;
-                &other
-            }
-        };
-        let (approval, consent) = (rollout.applies)(offer);
-        let task = Task::Apply(approval, consent, offer.limits.clone());
+        }
+        let fleet = older.as_ref().unwrap_or(head);
+        let other_worker = if std::ptr::eq(fleet, self.worker.fleet) { None } else { Some(self.worker.at(fleet)?) };
+        let worker = other_worker.as_ref().unwrap_or(self.worker);
         let nothing = RequiredNames { used: OutputNames::nothing(), values: OutputNames::nothing() };
-        let wanted = offer.units.keys().map(|id| (id.clone(), nothing.clone())).collect();
-        let results = self.run_on(worker, task, offer.units.clone(), wanted, upstreams.clone()).await?;
+        let wanted = ready.units.keys().map(|id| (id.clone(), nothing.clone())).collect();
+        let results = self.run_on(worker, task, ready.units.clone(), wanted, upstreams.clone()).await?;
         upstreams.extend(results.upstreams.into_iter().filter(|(_, given)| matches!(given, Upstream::Gave(_))));
         Ok(results.units)
     }
 
-    /// Also returns why it failed. `None` if it was interrupted.
-    pub async fn check_health(&self, position: usize) -> Option<(HealthResult, Vec<Diagnostic>)> {
-        let (head, started_at) = (self.worker.head, clock::now());
+    /// `None` if it was interrupted.
+    pub async fn check_health(&self, position: usize) -> Option<HealthCheck> {
+        let head = self.worker.head;
         let wave = &head.config.waves[position];
+        let at = clock::now();
         let has_a_change = |unit: &&Unit| {
             let ledger = self.recorder.ledger();
-            ledger
-                .get(&unit.id)
-                .is_some_and(|record| record.changes.iter().any(|own| own.done.is_some_and(|done| done.had_changes)))
+            let Some(record) = ledger.get(&unit.id) else { return false };
+            let mut applies =
+                record.applies.iter().chain(record.request.iter().flat_map(|request| &request.last_apply));
+            applies.any(|apply| apply.result == ApplyResult::Changed)
         };
         let changed = head.units.values().filter(|unit| unit.wave == Some(position)).filter(has_a_change);
         let checked =
@@ -214,56 +200,22 @@ impl Driver<'_> {
         if checked.is_err() && self.worker.interrupt().is_raised() {
             return None;
         }
-        terminal::note(&match &checked {
-            Ok(()) => format!("Wave {} is healthy.", wave.name),
-            Err(errors) => format!("Wave {} is not healthy.\n{}", wave.name, errors.iter().join("\n")),
-        });
-        Some((HealthResult { started_at, has_passed: checked.is_ok() }, checked.err().unwrap_or_default()))
-    }
-
-    /// Ends early on an interrupt or a command. Meanwhile other commands, such as `exec`, can use the checkout.
-    async fn soak(&self, wave: &str, until: Moment) -> Result<()> {
-        let config = &self.worker.head.config;
-        let soak = config.wave_named(wave).map(|wave| wave.soak).unwrap_or_default();
-        let left = soak.min(Duration::from_secs(until.0.saturating_sub(clock::now().0).max(1)));
-        terminal::note(&format!("Waiting {} before the next batch, until {until}.", humantime::format_duration(left)));
-        let interrupt = self.worker.interrupt();
-        self.worker.storage().release();
-        self.recorder.release();
-        while clock::now() <= until && !interrupt.is_raised() && !self.recorder.has_new_commands()? {
-            tokio::time::timeout(POLL, interrupt.raised()).await.ok();
+        let errors = checked.err().unwrap_or_default();
+        let printed = secrets::scrubbed(errors.iter().join("\n"));
+        let mut output = None;
+        if errors.is_empty() {
+            terminal::note(&format!("Wave {} is healthy.", wave.name));
+        } else {
+            terminal::note(&format!("Wave {} is not healthy.\n{printed}", wave.name));
+            output = Some(printed.lines().tail(HEALTH_LINES).map(|line| shorten(line, HEALTH_LINE_CHARS)).join("\n"));
         }
-        // The store comes first, as it does for every command.
-        let mut has_said_so = false;
-        while !(self.recorder.take_back()? && self.worker.storage().take_back()?) {
-            ensure!(
-                !interrupt.is_raised(),
-                "interrupted while another fleetrun had this checkout; the next apply goes on"
-            );
-            if !mem::replace(&mut has_said_so, true) {
-                terminal::note("Waiting for another fleetrun in this checkout.");
-            }
-            tokio::time::timeout(POLL, interrupt.raised()).await.ok();
-        }
-        Ok(())
+        let result = CheckResult { number: ReservationId::default(), at, has_passed: errors.is_empty() };
+        Some(HealthCheck { result, output })
     }
 }
 
-/// `reconcile`, with its time in the log.
-pub fn decide(head: &Fleet, ledger: &Ledger, request: Request<'_>) -> Decisions {
-    let start = Instant::now();
-    let decisions = reconcile(head, ledger, request, clock::now());
-    info!(
-        "reconciled {} with {} in {:.2?}",
-        count(head.units.len(), "unit"),
-        count(ledger.commits.len(), "commit"),
-        start.elapsed()
-    );
-    decisions
-}
-
-fn cannot_load(offer: &Offer, commit: &CommitId, error: &anyhow::Error) -> Vec<UnitResult> {
+fn cannot_load(ready: &ReadyUnits, commit: &CommitId, error: &anyhow::Error) -> Vec<UnitResult> {
     let fix = "fix: fetch that commit, or skip it with `fleetrun rollout promote`";
     let error = Diagnostic::new(format!("cannot load commit {}", commit.short()), format!("{error:#}\n{fix}"));
-    offer.units.keys().map(|id| Outcome::failed(id.clone(), error.clone()).into()).collect()
+    ready.units.keys().map(|id| Outcome::failed(id.clone(), error.clone()).into()).collect()
 }

@@ -18,10 +18,15 @@ use super::{
     review::{StoredReview, StoredReviewedChange, StoredReviewedChanges},
 };
 use crate::{
-    formats::convert::{Stored, read_versioned},
+    formats::{
+        convert::{Stored, read_versioned},
+        v1::ledger::StoredHeldPlan,
+        v2::ledger::{StoredAttempt, StoredEnding},
+        v3::ledger::StoredHealthCheck,
+    },
     model::{
         digest::Digest,
-        id::{CommitId, CommitNumber, HeldId, LegId, ProjectKey, PullNumber, ReservationId, UnitId},
+        id::{CommitId, CommitNumber, HeldId, PlanJobId, ProjectKey, PullNumber, ReservationId, UnitId},
         outcome::{Outcome, Status},
         output::OutputNames,
         time::Moment,
@@ -29,48 +34,50 @@ use crate::{
     repo::affected::{Selected, SelectedAs},
     rollout::{
         inputs::resources::Resources,
+        job::{JobEvent, JobResults},
+        ledger::{UnitEnd, UnitEvent},
         reconcile::BatchLimits,
         request::{RequestKind, RunRequest},
-        result::{HealthResult, UnitResult, UnreviewedPlan, WaveResults},
+        result::{UnitResult, UnreviewedPlan},
         reviews::Reviews,
-        spread::JobPart,
+        split::JobPart,
         upstream::RequiredNames,
         wave::{RunCommit, RunState, WaveJob},
     },
 };
 
 /// `leg.json`: what one matrix job of a pull request planned.
-pub struct LegFile {
+pub struct PlanJobFile {
     pub outcomes: Vec<Outcome>,
     pub reviews: Reviews,
     pub outputs: PackedOutputs,
 }
 
-/// `baton.json`: how far a rollout has come, with the outputs of its waves so far.
-pub struct ProgressFile {
-    pub progress: RunState,
+/// `run-state.json`: how far a rollout has come, with the outputs of its waves so far.
+pub struct RunStateFile {
+    pub state: RunState,
     pub outputs: PackedOutputs,
 }
 
 /// `result.json`: what one wave's job did.
 #[derive(Default)]
 pub struct ResultFile {
-    pub results: WaveResults,
+    pub results: JobResults,
     pub outputs: PackedOutputs,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredLeg {
+struct StoredPlanJob {
     version: u32,
     commit: CommitId,
-    leg: LegId,
+    leg: PlanJobId,
     outcomes: Vec<StoredOutcome>,
     outputs: PackedOutputs,
     reviews: BTreeMap<UnitId, StoredReview>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredProgress {
+struct StoredRunState {
     version: u32,
     at: StoredRunCommit,
     request: StoredRequest,
@@ -80,7 +87,7 @@ struct StoredProgress {
     outputs: PackedOutputs,
     held_id: Option<HeldId>,
     next_job: Option<StoredWaveJob>,
-    first_assignment: Option<ReservationId>,
+    first_number: ReservationId,
     has_progressed: bool,
 }
 
@@ -89,15 +96,10 @@ struct StoredResult {
     version: u32,
     commit: CommitId,
     outcomes: Vec<StoredOutcome>,
-    /// Of the units that were applied, and of those that were only read.
-    applied: BTreeMap<UnitId, StoredApplied>,
     held: StoredHeldPlans,
     outputs: PackedOutputs,
-    states: BTreeMap<UnitId, StoredState>,
-    sequences: BTreeMap<UnitId, CommitNumber>,
-    not_started: BTreeSet<UnitId>,
-    undo: BTreeMap<UnitId, Vec<StoredReviewedChange>>,
-    health: Option<StoredHealthResult>,
+    events: Vec<StoredJobEvent>,
+    health: Option<StoredHealthCheck>,
     is_declined: bool,
 }
 
@@ -107,7 +109,7 @@ type StoredHeldPlans = BTreeMap<UnitId, (Digest, Vec<StoredReviewedChange>)>;
 stored! {
     struct StoredRunCommit for RunCommit {
         commit: CommitId,
-        sequence: CommitNumber,
+        number: CommitNumber,
     }
 
     struct StoredRequest for RunRequest {
@@ -135,13 +137,14 @@ stored! {
         wave: String,
         units: BTreeMap<UnitId, StoredSelected>,
         wanted: BTreeMap<UnitId, StoredWantedOutputs>,
-        assignment: Option<ReservationId>,
-        assigned_at: BTreeMap<UnitId, CommitNumber>,
+        reservation: Option<ReservationId>,
+        reserved_at: BTreeMap<UnitId, CommitNumber>,
         attempt: u64,
         parts: Vec<StoredJobPart>,
         shared_batch: Option<StoredBatchLimits>,
         checks_health: bool,
         commits: BTreeSet<CommitNumber>,
+        only_for: Option<ReservationId>,
         may_not_approve: BTreeMap<String, BTreeSet<String>>,
     }
 
@@ -155,12 +158,33 @@ stored! {
         only_if_empty: BTreeSet<UnitId>,
     }
 
-    struct StoredHealthResult for HealthResult {
-        started_at: Moment,
-        has_passed: bool,
+        struct StoredJobEvent for JobEvent {
+        at: Moment,
+        unit: UnitId,
+        event: StoredUnitEvent,
+        attempt: StoredAttempt,
     }
 
-    struct StoredSelected for Selected {
+    enum StoredUnitEvent for UnitEvent {
+        Started(commit: Option<CommitId>),
+        ExecStarted(commit: Option<CommitId>),
+        ChangesBegun,
+        NotStarted,
+        ChangedByExec,
+        StateSeen(state: StoredState),
+        OutputsRead(applied: StoredApplied),
+        Ended(end: StoredUnitEnd),
+    }
+
+    struct StoredUnitEnd for UnitEnd {
+        ending: StoredEnding,
+        has_changed: bool,
+        applied: Option<StoredApplied>,
+        held_plan: Option<StoredHeldPlan>,
+        undo: Option<Vec<StoredReviewedChange>>,
+    }
+
+struct StoredSelected for Selected {
         change: StoredSelectedChange,
         reasons: Vec<String>,
     }
@@ -183,16 +207,16 @@ stored! {
     }
 }
 
-impl LegFile {
+impl PlanJobFile {
     pub const NAME: &str = "leg.json";
 
     /// The artifact's name, which ends in the run's attempt.
-    pub fn artifact_prefix(project: &ProjectKey, leg: &LegId) -> String {
+    pub fn artifact_prefix(project: &ProjectKey, leg: &PlanJobId) -> String {
         format!("fleetrun-leg-{}-{leg}-", project.short())
     }
 
-    pub fn write(&self, commit: &CommitId, leg: &LegId) -> Result<Vec<u8>> {
-        Ok(serde_json::to_vec(&StoredLeg {
+    pub fn write(&self, commit: &CommitId, leg: &PlanJobId) -> Result<Vec<u8>> {
+        Ok(serde_json::to_vec(&StoredPlanJob {
             version: VERSION,
             commit: commit.clone(),
             leg: leg.clone(),
@@ -202,16 +226,16 @@ impl LegFile {
         })?)
     }
 
-    pub fn read(bytes: &[u8], commit: &CommitId, leg: &LegId) -> Result<Self> {
-        let stored: StoredLeg = read_versioned(bytes, VERSION)?;
+    pub fn read(bytes: &[u8], commit: &CommitId, leg: &PlanJobId) -> Result<Self> {
+        let stored: StoredPlanJob = read_versioned(bytes, VERSION)?;
         let is_own = stored.commit == *commit && stored.leg == *leg;
         ensure!(is_own, "it belongs to leg {} of commit {}", stored.leg, stored.commit.short());
         Ok(Self { outcomes: stored.outcomes.load(), reviews: stored.reviews.load(), outputs: stored.outputs })
     }
 }
 
-impl ProgressFile {
-    pub const NAME: &str = "baton.json";
+impl RunStateFile {
+    pub const NAME: &str = "run-state.json";
 
     /// `position` is that of the wave which it prepares, from 0.
     pub fn artifact_name(project: &ProjectKey, position: usize, attempt: u64) -> String {
@@ -223,9 +247,9 @@ impl ProgressFile {
     }
 
     pub fn write(&self) -> Result<Vec<u8>> {
-        let RunState { at, request, reviewed, pulls, outcomes, held_id, next_job, first_assignment, has_progressed } =
-            &self.progress;
-        Ok(serde_json::to_vec(&StoredProgress {
+        let RunState { at, request, reviewed, pulls, outcomes, held_id, next_job, first_number, has_progressed } =
+            &self.state;
+        Ok(serde_json::to_vec(&StoredRunState {
             version: VERSION,
             at: Stored::store(at),
             request: Stored::store(request),
@@ -235,14 +259,14 @@ impl ProgressFile {
             outputs: self.outputs.clone(),
             held_id: held_id.clone(),
             next_job: Stored::store(next_job),
-            first_assignment: *first_assignment,
+            first_number: *first_number,
             has_progressed: *has_progressed,
         })?)
     }
 
     pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {
-        let stored: StoredProgress = read_versioned(bytes, VERSION)?;
-        let progress = RunState {
+        let stored: StoredRunState = read_versioned(bytes, VERSION)?;
+        let state = RunState {
             at: stored.at.load(),
             request: stored.request.load(),
             reviewed: stored.reviewed.load(),
@@ -250,11 +274,11 @@ impl ProgressFile {
             outcomes: stored.outcomes.load(),
             held_id: stored.held_id,
             next_job: stored.next_job.load(),
-            first_assignment: stored.first_assignment,
+            first_number: stored.first_number,
             has_progressed: stored.has_progressed,
         };
-        ensure!(progress.at.commit == *commit, "it belongs to commit {}", progress.at.commit.short());
-        Ok(Self { progress, outputs: stored.outputs })
+        ensure!(state.at.commit == *commit, "it belongs to commit {}", state.at.commit.short());
+        Ok(Self { state, outputs: stored.outputs })
     }
 }
 
@@ -263,32 +287,20 @@ impl ResultFile {
 
     /// From the name of the artifact that prepared the wave, and the job's place in the matrix. The name ends in the
     /// run's attempt.
-    pub fn artifact_prefix(progress_artifact: &str, index: usize) -> String {
+    pub fn artifact_prefix(state_artifact: &str, index: usize) -> String {
         let job = if index == 0 { String::new() } else { format!("job{}-", index + 1) };
-        format!("{progress_artifact}-{job}result-")
-    }
-
-    pub fn extend(&mut self, other: Self) {
-        self.results.extend(other.results);
-        self.outputs.extend(other.outputs);
+        format!("{state_artifact}-{job}result-")
     }
 
     pub fn write(&self, commit: &CommitId) -> Result<Vec<u8>> {
-        let WaveResults { units, states_seen, outputs_read, sequences, not_started, health, is_declined } =
-            &self.results;
-        let undo = units.iter().filter_map(|unit| Some((unit.outcome.id.clone(), Stored::store(unit.undo.as_ref()?))));
-        let applied = units.iter().filter_map(|unit| Some((&unit.outcome.id, unit.applied.as_ref()?)));
+        let JobResults { units, events, health, is_declined } = &self.results;
         Ok(serde_json::to_vec(&StoredResult {
             version: VERSION,
             commit: commit.clone(),
             outcomes: units.iter().map(|unit| Stored::store(&unit.outcome)).collect(),
-            applied: outputs_read.iter().chain(applied).map(|(id, own)| (id.clone(), Stored::store(own))).collect(),
-            held: self.held_plans(),
+            held: held_plans(units.iter()),
             outputs: self.outputs.clone(),
-            states: Stored::store(states_seen),
-            sequences: sequences.clone(),
-            not_started: not_started.clone(),
-            undo: undo.collect(),
+            events: Stored::store(events),
             health: Stored::store(health),
             is_declined: *is_declined,
         })?)
@@ -297,38 +309,37 @@ impl ResultFile {
     pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {
         let stored: StoredResult = read_versioned(bytes, VERSION)?;
         ensure!(stored.commit == *commit, "it belongs to commit {}", stored.commit.short());
-        let (mut applied, mut held, mut undo) = (stored.applied.load(), stored.held.load(), stored.undo.load());
+        let events: Vec<JobEvent> = stored.events.load();
+        let mut held = stored.held.load();
+        let mut applied = BTreeMap::new();
+        for JobEvent { unit, event, .. } in &events {
+            if let UnitEvent::Ended(UnitEnd { applied: Some(last), .. }) = event {
+                applied.insert(unit, last);
+            }
+        }
         let result = |outcome: Outcome| UnitResult {
-            applied: matches!(outcome.status, Status::Applied | Status::NoChanges)
-                .then(|| applied.remove(&outcome.id))
-                .flatten(),
+            applied: match outcome.status {
+                Status::Applied | Status::NoChanges => applied.get(&outcome.id).copied().cloned(),
+                _ => None,
+            },
             unreviewed: held.remove(&outcome.id).map(|(fingerprint, changes)| UnreviewedPlan { fingerprint, changes }),
-            undo: undo.remove(&outcome.id),
             ..outcome.into()
         };
         let units = stored.outcomes.load().into_iter().map(result).collect();
-        let results = WaveResults {
-            units,
-            states_seen: stored.states.load(),
-            outputs_read: applied,
-            sequences: stored.sequences,
-            not_started: stored.not_started,
-            health: stored.health.load(),
-            is_declined: stored.is_declined,
-        };
+        let results = JobResults { units, events, health: stored.health.load(), is_declined: stored.is_declined };
         Ok(Self { results, outputs: stored.outputs })
     }
+}
 
-    /// Stands for exactly these held plans. It is a hash of their stored form, so it is part of the format.
-    pub fn held_id(&self) -> Option<HeldId> {
-        let held = Some(self.held_plans()).filter(|held| !held.is_empty())?;
-        Some(HeldId::new(Digest::of(json!(held).to_string()).short()))
-    }
+/// Stands for exactly the held plans of these units. It is a hash of their stored form, so it is part of the format.
+pub fn held_id<'a>(units: impl Iterator<Item = &'a UnitResult>) -> Option<HeldId> {
+    let held = held_plans(units);
+    (!held.is_empty()).then(|| HeldId::new(Digest::of(json!(held).to_string()).short()))
+}
 
-    fn held_plans(&self) -> StoredHeldPlans {
-        let held = self.results.units.iter().filter_map(|unit| Some((&unit.outcome.id, unit.unreviewed.as_ref()?)));
-        held.map(|(id, plan)| (id.clone(), (plan.fingerprint, Stored::store(&plan.changes)))).collect()
-    }
+fn held_plans<'a>(units: impl Iterator<Item = &'a UnitResult>) -> StoredHeldPlans {
+    let held = units.filter_map(|unit| Some((&unit.outcome.id, unit.unreviewed.as_ref()?)));
+    held.map(|(id, plan)| (id.clone(), (plan.fingerprint, Stored::store(&plan.changes)))).collect()
 }
 
 /// It holds `report.md` and `report.json`.
@@ -337,8 +348,8 @@ pub fn report_artifact_name(project: &ProjectKey, attempt: u64) -> String {
 }
 
 /// An empty artifact, by which one job tells the others of its batch that one more cluster has failed.
-pub fn failure_artifact_prefix(progress_artifact: &str) -> String {
-    format!("{progress_artifact}-failure-")
+pub fn failure_artifact_prefix(state_artifact: &str) -> String {
+    format!("{state_artifact}-failure-")
 }
 
 /// It holds the states that one job of a wave could not save, encrypted.

@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     formats::convert::Stored,
-    model::{key::KeyPath, outcome::Outcome, output::OutputNames, path::RepoPath, plan::Counts, problem::Problem},
+    model::{
+        key::KeyPath, outcome::Outcome, output::OutputNames, path::RepoPath, plan::Counts, problem::Problem,
+        reason::Reason,
+    },
     repo::{affected::Selection, fleet::Fleet},
     rollout::{
         history::HistoryEvent,
@@ -78,6 +81,7 @@ pub fn outcomes(outcomes: &[Outcome]) -> Json {
             "status": StoredStatus::store(&outcome.status),
             "counts": outcome.counts().as_ref().map(PrintedCounts::store),
             "cause": outcome.cause.as_ref().map(ToString::to_string),
+            "reason_code": outcome.cause.as_ref().map(Reason::code),
             "errors": Vec::<StoredDiagnostic>::store(&outcome.errors),
             "reasons": outcome.reasons,
             "wave": outcome.wave,
@@ -105,8 +109,9 @@ pub fn status(rows: &[Row], columns: &[KeyPath]) -> Json {
             "since": row.since.map(|since| since.to_string()),
             "commit": row.commit,
             "wave": row.wave,
-            "reason": row.reason,
-            "until": row.until.map(|until| until.to_string()),
+            "reason": row.reason.as_ref().map(ToString::to_string),
+            "reason_code": row.wait().map(Reason::code),
+            "until": row.wait().and_then(Reason::until).map(|until| until.to_string()),
             "columns": columns,
         })
     };
@@ -119,8 +124,9 @@ pub fn rollout(rows: &[WaveRow]) -> Json {
             "name": row.name,
             "state": PrintedWaveState::store(&row.state),
             "commit": row.commit,
-            "until": row.until.map(|until| until.to_string()),
-            "reason": row.reason,
+            "until": row.until().map(|until| until.to_string()),
+            "reason": row.reason.as_ref().map(ToString::to_string),
+            "reason_code": row.reason.as_ref().map(|reason| reason.reason.code()),
             "done": row.done,
             "due": row.due,
         })
@@ -164,8 +170,9 @@ pub fn why(why: &Why) -> Json {
         "commit": why.row.commit,
         "wave": why.row.wave,
         "due": why.due,
-        "waits": why.waits,
-        "until": why.row.until.map(|until| until.to_string()),
+        "waits": why.waits.as_ref().map(ToString::to_string),
+        "reason_code": why.waits.as_ref().map(Reason::code),
+        "until": why.waits.as_ref().and_then(Reason::until).map(|until| until.to_string()),
         "reads": why.reads.iter().map(RepoPath::as_str).collect::<Json>(),
         "needs": links(&why.needs),
         "needed_by": links(&why.needed_by),

@@ -1,4 +1,4 @@
-//! Version 1 of the ledger, which is read and then written as version 2. It had a JSON record for each unit, in sled
+//! Version 1 of the ledger, which is read and then written as version 3. It had a JSON record for each unit, in sled
 //! and on the branch alike, and on the branch also `ledger.json`.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +13,7 @@ use crate::{
     formats::convert::{Stored, read_versioned},
     model::{
         digest::Digest,
+        edit::{ShortHash, Subject, ValueChange},
         hash_key::Hashes,
         id::{CommitId, CommitNumber, HeldId, Lineage, PullNumber, ReservationId, UnitId},
         state::{StateRecord, StateSummary, UnsavedState},
@@ -20,13 +21,13 @@ use crate::{
     },
     rollout::{
         applied::{Applied, AppliedBy},
-        ledger::{Failure, Ledger, Record, SeenCommit, UnitChange, WaveAssignment},
+        ledger::{
+            ApplyResult, Attempt, Edit, Failure, Holder, LedgerContents, PastApply, Record, Reservation, SeenCommit,
+            UnitChange, UnitEdit,
+        },
         result::HeldPlan,
     },
 };
-
-/// The value of the sled store's key `format`.
-pub const STORE_VERSION: &str = "1";
 
 #[derive(Deserialize)]
 pub struct V1Record {
@@ -109,7 +110,7 @@ stored! {
         held_plan: Option<StoredHeldPlan>,
     }
 
-    struct StoredHeldPlan for HeldPlan {
+    pub struct StoredHeldPlan for HeldPlan {
         id: HeldId,
         fingerprint: Digest,
         changes: Vec<StoredReviewedChange>,
@@ -147,58 +148,104 @@ pub fn read_record(bytes: &[u8]) -> Result<V1Record> {
 }
 
 /// A sled store noted no commits. The next apply notes its first.
-pub fn from_store(records: Vec<(UnitId, V1Record)>) -> Ledger {
+pub fn from_store(records: Vec<(UnitId, V1Record)>) -> LedgerContents {
     let units = records.into_iter().map(|(id, record)| (id, record.migrate(CommitNumber::NONE))).collect();
-    Ledger { units, ..Ledger::default() }
+    LedgerContents { units, ..LedgerContents::default() }
 }
 
 /// All that was pending becomes the change of one commit, the newest, which stands for the others.
-pub fn from_branch(turns: &[u8], records: Vec<(UnitId, V1Record)>) -> Result<Ledger> {
+pub fn from_branch(turns: &[u8], records: Vec<(UnitId, V1Record)>) -> Result<LedgerContents> {
     let StoredTurns { commit, sequence, last_ticket, turns } = read_versioned(turns, VERSION)?;
     let pending = || records.iter().filter_map(|(_, record)| record.pending.as_ref());
-    let earlier = pending().flat_map(|pending| &pending.commits).unique().filter(|own| Some(*own) != commit.as_ref());
+    let earlier = pending().flat_map(|pending| &pending.commits).unique().filter(|id| Some(*id) != commit.as_ref());
     let head = commit.clone().map(|id| SeenCommit {
-        sequence: sequence.max(CommitNumber(1)),
+        number: sequence.max(CommitNumber(1)),
         commit: Some(id),
         skipped: earlier.cloned().collect(),
         seen_at: pending().map(|pending| pending.since).min().unwrap_or_default(),
         ..SeenCommit::default()
     });
-    let assignment = |(wave, turn): (String, StoredTurn)| {
+    let number = head.as_ref().map_or(CommitNumber::NONE, |head| head.number);
+    let reservation = |(wave, turn): (String, StoredTurn)| {
         let id = turn.ticket?;
-        let units = records.iter().filter(|(_, record)| record.claims.contains(&id)).map(|(unit, _)| unit.clone());
-        Some((wave, WaveAssignment { id, units: units.collect(), ..WaveAssignment::default() }))
+        let claimed = records.iter().filter(|(_, record)| record.claims.contains(&id));
+        let units = claimed.map(|(unit, _)| (unit.clone(), number)).collect();
+        Some((wave, Reservation { id, units, holder: Holder::Jobs(None), awaits: None, is_cancelled: false }))
     };
-    let assignments = turns.into_iter().filter_map(assignment).collect();
-    let sequence = head.as_ref().map_or(CommitNumber::NONE, |head| head.sequence);
-    Ok(Ledger {
-        units: records.into_iter().map(|(id, record)| (id, record.migrate(sequence))).collect(),
+    let mut contents = LedgerContents {
+        reservations: turns.into_iter().filter_map(reservation).collect(),
+        units: records.into_iter().map(|(id, record)| (id, record.migrate(number))).collect(),
         commits: head.into_iter().collect(),
-        last_assignment: last_ticket,
-        assignments,
-        ..Ledger::default()
-    })
+        last_number: last_ticket,
+        ..LedgerContents::default()
+    };
+    list_whole_commits(&mut contents, &BTreeMap::new());
+    Ok(contents)
+}
+
+/// Gives each change one edit, which stands for all that its commit does. `replaced` has, by unit and commit, the earlier
+/// commits whose edits that one gives another value.
+pub fn list_whole_commits(
+    contents: &mut LedgerContents,
+    replaced: &BTreeMap<(UnitId, CommitNumber), Vec<(CommitNumber, ShortHash)>>,
+) {
+    for (id, record) in &mut contents.units {
+        let is_unbuilt = record.applied.is_none();
+        for change in &mut record.changes {
+            let Some(seen) = contents.commits.iter_mut().find(|seen| seen.number == change.commit) else { continue };
+            let mut edits = vec![ValueChange::appears(Subject::Commit(change.commit))];
+            if change.fingerprint.is_none() && !is_unbuilt {
+                edits = vec![ValueChange::disappears(Subject::Presence)];
+            }
+            for (earlier, value) in replaced.get(&(id.clone(), change.commit)).into_iter().flatten() {
+                edits
+                    .push(ValueChange { after: (*value).into(), ..ValueChange::disappears(Subject::Commit(*earlier)) });
+            }
+            let mut list = Vec::new();
+            for ValueChange { subject, before, after } in edits {
+                let known = seen.edits.iter().position(|edit| edit.subject == subject && edit.value == after);
+                let edit = known.unwrap_or(seen.edits.len());
+                if known.is_none() {
+                    seen.edits.push(Edit { subject, value: after, verdicts: BTreeMap::new() });
+                }
+                list.push(UnitEdit { edit, before, is_direct: change.is_direct });
+            }
+            change.edit_list = seen.edit_lists.iter().position(|known| *known == list).unwrap_or(seen.edit_lists.len());
+            if change.edit_list == seen.edit_lists.len() {
+                seen.edit_lists.push(list);
+            }
+        }
+    }
 }
 
 impl V1Record {
-    fn migrate(self, sequence: CommitNumber) -> Record {
+    fn migrate(self, commit: CommitNumber) -> Record {
         let claims =
             if self.begun && self.claims.is_empty() { [ReservationId::EARLIER_RUN].into() } else { self.claims };
-        let (applied, failure) = (self.applied.load(), self.trouble.load());
-        let change = self.pending.filter(|_| sequence != CommitNumber::NONE).map(|pending| UnitChange {
-            sequence,
+        let applied = self.applied.load();
+        let failure = self.trouble.load();
+        let change = self.pending.filter(|_| commit != CommitNumber::NONE).map(|pending| UnitChange {
+            commit,
             fingerprint: pending.wanted,
             is_direct: !claims.is_empty() || pending.wanted != applied.as_ref().map(|applied| applied.fingerprint),
-            has_failed: failure.as_ref().is_some_and(|failure| !failure.is_held),
-            ..UnitChange::default()
+            edit_list: 0,
+        });
+        let failed = failure.as_ref().filter(|failure| change.is_some() && !failure.is_held).map(|failure| PastApply {
+            attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit },
+            began_at: failure.since,
+            ended_at: failure.since,
+            result: ApplyResult::Failed,
+            has_new_inputs: false,
+            check_before: None,
         });
         Record {
             applied,
-            unfinished: claims.into_iter().map(|id| (id, sequence)).collect(),
+            unfinished: claims.into_iter().map(|id| (id, commit)).collect(),
             attempted: self.attempted,
             failure,
             state: self.state.load().unwrap_or_default(),
             changes: change.into_iter().collect(),
+            applies: failed.into_iter().collect(),
             published: self.published,
             ..Record::default()
         }

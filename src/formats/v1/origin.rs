@@ -40,7 +40,8 @@ stored! {
 
     #[derive(PartialEq)]
     struct StoredEarlierRuns for EarlierRuns {
-        first_assignment: ReservationId,
+        #[serde(rename = "first_assignment")]
+        first_number: ReservationId,
         commit: CommitId,
         without_progress: u64,
     }

@@ -1,61 +1,135 @@
-//! The ledger: a JSON record for each unit and one for the rollout as a whole, in sled and on the branch alike. The
-//! branch also has a file for each pull request whose reviews are still needed.
+//! Version 2 of the ledger, which is read and then written as version 3, and the parts that version 3 has kept.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
-use rayon::iter::{IntoParallelIterator, ParallelIterator};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::VERSION;
 use crate::{
     formats::{
-        convert::{Stored, is_default, read_versioned, version_of},
+        convert::{Stored, read_versioned},
         v1::{
-            self,
-            ledger::{StoredApplied, StoredFailure, StoredState},
+            ledger::{StoredApplied, StoredFailure, StoredState, list_whole_commits},
             review::{StoredReview, StoredReviewedChange},
         },
     },
     model::{
         digest::Digest,
+        edit::ShortHash,
         id::{CommitId, CommitNumber, PullNumber, ReservationId, UnitId},
-        path::RepoPath,
         time::Moment,
     },
-    repo::{affected::edits::Fact, config::freeze::Freeze, fleet::wave_places::WavePlace, tree::Tree},
     rollout::{
         ledger::{
-            Attempt, Command, CommandKind, Done, End, Ending, GateApproval, Halt, HealthCheck, Laptop, Ledger, LeftDue,
-            Record, SeenCommit, Undo, UnitChange, WaveAssignment,
+            ApplyResult, Attempt, CheckResult, Command, CommandKind, End, Ending, GateApproval, HealthCheck, Holder,
+            LedgerContents, LeftDue, PastApply, Record, Reservation, SeenCommit, StopReason, Undo, UnitChange,
         },
-        reviews::Merge,
+        reviews::{Merge, Merges},
     },
 };
 
-/// The value of the sled store's key `format`.
-pub const STORE_VERSION: &str = "2";
-pub const ROLLOUT_FILE: &str = "ledger.json";
-pub const UNITS_FOLDER: &str = "units";
-
-#[derive(Serialize, Deserialize)]
-struct StoredRollout {
-    version: u32,
-    commits: Vec<StoredSeenCommit>,
+#[derive(Default, Deserialize)]
+struct V2Rollout {
+    commits: Vec<V2Commit>,
     pulls: BTreeMap<CommitId, PullNumber>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default)]
     unreviewed: BTreeMap<CommitId, Option<PullNumber>>,
     last_assignment: ReservationId,
-    assignments: BTreeMap<String, StoredWaveAssignment>,
-    health: BTreeMap<String, StoredHealthCheck>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    assignments: BTreeMap<String, V2Assignment>,
+    health: BTreeMap<String, V2HealthCheck>,
+    #[serde(default)]
     approvals: BTreeMap<String, StoredGateApproval>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    halts: BTreeMap<String, StoredHalt>,
+    #[serde(default)]
+    halts: BTreeMap<String, StoredStopReason>,
     commands: Vec<StoredCommand>,
+}
+
+#[derive(Deserialize)]
+struct V2Commit {
+    sequence: CommitNumber,
+    commit: Option<CommitId>,
+    has_edits: bool,
+    is_abandoned: bool,
+    skipped: Vec<CommitId>,
+    seen_at: Moment,
+    pushed_by: Option<String>,
+    undone_by: Option<CommitNumber>,
+    reverts_since: Option<CommitNumber>,
+}
+
+#[derive(Deserialize)]
+struct V2Assignment {
+    id: ReservationId,
+    units: BTreeSet<UnitId>,
+    run: Option<u64>,
+    awaits: Option<String>,
+    #[serde(default)]
+    is_withdrawn: bool,
+    laptop: Option<V2Laptop>,
+}
+
+#[derive(Deserialize)]
+struct V2Laptop {
+    by: String,
+    until: Moment,
+}
+
+#[derive(Deserialize)]
+struct V2HealthCheck {
+    number: ReservationId,
+    at: Moment,
+    has_passed: bool,
+}
+
+#[derive(Deserialize)]
+pub struct V2Record {
+    applied: Option<StoredApplied>,
+    applied_sequence: CommitNumber,
+    #[serde(default)]
+    unfinished: BTreeMap<ReservationId, CommitNumber>,
+    attempted: Option<CommitId>,
+    failure: Option<StoredFailure>,
+    left_due: Option<V2LeftDue>,
+    state: StoredState,
+    #[serde(default)]
+    changes: Vec<V2Change>,
+    last_end: Option<StoredEnd>,
+    last_wave: Option<String>,
+    #[serde(default)]
+    undo: Vec<StoredUndo>,
+    #[serde(default)]
+    published: BTreeMap<String, Digest>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum V2LeftDue {
+    ByExec,
+    ByTarget(serde::de::IgnoredAny),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct V2Change {
+    sequence: CommitNumber,
+    fingerprint: Option<Digest>,
+    is_direct: bool,
+    is_undone: bool,
+    is_overridden: bool,
+    is_reverted: bool,
+    has_failed: bool,
+    is_promoted: bool,
+    done: Option<V2Done>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct V2Done {
+    at: Moment,
+    had_changes: bool,
 }
 
 /// A command that was given while another process held the store.
@@ -67,93 +141,19 @@ struct StoredPostedCommand {
 }
 
 stored! {
-    struct StoredRecord for Record {
-        applied: Option<StoredApplied>,
-        applied_sequence: CommitNumber,
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        unfinished: BTreeMap<ReservationId, CommitNumber>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        attempted: Option<CommitId>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        failure: Option<StoredFailure>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        left_due: Option<StoredLeftDue>,
-        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-        execs: BTreeSet<ReservationId>,
-        #[serde(default, skip_serializing_if = "is_default")]
-        has_begun_changes: bool,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        changed_input: Option<String>,
-        state: StoredState,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        changes: Vec<StoredUnitChange>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        last_end: Option<StoredEnd>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        last_wave: Option<String>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        last_freeze: Option<StoredFreeze>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        left_place: Option<StoredWavePlace>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        undo: Vec<StoredUndo>,
-        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-        published: BTreeMap<String, Digest>,
-    }
-
-    struct StoredUnitChange for UnitChange {
-        sequence: CommitNumber,
-        fingerprint: Option<Digest>,
-        #[serde(default, skip_serializing_if = "is_default")]
-        is_direct: bool,
-        #[serde(default, skip_serializing_if = "is_default")]
-        is_undone: bool,
-        #[serde(default, skip_serializing_if = "is_default")]
-        is_overridden: bool,
-        #[serde(default, skip_serializing_if = "is_default")]
-        is_reverted: bool,
-        #[serde(default, skip_serializing_if = "is_default")]
-        has_failed: bool,
-        #[serde(default, skip_serializing_if = "is_default")]
-        is_promoted: bool,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        done: Option<StoredDone>,
-    }
-
-    struct StoredFreeze for Freeze {
-        until: Option<Moment>,
-        reason: Option<String>,
-    }
-
-    struct StoredWavePlace for WavePlace {
-        wave: String,
-        bake_seconds: u64,
-        needs_approval: bool,
-        environment: Option<String>,
-        freeze: Option<StoredFreeze>,
-    }
-
-    enum StoredLeftDue for LeftDue {
-        ByExec,
-        ByTarget(done: StoredDone),
-    }
-
-    struct StoredDone for Done {
-        at: Moment,
-        had_changes: bool,
-    }
-
-    struct StoredEnd for End {
+    pub struct StoredEnd for End {
         attempt: StoredAttempt,
         ending: StoredEnding,
     }
 
-    struct StoredAttempt for Attempt {
-        assignment: ReservationId,
-        sequence: CommitNumber,
+    pub struct StoredAttempt for Attempt {
+        #[serde(rename = "assignment")]
+        reservation: ReservationId,
+        #[serde(rename = "sequence")]
+        commit: CommitNumber,
     }
 
-    enum StoredEnding for Ending {
+    pub enum StoredEnding for Ending {
         Done,
         Failed,
         Held,
@@ -163,72 +163,33 @@ stored! {
         HasChanges,
     }
 
-    struct StoredUndo for Undo {
+    pub struct StoredUndo for Undo {
         before: Digest,
         since: CommitNumber,
         changes: Vec<StoredReviewedChange>,
     }
 
-    struct StoredSeenCommit for SeenCommit {
-        sequence: CommitNumber,
-        commit: Option<CommitId>,
-        has_edits: bool,
-        is_abandoned: bool,
-        skipped: Vec<CommitId>,
-        seen_at: Moment,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        config: Option<Digest>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pushed_by: Option<String>,
-        replaced: BTreeSet<Fact>,
-        added: BTreeSet<Fact>,
-        undone_by: Option<CommitNumber>,
-        reverts_since: Option<CommitNumber>,
-    }
-
-    struct StoredWaveAssignment for WaveAssignment {
-        id: ReservationId,
-        units: BTreeSet<UnitId>,
-        run: Option<u64>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        awaits: Option<String>,
-        #[serde(default, skip_serializing_if = "is_default")]
-        is_withdrawn: bool,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        laptop: Option<StoredLaptop>,
-    }
-
-    struct StoredLaptop for Laptop {
-        by: String,
-        until: Moment,
-    }
-
-    struct StoredGateApproval for GateApproval {
+    pub struct StoredGateApproval for GateApproval {
         commits: BTreeSet<CommitNumber>,
         by: Option<String>,
         only_for: Option<ReservationId>,
     }
 
-    enum StoredHalt for Halt {
+    pub enum StoredStopReason for StopReason {
         Declined,
         LostOnce,
         LostTwice,
     }
 
-    struct StoredHealthCheck for HealthCheck {
-        number: ReservationId,
-        at: Moment,
-        has_passed: bool,
-    }
-
-    struct StoredCommand for Command {
+    pub struct StoredCommand for Command {
         kind: StoredCommandKind,
         wave: Option<String>,
         only: Vec<String>,
         reason: Option<String>,
         by: String,
         at: Moment,
-        sequence: CommitNumber,
+        #[serde(rename = "sequence")]
+        head: CommitNumber,
     }
 
     enum StoredCommandKind for CommandKind {
@@ -244,126 +205,158 @@ stored! {
     }
 }
 
-pub fn read_record(bytes: &[u8]) -> Result<Record> {
-    Ok(serde_json::from_slice::<StoredRecord>(bytes)?.load())
+pub fn read_record(bytes: &[u8]) -> Result<V2Record> {
+    Ok(serde_json::from_slice(bytes)?)
 }
 
-pub fn record_for_store(record: &Record) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&StoredRecord::store(record))?)
-}
-
-pub fn record_for_branch(record: &Record) -> Result<String> {
-    Ok(serde_json::to_string_pretty(&StoredRecord::store(record))?)
-}
-
-/// Returns a ledger that has no units yet. `file` reads another file of the branch.
-pub fn read_rollout(bytes: &[u8], file: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Ledger> {
-    let StoredRollout {
-        commits,
-        pulls,
-        unreviewed,
-        last_assignment,
-        assignments,
-        health,
-        approvals,
-        halts,
-        commands,
-        ..
-    } = read_versioned(bytes, VERSION)?;
-    let read_merge = |number: &PullNumber| {
-        let name = file_of_pull(*number);
-        let read = || anyhow::Ok(serde_json::from_slice::<StoredMerge>(&file(&name)?)?.load());
-        Ok((*number, Arc::new(read().with_context(|| name.clone())?)))
+/// Version 2 kept no values, so each commit becomes one edit. A commit that a later one undid or overrode for a unit is
+/// given another value by that one.
+pub fn migrate(
+    rollout: Option<&[u8]>,
+    records: Vec<(UnitId, V2Record)>,
+    other: &dyn Fn(&str) -> Result<Vec<u8>>,
+) -> Result<LedgerContents> {
+    let rollout: V2Rollout = rollout.map(|bytes| read_versioned(bytes, VERSION)).transpose()?.unwrap_or_default();
+    let head = rollout.commits.last().map_or(CommitNumber::NONE, |head| head.sequence);
+    let mut replaced = BTreeMap::new();
+    let mut units = BTreeMap::new();
+    for (id, mut record) in records {
+        record.changes.retain(|change| rollout.commits.iter().any(|seen| seen.sequence == change.sequence));
+        for (by, replacement) in record.replacements(&rollout.commits) {
+            replaced.entry((id.clone(), by)).or_insert_with(Vec::new).push(replacement);
+        }
+        units.insert(id, record.migrate());
+    }
+    let reservation = |(wave, old): (String, V2Assignment)| {
+        let reserved_at =
+            |id: &UnitId| units.get(id).and_then(|record: &Record| record.unfinished.get(&old.id).copied());
+        let holder = old.laptop.map_or(Holder::Jobs(old.run), |laptop| Holder::Laptop(laptop.by, laptop.until));
+        let units = old.units.iter().map(|id| (id.clone(), reserved_at(id).unwrap_or(head))).collect();
+        (wave, Reservation { id: old.id, units, holder, awaits: old.awaits, is_cancelled: old.is_withdrawn })
     };
-    let by_number: BTreeMap<_, _> =
-        pulls.values().collect::<BTreeSet<_>>().into_iter().map(read_merge).collect::<Result<_>>()?;
-    let commits: Vec<SeenCommit> = commits.load();
-    ensure!(commits.is_sorted_by(|a, b| a.sequence < b.sequence), "its commits are out of order");
-    Ok(Ledger {
-        units: BTreeMap::new(),
-        commits,
-        merges: pulls.into_iter().map(|(commit, number)| (commit, by_number[&number].clone())).collect(),
-        unreviewed,
-        last_assignment,
-        assignments: assignments.load(),
-        health: health.load(),
-        approvals: approvals.load(),
-        halts: halts.load(),
-        commands: commands.load(),
-    })
+    let check = |(wave, V2HealthCheck { number, at, has_passed })| {
+        (wave, HealthCheck { result: CheckResult { number, at, has_passed }, output: None })
+    };
+    let seen = |old: V2Commit| SeenCommit {
+        number: old.sequence,
+        commit: old.commit,
+        is_uncommitted: old.has_edits,
+        is_abandoned: old.is_abandoned,
+        skipped: old.skipped,
+        seen_at: old.seen_at,
+        pushed_by: old.pushed_by,
+        reverts_since: old.reverts_since,
+        ..SeenCommit::default()
+    };
+    let mut contents = LedgerContents {
+        commits: rollout.commits.into_iter().map(seen).collect(),
+        merges: read_merges(rollout.pulls, other)?,
+        unreviewed: rollout.unreviewed,
+        last_number: rollout.last_assignment,
+        reservations: rollout.assignments.into_iter().map(reservation).collect(),
+        health: rollout.health.into_iter().map(check).collect(),
+        approvals: rollout.approvals.load(),
+        stops: rollout.halts.load(),
+        commands: rollout.commands.load(),
+        units,
+    };
+    list_whole_commits(&mut contents, &replaced);
+    Ok(contents)
 }
 
-pub fn write_rollout(ledger: &Ledger) -> Result<String> {
-    let Ledger {
-        units: _,
-        commits,
-        merges,
-        unreviewed,
-        last_assignment,
-        assignments,
-        health,
-        approvals,
-        halts,
-        commands,
-    } = ledger;
-    Ok(serde_json::to_string_pretty(&StoredRollout {
-        version: VERSION,
-        commits: Stored::store(commits),
-        pulls: merges.iter().map(|(commit, merge)| (commit.clone(), merge.number)).collect(),
-        unreviewed: unreviewed.clone(),
-        last_assignment: *last_assignment,
-        assignments: Stored::store(assignments),
-        health: Stored::store(health),
-        approvals: Stored::store(approvals),
-        halts: Stored::store(halts),
-        commands: Stored::store(commands),
-    })?)
+impl V2Record {
+    /// Each is the commit that replaces an earlier one, that earlier one, and the value that it is left with.
+    fn replacements(&self, commits: &[V2Commit]) -> Vec<(CommitNumber, (CommitNumber, ShortHash))> {
+        let mut replacements = Vec::new();
+        for (position, change) in self.changes.iter().enumerate() {
+            let mut later = self.changes[position + 1..].iter().filter(|later| later.is_direct || later.is_undone);
+            let undone_by =
+                commits.iter().find(|seen| seen.sequence == change.sequence).and_then(|seen| seen.undone_by);
+            let by = later.clone().find(|later| Some(later.sequence) == undone_by).or(later.next_back());
+            if let Some(by) = by.filter(|_| change.is_undone || change.is_overridden) {
+                let value =
+                    if change.is_undone || change.is_reverted { ShortHash::ABSENT } else { ShortHash::OBSOLETE };
+                replacements.push((by.sequence, (change.sequence, value)));
+            }
+        }
+        replacements
+    }
+
+    fn migrate(self) -> Record {
+        let mut applies: Vec<PastApply> = Vec::new();
+        let failure = self.failure.load();
+        let failed_at = failure.as_ref().map_or(Moment(0), |failure| failure.since);
+        for change in &self.changes {
+            let apply = |result, at| PastApply {
+                attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit: change.sequence },
+                began_at: at,
+                ended_at: at,
+                result,
+                has_new_inputs: result == ApplyResult::Changed,
+                check_before: None,
+            };
+            match change.done {
+                done if change.has_failed => {
+                    applies.push(apply(ApplyResult::Failed, done.map_or(failed_at, |done| done.at)))
+                }
+                Some(V2Done { at, had_changes: true }) => applies.push(apply(ApplyResult::Changed, at)),
+                Some(V2Done { at, .. }) => applies.push(apply(ApplyResult::Empty, at)),
+                None => {}
+            }
+        }
+        let done = self.changes.iter().filter(|change| change.done.is_some()).map(|change| change.sequence);
+        let promoted = self.changes.iter().filter(|change| change.is_promoted).map(|change| change.sequence);
+        let change = |old: &V2Change| UnitChange {
+            commit: old.sequence,
+            fingerprint: old.fingerprint,
+            is_direct: old.is_direct || old.is_undone,
+            edit_list: 0,
+        };
+        Record {
+            applied: self.applied.load(),
+            applied_commit: done.fold(self.applied_sequence, CommitNumber::max),
+            unfinished: self.unfinished,
+            attempted: self.attempted,
+            failure,
+            left_due: self.left_due.map(|left_due| match left_due {
+                V2LeftDue::ByExec => LeftDue::ByExec,
+                V2LeftDue::ByTarget(_) => LeftDue::ByTarget,
+            }),
+            state: self.state.load(),
+            changes: self.changes.iter().map(change).collect(),
+            applies,
+            promoted_to: promoted.max().unwrap_or_default(),
+            last_end: self.last_end.load(),
+            last_wave: self.last_wave,
+            undo: self.undo.load(),
+            published: self.published,
+            ..Record::default()
+        }
+    }
+}
+
+/// `other` reads a file of the branch.
+pub fn read_merges(pulls: BTreeMap<CommitId, PullNumber>, other: &dyn Fn(&str) -> Result<Vec<u8>>) -> Result<Merges> {
+    let mut by_number = BTreeMap::new();
+    for number in pulls.values().collect::<BTreeSet<_>>() {
+        let name = file_of_pull(*number);
+        let read = || anyhow::Ok(serde_json::from_slice::<StoredMerge>(&other(&name)?)?.load());
+        by_number.insert(*number, Arc::new(read().with_context(|| name.clone())?));
+    }
+    Ok(pulls.into_iter().map(|(commit, number)| (commit, by_number[&number].clone())).collect())
 }
 
 pub fn write_merge(merge: &Merge) -> Result<String> {
     Ok(serde_json::to_string(&StoredMerge::store(merge))?)
 }
 
-/// Reads the ledger's branch, of either version. Also says whether it is of this one.
-pub fn read_branch(tree: &Tree) -> Result<(Ledger, bool)> {
-    fn records<T: Send>(tree: &Tree, read: fn(&[u8]) -> Result<T>) -> Result<Vec<(UnitId, T)>> {
-        let record = |file: &RepoPath| anyhow::Ok((unit_of(file)?, read(&tree.bytes(file)?)?));
-        let files: Vec<&RepoPath> = tree.under(&RepoPath::from_clean(UNITS_FOLDER)).collect();
-        files.into_par_iter().map(|file| record(file).with_context(|| file.to_string())).collect()
-    }
-    let file = |name: &str| anyhow::Ok(tree.bytes(&RepoPath::from_clean(name))?);
-    let rollout = file(ROLLOUT_FILE).context(ROLLOUT_FILE)?;
-    if version_of(&rollout).context(ROLLOUT_FILE)? == 1 {
-        return Ok((
-            v1::ledger::from_branch(&rollout, records(tree, v1::ledger::read_record)?).context(ROLLOUT_FILE)?,
-            false,
-        ));
-    }
-    let ledger = read_rollout(&rollout, file).context(ROLLOUT_FILE)?;
-    Ok((Ledger { units: records(tree, read_record)?.into_iter().collect(), ..ledger }, true))
-}
-
-/// GitHub lists at most 1,000 entries of a folder, so the records are spread over 256.
-pub fn file_of(id: &UnitId) -> String {
-    let name: String = form_urlencoded::byte_serialize(id.as_str().as_bytes()).collect();
-    format!("{UNITS_FOLDER}/{}/{name}.json", &Digest::of(id.as_str()).short()[..2])
-}
-
 pub fn file_of_pull(number: PullNumber) -> String {
     format!("reviews/{}/{number}.json", number.0 / 1000)
 }
 
-fn unit_of(file: &RepoPath) -> Result<UnitId> {
-    let name = file.name().strip_suffix(".json").context("it is no record")?;
-    Ok(UnitId::new(form_urlencoded::parse(name.as_bytes()).map(|(id, _)| id).collect::<String>()))
-}
-
 pub fn write_posted(command: &Command, units: &[UnitId]) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&StoredPostedCommand {
-        version: VERSION,
-        command: Stored::store(command),
-        units: units.to_vec(),
-    })?)
+    let posted = StoredPostedCommand { version: VERSION, command: Stored::store(command), units: units.to_vec() };
+    Ok(serde_json::to_vec(&posted)?)
 }
 
 pub fn read_posted(bytes: &[u8]) -> Result<(Command, Vec<UnitId>)> {

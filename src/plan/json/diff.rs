@@ -63,7 +63,7 @@ impl Differ<'_> {
         };
         let before = Side { value: &change.before, sensitive: &change.before_sensitive, unknown: &Json::Null };
         let after = Side { value: &change.after, sensitive: &change.after_sensitive, unknown: &change.after_unknown };
-walk.compare(before, after);
+        walk.compare(before, after);
         walk.edits
     }
 }
@@ -246,7 +246,9 @@ impl DiffWalk<'_> {
 /// Whether a list has only a few short items, all known and none sensitive.
 fn fits_one_line(list: Side<'_>) -> bool {
     let is_short = |item: &Json| {
-        !item.is_object() && !item.is_array() && item.as_str().is_none_or(|text| text.len() < 60 && !text.contains('\n'))
+        !item.is_object()
+            && !item.is_array()
+            && item.as_str().is_none_or(|text| text.len() < 60 && !text.contains('\n'))
     };
     list.len() <= MAX_INLINE_ITEMS
         && !any_true(list.sensitive)
@@ -270,7 +272,7 @@ fn changed_runs<T: Ord + std::hash::Hash>(
     let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
     let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b).count();
     let old = &old[start..old.len() - end];
-let new = &new[start..new.len() - end];
+    let new = &new[start..new.len() - end];
     let shift = |range: std::ops::Range<usize>| range.start + start..range.end + start;
     if old.len().max(new.len()) > MAX_ALIGNED {
         return vec![(shift(0..old.len()), shift(0..new.len()))];
@@ -283,14 +285,16 @@ let new = &new[start..new.len() - end];
 /// a cluster's own values, and would keep equal changes from being grouped.
 fn changed_lines(old: &str, new: &str) -> Vec<(char, String)> {
     let old = old.lines().collect_vec();
-let new = new.lines().collect_vec();
+    let new = new.lines().collect_vec();
     let indent = |line: &str| line.len() - line.trim_start().len();
     let mut lines = Vec::new();
     let mut shown = 0;
     for (removed, added) in changed_runs(&old, &new) {
         let depth = old[removed.clone()].iter().chain(&new[added.clone()]).map(|line| indent(line)).min().unwrap_or(0);
         let heading = old[shown..removed.start].iter().rfind(|line| !line.trim().is_empty() && indent(line) < depth);
-        if let Some(heading) = heading { lines.push((' ', (*heading).to_owned())); }
+        if let Some(heading) = heading {
+            lines.push((' ', (*heading).to_owned()));
+        }
         shown = removed.end;
         lines.extend(old[removed].iter().map(|line| ('-', (*line).to_owned())));
         lines.extend(new[added].iter().map(|line| ('+', (*line).to_owned())));

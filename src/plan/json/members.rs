@@ -21,7 +21,9 @@ pub fn of(raw: &schema::JsonPlan, known: &[&str]) -> Vec<String> {
     }
     let mut keys_by_owner: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for entry in raw.resource_changes.iter().flatten() {
-        if let Some((owner, rest)) = entry.address.split_once("[\"") && let Some((key, _)) = rest.split_once("\"]") {
+        if let Some((owner, rest)) = entry.address.split_once("[\"")
+            && let Some((key, _)) = rest.split_once("\"]")
+        {
             keys_by_owner.entry(owner).or_default().insert(key);
         }
     }

@@ -170,7 +170,7 @@ fn mark_outputs(raw: &mut schema::JsonPlan) {
     for (name, _) in declared.chain(planned).chain(prior).filter(|(_, output)| output.sensitive) {
         if let Some(change) = raw.output_changes.as_mut().and_then(|changes| changes.get_mut(name)) {
             change.before_sensitive = true.into();
- change.after_sensitive = true.into();
+            change.after_sensitive = true.into();
         }
     }
 }
@@ -178,7 +178,9 @@ fn mark_outputs(raw: &mut schema::JsonPlan) {
 fn collect_secrets(raw: &schema::JsonPlan, hiding: &Hiding, secrets: &mut Scrubber) {
     let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.variables);
     for (name, _) in declared.filter(|(_, variable)| variable.sensitive) {
-        if let Some(variables) = &raw.variables && let Some(variable) = variables.get(name) {
+        if let Some(variables) = &raw.variables
+            && let Some(variable) = variables.get(name)
+        {
             secrets.add_json(&variable.value);
         }
     }
@@ -198,12 +200,16 @@ fn collect_secrets(raw: &schema::JsonPlan, hiding: &Hiding, secrets: &mut Scrubb
         }
     }
     // Data sources are in the prior state only.
-    if let Some(state) = &raw.prior_state { collect_from_state(state, secrets); }
+    if let Some(state) = &raw.prior_state {
+        collect_from_state(state, secrets);
+    }
 }
 
 /// Adds the sensitive values in `text`, which is `show -json` of a state.
 pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
-    if let Ok(state) = serde_json::from_str(text) { collect_from_state(&state, secrets); }
+    if let Ok(state) = serde_json::from_str(text) {
+        collect_from_state(&state, secrets);
+    }
 }
 
 fn collect_from_state(state: &schema::JsonState, secrets: &mut Scrubber) {

@@ -44,7 +44,10 @@ fn mark(value: &Json, path: &[String], marks: &mut Json) {
     if *marks == true || value.is_null() {
         return;
     }
-    let Some((step, rest)) = path.split_first() else { *marks = true.into(); return; };
+    let Some((step, rest)) = path.split_first() else {
+        *marks = true.into();
+        return;
+    };
     match value {
         Json::Object(entries) => {
             if !marks.is_object() {
@@ -78,7 +81,10 @@ pub fn places(entry: &schema::JsonResource, flow: &Flow) -> Vec<String> {
 }
 
 fn expand(value: &Json, path: &[String], place: KeyPath, found: &mut Vec<String>) {
-    let Some((step, rest)) = path.split_first() else { found.push(spell(&place)); return; };
+    let Some((step, rest)) = path.split_first() else {
+        found.push(spell(&place));
+        return;
+    };
     match value {
         Json::Object(entries) => {
             for (key, inner) in entries.iter().filter(|(key, _)| *key == step || step == ANY) {

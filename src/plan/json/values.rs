@@ -29,7 +29,9 @@ fn resource_change(entry: &schema::JsonResource, hiding: &Hiding, awaited: &Flow
     let action = action(&entry.change.actions)?;
     let mut values = values(&entry.change, &action, &entry.kind, None, hiding);
     let known = |value: Json| PlannedValue::Known { value, is_secret: hiding.all };
-    if let Some(previous) = &entry.previous_address && *previous != entry.address {
+    if let Some(previous) = &entry.previous_address
+        && *previous != entry.address
+    {
         values.insert("(moved from)".to_owned(), known(previous.as_str().into()));
     }
     if !entry.change.importing.is_null() {

@@ -5,10 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use itertools::Itertools;
 
 use super::{
-    Adoption, ConfigWriter, environments, scalar,
+    Adoption, ConfigWriter, environments,
+    repo_scan::{FolderKind, RepoScan},
+    scalar,
     setting_files::SettingFiles,
     states,
-    repo_scan::{FolderKind, RepoScan},
 };
 use crate::{
     model::{path::RepoPath, text::some_of},
@@ -32,13 +33,15 @@ pub fn adopt(writer: &ConfigWriter<'_>, scan: &RepoScan<'_>) -> Option<Adoption>
     let guessed = stages.iter().filter(|stage| stage.is_per_cluster || states::is_incomplete(&stage.module));
     let guessed = some_of(guessed.map(|stage| &stage.name), 20);
     doubts.push(format!("the state addresses of these stages are guesses: {guessed}"));
-    let others = scan.roots.iter().filter(|(_, kind)| **kind != FolderKind::Backend).map(|(root, _)| root).collect_vec();
+    let others =
+        scan.roots.iter().filter(|(_, kind)| **kind != FolderKind::Backend).map(|(root, _)| root).collect_vec();
     if !others.is_empty() {
         doubts.push(format!("these roots are no stages, so add them to `stacks`: {}", some_of(others, 20)));
     }
 
     let evidence = writer.load(&units)?.units.into_iter().map(|(id, unit)| {
-        let evidence = if unit.cluster.is_some() { "a cluster file, and a root that takes it" } else { "a backend block" };
+        let evidence =
+            if unit.cluster.is_some() { "a cluster file, and a root that takes it" } else { "a backend block" };
         (id, evidence.to_owned())
     });
     Some(Adoption { config: writer.config(&units, &doubts), evidence: evidence.collect() })
@@ -55,7 +58,8 @@ fn is_a_cluster_file(tree: &Tree, file: &RepoPath) -> bool {
 fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<ProposedStage>)> {
     let tree = scan.reader.tree;
     let cluster_files = scan.files().filter(|file| is_a_cluster_file(tree, file)).collect_vec();
-    let paths = cluster_files.iter().map(|file| file.parts().skip(scan.home.parts().count()).collect_vec()).collect_vec();
+    let paths =
+        cluster_files.iter().map(|file| file.parts().skip(scan.home.parts().count()).collect_vec()).collect_vec();
     let first = paths.first().filter(|first| first.len() > 2)?;
     let fixed = first.iter().position(|part| *part == "clusters").map_or(1, |at| at + 1).min(first.len() - 2);
     let captures: &[&str] = match first.len() - fixed - 1 {
@@ -66,7 +70,8 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
     };
     let pattern = first[..fixed].iter().chain(captures).chain(first.last()).join("/");
     let top = first[..fixed].join("/");
-    let has_file = |name: &str| scan.home.join(&top).is_some_and(|top| tree.under(&top).any(|file| file.name() == name));
+    let has_file =
+        |name: &str| scan.home.join(&top).is_some_and(|top| tree.under(&top).any(|file| file.name() == name));
     let defaults = ["_defaults.yaml", "_defaults.yml", "defaults.yaml"].into_iter().find(|name| has_file(name));
 
     let mut headers = Vec::new();
@@ -77,7 +82,9 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
     if has_file("_fleet.yaml") {
         plain += &format!("  include:\n    fleet: {}\n", scalar(&format!("{top}/_fleet.yaml")));
         if pattern == "clusters/{env}/{region}/{name}/cluster.yaml" {
-            headers.push("\n# Finds the clusters, and derives each one's names and subnets.\npreset: aks-fleet\n".to_owned());
+            headers.push(
+                "\n# Finds the clusters, and derives each one's names and subnets.\npreset: aks-fleet\n".to_owned(),
+            );
         }
     }
     headers.push(plain);
@@ -97,7 +104,8 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
         .filter_map(|capture| capture.strip_prefix('{')?.strip_suffix('}'))
         .map(|name| format!("{{{{ cluster.{name} }}}}"))
         .collect_vec();
-    let mut stages_yaml = "\n# An output feeds the variable of the same name in a stage that needs it.\nstages:\n".to_owned();
+    let mut stages_yaml =
+        "\n# An output feeds the variable of the same name in a stage that needs it.\nstages:\n".to_owned();
     for (position, stage) in stages.iter().enumerate() {
         stages_yaml += &stage_yaml(stage, &stages[..position], &doc_keys);
         stages_yaml += &state_address_yaml(stage, &state_key, project);
@@ -141,13 +149,15 @@ fn fleet_wave(stages: &[ProposedStage]) -> Option<String> {
 /// The stages in the order of their folders' numbers, except that a stage follows the stages whose outputs it takes.
 fn stages(scan: &RepoScan<'_>, doc_keys: &BTreeSet<String>) -> Vec<ProposedStage> {
     let roots = scan.roots.iter().filter(|(_, kind)| **kind == FolderKind::Backend).map(|(root, _)| root).collect_vec();
-    let takes_a_cluster = |name: &String| ["cluster", "cluster_name"].contains(&name.as_str()) || doc_keys.contains(name);
+    let takes_a_cluster =
+        |name: &String| ["cluster", "cluster_name"].contains(&name.as_str()) || doc_keys.contains(name);
     let mut unordered = Vec::new();
     for root in &roots {
         let module = scan.module(root);
         let path = root.seen_from(scan.home);
         let name = name_without_number(root);
-        let is_ambiguous = name.is_empty() || roots.iter().filter(|other| name_without_number(other) == name).count() > 1;
+        let is_ambiguous =
+            name.is_empty() || roots.iter().filter(|other| name_without_number(other) == name).count() > 1;
         let name = if is_ambiguous { path.replace(['/', ':'], "-") } else { name.to_owned() };
         // A root that says where its state is has only that state, whatever its variables are called.
         let is_per_cluster = module.variables.contains_key("doc")
@@ -157,7 +167,8 @@ fn stages(scan: &RepoScan<'_>, doc_keys: &BTreeSet<String>) -> Vec<ProposedStage
 
     let mut ordered: Vec<ProposedStage> = Vec::new();
     while !unordered.is_empty() {
-        let is_ready = |stage: &ProposedStage| !unordered.iter().any(|other| other.name != stage.name && feeds(other, stage));
+        let is_ready =
+            |stage: &ProposedStage| !unordered.iter().any(|other| other.name != stage.name && feeds(other, stage));
         let mut next = unordered.remove(unordered.iter().position(is_ready).unwrap_or(0));
         next.is_per_cluster |= ordered.iter().any(|earlier| earlier.is_per_cluster && feeds(earlier, &next));
         ordered.push(next);
@@ -204,7 +215,8 @@ fn stage_yaml(stage: &ProposedStage, earlier: &[ProposedStage], doc_keys: &BTree
             text += &format!("      {name}: \"{{{{ {path} }}}}\"\n");
         }
     }
-    let is_fed = |name: &String| is_an_output(name) || doc_keys.contains(name) || vars.iter().any(|(var, _)| var == name);
+    let is_fed =
+        |name: &String| is_an_output(name) || doc_keys.contains(name) || vars.iter().any(|(var, _)| var == name);
     let unfed = stage.module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name));
     let unfed = unfed.map(|(name, _)| scalar(name)).join(", ");
     if !unfed.is_empty() {
@@ -226,7 +238,9 @@ fn state_address_yaml(stage: &ProposedStage, state_key: &[String], project: &str
         ("workspace", place.replace('/', "-"))
     } else {
         match block.label() {
-            "local" => ("backend:\n      path", format!("{{{{ env.HOME }}}}/.local/state/fleetrun/{project}/{place}.tfstate")),
+            "local" => {
+                ("backend:\n      path", format!("{{{{ env.HOME }}}}/.local/state/fleetrun/{project}/{place}.tfstate"))
+            }
             "azurerm" | "s3" | "oss" | "cos" => ("backend:\n      key", format!("{place}.tfstate")),
             "gcs" => ("backend:\n      prefix", place),
             _ => ("workspace", place.replace('/', "-")),

@@ -75,7 +75,9 @@ fn rank_units(fleet: &Fleet) -> RankedUnits<'_> {
         fleet.units.values().flat_map(|unit| unit.needs.iter().map(|need| (&unit.id, &need.unit))).collect_vec();
     let rank_in = |units: &RankedUnits<'_>, id: &UnitId| units.get(id).map_or(0, |(rank, _)| *rank);
     let mut moved = BTreeSet::new();
-    while let Some(&(id, upstream)) = needs.iter().find(|(id, upstream)| rank_in(&units, id) < rank_in(&units, upstream)) {
+    while let Some(&(id, upstream)) =
+        needs.iter().find(|(id, upstream)| rank_in(&units, id) < rank_in(&units, upstream))
+    {
         // An upstream that names no environment is a shared one.
         if rank_and_glob(upstream.as_str()).0 == UNNAMED && !moved.contains(upstream) {
             moved.insert(upstream);
@@ -132,7 +134,10 @@ pub fn waves_of_clusters<'a>(first: Option<String>, environments: impl Iterator<
     for name in environments.unique().sorted_by_key(|name| (rank(name).unwrap_or(UNNAMED), *name)) {
         let wave = scalar(name);
         let gate = scalar(&format!("fleet-{name}"));
-        text += &format!("  - name: {wave}\n    when: cluster.env == {}\n    environment: {gate}\n", serde_json::json!(name));
+        text += &format!(
+            "  - name: {wave}\n    when: cluster.env == {}\n    environment: {gate}\n",
+            serde_json::json!(name)
+        );
     }
     text
 }

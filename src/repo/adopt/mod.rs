@@ -23,7 +23,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools;
 use serde_json::json;
 
-use self::{scripts::Scripts, repo_scan::RepoScan};
+use self::{repo_scan::RepoScan, scripts::Scripts};
 use super::{
     check,
     config::{Config, FILE_NAME, source::SourceFile},

@@ -38,7 +38,8 @@ fn texts(value: &Json) -> Vec<String> {
 pub fn read(tree: &Tree, home: &RepoPath) -> Vec<ListedProject> {
     let of_file = |file: RepoPath| {
         let config: Json = yaml::parse(file.as_str(), &tree.text(&file).ok()?).ok()?;
-        let projects = config["projects"].as_array()?.iter().filter_map(|project| ListedProject::new(&file, project, &config));
+        let projects =
+            config["projects"].as_array()?.iter().filter_map(|project| ListedProject::new(&file, project, &config));
         Some(projects.flat_map(|project| project.in_each_folder(tree)).collect_vec())
     };
     FILES.iter().find_map(|name| of_file(home.child(name))).unwrap_or_default()
@@ -143,13 +144,16 @@ impl ListedProject {
         }
         // Atlantis adds this file by itself.
         let of_workspace = format!("env/{}.tfvars", self.workspace.as_deref().unwrap_or("default"));
-        if exists(&of_workspace) && self.file.name().starts_with("atlantis") && !entry.var_files.contains(&of_workspace) {
+        if exists(&of_workspace) && self.file.name().starts_with("atlantis") && !entry.var_files.contains(&of_workspace)
+        {
             entry.var_files.push(of_workspace);
         }
         for word in scripts::values_of(&self.arguments, "backend-config").unique() {
             if exists(&word) {
                 entry.backend_files.push(word);
-            } else if !word.contains('‹') && let Some((name, value)) = word.split_once('=') {
+            } else if !word.contains('‹')
+                && let Some((name, value)) = word.split_once('=')
+            {
                 entry.backend.push((name.into(), value.into()));
             } else {
                 lost.push(word);

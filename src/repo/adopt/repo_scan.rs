@@ -160,14 +160,18 @@ impl<'a> RepoScan<'a> {
             if tree.file(&stack_file).is_some() {
                 candidates.kinds.insert(folder.clone(), FolderKind::StackFile);
                 let components = terragrunt::stack::components(Reader::new(tree, self.reader.cache), &stack_file);
-                let sources = components.iter().flatten().filter_map(|component| exact(terragrunt::source_location(&component.source, &folder)));
+                let sources = components
+                    .iter()
+                    .flatten()
+                    .filter_map(|component| exact(terragrunt::source_location(&component.source, &folder)));
                 candidates.parts.extend(sources);
             }
             let Some(file) = terragrunt::config_file(tree, &folder) else { continue };
             let settings = terragrunt::read(&Reader::new(tree, self.reader.cache), &folder, &file);
             let sources = settings.source.iter().flat_map(|source| source.choices());
             let sources = sources.filter_map(|source| exact(terragrunt::source_location(source, &folder)));
-            let included = settings.includes.iter().filter(|file| file.name() == "terragrunt.hcl").map(RepoPath::parent);
+            let included =
+                settings.includes.iter().filter(|file| file.name() == "terragrunt.hcl").map(RepoPath::parent);
             candidates.parts.extend(sources.chain(included).filter(|other| *other != folder));
             candidates.kinds.insert(folder, FolderKind::Terragrunt);
         }
@@ -180,7 +184,9 @@ impl<'a> RepoScan<'a> {
             FolderKind::NoBackend => is_among_modules,
             // A module that Terragrunt runs has an empty backend block, which Terragrunt fills in.
             FolderKind::Backend => {
-                is_among_modules && self.has_an_empty_backend(folder) && self.files().any(|file| file.name() == "terragrunt.hcl")
+                is_among_modules
+                    && self.has_an_empty_backend(folder)
+                    && self.files().any(|file| file.name() == "terragrunt.hcl")
             }
             FolderKind::Terragrunt => is_a_pattern(self.reader, &folder.child("terragrunt.hcl")),
             FolderKind::StackFile => is_a_pattern(self.reader, &folder.child(STACK_FILE)),
@@ -188,7 +194,9 @@ impl<'a> RepoScan<'a> {
     }
 
     fn has_an_empty_backend(&self, folder: &RepoPath) -> bool {
-        self.module(folder).backend().is_some_and(|block| block.body.attributes.is_empty() && block.body.blocks.is_empty())
+        self.module(folder)
+            .backend()
+            .is_some_and(|block| block.body.attributes.is_empty() && block.body.blocks.is_empty())
     }
 
     /// Why `folder` seems not to be in use, and the folder, at or above it, that shows so.

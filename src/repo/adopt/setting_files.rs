@@ -6,9 +6,9 @@ use globset::{Glob, GlobMatcher};
 use itertools::Itertools;
 
 use super::{
+    repo_scan::RepoScan,
     scaffolding::is_scaffolding,
     scripts::{self, Usage},
-    repo_scan::RepoScan,
     words,
 };
 use crate::{
@@ -34,7 +34,10 @@ impl SettingFiles {
     pub fn read(scan: &RepoScan<'_>) -> Self {
         let mut files = Vec::new();
         for path in scan.files() {
-            if may_hold_settings(path) && !is_loaded_by_the_tool(scan, path) && !path.parent().parts().any(is_scaffolding) {
+            if may_hold_settings(path)
+                && !is_loaded_by_the_tool(scan, path)
+                && !path.parent().parts().any(is_scaffolding)
+            {
                 let names = terraform::var_file(scan.reader, path).into_keys().collect();
                 files.push(SettingFile { path: path.clone(), names });
             }
@@ -129,7 +132,8 @@ impl RootMatcher<'_> {
     fn takes(&self, file: &SettingFile, kind: SettingKind) -> bool {
         let RepoScan { roots, others, .. } = self.scan;
         let path = &file.path;
-        if let Some(owner) = path.parent().ancestors().find(|above| roots.contains_key(above) || others.contains(above)) {
+        if let Some(owner) = path.parent().ancestors().find(|above| roots.contains_key(above) || others.contains(above))
+        {
             if owner == *self.root {
                 return true;
             }
@@ -159,7 +163,8 @@ impl RootMatcher<'_> {
 
     fn is_fed_by(&self, file: &SettingFile) -> bool {
         let declared = file.names.iter().filter(|name| self.declares(name)).count();
-        let is_required = |name: &String| self.module.variables.get(name).is_some_and(|variable| variable.default.is_none());
+        let is_required =
+            |name: &String| self.module.variables.get(name).is_some_and(|variable| variable.default.is_none());
         let is_needed = file.names.iter().any(is_required);
         declared > 0 && (self.is_given(&file.path) || is_needed && 2 * declared > file.names.len())
     }

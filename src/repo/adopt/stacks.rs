@@ -9,11 +9,10 @@ use super::{
     entry::StackEntry,
     environments,
     projects::ListedProject,
+    repo_scan::{FolderKind, RepoScan},
     scripts::Scripts,
     setting_files::SettingFiles,
-    states,
-    repo_scan::{FolderKind, RepoScan},
-    terramate,
+    states, terramate,
 };
 use crate::{
     model::{path::RepoPath, text::some_of},
@@ -39,8 +38,7 @@ pub fn adopt(
     scripts: &Scripts,
     projects: &[ListedProject],
 ) -> Option<Adoption> {
-    let mut stacks =
-        StackGroup { scan, entries: Vec::new(), others: scan.others.clone(), doubts: scan.doubts.clone() };
+    let mut stacks = StackGroup { scan, entries: Vec::new(), others: scan.others.clone(), doubts: scan.doubts.clone() };
     stacks.add_entries(writer, scripts, projects);
     let fleet = writer.load(&stacks.yaml())?;
     stacks.leave_out_shared_states(&fleet);
@@ -64,7 +62,9 @@ impl StackGroup<'_> {
             for project in projects.iter().filter(|project| project.folder == *root) {
                 let (mut entry, doubt) = project.entry(scan.reader.tree, *kind == FolderKind::Terragrunt);
                 project.add_order(&mut entry, home, projects);
-                if entry.tool == Some(writer.tool.tool) { entry.tool = None; }
+                if entry.tool == Some(writer.tool.tool) {
+                    entry.tool = None;
+                }
                 self.doubts.extend(doubt);
                 entries.push(entry);
             }
@@ -74,10 +74,12 @@ impl StackGroup<'_> {
                 self.doubts.extend(doubts);
                 entries.push(entry);
             }
-            if entries.is_empty() { entries.push(StackEntry::of(root)); }
+            if entries.is_empty() {
+                entries.push(StackEntry::of(root));
+            }
             for entry in &mut entries {
                 entry.is_without_backend = *kind == FolderKind::NoBackend;
- entry.is_wildcard = *kind == FolderKind::StackFile;
+                entry.is_wildcard = *kind == FolderKind::StackFile;
                 terramate.add_to(entry, scan);
             }
             self.entries.extend(entries);
@@ -115,7 +117,8 @@ impl StackGroup<'_> {
         if !entry.is_wildcard {
             return entry;
         }
-        let holds_a_root = |folder: &RepoPath| self.entries.iter().any(|entry| entry.folder.ancestors().contains(folder));
+        let holds_a_root =
+            |folder: &RepoPath| self.entries.iter().any(|entry| entry.folder.ancestors().contains(folder));
         for other in &self.others {
             if other.below(&entry.folder).is_some()
                 && let Some(highest) = other.ancestors().take_while(|above| !holds_a_root(above)).last()
@@ -140,7 +143,9 @@ impl StackGroup<'_> {
         for unit in &units {
             let id = unit.id.as_str();
             if id.contains(':') || unit.generated_in.is_some() {
-                for entry in self.entries_of(unit) { entry.exclude.insert(globset::escape(id)); }
+                for entry in self.entries_of(unit) {
+                    entry.exclude.insert(globset::escape(id));
+                }
             } else {
                 self.entries.retain(|entry| entry.folder != unit.root);
                 self.others.insert(unit.root.clone());
@@ -178,7 +183,8 @@ impl StackGroup<'_> {
                 && unit.code.sources.is_empty()
         };
         let remote_units = fleet.units.values().filter(is_remote);
-        let files = remote_units.filter_map(|unit| Some(unit.generated_in.as_ref()?.child(STACK_FILE))).unique().collect_vec();
+        let files =
+            remote_units.filter_map(|unit| Some(unit.generated_in.as_ref()?.child(STACK_FILE))).unique().collect_vec();
         if !files.is_empty() {
             self.doubts.push(format!(
                 "the units of {} come from remote sources, so their order is taken from the paths in their `values`",

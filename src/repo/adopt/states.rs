@@ -6,11 +6,11 @@ use itertools::Itertools;
 
 use super::{
     entry::StackEntry,
+    repo_scan::RepoScan,
     scaffolding::is_scaffolding,
     scripts::{self, Usage},
     series::{ENV, Series, readings},
     setting_files::SettingFiles,
-    repo_scan::RepoScan,
     words, workspaces,
 };
 use crate::{
@@ -51,14 +51,17 @@ pub fn entry(scan: &RepoScan<'_>, root: &RepoPath, files: &SettingFiles, usage: 
     let of_backend = reading.add_backend_files(&backend_files, of_vars.as_ref());
     let is_of_another_root = |path: &&String| path.starts_with("../") && !path.split(['/', '.']).contains(&root.name());
     if let Some(path) = reading.entry.backend_files.iter().find(is_of_another_root) {
-        reading.doubts.push(format!("the backend of {} is taken from {path}, outside its folder, which is a guess", reading.id));
+        reading
+            .doubts
+            .push(format!("the backend of {} is taken from {path}, outside its folder, which is a guess", reading.id));
     }
     let has_several = of_vars.is_some() || of_backend.is_some();
     if reading.entry.backend_files.is_empty() {
         reading.add_backend_settings(has_several);
     }
     if has_several {
-        let backends_differ = of_backend.is_some() || reading.entry.backend.iter().any(|(_, value)| value.contains(ENV_TEMPLATE));
+        let backends_differ =
+            of_backend.is_some() || reading.entry.backend.iter().any(|(_, value)| value.contains(ENV_TEMPLATE));
         reading.tell_states_apart(backends_differ);
     } else {
         reading.add_named_workspaces();
@@ -84,7 +87,8 @@ fn is_shared(file: &RepoPath) -> bool {
 pub fn is_incomplete(module: &Module) -> bool {
     module.backend().is_some_and(|block| {
         let writes = |name: &str| block.body.get(name).is_some() || block.body.blocks_of(name).next().is_some();
-        let names_its_state = block.body.attributes.iter().any(|attribute| backend::locates(&attribute.name)) || writes("workspaces");
+        let names_its_state =
+            block.body.attributes.iter().any(|attribute| backend::locates(&attribute.name)) || writes("workspaces");
         !names_its_state || backend::required(block.label()).iter().any(|name| !writes(name))
     })
 }
@@ -103,7 +107,8 @@ impl Reading<'_> {
         let root = self.entry.folder.clone();
         let in_use = files.iter().copied().filter(|file| !is_named_as_scaffolding(file));
         let (mut shared, specific): (Vec<_>, Vec<_>) = in_use.partition(|file| is_shared(file));
-        let given = self.usage.var_files.iter().map(|(word, _)| scripts::filled(word.trim_start_matches("./"), |_| ENV.into()));
+        let given =
+            self.usage.var_files.iter().map(|(word, _)| scripts::filled(word.trim_start_matches("./"), |_| ENV.into()));
         let Some(series) = Series::of(&root, &specific, None, &given.collect_vec()) else {
             self.entry.var_files = shared.iter().map(|file| file.seen_from(&root)).collect();
             if let [only] = specific[..] {
@@ -118,7 +123,8 @@ impl Reading<'_> {
 
         let mut unmatched = specific.iter().copied().filter(|file| !series.contains(file)).collect_vec();
         // A second series with the same names, such as one of secrets.
-        let second = Series::of(&root, &unmatched, Some(&series), &[]).filter(|second| second.files.keys().eq(series.files.keys()));
+        let second = Series::of(&root, &unmatched, Some(&series), &[])
+            .filter(|second| second.files.keys().eq(series.files.keys()));
         if let Some(second) = &second {
             unmatched.retain(|file| !second.contains(file));
         }
@@ -155,7 +161,8 @@ impl Reading<'_> {
     /// Adds `shared` to the var files, if it has a file for each state of `states`.
     fn add_shared_series(&mut self, shared: &Series, states: &Series) {
         if !states.files.keys().all(|name| shared.files.contains_key(name)) {
-            self.doubts.push(format!("{} is not given {}, which only some of its states have", self.id, shared.pattern));
+            self.doubts
+                .push(format!("{} is not given {}, which only some of its states have", self.id, shared.pattern));
             return;
         }
         self.entry.var_files.push(shared.pattern.clone());
@@ -168,7 +175,9 @@ impl Reading<'_> {
 
     /// Adds a doubt about the var files that the entry has so far, and that no script passes.
     fn doubt_guessed_var_files(&mut self) {
-        let is_given = |path: &str| self.usage.var_files.iter().any(|(word, _)| word.ends_with(path.trim_start_matches(['.', '/'])));
+        let is_given = |path: &str| {
+            self.usage.var_files.iter().any(|(word, _)| word.ends_with(path.trim_start_matches(['.', '/'])))
+        };
         let guessed = self.entry.var_files.iter().filter(|path| !is_given(path)).join(", ");
         if !guessed.is_empty() {
             self.doubts.push(format!("{} is given {guessed} in `var_files`, which is a guess", self.id));
@@ -176,16 +185,16 @@ impl Reading<'_> {
     }
 
     fn doubt_unmatched_var_files(&mut self, files: &[&RepoPath]) {
-        self.doubts.push(format!("{} may have more states, as these var files fit no pattern: {}", self.id, some_of(files, 10)));
+        self.doubts.push(format!(
+            "{} may have more states, as these var files fit no pattern: {}",
+            self.id,
+            some_of(files, 10)
+        ));
     }
 
     fn add_backend_files(&mut self, files: &[&RepoPath], of_vars: Option<&Series>) -> Option<Series> {
         let root = self.entry.folder.clone();
-        let files = files
-            .iter()
-            .copied()
-            .filter(|file| !is_named_as_scaffolding(file))
-            .collect_vec();
+        let files = files.iter().copied().filter(|file| !is_named_as_scaffolding(file)).collect_vec();
         let Some(series) = Series::of(&root, &files, of_vars, &[]) else {
             match files[..] {
                 [] => {}
@@ -199,10 +208,13 @@ impl Reading<'_> {
             return None;
         };
         let names = of_vars.iter().flat_map(|of_vars| of_vars.files.keys()).chain(series.files.keys());
-        let has_both =
-            |name: &String| series.files.contains_key(name) && of_vars.is_none_or(|of_vars| of_vars.files.contains_key(name));
+        let has_both = |name: &String| {
+            series.files.contains_key(name) && of_vars.is_none_or(|of_vars| of_vars.files.contains_key(name))
+        };
         let unpaired = names.filter(|name| !has_both(name)).collect_vec();
-        for name in &unpaired { self.leave_out(name); }
+        for name in &unpaired {
+            self.leave_out(name);
+        }
         if !unpaired.is_empty() {
             self.doubts.push(format!(
                 "left out of {}, for want of a var file or a backend file: {}",
@@ -258,7 +270,8 @@ impl Reading<'_> {
     /// The settings that the backend requires, and that neither the code nor the entry gives.
     fn missing_backend_settings(&self) -> Vec<&'static str> {
         let Some(block) = self.module.backend() else { return Vec::new() };
-        let is_given = |name: &str| block.body.get(name).is_some() || self.entry.backend.iter().any(|(given, _)| given == name);
+        let is_given =
+            |name: &str| block.body.get(name).is_some() || self.entry.backend.iter().any(|(given, _)| given == name);
         backend::required(block.label()).iter().copied().filter(|name| !is_given(name)).collect()
     }
 
@@ -287,18 +300,21 @@ impl Reading<'_> {
         if !missing.contains(&"key") {
             let name = missing[0];
             self.entry.backend.push((name.to_owned(), format!("FILL-IN-{ENV_TEMPLATE}")));
-            self.doubts.push(format!("no file gives the backend of {} its `{name}`, so that is a placeholder", self.id));
+            self.doubts
+                .push(format!("no file gives the backend of {} its `{name}`, so that is a placeholder", self.id));
         }
     }
 
     fn add_named_workspaces(&mut self) {
-        let is_by_prefix = self.module.backend().is_some_and(|backend| {
-            backend.body.blocks_of("workspaces").any(|block| block.body.get("name").is_none())
-        });
+        let is_by_prefix = self
+            .module
+            .backend()
+            .is_some_and(|backend| backend.body.blocks_of("workspaces").any(|block| block.body.get("name").is_none()));
         if !self.module.reads_workspace && !is_by_prefix {
             return;
         }
-        let selected = self.usage.workspaces.iter().filter(|(_, file)| !file.name().ends_with(".md")).map(|(word, _)| word);
+        let selected =
+            self.usage.workspaces.iter().filter(|(_, file)| !file.name().ends_with(".md")).map(|(word, _)| word);
         let variables = selected.clone().flat_map(|word| scripts::variables(word)).unique().join(", ");
         let is_a_name = |word: &&String| word.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
         let in_scripts = selected.filter(is_a_name).cloned().collect_vec();
@@ -313,7 +329,11 @@ impl Reading<'_> {
                 self.id
             ));
         } else {
-            let more = if variables.is_empty() { String::new() } else { format!(", and scripts select others by {variables}") };
+            let more = if variables.is_empty() {
+                String::new()
+            } else {
+                format!(", and scripts select others by {variables}")
+            };
             self.doubts.push(format!(
                 "the workspaces of {} are taken from {source}{more}; compare them with `workspace list`",
                 self.id

@@ -18,7 +18,10 @@ fn texts<'a>(stack: &'a Body, key: &str) -> impl Iterator<Item = &'a str> + use<
 }
 
 fn path_from(folder: &RepoPath, path: &str) -> Option<RepoPath> {
-    match path.strip_prefix('/') { Some(from_top) => RepoPath::default().join(from_top), None => folder.join(path) }
+    match path.strip_prefix('/') {
+        Some(from_top) => RepoPath::default().join(from_top),
+        None => folder.join(path),
+    }
 }
 
 impl TerramateStacks {

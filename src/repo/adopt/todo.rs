@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use itertools::Itertools;
 
-use crate::repo::{config::{App, Config}, fleet::Fleet};
+use crate::repo::{
+    config::{App, Config},
+    fleet::Fleet,
+};
 
 pub const NO_ACTION: &str = "OWNER/fleetrun@COMMIT";
 
@@ -35,7 +38,10 @@ pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
         steps.push(format!("Create these without reviewers, for plans: {for_plans}."));
     }
 
-    let subjects = oidc_subjects(config).iter().map(|(subject, purpose)| format!("\n     repo:{repository}:{subject}  ({purpose})")).join("");
+    let subjects = oidc_subjects(config)
+        .iter()
+        .map(|(subject, purpose)| format!("\n     repo:{repository}:{subject}  ({purpose})"))
+        .join("");
     steps.push(format!(
         "Give your cloud identities federated credentials for the issuer https://token.actions.githubusercontent.com, with these \
          subjects, and name them in `credentials`. Those that plan should only read.{subjects}\n   \

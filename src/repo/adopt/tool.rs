@@ -81,7 +81,9 @@ fn in_file(tree: &Tree, file: &RepoPath) -> Vec<Sign> {
         LOCK_FILE if text().contains("registry.opentofu.org/") => sign(1, Tool::Tofu),
         LOCK_FILE if text().contains("registry.terraform.io/") => sign(1, Tool::Terraform),
         name if name.ends_with(".tofu") => sign(0, Tool::Tofu),
-        name if name == ".tool-versions" || is_of_mise => text().lines().filter_map(|line| in_pin(line, file)).collect(),
+        name if name == ".tool-versions" || is_of_mise => {
+            text().lines().filter_map(|line| in_pin(line, file)).collect()
+        }
         _ => Vec::new(),
     }
 }
@@ -104,16 +106,24 @@ fn in_script(file: &RepoPath, text: &str) -> Vec<Sign> {
     let mut signs = Vec::new();
     for (tool, action, name) in tools {
         let is_set_up = is_a_workflow && text.contains(action);
-        let is_run = ["init", "plan", "apply", "-chdir"].iter().any(|command| text.contains(&format!("{name} {command}")));
+        let is_run =
+            ["init", "plan", "apply", "-chdir"].iter().any(|command| text.contains(&format!("{name} {command}")));
         if !is_set_up && !is_run {
             continue;
         }
-        let rank = if is_set_up { 0 } else if is_a_doc { 3 } else { 2 };
+        let rank = if is_set_up {
+            0
+        } else if is_a_doc {
+            3
+        } else {
+            2
+        };
         let is_a_pin = |line: &&str| {
             let line = line.to_lowercase().replace('-', "_");
             line.contains(&format!("{name}_version:")) || line.contains("tf_version:")
         };
-        let version = if is_a_workflow { text.lines().filter(is_a_pin).find_map(|line| version_in(line, file)) } else { None };
+        let version =
+            if is_a_workflow { text.lines().filter(is_a_pin).find_map(|line| version_in(line, file)) } else { None };
         signs.push(Sign { rank, tool, version });
     }
     signs

@@ -10,13 +10,19 @@ use crate::repo::hcl::{
 /// The keys of the maps that are indexed by `terraform.workspace`.
 pub fn in_lookups(module: &Module) -> Vec<String> {
     let mut maps = Vec::new();
-    for block in &module.blocks { in_body(module, &block.body, &mut maps); }
+    for block in &module.blocks {
+        in_body(module, &block.body, &mut maps);
+    }
     maps.iter().flat_map(|map| keys(module, map)).unique().collect()
 }
 
 fn in_body(module: &Module, body: &Body, maps: &mut Vec<Expr>) {
-    for attribute in &body.attributes { in_expression(module, &attribute.value, maps); }
-    for block in &body.blocks { in_body(module, &block.body, maps); }
+    for attribute in &body.attributes {
+        in_expression(module, &attribute.value, maps);
+    }
+    for block in &body.blocks {
+        in_body(module, &block.body, maps);
+    }
 }
 
 fn in_expression(module: &Module, expression: &Expr, maps: &mut Vec<Expr>) {
@@ -37,7 +43,9 @@ fn in_expression(module: &Module, expression: &Expr, maps: &mut Vec<Expr>) {
         }
         _ => {}
     }
-    for part in expression.parts() { in_expression(module, part, maps); }
+    for part in expression.parts() {
+        in_expression(module, part, maps);
+    }
 }
 
 /// The two names of a reference: `("local", "size")` for `local.size`.

@@ -43,7 +43,8 @@ pub fn one_unit<'a>(text: &str, known: impl Iterator<Item = &'a UnitId> + Clone)
 fn suggest_unit<'a>(text: &str, known: impl Iterator<Item = &'a UnitId> + Clone) -> String {
     let clusters = known.clone().filter_map(|id| Some(id.as_str().rsplit_once(':')?.0));
     let names = known.clone().map(UnitId::as_str).chain(clusters).unique().collect_vec();
-    let by_end: BTreeMap<&str, &str> = names.iter().map(|name| (name.rsplit('/').next().unwrap_or(name), *name)).collect();
+    let by_end: BTreeMap<&str, &str> =
+        names.iter().map(|name| (name.rsplit('/').next().unwrap_or(name), *name)).collect();
     if let Some(name) = nearest(text, names.iter().copied()) {
         format!("did you mean `{name}`?")
     } else if let Some(end) = nearest(text, by_end.keys().copied()) {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::fleet::{Fleet, unit::Unit};
+use super::fleet::{Fleet, graph::Along, unit::Unit};
 use crate::model::{
     id::UnitId,
     key::KeyPath,
@@ -115,19 +115,13 @@ pub fn compare(base: &Base, head: &Fleet) -> Selection {
 
 /// Adds every unit that consumes an output of a selected one, directly or through others.
 pub fn add_downstream(fleet: &Fleet, selection: &mut Selection) {
-    let dependents = fleet.dependents();
-    let mut open: std::collections::VecDeque<UnitId> = selection.keys().cloned().collect();
-    while let Some(upstream) = open.pop_front() {
-        for (unit, need) in dependents.get(&upstream).into_iter().flatten().filter(|(_, need)| !need.used.is_nothing())
-        {
-            selection.entry(unit.id.clone()).or_insert_with(|| {
-                open.push_back(unit.id.clone());
-                let outputs = Some(some_of(need.used.names(), 4)).filter(|names| !names.is_empty());
-                Selected::new(
-                    SelectedAs::Downstream,
-                    format!("needs {} from {upstream}", outputs.as_deref().unwrap_or("outputs")),
-                )
-            });
-        }
+    if selection.is_empty() {
+        return;
+    }
+    for (unit, need) in fleet.graph().downstream(selection.keys(), Along::ConsumedOutputs) {
+        let names = some_of(need.used.names(), 4);
+        let outputs = if names.is_empty() { "outputs" } else { &names };
+        let reason = format!("needs {outputs} from {}", need.unit);
+        selection.insert(unit.id.clone(), Selected::new(SelectedAs::Downstream, reason));
     }
 }

@@ -58,7 +58,9 @@ impl<'a> Lookalikes<'a> {
         let kind = |unit: &Unit| (unit.stage.as_ref().map(|stage| stage.name.clone()), variant(unit).to_owned());
         let is_a_candidate = |other: &Unit| kind(other) == kind(unit) && may_be(fleet, unit, other);
         let candidates = self.lines.iter().filter(|(other, _)| is_a_candidate(other)).collect_vec();
-        if candidates.is_empty() { return None; }
+        if candidates.is_empty() {
+            return None;
+        }
         let wanted = lines(fleet, unit);
         let mut close = Vec::new();
         for (other, lines) in candidates {
@@ -162,7 +164,9 @@ fn signs(unit: &Unit) -> Vec<Digest> {
     let stage = stage.name.as_str();
     let name = subject.rsplit('/').next().unwrap_or(subject);
     let mut signs = vec![sign(&["stage", subject, unit.root.as_str()]), sign(&["name", stage, name])];
-    if let Some(text) = text { signs.push(sign(&["text", stage, text])); }
+    if let Some(text) = text {
+        signs.push(sign(&["text", stage, text]));
+    }
     // A stage's folder may be renamed along with the stage, and a fleet stage may become a stack.
     signs.push(sign(&["code", subject, &code]));
     if subject.is_empty() {

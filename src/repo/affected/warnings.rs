@@ -43,7 +43,14 @@ fn manual(unit: &Unit) -> Option<Problem> {
         return None;
     }
     let fix = "after the merge, name it in `--only`, or in `units` of a manual run";
-    Some(unit.config.at.child("manual").place().warning("a manual unit is planned, and not applied", fix).about(&unit.id))
+    Some(
+        unit.config
+            .at
+            .child("manual")
+            .place()
+            .warning("a manual unit is planned, and not applied", fix)
+            .about(&unit.id),
+    )
 }
 
 fn frozen(head: &Fleet, unit: &Unit, now: Moment) -> Option<Problem> {

@@ -7,10 +7,7 @@ use crate::{
     model::problem::Problem,
     repo::{
         config::template::TemplateEnv,
-        fleet::{
-            Fleet, backend,
-            unit::Unit,
-        },
+        fleet::{Fleet, backend, unit::Unit},
     },
 };
 

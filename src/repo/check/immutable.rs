@@ -20,7 +20,9 @@ pub fn without_a_match(fleet: &Fleet) -> Vec<Problem> {
     if has_broken_docs || config.clusters.is_some() && fleet.clusters.is_empty() {
         return problems;
     }
-    for entry in config.immutable.iter().filter(|entry| entry.at.source.name == config.at.source.name) {
+    for entry in
+        config.immutable.iter().chain(&config.stepwise).filter(|entry| entry.at.source.name == config.at.source.name)
+    {
         let has_path = |doc: &Value| expand(&entry.path, doc, doc).iter().any(|path| doc.at(path).is_some());
         if !fleet.clusters.values().any(|cluster| has_path(&cluster.doc)) {
             problems.push(entry.at.error(

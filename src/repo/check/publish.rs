@@ -16,7 +16,8 @@ use crate::{
 pub fn problems(fleet: &Fleet) -> Vec<Problem> {
     let publishers = fleet.units.values().filter(|unit| !unit.publishes.is_empty()).collect_vec();
     let mut problems = publishers.iter().flat_map(|unit| unpublishable_outputs(unit)).collect_vec();
-    let named = publishers.iter().flat_map(|unit| unit.publishes.iter().map(move |published| (&published.variable, unit)));
+    let named =
+        publishers.iter().flat_map(|unit| unit.publishes.iter().map(move |published| (&published.variable, unit)));
     for (variable, units) in named.into_group_map().into_iter().filter(|(_, units)| units.len() > 1) {
         let problem = units[0].config.at.child("publish").error(
             format!("two or more units publish {variable}"),

@@ -20,10 +20,6 @@ pub fn problems(config: &Config) -> Vec<Problem> {
         if !wave.bake.is_zero() && is_last {
             refuse("bake", "on the last wave", "put it on the wave in which changes are to stay before they come here");
         }
-        if wave.health.is_some() && (wave.soak.is_zero() || has_one_batch) && (wave.bake.is_zero() || is_last) {
-            let fix = "set `soak` or `bake`; or check each apply with `verify`";
-            refuse("health", "without a soak or a bake to end", fix);
-        }
         if let Some(position) = first_that_does_not_grow(&wave.batches) {
             problems.push(wave.at.child("batches").child(position).error(
                 "`batches` must grow, as each says how many clusters are done by its end",

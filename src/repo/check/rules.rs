@@ -151,6 +151,8 @@ pub fn breaks_a_rule(base: &Fleet, cluster: &Cluster, path: &KeyPath) -> bool {
         }
         None => !matches!(check_cluster(rule, cluster, config), Ok(RuleFinding::Fine)),
     };
-    let has_problem_there = cluster.problems.iter().any(|problem| *problem.place == cluster.place_to_edit(path, config));
-    has_problem_there || base.config.rules.iter().filter(|rule| reads(rule).any(|read| read.overlaps(path))).any(is_broken)
+    let has_problem_there =
+        cluster.problems.iter().any(|problem| *problem.place == cluster.place_to_edit(path, config));
+    has_problem_there
+        || base.config.rules.iter().filter(|rule| reads(rule).any(|read| read.overlaps(path))).any(is_broken)
 }

@@ -94,7 +94,8 @@ fn undeclared(unit: &Unit, module: &Module) -> Vec<Problem> {
         }
         let place = unit.config.at.child("vars").child(name).place();
         let message = format!("{} declares no variable `{name}`", unit.root);
-        let unset = module.variables.keys().map(String::as_str).filter(|declared| unit.variables.get(declared).is_none());
+        let unset =
+            module.variables.keys().map(String::as_str).filter(|declared| unit.variables.get(declared).is_none());
         problems.push(match nearest(name, unset) {
             Some(meant) => place.error(message, format!("did you mean `{meant}`?")),
             None => place.warning(message, "remove it, or declare the variable"),

@@ -95,7 +95,8 @@ pub fn spellings(file: &RepoPath) -> impl Iterator<Item = RepoPath> {
 /// Files that look like a cluster file or a defaults file, but are not read. A cluster that is not read is left alone,
 /// so its file gets a warning. An unread defaults file gets an error, as clusters would be applied without its values.
 pub fn unread_files(tree: &Tree, config: &Clusters, clusters: &[Arc<Cluster>]) -> Vec<Problem> {
-    let cluster_file_name = if config.named_by_folder { clusters.first().map(|cluster| cluster.file.name()) } else { None };
+    let cluster_file_name =
+        if config.named_by_folder { clusters.first().map(|cluster| cluster.file.name()) } else { None };
     let base = base(tree, config);
     let cluster_files: HashSet<&RepoPath> = clusters.iter().map(|cluster| &cluster.file).collect();
     let mut problems = Vec::new();

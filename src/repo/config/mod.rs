@@ -69,7 +69,8 @@ pub struct Config {
     /// Never empty.
     pub waves: Vec<Wave>,
     pub promotion: Promotion,
-    pub immutable: Vec<Immutable>,
+    pub immutable: Vec<GuardedPath>,
+    pub stepwise: Vec<GuardedPath>,
     pub rules: Vec<Rule>,
     pub protect: Protect,
     pub hiding: Hiding,
@@ -229,7 +230,8 @@ pub enum BatchSize {
     Percent(usize),
 }
 
-pub struct Immutable {
+/// An entry of `immutable` or `stepwise`.
+pub struct GuardedPath {
     pub at: At,
     /// `*` stands for any key.
     pub path: KeyPath,
@@ -347,6 +349,13 @@ impl Config {
     /// Whether the wave's soak is short enough to be waited out on a runner.
     pub fn has_a_short_soak(&self, wave_name: &str) -> bool {
         self.wave_named(wave_name).is_none_or(|wave| wave.soak <= self.github.longest_soak_in_a_job())
+    }
+
+    pub fn is_stepwise(&self, path: &[String]) -> bool {
+        let matches = |pattern: &KeyPath| {
+            pattern.len() == path.len() && pattern.iter().zip(path).all(|(wanted, key)| wanted == "*" || wanted == key)
+        };
+        self.stepwise.iter().any(|entry| matches(&entry.path))
     }
 
     pub fn position_of(&self, wave_name: &str) -> Option<usize> {

@@ -47,8 +47,12 @@ pub fn no_break_space(text: &str) -> Option<usize> {
 pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
     enum Collection {
         /// `key` is set between a key and its value.
-        Map { key: Option<String> },
-        List { next_index: usize },
+        Map {
+            key: Option<String>,
+        },
+        List {
+            next_index: usize,
+        },
     }
     let mut open: Vec<Collection> = Vec::new();
     let mut current_path: Vec<String> = Vec::new();

@@ -242,7 +242,8 @@ impl StatePlace {
     }
 
     pub fn may_be(&self, other: &Self) -> bool {
-        let agrees = |(name, store): (_, &String)| other.stores.get(name).is_none_or(|other_store| other_store == store);
+        let agrees =
+            |(name, store): (_, &String)| other.stores.get(name).is_none_or(|other_store| other_store == store);
         self.kind == other.kind && self.name == other.name && self.stores.iter().all(agrees)
     }
 }

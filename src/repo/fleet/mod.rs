@@ -155,23 +155,14 @@ impl Fleet {
         };
         self.graph().upstream(&unit.id, may_share).into_iter().rev().map(|upstream| &upstream.id).collect()
     }
-
-    /// For each unit, the units that need it.
-    pub fn dependents(&self) -> BTreeMap<&UnitId, Vec<(&Unit, &unit::Need)>> {
-        let mut dependents: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for unit in self.units.values() {
-            for need in &unit.needs {
-                dependents.entry(&need.unit).or_default().push((unit, need));
-            }
-        }
-        dependents
-    }
 }
 
 fn load_clusters(tree: &Tree, config: &Config, cache: &FleetCache, problems: &mut Vec<Problem>) -> Vec<Arc<Cluster>> {
     let Some(configured) = &config.clusters else { return Vec::new() };
-    let clusters: Vec<Arc<Cluster>> =
-        discover::find(tree, configured).par_iter().map(|found| found.load(tree, configured, &cache.clusters)).collect();
+    let clusters: Vec<Arc<Cluster>> = discover::find(tree, configured)
+        .par_iter()
+        .map(|found| found.load(tree, configured, &cache.clusters))
+        .collect();
     problems.extend(clusters.iter().flat_map(|cluster| cluster.problems.clone()));
     if clusters.is_empty() {
         let message = format!("no cluster is found below {}", configured.path.fixed);
@@ -216,7 +207,11 @@ fn finish_drafts(
     units
 }
 
-fn unread_var_files(tree: &Tree, config: &Config, units: &BTreeMap<UnitId, Unit>) -> BTreeMap<RepoPath, Option<Digest>> {
+fn unread_var_files(
+    tree: &Tree,
+    config: &Config,
+    units: &BTreeMap<UnitId, Unit>,
+) -> BTreeMap<RepoPath, Option<Digest>> {
     let read_files: LazyCell<HashSet<&RepoPath>, _> = LazyCell::new(|| {
         units
             .values()

@@ -29,6 +29,15 @@ impl Fleet {
             || each::misnamed(&self.tree, pattern).any(|(_, meant)| meant.unit_id(&stage.name) == *id)
     }
 
+    /// The cluster that a removed unit was a stage of, or else the unit itself.
+    pub fn cluster_of_removed<'a>(&self, id: &'a UnitId) -> &'a str {
+        let is_a_stack = self
+            .folders_of(id)
+            .any(|folder| self.config.stacks.iter().any(|stack| stack.path.captures(&folder).is_some()));
+        let is_of_each = self.config.stage(&StageName::new(without_suffix(id))).is_some();
+        if is_a_stack || is_of_each { id.as_str() } else { without_suffix(id) }
+    }
+
     /// Whether a stack's `exclude` leaves the unit out.
     pub fn excludes(&self, id: &UnitId) -> bool {
         let mut globs = self.config.stacks.iter().flat_map(|stack| &stack.exclude);

@@ -51,7 +51,8 @@ impl StackFiles {
                 }
             }
         }
-        let tops = tops.into_iter().unique().filter(|file| !is_a_pattern(&Reader::new(real, cache), file)).collect_vec();
+        let tops =
+            tops.into_iter().unique().filter(|file| !is_a_pattern(&Reader::new(real, cache), file)).collect_vec();
         let (tree, all) = Self::of(real, &tops, cache);
         // A stack that another stack copies is only a pattern.
         let not_copied = tops.iter().copied().filter(|file| !all.sources.contains(&file.parent())).collect_vec();

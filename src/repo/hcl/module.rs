@@ -131,11 +131,11 @@ impl Module {
         let module = Self::peek(reader, folder, tool);
         reader.follow(folder);
         for file in &module.files {
-reader.content(file);
-}
+            reader.content(file);
+        }
         for problem in &module.problems {
-reader.unreadable(problem.clone());
-}
+            reader.unreadable(problem.clone());
+        }
         module
     }
 

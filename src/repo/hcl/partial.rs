@@ -62,10 +62,10 @@ impl Partial {
         let mut kept = Vec::new();
         for choice in choices {
             for single in choice.choices() {
-if seen.insert(single.identity()) {
-kept.push(single.clone());
-}
-}
+                if seen.insert(single.identity()) {
+                    kept.push(single.clone());
+                }
+            }
             if kept.len() > MAX_CHOICES {
                 kept = vec![widen(&kept)];
                 seen.clear();

@@ -153,13 +153,13 @@ impl<'a> Reader<'a> {
             }
             Partial::List(items) | Partial::Set(items) | Partial::OneOf(items) if self.has_steps_to_spare() => {
                 for item in items.iter() {
-self.nested(|| self.remember_paths(item));
-}
+                    self.nested(|| self.remember_paths(item));
+                }
             }
             Partial::Map(fields) if self.has_steps_to_spare() => {
                 for item in fields.values() {
-self.nested(|| self.remember_paths(item));
-}
+                    self.nested(|| self.remember_paths(item));
+                }
             }
             _ => {}
         }
@@ -213,7 +213,10 @@ self.nested(|| self.remember_paths(item));
         for link in &resolved.through {
             self.note(link, Relevance::Content, || self.tree.digest(link));
         }
-        if resolved.path.is_none() && !self.guessing.get() && let Some(link) = resolved.through.last() {
+        if resolved.path.is_none()
+            && !self.guessing.get()
+            && let Some(link) = resolved.through.last()
+        {
             self.report(Place::file(link).warning(
                 "this link leads out of the repository, so a change at its target selects nothing",
                 "point it at a path inside the repository",
@@ -318,12 +321,12 @@ self.nested(|| self.remember_paths(item));
     pub fn code(&self, file: &RepoPath) -> Option<Arc<Body>> {
         self.content(file)?;
         match self.parse(file) {
-Ok(body) => Some(body),
-Err(problem) => {
-self.unreadable(problem);
-None
-}
-}
+            Ok(body) => Some(body),
+            Err(problem) => {
+                self.unreadable(problem);
+                None
+            }
+        }
     }
 
     pub fn unreadable(&self, problem: Problem) {

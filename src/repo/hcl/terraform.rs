@@ -223,13 +223,13 @@ impl<'a> ModuleInstance<'a> {
             match (block.kind.as_str(), block.label()) {
                 ("locals", _) => {}
                 ("module", name) => {
-self.called(name);
-}
+                    self.called(name);
+                }
                 ("output", name) => {
                     outputs.insert(name.into(), self.eval().attribute(&block.body, "value").unwrap_or_default());
                     for condition in &block.body.blocks {
-self.eval().block(&condition.body, false);
-}
+                        self.eval().block(&condition.body, false);
+                    }
                 }
                 (kind, resource) if let Some(found) = remote_states => {
                     if kind == "data" && READ_A_STATE.contains(&resource) {
@@ -325,18 +325,18 @@ self.eval().block(&condition.body, false);
                     if is_local || text.starts_with(HOLE) && *source != Partial::Failed =>
                 {
                     reader.wants_variables.set(true);
-                    let step = format!("module.{} with a source that is not known, so all of {folder} counts", block.label());
+                    let step =
+                        format!("module.{} with a source that is not known, so all of {folder} counts", block.label());
                     reader.through(&step, || reader.folder(&folder, |_| true));
                     Partial::Unknown
                 }
                 _ => {
                     let step = format!("module.{}", block.label());
-                    reader
-                        .through(&step, || {
-for (name, value) in &arguments {
-eval.note_paths_in(name, value);
-}
-});
+                    reader.through(&step, || {
+                        for (name, value) in &arguments {
+                            eval.note_paths_in(name, value);
+                        }
+                    });
                     Partial::Unknown
                 }
             }

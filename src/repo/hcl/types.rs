@@ -107,21 +107,21 @@ impl Type {
             (Self::Bool, Value::Text(text)) if ["true", "false", "1", "0"].contains(&&**text) => return,
             (Self::List(kind) | Self::Set(kind), Value::List(items)) => {
                 for (position, item) in items.iter().enumerate() {
-kind.type_errors(item, &path.child(position), found);
-}
-return;
+                    kind.type_errors(item, &path.child(position), found);
+                }
+                return;
             }
             (Self::Tuple(kinds), Value::List(items)) if kinds.len() == items.len() => {
                 for (position, (kind, item)) in kinds.iter().zip(items.iter()).enumerate() {
-kind.type_errors(item, &path.child(position), found);
-}
-return;
+                    kind.type_errors(item, &path.child(position), found);
+                }
+                return;
             }
             (Self::Map(kind), Value::Map(_)) => {
                 for (key, item) in value.entries() {
-kind.type_errors(item, &path.child(key), found);
-}
-return;
+                    kind.type_errors(item, &path.child(key), found);
+                }
+                return;
             }
             (Self::Object(fields), Value::Map(_)) => return object_type_errors(fields, value, path, found),
             (Self::String, _) => "a string".to_owned(),

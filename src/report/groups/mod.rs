@@ -145,7 +145,9 @@ fn group(shares: &[Share<'_>]) -> Vec<Group> {
             alone,
         });
     }
-    groups.sort_by_key(|group| (Reverse(group.subjects.len()), !group.changes.iter().any(|change| change.is_dangerous())));
+    groups.sort_by_key(|group| {
+        (Reverse(group.subjects.len()), !group.changes.iter().any(|change| change.is_dangerous()))
+    });
     groups
 }
 
@@ -172,6 +174,7 @@ fn dangers(shares: &[Share<'_>]) -> Vec<Danger> {
         }
         dangers.push(Danger { change, subjects, is_protected });
     }
-    dangers.sort_by_key(|danger| (!danger.is_protected, danger.change.action >= Action::Replace, danger.subjects.len()));
+    dangers
+        .sort_by_key(|danger| (!danger.is_protected, danger.change.action >= Action::Replace, danger.subjects.len()));
     dangers
 }

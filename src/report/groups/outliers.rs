@@ -143,7 +143,12 @@ fn nearest_larger_group(group: &Group, others: &[Group]) -> Option<usize> {
 
 impl Outlier {
     fn new(group: Group, nearest: usize, reference: &Group) -> Self {
-        Self { differing: differing_changes(&group, reference), lacks: lacking_changes(&group, reference), group, nearest }
+        Self {
+            differing: differing_changes(&group, reference),
+            lacks: lacking_changes(&group, reference),
+            group,
+            nearest,
+        }
     }
 }
 
@@ -157,7 +162,9 @@ fn differing_changes(group: &Group, reference: &Group) -> Vec<Arc<Change>> {
     let usual_changes: HashMap<_, _> = reference.changes.iter().map(|change| (object_key(change), change)).collect();
     let mut differing = Vec::new();
     for change in &group.changes {
-        if let Some(usual) = usual_changes.get(&object_key(change)) && without_edits(usual) == without_edits(change) {
+        if let Some(usual) = usual_changes.get(&object_key(change))
+            && without_edits(usual) == without_edits(change)
+        {
             let edits = change.edits.iter().filter(|edit| !covers(usual, edit)).cloned().collect_vec();
             if !edits.is_empty() {
                 differing.push(Arc::new(Change { edits, ..without_edits(change) }));

@@ -47,11 +47,17 @@ impl Spellings {
         let address = factored(&change.address, names);
         let common_edit = |edit: &Edit| {
             let general = factored_edit(edit, names);
-            if self.frequency_of((&address, &general)) > self.frequency_of((&address, edit)) { general } else { edit.clone() }
+            if self.frequency_of((&address, &general)) > self.frequency_of((&address, edit)) {
+                general
+            } else {
+                edit.clone()
+            }
         };
         let mut common = Change { edits: change.edits.iter().map(common_edit).collect(), ..change.clone() };
         if self.frequency_of(&address) > self.frequency_of(&change.address) {
-            if let Some(from) = &mut common.moved_from { names.factor_out(from); }
+            if let Some(from) = &mut common.moved_from {
+                names.factor_out(from);
+            }
             common.address = address;
         }
         common

@@ -28,7 +28,7 @@ impl Page<'_> {
         }
         self.add(Block::Heading(say("Deletes and replacements")));
         let lines = dangers.iter().take(self.detail.dangers).map(|danger| self.danger_line(danger)).collect();
-self.add(Block::List(lines));
+        self.add(Block::List(lines));
         let left_out = dangers.iter().skip(self.detail.dangers).map(|danger| danger.subjects.len()).sum();
         self.more(left_out, 0, "deletes and replacements");
     }
@@ -45,7 +45,9 @@ self.add(Block::List(lines));
         let mut line = Line::default().strong(words::verb(change)).words(" ").code(&change.address).words(note);
         if !change.forced_by.is_empty() {
             line = line.words(", forced by ").codes(&change.forced_by, self.detail.names.min(3)).words(",");
-        } else if self.detail.groups > 0 && let Some(reason) = words::reason(change) {
+        } else if self.detail.groups > 0
+            && let Some(reason) = words::reason(change)
+        {
             line = line.words(format!(" ({reason})"));
         }
         line = line.words(" in ");
@@ -123,11 +125,13 @@ self.add(Block::List(lines));
                 subjects => say(format!("{number}{} {verb} this change", counted(subjects))),
             };
             self.add(Block::Heading(heading));
-            for block in self.group(group, position == 0) { self.add(block); }
+            for block in self.group(group, position == 0) {
+                self.add(block);
+            }
             self.notes_of(&group.subjects);
         }
         if groups.len() > self.detail.groups {
-let rest = &groups[self.detail.groups..];
+            let rest = &groups[self.detail.groups..];
             let subjects = rest.iter().flat_map(|group| group.subjects.clone()).collect_vec();
             let line = say(format!("… and {} with changes that are not shown: ", counted(&subjects)));
             self.add(Block::Paragraph(line.codes(labels(&subjects), self.detail.names).words(".")));

@@ -44,7 +44,9 @@ pub fn lay_out(report: &Report, analysis: &Analysis, detail: &Detail, most_bytes
     let noted = noted.map(|outcome| (outcome.id.as_str(), outcome)).collect();
     let mut page = Page { report, analysis, detail, blocks: Vec::new(), room: Some(most_bytes), noted };
     page.add(title::title(report, !analysis.dangers.is_empty()));
-    for block in &report.preface { page.add(block.clone()); }
+    for block in &report.preface {
+        page.add(block.clone());
+    }
     page.failures();
     page.remarks();
     page.dangers();
@@ -193,7 +195,9 @@ impl<'a> Page<'a> {
 
     fn entries(&self, items: &[(String, Vec<&Outcome>)], most: usize) -> Block {
         let names = if self.detail.names == usize::MAX { usize::MAX } else { self.detail.names.min(NAMES_IN_PLACE) };
-        let line = |(text, outcomes): &(String, Vec<&Outcome>)| Line::default().code(text).words(" — ").codes(ids(outcomes), names);
+        let line = |(text, outcomes): &(String, Vec<&Outcome>)| {
+            Line::default().code(text).words(" — ").codes(ids(outcomes), names)
+        };
         Block::List(items.iter().take(most).map(line).collect())
     }
 
@@ -235,8 +239,10 @@ impl<'a> Page<'a> {
         self.causes("Held", self.with(Status::Held));
         self.causes("Deferred until what they need is applied", self.with(Status::Deferred));
         self.what_merging_allows();
-        let has_more_to_get =
-            |outcome: &&Outcome| outcome.status != Status::Skipped && matches!(outcome.cause, Some(Reason::Waiting(_)));
+        let has_more_to_get = |outcome: &&Outcome| {
+            matches!(outcome.status, Status::Applied | Status::NoChanges)
+                && outcome.cause.as_ref().is_some_and(Reason::is_a_wait)
+        };
         self.causes("Applied from an earlier commit", self.report.outcomes.iter().filter(has_more_to_get).collect());
         let is_targeted = |outcome: &&Outcome| outcome.cause == Some(Reason::Targeted);
         self.causes("Applied in part", self.report.outcomes.iter().filter(is_targeted).collect());
@@ -274,8 +280,9 @@ impl<'a> Page<'a> {
             return;
         }
         let holding = rules.iter().filter(|(_, rule)| *rule == Deferred::Hold).map(|(wave, _)| *wave).collect_vec();
-        let allows = Line::default()
-            .strong("In a deferred unit, merging allows any create, and the updates that follow from what it waits for");
+        let allows = Line::default().strong(
+            "In a deferred unit, merging allows any create, and the updates that follow from what it waits for",
+        );
         let line = if holding.is_empty() {
             allows.words(".")
         } else if holding.len() == rules.len() {

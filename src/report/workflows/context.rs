@@ -94,7 +94,9 @@ fn rollout_wave(config: &Config, kind: WorkflowKind, position: usize, wave: &Wav
 fn by_phase(kind: WorkflowKind, position: usize, plan: Option<String>, apply: Option<String>) -> Option<String> {
     let phase = format!("needs.prepare-{}.outputs.phase", position + 1);
     let mut choices = Vec::new();
-    if kind == WorkflowKind::Apply && let Some(apply) = apply {
+    if kind == WorkflowKind::Apply
+        && let Some(apply) = apply
+    {
         choices.push(format!("{phase} == 'apply' && {apply}"));
     }
     if let Some(plan) = plan {

@@ -8,11 +8,11 @@ use serde_json::{Value as Json, json};
 use super::job_label;
 use crate::{
     repo::{config::Stack, fleet::Fleet},
-    rollout::{legs::Leg, wave::WaveJob},
+    rollout::{split::PlanJob, wave::WaveJob},
 };
 
 /// `own` is the fleet that the leg's units are of.
-pub fn leg_entry(fleet: &Fleet, own: &Fleet, leg: &Leg) -> Json {
+pub fn leg_entry(fleet: &Fleet, own: &Fleet, leg: &PlanJob) -> Json {
     // The workflow numbers the set-up steps by the stacks of `fleet`.
     let is_in_use = |stack: &Stack| {
         let mut units = leg.units.iter().filter_map(|id| own.units.get(id));

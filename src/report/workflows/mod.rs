@@ -25,7 +25,7 @@ use crate::{
         fleet::Fleet,
         tree::Tree,
     },
-    rollout::legs,
+    rollout::split,
 };
 
 pub use self::written::{WrittenWorkflow, keys_that_one_job_cannot_keep};
@@ -88,7 +88,7 @@ fn path(home: &RepoPath, kind: WorkflowKind) -> RepoPath {
 /// The workflow that `fleetrun workflows` writes. `config_file` is `--config`, from the project's folder.
 pub fn generate(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind) -> Result<Workflow> {
     let variant = Variant {
-        levels: legs::levels(&fleet.config),
+        levels: split::levels(&fleet.config),
         checkout: WrittenWorkflow::read(fleet, kind).checkout(),
         has_a_schedule: has_timed_waits(&fleet.config) || has_a_freeze_that_ends(fleet),
     };
@@ -106,8 +106,10 @@ pub fn staleness(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind) -
     };
     let fitting = render(fleet, config_file, kind, &variant)?;
     let has_enough_levels = kind != WorkflowKind::Plan || variant.levels >= fleet.config.waves.len();
-    if written.means(&fitting) && has_enough_levels { return Ok(None); }
-Ok(Some(stale(&fleet.config, kind)))
+    if written.means(&fitting) && has_enough_levels {
+        return Ok(None);
+    }
+    Ok(Some(stale(&fleet.config, kind)))
 }
 
 pub fn stale(config: &Config, kind: WorkflowKind) -> Problem {
@@ -185,7 +187,9 @@ fn ensure_name_is_free(tree: &Tree, home: &RepoPath) -> Result<(), Refusal> {
     let is_rival = |other: &RepoPath| other != home && slugged("", other) == slugged("", home) && tree.is_folder(other);
     if let Some(other) = folders.find(is_rival) {
         let message = format!("the projects in {other} and {home} would both use this workflow file");
-        return Err(Place::file(file).error(message, format!("rename {home}, with letters from A to Z or digits")).into());
+        return Err(Place::file(file)
+            .error(message, format!("rename {home}, with letters from A to Z or digits"))
+            .into());
     }
     Ok(())
 }

@@ -94,7 +94,8 @@ pub fn keys_that_one_job_cannot_keep(config: &Config) -> Vec<Problem> {
         ];
         for (key, is_set) in keys {
             if is_set {
-                problems.push(wave.at.child(key).error(format!("this apply workflow cannot do what `{key}` asks"), fix));
+                problems
+                    .push(wave.at.child(key).error(format!("this apply workflow cannot do what `{key}` asks"), fix));
             }
         }
     }

@@ -61,9 +61,9 @@ impl ToolCommand {
     /// The file in which the command saves a plan, as typed. The tool takes the last `-out`.
     pub fn saved_plan(&self) -> Option<&str> {
         if self.name() != "plan" {
- return None;
- }
- let mut file = None;
+            return None;
+        }
+        let mut file = None;
         let mut words = self.arguments.iter().map(String::as_str);
         while let Some(word) = words.next() {
             match word.split_once('=') {
@@ -78,9 +78,9 @@ impl ToolCommand {
     /// The saved plan that the command applies, as typed.
     pub fn applied_plan(&self) -> Option<&str> {
         if self.name() != "apply" {
- return None;
- }
- let wants_a_value = |word: &str| word.starts_with('-') && TAKE_A_VALUE.contains(&word.trim_start_matches('-'));
+            return None;
+        }
+        let wants_a_value = |word: &str| word.starts_with('-') && TAKE_A_VALUE.contains(&word.trim_start_matches('-'));
         let is_a_file = |[before, word]: &&[String; 2]| !word.starts_with('-') && !wants_a_value(before);
         let [_, file] = self.arguments.array_windows().find(is_a_file)?;
         Some(file)

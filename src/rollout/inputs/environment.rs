@@ -87,16 +87,18 @@ impl ToolEnvironment {
                 "fix: unset it; or if it is meant, write `workspace: \"{{ env.TF_WORKSPACE }}\"` in fleetrun.yaml",
             ));
         }
-        environment.variables.retain(|name, _| !OURS_TO_SET.contains(&name.as_str()) && !REDIRECTING.contains(&name.as_str()));
+        environment
+            .variables
+            .retain(|name, _| !OURS_TO_SET.contains(&name.as_str()) && !REDIRECTING.contains(&name.as_str()));
         for name in REDIRECTING {
- if is_set(name) && unit.code.terragrunt.is_some() {
- environment.warnings.push(format!("{name} is ignored, as the config decides what runs"));
- }
- }
- for (name, _) in environment.variables.extract_if(.., |name, value| maps_source_to_folder(name, value)) {
- environment.warnings.push(format!("{name} is ignored, as it would run code from a local folder"));
- }
- for name in COMMANDS.map(|command| format!("TF_CLI_ARGS{command}")) {
+            if is_set(name) && unit.code.terragrunt.is_some() {
+                environment.warnings.push(format!("{name} is ignored, as the config decides what runs"));
+            }
+        }
+        for (name, _) in environment.variables.extract_if(.., |name, value| maps_source_to_folder(name, value)) {
+            environment.warnings.push(format!("{name} is ignored, as it would run code from a local folder"));
+        }
+        for name in COMMANDS.map(|command| format!("TF_CLI_ARGS{command}")) {
             if let Some(text) = given.get(&name) {
                 let kept = environment.filter_arguments(&name, text, unit)?;
                 environment.variables.insert(name, kept);
@@ -111,7 +113,7 @@ impl ToolEnvironment {
         let words =
             shlex::split(text).ok_or_else(|| refuse("has a quote that is not closed", ", or close the quote"))?;
         let mut words = words.into_iter().peekable();
- let mut kept = Vec::new();
+        let mut kept = Vec::new();
         while let Some(word) = words.next() {
             let separate_value = words.next_if(|next| !next.starts_with('-') && !word.contains('='));
             let (flag, value) = word.split_once('=').unwrap_or((&word, separate_value.as_deref().unwrap_or_default()));
@@ -137,9 +139,9 @@ impl ToolEnvironment {
                 }
             }
             kept.push(word);
- if let Some(value) = separate_value {
- kept.push(value);
- }
+            if let Some(value) = separate_value {
+                kept.push(value);
+            }
         }
         shlex::try_join(kept.iter().map(String::as_str)).map_err(|_| refuse("cannot be passed on", ""))
     }
@@ -148,30 +150,33 @@ impl ToolEnvironment {
     pub fn drop_cloud_keys(&mut self, identity: &Identity, wave: &Wave) {
         let has_azure = identity.azure.client_id.is_some() && wave.credentials.get("azure").is_some();
         let mut prefixes = Vec::new();
- if identity.aws_role.is_some() {
- prefixes.extend(AWS_KEYS);
- }
- if has_azure {
- prefixes.extend(AZURE_KEYS);
- }
- if identity.gcp.is_some() {
- prefixes.extend(GCP_KEYS);
- }
- let is_stray = |name: &String| {
- prefixes.iter().any(|prefix| name.starts_with(prefix)) && !wave.secret_variables().any(|secret| secret == name)
- };
- for (name, value) in self.variables.extract_if(.., |name, _| is_stray(name)) {
- if !value.is_empty() {
- self.warnings.push(format!("{name} is ignored, as `credentials` gives an identity; a wave's `secrets` may set it"));
- }
- }
- }
+        if identity.aws_role.is_some() {
+            prefixes.extend(AWS_KEYS);
+        }
+        if has_azure {
+            prefixes.extend(AZURE_KEYS);
+        }
+        if identity.gcp.is_some() {
+            prefixes.extend(GCP_KEYS);
+        }
+        let is_stray = |name: &String| {
+            prefixes.iter().any(|prefix| name.starts_with(prefix))
+                && !wave.secret_variables().any(|secret| secret == name)
+        };
+        for (name, value) in self.variables.extract_if(.., |name, _| is_stray(name)) {
+            if !value.is_empty() {
+                self.warnings.push(format!(
+                    "{name} is ignored, as `credentials` gives an identity; a wave's `secrets` may set it"
+                ));
+            }
+        }
+    }
 }
 
 /// A source map from one remote address to another is left alone, since that is how teams switch from SSH to HTTPS.
 fn maps_source_to_folder(name: &str, value: &str) -> bool {
- let mut targets = value.split(',').filter_map(|pair| Some(pair.split_once('=')?.1));
- ["TG_SOURCE_MAP", "TERRAGRUNT_SOURCE_MAP"].contains(&name) && targets.any(|target| !target.contains(':'))
+    let mut targets = value.split(',').filter_map(|pair| Some(pair.split_once('=')?.1));
+    ["TG_SOURCE_MAP", "TERRAGRUNT_SOURCE_MAP"].contains(&name) && targets.any(|target| !target.contains(':'))
 }
 
 /// The variables that `given` sets, that the unit's Terragrunt `inputs` may set too, and that the config does not expect.
@@ -226,11 +231,13 @@ fn is_external(unit: &Unit, name: &str) -> bool {
 
 /// `key` is `None` for a file of settings. The settings in fleetrun.yaml are passed last, and so always win.
 fn may_override_backend(unit: &Unit, key: Option<&str>) -> bool {
-    if let Some(settings) = &unit.code.terragrunt && (settings.remote_state.is_some() || settings.generates_code) {
- let Some((_, written)) = &settings.remote_state else { return true };
- return key.is_none_or(|key| written.get(key) != Partial::Failed);
- }
- let Some(module) = &unit.code.module else { return true };
- let mut written = module.backend().into_iter().flat_map(|block| &block.body.attributes);
- written.any(|setting| key.is_none_or(|key| setting.name == key))
+    if let Some(settings) = &unit.code.terragrunt
+        && (settings.remote_state.is_some() || settings.generates_code)
+    {
+        let Some((_, written)) = &settings.remote_state else { return true };
+        return key.is_none_or(|key| written.get(key) != Partial::Failed);
+    }
+    let Some(module) = &unit.code.module else { return true };
+    let mut written = module.backend().into_iter().flat_map(|block| &block.body.attributes);
+    written.any(|setting| key.is_none_or(|key| setting.name == key))
 }

@@ -89,21 +89,21 @@ pub fn identity(
     let written = |cloud: &str, key: &str| {
         let is_wanted = is_federated || ["subscription_id", "cloud"].contains(&key);
         let setting = credentials.get(cloud).and_then(|keys| keys.get(key));
- let value = match setting {
- Some(setting) if is_wanted => setting.render(&scope).map_err(RenderFailure::problem)?,
- _ => None,
- };
- Ok::<_, Diagnostic>(value.filter(Value::is_true).map(|value| value.to_name()))
- };
- let given = |name: &str| template_env.env(name).filter(|value| !value.is_empty()).map(str::to_owned);
+        let value = match setting {
+            Some(setting) if is_wanted => setting.render(&scope).map_err(RenderFailure::problem)?,
+            _ => None,
+        };
+        Ok::<_, Diagnostic>(value.filter(Value::is_true).map(|value| value.to_name()))
+    };
+    let given = |name: &str| template_env.env(name).filter(|value| !value.is_empty()).map(str::to_owned);
     let is_configured = credentials.get("azure").is_some();
     let azure_id = |key: &str| {
- let arm_name = format!("ARM_{}", key.to_uppercase());
- let azure_name = format!("AZURE_{}", key.to_uppercase());
- let variable = if is_configured { template_env.variable(&azure_name).map(str::to_owned) } else { None };
- Ok::<_, Diagnostic>(written("azure", key)?.or(given(&arm_name)).or(given(&azure_name)).or(variable))
- };
- let known = |name: &str| {
+        let arm_name = format!("ARM_{}", key.to_uppercase());
+        let azure_name = format!("AZURE_{}", key.to_uppercase());
+        let variable = if is_configured { template_env.variable(&azure_name).map(str::to_owned) } else { None };
+        Ok::<_, Diagnostic>(written("azure", key)?.or(given(&arm_name)).or(given(&azure_name)).or(variable))
+    };
+    let known = |name: &str| {
         [Cloud::Public, Cloud::UsGovernment, Cloud::China].into_iter().find(|cloud| cloud.name() == name.to_lowercase())
     };
     let cloud = match written("azure", "cloud")? {

@@ -34,8 +34,8 @@ pub fn hashes(
                 _ => continue,
             };
             if let Some(value) = value {
- hashes.insert(name, Digest::keyed(key, value));
- }
+                hashes.insert(name, Digest::keyed(key, value));
+            }
         }
     }
     for (name, variable) in unit.code.module.iter().flat_map(|module| &module.variables) {
@@ -44,8 +44,8 @@ pub fn hashes(
         if !is_a_token && unit.variables.get(name).is_none() {
             let name = format!("TF_VAR_{name}");
             if let Some(value) = template_env.env(&name) {
- hashes.insert(name, Digest::keyed(key, value));
- }
+                hashes.insert(name, Digest::keyed(key, value));
+            }
         }
     }
     hashes.extend(var_files.iter().map(|(file, content)| (file.to_string(), Digest::keyed(key, content))));

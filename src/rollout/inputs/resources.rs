@@ -19,7 +19,7 @@ pub struct Resources {
 /// Splits at the spaces that are outside an instance's key.
 pub fn addresses(text: &str) -> Vec<String> {
     let mut is_quoted = false;
- let mut is_escaped = false;
+    let mut is_escaped = false;
     let ends_an_address = |c: char| {
         is_quoted ^= c == '"' && !is_escaped;
         is_escaped = c == '\\' && !is_escaped;
@@ -51,14 +51,14 @@ impl Resources {
     /// the first such address.
     pub fn failure(&self, fleet: &Fleet, outcomes: &[Outcome]) -> Option<String> {
         if self.is_empty() {
- return None;
- }
- let planned = outcomes.iter().filter(|outcome| outcome.plan.is_some());
- let units = planned.filter_map(|outcome| fleet.units.get(&outcome.id)).collect_vec();
- if units.is_empty() {
- return None;
- }
- let blocks = units.iter().flat_map(|unit| &unit.code.module).flat_map(|module| &module.blocks);
+            return None;
+        }
+        let planned = outcomes.iter().filter(|outcome| outcome.plan.is_some());
+        let units = planned.filter_map(|outcome| fleet.units.get(&outcome.id)).collect_vec();
+        if units.is_empty() {
+            return None;
+        }
+        let blocks = units.iter().flat_map(|unit| &unit.code.module).flat_map(|module| &module.blocks);
         let address = |block: &HclBlock| match block.kind.as_str() {
             "resource" => Some(block.labels.join(".")),
             kind @ ("data" | "module") => Some(format!("{kind}.{}", block.labels.join("."))),
@@ -66,12 +66,12 @@ impl Resources {
         };
         let declared: BTreeSet<String> = blocks.filter_map(address).collect();
         let is_declared = |address: &str| declared.iter().any(|outer| is_within(address, outer));
-        let is_changed =
-            |address: &str| outcomes.iter().flat_map(Outcome::changes).any(|change| is_within(&change.address, address));
+        let is_changed = |address: &str| {
+            outcomes.iter().flat_map(Outcome::changes).any(|change| is_within(&change.address, address))
+        };
         // A target that is up to date has no change either.
         let is_unknown = |address: &&String| !is_declared(address) && !units.iter().any(|unit| unit.has_unseen_code());
-        let mut doubtful =
-            self.targets.iter().filter(is_unknown).chain(&self.replacements);
+        let mut doubtful = self.targets.iter().filter(is_unknown).chain(&self.replacements);
         let address = doubtful.find(|address| !is_changed(address))?;
         let fix = match nearest(address, declared.iter().map(String::as_str)) {
             Some(close) if !is_declared(address) => format!("did you mean `{close}`?"),

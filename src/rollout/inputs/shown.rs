@@ -15,8 +15,8 @@ use crate::{
     repo::{
         config::{Tool, template::TemplateEnv},
         fleet::{
-            Fleet, backend,
-            backend::StateAddress,
+            Fleet,
+            backend::{self, StateAddress},
             unit::{Link, Unit},
         },
         hcl::{constant_settings, partial::Partial},
@@ -41,7 +41,7 @@ impl UnitInputs {
     /// `given` is what fleetrun passes. Without it, the variables that upstream outputs feed are left open.
     pub fn of(fleet: &Fleet, unit: &Unit, given: Option<Value>, template_env: &TemplateEnv) -> Result<Self, Problem> {
         let address = StateAddress::of(unit, template_env)?;
- let env = fleet.wave_env(unit, template_env)?;
+        let env = fleet.wave_env(unit, template_env)?;
         let given = given.unwrap_or_else(|| without_upstreams(unit, template_env));
         // A remote module's marks cannot be seen, so there the name has to do.
         let is_secret = |name: &str| match unit.variable(name) {
@@ -71,13 +71,13 @@ fn masked(entries: impl Iterator<Item = (String, Json)>, is_secret: impl Fn(&str
 
 fn without_upstreams(unit: &Unit, template_env: &TemplateEnv) -> Value {
     let mut passed = Vec::new();
- for need in &unit.needs {
- let Link::Passed { variables, .. } = &need.link else { continue };
- for name in variables.iter() {
- passed.push((name.as_str(), Value::text(format!("(an output of {})", need.unit))));
- }
- }
- let known = super::variables::without_upstreams(unit, template_env);
+    for need in &unit.needs {
+        let Link::Passed { variables, .. } = &need.link else { continue };
+        for name in variables.iter() {
+            passed.push((name.as_str(), Value::text(format!("(an output of {})", need.unit))));
+        }
+    }
+    let known = super::variables::without_upstreams(unit, template_env);
     let configured = unit.variables.entries().chain(known.entries()).map(|(name, value)| (name, value.clone()));
     Value::map(passed.into_iter().chain(configured).filter(|(name, _)| unit.may_take(name)))
 }
@@ -119,7 +119,7 @@ impl Scrub for UnitInputs {
     fn scrub(&mut self, scrubber: &Scrubber) {
         self.workspace.scrub(scrubber);
         self.backend.scrub(scrubber);
- self.variables.scrub(scrubber);
- self.env.scrub(scrubber);
+        self.variables.scrub(scrubber);
+        self.env.scrub(scrubber);
     }
 }

@@ -11,14 +11,14 @@ pub fn ensure_not_mocked(dependency: &Dependency, upstream: UnitId, outputs: Opt
     let refuse = |message: &str, fix: &str| Err(dependency.place.clone().error(message, fix).into());
     let Some(outputs) = outputs else {
         if dependency.has_mocks {
- return refuse(
- "this dependency has mocks, and a path that fleetrun cannot work out",
- "write `config_path` out, or remove `mock_outputs`",
- );
- }
- return Ok(());
- };
- if dependency.always_mocked {
+            return refuse(
+                "this dependency has mocks, and a path that fleetrun cannot work out",
+                "write `config_path` out, or remove `mock_outputs`",
+            );
+        }
+        return Ok(());
+    };
+    if dependency.always_mocked {
         return refuse(
             "`skip_outputs` puts this dependency's mocks into the plan",
             "remove `skip_outputs`, or stop using its outputs",

@@ -1,6 +1,6 @@
 //! What operators have asked for: pause, resume and promote.
 
-use super::Ledger;
+use super::LedgerContents;
 use crate::model::{
     id::{CommitNumber, UnitId},
     time::Moment,
@@ -16,7 +16,7 @@ pub struct Command {
     pub by: String,
     pub at: Moment,
     /// The ledger's head when it was given. A promotion covers no later commit.
-    pub sequence: CommitNumber,
+    pub head: CommitNumber,
 }
 
 /// A command as it was typed.
@@ -60,14 +60,14 @@ impl TypedCommand {
     }
 }
 
-impl Ledger {
+impl LedgerContents {
     /// The command that has paused `wave`, unless it has been resumed since. A paused wave that `is_gone` may have been
     /// renamed to any other, so its pause counts for all.
     pub fn pause_of(&self, wave: &str, is_gone: impl Fn(&str) -> bool) -> Option<&Command> {
         let switches = self.commands.iter().rev().filter(|command| command.kind != CommandKind::Promote);
-        let is_for = |command: &Command, wave: &str| command.wave.as_deref().is_none_or(|own| own == wave);
+        let is_for = |command: &Command, wave: &str| command.wave.as_deref().is_none_or(|named| named == wave);
         let is_left_behind = |command: &Command| {
-            let gone = command.wave.as_deref().filter(|own| command.kind == CommandKind::Pause && is_gone(own));
+            let gone = command.wave.as_deref().filter(|named| command.kind == CommandKind::Pause && is_gone(named));
             gone.is_some_and(|gone| switches.clone().find(|other| is_for(other, gone)) == Some(command))
         };
         let last = switches.clone().find(|command| is_for(command, wave) || is_left_behind(command));
@@ -77,9 +77,11 @@ impl Ledger {
     pub(super) fn note_command(&mut self, command: &Command, promoted: &[UnitId]) {
         self.commands.push(command.clone());
         for id in promoted {
-            let changes = self.units.get_mut(id).into_iter().flat_map(|record| &mut record.changes);
-            let pending = changes.filter(|change| change.done.is_none() && change.sequence <= command.sequence);
-            pending.for_each(|change| change.is_promoted = true);
+            let Some(record) = self.units.get_mut(id) else { continue };
+            record.promoted_to = record.promoted_to.max(command.head);
+            if let Some(request) = &mut record.request {
+                request.is_promoted |= !request.is_done();
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which units are due: those that differ from what the ledger says was applied.
 
-use super::{Ledger, LeftDue, Record};
+use super::{Event, Ledger, LeftDue, Record};
 use crate::{
     model::{hash_key::Hashes, id::UnitId, time::Moment},
     repo::{
@@ -15,32 +15,34 @@ use crate::{
 /// Why `unit` is due. `None` if it is current.
 pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
     let changed = |reason: String| Some(Selected::new(SelectedAs::Changed, reason));
-    if let Some(record) = ledger.get(&unit.id)
-        && let Some(last) = record.unfinished.keys().next_back()
-    {
+    let record = ledger.get(&unit.id);
+    if let Some(record) = record.filter(|record| !record.unfinished.is_empty()) {
         return changed(String::from(match record.left_due {
-            _ if ledger.standing().any(|(_, own)| own.id == *last) => "a run has taken it on, and has not finished it",
             Some(LeftDue::ByExec) => "its state was changed with `fleetrun exec`",
-            Some(LeftDue::ByTarget(_)) => "only some of its resources were applied, with --target",
+            Some(LeftDue::ByTarget) => "only some of its resources were applied, with --target",
             None => "its last apply did not finish",
         }));
     }
-    let Some(applied) = ledger.applied(&unit.id) else {
+    let Some((record, applied)) = record.zip(ledger.applied(&unit.id)) else {
         return Some(Selected::new(SelectedAs::Added, "not yet in the ledger"));
     };
     if applied.fingerprint != unit.fingerprint {
         let when = applied.commit.as_ref().map(|commit| format!(" at {}", commit.short())).unwrap_or_default();
         return changed(format!("changed since it was applied{when}"));
     }
-    if let Some(input) = ledger.get(&unit.id).and_then(|record| record.changed_input.as_ref()) {
+    if let Some(input) = &record.changed_input {
         return changed(format!("{input} has changed since it was applied"));
     }
     let is_lacking =
-        |own: &&Published| applied.unshared_outputs.contains(&own.output) && applied.to_publish(own).is_none();
+        |entry: &&Published| applied.unshared_outputs.contains(&entry.output) && applied.to_publish(entry).is_none();
     if let Some(Published { output, .. }) = unit.publishes.iter().find(is_lacking) {
         return changed(format!("it is to publish {output}, which the ledger does not have"));
     }
-    changed(format!("outputs of {} changed since it was applied", changed_upstream(unit, ledger)?))
+    if let Some(upstream) = changed_upstream(unit, ledger) {
+        return changed(format!("outputs of {upstream} changed since it was applied"));
+    }
+    record.open_request().filter(|request| request.is_by_hand)?;
+    changed("an apply of it was asked for".into())
 }
 
 /// An upstream whose outputs have changed since `unit` consumed them, as when a run stopped between the two.
@@ -68,6 +70,20 @@ pub fn or_named(fleet: &Fleet, ledger: &Ledger, filter: &Filter, counts: impl Fn
         return units(fleet, ledger, counts);
     }
     everything(fleet).into_iter().chain(removed(fleet, ledger)).filter(|(id, _)| filter.takes(id)).collect()
+}
+
+/// Asks for an apply of those of `named` that no commit is about to bring one. A unit that is downstream runs only if
+/// its inputs change, however it was asked for. `names_units` is false for `--all` and `--base`.
+pub fn requesting(fleet: &Fleet, ledger: &Ledger, named: &Selection, names_units: bool) -> Option<Event> {
+    let is_asked_for = |id: &&UnitId| {
+        let may_run = |unit: &Unit| !unit.is_excluded() && (names_units || !unit.config.is_manual);
+        let has_a_change = |record: &Record| record.wanted() != record.fingerprint();
+        named[*id].change != SelectedAs::Downstream
+            && fleet.units.get(id).is_some_and(may_run)
+            && !ledger.get(id).is_some_and(has_a_change)
+    };
+    let units: Vec<UnitId> = named.keys().filter(is_asked_for).cloned().collect();
+    (!units.is_empty()).then_some(Event::Requested(units))
 }
 
 /// A removed unit whose wave has gone too falls to the last.
@@ -114,7 +130,10 @@ impl DriftSearch {
         let mut search = Self::default();
         for (id, selected) in selection {
             let Some((unit, record)) = fleet.units.get(id).zip(ledger.get(id)) else { continue };
-            if reason(unit, ledger).is_none() {
+            let is_only_asked_for = || record.is_current(unit.fingerprint) && changed_upstream(unit, ledger).is_none();
+            if reason(unit, ledger).is_none()
+                || record.open_request().is_some_and(|request| request.is_by_hand) && is_only_asked_for()
+            {
                 search.current.insert(id.clone(), selected.clone());
             } else if !record.unfinished.is_empty() || changed_upstream(unit, ledger).is_some() {
                 search.unsettled.push(id.clone());

@@ -1,41 +1,50 @@
 //! The facts about each unit that the rules go by.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::{borrow::Cow, collections::HashMap, sync::LazyLock, time::Duration};
 
 use rayon::prelude::*;
 
-use super::{Failures, Request, Scope, Wait};
+use super::{
+    Failures, ReconcileRequest, holds,
+    trials::{EditId, EditTable, Stint, Trial, TrialState},
+};
 use crate::{
     model::{
+        edit::{ShortHash, Subject},
         id::{CommitNumber, UnitId},
+        reason::{Evidence, Reason},
         time::Moment,
     },
     repo::{
         affected::Selected,
         config::Wave,
-        fleet::{
-            Fleet,
-            unit::{Need, Unit},
-        },
+        fleet::{Fleet, unit::Unit},
     },
-    rollout::ledger::{Done, End, Ending, Ledger, LeftDue, Record, SeenCommit, UnitChange, WaveAssignment, due},
+    rollout::{
+        ledger::{ApplyResult, CheckResult, End, Ending, Ledger, Record, UnitChange, Verdict, due},
+        queue::cluster_or_stack,
+    },
 };
 
 pub struct Candidates<'a> {
     pub head: &'a Fleet,
     pub ledger: &'a Ledger,
-    pub request: Request<'a>,
+    pub request: ReconcileRequest<'a>,
     pub now: Moment,
-    /// The head's units by id, and then the removed ones.
+    pub table: EditTable<'a>,
+    /// The head's units by id, and then those that only the ledger has.
     pub all: Vec<Candidate<'a>>,
+    pub positions: HashMap<&'a UnitId, usize>,
 }
 
 pub struct Candidate<'a> {
     pub id: &'a UnitId,
-    /// `None` if it is removed.
+    /// `None` if the head lacks it.
     pub unit: Option<&'a Unit>,
     pub record: &'a Record,
     pub wave: usize,
+    /// What batches count it as. A fleet stage has none, and runs as soon as it can.
+    pub cluster: Option<&'a str>,
     /// The candidates that it needs, by position, each with whether it consumes any of their outputs.
     pub needs: Vec<(usize, bool)>,
     /// Why it is to run. `None` if it is current, or if this run is done with it.
@@ -43,27 +52,45 @@ pub struct Candidate<'a> {
     pub has_new_inputs: bool,
     pub is_in_scope: bool,
     /// It is frozen, excluded or manual, so others do not wait for it.
-    pub set_aside: Option<Wait>,
-    pub is_assigned: bool,
+    pub set_aside: Option<Reason>,
+    /// The commit at which another run has reserved it.
+    pub reserved_at: Option<CommitNumber>,
     /// How it ended, if it is not to be tried again at that commit.
     pub ended: Option<End>,
+    /// The changes that an apply could bring it.
+    pub pending: &'a [UnitChange],
+    pub trials: Vec<Trial>,
+}
+
+/// How far a stint has come with a bake or a soak. The worst is last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Service {
+    Served,
+    AwaitsHealth,
+    /// Since then.
+    Running(Moment),
+    /// The value was replaced before its time was up, or before a check had passed.
+    CutShort,
+    Unhealthy,
 }
 
 impl<'a> Candidates<'a> {
-    pub fn of(head: &'a Fleet, ledger: &'a Ledger, request: Request<'a>, now: Moment) -> Self {
-        let mut own = Self { head, ledger, request, now, all: Vec::new() };
-        let positions: HashMap<&UnitId, usize> = head.units.keys().zip(0..).collect();
-        let staying = head.units.par_iter().map(|(id, unit)| {
-            let need = |need: &Need| Some((*positions.get(&need.unit)?, !need.used.is_nothing()));
-            let needs = unit.needs.iter().filter_map(need).collect();
-            Candidate { needs, ..own.candidate(id, Some(unit), due::reason(unit, ledger)) }
-        });
-        let mut all: Vec<Candidate<'a>> = staying.collect();
-        for (id, selected) in due::removed(head, ledger) {
-            all.extend(ledger.units.get_key_value(&id).map(|(id, _)| own.candidate(id, None, Some(selected))));
-        }
-        own.all = all;
-        own
+    pub fn of(head: &'a Fleet, ledger: &'a Ledger, request: ReconcileRequest<'a>, now: Moment) -> Self {
+        let is_of_interest =
+            |record: &Record| record.has_run() || !record.changes.is_empty() || record.request.is_some();
+        let gone = ledger.units.iter().filter(|(id, record)| !head.units.contains_key(id) && is_of_interest(record));
+        let ids: Vec<&UnitId> = head.units.keys().chain(gone.map(|(id, _)| id)).collect();
+        let positions = ids.iter().copied().zip(0..).collect();
+        let table = EditTable::of(&head.config, ledger);
+        let mut candidates = Self { head, ledger, request, now, table, all: Vec::new(), positions };
+        let removed = due::removed(head, ledger);
+        let candidate = |id: &&'a UnitId| {
+            let unit = head.units.get(id);
+            let reason = unit.map_or_else(|| removed.get(id).cloned(), |unit| due::reason(unit, ledger));
+            candidates.candidate(id, unit, reason)
+        };
+        candidates.all = ids.par_iter().map(candidate).collect();
+        candidates
     }
 
     fn candidate(&self, id: &'a UnitId, unit: Option<&'a Unit>, reason: Option<Selected>) -> Candidate<'a> {
@@ -71,104 +98,155 @@ impl<'a> Candidates<'a> {
         let Self { head, ledger, request, .. } = self;
         let record = ledger.get(id).unwrap_or(&NO_RECORD);
         let wave = due::wave_of(head, unit, Some(record));
-        let named = request.scope.named().get(id);
-        let is_requested = record.pending().next().is_some_and(|change| change.sequence == CommitNumber::NONE);
-        let has_news_from_upstream = |end: &End| {
-            let ends = unit.iter().flat_map(|unit| &unit.needs).filter_map(|need| ledger.get(&need.unit)?.last_end);
-            { ends }.any(|own| own.ending == Ending::Done && own.attempt.assignment > end.attempt.assignment)
-        };
-        let is_final = |end: &End| match end.ending {
-            Ending::HasChanges => request.shared_batch.is_some() && end.attempt.assignment >= request.first_assignment,
-            _ if end.attempt.assignment >= request.first_assignment => true,
-            Ending::Deferred | Ending::Skipped if has_news_from_upstream(end) => false,
-            Ending::Done | Ending::Targeted => false,
-            _ => request.failures == Failures::Leave,
-        };
-        let has_yet_to_end = |own: &WaveAssignment| record.last_end.is_none_or(|end| end.attempt.assignment != own.id);
-        let mut candidate = Candidate {
+        let named = request.named.and_then(|named| named.get(id));
+        let needs = unit.iter().flat_map(|unit| &unit.needs);
+        let ended = record.last_end.filter(|end| self.is_final(unit, end));
+        let succeeded = ended.filter(|end| end.ending.is_success());
+        let passed = succeeded.map(|end| end.attempt.commit).unwrap_or_default().max(record.applied_commit);
+        let pending = &record.changes[record.changes.partition_point(|change| change.commit <= passed)..];
+        let has_new_inputs = unit.is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
+        let is_over = succeeded.is_some() && !pending.iter().any(|change| change.is_direct || has_new_inputs);
+        let reservation = ledger.reservation_of(id).filter(|other| Some(other.id) != request.ignored_reservation);
+        let has_reported = |reservation| record.last_end.is_some_and(|end| end.attempt.reservation == reservation);
+        Candidate {
             id,
             unit,
             record,
             wave,
-            needs: Vec::new(),
-            due: named.filter(|_| is_requested || reason.is_some()).cloned().or(reason),
-            has_new_inputs: unit.is_some_and(|unit| due::changed_upstream(unit, ledger).is_some()),
-            is_in_scope: named.is_some() || matches!(request.scope, Scope::Due),
-            set_aside: self.set_aside(id, unit, wave),
-            is_assigned: ledger.standing().any(|(_, own)| own.units.contains(id) && has_yet_to_end(own)),
-            ended: record.last_end.filter(is_final),
-        };
-        if candidate.ended.is_some() && candidate.open(false).next().is_none() {
-            candidate.due = None;
+            cluster: unit.map_or(Some(head.cluster_of_removed(id)), cluster_or_stack),
+            needs: needs.filter_map(|need| Some((*self.positions.get(&need.unit)?, !need.used.is_nothing()))).collect(),
+            due: reason.filter(|_| !is_over).map(|reason| named.cloned().unwrap_or(reason)),
+            has_new_inputs,
+            is_in_scope: named.is_some() || request.named.is_none(),
+            set_aside: holds::set_aside(head, ledger, request, id, self.now),
+            reserved_at: reservation.filter(|other| !has_reported(other.id)).map(|other| other.units[id]),
+            ended,
+            pending,
+            trials: self.trials(id, record, wave, succeeded, passed),
         }
-        candidate
     }
 
-    fn set_aside(&self, id: &UnitId, unit: Option<&Unit>, wave: usize) -> Option<Wait> {
-        let name = &self.head.config.waves[wave].name;
-        let freeze = |fleet: &Fleet| match fleet.units.get(id) {
-            Some(unit) => fleet.freeze(unit, self.now),
-            None => fleet.freeze_of_removed(id, name, self.now),
+    fn is_final(&self, unit: Option<&Unit>, end: &End) -> bool {
+        let is_of_this_run = end.attempt.reservation >= self.request.first_number;
+        let has_news_from_upstream = || {
+            let needs = unit.iter().flat_map(|unit| &unit.needs);
+            let mut ends = needs.filter_map(|need| self.ledger.get(&need.unit)?.last_end);
+            ends.any(|other| other.ending == Ending::Done && other.attempt.reservation > end.attempt.reservation)
         };
-        let from_before = self.ledger.get(id).and_then(|record| record.last_freeze.clone());
-        let from_before = from_before.filter(|freeze| unit.is_none() && freeze.holds_at(self.now));
-        let frozen =
-            freeze(self.head).or_else(|| freeze(self.request.newer?)).or(from_before.map(|freeze| ("removal", freeze)));
-        frozen
-            .map(|(on, freeze)| Wait::Frozen(on, freeze))
-            .or(unit.filter(|unit| unit.is_excluded()).map(|_| Wait::Excluded))
-            .or(unit.filter(|unit| unit.config.is_manual && !self.request.names_units).map(|_| Wait::Manual))
+        match end.ending {
+            Ending::HasChanges => is_of_this_run && matches!(self.request.batching, super::Batching::Shared(_)),
+            _ if is_of_this_run => true,
+            Ending::Deferred | Ending::Skipped if has_news_from_upstream() => false,
+            Ending::Done | Ending::Targeted => false,
+            _ => self.request.failures == Failures::Leave,
+        }
+    }
+
+    fn trials(
+        &self,
+        id: &UnitId,
+        record: &Record,
+        wave: usize,
+        succeeded: Option<End>,
+        passed: CommitNumber,
+    ) -> Vec<Trial> {
+        let mut applies = Cow::Borrowed(&record.applies[..]);
+        if succeeded.is_some_and(|end| end.ending == Ending::Targeted)
+            && let Some(last) = applies.to_mut().last_mut()
+        {
+            last.result = if record.has_begun_changes { ApplyResult::Changed } else { ApplyResult::Empty };
+        }
+        let mut trials = self.table.trials(record, &applies, passed);
+        // Forgetting a unit does not clear its failure.
+        for trial in trials.iter_mut().filter(|trial| trial.is_inherited) {
+            let verdict = self.table.edits[trial.edit].edit.verdicts.get(&self.wave(wave).name);
+            if matches!(verdict, Some(Verdict::Failed(unit)) if unit == id) {
+                trial.is_inherited = false;
+                if trial.state == TrialState::Due {
+                    trial.state = TrialState::Failed;
+                }
+            }
+        }
+        trials
     }
 
     pub fn wave(&self, position: usize) -> &'a Wave {
         &self.head.config.waves[position]
     }
 
-    /// A commit as messages name it.
-    pub fn name_of(&self, sequence: CommitNumber) -> String {
-        match self.ledger.known_as(sequence) {
-            Some(SeenCommit { commit: Some(commit), has_edits: false, .. }) => commit.short().to_owned(),
-            Some(_) => "an uncommitted change".into(),
-            None => "this apply".into(),
+    pub fn evidence(&self, edit: EditId, wave: usize) -> Evidence {
+        Evidence { edit: self.table.name(edit), wave: self.wave(wave).name.clone() }
+    }
+
+    /// A request does not bake, since it changes no value.
+    pub fn bake(&self, edit: EditId, wave: usize) -> Duration {
+        if self.table.edits[edit].commit == CommitNumber::NONE { Duration::ZERO } else { self.wave(wave).bake }
+    }
+
+    /// How far `stint`, of a unit in `wave`, has come with a wait of `length`.
+    pub fn service(&self, stint: &Stint, length: Duration, wave: usize) -> Service {
+        let settings = self.wave(wave);
+        let last_check = self.ledger.health.get(&settings.name).map(|check| check.result);
+        let (at, check) = stint.end.unwrap_or((self.now, last_check));
+        let is_up_at = |time: Moment| length.is_zero() || time > stint.since.plus(length);
+        let came_after = |check: &CheckResult| check.number > stint.reservation && check.at >= stint.since;
+        let check = check.filter(|check| settings.health.is_some() && came_after(check));
+        if check.is_some_and(|check| !check.has_passed) {
+            Service::Unhealthy
+        } else if is_up_at(at) && (settings.health.is_none() || check.is_some_and(|check| is_up_at(check.at))) {
+            Service::Served
+        } else if stint.end.is_some() {
+            Service::CutShort
+        } else if is_up_at(at) {
+            Service::AwaitsHealth
+        } else {
+            Service::Running(stint.since)
         }
+    }
+
+    pub fn is_a_removal(&self, trial: &Trial) -> bool {
+        *self.table.subject(trial) == Subject::Presence && trial.value == ShortHash::ABSENT
     }
 }
 
 impl<'a> Candidate<'a> {
-    /// The changes that an apply would bring it. `follows` says that an upstream is applied along with it.
-    pub fn open(&self, follows: bool) -> impl DoubleEndedIterator<Item = &'a UnitChange> + Clone {
-        self.record.changes.iter().filter(move |change| self.is_open(change, follows))
-    }
-
-    pub fn is_open(&self, change: &UnitChange, follows: bool) -> bool {
-        let is_over = |end: End| end.ending.is_success() && change.sequence <= end.attempt.sequence;
-        change.done.is_none()
-            && (follows || self.due.is_some() && (change.is_direct || self.has_new_inputs))
-            && !self.ended.is_some_and(is_over)
-    }
-
-    /// When it got `change`, or as much of it as this run's `--target` asks for.
-    pub fn done(&self, change: &UnitChange) -> Option<Done> {
-        let is_targeted = |end: End| end.ending == Ending::Targeted && change.sequence <= end.attempt.sequence;
-        match self.record.left_due {
-            Some(LeftDue::ByTarget(done)) if self.ended.is_some_and(is_targeted) => change.done.or(Some(done)),
-            _ => change.done,
-        }
-    }
-
-    /// Whether an apply of it with this change has failed, or may have begun.
-    pub fn has_tried(&self, change: &UnitChange) -> bool {
-        change.has_failed || change.sequence != CommitNumber::NONE && change.sequence <= self.record.begun_at()
-    }
-
-    /// Whether its last plan with this change was held or deferred.
-    pub fn is_stuck_on(&self, change: &UnitChange) -> bool {
-        let is_stuck = |end: End| matches!(end.ending, Ending::Held | Ending::Deferred);
-        self.record.last_end.is_some_and(|end| is_stuck(end) && change.sequence <= end.attempt.sequence)
+    /// What the failure budget counts it as.
+    pub fn member(&self) -> &'a str {
+        self.cluster.unwrap_or(self.id.as_str())
     }
 
     /// Whether the run is waiting for it.
     pub fn counts(&self) -> bool {
         self.due.is_some() && self.is_in_scope && self.set_aside.is_none()
+    }
+
+    /// Whether the unit has yet to be applied for the sake of this edit.
+    pub fn is_to_get(&self, trial: &Trial) -> bool {
+        trial.state == TrialState::Due && self.due.is_some() && (trial.is_direct || self.has_new_inputs)
+    }
+
+    pub fn is_promoted(&self, trial: &Trial) -> bool {
+        if trial.commit == CommitNumber::NONE {
+            self.record.request.as_ref().is_some_and(|request| request.is_promoted)
+        } else {
+            trial.commit <= self.record.promoted_to
+        }
+    }
+
+    /// Whether the edit gives the unit back the value that it had before its present one.
+    pub fn is_going_back(&self, trial: &Trial) -> bool {
+        self.record.had_before(trial.subject, trial.value)
+    }
+
+    /// Whether its last plan with this edit was held or deferred.
+    pub fn is_stuck_on(&self, trial: &Trial) -> bool {
+        let is_stuck = |end: End| matches!(end.ending, Ending::Held | Ending::Deferred);
+        self.record.last_end.is_some_and(|end| is_stuck(end) && trial.commit <= end.attempt.commit)
+    }
+
+    /// The units that a removed unit needed.
+    pub fn stood_on(&self) -> impl Iterator<Item = &'a UnitId> + use<'a> {
+        let consumed = self.record.applied.iter().flat_map(|applied| applied.consumed_hashes.keys());
+        self.record.stood_on.iter().chain(consumed)
     }
 }

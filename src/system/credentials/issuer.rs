@@ -52,7 +52,8 @@ impl Issuer {
         let request = || self.client.get(self.address(audience)).bearer_auth(self.bearer.expose_secret());
         let Issued { value } = http::json("asking GitHub for an ID token", http::Tries::default(), request).await?;
         secrets::learn(|scrubber| scrubber.add(&value));
-        let decoded = jsonwebtoken::dangerous::insecure_decode(&value).ok().context("GitHub's ID token cannot be read")?;
+        let decoded =
+            jsonwebtoken::dangerous::insecure_decode(&value).ok().context("GitHub's ID token cannot be read")?;
         Ok(IdToken { text: value.into(), claims: decoded.claims })
     }
 }

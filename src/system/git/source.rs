@@ -88,7 +88,8 @@ impl GitFiles {
     /// Makes a link's `target` relative if it is an absolute path into the checkout.
     fn relative(&self, link: &RepoPath, target: Vec<u8>) -> Vec<u8> {
         let given = PathBuf::from(&*String::from_utf8_lossy(&target));
-        let in_checkout = |path: &Path| RepoPath::default().join(path.strip_prefix(&self.repository.top).ok()?.to_str()?);
+        let in_checkout =
+            |path: &Path| RepoPath::default().join(path.strip_prefix(&self.repository.top).ok()?.to_str()?);
         let canonical = if given.is_absolute() { given.canonicalize().ok() } else { None };
         match canonical.as_deref().and_then(in_checkout).or_else(|| in_checkout(&given)) {
             Some(path) => path.seen_from(&link.parent()).into(),

@@ -98,7 +98,8 @@ impl Thread<'_> {
                 && let Some(run) = markers::run_of_comment(&body, &self.project, self.topic)
                 && let Some(user) = comment.user
             {
-                candidates.push((user.login, FoundComment { id: comment.id, run, body, updated_at: comment.updated_at }));
+                candidates
+                    .push((user.login, FoundComment { id: comment.id, run, body, updated_at: comment.updated_at }));
             }
         }
         let login = if candidates.is_empty() || candidates.iter().any(|(author, _)| author == ACTIONS_BOT) {

@@ -6,17 +6,20 @@ use std::{cell::RefCell, collections::BTreeMap, io::Write, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use tracing::info;
 
-use super::last_copy::LastCopy;
+use super::{Entry, LedgerStore, last_copy::LastCopy};
 use crate::{
-    formats::v2::{
-        history,
-        ledger::{
-            ROLLOUT_FILE, UNITS_FOLDER, file_of, file_of_pull, read_branch, record_for_branch, write_merge,
-            write_rollout,
+    formats::{
+        v2::{
+            history,
+            ledger::{file_of_pull, write_merge},
         },
+        v3::ledger::{ROLLOUT_FILE, UNITS_FOLDER, file_of, read_branch, record_for_branch, write_rollout},
     },
     model::id::CommitId,
-    rollout::{history::HistoryEvent, ledger::Ledger},
+    rollout::{
+        history::HistoryEvent,
+        ledger::{Event, Ledger},
+    },
     system::{
         clock,
         git::{Repository, remote::Remote},
@@ -136,24 +139,26 @@ impl Branch {
         Ok(fetched)
     }
 
-    /// Runs `change` again on whatever another writer left, until its result is the one on the branch.
-    /// `page` gives the README that GitHub shows there.
-    pub fn update<T>(
-        &self,
-        message: &str,
-        mut change: impl FnMut(&mut Ledger) -> Result<T>,
-        page: impl Fn(&Ledger) -> Option<String>,
-        events: &[HistoryEvent],
-    ) -> Result<(Ledger, T)> {
+    /// Asks `decide` again about whatever another writer left, until its entry is on the branch. Returns the new ledger.
+    fn append(&self, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>, page: &StatusPage<'_>) -> Result<Ledger> {
         let mut attempt = 0;
         loop {
             let old = self.fetch()?;
-            let mut new = old.ledger.clone();
-            let made = change(&mut new)?;
-            if new == old.ledger && events.is_empty() {
-                return Ok((new, made));
+            let mut entry = decide(&old.ledger)?;
+            for (_, event) in &mut entry.events {
+                if let Event::Unit(_, event, _) = event {
+                    event.drop_consumed_values();
+                }
             }
-            let commit = self.commit(message, &old, &new, page(&new), events)?;
+            let mut new = old.ledger.clone();
+            entry.record_in(&mut new);
+            let events = &entry.history;
+            if new == old.ledger && events.is_empty() {
+                return Ok(new);
+            }
+            // The page takes too long to make for each event of a unit.
+            let page = if matches!(entry.events[..], [(_, Event::Unit(..))]) { None } else { page(&new) };
+            let commit = self.commit(&entry.what, &old, &new, page, events)?;
             let refs = format!("{OWN_REF}:{}", self.reference);
             let Err(error) =
                 self.git(&["push", "--quiet", "--no-verify", "--end-of-options", &self.address, &refs], b"")
@@ -166,11 +171,11 @@ impl Branch {
                     last_history_file,
                 };
                 self.last_fetched.replace(pushed);
-                return Ok((new, made));
+                return Ok(new);
             };
             let now = self.tip()?;
             if now == Some(commit) {
-                return Ok((new, made));
+                return Ok(new);
             }
             // With no rival, trying again helps only against a passing fault.
             attempt += if now == old.tip { ATTEMPTS / 3 } else { 1 };
@@ -228,6 +233,27 @@ impl Branch {
         self.git(&["fast-import", "--quiet", "--force", "--date-format=now"], &stream)
             .context("cannot commit the ledger")?;
         Ok(CommitId::new(self.git(&["rev-parse", OWN_REF], b"")?))
+    }
+}
+
+/// Makes the README that GitHub shows on the branch.
+type StatusPage<'a> = dyn Fn(&Ledger) -> Option<String> + 'a;
+
+/// Each entry is pushed before `append` returns.
+pub struct BranchStore<'a> {
+    pub branch: &'a Branch,
+    pub page: Box<StatusPage<'a>>,
+}
+
+impl LedgerStore for BranchStore<'_> {
+    fn refresh(&self, ledger: &mut Ledger) -> Result<()> {
+        *ledger = self.branch.read()?;
+        Ok(())
+    }
+
+    fn append(&self, ledger: &mut Ledger, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>) -> Result<()> {
+        *ledger = self.branch.append(decide, &*self.page)?;
+        Ok(())
     }
 }
 

@@ -1,19 +1,27 @@
 //! The store, for a process that lets go of it while it only waits.
 
 use std::{
-    cell::{Ref, RefCell},
+    cell::{Cell, Ref, RefCell},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
 
-use super::sled::Store;
-use crate::model::hash_key::HashKey;
+use super::{Entry, LedgerStore, sled::Store};
+use crate::{
+    model::hash_key::HashKey,
+    rollout::{
+        ledger::{Event, Ledger},
+        run::takeover,
+    },
+};
 
 pub struct HeldStore {
     pub folder: PathBuf,
     pub key: HashKey,
     store: RefCell<Option<Store>>,
+    /// False until the ledger has been read since the store was last opened.
+    is_read: Cell<bool>,
 }
 
 impl HeldStore {
@@ -22,7 +30,7 @@ impl HeldStore {
     }
 
     pub fn of(store: Store) -> Self {
-        Self { folder: store.folder.clone(), key: store.key.clone(), store: Some(store).into() }
+        Self { folder: store.folder.clone(), key: store.key.clone(), store: Some(store).into(), is_read: false.into() }
     }
 
     pub fn get(&self) -> Result<Ref<'_, Store>> {
@@ -31,6 +39,7 @@ impl HeldStore {
 
     pub fn release(&self) {
         self.store.take();
+        self.is_read.set(false);
     }
 
     /// False while another process holds it.
@@ -39,5 +48,43 @@ impl HeldStore {
             self.store.replace(Store::open_if_free(&self.folder)?);
         }
         Ok(self.store.borrow().is_some())
+    }
+}
+
+/// Each entry is on disk before `append` returns.
+impl LedgerStore for HeldStore {
+    fn refresh(&self, ledger: &mut Ledger) -> Result<()> {
+        if !self.is_read.get() {
+            *ledger = self.get()?.ledger()?;
+            self.append(ledger, &mut |ledger| Ok(Entry::new("", takeover::in_a_store(ledger))))?;
+            self.is_read.set(true);
+        }
+        let all = self.get()?.posted()?;
+        for posted in all {
+            self.append(ledger, &mut |_| Ok(Entry::new("", [posted.event()])))?;
+            posted.discard()?;
+        }
+        Ok(())
+    }
+
+    fn append(&self, ledger: &mut Ledger, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>) -> Result<()> {
+        let entry = decide(ledger)?;
+        let store = self.get()?;
+        // An apply has several of these for each unit, so they must not cost a copy of the whole ledger.
+        if let [(at, event @ Event::Unit(id, _, attempt))] = &entry.events[..]
+            && attempt.reservation <= ledger.last_number
+        {
+            return ledger.record_if_saved(id, event, *at, |record| store.write(id, record, &entry.history));
+        }
+        if entry.events.is_empty() && entry.history.is_empty() {
+            return Ok(());
+        }
+        let mut new = ledger.clone();
+        entry.record_in(&mut new);
+        if new != *ledger || !entry.history.is_empty() {
+            store.save(ledger, &new, &entry.history)?;
+        }
+        *ledger = new;
+        Ok(())
     }
 }

@@ -17,7 +17,8 @@ use crate::{
     model::{hash_key::HashKey, id::UnitId, time::Moment},
     rollout::{
         history::HistoryEvent,
-        ledger::{Command, Ledger, LedgerEvent},
+        ledger::{Command, Event, Ledger},
+        run::takeover,
     },
     system::scratch,
 };
@@ -44,9 +45,11 @@ pub fn read_with_key(folder: &Path, now: Moment) -> Result<(Ledger, Option<HashK
     // Before the copy, so that one which the holder picks up meanwhile is not missed.
     let posted = posted_in(folder)?;
     let ((mut ledger, key), is_held) = read_a_copy(folder, |store| Ok((store.ledger()?, store.key.clone())))?;
-    posted.iter().for_each(|posted| posted.record_in(&mut ledger));
+    for posted in &posted {
+        ledger.record(&posted.event(), now);
+    }
     if !is_held {
-        ledger.end_all_assignments(now);
+        ledger.record_all(&takeover::in_a_store(&ledger), now);
     }
     Ok((ledger, Some(key)))
 }
@@ -126,8 +129,8 @@ impl Store {
 
 impl PostedCommand {
     /// Recording it twice does no harm, as long as the later ones follow again too.
-    pub fn record_in(&self, ledger: &mut Ledger) {
-        ledger.record(LedgerEvent::Command(&self.command, &self.units), self.command.at);
+    pub fn event(&self) -> Event {
+        Event::Command(self.command.clone(), self.units.clone())
     }
 
     /// Once the ledger that has it is saved.

@@ -6,27 +6,20 @@ use std::{
     sync::Mutex,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use sled::{Transactional, transaction::TransactionError};
 
 use crate::{
     formats::{
-        v1,
-        v2::{
-            history,
-            ledger::{STORE_VERSION, read_record, read_rollout, record_for_store, write_rollout},
-        },
+        v2::history,
+        v3::ledger::{LedgerFiles, STORE_VERSION, record_for_store, write_rollout},
     },
-    model::{
-        hash_key::HashKey,
-        id::{CommitNumber, ReservationId, UnitId},
-        memo::lock,
-    },
+    model::{hash_key::HashKey, id::UnitId, memo::lock},
     rollout::{
         history::HistoryEvent,
-        ledger::{Ledger, Record},
+        ledger::{Attempt, Event, Ledger, Record, UnitEvent},
     },
-    system::terminal,
+    system::{clock, terminal},
 };
 
 /// The key of the number of writes, and the start of the name of an empty file that has that number too.
@@ -82,14 +75,12 @@ impl Store {
             database.flush()?;
         }
         drop(keep_still);
-        let format = database.get("format")?.unwrap_or_default();
-        if format != STORE_VERSION && format != v1::ledger::STORE_VERSION {
-            let found = String::from_utf8_lossy(&format);
-            bail!(
-                "{} has format {found}, and this fleetrun reads format {STORE_VERSION}\n  fix: upgrade fleetrun",
-                shown.display()
-            );
-        }
+        let format = String::from_utf8_lossy(&database.get("format")?.unwrap_or_default()).into_owned();
+        ensure!(
+            ["1", "2", STORE_VERSION].contains(&format.as_str()),
+            "{} has format {format}, and this fleetrun reads format {STORE_VERSION}\n  fix: upgrade fleetrun",
+            shown.display()
+        );
         let key = database
             .get("key")?
             .and_then(|key| key.as_ref().try_into().ok())
@@ -102,11 +93,10 @@ impl Store {
         let store = Self { folder, shown, units, history, database, key, writes: Mutex::new(writes) };
         let expected = store.counted_writes()?.into_iter().max().filter(|expected| *expected > writes);
         if format != STORE_VERSION || expected.is_some() {
-            let mut ledger = match format == STORE_VERSION {
-                true => store.ledger()?,
-                false => v1::ledger::from_store(store.records(v1::ledger::read_record)?),
-            };
-            expected.into_iter().for_each(|expected| store.make_all_due(&mut ledger, expected));
+            let mut ledger = store.ledger_of_version(format.parse()?)?;
+            if let Some(expected) = expected {
+                store.make_all_due(&mut ledger, expected);
+            }
             store.save(&Ledger::default(), &ledger, &[])?;
         }
         Ok(Some(store))
@@ -127,25 +117,30 @@ impl Store {
             "warning: the ledger in {} has lost its last writes, so every unit is due once. Units that were added since are no longer known to it, and a pause may be lost",
             self.shown.display()
         ));
-        for record in ledger.units.values_mut().filter(|record| record.has_run()) {
-            record.unfinished.insert(ReservationId::EARLIER_RUN, CommitNumber::NONE);
-        }
+        let have_run = ledger.units.iter().filter(|(_, record)| record.has_run());
+        let events: Vec<Event> =
+            have_run.map(|(id, _)| Event::Unit(id.clone(), UnitEvent::Started(None), Attempt::default())).collect();
+        ledger.record_all(&events, clock::now());
         *lock(&self.writes) = expected;
     }
 
-    fn records<T>(&self, read: fn(&[u8]) -> Result<T>) -> Result<Vec<(UnitId, T)>> {
-        let entry = |entry: sled::Result<(sled::IVec, sled::IVec)>| {
-            let (id, record) = entry?;
-            anyhow::Ok((UnitId::new(std::str::from_utf8(&id)?), read(&record)?))
-        };
-        self.units.iter().map(entry).collect::<Result<_>>().map_err(|error| damaged(&self.shown, &error))
+    pub fn ledger(&self) -> Result<Ledger> {
+        self.ledger_of_version(STORE_VERSION.parse()?)
     }
 
-    pub fn ledger(&self) -> Result<Ledger> {
-        let read = |bytes: sled::IVec| read_rollout(&bytes, |_| bail!("a store holds no reviews"));
-        let rollout =
-            self.database.get(ROLLOUT)?.map(read).transpose().map_err(|error| damaged(&self.shown, &error))?;
-        Ok(Ledger { units: self.records(read_record)?.into_iter().collect(), ..rollout.unwrap_or_default() })
+    fn ledger_of_version(&self, version: u32) -> Result<Ledger> {
+        let read = || {
+            let mut records = Vec::new();
+            for entry in &self.units {
+                let (id, record) = entry?;
+                let id = std::str::from_utf8(&id)?;
+                records.push((UnitId::new(id), id.to_owned(), record.to_vec()));
+            }
+            let rollout = self.database.get(ROLLOUT)?;
+            LedgerFiles { version, rollout: rollout.as_deref(), records, other: &|_| bail!("a store holds no reviews") }
+                .read()
+        };
+        read().map_err(|error| damaged(&self.shown, &format!("{error:#}")))
     }
 
     /// Oldest first.
@@ -208,7 +203,12 @@ impl Store {
             let older = self.counted_writes()?.into_iter().filter(|older| older < &writes);
             anyhow::Ok(older.into_iter().try_for_each(|older| fs::remove_file(self.counter(older)))?)
         };
-        write().with_context(|| format!("cannot write the ledger in {}", self.shown.display()))
+        write().map_err(|error| {
+            anyhow!(
+                "cannot write the ledger in {}: {error:#}\n  fix: free some disk space, and run again",
+                self.shown.display()
+            )
+        })
     }
 }
 
@@ -274,7 +274,7 @@ mod tests {
     fn a_newer_format_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path()).unwrap();
-        store.database.insert("format", "3").unwrap();
+        store.database.insert("format", "4").unwrap();
         store.database.flush().unwrap();
         // A copy, as sled lets go of its lock some time after it is dropped.
         let copy = tempfile::tempdir().unwrap();
@@ -282,6 +282,6 @@ mod tests {
             fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
         }
         let error = Store::open(copy.path()).err().unwrap().to_string();
-        assert!(error.contains("has format 3") && error.contains("upgrade fleetrun"), "{error}");
+        assert!(error.contains("has format 4") && error.contains("upgrade fleetrun"), "{error}");
     }
 }

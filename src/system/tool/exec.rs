@@ -1,6 +1,11 @@
 //! Runs a person's own command in a unit's session, with their terminal.
 
-use std::{ffi::OsString, fs, io, path::{Path, PathBuf}, process::Stdio};
+use std::{
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use itertools::Itertools;
 

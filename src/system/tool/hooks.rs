@@ -75,7 +75,10 @@ impl Session<'_> {
         if !finished.success {
             let when = if name == "verify" || name == "after_apply" { ", after the plan was applied" } else { "" };
             let output = self.workdir.with_real_paths(&tail(&format!("{}\n{}", finished.stdout, finished.stderr)));
-            return Err(vec![Diagnostic::new(format!("`{name}` failed{when}"), format!("$ {}\n{output}", line.trim()))]);
+            return Err(vec![Diagnostic::new(
+                format!("`{name}` failed{when}"),
+                format!("$ {}\n{output}", line.trim()),
+            )]);
         }
         let note = String::from_utf8_lossy(&fs::read(&report).unwrap_or_default()).trim().to_owned();
         Ok((!note.is_empty()).then_some(Remark { kind: RemarkKind::Note, text: note }))

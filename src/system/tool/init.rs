@@ -150,7 +150,9 @@ impl<'a> Session<'a> {
     pub async fn init(&mut self, unit: &Unit, state: &StateAddress) -> Result<(), Errors> {
         let arguments = self.init_arguments(state)?;
         // Only `cloud` and `remote` get the workspace before `init`. Other backends fail if it does not exist yet.
-        if self.is_hosted && let Some(name) = &state.workspace {
+        if self.is_hosted
+            && let Some(name) = &state.workspace
+        {
             self.set_env("TF_WORKSPACE", name);
         }
         // To a first `init` of the local backend, its own workspaces look like states to be migrated.
@@ -288,7 +290,10 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         let write = |locks: &[u8]| fs::write(&file, locks).map_err(no_workdir);
-        if let Some(completed) = completed && let Some(committed) = &committed && completed != committed {
+        if let Some(completed) = completed
+            && let Some(committed) = &committed
+            && completed != committed
+        {
             // With this platform's checksums, the tool can take each provider from the cache.
             write(completed)?;
         } else if may_wait {

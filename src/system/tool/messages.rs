@@ -42,7 +42,9 @@ pub fn starts_a_change(line: &str) -> bool {
 /// known yet, so they are left out. The report has the errors, scrubbed.
 pub fn for_the_log(line: &str) -> Option<String> {
     let line = console::strip_ansi_codes(line);
-    if line.trim_start().starts_with(['{', '[']) && let Ok(json) = serde_json::from_str::<Json>(&line) {
+    if line.trim_start().starts_with(['{', '['])
+        && let Ok(json) = serde_json::from_str::<Json>(&line)
+    {
         let message = json["@message"].as_str()?;
         let without_id = message.split_once(" [id=").map_or(message, |(start, _)| start);
         return Some(without_id.to_owned());
@@ -181,7 +183,9 @@ fn plain_error(command: &str, stderr: &str, root: Option<&RepoPath>) -> Diagnost
     let mut quotes_code = true;
     let mut lines = Vec::new();
     for line in text.lines() {
-        if let Some((_, place)) = line.split_once(" on ") && let Some((name, _)) = place.split_once(" line ") {
+        if let Some((_, place)) = line.split_once(" on ")
+            && let Some((name, _)) = place.split_once(" line ")
+        {
             quotes_code = is_code(name);
         }
         if !line.trim().is_empty() && (quotes_code || !is_source_line(line)) {

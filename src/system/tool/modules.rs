@@ -12,7 +12,10 @@ use tokio::process::Command;
 use crate::{
     model::{path::RepoPath, value::Value},
     repo::hcl::terraform::LOCK_FILE,
-    system::{scratch, scratch::Temporary, workdir::BACKEND_FILE},
+    system::{
+        scratch::{self, Temporary},
+        workdir::BACKEND_FILE,
+    },
 };
 
 const DATA: &str = ".terraform";
@@ -47,7 +50,9 @@ pub fn folders_by_key(root: &Path) -> BTreeMap<String, PathBuf> {
     let mut folders = BTreeMap::from([(String::new(), root.to_owned())]);
     let manifest = read_manifest(root).unwrap_or_default();
     for module in manifest["Modules"].as_array().into_iter().flatten() {
-        if let Some(key) = module["Key"].as_str() && let Some(folder) = module["Dir"].as_str() {
+        if let Some(key) = module["Key"].as_str()
+            && let Some(folder) = module["Dir"].as_str()
+        {
             folders.insert(key.to_owned(), root.join(folder));
         }
     }
@@ -98,7 +103,9 @@ impl Initialised {
         copy(&root.join(DATA), kept.copy.path()).await.ok()?;
         // No other unit may ever find this one's state named.
         for name in ["terraform.tfstate", "environment"] {
-            if let Err(error) = fs::remove_file(kept.copy.path().join(name)) && error.kind() != io::ErrorKind::NotFound {
+            if let Err(error) = fs::remove_file(kept.copy.path().join(name))
+                && error.kind() != io::ErrorKind::NotFound
+            {
                 return None;
             }
         }
@@ -128,7 +135,9 @@ impl Initialised {
     pub fn give_backend(&self, root: &Path, given: &Value) -> bool {
         let Some((noted, first)) = &self.backend else { return false };
         let Some(noted) = with_settings(noted, first, &json!(given)) else { return false };
-        if let Some(locks) = &self.lock_file && fs::write(root.join(LOCK_FILE), locks).is_err() {
+        if let Some(locks) = &self.lock_file
+            && fs::write(root.join(LOCK_FILE), locks).is_err()
+        {
             return false;
         }
         fs::write(root.join(BACKEND_FILE), noted.to_string()).is_ok()
@@ -166,8 +175,9 @@ mod tests {
     #[test]
     fn a_backend_is_noted_for_another_unit_only_if_nothing_of_the_first_can_be_left_in_it() {
         let noted = json!({"version": 3, "backend": {"config": {"key": "a", "port": 1, "path": "/resolved"}}});
-        let key =
-            |first: Json, wanted: Json| Some(with_settings(&noted, &first, &wanted)?["backend"]["config"]["key"].clone());
+        let key = |first: Json, wanted: Json| {
+            Some(with_settings(&noted, &first, &wanted)?["backend"]["config"]["key"].clone())
+        };
         assert_eq!(key(json!({"key": "a", "port": 1}), json!({"key": "b", "port": 1})), Some(json!("b")));
         assert_eq!(key(Json::Null, Json::Null), Some(json!("a")));
         for (first, wanted) in [

@@ -1,8 +1,7 @@
 //! One child process, and how it is interrupted.
 
 use std::{
-    io,
-    io::IsTerminal,
+    io::{self, IsTerminal},
     os::unix::process::ExitStatusExt,
     process::ExitStatus,
     sync::atomic::{AtomicBool, Ordering},
@@ -202,7 +201,9 @@ fn send(signal: Signal, processes: Vec<u32>) {
 /// so signalling the child or its group would interrupt the tool twice or never.
 fn interrupt_once(child: u32) {
     let tools = Family::of(child).map(|family| family.innermost_tools()).unwrap_or_default();
-    if tools.is_empty() && let Some(group) = as_pid(child) {
+    if tools.is_empty()
+        && let Some(group) = as_pid(child)
+    {
         kill_process_group(group, Signal::INT).ok();
     }
     send(Signal::INT, tools);

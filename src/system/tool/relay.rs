@@ -6,8 +6,8 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs, io,
-    io::Write,
+    fs,
+    io::{self, Write},
     os::unix::{fs::symlink, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, ExitCode},
@@ -17,8 +17,8 @@ use itertools::Itertools;
 use rustix::fs::{Access, access};
 
 use super::{
-    empty_plan, messages, process,
-    process::{Finished, IfStuck, Interrupt},
+    empty_plan, messages,
+    process::{self, Finished, IfStuck, Interrupt},
 };
 use crate::{repo::config::Tool, system::terminal};
 
@@ -136,7 +136,9 @@ impl Relay {
         };
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
         let is_a_plan = arguments.first().is_some_and(|first| first == "plan");
-        let success = if arguments == ["-version"] && let Some(prefix) = env::var_os(VERSIONS) {
+        let success = if arguments == ["-version"]
+            && let Some(prefix) = env::var_os(VERSIONS)
+        {
             let remembered = Path::new(&prefix).with_extension(self.tool.program());
             runtime()?.block_on(self.version(&remembered))?
         } else if is_a_plan && arguments.iter().any(|word| word == "-json") {
@@ -155,7 +157,8 @@ impl Relay {
     fn command(&self, arguments: &[OsString]) -> Command {
         let mut command = Command::new(&self.real);
         command.args(arguments).env("PATH", &self.path);
-        let is_raised = env::var_os(RAISED_GOGC).is_some() && env::var("GOGC").is_ok_and(|gogc| gogc == GOGC_WHEN_BRIEF);
+        let is_raised =
+            env::var_os(RAISED_GOGC).is_some() && env::var("GOGC").is_ok_and(|gogc| gogc == GOGC_WHEN_BRIEF);
         if is_raised && !arguments.first().is_some_and(|name| BRIEF.iter().any(|brief| name == brief)) {
             command.env_remove("GOGC");
         }
@@ -196,7 +199,10 @@ impl Relay {
         for error in messages::for_terragrunt(&planned.stdout) {
             pass_on(false, &error);
         }
-        if planned.success && let Some(plan) = to_show && !is_known(plan) {
+        if planned.success
+            && let Some(plan) = to_show
+            && !is_known(plan)
+        {
             // If this fails, fleetrun runs `show` through Terragrunt, which reports the error.
             let json = self.call(&["show".into(), "-json".into(), plan.into()], &interrupt, |_, _| {}).await;
             if let Ok(json) = json {

@@ -19,8 +19,8 @@ use tokio::process::Command;
 use tracing::{debug, info};
 
 use super::{
-    Tools, messages, process,
-    process::{Finished, IfStuck},
+    Tools, messages,
+    process::{self, Finished, IfStuck},
     relay,
 };
 use crate::{
@@ -33,8 +33,7 @@ use crate::{
     },
     repo::{config::Tool, hcl::terraform::LOCK_FILE},
     system::{
-        scratch,
-        scratch::Temporary,
+        scratch::{self, Temporary},
         secrets,
         workdir::{Listing, Workdir},
     },
@@ -257,8 +256,9 @@ impl<'a> Session<'a> {
         }
         self.rereads_variables.store(messages::is_of_a_recent_tofu(&stdout), Ordering::Relaxed);
         // A unit whose code cannot be seen is given every variable.
-        let warnings =
-            messages::warnings(&stdout, self.source.as_ref()).into_iter().filter(|warning| !warning.contains(VARIABLES_FILE));
+        let warnings = messages::warnings(&stdout, self.source.as_ref())
+            .into_iter()
+            .filter(|warning| !warning.contains(VARIABLES_FILE));
         Ok(Planning {
             coverage: if messages::is_targeted(&stdout) { Coverage::Part } else { Coverage::Whole },
             warnings: warnings.map(|warning| self.workdir.with_real_paths(&warning)).collect(),
@@ -421,7 +421,9 @@ impl<'a> Session<'a> {
             let user_arguments = self.env.get(&variable).cloned().unwrap_or_default();
             command.env(variable, format!("{LOCK_TIMEOUT} {}", user_arguments.display()));
         }
-        command.envs(self.relay.iter().cloned()).stdin(self.tools.workdirs.storage.stdin_for_tool().map_err(no_workdir)?);
+        command
+            .envs(self.relay.iter().cloned())
+            .stdin(self.tools.workdirs.storage.stdin_for_tool().map_err(no_workdir)?);
         let if_stuck = if ["apply", "state push"].contains(&name) { IfStuck::Wait } else { IfStuck::Kill };
         // Only these commands' standard output is logged. The others print a plan, a state or outputs in clear.
         let streams = ["init", "plan", "apply"].contains(&name);
@@ -432,7 +434,9 @@ impl<'a> Session<'a> {
             if is_stdout {
                 watch(line);
             }
-            if (streams || !is_stdout) && let Some(text) = messages::for_the_log(line) {
+            if (streams || !is_stdout)
+                && let Some(text) = messages::for_the_log(line)
+            {
                 self.log(text);
             }
         };

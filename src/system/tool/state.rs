@@ -119,7 +119,8 @@ impl Session<'_> {
     /// Puts `state` at the session's address, which holds nothing else, and reads it back.
     pub async fn copy_state(&self, state: &WholeState) -> Result<(), Errors> {
         let has_its_content = |now: &Option<WholeState>| now.as_ref().is_some_and(|now| now.content == state.content);
-        let has_its_lineage = |now: &Option<WholeState>| now.as_ref().is_some_and(|now| now.summary.lineage == state.summary.lineage);
+        let has_its_lineage =
+            |now: &Option<WholeState>| now.as_ref().is_some_and(|now| now.summary.lineage == state.summary.lineage);
         let text = state.text.expose_secret().as_bytes();
         let mut now = self.pull_whole_state().await?;
         if !has_its_content(&now) {

@@ -161,7 +161,9 @@ impl Workdir<'_> {
         let kept = storage.of(FILES, &self.name);
         let now = self.written()?;
         for path in before.keys() {
-            if !now.contains_key(path) && let Ok(inner) = path.strip_prefix(&storage.top) {
+            if !now.contains_key(path)
+                && let Ok(inner) = path.strip_prefix(&storage.top)
+            {
                 files::remove(&kept.join(inner))?;
             }
         }

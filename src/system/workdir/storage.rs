@@ -229,7 +229,8 @@ pub fn unsaved_states(scratch: &Path, id: &UnitId) -> Vec<PathBuf> {
 /// Removes `.fleetrun`, apart from the folders in which a state may be left.
 pub fn remove_all_but_states(scratch: &Path) {
     let names = fs::read_dir(scratch).into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let kept: Vec<&str> = [UNSAVED, WORK, PARKED, FILES].into_iter().filter(|kind| may_hold_state(scratch, kind)).collect();
+    let kept: Vec<&str> =
+        [UNSAVED, WORK, PARKED, FILES].into_iter().filter(|kind| may_hold_state(scratch, kind)).collect();
     if kept.is_empty() {
         fs::remove_dir_all(scratch).ok();
         return;

@@ -32,9 +32,10 @@ use crate::{
         applied::Applied,
         assignment::{Assignment, Task},
         inputs::resources::Resources,
+        ledger::{UnitEnd, UnitEvent},
         publishing,
         reconcile::BatchLimits,
-        result::{Event, UnitResult},
+        result::UnitResult,
         upstream::Upstream,
     },
     system::{secrets, tool::process::Interrupt},
@@ -160,9 +161,17 @@ impl<'a> Work<'a> {
         }
     }
 
-    fn tell(&self, id: &UnitId, event: Event<'_>) -> Result<(), Diagnostic> {
-        (self.listener.tell)(id, event)?;
-        self.states.note(id, event);
+    fn tell(&self, id: &UnitId, event: UnitEvent) -> Result<(), Diagnostic> {
+        (self.listener.tell)(id, &event)?;
+        self.states.note(id, &event);
+        Ok(())
+    }
+
+    fn tell_end(&self, result: &UnitResult) -> Result<(), Diagnostic> {
+        (self.listener.tell_end)(result)?;
+        if let Some(end) = UnitEnd::of(result) {
+            self.states.note(&result.outcome.id, &UnitEvent::Ended(end));
+        }
         Ok(())
     }
 
@@ -180,7 +189,7 @@ impl<'a> Work<'a> {
     }
 
     fn batch_limits(&self) -> Option<&'a BatchLimits> {
-        if let Task::Apply(.., limits) = &self.assignment.task { Some(limits) } else { None }
+        if let Task::Apply(.., limits) | Task::Destroy(_, limits) = &self.assignment.task { Some(limits) } else { None }
     }
 
     /// `applied`, with `outputs` as its own.

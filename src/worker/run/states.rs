@@ -24,7 +24,7 @@ use crate::{
         state::{StateRecord, StateSummary, UnsavedState},
     },
     repo::fleet::{backend, unit::Unit},
-    rollout::{ownership, result::Event},
+    rollout::{ledger::UnitEvent, ownership},
     system::tool::session::Session,
     worker::Worker,
 };
@@ -48,8 +48,8 @@ impl States {
         }
     }
 
-    pub fn note(&self, id: &UnitId, event: Event<'_>) {
-        if let Event::Started(_) = event {
+    pub fn note(&self, id: &UnitId, event: &UnitEvent) {
+        if let UnitEvent::Started(_) = event {
             // Whoever asks from now on waits for its working folder, and so for the end of the apply.
             self.read.borrow_mut().remove(id);
         }
@@ -109,7 +109,7 @@ impl Work<'_> {
         };
         let read: StatesRead = stream::iter(others).map(read).buffer_unordered(self.access.worker.jobs).collect().await;
         let learned = self.states.known.borrow().learned_from(&read);
-        learned.iter().try_for_each(|(id, record)| self.tell(id, Event::StateSeen(record)))?;
+        learned.iter().try_for_each(|(id, record)| self.tell(id, UnitEvent::StateSeen(record.clone())))?;
         Ok(self.check(plan, |check| check.reason_to_hold_among(&read, || self.addresses())))
     }
 
@@ -126,9 +126,9 @@ impl Work<'_> {
         {
             return Err(Stop::Held(cause));
         }
-        self.tell(id, Event::Started(self.access.worker.commit.as_ref()))?;
+        self.tell(id, UnitEvent::Started(self.access.worker.commit.clone()))?;
         if !plan.changes.is_empty() {
-            self.tell(id, Event::ChangesBegun)?;
+            self.tell(id, UnitEvent::ChangesBegun)?;
         }
         Ok(self.update_state(id, |record| {
             record.started_empty |= !plan.state.is_some_and(|state| state.has_resources);
@@ -140,7 +140,7 @@ impl Work<'_> {
         let old = self.states.known.borrow().record_of(id);
         let mut new = old.clone();
         change(&mut new);
-        if new == old { Ok(()) } else { self.tell(id, Event::StateSeen(&new)) }
+        if new == old { Ok(()) } else { self.tell(id, UnitEvent::StateSeen(new)) }
     }
 
     /// Brings the unit's record in line with its files, and with the state that its backend has `now`. Returns the

@@ -24,8 +24,9 @@ use crate::{
         },
     },
     rollout::{
+        applied::Applied,
         inputs::{fed, terragrunt, variables},
-        result::Event,
+        ledger::UnitEvent,
         upstream::{Upstream, UpstreamOutputs, Upstreams},
     },
     system::{
@@ -172,7 +173,7 @@ impl Work<'_> {
 
     /// An upstream that was only read may have been applied elsewhere since the ledger last saw it.
     pub(super) fn tell_outputs(&self, id: &UnitId, given: &UpstreamOutputs) -> Result<(), Diagnostic> {
-        given.applied.iter().try_for_each(|applied| self.tell(id, Event::OutputsRead(applied)))
+        given.applied.iter().try_for_each(|applied| self.tell(id, UnitEvent::OutputsRead(Applied::clone(applied))))
     }
 
     async fn outputs_in_state(&self, upstream: &Unit, reader: &Unit) -> Result<UpstreamOutputs, Diagnostic> {

@@ -16,7 +16,7 @@ use crate::{
     rollout::{
         failures::FailureCount,
         queue::Queue,
-        result::{self, Event},
+        result,
         upstream::{self, Upstreams},
     },
     system::progress::ProgressDisplay,
@@ -109,7 +109,7 @@ impl<'a> Work<'a> {
         };
         let Some(result) = &mut visit.result else { return visit };
         if self.assignment.task.changes_anything()
-            && let Err(error) = self.tell(&unit.id, Event::Ended(result))
+            && let Err(error) = self.tell_end(result)
         {
             if result.is_done() {
                 (result.outcome.status, result.applied) = (Status::Failed, None);

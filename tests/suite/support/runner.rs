@@ -55,7 +55,7 @@ pub fn inputs<'a>(given: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<(S
         match name {
             "step" if !value.starts_with('{') => drop(step.insert("name".into(), value.into())),
             "wave" => drop(step.insert(name.into(), value.parse::<u64>().unwrap().into())),
-            "base" | "kept" | "leg" | "baton" | "job" => drop(step.insert(name.into(), value.into())),
+            "base" | "kept" | "leg" | "state" | "job" => drop(step.insert(name.into(), value.into())),
             _ => variables.push((format!("INPUT_{}", name.to_uppercase()), value.to_owned())),
         }
     }

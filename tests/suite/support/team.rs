@@ -241,7 +241,7 @@ impl Rollout<'_> {
         self.prepared.truncate(number - 1);
         let step = if self.event.0 == "schedule" { "drift" } else { "prepare" };
         let ran = self
-            .job(&[("step", step), ("wave", &number.to_string()), ("baton", self.output("baton"))])
+            .job(&[("step", step), ("wave", &number.to_string()), ("state", self.output("state"))])
             .output()
             .unwrap();
         let outputs = self.team.repo.read("../outputs");
@@ -262,7 +262,7 @@ impl Rollout<'_> {
 
     /// The first job of a wave.
     pub fn wave(&self, number: usize) -> Command {
-        self.job(&[("step", "wave"), ("baton", &self.prepared[number - 1]["baton"]), ("job", "1/1")])
+        self.job(&[("step", "wave"), ("state", &self.prepared[number - 1]["state"]), ("job", "1/1")])
     }
 
     /// Runs the jobs from `prepare` number `first` on, as the workflow does. Returns the last, with the output of all.
@@ -270,7 +270,7 @@ impl Rollout<'_> {
         let mut log = String::new();
         for number in first.. {
             let ran = self.prepare(number);
-            if self.output("baton").is_empty() {
+            if self.output("state").is_empty() {
                 return Ran { stderr: log + &ran.stderr, ..ran };
             }
             log += &ran.exits(0).all();

@@ -63,7 +63,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -114,7 +114,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -124,7 +124,7 @@ jobs:
   prepare-2:
     name: "prepare mgmt"
     needs: [prepare-1, wave-1]
-    if: ${{ always() && needs.prepare-1.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-1.outputs.state != '' }}
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
     runs-on: ["self-hosted","linux"]
@@ -136,7 +136,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -150,7 +150,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "wave": 2 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
@@ -188,7 +188,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -198,7 +198,7 @@ jobs:
   prepare-3:
     name: "prepare nonprod"
     needs: [prepare-2, wave-2]
-    if: ${{ always() && needs.prepare-2.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-2.outputs.state != '' }}
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
     runs-on: ["self-hosted","linux"]
@@ -210,7 +210,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -224,7 +224,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "wave": 3 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
@@ -262,7 +262,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -272,7 +272,7 @@ jobs:
   prepare-4:
     name: "prepare prod"
     needs: [prepare-3, wave-3]
-    if: ${{ always() && needs.prepare-3.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-3.outputs.state != '' }}
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
     runs-on: ["self-hosted","linux"]
@@ -284,7 +284,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -298,7 +298,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state) }},
             "wave": 4 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
@@ -336,7 +336,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-4.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-4.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -346,7 +346,7 @@ jobs:
   prepare-5:
     name: "finish"
     needs: [prepare-4, wave-4]
-    if: ${{ always() && needs.prepare-4.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-4.outputs.state != '' }}
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
     runs-on: ["self-hosted","linux"]
@@ -368,7 +368,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-4.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-4.outputs.state) }},
             "wave": 5 }
           app-key: ${{ secrets.FLEETRUN_APP_KEY }}
 
@@ -392,5 +392,5 @@ jobs:
         with:
           step: >-
             {"name": "next",
-            "baton": ${{ toJSON(needs.prepare-4.outputs.baton || needs.prepare-3.outputs.baton || needs.prepare-2.outputs.baton || needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-4.outputs.state || needs.prepare-3.outputs.state || needs.prepare-2.outputs.state || needs.prepare-1.outputs.state) }},
             "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next || needs.prepare-4.outputs.next || needs.prepare-5.outputs.next) }} }

@@ -17,7 +17,7 @@ jobs:
     permissions:
       contents: read
     outputs:
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -65,7 +65,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -75,13 +75,13 @@ jobs:
   prepare-2:
     name: "prepare mgmt"
     needs: [prepare-1, wave-1]
-    if: ${{ always() && needs.prepare-1.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-1.outputs.state != '' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
       contents: read
     outputs:
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -95,7 +95,7 @@ jobs:
         with:
           step: >-
             {"name": "drift",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "wave": 2 }
 
   wave-2:
@@ -130,7 +130,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -140,13 +140,13 @@ jobs:
   prepare-3:
     name: "prepare nonprod"
     needs: [prepare-2, wave-2]
-    if: ${{ always() && needs.prepare-2.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-2.outputs.state != '' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
       contents: read
     outputs:
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -160,7 +160,7 @@ jobs:
         with:
           step: >-
             {"name": "drift",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "wave": 3 }
 
   wave-3:
@@ -195,7 +195,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -205,13 +205,13 @@ jobs:
   prepare-4:
     name: "prepare prod"
     needs: [prepare-3, wave-3]
-    if: ${{ always() && needs.prepare-3.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-3.outputs.state != '' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
       contents: read
     outputs:
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -225,7 +225,7 @@ jobs:
         with:
           step: >-
             {"name": "drift",
-            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state) }},
             "wave": 4 }
 
   wave-4:
@@ -260,7 +260,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-4.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-4.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -270,7 +270,7 @@ jobs:
   prepare-5:
     name: "finish"
     needs: [prepare-4, wave-4]
-    if: ${{ always() && needs.prepare-4.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-4.outputs.state != '' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
@@ -286,5 +286,5 @@ jobs:
         with:
           step: >-
             {"name": "drift",
-            "baton": ${{ toJSON(needs.prepare-4.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-4.outputs.state) }},
             "wave": 5 }

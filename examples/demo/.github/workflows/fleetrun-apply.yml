@@ -61,7 +61,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -103,7 +103,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -112,7 +112,7 @@ jobs:
   prepare-2:
     name: "prepare staging"
     needs: [prepare-1, wave-1]
-    if: ${{ always() && needs.prepare-1.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-1.outputs.state != '' }}
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -122,7 +122,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -136,7 +136,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "wave": 2 }
 
   wave-2:
@@ -165,7 +165,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -174,7 +174,7 @@ jobs:
   prepare-3:
     name: "prepare prod"
     needs: [prepare-2, wave-2]
-    if: ${{ always() && needs.prepare-2.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-2.outputs.state != '' }}
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -184,7 +184,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -198,7 +198,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "wave": 3 }
 
   wave-3:
@@ -230,7 +230,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -239,7 +239,7 @@ jobs:
   prepare-4:
     name: "finish"
     needs: [prepare-3, wave-3]
-    if: ${{ always() && needs.prepare-3.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-3.outputs.state != '' }}
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -259,7 +259,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-3.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state) }},
             "wave": 4 }
 
   # Starts another run if this one has left work ready, or if a `prepare` job has died.
@@ -282,5 +282,5 @@ jobs:
         with:
           step: >-
             {"name": "next",
-            "baton": ${{ toJSON(needs.prepare-3.outputs.baton || needs.prepare-2.outputs.baton || needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state || needs.prepare-2.outputs.state || needs.prepare-1.outputs.state) }},
             "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next || needs.prepare-4.outputs.next) }} }

@@ -61,7 +61,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -106,7 +106,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -115,7 +115,7 @@ jobs:
   prepare-2:
     name: "prepare prod"
     needs: [prepare-1, wave-1]
-    if: ${{ always() && needs.prepare-1.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-1.outputs.state != '' }}
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -125,7 +125,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -139,7 +139,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "wave": 2 }
 
   wave-2:
@@ -171,7 +171,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -180,7 +180,7 @@ jobs:
   prepare-3:
     name: "finish"
     needs: [prepare-2, wave-2]
-    if: ${{ always() && needs.prepare-2.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-2.outputs.state != '' }}
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -200,7 +200,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "wave": 3 }
 
   # Starts another run if this one has left work ready, or if a `prepare` job has died.
@@ -223,5 +223,5 @@ jobs:
         with:
           step: >-
             {"name": "next",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton || needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state || needs.prepare-1.outputs.state) }},
             "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next) }} }

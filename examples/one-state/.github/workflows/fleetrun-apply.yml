@@ -61,7 +61,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -106,7 +106,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -115,7 +115,7 @@ jobs:
   prepare-2:
     name: "finish"
     needs: [prepare-1, wave-1]
-    if: ${{ always() && needs.prepare-1.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-1.outputs.state != '' }}
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -135,7 +135,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "wave": 2 }
 
   # Starts another run if this one has left work ready, or if a `prepare` job has died.
@@ -158,5 +158,5 @@ jobs:
         with:
           step: >-
             {"name": "next",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next) }} }

@@ -61,7 +61,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -107,7 +107,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -118,7 +118,7 @@ jobs:
   prepare-2:
     name: "prepare prod"
     needs: [prepare-1, wave-1]
-    if: ${{ always() && needs.prepare-1.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-1.outputs.state != '' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
@@ -128,7 +128,7 @@ jobs:
     outputs:
       result: ${{ steps.fleetrun.outputs.result }}
       next: ${{ steps.fleetrun.outputs.next }}
-      baton: ${{ steps.fleetrun.outputs.baton }}
+      state: ${{ steps.fleetrun.outputs.state }}
       phase: ${{ steps.fleetrun.outputs.phase }}
       jobs: ${{ steps.fleetrun.outputs.jobs }}
       attempt: ${{ steps.fleetrun.outputs.attempt }}
@@ -142,7 +142,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
             "wave": 2 }
 
   wave-2:
@@ -175,7 +175,7 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "job": ${{ toJSON(matrix.job) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
@@ -186,7 +186,7 @@ jobs:
   prepare-3:
     name: "finish"
     needs: [prepare-2, wave-2]
-    if: ${{ always() && needs.prepare-2.outputs.baton != '' }}
+    if: ${{ always() && needs.prepare-2.outputs.state != '' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
@@ -206,7 +206,7 @@ jobs:
         with:
           step: >-
             {"name": "prepare",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
             "wave": 3 }
 
   # Starts another run if this one has left work ready, or if a `prepare` job has died.
@@ -229,5 +229,5 @@ jobs:
         with:
           step: >-
             {"name": "next",
-            "baton": ${{ toJSON(needs.prepare-2.outputs.baton || needs.prepare-1.outputs.baton) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state || needs.prepare-1.outputs.state) }},
             "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next) }} }

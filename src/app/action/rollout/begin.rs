@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{Layout, Rollout, ensure_main_branch, report::newest_pulls};
+use super::{Rollout, ensure_main_branch, report::newest_pulls};
 use crate::{
     app::new_commits,
-    formats::v1::{artifacts::ProgressFile, handoff::PackedOutputs},
-    model::id::{CommitId, ReservationId},
-    repo::affected::{Selection, filter::Filter},
+    formats::v1::{artifacts::RunStateFile, handoff::PackedOutputs},
+    model::id::CommitId,
+    repo::affected::filter::Filter,
     rollout::{
-        ledger::{Ledger, LedgerEvent, due},
+        ledger::{Event, Ledger, due},
+        reconcile,
         request::{RequestKind, RunRequest, Trigger},
-        wave::{RunCommit, RunState},
+        run::takeover,
+        wave::RunState,
     },
     system::{
         clock,
@@ -35,25 +37,21 @@ const MAX_REPEATED_LOOKUPS: usize = 5;
 
 impl Rollout<'_> {
     /// `None` if a newer commit has been seen.
-    pub(super) async fn begin(&self, request: RunRequest) -> Result<Option<ProgressFile>> {
-        Ok(self
-            .first_progress(request.at(&self.step.commit))
-            .await?
-            .map(|progress| ProgressFile { progress, outputs: PackedOutputs::default() }))
+    pub(super) async fn begin(&self, request: RunRequest) -> Result<Option<RunStateFile>> {
+        let state = self.first_state(request.at(&self.step.commit)).await?;
+        Ok(state.map(|state| RunStateFile { state, outputs: PackedOutputs::default() }))
     }
 
-    async fn first_progress(&self, request: RunRequest) -> Result<Option<RunState>> {
-        let (fleet, commit) = (&self.fleet, &self.step.commit);
+    async fn first_state(&self, request: RunRequest) -> Result<Option<RunState>> {
+        let fleet = &self.fleet;
+        let commit = &self.step.commit;
         let before = self.branch.read()?;
         Filter::new(&request.only)?.checked(fleet.units.keys().chain(before.units.keys()))?;
         if request.kind != RequestKind::Apply {
-            return Ok(Some(RunState::new(
-                RunCommit { commit: commit.clone(), sequence: before.head_sequence() },
-                request,
-            )));
+            return Ok(Some(RunState::new(commit.clone(), &before, request)));
         }
         ensure_main_branch(self.step, &fleet.config)?;
-        let origin = request.origin.clone();
+        let origin = &request.origin;
         if let Some(id) = request.accept.as_ref().filter(|_| origin.earlier.is_none()) {
             let is_held = before.units.values().filter_map(|record| record.held_plan()).any(|held| held.id == *id);
             ensure!(
@@ -62,58 +60,75 @@ impl Rollout<'_> {
             );
         }
         let pusher = origin.human().filter(|_| origin.trigger == Trigger::Push && origin.earlier.is_none());
-        let note_pusher = |ledger: &mut Ledger| {
-            pusher.iter().for_each(|login| ledger.record(LedgerEvent::Pushed(commit, login), clock::now()));
-        };
+        let pushed = pusher.map(|login| Event::Pushed(commit.clone(), login.clone())).into_iter().collect_vec();
         let mut noted = before.clone();
-        if !self.note_commits(&mut noted)? {
-            let note = |ledger: &mut Ledger| {
-                note_pusher(ledger);
-                Ok(())
-            };
-            return self.update("Note who merged", note).map(|_| None);
-        }
+        let Some(new_commits) = self.note_commits(&mut noted)? else {
+            self.recorder.append(&self.subject("Note who merged"), |_| Ok(pushed.clone()))?;
+            return Ok(None);
+        };
         // So that no wave is applied if a later one cannot be. Each is checked again when its turn comes.
         if origin.is_fresh() && (!self.filter.is_everything() || !due::units(fleet, &noted, |_| true).is_empty()) {
             for wave in &fleet.config.waves {
                 environments::verify(&self.api, wave).await?;
             }
         }
-        let found = self.look_up(&noted, &request).await?;
-        let is_by_the_queue = origin.trigger == Trigger::Push && origin.person.is_some() && origin.human().is_none();
-        let mergers =
-            self.mergers(&noted, &found, |seen| is_by_the_queue || pusher.is_none() && seen == commit).await?;
-        let ended = self.assignments_of_ended_runs(&before).await;
-        let note = |ledger: &mut Ledger| {
-            if *ledger == before {
-                ledger.clone_from(&noted);
-            } else if !self.note_commits(ledger)? {
-                note_pusher(ledger);
-                return Ok(false);
+        let mut learned = pushed.clone();
+        learned.extend(self.learn_of_merges(&noted, &request, pusher.is_some()).await?);
+        let live_runs = self.live_runs(&before).await;
+
+        let mut state = None;
+        self.recorder.append(&self.subject("Note what is due"), |ledger| {
+            state = None;
+            let mut after = noted.clone();
+            let mut events = new_commits.clone();
+            if *ledger != before {
+                after = ledger.clone();
+                let Some(new_commits) = self.note_commits(&mut after)? else { return Ok(pushed.clone()) };
+                events = new_commits;
             }
-            note_pusher(ledger);
-            let reviews = found.iter().map(|(commit, found)| match found {
-                FoundReview::Reviewed(merge) => LedgerEvent::Reviewed(commit, merge.clone()),
-                FoundReview::Unreviewed(pull) => LedgerEvent::Unreviewed(commit, *pull),
-            });
-            let reviews = reviews.chain(mergers.iter().map(|(commit, login)| LedgerEvent::Pushed(commit, login)));
-            let retried = (origin.is_fresh() && request.only.is_empty()).then_some(LedgerEvent::Retried);
-            let events = reviews.chain(ended.iter().map(|id| LedgerEvent::AssignmentOver(*id))).chain(retried);
-            events.for_each(|event| ledger.record(event, clock::now()));
-            Ok(true)
-        };
-        let (ledger, true) = self.update("Note what is due", note)? else { return Ok(None) };
-        let mut progress =
-            RunState::new(RunCommit { commit: commit.clone(), sequence: ledger.head_sequence() }, request);
-        progress.first_assignment = Some(origin.earlier.map_or(ledger.next_assignment(), |own| own.first_assignment));
-        // This commit may end the rollout of an earlier pull request, or take the place of its comment.
-        progress.pulls = newest_pulls(&before).chain(newest_pulls(&ledger)).collect();
-        Ok(Some(progress))
+            let now = clock::now();
+            let mut record = |ledger: &mut Ledger, more: Vec<Event>| {
+                ledger.record_all(&more, now);
+                events.extend(more);
+            };
+            record(&mut after, learned.clone());
+            let abandoned = takeover::in_actions(&after, &before, &live_runs, now);
+            record(&mut after, abandoned);
+            let mut new_state = RunState::new(commit.clone(), &after, request.clone());
+            let requested = request.opening_events(fleet, &after);
+            record(&mut after, requested);
+            // This commit may end the rollout of an earlier pull request, or take the place of its comment.
+            new_state.pulls = newest_pulls(&before).chain(newest_pulls(&after)).collect();
+            state = Some(new_state);
+            events.extend(reconcile::upkeep(fleet, &after, now));
+            Ok(events)
+        })?;
+        Ok(state)
+    }
+
+    /// What GitHub knows of the new commits: their reviews, and who merged them.
+    async fn learn_of_merges(
+        &self,
+        ledger: &Ledger,
+        request: &RunRequest,
+        is_pusher_known: bool,
+    ) -> Result<Vec<Event>> {
+        let origin = &request.origin;
+        let found = self.look_up(ledger, request).await?;
+        let is_by_the_queue = origin.trigger == Trigger::Push && origin.person.is_some() && origin.human().is_none();
+        let lacks_its_merger = |commit: &CommitId| is_by_the_queue || !is_pusher_known && *commit == self.step.commit;
+        let mergers = self.mergers(ledger, &found, lacks_its_merger).await?;
+        let reviews = found.into_iter().map(|(commit, found)| match found {
+            FoundReview::Reviewed(merge) => Event::Reviewed(commit, merge),
+            FoundReview::Unreviewed(pull) => Event::Unreviewed(commit, pull),
+        });
+        Ok(reviews.chain(mergers.into_iter().map(|(commit, login)| Event::Pushed(commit, login))).collect())
     }
 
     /// Each commit is looked up once, so the requests do not grow with what is waiting.
     async fn look_up(&self, ledger: &Ledger, request: &RunRequest) -> Result<BTreeMap<CommitId, FoundReview>> {
-        let (runner, origin) = (self.step.runner, &request.origin);
+        let runner = self.step.runner;
+        let origin = &request.origin;
         let lookup = Lookup {
             api: &self.api,
             project: runner.project(),
@@ -128,9 +143,9 @@ impl Rollout<'_> {
         let repository = self.step.project.repository.reopen()?;
         let may_lag = |commit: &CommitId| new.contains(&commit) && repository.looks_merged_on_github(commit);
         let mut found = lookup.find(&commits, may_lag).await?;
-        let may_lack_consent = ledger.units.values().any(|record| {
-            record.pending().next().is_some()
-                && (record.wanted().is_none() || record.failure.as_ref().is_some_and(|failure| failure.is_held))
+        let may_lack_consent = ledger.units.iter().any(|(id, record)| {
+            let is_held = record.failure.as_ref().is_some_and(|failure| failure.is_held);
+            !record.pending().is_empty() && (is_held || !self.fleet.units.contains_key(id))
         });
         if may_lack_consent && origin.is_fresh() && !ledger.merges.is_empty() {
             found.extend(lookup.relabelled(&ledger.merges).await?);
@@ -159,20 +174,21 @@ impl Rollout<'_> {
         Ok(mergers)
     }
 
-    /// Makes this run's commit the ledger's head. False if it is older than the head.
-    fn note_commits(&self, ledger: &mut Ledger) -> Result<bool> {
-        let seen = ledger.head().and_then(|head| head.commit.as_ref());
-        if !seen.map_or(Ok(true), |seen| self.is_newer_than(seen))? {
-            return Ok(false);
+    /// Makes this run's commit the head of `ledger`, which is a copy, and returns the events that did so. `None` if it is
+    /// older than the head.
+    fn note_commits(&self, ledger: &mut Ledger) -> Result<Option<Vec<Event>>> {
+        if let Some(seen) = ledger.head().and_then(|head| head.commit.as_ref())
+            && !self.is_newer_than(seen)?
+        {
+            return Ok(None);
         }
-        new_commits::catch_up(&self.step.project, ledger, &self.fleet)?;
-        ledger.record(LedgerEvent::Step { head: &self.fleet, requested: &Selection::new() }, clock::now());
-        Ok(true)
+        new_commits::catch_up(&self.step.project, ledger, &self.fleet).map(Some)
     }
 
     /// Or the same. It fetches the commits between them.
     fn is_newer_than(&self, seen: &CommitId) -> Result<bool> {
-        let (repository, commit) = (&self.step.project.repository, &self.step.commit);
+        let repository = &self.step.project.repository;
+        let commit = &self.step.commit;
         if new_commits::since(repository, commit, seen).is_some() {
             return Ok(true);
         }
@@ -184,25 +200,22 @@ impl Rollout<'_> {
             || repository.remote.tip(&self.fleet.config.github.branch)?.as_ref() == Some(commit))
     }
 
-    async fn assignments_of_ended_runs(&self, ledger: &Ledger) -> Vec<ReservationId> {
-        let mut ended = Vec::new();
-        for (_, assignment) in ledger.standing() {
-            let other = assignment.run.filter(|run| *run != self.step.runner.run_id().run);
-            let is_over = match other.filter(|_| self.layout != Layout::OneJob) {
-                // Without a concurrency group, the assignment is all that keeps two applies apart.
-                Some(run) => runs::is_over(&self.api, run).await.unwrap_or(false),
-                None => assignment.laptop.as_ref().is_none_or(|laptop| laptop.until < clock::now()),
-            };
-            ended.extend(is_over.then_some(assignment.id));
+    /// Of the other runs that have a wave reserved, those that may not be over.
+    async fn live_runs(&self, ledger: &Ledger) -> Vec<u64> {
+        let mut live = Vec::new();
+        for run in takeover::runs_to_ask_about(ledger, self.layout, self.step.runner.run_id().run) {
+            if !runs::is_over(&self.api, run).await.unwrap_or(false) {
+                live.push(run);
+            }
         }
-        ended
+        live
     }
 }
 
 /// The pending commits whose reviews the ledger lacks, newest first.
 fn without_reviews(ledger: &Ledger) -> Vec<&CommitId> {
     let pending: BTreeSet<_> =
-        ledger.units.values().flat_map(|record| record.pending()).map(|own| own.sequence).collect();
-    let commits = ledger.commits.iter().filter(|seen| pending.contains(&seen.sequence)).flat_map(|seen| seen.ids());
+        ledger.units.values().flat_map(|record| record.pending()).map(|change| change.commit).collect();
+    let commits = ledger.commits.iter().filter(|seen| pending.contains(&seen.number)).flat_map(|seen| seen.ids());
     commits.filter(|id| !ledger.merges.contains_key(id)).collect_vec().into_iter().rev().collect()
 }

@@ -3,35 +3,37 @@
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 
-use super::{Layout, Rollout};
+use super::Rollout;
 use crate::{
-    formats::v1::artifacts::{ProgressFile, ResultFile},
+    formats::v1::artifacts::{self, ResultFile, RunStateFile},
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status},
         reason::Reason,
     },
-    report::workflows,
+    report::workflows::jobs::index_of,
     rollout::{
         applied::AppliedBy,
         history::{Actor, HistoryEvent},
-        job::WaveRun,
-        ledger::{Ending, JobsEnd, Ledger, LedgerEvent, SeenCommit},
-        reconcile::Wait,
-        result::{self, UnitResult, WaveResults},
+        job::{EndedJobs, JobReport, JobResults},
+        ledger::{Ledger, SeenCommit},
+        result::UnitResult,
+        run::Layout,
         wave::{RunState, WaveJob},
     },
     system::{
         clock,
         github::{artifacts::DOWNLOADS_AT_ONCE, environments, runs},
-        secrets, terminal,
+        secrets,
+        store::Entry,
+        terminal,
     },
 };
 
 impl Rollout<'_> {
-    /// One for each job of the wave that `progress` prepared, from the artifact of that `name`.
-    pub(super) async fn download_results(&self, name: &str, progress: &RunState) -> Result<Vec<Result<ResultFile>>> {
-        let Some(job) = &progress.next_job else { return Ok(Vec::new()) };
+    /// One for each job of the wave that `state` prepared, from the artifact of that `name`.
+    pub(super) async fn download_results(&self, name: &str, state: &RunState) -> Result<Vec<Result<ResultFile>>> {
+        let Some(job) = &state.next_job else { return Ok(Vec::new()) };
         let artifacts = &self.artifacts()?;
         let listed = &artifacts.list().await?;
         let download = |index| async move {
@@ -42,54 +44,57 @@ impl Rollout<'_> {
     }
 
     /// Returns whether another run has taken the wave over.
-    pub(super) async fn collect(&self, file: &mut ProgressFile, results: Vec<Result<ResultFile>>) -> Result<bool> {
-        let progress = &mut file.progress;
-        let Some(job) = progress.next_job.take() else { return Ok(false) };
-        let (mut all, mut missing) = (ResultFile::default(), Vec::new());
-        for (index, result) in results.into_iter().enumerate() {
-            result.map_or_else(|cause| missing.push((index, cause)), |result| all.extend(result));
-        }
-        let ledger = self.branch.read()?;
-        let is_superseded = job.is_superseded(&ledger);
-        let has_trouble = !missing.is_empty() || all.results.units.iter().any(|unit| unit.outcome.fails_the_run(true));
-        let jobs = if has_trouble { self.own_jobs(&job).await } else { None };
-        let own = |index: Option<usize>| {
-            let is_own = move |found| index.is_none_or(|index| index == found);
-            let wave = &job.wave;
-            jobs.iter().flatten().filter(move |own| workflows::jobs::index_of(&own.name, wave).is_some_and(is_own))
+    pub(super) async fn collect(&self, file: &mut RunStateFile, results: Vec<Result<ResultFile>>) -> Result<bool> {
+        let state = &mut file.state;
+        let Some(job) = state.next_job.take() else { return Ok(false) };
+        let is_replaced = job.is_replaced(&self.recorder.ledger());
+        let has_trouble = |result: &Result<ResultFile>| {
+            result
+                .as_ref()
+                .map_or(true, |result| result.results.units.iter().any(|unit| unit.outcome.fails_the_run(true)))
         };
-        let is_declined = all.results.is_declined
-            || own(None).any(|own| own.is_cancelled(self.fleet.config.github.apply_timeout_minutes));
-        let (mut end, mut unrecorded) = (if is_declined { JobsEnd::Declined } else { JobsEnd::Reported }, Vec::new());
-        for (index, cause) in missing {
-            let (part, never_started) =
-                (job.part(index), jobs.is_some() && !own(Some(index)).any(runs::Job::has_started));
-            let declined = Reason::Waiting(Wait::Declined(job.wave.clone()).to_string());
-            let left = part.left(&ledger, if is_superseded { &Reason::Superseded } else { &declined });
-            if never_started {
-                all.results.extend(left);
-            } else if is_superseded {
-                unrecorded.extend(result::outcomes(left.units));
-            } else {
-                unrecorded.extend(missing_result(&part, &cause));
+        let jobs = if results.iter().any(has_trouble) { self.jobs_on_github(&job).await } else { None };
+
+        let mut reports = Vec::new();
+        let mut units = Vec::new();
+        for (index, result) in results.into_iter().enumerate() {
+            let part = job.part(index);
+            let has_started =
+                |other: &runs::Job| index_of(&other.name, &job.wave) == Some(index) && other.has_started();
+            let may_have_started = jobs.as_ref().is_none_or(|jobs| jobs.iter().any(has_started));
+            match result {
+                Ok(ResultFile { results, outputs }) => {
+                    file.outputs.extend(outputs);
+                    state.has_progressed |= results.has_progressed();
+                    units.extend(results.units.iter().cloned());
+                    reports.push(JobReport::Results(results));
+                }
+                Err(cause) => {
+                    if is_replaced {
+                        units.extend(JobResults::of_a_refusal(&part, &Reason::Superseded).units);
+                    } else if may_have_started {
+                        units.extend(missing_results(&part, &cause));
+                    } else {
+                        units.extend(JobResults::of_a_refusal(&part, &Reason::Declined(job.wave.clone())).units);
+                    }
+                    reports.push(if may_have_started { JobReport::Lost } else { JobReport::NeverStarted });
+                }
             }
-            end = if never_started || end == JobsEnd::Declined { JobsEnd::Declined } else { JobsEnd::Lost };
         }
-        progress.held_id = all.held_id().or(progress.held_id.take());
-        progress.first_assignment = progress.first_assignment.or(job.assignment);
-        progress.has_progressed |=
-            all.results.health.is_some() || all.results.units.iter().any(|unit| Ending::of(unit).is_some());
-        let is_superseded = progress.is_applying()
-            && job.is_superseded(&self.record_wave(progress, &job, (&all.results, &unrecorded), end, &ledger).await?);
-        unrecorded.extend(result::outcomes(all.results.units));
-        progress.add_outcomes(&job.wave, unrecorded);
-        file.outputs.extend(all.outputs);
-        Ok(is_superseded)
+        state.held_id = artifacts::held_id(units.iter()).or(state.held_id.take());
+        if state.is_applying() {
+            let timeout = self.fleet.config.github.apply_timeout_minutes;
+            let is_cancelled =
+                |other: &runs::Job| index_of(&other.name, &job.wave).is_some() && other.is_cancelled(timeout);
+            self.record_wave(state, &job, &reports, &units, jobs.iter().flatten().any(is_cancelled)).await?;
+        }
+        state.add_outcomes(&job.wave, units.into_iter().map(|unit| unit.outcome).collect());
+        Ok(job.is_replaced(&self.recorder.ledger()))
     }
 
     /// The jobs of this run. `None` if GitHub cannot say, and then a job without a result may have done anything.
-    async fn own_jobs(&self, job: &WaveJob) -> Option<Vec<runs::Job>> {
-        if self.layout == Layout::OneJob || job.assignment.is_none() {
+    async fn jobs_on_github(&self, job: &WaveJob) -> Option<Vec<runs::Job>> {
+        if self.layout == Layout::OneJob || job.reservation.is_none() {
             return None;
         }
         let jobs = runs::jobs(&self.api, self.step.runner.run_id().run, Some(job.attempt)).await;
@@ -98,64 +103,74 @@ impl Rollout<'_> {
 
     async fn record_wave(
         &self,
-        progress: &RunState,
+        state: &RunState,
         job: &WaveJob,
-        (results, unrecorded): (&WaveResults, &[Outcome]),
-        end: JobsEnd,
-        before: &Ledger,
-    ) -> Result<Ledger> {
-        let has_run = results.units.iter().any(|unit| unit.applied.is_some() || unit.outcome.status == Status::Failed);
-        let (run, approver) =
-            (self.step.runner.run_id().run, if has_run { self.approver(job, before).await } else { None });
-        let applied_by = &|id: &UnitId| {
-            let pulls = progress.reviewed.get(id).map(|reviews| reviews.pulls.clone()).unwrap_or_default();
-            AppliedBy { run, pulls, approver: approver.clone() }
+        reports: &[JobReport],
+        units: &[UnitResult],
+        is_cancelled: bool,
+    ) -> Result<()> {
+        let mut reported = reports.iter().filter_map(JobReport::results).flat_map(|results| &results.units);
+        let has_run = reported.any(|unit| unit.applied.is_some() || unit.outcome.status == Status::Failed);
+        let approver = if has_run { self.approver(job).await } else { None };
+        let applied_by = &|id: &UnitId| AppliedBy {
+            run: self.step.runner.run_id().run,
+            pulls: state.reviewed.get(id).map(|reviews| reviews.pulls.clone()).unwrap_or_default(),
+            approver: approver.clone(),
         };
-        let run = WaveRun { applied_by, held_id: progress.held_id.as_ref() };
-        let event = |result: &UnitResult| {
-            let id = &result.outcome.id;
-            let sequence = results.sequences.get(id).or(job.assigned_at.get(id))?;
-            let commit = before.commit(*sequence).and_then(|seen| seen.commit.clone());
-            let AppliedBy { pulls, approver, .. } = applied_by(id);
-            let actor = Actor { pulls, approver, ..self.actor(progress, before.commit(*sequence)) };
-            let event = HistoryEvent::of_result(result, commit, before, actor, clock::now())?;
-            Some(secrets::scrubbed(HistoryEvent { wave: Some(job.wave.clone()), ..event }))
-        };
-        let lost = unrecorded.iter().map(|outcome| outcome.clone().into()).collect::<Vec<UnitResult>>();
-        let events: Vec<HistoryEvent> = results.units.iter().chain(&lost).filter_map(event).collect();
-        let record = |ledger: &mut Ledger| {
-            if self.layout == Layout::Matrix && job.assignment.is_some() && !job.is_superseded(ledger) {
-                ledger.record(LedgerEvent::JobsEnded { wave: &job.wave, how: end }, clock::now());
-            }
-            job.record(ledger, results, &run, clock::now());
-            Ok(())
-        };
-        Ok(self.update_with(&format!("Record wave {}", job.wave), &events, record)?.0)
+        let ended =
+            EndedJobs { job, reports, is_cancelled, layout: self.layout, applied_by, held_id: state.held_id.as_ref() };
+        self.recorder.append_entry(|ledger| {
+            Ok(Entry {
+                what: self.subject(&format!("Record wave {}", job.wave)),
+                events: ended.events(ledger, clock::now()),
+                history: units.iter().filter_map(|unit| self.history_of(unit, &ended, state, ledger)).collect(),
+            })
+        })
+    }
+
+    fn history_of(
+        &self,
+        unit: &UnitResult,
+        ended: &EndedJobs<'_>,
+        state: &RunState,
+        ledger: &Ledger,
+    ) -> Option<HistoryEvent> {
+        let id = &unit.outcome.id;
+        let number = ended.commit_of(id)?;
+        let AppliedBy { pulls, approver, .. } = (ended.applied_by)(id);
+        let actor = Actor { pulls, approver, ..self.actor(state, ledger.commit(number)) };
+        let event = HistoryEvent::of_result(unit, ledger.commit_id(number), ledger, actor, clock::now())?;
+        Some(secrets::scrubbed(HistoryEvent { wave: Some(ended.job.wave.clone()), ..event }))
     }
 
     /// A run that started by itself acts for whoever merged the commit.
-    pub(super) fn actor(&self, progress: &RunState, commit: Option<&SeenCommit>) -> Actor {
-        let name = progress.request.origin.human().cloned().or_else(|| commit?.pushed_by.clone());
+    pub(super) fn actor(&self, state: &RunState, commit: Option<&SeenCommit>) -> Actor {
+        let name = state.request.origin.human().cloned().or_else(|| commit?.pushed_by.clone());
         Actor { name, run: self.step.runner.run_url(), ..Actor::default() }
     }
 
     /// What was applied must be recorded even if this is not known.
-    async fn approver(&self, job: &WaveJob, ledger: &Ledger) -> Option<String> {
+    async fn approver(&self, job: &WaveJob) -> Option<String> {
         let wave = self.fleet.config.wave_named(&job.wave)?;
         if wave.gate.is_some() {
-            return ledger.approvals.get(&wave.name)?.by.clone();
+            return self.recorder.ledger().approvals.get(&wave.name)?.by.clone();
         }
-        let found = environments::approvers(&self.api, self.step.runner.run_id().run, wave.environment.as_ref()?).await;
-        found.map_err(|error| terminal::note(&format!("The approver is not known: {error}"))).ok()?.into_iter().next()
+        match environments::approvers(&self.api, self.step.runner.run_id().run, wave.environment.as_ref()?).await {
+            Ok(approvers) => approvers.into_iter().next(),
+            Err(error) => {
+                terminal::note(&format!("The approver is not known: {error}"));
+                None
+            }
+        }
     }
 }
 
 /// A job that reported nothing fails the run. The ledger counts no failure for it, since it may never have started.
-fn missing_result(job: &WaveJob, cause: &anyhow::Error) -> Vec<Outcome> {
+fn missing_results(job: &WaveJob, cause: &anyhow::Error) -> Vec<UnitResult> {
     let error = Diagnostic::new(
         format!("no result from wave {}: {cause:#}", job.wave),
         "Its job was cancelled, lost its runner or failed early.\nfix: see that job's log; these units stay due for the next run",
     );
     let ids: Vec<_> = if job.units.is_empty() { job.wanted.keys().collect() } else { job.units.keys().collect() };
-    ids.into_iter().map(|id| Outcome::failed(id.clone(), error.clone())).collect()
+    ids.into_iter().map(|id| Outcome::failed(id.clone(), error.clone()).into()).collect()
 }

@@ -1,31 +1,32 @@
 //! A run on the main branch. Jobs that keep the ledger (`prepare`, `gate`) alternate with jobs that run the tool
-//! (`wave`), and pass the rollout's progress along as an artifact. In one job, the same steps follow each other.
+//! (`wave`), and pass the run's state along as an artifact. In one job, the same steps follow each other.
 
 mod approval;
-mod assign;
 mod begin;
 mod collect;
-mod guard;
+mod fleets;
 mod next_run;
 mod prepare;
 mod report;
-mod take_over;
+mod reserve;
+mod surroundings;
 mod unsaved;
 mod variables;
 mod wave;
 
-use std::{cell::RefCell, ops::ControlFlow, rc::Rc};
+use std::{ops::ControlFlow, rc::Rc};
 
 use anyhow::{Context, Result, ensure};
 
+use self::fleets::Fleets;
 use super::{output, step::Step};
 use crate::{
-    app::{Exit, project::refuse_errors, standings},
+    app::{Exit, driver::recorder::Recorder, project::refuse_errors, standings},
     formats::{
         step_input::StepName,
-        v1::artifacts::{ProgressFile, ResultFile},
+        v1::artifacts::{ResultFile, RunStateFile},
     },
-    model::{id::CommitId, problem::Problem},
+    model::problem::Problem,
     repo::{affected::filter::Filter, check, config::Config, fleet::Fleet},
     report::{
         Report,
@@ -33,14 +34,15 @@ use crate::{
     },
     rollout::{
         gate,
-        history::HistoryEvent,
+        history::Actor,
         ledger::Ledger,
         request::{RequestKind, RunRequest},
+        run::Layout,
     },
     system::{
         github::{api::Api, artifacts::Artifacts},
         secrets,
-        store::branch::Branch,
+        store::branch::{Branch, BranchStore},
         terminal,
     },
 };
@@ -49,26 +51,19 @@ struct Rollout<'a> {
     step: &'a Step<'a>,
     /// Of the commit that is checked out.
     fleet: Rc<Fleet>,
-    /// Of the newest other commit that was needed.
-    other_fleet: RefCell<Option<Rc<Fleet>>>,
+    fleets: &'a Fleets<'a>,
     warnings: Vec<Problem>,
-    branch: Branch,
+    branch: &'a Branch,
+    /// It has no ledger until it is refreshed.
+    recorder: Recorder<'a>,
     api: Api,
     filter: Filter,
     layout: Layout,
 }
 
-/// The jobs that the workflow has.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Layout {
-    /// It has a concurrency group as its lock, and nothing goes on after it.
-    OneJob,
-    /// The generated workflow, with a matrix of jobs for each wave. It can also start and cancel runs.
-    Matrix,
-}
-
 pub fn ensure_main_branch(step: &Step<'_>, config: &Config) -> Result<()> {
-    let (branch, reference) = (&config.github.branch, step.runner.require("GITHUB_REF")?);
+    let branch = &config.github.branch;
+    let reference = step.runner.require("GITHUB_REF")?;
     ensure!(
         reference.strip_prefix("refs/heads/") == Some(branch),
         "only {branch} is applied, and this run is for {reference}\n  fix: run it on {branch}, or set `github.branch`"
@@ -91,22 +86,28 @@ pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
     let nothing = Default::default();
     let mut problems =
         check::before_running(&fleet, None, if name.is_none() { &step.options.template_env } else { &nothing });
-    if name.is_some() && step.input.baton.is_none() {
+    if name.is_some() && step.input.state.is_none() {
         let kind = if request.kind == RequestKind::Drift { WorkflowKind::Drift } else { WorkflowKind::Apply };
         problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
     }
     if request.kind == RequestKind::Apply && layout == Layout::OneJob {
         problems.extend(workflows::keys_that_one_job_cannot_keep(&fleet.config));
     }
+    let warnings = refuse_errors(problems)?;
+    let fleets = Fleets::new(project, fleet);
+    let branch = project.branch()?;
+    let page = |ledger: &Ledger| Some(standings::page_of(project, &*fleets.head_of(ledger).ok()?, ledger));
+    let store = BranchStore { branch: &branch, page: Box::new(page) };
     let rollout = Rollout {
         step,
-        warnings: refuse_errors(problems)?,
-        branch: project.branch()?,
+        fleet: fleets.checked_out.clone(),
+        fleets: &fleets,
+        warnings,
+        branch: &branch,
+        recorder: Recorder::new(&store, Ledger::default(), Actor::default()),
         api: step.runner.api()?,
         filter: Filter::new(&request.only)?,
         layout,
-        fleet: Rc::new(fleet),
-        other_fleet: RefCell::default(),
     };
     match name {
         None => rollout.in_one_job(request).await,
@@ -120,12 +121,13 @@ pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
 impl Rollout<'_> {
     async fn in_one_job(&self, request: RunRequest) -> Result<Exit> {
         let Some(mut file) = self.begin(request.clone()).await? else { return self.report_superseded(&request) };
-        let (mut results, mut position) = (Vec::new(), 0);
+        let mut results = Vec::new();
+        let mut position = 0;
         loop {
             if let ControlFlow::Break(exit) = self.prepare(&mut file, results, position).await? {
                 return Ok(exit);
             }
-            results = match &file.progress.next_job {
+            results = match &file.state.next_job {
                 Some(job) => vec![self.wave(&file, job, 0).await],
                 None => Vec::new(),
             };
@@ -134,14 +136,15 @@ impl Rollout<'_> {
     }
 
     async fn prepare_job(&self, request: RunRequest) -> Result<Exit> {
-        let (runner, attempt) = (self.step.runner, self.step.runner.run_id().attempt);
+        let runner = self.step.runner;
+        let attempt = runner.run_id().attempt;
         let position = self.step.input.wave.context("the `step` input names no wave")?.get() - 1;
-        let (mut file, results) = match &self.step.input.baton {
+        let (mut file, results) = match &self.step.input.state {
             Some(name) => {
-                let mut file = self.download_progress().await?;
-                let results = self.download_results(name, &file.progress).await?;
-                let is_run_again = ProgressFile::attempt_in(name) != Some(attempt);
-                if is_run_again && file.progress.is_applying() {
+                let mut file = self.download_state().await?;
+                let results = self.download_results(name, &file.state).await?;
+                let is_run_again = RunStateFile::attempt_in(name) != Some(attempt);
+                if is_run_again && file.state.is_applying() {
                     return self.ask_afresh(&mut file, results).await;
                 }
                 (file, results)
@@ -154,15 +157,15 @@ impl Rollout<'_> {
         if let ControlFlow::Break(exit) = self.prepare(&mut file, results, position).await? {
             return Ok(exit);
         }
-        let name = ProgressFile::artifact_name(&runner.project(), position, attempt);
-        secrets::scrub(&mut file.progress.outcomes);
-        self.artifacts()?.upload(&name, &[(ProgressFile::NAME, &file.write()?)]).await?;
-        let progress = &file.progress;
-        let phase = progress.next_job.as_ref().map_or("", |job| job.phase().name());
-        runner.write_outputs(&[("baton", name), ("phase", phase.into())])?;
-        if let Some(job) = &progress.next_job {
-            let has_a_gate = job.assignment.is_some() && self.fleet.config.waves[position].gate.is_some();
-            let is_closed = has_a_gate && !gate::is_passed(job, progress, &self.branch.read()?);
+        let name = RunStateFile::artifact_name(&runner.project(), position, attempt);
+        secrets::scrub(&mut file.state.outcomes);
+        self.artifacts()?.upload(&name, &[(RunStateFile::NAME, &file.write()?)]).await?;
+        let state = &file.state;
+        let phase = state.next_job.as_ref().map_or("", |job| job.phase().name());
+        runner.write_outputs(&[("state", name), ("phase", phase.into())])?;
+        if let Some(job) = &state.next_job {
+            let has_a_gate = job.reservation.is_some() && self.fleet.config.waves[position].gate.is_some();
+            let is_closed = has_a_gate && !gate::is_passed(job, &self.recorder.ledger());
             runner.write_outputs(&[
                 ("jobs", workflows::jobs::wave_entries(&self.fleet, job).to_string()),
                 ("attempt", attempt.to_string()),
@@ -173,23 +176,24 @@ impl Rollout<'_> {
     }
 
     async fn wave_job(&self) -> Result<Exit> {
-        let (runner, file) = (self.step.runner, self.download_progress().await?);
-        let job = file.progress.next_job.as_ref().context("this wave has nothing to do")?;
+        let runner = self.step.runner;
+        let file = self.download_state().await?;
+        let job = file.state.next_job.as_ref().context("this wave has nothing to do")?;
         ensure!(
-            job.assignment.is_none() || job.attempt == runner.run_id().attempt,
+            job.reservation.is_none() || job.attempt == runner.run_id().attempt,
             "an apply is not run again in the same run\n  fix: re-run all failed jobs, which starts a new run"
         );
         let index = self.step.input.job.as_deref().and_then(workflows::jobs::index_in);
         let index = index.filter(|index| *index < job.count()).context("the `step` input names no job of this wave")?;
         let result = self.wave(&file, &job.part(index), index).await?;
-        let name =
-            format!("{}{}", ResultFile::artifact_prefix(self.progress_artifact()?, index), runner.run_id().attempt);
+        let name = format!("{}{}", ResultFile::artifact_prefix(self.state_artifact()?, index), runner.run_id().attempt);
         self.artifacts()?.upload(&name, &[(ResultFile::NAME, &result.write(&self.step.commit)?)]).await?;
-        let is_stopped = result.results.is_declined || result.results.health.is_some_and(|health| !health.has_passed);
+        let is_stopped =
+            result.results.is_declined || result.results.health.is_some_and(|health| !health.result.has_passed);
         let report = Report {
             outcomes: result.results.units.into_iter().map(|unit| unit.outcome).collect(),
-            applied: file.progress.is_applying(),
-            is_drift: file.progress.request.kind == RequestKind::Drift,
+            applied: file.state.is_applying(),
+            is_drift: file.state.request.kind == RequestKind::Drift,
             ..Report::default()
         };
         terminal::print_report(&report)?;
@@ -200,16 +204,17 @@ impl Rollout<'_> {
         self.step.artifacts().map(Artifacts::patient)
     }
 
-    fn progress_artifact(&self) -> Result<&str> {
-        self.step.input.baton.as_deref().context("the `step` input names no artifact of this run")
+    fn state_artifact(&self) -> Result<&str> {
+        self.step.input.state.as_deref().context("the `step` input names no artifact of this run")
     }
 
-    async fn download_progress(&self) -> Result<ProgressFile> {
-        let (artifacts, name) = (self.artifacts()?, self.progress_artifact()?);
+    async fn download_state(&self) -> Result<RunStateFile> {
+        let artifacts = self.artifacts()?;
+        let name = self.state_artifact()?;
         let read = async {
             let listed = artifacts.list().await?;
-            let own = listed.iter().find(|artifact| artifact.name == name).context("it is gone")?;
-            ProgressFile::read(&artifacts.download(own, ProgressFile::NAME).await?, &self.step.commit)
+            let artifact = listed.iter().find(|listed| listed.name == name).context("it is gone")?;
+            RunStateFile::read(&artifacts.download(artifact, RunStateFile::NAME).await?, &self.step.commit)
         };
         read.await.with_context(|| format!("cannot read the artifact {name}; re-run all jobs"))
     }
@@ -225,34 +230,13 @@ impl Rollout<'_> {
         output::show(self.step.runner, &mut Report { failure, ..Report::default() }).map(|()| Exit::Failure)
     }
 
-    fn fleet_at(&self, commit: &CommitId) -> Result<Rc<Fleet>> {
-        let at_hand = [Some(self.fleet.clone()), self.other_fleet.borrow().clone()];
-        if let Some(fleet) = at_hand.into_iter().flatten().find(|fleet| fleet.tree.commit.as_ref() == Some(commit)) {
-            return Ok(fleet);
-        }
-        let project = &self.step.project;
-        let fleet = Rc::new(project.fleet(Some(&project.fetch_commit(commit)?))?);
-        Ok(self.other_fleet.borrow_mut().insert(fleet).clone())
+    /// The fleet of the ledger's head, as the recorder last saw it.
+    fn head(&self) -> Result<Rc<Fleet>> {
+        self.fleets.head_of(&self.recorder.ledger())
     }
 
-    /// An apply works towards the newest commit that any run has seen, which may be newer than its own.
-    fn head(&self, ledger: &Ledger) -> Result<Rc<Fleet>> {
-        self.fleet_at(ledger.head().and_then(|head| head.commit.as_ref()).unwrap_or(&self.step.commit))
-    }
-
-    fn update<T>(&self, what: &str, change: impl FnMut(&mut Ledger) -> Result<T>) -> Result<(Ledger, T)> {
-        self.update_with(what, &[], change)
-    }
-
-    /// Changes the ledger, and with it the page that its branch shows.
-    fn update_with<T>(
-        &self,
-        what: &str,
-        events: &[HistoryEvent],
-        change: impl FnMut(&mut Ledger) -> Result<T>,
-    ) -> Result<(Ledger, T)> {
-        let page = |ledger: &Ledger| Some(standings::page_of(&self.step.project, &*self.head(ledger).ok()?, ledger));
-        let message = format!("{what} at {}, in run {}", self.step.commit.short(), self.step.runner.run_id().run);
-        self.branch.update(&message, change, page, events)
+    /// For a commit on the ledger's branch.
+    fn subject(&self, what: &str) -> String {
+        format!("{what} at {}, in run {}", self.step.commit.short(), self.step.runner.run_id().run)
     }
 }

@@ -3,21 +3,22 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::Rollout;
 use crate::{
-    app::{Exit, action::output, standings},
+    app::{Exit, action::output},
     formats::v1::{
-        artifacts::{ProgressFile, ResultFile},
+        artifacts::{ResultFile, RunStateFile},
         origin,
     },
-    model::{id::ReservationId, time::Moment},
+    model::{outcome::Outcome, time::Moment},
     report::workflows::{self, WorkflowKind},
     rollout::{
-        ledger::{Halt, Ledger, LedgerEvent},
-        reconcile::Next,
+        ledger::due,
         request::{RequestKind, RunRequest},
+        run::{self, Action, Closer, Finish, Layout, Run, takeover},
+        run_results,
         wave::RunState,
     },
     system::{
@@ -28,36 +29,38 @@ use crate::{
 };
 
 impl Rollout<'_> {
-    pub(super) fn ask_for_next_run(&self, progress: &RunState) -> Result<()> {
-        // Afresh, since a run that found this one's assignment standing has left its commit to it.
-        let (mut ledger, request) = (self.branch.read()?, &progress.request);
-        let head = self.head(&ledger)?;
-        let decisions = self.decide_at_the_end(&head, &mut ledger, progress);
-        let is_short =
-            |name: &str| head.config.has_a_short_soak(name) && ledger.halts.get(name) != Some(&Halt::Declined);
-        let (after, has_progressed) = match decisions.next() {
-            Next::CheckHealth(_) | Next::Assign(_) => (Moment::default(), progress.has_progressed),
-            // A config with no longer waits has no schedule.
-            Next::Soak { wave, until }
-                if is_short(wave) && (progress.has_progressed || !request.origin.is_schedule()) =>
-            {
-                (until, true)
+    /// Ends an apply, and returns the outcomes of the units that are left waiting.
+    pub(super) fn close(&self, state: &RunState, may_go_on: bool) -> Result<Vec<Outcome>> {
+        let mut closer = Closer::new(state, may_go_on && self.layout == Layout::Matrix);
+        loop {
+            let head = self.head()?;
+            let action = run::next(&head, &self.recorder.ledger(), Run::Closer(&closer), clock::now());
+            match action {
+                Action::Record(what, events) => {
+                    self.recorder.append_unless_changed(&self.subject(&what), &events)?;
+                }
+                Action::StartRun(request, after) => {
+                    self.ask_for(&request, after)?;
+                    closer.note_asked();
+                }
+                Action::Finish(Finish { decisions, stop }) => {
+                    if stop.is_some() {
+                        warn_of_no_progress()?;
+                    }
+                    let ledger = self.recorder.ledger();
+                    let due = due::or_named(&head, &ledger, &self.filter, |_| true);
+                    return Ok(run_results::left_waiting(&head, &ledger, &due, &decisions, &state.outcomes));
+                }
+                _ => bail!("a run that is ending can do nothing more"),
             }
-            // A run for named units may have kept others out, which then left their work to it.
-            _ if !request.only.is_empty() && !matches!(standings::look(&head, &mut ledger).next(), Next::End) => {
-                return self.ask_for(&RunRequest::wake_up(request.origin.person.clone()), Moment::default());
-            }
-            Next::Soak { .. } | Next::End => return Ok(()),
-        };
-        let first_assignment = progress.first_assignment.unwrap_or(ledger.next_assignment());
-        self.continued(request, first_assignment, has_progressed)?.map_or(Ok(()), |next| self.ask_for(&next, after))
+        }
     }
 
-    /// For a job that a person runs again. The wave's assignment may be over by now, so only a new run may apply.
-    pub(super) async fn ask_afresh(&self, file: &mut ProgressFile, results: Vec<Result<ResultFile>>) -> Result<Exit> {
+    /// For a job that a person runs again. The wave's reservation may be over by now, so only a new run may apply.
+    pub(super) async fn ask_afresh(&self, file: &mut RunStateFile, results: Vec<Result<ResultFile>>) -> Result<Exit> {
         self.collect_late(file, results).await?;
         let person = self.step.runner.get("GITHUB_TRIGGERING_ACTOR").map(str::to_owned);
-        let mut request = file.progress.request.repeated_for(person);
+        let mut request = file.state.request.repeated_for(person);
         // The new run is on the branch as it is now, which that consent may not have been given for.
         let tip = self.step.project.repository.remote.tip(&self.fleet.config.github.branch)?;
         request.allow_destroy &= tip.as_ref() == Some(&self.step.commit);
@@ -86,51 +89,44 @@ impl Rollout<'_> {
         terminal::print("Started the next run.").map(|()| Exit::Success)
     }
 
-    /// Records what the dead job should have, and frees the wave that it may have assigned.
+    /// Records what the dead job should have, and frees the wave that it may have reserved.
     async fn after_a_death(&self, request: RunRequest) -> Result<Option<RunRequest>> {
         if request.kind != RequestKind::Apply {
             return Ok(None);
         }
-        let mut first_assignment = request.origin.earlier.as_ref().map(|earlier| earlier.first_assignment);
+        let mut first_number = request.origin.earlier.as_ref().map(|earlier| earlier.first_number);
         let mut has_progressed = false;
-        if let Some(name) = &self.step.input.baton {
-            let mut file = self.download_progress().await?;
-            let results = self.download_results(name, &file.progress).await?;
+        if let Some(name) = &self.step.input.state {
+            let mut file = self.download_state().await?;
+            let results = self.download_results(name, &file.state).await?;
             self.collect_late(&mut file, results).await?;
-            (first_assignment, has_progressed) = (file.progress.first_assignment, file.progress.has_progressed);
+            first_number = Some(file.state.first_number);
+            has_progressed = file.state.has_progressed;
         }
-        let free = |ledger: &mut Ledger| {
-            let own = ledger.standing().filter(|(_, own)| own.run == Some(self.step.runner.run_id().run));
-            let ids: Vec<ReservationId> = own.map(|(_, own)| own.id).collect();
-            ids.into_iter().for_each(|id| ledger.record(LedgerEvent::AssignmentOver(id), clock::now()));
-            Ok(ledger.next_assignment())
-        };
-        let next_assignment = self.update("End the assignments of a job that died", free)?.1;
-        self.continued(&request.at(&self.step.commit), first_assignment.unwrap_or(next_assignment), has_progressed)
+        let run = self.step.runner.run_id().run;
+        let what = self.subject("End the reservations of a job that died");
+        self.recorder.append(&what, |ledger| Ok(takeover::after_a_death(ledger, run)))?;
+        let first_number = first_number.unwrap_or(self.recorder.ledger().next_number());
+        let next = request.at(&self.step.commit).continued(first_number, &self.step.commit, has_progressed);
+        if next.is_none() {
+            warn_of_no_progress()?;
+        }
+        Ok(next)
     }
 
-    async fn collect_late(&self, file: &mut ProgressFile, results: Vec<Result<ResultFile>>) -> Result<()> {
-        let ledger = self.branch.read()?;
-        if file.progress.next_job.as_ref().is_some_and(|job| job.awaits_results(&ledger)) {
+    async fn collect_late(&self, file: &mut RunStateFile, results: Vec<Result<ResultFile>>) -> Result<()> {
+        self.recorder.refresh()?;
+        if file.state.next_job.as_ref().is_some_and(|job| job.awaits_results(&self.recorder.ledger())) {
             self.collect(file, results).await?;
         }
         Ok(())
     }
 
-    fn continued(
-        &self,
-        request: &RunRequest,
-        first_assignment: ReservationId,
-        has_progressed: bool,
-    ) -> Result<Option<RunRequest>> {
-        let next = request.continued(first_assignment, &self.step.commit, has_progressed);
-        if next.is_none() {
-            output::warn("Work is ready, and the last runs did none of it, so no more are started. See their logs.")?;
-        }
-        Ok(next)
-    }
-
     fn ask_for(&self, request: &RunRequest, after: Moment) -> Result<()> {
         self.step.runner.write_outputs(&[("next", origin::write_next_run(event::inputs(request, None)?, after)?)])
     }
+}
+
+fn warn_of_no_progress() -> Result<()> {
+    output::warn("Work is ready, and the last runs did none of it, so no more are started. See their logs.")
 }

@@ -24,7 +24,7 @@ use crate::{
 const MAX_COMMENTED: usize = 3;
 
 /// Where a run stands when it reports.
-pub struct Standing {
+pub struct RunPosition {
     /// The next wave's.
     pub position: usize,
     pub is_over: bool,
@@ -39,11 +39,14 @@ pub fn newest_pulls(ledger: &Ledger) -> impl Iterator<Item = PullNumber> + use<>
 }
 
 impl Rollout<'_> {
-    pub(super) async fn report(&self, progress: &mut RunState, ledger: &Ledger, standing: Standing) -> Result<Exit> {
-        let Standing { position, is_over, has_acted, is_superseded, failure } = standing;
-        let (runner, fleet, kind) = (self.step.runner, &self.fleet, progress.request.kind);
+    pub(super) async fn report(&self, state: &mut RunState, at: RunPosition) -> Result<Exit> {
+        let RunPosition { position, is_over, has_acted, is_superseded, failure } = at;
+        let runner = self.step.runner;
+        let fleet = &self.fleet;
+        let kind = state.request.kind;
+        let ledger = &self.recorder.ledger().clone();
         let mut report = Report {
-            outcomes: progress.outcomes.iter().cloned().sorted_by(|a, b| a.id.cmp(&b.id)).collect(),
+            outcomes: state.outcomes.iter().cloned().sorted_by(|a, b| a.id.cmp(&b.id)).collect(),
             problems: self.warnings.clone(),
             failure,
             applied: kind == RequestKind::Apply,
@@ -56,24 +59,24 @@ impl Rollout<'_> {
         let exit = match report.failure {
             Some(_) => Exit::Failure,
             // What waits has failed a run already, and must not fail another every half hour.
-            None if progress.request.origin.is_schedule() && progress.is_applying() && !has_acted => Exit::Success,
+            None if state.request.origin.is_schedule() && state.is_applying() && !has_acted => Exit::Success,
             None => Exit::of(&report),
         };
-        let assigned = progress.next_job.as_ref().filter(|job| job.assignment.is_some());
-        if !is_over && assigned.is_none() {
+        let reserved = state.next_job.as_ref().filter(|job| job.reservation.is_some());
+        if !is_over && reserved.is_none() {
             return Ok(exit);
         }
         if kind == RequestKind::Apply {
             let remaining = wave::remaining(fleet, ledger, kind, &self.filter, position, clock::now());
             let sizes =
                 remaining.keys().filter_map(|id| fleet.wave_name(fleet.units.get(id)?)).counts().into_iter().collect();
-            report.preface = rollout::progress(&fleet.config, ledger, progress, &sizes, is_over);
-            report.next_wave = assigned.map(|job| job.wave.clone());
+            report.preface = rollout::progress(&fleet.config, ledger, state, &sizes, is_over);
+            report.next_wave = reserved.map(|job| job.wave.clone());
         }
-        match assigned {
+        match reserved {
             Some(job) => {
                 let blocks =
-                    [report.preface.clone(), rollout::what_approval_allows(&fleet.config, progress, job)].concat();
+                    [report.preface.clone(), rollout::what_approval_allows(&fleet.config, state, job)].concat();
                 terminal::print_blocks(&blocks)?;
                 runner.write_summary(&report::to_markdown(&blocks))?;
             }
@@ -83,8 +86,8 @@ impl Rollout<'_> {
         report.links.extend(runner.run_url().map(|address| ("The run", address)));
         if kind == RequestKind::Apply {
             // The run that took over has the better story to tell.
-            let has_acted = (has_acted || assigned.is_some()) && !is_superseded;
-            return self.comment_on_pulls(progress, ledger, &report, has_acted).await.map(|()| exit);
+            let has_acted = (has_acted || reserved.is_some()) && !is_superseded;
+            return self.comment_on_pulls(state, ledger, &report, has_acted).await.map(|()| exit);
         }
         let markdown = report.markdown(report::COMMENT_BYTES);
         if kind == RequestKind::Drift {
@@ -99,7 +102,7 @@ impl Rollout<'_> {
             let done = issue::keep(&self.api, &runner.project(), &title, &markdown, is_clean, &unseen).await;
             terminal::print(done.context("cannot keep the drift issue; the job needs `issues: write`")?)?;
         }
-        if let Some(number) = progress.request.pull {
+        if let Some(number) = state.request.pull {
             self.comment(number, Topic::Asked, |_| markdown.clone()).await?;
         }
         Ok(exit)
@@ -108,18 +111,21 @@ impl Rollout<'_> {
     /// Each comment shows its own pull request's waves, as the ledger has them, and then the last run that did anything.
     async fn comment_on_pulls(
         &self,
-        progress: &mut RunState,
+        state: &mut RunState,
         ledger: &Ledger,
         report: &Report,
         has_acted: bool,
     ) -> Result<()> {
-        let (runner, head, mut ledger) = (self.step.runner, self.head(ledger)?, ledger.clone());
+        let runner = self.step.runner;
+        let head = self.head()?;
+        let mut ledger = ledger.clone();
         let decisions = standings::look(&head, &mut ledger);
-        let (under_way, newest) = (ledger.pulls_under_way(), newest_pulls(&ledger).collect_vec());
+        let under_way = ledger.pulls_under_way();
+        let newest = newest_pulls(&ledger).collect_vec();
         let repository = format!("{}/{}", runner.server(), self.api.repository);
         let glance = RolloutSummary::new(&head, &repository, true);
-        let is_idle = progress.request.origin.is_schedule() && !has_acted;
-        let others = progress.pulls.iter().chain(&progress.request.pull);
+        let is_idle = state.request.origin.is_schedule() && !has_acted;
+        let others = state.pulls.iter().chain(&state.request.pull);
         let numbers =
             newest.iter().chain(others).copied().unique().take(if is_idle { 1 } else { usize::MAX }).collect_vec();
         for number in numbers {
@@ -127,12 +133,14 @@ impl Rollout<'_> {
             if commits.is_some() && !newest.contains(&number) {
                 let text = report::to_markdown(&glance.see_status_page(&self.branch.name));
                 self.comment(number, Topic::Rollout, |_| text.clone()).await?;
-                progress.pulls.remove(&number);
+                state.pulls.remove(&number);
                 continue;
             }
             // One that a manual run names may have nothing to do with the rollout, and is shown all of it.
-            let (none, is_its_own) = (BTreeSet::new(), commits.is_some() || progress.pulls.contains(&number));
-            let rows = overview::rows_about(&head, &ledger, &decisions, is_its_own.then_some(commits.unwrap_or(&none)));
+            let none = BTreeSet::new();
+            let is_part_of_it = commits.is_some() || state.pulls.contains(&number);
+            let rows =
+                overview::rows_about(&head, &ledger, &decisions, is_part_of_it.then_some(commits.unwrap_or(&none)));
             let waves = report::to_markdown(&glance.of_pull(&secrets::scrubbed(rows))) + LAST_RUN;
             let room = report::COMMENT_BYTES.saturating_sub(waves.len());
             let write = |old: Option<&str>| {
@@ -146,7 +154,7 @@ impl Rollout<'_> {
             };
             self.comment(number, Topic::Rollout, write).await?;
         }
-        progress.pulls.extend(newest);
+        state.pulls.extend(newest);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use crate::{
     app::action::output,
     formats::v1::{artifacts::states_artifact_name, handoff},
     model::{id::UnitId, outcome::Diagnostic},
-    rollout::{result::WaveResults, wave::WaveJob},
+    rollout::{job::JobResults, ledger::UnitEvent, wave::WaveJob},
     system::{terminal, workdir::storage},
 };
 
@@ -19,8 +19,9 @@ const LOG_LINE_BYTES: usize = 750;
 
 impl Rollout<'_> {
     /// Says in `result` where each is to be found.
-    pub(super) async fn send_unsaved_states(&self, job: &WaveJob, index: usize, result: Option<&mut WaveResults>) {
-        let (runner, scratch) = (self.step.runner, self.step.project.scratch_folder());
+    pub(super) async fn send_unsaved_states(&self, job: &WaveJob, index: usize, result: Option<&mut JobResults>) {
+        let runner = self.step.runner;
+        let scratch = self.step.project.scratch_folder();
         let newest = job.units.keys().filter_map(|id| Some((id, storage::unsaved_states(&scratch, id).pop()?)));
         let files: Vec<(&UnitId, PathBuf)> = newest.collect();
         if files.is_empty() {
@@ -57,10 +58,14 @@ impl Rollout<'_> {
             .map(|unit| &mut unit.outcome)
             .filter(|outcome| files.iter().any(|(id, _)| **id == outcome.id))
         {
-            let (id, file) = (&outcome.id, file_in_artifact(&outcome.id));
+            let id = &outcome.id;
+            let file = file_in_artifact(id);
             let place = format!("{file}, in {holder} of run {}", run.run);
-            for unsaved in result.states_seen.get_mut(id).into_iter().flat_map(|state| &mut state.unsaved) {
-                unsaved.place.clone_from(&place);
+            for told in result.events.iter_mut().filter(|told| told.unit == *id) {
+                let UnitEvent::StateSeen(state) = &mut told.event else { continue };
+                for unsaved in &mut state.unsaved {
+                    unsaved.place.clone_from(&place);
+                }
             }
             // The brackets keep this line of the log from matching itself.
             let download = match sent {

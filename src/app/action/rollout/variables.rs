@@ -9,7 +9,7 @@ use crate::{
     repo::config::{App, template::Scope},
     rollout::{
         inputs::identity::{Phase, identity},
-        ledger::Ledger,
+        ledger::Event,
         publishing,
     },
     system::{credentials::Credentials, github::app::Installation, terminal},
@@ -17,31 +17,24 @@ use crate::{
 
 impl Rollout<'_> {
     /// What fails is not recorded, so the next run tries it again.
-    pub(super) async fn publish_variables(&self, ledger: &Ledger) -> Result<()> {
+    pub(super) async fn publish_variables(&self) -> Result<()> {
+        let ledger = &self.recorder.ledger().clone();
         let unpublished = publishing::unpublished(&self.fleet, ledger);
         let Some(app) = self.fleet.config.github.app.as_ref().filter(|_| !unpublished.is_empty()) else {
             return Ok(());
         };
         let installation = Installation::open(self.step.runner, app.id, &self.app_key(app).await?).await?;
-        let (mut done, mut outcome) = (Vec::new(), Ok(()));
+        let mut done = Vec::new();
+        let mut outcome = Ok(());
         for (id, variable, value) in unpublished {
             outcome = installation.set(variable, &value).await;
             if outcome.is_err() {
                 break;
             }
             terminal::note(&format!("Published {variable}."));
-            done.push((id, variable.to_string(), Digest::of(value)));
+            done.push(Event::Published(id.clone(), variable.to_string(), Digest::of(value)));
         }
-        self.update("Record published variables", |ledger| {
-            for (id, name, digest) in &done {
-                ledger
-                    .units
-                    .get_mut(id)
-                    .into_iter()
-                    .for_each(|record| record.published.extend([(name.clone(), *digest)]));
-            }
-            Ok(())
-        })?;
+        self.recorder.append(&self.subject("Record published variables"), |_| Ok(done.clone()))?;
         outcome
     }
 
@@ -50,7 +43,8 @@ impl Rollout<'_> {
             let key = self.step.runner.input("app-key").map(Into::into);
             return key.context("the app's key is missing\n  fix: set the secret that `github.app.key_secret` names, FLEETRUN_APP_KEY by default");
         };
-        let (options, config) = (&self.step.options, &self.fleet.config);
+        let options = &self.step.options;
+        let config = &self.fleet.config;
         let credentials = Credentials::new(&options.env)?;
         let identity = identity(
             &config.credentials,

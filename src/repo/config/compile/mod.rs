@@ -13,7 +13,7 @@ use indexmap::IndexMap;
 use serde_json::Value as Json;
 
 use super::{
-    Clusters, Config, Derivation, Immutable, Rule, Stage, StageScope, Test,
+    Clusters, Config, Derivation, GuardedPath, Rule, Stage, StageScope, Test,
     moved::Moved,
     pattern::{self, Pattern},
     protect::Protect,
@@ -139,6 +139,7 @@ impl Compiler<'_> {
         let protect = Protect { globs: self.wildcards(&file.protect, &at, "protect") };
         let from_scratch = self.wildcards(&file.from_scratch, &at, "from_scratch");
         let immutable = layers.iter().flat_map(|(file, at)| numbered(&file.immutable, at, "immutable"));
+        let stepwise = layers.iter().flat_map(|(file, at)| numbered(&file.stepwise, at, "stepwise"));
         let hiding = Hiding {
             attributes: self.wildcards(&file.report.hide, &at.child("report"), "hide"),
             all: file.report.hide_values,
@@ -155,7 +156,8 @@ impl Compiler<'_> {
             moved: numbered(&file.moved, &at, "moved").filter_map(|(entry, at)| self.moved(entry, at)).collect(),
             waves: self.waves(file, &at),
             promotion: file.promotion,
-            immutable: immutable.map(|(path, at)| Immutable { at, path: KeyPath::dotted(path) }).collect(),
+            immutable: immutable.map(|(path, at)| GuardedPath { at, path: KeyPath::dotted(path) }).collect(),
+            stepwise: stepwise.map(|(path, at)| GuardedPath { at, path: KeyPath::dotted(path) }).collect(),
             rules: rules.filter_map(|(rule, at)| self.rule(rule, at)).collect(),
             protect,
             from_scratch,

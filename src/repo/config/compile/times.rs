@@ -79,7 +79,11 @@ impl Compiler<'_> {
             Some(text) => {
                 let to = self.time_of_day(text, &at.child("to"));
                 if from.is_some() && to == from {
-                    self.never_opens(&at.child("to"), "it closes as it opens", "for whole days, remove `from` and `to`");
+                    self.never_opens(
+                        &at.child("to"),
+                        "it closes as it opens",
+                        "for whole days, remove `from` and `to`",
+                    );
                 }
                 to
             }

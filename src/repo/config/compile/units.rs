@@ -172,8 +172,9 @@ impl Compiler<'_> {
         let workspace = |name: &String| self.setting(&name.as_str().into(), &at.child("workspace"), &["needs"]);
         let workspaces = workspaces.iter().filter_map(workspace).collect();
         let home = self.home;
-        let exclude =
-            numbered(&raw.exclude, &at, "exclude").filter_map(|(text, at)| self.pattern(Glob::new(home, text), &at)).collect();
+        let exclude = numbered(&raw.exclude, &at, "exclude")
+            .filter_map(|(text, at)| self.pattern(Glob::new(home, text), &at))
+            .collect();
         let path = self.required(&raw.path, &at, "path")?;
         let path = self.pattern(Pattern::new(home, path), &at.child("path"))?;
         Some(Stack {

@@ -93,6 +93,10 @@ clusters:
 immutable:
   - derived.networking.subnet_slot
 
+# AKS upgrades a control plane by one minor version at a time, and never downgrades it.
+stepwise:
+  - kubernetes.version
+
 rules:
   - unique: derived.networking.subnet_slot
     per: [cluster.env, cluster.region]

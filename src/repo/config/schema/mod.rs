@@ -24,7 +24,7 @@ pub struct RawConfig {
     /// The format of this file: 1.
     #[schemars(with = "u32", extend("const" = 1))]
     pub version: Option<u32>,
-    /// Shipped config that supplies `clusters`, `rules` and `immutable`. Keys here extend it.
+    /// Shipped config that supplies `clusters`, `rules`, `immutable` and `stepwise`. Keys here extend it.
     pub preset: Option<Preset>,
     /// What runs each unit. The default is tofu.
     pub tool: Option<Tool>,
@@ -50,6 +50,8 @@ pub struct RawConfig {
     pub promotion: Promotion,
     /// Doc paths that may not change on an existing cluster. `*` is any key.
     pub immutable: Vec<String>,
+    /// Doc paths whose values every cluster gets in turn, such as its Kubernetes version. `*` is any key.
+    pub stepwise: Vec<String>,
     /// Conditions on every cluster's doc.
     pub rules: Vec<RawRule>,
     /// Resource types that are deleted or replaced only with consent, besides the built-in ones. `*` matches any text.

@@ -56,7 +56,7 @@ pub struct RawWave {
     pub soak: Option<String>,
     /// How long a change stays in this wave before a later wave gets it, such as `24h`.
     pub bake: Option<String>,
-    /// A command that must succeed when a soak or a bake ends. It runs with the identity that reads.
+    /// A command that must succeed during a soak or a bake, and after each batch. It runs with the identity that reads.
     pub health: Option<String>,
     /// The hours in which applies may start.
     pub window: Option<Windows>,
@@ -89,7 +89,7 @@ pub struct RawWave {
 pub enum Promotion {
     /// Any failed or held unit stops every later wave.
     InOrder,
-    /// A unit waits only for the units that it needs, and for those that its own commits changed in earlier waves.
+    /// A unit waits only for the units that it needs, and for its own edits to be proven in earlier waves.
     #[default]
     PerChange,
 }

@@ -99,7 +99,8 @@ pub fn drafts(
     }
     for stack in &analyser.config.stacks {
         if !all.iter().any(|found| std::ptr::eq(found.stack, stack)) {
-            let fix = "correct `path`: it must match folders that hold a terragrunt.hcl, or a `backend` or `cloud` block";
+            let fix =
+                "correct `path`: it must match folders that hold a terragrunt.hcl, or a `backend` or `cloud` block";
             problems.push(stack.config.at.child("path").place().warning("this entry finds no stack", fix));
         }
     }
@@ -354,7 +355,8 @@ fn variant<'a>(
 
     let added_captures =
         captures.iter().filter(|(name, _)| !folder.captures.contains_key(*name)).map(|(_, value)| value).join("-");
-    let workspace_name = workspace.as_ref().and_then(|setting| setting.render(&scope).ok()?).map(|name| name.to_string());
+    let workspace_name =
+        workspace.as_ref().and_then(|setting| setting.render(&scope).ok()?).map(|name| name.to_string());
     let last_file = var_files.last().or(backend_files.last());
     let file_stem = last_file.map(|file| file.name().trim_end_matches(".json").trim_end_matches(".tfvars").to_owned());
     let fans_out = !added_captures.is_empty() || stack.workspaces.len() > 1;

@@ -20,8 +20,8 @@ impl Eval<'_> {
     /// counts as read.
     pub fn each_file(&self, function: &str, path: &Partial, read: impl FnMut(&RepoPath) -> Partial) -> Partial {
         self.each_possible(function, path, read, |file| {
-self.reader.content(file);
-})
+            self.reader.content(file);
+        })
     }
 
     /// Calls `read` for each path that is known, and `count_candidate` for each file that a partly known path may be.
@@ -59,8 +59,8 @@ self.reader.content(file);
     pub(super) fn decode_file(&self, function: &str, path: &Partial) -> Partial {
         let read = |file: &RepoPath| self.reader.data(file);
         self.each_possible(&format!("{function}(file())"), path, read, |file| {
-read(file);
-})
+            read(file);
+        })
     }
 
     pub fn file_function(&self, function: &str, arguments: &[Partial]) -> Option<Partial> {
@@ -137,8 +137,8 @@ read(file);
                 found.retain(|(name, _)| glob.is_match(name));
                 found.sort();
                 for (_, path) in &found {
-note(path);
-}
+                    note(path);
+                }
                 Partial::Set(Arc::new(
                     found.iter().map(|(name, _)| Partial::text(folder.child(name).seen_from(&base))).collect(),
                 ))
@@ -148,10 +148,10 @@ note(path);
                 let end = wild.rsplit(['*', '?', ']', '}', '/', HOLE]).next().unwrap_or_default();
                 reader.through(&format!("a path that is not known, so every name in {folder} counts"), || {
                     for (name, path) in reader.list(&folder) {
-if name.ends_with(end) {
-note(&path);
-}
-}
+                        if name.ends_with(end) {
+                            note(&path);
+                        }
+                    }
                 });
                 Partial::Unknown
             }

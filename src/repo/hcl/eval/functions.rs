@@ -10,8 +10,8 @@ use crate::{
         config::yaml,
         hcl::{
             partial::{
-                Fields, HOLE, Partial,
-                Partial::{Bool, Failed, List, Map, Null, Number, Set, Text, Unknown},
+                Fields, HOLE,
+                Partial::{self, Bool, Failed, List, Map, Null, Number, Set, Text, Unknown},
             },
             reader::Reader,
         },
@@ -161,10 +161,10 @@ fn format(pattern: &str, values: &[Partial]) -> Option<String> {
             "s" | "v" | "d" => result.push_str(&values.next()?.spelled()),
             _ if verb.contains('[') => return Some(format!("{result}{HOLE}")),
             _ => {
-if values.next().is_some() {
-result.push(HOLE);
-}
-}
+                if values.next().is_some() {
+                    result.push(HOLE);
+                }
+            }
         }
         rest = after;
     }
@@ -241,8 +241,8 @@ fn merge(maps: &[Partial]) -> Partial {
         if !unnamed.is_empty() {
             let any = Partial::one_of(unnamed);
             for value in merged.values_mut() {
-*value = Partial::one_of([value.clone(), any.clone()]);
-}
+                *value = Partial::one_of([value.clone(), any.clone()]);
+            }
             merged.insert(format!("{HOLE}{position}").into(), any);
         }
         merged.extend(

@@ -205,24 +205,24 @@ impl<'a> Eval<'a> {
         for (key, value) in pairs.unwrap_or_else(|| vec![(Partial::Unknown, Partial::Unknown)]) {
             let outer = self.bound.len();
             if let Some(key_name) = &each.key_name {
-self.bound.push((key_name.clone(), key));
-}
+                self.bound.push((key_name.clone(), key));
+            }
             self.bound.push((each.value_name.clone(), value));
             let kept = each.condition.as_ref().map_or(Some(true), |condition| self.value(condition).truth());
             certain &= kept.is_some();
             if kept != Some(false) {
                 let result_key = each.key.as_ref().map_or(Partial::Null, |key| self.value(key));
-let result_value = self.value(&each.value);
-results.push((result_key, result_value));
+                let result_value = self.value(&each.value);
+                results.push((result_key, result_value));
             }
             self.bound.truncate(outer);
         }
         // A key that is not fully known becomes a `HOLE`, so remember any path in it first.
         for (key, _) in &results {
-if key.exact().is_none() {
-self.reader.remember_paths(key);
-}
-}
+            if key.exact().is_none() {
+                self.reader.remember_paths(key);
+            }
+        }
         let values = || results.iter().map(|(_, value)| value.clone());
         if each.grouped || each.key.is_none() && !counted {
             for (_, value) in &results {

@@ -90,7 +90,9 @@ impl Eval<'_> {
             }
             Partial::Text(text) if text.starts_with("./") || text.starts_with("../") => self.note_path(name, text),
             Partial::Text(text) if takes_path(name) && !text.contains(['\n', ':']) => {
-                if let Some((known, _)) = text.split_once(HOLE) && !known.contains('/') {
+                if let Some((known, _)) = text.split_once(HOLE)
+                    && !known.contains('/')
+                {
                     self.reader.wants_variables.set(true);
                 } else if !text.is_empty() {
                     self.note_path(name, text);
@@ -99,13 +101,13 @@ impl Eval<'_> {
             Partial::Unknown if takes_path(name) => self.reader.wants_variables.set(true),
             Partial::List(items) | Partial::Set(items) | Partial::OneOf(items) => {
                 for item in items.iter() {
-self.reader.nested(|| self.note_paths_in(name, item));
-}
+                    self.reader.nested(|| self.note_paths_in(name, item));
+                }
             }
             Partial::Map(fields) => {
                 for (key, item) in fields.iter() {
-self.reader.nested(|| self.note_paths_in(key, item));
-}
+                    self.reader.nested(|| self.note_paths_in(key, item));
+                }
             }
             _ => {}
         }
@@ -157,6 +159,6 @@ fn with_neighbours(reader: &Reader<'_>, start: &RepoPath) {
 pub fn note_paths_in(reader: &Reader<'_>, folder: &RepoPath, inputs: &Fields) {
     let eval = Eval::new(reader, &NoNames, folder);
     for (name, value) in inputs {
-eval.note_paths_in(name, value);
-}
+        eval.note_paths_in(name, value);
+    }
 }

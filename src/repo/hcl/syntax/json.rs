@@ -48,10 +48,10 @@ fn body(content: &Json, holder: &str) -> Body {
 fn blocks(kind: &str, labels: Vec<String>, wanted: usize, value: &Json, into: &mut Vec<HclBlock>) {
     match value {
         Json::Array(items) => {
-for item in items {
-blocks(kind, labels.clone(), wanted, item, into);
-}
-}
+            for item in items {
+                blocks(kind, labels.clone(), wanted, item, into);
+            }
+        }
         Json::Object(entries) if labels.len() < wanted => {
             for (label, inner) in entries.iter().filter(|(label, _)| *label != "//") {
                 blocks(kind, [labels.as_slice(), std::slice::from_ref(label)].concat(), wanted, inner, into);

@@ -180,7 +180,9 @@ fn lower(expression: &source::Expression) -> Expr {
         }
         E::FuncCall(call) => {
             let mut arguments: Vec<Expr> = call.args.iter().map(lower).collect();
-            if call.args.expand_final() && let Some(last) = arguments.pop() {
+            if call.args.expand_final()
+                && let Some(last) = arguments.pop()
+            {
                 arguments.push(Expr::Call("...".into(), vec![last]));
             }
             let is_builtin = call.name.namespace.iter().all(|part| part.as_str() == "core");
@@ -286,11 +288,11 @@ impl Body {
     /// Every reference to `name` at any depth, as far as its path is static.
     pub fn references(&self, name: &str, found: &mut Vec<KeyPath>) {
         for attribute in &self.attributes {
-attribute.value.references(name, found);
-}
+            attribute.value.references(name, found);
+        }
         for block in &self.blocks {
-block.body.references(name, found);
-}
+            block.body.references(name, found);
+        }
     }
 }
 

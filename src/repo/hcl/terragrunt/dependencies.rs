@@ -71,7 +71,9 @@ impl Dependency {
 /// The path of every key in `value`, down to `depth` levels.
 fn paths_in(value: &Json, start: &KeyPath, depth: usize) -> Vec<KeyPath> {
     let mut paths = Vec::new();
-    if depth > 0 && let Some(entries) = value.as_object() {
+    if depth > 0
+        && let Some(entries) = value.as_object()
+    {
         for (key, inner) in entries {
             let path = start.child(key);
             paths.push(path.clone());

@@ -32,7 +32,8 @@ pub(super) fn add_file(settings: &mut TerragruntSettings, label: &str, block: &P
         && let Some(path) = known(block.get("path"))
         && let Some(is_disabled) = known(block.get("disable"))
     {
-        settings.generated_files = Some(Hasher::default().add(earlier_files).add(label).add(path).add(is_disabled).finish());
+        settings.generated_files =
+            Some(Hasher::default().add(earlier_files).add(label).add(path).add(is_disabled).finish());
     } else {
         settings.generated_files = None;
     }
@@ -49,7 +50,9 @@ pub fn read_generated(reader: &Reader<'_>, settings: &TerragruntSettings, folder
         for source in sources.filter(|source| source.starts_with([TOP, '.'])) {
             read_module(reader, source, folder);
         }
-        if code.contains("file") && let Ok(body) = syntax::parse("generated.tf", code) {
+        if code.contains("file")
+            && let Ok(body) = syntax::parse("generated.tf", code)
+        {
             for block in &body.blocks {
                 reader.through("`generate`", || Eval::new(reader, &Paths(folder), folder).block(&block.body, false));
             }
@@ -62,10 +65,10 @@ fn read_module(reader: &Reader<'_>, source: &str, from: &RepoPath) {
         SourceLocation::Exact(module) => {
             let called = terraform::analyse(Reader::new(reader.tree, reader.cache), &module, Tool::Terragrunt, None);
             reader.through("`generate`", || {
-for file in called.reads.files.keys() {
-reader.content(file);
-}
-});
+                for file in called.reads.files.keys() {
+                    reader.content(file);
+                }
+            });
         }
         SourceLocation::Somewhere { folder, .. } => {
             let step = format!("`generate` with a source that is not known, so all of {folder} counts");

@@ -84,20 +84,20 @@ impl Exclude {
     /// Reads the block from the JSON that `terragrunt find` prints.
     pub fn read(block: &serde_json::Value) -> Self {
         let mut actions = Vec::new();
-        if block["if"] == true && let Some(listed) = block["actions"].as_array() {
+        if block["if"] == true
+            && let Some(listed) = block["actions"].as_array()
+        {
             actions = listed.iter().filter_map(|action| action.as_str()).map(str::to_owned).collect();
         }
-        Self {
-            actions,
-            no_run: block["no_run"] == true,
-            covers_dependencies: block["exclude_dependencies"] == true,
-        }
+        Self { actions, no_run: block["no_run"] == true, covers_dependencies: block["exclude_dependencies"] == true }
     }
 
     /// Whether the block excludes `action`, which is `apply` or `destroy`. fleetrun plans before either, so `no_run`
     /// on `plan` stops both.
     pub fn stops(&self, action: &str) -> bool {
-        self.actions.iter().any(|excluded| excluded.starts_with("all") || excluded == action || self.no_run && excluded == "plan")
+        self.actions
+            .iter()
+            .any(|excluded| excluded.starts_with("all") || excluded == action || self.no_run && excluded == "plan")
     }
 }
 
@@ -106,14 +106,16 @@ pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> Terragrunt
     let (mut settings, _) = shared.whole(file, unit);
     // Terragrunt merges the autoinclude file over the unit's own config.
     let included = unit.child(stack::AUTOINCLUDE_FILE);
-    if reader.tree.file(&included).is_some() && let Some(body) = reader.code(&included) {
+    if reader.tree.file(&included).is_some()
+        && let Some(body) = reader.code(&included)
+    {
         TerragruntFile::new(&shared, &included, &body, unit, Vec::new()).run(&mut settings);
     }
     reader.content(&unit.child(stack::VALUES_FILE));
     let mut references = Vec::new();
     for body in shared.bodies.borrow().iter() {
-body.references("dependency", &mut references);
-}
+        body.references("dependency", &mut references);
+    }
     for mut dependency in shared.dependencies.take() {
         if let Some(label) = &dependency.label {
             dependency.outputs = outputs_used(label, &references);
@@ -248,8 +250,8 @@ impl<'a> TerragruntFile<'a> {
         }
         settings.constrains_version |= seen.contains_key("terraform_version_constraint");
         if let Some(skips) = seen.get("skip").and_then(Partial::truth) {
-settings.excluded = skips;
-}
+            settings.excluded = skips;
+        }
         for block in &self.body.blocks {
             if !["locals", "include"].contains(&block.kind.as_str()) {
                 let values = self.block(block, settings);
@@ -258,7 +260,9 @@ settings.excluded = skips;
             }
         }
         let may_hold = |value: Partial| value != Partial::Failed && value.truth() != Some(false);
-        if let Some(exclude) = seen.get("exclude") && may_hold(exclude.get("if")) {
+        if let Some(exclude) = seen.get("exclude")
+            && may_hold(exclude.get("if"))
+        {
             settings.has_exclude = true;
             settings.may_exclude_dependencies |= may_hold(exclude.get("exclude_dependencies"));
         }
@@ -282,11 +286,11 @@ settings.excluded = skips;
         match block.kind.as_str() {
             "terraform" => {
                 if let Some(source) = values.get("source") {
-settings.source = Some(source.clone());
-}
+                    settings.source = Some(source.clone());
+                }
                 for inner in &block.body.blocks {
-self.command_block(inner, settings);
-}
+                    self.command_block(inner, settings);
+                }
                 return values;
             }
             "generate" => {
@@ -310,8 +314,8 @@ self.command_block(inner, settings);
             _ => {}
         }
         for inner in &block.body.blocks {
-self.eval().block(&inner.body, false);
-}
+            self.eval().block(&inner.body, false);
+        }
         values
     }
 
@@ -327,8 +331,8 @@ self.eval().block(&inner.body, false);
             } else if block.kind != "error_hook" && ["arguments", "execute"].contains(&&*name) {
                 for word in words.flat_map(Partial::choices).map(Partial::spelled) {
                     if let Some(path) = word.strip_prefix("-var-file=") {
-settings.var_files.push(Partial::text(path));
-}
+                        settings.var_files.push(Partial::text(path));
+                    }
                     for piece in word.split([' ', '=']).chain([&*word]) {
                         if let SourceLocation::Exact(file) = locate(piece, self.folder) {
                             self.shared.reader.through(&block.kind, || self.shared.reader.content(&file));
@@ -352,7 +356,8 @@ fn merge_inputs(merged: &mut Fields, inputs: &Partial) {
         };
         for (name, value) in fields.iter() {
             // Keep the included value as a choice too: a deep merge keeps parts of both.
-            let earlier = merged.remove(name).filter(|earlier| has_several_choices || !matches!(earlier, Partial::Text(_)));
+            let earlier =
+                merged.remove(name).filter(|earlier| has_several_choices || !matches!(earlier, Partial::Text(_)));
             merged.insert(name.clone(), Partial::one_of(earlier.into_iter().chain([value.clone()])));
         }
     }

@@ -136,8 +136,8 @@ impl NamedValues for TerragruntFile<'_> {
             }
             ("sops_decrypt_file", [path]) => {
                 for eval in [self.eval(), self.eval_in_unit()] {
-eval.file_function(function, std::slice::from_ref(path));
-}
+                    eval.file_function(function, std::slice::from_ref(path));
+                }
                 Partial::Unknown
             }
             ("get_env", [_, default]) => Partial::one_of([default.clone(), Partial::Unknown]),

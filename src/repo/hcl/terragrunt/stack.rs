@@ -46,8 +46,8 @@ pub struct Component {
 pub fn is_a_pattern(reader: &Reader<'_>, file: &RepoPath) -> bool {
     let mut uses = Vec::new();
     if let Ok(body) = reader.parse(file) {
-body.references("values", &mut uses);
-}
+        body.references("values", &mut uses);
+    }
     !uses.is_empty() && reader.tree.file(&file.parent().child(VALUES_FILE)).is_none()
 }
 

@@ -8,7 +8,7 @@ use crate::{
         state::StateSummary,
     },
     repo::fleet::unit::Unit,
-    rollout::{inputs::command::ToolCommand, result::Event, upstream::Upstreams},
+    rollout::{inputs::command::ToolCommand, ledger::UnitEvent, upstream::Upstreams},
     system::{progress::ProgressDisplay, terminal, tool::session::Session},
     worker::{Executed, run::Work, unsaved},
 };
@@ -25,16 +25,16 @@ impl<'a> Work<'a> {
         // A state that cannot be read may be the very thing that the command is to mend.
         let pull = async || session.pull_state().await.ok().map(|state| state.map(|(summary, _)| summary));
         let before = pull().await;
-        self.tell(id, Event::ExecStarted(self.access.worker.commit.as_ref()))?;
+        self.tell(id, UnitEvent::ExecStarted(self.access.worker.commit.clone()))?;
         let status = session.exec(command, &address).await?;
         let after = pull().await;
         let unsaved = self.note_unsaved_states(id, after.as_ref().and_then(Option::as_ref))?;
         unsaved.iter().for_each(|state| terminal::note(&unsaved::how_to_recover(unit, state).to_string()));
         if before.is_some() && before == after && unsaved.is_empty() {
-            self.tell(id, Event::NotStarted)?;
+            self.tell(id, UnitEvent::NotStarted)?;
             return Ok(Executed { status, has_changed_the_state: false });
         }
-        self.tell(id, Event::ChangedByExec)?;
+        self.tell(id, UnitEvent::ChangedByExec)?;
         self.update_state(id, |record| {
             // If the command began on another state than the unit's own, the next apply must still notice that.
             let is_own = |state: &Option<StateSummary>| {

@@ -3,7 +3,7 @@
 use super::{SavedPlan, UnitTurn};
 use crate::{
     model::{outcome::Stop, reason::Reason},
-    rollout::result::Event,
+    rollout::ledger::UnitEvent,
     system::tool::session::Session,
     worker::run::Pass,
 };
@@ -20,7 +20,7 @@ impl<'a> UnitTurn<'_, 'a> {
             return Ok(true);
         }
         self.line.phase("move");
-        run.tell(&unit.id, Event::Started(run.access.worker.commit.as_ref()))?;
+        run.tell(&unit.id, UnitEvent::Started(run.access.worker.commit.clone()))?;
         session.copy_state(state).await?;
         // From here on the new address counts, whatever becomes of the plan.
         let copied = session.pull_state().await?.map(|(summary, _)| summary);
@@ -36,7 +36,7 @@ impl<'a> UnitTurn<'_, 'a> {
         let saved = self.plan(variables, given, Pass::ApplySaved).await?;
         match saved.planned.plan.changes == planned.plan.changes {
             true => Ok(saved),
-            false => Err(Stop::Deferred(Reason::Waiting("its plan has changed since it was confirmed".into()))),
+            false => Err(Stop::Deferred(Reason::PlanChanged)),
         }
     }
 }

@@ -1,0 +1,101 @@
+//! Where each environment has its own copy of a file, one commit gives the copies the same value by writing the same
+//! argument in each.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde_json::Value as Json;
+
+use super::files::ChangedFile;
+use crate::{
+    model::{
+        digest::Digest,
+        edit::{ShortHash, Subject, ValueChange},
+        path::RepoPath,
+    },
+    repo::{
+        config::yaml,
+        hcl::syntax::{self, Body, Expr},
+    },
+};
+
+/// Every edit is compared in each decision, and a few are enough to link the copies.
+const MAX_PER_FILE: usize = 50;
+const HCL: [&str; 4] = [".tf", ".tofu", ".tfvars", ".hcl"];
+const DATA: [&str; 3] = [".yaml", ".yml", ".json"];
+
+/// By name, such as `module.eks.version`.
+type Arguments = BTreeMap<String, ShortHash>;
+
+pub fn has_arguments(path: &RepoPath) -> bool {
+    HCL.iter().chain(&DATA).any(|suffix| path.name().ends_with(suffix))
+}
+
+/// No value is shown, since nothing here says which are secret.
+pub fn edits(file: &ChangedFile<'_>) -> Vec<ValueChange> {
+    let before = read(file.path, &file.before);
+    let after = read(file.path, &file.after);
+    let value = |side: &Arguments, name: &str| side.get(name).copied().unwrap_or(ShortHash::ABSENT).into();
+    let changed = before.keys().merge(after.keys()).dedup().filter(|name| before.get(*name) != after.get(*name));
+    let edit = |name: &String| ValueChange {
+        subject: Subject::Argument(name.clone()),
+        before: value(&before, name),
+        after: value(&after, name),
+    };
+    changed.take(MAX_PER_FILE).map(edit).collect()
+}
+
+/// A file that cannot be parsed has none.
+fn read(path: &RepoPath, text: &str) -> Arguments {
+    let mut arguments = Arguments::new();
+    if HCL.iter().any(|suffix| path.name().ends_with(suffix)) {
+        add_body(&syntax::parse(path.as_str(), text).unwrap_or_default(), &[], &mut arguments);
+    } else if let Ok(Json::Object(entries)) = yaml::parse(path.as_str(), text) {
+        for (key, value) in &entries {
+            add_data(value, key.clone(), &mut arguments);
+        }
+    }
+    arguments
+}
+
+fn add_body(body: &Body, above: &[&str], arguments: &mut Arguments) {
+    for attribute in &body.attributes {
+        add_expression(&attribute.value, [above, &[&attribute.name]].concat().join("."), arguments);
+    }
+    for block in &body.blocks {
+        let labels = block.labels.iter().map(String::as_str);
+        let path = above.iter().copied().chain([block.kind.as_str()]).chain(labels).collect_vec();
+        add_body(&block.body, &path, arguments);
+    }
+}
+
+fn add_expression(expression: &Expr, name: String, arguments: &mut Arguments) {
+    match expression {
+        Expr::Object(entries) if entries.iter().all(|(key, _)| matches!(key, Expr::Text(_))) => {
+            for (key, value) in entries {
+                if let Expr::Text(key) = key {
+                    add_expression(value, format!("{name}.{key}"), arguments);
+                }
+            }
+        }
+        _ => add(name, &format!("{expression:?}"), arguments),
+    }
+}
+
+fn add_data(value: &Json, name: String, arguments: &mut Arguments) {
+    match value {
+        Json::Object(entries) => {
+            for (key, inner) in entries {
+                add_data(inner, format!("{name}.{key}"), arguments);
+            }
+        }
+        _ => add(name, &value.to_string(), arguments),
+    }
+}
+
+/// Blocks of one kind repeat their arguments' names.
+fn add(name: String, value: &str, arguments: &mut Arguments) {
+    let earlier = arguments.get(&name);
+    let hash = ShortHash::of(Digest::of(format!("{earlier:?} {value}")));
+    arguments.insert(name, hash);
+}

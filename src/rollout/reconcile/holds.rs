@@ -1,0 +1,100 @@
+//! What keeps a unit from starting, whatever its edits have shown: freezes, pauses, windows and a newer config.
+
+use super::ReconcileRequest;
+use crate::{
+    model::{
+        id::{CommitNumber, UnitId},
+        reason::Reason,
+        time::Moment,
+    },
+    repo::{
+        config::{Config, Wave, freeze::Freeze, window},
+        fleet::Fleet,
+    },
+    rollout::ledger::{Command, Ledger, Record, due},
+};
+
+/// Why a unit whose batch is under way may not start after all. A worker asks before each plan and each apply.
+pub fn veto(
+    head: &Fleet,
+    ledger: &Ledger,
+    newer: Option<&Fleet>,
+    id: &UnitId,
+    commit: CommitNumber,
+    now: Moment,
+) -> Option<Reason> {
+    let wave = wave_of(head, ledger, id);
+    let has_new_inputs = head.units.get(id).is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
+    let is_promoted = ledger.get(id).is_some_and(|record| commit < first_unpromoted(record, has_new_inputs));
+    freeze(head, ledger, newer, id, now)
+        .or_else(|| changed_config(head, newer, id))
+        .or_else(|| pause(&head.config, ledger, wave))
+        .or_else(|| closed_window(wave, newer, now).filter(|_| !is_promoted))
+}
+
+/// Why no other unit waits for this one.
+pub(super) fn set_aside(
+    head: &Fleet,
+    ledger: &Ledger,
+    request: &ReconcileRequest<'_>,
+    id: &UnitId,
+    now: Moment,
+) -> Option<Reason> {
+    if let Some(frozen) = freeze(head, ledger, request.newer, id, now) {
+        return Some(frozen);
+    }
+    let unit = head.units.get(id)?;
+    if unit.is_excluded() {
+        Some(Reason::Excluded)
+    } else if unit.config.is_manual && !request.names_units {
+        Some(Reason::Manual)
+    } else {
+        None
+    }
+}
+
+fn freeze(head: &Fleet, ledger: &Ledger, newer: Option<&Fleet>, id: &UnitId, now: Moment) -> Option<Reason> {
+    let in_fleet = |fleet: &Fleet| match fleet.units.get(id) {
+        Some(unit) => fleet.freeze(unit, now),
+        None => fleet.freeze_of_removed(id, &wave_of(head, ledger, id).name, now),
+    };
+    let deleted = || {
+        let freeze = ledger.get(id)?.last_freeze.clone()?;
+        (!head.units.contains_key(id) && freeze.holds_at(now)).then_some(("removal", freeze))
+    };
+    let (on, Freeze { until, reason }) = in_fleet(head).or_else(|| in_fleet(newer?)).or_else(deleted)?;
+    Some(Reason::Frozen { on: on.to_owned(), until, why: reason })
+}
+
+pub(super) fn changed_config(head: &Fleet, newer: Option<&Fleet>, id: &UnitId) -> Option<Reason> {
+    let fingerprint = |fleet: &Fleet| fleet.units.get(id).map(|unit| unit.fingerprint);
+    (fingerprint(newer?) != fingerprint(head)).then_some(Reason::ConfigChanged)
+}
+
+pub fn pause(config: &Config, ledger: &Ledger, wave: &Wave) -> Option<Reason> {
+    let Command { wave: named, by, reason, .. } =
+        ledger.pause_of(&wave.name, |name| config.position_of(name).is_none())?;
+    let wave = named.as_ref().unwrap_or(&wave.name).clone();
+    Some(Reason::Paused { wave, by: by.clone(), why: reason.clone().unwrap_or_default() })
+}
+
+pub(super) fn closed_window(wave: &Wave, newer: Option<&Fleet>, now: Moment) -> Option<Reason> {
+    let as_it_is_now = newer.and_then(|newer| newer.config.wave_named(&wave.name));
+    let opens = [wave].into_iter().chain(as_it_is_now).find_map(|wave| window::closed_until(&wave.windows, now))?;
+    Some(Reason::WindowClosed { wave: wave.name.clone(), opens })
+}
+
+/// The oldest commit for which no promotion waives the window. It is `CommitNumber::NONE` if nothing is promoted.
+pub(super) fn first_unpromoted(record: &Record, counts_outputs: bool) -> CommitNumber {
+    let mut commits = record.pending().iter().filter(|change| change.is_direct || counts_outputs);
+    let is_promoted = commits.clone().any(|change| change.commit <= record.promoted_to)
+        || record.open_request().is_some_and(|request| request.is_promoted);
+    if !is_promoted {
+        return CommitNumber::NONE;
+    }
+    commits.find(|change| change.commit > record.promoted_to).map_or(CommitNumber::LAST, |change| change.commit)
+}
+
+fn wave_of<'a>(head: &'a Fleet, ledger: &Ledger, id: &UnitId) -> &'a Wave {
+    &head.config.waves[due::wave_of(head, head.units.get(id), ledger.get(id))]
+}

@@ -1,0 +1,85 @@
+//! Nobody starves. A value that is replaced before its time is up is never proven, so with frequent merges none would
+//! be. Once later units have waited a whole bake or soak for a setting or a file, the wave keeps the value that it has.
+
+use std::time::Duration;
+
+use super::{
+    candidates::{Candidate, Service},
+    proof::Proofs,
+    trials::{Stint, Trial, TrialState},
+};
+use crate::model::{id::CommitNumber, reason::Reason};
+
+/// The first commit that would take the unit past a value that its wave is to keep, and why the wave keeps that.
+pub fn kept_value(proofs: &Proofs<'_>, candidate: &Candidate<'_>) -> Option<(CommitNumber, Reason)> {
+    if candidate.record.failure.is_some() {
+        return None;
+    }
+    let kept = |trial: &Trial| {
+        trial.replaced_at?;
+        let reason = match trial.state {
+            TrialState::Ran(stint @ Stint { end: None, .. }) => keeps(proofs, candidate, trial, &stint)?,
+            TrialState::Due => joins(proofs, candidate, trial)?,
+            _ => return None,
+        };
+        Some((replacement(proofs, candidate, trial)?, reason))
+    };
+    candidate.trials.iter().filter_map(kept).min_by_key(|(commit, _)| *commit)
+}
+
+/// The commit that replaces the value. `None` if there is no use in keeping it, or no time.
+fn replacement(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial) -> Option<CommitNumber> {
+    let found = proofs.get(trial.edit, candidate.wave);
+    if found.proof.is_hopeless() || found.has_left(proofs.candidates, (candidate, trial)) {
+        return None;
+    }
+    let is_a_successor = |other: &&Trial| other.subject == trial.subject && other.commit > trial.commit;
+    let mut successors = candidate.trials.iter().filter(is_a_successor).filter(|other| other.lacked_since.is_some());
+    let is_urgent = |successor: &Trial| candidate.is_promoted(successor) || candidate.is_going_back(successor);
+    if trial.is_inherited || trial.is_taken_back || trial.is_gone_back_on || successors.clone().any(is_urgent) {
+        return None;
+    }
+    successors.find(|successor| successor.value != trial.value).map(|successor| successor.commit)
+}
+
+/// For a unit that runs the value.
+fn keeps(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial, stint: &Stint) -> Option<Reason> {
+    let candidates = proofs.candidates;
+    let wave = candidate.wave;
+    let settings = candidates.wave(wave);
+    let mut length = Duration::ZERO;
+    if stint.has_changed && has_waited(proofs, trial, wave, settings.soak) {
+        length = settings.soak;
+    }
+    if has_a_later_wave_waited(proofs, trial, wave, settings.bake) {
+        length = length.max(settings.bake);
+    }
+    match candidates.service(stint, length, wave) {
+        Service::Running(since) => {
+            Some(Reason::KeepsValue(candidates.evidence(trial.edit, wave), Some(since.plus(length))))
+        }
+        Service::AwaitsHealth if !length.is_zero() => Some(Reason::AwaitsHealth(settings.name.clone())),
+        _ => None,
+    }
+}
+
+/// For a unit that has yet to get the value. If it went on to a newer one, as that one's canary, the clusters could take
+/// turns for ever, and never all have run the same.
+fn joins(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial) -> Option<Reason> {
+    let wave = candidate.wave;
+    let settings = proofs.candidates.wave(wave);
+    let is_awaited = has_waited(proofs, trial, wave, settings.soak)
+        || has_a_later_wave_waited(proofs, trial, wave, settings.bake.max(settings.soak));
+    let is_kept = is_awaited && proofs.get(trial.edit, wave).is_running && candidate.is_to_get(trial);
+    is_kept.then(|| Reason::KeepsValue(proofs.candidates.evidence(trial.edit, wave), None))
+}
+
+fn has_waited(proofs: &Proofs<'_>, trial: &Trial, wave: usize, length: Duration) -> bool {
+    let since = proofs.get(trial.edit, wave).awaited_since;
+    !length.is_zero() && since.is_some_and(|since| since.plus(length) <= proofs.candidates.now)
+}
+
+fn has_a_later_wave_waited(proofs: &Proofs<'_>, trial: &Trial, wave: usize, length: Duration) -> bool {
+    let mut later = wave + 1..proofs.candidates.head.config.waves.len();
+    !proofs.get(trial.edit, wave).proof.lets_through() && later.any(|later| has_waited(proofs, trial, later, length))
+}

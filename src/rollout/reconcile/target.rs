@@ -1,0 +1,279 @@
+//! Finds the newest commit that one unit may have.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use indexmap::IndexMap;
+
+use super::{
+    Batching,
+    batches::Batches,
+    candidates::Candidate,
+    obstacles::{self, Obstacle},
+    proof::Proofs,
+    trials::Trial,
+};
+use crate::{
+    model::{
+        edit::{ShortHash, Subject},
+        id::CommitNumber,
+        reason::Reason,
+        time::Moment,
+    },
+    rollout::{ledger::Ending, stepwise::Version},
+};
+
+/// The first commit that a unit may not have, and why. The reason is `None` if the run has no later commit.
+pub struct Limit(pub CommitNumber, pub Option<Reason>);
+
+pub struct Target<'a> {
+    pub commit: CommitNumber,
+    /// The edits for which the unit takes a place in a batch.
+    pub edits: Vec<&'a Trial>,
+    pub only_if_empty: bool,
+}
+
+pub struct Search<'s, 'a> {
+    pub proofs: &'a Proofs<'a>,
+    pub batches: &'s mut Batches<'a>,
+    pub candidate: &'a Candidate<'a>,
+    /// Whether the unit gets new inputs, so that the edits of the units that it needs reach it.
+    pub counts_outputs: bool,
+}
+
+/// The commits from one of the unit's changes up to the next. The unit's config is the same at all of them.
+#[derive(Clone, Copy)]
+struct Stretch {
+    from: CommitNumber,
+    before: CommitNumber,
+    /// Whether the unit exists there, and an apply would bring it something.
+    is_useful: bool,
+    obstacles: ObstacleCount,
+}
+
+#[derive(Clone, Copy, Default)]
+struct ObstacleCount {
+    all: isize,
+    searchable: isize,
+    hopeless: isize,
+    /// Those that forbid even passing through, on the way to a later commit.
+    forbidding: isize,
+}
+
+impl Limit {
+    pub fn lower(&mut self, commit: CommitNumber, reason: Reason) {
+        let says_more = self.1.as_ref().is_none_or(|known| obstacles::rank(&reason) < obstacles::rank(known));
+        if commit < self.0 || commit == self.0 && says_more {
+            *self = Self(commit, Some(reason));
+        }
+    }
+}
+
+impl ObstacleCount {
+    fn add(&mut self, other: Self, times: isize) {
+        self.all += times * other.all;
+        self.searchable += times * other.searchable;
+        self.hopeless += times * other.hopeless;
+        self.forbidding += times * other.forbidding;
+    }
+}
+
+impl<'a> Search<'_, 'a> {
+    pub fn run(mut self, limit: &Limit) -> Result<Target<'a>, Reason> {
+        let stretches = self.stretches();
+        let stop = self.first_stop();
+        let stop_before = stop.and_then(|trial| trial.replaced_at).unwrap_or(CommitNumber::LAST);
+        let (near, far) = stretches.split_at(stretches.partition_point(|stretch| stretch.from < stop_before));
+        let is_allowed = |stretch: &Stretch| stretch.obstacles.all == 0;
+
+        if let Some(stop) = stop
+            && let Some(goal) = far.iter().rfind(|stretch| stretch.is_useful && is_allowed(stretch))
+        {
+            let passable = |stretch: &Stretch| stop.commit <= stretch.from && stretch.obstacles.forbidding == 0;
+            let has_the_stop = |stretch: &Stretch| stop.commit <= stretch.from && is_allowed(stretch);
+            if let Some((_, commit)) = self.newest(near, limit, has_the_stop).or(self.newest(near, limit, passable)) {
+                // A job that makes its own batches can go the whole way, for one approval.
+                let goes_on = self.proofs.candidates.request.batching == Batching::LeftToTheJob;
+                let commit = self.newest(far, limit, is_allowed).filter(|_| goes_on).map_or(commit, |(_, last)| last);
+                return Ok(Target { commit, edits: self.lacked_at(goal.from), only_if_empty: false });
+            }
+        }
+        if let Some((stretch, commit)) = self.newest(near, limit, is_allowed) {
+            return Ok(Target { commit, edits: self.lacked_at(stretch.from), only_if_empty: false });
+        }
+        let was_searched = self.candidate.record.last_end.is_some_and(|end| end.ending == Ending::HasChanges);
+        let is_searchable = |stretch: &Stretch| !was_searched && stretch.obstacles.all == stretch.obstacles.searchable;
+        if let Some((_, commit)) = self.newest(near, limit, is_searchable) {
+            return Ok(Target { commit, edits: Vec::new(), only_if_empty: true });
+        }
+        Err(self.reason_to_wait(&stretches, limit, stop))
+    }
+
+    fn trials(&self) -> impl Iterator<Item = &'a Trial> + use<'a> {
+        let candidate = self.candidate;
+        let counts_outputs = self.counts_outputs;
+        let first_pending = candidate.pending.first().map_or(CommitNumber::LAST, |change| change.commit);
+        candidate.trials.iter().filter(move |trial| {
+            (trial.commit == CommitNumber::NONE || first_pending <= trial.commit) && (trial.is_direct || counts_outputs)
+        })
+    }
+
+    /// The edits whose values the unit would start to run at `commit`.
+    fn lacked_at(&self, commit: CommitNumber) -> Vec<&'a Trial> {
+        let mut last_edits = IndexMap::new();
+        for trial in self.trials().take_while(|trial| trial.commit <= commit) {
+            last_edits.insert(trial.subject, trial);
+        }
+        last_edits.into_values().filter(|trial| trial.lacked_since.is_some() || trial.is_gone_back_on).collect()
+    }
+
+    fn stretches(&mut self) -> Vec<Stretch> {
+        let Candidate { record, pending, ended, .. } = self.candidate;
+        let mut trials = self.trials().peekable();
+        let mut by_subject: HashMap<ShortHash, ObstacleCount> = HashMap::new();
+        let mut obstacles = ObstacleCount::default();
+        let mut stretches = Vec::new();
+        for position in 0..pending.len().max(1) {
+            let change = pending.get(position);
+            let from = change.map_or(record.applied_commit, |change| change.commit);
+            while let Some(trial) = trials.next_if(|trial| trial.commit <= from) {
+                let count = self.count(trial);
+                obstacles.add(count, 1);
+                obstacles.add(by_subject.insert(trial.subject, count).unwrap_or_default(), -1);
+            }
+            let before = pending.get(position + 1).map_or(CommitNumber::LAST, |next| next.commit);
+            let brings_something = before == CommitNumber::LAST
+                || self.counts_outputs
+                || !record.unfinished.is_empty()
+                || change.is_some_and(|change| change.fingerprint != record.fingerprint());
+            let is_new = ended.is_none_or(|end| end.attempt.commit < from);
+            let exists = change.is_none_or(|change| change.fingerprint.is_some());
+            stretches.push(Stretch { from, before, is_useful: exists && is_new && brings_something, obstacles });
+        }
+        stretches
+    }
+
+    fn count(&mut self, trial: &Trial) -> ObstacleCount {
+        let Some(obstacle) = Obstacle::of(self.proofs, self.batches, self.candidate, trial) else {
+            return ObstacleCount::default();
+        };
+        let is_forbidding = obstacle.speaks_against_the_value() && !self.belongs_to_a_stop(trial)
+            || trial.lacked_since.is_some() && self.batches.is_over_budget(self.candidate, trial);
+        ObstacleCount {
+            all: 1,
+            searchable: obstacle.may_search().into(),
+            hopeless: obstacle.is_hopeless().into(),
+            forbidding: is_forbidding.into(),
+        }
+    }
+
+    /// A step of an upgrade is not meant to last, and nor is the file that a `moved` block is in.
+    fn belongs_to_a_stop(&self, trial: &Trial) -> bool {
+        let table = &self.proofs.candidates.table;
+        let mut of_its_commit = self.trials().filter(|other| other.commit == trial.commit);
+        match table.subject(trial) {
+            Subject::Setting(_) => table.edits[trial.edit].is_stepwise,
+            Subject::Config(_) | Subject::Presence | Subject::Commit(_) | Subject::Request => false,
+            _ => of_its_commit.any(|other| table.subject(other).is_a_migration()),
+        }
+    }
+
+    /// The first edit that the unit must be applied with before the commit that replaces it.
+    fn first_stop(&self) -> Option<&'a Trial> {
+        let table = &self.proofs.candidates.table;
+        let of_subject = |trial: &Trial| {
+            let subject = trial.subject;
+            self.trials().filter(move |other| other.subject == subject)
+        };
+        let version = |trial: &Trial| Version::parse(table.edits[trial.edit].edit.value.shown.as_ref()?);
+        let is_a_stop = |trial: &&Trial| match table.subject(trial) {
+            Subject::Block(_) | Subject::Fallback(_) if trial.value != ShortHash::PRESENT => false,
+            Subject::Block(_) => of_subject(trial).last().is_some_and(|last| last.value == ShortHash::ABSENT),
+            // If all else of its commit is reverted, the state has never had the new key.
+            Subject::Fallback(_) => self
+                .trials()
+                .any(|other| other.commit == trial.commit && other.edit != trial.edit && !other.is_gone_back_on),
+            _ if table.edits[trial.edit].is_stepwise => {
+                let last = of_subject(trial).last().and_then(version);
+                !version(trial).zip(last).is_some_and(|(step, last)| step.is_above(last))
+            }
+            _ => false,
+        };
+        // A unit that is yet to be built has no state to carry along.
+        let is_built = self.candidate.record.has_run() || !self.candidate.record.applies.is_empty();
+        let replaced = self.trials().filter(|trial| {
+            is_built
+                && trial.is_direct
+                && trial.lacked_since.is_some()
+                && trial.replaced_at.is_some()
+                && !trial.is_gone_back_on
+        });
+        replaced.filter(is_a_stop).min_by_key(|trial| trial.replaced_at)
+    }
+
+    /// The newest commit before `limit` in a stretch that `is_wanted`.
+    fn newest(
+        &self,
+        stretches: &[Stretch],
+        limit: &Limit,
+        is_wanted: impl Fn(&Stretch) -> bool,
+    ) -> Option<(Stretch, CommitNumber)> {
+        let mut wanted = stretches.iter().rev().filter(|stretch| stretch.is_useful && is_wanted(stretch));
+        wanted.find_map(|stretch| Some((*stretch, self.last_commit(stretch, limit.0)?)))
+    }
+
+    /// A unit never gets an older commit than one that it has begun.
+    fn last_commit(&self, stretch: &Stretch, limit: CommitNumber) -> Option<CommitNumber> {
+        let ledger = self.proofs.candidates.ledger;
+        let first = stretch.from.max(self.candidate.record.begun_at());
+        let end = ledger.commits.partition_point(|seen| seen.number < limit.min(stretch.before));
+        let mut commits = ledger.commits[..end].iter().rev().take_while(|seen| first <= seen.number);
+        commits.find(|seen| seen.number == ledger.head_number() || seen.loadable().is_some()).map(|seen| seen.number)
+    }
+
+    /// What stands in the way of the stretch that is likely to open first.
+    fn reason_to_wait(&mut self, stretches: &[Stretch], limit: &Limit, stop: Option<&Trial>) -> Reason {
+        if let Some(end) = self.candidate.ended.filter(|end| !end.ending.is_success()) {
+            return after(end.ending);
+        }
+        let mut usable = stretches
+            .iter()
+            .filter(|stretch| stretch.is_useful && self.last_commit(stretch, CommitNumber::LAST).is_some());
+        let next = usable.clone().find(|stretch| stretch.obstacles.hopeless == 0).or(usable.next_back()).copied();
+        let Some(next) = next else { return limit.1.clone().unwrap_or(Reason::ConfigChanged) };
+        let mut reasons = Vec::new();
+        if self.last_commit(&next, limit.0).is_none() {
+            reasons.push(limit.1.clone().unwrap_or(Reason::ConfigChanged));
+        }
+        reasons.extend(self.reasons_at(next.from, |_| true));
+        if let Some(stop) = stop.filter(|_| reasons.is_empty()) {
+            let last_with_the_stop = stretches.iter().rfind(|stretch| Some(stretch.from) < stop.replaced_at);
+            let from = last_with_the_stop.map_or(stop.commit, |stretch| stretch.from);
+            reasons = self.reasons_at(from, |count| count.forbidding > 0);
+            reasons.push(Reason::CannotSkip(self.proofs.candidates.table.name(stop.edit)));
+        }
+        let end = |reason: &Reason| Reverse(reason.until().unwrap_or(Moment(u64::MAX)));
+        reasons.into_iter().min_by_key(|reason| (obstacles::rank(reason), end(reason))).unwrap_or(Reason::ConfigChanged)
+    }
+
+    fn reasons_at(&mut self, commit: CommitNumber, is_wanted: impl Fn(ObstacleCount) -> bool) -> Vec<Reason> {
+        let mut reasons = Vec::new();
+        for trial in self.lacked_at(commit) {
+            if is_wanted(self.count(trial))
+                && let Some(obstacle) = Obstacle::of(self.proofs, self.batches, self.candidate, trial)
+            {
+                reasons.extend(obstacle.reason(self.proofs, self.batches, self.candidate, trial));
+            }
+        }
+        reasons
+    }
+}
+
+/// Why a unit that has had its turn is not tried again.
+pub fn after(ending: Ending) -> Reason {
+    match ending {
+        Ending::Deferred => Reason::LastPlanDeferred,
+        Ending::Held => Reason::LastPlanHeld,
+        Ending::HasChanges => Reason::WaitsForCanary,
+        _ => Reason::LastAttemptFailed,
+    }
+}

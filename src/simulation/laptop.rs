@@ -1,0 +1,62 @@
+//! Applies on a checkout's own ledger, one at a time. Any may be killed at any step.
+
+use super::{
+    operator::{Driver, RunKind, Simulation},
+    process::Process,
+    world::Knowledge,
+};
+use crate::{
+    repo::affected::filter::Filter,
+    rollout::{
+        ledger::{Holder, due},
+        run::{Applier, takeover},
+    },
+};
+
+#[derive(Default)]
+pub struct Laptop(Option<Process>);
+
+impl Driver for Laptop {
+    fn note_merge(&mut self, _: &mut Simulation<'_>) {}
+
+    fn start(&mut self, kind: RunKind, sim: &mut Simulation<'_>) {
+        if self.0.is_some() {
+            return;
+        }
+        sim.record(takeover::in_a_store(&sim.ledger));
+        sim.catch_up(sim.world.tip());
+        let head = sim.world.repository.head(&sim.ledger);
+        let mut named = None;
+        if let RunKind::Named(id) = kind {
+            let units = due::or_named(head, &sim.ledger, &Filter::new(&[id.to_string()]).unwrap(), |_| true);
+            sim.record(due::requesting(head, &sim.ledger, &units, true));
+            named = Some(units);
+        }
+        let known = Knowledge { process: sim.next_number(), head: sim.world.tip(), needs_approval: false };
+        sim.world.tell(format!("process {} starts, for {:?}", known.process, named.as_ref().map(|named| named.keys())));
+        let names_units = named.is_some();
+        let waits_out_soaks = sim.has_fault(2);
+        self.0 = Some(Process::new(
+            Applier::on_a_laptop(&sim.ledger, named, names_units, Holder::Process, waits_out_soaks),
+            known,
+            None,
+        ));
+    }
+
+    fn turn(&mut self, sim: &mut Simulation<'_>) -> bool {
+        let Some(process) = &mut self.0 else { return false };
+        if sim.has_fault(60) {
+            sim.world.tell(format!("process {} is killed", process.known.process));
+            sim.world.release(process.known.process);
+            self.0 = None;
+        } else if process.turn(None, sim).is_some() {
+            sim.record_moves();
+            self.0 = None;
+        }
+        true
+    }
+
+    fn may_exec(&self) -> bool {
+        self.0.is_none()
+    }
+}

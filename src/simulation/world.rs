@@ -1,0 +1,376 @@
+//! What really exists and has happened, and the checks on each apply. Nothing here reads the ledger.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::{
+    Rule,
+    repository::{HOUR, KEYS, OPEN_HOURS, PROD, Place, Repository, START, Values, WAVES},
+};
+use crate::model::time::Moment;
+
+/// What a unit's state holds. For `app`, `input` is the output of `net` that it was given.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Live {
+    pub values: Values,
+    pub input: Option<usize>,
+}
+
+#[derive(Default)]
+struct UnitPast {
+    live: Option<Live>,
+    /// Oldest first.
+    applies: Vec<RealApply>,
+    /// The tips of main at which it was frozen.
+    frozen_at: BTreeSet<usize>,
+    /// The head at its last promotion.
+    promoted_to: Option<usize>,
+    /// The process that is at work on it.
+    taken_by: Option<u64>,
+}
+
+struct RealApply {
+    commit: usize,
+    /// `None` for a destroy.
+    values: Option<Values>,
+    began_at: Moment,
+    /// `None` if it has not succeeded.
+    finished_at: Option<Moment>,
+    has_failed: bool,
+    process: u64,
+    /// Whether other processes can know of it.
+    is_told: bool,
+}
+
+/// One value that a unit is about to run.
+#[derive(Clone, Copy)]
+struct NewValue {
+    place: Place,
+    /// A position in `Values`.
+    key: usize,
+    value: usize,
+    /// The commit that gave it to the unit.
+    origin: usize,
+}
+
+/// What a process could know when it began an apply.
+#[derive(Clone, Copy)]
+pub struct Knowledge {
+    pub process: u64,
+    pub head: usize,
+    pub needs_approval: bool,
+}
+
+pub struct World<'a> {
+    pub repository: &'a Repository,
+    pub now: Moment,
+    /// When each commit so far was merged.
+    pub merged_at: Vec<Moment>,
+    pub is_paused: [bool; WAVES.len()],
+    /// By wave, when its health checks passed.
+    pub healthy_at: [Vec<Moment>; WAVES.len()],
+    /// The values that a person has seen in a plan, each with its position. `None` where nobody reviews.
+    pub reviewed: Option<BTreeSet<(Place, usize, usize)>>,
+    /// The newest commit that was merged when someone approved at the gate.
+    pub approved_up_to: Option<usize>,
+    pub story: Vec<String>,
+    pub violation: Option<Rule>,
+    units: BTreeMap<Place, UnitPast>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(repository: &'a Repository) -> Self {
+        Self {
+            repository,
+            now: START,
+            merged_at: vec![START],
+            is_paused: Default::default(),
+            healthy_at: Default::default(),
+            reviewed: None,
+            approved_up_to: None,
+            story: Vec::new(),
+            violation: None,
+            units: repository.places.values().map(|place| (*place, UnitPast::default())).collect(),
+        }
+    }
+
+    /// The newest commit that is merged.
+    pub fn tip(&self) -> usize {
+        self.merged_at.len() - 1
+    }
+
+    pub fn tell(&mut self, what: String) {
+        if self.violation.is_none() {
+            self.story.push(format!("{:>4}h {what}", (self.now.0 - START.0) / HOUR));
+        }
+    }
+
+    pub fn check(&mut self, rule: Rule, holds: bool, what: impl FnOnce() -> String) {
+        if !holds {
+            self.tell(format!("{rule:?} IS BROKEN: {}", what()));
+            self.violation.get_or_insert(rule);
+        }
+    }
+
+    fn unit(&mut self, place: Place) -> &mut UnitPast {
+        self.units.get_mut(&place).unwrap()
+    }
+
+    pub fn live(&self, place: Place) -> Option<Live> {
+        self.units[&place].live
+    }
+
+    /// What the commit asks for, once all that the unit needs is applied.
+    pub fn wanted(&self, place: Place, commit: usize) -> Option<Live> {
+        let commit = &self.repository.commits[commit];
+        let input = commit.values(place.net()).filter(|_| place.is_app).map(|net| net[0]);
+        Some(Live { values: commit.values(place)?, input })
+    }
+
+    pub fn merge(&mut self) {
+        self.merged_at.push(self.now);
+        let tip = self.tip();
+        let commit = &self.repository.commits[tip];
+        self.tell(format!("{} {tip}: {}", if commit.is_reviewed { "merge" } else { "push" }, commit.title));
+        for (place, unit) in &mut self.units {
+            if commit.freezes(*place, self.now) {
+                unit.frozen_at.insert(tip);
+            }
+        }
+    }
+
+    pub fn show(&mut self, place: Place, values: Values) {
+        if let Some(reviewed) = &mut self.reviewed {
+            reviewed.extend([(place, 0, values[0]), (place, 1, values[1])]);
+        }
+    }
+
+    pub fn promote(&mut self, wave: usize, head: usize) {
+        for (_, unit) in self.units.iter_mut().filter(|(place, _)| place.wave() == wave) {
+            unit.promoted_to = Some(head);
+        }
+    }
+
+    /// What the process has done so far has reached the ledger.
+    pub fn note_told(&mut self, process: u64) {
+        for apply in self.units.values_mut().flat_map(|unit| &mut unit.applies) {
+            apply.is_told |= apply.process == process;
+        }
+    }
+
+    pub fn release(&mut self, process: u64) {
+        for unit in self.units.values_mut() {
+            unit.taken_by.take_if(|taker| *taker == process);
+        }
+    }
+
+    /// Someone changes the unit with `exec`.
+    pub fn meddle(&mut self, place: Place) {
+        if let Some(live) = &mut self.unit(place).live {
+            live.values[1] = 0;
+        }
+    }
+
+    /// An apply begins, with or without changes. `new` is `None` for a destroy.
+    pub fn begin(&mut self, place: Place, commit: usize, new: Option<Live>, known: Knowledge) {
+        if self.live(place) != new {
+            self.check_apply(place, commit, new, known);
+        }
+        let apply = RealApply {
+            commit,
+            values: new.map(|new| new.values),
+            began_at: self.now,
+            finished_at: None,
+            has_failed: false,
+            process: known.process,
+            is_told: false,
+        };
+        self.unit(place).taken_by = Some(known.process);
+        self.unit(place).applies.push(apply);
+    }
+
+    /// An apply that fails, or whose process dies, may have changed everything or nothing.
+    pub fn set(&mut self, place: Place, live: Option<Live>) {
+        self.unit(place).live = live;
+    }
+
+    pub fn end(&mut self, place: Place, has_failed: bool) {
+        let now = self.now;
+        let unit = self.unit(place);
+        let apply = unit.applies.last_mut().unwrap();
+        apply.has_failed = has_failed;
+        apply.finished_at = (!has_failed).then_some(now);
+        unit.taken_by = None;
+    }
+
+    /// The units that run none of the commits which main has had since `time`.
+    pub fn behind(&self, time: Moment) -> Vec<Place> {
+        let first = self.merged_at.iter().rposition(|at| *at <= time).unwrap_or(0);
+        let is_recent =
+            |place: Place| (first..=self.tip()).any(|commit| self.wanted(place, commit) == self.live(place));
+        self.units.keys().copied().filter(|place| !is_recent(*place)).collect()
+    }
+
+    fn value_at(&self, commit: usize, place: Place, key: usize) -> Option<usize> {
+        Some(self.repository.commits[commit].values(place)?[key])
+    }
+
+    fn check_apply(&mut self, place: Place, commit: usize, new: Option<Live>, known: Knowledge) {
+        let settings = &self.repository.settings;
+        let unit = &self.units[&place];
+        let newest = unit.applies.iter().map(|apply| apply.commit).max();
+        let promoted_to = unit.promoted_to;
+        let taken_by = unit.taken_by;
+        let is_frozen = self.repository.commits[self.tip()].freezes(place, self.now);
+        let is_open = OPEN_HOURS.contains(&(self.now.0 / HOUR % 24)) || !settings.has_window || place.wave() < PROD;
+        let new_values = new.map(|new| self.new_values(place, commit, new.values)).unwrap_or_default();
+        let newest_origin = new_values.iter().map(|new| new.origin).max();
+
+        self.check(Rule::OneAtATime, taken_by.is_none(), || format!("{taken_by:?} is at work on {place:?}"));
+        self.check(Rule::Forward, Some(commit) >= newest, || format!("{place:?} has had {newest:?}"));
+        self.check(Rule::NotFrozen, !is_frozen, || format!("{place:?} is frozen"));
+        self.check(Rule::NotPaused, !self.is_paused[place.wave()], || format!("{place:?} is paused"));
+        let is_waived = promoted_to.is_some() && promoted_to >= newest_origin;
+        self.check(Rule::InWindow, is_open || is_waived, || format!("the window of {place:?} is closed"));
+        let is_approved = !known.needs_approval || self.approved_up_to >= newest_origin;
+        self.check(Rule::Approved, is_approved, || format!("nobody has approved {newest_origin:?}"));
+        if new.is_none() && promoted_to.is_none() {
+            self.check_removal(place, known);
+        }
+        for new in new_values {
+            let is_seen = self.reviewed.as_ref().is_none_or(|seen| seen.contains(&(place, new.key, new.value)));
+            self.check(Rule::Reviewed, is_seen, || format!("nobody has seen {}", new.words()));
+            if promoted_to < Some(new.origin) {
+                self.check_earlier_waves(new, known);
+                self.check_batches(new, known);
+            }
+        }
+    }
+
+    /// Those that a commit has changed. The values with which a unit is built, or has been tried, are not new to it.
+    fn new_values(&self, place: Place, commit: usize, values: Values) -> Vec<NewValue> {
+        let applies = &self.units[&place].applies;
+        let Some(last_success) = applies.iter().rposition(|apply| apply.finished_at.is_some()) else {
+            return Vec::new();
+        };
+        let new_value = |key: usize| {
+            let value = values[key];
+            let is_tried =
+                applies[last_success..].iter().any(|apply| apply.values.is_some_and(|tried| tried[key] == value));
+            let origin = (1..=commit).rfind(|commit| self.value_at(commit - 1, place, key) != Some(value))?;
+            (!is_tried).then_some(NewValue { place, key, value, origin })
+        };
+        (0..values.len()).filter_map(new_value).collect()
+    }
+
+    /// The other units of `wave` to which the same commit gave the same value.
+    fn sharers(&self, new: NewValue, wave: usize) -> Vec<Place> {
+        let is_changed = |other: &Place| {
+            self.value_at(new.origin, *other, new.key) == Some(new.value)
+                && self.value_at(new.origin - 1, *other, new.key).is_some_and(|before| before != new.value)
+        };
+        let others = self.units.keys().filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
+        others.copied().filter(|other| *other != new.place && is_changed(other)).collect()
+    }
+
+    /// Whether nothing excuses `other` from running the value: main has kept it there, and has not frozen the unit.
+    fn is_bound(&self, other: Place, new: NewValue, known: Knowledge) -> bool {
+        self.units[&other].frozen_at.is_empty()
+            && (new.origin..=known.head).all(|commit| self.value_at(commit, other, new.key) == Some(new.value))
+    }
+
+    /// Whether `other` has run the value for `length` without a break, and still had it when the value was merged.
+    fn has_run(&self, other: Place, new: NewValue, length: u64, with_health: bool) -> bool {
+        let applies = &self.units[&other].applies;
+        let has_it = |apply: &RealApply| apply.values.is_some_and(|values| values[new.key] == new.value);
+        applies.iter().enumerate().filter(|(_, apply)| has_it(apply)).any(|(position, apply)| {
+            let Some(since) = apply.finished_at else { return false };
+            let until =
+                applies[position..].iter().find(|later| !has_it(later)).map_or(self.now, |later| later.began_at);
+            let time_is_up = Moment(since.0 + length);
+            let is_healthy = self.healthy_at[other.wave()].iter().any(|at| (time_is_up..=until).contains(at));
+            time_is_up <= until && self.merged_at[new.origin] <= until && (is_healthy || !with_health)
+        })
+    }
+
+    /// Whether the unit had the value before the one that it has now.
+    fn is_going_back(&self, new: NewValue) -> bool {
+        let finished = self.units[&new.place].applies.iter().filter(|apply| apply.finished_at.is_some());
+        finished.filter_map(|apply| Some(apply.values?[new.key])).dedup().collect_vec().iter().nth_back(1)
+            == Some(&new.value)
+    }
+
+    fn check_earlier_waves(&mut self, new: NewValue, known: Knowledge) {
+        let settings = &self.repository.settings;
+        let is_going_back = self.is_going_back(new);
+        let bake = if is_going_back { 0 } else { settings.bake };
+        for wave in 0..new.place.wave() {
+            let sharers = self.sharers(new, wave);
+            for (rule, with_health) in [(Rule::Proven, false), (Rule::Healthy, settings.has_health && !is_going_back)] {
+                let has_run = |other: &Place| self.has_run(*other, new, bake, with_health);
+                let mut of_the_wave =
+                    self.units.keys().filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
+                let needs_evidence = !sharers.is_empty() && (bake > 0 || with_health);
+                let holds = sharers.iter().filter(|other| self.is_bound(**other, new, known)).all(has_run)
+                    && (!needs_evidence || of_the_wave.any(has_run));
+                self.check(rule, holds, || format!("{} too soon after {}", new.words(), WAVES[wave]));
+            }
+        }
+    }
+
+    fn check_batches(&mut self, new: NewValue, known: Knowledge) {
+        let settings = &self.repository.settings;
+        let wave = new.place.wave();
+        let mut tries = Vec::new();
+        for other in self.sharers(new, wave).into_iter().filter(|other| self.is_bound(*other, new, known)) {
+            let unit = &self.units[&other];
+            let is_known = |apply: &&RealApply| apply.is_told || apply.process == known.process;
+            let had_it = unit.applies.iter().rfind(|apply| apply.commit < new.origin);
+            if had_it.is_some_and(|apply| apply.values.is_some_and(|values| values[new.key] != new.value))
+                && unit.promoted_to < Some(new.origin)
+            {
+                tries.push(
+                    unit.applies.iter().filter(|apply| apply.commit >= new.origin).filter(is_known).collect_vec(),
+                );
+            }
+        }
+        let has_a_canary = tries.iter().flatten().any(|apply| apply.has_failed || apply.finished_at.is_some());
+        let has_a_failure = tries.iter().any(|tries| {
+            tries.iter().any(|apply| apply.has_failed)
+                && tries.iter().all(|apply| apply.is_told && apply.finished_at.is_none())
+        });
+        if let Some(soak) = settings.soak.filter(|_| wave > 0 && has_a_canary) {
+            let soak = if self.is_going_back(new) { 0 } else { soak };
+            let mut of_the_wave =
+                self.units.keys().filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
+            let has_soaked = of_the_wave.any(|other| self.has_run(*other, new, soak, false));
+            self.check(Rule::CanaryFirst, has_soaked, || format!("{} before its canary has soaked", new.words()));
+        }
+        let is_over_budget = settings.has_a_budget && wave == PROD && has_a_failure;
+        self.check(Rule::WithinBudget, !is_over_budget, || format!("{} although it has failed", new.words()));
+    }
+
+    fn check_removal(&mut self, place: Place, known: Knowledge) {
+        let commits = &self.repository.commits;
+        let removed_at =
+            |place: Place| commits[..=known.head].iter().rposition(|commit| commit.values(place).is_some());
+        let is_left = |other: &&Place| {
+            let unit = &self.units[other];
+            other.wave() < place.wave()
+                && other.is_app == place.is_app
+                && removed_at(**other) == removed_at(place)
+                && unit.frozen_at.is_empty()
+                && unit.live.is_some()
+        };
+        let left = self.units.keys().find(is_left).copied();
+        self.check(Rule::RemovedInOrder, left.is_none(), || format!("{place:?} goes before {left:?}"));
+    }
+}
+
+impl NewValue {
+    fn words(self) -> String {
+        let key = KEYS[2 * usize::from(self.place.is_app) + self.key];
+        format!("{key} {} of commit {} for {:?}", self.value, self.origin, self.place.cluster)
+    }
+}
