@@ -194,9 +194,8 @@ fn compare(tool: &'static str, seed: u64) {
     }
 }
 
-/// `SEEDS=100` runs more.
 fn compare_seeds(tool: &'static str) {
-    (0..std::env::var("SEEDS").map_or(1, |seeds| seeds.parse().unwrap())).for_each(|seed| compare(tool, seed));
+    (0..crate::support::seeds(1)).for_each(|seed| compare(tool, seed));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::support::{
     Ran, Repo, assert_has, assert_lacks,
     github::{APP, Fault, keys},
-    runner,
+    runner, seeds,
     team::{ROOT, Team},
     wait_until,
 };
@@ -24,7 +24,7 @@ fn after_a_kill_at_any_moment_the_store_opens_and_the_next_run_converges() {
     let start = Instant::now();
     repo.run("apply --yes").exits(0);
     let (whole, mut rng, mut round) = (start.elapsed(), fastrand::Rng::with_seed(9), 0);
-    for attempt in 1..=100 {
+    for attempt in 1..=seeds(20) {
         repo.write("app/terraform.tfvars", format!("round = {attempt}\n"));
         let engine = repo.command("sh").args(["-c", &line]).stdout(Stdio::piped()).spawn().unwrap();
         std::thread::sleep(whole.mul_f64(rng.f64()));

@@ -1,14 +1,20 @@
 //! The generated apply workflow, with approvals, permissions, and runs that meet.
 
+use std::sync::LazyLock;
+
 use serde_json::json;
 
 use crate::support::{
-    Repo, actions::Actions, assert_has, assert_lacks, github::Environment, team::Team, things::LOCAL, wait_until,
+    Repo, Snapshot, actions::Actions, assert_has, assert_lacks, github::Environment, team::Team, things::LOCAL,
+    wait_until,
 };
 
 /// The clusters staging/s, prod/a and prod/b, where the environments `prod` and `gate` have reviewers.
 fn team(staging: &str, prod: &str) -> Team {
-    let team = Team::adopt(Repo::promoting("per-change", "", ""), "  commands: true\n").recorded();
+    static RECORDED: LazyLock<Snapshot> = LazyLock::new(|| {
+        Snapshot::of(&Team::adopt(Repo::promoting("per-change", "", ""), "  commands: true\n").recorded().repo)
+    });
+    let team = Team::copy_of(&RECORDED);
     let reviewed = Environment { has_reviewers: true, is_approved: false };
     team.github.state().environments.extend([("prod".into(), reviewed), ("gate".into(), reviewed)]);
     team.push(|repo| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::Repo;
+use crate::support::{Repo, seeds};
 
 const CLUSTER: &str = "clusters/prod/eastus/aks-prod-01/cluster.yaml";
 
@@ -100,5 +100,5 @@ fn compare_with_brute_force(seed: u64) {
 
 #[test]
 fn no_unit_with_a_changed_plan_is_ever_unselected() {
-    std::thread::scope(|scope| (1..=3).for_each(|seed| drop(scope.spawn(move || compare_with_brute_force(seed)))));
+    (1..=seeds(1)).for_each(compare_with_brute_force);
 }

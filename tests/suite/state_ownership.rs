@@ -352,10 +352,9 @@ impl History {
     }
 }
 
-/// `SEEDS=100` runs more.
 #[test]
 fn at_random_no_living_unit_loses_a_resource_or_gains_a_second_copy() {
-    for seed in 0..std::env::var("SEEDS").map_or(2, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..crate::support::seeds(2) {
         let (living, removed, names) = Default::default();
         let (rng, told) = (fastrand::Rng::with_seed(seed), vec![format!("seed {seed}")]);
         let mut history =

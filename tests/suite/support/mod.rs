@@ -5,6 +5,7 @@ mod promotion;
 mod pull;
 mod repo;
 pub mod runner;
+mod snapshot;
 pub mod team;
 mod terminal;
 pub mod things;
@@ -16,6 +17,7 @@ use std::{
 
 pub use pull::Pull;
 pub use repo::{Ran, Repo, copy_folder, fixture};
+pub use snapshot::Snapshot;
 
 /// PATH, with the tools that scripts/tools installed.
 pub fn path() -> String {
@@ -25,6 +27,11 @@ pub fn path() -> String {
 pub fn tool(name: &str) -> PathBuf {
     let found = std::env::split_paths(&path()).map(|folder| folder.join(name)).find(|file| file.exists());
     found.unwrap_or_else(|| panic!("{name} is not installed: run scripts/test, which installs it"))
+}
+
+/// How many random stories a test tells. `SEEDS=100` asks for more.
+pub fn seeds(by_default: u64) -> u64 {
+    std::env::var("SEEDS").map_or(by_default, |seeds| seeds.parse().unwrap())
 }
 
 /// As the tools name it.

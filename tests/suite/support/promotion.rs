@@ -1,11 +1,14 @@
 //! A fleet in the waves staging and prod, for stories about how a change gets from one to the other.
 
-use std::process::{Child, Stdio};
+use std::{
+    process::{Child, Stdio},
+    sync::LazyLock,
+};
 
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::{Repo, wait_until};
+use super::{Repo, Snapshot, wait_until};
 
 pub const CLUSTERS: [&str; 3] = ["staging/s", "prod/a", "prod/b"];
 
@@ -26,8 +29,7 @@ output "live" { value = join("/", terraform_data.it.triggers_replace) }
 "#;
 
 impl Repo {
-    /// `CLUSTERS` at release 1 and size 1, applied. `staging` and `prod` are keys of those waves, in flow style.
-    pub fn promoting(promotion: &str, staging: &str, prod: &str) -> Self {
+    fn applied_clusters() -> Self {
         let config = "version: 1\nclusters: {path: 'c/{env}/{name}/cluster.yaml', defaults: _defaults.yaml}\n\
                       stages:\n  s:\n    root: tf\n    \
                       vars: {name: '{{ cluster.name }}', release: '{{ release }}', size: '{{ size }}'}\n    \
@@ -35,12 +37,19 @@ impl Repo {
         let files = [("fleetrun.yaml", config), ("tf/main.tf", ROOT), ("c/_defaults.yaml", "release: 1\nsize: 1\n")];
         let repo = Self::of(&files);
         CLUSTERS.iter().for_each(|id| repo.write(&format!("c/{id}/cluster.yaml"), ""));
+        repo.commit();
+        repo.run("apply --yes").exits(0);
+        repo
+    }
+
+    /// `CLUSTERS` at release 1 and size 1, applied. `staging` and `prod` are keys of those waves, in flow style.
+    pub fn promoting(promotion: &str, staging: &str, prod: &str) -> Self {
+        static APPLIED: LazyLock<Snapshot> = LazyLock::new(|| Snapshot::of(&Repo::applied_clusters()));
+        let repo = APPLIED.copy();
         let waves = format!(
             "promotion: {promotion}\nwaves:\n  - {{name: staging, when: cluster.env == 'staging', {staging}}}\n  \
              - {{name: prod, {prod}}}\n"
         );
-        repo.commit();
-        repo.run("apply --yes").exits(0);
         repo.append("fleetrun.yaml", &waves);
         repo.commit();
         repo

@@ -11,6 +11,10 @@ use std::{
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
+/// No upkeep, which is one more process after each commit, fetch and push, and no waiting for the disk.
+const GIT_CONFIG: &str = "[user]\nname = test\nemail = test@example.invalid\n[gc]\nauto = 0\n\
+                          [maintenance]\nauto = false\n[receive]\nautogc = false\n[core]\nfsync = none\n";
+
 pub struct Repo {
     /// Holds the repository, and beside it the states, the home and the temporary folder.
     outside: TempDir,
@@ -36,12 +40,10 @@ impl Repo {
         // The tools run for a tenth of a second each, and start a quarter faster so.
         repo.set("GOGC", "off");
         repo.set("GOMAXPROCS", 1);
+        // Clearing huge pages takes a third of fleetrun's start.
+        repo.set("MIMALLOC_ALLOW_THP", 0);
         fs::create_dir(repo.path("")).unwrap();
-        fs::write(
-            repo.beside("home/.gitconfig"),
-            "[user]\nname = test\nemail = test@example.invalid\n[gc]\nauto = 0\n",
-        )
-        .unwrap();
+        fs::write(repo.beside("home/.gitconfig"), GIT_CONFIG).unwrap();
         repo.git(&["init", "--quiet", "--initial-branch", "main"]);
         repo
     }
@@ -144,7 +146,11 @@ impl Repo {
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new(program);
+        // Given a bare name and another PATH, `Command` would fork this large process.
+        let program = program.as_ref();
+        let found =
+            std::env::split_paths(&self.env["PATH"]).map(|folder| folder.join(program)).find(|file| file.is_file());
+        let mut command = Command::new(found.unwrap_or_else(|| program.into()));
         command.current_dir(self.path("")).env_clear().envs(&self.env);
         command
     }

@@ -1,11 +1,11 @@
 //! A repository on the fake GitHub in which pull requests are opened, merged and rolled out.
 
-use std::{cell::Cell, collections::BTreeMap, process::Command};
+use std::{cell::Cell, collections::BTreeMap, process::Command, sync::LazyLock};
 
 use serde_json::{Value as Json, json};
 
 use super::{
-    Ran, Repo,
+    Ran, Repo, Snapshot,
     github::{Environment, GitHub, PullRequest},
     runner::{self, ACTION, KEY},
 };
@@ -48,6 +48,11 @@ resource "terraform_data" "late" {
 impl Team {
     /// Two stacks of `ROOT`, in the waves dev and prod, applied.
     pub fn with_two_waves() -> Self {
+        static RECORDED: LazyLock<Snapshot> = LazyLock::new(|| Snapshot::of(&Team::record_two_waves().repo));
+        Self::copy_of(&RECORDED)
+    }
+
+    fn record_two_waves() -> Self {
         let config = "version: 1\nstacks: [{path: '{env}', backend: {path: '{{ env.FLEET_STATE }}/{{ stack.env }}.tfstate'}}]\n\
                       waves:\n  - {name: dev, when: stack.env == 'dev'}\n  - {name: prod, environment: prod}\n";
         Self::adopt(Repo::of(&[("fleetrun.yaml", config), ("dev/main.tf", ROOT), ("prod/main.tf", ROOT)]), "")
@@ -68,6 +73,17 @@ impl Team {
     pub fn on_github(repo: Repo) -> Self {
         repo.git(&["clone", "--quiet", "--bare", ".", "../origin.git"]);
         repo.git(&["remote", "add", "origin", &repo.beside("origin.git").to_string_lossy()]);
+        Self::with_new_github(repo)
+    }
+
+    /// From the snapshot of a team that was just `recorded`.
+    pub fn copy_of(recorded: &Snapshot) -> Self {
+        let repo = recorded.copy();
+        repo.git(&["remote", "set-url", "origin", &repo.beside("origin.git").to_string_lossy()]);
+        Self { last_number: Cell::new(1), ..Self::with_new_github(repo) }
+    }
+
+    fn with_new_github(repo: Repo) -> Self {
         let github = GitHub::start();
         let names = ["prod", "fleet-stage0", "fleet-mgmt", "fleet-nonprod", "fleet-prod"];
         github.state().environments.extend(names.map(|name| (name.to_owned(), Environment::default())));
