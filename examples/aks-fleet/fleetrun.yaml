@@ -47,7 +47,6 @@ stages:
       container_name: "{{ cluster.env }}"
       key: "{{ cluster.region }}/{{ cluster.name }}/stage2.tfstate"
 
-promotion: per-change
 waves:
   - name: fleet
     stages: [fleet]
@@ -73,7 +72,11 @@ waves:
     soak: 10m
     per_region: 2
 
+# The preset has kubernetes.version.
+stepwise: [kubernetes.node_version]
 rules:
+  - assert: (kubernetes.version | split('.'))[1] | int - (kubernetes.node_version | split('.'))[1] | int in [0, 1]
+    message: the nodes must run the control plane's minor version, or the one before; raise kubernetes.version first
   - assert: node_pools.system.min_count % (node_pools.system.zones | length) == 0
     message: the system pool's min_count must divide evenly over its zones
 protect: [azurerm_kubernetes_cluster, azurerm_key_vault, azurerm_container_registry]

@@ -28,13 +28,13 @@ stages:
     backend:
       path: "{{ env.DEMO_STATE | default(env.HOME ~ '/.local/state/fleetrun-demo') }}/{{ cluster.name }}/addons.tfstate"
 
-promotion: per-change
 waves:
   - {name: fleet, stages: [fleet]}
   - {name: staging, when: cluster.env == 'staging'}
   - {name: prod, when: cluster.env == 'prod', environment: prod, parallel: 1}
 
 immutable: [cni]
+stepwise: [kubernetes.version]
 rules:
   - assert: kubernetes.version is string
     message: quote kubernetes.version, or 1.30 becomes 1.3

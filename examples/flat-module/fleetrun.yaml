@@ -35,12 +35,12 @@ stages:
     backend:
       path: "{{ env.HOME }}/.local/state/fleetrun-flat-module/{{ cluster.env }}/{{ cluster.name }}/core-config.tfstate"
 
-promotion: per-change
 waves:
   - {name: staging, when: cluster.env == 'staging', environment: staging}
   - {name: prod, when: cluster.env == 'prod', environment: prod, approval: true}
 
 immutable: [inputs.cni, inputs.system_node_size]
+stepwise: [inputs.cluster_version]
 rules:
   - assert: inputs.system_min_capacity % (inputs.zones | length) == 0
     message: system_min_capacity must divide evenly over the zones

@@ -25,9 +25,10 @@ stages:
     backend:
       path: "{{ env.HOME }}/.local/state/fleetrun-one-state/{{ cluster.name }}.tfstate"
 
-promotion: per-change
 waves:
   - {name: all, environment: production, approval: true}
+
+stepwise: [spec.version]
 
 github:
   action: OWNER/fleetrun@COMMIT

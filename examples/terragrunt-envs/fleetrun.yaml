@@ -21,7 +21,6 @@ stacks:
     exclude: [deployment/dev]
     after: ["deployment/{env}/cluster"]
 
-promotion: per-change
 # The backend has no locking, so it matters that only one run applies a wave at a time.
 waves:
   - name: staging

@@ -111,6 +111,8 @@ pub enum Reason {
     /// The edit has yet to be applied to this unit of an earlier wave.
     EarlierWave(Evidence, UnitId),
     FailedEarlier(Evidence, UnitId),
+    /// That wave failed its health check with the edit, and runs the edit no longer, so no later check can clear it.
+    FailedHealth(Evidence),
     /// Every unit of that wave that had the edit has been given its old value back.
     TakenBack(Evidence, UnitId),
     /// This unit went on to another value before the edit's time was up.
@@ -205,6 +207,7 @@ impl Reason {
                 | Self::WindowClosed { .. }
                 | Self::EarlierWave(..)
                 | Self::FailedEarlier(..)
+                | Self::FailedHealth(_)
                 | Self::TakenBack(..)
                 | Self::Replaced(..)
                 | Self::Untried(..)
@@ -247,6 +250,7 @@ impl Scrub for Reason {
             }
             Self::EarlierWave(evidence, _)
             | Self::FailedEarlier(evidence, _)
+            | Self::FailedHealth(evidence)
             | Self::TakenBack(evidence, _)
             | Self::Replaced(evidence, _)
             | Self::Untried(evidence, _)

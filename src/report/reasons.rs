@@ -138,7 +138,8 @@ impl fmt::Display for Reason {
             Self::FailedEarlier(Evidence { edit, wave }, unit) => {
                 write!(f, "wave {wave} did not succeed: {edit} failed in {unit}")
             }
-            Self::TakenBack(Evidence { edit, wave }, unit) => write!(
+            Self::FailedHealth(Evidence { edit, wave }) => write!(f, "{edit} failed the health check of wave {wave}, and runs there no longer; replace it here too, or promote it"),
+Self::TakenBack(Evidence { edit, wave }, unit) => write!(
                 f,
                 "{edit} was taken back from {unit}, and no unit of wave {wave} has it; revert it here too, or promote it"
             ),

@@ -5,10 +5,10 @@ use std::{mem, sync::Arc};
 use itertools::Itertools;
 
 use super::{
-    Rule,
-    operator::{Driver, RunKind, Simulation},
+    Guarantee,
+    operator::{RunKind, SimulatedDriver, Simulation},
     process::Process,
-    repository::{PROD, WAVES, commit_id, index_of},
+    repository::{HOUR, PROD, WAVES, commit_id, index_of},
     tool,
     world::Knowledge,
 };
@@ -46,6 +46,8 @@ struct WorkflowRun {
     state: RunState,
     wave: usize,
     stage: RunStage,
+    /// Its jobs wait for a reviewer or a runner until then.
+    waits_until: Moment,
 }
 
 enum RunStage {
@@ -71,11 +73,13 @@ impl Actions {
 
     fn begin(&mut self, request: RunRequest, commit: usize, sim: &mut Simulation<'_>) {
         let id = sim.next_number();
-        let first_new = sim.ledger.head().map_or(0, |head| index_of(&sim.ledger, head.number) + 1);
+        let first_new = sim.ledger.head().map_or(0, |head| index_of(head.number) + 1);
         if commit + 1 < first_new {
             return;
         }
-        sim.world.tell(format!("run {id} begins at {commit}: {:?}, for {:?}", request.origin.trigger, request.only));
+        if !request.is_plain() {
+            sim.world.tell(format!("run {id} is for {:?}, accepting {:?}", request.only, request.accept));
+        }
         sim.catch_up(commit);
         let reviews = (first_new..=commit).map(|index| match self.merges[index].clone() {
             Some(merge) => Event::Reviewed(commit_id(index), merge),
@@ -83,12 +87,12 @@ impl Actions {
         });
         sim.record(reviews);
         let mut live = takeover::runs_to_ask_about(&sim.ledger, self.layout, id);
-        live.retain(|run| self.runs.iter().any(|other| other.id == *run) || sim.broken == Some(Rule::Converges));
+        live.retain(|run| self.runs.iter().any(|other| other.id == *run) || sim.broken == Some(Guarantee::Converges));
         sim.record(takeover::in_actions(&sim.ledger, &sim.ledger, &live, sim.world.now));
         let state = RunState::new(commit_id(commit), &sim.ledger, request.at(&commit_id(commit)));
         sim.record(state.request.opening_events(sim.world.repository.head(&sim.ledger), &sim.ledger));
         let stage = self.preparing(&state, id, 0);
-        self.runs.push(WorkflowRun { id, state, wave: 0, stage });
+        self.runs.push(WorkflowRun { id, state, wave: 0, stage, waits_until: sim.world.now });
     }
 
     fn preparing(&self, state: &RunState, id: u64, wave: usize) -> RunStage {
@@ -142,8 +146,11 @@ impl Actions {
                 preparer.note_cancelled();
             }
             Action::HandOver(Some(job)) if job.is_needed() => {
-                sim.world
-                    .tell(format!("run {} has {} as {:?}: {:?}", run.id, wave.name, job.reservation, job.reserved_at));
+                let units = job.reserved_at.iter().map(|(id, at)| format!("{id} at {}", index_of(*at))).join(", ");
+                sim.world.tell(format!("run {} has {}: {units}", run.id, wave.name));
+                if sim.has_fault(3) {
+                    run.waits_until = Moment(sim.world.now.0 + sim.rng.u64(..40 * HOUR));
+                }
                 run.state.add_reviews(&job, head, &sim.ledger);
                 return RunStage::AtTheGate(job, Box::new(sim.ledger.clone()));
             }
@@ -157,12 +164,12 @@ impl Actions {
 
     fn jobs_of(&self, id: u64, sim: &Simulation<'_>) -> OtherJobs {
         let Some(run) = self.runs.iter().find(|run| run.id == id) else {
-            return if sim.broken == Some(Rule::Converges) { OtherJobs::Running } else { OtherJobs::Over };
+            return if sim.broken == Some(Guarantee::Converges) { OtherJobs::Running } else { OtherJobs::Over };
         };
         let is_waiting = |job: &JobStage| matches!(job, JobStage::Waiting);
         let is_running = |job: &JobStage| matches!(job, JobStage::Running(_));
         match &run.stage {
-            _ if sim.broken == Some(Rule::OneAtATime) => OtherJobs::Waiting { have_any_run: false },
+            _ if sim.broken == Some(Guarantee::OneAtATime) => OtherJobs::Waiting { have_any_run: false },
             RunStage::AtTheGate(..) => OtherJobs::Waiting { have_any_run: false },
             RunStage::InJobs(.., jobs) if jobs.iter().any(is_waiting) && !jobs.iter().any(is_running) => {
                 OtherJobs::Waiting { have_any_run: !jobs.iter().all(is_waiting) }
@@ -184,18 +191,18 @@ impl Actions {
     }
 
     fn pass_the_gate(&self, run: &WorkflowRun, job: WaveJob, then: Box<Ledger>, sim: &mut Simulation<'_>) -> RunStage {
+        if sim.world.now < run.waits_until && !sim.is_calm() {
+            return RunStage::AtTheGate(job, then);
+        }
         let has_a_gate = sim.world.repository.settings.has_a_gate && run.wave == PROD && job.reservation.is_some();
         let mut is_rejected = false;
         if has_a_gate && !gate::is_passed(&job, &sim.ledger) {
-            if sim.has_fault(2) {
-                return RunStage::AtTheGate(job, then);
-            }
             is_rejected = sim.has_fault(8);
             if !is_rejected {
                 sim.record(gate::approving(&job, &sim.ledger, None));
             }
-            if !is_rejected && sim.broken != Some(Rule::Approved) {
-                sim.world.approved_up_to = sim.world.approved_up_to.max(Some(index_of(&then, then.head_number())));
+            if !is_rejected && sim.broken != Some(Guarantee::Approved) {
+                sim.world.approved_up_to = sim.world.approved_up_to.max(Some(index_of(then.head_number())));
             }
         }
         let stage = |_| if is_rejected { JobStage::Ended(JobReport::NeverStarted, 0) } else { JobStage::Waiting };
@@ -220,7 +227,7 @@ impl Actions {
         let applier = Applier::in_a_job(head, &ledger, &run.state, &job, self.layout, deadline);
         let known = Knowledge {
             process: sim.next_number(),
-            head: index_of(&ledger, ledger.head_number()),
+            head: index_of(ledger.head_number()),
             needs_approval: wave.gate.is_some(),
         };
         sim.world.tell(format!("process {} is a job of run {}", known.process, run.id));
@@ -325,7 +332,7 @@ fn request(trigger: Trigger) -> RunRequest {
     }
 }
 
-impl Driver for Actions {
+impl SimulatedDriver for Actions {
     fn note_merge(&mut self, sim: &mut Simulation<'_>) {
         sim.world.reviewed.get_or_insert_default();
         let is_reviewed = sim.world.repository.commits[sim.world.tip()].is_reviewed;
@@ -368,7 +375,7 @@ impl Driver for Actions {
             return true;
         }
         let Some(position) = sim.rng.choice(0..self.runs.len()) else { return false };
-        if sim.has_fault(150) {
+        if sim.has_fault(250) {
             self.end_run(self.runs[position].id, sim);
             return true;
         }

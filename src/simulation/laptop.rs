@@ -1,7 +1,7 @@
 //! Applies on a checkout's own ledger, one at a time. Any may be killed at any step.
 
 use super::{
-    operator::{Driver, RunKind, Simulation},
+    operator::{RunKind, SimulatedDriver, Simulation},
     process::Process,
     world::Knowledge,
 };
@@ -14,9 +14,9 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Laptop(Option<Process>);
+pub struct SimulatedLaptop(Option<Process>);
 
-impl Driver for Laptop {
+impl SimulatedDriver for SimulatedLaptop {
     fn note_merge(&mut self, _: &mut Simulation<'_>) {}
 
     fn start(&mut self, kind: RunKind, sim: &mut Simulation<'_>) {
@@ -33,7 +33,9 @@ impl Driver for Laptop {
             named = Some(units);
         }
         let known = Knowledge { process: sim.next_number(), head: sim.world.tip(), needs_approval: false };
-        sim.world.tell(format!("process {} starts, for {:?}", known.process, named.as_ref().map(|named| named.keys())));
+        if let Some(named) = &named {
+            sim.world.tell(format!("process {} is for {:?}", known.process, named.keys()));
+        }
         let names_units = named.is_some();
         let waits_out_soaks = sim.has_fault(2);
         self.0 = Some(Process::new(

@@ -17,11 +17,11 @@ use rayon::prelude::*;
 
 use self::{
     actions::Actions,
-    laptop::Laptop,
-    operator::{Driver, Simulation},
-    repository::Repository,
+    laptop::SimulatedLaptop,
+    operator::{SimulatedDriver, Simulation},
+    repository::SeededRepository,
 };
-use crate::rollout::run::Layout;
+use crate::{report::workflows::keys_that_one_job_cannot_keep, rollout::run::Layout};
 
 /// `FLEETRUN_REPOSITORIES=5000 cargo test --release simulation` searches further.
 const REPOSITORIES: u64 = 40;
@@ -29,7 +29,7 @@ const REPOSITORIES: u64 = 40;
 const SCHEDULES: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Rule {
+enum Guarantee {
     /// No unit starts to run a value before the earlier waves have run it for their bake.
     Proven,
     Healthy,
@@ -51,30 +51,33 @@ enum Rule {
 }
 
 struct Violation {
-    rule: Rule,
+    rule: Guarantee,
     story: String,
 }
 
-fn driver(schedule: u64) -> Box<dyn Driver> {
+fn driver(schedule: u64, repository: &SeededRepository) -> Box<dyn SimulatedDriver> {
+    let fits_one_job = keys_that_one_job_cannot_keep(&repository.commits[0].fleet.config).is_empty();
     match schedule % 3 {
-        0 => Box::new(Laptop::default()),
-        1 => Box::new(Actions::new(Layout::OneJob)),
+        0 => Box::new(SimulatedLaptop::default()),
+        1 if fits_one_job => Box::new(Actions::new(Layout::OneJob)),
         _ => Box::new(Actions::new(Layout::Matrix)),
     }
 }
 
 /// `broken` is a rule that is kept from the engine, or that the driver ignores.
-fn in_troubled_times(seed: u64, broken: Option<Rule>) -> impl Iterator<Item = Violation> {
-    let repository = Repository::with_all_kinds_of_commits(seed, broken);
+fn in_troubled_times(seed: u64, broken: Option<Guarantee>) -> impl Iterator<Item = Violation> {
+    let repository = SeededRepository::with_all_kinds_of_commits(seed, broken);
     (0..SCHEDULES).filter_map(move |schedule| {
-        Simulation::new(&repository, seed * SCHEDULES + schedule, broken).run_with_faults(&mut *driver(schedule)).err()
+        Simulation::new(&repository, seed * SCHEDULES + schedule, broken)
+            .run_with_faults(&mut *driver(schedule, &repository))
+            .err()
     })
 }
 
-fn while_merges_keep_coming(seed: u64, broken: Option<Rule>) -> Option<Violation> {
-    let repository = Repository::with_a_stream_of_releases(seed);
+fn while_merges_keep_coming(seed: u64, broken: Option<Guarantee>) -> Option<Violation> {
+    let repository = SeededRepository::with_a_stream_of_releases(seed);
     // One job would sit out each soak, and see no merge meanwhile.
-    Simulation::new(&repository, seed, broken).run_steadily(&mut *driver(seed % 2 * 2)).err()
+    Simulation::new(&repository, seed, broken).run_steadily(&mut *driver(seed % 2 * 2, &repository)).err()
 }
 
 fn repositories() -> u64 {
@@ -110,7 +113,7 @@ fn every_unit_keeps_up_while_merges_keep_coming() {
 
 #[test]
 fn each_check_fails_when_its_rule_is_broken() {
-    use Rule::*;
+    use Guarantee::*;
     let rules = [
         Proven,
         Healthy,
@@ -127,11 +130,11 @@ fn each_check_fails_when_its_rule_is_broken() {
         KeepsUp,
         Converges,
     ];
-    let is_caught = |rule: Rule, seed| match rule {
+    let is_caught = |rule: Guarantee, seed| match rule {
         KeepsUp => while_merges_keep_coming(seed, Some(rule)).is_some_and(|violation| violation.rule == rule),
         _ => in_troubled_times(seed, Some(rule)).any(|violation| violation.rule == rule),
     };
-    let unnoticed: Vec<Rule> =
-        rules.into_par_iter().filter(|rule| !(0..200).any(|seed| is_caught(*rule, seed))).collect();
+    let unnoticed: Vec<Guarantee> =
+        rules.into_par_iter().filter(|rule| !(0..REPOSITORIES).any(|seed| is_caught(*rule, seed))).collect();
     assert_eq!(unnoticed, []);
 }

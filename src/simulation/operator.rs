@@ -4,8 +4,8 @@ use fastrand::Rng;
 use itertools::Itertools;
 
 use super::{
-    Rule, Violation,
-    repository::{HOUR, KEYS, Place, Repository, Values, WAVES, commit_id, index_of},
+    Guarantee, Violation,
+    repository::{HOUR, KEYS, PROD, SeededRepository, UnitPlace, UnitValues, WAVES, commit_id, index_of},
     store,
     world::World,
 };
@@ -35,9 +35,9 @@ pub struct Simulation<'a> {
     /// As it is stored.
     pub ledger: Ledger,
     pub rng: Rng,
-    pub broken: Option<Rule>,
+    pub broken: Option<Guarantee>,
     /// The plans that were held, and that nobody has looked at yet.
-    pub held: Vec<(Place, Values)>,
+    pub held: Vec<(UnitPlace, UnitValues)>,
     has_faults: bool,
     last_number: u64,
 }
@@ -49,7 +49,7 @@ pub enum RunKind {
     Named(UnitId),
 }
 
-pub trait Driver {
+pub trait SimulatedDriver {
     /// The commit at the world's tip has been merged.
     fn note_merge(&mut self, sim: &mut Simulation<'_>);
     fn start(&mut self, kind: RunKind, sim: &mut Simulation<'_>);
@@ -60,7 +60,7 @@ pub trait Driver {
 }
 
 impl<'a> Simulation<'a> {
-    pub fn new(repository: &'a Repository, seed: u64, broken: Option<Rule>) -> Self {
+    pub fn new(repository: &'a SeededRepository, seed: u64, broken: Option<Guarantee>) -> Self {
         let mut world = World::new(repository);
         world.tell(format!("seed {seed}: {:?}", repository.settings));
         Self {
@@ -78,9 +78,13 @@ impl<'a> Simulation<'a> {
         self.has_faults && self.rng.u8(..one_in) == 0
     }
 
+    pub fn is_calm(&self) -> bool {
+        !self.has_faults
+    }
+
     /// Whether jobs act on the ledger as it was when their wave was reserved.
     pub fn ignores_other_runs(&self) -> bool {
-        matches!(self.broken, Some(Rule::Forward | Rule::OneAtATime))
+        matches!(self.broken, Some(Guarantee::Forward | Guarantee::OneAtATime))
     }
 
     /// For a run or a process.
@@ -107,7 +111,7 @@ impl<'a> Simulation<'a> {
     /// Tells the ledger of the commits up to `tip`.
     pub fn catch_up(&mut self, tip: usize) {
         let commits = &self.world.repository.commits;
-        for index in self.ledger.head().map_or(0, |head| index_of(&self.ledger, head.number) + 1)..=tip {
+        for index in self.ledger.head().map_or(0, |head| index_of(head.number) + 1)..=tip {
             let new = NewCommit {
                 commit: Some(commit_id(index)),
                 is_uncommitted: false,
@@ -117,14 +121,16 @@ impl<'a> Simulation<'a> {
                 previous: index.checked_sub(1).map(|previous| &*commits[previous].fleet),
             };
             // Nobody seems ever to have waited for a commit that is dated in the future.
-            let seen_at = if self.broken == Some(Rule::KeepsUp) {
+            let seen_at = if self.broken == Some(Guarantee::KeepsUp) {
                 Moment(self.world.now.0 + 10_000 * HOUR)
             } else {
                 self.world.now
             };
             let mut events = new.events(&self.ledger, seen_at);
-            if self.broken == Some(Rule::RemovedInOrder) {
-                events.retain(|event| !matches!(event, Event::Removed { .. }));
+            for event in events.iter_mut().filter(|_| self.broken == Some(Guarantee::RemovedInOrder)) {
+                if let Event::Removed { wave, .. } = event {
+                    *wave = WAVES[if wave == WAVES[PROD] { 0 } else { PROD }].to_owned();
+                }
             }
             self.record(events);
         }
@@ -149,7 +155,7 @@ impl<'a> Simulation<'a> {
         HealthCheck { result: CheckResult { number: ReservationId::default(), at, has_passed }, output: None }
     }
 
-    pub fn run_with_faults(mut self, driver: &mut dyn Driver) -> Result<(), Violation> {
+    pub fn run_with_faults(mut self, driver: &mut dyn SimulatedDriver) -> Result<(), Violation> {
         self.build_the_fleet(driver);
         self.has_faults = self.rng.u8(..4) > 0;
         let turns_per_event = self.rng.usize(4..40);
@@ -177,7 +183,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// Nothing goes wrong, nobody steps in, and a run starts every few hours.
-    pub fn run_steadily(mut self, driver: &mut dyn Driver) -> Result<(), Violation> {
+    pub fn run_steadily(mut self, driver: &mut dyn SimulatedDriver) -> Result<(), Violation> {
         const BETWEEN_RUNS: u64 = 3 * HOUR;
         self.build_the_fleet(driver);
         let settings = &self.world.repository.settings;
@@ -192,13 +198,14 @@ impl<'a> Simulation<'a> {
             driver.start(RunKind::WakeUp, &mut self);
             self.finish_runs(driver);
             let behind = self.world.behind(Moment(self.world.now.0 - longest_lag));
-            self.world
-                .check(Rule::KeepsUp, behind.is_empty(), || format!("{behind:?} are {} h behind", longest_lag / HOUR));
+            self.world.check(Guarantee::KeepsUp, behind.is_empty(), || {
+                format!("{behind:?} are {} h behind", longest_lag / HOUR)
+            });
         }
         self.verdict()
     }
 
-    fn build_the_fleet(&mut self, driver: &mut dyn Driver) {
+    fn build_the_fleet(&mut self, driver: &mut dyn SimulatedDriver) {
         driver.note_merge(self);
         self.converge(driver);
         if self.world.violation.is_none() {
@@ -211,26 +218,26 @@ impl<'a> Simulation<'a> {
         self.world.tip() + 1 < self.world.repository.commits.len() && self.world.violation.is_none()
     }
 
-    fn merge(&mut self, driver: &mut dyn Driver) {
+    fn merge(&mut self, driver: &mut dyn SimulatedDriver) {
         self.world.merge();
         driver.note_merge(self);
     }
 
-    fn turn(&mut self, driver: &mut dyn Driver) -> bool {
+    fn turn(&mut self, driver: &mut dyn SimulatedDriver) -> bool {
         self.world.now.0 += 1;
         driver.turn(self)
     }
 
-    fn finish_runs(&mut self, driver: &mut dyn Driver) {
+    fn finish_runs(&mut self, driver: &mut dyn SimulatedDriver) {
         let has_ended = (0..MAX_TURNS).any(|_| !self.turn(driver));
-        self.world.check(Rule::Converges, has_ended, || "a run does not end".into());
+        self.world.check(Guarantee::Converges, has_ended, || "a run does not end".into());
     }
 
     fn verdict(self) -> Result<(), Violation> {
         self.world.violation.map_or(Ok(()), |rule| Err(Violation { rule, story: self.world.story.join("\n") }))
     }
 
-    fn converge(&mut self, driver: &mut dyn Driver) {
+    fn converge(&mut self, driver: &mut dyn SimulatedDriver) {
         self.finish_runs(driver);
         for _ in 0..RUNS_TO_CONVERGE {
             driver.start(RunKind::ByHand, self);
@@ -247,13 +254,16 @@ impl<'a> Simulation<'a> {
         }
         let waits = self.waits();
         let behind = self.world.behind(self.world.now);
-        self.world.check(Rule::Converges, behind.is_empty() && waits.is_empty(), || {
-            format!("{behind:?} are behind: {waits:#?}")
+        self.world.check(Guarantee::Converges, behind.is_empty() && waits.is_empty(), || {
+            format!("{behind:?} are behind: {waits:?}")
         });
     }
 
     /// Only a person can say that a value is right for one wave, once main has taken it from the wave that was to prove it.
     fn needs_a_person(&self, reason: &Reason) -> bool {
+        if let Reason::BatchStopped(_) | Reason::FailedHealth(_) = reason {
+            return self.ledger.units.values().all(|record| record.failure.is_none());
+        }
         let (Reason::TakenBack(evidence, unit)
         | Reason::Replaced(evidence, unit)
         | Reason::Untried(evidence, unit)
@@ -269,13 +279,13 @@ impl<'a> Simulation<'a> {
         let origin: usize = evidence.edit.commit.as_ref().unwrap().as_str().parse().unwrap();
         let value_at = |commit| {
             self.world
-                .wanted(Place { is_app: key >= 2, ..witness }, commit)
+                .wanted(UnitPlace { is_app: key >= 2, ..witness }, commit)
                 .map(|wanted| wanted.values[key % 2].to_string())
         };
         (origin..=self.world.tip()).any(|commit| value_at(commit) != evidence.edit.value)
     }
 
-    fn waits(&self) -> Vec<(Place, Reason)> {
+    fn waits(&self) -> Vec<(UnitPlace, Reason)> {
         let repository = self.world.repository;
         // As an apply sees it, since a unit's own failure would hide what else it waits for.
         let request = ReconcileRequest { failures: Failures::Retry, ..ReconcileRequest::of_a_reader(&self.ledger) };
@@ -322,7 +332,7 @@ impl<'a> Simulation<'a> {
             let fleet = self.world.repository.head(&self.ledger);
             self.record(reconcile::upkeep(fleet, &self.ledger, now));
             promoted = due::to_promote(fleet, &self.ledger, wave, now);
-            self.world.promote(wave, index_of(&self.ledger, head));
+            self.world.promote(wave, index_of(head));
         } else {
             for position in wave.map_or(0..WAVES.len(), |wave| wave..wave + 1) {
                 self.world.is_paused[position] = kind == CommandKind::Pause;
@@ -330,7 +340,7 @@ impl<'a> Simulation<'a> {
         }
         let command =
             Command { kind, wave: name, only: Vec::new(), reason: None, by: "operator".into(), at: now, head };
-        if self.broken != Some(Rule::NotPaused) || kind != CommandKind::Pause {
+        if self.broken != Some(Guarantee::NotPaused) || kind != CommandKind::Pause {
             self.record([Event::Command(command, promoted)]);
         }
     }

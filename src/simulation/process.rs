@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Rule, operator::Simulation, tool::Batch, world::Knowledge};
+use super::{Guarantee, operator::Simulation, tool::Batch, world::Knowledge};
 use crate::{
     model::{id::UnitId, reason::Reason, time::Moment},
     plan::approval::Approval,
@@ -78,7 +78,7 @@ impl Process {
                     Some((books, state)) => state.permission(&books.job, &ready, head, &books.copy).0,
                     None => Approval::InAdvance,
                 };
-                self.batch = Some(Batch::new(attempt, ready, approval, self.ledger(sim), sim));
+                self.batch = Some(Batch::new(attempt, ready, approval, sim));
             }
             Action::CheckHealth(wave) => {
                 let check = sim.check_health(wave);
@@ -99,7 +99,7 @@ impl Process {
         if let Some(books) = self.job.as_mut().filter(|_| !sim.ignores_other_runs()) {
             books.copy.record_all(&job::news(&books.job, &books.copy, &sim.ledger), sim.world.now);
         }
-        if sim.world.tip() > self.known.head && sim.broken != Some(Rule::Forward) {
+        if sim.world.tip() > self.known.head && sim.broken != Some(Guarantee::Forward) {
             self.applier.news.newer = Some(sim.world.repository.commits[sim.world.tip()].fleet.clone());
         }
     }

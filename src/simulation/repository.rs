@@ -12,7 +12,7 @@ use std::{
 use fastrand::Rng;
 use itertools::Itertools;
 
-use super::Rule;
+use super::Guarantee;
 use crate::{
     model::{
         id::{CommitId, CommitNumber, UnitId},
@@ -24,7 +24,10 @@ use crate::{
         fleet::{Fleet, FleetCache},
         tree::Tree,
     },
-    rollout::{ledger::Ledger, removal::AsApplied},
+    rollout::{
+        ledger::{Ledger, due},
+        removal::AsApplied,
+    },
 };
 
 pub const HOUR: u64 = 3600;
@@ -37,12 +40,18 @@ pub const OPEN_HOURS: std::ops::Range<u64> = 6..20;
 /// The first two are `net`'s, which hands `network` on.
 pub const KEYS: [&str; 4] = ["network", "size", "release", "patch"];
 
-const NET: &str = r#"variable "network" {}
+const NET: &str = r#"terraform {
+  backend "local" {}
+}
+variable "network" {}
 variable "size" {}
 resource "terraform_data" "thing" { input = [var.network, var.size] }
 output "subnet" { value = var.network }
 "#;
-const APP: &str = r#"variable "release" {}
+const APP: &str = r#"terraform {
+  backend "local" {}
+}
+variable "release" {}
 variable "patch" {}
 variable "subnet" {}
 resource "terraform_data" "thing" { input = [var.release, var.patch, var.subnet] }
@@ -50,38 +59,38 @@ resource "terraform_data" "thing" { input = [var.release, var.patch, var.subnet]
 const STAGES: &str = "version: 1
 clusters: {path: 'c/{env}/{name}/cluster.yaml', defaults: _defaults.yaml}
 stages:
-  net: {root: net, vars: {network: '{{ network }}', size: '{{ size }}'}, backend: {path: '{{ cluster.name }}-net'}}
-  app: {root: app, needs: [net], vars: {release: '{{ release }}', patch: '{{ patch }}'}, backend: {path: '{{ cluster.name }}-app'}}
+  net: {root: net, vars: {network: '{{ network }}', size: '{{ size }}'}, backend: {path: '/states/{{ cluster.name }}-net'}}
+  app: {root: app, needs: [net], vars: {release: '{{ release }}', patch: '{{ patch }}'}, backend: {path: '/states/{{ cluster.name }}-app'}}
 ";
 
 /// A wave's position, and the cluster's number in it. It stays the same when the cluster is renamed.
-pub type Cluster = (usize, usize);
+pub type ClusterKey = (usize, usize);
 
 /// A unit's two settings.
-pub type Values = [usize; 2];
+pub type UnitValues = [usize; 2];
 
 /// A unit, under whichever name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub cluster: Cluster,
+pub struct UnitPlace {
+    pub cluster: ClusterKey,
     pub is_app: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Layer {
+enum ValueLayer {
     Fleet,
     Wave(usize),
-    Cluster(Cluster),
+    Cluster(ClusterKey),
 }
 
 /// What the files of one commit say.
 #[derive(Clone, Default)]
 struct Files {
     /// By layer, and by position in `KEYS`.
-    values: BTreeMap<(Layer, usize), usize>,
-    clusters: BTreeSet<Cluster>,
-    renamed: BTreeSet<Cluster>,
-    frozen_until: BTreeMap<Cluster, Moment>,
+    values: BTreeMap<(ValueLayer, usize), usize>,
+    clusters: BTreeSet<ClusterKey>,
+    renamed: BTreeSet<ClusterKey>,
+    frozen_until: BTreeMap<ClusterKey, Moment>,
 }
 
 #[derive(Debug)]
@@ -108,13 +117,13 @@ pub struct Commit {
     files: Files,
 }
 
-pub struct Repository {
+pub struct SeededRepository {
     pub settings: Settings,
     pub commits: Vec<Commit>,
-    pub places: BTreeMap<UnitId, Place>,
+    pub places: BTreeMap<UnitId, UnitPlace>,
 }
 
-impl Place {
+impl UnitPlace {
     pub fn wave(self) -> usize {
         self.cluster.0
     }
@@ -124,30 +133,30 @@ impl Place {
     }
 }
 
-fn name((wave, number): Cluster, is_renamed: bool) -> String {
+fn name((wave, number): ClusterKey, is_renamed: bool) -> String {
     format!("{0}/{0}{number}{1}", WAVES[wave], if is_renamed { "-new" } else { "" })
 }
 
 impl Commit {
-    pub fn id(&self, place: Place) -> UnitId {
+    pub fn id(&self, place: UnitPlace) -> UnitId {
         let cluster = name(place.cluster, self.files.renamed.contains(&place.cluster));
         UnitId::new(format!("{cluster}:{}", if place.is_app { "app" } else { "net" }))
     }
 
-    pub fn values(&self, place: Place) -> Option<Values> {
-        let layers = [Layer::Cluster(place.cluster), Layer::Wave(place.wave()), Layer::Fleet];
+    pub fn values(&self, place: UnitPlace) -> Option<UnitValues> {
+        let layers = [ValueLayer::Cluster(place.cluster), ValueLayer::Wave(place.wave()), ValueLayer::Fleet];
         let value =
             |key: usize| layers.iter().find_map(|layer| self.files.values.get(&(*layer, key))).copied().unwrap_or(1);
         let first_key = 2 * usize::from(place.is_app);
         self.files.clusters.contains(&place.cluster).then(|| [value(first_key), value(first_key + 1)])
     }
 
-    pub fn freezes(&self, place: Place, now: Moment) -> bool {
+    pub fn freezes(&self, place: UnitPlace, now: Moment) -> bool {
         self.files.frozen_until.get(&place.cluster).is_some_and(|until| now < *until)
     }
 
-    pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.files.clusters.iter().flat_map(|&cluster| [false, true].map(|is_app| Place { cluster, is_app }))
+    pub fn places(&self) -> impl Iterator<Item = UnitPlace> {
+        self.files.clusters.iter().flat_map(|&cluster| [false, true].map(|is_app| UnitPlace { cluster, is_app }))
     }
 }
 
@@ -155,14 +164,14 @@ pub fn commit_id(index: usize) -> CommitId {
     CommitId::new(format!("{index:040}"))
 }
 
-/// Where a commit of the ledger is in `Repository::commits`.
-pub fn index_of(ledger: &Ledger, number: CommitNumber) -> usize {
-    ledger.commit_id(number).unwrap().as_str().parse().unwrap()
+/// Where a commit of the ledger is in `SeededRepository::commits`. The ledger is told of each.
+pub fn index_of(number: CommitNumber) -> usize {
+    number.0 as usize - 1
 }
 
-impl Repository {
+impl SeededRepository {
     /// Values are drawn from three, so that they coincide. The last commit ends every freeze.
-    pub fn with_all_kinds_of_commits(seed: u64, broken: Option<Rule>) -> Self {
+    pub fn with_all_kinds_of_commits(seed: u64, broken: Option<Guarantee>) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let settings = Settings::new(rng);
         let mut versions = vec![("start".to_owned(), Files::first(rng))];
@@ -183,8 +192,9 @@ impl Repository {
         let mut files = Files::first(rng);
         let mut versions = vec![("start".to_owned(), files.clone())];
         for value in 2..60 {
-            let one = Layer::Cluster(*rng.choice(&files.clusters).unwrap());
-            let (layer, key) = [(Layer::Fleet, 2), (Layer::Fleet, 2), (Layer::Fleet, 3), (one, 1)][rng.usize(..4)];
+            let one = ValueLayer::Cluster(*rng.choice(&files.clusters).unwrap());
+            let (layer, key) =
+                [(ValueLayer::Fleet, 2), (ValueLayer::Fleet, 2), (ValueLayer::Fleet, 3), (one, 1)][rng.usize(..4)];
             files.values.insert((layer, key), value);
             versions.push((format!("set {} {value} in {layer:?}", KEYS[key]), files.clone()));
         }
@@ -194,7 +204,7 @@ impl Repository {
     fn new(
         settings: Settings,
         versions: Vec<(String, Files)>,
-        broken: Option<Rule>,
+        broken: Option<Guarantee>,
         mut is_reviewed: impl FnMut() -> bool,
     ) -> Self {
         let cache = FleetCache::default();
@@ -217,14 +227,14 @@ impl Repository {
 
     /// The fleet of the ledger's head.
     pub fn head(&self, ledger: &Ledger) -> &Fleet {
-        &self.commits[index_of(ledger, ledger.head_number())].fleet
+        &self.commits[index_of(ledger.head_number())].fleet
     }
 
     /// The units that the ledger's head lacks, each in the last fleet that had it.
     pub fn removed(&self, ledger: &Ledger) -> AsApplied<'_> {
-        let earlier = &self.commits[..index_of(ledger, ledger.head_number())];
+        let earlier = &self.commits[..index_of(ledger.head_number())];
         let mut removed = AsApplied::new();
-        for id in crate::rollout::ledger::due::removed(self.head(ledger), ledger).keys() {
+        for id in due::removed(self.head(ledger), ledger).keys() {
             let fleet = &earlier.iter().rfind(|commit| commit.fleet.units.contains_key(id)).unwrap().fleet;
             removed.insert(&fleet.units[id].id, (fleet, &fleet.units[id]));
         }
@@ -234,24 +244,26 @@ impl Repository {
 
 impl Settings {
     fn new(rng: &mut Rng) -> Self {
+        // Many of the keys need the generated workflow.
+        let is_rich = rng.u8(..5) > 0;
         Self {
             is_in_order: rng.u8(..4) == 0,
-            bake: if rng.u8(..3) > 0 { 12 * HOUR } else { 0 },
-            has_health: rng.u8(..3) == 0,
-            has_window: rng.u8(..4) == 0,
+            bake: if is_rich && rng.u8(..4) > 0 { 12 * HOUR } else { 0 },
+            has_health: is_rich && rng.u8(..3) == 0,
+            has_window: is_rich && rng.u8(..4) == 0,
             soak: [None, None, Some(0), Some(HOUR)][rng.usize(..4)],
             has_a_budget: rng.bool(),
-            has_a_gate: rng.bool(),
-            is_split: rng.bool(),
+            has_a_gate: is_rich && rng.bool(),
+            is_split: is_rich && rng.bool(),
         }
     }
 
-    fn text(&self, broken: Option<Rule>) -> String {
+    fn text(&self, broken: Option<Guarantee>) -> String {
         let promotion = if self.is_in_order { "in-order" } else { "per-change" };
         let mut text = format!("{STAGES}promotion: {promotion}\nwaves:\n");
         for (wave, name) in WAVES.into_iter().enumerate() {
             writeln!(text, "  - name: {name}\n    when: cluster.env == '{name}'").unwrap();
-            let mut add = |rule: Option<Rule>, is_set: bool, line: String| {
+            let mut add = |rule: Option<Guarantee>, is_set: bool, line: String| {
                 if is_set && (rule.is_none() || broken != rule) {
                     writeln!(text, "    {line}").unwrap();
                 }
@@ -259,11 +271,11 @@ impl Settings {
             let window =
                 format!("window: {{from: '0{}:00', to: '{}:00', zone: UTC}}", OPEN_HOURS.start, OPEN_HOURS.end);
             let batches = format!("batches: [1, 100%]\n    soak: {}s", self.soak.unwrap_or_default());
-            add(Some(Rule::Proven), wave < PROD && self.bake > 0, format!("bake: {}s", self.bake));
-            add(Some(Rule::Healthy), wave < PROD && self.has_health, "health: slo".into());
-            add(Some(Rule::InWindow), wave == PROD && self.has_window, window);
-            add(Some(Rule::CanaryFirst), wave > 0 && self.soak.is_some(), batches);
-            add(Some(Rule::WithinBudget), wave == PROD && self.has_a_budget, "max_failures: 0".into());
+            add(Some(Guarantee::Proven), wave < PROD && self.bake > 0, format!("bake: {}s", self.bake));
+            add(Some(Guarantee::Healthy), wave < PROD && self.has_health, "health: slo".into());
+            add(Some(Guarantee::InWindow), wave == PROD && self.has_window, window);
+            add(Some(Guarantee::CanaryFirst), wave > 0 && self.soak.is_some(), batches);
+            add(Some(Guarantee::WithinBudget), wave == PROD && self.has_a_budget, "max_failures: 0".into());
             add(None, wave == PROD && self.has_a_gate, "gate: prod-gate\n    environment: prod".into());
             add(None, self.is_split, "clusters_per_job: 1".into());
         }
@@ -275,27 +287,27 @@ impl Files {
     fn first(rng: &mut Rng) -> Self {
         let sizes = [rng.usize(0..2), rng.usize(1..3), rng.usize(2..4)];
         let clusters = (0..WAVES.len()).flat_map(|wave| (0..sizes[wave]).map(move |number| (wave, number)));
-        let values = (0..KEYS.len()).map(|key| ((Layer::Fleet, key), 1));
+        let values = (0..KEYS.len()).map(|key| ((ValueLayer::Fleet, key), 1));
         Self { clusters: clusters.collect(), values: values.collect(), ..Self::default() }
     }
 
     fn moved(&self) -> String {
-        let entry = |cluster: &Cluster| format!("{{from: {}, to: {}}}", name(*cluster, false), name(*cluster, true));
+        let entry = |cluster: &ClusterKey| format!("{{from: {}, to: {}}}", name(*cluster, false), name(*cluster, true));
         format!("moved: [{}]\n", self.renamed.iter().map(entry).join(", "))
     }
 
-    fn tree(&self, broken: Option<Rule>) -> Tree {
-        let text = |layer: Layer| {
+    fn tree(&self, broken: Option<Guarantee>) -> Tree {
+        let text = |layer: ValueLayer| {
             let values = self.values.range((layer, 0)..(layer, KEYS.len()));
             values.map(|((_, key), value)| format!("{}: {value}\n", KEYS[*key])).join("")
         };
-        let mut files = vec![("c/_defaults.yaml".to_owned(), text(Layer::Fleet))];
+        let mut files = vec![("c/_defaults.yaml".to_owned(), text(ValueLayer::Fleet))];
         for (wave, name) in WAVES.into_iter().enumerate() {
-            files.push((format!("c/{name}/_defaults.yaml"), text(Layer::Wave(wave))));
+            files.push((format!("c/{name}/_defaults.yaml"), text(ValueLayer::Wave(wave))));
         }
         for cluster in &self.clusters {
-            let mut text = text(Layer::Cluster(*cluster));
-            if let Some(until) = self.frozen_until.get(cluster).filter(|_| broken != Some(Rule::NotFrozen)) {
+            let mut text = text(ValueLayer::Cluster(*cluster));
+            if let Some(until) = self.frozen_until.get(cluster).filter(|_| broken != Some(Guarantee::NotFrozen)) {
                 writeln!(text, "frozen: {{until: '{until}', reason: test}}").unwrap();
             }
             files.push((format!("c/{}/cluster.yaml", name(*cluster, self.renamed.contains(cluster))), text));
@@ -305,7 +317,7 @@ impl Files {
     }
 
     /// A frozen cluster stays, since its freeze would outlast its file.
-    fn remove(&mut self, cluster: Cluster) {
+    fn remove(&mut self, cluster: ClusterKey) {
         if self.clusters.len() > 2 && !self.frozen_until.contains_key(&cluster) && !self.renamed.contains(&cluster) {
             self.clusters.remove(&cluster);
         }
@@ -349,12 +361,17 @@ fn next_version(rng: &mut Rng, earlier: &[(String, Files)]) -> (String, Files) {
             format!("rename {one:?}")
         }
         9 => {
-            files.values.retain(|(layer, _), _| ![Layer::Cluster(one), Layer::Wave(one.0)].contains(layer));
+            files.values.retain(|(layer, _), _| ![ValueLayer::Cluster(one), ValueLayer::Wave(one.0)].contains(layer));
             format!("unpin {one:?} and its wave")
         }
         _ => {
-            let layer =
-                [Layer::Cluster(one), Layer::Wave(one.0), Layer::Fleet, Layer::Fleet, Layer::Fleet][rng.usize(..5)];
+            let layer = [
+                ValueLayer::Cluster(one),
+                ValueLayer::Wave(one.0),
+                ValueLayer::Fleet,
+                ValueLayer::Fleet,
+                ValueLayer::Fleet,
+            ][rng.usize(..5)];
             let key = [0, 1, 2, 2, 2, 3][rng.usize(..6)];
             let value = rng.usize(1..=3);
             files.values.insert((layer, key), value);

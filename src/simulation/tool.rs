@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{
-    Rule,
+    Guarantee,
     operator::Simulation,
     process::Process,
-    repository::{Place, commit_id, index_of},
+    repository::{UnitPlace, commit_id, index_of},
     world::Live,
 };
 use crate::{
@@ -90,9 +90,9 @@ fn outputs(network: usize) -> Outputs {
 }
 
 impl Batch {
-    pub fn new(attempt: Attempt, ready: ReadyUnits, approval: Approval, ledger: &Ledger, sim: &Simulation<'_>) -> Self {
+    pub fn new(attempt: Attempt, ready: ReadyUnits, approval: Approval, sim: &Simulation<'_>) -> Self {
         let repository = sim.world.repository;
-        let commit = index_of(ledger, attempt.commit);
+        let commit = index_of(attempt.commit);
         let turn = |id: &UnitId| {
             let place = repository.places[id];
             (place.cluster, place.is_app != (ready.units[id].change == SelectedAs::Removed))
@@ -167,7 +167,7 @@ impl Batch {
         Ok(())
     }
 
-    fn wanted(&self, id: &UnitId, place: Place, sim: &Simulation<'_>) -> Result<Live, Stop> {
+    fn wanted(&self, id: &UnitId, place: UnitPlace, sim: &Simulation<'_>) -> Result<Live, Stop> {
         let commit = &sim.world.repository.commits[self.commit];
         upstream::may_run(&commit.fleet.units[id], Some(self.ready.units[id].change), &self.upstreams, true)?;
         let input = sim.world.live(place.net()).filter(|_| place.is_app).map(|net| net.values[0]);
@@ -189,7 +189,7 @@ impl Batch {
             return Err(self.stop(id, Stop::Skipped(Reason::WaitsForCanary)).into());
         }
         let Approval::Reviews(reviews) = &self.approval else { return Ok(false) };
-        if reviews[id].unreviewed(&planned, &key()).is_empty() || sim.broken == Some(Rule::Reviewed) {
+        if reviews[id].unreviewed(&planned, &key()).is_empty() || sim.broken == Some(Guarantee::Reviewed) {
             return Ok(true);
         }
         let repository = sim.world.repository;

@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::{
-    Rule,
-    repository::{HOUR, KEYS, OPEN_HOURS, PROD, Place, Repository, START, Values, WAVES},
+    Guarantee,
+    repository::{HOUR, KEYS, OPEN_HOURS, PROD, START, SeededRepository, UnitPlace, UnitValues, WAVES},
 };
 use crate::model::time::Moment;
 
 /// What a unit's state holds. For `app`, `input` is the output of `net` that it was given.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Live {
-    pub values: Values,
+    pub values: UnitValues,
     pub input: Option<usize>,
 }
 
@@ -33,7 +33,7 @@ struct UnitPast {
 struct RealApply {
     commit: usize,
     /// `None` for a destroy.
-    values: Option<Values>,
+    values: Option<UnitValues>,
     began_at: Moment,
     /// `None` if it has not succeeded.
     finished_at: Option<Moment>,
@@ -46,8 +46,8 @@ struct RealApply {
 /// One value that a unit is about to run.
 #[derive(Clone, Copy)]
 struct NewValue {
-    place: Place,
-    /// A position in `Values`.
+    place: UnitPlace,
+    /// A position in `UnitValues`.
     key: usize,
     value: usize,
     /// The commit that gave it to the unit.
@@ -63,7 +63,7 @@ pub struct Knowledge {
 }
 
 pub struct World<'a> {
-    pub repository: &'a Repository,
+    pub repository: &'a SeededRepository,
     pub now: Moment,
     /// When each commit so far was merged.
     pub merged_at: Vec<Moment>,
@@ -71,16 +71,16 @@ pub struct World<'a> {
     /// By wave, when its health checks passed.
     pub healthy_at: [Vec<Moment>; WAVES.len()],
     /// The values that a person has seen in a plan, each with its position. `None` where nobody reviews.
-    pub reviewed: Option<BTreeSet<(Place, usize, usize)>>,
+    pub reviewed: Option<BTreeSet<(UnitPlace, usize, usize)>>,
     /// The newest commit that was merged when someone approved at the gate.
     pub approved_up_to: Option<usize>,
     pub story: Vec<String>,
-    pub violation: Option<Rule>,
-    units: BTreeMap<Place, UnitPast>,
+    pub violation: Option<Guarantee>,
+    units: BTreeMap<UnitPlace, UnitPast>,
 }
 
 impl<'a> World<'a> {
-    pub fn new(repository: &'a Repository) -> Self {
+    pub fn new(repository: &'a SeededRepository) -> Self {
         Self {
             repository,
             now: START,
@@ -106,23 +106,23 @@ impl<'a> World<'a> {
         }
     }
 
-    pub fn check(&mut self, rule: Rule, holds: bool, what: impl FnOnce() -> String) {
+    pub fn check(&mut self, rule: Guarantee, holds: bool, what: impl FnOnce() -> String) {
         if !holds {
             self.tell(format!("{rule:?} IS BROKEN: {}", what()));
             self.violation.get_or_insert(rule);
         }
     }
 
-    fn unit(&mut self, place: Place) -> &mut UnitPast {
+    fn unit(&mut self, place: UnitPlace) -> &mut UnitPast {
         self.units.get_mut(&place).unwrap()
     }
 
-    pub fn live(&self, place: Place) -> Option<Live> {
+    pub fn live(&self, place: UnitPlace) -> Option<Live> {
         self.units[&place].live
     }
 
     /// What the commit asks for, once all that the unit needs is applied.
-    pub fn wanted(&self, place: Place, commit: usize) -> Option<Live> {
+    pub fn wanted(&self, place: UnitPlace, commit: usize) -> Option<Live> {
         let commit = &self.repository.commits[commit];
         let input = commit.values(place.net()).filter(|_| place.is_app).map(|net| net[0]);
         Some(Live { values: commit.values(place)?, input })
@@ -140,7 +140,7 @@ impl<'a> World<'a> {
         }
     }
 
-    pub fn show(&mut self, place: Place, values: Values) {
+    pub fn show(&mut self, place: UnitPlace, values: UnitValues) {
         if let Some(reviewed) = &mut self.reviewed {
             reviewed.extend([(place, 0, values[0]), (place, 1, values[1])]);
         }
@@ -166,14 +166,14 @@ impl<'a> World<'a> {
     }
 
     /// Someone changes the unit with `exec`.
-    pub fn meddle(&mut self, place: Place) {
+    pub fn meddle(&mut self, place: UnitPlace) {
         if let Some(live) = &mut self.unit(place).live {
             live.values[1] = 0;
         }
     }
 
     /// An apply begins, with or without changes. `new` is `None` for a destroy.
-    pub fn begin(&mut self, place: Place, commit: usize, new: Option<Live>, known: Knowledge) {
+    pub fn begin(&mut self, place: UnitPlace, commit: usize, new: Option<Live>, known: Knowledge) {
         if self.live(place) != new {
             self.check_apply(place, commit, new, known);
         }
@@ -191,11 +191,11 @@ impl<'a> World<'a> {
     }
 
     /// An apply that fails, or whose process dies, may have changed everything or nothing.
-    pub fn set(&mut self, place: Place, live: Option<Live>) {
+    pub fn set(&mut self, place: UnitPlace, live: Option<Live>) {
         self.unit(place).live = live;
     }
 
-    pub fn end(&mut self, place: Place, has_failed: bool) {
+    pub fn end(&mut self, place: UnitPlace, has_failed: bool) {
         let now = self.now;
         let unit = self.unit(place);
         let apply = unit.applies.last_mut().unwrap();
@@ -205,18 +205,18 @@ impl<'a> World<'a> {
     }
 
     /// The units that run none of the commits which main has had since `time`.
-    pub fn behind(&self, time: Moment) -> Vec<Place> {
+    pub fn behind(&self, time: Moment) -> Vec<UnitPlace> {
         let first = self.merged_at.iter().rposition(|at| *at <= time).unwrap_or(0);
         let is_recent =
-            |place: Place| (first..=self.tip()).any(|commit| self.wanted(place, commit) == self.live(place));
+            |place: UnitPlace| (first..=self.tip()).any(|commit| self.wanted(place, commit) == self.live(place));
         self.units.keys().copied().filter(|place| !is_recent(*place)).collect()
     }
 
-    fn value_at(&self, commit: usize, place: Place, key: usize) -> Option<usize> {
+    fn value_at(&self, commit: usize, place: UnitPlace, key: usize) -> Option<usize> {
         Some(self.repository.commits[commit].values(place)?[key])
     }
 
-    fn check_apply(&mut self, place: Place, commit: usize, new: Option<Live>, known: Knowledge) {
+    fn check_apply(&mut self, place: UnitPlace, commit: usize, new: Option<Live>, known: Knowledge) {
         let settings = &self.repository.settings;
         let unit = &self.units[&place];
         let newest = unit.applies.iter().map(|apply| apply.commit).max();
@@ -227,20 +227,20 @@ impl<'a> World<'a> {
         let new_values = new.map(|new| self.new_values(place, commit, new.values)).unwrap_or_default();
         let newest_origin = new_values.iter().map(|new| new.origin).max();
 
-        self.check(Rule::OneAtATime, taken_by.is_none(), || format!("{taken_by:?} is at work on {place:?}"));
-        self.check(Rule::Forward, Some(commit) >= newest, || format!("{place:?} has had {newest:?}"));
-        self.check(Rule::NotFrozen, !is_frozen, || format!("{place:?} is frozen"));
-        self.check(Rule::NotPaused, !self.is_paused[place.wave()], || format!("{place:?} is paused"));
+        self.check(Guarantee::OneAtATime, taken_by.is_none(), || format!("{taken_by:?} is at work on {place:?}"));
+        self.check(Guarantee::Forward, Some(commit) >= newest, || format!("{place:?} has had {newest:?}"));
+        self.check(Guarantee::NotFrozen, !is_frozen, || format!("{place:?} is frozen"));
+        self.check(Guarantee::NotPaused, !self.is_paused[place.wave()], || format!("{place:?} is paused"));
         let is_waived = promoted_to.is_some() && promoted_to >= newest_origin;
-        self.check(Rule::InWindow, is_open || is_waived, || format!("the window of {place:?} is closed"));
+        self.check(Guarantee::InWindow, is_open || is_waived, || format!("the window of {place:?} is closed"));
         let is_approved = !known.needs_approval || self.approved_up_to >= newest_origin;
-        self.check(Rule::Approved, is_approved, || format!("nobody has approved {newest_origin:?}"));
+        self.check(Guarantee::Approved, is_approved, || format!("nobody has approved {newest_origin:?}"));
         if new.is_none() && promoted_to.is_none() {
             self.check_removal(place, known);
         }
         for new in new_values {
             let is_seen = self.reviewed.as_ref().is_none_or(|seen| seen.contains(&(place, new.key, new.value)));
-            self.check(Rule::Reviewed, is_seen, || format!("nobody has seen {}", new.words()));
+            self.check(Guarantee::Reviewed, is_seen, || format!("nobody has seen {}", new.words()));
             if promoted_to < Some(new.origin) {
                 self.check_earlier_waves(new, known);
                 self.check_batches(new, known);
@@ -249,7 +249,7 @@ impl<'a> World<'a> {
     }
 
     /// Those that a commit has changed. The values with which a unit is built, or has been tried, are not new to it.
-    fn new_values(&self, place: Place, commit: usize, values: Values) -> Vec<NewValue> {
+    fn new_values(&self, place: UnitPlace, commit: usize, values: UnitValues) -> Vec<NewValue> {
         let applies = &self.units[&place].applies;
         let Some(last_success) = applies.iter().rposition(|apply| apply.finished_at.is_some()) else {
             return Vec::new();
@@ -265,8 +265,8 @@ impl<'a> World<'a> {
     }
 
     /// The other units of `wave` to which the same commit gave the same value.
-    fn sharers(&self, new: NewValue, wave: usize) -> Vec<Place> {
-        let is_changed = |other: &Place| {
+    fn sharers(&self, new: NewValue, wave: usize) -> Vec<UnitPlace> {
+        let is_changed = |other: &UnitPlace| {
             self.value_at(new.origin, *other, new.key) == Some(new.value)
                 && self.value_at(new.origin - 1, *other, new.key).is_some_and(|before| before != new.value)
         };
@@ -275,13 +275,13 @@ impl<'a> World<'a> {
     }
 
     /// Whether nothing excuses `other` from running the value: main has kept it there, and has not frozen the unit.
-    fn is_bound(&self, other: Place, new: NewValue, known: Knowledge) -> bool {
+    fn is_bound(&self, other: UnitPlace, new: NewValue, known: Knowledge) -> bool {
         self.units[&other].frozen_at.is_empty()
             && (new.origin..=known.head).all(|commit| self.value_at(commit, other, new.key) == Some(new.value))
     }
 
     /// Whether `other` has run the value for `length` without a break, and still had it when the value was merged.
-    fn has_run(&self, other: Place, new: NewValue, length: u64, with_health: bool) -> bool {
+    fn has_run(&self, other: UnitPlace, new: NewValue, length: u64, with_health: bool) -> bool {
         let applies = &self.units[&other].applies;
         let has_it = |apply: &RealApply| apply.values.is_some_and(|values| values[new.key] == new.value);
         applies.iter().enumerate().filter(|(_, apply)| has_it(apply)).any(|(position, apply)| {
@@ -307,8 +307,10 @@ impl<'a> World<'a> {
         let bake = if is_going_back { 0 } else { settings.bake };
         for wave in 0..new.place.wave() {
             let sharers = self.sharers(new, wave);
-            for (rule, with_health) in [(Rule::Proven, false), (Rule::Healthy, settings.has_health && !is_going_back)] {
-                let has_run = |other: &Place| self.has_run(*other, new, bake, with_health);
+            for (rule, with_health) in
+                [(Guarantee::Proven, false), (Guarantee::Healthy, settings.has_health && !is_going_back)]
+            {
+                let has_run = |other: &UnitPlace| self.has_run(*other, new, bake, with_health);
                 let mut of_the_wave =
                     self.units.keys().filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
                 let needs_evidence = !sharers.is_empty() && (bake > 0 || with_health);
@@ -345,17 +347,17 @@ impl<'a> World<'a> {
             let mut of_the_wave =
                 self.units.keys().filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
             let has_soaked = of_the_wave.any(|other| self.has_run(*other, new, soak, false));
-            self.check(Rule::CanaryFirst, has_soaked, || format!("{} before its canary has soaked", new.words()));
+            self.check(Guarantee::CanaryFirst, has_soaked, || format!("{} before its canary has soaked", new.words()));
         }
         let is_over_budget = settings.has_a_budget && wave == PROD && has_a_failure;
-        self.check(Rule::WithinBudget, !is_over_budget, || format!("{} although it has failed", new.words()));
+        self.check(Guarantee::WithinBudget, !is_over_budget, || format!("{} although it has failed", new.words()));
     }
 
-    fn check_removal(&mut self, place: Place, known: Knowledge) {
+    fn check_removal(&mut self, place: UnitPlace, known: Knowledge) {
         let commits = &self.repository.commits;
         let removed_at =
-            |place: Place| commits[..=known.head].iter().rposition(|commit| commit.values(place).is_some());
-        let is_left = |other: &&Place| {
+            |place: UnitPlace| commits[..=known.head].iter().rposition(|commit| commit.values(place).is_some());
+        let is_left = |other: &&UnitPlace| {
             let unit = &self.units[other];
             other.wave() < place.wave()
                 && other.is_app == place.is_app
@@ -364,7 +366,7 @@ impl<'a> World<'a> {
                 && unit.live.is_some()
         };
         let left = self.units.keys().find(is_left).copied();
-        self.check(Rule::RemovedInOrder, left.is_none(), || format!("{place:?} goes before {left:?}"));
+        self.check(Guarantee::RemovedInOrder, left.is_none(), || format!("{place:?} goes before {left:?}"));
     }
 }
 

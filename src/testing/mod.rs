@@ -2,6 +2,7 @@
 
 mod fleet;
 mod readers;
+pub mod story;
 mod tree;
 
 use std::fs;

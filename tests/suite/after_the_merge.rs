@@ -223,7 +223,7 @@ fn a_newer_or_damaged_ledger_stops_the_run() {
     let (repo, run) = (&team.repo, team.land(set("dev", "size = 2")));
     repo.git(&["clone", "--quiet", "--branch=fleetrun-ledger", "../origin.git", "../ledger"]);
     let record = repo.git(&["-C", "../ledger", "ls-files", "units/*/dev.json"]);
-    for (file, text, said) in [(&*record, "{", &*record), ("ledger.json", "{\"version\": 3}", "it has format 3")] {
+    for (file, text, said) in [(&*record, "{", &*record), ("ledger.json", "{\"version\": 4}", "it has format 4")] {
         repo.write(&format!("../ledger/{file}"), text);
         repo.git(&["-C", "../ledger", "commit", "--quiet", "--all", "--message=edit"]);
         repo.git(&["-C", "../ledger", "push", "--quiet"]);

@@ -21,7 +21,7 @@ fn a_failing_canary_leaves_the_rest_untouched_and_the_next_run_verifies_it_and_f
     repo.write("c/e/a/cluster.yaml", "");
     let resumed = repo.run("apply --yes --format json").exits(0);
     assert_eq!(resumed.field("status").values().join(" "), "applied no-changes applied applied applied");
-    assert!(repo.read("../home/verified").starts_with("e/b\ne/b\n"));
+    assert!(repo.read("../home/verified").replace("e/a\n", "").starts_with("e/b\ne/b\n"));
     assert_has(&resumed.stderr, &["Waiting 1ms before the next batch"]);
 }
 

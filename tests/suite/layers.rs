@@ -132,3 +132,26 @@ fn no_modules_import_each_other() {
     }
     assert_eq!(edges, BTreeSet::new());
 }
+
+#[test]
+fn no_two_types_have_one_name() {
+    let mut files_by_name: BTreeMap<String, Vec<_>> = BTreeMap::new();
+    for file in walkdir::WalkDir::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("src")) {
+        let file = file.unwrap().into_path();
+        if file.extension().is_none_or(|extension| extension != "rs") {
+            continue;
+        }
+        for item in syn::parse_file(&fs::read_to_string(&file).unwrap()).unwrap().items {
+            let name = match item {
+                syn::Item::Struct(item) => item.ident,
+                syn::Item::Enum(item) => item.ident,
+                syn::Item::Trait(item) => item.ident,
+                syn::Item::Type(item) => item.ident,
+                _ => continue,
+            };
+            files_by_name.entry(name.to_string()).or_default().push(file.clone());
+        }
+    }
+    files_by_name.retain(|_, files| files.len() > 1);
+    assert_eq!(files_by_name, BTreeMap::new());
+}

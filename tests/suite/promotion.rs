@@ -1,4 +1,4 @@
-//! When a change goes from one wave to the next: bakes, failures, reverts, windows, freezes and health.
+//! Bakes, soaks, windows, freezes and health, with the real tool and clock. `rollout::reconcile` has a test for each rule.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -13,7 +13,7 @@ fn a_change_bakes_in_staging_while_a_hotfix_to_a_cluster_without_it_goes_out() {
     let repo = Repo::promoting("per-change", "bake: 24h", "");
     repo.set_cluster("prod/b", "release: 1\n");
     let commit = repo.set_default("release", 2);
-    let waiting = format!("{commit} bakes in wave staging until");
+    let waiting = format!("release 2 ({commit}) has run in staging for");
     assert_has(&repo.run("apply --yes").exits(0).stdout, &[&waiting]);
     assert_eq!((repo.live(), repo.wave_states()), ("2/1 1/1 1/1".into(), "baking waiting".into()));
     let until: Timestamp = repo.waves()[1]["until"].as_str().unwrap().parse().unwrap();
@@ -60,91 +60,6 @@ fn prod_gets_the_newest_commit_that_staging_has_passed() {
 }
 
 #[test]
-fn a_commit_that_is_partly_undone_does_not_reach_prod_without_what_undoes_it() {
-    let repo = Repo::promoting("per-change", "", "");
-    repo.write("c/_defaults.yaml", "release: 2\nsize: 2\n");
-    repo.commit();
-    repo.run("apply --yes --only staging/s").exits(0);
-    repo.write("../home/broken-s", "");
-    repo.set_default("release", 1);
-    repo.run("apply --yes").exits(1);
-    assert!(repo.live().ends_with(" 1/1 1/1"), "{}", repo.live());
-
-    repo.remove("../home/broken-s");
-    repo.run("apply --yes").exits(0);
-    assert_eq!(repo.live(), "1/2 1/2 1/2");
-}
-
-#[test]
-fn a_change_that_failed_in_staging_rides_to_prod_on_nothing() {
-    for promotion in ["in-order", "per-change"] {
-        let repo = Repo::promoting(promotion, "", "");
-        repo.write("../home/broken-s", "");
-        let bad = repo.set_default("release", 2);
-        repo.run("apply --yes").exits(1);
-        repo.set_cluster("prod/a", "size: 5\n");
-        assert_has(&repo.run("apply --yes --only prod/a").stdout, &[&format!("{bad} failed in staging/s:s")]);
-        repo.set_cluster("staging/s", "frozen: true\n");
-        repo.run("apply --yes --all");
-        assert!(repo.live().ends_with(" 1/1 1/1"), "{promotion}: {}", repo.live());
-    }
-}
-
-#[test]
-fn a_change_that_was_taken_back_from_staging_alone_does_not_go_on() {
-    let failed_and = |take_back: &dyn Fn(&Repo)| {
-        let repo = Repo::promoting("per-change", "", "");
-        repo.write("../home/broken-s", "");
-        repo.set_default("release", 2);
-        repo.run("apply --yes").exits(1);
-        repo.remove("../home/broken-s");
-        take_back(&repo);
-        assert_has(&repo.run("apply --yes --allow-destroy").exits(0).stdout, &["was taken back from staging/s:s"]);
-        assert_eq!(repo.output("a", "live"), "1/1");
-    };
-    failed_and(&|repo| repo.set_cluster("staging/s", "release: 3\n"));
-    failed_and(&|repo| {
-        repo.remove("c/staging");
-        repo.commit();
-    });
-
-    let repo = Repo::promoting("per-change", "", "");
-    repo.set_default("release", 2);
-    repo.run("apply --yes --only staging/s").exits(0);
-    repo.set_cluster("staging/s", "release: 1\n");
-    assert_has(&repo.run("apply --yes").exits(0).stdout, &["was taken back from staging/s:s"]);
-    assert_eq!(repo.live(), "1/1 1/1 1/1");
-    repo.set_cluster("staging/s", "");
-    repo.run("apply --yes").exits(0);
-    assert_eq!(repo.live(), "2/1 2/1 2/1");
-}
-
-#[test]
-fn a_canary_that_failed_is_not_got_round_by_naming_another_cluster_or_by_a_pin() {
-    let repo = Repo::promoting("per-change", "", "batches: [1, 100%]");
-    repo.write("../home/broken-a", "");
-    repo.set_default("release", 2);
-    repo.run("apply --yes").exits(1);
-    assert_has(&repo.run("apply --yes --only prod/b").exits(0).stdout, &["1 unit waiting"]);
-    repo.remove("../home/broken-a");
-    repo.set_cluster("prod/a", "release: 1\n");
-    assert_has(&repo.run("apply --yes").exits(0).stdout, &["was taken back from prod/a:s"]);
-    assert_eq!(repo.live(), "2/1 1/1 1/1");
-}
-
-#[test]
-fn a_failure_in_staging_stops_an_unrelated_change_to_prod_only_in_order() {
-    for (promotion, prod) in [("in-order", " 1/1 1/1"), ("per-change", " 1/5 1/1")] {
-        let repo = Repo::promoting(promotion, "", "");
-        repo.write("../home/broken-s", "");
-        repo.set_cluster("staging/s", "size: 5\n");
-        repo.set_cluster("prod/a", "size: 5\n");
-        repo.run("apply --yes").exits(1);
-        assert!(repo.live().ends_with(prod), "{promotion}: {}", repo.live());
-    }
-}
-
-#[test]
 fn a_soak_outlasts_the_run_and_a_canary_that_changed_nothing_is_none() {
     let repo = Repo::promoting("per-change", "", "batches: [1, 100%], soak: 6h");
     repo.set_cluster("prod/a", "release: 1\n");
@@ -155,7 +70,7 @@ fn a_soak_outlasts_the_run_and_a_canary_that_changed_nothing_is_none() {
     repo.append("tf/main.tf", "locals { unused = 1 }\n");
     repo.set_default("release", 2);
     for _ in 0..2 {
-        assert_has(&repo.run("apply --yes --no-wait").exits(0).stdout, &["an earlier batch of wave prod soaks until"]);
+        assert_has(&repo.run("apply --yes --no-wait").exits(0).stdout, &["has run in an earlier batch of prod for"]);
         assert_eq!((repo.live(), repo.output("c", "live")), ("2/1 1/1 2/1".into(), "1/1".into()));
     }
     assert_eq!(repo.wave_states(), "current soaking");
@@ -201,7 +116,6 @@ fn check_refuses_times_that_cannot_work_and_names_keys_that_do_nothing() {
         ("bake: long", 2, "`long` is no length of time"),
         ("soak: 1h", 1, "`soak` has no effect without `batches`"),
         ("bake: 1h", 1, "`bake` has no effect on the last wave"),
-        ("health: 'true'", 1, "`health` has no effect without a soak or a bake"),
     ] {
         repo.write("fleetrun.yaml", format!("{config}waves: [{{name: all, {keys}}}]\n"));
         assert_has(&repo.run("check").exits(code).all(), &["fleetrun.yaml:", message]);

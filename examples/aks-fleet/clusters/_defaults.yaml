@@ -1,7 +1,8 @@
 cluster:
   role: workload
 kubernetes:
-  version: "1.34"
+  version: "1.34" # of the control plane. Raise this first,
+  node_version: "1.34" # and this in a second pull request.
   sku_tier: Free
   pod_cidr: 100.64.0.0/16
   service_cidr: 100.127.0.0/16

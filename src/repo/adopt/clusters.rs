@@ -9,7 +9,7 @@ use super::{
     repo_scan::{FolderKind, RepoScan},
     scalar,
     setting_files::SettingFiles,
-    states,
+    states, versions,
 };
 use crate::{
     model::{path::RepoPath, text::some_of},
@@ -39,7 +39,9 @@ pub fn adopt(writer: &ConfigWriter<'_>, scan: &RepoScan<'_>) -> Option<Adoption>
         doubts.push(format!("these roots are no stages, so add them to `stacks`: {}", some_of(others, 20)));
     }
 
-    let evidence = writer.load(&units)?.units.into_iter().map(|(id, unit)| {
+    let fleet = writer.load(&units)?;
+    let units = units + &versions::stepwise_yaml(&fleet);
+    let evidence = fleet.units.into_iter().map(|(id, unit)| {
         let evidence =
             if unit.cluster.is_some() { "a cluster file, and a root that takes it" } else { "a backend block" };
         (id, evidence.to_owned())

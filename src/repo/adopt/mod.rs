@@ -16,6 +16,7 @@ mod states;
 mod terramate;
 pub mod todo;
 mod tool;
+mod versions;
 mod workspaces;
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -40,7 +40,7 @@ fn a_key_of_a_wave_that_would_guard_nothing_is_an_error() {
     for (keys, expected) in [
         ("bake: 1h, health: ok", ""),
         ("batches: [1, 10%, 5, 100%], soak: 30m, health: ok", ""),
-        ("health: ok", "`health` has no effect"),
+        ("health: ok", ""),
         ("soak: 1h", "`soak` has no effect"),
         ("batches: [100%], soak: 1h", "`soak` has no effect"),
         ("batches: [1, 1, 1]", "must grow"),

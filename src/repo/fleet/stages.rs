@@ -221,7 +221,7 @@ fn missing_root(analyser: &Analyser<'_>, stage: &Stage) -> Option<Problem> {
 }
 
 /// One entry of a stage's `needs`, worked out as far as it is the same for every cluster.
-struct StageNeed<'a> {
+struct ResolvedNeed<'a> {
     need: &'a config::StageNeed,
     upstream: &'a Stage,
     /// The files that the upstream stage's `each` matches.
@@ -244,7 +244,7 @@ fn stage_needs<'a>(
     stage: &'a Stage,
     code: &Code,
     files: &'a EachFiles<'_>,
-) -> Vec<StageNeed<'a>> {
+) -> Vec<ResolvedNeed<'a>> {
     let declared = code.module.iter().flat_map(|module| module.variables.keys());
     let unset: Vec<&String> = declared.filter(|name| stage.config.vars.get(name).is_none()).collect();
     // The stage that a need names, and the unset variables for which that stage has an output.
@@ -270,7 +270,7 @@ fn stage_needs<'a>(
             variables.retain(|name| !fed_without_of.contains(name));
         }
         let is_many = needs_many(stage, need, upstream);
-        stage_needs.push(StageNeed {
+        stage_needs.push(ResolvedNeed {
             need,
             upstream,
             files,
@@ -296,7 +296,12 @@ fn needs_many(stage: &Stage, need: &config::StageNeed, upstream: &Stage) -> bool
 }
 
 /// The outputs that the stage consumes through `need`: those that its `vars` read, and those that feed `variables`.
-fn used_outputs(stage: &Stage, need: &config::StageNeed, is_many: bool, variables: &BTreeSet<String>) -> OutputNames {
+fn used_outputs(
+    stage: &Stage,
+    need: &config::StageNeed,
+    is_many: bool,
+    variables: &BTreeSet<String>,
+) -> OutputNames {
     // The path is `needs.ALIAS.OUTPUT`, or with many units `needs.ALIAS.ENTRY.OUTPUT`.
     let output_position = if is_many { 3 } else { 2 };
     let mut names = variables.clone();
@@ -310,7 +315,7 @@ fn used_outputs(stage: &Stage, need: &config::StageNeed, is_many: bool, variable
     OutputNames::These(Arc::new(names))
 }
 
-impl StageNeed<'_> {
+impl ResolvedNeed<'_> {
     fn needs(
         &self,
         needer: StageSubject<'_>,

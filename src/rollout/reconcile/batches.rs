@@ -9,8 +9,8 @@ use itertools::Itertools;
 
 use super::{
     Batching,
-    candidates::{Candidate, Candidates, Service},
-    proof::{Proofs, Witness},
+    candidates::{Candidate, Candidates, WaitProgress},
+    proof::{Proof, Proofs, Witness},
     trials::{EditId, Trial, TrialState},
 };
 use crate::{
@@ -32,6 +32,10 @@ pub struct Batches<'a> {
     /// By edit, and by whether it is promoted. What is promoted must not wait for the rest.
     counts: HashMap<(EditId, bool), BatchCount<'a>>,
     waiting_for_other_clusters: HashSet<&'a UnitId>,
+    /// The clusters in which an edit has failed.
+    failing: HashSet<&'a str>,
+    /// The units of other clusters that have yet to get such an edit.
+    behind_a_failure: HashSet<&'a UnitId>,
 }
 
 /// The clusters that get one edit.
@@ -44,6 +48,8 @@ struct BatchCount<'a> {
     quick_turn: Turn,
     is_first_batch: bool,
     is_stopped: bool,
+    /// A cluster of the batch may not be able to finish until a failure elsewhere is mended.
+    awaits_a_repair: bool,
     /// Most plans so far were empty, so taking one batch at a time would be slow.
     may_search: bool,
 }
@@ -55,7 +61,7 @@ type Turn = Option<(usize, Reason)>;
 #[derive(Default)]
 struct ClusterProgress<'a> {
     /// The worst of its units that the edit has changed.
-    service: Option<(Service, &'a UnitId)>,
+    progress: Option<(WaitProgress, &'a UnitId)>,
     has_failed: bool,
     has_failed_and_left: bool,
     is_under_way: bool,
@@ -88,7 +94,26 @@ impl<'a> Batches<'a> {
             None => candidates.request.batching != Batching::LeftToTheJob && failed.count() >= FAILURES_WITHOUT_SUCCESS,
         };
         let waiting = if is_counted { waiting_for_other_clusters(candidates, wave) } else { HashSet::new() };
-        Self { proofs, wave, is_counted, counts: HashMap::new(), waiting_for_other_clusters: waiting }
+        let units = candidates.all.iter().filter(|candidate| is_counted && candidate.wave == wave);
+        let has_failed =
+            |candidate: &&Candidate<'_>| candidate.trials.iter().any(|trial| trial.state == TrialState::Failed);
+        let failing: HashSet<&str> = units.clone().filter(has_failed).map(Candidate::member).collect();
+        let is_behind = |candidate: &&Candidate<'_>| {
+            let has_failed = |trial: &Trial| matches!(proofs.get(trial.edit, wave).proof, Proof::Failed(_));
+            !failing.is_empty()
+                && !failing.contains(candidate.member())
+                && candidate.trials.iter().any(|trial| candidate.is_to_get(trial) && has_failed(trial))
+        };
+        let behind_a_failure = units.filter(is_behind).map(|candidate| candidate.id).collect();
+        Self {
+            proofs,
+            wave,
+            is_counted,
+            counts: HashMap::new(),
+            waiting_for_other_clusters: waiting,
+            failing,
+            behind_a_failure,
+        }
     }
 
     fn count(&mut self, candidate: &Candidate<'_>, trial: &Trial) -> Option<&mut BatchCount<'a>> {
@@ -113,17 +138,18 @@ impl<'a> Batches<'a> {
         }
         let is_finished = |cluster: &ClusterProgress<'_>| !cluster.has_more_to_do && !cluster.is_under_way;
         let succeeded = clusters.values().filter(|cluster| {
-            cluster.takes_a_place && cluster.service.is_some() && !cluster.has_failed && is_finished(cluster)
+            cluster.takes_a_place && cluster.progress.is_some() && !cluster.has_failed && is_finished(cluster)
         });
-        let finished = succeeded.filter_map(|cluster| cluster.service).sorted().collect_vec();
-        // A pin is no way round a canary that has failed.
+        let finished = succeeded.filter_map(|cluster| cluster.progress).sorted().collect_vec();
+        // A pin alone is no way round a canary that has failed. It takes a promotion too.
+        let is_pin_enough = is_promoted || !finished.is_empty();
         let has_failed =
-            |cluster: &ClusterProgress<'_>| cluster.has_failed || cluster.has_failed_and_left && finished.is_empty();
+            |cluster: &ClusterProgress<'_>| cluster.has_failed || cluster.has_failed_and_left && !is_pin_enough;
         let failed: HashSet<&str> =
             clusters.iter().filter(|(_, cluster)| has_failed(cluster)).map(|(name, _)| *name).collect();
         clusters.retain(|_, cluster| cluster.takes_a_place);
         let is_placed =
-            |cluster: &ClusterProgress<'_>| cluster.service.is_some() || cluster.is_under_way || has_failed(cluster);
+            |cluster: &ClusterProgress<'_>| cluster.progress.is_some() || cluster.is_under_way || has_failed(cluster);
         let placed: HashSet<&str> =
             clusters.iter().filter(|(_, cluster)| is_placed(cluster)).map(|(name, _)| *name).collect();
         let empty =
@@ -138,16 +164,23 @@ impl<'a> Batches<'a> {
         let wait_after = |end: usize| {
             let needed = end.checked_sub(failures + 1)?;
             match finished.get(needed) {
-                _ if finished.last().is_some_and(|(service, _)| *service == Service::Unhealthy) => {
+                _ if finished.last().is_some_and(|(progress, _)| *progress == WaitProgress::Unhealthy) => {
                     Some(Reason::Unhealthy(settings.name.clone()))
                 }
-                Some((service, unit)) => self.wait_for(edit, *service, unit),
+                Some((progress, unit)) => self.wait_for(edit, *progress, unit),
                 None => Some(earlier_batch()),
             }
         };
         let turn = ends.clone().find_map(|end| Some((end, wait_after(end)?)));
         let has_room = turn.as_ref().is_none_or(|(end, _)| placed.len() < *end);
+        let is_held_up = |(candidate, trial): &Witness<'_>| {
+            candidate.is_to_get(trial)
+                && placed.contains(candidate.member())
+                && self.behind_a_failure.contains(candidate.id)
+        };
         BatchCount {
+            awaits_a_repair: !self.failing.is_empty()
+                && self.proofs.get(edit, self.wave).witnesses.iter().any(is_held_up),
             is_stopped: match settings.max_failures {
                 Some(most) => !failed.is_empty() && is_first_batch || failed.len() > most,
                 None => failed.len() >= FAILURES_WITHOUT_SUCCESS && finished.is_empty(),
@@ -164,16 +197,16 @@ impl<'a> Batches<'a> {
     fn note(&self, cluster: &mut ClusterProgress<'a>, witness: Witness<'a>) {
         let (candidate, trial) = witness;
         let candidates = self.proofs.candidates;
-        let has_left = self.proofs.get(trial.edit, self.wave).has_left(candidates, witness);
+        let has_left = self.proofs.get(trial.edit, self.wave).has_left(witness);
         let is_open = candidate.is_to_get(trial) || trial.state == TrialState::Begun;
         cluster.takes_a_place |= candidate.cluster.is_some();
         match trial.state {
             TrialState::Failed if has_left => cluster.has_failed_and_left = true,
             TrialState::Failed => cluster.has_failed = true,
             TrialState::Ran(stint) if stint.has_changed => {
-                let service = candidates.service(&stint, candidates.wave(self.wave).soak, self.wave);
-                if !has_left || service == Service::Served && !trial.is_taken_back {
-                    cluster.service = cluster.service.max(Some((service, candidate.id)));
+                let progress = candidates.progress(&stint, candidates.wave(self.wave).soak, self.wave);
+                if !has_left || progress == WaitProgress::Served && !trial.is_taken_back {
+                    cluster.progress = cluster.progress.max(Some((progress, candidate.id)));
                 }
             }
             TrialState::Ran(_) => cluster.is_empty = true,
@@ -189,18 +222,18 @@ impl<'a> Batches<'a> {
         }
     }
 
-    fn wait_for(&self, edit: EditId, service: Service, unit: &UnitId) -> Option<Reason> {
+    fn wait_for(&self, edit: EditId, progress: WaitProgress, unit: &UnitId) -> Option<Reason> {
         let candidates = self.proofs.candidates;
         let evidence = candidates.evidence(edit, self.wave);
-        Some(match service {
-            Service::Served => return None,
-            Service::AwaitsHealth => Reason::AwaitsHealth(evidence.wave),
-            Service::Running(since) => {
+        Some(match progress {
+            WaitProgress::Served => return None,
+            WaitProgress::AwaitsHealth => Reason::AwaitsHealth(evidence.wave),
+            WaitProgress::Running(since) => {
                 let until = since.plus(candidates.wave(self.wave).soak);
                 Reason::Soaking(evidence, Countdown { since, now: candidates.now, until })
             }
-            Service::CutShort => Reason::Replaced(evidence, unit.clone()),
-            Service::Unhealthy => Reason::Unhealthy(evidence.wave),
+            WaitProgress::CutShort => Reason::Replaced(evidence, unit.clone()),
+            WaitProgress::Unhealthy => Reason::Unhealthy(evidence.wave),
         })
     }
 
@@ -212,9 +245,14 @@ impl<'a> Batches<'a> {
     /// Why there is no place for the edit, and whether the unit may still be planned, in case its plan is empty.
     pub fn no_place(&mut self, candidate: &Candidate<'_>, trial: &Trial) -> Option<(&Reason, bool)> {
         let cluster = candidate.cluster?;
+        let is_failing = self.failing.contains(cluster);
         let count = self.count(candidate, trial)?;
         let is_quick = candidate.is_promoted(trial) || candidate.is_going_back(trial);
         let (end, reason) = if is_quick { &count.quick_turn } else { &count.turn }.as_ref()?;
+        // Or each would wait for the other.
+        if is_failing && count.awaits_a_repair && matches!(reason, Reason::EarlierBatch(_)) {
+            return None;
+        }
         let is_full = count.placed.len() >= *end || matches!(reason, Reason::Unhealthy(_));
         (is_full && !count.placed.contains(cluster)).then_some((reason, count.may_search))
     }

@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     model::{
-        edit::{ShortHash, Subject},
         id::{CommitNumber, UnitId},
         reason::{Evidence, Reason},
         time::Moment,
@@ -64,7 +63,7 @@ pub struct Candidate<'a> {
 
 /// How far a stint has come with a bake or a soak. The worst is last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Service {
+pub enum WaitProgress {
     Served,
     AwaitsHealth,
     /// Since then.
@@ -184,7 +183,7 @@ impl<'a> Candidates<'a> {
     }
 
     /// How far `stint`, of a unit in `wave`, has come with a wait of `length`.
-    pub fn service(&self, stint: &Stint, length: Duration, wave: usize) -> Service {
+    pub fn progress(&self, stint: &Stint, length: Duration, wave: usize) -> WaitProgress {
         let settings = self.wave(wave);
         let last_check = self.ledger.health.get(&settings.name).map(|check| check.result);
         let (at, check) = stint.end.unwrap_or((self.now, last_check));
@@ -192,20 +191,16 @@ impl<'a> Candidates<'a> {
         let came_after = |check: &CheckResult| check.number > stint.reservation && check.at >= stint.since;
         let check = check.filter(|check| settings.health.is_some() && came_after(check));
         if check.is_some_and(|check| !check.has_passed) {
-            Service::Unhealthy
+            WaitProgress::Unhealthy
         } else if is_up_at(at) && (settings.health.is_none() || check.is_some_and(|check| is_up_at(check.at))) {
-            Service::Served
+            WaitProgress::Served
         } else if stint.end.is_some() {
-            Service::CutShort
+            WaitProgress::CutShort
         } else if is_up_at(at) {
-            Service::AwaitsHealth
+            WaitProgress::AwaitsHealth
         } else {
-            Service::Running(stint.since)
+            WaitProgress::Running(stint.since)
         }
-    }
-
-    pub fn is_a_removal(&self, trial: &Trial) -> bool {
-        *self.table.subject(trial) == Subject::Presence && trial.value == ShortHash::ABSENT
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    candidates::{Candidates, Service},
+    candidates::{Candidates, WaitProgress},
     trials::TrialState,
 };
 use crate::model::{id::UnitId, reason::Reason};
@@ -33,9 +33,9 @@ fn is_due(candidates: &Candidates<'_>, waits: &BTreeMap<UnitId, Reason>, wave: u
         for trial in units.flat_map(|candidate| &candidate.trials) {
             let TrialState::Ran(stint) = trial.state else { continue };
             if stint.has_changed && stint.end.is_none() {
-                let service = candidates.service(&stint, candidates.bake(trial.edit, wave), wave);
-                is_watched |= service != Service::Served;
-                is_time_up |= service == Service::AwaitsHealth;
+                let progress = candidates.progress(&stint, candidates.bake(trial.edit, wave), wave);
+                is_watched |= progress != WaitProgress::Served;
+                is_time_up |= progress == WaitProgress::AwaitsHealth;
                 last_apply = last_apply.max(Some(stint.reservation));
             }
         }

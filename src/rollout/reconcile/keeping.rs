@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{
-    candidates::{Candidate, Service},
+    candidates::{Candidate, WaitProgress},
     proof::Proofs,
     trials::{Stint, Trial, TrialState},
 };
@@ -30,7 +30,7 @@ pub fn kept_value(proofs: &Proofs<'_>, candidate: &Candidate<'_>) -> Option<(Com
 /// The commit that replaces the value. `None` if there is no use in keeping it, or no time.
 fn replacement(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial) -> Option<CommitNumber> {
     let found = proofs.get(trial.edit, candidate.wave);
-    if found.proof.is_hopeless() || found.has_left(proofs.candidates, (candidate, trial)) {
+    if found.proof.is_hopeless() || found.has_left((candidate, trial)) {
         return None;
     }
     let is_a_successor = |other: &&Trial| other.subject == trial.subject && other.commit > trial.commit;
@@ -54,11 +54,11 @@ fn keeps(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial, stint: &
     if has_a_later_wave_waited(proofs, trial, wave, settings.bake) {
         length = length.max(settings.bake);
     }
-    match candidates.service(stint, length, wave) {
-        Service::Running(since) => {
+    match candidates.progress(stint, length, wave) {
+        WaitProgress::Running(since) => {
             Some(Reason::KeepsValue(candidates.evidence(trial.edit, wave), Some(since.plus(length))))
         }
-        Service::AwaitsHealth if !length.is_zero() => Some(Reason::AwaitsHealth(settings.name.clone())),
+        WaitProgress::AwaitsHealth if !length.is_zero() => Some(Reason::AwaitsHealth(settings.name.clone())),
         _ => None,
     }
 }

@@ -13,6 +13,8 @@ mod obstacles;
 mod proof;
 mod removals;
 mod target;
+#[cfg(test)]
+mod tests;
 mod trials;
 mod upkeep;
 

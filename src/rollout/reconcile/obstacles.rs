@@ -117,7 +117,7 @@ impl<'a> Obstacle<'a> {
 pub fn rank(reason: &Reason) -> u8 {
     match reason {
         Reason::UpstreamStopped(_) | Reason::WaitsFor(..) => 0,
-        Reason::FailedEarlier(..) | Reason::TakenBack(..) => 1,
+        Reason::FailedEarlier(..) | Reason::FailedHealth(_) | Reason::TakenBack(..) => 1,
         Reason::WaveStopped(_) | Reason::WaitsForWave(_) | Reason::Unhealthy(_) | Reason::Untried(..) => 2,
         Reason::WindowClosed { .. } | Reason::WaveUnderWay(_) => 4,
         Reason::BatchStopped(_) => 5,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rayon::prelude::*;
 
 use super::{
-    candidates::{Candidate, Candidates, Service},
+    candidates::{Candidate, Candidates, WaitProgress},
     holds,
     trials::{EditId, Trial, TrialState},
 };
@@ -34,7 +34,7 @@ pub struct EditInWave<'a> {
     pub order: Proof<'a>,
     /// No plan with the edit has had changes in this wave.
     pub is_all_empty: bool,
-    /// The edit has changed a unit of this wave, which still has its value.
+    /// A unit of this wave runs the edit's value now.
     pub is_running: bool,
     /// Since when a unit of this wave has been without the edit or one before it, if one could take the edit now.
     pub awaited_since: Option<Moment>,
@@ -91,7 +91,8 @@ impl<'a> Proofs<'a> {
             Proof::Due(unit) => Reason::EarlierWave(evidence, unit.clone()),
             Proof::Untried(unit) => Reason::Untried(evidence, unit.clone()),
             Proof::Replaced(unit) => Reason::Replaced(evidence, unit.clone()),
-            Proof::Unhealthy => Reason::Unhealthy(evidence.wave),
+            Proof::Unhealthy if self.get(edit, wave).is_running => Reason::Unhealthy(evidence.wave),
+            Proof::Unhealthy => Reason::FailedHealth(evidence),
             Proof::Failed(unit) => Reason::FailedEarlier(evidence, unit.clone()),
             Proof::TakenBack(unit) => Reason::TakenBack(evidence, unit.clone()),
         })
@@ -100,9 +101,9 @@ impl<'a> Proofs<'a> {
 
 impl EditInWave<'_> {
     /// Whether the unit has left the value while others of its wave keep it, by a pin or by being removed.
-    pub fn has_left(&self, candidates: &Candidates<'_>, (candidate, trial): Witness<'_>) -> bool {
+    pub fn has_left(&self, (candidate, trial): Witness<'_>) -> bool {
         let is_pinned = trial.replaced_at.is_some_and(|commit| commit < self.last_replacement);
-        is_pinned || candidate.unit.is_none() && !candidates.is_a_removal(trial) && trial.commit != CommitNumber::NONE
+        is_pinned || candidate.unit.is_none() && !trial.is_a_removal && trial.commit != CommitNumber::NONE
     }
 }
 
@@ -179,7 +180,8 @@ impl<'a> Judge<'a> {
                 && !self.is_paused[wave]
         };
         let has_changed = |(_, trial): &Witness<'_>| matches!(trial.state, TrialState::Ran(stint) if stint.has_changed);
-        let is_running = |(_, trial): &Witness<'_>| matches!(trial.state, TrialState::Ran(stint) if stint.has_changed && stint.end.is_none());
+        let is_running =
+            |(_, trial): &Witness<'_>| matches!(trial.state, TrialState::Ran(stint) if stint.end.is_none());
         let mut found = EditInWave {
             is_running: witnesses.iter().any(is_running),
             proof: Proof::NotReached,
@@ -245,25 +247,26 @@ impl<'a> Judge<'a> {
         let is_still_wanted = trial.replaced_at.is_none();
         let proof = match trial.state {
             TrialState::NotNeeded => return None,
+            TrialState::Skipped if is_still_wanted => Proof::Due(id),
+            TrialState::Skipped => Proof::Replaced(id),
+            TrialState::Due if trial.is_gone_back_on && !is_still_wanted => Proof::Replaced(id),
             TrialState::Due if !self.is_waited_for(witness) => return None,
             TrialState::Failed => Proof::Failed(id),
             // Freezing a unit does not clear an apply that went wrong.
             TrialState::Begun if candidate.set_aside.is_some() => Proof::Failed(id),
             TrialState::Due | TrialState::Begun => Proof::Due(id),
-            TrialState::Skipped if is_still_wanted => Proof::Due(id),
-            TrialState::Skipped => Proof::Replaced(id),
             TrialState::Ran(stint) => {
-                match self.candidates.service(&stint, self.candidates.bake(trial.edit, wave), wave) {
-                    Service::Served => Proof::Proven,
-                    Service::AwaitsHealth => Proof::AwaitsHealth,
-                    Service::Running(since) => Proof::Baking(since),
-                    Service::CutShort if is_still_wanted => Proof::Due(id),
-                    Service::CutShort => Proof::Replaced(id),
-                    Service::Unhealthy => Proof::Unhealthy,
+                match self.candidates.progress(&stint, self.candidates.bake(trial.edit, wave), wave) {
+                    WaitProgress::Served => Proof::Proven,
+                    WaitProgress::AwaitsHealth => Proof::AwaitsHealth,
+                    WaitProgress::Running(since) => Proof::Baking(since),
+                    WaitProgress::CutShort if is_still_wanted => Proof::Due(id),
+                    WaitProgress::CutShort => Proof::Replaced(id),
+                    WaitProgress::Unhealthy => Proof::Unhealthy,
                 }
             }
         };
-        let has_left = found.has_left(self.candidates, witness);
+        let has_left = found.has_left(witness);
         Some(match proof {
             Proof::Proven if has_left && trial.is_taken_back => Testimony::Excused(Proof::Replaced(id)),
             Proof::Proven => Testimony::Limits(proof),
@@ -279,14 +282,10 @@ impl<'a> Judge<'a> {
         if !candidate.is_to_get(trial) {
             return false;
         }
-        if candidate.unit.is_none() {
-            // Its state may turn out to have moved to a unit of a later wave.
-            let is_left_open = |ending| matches!(ending, Ending::Deferred | Ending::Skipped);
-            if self.needed_later.contains(candidate.id)
-                || candidate.record.last_end.is_some_and(|end| is_left_open(end.ending))
-            {
-                return false;
-            }
+        // Its state is to move to a unit that may be in a later wave.
+        let is_moving = candidate.record.last_end.is_some_and(|end| end.ending == Ending::Skipped);
+        if trial.is_a_removal && (is_moving || self.needed_later.contains(candidate.id)) {
+            return false;
         }
         if candidate.is_in_scope {
             return true;

@@ -51,6 +51,8 @@ pub struct Trial {
     pub value: ShortHash,
     pub before: ShortHash,
     pub is_direct: bool,
+    /// The edit removes the unit.
+    pub is_a_removal: bool,
     /// The unit was added after the commit, with the edit's value.
     pub is_inherited: bool,
     pub state: TrialState,
@@ -146,6 +148,7 @@ impl<'a> EditTable<'a> {
             value: listed.edit.value.hash,
             before,
             is_direct,
+            is_a_removal: listed.edit.subject == Subject::Presence && listed.edit.value.hash == ShortHash::ABSENT,
             is_inherited: false,
             state: TrialState::Due,
             replaced_at: None,
@@ -250,6 +253,19 @@ fn note_applies(trials: &mut [Trial], applies: &[PastApply], passed: CommitNumbe
             running.entry(trial.subject).or_insert(Some(trial.before));
             let is_direct = brought.get(&trial.subject).is_some_and(|(_, is_direct)| *is_direct) || trial.is_direct;
             brought.insert(trial.subject, (trial.value, is_direct));
+        }
+        // A destroy ends every value, and runs none of those that were merged before it.
+        if let Some(removal) = trials[first..end].last().filter(|last| last.is_a_removal) {
+            brought.retain(|subject, _| *subject == removal.subject);
+            for (subject, value) in running
+                .iter_mut()
+                .filter(|(subject, _)| **subject != removal.subject && apply.result != ApplyResult::PlanFailed)
+            {
+                if let Some((_, TrialState::Ran(stint))) = value.take().and_then(|old| states.get_mut(&(*subject, old)))
+                {
+                    stint.end = Some((apply.began_at, apply.check_before));
+                }
+            }
         }
         for (subject, (value, is_direct)) in brought {
             let old = running[&subject];

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     ReconcileRequest,
-    candidates::{Candidate, Candidates, Service},
+    candidates::{Candidate, Candidates, WaitProgress},
     proof::Proofs,
     trials::{Trial, TrialState},
 };
@@ -150,10 +150,10 @@ fn is_on_trial(candidates: &Candidates<'_>, candidate: &Candidate<'_>, trial: &T
     let longest = bake.max(candidates.wave(candidate.wave).soak);
     stint.end.is_none()
         && (!longest.is_zero() && candidates.now <= stint.since.plus(longest)
-            || stint.has_changed && candidates.service(&stint, bake, candidate.wave) != Service::Served)
+            || stint.has_changed && candidates.progress(&stint, bake, candidate.wave) != WaitProgress::Served)
 }
 
-/// A change that replaces a value of a kept one is kept too, or the unit would seem to run that value still.
+/// A change that replaces a value of a kept one, or removes the unit, is kept too, or the unit would seem to run that value still.
 fn dropped_changes(
     candidate: &Candidate<'_>,
     is_kept: impl Fn(&Trial) -> bool,
@@ -165,7 +165,9 @@ fn dropped_changes(
     for change in record.changes.iter().take_while(|change| change.commit <= record.applied_commit) {
         let first = trials.partition_point(|trial| trial.commit < change.commit);
         let of_change = trials[first..].iter().take_while(|trial| trial.commit == change.commit);
-        let is_needed = |trial: &Trial| is_kept(trial) || kept_subjects.contains(&trial.subject);
+        let is_needed = |trial: &Trial| {
+            is_kept(trial) || kept_subjects.contains(&trial.subject) || trial.is_a_removal && !kept_subjects.is_empty()
+        };
         if active.contains(&change.commit) || of_change.clone().any(is_needed) {
             kept_subjects.extend(of_change.map(|trial| trial.subject));
         } else {

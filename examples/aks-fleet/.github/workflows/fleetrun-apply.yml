@@ -114,8 +114,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -188,8 +188,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -262,8 +262,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-3.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -336,8 +336,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-4.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-4.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -392,5 +392,5 @@ jobs:
         with:
           step: >-
             {"name": "next",
-            "state": ${{ toJSON(needs.prepare-4.outputs.state || needs.prepare-3.outputs.state || needs.prepare-2.outputs.state || needs.prepare-1.outputs.state) }},
-            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next || needs.prepare-4.outputs.next || needs.prepare-5.outputs.next) }} }
+            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next || needs.prepare-4.outputs.next || needs.prepare-5.outputs.next) }},
+            "state": ${{ toJSON(needs.prepare-4.outputs.state || needs.prepare-3.outputs.state || needs.prepare-2.outputs.state || needs.prepare-1.outputs.state) }} }

@@ -65,8 +65,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -130,8 +130,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -195,8 +195,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-3.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-3.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -260,8 +260,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-4.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-4.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}

@@ -106,8 +106,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -158,5 +158,5 @@ jobs:
         with:
           step: >-
             {"name": "next",
-            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
-            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next) }} }
+            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }} }

@@ -107,8 +107,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-1.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-1.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -175,8 +175,8 @@ jobs:
         with:
           step: >-
             {"name": "wave",
-            "state": ${{ toJSON(needs.prepare-2.outputs.state) }},
-            "job": ${{ toJSON(matrix.job) }} }
+            "job": ${{ toJSON(matrix.job) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state) }} }
           job-started: ${{ steps.clock.outputs.now }}
           timeout-minutes: 345
           handoff-key: ${{ secrets.FLEETRUN_HANDOFF_KEY }}
@@ -229,5 +229,5 @@ jobs:
         with:
           step: >-
             {"name": "next",
-            "state": ${{ toJSON(needs.prepare-2.outputs.state || needs.prepare-1.outputs.state) }},
-            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next) }} }
+            "next": ${{ toJSON(needs.prepare-1.outputs.next || needs.prepare-2.outputs.next || needs.prepare-3.outputs.next) }},
+            "state": ${{ toJSON(needs.prepare-2.outputs.state || needs.prepare-1.outputs.state) }} }

@@ -63,7 +63,7 @@ resource "azurerm_kubernetes_cluster" "this" {
     auto_scaling_enabled         = true
     min_count                    = var.doc.node_pools.system.min_count
     max_count                    = var.doc.node_pools.system.max_count
-    orchestrator_version         = var.doc.kubernetes.version
+    orchestrator_version         = var.doc.kubernetes.node_version
     only_critical_addons_enabled = true
     vnet_subnet_id               = azurerm_subnet.nodes.id
 
@@ -96,7 +96,7 @@ resource "azurerm_kubernetes_cluster_node_pool" "this" {
   auto_scaling_enabled        = true
   min_count                   = each.value.min_count
   max_count                   = each.value.max_count
-  orchestrator_version        = var.doc.kubernetes.version
+  orchestrator_version        = var.doc.kubernetes.node_version
   vnet_subnet_id              = azurerm_subnet.nodes.id
   tags                        = local.tags
 

@@ -41,6 +41,14 @@ run "the_cluster_follows_its_doc" {
   }
 
   assert {
+    condition = alltrue([
+      for pool in concat(azurerm_kubernetes_cluster.this.default_node_pool, values(azurerm_kubernetes_cluster_node_pool.this)) :
+      pool.orchestrator_version == var.doc.kubernetes.node_version
+    ])
+    error_message = "Every pool follows node_version, so that the control plane can be upgraded first."
+  }
+
+  assert {
     condition     = endswith(azurerm_subnet.api.address_prefixes[0], "/28") && endswith(azurerm_subnet.nodes.address_prefixes[0], "/25")
     error_message = "The API server needs a /28, and the nodes a /25."
   }
