@@ -1,5 +1,7 @@
 //! Applies on a checkout's own ledger, one at a time. Any may be killed at any step.
 
+use super::Guarantee;
+use crate::rollout::ledger::Ledger;
 use super::{
     operator::{RunKind, SimulatedDriver, Simulation},
     process::Process,
@@ -24,7 +26,13 @@ impl SimulatedDriver for SimulatedLaptop {
             return;
         }
         sim.record(takeover::in_a_store(&sim.ledger));
-        sim.catch_up(sim.world.tip());
+        let mut commit = sim.world.tip();
+// A stale clone, with a ledger of its own.
+if sim.broken == Some(Guarantee::Forward) && sim.has_fault(2) {
+sim.ledger = Ledger::default();
+commit = commit.saturating_sub(3);
+}
+sim.catch_up(commit);
         let head = sim.world.repository.head(&sim.ledger);
         let mut named = None;
         if let RunKind::Named(id) = kind {
@@ -32,7 +40,7 @@ impl SimulatedDriver for SimulatedLaptop {
             sim.record(due::requesting(head, &sim.ledger, &units, true));
             named = Some(units);
         }
-        let known = Knowledge { process: sim.next_number(), head: sim.world.tip(), needs_approval: false };
+        let known = Knowledge { process: sim.next_number(), head: commit, needs_approval: false };
         if let Some(named) = &named {
             sim.world.tell(format!("process {} is for {:?}", known.process, named.keys()));
         }

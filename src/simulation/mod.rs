@@ -23,8 +23,8 @@ use self::{
 };
 use crate::{report::workflows::keys_that_one_job_cannot_keep, rollout::run::Layout};
 
-/// `FLEETRUN_REPOSITORIES=5000 cargo test --release simulation` searches further.
-const REPOSITORIES: u64 = 40;
+/// `FLEETRUN_REPOSITORIES=400 cargo test --lib simulation` searches further.
+const REPOSITORIES: u64 = 24;
 /// Each repository is rolled out this many times, with other faults and in another order.
 const SCHEDULES: u64 = 6;
 

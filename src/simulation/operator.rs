@@ -84,7 +84,7 @@ impl<'a> Simulation<'a> {
 
     /// Whether jobs act on the ledger as it was when their wave was reserved.
     pub fn ignores_other_runs(&self) -> bool {
-        matches!(self.broken, Some(Guarantee::Forward | Guarantee::OneAtATime))
+        self.broken == Some(Guarantee::OneAtATime)
     }
 
     /// For a run or a process.

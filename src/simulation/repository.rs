@@ -173,7 +173,7 @@ impl SeededRepository {
     /// Values are drawn from three, so that they coincide. The last commit ends every freeze.
     pub fn with_all_kinds_of_commits(seed: u64, broken: Option<Guarantee>) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let settings = Settings::new(rng);
+        let settings = Settings::new(rng).showing(broken);
         let mut versions = vec![("start".to_owned(), Files::first(rng))];
         for _ in 0..9 {
             versions.push(next_version(rng, &versions));
@@ -258,7 +258,18 @@ impl Settings {
         }
     }
 
-    fn text(&self, broken: Option<Guarantee>) -> String {
+    /// With the key that the `broken` guarantee depends on, so that a breach is soon found.
+fn showing(self, broken: Option<Guarantee>) -> Self {
+match broken {
+Some(Guarantee::Healthy) => Self { has_health: true, ..self },
+Some(Guarantee::CanaryFirst) => Self { soak: Some(HOUR), ..self },
+Some(Guarantee::WithinBudget) => Self { has_a_budget: true, soak: None, bake: 0, ..self },
+Some(Guarantee::Approved) => Self { has_a_gate: true, ..self },
+Some(Guarantee::InWindow) => Self { has_window: true, ..self },
+_ => self,
+} }
+
+fn text(&self, broken: Option<Guarantee>) -> String {
         let promotion = if self.is_in_order { "in-order" } else { "per-change" };
         let mut text = format!("{STAGES}promotion: {promotion}\nwaves:\n");
         for (wave, name) in WAVES.into_iter().enumerate() {

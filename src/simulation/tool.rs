@@ -203,7 +203,7 @@ impl Batch {
         let UnitUnderWay { id, old, new, is_under_review } = unit;
         let place = sim.world.repository.places[&id];
         let undo = new.filter(|_| is_under_review).map(|new| plan(old, new).undo());
-        let has_failed = old != new && sim.has_fault(10);
+        let has_failed = old != new && sim.has_fault(if sim.broken == Some(Guarantee::WithinBudget) { 3 } else { 10 });
         sim.world.end(place, has_failed);
         if has_failed {
             return UnitResult { undo, ..self.stop(&id, Diagnostic::new("the cloud said no", "").into()) };

@@ -305,7 +305,7 @@ impl<'a> World<'a> {
         let settings = &self.repository.settings;
         let is_going_back = self.is_going_back(new);
         let bake = if is_going_back { 0 } else { settings.bake };
-        for wave in 0..new.place.wave() {
+        for (wave, name) in WAVES.iter().enumerate().take(new.place.wave()) {
             let sharers = self.sharers(new, wave);
             for (rule, with_health) in
                 [(Guarantee::Proven, false), (Guarantee::Healthy, settings.has_health && !is_going_back)]
@@ -316,7 +316,7 @@ impl<'a> World<'a> {
                 let needs_evidence = !sharers.is_empty() && (bake > 0 || with_health);
                 let holds = sharers.iter().filter(|other| self.is_bound(**other, new, known)).all(has_run)
                     && (!needs_evidence || of_the_wave.any(has_run));
-                self.check(rule, holds, || format!("{} too soon after {}", new.words(), WAVES[wave]));
+                self.check(rule, holds, || format!("{} too soon after {name}", new.words()));
             }
         }
     }

@@ -117,7 +117,7 @@ impl<'a> Candidates<'a> {
             due: reason.filter(|_| !is_over).map(|reason| named.cloned().unwrap_or(reason)),
             has_new_inputs,
             is_in_scope: named.is_some() || request.named.is_none(),
-            set_aside: holds::set_aside(head, ledger, request, id, self.now),
+            set_aside: holds::set_aside(head, ledger, request.newer, request.names_units, id, self.now),
             reserved_at: reservation.filter(|other| !has_reported(other.id)).map(|other| other.units[id]),
             ended,
             pending,

@@ -295,9 +295,8 @@ impl<'a> Decider<'a> {
                 return Err(Reason::WaveReserved(wave.to_owned()));
             }
         }
-        let pause = || holds::pause(&head.config, ledger, self.candidates.wave(candidate.wave));
-        match holds::changed_config(head, request.newer, candidate.id).or_else(pause) {
-            Some(reason) => Err(reason),
+        match holds::hold(head, ledger, request.newer, candidate.id) {
+Some(reason) => Err(reason),
             None => Ok(()),
         }
     }

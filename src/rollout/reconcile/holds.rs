@@ -1,6 +1,6 @@
 //! What keeps a unit from starting, whatever its edits have shown: freezes, pauses, windows and a newer config.
 
-use super::ReconcileRequest;
+
 use crate::{
     model::{
         id::{CommitNumber, UnitId},
@@ -26,27 +26,30 @@ pub fn veto(
     let wave = wave_of(head, ledger, id);
     let has_new_inputs = head.units.get(id).is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
     let is_promoted = ledger.get(id).is_some_and(|record| commit < first_unpromoted(record, has_new_inputs));
-    freeze(head, ledger, newer, id, now)
-        .or_else(|| changed_config(head, newer, id))
-        .or_else(|| pause(&head.config, ledger, wave))
-        .or_else(|| closed_window(wave, newer, now).filter(|_| !is_promoted))
+    // Only a unit that a person has named is reserved although it is manual.
+set_aside(head, ledger, newer, true, id, now).or_else(|| hold(head, ledger, newer, id)).or_else(|| closed_window(wave, newer, now).filter(|_| !is_promoted))
+}
+
+/// Why nothing at all may be done with the unit now. Others wait for it.
+pub(super) fn hold(head: &Fleet, ledger: &Ledger, newer: Option<&Fleet>, id: &UnitId) -> Option<Reason> {
+changed_config(head, newer, id).or_else(|| pause(&head.config, ledger, wave_of(head, ledger, id)))
 }
 
 /// Why no other unit waits for this one.
 pub(super) fn set_aside(
     head: &Fleet,
     ledger: &Ledger,
-    request: &ReconcileRequest<'_>,
+    newer: Option<&Fleet>, names_units: bool,
     id: &UnitId,
     now: Moment,
 ) -> Option<Reason> {
-    if let Some(frozen) = freeze(head, ledger, request.newer, id, now) {
+    if let Some(frozen) = freeze(head, ledger, newer, id, now) {
         return Some(frozen);
     }
     let unit = head.units.get(id)?;
     if unit.is_excluded() {
         Some(Reason::Excluded)
-    } else if unit.config.is_manual && !request.names_units {
+    } else if unit.config.is_manual && !names_units {
         Some(Reason::Manual)
     } else {
         None
@@ -66,7 +69,7 @@ fn freeze(head: &Fleet, ledger: &Ledger, newer: Option<&Fleet>, id: &UnitId, now
     Some(Reason::Frozen { on: on.to_owned(), until, why: reason })
 }
 
-pub(super) fn changed_config(head: &Fleet, newer: Option<&Fleet>, id: &UnitId) -> Option<Reason> {
+fn changed_config(head: &Fleet, newer: Option<&Fleet>, id: &UnitId) -> Option<Reason> {
     let fingerprint = |fleet: &Fleet| fleet.units.get(id).map(|unit| unit.fingerprint);
     (fingerprint(newer?) != fingerprint(head)).then_some(Reason::ConfigChanged)
 }
