@@ -115,7 +115,8 @@ fn a_pull_request_takes_a_pinned_module_from_the_cache_and_an_apply_downloads_it
 
 #[test]
 fn nothing_is_cached_if_it_may_move_or_the_cache_is_off_and_an_outage_fails_no_plan() {
-    let (inner, outer) = (Repo::of(&[("main.tf", "")]), Repo::empty());
+    let inner = Repo::of(&[("main.tf", "")]);
+    let outer = Repo::empty();
     release(&outer, &call(&inner, "main"));
     let team = team("tofu", &call(&outer, "v1.0.0"));
     team.propose(add_an_output);

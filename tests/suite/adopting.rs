@@ -33,11 +33,11 @@ fn adopt(files: &[(&str, &str)]) -> (Repo, String) {
 /// Each unit as `ID=WAVE`, and then `<NEED` for each that it needs.
 fn graph(repo: &Repo) -> String {
     let all = repo.run("graph --format json").exits(0).json();
-    let unit = |own: &serde_json::Value| {
-        let needs = own["needs"].as_array().unwrap().iter().map(|need| format!("<{need}")).sorted().join("");
-        format!("{}={}{needs}", own["id"], own["wave"]).replace('"', "")
+    let describe = |unit: &serde_json::Value| {
+        let needs = unit["needs"].as_array().unwrap().iter().map(|need| format!("<{need}")).sorted().join("");
+        format!("{}={}{needs}", unit["id"], unit["wave"]).replace('"', "")
     };
-    all["units"].as_array().unwrap().iter().map(unit).join(" ")
+    all["units"].as_array().unwrap().iter().map(describe).join(" ")
 }
 
 #[test]
@@ -206,9 +206,9 @@ fn a_unit_follows_the_states_that_it_reads_and_a_cycle_is_named_until_the_config
 fn a_var_file_that_is_excluded_is_not_destroyed_and_an_encrypted_one_counts_by_its_bytes() {
     let repo = Repo::with_stack(THING, "    var_files: ['envs/{env}.tfvars']\n");
     repo.replace("fleetrun.yaml", "stack.name", "stack.env");
-    ["a", "b"]
-        .iter()
-        .for_each(|name| repo.write(&format!("live/a/envs/{name}.tfvars"), format!("name = \"{name}\"\n")));
+    for name in ["a", "b"] {
+        repo.write(&format!("live/a/envs/{name}.tfvars"), format!("name = \"{name}\"\n"));
+    }
     repo.commit();
     repo.run("apply --yes").exits(0);
     let config = repo.read("fleetrun.yaml");
@@ -255,7 +255,8 @@ fn the_units_of_nested_stack_files_run_as_terragrunt_generates_them() {
                 + &block("unit", "app", "app", "db = \"../data/.terragrunt-stack/db\"")),
         ),
     ]);
-    let (app, db) = ("live/.terragrunt-stack/app", "live/.terragrunt-stack/data/.terragrunt-stack/db");
+    let app = "live/.terragrunt-stack/app";
+    let db = "live/.terragrunt-stack/data/.terragrunt-stack/db";
     assert_eq!(graph(&repo), format!("{app}=all<{db} {db}=all"));
     repo.set("APP", "app");
     repo.run("apply --yes").exits(0);

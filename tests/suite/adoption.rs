@@ -64,7 +64,9 @@ fn the_azure_roots_are_valid_and_pass_their_tests_on_rendered_docs() {
         };
         tofu("init -backend=false -no-color", "{}");
         assert_lacks(&tofu("validate -no-color", "{}").stdout, &["Warning"]);
-        docs.iter().for_each(|doc| assert_has(&tofu("test -no-color", doc).stdout, &["1 passed, 0 failed"]));
+        for doc in &docs {
+            assert_has(&tofu("test -no-color", doc).stdout, &["1 passed, 0 failed"]);
+        }
     }
     repo.write(
         "../plan.json",
@@ -174,9 +176,9 @@ fn init_finds_plain_roots_and_says_what_to_do_in_an_empty_folder() {
     let repo = Repo::empty();
     assert_has(&repo.run("init").exits(2).stderr, &["init --example demo"]);
     assert_has(&repo.run("init --example flat").exits(2).stderr, &["flat-module"]);
-    ["live/prod/dns", "live/dev/dns", "global iam"]
-        .iter()
-        .for_each(|root| repo.write(&format!("{root}/main.tf"), ROOT));
+    for root in ["live/prod/dns", "live/dev/dns", "global iam"] {
+        repo.write(&format!("{root}/main.tf"), ROOT);
+    }
     repo.write("modules/m/main.tf", "");
     repo.run("init").exits(0);
     let waves = repo.run("graph --format json").exits(0).field("wave");

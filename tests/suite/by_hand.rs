@@ -46,7 +46,8 @@ fn a_replacement_needs_named_units_and_still_needs_consent_for_a_protected_type(
 #[test]
 fn the_manual_run_replaces_and_targets_and_applies_no_more_than_was_asked_or_reviewed() {
     let team = Team::adopt(Repo::with_clusters(&["x"], TWO), "").recorded();
-    let (mut actions, before) = (Actions::of(&team), team.repo.states());
+    let mut actions = Actions::of(&team);
+    let before = team.repo.states();
     actions.start(team.dispatch(json!({"apply": "true", "units": "x", "replace": "terraform_data.b"})), "author");
     assert!(!actions.runs[0].has_failed() && team.repo.states() != before, "{}", actions.log);
     assert_eq!(team.status(), ["x:main current"]);
@@ -76,7 +77,9 @@ fn a_manual_unit_is_reviewed_stays_behind_and_holds_back_no_later_wave() {
             "stacks: [",
             &format!("stacks: [{{path: '{{env}}', exclude: [prod], manual: true, {entry}}}, "),
         );
-        ["dev", "prod"].iter().for_each(|env| repo.write(&format!("{env}/terraform.tfvars"), "size = 2\n"));
+        for env in ["dev", "prod"] {
+            repo.write(&format!("{env}/terraform.tfvars"), "size = 2\n");
+        }
     });
     assert_has(&team.github.only_comment(), &["2 units change", "a manual unit is planned, and not applied"]);
     let mut actions = Actions::of(&team);
@@ -101,7 +104,8 @@ fn on_a_laptop_not_even_all_names_a_manual_unit() {
 #[test]
 fn apply_remote_takes_a_wave_from_a_run_that_waits_and_records_who_and_why() {
     let team = Team::with_two_waves();
-    let (repo, mut actions) = (&team.repo, Actions::of(&team));
+    let repo = &team.repo;
+    let mut actions = Actions::of(&team);
     team.github.state().environments.insert("prod".into(), Environment { has_reviewers: true, is_approved: false });
     actions.start(team.land(|repo| repo.write("prod/terraform.tfvars", "size = 2\n")), "author");
     assert_eq!(actions.waiting().len(), 1);

@@ -114,9 +114,9 @@ variable "from_file" { type = bool }
 #[test]
 fn what_is_probably_a_mistake_gets_a_warning() {
     let repo = Repo::small_fleet();
-    ["clusters/prod/eastus/new/cluster.yml", "clusters/prod/shallow/cluster.yaml"]
-        .iter()
-        .for_each(|file| repo.write(file, ""));
+    for file in ["clusters/prod/eastus/new/cluster.yml", "clusters/prod/shallow/cluster.yaml"] {
+        repo.write(file, "");
+    }
     repo.append("terraform/stages/0-fleet/main.tf", "data \"terraform_remote_state\" \"other\" {}\n");
     assert_has(
         &repo.run("check").exits(0).stdout,

@@ -77,9 +77,9 @@ fn five_hundred_equal_changes_are_one_and_the_unit_that_also_deletes_comes_first
 #[test]
 fn five_hundred_different_changes_fit_and_keep_the_delete_and_the_totals() {
     let text = fleet(500, |number, name| {
-        let own = (0..20)
+        let updates = (0..20)
             .map(|item| update(&format!("aws_instance.n{number}_{item}"), json!({"size": 1}), json!({"size": number})));
-        own.chain([bump(name, &format!("1.{number}"))])
+        updates.chain([bump(name, &format!("1.{number}"))])
             .chain((number == 499).then(|| delete("azurerm_key_vault.this")))
             .collect()
     });
@@ -328,10 +328,13 @@ fn a_huge_plan_in_multibyte_text_fits_with_its_deletes_first() {
 #[track_caller]
 fn assert_sound(markdown: &str) -> Vec<String> {
     let mut options = comrak::Options::default();
-    (options.extension.table, options.extension.autolink, options.extension.strikethrough) = (true, true, true);
-    let own = regex::Regex::new(r"^(<details><summary>[\w ,:]+</summary>|</details>)\n?$").unwrap();
+    options.extension.table = true;
+    options.extension.autolink = true;
+    options.extension.strikethrough = true;
+    let allowed_html = regex::Regex::new(r"^(<details><summary>[\w ,:]+</summary>|</details>)\n?$").unwrap();
     let arena = comrak::Arena::new();
-    let (mut headings, mut open) = (Vec::new(), 0);
+    let mut headings = Vec::new();
+    let mut open = 0;
     for node in comrak::parse_document(&arena, markdown, &options).descendants() {
         match &node.data.borrow().value {
             NodeValue::Text(text) => assert!(
@@ -339,7 +342,7 @@ fn assert_sound(markdown: &str) -> Vec<String> {
                 "{text:?} in:\n{markdown}"
             ),
             NodeValue::HtmlBlock(html) => {
-                assert!(own.is_match(&html.literal), "{:?} in:\n{markdown}", html.literal);
+                assert!(allowed_html.is_match(&html.literal), "{:?} in:\n{markdown}", html.literal);
                 open += if html.literal.starts_with("<details>") { 1 } else { -1 };
             }
             NodeValue::CodeBlock(code) => assert!(code.fenced && code.closed, "an open fence in:\n{markdown}"),
@@ -401,8 +404,8 @@ fn whatever_the_values_hold_the_structure_stands_and_nobody_is_pinged() {
         );
         let units = (0..[1, 2, 6][round % 3]).map(|number| {
             let replaced = with(change(&format!("a.c[\"{}\"]", evil()), &["delete", "create"], json!({}), json!({"s": secret})), "change/after_sensitive/s", true.into());
-            let own = [with(replaced, "change/replace_paths", json!([[evil()]])), with(change("a.d", &[&evil()], json!({}), json!({})), "previous_address", evil().into())];
-            let plan = plan(own.into_iter().filter(|_| number == 0).chain([shared.clone()]));
+            let unshared = [with(replaced, "change/replace_paths", json!([[evil()]])), with(change("a.d", &[&evil()], json!({}), json!({})), "previous_address", evil().into())];
+            let plan = plan(unshared.into_iter().filter(|_| number == 0).chain([shared.clone()]));
             let check = json!([{"address": {"to_display": evil()}, "status": "fail", "problems": [{"message": evil() + &secret}]}]);
             let name: String = evil().replace(['/', '\0'], "").chars().take(30).collect();
             let plan = with(plan, "relevant_attributes", json!([{"resource": shared["address"], "attribute": []}]));

@@ -30,7 +30,8 @@ fn root(config: &str, stack: &str, code: &str) -> Repo {
 }
 
 fn federated(config: &str, stack: &str, code: &str) -> (Repo, GitHub) {
-    let (mut repo, github) = (root(config, stack, code), GitHub::start());
+    let mut repo = root(config, stack, code);
+    let github = GitHub::start();
     runner::federate(&mut repo, &github);
     (repo, github)
 }

@@ -17,7 +17,9 @@ fn apply_with(repo: &Repo, name: &str, value: &str) -> Ran {
 
 fn terragrunt(units: &[(&str, &str)]) -> Repo {
     let repo = Repo::of(&[("fleetrun.yaml", TERRAGRUNT)]);
-    units.iter().for_each(|(name, config)| repo.add_terragrunt_unit(name, &(remote_state(name) + config)));
+    for (name, config) in units {
+        repo.add_terragrunt_unit(name, &(remote_state(name) + config));
+    }
     repo.commit();
     repo
 }
@@ -65,10 +67,15 @@ fn a_backend_setting_is_never_read_as_a_template() {
 fn leftover_cloud_keys_do_not_reach_a_tool_that_has_a_federated_identity() {
     let config = "wrapper: [./wrap]\ncredentials:\n  aws: {role_arn: 'arn:aws:iam::111111111111:role/a'}\n  azure: {client_id: c, tenant_id: t}\n\
                   waves: [{name: all, secrets: {plan: {ARM_ACCESS_KEY: KEY}}}]\n";
-    let (mut repo, github) = (Repo::with_stack("", config), GitHub::start());
+    let mut repo = Repo::with_stack("", config);
+    let github = GitHub::start();
     repo.script("wrap", "env >$HOME/env; exec \"$@\"");
-    ["AWS_ACCESS_KEY_ID", "AWS_PROFILE", "ARM_CLIENT_SECRET"].iter().for_each(|name| repo.set(name, "leftover"));
-    ["ARM_ACCESS_KEY", "GOOGLE_CREDENTIALS"].iter().for_each(|name| repo.set(name, "meant"));
+    for name in ["AWS_ACCESS_KEY_ID", "AWS_PROFILE", "ARM_CLIENT_SECRET"] {
+        repo.set(name, "leftover");
+    }
+    for name in ["ARM_ACCESS_KEY", "GOOGLE_CREDENTIALS"] {
+        repo.set(name, "meant");
+    }
     repo.run("plan").exits(0);
     assert_has(&repo.read("../home/env"), &["AWS_PROFILE=leftover"]);
     runner::federate(&mut repo, &github);
@@ -127,7 +134,9 @@ fn a_store_that_was_cut_short_calls_nothing_current() {
     repo.remove("live/a/terraform.tfvars");
     repo.write(".fleetrun/store/db", earlier);
     let snapshots = fs::read_dir(repo.path(".fleetrun/store")).unwrap().map(|entry| entry.unwrap().path());
-    snapshots.filter(|file| file.to_string_lossy().contains("snap.")).for_each(|file| fs::remove_file(file).unwrap());
+    for file in snapshots.filter(|file| file.to_string_lossy().contains("snap.")) {
+        fs::remove_file(file).unwrap();
+    }
     assert_has(&repo.run("status").exits(0).all(), &["has lost its last writes", "1 behind"]);
     repo.run("apply --yes").exits(0);
     assert_lacks(&repo.run("status").exits(0).all(), &["has lost", "behind"]);

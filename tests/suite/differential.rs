@@ -91,17 +91,18 @@ struct Fleet {
 impl Fleet {
     fn new(tool: &'static str, rng: &mut fastrand::Rng) -> Self {
         let features = [0, 1, 2].map(|unit| {
-            let needs_another = |own: &Feature| own.files.iter().any(|(_, text)| text.contains("PREVIOUS"));
-            let fitting = FEATURES.iter().filter(|own| own.tools.contains(&tool) && (unit > 0 || !needs_another(own)));
+            let needs_another = |feature: &Feature| feature.files.iter().any(|(_, text)| text.contains("PREVIOUS"));
+            let fitting = FEATURES.iter().filter(|feature| feature.tools.contains(&tool) && (unit > 0 || !needs_another(feature)));
             fitting.filter(|_| rng.bool()).chain([&OUTPUT]).collect_vec()
         });
-        let used = features.iter().enumerate().flat_map(|(unit, own)| own.iter().map(move |own| (own.name, unit)));
+        let used = features.iter().enumerate().flat_map(|(unit, chosen)| chosen.iter().map(move |feature| (feature.name, unit)));
         Self { tool, values: used.map(|key| (key, 1)).collect(), features }
     }
 
     fn files(&self, unit: usize) -> Vec<(String, String)> {
         let of_feature = |feature: &&'static Feature| {
-            let (name, value) = (feature.name, self.values[&(feature.name, unit)]);
+            let name = feature.name;
+            let value = self.values[&(feature.name, unit)];
             let fill = move |text: &str| {
                 let text = text.replace("NAME", name).replace("UNIT", UNITS[unit]).replace("VALUE", &value.to_string());
                 text.replace("PREVIOUS", UNITS[unit.saturating_sub(1)]).replace("IS_ODD", &(value % 2 == 1).to_string())
@@ -123,7 +124,8 @@ impl Fleet {
             }
             let mut entry = self.parts(unit, "entry");
             if self.tool == "terragrunt" {
-                let (blocks, inputs) = (self.parts(unit, "hcl").join("\n"), self.parts(unit, "inputs").join("\n"));
+                let blocks = self.parts(unit, "hcl").join("\n");
+                let inputs = self.parts(unit, "inputs").join("\n");
                 let state = crate::support::things::remote_state(name);
                 repo.write(
                     &format!("live/{name}/terragrunt.hcl"),
@@ -163,22 +165,26 @@ impl Fleet {
 fn content(repo: &Repo, folder: &str) -> [Json; 3] {
     UNITS.map(|name| {
         let state: Json = serde_json::from_str(&repo.read(&format!("../{folder}/{name}.tfstate"))).unwrap();
-        let resources = state["resources"].as_array().unwrap().iter().filter(|own| own["mode"] == "managed");
-        let input = |own: &Json| {
-            (format!("{} {}", own["module"], own["name"]), own["instances"][0]["attributes"]["input"].clone())
+        let resources = state["resources"].as_array().unwrap().iter().filter(|resource| resource["mode"] == "managed");
+        let input = |resource: &Json| {
+            (format!("{} {}", resource["module"], resource["name"]), resource["instances"][0]["attributes"]["input"].clone())
         };
         json!({"outputs": state["outputs"], "inputs": resources.map(input).collect::<Json>()})
     })
 }
 
 fn compare(tool: &'static str, seed: u64) {
-    let (mut rng, mut repo) = (fastrand::Rng::with_seed(seed), Repo::empty());
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut repo = Repo::empty();
     repo.set("TF_VAR_states", repo.beside("state").display());
     repo.set("TG_EXPERIMENT", "mark-many-as-read");
-    let (mut fleet, mut before) = (Fleet::new(tool, &mut rng), None::<[Json; 3]>);
+    let mut fleet = Fleet::new(tool, &mut rng);
+    let mut before = None::<[Json; 3]>;
     for round in 0..3 {
         let edited = rng.choose_multiple(fleet.values.keys().copied(), 2 * round);
-        edited.iter().for_each(|key| *fleet.values.get_mut(key).unwrap() += 1);
+        for key in &edited {
+            *fleet.values.get_mut(key).unwrap() += 1;
+        }
         eprintln!("{tool}, seed {seed}: edited {edited:?}");
         fleet.commit_to(&repo);
         fleet.apply_bare(&repo);
@@ -195,7 +201,9 @@ fn compare(tool: &'static str, seed: u64) {
 }
 
 fn compare_seeds(tool: &'static str) {
-    (0..crate::support::seeds(1)).for_each(|seed| compare(tool, seed));
+    for seed in 0..crate::support::seeds(1) {
+        compare(tool, seed);
+    }
 }
 
 #[test]

@@ -12,7 +12,8 @@ const WAVES: &str = "waves:\n  - {name: prod, gate: ask, environment: prod, plan
 
 fn repository() -> (Repo, GitHub) {
     let config = format!("version: 1\n{WAVES}github: {{action: {ACTION}}}\n");
-    let (mut repo, github) = (Repo::of(&[("fleetrun.yaml", &config)]), GitHub::start());
+    let mut repo = Repo::of(&[("fleetrun.yaml", &config)]);
+    let github = GitHub::start();
     repo.git(&["remote", "add", "origin", "git@github.com:acme/fleet.git"]);
     assert_has(&repo.run("doctor").exits(2).stderr, &["there is no token"]);
     repo.set("GH_TOKEN", TOKEN);

@@ -64,7 +64,9 @@ fn the_log_has_failures_and_destroys_and_the_output_has_no_secret() {
     let leak = "variable \"key\" { sensitive = true }\nvariable \"seen\" {}\nresource \"terraform_data\" \"leak\" {\n  \
                 provisioner \"local-exec\" { command = \"echo key is ${var.seen}; test -e $FLEET_STATE/mended\" }\n}\n";
     let mut repo = Repo::with_clusters(&["a", "b"], &format!("{THING}{leak}"));
-    ["TF_VAR_key", "TF_VAR_seen"].iter().for_each(|name| repo.set(name, "canary-key"));
+    for name in ["TF_VAR_key", "TF_VAR_seen"] {
+        repo.set(name, "canary-key");
+    }
     assert_has(&repo.run("log").exits(0).stdout, &["Nothing has been recorded"]);
     let first = repo.commit();
     repo.run("apply --yes --only a").exits(1);
@@ -90,8 +92,8 @@ fn the_log_of_actions_names_the_pull_request_the_people_and_the_run() {
     let reviewed = crate::support::github::Environment { has_reviewers: true, is_approved: false };
     team.github.state().environments.insert("prod".into(), reviewed);
     team.repo.write("../state/broken", "");
-    let (mut actions, number) =
-        (Actions::of(&team), team.propose(|repo| repo.write("prod/terraform.tfvars", "size = 2\n")));
+    let mut actions = Actions::of(&team);
+    let number = team.propose(|repo| repo.write("prod/terraform.tfvars", "size = 2\n"));
     actions.start(team.merge(number), "author");
     actions.approve("approver");
     team.repo.git(&["switch", "--quiet", "main"]);

@@ -23,7 +23,9 @@ fn after_a_kill_at_any_moment_the_store_opens_and_the_next_run_converges() {
     let line = format!("exec {} apply --yes 3>&1 >/dev/null 2>&1", env!("CARGO_BIN_EXE_fleetrun"));
     let start = Instant::now();
     repo.run("apply --yes").exits(0);
-    let (whole, mut rng, mut round) = (start.elapsed(), fastrand::Rng::with_seed(9), 0);
+    let whole = start.elapsed();
+    let mut rng = fastrand::Rng::with_seed(9);
+    let mut round = 0;
     for attempt in 1..=seeds(20) {
         repo.write("app/terraform.tfvars", format!("round = {attempt}\n"));
         let engine = repo.command("sh").args(["-c", &line]).stdout(Stdio::piped()).spawn().unwrap();

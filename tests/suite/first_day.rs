@@ -43,7 +43,8 @@ fn a_merge_is_applied_while_the_lookup_of_its_pull_request_lags() {
 fn the_review_of_another_pull_request_for_the_same_commit_does_not_count_and_410_is_an_expiry() {
     let team = Team::with_two_waves();
     let number = team.open(resize(2));
-    let (other, event) = (team.next_number(), team.repo.read("../event.json"));
+    let other = team.next_number();
+    let event = team.repo.read("../event.json");
     team.repo.write("../event.json", event.replace(&format!("\"number\":{number}"), &format!("\"number\":{other}")));
     let head = team.github.state().runs[&number].clone();
     team.github.state().runs.insert(other, head);
@@ -118,7 +119,8 @@ fn a_workflow_is_stale_only_if_it_means_something_else() {
     let repo = Repo::small_fleet();
     repo.append("fleetrun.yaml", &format!("github: {{action: {ACTION}}}\n"));
     repo.run("workflows").exits(0);
-    let (file, bumped) = (".github/workflows/fleetrun-apply.yml", format!("checkout@{} # v6.0.9", "1a".repeat(20)));
+    let file = ".github/workflows/fleetrun-apply.yml";
+    let bumped = format!("checkout@{} # v6.0.9", "1a".repeat(20));
     repo.replace(file, "checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2", &bumped);
     repo.replace(file, "fetch-depth: 2\n", "fetch-depth: '2'   # with its parent\r\n");
     repo.append("clusters/prod/_defaults.yaml", "frozen: {until: 2099-01-01}\n");
@@ -187,7 +189,9 @@ fn in_old_workflows_a_wave_that_was_evicted_has_not_failed() {
     let team = Team::with_two_waves();
     let number = team.propose(resize(2));
     let mut run = team.merge(number);
-    (1..=2).for_each(|number| drop(run.prepare(number).exits(0)));
+    for number in 1..=2 {
+        run.prepare(number).exits(0);
+    }
     let evicted =
         Job { name: "prod".into(), attempt: 1, status: "completed", conclusion: Some("cancelled"), has_started: false };
     team.github.state().jobs.insert(run.run, vec![evicted]);
@@ -207,7 +211,8 @@ fn one_job_whose_time_is_up_starts_no_wave_and_fails() {
 /// A crate of a few lines stands for the sources, since fleetrun's own take a quarter of an hour.
 #[test]
 fn a_commit_with_no_release_is_built_by_one_job_and_fetched_by_the_others() {
-    let (repo, github) = (Repo::empty(), GitHub::start());
+    let repo = Repo::empty();
+    let github = GitHub::start();
     for file in ["host/main.mjs", "host/release.json", "scripts/binary"] {
         fs::create_dir_all(repo.path(file).parent().unwrap()).unwrap();
         fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join(file), repo.path(file)).unwrap();
@@ -219,7 +224,9 @@ fn a_commit_with_no_release_is_built_by_one_job_and_fetched_by_the_others() {
     repo.write("Cargo.toml", manifest);
     repo.write("Cargo.lock", "version = 4\n\n[[package]]\nname = \"fleetrun\"\nversion = \"0.1.0\"\n");
     repo.write("build.rs", "fn main() { assert!(std::env::var(\"ACTIONS_RUNTIME_TOKEN\").is_err()) }");
-    ["examples/none", "workflows/none"].iter().for_each(|file| repo.write(file, ""));
+    for file in ["examples/none", "workflows/none"] {
+        repo.write(file, "");
+    }
     let source = |said: &str| {
         repo.write(
             "src/main.rs",

@@ -42,7 +42,7 @@ impl Paths {
         let with = |name: &syn::Ident| [start.clone(), vec![name.to_string()]].concat();
         match tree {
             UseTree::Path(path) => self.add_tree(with(&path.ident), &path.tree),
-            UseTree::Group(group) => group.items.iter().for_each(|tree| self.add_tree(start.clone(), tree)),
+            UseTree::Group(group) => { for tree in &group.items { self.add_tree(start.clone(), tree); } }
             UseTree::Name(name) => self.0.push(with(&name.ident)),
             UseTree::Rename(rename) => self.0.push(with(&rename.ident)),
             UseTree::Glob(_) => self.0.push(start),
@@ -95,10 +95,10 @@ fn a_layer_imports_only_from_those_before_it_and_the_pure_ones_from_no_crate_wit
     let mut wrong = Vec::new();
     for (module, paths) in imports() {
         let layer = |name: &String| LAYERS.iter().position(|layer| layer == name);
-        let own = layer(&module[0]).unwrap();
+        let module_layer = layer(&module[0]).unwrap();
         let is_wrong = |path: &&Vec<String>| match layer(&path[0]) {
-            Some(other) => other > own,
-            None => own < PURE_LAYERS && CRATES_WITH_EFFECTS.contains(&path[1].as_str()),
+            Some(other) => other > module_layer,
+            None => module_layer < PURE_LAYERS && CRATES_WITH_EFFECTS.contains(&path[1].as_str()),
         };
         wrong.extend(
             paths.iter().filter(is_wrong).map(|path| format!("{} uses {}", module.join("::"), path.join("::"))),
@@ -113,7 +113,7 @@ fn no_modules_import_each_other() {
     let imports = imports();
     let mut edges = BTreeSet::new();
     for (module, path) in imports.iter().flat_map(|(module, paths)| paths.iter().map(move |path| (module, path))) {
-        let depth = module.iter().zip(path).take_while(|(own, other)| own == other).count() + 1;
+        let depth = module.iter().zip(path).take_while(|(module_part, path_part)| module_part == path_part).count() + 1;
         if let (Some(from), Some(to)) = (module.get(..depth), path.get(..depth).filter(|to| imports.contains_key(*to)))
         {
             edges.insert((from.join("::"), to.join("::")));

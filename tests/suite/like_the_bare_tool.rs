@@ -220,7 +220,9 @@ fn the_first_target_of_an_overridden_dependency_is_needed_only_if_its_include_is
         ("fleetrun.yaml", TERRAGRUNT),
         ("shared.hcl", "dependency \"db\" { config_path = \"../usual\" }\n"),
     ]);
-    ["usual", "own"].iter().for_each(|name| repo.add_terragrunt_unit(name, &remote_state(name)));
+    for name in ["usual", "own"] {
+        repo.add_terragrunt_unit(name, &remote_state(name));
+    }
     for (exposes, needs) in [(false, json!(["live/own"])), (true, json!(["live/own", "live/usual"]))] {
         let include = format!("include \"shared\" {{\n  path = \"../../shared.hcl\"\n  expose = {exposes}\n}}\n");
         repo.add_terragrunt_unit("app", &format!("{include}dependency \"db\" {{ config_path = \"../own\" }}\n"));

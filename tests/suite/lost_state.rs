@@ -33,7 +33,9 @@ fn each_unsaved_state_is_kept_holds_its_unit_and_is_recovered_as_advised() {
         assert_has(&run(&repo, &commands[0]).exits(1).stderr, &["was not pushed"]);
         backend.store().refuses_writes = false;
         assert_has(&repo.run("apply --yes").exits(1).stdout, &["2 units held", "could not save its state"]);
-        commands.iter().for_each(|command| drop(run(&repo, command).exits(0)));
+        for command in &commands {
+            run(&repo, command).exits(0);
+        }
         assert_eq!(repo.run("apply --yes --format json").exits(0).with("status", "no-changes").len(), 2);
         repo.git(&["checkout", "fleetrun.yaml"]);
     }

@@ -147,7 +147,9 @@ fn an_unselected_upstream_is_read_by_a_leg_of_its_own_wave() {
     pull.push();
     let legs: Vec<Json> = select(&pull).concat();
     assert_eq!(legs.iter().map(|leg| &leg["wave"]).collect::<Vec<_>>(), ["fleet", "mgmt", "prod"]);
-    legs.iter().for_each(|entry| drop(leg(&pull, entry["leg"].as_str().unwrap(), 1).exits(0)));
+    for entry in legs {
+        leg(&pull, entry["leg"].as_str().unwrap(), 1).exits(0);
+    }
     pull.job("report", 1, &[]).exits(0);
     assert_has(&pull.github.only_comment(), &["1 unit changes (1 to update)"]);
 }
@@ -159,7 +161,9 @@ fn any_fleet_fits_the_matrix_and_an_empty_selection_passes() {
          stages:\n  s: {{root: tf, workspace: '{{{{ cluster.name }}}}'}}\n"
     );
     let repo = Repo::of(&[("fleetrun.yaml", &config), ("tf/main.tf", "")]);
-    (0..700).for_each(|number| repo.write(&format!("c/é {number}/cluster.yaml"), ""));
+    for number in 0..700 {
+        repo.write(&format!("c/é {number}/cluster.yaml"), "");
+    }
     repo.run("workflows").exits(0);
     let pull = Pull::open(repo);
     pull.push();

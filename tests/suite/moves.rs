@@ -22,7 +22,7 @@ fn add_entry(repo: &Repo, from: &str, to: &str) {
 fn assert_kept(repo: &Repo, made: &[&str]) {
     assert_eq!(
         (repo.events("made"), repo.events("destroyed")),
-        (made.iter().map(|own| (*own).into()).collect(), vec![])
+        (made.iter().map(|name| (*name).into()).collect(), vec![])
     );
 }
 
@@ -56,7 +56,8 @@ fn a_plan_reads_the_old_state_and_an_apply_copies_it_with_its_lineage() {
 
         repo.run("apply --yes --allow-destroy").exits(0);
         let state = |name: &str| serde_json::from_slice::<serde_json::Value>(&backend.store().states[name]).unwrap();
-        let (old, new) = (state("/a.tfstate"), state("/b.tfstate"));
+        let old = state("/a.tfstate");
+        let new = state("/b.tfstate");
         assert_eq!(old["lineage"], new["lineage"]);
         assert_eq!([&old["outputs"]["size"]["value"], &new["outputs"]["size"]["value"]], [1, 2]);
         assert_eq!(repo.statuses("status", 0), [("b:main".into(), "current".into())].into());
@@ -203,14 +204,18 @@ fn names_that_shift_or_meet_are_refused_or_held_and_change_nothing() {
     let config = repo.read("fleetrun.yaml");
     rename(&repo, "b", "c");
     rename(&repo, "a", "b");
-    [("b", "c"), ("a", "b")].iter().for_each(|(from, to)| add_entry(&repo, from, to));
+    for (from, to) in [("b", "c"), ("a", "b")] {
+        add_entry(&repo, from, to);
+    }
     assert_has(&repo.run("apply --yes --allow-destroy").exits(2).all(), &["`b` is still there"]);
 
     for (left, entries) in [("b", &[("a", "b")][..]), ("c", &[("a", "c"), ("b", "c")])] {
         repo.remove("clusters");
         repo.write(&format!("clusters/{left}/cluster.yaml"), "label: new\n");
         repo.write("fleetrun.yaml", &config);
-        entries.iter().for_each(|(from, to)| add_entry(&repo, from, to));
+        for (from, to) in entries {
+            add_entry(&repo, from, to);
+        }
         assert_has(&repo.run("check --base HEAD").exits(1).stdout, &["each have a state"]);
         assert_has(&repo.run("apply --yes --allow-destroy").exits(1).stdout, &["holds another state"]);
     }

@@ -350,7 +350,9 @@ fn two_signals_interrupt_the_tool_once_through_a_wrapper() {
 #[test]
 fn two_signals_interrupt_the_tool_once_through_terragrunt() {
     let repo = chain("wrapper: [./wrap]\ntool: terragrunt", &[("a", SLOW), ("b", "")]);
-    ["a/terragrunt.hcl", "b/terragrunt.hcl"].iter().for_each(|file| repo.write(file, ""));
+    for file in ["a/terragrunt.hcl", "b/terragrunt.hcl"] {
+        repo.write(file, "");
+    }
     is_interrupted_once(&repo);
 }
 

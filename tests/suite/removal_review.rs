@@ -17,7 +17,9 @@ fn consent(team: &Team, number: u64) {
 #[test]
 fn a_plan_counts_what_a_removal_would_destroy_and_destroys_nothing() {
     let terragrunt = Repo::of(&[("fleetrun.yaml", TERRAGRUNT)]);
-    ["a", "b"].iter().for_each(|name| terragrunt.add_terragrunt_unit(name, &remote_state(name)));
+    for name in ["a", "b"] {
+        terragrunt.add_terragrunt_unit(name, &remote_state(name));
+    }
     terragrunt.commit();
     for (repo, folder, id) in
         [(Repo::with_clusters(&["a", "b"], THING), "clusters/a", "a:main"), (terragrunt, "live/a", "live/a")]

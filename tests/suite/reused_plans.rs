@@ -17,10 +17,14 @@ fn push(pull: &Pull, run: u64, branch: &str) -> (String, String) {
 fn a_second_push_plans_what_it_changes_and_what_failed_and_trusts_no_other_branch() {
     let config = format!("version: 1\nstacks:\n  - path: '{{name}}'\n{BY_NAME}github: {{action: {ACTION}}}\n");
     let repo = Repo::of(&[("fleetrun.yaml", &config)]);
-    ["alpha", "bravo", "broken"].iter().for_each(|id| repo.write(&format!("{id}/main.tf"), LOCAL));
+    for id in ["alpha", "bravo", "broken"] {
+        repo.write(&format!("{id}/main.tf"), LOCAL);
+    }
     repo.run("workflows").exits(0);
     let pull = Pull::open(repo);
-    ["alpha/main.tf", "bravo/main.tf"].iter().for_each(|file| pull.repo.append(file, THING));
+    for file in ["alpha/main.tf", "bravo/main.tf"] {
+        pull.repo.append(file, THING);
+    }
     pull.repo.append("broken/main.tf", "output \"o\" { value = tonumber(\"x\") }\n");
     let (planned, comment) = push(&pull, 1, "topic");
     assert_eq!(planned, "alpha bravo broken");
@@ -34,7 +38,9 @@ fn a_second_push_plans_what_it_changes_and_what_failed_and_trusts_no_other_branc
         &["1 unit failed, 2 units change", "Not planned again", "1 unit, with plans up to", "terraform_data.second"],
     );
 
-    pull.github.state().branches_of_runs.values_mut().for_each(|branch| *branch = "another".into());
+    for branch in pull.github.state().branches_of_runs.values_mut() {
+        *branch = "another".into();
+    }
     pull.repo.write("README.md", "");
     assert_eq!(push(&pull, 3, "topic").0, "alpha bravo broken");
 }

@@ -103,7 +103,9 @@ fn a_job_that_is_running_keeps_its_wave_and_its_run_starts_the_next() {
     let team = team("", "");
     let mut actions = Actions::of(&team);
     actions.hold = Some("prod");
-    [2, 3].into_iter().for_each(|next| _ = release(&team, &mut actions, next));
+    for next in [2, 3] {
+        release(&team, &mut actions, next);
+    }
     assert_has(&actions.log, &["is applying wave prod, and will start the next run"]);
     assert_eq!(team.repo.live(), "3/1 1/1 1/1");
     actions.release();
@@ -169,7 +171,8 @@ fn a_bake_holds_no_job_and_comments_pause_promote_and_resume() {
         &team.github.rollout_comment(number),
         &["bakes in wave staging until", "/fleetrun promote prod --reason"],
     );
-    let (ledger, jobs) = (team.ledger_history(), actions.ran.len());
+    let ledger = team.ledger_history();
+    let jobs = actions.ran.len();
     team.github.state().rest_calls.clear();
     actions.wake_up();
     assert_eq!((actions.ran.len() - jobs, team.github.state().rest_calls.len()), (1, 1));
@@ -329,9 +332,9 @@ fn a_gates_approval_survives_a_wake_up_and_covers_no_commit_that_arrives_through
     let config = format!(
         "version: 1\nwaves: [{{name: dev, stages: [one]}}, {{name: prod, gate: prod, window: {{}}}}]\nstages:\n{stages}"
     );
-    let root = |input: &str, output: &str, own: usize| {
+    let root = |input: &str, output: &str, increment: usize| {
         format!(
-            "{LOCAL}variable \"{input}\" {{ default = 0 }}\noutput \"{output}\" {{ value = var.{input} + {own} }}\n"
+            "{LOCAL}variable \"{input}\" {{ default = 0 }}\noutput \"{output}\" {{ value = var.{input} + {increment} }}\n"
         )
     };
     let roots = [root("a", "b", 1), root("b", "c", 1), root("c", "d", 1)];

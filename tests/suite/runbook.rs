@@ -76,7 +76,9 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
                 let mut run = team.land(|repo| {
                     repo.append("clusters/prod/eastus/prod-01/cluster.yaml", "kubernetes: {version: '1.31'}\n")
                 });
-                (0..4).for_each(|_| section.run_next(repo, 0));
+                for _ in 0..4 {
+                    section.run_next(repo, 0);
+                }
                 run.from(1).exits(0);
             }
             "Import a resource" => {
@@ -90,11 +92,15 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
                 });
                 backend.lock("/prod-02/cluster.tfstate", "7d1f0c52");
                 run.in_one_job().exits(1);
-                (0..2).for_each(|_| section.run_next(repo, 0));
+                for _ in 0..2 {
+                    section.run_next(repo, 0);
+                }
                 team.dispatch(serde_json::json!({"apply": "true"})).in_one_job().exits(0);
             }
             "Rename or move a unit" => {
-                (0..2).for_each(|_| section.run_next(repo, 0));
+                for _ in 0..2 {
+                    section.run_next(repo, 0);
+                }
                 merge().in_one_job().exits(0);
                 assert_has(&state("staging-03/addons"), &["api.staging-03"]);
             }
@@ -108,9 +114,13 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
                 team.land(|repo| {
                     repo.append("clusters/prod/eastus/prod-01/cluster.yaml", "ingress: {chart_version: 4.11.2}\n")
                 });
-                (0..3).for_each(|_| section.run_next(repo, 0));
+                for _ in 0..3 {
+                    section.run_next(repo, 0);
+                }
                 merge().in_one_job().exits(0);
-                ["prod-01/addons", "prod-02/addons"].iter().for_each(|name| assert_has(&state(name), &["4.11.2"]));
+                for name in ["prod-01/addons", "prod-02/addons"] {
+                    assert_has(&state(name), &["4.11.2"]);
+                }
             }
             "Recover a state that was not saved" => {
                 team.push(|repo| repo.replace("terraform/fleet/main.tf", "premium", "standard"));

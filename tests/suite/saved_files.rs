@@ -47,9 +47,9 @@ fn a_plan_is_summarized_from_standard_input_in_utf16_and_among_a_wrappers_lines(
 fn a_file_that_is_nearly_named_right_or_lies_behind_a_link_is_named() {
     let repo = Repo::with_clusters(&["a"], THING);
     repo.replace("fleetrun.yaml", "cluster.yaml'}", "cluster.yaml', defaults: _defaults.yaml}");
-    ["clusters/_Defaults.yaml", "clusters/b/Cluster.YML", "teams/c/cluster.yaml"]
-        .iter()
-        .for_each(|file| repo.write(file, ""));
+    for file in ["clusters/_Defaults.yaml", "clusters/b/Cluster.YML", "teams/c/cluster.yaml"] {
+        repo.write(file, "");
+    }
     repo.link("clusters/c", "../teams/c");
     assert_has(
         &repo.run("check").exits(1).stdout,
@@ -120,7 +120,9 @@ fn files_under_a_git_filter_are_read_as_they_are_on_disk() {
     repo.git(&["config", "filter.crypt.smudge", "gzip -d"]);
     repo.write(".gitattributes", "*.tfvars filter=crypt\ncluster.yaml filter=crypt\n");
     repo.write("root/secret.auto.tfvars", "size = 3\n");
-    ["a", "b"].iter().for_each(|name| repo.write(&format!("clusters/{name}/cluster.yaml"), format!("label: {name}\n")));
+    for name in ["a", "b"] {
+        repo.write(&format!("clusters/{name}/cluster.yaml"), format!("label: {name}\n"));
+    }
     repo.commit();
     repo.run("apply --yes").exits(0);
     assert_eq!(repo.output("a", "size"), 3);

@@ -151,7 +151,9 @@ fn run_time_templates_count_by_their_text_and_the_doc_but_not_the_environment() 
 fn one_file_among_four_thousand_is_found() {
     let repo = Repo::small_fleet();
     let edit = || {
-        (0..4000).for_each(|number| repo.write(&format!("docs/{number}.md"), "x"));
+        for number in 0..4000 {
+            repo.write(&format!("docs/{number}.md"), "x");
+        }
         repo.append("terraform/templates/argocd.yaml.tftpl", "x: 1\n");
     };
     assert_eq!(repo.selected_by(edit), KUBERNETES);

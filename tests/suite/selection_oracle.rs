@@ -100,5 +100,5 @@ fn compare_with_brute_force(seed: u64) {
 
 #[test]
 fn no_unit_with_a_changed_plan_is_ever_unselected() {
-    (1..=seeds(1)).for_each(compare_with_brute_force);
+    for seed in 1..=seeds(1) { compare_with_brute_force(seed); }
 }

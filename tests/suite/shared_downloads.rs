@@ -15,7 +15,9 @@ fn clusters(tool_name: &str, count: usize, code: &str) -> Repo {
         "version: 1\ntool: {tool_name}\nclusters: {{path: 'c/{{name}}/cluster.yaml'}}\nstages:\n  s: {{root: tf, backend: {{path: '{{{{ env.FLEET_STATE }}}}/{{{{ cluster.name }}}}.tfstate'}}}}\n"
     );
     let repo = Repo::of(&[("fleetrun.yaml", &config), ("tf/main.tf", code)]);
-    (0..count).for_each(|number| repo.write(&format!("c/n{number}/cluster.yaml"), ""));
+    for number in 0..count {
+        repo.write(&format!("c/n{number}/cluster.yaml"), "");
+    }
     repo.commit();
     repo
 }
@@ -35,7 +37,7 @@ fn calls(repo: &Repo, start: &str) -> usize {
 }
 
 /// Only a packed mirror makes each init unpack into the cache, which is where concurrent ones collide.
-fn sixteen_inits_share_a_cold_cache(tool_name: &str, own_cache: bool, has_lock_file: bool) {
+fn sixteen_inits_share_a_cold_cache(tool_name: &str, has_user_cache: bool, has_lock_file: bool) {
     let code = format!(
         "{BACKEND}terraform {{\n  required_providers {{\n    random = {{ source = \"example.com/test/random\" }}\n  }}\n}}\nresource \"random_pet\" \"a\" {{}}\n"
     );
@@ -64,11 +66,11 @@ fn sixteen_inits_share_a_cold_cache(tool_name: &str, own_cache: bool, has_lock_f
         format!("provider_installation {{\n  filesystem_mirror {{ path = {:?} }}\n}}\n", repo.beside("mirror")),
     );
     repo.set("TF_CLI_CONFIG_FILE", repo.beside("cli.tfrc").display());
-    if own_cache {
+    if has_user_cache {
         repo.set("TF_PLUGIN_CACHE_DIR", repo.beside("cache").display());
     }
     assert_eq!(repo.run("plan --jobs 16 --format json").exits(0).with("status", "changes").len(), 16);
-    assert!(repo.path(if own_cache { "../cache/example.com" } else { ".fleetrun/plugins/example.com" }).exists());
+    assert!(repo.path(if has_user_cache { "../cache/example.com" } else { ".fleetrun/plugins/example.com" }).exists());
     repo.assert_clean();
 }
 
@@ -136,7 +138,9 @@ fn only_brief_commands_inherit_the_gogc_that_terragrunt_is_given() {
     let mut repo = Repo::fixture("terragrunt");
     repo.env.remove("GOGC");
     watch(&mut repo, &["terragrunt", "tofu"]);
-    ["terragrunt", "tofu"].iter().for_each(|name| repo.replace(&format!("../bin/{name}"), "$*", "$1 GOGC=$GOGC."));
+    for name in ["terragrunt", "tofu"] {
+        repo.replace(&format!("../bin/{name}"), "$*", "$1 GOGC=$GOGC.");
+    }
     repo.run("apply --yes --only */prod/c01-talos").exits(0);
     let calls = repo.read("../home/calls");
     assert_has(&calls, &["tofu init GOGC=400.", "tofu plan GOGC=.", "tofu apply GOGC=."]);

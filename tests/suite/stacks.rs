@@ -20,7 +20,8 @@ fn assert_reads(repo: &Repo, file: &str, unread: &[&str]) {
     assert_eq!(repo.selected_by(|| repo.write(file, "a: 1\n")), ["live/app"], "{file} appears");
     assert_eq!(repo.selected_by(|| repo.write(file, "a: 2\n")), ["live/app"], "{file} changes");
     assert_eq!(repo.selected_by(|| repo.remove(file)), ["live/app"], "{file} goes");
-    assert_eq!(repo.selected_by(|| unread.iter().for_each(|other| repo.write(other, file))), NOTHING, "{unread:?}");
+    let write_unread = || { for other in unread { repo.write(other, file); } };
+assert_eq!(repo.selected_by(write_unread), NOTHING, "{unread:?}");
 }
 
 #[test]
@@ -55,9 +56,9 @@ fn a_module_reads_from_its_own_folder_and_from_paths_that_it_is_given() {
         output "given" { value = file("${var.policy.folder}/${var.policy.name}.json") }
     "#;
     repo.selected_by(|| {
-        [("modules/m/main.tf", module), ("modules/m/own.tftpl", "${file(\"${base}/inner.txt\")}")]
-            .iter()
-            .for_each(|(file, text)| repo.write(file, text))
+        for (file, text) in [("modules/m/main.tf", module), ("modules/m/own.tftpl", "${file(\"${base}/inner.txt\")}")] {
+            repo.write(file, text);
+        }
     });
     assert_reads(&repo, "live/app/policies/p.json", &["live/app/policies/q.json", "modules/m/README.md"]);
     assert_reads(&repo, "modules/m/inner.txt", &["live/app/inner.txt"]);
@@ -191,9 +192,9 @@ fn watch_exclude_and_a_chosen_config_apply_to_both_sides() {
         "../chosen.yaml",
         "version: 1\nstacks: [{path: 'live/{name}', exclude: [live/other/**], watch: ['ansible/{name}/**']}]\n",
     );
-    ["ansible/app/roles/a.yaml", "ansible/other/a.yaml", "live/other/more.tf"]
-        .iter()
-        .for_each(|file| repo.write(file, ""));
+    for file in ["ansible/app/roles/a.yaml", "ansible/other/a.yaml", "live/other/more.tf"] {
+        repo.write(file, "");
+    }
     let ran = repo.run("affected --base HEAD --config ../chosen.yaml --format json").exits(0);
     assert_eq!(ran.field("change"), [("live/app".into(), "changed".into())].into());
     assert_eq!(ran.reasons("live/app"), ["ansible/app/roles/a.yaml: added, through `watch: ansible/app/**`"]);

@@ -25,7 +25,9 @@ fn write_stack(repo: &Repo, folder: &str, key: &str, thing: &str) {
 fn stacks(names: &[&str]) -> Repo {
     let mut repo = Repo::of(&[("fleetrun.yaml", STACKS)]);
     repo.set("TF_VAR_states", repo.beside("state").display());
-    names.iter().for_each(|name| write_stack(&repo, name, name, name));
+    for name in names {
+        write_stack(&repo, name, name, name);
+    }
     repo.commit();
     repo
 }
@@ -246,9 +248,12 @@ fn a_new_name_is_no_way_round_a_missing_state() {
 
 #[test]
 fn of_two_new_units_on_one_backend_without_locks_one_is_held() {
-    let (backend, mut repo) = (HttpBackend::start(), stacks(&["a", "b"]));
+    let backend = HttpBackend::start();
+    let mut repo = stacks(&["a", "b"]);
     let code = "variable \"states\" { default = \"\" }\nterraform {\n  backend \"http\" { address = \"${var.states}/one\" }\n}\n";
-    ["a", "b"].iter().for_each(|name| repo.write(&format!("live/{name}/backend.tf"), code));
+    for name in ["a", "b"] {
+        repo.write(&format!("live/{name}/backend.tf"), code);
+    }
     repo.set("TF_VAR_states", &backend.url);
     assert_eq!(repo.run("apply --yes --format json").exits(1).with("status", "held").len(), 1);
     assert_eq!(repo.events("made").len(), 1);
@@ -282,7 +287,8 @@ impl History {
     }
 
     fn write(&mut self, unit: &Living) {
-        let (key, folder) = (unit.wrong_key.as_ref().unwrap_or(&unit.key), format!("live/{}", unit.folder));
+        let key = unit.wrong_key.as_ref().unwrap_or(&unit.key);
+        let folder = format!("live/{}", unit.folder);
         write_stack(&self.repo, &unit.folder, key, &unit.thing);
         self.repo.write(&format!("{folder}/terraform.tfvars"), format!("size = {}\n", self.rng.u8(..2)));
         // A shared key that shows in the code is refused by `check`, and nothing would run.
@@ -300,7 +306,8 @@ impl History {
 
     /// Does one thing to a unit that is applied and in order.
     fn change(&mut self, position: usize) {
-        let (old, fresh) = (self.living[position].clone(), self.name());
+        let old = self.living[position].clone();
+        let fresh = self.name();
         let is_shadowed = self.living.iter().any(|other| other.wrong_key.as_ref() == Some(&old.key));
         let mut unit = old.clone();
         let what =
@@ -345,7 +352,9 @@ impl History {
         self.repo.commit();
         let ran = self.repo.run(DESTROY);
         self.told.push(ran.stderr);
-        let (made, destroyed, story) = (self.repo.events("made"), self.repo.events("destroyed"), self.told.join("\n"));
+        let made = self.repo.events("made");
+        let destroyed = self.repo.events("destroyed");
+        let story = self.told.join("\n");
         assert!(ran.code < 2 && made.windows(2).all(|pair| pair[0] != pair[1]), "made {made:?} in:\n{story}");
         assert!(destroyed.iter().all(|thing| self.removed.contains(thing)), "destroyed {destroyed:?} in:\n{story}");
         ran.code
@@ -355,13 +364,12 @@ impl History {
 #[test]
 fn at_random_no_living_unit_loses_a_resource_or_gains_a_second_copy() {
     for seed in 0..crate::support::seeds(2) {
-        let (living, removed, names) = Default::default();
-        let (rng, told) = (fastrand::Rng::with_seed(seed), vec![format!("seed {seed}")]);
-        let mut history =
-            History { repo: stacks(&[]), rng, living, removed, names, has_plain_addresses: seed % 2 == 1, told };
+        let mut history = History { repo: stacks(&[]), rng: fastrand::Rng::with_seed(seed), living: Vec::new(), removed: Vec::new(), names: 0, has_plain_addresses: seed % 2 == 1, told: vec![format!("seed {seed}")] };
         // All units have the same code, so each new one would be held as a rename of one that is removed.
         history.repo.append("fleetrun.yaml", "from_scratch: ['*']\n");
-        (0..3).for_each(|_| history.add(None));
+        for _ in 0..3 {
+            history.add(None);
+        }
         assert_eq!(history.apply(), 0);
         for _ in 0..7 {
             let made = history.repo.events("made");

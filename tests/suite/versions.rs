@@ -10,7 +10,8 @@ const CONFIG: &str = "version: 1\nstacks: [{path: '*', backend: {path: '{{ env.F
 
 #[test]
 fn a_pinned_version_that_is_not_at_hand_is_downloaded_once_and_verified() {
-    let (mut repo, site) = (Repo::of(&[("fleetrun.yaml", CONFIG), ("app/main.tf", ROOT)]), GitHub::start());
+    let mut repo = Repo::of(&[("fleetrun.yaml", CONFIG), ("app/main.tf", ROOT)]);
+    let site = GitHub::start();
     repo.set("FLEETRUN_RELEASES_MIRROR", format!("{}/releases", site.url));
     let at_hand = Ran::from(repo.command(tool("tofu")).args(["version", "-json"]).output().unwrap()).json();
     repo.write(".opentofu-version", format!("{}\r\n", at_hand["terraform_version"].as_str().unwrap()));
@@ -43,7 +44,8 @@ fn a_pinned_version_that_is_not_at_hand_is_downloaded_once_and_verified() {
 
 #[test]
 fn the_host_action_starts_the_release_that_is_pinned_and_no_other() {
-    let (repo, site) = (Repo::empty(), GitHub::start());
+    let repo = Repo::empty();
+    let site = GitHub::start();
     for file in ["action.yml", "host/main.mjs", "host/release.json", "scripts/pin-release"] {
         repo.write(file, fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap());
     }

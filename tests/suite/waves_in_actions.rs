@@ -218,7 +218,9 @@ fn without_a_key_a_changed_secret_reaches_a_terragrunt_dependent_in_a_later_wave
 fn freezing_a_cluster_stops_the_run_that_waits_to_apply_it() {
     let team = Team::adopt(Repo::small_fleet(), "").recorded();
     let mut waiting = team.land(|repo| repo.append("clusters/prod/_defaults.yaml", "  version: \"1.31\"\n"));
-    (1..=4).for_each(|number| drop(waiting.prepare(number).exits(0)));
+    for number in 1..=4 {
+        waiting.prepare(number).exits(0);
+    }
     team.github.state().waiting_runs.push(waiting.run);
     let mut frozen = team.push(|repo| repo.append("clusters/prod/eastus/aks-prod-01/cluster.yaml", "frozen: true\n"));
     assert_has(&frozen.from(1).exits(0).stdout, &["frozen"]);

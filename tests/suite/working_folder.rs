@@ -27,9 +27,9 @@ fn what_a_unit_writes_reaches_its_own_later_runs_and_no_other_unit() {
         output "seen" { value = fileexists("new") ? file("new") : "" }
     "#;
     let repo = Repo::with_clusters(&["a", "b"], code);
-    [(".gitignore", "ignored\n"), ("root/ignored", "i\n"), ("shared/tracked", "t\n")]
-        .iter()
-        .for_each(|(path, text)| repo.write(path, text));
+    for (path, text) in [(".gitignore", "ignored\n"), ("root/ignored", "i\n"), ("shared/tracked", "t\n")] {
+        repo.write(path, text);
+    }
     repo.commit();
     repo.run("apply --yes --jobs 1").exits(0);
     assert_eq!(repo.events("saw"), ["a i a t a", "b i b t b"]);
@@ -82,7 +82,9 @@ fn a_branch_switch_or_an_edit_in_mid_run_changes_nothing() {
     repo.write("hook.sh", "echo hook committed >>$FLEET_STATE/events");
     repo.commit();
     repo.git(&["switch", "--quiet", "--create", "other"]);
-    ["live/b/main.tf", "hook.sh"].iter().for_each(|file| repo.replace(file, "committed", "unfinished"));
+    for file in ["live/b/main.tf", "hook.sh"] {
+        repo.replace(file, "committed", "unfinished");
+    }
     repo.commit();
     repo.git(&["switch", "--quiet", "main"]);
     repo.write("live/b/note", "early");
@@ -147,8 +149,8 @@ fn terragrunt_finds_a_dependencys_state_wherever_that_is_kept() {
     let config = "version: 1\ntool: terragrunt\nstacks:\n  - {path: live/given, backend: {path: '{{ env.FLEET_STATE }}/given.tfstate'}}\n  - path: live/{name}\n";
     let repo = Repo::of(&[("fleetrun.yaml", config), (".gitignore", "states\n")]);
     let mut app = "inputs = { name = \"app-${dependency.cached.outputs.size}${dependency.beside.outputs.size}${dependency.given.outputs.size}\" }\n".to_owned();
-    for (name, own) in [("cached", ""), ("beside", beside), ("given", "")] {
-        repo.add_terragrunt_unit(name, own);
+    for (name, unit_config) in [("cached", ""), ("beside", beside), ("given", "")] {
+        repo.add_terragrunt_unit(name, unit_config);
         app +=
             &format!("dependency \"{name}\" {{\n  config_path = \"../{name}\"\n  mock_outputs = {{ size = 0 }}\n}}\n");
     }

@@ -46,8 +46,7 @@ pub struct Run<'a> {
 
 impl<'a> Actions<'a> {
     pub fn of(team: &'a Team) -> Self {
-        let (runs, ran, log, clicks, hold, wave_inputs, checked_out) = Default::default();
-        Self { team, runs, ran, log, clicks, hold, wave_inputs, variables: json!({}), checked_out }
+        Self { team, runs: Vec::new(), ran: Vec::new(), log: String::new(), clicks: 0, hold: None, wave_inputs: Vec::new(), variables: json!({}), checked_out: None }
     }
 
     /// Starts it as `actor`, and runs all that can run.
@@ -70,8 +69,7 @@ impl<'a> Actions<'a> {
         }
         assert!(workflow.get("concurrency").is_none());
         payload["sender"] = json!({"login": actor, "type": if actor == BOT { "Bot" } else { "User" }});
-        let (current, over, is_cancelled) = Default::default();
-        self.runs.push(Run { rollout, workflow, needs: json!({}), current, outputs: json!({}), over, is_cancelled });
+        self.runs.push(Run { rollout, workflow, needs: json!({}), current: Vec::new(), outputs: json!({}), over: Vec::new(), is_cancelled: false });
     }
 
     pub fn settle(&mut self) {
@@ -93,10 +91,12 @@ impl<'a> Actions<'a> {
     /// One click, which releases the jobs that wait now in the oldest run.
     pub fn approve(&mut self, login: &str) {
         let run = self.runs.iter_mut().find(|run| run.is_waiting()).expect("nothing waits");
-        let is_own = run.rollout.event.1["sender"]["login"] == login;
-        assert!(!(is_own && self.team.github.state().prevents_self_review), "GitHub would refuse this");
+        let started_the_run = run.rollout.event.1["sender"]["login"] == login;
+        assert!(!(started_the_run && self.team.github.state().prevents_self_review), "GitHub would refuse this");
         self.team.github.state().approvals.push((run.rollout.run, run.current[0].2.clone(), login.into()));
-        run.current.iter_mut().for_each(|(job, ..)| job.status = "queued");
+        for (job, ..) in &mut run.current {
+            job.status = "queued";
+        }
         self.clicks += 1;
         self.settle();
     }
@@ -108,7 +108,9 @@ impl<'a> Actions<'a> {
 
     /// The runner of the job that is held is gone.
     pub fn lose_runner(&mut self) {
-        self.runs.iter_mut().for_each(|run| run.end_jobs("in_progress", "failure"));
+        for run in &mut self.runs {
+            run.end_jobs("in_progress", "failure");
+        }
         self.settle();
     }
 
@@ -121,7 +123,7 @@ impl<'a> Actions<'a> {
     pub fn run_failed_jobs_again(&mut self) {
         let run = self.runs.last_mut().unwrap();
         let results = run.needs.as_object().unwrap().clone();
-        run.needs = results.into_iter().take_while(|(_, own)| own["result"] != "failure").collect();
+        run.needs = results.into_iter().take_while(|(_, job)| job["result"] != "failure").collect();
         run.rollout.attempt += 1;
         self.settle();
     }
@@ -160,7 +162,8 @@ impl<'a> Actions<'a> {
         let can_go_on = |job: &Job| job.status == "queued" || job.status == "in_progress" && !is_held(job);
         if let Some(position) = run.current.iter().position(|(job, ..)| can_go_on(job)) {
             let job = &mut run.current[position].0;
-            (job.status, job.has_started) = ("in_progress", true);
+            job.status = "in_progress";
+            job.has_started = true;
             if !is_held(job) {
                 self.execute(index, position, &spec);
             }
@@ -178,13 +181,16 @@ impl<'a> Actions<'a> {
 
     fn execute(&mut self, index: usize, position: usize, spec: &Json) {
         self.publish();
-        let (Team { repo, github, .. }, run) = (self.team, &mut self.runs[index]);
+        let Team { repo, github, .. } = self.team;
+        let run = &mut self.runs[index];
         let mut contexts = run.contexts(spec, &run.current[position].1);
-        (contexts["steps"], contexts["vars"]) = (json!({}), self.variables.clone());
+        contexts["steps"] = json!({});
+        contexts["vars"] = self.variables.clone();
         contexts["runner"] = json!({"temp": repo.beside("tmp")});
         contexts["secrets"] = json!({"FLEETRUN_HANDOFF_KEY": KEY});
         let ledger = || repo.git(&["-C", "../origin.git", "for-each-ref", "refs/heads/fleetrun-ledger"]);
-        let (before, mut has_failed) = (ledger(), false);
+        let before = ledger();
+        let mut has_failed = false;
         github.state().granted = Some(spec["permissions"].clone());
         let is_checkout = |step: &&Json| as_text(&step["uses"]).starts_with("actions/checkout@");
         for step in spec["steps"].as_array().unwrap().iter().filter(|step| !is_checkout(step)) {
@@ -196,16 +202,17 @@ impl<'a> Actions<'a> {
                 command.env("RUNNER_TEMP", repo.beside("tmp"));
             } else {
                 let given = step["with"].as_object().into_iter().flatten();
-                let given: Vec<_> = given.map(|(name, own)| (name.as_str(), as_text(&fill(own, &contexts)))).collect();
+                let given: Vec<_> = given.map(|(name, value)| (name.as_str(), as_text(&fill(value, &contexts)))).collect();
                 let replaced =
                     self.wave_inputs.iter().filter(|_| as_text(&step["with"]["step"]).contains(r#""name": "wave""#));
-                let inputs: Vec<_> = given.iter().chain(replaced).map(|(name, own)| (*name, own.as_str())).collect();
+                let inputs: Vec<_> = given.iter().chain(replaced).map(|(name, value)| (*name, value.as_str())).collect();
                 let is_there =
                     self.checked_out.replace(run.rollout.commit.clone()).as_ref() == Some(&run.rollout.commit);
                 command = if is_there { run.rollout.step(&inputs) } else { run.rollout.job(&inputs) };
             }
             let ran = Ran::from(command.output().unwrap());
-            (has_failed, self.log) = (has_failed || ran.code != 0, format!("{}{}", self.log, ran.all()));
+            has_failed |= ran.code != 0;
+self.log.push_str(&ran.all());
             let outputs = repo.read("../outputs");
             let outputs: Json = outputs.lines().filter_map(|line| line.split_once('=')).collect();
             contexts["steps"][as_text(&step["id"])] = json!({"outputs": outputs});
@@ -214,8 +221,9 @@ impl<'a> Actions<'a> {
         let job = &mut run.current[position].0;
         assert!(spec["permissions"]["contents"] == "write" || ledger() == before, "{} wrote the ledger", job.name);
         let outputs = spec["outputs"].as_object().into_iter().flatten();
-        run.outputs = outputs.map(|(name, own)| (name.clone(), fill(own, &contexts))).collect();
-        (job.status, job.conclusion) = ("completed", Some(if has_failed { "failure" } else { "success" }));
+        run.outputs = outputs.map(|(name, template)| (name.clone(), fill(template, &contexts))).collect();
+        job.status = "completed";
+        job.conclusion = Some(if has_failed { "failure" } else { "success" });
         self.ran.push(job.name.clone());
     }
 }
@@ -238,7 +246,8 @@ impl Run<'_> {
     fn contexts(&self, spec: &Json, matrix: &Json) -> Json {
         let needed = spec["needs"].as_array().into_iter().flatten().map(as_text);
         let needs: Json = needed.map(|id| (id.clone(), self.needs[id].clone())).collect();
-        let (run, attempt) = (self.rollout.run.to_string(), self.rollout.attempt.to_string());
+        let run = self.rollout.run.to_string();
+        let attempt = self.rollout.attempt.to_string();
         let github = json!({"run_id": run, "run_attempt": attempt, "ref": "refs/heads/main"});
         json!({"github": github, "needs": needs, "matrix": matrix, "cancelled": self.is_cancelled})
     }
@@ -256,9 +265,10 @@ impl Run<'_> {
         for entry in entries {
             let contexts = self.contexts(spec, &entry);
             let [name, environment] =
-                [&spec["name"], &spec["environment"]["name"]].map(|own| as_text(&fill(own, &contexts)));
-            let waits = team.github.state().environments.get(&environment).is_some_and(|own| own.has_reviewers);
-            let (attempt, status) = (self.rollout.attempt, if waits { "waiting" } else { "queued" });
+                [&spec["name"], &spec["environment"]["name"]].map(|template| as_text(&fill(template, &contexts)));
+            let waits = team.github.state().environments.get(&environment).is_some_and(|settings| settings.has_reviewers);
+            let attempt = self.rollout.attempt;
+            let status = if waits { "waiting" } else { "queued" };
             self.current.push((
                 Job { name, attempt, status, conclusion: None, has_started: false },
                 entry,
@@ -269,6 +279,6 @@ impl Run<'_> {
 
     fn end_jobs(&mut self, status: &str, conclusion: &'static str) {
         let jobs = self.current.iter_mut().map(|(job, ..)| job).filter(|job| job.status == status);
-        jobs.for_each(|job| (job.status, job.conclusion) = ("completed", Some(conclusion)));
+        for job in jobs { job.status = "completed"; job.conclusion = Some(conclusion); }
     }
 }

@@ -25,7 +25,8 @@ fn evaluate(source: &str, contexts: &Json) -> Json {
         ("||", _) => "or".into(),
         (other, _) => other.into(),
     });
-    let (mut jinja, is_cancelled) = (Environment::new(), contexts["cancelled"] == true);
+    let mut jinja = Environment::new();
+    let is_cancelled = contexts["cancelled"] == true;
     jinja.add_function("always", || true);
     jinja.add_function("cancelled", move || is_cancelled);
     jinja.add_function("toJSON", |text: &str| json!(text).to_string());

@@ -36,7 +36,9 @@ impl Repo {
                       backend: {path: '{{ env.FLEET_STATE }}/{{ cluster.name }}.tfstate'}\n";
         let files = [("fleetrun.yaml", config), ("tf/main.tf", ROOT), ("c/_defaults.yaml", "release: 1\nsize: 1\n")];
         let repo = Self::of(&files);
-        CLUSTERS.iter().for_each(|id| repo.write(&format!("c/{id}/cluster.yaml"), ""));
+        for id in CLUSTERS {
+            repo.write(&format!("c/{id}/cluster.yaml"), "");
+        }
         repo.commit();
         repo.run("apply --yes").exits(0);
         repo

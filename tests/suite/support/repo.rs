@@ -51,7 +51,9 @@ impl Repo {
     /// The files, committed on main.
     pub fn of(files: &[(&str, &str)]) -> Self {
         let repo = Self::empty();
-        files.iter().for_each(|(path, text)| repo.write(path, text));
+        for (path, text) in files {
+            repo.write(path, text);
+        }
         repo.commit();
         repo
     }
@@ -67,9 +69,9 @@ impl Repo {
     /// The fixture of seven clusters, cut down to the management cluster and one in prod.
     pub fn small_fleet() -> Self {
         let repo = Self::fixture("clusters");
-        ["clusters/nonprod", "clusters/prod/westeurope", "clusters/prod/eastus/aks-prod-03"]
-            .iter()
-            .for_each(|folder| repo.remove(folder));
+        for folder in ["clusters/nonprod", "clusters/prod/westeurope", "clusters/prod/eastus/aks-prod-03"] {
+            repo.remove(folder);
+        }
         repo.commit();
         repo
     }
@@ -284,7 +286,7 @@ impl Ran {
 
     /// The ids whose `change` or `status` is `value`.
     pub fn with(&self, name: &str, value: &str) -> Vec<String> {
-        self.field(name).into_iter().filter(|(_, own)| own == value).map(|(id, _)| id).collect()
+        self.field(name).into_iter().filter(|(_, actual)| actual == value).map(|(id, _)| id).collect()
     }
 
     pub fn selected(&self) -> Vec<String> {

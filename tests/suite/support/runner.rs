@@ -27,7 +27,9 @@ pub fn check_out(repo: &Repo, source: &Path, branch: &str) {
 
 /// A step of a job of its own, on that checkout and the event in `../event.json`.
 pub fn step(repo: &Repo, github: &GitHub, event: &str, run: u64) -> Command {
-    ["../summary", "../outputs"].iter().for_each(|file| repo.write(file, ""));
+    for file in ["../summary", "../outputs"] {
+        repo.write(file, "");
+    }
     let mut command = repo.fleetrun(&["action"]);
     let files = [
         ("GITHUB_WORKSPACE", "workspace"),
@@ -50,7 +52,8 @@ pub fn step(repo: &Repo, github: &GitHub, event: &str, run: u64) -> Command {
 
 /// The action's inputs as the runner passes them. `step` names the step, and the fields of that input are packed into it.
 pub fn inputs<'a>(given: impl IntoIterator<Item = (&'a str, &'a str)>) -> Vec<(String, String)> {
-    let (mut variables, mut step) = (Vec::new(), serde_json::Map::new());
+    let mut variables = Vec::new();
+    let mut step = serde_json::Map::new();
     for (name, value) in given {
         match name {
             "step" if !value.starts_with('{') => drop(step.insert("name".into(), value.into())),

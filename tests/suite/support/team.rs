@@ -102,8 +102,10 @@ impl Team {
 
     /// Opens a pull request with an edit, and leaves its merge commit checked out and its event written.
     pub fn open(&self, edit: impl FnOnce(&Repo)) -> u64 {
-        let (repo, number) = (&self.repo, self.next_number());
-        let (base, branch) = (repo.git(&["rev-parse", "main"]), format!("topic-{number}"));
+        let repo = &self.repo;
+        let number = self.next_number();
+        let base = repo.git(&["rev-parse", "main"]);
+        let branch = format!("topic-{number}");
         repo.git(&["switch", "--quiet", "--create", &branch, "main"]);
         edit(repo);
         let head = repo.commit();
@@ -154,7 +156,8 @@ impl Team {
         let mut state = self.github.state();
         let now = state.now();
         let pull = state.pulls.get_mut(&number).unwrap();
-        (pull.merged_at, pull.commits) = (Some(now), commits.into_iter().map(Into::into).collect());
+        pull.merged_at = Some(now);
+        pull.commits = commits.into_iter().map(Into::into).collect();
     }
 
     #[track_caller]
@@ -180,7 +183,8 @@ impl Team {
     }
 
     pub fn start(&self, event: &'static str, payload: Json) -> Rollout<'_> {
-        let (run, commit) = (self.next_number(), self.repo.git(&["rev-parse", "main"]));
+        let run = self.next_number();
+        let commit = self.repo.git(&["rev-parse", "main"]);
         Rollout {
             team: self,
             run,
@@ -217,7 +221,7 @@ impl Team {
     /// The `input` of the first resource of that name in a state, or null.
     pub fn input(&self, state: &str, resource: &str) -> Json {
         let state: Json = serde_json::from_str(&self.repo.read(&format!("../state/{state}.tfstate"))).unwrap();
-        let found = state["resources"].as_array().unwrap().iter().find(|own| own["name"] == resource);
+        let found = state["resources"].as_array().unwrap().iter().find(|entry| entry["name"] == resource);
         found.map_or(Json::Null, |found| found["instances"][0]["attributes"]["input"]["value"].clone())
     }
 }

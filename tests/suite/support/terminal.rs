@@ -18,7 +18,9 @@ impl Repo {
         let end = || File::options().read(true).write(true).open(&name).unwrap();
         let mut child =
             self.fleetrun(arguments).env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
-        let (mut master, mut screen, mut part) = (File::from(master), Vec::new(), [0; 4096]);
+        let mut master = File::from(master);
+        let mut screen = Vec::new();
+        let mut part = [0; 4096];
         let mut answers = answers.iter().peekable();
         loop {
             while let Some((_, answer)) =

@@ -44,7 +44,9 @@ impl Repo {
     /// A cluster of each name, with one stage of this code.
     pub fn with_clusters(names: &[&str], code: &str) -> Self {
         let repo = Self::of(&[("fleetrun.yaml", CLUSTERS), ("root/main.tf", &format!("{LOCAL}{code}"))]);
-        names.iter().for_each(|name| repo.write(&format!("clusters/{name}/cluster.yaml"), format!("label: {name}\n")));
+        for name in names {
+            repo.write(&format!("clusters/{name}/cluster.yaml"), format!("label: {name}\n"));
+        }
         repo.commit();
         repo
     }
@@ -67,7 +69,9 @@ impl Repo {
          stages:\n  s:\n    root: tf\n    spread: doc\n    backend: {{path: '{{{{ env.FLEET_STATE }}}}/{{{{ cluster.name }}}}.tfstate'}}\n{stage}{more}"
         );
         let repo = Self::of(&[("fleetrun.yaml", &config), ("tf/main.tf", ROOT), ("c/_defaults.yaml", "size: 1\n")]);
-        clusters.iter().for_each(|id| repo.write(&format!("c/{id}/cluster.yaml"), ""));
+        for id in clusters {
+            repo.write(&format!("c/{id}/cluster.yaml"), "");
+        }
         repo.commit();
         repo
     }
@@ -150,7 +154,8 @@ impl HttpBackend {
         }
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, store) = (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Store>>::default());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let store = Arc::<Mutex<Store>>::default();
         runtime
             .spawn(axum::serve(listener, axum::Router::new().fallback(answer).with_state(store.clone())).into_future());
         Self { url, store, _runtime: runtime }

@@ -44,7 +44,8 @@ fn run_by(binary: &Path, mut repo: Repo) -> Repo {
 
 /// The examples and the tests' own repositories, each as a branch.
 fn layouts(binary: &Path) {
-    let (all, mut pinned) = (Repo::empty(), BTreeMap::new());
+    let all = Repo::empty();
+    let mut pinned = BTreeMap::new();
     for name in ["aks-fleet", "demo", "flat-module", "one-state", "terragrunt-envs", "clusters", "terragrunt"] {
         let repo = run_by(binary, Repo::empty());
         if ["clusters", "terragrunt"].contains(&name) {
@@ -178,5 +179,7 @@ fn actions(binary: &Path) {
 fn write_the_fixtures_of_a_release() {
     assert!(!released("").exists(), "the fixtures of a release are never rewritten");
     let binary = std::env::var_os("RELEASED_BINARY").expect("RELEASED_BINARY");
-    [layouts, laptop, baking, unsaved, actions].iter().for_each(|write| write(binary.as_ref()));
+    for write in [layouts, laptop, baking, unsaved, actions] {
+        write(binary.as_ref());
+    }
 }

@@ -40,7 +40,8 @@ impl Release<'_> {
 
     /// Every branch of the bundle, with `branch` checked out as main.
     fn clone_of(self, bundle: &str, branch: &str) -> Repo {
-        let (repo, bundle) = (Repo::empty(), self.path(bundle));
+        let repo = Repo::empty();
+        let bundle = self.path(bundle);
         repo.git(&["fetch", "--quiet", "--update-head-ok", &bundle.to_string_lossy(), "refs/heads/*:refs/heads/*"]);
         repo.git(&["reset", "--quiet", "--hard", branch]);
         repo
@@ -144,7 +145,8 @@ fn a_store_keeps_its_bake_its_promotion_its_pause_and_its_history() {
 
 #[test]
 fn an_unsaved_state_still_holds_its_unit_and_can_be_recovered() {
-    let (mut repo, backend) = (SECOND.checkout("unsaved"), HttpBackend::start());
+    let mut repo = SECOND.checkout("unsaved");
+    let backend = HttpBackend::start();
     repo.set("BACKEND", &backend.url);
     assert_has(&repo.run("apply --yes").exits(1).stdout, &["an earlier apply could not save its state"]);
     let files = walkdir::WalkDir::new(repo.path(".fleetrun/unsaved")).into_iter().flatten();

@@ -48,7 +48,8 @@ impl Artifact {
 impl Service {
     /// As if a job of `run` had uploaded it just now.
     pub fn add_artifact(&mut self, run: u64, name: &str, blob: Vec<u8>) {
-        let (digest, created_at) = (format!("sha256:{}", hex::encode(Sha256::digest(&blob))), Some(self.now()));
+        let digest = format!("sha256:{}", hex::encode(Sha256::digest(&blob)));
+        let created_at = Some(self.now());
         let job = "earlier".into();
         self.artifacts.push(Artifact { name: name.into(), run, job, blob, digest, created_at, ..Artifact::default() });
     }
@@ -80,7 +81,8 @@ impl Service {
                 reply(200, json!({"ok": true, "signed_upload_url": self.signed(self.artifacts.len() - 1)}))
             }
             ("FinalizeArtifact", Some(position)) => {
-                let (now, artifact) = (self.now(), &mut self.artifacts[position]);
+                let now = self.now();
+                let artifact = &mut self.artifacts[position];
                 artifact.digest = format!("sha256:{}", hex::encode(Sha256::digest(&artifact.blob)));
                 if artifact.job != job
                     || request["size"] != artifact.blob.len().to_string().as_str()
@@ -98,13 +100,13 @@ impl Service {
             }
             ("ListArtifacts", _) => {
                 // Ids say nothing of time, and neither does the order.
-                let own = self
+                let in_run = self
                     .artifacts
                     .iter()
                     .enumerate()
                     .rev()
                     .filter(|(_, artifact)| artifact.created_at.is_some() && artifact.run == run);
-                let listed = own.map(|(position, artifact)| {
+                let listed = in_run.map(|(position, artifact)| {
                     json!({
                         "workflow_run_backend_id": run.to_string(),
                         "workflow_job_run_backend_id": artifact.job,
@@ -124,7 +126,8 @@ impl Service {
         let [Some(key), Some(version)] = ["key", "version"].map(|name| request[name].as_str()) else {
             return reply(400, json!({"code": "invalid_argument", "msg": "no key or version"}));
         };
-        let (name, found) = (format!("{key} {version}"), self.cache.get(&format!("{key} {version}")).copied());
+        let name = format!("{key} {version}");
+        let found = self.cache.get(&format!("{key} {version}")).copied();
         match (call, found) {
             _ if key.len() > 512 || key.contains(',') => reply(400, json!({"code": "invalid_argument"})),
             _ if bearer.is_empty() || version.len() != 64 => reply(401, json!({"code": "unauthenticated"})),

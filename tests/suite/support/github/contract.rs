@@ -22,21 +22,21 @@ fn schema(node: &Json, value: &Json, is_reply: bool) -> Json {
     }
     let kept =
         ["type", "enum", "required"].into_iter().filter(|key| !(node[key].is_null() || is_reply && *key == "required"));
-    let mut own = Json::Object(kept.map(|key| (key.to_owned(), node[key].clone())).collect());
+    let mut converted = Json::Object(kept.map(|key| (key.to_owned(), node[key].clone())).collect());
     if let Some((known, fields)) = node["properties"].as_object().zip(value.as_object()) {
         let each = |(name, field): (&String, &Json)| {
             (name.clone(), known.get(name).map_or(json!(false), |inner| schema(inner, field, is_reply)))
         };
-        own["properties"] = Json::Object(fields.iter().map(each).collect());
+        converted["properties"] = Json::Object(fields.iter().map(each).collect());
     }
     if let Some(items) = value.as_array().filter(|items| !items.is_empty()) {
-        own["prefixItems"] = items.iter().map(|item| schema(&node["items"], item, is_reply)).collect();
+        converted["prefixItems"] = items.iter().map(|item| schema(&node["items"], item, is_reply)).collect();
     }
     // With `required` gone, more than one choice may fit.
     if let Some(choices) = ["anyOf", "oneOf", "allOf"].iter().find_map(|key| node[key].as_array()) {
-        own["anyOf"] = choices.iter().map(|choice| schema(choice, value, is_reply)).collect();
+        converted["anyOf"] = choices.iter().map(|choice| schema(choice, value, is_reply)).collect();
     }
-    own
+    converted
 }
 
 fn misfit(node: &Json, value: &Json, is_reply: bool) -> Option<String> {
@@ -44,7 +44,8 @@ fn misfit(node: &Json, value: &Json, is_reply: bool) -> Option<String> {
     if node.is_null() || value.is_null() {
         return (node.is_null() != value.is_null()).then(|| "a body is missing, or out of place".into());
     }
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
     compiler.add_resource("urn:body", schema(node, value, is_reply)).unwrap();
     let compiled = compiler.compile("urn:body", &mut schemas).unwrap();
     schemas.validate(value, compiled).err().map(|error| format!("{error:#}"))
@@ -53,10 +54,10 @@ fn misfit(node: &Json, value: &Json, is_reply: bool) -> Option<String> {
 pub fn breaches(parts: &[&str], request: &Request, status: u16, body: &Json) -> Vec<String> {
     let method = request.method.as_str().to_lowercase();
     let fits = |(template, item): &(&String, &Json)| {
-        let own: Vec<&str> = template.split('/').skip(1).collect();
+        let segments: Vec<&str> = template.split('/').skip(1).collect();
         !item[&method].is_null()
-            && own.len() == parts.len()
-            && own.iter().zip(parts).all(|(own, part)| own == part || own.starts_with('{'))
+            && segments.len() == parts.len()
+            && segments.iter().zip(parts).all(|(segment, part)| segment == part || segment.starts_with('{'))
     };
     let paths = DESCRIPTION["paths"].as_object().unwrap().iter().filter(fits);
     let Some((template, item)) = paths.min_by_key(|(template, _)| template.matches('{').count()) else {
@@ -64,7 +65,7 @@ pub fn breaches(parts: &[&str], request: &Request, status: u16, body: &Json) -> 
     };
     let operation = &item[&method];
     let is_declared = |name: &&String| {
-        operation["parameters"].as_array().into_iter().flatten().any(|own| resolved(own)["name"] == **name)
+        operation["parameters"].as_array().into_iter().flatten().any(|parameter| resolved(parameter)["name"] == **name)
     };
     let mut breaches: Vec<String> =
         request.query.keys().filter(|name| !is_declared(name)).map(|name| format!("no parameter {name}")).collect();
@@ -78,15 +79,10 @@ pub fn breaches(parts: &[&str], request: &Request, status: u16, body: &Json) -> 
 
 #[test]
 fn an_invented_field_type_or_status_is_a_breach() {
-    let (query, bearer, headers, body) = Default::default();
     let request = Request {
         method: axum::http::Method::GET,
         path: String::new(),
-        query,
-        bearer,
-        headers,
-        body,
-        json: Json::Null,
+        query: Default::default(), bearer: Default::default(), headers: Default::default(), body: Default::default(), json: Json::Null,
     };
     let count = |status, body| breaches(&["repos", "a", "b", "actions", "artifacts"], &request, status, &body).len();
     assert_eq!(count(200, json!({"artifacts": [{"expired": false}]})), 0);

@@ -107,8 +107,8 @@ impl Identity {
         match parts {
             ["oidc"] if request.bearer == REQUEST_TOKEN && request.query.contains_key("api-version") => {
                 let life = if self.lives.len() > 1 { self.lives.remove(0) } else { self.lives[0] };
-                let (audience, expiry) =
-                    (&request.query["audience"], jsonwebtoken::get_current_timestamp() as i64 + life);
+                let audience = &request.query["audience"];
+                let expiry = jsonwebtoken::get_current_timestamp() as i64 + life;
                 self.issued.push(audience.clone());
                 let claims =
                     json!({"iss": ISSUER, "sub": SUBJECT, "aud": audience, "exp": expiry, "jti": self.issued.len()});
@@ -145,7 +145,8 @@ impl Identity {
             return refusal(400, 900144, "The request body must contain a client assertion.");
         }
         let mut validation = Validation::new(Algorithm::HS256);
-        (validation.leeway, validation.validate_aud) = (0, false);
+        validation.leeway = 0;
+        validation.validate_aud = false;
         let claims: Json = match jsonwebtoken::decode(
             &form["client_assertion"],
             &DecodingKey::from_secret(SIGNING_KEY),
@@ -169,7 +170,8 @@ impl Identity {
             );
         }
         self.granted.push(format!("{} {}", form["client_id"], form["scope"]));
-        let (token, life) = (format!("canary-access-{}", self.granted.len()), self.access_life);
+        let token = format!("canary-access-{}", self.granted.len());
+        let life = self.access_life;
         reply(200, json!({"token_type": "Bearer", "expires_in": life, "ext_expires_in": life, "access_token": token}))
     }
 }

@@ -118,8 +118,8 @@ impl GitHub {
     pub fn start() -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let [plain, secure] = [(); 2].map(|()| runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap());
-        let (url, secure_url) =
-            (format!("http://{}", plain.local_addr().unwrap()), format!("https://{}", secure.local_addr().unwrap()));
+        let url = format!("http://{}", plain.local_addr().unwrap());
+        let secure_url = format!("https://{}", secure.local_addr().unwrap());
         let state = Arc::new(Mutex::new(Service { url: url.clone(), login: BOT.into(), ..Service::default() }));
         let app = axum::Router::new()
             .fallback(answer)

@@ -105,7 +105,8 @@ impl Service {
     fn read(&self, parts: &[&str], Request { path, query, .. }: &Request) -> Result<Answer, (u16, &'static str)> {
         let missing = (404, "Not Found");
         let given = |name: &str, default: usize| query.get(name).map_or(default, |text| text.parse().unwrap());
-        let (page, size) = (given("page", 1), given("per_page", 30).min(100));
+        let page = given("page", 1);
+        let size = given("per_page", 30).min(100);
         let next = |total: usize| {
             let link = format!("<{}{path}?per_page={size}&page={}>; rel=\"next\"", self.url, page + 1);
             (page * size < total).then_some(("link", link))
@@ -118,13 +119,13 @@ impl Service {
             }
             ["actions", "runs", run, rest @ .., "jobs"] => {
                 let all = self.jobs.get(&run.parse().unwrap()).ok_or(missing)?;
-                let attempt = rest.last().map(|own| own.parse().unwrap()).or(all.iter().map(|job| job.attempt).max());
-                let own: Vec<_> = all.iter().filter(|job| Some(job.attempt) == attempt).collect();
-                let jobs = own.iter().skip((page - 1) * size).take(size).map(|job| {
+                let attempt = rest.last().map(|number| number.parse().unwrap()).or(all.iter().map(|job| job.attempt).max());
+                let in_attempt: Vec<_> = all.iter().filter(|job| Some(job.attempt) == attempt).collect();
+                let jobs = in_attempt.iter().skip((page - 1) * size).take(size).map(|job| {
                     let runner = job.has_started.then_some("runner");
                     json!({"name": job.name, "status": job.status, "conclusion": job.conclusion, "runner_name": runner})
                 });
-                return Ok((200, json!({"total_count": own.len(), "jobs": jobs.collect::<Json>()}), next(own.len())));
+                return Ok((200, json!({"total_count": in_attempt.len(), "jobs": jobs.collect::<Json>()}), next(in_attempt.len())));
             }
             ["issues", number, "comments"] => {
                 let ids: Vec<usize> =
@@ -139,7 +140,7 @@ impl Service {
             ["commits", commit, "pulls"] => self
                 .pulls
                 .iter()
-                .filter(|(_, pull)| pull.commits.iter().any(|own| own == commit))
+                .filter(|(_, pull)| pull.commits.iter().any(|pull_commit| pull_commit == commit))
                 .map(|(number, _)| self.pull(*number))
                 .collect(),
             ["pulls", number] => {
@@ -182,8 +183,8 @@ impl Service {
             }
             ["actions", "runs", run, "approvals"] => {
                 let always =
-                    self.environments.iter().filter(|(_, own)| own.is_approved).map(|(name, _)| (name, "approver"));
-                let given = self.approvals.iter().filter(|(own, ..)| own.to_string() == *run);
+                    self.environments.iter().filter(|(_, environment)| environment.is_approved).map(|(name, _)| (name, "approver"));
+                let given = self.approvals.iter().filter(|(approved_run, ..)| approved_run.to_string() == *run);
                 let all = always.chain(given.map(|(_, name, login)| (name, login.as_str())));
                 all.map(|(name, login)| json!({"state": "approved", "user": {"login": login}, "environments": [{"name": name}]})).collect()
             }
