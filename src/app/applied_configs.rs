@@ -27,6 +27,14 @@ const MAX_SEARCHED: usize = 50;
 /// Commits cost little to pass, as long as their fleets are not loaded.
 const MAX_WALKED: usize = 10_000;
 
+/// How a commit has a unit, compared with the unit's last apply.
+#[derive(PartialEq, Eq)]
+enum UnitAtCommit {
+    AsApplied,
+    Different,
+    Absent,
+}
+
 #[derive(Default)]
 pub struct AppliedConfigs {
     fleets: BTreeMap<CommitId, Result<Fleet, String>>,
@@ -50,10 +58,8 @@ impl AppliedConfigs {
                     let detail = format!(
                         "{error:#}\nfix: restore its files, commit them, and remove them again; or forget the unit"
                     );
-                    configs.not_found.push(Outcome::failed(
-                        id.clone(),
-                        Diagnostic::new("its last config is not to be found", detail),
-                    ));
+                    let error = Diagnostic::new("its last config is not to be found", detail);
+                    configs.not_found.push(Outcome::failed(id.clone(), error));
                 }
             }
         }
@@ -96,23 +102,10 @@ impl AppliedConfigs {
 
     fn find(&mut self, project: &Project, id: &UnitId, record: &Record) -> Result<CommitId> {
         let last = record.last_commit();
-        let applied = record.applied.as_ref().map(|applied| applied.fingerprint);
-        // Whether the commit has the unit as it was applied. `None` if it lacks the unit.
-        let mut is_exact = |commit: &CommitId| {
-            let load = || {
-                project
-                    .fetch_commit(commit)
-                    .and_then(|commit| project.fleet(Some(&commit)))
-                    .map_err(|error| format!("{error:#}"))
-            };
-            let fleet = self.fleets.entry(commit.clone()).or_insert_with(load).as_ref().map_err(Clone::clone)?;
-            let unit = fleet.units.get(id).filter(|unit| !unit.broken);
-            Ok::<_, String>(unit.map(|unit| applied.is_none_or(|applied| applied == unit.fingerprint)))
-        };
         let mut repository = project.repository.clone();
-        let mut nearest = match last.map(|last| (last, is_exact(last))) {
-            Some((last, Ok(Some(true)))) => return Ok(last.clone()),
-            Some((last, Ok(Some(false)))) => Some(last.clone()),
+        let mut nearest = match last.map(|last| (last, self.compare(project, last, id, record))) {
+            Some((last, Ok(UnitAtCommit::AsApplied))) => return Ok(last.clone()),
+            Some((last, Ok(UnitAtCommit::Different))) => Some(last.clone()),
             // Origin may no longer have that commit, as after its history was rewritten. Another may be just as good.
             Some((_, Err(cause))) if repository.is_shallow() => {
                 let head = repository.commit("HEAD")?;
@@ -130,19 +123,40 @@ impl AppliedConfigs {
             self.next_commits.entry(last.clone()).or_insert_with(|| find().map(|(next, _)| next)).clone()
         });
         if let Some(next) = next
-            && is_exact(&next) == Ok(Some(true))
+            && self.compare(project, &next, id, record) == Ok(UnitAtCommit::AsApplied)
         {
             return Ok(next);
         }
         for commit in recent().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED) {
-            match is_exact(&commit) {
-                Ok(Some(true)) => return Ok(commit),
-                Ok(Some(false)) => nearest = nearest.or(Some(commit)),
-                _ => {}
+            match self.compare(project, &commit, id, record) {
+                Ok(UnitAtCommit::AsApplied) => return Ok(commit),
+                Ok(UnitAtCommit::Different) => nearest = nearest.or(Some(commit)),
+                Ok(UnitAtCommit::Absent) | Err(_) => {}
             }
         }
         self.inexact.insert(id.clone());
         nearest.context("it was applied before it was committed, and no recent commit has it")
+    }
+
+    /// Loads the fleet of `commit` at most once. The error says why that fleet cannot be loaded.
+    fn compare(
+        &mut self,
+        project: &Project,
+        commit: &CommitId,
+        id: &UnitId,
+        record: &Record,
+    ) -> Result<UnitAtCommit, String> {
+        let load = || {
+            let fleet = project.fetch_commit(commit).and_then(|commit| project.fleet(Some(&commit)));
+            fleet.map_err(|error| format!("{error:#}"))
+        };
+        let fleet = self.fleets.entry(commit.clone()).or_insert_with(load).as_ref().map_err(Clone::clone)?;
+        let Some(unit) = fleet.units.get(id).filter(|unit| !unit.broken) else { return Ok(UnitAtCommit::Absent) };
+        if record.applied.as_ref().is_none_or(|applied| applied.fingerprint == unit.fingerprint) {
+            Ok(UnitAtCommit::AsApplied)
+        } else {
+            Ok(UnitAtCommit::Different)
+        }
     }
 
     pub fn unit(&self, id: &UnitId) -> Option<(&Fleet, &Unit)> {

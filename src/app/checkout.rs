@@ -48,7 +48,8 @@ impl Checkout {
     }
 
     pub fn select(&self, choice: &UnitChoice, ledger: &Ledger) -> Result<Selection> {
-        let (fleet, filter) = (&self.fleet, Filter::new(&choice.only)?);
+        let fleet = &self.fleet;
+        let filter = Filter::new(&choice.only)?;
         let mut selection = match choice {
             UnitChoice { base: Some(_), .. } => affected::compare(&self.base, fleet),
             UnitChoice { all: true, only, .. } if only.is_empty() => affected::everything(fleet),
@@ -61,7 +62,7 @@ impl Checkout {
         Ok(selection)
     }
 
-    /// The same for the commit that is checked out, as a job sees it.
+    /// As `load`, for a commit and not the working tree, which is how a job sees a checkout.
     pub fn of_commit(project: &Project, commit: &CommitId, options: &RunOptions) -> Result<Self> {
         let fleet = project.fleet(Some(commit))?;
         let warnings = refuse_errors(check::before_running(&fleet, None, &options.template_env))?;

@@ -8,7 +8,7 @@ use clap::Parser;
 use super::{
     Exit, Format,
     checkout::UnitChoice,
-    commands::{self, apply::Soaks},
+    commands::{self, apply::Soaks, exec::ExecUnits, summarize::SummarizeRequest},
     completions,
     flags::{Cli, CliCommand, Running, UnitFlags, VariableFlags},
     ledger_location::LedgerLocation,
@@ -103,13 +103,10 @@ fn dispatch(cli: Cli) -> Result<Exit> {
     secrets::learn(|scrubber| scrubber.add_env(&env));
     log::start(cli.verbose, &env)?;
     match cli.command {
-        CliCommand::Render { id, explain, variables } => commands::render::run(
-            &Project::open(&location)?,
-            &id,
-            explain,
-            &options_with_variables(&env, variables),
-            format,
-        ),
+        CliCommand::Render { id, explain, variables } => {
+            let project = Project::open(&location)?;
+            commands::render::run(&project, &id, explain, &options_with_variables(&env, variables), format)
+        }
         CliCommand::Affected { base, head } => {
             commands::affected::run(Project::open(&location)?, &base, head.as_deref(), format)
         }
@@ -140,16 +137,13 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         CliCommand::Exec { unit, only, ledger, reason, variables, arguments } => {
             let command = ToolCommand::new(arguments)?;
             let (project, ledger) = open_with_ledger(&location, ledger.remote)?;
-            let units = unit.map_or(commands::exec::ExecUnits::Matching(only), commands::exec::ExecUnits::One);
+            let units = match unit {
+                Some(unit) => ExecUnits::One(unit),
+                None => ExecUnits::Matching(only),
+            };
             let actor = actor(&project, &env, reason)?;
-            app::block_on(commands::exec::run(
-                &project,
-                &units,
-                &command,
-                &ledger,
-                actor,
-                &options_with_variables(&env, variables),
-            ))
+            let options = options_with_variables(&env, variables);
+            app::block_on(commands::exec::run(&project, &units, &command, &ledger, actor, &options))
         }
         CliCommand::Why { unit, ledger } => {
             let (project, ledger) = open_with_ledger(&location, ledger.remote)?;
@@ -195,14 +189,8 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             let (project, ledger) = open_with_ledger(&location, ledger.remote)?;
             let file = location.directory.join(file);
             let actor = actor(&project, &env, None)?;
-            app::block_on(commands::recover::run(
-                &project,
-                &unit,
-                &file,
-                &ledger,
-                &options_with_variables(&env, variables),
-                actor,
-            ))
+            let options = options_with_variables(&env, variables);
+            app::block_on(commands::recover::run(&project, &unit, &file, &ledger, &options, actor))
         }
         CliCommand::Graph => commands::graph::run(&Project::open(&location)?, format),
         CliCommand::Completions { shell } => {
@@ -211,13 +199,13 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         }
         CliCommand::Summarize { files, hide, hide_values } => {
             let usual = if console::Term::stdout().is_term() { Format::Text } else { Format::Markdown };
-            commands::summarize::run(
-                &location,
-                &commands::summarize::SummarizeRequest { files, hide, hide_values },
-                cli.format.unwrap_or(usual),
-            )
+            let request = SummarizeRequest { files, hide, hide_values };
+            commands::summarize::run(&location, &request, cli.format.unwrap_or(usual))
         }
-        CliCommand::Schema => terminal::print_json(&schema::json_schema()).map(|()| Exit::Success),
+        CliCommand::Schema => {
+            terminal::print_json(&schema::json_schema())?;
+            Ok(Exit::Success)
+        }
         CliCommand::Workflows { check } => commands::workflows::run(&Project::open(&location)?, check),
         CliCommand::Doctor { repo } => {
             app::block_on(commands::doctor::run(&Project::open(&location)?, repo, &env, format))

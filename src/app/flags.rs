@@ -332,10 +332,10 @@ pub struct Running {
 #[derive(Args)]
 pub struct VariableFlags {
     /// A value for `vars.NAME` in templates [default: the environment variable NAME]
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = parse_variable)]
     pub given: Vec<(String, String)>,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }

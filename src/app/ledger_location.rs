@@ -1,4 +1,4 @@
-//! A fleet has one ledger. If origin has the ledger's branch, that is it. Otherwise it is this checkout's store.
+//! A fleet has one ledger. That is the ledger's branch if origin has one, and otherwise this checkout's store.
 
 use std::time::Duration;
 
@@ -82,7 +82,7 @@ impl LedgerLocation {
         }
     }
 
-    /// It never waits for an apply.
+    /// Reading never waits for an apply.
     pub fn read(&self, project: &Project) -> Result<Ledger> {
         match self.branch() {
             Some(branch) => branch.read(),
@@ -135,7 +135,10 @@ fn send(project: &Project, copy: &LastCopy, origin: &Branch) -> Result<()> {
     }
     // With a broken config, what was applied counts as changed by hand.
     let config = project.tree(None).ok().and_then(|tree| project.config(&tree).ok());
-    let main = config.map(|config| remote.tip(&config.github.branch)).transpose()?.flatten();
+    let main = match config {
+        Some(config) => remote.tip(&config.github.branch)?,
+        None => None,
+    };
     let what = "Record what was done while origin was out of reach";
     let mut entry = |ledger: &Ledger| {
         Ok(Entry { history: events.clone(), ..Entry::new(what, unsent.events(ledger, main.as_ref())) })

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{applied_configs::AppliedConfigs, project::Project};
 use crate::{
-    model::{id::CommitId, problem::Problem},
+    model::{id::CommitId, problem::Problem, time::Moment},
     repo::{check, fleet::Fleet},
     rollout::{
         ledger::{Event, Ledger},
@@ -29,7 +29,11 @@ const MAX_SEARCHED: usize = 10_000;
 pub fn since(repository: &Repository, tip: &CommitId, seen: &CommitId) -> Option<Vec<CommitId>> {
     let parents = repository.first_parents(tip).take(MAX_SEARCHED);
     let mut commits = parents.take_while_inclusive(|commit| commit != seen).collect_vec();
-    commits.pop().filter(|last| last == seen).map(|_| commits.into_iter().rev().collect())
+    if commits.pop()? != *seen {
+        return None;
+    }
+    commits.reverse();
+    Some(commits)
 }
 
 /// As `since`. A shallow checkout is given its history first, or no commit but the newest could ever be applied.
@@ -58,48 +62,76 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
         Some((tip, seen)) => arrived_since(repository, tip, seen)?,
         None => Some(Vec::new()),
     };
-    let mut follows_head = arrived.is_some();
+    let follows_head = arrived.is_some();
     let mut between = arrived.unwrap_or_default();
     between.retain(|commit| is_uncommitted || Some(commit) != tip.as_ref());
-    let mut skipped = between.drain(..between.len().saturating_sub(MAX_LOADED)).collect_vec();
+    let skipped = between.drain(..between.len().saturating_sub(MAX_LOADED)).collect_vec();
 
-    let load = |commit: &CommitId, earlier: Option<&Fleet>| {
-        project.load(&project.tree(Some(&project.fetch_commit(commit).ok()?)).ok()?, earlier).ok()
-    };
-    let mut all_events = Vec::new();
-    let mut note =
-        |commit: Option<CommitId>, is_uncommitted: bool, skipped, fleet: &Fleet, mut previous: Option<Fleet>| {
-            if previous.is_none()
-                && let Some(seen) = &seen
-                && new_commit::needs_previous(ledger, fleet, is_uncommitted || commit.as_ref() != Some(seen))
-            {
-                previous = load(seen, Some(fleet));
-            }
-            let follows_head = mem::replace(&mut follows_head, true);
-            let new = NewCommit { commit, is_uncommitted, follows_head, skipped, fleet, previous: previous.as_ref() };
-            let events = new.events(ledger, now);
-            ledger.record_all(&events, now);
-            all_events.extend(events);
-        };
-    let mut previous = None;
+    let mut walk = CommitWalk { project, ledger, now, seen, follows_head, skipped, previous: None, events: Vec::new() };
     for commit in between {
-        let is_sound =
-            |fleet: &Fleet| !check::before_running(fleet, None, &Default::default()).iter().any(Problem::is_error);
-        let Some(fleet) = load(&commit, previous.as_ref().or(Some(head))).filter(is_sound) else {
-            skipped.push(commit);
-            continue;
-        };
-        note(Some(commit), false, mem::take(&mut skipped), &fleet, previous);
-        previous = Some(fleet);
+        match load(project, &commit, walk.previous.as_ref().or(Some(head))) {
+            Some(fleet) if is_sound(&fleet) => {
+                walk.note(Some(commit), false, &fleet);
+                walk.previous = Some(fleet);
+            }
+            _ => walk.skipped.push(commit),
+        }
     }
-    note(tip, is_uncommitted, skipped, head, previous);
+    walk.note(tip, is_uncommitted, head);
 
     // The commit before a unit's removal may not be known, as in a ledger of version 1.
-    let removed = AppliedConfigs::load(project, ledger, &new_commit::removed_from_unknown_waves(head, ledger));
+    let removed = AppliedConfigs::load(project, walk.ledger, &new_commit::removed_from_unknown_waves(head, walk.ledger));
     for (then, unit) in removed.units().into_values() {
-        let events = new_commit::removal_events(head, then, unit);
-        ledger.record_all(&events, now);
-        all_events.extend(events);
+        walk.record(new_commit::removal_events(head, then, unit));
     }
-    Ok(all_events)
+    Ok(walk.events)
+}
+
+/// Tells a ledger of new commits, oldest first.
+struct CommitWalk<'a> {
+    project: &'a Project,
+    ledger: &'a mut Ledger,
+    now: Moment,
+    /// The ledger's head before the walk.
+    seen: Option<CommitId>,
+    /// Whether the next commit descends from the ledger's head.
+    follows_head: bool,
+    /// The commits that were passed over, and count as part of the next commit.
+    skipped: Vec<CommitId>,
+    /// The fleet of the commit that was noted last.
+    previous: Option<Fleet>,
+    /// All that has been recorded in `ledger`.
+    events: Vec<Event>,
+}
+
+impl CommitWalk<'_> {
+    fn note(&mut self, commit: Option<CommitId>, is_uncommitted: bool, fleet: &Fleet) {
+        let mut previous = self.previous.take();
+        if previous.is_none()
+            && let Some(seen) = &self.seen
+            && new_commit::needs_previous(self.ledger, fleet, is_uncommitted || commit.as_ref() != Some(seen))
+        {
+            previous = load(self.project, seen, Some(fleet));
+        }
+        let follows_head = mem::replace(&mut self.follows_head, true);
+        let skipped = mem::take(&mut self.skipped);
+        let new = NewCommit { commit, is_uncommitted, follows_head, skipped, fleet, previous: previous.as_ref() };
+        self.record(new.events(self.ledger, self.now));
+    }
+
+    fn record(&mut self, events: Vec<Event>) {
+        self.ledger.record_all(&events, self.now);
+        self.events.extend(events);
+    }
+}
+
+/// `None` if the commit cannot be fetched or loaded.
+fn load(project: &Project, commit: &CommitId, earlier: Option<&Fleet>) -> Option<Fleet> {
+    let commit = project.fetch_commit(commit).ok()?;
+    let tree = project.tree(Some(&commit)).ok()?;
+    project.load(&tree, earlier).ok()
+}
+
+fn is_sound(fleet: &Fleet) -> bool {
+    !check::before_running(fleet, None, &Default::default()).iter().any(Problem::is_error)
 }

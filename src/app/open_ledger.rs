@@ -12,7 +12,7 @@ use crate::{
 
 pub const KEY_VARIABLE: &str = "FLEETRUN_HANDOFF_KEY";
 
-/// Open it before the worker, so that a run has cleaned up before the next process gets the store.
+/// Open the ledger before the worker, so that a run has cleaned up before the next process gets the store.
 pub enum OpenLedger<'a> {
     Store(Box<HeldStore>),
     Branch(BranchStore<'a>),
@@ -33,7 +33,7 @@ impl<'a> OpenLedger<'a> {
         }
     }
 
-    /// The one with which this ledger's hashes are made.
+    /// The key with which this ledger's hashes are made.
     pub fn key(&self, options: &RunOptions) -> HashKey {
         match self {
             Self::Store(store) => store.key.clone(),

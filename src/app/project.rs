@@ -51,7 +51,7 @@ pub struct Project {
 }
 
 impl ProjectLocation {
-    /// The folder to start in, that of the project, and the top of the repository.
+    /// The folder to start in, the project's folder, and the top of the repository.
     fn folders(&self) -> Result<[PathBuf; 3]> {
         let start =
             self.directory.canonicalize().with_context(|| format!("cannot enter {}", self.directory.display()))?;
@@ -65,19 +65,18 @@ impl ProjectLocation {
     }
 
     pub fn is_in_a_project(&self) -> Result<bool> {
-        self.folders().map(|[_, home, _]| home.join(FILE_NAME).exists())
+        let [_, home, _] = self.folders()?;
+        Ok(home.join(FILE_NAME).exists())
     }
 }
 
 impl Project {
     pub fn open(location: &ProjectLocation) -> Result<Self> {
         let [start, home, top] = &location.folders()?;
-        let chosen = location
-            .config
-            .as_ref()
-            .map(|file| read_config(&start.join(file), file, top))
-            .transpose()
-            .map_err(Refusal::from)?;
+        let chosen = match &location.config {
+            Some(file) => Some(read_config(&start.join(file), file, top).map_err(Refusal::from)?),
+            None => None,
+        };
         let home = RepoPath::from_clean(home.strip_prefix(top)?.to_string_lossy());
         Ok(Self {
             repository: Repository::open(top)?,

@@ -58,11 +58,12 @@ fn page(project: &Project, ledger: &Ledger) -> Option<String> {
 }
 
 pub fn page_of(project: &Project, head: &Fleet, ledger: &Ledger) -> String {
-    let (mut ledger, columns) = (ledger.clone(), &head.config.columns);
+    let mut ledger = ledger.clone();
+    let columns = &head.config.columns;
     let decisions = look(head, &mut ledger);
     let mut blocks = report::status::table(&rows(project, head, &ledger, &decisions, columns), columns, MAX_PAGE_ROWS);
     // GitHub resolves a README's links from `OWNER/NAME/blob/BRANCH/`.
-    let glance = RolloutSummary::new(head, "../..", false);
-    blocks.splice(1..1, glance.waves(&secrets::scrubbed(overview::rows(head, &ledger, &decisions))));
+    let summary = RolloutSummary::new(head, "../..", false);
+    blocks.splice(1..1, summary.waves(&secrets::scrubbed(overview::rows(head, &ledger, &decisions))));
     report::to_markdown(&blocks)
 }

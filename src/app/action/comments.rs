@@ -35,7 +35,8 @@ use crate::{
 pub async fn run(step: &Step<'_>, comment: &CommentEvent) -> Result<Exit> {
     let line = comment.text.lines().next().unwrap_or_default();
     let (Some(number), Some(asked)) = (comment.pull, comment_command::parse(line)) else {
-        return terminal::print("This comment is no command.").map(|()| Exit::Success);
+        terminal::print("This comment is no command.")?;
+        return Ok(Exit::Success);
     };
     let api = step.runner.api()?;
     let repository = format!("/repos/{}", api.repository);
@@ -45,8 +46,8 @@ pub async fn run(step: &Step<'_>, comment: &CommentEvent) -> Result<Exit> {
             other => other?,
         };
     if access["permission"] != "admin" && access["permission"] != "write" {
-        return terminal::print("The comment's author has no write access, so nothing is done.")
-            .map(|()| Exit::Success);
+        terminal::print("The comment's author has no write access, so nothing is done.")?;
+        return Ok(Exit::Success);
     }
     let config = step.project.config(&*step.project.tree(None)?)?;
     let pull = api.get(&format!("{repository}/pulls/{number}")).await?;
@@ -76,7 +77,8 @@ struct CommentAction<'a> {
 
 impl CommentAction<'_> {
     async fn start(&self, asked: Asked) -> Result<()> {
-        let (main, pull) = (self.config.github.branch.as_str(), &self.pull);
+        let main = self.config.github.branch.as_str();
+        let pull = &self.pull;
         let is_merged = pull.merged_at.is_some();
         ensure!(is_merged || pull.state == "open", "the pull request was closed without a merge");
         let plan = |only| RunRequest { only, pull: Some(pull.number), ..RunRequest::default() };
@@ -109,7 +111,8 @@ impl CommentAction<'_> {
         let runs: Json = self.api.get(&runs).await?;
         let run = runs["workflow_runs"][0]["id"].as_u64().context("the last commit has no run to repeat")?;
         let path = format!("/repos/{}/actions/runs/{run}/{how}", self.api.repository);
-        Ok(self.api.call::<Json>(Method::POST, path, Some(&json!({}))).await.map(drop)?)
+        self.api.call::<Json>(Method::POST, path, Some(&json!({}))).await?;
+        Ok(())
     }
 
     async fn dispatch(&self, branch: &str, request: RunRequest, command: Option<&TypedCommand>) -> Result<()> {
@@ -127,10 +130,11 @@ impl CommentAction<'_> {
         format!("/repos/{}/actions/workflows/{}.yml", self.api.repository, workflows::name(&self.config.home, kind))
     }
 
-    /// The held plans that this pull request shows, which are the ones that its reader means.
+    /// The id of the held plans in this pull request's comment, as the command's author means the plans shown there.
     async fn shown_id(&self) -> Result<HeldId> {
         let runner = self.step.runner;
-        let (number, project) = (self.pull.number, runner.project());
+        let number = self.pull.number;
+        let project = runner.project();
         let shown =
             Thread { api: self.api, number, project, topic: Topic::Rollout, run: runner.run_id() }.find().await?;
         let last_run =

@@ -34,9 +34,15 @@ use crate::{
 
 pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Exit> {
     let runner = Runner(env);
-    secrets::learn(|scrubber| runner.secret_inputs().for_each(|secret| scrubber.add(secret)));
-    let workspace = runner.get("GITHUB_WORKSPACE").filter(|_| given.directory == Path::new("."));
-    let start = workspace.map_or(given.directory.as_path(), Path::new);
+    secrets::learn(|scrubber| {
+        for secret in runner.secret_inputs() {
+            scrubber.add(secret);
+        }
+    });
+    let start = match runner.get("GITHUB_WORKSPACE") {
+        Some(workspace) if given.directory == Path::new(".") => Path::new(workspace),
+        _ => given.directory.as_path(),
+    };
     let config = given.config.clone().or(runner.input("config").map(Into::into));
     let location = ProjectLocation { directory: start.join(runner.input("directory").unwrap_or(".")), config };
     let event = runner.event()?;
@@ -45,13 +51,6 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
         WorkflowEvent::Plan(event) => Step::for_plan(&runner, &input, &location, event),
         _ => Step::new(&runner, &input, &location),
     };
-    let roll_out = async |step: Result<Step<'_>>, request| {
-        let made = async { rollout::run(&step?, request).await }.await;
-        made.or_else(|error| {
-            output::show(&runner, &mut output::report_of_failure(error))?;
-            bail!("the run failed, as the report above says")
-        })
-    };
     block_on(async {
         use StepName::{Drift, Gate, Next, Plan, Prepare, Report, Select, Wave};
         match (event, input.name) {
@@ -59,24 +58,26 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
             (WorkflowEvent::Plan(event), Some(Plan)) => matrix::plan(&step?, &event).await,
             (WorkflowEvent::Plan(event), Some(Report) | None) => pull_request::report(&runner, step, &event).await,
             (WorkflowEvent::Rollout(request), Some(Prepare | Drift | Gate | Wave | Next) | None) => {
-                roll_out(step, request).await
+                roll_out(&runner, step, request).await
             }
             (WorkflowEvent::Command(command, request), Some(Prepare | Gate | Wave | Next) | None) => {
                 let is_first = input.name != Some(Next) && input.state.is_none();
-                let given = |step| if is_first { give(&step, &command, &request).map(|()| step) } else { Ok(step) };
-                roll_out(step.and_then(given), request).await
+                let step = step.and_then(|step| {
+                    if is_first {
+                        give(&step, &command, &request)?;
+                    }
+                    Ok(step)
+                });
+                roll_out(&runner, step, request).await
             }
             (WorkflowEvent::Forget(_), Some(Next)) => Ok(Exit::Success),
             (WorkflowEvent::Forget(units), Some(Prepare) | None) => {
                 let step = step?;
                 rollout::ensure_main_branch(&step, &*step.project.config(&*step.project.tree(None)?)?)?;
                 let name = runner.get("GITHUB_TRIGGERING_ACTOR").or(runner.get("GITHUB_ACTOR")).map(str::to_owned);
-                forget::run(
-                    &step.project,
-                    &LedgerLocation::Origin(step.project.branch()?),
-                    &units,
-                    Actor { name, run: runner.run_url(), ..Actor::default() },
-                )
+                let ledger = LedgerLocation::Origin(step.project.branch()?);
+                let actor = Actor { name, run: runner.run_url(), ..Actor::default() };
+                forget::run(&step.project, &ledger, &units, actor)
             }
             (WorkflowEvent::Comment(comment), None) => comments::run(&step?, &comment).await,
             (_, Some(_)) => {
@@ -84,6 +85,19 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
             }
         }
     })
+}
+
+/// Any error is shown as a report, even an error in setting up the step.
+async fn roll_out(runner: &Runner<'_>, step: Result<Step<'_>>, request: RunRequest) -> Result<Exit> {
+    let result = match step {
+        Ok(step) => rollout::run(&step, request).await,
+        Err(error) => Err(error),
+    };
+    if let Err(error) = result {
+        output::show(runner, &mut output::report_of_failure(error))?;
+        bail!("the run failed, as the report above says");
+    }
+    result
 }
 
 fn give(step: &Step<'_>, command: &TypedCommand, request: &RunRequest) -> Result<()> {
@@ -97,6 +111,7 @@ fn give(step: &Step<'_>, command: &TypedCommand, request: &RunRequest) -> Result
         rollout::ensure_main_branch(step, &*step.project.config(&*step.project.tree(None)?)?)?;
     }
     let location = LedgerLocation::Origin(step.project.branch()?);
-    commands::rollout::give(&step.project, &location, command, request.origin.person.as_deref().unwrap_or("someone"))
-        .map(drop)
+    let by = request.origin.person.as_deref().unwrap_or("someone");
+    commands::rollout::give(&step.project, &location, command, by)?;
+    Ok(())
 }

@@ -13,7 +13,10 @@ use crate::{
 };
 
 pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, event: &PlanEvent) -> Result<Exit> {
-    let made = async { make_report(&step?, event).await }.await;
+    let made = match step {
+        Ok(step) => make_report(&step, event).await,
+        Err(error) => Err(error),
+    };
     let is_refused = made.is_err();
     // A run that could not be made must still replace the last comment, which would otherwise pass for current.
     let (mut report, reviews) = match made {

@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// For `select`. Also returns the name of the artifact that tells the run's other jobs.
+/// Chooses, for `select`, the plans to keep. Also returns the name of the artifact that tells the run's other jobs.
 pub async fn choose(step: &Step<'_>, event: &PlanEvent, fleet: &Fleet, selection: &Selection) -> (Reuse, String) {
     match try_to_choose(step, event, fleet, selection).await {
         Ok(chosen) => chosen.unwrap_or_default(),

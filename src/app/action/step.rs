@@ -41,7 +41,7 @@ pub struct Step<'a> {
     /// The input `vars`, or what the `vars-file` holds.
     pub variables_json: Option<String>,
     pub handoff_key: Option<SecretString>,
-    /// `.fleetrun`, unless it was there before.
+    /// The folder `.fleetrun`, which the step cleans up. `None` if the folder was there before the step.
     scratch: Option<PathBuf>,
 }
 
@@ -49,8 +49,10 @@ impl<'a> Step<'a> {
     pub fn new(runner: &'a Runner<'a>, input: &'a StepInput, location: &ProjectLocation) -> Result<Self> {
         let mut project = Project::open(location)?;
         project.repository.remote.login = runner.token().map(|token| (runner.server().to_owned(), token));
-        let read = |file| fs::read_to_string(file).with_context(|| format!("cannot read the `vars-file` {file}"));
-        let variables_json = runner.input("vars-file").map(read).transpose()?.or(runner.input("vars").map(Into::into));
+        let variables_json = match runner.input("vars-file") {
+            Some(file) => Some(fs::read_to_string(file).with_context(|| format!("cannot read the `vars-file` {file}"))?),
+            None => runner.input("vars").map(Into::into),
+        };
         let variables: BTreeMap<String, Option<String>> = match &variables_json {
             Some(text) => serde_json::from_str(text)
                 .context("the `vars` input is not a JSON map of texts\n  fix: pass ${{ toJSON(vars) }}")?,
@@ -141,12 +143,16 @@ impl<'a> Step<'a> {
 
 /// When to interrupt the tool.
 fn deadline(runner: &Runner<'_>) -> Result<Option<Instant>> {
-    let most = (runner.get("RUNNER_ENVIRONMENT") == Some("github-hosted")).then_some(HOSTED_MINUTES);
-    let Some(minutes) = runner.number("timeout-minutes")?.map(usize::from).into_iter().chain(most).min() else {
-        return Ok(None);
+    let is_hosted = runner.get("RUNNER_ENVIRONMENT") == Some("github-hosted");
+    let minutes = match runner.number("timeout-minutes")? {
+        Some(minutes) if is_hosted => minutes.get().min(HOSTED_MINUTES),
+        Some(minutes) => minutes.get(),
+        None if is_hosted => HOSTED_MINUTES,
+        None => return Ok(None),
     };
     let spent = runner.number("job-started")?.map_or(0, |started| clock::now().0.saturating_sub(started.get() as u64));
-    Ok(Instant::now().checked_add(Duration::from_secs((minutes as u64).saturating_mul(60).saturating_sub(spent))))
+    let seconds_left = (minutes as u64).saturating_mul(60).saturating_sub(spent);
+    Ok(Instant::now().checked_add(Duration::from_secs(seconds_left)))
 }
 
 impl Drop for Step<'_> {

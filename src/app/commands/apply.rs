@@ -1,10 +1,9 @@
 //! `fleetrun apply`.
 
-use std::{cell::RefCell, io::IsTerminal, rc::Rc, time::Duration};
+use std::{cell::RefCell, collections::HashMap, io::IsTerminal, rc::Rc, time::Duration};
 
 use anyhow::{Result, ensure};
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use itertools::Itertools;
 
 use crate::{
     app::{
@@ -22,7 +21,7 @@ use crate::{
         project::Project,
     },
     model::{
-        id::CommitId,
+        id::{CommitId, UnitId},
         outcome::{Outcome, Stop},
         reason::Reason,
         time::Moment,
@@ -38,7 +37,7 @@ use crate::{
         run::{Applier, News},
         run_results,
     },
-    system::{clock, store::shared, terminal},
+    system::{clock, store::{held::HeldStore, shared}, terminal},
     worker::{Declined, RunOptions, Worker},
 };
 
@@ -72,7 +71,7 @@ impl Flags {
     }
 }
 
-/// On the checkout's own ledger.
+/// Applies with the ledger that this checkout keeps.
 pub async fn run(
     project: &Project,
     location: &LedgerLocation,
@@ -106,9 +105,9 @@ pub async fn apply_and_report<'a>(
         Ok(outside_inputs::changes(project, fleet, driver.worker.template_env, &driver.key, ledger))
     })?;
     let selection = checkout.select(choice, &driver.recorder.ledger())?;
-    let superseded = superseded(project, fleet, &driver.recorder.ledger(), &selection);
-    if !superseded.is_empty() {
-        return print_report(Report { applied: true, ..checkout.report(project, superseded) }, format);
+    let overtaken = overtaken_units(project, fleet, &driver.recorder.ledger(), &selection);
+    if !overtaken.is_empty() {
+        return print_report(Report { applied: true, ..checkout.report(project, overtaken) }, format);
     }
 
     let names_units = !choice.only.is_empty();
@@ -124,18 +123,17 @@ pub async fn apply_and_report<'a>(
     let results = match driver.roll_out(&applying, &selection).await {
         Err(error) if error.is::<Declined>() => {
             terminal::note(&error.to_string());
-            driver
-                .recorder
-                .append("Withdraw the request", |_| Ok(vec![Event::Withdrawn(selection.keys().cloned().collect())]))?;
+            let event = Event::Withdrawn(selection.keys().cloned().collect());
+            driver.recorder.append("Withdraw the request", |_| Ok(vec![event.clone()]))?;
             return Ok(Exit::Failure);
         }
         results => results?,
     };
     let mut outcomes = result::outcomes(results.units);
     record_moves(&driver, &mut outcomes)?;
-    let sick = run_results::failed_checks(&driver.recorder.ledger(), applying.applier.borrow().first_number);
-    let failure =
-        choice.resources.failure(fleet, &outcomes).into_iter().chain(sick).reduce(|all, next| format!("{all}\n{next}"));
+    let failed_checks = run_results::failed_checks(&driver.recorder.ledger(), applying.applier.borrow().first_number);
+    let failures = choice.resources.failure(fleet, &outcomes).into_iter().chain(failed_checks);
+    let failure = failures.reduce(|all, next| format!("{all}\n{next}"));
     print_report(Report { applied: true, failure, ..checkout.report(project, outcomes) }, format)
 }
 
@@ -148,12 +146,16 @@ fn begin(driver: &Driver<'_>, selection: &Selection, named: Option<&Selection>, 
             "a newer commit has just been seen\n  fix: pull it, and run again"
         );
         let has_consent = flags.consent == Consent::Given;
-        let presume = |base| removal::presuming_applied(base, fleet, selection, has_consent, ledger);
-        let mut events = driver.base.map(presume).unwrap_or_default();
+        let mut events = match driver.base {
+            Some(base) => removal::presuming_applied(base, fleet, selection, has_consent, ledger),
+            None => Vec::new(),
+        };
         let mut ledger = ledger.clone();
         ledger.record_all(&events, clock::now());
         events.extend(new_commits::catch_up(driver.project, &mut ledger, fleet)?);
-        events.extend(named.and_then(|named| due::requesting(fleet, &ledger, named, !flags.choice.only.is_empty())));
+        if let Some(named) = named {
+            events.extend(due::requesting(fleet, &ledger, named, !flags.choice.only.is_empty()));
+        }
         Ok(events)
     })
 }
@@ -177,9 +179,9 @@ fn record_moves(driver: &Driver<'_>, outcomes: &mut Vec<Outcome>) -> Result<()> 
 struct Laptop<'a> {
     open: &'a OpenLedger<'a>,
     flags: &'a Flags,
-    /// The one that the apply began on.
+    /// The branch that the apply began on.
     branch: Option<String>,
-    /// The one that was looked at last.
+    /// The commit that was looked at last.
     last_commit: RefCell<Option<CommitId>>,
 }
 
@@ -218,7 +220,7 @@ impl Laptop<'_> {
     /// Meanwhile other commands, such as `exec`, can use the checkout.
     async fn soak(&self, driver: &Driver<'_>, until: Moment) -> Result<()> {
         let interrupt = driver.worker.interrupt();
-        let store = if let OpenLedger::Store(store) = self.open { Some(store) } else { None };
+        let store = if let OpenLedger::Store(store) = self.open { Some(&**store) } else { None };
         driver.worker.storage().release();
         if let Some(store) = store {
             store.release();
@@ -233,9 +235,8 @@ impl Laptop<'_> {
             }
             tokio::time::timeout(POLL, interrupt.raised()).await.ok();
         }
-        // The store comes first, as it does for every command.
         let mut has_said_so = false;
-        while !(store.map_or(Ok(true), |store| store.take_back())? && driver.worker.storage().take_back()?) {
+        while !take_back(store, driver.worker)? {
             ensure!(
                 !interrupt.is_raised(),
                 "interrupted while another fleetrun had this checkout; the next apply goes on"
@@ -250,18 +251,32 @@ impl Laptop<'_> {
     }
 }
 
+/// Takes the store and then the worker's folders, in the order of every command. False while another process has either.
+fn take_back(store: Option<&HeldStore>, worker: &Worker<'_>) -> Result<bool> {
+    if let Some(store) = store
+        && !store.take_back()?
+    {
+        return Ok(false);
+    }
+    Ok(worker.storage().take_back()?)
+}
+
 /// The units that a newer commit has left otherwise than this one would. A commit that was reset away does not count.
-fn superseded(project: &Project, fleet: &Fleet, ledger: &Ledger, selection: &Selection) -> Vec<Outcome> {
-    let differing = selection.keys().filter_map(|id| {
-        let applied = ledger.applied(id)?;
-        let differs = fleet.units.get(id).is_none_or(|unit| unit.fingerprint != applied.fingerprint);
-        Some((applied.commit.as_ref().filter(|_| differs)?, id))
-    });
+fn overtaken_units(project: &Project, fleet: &Fleet, ledger: &Ledger, selection: &Selection) -> Vec<Outcome> {
+    let mut by_commit: HashMap<&CommitId, Vec<&UnitId>> = HashMap::new();
+    for id in selection.keys() {
+        if let Some(applied) = ledger.applied(id)
+            && let Some(commit) = &applied.commit
+            && fleet.units.get(id).is_none_or(|unit| unit.fingerprint != applied.fingerprint)
+        {
+            by_commit.entry(commit).or_default().push(id);
+        }
+    }
     let head = project.repository.head();
     let is_newer = |commit: &CommitId| {
         head.as_ref().is_some_and(|head| head != commit && project.repository.descends(commit, head))
             && project.repository.remote.is_reachable(commit)
     };
-    let newer = differing.into_group_map().into_iter().filter(|(commit, _)| is_newer(commit));
+    let newer = by_commit.into_iter().filter(|(commit, _)| is_newer(commit));
     newer.flat_map(|(_, ids)| ids).map(|id| Outcome::stopped(id.clone(), Stop::Held(Reason::Superseded))).collect()
 }

@@ -52,7 +52,8 @@ pub async fn run(
     ensure_has_no_other_code(project, &checkout.fleet)?;
     // Nobody can ask a laptop whether it is still running, so it promises when it will have stopped.
     let most = Duration::from_secs(60 * checkout.fleet.config.github.apply_timeout_minutes as u64);
-    let deadline = options.deadline.into_iter().fold(Instant::now() + most, Instant::min);
+    let latest = Instant::now() + most;
+    let deadline = options.deadline.map_or(latest, |asked| asked.min(latest));
     options.deadline = Some(deadline);
     let worker = project.worker(&checkout.fleet, &options)?;
     let until = clock::now().plus(deadline.saturating_duration_since(Instant::now()) + GRACE);
@@ -70,7 +71,7 @@ pub async fn run(
     Ok(exit)
 }
 
-/// Otherwise the next run in Actions would take the change back.
+/// Only main is applied, as the next run in Actions would take any other change back.
 fn ensure_is_main(project: &Project, location: &LedgerLocation, fleet: &Fleet, ledger: &Ledger) -> Result<()> {
     let repository = &project.repository;
     let branch = &fleet.config.github.branch;
@@ -102,7 +103,7 @@ fn ensure_is_main(project: &Project, location: &LedgerLocation, fleet: &Fleet, l
     Ok(())
 }
 
-/// The ledger would say that main was applied.
+/// Refuses code that git ignores, as the ledger would say that main alone was applied.
 fn ensure_has_no_other_code(project: &Project, fleet: &Fleet) -> Result<()> {
     let folders = fleet.units.values().flat_map(|unit| unit.code.sources.iter().chain([&unit.root])).unique();
     let files =

@@ -29,7 +29,8 @@ pub async fn run(
 ) -> Result<Exit> {
     let checkout = Checkout::load(project, None, options)?;
     let open = OpenLedger::open(project, location)?;
-    let (fleet, worker) = (&checkout.fleet, project.worker(&checkout.fleet, options)?);
+    let fleet = &checkout.fleet;
+    let worker = project.worker(fleet, options)?;
     let ledger = open.read()?;
     let filter = Filter::new(only)?.checked(fleet.units.keys())?;
     let mut selection = due::ever_applied(fleet, &ledger);
@@ -37,12 +38,8 @@ pub async fn run(
     selection.retain(|id, _| filter.takes(id));
 
     let journal = Journal::default();
-    let driver = Driver::new(
-        project,
-        &worker,
-        Recorder::new(&journal, ledger, Actor::default()),
-        HashKey::from_handoff_key(None),
-    );
+    let recorder = Recorder::new(&journal, ledger, Actor::default());
+    let driver = Driver::new(project, &worker, recorder, HashKey::from_handoff_key(None));
     let results = driver.find_drift(&selection, RequiredOutputs::new()).await?;
     print_report(Report { is_drift: true, ..checkout.report(project, result::outcomes(results.units)) }, format)
 }

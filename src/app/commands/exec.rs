@@ -57,7 +57,9 @@ pub async fn run(
             terminal::note(&format!("# {id}"));
         }
         let status = exec(&driver, id, command).await?;
-        failed.extend((status != 0).then_some((id, status)));
+        if status != 0 {
+            failed.push((id, status));
+        }
         if worker.interrupt().is_raised() && Some(id) != ids.last() {
             terminal::note("Interrupted, so the other units were left alone.");
             return Ok(Exit::Failure);
@@ -71,14 +73,14 @@ pub async fn run(
     Ok(Exit::Passed(failed.into_iter().map(|(_, status)| status).min().unwrap_or(0)))
 }
 
-/// By wave. A removed unit counts only if it is named by itself.
+/// The units to run, in the order of their waves. A removed unit counts only if it is named by itself.
 fn chosen(fleet: &Fleet, ledger: &Ledger, units: &ExecUnits) -> Result<Vec<UnitId>> {
     match units {
         ExecUnits::One(text) => {
             let removed = due::removed(fleet, ledger);
-            let own = filter::one_unit(text, fleet.units.keys())
-                .or_else(|error| filter::one_unit(text, removed.keys()).or(Err(error)));
-            Ok(vec![own?.clone()])
+            let id = filter::one_unit(text, fleet.units.keys())
+                .or_else(|error| filter::one_unit(text, removed.keys()).or(Err(error)))?;
+            Ok(vec![id.clone()])
         }
         ExecUnits::Matching(patterns) => {
             let filter = Filter::new(patterns)?.checked(fleet.units.keys())?;
@@ -90,7 +92,8 @@ fn chosen(fleet: &Fleet, ledger: &Ledger, units: &ExecUnits) -> Result<Vec<UnitI
 
 /// Returns the tool's exit status, or 1 if it could not be run.
 async fn exec(driver: &Driver<'_>, id: &UnitId, command: &ToolCommand) -> Result<u8> {
-    let (project, worker) = (driver.project, driver.worker);
+    let project = driver.project;
+    let worker = driver.worker;
     let executed = match worker.fleet.units.get(id) {
         Some(unit) => driver.exec(worker, unit, command).await,
         None => {
@@ -102,14 +105,12 @@ async fn exec(driver: &Driver<'_>, id: &UnitId, command: &ToolCommand) -> Result
     let Executed { status, has_changed_the_state } = match executed {
         Ok(executed) => executed,
         Err(stop) => {
-            terminal::note(&format!(
-                "error: cannot run the command for {id}: {}",
-                Outcome::stopped(id.clone(), stop).problem()
-            ));
+            let problem = Outcome::stopped(id.clone(), stop).problem();
+            terminal::note(&format!("error: cannot run the command for {id}: {problem}"));
             return Ok(1);
         }
     };
-    if has_changed_the_state || command.name() == "force-unlock" && status == 0 {
+    if has_changed_the_state || (command.name() == "force-unlock" && status == 0) {
         driver.recorder.add_to_history(EventKind::Exec, id, project.repository.head(), Some(command.name()))?;
     }
     if has_changed_the_state {

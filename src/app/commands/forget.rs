@@ -39,5 +39,6 @@ pub fn run(project: &Project, location: &LedgerLocation, patterns: &[String], ac
     recorder.append_entry(|_| Ok(entry.clone()))?;
     let said =
         format!("Forgot {}: {}. States and resources are as they were.", count(ids.len(), "unit"), some_of(&ids, 10));
-    terminal::print(&said).map(|()| Exit::Success)
+    terminal::print(&said)?;
+    Ok(Exit::Success)
 }

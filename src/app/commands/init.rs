@@ -95,7 +95,9 @@ pub fn run(location: &ProjectLocation, example: Option<&str>, action: Option<&st
         if example.is_some() { "Try it with `fleetrun plan`" } else { "Prove it with `fleetrun init --verify`" };
     said.push(format!("\n{first}. To run it on GitHub:\n"));
     let repository = project.repository.remote.name().unwrap_or("OWNER/NAME".into());
-    said.extend(todo::steps(&fleet, &repository).iter().zip(1..).map(|(step, number)| format!("{number}. {step}")));
+    for (step, number) in todo::steps(&fleet, &repository).iter().zip(1..) {
+        said.push(format!("{number}. {step}"));
+    }
     terminal::print(&said.join("\n"))?;
     Ok(if is_sound { Exit::Success } else { Exit::Failure })
 }

@@ -42,15 +42,16 @@ pub fn run(project: &Project, location: &LedgerLocation, request: &LogRequest, f
                 Some(_) => kept_on_the_branch(&id, &events)?,
                 None => kept_here(project, &id)?,
             };
-            return terminal::print(&secrets::scrubbed(output).lines().map(visible).join("\n")).map(|()| Exit::Success);
+            terminal::print(&secrets::scrubbed(output).lines().map(visible).join("\n"))?;
+            return Ok(Exit::Success);
         }
     }
     let events = secrets::scrubbed(events);
     match format {
-        Format::Json => print_json(&json::log(&events)),
-        _ => print_blocks(&[report::unit::log(&events)], format),
+        Format::Json => print_json(&json::log(&events))?,
+        _ => print_blocks(&[report::unit::log(&events)], format)?,
     }
-    .map(|()| Exit::Success)
+    Ok(Exit::Success)
 }
 
 fn kept_here(project: &Project, id: &UnitId) -> Result<String> {
@@ -58,7 +59,7 @@ fn kept_here(project: &Project, id: &UnitId) -> Result<String> {
         .with_context(|| format!("no output of {id} is kept in this checkout\n  fix: plan or apply it here"))
 }
 
-/// Every job fetches the branch, so it holds only the errors, and where the rest is.
+/// Every job fetches the branch, so the branch holds only the errors, and where the rest of the output is.
 fn kept_on_the_branch(id: &UnitId, events: &[HistoryEvent]) -> Result<String> {
     let last = events.iter().rfind(|event| event.result.is_some());
     let last = last

@@ -40,14 +40,15 @@ pub async fn report(project: &Project, choice: &UnitChoice, options: &RunOptions
     let mut ledger = open.read()?;
     let changed = outside_inputs::changes(project, &checkout.fleet, &options.template_env, &open.key(options), &ledger);
     ledger.record_all(&changed, clock::now());
-    // It may take long, and is needed only to say what a unit runs.
+    // Catching up may take long, and is needed only to say what a unit runs.
     if choice.base.is_some() && !checkout.fleet.config.stepwise.is_empty() && ledger.head().is_some() {
         new_commits::catch_up(project, &mut ledger, &checkout.fleet)?;
     }
     let journal = Journal::default();
     let worker = project.worker(&checkout.fleet, options)?;
     let driver = Driver::new(project, &worker, Recorder::new(&journal, ledger, Actor::default()), open.key(options));
-    Ok(plan(&checkout, driver, choice, Task::Plan(others)).await?.0)
+    let (report, _) = plan(&checkout, driver, choice, Task::Plan(others)).await?;
+    Ok(report)
 }
 
 /// Plans a whole pull request in one job.
@@ -71,15 +72,14 @@ async fn plan<'a>(
     choice: &UnitChoice,
     task: Task,
 ) -> Result<(Report, Reviews)> {
-    (driver.base, driver.resources) = (checkout.base.fleet(), choice.resources.clone());
+    driver.base = checkout.base.fleet();
+    driver.resources = choice.resources.clone();
     let selection = checkout.select(choice, &driver.recorder.ledger())?;
     let mut results = driver.run(task, selection.clone(), RequiredOutputs::new()).await?.units;
     results.extend(driver.plan_removals(&selection).await?);
     let reviews = reviews::of_results(&results);
-    let problems = fold(
-        [checkout.warnings.clone(), affected::warnings(&checkout.base, &checkout.fleet, &selection, clock::now())]
-            .concat(),
-    );
+    let warnings = affected::warnings(&checkout.base, &checkout.fleet, &selection, clock::now());
+    let problems = fold([checkout.warnings.clone(), warnings].concat());
     let deferred = checkout.fleet.config.deferred_by_wave();
     let report = checkout.report(driver.project, result::outcomes(results));
     let failure = choice.resources.failure(&checkout.fleet, &report.outcomes);

@@ -39,7 +39,7 @@ pub async fn run(
     let fleet = project.fleet(None)?;
     refuse_errors(check::before_selecting(&fleet))?;
     let open = OpenLedger::open(project, location)?;
-    // This also moves a state that a killed run left to where `file` may name it.
+    // Opening the worker also moves a state that a killed run left to where `file` may name it.
     let worker = project.worker(&fleet, options)?;
     let state = read(file, options)?;
     // The branch needs no write, as the next apply sees that the backend has the state.
@@ -58,8 +58,10 @@ pub async fn run(
         }
     };
     match pushed.and_then(|now| record(project, &recorder, id, &state, now).map_err(|error| vec![error])) {
-        Ok(()) => terminal::print(&format!("Pushed the state of {id}. Its next apply does what is left."))
-            .map(|()| Exit::Success),
+        Ok(()) => {
+            terminal::print(&format!("Pushed the state of {id}. Its next apply does what is left."))?;
+            Ok(Exit::Success)
+        }
         Err(errors) => {
             let errors = itertools::join(errors, "\n");
             terminal::note(&format!("{errors}\nThe state was not pushed, and {} is as it was.", file.display()));

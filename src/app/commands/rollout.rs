@@ -15,7 +15,7 @@ use crate::{
     },
     formats::v1::json,
     model::{
-        id::{CommitNumber, UnitId},
+        id::{CommitId, CommitNumber, UnitId},
         text::{count, suggest, visible},
     },
     repo::{affected::filter::Filter, check, config::Config, fleet::Fleet},
@@ -44,23 +44,33 @@ pub fn show(project: &Project, location: &LedgerLocation, format: Format) -> Res
     let decisions = standings::look(&head, &mut ledger);
     let rows = secrets::scrubbed(overview::rows(&head, &ledger, &decisions));
     match format {
-        Format::Json => print_json(&json::rollout(&rows)),
-        _ => print_blocks(&[report::status::waves(&rows)], format),
+        Format::Json => print_json(&json::rollout(&rows))?,
+        _ => print_blocks(&[report::status::waves(&rows)], format)?,
     }
-    .map(|()| Exit::Success)
+    Ok(Exit::Success)
 }
 
 /// Actions rolls out the newest commit that it has seen, whatever is checked out here. `ledger` is a copy, and the
 /// events that bring it up to that commit are returned too.
 fn head_of(project: &Project, ledger: &mut Ledger, location: &LedgerLocation) -> Result<(Fleet, Vec<Event>)> {
-    let commit = ledger.head().and_then(|head| head.commit.clone()).filter(|_| location.branch().is_some());
-    let head = project.fleet(commit.map(|commit| project.fetch_commit(&commit)).transpose()?.as_ref())?;
+    let head = project.fleet(commit_on_origin(project, ledger, location)?.as_ref())?;
     refuse_errors(check::before_selecting(&head))?;
     let events = new_commits::catch_up(project, ledger, &head)?;
     Ok((head, events))
 }
 
-/// From a terminal, where no run follows the command.
+/// Fetches the head of origin's ledger. `None` for a checkout's ledger, which follows the working tree.
+fn commit_on_origin(project: &Project, ledger: &Ledger, location: &LedgerLocation) -> Result<Option<CommitId>> {
+    if location.branch().is_some()
+        && let Some(head) = ledger.head()
+        && let Some(commit) = &head.commit
+    {
+        return Ok(Some(project.fetch_commit(commit)?));
+    }
+    Ok(None)
+}
+
+/// Gives a command from a terminal, where no run follows the command.
 pub fn give_by_hand(project: &Project, location: &LedgerLocation, typed: &TypedCommand, by: &str) -> Result<Exit> {
     location.ensure_it_is_heard(project)?;
     if location.branch().is_some() && typed.kind == CommandKind::Promote {
@@ -98,7 +108,7 @@ pub fn reason(typed: &str) -> Result<String> {
     Ok(reason)
 }
 
-/// `by` is who gives it.
+/// `by` is who gives the command.
 pub fn give(project: &Project, location: &LedgerLocation, typed: &TypedCommand, by: &str) -> Result<Exit> {
     let reason = typed.reason.as_deref().map(reason).transpose()?;
     let TypedCommand { kind, wave, only, .. } = typed;
@@ -134,14 +144,15 @@ pub fn give(project: &Project, location: &LedgerLocation, typed: &TypedCommand, 
         shared::post(&project.store_folder(), &given.command, &given.promoted)?;
         said = given.said;
     }
-    terminal::print(&visible(&said)).map(|()| Exit::Success)
+    terminal::print(&visible(&said))?;
+    Ok(Exit::Success)
 }
 
 /// A command, as it is to be recorded.
 struct GivenCommand {
     command: Command,
     promoted: Vec<UnitId>,
-    /// The events that go before it, so that it covers the newest commit.
+    /// The events that go before the command, so that the command covers the newest commit.
     catching_up: Vec<Event>,
     /// What to tell the operator.
     said: String,
@@ -176,9 +187,10 @@ impl GivenCommand {
         // And a wave that was renamed while it was paused can be resumed by its old name.
         let is_a_pause = command.kind == CommandKind::Pause;
         let was_paused = |wave: &String| ledger.commands.iter().any(|earlier| earlier.wave.as_ref() == Some(wave));
-        if let Some(wave) = command.wave.as_ref().filter(|wave| is_a_pause || !was_paused(wave)) {
-            let seen = ledger.head().and_then(|head| head.commit.as_ref()).filter(|_| location.branch().is_some());
-            let tree = project.tree(seen.map(|commit| project.fetch_commit(commit)).transpose()?.as_ref())?;
+        if let Some(wave) = &command.wave
+            && (is_a_pause || !was_paused(wave))
+        {
+            let tree = project.tree(commit_on_origin(project, ledger, location)?.as_ref())?;
             position_of(&*project.config(&tree)?, wave)?;
         }
         let said = if is_a_pause {

@@ -34,8 +34,8 @@ pub fn run(
         fleet.config.columns.iter().cloned().chain(columns.iter().map(|path| KeyPath::dotted(path))).collect();
     let rows = standings::rows(project, &fleet, &ledger, &decisions, &columns);
     match format {
-        Format::Json => print_json(&json::status(&rows, &columns)),
-        _ => print_blocks(&report::status::table(&rows, &columns, usize::MAX), format),
+        Format::Json => print_json(&json::status(&rows, &columns))?,
+        _ => print_blocks(&report::status::table(&rows, &columns, usize::MAX), format)?,
     }
-    .map(|()| Exit::Success)
+    Ok(Exit::Success)
 }

@@ -39,8 +39,8 @@ pub fn run(
     let why = Why::of(&id, &fleet, &ledger, &decisions, rows, configs.unit(&id));
     let why = secrets::scrubbed(why.with_context(|| format!("there is no unit `{id}`"))?);
     match format {
-        Format::Json => print_json(&json::why(&why)),
-        _ => print_blocks(&report::unit::why(&why), format),
+        Format::Json => print_json(&json::why(&why))?,
+        _ => print_blocks(&report::unit::why(&why), format)?,
     }
-    .map(|()| Exit::Success)
+    Ok(Exit::Success)
 }

@@ -44,7 +44,7 @@ pub struct LookedUp {
 }
 
 impl Driver<'_> {
-    /// `fleet` is that of `unit`.
+    /// `fleet` is the fleet that `unit` belongs to.
     pub(super) fn doubts(&self, task: &Task, fleet: &Fleet, unit: &Unit, plan: &Plan) -> Result<Doubts> {
         let mut doubts = Doubts::default();
         if task.is_of_the_past() {
@@ -58,7 +58,8 @@ impl Driver<'_> {
         let running = |path: &KeyPath| self.with_ledger(task, |ledger| stepwise::running_value(ledger, unit, path));
         // A plan without a base shows where main is going, and the apply goes there step by step.
         if !plan.starts_from_nothing && !plan.changes.is_empty() && (at_base.is_some() || task.changes_anything()) {
-            doubts.hold = stepwise::refused_step(head, unit, at_base.filter(|_| !task.changes_anything()), running)?;
+            let before = if task.changes_anything() { None } else { at_base };
+            doubts.hold = stepwise::refused_step(head, unit, before, running)?;
         }
         let may_break_a_freeze =
             task.changes_anything() && head.clusters.values().any(|cluster| cluster.freeze.is_some());
@@ -69,27 +70,32 @@ impl Driver<'_> {
         if unit.cluster.is_none() && (may_lose_a_cluster || may_change_a_frozen_one()) {
             let applied = AppliedConfigs::load(self.project, &self.recorder.ledger(), [&unit.id]);
             let at_base = || Some((self.base?, self.base?.units.get(&unit.id)?));
-            let before = applied.unit(&unit.id).filter(|_| applied.is_exact(&unit.id)).or_else(at_base);
+            let as_applied = if applied.is_exact(&unit.id) { applied.unit(&unit.id) } else { None };
+            let before = as_applied.or_else(at_base);
             let removed = before.map(|(before, _)| self.as_last_written(before, fleet)).unwrap_or_default();
             let shared = SharedPlan { plan, unit, fleet, head, before, removed: &removed };
             doubts.protected = shared.needs_consent();
-            if let Some(cluster) = shared.frozen_cluster(clock::now()).filter(|_| task.changes_anything()) {
+            if let Some(cluster) = shared.frozen_cluster(clock::now())
+                && task.changes_anything()
+            {
                 doubts.hold = Some(Reason::ChangesFrozenCluster(cluster.id.to_string()));
             }
         }
         Ok(doubts)
     }
 
-    /// A pull request is planned without a ledger, and will be applied on that of Actions.
+    /// A pull request is planned without a ledger, and will be applied with the ledger of Actions.
     pub(super) fn with_ledger<T>(&self, task: &Task, look: impl FnOnce(&Ledger) -> T) -> Result<T> {
         if !task.is_reviewed() {
             return Ok(look(&self.recorder.ledger()));
         }
         let kept = &self.looked_up.ledger_of_actions;
-        match kept.get() {
-            Some(ledger) => Ok(look(ledger)),
-            None => self.project.branch()?.read().map(|ledger| look(kept.get_or_init(|| ledger))),
+        if let Some(ledger) = kept.get() {
+            return Ok(look(ledger));
         }
+        let branch = self.project.branch()?;
+        let ledger = branch.read()?;
+        Ok(look(kept.get_or_init(|| ledger)))
     }
 
     /// Why a unit whose state is empty may exist all the same.
@@ -111,7 +117,7 @@ impl Driver<'_> {
         found.context("cannot tell whether this unit is new, as `from_scratch` would say")
     }
 
-    /// The entry that is missing, if `unit` is like one that is removed and has yet to be destroyed.
+    /// The entry that `moved` lacks, if `unit` is like a unit that is removed and has yet to be destroyed.
     fn entry_of_moved(&self, fleet: &Fleet, unit: &Unit, ledger: &Ledger) -> Option<String> {
         let head = self.worker.head;
         let in_ledger = self.looked_up.removed.get_or_init(|| {

@@ -20,8 +20,10 @@ impl Driver<'_> {
         let ledger = self.recorder.ledger().clone();
         let search = DriftSearch::of(self.worker.fleet, &ledger, selection);
         let unsettled = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(Reason::Unsettled)).into();
-        // What is secret at any of those commits must be known before the first tool prints it.
-        AppliedConfigs::in_turn(self.project, &ledger, &search.behind).for_each(drop);
+        // Loading a config learns its secrets. Those of every applied commit must be known before the first tool prints one.
+        for configs in AppliedConfigs::in_turn(self.project, &ledger, &search.behind) {
+            drop(configs);
+        }
         let mut results = self.run(Task::Drift, search.current.clone(), wanted).await?;
         for configs in AppliedConfigs::in_turn(self.project, &ledger, &search.behind) {
             // Planned from another config, what is still to be applied would show as drift.

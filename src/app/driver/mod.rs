@@ -92,11 +92,9 @@ impl<'a> Driver<'a> {
     async fn run_as_applied(&self, configs: &AppliedConfigs, ids: &[&UnitId], task: Task) -> Result<Vec<UnitResult>> {
         let mut results = Vec::new();
         for (fleet, units) in configs.by_commit(ids.iter().copied()) {
-            results.extend(
-                self.run_on(&self.worker.at(fleet)?, task.clone(), units, RequiredOutputs::new(), Upstreams::new())
-                    .await?
-                    .units,
-            );
+            let worker = self.worker.at(fleet)?;
+            let at_commit = self.run_on(&worker, task.clone(), units, RequiredOutputs::new(), Upstreams::new()).await?;
+            results.extend(at_commit.units);
         }
         Ok(results)
     }
@@ -133,11 +131,10 @@ impl<'a> Driver<'a> {
         let mut results = worker.run(&assignment, listener).await?;
         // The results are scrubbed of secrets that were not yet known when their units were recorded.
         for result in &mut results.units {
-            if let Some(applied) = &result.applied {
-                result
-                    .outcome
-                    .errors
-                    .extend(self.recorder.record(&result.outcome.id, &UnitEvent::OutputsRead(applied.clone())).err());
+            if let Some(applied) = &result.applied
+                && let Err(error) = self.recorder.record(&result.outcome.id, &UnitEvent::OutputsRead(applied.clone()))
+            {
+                result.outcome.errors.push(error);
             }
         }
         Ok(results)
@@ -152,6 +149,9 @@ impl<'a> Driver<'a> {
 
     /// A unit that gets two commits in one run has its resources replaced only once.
     fn resources_by_unit(&self, units: &Selection) -> BTreeMap<UnitId, Resources> {
+        if self.resources.is_empty() {
+            return BTreeMap::new();
+        }
         let first_number = self.applying.map(|applying| applying.applier.borrow().first_number);
         let of_unit = |id: &UnitId| {
             let last_end = self.recorder.ledger().get(id).and_then(|record| record.last_end);
@@ -162,7 +162,7 @@ impl<'a> Driver<'a> {
             let replacements = if is_done { Vec::new() } else { self.resources.replacements.clone() };
             (id.clone(), Resources { replacements, targets: self.resources.targets.clone() })
         };
-        units.keys().filter(|_| !self.resources.is_empty()).map(of_unit).collect()
+        units.keys().map(of_unit).collect()
     }
 
     fn may_start(&self, id: &UnitId) -> Result<(), Stop> {

@@ -19,7 +19,7 @@ use crate::{
     worker::Worker,
 };
 
-/// A unit, and the same one under its old id.
+/// A unit, and the same unit under its old id.
 struct Pair<'a> {
     new: &'a Unit,
     old: &'a Unit,
@@ -84,11 +84,13 @@ impl Driver<'_> {
             moves.extend(found);
         }
         let knows_nothing = self.base.is_none() && ledger.units.values().all(|record| record.applied.is_none());
-        for unit in units.into_iter().filter(|_| knows_nothing && self.project.repository.is_shallow()) {
-            let Some(old) = fleet.moves.from(&unit.id).first() else { continue };
-            let fix = "fix: run `git fetch --unshallow`, or if it was never there, remove its entry from `moved`";
-            let error = Diagnostic::new(format!("this clone is too shallow to find the config of {old}"), fix);
-            moves.entry(unit.id.clone()).or_insert(Move::new(old.clone(), false, Err(error)));
+        if knows_nothing && !units.is_empty() && self.project.repository.is_shallow() {
+            for unit in units {
+                let Some(old) = fleet.moves.from(&unit.id).first() else { continue };
+                let fix = "fix: run `git fetch --unshallow`, or if it was never there, remove its entry from `moved`";
+                let error = Diagnostic::new(format!("this clone is too shallow to find the config of {old}"), fix);
+                moves.entry(unit.id.clone()).or_insert(Move::new(old.clone(), false, Err(error)));
+            }
         }
         Ok(moves)
     }
@@ -99,10 +101,11 @@ async fn read_states(worker: &Worker<'_>, pairs: Vec<Pair<'_>>, task: &Task) -> 
     for group in pairs.iter().into_group_map_by(|pair| &pair.fleet.tree.commit).into_values() {
         let units = group.iter().map(|pair| (pair.old, pair.new)).collect_vec();
         let mut states = worker.at(group[0].fleet)?.read_moved_states(&units, task.phase()).await;
-        moves.extend(group.iter().filter_map(|Pair { new, old, is_known_to_be_open, .. }| {
-            let (id, state) = states.remove_entry(&new.id)?;
-            Some((id, Move::new(old.id.clone(), *is_known_to_be_open, state)))
-        }));
+        for pair in group {
+            if let Some((id, state)) = states.remove_entry(&pair.new.id) {
+                moves.insert(id, Move::new(pair.old.id.clone(), pair.is_known_to_be_open, state));
+            }
+        }
     }
     Ok(moves)
 }

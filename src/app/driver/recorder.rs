@@ -23,7 +23,7 @@ use crate::{
 pub struct Recorder<'a> {
     store: &'a dyn LedgerStore,
     ledger: RefCell<Ledger>,
-    /// What the events of units that are recorded now belong to.
+    /// The attempt to which the units' next events belong.
     attempt: Cell<Attempt>,
     pub actor: Actor,
 }
@@ -48,7 +48,7 @@ impl<'a> Recorder<'a> {
         self.store.refresh(&mut self.ledger.borrow_mut())
     }
 
-    /// `decide` is given the ledger as it is now, and must not ask this recorder for it.
+    /// `decide` is given the ledger as it is now, and must not ask this recorder for the ledger.
     pub fn append_entry(&self, mut decide: impl FnMut(&Ledger) -> Result<Entry>) -> Result<()> {
         self.store.append(&mut self.ledger.borrow_mut(), &mut |ledger| {
             let mut entry = decide(ledger)?;
@@ -108,15 +108,14 @@ impl<'a> Recorder<'a> {
         // At a terminal, a unit is held when it is planned, and again when its plan would be applied.
         let is_logged =
             ledger.get(id).is_some_and(|record| record.last_end == Some(End { attempt, ending: end.ending }));
-        let logged = HistoryEvent::of_result(
-            result,
-            ledger.commit_id(attempt.commit),
-            &ledger,
-            self.actor.clone(),
-            clock::now(),
-        );
+        let logged = if is_logged {
+            None
+        } else {
+            let commit = ledger.commit_id(attempt.commit);
+            HistoryEvent::of_result(result, commit, &ledger, self.actor.clone(), clock::now())
+        };
         drop(ledger);
-        self.record_with(id, UnitEvent::Ended(end), logged.filter(|_| !is_logged))
+        self.record_with(id, UnitEvent::Ended(end), logged)
     }
 
     fn record_with(&self, id: &UnitId, event: UnitEvent, logged: Option<HistoryEvent>) -> Result<(), Diagnostic> {
@@ -125,7 +124,7 @@ impl<'a> Recorder<'a> {
         self.append_entry(|_| Ok(entry.clone())).map_err(Diagnostic::of_error)
     }
 
-    /// For what is no result of a unit. `commit` is the one that is checked out.
+    /// Logs something other than a unit's result. `commit` is the commit that is checked out.
     pub fn add_to_history(
         &self,
         kind: EventKind,

@@ -33,12 +33,17 @@ impl Driver<'_> {
         let units = &ready.units.keys().collect::<BTreeSet<_>>();
         let names_units = self.applying.is_some_and(|applying| applying.applier.borrow().names_units);
         let not_found = configs.not_found.iter().filter(|outcome| units.contains(&outcome.id)).cloned();
-        let unreadable = self.learn_lineages(configs, units).await?.into_iter().filter(|_| consent == Consent::Given);
-        let mut outcomes = not_found.chain(unreadable).collect_vec();
+        let mut outcomes = not_found.collect_vec();
+        let unreadable = self.learn_lineages(configs, units).await?;
+        if consent == Consent::Given {
+            outcomes.extend(unreadable);
+        }
         let is_open = |id: &UnitId| units.contains(id) && outcomes.iter().all(|outcome| outcome.id != *id);
 
-        let (Worker { head, template_env, .. }, removed) = (self.worker, &configs.units());
-        let (ledger, states_read) = (&self.recorder.ledger().clone(), &StatesRead::new());
+        let Worker { head, template_env, .. } = self.worker;
+        let removed = &configs.units();
+        let ledger = &self.recorder.ledger().clone();
+        let states_read = &StatesRead::new();
         let facts = RemovalFacts { head, removed, ledger, template_env, states_read, names_units };
         // A job signs in as the units that it is to destroy.
         let reader = removed.iter().find(|(id, _)| is_open(id)).and_then(|(_, (fleet, unit))| {
@@ -55,8 +60,8 @@ impl Driver<'_> {
         Ok(outcomes.into_iter().map(Into::into).chain(destroyed).collect())
     }
 
-    /// For the units that were applied by an older release, which kept less, or from another checkout. Returns a failed outcome
-    /// for each whose state cannot be read.
+    /// Reads the states of the units that were applied by an older release, which kept less, or from another checkout.
+    /// Returns a failed outcome for each unit whose state cannot be read.
     async fn learn_lineages(&self, configs: &AppliedConfigs, units: &BTreeSet<&UnitId>) -> Result<Vec<Outcome>> {
         let lacks_one = |id: &&UnitId| {
             let is_incomplete = |state: &StateSummary| state.unique_sample.is_none();
@@ -69,29 +74,34 @@ impl Driver<'_> {
         for (fleet, group) in configs.by_commit(units.iter().copied().filter(lacks_one)) {
             let group = group.keys().map(|id| &fleet.units[id]).collect_vec();
             for (id, state) in self.worker.at(fleet)?.read_states(&group, None).await {
-                match state {
-                    Ok(state) => {
-                        let mut record =
-                            self.recorder.ledger().get(&id).map(|record| record.state.clone()).unwrap_or_default();
-                        // Another state than the recorded one must still be noticed as that.
-                        let is_the_known_one =
-                            record.last_seen.as_ref().is_none_or(|was| was.fault_in(state.as_ref()).is_none());
-                        if let Some(state) = state.filter(|state| is_the_known_one && !state.is_blank()) {
-                            record.last_seen = Some(state);
-                            self.recorder.record(&id, &UnitEvent::StateSeen(record))?;
-                        }
+                let state = match state {
+                    Ok(state) => state,
+                    Err(error) => {
+                        unreadable.push(Outcome::failed(id, error));
+                        continue;
                     }
-                    Err(error) => unreadable.push(Outcome::failed(id, error)),
+                };
+                let mut record = self.recorder.ledger().get(&id).map(|record| record.state.clone()).unwrap_or_default();
+                // A state that is not the recorded state must still be noticed as another state.
+                let is_the_known_one = record.last_seen.as_ref().is_none_or(|was| was.fault_in(state.as_ref()).is_none());
+                if is_the_known_one
+                    && let Some(state) = state
+                    && !state.is_blank()
+                {
+                    record.last_seen = Some(state);
+                    self.recorder.record(&id, &UnitEvent::StateSeen(record))?;
                 }
             }
         }
         Ok(unreadable)
     }
 
-    /// Each once its dependents are gone.
+    /// Destroys each unit once its dependents are gone.
     async fn destroy(&self, configs: &AppliedConfigs, units: &[UnitId], task: Task) -> Result<Vec<UnitResult>> {
-        let (removed, mut remaining) = (configs.units(), units.iter().collect::<BTreeSet<_>>());
-        let (mut waiting, mut results) = (units.iter().collect_vec(), Vec::new());
+        let removed = configs.units();
+        let mut remaining: BTreeSet<_> = units.iter().collect();
+        let mut waiting = units.iter().collect_vec();
+        let mut results = Vec::new();
         loop {
             let free =
                 waiting.extract_if(.., |id| removal::still_needed(&removed, &remaining, id).is_none()).collect_vec();
@@ -102,7 +112,9 @@ impl Driver<'_> {
                 return Ok(results);
             }
             for result in self.run_as_applied(configs, &free, task.clone()).await? {
-                remaining.retain(|id| !result.is_done() || result.outcome.id != **id);
+                if result.is_done() {
+                    remaining.remove(&result.outcome.id);
+                }
                 results.push(result);
             }
         }

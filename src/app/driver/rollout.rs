@@ -97,9 +97,8 @@ impl Driver<'_> {
                     }
                 }
                 Action::Apply(attempt, ready) => {
-                    for result in
-                        self.apply(applying, attempt, &ready, upstreams.entry(ready.commit).or_default()).await?
-                    {
+                    let at_commit = upstreams.entry(ready.commit).or_default();
+                    for result in self.apply(applying, attempt, &ready, at_commit).await? {
                         results.add(result);
                     }
                     applying.applier.borrow_mut().note_applied(attempt, ready);
@@ -144,7 +143,7 @@ impl Driver<'_> {
             let configs = AppliedConfigs::load(self.project, &self.recorder.ledger(), ready.units.keys());
             self.remove(&configs, ready, approval, consent).await?
         };
-        // Some are decided on without the worker.
+        // Some units are decided on without the worker, so their ends are not recorded yet.
         for result in &results {
             let last_end = self.recorder.ledger().get(&result.outcome.id).and_then(|record| record.last_end);
             if last_end.is_none_or(|end| end.attempt != attempt) {
@@ -164,7 +163,7 @@ impl Driver<'_> {
         let is_head = ready.commit == self.recorder.ledger().head_number();
         let commit = self.recorder.ledger().commit_id(ready.commit);
         let mut older = None;
-        if let Some(commit) = commit.filter(|_| !is_head) {
+        if !is_head && let Some(commit) = commit {
             let wave = &head.config.waves[ready.wave].name;
             terminal::note(&format!("Wave {wave} gets {}, and not yet the commits after it.", commit.short()));
             match self.project.fetch_commit(&commit).and_then(|commit| self.project.fleet(Some(&commit))) {
@@ -182,7 +181,7 @@ impl Driver<'_> {
         Ok(results.units)
     }
 
-    /// `None` if it was interrupted.
+    /// `None` if the check was interrupted.
     pub async fn check_health(&self, position: usize) -> Option<HealthCheck> {
         let head = self.worker.head;
         let wave = &head.config.waves[position];

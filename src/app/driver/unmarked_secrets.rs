@@ -15,10 +15,10 @@ use crate::{
 };
 
 impl Driver<'_> {
-    /// `fleet` is that of the assignment's units.
+    /// `fleet` is the fleet that the assignment's units belong to.
     pub(super) fn add_unmarked_secrets(&self, fleet: &Fleet, assignment: &mut Assignment) -> Result<()> {
         let units = assignment.units.keys().filter_map(|id| fleet.units.get(id)).collect_vec();
-        // A pull request is planned without a ledger, and fetches it only if that can matter.
+        // A pull request is planned without a ledger, and fetches the ledger only if a unit may hold a secret.
         if assignment.task.is_reviewed() {
             let upstreams = units.iter().flat_map(|unit| &unit.needs).map(|need| &need.unit);
             let concerned = assignment.units.keys().chain(upstreams).chain(assignment.wanted.keys()).unique();

@@ -28,7 +28,8 @@ use crate::{
     },
 };
 
-const OWN_REF: &str = "refs/heads/ledger";
+/// The ref in the scratch repository on which the next commit is made.
+const SCRATCH_REF: &str = "refs/heads/ledger";
 const ATTEMPTS: u64 = 12;
 
 pub struct Branch {
@@ -37,9 +38,9 @@ pub struct Branch {
     /// The repository that has the branch, and the branch's full name there.
     address: String,
     reference: String,
-    /// It is brought up to date when this is dropped.
+    /// The copy is brought up to date when the `Branch` is dropped.
     copy: Option<LastCopy>,
-    /// The checkout is left as it is.
+    /// The repository to fetch into and commit in, so that the checkout is left as it is.
     scratch: Temporary,
     last_fetched: RefCell<FetchedBranch>,
 }
@@ -85,7 +86,7 @@ impl Branch {
         self.copy = Some(copy);
     }
 
-    /// As it was last read or written.
+    /// The tip as it was last read or written.
     pub fn last_tip(&self) -> Option<CommitId> {
         self.last_fetched.borrow().tip.clone()
     }
@@ -94,10 +95,10 @@ impl Branch {
         self.remote.resolve_in(&self.address, &self.reference)
     }
 
-    /// From the checkout's folder, since `origin` may be a path from there.
+    /// Runs git on the scratch repository, but from the checkout's folder, since `origin` may be a path from there.
     fn git(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
-        let own = format!("--git-dir={}/.git", self.scratch.path().display());
-        self.remote.git(&self.remote.top, &[&[own.as_str()], arguments].concat(), input)
+        let git_dir = format!("--git-dir={}/.git", self.scratch.path().display());
+        self.remote.git(&self.remote.top, &[&[git_dir.as_str()], arguments].concat(), input)
     }
 
     /// An absent branch is an empty ledger.
@@ -159,7 +160,7 @@ impl Branch {
             // The page takes too long to make for each event of a unit.
             let page = if matches!(entry.events[..], [(_, Event::Unit(..))]) { None } else { page(&new) };
             let commit = self.commit(&entry.what, &old, &new, page, events)?;
-            let refs = format!("{OWN_REF}:{}", self.reference);
+            let refs = format!("{SCRATCH_REF}:{}", self.reference);
             let Err(error) =
                 self.git(&["push", "--quiet", "--no-verify", "--end-of-options", &self.address, &refs], b"")
             else {
@@ -200,23 +201,30 @@ impl Branch {
         let mut stream = Vec::new();
         writeln!(
             stream,
-            "reset {OWN_REF}\ncommit {OWN_REF}\ncommitter fleetrun <> now\ndata {}\n{message}",
+            "reset {SCRATCH_REF}\ncommit {SCRATCH_REF}\ncommitter fleetrun <> now\ndata {}\n{message}",
             message.len()
         )?;
-        old.tip.iter().try_for_each(|parent| writeln!(stream, "from {parent}"))?;
-        let (nothing, history_file) = (Ledger::default(), (!events.is_empty()).then_some(old.last_history_file + 1));
-        let old = match old.is_of_an_earlier_version {
-            true => writeln!(stream, "D {UNITS_FOLDER}").map(|()| &nothing)?,
-            false => &old.ledger,
+        if let Some(parent) = &old.tip {
+            writeln!(stream, "from {parent}")?;
+        }
+        let history_file = if events.is_empty() { None } else { Some(old.last_history_file + 1) };
+        let old = if old.is_of_an_earlier_version {
+            writeln!(stream, "D {UNITS_FOLDER}")?;
+            &Ledger::default()
+        } else {
+            &old.ledger
         };
         let pulls = |ledger: &Ledger| -> BTreeMap<_, _> {
             ledger.merges.values().map(|merge| (merge.number, merge.clone())).collect()
         };
-        let (old_pulls, new_pulls) = (pulls(old), pulls(new));
+        let old_pulls = pulls(old);
+        let new_pulls = pulls(new);
         let gone_units = old.units.keys().filter(|id| !new.units.contains_key(id)).map(file_of);
         let gone_pulls = old_pulls.keys().copied().filter(|number| !new_pulls.contains_key(number)).map(file_of_pull);
         let outdated = history_file.and_then(history::outdated_folder);
-        gone_units.chain(gone_pulls).chain(outdated).try_for_each(|file| writeln!(stream, "D {file}"))?;
+        for file in gone_units.chain(gone_pulls).chain(outdated) {
+            writeln!(stream, "D {file}")?;
+        }
         let mut put =
             |file: &str, text: String| writeln!(stream, "M 644 inline {file}\ndata {}\n{text}\n", text.len() + 1);
         put(ROLLOUT_FILE, write_rollout(new)?)?;
@@ -229,10 +237,12 @@ impl Branch {
         if let Some(number) = history_file {
             put(&history::file(number), history::write(events)?)?;
         }
-        page.into_iter().try_for_each(|page| put("README.md", page))?;
+        if let Some(page) = page {
+            put("README.md", page)?;
+        }
         self.git(&["fast-import", "--quiet", "--force", "--date-format=now"], &stream)
             .context("cannot commit the ledger")?;
-        Ok(CommitId::new(self.git(&["rev-parse", OWN_REF], b"")?))
+        Ok(CommitId::new(self.git(&["rev-parse", SCRATCH_REF], b"")?))
     }
 }
 

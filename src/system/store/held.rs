@@ -42,7 +42,7 @@ impl HeldStore {
         self.is_read.set(false);
     }
 
-    /// False while another process holds it.
+    /// False while another process holds the store.
     pub fn take_back(&self) -> Result<bool> {
         if self.store.borrow().is_none() {
             self.store.replace(Store::open_if_free(&self.folder)?);
@@ -70,7 +70,7 @@ impl LedgerStore for HeldStore {
     fn append(&self, ledger: &mut Ledger, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>) -> Result<()> {
         let entry = decide(ledger)?;
         let store = self.get()?;
-        // An apply has several of these for each unit, so they must not cost a copy of the whole ledger.
+        // An apply has several entries of one event for each unit, so such an entry must not cost a copy of the whole ledger.
         if let [(at, event @ Event::Unit(id, _, attempt))] = &entry.events[..]
             && attempt.reservation <= ledger.last_number
         {

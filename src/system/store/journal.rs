@@ -10,7 +10,7 @@ use crate::rollout::{
     ledger::{Event, Ledger},
 };
 
-/// The events of the units that the process runs. All else follows from those, and is worked out again.
+/// The events of the units that the process runs. All else follows from those events, and is worked out again.
 #[derive(Default)]
 pub struct Journal(RefCell<Vec<JobEvent>>);
 

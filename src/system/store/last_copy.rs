@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub const SEEN_REF: &str = "refs/seen";
-/// It holds the time at which origin was last reached, in seconds since 1970.
+/// This file holds the time at which origin was last reached, in seconds since 1970.
 const SEEN_AT_FILE: &str = "seen-at";
 
 #[derive(Clone)]
@@ -94,9 +94,10 @@ impl LastCopy {
         self.keep(&self.remote.top, &tracking, &CommitId::new(tip), Moment(written_at.parse()?).min(clock::now()))
     }
 
-    /// Once origin has the commits up to `sent`.
+    /// Call this once origin has the commits up to `sent`.
     pub fn mark_as_sent(&self, sent: &CommitId) -> Result<()> {
-        self.git(&["update-ref", SEEN_REF, sent.as_str()], "").map(drop)
+        self.git(&["update-ref", SEEN_REF, sent.as_str()], "")?;
+        Ok(())
     }
 
     pub fn remove(&self) -> Result<()> {

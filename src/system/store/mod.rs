@@ -32,7 +32,7 @@ pub trait LedgerStore {
 pub struct Entry {
     /// On the branch, the commit's message.
     pub what: String,
-    /// Each with the time at which it happened.
+    /// Each event with the time at which it happened.
     pub events: Vec<(Moment, Event)>,
     /// For `fleetrun log`.
     pub history: Vec<HistoryEvent>,

@@ -37,12 +37,12 @@ pub fn read(folder: &Path, now: Moment) -> Result<Ledger> {
     read_with_key(folder, now).map(|(ledger, _)| ledger)
 }
 
-/// With the key of its hashes, if there is a store.
+/// As `read`, with the key of the ledger's hashes, if there is a store.
 pub fn read_with_key(folder: &Path, now: Moment) -> Result<(Ledger, Option<HashKey>)> {
     if !folder.exists() {
         return Ok((Ledger::default(), None));
     }
-    // Before the copy, so that one which the holder picks up meanwhile is not missed.
+    // The commands are read before the copy is made, so that a command which the holder picks up meanwhile is not missed.
     let posted = posted_in(folder)?;
     let ((mut ledger, key), is_held) = read_a_copy(folder, |store| Ok((store.ledger()?, store.key.clone())))?;
     for posted in &posted {
@@ -55,7 +55,11 @@ pub fn read_with_key(folder: &Path, now: Moment) -> Result<(Ledger, Option<HashK
 }
 
 pub fn read_history(folder: &Path) -> Result<Vec<HistoryEvent>> {
-    if folder.exists() { Ok(read_a_copy(folder, Store::history)?.0) } else { Ok(Vec::new()) }
+    if !folder.exists() {
+        return Ok(Vec::new());
+    }
+    let (history, _) = read_a_copy(folder, Store::history)?;
+    Ok(history)
 }
 
 /// Also returns whether a process holds the store.
@@ -63,9 +67,11 @@ fn read_a_copy<T>(folder: &Path, read: fn(&Store) -> Result<T>) -> Result<(T, bo
     let copy = scratch::temporary()?;
     let is_held =
         copy_to(folder, copy.path()).with_context(|| format!("cannot read the ledger in {}", folder.display()))?;
-    Ok((read(&Store::open_as(copy.path(), folder)?.context("its copy is in use")?)?, is_held))
+    let store = Store::open_as(copy.path(), folder)?.context("its copy is in use")?;
+    Ok((read(&store)?, is_held))
 }
 
+/// Returns whether a process holds the store.
 fn copy_to(folder: &Path, copy: &Path) -> Result<bool> {
     let _keep_still = keep_still(folder)?;
     for entry in WalkDir::new(folder).min_depth(1).into_iter().filter_entry(|entry| entry.file_name() != COMMANDS) {
@@ -83,7 +89,8 @@ fn copy_to(folder: &Path, copy: &Path) -> Result<bool> {
 
 pub fn post(folder: &Path, command: &Command, units: &[UnitId]) -> Result<()> {
     let write = || {
-        let (_keep_still, commands) = (keep_still(folder)?, folder.join(COMMANDS));
+        let _keep_still = keep_still(folder)?;
+        let commands = folder.join(COMMANDS);
         fs::create_dir_all(&commands)?;
         let number = numbered(&commands)?.last().map_or(0, |(last, _)| last + 1);
         let mut file = tempfile::NamedTempFile::new_in(&commands)?;
@@ -105,20 +112,23 @@ fn numbered(commands: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
 }
 
 fn posted_in(folder: &Path) -> Result<Vec<PostedCommand>> {
-    let read = |(_, file): (u64, PathBuf)| match fs::read(&file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => {
-            let read = bytes.map_err(Into::into).and_then(|bytes| read_posted(&bytes));
-            let (command, units) = read.map_err(|error| {
-                anyhow!(
-                    "cannot read the command in {}: {error:#}\n  fix: delete that file, and give the command again",
-                    file.display()
-                )
-            })?;
-            Ok(Some(PostedCommand { file, command, units }))
-        }
-    };
-    numbered(&folder.join(COMMANDS))?.into_iter().map(read).flatten_ok().collect()
+    let mut posted = Vec::new();
+    for (_, file) in numbered(&folder.join(COMMANDS))? {
+        let read = match fs::read(&file) {
+            Ok(bytes) => read_posted(&bytes),
+            // The store's holder has picked the command up meanwhile.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            Err(error) => Err(error.into()),
+        };
+        let (command, units) = read.map_err(|error| {
+            anyhow!(
+                "cannot read the command in {}: {error:#}\n  fix: delete that file, and give the command again",
+                file.display()
+            )
+        })?;
+        posted.push(PostedCommand { file, command, units });
+    }
+    Ok(posted)
 }
 
 impl Store {
@@ -128,12 +138,12 @@ impl Store {
 }
 
 impl PostedCommand {
-    /// Recording it twice does no harm, as long as the later ones follow again too.
+    /// Recording a command twice does no harm, as long as the later commands follow again too.
     pub fn event(&self) -> Event {
         Event::Command(self.command.clone(), self.units.clone())
     }
 
-    /// Once the ledger that has it is saved.
+    /// Call this once the ledger that has the command is saved.
     pub fn discard(self) -> io::Result<()> {
         fs::remove_file(self.file)
     }

@@ -38,10 +38,10 @@ pub struct Store {
     /// Holds the lock.
     database: sled::Db,
     units: sled::Tree,
-    /// By a number that counts up.
+    /// The entries of the history, keyed by a number that counts up.
     history: sled::Tree,
     pub key: HashKey,
-    /// How often it has been written.
+    /// How often the store has been written.
     writes: Mutex<u64>,
 }
 
@@ -51,7 +51,7 @@ impl Store {
         Self::open_if_free(folder)?.with_context(in_use)
     }
 
-    /// `None` if another process holds it.
+    /// `None` if another process holds the store.
     pub fn open_if_free(folder: &Path) -> Result<Option<Self>> {
         Self::open_as(folder, folder)
     }
@@ -87,10 +87,17 @@ impl Store {
             .ok_or_else(|| damaged(shown, &"it has no key"))?;
         let writes =
             database.get(WRITES)?.and_then(|bytes| bytes.as_ref().try_into().ok()).map_or(0, u64::from_be_bytes);
-        let (units, key) = (database.open_tree("units")?, HashKey::of_store(key));
-        let (folder, shown) = (folder.to_owned(), shown.to_owned());
+        let units = database.open_tree("units")?;
         let history = database.open_tree("history")?;
-        let store = Self { folder, shown, units, history, database, key, writes: Mutex::new(writes) };
+        let store = Self {
+            folder: folder.to_owned(),
+            shown: shown.to_owned(),
+            units,
+            history,
+            database,
+            key: HashKey::of_store(key),
+            writes: Mutex::new(writes),
+        };
         let expected = store.counted_writes()?.into_iter().max().filter(|expected| *expected > writes);
         if format != STORE_VERSION || expected.is_some() {
             let mut ledger = store.ledger_of_version(format.parse()?)?;
@@ -161,18 +168,21 @@ impl Store {
 
     /// Writes all in which `new` differs from `old`, or nothing.
     pub fn save(&self, old: &Ledger, new: &Ledger, events: &[HistoryEvent]) -> Result<()> {
-        let (mut units, mut rest) = (sled::Batch::default(), sled::Batch::default());
-        old.units.keys().filter(|id| !new.units.contains_key(id)).for_each(|id| units.remove(id.as_str()));
+        let mut units = sled::Batch::default();
+        for id in old.units.keys().filter(|id| !new.units.contains_key(id)) {
+            units.remove(id.as_str());
+        }
         for (id, record) in new.units.iter().filter(|(id, record)| old.get(id) != Some(record)) {
             units.insert(id.as_str(), record_for_store(record)?);
         }
+        let mut rest = sled::Batch::default();
         rest.insert(ROLLOUT, write_rollout(new)?.as_str());
         rest.insert("format", STORE_VERSION);
         tracing::debug!("the rollout is written to the ledger");
         self.flushed(|| {
-            let written: Result<(), TransactionError> = (&self.units, &*self.database).transaction(|(own, other)| {
-                own.apply_batch(&units)?;
-                Ok(other.apply_batch(&rest)?)
+            let written: Result<(), TransactionError> = (&self.units, &*self.database).transaction(|(units_tree, main_tree)| {
+                units_tree.apply_batch(&units)?;
+                Ok(main_tree.apply_batch(&rest)?)
             });
             written?;
             self.add_history(events)
@@ -194,14 +204,19 @@ impl Store {
     /// The change is on disk when this returns, since an apply may start only after its intent is.
     fn flushed(&self, change: impl FnOnce() -> Result<()>) -> Result<()> {
         let write = || {
-            let (_keep_still, mut writes) = (keep_still(&self.folder)?, lock(&self.writes));
+            let _keep_still = keep_still(&self.folder)?;
+            let mut writes = lock(&self.writes);
             change()?;
             *writes += 1;
             self.database.insert(WRITES, &writes.to_be_bytes())?;
             self.database.flush()?;
             fs::write(self.counter(*writes), "")?;
-            let older = self.counted_writes()?.into_iter().filter(|older| older < &writes);
-            anyhow::Ok(older.into_iter().try_for_each(|older| fs::remove_file(self.counter(older)))?)
+            for counted in self.counted_writes()? {
+                if counted < *writes {
+                    fs::remove_file(self.counter(counted))?;
+                }
+            }
+            anyhow::Ok(())
         };
         write().map_err(|error| {
             anyhow!(
@@ -216,7 +231,8 @@ impl Store {
 pub(super) fn keep_still(folder: &Path) -> io::Result<fs::File> {
     fs::create_dir_all(folder)?;
     let file = fs::File::options().create(true).append(true).open(folder.join("lock"))?;
-    file.lock().map(|()| file)
+    file.lock()?;
+    Ok(file)
 }
 
 /// Removes what sled 0.34 leaves half written when it is killed while opening, and would then take for damage: a
@@ -242,7 +258,8 @@ fn remove_half_written(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whoever is told of damage moves the ledger away, and so loses its pauses and bakes.
+/// Tells a full or read-only disk apart from damage. Whoever is told of damage moves the ledger away, and so loses its
+/// pauses and bakes.
 fn cannot_open(folder: &Path, error: &io::Error) -> anyhow::Error {
     use io::ErrorKind::{FileTooLarge, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     let fix = match error.kind() {

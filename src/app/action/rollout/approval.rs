@@ -34,7 +34,7 @@ impl Rollout<'_> {
         Ok(Exit::Success)
     }
 
-    /// Those of the job's environment, if there are people who may not be among them.
+    /// Who approved the job's environment. GitHub is asked only if some people may not approve that environment.
     pub(super) async fn approvers_to_check(&self, job: &WaveJob) -> Result<Vec<String>> {
         match &self.wave_of(job)?.environment {
             Some(environment) if job.may_not_approve.contains_key(environment) => self.approvers(environment).await,

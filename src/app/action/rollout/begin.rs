@@ -52,28 +52,35 @@ impl Rollout<'_> {
         }
         ensure_main_branch(self.step, &fleet.config)?;
         let origin = &request.origin;
-        if let Some(id) = request.accept.as_ref().filter(|_| origin.earlier.is_none()) {
+        if let Some(id) = &request.accept
+            && origin.earlier.is_none()
+        {
             let is_held = before.units.values().filter_map(|record| record.held_plan()).any(|held| held.id == *id);
             ensure!(
                 is_held,
                 "no held plan has the id `{id}`\n  fix: take the id from the newest run, as the plans may have changed"
             );
         }
-        let pusher = origin.human().filter(|_| origin.trigger == Trigger::Push && origin.earlier.is_none());
-        let pushed = pusher.map(|login| Event::Pushed(commit.clone(), login.clone())).into_iter().collect_vec();
+        let mut pushed = Vec::new();
+        if origin.trigger == Trigger::Push
+            && origin.earlier.is_none()
+            && let Some(login) = origin.human()
+        {
+            pushed.push(Event::Pushed(commit.clone(), login.clone()));
+        }
         let mut noted = before.clone();
         let Some(new_commits) = self.note_commits(&mut noted)? else {
             self.recorder.append(&self.subject("Note who merged"), |_| Ok(pushed.clone()))?;
             return Ok(None);
         };
-        // So that no wave is applied if a later one cannot be. Each is checked again when its turn comes.
+        // No wave is applied if a later wave cannot be. Each wave's environments are checked again when its turn comes.
         if origin.is_fresh() && (!self.filter.is_everything() || !due::units(fleet, &noted, |_| true).is_empty()) {
             for wave in &fleet.config.waves {
                 environments::verify(&self.api, wave).await?;
             }
         }
         let mut learned = pushed.clone();
-        learned.extend(self.learn_of_merges(&noted, &request, pusher.is_some()).await?);
+        learned.extend(self.learn_of_merges(&noted, &request, !pushed.is_empty()).await?);
         let live_runs = self.live_runs(&before).await;
 
         let mut state = None;
@@ -116,7 +123,7 @@ impl Rollout<'_> {
         let origin = &request.origin;
         let found = self.look_up(ledger, request).await?;
         let is_by_the_queue = origin.trigger == Trigger::Push && origin.person.is_some() && origin.human().is_none();
-        let lacks_its_merger = |commit: &CommitId| is_by_the_queue || !is_pusher_known && *commit == self.step.commit;
+        let lacks_its_merger = |commit: &CommitId| is_by_the_queue || (!is_pusher_known && *commit == self.step.commit);
         let mergers = self.mergers(ledger, &found, lacks_its_merger).await?;
         let reviews = found.into_iter().map(|(commit, found)| match found {
             FoundReview::Reviewed(merge) => Event::Reviewed(commit, merge),
@@ -169,24 +176,26 @@ impl Rollout<'_> {
             if let Entry::Vacant(entry) = by_pull.entry(number) {
                 entry.insert(merges::merged_by(&self.api, number).await?);
             }
-            mergers.extend(by_pull[&number].clone().map(|login| (commit.clone(), login)));
+            if let Some(login) = &by_pull[&number] {
+                mergers.push((commit.clone(), login.clone()));
+            }
         }
         Ok(mergers)
     }
 
-    /// Makes this run's commit the head of `ledger`, which is a copy, and returns the events that did so. `None` if it is
-    /// older than the head.
+    /// Makes this run's commit the head of `ledger`, which is a copy, and returns the events that did so. `None` if the
+    /// commit is older than the head.
     fn note_commits(&self, ledger: &mut Ledger) -> Result<Option<Vec<Event>>> {
         if let Some(seen) = ledger.head().and_then(|head| head.commit.as_ref())
-            && !self.is_newer_than(seen)?
+            && !self.is_at_or_after(seen)?
         {
             return Ok(None);
         }
         new_commits::catch_up(&self.step.project, ledger, &self.fleet).map(Some)
     }
 
-    /// Or the same. It fetches the commits between them.
-    fn is_newer_than(&self, seen: &CommitId) -> Result<bool> {
+    /// Whether this run's commit is `seen` or a newer commit. This fetches the commits between the two.
+    fn is_at_or_after(&self, seen: &CommitId) -> Result<bool> {
         let repository = &self.step.project.repository;
         let commit = &self.step.commit;
         if new_commits::since(repository, commit, seen).is_some() {

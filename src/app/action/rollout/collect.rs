@@ -31,7 +31,7 @@ use crate::{
 };
 
 impl Rollout<'_> {
-    /// One for each job of the wave that `state` prepared, from the artifact of that `name`.
+    /// A result for each job of the wave that `state` prepared. `name` is that of the artifact that holds `state`.
     pub(super) async fn download_results(&self, name: &str, state: &RunState) -> Result<Vec<Result<ResultFile>>> {
         let Some(job) = &state.next_job else { return Ok(Vec::new()) };
         let artifacts = &self.artifacts()?;
@@ -48,10 +48,9 @@ impl Rollout<'_> {
         let state = &mut file.state;
         let Some(job) = state.next_job.take() else { return Ok(false) };
         let is_replaced = job.is_replaced(&self.recorder.ledger());
-        let has_trouble = |result: &Result<ResultFile>| {
-            result
-                .as_ref()
-                .map_or(true, |result| result.results.units.iter().any(|unit| unit.outcome.fails_the_run(true)))
+        let has_trouble = |result: &Result<ResultFile>| match result {
+            Ok(file) => file.results.units.iter().any(|unit| unit.outcome.fails_the_run(true)),
+            Err(_) => true,
         };
         let jobs = if results.iter().any(has_trouble) { self.jobs_on_github(&job).await } else { None };
 
@@ -149,7 +148,7 @@ impl Rollout<'_> {
         Actor { name, run: self.step.runner.run_url(), ..Actor::default() }
     }
 
-    /// What was applied must be recorded even if this is not known.
+    /// This never fails, as what was applied must be recorded even if the approver is not known.
     async fn approver(&self, job: &WaveJob) -> Option<String> {
         let wave = self.fleet.config.wave_named(&job.wave)?;
         if wave.gate.is_some() {

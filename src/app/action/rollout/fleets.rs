@@ -9,7 +9,7 @@ use crate::{app::project::Project, repo::fleet::Fleet, rollout::ledger::Ledger};
 pub struct Fleets<'a> {
     project: &'a Project,
     pub checked_out: Rc<Fleet>,
-    /// The last other one that was needed.
+    /// The fleet of another commit that was needed last.
     other: RefCell<Option<Rc<Fleet>>>,
 }
 

@@ -54,7 +54,7 @@ struct Rollout<'a> {
     fleets: &'a Fleets<'a>,
     warnings: Vec<Problem>,
     branch: &'a Branch,
-    /// It has no ledger until it is refreshed.
+    /// The recorder's ledger is empty until the first refresh.
     recorder: Recorder<'a>,
     api: Api,
     filter: Filter,
@@ -74,19 +74,18 @@ pub fn ensure_main_branch(step: &Step<'_>, config: &Config) -> Result<()> {
 pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
     let name = step.input.name;
     let layout = if name.is_some() { Layout::Matrix } else { Layout::OneJob };
-    // A schedule wakes the apply workflow up. In any other workflow, it looks for drift.
+    // A schedule wakes the apply workflow up. In any other workflow, a schedule looks for drift.
     match (name, request.kind) {
         (Some(StepName::Drift), _) => request.kind = RequestKind::Drift,
         (Some(StepName::Prepare | StepName::Next), RequestKind::Drift) => request.kind = RequestKind::Apply,
         _ => {}
     }
     let project = &step.project;
-    // From the commit, since set-up steps may have written to the working tree of one job and not another.
+    // The commit is read, since set-up steps may have written to the working tree of one job and not another.
     let fleet = project.fleet(Some(&step.commit))?;
-    let nothing = Default::default();
-    let mut problems =
-        check::before_running(&fleet, None, if name.is_none() { &step.options.template_env } else { &nothing });
-    if name.is_some() && step.input.state.is_none() {
+    let template_env = if layout == Layout::OneJob { &step.options.template_env } else { &Default::default() };
+    let mut problems = check::before_running(&fleet, None, template_env);
+    if layout == Layout::Matrix && step.input.state.is_none() {
         let kind = if request.kind == RequestKind::Drift { WorkflowKind::Drift } else { WorkflowKind::Apply };
         problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
     }
@@ -120,7 +119,7 @@ pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
 
 impl Rollout<'_> {
     async fn in_one_job(&self, request: RunRequest) -> Result<Exit> {
-        let Some(mut file) = self.begin(request.clone()).await? else { return self.report_superseded(&request) };
+        let Some(mut file) = self.begin(request.clone()).await? else { return self.report_replaced(&request) };
         let mut results = Vec::new();
         let mut position = 0;
         loop {
@@ -151,7 +150,7 @@ impl Rollout<'_> {
             }
             None => match self.begin(request.clone()).await? {
                 Some(file) => (file, Vec::new()),
-                None => return self.report_superseded(&request),
+                None => return self.report_replaced(&request),
             },
         };
         if let ControlFlow::Break(exit) = self.prepare(&mut file, results, position).await? {
@@ -220,14 +219,16 @@ impl Rollout<'_> {
     }
 
     /// The run of the newer commit applies all that this one would have.
-    fn report_superseded(&self, request: &RunRequest) -> Result<Exit> {
+    fn report_replaced(&self, request: &RunRequest) -> Result<Exit> {
         if self.layout == Layout::Matrix && request.is_plain() {
-            return terminal::print("A newer commit has been seen, and its run goes on.").map(|()| Exit::Success);
+            terminal::print("A newer commit has been seen, and its run goes on.")?;
+            return Ok(Exit::Success);
         }
         let failure = Some(
             "This run is superseded: a newer commit has been seen, and an older one is never applied over it.".into(),
         );
-        output::show(self.step.runner, &mut Report { failure, ..Report::default() }).map(|()| Exit::Failure)
+        output::show(self.step.runner, &mut Report { failure, ..Report::default() })?;
+        Ok(Exit::Failure)
     }
 
     /// The fleet of the ledger's head, as the recorder last saw it.
@@ -235,7 +236,7 @@ impl Rollout<'_> {
         self.fleets.head_of(&self.recorder.ledger())
     }
 
-    /// For a commit on the ledger's branch.
+    /// The subject of a commit on the ledger's branch.
     fn subject(&self, what: &str) -> String {
         format!("{what} at {}, in run {}", self.step.commit.short(), self.step.runner.run_id().run)
     }

@@ -1,5 +1,5 @@
-//! The end of a run. The last `prepare` job asks for a next run if work is ready, and a job of its own starts that.
-//! Unlike `prepare`, that job does not run once a person has cancelled.
+//! The end of a run. The last `prepare` job asks for a next run if work is ready, and a separate job starts that run.
+//! Unlike `prepare`, the separate job does not run once a person has cancelled.
 
 use std::time::Duration;
 
@@ -61,13 +61,14 @@ impl Rollout<'_> {
         self.collect_late(file, results).await?;
         let person = self.step.runner.get("GITHUB_TRIGGERING_ACTOR").map(str::to_owned);
         let mut request = file.state.request.repeated_for(person);
-        // The new run is on the branch as it is now, which that consent may not have been given for.
+        // The new run is on the branch as it is now, and the consent to destroy may have been for an older commit.
         let tip = self.step.project.repository.remote.tip(&self.fleet.config.github.branch)?;
         request.allow_destroy &= tip.as_ref() == Some(&self.step.commit);
-        self.ask_for(&request, Moment::default()).map(|()| Exit::Success)
+        self.ask_for(&request, Moment::default())?;
+        Ok(Exit::Success)
     }
 
-    /// It also runs, with nothing asked for, if a `prepare` job has died.
+    /// This job also runs, with nothing asked for, if a `prepare` job has died.
     pub(super) async fn start_next_run(&self, request: RunRequest) -> Result<Exit> {
         let (inputs, after) = match &self.step.input.next {
             Some(asked) => origin::read_next_run(asked).context("cannot read the request for the next run")?,
@@ -86,7 +87,8 @@ impl Rollout<'_> {
         runs::start(&self.api, &workflows::name(&config.home, WorkflowKind::Apply), &config.github.branch, inputs)
             .await
             .context("cannot start the next run\n  fix: run the apply workflow by hand, with `apply`")?;
-        terminal::print("Started the next run.").map(|()| Exit::Success)
+        terminal::print("Started the next run.")?;
+        Ok(Exit::Success)
     }
 
     /// Records what the dead job should have, and frees the wave that it may have reserved.

@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl Rollout<'_> {
-    /// `results` has one for each job of the last wave. `position` is the next wave's, and past the last at the end.
+    /// `results` has a result for each job of the last wave. `position` is the next wave's, and past the last at the end.
     /// Breaks when the run is over.
     pub(super) async fn prepare(
         &self,
@@ -24,7 +24,7 @@ impl Rollout<'_> {
     ) -> Result<ControlFlow<Exit>> {
         let has_any_result = results.iter().any(Result::is_ok);
         self.recorder.refresh()?;
-        let is_superseded = self.collect(file, results).await?;
+        let is_replaced = self.collect(file, results).await?;
         let state = &mut file.state;
         let mut failure = None;
         if state.is_applying() {
@@ -32,7 +32,7 @@ impl Rollout<'_> {
             failure = self.publish_variables().await.err();
         }
         let mut goes_on = false;
-        if position < self.fleet.config.waves.len() && !is_superseded && failure.is_none() {
+        if position < self.fleet.config.waves.len() && !is_replaced && failure.is_none() {
             match self.prepare_wave(state, position).await {
                 Ok(has_work) => goes_on = has_work,
                 Err(error) => failure = Some(error),
@@ -40,20 +40,20 @@ impl Rollout<'_> {
         }
         let has_acted = !state.outcomes.is_empty() || state.has_progressed || failure.is_some();
         // A run that was replaced while it waited leaves all to the one that replaced it.
-        let may_go_on = failure.is_none() && (has_any_result || !is_superseded);
+        let may_go_on = failure.is_none() && (has_any_result || !is_replaced);
         let mut failure = failure.map(|error| format!("{error:#}"));
         if !goes_on {
             failure = failure.or(state.request.resources.failure(&self.fleet, &state.outcomes));
         }
         if !goes_on && state.is_applying() {
             let waiting = self.close(state, may_go_on)?;
-            if !is_superseded {
+            if !is_replaced {
                 state.outcomes.extend(waiting);
             }
             failure = failure.or(run_results::failed_checks(&self.recorder.ledger(), state.first_number));
         }
         let exit =
-            self.report(state, RunPosition { position, is_over: !goes_on, has_acted, is_superseded, failure }).await?;
+            self.report(state, RunPosition { position, is_over: !goes_on, has_acted, is_replaced, failure }).await?;
         Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(exit) })
     }
 
@@ -89,13 +89,8 @@ impl Rollout<'_> {
             for moved in decided.iter().filter(|outcome| outcome.has_moved()) {
                 let commit = ledger.commit_id(ledger.head_number());
                 let actor = self.actor(state, ledger.head());
-                entry.history.extend(HistoryEvent::of_result(
-                    &moved.clone().into(),
-                    commit,
-                    ledger,
-                    actor,
-                    clock::now(),
-                ));
+                let event = HistoryEvent::of_result(&moved.clone().into(), commit, ledger, actor, clock::now());
+                entry.history.extend(event);
             }
             Ok(entry)
         })

@@ -25,12 +25,12 @@ const MAX_COMMENTED: usize = 3;
 
 /// Where a run stands when it reports.
 pub struct RunPosition {
-    /// The next wave's.
+    /// The position of the next wave.
     pub position: usize,
     pub is_over: bool,
-    /// Whether it has more to tell than what waits.
+    /// Whether the run has more to tell than what waits.
     pub has_acted: bool,
-    pub is_superseded: bool,
+    pub is_replaced: bool,
     pub failure: Option<String>,
 }
 
@@ -40,7 +40,7 @@ pub fn newest_pulls(ledger: &Ledger) -> impl Iterator<Item = PullNumber> + use<>
 
 impl Rollout<'_> {
     pub(super) async fn report(&self, state: &mut RunState, at: RunPosition) -> Result<Exit> {
-        let RunPosition { position, is_over, has_acted, is_superseded, failure } = at;
+        let RunPosition { position, is_over, has_acted, is_replaced, failure } = at;
         let runner = self.step.runner;
         let fleet = &self.fleet;
         let kind = state.request.kind;
@@ -83,11 +83,14 @@ impl Rollout<'_> {
             None => output::show(runner, &mut report)?,
         }
 
-        report.links.extend(runner.run_url().map(|address| ("The run", address)));
+        if let Some(address) = runner.run_url() {
+            report.links.push(("The run", address));
+        }
         if kind == RequestKind::Apply {
             // The run that took over has the better story to tell.
-            let has_acted = (has_acted || reserved.is_some()) && !is_superseded;
-            return self.comment_on_pulls(state, ledger, &report, has_acted).await.map(|()| exit);
+            let has_acted = (has_acted || reserved.is_some()) && !is_replaced;
+            self.comment_on_pulls(state, ledger, &report, has_acted).await?;
+            return Ok(exit);
         }
         let markdown = report.markdown(report::COMMENT_BYTES);
         if kind == RequestKind::Drift {
@@ -95,10 +98,8 @@ impl Rollout<'_> {
                 report.outcomes.iter().partition(|outcome| outcome.cause == Some(Reason::Unsettled));
             let is_clean = seen.iter().all(|outcome| outcome.status == Status::NoChanges);
             let unseen = unsettled.iter().map(|outcome| format!("`{}`", outcome.id)).collect_vec();
-            let title = format!(
-                "Drift in {}",
-                if fleet.config.home.is_top() { "the fleet" } else { fleet.config.home.as_str() }
-            );
+            let place = if fleet.config.home.is_top() { "the fleet" } else { fleet.config.home.as_str() };
+            let title = format!("Drift in {place}");
             let done = issue::keep(&self.api, &runner.project(), &title, &markdown, is_clean, &unseen).await;
             terminal::print(done.context("cannot keep the drift issue; the job needs `issues: write`")?)?;
         }
@@ -123,7 +124,7 @@ impl Rollout<'_> {
         let under_way = ledger.pulls_under_way();
         let newest = newest_pulls(&ledger).collect_vec();
         let repository = format!("{}/{}", runner.server(), self.api.repository);
-        let glance = RolloutSummary::new(&head, &repository, true);
+        let summary = RolloutSummary::new(&head, &repository, true);
         let is_idle = state.request.origin.is_schedule() && !has_acted;
         let others = state.pulls.iter().chain(&state.request.pull);
         let numbers =
@@ -131,17 +132,17 @@ impl Rollout<'_> {
         for number in numbers {
             let commits = under_way.get(&number);
             if commits.is_some() && !newest.contains(&number) {
-                let text = report::to_markdown(&glance.see_status_page(&self.branch.name));
+                let text = report::to_markdown(&summary.see_status_page(&self.branch.name));
                 self.comment(number, Topic::Rollout, |_| text.clone()).await?;
                 state.pulls.remove(&number);
                 continue;
             }
-            // One that a manual run names may have nothing to do with the rollout, and is shown all of it.
+            // A pull request that a manual run names may have nothing to do with the rollout, and is shown the whole rollout.
             let none = BTreeSet::new();
-            let is_part_of_it = commits.is_some() || state.pulls.contains(&number);
+            let is_in_the_rollout = commits.is_some() || state.pulls.contains(&number);
             let rows =
-                overview::rows_about(&head, &ledger, &decisions, is_part_of_it.then_some(commits.unwrap_or(&none)));
-            let waves = report::to_markdown(&glance.of_pull(&secrets::scrubbed(rows))) + LAST_RUN;
+                overview::rows_about(&head, &ledger, &decisions, is_in_the_rollout.then_some(commits.unwrap_or(&none)));
+            let waves = report::to_markdown(&summary.of_pull(&secrets::scrubbed(rows))) + LAST_RUN;
             let room = report::COMMENT_BYTES.saturating_sub(waves.len());
             let write = |old: Option<&str>| {
                 let kept = old.and_then(|old| Some(old.split_once(LAST_RUN)?.1)).filter(|kept| kept.len() <= room);

@@ -1,6 +1,6 @@
 //! Carries out what `run::next` asks of the job that reserves a wave.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 
 use super::Rollout;
 use crate::{
@@ -78,7 +78,7 @@ impl Rollout<'_> {
                 }
                 Action::HandOver(job) => return Ok(job),
                 Action::Refuse(refusal) => return Err(error_of(&refusal, &wave.name)),
-                _ => return Err(anyhow!("a job that keeps the ledger cannot run the tool")),
+                _ => bail!("a job that keeps the ledger cannot run the tool"),
             }
         }
     }

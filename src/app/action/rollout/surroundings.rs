@@ -31,7 +31,7 @@ use crate::{
 /// How often a job looks at the ledger and the main branch. GitHub advises 15 reads a second at most, so a wave of many
 /// jobs looks less often.
 const LOOK_EVERY: Duration = Duration::from_secs(15);
-/// Likewise, for the failures of the other jobs.
+/// How often a job counts the failures of the other jobs. A wave of many jobs does this less often too.
 const COUNT_EVERY: Duration = Duration::from_secs(2);
 const JOBS_AT_FULL_RATE: usize = 32;
 /// A job may upload 500 artifacts, and needs some for other things.
@@ -131,7 +131,7 @@ impl<'a> JobSurroundings<'a> {
 }
 
 impl Surroundings for JobSurroundings<'_> {
-    /// It does not fail, because what was applied so far must still be reported.
+    /// This never fails, because what was applied so far must still be reported.
     fn look(&self, driver: &Driver<'_>, occasion: Occasion, news: &mut News) -> Result<()> {
         if occasion == Occasion::BeforeAUnit && !self.is_time_to_look() {
             return Ok(());

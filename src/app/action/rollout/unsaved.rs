@@ -10,7 +10,7 @@ use crate::{
     app::action::output,
     formats::v1::{artifacts::states_artifact_name, handoff},
     model::{id::UnitId, outcome::Diagnostic},
-    rollout::{job::JobResults, ledger::UnitEvent, wave::WaveJob},
+    rollout::{job::JobResults, ledger::UnitEvent, result::UnitResult, wave::WaveJob},
     system::{terminal, workdir::storage},
 };
 
@@ -18,7 +18,7 @@ use crate::{
 const LOG_LINE_BYTES: usize = 750;
 
 impl Rollout<'_> {
-    /// Says in `result` where each is to be found.
+    /// Says in `result` where each state is to be found.
     pub(super) async fn send_unsaved_states(&self, job: &WaveJob, index: usize, result: Option<&mut JobResults>) {
         let runner = self.step.runner;
         let scratch = self.step.project.scratch_folder();
@@ -34,7 +34,8 @@ impl Rollout<'_> {
             Err(error) => {
                 let said =
                     format!("States that were not saved are in .fleetrun/unsaved, on this runner only: {error:#}");
-                return output::warn(&said).unwrap_or_default();
+                output::warn(&said).ok();
+                return;
             }
         };
         let sent = self.upload_states(&artifact, &encrypted).await;
@@ -45,20 +46,19 @@ impl Rollout<'_> {
             ));
             for (name, content) in &encrypted {
                 let lines = content.chunks(LOG_LINE_BYTES).map(|chunk| format!("{name}: {}", STANDARD.encode(chunk)));
-                terminal::print_verbatim(&(itertools::join(lines, "\n") + "\n")).unwrap_or_default();
+                terminal::print_verbatim(&(itertools::join(lines, "\n") + "\n")).ok();
             }
         }
         let holder = if sent.is_ok() { format!("the artifact {artifact}") } else { "the log".to_owned() };
         let Some(result) = result else {
-            return output::warn(&format!("States that were not saved are in {holder}")).unwrap_or_default();
+            output::warn(&format!("States that were not saved are in {holder}")).ok();
+            return;
         };
-        for outcome in result
-            .units
-            .iter_mut()
-            .map(|unit| &mut unit.outcome)
-            .filter(|outcome| files.iter().any(|(id, _)| **id == outcome.id))
-        {
+        for UnitResult { outcome, .. } in &mut result.units {
             let id = &outcome.id;
+            if !files.iter().any(|(unsaved, _)| *unsaved == id) {
+                continue;
+            }
             let file = file_in_artifact(id);
             let place = format!("{file}, in {holder} of run {}", run.run);
             for told in result.events.iter_mut().filter(|told| told.unit == *id) {
@@ -84,7 +84,7 @@ impl Rollout<'_> {
         }
     }
 
-    /// Each with the name of its file.
+    /// Each state, encrypted, with the name of its file in the artifact.
     fn encrypted(&self, files: &[(&UnitId, PathBuf)]) -> Result<Vec<(String, Vec<u8>)>> {
         let key = self.step.handoff_key.as_ref().context("there is no FLEETRUN_HANDOFF_KEY to encrypt them with")?;
         files.iter().map(|(id, file)| Ok((file_in_artifact(id), handoff::encrypt(key, &fs::read(file)?)?))).collect()
@@ -92,7 +92,8 @@ impl Rollout<'_> {
 
     async fn upload_states(&self, artifact: &str, encrypted: &[(String, Vec<u8>)]) -> Result<()> {
         let encrypted: Vec<_> = encrypted.iter().map(|(name, content)| (name.as_str(), content.as_slice())).collect();
-        self.artifacts()?.upload(artifact, &encrypted).await.map(drop)
+        self.artifacts()?.upload(artifact, &encrypted).await?;
+        Ok(())
     }
 }
 

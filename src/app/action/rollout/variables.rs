@@ -20,9 +20,10 @@ impl Rollout<'_> {
     pub(super) async fn publish_variables(&self) -> Result<()> {
         let ledger = &self.recorder.ledger().clone();
         let unpublished = publishing::unpublished(&self.fleet, ledger);
-        let Some(app) = self.fleet.config.github.app.as_ref().filter(|_| !unpublished.is_empty()) else {
+        let Some(app) = &self.fleet.config.github.app else { return Ok(()) };
+        if unpublished.is_empty() {
             return Ok(());
-        };
+        }
         let installation = Installation::open(self.step.runner, app.id, &self.app_key(app).await?).await?;
         let mut done = Vec::new();
         let mut outcome = Ok(());

@@ -30,7 +30,7 @@ impl Rollout<'_> {
     /// `index` is the job's place in the matrix.
     pub(super) async fn wave(&self, file: &RunStateFile, job: &WaveJob, index: usize) -> Result<ResultFile> {
         let mut result = self.run_wave(file, job, index).await;
-        // Whatever else went wrong, as the runner's disk is about to go.
+        // The states are sent whatever else went wrong, as the runner's disk is about to go.
         self.send_unsaved_states(job, index, result.as_mut().ok().map(|result| &mut result.results)).await;
         result
     }
@@ -68,10 +68,14 @@ impl Rollout<'_> {
             wave::upstreams_in_other_waves(fleet, units, state, &ledger, |id| handoff.unpack(outputs, id, phase))
         });
         driver.resources = state.request.resources.clone();
-        driver.refusal = step.handoff_key.is_none().then(no_handoff_key);
+        if step.handoff_key.is_none() {
+            driver.refusal = Some(no_handoff_key());
+        }
 
         let mut health = None;
-        if let Some(position) = head.config.position_of(&job.wave).filter(|_| job.checks_health) {
+        if job.checks_health
+            && let Some(position) = head.config.position_of(&job.wave)
+        {
             health = driver.check_health(position).await;
         }
         let results = if job.reservation.is_some() {
@@ -97,7 +101,7 @@ async fn plan(driver: &Driver<'_>, state: &RunState, job: &WaveJob) -> Result<Re
     Ok(results)
 }
 
-/// Then reads the outputs that later waves need, and that no apply has given.
+/// Applies the job's units, and then reads the outputs that later waves need, and that no apply has given.
 async fn apply(driver: &Driver<'_>, applying: &Applying<'_>, job: &WaveJob) -> Result<Results> {
     let mut results = driver.roll_out(applying, &job.units).await?;
     let has_stopped =
