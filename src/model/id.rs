@@ -52,7 +52,7 @@ name!(
 );
 
 name!(
-    /// One matrix job: its level, and its number within that.
+    /// One matrix job: its level, and its number within the level.
     PlanJobId
 );
 
@@ -117,17 +117,20 @@ pub struct GitHubVariable {
 impl GitHubVariable {
     pub fn new(name: &str, environment: Option<String>) -> Result<Self, String> {
         let name = name.to_uppercase();
-        match super::text::is_word(&name) && !name.starts_with("GITHUB_") {
-            true => Ok(Self { name, environment }),
-            false => Err(format!("GitHub takes no variable called `{name}`")),
+        if !super::text::is_word(&name) || name.starts_with("GITHUB_") {
+            return Err(format!("GitHub takes no variable called `{name}`"));
         }
+        Ok(Self { name, environment })
     }
 }
 
 impl fmt::Display for GitHubVariable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
-        self.environment.iter().try_for_each(|environment| write!(f, " in {environment}"))
+        if let Some(environment) = &self.environment {
+            write!(f, " in {environment}")?;
+        }
+        Ok(())
     }
 }
 
@@ -147,7 +150,7 @@ impl fmt::Display for PullNumber {
 }
 
 impl ProjectKey {
-    /// As artifacts' names have it.
+    /// The form of the key that artifacts' names have.
     pub fn short(&self) -> &str {
         self.as_str().get(..8).unwrap_or(self.as_str())
     }

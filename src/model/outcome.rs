@@ -31,13 +31,13 @@ pub struct Outcome {
     pub id: UnitId,
     pub status: Status,
     pub plan: Option<Plan>,
-    /// Why it was not run to the end.
+    /// Why the unit was not run to the end.
     pub cause: Option<Reason>,
     pub errors: Vec<Diagnostic>,
-    /// Why it was selected.
+    /// Why the unit was selected.
     pub reasons: Vec<String>,
     pub wave: Option<String>,
-    /// Its own names and ids, by what they name: `region`, `eastus`.
+    /// The unit's names and ids, by what they name: `region`, `eastus`.
     pub names: Vec<(String, String)>,
     pub is_cluster: bool,
     /// Addresses that would be destroyed, and may be only with consent.
@@ -69,7 +69,7 @@ pub enum RemarkKind {
 /// How a unit ends when it is not planned or applied to the end.
 pub enum Stop {
     Skipped(Reason),
-    /// It can run once something else has been applied.
+    /// The unit can run once something else has been applied.
     Deferred(Reason),
     /// A person must act first.
     Held(Reason),
@@ -88,8 +88,19 @@ pub struct Diagnostic {
 
 impl Outcome {
     pub fn new(id: UnitId, status: Status) -> Self {
-        let (plan, cause, errors, reasons, wave, names, protected, remarks) = Default::default();
-        Self { id, status, plan, cause, errors, reasons, wave, names, is_cluster: false, protected, remarks }
+        Self {
+            id,
+            status,
+            plan: None,
+            cause: None,
+            errors: Vec::new(),
+            reasons: Vec::new(),
+            wave: None,
+            names: Vec::new(),
+            is_cluster: false,
+            protected: Vec::new(),
+            remarks: Vec::new(),
+        }
     }
 
     pub fn stopped(id: UnitId, stop: Stop) -> Self {
@@ -104,12 +115,22 @@ impl Outcome {
 
     /// Keeps the plan and the remarks, which the report shows however the unit ends.
     pub fn stop(&mut self, stop: Stop) {
-        (self.status, self.cause, self.errors) = match stop {
-            Stop::Skipped(cause) => (Status::Skipped, Some(cause), Vec::new()),
-            Stop::Deferred(cause) => (Status::Deferred, Some(cause), Vec::new()),
-            Stop::Held(cause) => (Status::Held, Some(cause), Vec::new()),
-            Stop::Failed(errors) => (Status::Failed, None, errors),
+        self.status = match stop {
+            Stop::Skipped(_) => Status::Skipped,
+            Stop::Deferred(_) => Status::Deferred,
+            Stop::Held(_) => Status::Held,
+            Stop::Failed(_) => Status::Failed,
         };
+        match stop {
+            Stop::Skipped(cause) | Stop::Deferred(cause) | Stop::Held(cause) => {
+                self.cause = Some(cause);
+                self.errors = Vec::new();
+            }
+            Stop::Failed(errors) => {
+                self.cause = None;
+                self.errors = errors;
+            }
+        }
     }
 
     /// Whether the unit was removed, and another unit now has its state.
@@ -117,12 +138,12 @@ impl Outcome {
         matches!(self.cause, Some(Reason::StateTakenOver(_)))
     }
 
-    /// Likewise, or it is to have it.
+    /// Whether the unit was removed, and another unit has its state or is to have it.
     pub fn is_a_move(&self) -> bool {
         self.has_moved() || matches!(self.cause, Some(Reason::Moved(_) | Reason::StateAwaitsApply(_)))
     }
 
-    /// Its cause and its errors, as text.
+    /// The cause and the errors, as text.
     pub fn problem(&self) -> String {
         let cause = self.cause.iter().map(ToString::to_string);
         itertools::join(cause.chain(self.errors.iter().map(ToString::to_string)), "\n")
@@ -149,9 +170,11 @@ impl Outcome {
         self.plan.as_ref().map(|plan| Counts::of(&plan.changes))
     }
 
-    /// After scrubbing, since a secret that is cut in two would no longer be found.
+    /// Cuts long remarks and errors. Call it after scrubbing, since a secret that is cut in two would no longer be found.
     pub fn shorten(&mut self) {
-        self.remarks.iter_mut().for_each(|remark| remark.text = shorten(&remark.text, MAX_REMARK_CHARS));
+        for remark in &mut self.remarks {
+            remark.text = shorten(&remark.text, MAX_REMARK_CHARS);
+        }
         for text in self.errors.iter_mut().flat_map(|error| [&mut error.summary, &mut error.detail]) {
             let mut lines: Vec<String> = text.lines().map(|line| shorten(line, MAX_LINE_CHARS)).collect();
             if lines.len() > MAX_ERROR_LINES {
@@ -164,29 +187,38 @@ impl Outcome {
 
 impl Scrub for Outcome {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        let mut scrub = |text: &mut String| text.scrub(scrubber);
-        self.reasons.iter_mut().for_each(scrub);
+        self.reasons.scrub(scrubber);
         if let Some(reason) = &mut self.cause {
             reason.scrub(scrubber);
         }
-        self.errors.iter_mut().flat_map(|error| [&mut error.summary, &mut error.detail]).for_each(scrub);
-        self.remarks.iter_mut().map(|remark| &mut remark.text).for_each(scrub);
-        self.protected.iter_mut().for_each(|address| scrubber.scrub_keys(address));
+        for error in &mut self.errors {
+            error.summary.scrub(scrubber);
+            error.detail.scrub(scrubber);
+        }
+        for remark in &mut self.remarks {
+            remark.text.scrub(scrubber);
+        }
+        for address in &mut self.protected {
+            scrubber.scrub_keys(address);
+        }
         let Some(plan) = &mut self.plan else { return };
-        plan.members.iter_mut().for_each(scrub);
+        plan.members.scrub(scrubber);
         for check in &mut plan.failed_checks {
             scrubber.scrub_keys(&mut check.address);
-            scrub(&mut check.message);
+            check.message.scrub(scrubber);
         }
         for change in plan.changes.iter_mut().chain(&mut plan.drift) {
-            change.moved_from.iter_mut().chain([&mut change.address]).for_each(|address| scrubber.scrub_keys(address));
-            change.rewrite(&mut scrub);
+            if let Some(address) = &mut change.moved_from {
+                scrubber.scrub_keys(address);
+            }
+            scrubber.scrub_keys(&mut change.address);
+            change.rewrite(&mut |text: &mut String| text.scrub(scrubber));
         }
     }
 }
 
 impl Diagnostic {
-    /// With all of its causes.
+    /// The error with all of its causes.
     pub fn of_error(error: anyhow::Error) -> Self {
         Self::new(format!("{error:#}"), "")
     }

@@ -24,7 +24,7 @@ pub struct RolloutSummary<'a> {
     takes_commands: bool,
 }
 
-/// It is full only when all is done, and empty only when nothing is.
+/// The bar is full only when all is done, and empty only when nothing is.
 fn bar(done: usize, due: usize) -> String {
     let full = match (done, due) {
         (_, 0) => BAR_WIDTH,
@@ -36,7 +36,7 @@ fn bar(done: usize, due: usize) -> String {
 }
 
 impl<'a> RolloutSummary<'a> {
-    /// `is_a_comment` says whether its reader can answer with another.
+    /// `is_a_comment` says whether the summary's reader can answer with another comment.
     pub fn new(head: &'a Fleet, repository: &'a str, is_a_comment: bool) -> Self {
         let takes_commands = WrittenWorkflow::read(head, WorkflowKind::Apply).exists();
         Self {
@@ -66,34 +66,35 @@ impl<'a> RolloutSummary<'a> {
     pub fn waves(&self, rows: &[WaveRow]) -> Vec<Block> {
         let code = |text: Option<&str>| text.map_or_else(|| words("-"), |text| Line::default().code(text));
         let cells = |row: &WaveRow| {
-            let (bar, commit) = (words(bar(row.done, row.due)), code(row.commit.as_ref().map(CommitId::short)));
             vec![
                 code(Some(&row.name)),
-                bar,
+                words(bar(row.done, row.due)),
                 words(row.state.name()),
-                commit,
+                code(row.commit.as_ref().map(CommitId::short)),
                 code(row.reason.as_ref().map(ToString::to_string).as_deref()),
             ]
         };
         let head = ["wave", "units", "state", "commit", "why"].map(words).into();
         let table = Block::Table([head].into_iter().chain(rows.iter().take(MAX_WAVES).map(cells)).collect());
-        let remedies = rows.iter().flat_map(|row| row.remedies.iter().map(|remedy| self.remedy(&row.name, remedy)));
-        let next = match remedies.take(MAX_REMEDIES).collect::<Vec<_>>() {
-            lines if !lines.is_empty() => vec![Block::Paragraph(Line::default().strong("Next")), Block::List(lines)],
-            _ if rows.iter().any(|row| matches!(row.state, WaveState::Running | WaveState::Due)) => {
-                let pause = self.command(&["pause"], true);
-                vec![Block::Paragraph(words("It needs nobody now. To stop it: ").code(pause))]
-            }
-            _ => Vec::new(),
-        };
         let mut blocks = vec![table];
-        for (row, output) in
-            rows.iter().take(MAX_WAVES).filter_map(|row| Some((row, row.reason.as_ref()?.output.as_ref()?)))
-        {
-            blocks.push(Block::Paragraph(words("The health check of ").code(&row.name).words(" printed:")));
-            blocks.push(Block::Quote(output.clone()));
+        for row in rows.iter().take(MAX_WAVES) {
+            if let Some(reason) = &row.reason
+                && let Some(output) = &reason.output
+            {
+                blocks.push(Block::Paragraph(words("The health check of ").code(&row.name).words(" printed:")));
+                blocks.push(Block::Quote(output.clone()));
+            }
         }
-        [blocks, next].concat()
+        let remedies = rows.iter().flat_map(|row| row.remedies.iter().map(|remedy| self.remedy(&row.name, remedy)));
+        let remedies: Vec<Line> = remedies.take(MAX_REMEDIES).collect();
+        if !remedies.is_empty() {
+            blocks.push(Block::Paragraph(Line::default().strong("Next")));
+            blocks.push(Block::List(remedies));
+        } else if rows.iter().any(|row| matches!(row.state, WaveState::Running | WaveState::Due)) {
+            let pause = self.command(&["pause"], true);
+            blocks.push(Block::Paragraph(words("It needs nobody now. To stop it: ").code(pause)));
+        }
+        blocks
     }
 
     fn remedy(&self, wave: &str, remedy: &Remedy) -> Line {
@@ -130,18 +131,20 @@ impl<'a> RolloutSummary<'a> {
     fn command(&self, words: &[&str], takes_a_reason: bool) -> String {
         let reason = if takes_a_reason { " --reason TEXT" } else { "" };
         let line = shlex::try_join(words.iter().copied()).unwrap_or_default();
-        match self.takes_comments {
-            _ if !self.takes_commands => format!("fleetrun rollout {line}{reason} --remote"),
-            true => format!("/fleetrun {line}{reason}"),
-            false => {
-                let inputs = ["command", "wave"]
-                    .iter()
-                    .zip(words)
-                    .map(|(name, value)| format!("{name}={}", shlex::try_quote(value).unwrap_or_default()));
-                let inputs = inputs.chain(takes_a_reason.then(|| "reason=TEXT".to_owned()));
-                self.manual_run(&inputs.collect::<Vec<_>>().join(" -f "))
-            }
+        if !self.takes_commands {
+            return format!("fleetrun rollout {line}{reason} --remote");
         }
+        if self.takes_comments {
+            return format!("/fleetrun {line}{reason}");
+        }
+        let mut inputs = Vec::new();
+        for (name, value) in ["command", "wave"].iter().zip(words) {
+            inputs.push(format!("{name}={}", shlex::try_quote(value).unwrap_or_default()));
+        }
+        if takes_a_reason {
+            inputs.push("reason=TEXT".to_owned());
+        }
+        self.manual_run(&inputs.join(" -f "))
     }
 
     fn retry(&self) -> String {

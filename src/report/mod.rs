@@ -68,7 +68,9 @@ impl Scrub for Report {
     fn scrub(&mut self, scrubber: &Scrubber) {
         self.outcomes.scrub(scrubber);
         self.problems.scrub(scrubber);
-        self.failure.iter_mut().for_each(|failure| failure.scrub(scrubber));
+        if let Some(failure) = &mut self.failure {
+            failure.scrub(scrubber);
+        }
     }
 }
 

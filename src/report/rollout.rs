@@ -28,63 +28,92 @@ const MAX_LINES: usize = 300;
 const MAX_NAMES: usize = 5;
 pub const ACCEPT: &str = "/fleetrun accept ";
 
-/// `remaining` has the number of units that may yet run in each wave, by its name.
+/// `remaining` has the number of units that may yet run in each wave, by the wave's name.
 pub fn progress(
     config: &Config,
     ledger: &Ledger,
-    progress: &RunState,
+    run_state: &RunState,
     remaining: &BTreeMap<&str, usize>,
     is_over: bool,
 ) -> Vec<Block> {
-    let line = |wave: &Wave| {
-        let own = progress.outcomes.iter().filter(|outcome| outcome.wave.as_ref() == Some(&wave.name));
-        let said =
-            own.filter(|outcome| outcome.cause != Some(Reason::InputsUnchanged)).map(|outcome| match outcome.status {
-                _ if outcome.cause == Some(Reason::Superseded) => "superseded".to_owned(),
-                Status::NoChanges => "unchanged".to_owned(),
-                status => status.to_string(),
-            });
-        let done = said.counts().into_iter().sorted().map(|(status, units)| format!("{units} {status}")).join(", ");
-        let job = progress.next_job.as_ref().filter(|job| job.wave == wave.name && job.reservation.is_some());
-        let line = Line::default().code(&wave.name).words(": ");
-        let awaited = ledger.reservations.get(&wave.name).and_then(|reservation| reservation.awaits.as_ref());
-        match (job, awaited, remaining.get(wave.name.as_str())) {
-            (Some(job), Some(gate), _) => line
-                .strong("waiting for approval")
-                .words(" in ")
-                .code(gate)
-                .words(format!(", {}", count(job.units.len(), "unit"))),
-            (Some(job), None, _) => line.strong("applying").words(format!(" {}", count(job.units.len(), "unit"))),
-            _ if !done.is_empty() => line.words(done),
-            (.., Some(units)) if is_over => line.words(format!("not started, {} pending", count(*units, "unit"))),
-            (.., Some(units)) => line.words(format!("up to {} to come", count(*units, "unit"))),
-            (.., None) => line.words("nothing to do"),
-        }
-    };
-    let accept = progress.held_id.iter().map(|id| {
-        let line = words("To apply exactly the held plans below, run the apply workflow by hand with ")
+    let mut blocks = Vec::new();
+    if let Some(id) = &run_state.held_id {
+        let mut line = words("To apply exactly the held plans below, run the apply workflow by hand with ")
             .code(format!("accept: {id}"));
-        Block::Paragraph(
-            if config.github.commands { line.words(", or comment ").code(format!("{ACCEPT}{id}")) } else { line }
-                .words("."),
-        )
-    });
-    accept.chain([Block::List(config.waves.iter().take(MAX_WAVES).map(line).collect())]).collect()
+        if config.github.commands {
+            line = line.words(", or comment ").code(format!("{ACCEPT}{id}"));
+        }
+        blocks.push(Block::Paragraph(line.words(".")));
+    }
+    let mut lines = Vec::new();
+    for wave in config.waves.iter().take(MAX_WAVES) {
+        lines.push(wave_line(wave, ledger, run_state, remaining.get(wave.name.as_str()).copied(), is_over));
+    }
+    blocks.push(Block::List(lines));
+    blocks
+}
+
+fn wave_line(wave: &Wave, ledger: &Ledger, run_state: &RunState, remaining: Option<usize>, is_over: bool) -> Line {
+    let line = Line::default().code(&wave.name).words(": ");
+    if let Some(job) = &run_state.next_job
+        && job.wave == wave.name
+        && job.reservation.is_some()
+    {
+        let units = count(job.units.len(), "unit");
+        return match ledger.reservations.get(&wave.name).and_then(|reservation| reservation.awaits.as_ref()) {
+            Some(gate) => line.strong("waiting for approval").words(" in ").code(gate).words(format!(", {units}")),
+            None => line.strong("applying").words(format!(" {units}")),
+        };
+    }
+    let done = status_counts(wave, run_state);
+    if !done.is_empty() {
+        return line.words(done);
+    }
+    match remaining {
+        Some(units) if is_over => line.words(format!("not started, {} pending", count(units, "unit"))),
+        Some(units) => line.words(format!("up to {} to come", count(units, "unit"))),
+        None => line.words("nothing to do"),
+    }
+}
+
+/// How the wave's units have ended so far, such as `3 applied, 1 unchanged`.
+fn status_counts(wave: &Wave, run_state: &RunState) -> String {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    for outcome in &run_state.outcomes {
+        if outcome.wave.as_ref() != Some(&wave.name) || outcome.cause == Some(Reason::InputsUnchanged) {
+            continue;
+        }
+        let status = if outcome.cause == Some(Reason::Superseded) {
+            "superseded".to_owned()
+        } else if outcome.status == Status::NoChanges {
+            "unchanged".to_owned()
+        } else {
+            outcome.status.to_string()
+        };
+        *counts.entry(status).or_default() += 1;
+    }
+    counts.iter().map(|(status, units)| format!("{units} {status}")).join(", ")
 }
 
 /// What a reviewer allows by approving `job`.
-pub fn what_approval_allows(config: &Config, progress: &RunState, job: &WaveJob) -> Vec<Block> {
+pub fn what_approval_allows(config: &Config, run_state: &RunState, job: &WaveJob) -> Vec<Block> {
     let none = ReviewedChanges::default();
+    // The units by rank, text and address. The lowest rank is listed first.
     let mut entries: BTreeMap<(u8, String, Option<&str>), BTreeSet<&UnitId>> = BTreeMap::new();
+    let mut pulls: BTreeSet<PullNumber> = BTreeSet::new();
     for (id, selected) in &job.units {
-        let reviews = progress.reviewed.get(id).unwrap_or(&none);
-        let mut add =
-            |rank, text: &str, address| entries.entry((rank, text.to_owned(), address)).or_default().extend([id]);
+        let reviews = run_state.reviewed.get(id).unwrap_or(&none);
+        pulls.extend(&reviews.pulls);
+        let mut add = |rank, text: &str, address| {
+            entries.entry((rank, text.to_owned(), address)).or_default().insert(id);
+        };
         if selected.change == SelectedAs::Removed {
             add(0, "destroy the unit, as reviewed,", None);
         }
-        for address in progress.request.resources.replacements.iter().filter(|_| !reviews.has_unreviewed_commits) {
-            add(1, "replace, as this run asks,", Some(address.as_str()));
+        if !reviews.has_unreviewed_commits {
+            for address in &run_state.request.resources.replacements {
+                add(1, "replace, as this run asks,", Some(address.as_str()));
+            }
         }
         for change in &reviews.changes {
             add(if change.action.destroys() { 1 } else { 3 }, change.action.verb(), Some(change.address.as_str()));
@@ -95,17 +124,18 @@ pub fn what_approval_allows(config: &Config, progress: &RunState, job: &WaveJob)
             add(4, "change nothing, as no review shows a change,", None);
         }
     }
-    let line = |((_, text, address), ids): (&(u8, String, Option<&str>), &BTreeSet<&UnitId>)| {
-        let line = address.iter().fold(Line::default().strong(text), |line, address| line.words(" ").code(address));
-        line.words(" in ").codes(ids, MAX_NAMES)
-    };
-    let pulls: BTreeSet<PullNumber> =
-        job.units.keys().filter_map(|id| progress.reviewed.get(id)).flat_map(|reviews| reviews.pulls.clone()).collect();
-    let sources = match pulls.is_empty() {
-        true => "No pull request's review is at hand.".to_owned(),
-        false => {
-            format!("The values are those reviewed in {}.", pulls.iter().map(|number| format!("#{number}")).join(", "))
+    let mut lines = Vec::new();
+    for ((_, text, address), ids) in entries.iter().take(MAX_LINES) {
+        let mut line = Line::default().strong(text);
+        if let Some(address) = address {
+            line = line.words(" ").code(address);
         }
+        lines.push(line.words(" in ").codes(ids, MAX_NAMES));
+    }
+    let sources = if pulls.is_empty() {
+        "No pull request's review is at hand.".to_owned()
+    } else {
+        format!("The values are those reviewed in {}.", pulls.iter().map(|number| format!("#{number}")).join(", "))
     };
     let rest = match config.unreviewed {
         Unreviewed::Hold => "A plan that does anything else is held.",
@@ -118,7 +148,7 @@ pub fn what_approval_allows(config: &Config, progress: &RunState, job: &WaveJob)
         if entries.len() > MAX_LINES { format!("… and {} more. ", entries.len() - MAX_LINES) } else { String::new() };
     vec![
         Block::Heading(words("Approving ").code(&job.wave).words(" allows its job to")),
-        Block::List(entries.iter().take(MAX_LINES).map(line).collect()),
+        Block::List(lines),
         Block::Paragraph(words(format!("{more}{sources} {rest}{later}"))),
     ]
 }

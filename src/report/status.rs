@@ -35,11 +35,11 @@ pub fn table(rows: &[Row], columns: &[KeyPath], most: usize) -> Vec<Block> {
         start.into_iter().chain(values).chain([code(row.reason.as_ref().map(ToString::to_string))]).collect()
     };
     let body = rows.iter().sorted_by_key(|row| row.state).take(most).map(cells);
-    let rest = (rows.len() > most).then(|| Block::Paragraph(words(format!("… and {} more.", rows.len() - most))));
-    [Block::Title(words(title)), Block::Table([head].into_iter().chain(body).collect())]
-        .into_iter()
-        .chain(rest)
-        .collect()
+    let mut blocks = vec![Block::Title(words(title)), Block::Table([head].into_iter().chain(body).collect())];
+    if rows.len() > most {
+        blocks.push(Block::Paragraph(words(format!("… and {} more.", rows.len() - most))));
+    }
+    blocks
 }
 
 /// A line for each wave.

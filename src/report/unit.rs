@@ -21,14 +21,18 @@ use crate::{
     },
 };
 
-/// The JSON has them all.
+/// The most lines in one section of `why`. The JSON has every line.
 const MAX_LISTED: usize = 40;
 
 pub fn why(why: &Why) -> Vec<Block> {
     let Why { row, due, waits, reads, needs, needed_by } = why;
     let mut title = Line::default().code(&row.id).words(format!(" is {}", row.state.name()));
-    title = row.wave.iter().fold(title, |line, wave| line.words(", in wave ").code(wave));
-    title = row.commit.iter().fold(title, |line, commit| line.words(", last applied at ").code(commit.short()));
+    if let Some(wave) = &row.wave {
+        title = title.words(", in wave ").code(wave);
+    }
+    if let Some(commit) = &row.commit {
+        title = title.words(", last applied at ").code(commit.short());
+    }
     let code = |text: &dyn ToString| Line::default().code(text.to_string());
     let dependency = |LinkedUnit { unit, state, outputs }: &LinkedUnit| {
         let line = code(unit).words(format!(" ({})", state.name()));
@@ -38,30 +42,43 @@ pub fn why(why: &Why) -> Vec<Block> {
             _ => line.words(": ").code(some_of(outputs.names(), 8)),
         }
     };
-    let next = (!due.is_empty() && waits.is_none()).then(|| words("nothing: the next apply takes it"));
+    let mut waiting_for = Vec::new();
+    if let Some(wait) = waits {
+        waiting_for.push(code(wait));
+    } else if !due.is_empty() {
+        waiting_for.push(words("nothing: the next apply takes it"));
+    }
     let sections = [
         ("Due because", due.iter().map(|reason| code(reason)).collect_vec()),
-        ("Waiting for", waits.iter().map(|wait| code(wait)).chain(next).collect()),
+        ("Waiting for", waiting_for),
         ("Needs", needs.iter().map(dependency).collect()),
         ("Needed by", needed_by.iter().map(dependency).collect()),
         ("Reads", reads.iter().map(|file| code(file)).collect()),
     ];
-    let section = |(heading, mut lines): (&str, Vec<Line>)| {
-        let rest = lines.split_off(lines.len().min(MAX_LISTED)).len();
-        lines.extend((rest > 0).then(|| words(format!("… and {rest} more"))));
-        [Block::Heading(words(heading)), Block::List(lines)]
-    };
-    let sections = sections.into_iter().filter(|(_, lines)| !lines.is_empty()).flat_map(section);
-    [Block::Title(title)].into_iter().chain(sections).collect()
+    let mut blocks = vec![Block::Title(title)];
+    for (heading, mut lines) in sections {
+        if lines.is_empty() {
+            continue;
+        }
+        if lines.len() > MAX_LISTED {
+            let left_out = lines.len() - MAX_LISTED;
+            lines.truncate(MAX_LISTED);
+            lines.push(words(format!("… and {left_out} more")));
+        }
+        blocks.push(Block::Heading(words(heading)));
+        blocks.push(Block::List(lines));
+    }
+    blocks
 }
 
-/// A line for each event. A column that none of them fills is left out.
+/// A line for each event. A column that no event fills is left out.
 pub fn log(events: &[HistoryEvent]) -> Block {
     if events.is_empty() {
         return Block::Paragraph(words("Nothing has been recorded yet."));
     }
     let cells = |event: &HistoryEvent| {
-        let (actor, is_done) = (&event.actor, matches!(event.result, Some(Status::Applied | Status::Destroyed)));
+        let actor = &event.actor;
+        let is_done = matches!(event.result, Some(Status::Applied | Status::Destroyed));
         let waves = || event.wave.as_ref().map_or("every wave".into(), |wave| format!("wave {wave}"));
         let approver = actor.approver.iter().map(|approver| format!("approved by {approver}"));
         [
@@ -69,7 +86,7 @@ pub fn log(events: &[HistoryEvent]) -> Block {
             event.unit.as_ref().map_or_else(waves, ToString::to_string),
             event.kind.name().to_owned(),
             event.result.iter().join(""),
-            event.counts.iter().map(|own| counts(own, is_done)).join(""),
+            event.counts.iter().map(|changes| counts(changes, is_done)).join(""),
             event.commit.iter().map(|commit| commit.short()).join(""),
             actor.pulls.iter().map(|number| format!("#{number}")).join(" "),
             actor.name.iter().cloned().chain(approver).join(", "),
@@ -85,7 +102,7 @@ pub fn log(events: &[HistoryEvent]) -> Block {
     Block::Table([filled.iter().map(|column| words(head[*column])).collect()].into_iter().chain(body).collect())
 }
 
-/// The units that `init` has found, each with its state and why it is taken to be one.
+/// The units that `init` has found, each with its state and why it is taken to be a unit.
 pub fn found(fleet: &Fleet, evidence: &BTreeMap<UnitId, String>) -> Block {
     let row = |unit: &Unit| {
         let state = match StatePlace::of(unit) {

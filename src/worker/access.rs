@@ -27,7 +27,7 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
     pub worker: &'a Worker<'a>,
-    /// Picks the wave's identity for plans, or that for applies.
+    /// Picks the wave's identity for plans, or its identity for applies.
     pub phase: Phase,
 }
 
@@ -46,17 +46,17 @@ impl<'a> Access<'a> {
         let identity = self.identity(signer).map_err(|error| vec![error])?;
         let mut given = tools.env.clone();
         given.extend(fleet.wave_env(unit, template_env).map_err(|problem| vec![problem.into()])?);
-        let mut own = ToolEnvironment::of(&given, unit).map_err(|error| vec![error])?;
-        if let Some(wave) = fleet.config.wave(signer.wave).filter(|_| credentials.is_federated()) {
-            own.drop_cloud_keys(&identity, wave);
+        let mut environment = ToolEnvironment::of(&given, unit).map_err(|error| vec![error])?;
+        if credentials.is_federated() && let Some(wave) = fleet.config.wave(signer.wave) {
+            environment.drop_cloud_keys(&identity, wave);
         }
-        for warning in own.warnings {
+        for warning in environment.warnings {
             warned.get(warning.clone(), || terminal::note(&format!("warning: {warning}")));
         }
         let signed_in = credentials.env(&identity).await;
-        own.variables.extend(signed_in.map_err(|error| vec![Diagnostic::new("cannot sign in", format!("{error:#}"))])?);
+        environment.variables.extend(signed_in.map_err(|error| vec![Diagnostic::new("cannot sign in", format!("{error:#}"))])?);
         Ok(Launch {
-            env: own.variables,
+            env: environment.variables,
             wrapper: fleet.wrapper(unit).to_vec(),
             tool_version: unit.config.tool_version.clone(),
         })
@@ -70,10 +70,10 @@ impl<'a> Access<'a> {
     pub async fn enter(&self, unit: &Unit, reader: &Unit) -> Result<Session<'a>, Errors> {
         let mut upstreams = self.worker.fleet.upstreams_sharing_files(unit);
         upstreams.extend(self.worker.fleet.moves.from(&unit.id).iter().rev());
-        let mut session =
-            Session::of_unit(&self.worker.tools, unit, &upstreams, self.launch(unit, reader).await?).await?;
+        let launch = self.launch(unit, reader).await?;
+        let mut session = Session::of_unit(&self.worker.tools, unit, &upstreams, launch).await?;
         let units = upstreams.iter().filter_map(|id| self.worker.fleet.units.get(*id)).chain([unit]);
-        for folder in units.filter_map(|own| own.generated_in.as_ref()).unique().collect_vec() {
+        for folder in units.filter_map(|unit| unit.generated_in.as_ref()).unique().collect_vec() {
             session.generate_stack(folder).await?;
         }
         if unit.code.evaluates_early {
@@ -129,9 +129,8 @@ impl<'a> Access<'a> {
 
     pub async fn read_whole_state(&self, unit: &Unit, reader: &Unit) -> Result<Option<WholeState>, Diagnostic> {
         info!("{}: asking for its state, which {} takes over", unit.id, reader.id);
-        async { self.open(unit, reader).await?.pull_whole_state().await }
-            .await
-            .map_err(|errors| cannot_read(unit, errors))
+        let pulled = async { self.open(unit, reader).await?.pull_whole_state().await }.await;
+        pulled.map_err(|errors| cannot_read(unit, errors))
     }
 
     /// Where Entra refused a provider, adds the federated credential that is missing.
@@ -139,7 +138,8 @@ impl<'a> Access<'a> {
         let Ok(Identity { azure, .. }) = self.identity(unit) else { return };
         for error in errors {
             if let Some(advice) = self.worker.credentials.advice(&azure, &error.to_string()).await {
-                return error.detail.push_str(&advice);
+                error.detail.push_str(&advice);
+                return;
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Runs the tools. An assignment goes in, and a result for each unit comes out. A worker never sees the ledger.
 //!
-//! A laptop, a pull request's legs, a wave's job and a search for drift all use this one worker.
+//! A laptop, a pull request's plan jobs, a wave's job and a search for drift all use this one worker.
 
 mod access;
 mod run;
@@ -122,7 +122,7 @@ pub struct Results {
 /// How a person's own command ended.
 pub struct Executed {
     pub status: u8,
-    /// Also if that cannot be told.
+    /// Also true if a change cannot be ruled out.
     pub has_changed_the_state: bool,
 }
 
@@ -174,14 +174,16 @@ impl<'a> Worker<'a> {
         Tools::new(workdirs, &fleet.config, env.clone(), interrupt.clone(), actions_cache.clone())
     }
 
-    /// A unit that fails is a result. This itself fails only at the terminal, mostly with `Declined`.
+    /// A unit that fails is a result. The call itself fails only at the terminal, mostly with `Declined`.
     pub async fn run(&self, assignment: &Assignment, listener: Listener<'_>) -> Result<Results> {
         Work::new(self.access(assignment.task.phase()), assignment, listener).complete().await
     }
 
     /// What the unit would be given now. `assignment` says how far its upstreams' states can be trusted.
     pub async fn variables(&self, unit: &Unit, assignment: &Assignment, listener: Listener<'_>) -> Result<Value, Stop> {
-        Ok(Work::new(self.access(Phase::Plan), assignment, listener).inputs(unit, &Upstreams::new()).await?.1)
+        let work = Work::new(self.access(Phase::Plan), assignment, listener);
+        let (_, variables) = work.inputs(unit, &Upstreams::new()).await?;
+        Ok(variables)
     }
 
     pub async fn exec(
@@ -205,7 +207,7 @@ impl<'a> Worker<'a> {
         stream::iter(pairs).map(read).buffer_unordered(self.jobs).collect().await
     }
 
-    /// Before a destroy. In a job, which has one wave's identity, that of `reader` serves for the other waves.
+    /// Before a destroy. A job has only one wave's identity, so it reads the other waves' states as `reader`.
     pub async fn read_states(&self, units: &[&Unit], reader: Option<&Unit>) -> StatesRead {
         let access = self.access(Phase::Apply);
         let read = async |unit: &&Unit| (unit.id.clone(), access.read_state(unit, reader.unwrap_or(unit)).await);
@@ -215,16 +217,17 @@ impl<'a> Worker<'a> {
     /// Runs the wave's `health`, signed in as its first unit is for a plan. `changed` names what the check is about.
     pub async fn check_health(&self, wave: &Wave, changed: &[&str]) -> Result<(), Errors> {
         let Some(command) = &wave.health else { return Ok(()) };
-        let mut units = self.fleet.units.values();
-        let unit = units.clone().find(|unit| self.fleet.wave_name(unit) == Some(&wave.name)).or(units.next());
-        let unit =
-            unit.ok_or_else(|| vec![Diagnostic::new("there is no unit to sign in as", "fix: promote the next wave")])?;
+        let first_of_wave = self.fleet.units.values().find(|unit| self.fleet.wave_name(unit) == Some(&wave.name));
+        let Some(unit) = first_of_wave.or(self.fleet.units.values().next()) else {
+            return Err(vec![Diagnostic::new("there is no unit to sign in as", "fix: promote the next wave")]);
+        };
         let session = self.access(Phase::Plan).enter(unit, unit).await?;
         let hook_env = HookEnv {
             texts: vec![("FLEETRUN_WAVE", wave.name.clone())],
             files: vec![("FLEETRUN_CLUSTERS", json!(changed).to_string())],
         };
-        session.hook("health", command, &hook_env, &|line| info!("health: {line}")).await.map(drop)
+        session.hook("health", command, &hook_env, &|line| info!("health: {line}")).await?;
+        Ok(())
     }
 
     pub fn run_at_most(&mut self, units_at_once: usize) {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 impl Worker<'_> {
-    /// Each with its file.
+    /// The unit's unsaved states, each with its file.
     pub(super) fn unsaved_states(&self, id: &UnitId) -> Vec<(UnsavedState, PathBuf)> {
         let scratch = &self.tools.workdirs.storage.folder;
         let describe = |file: PathBuf| {
@@ -36,7 +36,7 @@ impl Worker<'_> {
             return Err(vec![Diagnostic::new("the backend still has no state", "fix: see what it does with a write")]);
         };
         for (_, file) in self.unsaved_states(&unit.id) {
-            if fs::read(&file).is_ok_and(|own| own == state) {
+            if fs::read(&file).is_ok_and(|content| content == state) {
                 fs::remove_file(file).ok();
             }
         }
@@ -44,7 +44,7 @@ impl Worker<'_> {
     }
 }
 
-/// For the apply that left `unsaved`.
+/// The error for the apply that left `unsaved`.
 pub fn how_to_recover(unit: &Unit, unsaved: &UnsavedState) -> Diagnostic {
     let words = ["fleetrun", "recover", unit.id.as_str(), &unsaved.place];
     let command = shlex::try_join(words).unwrap_or_else(|_| words.join(" "));

@@ -78,14 +78,7 @@ pub fn compare(base: &Base, head: &Fleet) -> Selection {
     let explainer = base.fleet().map(|base| reasons::Explainer::new(base, head));
     let judge = |unit: &Unit| {
         let Some((base, explainer)) = base.fleet().zip(explainer.as_ref()) else {
-            let file = &head.config.at.source.name;
-            return Some(match base {
-                Base::Broken => Selected::new(
-                    SelectedAs::Changed,
-                    format!("{file} has errors at the base, so nothing can be ruled out"),
-                ),
-                _ => Selected::new(SelectedAs::Added, format!("{file}: added")),
-            });
+            return Some(select_without_base(base, head));
         };
         match base.units.get(&unit.id) {
             None => {
@@ -100,17 +93,32 @@ pub fn compare(base: &Base, head: &Fleet) -> Selection {
     let mut selection: Selection =
         head.units.par_iter().filter_map(|(id, unit)| Some((id.clone(), judge(unit)?))).collect();
     add_downstream(head, &mut selection);
-    for unit in base
-        .fleet()
-        .iter()
-        .flat_map(|base| base.units.values())
-        .filter(|unit| head.has_removed(&unit.id) || head.excludes(&unit.id))
-    {
-        let moved = head.moves.to(&unit.id).map(|new| format!("moved to {new}"));
-        let reason = moved.unwrap_or_else(|| reasons::presence(unit, head, "removed"));
-        selection.insert(unit.id.clone(), Selected::new(SelectedAs::Removed, reason));
+    if let Some(base) = base.fleet() {
+        add_removed(base, head, &mut selection);
     }
     selection
+}
+
+/// How a unit is selected when the base has no fleet to compare with.
+fn select_without_base(base: &Base, head: &Fleet) -> Selected {
+    let file = &head.config.at.source.name;
+    if matches!(base, Base::Broken) {
+        Selected::new(SelectedAs::Changed, format!("{file} has errors at the base, so nothing can be ruled out"))
+    } else {
+        Selected::new(SelectedAs::Added, format!("{file}: added"))
+    }
+}
+
+fn add_removed(base: &Fleet, head: &Fleet, selection: &mut Selection) {
+    for unit in base.units.values() {
+        if head.has_removed(&unit.id) || head.excludes(&unit.id) {
+            let reason = match head.moves.to(&unit.id) {
+                Some(new) => format!("moved to {new}"),
+                None => reasons::presence(unit, head, "removed"),
+            };
+            selection.insert(unit.id.clone(), Selected::new(SelectedAs::Removed, reason));
+        }
+    }
 }
 
 /// Adds every unit that consumes an output of a selected one, directly or through others.

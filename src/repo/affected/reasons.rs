@@ -42,7 +42,7 @@ pub fn defining_file(unit: &Unit) -> String {
     match (&unit.cluster, &unit.stage) {
         (Some(cluster), _) => cluster.file.to_string(),
         (None, Some(stage)) => {
-            unit.each.as_ref().map_or(stage.config.at.source.name.clone(), |own| own.path.to_string())
+            unit.each.as_ref().map_or(stage.config.at.source.name.clone(), |each| each.path.to_string())
         }
         (None, None) => unit.root.to_string(),
     }
@@ -50,7 +50,7 @@ pub fn defining_file(unit: &Unit) -> String {
 
 /// Why `unit` is not in the `other` fleet.
 pub fn presence(unit: &Unit, other: &Fleet, verb: &str) -> String {
-    let has_the_stage = |stage: &Stage| other.config.stage(&stage.name).is_some_and(|own| own.each.is_some());
+    let has_the_stage = |stage: &Stage| other.config.stage(&stage.name).is_some_and(|theirs| theirs.each.is_some());
     match &unit.stage {
         Some(stage) if unit.each.is_some() && has_the_stage(stage) => format!("{}: {verb}", defining_file(unit)),
         Some(stage) if unit.cluster.as_ref().is_none_or(|cluster| other.clusters.contains_key(&cluster.id)) => {
@@ -76,14 +76,15 @@ impl<'a> Explainer<'a> {
         let from_config = changed.iter().flat_map(|difference| self.setting(old, new, difference));
         let key = [old, new].map(|unit| unit.reads.iter().map(|reads| reads.digest).collect());
         let is_vast = |unit: &Unit| unit.reads.iter().any(|reads| reads.files.len() > MAX_COMPARED);
-        let from_files = match is_vast(old) || is_vast(new) {
-            true => Arc::new(self.edited_files(old, new)),
-            false => self.by_reads.get((new.root.clone(), key), || Arc::new(files(old, new))),
+        let from_files = if is_vast(old) || is_vast(new) {
+            Arc::new(self.edited_files(old, new))
+        } else {
+            self.by_reads.get((new.root.clone(), key), || Arc::new(files(old, new)))
         };
         // A change in `needs` usually comes from a changed file. That file is the clearer reason, so `needs` goes last.
-        let (own, followed): (Vec<String>, Vec<String>) =
+        let (from_settings, from_needs): (Vec<String>, Vec<String>) =
             from_config.unique().partition(|reason| !reason.starts_with("needs "));
-        let mut reasons = [own, from_files.to_vec(), followed].concat();
+        let mut reasons = [from_settings, from_files.to_vec(), from_needs].concat();
         if reasons.len() > MAX_REASONS {
             let more = reasons.split_off(MAX_REASONS - 1).len();
             reasons.push(format!("and {more} more"));
@@ -94,27 +95,29 @@ impl<'a> Explainer<'a> {
         reasons
     }
 
-    /// For a unit that reads a great many files. Those that it only starts or stops reading are left out.
+    /// For a unit that reads a great many files. Files that the unit only starts or stops reading are left out.
     fn edited_files(&self, old: &Unit, new: &Unit) -> Vec<String> {
-        let trees = [&self.base.tree, &self.head.tree];
+        let before = &self.base.tree;
+        let after = &self.head.tree;
         let edited = self.edited.get_or_init(|| {
-            let all = trees[0].entries().keys().merge(trees[1].entries().keys()).dedup();
-            all.filter(|path| trees[0].digest(path) != trees[1].digest(path)).cloned().collect()
+            let all = before.entries().keys().merge(after.entries().keys()).dedup();
+            all.filter(|path| before.digest(path) != after.digest(path)).cloned().collect()
         });
-        let describe = |path: &RepoPath| {
-            let read = new.reads.iter().chain(&old.reads).find_map(|reads| reads.files.get(path))?;
-            let verb = match trees.map(|tree| tree.kind(path).is_some()) {
-                [false, _] => "added",
-                [_, false] => "removed",
-                _ => "changed",
+        let mut reasons = Vec::new();
+        for path in edited {
+            let Some(read) = new.reads.iter().chain(&old.reads).find_map(|reads| reads.files.get(path)) else {
+                continue;
             };
-            Some(if read.via.is_empty() {
-                format!("{path}: {verb}")
+            let verb = if before.kind(path).is_none() {
+                "added"
+            } else if after.kind(path).is_none() {
+                "removed"
             } else {
-                format!("{path}: {verb}, through {}", read.via)
-            })
-        };
-        edited.iter().filter_map(describe).collect()
+                "changed"
+            };
+            reasons.push(file_reason(path, verb, read));
+        }
+        reasons
     }
 
     fn setting(&self, old: &Unit, new: &Unit, difference: &Difference) -> Vec<String> {
@@ -146,10 +149,13 @@ impl<'a> Explainer<'a> {
         };
         let sources =
             |setting: &Setting| setting.templates().iter().map(|written| written.template.source.clone()).collect_vec();
-        let (before, after) = (setting(old), setting(new));
+        let old_setting = setting(old);
+        let new_setting = setting(new);
         let mut causes = Vec::new();
-        if let Some(((Some(before), _), (Some(after), rest))) =
-            before.as_ref().map(|s| s.descend(&path[1..])).zip(after.as_ref().map(|s| s.descend(&path[1..])))
+        if let Some(old_setting) = &old_setting
+            && let Some(new_setting) = &new_setting
+            && let (Some(before), _) = old_setting.descend(&path[1..])
+            && let (Some(after), rest) = new_setting.descend(&path[1..])
             && sources(before) == sources(after)
         {
             for written in after.templates() {
@@ -177,12 +183,15 @@ impl<'a> Explainer<'a> {
     }
 
     fn read(&self, old: &Unit, new: &Unit, read: &KeyPath, show: &dyn Fn(&Difference) -> String) -> Vec<String> {
-        if let Some((before, after)) = old.each.as_ref().zip(new.each.as_ref()).filter(|_| read.starts("each")) {
+        if read.starts("each")
+            && let Some(before) = &old.each
+            && let Some(after) = &new.each
+        {
             let changed = differences(read, before.value().at(&read[1..]), after.value().at(&read[1..]));
-            let line = |own: &Difference| {
-                let is_secret = self.secret_paths.iter().any(|secret| secret.overlaps(&own.path));
-                let key: KeyPath = own.path.iter().skip(2).collect();
-                format!("{}: {key} {}", after.path, if is_secret { "changed".to_owned() } else { show(own) })
+            let line = |difference: &Difference| {
+                let is_secret = self.secret_paths.iter().any(|secret| secret.overlaps(&difference.path));
+                let key: KeyPath = difference.path.iter().skip(2).collect();
+                format!("{}: {key} {}", after.path, if is_secret { "changed".to_owned() } else { show(difference) })
             };
             return changed.iter().map(line).collect();
         }
@@ -192,7 +201,8 @@ impl<'a> Explainer<'a> {
         match (old.cluster.as_deref(), new.cluster.as_deref(), doc_path(read)) {
             (Some(old), Some(new), Some(path)) => trace(old, new, &path),
             _ if read.starts("clusters") => {
-                let (before, after) = (&self.base.clusters, &self.head.clusters);
+                let before = &self.base.clusters;
+                let after = &self.head.clusters;
                 let gone = before
                     .values()
                     .filter(|old| !after.contains_key(&old.id))
@@ -209,28 +219,30 @@ impl<'a> Explainer<'a> {
 }
 
 fn files(old: &Unit, new: &Unit) -> Vec<String> {
-    fn files(unit: &Unit) -> BTreeMap<&RepoPath, &FileRead> {
-        let all = unit.reads.iter().rev().flat_map(|reads| &reads.files);
-        all.sorted_by_key(|(_, read)| read.relevance).collect()
-    }
-    let (before, after) = (files(old), files(new));
-    let describe = |path: &&RepoPath| {
+    let before = files_read(old);
+    let after = files_read(new);
+    let mut ranked = Vec::new();
+    for path in before.keys().merge(after.keys()).dedup() {
         let (verb, read) = match (before.get(path), after.get(path)) {
-            (Some(old), Some(new)) if old.digest == new.digest => return None,
+            (Some(old), Some(new)) if old.digest == new.digest => continue,
             (Some(_), Some(new)) => ("changed", new),
             (None, Some(new)) => ("added", new),
-            (old, None) => ("removed", old?),
+            (Some(old), None) => ("removed", old),
+            (None, None) => continue,
         };
         // List edited files before the files that those edits made the unit start or stop reading.
         let rank = (verb != "changed", !read.via.is_empty());
-        Some((
-            rank,
-            if read.via.is_empty() {
-                format!("{path}: {verb}")
-            } else {
-                format!("{path}: {verb}, through {}", read.via)
-            },
-        ))
-    };
-    before.keys().merge(after.keys()).dedup().filter_map(describe).sorted().map(|(_, reason)| reason).collect()
+        ranked.push((rank, file_reason(path, verb, read)));
+    }
+    ranked.into_iter().sorted().map(|(_, reason)| reason).collect()
+}
+
+/// Each file that the unit reads, with the most relevant read of that file.
+fn files_read(unit: &Unit) -> BTreeMap<&RepoPath, &FileRead> {
+    let all = unit.reads.iter().rev().flat_map(|reads| &reads.files);
+    all.sorted_by_key(|(_, read)| read.relevance).collect()
+}
+
+fn file_reason(path: &RepoPath, verb: &str, read: &FileRead) -> String {
+    if read.via.is_empty() { format!("{path}: {verb}") } else { format!("{path}: {verb}, through {}", read.via) }
 }

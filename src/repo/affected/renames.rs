@@ -157,7 +157,7 @@ fn signs(unit: &Unit) -> Vec<Digest> {
         ];
     };
     let (subject, text) = match (&unit.cluster, &unit.each) {
-        (Some(cluster), _) => (cluster.id.as_str(), cluster.own_text()),
+        (Some(cluster), _) => (cluster.id.as_str(), cluster.file_text()),
         (None, Some(file)) => (&*file.name, file.layer.as_ref().map(|layer| layer.source.text.as_str())),
         (None, None) => ("", None),
     };

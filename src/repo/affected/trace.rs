@@ -55,13 +55,19 @@ impl Trace<'_> {
         };
         let inputs = derivations[position].reads().iter().flat_map(|read| self.differences(read)).collect_vec();
         // A lookup with computed keys counts as reading a whole file. The likeliest cause is the input whose old and
-        // new values equal those of the result.
+        // new values equal the result's.
         let likeliest = inputs
             .iter()
             .sorted_by_key(|input| (&input.before, &input.after) != (&difference.before, &difference.after));
-        let mut edits = likeliest.take(2).filter_map(|input| self.edit(input, position));
-        let itself = || (derivations[position].at.source.name.clone(), difference.clone());
-        edits.next().or_else(|| (turn == self.config.derive.len()).then(itself))
+        for input in likeliest.take(2) {
+            if let Some(edit) = self.edit(input, position) {
+                return Some(edit);
+            }
+        }
+        if turn == self.config.derive.len() {
+            return Some((derivations[position].at.source.name.clone(), difference.clone()));
+        }
+        None
     }
 
     /// The file with the highest precedence whose own value at the difference's path has changed.

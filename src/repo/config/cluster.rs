@@ -212,7 +212,7 @@ impl Cluster {
     }
 
     /// The text of the cluster's own file, without any defaults.
-    pub fn own_text(&self) -> Option<&str> {
+    pub fn file_text(&self) -> Option<&str> {
         self.cluster_file().map(|(_, layer)| layer.source.text.as_str())
     }
 

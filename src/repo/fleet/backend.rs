@@ -72,7 +72,7 @@ impl StateAddress {
     }
 
     /// `None` for the default workspace, whether or not the config names it.
-    pub fn own_workspace(&self) -> Option<&str> {
+    pub fn named_workspace(&self) -> Option<&str> {
         self.workspace.as_deref().filter(|name| *name != "default")
     }
 }

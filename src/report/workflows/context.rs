@@ -34,7 +34,7 @@ pub fn plan(config: &Config, variant: &Variant) -> Json {
         "levels": variant.levels,
         "leg_runs_on": runs_on,
         "leg_setup": waves.chain(stack_setup(config)).collect_vec(),
-        "env": leg_env(config),
+        "env": plan_job_env(config),
     })
 }
 
@@ -144,8 +144,8 @@ fn only_if(steps: &[Json], condition: String) -> impl Iterator<Item = Json> {
     })
 }
 
-/// Each secret reaches the legs of the waves that name it, and is empty in the others.
-fn leg_env(config: &Config) -> BTreeMap<&str, String> {
+/// Each secret reaches the plan jobs of the waves that name it, and is empty in the others.
+fn plan_job_env(config: &Config) -> BTreeMap<&str, String> {
     let mut choices_by_variable: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     for wave in &config.waves {
         for (variable, secret) in &wave.plan_secrets {

@@ -11,19 +11,20 @@ use crate::{
     rollout::{split::PlanJob, wave::WaveJob},
 };
 
-/// `own` is the fleet that the leg's units are of.
-pub fn leg_entry(fleet: &Fleet, own: &Fleet, leg: &PlanJob) -> Json {
+/// `planned_fleet` is the fleet that the plan job's units are of.
+pub fn leg_entry(fleet: &Fleet, planned_fleet: &Fleet, job: &PlanJob) -> Json {
     // The workflow numbers the set-up steps by the stacks of `fleet`.
     let is_in_use = |stack: &Stack| {
-        let mut units = leg.units.iter().filter_map(|id| own.units.get(id));
-        units.any(|unit| match leg.is_for_removals {
-            true => unit.stage.is_none() && stack.path.captures(&unit.root).is_some(),
-            false => Arc::ptr_eq(&unit.config, &stack.config),
-        })
+        let mut units = job.units.iter().filter_map(|id| planned_fleet.units.get(id));
+        if job.is_for_removals {
+            units.any(|unit| unit.stage.is_none() && stack.path.captures(&unit.root).is_some())
+        } else {
+            units.any(|unit| Arc::ptr_eq(&unit.config, &stack.config))
+        }
     };
-    let wave = fleet.config.waves.get(leg.wave);
+    let wave = fleet.config.waves.get(job.wave);
     json!({
-        "leg": leg.id,
+        "leg": job.id,
         "wave": wave.map(|wave| &wave.name),
         // Never the wave's `environment`, which waits for reviewers and has write access.
         "environment": wave.and_then(|wave| wave.plan_environment.as_deref()).unwrap_or_default(),
@@ -36,7 +37,7 @@ pub fn leg_entry(fleet: &Fleet, own: &Fleet, leg: &PlanJob) -> Json {
 pub fn wave_entries(fleet: &Fleet, job: &WaveJob) -> Json {
     let units = fleet.units.values().filter(|unit| fleet.wave_name(unit) == Some(&job.wave));
     let configs = units.map(|unit| &unit.config).unique_by(|config| Arc::as_ptr(config)).collect_vec();
-    let stacks = stacks(fleet, |stack| configs.iter().any(|own| Arc::ptr_eq(own, &stack.config)));
+    let stacks = stacks(fleet, |stack| configs.iter().any(|config| Arc::ptr_eq(config, &stack.config)));
     (1..=job.count()).map(|number| json!({"job": format!("{number}/{}", job.count()), "stacks": stacks})).collect()
 }
 

@@ -73,10 +73,10 @@ pub struct Visit<'a> {
     /// `None` for a unit that is not assigned.
     result: Option<UnitResult>,
     upstream: Upstream,
-    /// Whether later walks leave it alone.
+    /// Whether later walks leave the unit alone.
     is_final: bool,
     saved: Option<SavedPlan<'a>>,
-    /// For its review.
+    /// For the unit's review.
     changes: PlannedChanges,
 }
 
@@ -115,16 +115,10 @@ impl<'a> Work<'a> {
     }
 
     pub async fn complete(&self) -> Result<Results> {
-        let done_elsewhere = |(id, upstream): (&UnitId, &Upstream)| {
-            (id.clone(), Visit { is_final: true, ..Visit::new(None, upstream.clone()) })
-        };
-        let elsewhere = self
-            .assignment
-            .from_other_jobs
-            .iter()
-            .chain(&self.assignment.applied_earlier)
-            .map(done_elsewhere)
-            .collect();
+        let mut elsewhere = Visits::new();
+        for (id, upstream) in self.assignment.from_other_jobs.iter().chain(&self.assignment.applied_earlier) {
+            elsewhere.insert(id.clone(), Visit { is_final: true, ..Visit::new(None, upstream.clone()) });
+        }
         let mut visits = match self.assignment.task.approval() {
             None => self.walk(Pass::Plan, elsewhere).await,
             Some(Approval::AtTerminal) => self.apply_as_confirmed(elsewhere).await?,
@@ -132,18 +126,19 @@ impl<'a> Work<'a> {
         };
         let upstreams = self.wanted_outputs(&mut visits).await;
         // Only now are all secrets known: one that a unit marks may have turned up unmarked in an earlier unit.
-        let units = visits.into_values().filter_map(|visit| {
-            let mut result = visit.result?;
+        let mut units = Vec::new();
+        for visit in visits.into_values() {
+            let Some(mut result) = visit.result else { continue };
             self.keep_output(&result.outcome);
             if self.assignment.task.is_reviewed() {
                 result.review = Some(self.review(&result.outcome, visit.changes));
             }
-            Some(secrets::scrubbed(result))
-        });
-        Ok(Results { units: units.collect(), upstreams })
+            units.push(secrets::scrubbed(result));
+        }
+        Ok(Results { units, upstreams })
     }
 
-    /// A run does not fail for want of it.
+    /// Saves what the unit's tool printed. A run does not fail if the output cannot be saved.
     fn keep_output(&self, outcome: &Outcome) {
         let tools = &self.access.worker.tools;
         let Some(printed) = tools.transcripts.take(&outcome.id) else { return };
@@ -154,11 +149,13 @@ impl<'a> Work<'a> {
     }
 
     fn review(&self, outcome: &Outcome, changes: PlannedChanges) -> Review {
-        match self.fleet.units.get(&outcome.id).filter(|_| outcome.status == Status::Deferred && !self.is_destroying())
+        if outcome.status == Status::Deferred
+            && !self.is_destroying()
+            && let Some(unit) = self.fleet.units.get(&outcome.id)
         {
-            Some(unit) => Review::Deferred(unit.fingerprint),
-            None => Review::Planned(secrets::scrubbed(changes).review(&self.assignment.key)),
+            return Review::Deferred(unit.fingerprint);
         }
+        Review::Planned(secrets::scrubbed(changes).review(&self.assignment.key))
     }
 
     fn tell(&self, id: &UnitId, event: UnitEvent) -> Result<(), Diagnostic> {
@@ -192,7 +189,7 @@ impl<'a> Work<'a> {
         if let Task::Apply(.., limits) | Task::Destroy(_, limits) = &self.assignment.task { Some(limits) } else { None }
     }
 
-    /// `applied`, with `outputs` as its own.
+    /// Records `outputs` in `applied`.
     fn with_outputs(&self, id: &UnitId, mut applied: Applied, outputs: &Outputs) -> Applied {
         let nothing = OutputNames::nothing();
         applied.set_outputs(outputs, self.shared_outputs.get(id).unwrap_or(&nothing), &self.assignment.key);

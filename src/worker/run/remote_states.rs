@@ -22,7 +22,7 @@ use crate::{
 pub struct RemoteStates(Memo<Digest, Arc<OnceCell<Option<Outputs>>>>);
 
 impl RemoteStates {
-    /// Returns their names. An output is secret unless its state says that it is not.
+    /// Returns the names of the secret outputs. An output is secret unless its state says that it is not.
     pub async fn learn_secrets(
         &self,
         states: &[RemoteStateRead],
@@ -35,11 +35,11 @@ impl RemoteStates {
                 !value.is_null() && state.defaults.as_ref().and_then(|defaults| defaults.get(*name)) != Some(value)
             };
             let read: Vec<(&String, &Json)> = state.outputs.iter().filter(is_stored).collect();
-            let has_them = |outputs: &&Outputs| {
+            let has_all_read = |outputs: &&Outputs| {
                 read.iter()
                     .all(|(name, value)| outputs.get(*name).is_some_and(|output| output.value.as_ref() == Some(value)))
             };
-            let marked = match given.values().map(|upstream| &*upstream.values).find(has_them) {
+            let marked = match given.values().map(|upstream| &*upstream.values).find(has_all_read) {
                 Some(outputs) => Some(outputs.clone()),
                 None if read.is_empty() => continue,
                 None => self.ask(state, session).await,

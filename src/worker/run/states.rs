@@ -50,7 +50,7 @@ impl States {
 
     pub fn note(&self, id: &UnitId, event: &UnitEvent) {
         if let UnitEvent::Started(_) = event {
-            // Whoever asks from now on waits for its working folder, and so for the end of the apply.
+            // Whoever asks from now on waits for the unit's working folder, and so for the end of the apply.
             self.read.borrow_mut().remove(id);
         }
         self.known.borrow_mut().note(id, event);
@@ -66,7 +66,7 @@ pub struct PlanOnState<'a> {
 }
 
 impl Work<'_> {
-    pub(super) async fn read_own_state(
+    pub(super) async fn read_and_note_state(
         &self,
         id: &UnitId,
         session: &Session<'_>,
@@ -87,7 +87,7 @@ impl Work<'_> {
         last_seen.zip(state).is_some_and(|(was, now)| was.lineage == now.lineage && was.serial < now.serial)
     }
 
-    /// Why the state may not be the unit's own. It may leave `session` parked.
+    /// Why the state may belong to another unit. The check may leave `session` parked.
     pub(super) async fn doubt_about(
         &self,
         plan: PlanOnState<'_>,
@@ -100,7 +100,7 @@ impl Work<'_> {
         if others.is_empty() {
             return Ok(None);
         }
-        // They may be asking for this one's state at the same time.
+        // The other units may be asking for this unit's state at the same time.
         session.park()?;
         let read = async |id: UnitId| {
             let cell = self.states.read.borrow_mut().entry(id.clone()).or_default().clone();
@@ -109,31 +109,37 @@ impl Work<'_> {
         };
         let read: StatesRead = stream::iter(others).map(read).buffer_unordered(self.access.worker.jobs).collect().await;
         let learned = self.states.known.borrow().learned_from(&read);
-        learned.iter().try_for_each(|(id, record)| self.tell(id, UnitEvent::StateSeen(record.clone())))?;
+        for (id, record) in &learned {
+            self.tell(id, UnitEvent::StateSeen(record.clone()))?;
+        }
         Ok(self.check(plan, |check| check.reason_to_hold_among(&read, || self.addresses())))
     }
 
     /// Checks once more, and reports the intent to apply. It is not async, so no other unit can come in between.
     pub(super) fn begin_apply(&self, plan: PlanOnState<'_>, session: &Session<'_>) -> Result<(), Stop> {
         let id = &plan.unit.id;
-        // Two new units on one backend without locks have no lineage yet to tell them by.
-        let rival = || {
-            let backend = session.backend().filter(|_| plan.state.is_none())?;
-            Some(self.states.first_on_backend.get(backend, || id.clone())).filter(|first| first != id)
-        };
-        if let Some(cause) =
-            self.check(plan, |check| check.reason_to_hold()).or_else(|| rival().map(Reason::StateIsOwned))
-        {
+        if let Some(cause) = self.check(plan, |check| check.reason_to_hold()) {
             return Err(Stop::Held(cause));
+        }
+        // Two new units on one backend without locks have no lineage yet to tell them by.
+        if let Some(backend) = session.backend()
+            && plan.state.is_none()
+        {
+            let first = self.states.first_on_backend.get(backend, || id.clone());
+            if first != *id {
+                return Err(Stop::Held(Reason::StateIsOwned(first)));
+            }
         }
         self.tell(id, UnitEvent::Started(self.access.worker.commit.clone()))?;
         if !plan.changes.is_empty() {
             self.tell(id, UnitEvent::ChangesBegun)?;
         }
-        Ok(self.update_state(id, |record| {
+        self.update_state(id, |record| {
             record.started_empty |= !plan.state.is_some_and(|state| state.has_resources);
-            (record.last_seen, record.address) = (plan.state.cloned(), self.written_address(plan.unit));
-        })?)
+            record.last_seen = plan.state.cloned();
+            record.address = self.written_address(plan.unit);
+        })?;
+        Ok(())
     }
 
     pub(super) fn update_state(&self, id: &UnitId, change: impl FnOnce(&mut StateRecord)) -> Result<(), Diagnostic> {
@@ -153,10 +159,10 @@ impl Work<'_> {
         let old = self.states.known.borrow().record_of(id);
         let is_recovered = |unsaved: &UnsavedState| ownership::is_recovered(unsaved, old.last_seen.as_ref(), now);
         let (recovered, left): (Vec<_>, Vec<_>) =
-            self.access.worker.unsaved_states(id).into_iter().partition(|(own, _)| is_recovered(own));
+            self.access.worker.unsaved_states(id).into_iter().partition(|(unsaved, _)| is_recovered(unsaved));
         let was_pushed = !recovered.is_empty() || old.unsaved.iter().any(is_recovered);
         for (_, file) in recovered {
-            // Only its serial shows that it was pushed, which is too little to delete it on.
+            // Only the serial shows that the state was pushed, which is too little to delete the file on.
             fs::rename(&file, file.with_extension("recovered")).ok();
         }
         let new: Vec<_> = left
@@ -165,9 +171,11 @@ impl Work<'_> {
             .filter(|unsaved| old.unsaved.iter().all(|known| known.place != unsaved.place))
             .collect();
         self.update_state(id, |record| {
-            record.unsaved.retain(|own| !is_recovered(own));
+            record.unsaved.retain(|unsaved| !is_recovered(unsaved));
             record.unsaved.extend(new.iter().cloned());
-            record.last_seen = now.filter(|_| was_pushed).cloned().or(record.last_seen.take());
+            if was_pushed && let Some(now) = now {
+                record.last_seen = Some(now.clone());
+            }
         })?;
         Ok(new)
     }
@@ -177,11 +185,12 @@ impl Work<'_> {
         PlanOnState { unit, state, changes }: PlanOnState<'_>,
         ask: impl FnOnce(&OwnershipCheck<'_>) -> T,
     ) -> T {
-        let (head, known) = (self.access.worker.head, &self.states.known.borrow());
+        let head = self.access.worker.head;
+        let known = &self.states.known.borrow();
         ask(&OwnershipCheck { head, known, id: &unit.id, state, address: self.written_address(unit), changes })
     }
 
-    /// Without the environment, which may be what is wrong.
+    /// The hash of the state's address without the environment, since the environment may be what is wrong.
     fn written_address(&self, unit: &Unit) -> Option<Digest> {
         backend::address_hash(unit, &self.fleet.config, &Default::default())
     }

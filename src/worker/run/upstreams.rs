@@ -1,5 +1,5 @@
-//! Gathers the outputs that a unit consumes, and those that other jobs want. Those of a unit that did not run are read
-//! from its state.
+//! Gathers the outputs that a unit consumes, and the outputs that other jobs want. If a unit did not run, its outputs
+//! are read from its state.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -55,7 +55,7 @@ impl OutputsRead {
 }
 
 impl Work<'_> {
-    /// What its upstreams give it, and the variables that it then runs with.
+    /// What the unit's upstreams give it, and the variables that the unit then runs with.
     pub async fn inputs(&self, unit: &Unit, upstreams: &Upstreams) -> Result<(Given, Value), Stop> {
         let given = self.given_to(unit, upstreams).await?;
         let variables = variables::of(self.fleet, unit, &given, self.access.worker.template_env)?;
@@ -88,9 +88,12 @@ impl Work<'_> {
             }
             all.insert(need.unit.clone(), given);
         }
-        if let Some(applied) = self.assignment.last_applied(&unit.id).filter(|_| self.assignment.task.is_of_the_past())
+        if self.assignment.task.is_of_the_past()
+            && let Some(applied) = self.assignment.last_applied(&unit.id)
         {
-            all.iter_mut().for_each(|(id, given)| given.add_consumed_before(applied.consumed_values.get(id)));
+            for (id, given) in &mut all {
+                given.add_consumed_before(applied.consumed_values.get(id));
+            }
         }
         for dependency in self.dependencies_of(unit).await? {
             self.check_dependency(unit, &dependency, &all).await?;
@@ -98,11 +101,11 @@ impl Work<'_> {
         Ok(all)
     }
 
-    /// The Terragrunt dependencies whose outputs it uses.
+    /// The Terragrunt dependencies whose outputs the unit uses.
     async fn dependencies_of(&self, unit: &Unit) -> Result<Vec<Dependency>, Errors> {
         let all = unit.code.terragrunt.iter().flat_map(|settings| &settings.dependencies);
         let used = all.clone().filter(|dependency| !dependency.outputs.is_nothing()).cloned();
-        let (open, mut known): (Vec<_>, Vec<_>) = used.partition(|own| !own.is_certain && own.label.is_some());
+        let (open, mut known): (Vec<_>, Vec<_>) = used.partition(|dependency| !dependency.is_certain && dependency.label.is_some());
         // Of a unit that comes from a remote catalog, only a stand-in has been read.
         let is_unseen = unit.generated_in.is_some() && unit.code.module.is_none();
         if !open.is_empty() || is_unseen {
@@ -126,9 +129,9 @@ impl Work<'_> {
             return terragrunt::ensure_not_mocked(dependency, unit.id.clone(), None);
         };
         let address = self.access.address(unit)?;
-        let workspace = address.own_workspace();
+        let workspace = address.named_workspace();
         let shares_workspace =
-            |other: &Unit| self.access.address(other).is_ok_and(|theirs| theirs.own_workspace() == workspace);
+            |other: &Unit| self.access.address(other).is_ok_and(|theirs| theirs.named_workspace() == workspace);
         let upstreams = all.iter().filter_map(|(id, given)| Some((self.fleet.units.get(id)?, given)));
         let in_folder = upstreams.filter(|(upstream, _)| upstream.root == *folder);
         let Some((upstream, given)) = in_folder.min_by_key(|(upstream, _)| !shares_workspace(upstream)) else {
@@ -161,8 +164,8 @@ impl Work<'_> {
                 match read.and_then(|given| self.tell_outputs(id, &given).map(|()| given)) {
                     Ok(given) => visit.upstream = Upstream::Gave(given),
                     Err(error) => {
-                        *visit =
-                            Visit::new(Some(Outcome::failed(id.clone(), error).into()), Upstream::Stopped(id.clone()))
+                        let outcome = Outcome::failed(id.clone(), error);
+                        *visit = Visit::new(Some(outcome.into()), Upstream::Stopped(id.clone()));
                     }
                 }
             }
@@ -173,23 +176,26 @@ impl Work<'_> {
 
     /// An upstream that was only read may have been applied elsewhere since the ledger last saw it.
     pub(super) fn tell_outputs(&self, id: &UnitId, given: &UpstreamOutputs) -> Result<(), Diagnostic> {
-        given.applied.iter().try_for_each(|applied| self.tell(id, UnitEvent::OutputsRead(Applied::clone(applied))))
+        if let Some(applied) = &given.applied {
+            self.tell(id, UnitEvent::OutputsRead(Applied::clone(applied)))?;
+        }
+        Ok(())
     }
 
     async fn outputs_in_state(&self, upstream: &Unit, reader: &Unit) -> Result<UpstreamOutputs, Diagnostic> {
         let applied = self.assignment.last_applied(&upstream.id);
         let read = async {
-            // Only the run that applied it knew its variables, and so which outputs hold secrets.
+            // Only the run that applied the upstream knew its variables, and so which outputs hold secrets.
             let known = self.assignment.unmarked_secrets.get(&upstream.id);
             let are_all_learned = known.is_some() || self.learn_secrets_above(upstream, reader).await;
             let session = self.access.open(upstream, reader).await?;
             let mut outputs = session.outputs().await?;
             add_null_outputs(&mut outputs, upstream, &session).await?;
             for (name, output) in &mut outputs {
-                let holds_one = |value| secrets::with(|scrubber| scrubber.finds(value));
+                let holds_a_secret = |value| secrets::with(|scrubber| scrubber.finds(value));
                 output.sensitive |= match known {
                     Some(known) => known.outputs.contains(name),
-                    None => !are_all_learned || output.value.as_ref().is_some_and(holds_one),
+                    None => !are_all_learned || output.value.as_ref().is_some_and(holds_a_secret),
                 };
             }
             Ok(outputs)
@@ -217,21 +223,28 @@ impl Work<'_> {
         let place = folder.seen_from(&self.fleet.config.home);
         let id = UnitId::new(format!("{place} in the workspace {}", workspace.unwrap_or("default")));
         let read = async {
-            let (tools, launch) = (&self.access.worker.tools, self.access.launch(reader, reader).await?);
+            let tools = &self.access.worker.tools;
+            let launch = self.access.launch(reader, reader).await?;
             Session::of_dependency(tools, &id, folder, reader.config.tool, workspace, launch).await?.outputs().await
         };
         self.outputs.get(&id, read).await
     }
 }
 
-/// A state leaves out an output that is null, like one that is yet to be applied. Its resources may show which it is.
+/// A state leaves out an output that is null, like one that is yet to be applied. The state's resources may tell the
+/// two apart.
 async fn add_null_outputs(outputs: &mut Outputs, unit: &Unit, session: &Session<'_>) -> Result<(), Errors> {
     let Some(module) = unit.code.module.as_ref() else { return Ok(()) };
     let absent = module.outputs().filter(|name| !outputs.contains_key(*name) && !module.output_may_be_null(name));
     let absent = absent.filter_map(|name| Some((name, module.output_attribute(name)?))).collect_vec();
-    if let Some(state) = if absent.is_empty() { None } else { session.pull_whole_state().await? } {
-        let nulls = absent.into_iter().filter(|(_, attribute)| state.has_null_at(attribute));
-        outputs.extend(nulls.map(|(name, _)| (name.to_owned(), Output::unchanged(Default::default()))));
+    if absent.is_empty() {
+        return Ok(());
+    }
+    let Some(state) = session.pull_whole_state().await? else { return Ok(()) };
+    for (name, attribute) in absent {
+        if state.has_null_at(&attribute) {
+            outputs.insert(name.to_owned(), Output::unchanged(Default::default()));
+        }
     }
     Ok(())
 }

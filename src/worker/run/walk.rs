@@ -26,22 +26,22 @@ use crate::{
 impl<'a> Work<'a> {
     /// `earlier` is how the last walk left the units.
     pub(super) async fn walk(&self, pass: Pass, mut earlier: Visits<'a>) -> Visits<'a> {
-        let (fleet, worker) = (self.fleet, self.access.worker);
+        let fleet = self.fleet;
+        let worker = self.access.worker;
         let is_open =
             |id: &&UnitId| fleet.units.contains_key(id) && !earlier.get(id).is_some_and(|visit| visit.is_final);
         let display = &ProgressDisplay::new(self.assignment.units.keys().filter(is_open).count());
         let mut queue = Queue::new(fleet, worker.jobs, pass.applies().then_some(&worker.head.config));
-        let (mut running, mut visits) = (FuturesUnordered::new(), Visits::new());
-        let limits = self.batch_limits().filter(|_| pass.applies());
+        let mut running = FuturesUnordered::new();
+        let mut visits = Visits::new();
+        let limits = if pass.applies() { self.batch_limits() } else { None };
         let max_failures = limits.and_then(|limits| limits.max_failures);
         let is_counted = |unit: &Unit| limits.is_some() && self.assignment.units.contains_key(&unit.id);
         let mut failures = FailureCount::new(max_failures, fleet.units.values().filter(|unit| is_counted(unit)));
         // Where a team limits how much is applied at once, one cluster is finished before the next is begun.
         let is_limited = max_failures.is_some() || worker.head.config.waves.iter().any(|wave| wave.parallel.is_some());
-        let last = |id: &UnitId| self.assignment.last_applied(id).filter(|_| self.assignment.units.contains_key(id));
-        if !(pass.applies() && is_limited) && self.assignment.units.keys().filter_map(last).any(|own| own.seconds >= 30)
-        {
-            queue.longest_first(|id| last(id).map_or(0, |applied| applied.seconds));
+        if !(pass.applies() && is_limited) && self.assignment.units.keys().any(|id| self.seconds_of_last_apply(id) >= 30) {
+            queue.longest_first(|id| self.seconds_of_last_apply(id));
         }
         loop {
             while let Some(unit) = queue.start_unless(|unit| is_counted(unit) && failures.must_wait(unit)) {
@@ -50,26 +50,40 @@ impl<'a> Work<'a> {
                 }
                 let upstream = |need: &Need| Some((need.unit.clone(), visits.get(&need.unit)?.upstream.clone()));
                 let upstreams: Upstreams = unit.needs.iter().filter_map(upstream).collect();
-                let wave = fleet.wave_name(unit).filter(|_| failures.is_stopped(0));
-                let stop = wave.map(|wave| Stop::Skipped(Reason::BatchStopped(wave.to_owned())));
+                let stop = if failures.is_stopped(0) {
+                    fleet.wave_name(unit).map(|wave| Stop::Skipped(Reason::BatchStopped(wave.to_owned())))
+                } else {
+                    None
+                };
                 let before = earlier.remove(&unit.id);
                 running.push(async move {
-                    let visit = match before {
-                        Some(visit) if visit.is_final => visit,
-                        _ => {
-                            let saved = before.and_then(|visit| visit.saved).filter(|_| pass == Pass::ApplySaved);
-                            self.visit(unit, &upstreams, stop, saved, pass, display).await
+                    let saved = match before {
+                        Some(visit) if visit.is_final => return (unit, visit),
+                        Some(visit) if pass == Pass::ApplySaved => visit.saved,
+                        unused => {
+                            // A saved plan that is not applied is given up before the unit is planned again.
+                            drop(unused);
+                            None
                         }
                     };
+                    let visit = self.visit(unit, &upstreams, stop, saved, pass, display).await;
                     (unit, visit)
                 });
             }
             let Some((unit, visit)) = running.next().await else { return visits };
-            if let Some(outcome) = visit.outcome().filter(|_| is_counted(unit)) {
+            if is_counted(unit) && let Some(outcome) = visit.outcome() {
                 failures.note_end(unit, outcome.status);
             }
             queue.finish(&unit.id);
             visits.insert(unit.id.clone(), visit);
+        }
+    }
+
+    /// 0 for a unit that is not assigned, or was never applied.
+    fn seconds_of_last_apply(&self, id: &UnitId) -> u64 {
+        match self.assignment.last_applied(id) {
+            Some(applied) if self.assignment.units.contains_key(id) => applied.seconds,
+            _ => 0,
         }
     }
 
@@ -98,12 +112,14 @@ impl<'a> Work<'a> {
             Some(stop) => {
                 let upstream = Upstream::of_stopped(&unit.id, &stop);
                 outcome.stop(stop);
-                outcome.cause.iter().for_each(|cause| info!("{}: does not run: {cause}", unit.id));
+                if let Some(cause) = &outcome.cause {
+                    info!("{}: does not run: {cause}", unit.id);
+                }
                 Visit::new(Some(outcome.into()), upstream)
             }
             None => {
-                let reasons = Some(outcome.reasons.join("; ")).filter(|reasons| !reasons.is_empty());
-                info!("{}: runs: {}", unit.id, reasons.as_deref().unwrap_or("it was asked for"));
+                let reasons = outcome.reasons.join("; ");
+                info!("{}: runs: {}", unit.id, if reasons.is_empty() { "it was asked for" } else { &reasons });
                 UnitTurn::new(self, unit, outcome, display.start(&unit.id)).run(upstreams, saved, pass).await
             }
         };
@@ -112,7 +128,8 @@ impl<'a> Work<'a> {
             && let Err(error) = self.tell_end(result)
         {
             if result.is_done() {
-                (result.outcome.status, result.applied) = (Status::Failed, None);
+                result.outcome.status = Status::Failed;
+                result.applied = None;
                 visit.upstream = Upstream::Stopped(unit.id.clone());
             }
             result.outcome.errors.push(error);
@@ -120,7 +137,7 @@ impl<'a> Work<'a> {
         display.finished(&result.outcome);
         // A plan that failed is not tried again in the next walk.
         let status = result.outcome.status;
-        visit.is_final = pass.applies() && status != Status::Deferred
+        visit.is_final = (pass.applies() && status != Status::Deferred)
             || status == Status::Failed
             || result.outcome.cause == Some(Reason::WaitsForCanary);
         visit

@@ -45,7 +45,7 @@ pub fn edits(file: &ChangedFile<'_>) -> Vec<ValueChange> {
     changed.take(MAX_PER_FILE).map(edit).collect()
 }
 
-/// A file that cannot be parsed has none.
+/// A file that cannot be parsed has no arguments.
 fn read(path: &RepoPath, text: &str) -> Arguments {
     let mut arguments = Arguments::new();
     if HCL.iter().any(|suffix| path.name().ends_with(suffix)) {

@@ -26,7 +26,7 @@ impl EditFinder<'_> {
     pub(super) fn of_settings(&self, old: &Unit, new: &Unit) -> Vec<ValueChange> {
         let mut edits = Vec::new();
         for Difference { path, .. } in differences(&KeyPath::default(), Some(&old.settings), Some(&new.settings)) {
-            // Both follow from the root's code, whose files have edits of their own.
+            // `needs`, and which variables are used, follow from the root's code, whose files have edits of their own.
             let is_only_used_anew = path.starts("vars") && old.variables.at(&path[1..]) == new.variables.at(&path[1..]);
             if is_only_used_anew || path.starts("needs") {
                 continue;
@@ -98,9 +98,12 @@ impl EditFinder<'_> {
         let config = &self.new.config;
         let derivations = config.clusters.as_ref().map_or(&[][..], |clusters| &clusters.derive[..turn]);
         let position = derivations.iter().rposition(|derivation| difference.path.starts_with(&derivation.target));
-        let Some(position) = position.filter(|_| !config.is_stepwise(&difference.path)) else {
-            edits.push(self.setting_edit(difference));
-            return;
+        let position = match position {
+            Some(position) if !config.is_stepwise(&difference.path) => position,
+            _ => {
+                edits.push(self.setting_edit(difference));
+                return;
+            }
         };
         let derivation = &derivations[position];
         edits.push(self.config_edit(units[0], units[1], &KeyPath::dotted(DERIVE).join(&derivation.target)));

@@ -16,7 +16,7 @@ fn edits(before: &[(&str, &str)], after: &[(&str, &str)], unit: &str) -> Vec<Val
     EditFinder::new(&old, &new).between(&old.units[&id], &new.units[&id])
 }
 
-/// Of the cluster `a` or `b`, whose variable is made by `template`.
+/// The edits of the cluster `a` or `b`, whose variable is made by `template`.
 fn edits_of_cluster(template: &str, after: &[(&str, &str)], cluster: &str) -> Vec<ValueChange> {
     let config = CLUSTERS.replace("TEXT", template);
     let before = [
@@ -61,7 +61,10 @@ fn the_same_argument_in_each_waves_copy_of_a_file_is_one_edit() {
     let root = |size: u8, version: u8| {
         format!("terraform {{\n backend \"s3\" {{}}\n}}\nlocals {{\n size = {size}\n version = {version}\n}}\n")
     };
-    let [dev, prod, new_dev, new_prod] = [root(1, 1), root(9, 1), root(1, 2), root(9, 2)];
+    let dev = root(1, 1);
+    let prod = root(9, 1);
+    let new_dev = root(1, 2);
+    let new_prod = root(9, 2);
     let before = [("fleetrun.yaml", config), ("dev/main.tf", &dev), ("prod/main.tf", &prod)];
     let after = [("dev/main.tf", new_dev.as_str()), ("prod/main.tf", &new_prod)];
     let [of_dev, of_prod] = ["dev", "prod"].map(|unit| edits(&before, &after, unit));

@@ -51,25 +51,21 @@ const MAX_UNREVIEWED: usize = 50;
 
 impl<'a> UnitTurn<'_, 'a> {
     pub(super) async fn check_approval(&mut self, saved: &SavedPlan<'_>, approval: &Approval) -> Result<(), Stop> {
-        let (Assignment { task, key, .. }, fleet, unit) = (self.run.assignment, self.run.fleet, self.unit);
+        let Assignment { task, key, .. } = self.run.assignment;
+        let fleet = self.run.fleet;
+        let unit = self.unit;
         let last_run = self.run.assignment.last_runs.get(&unit.id);
         let follows_an_exec = last_run.is_some_and(|last| last.is_changed_by_hand);
         let is_changed_by_hand = follows_an_exec || self.run.is_written_unseen(&unit.id, saved.state.as_ref());
         let reviews = approval.reviews_of(&unit.id);
-        let narrowed =
-            reviews.filter(|_| is_changed_by_hand).map(|all| all.of_present_objects(&saved.planned.changes, key));
+        let narrowed = match reviews {
+            Some(all) if is_changed_by_hand => Some(all.of_present_objects(&saved.planned.changes, key)),
+            _ => None,
+        };
         let reviews = narrowed.as_ref().or(reviews);
-        let unreviewed = reviews.map(|reviews| match self.run.resources(&unit.id).replacements.is_empty() {
-            true => reviews.unreviewed(&saved.planned.changes, key),
-            false => reviews.unreviewed(&reviews.besides_replacements(&saved.planned.changes), key),
-        });
-        let mut unreviewed = unreviewed.unwrap_or_default();
-        let rest = unreviewed.split_off(unreviewed.len().min(MAX_UNREVIEWED)).len();
-        if is_changed_by_hand && !unreviewed.is_empty() {
-            unreviewed
-                .push("its state was changed outside a recorded apply, so only a review made since counts".into());
+        if let Some(reviews) = reviews {
+            self.list_unreviewed(saved, reviews, is_changed_by_hand);
         }
-        self.add_unreviewed(unreviewed.into_iter().chain((rest > 0).then(|| format!("… and {rest} more"))));
 
         let consent = if let Task::Apply(_, consent, _) = task { *consent } else { Consent::Given };
         let immutable =
@@ -79,27 +75,48 @@ impl<'a> UnitTurn<'_, 'a> {
         let deletes = saved.planned.changes.0.iter().any(|change| !change.is_output && change.action == Action::Delete);
         let deletes_unseen =
             follows_an_exec && deletes && matches!((task, approval), (Task::Apply(..), Approval::InAdvance));
-        let needs_consent = [
-            immutable.map(Reason::Immutable),
-            left_wave.map(Reason::SkipsAGuard),
-            deletes_unseen.then_some(Reason::DeletesAfterExec),
-        ];
-        let Some(cause) = approval.reason_to_hold(
-            &self.result.outcome,
-            needs_consent.into_iter().flatten().next(),
-            consent,
-            self.run.access.worker.head.config.unreviewed,
-        ) else {
+        let needs_consent = if let Some(immutable) = immutable {
+            Some(Reason::Immutable(immutable))
+        } else if let Some(wave) = left_wave {
+            Some(Reason::SkipsAGuard(wave))
+        } else if deletes_unseen {
+            Some(Reason::DeletesAfterExec)
+        } else {
+            None
+        };
+        let if_unreviewed = self.run.access.worker.head.config.unreviewed;
+        let Some(cause) = approval.reason_to_hold(&self.result.outcome, needs_consent, consent, if_unreviewed) else {
             return Ok(());
         };
-        if let Some(reviews) = reviews.filter(|_| cause == Reason::Unreviewed) {
+        if cause == Reason::Unreviewed
+            && let Some(reviews) = reviews
+        {
             let changes = self.changes_to_accept(saved, reviews).await?;
             self.result.unreviewed = Some(UnreviewedPlan { fingerprint: unit.fingerprint, changes });
         }
         Err(Stop::Held(cause))
     }
 
-    /// A value that comes from the clock would never match an accepted plan. A second plan shows which those are.
+    /// Adds a remark for each planned change that `reviews` do not cover.
+    fn list_unreviewed(&mut self, saved: &SavedPlan<'_>, reviews: &ReviewedChanges, is_changed_by_hand: bool) {
+        let key = &self.run.assignment.key;
+        let mut lines = if self.run.resources(&self.unit.id).replacements.is_empty() {
+            reviews.unreviewed(&saved.planned.changes, key)
+        } else {
+            reviews.unreviewed(&reviews.besides_replacements(&saved.planned.changes), key)
+        };
+        let left_out = lines.len().saturating_sub(MAX_UNREVIEWED);
+        lines.truncate(MAX_UNREVIEWED);
+        if is_changed_by_hand && !lines.is_empty() {
+            lines.push("its state was changed outside a recorded apply, so only a review made since counts".into());
+        }
+        if left_out > 0 {
+            lines.push(format!("… and {left_out} more"));
+        }
+        self.add_unreviewed(lines.into_iter());
+    }
+
+    /// A value that comes from the clock would never match an accepted plan. A second plan shows such values.
     async fn changes_to_accept(
         &mut self,
         saved: &SavedPlan<'_>,
@@ -123,9 +140,11 @@ impl<'a> UnitTurn<'_, 'a> {
         self.result.outcome.remarks.extend(lines.map(|text| Remark { kind: RemarkKind::Unreviewed, text }));
     }
 
-    /// With its hooks. Returns the outputs that the unit then has.
+    /// Applies the plan, and runs the hooks around the apply. Returns the outputs that the unit then has.
     pub(super) async fn apply(&mut self, saved: &mut SavedPlan<'a>) -> Result<Outputs, Stop> {
-        let (run, unit, config) = (self.run, self.unit, &self.unit.config);
+        let run = self.run;
+        let unit = self.unit;
+        let config = &unit.config;
         let has_changes = self.result.outcome.status == Status::Changes;
         if run.interrupt().is_raised() {
             return Err(Stop::Skipped(Reason::Interrupted));
@@ -194,19 +213,24 @@ impl<'a> UnitTurn<'_, 'a> {
 
     async fn run_apply(&self, saved: &SavedPlan<'_>) -> Result<Outputs, Stop> {
         self.line.phase("apply");
-        let (run, unit, session) = (self.run, self.unit, &saved.session);
-        let (show, has_begun) = (self.watcher(), AtomicBool::new(false));
+        let run = self.run;
+        let unit = self.unit;
+        let session = &saved.session;
+        let show = self.watcher();
+        let has_begun = AtomicBool::new(false);
         let watch = |line: &str| {
             has_begun.fetch_or(messages::starts_a_change(line), Ordering::Relaxed);
-            messages::progress(line).iter().for_each(|step| show(step));
+            if let Some(step) = messages::progress(line) {
+                show(&step);
+            }
         };
         let applied = session.apply(unit.secret_variables().any(|(_, variable)| variable.ephemeral), &watch).await;
         let after = session.pull_state().await;
         // An apply that was refused at once may have met a state that another unit has just made.
-        let is_own = applied.is_ok() || saved.state.is_some() || has_begun.into_inner();
+        let is_this_units_state = applied.is_ok() || saved.state.is_some() || has_begun.into_inner();
         let is_whole = applied.is_ok() && saved.planned.coverage == Coverage::Whole;
         let mut errors = applied.err().unwrap_or_default();
-        if let Some((state, _)) = after.iter().flatten().find(|_| is_own) {
+        if is_this_units_state && let Ok(Some((state, _))) = &after {
             let note = |record: &mut StateRecord| {
                 record.last_seen = Some(state.clone());
                 // An apply of a part leaves the old values in the rest.
@@ -217,21 +241,23 @@ impl<'a> UnitTurn<'_, 'a> {
                     record.secret_places.entry(address.clone()).or_default().extend(paths.iter().cloned());
                 }
             };
-            errors.extend(run.update_state(&unit.id, note).err());
+            if let Err(error) = run.update_state(&unit.id, note) {
+                errors.push(error);
+            }
         }
         match run.note_unsaved_states(&unit.id, None) {
             Ok(new) => errors = new.iter().map(|state| unsaved::how_to_recover(unit, state)).chain(errors).collect(),
             Err(error) => errors.push(error),
         }
         if !errors.is_empty() {
-            // They may quote a password that this very apply has made.
+            // The errors may quote a password that this very apply has made.
             let state = session.show_state().await.unwrap_or_default();
             secrets::learn(|scrubber| plan::json::add_secrets_of_state(&state, scrubber));
             return Err(errors.into());
         }
         let mut outputs = match after? {
             Some((_, outputs)) => outputs,
-            // Only the tool can say that this means no outputs.
+            // Only the tool can say that a missing state means no outputs.
             None => session.outputs().await?,
         };
         for (name, planned) in &saved.planned.outputs {
@@ -248,7 +274,9 @@ impl<'a> UnitTurn<'_, 'a> {
 
     /// Puts what the ledger is to keep into the result, and returns what dependents get.
     pub(super) fn end_with_apply(&mut self, mut outputs: Outputs, given: &Given) -> Result<UpstreamOutputs, Stop> {
-        let (run, unit, assignment) = (self.run, self.unit, self.run.assignment);
+        let run = self.run;
+        let unit = self.unit;
+        let assignment = run.assignment;
         // An output that holds a known secret is as sensitive as one that says so.
         for output in outputs.values_mut() {
             output.sensitive |=

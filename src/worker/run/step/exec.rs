@@ -5,8 +5,7 @@ use crate::{
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status, Stop},
-        state::StateSummary,
-    },
+            },
     repo::fleet::unit::Unit,
     rollout::{inputs::command::ToolCommand, ledger::UnitEvent, upstream::Upstreams},
     system::{progress::ProgressDisplay, terminal, tool::session::Session},
@@ -15,7 +14,8 @@ use crate::{
 
 impl<'a> Work<'a> {
     pub async fn exec(&self, unit: &'a Unit, command: &ToolCommand) -> Result<Executed, Stop> {
-        let (session, id) = (self.session_for(unit, command).await?, &unit.id);
+        let session = self.session_for(unit, command).await?;
+        let id = &unit.id;
         let address = self.access.address(unit)?;
         self.ensure_it_has_moved(id, command, &session).await?;
         session.ensure_the_plan_is_its_own(command)?;
@@ -29,7 +29,9 @@ impl<'a> Work<'a> {
         let status = session.exec(command, &address).await?;
         let after = pull().await;
         let unsaved = self.note_unsaved_states(id, after.as_ref().and_then(Option::as_ref))?;
-        unsaved.iter().for_each(|state| terminal::note(&unsaved::how_to_recover(unit, state).to_string()));
+        for state in &unsaved {
+            terminal::note(&unsaved::how_to_recover(unit, state).to_string());
+        }
         if before.is_some() && before == after && unsaved.is_empty() {
             self.tell(id, UnitEvent::NotStarted)?;
             return Ok(Executed { status, has_changed_the_state: false });
@@ -37,10 +39,10 @@ impl<'a> Work<'a> {
         self.tell(id, UnitEvent::ChangedByExec)?;
         self.update_state(id, |record| {
             // If the command began on another state than the unit's own, the next apply must still notice that.
-            let is_own = |state: &Option<StateSummary>| {
-                record.last_seen.as_ref().is_none_or(|was| was.fault_in(state.as_ref()).is_none())
-            };
-            if let Some(after) = after.filter(|_| before.as_ref().is_some_and(is_own)) {
+            if let Some(before) = &before
+                && record.last_seen.as_ref().is_none_or(|was| was.fault_in(before.as_ref()).is_none())
+                && let Some(after) = after
+            {
                 record.last_seen = after;
             }
         })?;
@@ -49,10 +51,12 @@ impl<'a> Work<'a> {
 
     /// What is written to the new address would be a second set of resources, and keep the state from being copied there.
     async fn ensure_it_has_moved(&self, id: &UnitId, command: &ToolCommand, session: &Session<'_>) -> Result<(), Stop> {
-        let moved = self.assignment.moves.get(id).filter(|moved| !moved.is_blocked && command.name() != "init");
-        let Some(moved) = moved else { return Ok(()) };
-        let own = session.pull_whole_state().await?;
-        if own.is_some_and(|own| !own.summary.is_blank()) || moved.has_found_nothing() {
+        let Some(moved) = self.assignment.moves.get(id) else { return Ok(()) };
+        if moved.is_blocked || command.name() == "init" {
+            return Ok(());
+        }
+        let at_new_address = session.pull_whole_state().await?;
+        if at_new_address.is_some_and(|state| !state.summary.is_blank()) || moved.has_found_nothing() {
             return Ok(());
         }
         let fix = "fix: apply the move first, or run this for the old id at a commit that has it";
@@ -61,25 +65,29 @@ impl<'a> Work<'a> {
 
     /// Most commands need no variables, and must work while an upstream is broken.
     async fn session_for(&self, unit: &'a Unit, command: &ToolCommand) -> Result<Session<'a>, Stop> {
-        let variables = match command.takes_variables() {
-            true => Some(self.inputs(unit, &Upstreams::new()).await?.1),
-            false => None,
+        let variables = if command.takes_variables() {
+            let (_, variables) = self.inputs(unit, &Upstreams::new()).await?;
+            Some(variables)
+        } else {
+            None
         };
         let display = ProgressDisplay::new(1);
         let mut outcome = Outcome::new(unit.id.clone(), Status::Failed);
         outcome.wave = self.fleet.wave_name(unit).map(str::to_owned);
-        let step = UnitTurn::new(self, unit, outcome, display.start(&unit.id));
-        step.line.phase("init");
+        let turn = UnitTurn::new(self, unit, outcome, display.start(&unit.id));
+        turn.line.phase("init");
         let mut session = self.access.enter(unit, unit).await?;
         if command.name() == "init" {
             return Ok(session);
         }
-        variables.iter().try_for_each(|variables| session.set_variables(variables))?;
+        if let Some(variables) = &variables {
+            session.set_variables(variables)?;
+        }
         let mut session = self.access.init(session, unit).await?;
         if variables.is_some() {
-            step.ensure_inputs_win(&session).await?;
-            step.renew_tokens(&mut session, |_| true).await?;
-            step.hook(&session, "before_plan", &unit.config.hooks.before_plan, None).await?;
+            turn.ensure_inputs_win(&session).await?;
+            turn.renew_tokens(&mut session, |_| true).await?;
+            turn.hook(&session, "before_plan", &unit.config.hooks.before_plan, None).await?;
         }
         Ok(session)
     }

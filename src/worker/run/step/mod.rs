@@ -41,7 +41,7 @@ use crate::{
     worker::Doubts,
 };
 
-/// What it gathers in `result` is reported however it ends.
+/// Whatever the turn gathers in `result` is reported, however the turn ends.
 pub struct UnitTurn<'r, 'a> {
     run: &'r Work<'a>,
     unit: &'a Unit,
@@ -57,7 +57,7 @@ pub struct SavedPlan<'a> {
     given: Given,
     /// Read only for a plan that may be applied.
     state: Option<StateSummary>,
-    /// It was made on a private copy of a state that has yet to be moved, and cannot be applied.
+    /// The plan was made on a private copy of a state that has yet to be moved, and cannot be applied.
     is_on_a_copy: bool,
     planned: Planned,
     remarks: Vec<Remark>,
@@ -108,7 +108,8 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
         saved: Option<SavedPlan<'a>>,
         pass: Pass,
     ) -> Result<Visit<'a>, Stop> {
-        let (run, unit) = (self.run, self.unit);
+        let run = self.run;
+        let unit = self.unit;
         if run.is_excluded(unit).await? {
             return Err(self.excluded());
         }
@@ -140,7 +141,9 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
         if !pass.applies() {
             return self.end_with_plan(saved, doubt, pass);
         }
-        doubt.map_or(Ok(()), |cause| Err(Stop::Held(cause)))?;
+        if let Some(cause) = doubt {
+            return Err(Stop::Held(cause));
+        }
         saved.session.resume().await?;
         self.check_approval(&saved, approval).await?;
         let outputs = self.apply(&mut saved).await?;
@@ -154,12 +157,14 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
         doubt: Option<Reason>,
         pass: Pass,
     ) -> Result<Visit<'a>, Stop> {
-        let denial = self.result.outcome.remarks(RemarkKind::Denial).next().map(|_| Reason::Denied);
-        doubt.or(denial).into_iter().for_each(|cause| self.result.outcome.stop(Stop::Held(cause)));
-        let mut visit = Visit::new(
-            None,
-            Upstream::Gave(UpstreamOutputs::new(saved.planned.outputs.clone(), OutputSource::Planned)),
-        );
+        let outcome = &mut self.result.outcome;
+        if let Some(cause) = doubt {
+            outcome.stop(Stop::Held(cause));
+        } else if outcome.remarks(RemarkKind::Denial).next().is_some() {
+            outcome.stop(Stop::Held(Reason::Denied));
+        }
+        let outputs = UpstreamOutputs::new(saved.planned.outputs.clone(), OutputSource::Planned);
+        let mut visit = Visit::new(None, Upstream::Gave(outputs));
         if pass == Pass::PlanAndSave {
             saved.session.park()?;
             visit.saved = Some(saved);
@@ -180,10 +185,9 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
         if assignment.key.private.is_none() && !assignment.task.changes_anything() {
             return;
         }
-        assignment
-            .last_applied(&self.unit.id)
-            .into_iter()
-            .for_each(|applied| applied.mark_changed(outputs, &assignment.key));
+        if let Some(applied) = assignment.last_applied(&self.unit.id) {
+            applied.mark_changed(outputs, &assignment.key);
+        }
     }
 
     /// Shows a line of output, without its secrets.

@@ -9,12 +9,15 @@ use crate::{
 };
 
 impl<'a> UnitTurn<'_, 'a> {
-    /// Only a pass that applies writes to the new address. Any other gets a private copy, and this then returns true.
+    /// Only a pass that applies writes to the new address. Any other pass gets a private copy of the state.
+    /// Returns whether the session works on such a copy.
     pub(super) async fn follow_move(&self, session: &mut Session<'_>, pass: Pass) -> Result<bool, Stop> {
-        let (run, unit) = (self.run, self.unit);
+        let run = self.run;
+        let unit = self.unit;
         let Some(moved) = run.assignment.moves.get(&unit.id) else { return Ok(false) };
-        let (own, known) = (session.pull_whole_state().await?, run.assignment.states.record_of(&moved.from));
-        let Some(state) = moved.to_copy(own.as_ref(), &known)? else { return Ok(false) };
+        let at_new_address = session.pull_whole_state().await?;
+        let old_record = run.assignment.states.record_of(&moved.from);
+        let Some(state) = moved.to_copy(at_new_address.as_ref(), &old_record)? else { return Ok(false) };
         if !pass.applies() {
             session.work_on_a_copy(unit, &run.access.address(unit)?, state).await?;
             return Ok(true);
@@ -34,9 +37,9 @@ impl<'a> UnitTurn<'_, 'a> {
         let SavedPlan { session, variables, given, planned, .. } = confirmed;
         drop(session);
         let saved = self.plan(variables, given, Pass::ApplySaved).await?;
-        match saved.planned.plan.changes == planned.plan.changes {
-            true => Ok(saved),
-            false => Err(Stop::Deferred(Reason::PlanChanged)),
+        if saved.planned.plan.changes != planned.plan.changes {
+            return Err(Stop::Deferred(Reason::PlanChanged));
         }
+        Ok(saved)
     }
 }

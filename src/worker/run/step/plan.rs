@@ -27,12 +27,14 @@ const MAX_WARNINGS: usize = 20;
 
 impl<'a> UnitTurn<'_, 'a> {
     pub(super) async fn plan(&self, variables: Value, given: Given, pass: Pass) -> Result<SavedPlan<'a>, Stop> {
-        let (run, unit, task) = (self.run, self.unit, &self.run.assignment.task);
+        let run = self.run;
+        let unit = self.unit;
+        let task = &run.assignment.task;
         self.line.phase("init");
         let mut session = run.access.enter(unit, unit).await?;
         session.set_variables(&variables)?;
         let mut session = run.access.init(session, unit).await?;
-        // Terragrunt honours this for `destroy`, and not for a saved plan that does the same.
+        // Terragrunt honours `prevent_destroy` for `destroy`, and not for a saved plan that does the same.
         let may_prevent = unit.code.terragrunt.as_ref().is_some_and(|settings| settings.may_prevent_destroy);
         if run.is_destroying() && may_prevent && session.prevents_destroy().await? {
             return Err(self.excluded());
@@ -42,7 +44,7 @@ impl<'a> UnitTurn<'_, 'a> {
         let hooks = &unit.config.hooks;
         let mut remarks = Vec::from_iter(self.hook(&session, "before_plan", &hooks.before_plan, None).await?);
         let policies = &run.access.worker.head.config.policies;
-        // These read all of a plan, even an empty one.
+        // Policies, `after_plan` and the hiding of attributes read all of a plan, even an empty one.
         let has_readers =
             !policies.is_empty() || hooks.after_plan.is_some() || !run.fleet.config.hiding.attributes.is_empty();
         let may_pass_on_a_secret = unit.code.reads_remote_state || !run.secret_variables(unit, &given).is_empty();
@@ -50,14 +52,18 @@ impl<'a> UnitTurn<'_, 'a> {
             session.skip_show_if_empty();
         }
         let is_on_a_copy = self.follow_move(&mut session, pass).await?;
-        let state = if task.changes_anything() { run.read_own_state(&unit.id, &session).await? } else { None };
+        let state = if task.changes_anything() { run.read_and_note_state(&unit.id, &session).await? } else { None };
         let (mut planned, json) = self.run_plan(&session, &given).await?;
         self.ensure_the_state_is_kept(&session)?;
         let warnings = planned.warnings.iter().take(MAX_WARNINGS).cloned();
         remarks.extend(warnings.map(|text| Remark { kind: RemarkKind::ToolWarning, text }));
         self.compare_with_last_apply(&mut planned.outputs);
         // A unit that reads this state itself finds nothing at the new address yet.
-        planned.outputs.values_mut().for_each(|output| output.changed |= is_on_a_copy);
+        if is_on_a_copy {
+            for output in planned.outputs.values_mut() {
+                output.changed = true;
+            }
+        }
         if !policies.is_empty() && !matches!(task, Task::Drift) {
             let doc = unit.doc();
             let about = json!({"unit": unit.id, "wave": self.result.outcome.wave, "doc": doc, "stack": unit.captures});
@@ -96,12 +102,19 @@ impl<'a> UnitTurn<'_, 'a> {
 
     /// Also returns the plan's JSON.
     pub(super) async fn run_plan(&self, session: &Session<'_>, given: &Given) -> Result<(Planned, String), Stop> {
-        let (run, fleet) = (self.run, self.run.fleet);
+        let run = self.run;
         self.line.phase("plan");
-        let is_unlocked = run.access.phase == Phase::Plan && !fleet.config.lock_plans;
-        let flags = [run.is_destroying().then_some("-destroy"), is_unlocked.then_some("-lock=false")];
+        let is_unlocked = run.access.phase == Phase::Plan && !run.fleet.config.lock_plans;
+        let mut flags = Vec::new();
+        if run.is_destroying() {
+            flags.push("-destroy".to_owned());
+        }
+        if is_unlocked {
+            flags.push("-lock=false".to_owned());
+        }
         let resources = run.resources(&self.unit.id);
-        let planned = session.plan(flags.into_iter().flatten().map(str::to_owned).chain(resources.flags())).await;
+        flags.extend(resources.flags());
+        let planned = session.plan(flags.into_iter()).await;
         if !session.has_plan() {
             planned.clone()?;
         }
@@ -120,11 +133,14 @@ impl<'a> UnitTurn<'_, 'a> {
 
     /// Puts the plan into the outcome.
     pub(super) fn describe(&mut self, saved: &SavedPlan<'_>) -> Result<(), Stop> {
-        let (Planned { plan, outputs, .. }, outcome) = (&saved.planned, &mut self.result.outcome);
+        let Planned { plan, outputs, .. } = &saved.planned;
+        let outcome = &mut self.result.outcome;
         // What the head protects is protected when an older commit is applied, too.
-        let fleets = [self.run.fleet, self.run.access.worker.head];
-        let fleets = &fleets[..if self.run.assignment.task.is_of_the_past() { 1 } else { 2 }];
-        let is_protected = |kind: &String| fleets.iter().any(|fleet| fleet.config.protect.covers(kind));
+        let head_protects = !self.run.assignment.task.is_of_the_past();
+        let is_protected = |kind: &String| {
+            self.run.fleet.config.protect.covers(kind)
+                || (head_protects && self.run.access.worker.head.config.protect.covers(kind))
+        };
         let dangers = plan.changes.iter().filter(|change| change.is_dangerous());
         let protected = dangers
             .filter(|change| change.kind.as_ref().is_some_and(is_protected) || change.is_replaced_for_its_path());

@@ -30,7 +30,8 @@ pub struct PlanRead {
 
 impl UnitTurn<'_, '_> {
     pub(super) async fn read_plan(&self, session: &Session<'_>, given: &Given) -> Result<PlanRead, Errors> {
-        let (run, unit) = (self.run, self.unit);
+        let run = self.run;
+        let unit = self.unit;
         let json = session.show().await?;
         let mut parsed = PlanJson::parse(&json).map_err(|error| {
             let fix = "fix: see that the wrapper passes the tool's output on unchanged";
@@ -52,23 +53,27 @@ impl UnitTurn<'_, '_> {
 
         let mut hiding = run.fleet.config.hiding.clone();
         let changes = parsed.changes(&hiding, &self.awaited(session, given));
-        // After the changes are taken, since a review must not depend on what the ledger knew when it was made.
+        // After the changes are taken, since a review must not depend on what the ledger knew when the review was made.
         if let Some(known) = run.assignment.unmarked_secrets.get(&unit.id) {
             parsed.mark_old_values_sensitive(&Flow::of_places(&known.places));
         }
         hiding.all |= run.assignment.hides_values.contains(&unit.id);
-        let clusters = run.fleet.clusters.values().filter(|_| unit.cluster.is_none());
-        let names: Vec<&str> = clusters
-            .flat_map(|cluster| [cluster.id.as_str(), cluster.captures.get("name").map_or("", String::as_str)])
-            .collect();
+        let mut names: Vec<&str> = Vec::new();
+        if unit.cluster.is_none() {
+            for cluster in run.fleet.clusters.values() {
+                names.push(cluster.id.as_str());
+                names.push(cluster.captures.get("name").map_or("", String::as_str));
+            }
+        }
         let (plan, outputs) = secrets::learn(|scrubber| parsed.summarize(&hiding, &names, scrubber));
         Ok(PlanRead { json, plan, outputs, changes, secret_places: secret.places() })
     }
 
     /// For a unit that was deferred at review, where the outputs go that it waited for. If the code cannot be followed,
-    /// nothing is known to come from them.
+    /// nothing is known to come from those outputs.
     fn awaited(&self, session: &Session<'_>, given: &Given) -> Flow {
-        let (assignment, unit) = (self.run.assignment, self.unit);
+        let assignment = self.run.assignment;
+        let unit = self.unit;
         let reviews = assignment.task.approval().and_then(|approval| approval.reviews_of(&unit.id));
         if !reviews.is_some_and(|reviews| reviews.was_deferred) {
             return Flow::default();
