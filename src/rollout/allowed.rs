@@ -2,10 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{
-    ledger::{Ledger, Record, SeenCommit, Undo, UnitChange},
-    result::HeldPlan,
-};
+use super::ledger::{Ledger, Record, SeenCommit, Undo, UnitChange};
 use crate::{
     model::id::{CommitNumber, HeldId, UnitId},
     plan::review::{Review, ReviewedChange, ReviewedChanges},
@@ -30,32 +27,38 @@ pub fn changes(
     let commits = || pending.iter().flat_map(|(_, seen)| seen.ids());
     let is_all_reviewed = commits().all(|commit| ledger.merges.contains_key(commit));
     allowed.has_unreviewed_commits = !is_all_reviewed;
-    let tried =
-        pending.iter().filter(|(change, _)| change.commit <= record.failed_at()).flat_map(|(_, seen)| seen.ids());
-    let tried: Vec<_> = tried.filter_map(|commit| ledger.merges.get(commit)).map(|merge| merge.number).collect();
+    let tried_pulls: Vec<_> = pending
+        .iter()
+        .filter(|(change, _)| change.commit <= record.failed_at())
+        .flat_map(|(_, seen)| seen.ids())
+        .filter_map(|commit| ledger.merges.get(commit))
+        .map(|merge| merge.number)
+        .collect();
     for merge in commits().filter_map(|commit| ledger.merges.get(commit)) {
         let mut ids = [id].into_iter().chain(head.moves.from(id));
-        let Some(review) = ids.find_map(|id| merge.reviews.get(id)).filter(|_| allowed.pulls.insert(merge.number))
-        else {
+        let Some(review) = ids.find_map(|id| merge.reviews.get(id)) else { continue };
+        let is_new_pull = allowed.pulls.insert(merge.number);
+        if !is_new_pull {
             continue;
-        };
+        }
         // A label that consents to a replacement does not consent to a removal, nor the other way round.
         let is_of_a_removal = matches!(review, Review::RemovalPlanned(_) | Review::Removed);
         allowed.has_destroy_label |= merge.has_destroy_label && is_of_a_removal == fingerprint.is_none();
         match review {
             Review::Planned(changes) => {
-                let consented = changes.iter().filter(|change| merge.has_destroy_label && change.action.destroys());
-                allowed.consented.extend(consented.map(|change| change.address.clone()));
+                if merge.has_destroy_label {
+                    consent_to_destroying(&mut allowed, changes);
+                }
                 // Whoever takes a failed change back by hand restores the very objects that its review started from.
-                let is_tried = tried.contains(&merge.number);
+                let is_tried = tried_pulls.contains(&merge.number);
                 for change in changes {
                     let before = if is_tried { None } else { change.before };
                     allowed.changes.push(ReviewedChange { before, ..change.clone() });
                 }
             }
             // Nobody saw this plan, so nothing that was pushed past review may ride along with it.
-            Review::Deferred(then) => {
-                allowed.was_deferred |= may_defer && (is_all_reviewed || Some(*then) == fingerprint)
+            Review::Deferred(reviewed_fingerprint) => {
+                allowed.was_deferred |= may_defer && (is_all_reviewed || Some(*reviewed_fingerprint) == fingerprint)
             }
             // The unit has been brought back since.
             Review::RemovalPlanned(_) | Review::Removed if fingerprint.is_some() => {}
@@ -63,15 +66,25 @@ pub fn changes(
             Review::Removed => {}
         }
     }
-    // What was pushed past review after a revert must not pass as a part of it.
-    for (change, seen) in pending.iter().filter(|(change, _)| is_all_reviewed || change.fingerprint == fingerprint) {
-        allow_going_back(&mut allowed, ledger, record, change, seen);
+    for (change, seen) in &pending {
+        // What was pushed past review after a revert must not pass as a part of the revert.
+        if is_all_reviewed || change.fingerprint == fingerprint {
+            allow_going_back(&mut allowed, ledger, record, change, seen);
+        }
     }
-    let is_accepted =
-        |held: &&HeldPlan| Some(&held.id) == accepted && fingerprint.is_none_or(|own| own == held.fingerprint);
-    allowed.accepted = record.held_plan().filter(is_accepted).map(|held| held.changes.clone()).unwrap_or_default();
-    allowed.changes.extend(allowed.accepted.iter().cloned());
+    if let Some(held) = record.held_plan()
+        && Some(&held.id) == accepted
+        && fingerprint.is_none_or(|fingerprint| fingerprint == held.fingerprint)
+    {
+        allowed.accepted.clone_from(&held.changes);
+        allowed.changes.extend(held.changes.iter().cloned());
+    }
     allowed
+}
+
+fn consent_to_destroying(allowed: &mut ReviewedChanges, changes: &[ReviewedChange]) {
+    let destroying = changes.iter().filter(|change| change.action.destroys());
+    allowed.consented.extend(destroying.map(|change| change.address.clone()));
 }
 
 /// A revert is often planned before a unit has the change, and its review there is then empty. So a reviewed commit
@@ -87,11 +100,13 @@ fn allow_going_back(
     let Some((merges, since)) = merges.zip(seen.reverts_since) else { return };
     let is_from_there = |undo: &Undo| Some(undo.before) == change.fingerprint && undo.since >= since;
     // A unit that is downstream of the revert keeps its fingerprint, and gets its old inputs back.
-    let first = record.undo.iter().position(is_from_there);
-    for undo in first.into_iter().flat_map(|first| &record.undo[first..]) {
+    let Some(first) = record.undo.iter().position(is_from_there) else { return };
+    let has_destroy_label = merges.iter().any(|merge| merge.has_destroy_label);
+    for undo in &record.undo[first..] {
         allowed.changes.extend(undo.changes.iter().cloned());
-        let consented = undo.changes.iter().filter(|_| merges.iter().any(|merge| merge.has_destroy_label));
-        allowed.consented.extend(consented.filter(|own| own.action.destroys()).map(|own| own.address.clone()));
+        if has_destroy_label {
+            consent_to_destroying(allowed, &undo.changes);
+        }
         allowed.pulls.extend(merges.iter().map(|merge| merge.number));
     }
 }

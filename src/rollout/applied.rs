@@ -32,25 +32,25 @@ pub struct Applied {
     pub commit: Option<CommitId>,
     pub at: Moment,
     pub first_at: Option<Moment>,
-    /// How long its plan and apply took.
+    /// How long the plan and the apply took.
     pub seconds: u64,
-    /// Where there is no key to hash a secret output with, it has a stamp here that changes whenever it does.
+    /// Where there is no key to hash a secret output with, the output has a stamp here that changes with it.
     pub output_hashes: Hashes,
     /// The outputs that another wave consumes or that are published, unless they are secret.
     pub shared_outputs: BTreeMap<String, Json>,
-    /// Those that are published with `sensitive: allow`. Everywhere else they stay as secret as they are marked.
+    /// The outputs that are published with `sensitive: allow`. Everywhere else they stay as secret as they are marked.
     pub public_outputs: BTreeMap<String, Json>,
     /// The names of the outputs that are not shared.
     pub unshared_outputs: BTreeSet<String>,
-    /// Those of them that are sensitive, or that hold a secret without being marked.
+    /// The unshared outputs that are sensitive, or that hold a secret without being marked.
     pub secret_outputs: BTreeSet<String>,
-    /// By upstream, the outputs that it consumed. The unit is due when these differ from the upstream's own.
+    /// By upstream, the outputs that the unit consumed. The unit is due when the upstream has other values.
     pub consumed_hashes: BTreeMap<UnitId, Hashes>,
-    /// Those of them that are secret at neither end, for destroying the unit later. Only a laptop keeps them.
+    /// The consumed outputs that are secret at neither end, for destroying the unit later. Only a laptop keeps them.
     pub consumed_values: BTreeMap<UnitId, BTreeMap<String, Json>>,
     /// The doc's value at each `immutable` path.
     pub immutable_hashes: Hashes,
-    /// What it was given from outside git. `None` if that apply had no key, or an earlier release made it.
+    /// What the unit was given from outside git. `None` if the apply had no key, or an earlier release made it.
     pub outside_hashes: Option<Hashes>,
     pub by: Option<AppliedBy>,
 }
@@ -66,22 +66,34 @@ pub struct AppliedBy {
 impl Applied {
     /// `shared` are the outputs to keep in clear. A secret output keeps the stamp that it has here unless it changed.
     pub fn set_outputs(&mut self, outputs: &Outputs, shared: &OutputNames, key: &HashKey) {
-        let present = outputs.iter().filter_map(|(name, output)| Some((name, output, output.value.as_ref()?)));
-        let (kept, others): (Vec<_>, Vec<_>) = present
-            .filter(|(.., value)| !value.is_null())
-            .partition(|(name, output, _)| !output.sensitive && shared.has(name));
-        self.shared_outputs = kept.into_iter().map(|(name, _, value)| (name.clone(), value.clone())).collect();
-        self.unshared_outputs = others.into_iter().map(|(name, ..)| name.clone()).collect();
-        self.secret_outputs = self.unshared_outputs.iter().filter(|name| outputs[*name].sensitive).cloned().collect();
-        let old = mem::replace(&mut self.output_hashes, key.hash_outputs(outputs, &OutputNames::All));
+        self.shared_outputs.clear();
+        self.unshared_outputs.clear();
+        self.secret_outputs.clear();
+        for (name, output) in outputs {
+            let Some(value) = output.value.as_ref().filter(|value| !value.is_null()) else { continue };
+            if !output.sensitive && shared.has(name) {
+                self.shared_outputs.insert(name.clone(), value.clone());
+            } else {
+                self.unshared_outputs.insert(name.clone());
+            }
+            if output.sensitive {
+                self.secret_outputs.insert(name.clone());
+            }
+        }
+        let old_hashes = mem::replace(&mut self.output_hashes, key.hash_outputs(outputs, &OutputNames::All));
         for name in &self.secret_outputs {
-            let new_stamp = || Digest::of(format!("{name} {:?} {:?}", self.at, self.commit));
-            let stamp = || old.get(name).copied().filter(|_| !outputs[name].changed).unwrap_or_else(new_stamp);
-            self.output_hashes.entry(name.clone()).or_insert_with(stamp);
+            if self.output_hashes.contains_key(name) {
+                continue;
+            }
+            let stamp = match old_hashes.get(name) {
+                Some(old_stamp) if !outputs[name].changed => *old_stamp,
+                _ => Digest::of(format!("{name} {:?} {:?}", self.at, self.commit)),
+            };
+            self.output_hashes.insert(name.clone(), stamp);
         }
     }
 
-    /// Notes what `unit` took from `outputs`, which belong to the upstream `id`. `upstream` has that one's stamps.
+    /// Notes what `unit` took from `outputs`, which belong to the upstream `id`. `upstream` has their stamps.
     pub fn set_consumed(
         &mut self,
         unit: &Unit,
@@ -92,14 +104,16 @@ impl Applied {
     ) {
         let needs = unit.needs.iter().filter(|need| need.unit == *id);
         let used = needs.fold(OutputNames::nothing(), |used, need| used.and(&need.used));
-        let feeds_a_secret = |name: &str| unit.secret_variables().any(|(own, _)| own == name);
+        let feeds_a_secret = |name: &str| unit.secret_variables().any(|(variable, _)| variable == name);
         let plain =
             outputs.iter().filter(|(name, output)| used.has(name) && !output.sensitive && !feeds_a_secret(name));
         let values = plain.filter_map(|(name, output)| Some((name.clone(), output.value.clone()?)));
         self.consumed_values.insert(id.clone(), values.collect());
 
         let mut hashes = key.hash_outputs(outputs, &used);
-        if let Some(upstream) = upstream.filter(|_| key.private.is_none()) {
+        if let Some(upstream) = upstream
+            && key.private.is_none()
+        {
             let is_stamp = |name: &String| used.has(name) && upstream.secret_outputs.contains(name);
             hashes.extend(upstream.output_hashes.clone().into_iter().filter(|(name, _)| is_stamp(name)));
         }
@@ -117,8 +131,12 @@ impl Applied {
     }
 
     pub fn to_publish(&self, entry: &Published) -> Option<&Json> {
-        let public = self.public_outputs.get(&entry.output).filter(|_| entry.sensitive == Sensitive::Allow);
-        public.or(self.shared_outputs.get(&entry.output))
+        if entry.sensitive == Sensitive::Allow
+            && let Some(value) = self.public_outputs.get(&entry.output)
+        {
+            return Some(value);
+        }
+        self.shared_outputs.get(&entry.output)
     }
 
     pub fn has_outputs(&self) -> bool {
@@ -145,6 +163,8 @@ impl Scrub for Applied {
             self.unshared_outputs.insert(name.clone());
             self.secret_outputs.insert(name);
         }
-        self.consumed_values.values_mut().for_each(|values| values.retain(|_, value| !scrubber.finds(value)));
+        for values in self.consumed_values.values_mut() {
+            values.retain(|_, value| !scrubber.finds(value));
+        }
     }
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{
-        hash_key::HashKey,
+        hash_key::{HashKey, Hashes},
         id::{CommitId, UnitId},
         output::Outputs,
         state::SecretPlaces,
@@ -39,17 +39,17 @@ pub struct Assignment {
     /// The outputs that later jobs need from this one.
     pub wanted: RequiredOutputs,
     pub key: HashKey,
-    /// For the units, and for those whose outputs are read. One that has never run has none.
+    /// For the assigned units, and for the units whose outputs are read. A unit that has never run has no entry.
     pub last_runs: BTreeMap<UnitId, LastRun>,
     /// The units whose last attempt failed or was held.
     pub failed_before: BTreeSet<UnitId>,
     /// The units that an edit of `waves` has moved past a bake, an approval or a freeze, each with the wave that it had.
     pub left_waves: BTreeMap<UnitId, String>,
-    /// For the units and their upstreams. One that the ledger does not know has no entry.
+    /// For the units and their upstreams. A unit that the ledger does not know has no entry.
     pub unmarked_secrets: BTreeMap<UnitId, UnmarkedSecrets>,
     /// The units whose states may hold secrets at places that nothing tells. Their plans show no values.
     pub hides_values: BTreeSet<UnitId>,
-    /// Of every unit, since any of them may own the state that one of these finds.
+    /// Of every unit, since any unit may own the state that an assigned unit finds.
     pub states: KnownStates,
     /// By the new id.
     pub moves: BTreeMap<UnitId, Move>,
@@ -83,7 +83,7 @@ pub enum OtherUnits {
 
 pub struct LastRun {
     pub applied: Option<Applied>,
-    /// Whether an apply was begun after that one, and may have changed anything.
+    /// Whether an apply was begun after `applied`, and may have changed anything.
     pub is_unfinished: bool,
     pub is_changed_by_hand: bool,
 }
@@ -153,16 +153,17 @@ impl Assignment {
     ) -> Self {
         let needs = units.keys().filter_map(|id| fleet.units.get(id)).flat_map(|unit| &unit.needs);
         let last_run = |id: &UnitId| {
-            let own = moves::pending_from(fleet, ledger, id).filter(|_| units.contains_key(id)).unwrap_or(id);
-            let record = ledger.get(own).filter(|record| record.has_run())?;
-            Some((
-                id.clone(),
-                LastRun {
-                    applied: record.applied.clone(),
-                    is_unfinished: !record.unfinished.is_empty() || own != id,
-                    is_changed_by_hand: record.is_changed_by_hand(),
-                },
-            ))
+            let recorded_id = match moves::pending_from(fleet, ledger, id) {
+                Some(old_id) if units.contains_key(id) => old_id,
+                _ => id,
+            };
+            let record = ledger.get(recorded_id).filter(|record| record.has_run())?;
+            let last_run = LastRun {
+                applied: record.applied.clone(),
+                is_unfinished: !record.unfinished.is_empty() || recorded_id != id,
+                is_changed_by_hand: record.is_changed_by_hand(),
+            };
+            Some((id.clone(), last_run))
         };
         let left_wave = |id: &UnitId| Some((id.clone(), ledger.get(id)?.left_place.as_ref()?.wave.clone()));
         let concerned = units.keys().chain(needs.map(|need| &need.unit)).chain(wanted.keys()).unique();
@@ -207,15 +208,20 @@ impl Assignment {
 
     /// The record of an apply of `unit` that has just succeeded, apart from its inputs and outputs.
     pub fn new_applied(&self, fleet: &Fleet, unit: &Unit, commit: Option<CommitId>, at: Moment) -> Applied {
-        let (last_run, old) = (self.last_runs.get(&unit.id), self.last_applied(&unit.id));
+        let last_run = self.last_runs.get(&unit.id);
+        let old = self.last_applied(&unit.id);
         // An apply that did not finish may have changed a secret output unseen, so its stamp must not be kept.
         let is_sure = last_run.is_some_and(|run| !run.is_unfinished) && !self.failed_before.contains(&unit.id);
+        let output_hashes = match old {
+            Some(old) if is_sure => old.output_hashes.clone(),
+            _ => Hashes::new(),
+        };
         Applied {
             fingerprint: unit.fingerprint,
             commit,
             at,
             first_at: Some(old.map_or(at, |old| old.first_at.unwrap_or(old.at))),
-            output_hashes: old.filter(|_| is_sure).map(|old| old.output_hashes.clone()).unwrap_or_default(),
+            output_hashes,
             immutable_hashes: applied::immutable_hashes(fleet, unit, &self.key),
             ..Applied::default()
         }

@@ -24,8 +24,14 @@ impl FailureCount {
         for unit in units {
             *open.entry(member(unit).to_owned()).or_default() += 1;
         }
-        let (begun, changed, failed) = Default::default();
-        Self { max_failures, open, begun, changed, failed, has_a_success: false }
+        Self {
+            max_failures,
+            open,
+            begun: BTreeSet::new(),
+            changed: BTreeSet::new(),
+            failed: BTreeSet::new(),
+            has_a_success: false,
+        }
     }
 
     pub fn note_start(&mut self, unit: &Unit) {
@@ -35,10 +41,10 @@ impl FailureCount {
     /// A cluster is a success once it has been changed, and all of its units have ended well.
     pub fn note_end(&mut self, unit: &Unit, status: Status) {
         let name = member(unit);
-        match status {
-            Status::Failed => drop(self.failed.insert(name.to_owned())),
-            Status::Applied if cluster_or_stack(unit).is_some() => drop(self.changed.insert(name.to_owned())),
-            _ => {}
+        if status == Status::Failed {
+            self.failed.insert(name.to_owned());
+        } else if status == Status::Applied && cluster_or_stack(unit).is_some() {
+            self.changed.insert(name.to_owned());
         }
         let open = self.open.entry(name.to_owned()).or_default();
         *open = open.saturating_sub(1);
@@ -97,18 +103,14 @@ mod tests {
                 _ => count.note_end(unit, Status::NoChanges),
             }
         }
-        let waits = count.must_wait(&fleet.units[&UnitId::new("e:x")]);
-        assert_eq!(
-            if count.is_stopped(0) {
-                "stops"
-            } else if waits {
-                "waits"
-            } else {
-                "goes on"
-            },
-            expected,
-            "{steps}"
-        );
+        let verdict = if count.is_stopped(0) {
+            "stops"
+        } else if count.must_wait(&fleet.units[&UnitId::new("e:x")]) {
+            "waits"
+        } else {
+            "goes on"
+        };
+        assert_eq!(verdict, expected, "{steps}");
     }
 
     #[test]

@@ -40,10 +40,13 @@ pub fn is_passed(job: &WaveJob, ledger: &Ledger) -> bool {
 
 /// Records that `by` has approved the job. `None` if another run has taken its wave over.
 pub fn approving(job: &WaveJob, ledger: &Ledger, by: Option<String>) -> Option<Event> {
+    if !job.is_open(ledger) || job.is_replaced(ledger) {
+        return None;
+    }
     let mut commits = job.commits.clone();
     commits.extend(approved(job, ledger).into_iter().flatten());
     let approval = GateApproval { commits, by, only_for: job.only_for };
-    (job.is_open(ledger) && !job.is_replaced(ledger)).then(|| Event::Approved(job.wave.clone(), approval))
+    Some(Event::Approved(job.wave.clone(), approval))
 }
 
 /// The logins that GitHub's "prevent self-review" would have stopped, had they started the run themselves.
@@ -73,7 +76,9 @@ pub fn refusal(job: &WaveJob, wave: &Wave, ledger: &Ledger, approvers: &[String]
     if !job.is_open(ledger) || job.is_replaced(ledger) {
         return Some(Reason::Superseded);
     }
-    if let Some(gate) = wave.gate.as_ref().filter(|_| !is_passed(job, ledger)) {
+    if let Some(gate) = &wave.gate
+        && !is_passed(job, ledger)
+    {
         return Some(Reason::NoApproval(gate.clone()));
     }
     self_review(job, wave.environment.as_ref()?, approvers)

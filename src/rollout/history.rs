@@ -78,8 +78,7 @@ impl EventKind {
 
 impl HistoryEvent {
     pub fn new(kind: EventKind, unit: Option<UnitId>, commit: Option<CommitId>, actor: Actor, at: Moment) -> Self {
-        let (wave, result, counts, detail, errors) = Default::default();
-        Self { at, kind, unit, wave, commit, result, counts, detail, errors, actor }
+        Self { at, kind, unit, wave: None, commit, result: None, counts: None, detail: None, errors: None, actor }
     }
 
     /// `None` for a unit that was left alone. `ledger` is as it was before the result.
@@ -91,14 +90,16 @@ impl HistoryEvent {
         now: Moment,
     ) -> Option<Self> {
         let outcome = &result.outcome;
-        Ending::of(result)
-            .filter(|ending| !matches!(ending, Ending::Deferred | Ending::Skipped | Ending::HasChanges))?;
+        if matches!(Ending::of(result)?, Ending::Deferred | Ending::Skipped | Ending::HasChanges) {
+            return None;
+        }
         let is_removed = ledger.get(&outcome.id).is_some_and(|record| record.last_wave.is_some());
-        let kind = match outcome.status {
-            _ if outcome.has_moved() => EventKind::Move,
-            Status::Destroyed => EventKind::Destroy,
-            _ if is_removed => EventKind::Destroy,
-            _ => EventKind::Apply,
+        let kind = if outcome.has_moved() {
+            EventKind::Move
+        } else if outcome.status == Status::Destroyed || is_removed {
+            EventKind::Destroy
+        } else {
+            EventKind::Apply
         };
         let at = result.applied.as_ref().map_or(now, |applied| applied.at);
         let errors = Some(outcome.errors.iter().join("\n")).filter(|errors| !errors.is_empty());
@@ -128,8 +129,9 @@ impl HistoryEvent {
 
 impl Scrub for HistoryEvent {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        let texts = [&mut self.detail, &mut self.errors, &mut self.actor.reason];
-        texts.into_iter().flatten().for_each(|text| text.scrub(scrubber));
+        for text in [&mut self.detail, &mut self.errors, &mut self.actor.reason].into_iter().flatten() {
+            text.scrub(scrubber);
+        }
     }
 }
 
@@ -137,16 +139,20 @@ impl Scrub for HistoryEvent {
 pub fn with_ledger(kept: Vec<HistoryEvent>, ledger: &Ledger) -> Vec<HistoryEvent> {
     let is_done = |event: &&HistoryEvent| matches!(event.result, Some(Status::Applied | Status::NoChanges));
     let known: BTreeSet<&UnitId> = kept.iter().filter(is_done).filter_map(|event| event.unit.as_ref()).collect();
-    let applies = ledger.units.iter().filter(|(id, _)| !known.contains(id)).filter_map(|(id, record)| {
-        let applied = record.applied.as_ref()?;
-        let by = applied.by.clone().unwrap_or_default();
-        let actor = Actor { approver: by.approver, pulls: by.pulls, ..Actor::default() };
-        let event = HistoryEvent::new(EventKind::Apply, Some(id.clone()), applied.commit.clone(), actor, applied.at);
-        Some(HistoryEvent { result: Some(Status::Applied), ..event })
-    });
-    let commands = ledger.commands.iter().map(|command| HistoryEvent::of_command(command, ledger));
-    let mut events = applies.collect_vec();
-    events.extend(kept.into_iter().chain(commands));
+    let mut events = Vec::new();
+    for (id, record) in &ledger.units {
+        if let Some(applied) = &record.applied
+            && !known.contains(id)
+        {
+            let by = applied.by.clone().unwrap_or_default();
+            let actor = Actor { approver: by.approver, pulls: by.pulls, ..Actor::default() };
+            let commit = applied.commit.clone();
+            let event = HistoryEvent::new(EventKind::Apply, Some(id.clone()), commit, actor, applied.at);
+            events.push(HistoryEvent { result: Some(Status::Applied), ..event });
+        }
+    }
+    events.extend(kept);
+    events.extend(ledger.commands.iter().map(|command| HistoryEvent::of_command(command, ledger)));
     events.sort_by_key(|event| event.at);
     events
 }

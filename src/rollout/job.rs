@@ -41,11 +41,11 @@ pub struct JobEvent {
     pub attempt: Attempt,
 }
 
-/// What is known of one job once all of the wave's have ended.
+/// What is known of one job once all of the wave's jobs have ended.
 pub enum JobReport {
     Results(JobResults),
     NeverStarted,
-    /// It may have done anything.
+    /// The job left no result, and may have done anything.
     Lost,
 }
 
@@ -54,7 +54,7 @@ pub struct EndedJobs<'a> {
     pub job: &'a WaveJob,
     /// By the job's place in the matrix.
     pub reports: &'a [JobReport],
-    /// A person has cancelled one.
+    /// A person has cancelled one of the jobs.
     pub is_cancelled: bool,
     pub layout: Layout,
     pub applied_by: &'a dyn Fn(&UnitId) -> AppliedBy,
@@ -98,29 +98,32 @@ pub fn news(job: &WaveJob, copy: &Ledger, branch: &Ledger) -> Vec<Event> {
     let commands = branch.commands.iter().skip(copy.commands.len());
     let mut events: Vec<Event> = commands.map(|command| Event::Command(command.clone(), Vec::new())).collect();
     for (id, record) in branch.units.iter().filter(|(id, _)| job.units.contains_key(id)) {
-        let is_new =
-            |exec: &&_| Some(**exec) > job.reservation && copy.get(id).is_none_or(|known| !known.execs.contains(exec));
-        for exec in record.execs.iter().filter(is_new) {
-            let attempt = Attempt { reservation: *exec, commit: CommitNumber::NONE };
-            events.push(Event::Unit(id.clone(), UnitEvent::ExecStarted(None), attempt));
+        for exec in &record.execs {
+            let is_known = copy.get(id).is_some_and(|known| known.execs.contains(exec));
+            if Some(*exec) > job.reservation && !is_known {
+                let attempt = Attempt { reservation: *exec, commit: CommitNumber::NONE };
+                events.push(Event::Unit(id.clone(), UnitEvent::ExecStarted(None), attempt));
+            }
         }
     }
-    if job.is_replaced(branch) {
-        events.extend(job.reservation.map(Event::Cancelled));
+    if let Some(reservation) = job.reservation
+        && job.is_replaced(branch)
+    {
+        events.push(Event::Cancelled(reservation));
     }
     events
 }
 
 impl EndedJobs<'_> {
-    /// They end the reservation. Each comes with the time at which it happened.
+    /// The events that end the reservation. Each comes with the time at which it happened.
     pub fn events(&self, ledger: &Ledger, now: Moment) -> Vec<(Moment, Event)> {
         let job = self.job;
-        let open =
+        let open_reservation =
             ledger.reservations.get(&job.wave).filter(|reservation| job.is_open(ledger) && reservation.is_open());
         let mut events = Vec::new();
         for (index, report) in self.reports.iter().enumerate() {
             let part = job.part(index);
-            match (report, open) {
+            match (report, open_reservation) {
                 (JobReport::Results(results), _) => self.add_results(&part, results, ledger, now, &mut events),
                 (JobReport::NeverStarted, _) => {
                     self.add_results(&part, &JobResults::default(), ledger, now, &mut events)
@@ -143,7 +146,7 @@ impl EndedJobs<'_> {
     /// The commit at which the unit had its last turn, or else was to have it.
     pub fn commit_of(&self, id: &UnitId) -> Option<CommitNumber> {
         let mut events = self.reports.iter().filter_map(JobReport::results).flat_map(|results| &results.events);
-        let end = events.rfind(|told| told.unit == *id && matches!(told.event, UnitEvent::Ended(_)));
+        let end = events.rfind(|job_event| job_event.unit == *id && matches!(job_event.event, UnitEvent::Ended(_)));
         end.map(|end| end.attempt.commit).or(self.job.reserved_at.get(id).copied())
     }
 
@@ -193,7 +196,10 @@ impl EndedJobs<'_> {
                     if let Some(applied) = &mut end.applied {
                         applied.by = Some(by);
                     }
-                    if let Some((plan, id)) = held.get(unit).zip(self.held_id).filter(|_| end.ending == Ending::Held) {
+                    if end.ending == Ending::Held
+                        && let Some(plan) = held.get(unit)
+                        && let Some(id) = self.held_id
+                    {
                         let changes = plan.changes.clone();
                         end.held_plan = Some(HeldPlan { id: id.clone(), fingerprint: plan.fingerprint, changes });
                     }

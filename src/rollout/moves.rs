@@ -26,10 +26,14 @@ fn has_a_state(record: &Record) -> bool {
     record.applied.is_some() || record.state.last_seen.is_some()
 }
 
-/// The old id that the ledger has in place of `new`, until that has been applied.
+/// The old id that the ledger has in place of `new`, until `new` has been applied.
 pub fn pending_from<'a>(fleet: &'a Fleet, ledger: &Ledger, new: &UnitId) -> Option<&'a UnitId> {
-    let with = |holds: fn(&Record) -> bool| fleet.moves.from(new).iter().find(|old| ledger.get(old).is_some_and(holds));
-    with(has_a_state).or_else(|| with(Record::has_run)).filter(|_| ledger.applied(new).is_none())
+    if ledger.applied(new).is_some() {
+        return None;
+    }
+    let old_id_that =
+        |test: fn(&Record) -> bool| fleet.moves.from(new).iter().find(|old| ledger.get(old).is_some_and(test));
+    old_id_that(has_a_state).or_else(|| old_id_that(Record::has_run))
 }
 
 /// Whether `new` has an old id, and is not known to have a state at its own address.
@@ -39,10 +43,13 @@ pub fn may_need_a_copy(fleet: &Fleet, ledger: &Ledger, new: &UnitId) -> bool {
 
 /// The move of an old id whose state is not the one that `new` has, or takes over from another.
 pub fn blocked(fleet: &Fleet, ledger: &Ledger, new: &UnitId) -> Option<Move> {
-    let lineage = |id| Some((id, &ledger.get(id)?.state.last_seen.as_ref().filter(|state| !state.is_blank())?.lineage));
-    let mut states = [new].into_iter().chain(fleet.moves.from(new)).filter_map(lineage);
+    let with_lineage = |id| {
+        let state = ledger.get(id)?.state.last_seen.as_ref().filter(|state| !state.is_blank())?;
+        Some((id, &state.lineage))
+    };
+    let mut states = [new].into_iter().chain(fleet.moves.from(new)).filter_map(with_lineage);
     let (_, first) = states.next()?;
-    let (other, _) = states.find(|(_, own)| *own != first)?;
+    let (other, _) = states.find(|(_, lineage)| *lineage != first)?;
     Some(Move { is_blocked: true, ..Move::new(other.clone(), true, Ok(None)) })
 }
 
@@ -55,28 +62,30 @@ impl Move {
         self.state.as_ref().is_ok_and(|state| state.as_ref().is_none_or(|state| state.summary.is_blank()))
     }
 
-    /// The state to put at the new address, which holds `own`. `known` is what the ledger says of the old one.
-    pub fn to_copy(&self, own: Option<&WholeState>, known: &StateRecord) -> Result<Option<&WholeState>, Stop> {
+    /// The state to put at the new address, which holds `current`. `known` is what the ledger says of the old address.
+    pub fn to_copy(&self, current: Option<&WholeState>, known: &StateRecord) -> Result<Option<&WholeState>, Stop> {
         if self.is_blocked {
             return Err(Stop::Held(Reason::MoveIsBlocked(self.from.clone())));
         }
         if let Some(unsaved) = known.unsaved.last() {
             return Err(Stop::Held(Reason::StateIsUnsaved(unsaved.place.clone())));
         }
-        let own = own.filter(|own| !own.summary.is_blank());
+        let current = current.filter(|state| !state.summary.is_blank());
         let is_the_known_one = |state: &WholeState| {
             known.last_seen.as_ref().is_some_and(|was| was.fault_in(Some(&state.summary)).is_none())
         };
         let old = match &self.state {
             Ok(old) => old.as_ref().filter(|old| !old.summary.is_blank()),
-            // It was moved by hand, and the old backend has gone since.
-            Err(_) if own.is_some_and(|own| is_the_known_one(own) || !self.is_known_to_be_open) => None,
+            // The state was moved by hand, and the old backend has gone since.
+            Err(_) if current.is_some_and(|state| is_the_known_one(state) || !self.is_known_to_be_open) => None,
             Err(error) => return Err(error.clone().into()),
         };
         let Some(old) = old else { return Ok(None) };
-        match own {
+        match current {
             // A copy into an empty remote backend gets a new lineage, until it is pushed once more.
-            Some(own) if own.content == old.content => Ok((own.summary.lineage != old.summary.lineage).then_some(old)),
+            Some(current) if current.content == old.content => {
+                Ok((current.summary.lineage != old.summary.lineage).then_some(old))
+            }
             Some(_) if self.is_known_to_be_open => Err(Stop::Held(Reason::MoveIsBlocked(self.from.clone()))),
             Some(_) => Ok(None),
             None => match known.last_seen.as_ref().and_then(|was| was.fault_in(Some(&old.summary))) {
@@ -99,10 +108,11 @@ mod tests {
         WholeState::read(&json!({"lineage": lineage, "serial": serial, "resources": resources}).to_string()).unwrap()
     }
 
-    fn verdict(old: Result<Option<WholeState>, Diagnostic>, own: Option<WholeState>) -> String {
+    fn verdict(old: Result<Option<WholeState>, Diagnostic>, current: Option<WholeState>) -> String {
         let known = StateRecord { last_seen: Some(state("x", 5, &["1"]).summary), ..StateRecord::default() };
-        match Move::new(UnitId::new("old"), true, old).to_copy(own.as_ref(), &known) {
-            Ok(copy) => if copy.is_some() { "copy" } else { "leave" }.into(),
+        match Move::new(UnitId::new("old"), true, old).to_copy(current.as_ref(), &known) {
+            Ok(Some(_)) => "copy".into(),
+            Ok(None) => "leave".into(),
             Err(Stop::Held(cause)) => format!("{cause:?}"),
             Err(_) => "fail".into(),
         }

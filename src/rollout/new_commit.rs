@@ -36,16 +36,19 @@ pub struct NewCommit<'a> {
     pub follows_head: bool,
     pub skipped: Vec<CommitId>,
     pub fleet: &'a Fleet,
-    /// That of the ledger's head, if it can be loaded.
+    /// The fleet of the ledger's head, if it can be loaded.
     pub previous: Option<&'a Fleet>,
 }
 
-/// Each with whether it is direct.
+/// Edits, each with whether it is direct.
 type EditList = Vec<(ValueChange, bool)>;
+
+/// A unit, its fingerprint at a commit, and whether that commit changes the unit itself.
+type UnitWithChange = (UnitId, Option<Digest>, bool);
 
 /// By commit, the units that get each list of edits.
 #[derive(Default)]
-struct ChangesByCommit(BTreeMap<CommitNumber, IndexMap<EditList, Vec<(UnitId, Option<Digest>, bool)>>>);
+struct ChangesByCommit(BTreeMap<CommitNumber, IndexMap<EditList, Vec<UnitWithChange>>>);
 
 /// Whether `NewCommit::previous` could make a difference, and so is worth loading.
 pub fn needs_previous(ledger: &Ledger, fleet: &Fleet, is_another_commit: bool) -> bool {
@@ -98,8 +101,9 @@ impl NewCommit<'_> {
         let gone = gone.map(|(id, _)| id).collect_vec();
         let is_the_head =
             |head: &SeenCommit| head.commit == self.commit && (self.is_uncommitted || !head.is_uncommitted);
+        let is_seen_already = ledger.head().is_some_and(is_the_head) && changed.is_empty() && gone.is_empty();
         let mut events = Vec::new();
-        if !(ledger.head().is_some_and(is_the_head) && changed.is_empty() && gone.is_empty()) {
+        if !is_seen_already {
             events.push(Event::CommitSeen {
                 seen: Box::new(self.seen(ledger, &changed, now)),
                 follows_head: self.follows_head,
@@ -308,7 +312,8 @@ impl ChangesByCommit {
         }
         if !first_values.is_empty() {
             let list = [stored_list(ledger, added), first_values].concat();
-            self.add(added.commit, list, id, added.fingerprint.filter(|_| id == last_id), true);
+            let fingerprint = if id == last_id { added.fingerprint } else { None };
+            self.add(added.commit, list, id, fingerprint, true);
         }
     }
 

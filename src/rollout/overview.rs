@@ -66,7 +66,7 @@ pub enum Remedy {
         environment: String,
         run: Option<u64>,
     },
-    /// Without an id, it needs consent or a mended state.
+    /// Without an id, the held unit needs consent or a mended state.
     Accept(Option<HeldId>),
     FixAndRetry,
     Retry,
@@ -146,7 +146,7 @@ pub fn rows(head: &Fleet, ledger: &Ledger, decisions: &Decisions) -> Vec<WaveRow
     rows_about(head, ledger, decisions, None)
 }
 
-/// With `commits`, only the units that those change count.
+/// With `commits`, only the units that those commits change count.
 pub fn rows_about(
     head: &Fleet,
     ledger: &Ledger,
@@ -166,29 +166,35 @@ pub fn rows_about(
     let done = ledger.units.iter().filter(|(id, record)| !due.contains_key(id) && has_got_any(record, &under_way));
     let done_by_wave = done.counts_by(|(id, _)| wave_of(id));
 
-    let row = |(position, wave): (usize, &Wave)| {
+    let mut rows = Vec::new();
+    for (position, wave) in head.config.waves.iter().enumerate() {
         let units = due_by_wave.get(&position).map_or(&[][..], Vec::as_slice);
         let mut findings = Vec::new();
-        if let Some(pause) =
-            reconcile::pause(&head.config, ledger, wave).filter(|_| commits.is_none() || !units.is_empty())
+        if let Some(pause) = reconcile::pause(&head.config, ledger, wave)
+            && (commits.is_none() || !units.is_empty())
         {
             findings.push(Finding::new(WaveState::Paused, CommitNumber::NONE, pause));
         }
         findings.extend(of_health(wave, ledger));
         let reservation = ledger.reservations.get(&wave.name);
-        findings
-            .extend(units.iter().filter_map(|id| of_unit(id, ledger.get(id)?, decisions.waits.get(id)?, reservation)));
-        for ready in
-            decisions.all_ready().filter(|ready| ready.wave == position && ready.units.keys().any(is_concerned))
-        {
-            findings.push(Finding::plain(WaveState::Due, ready.commit));
+        for id in units {
+            if let Some(record) = ledger.get(id)
+                && let Some(reason) = decisions.waits.get(id)
+            {
+                findings.extend(of_unit(id, record, reason, reservation));
+            }
+        }
+        for ready in decisions.all_ready() {
+            if ready.wave == position && ready.units.keys().any(is_concerned) {
+                findings.push(Finding::plain(WaveState::Due, ready.commit));
+            }
         }
         findings.extend(of_bake(wave, ledger, decisions, &due));
         let remedies = findings.iter().filter_map(|finding| finding.remedy.clone()).sorted().dedup().collect();
         let shown = findings.into_iter().min_by_key(Finding::rank);
         let Finding { state, commit, reason, .. } =
             shown.unwrap_or(Finding::plain(WaveState::Current, ledger.head_number()));
-        WaveRow {
+        rows.push(WaveRow {
             name: wave.name.clone(),
             state,
             commit: ledger.known_as(commit).and_then(|seen| seen.commit.clone()),
@@ -196,18 +202,18 @@ pub fn rows_about(
             done: done_by_wave.get(&position).copied().unwrap_or(0),
             due: units.len(),
             remedies,
-        }
-    };
-    head.config.waves.iter().enumerate().map(row).collect()
+        });
+    }
+    rows
 }
 
-/// A commit that could reach the unit only through outputs counts if those have changed.
+/// A commit that could reach the unit only through outputs counts if the outputs have changed.
 fn has_got_any(record: &Record, commits: &BTreeSet<CommitNumber>) -> bool {
-    let got = record
+    let mut got = record
         .changes
         .iter()
         .filter(|change| change.commit <= record.applied_commit && commits.contains(&change.commit));
-    got.into_iter().any(|change| {
+    got.any(|change| {
         let apply =
             record.applies.iter().find(|apply| change.commit <= apply.attempt.commit && apply.result.is_success());
         change.is_direct || apply.is_some_and(|apply| apply.has_new_inputs)
@@ -224,7 +230,10 @@ fn oldest_pending(record: &Record) -> CommitNumber {
 }
 
 fn of_health(wave: &Wave, ledger: &Ledger) -> Option<Finding> {
-    let check = ledger.health.get(&wave.name).filter(|check| wave.health.is_some() && !check.result.has_passed)?;
+    let check = ledger.health.get(&wave.name)?;
+    if wave.health.is_none() || check.result.has_passed {
+        return None;
+    }
     let mut finding = Finding::new(WaveState::Failed, ledger.head_number(), Reason::Unhealthy(wave.name.clone()));
     finding.reason.as_mut()?.output.clone_from(&check.output);
     Some(finding)

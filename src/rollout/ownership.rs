@@ -48,8 +48,11 @@ impl KnownStates {
         };
         let mut units: BTreeMap<_, _> = ledger.units.iter().map(known).collect();
         for new in head.units.keys().filter(|id| moves::may_need_a_copy(head, ledger, id)) {
-            let old = moves::pending_from(head, ledger, new).and_then(|old| units.get(old)).cloned();
-            units.extend(old.map(|old| (new.clone(), old)));
+            if let Some(old) = moves::pending_from(head, ledger, new)
+                && let Some(known) = units.get(old).cloned()
+            {
+                units.insert(new.clone(), known);
+            }
         }
         Self { units, at_base: BTreeSet::new() }
     }
@@ -89,7 +92,7 @@ pub struct OwnershipCheck<'a> {
     pub head: &'a Fleet,
     pub known: &'a KnownStates,
     pub id: &'a UnitId,
-    /// What its backend holds now.
+    /// What the unit's backend holds now.
     pub state: Option<&'a StateSummary>,
     /// As in `StateRecord`.
     pub address: Option<Digest>,
@@ -97,7 +100,7 @@ pub struct OwnershipCheck<'a> {
 }
 
 impl OwnershipCheck<'_> {
-    fn own(&self) -> Option<&KnownState> {
+    fn known_state(&self) -> Option<&KnownState> {
         self.known.units.get(self.id)
     }
 
@@ -114,60 +117,78 @@ impl OwnershipCheck<'_> {
     }
 
     fn is_new(&self) -> bool {
-        self.own().is_none_or(|own| own.record.last_seen.is_none() && !own.was_applied)
+        self.known_state().is_none_or(|known| known.record.last_seen.is_none() && !known.was_applied)
     }
 
     /// The other units that are known to have this state.
     fn owners(&self) -> impl Iterator<Item = (&UnitId, &StateSummary)> {
         let seen = self.known.units.iter().filter_map(|(id, known)| Some((id, known.record.last_seen.as_ref()?)));
-        seen.filter(|(id, theirs)| *id != self.id && self.state.is_some_and(|own| own.is_same_state_as(theirs)))
+        seen.filter(|(id, theirs)| *id != self.id && self.state.is_some_and(|ours| ours.is_same_state_as(theirs)))
     }
 
     /// By what is known already, without reading another unit's state.
     pub fn reason_to_hold(&self) -> Option<Reason> {
-        if let Some(unsaved) = self.own().and_then(|own| own.record.unsaved.last()) {
+        if let Some(unsaved) = self.known_state().and_then(|known| known.record.unsaved.last()) {
             return Some(Reason::StateIsUnsaved(unsaved.place.clone()));
         }
         // A removed unit gives its state up, which is how a unit is moved.
         if let Some((owner, _)) = self.owners().find(|(id, _)| !self.head.has_removed(id)) {
             return Some(Reason::StateIsOwned(owner.clone()));
         }
-        let is_newer = |(_, theirs): (_, &StateSummary)| self.state.is_some_and(|own| own.serial < theirs.serial);
-        let older_copy = || self.owners().any(is_newer).then_some(Reason::StateIsOlder);
-        self.differs_from_last_time().or_else(older_copy).or_else(|| self.incomplete_move())
+        if let Some(reason) = self.differs_from_last_time() {
+            return Some(reason);
+        }
+        if let Some(ours) = self.state
+            && self.owners().any(|(_, theirs)| ours.serial < theirs.serial)
+        {
+            return Some(Reason::StateIsOlder);
+        }
+        self.incomplete_move()
     }
 
     fn differs_from_last_time(&self) -> Option<Reason> {
-        let own = self.own()?;
-        let Some(was) = &own.record.last_seen else {
+        let known = self.known_state()?;
+        let Some(last_seen) = &known.record.last_seen else {
             let is_blank = self.state.is_none_or(StateSummary::is_blank);
             let would_build_again =
-                own.was_applied && self.resource_changes().any(|change| change.action == Action::Create);
+                known.was_applied && self.resource_changes().any(|change| change.action == Action::Create);
             return (is_blank && (self.is_removed() || would_build_again)).then_some(Reason::StateIsEmpty);
         };
-        // It is the right state. If it is empty, someone has destroyed the resources already.
-        let is_gone_already = self.is_removed() && self.state.is_some_and(|now| now.lineage == was.lineage);
-        was.fault_in(self.state).filter(|fault| !(is_gone_already && *fault == Reason::StateIsEmpty))
+        // The lineage shows that this is the right state. If it is empty, someone has destroyed the resources already.
+        let is_gone_already = self.is_removed() && self.state.is_some_and(|now| now.lineage == last_seen.lineage);
+        match last_seen.fault_in(self.state) {
+            Some(Reason::StateIsEmpty) if is_gone_already => None,
+            fault => fault,
+        }
     }
 
     /// Renaming a unit must not lift what would hold it under its old name.
     fn incomplete_move(&self) -> Option<Reason> {
-        let mut others = self.known.units.iter().filter(|_| self.is_new() && !self.is_removed());
-        let lacks_state_of = |(id, known): &(&UnitId, &KnownState)| {
-            let theirs = &known.record;
-            let is_same =
-                self.state.zip(theirs.last_seen.as_ref()).is_some_and(|(own, theirs)| own.is_same_state_as(theirs));
-            let is_lost = || {
-                let had_resources = theirs.last_seen.as_ref().is_some_and(|was| was.has_resources);
-                had_resources && !self.has_resources() && self.address.is_some() && self.address == theirs.address
-            };
-            let may_be_unsaved = || {
-                let may_be_there = !self.has_resources() && !are_apart(self.address.as_ref(), theirs.address.as_ref());
-                !theirs.unsaved.is_empty() && (is_same || may_be_there)
-            };
-            (is_lost() || may_be_unsaved()) && self.head.has_removed(id)
-        };
-        others.find(lacks_state_of).map(|(id, _)| Reason::StateOfRemovedIsMissing(id.clone()))
+        if !self.is_new() || self.is_removed() {
+            return None;
+        }
+        for (id, known) in &self.known.units {
+            if self.lacks_state_of(&known.record) && self.head.has_removed(id) {
+                return Some(Reason::StateOfRemovedIsMissing(id.clone()));
+            }
+        }
+        None
+    }
+
+    /// Whether this unit may be taking the place of another, whose state is lost or was never saved.
+    fn lacks_state_of(&self, other: &StateRecord) -> bool {
+        let had_resources = other.last_seen.as_ref().is_some_and(|was| was.has_resources);
+        let has_same_address = self.address.is_some() && self.address == other.address;
+        if had_resources && !self.has_resources() && has_same_address {
+            return true;
+        }
+        if other.unsaved.is_empty() {
+            return false;
+        }
+        let both = self.state.zip(other.last_seen.as_ref());
+        let is_same_state = both.is_some_and(|(ours, theirs)| ours.is_same_state_as(theirs));
+        let may_be_there = !self.has_resources() && !are_apart(self.address.as_ref(), other.address.as_ref());
+        is_same_state || may_be_there
     }
 
     /// When a new unit would change resources that exist, some unit without a known lineage may own them.
@@ -177,7 +198,8 @@ impl OwnershipCheck<'_> {
         if !is_new || self.is_removed() || !self.has_resources() || self.resource_changes().next().is_none() {
             return Vec::new();
         }
-        let (addresses, is_moved) = (addresses(), self.owners().next().is_some());
+        let addresses = addresses();
+        let is_moved = self.owners().next().is_some();
         let may_own = |other: &&UnitId| match self.known.units.get(other) {
             Some(known) if known.record.last_seen.is_some() => false,
             Some(known) if known.was_applied => true,
@@ -192,12 +214,15 @@ impl OwnershipCheck<'_> {
         read: &StatesRead,
         addresses: impl FnOnce() -> &'b Addresses,
     ) -> Option<Reason> {
-        let own = self.state?;
-        let is_same = |state: &StateRead| matches!(state, Ok(Some(theirs)) if theirs.is_same_state_as(own));
+        let ours = self.state?;
+        let is_same = |state: &StateRead| matches!(state, Ok(Some(theirs)) if theirs.is_same_state_as(ours));
         if let Some((owner, _)) = read.iter().find(|(_, state)| is_same(state)) {
             return Some(Reason::StateIsOwned(owner.clone()));
         }
-        let addresses = self.changes.iter().any(Change::is_dangerous).then(addresses)?;
+        if !self.changes.iter().any(Change::is_dangerous) {
+            return None;
+        }
+        let addresses = addresses();
         let mut unread = read.iter().filter(|(_, state)| state.is_err()).map(|(id, _)| id);
         unread.find(|id| !are_apart(addresses.get(self.id), addresses.get(id))).cloned().map(Reason::StateMayBeOwned)
     }
@@ -214,11 +239,9 @@ pub fn is_recovered(unsaved: &UnsavedState, last_seen: Option<&StateSummary>, no
     if last_seen.is_some_and(|was| was.is_same_version_as(now)) {
         return false;
     }
-    match unsaved.lineage == now.lineage {
-        true => unsaved.serial <= now.serial,
-        // The ids of an encrypted state are not known.
-        false => {
-            now.has_resources && last_seen.is_none_or(|was| !was.has_resources) && unsaved.sample.is_subset(&now.sample)
-        }
+    if unsaved.lineage == now.lineage {
+        return unsaved.serial <= now.serial;
     }
+    // The ids of an encrypted state are not known.
+    now.has_resources && last_seen.is_none_or(|was| !was.has_resources) && unsaved.sample.is_subset(&now.sample)
 }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::{
     model::{id::UnitId, value::Value},
     repo::{
-        config::Config,
+        config::{Config, Wave},
         fleet::{Fleet, unit::Unit},
     },
 };
@@ -34,7 +34,7 @@ pub fn cluster_or_stack(unit: &Unit) -> Option<&str> {
     unit.cluster.as_ref().map(|cluster| cluster.id.as_str()).or(stack)
 }
 
-/// The same, or else the unit itself.
+/// The unit's cluster or stack, or else the unit itself.
 pub fn member(unit: &Unit) -> &str {
     cluster_or_stack(unit).unwrap_or(unit.id.as_str())
 }
@@ -77,27 +77,35 @@ impl<'a> Queue<'a> {
     /// The next unit that may start now. A unit that `must_wait` starts only when nothing else runs.
     pub fn start_unless(&mut self, must_wait: impl Fn(&Unit) -> bool) -> Option<&'a Unit> {
         let (position, ..) = *self.ready.first()?;
-        let own = self.fleet.config.wave(position);
-        let wave = self.limits.and_then(|config| config.wave_named(&own?.name).or(own));
+        let wave = self.limiting_wave(position);
         let limit = wave.and_then(|wave| wave.parallel).map_or(self.jobs, |parallel| parallel.get().min(self.jobs));
         if self.running.len() >= limit || wave.is_some() && self.running.iter().any(|unit| unit.wave != position) {
             return None;
         }
-        let has_room = |unit: &Unit| {
-            let Some((most, own)) = wave.and_then(|wave| wave.per_region).zip(region(unit)) else { return true };
-            let neighbours = self
-                .running
-                .iter()
-                .filter(|other| region(other) == Some(own) && cluster_or_stack(other) != cluster_or_stack(unit));
-            neighbours.map(|other| cluster_or_stack(other)).unique().count() < most.get()
-        };
-        let candidates = self.ready.iter().take_while(|(own, ..)| *own == position);
+        let candidates = self.ready.iter().take_while(|(wave_position, ..)| *wave_position == position);
         let (key, unit) = candidates
             .map(|key| (*key, &self.fleet.units[key.2]))
-            .find(|(_, unit)| has_room(unit) && (self.running.is_empty() || !must_wait(unit)))?;
+            .find(|(_, unit)| self.region_has_room(wave, unit) && (self.running.is_empty() || !must_wait(unit)))?;
         self.ready.remove(&key);
         self.running.push(unit);
         Some(unit)
+    }
+
+    /// The wave whose limits hold for the units at `position`. `None` when planning.
+    fn limiting_wave(&self, position: Option<usize>) -> Option<&'a Wave> {
+        let limits = self.limits?;
+        let wave = self.fleet.config.wave(position)?;
+        Some(limits.wave_named(&wave.name).unwrap_or(wave))
+    }
+
+    fn region_has_room(&self, wave: Option<&Wave>, unit: &Unit) -> bool {
+        let Some(per_region) = wave.and_then(|wave| wave.per_region) else { return true };
+        let Some(unit_region) = region(unit) else { return true };
+        let neighbours = self
+            .running
+            .iter()
+            .filter(|other| region(other) == Some(unit_region) && cluster_or_stack(other) != cluster_or_stack(unit));
+        neighbours.map(|other| cluster_or_stack(other)).unique().count() < per_region.get()
     }
 
     pub fn finish(&mut self, id: &UnitId) {
@@ -131,10 +139,13 @@ mod tests {
         let config = Config::parse(&SourceFile::new("fleetrun.yaml", config.to_owned()), &Default::default()).unwrap();
         let fleet = Fleet::load(&Tree::of(&files).into(), config.into(), &Default::default());
         let mut queue = Queue::new(&fleet, 1, None);
-        queue.longest_first(|id| {
-            [("a", 200), ("b", 230), ("c", 10), ("d", 600)].iter().find(|own| own.0 == id.as_str()).unwrap().1
-        });
-        let order = std::iter::from_fn(|| queue.start_unless(|_| false).inspect(|unit| queue.finish(&unit.id)));
-        assert_eq!(order.map(|unit| unit.id.as_str()).join(" "), "c d a b");
+        let seconds = BTreeMap::from([("a", 200), ("b", 230), ("c", 10), ("d", 600)]);
+        queue.longest_first(|id| seconds[id.as_str()]);
+        let mut order = Vec::new();
+        while let Some(unit) = queue.start_unless(|_| false) {
+            queue.finish(&unit.id);
+            order.push(unit.id.as_str());
+        }
+        assert_eq!(order, ["c", "d", "a", "b"]);
     }
 }

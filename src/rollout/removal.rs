@@ -38,9 +38,9 @@ pub struct RemovalFacts<'a> {
     pub removed: &'a AsApplied<'a>,
     pub ledger: &'a Ledger,
     pub template_env: &'a TemplateEnv,
-    /// Of `units_to_read`. A job that runs no tool has none, so the job that destroys decides again.
+    /// The states of `units_to_read`. A job that runs no tool has none, so the job that destroys decides again.
     pub states_read: &'a StatesRead,
-    /// As in `reconcile::Request`.
+    /// As in `ReconcileRequest`.
     pub names_units: bool,
 }
 
@@ -53,56 +53,90 @@ impl<'a> RemovalFacts<'a> {
         self.ledger.get(id)?.state.last_seen.as_ref()
     }
 
-    /// The units that stay and may have the state of one of `ids`. Their states must be read before those are destroyed.
+    /// The units that stay and may have the state of one of `ids`. Their states must be read before `ids` are destroyed.
     pub fn units_to_read(&self, ids: impl Fn(&UnitId) -> bool) -> Vec<&'a Unit> {
         let new_owners = self.new_owners();
-        let open = self
-            .removed
-            .iter()
-            .filter(|(id, _)| ids(id) && !new_owners.contains_key(*id) && self.last_seen(id).is_some());
-        let open: Vec<_> = open.map(|(_, (fleet, unit))| (*fleet, self.address(fleet, unit))).collect();
-        let must_be_read = |unit: &&Unit| {
-            let Some(record) = self.ledger.get(&unit.id).filter(|record| record.applied.is_some()) else { return true };
-            // It stood beside the removed unit with a state of its own, and has kept its address since.
-            let stood_beside = |(then, removed): &(&Fleet, Option<Digest>)| {
-                let before = then.units.get(&unit.id).and_then(|old| self.address(then, old));
-                are_apart(before.as_ref(), removed.as_ref()) && before == self.address(self.head, unit)
-            };
-            let is_known = record.state.last_seen.as_ref().is_some_and(|theirs| {
-                let shares_ids = |id: &&UnitId| self.last_seen(id).is_some_and(|ours| ours.shares_ids_with(theirs));
-                theirs.unique_sample.is_some() || !self.removed.keys().any(shares_ids)
-            });
-            !(is_known && record.is_current(unit.fingerprint) || open.iter().all(stood_beside))
-        };
-        self.head.units.values().filter(|_| !open.is_empty()).filter(must_be_read).collect()
+        let mut unclaimed = Vec::new();
+        for (id, (then, unit)) in self.removed {
+            if ids(id) && !new_owners.contains_key(*id) && self.last_seen(id).is_some() {
+                unclaimed.push((*then, self.address(then, unit)));
+            }
+        }
+        if unclaimed.is_empty() {
+            return Vec::new();
+        }
+        self.head.units.values().filter(|unit| self.must_be_read(unit, &unclaimed)).collect()
     }
 
-    /// For each removed unit whose state another has now, or a copy of it, that other.
+    /// `unclaimed` has the fleet and the address of each removed unit whose state has no known new owner.
+    fn must_be_read(&self, unit: &Unit, unclaimed: &[(&Fleet, Option<Digest>)]) -> bool {
+        let Some(record) = self.ledger.get(&unit.id).filter(|record| record.applied.is_some()) else { return true };
+        let is_known = record.state.last_seen.as_ref().is_some_and(|theirs| {
+            let shares_ids = |id: &&UnitId| self.last_seen(id).is_some_and(|ours| ours.shares_ids_with(theirs));
+            theirs.unique_sample.is_some() || !self.removed.keys().any(shares_ids)
+        });
+        if is_known && record.is_current(unit.fingerprint) {
+            return false;
+        }
+        // The unit stood beside the removed unit with a state of its own, and has kept its address since.
+        let stood_beside = |(then, removed_address): &(&Fleet, Option<Digest>)| {
+            let before = then.units.get(&unit.id).and_then(|old| self.address(then, old));
+            are_apart(before.as_ref(), removed_address.as_ref()) && before == self.address(self.head, unit)
+        };
+        !unclaimed.iter().all(stood_beside)
+    }
+
+    /// By removed unit, the unit that now has its state, or a copy of that state.
     fn new_owners(&self) -> BTreeMap<&'a UnitId, &'a UnitId> {
-        let units = self.head.units.values().filter(|_| !self.removed.is_empty());
+        let mut new_owners = BTreeMap::new();
+        if self.removed.is_empty() {
+            return new_owners;
+        }
         let by_address: BTreeMap<_, _> =
-            units.filter_map(|unit| Some((self.address(self.head, unit)?, &unit.id))).collect();
+            self.head.units.values().filter_map(|unit| Some((self.address(self.head, unit)?, &unit.id))).collect();
         let states = self.living_states();
-        let new_owner = |(id, (then, unit)): (&&'a UnitId, &(&Fleet, &Unit))| {
-            let by_lineage = self.last_seen(id).and_then(|ours| {
-                // Its own apply may have replaced every resource since.
-                let has_lineage = |(other, theirs): &(&&UnitId, &&StateSummary)| {
-                    theirs.is_same_state_as(ours) || theirs.lineage == ours.lineage && !then.units.contains_key(other)
-                };
-                states.iter().find(has_lineage).map(|(other, _)| *other)
-            });
-            let by_state = by_lineage.or_else(|| self.migrated_to(id, Overlap::Proven, &states));
-            let found = || by_state.or_else(|| by_address.get(&self.address(then, unit)?).copied());
-            Some((*id, self.head.moves.to(id).or_else(found)?))
-        };
-        self.removed.iter().filter_map(new_owner).collect()
+        for (id, (then, unit)) in self.removed {
+            let new_owner = self.head.moves.to(id)
+                .or_else(|| self.owner_by_lineage(id, then, &states))
+                .or_else(|| self.migrated_to(id, Overlap::Proven, &states))
+                .or_else(|| by_address.get(&self.address(then, unit)?).copied());
+            if let Some(new_owner) = new_owner {
+                new_owners.insert(*id, new_owner);
+            }
+        }
+        new_owners
     }
 
-    /// Those of the units that stay, as they were just read or else as the ledger has them.
+    /// `then` is the fleet that the removed unit `id` was last applied from.
+    fn owner_by_lineage(
+        &self,
+        id: &UnitId,
+        then: &Fleet,
+        states: &BTreeMap<&'a UnitId, &StateSummary>,
+    ) -> Option<&'a UnitId> {
+        let ours = self.last_seen(id)?;
+        for (other, theirs) in states {
+            // The new owner's apply may have replaced every resource since.
+            if theirs.is_same_state_as(ours) || theirs.lineage == ours.lineage && !then.units.contains_key(other) {
+                return Some(other);
+            }
+        }
+        None
+    }
+
+    /// The states of the units that stay, as they were just read or else as the ledger has them.
     fn living_states(&self) -> BTreeMap<&'a UnitId, &'a StateSummary> {
-        let read = self.states_read.iter().filter_map(|(id, state)| Some((id, state.as_ref().ok()?.as_ref()?)));
-        let kept = self.ledger.units.keys().filter(|id| !self.removed.is_empty() && !self.head.has_removed(id));
-        kept.filter_map(|id| Some((id, self.last_seen(id)?))).chain(read).collect()
+        let mut states = BTreeMap::new();
+        if !self.removed.is_empty() {
+            let kept = self.ledger.units.keys().filter(|id| !self.head.has_removed(id));
+            states.extend(kept.filter_map(|id| Some((id, self.last_seen(id)?))));
+        }
+        for (id, read) in self.states_read {
+            if let Ok(Some(state)) = read {
+                states.insert(id, state);
+            }
+        }
+        states
     }
 
     /// A migration gives a state a new lineage. A unit that came later then has resources which it did not build.
@@ -112,7 +146,8 @@ impl<'a> RemovalFacts<'a> {
         overlap: Overlap,
         states: &BTreeMap<&'a UnitId, &StateSummary>,
     ) -> Option<&'a UnitId> {
-        let (ours, (then, _)) = self.last_seen(id).zip(self.removed.get(id))?;
+        let ours = self.last_seen(id)?;
+        let (then, _) = self.removed.get(id)?;
         let is_migrated = |(other, theirs): &(&&UnitId, &&StateSummary)| {
             let is_builder = self.ledger.get(other).is_some_and(|record| record.state.started_empty);
             !then.units.contains_key(other) && !is_builder && theirs.overlap_with(ours) == overlap
@@ -127,18 +162,35 @@ impl<'a> RemovalFacts<'a> {
     }
 
     fn end_of_move(&self, old: &UnitId, new: &UnitId) -> Stop {
-        let is_there = |own: &StateSummary| {
-            self.last_seen(new)
-                .is_some_and(|theirs| theirs.lineage == own.lineage || theirs.overlap_with(own) != Overlap::None)
-        };
-        match self.last_seen(old).filter(|own| own.has_resources) {
-            _ if self.ledger.applied(new).is_none() => Stop::Skipped(Reason::StateAwaitsApply(new.clone())),
-            Some(own) if !is_there(own) => Stop::Held(Reason::MovedTooLate(new.clone())),
-            _ => Stop::Skipped(Reason::StateTakenOver(new.clone())),
+        if self.ledger.applied(new).is_none() {
+            return Stop::Skipped(Reason::StateAwaitsApply(new.clone()));
+        }
+        if let Some(old_state) = self.last_seen(old).filter(|state| state.has_resources) {
+            let has_arrived = self.last_seen(new).is_some_and(|new_state| {
+                new_state.lineage == old_state.lineage || new_state.overlap_with(old_state) != Overlap::None
+            });
+            if !has_arrived {
+                return Stop::Held(Reason::MovedTooLate(new.clone()));
+            }
+        }
+        Stop::Skipped(Reason::StateTakenOver(new.clone()))
+    }
+
+    /// What becomes of the removed unit `id`, whose state `new_owner` has.
+    fn end_of_handover(&self, id: &UnitId, new_owner: &UnitId) -> Stop {
+        if let Some(unsaved) = self.ledger.get(id).and_then(|record| record.state.unsaved.last()) {
+            Stop::Held(Reason::StateIsUnsaved(unsaved.place.clone()))
+        } else if self.head.moves.to(id).is_some() {
+            self.end_of_move(id, new_owner)
+        } else if self.ledger.get(new_owner).is_some_and(Record::has_run) {
+            Stop::Skipped(Reason::StateTakenOver(new_owner.clone()))
+        } else {
+            // The removed unit's record stays until that apply, or nothing in the ledger would stand for what it built.
+            Stop::Skipped(Reason::StateAwaitsApply(new_owner.clone()))
         }
     }
 
-    /// Its stage may have become manual since it was applied.
+    /// The unit's stage may have become manual since the unit was applied.
     fn is_manual(&self, unit: &Unit) -> bool {
         let stage = unit.stage.as_ref().and_then(|stage| self.head.config.stage(&stage.name));
         stage.map_or(&unit.config, |stage| &stage.config).is_manual
@@ -146,35 +198,30 @@ impl<'a> RemovalFacts<'a> {
 
     /// Decides on those of the removed units that are `asked` for.
     pub fn decide(&self, asked: impl Fn(&UnitId) -> bool, has_consent: impl Fn(&UnitId) -> bool) -> Removal {
-        let (removed, new_owners) = (self.removed, self.new_owners());
+        let removed = self.removed;
+        let new_owners = self.new_owners();
         let unread = self.states_read.iter().find_map(|(id, state)| Some((id, state.as_ref().err()?)));
         let states = self.living_states();
-        let (mut removal, mut open) = (Removal::default(), Vec::new());
+        let mut removal = Removal::default();
+        let mut open = Vec::new();
         for id in removed.keys().copied().filter(|id| asked(id)) {
             let stopped = |stop| Outcome::stopped(id.clone(), stop);
-            let unsaved = self.ledger.get(id).and_then(|record| record.state.unsaved.last());
-            removal.not_destroyed.push(match (new_owners.get(id).copied(), unsaved, unread) {
-                (Some(_), Some(unsaved), _) => stopped(Stop::Held(Reason::StateIsUnsaved(unsaved.place.clone()))),
-                (Some(new), ..) if self.head.moves.to(id).is_some() => stopped(self.end_of_move(id, new)),
-                (Some(owner), ..) if self.ledger.get(owner).is_some_and(Record::has_run) => {
-                    stopped(Stop::Skipped(Reason::StateTakenOver(owner.clone())))
-                }
-                // Its record stays until then, or nothing in the ledger would stand for what it built.
-                (Some(owner), ..) => stopped(Stop::Skipped(Reason::StateAwaitsApply(owner.clone()))),
-                _ if self.is_manual(removed[id].1) && !self.names_units => stopped(Stop::Skipped(Reason::Manual)),
-                _ if !has_consent(id) => stopped(Stop::Held(Reason::RemovalNeedsConsent)),
-                (None, _, Some((other, error))) => Outcome {
-                    errors: vec![error.clone()],
-                    ..stopped(Stop::Deferred(Reason::StateMayBeTakenOver(other.clone())))
-                },
-                _ if let Some(other) = self.may_share_resources(id, &states) => {
-                    stopped(Stop::Held(Reason::MayShareResources(other.clone())))
-                }
-                (None, _, None) => {
-                    open.push(id);
-                    continue;
-                }
-            });
+            let outcome = if let Some(new_owner) = new_owners.get(id) {
+                stopped(self.end_of_handover(id, new_owner))
+            } else if self.is_manual(removed[id].1) && !self.names_units {
+                stopped(Stop::Skipped(Reason::Manual))
+            } else if !has_consent(id) {
+                stopped(Stop::Held(Reason::RemovalNeedsConsent))
+            } else if let Some((other, error)) = unread {
+                let deferred = stopped(Stop::Deferred(Reason::StateMayBeTakenOver(other.clone())));
+                Outcome { errors: vec![error.clone()], ..deferred }
+            } else if let Some(other) = self.may_share_resources(id, &states) {
+                stopped(Stop::Held(Reason::MayShareResources(other.clone())))
+            } else {
+                open.push(id);
+                continue;
+            };
+            removal.not_destroyed.push(outcome);
         }
         let mut remaining: BTreeSet<&UnitId> =
             removed.keys().copied().filter(|id| !new_owners.contains_key(id)).collect();
@@ -219,7 +266,7 @@ pub fn still_needed(removed: &AsApplied<'_>, remaining: &BTreeSet<&UnitId>, id: 
 }
 
 /// Gives a record to each removed unit that the ledger lacks, as if it had been applied at the base. Without consent,
-/// only those that have moved need one.
+/// only the units that have moved need one.
 pub fn presuming_applied(
     base: &Fleet,
     head: &Fleet,

@@ -41,9 +41,9 @@ pub enum RequestKind {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RunOrigin {
-    /// Of the request's first run.
+    /// What started the request's first run.
     pub trigger: Trigger,
-    /// The login that pushed, commented or started that run.
+    /// The login that pushed, commented or started the request's first run.
     pub person: Option<String>,
     /// Set in a run that an earlier one started, to go on with the same request.
     pub earlier: Option<EarlierRuns>,
@@ -54,23 +54,23 @@ pub enum Trigger {
     #[default]
     Manual,
     Push,
-    /// A workflow started it for a person, who commented or re-ran a job.
+    /// A workflow started the run for a person, who commented or re-ran a job.
     OnBehalf,
-    /// It only does what has become ready, and tries nothing again.
+    /// The run only does what has become ready, and tries nothing again.
     WakeUp,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EarlierRuns {
     pub first_number: ReservationId,
-    /// That of the last of them.
+    /// The commit of the last of these runs.
     pub commit: CommitId,
-    /// How many in a row, up to the last, finished no unit.
+    /// How many runs in a row, up to the last, finished no unit.
     pub without_progress: u64,
 }
 
 impl RunRequest {
-    /// Whether it asks for what is due, and for nothing more.
+    /// Whether the request asks for what is due, and for nothing more.
     pub fn is_plain(&self) -> bool {
         self.only.is_empty() && !self.allow_destroy && self.accept.is_none()
     }
@@ -128,9 +128,11 @@ impl RunRequest {
     pub fn continued(&self, first_number: ReservationId, commit: &CommitId, has_progressed: bool) -> Option<Self> {
         let before = self.origin.earlier.as_ref().map_or(0, |earlier| earlier.without_progress);
         let without_progress = if has_progressed { 0 } else { before.saturating_add(1) };
+        if without_progress > MAX_RUNS_WITHOUT_PROGRESS {
+            return None;
+        }
         let earlier = Some(EarlierRuns { first_number, commit: commit.clone(), without_progress });
-        (without_progress <= MAX_RUNS_WITHOUT_PROGRESS)
-            .then(|| Self { origin: RunOrigin { earlier, ..self.origin.clone() }, ..self.clone() })
+        Some(Self { origin: RunOrigin { earlier, ..self.origin.clone() }, ..self.clone() })
     }
 
     /// A run can only be started on a branch, and consent must not pass to what was merged since it was given.
@@ -141,7 +143,7 @@ impl RunRequest {
 }
 
 impl RunOrigin {
-    /// Whether a person has just asked for it.
+    /// Whether a person has just asked for this run.
     pub fn is_fresh(&self) -> bool {
         self.earlier.is_none() && self.trigger != Trigger::WakeUp
     }
@@ -181,7 +183,8 @@ mod tests {
 
     #[test]
     fn consent_does_not_pass_to_a_later_commit() {
-        let (first, later) = (CommitId::new("a"), CommitId::new("b"));
+        let first = CommitId::new("a");
+        let later = CommitId::new("b");
         let given = RunRequest { allow_destroy: true, ..RunRequest::default() }.at(&first);
         let next = given.continued(ReservationId(1), &first, true).unwrap();
         assert_eq!([next.clone().at(&first).allow_destroy, next.at(&later).allow_destroy], [true, false]);

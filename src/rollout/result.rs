@@ -19,20 +19,20 @@ use crate::{
 #[derive(Clone)]
 pub struct UnitResult {
     pub outcome: Outcome,
-    /// Set when it was applied, with or without changes.
+    /// Set when the unit was applied, with or without changes.
     pub applied: Option<Applied>,
-    /// Set when it was held because no review covers this plan.
+    /// Set when the unit was held because no review covers this plan.
     pub unreviewed: Option<UnreviewedPlan>,
     /// Set when an apply under review began: what taking it back may do.
     pub undo: Option<Vec<ReviewedChange>>,
-    /// Set when it was planned for a pull request.
+    /// Set when the unit was planned for a pull request.
     pub review: Option<Review>,
 }
 
 /// A plan that no review covers, and that a person may accept.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HeldPlan {
-    /// All the plans that one wave held have the same.
+    /// All the plans that one wave held have the same id.
     pub id: HeldId,
     pub fingerprint: Digest,
     pub changes: Vec<ReviewedChange>,
@@ -45,7 +45,7 @@ pub struct UnreviewedPlan {
 }
 
 impl UnitResult {
-    /// Whether nothing is left to do for it: it was applied or destroyed, or its state has moved to another unit.
+    /// Whether nothing is left to do for the unit: it was applied or destroyed, or its state has moved to another unit.
     pub fn is_done(&self) -> bool {
         self.applied.is_some() || self.outcome.status == Status::Destroyed || self.outcome.has_moved()
     }

@@ -77,7 +77,9 @@ impl Reuse {
         plans.retain(|id, plan| inputs.get(id) == Some(&plan.inputs) && now < plan.made_at.plus(max_age));
         let mut open: BTreeSet<&UnitId> = inputs.keys().filter(|id| !plans.contains_key(*id)).collect();
         let graph = fleet.graph();
-        while let Some(unit) = open.pop_first().and_then(|id| fleet.units.get(id)) {
+        while let Some(id) = open.pop_first()
+            && let Some(unit) = fleet.units.get(id)
+        {
             // Planned outputs are not kept. Outputs that do not change can be read from the state.
             let is_readable = |plan: &KeptPlan| {
                 plan.outcome.status != Status::Deferred

@@ -53,7 +53,7 @@ impl RunResults {
             } else if let Some(result) = self.0.get_mut(id).filter(|result| result.applied.is_some())
                 && let Some(reason) = decisions.waits.get(id).filter(|reason| **reason != Reason::ConfigChanged)
             {
-                // It was applied from an earlier commit, and the report must not make it seem current.
+                // The unit was applied from an earlier commit, and the report must not make it seem current.
                 result.outcome.cause = Some(reason.clone());
             }
         }
@@ -61,7 +61,7 @@ impl RunResults {
     }
 }
 
-/// The outcomes of the units that are left waiting when a run in Actions ends, each with its wave. Those that only wait
+/// The outcomes of the units that are left waiting when a run in Actions ends, each with its wave. Units that only wait
 /// for the run's failures are left out, since the report lists their waves as not started.
 pub fn left_waiting(
     head: &Fleet,
@@ -77,12 +77,14 @@ pub fn left_waiting(
         Reason::Excluded => false,
         _ => !has_failed,
     };
-    let left = due.iter().filter(|(id, _)| !reported.contains(id) && decisions.waits.get(id).is_some_and(is_telling));
-    let outcome = |(id, selected)| {
-        let wave = &head.config.waves[due::wave_of(head, head.units.get(id), ledger.get(id))];
-        Outcome { wave: Some(wave.name.clone()), ..not_run(head, id, selected, decisions, None) }
-    };
-    left.map(outcome).collect()
+    let mut outcomes = Vec::new();
+    for (id, selected) in due {
+        if !reported.contains(id) && decisions.waits.get(id).is_some_and(is_telling) {
+            let wave = &head.config.waves[due::wave_of(head, head.units.get(id), ledger.get(id))];
+            outcomes.push(Outcome { wave: Some(wave.name.clone()), ..not_run(head, id, selected, decisions, None) });
+        }
+    }
+    outcomes
 }
 
 /// Says which health checks have failed since `first_number`, and not passed again, with what they printed.
@@ -99,7 +101,11 @@ pub fn failed_checks(ledger: &Ledger, first_number: ReservationId) -> Option<Str
 fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions, stop: Option<Reason>) -> Outcome {
     let wait = decisions.waits.get(id).cloned();
     let Some(unit) = head.units.get(id) else {
-        let stop = stop.map(Stop::Skipped).or(wait.map(Stop::of_wait)).unwrap_or(Stop::Skipped(Reason::Removed));
+        let stop = match (stop, wait) {
+            (Some(reason), _) => Stop::Skipped(reason),
+            (None, Some(wait)) => Stop::of_wait(wait),
+            (None, None) => Stop::Skipped(Reason::Removed),
+        };
         return Outcome { reasons: selected.reasons.clone(), ..Outcome::stopped(id.clone(), stop) };
     };
     let is_ready = || decisions.ready.iter().any(|ready| ready.units.contains_key(id));

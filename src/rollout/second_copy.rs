@@ -51,8 +51,8 @@ pub fn defining_paths(unit: &Unit) -> Vec<&RepoPath> {
     paths
 }
 
-/// The entry of `moved` that is missing, if `unit` is like one that `then` had and `head` has removed. `fleet` is that
-/// of `unit`.
+/// The entry of `moved` that is missing, if `unit` is like one that `then` had and `head` has removed. `fleet` is the
+/// fleet of `unit`.
 pub fn renamed_since(then: &Fleet, head: &Fleet, fleet: &Fleet, unit: &Unit) -> Option<String> {
     let removed = then.units.values().filter(|old| head.has_removed(&old.id) && head.moves.to(&old.id).is_none());
     let old = Lookalikes::among(&removed.map(|old| (then, old)).collect::<Vec<_>>()).of(fleet, unit)?;

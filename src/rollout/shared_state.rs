@@ -133,7 +133,7 @@ impl SharedPlan<'_> {
             self.resource_changes().any(|change| is_keyed_by(cluster, &change.address))
                 || self.resource_changes().any(has_no_owner) && !is_as_before()
         };
-        clusters.iter().copied().filter(is_frozen).find(is_changed).map(|cluster| &**cluster)
+        clusters.iter().copied().filter(is_frozen).find(is_changed).map(Arc::as_ref)
     }
 
     fn is_as_before(&self, cluster: &Cluster) -> bool {

@@ -16,7 +16,10 @@ use crate::{
         time::Moment,
         value::Value,
     },
-    repo::fleet::{Fleet, unit::Unit},
+    repo::{
+        affected::Selected,
+        fleet::{Fleet, unit::Unit},
+    },
 };
 
 /// The worst first.
@@ -89,7 +92,7 @@ pub fn with_a_newer_doc<'a>(fleet: &Fleet, ledger: &'a Ledger) -> Vec<&'a UnitId
     ledger.units.keys().filter(|id| has_changed(id) || is_beside(id)).collect()
 }
 
-/// `as_applied` gives the docs of those `with_a_newer_doc`.
+/// `as_applied` gives the docs of the units `with_a_newer_doc`.
 pub fn rows<'a>(
     fleet: &'a Fleet,
     ledger: &Ledger,
@@ -100,27 +103,15 @@ pub fn rows<'a>(
     let mut removed = due::removed(fleet, ledger);
     let unknown = Record::default();
     let ids: BTreeSet<UnitId> = fleet.units.keys().chain(removed.keys()).cloned().collect();
-    let row = |id: UnitId| {
+    let mut rows = Vec::new();
+    for id in ids {
         let unit = fleet.units.get(&id);
         let record = ledger.get(&id).unwrap_or(&unknown);
-        let due = unit.map_or_else(|| removed.remove(&id), |unit| due::reason(unit, ledger));
-        let wait =
-            decisions.waits.get(&id).filter(|wait| !matches!(wait, Reason::LastAttemptFailed | Reason::LastPlanHeld));
-        let reason = match (due, wait, record.held_plan()) {
-            // A job may be applying it at this moment.
-            (None, ..) if ledger.reservation_of(&id).is_some_and(|jobs| matches!(jobs.holder, Holder::Jobs(_))) => {
-                Some(RowReason::Waits(Reason::Reserved))
-            }
-            (None, ..) => None,
-            (_, Some(wait @ (Reason::Frozen { .. } | Reason::Excluded)), _) | (_, Some(wait), None) => {
-                Some(RowReason::Waits(wait.clone()))
-            }
-            (_, _, Some(held)) => Some(RowReason::Waits(Reason::AwaitsAcceptance(held.id.clone()))),
-            (Some(due), None, None) => {
-                let moved = moves::pending_from(fleet, ledger, &id).map(|old| format!("moved from {old}"));
-                Some(RowReason::IsDue(moved.unwrap_or(due.reasons.concat())))
-            }
+        let due = match unit {
+            Some(unit) => due::reason(unit, ledger),
+            None => removed.remove(&id),
         };
+        let reason = row_reason(fleet, ledger, decisions, &id, due);
         let (state, since) = match (&reason, &record.failure) {
             (None, _) => (UnitState::Current, record.applied.as_ref().map(|applied| applied.at)),
             (Some(_), Some(failure)) if failure.is_held => (UnitState::Held, Some(failure.since)),
@@ -130,19 +121,45 @@ pub fn rows<'a>(
                 (UnitState::Behind, oldest.map(|seen| seen.seen_at))
             }
         };
-        let is_as_applied =
-            |unit: &&Unit| record.applied.as_ref().is_some_and(|applied| applied.fingerprint == unit.fingerprint);
+        let is_as_applied = |unit: &&Unit| record.fingerprint() == Some(unit.fingerprint);
         let doc = as_applied(&id).or_else(|| Some(&unit.filter(is_as_applied)?.cluster.as_ref()?.doc));
-        Row {
+        rows.push(Row {
+            id,
             state,
             since,
             commit: record.applied.as_ref().and_then(|applied| applied.commit.clone()),
             wave: unit.and_then(|unit| fleet.wave_name(unit)).map(str::to_owned),
             reason,
-
             columns: columns.iter().map(|path| doc?.at(path).cloned()).collect(),
-            id,
-        }
+        });
+    }
+    rows
+}
+
+/// `None` for a unit that is current. `due` says why the unit is due, if it is.
+fn row_reason(
+    fleet: &Fleet,
+    ledger: &Ledger,
+    decisions: &Decisions,
+    id: &UnitId,
+    due: Option<Selected>,
+) -> Option<RowReason> {
+    let Some(due) = due else {
+        // A job may be applying the unit at this moment.
+        let is_reserved =
+            ledger.reservation_of(id).is_some_and(|reservation| matches!(reservation.holder, Holder::Jobs(_)));
+        return is_reserved.then_some(RowReason::Waits(Reason::Reserved));
     };
-    ids.into_iter().map(row).collect()
+    let wait = decisions.waits.get(id).filter(|wait| !matches!(wait, Reason::LastAttemptFailed | Reason::LastPlanHeld));
+    let held_plan = ledger.get(id).and_then(Record::held_plan);
+    Some(match (wait, held_plan) {
+        (Some(wait @ (Reason::Frozen { .. } | Reason::Excluded)), _) | (Some(wait), None) => {
+            RowReason::Waits(wait.clone())
+        }
+        (_, Some(held)) => RowReason::Waits(Reason::AwaitsAcceptance(held.id.clone())),
+        (None, None) => match moves::pending_from(fleet, ledger, id) {
+            Some(old) => RowReason::IsDue(format!("moved from {old}")),
+            None => RowReason::IsDue(due.reasons.concat()),
+        },
+    })
 }

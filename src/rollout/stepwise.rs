@@ -56,7 +56,10 @@ pub fn refused_step<E>(
     at_base: Option<&Unit>,
     running: impl Fn(&KeyPath) -> Result<Option<String>, E>,
 ) -> Result<Option<Reason>, E> {
-    let Some(doc) = unit.doc().filter(|_| !head.config.stepwise.is_empty()) else { return Ok(None) };
+    if head.config.stepwise.is_empty() {
+        return Ok(None);
+    }
+    let Some(doc) = unit.doc() else { return Ok(None) };
     let doc_at_base = at_base.and_then(|unit| unit.doc());
     for path in head.config.stepwise.iter().flat_map(|entry| check::expand(&entry.path, &doc, &doc)) {
         let Some(to) = doc.at(&path).map(Value::to_name) else { continue };
@@ -125,8 +128,10 @@ mod tests {
             (Some("1.30"), "1.31", "1.33", true),
             (Some("1.31"), "1.32", "1.30", true),
         ] {
-            let [base, head] = [merged, proposed].map(with);
-            let [at_base, unit] = [&base, &head].map(|fleet| fleet.units.values().next().unwrap());
+            let base = with(merged);
+            let head = with(proposed);
+            let at_base = base.units.values().next().unwrap();
+            let unit = head.units.values().next().unwrap();
             let found = refused_step(&head, unit, Some(at_base), |_| Ok::<_, ()>(runs.map(str::to_owned)));
             assert_eq!(found.unwrap().is_some(), expected, "{runs:?}, {merged}, {proposed}");
         }

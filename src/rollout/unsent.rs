@@ -27,7 +27,8 @@ impl Unsent {
         let destroyed = self.seen.units.keys().filter(|id| !self.written.units.contains_key(id));
         let mut events = Vec::new();
         for id in self.written.units.keys().chain(destroyed) {
-            let [old, new] = [&self.seen, &self.written].map(|copy| copy.get(id).unwrap_or(&blank));
+            let old = self.seen.get(id).unwrap_or(&blank);
+            let new = self.written.get(id).unwrap_or(&blank);
             if (old.fingerprint(), &old.unfinished, &old.state) == (new.fingerprint(), &new.unfinished, &new.state) {
                 continue;
             }

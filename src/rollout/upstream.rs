@@ -1,4 +1,4 @@
-//! What a unit gives to those that need it, and whether they then run.
+//! What a unit gives to the units that need it, and whether they then run.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -23,10 +23,10 @@ pub type Upstreams = BTreeMap<UnitId, Upstream>;
 /// The same whether the unit ran in this job, in another one, or long ago.
 #[derive(Clone)]
 pub enum Upstream {
-    /// It did not run, so its outputs are those in its state.
+    /// The unit did not run, so its outputs are those in its state.
     Untouched,
     Deferred,
-    /// It failed or was held, or the unit named here did so further up.
+    /// The unit failed or was held, or the unit named here did so further up.
     Stopped(UnitId),
     Gave(UpstreamOutputs),
 }
@@ -58,7 +58,7 @@ pub enum OutputSource {
 #[derive(Clone)]
 pub struct RequiredNames {
     pub used: OutputNames,
-    /// Those whose values are handed over. Of the rest it is enough to know whether they change.
+    /// The outputs whose values are handed over. Of the rest it is enough to know whether they change.
     pub values: OutputNames,
 }
 
@@ -103,12 +103,11 @@ impl Upstream {
 
     /// For a unit whose state this job cannot read.
     pub fn from_ledger(unit: &Unit, record: Option<&Record>) -> Self {
-        let Some((record, applied)) = record.and_then(|record| Some((record, record.applied.as_ref()?))) else {
-            return Self::Deferred;
-        };
+        let Some(record) = record else { return Self::Deferred };
+        let Some(applied) = &record.applied else { return Self::Deferred };
+        let id = &unit.id;
         // A frozen unit may lack an output that its code has by now, and that must not pass for null.
-        let (id, source) =
-            (&unit.id, if record.is_current(unit.fingerprint) { OutputSource::Current } else { OutputSource::Unknown });
+        let source = if record.is_current(unit.fingerprint) { OutputSource::Current } else { OutputSource::Unknown };
         let values =
             applied.shared_outputs.iter().map(|(name, value)| (name.clone(), Output::unchanged(value.clone())));
         let explain = |name: &String| {
@@ -120,7 +119,7 @@ impl Upstream {
     }
 }
 
-/// Whether `unit` runs, given how those that it needs have ended. `change` is `None` for a unit that is not selected,
+/// Whether `unit` runs, given how the units that it needs have ended. `change` is `None` for a unit that is not selected,
 /// which never runs, and still passes a failure or a wait on.
 pub fn may_run(unit: &Unit, change: Option<SelectedAs>, upstreams: &Upstreams, applying: bool) -> Result<(), Stop> {
     let needs = || unit.needs.iter().filter_map(|need| Some((need, upstreams.get(&need.unit)?)));
@@ -160,10 +159,10 @@ pub fn may_run(unit: &Unit, change: Option<SelectedAs>, upstreams: &Upstreams, a
     }
 }
 
-/// What `consumers` take from the units that `is_own` picks.
-pub fn wanted_by<'a>(consumers: impl Iterator<Item = &'a Unit>, is_own: impl Fn(&UnitId) -> bool) -> RequiredOutputs {
+/// What `consumers` take from the units that `is_producer` picks.
+pub fn wanted_by<'a>(consumers: impl Iterator<Item = &'a Unit>, is_producer: impl Fn(&UnitId) -> bool) -> RequiredOutputs {
     let mut all = RequiredOutputs::new();
-    for need in consumers.flat_map(|unit| &unit.needs).filter(|need| is_own(&need.unit) && !need.used.is_nothing()) {
+    for need in consumers.flat_map(|unit| &unit.needs).filter(|need| is_producer(&need.unit) && !need.used.is_nothing()) {
         let nothing = || RequiredNames { used: OutputNames::nothing(), values: OutputNames::nothing() };
         let wanted = all.entry(need.unit.clone()).or_insert_with(nothing);
         wanted.used = wanted.used.and(&need.used);

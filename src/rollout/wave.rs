@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
-
 use super::{
     allowed,
     applied::Applied,
@@ -51,7 +49,7 @@ pub struct RunState {
     pub reviewed: BTreeMap<UnitId, ReviewedChanges>,
     /// The pull requests that get a comment about the rollout.
     pub pulls: BTreeSet<PullNumber>,
-    /// Of the waves so far.
+    /// The outcomes of the waves so far.
     pub outcomes: Vec<Outcome>,
     pub held_id: Option<HeldId>,
     /// `None` if the next wave has nothing to do.
@@ -80,7 +78,7 @@ pub struct WaveJob {
     /// Set if the units are one batch. Otherwise the job makes batches of them.
     pub shared_batch: Option<BatchLimits>,
     pub checks_health: bool,
-    /// The commits that it brings, which an approval at the wave's `gate` must cover.
+    /// The commits that the job brings, which an approval at the wave's `gate` must cover.
     pub commits: BTreeSet<CommitNumber>,
     /// An approval of named units or of consent stands for that request alone, and no other stands for it. This is the
     /// first number of such a request.
@@ -184,7 +182,7 @@ impl WaveJob {
         !self.units.is_empty() || !self.wanted.is_empty() || self.checks_health
     }
 
-    /// How many jobs share it.
+    /// How many jobs share the work.
     pub fn count(&self) -> usize {
         self.parts.len().max(1)
     }
@@ -204,22 +202,28 @@ impl WaveJob {
     /// What the job at `index` of the matrix is to do. The jobs take turns with the outputs that are only read.
     pub fn part(&self, index: usize) -> Self {
         let mut job = self.clone();
-        let Some(part) = self.parts.get(index).filter(|_| self.parts.len() > 1) else { return job };
+        if self.parts.len() <= 1 {
+            return job;
+        }
+        let Some(part) = self.parts.get(index) else { return job };
         job.retain(|id| part.units.contains(id));
         let mut turns = (0..self.parts.len()).cycle();
-        job.wanted
-            .retain(|id, _| part.units.contains(id) || !self.units.contains_key(id) && turns.next() == Some(index));
+        for id in self.wanted.keys().filter(|id| !part.units.contains(id)) {
+            let is_only_read = !self.units.contains_key(id);
+            let is_this_jobs_turn = is_only_read && turns.next() == Some(index);
+            if !is_this_jobs_turn {
+                job.wanted.remove(id);
+            }
+        }
         job
     }
 
     /// Whether `other` already has all of these units, with all the changes that this job would bring them.
     pub fn adds_nothing_to(&self, other: &Reservation, ledger: &Ledger) -> bool {
-        self.reserved_at.iter().all(|(id, at)| {
+        self.reserved_at.iter().all(|(id, our_commit)| {
+            let Some(their_commit) = other.units.get(id) else { return false };
             let mut pending = ledger.get(id).into_iter().flat_map(Record::pending);
-            other
-                .units
-                .get(id)
-                .is_some_and(|theirs| pending.all(|change| change.commit <= *theirs || change.commit > *at))
+            !pending.any(|change| *their_commit < change.commit && change.commit <= *our_commit)
         })
     }
 
@@ -235,11 +239,12 @@ impl WaveJob {
 
     /// Whether results that come late are still news. The reservation may have been ended for want of them.
     pub fn awaits_results(&self, ledger: &Ledger) -> bool {
+        if self.is_open(ledger) {
+            return true;
+        }
+        let Some(reservation) = self.reservation else { return false };
         let mut ends = self.units.keys().filter_map(|id| ledger.get(id)?.last_end);
-        self.is_open(ledger)
-            || self.reservation.is_some()
-                && !self.is_replaced(ledger)
-                && !ends.any(|end| Some(end.attempt.reservation) == self.reservation)
+        !self.is_replaced(ledger) && !ends.any(|end| end.attempt.reservation == reservation)
     }
 }
 
@@ -285,7 +290,7 @@ impl NextWave<'_> {
         self.remaining.clone().into_iter().filter(|(id, _)| self.wave_of(id) == self.position).collect()
     }
 
-    /// What later units need from the job that runs `running`: the outputs of those, and any that the ledger lacks.
+    /// What later units need from the job that runs `running`: the outputs of its units, and any that the ledger lacks.
     pub fn wanted(&self, running: &Selection, as_applied: &AsApplied<'_>) -> RequiredOutputs {
         let later = self.remaining.keys().filter(|id| self.wave_of(id) > self.position);
         let later = later.filter_map(|id| as_applied.get(id).map(|(_, unit)| *unit).or(self.fleet.units.get(id)));
@@ -312,26 +317,39 @@ pub fn upstreams_in_other_waves(
     ledger: &Ledger,
     from_this_run: impl Fn(&UnitId) -> Option<Upstream>,
 ) -> Upstreams {
-    let needs = consumers.keys().filter_map(|id| fleet.units.get(id)).flat_map(|unit| {
-        let is_elsewhere = move |id: &UnitId| fleet.units.get(id).is_some_and(|upstream| upstream.wave != unit.wave);
-        unit.needs.iter().filter(move |need| !need.used.is_nothing() && is_elsewhere(&need.unit))
-    });
-    let upstream = |(id, needs): (&UnitId, Vec<&Need>)| {
+    let mut needs_by_upstream: BTreeMap<&UnitId, Vec<&Need>> = BTreeMap::new();
+    for consumer in consumers.keys().filter_map(|id| fleet.units.get(id)) {
+        for need in &consumer.needs {
+            if !need.used.is_nothing()
+                && let Some(upstream) = fleet.units.get(&need.unit)
+                && upstream.wave != consumer.wave
+            {
+                needs_by_upstream.entry(&need.unit).or_default().push(need);
+            }
+        }
+    }
+    let mut upstreams = Upstreams::new();
+    for (id, needs) in needs_by_upstream {
         if !needs.iter().any(|need| matches!(need.link, Link::Passed { .. })) {
             // A unit that reads the state itself needs to know only what is planned to change in it.
-            return if state.is_applying() { None } else { Some((id.clone(), from_this_run(id)?)) };
+            if !state.is_applying()
+                && let Some(upstream) = from_this_run(id)
+            {
+                upstreams.insert(id.clone(), upstream);
+            }
+            continue;
         }
-        let unit = fleet.units.get(id)?;
+        let unit = &fleet.units[id];
         let record = ledger.get(id);
         let mut upstream = from_this_run(id).unwrap_or_else(|| Upstream::from_ledger(unit, record));
-        // It may have been applied, or read, as of another commit.
+        // The upstream may have been applied, or read, as of another commit.
         if let Upstream::Gave(given) = &mut upstream
             && state.is_applying()
             && !record.is_some_and(|record| record.is_current(unit.fingerprint))
         {
             given.source = OutputSource::Unknown;
         }
-        Some((id.clone(), upstream))
-    };
-    needs.into_group_map_by(|need| &need.unit).into_iter().filter_map(upstream).collect()
+        upstreams.insert(id.clone(), upstream);
+    }
+    upstreams
 }

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
-
 use super::{
     ledger::{Ledger, due},
     moves,
@@ -26,7 +24,7 @@ use crate::{
 
 pub struct Why {
     pub row: Row,
-    /// Empty if it is current.
+    /// Why the unit is due. Empty if it is current.
     pub due: Vec<String>,
     pub waits: Option<Reason>,
     pub reads: BTreeSet<RepoPath>,
@@ -34,7 +32,7 @@ pub struct Why {
     pub needed_by: Vec<LinkedUnit>,
 }
 
-/// A unit that it needs, or that needs it.
+/// An upstream or a dependent of the unit that is explained.
 pub struct LinkedUnit {
     pub unit: UnitId,
     pub state: UnitState,
@@ -53,32 +51,31 @@ impl Why {
     ) -> Option<Self> {
         let unit = head.units.get(id);
         let states: BTreeMap<&UnitId, UnitState> = rows.iter().map(|row| (&row.id, row.state)).collect();
-        let joined = |links: Vec<(&UnitId, &OutputNames)>| {
-            let by_unit =
-                links.into_iter().into_grouping_map().fold(OutputNames::nothing(), |all, _, own| all.and(own));
-            let dependency = |(unit, outputs): (&UnitId, _)| {
-                Some(LinkedUnit { state: *states.get(unit)?, unit: unit.clone(), outputs })
-            };
-            by_unit.into_iter().sorted_by_key(|(unit, _)| *unit).filter_map(dependency).collect_vec()
-        };
-        let needs = joined(unit.iter().flat_map(|unit| &unit.needs).map(|need| (&need.unit, &need.used)).collect());
-        let needed_by = joined(head.graph().dependents(id).map(|(other, need)| (&other.id, &need.used)).collect());
+        let upstreams = unit.iter().flat_map(|unit| &unit.needs).map(|need| (&need.unit, &need.used));
+        let needs = linked_units(upstreams, &states);
+        let graph = head.graph();
+        let needed_by = linked_units(graph.dependents(id).map(|(other, need)| (&other.id, &need.used)), &states);
 
-        let mut due = match unit {
-            Some(unit) => due::reason(unit, ledger).map(|due| due.reasons),
-            None => due::removed(head, ledger).remove(id).map(|due| due.reasons),
-        }
-        .unwrap_or_default();
+        let selected = match unit {
+            Some(unit) => due::reason(unit, ledger),
+            None => due::removed(head, ledger).remove(id),
+        };
+        let mut due = selected.map(|selected| selected.reasons).unwrap_or_default();
         if let Some(old) = moves::pending_from(head, ledger, id) {
             due = vec![format!("moved from {old}")];
-        } else if let Some((unit, (then, old))) =
-            unit.zip(as_applied).filter(|(unit, (_, old))| unit.fingerprint != old.fingerprint)
+        } else if let Some(unit) = unit
+            && let Some((then, old)) = as_applied
+            && unit.fingerprint != old.fingerprint
         {
             due.extend(Explainer::new(then, head).reasons(old, unit));
         }
-        let held = ledger.get(id).and_then(|record| record.held_plan());
-        let held = held.map(|held| Reason::AwaitsAcceptance(held.id.clone()));
-        let waits = held.or(decisions.waits.get(id).cloned()).filter(|_| !due.is_empty());
+        let waits = if due.is_empty() {
+            None
+        } else if let Some(held) = ledger.get(id).and_then(|record| record.held_plan()) {
+            Some(Reason::AwaitsAcceptance(held.id.clone()))
+        } else {
+            decisions.waits.get(id).cloned()
+        };
         let row = rows.swap_remove(rows.iter().position(|row| row.id == *id)?);
         Some(Self {
             row,
@@ -91,12 +88,40 @@ impl Why {
     }
 }
 
+/// One entry for each unit, in the order of their ids, with the outputs of all the links to that unit.
+fn linked_units<'a>(
+    links: impl Iterator<Item = (&'a UnitId, &'a OutputNames)>,
+    states: &BTreeMap<&UnitId, UnitState>,
+) -> Vec<LinkedUnit> {
+    let mut by_unit = BTreeMap::new();
+    for (id, used) in links {
+        let outputs = by_unit.entry(id).or_insert_with(OutputNames::nothing);
+        *outputs = outputs.and(used);
+    }
+    let mut linked = Vec::new();
+    for (id, outputs) in by_unit {
+        if let Some(state) = states.get(id) {
+            linked.push(LinkedUnit { unit: id.clone(), state: *state, outputs });
+        }
+    }
+    linked
+}
+
 fn files_read(head: &Fleet, unit: &Unit) -> BTreeSet<RepoPath> {
-    let merged = unit.cluster.iter().flat_map(|cluster| cluster.merged_files());
-    let included = unit.cluster.iter().flat_map(|_| &head.config.clusters).flat_map(|own| &own.include);
-    let docs = merged.map(|layer| RepoPath::from_clean(layer.source.name.as_str()));
-    let others = unit.reads.iter().flat_map(|reads| reads.files.keys()).chain(included.map(|(_, file)| file));
-    docs.chain(others.chain(unit.each.iter().map(|file| &file.path)).cloned()).collect()
+    let mut files = BTreeSet::new();
+    if let Some(cluster) = &unit.cluster {
+        for layer in cluster.merged_files() {
+            files.insert(RepoPath::from_clean(layer.source.name.as_str()));
+        }
+        for (_, file) in head.config.clusters.iter().flat_map(|clusters| &clusters.include) {
+            files.insert(file.clone());
+        }
+    }
+    files.extend(unit.reads.iter().flat_map(|reads| reads.files.keys()).cloned());
+    if let Some(file) = &unit.each {
+        files.insert(file.path.clone());
+    }
+    files
 }
 
 impl Scrub for Why {

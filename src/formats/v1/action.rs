@@ -20,16 +20,20 @@ pub fn outputs(outcomes: &[Outcome], has_failed: bool) -> Vec<(&'static str, Str
         matches!(outcome.status, Status::Changes | Status::Deferred | Status::Applied | Status::Destroyed)
             || outcome.cause == Some(Reason::Removed) && !outcome.changes().is_empty()
     };
-    let result = match (has_failed, outcomes.iter().any(has_changes)) {
-        (true, _) => "failed",
-        (false, true) => "changes",
-        (false, false) => "no-changes",
+    let result = if has_failed {
+        "failed"
+    } else if outcomes.iter().any(has_changes) {
+        "changes"
+    } else {
+        "no-changes"
     };
     let destroys = outcomes.iter().flat_map(Outcome::changes).any(|change| change.is_dangerous());
     let units =
         outcomes.iter().map(|outcome| json!({"id": outcome.id, "status": StoredStatus::store(&outcome.status)}));
-    let units = Some(units.collect::<Json>().to_string()).filter(|units| units.len() <= MAX_OUTPUT_BYTES);
+    let units = units.collect::<Json>().to_string();
     let mut outputs = vec![("result", result.to_owned()), ("destroys", destroys.to_string())];
-    outputs.extend(units.map(|units| ("units", units)));
+    if units.len() <= MAX_OUTPUT_BYTES {
+        outputs.push(("units", units));
+    }
     outputs
 }

@@ -70,7 +70,8 @@ pub struct ResultFile {
 struct StoredPlanJob {
     version: u32,
     commit: CommitId,
-    leg: PlanJobId,
+    #[serde(rename = "leg")]
+    plan_job: PlanJobId,
     outcomes: Vec<StoredOutcome>,
     outputs: PackedOutputs,
     reviews: BTreeMap<UnitId, StoredReview>,
@@ -158,7 +159,7 @@ stored! {
         only_if_empty: BTreeSet<UnitId>,
     }
 
-        struct StoredJobEvent for JobEvent {
+    struct StoredJobEvent for JobEvent {
         at: Moment,
         unit: UnitId,
         event: StoredUnitEvent,
@@ -184,7 +185,7 @@ stored! {
         undo: Option<Vec<StoredReviewedChange>>,
     }
 
-struct StoredSelected for Selected {
+    struct StoredSelected for Selected {
         change: StoredSelectedChange,
         reasons: Vec<String>,
     }
@@ -211,25 +212,25 @@ impl PlanJobFile {
     pub const NAME: &str = "leg.json";
 
     /// The artifact's name, which ends in the run's attempt.
-    pub fn artifact_prefix(project: &ProjectKey, leg: &PlanJobId) -> String {
-        format!("fleetrun-leg-{}-{leg}-", project.short())
+    pub fn artifact_prefix(project: &ProjectKey, plan_job: &PlanJobId) -> String {
+        format!("fleetrun-leg-{}-{plan_job}-", project.short())
     }
 
-    pub fn write(&self, commit: &CommitId, leg: &PlanJobId) -> Result<Vec<u8>> {
+    pub fn write(&self, commit: &CommitId, plan_job: &PlanJobId) -> Result<Vec<u8>> {
         Ok(serde_json::to_vec(&StoredPlanJob {
             version: VERSION,
             commit: commit.clone(),
-            leg: leg.clone(),
+            plan_job: plan_job.clone(),
             outcomes: Stored::store(&self.outcomes),
             outputs: self.outputs.clone(),
             reviews: Stored::store(&self.reviews),
         })?)
     }
 
-    pub fn read(bytes: &[u8], commit: &CommitId, leg: &PlanJobId) -> Result<Self> {
+    pub fn read(bytes: &[u8], commit: &CommitId, plan_job: &PlanJobId) -> Result<Self> {
         let stored: StoredPlanJob = read_versioned(bytes, VERSION)?;
-        let is_own = stored.commit == *commit && stored.leg == *leg;
-        ensure!(is_own, "it belongs to leg {} of commit {}", stored.leg, stored.commit.short());
+        let is_expected = stored.commit == *commit && stored.plan_job == *plan_job;
+        ensure!(is_expected, "it belongs to leg {} of commit {}", stored.plan_job, stored.commit.short());
         Ok(Self { outcomes: stored.outcomes.load(), reviews: stored.reviews.load(), outputs: stored.outputs })
     }
 }
@@ -237,7 +238,7 @@ impl PlanJobFile {
 impl RunStateFile {
     pub const NAME: &str = "run-state.json";
 
-    /// `position` is that of the wave which it prepares, from 0.
+    /// `position` is that of the wave which the artifact prepares, from 0.
     pub fn artifact_name(project: &ProjectKey, position: usize, attempt: u64) -> String {
         format!("fleetrun-wave-{}-{}-{attempt}", project.short(), position + 1)
     }
@@ -342,7 +343,7 @@ fn held_plans<'a>(units: impl Iterator<Item = &'a UnitResult>) -> StoredHeldPlan
     held.map(|(id, plan)| (id.clone(), (plan.fingerprint, Stored::store(&plan.changes)))).collect()
 }
 
-/// It holds `report.md` and `report.json`.
+/// The artifact that holds `report.md` and `report.json`.
 pub fn report_artifact_name(project: &ProjectKey, attempt: u64) -> String {
     format!("fleetrun-report-{}-{attempt}", project.short())
 }
@@ -352,7 +353,7 @@ pub fn failure_artifact_prefix(state_artifact: &str) -> String {
     format!("{state_artifact}-failure-")
 }
 
-/// It holds the states that one job of a wave could not save, encrypted.
+/// The artifact that holds the states that one job of a wave could not save, encrypted.
 pub fn states_artifact_name(project: &ProjectKey, wave: &str, index: usize, attempt: u64) -> String {
     let job = if index == 0 { wave.to_owned() } else { format!("{wave}\n{index}") };
     format!("fleetrun-state-{}-{}-{attempt}", project.short(), &Digest::of(job).short()[..8])

@@ -68,7 +68,7 @@ enum PackedValue {
     Encrypted(String),
     /// Sensitive, and there was no key.
     Withheld,
-    /// It has a value, which its consumers read from the state themselves.
+    /// The output has a value, which its consumers read from the state themselves.
     Present,
 }
 
@@ -111,17 +111,18 @@ impl Handoff {
     }
 
     pub fn pack(&self, upstreams: &Upstreams, wanted: &RequiredOutputs, scrubber: &Scrubber) -> Result<PackedOutputs> {
-        let pack = |(id, wanted): (&UnitId, &RequiredNames)| {
+        let mut all = PackedOutputs::default();
+        for (id, names) in wanted {
             let packed = match upstreams.get(id) {
-                Some(Upstream::Gave(given)) => self.pack_outputs(id, given, wanted, scrubber)?,
+                Some(Upstream::Gave(given)) => self.pack_outputs(id, given, names, scrubber)?,
                 Some(Upstream::Untouched) => PackedUpstream::Untouched,
                 Some(Upstream::Deferred) => PackedUpstream::Deferred,
                 Some(Upstream::Stopped(first)) => PackedUpstream::Stopped(first.clone()),
                 None => PackedUpstream::Stopped(id.clone()),
             };
-            Ok((id.clone(), packed))
-        };
-        wanted.iter().map(pack).collect::<Result<_>>().map(PackedOutputs)
+            all.0.insert(id.clone(), packed);
+        }
+        Ok(all)
     }
 
     /// An output that merely holds a known secret is treated as sensitive too.
@@ -132,7 +133,8 @@ impl Handoff {
         wanted: &RequiredNames,
         scrubber: &Scrubber,
     ) -> Result<PackedUpstream> {
-        let pack = |(name, output): (&String, &Output)| {
+        let mut outputs = BTreeMap::new();
+        for (name, output) in given.values.iter().filter(|(name, _)| wanted.used.has(name)) {
             let value = match (&output.value, &self.key) {
                 (None, _) => PackedValue::Unknown,
                 (Some(Json::Null), _) => PackedValue::Clear(Json::Null),
@@ -144,9 +146,8 @@ impl Handoff {
                     PackedValue::Encrypted(STANDARD.encode(encrypt(key, with_its_place.as_bytes())?))
                 }
             };
-            Ok((name.clone(), PackedOutput { changed: output.changed, value }))
-        };
-        let outputs = given.values.iter().filter(|(name, _)| wanted.used.has(name)).map(pack).collect::<Result<_>>()?;
+            outputs.insert(name.clone(), PackedOutput { changed: output.changed, value });
+        }
         let source = match given.source {
             OutputSource::Planned | OutputSource::Current => PackedSource::Current,
             OutputSource::Presumed => PackedSource::Presumed,
@@ -163,7 +164,8 @@ impl Handoff {
             PackedUpstream::Deferred => return Some(Upstream::Deferred),
             PackedUpstream::Stopped(first) => return Some(Upstream::Stopped(first.clone())),
         };
-        let (mut values, mut missing) = (Outputs::new(), Vec::new());
+        let mut values = Outputs::new();
+        let mut missing = Vec::new();
         for (name, PackedOutput { changed, value }) in outputs {
             let opened = match value {
                 PackedValue::Unknown => Ok(None),
@@ -173,12 +175,15 @@ impl Handoff {
                 PackedValue::Withheld => Err(anyhow!("it is sensitive, and there is no key to encrypt it with")),
             };
             let sensitive = matches!(value, PackedValue::Encrypted(_));
-            let value = opened.unwrap_or_else(|cause| {
-                let fix = "fix: set the repository secret FLEETRUN_HANDOFF_KEY to the output of `openssl rand -base64 32`, the same for every job";
-                let error = Diagnostic::new(format!("`{name}` cannot cross over from the job of {id}: {cause}"), fix);
-                missing.push((name.clone(), error));
-                Some(Json::Null)
-            });
+            let value = match opened {
+                Ok(value) => value,
+                Err(cause) => {
+                    let fix = "fix: set the repository secret FLEETRUN_HANDOFF_KEY to the output of `openssl rand -base64 32`, the same for every job";
+                    let summary = format!("`{name}` cannot cross over from the job of {id}: {cause}");
+                    missing.push((name.clone(), Diagnostic::new(summary, fix)));
+                    Some(Json::Null)
+                }
+            };
             values.insert(name.clone(), Output { value, sensitive, changed: *changed, before: Json::Null });
         }
         let source = match (source, phase) {
@@ -191,11 +196,11 @@ impl Handoff {
     }
 
     fn decrypt_output(&self, id: &UnitId, name: &str, text: &str) -> Result<Json> {
-        let plain = decrypt(self.key.as_ref().context("this job has no key")?, &STANDARD.decode(text)?)
-            .context("this job's key does not open it")?;
-        let (commit, own_id, own_name, value): (CommitId, UnitId, String, Json) = serde_json::from_slice(&plain)?;
+        let key = self.key.as_ref().context("this job has no key")?;
+        let plain = decrypt(key, &STANDARD.decode(text)?).context("this job's key does not open it")?;
+        let (commit, packed_id, packed_name, value): (CommitId, UnitId, String, Json) = serde_json::from_slice(&plain)?;
         ensure!(
-            commit == self.commit && own_id == *id && own_name == name,
+            commit == self.commit && packed_id == *id && packed_name == name,
             "it was encrypted for another output or commit"
         );
         Ok(value)

@@ -87,9 +87,9 @@ pub fn outcomes(outcomes: &[Outcome]) -> Json {
             "wave": outcome.wave,
             "remarks": Vec::<StoredRemark>::store(&outcome.remarks),
         });
-        unit.as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|_, value| !value.is_null() && *value != json!([])));
+        if let Some(fields) = unit.as_object_mut() {
+            fields.retain(|_, value| !value.is_null() && *value != json!([]));
+        }
         unit
     };
     json!({"version": VERSION, "units": outcomes.iter().map(unit).collect::<Json>()})
@@ -157,9 +157,9 @@ pub fn log(events: &[HistoryEvent]) -> Json {
 
 pub fn why(why: &Why) -> Json {
     let links = |links: &[LinkedUnit]| -> Json {
-        let link = |own: &LinkedUnit| {
-            let outputs = (own.outputs != OutputNames::All).then(|| own.outputs.names().collect::<Vec<_>>());
-            json!({"id": own.unit, "status": PrintedState::store(&own.state), "outputs": outputs})
+        let link = |linked: &LinkedUnit| {
+            let outputs = (linked.outputs != OutputNames::All).then(|| linked.outputs.names().collect::<Vec<_>>());
+            json!({"id": linked.unit, "status": PrintedState::store(&linked.state), "outputs": outputs})
         };
         links.iter().map(link).collect()
     };

@@ -56,7 +56,8 @@ struct StoredPending {
 #[derive(Deserialize)]
 struct StoredTurns {
     commit: Option<CommitId>,
-    sequence: CommitNumber,
+    #[serde(rename = "sequence")]
+    number: CommitNumber,
     last_ticket: ReservationId,
     turns: BTreeMap<String, StoredTurn>,
 }
@@ -155,11 +156,11 @@ pub fn from_store(records: Vec<(UnitId, V1Record)>) -> LedgerContents {
 
 /// All that was pending becomes the change of one commit, the newest, which stands for the others.
 pub fn from_branch(turns: &[u8], records: Vec<(UnitId, V1Record)>) -> Result<LedgerContents> {
-    let StoredTurns { commit, sequence, last_ticket, turns } = read_versioned(turns, VERSION)?;
+    let StoredTurns { commit, number, last_ticket, turns } = read_versioned(turns, VERSION)?;
     let pending = || records.iter().filter_map(|(_, record)| record.pending.as_ref());
     let earlier = pending().flat_map(|pending| &pending.commits).unique().filter(|id| Some(*id) != commit.as_ref());
     let head = commit.clone().map(|id| SeenCommit {
-        number: sequence.max(CommitNumber(1)),
+        number: number.max(CommitNumber(1)),
         commit: Some(id),
         skipped: earlier.cloned().collect(),
         seen_at: pending().map(|pending| pending.since).min().unwrap_or_default(),
@@ -190,13 +191,14 @@ pub fn list_whole_commits(
     replaced: &BTreeMap<(UnitId, CommitNumber), Vec<(CommitNumber, ShortHash)>>,
 ) {
     for (id, record) in &mut contents.units {
-        let is_unbuilt = record.applied.is_none();
+        let is_built = record.applied.is_some();
         for change in &mut record.changes {
             let Some(seen) = contents.commits.iter_mut().find(|seen| seen.number == change.commit) else { continue };
-            let mut edits = vec![ValueChange::appears(Subject::Commit(change.commit))];
-            if change.fingerprint.is_none() && !is_unbuilt {
-                edits = vec![ValueChange::disappears(Subject::Presence)];
-            }
+            let mut edits = if change.fingerprint.is_none() && is_built {
+                vec![ValueChange::disappears(Subject::Presence)]
+            } else {
+                vec![ValueChange::appears(Subject::Commit(change.commit))]
+            };
             for (earlier, value) in replaced.get(&(id.clone(), change.commit)).into_iter().flatten() {
                 edits
                     .push(ValueChange { after: (*value).into(), ..ValueChange::disappears(Subject::Commit(*earlier)) });
@@ -224,28 +226,38 @@ impl V1Record {
             if self.begun && self.claims.is_empty() { [ReservationId::EARLIER_RUN].into() } else { self.claims };
         let applied = self.applied.load();
         let failure = self.trouble.load();
-        let change = self.pending.filter(|_| commit != CommitNumber::NONE).map(|pending| UnitChange {
-            commit,
-            fingerprint: pending.wanted,
-            is_direct: !claims.is_empty() || pending.wanted != applied.as_ref().map(|applied| applied.fingerprint),
-            edit_list: 0,
-        });
-        let failed = failure.as_ref().filter(|failure| change.is_some() && !failure.is_held).map(|failure| PastApply {
-            attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit },
-            began_at: failure.since,
-            ended_at: failure.since,
-            result: ApplyResult::Failed,
-            has_new_inputs: false,
-            check_before: None,
-        });
+        let mut changes = Vec::new();
+        let mut applies = Vec::new();
+        if let Some(pending) = self.pending
+            && commit != CommitNumber::NONE
+        {
+            changes.push(UnitChange {
+                commit,
+                fingerprint: pending.wanted,
+                is_direct: !claims.is_empty() || pending.wanted != applied.as_ref().map(|applied| applied.fingerprint),
+                edit_list: 0,
+            });
+            if let Some(failure) = &failure
+                && !failure.is_held
+            {
+                applies.push(PastApply {
+                    attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit },
+                    began_at: failure.since,
+                    ended_at: failure.since,
+                    result: ApplyResult::Failed,
+                    has_new_inputs: false,
+                    check_before: None,
+                });
+            }
+        }
         Record {
             applied,
             unfinished: claims.into_iter().map(|id| (id, commit)).collect(),
             attempted: self.attempted,
             failure,
             state: self.state.load().unwrap_or_default(),
-            changes: change.into_iter().collect(),
-            applies: failed.into_iter().collect(),
+            changes,
+            applies,
             published: self.published,
             ..Record::default()
         }

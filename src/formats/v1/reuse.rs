@@ -39,12 +39,12 @@ stored! {
     }
 }
 
-/// That which a run's report leaves.
+/// The artifact that a run's report leaves.
 pub fn artifact_name(project: &ProjectKey, pull: PullNumber) -> String {
     format!("fleetrun-plans-{}-{pull}", project.short())
 }
 
-/// That which `select` hands to the other jobs of its run. It ends in the attempt.
+/// The artifact that `select` hands to the other jobs of its run. Its name ends in the attempt.
 pub fn artifact_prefix(project: &ProjectKey) -> String {
     format!("fleetrun-kept-{}-", project.short())
 }

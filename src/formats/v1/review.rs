@@ -82,7 +82,7 @@ stored! {
     }
 }
 
-/// The apply looks it up by name, so the name does not hold the run's attempt.
+/// The apply looks the artifact up by name, so the name does not hold the run's attempt.
 pub fn artifact_name(project: &ProjectKey, head: &CommitId) -> String {
     format!("fleetrun-review-{}-{head}", project.short())
 }
@@ -100,7 +100,7 @@ pub fn write(head: &CommitId, pull: Option<PullNumber>, reviews: &Reviews) -> Re
 pub fn read(bytes: &[u8], head: &CommitId, pull: PullNumber) -> Result<Reviews> {
     let stored: StoredReviews = read_versioned(bytes, VERSION)?;
     ensure!(stored.head == *head, "it belongs to commit {}", stored.head.short());
-    ensure!(stored.pull.is_none_or(|own| own == pull), OfAnotherPull);
+    ensure!(stored.pull.is_none_or(|stored_pull| stored_pull == pull), OfAnotherPull);
     Ok(stored.units.load())
 }
 
@@ -113,7 +113,8 @@ pub fn as_line(file: &[u8]) -> Result<String> {
 
 pub fn from_comment(body: &str) -> Result<Vec<u8>> {
     let line = body.lines().nth(1).and_then(|line| line.strip_prefix(LINE_START)?.strip_suffix(" -->"));
-    let (packed, mut file) = (STANDARD.decode(line.context("its comment holds none")?)?, Vec::new());
+    let packed = STANDARD.decode(line.context("its comment holds none")?)?;
+    let mut file = Vec::new();
     ZlibDecoder::new(packed.as_slice()).read_to_end(&mut file).context("it is corrupt")?;
     Ok(file)
 }

@@ -103,6 +103,9 @@ pub fn last_number(tree: &Tree) -> u64 {
 
 pub fn read_branch(tree: &Tree) -> Result<Vec<HistoryEvent>> {
     let read_file = |file: &RepoPath| read(&tree.bytes(file)?);
-    let all = files(tree).into_iter().map(|(_, file)| read_file(file).with_context(|| file.to_string()));
-    all.collect::<Result<Vec<_>>>().map(|files| files.concat())
+    let mut events = Vec::new();
+    for (_, file) in files(tree) {
+        events.extend(read_file(file).with_context(|| file.to_string())?);
+    }
+    Ok(events)
 }

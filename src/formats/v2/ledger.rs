@@ -38,19 +38,22 @@ struct V2Rollout {
     pulls: BTreeMap<CommitId, PullNumber>,
     #[serde(default)]
     unreviewed: BTreeMap<CommitId, Option<PullNumber>>,
-    last_assignment: ReservationId,
-    assignments: BTreeMap<String, V2Assignment>,
+    #[serde(rename = "last_assignment")]
+    last_number: ReservationId,
+    #[serde(rename = "assignments")]
+    reservations: BTreeMap<String, V2Reservation>,
     health: BTreeMap<String, V2HealthCheck>,
     #[serde(default)]
     approvals: BTreeMap<String, StoredGateApproval>,
-    #[serde(default)]
-    halts: BTreeMap<String, StoredStopReason>,
+    #[serde(default, rename = "halts")]
+    stops: BTreeMap<String, StoredStopReason>,
     commands: Vec<StoredCommand>,
 }
 
 #[derive(Deserialize)]
 struct V2Commit {
-    sequence: CommitNumber,
+    #[serde(rename = "sequence")]
+    number: CommitNumber,
     commit: Option<CommitId>,
     has_edits: bool,
     is_abandoned: bool,
@@ -62,13 +65,13 @@ struct V2Commit {
 }
 
 #[derive(Deserialize)]
-struct V2Assignment {
+struct V2Reservation {
     id: ReservationId,
     units: BTreeSet<UnitId>,
     run: Option<u64>,
     awaits: Option<String>,
-    #[serde(default)]
-    is_withdrawn: bool,
+    #[serde(default, rename = "is_withdrawn")]
+    is_cancelled: bool,
     laptop: Option<V2Laptop>,
 }
 
@@ -88,7 +91,8 @@ struct V2HealthCheck {
 #[derive(Deserialize)]
 pub struct V2Record {
     applied: Option<StoredApplied>,
-    applied_sequence: CommitNumber,
+    #[serde(rename = "applied_sequence")]
+    applied_commit: CommitNumber,
     #[serde(default)]
     unfinished: BTreeMap<ReservationId, CommitNumber>,
     attempted: Option<CommitId>,
@@ -115,7 +119,8 @@ enum V2LeftDue {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct V2Change {
-    sequence: CommitNumber,
+    #[serde(rename = "sequence")]
+    commit: CommitNumber,
     fingerprint: Option<Digest>,
     is_direct: bool,
     is_undone: bool,
@@ -217,28 +222,28 @@ pub fn migrate(
     other: &dyn Fn(&str) -> Result<Vec<u8>>,
 ) -> Result<LedgerContents> {
     let rollout: V2Rollout = rollout.map(|bytes| read_versioned(bytes, VERSION)).transpose()?.unwrap_or_default();
-    let head = rollout.commits.last().map_or(CommitNumber::NONE, |head| head.sequence);
+    let head = rollout.commits.last().map_or(CommitNumber::NONE, |head| head.number);
     let mut replaced = BTreeMap::new();
     let mut units = BTreeMap::new();
     for (id, mut record) in records {
-        record.changes.retain(|change| rollout.commits.iter().any(|seen| seen.sequence == change.sequence));
+        record.changes.retain(|change| rollout.commits.iter().any(|seen| seen.number == change.commit));
         for (by, replacement) in record.replacements(&rollout.commits) {
             replaced.entry((id.clone(), by)).or_insert_with(Vec::new).push(replacement);
         }
         units.insert(id, record.migrate());
     }
-    let reservation = |(wave, old): (String, V2Assignment)| {
+    let reservation = |(wave, old): (String, V2Reservation)| {
         let reserved_at =
             |id: &UnitId| units.get(id).and_then(|record: &Record| record.unfinished.get(&old.id).copied());
         let holder = old.laptop.map_or(Holder::Jobs(old.run), |laptop| Holder::Laptop(laptop.by, laptop.until));
         let units = old.units.iter().map(|id| (id.clone(), reserved_at(id).unwrap_or(head))).collect();
-        (wave, Reservation { id: old.id, units, holder, awaits: old.awaits, is_cancelled: old.is_withdrawn })
+        (wave, Reservation { id: old.id, units, holder, awaits: old.awaits, is_cancelled: old.is_cancelled })
     };
     let check = |(wave, V2HealthCheck { number, at, has_passed })| {
         (wave, HealthCheck { result: CheckResult { number, at, has_passed }, output: None })
     };
     let seen = |old: V2Commit| SeenCommit {
-        number: old.sequence,
+        number: old.number,
         commit: old.commit,
         is_uncommitted: old.has_edits,
         is_abandoned: old.is_abandoned,
@@ -252,11 +257,11 @@ pub fn migrate(
         commits: rollout.commits.into_iter().map(seen).collect(),
         merges: read_merges(rollout.pulls, other)?,
         unreviewed: rollout.unreviewed,
-        last_number: rollout.last_assignment,
-        reservations: rollout.assignments.into_iter().map(reservation).collect(),
+        last_number: rollout.last_number,
+        reservations: rollout.reservations.into_iter().map(reservation).collect(),
         health: rollout.health.into_iter().map(check).collect(),
         approvals: rollout.approvals.load(),
-        stops: rollout.halts.load(),
+        stops: rollout.stops.load(),
         commands: rollout.commands.load(),
         units,
     };
@@ -269,14 +274,16 @@ impl V2Record {
     fn replacements(&self, commits: &[V2Commit]) -> Vec<(CommitNumber, (CommitNumber, ShortHash))> {
         let mut replacements = Vec::new();
         for (position, change) in self.changes.iter().enumerate() {
+            if !change.is_undone && !change.is_overridden {
+                continue;
+            }
             let mut later = self.changes[position + 1..].iter().filter(|later| later.is_direct || later.is_undone);
-            let undone_by =
-                commits.iter().find(|seen| seen.sequence == change.sequence).and_then(|seen| seen.undone_by);
-            let by = later.clone().find(|later| Some(later.sequence) == undone_by).or(later.next_back());
-            if let Some(by) = by.filter(|_| change.is_undone || change.is_overridden) {
+            let undone_by = commits.iter().find(|seen| seen.number == change.commit).and_then(|seen| seen.undone_by);
+            let undoing = later.clone().find(|later| Some(later.commit) == undone_by);
+            if let Some(by) = undoing.or(later.next_back()) {
                 let value =
                     if change.is_undone || change.is_reverted { ShortHash::ABSENT } else { ShortHash::OBSOLETE };
-                replacements.push((by.sequence, (change.sequence, value)));
+                replacements.push((by.commit, (change.commit, value)));
             }
         }
         replacements
@@ -288,33 +295,31 @@ impl V2Record {
         let failed_at = failure.as_ref().map_or(Moment(0), |failure| failure.since);
         for change in &self.changes {
             let apply = |result, at| PastApply {
-                attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit: change.sequence },
+                attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit: change.commit },
                 began_at: at,
                 ended_at: at,
                 result,
                 has_new_inputs: result == ApplyResult::Changed,
                 check_before: None,
             };
-            match change.done {
-                done if change.has_failed => {
-                    applies.push(apply(ApplyResult::Failed, done.map_or(failed_at, |done| done.at)))
-                }
-                Some(V2Done { at, had_changes: true }) => applies.push(apply(ApplyResult::Changed, at)),
-                Some(V2Done { at, .. }) => applies.push(apply(ApplyResult::Empty, at)),
-                None => {}
+            if change.has_failed {
+                applies.push(apply(ApplyResult::Failed, change.done.map_or(failed_at, |done| done.at)));
+            } else if let Some(done) = change.done {
+                let result = if done.had_changes { ApplyResult::Changed } else { ApplyResult::Empty };
+                applies.push(apply(result, done.at));
             }
         }
-        let done = self.changes.iter().filter(|change| change.done.is_some()).map(|change| change.sequence);
-        let promoted = self.changes.iter().filter(|change| change.is_promoted).map(|change| change.sequence);
+        let done = self.changes.iter().filter(|change| change.done.is_some()).map(|change| change.commit);
+        let promoted = self.changes.iter().filter(|change| change.is_promoted).map(|change| change.commit);
         let change = |old: &V2Change| UnitChange {
-            commit: old.sequence,
+            commit: old.commit,
             fingerprint: old.fingerprint,
             is_direct: old.is_direct || old.is_undone,
             edit_list: 0,
         };
         Record {
             applied: self.applied.load(),
-            applied_commit: done.fold(self.applied_sequence, CommitNumber::max),
+            applied_commit: done.fold(self.applied_commit, CommitNumber::max),
             unfinished: self.unfinished,
             attempted: self.attempted,
             failure,

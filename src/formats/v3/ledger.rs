@@ -231,7 +231,7 @@ pub fn write_rollout(ledger: &LedgerContents) -> Result<String> {
     })?)
 }
 
-/// Reads the ledger's branch, of any version. Also says whether it is of this one.
+/// Reads the ledger's branch, of any version. Also says whether the branch is of this version.
 pub fn read_branch(tree: &Tree) -> Result<(Ledger, bool)> {
     let other = |name: &str| anyhow::Ok(tree.bytes(&RepoPath::from_clean(name))?);
     let rollout = other(ROLLOUT_FILE).context(ROLLOUT_FILE)?;
@@ -240,7 +240,8 @@ pub fn read_branch(tree: &Tree) -> Result<(Ledger, bool)> {
     let files: BTreeSet<&RepoPath> = tree.under(&RepoPath::from_clean(UNITS_FOLDER)).collect();
     let records =
         files.into_par_iter().map(|file| record(file).with_context(|| file.to_string())).collect::<Result<_>>()?;
-    Ok((LedgerFiles { version, rollout: Some(&rollout), records, other: &other }.read()?, version == VERSION))
+    let ledger = LedgerFiles { version, rollout: Some(&rollout), records, other: &other }.read()?;
+    Ok((ledger, version == VERSION))
 }
 
 /// GitHub lists at most 1,000 entries of a folder, so the records are spread over 256.

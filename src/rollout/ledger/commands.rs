@@ -15,7 +15,7 @@ pub struct Command {
     pub reason: Option<String>,
     pub by: String,
     pub at: Moment,
-    /// The ledger's head when it was given. A promotion covers no later commit.
+    /// The ledger's head when the command was given. A promotion covers no later commit.
     pub head: CommitNumber,
 }
 
@@ -50,7 +50,7 @@ impl CommandKind {
 }
 
 impl TypedCommand {
-    /// What it lacks, if anything.
+    /// What the command lacks, if anything.
     pub fn missing(&self) -> Option<&'static str> {
         match self.kind {
             CommandKind::Promote if self.wave.is_none() => Some("wave"),
@@ -67,8 +67,10 @@ impl LedgerContents {
         let switches = self.commands.iter().rev().filter(|command| command.kind != CommandKind::Promote);
         let is_for = |command: &Command, wave: &str| command.wave.as_deref().is_none_or(|named| named == wave);
         let is_left_behind = |command: &Command| {
-            let gone = command.wave.as_deref().filter(|named| command.kind == CommandKind::Pause && is_gone(named));
-            gone.is_some_and(|gone| switches.clone().find(|other| is_for(other, gone)) == Some(command))
+            let Some(named) = command.wave.as_deref() else { return false };
+            command.kind == CommandKind::Pause
+                && is_gone(named)
+                && switches.clone().find(|other| is_for(other, named)) == Some(command)
         };
         let last = switches.clone().find(|command| is_for(command, wave) || is_left_behind(command));
         last.filter(|command| command.kind == CommandKind::Pause)

@@ -20,18 +20,18 @@ pub struct SeenCommit {
     pub number: CommitNumber,
     /// `None` in a folder that has no commits.
     pub commit: Option<CommitId>,
-    /// It stands for a working tree with changes on top of `commit`.
+    /// The entry stands for a working tree with changes on top of `commit`.
     pub is_uncommitted: bool,
-    /// The branch has been reset or switched since, so it is no ancestor of the head.
+    /// The branch has been reset or switched since, so the commit is no ancestor of the head.
     pub is_abandoned: bool,
-    /// The commits before it that could not be loaded, or that were too many. Their edits count as its own.
+    /// The commits before this one that could not be loaded, or that were too many. Their edits count as its own.
     pub skipped: Vec<CommitId>,
     pub seen_at: Moment,
-    /// Of the text of its fleetrun.yaml.
+    /// The digest of the commit's fleetrun.yaml.
     pub config: Option<Digest>,
-    /// In Actions, the login that merged or pushed it.
+    /// In Actions, the login that merged or pushed the commit.
     pub pushed_by: Option<String>,
-    /// If it takes units back to a fingerprint that they had, the oldest commit that it reverts.
+    /// If the commit takes units back to a fingerprint that they had, the oldest commit that it reverts.
     pub reverts_since: Option<CommitNumber>,
     pub edits: Vec<Edit>,
     /// Thousands of units may get the same edits, so a unit's record names one of these lists.
@@ -84,14 +84,14 @@ pub struct NewChanges {
 }
 
 impl SeenCommit {
-    /// Its own id, and those of the commits that it stands for.
+    /// The commit's id, and the ids of the commits that it stands for.
     pub fn ids(&self) -> impl Iterator<Item = &CommitId> {
         self.skipped.iter().chain(&self.commit)
     }
 
     /// The commit to load, for a unit that is to stop here and not at the head.
     pub fn loadable(&self) -> Option<&CommitId> {
-        self.commit.as_ref().filter(|_| !self.is_uncommitted && !self.is_abandoned)
+        if self.is_uncommitted || self.is_abandoned { None } else { self.commit.as_ref() }
     }
 }
 

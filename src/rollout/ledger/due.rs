@@ -17,11 +17,12 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
     let changed = |reason: String| Some(Selected::new(SelectedAs::Changed, reason));
     let record = ledger.get(&unit.id);
     if let Some(record) = record.filter(|record| !record.unfinished.is_empty()) {
-        return changed(String::from(match record.left_due {
+        let reason = match record.left_due {
             Some(LeftDue::ByExec) => "its state was changed with `fleetrun exec`",
             Some(LeftDue::ByTarget) => "only some of its resources were applied, with --target",
             None => "its last apply did not finish",
-        }));
+        };
+        return changed(reason.into());
     }
     let Some((record, applied)) = record.zip(ledger.applied(&unit.id)) else {
         return Some(Selected::new(SelectedAs::Added, "not yet in the ledger"));
@@ -41,8 +42,10 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
     if let Some(upstream) = changed_upstream(unit, ledger) {
         return changed(format!("outputs of {upstream} changed since it was applied"));
     }
-    record.open_request().filter(|request| request.is_by_hand)?;
-    changed("an apply of it was asked for".into())
+    if record.open_request().is_some_and(|request| request.is_by_hand) {
+        return changed("an apply of it was asked for".into());
+    }
+    None
 }
 
 /// An upstream whose outputs have changed since `unit` consumed them, as when a run stopped between the two.
@@ -55,7 +58,7 @@ pub fn changed_upstream<'a>(unit: &Unit, ledger: &'a Ledger) -> Option<&'a UnitI
     ledger.applied(&unit.id)?.consumed_hashes.iter().find(has_changed).map(|(upstream, _)| upstream)
 }
 
-/// The due units that `counts`, all that is downstream of those, and the removed ones.
+/// The due units that `counts`, all that is downstream of them, and the removed units.
 pub fn units(fleet: &Fleet, ledger: &Ledger, counts: impl Fn(&Unit) -> bool) -> Selection {
     let units = fleet.units.values().filter(|unit| counts(unit));
     let mut selection: Selection = units.filter_map(|unit| Some((unit.id.clone(), reason(unit, ledger)?))).collect();
@@ -64,7 +67,7 @@ pub fn units(fleet: &Fleet, ledger: &Ledger, counts: impl Fn(&Unit) -> bool) -> 
     selection
 }
 
-/// What a plan or an apply runs: the due units, or if `filter` names any, those whether they are due or not.
+/// What a plan or an apply runs: the due units, or if `filter` names any, the named units, due or not.
 pub fn or_named(fleet: &Fleet, ledger: &Ledger, filter: &Filter, counts: impl Fn(&Unit) -> bool) -> Selection {
     if filter.is_everything() {
         return units(fleet, ledger, counts);
@@ -72,7 +75,7 @@ pub fn or_named(fleet: &Fleet, ledger: &Ledger, filter: &Filter, counts: impl Fn
     everything(fleet).into_iter().chain(removed(fleet, ledger)).filter(|(id, _)| filter.takes(id)).collect()
 }
 
-/// Asks for an apply of those of `named` that no commit is about to bring one. A unit that is downstream runs only if
+/// Asks for an apply of each unit of `named` that no commit is about to change. A unit that is downstream runs only if
 /// its inputs change, however it was asked for. `names_units` is false for `--all` and `--base`.
 pub fn requesting(fleet: &Fleet, ledger: &Ledger, named: &Selection, names_units: bool) -> Option<Event> {
     let is_asked_for = |id: &&UnitId| {

@@ -25,6 +25,7 @@ use crate::{
 };
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "the large variant, `Unit`, is the most common one")]
 pub enum Event {
     /// The commit becomes the head. `follows_head` says whether the old head is among its first parents.
     CommitSeen {
@@ -51,14 +52,14 @@ pub enum Event {
     /// What the pull request behind a commit showed.
     Reviewed(CommitId, Arc<Merge>),
     Unreviewed(CommitId, Option<PullNumber>),
-    /// By this login.
+    /// The commit was pushed by this login.
     Pushed(CommitId, String),
 
     /// This input from outside git differs from the one that the unit was applied with.
     InputChanged(UnitId, String),
     /// A person has asked for these units to be applied, although no commit has changed them.
     Requested(Vec<UnitId>),
-    /// The person has thought better of that.
+    /// The person no longer asks for these units to be applied.
     Withdrawn(Vec<UnitId>),
     /// These units are due for a cause that no commit brought, such as an apply that did not finish.
     BecameDue(Vec<UnitId>),
@@ -73,7 +74,7 @@ pub enum Event {
     /// A GitHub variable was given the value with this digest.
     Published(UnitId, String, Digest),
 
-    /// It takes the place of the wave's last reservation.
+    /// The reservation takes the place of the wave's last reservation.
     Reserved(String, Reservation),
     Approved(String, GateApproval),
     /// No job of the reservation may start from now on. It stays open until it is known whether one has.

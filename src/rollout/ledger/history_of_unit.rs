@@ -39,13 +39,13 @@ pub struct PastApply {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApplyResult {
-    /// It is running, or was cut short, or applied only its targets.
+    /// The apply is running, or was cut short, or applied only its targets.
     Begun,
     Changed,
-    /// Its plan was empty.
+    /// The plan was empty.
     Empty,
     Failed,
-    /// It failed before it could change anything.
+    /// The apply failed before it could change anything.
     PlanFailed,
 }
 
@@ -154,13 +154,18 @@ impl Record {
     ///
     /// A value that the unit has gone back from, or that it ran while its wave was sick, is not one to go back to.
     pub(super) fn note_previous_values(&mut self, ledger: &LedgerContents, commit: CommitNumber, was_sick: bool) {
-        let mut net = IndexMap::new();
+        // By subject, the value before the first edit and the value after the last.
+        let mut net_changes = IndexMap::new();
         for change in self.pending().iter().take_while(|change| change.commit <= commit) {
             for (unit_edit, edit) in ledger.edits_of(change) {
-                net.entry(&edit.subject).or_insert([unit_edit.before.hash; 2])[1] = edit.value.hash;
+                let (_, after) = net_changes.entry(&edit.subject).or_insert((unit_edit.before.hash, edit.value.hash));
+                *after = edit.value.hash;
             }
         }
-        for (subject, [before, after]) in net.into_iter().filter(|(_, [before, after])| before != after) {
+        for (subject, (before, after)) in net_changes {
+            if before == after {
+                continue;
+            }
             let subject = subject.hash();
             let is_going_back = self.had_before(subject, after);
             self.previous_values.retain(|(known, _)| *known != subject);

@@ -97,7 +97,9 @@ impl Ledger {
         let saved = save(self.get(id));
         if saved.is_err() {
             self.0.units.remove(id);
-            self.0.units.extend(old.map(|old| (id.clone(), old)));
+            if let Some(old) = old {
+                self.0.units.insert(id.clone(), old);
+            }
         }
         saved
     }

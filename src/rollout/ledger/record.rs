@@ -123,8 +123,10 @@ pub struct Undo {
 impl Ending {
     /// `None` for a unit whose turn did not come.
     pub fn of(result: &UnitResult) -> Option<Self> {
+        if result.is_done() {
+            return Some(Self::Done);
+        }
         match (result.outcome.status, &result.outcome.cause) {
-            _ if result.is_done() => Some(Self::Done),
             (Status::Applied | Status::NoChanges, Some(Reason::Targeted)) => Some(Self::Targeted),
             (Status::Failed, _) => Some(Self::Failed),
             (Status::Held, _) => Some(Self::Held),
@@ -187,7 +189,9 @@ impl Record {
         match event {
             UnitEvent::Started(id) | UnitEvent::ExecStarted(id) => {
                 self.unfinished.insert(reservation, commit);
-                self.attempted = id.clone().or(self.attempted.take());
+                if id.is_some() {
+                    self.attempted.clone_from(id);
+                }
                 if matches!(event, UnitEvent::ExecStarted(_)) {
                     self.execs.insert(reservation);
                 }
@@ -212,10 +216,14 @@ impl Record {
 
     /// A job may report after a later one has, so an older serial is ignored.
     fn note_state(&mut self, seen: &StateRecord) {
-        let both = self.state.last_seen.as_ref().zip(seen.last_seen.as_ref());
-        if !both.is_some_and(|(known, seen)| known.lineage == seen.lineage && known.serial > seen.serial) {
-            self.state.clone_from(seen);
+        if let Some(known) = &self.state.last_seen
+            && let Some(reported) = &seen.last_seen
+            && known.lineage == reported.lineage
+            && known.serial > reported.serial
+        {
+            return;
         }
+        self.state.clone_from(seen);
     }
 
     /// Ignored if the unit has been applied again since the outputs were read.
@@ -276,8 +284,8 @@ impl Record {
     fn finish(&mut self, end: &UnitEnd, apply: PastApply) {
         let attempt = apply.attempt;
         let has_changed = end.has_changed || self.has_begun_changes;
-        let [old_inputs, new_inputs] =
-            [&self.applied, &end.applied].map(|applied| applied.as_ref().map(|applied| &applied.consumed_hashes));
+        let old_inputs = self.applied.as_ref().map(|applied| &applied.consumed_hashes);
+        let new_inputs = end.applied.as_ref().map(|applied| &applied.consumed_hashes);
         self.log(PastApply {
             result: if has_changed { ApplyResult::Changed } else { ApplyResult::Empty },
             has_new_inputs: old_inputs != new_inputs,

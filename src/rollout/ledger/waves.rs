@@ -8,7 +8,7 @@ use crate::model::{
     time::Moment,
 };
 
-/// While it is open, it is the wave's lock. It does not say that any unit has started.
+/// An open reservation is the wave's lock. It does not say that any unit has started.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
     pub id: ReservationId,
@@ -49,19 +49,19 @@ pub struct CheckResult {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GateApproval {
-    /// The commits that it covers. `CommitNumber::NONE` stands for work that no commit brought.
+    /// The commits that the approval covers. `CommitNumber::NONE` stands for work that no commit brought.
     pub commits: BTreeSet<CommitNumber>,
     pub by: Option<String>,
-    /// If it was for named units or for consent, the first number of that request, which is all that it covers.
+    /// If the approval was for named units or for consent, the first number of that request, which is all that it covers.
     pub only_for: Option<ReservationId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobsEnd {
     Reported,
-    /// A person rejected or cancelled them.
+    /// A person rejected or cancelled the jobs.
     Declined,
-    /// One began, and left no result.
+    /// A job began, and left no result.
     Lost,
 }
 

@@ -35,9 +35,9 @@ pub struct Applier {
 }
 
 enum ApplierPlace {
-    /// It reserves each batch for itself.
+    /// The applier reserves each batch for itself.
     Laptop { holder: Holder, waits_out_soaks: bool },
-    /// All of its batches are reserved already.
+    /// All of the job's batches are reserved already.
     Job(Box<JobLimits>),
 }
 
@@ -47,7 +47,7 @@ struct JobLimits {
     layout: Layout,
     deadline: Option<Moment>,
     started: BTreeMap<UnitId, Moment>,
-    /// Of the units so far. It is all that there is to go by for the next.
+    /// The longest that a unit has taken so far. Nothing else tells how long the next unit will take.
     slowest: Duration,
     failures: FailureCount,
     /// How many clusters have failed in the other jobs of a shared batch.
@@ -124,7 +124,8 @@ impl Applier {
     pub fn failures_to_share(&self) -> Option<usize> {
         let ApplierPlace::Job(limits) = &self.place else { return None };
         let has_a_budget = limits.job.shared_batch.as_ref()?.max_failures.is_some();
-        Some(limits.failures.failures()).filter(|failures| has_a_budget || *failures > 0)
+        let failures = limits.failures.failures();
+        (has_a_budget || failures > 0).then_some(failures)
     }
 
     /// `None` if the count could not be learned.
@@ -176,8 +177,8 @@ impl Applier {
             return Action::Finish(Finish { decisions, stop });
         }
         // A job that applies lacks the identity for a health check.
-        if let Some(wave) =
-            decisions.health_checks.first().filter(|_| matches!(self.place, ApplierPlace::Laptop { .. }))
+        if matches!(self.place, ApplierPlace::Laptop { .. })
+            && let Some(wave) = decisions.health_checks.first()
         {
             return Action::CheckHealth(*wave);
         }
@@ -250,8 +251,11 @@ impl Applier {
             (_, BatchState::Reserved(id, _)) => !is_open(ledger, *id),
             _ => false,
         };
-        let is_superseded = has_lost_its_wave || ledger.head_number() != self.head;
-        self.news.stop.clone().or(is_superseded.then_some(Reason::Superseded))
+        if let Some(stop) = &self.news.stop {
+            return Some(stop.clone());
+        }
+        let is_replaced = has_lost_its_wave || ledger.head_number() != self.head;
+        is_replaced.then_some(Reason::Superseded)
     }
 }
 
@@ -271,7 +275,8 @@ pub fn may_start(
     if let ApplierPlace::Job(limits) = &applier.place {
         // The time of a unit that has been planned was allowed for then.
         let is_planned = limits.started.contains_key(id);
-        if let Some(stop) = if is_planned { limits.over_budget() } else { limits.stop(now) } {
+        let stop = if is_planned { limits.over_budget() } else { limits.stop(now) };
+        if let Some(stop) = stop {
             return Err(stop);
         }
     }

@@ -47,16 +47,20 @@ impl Closer {
         if !self.may_start_a_run {
             return Action::Finish(Finish { decisions, stop: None });
         }
-        let (after, has_progressed) = if decisions.has_work() {
-            (Moment::default(), self.has_progressed)
+        if decisions.has_work() {
+            self.go_on(decisions, Moment::default(), self.has_progressed)
         } else if let Some(until) = self.short_soak(head, ledger, &decisions) {
-            (until, true)
+            self.go_on(decisions, until, true)
         } else if named.is_some() && has_plain_work(head, ledger, now) {
-            // A run for named units may have kept others out, which then left their work to it.
-            return Action::StartRun(RunRequest::wake_up(self.request.origin.person.clone()), Moment::default());
+            // A run for named units may have kept other runs out, which then left their work to it.
+            Action::StartRun(RunRequest::wake_up(self.request.origin.person.clone()), Moment::default())
         } else {
-            return Action::Finish(Finish { decisions, stop: None });
-        };
+            Action::Finish(Finish { decisions, stop: None })
+        }
+    }
+
+    /// Starts a run for the same request once `after` has passed, unless runs keep achieving nothing.
+    fn go_on(&self, decisions: Decisions, after: Moment, has_progressed: bool) -> Action {
         match self.request.continued(self.first_number, &self.commit, has_progressed) {
             Some(request) => Action::StartRun(request, after),
             None => Action::Finish(Finish { decisions, stop: Some(Reason::NoProgress) }),

@@ -29,18 +29,18 @@ pub use self::{
 /// What one process is there to do, and how far it has come.
 #[derive(Clone, Copy)]
 pub enum Run<'a> {
-    /// It runs the tool: on a laptop, or as one job of a wave.
+    /// Runs the tool: on a laptop, or as one job of a wave.
     Applier(&'a Applier),
-    /// It reserves one wave for jobs.
+    /// Reserves one wave for jobs.
     Preparer(&'a Preparer),
-    /// It ends a run in Actions.
+    /// Ends a run in Actions.
     Closer(&'a Closer),
 }
 
 /// The jobs that a workflow has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
-    /// It has a concurrency group as its lock, and nothing goes on after it.
+    /// A concurrency group is the job's lock, and nothing goes on after the job.
     OneJob,
     /// The generated workflow, with a matrix of jobs for each wave. It can also start and cancel runs.
     Matrix,
@@ -91,7 +91,7 @@ pub enum Reserved {
 }
 
 pub struct Finish {
-    /// They say what each unit that is left waits for.
+    /// What each unit that is left waits for.
     pub decisions: Decisions,
     /// Why the run ends although work may be ready.
     pub stop: Option<Reason>,

@@ -39,7 +39,7 @@ pub struct Preparer {
     /// Whether the run's workflow has the jobs, variables and secrets that the ledger's head needs.
     pub can_apply_the_head: bool,
     environments: Option<Vec<WaveEnvironment>>,
-    other_jobs: Option<LookAtOtherJobs>,
+    other_jobs: Option<OtherJobsSeen>,
     has_cancelled: bool,
     /// For each removed unit that has been decided on, whether it is to be destroyed.
     removals: BTreeMap<UnitId, bool>,
@@ -66,8 +66,9 @@ pub enum OtherJobs {
     Over,
 }
 
+/// What GitHub said of another run's jobs, and how their reservation stood before GitHub was asked.
 #[derive(Clone, Copy)]
-struct LookAtOtherJobs {
+struct OtherJobsSeen {
     run: u64,
     reservation: ReservationId,
     was_cancelled: bool,
@@ -114,7 +115,7 @@ impl Preparer {
     /// `ledger` is the one that was read before GitHub was asked.
     pub fn note_other_jobs(&mut self, ledger: &Ledger, run: u64, wave: &str, jobs: OtherJobs) {
         let reservation = ledger.reservations.get(wave);
-        self.other_jobs = reservation.map(|other| LookAtOtherJobs {
+        self.other_jobs = reservation.map(|other| OtherJobsSeen {
             run,
             reservation: other.id,
             was_cancelled: other.is_cancelled,
@@ -163,12 +164,12 @@ impl Preparer {
             return Action::DecideRemovals(undecided);
         }
         let is_waiting = |environment: &&WaveEnvironment| environment.rules.has_reviewers() && !environment.is_approved;
-        match environments.iter().find(is_waiting) {
-            Some(environment) if self.layout == Layout::OneJob => {
-                Action::Refuse(RunRefusal::NotApproved(environment.name.clone()))
-            }
-            _ => self.reserve(head, ledger, job, environments),
+        if self.layout == Layout::OneJob
+            && let Some(environment) = environments.iter().find(is_waiting)
+        {
+            return Action::Refuse(RunRefusal::NotApproved(environment.name.clone()));
         }
+        self.reserve(head, ledger, job, environments)
     }
 
     /// Takes the wave from a run that still waits for its reviewers, so that they are asked once, for all that is due.
@@ -176,22 +177,25 @@ impl Preparer {
     fn take_over(&self, head: &Fleet, ledger: &Ledger, now: Moment) -> Option<Action> {
         let wave = &head.config.waves[self.wave].name;
         let Some(other) = ledger.reservations.get(wave).filter(|other| other.is_open()) else {
-            let waiting =
-                self.other_jobs.filter(|look| look.was_cancelled && matches!(look.jobs, OtherJobs::Waiting { .. }));
-            return waiting.filter(|_| !self.has_cancelled).map(|look| Action::CancelRun(look.run));
+            let seen = self.other_jobs?;
+            let is_left_waiting = seen.was_cancelled && matches!(seen.jobs, OtherJobs::Waiting { .. });
+            return (is_left_waiting && !self.has_cancelled).then_some(Action::CancelRun(seen.run));
         };
-        let run =
-            other.run().filter(|_| self.layout == Layout::Matrix && self.request.origin.trigger != Trigger::WakeUp)?;
+        if self.layout != Layout::Matrix || self.request.origin.trigger == Trigger::WakeUp {
+            return None;
+        }
+        let run = other.run()?;
         let job = self.prospect(head, ledger, Some(other.id), now).job;
         let is_plain = self.request.is_plain();
         if job.units.is_empty() || is_plain && !other.is_cancelled && job.adds_nothing_to(other, ledger) {
             return None;
         }
         let record = |what: &str, events| Some(Action::Record(format!("{what} wave {wave} of run {run}"), events));
-        // A job that starts after the cancellation reads it, and does nothing. So only a look after it is final.
-        let look =
-            self.other_jobs.filter(|look| look.reservation == other.id && look.was_cancelled == other.is_cancelled);
-        match look.map(|look| look.jobs) {
+        // A job that starts after the cancellation reads it, and does nothing. So only what GitHub says after the
+        // cancellation is final.
+        let seen =
+            self.other_jobs.filter(|seen| seen.reservation == other.id && seen.was_cancelled == other.is_cancelled);
+        match seen.map(|seen| seen.jobs) {
             None => Some(Action::LookAtRun(run)),
             Some(OtherJobs::Over) => record("End", ledger.abandoning(other)),
             Some(OtherJobs::Running) => (!is_plain).then_some(Action::Refuse(RunRefusal::WaveIsBeingApplied(run))),
@@ -280,17 +284,17 @@ impl Preparer {
         let id = ledger.next_number();
         job.reservation = Some(id);
         job.commits = gate::commits_of(&job, head, ledger);
-        job.only_for = Some(self.first_number).filter(|_| !self.request.is_plain());
+        job.only_for = if self.request.is_plain() { None } else { Some(self.first_number) };
         let is_asked = |environment: &&WaveEnvironment| {
             let is_passed = wave.gate.as_ref() == Some(&environment.name) && gate::is_passed(&job, ledger);
             self.layout == Layout::Matrix && environment.rules.has_reviewers() && !is_passed
         };
         let asked = environments.iter().filter(is_asked).collect_vec();
         let people = gate::may_not_approve(&job, &self.request.origin, ledger);
-        for environment in
-            asked.iter().filter(|environment| environment.rules.prevents_self_review && !people.is_empty())
-        {
-            job.may_not_approve.insert(environment.name.clone(), people.clone());
+        for environment in &asked {
+            if environment.rules.prevents_self_review && !people.is_empty() {
+                job.may_not_approve.insert(environment.name.clone(), people.clone());
+            }
         }
         let sees_to_the_rest = self.layout == Layout::Matrix || self.request.only.is_empty();
         let reservation = Reservation {

@@ -7,7 +7,7 @@ use crate::{
     rollout::ledger::{Event, Holder, Ledger, Reservation, due},
 };
 
-/// One process holds a checkout's store at a time, so whoever made these is gone.
+/// One process holds a checkout's store at a time, so whoever made its open reservations is gone.
 pub fn in_a_store(ledger: &Ledger) -> Vec<Event> {
     ledger.open_reservations().flat_map(|(_, reservation)| ledger.abandoning(reservation)).collect()
 }
@@ -15,22 +15,29 @@ pub fn in_a_store(ledger: &Ledger) -> Vec<Event> {
 /// The runs of which GitHub must be asked whether they are over. Without a concurrency group, a reservation is all that
 /// keeps two applies apart.
 pub fn runs_to_ask_about(ledger: &Ledger, layout: Layout, this_run: u64) -> Vec<u64> {
+    if layout != Layout::Matrix {
+        return Vec::new();
+    }
     let runs = ledger.open_reservations().filter_map(|(_, reservation)| reservation.run());
-    runs.filter(|run| layout == Layout::Matrix && *run != this_run).collect()
+    runs.filter(|run| *run != this_run).collect()
 }
 
-/// Ends the reservations that nobody is left to report on. `live_runs` are those that were asked about, and are not over.
+/// Ends the reservations that nobody is left to report on. `live_runs` are the runs that were asked about, and are not
+/// over.
 pub fn in_actions(ledger: &Ledger, asked: &Ledger, live_runs: &[u64], now: Moment) -> Vec<Event> {
-    let is_over = |(wave, reservation): &(&str, &Reservation)| {
-        let was_there = asked.reservations.get(*wave).is_some_and(|earlier| earlier.id == reservation.id);
-        was_there
-            && match reservation.holder {
-                Holder::Laptop(_, until) => until < now,
-                Holder::Jobs(Some(run)) => !live_runs.contains(&run),
-                Holder::Jobs(None) | Holder::Process => true,
-            }
-    };
-    ledger.open_reservations().filter(is_over).flat_map(|(_, reservation)| ledger.abandoning(reservation)).collect()
+    let mut events = Vec::new();
+    for (wave, reservation) in ledger.open_reservations() {
+        let was_there = asked.reservations.get(wave).is_some_and(|earlier| earlier.id == reservation.id);
+        let is_holder_gone = match reservation.holder {
+            Holder::Laptop(_, until) => until < now,
+            Holder::Jobs(Some(run)) => !live_runs.contains(&run),
+            Holder::Jobs(None) | Holder::Process => true,
+        };
+        if was_there && is_holder_gone {
+            events.extend(ledger.abandoning(reservation));
+        }
+    }
+    events
 }
 
 /// Frees the waves of `selection` for a laptop. Fails with a reservation that is in the way, unless the person

@@ -19,10 +19,17 @@ const CLUSTERS_PER_JOB: usize = 25;
 /// What one job of the matrix applies.
 #[derive(Clone, Default)]
 pub struct JobPart {
-    /// Empty if it is the only job.
+    /// Empty if the wave has only one job.
     pub units: BTreeSet<UnitId>,
     /// How many of its units may run at once, so that all jobs together keep to the wave's `parallel`.
     pub parallel: Option<usize>,
+}
+
+/// The units with the same group share a job.
+#[derive(PartialEq, Eq, Hash)]
+enum JobGroup<'a> {
+    Region(&'a str),
+    Member(&'a str),
 }
 
 pub fn fits_one_job(wave: &Wave, units: &[&Unit]) -> bool {
@@ -38,7 +45,10 @@ pub fn over_apply_jobs(head: &Fleet, wave: &Wave, units: &[&Unit]) -> Vec<JobPar
     };
     let units = units.iter().map(|unit| &head.units[&unit.id]).collect_vec();
     // Under `per_region` a whole region shares a job, which then keeps to the limit.
-    let group = |unit| wave.per_region.and(region(unit)).map_or((false, member(unit)), |region| (true, region));
+    let group = |unit| match region(unit) {
+        Some(region) if wave.per_region.is_some() => JobGroup::Region(region),
+        _ => JobGroup::Member(member(unit)),
+    };
     let mut bundles =
         Splitter::new(head, &units, waits_for).bundles(group, |_| true, |units| fits_one_job(wave, units));
     bundles.retain(|bundle| bundle.level == 1);

@@ -31,7 +31,7 @@ pub use self::{
 const MAX_JOBS: usize = 256;
 
 struct Splitter<'a> {
-    /// Each after those that it needs.
+    /// Each comes after the units that it needs.
     units: Vec<&'a Unit>,
     /// By position in `units`: a unit, and one that must wait for it. They are ordered by the second.
     links: Vec<(usize, usize)>,
@@ -45,7 +45,7 @@ struct Bundle<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    /// `waits_for` names the units that one must wait for. Those that are not among `units` do not count.
+    /// `waits_for` names the units that a unit must wait for. Only those among `units` count.
     fn new(fleet: &'a Fleet, units: &[&'a Unit], waits_for: impl Fn(&'a Unit) -> Vec<&'a UnitId>) -> Self {
         let order: HashMap<&UnitId, usize> =
             fleet.graph().in_order().into_iter().map(|unit| &unit.id).zip(0..).collect();
@@ -70,7 +70,8 @@ impl<'a> Splitter<'a> {
         let mut groups = UnionFind::new(units.len());
         let mut first_of_group = HashMap::new();
         for (position, unit) in units.iter().enumerate() {
-            groups.union(*first_of_group.entry((unit.wave, group(unit))).or_insert(position), position);
+            let first = *first_of_group.entry((unit.wave, group(unit))).or_insert(position);
+            groups.union(first, position);
         }
         let mut linked = groups.clone();
         for (above, below) in &self.links {

@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// Of the jobs of one level, for removed units.
+/// How many jobs of one level may be for removed units.
 const MAX_REMOVAL_JOBS: usize = 64;
 
 /// The units that one job plans. All are of one wave, and so of one identity.
@@ -27,9 +27,9 @@ pub struct PlanJob {
     /// From 1. A job needs only jobs of lower levels.
     pub level: usize,
     pub wave: usize,
-    /// With those that are not selected, and are only read for another wave.
+    /// With the units that are not selected, and are only read for another wave.
     pub units: Vec<UnitId>,
-    /// Its units are the base's, and it plans the destruction of those that are removed.
+    /// The job's units are the base's, and it plans the destruction of those that are removed.
     pub is_for_removals: bool,
 }
 
@@ -46,7 +46,7 @@ pub fn over_plan_jobs(fleet: &Fleet, selection: &Selection, levels: usize, besid
     split(fleet, selection, levels, MAX_JOBS.saturating_sub(taken))
 }
 
-/// Each job gets the identity that its wave has at `head`. One that the workflow has no level for is left out.
+/// Each job gets the identity that its wave has at `head`. A job that the workflow has no level for is left out.
 pub fn removals_over_plan_jobs(base: &Fleet, head: &Config, removed: &Selection, levels: usize) -> Vec<PlanJob> {
     if removed.is_empty() {
         return Vec::new();
@@ -61,7 +61,7 @@ pub fn removals_over_plan_jobs(base: &Fleet, head: &Config, removed: &Selection,
 
 fn split(fleet: &Fleet, selection: &Selection, levels: usize, most_per_level: usize) -> Vec<PlanJob> {
     let selected = selection.keys().filter_map(|id| fleet.units.get(id));
-    // A job can read the states of its own wave. Those of another need that wave's identity.
+    // A job can read the states of its own wave. The states of another wave need that wave's identity.
     let only_read = selected.clone().flat_map(|unit| {
         let passed =
             unit.needs.iter().filter(|need| matches!(need.link, Link::Passed { .. }) && !need.used.is_nothing());
@@ -69,8 +69,10 @@ fn split(fleet: &Fleet, selection: &Selection, levels: usize, most_per_level: us
     });
     let units = selected.chain(only_read).unique_by(|unit| &unit.id).collect_vec();
     let splitter = Splitter::new(fleet, &units, |unit| {
-        let consumed = unit.needs.iter().filter(|need| selection.contains_key(&unit.id) && !need.used.is_nothing());
-        consumed.map(|need| &need.unit).collect()
+        if !selection.contains_key(&unit.id) {
+            return Vec::new();
+        }
+        unit.needs.iter().filter(|need| !need.used.is_nothing()).map(|need| &need.unit).collect()
     });
     fn cluster(unit: &Unit) -> &str {
         unit.cluster.as_ref().map_or(unit.id.as_str(), |cluster| cluster.id.as_str())

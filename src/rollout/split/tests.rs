@@ -30,14 +30,19 @@ fn fleet(clusters: usize, limits: &str, rng: &mut Rng) -> Fleet {
 
 #[test]
 fn no_job_waits_for_another_and_the_waves_limits_hold_over_all_of_them() {
-    let mut were_spread = 0;
+    let mut were_split = 0;
     let mut were_left = 0;
     for seed in 0..150 {
         let rng = &mut Rng::with_seed(seed);
         let limits = ["", "parallel: 3, ", "per_region: 1, "][rng.usize(..3)];
         let fleet = fleet(rng.usize(1..20), &format!("{limits}clusters_per_job: {}", rng.usize(1..6)), rng);
         let wave = &fleet.config.waves[0];
-        let mut due = fleet.units.values().filter(|_| rng.u8(..5) > 0).collect_vec();
+        let mut due = Vec::new();
+        for unit in fleet.units.values() {
+            if rng.u8(..5) > 0 {
+                due.push(unit);
+            }
+        }
         while !due.is_empty() {
             let parts = over_apply_jobs(&fleet, wave, &due);
             let job_of =
@@ -52,14 +57,14 @@ fn no_job_waits_for_another_and_the_waves_limits_hold_over_all_of_them() {
                     assert_eq!(job_of(&unit.id), job_of(&other.id), "seed {seed}: {} and {}", unit.id, other.id);
                 }
             }
-            let shares = parts.iter().map(|part| part.parallel.filter(|share| *share > 0)).sum::<Option<usize>>();
-            assert_eq!(shares, wave.parallel.map(usize::from), "seed {seed}");
+            let parallel = parts.iter().map(|part| part.parallel.filter(|limit| *limit > 0)).sum::<Option<usize>>();
+            assert_eq!(parallel, wave.parallel.map(usize::from), "seed {seed}");
             due.retain(|unit| job_of(&unit.id).is_none());
-            were_spread += usize::from(parts.len() > 1);
+            were_split += usize::from(parts.len() > 1);
             were_left += usize::from(!due.is_empty());
         }
     }
-    assert!(were_spread > 50 && were_left > 20, "{were_spread} and {were_left}");
+    assert!(were_split > 50 && were_left > 20, "{were_split} and {were_left}");
 }
 
 #[test]
