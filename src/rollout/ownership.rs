@@ -200,12 +200,12 @@ impl OwnershipCheck<'_> {
         }
         let addresses = addresses();
         let is_moved = self.owners().next().is_some();
-        let may_own = |other: &&UnitId| match self.known.units.get(other) {
+        let may_be_the_owner = |other: &&UnitId| match self.known.units.get(other) {
             Some(known) if known.record.last_seen.is_some() => false,
             Some(known) if known.was_applied => true,
             _ => is_moved || !are_apart(addresses.get(self.id), addresses.get(other)),
         };
-        self.head.units.keys().filter(|other| *other != self.id).filter(may_own).cloned().collect()
+        self.head.units.keys().filter(|other| *other != self.id).filter(may_be_the_owner).cloned().collect()
     }
 
     /// By the states of the possible owners.

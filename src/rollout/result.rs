@@ -62,7 +62,7 @@ pub fn new_outcome(fleet: &Fleet, unit: &Unit, selected: Option<&Selected>) -> O
     Outcome {
         reasons: selected.map(|selected| selected.reasons.clone()).unwrap_or_default(),
         wave: fleet.wave_name(unit).map(str::to_owned),
-        names: unit.own_names(),
+        names: unit.identifying_names(),
         is_cluster: unit.cluster.is_some(),
         ..Outcome::new(unit.id.clone(), Status::Failed)
     }

@@ -186,7 +186,7 @@ impl Draft {
 
 impl Unit {
     /// The names and ids that tell this unit from similar ones, each after the key that it has in the path or the doc.
-    pub fn own_names(&self) -> Vec<(String, String)> {
+    pub fn identifying_names(&self) -> Vec<(String, String)> {
         let mut names: Vec<(String, String)> = Captures::clone(&self.captures).into_iter().collect();
         let values = self.cluster.iter().filter_map(|cluster| cluster.doc.get("cluster")).flat_map(Value::entries);
         for (key, value) in values {

@@ -22,7 +22,7 @@ use crate::{
 
 impl Session<'_> {
     /// A saved plan names its own backend, so it would change that backend's state whichever unit applies it.
-    pub fn ensure_the_plan_is_its_own(&self, given: &ToolCommand) -> Result<(), Diagnostic> {
+    pub fn ensure_the_plan_is_for_this_unit(&self, given: &ToolCommand) -> Result<(), Diagnostic> {
         let Some(file) = given.applied_plan() else { return Ok(()) };
         if self.note_of_plan(file).is_some_and(|note| !note.exists()) {
             return Err(Diagnostic::new(

@@ -18,7 +18,7 @@ impl<'a> Work<'a> {
         let id = &unit.id;
         let address = self.access.address(unit)?;
         self.ensure_it_has_moved(id, command, &session).await?;
-        session.ensure_the_plan_is_its_own(command)?;
+        session.ensure_the_plan_is_for_this_unit(command)?;
         if !command.may_change_the_state() {
             return Ok(Executed { status: session.exec(command, &address).await?, has_changed_the_state: false });
         }
