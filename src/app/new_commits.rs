@@ -80,7 +80,8 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     walk.note(tip, is_uncommitted, head);
 
     // The commit before a unit's removal may not be known, as in a ledger of version 1.
-    let removed = AppliedConfigs::load(project, walk.ledger, &new_commit::removed_from_unknown_waves(head, walk.ledger));
+    let removed =
+        AppliedConfigs::load(project, walk.ledger, &new_commit::removed_from_unknown_waves(head, walk.ledger));
     for (then, unit) in removed.units().into_values() {
         walk.record(new_commit::removal_events(head, then, unit));
     }

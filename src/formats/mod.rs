@@ -4,6 +4,8 @@
 
 #[macro_use]
 mod convert;
+
+pub mod artifacts;
 pub mod step_input;
 #[cfg(test)]
 mod tests;

@@ -20,7 +20,7 @@ pub struct Plan {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Change {
-    pub action: Action,
+    pub action: ChangeAction,
     pub address: String,
     /// The resource's type. `None` for an output.
     pub kind: Option<String>,
@@ -31,12 +31,12 @@ pub struct Change {
     /// The tool's `action_reason`.
     pub reason: Option<String>,
     pub forced_by: Vec<String>,
-    pub edits: Vec<Edit>,
+    pub edits: Vec<AttributeEdit>,
 }
 
 /// Ordered from the most dangerous to the least.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Action {
+pub enum ChangeAction {
     Delete,
     /// An action that this version of fleetrun does not know.
     Unknown(String),
@@ -53,7 +53,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Edit {
+pub struct AttributeEdit {
     pub path: String,
     pub delta: Delta,
     pub forces_replacement: bool,
@@ -114,27 +114,27 @@ impl Counts {
         for change in changes {
             counts.import += usize::from(change.imported);
             counts.moved += usize::from(change.moved_from.is_some());
-            counts.forget += usize::from(change.action == Action::ForgetAndCreate);
+            counts.forget += usize::from(change.action == ChangeAction::ForgetAndCreate);
             if change.kind.is_none() {
                 counts.outputs += 1;
                 continue;
             }
             match change.action {
-                Action::Create | Action::ForgetAndCreate => counts.create += 1,
-                Action::Update => counts.update += 1,
-                Action::Replace | Action::CreateThenDelete => counts.replace += 1,
-                Action::Delete => counts.delete += 1,
-                Action::Forget => counts.forget += 1,
-                Action::Invoke => counts.invoke += 1,
-                Action::Unknown(_) => counts.unknown += 1,
-                Action::Keep => {}
+                ChangeAction::Create | ChangeAction::ForgetAndCreate => counts.create += 1,
+                ChangeAction::Update => counts.update += 1,
+                ChangeAction::Replace | ChangeAction::CreateThenDelete => counts.replace += 1,
+                ChangeAction::Delete => counts.delete += 1,
+                ChangeAction::Forget => counts.forget += 1,
+                ChangeAction::Invoke => counts.invoke += 1,
+                ChangeAction::Unknown(_) => counts.unknown += 1,
+                ChangeAction::Keep => {}
             }
         }
         counts
     }
 }
 
-impl Action {
+impl ChangeAction {
     pub fn verb(&self) -> &'static str {
         match self {
             Self::Delete => "delete",
@@ -164,7 +164,7 @@ impl Change {
     /// Whether the resource is replaced because an attribute holds the absolute path of its folder, and the tool now
     /// runs in a different copy of that folder.
     pub fn is_replaced_for_its_path(&self) -> bool {
-        self.is_dangerous() && self.edits.iter().any(Edit::forces_replacement_for_a_working_folder)
+        self.is_dangerous() && self.edits.iter().any(AttributeEdit::forces_replacement_for_a_working_folder)
     }
 
     /// Visits every text that came from the plan, apart from addresses.
@@ -185,7 +185,7 @@ fn path_in_checkout(path: &str) -> Option<&str> {
     Some(in_checkout)
 }
 
-impl Edit {
+impl AttributeEdit {
     /// Whether the edit forces a replacement, and its new value is only the old path in another working folder.
     fn forces_replacement_for_a_working_folder(&self) -> bool {
         let Delta::Value(Shown::Text(before), Shown::Text(after)) = &self.delta else { return false };

@@ -9,7 +9,7 @@ use crate::model::{
     digest::{Digest, Hasher},
     hash_key::HashKey,
     id::PullNumber,
-    plan::Action,
+    plan::ChangeAction,
     secret::{Scrub, Scrubber},
     value::Value,
 };
@@ -24,7 +24,7 @@ pub struct PlannedChanges(pub Vec<PlannedChange>);
 #[derive(Clone)]
 pub struct PlannedChange {
     pub address: String,
-    pub action: Action,
+    pub action: ChangeAction,
     pub is_output: bool,
     pub deposed: bool,
     pub reason: Option<String>,
@@ -60,7 +60,7 @@ pub enum Review {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReviewedChange {
     pub address: String,
-    pub action: Action,
+    pub action: ChangeAction,
     pub values: BTreeMap<String, ReviewedValue>,
     /// A keyed hash of the object that the plan started from. `None` without a key, or if there was no plan.
     pub before: Option<Digest>,
@@ -95,8 +95,11 @@ pub struct ReviewedChanges {
 }
 
 /// Whether the action makes a new object, all of whose values are then listed.
-pub fn creates(action: &Action) -> bool {
-    matches!(action, Action::Create | Action::Replace | Action::CreateThenDelete | Action::ForgetAndCreate)
+pub fn creates(action: &ChangeAction) -> bool {
+    matches!(
+        action,
+        ChangeAction::Create | ChangeAction::Replace | ChangeAction::CreateThenDelete | ChangeAction::ForgetAndCreate
+    )
 }
 
 /// Whether either path is within the other.
@@ -163,11 +166,15 @@ impl PlannedChange {
     /// The change that takes this change back, with its values left open. `None` if the action has no opposite.
     fn undo(&self) -> Option<ReviewedChange> {
         let (action, paths) = match &self.action {
-            Action::Create => (Action::Delete, Vec::new()),
-            Action::Update => (Action::Update, self.values.keys().cloned().collect()),
-            Action::Delete => (Action::Create, vec![String::new()]),
-            Action::Replace | Action::CreateThenDelete => (self.action.clone(), vec![String::new()]),
-            Action::Keep | Action::Forget | Action::ForgetAndCreate | Action::Invoke | Action::Unknown(_) => {
+            ChangeAction::Create => (ChangeAction::Delete, Vec::new()),
+            ChangeAction::Update => (ChangeAction::Update, self.values.keys().cloned().collect()),
+            ChangeAction::Delete => (ChangeAction::Create, vec![String::new()]),
+            ChangeAction::Replace | ChangeAction::CreateThenDelete => (self.action.clone(), vec![String::new()]),
+            ChangeAction::Keep
+            | ChangeAction::Forget
+            | ChangeAction::ForgetAndCreate
+            | ChangeAction::Invoke
+            | ChangeAction::Unknown(_) => {
                 return None;
             }
         };
@@ -212,8 +219,8 @@ impl PlannedChange {
             return None;
         }
         match self.action {
-            Action::Create | Action::Keep => None,
-            Action::Update => {
+            ChangeAction::Create | ChangeAction::Keep => None,
+            ChangeAction::Update => {
                 let is_awaited = |path: &str| self.awaited.iter().any(|awaited| overlaps(path, awaited));
                 let mut rest = self.clone();
                 rest.values.retain(|path, value| *value != PlannedValue::Unknown && !is_awaited(path));
@@ -224,17 +231,21 @@ impl PlannedChange {
     }
 
     /// Whether this is the `reviewed` action, or what remains of it after an apply that stopped half-way.
-    fn follows_from(&self, reviewed: &Action) -> bool {
+    fn follows_from(&self, reviewed: &ChangeAction) -> bool {
         if self.action == *reviewed {
             return true;
         }
         match &self.action {
-            Action::Keep => true,
-            Action::Create | Action::Update if self.is_output => *reviewed != Action::Delete,
-            Action::Create | Action::Update => creates(reviewed),
-            Action::Delete => self.deposed && creates(reviewed),
-            Action::Replace | Action::CreateThenDelete => creates(reviewed) && self.reason.as_deref() == Some(TAINTED),
-            Action::Forget | Action::ForgetAndCreate | Action::Invoke | Action::Unknown(_) => false,
+            ChangeAction::Keep => true,
+            ChangeAction::Create | ChangeAction::Update if self.is_output => *reviewed != ChangeAction::Delete,
+            ChangeAction::Create | ChangeAction::Update => creates(reviewed),
+            ChangeAction::Delete => self.deposed && creates(reviewed),
+            ChangeAction::Replace | ChangeAction::CreateThenDelete => {
+                creates(reviewed) && self.reason.as_deref() == Some(TAINTED)
+            }
+            ChangeAction::Forget | ChangeAction::ForgetAndCreate | ChangeAction::Invoke | ChangeAction::Unknown(_) => {
+                false
+            }
         }
     }
 
@@ -303,7 +314,7 @@ impl ReviewedChanges {
     pub fn besides_replacements(&self, planned_changes: &PlannedChanges) -> PlannedChanges {
         let is_requested = |change: &PlannedChange| change.reason.as_deref() == Some(BY_REQUEST);
         let follows = |change: &PlannedChange| {
-            change.action == Action::Update && change.values.values().all(|value| *value == PlannedValue::Unknown)
+            change.action == ChangeAction::Update && change.values.values().all(|value| *value == PlannedValue::Unknown)
         };
         if self.has_unreviewed_commits || !planned_changes.0.iter().any(is_requested) {
             return planned_changes.clone();

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{detail::Detail, words};
 use crate::model::{
-    plan::{Action, Change, Counts, Delta, Edit, Shown},
+    plan::{AttributeEdit, Change, ChangeAction, Counts, Delta, Shown},
     secret::MASK,
     text::{count, shorten, some_of},
 };
@@ -47,8 +47,12 @@ pub fn variants(variants: &[(String, Vec<Arc<Change>>)], detail: &Detail) -> Vec
 
 fn heading(change: &Change) -> String {
     let marker = match change.action {
-        Action::Create => '+',
-        Action::Update | Action::Invoke | Action::Keep | Action::Forget | Action::ForgetAndCreate => '!',
+        ChangeAction::Create => '+',
+        ChangeAction::Update
+        | ChangeAction::Invoke
+        | ChangeAction::Keep
+        | ChangeAction::Forget
+        | ChangeAction::ForgetAndCreate => '!',
         _ => '-',
     };
     let mut heading = format!("{marker} {} {}", words::verb(change), change.address);
@@ -63,15 +67,15 @@ fn heading(change: &Change) -> String {
 fn notes(change: &Change) -> Vec<String> {
     let mut notes = Vec::new();
     match &change.action {
-        Action::Unknown(name) => notes.push(format!("\"{name}\"")),
-        Action::CreateThenDelete => notes.push("new one first".to_owned()),
-        Action::Forget => notes.push("left running, no longer managed".to_owned()),
+        ChangeAction::Unknown(name) => notes.push(format!("\"{name}\"")),
+        ChangeAction::CreateThenDelete => notes.push("new one first".to_owned()),
+        ChangeAction::Forget => notes.push("left running, no longer managed".to_owned()),
         _ => {}
     }
     if change.deposed {
         notes.push("a deposed object".to_owned());
     }
-    if change.imported && change.action != Action::Keep {
+    if change.imported && change.action != ChangeAction::Keep {
         notes.push("imported first".to_owned());
     }
     if let Some(from) = &change.moved_from {
@@ -85,7 +89,7 @@ fn notes(change: &Change) -> Vec<String> {
 
 fn edits(change: &Change, detail: &Detail) -> Vec<String> {
     // Computed attributes are most of a plan, and say the least.
-    let (computed, shown): (Vec<&Edit>, Vec<&Edit>) = change
+    let (computed, shown): (Vec<&AttributeEdit>, Vec<&AttributeEdit>) = change
         .edits
         .iter()
         .partition(|edit| edit.delta == Delta::Unknown && !edit.forces_replacement && !edit.path.is_empty());
@@ -102,7 +106,7 @@ fn edits(change: &Change, detail: &Detail) -> Vec<String> {
     lines
 }
 
-fn edit_lines(edit: &Edit, detail: &Detail) -> Vec<String> {
+fn edit_lines(edit: &AttributeEdit, detail: &Detail) -> Vec<String> {
     let path = if edit.path.is_empty() { "value".to_owned() } else { shorten(&edit.path, MAX_NAME_CHARS) };
     let note = if edit.forces_replacement { "  # forces replacement" } else { "" };
     let cut = |text: &str| shorten(text, detail.value_chars);

@@ -205,6 +205,9 @@ impl fmt::Display for WaveReason {
             (Some(unit), Reason::LastAttemptFailed, _) => write!(f, "{unit} failed"),
             (Some(unit), reason, _) => write!(f, "{unit}: {reason}"),
             (None, reason, Some(output)) => write!(f, "{reason}: {}", output.lines().next_back().unwrap_or_default()),
+            (None, reason @ (Reason::Baking(_, countdown) | Reason::Soaking(_, countdown)), None) => {
+                write!(f, "{reason}, until {}", countdown.until)
+            }
             (None, reason, None) => reason.fmt(f),
         }
     }

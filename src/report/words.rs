@@ -1,7 +1,7 @@
 //! Counts and actions in words.
 
 use crate::model::{
-    plan::{Action, Change, Counts},
+    plan::{Change, ChangeAction, Counts},
     text::count,
 };
 
@@ -34,8 +34,8 @@ pub fn counts(counts: &Counts, done: bool) -> String {
 
 pub fn verb(change: &Change) -> &'static str {
     match &change.action {
-        Action::Keep if change.imported => "import",
-        Action::Keep => "move",
+        ChangeAction::Keep if change.imported => "import",
+        ChangeAction::Keep => "move",
         other => other.verb(),
     }
 }

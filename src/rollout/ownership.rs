@@ -12,7 +12,7 @@ use crate::{
         digest::Digest,
         id::UnitId,
         outcome::Diagnostic,
-        plan::{Action, Change},
+        plan::{Change, ChangeAction},
         reason::Reason,
         state::{StateRecord, StateSummary, UnsavedState},
     },
@@ -151,7 +151,7 @@ impl OwnershipCheck<'_> {
         let Some(last_seen) = &known.record.last_seen else {
             let is_blank = self.state.is_none_or(StateSummary::is_blank);
             let would_build_again =
-                known.was_applied && self.resource_changes().any(|change| change.action == Action::Create);
+                known.was_applied && self.resource_changes().any(|change| change.action == ChangeAction::Create);
             return (is_blank && (self.is_removed() || would_build_again)).then_some(Reason::StateIsEmpty);
         };
         // The lineage shows that this is the right state. If it is empty, someone has destroyed the resources already.

@@ -96,7 +96,10 @@ impl<'a> RemovalFacts<'a> {
             self.head.units.values().filter_map(|unit| Some((self.address(self.head, unit)?, &unit.id))).collect();
         let states = self.living_states();
         for (id, (then, unit)) in self.removed {
-            let new_owner = self.head.moves.to(id)
+            let new_owner = self
+                .head
+                .moves
+                .to(id)
                 .or_else(|| self.owner_by_lineage(id, then, &states))
                 .or_else(|| self.migrated_to(id, Overlap::Proven, &states))
                 .or_else(|| by_address.get(&self.address(then, unit)?).copied());

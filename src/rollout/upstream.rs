@@ -160,9 +160,13 @@ pub fn may_run(unit: &Unit, change: Option<SelectedAs>, upstreams: &Upstreams, a
 }
 
 /// What `consumers` take from the units that `is_producer` picks.
-pub fn wanted_by<'a>(consumers: impl Iterator<Item = &'a Unit>, is_producer: impl Fn(&UnitId) -> bool) -> RequiredOutputs {
+pub fn wanted_by<'a>(
+    consumers: impl Iterator<Item = &'a Unit>,
+    is_producer: impl Fn(&UnitId) -> bool,
+) -> RequiredOutputs {
     let mut all = RequiredOutputs::new();
-    for need in consumers.flat_map(|unit| &unit.needs).filter(|need| is_producer(&need.unit) && !need.used.is_nothing()) {
+    for need in consumers.flat_map(|unit| &unit.needs).filter(|need| is_producer(&need.unit) && !need.used.is_nothing())
+    {
         let nothing = || RequiredNames { used: OutputNames::nothing(), values: OutputNames::nothing() };
         let wanted = all.entry(need.unit.clone()).or_insert_with(nothing);
         wanted.used = wanted.used.and(&need.used);

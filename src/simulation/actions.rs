@@ -13,7 +13,7 @@ use super::{
     world::Knowledge,
 };
 use crate::{
-    formats::v1::artifacts::held_id,
+    formats::artifacts::held_id,
     model::{
         id::{PullNumber, RunId},
         time::Moment,

@@ -1,12 +1,12 @@
 //! Applies on a checkout's own ledger, one at a time. Any may be killed at any step.
 
 use super::Guarantee;
-use crate::rollout::ledger::Ledger;
 use super::{
     operator::{RunKind, SimulatedDriver, Simulation},
     process::Process,
     world::Knowledge,
 };
+use crate::rollout::ledger::Ledger;
 use crate::{
     repo::affected::filter::Filter,
     rollout::{
@@ -27,12 +27,12 @@ impl SimulatedDriver for SimulatedLaptop {
         }
         sim.record(takeover::in_a_store(&sim.ledger));
         let mut commit = sim.world.tip();
-// A stale clone, with a ledger of its own.
-if sim.broken == Some(Guarantee::Forward) && sim.has_fault(2) {
-sim.ledger = Ledger::default();
-commit = commit.saturating_sub(3);
-}
-sim.catch_up(commit);
+        // A stale clone, with a ledger of its own.
+        if sim.broken == Some(Guarantee::Forward) && sim.has_fault(2) {
+            sim.ledger = Ledger::default();
+            commit = commit.saturating_sub(3);
+        }
+        sim.catch_up(commit);
         let head = sim.world.repository.head(&sim.ledger);
         let mut named = None;
         if let RunKind::Named(id) = kind {

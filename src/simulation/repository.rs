@@ -259,17 +259,18 @@ impl Settings {
     }
 
     /// With the key that the `broken` guarantee depends on, so that a breach is soon found.
-fn showing(self, broken: Option<Guarantee>) -> Self {
-match broken {
-Some(Guarantee::Healthy) => Self { has_health: true, ..self },
-Some(Guarantee::CanaryFirst) => Self { soak: Some(HOUR), ..self },
-Some(Guarantee::WithinBudget) => Self { has_a_budget: true, soak: None, bake: 0, ..self },
-Some(Guarantee::Approved) => Self { has_a_gate: true, ..self },
-Some(Guarantee::InWindow) => Self { has_window: true, ..self },
-_ => self,
-} }
+    fn showing(self, broken: Option<Guarantee>) -> Self {
+        match broken {
+            Some(Guarantee::Healthy) => Self { has_health: true, ..self },
+            Some(Guarantee::CanaryFirst) => Self { soak: Some(HOUR), ..self },
+            Some(Guarantee::WithinBudget) => Self { has_a_budget: true, soak: None, bake: 0, ..self },
+            Some(Guarantee::Approved) => Self { has_a_gate: true, ..self },
+            Some(Guarantee::InWindow) => Self { has_window: true, ..self },
+            _ => self,
+        }
+    }
 
-fn text(&self, broken: Option<Guarantee>) -> String {
+    fn text(&self, broken: Option<Guarantee>) -> String {
         let promotion = if self.is_in_order { "in-order" } else { "per-change" };
         let mut text = format!("{STAGES}promotion: {promotion}\nwaves:\n");
         for (wave, name) in WAVES.into_iter().enumerate() {

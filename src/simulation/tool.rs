@@ -18,7 +18,7 @@ use crate::{
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status, Stop},
         output::{Output, OutputNames, Outputs},
-        plan::Action,
+        plan::ChangeAction,
         reason::Reason,
     },
     plan::{
@@ -73,7 +73,7 @@ pub fn plan(old: Option<Live>, new: Live) -> PlannedChanges {
     }
     let change = PlannedChange {
         address: "thing".into(),
-        action: if old.is_some() { Action::Update } else { Action::Create },
+        action: if old.is_some() { ChangeAction::Update } else { ChangeAction::Create },
         is_output: false,
         deposed: false,
         reason: None,

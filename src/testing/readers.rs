@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use crate::{
     formats::{
-        v1::{
-            artifacts::{PlanJobFile, ResultFile, RunStateFile},
-            handoff::Handoff,
-            review,
-        },
+        artifacts::{PlanJobFile, ResultFile, RunStateFile},
+        v1::{handoff::Handoff, review},
         v3::ledger::LedgerFiles,
     },
     model::{

@@ -47,14 +47,18 @@ impl<'a> Access<'a> {
         let mut given = tools.env.clone();
         given.extend(fleet.wave_env(unit, template_env).map_err(|problem| vec![problem.into()])?);
         let mut environment = ToolEnvironment::of(&given, unit).map_err(|error| vec![error])?;
-        if credentials.is_federated() && let Some(wave) = fleet.config.wave(signer.wave) {
+        if credentials.is_federated()
+            && let Some(wave) = fleet.config.wave(signer.wave)
+        {
             environment.drop_cloud_keys(&identity, wave);
         }
         for warning in environment.warnings {
             warned.get(warning.clone(), || terminal::note(&format!("warning: {warning}")));
         }
         let signed_in = credentials.env(&identity).await;
-        environment.variables.extend(signed_in.map_err(|error| vec![Diagnostic::new("cannot sign in", format!("{error:#}"))])?);
+        environment
+            .variables
+            .extend(signed_in.map_err(|error| vec![Diagnostic::new("cannot sign in", format!("{error:#}"))])?);
         Ok(Launch {
             env: environment.variables,
             wrapper: fleet.wrapper(unit).to_vec(),

@@ -33,14 +33,21 @@ fn a_merge_whose_run_was_evicted_is_applied_by_the_next() {
 fn an_apply_that_fails_half_way_stops_the_next_wave_and_is_made_again_after_a_revert() {
     let team = Team::with_two_waves();
     team.repo.write("../state/broken", "");
-    let both = |repo: &Repo| { for env in ["dev", "prod"] { set(env, "size = 2")(repo); } };
+    let both = |repo: &Repo| {
+        for env in ["dev", "prod"] {
+            set(env, "size = 2")(repo);
+        }
+    };
     assert_has(&team.land(both).from(1).exits(1).stdout, &["1 unit failed", "prod: not started, 1 unit pending"]);
     assert_eq!([&team.input("dev", "pool")["size"], &team.input("prod", "pool")["size"]], [2, 1]);
     assert_eq!(team.status(), ["dev failed", "prod behind"]);
 
     team.repo.remove("../state/broken");
-    let mut reverted =
-        team.land(|repo| { for env in ["dev", "prod"] { repo.remove(&format!("{env}/terraform.tfvars")); } });
+    let mut reverted = team.land(|repo| {
+        for env in ["dev", "prod"] {
+            repo.remove(&format!("{env}/terraform.tfvars"));
+        }
+    });
     assert_has(&reverted.from(1).exits(0).stdout, &["1 unit applied", "prod: nothing to do"]);
     assert_eq!(team.input("dev", "pool")["size"], 1);
 }
@@ -48,7 +55,11 @@ fn an_apply_that_fails_half_way_stops_the_next_wave_and_is_made_again_after_a_re
 #[test]
 fn a_cancelled_wave_stops_the_next_and_only_a_new_run_finishes_the_rollout() {
     let team = Team::with_two_waves();
-    let mut run = team.land(|repo| { for env in ["dev", "prod"] { set(env, "size = 2")(repo); } });
+    let mut run = team.land(|repo| {
+        for env in ["dev", "prod"] {
+            set(env, "size = 2")(repo);
+        }
+    });
     run.prepare(1).exits(0);
     assert_has(&run.prepare(2).exits(1).stdout, &["no result from wave dev"]);
     assert_eq!(run.output("state"), "");
@@ -143,8 +154,11 @@ fn a_review_counts_only_if_it_is_the_last_commits_own_from_before_the_merge_and_
     let number = team.propose(set("prod", "size = 2"));
     let run = team.merge(number);
     let is_held = |why: &str| assert_has(&run.in_one_job().exits(1).all(), &["1 unit held", why]);
-    let expire =
-        |is_expired| { for artifact in &mut team.github.state().artifacts { artifact.is_expired = is_expired; } };
+    let expire = |is_expired| {
+        for artifact in &mut team.github.state().artifacts {
+            artifact.is_expired = is_expired;
+        }
+    };
     expire(true);
     is_held("it has expired");
     expire(false);

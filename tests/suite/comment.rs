@@ -79,7 +79,8 @@ fn five_hundred_different_changes_fit_and_keep_the_delete_and_the_totals() {
     let text = fleet(500, |number, name| {
         let updates = (0..20)
             .map(|item| update(&format!("aws_instance.n{number}_{item}"), json!({"size": 1}), json!({"size": number})));
-        updates.chain([bump(name, &format!("1.{number}"))])
+        updates
+            .chain([bump(name, &format!("1.{number}"))])
             .chain((number == 499).then(|| delete("azurerm_key_vault.this")))
             .collect()
     });

@@ -92,10 +92,15 @@ impl Fleet {
     fn new(tool: &'static str, rng: &mut fastrand::Rng) -> Self {
         let features = [0, 1, 2].map(|unit| {
             let needs_another = |feature: &Feature| feature.files.iter().any(|(_, text)| text.contains("PREVIOUS"));
-            let fitting = FEATURES.iter().filter(|feature| feature.tools.contains(&tool) && (unit > 0 || !needs_another(feature)));
+            let fitting = FEATURES
+                .iter()
+                .filter(|feature| feature.tools.contains(&tool) && (unit > 0 || !needs_another(feature)));
             fitting.filter(|_| rng.bool()).chain([&OUTPUT]).collect_vec()
         });
-        let used = features.iter().enumerate().flat_map(|(unit, chosen)| chosen.iter().map(move |feature| (feature.name, unit)));
+        let used = features
+            .iter()
+            .enumerate()
+            .flat_map(|(unit, chosen)| chosen.iter().map(move |feature| (feature.name, unit)));
         Self { tool, values: used.map(|key| (key, 1)).collect(), features }
     }
 
@@ -167,7 +172,10 @@ fn content(repo: &Repo, folder: &str) -> [Json; 3] {
         let state: Json = serde_json::from_str(&repo.read(&format!("../{folder}/{name}.tfstate"))).unwrap();
         let resources = state["resources"].as_array().unwrap().iter().filter(|resource| resource["mode"] == "managed");
         let input = |resource: &Json| {
-            (format!("{} {}", resource["module"], resource["name"]), resource["instances"][0]["attributes"]["input"].clone())
+            (
+                format!("{} {}", resource["module"], resource["name"]),
+                resource["instances"][0]["attributes"]["input"].clone(),
+            )
         };
         json!({"outputs": state["outputs"], "inputs": resources.map(input).collect::<Json>()})
     })

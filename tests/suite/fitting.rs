@@ -114,9 +114,13 @@ fn a_schema_blames_the_file_and_line_that_gave_the_value() {
     repo.write("c/_defaults.yaml", "# For all.\nsize: 10\n");
     repo.write("c/east/a/cluster.yaml", "size: 1\nzone: c\nzoen: a\n");
     let problems = repo.run("check --format json").exits(1).json()["problems"].clone();
-    let blamed =
-        problems.as_array().unwrap().iter().filter(|problem| problem["fix"].as_str().unwrap().contains("the schema in"));
-    let mut blamed: Vec<_> = blamed.map(|problem| format!("{}:{}", problem["file"].as_str().unwrap(), problem["line"])).collect();
+    let blamed = problems
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|problem| problem["fix"].as_str().unwrap().contains("the schema in"));
+    let mut blamed: Vec<_> =
+        blamed.map(|problem| format!("{}:{}", problem["file"].as_str().unwrap(), problem["line"])).collect();
     blamed.sort();
     assert_eq!(blamed, ["c/_defaults.yaml:2", "c/east/a/cluster.yaml:2", "c/east/a/cluster.yaml:3"]);
     repo.run("plan").exits(2);

@@ -42,7 +42,11 @@ impl Paths {
         let with = |name: &syn::Ident| [start.clone(), vec![name.to_string()]].concat();
         match tree {
             UseTree::Path(path) => self.add_tree(with(&path.ident), &path.tree),
-            UseTree::Group(group) => { for tree in &group.items { self.add_tree(start.clone(), tree); } }
+            UseTree::Group(group) => {
+                for tree in &group.items {
+                    self.add_tree(start.clone(), tree);
+                }
+            }
             UseTree::Name(name) => self.0.push(with(&name.ident)),
             UseTree::Rename(rename) => self.0.push(with(&rename.ident)),
             UseTree::Glob(_) => self.0.push(start),

@@ -193,7 +193,7 @@ fn a_new_name_does_not_take_a_change_past_its_bake() {
     add_entry(&repo, "prod/b", "prod/c");
     repo.commit();
     let applied = repo.run("apply --yes --allow-destroy --format json").exits(0);
-    assert_has(applied.unit("prod/c:s")["cause"].as_str().unwrap(), &["bakes"]);
+    assert_has(applied.unit("prod/c:s")["cause"].as_str().unwrap(), &["has run in staging"]);
     assert_eq!((repo.live(), repo.states().len()), ("2/1 1/1 1/1".into(), 3));
 }
 

@@ -169,7 +169,7 @@ fn a_bake_holds_no_job_and_comments_pause_promote_and_resume() {
     let number = release(&team, &mut actions, 2);
     assert_has(
         &team.github.rollout_comment(number),
-        &["bakes in wave staging until", "/fleetrun promote prod --reason"],
+        &["release 2 (#3) has run in staging for 0 h of 24, until", "/fleetrun promote prod --reason"],
     );
     let ledger = team.ledger_history();
     let jobs = actions.ran.len();

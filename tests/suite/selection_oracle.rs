@@ -100,5 +100,7 @@ fn compare_with_brute_force(seed: u64) {
 
 #[test]
 fn no_unit_with_a_changed_plan_is_ever_unselected() {
-    for seed in 1..=seeds(1) { compare_with_brute_force(seed); }
+    for seed in 1..=seeds(1) {
+        compare_with_brute_force(seed);
+    }
 }

@@ -20,8 +20,12 @@ fn assert_reads(repo: &Repo, file: &str, unread: &[&str]) {
     assert_eq!(repo.selected_by(|| repo.write(file, "a: 1\n")), ["live/app"], "{file} appears");
     assert_eq!(repo.selected_by(|| repo.write(file, "a: 2\n")), ["live/app"], "{file} changes");
     assert_eq!(repo.selected_by(|| repo.remove(file)), ["live/app"], "{file} goes");
-    let write_unread = || { for other in unread { repo.write(other, file); } };
-assert_eq!(repo.selected_by(write_unread), NOTHING, "{unread:?}");
+    let write_unread = || {
+        for other in unread {
+            repo.write(other, file);
+        }
+    };
+    assert_eq!(repo.selected_by(write_unread), NOTHING, "{unread:?}");
 }
 
 #[test]

@@ -364,7 +364,15 @@ impl History {
 #[test]
 fn at_random_no_living_unit_loses_a_resource_or_gains_a_second_copy() {
     for seed in 0..crate::support::seeds(2) {
-        let mut history = History { repo: stacks(&[]), rng: fastrand::Rng::with_seed(seed), living: Vec::new(), removed: Vec::new(), names: 0, has_plain_addresses: seed % 2 == 1, told: vec![format!("seed {seed}")] };
+        let mut history = History {
+            repo: stacks(&[]),
+            rng: fastrand::Rng::with_seed(seed),
+            living: Vec::new(),
+            removed: Vec::new(),
+            names: 0,
+            has_plain_addresses: seed % 2 == 1,
+            told: vec![format!("seed {seed}")],
+        };
         // All units have the same code, so each new one would be held as a rename of one that is removed.
         history.repo.append("fleetrun.yaml", "from_scratch: ['*']\n");
         for _ in 0..3 {

@@ -14,10 +14,7 @@ use crate::{
         driver::{Driver, recorder::Recorder},
         project::refuse_errors,
     },
-    formats::{
-        step_input::StepName,
-        v1::{artifacts::PlanJobFile, handoff::Handoff},
-    },
+    formats::{artifacts::PlanJobFile, step_input::StepName, v1::handoff::Handoff},
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome},
@@ -192,7 +189,8 @@ pub async fn select(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
     }
     for level in 1..=split.levels {
         let jobs = split.jobs.iter().filter(|job| job.level == level);
-        let entries: Json = jobs.map(|job| workflows::jobs::leg_entry(&split.fleet, split.side_of(job).0, job)).collect();
+        let entries: Json =
+            jobs.map(|job| workflows::jobs::leg_entry(&split.fleet, split.side_of(job).0, job)).collect();
         step.runner.write_outputs(&[(&format!("level-{level}"), entries.to_string())])?;
     }
     Ok(Exit::Success)

@@ -4,7 +4,10 @@ use anyhow::{Context, Result};
 
 use crate::{
     app::Exit,
-    formats::v1::{action, artifacts::report_artifact_name, json, markers::Topic},
+    formats::{
+        artifacts::report_artifact_name,
+        v1::{action, json, markers::Topic},
+    },
     model::{
         id::PullNumber,
         problem::{Problem, Refusal},

@@ -50,7 +50,9 @@ impl<'a> Step<'a> {
         let mut project = Project::open(location)?;
         project.repository.remote.login = runner.token().map(|token| (runner.server().to_owned(), token));
         let variables_json = match runner.input("vars-file") {
-            Some(file) => Some(fs::read_to_string(file).with_context(|| format!("cannot read the `vars-file` {file}"))?),
+            Some(file) => {
+                Some(fs::read_to_string(file).with_context(|| format!("cannot read the `vars-file` {file}"))?)
+            }
             None => runner.input("vars").map(Into::into),
         };
         let variables: BTreeMap<String, Option<String>> = match &variables_json {

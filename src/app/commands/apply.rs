@@ -37,7 +37,11 @@ use crate::{
         run::{Applier, News},
         run_results,
     },
-    system::{clock, store::{held::HeldStore, shared}, terminal},
+    system::{
+        clock,
+        store::{held::HeldStore, shared},
+        terminal,
+    },
     worker::{Declined, RunOptions, Worker},
 };
 

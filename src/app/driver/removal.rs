@@ -83,7 +83,8 @@ impl Driver<'_> {
                 };
                 let mut record = self.recorder.ledger().get(&id).map(|record| record.state.clone()).unwrap_or_default();
                 // A state that is not the recorded state must still be noticed as another state.
-                let is_the_known_one = record.last_seen.as_ref().is_none_or(|was| was.fault_in(state.as_ref()).is_none());
+                let is_the_known_one =
+                    record.last_seen.as_ref().is_none_or(|was| was.fault_in(state.as_ref()).is_none());
                 if is_the_known_one
                     && let Some(state) = state
                     && !state.is_blank()

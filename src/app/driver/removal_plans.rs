@@ -24,7 +24,8 @@ impl Driver<'_> {
     /// A result for each removed unit of `selection`. A unit is planned as the base has it, or else as it was applied.
     pub async fn plan_removals(&self, selection: &Selection) -> Result<Vec<UnitResult>> {
         let at_base = |id: &UnitId| self.base.and_then(|base| Some((base, base.units.get(id)?)));
-        let removed = selection.iter().filter(|(id, selected)| selected.change == SelectedAs::Removed && at_base(id).is_none());
+        let removed =
+            selection.iter().filter(|(id, selected)| selected.change == SelectedAs::Removed && at_base(id).is_none());
         let configs = AppliedConfigs::load(self.project, &self.recorder.ledger(), removed.map(|(id, _)| id));
         let before = |id: &UnitId| at_base(id).or_else(|| configs.unit(id));
         let RemovalPlans { to_plan, others: mut results } =

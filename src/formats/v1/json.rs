@@ -7,7 +7,6 @@ use serde_json::{Value as Json, json};
 
 use super::{
     VERSION,
-    artifacts::StoredSelectedChange,
     outcome::{StoredDiagnostic, StoredRemark, StoredStatus},
 };
 use crate::{
@@ -16,7 +15,10 @@ use crate::{
         key::KeyPath, outcome::Outcome, output::OutputNames, path::RepoPath, plan::Counts, problem::Problem,
         reason::Reason,
     },
-    repo::{affected::Selection, fleet::Fleet},
+    repo::{
+        affected::{SelectedAs, Selection},
+        fleet::Fleet,
+    },
     rollout::{
         history::HistoryEvent,
         inputs::shown::UnitInputs,
@@ -27,6 +29,13 @@ use crate::{
 };
 
 stored! {
+    pub enum StoredSelectedChange for SelectedAs {
+        Added,
+        Changed,
+        Removed,
+        Downstream,
+    }
+
     pub struct PrintedCounts for Counts {
         create: usize,
         update: usize,

@@ -1,7 +1,6 @@
 //! Version 1 of each format.
 
 pub mod action;
-pub mod artifacts;
 pub mod cache;
 pub mod handoff;
 pub mod json;

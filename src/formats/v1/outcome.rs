@@ -3,7 +3,7 @@
 use crate::model::{
     id::UnitId,
     outcome::{Diagnostic, Outcome, Remark, RemarkKind, Status},
-    plan::{Action, Change, Delta, Edit, FailedCheck, Plan, Shown},
+    plan::{AttributeEdit, Change, ChangeAction, Delta, FailedCheck, Plan, Shown},
     reason::Reason,
 };
 
@@ -76,7 +76,7 @@ stored! {
         edits: Vec<StoredEdit>,
     }
 
-    pub enum StoredAction for Action {
+    pub enum StoredAction for ChangeAction {
         Delete,
         Unknown(name: String),
         Replace,
@@ -89,7 +89,7 @@ stored! {
         Keep,
     }
 
-    struct StoredEdit for Edit {
+    struct StoredEdit for AttributeEdit {
         path: String,
         delta: StoredDelta,
         forces_replacement: bool,

@@ -9,7 +9,7 @@ use similar::DiffTag;
 use super::{any_true, schema};
 use crate::model::{
     difference::hunks,
-    plan::{Delta, Edit, Hiding, Shown},
+    plan::{AttributeEdit, Delta, Hiding, Shown},
     secret::Scrubber,
 };
 
@@ -44,13 +44,13 @@ struct DiffWalk<'a> {
     forcing: Vec<Vec<String>>,
     is_new: bool,
     is_unmarked: bool,
-    edits: Vec<Edit>,
+    edits: Vec<AttributeEdit>,
 }
 
 const ABSENT: Side<'static> = Side { value: &Json::Null, sensitive: &Json::Null, unknown: &Json::Null };
 
 impl Differ<'_> {
-    pub fn edits(&self, kind: &str, output: Option<&str>, change: &schema::JsonChange) -> Vec<Edit> {
+    pub fn edits(&self, kind: &str, output: Option<&str>, change: &schema::JsonChange) -> Vec<AttributeEdit> {
         let mut walk = DiffWalk {
             differ: self,
             kind,
@@ -239,7 +239,7 @@ impl DiffWalk<'_> {
 
     fn push(&mut self, delta: Delta) {
         let forces_replacement = self.forcing.iter().any(|forcing| forcing.iter().zip(&self.path).all(|(a, b)| a == b));
-        self.edits.push(Edit { path: spell(&self.path[self.skipped..]), delta, forces_replacement });
+        self.edits.push(AttributeEdit { path: spell(&self.path[self.skipped..]), delta, forces_replacement });
     }
 }
 

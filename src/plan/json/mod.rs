@@ -17,7 +17,7 @@ use super::review::PlannedChanges;
 use crate::{
     model::{
         output::{Output, Outputs},
-        plan::{Action, Change, FailedCheck, Hiding, Plan},
+        plan::{Change, ChangeAction, FailedCheck, Hiding, Plan},
         secret::Scrubber,
     },
     repo::hcl::flow::Flow,
@@ -130,7 +130,10 @@ fn summarize(mut raw: schema::JsonPlan, hiding: &Hiding, clusters: &[&str], secr
     let plan = Plan {
         changes,
         // Drift that only moves an address is shown with the changes.
-        drift: resources(&raw.resource_drift).into_iter().filter(|change| change.action != Action::Keep).collect(),
+        drift: resources(&raw.resource_drift)
+            .into_iter()
+            .filter(|change| change.action != ChangeAction::Keep)
+            .collect(),
         failed_checks: raw.checks.iter().flatten().flat_map(failed_checks).collect(),
         errored: raw.errored == Some(true),
         starts_from_nothing,
@@ -144,7 +147,7 @@ fn summarize(mut raw: schema::JsonPlan, hiding: &Hiding, clusters: &[&str], secr
 /// An output as it is handed to the units that consume it.
 fn planned_output(change: schema::JsonChange) -> Output {
     let has_unknown = any_true(&change.after_unknown);
-    let changed = action(&change.actions).is_some_and(|action| action != Action::Keep)
+    let changed = action(&change.actions).is_some_and(|action| action != ChangeAction::Keep)
         && (change.before != change.after || has_unknown);
     Output {
         value: if has_unknown { None } else { Some(change.after) },
@@ -261,19 +264,19 @@ fn collect_named(value: &Json, path: &mut Vec<String>, is_hidden: &dyn Fn(&[Stri
 }
 
 /// `None` for what changes nothing: reading data, and opening an ephemeral resource.
-fn action(actions: &[String]) -> Option<Action> {
+fn action(actions: &[String]) -> Option<ChangeAction> {
     Some(match actions.iter().map(String::as_str).collect_vec().as_slice() {
         ["read" | "open" | "close" | "renew"] => return None,
-        ["invoke"] => Action::Invoke,
-        ["no-op"] => Action::Keep,
-        ["create"] => Action::Create,
-        ["update"] => Action::Update,
-        ["delete"] => Action::Delete,
-        ["forget"] => Action::Forget,
-        ["delete", "create"] => Action::Replace,
-        ["create", "delete"] => Action::CreateThenDelete,
-        ["create", "forget"] | ["forget", "create"] => Action::ForgetAndCreate,
-        other => Action::Unknown(other.join(", ")),
+        ["invoke"] => ChangeAction::Invoke,
+        ["no-op"] => ChangeAction::Keep,
+        ["create"] => ChangeAction::Create,
+        ["update"] => ChangeAction::Update,
+        ["delete"] => ChangeAction::Delete,
+        ["forget"] => ChangeAction::Forget,
+        ["delete", "create"] => ChangeAction::Replace,
+        ["create", "delete"] => ChangeAction::CreateThenDelete,
+        ["create", "forget"] | ["forget", "create"] => ChangeAction::ForgetAndCreate,
+        other => ChangeAction::Unknown(other.join(", ")),
     })
 }
 
@@ -281,13 +284,13 @@ fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change>
     let action = action(&entry.change.actions)?;
     let moved_from = entry.previous_address.clone().filter(|previous| *previous != entry.address);
     let imported = !entry.change.importing.is_null();
-    if action == Action::Keep && !imported && moved_from.is_none() {
+    if action == ChangeAction::Keep && !imported && moved_from.is_none() {
         return None;
     }
     let mut edits = match action {
-        Action::Keep => Vec::new(),
+        ChangeAction::Keep => Vec::new(),
         // Only `name` is shown, which is enough to identify the object.
-        Action::Delete | Action::Forget => {
+        ChangeAction::Delete | ChangeAction::Forget => {
             let before = serde_json::json!({"name": entry.change.before["name"].as_str()});
             let before_sensitive = entry.change.before_sensitive.clone();
             differ.edits(&entry.kind, None, &schema::JsonChange { before, before_sensitive, ..Default::default() })
@@ -312,8 +315,8 @@ fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change>
 }
 
 fn output(name: &str, change: &schema::JsonChange, differ: &Differ<'_>) -> Option<Change> {
-    let action = action(&change.actions).filter(|action| *action != Action::Keep)?;
-    let edits = if action == Action::Delete { Vec::new() } else { differ.edits("output", Some(name), change) };
+    let action = action(&change.actions).filter(|action| *action != ChangeAction::Keep)?;
+    let edits = if action == ChangeAction::Delete { Vec::new() } else { differ.edits("output", Some(name), change) };
     Some(Change {
         action,
         address: format!("output.{name}"),

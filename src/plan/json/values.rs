@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{
-        plan::{Action, Hiding},
+        plan::{ChangeAction, Hiding},
         value::Value,
     },
     plan::review::{PlannedChange, PlannedChanges, PlannedValue, creates},
@@ -37,10 +37,10 @@ fn resource_change(entry: &schema::JsonResource, hiding: &Hiding, awaited: &Flow
     if !entry.change.importing.is_null() {
         values.insert("(imported)".to_owned(), known(entry.change.importing.clone()));
     }
-    if action == Action::Keep && values.is_empty() {
+    if action == ChangeAction::Keep && values.is_empty() {
         return None;
     }
-    let is_replaced = matches!(action, Action::Replace | Action::CreateThenDelete);
+    let is_replaced = matches!(action, ChangeAction::Replace | ChangeAction::CreateThenDelete);
     Some(PlannedChange {
         address: entry.address.clone(),
         action,
@@ -56,7 +56,7 @@ fn resource_change(entry: &schema::JsonResource, hiding: &Hiding, awaited: &Flow
 
 /// `None` if the plan leaves the output as it is.
 fn output_change(name: &String, change: &schema::JsonChange, hiding: &Hiding) -> Option<PlannedChange> {
-    let action = action(&change.actions).filter(|action| *action != Action::Keep)?;
+    let action = action(&change.actions).filter(|action| *action != ChangeAction::Keep)?;
     let values = values(change, &action, "output", Some(name), hiding);
     Some(PlannedChange {
         address: format!("output.{name}"),
@@ -81,7 +81,7 @@ fn old_values(entry: &schema::JsonResource, hiding: &Hiding) -> BTreeMap<String,
 
 fn values(
     change: &schema::JsonChange,
-    action: &Action,
+    action: &ChangeAction,
     kind: &str,
     output: Option<&String>,
     hiding: &Hiding,
@@ -89,7 +89,7 @@ fn values(
     let path: Vec<String> = output.cloned().into_iter().collect();
     let mut walk = ValueWalk { kind, hiding, skipped: path.len(), path, values: BTreeMap::new() };
     let after = Side { value: &change.after, sensitive: &change.after_sensitive, unknown: &change.after_unknown };
-    if !matches!(action, Action::Keep | Action::Delete | Action::Forget) {
+    if !matches!(action, ChangeAction::Keep | ChangeAction::Delete | ChangeAction::Forget) {
         let before = if creates(action) { &Json::Null } else { &change.before };
         walk.compare(before, after);
     }

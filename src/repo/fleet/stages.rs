@@ -296,12 +296,7 @@ fn needs_many(stage: &Stage, need: &config::StageNeed, upstream: &Stage) -> bool
 }
 
 /// The outputs that the stage consumes through `need`: those that its `vars` read, and those that feed `variables`.
-fn used_outputs(
-    stage: &Stage,
-    need: &config::StageNeed,
-    is_many: bool,
-    variables: &BTreeSet<String>,
-) -> OutputNames {
+fn used_outputs(stage: &Stage, need: &config::StageNeed, is_many: bool, variables: &BTreeSet<String>) -> OutputNames {
     // The path is `needs.ALIAS.OUTPUT`, or with many units `needs.ALIAS.ENTRY.OUTPUT`.
     let output_position = if is_many { 3 } else { 2 };
     let mut names = variables.clone();

@@ -19,7 +19,7 @@ use self::{
 use super::names::UnitNames;
 use crate::model::{
     outcome::Outcome,
-    plan::{Action, Change},
+    plan::{Change, ChangeAction},
 };
 
 /// A unit, or one cluster's part of a state that holds many clusters.
@@ -174,7 +174,8 @@ fn dangers(shares: &[Share<'_>]) -> Vec<Danger> {
         }
         dangers.push(Danger { change, subjects, is_protected });
     }
-    dangers
-        .sort_by_key(|danger| (!danger.is_protected, danger.change.action >= Action::Replace, danger.subjects.len()));
+    dangers.sort_by_key(|danger| {
+        (!danger.is_protected, danger.change.action >= ChangeAction::Replace, danger.subjects.len())
+    });
     dangers
 }

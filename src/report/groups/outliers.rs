@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{Group, Outlier};
-use crate::model::plan::{Change, Delta, Edit};
+use crate::model::plan::{AttributeEdit, Change, Delta};
 
 /// How many of the largest groups an outlier is compared with.
 const MAX_REFERENCES: usize = 20;
@@ -43,7 +43,7 @@ pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<O
 }
 
 fn without_values(change: &Change) -> Change {
-    let blank = |edit: &Edit| Edit { delta: Delta::Varies, ..edit.clone() };
+    let blank = |edit: &AttributeEdit| AttributeEdit { delta: Delta::Varies, ..edit.clone() };
     Change { edits: change.edits.iter().map(blank).collect(), ..change.clone() }
 }
 
@@ -177,7 +177,7 @@ fn differing_changes(group: &Group, reference: &Group) -> Vec<Arc<Change>> {
 }
 
 /// Whether `change` has `edit`, or a value that varies at the same path.
-fn covers(change: &Change, edit: &Edit) -> bool {
+fn covers(change: &Change, edit: &AttributeEdit) -> bool {
     change.edits.iter().any(|other| other == edit || other.path == edit.path && other.delta == Delta::Varies)
 }
 

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::Share;
 use crate::{
-    model::plan::{Change, Edit},
+    model::plan::{AttributeEdit, Change},
     report::names::UnitNames,
 };
 
@@ -45,7 +45,7 @@ impl Spellings {
 
     pub(super) fn common(&self, change: &Change, names: &UnitNames) -> Change {
         let address = factored(&change.address, names);
-        let common_edit = |edit: &Edit| {
+        let common_edit = |edit: &AttributeEdit| {
             let general = factored_edit(edit, names);
             if self.frequency_of((&address, &general)) > self.frequency_of((&address, edit)) {
                 general
@@ -70,7 +70,7 @@ pub(super) fn factored(text: &str, names: &UnitNames) -> String {
     text
 }
 
-fn factored_edit(edit: &Edit, names: &UnitNames) -> Edit {
+fn factored_edit(edit: &AttributeEdit, names: &UnitNames) -> AttributeEdit {
     let mut edit = edit.clone();
     edit.rewrite(&mut |text| names.factor_out(text));
     edit

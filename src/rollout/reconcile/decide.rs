@@ -296,7 +296,7 @@ impl<'a> Decider<'a> {
             }
         }
         match holds::hold(head, ledger, request.newer, candidate.id) {
-Some(reason) => Err(reason),
+            Some(reason) => Err(reason),
             None => Ok(()),
         }
     }

@@ -1,6 +1,5 @@
 //! What keeps a unit from starting, whatever its edits have shown: freezes, pauses, windows and a newer config.
 
-
 use crate::{
     model::{
         id::{CommitNumber, UnitId},
@@ -27,19 +26,22 @@ pub fn veto(
     let has_new_inputs = head.units.get(id).is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
     let is_promoted = ledger.get(id).is_some_and(|record| commit < first_unpromoted(record, has_new_inputs));
     // Only a unit that a person has named is reserved although it is manual.
-set_aside(head, ledger, newer, true, id, now).or_else(|| hold(head, ledger, newer, id)).or_else(|| closed_window(wave, newer, now).filter(|_| !is_promoted))
+    set_aside(head, ledger, newer, true, id, now)
+        .or_else(|| hold(head, ledger, newer, id))
+        .or_else(|| closed_window(wave, newer, now).filter(|_| !is_promoted))
 }
 
 /// Why nothing at all may be done with the unit now. Others wait for it.
 pub(super) fn hold(head: &Fleet, ledger: &Ledger, newer: Option<&Fleet>, id: &UnitId) -> Option<Reason> {
-changed_config(head, newer, id).or_else(|| pause(&head.config, ledger, wave_of(head, ledger, id)))
+    changed_config(head, newer, id).or_else(|| pause(&head.config, ledger, wave_of(head, ledger, id)))
 }
 
 /// Why no other unit waits for this one.
 pub(super) fn set_aside(
     head: &Fleet,
     ledger: &Ledger,
-    newer: Option<&Fleet>, names_units: bool,
+    newer: Option<&Fleet>,
+    names_units: bool,
     id: &UnitId,
     now: Moment,
 ) -> Option<Reason> {

@@ -21,7 +21,7 @@ use crate::{
     },
     rollout::{
         gate,
-        ledger::{Event, Holder, Ledger, Reservation},
+        ledger::{Event, Holder, Ledger, Reservation, due},
         reconcile::{self, BatchLimits, Batching, Decisions, ReadyUnits, ReconcileRequest},
         request::{RunRequest, Trigger},
         split::{self, JobPart},
@@ -187,7 +187,14 @@ impl Preparer {
         let run = other.run()?;
         let job = self.prospect(head, ledger, Some(other.id), now).job;
         let is_plain = self.request.is_plain();
-        if job.units.is_empty() || is_plain && !other.is_cancelled && job.adds_nothing_to(other, ledger) {
+        let has_more =
+            !job.units.is_empty() && (!is_plain || other.is_cancelled || !job.adds_nothing_to(other, ledger));
+        // After a revert, its reviewers would be asked to approve nothing.
+        let is_pointless = || {
+            let due = due::units(head, ledger, |_| true);
+            is_plain && other.units.keys().all(|id| !due.contains_key(id))
+        };
+        if !has_more && !is_pointless() {
             return None;
         }
         let record = |what: &str, events| Some(Action::Record(format!("{what} wave {wave} of run {run}"), events));

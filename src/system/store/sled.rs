@@ -180,10 +180,11 @@ impl Store {
         rest.insert("format", STORE_VERSION);
         tracing::debug!("the rollout is written to the ledger");
         self.flushed(|| {
-            let written: Result<(), TransactionError> = (&self.units, &*self.database).transaction(|(units_tree, main_tree)| {
-                units_tree.apply_batch(&units)?;
-                Ok(main_tree.apply_batch(&rest)?)
-            });
+            let written: Result<(), TransactionError> =
+                (&self.units, &*self.database).transaction(|(units_tree, main_tree)| {
+                    units_tree.apply_batch(&units)?;
+                    Ok(main_tree.apply_batch(&rest)?)
+                });
             written?;
             self.add_history(events)
         })

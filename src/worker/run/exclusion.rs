@@ -23,7 +23,8 @@ pub struct Exclusions {
 
 impl Exclusions {
     pub fn new(fleet: &Fleet) -> Self {
-        let may_cover = |unit: &&Unit| unit.code.terragrunt.as_ref().is_some_and(|settings| settings.may_exclude_dependencies);
+        let may_cover =
+            |unit: &&Unit| unit.code.terragrunt.as_ref().is_some_and(|settings| settings.may_exclude_dependencies);
         Self {
             asked: Memo::default(),
             covering: fleet.units.values().filter(may_cover).map(|unit| unit.id.clone()).collect(),

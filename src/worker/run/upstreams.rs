@@ -105,7 +105,8 @@ impl Work<'_> {
     async fn dependencies_of(&self, unit: &Unit) -> Result<Vec<Dependency>, Errors> {
         let all = unit.code.terragrunt.iter().flat_map(|settings| &settings.dependencies);
         let used = all.clone().filter(|dependency| !dependency.outputs.is_nothing()).cloned();
-        let (open, mut known): (Vec<_>, Vec<_>) = used.partition(|dependency| !dependency.is_certain && dependency.label.is_some());
+        let (open, mut known): (Vec<_>, Vec<_>) =
+            used.partition(|dependency| !dependency.is_certain && dependency.label.is_some());
         // Of a unit that comes from a remote catalog, only a stand-in has been read.
         let is_unseen = unit.generated_in.is_some() && unit.code.module.is_none();
         if !open.is_empty() || is_unseen {

@@ -40,7 +40,9 @@ impl<'a> Work<'a> {
         let mut failures = FailureCount::new(max_failures, fleet.units.values().filter(|unit| is_counted(unit)));
         // Where a team limits how much is applied at once, one cluster is finished before the next is begun.
         let is_limited = max_failures.is_some() || worker.head.config.waves.iter().any(|wave| wave.parallel.is_some());
-        if !(pass.applies() && is_limited) && self.assignment.units.keys().any(|id| self.seconds_of_last_apply(id) >= 30) {
+        if !(pass.applies() && is_limited)
+            && self.assignment.units.keys().any(|id| self.seconds_of_last_apply(id) >= 30)
+        {
             queue.longest_first(|id| self.seconds_of_last_apply(id));
         }
         loop {
@@ -71,7 +73,9 @@ impl<'a> Work<'a> {
                 });
             }
             let Some((unit, visit)) = running.next().await else { return visits };
-            if is_counted(unit) && let Some(outcome) = visit.outcome() {
+            if is_counted(unit)
+                && let Some(outcome) = visit.outcome()
+            {
                 failures.note_end(unit, outcome.status);
             }
             queue.finish(&unit.id);

@@ -46,7 +46,17 @@ pub struct Run<'a> {
 
 impl<'a> Actions<'a> {
     pub fn of(team: &'a Team) -> Self {
-        Self { team, runs: Vec::new(), ran: Vec::new(), log: String::new(), clicks: 0, hold: None, wave_inputs: Vec::new(), variables: json!({}), checked_out: None }
+        Self {
+            team,
+            runs: Vec::new(),
+            ran: Vec::new(),
+            log: String::new(),
+            clicks: 0,
+            hold: None,
+            wave_inputs: Vec::new(),
+            variables: json!({}),
+            checked_out: None,
+        }
     }
 
     /// Starts it as `actor`, and runs all that can run.
@@ -69,7 +79,15 @@ impl<'a> Actions<'a> {
         }
         assert!(workflow.get("concurrency").is_none());
         payload["sender"] = json!({"login": actor, "type": if actor == BOT { "Bot" } else { "User" }});
-        self.runs.push(Run { rollout, workflow, needs: json!({}), current: Vec::new(), outputs: json!({}), over: Vec::new(), is_cancelled: false });
+        self.runs.push(Run {
+            rollout,
+            workflow,
+            needs: json!({}),
+            current: Vec::new(),
+            outputs: json!({}),
+            over: Vec::new(),
+            is_cancelled: false,
+        });
     }
 
     pub fn settle(&mut self) {
@@ -202,17 +220,19 @@ impl<'a> Actions<'a> {
                 command.env("RUNNER_TEMP", repo.beside("tmp"));
             } else {
                 let given = step["with"].as_object().into_iter().flatten();
-                let given: Vec<_> = given.map(|(name, value)| (name.as_str(), as_text(&fill(value, &contexts)))).collect();
+                let given: Vec<_> =
+                    given.map(|(name, value)| (name.as_str(), as_text(&fill(value, &contexts)))).collect();
                 let replaced =
                     self.wave_inputs.iter().filter(|_| as_text(&step["with"]["step"]).contains(r#""name": "wave""#));
-                let inputs: Vec<_> = given.iter().chain(replaced).map(|(name, value)| (*name, value.as_str())).collect();
+                let inputs: Vec<_> =
+                    given.iter().chain(replaced).map(|(name, value)| (*name, value.as_str())).collect();
                 let is_there =
                     self.checked_out.replace(run.rollout.commit.clone()).as_ref() == Some(&run.rollout.commit);
                 command = if is_there { run.rollout.step(&inputs) } else { run.rollout.job(&inputs) };
             }
             let ran = Ran::from(command.output().unwrap());
             has_failed |= ran.code != 0;
-self.log.push_str(&ran.all());
+            self.log.push_str(&ran.all());
             let outputs = repo.read("../outputs");
             let outputs: Json = outputs.lines().filter_map(|line| line.split_once('=')).collect();
             contexts["steps"][as_text(&step["id"])] = json!({"outputs": outputs});
@@ -266,7 +286,8 @@ impl Run<'_> {
             let contexts = self.contexts(spec, &entry);
             let [name, environment] =
                 [&spec["name"], &spec["environment"]["name"]].map(|template| as_text(&fill(template, &contexts)));
-            let waits = team.github.state().environments.get(&environment).is_some_and(|settings| settings.has_reviewers);
+            let waits =
+                team.github.state().environments.get(&environment).is_some_and(|settings| settings.has_reviewers);
             let attempt = self.rollout.attempt;
             let status = if waits { "waiting" } else { "queued" };
             self.current.push((
@@ -279,6 +300,9 @@ impl Run<'_> {
 
     fn end_jobs(&mut self, status: &str, conclusion: &'static str) {
         let jobs = self.current.iter_mut().map(|(job, ..)| job).filter(|job| job.status == status);
-        for job in jobs { job.status = "completed"; job.conclusion = Some(conclusion); }
+        for job in jobs {
+            job.status = "completed";
+            job.conclusion = Some(conclusion);
+        }
     }
 }

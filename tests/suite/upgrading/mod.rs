@@ -2,7 +2,11 @@
 
 mod fixtures;
 
-use std::{collections::BTreeMap, fs, fs::File, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    path::PathBuf,
+};
 
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
@@ -88,9 +92,22 @@ impl Release<'_> {
     fn assert_is_read_alike(self, repo: &Repo, name: &str, flags: &str) {
         for command in READERS {
             let reading = repo.run(&format!("{command} --format json{flags}")).exits(0).json();
-            assert_eq!(reading, self.json(&format!("{name}/{command}.json")), "{command}");
+            let released = self.json(&format!("{name}/{command}.json"));
+            assert_eq!(without_wording(reading), without_wording(released), "{command}");
         }
     }
+}
+
+/// Keeps whether each row has a reason, since the words may change from one release to the next.
+fn without_wording(mut reading: Json) -> Json {
+    let lists = reading.as_object_mut().unwrap().values_mut().filter_map(Json::as_array_mut);
+    for row in lists.flatten().filter_map(Json::as_object_mut) {
+        if row.contains_key("until") {
+            row.remove("reason_code");
+            row["reason"] = row["reason"].is_string().into();
+        }
+    }
+    reading
 }
 
 /// What the first job of a rollout notes in a new ledger, which is the only place where a release shows them.
@@ -139,7 +156,7 @@ fn a_store_keeps_its_bake_its_promotion_its_pause_and_its_history() {
     let repo = SECOND.checkout("baking");
     SECOND.assert_is_read_alike(&repo, "baking", "");
     repo.run("rollout resume prod").exits(0);
-    assert_has(&repo.run("apply --yes").exits(0).stdout, &["bakes in wave staging"]);
+    assert_has(&repo.run("apply --yes").exits(0).stdout, &["has run in staging"]);
     assert_eq!(repo.live(), "2/1 2/1 1/1");
 }
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Rollout, ensure_main_branch, report::newest_pulls};
 use crate::{
     app::new_commits,
-    formats::v1::{artifacts::RunStateFile, handoff::PackedOutputs},
+    formats::{artifacts::RunStateFile, v1::handoff::PackedOutputs},
     model::id::CommitId,
     repo::affected::filter::Filter,
     rollout::{

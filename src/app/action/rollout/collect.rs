@@ -5,7 +5,7 @@ use futures_util::{StreamExt, stream};
 
 use super::Rollout;
 use crate::{
-    formats::v1::artifacts::{self, ResultFile, RunStateFile},
+    formats::artifacts::{self, ResultFile, RunStateFile},
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status},

@@ -23,8 +23,8 @@ use super::{output, step::Step};
 use crate::{
     app::{Exit, driver::recorder::Recorder, project::refuse_errors, standings},
     formats::{
+        artifacts::{ResultFile, RunStateFile},
         step_input::StepName,
-        v1::artifacts::{ResultFile, RunStateFile},
     },
     model::problem::Problem,
     repo::{affected::filter::Filter, check, config::Config, fleet::Fleet},

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail};
 use super::Rollout;
 use crate::{
     app::{Exit, action::output},
-    formats::v1::{
+    formats::{
         artifacts::{ResultFile, RunStateFile},
-        origin,
+        v1::origin,
     },
     model::{outcome::Outcome, time::Moment},
     report::workflows::{self, WorkflowKind},

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Rollout, report::RunPosition};
 use crate::{
     app::{Exit, applied_configs::AppliedConfigs},
-    formats::v1::artifacts::{ResultFile, RunStateFile},
+    formats::artifacts::{ResultFile, RunStateFile},
     model::{id::UnitId, outcome::Outcome},
     rollout::{history::HistoryEvent, job, ledger::Record, removal, run_results, wave::RunState},
     system::{clock, store::Entry},

@@ -15,7 +15,7 @@ use crate::{
         Driver,
         rollout::{Applying, Occasion, Surroundings},
     },
-    formats::v1::artifacts::failure_artifact_prefix,
+    formats::artifacts::failure_artifact_prefix,
     model::{id::CommitId, reason::Reason, time::Moment},
     plan::approval::{Approval, Consent},
     repo::fleet::Fleet,

@@ -8,7 +8,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use super::Rollout;
 use crate::{
     app::action::output,
-    formats::v1::{artifacts::states_artifact_name, handoff},
+    formats::{artifacts::states_artifact_name, v1::handoff},
     model::{id::UnitId, outcome::Diagnostic},
     rollout::{job::JobResults, ledger::UnitEvent, result::UnitResult, wave::WaveJob},
     system::{terminal, workdir::storage},

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{Rollout, surroundings::JobSurroundings};
 use crate::{
     app::driver::{Driver, recorder::Recorder, rollout::Applying},
-    formats::v1::artifacts::{ResultFile, RunStateFile},
+    formats::artifacts::{ResultFile, RunStateFile},
     model::{id::UnitId, outcome::Diagnostic},
     plan::approval::{Approval, Consent},
     repo::affected::Selection,

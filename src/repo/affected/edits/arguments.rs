@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::files::ChangedFile;
+use super::ChangedFile;
 use crate::{
     model::{
         digest::Digest,

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::files::ChangedFile;
+use super::ChangedFile;
 use crate::{
     model::{
         digest::Digest,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{EditFinder, arguments, blocks};
+use super::{ChangedFile, EditFinder, arguments, blocks};
 use crate::{
     model::{
         edit::{ShortHash, Subject, ValueChange},
@@ -12,13 +12,6 @@ use crate::{
     },
     repo::fleet::{Fleet, unit::Unit},
 };
-
-/// A file that a commit changes for a unit, with its text on each side. A side that lacks the file has no text.
-pub struct ChangedFile<'a> {
-    pub path: &'a RepoPath,
-    pub before: String,
-    pub after: String,
-}
 
 impl EditFinder<'_> {
     pub(super) fn of_files(&self, old: &Unit, new: &Unit) -> Vec<ValueChange> {

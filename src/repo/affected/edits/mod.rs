@@ -38,6 +38,13 @@ pub struct EditFinder<'a> {
     files_of_several_waves: OnceLock<BTreeSet<&'a RepoPath>>,
 }
 
+/// A file that a commit changes for a unit, with its text on each side. A side that lacks the file has no text.
+struct ChangedFile<'a> {
+    path: &'a RepoPath,
+    before: String,
+    after: String,
+}
+
 impl<'a> EditFinder<'a> {
     pub fn new(old: &'a Fleet, new: &'a Fleet) -> Self {
         Self {

@@ -17,7 +17,7 @@ use crate::{
     model::{
         outcome::{Diagnostic, Remark, RemarkKind, Status, Stop},
         output::{Output, Outputs},
-        plan::Action,
+        plan::ChangeAction,
         reason::Reason,
         state::StateRecord,
     },
@@ -72,7 +72,8 @@ impl<'a> UnitTurn<'_, 'a> {
             self.run.assignment.last_applied(&unit.id).and_then(|last| last.changed_immutable(fleet, unit, key));
         let left_wave = self.run.assignment.left_waves.get(&unit.id).cloned();
         // What `exec` has imported for a branch is not in this config, and with `--yes` nobody sees it go.
-        let deletes = saved.planned.changes.0.iter().any(|change| !change.is_output && change.action == Action::Delete);
+        let deletes =
+            saved.planned.changes.0.iter().any(|change| !change.is_output && change.action == ChangeAction::Delete);
         let deletes_unseen =
             follows_an_exec && deletes && matches!((task, approval), (Task::Apply(..), Approval::InAdvance));
         let needs_consent = if let Some(immutable) = immutable {

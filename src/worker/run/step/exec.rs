@@ -5,7 +5,7 @@ use crate::{
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status, Stop},
-            },
+    },
     repo::fleet::unit::Unit,
     rollout::{inputs::command::ToolCommand, ledger::UnitEvent, upstream::Upstreams},
     system::{progress::ProgressDisplay, terminal, tool::session::Session},

@@ -82,7 +82,11 @@ fn an_invented_field_type_or_status_is_a_breach() {
     let request = Request {
         method: axum::http::Method::GET,
         path: String::new(),
-        query: Default::default(), bearer: Default::default(), headers: Default::default(), body: Default::default(), json: Json::Null,
+        query: Default::default(),
+        bearer: Default::default(),
+        headers: Default::default(),
+        body: Default::default(),
+        json: Json::Null,
     };
     let count = |status, body| breaches(&["repos", "a", "b", "actions", "artifacts"], &request, status, &body).len();
     assert_eq!(count(200, json!({"artifacts": [{"expired": false}]})), 0);

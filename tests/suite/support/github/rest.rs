@@ -119,13 +119,18 @@ impl Service {
             }
             ["actions", "runs", run, rest @ .., "jobs"] => {
                 let all = self.jobs.get(&run.parse().unwrap()).ok_or(missing)?;
-                let attempt = rest.last().map(|number| number.parse().unwrap()).or(all.iter().map(|job| job.attempt).max());
+                let attempt =
+                    rest.last().map(|number| number.parse().unwrap()).or(all.iter().map(|job| job.attempt).max());
                 let in_attempt: Vec<_> = all.iter().filter(|job| Some(job.attempt) == attempt).collect();
                 let jobs = in_attempt.iter().skip((page - 1) * size).take(size).map(|job| {
                     let runner = job.has_started.then_some("runner");
                     json!({"name": job.name, "status": job.status, "conclusion": job.conclusion, "runner_name": runner})
                 });
-                return Ok((200, json!({"total_count": in_attempt.len(), "jobs": jobs.collect::<Json>()}), next(in_attempt.len())));
+                return Ok((
+                    200,
+                    json!({"total_count": in_attempt.len(), "jobs": jobs.collect::<Json>()}),
+                    next(in_attempt.len()),
+                ));
             }
             ["issues", number, "comments"] => {
                 let ids: Vec<usize> =
@@ -182,8 +187,11 @@ impl Service {
                 json!({"status": if is_waiting { "waiting" } else { "completed" }})
             }
             ["actions", "runs", run, "approvals"] => {
-                let always =
-                    self.environments.iter().filter(|(_, environment)| environment.is_approved).map(|(name, _)| (name, "approver"));
+                let always = self
+                    .environments
+                    .iter()
+                    .filter(|(_, environment)| environment.is_approved)
+                    .map(|(name, _)| (name, "approver"));
                 let given = self.approvals.iter().filter(|(approved_run, ..)| approved_run.to_string() == *run);
                 let all = always.chain(given.map(|(_, name, login)| (name, login.as_str())));
                 all.map(|(name, login)| json!({"state": "approved", "user": {"login": login}, "environments": [{"name": name}]})).collect()

@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{
-    VERSION,
+use super::v1::{
     handoff::PackedOutputs,
+    json::StoredSelectedChange,
     ledger::{StoredApplied, StoredState},
     origin::StoredOrigin,
     outcome::StoredOutcome,
@@ -31,7 +31,7 @@ use crate::{
         output::OutputNames,
         time::Moment,
     },
-    repo::affected::{Selected, SelectedAs},
+    repo::affected::Selected,
     rollout::{
         inputs::resources::Resources,
         job::{JobEvent, JobResults},
@@ -45,6 +45,8 @@ use crate::{
         wave::{RunCommit, RunState, WaveJob},
     },
 };
+
+const VERSION: u32 = 1;
 
 /// `leg.json`: what one matrix job of a pull request planned.
 pub struct PlanJobFile {
@@ -190,12 +192,6 @@ stored! {
         reasons: Vec<String>,
     }
 
-    pub enum StoredSelectedChange for SelectedAs {
-        Added,
-        Changed,
-        Removed,
-        Downstream,
-    }
 
     struct StoredWantedOutputs for RequiredNames {
         used: StoredOutputNames,
