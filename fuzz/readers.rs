@@ -21,9 +21,15 @@ use std::sync::LazyLock;
 use library::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-static READER: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_READER").expect("FUZZ_READER"));
+static READER: LazyLock<String> =
+    LazyLock::new(|| std::env::var("FUZZ_READER").expect("FUZZ_READER"));
 /// With the stack that fleetrun gives itself.
-static POOL: LazyLock<ThreadPool> =
-    LazyLock::new(|| ThreadPoolBuilder::new().num_threads(1).stack_size(128 << 20).build().expect("a thread"));
+static POOL: LazyLock<ThreadPool> = LazyLock::new(|| {
+    ThreadPoolBuilder::new()
+        .num_threads(1)
+        .stack_size(128 << 20)
+        .build()
+        .expect("a thread")
+});
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| POOL.install(|| readers::read(&READER, bytes)));

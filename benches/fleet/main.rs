@@ -14,7 +14,10 @@ mod table;
 use itertools::Itertools;
 
 fn main() {
-    let wanted = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect_vec();
+    let wanted = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect_vec();
     println!("| Work | Time | Memory | Result | Goal | |\n|---|---|---|---|---|---|");
     let parts: [(&str, fn()); 10] = [
         ("selection", selection::ordinary),
@@ -33,6 +36,8 @@ fn main() {
             part();
         }
     }
-    let bytes = std::fs::metadata(env!("CARGO_BIN_EXE_fleetrun")).unwrap().len();
+    let bytes = std::fs::metadata(env!("CARGO_BIN_EXE_fleetrun"))
+        .unwrap()
+        .len();
     println!("\nThe binary is {:.0} MB.", bytes as f64 / 1e6);
 }

@@ -23,7 +23,10 @@ esac"#;
 
 pub fn use_a_script_for_the_tool(repo: &mut Repo) {
     repo.script("../bin/tofu", TOOL);
-    repo.set("PATH", format!("{}:{}", repo.beside("bin").display(), repo.env["PATH"]));
+    repo.set(
+        "PATH",
+        format!("{}:{}", repo.beside("bin").display(), repo.env["PATH"]),
+    );
 }
 
 /// Commits all files, and puts the objects in a pack, as a clone has them.
@@ -36,7 +39,12 @@ fn packed(repo: Repo) -> Repo {
 /// One management cluster, and the rest in nonprod and prod by turns.
 pub fn clusters(count: usize) -> Repo {
     let repo = Repo::fixture("clusters");
-    for region in ["nonprod/eastus", "nonprod/westeurope", "prod/eastus", "prod/westeurope"] {
+    for region in [
+        "nonprod/eastus",
+        "nonprod/westeurope",
+        "prod/eastus",
+        "prod/westeurope",
+    ] {
         repo.remove(&format!("clusters/{region}"));
     }
     let mut regions = BTreeSet::from([("mgmt", "eastus".to_owned())]);
@@ -49,16 +57,28 @@ pub fn clusters(count: usize) -> Repo {
             "cluster:\n  role: workload\n  resource_group: rg-{name}\nnetworking:\n  subnet_slot: {}\n",
             nth % SLOTS
         );
-        repo.write(&format!("clusters/{env}/{region}/{name}/cluster.yaml"), text);
+        repo.write(
+            &format!("clusters/{env}/{region}/{name}/cluster.yaml"),
+            text,
+        );
         repo.write(&format!("clusters/{env}/{region}/_defaults.yaml"), "{}\n");
         regions.insert((env, region));
     }
-    let mut fleet =
-        repo.read("clusters/_fleet.yaml").split("networking:").next().unwrap().to_owned() + "networking:\n  envs:\n";
+    let mut fleet = repo
+        .read("clusters/_fleet.yaml")
+        .split("networking:")
+        .next()
+        .unwrap()
+        .to_owned()
+        + "networking:\n  envs:\n";
     for (env, regions_of_env) in &regions.iter().enumerate().chunk_by(|(_, (env, _))| *env) {
         fleet += &format!("    {env}:\n      regions:\n");
         for (n, (_, region)) in regions_of_env {
-            fleet += &format!("        {region}:\n          address_space: [\"10.{}.{}.0/20\"]\n", n / 16, n % 16 * 16);
+            fleet += &format!(
+                "        {region}:\n          address_space: [\"10.{}.{}.0/20\"]\n",
+                n / 16,
+                n % 16 * 16
+            );
         }
     }
     repo.write("clusters/_fleet.yaml", fleet);
@@ -76,16 +96,27 @@ pub fn waiting(count: usize, commits: usize) -> Repo {
     let waves = ["dev", "staging", "prod"];
     let wave = |name: &str| {
         let bake = if name == "prod" { "" } else { ", bake: 24h" };
-        format!("  - {{name: {name}, when: cluster.env == '{name}', batches: [1, 10%, 100%], soak: 1h{bake}}}\n")
+        format!(
+            "  - {{name: {name}, when: cluster.env == '{name}', batches: [1, 10%, 100%], soak: 1h{bake}}}\n"
+        )
     };
     let config = format!(
         "version: 1\nclusters: {{path: 'c/{{env}}/{{name}}/cluster.yaml', defaults: _defaults.yaml}}\n\
          promotion: per-change\nstages:\n{}waves:\n{}",
-        [stage("network", ""), stage("cluster", "network"), stage("addons", "cluster")].concat(),
+        [
+            stage("network", ""),
+            stage("cluster", "network"),
+            stage("addons", "cluster")
+        ]
+        .concat(),
         waves.map(wave).concat()
     );
     let root = "terraform {\n  backend \"local\" {}\n}\nvariable \"doc\" {}\n";
-    let files = [("fleetrun.yaml", &*config), ("tf/main.tf", root), ("c/_defaults.yaml", "release: 0\n")];
+    let files = [
+        ("fleetrun.yaml", &*config),
+        ("tf/main.tf", root),
+        ("c/_defaults.yaml", "release: 0\n"),
+    ];
     let repo = Repo::of(&files);
     let doc = |number: usize| format!("c/{}/c{number}/cluster.yaml", waves[number % 3]);
     for number in 0..count {
@@ -93,7 +124,10 @@ pub fn waiting(count: usize, commits: usize) -> Repo {
     }
     let repo = packed(repo);
     // A promotion stores the commits that it has loaded, and runs no tool.
-    let store_commits = || repo.run("rollout promote dev --only dev/c0 --reason benchmark").exits(0);
+    let store_commits = || {
+        repo.run("rollout promote dev --only dev/c0 --reason benchmark")
+            .exits(0)
+    };
     store_commits();
     for number in 1..=commits {
         if number % 10 == 0 {
@@ -116,7 +150,11 @@ fn of_one_stage(count: usize, settings: &str, code: &str) -> Repo {
     let code = format!(
         "{code}variable \"release\" {{ type = string }}\nresource \"terraform_data\" \"pool\" {{ input = var.release }}\n"
     );
-    let repo = Repo::of(&[("fleetrun.yaml", &config), ("tf/main.tf", &code), ("c/_defaults.yaml", "release: 0\n")]);
+    let repo = Repo::of(&[
+        ("fleetrun.yaml", &config),
+        ("tf/main.tf", &code),
+        ("c/_defaults.yaml", "release: 0\n"),
+    ]);
     for number in 0..count {
         repo.write(&format!("c/c{number:04}/cluster.yaml"), "{}\n");
     }
@@ -125,25 +163,34 @@ fn of_one_stage(count: usize, settings: &str, code: &str) -> Repo {
 
 /// The root requires the provider and has no resource of it. So it is loaded, and never configured.
 pub fn loading_azurerm(count: usize) -> Repo {
-    let requires =
-        "terraform {\n  required_providers {\n    azurerm = { source = \"example.com/test/azurerm\" }\n  }\n}\n";
+    let requires = "terraform {\n  required_providers {\n    azurerm = { source = \"example.com/test/azurerm\" }\n  }\n}\n";
     let backend = "backend: {path: '{{ env.FLEET_STATE }}/{{ cluster.name }}'}";
     let mut repo = of_one_stage(count, backend, &format!("{LOCAL}{requires}"));
-    let file = format!("../mirror/example.com/test/azurerm/1.0.0/{}/terraform-provider-azurerm", platform());
+    let file = format!(
+        "../mirror/example.com/test/azurerm/1.0.0/{}/terraform-provider-azurerm",
+        platform()
+    );
     repo.link(&file, &tool("terraform-provider-azurerm").to_string_lossy());
-    let mirror =
-        format!("provider_installation {{\n  filesystem_mirror {{ path = {:?} }}\n}}\n", repo.beside("mirror"));
+    let mirror = format!(
+        "provider_installation {{\n  filesystem_mirror {{ path = {:?} }}\n}}\n",
+        repo.beside("mirror")
+    );
     repo.write("../cli.tfrc", mirror);
     repo.set("TF_CLI_CONFIG_FILE", repo.beside("cli.tfrc").display());
     let mut lock = repo.command("tofu");
-    lock.args(["-chdir=tf", "init", "-backend=false"]).env("TF_DATA_DIR", repo.beside("data"));
+    lock.args(["-chdir=tf", "init", "-backend=false"])
+        .env("TF_DATA_DIR", repo.beside("data"));
     Ran::from(lock.output().unwrap()).exits(0);
     packed(repo)
 }
 
 /// Each commit changes every cluster, and was applied to an equal share of them. The clusters have the docs of `clusters`.
 pub fn applied_at(count: usize, commits: usize) -> Repo {
-    let mut repo = of_one_stage(0, "workspace: '{{ cluster.name }}'", "terraform {\n  backend \"http\" {}\n}\n");
+    let mut repo = of_one_stage(
+        0,
+        "workspace: '{{ cluster.name }}'",
+        "terraform {\n  backend \"http\" {}\n}\n",
+    );
     repo.remove("c");
     std::fs::rename(clusters(count).path("clusters"), repo.path("clusters")).unwrap();
     repo.replace(
@@ -157,11 +204,19 @@ pub fn applied_at(count: usize, commits: usize) -> Repo {
     let ids = repo.statuses("status", 0).into_keys().collect_vec();
     for (before, share) in ids.chunks(count / commits).enumerate() {
         for id in share {
-            repo.write(&format!("../state/{}", id.rsplit(['/', ':']).nth(1).unwrap()), "0\n");
+            repo.write(
+                &format!("../state/{}", id.rsplit(['/', ':']).nth(1).unwrap()),
+                "0\n",
+            );
         }
-        repo.replace("clusters/_defaults.yaml", &format!("release: {before}\n"), &format!("release: {}\n", before + 1));
+        repo.replace(
+            "clusters/_defaults.yaml",
+            &format!("release: {before}\n"),
+            &format!("release: {}\n", before + 1),
+        );
         repo.commit();
-        repo.run(&format!("apply --yes --only {}", share.join(" --only "))).exits(0);
+        repo.run(&format!("apply --yes --only {}", share.join(" --only ")))
+            .exits(0);
     }
     repo
 }
@@ -175,8 +230,13 @@ pub fn with_a_typo(units: usize) -> Repo {
 
 /// Three stacks for each of `size`. The last commit renames the folder above them.
 pub fn renamed(size: usize) -> Repo {
-    let repo = Repo::of(&[("fleetrun.yaml", "version: 1\nstacks: [{path: 'live/{env}/{name}'}]\n")]);
-    let root = |number| format!("terraform {{\n  backend \"local\" {{ path = \"/states/{number}\" }}\n}}\n");
+    let repo = Repo::of(&[(
+        "fleetrun.yaml",
+        "version: 1\nstacks: [{path: 'live/{env}/{name}'}]\n",
+    )]);
+    let root = |number| {
+        format!("terraform {{\n  backend \"local\" {{ path = \"/states/{number}\" }}\n}}\n")
+    };
     for number in 0..size * 3 {
         repo.write(&format!("live/old/s{number}/main.tf"), root(number));
     }
@@ -189,7 +249,10 @@ pub fn renamed(size: usize) -> Repo {
 pub fn peers(count: usize) -> Repo {
     let repo = of_one_stage(0, "backend: {path: '{{ cluster.name }}'}", LOCAL);
     for number in 0..count {
-        repo.write(&format!("c/c{number}/cluster.yaml"), format!("peer: c{}\n", number ^ 1));
+        repo.write(
+            &format!("c/c{number}/cluster.yaml"),
+            format!("peer: c{}\n", number ^ 1),
+        );
     }
     repo.commit();
     let link = "  link:\n    root: tf\n    needs: [{stage: main, of: 'cluster.name == this.peer', as: peer}]\n    \
@@ -201,12 +264,19 @@ pub fn peers(count: usize) -> Repo {
 /// Two units for each cluster, of which the second depends on the first.
 pub fn terragrunt(count: usize) -> Repo {
     let repo = Repo::fixture("terragrunt");
-    let units =
-        ["talos", "dns"].map(|stack| (stack, repo.read(&format!("tf/deployment/prod/c01-{stack}/terragrunt.hcl"))));
+    let units = ["talos", "dns"].map(|stack| {
+        (
+            stack,
+            repo.read(&format!("tf/deployment/prod/c01-{stack}/terragrunt.hcl")),
+        )
+    });
     for (number, (stack, text)) in (0..count).cartesian_product(&units) {
         let env = ["staging", "prod"][number % 2];
         let name = format!("c{:02}", number / 2 + 1);
-        repo.write(&format!("tf/deployment/{env}/{name}-{stack}/terragrunt.hcl"), text.replace("c01", &name));
+        repo.write(
+            &format!("tf/deployment/{env}/{name}-{stack}/terragrunt.hcl"),
+            text.replace("c01", &name),
+        );
     }
     packed(repo)
 }

@@ -21,12 +21,18 @@ fn team(count: usize) -> Team {
                 resource \"terraform_data\" \"pool\" { input = var.release }\n";
     let mut repo = Repo::empty();
     let mut config = "version: 1\nstacks:\n".to_owned();
-    for (env, numbers) in [("dev", 0..count / 10), ("staging", count / 10..count / 5), ("prod", count / 5..count)] {
+    for (env, numbers) in [
+        ("dev", 0..count / 10),
+        ("staging", count / 10..count / 5),
+        ("prod", count / 5..count),
+    ] {
         for number in numbers.clone() {
             repo.write(&format!("../state/c{number}"), "1\n");
         }
         let workspaces = numbers.map(|number| format!("c{number}")).join(", ");
-        config += &format!("  - {{path: '{env}/{{env}}', vars: {{release: 1}}, workspace: [{workspaces}]}}\n");
+        config += &format!(
+            "  - {{path: '{env}/{{env}}', vars: {{release: 1}}, workspace: [{workspaces}]}}\n"
+        );
         repo.write(&format!("{env}/{env}/main.tf"), root);
     }
     repo.write("fleetrun.yaml", config);
@@ -34,11 +40,23 @@ fn team(count: usize) -> Team {
     repo.commit();
     let team = Team::on_github(repo).recorded();
     team.push(|repo| {
-        repo.append("fleetrun.yaml", &format!("{WAVES}github: {{action: {}}}\n", crate::support::runner::ACTION));
+        repo.append(
+            "fleetrun.yaml",
+            &format!(
+                "{WAVES}github: {{action: {}}}\n",
+                crate::support::runner::ACTION
+            ),
+        );
         repo.run("workflows").exits(0);
     });
     // This is the costliest way to approve: each job must ask who did.
-    team.github.state().environments.insert("prod".into(), Environment { has_reviewers: true, is_approved: false });
+    team.github.state().environments.insert(
+        "prod".into(),
+        Environment {
+            has_reviewers: true,
+            is_approved: false,
+        },
+    );
     team.github.state().prevents_self_review = true;
     team
 }
@@ -58,17 +76,37 @@ pub fn run() {
     actions.wake_up();
     let idle_jobs = actions.ran.len() - jobs_before;
     let idle_calls = calls() - calls_before;
-    assert_has(&team.github.rollout_comment(number), &["bakes in wave staging", &format!("0 of {}", count / 10 * 8)]);
+    assert_has(
+        &team.github.rollout_comment(number),
+        &["bakes in wave staging", &format!("0 of {}", count / 10 * 8)],
+    );
 
     let promote = serde_json::json!({"command": "promote", "wave": "prod", "reason": "a benchmark has no day to wait"});
     actions.start(team.dispatch(promote), "author");
     while !actions.waiting().is_empty() {
         actions.approve("approver");
     }
-    assert!((0..count).all(|number| team.repo.read(&format!("../state/c{number}")) == "2\n"), "{}", actions.log);
-    assert_has(&team.github.rollout_comment(number), &["Nothing is left to roll out"]);
-    let files = team.repo.git(&["-C", "../origin.git", "ls-tree", "-rt", "--name-only", "fleetrun-ledger"]);
-    let folders = files.lines().map(|file| file.rsplit_once('/').map(|(folder, _)| folder)).counts();
+    assert!(
+        (0..count).all(|number| team.repo.read(&format!("../state/c{number}")) == "2\n"),
+        "{}",
+        actions.log
+    );
+    assert_has(
+        &team.github.rollout_comment(number),
+        &["Nothing is left to roll out"],
+    );
+    let files = team.repo.git(&[
+        "-C",
+        "../origin.git",
+        "ls-tree",
+        "-rt",
+        "--name-only",
+        "fleetrun-ledger",
+    ]);
+    let folders = files
+        .lines()
+        .map(|file| file.rsplit_once('/').map(|(folder, _)| folder))
+        .counts();
 
     let row = |work: &str, result: String, goal: &str, holds: bool| {
         println!("| {work} | | | {result} | {goal} | {} |", verdict(holds));
@@ -76,8 +114,16 @@ pub fn run() {
     let jobs = actions.ran.len();
     let runs = actions.runs.len();
     let clicks = actions.clicks;
-    let result = format!("{} REST calls, in {jobs} jobs of {runs} runs, with {clicks} approvals", calls());
-    row(&format!("a change to {count} clusters"), result, &format!("at most {}", count / 20), calls() <= count / 20);
+    let result = format!(
+        "{} REST calls, in {jobs} jobs of {runs} runs, with {clicks} approvals",
+        calls()
+    );
+    row(
+        &format!("a change to {count} clusters"),
+        result,
+        &format!("at most {}", count / 20),
+        calls() <= count / 20,
+    );
     row(
         "an idle wake-up during it",
         format!("{idle_jobs} job, {idle_calls} REST calls"),
@@ -85,6 +131,11 @@ pub fn run() {
         idle_jobs == 1 && idle_calls <= 5,
     );
     let widest = folders.into_values().max().unwrap();
-    row("its ledger's widest folder", format!("{widest} entries"), "at most 1,000", widest <= 1000);
+    row(
+        "its ledger's widest folder",
+        format!("{widest} entries"),
+        "at most 1,000",
+        widest <= 1000,
+    );
     eprintln!("The rollout took {:.0?}, a job at a time.", start.elapsed());
 }

@@ -47,9 +47,16 @@ pub struct AppliedConfigs {
 }
 
 impl AppliedConfigs {
-    pub fn load<'a>(project: &Project, ledger: &Ledger, ids: impl IntoIterator<Item = &'a UnitId>) -> Self {
+    pub fn load<'a>(
+        project: &Project,
+        ledger: &Ledger,
+        ids: impl IntoIterator<Item = &'a UnitId>,
+    ) -> Self {
         let mut configs = Self::default();
-        for (id, record) in ids.into_iter().filter_map(|id| ledger.units.get_key_value(id)) {
+        for (id, record) in ids
+            .into_iter()
+            .filter_map(|id| ledger.units.get_key_value(id))
+        {
             match configs.find(project, id, record) {
                 Ok(commit) => {
                     configs.commits.insert(id.clone(), commit);
@@ -72,22 +79,35 @@ impl AppliedConfigs {
         ledger: &'a Ledger,
         ids: impl IntoIterator<Item = &'a UnitId>,
     ) -> impl Iterator<Item = Self> {
-        let groups = ids.into_iter().into_group_map_by(|id| ledger.get(id).and_then(Record::last_commit));
-        groups.into_iter().sorted().map(|(_, ids)| Self::load(project, ledger, ids))
+        let groups = ids
+            .into_iter()
+            .into_group_map_by(|id| ledger.get(id).and_then(Record::last_commit));
+        groups
+            .into_iter()
+            .sorted()
+            .map(|(_, ids)| Self::load(project, ledger, ids))
     }
 
     /// Looks through the recent commits for any one id of each list.
     pub fn search(project: &Project, mut lists: Vec<&[UnitId]>) -> Self {
         let mut configs = Self::default();
         let head = project.repository.head();
-        for commit in head.iter().flat_map(|head| project.repository.first_parents(head)).take(MAX_SEARCHED) {
+        for commit in head
+            .iter()
+            .flat_map(|head| project.repository.first_parents(head))
+            .take(MAX_SEARCHED)
+        {
             if lists.is_empty() {
                 break;
             }
-            let Ok(fleet) = project.fleet(Some(&commit)) else { continue };
+            let Ok(fleet) = project.fleet(Some(&commit)) else {
+                continue;
+            };
             let before = lists.len();
             lists.retain(|ids| {
-                let found = ids.iter().find(|id| fleet.units.get(id).is_some_and(|unit| !unit.broken));
+                let found = ids
+                    .iter()
+                    .find(|id| fleet.units.get(id).is_some_and(|unit| !unit.broken));
                 if let Some(id) = found {
                     configs.commits.insert(id.clone(), commit.clone());
                 }
@@ -109,7 +129,10 @@ impl AppliedConfigs {
             // Origin may no longer have that commit, as after its history was rewritten. Another may be just as good.
             Some((_, Err(cause))) if repository.is_shallow() => {
                 let head = repository.commit("HEAD")?;
-                repository.remote.fetch(&[&head], Depth::Whole).context(cause)?;
+                repository
+                    .remote
+                    .fetch(&[&head], Depth::Whole)
+                    .context(cause)?;
                 repository = repository.reopen()?;
                 None
             }
@@ -119,15 +142,26 @@ impl AppliedConfigs {
         let recent = || head.iter().flat_map(|head| repository.first_parents(head));
         // Edits that were applied are mostly in the very next commit.
         let next = last.and_then(|last| {
-            let find = || recent().take(MAX_WALKED).tuple_windows().find(|(_, parent)| parent == last);
-            self.next_commits.entry(last.clone()).or_insert_with(|| find().map(|(next, _)| next)).clone()
+            let find = || {
+                recent()
+                    .take(MAX_WALKED)
+                    .tuple_windows()
+                    .find(|(_, parent)| parent == last)
+            };
+            self.next_commits
+                .entry(last.clone())
+                .or_insert_with(|| find().map(|(next, _)| next))
+                .clone()
         });
         if let Some(next) = next
             && self.compare(project, &next, id, record) == Ok(UnitAtCommit::AsApplied)
         {
             return Ok(next);
         }
-        for commit in recent().take_while(|commit| Some(commit) != last).take(MAX_SEARCHED) {
+        for commit in recent()
+            .take_while(|commit| Some(commit) != last)
+            .take(MAX_SEARCHED)
+        {
             match self.compare(project, &commit, id, record) {
                 Ok(UnitAtCommit::AsApplied) => return Ok(commit),
                 Ok(UnitAtCommit::Different) => nearest = nearest.or(Some(commit)),
@@ -147,12 +181,25 @@ impl AppliedConfigs {
         record: &Record,
     ) -> Result<UnitAtCommit, String> {
         let load = || {
-            let fleet = project.fetch_commit(commit).and_then(|commit| project.fleet(Some(&commit)));
+            let fleet = project
+                .fetch_commit(commit)
+                .and_then(|commit| project.fleet(Some(&commit)));
             fleet.map_err(|error| format!("{error:#}"))
         };
-        let fleet = self.fleets.entry(commit.clone()).or_insert_with(load).as_ref().map_err(Clone::clone)?;
-        let Some(unit) = fleet.units.get(id).filter(|unit| !unit.broken) else { return Ok(UnitAtCommit::Absent) };
-        if record.applied.as_ref().is_none_or(|applied| applied.fingerprint == unit.fingerprint) {
+        let fleet = self
+            .fleets
+            .entry(commit.clone())
+            .or_insert_with(load)
+            .as_ref()
+            .map_err(Clone::clone)?;
+        let Some(unit) = fleet.units.get(id).filter(|unit| !unit.broken) else {
+            return Ok(UnitAtCommit::Absent);
+        };
+        if record
+            .applied
+            .as_ref()
+            .is_none_or(|applied| applied.fingerprint == unit.fingerprint)
+        {
             Ok(UnitAtCommit::AsApplied)
         } else {
             Ok(UnitAtCommit::Different)
@@ -166,12 +213,24 @@ impl AppliedConfigs {
 
     /// As `unit`, with an error that says why the unit was not found.
     pub fn required(&self, id: &UnitId) -> Result<(&Fleet, &Unit)> {
-        let errors = self.not_found.iter().filter(|outcome| outcome.id == *id).flat_map(|outcome| &outcome.errors);
-        self.unit(id).with_context(|| format!("{id} is no longer in the config\n{}", itertools::join(errors, "\n")))
+        let errors = self
+            .not_found
+            .iter()
+            .filter(|outcome| outcome.id == *id)
+            .flat_map(|outcome| &outcome.errors);
+        self.unit(id).with_context(|| {
+            format!(
+                "{id} is no longer in the config\n{}",
+                itertools::join(errors, "\n")
+            )
+        })
     }
 
     pub fn units(&self) -> AsApplied<'_> {
-        self.commits.keys().filter_map(|id| Some((id, self.unit(id)?))).collect()
+        self.commits
+            .keys()
+            .filter_map(|id| Some((id, self.unit(id)?)))
+            .collect()
     }
 
     /// Whether the config that was found for the unit is the very one that was applied.
@@ -180,12 +239,22 @@ impl AppliedConfigs {
     }
 
     /// `ids` by the commit that they were applied at, each group with that commit's fleet.
-    pub fn by_commit<'a>(&self, ids: impl IntoIterator<Item = &'a UnitId>) -> Vec<(&Fleet, Selection)> {
+    pub fn by_commit<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a UnitId>,
+    ) -> Vec<(&Fleet, Selection)> {
         let mut groups: BTreeMap<&CommitId, (&Fleet, Selection)> = BTreeMap::new();
         for id in ids {
-            let Some(commit) = self.commits.get(id) else { continue };
-            let Some((fleet, _)) = self.unit(id) else { continue };
-            let selected = Selected::new(SelectedAs::Changed, format!("as it was applied at {}", commit.short()));
+            let Some(commit) = self.commits.get(id) else {
+                continue;
+            };
+            let Some((fleet, _)) = self.unit(id) else {
+                continue;
+            };
+            let selected = Selected::new(
+                SelectedAs::Changed,
+                format!("as it was applied at {}", commit.short()),
+            );
             let (_, selection) = groups.entry(commit).or_insert((fleet, Selection::new()));
             selection.insert(id.clone(), selected);
         }

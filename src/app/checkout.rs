@@ -43,8 +43,16 @@ impl Checkout {
             Some(base) => project.base_and_head(base, None)?,
             None => (Base::Absent, project.fleet(None)?),
         };
-        let warnings = refuse_errors(check::before_running(&fleet, base.fleet(), &options.template_env))?;
-        Ok(Self { base, fleet, warnings })
+        let warnings = refuse_errors(check::before_running(
+            &fleet,
+            base.fleet(),
+            &options.template_env,
+        ))?;
+        Ok(Self {
+            base,
+            fleet,
+            warnings,
+        })
     }
 
     pub fn select(&self, choice: &UnitChoice, ledger: &Ledger) -> Result<Selection> {
@@ -52,11 +60,19 @@ impl Checkout {
         let filter = Filter::new(&choice.only)?;
         let mut selection = match choice {
             UnitChoice { base: Some(_), .. } => affected::compare(&self.base, fleet),
-            UnitChoice { all: true, only, .. } if only.is_empty() => affected::everything(fleet),
+            UnitChoice {
+                all: true, only, ..
+            } if only.is_empty() => affected::everything(fleet),
             _ => due::or_named(fleet, ledger, &filter, |_| true),
         };
         let removed = due::removed(fleet, ledger);
-        let filter = filter.checked(fleet.units.keys().chain(selection.keys()).chain(removed.keys()))?;
+        let filter = filter.checked(
+            fleet
+                .units
+                .keys()
+                .chain(selection.keys())
+                .chain(removed.keys()),
+        )?;
         selection.retain(|id, _| filter.takes(id));
         choice.resources.narrow(fleet, &mut selection);
         Ok(selection)
@@ -66,11 +82,19 @@ impl Checkout {
     pub fn of_commit(project: &Project, commit: &CommitId, options: &RunOptions) -> Result<Self> {
         let fleet = project.fleet(Some(commit))?;
         let warnings = refuse_errors(check::before_running(&fleet, None, &options.template_env))?;
-        Ok(Self { base: Base::Absent, fleet, warnings })
+        Ok(Self {
+            base: Base::Absent,
+            fleet,
+            warnings,
+        })
     }
 
     pub fn report(&self, project: &Project, mut outcomes: Vec<Outcome>) -> Report {
         outcomes.sort_by(|a, b| a.id.cmp(&b.id));
-        Report { outcomes, problems: fold(self.warnings.clone()), ..project.report(&self.fleet) }
+        Report {
+            outcomes,
+            problems: fold(self.warnings.clone()),
+            ..project.report(&self.fleet)
+        }
     }
 }

@@ -27,7 +27,13 @@ Exit status: 0 done; 1 a unit failed or is held, or a check found a problem; 2 b
 )]
 pub struct Cli {
     /// Run as if started in DIR
-    #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".", hide_default_value = true)]
+    #[arg(
+        short = 'C',
+        global = true,
+        value_name = "DIR",
+        default_value = ".",
+        hide_default_value = true
+    )]
     pub directory: PathBuf,
     /// Use FILE in place of fleetrun.yaml, for both sides of a comparison
     #[arg(long, global = true, value_name = "FILE")]
@@ -45,7 +51,9 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum CliCommand {
     /// Write a fleetrun.yaml and the workflows, and say what is left to set up
-    #[command(after_help = "Examples:\n  fleetrun init\n  fleetrun init --verify\n  fleetrun init --example demo")]
+    #[command(
+        after_help = "Examples:\n  fleetrun init\n  fleetrun init --verify\n  fleetrun init --example demo"
+    )]
     Init {
         /// Start a new repository from demo, aks-fleet, terragrunt-envs, flat-module or one-state
         #[arg(long, value_name = "NAME")]
@@ -90,10 +98,14 @@ pub enum CliCommand {
         variables: VariableFlags,
     },
     /// Plan the units that differ from the ledger
-    #[command(after_help = "Examples:\n  fleetrun plan --base main\n  fleetrun plan --only 'prod/*' --jobs 8")]
+    #[command(
+        after_help = "Examples:\n  fleetrun plan --base main\n  fleetrun plan --only 'prod/*' --jobs 8"
+    )]
     Plan(UnitFlags),
     /// Plan and apply the units that differ from the ledger, wave by wave
-    #[command(after_help = "Examples:\n  fleetrun apply\n  fleetrun apply --yes --only prod/eastus/aks-01")]
+    #[command(
+        after_help = "Examples:\n  fleetrun apply\n  fleetrun apply --yes --only prod/eastus/aks-01"
+    )]
     Apply {
         #[command(flatten)]
         units: UnitFlags,
@@ -147,7 +159,9 @@ pub enum CliCommand {
         ledger: WhichLedger,
     },
     /// List what was applied, by whom and with what result, oldest first
-    #[command(after_help = "Examples:\n  fleetrun log\n  fleetrun log prod/eastus/aks-01:cluster --output")]
+    #[command(
+        after_help = "Examples:\n  fleetrun log\n  fleetrun log prod/eastus/aks-01:cluster --output"
+    )]
     Log {
         /// The unit's id [default: every unit]
         unit: Option<String>,
@@ -276,15 +290,24 @@ pub enum RolloutCommand {
 impl From<RolloutCommand> for TypedCommand {
     fn from(command: RolloutCommand) -> Self {
         match command {
-            RolloutCommand::Pause { wave, reason } => {
-                Self { kind: CommandKind::Pause, wave, only: Vec::new(), reason: Some(reason) }
-            }
-            RolloutCommand::Resume { wave, reason } => {
-                Self { kind: CommandKind::Resume, wave, only: Vec::new(), reason }
-            }
-            RolloutCommand::Promote { wave, only, reason } => {
-                Self { kind: CommandKind::Promote, wave: Some(wave), only, reason: Some(reason) }
-            }
+            RolloutCommand::Pause { wave, reason } => Self {
+                kind: CommandKind::Pause,
+                wave,
+                only: Vec::new(),
+                reason: Some(reason),
+            },
+            RolloutCommand::Resume { wave, reason } => Self {
+                kind: CommandKind::Resume,
+                wave,
+                only: Vec::new(),
+                reason,
+            },
+            RolloutCommand::Promote { wave, only, reason } => Self {
+                kind: CommandKind::Promote,
+                wave: Some(wave),
+                only,
+                reason: Some(reason),
+            },
         }
     }
 }
@@ -337,5 +360,7 @@ pub struct VariableFlags {
 }
 
 fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
 }

@@ -69,7 +69,8 @@ impl LedgerLocation {
                 }
                 copy.create()?;
                 terminal::note(&out_of_reach(&error, copy.seen_at()));
-                Branch::in_copy(remote, branch.name.clone(), &copy, &copy.branch_ref).map(Self::LastCopy)
+                Branch::in_copy(remote, branch.name.clone(), &copy, &copy.branch_ref)
+                    .map(Self::LastCopy)
             }
         }
     }
@@ -117,31 +118,47 @@ fn out_of_reach(error: &anyhow::Error, seen_at: Option<Moment>) -> String {
             let age = format_duration(Duration::from_secs(minutes.max(1) * 60));
             format!("This is the ledger's last copy, which is {age} old, from {at}.")
         }
-        None => "This checkout has no copy of the ledger, so it knows of no apply and no pause.".to_owned(),
+        None => "This checkout has no copy of the ledger, so it knows of no apply and no pause."
+            .to_owned(),
     };
-    format!("warning: origin is out of reach: {}\n  {copy}", cause.lines().next().unwrap_or_default())
+    format!(
+        "warning: origin is out of reach: {}\n  {copy}",
+        cause.lines().next().unwrap_or_default()
+    )
 }
 
 fn send(project: &Project, copy: &LastCopy, origin: &Branch) -> Result<()> {
     let remote = &project.repository.remote;
     let seen = Branch::in_copy(remote, origin.name.clone(), copy, SEEN_REF)?;
     let written = Branch::in_copy(remote, origin.name.clone(), copy, &copy.branch_ref)?;
-    let unsent = Unsent { seen: seen.read()?, written: written.read()? };
+    let unsent = Unsent {
+        seen: seen.read()?,
+        written: written.read()?,
+    };
     let tip = written.last_tip().context("the last copy has no branch")?;
     let last_seen = seen.history()?.pop();
     let mut events = written.history()?;
-    if let Some(position) = events.iter().rposition(|event| Some(event) == last_seen.as_ref()) {
+    if let Some(position) = events
+        .iter()
+        .rposition(|event| Some(event) == last_seen.as_ref())
+    {
         events.drain(..=position);
     }
     // With a broken config, what was applied counts as changed by hand.
-    let config = project.tree(None).ok().and_then(|tree| project.config(&tree).ok());
+    let config = project
+        .tree(None)
+        .ok()
+        .and_then(|tree| project.config(&tree).ok());
     let main = match config {
         Some(config) => remote.tip(&config.github.branch)?,
         None => None,
     };
     let what = "Record what was done while origin was out of reach";
     let mut entry = |ledger: &Ledger| {
-        Ok(Entry { history: events.clone(), ..Entry::new(what, unsent.events(ledger, main.as_ref())) })
+        Ok(Entry {
+            history: events.clone(),
+            ..Entry::new(what, unsent.events(ledger, main.as_ref()))
+        })
     };
     standings::store_on(project, origin).append(&mut Ledger::default(), &mut entry)?;
     terminal::note("Sent to origin's ledger what was done here while it was out of reach.");

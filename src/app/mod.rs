@@ -46,7 +46,12 @@ pub enum Exit {
 
 impl Exit {
     fn of(report: &Report) -> Self {
-        if report.failure.is_some() || report.outcomes.iter().any(|outcome| outcome.fails_the_run(report.applied)) {
+        if report.failure.is_some()
+            || report
+                .outcomes
+                .iter()
+                .any(|outcome| outcome.fails_the_run(report.applied))
+        {
             Self::Failure
         } else {
             Self::Success

@@ -28,7 +28,9 @@ const MAX_SEARCHED: usize = 10_000;
 /// The first parents from `tip` back to `seen`, which is left out, oldest first. `None` if `seen` is not among them.
 pub fn since(repository: &Repository, tip: &CommitId, seen: &CommitId) -> Option<Vec<CommitId>> {
     let parents = repository.first_parents(tip).take(MAX_SEARCHED);
-    let mut commits = parents.take_while_inclusive(|commit| commit != seen).collect_vec();
+    let mut commits = parents
+        .take_while_inclusive(|commit| commit != seen)
+        .collect_vec();
     if commits.pop()? != *seen {
         return None;
     }
@@ -37,7 +39,11 @@ pub fn since(repository: &Repository, tip: &CommitId, seen: &CommitId) -> Option
 }
 
 /// As `since`. A shallow checkout is given its history first, or no commit but the newest could ever be applied.
-fn arrived_since(repository: &Repository, tip: &CommitId, seen: &CommitId) -> Result<Option<Vec<CommitId>>> {
+fn arrived_since(
+    repository: &Repository,
+    tip: &CommitId,
+    seen: &CommitId,
+) -> Result<Option<Vec<CommitId>>> {
     // The history may have been fetched since the repository was opened.
     let repository = repository.reopen()?;
     let arrived = since(&repository, tip, seen);
@@ -45,7 +51,9 @@ fn arrived_since(repository: &Repository, tip: &CommitId, seen: &CommitId) -> Re
         return Ok(arrived);
     }
     if let Err(error) = repository.remote.fetch(&[tip], Depth::Whole) {
-        terminal::note(&format!("warning: this checkout is too shallow to tell its new commits apart: {error:#}"));
+        terminal::note(&format!(
+            "warning: this checkout is too shallow to tell its new commits apart: {error:#}"
+        ));
     }
     Ok(since(&repository.reopen()?, tip, seen))
 }
@@ -65,9 +73,20 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     let follows_head = arrived.is_some();
     let mut between = arrived.unwrap_or_default();
     between.retain(|commit| is_uncommitted || Some(commit) != tip.as_ref());
-    let skipped = between.drain(..between.len().saturating_sub(MAX_LOADED)).collect_vec();
+    let skipped = between
+        .drain(..between.len().saturating_sub(MAX_LOADED))
+        .collect_vec();
 
-    let mut walk = CommitWalk { project, ledger, now, seen, follows_head, skipped, previous: None, events: Vec::new() };
+    let mut walk = CommitWalk {
+        project,
+        ledger,
+        now,
+        seen,
+        follows_head,
+        skipped,
+        previous: None,
+        events: Vec::new(),
+    };
     for commit in between {
         match load(project, &commit, walk.previous.as_ref().or(Some(head))) {
             Some(fleet) if is_sound(&fleet) => {
@@ -80,8 +99,11 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     walk.note(tip, is_uncommitted, head);
 
     // The commit before a unit's removal may not be known, as in a ledger of version 1.
-    let removed =
-        AppliedConfigs::load(project, walk.ledger, &new_commit::removed_from_unknown_waves(head, walk.ledger));
+    let removed = AppliedConfigs::load(
+        project,
+        walk.ledger,
+        &new_commit::removed_from_unknown_waves(head, walk.ledger),
+    );
     for (then, unit) in removed.units().into_values() {
         walk.record(new_commit::removal_events(head, then, unit));
     }
@@ -110,13 +132,24 @@ impl CommitWalk<'_> {
         let mut previous = self.previous.take();
         if previous.is_none()
             && let Some(seen) = &self.seen
-            && new_commit::needs_previous(self.ledger, fleet, is_uncommitted || commit.as_ref() != Some(seen))
+            && new_commit::needs_previous(
+                self.ledger,
+                fleet,
+                is_uncommitted || commit.as_ref() != Some(seen),
+            )
         {
             previous = load(self.project, seen, Some(fleet));
         }
         let follows_head = mem::replace(&mut self.follows_head, true);
         let skipped = mem::take(&mut self.skipped);
-        let new = NewCommit { commit, is_uncommitted, follows_head, skipped, fleet, previous: previous.as_ref() };
+        let new = NewCommit {
+            commit,
+            is_uncommitted,
+            follows_head,
+            skipped,
+            fleet,
+            previous: previous.as_ref(),
+        };
         self.record(new.events(self.ledger, self.now));
     }
 
@@ -134,5 +167,7 @@ fn load(project: &Project, commit: &CommitId, earlier: Option<&Fleet>) -> Option
 }
 
 fn is_sound(fleet: &Fleet) -> bool {
-    !check::before_running(fleet, None, &Default::default()).iter().any(Problem::is_error)
+    !check::before_running(fleet, None, &Default::default())
+        .iter()
+        .any(Problem::is_error)
 }

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use super::{driver::recorder::Recorder, ledger_location::LedgerLocation, project::Project, standings};
+use super::{
+    driver::recorder::Recorder, ledger_location::LedgerLocation, project::Project, standings,
+};
 use crate::{
     model::hash_key::HashKey,
     rollout::{history::Actor, ledger::Ledger},
@@ -22,7 +24,9 @@ impl<'a> OpenLedger<'a> {
     pub fn open(project: &'a Project, location: &'a LedgerLocation) -> Result<Self> {
         match location.branch() {
             Some(branch) => Ok(Self::Branch(standings::store_on(project, branch))),
-            None => Ok(Self::Store(Box::new(HeldStore::open(&project.make_store_folder()?)?))),
+            None => Ok(Self::Store(Box::new(HeldStore::open(
+                &project.make_store_folder()?,
+            )?))),
         }
     }
 
@@ -50,5 +54,11 @@ impl<'a> OpenLedger<'a> {
 }
 
 pub fn key_of_the_branch(options: &RunOptions) -> HashKey {
-    HashKey::from_handoff_key(options.env.get(KEY_VARIABLE).map(|key| key.trim().into()).as_ref())
+    HashKey::from_handoff_key(
+        options
+            .env
+            .get(KEY_VARIABLE)
+            .map(|key| key.trim().into())
+            .as_ref(),
+    )
 }

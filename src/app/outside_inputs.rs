@@ -26,7 +26,10 @@ pub fn changes(
     let mut events = Vec::new();
     let mut var_files = BTreeMap::new();
     for unit in fleet.units.values() {
-        let Some(applied) = ledger.applied(&unit.id).and_then(|applied| applied.outside_hashes.as_ref()) else {
+        let Some(applied) = ledger
+            .applied(&unit.id)
+            .and_then(|applied| applied.outside_hashes.as_ref())
+        else {
             continue;
         };
         let find = || outside_files::var_files(project.repository.top(), &fleet.tree, &unit.root);
@@ -51,7 +54,10 @@ pub fn read_and_compare(
         None => shared::read_with_key(&project.store_folder(), clock::now())?,
     };
     if let Some(key) = key {
-        ledger.record_all(&changes(project, fleet, &options.template_env, &key, &ledger), clock::now());
+        ledger.record_all(
+            &changes(project, fleet, &options.template_env, &key, &ledger),
+            clock::now(),
+        );
     }
     Ok(ledger)
 }

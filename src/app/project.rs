@@ -53,13 +53,22 @@ pub struct Project {
 impl ProjectLocation {
     /// The folder to start in, the project's folder, and the top of the repository.
     fn folders(&self) -> Result<[PathBuf; 3]> {
-        let start =
-            self.directory.canonicalize().with_context(|| format!("cannot enter {}", self.directory.display()))?;
-        let git_top = start.ancestors().find(|folder| folder.join(".git").exists());
-        let inside = || start.ancestors().take_while(|folder| git_top.is_none_or(|top| folder.starts_with(top)));
+        let start = self
+            .directory
+            .canonicalize()
+            .with_context(|| format!("cannot enter {}", self.directory.display()))?;
+        let git_top = start
+            .ancestors()
+            .find(|folder| folder.join(".git").exists());
+        let inside = || {
+            start
+                .ancestors()
+                .take_while(|folder| git_top.is_none_or(|top| folder.starts_with(top)))
+        };
         // fleetrun.yml is never read. It is looked for so that the error can name it.
-        let home =
-            [FILE_NAME, "fleetrun.yml"].iter().find_map(|name| inside().find(|folder| folder.join(name).exists()));
+        let home = [FILE_NAME, "fleetrun.yml"]
+            .iter()
+            .find_map(|name| inside().find(|folder| folder.join(name).exists()));
         let home = home.or(git_top).unwrap_or(&start);
         Ok([&start, home, git_top.unwrap_or(home)].map(Path::to_owned))
     }
@@ -88,19 +97,30 @@ impl Project {
     }
 
     pub fn home_folder(&self) -> PathBuf {
-        self.home.parts().fold(self.repository.top().to_owned(), |folder, part| folder.join(part))
+        self.home
+            .parts()
+            .fold(self.repository.top().to_owned(), |folder, part| {
+                folder.join(part)
+            })
     }
 
     /// `--config`, as seen from the project's folder.
     pub fn config_file(&self) -> Option<String> {
-        self.chosen.as_ref().map(|source| RepoPath::from_clean(source.name.as_str()).seen_from(&self.home))
+        self.chosen
+            .as_ref()
+            .map(|source| RepoPath::from_clean(source.name.as_str()).seen_from(&self.home))
     }
 
     /// `None` for a `--config` that git does not have, and that so has no history.
     pub fn config_in_the_repository(&self) -> Option<RepoPath> {
-        let Some(chosen) = &self.chosen else { return Some(self.home.child(FILE_NAME)) };
+        let Some(chosen) = &self.chosen else {
+            return Some(self.home.child(FILE_NAME));
+        };
         let file = RepoPath::default().join(&chosen.name)?;
-        self.repository.has_all(&self.repository.head()?, &[&file]).ok()?.then_some(file)
+        self.repository
+            .has_all(&self.repository.head()?, &[&file])
+            .ok()?
+            .then_some(file)
     }
 
     pub fn make_store_folder(&self) -> Result<PathBuf> {
@@ -133,7 +153,12 @@ impl Project {
     pub fn report(&self, fleet: &Fleet) -> Report {
         let commit = self.repository.head();
         let has_edits = self.repository.has_edits();
-        Report { commit, has_edits, waves: fleet.config.gates(), ..Report::default() }
+        Report {
+            commit,
+            has_edits,
+            waves: fleet.config.gates(),
+            ..Report::default()
+        }
     }
 
     pub fn write(&self, path: &RepoPath, text: &str) -> Result<()> {
@@ -146,7 +171,11 @@ impl Project {
     /// Does nothing if the checkout has the commit already.
     pub fn fetch_commit(&self, commit: &CommitId) -> Result<CommitId> {
         if self.repository.commit(commit.as_str()).is_err() {
-            let depth = if self.repository.is_shallow() { Depth::Commits(1) } else { Depth::Whole };
+            let depth = if self.repository.is_shallow() {
+                Depth::Commits(1)
+            } else {
+                Depth::Whole
+            };
             self.repository.remote.fetch(&[commit], depth)?;
         }
         self.repository.commit(commit.as_str())
@@ -166,21 +195,38 @@ impl Project {
         let source = match &self.chosen {
             Some(source) => source.clone(),
             None if tree.kind(&file).is_none() => {
-                let fix = match tree.inside(&self.home).find(|other| is_named_like(other.name(), FILE_NAME)) {
+                let fix = match tree
+                    .inside(&self.home)
+                    .find(|other| is_named_like(other.name(), FILE_NAME))
+                {
                     Some(other) => format!("rename {other} to {FILE_NAME}"),
-                    None if tree.commit.is_none() && self.home_folder().join(FILE_NAME).exists() => {
+                    None if tree.commit.is_none()
+                        && self.home_folder().join(FILE_NAME).exists() =>
+                    {
                         format!("git ignores it, so add `!{FILE_NAME}` to .gitignore")
                     }
-                    None => "create it, starting with `version: 1`; or pass `-C DIR` or `--config FILE`".into(),
+                    None => {
+                        "create it, starting with `version: 1`; or pass `-C DIR` or `--config FILE`"
+                            .into()
+                    }
                 };
                 return Err(Place::file(&file)
-                    .error(format!("not found in {}", self.home_folder().display()), fix)
+                    .error(
+                        format!("not found in {}", self.home_folder().display()),
+                        fix,
+                    )
                     .into());
             }
             None => SourceFile::new(&file, tree.text(&file)?),
         };
-        let parse = || Config::parse(&source, &self.home).map(Arc::new).map_err(|refusal| refusal.0);
-        self.configs.get(source.text.clone(), parse).map_err(Refusal)
+        let parse = || {
+            Config::parse(&source, &self.home)
+                .map(Arc::new)
+                .map_err(|refusal| refusal.0)
+        };
+        self.configs
+            .get(source.text.clone(), parse)
+            .map_err(Refusal)
     }
 
     pub fn fleet(&self, commit: Option<&CommitId>) -> Result<Fleet> {
@@ -189,17 +235,33 @@ impl Project {
 
     /// Loading is quicker with an `earlier` fleet that is much like the new one.
     pub fn load(&self, tree: &Arc<Tree>, earlier: Option<&Fleet>) -> Result<Fleet> {
-        let fleet = self.config(tree).map(|config| Fleet::load_after(earlier, tree, config, &self.cache));
-        let failure_with_generated_files = fleet.as_ref().ok().and_then(|fleet| fleet.tree.read_failure());
+        let fleet = self
+            .config(tree)
+            .map(|config| Fleet::load_after(earlier, tree, config, &self.cache));
+        let failure_with_generated_files = fleet
+            .as_ref()
+            .ok()
+            .and_then(|fleet| fleet.tree.read_failure());
         if let Some(problem) = tree.read_failure().or(failure_with_generated_files) {
             return Err(Refusal::from(problem.clone()).into());
         }
         let fleet = fleet?;
         self.cache.clusters.drop_unused();
-        self.configs.retain(|config| config.as_ref().is_ok_and(|config| Arc::strong_count(config) > 1));
+        self.configs.retain(|config| {
+            config
+                .as_ref()
+                .is_ok_and(|config| Arc::strong_count(config) > 1)
+        });
         secrets::learn(|scrubber| fleet.add_secrets(&Default::default(), scrubber));
-        let at = tree.commit.as_ref().map_or("the working tree", CommitId::short);
-        info!("{at} has {} and {}", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit"));
+        let at = tree
+            .commit
+            .as_ref()
+            .map_or("the working tree", CommitId::short);
+        info!(
+            "{at} has {} and {}",
+            count(fleet.clusters.len(), "cluster"),
+            count(fleet.units.len(), "unit")
+        );
         Ok(fleet)
     }
 
@@ -232,11 +294,16 @@ impl Project {
 }
 
 fn read_config(file: &Path, as_given: &Path, top: &Path) -> Result<Arc<SourceFile>, Problem> {
-    let inside = file.canonicalize().ok().and_then(|real| Some(real.strip_prefix(top).ok()?.to_owned()));
+    let inside = file
+        .canonicalize()
+        .ok()
+        .and_then(|real| Some(real.strip_prefix(top).ok()?.to_owned()));
     let name = inside.as_deref().unwrap_or(as_given).display();
     let read = || {
         let mut bytes = Vec::new();
-        fs::File::open(file)?.take(tree::MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        fs::File::open(file)?
+            .take(tree::MAX_FILE_BYTES + 1)
+            .read_to_end(&mut bytes)?;
         Ok(Some(bytes).filter(|bytes| bytes.len() as u64 <= tree::MAX_FILE_BYTES))
     };
     Ok(SourceFile::new(&name, tree::text_of(&name, read())?))
@@ -244,5 +311,9 @@ fn read_config(file: &Path, as_given: &Path, top: &Path) -> Result<Arc<SourceFil
 
 /// Passes the problems on if all are warnings.
 pub fn refuse_errors(problems: Vec<Problem>) -> Result<Vec<Problem>, Refusal> {
-    if problems.iter().any(Problem::is_error) { Err(Refusal(problems)) } else { Ok(problems) }
+    if problems.iter().any(Problem::is_error) {
+        Err(Refusal(problems))
+    } else {
+        Ok(problems)
+    }
 }

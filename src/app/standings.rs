@@ -31,39 +31,74 @@ pub fn look(head: &Fleet, ledger: &mut Ledger) -> Decisions {
     ledger.record_all(&reconcile::upkeep(head, ledger, now), now);
     let decisions = reconcile::reconcile(head, ledger, ReconcileRequest::of_a_reader(ledger), now);
     let units = count(head.units.len(), "unit");
-    info!("reconciled {units} with {} in {:.2?}", count(ledger.commits.len(), "commit"), start.elapsed());
+    info!(
+        "reconciled {units} with {} in {:.2?}",
+        count(ledger.commits.len(), "commit"),
+        start.elapsed()
+    );
     decisions
 }
 
 /// The ledger on `branch`, which keeps the page there up to date.
 pub fn store_on<'a>(project: &'a Project, branch: &'a Branch) -> BranchStore<'a> {
-    BranchStore { branch, page: Box::new(|ledger| page(project, ledger)) }
+    BranchStore {
+        branch,
+        page: Box::new(|ledger| page(project, ledger)),
+    }
 }
 
 /// Columns show what was applied, so a unit that is behind takes them from the commit that it is at.
-pub fn rows(project: &Project, fleet: &Fleet, ledger: &Ledger, decisions: &Decisions, columns: &[KeyPath]) -> Vec<Row> {
-    let newer = if columns.is_empty() { Vec::new() } else { status::with_a_newer_doc(fleet, ledger) };
+pub fn rows(
+    project: &Project,
+    fleet: &Fleet,
+    ledger: &Ledger,
+    decisions: &Decisions,
+    columns: &[KeyPath],
+) -> Vec<Row> {
+    let newer = if columns.is_empty() {
+        Vec::new()
+    } else {
+        status::with_a_newer_doc(fleet, ledger)
+    };
     let mut as_applied = BTreeMap::new();
     for configs in AppliedConfigs::in_turn(project, ledger, newer) {
-        let docs = configs.units().into_iter().filter_map(|(id, (_, unit))| Some((id, unit.cluster.as_ref()?)));
+        let docs = configs
+            .units()
+            .into_iter()
+            .filter_map(|(id, (_, unit))| Some((id, unit.cluster.as_ref()?)));
         as_applied.extend(docs.map(|(id, cluster)| (id.clone(), cluster.doc.clone())));
     }
-    secrets::scrubbed(status::rows(fleet, ledger, decisions, columns, |id| as_applied.get(id)))
+    secrets::scrubbed(status::rows(fleet, ledger, decisions, columns, |id| {
+        as_applied.get(id)
+    }))
 }
 
 /// The README of the ledger's branch. `None` if the ledger's head cannot be loaded.
 fn page(project: &Project, ledger: &Ledger) -> Option<String> {
     let commit = project.fetch_commit(ledger.head()?.commit.as_ref()?).ok()?;
-    Some(page_of(project, &project.fleet(Some(&commit)).ok()?, ledger))
+    Some(page_of(
+        project,
+        &project.fleet(Some(&commit)).ok()?,
+        ledger,
+    ))
 }
 
 pub fn page_of(project: &Project, head: &Fleet, ledger: &Ledger) -> String {
     let mut ledger = ledger.clone();
     let columns = &head.config.columns;
     let decisions = look(head, &mut ledger);
-    let mut blocks = report::status::table(&rows(project, head, &ledger, &decisions, columns), columns, MAX_PAGE_ROWS);
+    let mut blocks = report::status::table(
+        &rows(project, head, &ledger, &decisions, columns),
+        columns,
+        MAX_PAGE_ROWS,
+    );
     // GitHub resolves a README's links from `OWNER/NAME/blob/BRANCH/`.
     let summary = RolloutSummary::new(head, "../..", false);
-    blocks.splice(1..1, summary.waves(&secrets::scrubbed(overview::rows(head, &ledger, &decisions))));
+    blocks.splice(
+        1..1,
+        summary.waves(&secrets::scrubbed(overview::rows(
+            head, &ledger, &decisions,
+        ))),
+    );
     report::to_markdown(&blocks)
 }

@@ -26,7 +26,10 @@ use crate::{
     },
     model::{
         digest::Digest,
-        id::{CommitId, CommitNumber, HeldId, PlanJobId, ProjectKey, PullNumber, ReservationId, UnitId},
+        id::{
+            CommitId, CommitNumber, HeldId, PlanJobId, ProjectKey, PullNumber, ReservationId,
+            UnitId,
+        },
         outcome::{Outcome, Status},
         output::OutputNames,
         time::Moment,
@@ -226,8 +229,17 @@ impl PlanJobFile {
     pub fn read(bytes: &[u8], commit: &CommitId, plan_job: &PlanJobId) -> Result<Self> {
         let stored: StoredPlanJob = read_versioned(bytes, VERSION)?;
         let is_expected = stored.commit == *commit && stored.plan_job == *plan_job;
-        ensure!(is_expected, "it belongs to leg {} of commit {}", stored.plan_job, stored.commit.short());
-        Ok(Self { outcomes: stored.outcomes.load(), reviews: stored.reviews.load(), outputs: stored.outputs })
+        ensure!(
+            is_expected,
+            "it belongs to leg {} of commit {}",
+            stored.plan_job,
+            stored.commit.short()
+        );
+        Ok(Self {
+            outcomes: stored.outcomes.load(),
+            reviews: stored.reviews.load(),
+            outputs: stored.outputs,
+        })
     }
 }
 
@@ -236,7 +248,11 @@ impl RunStateFile {
 
     /// `position` is that of the wave which the artifact prepares, from 0.
     pub fn artifact_name(project: &ProjectKey, position: usize, attempt: u64) -> String {
-        format!("fleetrun-wave-{}-{}-{attempt}", project.short(), position + 1)
+        format!(
+            "fleetrun-wave-{}-{}-{attempt}",
+            project.short(),
+            position + 1
+        )
     }
 
     pub fn attempt_in(artifact_name: &str) -> Option<u64> {
@@ -244,8 +260,17 @@ impl RunStateFile {
     }
 
     pub fn write(&self) -> Result<Vec<u8>> {
-        let RunState { at, request, reviewed, pulls, outcomes, held_id, next_job, first_number, has_progressed } =
-            &self.state;
+        let RunState {
+            at,
+            request,
+            reviewed,
+            pulls,
+            outcomes,
+            held_id,
+            next_job,
+            first_number,
+            has_progressed,
+        } = &self.state;
         Ok(serde_json::to_vec(&StoredRunState {
             version: VERSION,
             at: Stored::store(at),
@@ -274,8 +299,15 @@ impl RunStateFile {
             first_number: stored.first_number,
             has_progressed: stored.has_progressed,
         };
-        ensure!(state.at.commit == *commit, "it belongs to commit {}", state.at.commit.short());
-        Ok(Self { state, outputs: stored.outputs })
+        ensure!(
+            state.at.commit == *commit,
+            "it belongs to commit {}",
+            state.at.commit.short()
+        );
+        Ok(Self {
+            state,
+            outputs: stored.outputs,
+        })
     }
 }
 
@@ -285,16 +317,28 @@ impl ResultFile {
     /// From the name of the artifact that prepared the wave, and the job's place in the matrix. The name ends in the
     /// run's attempt.
     pub fn artifact_prefix(state_artifact: &str, index: usize) -> String {
-        let job = if index == 0 { String::new() } else { format!("job{}-", index + 1) };
+        let job = if index == 0 {
+            String::new()
+        } else {
+            format!("job{}-", index + 1)
+        };
         format!("{state_artifact}-{job}result-")
     }
 
     pub fn write(&self, commit: &CommitId) -> Result<Vec<u8>> {
-        let JobResults { units, events, health, is_declined } = &self.results;
+        let JobResults {
+            units,
+            events,
+            health,
+            is_declined,
+        } = &self.results;
         Ok(serde_json::to_vec(&StoredResult {
             version: VERSION,
             commit: commit.clone(),
-            outcomes: units.iter().map(|unit| Stored::store(&unit.outcome)).collect(),
+            outcomes: units
+                .iter()
+                .map(|unit| Stored::store(&unit.outcome))
+                .collect(),
             held: held_plans(units.iter()),
             outputs: self.outputs.clone(),
             events: Stored::store(events),
@@ -305,12 +349,20 @@ impl ResultFile {
 
     pub fn read(bytes: &[u8], commit: &CommitId) -> Result<Self> {
         let stored: StoredResult = read_versioned(bytes, VERSION)?;
-        ensure!(stored.commit == *commit, "it belongs to commit {}", stored.commit.short());
+        ensure!(
+            stored.commit == *commit,
+            "it belongs to commit {}",
+            stored.commit.short()
+        );
         let events: Vec<JobEvent> = stored.events.load();
         let mut held = stored.held.load();
         let mut applied = BTreeMap::new();
         for JobEvent { unit, event, .. } in &events {
-            if let UnitEvent::Ended(UnitEnd { applied: Some(last), .. }) = event {
+            if let UnitEvent::Ended(UnitEnd {
+                applied: Some(last),
+                ..
+            }) = event
+            {
                 applied.insert(unit, last);
             }
         }
@@ -319,12 +371,25 @@ impl ResultFile {
                 Status::Applied | Status::NoChanges => applied.get(&outcome.id).copied().cloned(),
                 _ => None,
             },
-            unreviewed: held.remove(&outcome.id).map(|(fingerprint, changes)| UnreviewedPlan { fingerprint, changes }),
+            unreviewed: held
+                .remove(&outcome.id)
+                .map(|(fingerprint, changes)| UnreviewedPlan {
+                    fingerprint,
+                    changes,
+                }),
             ..outcome.into()
         };
         let units = stored.outcomes.load().into_iter().map(result).collect();
-        let results = JobResults { units, events, health: stored.health.load(), is_declined: stored.is_declined };
-        Ok(Self { results, outputs: stored.outputs })
+        let results = JobResults {
+            units,
+            events,
+            health: stored.health.load(),
+            is_declined: stored.is_declined,
+        };
+        Ok(Self {
+            results,
+            outputs: stored.outputs,
+        })
     }
 }
 
@@ -336,7 +401,8 @@ pub fn held_id<'a>(units: impl Iterator<Item = &'a UnitResult>) -> Option<HeldId
 
 fn held_plans<'a>(units: impl Iterator<Item = &'a UnitResult>) -> StoredHeldPlans {
     let held = units.filter_map(|unit| Some((&unit.outcome.id, unit.unreviewed.as_ref()?)));
-    held.map(|(id, plan)| (id.clone(), (plan.fingerprint, Stored::store(&plan.changes)))).collect()
+    held.map(|(id, plan)| (id.clone(), (plan.fingerprint, Stored::store(&plan.changes))))
+        .collect()
 }
 
 /// The artifact that holds `report.md` and `report.json`.
@@ -350,7 +416,20 @@ pub fn failure_artifact_prefix(state_artifact: &str) -> String {
 }
 
 /// The artifact that holds the states that one job of a wave could not save, encrypted.
-pub fn states_artifact_name(project: &ProjectKey, wave: &str, index: usize, attempt: u64) -> String {
-    let job = if index == 0 { wave.to_owned() } else { format!("{wave}\n{index}") };
-    format!("fleetrun-state-{}-{}-{attempt}", project.short(), &Digest::of(job).short()[..8])
+pub fn states_artifact_name(
+    project: &ProjectKey,
+    wave: &str,
+    index: usize,
+    attempt: u64,
+) -> String {
+    let job = if index == 0 {
+        wave.to_owned()
+    } else {
+        format!("{wave}\n{index}")
+    };
+    format!(
+        "fleetrun-state-{}-{}-{attempt}",
+        project.short(),
+        &Digest::of(job).short()[..8]
+    )
 }

@@ -100,10 +100,30 @@ macro_rules! stored_as_is {
     )*};
 }
 
-stored_as_is!(bool, char, u64, usize, String, Json, Digest, Moment, ShortHash, Reason);
-stored_as_is!(ReservationId, CommitId, HeldId, Lineage, PullNumber, CommitNumber, UnitId);
-stored_as_is!(BTreeSet<CommitNumber>, BTreeSet<UnitId>, BTreeSet<ReservationId>);
-stored_as_is!(BTreeSet<String>, BTreeSet<Vec<String>>, BTreeSet<CommitId>, BTreeSet<PullNumber>, Arc<BTreeSet<String>>);
+stored_as_is!(
+    bool, char, u64, usize, String, Json, Digest, Moment, ShortHash, Reason
+);
+stored_as_is!(
+    ReservationId,
+    CommitId,
+    HeldId,
+    Lineage,
+    PullNumber,
+    CommitNumber,
+    UnitId
+);
+stored_as_is!(
+    BTreeSet<CommitNumber>,
+    BTreeSet<UnitId>,
+    BTreeSet<ReservationId>
+);
+stored_as_is!(
+    BTreeSet<String>,
+    BTreeSet<Vec<String>>,
+    BTreeSet<CommitId>,
+    BTreeSet<PullNumber>,
+    Arc<BTreeSet<String>>
+);
 
 impl<T: Stored> Stored for Option<T> {
     type Model = Option<T::Model>;
@@ -133,11 +153,16 @@ impl<K: Clone + Ord, T: Stored> Stored for BTreeMap<K, T> {
     type Model = BTreeMap<K, T::Model>;
 
     fn store(model: &Self::Model) -> Self {
-        model.iter().map(|(key, value)| (key.clone(), T::store(value))).collect()
+        model
+            .iter()
+            .map(|(key, value)| (key.clone(), T::store(value)))
+            .collect()
     }
 
     fn load(self) -> Self::Model {
-        self.into_iter().map(|(key, value)| (key, value.load())).collect()
+        self.into_iter()
+            .map(|(key, value)| (key, value.load()))
+            .collect()
     }
 }
 
@@ -162,12 +187,17 @@ pub fn version_of(bytes: &[u8]) -> Result<u32> {
     struct Versioned {
         version: u32,
     }
-    Ok(serde_json::from_slice::<Versioned>(bytes).context("it is corrupt")?.version)
+    Ok(serde_json::from_slice::<Versioned>(bytes)
+        .context("it is corrupt")?
+        .version)
 }
 
 /// Looks at `version` first, so that a newer format is not taken for damage.
 pub fn read_versioned<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T> {
     let version = version_of(bytes)?;
-    ensure!(version == known, "it has format {version}, and this fleetrun reads format {known}");
+    ensure!(
+        version == known,
+        "it has format {version}, and this fleetrun reads format {known}"
+    );
     serde_json::from_slice(bytes).context("it is corrupt")
 }

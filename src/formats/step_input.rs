@@ -48,7 +48,9 @@ pub struct StepInput {
 
 impl StepInput {
     pub fn read(input: Option<&str>) -> Result<Self> {
-        let Some(text) = input else { return Ok(Self::default()) };
+        let Some(text) = input else {
+            return Ok(Self::default());
+        };
         serde_json::from_str(text).map_err(|_| {
             anyhow!(
                 "another release of fleetrun has written this workflow\n  fix: run `fleetrun workflows` with the release that `github.action` names, and commit the result"
@@ -68,15 +70,26 @@ mod tests {
 
     #[test]
     fn an_output_that_is_not_set_is_absent() {
-        let input = StepInput::read(Some(r#"{"name": "next", "next": "", "state": null }"#)).unwrap();
-        assert_eq!((input.name, input.next, input.state), (Some(StepName::Next), None, None));
+        let input =
+            StepInput::read(Some(r#"{"name": "next", "next": "", "state": null }"#)).unwrap();
+        assert_eq!(
+            (input.name, input.next, input.state),
+            (Some(StepName::Next), None, None)
+        );
     }
 
     #[test]
     fn the_step_of_another_release_is_refused() {
-        for text in ["prepare", r#"{"name": "deploy"}"#, r#"{"name": "wave", "shard": 1}"#] {
+        for text in [
+            "prepare",
+            r#"{"name": "deploy"}"#,
+            r#"{"name": "wave", "shard": 1}"#,
+        ] {
             let error = StepInput::read(Some(text)).unwrap_err().to_string();
-            assert!(error.contains("run `fleetrun workflows`"), "{text}: {error}");
+            assert!(
+                error.contains("run `fleetrun workflows`"),
+                "{text}: {error}"
+            );
         }
     }
 }

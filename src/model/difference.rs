@@ -19,14 +19,27 @@ pub struct Difference {
 }
 
 /// Every leaf at or below `path` that differs. A list counts as one leaf, as it does in a merge.
-pub fn differences(path: &KeyPath, before: Option<&Value>, after: Option<&Value>) -> Vec<Difference> {
+pub fn differences(
+    path: &KeyPath,
+    before: Option<&Value>,
+    after: Option<&Value>,
+) -> Vec<Difference> {
     if before == after {
         return Vec::new();
     }
     let is_map = |side: Option<&Value>| matches!(side, None | Some(Value::Map(_)));
-    let keys: BTreeSet<&str> = before.into_iter().chain(after).flat_map(Value::entries).map(|(key, _)| key).collect();
+    let keys: BTreeSet<&str> = before
+        .into_iter()
+        .chain(after)
+        .flat_map(Value::entries)
+        .map(|(key, _)| key)
+        .collect();
     if !is_map(before) || !is_map(after) || keys.is_empty() {
-        return vec![Difference { path: path.clone(), before: before.cloned(), after: after.cloned() }];
+        return vec![Difference {
+            path: path.clone(),
+            before: before.cloned(),
+            after: after.cloned(),
+        }];
     }
     let mut found = Vec::new();
     for key in keys {
@@ -45,10 +58,16 @@ impl Difference {
         let show = |side: &Option<Value>, other: &Option<Value>| match (side, other) {
             (None, _) => "(unset)".to_owned(),
             // Without quotes, a change of type alone would read as `1 → 1`.
-            (Some(Value::Text(text)), Some(Value::Number(_) | Value::Bool(_))) => format!("{:?}", shorten(text, 80)),
+            (Some(Value::Text(text)), Some(Value::Number(_) | Value::Bool(_))) => {
+                format!("{:?}", shorten(text, 80))
+            }
             (Some(value), _) => value.to_string(),
         };
-        format!("{} → {}", show(&self.before, &self.after), show(&self.after, &self.before))
+        format!(
+            "{} → {}",
+            show(&self.before, &self.after),
+            show(&self.after, &self.before)
+        )
     }
 }
 

@@ -103,10 +103,18 @@ impl Subject {
 
 impl ValueChange {
     pub fn appears(subject: Subject) -> Self {
-        Self { subject, before: ShortHash::ABSENT.into(), after: ShortHash::PRESENT.into() }
+        Self {
+            subject,
+            before: ShortHash::ABSENT.into(),
+            after: ShortHash::PRESENT.into(),
+        }
     }
 
     pub fn disappears(subject: Subject) -> Self {
-        Self { subject, before: ShortHash::PRESENT.into(), after: ShortHash::ABSENT.into() }
+        Self {
+            subject,
+            before: ShortHash::PRESENT.into(),
+            after: ShortHash::ABSENT.into(),
+        }
     }
 }

@@ -24,13 +24,18 @@ impl<V> std::ops::Deref for Entries<V> {
 
 impl<V: Default> Entries<V> {
     fn position(&self, key: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(entry_key, _)| entry_key.bytes().cmp(key.bytes()))
+        self.0
+            .binary_search_by(|(entry_key, _)| entry_key.bytes().cmp(key.bytes()))
     }
 
     pub fn value(&self, key: &str) -> Option<&V> {
         // A scan is quick, since most keys differ in length, and comparing lengths reads none of their bytes.
         if self.0.len() <= SMALL {
-            return self.0.iter().find(|(entry_key, _)| **entry_key == *key).map(|(_, value)| value);
+            return self
+                .0
+                .iter()
+                .find(|(entry_key, _)| **entry_key == *key)
+                .map(|(_, value)| value);
         }
         self.position(key).ok().map(|position| &self.0[position].1)
     }

@@ -24,14 +24,22 @@ pub struct HashKey {
 
 impl HashKey {
     pub fn of_store(key: [u8; 32]) -> Self {
-        Self { private: Some(key), config: key }
+        Self {
+            private: Some(key),
+            config: key,
+        }
     }
 
     /// For runs that do not use the local ledger, as in GitHub Actions. The `config` key is fixed, so that a new
     /// `FLEETRUN_HANDOFF_KEY` does not look like a change to an immutable value.
     pub fn from_handoff_key(handoff_key: Option<&SecretString>) -> Self {
-        let derive = |key: &SecretString| blake3::derive_key("fleetrun seals 1", key.expose_secret().as_bytes());
-        Self { private: handoff_key.map(derive), config: [0; 32] }
+        let derive = |key: &SecretString| {
+            blake3::derive_key("fleetrun seals 1", key.expose_secret().as_bytes())
+        };
+        Self {
+            private: handoff_key.map(derive),
+            config: [0; 32],
+        }
     }
 
     /// Null outputs are left out, as a state leaves them out.
@@ -45,7 +53,10 @@ impl HashKey {
                 && let Some(value) = &output.value
                 && !value.is_null()
             {
-                hashes.insert(name.clone(), Digest::keyed(&key, Value::from(value).digest()));
+                hashes.insert(
+                    name.clone(),
+                    Digest::keyed(&key, Value::from(value).digest()),
+                );
             }
         }
         hashes

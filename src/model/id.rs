@@ -84,7 +84,9 @@ impl ReservationId {
 }
 
 /// Numbers the commits that a ledger has seen, from 1. A newer one has a higher number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct CommitNumber(pub u64);
 

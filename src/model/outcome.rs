@@ -140,17 +140,27 @@ impl Outcome {
 
     /// Whether the unit was removed, and another unit has its state or is to have it.
     pub fn is_a_move(&self) -> bool {
-        self.has_moved() || matches!(self.cause, Some(Reason::Moved(_) | Reason::StateAwaitsApply(_)))
+        self.has_moved()
+            || matches!(
+                self.cause,
+                Some(Reason::Moved(_) | Reason::StateAwaitsApply(_))
+            )
     }
 
     /// The cause and the errors, as text.
     pub fn problem(&self) -> String {
         let cause = self.cause.iter().map(ToString::to_string);
-        itertools::join(cause.chain(self.errors.iter().map(ToString::to_string)), "\n")
+        itertools::join(
+            cause.chain(self.errors.iter().map(ToString::to_string)),
+            "\n",
+        )
     }
 
     pub fn remarks(&self, kind: RemarkKind) -> impl Iterator<Item = &str> {
-        self.remarks.iter().filter(move |remark| remark.kind == kind).map(|remark| remark.text.as_str())
+        self.remarks
+            .iter()
+            .filter(move |remark| remark.kind == kind)
+            .map(|remark| remark.text.as_str())
     }
 
     /// A deferred unit is normal in a plan. In an apply it means that work is left undone.
@@ -158,7 +168,10 @@ impl Outcome {
         match self.status {
             Status::Failed | Status::Held => true,
             Status::Deferred => applying,
-            _ => matches!(self.cause, Some(Reason::Interrupted | Reason::Superseded | Reason::Unhealthy(_))),
+            _ => matches!(
+                self.cause,
+                Some(Reason::Interrupted | Reason::Superseded | Reason::Unhealthy(_))
+            ),
         }
     }
 
@@ -175,10 +188,20 @@ impl Outcome {
         for remark in &mut self.remarks {
             remark.text = shorten(&remark.text, MAX_REMARK_CHARS);
         }
-        for text in self.errors.iter_mut().flat_map(|error| [&mut error.summary, &mut error.detail]) {
-            let mut lines: Vec<String> = text.lines().map(|line| shorten(line, MAX_LINE_CHARS)).collect();
+        for text in self
+            .errors
+            .iter_mut()
+            .flat_map(|error| [&mut error.summary, &mut error.detail])
+        {
+            let mut lines: Vec<String> = text
+                .lines()
+                .map(|line| shorten(line, MAX_LINE_CHARS))
+                .collect();
             if lines.len() > MAX_ERROR_LINES {
-                lines.splice(MAX_ERROR_LINES / 2..lines.len() - MAX_ERROR_LINES / 2, ["…".to_owned()]);
+                lines.splice(
+                    MAX_ERROR_LINES / 2..lines.len() - MAX_ERROR_LINES / 2,
+                    ["…".to_owned()],
+                );
             }
             *text = lines.join("\n");
         }
@@ -224,14 +247,34 @@ impl Diagnostic {
     }
 
     pub fn new(summary: impl Into<String>, detail: impl Into<String>) -> Self {
-        Self { summary: summary.into(), detail: detail.into(), ..Self::default() }
+        Self {
+            summary: summary.into(),
+            detail: detail.into(),
+            ..Self::default()
+        }
     }
 }
 
 impl From<Problem> for Diagnostic {
-    fn from(Problem { place, message, fix, .. }: Problem) -> Self {
-        let summary = if place.key.is_empty() { message } else { format!("{}: {message}", place.key) };
-        Self { summary, detail: format!("fix: {fix}"), file: Some(place.file), line: place.line }
+    fn from(
+        Problem {
+            place,
+            message,
+            fix,
+            ..
+        }: Problem,
+    ) -> Self {
+        let summary = if place.key.is_empty() {
+            message
+        } else {
+            format!("{}: {message}", place.key)
+        };
+        Self {
+            summary,
+            detail: format!("fix: {fix}"),
+            file: Some(place.file),
+            line: place.line,
+        }
     }
 }
 
@@ -271,7 +314,11 @@ impl fmt::Display for Diagnostic {
         if let Some((file, line)) = self.file.as_ref().zip(self.line) {
             write!(f, "\n  at {file}:{line}")?;
         }
-        if self.detail.is_empty() { Ok(()) } else { write!(f, "\n{}", self.detail.trim_end()) }
+        if self.detail.is_empty() {
+            Ok(())
+        } else {
+            write!(f, "\n{}", self.detail.trim_end())
+        }
     }
 }
 

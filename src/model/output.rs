@@ -31,7 +31,12 @@ pub enum OutputNames {
 impl Output {
     /// An output that is neither sensitive nor changing.
     pub fn unchanged(value: Json) -> Self {
-        Self { before: value.clone(), value: Some(value), sensitive: false, changed: false }
+        Self {
+            before: value.clone(),
+            value: Some(value),
+            sensitive: false,
+            changed: false,
+        }
     }
 }
 
@@ -53,13 +58,19 @@ impl OutputNames {
 
     /// The listed names. Empty for `All`.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        let names = if let Self::These(names) = self { Some(names.iter()) } else { None };
+        let names = if let Self::These(names) = self {
+            Some(names.iter())
+        } else {
+            None
+        };
         names.into_iter().flatten().map(String::as_str)
     }
 
     pub fn and(&self, other: &Self) -> Self {
         match (self, other) {
-            (Self::These(names), Self::These(more)) => Self::These(Arc::new(names.union(more).cloned().collect())),
+            (Self::These(names), Self::These(more)) => {
+                Self::These(Arc::new(names.union(more).cloned().collect()))
+            }
             _ => Self::All,
         }
     }
@@ -67,6 +78,10 @@ impl OutputNames {
 
 impl fmt::Debug for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.sensitive { f.write_str("(sensitive)") } else { self.value.fmt(f) }
+        if self.sensitive {
+            f.write_str("(sensitive)")
+        } else {
+            self.value.fmt(f)
+        }
     }
 }

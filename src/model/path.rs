@@ -31,17 +31,28 @@ impl RepoPath {
     }
 
     pub fn child(&self, name: &str) -> Self {
-        if self.is_top() { Self(name.into()) } else { Self(format!("{}/{name}", self.0).into()) }
+        if self.is_top() {
+            Self(name.into())
+        } else {
+            Self(format!("{}/{name}", self.0).into())
+        }
     }
 
     /// The folder that holds this path. The top is its own parent.
     pub fn parent(&self) -> Self {
-        Self(self.0.rsplit_once('/').map_or("", |(folder, _)| folder).into())
+        Self(
+            self.0
+                .rsplit_once('/')
+                .map_or("", |(folder, _)| folder)
+                .into(),
+        )
     }
 
     /// This path, then each folder above it, ending at the top.
     pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
-        std::iter::successors(Some(self.clone()), |path| (!path.is_top()).then(|| path.parent()))
+        std::iter::successors(Some(self.clone()), |path| {
+            (!path.is_top()).then(|| path.parent())
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -55,15 +66,27 @@ impl RepoPath {
     /// The rest of this path, if it is `folder` or lies below it.
     pub fn below(&self, folder: &Self) -> Option<&str> {
         let rest = self.0.strip_prefix(&*folder.0)?;
-        if folder.is_top() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+        if folder.is_top() || rest.is_empty() {
+            Some(rest)
+        } else {
+            rest.strip_prefix('/')
+        }
     }
 
     /// This path as seen from `folder`, with `..` where needed.
     pub fn seen_from(&self, folder: &Self) -> String {
-        let shared = self.parts().zip(folder.parts()).take_while(|(a, b)| a == b).count();
+        let shared = self
+            .parts()
+            .zip(folder.parts())
+            .take_while(|(a, b)| a == b)
+            .count();
         let up = folder.parts().skip(shared).map(|_| "..");
         let parts: Vec<&str> = up.chain(self.parts().skip(shared)).collect();
-        if parts.is_empty() { ".".into() } else { parts.join("/") }
+        if parts.is_empty() {
+            ".".into()
+        } else {
+            parts.join("/")
+        }
     }
 
     pub fn is_top(&self) -> bool {
@@ -94,7 +117,10 @@ mod tests {
     #[test]
     fn joining_never_leaves_the_repository() {
         let folder = RepoPath::from_clean("a/b");
-        assert_eq!(folder.join("../c/./d/"), Some(RepoPath::from_clean("a/c/d")));
+        assert_eq!(
+            folder.join("../c/./d/"),
+            Some(RepoPath::from_clean("a/c/d"))
+        );
         assert_eq!(folder.join("../../.."), None);
         assert_eq!(folder.join("/etc"), None);
     }

@@ -157,14 +157,21 @@ impl ChangeAction {
 impl Change {
     /// Whether the change may destroy a resource, as opposed to a data source or an output.
     pub fn is_dangerous(&self) -> bool {
-        let is_data = self.kind.as_ref().is_some_and(|kind| kind.starts_with("data."));
+        let is_data = self
+            .kind
+            .as_ref()
+            .is_some_and(|kind| kind.starts_with("data."));
         self.kind.is_some() && !is_data && self.action.destroys()
     }
 
     /// Whether the resource is replaced because an attribute holds the absolute path of its folder, and the tool now
     /// runs in a different copy of that folder.
     pub fn is_replaced_for_its_path(&self) -> bool {
-        self.is_dangerous() && self.edits.iter().any(AttributeEdit::forces_replacement_for_a_working_folder)
+        self.is_dangerous()
+            && self
+                .edits
+                .iter()
+                .any(AttributeEdit::forces_replacement_for_a_working_folder)
     }
 
     /// Visits every text that came from the plan, apart from addresses.
@@ -188,8 +195,12 @@ fn path_in_checkout(path: &str) -> Option<&str> {
 impl AttributeEdit {
     /// Whether the edit forces a replacement, and its new value is only the old path in another working folder.
     fn forces_replacement_for_a_working_folder(&self) -> bool {
-        let Delta::Value(Shown::Text(before), Shown::Text(after)) = &self.delta else { return false };
-        let Some(after) = path_in_checkout(after) else { return false };
+        let Delta::Value(Shown::Text(before), Shown::Text(after)) = &self.delta else {
+            return false;
+        };
+        let Some(after) = path_in_checkout(after) else {
+            return false;
+        };
         let before = path_in_checkout(before).unwrap_or(before);
         self.forces_replacement && before.ends_with(after)
     }
@@ -236,11 +247,16 @@ impl Hiding {
             return false;
         }
         let matches = |text: &str| self.attributes.iter().any(|glob| glob.is_match(text));
-        let keys = || path.iter().map(String::as_str).filter(|key| key.parse::<usize>().is_err());
+        let keys = || {
+            path.iter()
+                .map(String::as_str)
+                .filter(|key| key.parse::<usize>().is_err())
+        };
         if keys().any(matches) {
             return true;
         }
-        let mut starts = (1..=keys().count()).map(|length| itertools::join(keys().take(length), "."));
+        let mut starts =
+            (1..=keys().count()).map(|length| itertools::join(keys().take(length), "."));
         starts.any(|start| matches(&start) || matches(&format!("{kind}.{start}")))
     }
 }

@@ -34,11 +34,17 @@ pub struct Problem {
 
 impl Place {
     pub fn file(file: impl ToString) -> Self {
-        Self { file: file.to_string(), ..Self::default() }
+        Self {
+            file: file.to_string(),
+            ..Self::default()
+        }
     }
 
     pub fn line(file: impl ToString, line: usize) -> Self {
-        Self { line: Some(line), ..Self::file(file) }
+        Self {
+            line: Some(line),
+            ..Self::file(file)
+        }
     }
 
     pub fn error(self, message: impl Into<String>, fix: impl Into<String>) -> Problem {
@@ -52,7 +58,10 @@ impl Place {
     }
 
     pub fn warning(self, message: impl Into<String>, fix: impl Into<String>) -> Problem {
-        Problem { severity: Severity::Warning, ..self.error(message, fix) }
+        Problem {
+            severity: Severity::Warning,
+            ..self.error(message, fix)
+        }
     }
 }
 
@@ -70,7 +79,9 @@ impl Problem {
     pub fn summary(&self) -> String {
         match self.subjects.as_slice() {
             [] => self.message.clone(),
-            [only] if format!("/{}", self.place.file).contains(&format!("/{only}/")) => self.message.clone(),
+            [only] if format!("/{}", self.place.file).contains(&format!("/{only}/")) => {
+                self.message.clone()
+            }
             subjects => format!("{} (for {})", self.message, some_of(subjects, 3)),
         }
     }
@@ -93,7 +104,10 @@ pub fn fold(problems: impl IntoIterator<Item = Problem>) -> Vec<Problem> {
     let restore = |(problem, mut subjects): (Problem, Vec<String>)| {
         subjects.sort();
         subjects.dedup();
-        Problem { subjects, ..problem }
+        Problem {
+            subjects,
+            ..problem
+        }
     };
     folded.into_iter().map(restore).collect()
 }
@@ -123,7 +137,12 @@ impl fmt::Display for Place {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = visible(&format!("{}: {}", self.place, self.summary()));
-        write!(f, "{}: {what}\n  fix: {}", self.severity, visible(&self.fix))
+        write!(
+            f,
+            "{}: {what}\n  fix: {}",
+            self.severity,
+            visible(&self.fix)
+        )
     }
 }
 

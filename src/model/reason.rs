@@ -12,7 +12,9 @@ use super::{
 };
 
 /// A variant's name is its code in JSON, so none may be renamed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Reason {
@@ -243,7 +245,10 @@ impl Reason {
 impl Scrub for Reason {
     fn scrub(&mut self, scrubber: &Scrubber) {
         let edit = match self {
-            Self::Frozen { why: Some(text), .. } | Self::Paused { why: text, .. } => return text.scrub(scrubber),
+            Self::Frozen {
+                why: Some(text), ..
+            }
+            | Self::Paused { why: text, .. } => return text.scrub(scrubber),
             Self::NotStepwise { from, to, .. } => {
                 from.scrub(scrubber);
                 return to.scrub(scrubber);

@@ -32,7 +32,9 @@ const SECRET_WORDS: [&str; 11] = [
 
 pub fn sounds_secret(name: &str) -> bool {
     let name = name.to_uppercase();
-    SECRET_WORDS.iter().any(|word| name.contains(word)) && !name.ends_with("_FILE") && !name.ends_with("_URL")
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+        && !name.ends_with("_FILE")
+        && !name.ends_with("_URL")
 }
 
 fn encoded_secrets(text: &str) -> Vec<String> {
@@ -45,12 +47,20 @@ fn encoded_secrets(text: &str) -> Vec<String> {
     match serde_json::from_str(text) {
         Ok(document) => values_of_secret_keys(&document, false, &mut found),
         Err(_) => {
-            let pairs = text.split(['\n', ';']).filter_map(|line| line.split_once([':', '=']));
-            let values = pairs.filter(|(key, _)| is_a_secret_key(key)).map(|(_, value)| value.trim());
+            let pairs = text
+                .split(['\n', ';'])
+                .filter_map(|line| line.split_once([':', '=']));
+            let values = pairs
+                .filter(|(key, _)| is_a_secret_key(key))
+                .map(|(_, value)| value.trim());
             found.extend(values.map(|value| value.trim_matches(['"', '\'']).to_owned()));
             if !text.trim().contains('\n') {
                 let pieces = text.split([':', ';', ',', '|', '@', '=', ' ']);
-                found.extend(pieces.filter(|piece| *piece != text && looks_generated(piece)).map(str::to_owned));
+                found.extend(
+                    pieces
+                        .filter(|piece| *piece != text && looks_generated(piece))
+                        .map(str::to_owned),
+                );
             }
         }
     }
@@ -86,7 +96,9 @@ fn values_of_secret_keys(value: &Json, is_secret: bool, found: &mut Vec<String>)
 
 fn is_a_secret_key(key: &str) -> bool {
     let key = key.to_uppercase();
-    ["KEY", "PASS", "PWD", "AUTH", "TOKEN", "SECRET"].iter().any(|word| key.contains(word))
+    ["KEY", "PASS", "PWD", "AUTH", "TOKEN", "SECRET"]
+        .iter()
+        .any(|word| key.contains(word))
         && !key.contains("AUTHORITY")
 }
 
@@ -143,7 +155,9 @@ impl Scrubber {
         let secret = secret.trim();
         // A secret that is known only as a line of another one still lacks its encodings, so check for its base64 too.
         let encoded = STANDARD.encode(secret);
-        if secret.is_empty() || self.hashes.contains(&Digest::of(&encoded)) && self.hashes.contains(&Digest::of(secret))
+        if secret.is_empty()
+            || self.hashes.contains(&Digest::of(&encoded))
+                && self.hashes.contains(&Digest::of(secret))
         {
             return;
         }
@@ -153,9 +167,18 @@ impl Scrubber {
         }
         let quoted = Json::from(secret).to_string();
         let quoted = quoted[1..quoted.len() - 1].to_owned();
-        let by_jsonencode = quoted.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
+        let by_jsonencode = quoted
+            .replace('&', "\\u0026")
+            .replace('<', "\\u003c")
+            .replace('>', "\\u003e");
         let in_url = form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        for spelling in [quoted, by_jsonencode, in_url, secret.to_uppercase(), encoded] {
+        for spelling in [
+            quoted,
+            by_jsonencode,
+            in_url,
+            secret.to_uppercase(),
+            encoded,
+        ] {
             self.add_spelling(&spelling);
         }
         // When the secret is encoded as part of a longer text, its base64 depends on its offset modulo 3.
@@ -193,7 +216,9 @@ impl Scrubber {
     pub fn add_json(&mut self, value: &Json) {
         match value {
             Json::String(text) => self.add(text),
-            Json::Number(number) if number.as_str().len() >= MIN_INSIDE => self.add(number.as_str()),
+            Json::Number(number) if number.as_str().len() >= MIN_INSIDE => {
+                self.add(number.as_str())
+            }
             Json::Array(items) => {
                 for item in items {
                     self.add_json(item);
@@ -211,7 +236,11 @@ impl Scrubber {
     /// Adds the values of the sensitive outputs. A consumer may unpack such a value, so the secrets that the value
     /// encodes are added too.
     pub fn add_outputs(&mut self, outputs: &Outputs) {
-        for value in outputs.values().filter(|output| output.sensitive).filter_map(|output| output.value.as_ref()) {
+        for value in outputs
+            .values()
+            .filter(|output| output.sensitive)
+            .filter_map(|output| output.value.as_ref())
+        {
             self.add_json(value);
             self.add_decoded(value, MAX_DECODINGS);
         }
@@ -261,14 +290,22 @@ impl Scrubber {
             return None;
         }
         let shapes = self.shapes.get(start)?;
-        let fitting = shapes.iter().rev().filter(|(length, last)| text.get(from + length - 1) == Some(last));
-        fitting.map(|(length, _)| from + length).find(|end| self.hashes.contains(&Digest::of(&text[from..*end])))
+        let fitting = shapes
+            .iter()
+            .rev()
+            .filter(|(length, last)| text.get(from + length - 1) == Some(last));
+        fitting
+            .map(|(length, _)| from + length)
+            .find(|end| self.hashes.contains(&Digest::of(&text[from..*end])))
     }
 
     /// `None` if the text holds no secret.
     pub fn scrub(&self, text: &str) -> Option<String> {
         if text.len() < MIN_INSIDE {
-            return self.hashes.contains(&Digest::of(text)).then(|| MASK.to_owned());
+            return self
+                .hashes
+                .contains(&Digest::of(text))
+                .then(|| MASK.to_owned());
         }
         if self.shapes.is_empty() {
             return None;
@@ -277,10 +314,14 @@ impl Scrubber {
         let mut clean: Option<String> = None;
         let mut done = 0;
         for (from, start) in bytes.array_windows().enumerate() {
-            let Some(end) = self.end_of_secret(bytes, from, start) else { continue };
+            let Some(end) = self.end_of_secret(bytes, from, start) else {
+                continue;
+            };
             // Secrets may overlap, and a part of either must not be left standing.
             if from > done || clean.is_none() {
-                clean.get_or_insert_default().extend([&text[done..from], MASK]);
+                clean
+                    .get_or_insert_default()
+                    .extend([&text[done..from], MASK]);
             }
             done = done.max(end);
         }
@@ -292,7 +333,9 @@ impl Scrubber {
         match value {
             Json::String(text) => self.scrub(text).is_some(),
             Json::Array(items) => items.iter().any(|item| self.finds(item)),
-            Json::Object(entries) => entries.iter().any(|(key, item)| self.scrub(key).is_some() || self.finds(item)),
+            Json::Object(entries) => entries
+                .iter()
+                .any(|(key, item)| self.scrub(key).is_some() || self.finds(item)),
             other => self.scrub(&other.to_string()).is_some(),
         }
     }
@@ -370,9 +413,16 @@ mod tests {
         for secret in ["{\nline-one\n}", "abcdef", "defghi", "pin"] {
             scrubber.add(secret);
         }
-        assert_eq!(scrubber.scrub("x abcdefghi y line-one").unwrap(), "x (sensitive) y (sensitive)");
+        assert_eq!(
+            scrubber.scrub("x abcdefghi y line-one").unwrap(),
+            "x (sensitive) y (sensitive)"
+        );
         assert_eq!(scrubber.scrub("YWJjZGVm").unwrap(), MASK);
-        assert!(scrubber.scrub(&STANDARD.encode("u:{\nline-one\n}")).is_some());
+        assert!(
+            scrubber
+                .scrub(&STANDARD.encode("u:{\nline-one\n}"))
+                .is_some()
+        );
         assert_eq!(scrubber.scrub("pin").unwrap(), MASK);
         assert_eq!(scrubber.scrub("{ spinning }"), None);
     }
@@ -381,7 +431,11 @@ mod tests {
     fn exactly_the_characters_of_secrets_are_removed_from_any_text() {
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..500 {
-            let mut word = |length| (0..rng.usize(length)).map(|_| ['a', 'é'][rng.usize(..2)]).collect::<String>();
+            let mut word = |length| {
+                (0..rng.usize(length))
+                    .map(|_| ['a', 'é'][rng.usize(..2)])
+                    .collect::<String>()
+            };
             let secrets = [word(5..9), word(5..9), word(5..12)];
             let text = word(0..40);
             let mut scrubber = Scrubber::default();
@@ -392,19 +446,27 @@ mod tests {
             other.add(&secrets[0]);
             scrubber.extend(other);
             let covers = |from: usize, at: usize| {
-                secrets
-                    .iter()
-                    .any(|secret| text[from..].starts_with(secret) && (from..from + secret.len()).contains(&at))
+                secrets.iter().any(|secret| {
+                    text[from..].starts_with(secret) && (from..from + secret.len()).contains(&at)
+                })
             };
-            let left = text.char_indices().filter(|(at, _)| !text.char_indices().any(|(from, _)| covers(from, *at)));
+            let left = text
+                .char_indices()
+                .filter(|(at, _)| !text.char_indices().any(|(from, _)| covers(from, *at)));
             let scrubbed = scrubber.scrub(&text).unwrap_or(text.clone());
-            assert_eq!(scrubbed.replace(MASK, ""), left.map(|(_, c)| c).collect::<String>());
+            assert_eq!(
+                scrubbed.replace(MASK, ""),
+                left.map(|(_, c)| c).collect::<String>()
+            );
         }
     }
 
     #[test]
     fn what_a_sensitive_output_encodes_is_secret_and_its_host_is_not() {
-        let kubeconfig = format!("server: the-host\nuser:\n  client-key-data: {}\n", STANDARD.encode("hunter2"));
+        let kubeconfig = format!(
+            "server: the-host\nuser:\n  client-key-data: {}\n",
+            STANDARD.encode("hunter2")
+        );
         for text in [
             STANDARD.encode("hunter2"),
             STANDARD.encode(kubeconfig),
@@ -414,8 +476,21 @@ mod tests {
         ] {
             let output = Output::unchanged(text.clone().into());
             let mut scrubber = Scrubber::default();
-            scrubber.add_outputs(&[("a".into(), Output { sensitive: true, ..output })].into());
-            assert_eq!(scrubber.scrub("hunter2 the-host").unwrap(), "(sensitive) the-host", "{text}");
+            scrubber.add_outputs(
+                &[(
+                    "a".into(),
+                    Output {
+                        sensitive: true,
+                        ..output
+                    },
+                )]
+                .into(),
+            );
+            assert_eq!(
+                scrubber.scrub("hunter2 the-host").unwrap(),
+                "(sensitive) the-host",
+                "{text}"
+            );
         }
     }
 
@@ -424,6 +499,9 @@ mod tests {
         let mut scrubber = Scrubber::default();
         scrubber.add_password_in("postgres://ci:p@ss/w%zz@db/states");
         scrubber.add_password_in("https://registry/a:module@v1");
-        assert_eq!(scrubber.scrub("ci:p@ss/w%zz@db module").unwrap(), "ci:(sensitive)@db module");
+        assert_eq!(
+            scrubber.scrub("ci:p@ss/w%zz@db module").unwrap(),
+            "ci:(sensitive)@db module"
+        );
     }
 }

@@ -94,16 +94,27 @@ impl ResourceIdentity {
     /// cluster or account. `None` if nothing shows that this resource's id is more than a name.
     fn unique_mark(&self) -> Option<&Json> {
         let id = self.id.as_ref()?.as_str()?;
-        let metadata = self.metadata.as_ref().map(|metadata| metadata.get(0).unwrap_or(metadata));
+        let metadata = self
+            .metadata
+            .as_ref()
+            .map(|metadata| metadata.get(0).unwrap_or(metadata));
         // A Kubernetes object has `uid`, and a Helm release has `first_deployed`.
         let in_metadata = ["uid", "first_deployed"].map(|key| metadata?.get(key));
-        let marks =
-            [&self.arn, &self.self_link, &self.uid, &self.filename].map(Option::as_ref).into_iter().chain(in_metadata);
+        let marks = [&self.arn, &self.self_link, &self.uid, &self.filename]
+            .map(Option::as_ref)
+            .into_iter()
+            .chain(in_metadata);
         if let Some(mark) = marks.flatten().find(|mark| !mark.is_null() && *mark != "") {
             return Some(mark);
         }
-        let is_generated = id.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= 12);
-        if is_generated || id.starts_with("projects/") { self.id.as_ref() } else { None }
+        let is_generated = id
+            .split(|c: char| !c.is_ascii_hexdigit())
+            .any(|run| run.len() >= 12);
+        if is_generated || id.starts_with("projects/") {
+            self.id.as_ref()
+        } else {
+            None
+        }
     }
 }
 
@@ -133,8 +144,14 @@ impl StateSummary {
         struct StateInstance {
             attributes: Option<ResourceIdentity>,
         }
-        let state = serde_json::from_slice::<StateFile>(json).ok().filter(|state| !state.lineage.is_empty())?;
-        let managed = state.resources.iter().flatten().filter(|resource| resource.mode == "managed");
+        let state = serde_json::from_slice::<StateFile>(json)
+            .ok()
+            .filter(|state| !state.lineage.is_empty())?;
+        let managed = state
+            .resources
+            .iter()
+            .flatten()
+            .filter(|resource| resource.mode == "managed");
         let mut has_resources = false;
         let mut ids = BTreeSet::new();
         let mut unique_ids = BTreeSet::new();
@@ -142,12 +159,26 @@ impl StateSummary {
             let kind = &resource.r#type;
             for instance in resource.instances.iter().flatten() {
                 has_resources = true;
-                let Some(identity) = &instance.attributes else { continue };
+                let Some(identity) = &instance.attributes else {
+                    continue;
+                };
                 // Every `random_password` has the id `none`.
-                let Some(id) = identity.id.as_ref().filter(|id| *id != "none") else { continue };
-                ids.insert(Hasher::default().add(kind).add(id.to_string()).finish().short());
+                let Some(id) = identity.id.as_ref().filter(|id| *id != "none") else {
+                    continue;
+                };
+                ids.insert(
+                    Hasher::default()
+                        .add(kind)
+                        .add(id.to_string())
+                        .finish()
+                        .short(),
+                );
                 if let Some(mark) = identity.unique_mark() {
-                    let digest = Hasher::default().add(kind).add(id.to_string()).add(mark.to_string()).finish();
+                    let digest = Hasher::default()
+                        .add(kind)
+                        .add(id.to_string())
+                        .add(mark.to_string())
+                        .finish();
                     unique_ids.insert(digest.short());
                 }
             }
@@ -155,7 +186,10 @@ impl StateSummary {
         Some(Self {
             serial: state.serial,
             has_resources,
-            has_outputs: state.outputs.as_ref().is_some_and(|outputs| !outputs.is_empty()),
+            has_outputs: state
+                .outputs
+                .as_ref()
+                .is_some_and(|outputs| !outputs.is_empty()),
             sample: ids.into_iter().take(SAMPLE_SIZE).collect(),
             unique_sample: Some(unique_ids.into_iter().take(SAMPLE_SIZE).collect()),
             lineage: Lineage::new(state.lineage.as_str()),
@@ -179,7 +213,11 @@ impl StateSummary {
     }
 
     pub fn overlap_with(&self, other: &Self) -> Overlap {
-        match self.unique_sample.as_ref().zip(other.unique_sample.as_ref()) {
+        match self
+            .unique_sample
+            .as_ref()
+            .zip(other.unique_sample.as_ref())
+        {
             Some((ours, theirs)) if !ours.is_disjoint(theirs) => Overlap::Proven,
             Some((ours, theirs)) if !ours.is_empty() && !theirs.is_empty() => Overlap::None,
             _ if self.shares_ids_with(other) => Overlap::Possible,
@@ -212,7 +250,9 @@ impl WholeState {
             [first, rest @ ..] if first == "data" => ("data", rest),
             _ => ("managed", attribute),
         };
-        let [kind, name, path @ ..] = path else { return false };
+        let [kind, name, path @ ..] = path else {
+            return false;
+        };
         let state: Json = serde_json::from_str(self.text.expose_secret()).unwrap_or_default();
         let is_named = |resource: &&Json| {
             resource["module"].is_null()
@@ -220,12 +260,23 @@ impl WholeState {
                 && resource["type"] == **kind
                 && resource["name"] == **name
         };
-        let Some(resource) = state["resources"].as_array().into_iter().flatten().find(is_named) else { return false };
+        let Some(resource) = state["resources"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(is_named)
+        else {
+            return false;
+        };
         for instance in resource["instances"].as_array().into_iter().flatten() {
-            let index = instance.get("index_key").map(|key| key.as_str().map_or(key.to_string(), str::to_owned));
+            let index = instance
+                .get("index_key")
+                .map(|key| key.as_str().map_or(key.to_string(), str::to_owned));
             let keys = path.strip_prefix(index.as_slice()).unwrap_or_default();
-            let pointer: String =
-                keys.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect();
+            let pointer: String = keys
+                .iter()
+                .map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1")))
+                .collect();
             if instance["attributes"].pointer(&pointer) == Some(&Json::Null) {
                 return true;
             }
@@ -240,26 +291,43 @@ impl WholeState {
         for resource in state["resources"].as_array().into_iter().flatten() {
             for instance in resource["instances"].as_array().into_iter().flatten() {
                 let names = ["module", "mode", "type", "name"].map(|key| &resource[key]);
-                let values =
-                    ["index_key", "deposed", "status", "attributes", "attributes_flat"].map(|key| &instance[key]);
-                parts.insert(Value::list(names.into_iter().chain(values).map(Value::from)).digest());
+                let values = [
+                    "index_key",
+                    "deposed",
+                    "status",
+                    "attributes",
+                    "attributes_flat",
+                ]
+                .map(|key| &instance[key]);
+                parts
+                    .insert(Value::list(names.into_iter().chain(values).map(Value::from)).digest());
             }
         }
         let outputs = state["outputs"].as_object().into_iter().flatten();
-        parts.insert(Value::map(outputs.map(|(name, output)| (name.as_str(), (&output["value"]).into()))).digest());
+        parts.insert(
+            Value::map(outputs.map(|(name, output)| (name.as_str(), (&output["value"]).into())))
+                .digest(),
+        );
         let mut hasher = Hasher::default();
         for part in &parts {
             hasher.add(part);
         }
         let content = hasher.finish();
-        Some(Self { summary, content, text: text.into() })
+        Some(Self {
+            summary,
+            content,
+            text: text.into(),
+        })
     }
 }
 
 /// Recognises a state by its first bytes, since a local backend's `path` may have any name.
 pub fn is_state_file(content: &[u8]) -> bool {
     let start = || String::from_utf8_lossy(&content[..content.len().min(START_BYTES)]);
-    content.starts_with(b"{") && ["\"lineage\":", "\"serial\":"].iter().all(|key| start().contains(key))
+    content.starts_with(b"{")
+        && ["\"lineage\":", "\"serial\":"]
+            .iter()
+            .all(|key| start().contains(key))
 }
 
 #[cfg(test)]
@@ -269,28 +337,63 @@ mod tests {
     use super::*;
 
     fn state(objects: &[Json]) -> StateSummary {
-        let instances: Vec<Json> = objects.iter().map(|attributes| json!({"attributes": attributes})).collect();
+        let instances: Vec<Json> = objects
+            .iter()
+            .map(|attributes| json!({"attributes": attributes}))
+            .collect();
         let resources = json!([{"mode": "managed", "type": "a", "instances": instances}]);
-        StateSummary::read(json!({"lineage": "x", "serial": 1, "resources": resources}).to_string().as_bytes()).unwrap()
+        StateSummary::read(
+            json!({"lineage": "x", "serial": 1, "resources": resources})
+                .to_string()
+                .as_bytes(),
+        )
+        .unwrap()
     }
 
     #[test]
     fn an_equal_name_does_not_prove_that_two_states_hold_one_resource() {
         let object = |uid: &str| json!({"id": "default/settings", "metadata": [{"uid": uid}]});
-        let role = |account: &str| json!({"id": "ci", "arn": format!("arn:aws:iam::{account}:role/ci")});
+        let role =
+            |account: &str| json!({"id": "ci", "arn": format!("arn:aws:iam::{account}:role/ci")});
         let generated = |digit: &str| json!({"id": digit.repeat(16)});
         let name = json!({"id": "monitoring"});
         for (one, other, expected) in [
-            (vec![object("1")], vec![object("1"), generated("2")], Overlap::Proven),
+            (
+                vec![object("1")],
+                vec![object("1"), generated("2")],
+                Overlap::Proven,
+            ),
             (vec![object("1")], vec![object("2")], Overlap::None),
             (vec![role("1")], vec![role("2")], Overlap::None),
-            (vec![name.clone(), generated("1")], vec![name.clone(), generated("2")], Overlap::None),
-            (vec![name.clone()], vec![name.clone(), generated("2")], Overlap::Possible),
-            (vec![name.clone()], vec![json!({"id": "other"})], Overlap::None),
+            (
+                vec![name.clone(), generated("1")],
+                vec![name.clone(), generated("2")],
+                Overlap::None,
+            ),
+            (
+                vec![name.clone()],
+                vec![name.clone(), generated("2")],
+                Overlap::Possible,
+            ),
+            (
+                vec![name.clone()],
+                vec![json!({"id": "other"})],
+                Overlap::None,
+            ),
         ] {
-            assert_eq!(state(&one).overlap_with(&state(&other)), expected, "{one:?} and {other:?}");
+            assert_eq!(
+                state(&one).overlap_with(&state(&other)),
+                expected,
+                "{one:?} and {other:?}"
+            );
         }
-        let of_an_older_release = StateSummary { unique_sample: None, ..state(&[object("1")]) };
-        assert_eq!(of_an_older_release.overlap_with(&state(&[object("1")])), Overlap::Possible);
+        let of_an_older_release = StateSummary {
+            unique_sample: None,
+            ..state(&[object("1")])
+        };
+        assert_eq!(
+            of_an_older_release.overlap_with(&state(&[object("1")])),
+            Overlap::Possible
+        );
     }
 }

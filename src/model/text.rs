@@ -24,7 +24,8 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> S
 
 /// Whether the text can name an environment variable or a secret.
 pub fn is_word(text: &str) -> bool {
-    text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    text.starts_with(|c: char| !c.is_ascii_digit())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 pub fn shorten(text: &str, most_chars: usize) -> String {
@@ -53,7 +54,12 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let allowed = (word.len() / 3).clamp(1, 3);
     candidates
         .into_iter()
-        .map(|candidate| (strsim::osa_distance(&word, &shorten(candidate, 200).to_lowercase()), candidate))
+        .map(|candidate| {
+            (
+                strsim::osa_distance(&word, &shorten(candidate, 200).to_lowercase()),
+                candidate,
+            )
+        })
         .filter(|(distance, _)| *distance <= allowed)
         .min()
         .map(|(_, candidate)| candidate)
@@ -72,6 +78,9 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
 /// Such as `1.9.8` or `1.10.0-rc1`, and no range.
 pub fn is_exact_version(version: &str) -> bool {
     let (numbers, label) = version.split_once('-').unwrap_or((version, ""));
-    numbers.split('.').map(|part| part.parse::<u32>().is_ok()).eq([true; 3])
+    numbers
+        .split('.')
+        .map(|part| part.parse::<u32>().is_ok())
+        .eq([true; 3])
         && label.chars().all(|c| c.is_ascii_alphanumeric())
 }

@@ -32,11 +32,18 @@ impl fmt::Display for Moment {
 impl Moment {
     /// Rounded up to a whole second, so that no wait is cut short.
     pub fn plus(self, time: Duration) -> Self {
-        Self(self.0.saturating_add(time.as_secs()).saturating_add(u64::from(time.subsec_nanos() > 0)))
+        Self(
+            self.0
+                .saturating_add(time.as_secs())
+                .saturating_add(u64::from(time.subsec_nanos() > 0)),
+        )
     }
 
     pub fn timestamp(self) -> Timestamp {
-        i64::try_from(self.0).ok().and_then(|second| Timestamp::from_second(second).ok()).unwrap_or(Timestamp::MAX)
+        i64::try_from(self.0)
+            .ok()
+            .and_then(|second| Timestamp::from_second(second).ok())
+            .unwrap_or(Timestamp::MAX)
     }
 }
 
@@ -59,7 +66,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     loop {
         let is_of_a_number = |c: char| c.is_ascii_digit() || c == '.';
         let unit_start = rest.find(char::is_alphabetic).unwrap_or(rest.len());
-        let end = rest[unit_start..].find(is_of_a_number).map_or(rest.len(), |length| unit_start + length);
+        let end = rest[unit_start..]
+            .find(is_of_a_number)
+            .map_or(rest.len(), |length| unit_start + length);
         let (number, unit) = rest[..end].split_at(unit_start);
         let part = match number.trim().parse::<f64>() {
             Ok(number) if number.fract() > 0.0 => {
@@ -77,15 +86,20 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 fn parse_span(text: &str) -> Result<Duration, String> {
-    let span = SpanParser::new().parse_span(text).map_err(|_| "write a length of time such as `90s`, `10m` or `1h`")?;
+    let span = SpanParser::new()
+        .parse_span(text)
+        .map_err(|_| "write a length of time such as `90s`, `10m` or `1h`")?;
     if span.is_negative() {
         return Err("a length of time cannot be negative".into());
     }
     // jiff measures months and years only from a given date, so they are counted apart from the smaller units.
     let years = Duration::from_secs(u64::from(span.get_years().unsigned_abs()) * SECONDS_PER_YEAR);
-    let months = Duration::from_secs(u64::from(span.get_months().unsigned_abs()) * SECONDS_PER_MONTH);
+    let months =
+        Duration::from_secs(u64::from(span.get_months().unsigned_abs()) * SECONDS_PER_MONTH);
     let smaller_units = span.years(0).months(0);
-    let rest = smaller_units.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|error| error.to_string())?;
+    let rest = smaller_units
+        .to_duration(SpanRelativeTo::days_are_24_hours())
+        .map_err(|error| error.to_string())?;
     Ok(years + months + rest.unsigned_abs())
 }
 
@@ -137,16 +151,27 @@ mod tests {
 
     #[test]
     fn what_is_no_length_of_time_is_refused() {
-        for text in ["", "10", "long", "30M", "-1h", "1h ago", "-1y", "99999999999999999999d"] {
+        for text in [
+            "",
+            "10",
+            "long",
+            "30M",
+            "-1h",
+            "1h ago",
+            "-1y",
+            "99999999999999999999d",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn a_moment_is_shown_in_utc_up_to_the_year_9999() {
-        for (seconds, shown) in
-            [(0, "1970-01-01T00:00:00Z"), (1_800_000_001, "2027-01-15T08:00:01Z"), (u64::MAX, "9999-12-31T23:59:59Z")]
-        {
+        for (seconds, shown) in [
+            (0, "1970-01-01T00:00:00Z"),
+            (1_800_000_001, "2027-01-15T08:00:01Z"),
+            (u64::MAX, "9999-12-31T23:59:59Z"),
+        ] {
             assert_eq!(Moment(seconds).to_string(), shown);
         }
     }

@@ -46,7 +46,11 @@ pub struct Size {
 
 impl<T> Shared<T> {
     fn new(items: T) -> Arc<Self> {
-        Arc::new(Self { items, digest: OnceLock::new(), size: OnceLock::new() })
+        Arc::new(Self {
+            items,
+            digest: OnceLock::new(),
+            size: OnceLock::new(),
+        })
     }
 }
 
@@ -68,7 +72,12 @@ impl Value {
     }
 
     pub fn map<K: Into<Arc<str>>>(entries: impl IntoIterator<Item = (K, Value)>) -> Self {
-        Self::Map(Shared::new(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+        Self::Map(Shared::new(
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.into(), value))
+                .collect(),
+        ))
     }
 
     pub fn empty_map() -> Self {
@@ -84,7 +93,8 @@ impl Value {
 
     /// For a name or an id, which YAML may have read as a number.
     pub fn to_name(&self) -> String {
-        self.as_str().map_or_else(|| self.to_string(), str::to_owned)
+        self.as_str()
+            .map_or_else(|| self.to_string(), str::to_owned)
     }
 
     pub fn is_null(&self) -> bool {
@@ -113,17 +123,36 @@ impl Value {
 
     /// A map's entries; none for any other value.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Value)> {
-        let entries = if let Self::Map(entries) = self { Some(entries.iter()) } else { None };
-        entries.into_iter().flatten().map(|(key, value)| (&**key, value))
+        let entries = if let Self::Map(entries) = self {
+            Some(entries.iter())
+        } else {
+            None
+        };
+        entries
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (&**key, value))
     }
 
     /// A map of what `change` makes of each entry. If no entry changes, the result shares this map and its hash.
     pub fn filter_map(&self, change: &dyn Fn(&str, &Value) -> Option<Value>) -> Self {
-        let Self::Map(old) = self else { return Self::empty_map() };
-        let new: Vec<_> = old.iter().filter_map(|(key, item)| Some((key.clone(), change(key, item)?))).collect();
-        let is_unchanged =
-            old.len() == new.len() && old.iter().zip(&new).all(|((_, old), (_, new))| old.is_identical_to(new));
-        if is_unchanged { self.clone() } else { Self::map(new) }
+        let Self::Map(old) = self else {
+            return Self::empty_map();
+        };
+        let new: Vec<_> = old
+            .iter()
+            .filter_map(|(key, item)| Some((key.clone(), change(key, item)?)))
+            .collect();
+        let is_unchanged = old.len() == new.len()
+            && old
+                .iter()
+                .zip(&new)
+                .all(|((_, old), (_, new))| old.is_identical_to(new));
+        if is_unchanged {
+            self.clone()
+        } else {
+            Self::map(new)
+        }
     }
 
     /// Like `==`, but compares lists and maps by address, so that nothing is hashed.
@@ -223,15 +252,25 @@ impl Value {
             let mut sum = Size { bytes: 2, depth: 1 };
             for (key_bytes, item) in items {
                 let size = item.size();
-                sum.bytes = sum.bytes.saturating_add(size.bytes).saturating_add(key_bytes);
+                sum.bytes = sum
+                    .bytes
+                    .saturating_add(size.bytes)
+                    .saturating_add(key_bytes);
                 sum.depth = sum.depth.max(size.depth + 1);
             }
             sum
         }
         match self {
-            Self::List(list) => *list.size.get_or_init(|| total(list.iter().map(|item| (1, item)))),
-            Self::Map(map) => *map.size.get_or_init(|| total(map.iter().map(|(key, item)| (key.len(), item)))),
-            Self::Text(text) => Size { bytes: text.len() + 2, depth: 0 },
+            Self::List(list) => *list
+                .size
+                .get_or_init(|| total(list.iter().map(|item| (1, item)))),
+            Self::Map(map) => *map
+                .size
+                .get_or_init(|| total(map.iter().map(|(key, item)| (key.len(), item)))),
+            Self::Text(text) => Size {
+                bytes: text.len() + 2,
+                depth: 0,
+            },
             _ => Size { bytes: 4, depth: 0 },
         }
     }
@@ -257,7 +296,9 @@ impl PartialEq for Value {
             (Self::Number(a), Self::Number(b)) => a == b,
             (Self::Text(a), Self::Text(b)) => a == b,
             (Self::Pending(a), Self::Pending(b)) => a == b,
-            (Self::List(_), Self::List(_)) | (Self::Map(_), Self::Map(_)) => self.digest() == other.digest(),
+            (Self::List(_), Self::List(_)) | (Self::Map(_), Self::Map(_)) => {
+                self.digest() == other.digest()
+            }
             _ => false,
         }
     }
@@ -271,7 +312,11 @@ impl From<&Json> for Value {
             Json::Number(number) => Self::Number(number.clone()),
             Json::String(text) => Self::text(text.as_str()),
             Json::Array(items) => Self::list(items.iter().map(Self::from)),
-            Json::Object(entries) => Self::map(entries.iter().map(|(key, value)| (key.as_str(), value.into()))),
+            Json::Object(entries) => Self::map(
+                entries
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), value.into())),
+            ),
         }
     }
 }
@@ -298,7 +343,10 @@ impl fmt::Display for Value {
                 f.write_str(&shorten(text, 80))
             }
             Self::List(_) | Self::Map(_) if self.size().bytes > 4096 => f.write_str(self.kind()),
-            _ => f.write_str(&shorten(&serde_json::to_string(self).map_err(|_| fmt::Error)?, 80)),
+            _ => f.write_str(&shorten(
+                &serde_json::to_string(self).map_err(|_| fmt::Error)?,
+                80,
+            )),
         }
     }
 }
@@ -315,8 +363,12 @@ mod tests {
             0 => Json::Null,
             1 => json!(rng.u8(..2)),
             2 => json!(rng.u8(..2).to_string()),
-            3 => (0..rng.usize(..3)).map(|_| random(rng, depth - 1)).collect(),
-            _ => (0..rng.usize(..3)).map(|_| (rng.char('a'..='c').to_string(), random(rng, depth - 1))).collect(),
+            3 => (0..rng.usize(..3))
+                .map(|_| random(rng, depth - 1))
+                .collect(),
+            _ => (0..rng.usize(..3))
+                .map(|_| (rng.char('a'..='c').to_string(), random(rng, depth - 1)))
+                .collect(),
         }
     }
 
@@ -340,7 +392,10 @@ mod tests {
             assert_eq!(json!(lower), untouched);
             let same = json!(merged) == untouched;
             assert_eq!(merged == lower, same);
-            assert_eq!(differences(&KeyPath::default(), Some(&lower), Some(&merged)).is_empty(), same);
+            assert_eq!(
+                differences(&KeyPath::default(), Some(&lower), Some(&merged)).is_empty(),
+                same
+            );
         }
     }
 }

@@ -52,7 +52,8 @@ impl Approval {
     ) -> Option<Reason> {
         let reviews = self.reviews_of(&planned.id);
         let has_remark = |kind| planned.remarks(kind).next().is_some();
-        let label_allows = |address: &String| reviews.is_some_and(|reviews| reviews.consented.contains(address));
+        let label_allows =
+            |address: &String| reviews.is_some_and(|reviews| reviews.consented.contains(address));
         let has_label = reviews.is_some_and(|reviews| reviews.has_destroy_label);
         if has_remark(RemarkKind::Denial) {
             Some(Reason::Denied)
@@ -72,6 +73,10 @@ impl Approval {
 
 impl Consent {
     pub fn of_flag(allow_destroy: bool) -> Self {
-        if allow_destroy { Self::Given } else { Self::NotGiven }
+        if allow_destroy {
+            Self::Given
+        } else {
+            Self::NotGiven
+        }
     }
 }

@@ -98,7 +98,10 @@ pub struct ReviewedChanges {
 pub fn creates(action: &ChangeAction) -> bool {
     matches!(
         action,
-        ChangeAction::Create | ChangeAction::Replace | ChangeAction::CreateThenDelete | ChangeAction::ForgetAndCreate
+        ChangeAction::Create
+            | ChangeAction::Replace
+            | ChangeAction::CreateThenDelete
+            | ChangeAction::ForgetAndCreate
     )
 }
 
@@ -108,7 +111,8 @@ fn overlaps(path: &str, other: &str) -> bool {
 }
 
 fn is_within(path: &str, outer: &str) -> bool {
-    path.strip_prefix(outer).is_some_and(|rest| outer.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']))
+    path.strip_prefix(outer)
+        .is_some_and(|rest| outer.is_empty() || rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 impl Scrub for PlannedChanges {
@@ -133,7 +137,11 @@ impl PlannedChanges {
     /// What a plan that takes these changes back may do. The values are left open, since they are only allowed to a
     /// config that is again the very one from before.
     pub fn undo(&self) -> Vec<ReviewedChange> {
-        self.0.iter().filter(|change| !change.deposed).filter_map(PlannedChange::undo).collect()
+        self.0
+            .iter()
+            .filter(|change| !change.deposed)
+            .filter_map(PlannedChange::undo)
+            .collect()
     }
 
     pub fn review(&self, key: &HashKey) -> Vec<ReviewedChange> {
@@ -142,14 +150,23 @@ impl PlannedChanges {
 }
 
 /// Sets a value to `Any` wherever it differs in `other`, a plan of the same code. Returns those attributes' names.
-pub fn allow_varying_values(changes: &mut [ReviewedChange], other: &[ReviewedChange]) -> Vec<String> {
-    let others: BTreeMap<&str, &ReviewedChange> =
-        other.iter().map(|change| (change.address.as_str(), change)).collect();
+pub fn allow_varying_values(
+    changes: &mut [ReviewedChange],
+    other: &[ReviewedChange],
+) -> Vec<String> {
+    let others: BTreeMap<&str, &ReviewedChange> = other
+        .iter()
+        .map(|change| (change.address.as_str(), change))
+        .collect();
     let mut places = Vec::new();
     for change in changes {
-        let Some(other) = others.get(change.address.as_str()) else { continue };
+        let Some(other) = others.get(change.address.as_str()) else {
+            continue;
+        };
         for (path, kept) in &mut change.values {
-            if *kept != ReviewedValue::Any && other.values.get(path).is_some_and(|theirs| theirs != kept) {
+            if *kept != ReviewedValue::Any
+                && other.values.get(path).is_some_and(|theirs| theirs != kept)
+            {
                 *kept = ReviewedValue::Any;
                 places.push(change_at(&change.address, path));
             }
@@ -159,7 +176,11 @@ pub fn allow_varying_values(changes: &mut [ReviewedChange], other: &[ReviewedCha
 }
 
 fn change_at(address: &str, path: &str) -> String {
-    if path.is_empty() { address.to_owned() } else { format!("{path} of {address}") }
+    if path.is_empty() {
+        address.to_owned()
+    } else {
+        format!("{path} of {address}")
+    }
 }
 
 impl PlannedChange {
@@ -169,7 +190,9 @@ impl PlannedChange {
             ChangeAction::Create => (ChangeAction::Delete, Vec::new()),
             ChangeAction::Update => (ChangeAction::Update, self.values.keys().cloned().collect()),
             ChangeAction::Delete => (ChangeAction::Create, vec![String::new()]),
-            ChangeAction::Replace | ChangeAction::CreateThenDelete => (self.action.clone(), vec![String::new()]),
+            ChangeAction::Replace | ChangeAction::CreateThenDelete => {
+                (self.action.clone(), vec![String::new()])
+            }
             ChangeAction::Keep
             | ChangeAction::Forget
             | ChangeAction::ForgetAndCreate
@@ -178,12 +201,23 @@ impl PlannedChange {
                 return None;
             }
         };
-        let values = paths.into_iter().map(|path| (path, ReviewedValue::Any)).collect();
-        Some(ReviewedChange { address: self.address.clone(), action, values, before: None })
+        let values = paths
+            .into_iter()
+            .map(|path| (path, ReviewedValue::Any))
+            .collect();
+        Some(ReviewedChange {
+            address: self.address.clone(),
+            action,
+            values,
+            before: None,
+        })
     }
 
     fn review(&self, key: &HashKey) -> ReviewedChange {
-        let values = self.values.iter().map(|(path, planned)| (path.clone(), self.review_value(path, planned, key)));
+        let values = self
+            .values
+            .iter()
+            .map(|(path, planned)| (path.clone(), self.review_value(path, planned, key)));
         ReviewedChange {
             address: self.address.clone(),
             action: self.action.clone(),
@@ -195,8 +229,16 @@ impl PlannedChange {
     fn review_value(&self, path: &str, planned: &PlannedValue, key: &HashKey) -> ReviewedValue {
         match (planned, &key.private) {
             (PlannedValue::Null, _) => ReviewedValue::Null,
-            (PlannedValue::Unknown, _) | (PlannedValue::Known { is_secret: true, .. }, None) => ReviewedValue::Any,
-            (PlannedValue::Known { value, .. }, None) => ReviewedValue::Hash(self.hash(path, value)),
+            (PlannedValue::Unknown, _)
+            | (
+                PlannedValue::Known {
+                    is_secret: true, ..
+                },
+                None,
+            ) => ReviewedValue::Any,
+            (PlannedValue::Known { value, .. }, None) => {
+                ReviewedValue::Hash(self.hash(path, value))
+            }
             (PlannedValue::Known { value, .. }, Some(key)) => {
                 ReviewedValue::KeyedHash(Digest::keyed(key, self.hash(path, value)))
             }
@@ -205,11 +247,21 @@ impl PlannedChange {
 
     /// The address and path are hashed too, so that the hashes do not reveal that two attributes are equal.
     fn hash(&self, path: &str, value: &Json) -> Digest {
-        Hasher::default().add(&self.address).add(path).add(Value::from(value).digest()).finish()
+        Hasher::default()
+            .add(&self.address)
+            .add(path)
+            .add(Value::from(value).digest())
+            .finish()
     }
 
     fn keyed_before(&self, key: &HashKey) -> Option<Digest> {
-        Some(Digest::keyed(key.private.as_ref()?, Hasher::default().add(&self.address).add(self.before).finish()))
+        Some(Digest::keyed(
+            key.private.as_ref()?,
+            Hasher::default()
+                .add(&self.address)
+                .add(self.before)
+                .finish(),
+        ))
     }
 
     /// What is left to review of this change in a unit that was deferred. A value that is unknown follows from another
@@ -221,9 +273,11 @@ impl PlannedChange {
         match self.action {
             ChangeAction::Create | ChangeAction::Keep => None,
             ChangeAction::Update => {
-                let is_awaited = |path: &str| self.awaited.iter().any(|awaited| overlaps(path, awaited));
+                let is_awaited =
+                    |path: &str| self.awaited.iter().any(|awaited| overlaps(path, awaited));
                 let mut rest = self.clone();
-                rest.values.retain(|path, value| *value != PlannedValue::Unknown && !is_awaited(path));
+                rest.values
+                    .retain(|path, value| *value != PlannedValue::Unknown && !is_awaited(path));
                 (!rest.values.is_empty()).then_some(rest)
             }
             _ => Some(self.clone()),
@@ -237,55 +291,82 @@ impl PlannedChange {
         }
         match &self.action {
             ChangeAction::Keep => true,
-            ChangeAction::Create | ChangeAction::Update if self.is_output => *reviewed != ChangeAction::Delete,
+            ChangeAction::Create | ChangeAction::Update if self.is_output => {
+                *reviewed != ChangeAction::Delete
+            }
             ChangeAction::Create | ChangeAction::Update => creates(reviewed),
             ChangeAction::Delete => self.deposed && creates(reviewed),
             ChangeAction::Replace | ChangeAction::CreateThenDelete => {
                 creates(reviewed) && self.reason.as_deref() == Some(TAINTED)
             }
-            ChangeAction::Forget | ChangeAction::ForgetAndCreate | ChangeAction::Invoke | ChangeAction::Unknown(_) => {
-                false
-            }
+            ChangeAction::Forget
+            | ChangeAction::ForgetAndCreate
+            | ChangeAction::Invoke
+            | ChangeAction::Unknown(_) => false,
         }
     }
 
-    fn agrees(&self, path: &str, planned: &PlannedValue, reviewed: &ReviewedChange, key: &HashKey) -> bool {
-        let mut outer = std::iter::once(0).chain(path.match_indices(['.', '[']).map(|(end, _)| end));
+    fn agrees(
+        &self,
+        path: &str,
+        planned: &PlannedValue,
+        reviewed: &ReviewedChange,
+        key: &HashKey,
+    ) -> bool {
+        let mut outer =
+            std::iter::once(0).chain(path.match_indices(['.', '[']).map(|(end, _)| end));
         if outer.any(|end| reviewed.values.get(&path[..end]) == Some(&ReviewedValue::Any)) {
             return true;
         }
         match (planned, reviewed.values.get(path)) {
             (_, Some(ReviewedValue::Any)) | (PlannedValue::Null, Some(ReviewedValue::Null)) => true,
             (PlannedValue::Null, None) => creates(&reviewed.action),
-            (PlannedValue::Known { value, .. }, Some(ReviewedValue::Hash(hash))) => self.hash(path, value) == *hash,
-            (PlannedValue::Known { value, .. }, Some(ReviewedValue::KeyedHash(hash))) => {
-                key.private.is_some_and(|key| Digest::keyed(&key, self.hash(path, value)) == *hash)
+            (PlannedValue::Known { value, .. }, Some(ReviewedValue::Hash(hash))) => {
+                self.hash(path, value) == *hash
             }
+            (PlannedValue::Known { value, .. }, Some(ReviewedValue::KeyedHash(hash))) => key
+                .private
+                .is_some_and(|key| Digest::keyed(&key, self.hash(path, value)) == *hash),
             _ => false,
         }
     }
 
     /// A replacement may keep a value that its review did not have, as when another pull request was applied first.
     fn keeps(&self, path: &str, planned: &PlannedValue) -> bool {
-        let Some(old_values) = &self.replaced else { return false };
+        let Some(old_values) = &self.replaced else {
+            return false;
+        };
         match (planned, old_values.get(path)) {
-            (PlannedValue::Known { value, .. }, Some(PlannedValue::Known { value: old_value, .. })) => {
-                value == old_value
+            (
+                PlannedValue::Known { value, .. },
+                Some(PlannedValue::Known {
+                    value: old_value, ..
+                }),
+            ) => value == old_value,
+            (PlannedValue::Null, None) => {
+                !old_values.keys().any(|old_path| overlaps(old_path, path))
             }
-            (PlannedValue::Null, None) => !old_values.keys().any(|old_path| overlaps(old_path, path)),
             _ => false,
         }
     }
 
     /// Whether this change has a value at `path`, above it or below it.
     fn sets(&self, path: &str) -> bool {
-        self.values.contains_key(path) || self.values.keys().any(|set_path| overlaps(set_path, path))
+        self.values.contains_key(path)
+            || self.values.keys().any(|set_path| overlaps(set_path, path))
     }
 
     /// One line for each way in which this change goes beyond `reviews`, the reviewed changes at its address.
     fn unreviewed(&self, reviews: &[&ReviewedChange], key: &HashKey) -> Vec<String> {
-        if !reviews.iter().any(|reviewed| self.follows_from(&reviewed.action)) {
-            return vec![format!("{} {}: in no review", self.action.verb(), self.address)];
+        if !reviews
+            .iter()
+            .any(|reviewed| self.follows_from(&reviewed.action))
+        {
+            return vec![format!(
+                "{} {}: in no review",
+                self.action.verb(),
+                self.address
+            )];
         }
         let mut values = self.values.iter().collect_vec();
         // For a new object, omitting a value that the review showed is a difference too.
@@ -298,10 +379,15 @@ impl PlannedChange {
         }
         let mut lines = Vec::new();
         for (path, planned) in values {
-            let is_covered =
-                self.keeps(path, planned) || reviews.iter().any(|reviewed| self.agrees(path, planned, reviewed, key));
+            let is_covered = self.keeps(path, planned)
+                || reviews
+                    .iter()
+                    .any(|reviewed| self.agrees(path, planned, reviewed, key));
             if !is_covered {
-                lines.push(format!("{}: not the value reviewed", change_at(&self.address, path)));
+                lines.push(format!(
+                    "{}: not the value reviewed",
+                    change_at(&self.address, path)
+                ));
             }
         }
         lines.into_iter().unique().collect()
@@ -314,31 +400,53 @@ impl ReviewedChanges {
     pub fn besides_replacements(&self, planned_changes: &PlannedChanges) -> PlannedChanges {
         let is_requested = |change: &PlannedChange| change.reason.as_deref() == Some(BY_REQUEST);
         let follows = |change: &PlannedChange| {
-            change.action == ChangeAction::Update && change.values.values().all(|value| *value == PlannedValue::Unknown)
+            change.action == ChangeAction::Update
+                && change
+                    .values
+                    .values()
+                    .all(|value| *value == PlannedValue::Unknown)
         };
         if self.has_unreviewed_commits || !planned_changes.0.iter().any(is_requested) {
             return planned_changes.clone();
         }
-        let rest = planned_changes.0.iter().filter(|change| !is_requested(change) && !follows(change));
+        let rest = planned_changes
+            .0
+            .iter()
+            .filter(|change| !is_requested(change) && !follows(change));
         PlannedChanges(rest.cloned().collect())
     }
 
     /// For a unit whose state was changed by hand. Keeps only what was reviewed of the objects as they are now, since
     /// an earlier review may cover undoing the manual change without having shown that to the reviewer.
     pub fn of_present_objects(&self, planned_changes: &PlannedChanges, key: &HashKey) -> Self {
-        let present: BTreeSet<Digest> =
-            planned_changes.0.iter().filter_map(|change| change.keyed_before(key)).collect();
-        let mut kept = Self { was_deferred: false, ..self.clone() };
-        kept.changes.retain(|change| change.before.is_some_and(|before| present.contains(&before)));
+        let present: BTreeSet<Digest> = planned_changes
+            .0
+            .iter()
+            .filter_map(|change| change.keyed_before(key))
+            .collect();
+        let mut kept = Self {
+            was_deferred: false,
+            ..self.clone()
+        };
+        kept.changes.retain(|change| {
+            change
+                .before
+                .is_some_and(|before| present.contains(&before))
+        });
         kept
     }
 
     /// One line for each thing that `planned_changes` does and no review shows.
     pub fn unreviewed(&self, planned_changes: &PlannedChanges, key: &HashKey) -> Vec<String> {
-        let by_address = self.changes.iter().into_group_map_by(|reviewed| reviewed.address.as_str());
+        let by_address = self
+            .changes
+            .iter()
+            .into_group_map_by(|reviewed| reviewed.address.as_str());
         let mut lines = Vec::new();
         for change in &planned_changes.0 {
-            let reviews = by_address.get(change.address.as_str()).map_or(&[][..], Vec::as_slice);
+            let reviews = by_address
+                .get(change.address.as_str())
+                .map_or(&[][..], Vec::as_slice);
             if !self.was_deferred {
                 lines.extend(change.unreviewed(reviews, key));
             } else if let Some(rest) = change.besides_awaited() {
@@ -360,11 +468,17 @@ mod tests {
     fn plan(actions: &[&str], before: Json, after: Json, more: Json) -> PlannedChanges {
         let mut entry = json!({"address": "a.b", "change": {"actions": actions, "before": before, "after": after}});
         for (name, value) in more.as_object().into_iter().flatten() {
-            let holder = if name.starts_with("after_") { &mut entry["change"] } else { &mut entry };
+            let holder = if name.starts_with("after_") {
+                &mut entry["change"]
+            } else {
+                &mut entry
+            };
             holder[name] = value.clone();
         }
         let text = json!({"resource_changes": [entry]}).to_string();
-        plan::json::PlanJson::parse(&text).unwrap().changes(&Default::default(), &Default::default())
+        plan::json::PlanJson::parse(&text)
+            .unwrap()
+            .changes(&Default::default(), &Default::default())
     }
 
     fn update(before: Json, after: Json) -> PlannedChanges {
@@ -380,20 +494,41 @@ mod tests {
     }
 
     fn unreviewed(reviews: &[&PlannedChanges], fresh: &PlannedChanges) -> Vec<String> {
-        let reviewed = reviews.iter().flat_map(|planned_changes| planned_changes.review(&keyed())).collect();
-        ReviewedChanges { changes: reviewed, ..ReviewedChanges::default() }.unreviewed(fresh, &keyed())
+        let reviewed = reviews
+            .iter()
+            .flat_map(|planned_changes| planned_changes.review(&keyed()))
+            .collect();
+        ReviewedChanges {
+            changes: reviewed,
+            ..ReviewedChanges::default()
+        }
+        .unreviewed(fresh, &keyed())
     }
 
     #[test]
     fn order_and_format_do_not_matter_and_one_value_does() {
-        let reviewed =
-            create(serde_json::from_str(r#"{"n": 1.0, "policy": "{\"x\": 1, \"y\": 2}", "tags": {}}"#).unwrap());
-        assert!(unreviewed(&[&reviewed], &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 1}))).is_empty());
+        let reviewed = create(
+            serde_json::from_str(r#"{"n": 1.0, "policy": "{\"x\": 1, \"y\": 2}", "tags": {}}"#)
+                .unwrap(),
+        );
+        assert!(
+            unreviewed(
+                &[&reviewed],
+                &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 1}))
+            )
+            .is_empty()
+        );
         assert_eq!(
-            unreviewed(&[&reviewed], &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 2}))),
+            unreviewed(
+                &[&reviewed],
+                &create(json!({"policy": "{\"y\":2,\"x\":1}", "n": 2}))
+            ),
             ["n of a.b: not the value reviewed"]
         );
-        assert_eq!(unreviewed(&[&reviewed], &create(json!({"n": 1}))), ["policy of a.b: not the value reviewed"]);
+        assert_eq!(
+            unreviewed(&[&reviewed], &create(json!({"n": 1}))),
+            ["policy of a.b: not the value reviewed"]
+        );
     }
 
     #[test]
@@ -403,30 +538,69 @@ mod tests {
         let second = update(before.clone(), json!({"x": 1, "y": 2, "z": 1}));
         let both = json!({"x": 2, "y": 2, "z": 1});
         assert!(unreviewed(&[&first, &second], &update(before.clone(), both.clone())).is_empty());
-        assert_eq!(unreviewed(&[&first], &update(before, both.clone())), ["y of a.b: not the value reviewed"]);
-        assert_eq!(unreviewed(&[&first, &second], &update(json!({"x": 1, "y": 1, "z": 9}), both)).len(), 1);
+        assert_eq!(
+            unreviewed(&[&first], &update(before, both.clone())),
+            ["y of a.b: not the value reviewed"]
+        );
+        assert_eq!(
+            unreviewed(
+                &[&first, &second],
+                &update(json!({"x": 1, "y": 1, "z": 9}), both)
+            )
+            .len(),
+            1
+        );
     }
 
     #[test]
     fn a_replacement_may_keep_what_another_pull_request_has_set_since_its_review() {
         let replace = |before, after| plan(&["delete", "create"], before, after, Json::Null);
-        let reviewed = replace(json!({"x": 1, "y": 1, "z": 1}), json!({"x": 1, "y": 2, "z": 1}));
-        assert!(unreviewed(&[&reviewed], &replace(json!({"x": 2, "y": 1}), json!({"x": 2, "y": 2}))).is_empty());
+        let reviewed = replace(
+            json!({"x": 1, "y": 1, "z": 1}),
+            json!({"x": 1, "y": 2, "z": 1}),
+        );
+        assert!(
+            unreviewed(
+                &[&reviewed],
+                &replace(json!({"x": 2, "y": 1}), json!({"x": 2, "y": 2}))
+            )
+            .is_empty()
+        );
         assert_eq!(
-            unreviewed(&[&reviewed], &replace(json!({"x": 2, "y": 1, "z": 1}), json!({"x": 3, "y": 2}))),
-            ["x of a.b: not the value reviewed", "z of a.b: not the value reviewed"]
+            unreviewed(
+                &[&reviewed],
+                &replace(json!({"x": 2, "y": 1, "z": 1}), json!({"x": 3, "y": 2}))
+            ),
+            [
+                "x of a.b: not the value reviewed",
+                "z of a.b: not the value reviewed"
+            ]
         );
     }
 
     #[test]
     fn an_unknown_value_matches_any_and_the_rest_of_a_half_done_apply_counts() {
-        let reviewed = plan(&["create"], Json::Null, json!({"x": 1}), json!({"after_unknown": {"net": true}}));
+        let reviewed = plan(
+            &["create"],
+            Json::Null,
+            json!({"x": 1}),
+            json!({"after_unknown": {"net": true}}),
+        );
         let after = json!({"x": 1, "net": {"ids": [7]}});
         assert!(unreviewed(&[&reviewed], &create(after.clone())).is_empty());
-        let replace =
-            |reason| plan(&["delete", "create"], json!({"x": 1}), after.clone(), json!({"action_reason": reason}));
+        let replace = |reason| {
+            plan(
+                &["delete", "create"],
+                json!({"x": 1}),
+                after.clone(),
+                json!({"action_reason": reason}),
+            )
+        };
         assert!(unreviewed(&[&reviewed], &replace(TAINTED)).is_empty());
-        assert_eq!(unreviewed(&[&reviewed], &replace("replace_by_triggers")), ["replace a.b: in no review"]);
+        assert_eq!(
+            unreviewed(&[&reviewed], &replace("replace_by_triggers")),
+            ["replace a.b: in no review"]
+        );
         assert!(unreviewed(&[&replace("replace_by_triggers")], &create(after)).is_empty());
         let delete = |more| plan(&["delete"], json!({"x": 1}), Json::Null, more);
         assert!(unreviewed(&[&reviewed], &delete(json!({"deposed": "0a"}))).is_empty());
@@ -436,13 +610,20 @@ mod tests {
     #[test]
     fn undoing_an_apply_covers_the_way_back_and_no_other_attribute() {
         let undo = |applied: &PlannedChanges, fresh: &PlannedChanges| {
-            ReviewedChanges { changes: applied.undo(), ..ReviewedChanges::default() }.unreviewed(fresh, &keyed())
+            ReviewedChanges {
+                changes: applied.undo(),
+                ..ReviewedChanges::default()
+            }
+            .unreviewed(fresh, &keyed())
         };
         let old = json!({"x": 1, "tags": null, "list": [1, 2]});
         let new = json!({"x": 2, "tags": {"a": 1}, "list": [1]});
         let applied = update(old.clone(), new.clone());
         assert!(undo(&applied, &update(new, old)).is_empty());
-        assert_eq!(undo(&applied, &update(json!({"y": 1}), json!({"y": 2}))), ["y of a.b: not the value reviewed"]);
+        assert_eq!(
+            undo(&applied, &update(json!({"y": 1}), json!({"y": 2}))),
+            ["y of a.b: not the value reviewed"]
+        );
         let delete = plan(&["delete"], json!({"x": 1}), Json::Null, Json::Null);
         assert!(undo(&create(json!({"x": 1})), &delete).is_empty());
         assert!(undo(&delete, &create(json!({"x": 1}))).is_empty());
@@ -451,19 +632,43 @@ mod tests {
 
     #[test]
     fn after_a_change_by_hand_only_a_review_of_the_changed_object_counts() {
-        let replace = |size| plan(&["delete", "create"], json!({"size": size}), json!({"size": 1}), Json::Null);
+        let replace = |size| {
+            plan(
+                &["delete", "create"],
+                json!({"size": size}),
+                json!({"size": 1}),
+                Json::Null,
+            )
+        };
         let is_covered = |reviewed: &PlannedChanges| {
             let changes = [reviewed.review(&keyed()), reviewed.undo()].concat();
-            let reviews = ReviewedChanges { changes, was_deferred: true, ..ReviewedChanges::default() };
-            reviews.of_present_objects(&replace(9), &keyed()).unreviewed(&replace(9), &keyed()).is_empty()
+            let reviews = ReviewedChanges {
+                changes,
+                was_deferred: true,
+                ..ReviewedChanges::default()
+            };
+            reviews
+                .of_present_objects(&replace(9), &keyed())
+                .unreviewed(&replace(9), &keyed())
+                .is_empty()
         };
-        assert_eq!([is_covered(&replace(1)), is_covered(&replace(9))], [false, true]);
+        assert_eq!(
+            [is_covered(&replace(1)), is_covered(&replace(9))],
+            [false, true]
+        );
     }
 
     #[test]
     fn a_deferred_unit_may_create_and_follow_what_it_waited_for() {
-        let deferred = ReviewedChanges { was_deferred: true, ..ReviewedChanges::default() };
-        assert!(deferred.unreviewed(&create(json!({"x": 1})), &keyed()).is_empty());
+        let deferred = ReviewedChanges {
+            was_deferred: true,
+            ..ReviewedChanges::default()
+        };
+        assert!(
+            deferred
+                .unreviewed(&create(json!({"x": 1})), &keyed())
+                .is_empty()
+        );
         let before = json!({"host": {"name": "a"}, "size": 1});
         for (size, is_covered) in [(1, true), (2, false)] {
             let mut fresh = update(before.clone(), json!({"host": {"name": "b"}, "size": size}));
@@ -471,20 +676,39 @@ mod tests {
             fresh.0[0].awaited = vec!["host".into()];
             assert_eq!(deferred.unreviewed(&fresh, &keyed()).is_empty(), is_covered);
         }
-        for actions in [&["delete"][..], &["create", "delete"], &["forget"], &["melt"]] {
-            assert_eq!(deferred.unreviewed(&plan(actions, json!({}), json!({}), Json::Null), &keyed()).len(), 1);
+        for actions in [
+            &["delete"][..],
+            &["create", "delete"],
+            &["forget"],
+            &["melt"],
+        ] {
+            assert_eq!(
+                deferred
+                    .unreviewed(&plan(actions, json!({}), json!({}), Json::Null), &keyed())
+                    .len(),
+                1
+            );
         }
     }
 
     #[test]
     fn without_the_key_a_review_is_the_same_whatever_the_secret() {
-        let with =
-            |pin: &str| plan(&["create"], Json::Null, json!({"pin": pin}), json!({"after_sensitive": {"pin": true}}));
+        let with = |pin: &str| {
+            plan(
+                &["create"],
+                Json::Null,
+                json!({"pin": pin}),
+                json!({"after_sensitive": {"pin": true}}),
+            )
+        };
         assert_eq!(
             with("1").review(&HashKey::from_handoff_key(None)),
             with("2").review(&HashKey::from_handoff_key(None))
         );
-        assert_ne!(with("1").review(&keyed()), with("1").review(&HashKey::from_handoff_key(Some(&"other".into()))));
+        assert_ne!(
+            with("1").review(&keyed()),
+            with("1").review(&HashKey::from_handoff_key(Some(&"other".into())))
+        );
         assert_eq!(unreviewed(&[&with("1")], &with("2")).len(), 1);
     }
 }

@@ -10,8 +10,14 @@ use crate::model::problem::{Place, Problem};
 
 const HANDOFF_KEY: &str = "FLEETRUN_HANDOFF_KEY";
 /// Each of these refuses the pushes that write the ledger.
-const RULES_AGAINST_PUSHES: [&str; 6] =
-    ["creation", "update", "pull_request", "required_status_checks", "required_signatures", "required_deployments"];
+const RULES_AGAINST_PUSHES: [&str; 6] = [
+    "creation",
+    "update",
+    "pull_request",
+    "required_status_checks",
+    "required_signatures",
+    "required_deployments",
+];
 
 /// The protection of one GitHub Environment.
 #[derive(Clone, Default)]
@@ -79,7 +85,11 @@ fn uses(config: &Config) -> impl Iterator<Item = (&String, Use, At)> {
             uses.push((name, Use::Approval, wave.at.child("gate")));
         }
         if let Some(name) = &wave.environment {
-            let used = if wave.needs_reviewers_in() == Some(name) { Use::Approval } else { Use::Applies };
+            let used = if wave.needs_reviewers_in() == Some(name) {
+                Use::Approval
+            } else {
+                Use::Applies
+            };
             uses.push((name, used, wave.at.child("environment")));
         }
         if let Some(name) = &wave.plan_environment {
@@ -89,7 +99,11 @@ fn uses(config: &Config) -> impl Iterator<Item = (&String, Use, At)> {
     if let Some(app) = &config.github.app
         && let Some(name) = &app.environment
     {
-        uses.push((name, Use::Applies, config.at.child("github").child("app").child("environment")));
+        uses.push((
+            name,
+            Use::Applies,
+            config.at.child("github").child("app").child("environment"),
+        ));
     }
     uses.into_iter().unique_by(|(name, used, _)| (*name, *used))
 }
@@ -98,11 +112,23 @@ pub fn environments_of(config: &Config) -> impl Iterator<Item = &String> {
     uses(config).map(|(name, ..)| name).unique()
 }
 
-pub fn problems(config: &Config, settings: &RepositorySettings, names: &SetupNames<'_>) -> Vec<Problem> {
+pub fn problems(
+    config: &Config,
+    settings: &RepositorySettings,
+    names: &SetupNames<'_>,
+) -> Vec<Problem> {
     let doctor = Doctor { config, settings };
-    let environments = uses(config).filter_map(|(name, used, at)| doctor.environment(name, used, &at));
-    let twice = config.waves.iter().filter_map(|wave| doctor.asks_twice(wave));
-    environments.chain(twice).chain(doctor.secrets()).chain(doctor.branches(names)).collect()
+    let environments =
+        uses(config).filter_map(|(name, used, at)| doctor.environment(name, used, &at));
+    let twice = config
+        .waves
+        .iter()
+        .filter_map(|wave| doctor.asks_twice(wave));
+    environments
+        .chain(twice)
+        .chain(doctor.secrets())
+        .chain(doctor.branches(names))
+        .collect()
 }
 
 struct Doctor<'a> {
@@ -125,13 +151,27 @@ impl Doctor<'_> {
     fn plan_environment(&self, name: &str, at: &At) -> Option<Problem> {
         let fix = self.put_environment(name, &Environment::default(), false);
         let Some(found) = self.settings.environments.get(name) else {
-            return Some(at.place().warning(format!("the environment `{name}` does not exist"), fix));
+            return Some(
+                at.place()
+                    .warning(format!("the environment `{name}` does not exist"), fix),
+            );
         };
-        let takes_pulls = found.branch_patterns.iter().any(|pattern| pattern.starts_with("refs/pull/"));
+        let takes_pulls = found
+            .branch_patterns
+            .iter()
+            .any(|pattern| pattern.starts_with("refs/pull/"));
         if found.protection.limits_branches() && !takes_pulls {
-            Some(at.error(format!("`{name}` is limited to some branches, so it refuses a pull request's plans"), fix))
+            Some(at.error(
+                format!(
+                    "`{name}` is limited to some branches, so it refuses a pull request's plans"
+                ),
+                fix,
+            ))
         } else if found.protection.has_reviewers() {
-            Some(at.place().warning(format!("`{name}` has reviewers, so every plan waits for them"), fix))
+            Some(at.place().warning(
+                format!("`{name}` has reviewers, so every plan waits for them"),
+                fix,
+            ))
         } else {
             None
         }
@@ -140,10 +180,14 @@ impl Doctor<'_> {
     fn apply_environment(&self, name: &str, used: Use, at: &At) -> Option<Problem> {
         let main = &self.config.github.branch;
         let found = self.settings.environments.get(name);
-        let protection = found.map(|found| found.protection.clone()).unwrap_or_default();
+        let protection = found
+            .map(|found| found.protection.clone())
+            .unwrap_or_default();
         let patterns = found.map_or(&[][..], |found| &found.branch_patterns);
         let covers_main = |pattern: &String| {
-            let glob = globset::GlobBuilder::new(pattern).literal_separator(true).build();
+            let glob = globset::GlobBuilder::new(pattern)
+                .literal_separator(true)
+                .build();
             glob.is_ok_and(|glob| glob.compile_matcher().is_match(main))
         };
         let is_limited = protection.limits_branches();
@@ -163,7 +207,10 @@ impl Doctor<'_> {
 
         let mut commands = Vec::new();
         if !is_limited || lacks_reviewers {
-            let wanted = Environment { has_branch_patterns: !protection.takes_protected_branches, ..protection };
+            let wanted = Environment {
+                has_branch_patterns: !protection.takes_protected_branches,
+                ..protection
+            };
             commands.push(self.put_environment(name, &wanted, lacks_reviewers));
         }
         if !is_limited || refuses_main {
@@ -183,30 +230,53 @@ impl Doctor<'_> {
         if wave.gate.is_none() || !protection.has_reviewers() {
             return None;
         }
-        let wanted = Environment { reviewers: Vec::new(), prevents_self_review: false, ..protection.clone() };
+        let wanted = Environment {
+            reviewers: Vec::new(),
+            prevents_self_review: false,
+            ..protection.clone()
+        };
         let message = format!("`{name}` has reviewers too, so every run asks them after the gate");
-        Some(wave.at.child("gate").place().warning(message, self.put_environment(name, &wanted, false)))
+        Some(
+            wave.at
+                .child("gate")
+                .place()
+                .warning(message, self.put_environment(name, &wanted, false)),
+        )
     }
 
     fn path_of(&self, environment: &str, rest: &str) -> String {
         let name: String = form_urlencoded::byte_serialize(environment.as_bytes()).collect();
-        quoted(&format!("repos/{}/environments/{}{rest}", self.settings.repository, name.replace('+', "%20")))
+        quoted(&format!(
+            "repos/{}/environments/{}{rest}",
+            self.settings.repository,
+            name.replace('+', "%20")
+        ))
     }
 
     /// The request replaces the whole protection, so it repeats what is to stay.
     fn put_environment(&self, name: &str, wanted: &Environment, adds_a_reviewer: bool) -> String {
         let mut fields = vec![format!("-F wait_timer={}", wanted.wait_minutes)];
-        let mut reviewers = wanted.reviewers.iter().map(|(kind, id)| (kind.as_str(), id.to_string())).collect_vec();
+        let mut reviewers = wanted
+            .reviewers
+            .iter()
+            .map(|(kind, id)| (kind.as_str(), id.to_string()))
+            .collect_vec();
         if adds_a_reviewer {
             reviewers.push(("User", "$(gh api user --jq .id)".to_owned()));
         }
         for (kind, id) in &reviewers {
-            fields.push(format!("-f {} -F \"reviewers[][id]={id}\"", quoted(&format!("reviewers[][type]={kind}"))));
+            fields.push(format!(
+                "-f {} -F \"reviewers[][id]={id}\"",
+                quoted(&format!("reviewers[][type]={kind}"))
+            ));
         }
         if reviewers.is_empty() {
             fields.push("-F reviewers=null".to_owned());
         } else {
-            fields.push(format!("-F prevent_self_review={}", wanted.prevents_self_review));
+            fields.push(format!(
+                "-F prevent_self_review={}",
+                wanted.prevents_self_review
+            ));
         }
         fields.push(match (wanted.takes_protected_branches, wanted.has_branch_patterns) {
             (false, false) => "-F deployment_branch_policy=null".to_owned(),
@@ -214,15 +284,23 @@ impl Doctor<'_> {
                 "-F 'deployment_branch_policy[protected_branches]={protected}' -F 'deployment_branch_policy[custom_branch_policies]={custom}'"
             ),
         });
-        format!("gh api -X PUT {} {}", self.path_of(name, ""), fields.join(" "))
+        format!(
+            "gh api -X PUT {} {}",
+            self.path_of(name, ""),
+            fields.join(" ")
+        )
     }
 
     fn secrets(&self) -> Vec<Problem> {
         let config = self.config;
         let repository = quoted(&self.settings.repository);
         let Some(shared) = &self.settings.secrets else {
-            let fix = format!("gh secret list --repo {repository}  # as someone who administers it");
-            return vec![self.whole().warning("this token may not list secrets, so they are not checked", fix)];
+            let fix =
+                format!("gh secret list --repo {repository}  # as someone who administers it");
+            return vec![self.whole().warning(
+                "this token may not list secrets, so they are not checked",
+                fix,
+            )];
         };
         let mut problems = Vec::new();
         for wave in &config.waves {
@@ -233,7 +311,12 @@ impl Doctor<'_> {
             for (phase, secrets, environment) in phases {
                 for (variable, secret) in secrets {
                     let at = wave.at.child("secrets").child(phase).child(variable);
-                    problems.extend(self.secret(secret.as_str(), shared, environment.as_ref(), &at));
+                    problems.extend(self.secret(
+                        secret.as_str(),
+                        shared,
+                        environment.as_ref(),
+                        &at,
+                    ));
                 }
             }
         }
@@ -247,7 +330,10 @@ impl Doctor<'_> {
             let fix = format!(
                 "key=$(openssl rand -base64 32) && gh secret set {HANDOFF_KEY} --repo {repository} --body \"$key\" && echo \"Keep a copy: $key\""
             );
-            problems.push(self.whole().error(format!("the secret {HANDOFF_KEY} is not set"), fix));
+            problems.push(
+                self.whole()
+                    .error(format!("the secret {HANDOFF_KEY} is not set"), fix),
+            );
         }
         problems
     }
@@ -264,15 +350,21 @@ impl Doctor<'_> {
         if shared.contains(&name) {
             return None;
         }
-        let mut fix = format!("gh secret set {secret} --repo {}", quoted(&self.settings.repository));
+        let mut fix = format!(
+            "gh secret set {secret} --repo {}",
+            quoted(&self.settings.repository)
+        );
         if let Some(environment) = environment {
             fix += &format!(" --env {}", quoted(environment));
         }
-        if let Some(found) = environment.and_then(|environment| self.settings.environments.get(environment)) {
+        if let Some(found) =
+            environment.and_then(|environment| self.settings.environments.get(environment))
+        {
             let Some(secrets) = &found.secrets else {
-                return Some(
-                    at.place().warning(format!("this token may not see whether the secret {secret} is set"), fix),
-                );
+                return Some(at.place().warning(
+                    format!("this token may not see whether the secret {secret} is set"),
+                    fix,
+                ));
             };
             if secrets.contains(&name) {
                 return None;
@@ -282,45 +374,68 @@ impl Doctor<'_> {
     }
 
     fn branches(&self, names: &SetupNames<'_>) -> Vec<Problem> {
-        let RepositorySettings { repository, default_branch, required_checks, ledger_rules, has_destroy_label, .. } =
-            self.settings;
+        let RepositorySettings {
+            repository,
+            default_branch,
+            required_checks,
+            ledger_rules,
+            has_destroy_label,
+            ..
+        } = self.settings;
         let main = &self.config.github.branch;
         let ledger = names.ledger_branch;
         let repository = quoted(repository);
         let ruleset = |name: &str, branch: &str, rules: Json| {
-            let conditions = json!({"ref_name": {"include": [format!("refs/heads/{branch}")], "exclude": []}});
+            let conditions =
+                json!({"ref_name": {"include": [format!("refs/heads/{branch}")], "exclude": []}});
             let body = json!({"name": name, "target": "branch", "enforcement": "active", "conditions": conditions, "rules": rules});
-            format!("echo {} | gh api repos/{repository}/rulesets --input -", quoted(&body.to_string()))
+            format!(
+                "echo {} | gh api repos/{repository}/rulesets --input -",
+                quoted(&body.to_string())
+            )
         };
         let mut problems = Vec::new();
         if default_branch != main {
             let cause = format!(
                 "{main} is not the default branch, from which alone GitHub starts schedules and comment commands"
             );
-            problems.push(
-                self.whole().warning(cause, format!("gh repo edit {repository} --default-branch {}", quoted(main))),
-            );
+            problems.push(self.whole().warning(
+                cause,
+                format!(
+                    "gh repo edit {repository} --default-branch {}",
+                    quoted(main)
+                ),
+            ));
         }
-        if let Some(check) = names.check.filter(|check| !required_checks.contains(*check)) {
-            let parameters =
-                json!({"strict_required_status_checks_policy": false, "required_status_checks": [{"context": check}]});
+        if let Some(check) = names
+            .check
+            .filter(|check| !required_checks.contains(*check))
+        {
+            let parameters = json!({"strict_required_status_checks_policy": false, "required_status_checks": [{"context": check}]});
             let rules = json!([{"type": "required_status_checks", "parameters": parameters}]);
-            problems.push(
-                self.whole().error(format!("`{check}` is not a required check on {main}"), ruleset(check, main, rules)),
-            );
+            problems.push(self.whole().error(
+                format!("`{check}` is not a required check on {main}"),
+                ruleset(check, main, rules),
+            ));
         }
-        let blocking = RULES_AGAINST_PUSHES.into_iter().filter(|rule| ledger_rules.contains(*rule)).join(", ");
+        let blocking = RULES_AGAINST_PUSHES
+            .into_iter()
+            .filter(|rule| ledger_rules.contains(*rule))
+            .join(", ");
         if !blocking.is_empty() {
             let fix = format!(
                 "gh ruleset check {} --repo {repository} --web  # and exclude that branch from those rulesets",
                 quoted(ledger)
             );
-            problems.push(
-                self.whole()
-                    .error(format!("rules on {ledger} refuse the pushes that write the ledger: {blocking}"), fix),
-            );
+            problems.push(self.whole().error(
+                format!("rules on {ledger} refuse the pushes that write the ledger: {blocking}"),
+                fix,
+            ));
         }
-        if !["deletion", "non_fast_forward"].iter().all(|rule| ledger_rules.contains(*rule)) {
+        if !["deletion", "non_fast_forward"]
+            .iter()
+            .all(|rule| ledger_rules.contains(*rule))
+        {
             let rules = json!([{"type": "deletion"}, {"type": "non_fast_forward"}]);
             problems.push(self.whole().warning(
                 format!("no ruleset keeps {ledger} from being deleted or overwritten"),
@@ -328,8 +443,14 @@ impl Doctor<'_> {
             ));
         }
         if !has_destroy_label {
-            let fix = format!("gh label create {} --repo {repository} --color b60205", quoted(names.destroy_label));
-            problems.push(self.whole().warning(format!("the label {} does not exist", names.destroy_label), fix));
+            let fix = format!(
+                "gh label create {} --repo {repository} --color b60205",
+                quoted(names.destroy_label)
+            );
+            problems.push(self.whole().warning(
+                format!("the label {} does not exist", names.destroy_label),
+                fix,
+            ));
         }
         problems
     }

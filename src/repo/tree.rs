@@ -100,12 +100,21 @@ impl BlobSource for Overlay {
 
 impl TreeEntry {
     pub fn new(kind: FileKind, stored: Option<BlobId>) -> Self {
-        Self { kind, stored, is_executable: false, is_filtered: false, generated_in: None, hashed: OnceLock::new() }
+        Self {
+            kind,
+            stored,
+            is_executable: false,
+            is_filtered: false,
+            generated_in: None,
+            hashed: OnceLock::new(),
+        }
     }
 
     /// False if this entry has been hashed for a fingerprint, and its content then was not the blob `id`.
     pub fn was_seen_as(&self, id: BlobId) -> bool {
-        self.hashed.get().is_none_or(|seen| *seen == Digest::of(id.as_bytes()))
+        self.hashed
+            .get()
+            .is_none_or(|seen| *seen == Digest::of(id.as_bytes()))
     }
 }
 
@@ -118,11 +127,21 @@ impl Tree {
         let has_links = entries.values().any(|entry| entry.kind != FileKind::File);
         static TREES: AtomicUsize = AtomicUsize::new(0);
         let serial = TREES.fetch_add(1, Ordering::Relaxed);
-        Self { entries, has_links, source: Box::new(source), commit, serial, read_failure: OnceLock::new() }
+        Self {
+            entries,
+            has_links,
+            source: Box::new(source),
+            commit,
+            serial,
+            read_failure: OnceLock::new(),
+        }
     }
 
     /// This tree with more files. Each file is given with its `generated_in`.
-    pub fn with_generated(self: &Arc<Self>, files: &BTreeMap<RepoPath, (RepoPath, Generated)>) -> Self {
+    pub fn with_generated(
+        self: &Arc<Self>,
+        files: &BTreeMap<RepoPath, (RepoPath, Generated)>,
+    ) -> Self {
         let mut entries = self.entries.clone();
         for (path, (folder, content)) in files {
             let mut entry = TreeEntry::new(FileKind::File, None);
@@ -139,8 +158,18 @@ impl Tree {
             entry.hashed = digest.into();
             entries.insert(path.clone(), entry);
         }
-        let files = files.iter().map(|(path, (_, content))| (path.clone(), content.clone())).collect();
-        Self::new(entries, self.commit.clone(), Overlay { below: self.clone(), files })
+        let files = files
+            .iter()
+            .map(|(path, (_, content))| (path.clone(), content.clone()))
+            .collect();
+        Self::new(
+            entries,
+            self.commit.clone(),
+            Overlay {
+                below: self.clone(),
+                files,
+            },
+        )
     }
 
     pub fn entries(&self) -> &BTreeMap<RepoPath, TreeEntry> {
@@ -163,7 +192,10 @@ impl Tree {
     }
 
     fn hash(&self, path: &RepoPath, entry: &TreeEntry) -> Digest {
-        match entry.stored.or_else(|| self.source.identify(path, entry).ok()) {
+        match entry
+            .stored
+            .or_else(|| self.source.identify(path, entry).ok())
+        {
             Some(id) => Digest::of(id.as_bytes()),
             // An unreadable file gets a hash that matches no blob, so the units that read it are selected.
             None => Digest::of(path.as_str()),
@@ -185,30 +217,43 @@ impl Tree {
 
     /// The entries directly in `folder`.
     pub fn inside<'a>(&'a self, folder: &'a RepoPath) -> impl Iterator<Item = &'a RepoPath> {
-        self.under(folder).filter(|path| path.below(folder).is_some_and(|rest| !rest.contains('/')))
+        self.under(folder)
+            .filter(|path| path.below(folder).is_some_and(|rest| !rest.contains('/')))
     }
 
     pub fn is_folder(&self, path: &RepoPath) -> bool {
-        self.resolve(path).path.is_some_and(|real| self.under(&real).next().is_some())
+        self.resolve(path)
+            .path
+            .is_some_and(|real| self.under(&real).next().is_some())
     }
 
     /// The file that `path` leads to.
     pub fn file(&self, path: &RepoPath) -> Option<RepoPath> {
-        self.resolve(path).path.filter(|real| self.kind(real) == Some(FileKind::File))
+        self.resolve(path)
+            .path
+            .filter(|real| self.kind(real) == Some(FileKind::File))
     }
 
     /// The submodule that holds `path`, whose files this tree does not have.
     pub fn submodule(&self, path: &RepoPath) -> Option<RepoPath> {
-        self.resolve(path).through.pop().filter(|last| self.kind(last) == Some(FileKind::Submodule))
+        self.resolve(path)
+            .through
+            .pop()
+            .filter(|last| self.kind(last) == Some(FileKind::Submodule))
     }
 
     pub fn resolve(&self, path: &RepoPath) -> Resolved {
-        let mut resolved = Resolved { path: Some(path.clone()), through: Vec::new() };
+        let mut resolved = Resolved {
+            path: Some(path.clone()),
+            through: Vec::new(),
+        };
         if !self.has_links {
             return resolved;
         }
         while let Some(path) = resolved.path.clone() {
-            let Some(link) = path.ancestors().find(|above| self.kind(above).is_some_and(|kind| kind != FileKind::File))
+            let Some(link) = path
+                .ancestors()
+                .find(|above| self.kind(above).is_some_and(|kind| kind != FileKind::File))
             else {
                 break;
             };
@@ -217,9 +262,10 @@ impl Tree {
                 break;
             }
             resolved.path = match self.read_entry(&link) {
-                Ok(target) if resolved.through.len() < MAX_LINKS => {
-                    link.parent().join(&target).and_then(|real| real.join(path.below(&link)?))
-                }
+                Ok(target) if resolved.through.len() < MAX_LINKS => link
+                    .parent()
+                    .join(&target)
+                    .and_then(|real| real.join(path.below(&link)?)),
                 _ => None,
             };
         }
@@ -244,16 +290,19 @@ impl Tree {
             && let Err(error) = &read
         {
             let fix = "see that `git fetch` reaches origin and that `git fsck` passes, or clone without `--filter`";
-            self.read_failure
-                .get_or_init(|| Place::file(path).error(format!("git cannot give its content: {error}"), fix));
+            self.read_failure.get_or_init(|| {
+                Place::file(path).error(format!("git cannot give its content: {error}"), fix)
+            });
         }
         text_of(path, read)
     }
 }
 
 fn missing(path: &RepoPath) -> Problem {
-    Place::file(path)
-        .error("no such file in the repository", "create it or correct the path, and see that git does not ignore it")
+    Place::file(path).error(
+        "no such file in the repository",
+        "create it or correct the path, and see that git does not ignore it",
+    )
 }
 
 /// Decodes a file's bytes, or explains why it could not be read. The tools accept any bytes in a comment, so invalid
@@ -262,10 +311,14 @@ pub fn text_of(name: impl ToString, read: io::Result<Option<Vec<u8>>>) -> Result
     let place = Place::file(name);
     match read {
         Ok(Some(bytes)) => Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned()),
-        Ok(None) => {
-            Err(place.error(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20), "split the file"))
-        }
-        Err(error) => Err(place.error(format!("cannot be read: {error}"), "check that it exists and may be read")),
+        Ok(None) => Err(place.error(
+            format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20),
+            "split the file",
+        )),
+        Err(error) => Err(place.error(
+            format!("cannot be read: {error}"),
+            "check that it exists and may be read",
+        )),
     }
 }
 
@@ -275,7 +328,12 @@ mod tests {
 
     #[test]
     fn links_are_followed_inside_the_repository_only() {
-        let tree = Tree::of(&[("a/dir", "-> ../b"), ("b/f", "text"), ("out", "-> ../x"), ("loop", "-> loop")]);
+        let tree = Tree::of(&[
+            ("a/dir", "-> ../b"),
+            ("b/f", "text"),
+            ("out", "-> ../x"),
+            ("loop", "-> loop"),
+        ]);
         assert_eq!(tree.text(&RepoPath::from_clean("a/dir/f")).unwrap(), "text");
         assert!(tree.resolve(&RepoPath::from_clean("out")).path.is_none());
         assert!(tree.resolve(&RepoPath::from_clean("loop")).path.is_none());

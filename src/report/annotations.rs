@@ -28,7 +28,11 @@ pub fn of(report: &Report) -> Vec<String> {
         });
     }
     for problem in &report.problems {
-        let key = if problem.place.key.is_empty() { String::new() } else { format!("{}: ", problem.place.key) };
+        let key = if problem.place.key.is_empty() {
+            String::new()
+        } else {
+            format!("{}: ", problem.place.key)
+        };
         annotations.push(Annotation {
             severity: problem.severity,
             file: Some(&problem.place.file),
@@ -48,9 +52,17 @@ pub fn of(report: &Report) -> Vec<String> {
             message: format!("{}\n{}", error.summary, error.detail),
         });
     }
-    let errors = annotations.iter().filter(|annotation| annotation.severity == Severity::Error);
-    let warnings = annotations.iter().filter(|annotation| annotation.severity != Severity::Error);
-    errors.take(MOST).chain(warnings.take(MOST)).map(Annotation::command).collect()
+    let errors = annotations
+        .iter()
+        .filter(|annotation| annotation.severity == Severity::Error);
+    let warnings = annotations
+        .iter()
+        .filter(|annotation| annotation.severity != Severity::Error);
+    errors
+        .take(MOST)
+        .chain(warnings.take(MOST))
+        .map(Annotation::command)
+        .collect()
 }
 
 impl Annotation<'_> {
@@ -69,7 +81,10 @@ impl Annotation<'_> {
 }
 
 pub fn data(text: &str) -> String {
-    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A").replace("##[", "## [")
+    text.replace('%', "%25")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
+        .replace("##[", "## [")
 }
 
 fn property(text: &str) -> String {

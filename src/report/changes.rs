@@ -23,7 +23,10 @@ pub fn lines(changes: &[Arc<Change>], detail: &Detail) -> Vec<String> {
     }
     if changes.len() > detail.changes {
         let rest = &changes[detail.changes..];
-        lines.push(format!("# … and {}", words::counts(&Counts::of(rest.iter().map(|change| &**change)), false)));
+        lines.push(format!(
+            "# … and {}",
+            words::counts(&Counts::of(rest.iter().map(|change| &**change)), false)
+        ));
     }
     lines
 }
@@ -89,15 +92,22 @@ fn notes(change: &Change) -> Vec<String> {
 
 fn edits(change: &Change, detail: &Detail) -> Vec<String> {
     // Computed attributes are most of a plan, and say the least.
-    let (computed, shown): (Vec<&AttributeEdit>, Vec<&AttributeEdit>) = change
-        .edits
-        .iter()
-        .partition(|edit| edit.delta == Delta::Unknown && !edit.forces_replacement && !edit.path.is_empty());
-    let forcing_first = shown.into_iter().sorted_by_key(|edit| !edit.forces_replacement);
-    let mut lines = forcing_first.flat_map(|edit| edit_lines(edit, detail)).collect_vec();
+    let (computed, shown): (Vec<&AttributeEdit>, Vec<&AttributeEdit>) =
+        change.edits.iter().partition(|edit| {
+            edit.delta == Delta::Unknown && !edit.forces_replacement && !edit.path.is_empty()
+        });
+    let forcing_first = shown
+        .into_iter()
+        .sorted_by_key(|edit| !edit.forces_replacement);
+    let mut lines = forcing_first
+        .flat_map(|edit| edit_lines(edit, detail))
+        .collect_vec();
     if !computed.is_empty() {
         let paths = computed.iter().map(|edit| shorten(&edit.path, 80));
-        lines.push(format!("#     known after apply: {}", some_of(paths, if detail.shed.is_empty() { 12 } else { 4 })));
+        lines.push(format!(
+            "#     known after apply: {}",
+            some_of(paths, if detail.shed.is_empty() { 12 } else { 4 })
+        ));
     }
     if lines.len() > detail.edits {
         let rest = lines.split_off(detail.edits).len();
@@ -107,24 +117,46 @@ fn edits(change: &Change, detail: &Detail) -> Vec<String> {
 }
 
 fn edit_lines(edit: &AttributeEdit, detail: &Detail) -> Vec<String> {
-    let path = if edit.path.is_empty() { "value".to_owned() } else { shorten(&edit.path, MAX_NAME_CHARS) };
-    let note = if edit.forces_replacement { "  # forces replacement" } else { "" };
+    let path = if edit.path.is_empty() {
+        "value".to_owned()
+    } else {
+        shorten(&edit.path, MAX_NAME_CHARS)
+    };
+    let note = if edit.forces_replacement {
+        "  # forces replacement"
+    } else {
+        ""
+    };
     let cut = |text: &str| shorten(text, detail.value_chars);
     match &edit.delta {
         Delta::Unknown => vec![format!("      {path}: (known after apply){note}")],
         Delta::Varies => vec![format!("!     {path}: ‹differs, see below›{note}")],
         Delta::Lines(lines) => [format!("      {path}:{note}")]
             .into_iter()
-            .chain(lines.iter().map(|(sign, line)| format!("{sign}       {}", cut(line))))
+            .chain(
+                lines
+                    .iter()
+                    .map(|(sign, line)| format!("{sign}       {}", cut(line))),
+            )
             .collect(),
-        Delta::Value(Shown::Absent, after) => vec![format!("+     {path}: {}{note}", cut(&spell(after)))],
-        Delta::Value(before, Shown::Absent) => vec![format!("-     {path}: {}{note}", cut(&spell(before)))],
+        Delta::Value(Shown::Absent, after) => {
+            vec![format!("+     {path}: {}{note}", cut(&spell(after)))]
+        }
+        Delta::Value(before, Shown::Absent) => {
+            vec![format!("-     {path}: {}{note}", cut(&spell(before)))]
+        }
         Delta::Value(before, after) => {
-            let (before, after) = around_difference(&spell(before), &spell(after), detail.value_chars);
-            if path.chars().count() + before.chars().count() + after.chars().count() <= ONE_LINE_CHARS {
+            let (before, after) =
+                around_difference(&spell(before), &spell(after), detail.value_chars);
+            if path.chars().count() + before.chars().count() + after.chars().count()
+                <= ONE_LINE_CHARS
+            {
                 vec![format!("      {path}: {before} → {after}{note}")]
             } else {
-                vec![format!("-     {path}: {before}"), format!("+     {path}: {after}{note}")]
+                vec![
+                    format!("-     {path}: {before}"),
+                    format!("+     {path}: {after}{note}"),
+                ]
             }
         }
     }
@@ -132,8 +164,16 @@ fn edit_lines(edit: &AttributeEdit, detail: &Detail) -> Vec<String> {
 
 /// Shortens two values so that what is left still shows where they differ.
 fn around_difference(before: &str, after: &str, most: usize) -> (String, String) {
-    let shared = before.chars().zip(after.chars()).take_while(|(a, b)| a == b).count();
-    let skipped = if shared + 20 > most { shared.saturating_sub(20) } else { 0 };
+    let shared = before
+        .chars()
+        .zip(after.chars())
+        .take_while(|(a, b)| a == b)
+        .count();
+    let skipped = if shared + 20 > most {
+        shared.saturating_sub(20)
+    } else {
+        0
+    };
     let ellipsis = if skipped > 0 { "…" } else { "" };
     let cut = |text: &str| {
         let rest: String = text.chars().skip(skipped).collect();

@@ -66,34 +66,52 @@ const CUTS: [Cut; 12] = [
         detail.changes = 20;
         detail.value_chars = 80;
     }),
-    ("most changes, apart from deletes and replacements", |detail| {
-        detail.groups = 4;
-        detail.outliers = 10;
-        detail.changes = 8;
-        detail.edits = 2;
-        detail.names = 5;
-        detail.errors = 30;
-    }),
-    ("all changes, apart from deletes and replacements", |detail| {
-        detail.groups = 0;
-        detail.outliers = 0;
-        detail.names = 2;
-        detail.errors = 5;
-        detail.error_lines = 8;
-    }),
-    ("all changes, apart from the first deletes and replacements", |detail| {
-        detail.dangers = 500;
-        detail.names = 1;
-        detail.errors = 3;
-        detail.error_lines = 4;
-    }),
-    ("all changes, apart from the first deletes and replacements", |detail| detail.dangers = 250),
-    ("all changes, apart from the first deletes and replacements", |detail| detail.dangers = 60),
-    ("all changes, apart from the first deletes and replacements", |detail| {
-        detail.dangers = 3;
-        detail.errors = 1;
-        detail.error_lines = 1;
-    }),
+    (
+        "most changes, apart from deletes and replacements",
+        |detail| {
+            detail.groups = 4;
+            detail.outliers = 10;
+            detail.changes = 8;
+            detail.edits = 2;
+            detail.names = 5;
+            detail.errors = 30;
+        },
+    ),
+    (
+        "all changes, apart from deletes and replacements",
+        |detail| {
+            detail.groups = 0;
+            detail.outliers = 0;
+            detail.names = 2;
+            detail.errors = 5;
+            detail.error_lines = 8;
+        },
+    ),
+    (
+        "all changes, apart from the first deletes and replacements",
+        |detail| {
+            detail.dangers = 500;
+            detail.names = 1;
+            detail.errors = 3;
+            detail.error_lines = 4;
+        },
+    ),
+    (
+        "all changes, apart from the first deletes and replacements",
+        |detail| detail.dangers = 250,
+    ),
+    (
+        "all changes, apart from the first deletes and replacements",
+        |detail| detail.dangers = 60,
+    ),
+    (
+        "all changes, apart from the first deletes and replacements",
+        |detail| {
+            detail.dangers = 3;
+            detail.errors = 1;
+            detail.error_lines = 1;
+        },
+    ),
 ];
 
 impl Detail {
@@ -114,9 +132,19 @@ impl Detail {
         shed: "",
     };
     /// A comment is for reading, so even one that has room does not list thousands of names.
-    pub const READABLE: Self = Self { minor_details: 30, names: 250, value_chars: 1000, ..Self::EVERYTHING };
+    pub const READABLE: Self = Self {
+        minor_details: 30,
+        names: 250,
+        value_chars: 1000,
+        ..Self::EVERYTHING
+    };
     /// Lists are short at a terminal, where each unit has had a line of progress already.
-    pub const TERMINAL: Self = Self { is_for_reviewers: false, minor_details: 12, names: 12, ..Self::EVERYTHING };
+    pub const TERMINAL: Self = Self {
+        is_for_reviewers: false,
+        minor_details: 12,
+        names: 12,
+        ..Self::EVERYTHING
+    };
 
     /// This level of detail, then the level after each of `CUTS` in turn.
     pub fn and_less(self) -> impl Iterator<Item = Self> {

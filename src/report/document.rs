@@ -74,7 +74,9 @@ impl Line {
 
     fn bytes(&self) -> usize {
         let span_bytes = |span: &Span| match span {
-            Span::Words(text) | Span::Strong(text) | Span::Code(text) | Span::Link(_, text) => text.len(),
+            Span::Words(text) | Span::Strong(text) | Span::Code(text) | Span::Link(_, text) => {
+                text.len()
+            }
         };
         self.0.iter().map(span_bytes).sum()
     }

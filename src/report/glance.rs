@@ -31,8 +31,16 @@ fn bar(done: usize, due: usize) -> String {
         (0, _) => 0,
         _ => (done * BAR_WIDTH / (done + due)).clamp(1, BAR_WIDTH - 1),
     };
-    let numbers = if done + due == 0 { String::new() } else { format!(" {done} of {}", done + due) };
-    format!("{}{}{numbers}", "█".repeat(full), "░".repeat(BAR_WIDTH - full))
+    let numbers = if done + due == 0 {
+        String::new()
+    } else {
+        format!(" {done} of {}", done + due)
+    };
+    format!(
+        "{}{}{numbers}",
+        "█".repeat(full),
+        "░".repeat(BAR_WIDTH - full)
+    )
 }
 
 impl<'a> RolloutSummary<'a> {
@@ -49,7 +57,11 @@ impl<'a> RolloutSummary<'a> {
 
     /// For the comment on a merged pull request.
     pub fn of_pull(&self, rows: &[WaveRow]) -> Vec<Block> {
-        let title = match rows.iter().filter(|row| row.due > 0).min_by_key(|row| row.state) {
+        let title = match rows
+            .iter()
+            .filter(|row| row.due > 0)
+            .min_by_key(|row| row.state)
+        {
             None => words("✅ Nothing is left to roll out"),
             Some(row) => words(format!("Rollout: {} in ", row.state.name())).code(&row.name),
         };
@@ -58,13 +70,18 @@ impl<'a> RolloutSummary<'a> {
 
     /// For a pull request whose comment is no longer kept up to date.
     pub fn see_status_page(&self, ledger_branch: &str) -> Vec<Block> {
-        let page = Span::Link("the status page", format!("{}/tree/{ledger_branch}", self.repository));
-        let line = words("Later merges have joined this rollout. Follow it on the newest of them, or on ");
+        let page = Span::Link(
+            "the status page",
+            format!("{}/tree/{ledger_branch}", self.repository),
+        );
+        let line =
+            words("Later merges have joined this rollout. Follow it on the newest of them, or on ");
         vec![Block::Paragraph(line.and(page).words("."))]
     }
 
     pub fn waves(&self, rows: &[WaveRow]) -> Vec<Block> {
-        let code = |text: Option<&str>| text.map_or_else(|| words("-"), |text| Line::default().code(text));
+        let code =
+            |text: Option<&str>| text.map_or_else(|| words("-"), |text| Line::default().code(text));
         let cells = |row: &WaveRow| {
             vec![
                 code(Some(&row.name)),
@@ -74,25 +91,45 @@ impl<'a> RolloutSummary<'a> {
                 code(row.reason.as_ref().map(ToString::to_string).as_deref()),
             ]
         };
-        let head = ["wave", "units", "state", "commit", "why"].map(words).into();
-        let table = Block::Table([head].into_iter().chain(rows.iter().take(MAX_WAVES).map(cells)).collect());
+        let head = ["wave", "units", "state", "commit", "why"]
+            .map(words)
+            .into();
+        let table = Block::Table(
+            [head]
+                .into_iter()
+                .chain(rows.iter().take(MAX_WAVES).map(cells))
+                .collect(),
+        );
         let mut blocks = vec![table];
         for row in rows.iter().take(MAX_WAVES) {
             if let Some(reason) = &row.reason
                 && let Some(output) = &reason.output
             {
-                blocks.push(Block::Paragraph(words("The health check of ").code(&row.name).words(" printed:")));
+                blocks.push(Block::Paragraph(
+                    words("The health check of ")
+                        .code(&row.name)
+                        .words(" printed:"),
+                ));
                 blocks.push(Block::Quote(output.clone()));
             }
         }
-        let remedies = rows.iter().flat_map(|row| row.remedies.iter().map(|remedy| self.remedy(&row.name, remedy)));
+        let remedies = rows.iter().flat_map(|row| {
+            row.remedies
+                .iter()
+                .map(|remedy| self.remedy(&row.name, remedy))
+        });
         let remedies: Vec<Line> = remedies.take(MAX_REMEDIES).collect();
         if !remedies.is_empty() {
             blocks.push(Block::Paragraph(Line::default().strong("Next")));
             blocks.push(Block::List(remedies));
-        } else if rows.iter().any(|row| matches!(row.state, WaveState::Running | WaveState::Due)) {
+        } else if rows
+            .iter()
+            .any(|row| matches!(row.state, WaveState::Running | WaveState::Due))
+        {
             let pause = self.command(&["pause"], true);
-            blocks.push(Block::Paragraph(words("It needs nobody now. To stop it: ").code(pause)));
+            blocks.push(Block::Paragraph(
+                words("It needs nobody now. To stop it: ").code(pause),
+            ));
         }
         blocks
     }
@@ -139,7 +176,10 @@ impl<'a> RolloutSummary<'a> {
         }
         let mut inputs = Vec::new();
         for (name, value) in ["command", "wave"].iter().zip(words) {
-            inputs.push(format!("{name}={}", shlex::try_quote(value).unwrap_or_default()));
+            inputs.push(format!(
+                "{name}={}",
+                shlex::try_quote(value).unwrap_or_default()
+            ));
         }
         if takes_a_reason {
             inputs.push("reason=TEXT".to_owned());
@@ -148,11 +188,18 @@ impl<'a> RolloutSummary<'a> {
     }
 
     fn retry(&self) -> String {
-        if self.takes_comments { "/fleetrun retry".into() } else { self.manual_run("apply=true") }
+        if self.takes_comments {
+            "/fleetrun retry".into()
+        } else {
+            self.manual_run("apply=true")
+        }
     }
 
     fn manual_run(&self, inputs: &str) -> String {
-        format!("gh workflow run {}.yml -f {inputs}", workflows::name(&self.config.home, WorkflowKind::Apply))
+        format!(
+            "gh workflow run {}.yml -f {inputs}",
+            workflows::name(&self.config.home, WorkflowKind::Apply)
+        )
     }
 }
 

@@ -15,7 +15,15 @@ const MAX_UNFOLDED: usize = 30;
 /// Anything but plain characters becomes an entity, so that no name is read as Mermaid.
 fn label(text: &str) -> String {
     let plain = |c: char| c.is_alphanumeric() || " /:.,_-".contains(c);
-    text.chars().map(|c| if plain(c) { c.to_string() } else { format!("#{};", u32::from(c)) }).collect()
+    text.chars()
+        .map(|c| {
+            if plain(c) {
+                c.to_string()
+            } else {
+                format!("#{};", u32::from(c))
+            }
+        })
+        .collect()
 }
 
 /// Units of one wave that have the same name are drawn as one node.
@@ -25,7 +33,13 @@ fn node_name(fleet: &Fleet, unit: &Unit) -> String {
     }
     match &unit.stage {
         Some(stage) => stage.name.to_string(),
-        None => unit.code.sources.first().unwrap_or(&unit.root).name().to_owned(),
+        None => unit
+            .code
+            .sources
+            .first()
+            .unwrap_or(&unit.root)
+            .name()
+            .to_owned(),
     }
 }
 
@@ -41,24 +55,51 @@ pub fn mermaid(fleet: &Fleet) -> String {
     let mut lines = vec!["flowchart LR".to_owned()];
     let mut drawn = Vec::new();
     for (position, wave) in fleet.config.waves.iter().enumerate() {
-        if !nodes.keys().any(|(node_wave, _)| *node_wave == Some(position)) {
+        if !nodes
+            .keys()
+            .any(|(node_wave, _)| *node_wave == Some(position))
+        {
             continue;
         }
-        let gate = wave.environment.as_ref().map(|name| format!(", behind {name}")).unwrap_or_default();
-        lines.push(format!("  subgraph w{position}[\"{}\"]", label(&format!("wave {}{gate}", wave.name))));
+        let gate = wave
+            .environment
+            .as_ref()
+            .map(|name| format!(", behind {name}"))
+            .unwrap_or_default();
+        lines.push(format!(
+            "  subgraph w{position}[\"{}\"]",
+            label(&format!("wave {}{gate}", wave.name))
+        ));
         for (number, ((node_wave, name), units)) in nodes.iter().enumerate() {
             if *node_wave != Some(position) {
                 continue;
             }
-            let text = if *units > 1 { format!("{name}: {}", count(*units, "unit")) } else { name.clone() };
+            let text = if *units > 1 {
+                format!("{name}: {}", count(*units, "unit"))
+            } else {
+                name.clone()
+            };
             lines.push(format!("    n{number}[\"{}\"]", label(&text)));
         }
         lines.push("  end".into());
         drawn.push(position);
     }
-    let needs = fleet.units.values().flat_map(|unit| unit.needs.iter().map(move |need| (&need.unit, &unit.id)));
-    let edges: BTreeSet<_> = needs.filter_map(|(from, to)| numbers.get(from).zip(numbers.get(to))).collect();
-    lines.extend(edges.into_iter().map(|(from, to)| format!("  n{from} --> n{to}")));
-    lines.extend(drawn.windows(2).map(|pair| format!("  w{} -. then .-> w{}", pair[0], pair[1])));
+    let needs = fleet
+        .units
+        .values()
+        .flat_map(|unit| unit.needs.iter().map(move |need| (&need.unit, &unit.id)));
+    let edges: BTreeSet<_> = needs
+        .filter_map(|(from, to)| numbers.get(from).zip(numbers.get(to)))
+        .collect();
+    lines.extend(
+        edges
+            .into_iter()
+            .map(|(from, to)| format!("  n{from} --> n{to}")),
+    );
+    lines.extend(
+        drawn
+            .windows(2)
+            .map(|pair| format!("  w{} -. then .-> w{}", pair[0], pair[1])),
+    );
     lines.join("\n")
 }

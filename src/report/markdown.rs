@@ -17,7 +17,10 @@ fn block(block: &Block) -> String {
         Block::Title(title) => format!("### {}\n", line(title)),
         Block::Heading(heading) => format!("#### {}\n", line(heading)),
         Block::Paragraph(paragraph) => format!("{}\n", line(paragraph)),
-        Block::List(items) => items.iter().map(|item| format!("- {}\n", line(item))).collect(),
+        Block::List(items) => items
+            .iter()
+            .map(|item| format!("- {}\n", line(item)))
+            .collect(),
         Block::Diff(lines) => fenced("diff", lines.iter().map(String::as_str)),
         Block::Quote(text) => fenced("text", text.lines()),
         Block::Table(rows) => table(rows),
@@ -25,18 +28,35 @@ fn block(block: &Block) -> String {
         // @mentions, so a zero-width space breaks both.
         Block::Note(text) => text
             .lines()
-            .map(|line| format!("> {}\n", visible(line).replace('<', "<\u{200b}").replace('@', "@\u{200b}")))
+            .map(|line| {
+                format!(
+                    "> {}\n",
+                    visible(line)
+                        .replace('<', "<\u{200b}")
+                        .replace('@', "@\u{200b}")
+                )
+            })
             .collect(),
         Block::Folded(summary, blocks) => {
-            format!("<details><summary>{summary}</summary>\n\n{}\n</details>\n", write(blocks))
+            format!(
+                "<details><summary>{summary}</summary>\n\n{}\n</details>\n",
+                write(blocks)
+            )
         }
     }
 }
 
 fn table(rows: &[Vec<Line>]) -> String {
     // A pipe ends a cell even inside code.
-    let row =
-        |cells: &Vec<Line>| format!("| {} |\n", cells.iter().map(|cell| line(cell).replace('|', "\\|")).join(" | "));
+    let row = |cells: &Vec<Line>| {
+        format!(
+            "| {} |\n",
+            cells
+                .iter()
+                .map(|cell| line(cell).replace('|', "\\|"))
+                .join(" | ")
+        )
+    };
     let head = rows.first().map(row).unwrap_or_default();
     let rule = format!("|{}\n", "---|".repeat(rows.first().map_or(0, Vec::len)));
     let body: String = rows.iter().skip(1).map(row).collect();
@@ -47,11 +67,21 @@ fn line(line: &Line) -> String {
     let span = |span: &Span| match span {
         Span::Words(text) => text.clone(),
         Span::Strong(text) => format!("**{text}**"),
-        Span::Link(label, address) => format!("[{label}](<{}>)", visible(address).replace(['<', '>'], "")),
+        Span::Link(label, address) => {
+            format!("[{label}](<{}>)", visible(address).replace(['<', '>'], ""))
+        }
         Span::Code(text) => {
-            let text = if text.trim().is_empty() { format!("{text:?}") } else { escape(text) };
+            let text = if text.trim().is_empty() {
+                format!("{text:?}")
+            } else {
+                escape(text)
+            };
             let fence = "`".repeat(longest_run(&text) + 1);
-            let pad = if text.starts_with(['`', ' ']) || text.ends_with(['`', ' ']) { " " } else { "" };
+            let pad = if text.starts_with(['`', ' ']) || text.ends_with(['`', ' ']) {
+                " "
+            } else {
+                ""
+            };
             format!("{fence}{pad}{text}{pad}{fence}")
         }
     };

@@ -78,7 +78,11 @@ impl Report {
     /// As much as fits in `most_bytes`.
     pub fn markdown(&self, most_bytes: usize) -> String {
         let analysis = Analysis::of(&self.outcomes);
-        let start = if most_bytes > COMMENT_BYTES { Detail::EVERYTHING } else { Detail::READABLE };
+        let start = if most_bytes > COMMENT_BYTES {
+            Detail::EVERYTHING
+        } else {
+            Detail::READABLE
+        };
         let mut text = String::new();
         for detail in start.and_less() {
             text = markdown::write(&sections::lay_out(self, &analysis, &detail, most_bytes));
@@ -90,7 +94,15 @@ impl Report {
     }
 
     pub fn text(&self, colours: Colours) -> String {
-        text::write(&sections::lay_out(self, &Analysis::of(&self.outcomes), &Detail::TERMINAL, usize::MAX), colours)
+        text::write(
+            &sections::lay_out(
+                self,
+                &Analysis::of(&self.outcomes),
+                &Detail::TERMINAL,
+                usize::MAX,
+            ),
+            colours,
+        )
     }
 }
 

@@ -10,11 +10,15 @@ impl UnitNames {
     /// Takes `(label, value)` pairs, such as `("env", "prod")`.
     pub fn new(names: impl IntoIterator<Item = (String, String)>) -> Self {
         // A bare number could be a version or a size as well as a name.
-        let usable = names
-            .into_iter()
-            .filter(|(_, value)| value.len() > 1 && (value.contains(char::is_alphabetic) || value.len() >= 12));
+        let usable = names.into_iter().filter(|(_, value)| {
+            value.len() > 1 && (value.contains(char::is_alphabetic) || value.len() >= 12)
+        });
         let longest_first = usable.sorted_by_key(|(_, value)| std::cmp::Reverse(value.len()));
-        Self(longest_first.map(|(label, value)| (format!("‹{label}›"), value)).collect())
+        Self(
+            longest_first
+                .map(|(label, value)| (format!("‹{label}›"), value))
+                .collect(),
+        )
     }
 
     /// Replaces whole words only: `prod` is not found in `nonprod`.
@@ -55,9 +59,22 @@ impl UnitNames {
 /// consecutive words counts as a name, unless every id has it.
 pub fn guess(ids: &[&str]) -> Vec<Vec<(String, String)>> {
     let runs_by_id = ids.iter().map(|id| runs_of_words(id)).collect_vec();
-    let sets = runs_by_id.iter().map(|runs| runs.iter().map(|(_, run)| run.clone()).collect::<BTreeSet<_>>());
-    let shared = sets.reduce(|shared, set| &shared & &set).unwrap_or_default();
-    runs_by_id.into_iter().map(|runs| runs.into_iter().filter(|(_, run)| !shared.contains(run)).collect()).collect()
+    let sets = runs_by_id.iter().map(|runs| {
+        runs.iter()
+            .map(|(_, run)| run.clone())
+            .collect::<BTreeSet<_>>()
+    });
+    let shared = sets
+        .reduce(|shared, set| &shared & &set)
+        .unwrap_or_default();
+    runs_by_id
+        .into_iter()
+        .map(|runs| {
+            runs.into_iter()
+                .filter(|(_, run)| !shared.contains(run))
+                .collect()
+        })
+        .collect()
 }
 
 /// Each run of consecutive words among the first twelve words of `id`, with a label that says where the run stands.
@@ -105,7 +122,8 @@ mod tests {
     #[test]
     fn the_longest_whole_name_is_factored_out() {
         let names = UnitNames::new(
-            [("env", "prod"), ("name", "aks-prod-01")].map(|(label, value)| (label.to_owned(), value.to_owned())),
+            [("env", "prod"), ("name", "aks-prod-01")]
+                .map(|(label, value)| (label.to_owned(), value.to_owned())),
         );
         let mut text = "kv-aks-prod-01.prod.nonprod.aks-prod-011".to_owned();
         names.factor_out(&mut text);

@@ -204,8 +204,16 @@ impl fmt::Display for WaveReason {
             (Some(unit), Reason::LastPlanHeld, _) => write!(f, "{unit} is held"),
             (Some(unit), Reason::LastAttemptFailed, _) => write!(f, "{unit} failed"),
             (Some(unit), reason, _) => write!(f, "{unit}: {reason}"),
-            (None, reason, Some(output)) => write!(f, "{reason}: {}", output.lines().next_back().unwrap_or_default()),
-            (None, reason @ (Reason::Baking(_, countdown) | Reason::Soaking(_, countdown)), None) => {
+            (None, reason, Some(output)) => write!(
+                f,
+                "{reason}: {}",
+                output.lines().next_back().unwrap_or_default()
+            ),
+            (
+                None,
+                reason @ (Reason::Baking(_, countdown) | Reason::Soaking(_, countdown)),
+                None,
+            ) => {
                 write!(f, "{reason}, until {}", countdown.until)
             }
             (None, reason, None) => reason.fmt(f),
@@ -231,9 +239,10 @@ impl fmt::Display for EditName {
             Subject::Presence => "the new unit".to_owned(),
             Subject::Commit(_) => "the change".to_owned(),
             Subject::Setting(path) | Subject::Config(path) => KeyPath::from_iter(path).to_string(),
-            Subject::File(name) | Subject::Argument(name) | Subject::Block(name) | Subject::Fallback(name) => {
-                name.clone()
-            }
+            Subject::File(name)
+            | Subject::Argument(name)
+            | Subject::Block(name)
+            | Subject::Fallback(name) => name.clone(),
         };
         match (&self.subject, &self.value) {
             (Subject::Presence | Subject::Commit(_), _) => f.write_str(&what)?,
@@ -254,8 +263,12 @@ impl fmt::Display for Countdown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let whole = self.until.0.saturating_sub(self.since.0);
         let passed = self.now.0.saturating_sub(self.since.0);
-        let is_fitting = |(seconds, _): &(u64, &str)| whole >= 2 * seconds && whole.is_multiple_of(*seconds);
-        let (seconds, unit) = [(3600, "h"), (60, "min")].into_iter().find(is_fitting).unwrap_or((1, "s"));
+        let is_fitting =
+            |(seconds, _): &(u64, &str)| whole >= 2 * seconds && whole.is_multiple_of(*seconds);
+        let (seconds, unit) = [(3600, "h"), (60, "min")]
+            .into_iter()
+            .find(is_fitting)
+            .unwrap_or((1, "s"));
         write!(f, "{} {unit} of {}", passed / seconds, whole / seconds)
     }
 }
@@ -275,14 +288,27 @@ mod tests {
             commit: None,
             pull: Some(PullNumber(412)),
         };
-        let countdown = Countdown { since: Moment(0), now: Moment(passed), until: Moment(whole) };
-        Reason::Baking(Evidence { edit: Arc::new(edit), wave: "staging".into() }, countdown)
+        let countdown = Countdown {
+            since: Moment(0),
+            now: Moment(passed),
+            until: Moment(whole),
+        };
+        Reason::Baking(
+            Evidence {
+                edit: Arc::new(edit),
+                wave: "staging".into(),
+            },
+            countdown,
+        )
     }
 
     #[test]
     fn a_bake_names_the_edit_and_its_change() {
         let reason = baking(20 * 3600 + 5, 48 * 3600);
-        assert_eq!(reason.to_string(), "kubernetes.version 1.31 (#412) has run in staging for 20 h of 48");
+        assert_eq!(
+            reason.to_string(),
+            "kubernetes.version 1.31 (#412) has run in staging for 20 h of 48"
+        );
         assert_eq!(reason.code(), "baking");
     }
 

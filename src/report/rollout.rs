@@ -38,8 +38,9 @@ pub fn progress(
 ) -> Vec<Block> {
     let mut blocks = Vec::new();
     if let Some(id) = &run_state.held_id {
-        let mut line = words("To apply exactly the held plans below, run the apply workflow by hand with ")
-            .code(format!("accept: {id}"));
+        let mut line =
+            words("To apply exactly the held plans below, run the apply workflow by hand with ")
+                .code(format!("accept: {id}"));
         if config.github.commands {
             line = line.words(", or comment ").code(format!("{ACCEPT}{id}"));
         }
@@ -47,21 +48,41 @@ pub fn progress(
     }
     let mut lines = Vec::new();
     for wave in config.waves.iter().take(MAX_WAVES) {
-        lines.push(wave_line(wave, ledger, run_state, remaining.get(wave.name.as_str()).copied(), is_over));
+        lines.push(wave_line(
+            wave,
+            ledger,
+            run_state,
+            remaining.get(wave.name.as_str()).copied(),
+            is_over,
+        ));
     }
     blocks.push(Block::List(lines));
     blocks
 }
 
-fn wave_line(wave: &Wave, ledger: &Ledger, run_state: &RunState, remaining: Option<usize>, is_over: bool) -> Line {
+fn wave_line(
+    wave: &Wave,
+    ledger: &Ledger,
+    run_state: &RunState,
+    remaining: Option<usize>,
+    is_over: bool,
+) -> Line {
     let line = Line::default().code(&wave.name).words(": ");
     if let Some(job) = &run_state.next_job
         && job.wave == wave.name
         && job.reservation.is_some()
     {
         let units = count(job.units.len(), "unit");
-        return match ledger.reservations.get(&wave.name).and_then(|reservation| reservation.awaits.as_ref()) {
-            Some(gate) => line.strong("waiting for approval").words(" in ").code(gate).words(format!(", {units}")),
+        return match ledger
+            .reservations
+            .get(&wave.name)
+            .and_then(|reservation| reservation.awaits.as_ref())
+        {
+            Some(gate) => line
+                .strong("waiting for approval")
+                .words(" in ")
+                .code(gate)
+                .words(format!(", {units}")),
             None => line.strong("applying").words(format!(" {units}")),
         };
     }
@@ -70,7 +91,9 @@ fn wave_line(wave: &Wave, ledger: &Ledger, run_state: &RunState, remaining: Opti
         return line.words(done);
     }
     match remaining {
-        Some(units) if is_over => line.words(format!("not started, {} pending", count(units, "unit"))),
+        Some(units) if is_over => {
+            line.words(format!("not started, {} pending", count(units, "unit")))
+        }
         Some(units) => line.words(format!("up to {} to come", count(units, "unit"))),
         None => line.words("nothing to do"),
     }
@@ -80,7 +103,9 @@ fn wave_line(wave: &Wave, ledger: &Ledger, run_state: &RunState, remaining: Opti
 fn status_counts(wave: &Wave, run_state: &RunState) -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     for outcome in &run_state.outcomes {
-        if outcome.wave.as_ref() != Some(&wave.name) || outcome.cause == Some(Reason::InputsUnchanged) {
+        if outcome.wave.as_ref() != Some(&wave.name)
+            || outcome.cause == Some(Reason::InputsUnchanged)
+        {
             continue;
         }
         let status = if outcome.cause == Some(Reason::Superseded) {
@@ -92,7 +117,10 @@ fn status_counts(wave: &Wave, run_state: &RunState) -> String {
         };
         *counts.entry(status).or_default() += 1;
     }
-    counts.iter().map(|(status, units)| format!("{units} {status}")).join(", ")
+    counts
+        .iter()
+        .map(|(status, units)| format!("{units} {status}"))
+        .join(", ")
 }
 
 /// What a reviewer allows by approving `job`.
@@ -105,7 +133,10 @@ pub fn what_approval_allows(config: &Config, run_state: &RunState, job: &WaveJob
         let reviews = run_state.reviewed.get(id).unwrap_or(&none);
         pulls.extend(&reviews.pulls);
         let mut add = |rank, text: &str, address| {
-            entries.entry((rank, text.to_owned(), address)).or_default().insert(id);
+            entries
+                .entry((rank, text.to_owned(), address))
+                .or_default()
+                .insert(id);
         };
         if selected.change == SelectedAs::Removed {
             add(0, "destroy the unit, as reviewed,", None);
@@ -116,10 +147,18 @@ pub fn what_approval_allows(config: &Config, run_state: &RunState, job: &WaveJob
             }
         }
         for change in &reviews.changes {
-            add(if change.action.destroys() { 1 } else { 3 }, change.action.verb(), Some(change.address.as_str()));
+            add(
+                if change.action.destroys() { 1 } else { 3 },
+                change.action.verb(),
+                Some(change.address.as_str()),
+            );
         }
         if reviews.was_deferred {
-            add(2, "create anything and update what its inputs change, as it was deferred at review,", None);
+            add(
+                2,
+                "create anything and update what its inputs change, as it was deferred at review,",
+                None,
+            );
         } else if reviews.changes.is_empty() && selected.change != SelectedAs::Removed {
             add(4, "change nothing, as no review shows a change,", None);
         }
@@ -135,19 +174,35 @@ pub fn what_approval_allows(config: &Config, run_state: &RunState, job: &WaveJob
     let sources = if pulls.is_empty() {
         "No pull request's review is at hand.".to_owned()
     } else {
-        format!("The values are those reviewed in {}.", pulls.iter().map(|number| format!("#{number}")).join(", "))
+        format!(
+            "The values are those reviewed in {}.",
+            pulls.iter().map(|number| format!("#{number}")).join(", ")
+        )
     };
     let rest = match config.unreviewed {
         Unreviewed::Hold => "A plan that does anything else is held.",
         Unreviewed::Warn => "A plan that does more is applied too, with a warning.",
     };
-    let has_a_gate = config.waves.iter().any(|wave| wave.name == job.wave && wave.gate.is_some());
-    let later =
-        if has_a_gate { " An approval at the gate also stands for the later batches of these commits." } else { "" };
-    let more =
-        if entries.len() > MAX_LINES { format!("… and {} more. ", entries.len() - MAX_LINES) } else { String::new() };
+    let has_a_gate = config
+        .waves
+        .iter()
+        .any(|wave| wave.name == job.wave && wave.gate.is_some());
+    let later = if has_a_gate {
+        " An approval at the gate also stands for the later batches of these commits."
+    } else {
+        ""
+    };
+    let more = if entries.len() > MAX_LINES {
+        format!("… and {} more. ", entries.len() - MAX_LINES)
+    } else {
+        String::new()
+    };
     vec![
-        Block::Heading(words("Approving ").code(&job.wave).words(" allows its job to")),
+        Block::Heading(
+            words("Approving ")
+                .code(&job.wave)
+                .words(" allows its job to"),
+        ),
         Block::List(lines),
         Block::Paragraph(words(format!("{more}{sources} {rest}{later}"))),
     ]

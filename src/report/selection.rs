@@ -20,10 +20,24 @@ fn name(change: SelectedAs) -> &'static str {
 
 /// Units with the same reasons are listed together.
 pub fn list(selection: &Selection) -> Vec<Block> {
-    let kinds = [SelectedAs::Added, SelectedAs::Changed, SelectedAs::Removed, SelectedAs::Downstream];
-    let with = |change: SelectedAs| selection.iter().filter(move |(_, selected)| selected.change == change);
-    let totals = kinds.iter().map(|change| (with(*change).count(), name(*change))).filter(|(number, _)| *number > 0);
-    let totals = totals.map(|(number, name)| format!("{number} {name}")).join(", ");
+    let kinds = [
+        SelectedAs::Added,
+        SelectedAs::Changed,
+        SelectedAs::Removed,
+        SelectedAs::Downstream,
+    ];
+    let with = |change: SelectedAs| {
+        selection
+            .iter()
+            .filter(move |(_, selected)| selected.change == change)
+    };
+    let totals = kinds
+        .iter()
+        .map(|change| (with(*change).count(), name(*change)))
+        .filter(|(number, _)| *number > 0);
+    let totals = totals
+        .map(|(number, name)| format!("{number} {name}"))
+        .join(", ");
     let title = if totals.is_empty() {
         "No unit is affected".to_owned()
     } else {
@@ -36,18 +50,32 @@ pub fn list(selection: &Selection) -> Vec<Block> {
             by_reasons.entry(&selected.reasons).or_default().push(id);
         }
         if change == SelectedAs::Downstream && !by_reasons.is_empty() {
-            let lines = with(change)
-                .map(|(id, selected)| Line::default().code(id).words(" ").codes(&selected.reasons, usize::MAX));
-            blocks.push(Block::Heading(words("Downstream: run only if an output that they consume changes")));
+            let lines = with(change).map(|(id, selected)| {
+                Line::default()
+                    .code(id)
+                    .words(" ")
+                    .codes(&selected.reasons, usize::MAX)
+            });
+            blocks.push(Block::Heading(words(
+                "Downstream: run only if an output that they consume changes",
+            )));
             blocks.push(Block::List(lines.collect()));
             continue;
         }
         for (reasons, ids) in by_reasons {
             for (position, reason) in reasons.iter().enumerate() {
                 let line = Line::default().code(reason);
-                blocks.push(if position == 0 { Block::Heading(line) } else { Block::Paragraph(line) });
+                blocks.push(if position == 0 {
+                    Block::Heading(line)
+                } else {
+                    Block::Paragraph(line)
+                });
             }
-            blocks.push(Block::List(ids.iter().map(|id| words(format!("{} ", name(change))).code(id)).collect()));
+            blocks.push(Block::List(
+                ids.iter()
+                    .map(|id| words(format!("{} ", name(change))).code(id))
+                    .collect(),
+            ));
         }
     }
     blocks

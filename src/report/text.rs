@@ -40,13 +40,23 @@ fn lines(block: &Block, colours: Colours) -> Vec<String> {
             vec![colours.style(line(heading, colours)).bold().to_string()]
         }
         Block::Paragraph(paragraph) => vec![line(paragraph, colours)],
-        Block::List(items) => items.iter().map(|item| format!("  {}", line(item, colours))).collect(),
-        Block::Diff(lines) => lines.iter().map(|line| format!("  {}", diff_line(line, colours))).collect(),
-        Block::Quote(text) => {
-            text.lines().map(|line| format!("  {} {}", colours.style("│").red(), visible(line))).collect()
-        }
+        Block::List(items) => items
+            .iter()
+            .map(|item| format!("  {}", line(item, colours)))
+            .collect(),
+        Block::Diff(lines) => lines
+            .iter()
+            .map(|line| format!("  {}", diff_line(line, colours)))
+            .collect(),
+        Block::Quote(text) => text
+            .lines()
+            .map(|line| format!("  {} {}", colours.style("│").red(), visible(line)))
+            .collect(),
         Block::Table(rows) => table(rows, colours),
-        Block::Note(text) => text.lines().map(|line| format!("  {}", visible(line))).collect(),
+        Block::Note(text) => text
+            .lines()
+            .map(|line| format!("  {}", visible(line)))
+            .collect(),
         Block::Folded(summary, blocks) => [colours.style(summary).bold().to_string()]
             .into_iter()
             .chain(blocks.iter().flat_map(|block| lines(block, colours)))
@@ -55,12 +65,33 @@ fn lines(block: &Block, colours: Colours) -> Vec<String> {
 }
 
 fn table(rows: &[Vec<Line>], colours: Colours) -> Vec<String> {
-    let rows = rows.iter().map(|cells| cells.iter().map(|cell| line(cell, colours)).collect_vec()).collect_vec();
-    let width = |column: usize| rows.iter().map(|cells| console::measure_text_width(&cells[column])).max().unwrap_or(0);
-    let widths = (0..rows.first().map_or(0, Vec::len)).map(width).collect_vec();
-    let pad =
-        |(cell, width): (&String, &usize)| console::pad_str(cell, *width, console::Alignment::Left, None).into_owned();
-    rows.iter().map(|cells| cells.iter().zip(&widths).map(pad).join("  ").trim_end().to_owned()).collect()
+    let rows = rows
+        .iter()
+        .map(|cells| cells.iter().map(|cell| line(cell, colours)).collect_vec())
+        .collect_vec();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|cells| console::measure_text_width(&cells[column]))
+            .max()
+            .unwrap_or(0)
+    };
+    let widths = (0..rows.first().map_or(0, Vec::len))
+        .map(width)
+        .collect_vec();
+    let pad = |(cell, width): (&String, &usize)| {
+        console::pad_str(cell, *width, console::Alignment::Left, None).into_owned()
+    };
+    rows.iter()
+        .map(|cells| {
+            cells
+                .iter()
+                .zip(&widths)
+                .map(pad)
+                .join("  ")
+                .trim_end()
+                .to_owned()
+        })
+        .collect()
 }
 
 fn line(line: &Line, colours: Colours) -> String {

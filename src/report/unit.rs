@@ -25,8 +25,17 @@ use crate::{
 const MAX_LISTED: usize = 40;
 
 pub fn why(why: &Why) -> Vec<Block> {
-    let Why { row, due, waits, reads, needs, needed_by } = why;
-    let mut title = Line::default().code(&row.id).words(format!(" is {}", row.state.name()));
+    let Why {
+        row,
+        due,
+        waits,
+        reads,
+        needs,
+        needed_by,
+    } = why;
+    let mut title = Line::default()
+        .code(&row.id)
+        .words(format!(" is {}", row.state.name()));
     if let Some(wave) = &row.wave {
         title = title.words(", in wave ").code(wave);
     }
@@ -34,7 +43,11 @@ pub fn why(why: &Why) -> Vec<Block> {
         title = title.words(", last applied at ").code(commit.short());
     }
     let code = |text: &dyn ToString| Line::default().code(text.to_string());
-    let dependency = |LinkedUnit { unit, state, outputs }: &LinkedUnit| {
+    let dependency = |LinkedUnit {
+                          unit,
+                          state,
+                          outputs,
+                      }: &LinkedUnit| {
         let line = code(unit).words(format!(" ({})", state.name()));
         match outputs {
             OutputNames::All => line.words(": every output"),
@@ -49,7 +62,10 @@ pub fn why(why: &Why) -> Vec<Block> {
         waiting_for.push(words("nothing: the next apply takes it"));
     }
     let sections = [
-        ("Due because", due.iter().map(|reason| code(reason)).collect_vec()),
+        (
+            "Due because",
+            due.iter().map(|reason| code(reason)).collect_vec(),
+        ),
         ("Waiting for", waiting_for),
         ("Needs", needs.iter().map(dependency).collect()),
         ("Needed by", needed_by.iter().map(dependency).collect()),
@@ -79,27 +95,69 @@ pub fn log(events: &[HistoryEvent]) -> Block {
     let cells = |event: &HistoryEvent| {
         let actor = &event.actor;
         let is_done = matches!(event.result, Some(Status::Applied | Status::Destroyed));
-        let waves = || event.wave.as_ref().map_or("every wave".into(), |wave| format!("wave {wave}"));
-        let approver = actor.approver.iter().map(|approver| format!("approved by {approver}"));
+        let waves = || {
+            event
+                .wave
+                .as_ref()
+                .map_or("every wave".into(), |wave| format!("wave {wave}"))
+        };
+        let approver = actor
+            .approver
+            .iter()
+            .map(|approver| format!("approved by {approver}"));
         [
             event.at.to_string(),
             event.unit.as_ref().map_or_else(waves, ToString::to_string),
             event.kind.name().to_owned(),
             event.result.iter().join(""),
-            event.counts.iter().map(|changes| counts(changes, is_done)).join(""),
+            event
+                .counts
+                .iter()
+                .map(|changes| counts(changes, is_done))
+                .join(""),
             event.commit.iter().map(|commit| commit.short()).join(""),
-            actor.pulls.iter().map(|number| format!("#{number}")).join(" "),
+            actor
+                .pulls
+                .iter()
+                .map(|number| format!("#{number}"))
+                .join(" "),
             actor.name.iter().cloned().chain(approver).join(", "),
             event.detail.iter().chain(&actor.reason).join("; "),
             actor.run.iter().join(""),
         ]
     };
-    let head = ["time", "unit", "kind", "result", "changes", "commit", "pull request", "actor", "note", "run"];
+    let head = [
+        "time",
+        "unit",
+        "kind",
+        "result",
+        "changes",
+        "commit",
+        "pull request",
+        "actor",
+        "note",
+        "run",
+    ];
     let rows = events.iter().map(cells).collect_vec();
-    let filled = (0..head.len()).filter(|column| rows.iter().any(|row| !row[*column].is_empty())).collect_vec();
-    let cell = |text: &String| if text.is_empty() { words("-") } else { Line::default().code(text) };
-    let body = rows.iter().map(|row| filled.iter().map(|column| cell(&row[*column])).collect());
-    Block::Table([filled.iter().map(|column| words(head[*column])).collect()].into_iter().chain(body).collect())
+    let filled = (0..head.len())
+        .filter(|column| rows.iter().any(|row| !row[*column].is_empty()))
+        .collect_vec();
+    let cell = |text: &String| {
+        if text.is_empty() {
+            words("-")
+        } else {
+            Line::default().code(text)
+        }
+    };
+    let body = rows
+        .iter()
+        .map(|row| filled.iter().map(|column| cell(&row[*column])).collect());
+    Block::Table(
+        [filled.iter().map(|column| words(head[*column])).collect()]
+            .into_iter()
+            .chain(body)
+            .collect(),
+    )
 }
 
 /// The units that `init` has found, each with its state and why it is taken to be a unit.
@@ -111,10 +169,20 @@ pub fn found(fleet: &Fleet, evidence: &BTreeMap<UnitId, String>) -> Block {
             None => "known only at run time".into(),
         };
         let why = evidence.get(&unit.id).map_or("", String::as_str);
-        [unit.id.as_str(), fleet.wave_name(unit).unwrap_or("-"), &state, why]
-            .map(|cell| Line::default().code(cell))
-            .into()
+        [
+            unit.id.as_str(),
+            fleet.wave_name(unit).unwrap_or("-"),
+            &state,
+            why,
+        ]
+        .map(|cell| Line::default().code(cell))
+        .into()
     };
     let head = ["unit", "wave", "state", "evidence"].map(words).into();
-    Block::Table([head].into_iter().chain(fleet.units.values().map(row)).collect())
+    Block::Table(
+        [head]
+            .into_iter()
+            .chain(fleet.units.values().map(row))
+            .collect(),
+    )
 }

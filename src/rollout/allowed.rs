@@ -18,11 +18,20 @@ pub fn changes(
     accepted: Option<&HeldId>,
 ) -> ReviewedChanges {
     let mut allowed = ReviewedChanges::default();
-    let Some(record) = ledger.get(id) else { return allowed };
+    let Some(record) = ledger.get(id) else {
+        return allowed;
+    };
     let pending = record.pending().iter().filter(|change| change.commit <= at);
-    let pending = pending.filter_map(|change| Some((change, ledger.commit(change.commit)?))).collect_vec();
-    let fingerprint = pending.last().map_or(record.fingerprint(), |(change, _)| change.fingerprint);
-    let wave = head.units.get(id).and_then(|unit| head.config.wave(unit.wave));
+    let pending = pending
+        .filter_map(|change| Some((change, ledger.commit(change.commit)?)))
+        .collect_vec();
+    let fingerprint = pending
+        .last()
+        .map_or(record.fingerprint(), |(change, _)| change.fingerprint);
+    let wave = head
+        .units
+        .get(id)
+        .and_then(|unit| head.config.wave(unit.wave));
     let may_defer = wave.is_some_and(|wave| wave.deferred == Deferred::Allow);
     let commits = || pending.iter().flat_map(|(_, seen)| seen.ids());
     let is_all_reviewed = commits().all(|commit| ledger.merges.contains_key(commit));
@@ -36,14 +45,17 @@ pub fn changes(
         .collect();
     for merge in commits().filter_map(|commit| ledger.merges.get(commit)) {
         let mut ids = [id].into_iter().chain(head.moves.from(id));
-        let Some(review) = ids.find_map(|id| merge.reviews.get(id)) else { continue };
+        let Some(review) = ids.find_map(|id| merge.reviews.get(id)) else {
+            continue;
+        };
         let is_new_pull = allowed.pulls.insert(merge.number);
         if !is_new_pull {
             continue;
         }
         // A label that consents to a replacement does not consent to a removal, nor the other way round.
         let is_of_a_removal = matches!(review, Review::RemovalPlanned(_) | Review::Removed);
-        allowed.has_destroy_label |= merge.has_destroy_label && is_of_a_removal == fingerprint.is_none();
+        allowed.has_destroy_label |=
+            merge.has_destroy_label && is_of_a_removal == fingerprint.is_none();
         match review {
             Review::Planned(changes) => {
                 if merge.has_destroy_label {
@@ -53,12 +65,16 @@ pub fn changes(
                 let is_tried = tried_pulls.contains(&merge.number);
                 for change in changes {
                     let before = if is_tried { None } else { change.before };
-                    allowed.changes.push(ReviewedChange { before, ..change.clone() });
+                    allowed.changes.push(ReviewedChange {
+                        before,
+                        ..change.clone()
+                    });
                 }
             }
             // Nobody saw this plan, so nothing that was pushed past review may ride along with it.
             Review::Deferred(reviewed_fingerprint) => {
-                allowed.was_deferred |= may_defer && (is_all_reviewed || Some(*reviewed_fingerprint) == fingerprint)
+                allowed.was_deferred |=
+                    may_defer && (is_all_reviewed || Some(*reviewed_fingerprint) == fingerprint)
             }
             // The unit has been brought back since.
             Review::RemovalPlanned(_) | Review::Removed if fingerprint.is_some() => {}
@@ -84,7 +100,9 @@ pub fn changes(
 
 fn consent_to_destroying(allowed: &mut ReviewedChanges, changes: &[ReviewedChange]) {
     let destroying = changes.iter().filter(|change| change.action.destroys());
-    allowed.consented.extend(destroying.map(|change| change.address.clone()));
+    allowed
+        .consented
+        .extend(destroying.map(|change| change.address.clone()));
 }
 
 /// A revert is often planned before a unit has the change, and its review there is then empty. So a reviewed commit
@@ -97,16 +115,23 @@ fn allow_going_back(
     seen: &SeenCommit,
 ) {
     let merges: Option<Vec<_>> = seen.ids().map(|commit| ledger.merges.get(commit)).collect();
-    let Some((merges, since)) = merges.zip(seen.reverts_since) else { return };
-    let is_from_there = |undo: &Undo| Some(undo.before) == change.fingerprint && undo.since >= since;
+    let Some((merges, since)) = merges.zip(seen.reverts_since) else {
+        return;
+    };
+    let is_from_there =
+        |undo: &Undo| Some(undo.before) == change.fingerprint && undo.since >= since;
     // A unit that is downstream of the revert keeps its fingerprint, and gets its old inputs back.
-    let Some(first) = record.undo.iter().position(is_from_there) else { return };
+    let Some(first) = record.undo.iter().position(is_from_there) else {
+        return;
+    };
     let has_destroy_label = merges.iter().any(|merge| merge.has_destroy_label);
     for undo in &record.undo[first..] {
         allowed.changes.extend(undo.changes.iter().cloned());
         if has_destroy_label {
             consent_to_destroying(allowed, &undo.changes);
         }
-        allowed.pulls.extend(merges.iter().map(|merge| merge.number));
+        allowed
+            .pulls
+            .extend(merges.iter().map(|merge| merge.number));
     }
 }

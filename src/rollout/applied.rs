@@ -70,7 +70,9 @@ impl Applied {
         self.unshared_outputs.clear();
         self.secret_outputs.clear();
         for (name, output) in outputs {
-            let Some(value) = output.value.as_ref().filter(|value| !value.is_null()) else { continue };
+            let Some(value) = output.value.as_ref().filter(|value| !value.is_null()) else {
+                continue;
+            };
             if !output.sensitive && shared.has(name) {
                 self.shared_outputs.insert(name.clone(), value.clone());
             } else {
@@ -80,7 +82,10 @@ impl Applied {
                 self.secret_outputs.insert(name.clone());
             }
         }
-        let old_hashes = mem::replace(&mut self.output_hashes, key.hash_outputs(outputs, &OutputNames::All));
+        let old_hashes = mem::replace(
+            &mut self.output_hashes,
+            key.hash_outputs(outputs, &OutputNames::All),
+        );
         for name in &self.secret_outputs {
             if self.output_hashes.contains_key(name) {
                 continue;
@@ -104,9 +109,13 @@ impl Applied {
     ) {
         let needs = unit.needs.iter().filter(|need| need.unit == *id);
         let used = needs.fold(OutputNames::nothing(), |used, need| used.and(&need.used));
-        let feeds_a_secret = |name: &str| unit.secret_variables().any(|(variable, _)| variable == name);
-        let plain =
-            outputs.iter().filter(|(name, output)| used.has(name) && !output.sensitive && !feeds_a_secret(name));
+        let feeds_a_secret = |name: &str| {
+            unit.secret_variables()
+                .any(|(variable, _)| variable == name)
+        };
+        let plain = outputs
+            .iter()
+            .filter(|(name, output)| used.has(name) && !output.sensitive && !feeds_a_secret(name));
         let values = plain.filter_map(|(name, output)| Some((name.clone(), output.value.clone()?)));
         self.consumed_values.insert(id.clone(), values.collect());
 
@@ -115,7 +124,13 @@ impl Applied {
             && key.private.is_none()
         {
             let is_stamp = |name: &String| used.has(name) && upstream.secret_outputs.contains(name);
-            hashes.extend(upstream.output_hashes.clone().into_iter().filter(|(name, _)| is_stamp(name)));
+            hashes.extend(
+                upstream
+                    .output_hashes
+                    .clone()
+                    .into_iter()
+                    .filter(|(name, _)| is_stamp(name)),
+            );
         }
         self.consumed_hashes.insert(id.clone(), hashes);
     }
@@ -124,7 +139,8 @@ impl Applied {
     /// elsewhere, may have changed them without the unit's dependents following.
     pub fn mark_changed(&self, outputs: &mut Outputs, key: &HashKey) {
         let hashes = key.hash_outputs(outputs, &OutputNames::All);
-        let has_a_hash = |name: &String| key.private.is_some() || !self.secret_outputs.contains(name);
+        let has_a_hash =
+            |name: &String| key.private.is_some() || !self.secret_outputs.contains(name);
         for (name, output) in outputs.iter_mut().filter(|(name, _)| has_a_hash(name)) {
             output.changed |= self.output_hashes.get(name) != hashes.get(name);
         }
@@ -145,21 +161,44 @@ impl Applied {
 
     /// An `immutable` path whose value differs from this apply's. Without `--base`, nothing else would notice.
     pub fn changed_immutable(&self, fleet: &Fleet, unit: &Unit, key: &HashKey) -> Option<String> {
-        let differs = |(path, hash): &(String, Digest)| self.immutable_hashes.get(path).is_some_and(|old| old != hash);
-        immutable_hashes(fleet, unit, key).into_iter().find(differs).map(|(path, _)| path)
+        let differs = |(path, hash): &(String, Digest)| {
+            self.immutable_hashes
+                .get(path)
+                .is_some_and(|old| old != hash)
+        };
+        immutable_hashes(fleet, unit, key)
+            .into_iter()
+            .find(differs)
+            .map(|(path, _)| path)
     }
 }
 
 pub fn immutable_hashes(fleet: &Fleet, unit: &Unit, key: &HashKey) -> Hashes {
-    let Some(doc) = unit.cluster.as_ref().map(|cluster| &cluster.doc) else { return Hashes::new() };
-    let paths = fleet.config.immutable.iter().flat_map(|entry| check::expand(&entry.path, doc, doc));
-    paths.map(|path| (path.to_string(), key.hash_config(&doc.at(&path).cloned().unwrap_or_default()))).collect()
+    let Some(doc) = unit.cluster.as_ref().map(|cluster| &cluster.doc) else {
+        return Hashes::new();
+    };
+    let paths = fleet
+        .config
+        .immutable
+        .iter()
+        .flat_map(|entry| check::expand(&entry.path, doc, doc));
+    paths
+        .map(|path| {
+            (
+                path.to_string(),
+                key.hash_config(&doc.at(&path).cloned().unwrap_or_default()),
+            )
+        })
+        .collect()
 }
 
 impl Scrub for Applied {
     /// A value may turn out to be secret only after it was recorded, when another unit marks it.
     fn scrub(&mut self, scrubber: &Scrubber) {
-        for (name, _) in self.shared_outputs.extract_if(.., |_, value| scrubber.finds(value)) {
+        for (name, _) in self
+            .shared_outputs
+            .extract_if(.., |_, value| scrubber.finds(value))
+        {
             self.unshared_outputs.insert(name.clone());
             self.secret_outputs.insert(name);
         }

@@ -102,7 +102,11 @@ impl Task {
     }
 
     pub fn phase(&self) -> Phase {
-        if self.changes_anything() { Phase::Apply } else { Phase::Plan }
+        if self.changes_anything() {
+            Phase::Apply
+        } else {
+            Phase::Plan
+        }
     }
 
     /// Whether the config is being looked at as it was applied, and not as something new.
@@ -133,9 +137,22 @@ pub fn unmarked_secrets<'a>(
     let mut all = BTreeMap::new();
     for id in ids {
         let old_id = moves::pending_from(fleet, ledger, id);
-        if let Some(record) = ledger.get(old_id.unwrap_or(id)).filter(|record| record.has_run()) {
-            let outputs = record.applied.iter().flat_map(|applied| applied.secret_outputs.clone()).collect();
-            all.insert(id.clone(), UnmarkedSecrets { outputs, places: record.state.secret_places.clone() });
+        if let Some(record) = ledger
+            .get(old_id.unwrap_or(id))
+            .filter(|record| record.has_run())
+        {
+            let outputs = record
+                .applied
+                .iter()
+                .flat_map(|applied| applied.secret_outputs.clone())
+                .collect();
+            all.insert(
+                id.clone(),
+                UnmarkedSecrets {
+                    outputs,
+                    places: record.state.secret_places.clone(),
+                },
+            );
         }
     }
     all
@@ -151,7 +168,10 @@ impl Assignment {
         ledger: &Ledger,
         key: HashKey,
     ) -> Self {
-        let needs = units.keys().filter_map(|id| fleet.units.get(id)).flat_map(|unit| &unit.needs);
+        let needs = units
+            .keys()
+            .filter_map(|id| fleet.units.get(id))
+            .flat_map(|unit| &unit.needs);
         let last_run = |id: &UnitId| {
             let recorded_id = match moves::pending_from(fleet, ledger, id) {
                 Some(old_id) if units.contains_key(id) => old_id,
@@ -165,16 +185,33 @@ impl Assignment {
             };
             Some((id.clone(), last_run))
         };
-        let left_wave = |id: &UnitId| Some((id.clone(), ledger.get(id)?.left_place.as_ref()?.wave.clone()));
-        let concerned = units.keys().chain(needs.map(|need| &need.unit)).chain(wanted.keys()).unique();
-        let has_failed = |id: &&UnitId| ledger.get(id).is_some_and(|record| record.failure.is_some());
+        let left_wave = |id: &UnitId| {
+            Some((
+                id.clone(),
+                ledger.get(id)?.left_place.as_ref()?.wave.clone(),
+            ))
+        };
+        let concerned = units
+            .keys()
+            .chain(needs.map(|need| &need.unit))
+            .chain(wanted.keys())
+            .unique();
+        let has_failed = |id: &&UnitId| {
+            ledger
+                .get(id)
+                .is_some_and(|record| record.failure.is_some())
+        };
         Self {
             unmarked_secrets: unmarked_secrets(concerned.clone(), fleet, ledger),
             hides_values: BTreeSet::new(),
             last_runs: concerned.filter_map(last_run).collect(),
             left_waves: units.keys().filter_map(left_wave).collect(),
             failed_before: units.keys().filter(has_failed).cloned().collect(),
-            states: if task.changes_anything() { KnownStates::of(head, ledger) } else { KnownStates::default() },
+            states: if task.changes_anything() {
+                KnownStates::of(head, ledger)
+            } else {
+                KnownStates::default()
+            },
             moves: BTreeMap::new(),
             resources: BTreeMap::new(),
             from_other_jobs: Upstreams::new(),
@@ -193,11 +230,18 @@ impl Assignment {
     /// How far the outputs that were read from the state of `upstream` can be trusted.
     pub fn source_of_state(&self, upstream: &Unit, outputs: &Outputs) -> OutputSource {
         let others_are_applied = self.task.is_reviewed()
-            || matches!(self.task, Task::Plan(OtherUnits::Applied) | Task::Exec(OtherUnits::Applied));
+            || matches!(
+                self.task,
+                Task::Plan(OtherUnits::Applied) | Task::Exec(OtherUnits::Applied)
+            );
         match self.last_runs.get(&upstream.id) {
             // A state without the outputs that it had is another state, and not one whose outputs are all null.
-            Some(LastRun { applied: Some(applied), is_unfinished: false, .. })
-                if applied.fingerprint == upstream.fingerprint && applied.has_outputs() != outputs.is_empty() =>
+            Some(LastRun {
+                applied: Some(applied),
+                is_unfinished: false,
+                ..
+            }) if applied.fingerprint == upstream.fingerprint
+                && applied.has_outputs() != outputs.is_empty() =>
             {
                 OutputSource::Current
             }
@@ -207,11 +251,18 @@ impl Assignment {
     }
 
     /// The record of an apply of `unit` that has just succeeded, apart from its inputs and outputs.
-    pub fn new_applied(&self, fleet: &Fleet, unit: &Unit, commit: Option<CommitId>, at: Moment) -> Applied {
+    pub fn new_applied(
+        &self,
+        fleet: &Fleet,
+        unit: &Unit,
+        commit: Option<CommitId>,
+        at: Moment,
+    ) -> Applied {
         let last_run = self.last_runs.get(&unit.id);
         let old = self.last_applied(&unit.id);
         // An apply that did not finish may have changed a secret output unseen, so its stamp must not be kept.
-        let is_sure = last_run.is_some_and(|run| !run.is_unfinished) && !self.failed_before.contains(&unit.id);
+        let is_sure = last_run.is_some_and(|run| !run.is_unfinished)
+            && !self.failed_before.contains(&unit.id);
         let output_hashes = match old {
             Some(old) if is_sure => old.output_hashes.clone(),
             _ => Hashes::new(),

@@ -19,7 +19,9 @@ pub fn parse(line: &str) -> Option<Result<Asked, String>> {
     let asked = match words.strip_prefix(&["/fleetrun"])? {
         ["plan", only @ ..] => match only.iter().find(|word| is_a_flag(word)) {
             Some(flag) => Err(format!("`plan` does not know `{flag}`")),
-            None => Ok(Asked::Plan(only.iter().map(|glob| unquoted(glob)).collect())),
+            None => Ok(Asked::Plan(
+                only.iter().map(|glob| unquoted(glob)).collect(),
+            )),
         },
         ["retry"] => Ok(Asked::Retry),
         ["accept"] => Ok(Asked::Accept(None)),
@@ -34,7 +36,12 @@ pub fn parse(line: &str) -> Option<Result<Asked, String>> {
 /// may have been meant to narrow the command.
 fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
     let kind = CommandKind::named(name).ok_or("there is no such command")?;
-    let mut command = TypedCommand { kind, wave: None, only: Vec::new(), reason: None };
+    let mut command = TypedCommand {
+        kind,
+        wave: None,
+        only: Vec::new(),
+        reason: None,
+    };
     let mut split_words = Vec::new();
     for word in words {
         match word.split_once('=') {
@@ -47,7 +54,9 @@ fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
         match part {
             ["--reason", reason @ ..] => command.reason = prose(reason),
             ["--only", glob] if kind == CommandKind::Promote => command.only.push(unquoted(glob)),
-            [flag, ..] if is_a_flag(flag) => return Err(format!("`{name}` cannot take `{flag}` like this")),
+            [flag, ..] if is_a_flag(flag) => {
+                return Err(format!("`{name}` cannot take `{flag}` like this"));
+            }
             [first, ..] if first.starts_with(['"', '\'']) => command.wave = prose(part),
             [wave] => command.wave = Some((*wave).to_owned()),
             // A pause that is wider than meant does no harm, and one that is refused in an incident does.
@@ -82,8 +91,18 @@ mod tests {
 
     fn said(line: &str) -> String {
         match parse(line) {
-            Some(Ok(Asked::Command(TypedCommand { kind, wave, only, reason }))) => {
-                format!("{} {} {only:?} {}", kind.name(), wave.unwrap_or("-".into()), reason.unwrap_or("-".into()))
+            Some(Ok(Asked::Command(TypedCommand {
+                kind,
+                wave,
+                only,
+                reason,
+            }))) => {
+                format!(
+                    "{} {} {only:?} {}",
+                    kind.name(),
+                    wave.unwrap_or("-".into()),
+                    reason.unwrap_or("-".into())
+                )
             }
             Some(Err(cause)) => cause.lines().next().unwrap().into(),
             other => format!("{other:?}"),
@@ -94,22 +113,58 @@ mod tests {
     fn a_command_reads_as_it_does_in_a_terminal_and_as_people_write() {
         for (line, meant) in [
             ("/fleetrun pause --reason it's down", "pause - [] it's down"),
-            ("/fleetrun rollout pause prod --reason \"error rate\"", "pause prod [] error rate"),
-            ("/fleetrun pause prod error rate", "pause prod [] error rate"),
+            (
+                "/fleetrun rollout pause prod --reason \"error rate\"",
+                "pause prod [] error rate",
+            ),
+            (
+                "/fleetrun pause prod error rate",
+                "pause prod [] error rate",
+            ),
             ("/fleetrun resume 'prod east'", "resume prod east [] -"),
             ("/fleetrun resume", "resume - [] -"),
-            ("/fleetrun promote prod --reason a fix --only 'a/*' --only b", "promote prod [\"a/*\", \"b\"] a fix"),
+            (
+                "/fleetrun promote prod --reason a fix --only 'a/*' --only b",
+                "promote prod [\"a/*\", \"b\"] a fix",
+            ),
             ("/fleetrun pause prod", "`pause` takes a reason"),
             ("/fleetrun promote --reason now", "`promote` takes a wave"),
-            ("/fleetrun pause prod --only a --reason b", "`pause` cannot take `--only` like this"),
-            ("/fleetrun promote prod --only=a/* --reason=down - 50%", "promote prod [\"a/*\"] down - 50%"),
-            ("/fleetrun promote prod a --reason now", "`promote` does not know `a`"),
-            ("/fleetrun promote prod only a", "`promote` does not know `only`"),
-            ("/fleetrun promote prod --only a b --reason now", "`promote` cannot take `--only` like this"),
-            ("/fleetrun promote prod --reason now --onyl a", "`promote` cannot take `--onyl` like this"),
-            ("/fleetrun promote prod --reason now —only a", "`promote` cannot take `—only` like this"),
-            ("/fleetrun resume prod east", "`resume` does not know `east`"),
-            ("/fleetrun plan --target a.b", "`plan` does not know `--target`"),
+            (
+                "/fleetrun pause prod --only a --reason b",
+                "`pause` cannot take `--only` like this",
+            ),
+            (
+                "/fleetrun promote prod --only=a/* --reason=down - 50%",
+                "promote prod [\"a/*\"] down - 50%",
+            ),
+            (
+                "/fleetrun promote prod a --reason now",
+                "`promote` does not know `a`",
+            ),
+            (
+                "/fleetrun promote prod only a",
+                "`promote` does not know `only`",
+            ),
+            (
+                "/fleetrun promote prod --only a b --reason now",
+                "`promote` cannot take `--only` like this",
+            ),
+            (
+                "/fleetrun promote prod --reason now --onyl a",
+                "`promote` cannot take `--onyl` like this",
+            ),
+            (
+                "/fleetrun promote prod --reason now —only a",
+                "`promote` cannot take `—only` like this",
+            ),
+            (
+                "/fleetrun resume prod east",
+                "`resume` does not know `east`",
+            ),
+            (
+                "/fleetrun plan --target a.b",
+                "`plan` does not know `--target`",
+            ),
             ("/fleetrun apply", "there is no such command"),
             ("/fleetrunner retry", "None"),
         ] {

@@ -56,7 +56,11 @@ impl FailureCount {
 
     /// The failures that count towards a stop.
     pub fn failures(&self) -> usize {
-        if self.max_failures.is_none() && self.has_a_success { 0 } else { self.failed.len() }
+        if self.max_failures.is_none() && self.has_a_success {
+            0
+        } else {
+            self.failed.len()
+        }
     }
 
     /// `elsewhere` are the failures of the other jobs that share the batch. Without `max_failures` they count only once
@@ -86,7 +90,8 @@ mod tests {
 
     /// Each step is a cluster, one of its stages `x` and `y`, and whether that has begun, applied, failed or had no changes.
     fn check(max_failures: Option<usize>, steps: &str, expected: &str) {
-        let config = "version: 1\nclusters: {path: 'c/{name}.yaml'}\nstages: {x: {root: r}, y: {root: r}}";
+        let config =
+            "version: 1\nclusters: {path: 'c/{name}.yaml'}\nstages: {x: {root: r}, y: {root: r}}";
         let names = ["a", "b", "c", "d", "e"].map(|name| format!("c/{name}.yaml"));
         let mut files = vec![("fleetrun.yaml", config), ("r/main.tf", "")];
         files.extend(names.iter().map(|name| (name.as_str(), "")));

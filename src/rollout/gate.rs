@@ -17,10 +17,18 @@ pub fn commits_of(job: &WaveJob, head: &Fleet, ledger: &Ledger) -> BTreeSet<Comm
     let mut commits = BTreeSet::new();
     for (id, at) in &job.reserved_at {
         let record = ledger.get(id);
-        let pending = record.into_iter().flat_map(Record::pending).filter(|change| change.commit <= *at);
-        let has_new_inputs = head.units.get(id).is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
+        let pending = record
+            .into_iter()
+            .flat_map(Record::pending)
+            .filter(|change| change.commit <= *at);
+        let has_new_inputs = head
+            .units
+            .get(id)
+            .is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
         let is_for_its_inputs = has_new_inputs || !pending.clone().any(|change| change.is_direct);
-        let mut brought = pending.filter(|change| change.is_direct || is_for_its_inputs).peekable();
+        let mut brought = pending
+            .filter(|change| change.is_direct || is_for_its_inputs)
+            .peekable();
         if brought.peek().is_none() || record.and_then(Record::open_request).is_some() {
             commits.insert(CommitNumber::NONE);
         }
@@ -30,7 +38,10 @@ pub fn commits_of(job: &WaveJob, head: &Fleet, ledger: &Ledger) -> BTreeSet<Comm
 }
 
 fn approved<'a>(job: &WaveJob, ledger: &'a Ledger) -> Option<&'a BTreeSet<CommitNumber>> {
-    let approval = ledger.approvals.get(&job.wave).filter(|approval| approval.only_for == job.only_for)?;
+    let approval = ledger
+        .approvals
+        .get(&job.wave)
+        .filter(|approval| approval.only_for == job.only_for)?;
     Some(&approval.commits)
 }
 
@@ -45,7 +56,11 @@ pub fn approving(job: &WaveJob, ledger: &Ledger, by: Option<String>) -> Option<E
     }
     let mut commits = job.commits.clone();
     commits.extend(approved(job, ledger).into_iter().flatten());
-    let approval = GateApproval { commits, by, only_for: job.only_for };
+    let approval = GateApproval {
+        commits,
+        by,
+        only_for: job.only_for,
+    };
     Some(Event::Approved(job.wave.clone(), approval))
 }
 
@@ -56,22 +71,39 @@ pub fn may_not_approve(job: &WaveJob, origin: &RunOrigin, ledger: &Ledger) -> BT
     }
     let newest = job.commits.last().and_then(|number| ledger.commit(*number));
     // A merge queue pushes the pull requests of several people at once.
-    let commits = job.commits.iter().filter_map(|number| ledger.commit(*number));
-    let last_push = commits.filter(|seen| newest.is_some_and(|newest| newest.seen_at == seen.seen_at));
-    let people = origin.human().into_iter().chain(last_push.filter_map(|seen| seen.pushed_by.as_ref()));
+    let commits = job
+        .commits
+        .iter()
+        .filter_map(|number| ledger.commit(*number));
+    let last_push =
+        commits.filter(|seen| newest.is_some_and(|newest| newest.seen_at == seen.seen_at));
+    let people = origin
+        .human()
+        .into_iter()
+        .chain(last_push.filter_map(|seen| seen.pushed_by.as_ref()));
     people.map(|login| login.to_lowercase()).collect()
 }
 
 /// GitHub does not say which job an approval was for, so one by the wrong person spoils the run.
 pub fn self_review(job: &WaveJob, environment: &str, approvers: &[String]) -> Option<Reason> {
     let people = job.may_not_approve.get(environment)?;
-    let login = approvers.iter().find(|login| people.contains(&login.to_lowercase()))?;
-    Some(Reason::SelfApproved { login: login.clone(), environment: environment.to_owned() })
+    let login = approvers
+        .iter()
+        .find(|login| people.contains(&login.to_lowercase()))?;
+    Some(Reason::SelfApproved {
+        login: login.clone(),
+        environment: environment.to_owned(),
+    })
 }
 
 /// Why a job may not start, although GitHub has started it. `approvers` are those of the wave's `environment`, which
 /// need to be known only if the job has people who may not approve there.
-pub fn refusal(job: &WaveJob, wave: &Wave, ledger: &Ledger, approvers: &[String]) -> Option<Reason> {
+pub fn refusal(
+    job: &WaveJob,
+    wave: &Wave,
+    ledger: &Ledger,
+    approvers: &[String],
+) -> Option<Reason> {
     job.reservation?;
     if !job.is_open(ledger) || job.is_replaced(ledger) {
         return Some(Reason::Superseded);

@@ -77,8 +77,25 @@ impl EventKind {
 }
 
 impl HistoryEvent {
-    pub fn new(kind: EventKind, unit: Option<UnitId>, commit: Option<CommitId>, actor: Actor, at: Moment) -> Self {
-        Self { at, kind, unit, wave: None, commit, result: None, counts: None, detail: None, errors: None, actor }
+    pub fn new(
+        kind: EventKind,
+        unit: Option<UnitId>,
+        commit: Option<CommitId>,
+        actor: Actor,
+        at: Moment,
+    ) -> Self {
+        Self {
+            at,
+            kind,
+            unit,
+            wave: None,
+            commit,
+            result: None,
+            counts: None,
+            detail: None,
+            errors: None,
+            actor,
+        }
     }
 
     /// `None` for a unit that was left alone. `ledger` is as it was before the result.
@@ -90,10 +107,15 @@ impl HistoryEvent {
         now: Moment,
     ) -> Option<Self> {
         let outcome = &result.outcome;
-        if matches!(Ending::of(result)?, Ending::Deferred | Ending::Skipped | Ending::HasChanges) {
+        if matches!(
+            Ending::of(result)?,
+            Ending::Deferred | Ending::Skipped | Ending::HasChanges
+        ) {
             return None;
         }
-        let is_removed = ledger.get(&outcome.id).is_some_and(|record| record.last_wave.is_some());
+        let is_removed = ledger
+            .get(&outcome.id)
+            .is_some_and(|record| record.last_wave.is_some());
         let kind = if outcome.has_moved() {
             EventKind::Move
         } else if outcome.status == Status::Destroyed || is_removed {
@@ -108,7 +130,11 @@ impl HistoryEvent {
             wave: outcome.wave.clone(),
             result: (kind != EventKind::Move).then_some(outcome.status),
             counts: outcome.counts(),
-            detail: outcome.cause.as_ref().map(ToString::to_string).or(first_error),
+            detail: outcome
+                .cause
+                .as_ref()
+                .map(ToString::to_string)
+                .or(first_error),
             errors: errors.map(|errors| shorten(&errors, MAX_ERROR_CHARS)),
             ..Self::new(kind, Some(outcome.id.clone()), commit, actor, at)
         })
@@ -121,15 +147,26 @@ impl HistoryEvent {
             CommandKind::Promote => EventKind::Promote,
         };
         let commit = ledger.commit_id(command.head);
-        let actor = Actor { name: Some(command.by.clone()), reason: command.reason.clone(), ..Actor::default() };
+        let actor = Actor {
+            name: Some(command.by.clone()),
+            reason: command.reason.clone(),
+            ..Actor::default()
+        };
         let detail = (!command.only.is_empty()).then(|| format!("only {}", command.only.join(" ")));
-        Self { wave: command.wave.clone(), detail, ..Self::new(kind, None, commit, actor, command.at) }
+        Self {
+            wave: command.wave.clone(),
+            detail,
+            ..Self::new(kind, None, commit, actor, command.at)
+        }
     }
 }
 
 impl Scrub for HistoryEvent {
     fn scrub(&mut self, scrubber: &Scrubber) {
-        for text in [&mut self.detail, &mut self.errors, &mut self.actor.reason].into_iter().flatten() {
+        for text in [&mut self.detail, &mut self.errors, &mut self.actor.reason]
+            .into_iter()
+            .flatten()
+        {
             text.scrub(scrubber);
         }
     }
@@ -137,28 +174,55 @@ impl Scrub for HistoryEvent {
 
 /// Adds what only the ledger knows: the commands, and the last apply of a unit whose events were not kept. Oldest first.
 pub fn with_ledger(kept: Vec<HistoryEvent>, ledger: &Ledger) -> Vec<HistoryEvent> {
-    let is_done = |event: &&HistoryEvent| matches!(event.result, Some(Status::Applied | Status::NoChanges));
-    let known: BTreeSet<&UnitId> = kept.iter().filter(is_done).filter_map(|event| event.unit.as_ref()).collect();
+    let is_done =
+        |event: &&HistoryEvent| matches!(event.result, Some(Status::Applied | Status::NoChanges));
+    let known: BTreeSet<&UnitId> = kept
+        .iter()
+        .filter(is_done)
+        .filter_map(|event| event.unit.as_ref())
+        .collect();
     let mut events = Vec::new();
     for (id, record) in &ledger.units {
         if let Some(applied) = &record.applied
             && !known.contains(id)
         {
             let by = applied.by.clone().unwrap_or_default();
-            let actor = Actor { approver: by.approver, pulls: by.pulls, ..Actor::default() };
+            let actor = Actor {
+                approver: by.approver,
+                pulls: by.pulls,
+                ..Actor::default()
+            };
             let commit = applied.commit.clone();
-            let event = HistoryEvent::new(EventKind::Apply, Some(id.clone()), commit, actor, applied.at);
-            events.push(HistoryEvent { result: Some(Status::Applied), ..event });
+            let event = HistoryEvent::new(
+                EventKind::Apply,
+                Some(id.clone()),
+                commit,
+                actor,
+                applied.at,
+            );
+            events.push(HistoryEvent {
+                result: Some(Status::Applied),
+                ..event
+            });
         }
     }
     events.extend(kept);
-    events.extend(ledger.commands.iter().map(|command| HistoryEvent::of_command(command, ledger)));
+    events.extend(
+        ledger
+            .commands
+            .iter()
+            .map(|command| HistoryEvent::of_command(command, ledger)),
+    );
     events.sort_by_key(|event| event.at);
     events
 }
 
 /// The events of a unit under any of its `ids`, with the commands for its `wave`.
-pub fn of_unit(mut events: Vec<HistoryEvent>, ids: &[&UnitId], wave: Option<&str>) -> Vec<HistoryEvent> {
+pub fn of_unit(
+    mut events: Vec<HistoryEvent>,
+    ids: &[&UnitId],
+    wave: Option<&str>,
+) -> Vec<HistoryEvent> {
     events.retain(|event| match &event.unit {
         Some(unit) => ids.contains(&unit),
         None => event.wave.is_none() || event.wave.as_deref() == wave,

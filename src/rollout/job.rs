@@ -64,7 +64,8 @@ pub struct EndedJobs<'a> {
 impl JobResults {
     /// Of a job that starts nothing.
     pub fn of_a_refusal(job: &WaveJob, reason: &Reason) -> Self {
-        let skipped = |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(reason.clone())).into();
+        let skipped =
+            |id: &UnitId| Outcome::stopped(id.clone(), Stop::Skipped(reason.clone())).into();
         Self {
             units: job.units.keys().map(skipped).collect(),
             is_declined: *reason != Reason::Superseded,
@@ -89,20 +90,37 @@ impl Scrub for JobResults {
 
 impl JobReport {
     pub fn results(&self) -> Option<&JobResults> {
-        if let Self::Results(results) = self { Some(results) } else { None }
+        if let Self::Results(results) = self {
+            Some(results)
+        } else {
+            None
+        }
     }
 }
 
 /// The events by which a job's `copy` of the ledger learns what concerns the job on the `branch`.
 pub fn news(job: &WaveJob, copy: &Ledger, branch: &Ledger) -> Vec<Event> {
     let commands = branch.commands.iter().skip(copy.commands.len());
-    let mut events: Vec<Event> = commands.map(|command| Event::Command(command.clone(), Vec::new())).collect();
-    for (id, record) in branch.units.iter().filter(|(id, _)| job.units.contains_key(id)) {
+    let mut events: Vec<Event> = commands
+        .map(|command| Event::Command(command.clone(), Vec::new()))
+        .collect();
+    for (id, record) in branch
+        .units
+        .iter()
+        .filter(|(id, _)| job.units.contains_key(id))
+    {
         for exec in &record.execs {
             let is_known = copy.get(id).is_some_and(|known| known.execs.contains(exec));
             if Some(*exec) > job.reservation && !is_known {
-                let attempt = Attempt { reservation: *exec, commit: CommitNumber::NONE };
-                events.push(Event::Unit(id.clone(), UnitEvent::ExecStarted(None), attempt));
+                let attempt = Attempt {
+                    reservation: *exec,
+                    commit: CommitNumber::NONE,
+                };
+                events.push(Event::Unit(
+                    id.clone(),
+                    UnitEvent::ExecStarted(None),
+                    attempt,
+                ));
             }
         }
     }
@@ -118,25 +136,36 @@ impl EndedJobs<'_> {
     /// The events that end the reservation. Each comes with the time at which it happened.
     pub fn events(&self, ledger: &Ledger, now: Moment) -> Vec<(Moment, Event)> {
         let job = self.job;
-        let open_reservation =
-            ledger.reservations.get(&job.wave).filter(|reservation| job.is_open(ledger) && reservation.is_open());
+        let open_reservation = ledger
+            .reservations
+            .get(&job.wave)
+            .filter(|reservation| job.is_open(ledger) && reservation.is_open());
         let mut events = Vec::new();
         for (index, report) in self.reports.iter().enumerate() {
             let part = job.part(index);
             match (report, open_reservation) {
-                (JobReport::Results(results), _) => self.add_results(&part, results, ledger, now, &mut events),
+                (JobReport::Results(results), _) => {
+                    self.add_results(&part, results, ledger, now, &mut events)
+                }
                 (JobReport::NeverStarted, _) => {
                     self.add_results(&part, &JobResults::default(), ledger, now, &mut events)
                 }
                 (JobReport::Lost, Some(reservation)) => {
-                    events.extend(part.units.keys().map(|id| (now, ledger.may_have_started(reservation, id))));
+                    events.extend(
+                        part.units
+                            .keys()
+                            .map(|id| (now, ledger.may_have_started(reservation, id))),
+                    );
                 }
                 (JobReport::Lost, None) => {}
             }
         }
         if let Some(id) = job.reservation {
             if self.layout == Layout::Matrix && !job.is_replaced(ledger) {
-                events.push((now, Event::JobsEnded(job.wave.clone(), self.how_they_ended())));
+                events.push((
+                    now,
+                    Event::JobsEnded(job.wave.clone(), self.how_they_ended()),
+                ));
             }
             events.push((now, Event::Released(id)));
         }
@@ -145,9 +174,16 @@ impl EndedJobs<'_> {
 
     /// The commit at which the unit had its last turn, or else was to have it.
     pub fn commit_of(&self, id: &UnitId) -> Option<CommitNumber> {
-        let mut events = self.reports.iter().filter_map(JobReport::results).flat_map(|results| &results.events);
-        let end = events.rfind(|job_event| job_event.unit == *id && matches!(job_event.event, UnitEvent::Ended(_)));
-        end.map(|end| end.attempt.commit).or(self.job.reserved_at.get(id).copied())
+        let mut events = self
+            .reports
+            .iter()
+            .filter_map(JobReport::results)
+            .flat_map(|results| &results.events);
+        let end = events.rfind(|job_event| {
+            job_event.unit == *id && matches!(job_event.event, UnitEvent::Ended(_))
+        });
+        end.map(|end| end.attempt.commit)
+            .or(self.job.reserved_at.get(id).copied())
     }
 
     fn how_they_ended(&self) -> JobsEnd {
@@ -158,7 +194,11 @@ impl EndedJobs<'_> {
         };
         if self.is_cancelled || self.reports.iter().any(is_declined) {
             JobsEnd::Declined
-        } else if self.reports.iter().any(|report| matches!(report, JobReport::Lost)) {
+        } else if self
+            .reports
+            .iter()
+            .any(|report| matches!(report, JobReport::Lost))
+        {
             JobsEnd::Lost
         } else {
             JobsEnd::Reported
@@ -178,15 +218,32 @@ impl EndedJobs<'_> {
         // The reservation was given up for lost, which marked each of its units as started.
         let is_marked = |id: &UnitId| {
             part.reservation.is_some()
-                && ledger.get(id).is_some_and(|record| record.unfinished.contains_key(&reservation))
+                && ledger
+                    .get(id)
+                    .is_some_and(|record| record.unfinished.contains_key(&reservation))
         };
-        let without_a_commit = Attempt { reservation, commit: CommitNumber::NONE };
+        let without_a_commit = Attempt {
+            reservation,
+            commit: CommitNumber::NONE,
+        };
         for id in part.units.keys().filter(|id| is_marked(id)) {
-            events.push((now, Event::Unit(id.clone(), UnitEvent::NotStarted, without_a_commit)));
+            events.push((
+                now,
+                Event::Unit(id.clone(), UnitEvent::NotStarted, without_a_commit),
+            ));
         }
-        let held: BTreeMap<_, _> =
-            results.units.iter().filter_map(|unit| Some((&unit.outcome.id, unit.unreviewed.as_ref()?))).collect();
-        for JobEvent { at, unit, event, attempt } in &results.events {
+        let held: BTreeMap<_, _> = results
+            .units
+            .iter()
+            .filter_map(|unit| Some((&unit.outcome.id, unit.unreviewed.as_ref()?)))
+            .collect();
+        for JobEvent {
+            at,
+            unit,
+            event,
+            attempt,
+        } in &results.events
+        {
             let by = (self.applied_by)(unit);
             let mut event = event.clone();
             let mut attempt = *attempt;
@@ -201,13 +258,20 @@ impl EndedJobs<'_> {
                         && let Some(id) = self.held_id
                     {
                         let changes = plan.changes.clone();
-                        end.held_plan = Some(HeldPlan { id: id.clone(), fingerprint: plan.fingerprint, changes });
+                        end.held_plan = Some(HeldPlan {
+                            id: id.clone(),
+                            fingerprint: plan.fingerprint,
+                            changes,
+                        });
                     }
                 }
                 _ if is_open || is_marked(unit) => {}
                 // A later reservation has finished. If a workflow lacks the wave's lock, this apply may have come after it.
                 UnitEvent::Started(commit)
-                    if ledger.applied(unit).and_then(|last| last.by.as_ref()).is_none_or(|last| last.run != by.run) =>
+                    if ledger
+                        .applied(unit)
+                        .and_then(|last| last.by.as_ref())
+                        .is_none_or(|last| last.run != by.run) =>
                 {
                     *commit = None;
                     attempt = without_a_commit;
@@ -224,10 +288,17 @@ impl EndedJobs<'_> {
 
 /// For the removed units that are decided on without running the tool.
 pub fn decided_events(ledger: &Ledger, decided: &[Outcome]) -> Vec<Event> {
-    let attempt = Attempt { reservation: ledger.next_number(), commit: ledger.head_number() };
+    let attempt = Attempt {
+        reservation: ledger.next_number(),
+        commit: ledger.head_number(),
+    };
     let ended = |outcome: &Outcome| {
         let end = UnitEnd::of(&outcome.clone().into())?;
-        Some(Event::Unit(outcome.id.clone(), UnitEvent::Ended(end), attempt))
+        Some(Event::Unit(
+            outcome.id.clone(),
+            UnitEvent::Ended(end),
+            attempt,
+        ))
     };
     decided.iter().filter_map(ended).collect()
 }

@@ -31,8 +31,13 @@ pub fn pending_from<'a>(fleet: &'a Fleet, ledger: &Ledger, new: &UnitId) -> Opti
     if ledger.applied(new).is_some() {
         return None;
     }
-    let old_id_that =
-        |test: fn(&Record) -> bool| fleet.moves.from(new).iter().find(|old| ledger.get(old).is_some_and(test));
+    let old_id_that = |test: fn(&Record) -> bool| {
+        fleet
+            .moves
+            .from(new)
+            .iter()
+            .find(|old| ledger.get(old).is_some_and(test))
+    };
     old_id_that(has_a_state).or_else(|| old_id_that(Record::has_run))
 }
 
@@ -44,26 +49,52 @@ pub fn may_need_a_copy(fleet: &Fleet, ledger: &Ledger, new: &UnitId) -> bool {
 /// The move of an old id whose state is not the one that `new` has, or takes over from another.
 pub fn blocked(fleet: &Fleet, ledger: &Ledger, new: &UnitId) -> Option<Move> {
     let with_lineage = |id| {
-        let state = ledger.get(id)?.state.last_seen.as_ref().filter(|state| !state.is_blank())?;
+        let state = ledger
+            .get(id)?
+            .state
+            .last_seen
+            .as_ref()
+            .filter(|state| !state.is_blank())?;
         Some((id, &state.lineage))
     };
-    let mut states = [new].into_iter().chain(fleet.moves.from(new)).filter_map(with_lineage);
+    let mut states = [new]
+        .into_iter()
+        .chain(fleet.moves.from(new))
+        .filter_map(with_lineage);
     let (_, first) = states.next()?;
     let (other, _) = states.find(|(_, lineage)| *lineage != first)?;
-    Some(Move { is_blocked: true, ..Move::new(other.clone(), true, Ok(None)) })
+    Some(Move {
+        is_blocked: true,
+        ..Move::new(other.clone(), true, Ok(None))
+    })
 }
 
 impl Move {
-    pub fn new(from: UnitId, is_known_to_be_open: bool, state: Result<Option<WholeState>, Diagnostic>) -> Self {
-        Self { from, is_known_to_be_open, state, is_blocked: false }
+    pub fn new(
+        from: UnitId,
+        is_known_to_be_open: bool,
+        state: Result<Option<WholeState>, Diagnostic>,
+    ) -> Self {
+        Self {
+            from,
+            is_known_to_be_open,
+            state,
+            is_blocked: false,
+        }
     }
 
     pub fn has_found_nothing(&self) -> bool {
-        self.state.as_ref().is_ok_and(|state| state.as_ref().is_none_or(|state| state.summary.is_blank()))
+        self.state
+            .as_ref()
+            .is_ok_and(|state| state.as_ref().is_none_or(|state| state.summary.is_blank()))
     }
 
     /// The state to put at the new address, which holds `current`. `known` is what the ledger says of the old address.
-    pub fn to_copy(&self, current: Option<&WholeState>, known: &StateRecord) -> Result<Option<&WholeState>, Stop> {
+    pub fn to_copy(
+        &self,
+        current: Option<&WholeState>,
+        known: &StateRecord,
+    ) -> Result<Option<&WholeState>, Stop> {
         if self.is_blocked {
             return Err(Stop::Held(Reason::MoveIsBlocked(self.from.clone())));
         }
@@ -72,12 +103,20 @@ impl Move {
         }
         let current = current.filter(|state| !state.summary.is_blank());
         let is_the_known_one = |state: &WholeState| {
-            known.last_seen.as_ref().is_some_and(|was| was.fault_in(Some(&state.summary)).is_none())
+            known
+                .last_seen
+                .as_ref()
+                .is_some_and(|was| was.fault_in(Some(&state.summary)).is_none())
         };
         let old = match &self.state {
             Ok(old) => old.as_ref().filter(|old| !old.summary.is_blank()),
             // The state was moved by hand, and the old backend has gone since.
-            Err(_) if current.is_some_and(|state| is_the_known_one(state) || !self.is_known_to_be_open) => None,
+            Err(_)
+                if current
+                    .is_some_and(|state| is_the_known_one(state) || !self.is_known_to_be_open) =>
+            {
+                None
+            }
             Err(error) => return Err(error.clone().into()),
         };
         let Some(old) = old else { return Ok(None) };
@@ -86,9 +125,15 @@ impl Move {
             Some(current) if current.content == old.content => {
                 Ok((current.summary.lineage != old.summary.lineage).then_some(old))
             }
-            Some(_) if self.is_known_to_be_open => Err(Stop::Held(Reason::MoveIsBlocked(self.from.clone()))),
+            Some(_) if self.is_known_to_be_open => {
+                Err(Stop::Held(Reason::MoveIsBlocked(self.from.clone())))
+            }
             Some(_) => Ok(None),
-            None => match known.last_seen.as_ref().and_then(|was| was.fault_in(Some(&old.summary))) {
+            None => match known
+                .last_seen
+                .as_ref()
+                .and_then(|was| was.fault_in(Some(&old.summary)))
+            {
                 Some(cause) => Err(Stop::Held(cause)),
                 None => Ok(Some(old)),
             },
@@ -103,13 +148,23 @@ mod tests {
     use super::*;
 
     fn state(lineage: &str, serial: u64, ids: &[&str]) -> WholeState {
-        let instances: Vec<_> = ids.iter().map(|id| json!({"attributes": {"id": id}})).collect();
-        let resources = json!([{"mode": "managed", "type": "a", "name": "b", "instances": instances}]);
-        WholeState::read(&json!({"lineage": lineage, "serial": serial, "resources": resources}).to_string()).unwrap()
+        let instances: Vec<_> = ids
+            .iter()
+            .map(|id| json!({"attributes": {"id": id}}))
+            .collect();
+        let resources =
+            json!([{"mode": "managed", "type": "a", "name": "b", "instances": instances}]);
+        WholeState::read(
+            &json!({"lineage": lineage, "serial": serial, "resources": resources}).to_string(),
+        )
+        .unwrap()
     }
 
     fn verdict(old: Result<Option<WholeState>, Diagnostic>, current: Option<WholeState>) -> String {
-        let known = StateRecord { last_seen: Some(state("x", 5, &["1"]).summary), ..StateRecord::default() };
+        let known = StateRecord {
+            last_seen: Some(state("x", 5, &["1"]).summary),
+            ..StateRecord::default()
+        };
         match Move::new(UnitId::new("old"), true, old).to_copy(current.as_ref(), &known) {
             Ok(Some(_)) => "copy".into(),
             Ok(None) => "leave".into(),
@@ -125,15 +180,25 @@ mod tests {
         assert_eq!(verdict(old(), Some(state("y", 1, &[]))), "copy");
         assert_eq!(verdict(old(), Some(state("y", 1, &["1"]))), "copy");
         assert_eq!(verdict(old(), Some(state("x", 6, &["1"]))), "leave");
-        for other in [state("y", 9, &["2"]), state("x", 5, &["1", "2"]), state("x", 9, &["2"])] {
+        for other in [
+            state("y", 9, &["2"]),
+            state("x", 5, &["1", "2"]),
+            state("x", 9, &["2"]),
+        ] {
             assert!(verdict(old(), Some(other)).starts_with("MoveIsBlocked"));
         }
     }
 
     #[test]
     fn an_old_state_that_is_not_as_it_was_left_is_not_copied() {
-        assert_eq!(verdict(Ok(Some(state("x", 4, &["1"]))), None), "StateIsOlder");
-        assert_eq!(verdict(Ok(Some(state("z", 7, &["1"]))), None), "StateIsAnother");
+        assert_eq!(
+            verdict(Ok(Some(state("x", 4, &["1"]))), None),
+            "StateIsOlder"
+        );
+        assert_eq!(
+            verdict(Ok(Some(state("z", 7, &["1"]))), None),
+            "StateIsAnother"
+        );
         let unread = || Err(Diagnostic::default());
         assert_eq!(verdict(unread(), None), "fail");
         assert_eq!(verdict(unread(), Some(state("y", 1, &["2"]))), "fail");

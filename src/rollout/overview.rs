@@ -106,22 +106,41 @@ impl Scrub for WaveRow {
 
 impl Finding {
     fn plain(state: WaveState, commit: CommitNumber) -> Self {
-        Self { state, commit, reason: None, remedy: None }
+        Self {
+            state,
+            commit,
+            reason: None,
+            remedy: None,
+        }
     }
 
     fn new(state: WaveState, commit: CommitNumber, reason: Reason) -> Self {
         let remedy = match &reason {
             Reason::Paused { wave, .. } => Some(Remedy::Resume(wave.clone())),
             Reason::Declined(_) | Reason::JobsLost(_) => Some(Remedy::Retry),
-            Reason::Unhealthy(_) | Reason::LastAttemptFailed if state == WaveState::Failed => Some(Remedy::FixAndRetry),
-            Reason::Baking(..) | Reason::Soaking(..) | Reason::KeepsValue(..) | Reason::WindowClosed { .. }
+            Reason::Unhealthy(_) | Reason::LastAttemptFailed if state == WaveState::Failed => {
+                Some(Remedy::FixAndRetry)
+            }
+            Reason::Baking(..)
+            | Reason::Soaking(..)
+            | Reason::KeepsValue(..)
+            | Reason::WindowClosed { .. }
                 if state != WaveState::Baking =>
             {
                 Some(Remedy::Promote)
             }
             _ => None,
         };
-        Self { state, commit, reason: Some(WaveReason { reason, unit: None, output: None }), remedy }
+        Self {
+            state,
+            commit,
+            reason: Some(WaveReason {
+                reason,
+                unit: None,
+                output: None,
+            }),
+            remedy,
+        }
     }
 
     fn about(mut self, id: &UnitId) -> Self {
@@ -132,13 +151,26 @@ impl Finding {
     }
 
     fn with(self, remedy: Remedy) -> Self {
-        Self { remedy: Some(remedy), ..self }
+        Self {
+            remedy: Some(remedy),
+            ..self
+        }
     }
 
     /// A wait that a person can end says most, and then one that ends by itself.
     fn rank(&self) -> impl Ord + use<> {
-        let until = self.reason.as_ref().and_then(|reason| reason.reason.until());
-        (self.state, self.remedy.as_ref().is_none_or(|remedy| *remedy == Remedy::Promote), until.is_none(), until)
+        let until = self
+            .reason
+            .as_ref()
+            .and_then(|reason| reason.reason.until());
+        (
+            self.state,
+            self.remedy
+                .as_ref()
+                .is_none_or(|remedy| *remedy == Remedy::Promote),
+            until.is_none(),
+            until,
+        )
     }
 }
 
@@ -153,17 +185,29 @@ pub fn rows_about(
     decisions: &Decisions,
     commits: Option<&BTreeSet<CommitNumber>>,
 ) -> Vec<WaveRow> {
-    let is_asked_about = |commit: &CommitNumber| commits.is_none_or(|commits| commits.contains(commit));
+    let is_asked_about =
+        |commit: &CommitNumber| commits.is_none_or(|commits| commits.contains(commit));
     let pending_of = |id: &UnitId| ledger.get(id).map_or(&[][..], Record::pending);
-    let is_concerned =
-        |id: &UnitId| commits.is_none() || pending_of(id).iter().any(|change| is_asked_about(&change.commit));
+    let is_concerned = |id: &UnitId| {
+        commits.is_none()
+            || pending_of(id)
+                .iter()
+                .any(|change| is_asked_about(&change.commit))
+    };
     let mut due = due::units(head, ledger, |_| true);
     due.retain(|id, selected| selected.change != SelectedAs::Downstream && is_concerned(id));
     let wave_of = |id: &UnitId| due::wave_of(head, head.units.get(id), ledger.get(id));
     let due_by_wave = due.keys().into_group_map_by(|id| wave_of(id));
-    let under_way: BTreeSet<CommitNumber> =
-        due.keys().flat_map(pending_of).map(|change| change.commit).filter(is_asked_about).collect();
-    let done = ledger.units.iter().filter(|(id, record)| !due.contains_key(id) && has_got_any(record, &under_way));
+    let under_way: BTreeSet<CommitNumber> = due
+        .keys()
+        .flat_map(pending_of)
+        .map(|change| change.commit)
+        .filter(is_asked_about)
+        .collect();
+    let done = ledger
+        .units
+        .iter()
+        .filter(|(id, record)| !due.contains_key(id) && has_got_any(record, &under_way));
     let done_by_wave = done.counts_by(|(id, _)| wave_of(id));
 
     let mut rows = Vec::new();
@@ -190,10 +234,19 @@ pub fn rows_about(
             }
         }
         findings.extend(of_bake(wave, ledger, decisions, &due));
-        let remedies = findings.iter().filter_map(|finding| finding.remedy.clone()).sorted().dedup().collect();
+        let remedies = findings
+            .iter()
+            .filter_map(|finding| finding.remedy.clone())
+            .sorted()
+            .dedup()
+            .collect();
         let shown = findings.into_iter().min_by_key(Finding::rank);
-        let Finding { state, commit, reason, .. } =
-            shown.unwrap_or(Finding::plain(WaveState::Current, ledger.head_number()));
+        let Finding {
+            state,
+            commit,
+            reason,
+            ..
+        } = shown.unwrap_or(Finding::plain(WaveState::Current, ledger.head_number()));
         rows.push(WaveRow {
             name: wave.name.clone(),
             state,
@@ -209,13 +262,14 @@ pub fn rows_about(
 
 /// A commit that could reach the unit only through outputs counts if the outputs have changed.
 fn has_got_any(record: &Record, commits: &BTreeSet<CommitNumber>) -> bool {
-    let mut got = record
-        .changes
-        .iter()
-        .filter(|change| change.commit <= record.applied_commit && commits.contains(&change.commit));
+    let mut got = record.changes.iter().filter(|change| {
+        change.commit <= record.applied_commit && commits.contains(&change.commit)
+    });
     got.any(|change| {
-        let apply =
-            record.applies.iter().find(|apply| change.commit <= apply.attempt.commit && apply.result.is_success());
+        let apply = record
+            .applies
+            .iter()
+            .find(|apply| change.commit <= apply.attempt.commit && apply.result.is_success());
         change.is_direct || apply.is_some_and(|apply| apply.has_new_inputs)
     })
 }
@@ -234,26 +288,41 @@ fn of_health(wave: &Wave, ledger: &Ledger) -> Option<Finding> {
     if wave.health.is_none() || check.result.has_passed {
         return None;
     }
-    let mut finding = Finding::new(WaveState::Failed, ledger.head_number(), Reason::Unhealthy(wave.name.clone()));
+    let mut finding = Finding::new(
+        WaveState::Failed,
+        ledger.head_number(),
+        Reason::Unhealthy(wave.name.clone()),
+    );
     finding.reason.as_mut()?.output.clone_from(&check.output);
     Some(finding)
 }
 
-fn of_unit(id: &UnitId, record: &Record, reason: &Reason, reservation: Option<&Reservation>) -> Option<Finding> {
+fn of_unit(
+    id: &UnitId,
+    record: &Record,
+    reason: &Reason,
+    reservation: Option<&Reservation>,
+) -> Option<Finding> {
     let oldest = oldest_pending(record);
-    let tried = record.last_end.map_or(CommitNumber::NONE, |end| end.attempt.commit);
+    let tried = record
+        .last_end
+        .map_or(CommitNumber::NONE, |end| end.attempt.commit);
     let finding = |state| Finding::new(state, oldest, reason.clone());
     Some(match (reason, &record.failure) {
         (Reason::Reserved, _) => of_reservation(id, reservation?),
         (_, Some(failure)) if failure.is_held => {
             let remedy = Remedy::Accept(record.held_plan().map(|held| held.id.clone()));
-            Finding::new(WaveState::Held, tried, Reason::LastPlanHeld).about(id).with(remedy)
+            Finding::new(WaveState::Held, tried, Reason::LastPlanHeld)
+                .about(id)
+                .with(remedy)
         }
         (_, Some(_)) => Finding::new(WaveState::Failed, tried, Reason::LastAttemptFailed).about(id),
         (Reason::AwaitsHealth(_), _) => finding(WaveState::Due),
         (Reason::Soaking(..), _) => finding(WaveState::Soaking),
         (Reason::Excluded, _) => return None,
-        (Reason::Frozen { .. } | Reason::Manual | Reason::LastPlanDeferred, _) => finding(WaveState::Waiting).about(id),
+        (Reason::Frozen { .. } | Reason::Manual | Reason::LastPlanDeferred, _) => {
+            finding(WaveState::Waiting).about(id)
+        }
         _ => finding(WaveState::Waiting),
     })
 }
@@ -263,19 +332,43 @@ fn of_reservation(id: &UnitId, reservation: &Reservation) -> Finding {
     match (&reservation.awaits, &reservation.holder) {
         // Only a `gate` tells the ledger when it has been passed, so the reason must be true both before and after.
         (Some(environment), _) => {
-            let remedy = Remedy::Approve { environment: environment.clone(), run: reservation.run() };
-            Finding::new(WaveState::Waiting, commit, Reason::AwaitsApproval(environment.clone())).with(remedy)
+            let remedy = Remedy::Approve {
+                environment: environment.clone(),
+                run: reservation.run(),
+            };
+            Finding::new(
+                WaveState::Waiting,
+                commit,
+                Reason::AwaitsApproval(environment.clone()),
+            )
+            .with(remedy)
         }
-        (None, Holder::Laptop(by, _)) => Finding::new(WaveState::Running, commit, Reason::ReservedBy(by.clone())),
+        (None, Holder::Laptop(by, _)) => {
+            Finding::new(WaveState::Running, commit, Reason::ReservedBy(by.clone()))
+        }
         (None, _) => Finding::plain(WaveState::Running, commit),
     }
 }
 
 /// A wave bakes only for the sake of units that wait for it.
-fn of_bake(wave: &Wave, ledger: &Ledger, decisions: &Decisions, due: &Selection) -> Option<Finding> {
+fn of_bake(
+    wave: &Wave,
+    ledger: &Ledger,
+    decisions: &Decisions,
+    due: &Selection,
+) -> Option<Finding> {
     let bakes = |(id, reason): &(&UnitId, &Reason)| {
-        matches!(reason, Reason::Baking(evidence, _) if evidence.wave == wave.name) && due.contains_key(id)
+        matches!(reason, Reason::Baking(evidence, _) if evidence.wave == wave.name)
+            && due.contains_key(id)
     };
-    let (id, reason) = decisions.waits.iter().filter(bakes).min_by_key(|(_, reason)| reason.until())?;
-    Some(Finding::new(WaveState::Baking, oldest_pending(ledger.get(id)?), reason.clone()))
+    let (id, reason) = decisions
+        .waits
+        .iter()
+        .filter(bakes)
+        .min_by_key(|(_, reason)| reason.until())?;
+    Some(Finding::new(
+        WaveState::Baking,
+        oldest_pending(ledger.get(id)?),
+        reason.clone(),
+    ))
 }

@@ -43,45 +43,79 @@ pub struct KnownState {
 impl KnownStates {
     pub fn of(head: &Fleet, ledger: &Ledger) -> Self {
         let known = |(id, record): (&UnitId, &Record)| {
-            let is_current = head.units.get(id).is_some_and(|unit| record.is_current(unit.fingerprint));
-            (id.clone(), KnownState { record: record.state.clone(), was_applied: record.applied.is_some(), is_current })
+            let is_current = head
+                .units
+                .get(id)
+                .is_some_and(|unit| record.is_current(unit.fingerprint));
+            (
+                id.clone(),
+                KnownState {
+                    record: record.state.clone(),
+                    was_applied: record.applied.is_some(),
+                    is_current,
+                },
+            )
         };
         let mut units: BTreeMap<_, _> = ledger.units.iter().map(known).collect();
-        for new in head.units.keys().filter(|id| moves::may_need_a_copy(head, ledger, id)) {
+        for new in head
+            .units
+            .keys()
+            .filter(|id| moves::may_need_a_copy(head, ledger, id))
+        {
             if let Some(old) = moves::pending_from(head, ledger, new)
                 && let Some(known) = units.get(old).cloned()
             {
                 units.insert(new.clone(), known);
             }
         }
-        Self { units, at_base: BTreeSet::new() }
+        Self {
+            units,
+            at_base: BTreeSet::new(),
+        }
     }
 
     pub fn record_of(&self, id: &UnitId) -> StateRecord {
-        self.units.get(id).map(|known| known.record.clone()).unwrap_or_default()
+        self.units
+            .get(id)
+            .map(|known| known.record.clone())
+            .unwrap_or_default()
     }
 
     /// Follows the ledger, which is told of the same event.
     pub fn note(&mut self, id: &UnitId, event: &UnitEvent) {
         let known = self.units.entry(id.clone()).or_default();
         match event {
-            UnitEvent::Started(_) | UnitEvent::ExecStarted(_) | UnitEvent::ChangedByExec => known.is_current = false,
+            UnitEvent::Started(_) | UnitEvent::ExecStarted(_) | UnitEvent::ChangedByExec => {
+                known.is_current = false
+            }
             UnitEvent::StateSeen(seen) => known.record.clone_from(seen),
             UnitEvent::Ended(end) if end.applied.is_some() => {
                 known.was_applied = true;
                 known.is_current = true;
             }
             UnitEvent::Ended(end) if end.ending == Ending::Done => *known = KnownState::default(),
-            UnitEvent::ChangesBegun | UnitEvent::NotStarted | UnitEvent::Ended(_) | UnitEvent::OutputsRead(_) => {}
+            UnitEvent::ChangesBegun
+            | UnitEvent::NotStarted
+            | UnitEvent::Ended(_)
+            | UnitEvent::OutputsRead(_) => {}
         }
     }
 
     /// The new records of units that an older fleetrun applied, which kept no lineage. They need not be read again.
     pub fn learned_from<'a>(&self, read: &'a StatesRead) -> Vec<(&'a UnitId, StateRecord)> {
         let learned = |(id, state): (&'a UnitId, &StateRead)| {
-            let known = self.units.get(id).filter(|known| known.is_current && known.record.last_seen.is_none())?;
+            let known = self
+                .units
+                .get(id)
+                .filter(|known| known.is_current && known.record.last_seen.is_none())?;
             let state = state.clone().ok()?.filter(|state| state.has_resources)?;
-            Some((id, StateRecord { last_seen: Some(state), ..known.record.clone() }))
+            Some((
+                id,
+                StateRecord {
+                    last_seen: Some(state),
+                    ..known.record.clone()
+                },
+            ))
         };
         read.iter().filter_map(learned).collect()
     }
@@ -117,18 +151,28 @@ impl OwnershipCheck<'_> {
     }
 
     fn is_new(&self) -> bool {
-        self.known_state().is_none_or(|known| known.record.last_seen.is_none() && !known.was_applied)
+        self.known_state()
+            .is_none_or(|known| known.record.last_seen.is_none() && !known.was_applied)
     }
 
     /// The other units that are known to have this state.
     fn owners(&self) -> impl Iterator<Item = (&UnitId, &StateSummary)> {
-        let seen = self.known.units.iter().filter_map(|(id, known)| Some((id, known.record.last_seen.as_ref()?)));
-        seen.filter(|(id, theirs)| *id != self.id && self.state.is_some_and(|ours| ours.is_same_state_as(theirs)))
+        let seen = self
+            .known
+            .units
+            .iter()
+            .filter_map(|(id, known)| Some((id, known.record.last_seen.as_ref()?)));
+        seen.filter(|(id, theirs)| {
+            *id != self.id && self.state.is_some_and(|ours| ours.is_same_state_as(theirs))
+        })
     }
 
     /// By what is known already, without reading another unit's state.
     pub fn reason_to_hold(&self) -> Option<Reason> {
-        if let Some(unsaved) = self.known_state().and_then(|known| known.record.unsaved.last()) {
+        if let Some(unsaved) = self
+            .known_state()
+            .and_then(|known| known.record.unsaved.last())
+        {
             return Some(Reason::StateIsUnsaved(unsaved.place.clone()));
         }
         // A removed unit gives its state up, which is how a unit is moved.
@@ -150,12 +194,18 @@ impl OwnershipCheck<'_> {
         let known = self.known_state()?;
         let Some(last_seen) = &known.record.last_seen else {
             let is_blank = self.state.is_none_or(StateSummary::is_blank);
-            let would_build_again =
-                known.was_applied && self.resource_changes().any(|change| change.action == ChangeAction::Create);
-            return (is_blank && (self.is_removed() || would_build_again)).then_some(Reason::StateIsEmpty);
+            let would_build_again = known.was_applied
+                && self
+                    .resource_changes()
+                    .any(|change| change.action == ChangeAction::Create);
+            return (is_blank && (self.is_removed() || would_build_again))
+                .then_some(Reason::StateIsEmpty);
         };
         // The lineage shows that this is the right state. If it is empty, someone has destroyed the resources already.
-        let is_gone_already = self.is_removed() && self.state.is_some_and(|now| now.lineage == last_seen.lineage);
+        let is_gone_already = self.is_removed()
+            && self
+                .state
+                .is_some_and(|now| now.lineage == last_seen.lineage);
         match last_seen.fault_in(self.state) {
             Some(Reason::StateIsEmpty) if is_gone_already => None,
             fault => fault,
@@ -177,7 +227,10 @@ impl OwnershipCheck<'_> {
 
     /// Whether this unit may be taking the place of another, whose state is lost or was never saved.
     fn lacks_state_of(&self, other: &StateRecord) -> bool {
-        let had_resources = other.last_seen.as_ref().is_some_and(|was| was.has_resources);
+        let had_resources = other
+            .last_seen
+            .as_ref()
+            .is_some_and(|was| was.has_resources);
         let has_same_address = self.address.is_some() && self.address == other.address;
         if had_resources && !self.has_resources() && has_same_address {
             return true;
@@ -187,7 +240,8 @@ impl OwnershipCheck<'_> {
         }
         let both = self.state.zip(other.last_seen.as_ref());
         let is_same_state = both.is_some_and(|(ours, theirs)| ours.is_same_state_as(theirs));
-        let may_be_there = !self.has_resources() && !are_apart(self.address.as_ref(), other.address.as_ref());
+        let may_be_there =
+            !self.has_resources() && !are_apart(self.address.as_ref(), other.address.as_ref());
         is_same_state || may_be_there
     }
 
@@ -195,7 +249,11 @@ impl OwnershipCheck<'_> {
     /// These are the units whose states must be read to rule that out.
     pub fn possible_owners<'b>(&self, addresses: impl FnOnce() -> &'b Addresses) -> Vec<UnitId> {
         let is_new = self.is_new() && !self.known.at_base.contains(self.id);
-        if !is_new || self.is_removed() || !self.has_resources() || self.resource_changes().next().is_none() {
+        if !is_new
+            || self.is_removed()
+            || !self.has_resources()
+            || self.resource_changes().next().is_none()
+        {
             return Vec::new();
         }
         let addresses = addresses();
@@ -205,7 +263,13 @@ impl OwnershipCheck<'_> {
             Some(known) if known.was_applied => true,
             _ => is_moved || !are_apart(addresses.get(self.id), addresses.get(other)),
         };
-        self.head.units.keys().filter(|other| *other != self.id).filter(may_be_the_owner).cloned().collect()
+        self.head
+            .units
+            .keys()
+            .filter(|other| *other != self.id)
+            .filter(may_be_the_owner)
+            .cloned()
+            .collect()
     }
 
     /// By the states of the possible owners.
@@ -215,7 +279,8 @@ impl OwnershipCheck<'_> {
         addresses: impl FnOnce() -> &'b Addresses,
     ) -> Option<Reason> {
         let ours = self.state?;
-        let is_same = |state: &StateRead| matches!(state, Ok(Some(theirs)) if theirs.is_same_state_as(ours));
+        let is_same =
+            |state: &StateRead| matches!(state, Ok(Some(theirs)) if theirs.is_same_state_as(ours));
         if let Some((owner, _)) = read.iter().find(|(_, state)| is_same(state)) {
             return Some(Reason::StateIsOwned(owner.clone()));
         }
@@ -223,8 +288,14 @@ impl OwnershipCheck<'_> {
             return None;
         }
         let addresses = addresses();
-        let mut unread = read.iter().filter(|(_, state)| state.is_err()).map(|(id, _)| id);
-        unread.find(|id| !are_apart(addresses.get(self.id), addresses.get(id))).cloned().map(Reason::StateMayBeOwned)
+        let mut unread = read
+            .iter()
+            .filter(|(_, state)| state.is_err())
+            .map(|(id, _)| id);
+        unread
+            .find(|id| !are_apart(addresses.get(self.id), addresses.get(id)))
+            .cloned()
+            .map(Reason::StateMayBeOwned)
     }
 }
 
@@ -234,8 +305,14 @@ pub fn are_apart(one: Option<&Digest>, other: Option<&Digest>) -> bool {
 }
 
 /// Whether the backend has taken this state since it was left, through `recover` or by hand.
-pub fn is_recovered(unsaved: &UnsavedState, last_seen: Option<&StateSummary>, now: Option<&StateSummary>) -> bool {
-    let Some((unsaved, now)) = unsaved.summary.as_ref().zip(now) else { return false };
+pub fn is_recovered(
+    unsaved: &UnsavedState,
+    last_seen: Option<&StateSummary>,
+    now: Option<&StateSummary>,
+) -> bool {
+    let Some((unsaved, now)) = unsaved.summary.as_ref().zip(now) else {
+        return false;
+    };
     if last_seen.is_some_and(|was| was.is_same_version_as(now)) {
         return false;
     }
@@ -243,5 +320,7 @@ pub fn is_recovered(unsaved: &UnsavedState, last_seen: Option<&StateSummary>, no
         return unsaved.serial <= now.serial;
     }
     // The ids of an encrypted state are not known.
-    now.has_resources && last_seen.is_none_or(|was| !was.has_resources) && unsaved.sample.is_subset(&now.sample)
+    now.has_resources
+        && last_seen.is_none_or(|was| !was.has_resources)
+        && unsaved.sample.is_subset(&now.sample)
 }

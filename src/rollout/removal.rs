@@ -65,14 +65,27 @@ impl<'a> RemovalFacts<'a> {
         if unclaimed.is_empty() {
             return Vec::new();
         }
-        self.head.units.values().filter(|unit| self.must_be_read(unit, &unclaimed)).collect()
+        self.head
+            .units
+            .values()
+            .filter(|unit| self.must_be_read(unit, &unclaimed))
+            .collect()
     }
 
     /// `unclaimed` has the fleet and the address of each removed unit whose state has no known new owner.
     fn must_be_read(&self, unit: &Unit, unclaimed: &[(&Fleet, Option<Digest>)]) -> bool {
-        let Some(record) = self.ledger.get(&unit.id).filter(|record| record.applied.is_some()) else { return true };
+        let Some(record) = self
+            .ledger
+            .get(&unit.id)
+            .filter(|record| record.applied.is_some())
+        else {
+            return true;
+        };
         let is_known = record.state.last_seen.as_ref().is_some_and(|theirs| {
-            let shares_ids = |id: &&UnitId| self.last_seen(id).is_some_and(|ours| ours.shares_ids_with(theirs));
+            let shares_ids = |id: &&UnitId| {
+                self.last_seen(id)
+                    .is_some_and(|ours| ours.shares_ids_with(theirs))
+            };
             theirs.unique_sample.is_some() || !self.removed.keys().any(shares_ids)
         });
         if is_known && record.is_current(unit.fingerprint) {
@@ -80,8 +93,12 @@ impl<'a> RemovalFacts<'a> {
         }
         // The unit stood beside the removed unit with a state of its own, and has kept its address since.
         let stood_beside = |(then, removed_address): &(&Fleet, Option<Digest>)| {
-            let before = then.units.get(&unit.id).and_then(|old| self.address(then, old));
-            are_apart(before.as_ref(), removed_address.as_ref()) && before == self.address(self.head, unit)
+            let before = then
+                .units
+                .get(&unit.id)
+                .and_then(|old| self.address(then, old));
+            are_apart(before.as_ref(), removed_address.as_ref())
+                && before == self.address(self.head, unit)
         };
         !unclaimed.iter().all(stood_beside)
     }
@@ -92,8 +109,12 @@ impl<'a> RemovalFacts<'a> {
         if self.removed.is_empty() {
             return new_owners;
         }
-        let by_address: BTreeMap<_, _> =
-            self.head.units.values().filter_map(|unit| Some((self.address(self.head, unit)?, &unit.id))).collect();
+        let by_address: BTreeMap<_, _> = self
+            .head
+            .units
+            .values()
+            .filter_map(|unit| Some((self.address(self.head, unit)?, &unit.id)))
+            .collect();
         let states = self.living_states();
         for (id, (then, unit)) in self.removed {
             let new_owner = self
@@ -120,7 +141,9 @@ impl<'a> RemovalFacts<'a> {
         let ours = self.last_seen(id)?;
         for (other, theirs) in states {
             // The new owner's apply may have replaced every resource since.
-            if theirs.is_same_state_as(ours) || theirs.lineage == ours.lineage && !then.units.contains_key(other) {
+            if theirs.is_same_state_as(ours)
+                || theirs.lineage == ours.lineage && !then.units.contains_key(other)
+            {
                 return Some(other);
             }
         }
@@ -131,7 +154,11 @@ impl<'a> RemovalFacts<'a> {
     fn living_states(&self) -> BTreeMap<&'a UnitId, &'a StateSummary> {
         let mut states = BTreeMap::new();
         if !self.removed.is_empty() {
-            let kept = self.ledger.units.keys().filter(|id| !self.head.has_removed(id));
+            let kept = self
+                .ledger
+                .units
+                .keys()
+                .filter(|id| !self.head.has_removed(id));
             states.extend(kept.filter_map(|id| Some((id, self.last_seen(id)?))));
         }
         for (id, read) in self.states_read {
@@ -152,16 +179,26 @@ impl<'a> RemovalFacts<'a> {
         let ours = self.last_seen(id)?;
         let (then, _) = self.removed.get(id)?;
         let is_migrated = |(other, theirs): &(&&UnitId, &&StateSummary)| {
-            let is_builder = self.ledger.get(other).is_some_and(|record| record.state.started_empty);
+            let is_builder = self
+                .ledger
+                .get(other)
+                .is_some_and(|record| record.state.started_empty);
             !then.units.contains_key(other) && !is_builder && theirs.overlap_with(ours) == overlap
         };
         states.iter().find(is_migrated).map(|(other, _)| *other)
     }
 
     /// A unit that may have the resources of `id`, although both states have been read as they are now.
-    fn may_share_resources(&self, id: &UnitId, states: &BTreeMap<&'a UnitId, &StateSummary>) -> Option<&'a UnitId> {
+    fn may_share_resources(
+        &self,
+        id: &UnitId,
+        states: &BTreeMap<&'a UnitId, &StateSummary>,
+    ) -> Option<&'a UnitId> {
         let other = self.migrated_to(id, Overlap::Possible, states)?;
-        [self.last_seen(id)?, states[other]].iter().all(|state| state.unique_sample.is_some()).then_some(other)
+        [self.last_seen(id)?, states[other]]
+            .iter()
+            .all(|state| state.unique_sample.is_some())
+            .then_some(other)
     }
 
     fn end_of_move(&self, old: &UnitId, new: &UnitId) -> Stop {
@@ -170,7 +207,8 @@ impl<'a> RemovalFacts<'a> {
         }
         if let Some(old_state) = self.last_seen(old).filter(|state| state.has_resources) {
             let has_arrived = self.last_seen(new).is_some_and(|new_state| {
-                new_state.lineage == old_state.lineage || new_state.overlap_with(old_state) != Overlap::None
+                new_state.lineage == old_state.lineage
+                    || new_state.overlap_with(old_state) != Overlap::None
             });
             if !has_arrived {
                 return Stop::Held(Reason::MovedTooLate(new.clone()));
@@ -181,7 +219,11 @@ impl<'a> RemovalFacts<'a> {
 
     /// What becomes of the removed unit `id`, whose state `new_owner` has.
     fn end_of_handover(&self, id: &UnitId, new_owner: &UnitId) -> Stop {
-        if let Some(unsaved) = self.ledger.get(id).and_then(|record| record.state.unsaved.last()) {
+        if let Some(unsaved) = self
+            .ledger
+            .get(id)
+            .and_then(|record| record.state.unsaved.last())
+        {
             Stop::Held(Reason::StateIsUnsaved(unsaved.place.clone()))
         } else if self.head.moves.to(id).is_some() {
             self.end_of_move(id, new_owner)
@@ -195,15 +237,25 @@ impl<'a> RemovalFacts<'a> {
 
     /// The unit's stage may have become manual since the unit was applied.
     fn is_manual(&self, unit: &Unit) -> bool {
-        let stage = unit.stage.as_ref().and_then(|stage| self.head.config.stage(&stage.name));
+        let stage = unit
+            .stage
+            .as_ref()
+            .and_then(|stage| self.head.config.stage(&stage.name));
         stage.map_or(&unit.config, |stage| &stage.config).is_manual
     }
 
     /// Decides on those of the removed units that are `asked` for.
-    pub fn decide(&self, asked: impl Fn(&UnitId) -> bool, has_consent: impl Fn(&UnitId) -> bool) -> Removal {
+    pub fn decide(
+        &self,
+        asked: impl Fn(&UnitId) -> bool,
+        has_consent: impl Fn(&UnitId) -> bool,
+    ) -> Removal {
         let removed = self.removed;
         let new_owners = self.new_owners();
-        let unread = self.states_read.iter().find_map(|(id, state)| Some((id, state.as_ref().err()?)));
+        let unread = self
+            .states_read
+            .iter()
+            .find_map(|(id, state)| Some((id, state.as_ref().err()?)));
         let states = self.living_states();
         let mut removal = Removal::default();
         let mut open = Vec::new();
@@ -217,7 +269,10 @@ impl<'a> RemovalFacts<'a> {
                 stopped(Stop::Held(Reason::RemovalNeedsConsent))
             } else if let Some((other, error)) = unread {
                 let deferred = stopped(Stop::Deferred(Reason::StateMayBeTakenOver(other.clone())));
-                Outcome { errors: vec![error.clone()], ..deferred }
+                Outcome {
+                    errors: vec![error.clone()],
+                    ..deferred
+                }
             } else if let Some(other) = self.may_share_resources(id, &states) {
                 stopped(Stop::Held(Reason::MayShareResources(other.clone())))
             } else {
@@ -226,22 +281,47 @@ impl<'a> RemovalFacts<'a> {
             };
             removal.not_destroyed.push(outcome);
         }
-        let mut remaining: BTreeSet<&UnitId> =
-            removed.keys().copied().filter(|id| !new_owners.contains_key(id)).collect();
-        while let Some(position) = open.iter().position(|id| needed_by(removed, &remaining, id).is_none()) {
+        let mut remaining: BTreeSet<&UnitId> = removed
+            .keys()
+            .copied()
+            .filter(|id| !new_owners.contains_key(id))
+            .collect();
+        while let Some(position) = open
+            .iter()
+            .position(|id| needed_by(removed, &remaining, id).is_none())
+        {
             remaining.remove(open[position]);
             removal.to_destroy.push(open.remove(position).clone());
         }
-        removal.not_destroyed.extend(open.into_iter().filter_map(|id| still_needed(removed, &remaining, id)));
+        removal.not_destroyed.extend(
+            open.into_iter()
+                .filter_map(|id| still_needed(removed, &remaining, id)),
+        );
         removal
     }
 }
 
 /// The removed units that the ledger shows to have moved. Their records may go at once, whatever else has failed.
-pub fn moved(head: &Fleet, removed: &AsApplied<'_>, ledger: &Ledger, template_env: &TemplateEnv) -> Vec<Outcome> {
-    let facts =
-        RemovalFacts { head, removed, ledger, template_env, states_read: &StatesRead::new(), names_units: false };
-    facts.decide(|_| true, |_| false).not_destroyed.into_iter().filter(Outcome::has_moved).collect()
+pub fn moved(
+    head: &Fleet,
+    removed: &AsApplied<'_>,
+    ledger: &Ledger,
+    template_env: &TemplateEnv,
+) -> Vec<Outcome> {
+    let facts = RemovalFacts {
+        head,
+        removed,
+        ledger,
+        template_env,
+        states_read: &StatesRead::new(),
+        names_units: false,
+    };
+    facts
+        .decide(|_| true, |_| false)
+        .not_destroyed
+        .into_iter()
+        .filter(Outcome::has_moved)
+        .collect()
 }
 
 /// Whether the unit is removed, and was neither destroyed nor found to have moved.
@@ -258,14 +338,28 @@ pub fn is_open(outcome: &Outcome) -> bool {
 }
 
 /// One of `remaining` that needs `id`.
-fn needed_by<'a>(removed: &AsApplied<'_>, remaining: &BTreeSet<&'a UnitId>, id: &UnitId) -> Option<&'a UnitId> {
-    remaining.iter().copied().find(|other| removed[*other].1.needs.iter().any(|need| need.unit == *id))
+fn needed_by<'a>(
+    removed: &AsApplied<'_>,
+    remaining: &BTreeSet<&'a UnitId>,
+    id: &UnitId,
+) -> Option<&'a UnitId> {
+    remaining
+        .iter()
+        .copied()
+        .find(|other| removed[*other].1.needs.iter().any(|need| need.unit == *id))
 }
 
 /// The outcome of a removed unit that must wait for one of `remaining` to be destroyed. `None` if it need not.
-pub fn still_needed(removed: &AsApplied<'_>, remaining: &BTreeSet<&UnitId>, id: &UnitId) -> Option<Outcome> {
+pub fn still_needed(
+    removed: &AsApplied<'_>,
+    remaining: &BTreeSet<&UnitId>,
+    id: &UnitId,
+) -> Option<Outcome> {
     let dependent = needed_by(removed, remaining, id)?.clone();
-    Some(Outcome::stopped(id.clone(), Stop::Deferred(Reason::StillNeededBy(dependent))))
+    Some(Outcome::stopped(
+        id.clone(),
+        Stop::Deferred(Reason::StillNeededBy(dependent)),
+    ))
 }
 
 /// Gives a record to each removed unit that the ledger lacks, as if it had been applied at the base. Without consent,
@@ -277,12 +371,25 @@ pub fn presuming_applied(
     has_consent: bool,
     ledger: &Ledger,
 ) -> Vec<Event> {
-    let is_open = |id: &UnitId| head.moves.to(id).map_or(has_consent, |new| ledger.applied(new).is_none());
-    let removed = selection.iter().filter(|(id, selected)| selected.change == SelectedAs::Removed && is_open(id));
+    let is_open = |id: &UnitId| {
+        head.moves
+            .to(id)
+            .map_or(has_consent, |new| ledger.applied(new).is_none())
+    };
+    let removed = selection
+        .iter()
+        .filter(|(id, selected)| selected.change == SelectedAs::Removed && is_open(id));
     let unknown = removed.filter(|(id, _)| !ledger.get(id).is_some_and(Record::has_run));
     let presumed = |unit: &Unit| {
-        let applied = Applied { fingerprint: unit.fingerprint, commit: base.tree.commit.clone(), ..Applied::default() };
+        let applied = Applied {
+            fingerprint: unit.fingerprint,
+            commit: base.tree.commit.clone(),
+            ..Applied::default()
+        };
         Event::PresumedApplied(unit.id.clone(), Box::new(applied))
     };
-    unknown.filter_map(|(id, _)| base.units.get(id)).map(presumed).collect()
+    unknown
+        .filter_map(|(id, _)| base.units.get(id))
+        .map(presumed)
+        .collect()
 }

@@ -33,13 +33,19 @@ impl RemovalPlans {
         before: impl Fn(&UnitId) -> Option<(&'a Fleet, &'a Unit)>,
         template_env: &TemplateEnv,
     ) -> Self {
-        let removed = selection.iter().filter(|(_, selected)| selected.change == SelectedAs::Removed);
-        let address = |fleet: &Fleet, unit: &Unit| backend::address_hash(unit, &fleet.config, template_env);
+        let removed = selection
+            .iter()
+            .filter(|(_, selected)| selected.change == SelectedAs::Removed);
+        let address =
+            |fleet: &Fleet, unit: &Unit| backend::address_hash(unit, &fleet.config, template_env);
         if removed.clone().next().is_none() {
             return Self::default();
         }
-        let by_address: BTreeMap<_, _> =
-            head.units.values().filter_map(|unit| Some((address(head, unit)?, &unit.id))).collect();
+        let by_address: BTreeMap<_, _> = head
+            .units
+            .values()
+            .filter_map(|unit| Some((address(head, unit)?, &unit.id)))
+            .collect();
         let mut plans = Self::default();
         for (id, Selected { reasons, .. }) in removed {
             let owner = before(id).and_then(|(fleet, unit)| by_address.get(&address(fleet, unit)?));
@@ -48,13 +54,19 @@ impl RemovalPlans {
             } else if let Some(owner) = owner {
                 Reason::StateAwaitsApply((*owner).clone())
             } else if head.has_removed(id) && before(id).is_some() {
-                let selected = Selected { change: SelectedAs::Changed, reasons: reasons.clone() };
+                let selected = Selected {
+                    change: SelectedAs::Changed,
+                    reasons: reasons.clone(),
+                };
                 plans.to_plan.insert(id.clone(), selected);
                 continue;
             } else {
                 Reason::Removed
             };
-            let outcome = Outcome { reasons: reasons.clone(), ..Outcome::stopped(id.clone(), Stop::Skipped(cause)) };
+            let outcome = Outcome {
+                reasons: reasons.clone(),
+                ..Outcome::stopped(id.clone(), Stop::Skipped(cause))
+            };
             plans.others.push(outcome.into());
         }
         plans
@@ -71,6 +83,13 @@ pub fn as_reported(mut result: UnitResult) -> UnitResult {
         }
         outcome.status = Status::Skipped;
     }
-    let changes = if let Some(Review::Planned(changes)) = result.review { changes } else { Vec::new() };
-    UnitResult { review: Some(Review::RemovalPlanned(changes)), ..result }
+    let changes = if let Some(Review::Planned(changes)) = result.review {
+        changes
+    } else {
+        Vec::new()
+    };
+    UnitResult {
+        review: Some(Review::RemovalPlanned(changes)),
+        ..result
+    }
 }

@@ -81,7 +81,9 @@ impl RunRequest {
             return None;
         }
         // A run checks its patterns when it begins.
-        let Ok(filter) = Filter::new(&self.only) else { return Some(Selection::new()) };
+        let Ok(filter) = Filter::new(&self.only) else {
+            return Some(Selection::new());
+        };
         let mut named = due::or_named(head, ledger, &filter, |_| true);
         self.resources.narrow(head, &mut named);
         Some(named)
@@ -108,36 +110,80 @@ impl RunRequest {
             return Vec::new();
         }
         match self.named(head, ledger) {
-            Some(named) => due::requesting(head, ledger, &named, true).into_iter().collect(),
+            Some(named) => due::requesting(head, ledger, &named, true)
+                .into_iter()
+                .collect(),
             None => vec![Event::Retried],
         }
     }
 
     /// An apply of what has become ready.
     pub fn wake_up(person: Option<String>) -> Self {
-        let origin = RunOrigin { trigger: Trigger::WakeUp, person, earlier: None };
-        Self { kind: RequestKind::Apply, origin, ..Self::default() }
+        let origin = RunOrigin {
+            trigger: Trigger::WakeUp,
+            person,
+            earlier: None,
+        };
+        Self {
+            kind: RequestKind::Apply,
+            origin,
+            ..Self::default()
+        }
     }
 
     /// The same request, afresh.
     pub fn repeated_for(&self, person: Option<String>) -> Self {
-        Self { origin: RunOrigin { trigger: Trigger::OnBehalf, person, earlier: None }, ..self.clone() }
+        Self {
+            origin: RunOrigin {
+                trigger: Trigger::OnBehalf,
+                person,
+                earlier: None,
+            },
+            ..self.clone()
+        }
     }
 
     /// For the run that goes on from this one. `None` if runs keep achieving nothing.
-    pub fn continued(&self, first_number: ReservationId, commit: &CommitId, has_progressed: bool) -> Option<Self> {
-        let before = self.origin.earlier.as_ref().map_or(0, |earlier| earlier.without_progress);
-        let without_progress = if has_progressed { 0 } else { before.saturating_add(1) };
+    pub fn continued(
+        &self,
+        first_number: ReservationId,
+        commit: &CommitId,
+        has_progressed: bool,
+    ) -> Option<Self> {
+        let before = self
+            .origin
+            .earlier
+            .as_ref()
+            .map_or(0, |earlier| earlier.without_progress);
+        let without_progress = if has_progressed {
+            0
+        } else {
+            before.saturating_add(1)
+        };
         if without_progress > MAX_RUNS_WITHOUT_PROGRESS {
             return None;
         }
-        let earlier = Some(EarlierRuns { first_number, commit: commit.clone(), without_progress });
-        Some(Self { origin: RunOrigin { earlier, ..self.origin.clone() }, ..self.clone() })
+        let earlier = Some(EarlierRuns {
+            first_number,
+            commit: commit.clone(),
+            without_progress,
+        });
+        Some(Self {
+            origin: RunOrigin {
+                earlier,
+                ..self.origin.clone()
+            },
+            ..self.clone()
+        })
     }
 
     /// A run can only be started on a branch, and consent must not pass to what was merged since it was given.
     pub fn at(mut self, commit: &CommitId) -> Self {
-        self.allow_destroy &= self.origin.earlier.as_ref().is_none_or(|earlier| earlier.commit == *commit);
+        self.allow_destroy &= self
+            .origin
+            .earlier
+            .as_ref()
+            .is_none_or(|earlier| earlier.commit == *commit);
         self
     }
 }
@@ -153,12 +199,18 @@ impl RunOrigin {
     }
 
     pub fn failures(&self) -> Failures {
-        if self.trigger == Trigger::WakeUp { Failures::Leave } else { Failures::Retry }
+        if self.trigger == Trigger::WakeUp {
+            Failures::Leave
+        } else {
+            Failures::Retry
+        }
     }
 
     /// Whether GitHub takes the person for the run's actor, and so keeps them from approving it.
     pub fn is_known_to_github(&self) -> bool {
-        self.earlier.is_none() && matches!(self.trigger, Trigger::Manual | Trigger::Push) && self.human().is_some()
+        self.earlier.is_none()
+            && matches!(self.trigger, Trigger::Manual | Trigger::Push)
+            && self.human().is_some()
     }
 
     /// `person`, unless that is a merge queue, which pushes in its own name.
@@ -176,17 +228,31 @@ mod tests {
         let next = |request: &RunRequest, has_progressed| {
             request.continued(ReservationId(1), &CommitId::new("a"), has_progressed)
         };
-        let runs = |first| std::iter::successors(Some(first), |request| next(request, false)).count();
+        let runs =
+            |first| std::iter::successors(Some(first), |request| next(request, false)).count();
         assert_eq!(runs(RunRequest::default()), 3);
-        assert_eq!(runs(next(&next(&RunRequest::default(), false).unwrap(), true).unwrap()), 3);
+        assert_eq!(
+            runs(next(&next(&RunRequest::default(), false).unwrap(), true).unwrap()),
+            3
+        );
     }
 
     #[test]
     fn consent_does_not_pass_to_a_later_commit() {
         let first = CommitId::new("a");
         let later = CommitId::new("b");
-        let given = RunRequest { allow_destroy: true, ..RunRequest::default() }.at(&first);
+        let given = RunRequest {
+            allow_destroy: true,
+            ..RunRequest::default()
+        }
+        .at(&first);
         let next = given.continued(ReservationId(1), &first, true).unwrap();
-        assert_eq!([next.clone().at(&first).allow_destroy, next.at(&later).allow_destroy], [true, false]);
+        assert_eq!(
+            [
+                next.clone().at(&first).allow_destroy,
+                next.at(&later).allow_destroy
+            ],
+            [true, false]
+        );
     }
 }

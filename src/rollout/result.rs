@@ -47,20 +47,30 @@ pub struct UnreviewedPlan {
 impl UnitResult {
     /// Whether nothing is left to do for the unit: it was applied or destroyed, or its state has moved to another unit.
     pub fn is_done(&self) -> bool {
-        self.applied.is_some() || self.outcome.status == Status::Destroyed || self.outcome.has_moved()
+        self.applied.is_some()
+            || self.outcome.status == Status::Destroyed
+            || self.outcome.has_moved()
     }
 }
 
 impl From<Outcome> for UnitResult {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, applied: None, unreviewed: None, undo: None, review: None }
+        Self {
+            outcome,
+            applied: None,
+            unreviewed: None,
+            undo: None,
+            review: None,
+        }
     }
 }
 
 /// What is known of `unit` before it runs. It counts as failed until it is known to have done better.
 pub fn new_outcome(fleet: &Fleet, unit: &Unit, selected: Option<&Selected>) -> Outcome {
     Outcome {
-        reasons: selected.map(|selected| selected.reasons.clone()).unwrap_or_default(),
+        reasons: selected
+            .map(|selected| selected.reasons.clone())
+            .unwrap_or_default(),
         wave: fleet.wave_name(unit).map(str::to_owned),
         names: unit.identifying_names(),
         is_cluster: unit.cluster.is_some(),

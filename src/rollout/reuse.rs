@@ -42,28 +42,50 @@ pub struct Reuse {
 
 /// The units whose outputs `unit` uses.
 fn used_upstreams<'a>(fleet: &'a Fleet, unit: &'a Unit) -> impl Iterator<Item = &'a Unit> {
-    unit.needs.iter().filter(|need| !need.used.is_nothing()).filter_map(|need| fleet.units.get(&need.unit))
+    unit.needs
+        .iter()
+        .filter(|need| !need.used.is_nothing())
+        .filter_map(|need| fleet.units.get(&need.unit))
 }
 
 /// `outside` stands for what the repository does not have, such as GitHub's variables.
-pub fn inputs(fleet: &Fleet, selection: &Selection, ledger: &Ledger, outside: &str) -> BTreeMap<UnitId, Digest> {
+pub fn inputs(
+    fleet: &Fleet,
+    selection: &Selection,
+    ledger: &Ledger,
+    outside: &str,
+) -> BTreeMap<UnitId, Digest> {
     let tree = &fleet.tree;
     let config = &fleet.config;
     let mut shared = Hasher::default();
-    let policies = config.policies.iter().flat_map(|folder| tree.under(folder).chain([folder]));
+    let policies = config
+        .policies
+        .iter()
+        .flat_map(|folder| tree.under(folder).chain([folder]));
     for file in policies.chain([&config.home.child(FILE_NAME)]) {
-        shared.add(file.as_str()).add(tree.digest(file).unwrap_or_default());
+        shared
+            .add(file.as_str())
+            .add(tree.digest(file).unwrap_or_default());
     }
     let shared = shared.add(outside).add(&config.at.source.text).finish();
     let mut digests = BTreeMap::new();
     for (id, selected) in selection.iter() {
-        let Some(unit) = fleet.units.get(id) else { continue };
+        let Some(unit) = fleet.units.get(id) else {
+            continue;
+        };
         let mut hasher = Hasher::default();
-        hasher.add(shared).add(format!("{:?}", selected.change)).add(unit.doc().unwrap_or_default().digest());
+        hasher
+            .add(shared)
+            .add(format!("{:?}", selected.change))
+            .add(unit.doc().unwrap_or_default().digest());
         for source in [unit].into_iter().chain(used_upstreams(fleet, unit)) {
-            let record = ledger.get(&source.id).map(|record| (&record.applied, &record.unfinished, &record.state));
+            let record = ledger
+                .get(&source.id)
+                .map(|record| (&record.applied, &record.unfinished, &record.state));
             let change = selection.get(&source.id).map(|selected| selected.change);
-            hasher.add(source.fingerprint).add(format!("{change:?} {record:?}"));
+            hasher
+                .add(source.fingerprint)
+                .add(format!("{change:?} {record:?}"));
         }
         digests.insert(unit.id.clone(), hasher.finish());
     }
@@ -72,10 +94,21 @@ pub fn inputs(fleet: &Fleet, selection: &Selection, ledger: &Ledger, outside: &s
 
 impl Reuse {
     /// Keeps those of the `earlier` plans that need not be made again.
-    pub fn new(fleet: &Fleet, inputs: BTreeMap<UnitId, Digest>, earlier: Self, max_age: Duration, now: Moment) -> Self {
+    pub fn new(
+        fleet: &Fleet,
+        inputs: BTreeMap<UnitId, Digest>,
+        earlier: Self,
+        max_age: Duration,
+        now: Moment,
+    ) -> Self {
         let mut plans = earlier.plans;
-        plans.retain(|id, plan| inputs.get(id) == Some(&plan.inputs) && now < plan.made_at.plus(max_age));
-        let mut open: BTreeSet<&UnitId> = inputs.keys().filter(|id| !plans.contains_key(*id)).collect();
+        plans.retain(|id, plan| {
+            inputs.get(id) == Some(&plan.inputs) && now < plan.made_at.plus(max_age)
+        });
+        let mut open: BTreeSet<&UnitId> = inputs
+            .keys()
+            .filter(|id| !plans.contains_key(*id))
+            .collect();
         let graph = fleet.graph();
         while let Some(id) = open.pop_first()
             && let Some(unit) = fleet.units.get(id)
@@ -83,10 +116,17 @@ impl Reuse {
             // Planned outputs are not kept. Outputs that do not change can be read from the state.
             let is_readable = |plan: &KeptPlan| {
                 plan.outcome.status != Status::Deferred
-                    && plan.outcome.changes().iter().all(|change| change.kind.is_some())
+                    && plan
+                        .outcome
+                        .changes()
+                        .iter()
+                        .all(|change| change.kind.is_some())
             };
-            let above = used_upstreams(fleet, unit)
-                .filter(|upstream| plans.get(&upstream.id).is_some_and(|plan| !is_readable(plan)));
+            let above = used_upstreams(fleet, unit).filter(|upstream| {
+                plans
+                    .get(&upstream.id)
+                    .is_some_and(|plan| !is_readable(plan))
+            });
             let below = graph.dependents(&unit.id).map(|(dependent, _)| dependent);
             let next: Vec<&UnitId> = above.chain(below).map(|neighbour| &neighbour.id).collect();
             for id in next {
@@ -95,17 +135,28 @@ impl Reuse {
                 }
             }
         }
-        Self { at: now, inputs, plans }
+        Self {
+            at: now,
+            inputs,
+            plans,
+        }
     }
 
     /// Adds the plans that this run has made. A failure is never kept.
     pub fn add(&mut self, outcomes: &[Outcome], reviews: &Reviews) {
         for outcome in outcomes {
-            let is_sound = matches!(outcome.status, Status::Changes | Status::NoChanges | Status::Deferred)
-                || outcome.cause == Some(Reason::InputsUnchanged);
+            let is_sound = matches!(
+                outcome.status,
+                Status::Changes | Status::NoChanges | Status::Deferred
+            ) || outcome.cause == Some(Reason::InputsUnchanged);
             if is_sound && let Some(&inputs) = self.inputs.get(&outcome.id) {
                 let review = reviews.get(&outcome.id).cloned();
-                let plan = KeptPlan { inputs, made_at: self.at, outcome: outcome.clone(), review };
+                let plan = KeptPlan {
+                    inputs,
+                    made_at: self.at,
+                    outcome: outcome.clone(),
+                    review,
+                };
                 self.plans.entry(outcome.id.clone()).or_insert(plan);
             }
         }

@@ -25,5 +25,8 @@ pub struct Merge {
 pub type Merges = BTreeMap<CommitId, Arc<Merge>>;
 
 pub fn of_results(results: &[UnitResult]) -> Reviews {
-    results.iter().filter_map(|result| Some((result.outcome.id.clone(), result.review.clone()?))).collect()
+    results
+        .iter()
+        .filter_map(|result| Some((result.outcome.id.clone(), result.review.clone()?)))
+        .collect()
 }

@@ -29,11 +29,13 @@ impl RunResults {
     /// A unit that gets an older commit first has two results. The report keeps the one that says more.
     pub fn add(&mut self, mut result: UnitResult) {
         if let Some(earlier) = self.0.remove(&result.outcome.id) {
-            let says_nothing =
-                Ending::of(&result).is_none_or(|ending| matches!(ending, Ending::Skipped | Ending::HasChanges));
+            let says_nothing = Ending::of(&result)
+                .is_none_or(|ending| matches!(ending, Ending::Skipped | Ending::HasChanges));
             if earlier.is_done() && says_nothing {
                 result = earlier;
-            } else if earlier.outcome.status == Status::Applied && result.outcome.status == Status::NoChanges {
+            } else if earlier.outcome.status == Status::Applied
+                && result.outcome.status == Status::NoChanges
+            {
                 result.outcome = earlier.outcome;
             }
         }
@@ -48,10 +50,22 @@ impl RunResults {
         Finish { decisions, stop }: &Finish,
     ) -> Vec<UnitResult> {
         for (id, selected) in selection {
-            if self.0.get(id).and_then(Ending::of).is_none_or(|ending| ending == Ending::HasChanges) {
-                self.0.insert(id.clone(), not_run(head, id, selected, decisions, stop.clone()).into());
-            } else if let Some(result) = self.0.get_mut(id).filter(|result| result.applied.is_some())
-                && let Some(reason) = decisions.waits.get(id).filter(|reason| **reason != Reason::ConfigChanged)
+            if self
+                .0
+                .get(id)
+                .and_then(Ending::of)
+                .is_none_or(|ending| ending == Ending::HasChanges)
+            {
+                self.0.insert(
+                    id.clone(),
+                    not_run(head, id, selected, decisions, stop.clone()).into(),
+                );
+            } else if let Some(result) =
+                self.0.get_mut(id).filter(|result| result.applied.is_some())
+                && let Some(reason) = decisions
+                    .waits
+                    .get(id)
+                    .filter(|reason| **reason != Reason::ConfigChanged)
             {
                 // The unit was applied from an earlier commit, and the report must not make it seem current.
                 result.outcome.cause = Some(reason.clone());
@@ -81,7 +95,10 @@ pub fn left_waiting(
     for (id, selected) in due {
         if !reported.contains(id) && decisions.waits.get(id).is_some_and(is_telling) {
             let wave = &head.config.waves[due::wave_of(head, head.units.get(id), ledger.get(id))];
-            outcomes.push(Outcome { wave: Some(wave.name.clone()), ..not_run(head, id, selected, decisions, None) });
+            outcomes.push(Outcome {
+                wave: Some(wave.name.clone()),
+                ..not_run(head, id, selected, decisions, None)
+            });
         }
     }
     outcomes
@@ -89,16 +106,28 @@ pub fn left_waiting(
 
 /// Says which health checks have failed since `first_number`, and not passed again, with what they printed.
 pub fn failed_checks(ledger: &Ledger, first_number: ReservationId) -> Option<String> {
-    let failed =
-        ledger.health.iter().filter(|(_, check)| !check.result.has_passed && check.result.number >= first_number);
+    let failed = ledger
+        .health
+        .iter()
+        .filter(|(_, check)| !check.result.has_passed && check.result.number >= first_number);
     let text = |(wave, check): (&String, &HealthCheck)| {
-        format!("{}\n{}", Reason::Unhealthy(wave.clone()), check.output.as_deref().unwrap_or_default())
+        format!(
+            "{}\n{}",
+            Reason::Unhealthy(wave.clone()),
+            check.output.as_deref().unwrap_or_default()
+        )
     };
     Some(failed.map(text).join("\n")).filter(|all| !all.is_empty())
 }
 
 /// The outcome of a unit whose turn did not come. `stop` is why the run ended early.
-fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions, stop: Option<Reason>) -> Outcome {
+fn not_run(
+    head: &Fleet,
+    id: &UnitId,
+    selected: &Selected,
+    decisions: &Decisions,
+    stop: Option<Reason>,
+) -> Outcome {
     let wait = decisions.waits.get(id).cloned();
     let Some(unit) = head.units.get(id) else {
         let stop = match (stop, wait) {
@@ -106,16 +135,36 @@ fn not_run(head: &Fleet, id: &UnitId, selected: &Selected, decisions: &Decisions
             (None, Some(wait)) => Stop::of_wait(wait),
             (None, None) => Stop::Skipped(Reason::Removed),
         };
-        return Outcome { reasons: selected.reasons.clone(), ..Outcome::stopped(id.clone(), stop) };
+        return Outcome {
+            reasons: selected.reasons.clone(),
+            ..Outcome::stopped(id.clone(), stop)
+        };
     };
-    let is_ready = || decisions.ready.iter().any(|ready| ready.units.contains_key(id));
+    let is_ready = || {
+        decisions
+            .ready
+            .iter()
+            .any(|ready| ready.units.contains_key(id))
+    };
     let mut outcome = result::new_outcome(head, unit, Some(selected));
     outcome.stop(match (wait, stop) {
-        (Some(wait @ (Reason::Frozen { .. } | Reason::Excluded | Reason::Manual | Reason::UpstreamStopped(_))), _)
+        (
+            Some(
+                wait @ (Reason::Frozen { .. }
+                | Reason::Excluded
+                | Reason::Manual
+                | Reason::UpstreamStopped(_)),
+            ),
+            _,
+        )
         | (Some(wait), None) => Stop::of_wait(wait),
         (None, _) if !is_ready() => Stop::Skipped(Reason::InputsUnchanged),
         (_, Some(reason)) => Stop::Skipped(reason),
-        (None, None) => Diagnostic::new("it was ready, and did not start", "fix: run again with -v to see why").into(),
+        (None, None) => Diagnostic::new(
+            "it was ready, and did not start",
+            "fix: run again with -v to see why",
+        )
+        .into(),
     });
     outcome
 }

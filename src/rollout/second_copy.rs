@@ -23,7 +23,9 @@ pub fn recorded(fleet: &Fleet, ledger: &Ledger, id: &UnitId) -> Recorded {
         Some(old_id) if moves::may_need_a_copy(fleet, ledger, id) => old_id,
         _ => id,
     };
-    let Some(record) = ledger.get(recorded_id) else { return Recorded::Nothing };
+    let Some(record) = ledger.get(recorded_id) else {
+        return Recorded::Nothing;
+    };
     match &record.state.last_seen {
         Some(state) if state.has_resources => Recorded::Resources,
         Some(_) => Recorded::Empty,
@@ -35,10 +37,16 @@ pub fn recorded(fleet: &Fleet, ledger: &Ledger, id: &UnitId) -> Recorded {
 /// The entry of `to_confirm` that names the unit, its folder or its stage.
 pub fn open_guess<'a>(fleet: &'a Fleet, unit: &Unit) -> Option<&'a String> {
     let folder = unit.root.seen_from(&fleet.config.home);
-    let names = [Some(unit.id.as_str()), Some(&folder), unit.stage.as_ref().map(|stage| stage.name.as_str())];
-    let is_a_name =
-        |word: &str| names.contains(&Some(word)) || names.contains(&Some(word.trim_end_matches(['.', ':'])));
-    let names_the_unit = |entry: &&String| entry.split([' ', ',', ';', '`', '\'', '"']).any(is_a_name);
+    let names = [
+        Some(unit.id.as_str()),
+        Some(&folder),
+        unit.stage.as_ref().map(|stage| stage.name.as_str()),
+    ];
+    let is_a_name = |word: &str| {
+        names.contains(&Some(word)) || names.contains(&Some(word.trim_end_matches(['.', ':'])))
+    };
+    let names_the_unit =
+        |entry: &&String| entry.split([' ', ',', ';', '`', '\'', '"']).any(is_a_name);
     fleet.config.to_confirm.iter().find(names_the_unit)
 }
 
@@ -54,8 +62,12 @@ pub fn defining_paths(unit: &Unit) -> Vec<&RepoPath> {
 /// The entry of `moved` that is missing, if `unit` is like one that `then` had and `head` has removed. `fleet` is the
 /// fleet of `unit`.
 pub fn renamed_since(then: &Fleet, head: &Fleet, fleet: &Fleet, unit: &Unit) -> Option<String> {
-    let removed = then.units.values().filter(|old| head.has_removed(&old.id) && head.moves.to(&old.id).is_none());
-    let old = Lookalikes::among(&removed.map(|old| (then, old)).collect::<Vec<_>>()).of(fleet, unit)?;
+    let removed = then
+        .units
+        .values()
+        .filter(|old| head.has_removed(&old.id) && head.moves.to(&old.id).is_none());
+    let old =
+        Lookalikes::among(&removed.map(|old| (then, old)).collect::<Vec<_>>()).of(fleet, unit)?;
     Some(renames::entry_of_moved(old, unit))
 }
 
@@ -64,13 +76,25 @@ pub fn has_moved_folder(then: &Tree, fleet: &Fleet, unit: &Unit) -> bool {
     if unit.stage.is_some() {
         return false;
     }
-    let is_code = |file: &&RepoPath| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().ends_with(end));
+    let is_code = |file: &&RepoPath| {
+        [".tf", ".tofu", "terragrunt.hcl"]
+            .iter()
+            .any(|end| file.name().ends_with(end))
+    };
     let code: Vec<&RepoPath> = fleet.tree.inside(&unit.root).filter(is_code).collect();
-    let Some(first) = code.first() else { return false };
-    let namesakes = then.entries().keys().filter(|file| file.name() == first.name());
-    let mut folders = namesakes.filter(|file| fleet.tree.kind(file).is_none()).map(RepoPath::parent);
+    let Some(first) = code.first() else {
+        return false;
+    };
+    let namesakes = then
+        .entries()
+        .keys()
+        .filter(|file| file.name() == first.name());
+    let mut folders = namesakes
+        .filter(|file| fleet.tree.kind(file).is_none())
+        .map(RepoPath::parent);
     folders.any(|folder| {
-        let is_same = |file: &&RepoPath| then.digest(&folder.child(file.name())) == fleet.tree.digest(file);
+        let is_same =
+            |file: &&RepoPath| then.digest(&folder.child(file.name())) == fleet.tree.digest(file);
         folder.name() == unit.root.name() || code.iter().all(is_same)
     })
 }

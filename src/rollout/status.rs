@@ -50,7 +50,11 @@ pub enum RowReason {
 
 impl Row {
     pub fn wait(&self) -> Option<&Reason> {
-        if let Some(RowReason::Waits(reason)) = &self.reason { Some(reason) } else { None }
+        if let Some(RowReason::Waits(reason)) = &self.reason {
+            Some(reason)
+        } else {
+            None
+        }
     }
 }
 
@@ -61,7 +65,12 @@ impl Scrub for Row {
             Some(RowReason::IsDue(text)) => text.scrub(scrubber),
             None => {}
         }
-        for value in self.columns.iter_mut().flatten().filter(|value| scrubber.finds(&serde_json::json!(value))) {
+        for value in self
+            .columns
+            .iter_mut()
+            .flatten()
+            .filter(|value| scrubber.finds(&serde_json::json!(value)))
+        {
             *value = Value::text(MASK);
         }
     }
@@ -83,13 +92,26 @@ impl UnitState {
 pub fn with_a_newer_doc<'a>(fleet: &Fleet, ledger: &'a Ledger) -> Vec<&'a UnitId> {
     let has_changed = |id: &&UnitId| {
         let wanted = fleet.units.get(id).map(|unit| unit.fingerprint);
-        ledger.applied(id).is_some_and(|applied| Some(applied.fingerprint) != wanted)
+        ledger
+            .applied(id)
+            .is_some_and(|applied| Some(applied.fingerprint) != wanted)
     };
     let cluster = |id: &UnitId| Some(&fleet.units.get(id)?.cluster.as_ref()?.id);
-    let clusters: BTreeSet<_> = ledger.units.keys().filter(has_changed).filter_map(cluster).collect();
-    let is_beside =
-        |id: &UnitId| ledger.applied(id).is_some() && cluster(id).is_some_and(|cluster| clusters.contains(cluster));
-    ledger.units.keys().filter(|id| has_changed(id) || is_beside(id)).collect()
+    let clusters: BTreeSet<_> = ledger
+        .units
+        .keys()
+        .filter(has_changed)
+        .filter_map(cluster)
+        .collect();
+    let is_beside = |id: &UnitId| {
+        ledger.applied(id).is_some()
+            && cluster(id).is_some_and(|cluster| clusters.contains(cluster))
+    };
+    ledger
+        .units
+        .keys()
+        .filter(|id| has_changed(id) || is_beside(id))
+        .collect()
 }
 
 /// `as_applied` gives the docs of the units `with_a_newer_doc`.
@@ -113,22 +135,34 @@ pub fn rows<'a>(
         };
         let reason = row_reason(fleet, ledger, decisions, &id, due);
         let (state, since) = match (&reason, &record.failure) {
-            (None, _) => (UnitState::Current, record.applied.as_ref().map(|applied| applied.at)),
+            (None, _) => (
+                UnitState::Current,
+                record.applied.as_ref().map(|applied| applied.at),
+            ),
             (Some(_), Some(failure)) if failure.is_held => (UnitState::Held, Some(failure.since)),
             (Some(_), Some(failure)) => (UnitState::Failed, Some(failure.since)),
             (Some(_), None) => {
-                let oldest = record.pending().iter().find_map(|change| ledger.commit(change.commit));
+                let oldest = record
+                    .pending()
+                    .iter()
+                    .find_map(|change| ledger.commit(change.commit));
                 (UnitState::Behind, oldest.map(|seen| seen.seen_at))
             }
         };
         let is_as_applied = |unit: &&Unit| record.fingerprint() == Some(unit.fingerprint);
-        let doc = as_applied(&id).or_else(|| Some(&unit.filter(is_as_applied)?.cluster.as_ref()?.doc));
+        let doc =
+            as_applied(&id).or_else(|| Some(&unit.filter(is_as_applied)?.cluster.as_ref()?.doc));
         rows.push(Row {
             id,
             state,
             since,
-            commit: record.applied.as_ref().and_then(|applied| applied.commit.clone()),
-            wave: unit.and_then(|unit| fleet.wave_name(unit)).map(str::to_owned),
+            commit: record
+                .applied
+                .as_ref()
+                .and_then(|applied| applied.commit.clone()),
+            wave: unit
+                .and_then(|unit| fleet.wave_name(unit))
+                .map(str::to_owned),
             reason,
             columns: columns.iter().map(|path| doc?.at(path).cloned()).collect(),
         });
@@ -146,11 +180,15 @@ fn row_reason(
 ) -> Option<RowReason> {
     let Some(due) = due else {
         // A job may be applying the unit at this moment.
-        let is_reserved =
-            ledger.reservation_of(id).is_some_and(|reservation| matches!(reservation.holder, Holder::Jobs(_)));
+        let is_reserved = ledger
+            .reservation_of(id)
+            .is_some_and(|reservation| matches!(reservation.holder, Holder::Jobs(_)));
         return is_reserved.then_some(RowReason::Waits(Reason::Reserved));
     };
-    let wait = decisions.waits.get(id).filter(|wait| !matches!(wait, Reason::LastAttemptFailed | Reason::LastPlanHeld));
+    let wait = decisions
+        .waits
+        .get(id)
+        .filter(|wait| !matches!(wait, Reason::LastAttemptFailed | Reason::LastPlanHeld));
     let held_plan = ledger.get(id).and_then(Record::held_plan);
     Some(match (wait, held_plan) {
         (Some(wait @ (Reason::Frozen { .. } | Reason::Excluded)), _) | (Some(wait), None) => {

@@ -19,15 +19,25 @@ pub struct Version {
 
 impl Version {
     pub fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.trim_start_matches('v').split(['-', '+']).next()?.split('.');
+        let mut numbers = text
+            .trim_start_matches('v')
+            .split(['-', '+'])
+            .next()?
+            .split('.');
         let major = numbers.next()?.parse().ok()?;
         let minor = numbers.next()?.parse().ok()?;
-        Some(Self { major, minor, patch: numbers.next().and_then(|patch| patch.parse().ok()) })
+        Some(Self {
+            major,
+            minor,
+            patch: numbers.next().and_then(|patch| patch.parse().ok()),
+        })
     }
 
     pub fn is_above(self, other: Self) -> bool {
         match self.patch.zip(other.patch) {
-            Some((patch, other_patch)) => (self.major, self.minor, patch) > (other.major, other.minor, other_patch),
+            Some((patch, other_patch)) => {
+                (self.major, self.minor, patch) > (other.major, other.minor, other_patch)
+            }
             None => (self.major, self.minor) > (other.major, other.minor),
         }
     }
@@ -43,7 +53,9 @@ impl Version {
 
 /// Whether the step from `from` to `to` would be refused. Values that are no versions may take any step.
 fn is_refused(from: &str, to: &str) -> bool {
-    let Some((from, to)) = Version::parse(from).zip(Version::parse(to)) else { return false };
+    let Some((from, to)) = Version::parse(from).zip(Version::parse(to)) else {
+        return false;
+    };
     from.is_above(to) || to.skips_a_minor_after(from)
 }
 
@@ -59,22 +71,43 @@ pub fn refused_step<E>(
     if head.config.stepwise.is_empty() {
         return Ok(None);
     }
-    let Some(doc) = unit.doc() else { return Ok(None) };
+    let Some(doc) = unit.doc() else {
+        return Ok(None);
+    };
     let doc_at_base = at_base.and_then(|unit| unit.doc());
-    for path in head.config.stepwise.iter().flat_map(|entry| check::expand(&entry.path, &doc, &doc)) {
-        let Some(to) = doc.at(&path).map(Value::to_name) else { continue };
-        let merged = doc_at_base.as_ref().and_then(|doc| doc.at(&path)).map(Value::to_name);
+    for path in head
+        .config
+        .stepwise
+        .iter()
+        .flat_map(|entry| check::expand(&entry.path, &doc, &doc))
+    {
+        let Some(to) = doc.at(&path).map(Value::to_name) else {
+            continue;
+        };
+        let merged = doc_at_base
+            .as_ref()
+            .and_then(|doc| doc.at(&path))
+            .map(Value::to_name);
         // The unit is given the base's value on its way, whatever it runs now.
-        if merged.as_ref().is_some_and(|merged| !is_refused(merged, &to)) {
+        if merged
+            .as_ref()
+            .is_some_and(|merged| !is_refused(merged, &to))
+        {
             continue;
         }
-        let Some(from) = running(&path)?.or(merged.clone()) else { continue };
+        let Some(from) = running(&path)?.or(merged.clone()) else {
+            continue;
+        };
         let is_on_the_way = |merged: &String| {
             let versions = [&from, &to, merged].map(|text| Version::parse(text));
             matches!(versions, [Some(from), Some(to), Some(merged)] if !from.is_above(to) && merged.is_above(to))
         };
         if is_refused(&from, &to) && !merged.as_ref().is_some_and(is_on_the_way) {
-            return Ok(Some(Reason::NotStepwise { path: path.to_string(), from, to }));
+            return Ok(Some(Reason::NotStepwise {
+                path: path.to_string(),
+                from,
+                to,
+            }));
         }
     }
     Ok(None)
@@ -82,10 +115,17 @@ pub fn refused_step<E>(
 
 /// What the unit runs at `path`, if a commit that it has yet to get changes that.
 pub fn running_value(ledger: &Ledger, unit: &Unit, path: &KeyPath) -> Option<String> {
-    let record = ledger.get(&unit.id).filter(|record| record.has_run() || !record.applies.is_empty())?;
-    let mut edits = record.pending().iter().flat_map(|change| ledger.edits_of(change));
-    let is_of_the_path = |subject: &Subject| matches!(subject, Subject::Setting(keys) if **keys == **path);
-    let (first, _) = edits.find(|(unit_edit, edit)| unit_edit.is_direct && is_of_the_path(&edit.subject))?;
+    let record = ledger
+        .get(&unit.id)
+        .filter(|record| record.has_run() || !record.applies.is_empty())?;
+    let mut edits = record
+        .pending()
+        .iter()
+        .flat_map(|change| ledger.edits_of(change));
+    let is_of_the_path =
+        |subject: &Subject| matches!(subject, Subject::Setting(keys) if **keys == **path);
+    let (first, _) =
+        edits.find(|(unit_edit, edit)| unit_edit.is_direct && is_of_the_path(&edit.subject))?;
     first.before.shown.clone()
 }
 
@@ -117,7 +157,11 @@ mod tests {
     fn a_pull_request_is_judged_by_what_the_unit_runs_and_will_get() {
         let with = |version: &str| {
             let config = "version: 1\nclusters: {path: 'c/{name}.yaml'}\nstages: {s: {root: r}}\nstepwise: [minor]";
-            fleet(&[("fleetrun.yaml", config), ("r/main.tf", ""), ("c/a.yaml", &format!("minor: '{version}'"))])
+            fleet(&[
+                ("fleetrun.yaml", config),
+                ("r/main.tf", ""),
+                ("c/a.yaml", &format!("minor: '{version}'")),
+            ])
         };
         for (runs, merged, proposed, expected) in [
             (None, "1.30", "1.32", true),
@@ -132,8 +176,14 @@ mod tests {
             let head = with(proposed);
             let at_base = base.units.values().next().unwrap();
             let unit = head.units.values().next().unwrap();
-            let found = refused_step(&head, unit, Some(at_base), |_| Ok::<_, ()>(runs.map(str::to_owned)));
-            assert_eq!(found.unwrap().is_some(), expected, "{runs:?}, {merged}, {proposed}");
+            let found = refused_step(&head, unit, Some(at_base), |_| {
+                Ok::<_, ()>(runs.map(str::to_owned))
+            });
+            assert_eq!(
+                found.unwrap().is_some(),
+                expected,
+                "{runs:?}, {merged}, {proposed}"
+            );
         }
     }
 }

@@ -72,14 +72,21 @@ impl OutputSource {
 
 impl UpstreamOutputs {
     pub fn new(values: Outputs, source: OutputSource) -> Self {
-        Self { values: Arc::new(values), source, missing: Vec::new(), applied: None }
+        Self {
+            values: Arc::new(values),
+            source,
+            missing: Vec::new(),
+            applied: None,
+        }
     }
 
     /// The config of an earlier commit may consume outputs that the upstream no longer has. `consumed` are the values
     /// that its last apply was given.
     pub fn add_consumed_before(&mut self, consumed: Option<&BTreeMap<String, Json>>) {
         for (name, value) in consumed.into_iter().flatten() {
-            Arc::make_mut(&mut self.values).entry(name.clone()).or_insert_with(|| Output::unchanged(value.clone()));
+            Arc::make_mut(&mut self.values)
+                .entry(name.clone())
+                .or_insert_with(|| Output::unchanged(value.clone()));
         }
         if !self.values.is_empty() {
             self.source = OutputSource::Current;
@@ -87,7 +94,9 @@ impl UpstreamOutputs {
     }
 
     fn changed(&self, need: &Need) -> impl Iterator<Item = (&String, &Output)> {
-        self.values.iter().filter(|(name, output)| (output.changed || output.value.is_none()) && need.used.has(name))
+        self.values.iter().filter(|(name, output)| {
+            (output.changed || output.value.is_none()) && need.used.has(name)
+        })
     }
 }
 
@@ -103,26 +112,51 @@ impl Upstream {
 
     /// For a unit whose state this job cannot read.
     pub fn from_ledger(unit: &Unit, record: Option<&Record>) -> Self {
-        let Some(record) = record else { return Self::Deferred };
-        let Some(applied) = &record.applied else { return Self::Deferred };
+        let Some(record) = record else {
+            return Self::Deferred;
+        };
+        let Some(applied) = &record.applied else {
+            return Self::Deferred;
+        };
         let id = &unit.id;
         // A frozen unit may lack an output that its code has by now, and that must not pass for null.
-        let source = if record.is_current(unit.fingerprint) { OutputSource::Current } else { OutputSource::Unknown };
-        let values =
-            applied.shared_outputs.iter().map(|(name, value)| (name.clone(), Output::unchanged(value.clone())));
+        let source = if record.is_current(unit.fingerprint) {
+            OutputSource::Current
+        } else {
+            OutputSource::Unknown
+        };
+        let values = applied
+            .shared_outputs
+            .iter()
+            .map(|(name, value)| (name.clone(), Output::unchanged(value.clone())));
         let explain = |name: &String| {
             let fix = "fix: run the workflow again, which reads it in its own wave. If that unit is removed too, restore it until this one is gone";
-            (name.clone(), Diagnostic::new(format!("the ledger does not have `{name}` of {id}"), fix))
+            (
+                name.clone(),
+                Diagnostic::new(format!("the ledger does not have `{name}` of {id}"), fix),
+            )
         };
         let missing = applied.unshared_outputs.iter().map(explain).collect();
-        Self::Gave(UpstreamOutputs { missing, ..UpstreamOutputs::new(values.collect(), source) })
+        Self::Gave(UpstreamOutputs {
+            missing,
+            ..UpstreamOutputs::new(values.collect(), source)
+        })
     }
 }
 
 /// Whether `unit` runs, given how the units that it needs have ended. `change` is `None` for a unit that is not selected,
 /// which never runs, and still passes a failure or a wait on.
-pub fn may_run(unit: &Unit, change: Option<SelectedAs>, upstreams: &Upstreams, applying: bool) -> Result<(), Stop> {
-    let needs = || unit.needs.iter().filter_map(|need| Some((need, upstreams.get(&need.unit)?)));
+pub fn may_run(
+    unit: &Unit,
+    change: Option<SelectedAs>,
+    upstreams: &Upstreams,
+    applying: bool,
+) -> Result<(), Stop> {
+    let needs = || {
+        unit.needs
+            .iter()
+            .filter_map(|need| Some((need, upstreams.get(&need.unit)?)))
+    };
     for (_, upstream) in needs() {
         if let Upstream::Stopped(first) = upstream {
             return Err(Stop::Skipped(Reason::UpstreamStopped(first.clone())));
@@ -133,9 +167,13 @@ pub fn may_run(unit: &Unit, change: Option<SelectedAs>, upstreams: &Upstreams, a
     }
     let mut inputs_change = false;
     for (need, upstream) in needs() {
-        let wait = |outputs: Vec<String>| Err(Stop::Deferred(Reason::WaitsFor(need.unit.clone(), outputs)));
+        let wait = |outputs: Vec<String>| {
+            Err(Stop::Deferred(Reason::WaitsFor(need.unit.clone(), outputs)))
+        };
         match upstream {
-            Upstream::Deferred if applying || change.is_some() && !need.used.is_nothing() => return wait(Vec::new()),
+            Upstream::Deferred if applying || change.is_some() && !need.used.is_nothing() => {
+                return wait(Vec::new());
+            }
             Upstream::Gave(given) if change.is_some() => {
                 inputs_change |= given.changed(need).next().is_some();
                 // A unit that reads the state itself would not see what is only planned.
@@ -143,7 +181,9 @@ pub fn may_run(unit: &Unit, change: Option<SelectedAs>, upstreams: &Upstreams, a
                     given.source == OutputSource::Planned
                         && (matches!(need.link, Link::State) || output.value.is_none())
                 };
-                let unavailable = given.changed(need).filter(|(_, output)| must_be_applied(output));
+                let unavailable = given
+                    .changed(need)
+                    .filter(|(_, output)| must_be_applied(output));
                 let unavailable: Vec<String> = unavailable.map(|(name, _)| name.clone()).collect();
                 if !unavailable.is_empty() {
                     return wait(unavailable);
@@ -165,9 +205,14 @@ pub fn wanted_by<'a>(
     is_producer: impl Fn(&UnitId) -> bool,
 ) -> RequiredOutputs {
     let mut all = RequiredOutputs::new();
-    for need in consumers.flat_map(|unit| &unit.needs).filter(|need| is_producer(&need.unit) && !need.used.is_nothing())
+    for need in consumers
+        .flat_map(|unit| &unit.needs)
+        .filter(|need| is_producer(&need.unit) && !need.used.is_nothing())
     {
-        let nothing = || RequiredNames { used: OutputNames::nothing(), values: OutputNames::nothing() };
+        let nothing = || RequiredNames {
+            used: OutputNames::nothing(),
+            values: OutputNames::nothing(),
+        };
         let wanted = all.entry(need.unit.clone()).or_insert_with(nothing);
         wanted.used = wanted.used.and(&need.used);
         if matches!(need.link, Link::Passed { .. }) {

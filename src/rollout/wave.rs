@@ -92,7 +92,10 @@ impl RunState {
     pub fn new(commit: CommitId, ledger: &Ledger, request: RunRequest) -> Self {
         let earlier = request.origin.earlier.as_ref();
         Self {
-            at: RunCommit { commit, number: ledger.head_number() },
+            at: RunCommit {
+                commit,
+                number: ledger.head_number(),
+            },
             first_number: earlier.map_or(ledger.next_number(), |earlier| earlier.first_number),
             request,
             reviewed: BTreeMap::new(),
@@ -105,23 +108,40 @@ impl RunState {
     }
 
     pub fn add_outcomes(&mut self, wave: &str, outcomes: Vec<Outcome>) {
-        self.outcomes.extend(outcomes.into_iter().map(|outcome| Outcome { wave: Some(wave.to_owned()), ..outcome }));
+        self.outcomes
+            .extend(outcomes.into_iter().map(|outcome| Outcome {
+                wave: Some(wave.to_owned()),
+                ..outcome
+            }));
     }
 
     /// Works out what each unit of a job that has just been reserved may change.
     pub fn add_reviews(&mut self, job: &WaveJob, head: &Fleet, ledger: &Ledger) {
         for (id, at) in &job.reserved_at {
-            self.reviewed.insert(id.clone(), self.reviews_of(head, ledger, id, *at));
+            self.reviewed
+                .insert(id.clone(), self.reviews_of(head, ledger, id, *at));
         }
     }
 
-    fn reviews_of(&self, head: &Fleet, ledger: &Ledger, id: &UnitId, at: CommitNumber) -> ReviewedChanges {
+    fn reviews_of(
+        &self,
+        head: &Fleet,
+        ledger: &Ledger,
+        id: &UnitId,
+        at: CommitNumber,
+    ) -> ReviewedChanges {
         allowed::changes(head, ledger, id, at, self.request.accept.as_ref())
     }
 
     /// What each unit of a batch may change, and whether it may destroy what is protected. A batch may stop short of the
     /// commits that its units were reserved at, and the reviews of the commits that it leaves out must not cover it.
-    pub fn permission(&self, job: &WaveJob, ready: &ReadyUnits, head: &Fleet, ledger: &Ledger) -> (Approval, Consent) {
+    pub fn permission(
+        &self,
+        job: &WaveJob,
+        ready: &ReadyUnits,
+        head: &Fleet,
+        ledger: &Ledger,
+    ) -> (Approval, Consent) {
         let reviews_of = |id: &UnitId| {
             if job.reserved_at.get(id).is_some_and(|at| ready.commit < *at) {
                 Some(self.reviews_of(head, ledger, id, ready.commit))
@@ -129,16 +149,26 @@ impl RunState {
                 self.reviewed.get(id).cloned()
             }
         };
-        let reviews = ready.units.keys().filter_map(|id| Some((id.clone(), reviews_of(id)?))).collect();
+        let reviews = ready
+            .units
+            .keys()
+            .filter_map(|id| Some((id.clone(), reviews_of(id)?)))
+            .collect();
         // A removed unit is reserved only once consent has been found for it.
-        let has_consent = |id: &UnitId| !head.units.contains_key(id) || self.has_consent(ledger, id, ready.commit);
-        (Approval::Reviews(reviews), Consent::of_flag(ready.units.keys().all(has_consent)))
+        let has_consent = |id: &UnitId| {
+            !head.units.contains_key(id) || self.has_consent(ledger, id, ready.commit)
+        };
+        (
+            Approval::Reviews(reviews),
+            Consent::of_flag(ready.units.keys().all(has_consent)),
+        )
     }
 
     /// Whether `allow-destroy` covers `id` at the commit `at`. It does not pass to what was merged after it was given.
     fn has_consent(&self, ledger: &Ledger, id: &UnitId, at: CommitNumber) -> bool {
         let mut pending = ledger.get(id).into_iter().flat_map(Record::pending);
-        self.request.allow_destroy && !pending.any(|change| self.at.number < change.commit && change.commit <= at)
+        self.request.allow_destroy
+            && !pending.any(|change| self.at.number < change.commit && change.commit <= at)
     }
 
     /// No state can be read while a wave is prepared, so the job decides again before it destroys anything.
@@ -150,8 +180,10 @@ impl RunState {
         removed: &Selection,
     ) -> Removal {
         let at = ledger.head_number();
-        let has_consent =
-            |id: &UnitId| self.has_consent(ledger, id, at) || self.reviews_of(head, ledger, id, at).has_destroy_label;
+        let has_consent = |id: &UnitId| {
+            self.has_consent(ledger, id, at)
+                || self.reviews_of(head, ledger, id, at).has_destroy_label
+        };
         let facts = RemovalFacts {
             head,
             removed: as_applied,
@@ -171,11 +203,19 @@ impl RunState {
 impl WaveJob {
     /// With nothing to do yet.
     pub fn new(wave: &Wave, run: RunId) -> Self {
-        Self { wave: wave.name.clone(), attempt: run.attempt, ..Self::default() }
+        Self {
+            wave: wave.name.clone(),
+            attempt: run.attempt,
+            ..Self::default()
+        }
     }
 
     pub fn phase(&self) -> Phase {
-        if self.reservation.is_some() { Phase::Apply } else { Phase::Plan }
+        if self.reservation.is_some() {
+            Phase::Apply
+        } else {
+            Phase::Plan
+        }
     }
 
     pub fn is_needed(&self) -> bool {
@@ -189,7 +229,8 @@ impl WaveJob {
 
     pub fn add<'a>(&mut self, ready: impl Iterator<Item = &'a ReadyUnits>) {
         for ReadyUnits { commit, units, .. } in ready {
-            self.reserved_at.extend(units.keys().map(|id| (id.clone(), *commit)));
+            self.reserved_at
+                .extend(units.keys().map(|id| (id.clone(), *commit)));
             self.units.extend(units.clone());
         }
     }
@@ -205,7 +246,9 @@ impl WaveJob {
         if self.parts.len() <= 1 {
             return job;
         }
-        let Some(part) = self.parts.get(index) else { return job };
+        let Some(part) = self.parts.get(index) else {
+            return job;
+        };
         job.retain(|id| part.units.contains(id));
         let mut turns = (0..self.parts.len()).cycle();
         for id in self.wanted.keys().filter(|id| !part.units.contains(id)) {
@@ -221,7 +264,9 @@ impl WaveJob {
     /// Whether `other` already has all of these units, with all the changes that this job would bring them.
     pub fn adds_nothing_to(&self, other: &Reservation, ledger: &Ledger) -> bool {
         self.reserved_at.iter().all(|(id, our_commit)| {
-            let Some(their_commit) = other.units.get(id) else { return false };
+            let Some(their_commit) = other.units.get(id) else {
+                return false;
+            };
             let mut pending = ledger.get(id).into_iter().flat_map(Record::pending);
             !pending.any(|change| *their_commit < change.commit && change.commit <= *our_commit)
         })
@@ -229,12 +274,17 @@ impl WaveJob {
 
     /// Whether another run has taken the wave over, or is about to.
     pub fn is_replaced(&self, ledger: &Ledger) -> bool {
-        let newest = ledger.reservations.get(&self.wave).filter(|reservation| !reservation.is_cancelled);
+        let newest = ledger
+            .reservations
+            .get(&self.wave)
+            .filter(|reservation| !reservation.is_cancelled);
         self.reservation.is_some() && newest.map(|reservation| reservation.id) != self.reservation
     }
 
     pub fn is_open(&self, ledger: &Ledger) -> bool {
-        ledger.open_reservations().any(|(_, reservation)| Some(reservation.id) == self.reservation)
+        ledger
+            .open_reservations()
+            .any(|(_, reservation)| Some(reservation.id) == self.reservation)
     }
 
     /// Whether results that come late are still news. The reservation may have been ended for want of them.
@@ -242,7 +292,9 @@ impl WaveJob {
         if self.is_open(ledger) {
             return true;
         }
-        let Some(reservation) = self.reservation else { return false };
+        let Some(reservation) = self.reservation else {
+            return false;
+        };
         let mut ends = self.units.keys().filter_map(|id| ledger.get(id)?.last_end);
         !self.is_replaced(ledger) && !ends.any(|end| end.attempt.reservation == reservation)
     }
@@ -259,12 +311,20 @@ pub fn remaining(
 ) -> Selection {
     let is_ahead = |unit: &Unit| unit.wave >= Some(first) && !unit.is_excluded();
     // What an earlier wave applied is in the ledger by now. What it only planned is not.
-    let counts = |unit: &Unit| kind != RequestKind::Apply || is_ahead(unit) && fleet.freeze(unit, now).is_none();
+    let counts = |unit: &Unit| {
+        kind != RequestKind::Apply || is_ahead(unit) && fleet.freeze(unit, now).is_none()
+    };
     let mut selection = match kind {
         RequestKind::Drift => due::ever_applied(fleet, ledger),
         _ => due::or_named(fleet, ledger, filter, counts),
     };
-    selection.retain(|id, _| filter.takes(id) && fleet.units.get(id).is_none_or(|unit| is_ahead(unit) && counts(unit)));
+    selection.retain(|id, _| {
+        filter.takes(id)
+            && fleet
+                .units
+                .get(id)
+                .is_none_or(|unit| is_ahead(unit) && counts(unit))
+    });
     selection
 }
 
@@ -280,26 +340,50 @@ impl NextWave<'_> {
     /// The units that `wanted` must be given as they were last applied.
     pub fn needed_as_applied(&self, kind: RequestKind) -> Vec<UnitId> {
         match kind {
-            RequestKind::Apply | RequestKind::Plan => due::removed(self.fleet, self.ledger).into_keys().collect(),
+            RequestKind::Apply | RequestKind::Plan => {
+                due::removed(self.fleet, self.ledger).into_keys().collect()
+            }
             RequestKind::Drift => DriftSearch::of(self.fleet, self.ledger, &self.remaining).behind,
         }
     }
 
     /// A plan takes all that remains in the wave.
     pub fn units_to_plan(&self) -> Selection {
-        self.remaining.clone().into_iter().filter(|(id, _)| self.wave_of(id) == self.position).collect()
+        self.remaining
+            .clone()
+            .into_iter()
+            .filter(|(id, _)| self.wave_of(id) == self.position)
+            .collect()
     }
 
     /// What later units need from the job that runs `running`: the outputs of its units, and any that the ledger lacks.
     pub fn wanted(&self, running: &Selection, as_applied: &AsApplied<'_>) -> RequiredOutputs {
-        let later = self.remaining.keys().filter(|id| self.wave_of(id) > self.position);
-        let later = later.filter_map(|id| as_applied.get(id).map(|(_, unit)| *unit).or(self.fleet.units.get(id)));
-        let is_of_the_wave =
-            |id: &UnitId| self.fleet.units.get(id).is_some_and(|unit| unit.wave == Some(self.position));
+        let later = self
+            .remaining
+            .keys()
+            .filter(|id| self.wave_of(id) > self.position);
+        let later = later.filter_map(|id| {
+            as_applied
+                .get(id)
+                .map(|(_, unit)| *unit)
+                .or(self.fleet.units.get(id))
+        });
+        let is_of_the_wave = |id: &UnitId| {
+            self.fleet
+                .units
+                .get(id)
+                .is_some_and(|unit| unit.wave == Some(self.position))
+        };
         let mut all = upstream::wanted_by(later, is_of_the_wave);
         all.retain(|id, wanted| {
-            let has_all = |applied: &Applied| !applied.unshared_outputs.iter().any(|name| wanted.values.has(name));
-            running.contains_key(id) || !wanted.values.is_nothing() && !self.ledger.applied(id).is_some_and(has_all)
+            let has_all = |applied: &Applied| {
+                !applied
+                    .unshared_outputs
+                    .iter()
+                    .any(|name| wanted.values.has(name))
+            };
+            running.contains_key(id)
+                || !wanted.values.is_nothing() && !self.ledger.applied(id).is_some_and(has_all)
         });
         all
     }
@@ -330,7 +414,10 @@ pub fn upstreams_in_other_waves(
     }
     let mut upstreams = Upstreams::new();
     for (id, needs) in needs_by_upstream {
-        if !needs.iter().any(|need| matches!(need.link, Link::Passed { .. })) {
+        if !needs
+            .iter()
+            .any(|need| matches!(need.link, Link::Passed { .. }))
+        {
             // A unit that reads the state itself needs to know only what is planned to change in it.
             if !state.is_applying()
                 && let Some(upstream) = from_this_run(id)

@@ -50,17 +50,28 @@ impl Why {
         as_applied: Option<(&Fleet, &Unit)>,
     ) -> Option<Self> {
         let unit = head.units.get(id);
-        let states: BTreeMap<&UnitId, UnitState> = rows.iter().map(|row| (&row.id, row.state)).collect();
-        let upstreams = unit.iter().flat_map(|unit| &unit.needs).map(|need| (&need.unit, &need.used));
+        let states: BTreeMap<&UnitId, UnitState> =
+            rows.iter().map(|row| (&row.id, row.state)).collect();
+        let upstreams = unit
+            .iter()
+            .flat_map(|unit| &unit.needs)
+            .map(|need| (&need.unit, &need.used));
         let needs = linked_units(upstreams, &states);
         let graph = head.graph();
-        let needed_by = linked_units(graph.dependents(id).map(|(other, need)| (&other.id, &need.used)), &states);
+        let needed_by = linked_units(
+            graph
+                .dependents(id)
+                .map(|(other, need)| (&other.id, &need.used)),
+            &states,
+        );
 
         let selected = match unit {
             Some(unit) => due::reason(unit, ledger),
             None => due::removed(head, ledger).remove(id),
         };
-        let mut due = selected.map(|selected| selected.reasons).unwrap_or_default();
+        let mut due = selected
+            .map(|selected| selected.reasons)
+            .unwrap_or_default();
         if let Some(old) = moves::pending_from(head, ledger, id) {
             due = vec![format!("moved from {old}")];
         } else if let Some(unit) = unit
@@ -101,7 +112,11 @@ fn linked_units<'a>(
     let mut linked = Vec::new();
     for (id, outputs) in by_unit {
         if let Some(state) = states.get(id) {
-            linked.push(LinkedUnit { unit: id.clone(), state: *state, outputs });
+            linked.push(LinkedUnit {
+                unit: id.clone(),
+                state: *state,
+                outputs,
+            });
         }
     }
     linked
@@ -113,11 +128,21 @@ fn files_read(head: &Fleet, unit: &Unit) -> BTreeSet<RepoPath> {
         for layer in cluster.merged_files() {
             files.insert(RepoPath::from_clean(layer.source.name.as_str()));
         }
-        for (_, file) in head.config.clusters.iter().flat_map(|clusters| &clusters.include) {
+        for (_, file) in head
+            .config
+            .clusters
+            .iter()
+            .flat_map(|clusters| &clusters.include)
+        {
             files.insert(file.clone());
         }
     }
-    files.extend(unit.reads.iter().flat_map(|reads| reads.files.keys()).cloned());
+    files.extend(
+        unit.reads
+            .iter()
+            .flat_map(|reads| reads.files.keys())
+            .cloned(),
+    );
     if let Some(file) = &unit.each {
         files.insert(file.path.clone());
     }

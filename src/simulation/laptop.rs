@@ -36,27 +36,49 @@ impl SimulatedDriver for SimulatedLaptop {
         let head = sim.world.repository.head(&sim.ledger);
         let mut named = None;
         if let RunKind::Named(id) = kind {
-            let units = due::or_named(head, &sim.ledger, &Filter::new(&[id.to_string()]).unwrap(), |_| true);
+            let units = due::or_named(
+                head,
+                &sim.ledger,
+                &Filter::new(&[id.to_string()]).unwrap(),
+                |_| true,
+            );
             sim.record(due::requesting(head, &sim.ledger, &units, true));
             named = Some(units);
         }
-        let known = Knowledge { process: sim.next_number(), head: commit, needs_approval: false };
+        let known = Knowledge {
+            process: sim.next_number(),
+            head: commit,
+            needs_approval: false,
+        };
         if let Some(named) = &named {
-            sim.world.tell(format!("process {} is for {:?}", known.process, named.keys()));
+            sim.world.tell(format!(
+                "process {} is for {:?}",
+                known.process,
+                named.keys()
+            ));
         }
         let names_units = named.is_some();
         let waits_out_soaks = sim.has_fault(2);
         self.0 = Some(Process::new(
-            Applier::on_a_laptop(&sim.ledger, named, names_units, Holder::Process, waits_out_soaks),
+            Applier::on_a_laptop(
+                &sim.ledger,
+                named,
+                names_units,
+                Holder::Process,
+                waits_out_soaks,
+            ),
             known,
             None,
         ));
     }
 
     fn turn(&mut self, sim: &mut Simulation<'_>) -> bool {
-        let Some(process) = &mut self.0 else { return false };
+        let Some(process) = &mut self.0 else {
+            return false;
+        };
         if sim.has_fault(60) {
-            sim.world.tell(format!("process {} is killed", process.known.process));
+            sim.world
+                .tell(format!("process {} is killed", process.known.process));
             sim.world.release(process.known.process);
             self.0 = None;
         } else if process.turn(None, sim).is_some() {

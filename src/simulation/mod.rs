@@ -56,7 +56,8 @@ struct Violation {
 }
 
 fn driver(schedule: u64, repository: &SeededRepository) -> Box<dyn SimulatedDriver> {
-    let fits_one_job = keys_that_one_job_cannot_keep(&repository.commits[0].fleet.config).is_empty();
+    let fits_one_job =
+        keys_that_one_job_cannot_keep(&repository.commits[0].fleet.config).is_empty();
     match schedule % 3 {
         0 => Box::new(SimulatedLaptop::default()),
         1 if fits_one_job => Box::new(Actions::new(Layout::OneJob)),
@@ -77,7 +78,9 @@ fn in_troubled_times(seed: u64, broken: Option<Guarantee>) -> impl Iterator<Item
 fn while_merges_keep_coming(seed: u64, broken: Option<Guarantee>) -> Option<Violation> {
     let repository = SeededRepository::with_a_stream_of_releases(seed);
     // One job would sit out each soak, and see no merge meanwhile.
-    Simulation::new(&repository, seed, broken).run_steadily(&mut *driver(seed % 2 * 2, &repository)).err()
+    Simulation::new(&repository, seed, broken)
+        .run_steadily(&mut *driver(seed % 2 * 2, &repository))
+        .err()
 }
 
 fn repositories() -> u64 {
@@ -87,7 +90,10 @@ fn repositories() -> u64 {
 /// Tells the shortest story of each rule.
 fn assert_none(violations: Vec<Violation>) {
     let mut stories = Vec::new();
-    for (rule, all) in &violations.iter().sorted_by_key(|violation| violation.rule).chunk_by(|violation| violation.rule)
+    for (rule, all) in &violations
+        .iter()
+        .sorted_by_key(|violation| violation.rule)
+        .chunk_by(|violation| violation.rule)
     {
         let all = all.map(|violation| &violation.story).collect_vec();
         stories.push(format!(
@@ -101,13 +107,21 @@ fn assert_none(violations: Vec<Violation>) {
 
 #[test]
 fn every_rule_holds_in_troubled_times() {
-    assert_none((0..repositories()).into_par_iter().flat_map_iter(|seed| in_troubled_times(seed, None)).collect());
+    assert_none(
+        (0..repositories())
+            .into_par_iter()
+            .flat_map_iter(|seed| in_troubled_times(seed, None))
+            .collect(),
+    );
 }
 
 #[test]
 fn every_unit_keeps_up_while_merges_keep_coming() {
     assert_none(
-        (0..repositories() / 4).into_par_iter().filter_map(|seed| while_merges_keep_coming(seed, None)).collect(),
+        (0..repositories() / 4)
+            .into_par_iter()
+            .filter_map(|seed| while_merges_keep_coming(seed, None))
+            .collect(),
     );
 }
 
@@ -131,10 +145,13 @@ fn each_check_fails_when_its_rule_is_broken() {
         Converges,
     ];
     let is_caught = |rule: Guarantee, seed| match rule {
-        KeepsUp => while_merges_keep_coming(seed, Some(rule)).is_some_and(|violation| violation.rule == rule),
+        KeepsUp => while_merges_keep_coming(seed, Some(rule))
+            .is_some_and(|violation| violation.rule == rule),
         _ => in_troubled_times(seed, Some(rule)).any(|violation| violation.rule == rule),
     };
-    let unnoticed: Vec<Guarantee> =
-        rules.into_par_iter().filter(|rule| !(0..REPOSITORIES).any(|seed| is_caught(*rule, seed))).collect();
+    let unnoticed: Vec<Guarantee> = rules
+        .into_par_iter()
+        .filter(|rule| !(0..REPOSITORIES).any(|seed| is_caught(*rule, seed)))
+        .collect();
     assert_eq!(unnoticed, []);
 }

@@ -5,7 +5,9 @@ use itertools::Itertools;
 
 use super::{
     Guarantee, Violation,
-    repository::{HOUR, KEYS, PROD, SeededRepository, UnitPlace, UnitValues, WAVES, commit_id, index_of},
+    repository::{
+        HOUR, KEYS, PROD, SeededRepository, UnitPlace, UnitValues, WAVES, commit_id, index_of,
+    },
     store,
     world::World,
 };
@@ -18,7 +20,9 @@ use crate::{
     },
     rollout::{
         job,
-        ledger::{Attempt, CheckResult, Command, CommandKind, Event, HealthCheck, Ledger, UnitEvent, due},
+        ledger::{
+            Attempt, CheckResult, Command, CommandKind, Event, HealthCheck, Ledger, UnitEvent, due,
+        },
         new_commit::NewCommit,
         reconcile::{self, Failures, ReconcileRequest},
         removal,
@@ -99,7 +103,12 @@ impl<'a> Simulation<'a> {
     }
 
     pub fn record(&mut self, events: impl IntoIterator<Item = Event>) {
-        self.record_at(&events.into_iter().map(|event| (self.world.now, event)).collect_vec());
+        self.record_at(
+            &events
+                .into_iter()
+                .map(|event| (self.world.now, event))
+                .collect_vec(),
+        );
     }
 
     pub fn record_at(&mut self, events: &[(Moment, Event)]) {
@@ -111,14 +120,20 @@ impl<'a> Simulation<'a> {
     /// Tells the ledger of the commits up to `tip`.
     pub fn catch_up(&mut self, tip: usize) {
         let commits = &self.world.repository.commits;
-        for index in self.ledger.head().map_or(0, |head| index_of(head.number) + 1)..=tip {
+        for index in self
+            .ledger
+            .head()
+            .map_or(0, |head| index_of(head.number) + 1)..=tip
+        {
             let new = NewCommit {
                 commit: Some(commit_id(index)),
                 is_uncommitted: false,
                 follows_head: true,
                 skipped: Vec::new(),
                 fleet: &commits[index].fleet,
-                previous: index.checked_sub(1).map(|previous| &*commits[previous].fleet),
+                previous: index
+                    .checked_sub(1)
+                    .map(|previous| &*commits[previous].fleet),
             };
             // Nobody seems ever to have waited for a commit that is dated in the future.
             let seen_at = if self.broken == Some(Guarantee::KeepsUp) {
@@ -127,7 +142,10 @@ impl<'a> Simulation<'a> {
                 self.world.now
             };
             let mut events = new.events(&self.ledger, seen_at);
-            for event in events.iter_mut().filter(|_| self.broken == Some(Guarantee::RemovedInOrder)) {
+            for event in events
+                .iter_mut()
+                .filter(|_| self.broken == Some(Guarantee::RemovedInOrder))
+            {
                 if let Event::Removed { wave, .. } = event {
                     *wave = WAVES[if wave == WAVES[PROD] { 0 } else { PROD }].to_owned();
                 }
@@ -150,9 +168,17 @@ impl<'a> Simulation<'a> {
     pub fn check_health(&mut self, wave: usize) -> HealthCheck {
         let has_passed = !self.has_fault(5);
         let at = self.world.now;
-        self.world.tell(format!("  {} is healthy: {has_passed}", WAVES[wave]));
+        self.world
+            .tell(format!("  {} is healthy: {has_passed}", WAVES[wave]));
         self.world.healthy_at[wave].extend(has_passed.then_some(at));
-        HealthCheck { result: CheckResult { number: ReservationId::default(), at, has_passed }, output: None }
+        HealthCheck {
+            result: CheckResult {
+                number: ReservationId::default(),
+                at,
+                has_passed,
+            },
+            output: None,
+        }
     }
 
     pub fn run_with_faults(mut self, driver: &mut dyn SimulatedDriver) -> Result<(), Violation> {
@@ -188,7 +214,9 @@ impl<'a> Simulation<'a> {
         self.build_the_fleet(driver);
         let settings = &self.world.repository.settings;
         // A wave waits for one bake or soak before it keeps a value, and then for as long again.
-        let waits = [settings.bake; 2].into_iter().chain(settings.soak.into_iter().cycle().take(2));
+        let waits = [settings.bake; 2]
+            .into_iter()
+            .chain(settings.soak.into_iter().cycle().take(2));
         let longest_lag: u64 = waits.map(|wait| 2 * (wait + BETWEEN_RUNS)).sum();
         while self.has_more_to_merge() {
             self.world.now.0 += BETWEEN_RUNS;
@@ -230,11 +258,18 @@ impl<'a> Simulation<'a> {
 
     fn finish_runs(&mut self, driver: &mut dyn SimulatedDriver) {
         let has_ended = (0..MAX_TURNS).any(|_| !self.turn(driver));
-        self.world.check(Guarantee::Converges, has_ended, || "a run does not end".into());
+        self.world.check(Guarantee::Converges, has_ended, || {
+            "a run does not end".into()
+        });
     }
 
     fn verdict(self) -> Result<(), Violation> {
-        self.world.violation.map_or(Ok(()), |rule| Err(Violation { rule, story: self.world.story.join("\n") }))
+        self.world.violation.map_or(Ok(()), |rule| {
+            Err(Violation {
+                rule,
+                story: self.world.story.join("\n"),
+            })
+        })
     }
 
     fn converge(&mut self, driver: &mut dyn SimulatedDriver) {
@@ -243,26 +278,40 @@ impl<'a> Simulation<'a> {
             driver.start(RunKind::ByHand, self);
             self.finish_runs(driver);
             let head = self.world.repository.head(&self.ledger);
-            if self.world.violation.is_some() || due::units(head, &self.ledger, |_| true).is_empty() {
+            if self.world.violation.is_some() || due::units(head, &self.ledger, |_| true).is_empty()
+            {
                 break;
             }
-            let stranded = self.waits().into_iter().filter(|(_, reason)| self.needs_a_person(reason));
-            for wave in stranded.map(|(place, _)| place.wave()).unique().collect_vec() {
+            let stranded = self
+                .waits()
+                .into_iter()
+                .filter(|(_, reason)| self.needs_a_person(reason));
+            for wave in stranded
+                .map(|(place, _)| place.wave())
+                .unique()
+                .collect_vec()
+            {
                 self.command(CommandKind::Promote, Some(wave));
             }
             self.world.now.0 += 7 * HOUR;
         }
         let waits = self.waits();
         let behind = self.world.behind(self.world.now);
-        self.world.check(Guarantee::Converges, behind.is_empty() && waits.is_empty(), || {
-            format!("{behind:?} are behind: {waits:?}")
-        });
+        self.world.check(
+            Guarantee::Converges,
+            behind.is_empty() && waits.is_empty(),
+            || format!("{behind:?} are behind: {waits:?}"),
+        );
     }
 
     /// Only a person can say that a value is right for one wave, once main has taken it from the wave that was to prove it.
     fn needs_a_person(&self, reason: &Reason) -> bool {
         if let Reason::BatchStopped(_) | Reason::FailedHealth(_) = reason {
-            return self.ledger.units.values().all(|record| record.failure.is_none());
+            return self
+                .ledger
+                .units
+                .values()
+                .all(|record| record.failure.is_none());
         }
         let (Reason::TakenBack(evidence, unit)
         | Reason::Replaced(evidence, unit)
@@ -276,10 +325,23 @@ impl<'a> Simulation<'a> {
             return self.world.wanted(witness, self.world.tip()).is_none();
         };
         let key = KEYS.iter().position(|key| *key == path[0]).unwrap();
-        let origin: usize = evidence.edit.commit.as_ref().unwrap().as_str().parse().unwrap();
+        let origin: usize = evidence
+            .edit
+            .commit
+            .as_ref()
+            .unwrap()
+            .as_str()
+            .parse()
+            .unwrap();
         let value_at = |commit| {
             self.world
-                .wanted(UnitPlace { is_app: key >= 2, ..witness }, commit)
+                .wanted(
+                    UnitPlace {
+                        is_app: key >= 2,
+                        ..witness
+                    },
+                    commit,
+                )
                 .map(|wanted| wanted.values[key % 2].to_string())
         };
         (origin..=self.world.tip()).any(|commit| value_at(commit) != evidence.edit.value)
@@ -288,9 +350,21 @@ impl<'a> Simulation<'a> {
     fn waits(&self) -> Vec<(UnitPlace, Reason)> {
         let repository = self.world.repository;
         // As an apply sees it, since a unit's own failure would hide what else it waits for.
-        let request = ReconcileRequest { failures: Failures::Retry, ..ReconcileRequest::of_a_reader(&self.ledger) };
-        let decisions = reconcile::reconcile(repository.head(&self.ledger), &self.ledger, request, self.world.now);
-        decisions.waits.into_iter().map(|(id, reason)| (repository.places[&id], reason)).collect()
+        let request = ReconcileRequest {
+            failures: Failures::Retry,
+            ..ReconcileRequest::of_a_reader(&self.ledger)
+        };
+        let decisions = reconcile::reconcile(
+            repository.head(&self.ledger),
+            &self.ledger,
+            request,
+            self.world.now,
+        );
+        decisions
+            .waits
+            .into_iter()
+            .map(|(id, reason)| (repository.places[&id], reason))
+            .collect()
     }
 
     fn any_unit(&mut self) -> UnitId {
@@ -305,7 +379,10 @@ impl<'a> Simulation<'a> {
         }
         self.world.tell(format!("exec on {id}"));
         self.world.meddle(self.world.repository.places[&id]);
-        let attempt = Attempt { reservation: self.ledger.next_number(), commit: CommitNumber::NONE };
+        let attempt = Attempt {
+            reservation: self.ledger.next_number(),
+            commit: CommitNumber::NONE,
+        };
         self.record(
             [UnitEvent::ExecStarted(None), UnitEvent::ChangedByExec]
                 .map(|event| Event::Unit(id.clone(), event, attempt)),
@@ -338,8 +415,15 @@ impl<'a> Simulation<'a> {
                 self.world.is_paused[position] = kind == CommandKind::Pause;
             }
         }
-        let command =
-            Command { kind, wave: name, only: Vec::new(), reason: None, by: "operator".into(), at: now, head };
+        let command = Command {
+            kind,
+            wave: name,
+            only: Vec::new(),
+            reason: None,
+            by: "operator".into(),
+            at: now,
+            head,
+        };
         if self.broken != Some(Guarantee::NotPaused) || kind != CommandKind::Pause {
             self.record([Event::Command(command, promoted)]);
         }

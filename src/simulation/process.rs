@@ -38,8 +38,19 @@ struct JobBooks {
 impl Process {
     /// `job` has the copy of the ledger that it starts with.
     pub fn new(applier: Applier, known: Knowledge, job: Option<(WaveJob, Ledger)>) -> Self {
-        let job = job.map(|(job, copy)| JobBooks { job, copy, journal: Journal::default() });
-        Self { applier, known, job, batch: None, waits_until: None, results: RunResults::default() }
+        let job = job.map(|(job, copy)| JobBooks {
+            job,
+            copy,
+            journal: Journal::default(),
+        });
+        Self {
+            applier,
+            known,
+            job,
+            batch: None,
+            waits_until: None,
+            results: RunResults::default(),
+        }
     }
 
     pub fn ledger<'s>(&'s self, sim: &'s Simulation<'_>) -> &'s Ledger {
@@ -51,7 +62,11 @@ impl Process {
     }
 
     /// Returns the results once the process is over. A job has the `state` of its run.
-    pub fn turn(&mut self, state: Option<&RunState>, sim: &mut Simulation<'_>) -> Option<JobResults> {
+    pub fn turn(
+        &mut self,
+        state: Option<&RunState>,
+        sim: &mut Simulation<'_>,
+    ) -> Option<JobResults> {
         if let Some(mut batch) = self.batch.take() {
             batch.turn(self, sim);
             if batch.is_done() {
@@ -67,7 +82,12 @@ impl Process {
         }
         self.look(sim);
         let head = self.head(sim);
-        match run::next(head, self.ledger(sim), Run::Applier(&self.applier), sim.world.now) {
+        match run::next(
+            head,
+            self.ledger(sim),
+            Run::Applier(&self.applier),
+            sim.world.now,
+        ) {
             Action::Record(_, events) => self.append(events, sim),
             Action::Reserve(_, events, reserved) => {
                 self.append(events, sim);
@@ -75,20 +95,35 @@ impl Process {
             }
             Action::Apply(attempt, ready) => {
                 let approval = match self.job.as_ref().zip(state) {
-                    Some((books, state)) => state.permission(&books.job, &ready, head, &books.copy).0,
+                    Some((books, state)) => {
+                        state.permission(&books.job, &ready, head, &books.copy).0
+                    }
                     None => Approval::InAdvance,
                 };
                 self.batch = Some(Batch::new(attempt, ready, approval, sim));
             }
             Action::CheckHealth(wave) => {
                 let check = sim.check_health(wave);
-                self.append(vec![Event::HealthChecked(head.config.waves[wave].name.clone(), check)], sim);
+                self.append(
+                    vec![Event::HealthChecked(
+                        head.config.waves[wave].name.clone(),
+                        check,
+                    )],
+                    sim,
+                );
             }
             Action::Wait(_, until) => self.waits_until = Some(until),
             Action::Finish(finish) => {
-                let Some(books) = &self.job else { return Some(JobResults::default()) };
-                let units = std::mem::take(&mut self.results).finish(&books.job.units, head, &finish);
-                return Some(JobResults { units, events: books.journal.take(), ..JobResults::default() });
+                let Some(books) = &self.job else {
+                    return Some(JobResults::default());
+                };
+                let units =
+                    std::mem::take(&mut self.results).finish(&books.job.units, head, &finish);
+                return Some(JobResults {
+                    units,
+                    events: books.journal.take(),
+                    ..JobResults::default()
+                });
             }
             _ => panic!("an applier was asked to keep the ledger"),
         }
@@ -97,33 +132,66 @@ impl Process {
 
     fn look(&mut self, sim: &Simulation<'_>) {
         if let Some(books) = self.job.as_mut().filter(|_| !sim.ignores_other_runs()) {
-            books.copy.record_all(&job::news(&books.job, &books.copy, &sim.ledger), sim.world.now);
+            books.copy.record_all(
+                &job::news(&books.job, &books.copy, &sim.ledger),
+                sim.world.now,
+            );
         }
         if sim.world.tip() > self.known.head && sim.broken != Some(Guarantee::Forward) {
-            self.applier.news.newer = Some(sim.world.repository.commits[sim.world.tip()].fleet.clone());
+            self.applier.news.newer =
+                Some(sim.world.repository.commits[sim.world.tip()].fleet.clone());
         }
     }
 
     fn append(&mut self, events: Vec<Event>, sim: &mut Simulation<'_>) {
-        let Some(books) = &mut self.job else { return sim.record(events) };
-        let entry =
-            Entry { events: events.into_iter().map(|event| (sim.world.now, event)).collect(), ..Entry::default() };
-        books.journal.append(&mut books.copy, &mut |_| Ok(entry.clone())).unwrap();
+        let Some(books) = &mut self.job else {
+            return sim.record(events);
+        };
+        let entry = Entry {
+            events: events
+                .into_iter()
+                .map(|event| (sim.world.now, event))
+                .collect(),
+            ..Entry::default()
+        };
+        books
+            .journal
+            .append(&mut books.copy, &mut |_| Ok(entry.clone()))
+            .unwrap();
     }
 
-    pub fn may_start(&mut self, id: &UnitId, attempt: Attempt, sim: &Simulation<'_>) -> Result<(), Reason> {
+    pub fn may_start(
+        &mut self,
+        id: &UnitId,
+        attempt: Attempt,
+        sim: &Simulation<'_>,
+    ) -> Result<(), Reason> {
         self.look(sim);
-        run::may_start(self.head(sim), self.ledger(sim), &self.applier, id, attempt.commit, sim.world.now)?;
+        run::may_start(
+            self.head(sim),
+            self.ledger(sim),
+            &self.applier,
+            id,
+            attempt.commit,
+            sim.world.now,
+        )?;
         self.applier.note_start(id, sim.world.now);
         Ok(())
     }
 
-    pub fn tell(&mut self, id: &UnitId, event: UnitEvent, attempt: Attempt, sim: &mut Simulation<'_>) {
+    pub fn tell(
+        &mut self,
+        id: &UnitId,
+        event: UnitEvent,
+        attempt: Attempt,
+        sim: &mut Simulation<'_>,
+    ) {
         self.append(vec![Event::Unit(id.clone(), event, attempt)], sim);
     }
 
     pub fn note_end(&mut self, result: UnitResult, attempt: Attempt, sim: &mut Simulation<'_>) {
-        self.applier.note_end(self.head(sim), &result.outcome, sim.world.now);
+        self.applier
+            .note_end(self.head(sim), &result.outcome, sim.world.now);
         if let Some(end) = UnitEnd::of(&result) {
             self.tell(&result.outcome.id, UnitEvent::Ended(end), attempt, sim);
         }

@@ -129,34 +129,62 @@ impl UnitPlace {
     }
 
     pub fn net(self) -> Self {
-        Self { is_app: false, ..self }
+        Self {
+            is_app: false,
+            ..self
+        }
     }
 }
 
 fn name((wave, number): ClusterKey, is_renamed: bool) -> String {
-    format!("{0}/{0}{number}{1}", WAVES[wave], if is_renamed { "-new" } else { "" })
+    format!(
+        "{0}/{0}{number}{1}",
+        WAVES[wave],
+        if is_renamed { "-new" } else { "" }
+    )
 }
 
 impl Commit {
     pub fn id(&self, place: UnitPlace) -> UnitId {
         let cluster = name(place.cluster, self.files.renamed.contains(&place.cluster));
-        UnitId::new(format!("{cluster}:{}", if place.is_app { "app" } else { "net" }))
+        UnitId::new(format!(
+            "{cluster}:{}",
+            if place.is_app { "app" } else { "net" }
+        ))
     }
 
     pub fn values(&self, place: UnitPlace) -> Option<UnitValues> {
-        let layers = [ValueLayer::Cluster(place.cluster), ValueLayer::Wave(place.wave()), ValueLayer::Fleet];
-        let value =
-            |key: usize| layers.iter().find_map(|layer| self.files.values.get(&(*layer, key))).copied().unwrap_or(1);
+        let layers = [
+            ValueLayer::Cluster(place.cluster),
+            ValueLayer::Wave(place.wave()),
+            ValueLayer::Fleet,
+        ];
+        let value = |key: usize| {
+            layers
+                .iter()
+                .find_map(|layer| self.files.values.get(&(*layer, key)))
+                .copied()
+                .unwrap_or(1)
+        };
         let first_key = 2 * usize::from(place.is_app);
-        self.files.clusters.contains(&place.cluster).then(|| [value(first_key), value(first_key + 1)])
+        self.files
+            .clusters
+            .contains(&place.cluster)
+            .then(|| [value(first_key), value(first_key + 1)])
     }
 
     pub fn freezes(&self, place: UnitPlace, now: Moment) -> bool {
-        self.files.frozen_until.get(&place.cluster).is_some_and(|until| now < *until)
+        self.files
+            .frozen_until
+            .get(&place.cluster)
+            .is_some_and(|until| now < *until)
     }
 
     pub fn places(&self) -> impl Iterator<Item = UnitPlace> {
-        self.files.clusters.iter().flat_map(|&cluster| [false, true].map(|is_app| UnitPlace { cluster, is_app }))
+        self.files
+            .clusters
+            .iter()
+            .flat_map(|&cluster| [false, true].map(|is_app| UnitPlace { cluster, is_app }))
     }
 }
 
@@ -178,25 +206,42 @@ impl SeededRepository {
         for _ in 0..9 {
             versions.push(next_version(rng, &versions));
         }
-        let thawed = Files { frozen_until: BTreeMap::new(), ..versions.last().unwrap().1.clone() };
+        let thawed = Files {
+            frozen_until: BTreeMap::new(),
+            ..versions.last().unwrap().1.clone()
+        };
         versions.push(("end the freezes".into(), thawed));
         let has_pushes = rng.bool();
-        Self::new(settings, versions, broken, || !has_pushes || rng.u8(..4) > 0)
+        Self::new(settings, versions, broken, || {
+            !has_pushes || rng.u8(..4) > 0
+        })
     }
 
     /// Every value is new, so what a unit runs tells how far behind it is.
     pub fn with_a_stream_of_releases(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let soak = [None, Some(5 * HOUR), Some(14 * HOUR)][rng.usize(..3)];
-        let settings = Settings { bake: 12 * HOUR, soak, has_window: false, ..Settings::new(rng) };
+        let settings = Settings {
+            bake: 12 * HOUR,
+            soak,
+            has_window: false,
+            ..Settings::new(rng)
+        };
         let mut files = Files::first(rng);
         let mut versions = vec![("start".to_owned(), files.clone())];
         for value in 2..60 {
             let one = ValueLayer::Cluster(*rng.choice(&files.clusters).unwrap());
-            let (layer, key) =
-                [(ValueLayer::Fleet, 2), (ValueLayer::Fleet, 2), (ValueLayer::Fleet, 3), (one, 1)][rng.usize(..4)];
+            let (layer, key) = [
+                (ValueLayer::Fleet, 2),
+                (ValueLayer::Fleet, 2),
+                (ValueLayer::Fleet, 3),
+                (one, 1),
+            ][rng.usize(..4)];
             files.values.insert((layer, key), value);
-            versions.push((format!("set {} {value} in {layer:?}", KEYS[key]), files.clone()));
+            versions.push((
+                format!("set {} {value} in {layer:?}", KEYS[key]),
+                files.clone(),
+            ));
         }
         Self::new(settings, versions, None, || true)
     }
@@ -213,7 +258,11 @@ impl SeededRepository {
             let config = SourceFile::new(FILE_NAME, settings.text(broken) + &files.moved());
             let config = Config::parse(&config, &RepoPath::default()).ok().unwrap();
             let fleet = Fleet::load(&Arc::new(files.tree(broken)), Arc::new(config), &cache);
-            assert!(!fleet.problems.iter().any(|problem| problem.is_error()), "{:?}", fleet.problems);
+            assert!(
+                !fleet.problems.iter().any(|problem| problem.is_error()),
+                "{:?}",
+                fleet.problems
+            );
             commits.push(Commit {
                 title,
                 is_reviewed: commits.is_empty() || is_reviewed(),
@@ -221,8 +270,15 @@ impl SeededRepository {
                 files,
             });
         }
-        let places = commits.iter().flat_map(|commit| commit.places().map(|place| (commit.id(place), place))).collect();
-        Self { settings, commits, places }
+        let places = commits
+            .iter()
+            .flat_map(|commit| commit.places().map(|place| (commit.id(place), place)))
+            .collect();
+        Self {
+            settings,
+            commits,
+            places,
+        }
     }
 
     /// The fleet of the ledger's head.
@@ -235,7 +291,11 @@ impl SeededRepository {
         let earlier = &self.commits[..index_of(ledger.head_number())];
         let mut removed = AsApplied::new();
         for id in due::removed(self.head(ledger), ledger).keys() {
-            let fleet = &earlier.iter().rfind(|commit| commit.fleet.units.contains_key(id)).unwrap().fleet;
+            let fleet = &earlier
+                .iter()
+                .rfind(|commit| commit.fleet.units.contains_key(id))
+                .unwrap()
+                .fleet;
             removed.insert(&fleet.units[id].id, (fleet, &fleet.units[id]));
         }
         removed
@@ -248,7 +308,11 @@ impl Settings {
         let is_rich = rng.u8(..5) > 0;
         Self {
             is_in_order: rng.u8(..4) == 0,
-            bake: if is_rich && rng.u8(..4) > 0 { 12 * HOUR } else { 0 },
+            bake: if is_rich && rng.u8(..4) > 0 {
+                12 * HOUR
+            } else {
+                0
+            },
             has_health: is_rich && rng.u8(..3) == 0,
             has_window: is_rich && rng.u8(..4) == 0,
             soak: [None, None, Some(0), Some(HOUR)][rng.usize(..4)],
@@ -261,17 +325,38 @@ impl Settings {
     /// With the key that the `broken` guarantee depends on, so that a breach is soon found.
     fn showing(self, broken: Option<Guarantee>) -> Self {
         match broken {
-            Some(Guarantee::Healthy) => Self { has_health: true, ..self },
-            Some(Guarantee::CanaryFirst) => Self { soak: Some(HOUR), ..self },
-            Some(Guarantee::WithinBudget) => Self { has_a_budget: true, soak: None, bake: 0, ..self },
-            Some(Guarantee::Approved) => Self { has_a_gate: true, ..self },
-            Some(Guarantee::InWindow) => Self { has_window: true, ..self },
+            Some(Guarantee::Healthy) => Self {
+                has_health: true,
+                ..self
+            },
+            Some(Guarantee::CanaryFirst) => Self {
+                soak: Some(HOUR),
+                ..self
+            },
+            Some(Guarantee::WithinBudget) => Self {
+                has_a_budget: true,
+                soak: None,
+                bake: 0,
+                ..self
+            },
+            Some(Guarantee::Approved) => Self {
+                has_a_gate: true,
+                ..self
+            },
+            Some(Guarantee::InWindow) => Self {
+                has_window: true,
+                ..self
+            },
             _ => self,
         }
     }
 
     fn text(&self, broken: Option<Guarantee>) -> String {
-        let promotion = if self.is_in_order { "in-order" } else { "per-change" };
+        let promotion = if self.is_in_order {
+            "in-order"
+        } else {
+            "per-change"
+        };
         let mut text = format!("{STAGES}promotion: {promotion}\nwaves:\n");
         for (wave, name) in WAVES.into_iter().enumerate() {
             writeln!(text, "  - name: {name}\n    when: cluster.env == '{name}'").unwrap();
@@ -280,15 +365,44 @@ impl Settings {
                     writeln!(text, "    {line}").unwrap();
                 }
             };
-            let window =
-                format!("window: {{from: '0{}:00', to: '{}:00', zone: UTC}}", OPEN_HOURS.start, OPEN_HOURS.end);
-            let batches = format!("batches: [1, 100%]\n    soak: {}s", self.soak.unwrap_or_default());
-            add(Some(Guarantee::Proven), wave < PROD && self.bake > 0, format!("bake: {}s", self.bake));
-            add(Some(Guarantee::Healthy), wave < PROD && self.has_health, "health: slo".into());
-            add(Some(Guarantee::InWindow), wave == PROD && self.has_window, window);
-            add(Some(Guarantee::CanaryFirst), wave > 0 && self.soak.is_some(), batches);
-            add(Some(Guarantee::WithinBudget), wave == PROD && self.has_a_budget, "max_failures: 0".into());
-            add(None, wave == PROD && self.has_a_gate, "gate: prod-gate\n    environment: prod".into());
+            let window = format!(
+                "window: {{from: '0{}:00', to: '{}:00', zone: UTC}}",
+                OPEN_HOURS.start, OPEN_HOURS.end
+            );
+            let batches = format!(
+                "batches: [1, 100%]\n    soak: {}s",
+                self.soak.unwrap_or_default()
+            );
+            add(
+                Some(Guarantee::Proven),
+                wave < PROD && self.bake > 0,
+                format!("bake: {}s", self.bake),
+            );
+            add(
+                Some(Guarantee::Healthy),
+                wave < PROD && self.has_health,
+                "health: slo".into(),
+            );
+            add(
+                Some(Guarantee::InWindow),
+                wave == PROD && self.has_window,
+                window,
+            );
+            add(
+                Some(Guarantee::CanaryFirst),
+                wave > 0 && self.soak.is_some(),
+                batches,
+            );
+            add(
+                Some(Guarantee::WithinBudget),
+                wave == PROD && self.has_a_budget,
+                "max_failures: 0".into(),
+            );
+            add(
+                None,
+                wave == PROD && self.has_a_gate,
+                "gate: prod-gate\n    environment: prod".into(),
+            );
             add(None, self.is_split, "clusters_per_job: 1".into());
         }
         text
@@ -298,39 +412,74 @@ impl Settings {
 impl Files {
     fn first(rng: &mut Rng) -> Self {
         let sizes = [rng.usize(0..2), rng.usize(1..3), rng.usize(2..4)];
-        let clusters = (0..WAVES.len()).flat_map(|wave| (0..sizes[wave]).map(move |number| (wave, number)));
+        let clusters =
+            (0..WAVES.len()).flat_map(|wave| (0..sizes[wave]).map(move |number| (wave, number)));
         let values = (0..KEYS.len()).map(|key| ((ValueLayer::Fleet, key), 1));
-        Self { clusters: clusters.collect(), values: values.collect(), ..Self::default() }
+        Self {
+            clusters: clusters.collect(),
+            values: values.collect(),
+            ..Self::default()
+        }
     }
 
     fn moved(&self) -> String {
-        let entry = |cluster: &ClusterKey| format!("{{from: {}, to: {}}}", name(*cluster, false), name(*cluster, true));
+        let entry = |cluster: &ClusterKey| {
+            format!(
+                "{{from: {}, to: {}}}",
+                name(*cluster, false),
+                name(*cluster, true)
+            )
+        };
         format!("moved: [{}]\n", self.renamed.iter().map(entry).join(", "))
     }
 
     fn tree(&self, broken: Option<Guarantee>) -> Tree {
         let text = |layer: ValueLayer| {
             let values = self.values.range((layer, 0)..(layer, KEYS.len()));
-            values.map(|((_, key), value)| format!("{}: {value}\n", KEYS[*key])).join("")
+            values
+                .map(|((_, key), value)| format!("{}: {value}\n", KEYS[*key]))
+                .join("")
         };
         let mut files = vec![("c/_defaults.yaml".to_owned(), text(ValueLayer::Fleet))];
         for (wave, name) in WAVES.into_iter().enumerate() {
-            files.push((format!("c/{name}/_defaults.yaml"), text(ValueLayer::Wave(wave))));
+            files.push((
+                format!("c/{name}/_defaults.yaml"),
+                text(ValueLayer::Wave(wave)),
+            ));
         }
         for cluster in &self.clusters {
             let mut text = text(ValueLayer::Cluster(*cluster));
-            if let Some(until) = self.frozen_until.get(cluster).filter(|_| broken != Some(Guarantee::NotFrozen)) {
+            if let Some(until) = self
+                .frozen_until
+                .get(cluster)
+                .filter(|_| broken != Some(Guarantee::NotFrozen))
+            {
                 writeln!(text, "frozen: {{until: '{until}', reason: test}}").unwrap();
             }
-            files.push((format!("c/{}/cluster.yaml", name(*cluster, self.renamed.contains(cluster))), text));
+            files.push((
+                format!(
+                    "c/{}/cluster.yaml",
+                    name(*cluster, self.renamed.contains(cluster))
+                ),
+                text,
+            ));
         }
-        let files = files.iter().map(|(path, text)| (path.as_str(), text.as_str()));
-        Tree::of(&files.chain([("net/main.tf", NET), ("app/main.tf", APP), ("slo", "")]).collect_vec())
+        let files = files
+            .iter()
+            .map(|(path, text)| (path.as_str(), text.as_str()));
+        Tree::of(
+            &files
+                .chain([("net/main.tf", NET), ("app/main.tf", APP), ("slo", "")])
+                .collect_vec(),
+        )
     }
 
     /// A frozen cluster stays, since its freeze would outlast its file.
     fn remove(&mut self, cluster: ClusterKey) {
-        if self.clusters.len() > 2 && !self.frozen_until.contains_key(&cluster) && !self.renamed.contains(&cluster) {
+        if self.clusters.len() > 2
+            && !self.frozen_until.contains_key(&cluster)
+            && !self.renamed.contains(&cluster)
+        {
             self.clusters.remove(&cluster);
         }
     }
@@ -344,18 +493,29 @@ fn next_version(rng: &mut Rng, earlier: &[(String, Files)]) -> (String, Files) {
         0..=2 if earlier.len() > 1 => {
             let reverted = rng.usize(earlier.len().saturating_sub(3).max(1)..earlier.len());
             let [before, after] = [reverted - 1, reverted].map(|index| &earlier[index].1.values);
-            for place in before.keys().chain(after.keys()).filter(|place| before.get(place) != after.get(place)) {
+            for place in before
+                .keys()
+                .chain(after.keys())
+                .filter(|place| before.get(place) != after.get(place))
+            {
                 files.values.remove(place);
-                files.values.extend(before.get(place).map(|value| (*place, *value)));
+                files
+                    .values
+                    .extend(before.get(place).map(|value| (*place, *value)));
             }
             format!("revert {reverted}")
         }
         3 | 4 => {
             let hours = if rng.bool() { rng.u64(1..100) } else { 100_000 };
             if files.frozen_until.remove(&one).is_none() {
-                files.frozen_until.insert(one, Moment(START.0 + hours * HOUR));
+                files
+                    .frozen_until
+                    .insert(one, Moment(START.0 + hours * HOUR));
             }
-            format!("freeze {one:?} until {:?}", files.frozen_until.get(&one).map(|_| hours))
+            format!(
+                "freeze {one:?} until {:?}",
+                files.frozen_until.get(&one).map(|_| hours)
+            )
         }
         5 => {
             let added = (one.0, 10 + earlier.len());
@@ -373,7 +533,9 @@ fn next_version(rng: &mut Rng, earlier: &[(String, Files)]) -> (String, Files) {
             format!("rename {one:?}")
         }
         9 => {
-            files.values.retain(|(layer, _), _| ![ValueLayer::Cluster(one), ValueLayer::Wave(one.0)].contains(layer));
+            files.values.retain(|(layer, _), _| {
+                ![ValueLayer::Cluster(one), ValueLayer::Wave(one.0)].contains(layer)
+            });
             format!("unpin {one:?} and its wave")
         }
         _ => {

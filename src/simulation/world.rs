@@ -6,7 +6,9 @@ use itertools::Itertools;
 
 use super::{
     Guarantee,
-    repository::{HOUR, KEYS, OPEN_HOURS, PROD, START, SeededRepository, UnitPlace, UnitValues, WAVES},
+    repository::{
+        HOUR, KEYS, OPEN_HOURS, PROD, START, SeededRepository, UnitPlace, UnitValues, WAVES,
+    },
 };
 use crate::model::time::Moment;
 
@@ -91,7 +93,11 @@ impl<'a> World<'a> {
             approved_up_to: None,
             story: Vec::new(),
             violation: None,
-            units: repository.places.values().map(|place| (*place, UnitPast::default())).collect(),
+            units: repository
+                .places
+                .values()
+                .map(|place| (*place, UnitPast::default()))
+                .collect(),
         }
     }
 
@@ -102,7 +108,8 @@ impl<'a> World<'a> {
 
     pub fn tell(&mut self, what: String) {
         if self.violation.is_none() {
-            self.story.push(format!("{:>4}h {what}", (self.now.0 - START.0) / HOUR));
+            self.story
+                .push(format!("{:>4}h {what}", (self.now.0 - START.0) / HOUR));
         }
     }
 
@@ -124,15 +131,25 @@ impl<'a> World<'a> {
     /// What the commit asks for, once all that the unit needs is applied.
     pub fn wanted(&self, place: UnitPlace, commit: usize) -> Option<Live> {
         let commit = &self.repository.commits[commit];
-        let input = commit.values(place.net()).filter(|_| place.is_app).map(|net| net[0]);
-        Some(Live { values: commit.values(place)?, input })
+        let input = commit
+            .values(place.net())
+            .filter(|_| place.is_app)
+            .map(|net| net[0]);
+        Some(Live {
+            values: commit.values(place)?,
+            input,
+        })
     }
 
     pub fn merge(&mut self) {
         self.merged_at.push(self.now);
         let tip = self.tip();
         let commit = &self.repository.commits[tip];
-        self.tell(format!("{} {tip}: {}", if commit.is_reviewed { "merge" } else { "push" }, commit.title));
+        self.tell(format!(
+            "{} {tip}: {}",
+            if commit.is_reviewed { "merge" } else { "push" },
+            commit.title
+        ));
         for (place, unit) in &mut self.units {
             if commit.freezes(*place, self.now) {
                 unit.frozen_at.insert(tip);
@@ -147,7 +164,11 @@ impl<'a> World<'a> {
     }
 
     pub fn promote(&mut self, wave: usize, head: usize) {
-        for (_, unit) in self.units.iter_mut().filter(|(place, _)| place.wave() == wave) {
+        for (_, unit) in self
+            .units
+            .iter_mut()
+            .filter(|(place, _)| place.wave() == wave)
+        {
             unit.promoted_to = Some(head);
         }
     }
@@ -206,41 +227,77 @@ impl<'a> World<'a> {
 
     /// The units that run none of the commits which main has had since `time`.
     pub fn behind(&self, time: Moment) -> Vec<UnitPlace> {
-        let first = self.merged_at.iter().rposition(|at| *at <= time).unwrap_or(0);
-        let is_recent =
-            |place: UnitPlace| (first..=self.tip()).any(|commit| self.wanted(place, commit) == self.live(place));
-        self.units.keys().copied().filter(|place| !is_recent(*place)).collect()
+        let first = self
+            .merged_at
+            .iter()
+            .rposition(|at| *at <= time)
+            .unwrap_or(0);
+        let is_recent = |place: UnitPlace| {
+            (first..=self.tip()).any(|commit| self.wanted(place, commit) == self.live(place))
+        };
+        self.units
+            .keys()
+            .copied()
+            .filter(|place| !is_recent(*place))
+            .collect()
     }
 
     fn value_at(&self, commit: usize, place: UnitPlace, key: usize) -> Option<usize> {
         Some(self.repository.commits[commit].values(place)?[key])
     }
 
-    fn check_apply(&mut self, place: UnitPlace, commit: usize, new: Option<Live>, known: Knowledge) {
+    fn check_apply(
+        &mut self,
+        place: UnitPlace,
+        commit: usize,
+        new: Option<Live>,
+        known: Knowledge,
+    ) {
         let settings = &self.repository.settings;
         let unit = &self.units[&place];
         let newest = unit.applies.iter().map(|apply| apply.commit).max();
         let promoted_to = unit.promoted_to;
         let taken_by = unit.taken_by;
         let is_frozen = self.repository.commits[self.tip()].freezes(place, self.now);
-        let is_open = OPEN_HOURS.contains(&(self.now.0 / HOUR % 24)) || !settings.has_window || place.wave() < PROD;
-        let new_values = new.map(|new| self.new_values(place, commit, new.values)).unwrap_or_default();
+        let is_open = OPEN_HOURS.contains(&(self.now.0 / HOUR % 24))
+            || !settings.has_window
+            || place.wave() < PROD;
+        let new_values = new
+            .map(|new| self.new_values(place, commit, new.values))
+            .unwrap_or_default();
         let newest_origin = new_values.iter().map(|new| new.origin).max();
 
-        self.check(Guarantee::OneAtATime, taken_by.is_none(), || format!("{taken_by:?} is at work on {place:?}"));
-        self.check(Guarantee::Forward, Some(commit) >= newest, || format!("{place:?} has had {newest:?}"));
-        self.check(Guarantee::NotFrozen, !is_frozen, || format!("{place:?} is frozen"));
-        self.check(Guarantee::NotPaused, !self.is_paused[place.wave()], || format!("{place:?} is paused"));
+        self.check(Guarantee::OneAtATime, taken_by.is_none(), || {
+            format!("{taken_by:?} is at work on {place:?}")
+        });
+        self.check(Guarantee::Forward, Some(commit) >= newest, || {
+            format!("{place:?} has had {newest:?}")
+        });
+        self.check(Guarantee::NotFrozen, !is_frozen, || {
+            format!("{place:?} is frozen")
+        });
+        self.check(Guarantee::NotPaused, !self.is_paused[place.wave()], || {
+            format!("{place:?} is paused")
+        });
         let is_waived = promoted_to.is_some() && promoted_to >= newest_origin;
-        self.check(Guarantee::InWindow, is_open || is_waived, || format!("the window of {place:?} is closed"));
+        self.check(Guarantee::InWindow, is_open || is_waived, || {
+            format!("the window of {place:?} is closed")
+        });
         let is_approved = !known.needs_approval || self.approved_up_to >= newest_origin;
-        self.check(Guarantee::Approved, is_approved, || format!("nobody has approved {newest_origin:?}"));
+        self.check(Guarantee::Approved, is_approved, || {
+            format!("nobody has approved {newest_origin:?}")
+        });
         if new.is_none() && promoted_to.is_none() {
             self.check_removal(place, known);
         }
         for new in new_values {
-            let is_seen = self.reviewed.as_ref().is_none_or(|seen| seen.contains(&(place, new.key, new.value)));
-            self.check(Guarantee::Reviewed, is_seen, || format!("nobody has seen {}", new.words()));
+            let is_seen = self
+                .reviewed
+                .as_ref()
+                .is_none_or(|seen| seen.contains(&(place, new.key, new.value)));
+            self.check(Guarantee::Reviewed, is_seen, || {
+                format!("nobody has seen {}", new.words())
+            });
             if promoted_to < Some(new.origin) {
                 self.check_earlier_waves(new, known);
                 self.check_batches(new, known);
@@ -251,15 +308,25 @@ impl<'a> World<'a> {
     /// Those that a commit has changed. The values with which a unit is built, or has been tried, are not new to it.
     fn new_values(&self, place: UnitPlace, commit: usize, values: UnitValues) -> Vec<NewValue> {
         let applies = &self.units[&place].applies;
-        let Some(last_success) = applies.iter().rposition(|apply| apply.finished_at.is_some()) else {
+        let Some(last_success) = applies
+            .iter()
+            .rposition(|apply| apply.finished_at.is_some())
+        else {
             return Vec::new();
         };
         let new_value = |key: usize| {
             let value = values[key];
-            let is_tried =
-                applies[last_success..].iter().any(|apply| apply.values.is_some_and(|tried| tried[key] == value));
-            let origin = (1..=commit).rfind(|commit| self.value_at(commit - 1, place, key) != Some(value))?;
-            (!is_tried).then_some(NewValue { place, key, value, origin })
+            let is_tried = applies[last_success..]
+                .iter()
+                .any(|apply| apply.values.is_some_and(|tried| tried[key] == value));
+            let origin = (1..=commit)
+                .rfind(|commit| self.value_at(commit - 1, place, key) != Some(value))?;
+            (!is_tried).then_some(NewValue {
+                place,
+                key,
+                value,
+                origin,
+            })
         };
         (0..values.len()).filter_map(new_value).collect()
     }
@@ -268,36 +335,69 @@ impl<'a> World<'a> {
     fn sharers(&self, new: NewValue, wave: usize) -> Vec<UnitPlace> {
         let is_changed = |other: &UnitPlace| {
             self.value_at(new.origin, *other, new.key) == Some(new.value)
-                && self.value_at(new.origin - 1, *other, new.key).is_some_and(|before| before != new.value)
+                && self
+                    .value_at(new.origin - 1, *other, new.key)
+                    .is_some_and(|before| before != new.value)
         };
-        let others = self.units.keys().filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
-        others.copied().filter(|other| *other != new.place && is_changed(other)).collect()
+        let others = self
+            .units
+            .keys()
+            .filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
+        others
+            .copied()
+            .filter(|other| *other != new.place && is_changed(other))
+            .collect()
     }
 
     /// Whether nothing excuses `other` from running the value: main has kept it there, and has not frozen the unit.
     fn is_bound(&self, other: UnitPlace, new: NewValue, known: Knowledge) -> bool {
         self.units[&other].frozen_at.is_empty()
-            && (new.origin..=known.head).all(|commit| self.value_at(commit, other, new.key) == Some(new.value))
+            && (new.origin..=known.head)
+                .all(|commit| self.value_at(commit, other, new.key) == Some(new.value))
     }
 
     /// Whether `other` has run the value for `length` without a break, and still had it when the value was merged.
     fn has_run(&self, other: UnitPlace, new: NewValue, length: u64, with_health: bool) -> bool {
         let applies = &self.units[&other].applies;
-        let has_it = |apply: &RealApply| apply.values.is_some_and(|values| values[new.key] == new.value);
-        applies.iter().enumerate().filter(|(_, apply)| has_it(apply)).any(|(position, apply)| {
-            let Some(since) = apply.finished_at else { return false };
-            let until =
-                applies[position..].iter().find(|later| !has_it(later)).map_or(self.now, |later| later.began_at);
-            let time_is_up = Moment(since.0 + length);
-            let is_healthy = self.healthy_at[other.wave()].iter().any(|at| (time_is_up..=until).contains(at));
-            time_is_up <= until && self.merged_at[new.origin] <= until && (is_healthy || !with_health)
-        })
+        let has_it = |apply: &RealApply| {
+            apply
+                .values
+                .is_some_and(|values| values[new.key] == new.value)
+        };
+        applies
+            .iter()
+            .enumerate()
+            .filter(|(_, apply)| has_it(apply))
+            .any(|(position, apply)| {
+                let Some(since) = apply.finished_at else {
+                    return false;
+                };
+                let until = applies[position..]
+                    .iter()
+                    .find(|later| !has_it(later))
+                    .map_or(self.now, |later| later.began_at);
+                let time_is_up = Moment(since.0 + length);
+                let is_healthy = self.healthy_at[other.wave()]
+                    .iter()
+                    .any(|at| (time_is_up..=until).contains(at));
+                time_is_up <= until
+                    && self.merged_at[new.origin] <= until
+                    && (is_healthy || !with_health)
+            })
     }
 
     /// Whether the unit had the value before the one that it has now.
     fn is_going_back(&self, new: NewValue) -> bool {
-        let finished = self.units[&new.place].applies.iter().filter(|apply| apply.finished_at.is_some());
-        finished.filter_map(|apply| Some(apply.values?[new.key])).dedup().collect_vec().iter().nth_back(1)
+        let finished = self.units[&new.place]
+            .applies
+            .iter()
+            .filter(|apply| apply.finished_at.is_some());
+        finished
+            .filter_map(|apply| Some(apply.values?[new.key]))
+            .dedup()
+            .collect_vec()
+            .iter()
+            .nth_back(1)
             == Some(&new.value)
     }
 
@@ -307,16 +407,24 @@ impl<'a> World<'a> {
         let bake = if is_going_back { 0 } else { settings.bake };
         for (wave, name) in WAVES.iter().enumerate().take(new.place.wave()) {
             let sharers = self.sharers(new, wave);
-            for (rule, with_health) in
-                [(Guarantee::Proven, false), (Guarantee::Healthy, settings.has_health && !is_going_back)]
-            {
+            for (rule, with_health) in [
+                (Guarantee::Proven, false),
+                (Guarantee::Healthy, settings.has_health && !is_going_back),
+            ] {
                 let has_run = |other: &UnitPlace| self.has_run(*other, new, bake, with_health);
-                let mut of_the_wave =
-                    self.units.keys().filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
+                let mut of_the_wave = self
+                    .units
+                    .keys()
+                    .filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
                 let needs_evidence = !sharers.is_empty() && (bake > 0 || with_health);
-                let holds = sharers.iter().filter(|other| self.is_bound(**other, new, known)).all(has_run)
+                let holds = sharers
+                    .iter()
+                    .filter(|other| self.is_bound(**other, new, known))
+                    .all(has_run)
                     && (!needs_evidence || of_the_wave.any(has_run));
-                self.check(rule, holds, || format!("{} too soon after {name}", new.words()));
+                self.check(rule, holds, || {
+                    format!("{} too soon after {name}", new.words())
+                });
             }
         }
     }
@@ -325,38 +433,63 @@ impl<'a> World<'a> {
         let settings = &self.repository.settings;
         let wave = new.place.wave();
         let mut tries = Vec::new();
-        for other in self.sharers(new, wave).into_iter().filter(|other| self.is_bound(*other, new, known)) {
+        for other in self
+            .sharers(new, wave)
+            .into_iter()
+            .filter(|other| self.is_bound(*other, new, known))
+        {
             let unit = &self.units[&other];
             let is_known = |apply: &&RealApply| apply.is_told || apply.process == known.process;
             let had_it = unit.applies.iter().rfind(|apply| apply.commit < new.origin);
-            if had_it.is_some_and(|apply| apply.values.is_some_and(|values| values[new.key] != new.value))
-                && unit.promoted_to < Some(new.origin)
+            if had_it.is_some_and(|apply| {
+                apply
+                    .values
+                    .is_some_and(|values| values[new.key] != new.value)
+            }) && unit.promoted_to < Some(new.origin)
             {
                 tries.push(
-                    unit.applies.iter().filter(|apply| apply.commit >= new.origin).filter(is_known).collect_vec(),
+                    unit.applies
+                        .iter()
+                        .filter(|apply| apply.commit >= new.origin)
+                        .filter(is_known)
+                        .collect_vec(),
                 );
             }
         }
-        let has_a_canary = tries.iter().flatten().any(|apply| apply.has_failed || apply.finished_at.is_some());
+        let has_a_canary = tries
+            .iter()
+            .flatten()
+            .any(|apply| apply.has_failed || apply.finished_at.is_some());
         let has_a_failure = tries.iter().any(|tries| {
             tries.iter().any(|apply| apply.has_failed)
-                && tries.iter().all(|apply| apply.is_told && apply.finished_at.is_none())
+                && tries
+                    .iter()
+                    .all(|apply| apply.is_told && apply.finished_at.is_none())
         });
         if let Some(soak) = settings.soak.filter(|_| wave > 0 && has_a_canary) {
             let soak = if self.is_going_back(new) { 0 } else { soak };
-            let mut of_the_wave =
-                self.units.keys().filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
+            let mut of_the_wave = self
+                .units
+                .keys()
+                .filter(|other| other.wave() == wave && other.is_app == new.place.is_app);
             let has_soaked = of_the_wave.any(|other| self.has_run(*other, new, soak, false));
-            self.check(Guarantee::CanaryFirst, has_soaked, || format!("{} before its canary has soaked", new.words()));
+            self.check(Guarantee::CanaryFirst, has_soaked, || {
+                format!("{} before its canary has soaked", new.words())
+            });
         }
         let is_over_budget = settings.has_a_budget && wave == PROD && has_a_failure;
-        self.check(Guarantee::WithinBudget, !is_over_budget, || format!("{} although it has failed", new.words()));
+        self.check(Guarantee::WithinBudget, !is_over_budget, || {
+            format!("{} although it has failed", new.words())
+        });
     }
 
     fn check_removal(&mut self, place: UnitPlace, known: Knowledge) {
         let commits = &self.repository.commits;
-        let removed_at =
-            |place: UnitPlace| commits[..=known.head].iter().rposition(|commit| commit.values(place).is_some());
+        let removed_at = |place: UnitPlace| {
+            commits[..=known.head]
+                .iter()
+                .rposition(|commit| commit.values(place).is_some())
+        };
         let is_left = |other: &&UnitPlace| {
             let unit = &self.units[other];
             other.wave() < place.wave()
@@ -366,13 +499,18 @@ impl<'a> World<'a> {
                 && unit.live.is_some()
         };
         let left = self.units.keys().find(is_left).copied();
-        self.check(Guarantee::RemovedInOrder, left.is_none(), || format!("{place:?} goes before {left:?}"));
+        self.check(Guarantee::RemovedInOrder, left.is_none(), || {
+            format!("{place:?} goes before {left:?}")
+        });
     }
 }
 
 impl NewValue {
     fn words(self) -> String {
         let key = KEYS[2 * usize::from(self.place.is_app) + self.key];
-        format!("{key} {} of commit {} for {:?}", self.value, self.origin, self.place.cluster)
+        format!(
+            "{key} {} of commit {} for {:?}",
+            self.value, self.origin, self.place.cluster
+        )
     }
 }

@@ -9,7 +9,8 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::{
-    Client, ClientBuilder, Method, Request, RequestBuilder, StatusCode, header::HeaderMap, redirect::Policy,
+    Client, ClientBuilder, Method, Request, RequestBuilder, StatusCode, header::HeaderMap,
+    redirect::Policy,
 };
 use serde::de::DeserializeOwned;
 use tracing::info;
@@ -54,18 +55,27 @@ enum NextTry {
 impl<E> FailedTry<E> {
     /// A failure that another try would not mend.
     pub fn permanent(error: E) -> Self {
-        Self { error, next: NextTry::Never }
+        Self {
+            error,
+            next: NextTry::Never,
+        }
     }
 
     /// A failure that may be gone by the next try.
     pub fn temporary(error: E) -> Self {
-        Self { error, next: NextTry::AfterBackOff }
+        Self {
+            error,
+            next: NextTry::AfterBackOff,
+        }
     }
 
     /// A failure for which `reply` decides whether to try again, and when.
     pub fn refused(error: E, reply: &Reply) -> Self {
         if reply.is_rate_limited() {
-            Self { error, next: NextTry::AfterRateLimit(reply.requested_wait()) }
+            Self {
+                error,
+                next: NextTry::AfterRateLimit(reply.requested_wait()),
+            }
         } else if reply.status.is_server_error() {
             Self::temporary(error)
         } else {
@@ -80,11 +90,9 @@ pub fn timeout() -> Result<Duration> {
     if text.is_empty() {
         return Ok(Duration::from_secs(60));
     }
-    let seconds = text
-        .trim()
-        .parse::<NonZeroU32>()
-        .ok()
-        .context("FLEETRUN_HTTP_TIMEOUT is not a number above 0\n  fix: give it in seconds, such as 120")?;
+    let seconds = text.trim().parse::<NonZeroU32>().ok().context(
+        "FLEETRUN_HTTP_TIMEOUT is not a number above 0\n  fix: give it in seconds, such as 120",
+    )?;
     Ok(Duration::from_secs(seconds.get().into()))
 }
 
@@ -147,7 +155,8 @@ impl Reply {
         let names_a_limit = self.number("retry-after").is_some()
             || self.number("x-ratelimit-remaining") == Some(0)
             || self.error_text().contains("rate limit");
-        self.status == StatusCode::TOO_MANY_REQUESTS || (self.status == StatusCode::FORBIDDEN && names_a_limit)
+        self.status == StatusCode::TOO_MANY_REQUESTS
+            || (self.status == StatusCode::FORBIDDEN && names_a_limit)
     }
 
     /// How long the rate limit lasts, if the headers say.
@@ -159,7 +168,9 @@ impl Reply {
             return None;
         }
         let reset = self.number("x-ratelimit-reset")?;
-        Some(Duration::from_secs(reset.saturating_sub(clock::now().0) + 1))
+        Some(Duration::from_secs(
+            reset.saturating_sub(clock::now().0) + 1,
+        ))
     }
 
     fn number(&self, header: &str) -> Option<u64> {
@@ -169,7 +180,11 @@ impl Reply {
     /// The status, with the service's own words.
     pub fn error_text(&self) -> String {
         let body: serde_json::Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        match body["message"].as_str().or(body["msg"].as_str()).or(body["error"]["message"].as_str()) {
+        match body["message"]
+            .as_str()
+            .or(body["msg"].as_str())
+            .or(body["error"]["message"].as_str())
+        {
             Some(message) => format!("{}: {}", self.status, shorten(message, 300)),
             None => self.status.to_string(),
         }
@@ -195,13 +210,24 @@ fn builder() -> Result<ClientBuilder> {
 }
 
 /// For a request that may safely be made twice.
-pub async fn bytes(what: &str, tries: Tries, request: impl Fn() -> RequestBuilder) -> Result<Vec<u8>> {
+pub async fn bytes(
+    what: &str,
+    tries: Tries,
+    request: impl Fn() -> RequestBuilder,
+) -> Result<Vec<u8>> {
     send(what, tries, request, Some).await
 }
 
 /// As `bytes`, for a JSON reply. A reply that cannot be parsed is not quoted, as it may hold a secret.
-pub async fn json<T: DeserializeOwned>(what: &str, tries: Tries, request: impl Fn() -> RequestBuilder) -> Result<T> {
-    send(what, tries, request, |body| serde_json::from_slice(&body).ok()).await
+pub async fn json<T: DeserializeOwned>(
+    what: &str,
+    tries: Tries,
+    request: impl Fn() -> RequestBuilder,
+) -> Result<T> {
+    send(what, tries, request, |body| {
+        serde_json::from_slice(&body).ok()
+    })
+    .await
 }
 
 async fn send<T>(
@@ -224,7 +250,11 @@ async fn send_once<T>(
         .with_context(|| format!("{what} failed"))
         .map_err(FailedTry::permanent)?;
     // The query may hold a signature.
-    let address = format!("{}{}", request.url().origin().ascii_serialization(), request.url().path());
+    let address = format!(
+        "{}{}",
+        request.url().origin().ascii_serialization(),
+        request.url().path()
+    );
     let method = request.method().clone();
     let start = Instant::now();
     let sent = exchange(&client, request).await;
@@ -239,12 +269,20 @@ async fn send_once<T>(
         }
     };
     if !reply.status.is_success() {
-        return Err(FailedTry::refused(anyhow!("{what} failed: {}", reply.error_text()), &reply));
+        return Err(FailedTry::refused(
+            anyhow!("{what} failed: {}", reply.error_text()),
+            &reply,
+        ));
     }
-    read(reply.body).ok_or_else(|| FailedTry::temporary(anyhow!("{what} failed: the reply cannot be read")))
+    read(reply.body)
+        .ok_or_else(|| FailedTry::temporary(anyhow!("{what} failed: the reply cannot be read")))
 }
 
 async fn exchange(client: &Client, request: Request) -> reqwest::Result<Reply> {
     let response = client.execute(request).await?;
-    Ok(Reply { status: response.status(), headers: response.headers().clone(), body: response.bytes().await?.into() })
+    Ok(Reply {
+        status: response.status(),
+        headers: response.headers().clone(),
+        body: response.bytes().await?.into(),
+    })
 }

@@ -26,13 +26,21 @@ impl io::Write for Notes {
 
 /// `verbosity` counts the `-v`s, which win over the environment.
 pub fn start(verbosity: u8, env: &BTreeMap<String, String>) -> Result<()> {
-    let get = |name: &str| env.get(name).map(|value| value.trim()).filter(|value| !value.is_empty());
+    let get = |name: &str| {
+        env.get(name)
+            .map(|value| value.trim())
+            .filter(|value| !value.is_empty())
+    };
     let fleetrun_at = |level: LevelFilter| Targets::new().with_target(CRATE_NAME, level);
     let targets = match (verbosity, get("FLEETRUN_LOG")) {
         (1, _) => fleetrun_at(LevelFilter::INFO),
         (2.., _) => fleetrun_at(LevelFilter::DEBUG),
         (0, Some(text)) => {
-            let parsed = if text.contains('=') { text.parse().ok() } else { text.parse().ok().map(fleetrun_at) };
+            let parsed = if text.contains('=') {
+                text.parse().ok()
+            } else {
+                text.parse().ok().map(fleetrun_at)
+            };
             parsed.context(
                 "FLEETRUN_LOG is no level\n  fix: use info, debug, or a list such as fleetrun::system::tool=debug",
             )?
@@ -41,8 +49,15 @@ pub fn start(verbosity: u8, env: &BTreeMap<String, String>) -> Result<()> {
         (0, None) if get("RUNNER_DEBUG") == Some("1") => fleetrun_at(LevelFilter::DEBUG),
         (0, None) => return Ok(()),
     };
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| Notes).with_timer(uptime()).with_target(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| Notes)
+        .with_timer(uptime())
+        .with_target(false);
     // This fails only if a program that embeds fleetrun has set its own subscriber, which is then used.
-    tracing_subscriber::registry().with(lines).with(targets).try_init().ok();
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(targets)
+        .try_init()
+        .ok();
     Ok(())
 }

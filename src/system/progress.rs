@@ -37,7 +37,10 @@ fn detail_of(outcome: &Outcome) -> String {
         return cause.to_string();
     }
     let is_done = matches!(outcome.status, Status::Applied | Status::Destroyed);
-    outcome.counts().map(|counts| words::counts(&counts, is_done)).unwrap_or_default()
+    outcome
+        .counts()
+        .map(|counts| words::counts(&counts, is_done))
+        .unwrap_or_default()
 }
 
 impl ProgressDisplay {
@@ -47,9 +50,13 @@ impl ProgressDisplay {
         if LevelFilter::current() >= LevelFilter::INFO {
             lines.set_draw_target(ProgressDrawTarget::hidden());
         }
-        let total = ProgressBar::new(units as u64)
-            .with_style(styled("{bar:30.cyan} {pos}/{len} units, {elapsed}, about {eta} left"));
-        Self { total: lines.add(total.with_finish(ProgressFinish::AndClear)), lines }
+        let total = ProgressBar::new(units as u64).with_style(styled(
+            "{bar:30.cyan} {pos}/{len} units, {elapsed}, about {eta} left",
+        ));
+        Self {
+            total: lines.add(total.with_finish(ProgressFinish::AndClear)),
+            lines,
+        }
     }
 
     pub fn start(&self, id: &UnitId) -> UnitLine<'_> {
@@ -57,11 +64,17 @@ impl ProgressDisplay {
         let bar = ProgressBar::new_spinner()
             .with_style(styled("{spinner:.cyan} {prefix} {wide_msg:.dim}"))
             .with_prefix(id.clone());
-        let bar = self.lines.insert_before(&self.total, bar.with_finish(ProgressFinish::AndClear));
+        let bar = self
+            .lines
+            .insert_before(&self.total, bar.with_finish(ProgressFinish::AndClear));
         if !self.lines.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(120));
         }
-        UnitLine { progress: self, id, bar }
+        UnitLine {
+            progress: self,
+            id,
+            bar,
+        }
     }
 
     pub fn finished(&self, outcome: &Outcome) {
@@ -100,7 +113,8 @@ impl UnitLine<'_> {
     /// Shows the current step. Without live lines the step is printed, to show that a long apply is still running.
     pub fn detail(&self, step: &str) {
         if self.progress.lines.is_hidden() {
-            self.progress.print(&format!("{:>10} {}: {}", "running", self.id, visible(step)));
+            self.progress
+                .print(&format!("{:>10} {}: {}", "running", self.id, visible(step)));
         } else {
             self.bar.set_message(visible(step));
         }

@@ -21,7 +21,10 @@ pub fn in_project(home: &Path) -> Result<PathBuf> {
     let folder = home.join(".fleetrun");
     let create = || {
         // A unit's files may have secrets in them.
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)?;
         fs::write(folder.join(".gitignore"), "*\n")?;
         folder.canonicalize()
     };
@@ -60,33 +63,49 @@ impl RunFolder {
     }
 
     fn create() -> io::Result<Self> {
-        let folder =
-            tempfile::Builder::new().prefix(PREFIX).permissions(fs::Permissions::from_mode(0o700)).tempdir()?;
+        let folder = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir()?;
         let handle = File::open(folder.path())?;
         // Failure is harmless: where folders cannot be locked, `sweep` removes none either.
         handle.lock().ok();
-        Ok(Self { folder, _lock: handle })
+        Ok(Self {
+            folder,
+            _lock: handle,
+        })
     }
 }
 
 pub fn temporary() -> Result<Temporary> {
     let create = || {
         let parent = RunFolder::shared()?;
-        io::Result::Ok(Temporary { folder: tempfile::tempdir_in(parent.folder.path())?, _parent: parent })
+        io::Result::Ok(Temporary {
+            folder: tempfile::tempdir_in(parent.folder.path())?,
+            _parent: parent,
+        })
     };
     create().context("cannot create a temporary folder")
 }
 
 /// Removes the temporary folders of this user's runs that were killed.
 pub fn sweep() {
-    let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
+    let entries = fs::read_dir(std::env::temp_dir())
+        .into_iter()
+        .flatten()
+        .flatten();
     for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX)) {
         let folder = entry.path();
         let user = rustix::process::geteuid().as_raw();
-        let belongs_to_user = entry.metadata().is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == user);
+        let belongs_to_user = entry
+            .metadata()
+            .is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == user);
         // An empty folder may belong to a run that has just created it and has yet to lock it.
         let is_used = || fs::read_dir(&folder).is_ok_and(|mut inside| inside.next().is_some());
-        if belongs_to_user && is_used() && File::open(&folder).is_ok_and(|handle| handle.try_lock().is_ok()) {
+        if belongs_to_user
+            && is_used()
+            && File::open(&folder).is_ok_and(|handle| handle.try_lock().is_ok())
+        {
             info!("removing {}, which a killed run left", folder.display());
             fs::remove_dir_all(&folder).ok();
         }

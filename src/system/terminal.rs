@@ -47,13 +47,19 @@ pub fn print_json(json: &impl serde::Serialize) -> Result<()> {
 /// an error.
 pub fn print_verbatim(text: &str) -> Result<()> {
     match writeln!(io::stdout().lock(), "{}", text.trim_end_matches('\n')) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the result"),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the result")
+        }
         _ => Ok(()),
     }
 }
 
 pub fn colours() -> Colours {
-    if console::colors_enabled() { Colours::On } else { Colours::Off }
+    if console::colors_enabled() {
+        Colours::On
+    } else {
+        Colours::Off
+    }
 }
 
 pub fn print_blocks(blocks: &[Block]) -> Result<()> {

@@ -13,7 +13,11 @@ use crate::{
 pub fn try_fleet(files: &[(&str, &str)]) -> Result<Fleet, Refusal> {
     let (_, config) = files.iter().rfind(|(name, _)| *name == FILE_NAME).unwrap();
     let config = Config::parse(&SourceFile::new(FILE_NAME, *config), &Default::default())?;
-    Ok(Fleet::load(&Tree::of(files).into(), config.into(), &Default::default()))
+    Ok(Fleet::load(
+        &Tree::of(files).into(),
+        config.into(),
+        &Default::default(),
+    ))
 }
 
 #[track_caller]

@@ -26,7 +26,8 @@ use crate::{
     },
     report::{self, Report},
     rollout::{
-        allowed, inputs::identity::Phase, ledger::Ledger, new_commit::NewCommit, overview, reconcile, result, status,
+        allowed, inputs::identity::Phase, ledger::Ledger, new_commit::NewCommit, overview,
+        reconcile, result, status,
     },
 };
 
@@ -43,12 +44,21 @@ pub fn read(reader: &str, bytes: &[u8]) {
     match reader {
         "config" => {
             let cluster = "clusters/prod/eastus/a/cluster.yaml";
-            let layers = [("clusters/_fleet.yaml", part(1)), ("clusters/_defaults.yaml", part(2)), (cluster, part(3))];
+            let layers = [
+                ("clusters/_fleet.yaml", part(1)),
+                ("clusters/_defaults.yaml", part(2)),
+                (cluster, part(3)),
+            ];
             select(part(0), &[&layers[..], &[("tf/main.tf", ROOT)]].concat());
         }
         "hcl" => select(
             STACKS,
-            &[("a/main.tf", part(0)), ("b/terragrunt.hcl", part(1)), ("root.hcl", part(2)), ("m/main.tf", part(3))],
+            &[
+                ("a/main.tf", part(0)),
+                ("b/terragrunt.hcl", part(1)),
+                ("root.hcl", part(2)),
+                ("m/main.tf", part(3)),
+            ],
         ),
         "plan" => plan(&text),
         "ledger" => ledger(bytes),
@@ -58,8 +68,16 @@ pub fn read(reader: &str, bytes: &[u8]) {
 }
 
 fn load(config: &str, files: &[(&str, &str)]) -> Option<Fleet> {
-    let config = Config::parse(&SourceFile::new("fleetrun.yaml", config), &RepoPath::default()).ok()?;
-    Some(Fleet::load(&Arc::new(Tree::of(files)), Arc::new(config), &FleetCache::default()))
+    let config = Config::parse(
+        &SourceFile::new("fleetrun.yaml", config),
+        &RepoPath::default(),
+    )
+    .ok()?;
+    Some(Fleet::load(
+        &Arc::new(Tree::of(files)),
+        Arc::new(config),
+        &FleetCache::default(),
+    ))
 }
 
 fn select(config: &str, files: &[(&str, &str)]) {
@@ -70,22 +88,39 @@ fn select(config: &str, files: &[(&str, &str)]) {
 }
 
 fn show(outcomes: Vec<Outcome>) {
-    assert!(Report { outcomes, ..Report::default() }.markdown(report::COMMENT_BYTES).len() <= report::COMMENT_BYTES);
+    assert!(
+        Report {
+            outcomes,
+            ..Report::default()
+        }
+        .markdown(report::COMMENT_BYTES)
+        .len()
+            <= report::COMMENT_BYTES
+    );
 }
 
 fn plan(text: &str) {
     let mut secrets = Scrubber::default();
     let key = HashKey::of_store([1; 32]);
-    let Ok(json) = plan::json::PlanJson::parse(text) else { return };
+    let Ok(json) = plan::json::PlanJson::parse(text) else {
+        return;
+    };
     let mut changes = json.changes(&Default::default(), &Default::default());
     let (plan, _) = json.summarize(&Default::default(), &["a"], &mut secrets);
     changes.scrub(&secrets);
     // Or accepting a held plan would not release it.
     assert_eq!(
-        ReviewedChanges { changes: changes.review(&key), ..ReviewedChanges::default() }.unreviewed(&changes, &key),
+        ReviewedChanges {
+            changes: changes.review(&key),
+            ..ReviewedChanges::default()
+        }
+        .unreviewed(&changes, &key),
         [""; 0]
     );
-    show(vec![Outcome { plan: Some(plan), ..Outcome::new(UnitId::new("a"), Status::Changes) }]);
+    show(vec![Outcome {
+        plan: Some(plan),
+        ..Outcome::new(UnitId::new("a"), Status::Changes)
+    }]);
 }
 
 /// The bytes are a record and the rollout's file, with a zero between them.
@@ -95,7 +130,14 @@ fn ledger(bytes: &[u8]) {
     let rollout = parts.next();
     for version in 1..=3 {
         let records = vec![(UnitId::new("a"), "a.json".to_owned(), record.to_vec())];
-        if let Ok(ledger) = (LedgerFiles { version, rollout, records, other: &|_| Ok(Vec::new()) }).read() {
+        if let Ok(ledger) = (LedgerFiles {
+            version,
+            rollout,
+            records,
+            other: &|_| Ok(Vec::new()),
+        })
+        .read()
+        {
             roll_out(ledger);
         }
     }
@@ -103,7 +145,9 @@ fn ledger(bytes: &[u8]) {
 
 fn roll_out(mut ledger: Ledger) {
     let now = Moment(1);
-    let Some(fleet) = load(STACKS, &[("a/main.tf", ROOT)]) else { return };
+    let Some(fleet) = load(STACKS, &[("a/main.tf", ROOT)]) else {
+        return;
+    };
     let new = NewCommit {
         commit: None,
         is_uncommitted: true,
@@ -114,16 +158,36 @@ fn roll_out(mut ledger: Ledger) {
     };
     ledger.record_all(&new.events(&ledger, now), now);
     ledger.record_all(&reconcile::upkeep(&fleet, &ledger, now), now);
-    allowed::changes(&fleet, &ledger, &UnitId::new("a"), ledger.head_number(), Some(&HeldId::new("id")));
-    let decisions = reconcile::reconcile(&fleet, &ledger, reconcile::ReconcileRequest::of_a_reader(&ledger), now);
-    report::to_markdown(&[report::status::waves(&overview::rows(&fleet, &ledger, &decisions))]);
-    report::to_markdown(&report::status::table(&status::rows(&fleet, &ledger, &decisions, &[], |_| None), &[], 10));
+    allowed::changes(
+        &fleet,
+        &ledger,
+        &UnitId::new("a"),
+        ledger.head_number(),
+        Some(&HeldId::new("id")),
+    );
+    let decisions = reconcile::reconcile(
+        &fleet,
+        &ledger,
+        reconcile::ReconcileRequest::of_a_reader(&ledger),
+        now,
+    );
+    report::to_markdown(&[report::status::waves(&overview::rows(
+        &fleet, &ledger, &decisions,
+    ))]);
+    report::to_markdown(&report::status::table(
+        &status::rows(&fleet, &ledger, &decisions, &[], |_| None),
+        &[],
+        10,
+    ));
 }
 
 fn artifacts(bytes: &[u8]) {
     let commit = CommitId::new(COMMIT);
     let handoff = Handoff::new(Some("k".repeat(32).into()), commit.clone());
-    if let Some((file, handoff)) = PlanJobFile::read(bytes, &commit, &PlanJobId::new("2-1")).ok().zip(handoff.ok()) {
+    if let Some((file, handoff)) = PlanJobFile::read(bytes, &commit, &PlanJobId::new("2-1"))
+        .ok()
+        .zip(handoff.ok())
+    {
         for outcome in &file.outcomes {
             handoff.unpack(&file.outputs, &outcome.id, Phase::Plan);
         }

@@ -34,7 +34,8 @@ use crate::{
     rollout::{
         applied::Applied,
         ledger::{
-            Attempt, CheckResult, Command, CommandKind, Event, HealthCheck, Holder, Ledger, UnitEnd, UnitEvent, due,
+            Attempt, CheckResult, Command, CommandKind, Event, HealthCheck, Holder, Ledger,
+            UnitEnd, UnitEvent, due,
         },
         new_commit::NewCommit,
         reconcile::{self, ReadyUnits, ReconcileRequest},
@@ -47,8 +48,7 @@ const STAGES: &str = "version: 1
 clusters: {path: 'c/{env}/{name}/cluster.yaml', defaults: _defaults.yaml}
 stages: {s: {root: tf, vars: {release: '{{ release }}', size: '{{ size }}'}, workspace: '{{ cluster.name }}'}}
 ";
-const ROOT: &str =
-    "variable \"release\" {}\nvariable \"size\" {}\noutput \"live\" { value = [var.release, var.size] }\n";
+const ROOT: &str = "variable \"release\" {}\nvariable \"size\" {}\noutput \"live\" { value = [var.release, var.size] }\n";
 const FIRST_CLUSTERS: [&str; 3] = ["staging/s", "prod/a", "prod/b"];
 
 /// What the config has beside the stage. `staging` and `prod` are keys of those waves, in flow style.
@@ -82,7 +82,11 @@ pub fn story(keys: Keys<'_>, steps: &str) {
     let mut story = Story::new(keys);
     for (number, step) in steps.split(';').map(str::trim).enumerate() {
         if let Err(found) = story.take(step) {
-            panic!("step {}, `{step}`: {found}\n{:?}\nin: {steps}", number + 1, story.ran);
+            panic!(
+                "step {}, `{step}`: {found}\n{:?}\nin: {steps}",
+                number + 1,
+                story.ran
+            );
         }
     }
 }
@@ -93,14 +97,24 @@ fn unit_of(cluster: &str) -> UnitId {
 
 impl Story {
     fn new(Keys { staging, prod, top }: Keys<'_>) -> Self {
-        let mut story = Self { now: Moment(1_799_020_800), ..Self::default() };
+        let mut story = Self {
+            now: Moment(1_799_020_800),
+            ..Self::default()
+        };
         let config = |staging: &str, prod: &str| {
             format!(
                 "{STAGES}{top}\nwaves:\n- {{name: staging, when: cluster.env == 'staging', {staging}}}\n- {{name: prod, {prod}}}\n"
             )
         };
         story.files.insert(FILE_NAME.into(), config("", ""));
-        for step in ["all: release: 1", "all: size: 1", "code:", "staging/s:", "prod/a:", "prod/b:"] {
+        for step in [
+            "all: release: 1",
+            "all: size: 1",
+            "code:",
+            "staging/s:",
+            "prod/a:",
+            "prod/b:",
+        ] {
             story.edit(step);
         }
         story.commit();
@@ -114,7 +128,8 @@ impl Story {
     /// Fails with what it found in place of what the step expects.
     fn take(&mut self, step: &str) -> Result<(), String> {
         self.now.0 += 1;
-        let expect = |found: String, is_expected: bool| if is_expected { Ok(()) } else { Err(found) };
+        let expect =
+            |found: String, is_expected: bool| if is_expected { Ok(()) } else { Err(found) };
         match step.split(' ').collect_vec()[..] {
             ["apply"] => self.apply(None),
             ["apply", only] => self.apply(Some(only)),
@@ -124,19 +139,32 @@ impl Story {
             ["sick"] => self.is_sick = true,
             ["well"] => self.is_sick = false,
             ["forget", cluster] => self.record(&[Event::Forgotten(vec![unit_of(cluster)])]),
-            [name @ ("pause" | "resume" | "promote"), wave] => self.command(CommandKind::named(name).unwrap(), wave),
-            ["checks", number] => return expect(self.checks.to_string(), self.checks.to_string() == number),
+            [name @ ("pause" | "resume" | "promote"), wave] => {
+                self.command(CommandKind::named(name).unwrap(), wave)
+            }
+            ["checks", number] => {
+                return expect(self.checks.to_string(), self.checks.to_string() == number);
+            }
             ["runs", ref values @ ..] => {
-                let added = self.ran.keys().map(String::as_str).filter(|name| !FIRST_CLUSTERS.contains(name));
-                let found =
-                    FIRST_CLUSTERS.into_iter().chain(added).map(|name| self.ran[name].last().unwrap()).collect_vec();
+                let added = self
+                    .ran
+                    .keys()
+                    .map(String::as_str)
+                    .filter(|name| !FIRST_CLUSTERS.contains(name));
+                let found = FIRST_CLUSTERS
+                    .into_iter()
+                    .chain(added)
+                    .map(|name| self.ran[name].last().unwrap())
+                    .collect_vec();
                 return expect(found.iter().join(" "), found == values);
             }
             [cluster, "ran", ref values @ ..] => {
                 return expect(self.ran[cluster].join(" "), self.ran[cluster] == values);
             }
             [cluster, "waits", ref words @ ..] => {
-                let found = self.reason(cluster).map_or("it does not wait".into(), |reason| reason.to_string());
+                let found = self
+                    .reason(cluster)
+                    .map_or("it does not wait".into(), |reason| reason.to_string());
                 let found = found.replace("_____", "");
                 return expect(found.clone(), found.contains(&words.join(" ")));
             }
@@ -152,27 +180,49 @@ impl Story {
 
     fn edit(&mut self, step: &str) {
         if let Some(cluster) = step.strip_prefix("remove ") {
-            self.files.remove(&format!("c/{cluster}/cluster.yaml")).unwrap();
+            self.files
+                .remove(&format!("c/{cluster}/cluster.yaml"))
+                .unwrap();
             return;
         }
-        let (place, text) = step.split_once(':').unwrap_or_else(|| panic!("`{step}` is no step"));
+        let (place, text) = step
+            .split_once(':')
+            .unwrap_or_else(|| panic!("`{step}` is no step"));
         let text = format!("{}\n", text.trim().replace(", ", "\n"));
         if place == "code" {
-            self.files.insert("tf/main.tf".into(), format!("{ROOT}{text}"));
+            self.files
+                .insert("tf/main.tf".into(), format!("{ROOT}{text}"));
         } else if place.contains('/') {
             self.files.insert(format!("c/{place}/cluster.yaml"), text);
         } else {
-            let file = if place == "all" { "c/_defaults.yaml".into() } else { format!("c/{place}/_defaults.yaml") };
+            let file = if place == "all" {
+                "c/_defaults.yaml".into()
+            } else {
+                format!("c/{place}/_defaults.yaml")
+            };
             let old = self.files.entry(file).or_default();
             let key = |line: &str| line.split(':').next().map(str::to_owned);
-            *old = text.lines().chain(old.lines()).unique_by(|line| key(line)).join("\n");
+            *old = text
+                .lines()
+                .chain(old.lines())
+                .unique_by(|line| key(line))
+                .join("\n");
         }
     }
 
     fn commit(&mut self) {
-        self.commits
-            .push(super::fleet(&self.files.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect_vec()));
-        assert!(self.head().problems.is_empty(), "{:?}", self.head().problems);
+        self.commits.push(super::fleet(
+            &self
+                .files
+                .iter()
+                .map(|(name, text)| (name.as_str(), text.as_str()))
+                .collect_vec(),
+        ));
+        assert!(
+            self.head().problems.is_empty(),
+            "{:?}",
+            self.head().problems
+        );
         self.root_texts.push(self.files["tf/main.tf"].clone());
     }
 
@@ -207,15 +257,21 @@ impl Story {
     fn reason(&mut self, cluster: &str) -> Option<Reason> {
         self.catch_up();
         let request = ReconcileRequest::of_a_reader(&self.ledger);
-        reconcile::reconcile(self.head(), &self.ledger, request, self.now).waits.remove(&unit_of(cluster))
+        reconcile::reconcile(self.head(), &self.ledger, request, self.now)
+            .waits
+            .remove(&unit_of(cluster))
     }
 
     fn command(&mut self, kind: CommandKind, wave: &str) {
         self.catch_up();
         let mut promoted = Vec::new();
         if kind == CommandKind::Promote {
-            promoted =
-                due::to_promote(self.head(), &self.ledger, self.head().config.position_of(wave).unwrap(), self.now);
+            promoted = due::to_promote(
+                self.head(),
+                &self.ledger,
+                self.head().config.position_of(wave).unwrap(),
+                self.now,
+            );
         }
         let head = self.ledger.head_number();
         let command = Command {
@@ -232,11 +288,20 @@ impl Story {
 
     fn apply(&mut self, only: Option<&str>) {
         self.catch_up();
-        let named = only
-            .map(|only| due::or_named(self.head(), &self.ledger, &Filter::new(&[only.to_owned()]).unwrap(), |_| true));
-        let requested = named.as_ref().and_then(|named| due::requesting(self.head(), &self.ledger, named, true));
+        let named = only.map(|only| {
+            due::or_named(
+                self.head(),
+                &self.ledger,
+                &Filter::new(&[only.to_owned()]).unwrap(),
+                |_| true,
+            )
+        });
+        let requested = named
+            .as_ref()
+            .and_then(|named| due::requesting(self.head(), &self.ledger, named, true));
         self.record(requested.as_slice());
-        let mut applier = Applier::on_a_laptop(&self.ledger, named, only.is_some(), Holder::Process, false);
+        let mut applier =
+            Applier::on_a_laptop(&self.ledger, named, only.is_some(), Holder::Process, false);
         loop {
             self.now.0 += 1;
             match run::next(self.head(), &self.ledger, Run::Applier(&applier), self.now) {
@@ -251,10 +316,19 @@ impl Story {
                 }
                 Action::CheckHealth(wave) => {
                     self.checks += 1;
-                    let result =
-                        CheckResult { number: ReservationId::default(), at: self.now, has_passed: !self.is_sick };
+                    let result = CheckResult {
+                        number: ReservationId::default(),
+                        at: self.now,
+                        has_passed: !self.is_sick,
+                    };
                     let wave = self.head().config.waves[wave].name.clone();
-                    self.record(&[Event::HealthChecked(wave, HealthCheck { result, output: None })]);
+                    self.record(&[Event::HealthChecked(
+                        wave,
+                        HealthCheck {
+                            result,
+                            output: None,
+                        },
+                    )]);
                 }
                 _ => return,
             }
@@ -263,23 +337,43 @@ impl Story {
 
     fn apply_batch(&mut self, attempt: Attempt, ready: &ReadyUnits) {
         let commit = self.ledger.commit_id(attempt.commit).unwrap();
-        let index = (0..self.commits.len()).find(|index| commit_id(*index) == commit).unwrap();
+        let index = (0..self.commits.len())
+            .find(|index| commit_id(*index) == commit)
+            .unwrap();
         let mut failures = 0;
         for id in ready.units.keys() {
-            if ready.limits.max_failures.is_some_and(|most| failures > most) {
+            if ready
+                .limits
+                .max_failures
+                .is_some_and(|most| failures > most)
+            {
                 return;
             }
-            let result = self.apply_unit(id, index, attempt, ready.limits.only_if_empty.contains(id));
+            let result =
+                self.apply_unit(id, index, attempt, ready.limits.only_if_empty.contains(id));
             failures += usize::from(result.outcome.status == Status::Failed);
-            self.record(&[Event::Unit(id.clone(), UnitEvent::Ended(UnitEnd::of(&result).unwrap()), attempt)]);
+            self.record(&[Event::Unit(
+                id.clone(),
+                UnitEvent::Ended(UnitEnd::of(&result).unwrap()),
+                attempt,
+            )]);
         }
     }
 
-    fn apply_unit(&mut self, id: &UnitId, index: usize, attempt: Attempt, only_if_empty: bool) -> UnitResult {
+    fn apply_unit(
+        &mut self,
+        id: &UnitId,
+        index: usize,
+        attempt: Attempt,
+        only_if_empty: bool,
+    ) -> UnitResult {
         let cluster = id.as_str().trim_end_matches(":s").to_owned();
         let unit = self.commits[index].units.get(id);
-        let doc = unit.map(|unit| serde_json::to_value(&unit.cluster.as_ref().unwrap().doc).unwrap());
-        let values = doc.map_or("-".to_owned(), |doc| format!("{}/{}", doc["release"], doc["size"]).replace('"', ""));
+        let doc =
+            unit.map(|unit| serde_json::to_value(&unit.cluster.as_ref().unwrap().doc).unwrap());
+        let values = doc.map_or("-".to_owned(), |doc| {
+            format!("{}/{}", doc["release"], doc["size"]).replace('"', "")
+        });
         let applied = unit.map(|unit| Applied {
             fingerprint: unit.fingerprint,
             commit: Some(commit_id(index)),
@@ -287,23 +381,37 @@ impl Story {
             ..Applied::default()
         });
         // A comment changes the unit, and not its plan.
-        let root = self.root_texts[index].lines().filter(|line| !line.starts_with('#')).join("");
-        let is_empty =
-            self.ran.get(&cluster).and_then(|ran| ran.last()) == Some(&values) && self.roots[&cluster] == root;
+        let root = self.root_texts[index]
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .join("");
+        let is_empty = self.ran.get(&cluster).and_then(|ran| ran.last()) == Some(&values)
+            && self.roots[&cluster] == root;
         if only_if_empty && !is_empty {
             return Outcome::stopped(id.clone(), Stop::Skipped(Reason::WaitsForCanary)).into();
         }
-        self.record(&[Event::Unit(id.clone(), UnitEvent::Started(Some(commit_id(index))), attempt)]);
+        self.record(&[Event::Unit(
+            id.clone(),
+            UnitEvent::Started(Some(commit_id(index))),
+            attempt,
+        )]);
         if self.broken.contains(&cluster) {
             return Outcome::failed(id.clone(), Diagnostic::new("the cloud said no", "")).into();
         }
         let mut status = Status::NoChanges;
         if !is_empty {
-            status = if applied.is_some() { Status::Applied } else { Status::Destroyed };
+            status = if applied.is_some() {
+                Status::Applied
+            } else {
+                Status::Destroyed
+            };
             self.roots.insert(cluster.clone(), root);
             self.ran.entry(cluster).or_default().push(values);
         }
-        UnitResult { applied, ..Outcome::new(id.clone(), status).into() }
+        UnitResult {
+            applied,
+            ..Outcome::new(id.clone(), status).into()
+        }
     }
 }
 

@@ -16,13 +16,30 @@ impl Tree {
                 Ok(self.0.get(path).cloned())
             }
             fn identify(&self, path: &RepoPath, _: &TreeEntry) -> io::Result<BlobId> {
-                Ok(BlobId::from_bytes_or_panic(&Digest::of(&self.0[path]).as_ref()[..20]))
+                Ok(BlobId::from_bytes_or_panic(
+                    &Digest::of(&self.0[path]).as_ref()[..20],
+                ))
             }
         }
-        let kind = |text: &str| if text.starts_with("-> ") { FileKind::Link } else { FileKind::File };
-        let entries = files.iter().map(|(path, text)| (RepoPath::from_clean(*path), TreeEntry::new(kind(text), None)));
-        let content =
-            files.iter().map(|(path, text)| (RepoPath::from_clean(*path), text.trim_start_matches("-> ").into()));
+        let kind = |text: &str| {
+            if text.starts_with("-> ") {
+                FileKind::Link
+            } else {
+                FileKind::File
+            }
+        };
+        let entries = files.iter().map(|(path, text)| {
+            (
+                RepoPath::from_clean(*path),
+                TreeEntry::new(kind(text), None),
+            )
+        });
+        let content = files.iter().map(|(path, text)| {
+            (
+                RepoPath::from_clean(*path),
+                text.trim_start_matches("-> ").into(),
+            )
+        });
         Self::new(entries.collect(), None, Memory(content.collect()))
     }
 }

@@ -107,7 +107,12 @@ pub struct Doubts {
 impl<'a> Listener<'a> {
     /// For work that makes no plan.
     pub fn only_told(tell: &'a dyn Fn(&UnitId, &UnitEvent) -> Result<(), Diagnostic>) -> Self {
-        Self { tell, tell_end: &|_| Ok(()), may_start: &|_| Ok(()), doubts: &|_, _| Ok(Doubts::default()) }
+        Self {
+            tell,
+            tell_end: &|_| Ok(()),
+            may_start: &|_| Ok(()),
+            doubts: &|_, _| Ok(Doubts::default()),
+        }
     }
 }
 
@@ -132,18 +137,39 @@ pub struct Declined;
 
 impl<'a> Worker<'a> {
     /// `home` is the folder of fleetrun.yaml.
-    pub fn open(repository: &Repository, home: &Path, fleet: &'a Fleet, options: &'a RunOptions) -> Result<Self> {
+    pub fn open(
+        repository: &Repository,
+        home: &Path,
+        fleet: &'a Fleet,
+        options: &'a RunOptions,
+    ) -> Result<Self> {
         // The tools mostly wait on the network.
-        let usual_jobs = || std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
+        let usual_jobs =
+            || std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
         // A job takes its fleet from the commit, and so has not seen what its set-up steps wrote.
-        let extras = if fleet.tree.commit.is_some() { Extras::IgnoredAndSetUp } else { Extras::Ignored };
-        let workdirs = workdirs(Arc::new(Storage::open(repository.top(), home)?), repository, fleet, extras);
+        let extras = if fleet.tree.commit.is_some() {
+            Extras::IgnoredAndSetUp
+        } else {
+            Extras::Ignored
+        };
+        let workdirs = workdirs(
+            Arc::new(Storage::open(repository.top(), home)?),
+            repository,
+            fleet,
+            extras,
+        );
         let interrupt = Interrupt::listen(options.deadline)?;
         Ok(Self {
             fleet,
             head: fleet,
             template_env: &options.template_env,
-            tools: Tools::new(workdirs, &fleet.config, options.env.clone(), interrupt, options.actions_cache.clone())?,
+            tools: Tools::new(
+                workdirs,
+                &fleet.config,
+                options.env.clone(),
+                interrupt,
+                options.actions_cache.clone(),
+            )?,
             tools_of_head: OnceLock::new(),
             credentials: Arc::new(Credentials::new(&options.env)?),
             commit: fleet.tree.commit.clone().or_else(|| repository.head()),
@@ -169,18 +195,41 @@ impl<'a> Worker<'a> {
     }
 
     fn tools_for(&self, fleet: &Fleet) -> Result<Tools> {
-        let Tools { env, interrupt, actions_cache, .. } = &self.tools;
-        let workdirs = workdirs(self.tools.workdirs.storage.clone(), &self.repository, fleet, self.extras);
-        Tools::new(workdirs, &fleet.config, env.clone(), interrupt.clone(), actions_cache.clone())
+        let Tools {
+            env,
+            interrupt,
+            actions_cache,
+            ..
+        } = &self.tools;
+        let workdirs = workdirs(
+            self.tools.workdirs.storage.clone(),
+            &self.repository,
+            fleet,
+            self.extras,
+        );
+        Tools::new(
+            workdirs,
+            &fleet.config,
+            env.clone(),
+            interrupt.clone(),
+            actions_cache.clone(),
+        )
     }
 
     /// A unit that fails is a result. The call itself fails only at the terminal, mostly with `Declined`.
     pub async fn run(&self, assignment: &Assignment, listener: Listener<'_>) -> Result<Results> {
-        Work::new(self.access(assignment.task.phase()), assignment, listener).complete().await
+        Work::new(self.access(assignment.task.phase()), assignment, listener)
+            .complete()
+            .await
     }
 
     /// What the unit would be given now. `assignment` says how far its upstreams' states can be trusted.
-    pub async fn variables(&self, unit: &Unit, assignment: &Assignment, listener: Listener<'_>) -> Result<Value, Stop> {
+    pub async fn variables(
+        &self,
+        unit: &Unit,
+        assignment: &Assignment,
+        listener: Listener<'_>,
+    ) -> Result<Value, Stop> {
         let work = Work::new(self.access(Phase::Plan), assignment, listener);
         let (_, variables) = work.inputs(unit, &Upstreams::new()).await?;
         Ok(variables)
@@ -193,7 +242,9 @@ impl<'a> Worker<'a> {
         assignment: &Assignment,
         listener: Listener<'_>,
     ) -> Result<Executed, Stop> {
-        Work::new(self.access(Phase::Apply), assignment, listener).exec(unit, command).await
+        Work::new(self.access(Phase::Apply), assignment, listener)
+            .exec(unit, command)
+            .await
     }
 
     /// Each pair is a unit of this fleet, and the one that it has moved to. Returns the states by the new ids.
@@ -203,30 +254,58 @@ impl<'a> Worker<'a> {
         phase: Phase,
     ) -> BTreeMap<UnitId, Result<Option<WholeState>, Diagnostic>> {
         let access = self.access(phase);
-        let read = async |(old, new): &(&Unit, &Unit)| (new.id.clone(), access.read_whole_state(old, new).await);
-        stream::iter(pairs).map(read).buffer_unordered(self.jobs).collect().await
+        let read = async |(old, new): &(&Unit, &Unit)| {
+            (new.id.clone(), access.read_whole_state(old, new).await)
+        };
+        stream::iter(pairs)
+            .map(read)
+            .buffer_unordered(self.jobs)
+            .collect()
+            .await
     }
 
     /// Before a destroy. A job has only one wave's identity, so it reads the other waves' states as `reader`.
     pub async fn read_states(&self, units: &[&Unit], reader: Option<&Unit>) -> StatesRead {
         let access = self.access(Phase::Apply);
-        let read = async |unit: &&Unit| (unit.id.clone(), access.read_state(unit, reader.unwrap_or(unit)).await);
-        stream::iter(units).map(read).buffer_unordered(self.jobs).collect().await
+        let read = async |unit: &&Unit| {
+            (
+                unit.id.clone(),
+                access.read_state(unit, reader.unwrap_or(unit)).await,
+            )
+        };
+        stream::iter(units)
+            .map(read)
+            .buffer_unordered(self.jobs)
+            .collect()
+            .await
     }
 
     /// Runs the wave's `health`, signed in as its first unit is for a plan. `changed` names what the check is about.
     pub async fn check_health(&self, wave: &Wave, changed: &[&str]) -> Result<(), Errors> {
-        let Some(command) = &wave.health else { return Ok(()) };
-        let first_of_wave = self.fleet.units.values().find(|unit| self.fleet.wave_name(unit) == Some(&wave.name));
+        let Some(command) = &wave.health else {
+            return Ok(());
+        };
+        let first_of_wave = self
+            .fleet
+            .units
+            .values()
+            .find(|unit| self.fleet.wave_name(unit) == Some(&wave.name));
         let Some(unit) = first_of_wave.or(self.fleet.units.values().next()) else {
-            return Err(vec![Diagnostic::new("there is no unit to sign in as", "fix: promote the next wave")]);
+            return Err(vec![Diagnostic::new(
+                "there is no unit to sign in as",
+                "fix: promote the next wave",
+            )]);
         };
         let session = self.access(Phase::Plan).enter(unit, unit).await?;
         let hook_env = HookEnv {
             texts: vec![("FLEETRUN_WAVE", wave.name.clone())],
             files: vec![("FLEETRUN_CLUSTERS", json!(changed).to_string())],
         };
-        session.hook("health", command, &hook_env, &|line| info!("health: {line}")).await?;
+        session
+            .hook("health", command, &hook_env, &|line| {
+                info!("health: {line}")
+            })
+            .await?;
         Ok(())
     }
 
@@ -244,13 +323,35 @@ impl<'a> Worker<'a> {
 
     fn access(&self, phase: Phase) -> Access<'_> {
         secrets::learn(|scrubber| self.fleet.add_secrets(self.template_env, scrubber));
-        Access { worker: self, phase }
+        Access {
+            worker: self,
+            phase,
+        }
     }
 }
 
-fn workdirs(storage: Arc<Storage>, repository: &Repository, fleet: &Fleet, extras: Extras) -> Workdirs {
-    let reads = fleet.units.values().flat_map(|unit| &unit.reads).unique_by(|reads| reads.digest).cloned().collect();
-    Workdirs::new(storage, SnapshotSource { repository: repository.clone(), tree: fleet.tree.clone(), extras, reads })
+fn workdirs(
+    storage: Arc<Storage>,
+    repository: &Repository,
+    fleet: &Fleet,
+    extras: Extras,
+) -> Workdirs {
+    let reads = fleet
+        .units
+        .values()
+        .flat_map(|unit| &unit.reads)
+        .unique_by(|reads| reads.digest)
+        .cloned()
+        .collect();
+    Workdirs::new(
+        storage,
+        SnapshotSource {
+            repository: repository.clone(),
+            tree: fleet.tree.clone(),
+            extras,
+            reads,
+        },
+    )
 }
 
 impl std::error::Error for Declined {}

@@ -19,21 +19,36 @@ impl Worker<'_> {
     pub(super) fn unsaved_states(&self, id: &UnitId) -> Vec<(UnsavedState, PathBuf)> {
         let scratch = &self.tools.workdirs.storage.folder;
         let describe = |file: PathBuf| {
-            let summary = fs::read(&file).ok().and_then(|state| StateSummary::read(&state));
-            let place = format!(".fleetrun/{}", file.strip_prefix(scratch).unwrap_or(&file).display());
+            let summary = fs::read(&file)
+                .ok()
+                .and_then(|state| StateSummary::read(&state));
+            let place = format!(
+                ".fleetrun/{}",
+                file.strip_prefix(scratch).unwrap_or(&file).display()
+            );
             (UnsavedState { summary, place }, file)
         };
-        storage::unsaved_states(scratch, id).into_iter().map(describe).collect()
+        storage::unsaved_states(scratch, id)
+            .into_iter()
+            .map(describe)
+            .collect()
     }
 
     /// Pushes `state` to the unit's backend, and returns what the backend then has.
     pub async fn push_state(&self, unit: &Unit, state: &[u8]) -> Result<StateSummary, Errors> {
         let access = self.access(Phase::Apply);
-        let in_clear = access.enter(unit, unit).await?.decrypted(unit, state).await?;
+        let in_clear = access
+            .enter(unit, unit)
+            .await?
+            .decrypted(unit, state)
+            .await?;
         let session = access.open(unit, unit).await?;
         session.push_state(&in_clear).await?;
         let Some((now, _)) = session.pull_state().await? else {
-            return Err(vec![Diagnostic::new("the backend still has no state", "fix: see what it does with a write")]);
+            return Err(vec![Diagnostic::new(
+                "the backend still has no state",
+                "fix: see what it does with a write",
+            )]);
         };
         for (_, file) in self.unsaved_states(&unit.id) {
             if fs::read(&file).is_ok_and(|content| content == state) {

@@ -11,10 +11,14 @@ const DEFAULTS: &str = "clusters/_defaults.yaml";
 
 /// A pull request that changes one small root.
 fn small_pull() -> Pull {
-    let config = "version: 1\nstacks: [{path: '*', backend: {path: '{{ env.FLEET_STATE }}/a.tfstate'}}]\n";
-    let pull =
-        Pull::open(Repo::of(&[("fleetrun.yaml", config), ("app/main.tf", "terraform {\n  backend \"local\" {}\n}\n")]));
-    pull.repo.write("app/new.tf", "resource \"terraform_data\" \"a\" {}\n");
+    let config =
+        "version: 1\nstacks: [{path: '*', backend: {path: '{{ env.FLEET_STATE }}/a.tfstate'}}]\n";
+    let pull = Pull::open(Repo::of(&[
+        ("fleetrun.yaml", config),
+        ("app/main.tf", "terraform {\n  backend \"local\" {}\n}\n"),
+    ]));
+    pull.repo
+        .write("app/new.tf", "resource \"terraform_data\" \"a\" {}\n");
     pull.push();
     pull
 }
@@ -22,7 +26,11 @@ fn small_pull() -> Pull {
 #[test]
 fn pushes_leave_one_comment_that_always_describes_the_last() {
     let repo = Repo::small_fleet();
-    repo.replace("fleetrun.yaml", "environment: fleet-prod", "approval: true\n    environment: fleet-prod");
+    repo.replace(
+        "fleetrun.yaml",
+        "environment: fleet-prod",
+        "approval: true\n    environment: fleet-prod",
+    );
     repo.run("apply --yes").exits(0);
     let pull = Pull::open(repo);
     let repo = &pull.repo;
@@ -55,11 +63,27 @@ fn pushes_leave_one_comment_that_always_describes_the_last() {
     assert_eq!(pull.github.state().rest_calls.len(), 2);
     assert!(!repo.beside("workspace/.fleetrun").exists());
 
-    repo.replace("terraform/stages/1-cluster/main.tf", "canary-${", "canary-new-${");
+    repo.replace(
+        "terraform/stages/1-cluster/main.tf",
+        "canary-${",
+        "canary-new-${",
+    );
     pull.push();
     let second = pull.run(2).exits(0);
-    assert_has(&pull.github.only_comment(), &["**replace** `terraform_data.argocd`", "(sensitive) → (sensitive)"]);
-    let artifact = pull.github.state().artifacts.iter().map(|artifact| artifact.text()).collect::<String>();
+    assert_has(
+        &pull.github.only_comment(),
+        &[
+            "**replace** `terraform_data.argocd`",
+            "(sensitive) → (sensitive)",
+        ],
+    );
+    let artifact = pull
+        .github
+        .state()
+        .artifacts
+        .iter()
+        .map(|artifact| artifact.text())
+        .collect::<String>();
     assert_has(&artifact, &["terraform_data.argocd", "\"replace\":1"]);
     assert_lacks(
         &[
@@ -77,7 +101,10 @@ fn pushes_leave_one_comment_that_always_describes_the_last() {
     repo.git(&["checkout", "main", "--", "."]);
     let reverted = pull.push();
     pull.run(3).exits(0);
-    assert_has(&pull.github.only_comment(), &[&format!("no unit is affected at `{}`", &reverted[..7])]);
+    assert_has(
+        &pull.github.only_comment(),
+        &[&format!("no unit is affected at `{}`", &reverted[..7])],
+    );
 }
 
 #[test]
@@ -104,9 +131,13 @@ fn a_base_that_cannot_be_fetched_fails_the_run_and_replaces_the_comment() {
     let pull = small_pull();
     pull.run(1).exits(0);
     pull.push();
-    pull.repo.git(&["-C", "../workspace", "remote", "remove", "origin"]);
+    pull.repo
+        .git(&["-C", "../workspace", "remote", "remove", "origin"]);
     pull.run(2).exits(2);
-    assert_has(&pull.github.only_comment(), &["the run failed", "fetch-depth: 0"]);
+    assert_has(
+        &pull.github.only_comment(),
+        &["the run failed", "fetch-depth: 0"],
+    );
 }
 
 #[test]
@@ -114,7 +145,10 @@ fn an_older_run_that_ends_later_leaves_the_newer_comment() {
     let pull = small_pull();
     pull.run(20).exits(0);
     let newer = pull.github.only_comment();
-    assert_has(&pull.run(19).exits(0).stdout, &["A newer run has commented"]);
+    assert_has(
+        &pull.run(19).exits(0).stdout,
+        &["A newer run has commented"],
+    );
     assert_eq!(pull.github.only_comment(), newer);
 }
 
@@ -125,13 +159,21 @@ fn our_comment_is_found_on_page_three_and_a_forged_one_is_left_alone() {
         pull.github.state().login = login.into();
         pull.run(1).exits(0);
         let ours = pull.github.only_comment();
-        let forged = ("stranger".to_owned(), ours.replace("run=1.1", "run=999.1"), PULL);
-        pull.github.state().comments.splice(..0, std::iter::repeat_n(forged.clone(), 230));
+        let forged = (
+            "stranger".to_owned(),
+            ours.replace("run=1.1", "run=999.1"),
+            PULL,
+        );
+        pull.github
+            .state()
+            .comments
+            .splice(..0, std::iter::repeat_n(forged.clone(), 230));
         pull.run(2).exits(0);
         let comments = pull.github.state().comments.clone();
         assert_eq!(comments.len(), 231, "{login}");
         assert!(
-            comments[..230].iter().all(|comment| *comment == forged) && comments[230].1.contains("run=2.1"),
+            comments[..230].iter().all(|comment| *comment == forged)
+                && comments[230].1.contains("run=2.1"),
             "{login}"
         );
     }
@@ -140,7 +182,11 @@ fn our_comment_is_found_on_page_three_and_a_forged_one_is_left_alone() {
 #[test]
 fn limits_and_a_lost_reply_are_waited_out_without_a_second_comment() {
     let pull = small_pull();
-    pull.github.state().faults.extend([Fault::Limited(403), Fault::Limited(429), Fault::BadGatewayAfterWrite]);
+    pull.github.state().faults.extend([
+        Fault::Limited(403),
+        Fault::Limited(429),
+        Fault::BadGatewayAfterWrite,
+    ]);
     assert_has(&pull.run(1).exits(0).stderr, &["trying again in 1s"]);
     assert_has(&pull.github.only_comment(), &["1 to create"]);
     assert!(pull.github.state().faults.is_empty());
@@ -165,17 +211,31 @@ fn errors_become_annotations_and_the_tools_words_stay_text() {
     pull.repo.write("app/new.tf", code);
     pull.push();
     let log = pull.run(1).exits(1).all();
-    assert_has(&log, &["\n::error file=app/new.tf,line=4,title=Resource precondition failed::"]);
-    assert!(!log.contains("##[") && !log.lines().any(|line| line.trim_start().starts_with("::set-output")), "{log}");
+    assert_has(
+        &log,
+        &["\n::error file=app/new.tf,line=4,title=Resource precondition failed::"],
+    );
+    assert!(
+        !log.contains("##[")
+            && !log
+                .lines()
+                .any(|line| line.trim_start().starts_with("::set-output")),
+        "{log}"
+    );
     assert_has(&pull.repo.read("../outputs"), &["result=failed"]);
 
     pull.repo.append("fleetrun.yaml", "wavs: []\n");
     pull.push();
     assert_has(
         &pull.run(2).exits(2).stdout,
-        &["::error file=fleetrun.yaml,line=3,title=fleetrun::wavs: unknown key `wavs`%0Afix: did you mean `waves`?"],
+        &[
+            "::error file=fleetrun.yaml,line=3,title=fleetrun::wavs: unknown key `wavs`%0Afix: did you mean `waves`?",
+        ],
     );
-    assert_has(&pull.github.only_comment(), &["1 config error, so nothing was planned"]);
+    assert_has(
+        &pull.github.only_comment(),
+        &["1 config error, so nothing was planned"],
+    );
 }
 
 #[test]
@@ -187,7 +247,10 @@ fn the_tool_gets_github_variables_and_none_of_our_tokens() {
         "stacks: [{",
         "wrapper: [./wrap]\nstacks: [{vars: {zone: '{{ vars.dns_zone }}'}, ",
     );
-    pull.repo.write("app/new.tf", "variable \"zone\" {}\noutput \"zone\" { value = var.zone }\n");
+    pull.repo.write(
+        "app/new.tf",
+        "variable \"zone\" {}\noutput \"zone\" { value = var.zone }\n",
+    );
     pull.push();
     Ran::from(
         pull.step(1)
@@ -198,7 +261,15 @@ fn the_tool_gets_github_variables_and_none_of_our_tokens() {
     )
     .exits(0);
     assert_has(&pull.github.only_comment(), &["\"example.com\""]);
-    assert_lacks(&pull.repo.read("../home/env"), &["canarytoken", "ACTIONS_RUNTIME_TOKEN", "INPUT_", "GITHUB_OUTPUT"]);
+    assert_lacks(
+        &pull.repo.read("../home/env"),
+        &[
+            "canarytoken",
+            "ACTIONS_RUNTIME_TOKEN",
+            "INPUT_",
+            "GITHUB_OUTPUT",
+        ],
+    );
 }
 
 #[test]
@@ -208,16 +279,29 @@ fn a_merge_group_is_planned_without_a_comment_and_other_events_are_refused() {
         "../event.json",
         json!({"merge_group": {"base_sha": pull.repo.git(&["rev-parse", "main"])}}).to_string(),
     );
-    let on = |event: &str| Ran::from(pull.step(1).env("GITHUB_EVENT_NAME", event).output().unwrap());
+    let on = |event: &str| {
+        Ran::from(
+            pull.step(1)
+                .env("GITHUB_EVENT_NAME", event)
+                .output()
+                .unwrap(),
+        )
+    };
     assert_has(&on("merge_group").exits(0).stdout, &["1 unit changes"]);
-    assert_has(&on("pull_request_target").exits(2).stderr, &["a fork's Terraform with your secrets"]);
+    assert_has(
+        &on("pull_request_target").exits(2).stderr,
+        &["a fork's Terraform with your secrets"],
+    );
     assert!(pull.github.state().rest_calls.is_empty());
 }
 
 #[test]
 fn a_secret_with_a_lone_brace_is_not_masked_so_the_runner_keeps_the_json_outputs() {
     let pull = small_pull();
-    pull.repo.write("app/new.tf", "output \"key\" {\n  value = \"{\\ncanary-line\\n}\"\n  sensitive = true\n}\n");
+    pull.repo.write(
+        "app/new.tf",
+        "output \"key\" {\n  value = \"{\\ncanary-line\\n}\"\n  sensitive = true\n}\n",
+    );
     pull.push();
     assert_lacks(&pull.run(1).exits(0).all(), &["add-mask", "canary"]);
     assert_has(&pull.repo.read("../outputs"), &["units=[{\"id\":\"app\""]);

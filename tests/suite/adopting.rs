@@ -8,10 +8,13 @@ use crate::support::{
     things::{LOCAL, TERRAGRUNT, THING, remote_state},
 };
 
-const SIZED: &str = "variable \"size\" {}\nresource \"terraform_data\" \"a\" { input = var.size }\n";
+const SIZED: &str =
+    "variable \"size\" {}\nresource \"terraform_data\" \"a\" { input = var.size }\n";
 
 fn s3(key: &str) -> String {
-    format!("terraform {{\n  backend \"s3\" {{\n    bucket = \"b\"\n    key = \"{key}\"\n  }}\n}}\n")
+    format!(
+        "terraform {{\n  backend \"s3\" {{\n    bucket = \"b\"\n    key = \"{key}\"\n  }}\n}}\n"
+    )
 }
 
 fn reader(key: &str) -> String {
@@ -24,7 +27,13 @@ fn reader(key: &str) -> String {
 #[track_caller]
 fn adopt(files: &[(&str, &str)]) -> (Repo, String) {
     let repo = Repo::of(files);
-    let said = repo.run("init").exits(0).stdout.split(' ').filter(|word| !word.is_empty()).join(" ");
+    let said = repo
+        .run("init")
+        .exits(0)
+        .stdout
+        .split(' ')
+        .filter(|word| !word.is_empty())
+        .join(" ");
     repo.commit();
     repo.run("check").exits(0);
     (repo, said)
@@ -34,20 +43,40 @@ fn adopt(files: &[(&str, &str)]) -> (Repo, String) {
 fn graph(repo: &Repo) -> String {
     let all = repo.run("graph --format json").exits(0).json();
     let describe = |unit: &serde_json::Value| {
-        let needs = unit["needs"].as_array().unwrap().iter().map(|need| format!("<{need}")).sorted().join("");
+        let needs = unit["needs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|need| format!("<{need}"))
+            .sorted()
+            .join("");
         format!("{}={}{needs}", unit["id"], unit["wave"]).replace('"', "")
     };
-    all["units"].as_array().unwrap().iter().map(describe).join(" ")
+    all["units"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(describe)
+        .join(" ")
 }
 
 #[test]
 fn states_that_were_applied_by_hand_are_found_and_verify_calls_out_a_wrong_address() {
-    let repo = Repo::of(&[("app/main.tf", &format!("{LOCAL}{SIZED}")), (".gitignore", ".terraform\n")]);
+    let repo = Repo::of(&[
+        ("app/main.tf", &format!("{LOCAL}{SIZED}")),
+        (".gitignore", ".terraform\n"),
+    ]);
     for env in ["dev", "prod"] {
-        repo.write(&format!("app/env/{env}/terraform.tfvars"), format!("size = \"{env}\"\n"));
+        repo.write(
+            &format!("app/env/{env}/terraform.tfvars"),
+            format!("size = \"{env}\"\n"),
+        );
         repo.write(
             &format!("app/env/{env}/backend.hcl"),
-            format!("path = {:?}\n", repo.beside(&format!("state/{env}.tfstate"))),
+            format!(
+                "path = {:?}\n",
+                repo.beside(&format!("state/{env}.tfstate"))
+            ),
         );
         let script = format!(
             "cd app; tofu init -reconfigure -backend-config=env/{env}/backend.hcl && tofu apply -auto-approve -var-file=env/{env}/terraform.tfvars"
@@ -60,17 +89,25 @@ fn states_that_were_applied_by_hand_are_found_and_verify_calls_out_a_wrong_addre
         &["app:prod", "/state/prod.tfstate", "2 units without changes"],
     );
     repo.commit();
-    assert_eq!(repo.selected_by(|| repo.replace("app/env/prod/backend.hcl", "prod.tf", "live.tf")), ["app:prod"]);
+    assert_eq!(
+        repo.selected_by(|| repo.replace("app/env/prod/backend.hcl", "prod.tf", "live.tf")),
+        ["app:prod"]
+    );
     repo.write("app/env/dev/terraform.tfvars", "size = 2\n");
     let said = repo.run("init --verify").exits(1).stdout;
-    assert_has(&said, &["the address is probably wrong: app:prod", "1 unit did not plan empty: app:dev"]);
+    assert_has(
+        &said,
+        &[
+            "the address is probably wrong: app:prod",
+            "1 unit did not plan empty: app:dev",
+        ],
+    );
 }
 
 #[test]
 fn each_way_to_give_a_root_several_states_is_read_and_each_guess_is_named() {
     let by_key = "terraform {\n  backend \"s3\" { bucket = \"b\" }\n}\n";
-    let lookup =
-        "locals {\n  env = terraform.workspace\n  sizes = { qa = 1, prod = 2 }\n  size = local.sizes[local.env]\n}\n";
+    let lookup = "locals {\n  env = terraform.workspace\n  sizes = { qa = 1, prod = 2 }\n  size = local.sizes[local.env]\n}\n";
     let make = "plan:\n\tterraform -chdir=sites workspace select site-$(SITE)\n\tterraform -chdir=sites plan -var-file=$(SITE).tfvars.json\n\
                 \tterraform -chdir=keyed init \\\n\t  -backend-config=\"key=$(ENV)/keyed\"\n";
     let (repo, said) = adopt(&[
@@ -83,7 +120,10 @@ fn each_way_to_give_a_root_several_states_is_read_and_each_guess_is_named() {
         ("environments/keyed/dev.tfvars", "size = 1\n"),
         ("environments/keyed/prod.tfvars", "size = 1\n"),
         ("mapped/main.tf", &(s3("mapped") + lookup)),
-        ("unnamed/main.tf", &(s3("unnamed") + "output \"a\" { value = terraform.workspace }\n")),
+        (
+            "unnamed/main.tf",
+            &(s3("unnamed") + "output \"a\" { value = terraform.workspace }\n"),
+        ),
         ("keyless/main.tf", by_key),
     ]);
     assert_has(
@@ -103,30 +143,63 @@ fn each_way_to_give_a_root_several_states_is_read_and_each_guess_is_named() {
         "its `key` (for keyless)",
     ];
     assert_has(&repo.run("check").stdout, &warnings);
-    assert!(repo.run("affected --base HEAD --format json").selected().is_empty());
-    assert_eq!(repo.selected_by(|| repo.write("sites/nice.tfvars.json", r#"{"size": 2}"#)), ["sites:nice"]);
+    assert!(
+        repo.run("affected --base HEAD --format json")
+            .selected()
+            .is_empty()
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.write("sites/nice.tfvars.json", r#"{"size": 2}"#)),
+        ["sites:nice"]
+    );
 }
 
 #[test]
 fn what_only_looks_like_a_unit_is_left_out_and_production_is_last_wherever_it_is_named() {
     let (repo, said) = adopt(&[
-        ("k8s/apps/db/cluster.yaml", "apiVersion: db.example.com/v1\nkind: Cluster\n"),
-        ("live/root.hcl", &remote_state("${path_relative_to_include()}")),
-        ("live/non-prod/eu/dns/terragrunt.hcl", "terraform { source = \"../../../../modules/dns\" }\n"),
-        ("live/dev-desktops-prod/terragrunt.hcl", "terraform { source = \"../../modules/dns\" }\n"),
+        (
+            "k8s/apps/db/cluster.yaml",
+            "apiVersion: db.example.com/v1\nkind: Cluster\n",
+        ),
+        (
+            "live/root.hcl",
+            &remote_state("${path_relative_to_include()}"),
+        ),
+        (
+            "live/non-prod/eu/dns/terragrunt.hcl",
+            "terraform { source = \"../../../../modules/dns\" }\n",
+        ),
+        (
+            "live/dev-desktops-prod/terragrunt.hcl",
+            "terraform { source = \"../../modules/dns\" }\n",
+        ),
         ("modules/dns/main.tf", LOCAL),
-        ("infra/dev/prod-mirror/main.tf", &(s3("mirror") + "variable \"cluster_name\" { default = 1 }\n")),
+        (
+            "infra/dev/prod-mirror/main.tf",
+            &(s3("mirror") + "variable \"cluster_name\" { default = 1 }\n"),
+        ),
         ("infra/global/main.tf", &s3("global")),
         ("infra/templates/service/main.tf", &s3("service")),
         ("infra/new/main.tf", &s3("__NAME__")),
-        ("printers/main.tf", &format!("provider \"null\" {{}}\n{THING}")),
+        (
+            "printers/main.tf",
+            &format!("provider \"null\" {{}}\n{THING}"),
+        ),
         ("common/provider.tf", "provider \"null\" {}\n"),
         ("atmos.yaml", ""),
         ("components/terraform/vpc/main.tf", "provider \"null\" {}\n"),
     ]);
     let expected = "infra/dev/prod-mirror=dev infra/global=shared live/dev-desktops-prod=prod live/non-prod/eu/dns=staging printers=others";
     assert_eq!(graph(&repo), expected);
-    assert_has(&said, &["an example: infra/templates", "placeholder in its backend: infra/new", "Atmos", "fleet-prod"]);
+    assert_has(
+        &said,
+        &[
+            "an example: infra/templates",
+            "placeholder in its backend: infra/new",
+            "Atmos",
+            "fleet-prod",
+        ],
+    );
     repo.write("infra/later/main.tf", s3("later"));
     assert_has(&graph(&repo), &["infra/later=prod"]);
 }
@@ -135,16 +208,39 @@ fn what_only_looks_like_a_unit_is_left_out_and_production_is_last_wherever_it_is
 fn the_order_of_atlantis_digger_and_terramate_is_kept() {
     let roots = ["net", "app", "dns", "app/jobs"].map(|name| (format!("{name}/main.tf"), s3(name)));
     let with = |more: &[(&str, &str)]| {
-        adopt(&roots.iter().map(|(path, text)| (&**path, &**text)).chain(more.iter().copied()).collect_vec()).0
+        adopt(
+            &roots
+                .iter()
+                .map(|(path, text)| (&**path, &**text))
+                .chain(more.iter().copied())
+                .collect_vec(),
+        )
+        .0
     };
     let atlantis = "version: 3\nprojects:\n  - {name: a, dir: net, workspace: blue, workflow: w, terraform_version: v1.5.7}\n  - {name: b, dir: net, workspace: green}\n  \
                     - {dir: app, depends_on: [a], autoplan: {when_modified: ['*.tf', '../releases/*.txt']}}\n  - {dir: dns, execution_order_group: -1}\n\
                     workflows: {w: {plan: {steps: [init, {plan: {extra_args: [-var-file, '../$WORKSPACE.tfvars']}}]}}}\n";
-    let repo = with(&[("atlantis.yaml", atlantis), ("blue.tfvars", ""), ("releases/app.txt", "1")]);
-    assert_eq!(graph(&repo), "app=all<dns<net:blue app/jobs=all dns=all net:blue=all<dns net:green=all<dns");
-    assert_has(&repo.read("fleetrun.yaml"), &["tool: terraform", "tool_version: \"1.5.7\""]);
-    assert_eq!(repo.selected_by(|| repo.write("releases/app.txt", "2")), ["app"]);
-    assert_eq!(repo.selected_by(|| repo.write("blue.tfvars", "# more\n")), ["net:blue"]);
+    let repo = with(&[
+        ("atlantis.yaml", atlantis),
+        ("blue.tfvars", ""),
+        ("releases/app.txt", "1"),
+    ]);
+    assert_eq!(
+        graph(&repo),
+        "app=all<dns<net:blue app/jobs=all dns=all net:blue=all<dns net:green=all<dns"
+    );
+    assert_has(
+        &repo.read("fleetrun.yaml"),
+        &["tool: terraform", "tool_version: \"1.5.7\""],
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.write("releases/app.txt", "2")),
+        ["app"]
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.write("blue.tfvars", "# more\n")),
+        ["net:blue"]
+    );
 
     let digger = "projects:\n  - {name: n, dir: net, opentofu: true}\n  - {name: d, dir: dns, opentofu: true, depends_on: [n]}\n";
     assert_has(&graph(&with(&[("digger.yml", digger)])), &["dns=all<net"]);
@@ -155,9 +251,22 @@ fn the_order_of_atlantis_digger_and_terramate_is_kept() {
         ("dns", "before = [\"/net\"]"),
         ("app/jobs", ""),
     ];
-    let stacks = stacks.map(|(name, line)| (format!("{name}/stack.tm.hcl"), format!("stack {{\n  {line}\n}}\n")));
-    let repo = with(&stacks.iter().map(|(path, text)| (&**path, &**text)).collect_vec());
-    assert_eq!(graph(&repo), "app=all<net app/jobs=all<app dns=all net=all<dns");
+    let stacks = stacks.map(|(name, line)| {
+        (
+            format!("{name}/stack.tm.hcl"),
+            format!("stack {{\n  {line}\n}}\n"),
+        )
+    });
+    let repo = with(
+        &stacks
+            .iter()
+            .map(|(path, text)| (&**path, &**text))
+            .collect_vec(),
+    );
+    assert_eq!(
+        graph(&repo),
+        "app=all<net app/jobs=all<app dns=all net=all<dns"
+    );
 }
 
 #[test]
@@ -170,13 +279,23 @@ fn the_tool_its_version_and_the_branch_are_the_teams() {
     ] {
         let repo = Repo::of(&[("app/main.tf", &s3("app")), pin]);
         repo.git(&["update-ref", "refs/remotes/origin/trunk", "HEAD"]);
-        repo.git(&["symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/trunk"]);
+        repo.git(&[
+            "symbolic-ref",
+            "refs/remotes/origin/HEAD",
+            "refs/remotes/origin/trunk",
+        ]);
         repo.run("init").exits(0);
-        assert_has(&repo.read("fleetrun.yaml"), &["tool: terraform\ntool_version: \"1.6.2\"", "branch: trunk"]);
+        assert_has(
+            &repo.read("fleetrun.yaml"),
+            &["tool: terraform\ntool_version: \"1.6.2\"", "branch: trunk"],
+        );
         assert_has(&repo.run("check").exits(0).stdout, &["no problems"]);
     }
     let repo = Repo::of(&[("app/main.tf", &s3("app")), (".gitignore", "*.yaml\n")]);
-    assert_has(&repo.run("init").exits(0).stdout, &["added with --force", "Found 0 clusters and 1 unit"]);
+    assert_has(
+        &repo.run("init").exits(0).stdout,
+        &["added with --force", "Found 0 clusters and 1 unit"],
+    );
 }
 
 #[test]
@@ -186,7 +305,10 @@ fn a_unit_follows_the_states_that_it_reads_and_a_cycle_is_named_until_the_config
     let repo = Repo::of(&[
         ("fleetrun.yaml", config),
         ("net/main.tf", &s3("net")),
-        ("app/main.tf", &(s3("app") + "module \"m\" {\n  source = \"../modules/m\"\n  net = \"net\"\n}\n")),
+        (
+            "app/main.tf",
+            &(s3("app") + "module \"m\" {\n  source = \"../modules/m\"\n  net = \"net\"\n}\n"),
+        ),
         ("modules/m/main.tf", &by_variable),
         ("dns/main.tf", &(s3("dns") + &reader("keys"))),
         ("keys/main.tf", &(s3("keys") + &reader("roles"))),
@@ -196,8 +318,15 @@ fn a_unit_follows_the_states_that_it_reads_and_a_cycle_is_named_until_the_config
         graph(&repo),
         "app:a=all<net:a app:b=all<net:b dns=all<keys<net:b keys=all<roles net:a=all net:b=all roles=all"
     );
-    assert_has(&repo.run("check").exits(0).stdout, &["roles reads the state of keys", "in a cycle", "not_after"]);
-    repo.replace("fleetrun.yaml", "{path: keys}", "{path: keys, not_after: [roles]}");
+    assert_has(
+        &repo.run("check").exits(0).stdout,
+        &["roles reads the state of keys", "in a cycle", "not_after"],
+    );
+    repo.replace(
+        "fleetrun.yaml",
+        "{path: keys}",
+        "{path: keys, not_after: [roles]}",
+    );
     assert_has(&graph(&repo), &["keys=all net", "roles=all<keys"]);
     assert_has(&repo.run("check").exits(0).stdout, &["no problems"]);
 }
@@ -207,13 +336,19 @@ fn a_var_file_that_is_excluded_is_not_destroyed_and_an_encrypted_one_counts_by_i
     let repo = Repo::with_stack(THING, "    var_files: ['envs/{env}.tfvars']\n");
     repo.replace("fleetrun.yaml", "stack.name", "stack.env");
     for name in ["a", "b"] {
-        repo.write(&format!("live/a/envs/{name}.tfvars"), format!("name = \"{name}\"\n"));
+        repo.write(
+            &format!("live/a/envs/{name}.tfvars"),
+            format!("name = \"{name}\"\n"),
+        );
     }
     repo.commit();
     repo.run("apply --yes").exits(0);
     let config = repo.read("fleetrun.yaml");
     for pattern in ["live/a:b", "envs/b.tfvars", "live/*/envs/b.tfvars"] {
-        repo.write("fleetrun.yaml", format!("{config}    exclude: ['{pattern}']\n"));
+        repo.write(
+            "fleetrun.yaml",
+            format!("{config}    exclude: ['{pattern}']\n"),
+        );
         assert_eq!(graph(&repo), "live/a:a=all");
     }
     repo.run("apply --yes --allow-destroy");
@@ -221,11 +356,18 @@ fn a_var_file_that_is_excluded_is_not_destroyed_and_an_encrypted_one_counts_by_i
 
     repo.append("live/a/main.tf", "variable \"key\" {}\n");
     repo.commit();
-    for (text, tool) in
-        [("\0GITCRYPT\0\u{1}", "git-crypt"), (r#"{"data": "ENC[AES256_GCM,data:x]", "sops": {}}"#, "sops")]
-    {
-        assert_eq!(repo.selected_by(|| repo.write("live/a/envs/a.tfvars", text)), ["live/a:a"]);
-        assert_has(&repo.run("check").exits(0).stdout, &[&format!("encrypted with {tool}")]);
+    for (text, tool) in [
+        ("\0GITCRYPT\0\u{1}", "git-crypt"),
+        (r#"{"data": "ENC[AES256_GCM,data:x]", "sops": {}}"#, "sops"),
+    ] {
+        assert_eq!(
+            repo.selected_by(|| repo.write("live/a/envs/a.tfvars", text)),
+            ["live/a:a"]
+        );
+        assert_has(
+            &repo.run("check").exits(0).stdout,
+            &[&format!("encrypted with {tool}")],
+        );
     }
 }
 
@@ -239,20 +381,34 @@ fn the_units_of_nested_stack_files_run_as_terragrunt_generates_them() {
     };
     let mut repo = Repo::of(&[
         ("fleetrun.yaml", &TERRAGRUNT.replace("live/{name}", "'**'")),
-        ("root.hcl", &remote_state("${basename(get_terragrunt_dir())}")),
+        (
+            "root.hcl",
+            &remote_state("${basename(get_terragrunt_dir())}"),
+        ),
         ("module/main.tf", THING),
-        ("catalog/db/terragrunt.hcl", &format!("{include}inputs = {{ name = \"db\", size = values.size }}\n")),
+        (
+            "catalog/db/terragrunt.hcl",
+            &format!("{include}inputs = {{ name = \"db\", size = values.size }}\n"),
+        ),
         (
             "catalog/app/terragrunt.hcl",
             &format!(
                 "{include}dependency \"db\" {{ config_path = values.db }}\ninputs = {{ name = get_env(\"APP\"), size = dependency.db.outputs.size }}\n"
             ),
         ),
-        ("catalog/data/terragrunt.stack.hcl", &block("unit", "db", "db", "size = parseint(values.size, 16)")),
+        (
+            "catalog/data/terragrunt.stack.hcl",
+            &block("unit", "db", "db", "size = parseint(values.size, 16)"),
+        ),
         (
             "live/terragrunt.stack.hcl",
             &(block("stack", "data", "data", "size = \"a\"")
-                + &block("unit", "app", "app", "db = \"../data/.terragrunt-stack/db\"")),
+                + &block(
+                    "unit",
+                    "app",
+                    "app",
+                    "db = \"../data/.terragrunt-stack/db\"",
+                )),
         ),
     ]);
     let app = "live/.terragrunt-stack/app";
@@ -260,18 +416,33 @@ fn the_units_of_nested_stack_files_run_as_terragrunt_generates_them() {
     assert_eq!(graph(&repo), format!("{app}=all<{db} {db}=all"));
     repo.set("APP", "app");
     repo.run("apply --yes").exits(0);
-    assert_eq!(repo.selected_by(|| repo.replace("live/terragrunt.stack.hcl", "\"a\"", "\"b\"")), [db]);
-    assert_eq!(repo.selected_by(|| repo.append("catalog/app/terragrunt.hcl", "# more\n")), [app]);
+    assert_eq!(
+        repo.selected_by(|| repo.replace("live/terragrunt.stack.hcl", "\"a\"", "\"b\"")),
+        [db]
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.append("catalog/app/terragrunt.hcl", "# more\n")),
+        [app]
+    );
     repo.run("apply --yes").exits(0);
-    assert_eq!((repo.output("app", "size"), repo.events("made")), (json!("11"), vec!["app".into(), "db".into()]));
+    assert_eq!(
+        (repo.output("app", "size"), repo.events("made")),
+        (json!("11"), vec!["app".into(), "db".into()])
+    );
     repo.assert_clean();
 
     // A stack file that cannot be read removes nothing, and one that has lost a unit does.
     let whole = repo.read("live/terragrunt.stack.hcl");
     repo.append("live/terragrunt.stack.hcl", "unit {\n");
-    assert_has(&repo.run("apply --yes --allow-destroy").all(), &["units of this stack are never selected"]);
+    assert_has(
+        &repo.run("apply --yes --allow-destroy").all(),
+        &["units of this stack are never selected"],
+    );
     assert!(repo.events("destroyed").is_empty());
-    repo.write("live/terragrunt.stack.hcl", whole.split_once("unit ").unwrap().0);
+    repo.write(
+        "live/terragrunt.stack.hcl",
+        whole.split_once("unit ").unwrap().0,
+    );
     repo.commit();
     repo.run("apply --yes --allow-destroy").exits(0);
     assert_eq!(repo.events("destroyed"), ["app"]);
@@ -297,12 +468,30 @@ fn files_of_one_account_or_environment_are_never_given_to_another() {
         ("vpc/vars/prod/common.tfvars", "size = 1\n"),
         ("vpc/vars/test/common.tfvars", "size = 1\n"),
         ("vpc/vars/prod/vpc.tfvars", "size = 1\n"),
-        ("live/root.hcl", &remote_state("${get_env(\"APP_ENV\", \"dev\")}")),
-        ("live/app/terragrunt.hcl", "include { path = find_in_parent_folders(\"root.hcl\") }\n"),
+        (
+            "live/root.hcl",
+            &remote_state("${get_env(\"APP_ENV\", \"dev\")}"),
+        ),
+        (
+            "live/app/terragrunt.hcl",
+            "include { path = find_in_parent_folders(\"root.hcl\") }\n",
+        ),
         ("live/app/main.tf", THING),
     ]);
-    assert_has(&said, &["dns:prod prod s3: of-prod/dns", "registry others s3: b/registry"]);
-    assert_has(&repo.run("check").stdout, &["backend of dns is taken from ../account/backends", "reads APP_ENV"]);
+    assert_has(
+        &said,
+        &[
+            "dns:prod prod s3: of-prod/dns",
+            "registry others s3: b/registry",
+        ],
+    );
+    assert_has(
+        &repo.run("check").stdout,
+        &[
+            "backend of dns is taken from ../account/backends",
+            "reads APP_ENV",
+        ],
+    );
     assert_eq!(
         repo.selected_by(|| repo.write("vpc/vars/dev/common.tfvars", "size = 2\nother = 1\n"))
             .iter()
@@ -315,6 +504,9 @@ fn files_of_one_account_or_environment_are_never_given_to_another() {
 
 #[test]
 fn an_atlantis_file_that_cannot_be_read_is_named() {
-    let (_, said) = adopt(&[("atlantis.yaml", "projects:\n\t- dir: a\n"), ("a/main.tf", &s3("a"))]);
+    let (_, said) = adopt(&[
+        ("atlantis.yaml", "projects:\n\t- dir: a\n"),
+        ("a/main.tf", &s3("a")),
+    ]);
     assert_has(&said, &["the projects of atlantis.yaml are left out"]);
 }

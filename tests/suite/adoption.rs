@@ -25,9 +25,18 @@ fn every_example_passes_check_and_actionlint_and_has_the_workflows_that_it_calls
         let repo = example(&name);
         assert_has(&repo.run("check").exits(0).stdout, &["no problems"]);
         Ran::from(repo.command(tool("actionlint")).output().unwrap()).exits(0);
-        Ran::from(repo.command("diff").args(["-r", ".github"]).arg(folder.path().join(".github")).output().unwrap())
-            .exits(0);
-        assert_has(&repo.run(&format!("init --example {name}")).exits(2).stderr, &["exists, so nothing was written"]);
+        Ran::from(
+            repo.command("diff")
+                .args(["-r", ".github"])
+                .arg(folder.path().join(".github"))
+                .output()
+                .unwrap(),
+        )
+        .exits(0);
+        assert_has(
+            &repo.run(&format!("init --example {name}")).exits(2).stderr,
+            &["exists, so nothing was written"],
+        );
     }
 }
 
@@ -35,8 +44,10 @@ fn every_example_passes_check_and_actionlint_and_has_the_workflows_that_it_calls
 fn the_azure_roots_are_valid_and_pass_their_tests_on_rendered_docs() {
     let mut repo = example("aks-fleet");
     for (name, version) in [("azurerm", "4.74.0"), ("helm", "3.1.2")] {
-        let folder =
-            format!("../mirror/registry.opentofu.org/hashicorp/{name}/{version}/{}", crate::support::platform());
+        let folder = format!(
+            "../mirror/registry.opentofu.org/hashicorp/{name}/{version}/{}",
+            crate::support::platform()
+        );
         let program = tool(&format!("terraform-provider-{name}"));
         repo.script(
             &format!("{folder}/terraform-provider-{name}_v{version}"),
@@ -45,7 +56,10 @@ fn the_azure_roots_are_valid_and_pass_their_tests_on_rendered_docs() {
     }
     repo.write(
         "../cli.tfrc",
-        format!("provider_installation {{\n  filesystem_mirror {{ path = {:?} }}\n}}\n", repo.beside("mirror")),
+        format!(
+            "provider_installation {{\n  filesystem_mirror {{ path = {:?} }}\n}}\n",
+            repo.beside("mirror")
+        ),
     );
     repo.set("TF_CLI_CONFIG_FILE", repo.beside("cli.tfrc").display());
     let [mgmt, prod] = ["mgmt/eastus/aks-mgmt-01", "prod/eastus/aks-prod-01"]
@@ -58,9 +72,19 @@ fn the_azure_roots_are_valid_and_pass_their_tests_on_rendered_docs() {
     ];
     for (root, docs) in roots {
         let tofu = |line: &str, doc: &str| {
-            repo.write(&format!("terraform/{root}/doc.auto.tfvars.json"), format!("{{\"doc\": {doc}}}"));
+            repo.write(
+                &format!("terraform/{root}/doc.auto.tfvars.json"),
+                format!("{{\"doc\": {doc}}}"),
+            );
             let mut command = repo.command(tool("tofu"));
-            Ran::from(command.arg(format!("-chdir=terraform/{root}")).args(line.split(' ')).output().unwrap()).exits(0)
+            Ran::from(
+                command
+                    .arg(format!("-chdir=terraform/{root}"))
+                    .args(line.split(' '))
+                    .output()
+                    .unwrap(),
+            )
+            .exits(0)
         };
         tofu("init -backend=false -no-color", "{}");
         assert_lacks(&tofu("validate -no-color", "{}").stdout, &["Warning"]);
@@ -73,7 +97,14 @@ fn the_azure_roots_are_valid_and_pass_their_tests_on_rendered_docs() {
         r#"{"resource_changes": [{"address": "a", "type": "azurerm_kubernetes_cluster", "change": {"after": {}}}]}"#,
     );
     assert_has(
-        &Ran::from(repo.command(tool("conftest")).args(["test", "../plan.json"]).output().unwrap()).exits(1).stdout,
+        &Ran::from(
+            repo.command(tool("conftest"))
+                .args(["test", "../plan.json"])
+                .output()
+                .unwrap(),
+        )
+        .exits(1)
+        .stdout,
         &["private API server"],
     );
 }
@@ -82,42 +113,95 @@ fn the_azure_roots_are_valid_and_pass_their_tests_on_rendered_docs() {
 fn terragrunt_environments_apply_in_order_under_their_wrapper_and_leave_dev_out() {
     let repo = example("terragrunt-envs");
     let applied = repo.run("apply --yes").exits(0);
-    let done =
-        applied.stderr.lines().filter_map(|line| line.trim().strip_prefix("applied deployment/")?.split(':').next());
-    assert_eq!(done.collect_vec(), ["staging/cluster", "staging/dns", "prod/cluster", "prod/dns"]);
-    assert_has(&applied.stdout, &["Configured the nodes of"]);
-    assert_eq!(selected(&repo, "deployment/dev/cluster/clusters.auto.tfvars", "1.34", "1.35"), "");
+    let done = applied.stderr.lines().filter_map(|line| {
+        line.trim()
+            .strip_prefix("applied deployment/")?
+            .split(':')
+            .next()
+    });
     assert_eq!(
-        selected(&repo, "deployment/prod/cluster/clusters.auto.tfvars", "nodes = 5", "nodes = 6"),
+        done.collect_vec(),
+        ["staging/cluster", "staging/dns", "prod/cluster", "prod/dns"]
+    );
+    assert_has(&applied.stdout, &["Configured the nodes of"]);
+    assert_eq!(
+        selected(
+            &repo,
+            "deployment/dev/cluster/clusters.auto.tfvars",
+            "1.34",
+            "1.35"
+        ),
+        ""
+    );
+    assert_eq!(
+        selected(
+            &repo,
+            "deployment/prod/cluster/clusters.auto.tfvars",
+            "nodes = 5",
+            "nodes = 6"
+        ),
         "deployment/prod/cluster"
     );
-    assert_has(&repo.run("plan").exits(0).stdout, &["1 unit changes (1 to create"]);
+    assert_has(
+        &repo.run("plan").exits(0).stdout,
+        &["1 unit changes (1 to create"],
+    );
 }
 
 #[test]
 fn flat_variables_are_spread_to_their_layers_and_an_existing_cluster_skips_one() {
     let repo = example("flat-module");
-    let applied = repo.run("apply --yes --only prod/* --jobs 1").exits(0).stderr;
-    let done =
-        applied.lines().filter_map(|line| line.trim().strip_prefix("applied prod/")?.split(": ").next()).join(" ");
+    let applied = repo
+        .run("apply --yes --only prod/* --jobs 1")
+        .exits(0)
+        .stderr;
+    let done = applied
+        .lines()
+        .filter_map(|line| {
+            line.trim()
+                .strip_prefix("applied prod/")?
+                .split(": ")
+                .next()
+        })
+        .join(" ");
     let layers = "legacy:rbac legacy:node-groups legacy:core-config prod-01:cluster prod-01:rbac prod-01:node-groups prod-01:core-config";
     assert_eq!(done, layers);
     let file = "clusters/prod/prod-01/cluster.yaml";
     let affected = repo.affected_by(|| repo.replace(file, "[support]", "[support, audit]"));
     assert_eq!(affected.selected(), ["prod/prod-01:rbac"]);
-    assert_has(&affected.reasons("prod/prod-01:rbac")[0], &[file, "inputs.viewer_groups"]);
-    assert_has(&repo.run("plan --only prod/prod-01:rbac").exits(0).stdout, &["1 unit changes (1 to create"]);
+    assert_has(
+        &affected.reasons("prod/prod-01:rbac")[0],
+        &[file, "inputs.viewer_groups"],
+    );
+    assert_has(
+        &repo.run("plan --only prod/prod-01:rbac").exits(0).stdout,
+        &["1 unit changes (1 to create"],
+    );
 
     repo.replace(file, "min_capacity: 0", "min_capacity: 4");
-    repo.append(file, "  cni: kubenet\n  ingres_replicas: 2\n  private_api: [yes]\n");
-    let problems =
-        ["must divide evenly", "inputs.cni is immutable", "did you mean `ingress_replicas`?", "var.private_api"];
+    repo.append(
+        file,
+        "  cni: kubenet\n  ingres_replicas: 2\n  private_api: [yes]\n",
+    );
+    let problems = [
+        "must divide evenly",
+        "inputs.cni is immutable",
+        "did you mean `ingress_replicas`?",
+        "var.private_api",
+    ];
     assert_has(&repo.run("check --base HEAD").exits(1).stdout, &problems);
-    repo.replace("fleetrun.yaml", "not inputs.use_existing_cluster", "inputs.is_nwe");
+    repo.replace(
+        "fleetrun.yaml",
+        "not inputs.use_existing_cluster",
+        "inputs.is_nwe",
+    );
     repo.append(file, "frozen: no\n");
     assert_has(
         &repo.run("check").exits(1).stdout,
-        &["no cluster has `inputs.is_nwe`", "frozen: this is a text, which counts as true"],
+        &[
+            "no cluster has `inputs.is_nwe`",
+            "frozen: this is a text, which counts as true",
+        ],
     );
 }
 
@@ -132,7 +216,12 @@ fn clusters_in_one_state_each_get_their_own_kubeconfig_and_the_comment_speaks_pe
     let comment = repo.run("plan --format markdown").exits(0).stdout;
     assert_has(
         &comment,
-        &["3 clusters get this change", "`clusters[\"alpha\"]`", "\"1.34\" → \"1.35\"", "3 dependent units skipped"],
+        &[
+            "3 clusters get this change",
+            "`clusters[\"alpha\"]`",
+            "\"1.34\" → \"1.35\"",
+            "3 dependent units skipped",
+        ],
     );
 }
 
@@ -161,12 +250,23 @@ fn init_finds_every_unit_of_both_layouts_and_overwrites_nothing() {
                 "repo:acme/fleet:pull_request",
             ],
         );
-        assert_eq!(needs(&repo.run("graph --format json").exits(0).json()), needs(&graph));
+        assert_eq!(
+            needs(&repo.run("graph --format json").exits(0).json()),
+            needs(&graph)
+        );
         assert_eq!(repo.read(".github/workflows/fleetrun-apply.yml"), "mine");
-        assert_has(&repo.run("check").exits(0).stdout, &["0 errors", "to_confirm[0]"]);
-        let first = needs(&graph).into_iter().find(|(_, needs)| needs[0].is_null()).unwrap().0;
+        assert_has(
+            &repo.run("check").exits(0).stdout,
+            &["0 errors", "to_confirm[0]"],
+        );
+        let first = needs(&graph)
+            .into_iter()
+            .find(|(_, needs)| needs[0].is_null())
+            .unwrap()
+            .0;
         repo.append("fleetrun.yaml", "from_scratch: ['*']\n");
-        repo.run(&format!("apply --yes --only {}", first.as_str().unwrap())).exits(0);
+        repo.run(&format!("apply --yes --only {}", first.as_str().unwrap()))
+            .exits(0);
         assert_has(&repo.run("init").exits(0).stdout, &["Kept fleetrun.yaml"]);
     }
 }
@@ -175,7 +275,10 @@ fn init_finds_every_unit_of_both_layouts_and_overwrites_nothing() {
 fn init_finds_plain_roots_and_says_what_to_do_in_an_empty_folder() {
     let repo = Repo::empty();
     assert_has(&repo.run("init").exits(2).stderr, &["init --example demo"]);
-    assert_has(&repo.run("init --example flat").exits(2).stderr, &["flat-module"]);
+    assert_has(
+        &repo.run("init --example flat").exits(2).stderr,
+        &["flat-module"],
+    );
     for root in ["live/prod/dns", "live/dev/dns", "global iam"] {
         repo.write(&format!("{root}/main.tf"), ROOT);
     }
@@ -183,10 +286,16 @@ fn init_finds_plain_roots_and_says_what_to_do_in_an_empty_folder() {
     repo.run("init").exits(0);
     let waves = repo.run("graph --format json").exits(0).field("wave");
     assert_eq!(
-        waves.iter().map(|(id, wave)| format!("{id}={wave}")).join(" "),
+        waves
+            .iter()
+            .map(|(id, wave)| format!("{id}={wave}"))
+            .join(" "),
         "global iam=shared live/dev/dns=dev live/prod/dns=prod"
     );
-    assert_has(&repo.run("completions zsh").exits(0).stdout, &["FLEETRUN_COMPLETE"]);
+    assert_has(
+        &repo.run("completions zsh").exits(0).stdout,
+        &["FLEETRUN_COMPLETE"],
+    );
 }
 
 #[test]
@@ -197,5 +306,8 @@ fn a_cluster_that_was_applied_before_any_commit_can_still_be_destroyed() {
     repo.commit();
     repo.remove("clusters/prod/legacy");
     repo.commit();
-    assert_eq!(repo.statuses("apply --yes --allow-destroy --only legacy", 0)["prod/legacy:rbac"], "destroyed");
+    assert_eq!(
+        repo.statuses("apply --yes --allow-destroy --only legacy", 0)["prod/legacy:rbac"],
+        "destroyed"
+    );
 }

@@ -13,15 +13,25 @@ fn a_failing_canary_leaves_the_rest_untouched_and_the_next_run_verifies_it_and_f
         "waves: [{name: all, batches: [1, 50%, 100%], soak: 1ms, max_failures: 3}]\n",
     );
     repo.write("../home/sick", "");
-    assert_eq!(repo.status_line("apply --yes", 1), "failed skipped skipped skipped");
+    assert_eq!(
+        repo.status_line("apply --yes", 1),
+        "failed skipped skipped skipped"
+    );
     assert_eq!(repo.states().len(), 1);
     assert_eq!(repo.status_line("status", 0), "failed behind behind behind");
 
     repo.remove("../home/sick");
     repo.write("c/e/a/cluster.yaml", "");
     let resumed = repo.run("apply --yes --format json").exits(0);
-    assert_eq!(resumed.field("status").values().join(" "), "applied no-changes applied applied applied");
-    assert!(repo.read("../home/verified").replace("e/a\n", "").starts_with("e/b\ne/b\n"));
+    assert_eq!(
+        resumed.field("status").values().join(" "),
+        "applied no-changes applied applied applied"
+    );
+    assert!(
+        repo.read("../home/verified")
+            .replace("e/a\n", "")
+            .starts_with("e/b\ne/b\n")
+    );
     assert_has(&resumed.stderr, &["Waiting 1ms before the next batch"]);
 }
 
@@ -36,13 +46,19 @@ fn a_wave_bears_failures_within_its_budget_and_takes_one_cluster_of_a_region_at_
         hooks,
         "waves: [{name: all, batches: [1, 3, 4], per_region: 1, max_failures: 1}]\n",
     );
-    assert_eq!(repo.status_line("apply --yes", 1), "applied failed applied failed skipped");
+    assert_eq!(
+        repo.status_line("apply --yes", 1),
+        "applied failed applied failed skipped"
+    );
 }
 
 #[test]
 fn a_timeout_interrupts_the_tool_and_leaves_the_unit_due() {
     let repo = Repo::with_regions(&["e/a"], "", "");
     repo.replace("tf/main.tf", "test ! -e $FLEET_STATE/broken", "sleep 600");
-    assert_has(&repo.run("apply --yes --timeout 2s").exits(1).all(), &["The time is up", "interrupted"]);
+    assert_has(
+        &repo.run("apply --yes --timeout 2s").exits(1).all(),
+        &["The time is up", "interrupted"],
+    );
     assert_ne!(repo.status_line("status", 0), "current");
 }

@@ -23,7 +23,10 @@ fn rules_uniqueness_and_immutability_are_reported_together() {
     );
     assert_lacks(&stdout, &["gpu"]);
     assert_lacks(&repo.run("check").exits(1).stdout, &["immutable"]);
-    assert_has(&repo.run("plan --base main").exits(2).stderr, &["is immutable"]);
+    assert_has(
+        &repo.run("plan --base main").exits(2).stderr,
+        &["is immutable"],
+    );
     assert!(repo.states().is_empty());
 }
 
@@ -46,13 +49,22 @@ fn an_order_that_cannot_be_run_is_refused() {
         repo.replace("fleetrun.yaml", old, new);
         repo.run("check").exits(1).stdout
     };
-    assert_has(&problems("needs: [fleet]", "needs: [kubernetes]"), &["in a cycle: cluster → kubernetes → cluster"]);
+    assert_has(
+        &problems("needs: [fleet]", "needs: [kubernetes]"),
+        &["in a cycle: cluster → kubernetes → cluster"],
+    );
     assert_has(
         &problems("cluster.env == 'prod'", "cluster.env == 'production'"),
         &["in no wave", "prod/eastus/aks-prod-01:cluster"],
     );
-    let later = problems("needs: [fleet]", "needs: [fleet, {stage: cluster, of: \"cluster.env == 'prod'\"}]");
-    assert_has(&later, &["wave `mgmt` needs a unit of the later wave `prod`"]);
+    let later = problems(
+        "needs: [fleet]",
+        "needs: [fleet, {stage: cluster, of: \"cluster.env == 'prod'\"}]",
+    );
+    assert_has(
+        &later,
+        &["wave `mgmt` needs a unit of the later wave `prod`"],
+    );
     assert_has(
         &problems("{{ cluster.name }}.cluster", "{{ cluster.region }}.cluster"),
         &["resolve to one state", "aks-mgmt-01:cluster, prod/"],
@@ -62,7 +74,10 @@ fn an_order_that_cannot_be_run_is_refused() {
         &["resolve to one state", "aks-mgmt-01:cluster, mgmt/"],
     );
     assert_has(
-        &problems("needs: [cluster]", "needs: [cluster, {stage: cluster, of: 'cluster.name == this.nothing', as: x}]"),
+        &problems(
+            "needs: [cluster]",
+            "needs: [cluster, {stage: cluster, of: 'cluster.name == this.nothing', as: x}]",
+        ),
         &["`this.nothing` is not set"],
     );
 }
@@ -114,13 +129,23 @@ variable "from_file" { type = bool }
 #[test]
 fn what_is_probably_a_mistake_gets_a_warning() {
     let repo = Repo::small_fleet();
-    for file in ["clusters/prod/eastus/new/cluster.yml", "clusters/prod/shallow/cluster.yaml"] {
+    for file in [
+        "clusters/prod/eastus/new/cluster.yml",
+        "clusters/prod/shallow/cluster.yaml",
+    ] {
         repo.write(file, "");
     }
-    repo.append("terraform/stages/0-fleet/main.tf", "data \"terraform_remote_state\" \"other\" {}\n");
+    repo.append(
+        "terraform/stages/0-fleet/main.tf",
+        "data \"terraform_remote_state\" \"other\" {}\n",
+    );
     assert_has(
         &repo.run("check").exits(0).stdout,
-        &["new/cluster.yml: this file is not read", "reads another state", "0 errors, 3 warnings"],
+        &[
+            "new/cluster.yml: this file is not read",
+            "reads another state",
+            "0 errors, 3 warnings",
+        ],
     );
 }
 
@@ -130,6 +155,9 @@ fn problems_come_as_json_too_and_one_that_clusters_share_comes_once() {
     repo.replace("clusters/_defaults.yaml", "\"1.30\"", "1.30");
     let problems = repo.run("check --format json").exits(1).json()["problems"].clone();
     assert_eq!(problems.as_array().unwrap().len(), 1);
-    assert_eq!((&problems[0]["file"], &problems[0]["line"]), (&"clusters/_defaults.yaml".into(), &2.into()));
+    assert_eq!(
+        (&problems[0]["file"], &problems[0]["line"]),
+        (&"clusters/_defaults.yaml".into(), &2.into())
+    );
     assert_eq!(problems[0]["subjects"].as_array().unwrap().len(), 7);
 }

@@ -19,7 +19,9 @@ fn delete(address: &str) -> Json {
 }
 
 fn with(mut entry: Json, pointer: &str, value: Json) -> Json {
-    *pointer.split('/').fold(&mut entry, |holder, key| &mut holder[key]) = value;
+    *pointer
+        .split('/')
+        .fold(&mut entry, |holder, key| &mut holder[key]) = value;
     entry
 }
 
@@ -44,21 +46,33 @@ fn comment(plan: Json) -> String {
 
 fn bump(name: &str, to: &str) -> Json {
     let cluster = |version: &str| json!({"name": name, "kubernetes_version": version, "tags": {"dns": format!("{name}.v{version}.example")}});
-    update("azurerm_kubernetes_cluster.this", cluster("1.30"), cluster(to))
+    update(
+        "azurerm_kubernetes_cluster.this",
+        cluster("1.30"),
+        cluster(to),
+    )
 }
 
 fn fleet(size: usize, changes: impl Fn(usize, &str) -> Vec<Json>) -> String {
     let name = |number| format!("{}-aks-{number:03}", ["prod", "dev"][number % 2]);
-    summarize((0..size).map(|number| (name(number), plan(changes(number, &name(number))))), &[]).exits(0).stdout
+    summarize(
+        (0..size).map(|number| (name(number), plan(changes(number, &name(number))))),
+        &[],
+    )
+    .exits(0)
+    .stdout
 }
 
 #[test]
 fn five_hundred_equal_changes_are_one_and_the_unit_that_also_deletes_comes_first() {
     let text = fleet(500, |number, name| {
-        [Some(bump(name, "1.31")), (number == 333).then(|| delete("azurerm_key_vault.this"))]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            Some(bump(name, "1.31")),
+            (number == 333).then(|| delete("azurerm_key_vault.this")),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     });
     assert!(text.chars().count() < 16_000, "{}", text.len());
     assert_has(
@@ -77,8 +91,13 @@ fn five_hundred_equal_changes_are_one_and_the_unit_that_also_deletes_comes_first
 #[test]
 fn five_hundred_different_changes_fit_and_keep_the_delete_and_the_totals() {
     let text = fleet(500, |number, name| {
-        let updates = (0..20)
-            .map(|item| update(&format!("aws_instance.n{number}_{item}"), json!({"size": 1}), json!({"size": number})));
+        let updates = (0..20).map(|item| {
+            update(
+                &format!("aws_instance.n{number}_{item}"),
+                json!({"size": 1}),
+                json!({"size": number}),
+            )
+        });
         updates
             .chain([bump(name, &format!("1.{number}"))])
             .chain((number == 499).then(|| delete("azurerm_key_vault.this")))
@@ -101,10 +120,17 @@ fn a_different_value_or_action_never_hides_in_a_group() {
     let text = fleet(20, |number, name| match number {
         3 => vec![bump(name, "1.32")],
         4 => vec![
-            with(bump(name, "1.31"), "change/actions", json!(["delete", "create"])),
+            with(
+                bump(name, "1.31"),
+                "change/actions",
+                json!(["delete", "create"]),
+            ),
             update("a.b", json!({"n": 1}), json!({"n": 2})),
         ],
-        _ => vec![bump(name, "1.31"), update("a.b", json!({"n": 1}), json!({"n": 2}))],
+        _ => vec![
+            bump(name, "1.31"),
+            update("a.b", json!({"n": 1}), json!({"n": 2})),
+        ],
     });
     assert_has(
         &text,
@@ -131,7 +157,10 @@ fn units_that_differ_only_in_values_of_their_own_share_one_diff() {
     });
     assert_has(
         &text,
-        &["3 units get this change, each with its own values", "@@ dev-aks-001 @@\n+     cidr: \"10.1.0.0/24\""],
+        &[
+            "3 units get this change, each with its own values",
+            "@@ dev-aks-001 @@\n+     cidr: \"10.1.0.0/24\"",
+        ],
     );
     assert_eq!(text.matches("tier").count(), 1);
 }
@@ -153,11 +182,22 @@ fn an_outlier_shows_the_attribute_that_sets_it_apart_even_among_lookalikes() {
         ],
     );
     let text = fleet(5, |n, _| {
-        vec![update("a.b", before.clone(), json!({"version": "1.31", "nodes": if n == 0 { 3 } else { 5 }}))]
+        vec![update(
+            "a.b",
+            before.clone(),
+            json!({"version": "1.31", "nodes": if n == 0 { 3 } else { 5 }}),
+        )]
     });
-    assert_has(&text, &["except:\n\n```diff\n# does not change nodes of a.b\n```"]);
+    assert_has(
+        &text,
+        &["except:\n\n```diff\n# does not change nodes of a.b\n```"],
+    );
     let text = fleet(5, |n, _| {
-        vec![with(delete("a.db"), "change/before/name", if n == 2 { "live" } else { "scratch" }.into())]
+        vec![with(
+            delete("a.db"),
+            "change/before/name",
+            if n == 2 { "live" } else { "scratch" }.into(),
+        )]
     });
     assert_has(&text, &["1 unit differs", "-     name: \"live\""]);
 }
@@ -174,14 +214,23 @@ fn one_state_with_many_clusters_is_grouped_by_cluster() {
     });
     assert_has(
         &comment(plan(changes)),
-        &["1 cluster differs", "`unit[\"c7\"]`", "8 clusters get this change", "module.cluster[\"‹cluster›\"].x.this"],
+        &[
+            "1 cluster differs",
+            "`unit[\"c7\"]`",
+            "8 clusters get this change",
+            "module.cluster[\"‹cluster›\"].x.this",
+        ],
     );
 }
 
 #[test]
 fn one_small_change_stays_a_few_lines() {
     assert_eq!(
-        comment(plan([update("a.b", json!({"n": 1, "same": true}), json!({"n": 2, "same": true}))])),
+        comment(plan([update(
+            "a.b",
+            json!({"n": 1, "same": true}),
+            json!({"n": 2, "same": true})
+        )])),
         "### ✅ fleetrun: 1 unit changes (1 to update)\n\n#### `unit`\n\n```diff\n! update a.b\n      n: 1 → 2\n```\n"
     );
 }
@@ -190,26 +239,56 @@ fn one_small_change_stays_a_few_lines() {
 fn a_plan_that_does_anything_at_all_is_never_called_unchanged() {
     let idle = || change("a.b", &["no-op"], json!({}), json!({}));
     let cases = [
-        (plan([with(idle(), "change/importing", json!({"id": "x"}))]), "! import a.b"),
-        (plan([with(idle(), "previous_address", json!("a.old"))]), "! move a.b  (moved from a.old)"),
-        (plan([change("a.b", &["forget"], json!({}), Json::Null)]), "no longer managed"),
-        (plan([with(delete("a.b"), "deposed", json!("00ab"))]), "**delete** `a.b` (deposed)"),
-        (plan([change("a.b", &["transmute"], json!({}), json!({}))]), "⚠️ fleetrun: 1 unit changes (1 unknown action)"),
         (
-            with(plan([]), "output_changes/ip", json!({"actions": ["update"], "before": "a", "after": "b"})),
+            plan([with(idle(), "change/importing", json!({"id": "x"}))]),
+            "! import a.b",
+        ),
+        (
+            plan([with(idle(), "previous_address", json!("a.old"))]),
+            "! move a.b  (moved from a.old)",
+        ),
+        (
+            plan([change("a.b", &["forget"], json!({}), Json::Null)]),
+            "no longer managed",
+        ),
+        (
+            plan([with(delete("a.b"), "deposed", json!("00ab"))]),
+            "**delete** `a.b` (deposed)",
+        ),
+        (
+            plan([change("a.b", &["transmute"], json!({}), json!({}))]),
+            "⚠️ fleetrun: 1 unit changes (1 unknown action)",
+        ),
+        (
+            with(
+                plan([]),
+                "output_changes/ip",
+                json!({"actions": ["update"], "before": "a", "after": "b"}),
+            ),
             "value: \"a\" → \"b\"",
         ),
     ];
     for (plan, expected) in cases {
         assert_has(&comment(plan), &["1 unit changes", expected]);
     }
-    assert_has(&comment(plan([idle(), change("data.a.b", &["read"], Json::Null, json!({}))])), &["no changes"]);
+    assert_has(
+        &comment(plan([
+            idle(),
+            change("data.a.b", &["read"], Json::Null, json!({})),
+        ])),
+        &["no changes"],
+    );
 }
 
 #[test]
 fn replacements_drift_checks_and_errors_are_explained() {
     let replace = with(
-        change("a.b", &["create", "delete"], json!({"net": [{"cni": "a"}]}), json!({"net": [{"cni": "b"}]})),
+        change(
+            "a.b",
+            &["create", "delete"],
+            json!({"net": [{"cni": "a"}]}),
+            json!({"net": [{"cni": "b"}]}),
+        ),
         "change/replace_paths",
         json!([["net", 0, "cni"]]),
     );
@@ -219,7 +298,11 @@ fn replacements_drift_checks_and_errors_are_explained() {
         "resource_drift",
         json!([update("a.c", json!({"n": 1}), json!({"n": 5}))]),
     );
-    let drifted = with(drifted, "relevant_attributes", json!([{"resource": "a.c", "attribute": ["n"]}]));
+    let drifted = with(
+        drifted,
+        "relevant_attributes",
+        json!([{"resource": "a.c", "attribute": ["n"]}]),
+    );
     assert_has(
         &comment(drifted.clone()),
         &[
@@ -232,7 +315,12 @@ fn replacements_drift_checks_and_errors_are_explained() {
         ],
     );
     assert_has(
-        &summarize([("unit".into(), with(drifted, "errored", true.into()))], &[]).exits(1).stdout,
+        &summarize(
+            [("unit".into(), with(drifted, "errored", true.into()))],
+            &[],
+        )
+        .exits(1)
+        .stdout,
         &["1 unit failed", "planning failed"],
     );
 }
@@ -243,7 +331,11 @@ fn json_long_lists_and_multi_line_text_get_an_inner_diff() {
         let ports: Json = (1..20).filter(|port| *port != skipped).collect();
         json!({"policy": json!({"Statement": [{"Effect": effect, "Same": 1}]}).to_string(), "values": format!("a: 1\nserver:\n  b: 1\n  replicas: {replicas}\n"), "ports": ports})
     };
-    let text = comment(plan([update("a.b", value("Allow", 2, 0), value("Deny", 3, 5))]));
+    let text = comment(plan([update(
+        "a.b",
+        value("Allow", 2, 0),
+        value("Deny", 3, 5),
+    )]));
     assert_has(
         &text,
         &[
@@ -257,7 +349,11 @@ fn json_long_lists_and_multi_line_text_get_an_inner_diff() {
 #[test]
 fn secrets_are_hidden_where_they_are_marked_and_wherever_else_they_turn_up() {
     let marked = with(
-        update("a.b", json!({"deep": [{"key": "canary-old"}]}), json!({"deep": [{"key": "canary-new"}]})),
+        update(
+            "a.b",
+            json!({"deep": [{"key": "canary-old"}]}),
+            json!({"deep": [{"key": "canary-new"}]}),
+        ),
         "change/after_sensitive",
         json!({"deep": [{"key": true}]}),
     );
@@ -268,12 +364,24 @@ fn secrets_are_hidden_where_they_are_marked_and_wherever_else_they_turn_up() {
         json!({"url": "db://u:canary-new@host", "canary-variable": 1}),
     );
     let variable = with(
-        with(plan([marked]), "variables/v/value", "canary-variable".into()),
+        with(
+            plan([marked]),
+            "variables/v/value",
+            "canary-variable".into(),
+        ),
         "configuration/root_module/variables/v/sensitive",
         true.into(),
     );
-    let text = summarize([("one".into(), variable), ("two".into(), plan([copy]))], &[]).exits(0).stdout;
-    assert_has(&text, &["deep: (sensitive) → (sensitive)", "db://u:(sensitive)@host"]);
+    let text = summarize(
+        [("one".into(), variable), ("two".into(), plan([copy]))],
+        &[],
+    )
+    .exits(0)
+    .stdout;
+    assert_has(
+        &text,
+        &["deep: (sensitive) → (sensitive)", "db://u:(sensitive)@host"],
+    );
     assert_lacks(&text, &["canary"]);
 }
 
@@ -301,10 +409,15 @@ fn settings_hide_chosen_attributes_or_all_values() {
 
 #[test]
 fn a_file_that_is_no_plan_is_refused_by_name() {
-    for content in
-        [json!({"version": 4, "lineage": "x"}), json!([1]), json!({"format_version": "2.0", "resource_changes": []})]
-    {
-        assert_has(&summarize([("odd".into(), content)], &[]).exits(2).stderr, &["cannot read odd.json", "show -json"]);
+    for content in [
+        json!({"version": 4, "lineage": "x"}),
+        json!([1]),
+        json!({"format_version": "2.0", "resource_changes": []}),
+    ] {
+        assert_has(
+            &summarize([("odd".into(), content)], &[]).exits(2).stderr,
+            &["cannot read odd.json", "show -json"],
+        );
     }
 }
 
@@ -315,7 +428,11 @@ fn a_huge_plan_in_multibyte_text_fits_with_its_deletes_first() {
         if n % 10 == 9 {
             delete(&format!("a.gone{n}"))
         } else {
-            update(&format!("a.名{n}"), json!({"a": text, "b": 1}), json!({"a": n.to_string() + &text, "b": text}))
+            update(
+                &format!("a.名{n}"),
+                json!({"a": text, "b": 1}),
+                json!({"a": n.to_string() + &text, "b": text}),
+            )
         }
     });
     let text = comment(plan(changes));
@@ -332,7 +449,8 @@ fn assert_sound(markdown: &str) -> Vec<String> {
     options.extension.table = true;
     options.extension.autolink = true;
     options.extension.strikethrough = true;
-    let allowed_html = regex::Regex::new(r"^(<details><summary>[\w ,:]+</summary>|</details>)\n?$").unwrap();
+    let allowed_html =
+        regex::Regex::new(r"^(<details><summary>[\w ,:]+</summary>|</details>)\n?$").unwrap();
     let arena = comrak::Arena::new();
     let mut headings = Vec::new();
     let mut open = 0;
@@ -343,13 +461,30 @@ fn assert_sound(markdown: &str) -> Vec<String> {
                 "{text:?} in:\n{markdown}"
             ),
             NodeValue::HtmlBlock(html) => {
-                assert!(allowed_html.is_match(&html.literal), "{:?} in:\n{markdown}", html.literal);
-                open += if html.literal.starts_with("<details>") { 1 } else { -1 };
+                assert!(
+                    allowed_html.is_match(&html.literal),
+                    "{:?} in:\n{markdown}",
+                    html.literal
+                );
+                open += if html.literal.starts_with("<details>") {
+                    1
+                } else {
+                    -1
+                };
             }
-            NodeValue::CodeBlock(code) => assert!(code.fenced && code.closed, "an open fence in:\n{markdown}"),
+            NodeValue::CodeBlock(code) => {
+                assert!(code.fenced && code.closed, "an open fence in:\n{markdown}")
+            }
             NodeValue::Heading(_) => headings.push(
                 node.descendants()
-                    .filter_map(|inner| inner.data.borrow().value.text().map(|text| text.to_string()))
+                    .filter_map(|inner| {
+                        inner
+                            .data
+                            .borrow()
+                            .value
+                            .text()
+                            .map(|text| text.to_string())
+                    })
                     .collect(),
             ),
             NodeValue::Document
@@ -397,7 +532,11 @@ fn whatever_the_values_hold_the_structure_stands_and_nobody_is_pinged() {
     let mut rng = fastrand::Rng::with_seed(7);
     for round in 0..120 {
         let secret = format!("canary-{round}\n{{\n\"canary-line\" <{round}>");
-        let mut evil = || (0..rng.usize(..7)).map(|_| *rng.choice(&pieces).unwrap()).collect::<String>();
+        let mut evil = || {
+            (0..rng.usize(..7))
+                .map(|_| *rng.choice(&pieces).unwrap())
+                .collect::<String>()
+        };
         let shared = update(
             &format!("a.b[\"{}\"]", evil()),
             json!({evil(): evil(), "x": [evil()]}),
@@ -414,7 +553,11 @@ fn whatever_the_values_hold_the_structure_stands_and_nobody_is_pinged() {
         });
         let text = summarize(units.collect::<Vec<_>>(), &[]).exits(0).stdout;
         let headings = assert_sound(&text);
-        assert_eq!(headings[1..3], ["Deletes and replacements", "Failed checks"], "{text}");
+        assert_eq!(
+            headings[1..3],
+            ["Deletes and replacements", "Failed checks"],
+            "{text}"
+        );
         assert_has(&text, &["<details><summary>Changed outside Terraform"]);
         assert_lacks(&text, &["canary"]);
     }

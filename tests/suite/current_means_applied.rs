@@ -12,7 +12,11 @@ use crate::support::{
 const NONE: [&str; 0] = [];
 
 fn apply_with(repo: &Repo, name: &str, value: &str) -> Ran {
-    repo.fleetrun(&["apply", "--yes"]).env(name, value).output().unwrap().into()
+    repo.fleetrun(&["apply", "--yes"])
+        .env(name, value)
+        .output()
+        .unwrap()
+        .into()
 }
 
 fn terragrunt(units: &[(&str, &str)]) -> Repo {
@@ -27,14 +31,26 @@ fn terragrunt(units: &[(&str, &str)]) -> Repo {
 #[test]
 fn stray_arguments_are_dropped_or_refused_and_harmless_ones_pass() {
     let repo = Repo::with_stack(THING, "wrapper: [./wrap]\n");
-    repo.script("wrap", "echo \"$TF_CLI_ARGS_plan\" >$HOME/passed; exec \"$@\"");
-    for (name, value) in
-        [("TF_CLI_ARGS_plan", "-var size=9"), ("TF_CLI_ARGS", "-var-file=x"), ("TF_WORKSPACE", "other")]
-    {
-        assert_has(&apply_with(&repo, name, value).exits(1).stdout, &[name, "unset it"]);
+    repo.script(
+        "wrap",
+        "echo \"$TF_CLI_ARGS_plan\" >$HOME/passed; exec \"$@\"",
+    );
+    for (name, value) in [
+        ("TF_CLI_ARGS_plan", "-var size=9"),
+        ("TF_CLI_ARGS", "-var-file=x"),
+        ("TF_WORKSPACE", "other"),
+    ] {
+        assert_has(
+            &apply_with(&repo, name, value).exits(1).stdout,
+            &[name, "unset it"],
+        );
     }
-    let ran =
-        apply_with(&repo, "TF_CLI_ARGS_plan", "-destroy -target 'a.b[\"c d\"]' -parallelism 3 --refresh-only").exits(0);
+    let ran = apply_with(
+        &repo,
+        "TF_CLI_ARGS_plan",
+        "-destroy -target 'a.b[\"c d\"]' -parallelism 3 --refresh-only",
+    )
+    .exits(0);
     assert_has(&ran.stderr, &["-destroy in TF_CLI_ARGS_plan is ignored"]);
     assert_eq!(
         (repo.read("../home/passed").as_str(), repo.events("made")),
@@ -46,11 +62,23 @@ fn stray_arguments_are_dropped_or_refused_and_harmless_ones_pass() {
 fn a_backend_setting_from_the_environment_may_fill_a_gap_and_not_override_the_code() {
     let repo = Repo::with_stack(THING, "");
     repo.write("fleetrun.yaml", "version: 1\nstacks: [{path: live/a}]\n");
-    let setting = format!("-backend-config=path={}", repo.beside("state/given.tfstate").display());
+    let setting = format!(
+        "-backend-config=path={}",
+        repo.beside("state/given.tfstate").display()
+    );
     apply_with(&repo, "TF_CLI_ARGS_init", &setting).exits(0);
     assert_eq!(repo.output("given", "size"), 1);
-    repo.replace("live/a/main.tf", "\"local\" {}", "\"local\" { path = \"own.tfstate\" }");
-    assert_has(&apply_with(&repo, "TF_CLI_ARGS_init", &setting).exits(1).stdout, &["would override the backend"]);
+    repo.replace(
+        "live/a/main.tf",
+        "\"local\" {}",
+        "\"local\" { path = \"own.tfstate\" }",
+    );
+    assert_has(
+        &apply_with(&repo, "TF_CLI_ARGS_init", &setting)
+            .exits(1)
+            .stdout,
+        &["would override the backend"],
+    );
 }
 
 #[test]
@@ -79,8 +107,18 @@ fn leftover_cloud_keys_do_not_reach_a_tool_that_has_a_federated_identity() {
     repo.run("plan").exits(0);
     assert_has(&repo.read("../home/env"), &["AWS_PROFILE=leftover"]);
     runner::federate(&mut repo, &github);
-    assert_has(&repo.run("plan").exits(0).stderr, &["AWS_ACCESS_KEY_ID is ignored"]);
-    assert_has(&repo.read("../home/env"), &["AWS_ROLE_ARN=", "ARM_ACCESS_KEY=meant", "GOOGLE_CREDENTIALS=meant"]);
+    assert_has(
+        &repo.run("plan").exits(0).stderr,
+        &["AWS_ACCESS_KEY_ID is ignored"],
+    );
+    assert_has(
+        &repo.read("../home/env"),
+        &[
+            "AWS_ROLE_ARN=",
+            "ARM_ACCESS_KEY=meant",
+            "GOOGLE_CREDENTIALS=meant",
+        ],
+    );
     assert_lacks(&repo.read("../home/env"), &["leftover"]);
 }
 
@@ -91,9 +129,14 @@ fn a_plan_that_a_wrapper_targets_leaves_the_unit_due() {
             &format!("{THING}resource \"terraform_data\" \"urgent\" {{}}\n"),
             &format!("wrapper: [./wrap]\ntool: {tool}\n"),
         );
-        repo.script("wrap", "test \"$3\" = plan && exec \"$@\" $ONLY; exec \"$@\"");
+        repo.script(
+            "wrap",
+            "test \"$3\" = plan && exec \"$@\" $ONLY; exec \"$@\"",
+        );
         assert_has(
-            &apply_with(&repo, "ONLY", "-target=terraform_data.urgent").exits(1).stdout,
+            &apply_with(&repo, "ONLY", "-target=terraform_data.urgent")
+                .exits(1)
+                .stdout,
             &["only part of the code"],
         );
         repo.run("apply --yes").exits(0);
@@ -103,12 +146,21 @@ fn a_plan_that_a_wrapper_targets_leaves_the_unit_due() {
 
 #[test]
 fn an_error_that_terragrunt_ignores_still_fails_the_plan_or_the_apply() {
-    let repo = terragrunt(&[("a", "errors {\n  ignore \"all\" {\n    ignorable_errors = [\".*\"]\n  }\n}\n")]);
+    let repo = terragrunt(&[(
+        "a",
+        "errors {\n  ignore \"all\" {\n    ignorable_errors = [\".*\"]\n  }\n}\n",
+    )]);
     let gate = "variable \"number\" { default = \"1\" }\nresource \"terraform_data\" \"gate\" {\n  input = tonumber(var.number)\n  \
                 provisioner \"local-exec\" { command = \"test -z \\\"$BUSY\\\"\" }\n}\n";
     repo.append("live/a/main.tf", gate);
-    assert_has(&apply_with(&repo, "TF_VAR_number", "one").exits(1).stdout, &["Invalid function argument"]);
-    assert_has(&apply_with(&repo, "BUSY", "yes").exits(1).stdout, &["local-exec provisioner error"]);
+    assert_has(
+        &apply_with(&repo, "TF_VAR_number", "one").exits(1).stdout,
+        &["Invalid function argument"],
+    );
+    assert_has(
+        &apply_with(&repo, "BUSY", "yes").exits(1).stdout,
+        &["local-exec provisioner error"],
+    );
     assert_eq!(repo.statuses("apply --yes", 0)["live/a"], "applied");
 }
 
@@ -133,11 +185,16 @@ fn a_store_that_was_cut_short_calls_nothing_current() {
     repo.run("apply --yes").exits(0);
     repo.remove("live/a/terraform.tfvars");
     repo.write(".fleetrun/store/db", earlier);
-    let snapshots = fs::read_dir(repo.path(".fleetrun/store")).unwrap().map(|entry| entry.unwrap().path());
+    let snapshots = fs::read_dir(repo.path(".fleetrun/store"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
     for file in snapshots.filter(|file| file.to_string_lossy().contains("snap.")) {
         fs::remove_file(file).unwrap();
     }
-    assert_has(&repo.run("status").exits(0).all(), &["has lost its last writes", "1 behind"]);
+    assert_has(
+        &repo.run("status").exits(0).all(),
+        &["has lost its last writes", "1 behind"],
+    );
     repo.run("apply --yes").exits(0);
     assert_lacks(&repo.run("status").exits(0).all(), &["has lost", "behind"]);
     assert_eq!(repo.output("a", "size"), 1);
@@ -147,8 +204,15 @@ fn a_store_that_was_cut_short_calls_nothing_current() {
 fn a_dependency_that_terragrunt_reads_in_another_workspace_is_refused() {
     let needs = "dependency \"net\" {\n  config_path = \"../net\"\n  mock_outputs = { size = \"mock\" }\n}\ninputs = { name = dependency.net.outputs.size }\n";
     let repo = terragrunt(&[("net", ""), ("app", needs)]);
-    repo.replace("fleetrun.yaml", "stacks:\n", "stacks:\n  - {path: live/app, workspace: prod}\n");
-    assert_has(&repo.run("apply --yes").exits(1).stdout, &["live/app/terragrunt.hcl", "in another workspace"]);
+    repo.replace(
+        "fleetrun.yaml",
+        "stacks:\n",
+        "stacks:\n  - {path: live/app, workspace: prod}\n",
+    );
+    assert_has(
+        &repo.run("apply --yes").exits(1).stdout,
+        &["live/app/terragrunt.hcl", "in another workspace"],
+    );
     assert_eq!(repo.events("made"), ["net"]);
 }
 
@@ -158,8 +222,14 @@ fn mocks_that_terragrunt_falls_back_on_for_any_other_reason_are_not_applied() {
     let repo = terragrunt(&[("net", ""), ("app", needs)]);
     // The dependent's own commands see another store than fleetrun read the outputs from.
     repo.append("fleetrun.yaml", "wrapper: [./wrap]\n");
-    repo.script("wrap", "case $4 in */app) export FLEET_STATE=$HOME ;; esac; exec \"$@\"");
-    assert_has(&apply_with(&repo, "TG_LOG_LEVEL", "error").exits(1).stdout, &["used `mock_outputs`"]);
+    repo.script(
+        "wrap",
+        "case $4 in */app) export FLEET_STATE=$HOME ;; esac; exec \"$@\"",
+    );
+    assert_has(
+        &apply_with(&repo, "TG_LOG_LEVEL", "error").exits(1).stdout,
+        &["used `mock_outputs`"],
+    );
     assert!(!repo.beside("home/events").exists());
 }
 
@@ -176,10 +246,18 @@ fn terragrunt_is_asked_whether_a_unit_and_its_dependencies_are_excluded() {
 #[test]
 fn a_unit_that_terragrunt_would_not_destroy_is_held() {
     let guarded = "prevent_destroy = get_env(\"FORCE\", \"\") == \"\"\n";
-    let repo =
-        terragrunt(&[("guarded", guarded), ("excluded", "exclude {\n  if = true\n  actions = [\"destroy\"]\n}\n")]);
+    let repo = terragrunt(&[
+        ("guarded", guarded),
+        (
+            "excluded",
+            "exclude {\n  if = true\n  actions = [\"destroy\"]\n}\n",
+        ),
+    ]);
     repo.run("apply --yes").exits(0);
     repo.remove("live");
-    assert_has(&repo.run("apply --yes --allow-destroy").exits(1).stdout, &["2 units held", "forbids destroying it"]);
+    assert_has(
+        &repo.run("apply --yes --allow-destroy").exits(1).stdout,
+        &["2 units held", "forbids destroying it"],
+    );
     assert_eq!(repo.events("destroyed"), NONE);
 }

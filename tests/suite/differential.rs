@@ -23,11 +23,17 @@ struct Feature {
 const ALL: &[&str] = &["tofu", "terraform", "terragrunt"];
 const PLAIN: &[&str] = &["tofu", "terraform"];
 const TERRAGRUNT: &[&str] = &["terragrunt"];
-const TAKES_IT: (&str, &str) =
-    ("live/UNIT/NAME.tf", "variable \"NAME\" {}\nresource \"terraform_data\" \"NAME\" { input = var.NAME }\n");
+const TAKES_IT: (&str, &str) = (
+    "live/UNIT/NAME.tf",
+    "variable \"NAME\" {}\nresource \"terraform_data\" \"NAME\" { input = var.NAME }\n",
+);
 const MODULE: &str = "resource \"terraform_data\" \"it\" { input = VALUE }\n";
 
-const fn feature(name: &'static str, tools: &'static [&str], files: &'static [(&str, &str)]) -> Feature {
+const fn feature(
+    name: &'static str,
+    tools: &'static [&str],
+    files: &'static [(&str, &str)],
+) -> Feature {
     Feature { name, tools, files }
 }
 
@@ -78,7 +84,10 @@ const FEATURES: &[Feature] = &[
 const OUTPUT: Feature = feature(
     "out",
     ALL,
-    &[("live/UNIT/NAME.tf", "output \"out\" { value = { v = VALUE, none = null, set = toset([2, 1]) } }\n")],
+    &[(
+        "live/UNIT/NAME.tf",
+        "output \"out\" { value = { v = VALUE, none = null, set = toset([2, 1]) } }\n",
+    )],
 );
 
 struct Fleet {
@@ -91,17 +100,29 @@ struct Fleet {
 impl Fleet {
     fn new(tool: &'static str, rng: &mut fastrand::Rng) -> Self {
         let features = [0, 1, 2].map(|unit| {
-            let needs_another = |feature: &Feature| feature.files.iter().any(|(_, text)| text.contains("PREVIOUS"));
-            let fitting = FEATURES
-                .iter()
-                .filter(|feature| feature.tools.contains(&tool) && (unit > 0 || !needs_another(feature)));
-            fitting.filter(|_| rng.bool()).chain([&OUTPUT]).collect_vec()
+            let needs_another = |feature: &Feature| {
+                feature
+                    .files
+                    .iter()
+                    .any(|(_, text)| text.contains("PREVIOUS"))
+            };
+            let fitting = FEATURES.iter().filter(|feature| {
+                feature.tools.contains(&tool) && (unit > 0 || !needs_another(feature))
+            });
+            fitting
+                .filter(|_| rng.bool())
+                .chain([&OUTPUT])
+                .collect_vec()
         });
         let used = features
             .iter()
             .enumerate()
             .flat_map(|(unit, chosen)| chosen.iter().map(move |feature| (feature.name, unit)));
-        Self { tool, values: used.map(|key| (key, 1)).collect(), features }
+        Self {
+            tool,
+            values: used.map(|key| (key, 1)).collect(),
+            features,
+        }
     }
 
     fn files(&self, unit: usize) -> Vec<(String, String)> {
@@ -109,23 +130,42 @@ impl Fleet {
             let name = feature.name;
             let value = self.values[&(feature.name, unit)];
             let fill = move |text: &str| {
-                let text = text.replace("NAME", name).replace("UNIT", UNITS[unit]).replace("VALUE", &value.to_string());
-                text.replace("PREVIOUS", UNITS[unit.saturating_sub(1)]).replace("IS_ODD", &(value % 2 == 1).to_string())
+                let text = text
+                    .replace("NAME", name)
+                    .replace("UNIT", UNITS[unit])
+                    .replace("VALUE", &value.to_string());
+                text.replace("PREVIOUS", UNITS[unit.saturating_sub(1)])
+                    .replace("IS_ODD", &(value % 2 == 1).to_string())
             };
-            feature.files.iter().map(move |(path, text)| (fill(path), fill(text)))
+            feature
+                .files
+                .iter()
+                .map(move |(path, text)| (fill(path), fill(text)))
         };
         self.features[unit].iter().flat_map(of_feature).collect()
     }
 
     fn parts(&self, unit: usize, kind: &str) -> Vec<String> {
-        self.files(unit).into_iter().filter(|(path, _)| path == kind).map(|(_, text)| text).collect()
+        self.files(unit)
+            .into_iter()
+            .filter(|(path, _)| path == kind)
+            .map(|(_, text)| text)
+            .collect()
     }
 
     fn commit_to(&self, repo: &Repo) {
-        let mut config = format!("version: 1\ntool: {}\nexternal_vars: [states]\nstacks:\n", self.tool);
+        let mut config = format!(
+            "version: 1\ntool: {}\nexternal_vars: [states]\nstacks:\n",
+            self.tool
+        );
         for (unit, name) in UNITS.iter().enumerate() {
-            for (path, text) in self.files(unit).iter().filter(|(path, _)| path.contains(['/', '.'])) {
-                text.strip_prefix("-> ").map_or_else(|| repo.write(path, text), |target| repo.link(path, target));
+            for (path, text) in self
+                .files(unit)
+                .iter()
+                .filter(|(path, _)| path.contains(['/', '.']))
+            {
+                text.strip_prefix("-> ")
+                    .map_or_else(|| repo.write(path, text), |target| repo.link(path, target));
             }
             let mut entry = self.parts(unit, "entry");
             if self.tool == "terragrunt" {
@@ -138,7 +178,9 @@ impl Fleet {
                 );
             } else {
                 repo.write(&format!("live/{name}/backend.tf"), LOCAL);
-                entry.push(format!("backend: {{path: '{{{{ env.FLEET_STATE }}}}/{name}.tfstate'}}"));
+                entry.push(format!(
+                    "backend: {{path: '{{{{ env.FLEET_STATE }}}}/{name}.tfstate'}}"
+                ));
             }
             config += &format!("  - {{path: live/{name}, {}}}\n", entry.join(", "));
         }
@@ -154,14 +196,29 @@ impl Fleet {
             let states = repo.beside("bare-state");
             let run = |arguments: &[&str]| {
                 let mut command = repo.command(self.tool);
-                command.current_dir(repo.beside(&format!("bare/live/{name}"))).args(arguments);
-                Ran::from(command.env("FLEET_STATE", &states).env("TF_VAR_states", &states).output().unwrap()).exits(0);
+                command
+                    .current_dir(repo.beside(&format!("bare/live/{name}")))
+                    .args(arguments);
+                Ran::from(
+                    command
+                        .env("FLEET_STATE", &states)
+                        .env("TF_VAR_states", &states)
+                        .output()
+                        .unwrap(),
+                )
+                .exits(0);
             };
             if self.tool != "terragrunt" {
-                run(&["init", &format!("-backend-config=path={}/{name}.tfstate", states.display())]);
+                run(&[
+                    "init",
+                    &format!("-backend-config=path={}/{name}.tfstate", states.display()),
+                ]);
             }
             let flags = self.parts(unit, "flags");
-            run(&["apply", "-auto-approve"].into_iter().chain(flags.iter().map(String::as_str)).collect_vec());
+            run(&["apply", "-auto-approve"]
+                .into_iter()
+                .chain(flags.iter().map(String::as_str))
+                .collect_vec());
         }
     }
 }
@@ -169,8 +226,13 @@ impl Fleet {
 /// The values, with their types, and without ids.
 fn content(repo: &Repo, folder: &str) -> [Json; 3] {
     UNITS.map(|name| {
-        let state: Json = serde_json::from_str(&repo.read(&format!("../{folder}/{name}.tfstate"))).unwrap();
-        let resources = state["resources"].as_array().unwrap().iter().filter(|resource| resource["mode"] == "managed");
+        let state: Json =
+            serde_json::from_str(&repo.read(&format!("../{folder}/{name}.tfstate"))).unwrap();
+        let resources = state["resources"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|resource| resource["mode"] == "managed");
         let input = |resource: &Json| {
             (
                 format!("{} {}", resource["module"], resource["name"]),
@@ -198,9 +260,17 @@ fn compare(tool: &'static str, seed: u64) {
         fleet.apply_bare(&repo);
         let expected = content(&repo, "bare-state");
         if let Some(before) = before.replace(expected.clone()) {
-            let selected = repo.run("affected --base HEAD~ --format json").exits(0).field("change");
-            for (name, ..) in itertools::izip!(UNITS, before, &expected).filter(|(_, old, new)| old != *new) {
-                assert!(selected.contains_key(&format!("live/{name}")), "{tool}, seed {seed}: {name} was missed");
+            let selected = repo
+                .run("affected --base HEAD~ --format json")
+                .exits(0)
+                .field("change");
+            for (name, ..) in
+                itertools::izip!(UNITS, before, &expected).filter(|(_, old, new)| old != *new)
+            {
+                assert!(
+                    selected.contains_key(&format!("live/{name}")),
+                    "{tool}, seed {seed}: {name} was missed"
+                );
             }
         }
         repo.run("apply --yes").exits(0);

@@ -18,7 +18,10 @@ fn repository() -> (Repo, GitHub) {
     assert_has(&repo.run("doctor").exits(2).stderr, &["there is no token"]);
     repo.set("GH_TOKEN", TOKEN);
     repo.set("GITHUB_API_URL", format!("{}/api/v3", github.url));
-    github.state().settings.insert(String::new(), json!({"default_branch": "main", "owner": {"type": "Organization"}}));
+    github.state().settings.insert(
+        String::new(),
+        json!({"default_branch": "main", "owner": {"type": "Organization"}}),
+    );
     (repo, github)
 }
 
@@ -34,12 +37,22 @@ fn each_fault_comes_with_its_command_and_a_sound_repository_has_none() {
     let only = |name: &str| json!({"total_count": 1, "branch_policies": [{"name": name, "type": "branch"}]});
     let reviewers = json!([{"type": "required_reviewers", "prevent_self_review": true, "reviewers": [{"type": "Team", "reviewer": {"id": 5}}]}]);
     set("environments/prod", json!({"protection_rules": reviewers}));
-    set("environments/read", json!({"deployment_branch_policy": limited}));
+    set(
+        "environments/read",
+        json!({"deployment_branch_policy": limited}),
+    );
     set("environments/read/deployment-branch-policies", only("main"));
-    for path in ["actions/secrets", "actions/organization-secrets", "environments/prod/secrets"] {
+    for path in [
+        "actions/secrets",
+        "actions/organization-secrets",
+        "environments/prod/secrets",
+    ] {
         set(path, secrets(&[]));
     }
-    set("rules/branches/fleetrun-ledger", json!([{"type": "update"}]));
+    set(
+        "rules/branches/fleetrun-ledger",
+        json!([{"type": "update"}]),
+    );
     let said = repo.run("doctor").exits(1).stdout;
     assert_has(
         &said,
@@ -58,23 +71,61 @@ fn each_fault_comes_with_its_command_and_a_sound_repository_has_none() {
             "run `fleetrun workflows`",
         ],
     );
-    for fix in said.lines().filter_map(|line| line.trim().strip_prefix("fix: ")).filter(|fix| fix.contains("gh ")) {
-        assert!(repo.command("sh").args(["-nc", fix]).status().unwrap().success(), "{fix}");
+    for fix in said
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("fix: "))
+        .filter(|fix| fix.contains("gh "))
+    {
+        assert!(
+            repo.command("sh")
+                .args(["-nc", fix])
+                .status()
+                .unwrap()
+                .success(),
+            "{fix}"
+        );
     }
 
     repo.run("workflows").exits(0);
-    set("environments/ask", json!({"protection_rules": reviewers, "deployment_branch_policy": limited}));
-    set("environments/prod", json!({"deployment_branch_policy": limited}));
+    set(
+        "environments/ask",
+        json!({"protection_rules": reviewers, "deployment_branch_policy": limited}),
+    );
+    set(
+        "environments/prod",
+        json!({"deployment_branch_policy": limited}),
+    );
     set("environments/ask/deployment-branch-policies", only("ma*"));
     set("environments/prod/deployment-branch-policies", only("main"));
     set("environments/read", json!({}));
     set("environments/prod/secrets", secrets(&["WRITER"]));
-    set("actions/organization-secrets", secrets(&["FLEETRUN_HANDOFF_KEY"]));
-    set("branches/main", json!({"protection": {"required_status_checks": {"contexts": ["fleetrun-plan"]}}}));
-    set("rules/branches/fleetrun-ledger", json!([{"type": "deletion"}, {"type": "non_fast_forward"}]));
-    set("labels/fleetrun%3Adestroy", json!({"name": "fleetrun:destroy"}));
-    assert_eq!(repo.run("doctor").exits(0).stdout, "Checked acme/fleet: no problems.\n");
-    assert!(github.state().rest_calls.iter().all(|call| call.starts_with("GET ")));
+    set(
+        "actions/organization-secrets",
+        secrets(&["FLEETRUN_HANDOFF_KEY"]),
+    );
+    set(
+        "branches/main",
+        json!({"protection": {"required_status_checks": {"contexts": ["fleetrun-plan"]}}}),
+    );
+    set(
+        "rules/branches/fleetrun-ledger",
+        json!([{"type": "deletion"}, {"type": "non_fast_forward"}]),
+    );
+    set(
+        "labels/fleetrun%3Adestroy",
+        json!({"name": "fleetrun:destroy"}),
+    );
+    assert_eq!(
+        repo.run("doctor").exits(0).stdout,
+        "Checked acme/fleet: no problems.\n"
+    );
+    assert!(
+        github
+            .state()
+            .rest_calls
+            .iter()
+            .all(|call| call.starts_with("GET "))
+    );
 }
 
 #[test]
@@ -83,5 +134,8 @@ fn what_the_token_cannot_see_is_not_called_missing() {
     let said = repo.run("doctor").exits(1).stdout;
     assert_has(&said, &["this token may not list secrets"]);
     assert_lacks(&said, &["is not set"]);
-    assert_has(&repo.run("doctor --repo acme/other").exits(2).stderr, &["cannot read acme/other"]);
+    assert_has(
+        &repo.run("doctor --repo acme/other").exits(2).stderr,
+        &["cannot read acme/other"],
+    );
 }

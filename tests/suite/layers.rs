@@ -9,7 +9,9 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// Each may import from those before it.
-const LAYERS: [&str; 9] = ["model", "repo", "plan", "rollout", "formats", "report", "system", "worker", "app"];
+const LAYERS: [&str; 9] = [
+    "model", "repo", "plan", "rollout", "formats", "report", "system", "worker", "app",
+];
 const PURE_LAYERS: usize = 6;
 const CRATES_WITH_EFFECTS: [&str; 17] = [
     "azure_core",
@@ -61,7 +63,12 @@ impl Visit<'_> for Paths {
 
     fn visit_path(&mut self, path: &syn::Path) {
         if path.segments.len() > 1 {
-            self.0.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
+            self.0.push(
+                path.segments
+                    .iter()
+                    .map(|segment| segment.ident.to_string())
+                    .collect(),
+            );
         }
         syn::visit::visit_path(self, path);
     }
@@ -74,10 +81,25 @@ impl Visit<'_> for Paths {
 fn imports() -> BTreeMap<Module, Vec<Vec<String>>> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let mut imports = BTreeMap::new();
-    for file in LAYERS.iter().flat_map(|layer| walkdir::WalkDir::new(source.join(layer))) {
+    for file in LAYERS
+        .iter()
+        .flat_map(|layer| walkdir::WalkDir::new(source.join(layer)))
+    {
         let file = file.unwrap().into_path();
-        let Some(name) = file.strip_prefix(&source).unwrap().to_str().unwrap().strip_suffix(".rs") else { continue };
-        let module: Module = name.split('/').filter(|part| *part != "mod").map(Into::into).collect();
+        let Some(name) = file
+            .strip_prefix(&source)
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .strip_suffix(".rs")
+        else {
+            continue;
+        };
+        let module: Module = name
+            .split('/')
+            .filter(|part| *part != "mod")
+            .map(Into::into)
+            .collect();
         let mut paths = Paths::default();
         paths.visit_file(&syn::parse_file(&fs::read_to_string(&file).unwrap()).unwrap());
         let from_the_top = |path: Vec<String>| {
@@ -89,7 +111,10 @@ fn imports() -> BTreeMap<Module, Vec<Vec<String>>> {
                 _ => [&[String::new()], &path[..]].concat(),
             }
         };
-        imports.insert(module.clone(), paths.0.into_iter().map(from_the_top).collect());
+        imports.insert(
+            module.clone(),
+            paths.0.into_iter().map(from_the_top).collect(),
+        );
     }
     imports
 }
@@ -105,7 +130,10 @@ fn a_layer_imports_only_from_those_before_it_and_the_pure_ones_from_no_crate_wit
             None => module_layer < PURE_LAYERS && CRATES_WITH_EFFECTS.contains(&path[1].as_str()),
         };
         wrong.extend(
-            paths.iter().filter(is_wrong).map(|path| format!("{} uses {}", module.join("::"), path.join("::"))),
+            paths
+                .iter()
+                .filter(is_wrong)
+                .map(|path| format!("{} uses {}", module.join("::"), path.join("::"))),
         );
     }
     assert_eq!(wrong, [""; 0]);
@@ -116,10 +144,20 @@ fn a_layer_imports_only_from_those_before_it_and_the_pure_ones_from_no_crate_wit
 fn no_modules_import_each_other() {
     let imports = imports();
     let mut edges = BTreeSet::new();
-    for (module, path) in imports.iter().flat_map(|(module, paths)| paths.iter().map(move |path| (module, path))) {
-        let depth = module.iter().zip(path).take_while(|(module_part, path_part)| module_part == path_part).count() + 1;
-        if let (Some(from), Some(to)) = (module.get(..depth), path.get(..depth).filter(|to| imports.contains_key(*to)))
-        {
+    for (module, path) in imports
+        .iter()
+        .flat_map(|(module, paths)| paths.iter().map(move |path| (module, path)))
+    {
+        let depth = module
+            .iter()
+            .zip(path)
+            .take_while(|(module_part, path_part)| module_part == path_part)
+            .count()
+            + 1;
+        if let (Some(from), Some(to)) = (
+            module.get(..depth),
+            path.get(..depth).filter(|to| imports.contains_key(*to)),
+        ) {
             edges.insert((from.join("::"), to.join("::")));
         }
     }
@@ -128,7 +166,8 @@ fn no_modules_import_each_other() {
     loop {
         let before = edges.clone();
         edges.retain(|(from, to)| {
-            before.iter().any(|(_, other)| other == from) && before.iter().any(|(other, _)| other == to)
+            before.iter().any(|(_, other)| other == from)
+                && before.iter().any(|(other, _)| other == to)
         });
         if edges == before {
             break;
@@ -145,7 +184,10 @@ fn no_two_types_have_one_name() {
         if file.extension().is_none_or(|extension| extension != "rs") {
             continue;
         }
-        for item in syn::parse_file(&fs::read_to_string(&file).unwrap()).unwrap().items {
+        for item in syn::parse_file(&fs::read_to_string(&file).unwrap())
+            .unwrap()
+            .items
+        {
             let name = match item {
                 syn::Item::Struct(item) => item.ident,
                 syn::Item::Enum(item) => item.ident,
@@ -153,7 +195,10 @@ fn no_two_types_have_one_name() {
                 syn::Item::Type(item) => item.ident,
                 _ => continue,
             };
-            files_by_name.entry(name.to_string()).or_default().push(file.clone());
+            files_by_name
+                .entry(name.to_string())
+                .or_default()
+                .push(file.clone());
         }
     }
     files_by_name.retain(|_, files| files.len() > 1);

@@ -14,8 +14,15 @@ fn rename(repo: &Repo, from: &str, to: &str) {
 }
 
 fn add_entry(repo: &Repo, from: &str, to: &str) {
-    let start = if repo.read("fleetrun.yaml").contains("\nmoved:") { "" } else { "moved:\n" };
-    repo.append("fleetrun.yaml", &format!("{start}  - {{from: {from}, to: {to}}}\n"));
+    let start = if repo.read("fleetrun.yaml").contains("\nmoved:") {
+        ""
+    } else {
+        "moved:\n"
+    };
+    repo.append(
+        "fleetrun.yaml",
+        &format!("{start}  - {{from: {from}, to: {to}}}\n"),
+    );
 }
 
 #[track_caller]
@@ -55,14 +62,31 @@ fn a_plan_reads_the_old_state_and_an_apply_copies_it_with_its_lineage() {
         assert_eq!(backend.store().states.len(), 1);
 
         repo.run("apply --yes --allow-destroy").exits(0);
-        let state = |name: &str| serde_json::from_slice::<serde_json::Value>(&backend.store().states[name]).unwrap();
+        let state = |name: &str| {
+            serde_json::from_slice::<serde_json::Value>(&backend.store().states[name]).unwrap()
+        };
         let old = state("/a.tfstate");
         let new = state("/b.tfstate");
         assert_eq!(old["lineage"], new["lineage"]);
-        assert_eq!([&old["outputs"]["size"]["value"], &new["outputs"]["size"]["value"]], [1, 2]);
-        assert_eq!(repo.statuses("status", 0), [("b:main".into(), "current".into())].into());
-        assert_eq!(repo.status_line("apply --yes --all --allow-destroy", 0), "no-changes");
-        assert_has(&repo.run("log b:main").exits(0).stdout, &["a:main", "now belongs to b:main"]);
+        assert_eq!(
+            [
+                &old["outputs"]["size"]["value"],
+                &new["outputs"]["size"]["value"]
+            ],
+            [1, 2]
+        );
+        assert_eq!(
+            repo.statuses("status", 0),
+            [("b:main".into(), "current".into())].into()
+        );
+        assert_eq!(
+            repo.status_line("apply --yes --all --allow-destroy", 0),
+            "no-changes"
+        );
+        assert_has(
+            &repo.run("log b:main").exits(0).stdout,
+            &["a:main", "now belongs to b:main"],
+        );
         assert_kept(&repo, &["a"]);
     }
 }
@@ -78,7 +102,10 @@ fn a_state_is_never_copied_over_another() {
     rename(&repo, "a", "b");
     add_entry(&repo, "a", "b");
     repo.commit();
-    assert_has(&repo.run("apply --yes --allow-destroy").exits(1).stdout, &["its own address holds another state"]);
+    assert_has(
+        &repo.run("apply --yes --allow-destroy").exits(1).stdout,
+        &["its own address holds another state"],
+    );
     assert_eq!(repo.states(), before);
 
     repo.remove("../state/b.tfstate");
@@ -95,9 +122,15 @@ fn a_copy_that_the_backend_refuses_loses_nothing_and_is_made_by_the_next_apply()
     add_entry(&repo, "a", "b");
     repo.commit();
     backend.store().refuses_writes = true;
-    assert_eq!(repo.statuses("apply --yes --allow-destroy", 1)["b:main"], "failed");
+    assert_eq!(
+        repo.statuses("apply --yes --allow-destroy", 1)["b:main"],
+        "failed"
+    );
     backend.store().refuses_writes = false;
-    assert_has(&repo.run("exec b:main -- state rm x.y").exits(1).stderr, &["still that of a:main"]);
+    assert_has(
+        &repo.run("exec b:main -- state rm x.y").exits(1).stderr,
+        &["still that of a:main"],
+    );
     repo.run("apply --yes --allow-destroy").exits(0);
     assert_kept(&repo, &["a"]);
 }
@@ -110,15 +143,24 @@ fn renames_of_a_cluster_and_a_stage_add_up_even_without_a_ledger() {
     repo.replace("fleetrun.yaml", "  main:", "  core:");
     add_entry(&repo, "main", "core");
     repo.commit();
-    assert_eq!(repo.statuses("apply --yes --allow-destroy", 0)["c:core"], "no-changes");
+    assert_eq!(
+        repo.statuses("apply --yes --allow-destroy", 0)["c:core"],
+        "no-changes"
+    );
     assert_eq!(repo.output("c", "size"), 1);
     assert_kept(&repo, &["a"]);
 }
 
 #[test]
 fn a_terragrunt_unit_moves_with_its_folder() {
-    let repo = Repo::of(&[("fleetrun.yaml", TERRAGRUNT), ("root.hcl", &remote_state("${path_relative_to_include()}"))]);
-    repo.add_terragrunt_unit("a", "include \"root\" { path = find_in_parent_folders(\"root.hcl\") }\n");
+    let repo = Repo::of(&[
+        ("fleetrun.yaml", TERRAGRUNT),
+        ("root.hcl", &remote_state("${path_relative_to_include()}")),
+    ]);
+    repo.add_terragrunt_unit(
+        "a",
+        "include \"root\" { path = find_in_parent_folders(\"root.hcl\") }\n",
+    );
     repo.commit();
     repo.run("apply --yes").exits(0);
     repo.git(&["mv", "live/a", "live/b"]);
@@ -140,9 +182,19 @@ fn a_plan_that_is_confirmed_at_a_terminal_copies_nothing_until_it_is() {
     add_entry(&repo, "a", "b");
     repo.write("root/terraform.tfvars", "size = 2\n");
     repo.commit();
-    assert_eq!((repo.at_a_terminal(&["apply"], &[("Apply these", "no\n")]).0, repo.states().len()), (Some(1), 1));
+    assert_eq!(
+        (
+            repo.at_a_terminal(&["apply"], &[("Apply these", "no\n")]).0,
+            repo.states().len()
+        ),
+        (Some(1), 1)
+    );
     let (code, screen) = repo.at_a_terminal(&["apply"], &[("Apply these", "yes\n")]);
-    assert_eq!((code, repo.output("b", "size")), (Some(0), 2.into()), "{screen}");
+    assert_eq!(
+        (code, repo.output("b", "size")),
+        (Some(0), 2.into()),
+        "{screen}"
+    );
     assert_kept(&repo, &["a"]);
 }
 
@@ -159,7 +211,10 @@ fn an_entry_with_a_typo_is_refused_before_anything_is_built() {
     ] {
         repo.write("fleetrun.yaml", &config);
         add_entry(&repo, from, to);
-        assert_has(&repo.run("plan --base HEAD").exits(2).all(), &["fleetrun.yaml:9", said]);
+        assert_has(
+            &repo.run("plan --base HEAD").exits(2).all(),
+            &["fleetrun.yaml:9", said],
+        );
     }
 }
 
@@ -167,7 +222,13 @@ fn an_entry_with_a_typo_is_refused_before_anything_is_built() {
 fn a_pull_request_suggests_the_entry_and_its_review_covers_the_apply_on_the_old_state() {
     let team = Team::adopt(Repo::with_clusters(&["a", "z"], THING), "").recorded();
     team.plan(team.open(|repo| rename(repo, "a", "b"))).exits(1);
-    assert_has(&team.github.only_comment(), &["a seems to have moved to b", "moved: [{from: \"a\", to: \"b\"}]"]);
+    assert_has(
+        &team.github.only_comment(),
+        &[
+            "a seems to have moved to b",
+            "moved: [{from: \"a\", to: \"b\"}]",
+        ],
+    );
 
     team.github.state().comments.clear();
     let number = team.propose(|repo| {
@@ -175,11 +236,24 @@ fn a_pull_request_suggests_the_entry_and_its_review_covers_the_apply_on_the_old_
         add_entry(repo, "a", "b");
         repo.write("root/terraform.tfvars", "size = 2\n");
     });
-    assert_lacks(&team.github.only_comment(), &["to create", "to delete", "seems to have", "fleetrun:destroy"]);
+    assert_lacks(
+        &team.github.only_comment(),
+        &[
+            "to create",
+            "to delete",
+            "seems to have",
+            "fleetrun:destroy",
+        ],
+    );
     assert!(!team.repo.beside("state/b.tfstate").exists());
     let mut actions = Actions::of(&team);
     actions.start(team.merge(number), "author");
-    assert_eq!(team.status(), ["b:main current", "z:main current"], "{}", actions.log);
+    assert_eq!(
+        team.status(),
+        ["b:main current", "z:main current"],
+        "{}",
+        actions.log
+    );
     assert_eq!(team.repo.output("b", "size"), 2);
     assert_kept(&team.repo, &["a", "z"]);
 }
@@ -192,9 +266,17 @@ fn a_new_name_does_not_take_a_change_past_its_bake() {
     repo.git(&["mv", "c/prod/b", "c/prod/c"]);
     add_entry(&repo, "prod/b", "prod/c");
     repo.commit();
-    let applied = repo.run("apply --yes --allow-destroy --format json").exits(0);
-    assert_has(applied.unit("prod/c:s")["cause"].as_str().unwrap(), &["has run in staging"]);
-    assert_eq!((repo.live(), repo.states().len()), ("2/1 1/1 1/1".into(), 3));
+    let applied = repo
+        .run("apply --yes --allow-destroy --format json")
+        .exits(0);
+    assert_has(
+        applied.unit("prod/c:s")["cause"].as_str().unwrap(),
+        &["has run in staging"],
+    );
+    assert_eq!(
+        (repo.live(), repo.states().len()),
+        ("2/1 1/1 1/1".into(), 3)
+    );
 }
 
 #[test]
@@ -207,7 +289,10 @@ fn names_that_shift_or_meet_are_refused_or_held_and_change_nothing() {
     for (from, to) in [("b", "c"), ("a", "b")] {
         add_entry(&repo, from, to);
     }
-    assert_has(&repo.run("apply --yes --allow-destroy").exits(2).all(), &["`b` is still there"]);
+    assert_has(
+        &repo.run("apply --yes --allow-destroy").exits(2).all(),
+        &["`b` is still there"],
+    );
 
     for (left, entries) in [("b", &[("a", "b")][..]), ("c", &[("a", "c"), ("b", "c")])] {
         repo.remove("clusters");
@@ -216,8 +301,14 @@ fn names_that_shift_or_meet_are_refused_or_held_and_change_nothing() {
         for (from, to) in entries {
             add_entry(&repo, from, to);
         }
-        assert_has(&repo.run("check --base HEAD").exits(1).stdout, &["each have a state"]);
-        assert_has(&repo.run("apply --yes --allow-destroy").exits(1).stdout, &["holds another state"]);
+        assert_has(
+            &repo.run("check --base HEAD").exits(1).stdout,
+            &["each have a state"],
+        );
+        assert_has(
+            &repo.run("apply --yes --allow-destroy").exits(1).stdout,
+            &["holds another state"],
+        );
     }
     assert_kept(&repo, &["a", "b"]);
 }
@@ -225,8 +316,23 @@ fn names_that_shift_or_meet_are_refused_or_held_and_change_nothing() {
 #[test]
 fn without_a_ledger_neither_exec_nor_a_shallow_clone_builds_a_moved_unit_again() {
     let repo = moved_without_a_ledger();
-    assert_has(&repo.run("exec b:main -- apply -auto-approve").exits(1).stderr, &["still that of a:main"]);
-    repo.git(&["clone", "--quiet", "--depth=1", &format!("file://{}", repo.path("").display()), "../shallow"]);
-    assert_has(&repo.run("-C ../shallow apply --yes").exits(1).stdout, &["git fetch --unshallow"]);
+    assert_has(
+        &repo
+            .run("exec b:main -- apply -auto-approve")
+            .exits(1)
+            .stderr,
+        &["still that of a:main"],
+    );
+    repo.git(&[
+        "clone",
+        "--quiet",
+        "--depth=1",
+        &format!("file://{}", repo.path("").display()),
+        "../shallow",
+    ]);
+    assert_has(
+        &repo.run("-C ../shallow apply --yes").exits(1).stdout,
+        &["git fetch --unshallow"],
+    );
     assert_kept(&repo, &["a"]);
 }

@@ -24,8 +24,13 @@ fn without_origin(team: &Team, work: impl FnOnce()) {
 #[test]
 fn a_pause_without_a_flag_stops_actions() {
     let team = Team::with_two_waves();
-    team.repo.run("rollout pause prod --reason incident").exits(0);
-    assert_has(&team.land(resize(2)).in_one_job().exits(0).stdout, &["was paused by"]);
+    team.repo
+        .run("rollout pause prod --reason incident")
+        .exits(0);
+    assert_has(
+        &team.land(resize(2)).in_one_job().exits(0).stdout,
+        &["was paused by"],
+    );
     assert_eq!(team.repo.status_line("status", 0), "current behind");
 }
 
@@ -36,12 +41,21 @@ fn a_plain_apply_needs_a_reason_the_tip_of_main_and_no_other_code() {
     team.land(resize(2)).in_one_job().exits(0);
     assert_has(&repo.run("apply --yes").exits(2).stderr, &["--reason"]);
     repo.git(&["switch", "--quiet", "--detach", "main~"]);
-    assert_has(&repo.run("apply --yes --reason old").exits(2).stderr, &["only what is on main is applied"]);
+    assert_has(
+        &repo.run("apply --yes --reason old").exits(2).stderr,
+        &["only what is on main is applied"],
+    );
 
     team.push(resize(3));
     repo.write(".git/info/exclude", "override.tf\n");
-    repo.write("prod/override.tf", "variable \"zone\" { default = \"trial\" }\n");
-    assert_has(&repo.run("apply --yes --reason now").exits(2).stderr, &["code that git ignores", "prod/override.tf"]);
+    repo.write(
+        "prod/override.tf",
+        "variable \"zone\" { default = \"trial\" }\n",
+    );
+    assert_has(
+        &repo.run("apply --yes --reason now").exits(2).stderr,
+        &["code that git ignores", "prod/override.tf"],
+    );
     repo.remove("prod/override.tf");
     repo.run("apply --yes --reason now").exits(0);
     assert_eq!(team.status(), ["dev current", "prod current"]);
@@ -54,15 +68,31 @@ fn without_origin_main_is_applied_on_the_last_copy_and_a_pause_fails() {
     team.push(resize(2));
     repo.run("status").exits(0);
     without_origin(&team, || {
-        assert_has(&repo.run("status").exits(0).all(), &["out of reach", "last copy, which is", "1 behind"]);
-        assert_has(&repo.run("rollout pause --reason incident").exits(2).stderr, &["nothing has changed"]);
+        assert_has(
+            &repo.run("status").exits(0).all(),
+            &["out of reach", "last copy, which is", "1 behind"],
+        );
+        assert_has(
+            &repo.run("rollout pause --reason incident").exits(2).stderr,
+            &["nothing has changed"],
+        );
         repo.run("apply --yes --reason outage").exits(0);
         assert_eq!(repo.status_line("status", 0), "current current");
     });
-    assert_has(&repo.run("log").exits(0).all(), &["Sent to origin's ledger", "outage"]);
+    assert_has(
+        &repo.run("log").exits(0).all(),
+        &["Sent to origin's ledger", "outage"],
+    );
     repo.remove(".fleetrun");
     assert_eq!(team.status(), ["dev current", "prod current"]);
-    assert_eq!(repo.run("log prod").exits(0).stdout.matches("outage").count(), 1);
+    assert_eq!(
+        repo.run("log prod")
+            .exits(0)
+            .stdout
+            .matches("outage")
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -73,12 +103,20 @@ fn a_fix_without_origin_is_sent_later_and_keeps_what_actions_did_meanwhile() {
     repo.git(&["fetch", "--quiet"]);
     without_origin(&team, || {
         let fix = "prod -- apply -auto-approve -var zone=hotfix";
-        assert_has(&repo.run(&format!("exec {fix}")).exits(2).stderr, &["--reason"]);
+        assert_has(
+            &repo.run(&format!("exec {fix}")).exits(2).stderr,
+            &["--reason"],
+        );
         repo.run(&format!("exec --reason outage {fix}")).exits(0);
     });
-    team.land(|repo| repo.write("dev/terraform.tfvars", "size = 2\n")).in_one_job().exits(0);
+    team.land(|repo| repo.write("dev/terraform.tfvars", "size = 2\n"))
+        .in_one_job()
+        .exits(0);
     assert_eq!(team.status(), ["dev current", "prod behind"]);
-    assert_has(&team.push_run().in_one_job().exits(1).stdout, &["only a review made since counts"]);
+    assert_has(
+        &team.push_run().in_one_job().exits(1).stdout,
+        &["only a review made since counts"],
+    );
     assert_eq!(team.input("prod", "pool")["zone"], "hotfix");
 }
 
@@ -87,9 +125,21 @@ fn exec_does_not_wait_for_a_soak_and_the_apply_goes_on_after_it() {
     let repo = Repo::promoting("per-change", "", "batches: [1, 100%], soak: 1h");
     repo.set_default("release", 2);
     let log = fs::File::create(repo.beside("log")).unwrap();
-    let apply = repo.fleetrun(&["apply", "--yes"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
-    wait_until("the canary soaks", || repo.read("../log").contains("before the next batch"));
-    assert_eq!(repo.run("exec prod/a:s -- output -raw live").exits(0).stdout, "2/1");
+    let apply = repo
+        .fleetrun(&["apply", "--yes"])
+        .stdout(Stdio::piped())
+        .stderr(log)
+        .spawn()
+        .unwrap();
+    wait_until("the canary soaks", || {
+        repo.read("../log").contains("before the next batch")
+    });
+    assert_eq!(
+        repo.run("exec prod/a:s -- output -raw live")
+            .exits(0)
+            .stdout,
+        "2/1"
+    );
     repo.run("rollout promote prod --reason fine").exits(0);
     Ran::from(apply.wait_with_output().unwrap()).exits(0);
     assert_eq!(repo.live(), "2/1 2/1 2/1");
@@ -98,26 +148,43 @@ fn exec_does_not_wait_for_a_soak_and_the_apply_goes_on_after_it() {
 #[test]
 fn a_unit_is_due_when_an_input_from_outside_git_is_seen_to_differ() {
     let repo = Repo::with_clusters(&["a"], THING);
-    repo.write("fleetrun.yaml", CLUSTERS.replace("{{ label }}", "{{ vars.NAME }}"));
+    repo.write(
+        "fleetrun.yaml",
+        CLUSTERS.replace("{{ label }}", "{{ vars.NAME }}"),
+    );
     repo.write(".gitignore", "*.auto.tfvars\n");
     repo.commit();
     repo.run("apply --yes --var NAME=one").exits(0);
     assert_eq!(repo.status_line("status", 0), "current");
-    assert_has(&repo.run("apply --yes --var NAME=two").exits(0).stdout, &["vars.NAME has changed"]);
+    assert_has(
+        &repo.run("apply --yes --var NAME=two").exits(0).stdout,
+        &["vars.NAME has changed"],
+    );
     assert_eq!(repo.events("made"), ["one", "two"]);
 
     repo.write("root/secrets.auto.tfvars", "size = 2\n");
-    assert_has(&repo.run("why a:main").exits(0).stdout, &["root/secrets.auto.tfvars has changed"]);
+    assert_has(
+        &repo.run("why a:main").exits(0).stdout,
+        &["root/secrets.auto.tfvars has changed"],
+    );
 }
 
 #[test]
 fn a_canary_whose_run_was_killed_still_soaks() {
     let repo = Repo::promoting("per-change", "", "batches: [1, 100%], soak: 1h");
     let verify = "test $FLEETRUN_WAVE = staging || test ! -e ~/pid || kill -9 $(cat ~/pid)";
-    repo.replace("fleetrun.yaml", "    root: tf\n", &format!("    root: tf\n    verify: {verify}\n"));
+    repo.replace(
+        "fleetrun.yaml",
+        "    root: tf\n",
+        &format!("    root: tf\n    verify: {verify}\n"),
+    );
     repo.set_default("release", 2);
     let mut doomed = repo.command("sh");
-    doomed.args(["-c", "echo $$ >~/pid; exec \"$0\" apply --yes --no-wait"]).arg(&repo.binary).output().unwrap();
+    doomed
+        .args(["-c", "echo $$ >~/pid; exec \"$0\" apply --yes --no-wait"])
+        .arg(&repo.binary)
+        .output()
+        .unwrap();
     repo.remove("../home/pid");
     repo.run("apply --yes --no-wait").exits(0);
     assert_eq!(repo.live(), "2/1 2/1 1/1");

@@ -12,13 +12,26 @@ fn a_denial_by_conftest_fails_the_plan_and_blocks_the_apply() {
     repo.write("policy/size.rego", policy);
     repo.write("c/e/a/cluster.yaml", "size: 5\n");
     let comment = repo.run("plan --format markdown").exits(1).stdout;
-    assert_has(&comment, &["Denied by policy", "`too large` — `e/a:s`", "`the west is costly` — `w/b:s`"]);
+    assert_has(
+        &comment,
+        &[
+            "Denied by policy",
+            "`too large` — `e/a:s`",
+            "`the west is costly` — `w/b:s`",
+        ],
+    );
     let html = comrak::markdown_to_html(&comment, &comrak::Options::default());
     assert_has(&html, &["<strong>Cost</strong>", "</blockquote>"]);
     assert_lacks(&comment, &["@all", "<!--"]);
-    assert_eq!(repo.status_line("apply --yes --allow-destroy", 1), "held applied");
+    assert_eq!(
+        repo.status_line("apply --yes --allow-destroy", 1),
+        "held applied"
+    );
     assert_eq!(repo.states().len(), 1);
 
     repo.write("policy/size.rego", "package");
-    assert_has(&repo.run("apply --yes").exits(1).stdout, &["the policies could not be run", "size.rego"]);
+    assert_has(
+        &repo.run("apply --yes").exits(1).stdout,
+        &["the policies could not be run", "size.rego"],
+    );
 }

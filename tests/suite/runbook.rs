@@ -11,9 +11,17 @@ struct Section(VecDeque<&'static str>);
 
 impl Section {
     fn all() -> Vec<(&'static str, Self)> {
-        let sections = include_str!("../../docs/guides/runbook.md").split("\n## ").skip(1);
-        let blocks = |text: &'static str| text.split("```").filter_map(|block| block.strip_prefix("console")).collect();
-        sections.map(|text| (text.lines().next().unwrap(), Self(blocks(text)))).collect()
+        let sections = include_str!("../../docs/guides/runbook.md")
+            .split("\n## ")
+            .skip(1);
+        let blocks = |text: &'static str| {
+            text.split("```")
+                .filter_map(|block| block.strip_prefix("console"))
+                .collect()
+        };
+        sections
+            .map(|text| (text.lines().next().unwrap(), Self(blocks(text))))
+            .collect()
     }
 
     /// The last command of the block must exit with `code`, and the others with 0.
@@ -22,21 +30,42 @@ impl Section {
         let commands: Vec<_> = self.0.pop_front().unwrap().split("\n$ ").skip(1).collect();
         for (position, text) in commands.iter().enumerate() {
             let (line, shown) = text.split_once('\n').unwrap_or((text, ""));
-            let ran = Ran::from(repo.command("sh").args(["-c", &format!("exec 2>&1; {line}")]).output().unwrap());
-            let printed = ran.exits(if position + 1 == commands.len() { code } else { 0 }).stdout;
+            let ran = Ran::from(
+                repo.command("sh")
+                    .args(["-c", &format!("exec 2>&1; {line}")])
+                    .output()
+                    .unwrap(),
+            );
+            let printed = ran
+                .exits(if position + 1 == commands.len() {
+                    code
+                } else {
+                    0
+                })
+                .stdout;
             let printed = console::strip_ansi_codes(&printed);
-            assert!(pattern(shown).is_match(&printed), "$ {line}\n{printed}\nThe page shows:\n{shown}");
+            assert!(
+                pattern(shown).is_match(&printed),
+                "$ {line}\n{printed}\nThe page shows:\n{shown}"
+            );
         }
     }
 }
 
 /// `…` stands for anything. Times, hashes, ports and the width of columns may differ.
 fn pattern(shown: &str) -> Regex {
-    let changing = Regex::new(r"\d{4}\\?-?\d\d\\?-?\d\dT[\d:]+Z|\b[0-9a-f]{7}\b|:\d{4,5}\b").unwrap();
+    let changing =
+        Regex::new(r"\d{4}\\?-?\d\d\\?-?\d\dT[\d:]+Z|\b[0-9a-f]{7}\b|:\d{4,5}\b").unwrap();
     let escaped = regex::escape(shown.trim());
-    let words: Vec<_> =
-        changing.split(&escaped).map(|part| part.split_whitespace().collect::<Vec<_>>().join(r"\s*")).collect();
-    Regex::new(&format!(r"(?s)^\s*{}\s*$", words.join(r"\s*\S+\s*").replace('…', ".*"))).unwrap()
+    let words: Vec<_> = changing
+        .split(&escaped)
+        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(r"\s*"))
+        .collect();
+    Regex::new(&format!(
+        r"(?s)^\s*{}\s*$",
+        words.join(r"\s*\S+\s*").replace('…', ".*")
+    ))
+    .unwrap()
 }
 
 /// The demo fleet on GitHub.
@@ -45,13 +74,30 @@ fn demo(backend: &HttpBackend) -> Team {
     repo.run("init --example demo").exits(0);
     let config = repo.read("fleetrun.yaml");
     let path = Regex::new(r#"path: "\{\{ env.DEMO_STATE.*?\}\}(.*)""#).unwrap();
-    let http = format!(r#"{{address: "{0}$1", lock_address: "{0}$1", unlock_address: "{0}$1"}}"#, backend.url);
-    repo.write("fleetrun.yaml", &*path.replace_all(config.split_once("github:").unwrap().0, http));
+    let http = format!(
+        r#"{{address: "{0}$1", lock_address: "{0}$1", unlock_address: "{0}$1"}}"#,
+        backend.url
+    );
+    repo.write(
+        "fleetrun.yaml",
+        &*path.replace_all(config.split_once("github:").unwrap().0, http),
+    );
     for root in ["fleet", "cluster", "addons"] {
-        repo.replace(&format!("terraform/{root}/main.tf"), "backend \"local\"", "backend \"http\"");
+        repo.replace(
+            &format!("terraform/{root}/main.tf"),
+            "backend \"local\"",
+            "backend \"http\"",
+        );
     }
     repo.remove("clusters/prod/westeurope/prod-04");
-    repo.set("PATH", format!("{}:{}", repo.binary.parent().unwrap().display(), crate::support::path()));
+    repo.set(
+        "PATH",
+        format!(
+            "{}:{}",
+            repo.binary.parent().unwrap().display(),
+            crate::support::path()
+        ),
+    );
     repo.set("TF_CLI_ARGS_plan", "-lock-timeout=0s");
     repo.set("FLEETRUN_HANDOFF_KEY", crate::support::runner::KEY);
     repo.commit();
@@ -68,13 +114,18 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
         repo.git(&["stash", "--quiet"]);
         team.land(|repo| drop(repo.git(&["stash", "pop"])))
     };
-    let state = |name: &str| String::from_utf8_lossy(&backend.store().states[&format!("/{name}.tfstate")]).into_owned();
+    let state = |name: &str| {
+        String::from_utf8_lossy(&backend.store().states[&format!("/{name}.tfstate")]).into_owned()
+    };
     for (title, mut section) in Section::all() {
         repo.git(&["switch", "--quiet", "main"]);
         match title {
             "Look at a unit" => {
                 let mut run = team.land(|repo| {
-                    repo.append("clusters/prod/eastus/prod-01/cluster.yaml", "kubernetes: {version: '1.31'}\n")
+                    repo.append(
+                        "clusters/prod/eastus/prod-01/cluster.yaml",
+                        "kubernetes: {version: '1.31'}\n",
+                    )
                 });
                 for _ in 0..4 {
                     section.run_next(repo, 0);
@@ -88,14 +139,19 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
             }
             "Open a stuck lock" => {
                 let run = team.land(|repo| {
-                    repo.append("clusters/prod/eastus/prod-02/cluster.yaml", "node_pools: {apps: {count: 4}}\n")
+                    repo.append(
+                        "clusters/prod/eastus/prod-02/cluster.yaml",
+                        "node_pools: {apps: {count: 4}}\n",
+                    )
                 });
                 backend.lock("/prod-02/cluster.tfstate", "7d1f0c52");
                 run.in_one_job().exits(1);
                 for _ in 0..2 {
                     section.run_next(repo, 0);
                 }
-                team.dispatch(serde_json::json!({"apply": "true"})).in_one_job().exits(0);
+                team.dispatch(serde_json::json!({"apply": "true"}))
+                    .in_one_job()
+                    .exits(0);
             }
             "Rename or move a unit" => {
                 for _ in 0..2 {
@@ -112,7 +168,10 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
             }
             "Ship a hotfix" => {
                 team.land(|repo| {
-                    repo.append("clusters/prod/eastus/prod-01/cluster.yaml", "ingress: {chart_version: 4.11.2}\n")
+                    repo.append(
+                        "clusters/prod/eastus/prod-01/cluster.yaml",
+                        "ingress: {chart_version: 4.11.2}\n",
+                    )
                 });
                 for _ in 0..3 {
                     section.run_next(repo, 0);
@@ -128,7 +187,11 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
                 section.run_next(repo, 1);
                 backend.store().refuses_writes = false;
                 section.run_next(repo, 0);
-                assert!(team.status().iter().all(|line| line.ends_with(" current")), "{:?}", team.status());
+                assert!(
+                    team.status().iter().all(|line| line.ends_with(" current")),
+                    "{:?}",
+                    team.status()
+                );
             }
             _ => section.run_next(repo, 0),
         }

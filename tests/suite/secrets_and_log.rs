@@ -16,12 +16,25 @@ fn unmarked(api: &str) -> Repo {
     let stages = [stage("api", ""), stage("db", "api"), stage("web", "api")].concat();
     let waves = "waves: [{name: first, stages: [api, db]}, {name: last}]\n";
     let mut repo = Repo::of(&[
-        ("fleetrun.yaml", &format!("version: 1\nexternal_vars: [dsn]\nunreviewed: warn\n{waves}stages:\n{stages}")),
-        ("api/main.tf", &format!("{LOCAL}variable \"dsn\" {{}}\n{api}\n")),
-        ("db/main.tf", &format!("{LOCAL}variable \"dsn\" {{ sensitive = true }}\n")),
+        (
+            "fleetrun.yaml",
+            &format!(
+                "version: 1\nexternal_vars: [dsn]\nunreviewed: warn\n{waves}stages:\n{stages}"
+            ),
+        ),
+        (
+            "api/main.tf",
+            &format!("{LOCAL}variable \"dsn\" {{}}\n{api}\n"),
+        ),
+        (
+            "db/main.tf",
+            &format!("{LOCAL}variable \"dsn\" {{ sensitive = true }}\n"),
+        ),
         (
             "web/main.tf",
-            &format!("{LOCAL}variable \"url\" {{ default = \"\" }}\noutput \"seen\" {{ value = length(var.url) }}\n"),
+            &format!(
+                "{LOCAL}variable \"url\" {{ default = \"\" }}\noutput \"seen\" {{ value = length(var.url) }}\n"
+            ),
         ),
     ]);
     repo.set("TF_VAR_dsn", "canary-dsn");
@@ -30,7 +43,9 @@ fn unmarked(api: &str) -> Repo {
 
 #[test]
 fn a_secret_of_a_unit_that_does_not_run_is_in_no_error_and_no_log() {
-    let ran = unmarked("output \"url\" { value = tonumber(var.dsn) }").run("apply --yes --only api -vv").exits(1);
+    let ran = unmarked("output \"url\" { value = tonumber(var.dsn) }")
+        .run("apply --yes --only api -vv")
+        .exits(1);
     assert_has(&ran.stdout, &["\"(sensitive)\" to number"]);
     assert_lacks(&ran.all(), &["canary"]);
 }
@@ -45,8 +60,17 @@ fn a_secret_that_only_a_later_plan_reveals_is_in_no_ledger_and_no_artifact() {
     let team = Team::adopt(repo, "");
     let log = team.push_run().from(1).exits(0).all();
     assert_eq!(team.repo.output("web", "seen"), 15);
-    let artifacts: String = team.github.state().artifacts.iter().map(|artifact| artifact.text()).collect();
-    assert_lacks(&[log, artifacts, team.ledger_history()].concat(), &["canary-dsn"]);
+    let artifacts: String = team
+        .github
+        .state()
+        .artifacts
+        .iter()
+        .map(|artifact| artifact.text())
+        .collect();
+    assert_lacks(
+        &[log, artifacts, team.ledger_history()].concat(),
+        &["canary-dsn"],
+    );
 }
 
 #[test]
@@ -60,14 +84,18 @@ fn a_secret_that_the_apply_itself_made_is_not_in_its_error() {
 
 #[test]
 fn the_secrets_of_a_wave_and_of_a_backend_are_known() {
-    let wave = "    external_vars: [name]\nwaves: [{name: all, secrets: {plan: {TF_VAR_name: NAME}}}]\n";
+    let wave =
+        "    external_vars: [name]\nwaves: [{name: all, secrets: {plan: {TF_VAR_name: NAME}}}]\n";
     let mut repo = Repo::with_stack(THING, wave);
     repo.set("TF_VAR_name", "canary-wave");
     let planned = repo.run("plan --format markdown").exits(0).all();
     assert_has(&planned, &["terraform_data.thing[\"(sensitive)\"]"]);
 
     let backend = HttpBackend::start();
-    let address = format!("address: '{}", backend.url.replace("//", "//ci:{{ env.GIVEN }}@"));
+    let address = format!(
+        "address: '{}",
+        backend.url.replace("//", "//ci:{{ env.GIVEN }}@")
+    );
     repo.replace("fleetrun.yaml", "path: '{{ env.FLEET_STATE }}", &address);
     repo.replace("live/a/main.tf", "\"local\"", "\"http\"");
     repo.set("GIVEN", "canary-backend%zz");
@@ -82,11 +110,20 @@ fn a_reason_does_not_show_what_feeds_a_secret() {
         &["a"],
         "variable \"name\" { sensitive = true }\nvariable \"all\" {}\nlocals {\n  used = [var.name, var.all]\n}\n",
     );
-    repo.replace("fleetrun.yaml", "cluster.yaml'}", "cluster.yaml', derive: {dsn: 'db://{{ pin }}'}}");
-    repo.replace("fleetrun.yaml", "'{{ label }}'", "'{{ dsn }}', all: '{{ doc }}'");
+    repo.replace(
+        "fleetrun.yaml",
+        "cluster.yaml'}",
+        "cluster.yaml', derive: {dsn: 'db://{{ pin }}'}}",
+    );
+    repo.replace(
+        "fleetrun.yaml",
+        "'{{ label }}'",
+        "'{{ dsn }}', all: '{{ doc }}'",
+    );
     repo.write("clusters/a/cluster.yaml", "pin: canary-old\nsize: 1\n");
     repo.commit();
-    let ran = repo.affected_by(|| repo.write("clusters/a/cluster.yaml", "pin: canary-new\nsize: 2\n"));
+    let ran =
+        repo.affected_by(|| repo.write("clusters/a/cluster.yaml", "pin: canary-new\nsize: 2\n"));
     assert_has(&ran.stdout, &["pin changed", "size 1 → 2"]);
     assert_lacks(&ran.all(), &["canary"]);
 }
@@ -98,8 +135,14 @@ fn an_error_quotes_neither_a_templates_argument_nor_a_line_of_a_var_file() {
         "    vars: {name: '{{ env.GIVEN }}'}\n",
     );
     repo.set("GIVEN", "canary-argument");
-    for call in ["cidrhost(env.GIVEN | upper, 1)", "refuse(\"x\", \"not \" ~ env.GIVEN)"] {
-        repo.write("../other.yaml", repo.read("fleetrun.yaml").replace("env.GIVEN", call));
+    for call in [
+        "cidrhost(env.GIVEN | upper, 1)",
+        "refuse(\"x\", \"not \" ~ env.GIVEN)",
+    ] {
+        repo.write(
+            "../other.yaml",
+            repo.read("fleetrun.yaml").replace("env.GIVEN", call),
+        );
         let said = repo.run("plan --config ../other.yaml").exits(1).all();
         assert_has(&said, &["vars.name"]);
         assert_lacks(&said.to_lowercase(), &["canary"]);
@@ -117,7 +160,13 @@ fn no_format_prints_what_a_runner_would_obey() {
     repo.write("clusters/a/cluster.yaml", "label: '##[error]x'\n");
     for command in ["affected --base HEAD", "plan", "render a --explain"] {
         for format in ["text", "markdown", "json"] {
-            assert_lacks(&repo.run(&format!("{command} --format {format} -v")).exits(0).all(), &["##["]);
+            assert_lacks(
+                &repo
+                    .run(&format!("{command} --format {format} -v"))
+                    .exits(0)
+                    .all(),
+                &["##["],
+            );
         }
     }
     assert_eq!(repo.run("render a").exits(0).json()["label"], "##[error]x");
@@ -143,14 +192,33 @@ fn the_log_shows_decisions_commands_output_and_calls_on_standard_error() {
     );
     assert_lacks(&ran.stderr, &["DEBUG", "canary", "[id="]);
 
-    let with =
-        |name: &str, value: &str| Ran::from(repo.fleetrun(&["plan", "--all"]).env(name, value).output().unwrap());
-    assert_has(&with("FLEETRUN_LOG", "debug").exits(0).stderr, &["DEBUG", "fingerprint"]);
-    assert_has(&with("FLEETRUN_LOG", "loud").exits(2).stderr, &["FLEETRUN_LOG is no level"]);
+    let with = |name: &str, value: &str| {
+        Ran::from(
+            repo.fleetrun(&["plan", "--all"])
+                .env(name, value)
+                .output()
+                .unwrap(),
+        )
+    };
+    assert_has(
+        &with("FLEETRUN_LOG", "debug").exits(0).stderr,
+        &["DEBUG", "fingerprint"],
+    );
+    assert_has(
+        &with("FLEETRUN_LOG", "loud").exits(2).stderr,
+        &["FLEETRUN_LOG is no level"],
+    );
 
     let mut team = Team::adopt(repo, "");
     team.repo.set("RUNNER_DEBUG", 1);
     let log = team.push_run().from(1).exits(0).stderr;
-    assert_has(&log, &["GET /repos/acme/fleet/commits/", "CreateArtifact: 200 OK after", "git ls-remote"]);
+    assert_has(
+        &log,
+        &[
+            "GET /repos/acme/fleet/commits/",
+            "CreateArtifact: 200 OK after",
+            "git ls-remote",
+        ],
+    );
     assert_lacks(&log, &["canary", "sig="]);
 }

@@ -35,14 +35,18 @@ fn edit(repo: &Repo, rng: &mut fastrand::Rng) -> String {
         .unwrap();
     let set = |key: &str, value: serde_json::Value| {
         let mut content: serde_json::Value = serde_yaml::from_str(&repo.read(layer)).unwrap();
-        *key.split('.').fold(&mut content, |holder, key| &mut holder[key]) = value;
+        *key.split('.')
+            .fold(&mut content, |holder, key| &mut holder[key]) = value;
         repo.write(layer, content.to_string());
         format!("{layer}: {key}")
     };
     let swap = |file: &str, pattern: &str, new: String| {
         repo.write(
             file,
-            regex::Regex::new(pattern).unwrap().replace(&repo.read(file), regex::NoExpand(&new)).as_bytes(),
+            regex::Regex::new(pattern)
+                .unwrap()
+                .replace(&repo.read(file), regex::NoExpand(&new))
+                .as_bytes(),
         );
         format!("{file}: {new}")
     };
@@ -60,12 +64,36 @@ fn edit(repo: &Repo, rng: &mut fastrand::Rng) -> String {
         2 => set("teams", serde_json::json!([format!("t{n}")])),
         3 => set("node_pools.system.max_count", n.into()),
         4 => set(["labels.team", "labels.other"][n as usize % 2], n.into()),
-        5 => swap("clusters/_fleet.yaml", r"fleet_root: \S+", format!("fleet_root: n{n}.example")),
-        6 => swap("clusters/_fleet.yaml", r"name: acme\d*", format!("name: acme{n}")),
-        7 => swap("clusters/_fleet.yaml", r"10\.\d+\.48\.0", format!("10.{n}.48.0")),
-        8 => swap("terraform/modules/node-pool/main.tf", r#"os = "\w+""#, format!("os = \"os{n}\"")),
-        9 => swap("terraform/templates/argocd.yaml.tftpl", r"replicas: \d+", format!("replicas: {n}")),
-        10 => swap("terraform/stages/1-cluster/main.tf", r"https://\w+", format!("https://api{n}")),
+        5 => swap(
+            "clusters/_fleet.yaml",
+            r"fleet_root: \S+",
+            format!("fleet_root: n{n}.example"),
+        ),
+        6 => swap(
+            "clusters/_fleet.yaml",
+            r"name: acme\d*",
+            format!("name: acme{n}"),
+        ),
+        7 => swap(
+            "clusters/_fleet.yaml",
+            r"10\.\d+\.48\.0",
+            format!("10.{n}.48.0"),
+        ),
+        8 => swap(
+            "terraform/modules/node-pool/main.tf",
+            r#"os = "\w+""#,
+            format!("os = \"os{n}\""),
+        ),
+        9 => swap(
+            "terraform/templates/argocd.yaml.tftpl",
+            r"replicas: \d+",
+            format!("replicas: {n}"),
+        ),
+        10 => swap(
+            "terraform/stages/1-cluster/main.tf",
+            r"https://\w+",
+            format!("https://api{n}"),
+        ),
         11 => toggle("extra/aks-prod-01.txt".into()),
         12 => toggle(format!("extra/listed/{}", n % 3)),
         13 => toggle(format!("extra/read/{}.yaml", n % 3)),
@@ -78,18 +106,31 @@ fn compare_with_brute_force(seed: u64) {
     let repo = Repo::small_fleet();
     repo.write("terraform/stages/1-cluster/extra.tf", EXTRA);
     repo.write("extra/target.txt", "1");
-    repo.link("terraform/stages/1-cluster/linked.txt", "../../../extra/target.txt");
+    repo.link(
+        "terraform/stages/1-cluster/linked.txt",
+        "../../../extra/target.txt",
+    );
     repo.run("apply --yes").exits(0);
     repo.commit();
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut changed_plans = 0;
     for _ in 0..9 {
-        let edits: Vec<String> = (0..rng.usize(1..3)).map(|_| edit(&repo, &mut rng)).collect();
-        let really_changed: BTreeSet<String> =
-            repo.run("plan --all --format json").exits(0).with("status", "changes").into_iter().collect();
+        let edits: Vec<String> = (0..rng.usize(1..3))
+            .map(|_| edit(&repo, &mut rng))
+            .collect();
+        let really_changed: BTreeSet<String> = repo
+            .run("plan --all --format json")
+            .exits(0)
+            .with("status", "changes")
+            .into_iter()
+            .collect();
         // A downstream unit counts only if the run then finds that it must be planned.
-        let found: BTreeSet<String> =
-            repo.run("plan --base HEAD --format json").exits(0).with("status", "changes").into_iter().collect();
+        let found: BTreeSet<String> = repo
+            .run("plan --base HEAD --format json")
+            .exits(0)
+            .with("status", "changes")
+            .into_iter()
+            .collect();
         assert_eq!(found, really_changed, "seed {seed}, after {edits:?}");
         changed_plans += really_changed.len();
         repo.git(&["reset", "--quiet", "--hard"]);

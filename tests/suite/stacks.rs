@@ -8,7 +8,10 @@ const BACKEND: &str = "terraform {\n  backend \"local\" {}\n}\n";
 /// One root, `live/app`, with this code, and a bystander.
 fn root(code: &str) -> Repo {
     Repo::of(&[
-        ("fleetrun.yaml", "version: 1\nstacks: [{path: 'live/{name}'}]\n"),
+        (
+            "fleetrun.yaml",
+            "version: 1\nstacks: [{path: 'live/{name}'}]\n",
+        ),
         ("live/app/main.tf", &format!("{BACKEND}{code}")),
         ("live/other/main.tf", BACKEND),
     ])
@@ -17,9 +20,21 @@ fn root(code: &str) -> Repo {
 /// The file's coming, change and going each select the root, and the other files select nothing.
 #[track_caller]
 fn assert_reads(repo: &Repo, file: &str, unread: &[&str]) {
-    assert_eq!(repo.selected_by(|| repo.write(file, "a: 1\n")), ["live/app"], "{file} appears");
-    assert_eq!(repo.selected_by(|| repo.write(file, "a: 2\n")), ["live/app"], "{file} changes");
-    assert_eq!(repo.selected_by(|| repo.remove(file)), ["live/app"], "{file} goes");
+    assert_eq!(
+        repo.selected_by(|| repo.write(file, "a: 1\n")),
+        ["live/app"],
+        "{file} appears"
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.write(file, "a: 2\n")),
+        ["live/app"],
+        "{file} changes"
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.remove(file)),
+        ["live/app"],
+        "{file} goes"
+    );
     let write_unread = || {
         for other in unread {
             repo.write(other, file);
@@ -46,25 +61,43 @@ fn paths_are_followed_through_locals_functions_and_loops() {
         }
         "#,
     );
-    for file in ["shared/a.txt", "live/app/b.txt", "shared/d/x.bin", "live/app/default.tftpl", "live/app/f.txt"] {
-        assert_reads(&repo, file, &["shared/z.txt", "live/app/README.md", "live/app/z.tftpl"]);
+    for file in [
+        "shared/a.txt",
+        "live/app/b.txt",
+        "shared/d/x.bin",
+        "live/app/default.tftpl",
+        "live/app/f.txt",
+    ] {
+        assert_reads(
+            &repo,
+            file,
+            &["shared/z.txt", "live/app/README.md", "live/app/z.tftpl"],
+        );
     }
 }
 
 #[test]
 fn a_module_reads_from_its_own_folder_and_from_paths_that_it_is_given() {
-    let repo = root("module \"m\" {\n  source = \"../../modules/m\"\n  policy = { name = \"p\" }\n}\n");
+    let repo =
+        root("module \"m\" {\n  source = \"../../modules/m\"\n  policy = { name = \"p\" }\n}\n");
     let module = r#"
         variable "policy" { type = object({ name = string, folder = optional(string, "policies") }) }
         locals { own = templatefile("${path.module}/own.tftpl", { base = path.module }) }
         output "given" { value = file("${var.policy.folder}/${var.policy.name}.json") }
     "#;
     repo.selected_by(|| {
-        for (file, text) in [("modules/m/main.tf", module), ("modules/m/own.tftpl", "${file(\"${base}/inner.txt\")}")] {
+        for (file, text) in [
+            ("modules/m/main.tf", module),
+            ("modules/m/own.tftpl", "${file(\"${base}/inner.txt\")}"),
+        ] {
             repo.write(file, text);
         }
     });
-    assert_reads(&repo, "live/app/policies/p.json", &["live/app/policies/q.json", "modules/m/README.md"]);
+    assert_reads(
+        &repo,
+        "live/app/policies/p.json",
+        &["live/app/policies/q.json", "modules/m/README.md"],
+    );
     assert_reads(&repo, "modules/m/inner.txt", &["live/app/inner.txt"]);
 }
 
@@ -79,9 +112,19 @@ fn a_fileset_counts_contents_only_where_they_are_read() {
         }
         "#,
     );
-    assert_reads(&repo, "live/app/read/a.yaml", &["live/app/read/a.md", "live/app/read/deep/a.yaml"]);
-    assert_eq!(repo.selected_by(|| repo.write("live/app/listed/deep/a.yml", "1")), ["live/app"]);
-    assert_eq!(repo.selected_by(|| repo.write("live/app/listed/deep/a.yml", "2")), NOTHING);
+    assert_reads(
+        &repo,
+        "live/app/read/a.yaml",
+        &["live/app/read/a.md", "live/app/read/deep/a.yaml"],
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.write("live/app/listed/deep/a.yml", "1")),
+        ["live/app"]
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.write("live/app/listed/deep/a.yml", "2")),
+        NOTHING
+    );
 }
 
 #[test]
@@ -96,16 +139,30 @@ fn folders_that_are_handed_to_a_resource_count_whole() {
         }
         "#,
     );
-    assert_reads(&repo, "charts/web/templates/a.yaml", &["charts/webby/a.yaml"]);
+    assert_reads(
+        &repo,
+        "charts/web/templates/a.yaml",
+        &["charts/webby/a.yaml"],
+    );
     assert_reads(&repo, "live/app/src/lib/a.py", &["live/app/code.zip"]);
 }
 
 #[test]
 fn a_path_that_cannot_be_resolved_widens_to_its_known_part_and_says_so() {
-    let repo = root("locals {\n  a = file(\"${path.module}/envs/${terraform.workspace}.json\")\n}\n");
-    assert_reads(&repo, "live/app/envs/any/thing.json", &["live/app/envs/README.md", "live/app/a.json"]);
-    let reasons = repo.affected_by(|| repo.write("live/app/envs/a.json", "")).reasons("live/app");
-    assert_has(&reasons[0], &["a path that is not known, so all of live/app/envs/**.json counts"]);
+    let repo =
+        root("locals {\n  a = file(\"${path.module}/envs/${terraform.workspace}.json\")\n}\n");
+    assert_reads(
+        &repo,
+        "live/app/envs/any/thing.json",
+        &["live/app/envs/README.md", "live/app/a.json"],
+    );
+    let reasons = repo
+        .affected_by(|| repo.write("live/app/envs/a.json", ""))
+        .reasons("live/app");
+    assert_has(
+        &reasons[0],
+        &["a path that is not known, so all of live/app/envs/**.json counts"],
+    );
 }
 
 #[test]
@@ -121,7 +178,12 @@ fn a_path_that_passes_through_an_unknown_value_is_not_lost() {
         let repo = root(&format!(
             "locals {{\n  a = {read}\n}}\nmodule \"m\" {{\n  source = \"../../m\"\n  for_each = data.x.y.z\n}}\n"
         ));
-        repo.selected_by(|| repo.write("m/main.tf", "output \"path\" { value = \"${path.module}/../v/a.yaml\" }\n"));
+        repo.selected_by(|| {
+            repo.write(
+                "m/main.tf",
+                "output \"path\" { value = \"${path.module}/../v/a.yaml\" }\n",
+            )
+        });
         assert_reads(&repo, "v/a.yaml", &["v/README.md"]);
     }
 }
@@ -139,12 +201,24 @@ fn globs_and_what_a_chart_builds_on_count_and_a_hashed_archive_widens_nothing() 
         }
         "#,
     );
-    repo.selected_by(|| repo.write("charts/web/Chart.yaml", "dependencies:\n  - repository: file://../lib\n"));
+    repo.selected_by(|| {
+        repo.write(
+            "charts/web/Chart.yaml",
+            "dependencies:\n  - repository: file://../lib\n",
+        )
+    });
     for file in ["live/app/manifests/a.yaml", "charts/lib/values.yaml"] {
-        assert_reads(&repo, file, &["live/app/README.md", "live/app/manifests/README.md"]);
+        assert_reads(
+            &repo,
+            file,
+            &["live/app/README.md", "live/app/manifests/README.md"],
+        );
     }
     let ran = repo.affected_by(|| repo.write("live/app/prod.tfvars", ""));
-    assert_has(&ran.stderr, &["live/app/prod.tfvars: this var file changed, and no unit reads it"]);
+    assert_has(
+        &ran.stderr,
+        &["live/app/prod.tfvars: this var file changed, and no unit reads it"],
+    );
 }
 
 #[test]
@@ -161,7 +235,10 @@ fn json_syntax_is_read_like_the_native_one() {
     let code = r#"{"module": {"m": {"source": "../../m"}}, "locals": {"a": "${file(\"a.txt\")}"}}"#;
     repo.selected_by(|| repo.write("live/app/more.tf.json", code));
     assert_reads(&repo, "live/app/a.txt", &["m/README.md"]);
-    assert_eq!(repo.selected_by(|| repo.write("m/main.tf", "")), ["live/app"]);
+    assert_eq!(
+        repo.selected_by(|| repo.write("m/main.tf", "")),
+        ["live/app"]
+    );
 }
 
 #[test]
@@ -173,20 +250,42 @@ fn a_symlink_selects_every_root_that_holds_it() {
     repo.link("live/app/providers.tf", "../../common/providers.tf");
     repo.link("live/other/providers.tf", "../../common/providers.tf");
     repo.selected_by(|| repo.link("live/app/linked", "../../modules/one"));
-    assert_eq!(repo.selected_by(|| repo.write("common/providers.tf", "# new\n")), ["live/app", "live/other"]);
-    assert_eq!(repo.selected_by(|| repo.write("modules/two/main.tf", "# new\n")), NOTHING);
-    assert_eq!(repo.selected_by(|| repo.link("live/app/linked", "../../modules/two")), ["live/app"]);
-    assert_eq!(repo.selected_by(|| repo.write("modules/two/main.tf", "# newer\n")), ["live/app"]);
+    assert_eq!(
+        repo.selected_by(|| repo.write("common/providers.tf", "# new\n")),
+        ["live/app", "live/other"]
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.write("modules/two/main.tf", "# new\n")),
+        NOTHING
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.link("live/app/linked", "../../modules/two")),
+        ["live/app"]
+    );
+    assert_eq!(
+        repo.selected_by(|| repo.write("modules/two/main.tf", "# newer\n")),
+        ["live/app"]
+    );
 }
 
 #[test]
 fn a_module_in_a_submodule_counts_by_its_commit() {
     let repo = root("module \"m\" {\n  source = \"../../vendor/modules/m\"\n}\n");
     for digit in ["1", "2"] {
-        repo.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{},vendor", digit.repeat(40))]);
+        repo.git(&[
+            "update-index",
+            "--add",
+            "--cacheinfo",
+            &format!("160000,{},vendor", digit.repeat(40)),
+        ]);
         repo.git(&["commit", "--quiet", "--message", "pin"]);
     }
-    assert_eq!(repo.run("affected --base HEAD~1 --head HEAD --format json").exits(0).selected(), ["live/app"]);
+    assert_eq!(
+        repo.run("affected --base HEAD~1 --head HEAD --format json")
+            .exits(0)
+            .selected(),
+        ["live/app"]
+    );
 }
 
 #[test]
@@ -196,12 +295,24 @@ fn watch_exclude_and_a_chosen_config_apply_to_both_sides() {
         "../chosen.yaml",
         "version: 1\nstacks: [{path: 'live/{name}', exclude: [live/other/**], watch: ['ansible/{name}/**']}]\n",
     );
-    for file in ["ansible/app/roles/a.yaml", "ansible/other/a.yaml", "live/other/more.tf"] {
+    for file in [
+        "ansible/app/roles/a.yaml",
+        "ansible/other/a.yaml",
+        "live/other/more.tf",
+    ] {
         repo.write(file, "");
     }
-    let ran = repo.run("affected --base HEAD --config ../chosen.yaml --format json").exits(0);
-    assert_eq!(ran.field("change"), [("live/app".into(), "changed".into())].into());
-    assert_eq!(ran.reasons("live/app"), ["ansible/app/roles/a.yaml: added, through `watch: ansible/app/**`"]);
+    let ran = repo
+        .run("affected --base HEAD --config ../chosen.yaml --format json")
+        .exits(0);
+    assert_eq!(
+        ran.field("change"),
+        [("live/app".into(), "changed".into())].into()
+    );
+    assert_eq!(
+        ran.reasons("live/app"),
+        ["ansible/app/roles/a.yaml: added, through `watch: ansible/app/**`"]
+    );
 }
 
 #[test]
@@ -223,13 +334,29 @@ stacks:
         ("net/envs/prod.tfvars", "name = \"large\""),
     ]);
     assert_eq!(
-        repo.affected_by(|| repo.write("net/envs/prod.tfvars", "name = \"huge\"")).field("change"),
+        repo.affected_by(|| repo.write("net/envs/prod.tfvars", "name = \"huge\""))
+            .field("change"),
         [("net:prod".into(), "changed".into())].into()
     );
     let ran = repo.run("apply --yes --jobs 1 --format json").exits(0);
-    assert_eq!(ran.with("status", "applied"), ["app:dev", "app:prod", "net:dev", "net:prod"]);
-    assert!(ran.stderr.find("net:prod") < ran.stderr.find("app:prod"), "{}", ran.stderr);
-    assert_has(&repo.states().concat(), &["small in dev", "huge in prod", "app-dev in dev", "app-prod in prod"]);
+    assert_eq!(
+        ran.with("status", "applied"),
+        ["app:dev", "app:prod", "net:dev", "net:prod"]
+    );
+    assert!(
+        ran.stderr.find("net:prod") < ran.stderr.find("app:prod"),
+        "{}",
+        ran.stderr
+    );
+    assert_has(
+        &repo.states().concat(),
+        &[
+            "small in dev",
+            "huge in prod",
+            "app-dev in dev",
+            "app-prod in prod",
+        ],
+    );
     repo.assert_clean();
 }
 
@@ -247,7 +374,10 @@ fn a_root_that_reads_another_state_waits_until_that_is_applied() {
     "#;
     let repo = Repo::of(&[
         ("fleetrun.yaml", config),
-        ("net/main.tf", &format!("{BACKEND}output \"id\" {{ value = \"one\" }}\n")),
+        (
+            "net/main.tf",
+            &format!("{BACKEND}output \"id\" {{ value = \"one\" }}\n"),
+        ),
         ("app/main.tf", &format!("{BACKEND}{app}")),
     ]);
     repo.run("apply --yes").exits(0);

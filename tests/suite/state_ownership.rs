@@ -19,7 +19,10 @@ fn write_stack(repo: &Repo, folder: &str, key: &str, thing: &str) {
         "variable \"states\" {{ default = \"\" }}\nterraform {{\n  backend \"local\" {{ path = \"${{var.states}}/{key}.tfstate\" }}\n}}\n"
     );
     repo.write(&format!("live/{folder}/backend.tf"), backend);
-    repo.write(&format!("live/{folder}/main.tf"), THING.replace("\"net\"", &format!("\"{thing}\"")));
+    repo.write(
+        &format!("live/{folder}/main.tf"),
+        THING.replace("\"net\"", &format!("\"{thing}\"")),
+    );
 }
 
 fn stacks(names: &[&str]) -> Repo {
@@ -33,7 +36,10 @@ fn stacks(names: &[&str]) -> Repo {
 }
 
 fn copy_state(repo: &Repo, from: &str, to: &str) {
-    repo.write(&format!("../state/{to}.tfstate"), repo.read(&format!("../state/{from}.tfstate")));
+    repo.write(
+        &format!("../state/{to}.tfstate"),
+        repo.read(&format!("../state/{from}.tfstate")),
+    );
 }
 
 /// Leaves the ledger as a release that kept no lineages would have written it.
@@ -42,14 +48,22 @@ fn forget_lineages(repo: &Repo) {
     let units = store.open_tree("units").unwrap();
     for (id, record) in units.iter().map(Result::unwrap) {
         let mut record: Json = serde_json::from_slice(&record).unwrap();
-        assert!(record.as_object_mut().unwrap().insert("state".into(), json!({})).is_some());
+        assert!(
+            record
+                .as_object_mut()
+                .unwrap()
+                .insert("state".into(), json!({}))
+                .is_some()
+        );
         units.insert(id, record.to_string().as_bytes()).unwrap();
     }
     store.flush().unwrap();
     // sled lets go of its lock some time after it is dropped.
     drop((units, store));
     let log = std::fs::File::open(repo.path(".fleetrun/store/db")).unwrap();
-    crate::support::wait_until("the store is free", || log.try_lock().is_ok() && log.unlock().is_ok());
+    crate::support::wait_until("the store is free", || {
+        log.try_lock().is_ok() && log.unlock().is_ok()
+    });
 }
 
 #[test]
@@ -63,11 +77,23 @@ fn a_move_that_keeps_its_state_needs_no_consent() {
             forget_lineages(&repo);
         }
         repo.git(&["mv", "live/net", "live/network"]);
-        repo.append("live/network/main.tf", "resource \"terraform_data\" \"more\" {}\n");
+        repo.append(
+            "live/network/main.tf",
+            "resource \"terraform_data\" \"more\" {}\n",
+        );
         repo.commit();
-        assert_has(&repo.run("apply --yes").exits(0).stdout, &["its state now belongs to live/network"]);
-        assert_eq!(repo.statuses("status", 0), [("live/network".into(), "current".into())].into());
-        assert_eq!([repo.events("made"), repo.events("destroyed")], [vec!["net"], vec![]]);
+        assert_has(
+            &repo.run("apply --yes").exits(0).stdout,
+            &["its state now belongs to live/network"],
+        );
+        assert_eq!(
+            repo.statuses("status", 0),
+            [("live/network".into(), "current".into())].into()
+        );
+        assert_eq!(
+            [repo.events("made"), repo.events("destroyed")],
+            [vec!["net"], vec![]]
+        );
     }
 }
 
@@ -77,9 +103,15 @@ fn the_old_name_is_not_destroyed_while_the_new_one_is_left_out_of_the_run() {
     repo.run("apply --yes").exits(0);
     repo.git(&["mv", "clusters/old", "clusters/new"]);
     copy_state(&repo, "old", "new");
-    assert_has(&repo.run(&format!("{DESTROY} --only old")).exits(0).stdout, &["new:main, which is yet to be applied"]);
+    assert_has(
+        &repo.run(&format!("{DESTROY} --only old")).exits(0).stdout,
+        &["new:main, which is yet to be applied"],
+    );
     repo.run(DESTROY).exits(0);
-    assert_eq!([repo.events("made"), repo.events("destroyed")], [vec!["old"], vec![]]);
+    assert_eq!(
+        [repo.events("made"), repo.events("destroyed")],
+        [vec!["old"], vec![]]
+    );
     assert_eq!(repo.statuses("status", 0).len(), 1);
 }
 
@@ -88,9 +120,15 @@ fn nothing_is_destroyed_while_a_new_units_state_cannot_be_read() {
     let repo = stacks(&["a"]);
     repo.run("apply --yes").exits(0);
     repo.git(&["mv", "live/a", "live/b"]);
-    repo.append("live/b/main.tf", "module \"gone\" { source = \"./gone\" }\n");
+    repo.append(
+        "live/b/main.tf",
+        "module \"gone\" { source = \"./gone\" }\n",
+    );
     assert_has(
-        &repo.run(&format!("{DESTROY} --only live/a")).exits(1).stdout,
+        &repo
+            .run(&format!("{DESTROY} --only live/a"))
+            .exits(1)
+            .stdout,
         &["live/b may have taken its state over"],
     );
     assert_eq!(repo.events("destroyed"), NONE);
@@ -105,11 +143,21 @@ fn a_state_that_is_empty_older_or_another_holds_the_unit_until_it_is_forgotten()
     copy_state(&repo, "a", "backup");
     repo.write("live/a/terraform.tfvars", "size = 2\n");
     repo.run("apply --yes").exits(0);
-    for (key, said) in [("new", "is now empty"), ("backup", "an older copy"), ("other", "another lineage")] {
+    for (key, said) in [
+        ("new", "is now empty"),
+        ("backup", "an older copy"),
+        ("other", "another lineage"),
+    ] {
         write_stack(&repo, "a", key, "a");
-        assert_has(&repo.run(DESTROY).exits(1).stdout, &["1 unit held", said, "fleetrun forget"]);
+        assert_has(
+            &repo.run(DESTROY).exits(1).stdout,
+            &["1 unit held", said, "fleetrun forget"],
+        );
     }
-    assert_eq!([repo.events("made"), repo.events("destroyed")], [vec!["a", "other"], vec![]]);
+    assert_eq!(
+        [repo.events("made"), repo.events("destroyed")],
+        [vec!["a", "other"], vec![]]
+    );
     write_stack(&repo, "a", "backup", "a");
     repo.run("forget live/a").exits(0);
     repo.run("apply --yes").exits(0);
@@ -125,11 +173,20 @@ fn a_ledger_without_lineages_still_guards_against_a_new_key_and_a_copied_unit() 
     assert_has(&repo.run("apply --yes").exits(1).stdout, &["is now empty"]);
     write_stack(&repo, "a", "a", "a");
     write_stack(&repo, "copy", "a", "copy");
-    assert_has(&repo.run("apply --yes").exits(1).stdout, &["belongs to live/a"]);
+    assert_has(
+        &repo.run("apply --yes").exits(1).stdout,
+        &["belongs to live/a"],
+    );
 
     repo.remove(".fleetrun");
-    assert_eq!(repo.statuses("apply --yes --only live/copy", 1)["live/copy"], "held");
-    assert_eq!([repo.events("made"), repo.events("destroyed")], [vec!["a"], vec![]]);
+    assert_eq!(
+        repo.statuses("apply --yes --only live/copy", 1)["live/copy"],
+        "held"
+    );
+    assert_eq!(
+        [repo.events("made"), repo.events("destroyed")],
+        [vec!["a"], vec![]]
+    );
 }
 
 #[test]
@@ -168,14 +225,25 @@ fn a_unit_whose_files_cannot_be_read_is_not_removed() {
     let ran = repo.run(DESTROY).exits(0);
     assert_has(
         &ran.stdout,
-        &["live/broken/backend.tf", "live/linked", "live/dangling/backend.tf", "live/huge/backend.tf"],
+        &[
+            "live/broken/backend.tf",
+            "live/linked",
+            "live/dangling/backend.tf",
+            "live/huge/backend.tf",
+        ],
     );
 
     let fleet = Repo::with_clusters(&["a", "b"], THING);
     fleet.run("apply --yes").exits(0);
     fleet.git(&["mv", "clusters/b/cluster.yaml", "clusters/b/Cluster.yml"]);
-    assert_has(&fleet.run(DESTROY).exits(0).stdout, &["clusters/b/Cluster.yml", "call it cluster.yaml"]);
-    assert_eq!([repo.events("destroyed"), fleet.events("destroyed")], [NONE, NONE]);
+    assert_has(
+        &fleet.run(DESTROY).exits(0).stdout,
+        &["clusters/b/Cluster.yml", "call it cluster.yaml"],
+    );
+    assert_eq!(
+        [repo.events("destroyed"), fleet.events("destroyed")],
+        [NONE, NONE]
+    );
 }
 
 #[test]
@@ -188,7 +256,10 @@ fn in_actions_a_move_to_a_later_wave_needs_no_label_and_a_new_key_is_held() {
     let team = Team::adopt(repo, "").recorded();
     assert_has(&team.ledger_file("units/live%2Fdev.json"), &["\"lineage\""]);
     let mut moved = team.push(|repo| drop(repo.git(&["mv", "live/dev", "live/prod"])));
-    assert_has(&moved.from(1).exits(0).stdout, &["its state now belongs to live/prod"]);
+    assert_has(
+        &moved.from(1).exits(0).stdout,
+        &["its state now belongs to live/prod"],
+    );
     assert_eq!(team.status(), ["live/prod current"]);
 
     let mut rekeyed = team.push(|repo| write_stack(repo, "prod", "prod", "dev"));
@@ -203,8 +274,13 @@ fn in_actions_a_move_to_a_later_wave_needs_no_label_and_a_new_key_is_held() {
         write_stack(repo, "dev", "again", "dev");
     });
     copy_state(&team.repo, "prod", "again");
-    team.dispatch(json!({"apply": "true", "allow-destroy": "true"})).from(1).exits(0);
-    assert_eq!([team.repo.events("made"), team.repo.events("destroyed")], [vec!["dev"], vec![]]);
+    team.dispatch(json!({"apply": "true", "allow-destroy": "true"}))
+        .from(1)
+        .exits(0);
+    assert_eq!(
+        [team.repo.events("made"), team.repo.events("destroyed")],
+        [vec!["dev"], vec![]]
+    );
     assert_eq!(team.status(), ["live/dev current"]);
 }
 
@@ -214,9 +290,19 @@ fn a_state_that_was_migrated_to_a_new_lineage_is_not_destroyed_under_its_old_nam
     repo.run("apply --yes").exits(0);
     repo.git(&["mv", "clusters/old", "clusters/new"]);
     copy_state(&repo, "old", "new");
-    repo.replace("../state/new.tfstate", "\"lineage\":\"", "\"lineage\":\"new-");
-    assert_has(&repo.run(DESTROY).exits(0).stdout, &["its state now belongs to new:main"]);
-    assert_eq!([repo.events("made"), repo.events("destroyed")], [vec!["old"], vec![]]);
+    repo.replace(
+        "../state/new.tfstate",
+        "\"lineage\":\"",
+        "\"lineage\":\"new-",
+    );
+    assert_has(
+        &repo.run(DESTROY).exits(0).stdout,
+        &["its state now belongs to new:main"],
+    );
+    assert_eq!(
+        [repo.events("made"), repo.events("destroyed")],
+        [vec!["old"], vec![]]
+    );
 }
 
 #[test]
@@ -242,7 +328,10 @@ fn a_new_name_is_no_way_round_a_missing_state() {
     repo.run("apply --yes").exits(0);
     repo.git(&["mv", "live/a", "live/b"]);
     repo.set("FLEET_STATE", repo.beside("home").display());
-    assert_has(&repo.run(DESTROY).exits(1).stdout, &["it takes over from live/a, whose state is not there"]);
+    assert_has(
+        &repo.run(DESTROY).exits(1).stdout,
+        &["it takes over from live/a, whose state is not there"],
+    );
     assert!(!repo.beside("home/events").exists());
 }
 
@@ -255,7 +344,13 @@ fn of_two_new_units_on_one_backend_without_locks_one_is_held() {
         repo.write(&format!("live/{name}/backend.tf"), code);
     }
     repo.set("TF_VAR_states", &backend.url);
-    assert_eq!(repo.run("apply --yes --format json").exits(1).with("status", "held").len(), 1);
+    assert_eq!(
+        repo.run("apply --yes --format json")
+            .exits(1)
+            .with("status", "held")
+            .len(),
+        1
+    );
     assert_eq!(repo.events("made").len(), 1);
 }
 
@@ -290,16 +385,27 @@ impl History {
         let key = unit.wrong_key.as_ref().unwrap_or(&unit.key);
         let folder = format!("live/{}", unit.folder);
         write_stack(&self.repo, &unit.folder, key, &unit.thing);
-        self.repo.write(&format!("{folder}/terraform.tfvars"), format!("size = {}\n", self.rng.u8(..2)));
+        self.repo.write(
+            &format!("{folder}/terraform.tfvars"),
+            format!("size = {}\n", self.rng.u8(..2)),
+        );
         // A shared key that shows in the code is refused by `check`, and nothing would run.
         if self.has_plain_addresses && unit.wrong_key.is_none() {
             let path = self.repo.beside(&format!("state/{key}.tfstate"));
-            self.repo.write(&format!("{folder}/backend.tf"), LOCAL.replace("{}", &format!("{{ path = {path:?} }}")));
+            self.repo.write(
+                &format!("{folder}/backend.tf"),
+                LOCAL.replace("{}", &format!("{{ path = {path:?} }}")),
+            );
         }
     }
 
     fn add(&mut self, wrong_key: Option<String>) {
-        let unit = Living { thing: self.name(), folder: self.name(), key: self.name(), wrong_key };
+        let unit = Living {
+            thing: self.name(),
+            folder: self.name(),
+            key: self.name(),
+            wrong_key,
+        };
         self.write(&unit);
         self.living.push(unit);
     }
@@ -308,19 +414,34 @@ impl History {
     fn change(&mut self, position: usize) {
         let old = self.living[position].clone();
         let fresh = self.name();
-        let is_shadowed = self.living.iter().any(|other| other.wrong_key.as_ref() == Some(&old.key));
+        let is_shadowed = self
+            .living
+            .iter()
+            .any(|other| other.wrong_key.as_ref() == Some(&old.key));
         let mut unit = old.clone();
-        let what =
-            ["move", "rename", "re-key", "wrong key", "copy", "copy with its key", "remove"][self.rng.usize(..7)];
+        let what = [
+            "move",
+            "rename",
+            "re-key",
+            "wrong key",
+            "copy",
+            "copy with its key",
+            "remove",
+        ][self.rng.usize(..7)];
         self.told.push(format!("{what} {}", old.folder));
         match what {
             "move" => unit.folder = fresh,
             "rename" | "re-key" if !is_shadowed => {
                 copy_state(&self.repo, &old.key, &fresh);
                 if self.rng.bool() {
-                    fs::remove_file(self.repo.beside(&format!("state/{}.tfstate", old.key))).unwrap();
+                    fs::remove_file(self.repo.beside(&format!("state/{}.tfstate", old.key)))
+                        .unwrap();
                 }
-                unit.folder = if what == "rename" { fresh.clone() } else { unit.folder };
+                unit.folder = if what == "rename" {
+                    fresh.clone()
+                } else {
+                    unit.folder
+                };
                 unit.key = fresh;
             }
             "wrong key" => unit.wrong_key = Some(fresh),
@@ -343,7 +464,8 @@ impl History {
             if self.living[position].wrong_key.is_some() && (is_sure || self.rng.bool()) {
                 self.living[position].wrong_key = None;
                 self.write(&self.living[position].clone());
-                self.told.push(format!("mend {}", self.living[position].folder));
+                self.told
+                    .push(format!("mend {}", self.living[position].folder));
             }
         }
     }
@@ -355,8 +477,14 @@ impl History {
         let made = self.repo.events("made");
         let destroyed = self.repo.events("destroyed");
         let story = self.told.join("\n");
-        assert!(ran.code < 2 && made.windows(2).all(|pair| pair[0] != pair[1]), "made {made:?} in:\n{story}");
-        assert!(destroyed.iter().all(|thing| self.removed.contains(thing)), "destroyed {destroyed:?} in:\n{story}");
+        assert!(
+            ran.code < 2 && made.windows(2).all(|pair| pair[0] != pair[1]),
+            "made {made:?} in:\n{story}"
+        );
+        assert!(
+            destroyed.iter().all(|thing| self.removed.contains(thing)),
+            "destroyed {destroyed:?} in:\n{story}"
+        );
         ran.code
     }
 }
@@ -374,20 +502,29 @@ fn at_random_no_living_unit_loses_a_resource_or_gains_a_second_copy() {
             told: vec![format!("seed {seed}")],
         };
         // All units have the same code, so each new one would be held as a rename of one that is removed.
-        history.repo.append("fleetrun.yaml", "from_scratch: ['*']\n");
+        history
+            .repo
+            .append("fleetrun.yaml", "from_scratch: ['*']\n");
         for _ in 0..3 {
             history.add(None);
         }
         assert_eq!(history.apply(), 0);
         for _ in 0..7 {
             let made = history.repo.events("made");
-            let sound = history.living.iter().filter(|unit| unit.wrong_key.is_none() && made.contains(&unit.thing));
+            let sound = history
+                .living
+                .iter()
+                .filter(|unit| unit.wrong_key.is_none() && made.contains(&unit.thing));
             let mut things: Vec<_> = sound.map(|unit| unit.thing.clone()).collect();
             history.mend(false);
             // One change each: a new name and an empty state at once are a removal and an addition.
             history.rng.shuffle(&mut things);
             for thing in things.iter().take(history.rng.usize(1..4)) {
-                let position = history.living.iter().position(|unit| unit.thing == *thing).unwrap();
+                let position = history
+                    .living
+                    .iter()
+                    .position(|unit| unit.thing == *thing)
+                    .unwrap();
                 history.change(position);
             }
             history.apply();
@@ -395,7 +532,15 @@ fn at_random_no_living_unit_loses_a_resource_or_gains_a_second_copy() {
         history.mend(true);
         assert_eq!(history.apply(), 0, "{}", history.told.join("\n"));
         history.removed.sort();
-        assert_eq!(history.repo.events("destroyed"), history.removed, "{}", history.told.join("\n"));
-        assert_eq!(history.repo.events("made").len(), history.living.len() + history.removed.len());
+        assert_eq!(
+            history.repo.events("destroyed"),
+            history.removed,
+            "{}",
+            history.told.join("\n")
+        );
+        assert_eq!(
+            history.repo.events("made").len(),
+            history.living.len() + history.removed.len()
+        );
     }
 }

@@ -9,7 +9,10 @@ use crate::support::{Repo, assert_has, assert_lacks, team::Team};
 fn tamper(repo: &Repo, name: &str) -> String {
     let file = format!("../state/{name}.tfstate");
     let state = repo.read(&file);
-    repo.write(&file, state.replace("\"zone\":\"a\"", "\"zone\":\"tampered\""));
+    repo.write(
+        &file,
+        state.replace("\"zone\":\"a\"", "\"zone\":\"tampered\""),
+    );
     state
 }
 
@@ -27,10 +30,17 @@ fn a_frozen_cluster_is_behind_and_status_shows_what_each_really_runs() {
     assert_eq!(status.unit("e/a:s")["columns"], json!({"size": 2}));
     let frozen = status.unit("e/b:s");
     assert_eq!(
-        [&frozen["status"], &frozen["commit"], &frozen["columns"]["size"]],
+        [
+            &frozen["status"],
+            &frozen["commit"],
+            &frozen["columns"]["size"]
+        ],
         [&json!("behind"), &json!(first), &json!(1)]
     );
-    assert_has(&repo.run("status").exits(0).stdout, &["2 units, 1 behind, 1 current", "its cluster is frozen"]);
+    assert_has(
+        &repo.run("status").exits(0).stdout,
+        &["2 units, 1 behind, 1 current", "its cluster is frozen"],
+    );
 
     // What is merged and not applied is no drift.
     assert_eq!(repo.status_line("drift", 0), "no-changes no-changes");
@@ -42,7 +52,11 @@ fn a_frozen_cluster_is_behind_and_status_shows_what_each_really_runs() {
 
 #[test]
 fn a_state_edited_behind_our_back_opens_the_drift_issue_and_mending_it_closes_it() {
-    let team = Team::adopt(Repo::with_regions(&["e/a", "e/b"], "", ""), "  drift: '7 5 * * *'\n").recorded();
+    let team = Team::adopt(
+        Repo::with_regions(&["e/a", "e/b"], "", ""),
+        "  drift: '7 5 * * *'\n",
+    )
+    .recorded();
     let look = || team.start("schedule", json!({})).from(1).exits(0);
     let issues = || team.github.state().issues.clone();
     team.push(|repo| repo.write("c/e/b/cluster.yaml", "size: 2\n"));
@@ -50,14 +64,20 @@ fn a_state_edited_behind_our_back_opens_the_drift_issue_and_mending_it_closes_it
     assert_eq!(issues(), []);
     let sound = tamper(&team.repo, "a");
     look();
-    assert_has(&issues()[0].1, &["1 unit drifted", "`e/a:s`", "\"tampered\" → \"a\""]);
+    assert_has(
+        &issues()[0].1,
+        &["1 unit drifted", "`e/a:s`", "\"tampered\" → \"a\""],
+    );
     let other = tamper(&team.repo, "b");
     look();
     assert_has(&issues()[0].1, &["2 clusters need this change"]);
     team.repo.write("../state/a.tfstate", sound);
     team.repo.write("../state/b.tfstate", other);
     look();
-    assert_eq!(issues().iter().map(|(state, _)| state).collect_vec(), ["closed"]);
+    assert_eq!(
+        issues().iter().map(|(state, _)| state).collect_vec(),
+        ["closed"]
+    );
 }
 
 #[test]
@@ -75,9 +95,16 @@ fn the_graph_draws_waves_and_folds_a_large_fleet() {
         ],
     );
     let names = (0..40).map(|number| format!("e/n\"{number}")).collect_vec();
-    let large = Repo::with_regions(&names.iter().map(String::as_str).collect_vec(), "", "waves: [{name: 'a\"b'}]\n")
-        .run("graph")
-        .exits(0)
-        .stdout;
-    assert_eq!(large, "flowchart LR\n  subgraph w0[\"wave a#34;b\"]\n    n0[\"s: 40 units\"]\n  end\n");
+    let large = Repo::with_regions(
+        &names.iter().map(String::as_str).collect_vec(),
+        "",
+        "waves: [{name: 'a\"b'}]\n",
+    )
+    .run("graph")
+    .exits(0)
+    .stdout;
+    assert_eq!(
+        large,
+        "flowchart LR\n  subgraph w0[\"wave a#34;b\"]\n    n0[\"s: 40 units\"]\n  end\n"
+    );
 }

@@ -27,14 +27,21 @@ fn what_a_unit_writes_reaches_its_own_later_runs_and_no_other_unit() {
         output "seen" { value = fileexists("new") ? file("new") : "" }
     "#;
     let repo = Repo::with_clusters(&["a", "b"], code);
-    for (path, text) in [(".gitignore", "ignored\n"), ("root/ignored", "i\n"), ("shared/tracked", "t\n")] {
+    for (path, text) in [
+        (".gitignore", "ignored\n"),
+        ("root/ignored", "i\n"),
+        ("shared/tracked", "t\n"),
+    ] {
         repo.write(path, text);
     }
     repo.commit();
     repo.run("apply --yes --jobs 1").exits(0);
     assert_eq!(repo.events("saw"), ["a i a t a", "b i b t b"]);
     repo.run("apply --yes --all").exits(0);
-    assert_eq!([repo.output("a", "seen"), repo.output("b", "seen")], ["a\n", "b\n"]);
+    assert_eq!(
+        [repo.output("a", "seen"), repo.output("b", "seen")],
+        ["a\n", "b\n"]
+    );
     assert_eq!(repo.read("root/ignored"), "i\n");
     repo.assert_clean();
 }
@@ -65,8 +72,17 @@ fn what_the_bare_tool_applied_in_the_checkout_is_neither_built_again_nor_replace
         "variable \"here\" {}\nresource \"terraform_data\" \"path\" { triggers_replace = var.here }\n",
     );
     let mut bare = repo.command(crate::support::tool("terragrunt"));
-    Ran::from(bare.args(["apply", "-auto-approve"]).current_dir(repo.path("live/a")).output().unwrap()).exits(0);
-    assert_has(&repo.run("apply --yes").exits(1).stdout, &["1 unit held", "replace terraform_data.path (protected)"]);
+    Ran::from(
+        bare.args(["apply", "-auto-approve"])
+            .current_dir(repo.path("live/a"))
+            .output()
+            .unwrap(),
+    )
+    .exits(0);
+    assert_has(
+        &repo.run("apply --yes").exits(1).stdout,
+        &["1 unit held", "replace terraform_data.path (protected)"],
+    );
     repo.run("apply --yes --allow-destroy").exits(0);
     assert_eq!(repo.events("made"), ["a"]);
 }
@@ -78,7 +94,10 @@ fn a_branch_switch_or_an_edit_in_mid_run_changes_nothing() {
         gate,
         "    hooks: {before_apply: sh hook.sh}\nwaves: [{name: first, when: stack.name == 'a'}, {name: last}]\n",
     );
-    repo.write("live/b/main.tf", LOCAL.to_owned() + &output_of("\"committed ${file(\"note\")}\""));
+    repo.write(
+        "live/b/main.tf",
+        LOCAL.to_owned() + &output_of("\"committed ${file(\"note\")}\""),
+    );
     repo.write("hook.sh", "echo hook committed >>$FLEET_STATE/events");
     repo.commit();
     repo.git(&["switch", "--quiet", "--create", "other"]);
@@ -88,8 +107,15 @@ fn a_branch_switch_or_an_edit_in_mid_run_changes_nothing() {
     repo.commit();
     repo.git(&["switch", "--quiet", "main"]);
     repo.write("live/b/note", "early");
-    let running = repo.fleetrun(&["apply", "--yes"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    wait_until("the first wave has begun", || repo.beside("home/begun").exists());
+    let running = repo
+        .fleetrun(&["apply", "--yes"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    wait_until("the first wave has begun", || {
+        repo.beside("home/begun").exists()
+    });
     repo.git(&["switch", "--quiet", "other"]);
     repo.write("live/b/note", "late");
     repo.write("../home/go", "");
@@ -109,7 +135,10 @@ fn paths_are_as_for_the_bare_tool_also_out_of_the_repository() {
     let repo = Repo::with_stack(&code, "");
     repo.write("../beside/main.tf", output_of("path.module"));
     repo.run("apply --yes").exits(0);
-    assert_eq!(repo.output("a", "seen"), json!([".terraform/modules/far", "../../../beside", ".", "repo"]));
+    assert_eq!(
+        repo.output("a", "seen"),
+        json!([".terraform/modules/far", "../../../beside", ".", "repo"])
+    );
 
     repo.append("live/a/main.tf", "output \"here\" { value = path.cwd }\n");
     repo.run("apply --yes").exits(0);
@@ -126,19 +155,33 @@ fn a_local_state_is_where_the_bare_tool_has_it_and_is_read_and_destroyed_there()
         ("live/a/main.tf", &format!("{LOCAL}{THING}")),
         (
             "live/b/main.tf",
-            &(backend("../../../new/b.json") + reads + &output_of("data.terraform_remote_state.a.outputs.size")),
+            &(backend("../../../new/b.json")
+                + reads
+                + &output_of("data.terraform_remote_state.a.outputs.size")),
         ),
     ]);
     repo.run("apply --yes").exits(0);
     repo.write("live/a/terraform.tfvars", "size = 7\n");
     repo.commit();
     repo.run("apply --yes").exits(0);
-    assert_has(&repo.read("../new/b.json").replace(' ', ""), &["\"seen\":{\"value\":7"]);
+    assert_has(
+        &repo.read("../new/b.json").replace(' ', ""),
+        &["\"seen\":{\"value\":7"],
+    );
 
     repo.git(&["rm", "--quiet", "-r", "live"]);
     repo.commit();
-    assert_eq!(repo.run("apply --yes --allow-destroy --format json").exits(0).with("status", "destroyed").len(), 2);
-    assert_eq!([repo.events("made"), repo.events("destroyed")], [["net"], ["net"]]);
+    assert_eq!(
+        repo.run("apply --yes --allow-destroy --format json")
+            .exits(0)
+            .with("status", "destroyed")
+            .len(),
+        2
+    );
+    assert_eq!(
+        [repo.events("made"), repo.events("destroyed")],
+        [["net"], ["net"]]
+    );
     assert_lacks(&repo.read("live/a/terraform.tfstate"), &["terraform_data"]);
 }
 
@@ -151,15 +194,22 @@ fn terragrunt_finds_a_dependencys_state_wherever_that_is_kept() {
     let mut app = "inputs = { name = \"app-${dependency.cached.outputs.size}${dependency.beside.outputs.size}${dependency.given.outputs.size}\" }\n".to_owned();
     for (name, unit_config) in [("cached", ""), ("beside", beside), ("given", "")] {
         repo.add_terragrunt_unit(name, unit_config);
-        app +=
-            &format!("dependency \"{name}\" {{\n  config_path = \"../{name}\"\n  mock_outputs = {{ size = 0 }}\n}}\n");
+        app += &format!(
+            "dependency \"{name}\" {{\n  config_path = \"../{name}\"\n  mock_outputs = {{ size = 0 }}\n}}\n"
+        );
     }
     repo.append("live/given/main.tf", LOCAL);
     repo.add_terragrunt_unit("app", &app);
     repo.commit();
     repo.run("apply --yes").exits(0);
-    assert_eq!(repo.statuses("plan --only live/app", 0)["live/app"], "no-changes");
-    assert_eq!(repo.events("made"), ["app-111", "beside", "cached", "given"]);
+    assert_eq!(
+        repo.statuses("plan --only live/app", 0)["live/app"],
+        "no-changes"
+    );
+    assert_eq!(
+        repo.events("made"),
+        ["app-111", "beside", "cached", "given"]
+    );
     assert!(repo.path("states/beside.tfstate").exists());
     repo.assert_clean();
 }
@@ -171,25 +221,44 @@ fn what_a_hook_writes_after_the_plan_reaches_the_checkout() {
     let repo = Repo::with_stack(THING, hooks);
     repo.run("apply --yes").exits(0);
     assert_eq!(repo.output("a", "size"), 4);
-    assert_eq!(repo.git(&["status", "--porcelain"]), "?? applied.log\n?? cost.txt");
+    assert_eq!(
+        repo.git(&["status", "--porcelain"]),
+        "?? applied.log\n?? cost.txt"
+    );
 }
 
 #[test]
 fn a_job_runs_what_is_committed_with_the_files_that_its_set_up_steps_add() {
-    let repo = Repo::with_stack(&format!("{THING}{}", output_of("\"first\"")), "unreviewed: warn\n");
+    let repo = Repo::with_stack(
+        &format!("{THING}{}", output_of("\"first\"")),
+        "unreviewed: warn\n",
+    );
     let team = Team::adopt(repo, "").recorded();
-    let mut job = team.push(|repo| repo.replace("live/a/main.tf", "first", "second")).job(&[]);
-    team.repo.replace("../workspace/live/a/main.tf", "second", "edited");
-    team.repo.write("../workspace/live/a/job.auto.tfvars", "size = 5\n");
-    assert_has(&Ran::from(job.output().unwrap()).exits(0).stderr, &["an earlier step edited live/a/main.tf"]);
-    assert_eq!([team.repo.output("a", "seen"), team.repo.output("a", "size")], [json!("second"), json!(5)]);
+    let mut job = team
+        .push(|repo| repo.replace("live/a/main.tf", "first", "second"))
+        .job(&[]);
+    team.repo
+        .replace("../workspace/live/a/main.tf", "second", "edited");
+    team.repo
+        .write("../workspace/live/a/job.auto.tfvars", "size = 5\n");
+    assert_has(
+        &Ran::from(job.output().unwrap()).exits(0).stderr,
+        &["an earlier step edited live/a/main.tf"],
+    );
+    assert_eq!(
+        [team.repo.output("a", "seen"), team.repo.output("a", "size")],
+        [json!("second"), json!(5)]
+    );
     assert!(!team.repo.beside("workspace/.fleetrun").exists());
 }
 
 #[test]
 fn an_error_names_the_checkouts_files_and_not_the_copys() {
     let repo = Repo::of(&[("fleetrun.yaml", TERRAGRUNT)]);
-    repo.add_terragrunt_unit("a", "inputs = { name = file(\"${get_terragrunt_dir()}/absent\") }\n");
+    repo.add_terragrunt_unit(
+        "a",
+        "inputs = { name = file(\"${get_terragrunt_dir()}/absent\") }\n",
+    );
     let ran = repo.run("plan").exits(1);
     assert_has(&ran.stdout, &["live/a/terragrunt.hcl"]);
     assert_lacks(&ran.stdout, &[".fleetrun/work"]);

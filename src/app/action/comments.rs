@@ -40,11 +40,16 @@ pub async fn run(step: &Step<'_>, comment: &CommentEvent) -> Result<Exit> {
     };
     let api = step.runner.api()?;
     let repository = format!("/repos/{}", api.repository);
-    let access: Json =
-        match api.get(&format!("{repository}/collaborators/{}/permission", segment(&comment.author))).await {
-            Err(Error::NotFound(_)) => Json::Null,
-            other => other?,
-        };
+    let access: Json = match api
+        .get(&format!(
+            "{repository}/collaborators/{}/permission",
+            segment(&comment.author)
+        ))
+        .await
+    {
+        Err(Error::NotFound(_)) => Json::Null,
+        other => other?,
+    };
     if access["permission"] != "admin" && access["permission"] != "write" {
         terminal::print("The comment's author has no write access, so nothing is done.")?;
         return Ok(Exit::Success);
@@ -53,7 +58,15 @@ pub async fn run(step: &Step<'_>, comment: &CommentEvent) -> Result<Exit> {
     let pull = api.get(&format!("{repository}/pulls/{number}")).await?;
     let done = match asked {
         Ok(asked) => {
-            CommentAction { step, api: &api, config: &config, pull, author: &comment.author }.start(asked).await
+            CommentAction {
+                step,
+                api: &api,
+                config: &config,
+                pull,
+                author: &comment.author,
+            }
+            .start(asked)
+            .await
         }
         Err(cause) => Err(anyhow!(cause)),
     };
@@ -80,42 +93,73 @@ impl CommentAction<'_> {
         let main = self.config.github.branch.as_str();
         let pull = &self.pull;
         let is_merged = pull.merged_at.is_some();
-        ensure!(is_merged || pull.state == "open", "the pull request was closed without a merge");
-        let plan = |only| RunRequest { only, pull: Some(pull.number), ..RunRequest::default() };
-        let apply = |accept| RunRequest { kind: RequestKind::Apply, accept, ..RunRequest::default() };
+        ensure!(
+            is_merged || pull.state == "open",
+            "the pull request was closed without a merge"
+        );
+        let plan = |only| RunRequest {
+            only,
+            pull: Some(pull.number),
+            ..RunRequest::default()
+        };
+        let apply = |accept| RunRequest {
+            kind: RequestKind::Apply,
+            accept,
+            ..RunRequest::default()
+        };
         match (asked, is_merged) {
             (Asked::Plan(only), false) if only.is_empty() => self.run_again("rerun").await,
             (Asked::Retry, false) => self.run_again("rerun-failed-jobs").await,
             (Asked::Plan(only), false) => {
-                let is_ours = pull
-                    .head
-                    .repo
-                    .as_ref()
-                    .is_some_and(|repo| repo.full_name.eq_ignore_ascii_case(&self.api.repository));
-                ensure!(is_ours, "a fork's code is not run with credentials\n  fix: leave the filter out");
+                let is_ours =
+                    pull.head.repo.as_ref().is_some_and(|repo| {
+                        repo.full_name.eq_ignore_ascii_case(&self.api.repository)
+                    });
+                ensure!(
+                    is_ours,
+                    "a fork's code is not run with credentials\n  fix: leave the filter out"
+                );
                 self.dispatch(&pull.head.branch, plan(only), None).await
             }
             (Asked::Plan(only), true) => self.dispatch(main, plan(only), None).await,
             (Asked::Retry, true) => self.dispatch(main, apply(None), None).await,
-            (Asked::Accept(None), true) => self.dispatch(main, apply(Some(self.shown_id().await?)), None).await,
+            (Asked::Accept(None), true) => {
+                self.dispatch(main, apply(Some(self.shown_id().await?)), None)
+                    .await
+            }
             (Asked::Accept(id), true) => self.dispatch(main, apply(id), None).await,
             (Asked::Accept(_), false) => bail!("only a merged pull request has held plans"),
-            (Asked::Command(command), _) => self.dispatch(main, RunRequest::default(), Some(&command)).await,
+            (Asked::Command(command), _) => {
+                self.dispatch(main, RunRequest::default(), Some(&command))
+                    .await
+            }
         }
     }
 
     /// The run keeps the rights that it had, which for a fork are none.
     async fn run_again(&self, how: &str) -> Result<()> {
-        let runs =
-            format!("{}/runs?event=pull_request&head_sha={}", self.workflow(WorkflowKind::Plan), self.pull.head.sha);
+        let runs = format!(
+            "{}/runs?event=pull_request&head_sha={}",
+            self.workflow(WorkflowKind::Plan),
+            self.pull.head.sha
+        );
         let runs: Json = self.api.get(&runs).await?;
-        let run = runs["workflow_runs"][0]["id"].as_u64().context("the last commit has no run to repeat")?;
+        let run = runs["workflow_runs"][0]["id"]
+            .as_u64()
+            .context("the last commit has no run to repeat")?;
         let path = format!("/repos/{}/actions/runs/{run}/{how}", self.api.repository);
-        self.api.call::<Json>(Method::POST, path, Some(&json!({}))).await?;
+        self.api
+            .call::<Json>(Method::POST, path, Some(&json!({})))
+            .await?;
         Ok(())
     }
 
-    async fn dispatch(&self, branch: &str, request: RunRequest, command: Option<&TypedCommand>) -> Result<()> {
+    async fn dispatch(
+        &self,
+        branch: &str,
+        request: RunRequest,
+        command: Option<&TypedCommand>,
+    ) -> Result<()> {
         let request = request.repeated_for(Some(self.author.to_owned()));
         runs::start(
             self.api,
@@ -127,7 +171,11 @@ impl CommentAction<'_> {
     }
 
     fn workflow(&self, kind: WorkflowKind) -> String {
-        format!("/repos/{}/actions/workflows/{}.yml", self.api.repository, workflows::name(&self.config.home, kind))
+        format!(
+            "/repos/{}/actions/workflows/{}.yml",
+            self.api.repository,
+            workflows::name(&self.config.home, kind)
+        )
     }
 
     /// The id of the held plans in this pull request's comment, as the command's author means the plans shown there.
@@ -135,11 +183,23 @@ impl CommentAction<'_> {
         let runner = self.step.runner;
         let number = self.pull.number;
         let project = runner.project();
-        let shown =
-            Thread { api: self.api, number, project, topic: Topic::Rollout, run: runner.run_id() }.find().await?;
-        let last_run =
-            shown.as_ref().map(|found| found.body.split_once(LAST_RUN).map_or(&*found.body, |(_, rest)| rest));
+        let shown = Thread {
+            api: self.api,
+            number,
+            project,
+            topic: Topic::Rollout,
+            run: runner.run_id(),
+        }
+        .find()
+        .await?;
+        let last_run = shown.as_ref().map(|found| {
+            found
+                .body
+                .split_once(LAST_RUN)
+                .map_or(&*found.body, |(_, rest)| rest)
+        });
         let id = last_run.and_then(|text| Some(text.split_once(ACCEPT)?.1.split_once('`')?.0));
-        id.map(HeldId::new).context("this pull request shows no held plan")
+        id.map(HeldId::new)
+            .context("this pull request shows no held plan")
     }
 }

@@ -43,8 +43,14 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
         Some(workspace) if given.directory == Path::new(".") => Path::new(workspace),
         _ => given.directory.as_path(),
     };
-    let config = given.config.clone().or(runner.input("config").map(Into::into));
-    let location = ProjectLocation { directory: start.join(runner.input("directory").unwrap_or(".")), config };
+    let config = given
+        .config
+        .clone()
+        .or(runner.input("config").map(Into::into));
+    let location = ProjectLocation {
+        directory: start.join(runner.input("directory").unwrap_or(".")),
+        config,
+    };
     let event = runner.event()?;
     let input = StepInput::read(runner.input("step"))?;
     let step = match &event {
@@ -56,11 +62,17 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
         match (event, input.name) {
             (WorkflowEvent::Plan(event), Some(Select)) => matrix::select(&step?, &event).await,
             (WorkflowEvent::Plan(event), Some(Plan)) => matrix::plan(&step?, &event).await,
-            (WorkflowEvent::Plan(event), Some(Report) | None) => pull_request::report(&runner, step, &event).await,
-            (WorkflowEvent::Rollout(request), Some(Prepare | Drift | Gate | Wave | Next) | None) => {
-                roll_out(&runner, step, request).await
+            (WorkflowEvent::Plan(event), Some(Report) | None) => {
+                pull_request::report(&runner, step, &event).await
             }
-            (WorkflowEvent::Command(command, request), Some(Prepare | Gate | Wave | Next) | None) => {
+            (
+                WorkflowEvent::Rollout(request),
+                Some(Prepare | Drift | Gate | Wave | Next) | None,
+            ) => roll_out(&runner, step, request).await,
+            (
+                WorkflowEvent::Command(command, request),
+                Some(Prepare | Gate | Wave | Next) | None,
+            ) => {
                 let is_first = input.name != Some(Next) && input.state.is_none();
                 let step = step.and_then(|step| {
                     if is_first {
@@ -73,22 +85,38 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
             (WorkflowEvent::Forget(_), Some(Next)) => Ok(Exit::Success),
             (WorkflowEvent::Forget(units), Some(Prepare) | None) => {
                 let step = step?;
-                rollout::ensure_main_branch(&step, &*step.project.config(&*step.project.tree(None)?)?)?;
-                let name = runner.get("GITHUB_TRIGGERING_ACTOR").or(runner.get("GITHUB_ACTOR")).map(str::to_owned);
+                rollout::ensure_main_branch(
+                    &step,
+                    &*step.project.config(&*step.project.tree(None)?)?,
+                )?;
+                let name = runner
+                    .get("GITHUB_TRIGGERING_ACTOR")
+                    .or(runner.get("GITHUB_ACTOR"))
+                    .map(str::to_owned);
                 let ledger = LedgerLocation::Origin(step.project.branch()?);
-                let actor = Actor { name, run: runner.run_url(), ..Actor::default() };
+                let actor = Actor {
+                    name,
+                    run: runner.run_url(),
+                    ..Actor::default()
+                };
                 forget::run(&step.project, &ledger, &units, actor)
             }
             (WorkflowEvent::Comment(comment), None) => comments::run(&step?, &comment).await,
             (_, Some(_)) => {
-                bail!("this step is not for this event\n  fix: run `fleetrun workflows`, or remove the `step` input")
+                bail!(
+                    "this step is not for this event\n  fix: run `fleetrun workflows`, or remove the `step` input"
+                )
             }
         }
     })
 }
 
 /// Any error is shown as a report, even an error in setting up the step.
-async fn roll_out(runner: &Runner<'_>, step: Result<Step<'_>>, request: RunRequest) -> Result<Exit> {
+async fn roll_out(
+    runner: &Runner<'_>,
+    step: Result<Step<'_>>,
+    request: RunRequest,
+) -> Result<Exit> {
     let result = match step {
         Ok(step) => rollout::run(&step, request).await,
         Err(error) => Err(error),

@@ -12,7 +12,11 @@ use crate::{
     system::github::{artifacts::Artifacts, event::PlanEvent, runner::Runner},
 };
 
-pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, event: &PlanEvent) -> Result<Exit> {
+pub async fn report(
+    runner: &Runner<'_>,
+    step: Result<Step<'_>>,
+    event: &PlanEvent,
+) -> Result<Exit> {
     let made = match step {
         Ok(step) => make_report(&step, event).await,
         Err(error) => Err(error),
@@ -33,9 +37,9 @@ pub async fn report(runner: &Runner<'_>, step: Result<Step<'_>>, event: &PlanEve
         if let Some(reviews) = reviews {
             match store_reviews(runner, head, *number, &reviews).await {
                 Ok(line) => hidden = line,
-                Err(error) => {
-                    output::warn(&format!("The review was not stored, so the apply will hold these plans: {error:#}"))?
-                }
+                Err(error) => output::warn(&format!(
+                    "The review was not stored, so the apply will hold these plans: {error:#}"
+                ))?,
             }
         }
     }
@@ -54,15 +58,38 @@ async fn make_report(step: &Step<'_>, event: &PlanEvent) -> Result<(Report, Revi
     let base = step.base(event)?;
     let (report, reviews) = match step.input.name {
         Some(_) => matrix::report(step, event).await?,
-        None => plan::for_review(&step.project, &base, &step.options, step.handoff()?.hash_key()).await?,
+        None => {
+            plan::for_review(
+                &step.project,
+                &base,
+                &step.options,
+                step.handoff()?.hash_key(),
+            )
+            .await?
+        }
     };
     let home = &step.project.home;
-    let place = if home.is_top() { String::new() } else { format!(" -C {home}") };
-    Ok((Report { command: Some(format!("fleetrun plan{place} --base {}", base.short())), ..report }, reviews))
+    let place = if home.is_top() {
+        String::new()
+    } else {
+        format!(" -C {home}")
+    };
+    Ok((
+        Report {
+            command: Some(format!("fleetrun plan{place} --base {}", base.short())),
+            ..report
+        },
+        reviews,
+    ))
 }
 
 /// GitHub Enterprise Server has no artifact service. There this returns a line that keeps the reviews in the comment.
-async fn store_reviews(runner: &Runner<'_>, head: &CommitId, pull: PullNumber, reviews: &Reviews) -> Result<String> {
+async fn store_reviews(
+    runner: &Runner<'_>,
+    head: &CommitId,
+    pull: PullNumber,
+    reviews: &Reviews,
+) -> Result<String> {
     let file = review::write(head, Some(pull), reviews)?;
     let Some(artifacts) = Artifacts::of(runner)? else {
         let line = review::as_line(&file)?;
@@ -73,6 +100,9 @@ async fn store_reviews(runner: &Runner<'_>, head: &CommitId, pull: PullNumber, r
         return Ok(line);
     };
     let name = review::artifact_name(&runner.project(), head);
-    artifacts.patient().upload(&name, &[(review::FILE, &file)]).await?;
+    artifacts
+        .patient()
+        .upload(&name, &[(review::FILE, &file)])
+        .await?;
     Ok(String::new())
 }

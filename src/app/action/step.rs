@@ -46,24 +46,33 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    pub fn new(runner: &'a Runner<'a>, input: &'a StepInput, location: &ProjectLocation) -> Result<Self> {
+    pub fn new(
+        runner: &'a Runner<'a>,
+        input: &'a StepInput,
+        location: &ProjectLocation,
+    ) -> Result<Self> {
         let mut project = Project::open(location)?;
-        project.repository.remote.login = runner.token().map(|token| (runner.server().to_owned(), token));
+        project.repository.remote.login = runner
+            .token()
+            .map(|token| (runner.server().to_owned(), token));
         let variables_json = match runner.input("vars-file") {
-            Some(file) => {
-                Some(fs::read_to_string(file).with_context(|| format!("cannot read the `vars-file` {file}"))?)
-            }
+            Some(file) => Some(
+                fs::read_to_string(file)
+                    .with_context(|| format!("cannot read the `vars-file` {file}"))?,
+            ),
             None => runner.input("vars").map(Into::into),
         };
         let variables: BTreeMap<String, Option<String>> = match &variables_json {
-            Some(text) => serde_json::from_str(text)
-                .context("the `vars` input is not a JSON map of texts\n  fix: pass ${{ toJSON(vars) }}")?,
+            Some(text) => serde_json::from_str(text).context(
+                "the `vars` input is not a JSON map of texts\n  fix: pass ${{ toJSON(vars) }}",
+            )?,
             None => BTreeMap::new(),
         };
         let env = runner.env_for_tools();
         // An empty value is how a workflow passes a variable that is not defined.
-        let variables =
-            variables.into_iter().filter_map(|(name, value)| Some((name, value.filter(|text| !text.is_empty())?)));
+        let variables = variables
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.filter(|text| !text.is_empty())?)));
         Ok(Self {
             runner,
             input,
@@ -93,11 +102,25 @@ impl<'a> Step<'a> {
         event: &PlanEvent,
     ) -> Result<Self> {
         let mut step = Self::new(runner, input, location)?;
-        let PlanEvent::PullRequest { number, base_branch: Some(branch), head, .. } = event else { return Ok(step) };
+        let PlanEvent::PullRequest {
+            number,
+            base_branch: Some(branch),
+            head,
+            ..
+        } = event
+        else {
+            return Ok(step);
+        };
         let repository = &step.project.repository;
         let remote = &repository.remote;
         let chooses = matches!(input.name, None | Some(StepName::Select));
-        let is_open = || anyhow::Ok(remote.resolve(&format!("refs/pull/{number}/merge"))?.is_some());
+        let is_open = || {
+            anyhow::Ok(
+                remote
+                    .resolve(&format!("refs/pull/{number}/merge"))?
+                    .is_some(),
+            )
+        };
         let base = if chooses && runner.run_id().attempt > 1 && is_open()? {
             remote.tip(branch)?
         } else {
@@ -127,14 +150,21 @@ impl<'a> Step<'a> {
             // In a merge queue the checkout is built on the base.
             (PlanEvent::MergeGroup { base }, _) => project.fetch_commit(base),
             // On the merge commit its first parent is the true base; the event's may be stale.
-            (PlanEvent::PullRequest { head, .. }, [base, merged]) if merged == head && head != checked_out => {
+            (PlanEvent::PullRequest { head, .. }, [base, merged])
+                if merged == head && head != checked_out =>
+            {
                 project.fetch_commit(base)
             }
-            (PlanEvent::PullRequest { base, .. }, _) => project.merge_base(base.as_str(), None).or_else(|_| {
-                project.repository.remote.fetch(&[base, checked_out], Depth::Whole)?;
-                let fetched = project.repository.reopen()?;
-                fetched.merge_base(&fetched.commit(base.as_str())?, checked_out)
-            }),
+            (PlanEvent::PullRequest { base, .. }, _) => {
+                project.merge_base(base.as_str(), None).or_else(|_| {
+                    project
+                        .repository
+                        .remote
+                        .fetch(&[base, checked_out], Depth::Whole)?;
+                    let fetched = project.repository.reopen()?;
+                    fetched.merge_base(&fetched.commit(base.as_str())?, checked_out)
+                })
+            }
         }
     }
 
@@ -152,7 +182,9 @@ fn deadline(runner: &Runner<'_>) -> Result<Option<Instant>> {
         None if is_hosted => HOSTED_MINUTES,
         None => return Ok(None),
     };
-    let spent = runner.number("job-started")?.map_or(0, |started| clock::now().0.saturating_sub(started.get() as u64));
+    let spent = runner.number("job-started")?.map_or(0, |started| {
+        clock::now().0.saturating_sub(started.get() as u64)
+    });
     let seconds_left = (minutes as u64).saturating_mul(60).saturating_sub(spent);
     Ok(Instant::now().checked_add(Duration::from_secs(seconds_left)))
 }

@@ -14,11 +14,18 @@ use crate::{
 };
 
 pub fn run(project: Project, base: &str, head: Option<&str>, format: Format) -> Result<Exit> {
-    let head = head.map(|head| project.repository.commit(head)).transpose()?;
-    let (base, fleet) = project.base_and_head(&project.merge_base(base, head.as_ref())?, head.as_ref())?;
+    let head = head
+        .map(|head| project.repository.commit(head))
+        .transpose()?;
+    let (base, fleet) =
+        project.base_and_head(&project.merge_base(base, head.as_ref())?, head.as_ref())?;
     let warnings = refuse_errors(check::before_selecting(&fleet))?;
     let selection = secrets::scrubbed(affected::compare(&base, &fleet));
-    let warnings = [warnings, affected::warnings(&base, &fleet, &selection, clock::now())].concat();
+    let warnings = [
+        warnings,
+        affected::warnings(&base, &fleet, &selection, clock::now()),
+    ]
+    .concat();
     for warning in &warnings {
         terminal::note(&warning.to_string());
     }

@@ -105,44 +105,89 @@ pub async fn apply_and_report<'a>(
     let fleet = &checkout.fleet;
     driver.base = checkout.base.fleet();
     driver.resources = choice.resources.clone();
-    driver.recorder.append("Note inputs that have changed", |ledger| {
-        Ok(outside_inputs::changes(project, fleet, driver.worker.template_env, &driver.key, ledger))
-    })?;
+    driver
+        .recorder
+        .append("Note inputs that have changed", |ledger| {
+            Ok(outside_inputs::changes(
+                project,
+                fleet,
+                driver.worker.template_env,
+                &driver.key,
+                ledger,
+            ))
+        })?;
     let selection = checkout.select(choice, &driver.recorder.ledger())?;
     let overtaken = overtaken_units(project, fleet, &driver.recorder.ledger(), &selection);
     if !overtaken.is_empty() {
-        return print_report(Report { applied: true, ..checkout.report(project, overtaken) }, format);
+        return print_report(
+            Report {
+                applied: true,
+                ..checkout.report(project, overtaken)
+            },
+            format,
+        );
     }
 
     let names_units = !choice.only.is_empty();
-    let is_named = choice.base.is_some() || choice.all || names_units || !choice.resources.is_empty();
+    let is_named =
+        choice.base.is_some() || choice.all || names_units || !choice.resources.is_empty();
     let named = is_named.then(|| selection.clone());
     begin(&driver, &selection, named.as_ref(), flags)?;
-    let applier =
-        Applier::on_a_laptop(&driver.recorder.ledger(), named, names_units, holder, flags.soaks == Soaks::WaitOut);
-    let laptop =
-        Laptop { open, flags, branch: project.repository.branch(), last_commit: project.repository.head().into() };
+    let applier = Applier::on_a_laptop(
+        &driver.recorder.ledger(),
+        named,
+        names_units,
+        holder,
+        flags.soaks == Soaks::WaitOut,
+    );
+    let laptop = Laptop {
+        open,
+        flags,
+        branch: project.repository.branch(),
+        last_commit: project.repository.head().into(),
+    };
     let applying = Applying::new(applier, &laptop);
     let driver = driver.applying(&applying);
     let results = match driver.roll_out(&applying, &selection).await {
         Err(error) if error.is::<Declined>() => {
             terminal::note(&error.to_string());
             let event = Event::Withdrawn(selection.keys().cloned().collect());
-            driver.recorder.append("Withdraw the request", |_| Ok(vec![event.clone()]))?;
+            driver
+                .recorder
+                .append("Withdraw the request", |_| Ok(vec![event.clone()]))?;
             return Ok(Exit::Failure);
         }
         results => results?,
     };
     let mut outcomes = result::outcomes(results.units);
     record_moves(&driver, &mut outcomes)?;
-    let failed_checks = run_results::failed_checks(&driver.recorder.ledger(), applying.applier.borrow().first_number);
-    let failures = choice.resources.failure(fleet, &outcomes).into_iter().chain(failed_checks);
+    let failed_checks = run_results::failed_checks(
+        &driver.recorder.ledger(),
+        applying.applier.borrow().first_number,
+    );
+    let failures = choice
+        .resources
+        .failure(fleet, &outcomes)
+        .into_iter()
+        .chain(failed_checks);
     let failure = failures.reduce(|all, next| format!("{all}\n{next}"));
-    print_report(Report { applied: true, failure, ..checkout.report(project, outcomes) }, format)
+    print_report(
+        Report {
+            applied: true,
+            failure,
+            ..checkout.report(project, outcomes)
+        },
+        format,
+    )
 }
 
 /// Tells the ledger of the checkout's commits, and of what the flags ask for.
-fn begin(driver: &Driver<'_>, selection: &Selection, named: Option<&Selection>, flags: &Flags) -> Result<()> {
+fn begin(
+    driver: &Driver<'_>,
+    selection: &Selection,
+    named: Option<&Selection>,
+    flags: &Flags,
+) -> Result<()> {
     let fleet = driver.worker.fleet;
     driver.recorder.append("Note what is due", |ledger| {
         ensure!(
@@ -158,7 +203,12 @@ fn begin(driver: &Driver<'_>, selection: &Selection, named: Option<&Selection>, 
         ledger.record_all(&events, clock::now());
         events.extend(new_commits::catch_up(driver.project, &mut ledger, fleet)?);
         if let Some(named) = named {
-            events.extend(due::requesting(fleet, &ledger, named, !flags.choice.only.is_empty()));
+            events.extend(due::requesting(
+                fleet,
+                &ledger,
+                named,
+                !flags.choice.only.is_empty(),
+            ));
         }
         Ok(events)
     })
@@ -166,10 +216,19 @@ fn begin(driver: &Driver<'_>, selection: &Selection, named: Option<&Selection>, 
 
 /// A removal that was left open turns out to be a move once the unit that has its state is applied.
 fn record_moves(driver: &Driver<'_>, outcomes: &mut Vec<Outcome>) -> Result<()> {
-    let Worker { fleet, template_env, .. } = driver.worker;
+    let Worker {
+        fleet,
+        template_env,
+        ..
+    } = driver.worker;
     let removed = due::removed(fleet, &driver.recorder.ledger());
     let configs = AppliedConfigs::load(driver.project, &driver.recorder.ledger(), removed.keys());
-    let moved = removal::moved(fleet, &configs.units(), &driver.recorder.ledger(), template_env);
+    let moved = removal::moved(
+        fleet,
+        &configs.units(),
+        &driver.recorder.ledger(),
+        template_env,
+    );
     let head = driver.recorder.ledger().head_number();
     driver.recorder.begin_unreserved(head);
     for moved in moved {
@@ -224,7 +283,11 @@ impl Laptop<'_> {
     /// Meanwhile other commands, such as `exec`, can use the checkout.
     async fn soak(&self, driver: &Driver<'_>, until: Moment) -> Result<()> {
         let interrupt = driver.worker.interrupt();
-        let store = if let OpenLedger::Store(store) = self.open { Some(&**store) } else { None };
+        let store = if let OpenLedger::Store(store) = self.open {
+            Some(&**store)
+        } else {
+            None
+        };
         driver.worker.storage().release();
         if let Some(store) = store {
             store.release();
@@ -266,21 +329,33 @@ fn take_back(store: Option<&HeldStore>, worker: &Worker<'_>) -> Result<bool> {
 }
 
 /// The units that a newer commit has left otherwise than this one would. A commit that was reset away does not count.
-fn overtaken_units(project: &Project, fleet: &Fleet, ledger: &Ledger, selection: &Selection) -> Vec<Outcome> {
+fn overtaken_units(
+    project: &Project,
+    fleet: &Fleet,
+    ledger: &Ledger,
+    selection: &Selection,
+) -> Vec<Outcome> {
     let mut by_commit: HashMap<&CommitId, Vec<&UnitId>> = HashMap::new();
     for id in selection.keys() {
         if let Some(applied) = ledger.applied(id)
             && let Some(commit) = &applied.commit
-            && fleet.units.get(id).is_none_or(|unit| unit.fingerprint != applied.fingerprint)
+            && fleet
+                .units
+                .get(id)
+                .is_none_or(|unit| unit.fingerprint != applied.fingerprint)
         {
             by_commit.entry(commit).or_default().push(id);
         }
     }
     let head = project.repository.head();
     let is_newer = |commit: &CommitId| {
-        head.as_ref().is_some_and(|head| head != commit && project.repository.descends(commit, head))
+        head.as_ref()
+            .is_some_and(|head| head != commit && project.repository.descends(commit, head))
             && project.repository.remote.is_reachable(commit)
     };
     let newer = by_commit.into_iter().filter(|(commit, _)| is_newer(commit));
-    newer.flat_map(|(_, ids)| ids).map(|id| Outcome::stopped(id.clone(), Stop::Held(Reason::Superseded))).collect()
+    newer
+        .flat_map(|(_, ids)| ids)
+        .map(|id| Outcome::stopped(id.clone(), Stop::Held(Reason::Superseded)))
+        .collect()
 }

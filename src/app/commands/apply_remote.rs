@@ -44,7 +44,10 @@ pub async fn run(
         actor.reason.is_some(),
         "this fleet's ledger is on origin, and an apply from here passes over its reviews and approvals\n  fix: merge the change instead; or say why with --reason"
     );
-    ensure!(flags.choice.base.is_none(), "the ledger on origin says what is due\n  fix: leave out --base");
+    ensure!(
+        flags.choice.base.is_none(),
+        "the ledger on origin says what is due\n  fix: leave out --base"
+    );
     let commit = project.repository.commit("HEAD")?;
     let checkout = Checkout::of_commit(project, &commit, &options)?;
     let open = OpenLedger::open(project, location)?;
@@ -72,7 +75,12 @@ pub async fn run(
 }
 
 /// Only main is applied, as the next run in Actions would take any other change back.
-fn ensure_is_main(project: &Project, location: &LedgerLocation, fleet: &Fleet, ledger: &Ledger) -> Result<()> {
+fn ensure_is_main(
+    project: &Project,
+    location: &LedgerLocation,
+    fleet: &Fleet,
+    ledger: &Ledger,
+) -> Result<()> {
     let repository = &project.repository;
     let branch = &fleet.config.github.branch;
     let fix = "for a change that cannot be merged, use `fleetrun exec UNIT -- apply`";
@@ -83,8 +91,13 @@ fn ensure_is_main(project: &Project, location: &LedgerLocation, fleet: &Fleet, l
     let commit = repository.commit("HEAD")?;
     if let LedgerLocation::LastCopy(_) = location {
         // Nothing can be pushed now, so a commit on top of all that is known of the branch must do.
-        let fetched = repository.commit(&format!("refs/remotes/origin/{branch}")).ok();
-        for known in fetched.iter().chain(ledger.head().and_then(|head| head.commit.as_ref())) {
+        let fetched = repository
+            .commit(&format!("refs/remotes/origin/{branch}"))
+            .ok();
+        for known in fetched
+            .iter()
+            .chain(ledger.head().and_then(|head| head.commit.as_ref()))
+        {
             ensure!(
                 *known == commit || repository.descends(&commit, known),
                 "only what is on {branch} is applied, and this checkout lacks {}, which was last seen there\n  fix: check that commit out; {fix}",
@@ -93,7 +106,10 @@ fn ensure_is_main(project: &Project, location: &LedgerLocation, fleet: &Fleet, l
         }
         return Ok(());
     }
-    let tip = repository.remote.tip(branch)?.with_context(|| format!("origin has no branch {branch}"))?;
+    let tip = repository
+        .remote
+        .tip(branch)?
+        .with_context(|| format!("origin has no branch {branch}"))?;
     ensure!(
         tip == commit,
         "only what is on {branch} is applied, and origin has that at {}, not {}\n  fix: pull it, or push to it; {fix}",
@@ -105,9 +121,14 @@ fn ensure_is_main(project: &Project, location: &LedgerLocation, fleet: &Fleet, l
 
 /// Refuses code that git ignores, as the ledger would say that main alone was applied.
 fn ensure_has_no_other_code(project: &Project, fleet: &Fleet) -> Result<()> {
-    let folders = fleet.units.values().flat_map(|unit| unit.code.sources.iter().chain([&unit.root])).unique();
-    let files =
-        folders.flat_map(|folder| outside_files::code(project.repository.top(), &fleet.tree, folder)).collect_vec();
+    let folders = fleet
+        .units
+        .values()
+        .flat_map(|unit| unit.code.sources.iter().chain([&unit.root]))
+        .unique();
+    let files = folders
+        .flat_map(|folder| outside_files::code(project.repository.top(), &fleet.tree, folder))
+        .collect_vec();
     ensure!(
         files.is_empty(),
         "the tool would load code that git ignores, and that {} therefore lacks: {}\n  fix: move it away, or commit it",
@@ -131,7 +152,8 @@ fn begin(
         let mut ledger = ledger.clone();
         let mut events = new_commits::catch_up(project, &mut ledger, fleet)?;
         let selection = checkout.select(&flags.choice, &ledger)?;
-        let freeing = takeover::for_a_laptop(fleet, &ledger, &selection, flags.takes_over, clock::now());
+        let freeing =
+            takeover::for_a_laptop(fleet, &ledger, &selection, flags.takes_over, clock::now());
         events.extend(freeing.map_err(|(wave, reservation)| taken(wave, reservation))?);
         if flags.choice.only.is_empty() {
             events.push(Event::Retried);
@@ -142,11 +164,20 @@ fn begin(
 
 fn taken(wave: &str, reservation: &Reservation) -> anyhow::Error {
     let (who, end) = match &reservation.holder {
-        Holder::Laptop(by, _) => (format!("{by}, with `apply --remote`"), "wait for that apply".to_owned()),
-        Holder::Jobs(Some(run)) => (format!("run {run}"), format!("let it finish, or `gh run cancel {run}`")),
-        Holder::Jobs(None) | Holder::Process => {
-            ("a run in Actions".to_owned(), "let it finish, or cancel it".to_owned())
-        }
+        Holder::Laptop(by, _) => (
+            format!("{by}, with `apply --remote`"),
+            "wait for that apply".to_owned(),
+        ),
+        Holder::Jobs(Some(run)) => (
+            format!("run {run}"),
+            format!("let it finish, or `gh run cancel {run}`"),
+        ),
+        Holder::Jobs(None) | Holder::Process => (
+            "a run in Actions".to_owned(),
+            "let it finish, or cancel it".to_owned(),
+        ),
     };
-    anyhow!("wave {wave} is taken by {who}\n  fix: {end}; or if you know that it is not applying, pass --take-over")
+    anyhow!(
+        "wave {wave} is taken by {who}\n  fix: {end}; or if you know that it is not applying, pass --take-over"
+    )
 }

@@ -22,7 +22,12 @@ use crate::{
     system::{clock, secrets, terminal},
 };
 
-pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, format: Format) -> Result<Exit> {
+pub fn run(
+    project: &Project,
+    base: Option<&str>,
+    template_env: &TemplateEnv,
+    format: Format,
+) -> Result<Exit> {
     let loaded = match base {
         Some(base) => project.base_and_head(&project.merge_base(base, None)?, None),
         None => project.fleet(None).map(|fleet| (Base::Absent, fleet)),
@@ -34,10 +39,21 @@ pub fn run(project: &Project, base: Option<&str>, template_env: &TemplateEnv, fo
         print_json(&json::problems(&secrets::scrubbed(problems.clone())))?;
     }
     let (base, fleet) = loaded?;
-    let warnings = affected::warnings(&base, &fleet, &affected::compare(&base, &fleet), clock::now());
+    let warnings = affected::warnings(
+        &base,
+        &fleet,
+        &affected::compare(&base, &fleet),
+        clock::now(),
+    );
     secrets::learn(|scrubber| fleet.add_secrets(template_env, scrubber));
-    let problems = secrets::scrubbed(fold([check::all(&fleet, base.fleet(), template_env), warnings].concat()));
-    let checked = format!("{} and {}", count(fleet.clusters.len(), "cluster"), count(fleet.units.len(), "unit"));
+    let problems = secrets::scrubbed(fold(
+        [check::all(&fleet, base.fleet(), template_env), warnings].concat(),
+    ));
+    let checked = format!(
+        "{} and {}",
+        count(fleet.clusters.len(), "cluster"),
+        count(fleet.units.len(), "unit")
+    );
     print_problems(&problems, &checked, format)
 }
 
@@ -46,15 +62,30 @@ pub fn print_problems(problems: &[Problem], checked: &str, format: Format) -> Re
     let found = if problems.is_empty() {
         "no problems".to_owned()
     } else {
-        format!("{}, {}", count(errors, "error"), count(problems.len() - errors, "warning"))
+        format!(
+            "{}, {}",
+            count(errors, "error"),
+            count(problems.len() - errors, "warning")
+        )
     };
     let summary = format!("Checked {checked}: {found}.");
     match format {
         Format::Json => print_json(&json::problems(problems)),
-        Format::Text => terminal::print(&problems.iter().map(ToString::to_string).chain([summary]).join("\n")),
-        Format::Markdown => {
-            terminal::print(&report::to_markdown(&[Block::Paragraph(words(summary)), report::problems::list(problems)]))
-        }
+        Format::Text => terminal::print(
+            &problems
+                .iter()
+                .map(ToString::to_string)
+                .chain([summary])
+                .join("\n"),
+        ),
+        Format::Markdown => terminal::print(&report::to_markdown(&[
+            Block::Paragraph(words(summary)),
+            report::problems::list(problems),
+        ])),
     }?;
-    Ok(if errors == 0 { Exit::Success } else { Exit::Failure })
+    Ok(if errors == 0 {
+        Exit::Success
+    } else {
+        Exit::Failure
+    })
 }

@@ -37,24 +37,42 @@ pub async fn run(
         ledger_branch: &ledger_branch,
         destroy_label: DESTROY_LABEL,
     };
-    let mut problems = setup::problems(&fleet.config, &settings::read(&api, &fleet.config, &names).await?, &names);
+    let mut problems = setup::problems(
+        &fleet.config,
+        &settings::read(&api, &fleet.config, &names).await?,
+        &names,
+    );
     for kind in WorkflowKind::ALL {
         if has_workflows && !workflows::is_declined(&fleet, kind) {
-            problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
+            problems.extend(workflows::staleness(
+                &fleet,
+                project.config_file().as_deref(),
+                kind,
+            )?);
         }
     }
     print_problems(&problems, &api.repository, format)
 }
 
 /// A client that is set up from the environment variables of GitHub's CLI, or else from those of Actions.
-fn api(project: &Project, repository: Option<String>, env: &BTreeMap<String, String>) -> Result<Api> {
-    let first =
-        |names: &[&str]| names.iter().find_map(|name| env.get(*name).filter(|value| !value.is_empty())).cloned();
+fn api(
+    project: &Project,
+    repository: Option<String>,
+    env: &BTreeMap<String, String>,
+) -> Result<Api> {
+    let first = |names: &[&str]| {
+        names
+            .iter()
+            .find_map(|name| env.get(*name).filter(|value| !value.is_empty()))
+            .cloned()
+    };
     let token = first(&["GH_TOKEN", "GITHUB_TOKEN"])
         .context("there is no token\n  fix: run `GH_TOKEN=$(gh auth token) fleetrun doctor`")?;
+    let repository = repository
+        .or(first(&["GH_REPO", "GITHUB_REPOSITORY"]))
+        .or_else(|| project.repository.remote.name());
     let repository =
-        repository.or(first(&["GH_REPO", "GITHUB_REPOSITORY"])).or_else(|| project.repository.remote.name());
-    let repository = repository.context("this checkout has no `origin`\n  fix: pass `--repo OWNER/NAME`")?;
+        repository.context("this checkout has no `origin`\n  fix: pass `--repo OWNER/NAME`")?;
     let host = first(&["GH_HOST"]).unwrap_or("github.com".into());
     let base = match first(&["GITHUB_API_URL"]) {
         Some(url) => url,

@@ -34,12 +34,23 @@ pub async fn run(
     let ledger = open.read()?;
     let filter = Filter::new(only)?.checked(fleet.units.keys())?;
     let mut selection = due::ever_applied(fleet, &ledger);
-    ensure!(!selection.is_empty() || fleet.units.is_empty(), "the ledger holds no applied unit\n  fix: apply first");
+    ensure!(
+        !selection.is_empty() || fleet.units.is_empty(),
+        "the ledger holds no applied unit\n  fix: apply first"
+    );
     selection.retain(|id, _| filter.takes(id));
 
     let journal = Journal::default();
     let recorder = Recorder::new(&journal, ledger, Actor::default());
     let driver = Driver::new(project, &worker, recorder, HashKey::from_handoff_key(None));
-    let results = driver.find_drift(&selection, RequiredOutputs::new()).await?;
-    print_report(Report { is_drift: true, ..checkout.report(project, result::outcomes(results.units)) }, format)
+    let results = driver
+        .find_drift(&selection, RequiredOutputs::new())
+        .await?;
+    print_report(
+        Report {
+            is_drift: true,
+            ..checkout.report(project, result::outcomes(results.units))
+        },
+        format,
+    )
 }

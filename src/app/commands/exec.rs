@@ -43,7 +43,9 @@ pub async fn run(
     let fleet = project.fleet(None)?;
     refuse_errors(check::before_selecting(&fleet))?;
     ensure!(
-        actor.reason.is_some() || !command.may_change_the_state() || !matches!(location, LedgerLocation::LastCopy(_)),
+        actor.reason.is_some()
+            || !command.may_change_the_state()
+            || !matches!(location, LedgerLocation::LastCopy(_)),
         "origin is out of reach, so nobody else will learn of this until later\n  fix: say why with --reason"
     );
     let open = OpenLedger::open(project, location)?;
@@ -67,10 +69,21 @@ pub async fn run(
     }
     if ids.len() > 1 && !failed.is_empty() {
         let each = failed.iter().map(|(id, status)| format!("{id} ({status})"));
-        terminal::note(&format!("{} of {} did not exit with 0: {}", failed.len(), ids.len(), some_of(each, 10)));
+        terminal::note(&format!(
+            "{} of {} did not exit with 0: {}",
+            failed.len(),
+            ids.len(),
+            some_of(each, 10)
+        ));
     }
     // With `-detailed-exitcode`, 1 is an error and 2 only a change.
-    Ok(Exit::Passed(failed.into_iter().map(|(_, status)| status).min().unwrap_or(0)))
+    Ok(Exit::Passed(
+        failed
+            .into_iter()
+            .map(|(_, status)| status)
+            .min()
+            .unwrap_or(0),
+    ))
 }
 
 /// The units to run, in the order of their waves. A removed unit counts only if it is named by itself.
@@ -85,7 +98,10 @@ fn chosen(fleet: &Fleet, ledger: &Ledger, units: &ExecUnits) -> Result<Vec<UnitI
         ExecUnits::Matching(patterns) => {
             let filter = Filter::new(patterns)?.checked(fleet.units.keys())?;
             let units = fleet.units.values().filter(|unit| filter.takes(&unit.id));
-            Ok(units.sorted_by_key(|unit| unit.wave).map(|unit| unit.id.clone()).collect())
+            Ok(units
+                .sorted_by_key(|unit| unit.wave)
+                .map(|unit| unit.id.clone())
+                .collect())
         }
     }
 }
@@ -102,19 +118,31 @@ async fn exec(driver: &Driver<'_>, id: &UnitId, command: &ToolCommand) -> Result
             driver.exec(&worker.at(earlier)?, unit, command).await
         }
     };
-    let Executed { status, has_changed_the_state } = match executed {
+    let Executed {
+        status,
+        has_changed_the_state,
+    } = match executed {
         Ok(executed) => executed,
         Err(stop) => {
             let problem = Outcome::stopped(id.clone(), stop).problem();
-            terminal::note(&format!("error: cannot run the command for {id}: {problem}"));
+            terminal::note(&format!(
+                "error: cannot run the command for {id}: {problem}"
+            ));
             return Ok(1);
         }
     };
     if has_changed_the_state || (command.name() == "force-unlock" && status == 0) {
-        driver.recorder.add_to_history(EventKind::Exec, id, project.repository.head(), Some(command.name()))?;
+        driver.recorder.add_to_history(
+            EventKind::Exec,
+            id,
+            project.repository.head(),
+            Some(command.name()),
+        )?;
     }
     if has_changed_the_state {
-        terminal::note(&format!("The state of {id} has changed, so the unit is due."));
+        terminal::note(&format!(
+            "The state of {id} has changed, so the unit is due."
+        ));
     }
     Ok(status)
 }

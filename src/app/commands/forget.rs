@@ -17,12 +17,23 @@ use crate::{
     system::{clock, store::Entry, terminal},
 };
 
-pub fn run(project: &Project, location: &LedgerLocation, patterns: &[String], actor: Actor) -> Result<Exit> {
+pub fn run(
+    project: &Project,
+    location: &LedgerLocation,
+    patterns: &[String],
+    actor: Actor,
+) -> Result<Exit> {
     location.ensure_it_is_heard(project)?;
     let open = OpenLedger::open(project, location)?;
     let recorder = open.recorder(actor)?;
     let filter = Filter::new(patterns)?.checked(recorder.ledger().units.keys())?;
-    let ids = recorder.ledger().units.keys().filter(|id| filter.takes(id)).cloned().collect_vec();
+    let ids = recorder
+        .ledger()
+        .units
+        .keys()
+        .filter(|id| filter.takes(id))
+        .cloned()
+        .collect_vec();
     let event = |id: &UnitId| {
         HistoryEvent::new(
             EventKind::Forget,
@@ -37,8 +48,11 @@ pub fn run(project: &Project, location: &LedgerLocation, patterns: &[String], ac
         ..Entry::new("Forget units", [Event::Forgotten(ids.clone())])
     };
     recorder.append_entry(|_| Ok(entry.clone()))?;
-    let said =
-        format!("Forgot {}: {}. States and resources are as they were.", count(ids.len(), "unit"), some_of(&ids, 10));
+    let said = format!(
+        "Forgot {}: {}. States and resources are as they were.",
+        count(ids.len(), "unit"),
+        some_of(&ids, 10)
+    );
     terminal::print(&said)?;
     Ok(Exit::Success)
 }

@@ -24,18 +24,27 @@ pub struct LogRequest {
     pub wants_output: bool,
 }
 
-pub fn run(project: &Project, location: &LedgerLocation, request: &LogRequest, format: Format) -> Result<Exit> {
+pub fn run(
+    project: &Project,
+    location: &LedgerLocation,
+    request: &LogRequest,
+    format: Format,
+) -> Result<Exit> {
     let mut events = history::with_ledger(location.history(project)?, &location.read(project)?);
     if let Some(wanted) = &request.unit {
         // What happened must be readable while the config is broken.
         let fleet = project.fleet(None).ok();
         let current = fleet.iter().flat_map(|fleet| fleet.units.keys());
-        let all = current.clone().chain(events.iter().filter_map(|event| event.unit.as_ref()));
+        let all = current
+            .clone()
+            .chain(events.iter().filter_map(|event| event.unit.as_ref()));
         let id = filter::one_unit(wanted, all.clone())
             .or_else(|error| filter::one_unit(wanted, current).or(Err(error)))?
             .clone();
         let earlier = fleet.iter().flat_map(|fleet| fleet.moves.from(&id));
-        let wave = fleet.as_ref().and_then(|fleet| fleet.wave_name(fleet.units.get(&id)?));
+        let wave = fleet
+            .as_ref()
+            .and_then(|fleet| fleet.wave_name(fleet.units.get(&id)?));
         events = history::of_unit(events, &earlier.chain([&id]).collect_vec(), wave);
         if request.wants_output {
             let output = match location.branch() {
@@ -55,15 +64,17 @@ pub fn run(project: &Project, location: &LedgerLocation, request: &LogRequest, f
 }
 
 fn kept_here(project: &Project, id: &UnitId) -> Result<String> {
-    fs::read_to_string(storage::output_file(&project.scratch_folder(), id))
-        .with_context(|| format!("no output of {id} is kept in this checkout\n  fix: plan or apply it here"))
+    fs::read_to_string(storage::output_file(&project.scratch_folder(), id)).with_context(|| {
+        format!("no output of {id} is kept in this checkout\n  fix: plan or apply it here")
+    })
 }
 
 /// Every job fetches the branch, so the branch holds only the errors, and where the rest of the output is.
 fn kept_on_the_branch(id: &UnitId, events: &[HistoryEvent]) -> Result<String> {
     let last = events.iter().rfind(|event| event.result.is_some());
-    let last = last
-        .with_context(|| format!("the ledger has no run of {id}\n  fix: see `fleetrun why` for what it waits for"))?;
+    let last = last.with_context(|| {
+        format!("the ledger has no run of {id}\n  fix: see `fleetrun why` for what it waits for")
+    })?;
     let place = match &last.actor.run {
         Some(run) => format!("The ledger keeps only errors. The rest is in the log of {run}"),
         None => "The ledger keeps only errors. The rest is on the machine that ran it.".to_owned(),

@@ -48,7 +48,11 @@ pub async fn run(
         OpenLedger::Branch(_) => Recorder::new(&journal, open.read()?, actor),
         OpenLedger::Store(_) => open.recorder(actor)?,
     };
-    let id = &filter::one_unit(wanted, fleet.units.keys().chain(recorder.ledger().units.keys()))?.clone();
+    let id = &filter::one_unit(
+        wanted,
+        fleet.units.keys().chain(recorder.ledger().units.keys()),
+    )?
+    .clone();
     let pushed = match fleet.units.get(id) {
         Some(unit) => worker.push_state(unit, &state).await,
         None => {
@@ -57,14 +61,21 @@ pub async fn run(
             worker.at(earlier)?.push_state(unit, &state).await
         }
     };
-    match pushed.and_then(|now| record(project, &recorder, id, &state, now).map_err(|error| vec![error])) {
+    match pushed
+        .and_then(|now| record(project, &recorder, id, &state, now).map_err(|error| vec![error]))
+    {
         Ok(()) => {
-            terminal::print(&format!("Pushed the state of {id}. Its next apply does what is left."))?;
+            terminal::print(&format!(
+                "Pushed the state of {id}. Its next apply does what is left."
+            ))?;
             Ok(Exit::Success)
         }
         Err(errors) => {
             let errors = itertools::join(errors, "\n");
-            terminal::note(&format!("{errors}\nThe state was not pushed, and {} is as it was.", file.display()));
+            terminal::note(&format!(
+                "{errors}\nThe state was not pushed, and {} is as it was.",
+                file.display()
+            ));
             Ok(Exit::Failure)
         }
     }
@@ -78,24 +89,35 @@ fn record(
     pushed: &[u8],
     now: StateSummary,
 ) -> Result<(), Diagnostic> {
-    let mut state = recorder.ledger().get(id).map(|record| record.state.clone()).unwrap_or_default();
+    let mut state = recorder
+        .ledger()
+        .get(id)
+        .map(|record| record.state.clone())
+        .unwrap_or_default();
     let pushed = StateSummary::read(pushed);
-    state.unsaved.retain(|unsaved| match unsaved.summary.as_ref().zip(pushed.as_ref()) {
-        Some((kept, pushed)) => !kept.is_same_version_as(pushed),
-        None => unsaved.summary != pushed,
-    });
+    state.unsaved.retain(
+        |unsaved| match unsaved.summary.as_ref().zip(pushed.as_ref()) {
+            Some((kept, pushed)) => !kept.is_same_version_as(pushed),
+            None => unsaved.summary != pushed,
+        },
+    );
     state.last_seen = Some(now);
     recorder.record(id, &UnitEvent::Started(None))?;
     recorder.record(id, &UnitEvent::StateSeen(state))?;
-    recorder.add_to_history(EventKind::Recover, id, project.repository.head(), None).map_err(Diagnostic::of_error)
+    recorder
+        .add_to_history(EventKind::Recover, id, project.repository.head(), None)
+        .map_err(Diagnostic::of_error)
 }
 
 fn read(file: &Path, options: &RunOptions) -> Result<Vec<u8>> {
     let mut content = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
     if file.extension().is_some_and(|extension| extension == "age") {
-        let fix = format!("set {KEY_VARIABLE} to the value of the repository's secret of that name");
-        let key =
-            options.env.get(KEY_VARIABLE).with_context(|| format!("{} is encrypted\n  fix: {fix}", file.display()))?;
+        let fix =
+            format!("set {KEY_VARIABLE} to the value of the repository's secret of that name");
+        let key = options
+            .env
+            .get(KEY_VARIABLE)
+            .with_context(|| format!("{} is encrypted\n  fix: {fix}", file.display()))?;
         content = handoff::decrypt(&key.trim().into(), &content)
             .with_context(|| format!("this key does not open {}\n  fix: {fix}", file.display()))?;
     }

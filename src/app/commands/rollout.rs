@@ -52,7 +52,11 @@ pub fn show(project: &Project, location: &LedgerLocation, format: Format) -> Res
 
 /// Actions rolls out the newest commit that it has seen, whatever is checked out here. `ledger` is a copy, and the
 /// events that bring it up to that commit are returned too.
-fn head_of(project: &Project, ledger: &mut Ledger, location: &LedgerLocation) -> Result<(Fleet, Vec<Event>)> {
+fn head_of(
+    project: &Project,
+    ledger: &mut Ledger,
+    location: &LedgerLocation,
+) -> Result<(Fleet, Vec<Event>)> {
     let head = project.fleet(commit_on_origin(project, ledger, location)?.as_ref())?;
     refuse_errors(check::before_selecting(&head))?;
     let events = new_commits::catch_up(project, ledger, &head)?;
@@ -60,7 +64,11 @@ fn head_of(project: &Project, ledger: &mut Ledger, location: &LedgerLocation) ->
 }
 
 /// Fetches the head of origin's ledger. `None` for a checkout's ledger, which follows the working tree.
-fn commit_on_origin(project: &Project, ledger: &Ledger, location: &LedgerLocation) -> Result<Option<CommitId>> {
+fn commit_on_origin(
+    project: &Project,
+    ledger: &Ledger,
+    location: &LedgerLocation,
+) -> Result<Option<CommitId>> {
     if location.branch().is_some()
         && let Some(head) = ledger.head()
         && let Some(commit) = &head.commit
@@ -71,7 +79,12 @@ fn commit_on_origin(project: &Project, ledger: &Ledger, location: &LedgerLocatio
 }
 
 /// Gives a command from a terminal, where no run follows the command.
-pub fn give_by_hand(project: &Project, location: &LedgerLocation, typed: &TypedCommand, by: &str) -> Result<Exit> {
+pub fn give_by_hand(
+    project: &Project,
+    location: &LedgerLocation,
+    typed: &TypedCommand,
+    by: &str,
+) -> Result<Exit> {
     location.ensure_it_is_heard(project)?;
     if location.branch().is_some() && typed.kind == CommandKind::Promote {
         note_main(project, location)?;
@@ -79,23 +92,27 @@ pub fn give_by_hand(project: &Project, location: &LedgerLocation, typed: &TypedC
     let exit = give(project, location, typed, by)?;
     if location.branch().is_some() && typed.kind != CommandKind::Pause {
         let workflow = workflows::name(&project.home, WorkflowKind::Apply);
-        terminal::note(&format!("To start one now: gh workflow run {workflow}.yml -f apply=true"));
+        terminal::note(&format!(
+            "To start one now: gh workflow run {workflow}.yml -f apply=true"
+        ));
     }
     Ok(exit)
 }
 
 /// A hotfix is promoted right after its merge, which no run may have seen yet.
 fn note_main(project: &Project, location: &LedgerLocation) -> Result<()> {
-    OpenLedger::open(project, location)?.recorder(Actor::default())?.append("Note the newest commits", |ledger| {
-        let mut ledger = ledger.clone();
-        let (seen, mut events) = head_of(project, &mut ledger, location)?;
-        if let Some(tip) = project.repository.remote.tip(&seen.config.github.branch)? {
-            let head = project.fleet(Some(&project.fetch_commit(&tip)?))?;
-            refuse_errors(check::before_selecting(&head))?;
-            events.extend(new_commits::catch_up(project, &mut ledger, &head)?);
-        }
-        Ok(events)
-    })
+    OpenLedger::open(project, location)?
+        .recorder(Actor::default())?
+        .append("Note the newest commits", |ledger| {
+            let mut ledger = ledger.clone();
+            let (seen, mut events) = head_of(project, &mut ledger, location)?;
+            if let Some(tip) = project.repository.remote.tip(&seen.config.github.branch)? {
+                let head = project.fleet(Some(&project.fetch_commit(&tip)?))?;
+                refuse_errors(check::before_selecting(&head))?;
+                events.extend(new_commits::catch_up(project, &mut ledger, &head)?);
+            }
+            Ok(events)
+        })
 }
 
 /// A `--reason` as the ledger keeps it.
@@ -109,9 +126,16 @@ pub fn reason(typed: &str) -> Result<String> {
 }
 
 /// `by` is who gives the command.
-pub fn give(project: &Project, location: &LedgerLocation, typed: &TypedCommand, by: &str) -> Result<Exit> {
+pub fn give(
+    project: &Project,
+    location: &LedgerLocation,
+    typed: &TypedCommand,
+    by: &str,
+) -> Result<Exit> {
     let reason = typed.reason.as_deref().map(reason).transpose()?;
-    let TypedCommand { kind, wave, only, .. } = typed;
+    let TypedCommand {
+        kind, wave, only, ..
+    } = typed;
     let command = Command {
         kind: *kind,
         wave: wave.clone(),
@@ -132,7 +156,11 @@ pub fn give(project: &Project, location: &LedgerLocation, typed: &TypedCommand, 
         open.recorder(Actor::default())?.append(&what, |ledger| {
             let given = GivenCommand::to(project, location, ledger, command.clone())?;
             said = given.said;
-            Ok([given.catching_up, vec![Event::Command(given.command, given.promoted)]].concat())
+            Ok([
+                given.catching_up,
+                vec![Event::Command(given.command, given.promoted)],
+            ]
+            .concat())
         })?;
     } else {
         let ledger = location.read(project)?;
@@ -159,9 +187,21 @@ struct GivenCommand {
 }
 
 impl GivenCommand {
-    fn to(project: &Project, location: &LedgerLocation, ledger: &Ledger, command: Command) -> Result<Self> {
-        let which = command.wave.as_ref().map_or("every wave".to_owned(), |wave| format!("wave {wave}"));
-        let next = if location.branch().is_some() { "The next run of the apply workflow" } else { "The next apply" };
+    fn to(
+        project: &Project,
+        location: &LedgerLocation,
+        ledger: &Ledger,
+        command: Command,
+    ) -> Result<Self> {
+        let which = command
+            .wave
+            .as_ref()
+            .map_or("every wave".to_owned(), |wave| format!("wave {wave}"));
+        let next = if location.branch().is_some() {
+            "The next run of the apply workflow"
+        } else {
+            "The next apply"
+        };
         if command.kind == CommandKind::Promote {
             let mut ledger = ledger.clone();
             let (head, mut catching_up) = head_of(project, &mut ledger, location)?;
@@ -171,13 +211,21 @@ impl GivenCommand {
             let units = count(promoted.len(), "unit");
             let said = if promoted.is_empty() {
                 format!("Nothing is due in {which}, so nothing was promoted.")
-            } else if ledger.pause_of(command.wave.as_deref().unwrap_or_default(), is_gone).is_some() {
+            } else if ledger
+                .pause_of(command.wave.as_deref().unwrap_or_default(), is_gone)
+                .is_some()
+            {
                 format!("Promoted {units} in {which}. It is paused, so resume it too.")
             } else {
-                format!("Promoted {units} in {which}. {next} waits for no earlier wave, bake, soak or window.")
+                format!(
+                    "Promoted {units} in {which}. {next} waits for no earlier wave, bake, soak or window."
+                )
             };
             return Ok(Self {
-                command: Command { head: ledger.head_number(), ..command },
+                command: Command {
+                    head: ledger.head_number(),
+                    ..command
+                },
                 promoted,
                 catching_up,
                 said,
@@ -186,7 +234,12 @@ impl GivenCommand {
         // Pausing everything must work even while the config is broken.
         // And a wave that was renamed while it was paused can be resumed by its old name.
         let is_a_pause = command.kind == CommandKind::Pause;
-        let was_paused = |wave: &String| ledger.commands.iter().any(|earlier| earlier.wave.as_ref() == Some(wave));
+        let was_paused = |wave: &String| {
+            ledger
+                .commands
+                .iter()
+                .any(|earlier| earlier.wave.as_ref() == Some(wave))
+        };
         if let Some(wave) = &command.wave
             && (is_a_pause || !was_paused(wave))
         {
@@ -199,7 +252,10 @@ impl GivenCommand {
             format!("Resumed {which}. {next} goes on with what is due.")
         };
         Ok(Self {
-            command: Command { head: ledger.head_number(), ..command },
+            command: Command {
+                head: ledger.head_number(),
+                ..command
+            },
             promoted: Vec::new(),
             catching_up: Vec::new(),
             said,
@@ -209,12 +265,18 @@ impl GivenCommand {
 
 fn position_of(config: &Config, wave: &str) -> Result<usize> {
     let known = || suggest(wave, config.waves.iter().map(|wave| wave.name.as_str()));
-    config.position_of(wave).with_context(|| format!("there is no wave `{wave}`\n  fix: {}", known()))
+    config
+        .position_of(wave)
+        .with_context(|| format!("there is no wave `{wave}`\n  fix: {}", known()))
 }
 
 fn to_promote(head: &Fleet, ledger: &Ledger, command: &Command) -> Result<Vec<UnitId>> {
     let position = position_of(&head.config, command.wave.as_deref().unwrap_or_default())?;
 
-    let filter = Filter::new(&command.only)?.checked(head.units.keys().chain(ledger.units.keys()))?;
-    Ok(due::to_promote(head, ledger, position, command.at).into_iter().filter(|id| filter.takes(id)).collect())
+    let filter =
+        Filter::new(&command.only)?.checked(head.units.keys().chain(ledger.units.keys()))?;
+    Ok(due::to_promote(head, ledger, position, command.at)
+        .into_iter()
+        .filter(|id| filter.takes(id))
+        .collect())
 }

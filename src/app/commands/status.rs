@@ -30,8 +30,13 @@ pub fn run(
     let mut ledger = outside_inputs::read_and_compare(project, &fleet, location, options)?;
     new_commits::catch_up(project, &mut ledger, &fleet)?;
     let decisions = standings::look(&fleet, &mut ledger);
-    let columns: Vec<KeyPath> =
-        fleet.config.columns.iter().cloned().chain(columns.iter().map(|path| KeyPath::dotted(path))).collect();
+    let columns: Vec<KeyPath> = fleet
+        .config
+        .columns
+        .iter()
+        .cloned()
+        .chain(columns.iter().map(|path| KeyPath::dotted(path)))
+        .collect();
     let rows = standings::rows(project, &fleet, &ledger, &decisions, &columns);
     match format {
         Format::Json => print_json(&json::status(&rows, &columns))?,

@@ -38,18 +38,36 @@ pub fn run(location: &ProjectLocation, request: &SummarizeRequest, format: Forma
     let mut hiding = configured_hiding(location)?;
     hiding.all |= request.hide_values;
     for text in &request.hide {
-        hiding.attributes.push(pattern::wildcard(text).map_err(|cause| anyhow!("--hide {text}: {cause}"))?);
+        hiding
+            .attributes
+            .push(pattern::wildcard(text).map_err(|cause| anyhow!("--hide {text}: {cause}"))?);
     }
     let files = request.files.iter().unique().collect_vec();
     let ids = ids(&files);
     let names = names::guess(&ids.iter().map(String::as_str).collect_vec());
     let read = |((file, id), names): ((&&PathBuf, &String), _)| {
-        let outcome = read(&location.directory.join(file), file, UnitId::new(id.as_str()), &hiding)?;
+        let outcome = read(
+            &location.directory.join(file),
+            file,
+            UnitId::new(id.as_str()),
+            &hiding,
+        )?;
         Ok(Outcome { names, ..outcome })
     };
-    let mut outcomes = files.par_iter().zip(&ids).zip(names).map(read).collect::<Result<Vec<_>>>()?;
+    let mut outcomes = files
+        .par_iter()
+        .zip(&ids)
+        .zip(names)
+        .map(read)
+        .collect::<Result<Vec<_>>>()?;
     outcomes.sort_by(|a, b| a.id.cmp(&b.id));
-    print_report(Report { outcomes, ..Report::default() }, format)
+    print_report(
+        Report {
+            outcomes,
+            ..Report::default()
+        },
+        format,
+    )
 }
 
 /// Inside a project, the config's `report` settings hold for `summarize` too.
@@ -67,10 +85,23 @@ fn ids(files: &[&PathBuf]) -> Vec<String> {
         if text == "-" {
             return "plan".to_owned();
         }
-        text.strip_suffix(".json").unwrap_or(&text).trim_start_matches("./").to_owned()
+        text.strip_suffix(".json")
+            .unwrap_or(&text)
+            .trim_start_matches("./")
+            .to_owned()
     };
-    let stems = files.iter().map(|file| bare(file.file_name().unwrap_or_default().to_string_lossy())).collect_vec();
-    if stems.iter().all_unique() { stems } else { files.iter().map(|file| bare(file.to_string_lossy())).collect() }
+    let stems = files
+        .iter()
+        .map(|file| bare(file.file_name().unwrap_or_default().to_string_lossy()))
+        .collect_vec();
+    if stems.iter().all_unique() {
+        stems
+    } else {
+        files
+            .iter()
+            .map(|file| bare(file.to_string_lossy()))
+            .collect()
+    }
 }
 
 fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<Outcome> {
@@ -85,19 +116,31 @@ fn read(file: &Path, as_given: &Path, id: UnitId, hiding: &Hiding) -> Result<Out
         .map_err(|problem| Refusal::from(problem.place.error(problem.message, fix)))?;
     // A wrapper may print lines around the plan. Looking for the plan costs a second pass, which most files can do without.
     let is_bare = text.starts_with('{') && text.trim_end().ends_with('}');
-    let text = if is_bare { &text } else { messages::plan_document(&text).unwrap_or(&text) };
+    let text = if is_bare {
+        &text
+    } else {
+        messages::plan_document(&text).unwrap_or(&text)
+    };
     let mut plan_secrets = Scrubber::default();
-    let read = plan::json::read(text, hiding, &[], &mut plan_secrets).map_err(|error| anyhow!("{error}\n  fix: {fix}"));
+    let read = plan::json::read(text, hiding, &[], &mut plan_secrets)
+        .map_err(|error| anyhow!("{error}\n  fix: {fix}"));
     secrets::learn(|scrubber| scrubber.extend(plan_secrets));
     let (plan, _) = read.with_context(|| format!("cannot read {}", as_given.display()))?;
     let mut errors = Vec::new();
     let status = if plan.errored {
-        errors.push(Diagnostic::new("planning failed, so this plan is incomplete and cannot be applied", ""));
+        errors.push(Diagnostic::new(
+            "planning failed, so this plan is incomplete and cannot be applied",
+            "",
+        ));
         Status::Failed
     } else if plan.changes.is_empty() && !plan.incomplete {
         Status::NoChanges
     } else {
         Status::Changes
     };
-    Ok(Outcome { plan: Some(plan), errors, ..Outcome::new(id, status) })
+    Ok(Outcome {
+        plan: Some(plan),
+        errors,
+        ..Outcome::new(id, status)
+    })
 }

@@ -34,7 +34,8 @@ pub fn run(
     let rows = standings::rows(project, &fleet, &ledger, &decisions, &[]);
     let id = filter::one_unit(wanted, rows.iter().map(|row| &row.id))?.clone();
     let applied = ledger.applied(&id).map(|applied| applied.fingerprint);
-    let has_changed = applied.is_some() && applied != fleet.units.get(&id).map(|unit| unit.fingerprint);
+    let has_changed =
+        applied.is_some() && applied != fleet.units.get(&id).map(|unit| unit.fingerprint);
     let configs = AppliedConfigs::load(project, &ledger, has_changed.then_some(&id));
     let why = Why::of(&id, &fleet, &ledger, &decisions, rows, configs.unit(&id));
     let why = secrets::scrubbed(why.with_context(|| format!("there is no unit `{id}`"))?);

@@ -45,35 +45,75 @@ pub struct LookedUp {
 
 impl Driver<'_> {
     /// `fleet` is the fleet that `unit` belongs to.
-    pub(super) fn doubts(&self, task: &Task, fleet: &Fleet, unit: &Unit, plan: &Plan) -> Result<Doubts> {
+    pub(super) fn doubts(
+        &self,
+        task: &Task,
+        fleet: &Fleet,
+        unit: &Unit,
+        plan: &Plan,
+    ) -> Result<Doubts> {
         let mut doubts = Doubts::default();
         if task.is_of_the_past() {
             return Ok(doubts);
         }
         if plan.starts_from_nothing {
-            doubts.hold = self.with_ledger(task, |ledger| self.second_copy(fleet, unit, ledger))??;
+            doubts.hold =
+                self.with_ledger(task, |ledger| self.second_copy(fleet, unit, ledger))??;
         }
         let head = self.worker.head;
-        let at_base = self.base.and_then(|base| base.units.get(&unit.id).or_else(|| fleet.moved_from(unit, base)));
-        let running = |path: &KeyPath| self.with_ledger(task, |ledger| stepwise::running_value(ledger, unit, path));
+        let at_base = self.base.and_then(|base| {
+            base.units
+                .get(&unit.id)
+                .or_else(|| fleet.moved_from(unit, base))
+        });
+        let running = |path: &KeyPath| {
+            self.with_ledger(task, |ledger| stepwise::running_value(ledger, unit, path))
+        };
         // A plan without a base shows where main is going, and the apply goes there step by step.
-        if !plan.starts_from_nothing && !plan.changes.is_empty() && (at_base.is_some() || task.changes_anything()) {
-            let before = if task.changes_anything() { None } else { at_base };
+        if !plan.starts_from_nothing
+            && !plan.changes.is_empty()
+            && (at_base.is_some() || task.changes_anything())
+        {
+            let before = if task.changes_anything() {
+                None
+            } else {
+                at_base
+            };
             doubts.hold = stepwise::refused_step(head, unit, before, running)?;
         }
-        let may_break_a_freeze =
-            task.changes_anything() && head.clusters.values().any(|cluster| cluster.freeze.is_some());
+        let may_break_a_freeze = task.changes_anything()
+            && head
+                .clusters
+                .values()
+                .any(|cluster| cluster.freeze.is_some());
         // A unit that has lost its last cluster shows no sign of having held any.
-        let may_lose_a_cluster = fleet.config.clusters.is_some() && plan.changes.iter().any(Change::is_dangerous);
-        let may_change_a_frozen_one =
-            || may_break_a_freeze && !plan.changes.is_empty() && !shared_state::held_clusters(fleet, unit).is_empty();
+        let may_lose_a_cluster =
+            fleet.config.clusters.is_some() && plan.changes.iter().any(Change::is_dangerous);
+        let may_change_a_frozen_one = || {
+            may_break_a_freeze
+                && !plan.changes.is_empty()
+                && !shared_state::held_clusters(fleet, unit).is_empty()
+        };
         if unit.cluster.is_none() && (may_lose_a_cluster || may_change_a_frozen_one()) {
             let applied = AppliedConfigs::load(self.project, &self.recorder.ledger(), [&unit.id]);
             let at_base = || Some((self.base?, self.base?.units.get(&unit.id)?));
-            let as_applied = if applied.is_exact(&unit.id) { applied.unit(&unit.id) } else { None };
+            let as_applied = if applied.is_exact(&unit.id) {
+                applied.unit(&unit.id)
+            } else {
+                None
+            };
             let before = as_applied.or_else(at_base);
-            let removed = before.map(|(before, _)| self.as_last_written(before, fleet)).unwrap_or_default();
-            let shared = SharedPlan { plan, unit, fleet, head, before, removed: &removed };
+            let removed = before
+                .map(|(before, _)| self.as_last_written(before, fleet))
+                .unwrap_or_default();
+            let shared = SharedPlan {
+                plan,
+                unit,
+                fleet,
+                head,
+                before,
+                removed: &removed,
+            };
             doubts.protected = shared.needs_consent();
             if let Some(cluster) = shared.frozen_cluster(clock::now())
                 && task.changes_anything()
@@ -122,22 +162,30 @@ impl Driver<'_> {
         let head = self.worker.head;
         let in_ledger = self.looked_up.removed.get_or_init(|| {
             let removed = due::removed(head, ledger).into_keys();
-            let built = removed.filter(|id| matches!(second_copy::recorded(head, ledger, id), Recorded::Resources));
+            let built = removed.filter(|id| {
+                matches!(second_copy::recorded(head, ledger, id), Recorded::Resources)
+            });
             AppliedConfigs::load(self.project, ledger, &built.collect_vec())
         });
-        let at_base = self.base.iter().flat_map(|base| base.units.values().map(move |old| (*base, old)));
+        let at_base = self
+            .base
+            .iter()
+            .flat_map(|base| base.units.values().map(move |old| (*base, old)));
         let at_base = at_base.filter(|(_, old)| head.has_removed(&old.id));
         let removed = in_ledger.units().into_values().chain(at_base);
         // A unit that stood beside the removed one cannot have come from it.
-        let removed =
-            removed.filter(|(then, old)| head.moves.to(&old.id).is_none() && !then.units.contains_key(&unit.id));
+        let removed = removed.filter(|(then, old)| {
+            head.moves.to(&old.id).is_none() && !then.units.contains_key(&unit.id)
+        });
         let old = Lookalikes::among(&removed.collect_vec()).of(fleet, unit)?;
         Some(renames::entry_of_moved(old, unit))
     }
 
     /// Walks back until a commit lacks either the unit's files or the config.
     fn in_history(&self, fleet: &Fleet, unit: &Unit, ledger: &Ledger) -> Result<Option<Reason>> {
-        let Some(config_file) = self.project.config_in_the_repository() else { return Ok(None) };
+        let Some(config_file) = self.project.config_in_the_repository() else {
+            return Ok(None);
+        };
         let mut repository = self.project.repository.reopen()?;
         let mut depth = Depth::Commits(FIRST_DEPTH);
         let mut next = fleet.tree.commit.clone().or_else(|| repository.head());
@@ -159,12 +207,17 @@ impl Driver<'_> {
             }
             let load = || {
                 let tree = Arc::new(repository.tree_at(&commit).ok()?);
-                let config = self.project.config(&tree).unwrap_or_else(|_| fleet.config.clone());
+                let config = self
+                    .project
+                    .config(&tree)
+                    .unwrap_or_else(|_| fleet.config.clone());
                 Some(Rc::new(Fleet::load(&tree, config, &self.project.cache)))
             };
             let then = self.looked_up.earlier_fleets.get(commit.clone(), load);
             if has_the_config {
-                let entry = then.and_then(|then| second_copy::renamed_since(&then, self.worker.head, fleet, unit));
+                let entry = then.and_then(|then| {
+                    second_copy::renamed_since(&then, self.worker.head, fleet, unit)
+                });
                 return Ok(entry.map(Reason::SeemsRenamed));
             }
             let was_there = match then {
@@ -180,15 +233,31 @@ impl Driver<'_> {
     /// The clusters that `fleet` lacks and `before` has, as the last commit that had them wrote them.
     fn as_last_written(&self, before: &Fleet, fleet: &Fleet) -> Vec<Arc<Cluster>> {
         let repository = &self.project.repository;
-        let Some(tip) = fleet.tree.commit.clone().or_else(|| repository.head()) else { return Vec::new() };
-        let last_written = |cluster: &Arc<Cluster>| {
-            let mut since =
-                repository.first_parents(&tip).take_while(|commit| Some(commit) != before.tree.commit.as_ref());
-            let commit = since.find(|commit| repository.has_all(commit, &[&cluster.file]).unwrap_or(false))?;
-            let load = || self.project.fleet(Some(&commit)).ok().map(Rc::new);
-            self.looked_up.earlier_fleets.get(commit.clone(), load)?.clusters.get(&cluster.id).cloned()
+        let Some(tip) = fleet.tree.commit.clone().or_else(|| repository.head()) else {
+            return Vec::new();
         };
-        let gone = before.clusters.values().filter(|cluster| !fleet.clusters.contains_key(&cluster.id));
-        gone.map(|cluster| last_written(cluster).unwrap_or_else(|| cluster.clone())).collect()
+        let last_written = |cluster: &Arc<Cluster>| {
+            let mut since = repository
+                .first_parents(&tip)
+                .take_while(|commit| Some(commit) != before.tree.commit.as_ref());
+            let commit = since.find(|commit| {
+                repository
+                    .has_all(commit, &[&cluster.file])
+                    .unwrap_or(false)
+            })?;
+            let load = || self.project.fleet(Some(&commit)).ok().map(Rc::new);
+            self.looked_up
+                .earlier_fleets
+                .get(commit.clone(), load)?
+                .clusters
+                .get(&cluster.id)
+                .cloned()
+        };
+        let gone = before
+            .clusters
+            .values()
+            .filter(|cluster| !fleet.clusters.contains_key(&cluster.id));
+        gone.map(|cluster| last_written(cluster).unwrap_or_else(|| cluster.clone()))
+            .collect()
     }
 }

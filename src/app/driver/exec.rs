@@ -25,12 +25,23 @@ use crate::{
 impl Driver<'_> {
     pub async fn variables(&self, unit: &Unit) -> Result<Value, Stop> {
         let assignment = self.assignment_of_one(self.worker, unit, Task::Plan(OtherUnits::Applied));
-        self.worker.variables(unit, &assignment, Listener::only_told(&|_, _| Ok(()))).await
+        self.worker
+            .variables(unit, &assignment, Listener::only_told(&|_, _| Ok(())))
+            .await
     }
 
     /// `worker` must be the worker for the unit's fleet.
-    pub async fn exec(&self, worker: &Worker<'_>, unit: &Unit, command: &ToolCommand) -> Result<Executed, Stop> {
-        let others = if command.changes_resources() { OtherUnits::Unknown } else { OtherUnits::Applied };
+    pub async fn exec(
+        &self,
+        worker: &Worker<'_>,
+        unit: &Unit,
+        command: &ToolCommand,
+    ) -> Result<Executed, Stop> {
+        let others = if command.changes_resources() {
+            OtherUnits::Unknown
+        } else {
+            OtherUnits::Applied
+        };
         self.recorder.begin_unreserved(CommitNumber::NONE);
         let tell = |id: &UnitId, event: &UnitEvent| self.recorder.record(id, event);
         let listener = Listener::only_told(&tell);
@@ -41,7 +52,14 @@ impl Driver<'_> {
     }
 
     fn assignment_of_one(&self, worker: &Worker<'_>, unit: &Unit, task: Task) -> Assignment {
-        let units = [(unit.id.clone(), Selected { change: SelectedAs::Changed, reasons: Vec::new() })].into();
+        let units = [(
+            unit.id.clone(),
+            Selected {
+                change: SelectedAs::Changed,
+                reasons: Vec::new(),
+            },
+        )]
+        .into();
         self.assignment(worker, task, units, RequiredOutputs::new())
     }
 }

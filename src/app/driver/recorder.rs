@@ -30,7 +30,12 @@ pub struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     pub fn new(store: &'a dyn LedgerStore, ledger: Ledger, actor: Actor) -> Self {
-        Self { store, ledger: ledger.into(), attempt: Cell::default(), actor }
+        Self {
+            store,
+            ledger: ledger.into(),
+            attempt: Cell::default(),
+            actor,
+        }
     }
 
     pub fn open(store: &'a dyn LedgerStore, actor: Actor) -> Result<Self> {
@@ -50,19 +55,24 @@ impl<'a> Recorder<'a> {
 
     /// `decide` is given the ledger as it is now, and must not ask this recorder for the ledger.
     pub fn append_entry(&self, mut decide: impl FnMut(&Ledger) -> Result<Entry>) -> Result<()> {
-        self.store.append(&mut self.ledger.borrow_mut(), &mut |ledger| {
-            let mut entry = decide(ledger)?;
-            if let Some(name) = &self.actor.name {
-                entry.what += &format!(", by {name}");
-            }
-            if let Some(reason) = &self.actor.reason {
-                entry.what += &format!("\n\n{reason}");
-            }
-            Ok(entry)
-        })
+        self.store
+            .append(&mut self.ledger.borrow_mut(), &mut |ledger| {
+                let mut entry = decide(ledger)?;
+                if let Some(name) = &self.actor.name {
+                    entry.what += &format!(", by {name}");
+                }
+                if let Some(reason) = &self.actor.reason {
+                    entry.what += &format!("\n\n{reason}");
+                }
+                Ok(entry)
+            })
     }
 
-    pub fn append(&self, what: &str, mut decide: impl FnMut(&Ledger) -> Result<Vec<Event>>) -> Result<()> {
+    pub fn append(
+        &self,
+        what: &str,
+        mut decide: impl FnMut(&Ledger) -> Result<Vec<Event>>,
+    ) -> Result<()> {
         self.append_entry(|ledger| Ok(Entry::new(what, decide(ledger)?)))
     }
 
@@ -72,7 +82,11 @@ impl<'a> Recorder<'a> {
         let mut is_unchanged = false;
         self.append(what, |ledger| {
             is_unchanged = *ledger == seen;
-            Ok(if is_unchanged { events.to_vec() } else { Vec::new() })
+            Ok(if is_unchanged {
+                events.to_vec()
+            } else {
+                Vec::new()
+            })
         })?;
         Ok(is_unchanged)
     }
@@ -89,7 +103,10 @@ impl<'a> Recorder<'a> {
 
     /// The events of units that follow belong to no wave's reservation. `commit` is the one that they apply.
     pub fn begin_unreserved(&self, commit: CommitNumber) {
-        self.begin(Attempt { reservation: self.ledger().next_number(), commit });
+        self.begin(Attempt {
+            reservation: self.ledger().next_number(),
+            commit,
+        });
     }
 
     pub fn attempt(&self) -> Attempt {
@@ -101,13 +118,20 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn record_end(&self, result: &UnitResult) -> Result<(), Diagnostic> {
-        let Some(end) = UnitEnd::of(result) else { return Ok(()) };
+        let Some(end) = UnitEnd::of(result) else {
+            return Ok(());
+        };
         let id = &result.outcome.id;
         let attempt = self.attempt();
         let ledger = self.ledger();
         // At a terminal, a unit is held when it is planned, and again when its plan would be applied.
-        let is_logged =
-            ledger.get(id).is_some_and(|record| record.last_end == Some(End { attempt, ending: end.ending }));
+        let is_logged = ledger.get(id).is_some_and(|record| {
+            record.last_end
+                == Some(End {
+                    attempt,
+                    ending: end.ending,
+                })
+        });
         let logged = if is_logged {
             None
         } else {
@@ -118,10 +142,19 @@ impl<'a> Recorder<'a> {
         self.record_with(id, UnitEvent::Ended(end), logged)
     }
 
-    fn record_with(&self, id: &UnitId, event: UnitEvent, logged: Option<HistoryEvent>) -> Result<(), Diagnostic> {
-        let mut entry = Entry::new(format!("Record {id}"), [Event::Unit(id.clone(), event, self.attempt())]);
+    fn record_with(
+        &self,
+        id: &UnitId,
+        event: UnitEvent,
+        logged: Option<HistoryEvent>,
+    ) -> Result<(), Diagnostic> {
+        let mut entry = Entry::new(
+            format!("Record {id}"),
+            [Event::Unit(id.clone(), event, self.attempt())],
+        );
         entry.history.extend(logged.map(secrets::scrubbed));
-        self.append_entry(|_| Ok(entry.clone())).map_err(Diagnostic::of_error)
+        self.append_entry(|_| Ok(entry.clone()))
+            .map_err(Diagnostic::of_error)
     }
 
     /// Logs something other than a unit's result. `commit` is the commit that is checked out.
@@ -134,7 +167,13 @@ impl<'a> Recorder<'a> {
     ) -> Result<()> {
         let event = HistoryEvent {
             detail,
-            ..HistoryEvent::new(kind, Some(id.clone()), commit, self.actor.clone(), clock::now())
+            ..HistoryEvent::new(
+                kind,
+                Some(id.clone()),
+                commit,
+                self.actor.clone(),
+                clock::now(),
+            )
         };
         let entry = Entry {
             what: format!("Record {} of {id}", kind.name()),

@@ -64,7 +64,10 @@ pub struct Applying<'a> {
 
 impl<'a> Applying<'a> {
     pub fn new(applier: Applier, surroundings: &'a dyn Surroundings) -> Self {
-        Self { applier: applier.into(), surroundings }
+        Self {
+            applier: applier.into(),
+            surroundings,
+        }
     }
 
     pub(super) fn look(&self, driver: &Driver<'_>, occasion: Occasion) -> Result<()> {
@@ -78,15 +81,23 @@ impl<'a> Applying<'a> {
 
 impl Driver<'_> {
     /// `selection` are the units that the report is to account for, even if their turn does not come.
-    pub async fn roll_out(&self, applying: &Applying<'_>, selection: &Selection) -> Result<Results> {
+    pub async fn roll_out(
+        &self,
+        applying: &Applying<'_>,
+        selection: &Selection,
+    ) -> Result<Results> {
         let head = self.worker.head;
         let mut results = RunResults::default();
         let mut upstreams: BTreeMap<CommitNumber, Upstreams> = BTreeMap::new();
 
         applying.look(self, Occasion::BeforeABatch)?;
         let finish = loop {
-            let action =
-                run::next(head, &self.recorder.ledger(), Run::Applier(&applying.applier.borrow()), clock::now());
+            let action = run::next(
+                head,
+                &self.recorder.ledger(),
+                Run::Applier(&applying.applier.borrow()),
+                clock::now(),
+            );
             match action {
                 Action::Record(what, events) => {
                     self.recorder.append_unless_changed(&what, &events)?;
@@ -106,15 +117,26 @@ impl Driver<'_> {
                 }
                 Action::CheckHealth(wave) => {
                     if let Some(check) = self.check_health(wave).await {
-                        let event = Event::HealthChecked(head.config.waves[wave].name.clone(), check);
-                        self.recorder.append("Record a health check", |_| Ok(vec![event.clone()]))?;
+                        let event =
+                            Event::HealthChecked(head.config.waves[wave].name.clone(), check);
+                        self.recorder
+                            .append("Record a health check", |_| Ok(vec![event.clone()]))?;
                     }
                     applying.look(self, Occasion::BeforeABatch)?;
                 }
                 Action::Wait(wave, until) => {
-                    let soak = head.config.wave_named(&wave).map(|wave| wave.soak).unwrap_or_default();
-                    let left = soak.min(Duration::from_secs(until.0.saturating_sub(clock::now().0).max(1)));
-                    terminal::note(&format!("Waiting {} before the next batch, until {until}.", format_duration(left)));
+                    let soak = head
+                        .config
+                        .wave_named(&wave)
+                        .map(|wave| wave.soak)
+                        .unwrap_or_default();
+                    let left = soak.min(Duration::from_secs(
+                        until.0.saturating_sub(clock::now().0).max(1),
+                    ));
+                    terminal::note(&format!(
+                        "Waiting {} before the next batch, until {until}.",
+                        format_duration(left)
+                    ));
                     applying.surroundings.wait(self, until).await?;
                     applying.applier.borrow_mut().note_waited();
                     applying.look(self, Occasion::AfterASoak)?;
@@ -125,7 +147,10 @@ impl Driver<'_> {
         };
 
         let units = results.finish(selection, head, &finish);
-        Ok(Results { units, upstreams: upstreams.into_values().flatten().collect() })
+        Ok(Results {
+            units,
+            upstreams: upstreams.into_values().flatten().collect(),
+        })
     }
 
     async fn apply(
@@ -137,15 +162,29 @@ impl Driver<'_> {
     ) -> Result<Vec<UnitResult>> {
         self.recorder.begin(attempt);
         let (approval, consent) = applying.surroundings.permission(self, ready);
-        let results = if ready.units.keys().any(|id| self.worker.head.units.contains_key(id)) {
-            self.apply_at_its_commit(Task::Apply(approval, consent, ready.limits.clone()), ready, upstreams).await?
+        let results = if ready
+            .units
+            .keys()
+            .any(|id| self.worker.head.units.contains_key(id))
+        {
+            self.apply_at_its_commit(
+                Task::Apply(approval, consent, ready.limits.clone()),
+                ready,
+                upstreams,
+            )
+            .await?
         } else {
-            let configs = AppliedConfigs::load(self.project, &self.recorder.ledger(), ready.units.keys());
+            let configs =
+                AppliedConfigs::load(self.project, &self.recorder.ledger(), ready.units.keys());
             self.remove(&configs, ready, approval, consent).await?
         };
         // Some units are decided on without the worker, so their ends are not recorded yet.
         for result in &results {
-            let last_end = self.recorder.ledger().get(&result.outcome.id).and_then(|record| record.last_end);
+            let last_end = self
+                .recorder
+                .ledger()
+                .get(&result.outcome.id)
+                .and_then(|record| record.last_end);
             if last_end.is_none_or(|end| end.attempt != attempt) {
                 self.recorder.record_end(result)?;
             }
@@ -165,19 +204,44 @@ impl Driver<'_> {
         let mut older = None;
         if !is_head && let Some(commit) = commit {
             let wave = &head.config.waves[ready.wave].name;
-            terminal::note(&format!("Wave {wave} gets {}, and not yet the commits after it.", commit.short()));
-            match self.project.fetch_commit(&commit).and_then(|commit| self.project.fleet(Some(&commit))) {
+            terminal::note(&format!(
+                "Wave {wave} gets {}, and not yet the commits after it.",
+                commit.short()
+            ));
+            match self
+                .project
+                .fetch_commit(&commit)
+                .and_then(|commit| self.project.fleet(Some(&commit)))
+            {
                 Ok(fleet) => older = Some(fleet),
                 Err(error) => return Ok(cannot_load(ready, &commit, &error)),
             }
         }
         let fleet = older.as_ref().unwrap_or(head);
-        let other_worker = if std::ptr::eq(fleet, self.worker.fleet) { None } else { Some(self.worker.at(fleet)?) };
+        let other_worker = if std::ptr::eq(fleet, self.worker.fleet) {
+            None
+        } else {
+            Some(self.worker.at(fleet)?)
+        };
         let worker = other_worker.as_ref().unwrap_or(self.worker);
-        let nothing = RequiredNames { used: OutputNames::nothing(), values: OutputNames::nothing() };
-        let wanted = ready.units.keys().map(|id| (id.clone(), nothing.clone())).collect();
-        let results = self.run_on(worker, task, ready.units.clone(), wanted, upstreams.clone()).await?;
-        upstreams.extend(results.upstreams.into_iter().filter(|(_, given)| matches!(given, Upstream::Gave(_))));
+        let nothing = RequiredNames {
+            used: OutputNames::nothing(),
+            values: OutputNames::nothing(),
+        };
+        let wanted = ready
+            .units
+            .keys()
+            .map(|id| (id.clone(), nothing.clone()))
+            .collect();
+        let results = self
+            .run_on(worker, task, ready.units.clone(), wanted, upstreams.clone())
+            .await?;
+        upstreams.extend(
+            results
+                .upstreams
+                .into_iter()
+                .filter(|(_, given)| matches!(given, Upstream::Gave(_))),
+        );
         Ok(results.units)
     }
 
@@ -188,14 +252,29 @@ impl Driver<'_> {
         let at = clock::now();
         let has_a_change = |unit: &&Unit| {
             let ledger = self.recorder.ledger();
-            let Some(record) = ledger.get(&unit.id) else { return false };
-            let mut applies =
-                record.applies.iter().chain(record.request.iter().flat_map(|request| &request.last_apply));
+            let Some(record) = ledger.get(&unit.id) else {
+                return false;
+            };
+            let mut applies = record.applies.iter().chain(
+                record
+                    .request
+                    .iter()
+                    .flat_map(|request| &request.last_apply),
+            );
             applies.any(|apply| apply.result == ApplyResult::Changed)
         };
-        let changed = head.units.values().filter(|unit| unit.wave == Some(position)).filter(has_a_change);
-        let checked =
-            self.worker.check_health(wave, &changed.filter_map(cluster_or_stack).unique().collect_vec()).await;
+        let changed = head
+            .units
+            .values()
+            .filter(|unit| unit.wave == Some(position))
+            .filter(has_a_change);
+        let checked = self
+            .worker
+            .check_health(
+                wave,
+                &changed.filter_map(cluster_or_stack).unique().collect_vec(),
+            )
+            .await;
         if checked.is_err() && self.worker.interrupt().is_raised() {
             return None;
         }
@@ -206,15 +285,32 @@ impl Driver<'_> {
             terminal::note(&format!("Wave {} is healthy.", wave.name));
         } else {
             terminal::note(&format!("Wave {} is not healthy.\n{printed}", wave.name));
-            output = Some(printed.lines().tail(HEALTH_LINES).map(|line| shorten(line, HEALTH_LINE_CHARS)).join("\n"));
+            output = Some(
+                printed
+                    .lines()
+                    .tail(HEALTH_LINES)
+                    .map(|line| shorten(line, HEALTH_LINE_CHARS))
+                    .join("\n"),
+            );
         }
-        let result = CheckResult { number: ReservationId::default(), at, has_passed: errors.is_empty() };
+        let result = CheckResult {
+            number: ReservationId::default(),
+            at,
+            has_passed: errors.is_empty(),
+        };
         Some(HealthCheck { result, output })
     }
 }
 
 fn cannot_load(ready: &ReadyUnits, commit: &CommitId, error: &anyhow::Error) -> Vec<UnitResult> {
     let fix = "fix: fetch that commit, or skip it with `fleetrun rollout promote`";
-    let error = Diagnostic::new(format!("cannot load commit {}", commit.short()), format!("{error:#}\n{fix}"));
-    ready.units.keys().map(|id| Outcome::failed(id.clone(), error.clone()).into()).collect()
+    let error = Diagnostic::new(
+        format!("cannot load commit {}", commit.short()),
+        format!("{error:#}\n{fix}"),
+    );
+    ready
+        .units
+        .keys()
+        .map(|id| Outcome::failed(id.clone(), error.clone()).into())
+        .collect()
 }

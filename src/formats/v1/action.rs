@@ -17,8 +17,10 @@ const MAX_OUTPUT_BYTES: usize = 400_000;
 /// Ids and statuses only, since the runner drops an output that holds anything it has masked.
 pub fn outputs(outcomes: &[Outcome], has_failed: bool) -> Vec<(&'static str, String)> {
     let has_changes = |outcome: &Outcome| {
-        matches!(outcome.status, Status::Changes | Status::Deferred | Status::Applied | Status::Destroyed)
-            || outcome.cause == Some(Reason::Removed) && !outcome.changes().is_empty()
+        matches!(
+            outcome.status,
+            Status::Changes | Status::Deferred | Status::Applied | Status::Destroyed
+        ) || outcome.cause == Some(Reason::Removed) && !outcome.changes().is_empty()
     };
     let result = if has_failed {
         "failed"
@@ -27,11 +29,18 @@ pub fn outputs(outcomes: &[Outcome], has_failed: bool) -> Vec<(&'static str, Str
     } else {
         "no-changes"
     };
-    let destroys = outcomes.iter().flat_map(Outcome::changes).any(|change| change.is_dangerous());
-    let units =
-        outcomes.iter().map(|outcome| json!({"id": outcome.id, "status": StoredStatus::store(&outcome.status)}));
+    let destroys = outcomes
+        .iter()
+        .flat_map(Outcome::changes)
+        .any(|change| change.is_dangerous());
+    let units = outcomes
+        .iter()
+        .map(|outcome| json!({"id": outcome.id, "status": StoredStatus::store(&outcome.status)}));
     let units = units.collect::<Json>().to_string();
-    let mut outputs = vec![("result", result.to_owned()), ("destroys", destroys.to_string())];
+    let mut outputs = vec![
+        ("result", result.to_owned()),
+        ("destroys", destroys.to_string()),
+    ];
     if units.len() <= MAX_OUTPUT_BYTES {
         outputs.push(("units", units));
     }

@@ -15,8 +15,14 @@ pub struct EntryName {
 impl EntryName {
     /// `label` is for people, and `content` stands for all that decides what the folder holds.
     pub fn new(label: &str, content: Digest, handoff_key: &SecretString) -> Self {
-        let key = blake3::derive_key(&format!("fleetrun cache {VERSION}"), handoff_key.expose_secret().as_bytes());
+        let key = blake3::derive_key(
+            &format!("fleetrun cache {VERSION}"),
+            handoff_key.expose_secret().as_bytes(),
+        );
         let digest = Digest::keyed(&key, content);
-        Self { key: format!("fleetrun-v{VERSION}-{label}-{}", digest.short()), version: hex::encode(digest) }
+        Self {
+            key: format!("fleetrun-v{VERSION}-{label}-{}", digest.short()),
+            version: hex::encode(digest),
+        }
     }
 }

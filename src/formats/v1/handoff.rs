@@ -18,7 +18,9 @@ use crate::{
     },
     rollout::{
         inputs::identity::Phase,
-        upstream::{OutputSource, RequiredNames, RequiredOutputs, Upstream, UpstreamOutputs, Upstreams},
+        upstream::{
+            OutputSource, RequiredNames, RequiredOutputs, Upstream, UpstreamOutputs, Upstreams,
+        },
     },
 };
 
@@ -100,7 +102,8 @@ pub struct Handoff {
 impl Handoff {
     pub fn new(key: Option<SecretString>, commit: CommitId) -> Result<Self> {
         ensure!(
-            key.as_ref().is_none_or(|key| key.expose_secret().len() >= MIN_KEY_CHARS),
+            key.as_ref()
+                .is_none_or(|key| key.expose_secret().len() >= MIN_KEY_CHARS),
             "the hand-off key is shorter than {MIN_KEY_CHARS} characters\n  fix: make one with `openssl rand -base64 32`"
         );
         Ok(Self { key, commit })
@@ -110,7 +113,12 @@ impl Handoff {
         HashKey::from_handoff_key(self.key.as_ref())
     }
 
-    pub fn pack(&self, upstreams: &Upstreams, wanted: &RequiredOutputs, scrubber: &Scrubber) -> Result<PackedOutputs> {
+    pub fn pack(
+        &self,
+        upstreams: &Upstreams,
+        wanted: &RequiredOutputs,
+        scrubber: &Scrubber,
+    ) -> Result<PackedOutputs> {
         let mut all = PackedOutputs::default();
         for (id, names) in wanted {
             let packed = match upstreams.get(id) {
@@ -134,19 +142,33 @@ impl Handoff {
         scrubber: &Scrubber,
     ) -> Result<PackedUpstream> {
         let mut outputs = BTreeMap::new();
-        for (name, output) in given.values.iter().filter(|(name, _)| wanted.used.has(name)) {
+        for (name, output) in given
+            .values
+            .iter()
+            .filter(|(name, _)| wanted.used.has(name))
+        {
             let value = match (&output.value, &self.key) {
                 (None, _) => PackedValue::Unknown,
                 (Some(Json::Null), _) => PackedValue::Clear(Json::Null),
                 (Some(_), _) if !wanted.values.has(name) => PackedValue::Present,
-                (Some(value), _) if !output.sensitive && !scrubber.finds(value) => PackedValue::Clear(value.clone()),
+                (Some(value), _) if !output.sensitive && !scrubber.finds(value) => {
+                    PackedValue::Clear(value.clone())
+                }
                 (Some(_), None) => PackedValue::Withheld,
                 (Some(value), Some(key)) => {
                     let with_its_place = json!([self.commit, id, name, value]).to_string();
-                    PackedValue::Encrypted(STANDARD.encode(encrypt(key, with_its_place.as_bytes())?))
+                    PackedValue::Encrypted(
+                        STANDARD.encode(encrypt(key, with_its_place.as_bytes())?),
+                    )
                 }
             };
-            outputs.insert(name.clone(), PackedOutput { changed: output.changed, value });
+            outputs.insert(
+                name.clone(),
+                PackedOutput {
+                    changed: output.changed,
+                    value,
+                },
+            );
         }
         let source = match given.source {
             OutputSource::Planned | OutputSource::Current => PackedSource::Current,
@@ -172,19 +194,30 @@ impl Handoff {
                 PackedValue::Clear(value) => Ok(Some(value.clone())),
                 PackedValue::Present => Ok(Some(Json::Bool(true))),
                 PackedValue::Encrypted(text) => self.decrypt_output(id, name, text).map(Some),
-                PackedValue::Withheld => Err(anyhow!("it is sensitive, and there is no key to encrypt it with")),
+                PackedValue::Withheld => Err(anyhow!(
+                    "it is sensitive, and there is no key to encrypt it with"
+                )),
             };
             let sensitive = matches!(value, PackedValue::Encrypted(_));
             let value = match opened {
                 Ok(value) => value,
                 Err(cause) => {
                     let fix = "fix: set the repository secret FLEETRUN_HANDOFF_KEY to the output of `openssl rand -base64 32`, the same for every job";
-                    let summary = format!("`{name}` cannot cross over from the job of {id}: {cause}");
+                    let summary =
+                        format!("`{name}` cannot cross over from the job of {id}: {cause}");
                     missing.push((name.clone(), Diagnostic::new(summary, fix)));
                     Some(Json::Null)
                 }
             };
-            values.insert(name.clone(), Output { value, sensitive, changed: *changed, before: Json::Null });
+            values.insert(
+                name.clone(),
+                Output {
+                    value,
+                    sensitive,
+                    changed: *changed,
+                    before: Json::Null,
+                },
+            );
         }
         let source = match (source, phase) {
             (PackedSource::Current, Phase::Plan) => OutputSource::Planned,
@@ -192,13 +225,18 @@ impl Handoff {
             (PackedSource::Presumed, _) => OutputSource::Presumed,
             (PackedSource::Unknown, _) => OutputSource::Unknown,
         };
-        Some(Upstream::Gave(UpstreamOutputs { missing, ..UpstreamOutputs::new(values, source) }))
+        Some(Upstream::Gave(UpstreamOutputs {
+            missing,
+            ..UpstreamOutputs::new(values, source)
+        }))
     }
 
     fn decrypt_output(&self, id: &UnitId, name: &str, text: &str) -> Result<Json> {
         let key = self.key.as_ref().context("this job has no key")?;
-        let plain = decrypt(key, &STANDARD.decode(text)?).context("this job's key does not open it")?;
-        let (commit, packed_id, packed_name, value): (CommitId, UnitId, String, Json) = serde_json::from_slice(&plain)?;
+        let plain =
+            decrypt(key, &STANDARD.decode(text)?).context("this job's key does not open it")?;
+        let (commit, packed_id, packed_name, value): (CommitId, UnitId, String, Json) =
+            serde_json::from_slice(&plain)?;
         ensure!(
             commit == self.commit && packed_id == *id && packed_name == name,
             "it was encrypted for another output or commit"

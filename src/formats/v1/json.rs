@@ -12,8 +12,8 @@ use super::{
 use crate::{
     formats::convert::Stored,
     model::{
-        key::KeyPath, outcome::Outcome, output::OutputNames, path::RepoPath, plan::Counts, problem::Problem,
-        reason::Reason,
+        key::KeyPath, outcome::Outcome, output::OutputNames, path::RepoPath, plan::Counts,
+        problem::Problem, reason::Reason,
     },
     repo::{
         affected::{SelectedAs, Selection},
@@ -167,7 +167,8 @@ pub fn log(events: &[HistoryEvent]) -> Json {
 pub fn why(why: &Why) -> Json {
     let links = |links: &[LinkedUnit]| -> Json {
         let link = |linked: &LinkedUnit| {
-            let outputs = (linked.outputs != OutputNames::All).then(|| linked.outputs.names().collect::<Vec<_>>());
+            let outputs = (linked.outputs != OutputNames::All)
+                .then(|| linked.outputs.names().collect::<Vec<_>>());
             json!({"id": linked.unit, "status": PrintedState::store(&linked.state), "outputs": outputs})
         };
         links.iter().map(link).collect()

@@ -22,8 +22,8 @@ use crate::{
     rollout::{
         applied::{Applied, AppliedBy},
         ledger::{
-            ApplyResult, Attempt, Edit, Failure, Holder, LedgerContents, PastApply, Record, Reservation, SeenCommit,
-            UnitChange, UnitEdit,
+            ApplyResult, Attempt, Edit, Failure, Holder, LedgerContents, PastApply, Record,
+            Reservation, SeenCommit, UnitChange, UnitEdit,
         },
         result::HeldPlan,
     },
@@ -150,32 +150,67 @@ pub fn read_record(bytes: &[u8]) -> Result<V1Record> {
 
 /// A sled store noted no commits. The next apply notes its first.
 pub fn from_store(records: Vec<(UnitId, V1Record)>) -> LedgerContents {
-    let units = records.into_iter().map(|(id, record)| (id, record.migrate(CommitNumber::NONE))).collect();
-    LedgerContents { units, ..LedgerContents::default() }
+    let units = records
+        .into_iter()
+        .map(|(id, record)| (id, record.migrate(CommitNumber::NONE)))
+        .collect();
+    LedgerContents {
+        units,
+        ..LedgerContents::default()
+    }
 }
 
 /// All that was pending becomes the change of one commit, the newest, which stands for the others.
 pub fn from_branch(turns: &[u8], records: Vec<(UnitId, V1Record)>) -> Result<LedgerContents> {
-    let StoredTurns { commit, number, last_ticket, turns } = read_versioned(turns, VERSION)?;
-    let pending = || records.iter().filter_map(|(_, record)| record.pending.as_ref());
-    let earlier = pending().flat_map(|pending| &pending.commits).unique().filter(|id| Some(*id) != commit.as_ref());
+    let StoredTurns {
+        commit,
+        number,
+        last_ticket,
+        turns,
+    } = read_versioned(turns, VERSION)?;
+    let pending = || {
+        records
+            .iter()
+            .filter_map(|(_, record)| record.pending.as_ref())
+    };
+    let earlier = pending()
+        .flat_map(|pending| &pending.commits)
+        .unique()
+        .filter(|id| Some(*id) != commit.as_ref());
     let head = commit.clone().map(|id| SeenCommit {
         number: number.max(CommitNumber(1)),
         commit: Some(id),
         skipped: earlier.cloned().collect(),
-        seen_at: pending().map(|pending| pending.since).min().unwrap_or_default(),
+        seen_at: pending()
+            .map(|pending| pending.since)
+            .min()
+            .unwrap_or_default(),
         ..SeenCommit::default()
     });
     let number = head.as_ref().map_or(CommitNumber::NONE, |head| head.number);
     let reservation = |(wave, turn): (String, StoredTurn)| {
         let id = turn.ticket?;
-        let claimed = records.iter().filter(|(_, record)| record.claims.contains(&id));
+        let claimed = records
+            .iter()
+            .filter(|(_, record)| record.claims.contains(&id));
         let units = claimed.map(|(unit, _)| (unit.clone(), number)).collect();
-        Some((wave, Reservation { id, units, holder: Holder::Jobs(None), awaits: None, is_cancelled: false }))
+        Some((
+            wave,
+            Reservation {
+                id,
+                units,
+                holder: Holder::Jobs(None),
+                awaits: None,
+                is_cancelled: false,
+            },
+        ))
     };
     let mut contents = LedgerContents {
         reservations: turns.into_iter().filter_map(reservation).collect(),
-        units: records.into_iter().map(|(id, record)| (id, record.migrate(number))).collect(),
+        units: records
+            .into_iter()
+            .map(|(id, record)| (id, record.migrate(number)))
+            .collect(),
         commits: head.into_iter().collect(),
         last_number: last_ticket,
         ..LedgerContents::default()
@@ -193,26 +228,58 @@ pub fn list_whole_commits(
     for (id, record) in &mut contents.units {
         let is_built = record.applied.is_some();
         for change in &mut record.changes {
-            let Some(seen) = contents.commits.iter_mut().find(|seen| seen.number == change.commit) else { continue };
+            let Some(seen) = contents
+                .commits
+                .iter_mut()
+                .find(|seen| seen.number == change.commit)
+            else {
+                continue;
+            };
             let mut edits = if change.fingerprint.is_none() && is_built {
                 vec![ValueChange::disappears(Subject::Presence)]
             } else {
                 vec![ValueChange::appears(Subject::Commit(change.commit))]
             };
-            for (earlier, value) in replaced.get(&(id.clone(), change.commit)).into_iter().flatten() {
-                edits
-                    .push(ValueChange { after: (*value).into(), ..ValueChange::disappears(Subject::Commit(*earlier)) });
+            for (earlier, value) in replaced
+                .get(&(id.clone(), change.commit))
+                .into_iter()
+                .flatten()
+            {
+                edits.push(ValueChange {
+                    after: (*value).into(),
+                    ..ValueChange::disappears(Subject::Commit(*earlier))
+                });
             }
             let mut list = Vec::new();
-            for ValueChange { subject, before, after } in edits {
-                let known = seen.edits.iter().position(|edit| edit.subject == subject && edit.value == after);
+            for ValueChange {
+                subject,
+                before,
+                after,
+            } in edits
+            {
+                let known = seen
+                    .edits
+                    .iter()
+                    .position(|edit| edit.subject == subject && edit.value == after);
                 let edit = known.unwrap_or(seen.edits.len());
                 if known.is_none() {
-                    seen.edits.push(Edit { subject, value: after, verdicts: BTreeMap::new() });
+                    seen.edits.push(Edit {
+                        subject,
+                        value: after,
+                        verdicts: BTreeMap::new(),
+                    });
                 }
-                list.push(UnitEdit { edit, before, is_direct: change.is_direct });
+                list.push(UnitEdit {
+                    edit,
+                    before,
+                    is_direct: change.is_direct,
+                });
             }
-            change.edit_list = seen.edit_lists.iter().position(|known| *known == list).unwrap_or(seen.edit_lists.len());
+            change.edit_list = seen
+                .edit_lists
+                .iter()
+                .position(|known| *known == list)
+                .unwrap_or(seen.edit_lists.len());
             if change.edit_list == seen.edit_lists.len() {
                 seen.edit_lists.push(list);
             }
@@ -222,8 +289,11 @@ pub fn list_whole_commits(
 
 impl V1Record {
     fn migrate(self, commit: CommitNumber) -> Record {
-        let claims =
-            if self.begun && self.claims.is_empty() { [ReservationId::EARLIER_RUN].into() } else { self.claims };
+        let claims = if self.begun && self.claims.is_empty() {
+            [ReservationId::EARLIER_RUN].into()
+        } else {
+            self.claims
+        };
         let applied = self.applied.load();
         let failure = self.trouble.load();
         let mut changes = Vec::new();
@@ -234,14 +304,18 @@ impl V1Record {
             changes.push(UnitChange {
                 commit,
                 fingerprint: pending.wanted,
-                is_direct: !claims.is_empty() || pending.wanted != applied.as_ref().map(|applied| applied.fingerprint),
+                is_direct: !claims.is_empty()
+                    || pending.wanted != applied.as_ref().map(|applied| applied.fingerprint),
                 edit_list: 0,
             });
             if let Some(failure) = &failure
                 && !failure.is_held
             {
                 applies.push(PastApply {
-                    attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit },
+                    attempt: Attempt {
+                        reservation: ReservationId::EARLIER_RUN,
+                        commit,
+                    },
                     began_at: failure.since,
                     ended_at: failure.since,
                     result: ApplyResult::Failed,

@@ -21,13 +21,25 @@ fn comment_start(project: &ProjectKey, topic: Topic) -> String {
 }
 
 pub fn comment(project: &ProjectKey, topic: Topic, run: RunId) -> String {
-    format!("{}{}.{} -->", comment_start(project, topic), run.run, run.attempt)
+    format!(
+        "{}{}.{} -->",
+        comment_start(project, topic),
+        run.run,
+        run.attempt
+    )
 }
 
 /// The run that wrote the comment. `None` if it lacks the marker.
 pub fn run_of_comment(body: &str, project: &ProjectKey, topic: Topic) -> Option<RunId> {
-    let (run, attempt) = body.strip_prefix(&comment_start(project, topic))?.split_once(' ')?.0.split_once('.')?;
-    Some(RunId { run: run.parse().ok()?, attempt: attempt.parse().ok()? })
+    let (run, attempt) = body
+        .strip_prefix(&comment_start(project, topic))?
+        .split_once(' ')?
+        .0
+        .split_once('.')?;
+    Some(RunId {
+        run: run.parse().ok()?,
+        attempt: attempt.parse().ok()?,
+    })
 }
 
 /// In a rollout's comment, this line parts the waves from the report of the last run that did anything.

@@ -48,11 +48,16 @@ stored! {
 }
 
 pub fn write(origin: &RunOrigin) -> Result<String> {
-    Ok(serde_json::to_string(&StoredInput { version: VERSION, origin: Stored::store(origin) })?)
+    Ok(serde_json::to_string(&StoredInput {
+        version: VERSION,
+        origin: Stored::store(origin),
+    })?)
 }
 
 pub fn read(text: &str) -> Result<RunOrigin> {
-    Ok(read_versioned::<StoredInput>(text.as_bytes(), VERSION)?.origin.load())
+    Ok(read_versioned::<StoredInput>(text.as_bytes(), VERSION)?
+        .origin
+        .load())
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,9 +69,14 @@ struct StoredNextRun {
 
 /// `inputs` are those of a manual run, which is not to start until `after` has passed.
 pub fn write_next_run(inputs: Json, after: Moment) -> Result<String> {
-    Ok(serde_json::to_string(&StoredNextRun { version: VERSION, inputs, after })?)
+    Ok(serde_json::to_string(&StoredNextRun {
+        version: VERSION,
+        inputs,
+        after,
+    })?)
 }
 
 pub fn read_next_run(text: &str) -> Result<(Json, Moment)> {
-    read_versioned(text.as_bytes(), VERSION).map(|StoredNextRun { inputs, after, .. }| (inputs, after))
+    read_versioned(text.as_bytes(), VERSION)
+        .map(|StoredNextRun { inputs, after, .. }| (inputs, after))
 }

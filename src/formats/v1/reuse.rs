@@ -50,7 +50,10 @@ pub fn artifact_prefix(project: &ProjectKey) -> String {
 }
 
 pub fn write(reuse: &Reuse) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&VersionedPlans { version: VERSION, run: Stored::store(reuse) })?)
+    Ok(serde_json::to_vec(&VersionedPlans {
+        version: VERSION,
+        run: Stored::store(reuse),
+    })?)
 }
 
 pub fn read(bytes: &[u8]) -> Result<Reuse> {

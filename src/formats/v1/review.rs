@@ -99,8 +99,15 @@ pub fn write(head: &CommitId, pull: Option<PullNumber>, reviews: &Reviews) -> Re
 /// Two pull requests can have the same last commit. A review from an earlier release does not say whose it is.
 pub fn read(bytes: &[u8], head: &CommitId, pull: PullNumber) -> Result<Reviews> {
     let stored: StoredReviews = read_versioned(bytes, VERSION)?;
-    ensure!(stored.head == *head, "it belongs to commit {}", stored.head.short());
-    ensure!(stored.pull.is_none_or(|stored_pull| stored_pull == pull), OfAnotherPull);
+    ensure!(
+        stored.head == *head,
+        "it belongs to commit {}",
+        stored.head.short()
+    );
+    ensure!(
+        stored.pull.is_none_or(|stored_pull| stored_pull == pull),
+        OfAnotherPull
+    );
     Ok(stored.units.load())
 }
 
@@ -112,9 +119,14 @@ pub fn as_line(file: &[u8]) -> Result<String> {
 }
 
 pub fn from_comment(body: &str) -> Result<Vec<u8>> {
-    let line = body.lines().nth(1).and_then(|line| line.strip_prefix(LINE_START)?.strip_suffix(" -->"));
+    let line = body
+        .lines()
+        .nth(1)
+        .and_then(|line| line.strip_prefix(LINE_START)?.strip_suffix(" -->"));
     let packed = STANDARD.decode(line.context("its comment holds none")?)?;
     let mut file = Vec::new();
-    ZlibDecoder::new(packed.as_slice()).read_to_end(&mut file).context("it is corrupt")?;
+    ZlibDecoder::new(packed.as_slice())
+        .read_to_end(&mut file)
+        .context("it is corrupt")?;
     Ok(file)
 }

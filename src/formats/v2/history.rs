@@ -74,11 +74,16 @@ stored! {
 }
 
 pub fn write(events: &[HistoryEvent]) -> Result<String> {
-    Ok(serde_json::to_string(&StoredEvents { version: VERSION, events: events.iter().map(Stored::store).collect() })?)
+    Ok(serde_json::to_string(&StoredEvents {
+        version: VERSION,
+        events: events.iter().map(Stored::store).collect(),
+    })?)
 }
 
 pub fn read(bytes: &[u8]) -> Result<Vec<HistoryEvent>> {
-    Ok(read_versioned::<StoredEvents>(bytes, VERSION)?.events.load())
+    Ok(read_versioned::<StoredEvents>(bytes, VERSION)?
+        .events
+        .load())
 }
 
 /// The branch has a file for each commit that brought events. They are numbered from 1.
@@ -88,13 +93,18 @@ pub fn file(number: u64) -> String {
 
 /// Every job fetches the branch, so from that file on, this folder is left to git's own history.
 pub fn outdated_folder(number: u64) -> Option<String> {
-    (number / PER_FOLDER).checked_sub(2).map(|old| format!("{FOLDER}/{old}"))
+    (number / PER_FOLDER)
+        .checked_sub(2)
+        .map(|old| format!("{FOLDER}/{old}"))
 }
 
 /// Oldest first.
 fn files(tree: &Tree) -> Vec<(u64, &RepoPath)> {
     let files = tree.under(&RepoPath::from_clean(FOLDER));
-    itertools::sorted(files.filter_map(|file| Some((file.name().strip_suffix(".json")?.parse().ok()?, file)))).collect()
+    itertools::sorted(
+        files.filter_map(|file| Some((file.name().strip_suffix(".json")?.parse().ok()?, file))),
+    )
+    .collect()
 }
 
 pub fn last_number(tree: &Tree) -> u64 {

@@ -25,8 +25,9 @@ use crate::{
     },
     rollout::{
         ledger::{
-            ApplyResult, Attempt, CheckResult, Command, CommandKind, End, Ending, GateApproval, HealthCheck, Holder,
-            LedgerContents, LeftDue, PastApply, Record, Reservation, SeenCommit, StopReason, Undo, UnitChange,
+            ApplyResult, Attempt, CheckResult, Command, CommandKind, End, Ending, GateApproval,
+            HealthCheck, Holder, LedgerContents, LeftDue, PastApply, Record, Reservation,
+            SeenCommit, StopReason, Undo, UnitChange,
         },
         reviews::{Merge, Merges},
     },
@@ -221,26 +222,75 @@ pub fn migrate(
     records: Vec<(UnitId, V2Record)>,
     other: &dyn Fn(&str) -> Result<Vec<u8>>,
 ) -> Result<LedgerContents> {
-    let rollout: V2Rollout = rollout.map(|bytes| read_versioned(bytes, VERSION)).transpose()?.unwrap_or_default();
-    let head = rollout.commits.last().map_or(CommitNumber::NONE, |head| head.number);
+    let rollout: V2Rollout = rollout
+        .map(|bytes| read_versioned(bytes, VERSION))
+        .transpose()?
+        .unwrap_or_default();
+    let head = rollout
+        .commits
+        .last()
+        .map_or(CommitNumber::NONE, |head| head.number);
     let mut replaced = BTreeMap::new();
     let mut units = BTreeMap::new();
     for (id, mut record) in records {
-        record.changes.retain(|change| rollout.commits.iter().any(|seen| seen.number == change.commit));
+        record.changes.retain(|change| {
+            rollout
+                .commits
+                .iter()
+                .any(|seen| seen.number == change.commit)
+        });
         for (by, replacement) in record.replacements(&rollout.commits) {
-            replaced.entry((id.clone(), by)).or_insert_with(Vec::new).push(replacement);
+            replaced
+                .entry((id.clone(), by))
+                .or_insert_with(Vec::new)
+                .push(replacement);
         }
         units.insert(id, record.migrate());
     }
     let reservation = |(wave, old): (String, V2Reservation)| {
-        let reserved_at =
-            |id: &UnitId| units.get(id).and_then(|record: &Record| record.unfinished.get(&old.id).copied());
-        let holder = old.laptop.map_or(Holder::Jobs(old.run), |laptop| Holder::Laptop(laptop.by, laptop.until));
-        let units = old.units.iter().map(|id| (id.clone(), reserved_at(id).unwrap_or(head))).collect();
-        (wave, Reservation { id: old.id, units, holder, awaits: old.awaits, is_cancelled: old.is_cancelled })
+        let reserved_at = |id: &UnitId| {
+            units
+                .get(id)
+                .and_then(|record: &Record| record.unfinished.get(&old.id).copied())
+        };
+        let holder = old.laptop.map_or(Holder::Jobs(old.run), |laptop| {
+            Holder::Laptop(laptop.by, laptop.until)
+        });
+        let units = old
+            .units
+            .iter()
+            .map(|id| (id.clone(), reserved_at(id).unwrap_or(head)))
+            .collect();
+        (
+            wave,
+            Reservation {
+                id: old.id,
+                units,
+                holder,
+                awaits: old.awaits,
+                is_cancelled: old.is_cancelled,
+            },
+        )
     };
-    let check = |(wave, V2HealthCheck { number, at, has_passed })| {
-        (wave, HealthCheck { result: CheckResult { number, at, has_passed }, output: None })
+    let check = |(
+        wave,
+        V2HealthCheck {
+            number,
+            at,
+            has_passed,
+        },
+    )| {
+        (
+            wave,
+            HealthCheck {
+                result: CheckResult {
+                    number,
+                    at,
+                    has_passed,
+                },
+                output: None,
+            },
+        )
     };
     let seen = |old: V2Commit| SeenCommit {
         number: old.number,
@@ -277,12 +327,20 @@ impl V2Record {
             if !change.is_undone && !change.is_overridden {
                 continue;
             }
-            let mut later = self.changes[position + 1..].iter().filter(|later| later.is_direct || later.is_undone);
-            let undone_by = commits.iter().find(|seen| seen.number == change.commit).and_then(|seen| seen.undone_by);
+            let mut later = self.changes[position + 1..]
+                .iter()
+                .filter(|later| later.is_direct || later.is_undone);
+            let undone_by = commits
+                .iter()
+                .find(|seen| seen.number == change.commit)
+                .and_then(|seen| seen.undone_by);
             let undoing = later.clone().find(|later| Some(later.commit) == undone_by);
             if let Some(by) = undoing.or(later.next_back()) {
-                let value =
-                    if change.is_undone || change.is_reverted { ShortHash::ABSENT } else { ShortHash::OBSOLETE };
+                let value = if change.is_undone || change.is_reverted {
+                    ShortHash::ABSENT
+                } else {
+                    ShortHash::OBSOLETE
+                };
                 replacements.push((by.commit, (change.commit, value)));
             }
         }
@@ -295,7 +353,10 @@ impl V2Record {
         let failed_at = failure.as_ref().map_or(Moment(0), |failure| failure.since);
         for change in &self.changes {
             let apply = |result, at| PastApply {
-                attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit: change.commit },
+                attempt: Attempt {
+                    reservation: ReservationId::EARLIER_RUN,
+                    commit: change.commit,
+                },
                 began_at: at,
                 ended_at: at,
                 result,
@@ -303,14 +364,29 @@ impl V2Record {
                 check_before: None,
             };
             if change.has_failed {
-                applies.push(apply(ApplyResult::Failed, change.done.map_or(failed_at, |done| done.at)));
+                applies.push(apply(
+                    ApplyResult::Failed,
+                    change.done.map_or(failed_at, |done| done.at),
+                ));
             } else if let Some(done) = change.done {
-                let result = if done.had_changes { ApplyResult::Changed } else { ApplyResult::Empty };
+                let result = if done.had_changes {
+                    ApplyResult::Changed
+                } else {
+                    ApplyResult::Empty
+                };
                 applies.push(apply(result, done.at));
             }
         }
-        let done = self.changes.iter().filter(|change| change.done.is_some()).map(|change| change.commit);
-        let promoted = self.changes.iter().filter(|change| change.is_promoted).map(|change| change.commit);
+        let done = self
+            .changes
+            .iter()
+            .filter(|change| change.done.is_some())
+            .map(|change| change.commit);
+        let promoted = self
+            .changes
+            .iter()
+            .filter(|change| change.is_promoted)
+            .map(|change| change.commit);
         let change = |old: &V2Change| UnitChange {
             commit: old.commit,
             fingerprint: old.fingerprint,
@@ -341,14 +417,20 @@ impl V2Record {
 }
 
 /// `other` reads a file of the branch.
-pub fn read_merges(pulls: BTreeMap<CommitId, PullNumber>, other: &dyn Fn(&str) -> Result<Vec<u8>>) -> Result<Merges> {
+pub fn read_merges(
+    pulls: BTreeMap<CommitId, PullNumber>,
+    other: &dyn Fn(&str) -> Result<Vec<u8>>,
+) -> Result<Merges> {
     let mut by_number = BTreeMap::new();
     for number in pulls.values().collect::<BTreeSet<_>>() {
         let name = file_of_pull(*number);
         let read = || anyhow::Ok(serde_json::from_slice::<StoredMerge>(&other(&name)?)?.load());
         by_number.insert(*number, Arc::new(read().with_context(|| name.clone())?));
     }
-    Ok(pulls.into_iter().map(|(commit, number)| (commit, by_number[&number].clone())).collect())
+    Ok(pulls
+        .into_iter()
+        .map(|(commit, number)| (commit, by_number[&number].clone()))
+        .collect())
 }
 
 pub fn write_merge(merge: &Merge) -> Result<String> {
@@ -360,7 +442,11 @@ pub fn file_of_pull(number: PullNumber) -> String {
 }
 
 pub fn write_posted(command: &Command, units: &[UnitId]) -> Result<Vec<u8>> {
-    let posted = StoredPostedCommand { version: VERSION, command: Stored::store(command), units: units.to_vec() };
+    let posted = StoredPostedCommand {
+        version: VERSION,
+        command: Stored::store(command),
+        units: units.to_vec(),
+    };
     Ok(serde_json::to_vec(&posted)?)
 }
 

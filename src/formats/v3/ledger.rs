@@ -29,7 +29,8 @@ use crate::{
     },
     repo::tree::Tree,
     rollout::ledger::{
-        Edit, HealthCheck, Holder, Ledger, LedgerContents, Record, Reservation, SeenCommit, UnitEdit, Verdict,
+        Edit, HealthCheck, Holder, Ledger, LedgerContents, Record, Reservation, SeenCommit,
+        UnitEdit, Verdict,
     },
 };
 
@@ -163,18 +164,33 @@ impl LedgerFiles<'_> {
         let contents = match (self.version, self.rollout) {
             (1, None) => v1::ledger::from_store(self.records(v1::ledger::read_record)?),
             (1, Some(turns)) => {
-                v1::ledger::from_branch(turns, self.records(v1::ledger::read_record)?).context(ROLLOUT_FILE)?
+                v1::ledger::from_branch(turns, self.records(v1::ledger::read_record)?)
+                    .context(ROLLOUT_FILE)?
             }
-            (2, rollout) => v2::ledger::migrate(rollout, self.records(v2::ledger::read_record)?, self.other)
-                .context(ROLLOUT_FILE)?,
+            (2, rollout) => {
+                v2::ledger::migrate(rollout, self.records(v2::ledger::read_record)?, self.other)
+                    .context(ROLLOUT_FILE)?
+            }
             (_, rollout) => {
-                let rest = rollout.map(|bytes| read_rollout(bytes, self.other)).transpose().context(ROLLOUT_FILE)?;
-                LedgerContents { units: self.records(read_record)?.into_iter().collect(), ..rest.unwrap_or_default() }
+                let rest = rollout
+                    .map(|bytes| read_rollout(bytes, self.other))
+                    .transpose()
+                    .context(ROLLOUT_FILE)?;
+                LedgerContents {
+                    units: self.records(read_record)?.into_iter().collect(),
+                    ..rest.unwrap_or_default()
+                }
             }
         };
-        ensure!(contents.commits.is_sorted_by(|a, b| a.number < b.number), "its commits are out of order");
+        ensure!(
+            contents.commits.is_sorted_by(|a, b| a.number < b.number),
+            "its commits are out of order"
+        );
         for (id, record) in &contents.units {
-            ensure!(record.changes.is_sorted_by(|a, b| a.commit < b.commit), "the changes of {id} are out of order");
+            ensure!(
+                record.changes.is_sorted_by(|a, b| a.commit < b.commit),
+                "the changes of {id} are out of order"
+            );
         }
         Ok(contents.into())
     }
@@ -220,7 +236,10 @@ pub fn write_rollout(ledger: &LedgerContents) -> Result<String> {
     Ok(serde_json::to_string_pretty(&StoredRollout {
         version: VERSION,
         commits: Stored::store(commits),
-        pulls: merges.iter().map(|(commit, merge)| (commit.clone(), merge.number)).collect(),
+        pulls: merges
+            .iter()
+            .map(|(commit, merge)| (commit.clone(), merge.number))
+            .collect(),
         unreviewed: unreviewed.clone(),
         last_number: *last_number,
         reservations: Stored::store(reservations),
@@ -236,21 +255,40 @@ pub fn read_branch(tree: &Tree) -> Result<(Ledger, bool)> {
     let other = |name: &str| anyhow::Ok(tree.bytes(&RepoPath::from_clean(name))?);
     let rollout = other(ROLLOUT_FILE).context(ROLLOUT_FILE)?;
     let version = version_of(&rollout).context(ROLLOUT_FILE)?;
-    let record = |file: &RepoPath| anyhow::Ok((unit_of(file)?, file.to_string(), tree.bytes(file)?));
+    let record =
+        |file: &RepoPath| anyhow::Ok((unit_of(file)?, file.to_string(), tree.bytes(file)?));
     let files: BTreeSet<&RepoPath> = tree.under(&RepoPath::from_clean(UNITS_FOLDER)).collect();
-    let records =
-        files.into_par_iter().map(|file| record(file).with_context(|| file.to_string())).collect::<Result<_>>()?;
-    let ledger = LedgerFiles { version, rollout: Some(&rollout), records, other: &other }.read()?;
+    let records = files
+        .into_par_iter()
+        .map(|file| record(file).with_context(|| file.to_string()))
+        .collect::<Result<_>>()?;
+    let ledger = LedgerFiles {
+        version,
+        rollout: Some(&rollout),
+        records,
+        other: &other,
+    }
+    .read()?;
     Ok((ledger, version == VERSION))
 }
 
 /// GitHub lists at most 1,000 entries of a folder, so the records are spread over 256.
 pub fn file_of(id: &UnitId) -> String {
     let name: String = form_urlencoded::byte_serialize(id.as_str().as_bytes()).collect();
-    format!("{UNITS_FOLDER}/{}/{name}.json", &Digest::of(id.as_str()).short()[..2])
+    format!(
+        "{UNITS_FOLDER}/{}/{name}.json",
+        &Digest::of(id.as_str()).short()[..2]
+    )
 }
 
 fn unit_of(file: &RepoPath) -> Result<UnitId> {
-    let name = file.name().strip_suffix(".json").context("it is no record")?;
-    Ok(UnitId::new(form_urlencoded::parse(name.as_bytes()).map(|(id, _)| id).collect::<String>()))
+    let name = file
+        .name()
+        .strip_suffix(".json")
+        .context("it is no record")?;
+    Ok(UnitId::new(
+        form_urlencoded::parse(name.as_bytes())
+            .map(|(id, _)| id)
+            .collect::<String>(),
+    ))
 }

@@ -15,7 +15,9 @@ use crate::{
         time::Moment,
     },
     repo::{config::freeze::Freeze, fleet::wave_places::WavePlace},
-    rollout::ledger::{ApplyResult, CheckResult, LeftDue, PastApply, Record, UnitChange, UnitRequest},
+    rollout::ledger::{
+        ApplyResult, CheckResult, LeftDue, PastApply, Record, UnitChange, UnitRequest,
+    },
 };
 
 stored! {

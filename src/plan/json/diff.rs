@@ -20,7 +20,14 @@ pub const MAX_DEPTH: usize = 100;
 /// The step of a path that leads into a text.
 const JSON_TEXT: &str = "(json)";
 /// Plans from before Terraform 0.15 mark nothing as sensitive, so names are all there is to go by.
-const SECRET_WORDS: [&str; 6] = ["password", "secret", "token", "private_key", "kube_config", "connection_string"];
+const SECRET_WORDS: [&str; 6] = [
+    "password",
+    "secret",
+    "token",
+    "private_key",
+    "kube_config",
+    "connection_string",
+];
 
 pub struct Differ<'a> {
     pub hiding: &'a Hiding,
@@ -47,22 +54,44 @@ struct DiffWalk<'a> {
     edits: Vec<AttributeEdit>,
 }
 
-const ABSENT: Side<'static> = Side { value: &Json::Null, sensitive: &Json::Null, unknown: &Json::Null };
+const ABSENT: Side<'static> = Side {
+    value: &Json::Null,
+    sensitive: &Json::Null,
+    unknown: &Json::Null,
+};
 
 impl Differ<'_> {
-    pub fn edits(&self, kind: &str, output: Option<&str>, change: &schema::JsonChange) -> Vec<AttributeEdit> {
+    pub fn edits(
+        &self,
+        kind: &str,
+        output: Option<&str>,
+        change: &schema::JsonChange,
+    ) -> Vec<AttributeEdit> {
         let mut walk = DiffWalk {
             differ: self,
             kind,
             path: output.map(str::to_owned).into_iter().collect(),
             skipped: output.iter().count(),
-            forcing: change.replace_paths.iter().flatten().map(|path| steps(path)).collect(),
+            forcing: change
+                .replace_paths
+                .iter()
+                .flatten()
+                .map(|path| steps(path))
+                .collect(),
             is_new: change.before.is_null() && output.is_none(),
             is_unmarked: change.before_sensitive.is_null() && change.after_sensitive.is_null(),
             edits: Vec::new(),
         };
-        let before = Side { value: &change.before, sensitive: &change.before_sensitive, unknown: &Json::Null };
-        let after = Side { value: &change.after, sensitive: &change.after_sensitive, unknown: &change.after_unknown };
+        let before = Side {
+            value: &change.before,
+            sensitive: &change.before_sensitive,
+            unknown: &Json::Null,
+        };
+        let after = Side {
+            value: &change.after,
+            sensitive: &change.after_sensitive,
+            unknown: &change.after_unknown,
+        };
         walk.compare(before, after);
         walk.edits
     }
@@ -70,7 +99,11 @@ impl Differ<'_> {
 
 impl<'a> Side<'a> {
     pub fn at(self, key: impl serde_json::value::Index + Copy) -> Self {
-        Side { value: &self.value[key], sensitive: &self.sensitive[key], unknown: &self.unknown[key] }
+        Side {
+            value: &self.value[key],
+            sensitive: &self.sensitive[key],
+            unknown: &self.unknown[key],
+        }
     }
 
     pub fn plain(value: &'a Json) -> Self {
@@ -78,11 +111,19 @@ impl<'a> Side<'a> {
     }
 
     pub fn keys(self) -> impl Iterator<Item = &'a String> {
-        [self.value, self.unknown].into_iter().filter_map(Json::as_object).flat_map(|entries| entries.keys())
+        [self.value, self.unknown]
+            .into_iter()
+            .filter_map(Json::as_object)
+            .flat_map(|entries| entries.keys())
     }
 
     pub fn len(self) -> usize {
-        [self.value, self.unknown].into_iter().filter_map(Json::as_array).map(Vec::len).max().unwrap_or(0)
+        [self.value, self.unknown]
+            .into_iter()
+            .filter_map(Json::as_array)
+            .map(Vec::len)
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn is_sensitive(self) -> bool {
@@ -101,7 +142,11 @@ impl DiffWalk<'_> {
         {
             return;
         }
-        let looks_secret = || self.path.last().is_some_and(|name| SECRET_WORDS.iter().any(|word| name.contains(word)));
+        let looks_secret = || {
+            self.path
+                .last()
+                .is_some_and(|name| SECRET_WORDS.iter().any(|word| name.contains(word)))
+        };
         if before.is_sensitive() || after.is_sensitive() || self.is_unmarked && looks_secret() {
             return self.masked(before, after, Shown::Sensitive);
         }
@@ -118,11 +163,15 @@ impl DiffWalk<'_> {
                     self.null_in_text(key, before.value, after.value);
                 }
             }
-            (Json::Array(_) | Json::Null, Json::Array(_) | Json::Null) if before.len() + after.len() > 0 => {
+            (Json::Array(_) | Json::Null, Json::Array(_) | Json::Null)
+                if before.len() + after.len() > 0 =>
+            {
                 self.lists(before, after)
             }
             (old, new)
-                if [old, new].iter().any(|value| value.is_object() || value.is_array())
+                if [old, new]
+                    .iter()
+                    .any(|value| value.is_object() || value.is_array())
                     && !old.is_null()
                     && !new.is_null() =>
             {
@@ -131,7 +180,9 @@ impl DiffWalk<'_> {
             }
             (_, Json::String(text)) if self.is_new && text.is_empty() => {}
             _ if self.differ.hiding.all => self.masked(before, after, Shown::Hidden),
-            (Json::String(_) | Json::Null, Json::String(_) | Json::Null) => self.texts(before.value, after.value),
+            (Json::String(_) | Json::Null, Json::String(_) | Json::Null) => {
+                self.texts(before.value, after.value)
+            }
             (_, Json::Array(_) | Json::Object(_)) if self.is_new => {}
             (old, new) => self.push(Delta::Value(self.show(old), self.show(new))),
         }
@@ -168,24 +219,41 @@ impl DiffWalk<'_> {
     }
 
     fn masked(&mut self, before: Side<'_>, after: Side<'_>, mask: Shown) {
-        let shown = |side: Side<'_>| if side.value.is_null() { Shown::Absent } else { mask.clone() };
+        let shown = |side: Side<'_>| {
+            if side.value.is_null() {
+                Shown::Absent
+            } else {
+                mask.clone()
+            }
+        };
         self.push(Delta::Value(shown(before), shown(after)));
     }
 
     fn lists(&mut self, before: Side<'_>, after: Side<'_>) {
         if fits_one_line(before) && fits_one_line(after) && !self.differ.hiding.all {
-            return self.push(Delta::Value(self.show(before.value), self.show(after.value)));
+            return self.push(Delta::Value(
+                self.show(before.value),
+                self.show(after.value),
+            ));
         }
         let spelled = |side: Side<'_>| {
             (0..side.len())
                 .map(|at| side.at(at))
-                .map(|item| (item.value.to_string(), any_true(item.unknown), any_true(item.sensitive)))
+                .map(|item| {
+                    (
+                        item.value.to_string(),
+                        any_true(item.unknown),
+                        any_true(item.sensitive),
+                    )
+                })
                 .collect_vec()
         };
         for (old, new) in changed_runs(&spelled(before), &spelled(after)) {
             for pair in old.zip_longest(new) {
                 match pair {
-                    EitherOrBoth::Both(old, new) => self.inside(new.to_string(), before.at(old), after.at(new)),
+                    EitherOrBoth::Both(old, new) => {
+                        self.inside(new.to_string(), before.at(old), after.at(new))
+                    }
                     EitherOrBoth::Left(old) => self.inside(old.to_string(), before.at(old), ABSENT),
                     EitherOrBoth::Right(new) => self.inside(new.to_string(), ABSENT, after.at(new)),
                 }
@@ -195,7 +263,12 @@ impl DiffWalk<'_> {
 
     fn texts(&mut self, before: &Json, after: &Json) {
         // Mask secrets first: once the text is split into lines or JSON values, they could no longer be recognised.
-        let scrubbed = |text: &str| self.differ.scrubber.scrub(text).unwrap_or_else(|| text.to_owned());
+        let scrubbed = |text: &str| {
+            self.differ
+                .scrubber
+                .scrub(text)
+                .unwrap_or_else(|| text.to_owned())
+        };
         let old = before.as_str().map(scrubbed);
         let new = after.as_str().map(scrubbed);
         let shown = |text: Option<String>| text.map_or(Shown::Absent, Shown::Text);
@@ -212,15 +285,25 @@ impl DiffWalk<'_> {
             && let Some(new_json) = new.as_deref().and_then(parse_json_text)
         {
             let earlier_edits = self.edits.len();
-            self.inside(JSON_TEXT.into(), Side::plain(&old_json), Side::plain(&new_json));
+            self.inside(
+                JSON_TEXT.into(),
+                Side::plain(&old_json),
+                Side::plain(&new_json),
+            );
             if self.edits.len() > earlier_edits {
                 return;
             }
         }
 
-        let is_multiline = [&old, &new].into_iter().flatten().any(|text| text.trim_end().contains('\n'));
+        let is_multiline = [&old, &new]
+            .into_iter()
+            .flatten()
+            .any(|text| text.trim_end().contains('\n'));
         if is_multiline {
-            let lines = changed_lines(old.as_deref().unwrap_or_default(), new.as_deref().unwrap_or_default());
+            let lines = changed_lines(
+                old.as_deref().unwrap_or_default(),
+                new.as_deref().unwrap_or_default(),
+            );
             if !lines.is_empty() {
                 return self.push(Delta::Lines(lines));
             }
@@ -238,8 +321,15 @@ impl DiffWalk<'_> {
     }
 
     fn push(&mut self, delta: Delta) {
-        let forces_replacement = self.forcing.iter().any(|forcing| forcing.iter().zip(&self.path).all(|(a, b)| a == b));
-        self.edits.push(AttributeEdit { path: spell(&self.path[self.skipped..]), delta, forces_replacement });
+        let forces_replacement = self
+            .forcing
+            .iter()
+            .any(|forcing| forcing.iter().zip(&self.path).all(|(a, b)| a == b));
+        self.edits.push(AttributeEdit {
+            path: spell(&self.path[self.skipped..]),
+            delta,
+            forces_replacement,
+        });
     }
 }
 
@@ -248,12 +338,17 @@ fn fits_one_line(list: Side<'_>) -> bool {
     let is_short = |item: &Json| {
         !item.is_object()
             && !item.is_array()
-            && item.as_str().is_none_or(|text| text.len() < 60 && !text.contains('\n'))
+            && item
+                .as_str()
+                .is_none_or(|text| text.len() < 60 && !text.contains('\n'))
     };
     list.len() <= MAX_INLINE_ITEMS
         && !any_true(list.sensitive)
         && !any_true(list.unknown)
-        && list.value.as_array().is_none_or(|items| items.iter().all(is_short))
+        && list
+            .value
+            .as_array()
+            .is_none_or(|items| items.iter().all(is_short))
 }
 
 /// `None` unless the text is a JSON object or array.
@@ -270,15 +365,25 @@ fn changed_runs<T: Ord + std::hash::Hash>(
     new: &[T],
 ) -> Vec<(std::ops::Range<usize>, std::ops::Range<usize>)> {
     let start = old.iter().zip(new).take_while(|(a, b)| a == b).count();
-    let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b).count();
+    let end = old[start..]
+        .iter()
+        .rev()
+        .zip(new[start..].iter().rev())
+        .take_while(|(a, b)| a == b)
+        .count();
     let old = &old[start..old.len() - end];
     let new = &new[start..new.len() - end];
     let shift = |range: std::ops::Range<usize>| range.start + start..range.end + start;
     if old.len().max(new.len()) > MAX_ALIGNED {
         return vec![(shift(0..old.len()), shift(0..new.len()))];
     }
-    let operations = hunks(old, new).into_iter().map(|operation| operation.as_tag_tuple());
-    operations.filter(|(tag, ..)| *tag != DiffTag::Equal).map(|(_, old, new)| (shift(old), shift(new))).collect()
+    let operations = hunks(old, new)
+        .into_iter()
+        .map(|operation| operation.as_tag_tuple());
+    operations
+        .filter(|(tag, ..)| *tag != DiffTag::Equal)
+        .map(|(_, old, new)| (shift(old), shift(new)))
+        .collect()
 }
 
 /// The only context is the line that each change is indented under. Neighbouring lines often hold
@@ -290,8 +395,15 @@ fn changed_lines(old: &str, new: &str) -> Vec<(char, String)> {
     let mut lines = Vec::new();
     let mut shown = 0;
     for (removed, added) in changed_runs(&old, &new) {
-        let depth = old[removed.clone()].iter().chain(&new[added.clone()]).map(|line| indent(line)).min().unwrap_or(0);
-        let heading = old[shown..removed.start].iter().rfind(|line| !line.trim().is_empty() && indent(line) < depth);
+        let depth = old[removed.clone()]
+            .iter()
+            .chain(&new[added.clone()])
+            .map(|line| indent(line))
+            .min()
+            .unwrap_or(0);
+        let heading = old[shown..removed.start]
+            .iter()
+            .rfind(|line| !line.trim().is_empty() && indent(line) < depth);
         if let Some(heading) = heading {
             lines.push((' ', (*heading).to_owned()));
         }
@@ -303,14 +415,19 @@ fn changed_lines(old: &str, new: &str) -> Vec<(char, String)> {
 }
 
 pub fn steps(path: &[Json]) -> Vec<String> {
-    path.iter().map(|step| step.as_str().map_or_else(|| step.to_string(), str::to_owned)).collect()
+    path.iter()
+        .map(|step| {
+            step.as_str()
+                .map_or_else(|| step.to_string(), str::to_owned)
+        })
+        .collect()
 }
 
 pub fn spell(path: &[String]) -> String {
     let mut spelled = String::new();
     for key in path {
-        let is_word =
-            key.starts_with(char::is_alphabetic) && key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        let is_word = key.starts_with(char::is_alphabetic)
+            && key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
         if key == JSON_TEXT {
             spelled.push_str(key);
         } else if key.parse::<usize>().is_ok() {

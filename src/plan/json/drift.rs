@@ -9,19 +9,30 @@ use super::{diff::steps, schema};
 /// change depends on.
 pub fn keep_relevant(raw: &mut schema::JsonPlan) {
     let relevant = raw.relevant_attributes.take().unwrap_or_default();
-    raw.resource_drift.get_or_insert_default().retain_mut(|drift| {
-        let attributes = relevant.iter().filter(|entry| entry.resource == drift.address);
-        let paths: Vec<Vec<String>> =
-            attributes.map(|entry| steps(entry.attribute.as_deref().unwrap_or_default())).collect();
-        let paths: Vec<&[String]> = paths.iter().map(Vec::as_slice).collect();
-        let schema::JsonChange { before, after, before_sensitive, after_sensitive, .. } = &mut drift.change;
-        if !after.is_null() {
-            *after = only_at(&paths, before, after);
-            // A mark that moved with a value which is not shown is no change either.
-            *after_sensitive = only_at(&paths, before_sensitive, after_sensitive);
-        }
-        !paths.is_empty() && before != after
-    });
+    raw.resource_drift
+        .get_or_insert_default()
+        .retain_mut(|drift| {
+            let attributes = relevant
+                .iter()
+                .filter(|entry| entry.resource == drift.address);
+            let paths: Vec<Vec<String>> = attributes
+                .map(|entry| steps(entry.attribute.as_deref().unwrap_or_default()))
+                .collect();
+            let paths: Vec<&[String]> = paths.iter().map(Vec::as_slice).collect();
+            let schema::JsonChange {
+                before,
+                after,
+                before_sensitive,
+                after_sensitive,
+                ..
+            } = &mut drift.change;
+            if !after.is_null() {
+                *after = only_at(&paths, before, after);
+                // A mark that moved with a value which is not shown is no change either.
+                *after_sensitive = only_at(&paths, before_sensitive, after_sensitive);
+            }
+            !paths.is_empty() && before != after
+        });
 }
 
 /// `before`, with what `after` has at `paths`.
@@ -32,8 +43,13 @@ fn only_at(paths: &[&[String]], before: &Json, after: &Json) -> Json {
     if paths.iter().any(|path| path.is_empty()) {
         return after.clone();
     }
-    let below =
-        |key: &str| -> Vec<&[String]> { paths.iter().filter(|path| path[0] == key).map(|path| &path[1..]).collect() };
+    let below = |key: &str| -> Vec<&[String]> {
+        paths
+            .iter()
+            .filter(|path| path[0] == key)
+            .map(|path| &path[1..])
+            .collect()
+    };
     match after {
         Json::Object(entries) => {
             let mut kept = Map::new();
@@ -43,18 +59,30 @@ fn only_at(paths: &[&[String]], before: &Json, after: &Json) -> Json {
                     kept.insert(key.clone(), value);
                 }
             }
-            if kept.is_empty() { before.clone() } else { kept.into() }
+            if kept.is_empty() {
+                before.clone()
+            } else {
+                kept.into()
+            }
         }
         Json::Array(items) => {
             let old_length = before.as_array().map_or(0, Vec::len);
             let mut kept = Vec::new();
             for position in 0..old_length.max(items.len()) {
-                let value = only_at(&below(&position.to_string()), &before[position], &after[position]);
+                let value = only_at(
+                    &below(&position.to_string()),
+                    &before[position],
+                    &after[position],
+                );
                 if !value.is_null() || position < old_length {
                     kept.push(value);
                 }
             }
-            if kept.is_empty() { before.clone() } else { kept.into() }
+            if kept.is_empty() {
+                before.clone()
+            } else {
+                kept.into()
+            }
         }
         _ => after.clone(),
     }
@@ -72,9 +100,20 @@ mod tests {
         let after = json!({"data": {"key": "typed"}, "metadata": [{"name": "b", "version": "2"}]});
         let change = json!({"actions": ["update"], "before": before, "after": after, "before_sensitive": {}, "after_sensitive": {}});
         let text = json!({"resource_drift": [{"address": "a.b", "change": change}], "relevant_attributes": relevant});
-        let (plan, _) =
-            plan::json::read(&text.to_string(), &Default::default(), &[], &mut Scrubber::default()).unwrap();
-        itertools::join(plan.drift.iter().flat_map(|change| &change.edits).map(|edit| &edit.path), " ")
+        let (plan, _) = plan::json::read(
+            &text.to_string(),
+            &Default::default(),
+            &[],
+            &mut Scrubber::default(),
+        )
+        .unwrap();
+        itertools::join(
+            plan.drift
+                .iter()
+                .flat_map(|change| &change.edits)
+                .map(|edit| &edit.path),
+            " ",
+        )
     }
 
     #[test]
@@ -84,7 +123,13 @@ mod tests {
         assert_eq!(shown(at("a.c", json!(["data"]))), "");
         assert_eq!(shown(at("a.b", json!(["id"]))), "");
         assert_eq!(shown(at("a.b", json!(["data", "other"]))), "");
-        assert_eq!(shown(at("a.b", json!(["metadata", 0, "name"]))), "metadata[0].name");
-        assert_eq!(shown(at("a.b", json!([]))), "data.key metadata[0].name metadata[0].version");
+        assert_eq!(
+            shown(at("a.b", json!(["metadata", 0, "name"]))),
+            "metadata[0].name"
+        );
+        assert_eq!(
+            shown(at("a.b", json!([]))),
+            "data.key metadata[0].name metadata[0].version"
+        );
     }
 }

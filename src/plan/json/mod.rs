@@ -37,7 +37,12 @@ pub struct RemoteStateRead {
 }
 
 /// Adds the plan's sensitive values to `secrets`. `clusters` are cluster names, which may be instance keys in the plan.
-pub fn read(text: &str, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> Result<(Plan, Outputs)> {
+pub fn read(
+    text: &str,
+    hiding: &Hiding,
+    clusters: &[&str],
+    secrets: &mut Scrubber,
+) -> Result<(Plan, Outputs)> {
     Ok(PlanJson::parse(text)?.summarize(hiding, clusters, secrets))
 }
 
@@ -47,9 +52,15 @@ impl PlanJson {
     }
 
     pub fn remote_states(&self) -> Vec<RemoteStateRead> {
-        let resources = self.0.prior_state.iter().flat_map(schema::JsonState::resources);
+        let resources = self
+            .0
+            .prior_state
+            .iter()
+            .flat_map(schema::JsonState::resources);
         let states = resources.filter(|resource| resource.kind == "terraform_remote_state");
-        states.filter_map(|resource| serde_json::from_str(resource.values.as_ref()?.get()).ok()).collect()
+        states
+            .filter_map(|resource| serde_json::from_str(resource.values.as_ref()?.get()).ok())
+            .collect()
     }
 
     pub fn mark_sensitive(&mut self, flow: &Flow) {
@@ -67,7 +78,12 @@ impl PlanJson {
     }
 
     /// As `read`.
-    pub fn summarize(self, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
+    pub fn summarize(
+        self,
+        hiding: &Hiding,
+        clusters: &[&str],
+        secrets: &mut Scrubber,
+    ) -> (Plan, Outputs) {
         summarize(self.0, hiding, clusters, secrets)
     }
 }
@@ -78,8 +94,14 @@ fn parse(text: &str) -> Result<schema::JsonPlan> {
         || raw.resource_changes.is_some()
         || raw.output_changes.is_some()
         || raw.errored.is_some();
-    ensure!(is_plan || raw.resource_drift.is_some(), "it is JSON, but not a plan");
-    let major = raw.format_version.as_deref().and_then(|version| version.split('.').next());
+    ensure!(
+        is_plan || raw.resource_drift.is_some(),
+        "it is JSON, but not a plan"
+    );
+    let major = raw
+        .format_version
+        .as_deref()
+        .and_then(|version| version.split('.').next());
     ensure!(
         major.is_none_or(|major| ["0", "1"].contains(&major)),
         "its format_version is newer than this fleetrun reads"
@@ -88,13 +110,21 @@ fn parse(text: &str) -> Result<schema::JsonPlan> {
     // An action that several resources trigger is listed for each.
     let mut invocations = raw.action_invocations.take().unwrap_or_default();
     invocations.sort_by(|a, b| a.address.cmp(&b.address));
-    raw.resource_changes.get_or_insert_default().extend(invocations.into_iter().dedup().map(as_a_change));
+    raw.resource_changes
+        .get_or_insert_default()
+        .extend(invocations.into_iter().dedup().map(as_a_change));
     Ok(raw)
 }
 
 /// Turns an action's invocation into a resource's change, so that both are shown, scrubbed and reviewed alike.
 fn as_a_change(invocation: schema::Invocation) -> schema::JsonResource {
-    let schema::Invocation { address, kind, config_values, config_sensitive, config_unknown } = invocation;
+    let schema::Invocation {
+        address,
+        kind,
+        config_values,
+        config_sensitive,
+        config_unknown,
+    } = invocation;
     let change = schema::JsonChange {
         actions: vec!["invoke".into()],
         after: config_values,
@@ -103,30 +133,57 @@ fn as_a_change(invocation: schema::Invocation) -> schema::JsonResource {
         after_unknown: config_unknown,
         ..Default::default()
     };
-    schema::JsonResource { address, kind, change, ..Default::default() }
+    schema::JsonResource {
+        address,
+        kind,
+        change,
+        ..Default::default()
+    }
 }
 
 /// Whether the plan creates resources, and the state has none. Resources that a refresh finds to be gone were in the
 /// state.
 fn starts_from_nothing(raw: &schema::JsonPlan) -> bool {
-    let managed = || raw.resource_changes.iter().flatten().filter(|entry| entry.mode == "managed");
+    let managed = || {
+        raw.resource_changes
+            .iter()
+            .flatten()
+            .filter(|entry| entry.mode == "managed")
+    };
     let is_created = |entry: &schema::JsonResource| entry.change.actions == ["create"];
     managed().any(is_created)
         && managed().all(|entry| is_created(entry) || !entry.change.importing.is_null())
         && raw.resource_drift.iter().flatten().next().is_none()
 }
 
-fn summarize(mut raw: schema::JsonPlan, hiding: &Hiding, clusters: &[&str], secrets: &mut Scrubber) -> (Plan, Outputs) {
+fn summarize(
+    mut raw: schema::JsonPlan,
+    hiding: &Hiding,
+    clusters: &[&str],
+    secrets: &mut Scrubber,
+) -> (Plan, Outputs) {
     collect_secrets(&raw, hiding, secrets);
     let starts_from_nothing = starts_from_nothing(&raw);
     drift::keep_relevant(&mut raw);
 
-    let differ = Differ { hiding, scrubber: secrets };
+    let differ = Differ {
+        hiding,
+        scrubber: secrets,
+    };
     let resources = |entries: &Option<Vec<schema::JsonResource>>| {
-        entries.iter().flatten().filter_map(|entry| resource(entry, &differ)).collect_vec()
+        entries
+            .iter()
+            .flatten()
+            .filter_map(|entry| resource(entry, &differ))
+            .collect_vec()
     };
     let mut changes = resources(&raw.resource_changes);
-    changes.extend(raw.output_changes.iter().flatten().filter_map(|(name, change)| output(name, change, &differ)));
+    changes.extend(
+        raw.output_changes
+            .iter()
+            .flatten()
+            .filter_map(|(name, change)| output(name, change, &differ)),
+    );
     let plan = Plan {
         changes,
         // Drift that only moves an address is shown with the changes.
@@ -134,13 +191,25 @@ fn summarize(mut raw: schema::JsonPlan, hiding: &Hiding, clusters: &[&str], secr
             .into_iter()
             .filter(|change| change.action != ChangeAction::Keep)
             .collect(),
-        failed_checks: raw.checks.iter().flatten().flat_map(failed_checks).collect(),
+        failed_checks: raw
+            .checks
+            .iter()
+            .flatten()
+            .flat_map(failed_checks)
+            .collect(),
         errored: raw.errored == Some(true),
         starts_from_nothing,
-        incomplete: raw.deferred_changes.as_ref().is_some_and(|deferred| !deferred.is_empty()),
+        incomplete: raw
+            .deferred_changes
+            .as_ref()
+            .is_some_and(|deferred| !deferred.is_empty()),
         members: members::of(&raw, clusters),
     };
-    let outputs = raw.output_changes.into_iter().flatten().map(|(name, change)| (name, planned_output(change)));
+    let outputs = raw
+        .output_changes
+        .into_iter()
+        .flatten()
+        .map(|(name, change)| (name, planned_output(change)));
     (plan, outputs.collect())
 }
 
@@ -150,7 +219,11 @@ fn planned_output(change: schema::JsonChange) -> Output {
     let changed = action(&change.actions).is_some_and(|action| action != ChangeAction::Keep)
         && (change.before != change.after || has_unknown);
     Output {
-        value: if has_unknown { None } else { Some(change.after) },
+        value: if has_unknown {
+            None
+        } else {
+            Some(change.after)
+        },
         sensitive: any_true(&change.after_sensitive),
         changed,
         before: change.before,
@@ -167,11 +240,26 @@ fn any_true(marks: &Json) -> bool {
 
 /// Marks the changes of sensitive outputs. Older plans mark only the configuration, planned values or prior state.
 fn mark_outputs(raw: &mut schema::JsonPlan) {
-    let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.outputs);
+    let declared = raw
+        .configuration
+        .iter()
+        .flat_map(|configuration| &configuration.root_module.outputs);
     let planned = raw.planned_values.iter().flat_map(|values| &values.outputs);
-    let prior = raw.prior_state.iter().flat_map(|state| &state.values).flat_map(|values| &values.outputs);
-    for (name, _) in declared.chain(planned).chain(prior).filter(|(_, output)| output.sensitive) {
-        if let Some(change) = raw.output_changes.as_mut().and_then(|changes| changes.get_mut(name)) {
+    let prior = raw
+        .prior_state
+        .iter()
+        .flat_map(|state| &state.values)
+        .flat_map(|values| &values.outputs);
+    for (name, _) in declared
+        .chain(planned)
+        .chain(prior)
+        .filter(|(_, output)| output.sensitive)
+    {
+        if let Some(change) = raw
+            .output_changes
+            .as_mut()
+            .and_then(|changes| changes.get_mut(name))
+        {
             change.before_sensitive = true.into();
             change.after_sensitive = true.into();
         }
@@ -179,7 +267,10 @@ fn mark_outputs(raw: &mut schema::JsonPlan) {
 }
 
 fn collect_secrets(raw: &schema::JsonPlan, hiding: &Hiding, secrets: &mut Scrubber) {
-    let declared = raw.configuration.iter().flat_map(|configuration| &configuration.root_module.variables);
+    let declared = raw
+        .configuration
+        .iter()
+        .flat_map(|configuration| &configuration.root_module.variables);
     for (name, _) in declared.filter(|(_, variable)| variable.sensitive) {
         if let Some(variables) = &raw.variables
             && let Some(variable) = variables.get(name)
@@ -193,9 +284,16 @@ fn collect_secrets(raw: &schema::JsonPlan, hiding: &Hiding, secrets: &mut Scrubb
         .chain(&raw.resource_drift)
         .flatten()
         .map(|entry| (entry.kind.as_str(), Vec::new(), &entry.change));
-    let outputs = raw.output_changes.iter().flatten().map(|(name, change)| ("output", vec![name.clone()], change));
+    let outputs = raw
+        .output_changes
+        .iter()
+        .flatten()
+        .map(|(name, change)| ("output", vec![name.clone()], change));
     for (kind, mut path, change) in resources.chain(outputs) {
-        for (value, marks) in [(&change.before, &change.before_sensitive), (&change.after, &change.after_sensitive)] {
+        for (value, marks) in [
+            (&change.before, &change.before_sensitive),
+            (&change.after, &change.after_sensitive),
+        ] {
             collect_marked(value, marks, secrets);
             if !hiding.attributes.is_empty() {
                 collect_named(value, &mut path, &|path| hiding.names(kind, path), secrets);
@@ -216,9 +314,20 @@ pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
 }
 
 fn collect_from_state(state: &schema::JsonState, secrets: &mut Scrubber) {
-    for resource in state.resources().into_iter().filter(|resource| any_true(&resource.sensitive_values)) {
-        let values = resource.values.as_ref().and_then(|values| serde_json::from_str(values.get()).ok());
-        collect_marked(&values.unwrap_or_default(), &resource.sensitive_values, secrets);
+    for resource in state
+        .resources()
+        .into_iter()
+        .filter(|resource| any_true(&resource.sensitive_values))
+    {
+        let values = resource
+            .values
+            .as_ref()
+            .and_then(|values| serde_json::from_str(values.get()).ok());
+        collect_marked(
+            &values.unwrap_or_default(),
+            &resource.sensitive_values,
+            secrets,
+        );
     }
 }
 
@@ -241,7 +350,12 @@ fn collect_marked(value: &Json, marks: &Json, secrets: &mut Scrubber) {
 }
 
 /// Adds the parts of `value` whose paths the user hides.
-fn collect_named(value: &Json, path: &mut Vec<String>, is_hidden: &dyn Fn(&[String]) -> bool, secrets: &mut Scrubber) {
+fn collect_named(
+    value: &Json,
+    path: &mut Vec<String>,
+    is_hidden: &dyn Fn(&[String]) -> bool,
+    secrets: &mut Scrubber,
+) {
     if is_hidden(path) {
         secrets.add_json(value);
         return;
@@ -265,24 +379,29 @@ fn collect_named(value: &Json, path: &mut Vec<String>, is_hidden: &dyn Fn(&[Stri
 
 /// `None` for what changes nothing: reading data, and opening an ephemeral resource.
 fn action(actions: &[String]) -> Option<ChangeAction> {
-    Some(match actions.iter().map(String::as_str).collect_vec().as_slice() {
-        ["read" | "open" | "close" | "renew"] => return None,
-        ["invoke"] => ChangeAction::Invoke,
-        ["no-op"] => ChangeAction::Keep,
-        ["create"] => ChangeAction::Create,
-        ["update"] => ChangeAction::Update,
-        ["delete"] => ChangeAction::Delete,
-        ["forget"] => ChangeAction::Forget,
-        ["delete", "create"] => ChangeAction::Replace,
-        ["create", "delete"] => ChangeAction::CreateThenDelete,
-        ["create", "forget"] | ["forget", "create"] => ChangeAction::ForgetAndCreate,
-        other => ChangeAction::Unknown(other.join(", ")),
-    })
+    Some(
+        match actions.iter().map(String::as_str).collect_vec().as_slice() {
+            ["read" | "open" | "close" | "renew"] => return None,
+            ["invoke"] => ChangeAction::Invoke,
+            ["no-op"] => ChangeAction::Keep,
+            ["create"] => ChangeAction::Create,
+            ["update"] => ChangeAction::Update,
+            ["delete"] => ChangeAction::Delete,
+            ["forget"] => ChangeAction::Forget,
+            ["delete", "create"] => ChangeAction::Replace,
+            ["create", "delete"] => ChangeAction::CreateThenDelete,
+            ["create", "forget"] | ["forget", "create"] => ChangeAction::ForgetAndCreate,
+            other => ChangeAction::Unknown(other.join(", ")),
+        },
+    )
 }
 
 fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change> {
     let action = action(&entry.change.actions)?;
-    let moved_from = entry.previous_address.clone().filter(|previous| *previous != entry.address);
+    let moved_from = entry
+        .previous_address
+        .clone()
+        .filter(|previous| *previous != entry.address);
     let imported = !entry.change.importing.is_null();
     if action == ChangeAction::Keep && !imported && moved_from.is_none() {
         return None;
@@ -293,30 +412,62 @@ fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change>
         ChangeAction::Delete | ChangeAction::Forget => {
             let before = serde_json::json!({"name": entry.change.before["name"].as_str()});
             let before_sensitive = entry.change.before_sensitive.clone();
-            differ.edits(&entry.kind, None, &schema::JsonChange { before, before_sensitive, ..Default::default() })
+            differ.edits(
+                &entry.kind,
+                None,
+                &schema::JsonChange {
+                    before,
+                    before_sensitive,
+                    ..Default::default()
+                },
+            )
         }
         _ => differ.edits(&entry.kind, None, &entry.change),
     };
     if let Some(id) = entry.change.importing["id"].as_str() {
         let after = serde_json::json!({"import_id": id});
-        edits.splice(..0, differ.edits(&entry.kind, None, &schema::JsonChange { after, ..Default::default() }));
+        edits.splice(
+            ..0,
+            differ.edits(
+                &entry.kind,
+                None,
+                &schema::JsonChange {
+                    after,
+                    ..Default::default()
+                },
+            ),
+        );
     }
     Some(Change {
         edits,
         action,
         address: entry.address.clone(),
-        kind: Some(if entry.mode == "data" { format!("data.{}", entry.kind) } else { entry.kind.clone() }),
+        kind: Some(if entry.mode == "data" {
+            format!("data.{}", entry.kind)
+        } else {
+            entry.kind.clone()
+        }),
         imported,
         moved_from,
         deposed: entry.deposed.is_some(),
         reason: entry.action_reason.clone(),
-        forced_by: entry.change.replace_paths.iter().flatten().map(|path| diff::spell(&diff::steps(path))).collect(),
+        forced_by: entry
+            .change
+            .replace_paths
+            .iter()
+            .flatten()
+            .map(|path| diff::spell(&diff::steps(path)))
+            .collect(),
     })
 }
 
 fn output(name: &str, change: &schema::JsonChange, differ: &Differ<'_>) -> Option<Change> {
     let action = action(&change.actions).filter(|action| *action != ChangeAction::Keep)?;
-    let edits = if action == ChangeAction::Delete { Vec::new() } else { differ.edits("output", Some(name), change) };
+    let edits = if action == ChangeAction::Delete {
+        Vec::new()
+    } else {
+        differ.edits("output", Some(name), change)
+    };
     Some(Change {
         action,
         address: format!("output.{name}"),
@@ -333,7 +484,12 @@ fn output(name: &str, change: &schema::JsonChange, differ: &Differ<'_>) -> Optio
 /// The failed instances of `check`, or else the check itself if it failed.
 fn failed_checks(check: &schema::Check) -> Vec<FailedCheck> {
     let has_failed = |check: &schema::Check| ["fail", "error"].contains(&check.status.as_str());
-    let mut culprits = check.instances.iter().flatten().filter(|instance| has_failed(instance)).collect_vec();
+    let mut culprits = check
+        .instances
+        .iter()
+        .flatten()
+        .filter(|instance| has_failed(instance))
+        .collect_vec();
     if culprits.is_empty() && has_failed(check) {
         culprits.push(check);
     }
@@ -342,8 +498,13 @@ fn failed_checks(check: &schema::Check) -> Vec<FailedCheck> {
 
 fn describe_failure(check: &schema::Check) -> FailedCheck {
     let message = match &check.problems {
-        Some(problems) if !problems.is_empty() => problems.iter().map(|problem| &problem.message).join(" "),
+        Some(problems) if !problems.is_empty() => {
+            problems.iter().map(|problem| &problem.message).join(" ")
+        }
         _ => "the condition failed, or could not be evaluated".into(),
     };
-    FailedCheck { address: check.address.to_display.clone(), message }
+    FailedCheck {
+        address: check.address.to_display.clone(),
+        message,
+    }
 }

@@ -84,7 +84,11 @@ impl JsonState {
     /// The resources of all modules.
     pub fn resources(&self) -> Vec<&StateResource> {
         let mut resources = Vec::new();
-        let mut modules: Vec<&StateModule> = self.values.iter().map(|values| &values.root_module).collect();
+        let mut modules: Vec<&StateModule> = self
+            .values
+            .iter()
+            .map(|values| &values.root_module)
+            .collect();
         while let Some(module) = modules.pop() {
             modules.extend(&module.child_modules);
             resources.extend(&module.resources);

@@ -19,28 +19,49 @@ use crate::{
 };
 
 pub fn of(raw: &schema::JsonPlan, hiding: &Hiding, awaited: &Flow) -> PlannedChanges {
-    let resources = raw.resource_changes.iter().flatten().filter_map(|entry| resource_change(entry, hiding, awaited));
-    let outputs = raw.output_changes.iter().flatten().filter_map(|(name, change)| output_change(name, change, hiding));
+    let resources = raw
+        .resource_changes
+        .iter()
+        .flatten()
+        .filter_map(|entry| resource_change(entry, hiding, awaited));
+    let outputs = raw
+        .output_changes
+        .iter()
+        .flatten()
+        .filter_map(|(name, change)| output_change(name, change, hiding));
     PlannedChanges(resources.chain(outputs).collect())
 }
 
 /// `None` if the plan leaves the resource as it is.
-fn resource_change(entry: &schema::JsonResource, hiding: &Hiding, awaited: &Flow) -> Option<PlannedChange> {
+fn resource_change(
+    entry: &schema::JsonResource,
+    hiding: &Hiding,
+    awaited: &Flow,
+) -> Option<PlannedChange> {
     let action = action(&entry.change.actions)?;
     let mut values = values(&entry.change, &action, &entry.kind, None, hiding);
-    let known = |value: Json| PlannedValue::Known { value, is_secret: hiding.all };
+    let known = |value: Json| PlannedValue::Known {
+        value,
+        is_secret: hiding.all,
+    };
     if let Some(previous) = &entry.previous_address
         && *previous != entry.address
     {
         values.insert("(moved from)".to_owned(), known(previous.as_str().into()));
     }
     if !entry.change.importing.is_null() {
-        values.insert("(imported)".to_owned(), known(entry.change.importing.clone()));
+        values.insert(
+            "(imported)".to_owned(),
+            known(entry.change.importing.clone()),
+        );
     }
     if action == ChangeAction::Keep && values.is_empty() {
         return None;
     }
-    let is_replaced = matches!(action, ChangeAction::Replace | ChangeAction::CreateThenDelete);
+    let is_replaced = matches!(
+        action,
+        ChangeAction::Replace | ChangeAction::CreateThenDelete
+    );
     Some(PlannedChange {
         address: entry.address.clone(),
         action,
@@ -55,7 +76,11 @@ fn resource_change(entry: &schema::JsonResource, hiding: &Hiding, awaited: &Flow
 }
 
 /// `None` if the plan leaves the output as it is.
-fn output_change(name: &String, change: &schema::JsonChange, hiding: &Hiding) -> Option<PlannedChange> {
+fn output_change(
+    name: &String,
+    change: &schema::JsonChange,
+    hiding: &Hiding,
+) -> Option<PlannedChange> {
     let action = action(&change.actions).filter(|action| *action != ChangeAction::Keep)?;
     let values = values(change, &action, "output", Some(name), hiding);
     Some(PlannedChange {
@@ -73,8 +98,17 @@ fn output_change(name: &String, change: &schema::JsonChange, hiding: &Hiding) ->
 
 /// Every value that the resource has before the change, by path.
 fn old_values(entry: &schema::JsonResource, hiding: &Hiding) -> BTreeMap<String, PlannedValue> {
-    let mut walk = ValueWalk { kind: &entry.kind, hiding, skipped: 0, path: Vec::new(), values: BTreeMap::new() };
-    let before = Side { sensitive: &entry.change.before_sensitive, ..Side::plain(&entry.change.before) };
+    let mut walk = ValueWalk {
+        kind: &entry.kind,
+        hiding,
+        skipped: 0,
+        path: Vec::new(),
+        values: BTreeMap::new(),
+    };
+    let before = Side {
+        sensitive: &entry.change.before_sensitive,
+        ..Side::plain(&entry.change.before)
+    };
     walk.compare(&Json::Null, before);
     walk.values
 }
@@ -87,10 +121,27 @@ fn values(
     hiding: &Hiding,
 ) -> BTreeMap<String, PlannedValue> {
     let path: Vec<String> = output.cloned().into_iter().collect();
-    let mut walk = ValueWalk { kind, hiding, skipped: path.len(), path, values: BTreeMap::new() };
-    let after = Side { value: &change.after, sensitive: &change.after_sensitive, unknown: &change.after_unknown };
-    if !matches!(action, ChangeAction::Keep | ChangeAction::Delete | ChangeAction::Forget) {
-        let before = if creates(action) { &Json::Null } else { &change.before };
+    let mut walk = ValueWalk {
+        kind,
+        hiding,
+        skipped: path.len(),
+        path,
+        values: BTreeMap::new(),
+    };
+    let after = Side {
+        value: &change.after,
+        sensitive: &change.after_sensitive,
+        unknown: &change.after_unknown,
+    };
+    if !matches!(
+        action,
+        ChangeAction::Keep | ChangeAction::Delete | ChangeAction::Forget
+    ) {
+        let before = if creates(action) {
+            &Json::Null
+        } else {
+            &change.before
+        };
         walk.compare(before, after);
     }
     walk.values
@@ -112,22 +163,40 @@ impl ValueWalk<'_> {
             return;
         }
         // Even the keys of a secret map are secret.
-        let is_opaque = after.is_sensitive() || self.hiding.names(self.kind, &self.path) || self.path.len() > MAX_DEPTH;
+        let is_opaque = after.is_sensitive()
+            || self.hiding.names(self.kind, &self.path)
+            || self.path.len() > MAX_DEPTH;
         let planned = match after.value {
-            _ if *after.unknown == Json::Bool(true) || is_opaque && has_unknown => PlannedValue::Unknown,
+            _ if *after.unknown == Json::Bool(true) || is_opaque && has_unknown => {
+                PlannedValue::Unknown
+            }
             Json::Null if is_opaque => PlannedValue::Null,
-            value if is_opaque => PlannedValue::Known { value: canonical(value), is_secret: true },
-            Json::Null if !has_unknown && !before.is_object() && !before.is_array() => PlannedValue::Null,
+            value if is_opaque => PlannedValue::Known {
+                value: canonical(value),
+                is_secret: true,
+            },
+            Json::Null if !has_unknown && !before.is_object() && !before.is_array() => {
+                PlannedValue::Null
+            }
             // An empty list or map counts as null, since providers turn one into the other.
             Json::Null | Json::Object(_) | Json::Array(_) => return self.descend(before, after),
-            value => PlannedValue::Known { value: canonical(value), is_secret: self.hiding.all },
+            value => PlannedValue::Known {
+                value: canonical(value),
+                is_secret: self.hiding.all,
+            },
         };
-        self.values.insert(spell(&self.path[self.skipped..]), planned);
+        self.values
+            .insert(spell(&self.path[self.skipped..]), planned);
     }
 
     fn descend(&mut self, before: &Json, after: Side<'_>) {
-        if !before.is_null() && !before.is_object() && !before.is_array() && after.keys().count() + after.len() == 0 {
-            self.values.insert(spell(&self.path[self.skipped..]), PlannedValue::Null);
+        if !before.is_null()
+            && !before.is_object()
+            && !before.is_array()
+            && after.keys().count() + after.len() == 0
+        {
+            self.values
+                .insert(spell(&self.path[self.skipped..]), PlannedValue::Null);
         }
         let old = Side::plain(before);
         for key in old.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
@@ -148,8 +217,15 @@ impl ValueWalk<'_> {
 /// Normalises a value, so that `1.0` equals `1` and the formatting of JSON in a string does not matter.
 fn canonical(value: &Json) -> Json {
     match value {
-        Json::Number(number) if number.as_str().contains('.') && !number.as_str().contains(['e', 'E']) => {
-            number.as_str().trim_end_matches('0').trim_end_matches('.').parse().unwrap_or_else(|_| value.clone())
+        Json::Number(number)
+            if number.as_str().contains('.') && !number.as_str().contains(['e', 'E']) =>
+        {
+            number
+                .as_str()
+                .trim_end_matches('0')
+                .trim_end_matches('.')
+                .parse()
+                .unwrap_or_else(|_| value.clone())
         }
         Json::String(text) if text.trim_start().starts_with(['{', '[']) => {
             serde_json::from_str(text).unwrap_or_else(|_| value.clone())

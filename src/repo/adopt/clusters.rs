@@ -26,27 +26,46 @@ struct ProposedStage {
 /// `None` unless there are cluster files, and a root that takes a cluster and leaves its state to be named.
 pub fn adopt(writer: &ConfigWriter<'_>, scan: &RepoScan<'_>) -> Option<Adoption> {
     let (layouts, stages) = layouts(scan, writer.setting.name)?;
-    let tried = layouts.into_iter().filter_map(|text| Some((writer.count_errors(&text)?, text)));
+    let tried = layouts
+        .into_iter()
+        .filter_map(|text| Some((writer.count_errors(&text)?, text)));
     let (_, units) = tried.min_by_key(|(errors, _)| *errors)?;
 
     let mut doubts = scan.doubts.clone();
-    let guessed = stages.iter().filter(|stage| stage.is_per_cluster || states::is_incomplete(&stage.module));
+    let guessed = stages
+        .iter()
+        .filter(|stage| stage.is_per_cluster || states::is_incomplete(&stage.module));
     let guessed = some_of(guessed.map(|stage| &stage.name), 20);
-    doubts.push(format!("the state addresses of these stages are guesses: {guessed}"));
-    let others =
-        scan.roots.iter().filter(|(_, kind)| **kind != FolderKind::Backend).map(|(root, _)| root).collect_vec();
+    doubts.push(format!(
+        "the state addresses of these stages are guesses: {guessed}"
+    ));
+    let others = scan
+        .roots
+        .iter()
+        .filter(|(_, kind)| **kind != FolderKind::Backend)
+        .map(|(root, _)| root)
+        .collect_vec();
     if !others.is_empty() {
-        doubts.push(format!("these roots are no stages, so add them to `stacks`: {}", some_of(others, 20)));
+        doubts.push(format!(
+            "these roots are no stages, so add them to `stacks`: {}",
+            some_of(others, 20)
+        ));
     }
 
     let fleet = writer.load(&units)?;
     let units = units + &versions::stepwise_yaml(&fleet);
     let evidence = fleet.units.into_iter().map(|(id, unit)| {
-        let evidence =
-            if unit.cluster.is_some() { "a cluster file, and a root that takes it" } else { "a backend block" };
+        let evidence = if unit.cluster.is_some() {
+            "a cluster file, and a root that takes it"
+        } else {
+            "a backend block"
+        };
         (id, evidence.to_owned())
     });
-    Some(Adoption { config: writer.config(&units, &doubts), evidence: evidence.collect() })
+    Some(Adoption {
+        config: writer.config(&units, &doubts),
+        evidence: evidence.collect(),
+    })
 }
 
 fn is_a_cluster_file(tree: &Tree, file: &RepoPath) -> bool {
@@ -59,22 +78,40 @@ fn is_a_cluster_file(tree: &Tree, file: &RepoPath) -> bool {
 /// The layouts to try, as YAML, the most specific first, and the stages that they all have.
 fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<ProposedStage>)> {
     let tree = scan.reader.tree;
-    let cluster_files = scan.files().filter(|file| is_a_cluster_file(tree, file)).collect_vec();
-    let paths =
-        cluster_files.iter().map(|file| file.parts().skip(scan.home.parts().count()).collect_vec()).collect_vec();
+    let cluster_files = scan
+        .files()
+        .filter(|file| is_a_cluster_file(tree, file))
+        .collect_vec();
+    let paths = cluster_files
+        .iter()
+        .map(|file| file.parts().skip(scan.home.parts().count()).collect_vec())
+        .collect_vec();
     let first = paths.first().filter(|first| first.len() > 2)?;
-    let fixed = first.iter().position(|part| *part == "clusters").map_or(1, |at| at + 1).min(first.len() - 2);
+    let fixed = first
+        .iter()
+        .position(|part| *part == "clusters")
+        .map_or(1, |at| at + 1)
+        .min(first.len() - 2);
     let captures: &[&str] = match first.len() - fixed - 1 {
         1 => &["{name}"],
         2 => &["{env}", "{name}"],
         3 => &["{env}", "{region}", "{name}"],
         _ => &["{env}", "**", "{name}"],
     };
-    let pattern = first[..fixed].iter().chain(captures).chain(first.last()).join("/");
+    let pattern = first[..fixed]
+        .iter()
+        .chain(captures)
+        .chain(first.last())
+        .join("/");
     let top = first[..fixed].join("/");
-    let has_file =
-        |name: &str| scan.home.join(&top).is_some_and(|top| tree.under(&top).any(|file| file.name() == name));
-    let defaults = ["_defaults.yaml", "_defaults.yml", "defaults.yaml"].into_iter().find(|name| has_file(name));
+    let has_file = |name: &str| {
+        scan.home
+            .join(&top)
+            .is_some_and(|top| tree.under(&top).any(|file| file.name() == name))
+    };
+    let defaults = ["_defaults.yaml", "_defaults.yml", "defaults.yaml"]
+        .into_iter()
+        .find(|name| has_file(name));
 
     let mut headers = Vec::new();
     let mut plain = format!("\nclusters:\n  path: {}\n", scalar(&pattern));
@@ -82,7 +119,10 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
         plain += &format!("  # Merged from every folder above a cluster.\n  defaults: {name}\n");
     }
     if has_file("_fleet.yaml") {
-        plain += &format!("  include:\n    fleet: {}\n", scalar(&format!("{top}/_fleet.yaml")));
+        plain += &format!(
+            "  include:\n    fleet: {}\n",
+            scalar(&format!("{top}/_fleet.yaml"))
+        );
         if pattern == "clusters/{env}/{region}/{name}/cluster.yaml" {
             headers.push(
                 "\n# Finds the clusters, and derives each one's names and subnets.\npreset: aks-fleet\n".to_owned(),
@@ -96,9 +136,14 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
     let stages = stages(scan, &doc_keys);
     let setting_files = SettingFiles::read(scan);
     let has_several_states = |stage: &ProposedStage| {
-        scan.home.join(&stage.root).is_some_and(|root| states::has_several(scan, &root, &setting_files))
+        scan.home
+            .join(&stage.root)
+            .is_some_and(|root| states::has_several(scan, &root, &setting_files))
     };
-    if !stages.iter().any(|stage| stage.is_per_cluster && !has_several_states(stage)) {
+    if !stages
+        .iter()
+        .any(|stage| stage.is_per_cluster && !has_several_states(stage))
+    {
         return None;
     }
     let state_key = captures
@@ -107,13 +152,17 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
         .map(|name| format!("{{{{ cluster.{name} }}}}"))
         .collect_vec();
     let mut stages_yaml =
-        "\n# An output feeds the variable of the same name in a stage that needs it.\nstages:\n".to_owned();
+        "\n# An output feeds the variable of the same name in a stage that needs it.\nstages:\n"
+            .to_owned();
     for (position, stage) in stages.iter().enumerate() {
         stages_yaml += &stage_yaml(stage, &stages[..position], &doc_keys);
         stages_yaml += &state_address_yaml(stage, &state_key, project);
     }
     let waves = if captures[0] == "{env}" {
-        environments::waves_of_clusters(fleet_wave(&stages), paths.iter().filter_map(|parts| parts.get(fixed).copied()))
+        environments::waves_of_clusters(
+            fleet_wave(&stages),
+            paths.iter().filter_map(|parts| parts.get(fixed).copied()),
+        )
     } else {
         String::new()
     };
@@ -141,38 +190,68 @@ fn top_level_keys<'a>(tree: &Tree, files: impl Iterator<Item = &'a RepoPath>) ->
 
 /// The YAML of a wave for the stages that run once for the whole fleet, if there are any.
 fn fleet_wave(stages: &[ProposedStage]) -> Option<String> {
-    let names = stages.iter().filter(|stage| !stage.is_per_cluster).map(|stage| scalar(&stage.name)).join(", ");
+    let names = stages
+        .iter()
+        .filter(|stage| !stage.is_per_cluster)
+        .map(|stage| scalar(&stage.name))
+        .join(", ");
     if names.is_empty() {
         return None;
     }
-    Some(format!("  - name: fleet\n    stages: [{names}]\n    environment: fleet-shared\n"))
+    Some(format!(
+        "  - name: fleet\n    stages: [{names}]\n    environment: fleet-shared\n"
+    ))
 }
 
 /// The stages in the order of their folders' numbers, except that a stage follows the stages whose outputs it takes.
 fn stages(scan: &RepoScan<'_>, doc_keys: &BTreeSet<String>) -> Vec<ProposedStage> {
-    let roots = scan.roots.iter().filter(|(_, kind)| **kind == FolderKind::Backend).map(|(root, _)| root).collect_vec();
-    let takes_a_cluster =
-        |name: &String| ["cluster", "cluster_name"].contains(&name.as_str()) || doc_keys.contains(name);
+    let roots = scan
+        .roots
+        .iter()
+        .filter(|(_, kind)| **kind == FolderKind::Backend)
+        .map(|(root, _)| root)
+        .collect_vec();
+    let takes_a_cluster = |name: &String| {
+        ["cluster", "cluster_name"].contains(&name.as_str()) || doc_keys.contains(name)
+    };
     let mut unordered = Vec::new();
     for root in &roots {
         let module = scan.module(root);
         let path = root.seen_from(scan.home);
         let name = name_without_number(root);
-        let is_ambiguous =
-            name.is_empty() || roots.iter().filter(|other| name_without_number(other) == name).count() > 1;
-        let name = if is_ambiguous { path.replace(['/', ':'], "-") } else { name.to_owned() };
+        let is_ambiguous = name.is_empty()
+            || roots
+                .iter()
+                .filter(|other| name_without_number(other) == name)
+                .count()
+                > 1;
+        let name = if is_ambiguous {
+            path.replace(['/', ':'], "-")
+        } else {
+            name.to_owned()
+        };
         // A root that says where its state is has only that state, whatever its variables are called.
         let is_per_cluster = module.variables.contains_key("doc")
             || states::is_incomplete(&module) && module.variables.keys().any(takes_a_cluster);
-        unordered.push(ProposedStage { name, root: path, module, is_per_cluster });
+        unordered.push(ProposedStage {
+            name,
+            root: path,
+            module,
+            is_per_cluster,
+        });
     }
 
     let mut ordered: Vec<ProposedStage> = Vec::new();
     while !unordered.is_empty() {
-        let is_ready =
-            |stage: &ProposedStage| !unordered.iter().any(|other| other.name != stage.name && feeds(other, stage));
+        let is_ready = |stage: &ProposedStage| {
+            !unordered
+                .iter()
+                .any(|other| other.name != stage.name && feeds(other, stage))
+        };
         let mut next = unordered.remove(unordered.iter().position(is_ready).unwrap_or(0));
-        next.is_per_cluster |= ordered.iter().any(|earlier| earlier.is_per_cluster && feeds(earlier, &next));
+        next.is_per_cluster |= ordered
+            .iter()
+            .any(|earlier| earlier.is_per_cluster && feeds(earlier, &next));
         ordered.push(next);
     }
     ordered
@@ -180,16 +259,28 @@ fn stages(scan: &RepoScan<'_>, doc_keys: &BTreeSet<String>) -> Vec<ProposedStage
 
 /// `network` for `stages/10-network`.
 fn name_without_number(root: &RepoPath) -> &str {
-    root.name().trim_start_matches(|c: char| c.is_ascii_digit() || "-_".contains(c))
+    root.name()
+        .trim_start_matches(|c: char| c.is_ascii_digit() || "-_".contains(c))
 }
 
 fn feeds(upstream: &ProposedStage, downstream: &ProposedStage) -> bool {
-    upstream.module.outputs().any(|name| downstream.module.variables.contains_key(name))
+    upstream
+        .module
+        .outputs()
+        .any(|name| downstream.module.variables.contains_key(name))
 }
 
 /// The YAML for one stage, except for where its state is.
-fn stage_yaml(stage: &ProposedStage, earlier: &[ProposedStage], doc_keys: &BTreeSet<String>) -> String {
-    let mut text = format!("  {}:\n    root: {}\n", scalar(&stage.name), scalar(&stage.root));
+fn stage_yaml(
+    stage: &ProposedStage,
+    earlier: &[ProposedStage],
+    doc_keys: &BTreeSet<String>,
+) -> String {
+    let mut text = format!(
+        "  {}:\n    root: {}\n",
+        scalar(&stage.name),
+        scalar(&stage.root)
+    );
     if !stage.is_per_cluster {
         text += "    scope: fleet\n";
     }
@@ -208,8 +299,16 @@ fn stage_yaml(stage: &ProposedStage, earlier: &[ProposedStage], doc_keys: &BTree
     if doc_keys.iter().any(|name| declares(name)) {
         text += "    spread: doc # its keys feed the variables of the same name\n";
     }
-    let is_an_output = |name: &str| earlier.iter().any(|other| other.module.outputs().any(|output| output == name));
-    let mut vars = vec![("doc", "doc"), ("cluster", "cluster"), ("cluster_name", "cluster.name")];
+    let is_an_output = |name: &str| {
+        earlier
+            .iter()
+            .any(|other| other.module.outputs().any(|output| output == name))
+    };
+    let mut vars = vec![
+        ("doc", "doc"),
+        ("cluster", "cluster"),
+        ("cluster_name", "cluster.name"),
+    ];
     vars.retain(|(name, _)| declares(name) && !is_an_output(name));
     if !vars.is_empty() {
         text += "    vars:\n";
@@ -217,12 +316,19 @@ fn stage_yaml(stage: &ProposedStage, earlier: &[ProposedStage], doc_keys: &BTree
             text += &format!("      {name}: \"{{{{ {path} }}}}\"\n");
         }
     }
-    let is_fed =
-        |name: &String| is_an_output(name) || doc_keys.contains(name) || vars.iter().any(|(var, _)| var == name);
-    let unfed = stage.module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name));
+    let is_fed = |name: &String| {
+        is_an_output(name) || doc_keys.contains(name) || vars.iter().any(|(var, _)| var == name)
+    };
+    let unfed = stage
+        .module
+        .variables
+        .iter()
+        .filter(|(name, variable)| variable.default.is_none() && !is_fed(name));
     let unfed = unfed.map(|(name, _)| scalar(name)).join(", ");
     if !unfed.is_empty() {
-        text += &format!("    external_vars: [{unfed}] # set these as TF_VAR_, or move them to `vars`\n");
+        text += &format!(
+            "    external_vars: [{unfed}] # set these as TF_VAR_, or move them to `vars`\n"
+        );
     }
     text
 }
@@ -230,23 +336,35 @@ fn stage_yaml(stage: &ProposedStage, earlier: &[ProposedStage], doc_keys: &BTree
 /// The YAML that says where a stage's state is, or nothing if the stage's code settles that. `state_key` holds the
 /// templates that make the state's name differ for each cluster.
 fn state_address_yaml(stage: &ProposedStage, state_key: &[String], project: &str) -> String {
-    let Some(block) = stage.module.backend() else { return String::new() };
+    let Some(block) = stage.module.backend() else {
+        return String::new();
+    };
     if !stage.is_per_cluster && !block.body.attributes.is_empty() {
         return String::new();
     }
-    let place = if stage.is_per_cluster { state_key.iter().chain([&stage.name]).join("/") } else { stage.name.clone() };
-    let names_its_state = ["key", "path", "prefix"].iter().any(|name| block.body.get(name).is_some());
+    let place = if stage.is_per_cluster {
+        state_key.iter().chain([&stage.name]).join("/")
+    } else {
+        stage.name.clone()
+    };
+    let names_its_state = ["key", "path", "prefix"]
+        .iter()
+        .any(|name| block.body.get(name).is_some());
     let (name, value) = if names_its_state {
         ("workspace", place.replace('/', "-"))
     } else {
         match block.label() {
-            "local" => {
-                ("backend:\n      path", format!("{{{{ env.HOME }}}}/.local/state/fleetrun/{project}/{place}.tfstate"))
-            }
+            "local" => (
+                "backend:\n      path",
+                format!("{{{{ env.HOME }}}}/.local/state/fleetrun/{project}/{place}.tfstate"),
+            ),
             "azurerm" | "s3" | "oss" | "cos" => ("backend:\n      key", format!("{place}.tfstate")),
             "gcs" => ("backend:\n      prefix", place),
             _ => ("workspace", place.replace('/', "-")),
         }
     };
-    format!("    # If this stage has states already, make this match where they are.\n    {name}: {}\n", scalar(&value))
+    format!(
+        "    # If this stage has states already, make this match where they are.\n    {name}: {}\n",
+        scalar(&value)
+    )
 }

@@ -29,17 +29,27 @@ pub struct StackEntry {
 
 impl StackEntry {
     pub fn of(folder: &RepoPath) -> Self {
-        Self { folder: folder.clone(), ..Self::default() }
+        Self {
+            folder: folder.clone(),
+            ..Self::default()
+        }
     }
 
     /// Whether an entry with a wildcard would do as well.
     pub fn is_plain(&self) -> bool {
-        Self { evidence: Vec::new(), ..self.clone() } == Self::of(&self.folder)
+        Self {
+            evidence: Vec::new(),
+            ..self.clone()
+        } == Self::of(&self.folder)
     }
 
     pub fn yaml(&self, home: &RepoPath) -> String {
         let folder = self.folder.seen_from(home);
-        let path = if self.is_wildcard { format!("{folder}/**").replace("./**", "**") } else { folder };
+        let path = if self.is_wildcard {
+            format!("{folder}/**").replace("./**", "**")
+        } else {
+            folder
+        };
         let mut text = String::new();
         let evidence = self.evidence.join("; ");
         if !evidence.is_empty() {

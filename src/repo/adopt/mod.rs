@@ -65,7 +65,12 @@ pub fn adopt(tree: &Arc<Tree>, setting: &ProposedSetting<'_>) -> Result<Adoption
     let projects = projects::read(tree, setting.home);
     let scan = RepoScan::of(&reader, setting.home, &projects);
     let tool = tool::choose(tree, setting.home, &scripts, &projects);
-    let writer = ConfigWriter { tree, setting, cache: FleetCache::default(), tool };
+    let writer = ConfigWriter {
+        tree,
+        setting,
+        cache: FleetCache::default(),
+        tool,
+    };
     clusters::adopt(&writer, &scan)
         .or_else(|| stacks::adopt(&writer, &scan, &scripts, &projects))
         .ok_or(scan.doubts.clone())
@@ -74,13 +79,23 @@ pub fn adopt(tree: &Arc<Tree>, setting: &ProposedSetting<'_>) -> Result<Adoption
 impl ConfigWriter<'_> {
     fn config(&self, units: &str, doubts: &[String]) -> String {
         let ProposedSetting { action, branch, .. } = self.setting;
-        let tool::ToolChoice { tool, version, doubt } = &self.tool;
-        let mut text =
-            format!("# fleetrun's config. `fleetrun schema` describes every key.\nversion: 1\ntool: {tool}\n");
+        let tool::ToolChoice {
+            tool,
+            version,
+            doubt,
+        } = &self.tool;
+        let mut text = format!(
+            "# fleetrun's config. `fleetrun schema` describes every key.\nversion: 1\ntool: {tool}\n"
+        );
         if let Some((version, file)) = version {
             text += &format!("tool_version: \"{version}\" # as in {}\n", comment(file));
         }
-        let doubts = doubt.iter().chain(doubts).unique().map(|doubt| format!("  - {}\n", json!(doubt))).join("");
+        let doubts = doubt
+            .iter()
+            .chain(doubts)
+            .unique()
+            .map(|doubt| format!("  - {}\n", json!(doubt)))
+            .join("");
         if !doubts.is_empty() {
             text += &format!(
                 "\n# Settle each of these, and remove it. Until then, a unit that it names is not built on an empty state.\nto_confirm:\n{doubts}"
@@ -99,9 +114,17 @@ impl ConfigWriter<'_> {
 
     /// `None` if the config does not parse, or finds no units.
     fn load(&self, units: &str) -> Option<Fleet> {
-        let config = Config::parse(&SourceFile::new(FILE_NAME, self.config(units, &[])), self.setting.home).ok()?;
+        let config = Config::parse(
+            &SourceFile::new(FILE_NAME, self.config(units, &[])),
+            self.setting.home,
+        )
+        .ok()?;
         let fleet = Fleet::load(self.tree, Arc::new(config), &self.cache);
-        if fleet.units.is_empty() { None } else { Some(fleet) }
+        if fleet.units.is_empty() {
+            None
+        } else {
+            Some(fleet)
+        }
     }
 
     fn count_errors(&self, units: &str) -> Option<usize> {
@@ -113,18 +136,30 @@ impl ConfigWriter<'_> {
 /// `text` as a YAML scalar, quoted only if necessary.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(char::is_alphabetic)
-        && text.chars().all(|c| c.is_alphanumeric() || "/_-.*@".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_alphanumeric() || "/_-.*@".contains(c))
         && !["true", "false", "null"].contains(&text.to_lowercase().as_str());
-    if is_plain { text.to_owned() } else { json!(text).to_string() }
+    if is_plain {
+        text.to_owned()
+    } else {
+        json!(text).to_string()
+    }
 }
 
 /// `items` as a YAML list, on one line if they fit.
 fn list<T: AsRef<str>>(items: &[T], indent: usize) -> String {
-    let line = format!(" [{}]", items.iter().map(|item| scalar(item.as_ref())).join(", "));
+    let line = format!(
+        " [{}]",
+        items.iter().map(|item| scalar(item.as_ref())).join(", ")
+    );
     if line.len() <= 90 {
         return line;
     }
-    items.iter().map(|item| format!("\n{:indent$}- {}", "", scalar(item.as_ref()))).join("")
+    items
+        .iter()
+        .map(|item| format!("\n{:indent$}- {}", "", scalar(item.as_ref())))
+        .join("")
 }
 
 fn comment(text: &impl ToString) -> String {
@@ -133,7 +168,9 @@ fn comment(text: &impl ToString) -> String {
 
 /// The runs of letters and the runs of digits in `text`, in lower case.
 fn words(text: &str) -> Vec<String> {
-    let runs = text.chars().chunk_by(|c| (c.is_alphabetic(), c.is_numeric()));
+    let runs = text
+        .chars()
+        .chunk_by(|c| (c.is_alphabetic(), c.is_numeric()));
     runs.into_iter()
         .filter(|(kind, _)| *kind != (false, false))
         .map(|(_, run)| run.collect::<String>().to_lowercase())

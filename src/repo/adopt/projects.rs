@@ -32,26 +32,46 @@ pub struct ListedProject {
 }
 
 fn texts(value: &Json) -> Vec<String> {
-    value.as_array().into_iter().flatten().filter_map(|item| Some(item.as_str()?.to_owned())).collect()
+    value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|item| Some(item.as_str()?.to_owned()))
+        .collect()
 }
 
 pub fn read(tree: &Tree, home: &RepoPath) -> Vec<ListedProject> {
     let of_file = |file: RepoPath| {
         let config: Json = yaml::parse(file.as_str(), &tree.text(&file).ok()?).ok()?;
-        let projects =
-            config["projects"].as_array()?.iter().filter_map(|project| ListedProject::new(&file, project, &config));
-        Some(projects.flat_map(|project| project.in_each_folder(tree)).collect_vec())
+        let projects = config["projects"]
+            .as_array()?
+            .iter()
+            .filter_map(|project| ListedProject::new(&file, project, &config));
+        Some(
+            projects
+                .flat_map(|project| project.in_each_folder(tree))
+                .collect_vec(),
+        )
     };
-    FILES.iter().find_map(|name| of_file(home.child(name))).unwrap_or_default()
+    FILES
+        .iter()
+        .find_map(|name| of_file(home.child(name)))
+        .unwrap_or_default()
 }
 
 /// A doubt for each of `FILES` that exists and cannot be parsed.
 pub fn unreadable(tree: &Tree, home: &RepoPath) -> Vec<String> {
     let doubt = |file: RepoPath| {
         let problem = yaml::parse(file.as_str(), &tree.text(&file).ok()?).err()?;
-        Some(format!("the projects of {file} are left out, with their workspaces and order: {}", problem.message))
+        Some(format!(
+            "the projects of {file} are left out, with their workspaces and order: {}",
+            problem.message
+        ))
     };
-    FILES.iter().filter_map(|name| doubt(home.child(name))).collect()
+    FILES
+        .iter()
+        .filter_map(|name| doubt(home.child(name)))
+        .collect()
 }
 
 /// The extra arguments and the commands in the `plan` steps of the project's workflow.
@@ -74,9 +94,15 @@ fn watched_patterns(project: &Json, home: &RepoPath, folder: &RepoPath) -> Vec<S
         .into_iter()
         .filter(|pattern| !pattern.starts_with('!'))
         .filter_map(|pattern| folder.join(&pattern));
-    let of_digger = texts(&project["include_patterns"]).into_iter().filter_map(|pattern| home.join(&pattern));
-    let patterns = of_atlantis.chain(of_digger).map(|pattern| pattern.seen_from(home));
-    patterns.filter(|pattern| !CODE.iter().any(|end| pattern.ends_with(end))).collect()
+    let of_digger = texts(&project["include_patterns"])
+        .into_iter()
+        .filter_map(|pattern| home.join(&pattern));
+    let patterns = of_atlantis
+        .chain(of_digger)
+        .map(|pattern| pattern.seen_from(home));
+    patterns
+        .filter(|pattern| !CODE.iter().any(|end| pattern.ends_with(end)))
+        .collect()
 }
 
 impl ListedProject {
@@ -91,19 +117,27 @@ impl ListedProject {
             "REPO_REL_DIR" => folder.to_string(),
             _ => format!("‹{name}›"),
         };
-        let words = command_lines(project, config).into_iter().flat_map(|line| scripts::split(&line));
-        let version = text("terraform_version").map(|version| version.trim_start_matches('v').to_owned());
-        let is_tofu = project["opentofu"] == true || project["terraform_distribution"] == "opentofu";
+        let words = command_lines(project, config)
+            .into_iter()
+            .flat_map(|line| scripts::split(&line));
+        let version =
+            text("terraform_version").map(|version| version.trim_start_matches('v').to_owned());
+        let is_tofu =
+            project["opentofu"] == true || project["terraform_distribution"] == "opentofu";
         Some(Self {
             file: file.clone(),
             tool: if is_tofu { Tool::Tofu } else { Tool::Terraform },
             version: version.filter(|version| is_exact_version(version)),
             name: text("name"),
             workspace: text("workspace").filter(|name| name != "default"),
-            arguments: words.map(|word| scripts::filled(&word, value_of_variable)).collect(),
+            arguments: words
+                .map(|word| scripts::filled(&word, value_of_variable))
+                .collect(),
             watch: watched_patterns(project, &home, &folder),
             depends_on: texts(&project["depends_on"]),
-            group: project["execution_order_group"].as_i64().unwrap_or_default(),
+            group: project["execution_order_group"]
+                .as_i64()
+                .unwrap_or_default(),
             folder,
         })
     }
@@ -114,14 +148,27 @@ impl ListedProject {
             Ok(glob) if glob.fixed != self.folder => glob,
             _ => return vec![self],
         };
-        let folders = tree.under(&glob.fixed).map(RepoPath::parent).unique().filter(|folder| glob.matches(folder));
-        folders.map(|folder| Self { folder, ..self.clone() }).collect()
+        let folders = tree
+            .under(&glob.fixed)
+            .map(RepoPath::parent)
+            .unique()
+            .filter(|folder| glob.matches(folder));
+        folders
+            .map(|folder| Self {
+                folder,
+                ..self.clone()
+            })
+            .collect()
     }
 
     /// The project's entry, and a doubt about the arguments that could not be carried over. `add_order` adds the
     /// entry's order.
     pub fn entry(&self, tree: &Tree, is_terragrunt: bool) -> (StackEntry, Option<String>) {
-        let exists = |path: &str| self.folder.join(path).is_some_and(|file| tree.file(&file).is_some());
+        let exists = |path: &str| {
+            self.folder
+                .join(path)
+                .is_some_and(|file| tree.file(&file).is_some())
+        };
         let mut entry = StackEntry {
             tool_version: self.version.clone(),
             tool: Some(self.tool),
@@ -143,8 +190,13 @@ impl ListedProject {
             }
         }
         // Atlantis adds this file by itself.
-        let of_workspace = format!("env/{}.tfvars", self.workspace.as_deref().unwrap_or("default"));
-        if exists(&of_workspace) && self.file.name().starts_with("atlantis") && !entry.var_files.contains(&of_workspace)
+        let of_workspace = format!(
+            "env/{}.tfvars",
+            self.workspace.as_deref().unwrap_or("default")
+        );
+        if exists(&of_workspace)
+            && self.file.name().starts_with("atlantis")
+            && !entry.var_files.contains(&of_workspace)
         {
             entry.var_files.push(of_workspace);
         }
@@ -159,24 +211,48 @@ impl ListedProject {
                 lost.push(word);
             }
         }
-        lost.extend(self.arguments.iter().filter(|word| word.split('=').next() == Some("-var")).cloned());
+        lost.extend(
+            self.arguments
+                .iter()
+                .filter(|word| word.split('=').next() == Some("-var"))
+                .cloned(),
+        );
 
         let lost = lost.join(", ");
         if lost.is_empty() {
             return (entry, None);
         }
-        let doubt = format!("{} gives {} arguments that were not carried over: {lost}", self.file.name(), self.folder);
+        let doubt = format!(
+            "{} gives {} arguments that were not carried over: {lost}",
+            self.file.name(),
+            self.folder
+        );
         (entry, Some(doubt))
     }
 
     /// Gives `entry`, which is this project's, the order that the project has among `all`.
     pub fn add_order(&self, entry: &mut StackEntry, home: &RepoPath, all: &[Self]) {
-        let previous_group = all.iter().map(|other| other.group).filter(|group| *group < self.group).max();
+        let previous_group = all
+            .iter()
+            .map(|other| other.group)
+            .filter(|group| *group < self.group)
+            .max();
         for other in all {
-            let is_a_dependency = other.name.as_ref().is_some_and(|name| self.depends_on.contains(name));
+            let is_a_dependency = other
+                .name
+                .as_ref()
+                .is_some_and(|name| self.depends_on.contains(name));
             if is_a_dependency || Some(other.group) == previous_group {
-                let has_siblings = all.iter().filter(|project| project.folder == other.folder).count() > 1;
-                let variant = if has_siblings { other.workspace.as_deref() } else { None };
+                let has_siblings = all
+                    .iter()
+                    .filter(|project| project.folder == other.folder)
+                    .count()
+                    > 1;
+                let variant = if has_siblings {
+                    other.workspace.as_deref()
+                } else {
+                    None
+                };
                 entry.follow(home, &other.folder, variant);
             }
         }

@@ -19,7 +19,15 @@ use crate::{
     },
 };
 
-pub const ENDINGS: [&str; 7] = [".tfvars.json", ".tfvars", ".tfbackend", ".hcl", ".conf", ".config", ".backend"];
+pub const ENDINGS: [&str; 7] = [
+    ".tfvars.json",
+    ".tfvars",
+    ".tfbackend",
+    ".hcl",
+    ".conf",
+    ".config",
+    ".backend",
+];
 
 /// The var files and backend files of a repository.
 pub struct SettingFiles(Vec<SettingFile>);
@@ -39,15 +47,30 @@ impl SettingFiles {
                 && !path.parent().parts().any(is_scaffolding)
             {
                 let names = terraform::var_file(scan.reader, path).into_keys().collect();
-                files.push(SettingFile { path: path.clone(), names });
+                files.push(SettingFile {
+                    path: path.clone(),
+                    names,
+                });
             }
         }
         Self(files)
     }
 
     /// The var files and the backend files that seem to be for `root`.
-    pub fn of(&self, scan: &RepoScan<'_>, root: &RepoPath, module: &Module, usage: &Usage) -> [Vec<&RepoPath>; 2] {
-        let matcher = RootMatcher { scan, root, module, usage, given: globs_in_scripts(usage) };
+    pub fn of(
+        &self,
+        scan: &RepoScan<'_>,
+        root: &RepoPath,
+        module: &Module,
+        usage: &Usage,
+    ) -> [Vec<&RepoPath>; 2] {
+        let matcher = RootMatcher {
+            scan,
+            root,
+            module,
+            usage,
+            given: globs_in_scripts(usage),
+        };
         let mut var_files = Vec::new();
         let mut backend_files = Vec::new();
         for file in &self.0 {
@@ -55,11 +78,16 @@ impl SettingFiles {
                 if matcher.takes(file, SettingKind::Backend) {
                     backend_files.push(&file.path);
                 }
-            } else if file.path.name().contains(".tfvars") && matcher.takes(file, SettingKind::Variables) {
+            } else if file.path.name().contains(".tfvars")
+                && matcher.takes(file, SettingKind::Variables)
+            {
                 var_files.push(&file.path);
             }
         }
-        [matcher.prefer_inner(var_files), matcher.prefer_inner(backend_files)]
+        [
+            matcher.prefer_inner(var_files),
+            matcher.prefer_inner(backend_files),
+        ]
     }
 }
 
@@ -75,7 +103,8 @@ fn may_hold_settings(file: &RepoPath) -> bool {
 /// Whether the tool reads `file` without being told to.
 fn is_loaded_by_the_tool(scan: &RepoScan<'_>, file: &RepoPath) -> bool {
     let name = file.name().trim_end_matches(".json");
-    (name == "terraform.tfvars" || name.ends_with(".auto.tfvars")) && !scan.module(&file.parent()).files.is_empty()
+    (name == "terraform.tfvars" || name.ends_with(".auto.tfvars"))
+        && !scan.module(&file.parent()).files.is_empty()
 }
 
 /// A glob for each var file and backend file that scripts pass to the tool.
@@ -86,7 +115,12 @@ fn globs_in_scripts(usage: &Usage) -> Vec<GlobMatcher> {
             continue;
         }
         let pattern = scripts::filled(word, |_| "*".into());
-        let pattern = format!("**/{}", pattern.trim_start_matches(['.', '/']).trim_start_matches("*/"));
+        let pattern = format!(
+            "**/{}",
+            pattern
+                .trim_start_matches(['.', '/'])
+                .trim_start_matches("*/")
+        );
         if let Ok(glob) = Glob::new(&pattern) {
             globs.push(glob.compile_matcher());
         }
@@ -95,7 +129,8 @@ fn globs_in_scripts(usage: &Usage) -> Vec<GlobMatcher> {
 }
 
 fn is_named_for(file: &RepoPath, root: &RepoPath) -> bool {
-    file.parts().any(|part| part.split('.').next() == Some(root.name()))
+    file.parts()
+        .any(|part| part.split('.').next() == Some(root.name()))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -124,7 +159,9 @@ impl RootMatcher<'_> {
     }
 
     fn configures_the_backend(&self, file: &SettingFile) -> bool {
-        let path_says_so = words(file.path.as_str()).iter().any(|word| word.contains("backend"));
+        let path_says_so = words(file.path.as_str())
+            .iter()
+            .any(|word| word.contains("backend"));
         file.names.iter().any(|name| backend::locates(name))
             && (path_says_so || !file.names.iter().any(|name| self.declares(name)))
     }
@@ -132,7 +169,10 @@ impl RootMatcher<'_> {
     fn takes(&self, file: &SettingFile, kind: SettingKind) -> bool {
         let RepoScan { roots, others, .. } = self.scan;
         let path = &file.path;
-        if let Some(owner) = path.parent().ancestors().find(|above| roots.contains_key(above) || others.contains(above))
+        if let Some(owner) = path
+            .parent()
+            .ancestors()
+            .find(|above| roots.contains_key(above) || others.contains(above))
         {
             if owner == *self.root {
                 return true;
@@ -140,7 +180,11 @@ impl RootMatcher<'_> {
             // Roots of one account often share the backend files of the root that made the bucket.
             return kind == SettingKind::Backend
                 && self.is_given(path)
-                && self.usage.backend.iter().any(|(word, _)| word.split('/').contains(&owner.name()));
+                && self
+                    .usage
+                    .backend
+                    .iter()
+                    .any(|(word, _)| word.split('/').contains(&owner.name()));
         }
         if roots.keys().any(|root| is_named_for(path, root)) {
             return is_named_for(path, self.root);
@@ -157,14 +201,21 @@ impl RootMatcher<'_> {
     /// `team/tfvars/prod.tfvars` is only for the roots below `team`, if `team` has any.
     fn is_among_other_roots(&self, file: &RepoPath) -> bool {
         let holds = |folder: &RepoPath, root: &RepoPath| root.ancestors().contains(folder);
-        let nearest = file.parent().ancestors().find(|above| self.scan.roots.keys().any(|root| holds(above, root)));
+        let nearest = file
+            .parent()
+            .ancestors()
+            .find(|above| self.scan.roots.keys().any(|root| holds(above, root)));
         nearest.is_some_and(|above| !holds(&above, self.root))
     }
 
     fn is_fed_by(&self, file: &SettingFile) -> bool {
         let declared = file.names.iter().filter(|name| self.declares(name)).count();
-        let is_required =
-            |name: &String| self.module.variables.get(name).is_some_and(|variable| variable.default.is_none());
+        let is_required = |name: &String| {
+            self.module
+                .variables
+                .get(name)
+                .is_some_and(|variable| variable.default.is_none())
+        };
         let is_needed = file.names.iter().any(is_required);
         declared > 0 && (self.is_given(&file.path) || is_needed && 2 * declared > file.names.len())
     }

@@ -38,7 +38,12 @@ pub fn adopt(
     scripts: &Scripts,
     projects: &[ListedProject],
 ) -> Option<Adoption> {
-    let mut stacks = StackGroup { scan, entries: Vec::new(), others: scan.others.clone(), doubts: scan.doubts.clone() };
+    let mut stacks = StackGroup {
+        scan,
+        entries: Vec::new(),
+        others: scan.others.clone(),
+        doubts: scan.doubts.clone(),
+    };
     stacks.add_entries(writer, scripts, projects);
     let fleet = writer.load(&stacks.yaml())?;
     stacks.leave_out_shared_states(&fleet);
@@ -47,12 +52,27 @@ pub fn adopt(
     stacks.name_environment_variables(&fleet);
 
     let fleet = writer.load(&stacks.yaml())?;
-    let evidence = fleet.units.values().map(|unit| (unit.id.clone(), stacks.evidence(unit))).collect();
-    Some(Adoption { config: writer.config(&(stacks.yaml() + &environments::waves(&fleet)), &stacks.doubts), evidence })
+    let evidence = fleet
+        .units
+        .values()
+        .map(|unit| (unit.id.clone(), stacks.evidence(unit)))
+        .collect();
+    Some(Adoption {
+        config: writer.config(
+            &(stacks.yaml() + &environments::waves(&fleet)),
+            &stacks.doubts,
+        ),
+        evidence,
+    })
 }
 
 impl StackGroup<'_> {
-    fn add_entries(&mut self, writer: &ConfigWriter<'_>, scripts: &Scripts, projects: &[ListedProject]) {
+    fn add_entries(
+        &mut self,
+        writer: &ConfigWriter<'_>,
+        scripts: &Scripts,
+        projects: &[ListedProject],
+    ) {
         let scan = self.scan;
         let home = scan.home;
         let files = SettingFiles::read(scan);
@@ -60,7 +80,8 @@ impl StackGroup<'_> {
         for (root, kind) in &scan.roots {
             let mut entries = Vec::new();
             for project in projects.iter().filter(|project| project.folder == *root) {
-                let (mut entry, doubt) = project.entry(scan.reader.tree, *kind == FolderKind::Terragrunt);
+                let (mut entry, doubt) =
+                    project.entry(scan.reader.tree, *kind == FolderKind::Terragrunt);
                 project.add_order(&mut entry, home, projects);
                 if entry.tool == Some(writer.tool.tool) {
                     entry.tool = None;
@@ -92,22 +113,51 @@ impl StackGroup<'_> {
         let mut entries = Vec::new();
         let mut plain_by_top: BTreeMap<RepoPath, Vec<&RepoPath>> = BTreeMap::new();
         for entry in &self.entries {
-            let is_plain = StackEntry { is_wildcard: false, ..entry.clone() }.is_plain();
-            let is_hidden = entry.folder.seen_from(home).split('/').any(|part| part.starts_with('.'));
+            let is_plain = StackEntry {
+                is_wildcard: false,
+                ..entry.clone()
+            }
+            .is_plain();
+            let is_hidden = entry
+                .folder
+                .seen_from(home)
+                .split('/')
+                .any(|part| part.starts_with('.'));
             // The project's folder itself has no top folder.
-            let top = entry.folder.ancestors().take_while(|above| above != home).last();
+            let top = entry
+                .folder
+                .ancestors()
+                .take_while(|above| above != home)
+                .last();
             match top {
-                Some(top) if is_plain && !is_hidden => plain_by_top.entry(top).or_default().push(&entry.folder),
+                Some(top) if is_plain && !is_hidden => {
+                    plain_by_top.entry(top).or_default().push(&entry.folder)
+                }
                 _ => entries.push(entry.clone()),
             }
         }
         for (top, roots) in plain_by_top {
-            let is_above_all = |above: &RepoPath| roots.iter().all(|root| root.ancestors().contains(above));
-            let start = if roots.len() > 1 { roots[0].clone() } else { roots[0].parent() };
-            let folder = start.ancestors().find(is_above_all).filter(|above| above != home).unwrap_or(top);
-            entries.push(StackEntry { is_wildcard: true, ..StackEntry::of(&folder) });
+            let is_above_all =
+                |above: &RepoPath| roots.iter().all(|root| root.ancestors().contains(above));
+            let start = if roots.len() > 1 {
+                roots[0].clone()
+            } else {
+                roots[0].parent()
+            };
+            let folder = start
+                .ancestors()
+                .find(is_above_all)
+                .filter(|above| above != home)
+                .unwrap_or(top);
+            entries.push(StackEntry {
+                is_wildcard: true,
+                ..StackEntry::of(&folder)
+            });
         }
-        let entries = entries.into_iter().map(|entry| self.with_exclusions(entry).yaml(home)).join("");
+        let entries = entries
+            .into_iter()
+            .map(|entry| self.with_exclusions(entry).yaml(home))
+            .join("");
         format!(
             "\n# Each root that `path` matches is a unit. `**` matches any depth, and the first entry that matches wins.\nstacks:\n{entries}"
         )
@@ -117,29 +167,47 @@ impl StackGroup<'_> {
         if !entry.is_wildcard {
             return entry;
         }
-        let holds_a_root =
-            |folder: &RepoPath| self.entries.iter().any(|entry| entry.folder.ancestors().contains(folder));
+        let holds_a_root = |folder: &RepoPath| {
+            self.entries
+                .iter()
+                .any(|entry| entry.folder.ancestors().contains(folder))
+        };
         for other in &self.others {
             if other.below(&entry.folder).is_some()
-                && let Some(highest) = other.ancestors().take_while(|above| !holds_a_root(above)).last()
+                && let Some(highest) = other
+                    .ancestors()
+                    .take_while(|above| !holds_a_root(above))
+                    .last()
             {
-                entry.exclude.insert(globset::escape(&highest.seen_from(self.scan.home)));
+                entry
+                    .exclude
+                    .insert(globset::escape(&highest.seen_from(self.scan.home)));
             }
         }
         entry
     }
 
     fn entries_of<'a>(&'a mut self, unit: &'a Unit) -> impl Iterator<Item = &'a mut StackEntry> {
-        self.entries.iter_mut().filter(|entry| entry.folder == *unit.generated_in.as_ref().unwrap_or(&unit.root))
+        self.entries
+            .iter_mut()
+            .filter(|entry| entry.folder == *unit.generated_in.as_ref().unwrap_or(&unit.root))
     }
 
     /// Where the files give several units one state, something outside the files tells those units apart. Applied as
     /// they are, each would destroy what the other made.
     fn leave_out_shared_states(&mut self, fleet: &Fleet) {
         let address = |unit| backend::address_hash(unit, &fleet.config, &Default::default());
-        let groups = fleet.units.values().filter_map(|unit| Some((address(unit)?, unit))).into_group_map();
-        let units =
-            groups.into_values().filter(|units| units.len() > 1).flatten().sorted_by_key(|unit| &unit.id).collect_vec();
+        let groups = fleet
+            .units
+            .values()
+            .filter_map(|unit| Some((address(unit)?, unit)))
+            .into_group_map();
+        let units = groups
+            .into_values()
+            .filter(|units| units.len() > 1)
+            .flatten()
+            .sorted_by_key(|unit| &unit.id)
+            .collect_vec();
         for unit in &units {
             let id = unit.id.as_str();
             if id.contains(':') || unit.generated_in.is_some() {
@@ -153,7 +221,9 @@ impl StackGroup<'_> {
         }
         if !units.is_empty() {
             let ids = some_of(units.iter().map(|unit| &unit.id), 30);
-            self.doubts.push(format!("left out, since the files give them one state with another: {ids}"));
+            self.doubts.push(format!(
+                "left out, since the files give them one state with another: {ids}"
+            ));
         }
     }
 
@@ -165,7 +235,9 @@ impl StackGroup<'_> {
                 unfed_roots.insert(unit.root.seen_from(self.scan.home));
             }
             for entry in self.entries_of(unit) {
-                entry.external_vars.extend(variables.iter().map(|(name, _)| (*name).clone()));
+                entry
+                    .external_vars
+                    .extend(variables.iter().map(|(name, _)| (*name).clone()));
             }
         }
         if !unfed_roots.is_empty() {
@@ -179,12 +251,18 @@ impl StackGroup<'_> {
     fn name_remote_units(&mut self, fleet: &Fleet) {
         let is_remote = |unit: &&Unit| {
             unit.generated_in.is_some()
-                && unit.code.terragrunt.as_ref().is_some_and(|terragrunt| terragrunt.includes.is_empty())
+                && unit
+                    .code
+                    .terragrunt
+                    .as_ref()
+                    .is_some_and(|terragrunt| terragrunt.includes.is_empty())
                 && unit.code.sources.is_empty()
         };
         let remote_units = fleet.units.values().filter(is_remote);
-        let files =
-            remote_units.filter_map(|unit| Some(unit.generated_in.as_ref()?.child(STACK_FILE))).unique().collect_vec();
+        let files = remote_units
+            .filter_map(|unit| Some(unit.generated_in.as_ref()?.child(STACK_FILE)))
+            .unique()
+            .collect_vec();
         if !files.is_empty() {
             self.doubts.push(format!(
                 "the units of {} come from remote sources, so their order is taken from the paths in their `values`",
@@ -196,13 +274,23 @@ impl StackGroup<'_> {
     /// One folder may stand for several environments, which a pipeline tells apart by an environment variable.
     fn name_environment_variables(&mut self, fleet: &Fleet) {
         let files_of = |unit: &Unit| {
-            let includes = unit.code.terragrunt.iter().flat_map(|terragrunt| terragrunt.includes.iter().cloned());
-            includes.chain([unit.root.child("terragrunt.hcl")]).collect_vec()
+            let includes = unit
+                .code
+                .terragrunt
+                .iter()
+                .flat_map(|terragrunt| terragrunt.includes.iter().cloned());
+            includes
+                .chain([unit.root.child("terragrunt.hcl")])
+                .collect_vec()
         };
         for file in fleet.units.values().flat_map(files_of).unique() {
             let text = fleet.tree.text(&file).unwrap_or_default();
             let names = environment_variables_with_defaults(&text);
-            if !names.is_empty() && ["remote_state", "backend \""].iter().any(|sign| text.contains(sign)) {
+            if !names.is_empty()
+                && ["remote_state", "backend \""]
+                    .iter()
+                    .any(|sign| text.contains(sign))
+            {
                 self.doubts.push(format!(
                     "{file} sets the backend and reads {} from the environment; if that picks among several states, only one has a unit",
                     some_of(names, 10)
@@ -230,6 +318,13 @@ impl StackGroup<'_> {
 /// The names that `text` passes to `get_env` with a default. Without a default, Terragrunt fails until the variable is
 /// set.
 fn environment_variables_with_defaults(text: &str) -> Vec<&str> {
-    let calls = text.split("get_env(\"").skip(1).filter_map(|call| call.split_once('"'));
-    calls.filter(|(_, rest)| rest.starts_with(',')).map(|(name, _)| name).unique().collect()
+    let calls = text
+        .split("get_env(\"")
+        .skip(1)
+        .filter_map(|call| call.split_once('"'));
+    calls
+        .filter(|(_, rest)| rest.starts_with(','))
+        .map(|(name, _)| name)
+        .unique()
+        .collect()
 }

@@ -15,7 +15,12 @@ pub const NO_ACTION: &str = "OWNER/fleetrun@COMMIT";
 pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
     let config = &fleet.config;
     let mut steps = Vec::new();
-    if config.github.action.as_ref().is_some_and(|action| action.starts_with("OWNER/")) {
+    if config
+        .github
+        .action
+        .as_ref()
+        .is_some_and(|action| action.starts_with("OWNER/"))
+    {
         steps.push(
             "Name the repository that you take fleetrun from in `github.action`, and run `fleetrun workflows`.".into(),
         );
@@ -24,7 +29,13 @@ pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
         .waves
         .iter()
         .flat_map(|wave| wave.gate.iter().chain(&wave.environment))
-        .chain(config.github.app.as_ref().and_then(|app| app.environment.as_ref()))
+        .chain(
+            config
+                .github
+                .app
+                .as_ref()
+                .and_then(|app| app.environment.as_ref()),
+        )
         .unique()
         .join(", ");
     if !gates.is_empty() {
@@ -33,9 +44,16 @@ pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
             "Create these GitHub Environments, limited to {branch}, with reviewers where you want approval: {gates}."
         ));
     }
-    let for_plans = config.waves.iter().filter_map(|wave| wave.plan_environment.as_ref()).unique().join(", ");
+    let for_plans = config
+        .waves
+        .iter()
+        .filter_map(|wave| wave.plan_environment.as_ref())
+        .unique()
+        .join(", ");
     if !for_plans.is_empty() {
-        steps.push(format!("Create these without reviewers, for plans: {for_plans}."));
+        steps.push(format!(
+            "Create these without reviewers, for plans: {for_plans}."
+        ));
     }
 
     let subjects = oidc_subjects(config)
@@ -50,19 +68,27 @@ pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
 
     let variables = github_variables(fleet);
     if !variables.is_empty() {
-        steps.push(format!("Define these GitHub variables: {}.", variables.iter().join(", ")));
+        steps.push(format!(
+            "Define these GitHub variables: {}.",
+            variables.iter().join(", ")
+        ));
     }
     let secrets = config
         .waves
         .iter()
         .flat_map(|wave| wave.plan_secrets.iter().chain(&wave.apply_secrets))
         .map(|(_, secret)| secret.as_str());
-    let secrets = secrets.chain(config.github.app.as_ref().and_then(App::secret)).unique().join(", ");
+    let secrets = secrets
+        .chain(config.github.app.as_ref().and_then(App::secret))
+        .unique()
+        .join(", ");
     if !secrets.is_empty() {
         steps.push(format!("Set these secrets: {secrets}."));
     }
     steps.push("Set the repository secret FLEETRUN_HANDOFF_KEY to the output of `openssl rand -base64 32`.".into());
-    steps.push("Make `fleetrun-plan` a required check, and create the label `fleetrun:destroy`.".into());
+    steps.push(
+        "Make `fleetrun-plan` a required check, and create the label `fleetrun:destroy`.".into(),
+    );
     steps.push("Run `fleetrun doctor`. It checks the repository on GitHub, and prints a command for each fix.".into());
     steps
 }
@@ -87,24 +113,43 @@ fn oidc_subjects(config: &Config) -> Vec<(String, &'static str)> {
             }
         }
     }
-    if config.waves.iter().any(|wave| wave.plan_environment.is_none()) {
+    if config
+        .waves
+        .iter()
+        .any(|wave| wave.plan_environment.is_none())
+    {
         // A merge queue's branch has a new name each time.
         let in_queue = format!("ref:refs/heads/gh-readonly-queue/{branch}/*");
-        subjects.push((in_queue, "plans in a merge queue; if your cloud takes no `*`, set `plan_environment`"));
+        subjects.push((
+            in_queue,
+            "plans in a merge queue; if your cloud takes no `*`, set `plan_environment`",
+        ));
     }
-    subjects.into_iter().unique_by(|(subject, _)| subject.clone()).collect()
+    subjects
+        .into_iter()
+        .unique_by(|(subject, _)| subject.clone())
+        .collect()
 }
 
 /// The GitHub variables that the config cannot do without.
 fn github_variables(fleet: &Fleet) -> BTreeSet<String> {
     let waves = &fleet.config.waves;
-    let unit_configs = fleet.units.values().map(|unit| &unit.config).unique_by(|unit_config| Arc::as_ptr(unit_config));
+    let unit_configs = fleet
+        .units
+        .values()
+        .map(|unit| &unit.config)
+        .unique_by(|unit_config| Arc::as_ptr(unit_config));
     let settings = unit_configs
         .flat_map(|unit_config| [&unit_config.vars, &unit_config.backend])
         .chain(waves.iter().map(|wave| &wave.credentials));
     let mut variables = BTreeSet::new();
     for written in settings.flat_map(|setting| setting.templates()) {
-        for read in written.template.reads.iter().filter(|read| read.path.starts("vars") && !read.optional) {
+        for read in written
+            .template
+            .reads
+            .iter()
+            .filter(|read| read.path.starts("vars") && !read.optional)
+        {
             variables.insert(match read.path.get(1) {
                 Some(name) => name.to_uppercase(),
                 None => format!("those of `{}`", written.template.source),
@@ -112,7 +157,9 @@ fn github_variables(fleet: &Fleet) -> BTreeSet<String> {
         }
     }
     if let Some(azure) = waves.iter().find_map(|wave| wave.credentials.get("azure")) {
-        let unset = ["client_id", "tenant_id", "subscription_id"].into_iter().filter(|key| azure.get(key).is_none());
+        let unset = ["client_id", "tenant_id", "subscription_id"]
+            .into_iter()
+            .filter(|key| azure.get(key).is_none());
         variables.extend(unset.map(|key| format!("AZURE_{}", key.to_uppercase())));
     }
     variables

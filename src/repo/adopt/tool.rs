@@ -22,26 +22,63 @@ struct Sign {
     version: Option<(String, RepoPath)>,
 }
 
-pub fn choose(tree: &Tree, home: &RepoPath, scripts: &Scripts, projects: &[ListedProject]) -> ToolChoice {
-    let files = tree.entries().keys().filter(|file| file.below(home).is_some() || home.below(&file.parent()).is_some());
+pub fn choose(
+    tree: &Tree,
+    home: &RepoPath,
+    scripts: &Scripts,
+    projects: &[ListedProject],
+) -> ToolChoice {
+    let files = tree
+        .entries()
+        .keys()
+        .filter(|file| file.below(home).is_some() || home.below(&file.parent()).is_some());
     let files = files.filter(|file| !file.parts().skip(home.parts().count()).any(is_scaffolding));
-    let of_projects = projects.iter().map(|project| Sign { rank: 0, tool: project.tool, version: None });
-    let of_scripts = scripts.0.iter().flat_map(|script| in_script(&script.file, &script.text));
-    let signs = files.flat_map(|file| in_file(tree, file)).chain(of_projects).chain(of_scripts).collect_vec();
-    let count_by_rank =
-        |tool| [0, 1, 2, 3].map(|rank| signs.iter().filter(|sign| sign.tool == tool && sign.rank == rank).count());
-    let tool = if count_by_rank(Tool::Terraform) > count_by_rank(Tool::Tofu) { Tool::Terraform } else { Tool::Tofu };
+    let of_projects = projects.iter().map(|project| Sign {
+        rank: 0,
+        tool: project.tool,
+        version: None,
+    });
+    let of_scripts = scripts
+        .0
+        .iter()
+        .flat_map(|script| in_script(&script.file, &script.text));
+    let signs = files
+        .flat_map(|file| in_file(tree, file))
+        .chain(of_projects)
+        .chain(of_scripts)
+        .collect_vec();
+    let count_by_rank = |tool| {
+        [0, 1, 2, 3].map(|rank| {
+            signs
+                .iter()
+                .filter(|sign| sign.tool == tool && sign.rank == rank)
+                .count()
+        })
+    };
+    let tool = if count_by_rank(Tool::Terraform) > count_by_rank(Tool::Tofu) {
+        Tool::Terraform
+    } else {
+        Tool::Tofu
+    };
 
-    let has_version_file =
-        tree.under(home).any(|file| [".terraform-version", ".opentofu-version"].contains(&file.name()));
+    let has_version_file = tree
+        .under(home)
+        .any(|file| [".terraform-version", ".opentofu-version"].contains(&file.name()));
     let pins = if has_version_file {
         Vec::new()
     } else {
-        let pins = signs.iter().filter(|sign| sign.tool == tool).filter_map(|sign| sign.version.clone());
+        let pins = signs
+            .iter()
+            .filter(|sign| sign.tool == tool)
+            .filter_map(|sign| sign.version.clone());
         pins.unique_by(|(version, _)| version.clone()).collect_vec()
     };
     let doubt = doubt_about(tool, &signs, &pins);
-    ToolChoice { tool, version: pins.into_iter().exactly_one().ok(), doubt }
+    ToolChoice {
+        tool,
+        version: pins.into_iter().exactly_one().ok(),
+        doubt,
+    }
 }
 
 fn doubt_about(chosen: Tool, signs: &[Sign], pins: &[(String, RepoPath)]) -> Option<String> {
@@ -56,15 +93,23 @@ fn doubt_about(chosen: Tool, signs: &[Sign], pins: &[(String, RepoPath)]) -> Opt
     } else if !of_lock_files.is_empty() && of_lock_files.iter().all(|sign| sign.tool != chosen) {
         Some("your lock files were written by another tool than the one in `tool`; check which you use".into())
     } else if pins.len() > 1 {
-        let each = pins.iter().map(|(version, file)| format!("{version} in {file}")).join(", ");
-        Some(format!("your files pin several versions, so none is in `tool_version`: {each}"))
+        let each = pins
+            .iter()
+            .map(|(version, file)| format!("{version} in {file}"))
+            .join(", ");
+        Some(format!(
+            "your files pin several versions, so none is in `tool_version`: {each}"
+        ))
     } else {
         None
     }
 }
 
 fn version_in(line: &str, file: &RepoPath) -> Option<(String, RepoPath)> {
-    let words = line.split('#').next()?.split(|c: char| c.is_whitespace() || "\"'=:,[]{}".contains(c));
+    let words = line
+        .split('#')
+        .next()?
+        .split(|c: char| c.is_whitespace() || "\"'=:,[]{}".contains(c));
     words
         .map(|word| word.trim_start_matches('v'))
         .find(|word| is_exact_version(word))
@@ -72,7 +117,13 @@ fn version_in(line: &str, file: &RepoPath) -> Option<(String, RepoPath)> {
 }
 
 fn in_file(tree: &Tree, file: &RepoPath) -> Vec<Sign> {
-    let sign = |rank, tool| vec![Sign { rank, tool, version: None }];
+    let sign = |rank, tool| {
+        vec![Sign {
+            rank,
+            tool,
+            version: None,
+        }]
+    };
     let text = || tree.text(file).unwrap_or_default();
     let is_of_mise = file.name().ends_with(".toml") && file.as_str().contains("mise");
     match file.name() {
@@ -81,9 +132,10 @@ fn in_file(tree: &Tree, file: &RepoPath) -> Vec<Sign> {
         LOCK_FILE if text().contains("registry.opentofu.org/") => sign(1, Tool::Tofu),
         LOCK_FILE if text().contains("registry.terraform.io/") => sign(1, Tool::Terraform),
         name if name.ends_with(".tofu") => sign(0, Tool::Tofu),
-        name if name == ".tool-versions" || is_of_mise => {
-            text().lines().filter_map(|line| in_pin(line, file)).collect()
-        }
+        name if name == ".tool-versions" || is_of_mise => text()
+            .lines()
+            .filter_map(|line| in_pin(line, file))
+            .collect(),
         _ => Vec::new(),
     }
 }
@@ -96,18 +148,26 @@ fn in_pin(line: &str, file: &RepoPath) -> Option<Sign> {
         "opentofu" | "tofu" => Tool::Tofu,
         _ => return None,
     };
-    Some(Sign { rank: 0, tool, version: version_in(line, file) })
+    Some(Sign {
+        rank: 0,
+        tool,
+        version: version_in(line, file),
+    })
 }
 
 fn in_script(file: &RepoPath, text: &str) -> Vec<Sign> {
-    let tools = [(Tool::Terraform, "setup-terraform", "terraform"), (Tool::Tofu, "setup-opentofu", "tofu")];
+    let tools = [
+        (Tool::Terraform, "setup-terraform", "terraform"),
+        (Tool::Tofu, "setup-opentofu", "tofu"),
+    ];
     let is_a_doc = file.name().ends_with(".md");
     let is_a_workflow = file.parts().next() == Some(".github") && !is_a_doc;
     let mut signs = Vec::new();
     for (tool, action, name) in tools {
         let is_set_up = is_a_workflow && text.contains(action);
-        let is_run =
-            ["init", "plan", "apply", "-chdir"].iter().any(|command| text.contains(&format!("{name} {command}")));
+        let is_run = ["init", "plan", "apply", "-chdir"]
+            .iter()
+            .any(|command| text.contains(&format!("{name} {command}")));
         if !is_set_up && !is_run {
             continue;
         }
@@ -122,9 +182,18 @@ fn in_script(file: &RepoPath, text: &str) -> Vec<Sign> {
             let line = line.to_lowercase().replace('-', "_");
             line.contains(&format!("{name}_version:")) || line.contains("tf_version:")
         };
-        let version =
-            if is_a_workflow { text.lines().filter(is_a_pin).find_map(|line| version_in(line, file)) } else { None };
-        signs.push(Sign { rank, tool, version });
+        let version = if is_a_workflow {
+            text.lines()
+                .filter(is_a_pin)
+                .find_map(|line| version_in(line, file))
+        } else {
+            None
+        };
+        signs.push(Sign {
+            rank,
+            tool,
+            version,
+        });
     }
     signs
 }

@@ -10,7 +10,17 @@ use crate::{
     repo::fleet::Fleet,
 };
 
-const NAMES: [&str; 9] = ["kubernetes", "k8s", "k3s", "kube", "cluster", "orchestrator", "aks", "eks", "gke"];
+const NAMES: [&str; 9] = [
+    "kubernetes",
+    "k8s",
+    "k3s",
+    "kube",
+    "cluster",
+    "orchestrator",
+    "aks",
+    "eks",
+    "gke",
+];
 
 /// The YAML for those that the config does not have yet, or nothing.
 pub fn stepwise_yaml(fleet: &Fleet) -> String {
@@ -18,7 +28,11 @@ pub fn stepwise_yaml(fleet: &Fleet) -> String {
     for cluster in fleet.clusters.values() {
         add_versions(&KeyPath::default(), &cluster.doc, &mut paths);
     }
-    let paths = paths.iter().filter(|path| !fleet.config.is_stepwise(path)).map(KeyPath::to_string).collect_vec();
+    let paths = paths
+        .iter()
+        .filter(|path| !fleet.config.is_stepwise(path))
+        .map(KeyPath::to_string)
+        .collect_vec();
     if paths.is_empty() {
         return String::new();
     }
@@ -29,7 +43,10 @@ pub fn stepwise_yaml(fleet: &Fleet) -> String {
 }
 
 fn add_versions(path: &KeyPath, value: &Value, found: &mut BTreeSet<KeyPath>) {
-    if value.as_str().is_some_and(|text| is_a_kubernetes_version(path, text)) {
+    if value
+        .as_str()
+        .is_some_and(|text| is_a_kubernetes_version(path, text))
+    {
         found.insert(path.clone());
     }
     // A path cannot name a key that has a dot.
@@ -40,10 +57,15 @@ fn add_versions(path: &KeyPath, value: &Value, found: &mut BTreeSet<KeyPath>) {
 
 /// An add-on such as `cluster_autoscaler.version` follows Kubernetes' numbers, and may skip a minor or go back.
 fn is_a_kubernetes_version(path: &[String], text: &str) -> bool {
-    let minor = text.trim_start_matches('v').strip_prefix("1.").and_then(|rest| rest.split(['.', '-', '+']).next());
+    let minor = text
+        .trim_start_matches('v')
+        .strip_prefix("1.")
+        .and_then(|rest| rest.split(['.', '-', '+']).next());
     let name = path.iter().tail(2).flat_map(|key| words(key)).join("");
     minor.is_some_and(|minor| minor.len() == 2 && minor.parse::<u8>().is_ok())
-        && name.strip_suffix("version").is_some_and(|rest| NAMES.iter().any(|name| rest.ends_with(name)))
+        && name
+            .strip_suffix("version")
+            .is_some_and(|rest| NAMES.iter().any(|name| rest.ends_with(name)))
 }
 
 #[cfg(test)]
@@ -62,7 +84,11 @@ mod tests {
             ("cluster_autoscaler.version", "1.31.0", false),
             ("kubernetes.ingress.chart_version", "1.19.0", false),
         ] {
-            assert_eq!(is_a_kubernetes_version(&KeyPath::dotted(path), text), expected, "{path}: {text}");
+            assert_eq!(
+                is_a_kubernetes_version(&KeyPath::dotted(path), text),
+                expected,
+                "{path}: {text}"
+            );
         }
     }
 }

@@ -59,7 +59,10 @@ impl Base {
 
 impl Selected {
     pub fn new(change: SelectedAs, reason: impl Into<String>) -> Self {
-        Self { change, reasons: vec![reason.into()] }
+        Self {
+            change,
+            reasons: vec![reason.into()],
+        }
     }
 }
 
@@ -71,7 +74,19 @@ impl Scrub for Selected {
 
 /// Selects every unit, with no reasons attached.
 pub fn everything(fleet: &Fleet) -> Selection {
-    fleet.units.keys().map(|id| (id.clone(), Selected { change: SelectedAs::Changed, reasons: Vec::new() })).collect()
+    fleet
+        .units
+        .keys()
+        .map(|id| {
+            (
+                id.clone(),
+                Selected {
+                    change: SelectedAs::Changed,
+                    reasons: Vec::new(),
+                },
+            )
+        })
+        .collect()
 }
 
 pub fn compare(base: &Base, head: &Fleet) -> Selection {
@@ -82,16 +97,30 @@ pub fn compare(base: &Base, head: &Fleet) -> Selection {
         };
         match base.units.get(&unit.id) {
             None => {
-                let moved = head.moved_from(unit, base).map(|old| format!("moved from {}", old.id));
-                Some(Selected::new(SelectedAs::Added, moved.unwrap_or_else(|| reasons::presence(unit, base, "added"))))
+                let moved = head
+                    .moved_from(unit, base)
+                    .map(|old| format!("moved from {}", old.id));
+                Some(Selected::new(
+                    SelectedAs::Added,
+                    moved.unwrap_or_else(|| reasons::presence(unit, base, "added")),
+                ))
             }
-            Some(old) if old.broken => Some(Selected::new(SelectedAs::Changed, "its config has errors at the base")),
+            Some(old) if old.broken => Some(Selected::new(
+                SelectedAs::Changed,
+                "its config has errors at the base",
+            )),
             Some(old) if old.fingerprint == unit.fingerprint => None,
-            Some(old) => Some(Selected { change: SelectedAs::Changed, reasons: explainer.reasons(old, unit) }),
+            Some(old) => Some(Selected {
+                change: SelectedAs::Changed,
+                reasons: explainer.reasons(old, unit),
+            }),
         }
     };
-    let mut selection: Selection =
-        head.units.par_iter().filter_map(|(id, unit)| Some((id.clone(), judge(unit)?))).collect();
+    let mut selection: Selection = head
+        .units
+        .par_iter()
+        .filter_map(|(id, unit)| Some((id.clone(), judge(unit)?)))
+        .collect();
     add_downstream(head, &mut selection);
     if let Some(base) = base.fleet() {
         add_removed(base, head, &mut selection);
@@ -103,7 +132,10 @@ pub fn compare(base: &Base, head: &Fleet) -> Selection {
 fn select_without_base(base: &Base, head: &Fleet) -> Selected {
     let file = &head.config.at.source.name;
     if matches!(base, Base::Broken) {
-        Selected::new(SelectedAs::Changed, format!("{file} has errors at the base, so nothing can be ruled out"))
+        Selected::new(
+            SelectedAs::Changed,
+            format!("{file} has errors at the base, so nothing can be ruled out"),
+        )
     } else {
         Selected::new(SelectedAs::Added, format!("{file}: added"))
     }
@@ -126,10 +158,16 @@ pub fn add_downstream(fleet: &Fleet, selection: &mut Selection) {
     if selection.is_empty() {
         return;
     }
-    for (unit, need) in fleet.graph().downstream(selection.keys(), Along::ConsumedOutputs) {
+    for (unit, need) in fleet
+        .graph()
+        .downstream(selection.keys(), Along::ConsumedOutputs)
+    {
         let names = some_of(need.used.names(), 4);
         let outputs = if names.is_empty() { "outputs" } else { &names };
         let reason = format!("needs {outputs} from {}", need.unit);
-        selection.insert(unit.id.clone(), Selected::new(SelectedAs::Downstream, reason));
+        selection.insert(
+            unit.id.clone(),
+            Selected::new(SelectedAs::Downstream, reason),
+        );
     }
 }

@@ -41,20 +41,38 @@ pub struct Explainer<'a> {
 pub fn defining_file(unit: &Unit) -> String {
     match (&unit.cluster, &unit.stage) {
         (Some(cluster), _) => cluster.file.to_string(),
-        (None, Some(stage)) => {
-            unit.each.as_ref().map_or(stage.config.at.source.name.clone(), |each| each.path.to_string())
-        }
+        (None, Some(stage)) => unit
+            .each
+            .as_ref()
+            .map_or(stage.config.at.source.name.clone(), |each| {
+                each.path.to_string()
+            }),
         (None, None) => unit.root.to_string(),
     }
 }
 
 /// Why `unit` is not in the `other` fleet.
 pub fn presence(unit: &Unit, other: &Fleet, verb: &str) -> String {
-    let has_the_stage = |stage: &Stage| other.config.stage(&stage.name).is_some_and(|theirs| theirs.each.is_some());
+    let has_the_stage = |stage: &Stage| {
+        other
+            .config
+            .stage(&stage.name)
+            .is_some_and(|theirs| theirs.each.is_some())
+    };
     match &unit.stage {
-        Some(stage) if unit.each.is_some() && has_the_stage(stage) => format!("{}: {verb}", defining_file(unit)),
-        Some(stage) if unit.cluster.as_ref().is_none_or(|cluster| other.clusters.contains_key(&cluster.id)) => {
-            format!("{}: {} {verb}", stage.config.at.source.name, stage.config.at.key)
+        Some(stage) if unit.each.is_some() && has_the_stage(stage) => {
+            format!("{}: {verb}", defining_file(unit))
+        }
+        Some(stage)
+            if unit
+                .cluster
+                .as_ref()
+                .is_none_or(|cluster| other.clusters.contains_key(&cluster.id)) =>
+        {
+            format!(
+                "{}: {} {verb}",
+                stage.config.at.source.name, stage.config.at.key
+            )
         }
         _ => format!("{}: {verb}", defining_file(unit)),
     }
@@ -72,25 +90,40 @@ impl<'a> Explainer<'a> {
     }
 
     pub fn reasons(&self, old: &Unit, new: &Unit) -> Vec<String> {
-        let changed = differences(&KeyPath::default(), Some(&old.settings), Some(&new.settings));
-        let from_config = changed.iter().flat_map(|difference| self.setting(old, new, difference));
+        let changed = differences(
+            &KeyPath::default(),
+            Some(&old.settings),
+            Some(&new.settings),
+        );
+        let from_config = changed
+            .iter()
+            .flat_map(|difference| self.setting(old, new, difference));
         let key = [old, new].map(|unit| unit.reads.iter().map(|reads| reads.digest).collect());
-        let is_vast = |unit: &Unit| unit.reads.iter().any(|reads| reads.files.len() > MAX_COMPARED);
+        let is_vast = |unit: &Unit| {
+            unit.reads
+                .iter()
+                .any(|reads| reads.files.len() > MAX_COMPARED)
+        };
         let from_files = if is_vast(old) || is_vast(new) {
             Arc::new(self.edited_files(old, new))
         } else {
-            self.by_reads.get((new.root.clone(), key), || Arc::new(files(old, new)))
+            self.by_reads
+                .get((new.root.clone(), key), || Arc::new(files(old, new)))
         };
         // A change in `needs` usually comes from a changed file. That file is the clearer reason, so `needs` goes last.
-        let (from_settings, from_needs): (Vec<String>, Vec<String>) =
-            from_config.unique().partition(|reason| !reason.starts_with("needs "));
+        let (from_settings, from_needs): (Vec<String>, Vec<String>) = from_config
+            .unique()
+            .partition(|reason| !reason.starts_with("needs "));
         let mut reasons = [from_settings, from_files.to_vec(), from_needs].concat();
         if reasons.len() > MAX_REASONS {
             let more = reasons.split_off(MAX_REASONS - 1).len();
             reasons.push(format!("and {more} more"));
         }
         if reasons.is_empty() {
-            reasons.push(format!("{}: {} changed", new.config.at.source.name, new.config.at.key));
+            reasons.push(format!(
+                "{}: {} changed",
+                new.config.at.source.name, new.config.at.key
+            ));
         }
         reasons
     }
@@ -100,12 +133,23 @@ impl<'a> Explainer<'a> {
         let before = &self.base.tree;
         let after = &self.head.tree;
         let edited = self.edited.get_or_init(|| {
-            let all = before.entries().keys().merge(after.entries().keys()).dedup();
-            all.filter(|path| before.digest(path) != after.digest(path)).cloned().collect()
+            let all = before
+                .entries()
+                .keys()
+                .merge(after.entries().keys())
+                .dedup();
+            all.filter(|path| before.digest(path) != after.digest(path))
+                .cloned()
+                .collect()
         });
         let mut reasons = Vec::new();
         for path in edited {
-            let Some(read) = new.reads.iter().chain(&old.reads).find_map(|reads| reads.files.get(path)) else {
+            let Some(read) = new
+                .reads
+                .iter()
+                .chain(&old.reads)
+                .find_map(|reads| reads.files.get(path))
+            else {
                 continue;
             };
             let verb = if before.kind(path).is_none() {
@@ -133,7 +177,10 @@ impl<'a> Explainer<'a> {
             _ => difference.values(),
         };
         if path.starts("needs") {
-            let list = |side: &Option<_>| side.as_ref().map_or("nothing".to_owned(), ToString::to_string);
+            let list = |side: &Option<_>| {
+                side.as_ref()
+                    .map_or("nothing".to_owned(), ToString::to_string)
+            };
             return vec![format!(
                 "needs {} from {}, and needed {}",
                 list(&difference.after),
@@ -147,8 +194,13 @@ impl<'a> Explainer<'a> {
             Some("workspace") => unit.workspace.clone(),
             _ => None,
         };
-        let sources =
-            |setting: &Setting| setting.templates().iter().map(|written| written.template.source.clone()).collect_vec();
+        let sources = |setting: &Setting| {
+            setting
+                .templates()
+                .iter()
+                .map(|written| written.template.source.clone())
+                .collect_vec()
+        };
         let old_setting = setting(old);
         let new_setting = setting(new);
         let mut causes = Vec::new();
@@ -161,44 +213,95 @@ impl<'a> Explainer<'a> {
             for written in after.templates() {
                 let reads = match written.template.path() {
                     Some(whole) if matches!(after, Setting::Template(_)) => vec![whole.join(rest)],
-                    _ => written.template.reads.iter().map(|read| read.path.clone()).collect(),
+                    _ => written
+                        .template
+                        .reads
+                        .iter()
+                        .map(|read| read.path.clone())
+                        .collect(),
                 };
-                causes.extend(reads.iter().flat_map(|read| self.read(old, new, read, &show)));
+                causes.extend(
+                    reads
+                        .iter()
+                        .flat_map(|read| self.read(old, new, read, &show)),
+                );
             }
         }
         // If the value is unchanged, the root only started or stopped using it. The root's changed files explain that.
-        let is_same = path.starts("vars") && old.variables.at(&path[1..]) == new.variables.at(&path[1..]);
+        let is_same =
+            path.starts("vars") && old.variables.at(&path[1..]) == new.variables.at(&path[1..]);
         if causes.is_empty() && !is_same {
             let wave = self.head.config.wave(new.wave);
             let key = match wave {
-                Some(wave) if path.starts("env") || path.starts("wrapper") && wave.wrapper.is_some() => {
+                Some(wave)
+                    if path.starts("env") || path.starts("wrapper") && wave.wrapper.is_some() =>
+                {
                     wave.at.key.join(path)
                 }
                 _ if path.starts("wrapper") => path.clone(),
                 _ => new.config.at.key.join(path),
             };
-            causes.push(format!("{}: {key} {}", new.config.at.source.name, show(difference)));
+            causes.push(format!(
+                "{}: {key} {}",
+                new.config.at.source.name,
+                show(difference)
+            ));
         }
         causes
     }
 
-    fn read(&self, old: &Unit, new: &Unit, read: &KeyPath, show: &dyn Fn(&Difference) -> String) -> Vec<String> {
+    fn read(
+        &self,
+        old: &Unit,
+        new: &Unit,
+        read: &KeyPath,
+        show: &dyn Fn(&Difference) -> String,
+    ) -> Vec<String> {
         if read.starts("each")
             && let Some(before) = &old.each
             && let Some(after) = &new.each
         {
-            let changed = differences(read, before.value().at(&read[1..]), after.value().at(&read[1..]));
+            let changed = differences(
+                read,
+                before.value().at(&read[1..]),
+                after.value().at(&read[1..]),
+            );
             let line = |difference: &Difference| {
-                let is_secret = self.secret_paths.iter().any(|secret| secret.overlaps(&difference.path));
+                let is_secret = self
+                    .secret_paths
+                    .iter()
+                    .any(|secret| secret.overlaps(&difference.path));
                 let key: KeyPath = difference.path.iter().skip(2).collect();
-                format!("{}: {key} {}", after.path, if is_secret { "changed".to_owned() } else { show(difference) })
+                format!(
+                    "{}: {key} {}",
+                    after.path,
+                    if is_secret {
+                        "changed".to_owned()
+                    } else {
+                        show(difference)
+                    }
+                )
             };
             return changed.iter().map(line).collect();
         }
-        let Some(config) = &self.head.config.clusters else { return Vec::new() };
-        let trace =
-            |old, new, path: &KeyPath| Trace { old, new, config, show, secret_paths: &self.secret_paths }.causes(path);
-        match (old.cluster.as_deref(), new.cluster.as_deref(), doc_path(read)) {
+        let Some(config) = &self.head.config.clusters else {
+            return Vec::new();
+        };
+        let trace = |old, new, path: &KeyPath| {
+            Trace {
+                old,
+                new,
+                config,
+                show,
+                secret_paths: &self.secret_paths,
+            }
+            .causes(path)
+        };
+        match (
+            old.cluster.as_deref(),
+            new.cluster.as_deref(),
+            doc_path(read),
+        ) {
             (Some(old), Some(new), Some(path)) => trace(old, new, &path),
             _ if read.starts("clusters") => {
                 let before = &self.base.clusters;
@@ -234,7 +337,11 @@ fn files(old: &Unit, new: &Unit) -> Vec<String> {
         let rank = (verb != "changed", !read.via.is_empty());
         ranked.push((rank, file_reason(path, verb, read)));
     }
-    ranked.into_iter().sorted().map(|(_, reason)| reason).collect()
+    ranked
+        .into_iter()
+        .sorted()
+        .map(|(_, reason)| reason)
+        .collect()
 }
 
 /// Each file that the unit reads, with the most relevant read of that file.
@@ -244,5 +351,9 @@ fn files_read(unit: &Unit) -> BTreeMap<&RepoPath, &FileRead> {
 }
 
 fn file_reason(path: &RepoPath, verb: &str, read: &FileRead) -> String {
-    if read.via.is_empty() { format!("{path}: {verb}") } else { format!("{path}: {verb}, through {}", read.via) }
+    if read.via.is_empty() {
+        format!("{path}: {verb}")
+    } else {
+        format!("{path}: {verb}, through {}", read.via)
+    }
 }

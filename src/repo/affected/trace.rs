@@ -27,19 +27,39 @@ impl Trace<'_> {
     /// One line for each difference at or below `path`.
     pub fn causes(&self, path: &KeyPath) -> Vec<String> {
         let line = |difference: &Difference| {
-            let is_secret = self.secret_paths.iter().any(|secret| secret.overlaps(&difference.path));
+            let is_secret = self
+                .secret_paths
+                .iter()
+                .any(|secret| secret.overlaps(&difference.path));
             let describe = |part: &Difference| {
-                format!("{} {}", part.path, if is_secret { "changed".to_owned() } else { (self.show)(part) })
+                format!(
+                    "{} {}",
+                    part.path,
+                    if is_secret {
+                        "changed".to_owned()
+                    } else {
+                        (self.show)(part)
+                    }
+                )
             };
             match self.edit(difference, self.config.derive.len()) {
-                Some((file, edit)) if edit.path.last() == difference.path.last() && edit.after == difference.after => {
+                Some((file, edit))
+                    if edit.path.last() == difference.path.last()
+                        && edit.after == difference.after =>
+                {
                     format!("{file}: {}", describe(&edit))
                 }
-                Some((file, edit)) => format!("{file}: {}, so {}", describe(&edit), describe(difference)),
+                Some((file, edit)) => {
+                    format!("{file}: {}, so {}", describe(&edit), describe(difference))
+                }
                 None => format!("{}: {}", self.config.at.source.name, describe(difference)),
             }
         };
-        self.differences(path).iter().take(MAX_CAUSES).map(line).collect()
+        self.differences(path)
+            .iter()
+            .take(MAX_CAUSES)
+            .map(line)
+            .collect()
     }
 
     fn differences(&self, path: &KeyPath) -> Vec<Difference> {
@@ -49,23 +69,32 @@ impl Trace<'_> {
     /// The file, and the edit in it, that caused `difference`. Only the first `turn` derivations are considered.
     fn edit(&self, difference: &Difference, turn: usize) -> Option<(String, Difference)> {
         let derivations = &self.config.derive[..turn];
-        let Some(position) = derivations.iter().rposition(|derivation| difference.path.starts_with(&derivation.target))
+        let Some(position) = derivations
+            .iter()
+            .rposition(|derivation| difference.path.starts_with(&derivation.target))
         else {
             return self.written(difference);
         };
-        let inputs = derivations[position].reads().iter().flat_map(|read| self.differences(read)).collect_vec();
+        let inputs = derivations[position]
+            .reads()
+            .iter()
+            .flat_map(|read| self.differences(read))
+            .collect_vec();
         // A lookup with computed keys counts as reading a whole file. The likeliest cause is the input whose old and
         // new values equal the result's.
-        let likeliest = inputs
-            .iter()
-            .sorted_by_key(|input| (&input.before, &input.after) != (&difference.before, &difference.after));
+        let likeliest = inputs.iter().sorted_by_key(|input| {
+            (&input.before, &input.after) != (&difference.before, &difference.after)
+        });
         for input in likeliest.take(2) {
             if let Some(edit) = self.edit(input, position) {
                 return Some(edit);
             }
         }
         if turn == self.config.derive.len() {
-            return Some((derivations[position].at.source.name.clone(), difference.clone()));
+            return Some((
+                derivations[position].at.source.name.clone(),
+                difference.clone(),
+            ));
         }
         None
     }
@@ -75,7 +104,10 @@ impl Trace<'_> {
         let path = &difference.path;
         let sides = [self.new, self.old].map(|cluster| cluster.written_at(path).collect_vec());
         let value_in = |side: usize, name: &str| {
-            sides[side].iter().find(|(layer, ..)| layer.source.name == name).and_then(|(.., value)| *value)
+            sides[side]
+                .iter()
+                .find(|(layer, ..)| layer.source.name == name)
+                .and_then(|(.., value)| *value)
         };
         let (layer, inner, _) = sides
             .iter()
@@ -84,9 +116,17 @@ impl Trace<'_> {
             .or_else(|| {
                 // `apps: null` removes values without naming them.
                 sides[0].iter().find(|(layer, ..)| {
-                    sides[1].iter().all(|(old, ..)| old.source.name != layer.source.name || old.value != layer.value)
+                    sides[1].iter().all(|(old, ..)| {
+                        old.source.name != layer.source.name || old.value != layer.value
+                    })
                 })
             })?;
-        Some((layer.source.name.clone(), Difference { path: inner.clone(), ..difference.clone() }))
+        Some((
+            layer.source.name.clone(),
+            Difference {
+                path: inner.clone(),
+                ..difference.clone()
+            },
+        ))
     }
 }

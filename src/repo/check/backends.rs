@@ -6,8 +6,14 @@ use crate::{
 };
 
 pub fn problems(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Problem> {
-    let of_kinds = fleet.units.values().filter_map(|unit| limit_of_kind(fleet, base, unit));
-    let incomplete = fleet.units.values().flat_map(|unit| incomplete(fleet, unit));
+    let of_kinds = fleet
+        .units
+        .values()
+        .filter_map(|unit| limit_of_kind(fleet, base, unit));
+    let incomplete = fleet
+        .units
+        .values()
+        .flat_map(|unit| incomplete(fleet, unit));
     of_kinds.chain(incomplete).collect()
 }
 
@@ -33,9 +39,13 @@ fn limit_of_kind(fleet: &Fleet, base: Option<&Fleet>, unit: &Unit) -> Option<Pro
 
 fn plans_as_another_identity(fleet: &Fleet, unit: &Unit) -> bool {
     let wave = fleet.config.wave(unit.wave);
-    let templates = wave.map_or(&fleet.config.credentials, |wave| &wave.credentials).templates();
+    let templates = wave
+        .map_or(&fleet.config.credentials, |wave| &wave.credentials)
+        .templates();
     wave.is_some_and(|wave| wave.plan_environment.is_some())
-        || templates.iter().any(|written| written.template.reads_name("phase"))
+        || templates
+            .iter()
+            .any(|written| written.template.reads_name("phase"))
 }
 
 /// Only warnings, since a wrapper may add what is missing.
@@ -47,9 +57,17 @@ fn incomplete(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
     let missing = backend::missing(unit);
     if !missing.is_empty() {
         let message = format!("nothing gives this backend its `{}`", missing.join("`, `"));
-        problems.push(warning(unit, &message, "set that in `backend` or `backend_files`"));
+        problems.push(warning(
+            unit,
+            &message,
+            "set that in `backend` or `backend_files`",
+        ));
     }
-    let is_hosted = unit.code.module.as_ref().is_some_and(|module| module.is_hosted());
+    let is_hosted = unit
+        .code
+        .module
+        .as_ref()
+        .is_some_and(|module| module.is_hosted());
     if unit.code.reads_workspace && unit.workspace.is_none() && !is_hosted {
         let message = "this code reads `terraform.workspace`, and the config does not say which workspaces there are";
         let fix = "list them in `workspace`; if there is only the default one, write `workspace: default`";

@@ -13,20 +13,39 @@ use crate::{
 
 pub fn problems(fleet: &Fleet, template_env: &TemplateEnv) -> Vec<Problem> {
     let mut problems = cycles(fleet);
-    problems.extend(fleet.units.values().filter(|unit| !unit.broken).flat_map(|unit| waves(fleet, unit)));
+    problems.extend(
+        fleet
+            .units
+            .values()
+            .filter(|unit| !unit.broken)
+            .flat_map(|unit| waves(fleet, unit)),
+    );
     problems.extend(fleet.units.values().flat_map(warnings));
     problems.extend(shared_states(fleet, template_env));
     problems
 }
 
 fn cycles(fleet: &Fleet) -> Vec<Problem> {
-    let name = |unit: &Unit| unit.stage.as_ref().map_or(unit.id.to_string(), |stage| stage.name.to_string());
+    let name = |unit: &Unit| {
+        unit.stage
+            .as_ref()
+            .map_or(unit.id.to_string(), |stage| stage.name.to_string())
+    };
     let mut problems = Vec::new();
     for cycle in fleet.graph().cycles() {
         let (first, need) = cycle[0];
-        let chain = cycle.iter().map(|(unit, _)| name(unit)).chain([name(first)]).join(" → ");
+        let chain = cycle
+            .iter()
+            .map(|(unit, _)| name(unit))
+            .chain([name(first)])
+            .join(" → ");
         let message = format!("these need each other in a cycle: {chain}");
-        problems.push((*need.place).clone().error(message, "remove one of the needs").about(&first.id));
+        problems.push(
+            (*need.place)
+                .clone()
+                .error(message, "remove one of the needs")
+                .about(&first.id),
+        );
     }
     problems
 }
@@ -45,8 +64,14 @@ fn waves(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
             && let Some(needed_wave) = needed.wave
             && needed_wave > wave
         {
-            let message = format!("wave `{}` needs a unit of the later wave `{}`", name(wave), name(needed_wave));
-            let problem = (*need.place).clone().error(message, "put the needed unit's wave first");
+            let message = format!(
+                "wave `{}` needs a unit of the later wave `{}`",
+                name(wave),
+                name(needed_wave)
+            );
+            let problem = (*need.place)
+                .clone()
+                .error(message, "put the needed unit's wave first");
             problems.push(problem.about(format!("{} needs {}", unit.id, need.unit)));
         }
     }
@@ -54,7 +79,8 @@ fn waves(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
 }
 
 fn warnings(unit: &Unit) -> Vec<Problem> {
-    let warning = |message: &str, fix: &str| unit.config.at.place().warning(message, fix).about(&unit.id);
+    let warning =
+        |message: &str, fix: &str| unit.config.at.place().warning(message, fix).about(&unit.id);
     let mut problems = Vec::new();
     if unit.reads_unknown_state && unit.needs.is_empty() {
         problems.push(warning(
@@ -76,18 +102,36 @@ fn shared_states(fleet: &Fleet, template_env: &TemplateEnv) -> Vec<Problem> {
         .units
         .par_iter()
         .filter(|(_, unit)| !unit.broken)
-        .filter_map(|(_, unit)| Some((backend::address_hash(unit, &fleet.config, template_env)?, unit)))
+        .filter_map(|(_, unit)| {
+            Some((
+                backend::address_hash(unit, &fleet.config, template_env)?,
+                unit,
+            ))
+        })
         .collect();
     let mut problems = Vec::new();
     for units in addresses.into_iter().into_group_map().into_values() {
-        let [_, .., last] = units.as_slice() else { continue };
+        let [_, .., last] = units.as_slice() else {
+            continue;
+        };
         let fix = if backend::has_block(last) {
             "make the backend's key or the workspace differ for each unit".to_owned()
         } else {
-            format!("add a `backend` block to {}, and give each unit its own key in `backend`", last.root)
+            format!(
+                "add a `backend` block to {}, and give each unit its own key in `backend`",
+                last.root
+            )
         };
-        let problem = last.config.at.child("backend").error("two or more units resolve to one state", fix);
-        problems.push(units.iter().fold(problem, |problem, unit| problem.about(&unit.id)));
+        let problem = last
+            .config
+            .at
+            .child("backend")
+            .error("two or more units resolve to one state", fix);
+        problems.push(
+            units
+                .iter()
+                .fold(problem, |problem, unit| problem.about(&unit.id)),
+        );
     }
     problems
 }

@@ -24,11 +24,19 @@ use crate::model::problem::{Problem, Severity, fold};
 
 /// Every problem at once. With a `base`, changes to `immutable` paths are checked too.
 pub fn all(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
-    fold(code(fleet).into_iter().chain(config(fleet, base, template_env)))
+    fold(
+        code(fleet)
+            .into_iter()
+            .chain(config(fleet, base, template_env)),
+    )
 }
 
 /// The checks before a run. Unparsable code is only a warning: the tool will fail just the units that use it.
-pub fn before_running(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
+pub fn before_running(
+    fleet: &Fleet,
+    base: Option<&Fleet>,
+    template_env: &TemplateEnv,
+) -> Vec<Problem> {
     fold(as_warnings(code(fleet)).chain(config(fleet, base, template_env)))
 }
 
@@ -38,11 +46,19 @@ pub fn before_selecting(fleet: &Fleet) -> Vec<Problem> {
 }
 
 fn as_warnings(problems: Vec<Problem>) -> impl Iterator<Item = Problem> {
-    problems.into_iter().map(|problem| Problem { severity: Severity::Warning, ..problem })
+    problems.into_iter().map(|problem| Problem {
+        severity: Severity::Warning,
+        ..problem
+    })
 }
 
 fn code(fleet: &Fleet) -> Vec<Problem> {
-    fold(fleet.units.values().flat_map(|unit| unit.code.problems.iter().cloned()))
+    fold(
+        fleet
+            .units
+            .values()
+            .flat_map(|unit| unit.code.problems.iter().cloned()),
+    )
 }
 
 fn config(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
@@ -56,8 +72,12 @@ fn config(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Ve
         problems.extend(immutable::changes(base, fleet));
     }
     problems.extend(graph::problems(fleet, template_env));
-    problems
-        .par_extend(fleet.units.par_iter().flat_map_iter(|(_, unit)| variables::problems(fleet, unit, template_env)));
+    problems.par_extend(
+        fleet
+            .units
+            .par_iter()
+            .flat_map_iter(|(_, unit)| variables::problems(fleet, unit, template_env)),
+    );
     problems.extend(backends::problems(fleet, base));
     problems.extend(publish::problems(fleet));
     problems.extend(stages::problems(fleet));

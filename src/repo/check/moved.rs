@@ -31,7 +31,12 @@ pub fn problems(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Problem> {
     }
     for entry in entries.iter().duplicates_by(|entry| &entry.from) {
         let message = format!("`{}` is moved twice", entry.from);
-        problems.push(entry.at.child("from").error(message, "keep one of the entries"));
+        problems.push(
+            entry
+                .at
+                .child("from")
+                .error(message, "keep one of the entries"),
+        );
     }
     if let Some(base) = base {
         problems.extend(merges(fleet, base));
@@ -49,7 +54,10 @@ fn effects(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Effect> {
     let mut effects = vec![Effect::default(); entries.len()];
     for new in fleet.units.keys() {
         for (old, used) in earlier_ids(entries, new, |id| fleet.units.contains_key(id)) {
-            for position in used.iter().filter_map(|entry| entries.element_offset(entry)) {
+            for position in used
+                .iter()
+                .filter_map(|entry| entries.element_offset(entry))
+            {
                 let effect = &mut effects[position];
                 effect.names_a_unit = true;
                 effect.moves_a_unit |= !fleet.units.contains_key(&old);
@@ -63,10 +71,13 @@ fn effects(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Effect> {
 
 fn mistake(fleet: &Fleet, base: Option<&Fleet>, entry: &Moved, effect: Effect) -> Option<Problem> {
     if !effect.names_a_unit {
-        return Some(entry.at.child("to").error(
-            format!("there is no cluster, stack, stage or unit `{}`", entry.to),
-            close_name(fleet, &entry.to).unwrap_or("correct it; or if that has been removed, remove this entry".into()),
-        ));
+        return Some(
+            entry.at.child("to").error(
+                format!("there is no cluster, stack, stage or unit `{}`", entry.to),
+                close_name(fleet, &entry.to)
+                    .unwrap_or("correct it; or if that has been removed, remove this entry".into()),
+            ),
+        );
     }
     if !effect.moves_a_unit {
         return Some(entry.at.child("from").error(
@@ -75,12 +86,22 @@ fn mistake(fleet: &Fleet, base: Option<&Fleet>, entry: &Moved, effect: Effect) -
         ));
     }
     let base = base?;
-    let is_new_entry = base.config.moved.iter().all(|base_entry| base_entry.from != entry.from);
+    let is_new_entry = base
+        .config
+        .moved
+        .iter()
+        .all(|base_entry| base_entry.from != entry.from);
     if is_new_entry && effect.adds_a_unit && !effect.comes_from_the_base {
-        return Some(entry.at.child("from").error(
-            format!("the base has no `{}` that `{}` could come from", entry.from, entry.to),
-            close_name(base, &entry.from).unwrap_or("give the id that `fleetrun affected` lists as removed".into()),
-        ));
+        return Some(
+            entry.at.child("from").error(
+                format!(
+                    "the base has no `{}` that `{}` could come from",
+                    entry.from, entry.to
+                ),
+                close_name(base, &entry.from)
+                    .unwrap_or("give the id that `fleetrun affected` lists as removed".into()),
+            ),
+        );
     }
     None
 }
@@ -99,7 +120,13 @@ fn merges<'a>(fleet: &'a Fleet, base: &'a Fleet) -> impl Iterator<Item = Problem
 
 fn close_name(fleet: &Fleet, name: &str) -> Option<String> {
     let ids = fleet.units.keys().map(|id| id.as_str());
-    let parts = ids.flat_map(|id| id.match_indices(['/', ':']).map(|(end, _)| &id[..end]).chain([id]));
-    let names: BTreeSet<&str> = parts.chain(fleet.config.stages.iter().map(|stage| stage.name.as_str())).collect();
+    let parts = ids.flat_map(|id| {
+        id.match_indices(['/', ':'])
+            .map(|(end, _)| &id[..end])
+            .chain([id])
+    });
+    let names: BTreeSet<&str> = parts
+        .chain(fleet.config.stages.iter().map(|stage| stage.name.as_str()))
+        .collect();
     nearest(name, names).map(|close| format!("did you mean `{close}`?"))
 }

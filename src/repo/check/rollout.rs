@@ -9,16 +9,32 @@ pub fn problems(config: &Config) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (position, wave) in config.waves.iter().enumerate() {
         let mut refuse = |key: &str, cause: &str, fix: &str| {
-            problems.push(wave.at.child(key).error(format!("`{key}` has no effect {cause}"), fix));
+            problems.push(
+                wave.at
+                    .child(key)
+                    .error(format!("`{key}` has no effect {cause}"), fix),
+            );
         };
         let is_last = position + 1 == config.waves.len();
         let has_one_batch = matches!(wave.batches.first(), None | Some(BatchSize::Percent(100)));
         if !wave.soak.is_zero() && has_one_batch {
-            let cause = if wave.batches.is_empty() { "without `batches`" } else { "with a single batch" };
-            refuse("soak", cause, "set `batches`, such as [1, 100%]; or to hold back the later waves, use `bake`");
+            let cause = if wave.batches.is_empty() {
+                "without `batches`"
+            } else {
+                "with a single batch"
+            };
+            refuse(
+                "soak",
+                cause,
+                "set `batches`, such as [1, 100%]; or to hold back the later waves, use `bake`",
+            );
         }
         if !wave.bake.is_zero() && is_last {
-            refuse("bake", "on the last wave", "put it on the wave in which changes are to stay before they come here");
+            refuse(
+                "bake",
+                "on the last wave",
+                "put it on the wave in which changes are to stay before they come here",
+            );
         }
         if let Some(position) = first_that_does_not_grow(&wave.batches) {
             problems.push(wave.at.child("batches").child(position).error(
@@ -36,7 +52,9 @@ fn first_that_does_not_grow(batches: &[BatchSize]) -> Option<usize> {
     let mut most_percent = 0;
     for (position, batch) in batches.iter().enumerate() {
         match *batch {
-            BatchSize::Clusters(number) if number > most_clusters && most_percent < 100 => most_clusters = number,
+            BatchSize::Clusters(number) if number > most_clusters && most_percent < 100 => {
+                most_clusters = number
+            }
             BatchSize::Percent(percent) if percent > most_percent => most_percent = percent,
             _ => return Some(position),
         }

@@ -2,7 +2,10 @@
 
 use std::{error::Error, sync::Arc};
 
-use boon::{CompileError, Compiler, ErrorKind, InstanceToken, SchemaIndex, Schemas, UrlLoader, ValidationError};
+use boon::{
+    CompileError, Compiler, ErrorKind, InstanceToken, SchemaIndex, Schemas, UrlLoader,
+    ValidationError,
+};
 use rayon::prelude::*;
 use serde_json::{Value as Json, json};
 
@@ -31,7 +34,9 @@ struct SchemaFiles(Arc<Tree>);
 
 impl UrlLoader for SchemaFiles {
     fn load(&self, url: &str) -> Result<Json, Box<dyn Error>> {
-        let path = url.strip_prefix(TOP).ok_or("only files of this repository are read")?;
+        let path = url
+            .strip_prefix(TOP)
+            .ok_or("only files of this repository are read")?;
         let path = percent_encoding::percent_decode_str(path).decode_utf8()?;
         read(&self.0, &RepoPath::from_clean(path)).map_err(|problem| problem.message.into())
     }
@@ -42,12 +47,17 @@ fn read(tree: &Tree, file: &RepoPath) -> Result<Json, Problem> {
 }
 
 pub fn problems(fleet: &Fleet) -> Vec<Problem> {
-    let Some(config) = &fleet.config.clusters else { return Vec::new() };
-    let Some((file, at)) = &config.schema else { return Vec::new() };
+    let Some(config) = &fleet.config.clusters else {
+        return Vec::new();
+    };
+    let Some((file, at)) = &config.schema else {
+        return Vec::new();
+    };
     if fleet.tree.kind(file).is_none() {
-        return vec![
-            at.error(format!("{file} is not in the repository"), "correct the path; it starts from this file's folder"),
-        ];
+        return vec![at.error(
+            format!("{file} is not in the repository"),
+            "correct the path; it starts from this file's folder",
+        )];
     }
     let (schemas, index) = match compile(&fleet.tree, file) {
         Ok(compiled) => compiled,
@@ -61,10 +71,19 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
         let doc = json!(cluster.doc);
         let mut found = Vec::new();
         if let Err(error) = schemas.validate(&doc, index) {
-            collect(&error, &|path| is_written(cluster, config, path), &mut found);
+            collect(
+                &error,
+                &|path| is_written(cluster, config, path),
+                &mut found,
+            );
         }
         let fix = format!("change it, or the schema in {file}");
-        let problem = |(path, message)| cluster.place_to_edit(&path, config).error(message, &fix).about(&cluster.id);
+        let problem = |(path, message)| {
+            cluster
+                .place_to_edit(&path, config)
+                .error(message, &fix)
+                .about(&cluster.id)
+        };
         found.into_iter().map(problem).collect::<Vec<_>>()
     };
     fleet.clusters.par_iter().flat_map_iter(check).collect()
@@ -73,16 +92,24 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
 fn compile(tree: &Arc<Tree>, file: &RepoPath) -> Result<(Schemas, SchemaIndex), Problem> {
     let mut schemas = Schemas::new();
     let mut compiler = Compiler::new();
-    let url = percent_encoding::utf8_percent_encode(file.as_str(), percent_encoding::NON_ALPHANUMERIC);
+    let url =
+        percent_encoding::utf8_percent_encode(file.as_str(), percent_encoding::NON_ALPHANUMERIC);
     let url = format!("{TOP}{}", url.to_string().replace("%2F", "/"));
     compiler.use_loader(Box::new(SchemaFiles(tree.clone())));
     compiler.enable_format_assertions();
     let unusable = |error: CompileError| {
-        let text = format!("{error:#}").replace(&url, file.as_str()).replace(TOP, "");
+        let text = format!("{error:#}")
+            .replace(&url, file.as_str())
+            .replace(TOP, "");
         let cause = itertools::join(text.lines().map(str::trim), " ");
-        Place::file(file).error(format!("this is not a usable JSON Schema: {cause}"), "mend it")
+        Place::file(file).error(
+            format!("this is not a usable JSON Schema: {cause}"),
+            "mend it",
+        )
     };
-    compiler.add_resource(&url, read(tree, file)?).map_err(unusable)?;
+    compiler
+        .add_resource(&url, read(tree, file)?)
+        .map_err(unusable)?;
     let index = compiler.compile(&url, &mut schemas).map_err(unusable)?;
     Ok((schemas, index))
 }
@@ -95,7 +122,11 @@ fn is_written(cluster: &Cluster, config: &Clusters, path: &KeyPath) -> bool {
 }
 
 /// The innermost errors, each with its place in the doc.
-fn collect(error: &ValidationError<'_, '_>, is_written: &dyn Fn(&KeyPath) -> bool, found: &mut Vec<(KeyPath, String)>) {
+fn collect(
+    error: &ValidationError<'_, '_>,
+    is_written: &dyn Fn(&KeyPath) -> bool,
+    found: &mut Vec<(KeyPath, String)>,
+) {
     let key = |token: &InstanceToken<'_>| match token {
         InstanceToken::Prop(name) => name.to_string(),
         InstanceToken::Item(position) => position.to_string(),
@@ -114,7 +145,10 @@ fn collect(error: &ValidationError<'_, '_>, is_written: &dyn Fn(&KeyPath) -> boo
         }
         ErrorKind::FalseSchema => forbid(path),
         ErrorKind::Required { want } => {
-            found.extend(want.iter().map(|key| (path.child(key), "the schema requires this key".to_owned())));
+            found.extend(
+                want.iter()
+                    .map(|key| (path.child(key), "the schema requires this key".to_owned())),
+            );
         }
         // Only one of the alternatives has to fit, so their errors are not listed.
         ErrorKind::AnyOf | ErrorKind::OneOf(None) => {

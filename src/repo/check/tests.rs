@@ -27,12 +27,19 @@ fn errors(config: &str, stage: &str, files: &[(&str, &str)]) -> String {
         Ok(fleet) => super::all(&fleet, None, &Default::default()),
         Err(refusal) => refusal.0,
     };
-    problems.iter().filter(|problem| problem.is_error()).map(|problem| &problem.message).join("\n")
+    problems
+        .iter()
+        .filter(|problem| problem.is_error())
+        .map(|problem| &problem.message)
+        .join("\n")
 }
 
 #[track_caller]
 fn expect(found: &str, expected: &str, input: &str) {
-    assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{input}: {found:?}");
+    assert!(
+        found.contains(expected) && found.is_empty() == expected.is_empty(),
+        "{input}: {found:?}"
+    );
 }
 
 #[test]
@@ -50,15 +57,30 @@ fn a_key_of_a_wave_that_would_guard_nothing_is_an_error() {
         ("bake: 1h 30M", "minutes or months"),
         ("bake: 30min", ""),
     ] {
-        expect(&errors(&format!("waves: [{{name: a, {keys}}}, {{name: b}}]"), "", &[]), expected, keys);
+        expect(
+            &errors(
+                &format!("waves: [{{name: a, {keys}}}, {{name: b}}]"),
+                "",
+                &[],
+            ),
+            expected,
+            keys,
+        );
     }
-    expect(&errors("waves: [{name: a, bake: 1h}]", "", &[]), "on the last wave", "a bake at the end");
+    expect(
+        &errors("waves: [{name: a, bake: 1h}]", "", &[]),
+        "on the last wave",
+        "a bake at the end",
+    );
 }
 
 #[test]
 fn protect_and_immutable_must_be_able_to_match() {
     for (config, expected) in [
-        ("protect: [aws_route53_zone, 'aws_iam_*', in_a_remote_module, '*']", ""),
+        (
+            "protect: [aws_route53_zone, 'aws_iam_*', in_a_remote_module, '*']",
+            "",
+        ),
         ("protect: [aws_route53_zone.main]", "no resource type"),
         ("protect: ['module.m.*']", "no resource type"),
         ("protect: [main]", "no resource type"),
@@ -88,7 +110,11 @@ fn a_near_miss_of_a_freeze_is_an_error_unless_the_key_is_read() {
         ("network: {frozen: true}", "freezes nothing"),
         ("cluster: {frozen: true}", "freezes nothing"),
     ] {
-        expect(&errors("", "", &[("c/prod/_defaults.yaml", text)]), expected, text);
+        expect(
+            &errors("", "", &[("c/prod/_defaults.yaml", text)]),
+            expected,
+            text,
+        );
     }
 }
 
@@ -108,7 +134,11 @@ fn a_near_miss_of_the_defaults_file_is_an_error() {
         ("defaults.yaml", "not read as defaults"),
         ("_Defualts.yaml", "not read as defaults"),
     ] {
-        expect(&errors("", "", &[(&format!("c/prod/{name}"), "size: 2")]), expected, name);
+        expect(
+            &errors("", "", &[(&format!("c/prod/{name}"), "size: 2")]),
+            expected,
+            name,
+        );
     }
 }
 
@@ -119,6 +149,10 @@ fn a_stage_that_would_get_other_values_than_meant_is_an_error() {
         ("when: mesh", "mesh: 'no'", "counts as true"),
         ("when: \"mesh != 'off'\"", "mesh: 'off'", ""),
     ] {
-        expect(&errors("", stage, &[("c/_defaults.yaml", defaults)]), expected, stage);
+        expect(
+            &errors("", stage, &[("c/_defaults.yaml", defaults)]),
+            expected,
+            stage,
+        );
     }
 }

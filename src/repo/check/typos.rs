@@ -30,7 +30,10 @@ pub struct DocReads {
 
 pub fn problems(fleet: &Fleet, reads: &DocReads) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let layers = fleet.clusters.values().flat_map(|cluster| cluster.merged_files());
+    let layers = fleet
+        .clusters
+        .values()
+        .flat_map(|cluster| cluster.merged_files());
     for layer in layers.unique_by(|layer| &layer.source.name) {
         reads.check(layer, &KeyPath::default(), &layer.value, &mut problems);
     }
@@ -46,8 +49,14 @@ impl DocReads {
             reads.add_variables(unit);
         }
         for stage in &config.stages {
-            let published = stage.publish.iter().flat_map(|entry| entry.environment.iter().chain([&entry.name]));
-            for setting in published.chain(&stage.workspace).chain([&stage.config.backend]) {
+            let published = stage
+                .publish
+                .iter()
+                .flat_map(|entry| entry.environment.iter().chain([&entry.name]));
+            for setting in published
+                .chain(&stage.workspace)
+                .chain([&stage.config.backend])
+            {
                 reads.add_setting(setting);
             }
             let of_needs = stage.needs.iter().flat_map(|need| &need.of);
@@ -78,13 +87,22 @@ impl DocReads {
         for derivation in config.clusters.iter().flat_map(|clusters| &clusters.derive) {
             reads.add_setting(&derivation.setting);
         }
-        reads.paths.extend(config.columns.iter().cloned().chain([KeyPath::dotted("cluster.region")]));
+        reads.paths.extend(
+            config
+                .columns
+                .iter()
+                .cloned()
+                .chain([KeyPath::dotted("cluster.region")]),
+        );
         reads
     }
 
     /// Whether this very path is read, or something below it. Reading all of a map above it does not count.
     pub fn names(&self, path: &KeyPath) -> bool {
-        self.paths.range(path..).next().is_some_and(|read| read.starts_with(path))
+        self.paths
+            .range(path..)
+            .next()
+            .is_some_and(|read| read.starts_with(path))
     }
 
     fn add(&mut self, written: &WrittenTemplate) {
@@ -114,7 +132,8 @@ impl DocReads {
                 && let Some(start) = written.template.path().and_then(doc_path)
                 && let Some(variable) = unit.variable(name)
             {
-                self.paths.extend(variable.uses.iter().map(|used| start.join(used)));
+                self.paths
+                    .extend(variable.uses.iter().map(|used| start.join(used)));
             } else {
                 self.add_setting(setting);
             }
@@ -125,17 +144,28 @@ impl DocReads {
         if self.paths.contains(path) {
             return;
         }
-        let below = self.paths.range(path..).take_while(|read| read.starts_with(path));
+        let below = self
+            .paths
+            .range(path..)
+            .take_while(|read| read.starts_with(path));
         let names: BTreeSet<&str> = below.map(|read| read[path.len()].as_str()).collect();
         for (key, inner) in value.entries() {
             if names.contains(key) {
                 self.check(layer, &path.child(key), inner, problems);
             } else if !self.spread.contains(path)
-                && let Some(meant) = nearest(key, names.iter().copied().filter(|name| value.get(name).is_none()))
+                && let Some(meant) = nearest(
+                    key,
+                    names
+                        .iter()
+                        .copied()
+                        .filter(|name| value.get(name).is_none()),
+                )
                 && !self.loops.iter().any(|source| source.contains(key))
             {
                 let place = layer.source.place(&path.child(key));
-                problems.push(place.warning("nothing reads this key", format!("did you mean `{meant}`?")));
+                problems.push(
+                    place.warning("nothing reads this key", format!("did you mean `{meant}`?")),
+                );
             }
         }
     }

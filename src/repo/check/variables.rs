@@ -30,23 +30,38 @@ pub fn problems(fleet: &Fleet, unit: &Unit, template_env: &TemplateEnv) -> Vec<P
     if unit.broken {
         return Vec::new();
     }
-    let Some(module) = unit.code.module.as_deref() else { return Vec::new() };
+    let Some(module) = unit.code.module.as_deref() else {
+        return Vec::new();
+    };
     let mut problems = unset_variables(fleet, unit, template_env);
     problems.extend(undeclared(unit, module));
     problems.extend(type_errors(unit, module));
     problems.extend(unknown_outputs(fleet, unit));
-    let subject = unit.cluster.as_ref().map_or(unit.id.to_string(), |cluster| cluster.id.to_string());
-    problems.into_iter().map(|problem| problem.about(&subject)).collect()
+    let subject = unit
+        .cluster
+        .as_ref()
+        .map_or(unit.id.to_string(), |cluster| cluster.id.to_string());
+    problems
+        .into_iter()
+        .map(|problem| problem.about(&subject))
+        .collect()
 }
 
 /// The required variables that nothing feeds, as far as that can be told.
-pub fn unfed<'a>(fleet: &Fleet, unit: &'a Unit, template_env: &TemplateEnv) -> Vec<(&'a String, &'a Variable)> {
-    let Some(module) = unit.code.module.as_deref() else { return Vec::new() };
+pub fn unfed<'a>(
+    fleet: &Fleet,
+    unit: &'a Unit,
+    template_env: &TemplateEnv,
+) -> Vec<(&'a String, &'a Variable)> {
+    let Some(module) = unit.code.module.as_deref() else {
+        return Vec::new();
+    };
     let terragrunt = unit.code.terragrunt.as_ref();
     // A `cloud` or `remote` workspace can set variables on the server, and Terragrunt's inputs may not all be known.
     if module.is_hosted()
-        || terragrunt
-            .is_some_and(|settings| settings.has_other_inputs || settings.inputs.keys().any(|name| name.contains(HOLE)))
+        || terragrunt.is_some_and(|settings| {
+            settings.has_other_inputs || settings.inputs.keys().any(|name| name.contains(HOLE))
+        })
     {
         return Vec::new();
     }
@@ -58,10 +73,17 @@ pub fn unfed<'a>(fleet: &Fleet, unit: &'a Unit, template_env: &TemplateEnv) -> V
             || unit.code.auto_variables.contains_key(name)
             || terragrunt.is_some_and(|settings| settings.inputs.contains_key(name))
             || unit.config.lists_as_external(name)
-            || fleet.config.wave(unit.wave).is_some_and(|wave| wave.tf_vars().any(|variable| variable == name))
+            || fleet
+                .config
+                .wave(unit.wave)
+                .is_some_and(|wave| wave.tf_vars().any(|variable| variable == name))
             || template_env.env(&format!("TF_VAR_{name}")).is_some()
     };
-    module.variables.iter().filter(|(name, variable)| variable.default.is_none() && !is_fed(name)).collect()
+    module
+        .variables
+        .iter()
+        .filter(|(name, variable)| variable.default.is_none() && !is_fed(name))
+        .collect()
 }
 
 fn unset_variables(fleet: &Fleet, unit: &Unit, template_env: &TemplateEnv) -> Vec<Problem> {
@@ -69,18 +91,39 @@ fn unset_variables(fleet: &Fleet, unit: &Unit, template_env: &TemplateEnv) -> Ve
     // A wrapper, a generated file or an encrypted var file may set variables that fleetrun cannot see.
     let may_arrive = !fleet.wrapper(unit).is_empty()
         || unit.has_unread_var_file
-        || unit.code.problems.iter().any(|problem| problem.place.file.contains(".tfvars"))
+        || unit
+            .code
+            .problems
+            .iter()
+            .any(|problem| problem.place.file.contains(".tfvars"))
         || terragrunt.is_some_and(|settings| settings.generates_variables);
     let problem = |(name, variable): (&String, &Variable)| {
         let fix = format!(
             "set it in `{}.vars`{}, give it a default, or list it in `external_vars` if it arrives as TF_VAR_{name}",
             unit.config.at.key,
-            if unit.stage.is_none() { " or through `var_files`" } else { "" }
+            if unit.stage.is_none() {
+                " or through `var_files`"
+            } else {
+                ""
+            }
         );
-        let problem = variable.place.clone().error(format!("nothing feeds the required variable `{name}`"), fix);
-        Problem { severity: if may_arrive { Severity::Warning } else { Severity::Error }, ..problem }
+        let problem = variable
+            .place
+            .clone()
+            .error(format!("nothing feeds the required variable `{name}`"), fix);
+        Problem {
+            severity: if may_arrive {
+                Severity::Warning
+            } else {
+                Severity::Error
+            },
+            ..problem
+        }
     };
-    unfed(fleet, unit, template_env).into_iter().map(problem).collect()
+    unfed(fleet, unit, template_env)
+        .into_iter()
+        .map(problem)
+        .collect()
 }
 
 fn undeclared(unit: &Unit, module: &Module) -> Vec<Problem> {
@@ -94,8 +137,11 @@ fn undeclared(unit: &Unit, module: &Module) -> Vec<Problem> {
         }
         let place = unit.config.at.child("vars").child(name).place();
         let message = format!("{} declares no variable `{name}`", unit.root);
-        let unset =
-            module.variables.keys().map(String::as_str).filter(|declared| unit.variables.get(declared).is_none());
+        let unset = module
+            .variables
+            .keys()
+            .map(String::as_str)
+            .filter(|declared| unit.variables.get(declared).is_none());
         problems.push(match nearest(name, unset) {
             Some(meant) => place.error(message, format!("did you mean `{meant}`?")),
             None => place.warning(message, "remove it, or declare the variable"),
@@ -107,9 +153,13 @@ fn undeclared(unit: &Unit, module: &Module) -> Vec<Problem> {
 fn type_errors(unit: &Unit, module: &Module) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (name, variable) in &module.variables {
-        let Some((value, place_in_file)) = given_value(unit, name) else { continue };
+        let Some((value, place_in_file)) = given_value(unit, name) else {
+            continue;
+        };
         let mut found = Vec::new();
-        variable.kind.type_errors(&value, &KeyPath::default(), &mut found);
+        variable
+            .kind
+            .type_errors(&value, &KeyPath::default(), &mut found);
         if value == Value::Null && !variable.nullable && variable.default.is_none() {
             found.push(TypeError {
                 path: KeyPath::default(),
@@ -118,7 +168,9 @@ fn type_errors(unit: &Unit, module: &Module) -> Vec<Problem> {
             });
         }
         for type_error in found {
-            let place = place_in_file.cloned().unwrap_or_else(|| source(unit, name, &type_error.path));
+            let place = place_in_file
+                .cloned()
+                .unwrap_or_else(|| source(unit, name, &type_error.path));
             let path = KeyPath::from_iter(["var", name]).join(&type_error.path);
             let message = format!("{path} {} ({})", type_error.message, variable.place);
             problems.push(place.error(message, type_error.fix));
@@ -132,7 +184,10 @@ fn given_value<'a>(unit: &'a Unit, name: &str) -> Option<(Value, Option<&'a Plac
     if let Some(value) = unit.variables.get(name) {
         return Some((value.clone(), None));
     }
-    let (value, place) = unit.assigned.get(name).or(unit.code.auto_variables.get(name))?;
+    let (value, place) = unit
+        .assigned
+        .get(name)
+        .or(unit.code.auto_variables.get(name))?;
     Some((value.to_value(32), Some(place)))
 }
 
@@ -140,9 +195,11 @@ fn given_value<'a>(unit: &'a Unit, name: &str) -> Option<(Value, Option<&'a Plac
 fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
     let path = KeyPath::from_iter([name]).join(inner);
     let in_doc = match unit.config.vars.descend(&path) {
-        (Some(Setting::Template(written)), rest) => {
-            written.template.path().and_then(doc_path).map(|start| start.join(rest))
-        }
+        (Some(Setting::Template(written)), rest) => written
+            .template
+            .path()
+            .and_then(doc_path)
+            .map(|start| start.join(rest)),
         _ => None,
     };
     match (&unit.cluster, in_doc) {
@@ -153,7 +210,11 @@ fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
         {
             layer.source.place(&path.iter().skip(2).collect())
         }
-        _ => unit.config.at.source.place(&unit.config.at.key.child("vars").join(&path)),
+        _ => unit
+            .config
+            .at
+            .source
+            .place(&unit.config.at.key.child("vars").join(&path)),
     }
 }
 
@@ -161,16 +222,34 @@ fn source(unit: &Unit, name: &str, inner: &KeyPath) -> Place {
 fn unknown_outputs(fleet: &Fleet, unit: &Unit) -> Vec<Problem> {
     let mut problems = Vec::new();
     for need in &unit.needs {
-        let Link::Passed { alias, entry: None, .. } = &need.link else { continue };
-        let Some(upstream) = fleet.units.get(&need.unit).filter(|upstream| !upstream.has_unseen_code()) else {
+        let Link::Passed {
+            alias, entry: None, ..
+        } = &need.link
+        else {
             continue;
         };
-        let outputs = || upstream.code.module.iter().flat_map(|module| module.outputs());
+        let Some(upstream) = fleet
+            .units
+            .get(&need.unit)
+            .filter(|upstream| !upstream.has_unseen_code())
+        else {
+            continue;
+        };
+        let outputs = || {
+            upstream
+                .code
+                .module
+                .iter()
+                .flat_map(|module| module.outputs())
+        };
         for written in unit.config.vars.templates() {
             for read in &written.template.reads {
                 if !read.optional
                     && read.path.starts("needs")
-                    && read.path.get(1).is_some_and(|read_alias| **read_alias == **alias)
+                    && read
+                        .path
+                        .get(1)
+                        .is_some_and(|read_alias| **read_alias == **alias)
                     && let Some(name) = read.path.get(2)
                     && outputs().all(|output| output != name)
                 {

@@ -86,7 +86,10 @@ impl Cluster {
             }
         }
         for (name, value) in cluster.captures.iter() {
-            cluster.doc.set(&["cluster".into(), name.clone()], Value::text(value.as_str()));
+            cluster.doc.set(
+                &["cluster".into(), name.clone()],
+                Value::text(value.as_str()),
+            );
         }
         if cluster.problems.is_empty() {
             cluster.derive_with_cache(config, derived);
@@ -106,7 +109,10 @@ impl Cluster {
             (None, value @ Value::Map(_)) => self.doc.merge(value),
             (None, other) => {
                 let message = format!("holds {}, where a map of settings belongs", other.kind());
-                self.problems.push(Place::line(&layer.source.name, 1).error(message, "write it as `key: value` lines"));
+                self.problems.push(
+                    Place::line(&layer.source.name, 1)
+                        .error(message, "write it as `key: value` lines"),
+                );
             }
         }
         self.layers.push((key, layer));
@@ -128,7 +134,9 @@ impl Cluster {
         let cached = cache.get(inputs.finish(), || {
             was_derived_here = true;
             self.derive_all(config);
-            self.unresolved.is_empty().then(|| (self.doc.clone(), self.lets.clone()))
+            self.unresolved
+                .is_empty()
+                .then(|| (self.doc.clone(), self.lets.clone()))
         });
         if was_derived_here {
             return;
@@ -153,14 +161,25 @@ impl Cluster {
     }
 
     fn derive(&mut self, derivation: &Derivation) {
-        let Derivation { target, setting, .. } = derivation;
+        let Derivation {
+            target, setting, ..
+        } = derivation;
         let rendered = setting.render(&self.scope());
         match rendered {
             Ok(None) => {}
-            Ok(Some(value)) if value.size().bytes > MAX_DERIVED_BYTES || value.size().depth > MAX_DEPTH => {
-                let message =
-                    format!("`{target}` grows past the limit of {} MiB or {MAX_DEPTH} levels", MAX_DERIVED_BYTES >> 20);
-                self.problems.push(derivation.place().error(message, "derive less").about(&self.id));
+            Ok(Some(value))
+                if value.size().bytes > MAX_DERIVED_BYTES || value.size().depth > MAX_DEPTH =>
+            {
+                let message = format!(
+                    "`{target}` grows past the limit of {} MiB or {MAX_DEPTH} levels",
+                    MAX_DERIVED_BYTES >> 20
+                );
+                self.problems.push(
+                    derivation
+                        .place()
+                        .error(message, "derive less")
+                        .about(&self.id),
+                );
                 self.unresolved.push(target.clone());
             }
             Ok(Some(value)) if target.starts("let") => self.lets.set(&target[1..], value),
@@ -168,8 +187,11 @@ impl Cluster {
             Err(failure) => {
                 // One cause gets one message, not another for each value that builds on the failed value.
                 let reads = &failure.written.template.reads;
-                let follows_a_failure =
-                    reads.iter().any(|read| self.unresolved.iter().any(|failed| read.path.starts_with(failed)));
+                let follows_a_failure = reads.iter().any(|read| {
+                    self.unresolved
+                        .iter()
+                        .any(|failed| read.path.starts_with(failed))
+                });
                 if !follows_a_failure {
                     self.problems.push(self.blame(failure));
                 }
@@ -180,7 +202,11 @@ impl Cluster {
 
     /// The doc's value at `path`, or a `let` value if `path` starts with `let`.
     pub fn value(&self, path: &KeyPath) -> Option<&Value> {
-        if path.starts("let") { self.lets.at(&path[1..]) } else { self.doc.at(path) }
+        if path.starts("let") {
+            self.lets.at(&path[1..])
+        } else {
+            self.doc.at(path)
+        }
     }
 
     fn scope(&self) -> Scope {
@@ -190,13 +216,17 @@ impl Cluster {
     /// Reports a template's failure in the file that is most likely at fault.
     pub fn blame(&self, failure: RenderFailure<'_>) -> Problem {
         let at = &failure.written.at;
-        let Some(key) = &failure.error.key else { return failure.problem().about(&self.id) };
+        let Some(key) = &failure.error.key else {
+            return failure.problem().about(&self.id);
+        };
         let message = if failure.error.message.ends_with("is not set") {
             format!("{}, and {} reads it", failure.error.message, at.place())
         } else {
             failure.error.message.clone()
         };
-        self.place(key).error(message, failure.error.fix.clone()).about(&self.id)
+        self.place(key)
+            .error(message, failure.error.fix.clone())
+            .about(&self.id)
     }
 
     /// The file that sets `path`, or else the file in which `path` belongs.
@@ -204,44 +234,63 @@ impl Cluster {
         if let Some((layer, key)) = self.setter(path) {
             return layer.source.place(&key);
         }
-        let included = self.files().find(|(key, _)| key.is_some_and(|key| path.starts(key)));
+        let included = self
+            .files()
+            .find(|(key, _)| key.is_some_and(|key| path.starts(key)));
         match included.or_else(|| self.cluster_file()) {
             Some((key, layer)) => layer.source.place(&path_in_file(path, key)),
-            None => Place { key: path.clone(), ..Place::file(&self.file) },
+            None => Place {
+                key: path.clone(),
+                ..Place::file(&self.file)
+            },
         }
     }
 
     /// The text of the cluster's own file, without any defaults.
     pub fn file_text(&self) -> Option<&str> {
-        self.cluster_file().map(|(_, layer)| layer.source.text.as_str())
+        self.cluster_file()
+            .map(|(_, layer)| layer.source.text.as_str())
     }
 
     /// The entry of `files` for the file that defines the cluster.
     fn cluster_file(&self) -> Option<(Option<&str>, &Layer)> {
-        self.files().find(|(_, layer)| layer.source.name == self.file.as_str())
+        self.files()
+            .find(|(_, layer)| layer.source.name == self.file.as_str())
     }
 
     /// The cluster's own file and its defaults files.
     pub fn merged_files(&self) -> impl Iterator<Item = &Layer> {
-        self.files().filter(|(key, _)| key.is_none()).map(|(_, layer)| layer)
+        self.files()
+            .filter(|(key, _)| key.is_none())
+            .map(|(_, layer)| layer)
     }
 
     /// From the highest layer to the lowest.
     fn files(&self) -> impl Iterator<Item = (Option<&str>, &Layer)> {
-        self.layers.iter().rev().map(|(key, layer)| (key.as_deref(), &**layer))
+        self.layers
+            .iter()
+            .rev()
+            .map(|(key, layer)| (key.as_deref(), &**layer))
     }
 
     /// Each file's own value at `path`, with the path inside that file, from the highest layer down.
-    pub fn written_at<'a>(&'a self, path: &KeyPath) -> impl Iterator<Item = (&'a Layer, KeyPath, Option<&'a Value>)> {
-        self.files().filter(|(key, _)| key.is_none_or(|key| path.starts(key))).map(|(key, layer)| {
-            let inner = path_in_file(path, key);
-            let value = layer.value.at(&inner);
-            (layer, inner, value)
-        })
+    pub fn written_at<'a>(
+        &'a self,
+        path: &KeyPath,
+    ) -> impl Iterator<Item = (&'a Layer, KeyPath, Option<&'a Value>)> {
+        self.files()
+            .filter(|(key, _)| key.is_none_or(|key| path.starts(key)))
+            .map(|(key, layer)| {
+                let inner = path_in_file(path, key);
+                let value = layer.value.at(&inner);
+                (layer, inner, value)
+            })
     }
 
     fn setter(&self, path: &KeyPath) -> Option<(&Layer, KeyPath)> {
-        self.written_at(path).find(|(.., value)| value.is_some()).map(|(layer, key, _)| (layer, key))
+        self.written_at(path)
+            .find(|(.., value)| value.is_some())
+            .map(|(layer, key, _)| (layer, key))
     }
 
     pub fn origin<'a>(&'a self, path: &KeyPath, config: &'a Clusters) -> Option<ValueOrigin<'a>> {
@@ -249,9 +298,14 @@ impl Cluster {
             return Some(ValueOrigin::Path);
         }
         let written = self.written_at(path).find(|(.., value)| value.is_some());
-        let derived = config.derive.iter().rfind(|derivation| path.starts_with(&derivation.target));
+        let derived = config
+            .derive
+            .iter()
+            .rfind(|derivation| path.starts_with(&derivation.target));
         match (derived, written) {
-            (Some(_), Some((layer, key, value))) if value == self.doc.at(path) => Some(ValueOrigin::File(layer, key)),
+            (Some(_), Some((layer, key, value))) if value == self.doc.at(path) => {
+                Some(ValueOrigin::File(layer, key))
+            }
             (Some(derivation), _) => Some(ValueOrigin::Derived(derivation)),
             (None, written) => written.map(|(layer, key, _)| ValueOrigin::File(layer, key)),
         }
@@ -262,30 +316,48 @@ impl Cluster {
     pub fn place_to_edit(&self, path: &KeyPath, config: &Clusters) -> Place {
         let mut paths = vec![path.clone()];
         for derivation in config.derive.iter().rev() {
-            if paths.iter().any(|path| path.starts_with(&derivation.target)) {
+            if paths
+                .iter()
+                .any(|path| path.starts_with(&derivation.target))
+            {
                 paths.extend(derivation.reads());
             }
         }
-        let is_set_in_a_merged_file =
-            |path: &&KeyPath| matches!(self.origin(path, config), Some(ValueOrigin::File(_, key)) if key == **path);
-        let Some(found) = paths.iter().find(is_set_in_a_merged_file) else { return self.place(path) };
+        let is_set_in_a_merged_file = |path: &&KeyPath| matches!(self.origin(path, config), Some(ValueOrigin::File(_, key)) if key == **path);
+        let Some(found) = paths.iter().find(is_set_in_a_merged_file) else {
+            return self.place(path);
+        };
         // `networking | dig('slot')` reads all of `networking`. The last key of `path` shows which part was meant.
-        let named = path.last().map(|name| found.child(name)).filter(|named| self.setter(named).is_some());
+        let named = path
+            .last()
+            .map(|name| found.child(name))
+            .filter(|named| self.setter(named).is_some());
         self.place(named.as_ref().unwrap_or(found))
     }
 }
 
 /// Where a doc path is in a layer's file. An `include` file's content starts below its key.
 fn path_in_file(path: &KeyPath, include_key: Option<&str>) -> KeyPath {
-    path.iter().skip(usize::from(include_key.is_some())).collect()
+    path.iter()
+        .skip(usize::from(include_key.is_some()))
+        .collect()
 }
 
 /// The doc's top-level keys that `derivations` read or write. `None` if a derivation reads the whole doc.
 pub fn keys_touched(derivations: &[Derivation]) -> Option<Vec<String>> {
     let mut keys = BTreeSet::new();
     for derivation in derivations {
-        for read in derivation.setting.templates().into_iter().flat_map(|written| &written.template.reads) {
-            let key = if read.path.starts("doc") { read.path.get(1) } else { read.path.first() };
+        for read in derivation
+            .setting
+            .templates()
+            .into_iter()
+            .flat_map(|written| &written.template.reads)
+        {
+            let key = if read.path.starts("doc") {
+                read.path.get(1)
+            } else {
+                read.path.first()
+            };
             keys.insert(key?);
         }
         keys.insert(derivation.target.first()?);
@@ -303,9 +375,19 @@ impl Derivation {
 
     /// The doc paths and `let` values that the derivation reads.
     pub fn reads(&self) -> Vec<KeyPath> {
-        let reads = self.setting.templates().into_iter().flat_map(|written| &written.template.reads);
+        let reads = self
+            .setting
+            .templates()
+            .into_iter()
+            .flat_map(|written| &written.template.reads);
         reads
-            .filter_map(|read| if read.path.starts("let") { Some(read.path.clone()) } else { doc_path(&read.path) })
+            .filter_map(|read| {
+                if read.path.starts("let") {
+                    Some(read.path.clone())
+                } else {
+                    doc_path(&read.path)
+                }
+            })
             .collect()
     }
 }

@@ -4,7 +4,8 @@ use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
 use crate::model::{time::Moment, value::Value};
 
-pub const UNTIL_FIX: &str = "write a date such as 2027-01-04, or a time such as 2027-01-04T08:00:00+01:00";
+pub const UNTIL_FIX: &str =
+    "write a date such as 2027-01-04, or a time such as 2027-01-04T08:00:00+01:00";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Freeze {
@@ -16,9 +17,14 @@ pub struct Freeze {
 impl Freeze {
     /// A freeze whose `until` cannot be read never ends. `check` warns of such an `until`.
     pub fn of_doc(doc: &Value) -> Option<Self> {
-        let frozen = doc.get("frozen").filter(|frozen| frozen.is_true() || matches!(frozen, Value::Map(_)))?;
+        let frozen = doc
+            .get("frozen")
+            .filter(|frozen| frozen.is_true() || matches!(frozen, Value::Map(_)))?;
         Some(Self {
-            until: frozen.get("until").and_then(Value::as_str).and_then(parse_until),
+            until: frozen
+                .get("until")
+                .and_then(Value::as_str)
+                .and_then(parse_until),
             reason: frozen.get("reason").map(Value::to_name),
         })
     }
@@ -42,6 +48,12 @@ pub fn parse_until(text: &str) -> Option<Moment> {
         return Some(timestamp.into());
     }
     // jiff would also take a time without an offset for a date, and drop the time.
-    let date = text.parse::<Date>().ok().filter(|date| date.to_string() == text)?;
-    TimeZone::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok().map(Moment::from)
+    let date = text
+        .parse::<Date>()
+        .ok()
+        .filter(|date| date.to_string() == text)?;
+    TimeZone::UTC
+        .to_timestamp(date.at(0, 0, 0, 0))
+        .ok()
+        .map(Moment::from)
 }

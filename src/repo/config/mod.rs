@@ -34,7 +34,9 @@ use self::{
     source::At,
     window::Window,
 };
-use crate::model::{digest::Digest, id::StageName, key::KeyPath, path::RepoPath, plan::Hiding, text::is_word};
+use crate::model::{
+    digest::Digest, id::StageName, key::KeyPath, path::RepoPath, plan::Hiding, text::is_word,
+};
 
 pub use self::schema::{App, Deferred, Hooks, Promotion, Sensitive, StageScope, Tool, Unreviewed};
 
@@ -246,14 +248,21 @@ pub struct Rule {
 
 pub enum Test {
     Assert(WrittenTemplate),
-    Unique { value: WrittenTemplate, per: Vec<WrittenTemplate> },
+    Unique {
+        value: WrittenTemplate,
+        per: Vec<WrittenTemplate>,
+    },
 }
 
 impl UnitConfig {
     /// Whether `external_vars` has this variable.
     pub fn lists_as_external(&self, name: &str) -> bool {
-        let covers =
-            |listed: &String| listed == name || listed.strip_suffix('*').is_some_and(|start| name.starts_with(start));
+        let covers = |listed: &String| {
+            listed == name
+                || listed
+                    .strip_suffix('*')
+                    .is_some_and(|start| name.starts_with(start))
+        };
         self.external_vars.iter().any(covers)
     }
 }
@@ -261,7 +270,11 @@ impl UnitConfig {
 impl GitHub {
     /// A longer soak is not waited out on a runner.
     pub fn longest_soak_in_a_job(&self) -> Duration {
-        Duration::from_secs((self.timeout_minutes as u64).saturating_mul(30).min(15 * 60))
+        Duration::from_secs(
+            (self.timeout_minutes as u64)
+                .saturating_mul(30)
+                .min(15 * 60),
+        )
     }
 }
 
@@ -269,42 +282,76 @@ impl Wave {
     /// The environment that must have required reviewers, or the wave is refused. A `gate` always must, as asking for
     /// approval is its only purpose.
     pub fn needs_reviewers_in(&self) -> Option<&String> {
-        if self.gate.is_none() && self.approval { self.environment.as_ref() } else { self.gate.as_ref() }
+        if self.gate.is_none() && self.approval {
+            self.environment.as_ref()
+        } else {
+            self.gate.as_ref()
+        }
     }
 
     /// The Terraform variables that the wave's `env` sets.
     pub fn tf_vars(&self) -> impl Iterator<Item = &str> {
-        self.env.entries().filter_map(|(name, _)| name.strip_prefix("TF_VAR_"))
+        self.env
+            .entries()
+            .filter_map(|(name, _)| name.strip_prefix("TF_VAR_"))
     }
 
     /// The environment variables that the wave's `secrets` set.
     pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
-        self.plan_secrets.iter().chain(&self.apply_secrets).map(|(variable, _)| variable.as_str())
+        self.plan_secrets
+            .iter()
+            .chain(&self.apply_secrets)
+            .map(|(variable, _)| variable.as_str())
     }
 }
 
 impl Config {
     /// The waves in order, each with the environment that is sure to ask for approval.
     pub fn gates(&self) -> Vec<(String, Option<String>)> {
-        self.waves.iter().map(|wave| (wave.name.clone(), wave.needs_reviewers_in().cloned())).collect()
+        self.waves
+            .iter()
+            .map(|wave| (wave.name.clone(), wave.needs_reviewers_in().cloned()))
+            .collect()
     }
 
     pub fn deferred_by_wave(&self) -> BTreeMap<String, Deferred> {
-        self.waves.iter().map(|wave| (wave.name.clone(), wave.deferred)).collect()
+        self.waves
+            .iter()
+            .map(|wave| (wave.name.clone(), wave.deferred))
+            .collect()
     }
 
     /// The names of the GitHub variables that templates and sign-ins read, in upper case. `None` if a template computes
     /// a name.
     pub fn variables_read(&self) -> Option<BTreeSet<String>> {
         let mut names = BTreeSet::new();
-        for written in self.run_time_settings().into_iter().flat_map(Setting::templates) {
-            for read in written.template.reads.iter().filter(|read| read.path.starts("vars")) {
+        for written in self
+            .run_time_settings()
+            .into_iter()
+            .flat_map(Setting::templates)
+        {
+            for read in written
+                .template
+                .reads
+                .iter()
+                .filter(|read| read.path.starts("vars"))
+            {
                 let name = read.path.get(1).filter(|name| is_word(name))?;
                 names.insert(name.to_uppercase());
             }
         }
-        if self.all_credentials().any(|credentials| credentials.get("azure").is_some()) {
-            names.extend(["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_SUBSCRIPTION_ID"].map(str::to_owned));
+        if self
+            .all_credentials()
+            .any(|credentials| credentials.get("azure").is_some())
+        {
+            names.extend(
+                [
+                    "AZURE_CLIENT_ID",
+                    "AZURE_TENANT_ID",
+                    "AZURE_SUBSCRIPTION_ID",
+                ]
+                .map(str::to_owned),
+            );
         }
         Some(names)
     }
@@ -330,7 +377,10 @@ impl Config {
     }
 
     fn all_credentials(&self) -> impl Iterator<Item = &Setting> {
-        self.waves.iter().map(|wave| &wave.credentials).chain([&self.credentials])
+        self.waves
+            .iter()
+            .map(|wave| &wave.credentials)
+            .chain([&self.credentials])
     }
 
     pub fn wave(&self, position: Option<usize>) -> Option<&Wave> {
@@ -343,17 +393,24 @@ impl Config {
 
     /// The command that goes before the tool in the wave at `position`.
     pub fn wrapper_of(&self, position: Option<usize>) -> &[String] {
-        self.wave(position).and_then(|wave| wave.wrapper.as_ref()).unwrap_or(&self.wrapper)
+        self.wave(position)
+            .and_then(|wave| wave.wrapper.as_ref())
+            .unwrap_or(&self.wrapper)
     }
 
     /// Whether the wave's soak is short enough to be waited out on a runner.
     pub fn has_a_short_soak(&self, wave_name: &str) -> bool {
-        self.wave_named(wave_name).is_none_or(|wave| wave.soak <= self.github.longest_soak_in_a_job())
+        self.wave_named(wave_name)
+            .is_none_or(|wave| wave.soak <= self.github.longest_soak_in_a_job())
     }
 
     pub fn is_stepwise(&self, path: &[String]) -> bool {
         let matches = |pattern: &KeyPath| {
-            pattern.len() == path.len() && pattern.iter().zip(path).all(|(wanted, key)| wanted == "*" || wanted == key)
+            pattern.len() == path.len()
+                && pattern
+                    .iter()
+                    .zip(path)
+                    .all(|(wanted, key)| wanted == "*" || wanted == key)
         };
         self.stepwise.iter().any(|entry| matches(&entry.path))
     }

@@ -16,7 +16,10 @@ fn renamed(id: &UnitId, old: &str, new: &str) -> Option<UnitId> {
     {
         return Some(UnitId::new(format!("{new}{rest}")));
     }
-    let before_stage = id.as_str().strip_suffix(old).filter(|start| start.ends_with(':'))?;
+    let before_stage = id
+        .as_str()
+        .strip_suffix(old)
+        .filter(|start| start.ends_with(':'))?;
     Some(UnitId::new(format!("{before_stage}{new}")))
 }
 
@@ -37,12 +40,16 @@ pub fn earlier_ids<'a>(
     const MOST: usize = 64;
     let mut found = vec![(id.clone(), Vec::<&Moved>::new())];
     for position in 0..MOST {
-        let Some((later, used)) = found.get(position).cloned() else { break };
+        let Some((later, used)) = found.get(position).cloned() else {
+            break;
+        };
         if position > 0 && exists(&later) {
             continue;
         }
         for entry in entries {
-            let is_used = used.iter().any(|used_entry| std::ptr::eq(*used_entry, entry));
+            let is_used = used
+                .iter()
+                .any(|used_entry| std::ptr::eq(*used_entry, entry));
             if !is_used
                 && let Some(earlier) = entry.old_id(&later)
                 && found.iter().all(|(found_id, _)| *found_id != earlier)
@@ -61,7 +68,11 @@ mod tests {
 
     fn earlier(entries: &[(&str, &str)], id: &str) -> Vec<String> {
         let at = At::top(&SourceFile::new("fleetrun.yaml", ""));
-        let entry = |(from, to): &(&str, &str)| Moved { at: at.clone(), from: (*from).into(), to: (*to).into() };
+        let entry = |(from, to): &(&str, &str)| Moved {
+            at: at.clone(),
+            from: (*from).into(),
+            to: (*to).into(),
+        };
         let entries: Vec<Moved> = entries.iter().map(entry).collect();
         earlier_ids(&entries, &UnitId::new(id), |id| id.as_str() == "kept")
             .into_iter()
@@ -81,7 +92,10 @@ mod tests {
     #[test]
     fn entries_combine_and_a_circle_ends() {
         assert_eq!(earlier(&[("a", "b"), ("b", "c")], "c:s"), ["b:s", "a:s"]);
-        assert_eq!(earlier(&[("a", "b"), ("x", "y")], "b:y"), ["a:y", "b:x", "a:x"]);
+        assert_eq!(
+            earlier(&[("a", "b"), ("x", "y")], "b:y"),
+            ["a:y", "b:x", "a:x"]
+        );
         assert_eq!(earlier(&[("a", "b"), ("b", "a")], "a"), ["b"]);
         assert_eq!(earlier(&[("a", "kept"), ("kept", "c")], "c"), ["kept"]);
         assert_eq!(earlier(&[("a/old", "a")], "a"), ["a/old"]);

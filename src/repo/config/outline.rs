@@ -8,7 +8,9 @@ use saphyr_parser::{Event, Parser, ScalarStyle};
 use crate::model::digest::{Digest, Hasher};
 
 fn events(text: &str) -> impl Iterator<Item = (Event<'_>, usize)> {
-    Parser::new_from_str(text).map_while(Result::ok).map(|(event, span)| (event, span.start.line()))
+    Parser::new_from_str(text)
+        .map_while(Result::ok)
+        .map(|(event, span)| (event, span.start.line()))
 }
 
 /// The line at which `[` and `{` nest past `most`. serde_yaml needs quadratic time to find that out.
@@ -24,7 +26,9 @@ pub fn too_deep(text: &str, most: usize) -> Option<usize> {
             Ok((Event::MappingStart(..) | Event::SequenceStart(..), _)) => depth += 1,
             Ok((Event::MappingEnd | Event::SequenceEnd, _)) => depth = depth.saturating_sub(1),
             Ok(_) => {}
-            Err(error) if error.info().contains("recursion limit") => return Some(error.marker().line()),
+            Err(error) if error.info().contains("recursion limit") => {
+                return Some(error.marker().line());
+            }
             Err(_) => return None,
         }
     }
@@ -38,9 +42,10 @@ pub fn no_break_space(text: &str) -> Option<usize> {
     if !text.contains(PASTED) {
         return None;
     }
-    let is_pasted =
-        |event: &Event<'_>| matches!(event, Event::Scalar(text, ScalarStyle::Plain, ..) if text.contains(PASTED));
-    events(text).find(|(event, _)| is_pasted(event)).map(|(_, line)| line)
+    let is_pasted = |event: &Event<'_>| matches!(event, Event::Scalar(text, ScalarStyle::Plain, ..) if text.contains(PASTED));
+    events(text)
+        .find(|(event, _)| is_pasted(event))
+        .map(|(_, line)| line)
 }
 
 /// The line of `path`, or of as much of `path` as the file has.
@@ -60,7 +65,8 @@ pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
     let mut best_line = None;
     let mut consider = |parent: &[String], key: &str, line| {
         let depth = parent.len() + 1;
-        let is_on_path = path.starts_with(parent) && path.get(parent.len()).is_some_and(|wanted| wanted == key);
+        let is_on_path =
+            path.starts_with(parent) && path.get(parent.len()).is_some_and(|wanted| wanted == key);
         if is_on_path && depth > deepest_match {
             deepest_match = depth;
             best_line = Some(line);
@@ -72,10 +78,17 @@ pub fn line_of(text: &str, path: &[String]) -> Option<usize> {
                 open.pop();
                 current_path.pop();
             }
-            Event::Scalar(..) | Event::Alias(_) | Event::MappingStart(..) | Event::SequenceStart(..) => {
+            Event::Scalar(..)
+            | Event::Alias(_)
+            | Event::MappingStart(..)
+            | Event::SequenceStart(..) => {
                 let name = match open.last_mut() {
                     Some(Collection::Map { key: key @ None }) => {
-                        let name = if let Event::Scalar(name, ..) = &event { name.to_string() } else { String::new() };
+                        let name = if let Event::Scalar(name, ..) = &event {
+                            name.to_string()
+                        } else {
+                            String::new()
+                        };
                         consider(&current_path, &name, line);
                         *key = Some(name);
                         Some(String::new())
@@ -119,11 +132,19 @@ pub fn meaning(text: &str) -> Option<Digest> {
                 open.push((anchor, Vec::new()));
                 continue;
             }
-            Event::MappingStart(..) | Event::SequenceStart(..) | Event::Scalar(.., Some(_)) => return None,
+            Event::MappingStart(..) | Event::SequenceStart(..) | Event::Scalar(.., Some(_)) => {
+                return None;
+            }
             Event::Scalar(text, style, anchor, None) => {
                 has_merge_key |= text == "<<";
                 let typed = style == ScalarStyle::Plain && !is_always_text(&text);
-                (anchor, hasher.add(if typed { "plain" } else { "text" }).add(&*text).finish())
+                (
+                    anchor,
+                    hasher
+                        .add(if typed { "plain" } else { "text" })
+                        .add(&*text)
+                        .finish(),
+                )
             }
             Event::Alias(anchor) => (0, *anchors.get(&anchor)?),
             Event::SequenceEnd => {
@@ -158,13 +179,21 @@ fn finish_with(hasher: &mut Hasher, items: &[Digest]) -> Digest {
 
 /// Whether an unquoted scalar is a string under YAML 1.1 and 1.2 alike.
 fn is_always_text(plain: &str) -> bool {
-    let keywords =
-        ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "~", "<<", "=", ".inf", "-.inf", "+.inf", ".nan"];
+    let keywords = [
+        "y", "n", "yes", "no", "on", "off", "true", "false", "null", "~", "<<", "=", ".inf",
+        "-.inf", "+.inf", ".nan",
+    ];
     let numeric = plain.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
-        && plain.chars().all(|c| c.is_ascii_hexdigit() || "+-._:, xXoOtTzZ".contains(c))
+        && plain
+            .chars()
+            .all(|c| c.is_ascii_hexdigit() || "+-._:, xXoOtTzZ".contains(c))
         && plain.matches('.').count() < 2
         && plain.matches('-').count() < 4;
-    !(plain.is_empty() || numeric || keywords.iter().any(|keyword| plain.eq_ignore_ascii_case(keyword)))
+    !(plain.is_empty()
+        || numeric
+        || keywords
+            .iter()
+            .any(|keyword| plain.eq_ignore_ascii_case(keyword)))
 }
 
 #[cfg(test)]
@@ -176,13 +205,24 @@ mod tests {
     fn a_key_is_found_through_lists_or_as_far_as_it_goes() {
         let text = "a:\n  b: 1\nlist:\n  - x: 1\n  - y: {z: 1}\n    b: 2\n";
         let line = |path| line_of(text, &KeyPath::dotted(path));
-        assert_eq!([line("a.b"), line("list.1.b"), line("a.absent"), line("b")], [Some(2), Some(6), Some(1), None]);
+        assert_eq!(
+            [line("a.b"), line("list.1.b"), line("a.absent"), line("b")],
+            [Some(2), Some(6), Some(1), None]
+        );
     }
 
     #[test]
     fn spelling_has_no_meaning_unless_a_reader_could_see_it() {
-        assert_eq!(meaning("a: x\nb: [10.0.0.0/20]\n"), meaning("# note\nb:\n  - '10.0.0.0/20'\n\"a\": \"x\"\n"));
-        for (one, other) in [("a: no", "a: 'no'"), ("a: 1", "a: '1'"), ("[a, b]", "[b, a]"), ("a: b", "b: a")] {
+        assert_eq!(
+            meaning("a: x\nb: [10.0.0.0/20]\n"),
+            meaning("# note\nb:\n  - '10.0.0.0/20'\n\"a\": \"x\"\n")
+        );
+        for (one, other) in [
+            ("a: no", "a: 'no'"),
+            ("a: 1", "a: '1'"),
+            ("[a, b]", "[b, a]"),
+            ("a: b", "b: a"),
+        ] {
             assert_ne!(meaning(one), meaning(other));
         }
     }

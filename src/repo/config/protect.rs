@@ -127,8 +127,19 @@ mod tests {
 
     #[test]
     fn entries_add_to_the_built_in_types() {
-        let fleet = fleet(&[("fleetrun.yaml", "version: 1\nstacks: [{path: '*'}]\nprotect: ['aws_route53_*']")]);
-        let types = ["aws_eks_cluster", "google_storage_bucket", "aws_route53_zone", "aws_s3_bucket_policy"];
-        assert_eq!(types.map(|kind| fleet.config.protect.covers(kind)), [true, true, true, false]);
+        let fleet = fleet(&[(
+            "fleetrun.yaml",
+            "version: 1\nstacks: [{path: '*'}]\nprotect: ['aws_route53_*']",
+        )]);
+        let types = [
+            "aws_eks_cluster",
+            "google_storage_bucket",
+            "aws_route53_zone",
+            "aws_s3_bucket_policy",
+        ];
+        assert_eq!(
+            types.map(|kind| fleet.config.protect.covers(kind)),
+            [true, true, true, false]
+        );
     }
 }

@@ -32,16 +32,23 @@ pub struct RenderFailure<'a> {
 
 impl WrittenTemplate {
     pub fn expression(source: &str, at: At) -> Result<Self, Problem> {
-        let template = Template::expression(source).map_err(|error| at.error(error.message, error.fix))?;
+        let template =
+            Template::expression(source).map_err(|error| at.error(error.message, error.fix))?;
         Ok(Self { template, at })
     }
 
     pub fn render(&self, scope: &Scope) -> Result<Option<Value>, RenderFailure<'_>> {
-        self.template.render(scope).map_err(|error| RenderFailure { written: self, error })
+        self.template.render(scope).map_err(|error| RenderFailure {
+            written: self,
+            error,
+        })
     }
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, RenderFailure<'_>> {
-        self.template.holds(scope).map_err(|error| RenderFailure { written: self, error })
+        self.template.holds(scope).map_err(|error| RenderFailure {
+            written: self,
+            error,
+        })
     }
 }
 
@@ -56,15 +63,24 @@ impl Setting {
     pub fn new(value: &Json, at: &At) -> Result<Self, Problem> {
         Ok(match value {
             Json::String(text) if text.contains("{{") || text.contains("{%") => {
-                let template = Template::text(text).map_err(|error| at.error(error.message, error.fix))?;
-                Self::Template(Arc::new(WrittenTemplate { template, at: at.clone() }))
+                let template =
+                    Template::text(text).map_err(|error| at.error(error.message, error.fix))?;
+                Self::Template(Arc::new(WrittenTemplate {
+                    template,
+                    at: at.clone(),
+                }))
             }
             Json::Array(items) => {
-                let items = items.iter().enumerate().map(|(position, item)| Self::new(item, &at.child(position)));
+                let items = items
+                    .iter()
+                    .enumerate()
+                    .map(|(position, item)| Self::new(item, &at.child(position)));
                 Self::List(items.collect::<Result<_, _>>()?)
             }
             Json::Object(entries) => {
-                let entries = entries.iter().map(|(key, item)| Ok((key.clone(), Self::new(item, &at.child(key))?)));
+                let entries = entries
+                    .iter()
+                    .map(|(key, item)| Ok((key.clone(), Self::new(item, &at.child(key))?)));
                 Self::Map(entries.collect::<Result<_, Problem>>()?)
             }
             fixed => Self::Fixed(fixed.into()),
@@ -76,24 +92,35 @@ impl Setting {
             Self::Fixed(_) => Vec::new(),
             Self::Template(written) => vec![written],
             Self::List(items) => items.iter().flat_map(Self::templates).collect(),
-            Self::Map(entries) => entries.iter().flat_map(|(_, item)| item.templates()).collect(),
+            Self::Map(entries) => entries
+                .iter()
+                .flat_map(|(_, item)| item.templates())
+                .collect(),
         }
     }
 
     pub fn get(&self, key: &str) -> Option<&Setting> {
-        self.entries().find(|(name, _)| *name == key).map(|(_, item)| item)
+        self.entries()
+            .find(|(name, _)| *name == key)
+            .map(|(_, item)| item)
     }
 
     /// The innermost setting along `path`, and the rest of the path. `None` if a map lacks the key.
     pub fn descend<'p>(&self, path: &'p [String]) -> (Option<&Setting>, &'p [String]) {
         match (self, path.split_first()) {
-            (Self::Map(_), Some((key, rest))) => self.get(key).map_or((None, path), |inner| inner.descend(rest)),
+            (Self::Map(_), Some((key, rest))) => self
+                .get(key)
+                .map_or((None, path), |inner| inner.descend(rest)),
             _ => (Some(self), path),
         }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Setting)> {
-        let entries = if let Self::Map(entries) = self { entries.as_slice() } else { &[] };
+        let entries = if let Self::Map(entries) = self {
+            entries.as_slice()
+        } else {
+            &[]
+        };
         entries.iter().map(|(key, item)| (key.as_str(), item))
     }
 
@@ -111,7 +138,10 @@ impl Setting {
             Self::Fixed(value) => value.clone(),
             Self::Template(written) => return leaf(written),
             Self::List(items) => Value::list(
-                items.iter().filter_map(|item| item.render_by(leaf).transpose()).collect::<Result<Vec<_>, E>>()?,
+                items
+                    .iter()
+                    .filter_map(|item| item.render_by(leaf).transpose())
+                    .collect::<Result<Vec<_>, E>>()?,
             ),
             Self::Map(entries) => {
                 let mut rendered = Vec::new();

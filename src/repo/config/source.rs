@@ -29,12 +29,22 @@ pub struct At {
 
 impl SourceFile {
     pub fn new(name: impl ToString, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.to_string(), text: text.into(), lines: Memo::default() })
+        Arc::new(Self {
+            name: name.to_string(),
+            text: text.into(),
+            lines: Memo::default(),
+        })
     }
 
     pub fn place(&self, key: &KeyPath) -> Place {
-        let line = self.lines.get(key.clone(), || outline::line_of(&self.text, key));
-        Place { file: self.name.clone(), line, key: key.clone() }
+        let line = self
+            .lines
+            .get(key.clone(), || outline::line_of(&self.text, key));
+        Place {
+            file: self.name.clone(),
+            line,
+            key: key.clone(),
+        }
     }
 
     /// Reads the file as fleetrun.yaml. Each bad key is reported and then removed, so that all are found at once.
@@ -58,11 +68,15 @@ impl SourceFile {
             });
             let key: KeyPath = path.collect();
             let message = error.into_inner().to_string();
-            let holder = key.split_last().and_then(|(last, above)| Some((last, descend(&mut content, above)?)));
+            let holder = key
+                .split_last()
+                .and_then(|(last, above)| Some((last, descend(&mut content, above)?)));
             match holder {
                 Some((last, Json::Object(entries))) if entries.contains_key(last) => {
                     // A known key with no value, such as a bare `needs:`, counts as absent.
-                    if entries.shift_remove(last) != Some(Json::Null) || message.starts_with("unknown field") {
+                    if entries.shift_remove(last) != Some(Json::Null)
+                        || message.starts_with("unknown field")
+                    {
                         problems.push(self.explain(&key, &message));
                     }
                 }
@@ -106,11 +120,17 @@ fn descend<'a>(content: &'a mut Json, path: &[String]) -> Option<&'a mut Json> {
 
 impl At {
     pub fn top(source: &Arc<SourceFile>) -> Self {
-        Self { source: source.clone(), key: KeyPath::default() }
+        Self {
+            source: source.clone(),
+            key: KeyPath::default(),
+        }
     }
 
     pub fn child(&self, key: impl ToString) -> Self {
-        Self { source: self.source.clone(), key: self.key.child(key) }
+        Self {
+            source: self.source.clone(),
+            key: self.key.child(key),
+        }
     }
 
     pub fn place(&self) -> Place {

@@ -19,38 +19,67 @@ pub fn parse(file: &str, text: &str) -> Result<Json, Problem> {
         return Err(Place::line(file, line).error(too_deep(), "flatten the structure"));
     }
     if let Some(line) = outline::no_break_space(text) {
-        return Err(Place::line(file, line)
-            .error("a no-break space follows the colon", "type an ordinary space, or quote the text"));
+        return Err(Place::line(file, line).error(
+            "a no-break space follows the colon",
+            "type an ordinary space, or quote the text",
+        ));
     }
     let budget = Budget::default();
     let mut content = Json::Null;
     for document in serde_yaml::Deserializer::from_str(text) {
-        let value = Node { budget: &budget, depth: 0 }.deserialize(document).map_err(|error| {
-            let place = Place { line: error.location().map(|at| at.line()), ..Place::file(file) };
+        let value = Node {
+            budget: &budget,
+            depth: 0,
+        }
+        .deserialize(document)
+        .map_err(|error| {
+            let place = Place {
+                line: error.location().map(|at| at.line()),
+                ..Place::file(file)
+            };
             let message = error.to_string();
-            let usual = if message.starts_with("repetition limit") { ALIAS_FIX } else { SYNTAX_FIX };
+            let usual = if message.starts_with("repetition limit") {
+                ALIAS_FIX
+            } else {
+                SYNTAX_FIX
+            };
             place.error(message, budget.fix.get().unwrap_or(usual))
         })?;
         match (&content, value) {
             (_, Json::Null) => {}
             (Json::Null, value) => content = value,
             _ => {
-                return Err(
-                    Place::file(file).error("holds more than one YAML document", "remove the `---` between them")
-                );
+                return Err(Place::file(file).error(
+                    "holds more than one YAML document",
+                    "remove the `---` between them",
+                ));
             }
         }
     }
-    if text.contains(char::REPLACEMENT_CHARACTER) && content.to_string().contains(char::REPLACEMENT_CHARACTER) {
-        let is_damaged = |line: &str| line.split('#').next().unwrap_or(line).contains(char::REPLACEMENT_CHARACTER);
-        let place = Place { line: text.lines().position(is_damaged).map(|before| before + 1), ..Place::file(file) };
-        return Err(place.error("a value is not UTF-8 text", "save the file as UTF-8, and type that value again"));
+    if text.contains(char::REPLACEMENT_CHARACTER)
+        && content.to_string().contains(char::REPLACEMENT_CHARACTER)
+    {
+        let is_damaged = |line: &str| {
+            line.split('#')
+                .next()
+                .unwrap_or(line)
+                .contains(char::REPLACEMENT_CHARACTER)
+        };
+        let place = Place {
+            line: text.lines().position(is_damaged).map(|before| before + 1),
+            ..Place::file(file)
+        };
+        return Err(place.error(
+            "a value is not UTF-8 text",
+            "save the file as UTF-8, and type that value again",
+        ));
     }
     Ok(content)
 }
 
 const ALIAS_FIX: &str = "use fewer aliases, or split the file";
-const SYNTAX_FIX: &str = "mend the YAML there: indent with spaces, and quote text that starts with `{{` or holds `: `";
+const SYNTAX_FIX: &str =
+    "mend the YAML there: indent with spaces, and quote text that starts with `{{` or holds `: `";
 
 fn too_deep() -> String {
     format!("nested deeper than the limit of {MAX_DEPTH} levels")
@@ -71,7 +100,11 @@ struct Node<'a> {
 }
 
 impl Node<'_> {
-    fn refuse<T, E: de::Error>(self, message: impl fmt::Display, fix: &'static str) -> Result<T, E> {
+    fn refuse<T, E: de::Error>(
+        self,
+        message: impl fmt::Display,
+        fix: &'static str,
+    ) -> Result<T, E> {
         self.budget.fix.set(Some(fix));
         Err(E::custom(message))
     }
@@ -81,7 +114,10 @@ impl Node<'_> {
         budget.values.set(budget.values.get() + 1);
         budget.bytes.set(budget.bytes.get() + bytes);
         if budget.values.get() > MAX_VALUES || budget.bytes.get() > MAX_TEXT_BYTES {
-            let limit = format!("expands past the limit of {MAX_VALUES} values or {} MiB", MAX_TEXT_BYTES >> 20);
+            let limit = format!(
+                "expands past the limit of {MAX_VALUES} values or {} MiB",
+                MAX_TEXT_BYTES >> 20
+            );
             return self.refuse(limit, ALIAS_FIX);
         }
         if self.depth > MAX_DEPTH {
@@ -91,7 +127,10 @@ impl Node<'_> {
     }
 
     fn inner(self) -> Self {
-        Self { depth: self.depth + 1, ..self }
+        Self {
+            depth: self.depth + 1,
+            ..self
+        }
     }
 }
 
@@ -132,8 +171,10 @@ impl<'de> Visitor<'de> for Node<'_> {
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Json, E> {
         match Number::from_f64(value) {
             Some(number) => Ok(number.into()),
-            None => self
-                .refuse(format!("{value} is not a number that Terraform accepts"), "quote it, or use a finite number"),
+            None => self.refuse(
+                format!("{value} is not a number that Terraform accepts"),
+                "quote it, or use a finite number",
+            ),
         }
     }
 
@@ -148,7 +189,10 @@ impl<'de> Visitor<'de> for Node<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Json, A::Error> {
         let mut map = Map::new();
-        while let Some(key) = entries.next_key_seed(Key { node: self, taken: &map })? {
+        while let Some(key) = entries.next_key_seed(Key {
+            node: self,
+            taken: &map,
+        })? {
             map.insert(key, entries.next_value_seed(self.inner())?);
         }
         let sources = match map.shift_remove("<<") {
@@ -158,7 +202,10 @@ impl<'de> Visitor<'de> for Node<'_> {
         };
         for source in sources {
             let Json::Object(source) = source else {
-                return self.refuse("`<<` merges maps only", "give it an alias of a map, or a list of them");
+                return self.refuse(
+                    "`<<` merges maps only",
+                    "give it an alias of a map, or a list of them",
+                );
             };
             for (key, value) in source {
                 map.entry(key).or_insert(value);
@@ -169,7 +216,10 @@ impl<'de> Visitor<'de> for Node<'_> {
 
     fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Json, A::Error> {
         let (tag, _) = tagged.variant::<String>()?;
-        self.refuse(format!("the tag `!{tag}` has no meaning here"), "remove the tag, or quote the value")
+        self.refuse(
+            format!("the tag `!{tag}` has no meaning here"),
+            "remove the tag, or quote the value",
+        )
     }
 }
 
@@ -197,7 +247,9 @@ impl Visitor<'_> for Key<'_> {
     fn visit_str<E: de::Error>(self, key: &str) -> Result<String, E> {
         self.node.spend(key.len())?;
         if self.taken.contains_key(key) {
-            return self.node.refuse(format!("duplicate key `{key}`"), "keep one of the two");
+            return self
+                .node
+                .refuse(format!("duplicate key `{key}`"), "keep one of the two");
         }
         Ok(key.to_owned())
     }
@@ -211,13 +263,24 @@ mod tests {
 
     #[test]
     fn scalars_follow_yaml_1_2() {
-        let read = parse("f", "a: no\nb: 012345678901\nc: 2026-01-31\n1.30: 0x10\ne: ~").unwrap();
-        assert_eq!(read, json!({"a": "no", "b": "012345678901", "c": "2026-01-31", "1.30": 16, "e": null}));
+        let read = parse(
+            "f",
+            "a: no\nb: 012345678901\nc: 2026-01-31\n1.30: 0x10\ne: ~",
+        )
+        .unwrap();
+        assert_eq!(
+            read,
+            json!({"a": "no", "b": "012345678901", "c": "2026-01-31", "1.30": 16, "e": null})
+        );
     }
 
     #[test]
     fn merge_keys_chain_and_written_keys_win() {
-        let read = parse("f", "a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {z: 3, <<: [*b, {x: 9}]}").unwrap();
+        let read = parse(
+            "f",
+            "a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2}\nc: {z: 3, <<: [*b, {x: 9}]}",
+        )
+        .unwrap();
         assert_eq!(read["c"], json!({"x": 1, "y": 2, "z": 3}));
     }
 
@@ -231,8 +294,14 @@ mod tests {
 
     #[test]
     fn a_no_break_space_after_a_key_is_refused_unless_quoted() {
-        assert_eq!(parse("f", "a:\n  b:\u{a0}1\n").unwrap_err().place.line, Some(2));
-        assert_eq!(parse("f", "a: 'b:\u{a0}1'").unwrap(), json!({"a": "b:\u{a0}1"}));
+        assert_eq!(
+            parse("f", "a:\n  b:\u{a0}1\n").unwrap_err().place.line,
+            Some(2)
+        );
+        assert_eq!(
+            parse("f", "a: 'b:\u{a0}1'").unwrap(),
+            json!({"a": "b:\u{a0}1"})
+        );
     }
 
     #[test]

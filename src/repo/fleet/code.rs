@@ -78,7 +78,9 @@ impl<'a> Analyser<'a> {
 
     /// Analyses `folder` with every variable unknown.
     pub fn code(&self, folder: &RepoPath, tool: Tool) -> Arc<Code> {
-        self.codes.get((folder.clone(), tool, None), || Arc::new(self.analyse(folder, tool, None)))
+        self.codes.get((folder.clone(), tool, None), || {
+            Arc::new(self.analyse(folder, tool, None))
+        })
     }
 
     /// Analyses `folder` with one unit's variables. `key` is a hash of their values, for the cache.
@@ -89,7 +91,9 @@ impl<'a> Analyser<'a> {
         key: Digest,
         variables: impl FnOnce() -> Fields,
     ) -> Arc<Code> {
-        self.codes.get((folder.clone(), tool, Some(key)), || Arc::new(self.analyse(folder, tool, Some(&variables()))))
+        self.codes.get((folder.clone(), tool, Some(key)), || {
+            Arc::new(self.analyse(folder, tool, Some(&variables())))
+        })
     }
 
     fn analyse(&self, folder: &RepoPath, tool: Tool, variables: Option<&Fields>) -> Code {
@@ -100,7 +104,10 @@ impl<'a> Analyser<'a> {
         }
         let mut code = Code::default();
         if variables.is_some() {
-            code.add(folder, &terraform::analyse(self.reader(), folder, tool, variables));
+            code.add(
+                folder,
+                &terraform::analyse(self.reader(), folder, tool, variables),
+            );
         } else {
             code.add(folder, &self.root(folder, tool));
         }
@@ -108,7 +115,9 @@ impl<'a> Analyser<'a> {
     }
 
     fn root(&self, folder: &RepoPath, tool: Tool) -> Arc<Root> {
-        self.roots.get((folder.clone(), tool), || Arc::new(terraform::analyse(self.reader(), folder, tool, None)))
+        self.roots.get((folder.clone(), tool), || {
+            Arc::new(terraform::analyse(self.reader(), folder, tool, None))
+        })
     }
 
     fn terragrunt(&self, unit: &RepoPath, file: &RepoPath, variables: Option<&Fields>) -> Code {
@@ -123,16 +132,20 @@ impl<'a> Analyser<'a> {
                 other => terragrunt::source_location(other, unit),
             };
             match location {
-                Some(SourceLocation::Exact(folder)) => {
-                    code.add(&folder, &self.source_root(&folder, unit, &settings, variables))
-                }
+                Some(SourceLocation::Exact(folder)) => code.add(
+                    &folder,
+                    &self.source_root(&folder, unit, &settings, variables),
+                ),
                 Some(SourceLocation::Somewhere { folder, .. }) => {
-                    reader.through(&format!("a source that is not known, so all of {folder} counts"), || {
-                        reader.folder(&folder, |_| true)
-                    });
+                    reader.through(
+                        &format!("a source that is not known, so all of {folder} counts"),
+                        || reader.folder(&folder, |_| true),
+                    );
                 }
                 // `get_env` may name another source, but the environment is no part of a fingerprint.
-                None if !is_remote(choice) && choices.iter().all(|other| other.exact().is_none()) => {
+                None if !is_remote(choice)
+                    && choices.iter().all(|other| other.exact().is_none()) =>
+                {
                     reader.everything("a source that is not known")
                 }
                 _ => self.remote_source(&reader, unit, &settings),
@@ -146,12 +159,16 @@ impl<'a> Analyser<'a> {
             terragrunt::read_generated(&reader, &settings, folder);
         }
         reader.content(&unit.child(LOCK_FILE));
-        code.auto_variables.extend(terraform::auto_variables(&reader, unit));
+        code.auto_variables
+            .extend(terraform::auto_variables(&reader, unit));
         let (reads, problems) = reader.finish();
         code.reads.insert(0, reads);
         code.problems.extend(problems);
         code.wants_variables &= variables.is_none();
-        Code { terragrunt: Some(settings), ..code }
+        Code {
+            terragrunt: Some(settings),
+            ..code
+        }
     }
 
     /// Analyses a Terragrunt unit's source module. Units that cannot change what the module reads share one analysis.
@@ -169,11 +186,15 @@ impl<'a> Analyser<'a> {
             return shared;
         }
         let mut given = settings.inputs.clone();
-        let has_unknown_inputs = settings.has_other_inputs || given.keys().any(|name| name.contains(HOLE));
+        let has_unknown_inputs =
+            settings.has_other_inputs || given.keys().any(|name| name.contains(HOLE));
         if has_unknown_inputs {
             for (name, variable) in &shared.module.variables {
                 let known = given.remove(name.as_str()).or(variable.default.clone());
-                given.insert(name.as_str().into(), Partial::one_of(known.into_iter().chain([Partial::Unknown])));
+                given.insert(
+                    name.as_str().into(),
+                    Partial::one_of(known.into_iter().chain([Partial::Unknown])),
+                );
             }
         }
         let mut reader = self.reader();
@@ -187,16 +208,27 @@ impl<'a> Analyser<'a> {
         if let Some(variables) = variables {
             given.extend(variables.clone());
         }
-        Arc::new(terraform::analyse(reader, folder, Tool::Terragrunt, Some(&given)))
+        Arc::new(terraform::analyse(
+            reader,
+            folder,
+            Tool::Terragrunt,
+            Some(&given),
+        ))
     }
 
     /// A remote module may read any file that Terragrunt copies beside it, and any path in its inputs.
     fn remote_source(&self, reader: &Reader<'_>, unit: &RepoPath, settings: &TerragruntSettings) {
         let in_other_unit = |name: &str| {
-            let mut folders = unit.child(name).parent().ancestors().take_while(|folder| folder != unit);
+            let mut folders = unit
+                .child(name)
+                .parent()
+                .ancestors()
+                .take_while(|folder| folder != unit);
             folders.any(|folder| terragrunt::config_file(self.tree, &folder).is_some())
         };
-        reader.folder(unit, |name| !name.starts_with('.') && !name.ends_with(".md") && !in_other_unit(name));
+        reader.folder(unit, |name| {
+            !name.starts_with('.') && !name.ends_with(".md") && !in_other_unit(name)
+        });
         reader.through("inputs", || note_paths_in(reader, unit, &settings.inputs));
     }
 
@@ -226,23 +258,38 @@ impl<'a> Analyser<'a> {
     }
 
     fn read_files_of(&self, wrapper: &[String], reader: &Reader<'_>) {
-        for file in wrapper.iter().flat_map(|word| word.split('=')).filter_map(|word| self.config.home.join(word)) {
+        for file in wrapper
+            .iter()
+            .flat_map(|word| word.split('='))
+            .filter_map(|word| self.config.home.join(word))
+        {
             reader.through("the wrapper", || reader.content(&file));
         }
     }
 
     /// The files that match one of `patterns`, from fleetrun.yaml or from `root`, and the others.
-    pub fn split_ignored(&self, reads: Arc<Reads>, root: &RepoPath, patterns: &[String]) -> SplitReads {
+    pub fn split_ignored(
+        &self,
+        reads: Arc<Reads>,
+        root: &RepoPath,
+        patterns: &[String],
+    ) -> SplitReads {
         if patterns.is_empty() {
             return (self.nothing.clone(), reads);
         }
-        self.ignored.get((reads.digest, root.clone(), patterns.to_vec()), || {
-            let globs = itertools::iproduct!([&self.config.home, root], patterns);
-            let globs: Vec<Glob> = globs.filter_map(|(from, pattern)| Glob::new(from, pattern).ok()).collect();
-            let (ignored, others) =
-                reads.files.clone().into_iter().partition(|(file, _)| globs.iter().any(|glob| glob.covers(file)));
-            (Arc::new(Reads::new(ignored)), Arc::new(Reads::new(others)))
-        })
+        self.ignored
+            .get((reads.digest, root.clone(), patterns.to_vec()), || {
+                let globs = itertools::iproduct!([&self.config.home, root], patterns);
+                let globs: Vec<Glob> = globs
+                    .filter_map(|(from, pattern)| Glob::new(from, pattern).ok())
+                    .collect();
+                let (ignored, others) = reads
+                    .files
+                    .clone()
+                    .into_iter()
+                    .partition(|(file, _)| globs.iter().any(|glob| glob.covers(file)));
+                (Arc::new(Reads::new(ignored)), Arc::new(Reads::new(others)))
+            })
     }
 
     pub fn watched(&self, from: &RepoPath, pattern: &str) -> Arc<Reads> {
@@ -262,7 +309,8 @@ impl<'a> Analyser<'a> {
 impl Code {
     fn add(&mut self, folder: &RepoPath, root: &Root) {
         self.reads.push(root.reads.clone());
-        self.module = Some(root.module.clone()).filter(|module| !module.files.is_empty() && module.problems.is_empty());
+        self.module = Some(root.module.clone())
+            .filter(|module| !module.files.is_empty() && module.problems.is_empty());
         self.sources.push(folder.clone());
         self.auto_variables.extend(root.auto_variables.clone());
         self.resource_types.push(root.resource_types.clone());
@@ -281,11 +329,15 @@ fn is_remote(source: &Partial) -> bool {
 
 fn holds_path(value: &Partial, depth: usize) -> bool {
     match value {
-        Partial::Text(text) => text.contains(TOP) || text.starts_with("./") || text.starts_with("../"),
+        Partial::Text(text) => {
+            text.contains(TOP) || text.starts_with("./") || text.starts_with("../")
+        }
         Partial::List(items) | Partial::Set(items) | Partial::OneOf(items) => {
             depth > 0 && items.iter().any(|item| holds_path(item, depth - 1))
         }
-        Partial::Map(fields) => depth > 0 && fields.values().any(|item| holds_path(item, depth - 1)),
+        Partial::Map(fields) => {
+            depth > 0 && fields.values().any(|item| holds_path(item, depth - 1))
+        }
         _ => false,
     }
 }

@@ -37,12 +37,19 @@ impl EachFile {
     }
 
     pub fn doc(&self) -> Value {
-        self.layer.iter().map(|layer| layer.value.clone()).find(|doc| !doc.is_null()).unwrap_or_else(Value::empty_map)
+        self.layer
+            .iter()
+            .map(|layer| layer.value.clone())
+            .find(|doc| !doc.is_null())
+            .unwrap_or_else(Value::empty_map)
     }
 
     /// What templates see as `each`.
     pub fn value(&self) -> Value {
-        let captures = self.captures.iter().map(|(name, value)| (name.as_str(), Value::text(value.as_str())));
+        let captures = self
+            .captures
+            .iter()
+            .map(|(name, value)| (name.as_str(), Value::text(value.as_str())));
         Value::map(captures.chain([("doc", self.doc())]))
     }
 }
@@ -53,14 +60,33 @@ fn matched(pattern: &Pattern, path: &RepoPath) -> Option<EachFile> {
     if captures.values().any(|name| name.starts_with('_')) {
         return None;
     }
-    let name = pattern.names().filter_map(|name| captures.get(name)).join("/").into();
-    Some(EachFile { name, path: path.clone(), captures, layer: None })
+    let name = pattern
+        .names()
+        .filter_map(|name| captures.get(name))
+        .join("/")
+        .into();
+    Some(EachFile {
+        name,
+        path: path.clone(),
+        captures,
+        layer: None,
+    })
 }
 
 /// The files that would match if their letter case and extension were right, each as it would then be found.
-pub fn misnamed<'a>(tree: &'a Tree, pattern: &'a Pattern) -> impl Iterator<Item = (&'a RepoPath, EachFile)> {
-    let others = tree.under(&pattern.fixed).filter(|path| pattern.captures(path).is_none());
-    others.filter_map(|path| Some((path, discover::spellings(path).find_map(|meant| matched(pattern, &meant))?)))
+pub fn misnamed<'a>(
+    tree: &'a Tree,
+    pattern: &'a Pattern,
+) -> impl Iterator<Item = (&'a RepoPath, EachFile)> {
+    let others = tree
+        .under(&pattern.fixed)
+        .filter(|path| pattern.captures(path).is_none());
+    others.filter_map(|path| {
+        Some((
+            path,
+            discover::spellings(path).find_map(|meant| matched(pattern, &meant))?,
+        ))
+    })
 }
 
 /// Empty for a stage without `each`.
@@ -70,9 +96,14 @@ pub fn files(
     cache: &discover::ClusterCache,
     problems: &mut Vec<Problem>,
 ) -> Vec<Arc<EachFile>> {
-    let Some(pattern) = &stage.each else { return Vec::new() };
+    let Some(pattern) = &stage.each else {
+        return Vec::new();
+    };
     let mut files = Vec::new();
-    for mut file in tree.under(&pattern.fixed).filter_map(|path| matched(pattern, path)) {
+    for mut file in tree
+        .under(&pattern.fixed)
+        .filter_map(|path| matched(pattern, path))
+    {
         let digest = tree.file(&file.path).and_then(|real| tree.digest(&real));
         match cache.layer(tree, &file.path, digest) {
             Ok(layer) => file.layer = Some(layer),
@@ -81,10 +112,20 @@ pub fn files(
         files.push(Arc::new(file));
     }
     for (path, meant) in misnamed(tree, pattern) {
-        problems.push(Place::file(path).warning("this file is not read", format!("call it {}", meant.path.name())));
+        problems.push(Place::file(path).warning(
+            "this file is not read",
+            format!("call it {}", meant.path.name()),
+        ));
     }
     if files.is_empty() {
-        problems.push(stage.config.at.child("each").place().warning("no file matches", "add one, or correct the path"));
+        problems.push(
+            stage
+                .config
+                .at
+                .child("each")
+                .place()
+                .warning("no file matches", "add one, or correct the path"),
+        );
     }
     files
 }

@@ -57,9 +57,14 @@ impl UnitGraph {
     }
 
     /// The units that need `id` directly, in the order of their ids. A unit comes once for each such need.
-    pub fn dependents<'a>(&'a self, id: &UnitId) -> impl Iterator<Item = (&'a Unit, &'a Need)> + use<'a> {
+    pub fn dependents<'a>(
+        &'a self,
+        id: &UnitId,
+    ) -> impl Iterator<Item = (&'a Unit, &'a Need)> + use<'a> {
         let node = self.nodes.get(id).copied();
-        let edges = node.into_iter().flat_map(|node| self.graph.edges_directed(node, Direction::Incoming));
+        let edges = node
+            .into_iter()
+            .flat_map(|node| self.graph.edges_directed(node, Direction::Incoming));
         edges.map(|edge| self.unit_and_need(edge))
     }
 
@@ -70,7 +75,10 @@ impl UnitGraph {
         of: impl IntoIterator<Item = &'b UnitId>,
         along: Along,
     ) -> Vec<(&'a Unit, &'a Need)> {
-        let mut queue: VecDeque<NodeIndex> = of.into_iter().filter_map(|id| self.nodes.get(id).copied()).collect();
+        let mut queue: VecDeque<NodeIndex> = of
+            .into_iter()
+            .filter_map(|id| self.nodes.get(id).copied())
+            .collect();
         let mut seen: HashSet<NodeIndex> = queue.iter().copied().collect();
         let mut found = Vec::new();
         while let Some(node) = queue.pop_front() {
@@ -88,7 +96,9 @@ impl UnitGraph {
     /// Every unit that `of` needs, directly or not, the nearest first. The walk enters only units that pass, and `of`
     /// itself is left out.
     pub fn upstream<'a>(&'a self, of: &UnitId, passes: impl Fn(&Unit) -> bool) -> Vec<&'a Unit> {
-        let Some(&start) = self.nodes.get(of) else { return Vec::new() };
+        let Some(&start) = self.nodes.get(of) else {
+            return Vec::new();
+        };
         let mut queue = VecDeque::from([start]);
         let mut seen = HashSet::from([start]);
         let mut found = Vec::new();
@@ -105,7 +115,11 @@ impl UnitGraph {
 
     /// Every unit, after the units that it needs. The units of one cycle come in any order.
     pub fn in_order(&self) -> Vec<&Unit> {
-        self.components().into_iter().flatten().map(|node| &self.graph[node]).collect()
+        self.components()
+            .into_iter()
+            .flatten()
+            .map(|node| &self.graph[node])
+            .collect()
     }
 
     /// Cycles that share no unit: at least one, if the graph has any. Each unit comes with its need of the next one.
@@ -114,18 +128,30 @@ impl UnitGraph {
         let blocked = self.blocked_by_cycles();
         let mut seen = HashSet::new();
         let mut cycles = Vec::new();
-        for start in self.graph.node_indices().filter(|node| blocked.contains(node)) {
+        for start in self
+            .graph
+            .node_indices()
+            .filter(|node| blocked.contains(node))
+        {
             let mut walk = Vec::new();
             let mut node = start;
             while seen.insert(node)
-                && let Some(edge) = self.graph.edges(node).find(|edge| blocked.contains(&edge.target()))
+                && let Some(edge) = self
+                    .graph
+                    .edges(node)
+                    .find(|edge| blocked.contains(&edge.target()))
             {
                 walk.push(edge);
                 node = edge.target();
             }
             // A walk that ends on a unit of an earlier walk has found no new cycle.
             if let Some(first) = walk.iter().position(|edge| edge.source() == node) {
-                cycles.push(walk[first..].iter().map(|edge| self.unit_and_need(*edge)).collect());
+                cycles.push(
+                    walk[first..]
+                        .iter()
+                        .map(|edge| self.unit_and_need(*edge))
+                        .collect(),
+                );
             }
         }
         cycles
@@ -137,7 +163,12 @@ impl UnitGraph {
         for component in self.components() {
             let node = component[0];
             let is_cycle = component.len() > 1 || self.graph.contains_edge(node, node);
-            if is_cycle || self.graph.neighbors(node).any(|needed| blocked.contains(&needed)) {
+            if is_cycle
+                || self
+                    .graph
+                    .neighbors(node)
+                    .any(|needed| blocked.contains(&needed))
+            {
                 blocked.extend(component);
             }
         }
@@ -173,7 +204,11 @@ mod tests {
         let model = fleet.units.values().next().unwrap();
         let need = |name: &str| Need {
             unit: UnitId::new(name.trim_start_matches('~')),
-            used: if name.starts_with('~') { OutputNames::nothing() } else { OutputNames::All },
+            used: if name.starts_with('~') {
+                OutputNames::nothing()
+            } else {
+                OutputNames::All
+            },
             link: Link::State,
             place: Arc::new(model.config.at.place()),
         };
@@ -194,7 +229,10 @@ mod tests {
     }
 
     fn needs<'a>(found: impl IntoIterator<Item = (&'a Unit, &'a Need)>) -> String {
-        found.into_iter().map(|(unit, need)| format!("{}:{}", unit.id, need.unit)).join(" ")
+        found
+            .into_iter()
+            .map(|(unit, need)| format!("{}:{}", unit.id, need.unit))
+            .join(" ")
     }
 
     #[test]
@@ -204,11 +242,23 @@ mod tests {
         for (found, expected) in [
             (needs(graph.dependents(&a)), "b:a c:a"),
             (needs(graph.dependents(&gone)), ""),
-            (needs(graph.downstream([&a], Along::EveryNeed)), "b:a c:a d:b e:b f:d"),
-            (needs(graph.downstream([&a], Along::ConsumedOutputs)), "c:a d:c f:d"),
-            (needs(graph.downstream([&a, &c], Along::EveryNeed)), "b:a d:c e:b f:d"),
+            (
+                needs(graph.downstream([&a], Along::EveryNeed)),
+                "b:a c:a d:b e:b f:d",
+            ),
+            (
+                needs(graph.downstream([&a], Along::ConsumedOutputs)),
+                "c:a d:c f:d",
+            ),
+            (
+                needs(graph.downstream([&a, &c], Along::EveryNeed)),
+                "b:a d:c e:b f:d",
+            ),
             (ids(graph.upstream(&f, |_| true)), "e d b c a"),
-            (ids(graph.upstream(&f, |unit| unit.id.as_str() != "d")), "e b a"),
+            (
+                ids(graph.upstream(&f, |unit| unit.id.as_str() != "d")),
+                "e b a",
+            ),
         ] {
             assert_eq!(found, expected);
         }
@@ -218,7 +268,10 @@ mod tests {
     fn a_unit_comes_after_its_needs() {
         assert_eq!(ids(graph("a:c b c:b,gone").in_order()), "b c a");
         let with_cycle = ids(graph("a:b b:c c:b,d d").in_order());
-        assert!(["d b c a", "d c b a"].contains(&with_cycle.as_str()), "{with_cycle}");
+        assert!(
+            ["d b c a", "d c b a"].contains(&with_cycle.as_str()),
+            "{with_cycle}"
+        );
     }
 
     #[test]
@@ -229,16 +282,29 @@ mod tests {
             ("a:c b:d,c c:b d e:b", "c:b b:c"),
             ("a:b b:a c:d d:c", "a:b b:a, c:d d:c"),
         ] {
-            assert_eq!(graph(text).cycles().into_iter().map(needs).join(", "), expected, "{text}");
+            assert_eq!(
+                graph(text).cycles().into_iter().map(needs).join(", "),
+                expected,
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn a_long_chain_does_not_overflow_the_stack() {
-        let graph = graph(&(0..30_000).map(|number| format!("{number}:{}", number + 1)).join(" "));
+        let graph = graph(
+            &(0..30_000)
+                .map(|number| format!("{number}:{}", number + 1))
+                .join(" "),
+        );
         assert_eq!(graph.in_order().len(), 30_000);
         assert_eq!(graph.upstream(&UnitId::new("0"), |_| true).len(), 29_999);
-        assert_eq!(graph.downstream([&UnitId::new("29999")], Along::EveryNeed).len(), 29_999);
+        assert_eq!(
+            graph
+                .downstream([&UnitId::new("29999")], Along::EveryNeed)
+                .len(),
+            29_999
+        );
         assert!(graph.cycles().is_empty());
     }
 }

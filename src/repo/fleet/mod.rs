@@ -80,7 +80,12 @@ impl Fleet {
     }
 
     /// Gives the same as `load`, and takes over the units that are as in `earlier`.
-    pub fn load_after(earlier: Option<&Self>, tree: &Arc<Tree>, config: Arc<Config>, cache: &FleetCache) -> Self {
+    pub fn load_after(
+        earlier: Option<&Self>,
+        tree: &Arc<Tree>,
+        config: Arc<Config>,
+        cache: &FleetCache,
+    ) -> Self {
         let (tree, stack_files) = StackFiles::expand(tree, &config, &cache.code);
         let mut problems = Vec::new();
         let clusters = load_clusters(&tree, &config, cache, &mut problems);
@@ -89,7 +94,12 @@ impl Fleet {
         let analyser = Analyser::new(&tree, &cache.code, &config);
         let mut drafts = stages::drafts(&analyser, &clusters, &cache.clusters, &mut problems);
         let mut left_out = LeftOut::default();
-        drafts.extend(stacks::drafts(&analyser, &stack_files.sources, &mut problems, &mut left_out));
+        drafts.extend(stacks::drafts(
+            &analyser,
+            &stack_files.sources,
+            &mut problems,
+            &mut left_out,
+        ));
         problems.extend(stack_files.problems);
         let mut units = finish_drafts(drafts, earlier, &analyser, &mut problems);
         problems.extend(remote_states::connect(&analyser, &mut units));
@@ -99,7 +109,10 @@ impl Fleet {
             unread_var_files: unread_var_files(&tree, &config, &units),
             tree,
             config,
-            clusters: clusters.into_iter().map(|cluster| (cluster.id.clone(), cluster)).collect(),
+            clusters: clusters
+                .into_iter()
+                .map(|cluster| (cluster.id.clone(), cluster))
+                .collect(),
             units,
             left_out,
             unreadable_stacks: stack_files.unreadable,
@@ -114,17 +127,37 @@ impl Fleet {
 
     /// Whether `from_scratch` names the unit or its cluster.
     pub fn is_from_scratch(&self, unit: &Unit) -> bool {
-        let names = [Some(unit.id.as_str()), unit.cluster.as_ref().map(|cluster| cluster.id.as_str())];
-        names.into_iter().flatten().any(|name| self.config.from_scratch.iter().any(|glob| glob.is_match(name)))
+        let names = [
+            Some(unit.id.as_str()),
+            unit.cluster.as_ref().map(|cluster| cluster.id.as_str()),
+        ];
+        names.into_iter().flatten().any(|name| {
+            self.config
+                .from_scratch
+                .iter()
+                .any(|glob| glob.is_match(name))
+        })
     }
 
     /// The environment variables that the unit's wave sets. A list or a map becomes JSON, as `TF_VAR_` takes it.
-    pub fn wave_env(&self, unit: &Unit, template_env: &TemplateEnv) -> Result<BTreeMap<String, String>, Problem> {
-        let Some(wave) = self.config.wave(unit.wave).filter(|wave| wave.env.entries().next().is_some()) else {
+    pub fn wave_env(
+        &self,
+        unit: &Unit,
+        template_env: &TemplateEnv,
+    ) -> Result<BTreeMap<String, String>, Problem> {
+        let Some(wave) = self
+            .config
+            .wave(unit.wave)
+            .filter(|wave| wave.env.entries().next().is_some())
+        else {
             return Ok(BTreeMap::new());
         };
         let env = unit.render(&wave.env, &unit.scope.clone().within(template_env))?;
-        let text = |value: &Value| value.as_str().map_or_else(|| serde_json::json!(value).to_string(), str::to_owned);
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| serde_json::json!(value).to_string(), str::to_owned)
+        };
         Ok(env
             .entries()
             .filter(|(_, value)| !value.is_null())
@@ -134,8 +167,16 @@ impl Fleet {
 
     /// `unit` under its old id, if `earlier` has the old id and not the new one.
     pub fn moved_from<'a>(&self, unit: &Unit, earlier: &'a Self) -> Option<&'a Unit> {
-        let old = self.moves.from(&unit.id).iter().find_map(|old_id| earlier.units.get(old_id))?;
-        if earlier.units.contains_key(&unit.id) { None } else { Some(old) }
+        let old = self
+            .moves
+            .from(&unit.id)
+            .iter()
+            .find_map(|old_id| earlier.units.get(old_id))?;
+        if earlier.units.contains_key(&unit.id) {
+            None
+        } else {
+            Some(old)
+        }
     }
 
     pub fn wrapper(&self, unit: &Unit) -> &[String] {
@@ -151,14 +192,30 @@ impl Fleet {
     pub fn upstreams_sharing_files<'a>(&'a self, unit: &'a Unit) -> Vec<&'a UnitId> {
         let cluster_id = unit.cluster.as_ref().map(|cluster| &cluster.id);
         let may_share = |other: &Unit| {
-            other.root != unit.root && other.cluster.as_ref().is_none_or(|cluster| Some(&cluster.id) == cluster_id)
+            other.root != unit.root
+                && other
+                    .cluster
+                    .as_ref()
+                    .is_none_or(|cluster| Some(&cluster.id) == cluster_id)
         };
-        self.graph().upstream(&unit.id, may_share).into_iter().rev().map(|upstream| &upstream.id).collect()
+        self.graph()
+            .upstream(&unit.id, may_share)
+            .into_iter()
+            .rev()
+            .map(|upstream| &upstream.id)
+            .collect()
     }
 }
 
-fn load_clusters(tree: &Tree, config: &Config, cache: &FleetCache, problems: &mut Vec<Problem>) -> Vec<Arc<Cluster>> {
-    let Some(configured) = &config.clusters else { return Vec::new() };
+fn load_clusters(
+    tree: &Tree,
+    config: &Config,
+    cache: &FleetCache,
+    problems: &mut Vec<Problem>,
+) -> Vec<Arc<Cluster>> {
+    let Some(configured) = &config.clusters else {
+        return Vec::new();
+    };
     let clusters: Vec<Arc<Cluster>> = discover::find(tree, configured)
         .par_iter()
         .map(|found| found.load(tree, configured, &cache.clusters))
@@ -166,7 +223,13 @@ fn load_clusters(tree: &Tree, config: &Config, cache: &FleetCache, problems: &mu
     problems.extend(clusters.iter().flat_map(|cluster| cluster.problems.clone()));
     if clusters.is_empty() {
         let message = format!("no cluster is found below {}", configured.path.fixed);
-        problems.push(config.at.child("clusters").place().warning(message, "add one, or correct `clusters.path`"));
+        problems.push(
+            config
+                .at
+                .child("clusters")
+                .place()
+                .warning(message, "add one, or correct `clusters.path`"),
+        );
     }
     problems.extend(discover::unread_files(tree, configured, &clusters));
     clusters
@@ -178,7 +241,10 @@ fn missing_policies(tree: &Tree, config: &Config) -> Vec<Problem> {
     for (position, folder) in config.policies.iter().enumerate() {
         if !tree.is_folder(folder) && tree.file(folder).is_none() {
             let place = config.at.child("policies").child(position).place();
-            problems.push(place.warning(format!("{folder} is not in the repository"), "correct the path"));
+            problems.push(place.warning(
+                format!("{folder} is not in the repository"),
+                "correct the path",
+            ));
         }
     }
     problems
@@ -201,7 +267,11 @@ fn finish_drafts(
         problems.extend(unit_problems);
         if let Some(other) = units.insert(unit.id.clone(), unit.clone()) {
             let message = format!("two units are called `{}`", other.id);
-            problems.push(unit.config.at.error(message, "rename the stage, or one of the folders"));
+            problems.push(
+                unit.config
+                    .at
+                    .error(message, "rename the stage, or one of the folders"),
+            );
         }
     }
     units
@@ -221,8 +291,13 @@ fn unread_var_files(
             .collect()
     });
     let is_var_file = |file: &RepoPath| file.name().trim_end_matches(".json").ends_with(".tfvars");
-    let is_excluded =
-        |file: &RepoPath| config.stacks.iter().flat_map(|stack| &stack.exclude).any(|glob| glob.covers(file));
+    let is_excluded = |file: &RepoPath| {
+        config
+            .stacks
+            .iter()
+            .flat_map(|stack| &stack.exclude)
+            .any(|glob| glob.covers(file))
+    };
     tree.under(&config.home)
         .filter(|file| is_var_file(file) && !is_excluded(file) && !read_files.contains(file))
         .map(|file| (file.clone(), tree.digest(file)))

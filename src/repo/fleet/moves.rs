@@ -25,7 +25,11 @@ impl Moves {
         for new in units.keys() {
             for (old, _) in earlier_ids(entries, new, |id| units.contains_key(id)) {
                 if !units.contains_key(&old) {
-                    moves.earlier.entry(new.clone()).or_default().push(old.clone());
+                    moves
+                        .earlier
+                        .entry(new.clone())
+                        .or_default()
+                        .push(old.clone());
                     moves.later.entry(old).or_insert_with(|| new.clone());
                 }
             }

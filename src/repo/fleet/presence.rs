@@ -15,27 +15,46 @@ impl Fleet {
     pub fn has_removed(&self, id: &UnitId) -> bool {
         !self.units.contains_key(id)
             && !self.excludes(id)
-            && !self.folders_of(id).any(|folder| self.may_be_a_stack(&folder))
+            && !self
+                .folders_of(id)
+                .any(|folder| self.may_be_a_stack(&folder))
             && !self.may_be_a_cluster(without_suffix(id))
             && !self.may_have_a_file(id)
     }
 
     /// Whether `id` is of a stage with `each`, and its file may exist without being read.
     fn may_have_a_file(&self, id: &UnitId) -> bool {
-        let Some((stage_name, _)) = id.as_str().split_once(':') else { return false };
-        let Some(stage) = self.config.stage(&StageName::new(stage_name)) else { return false };
-        let Some(pattern) = &stage.each else { return false };
+        let Some((stage_name, _)) = id.as_str().split_once(':') else {
+            return false;
+        };
+        let Some(stage) = self.config.stage(&StageName::new(stage_name)) else {
+            return false;
+        };
+        let Some(pattern) = &stage.each else {
+            return false;
+        };
         self.is_out_of_sight(&pattern.fixed)
-            || each::misnamed(&self.tree, pattern).any(|(_, meant)| meant.unit_id(&stage.name) == *id)
+            || each::misnamed(&self.tree, pattern)
+                .any(|(_, meant)| meant.unit_id(&stage.name) == *id)
     }
 
     /// The cluster that a removed unit was a stage of, or else the unit itself.
     pub fn cluster_of_removed<'a>(&self, id: &'a UnitId) -> &'a str {
-        let is_a_stack = self
-            .folders_of(id)
-            .any(|folder| self.config.stacks.iter().any(|stack| stack.path.captures(&folder).is_some()));
-        let is_of_each = self.config.stage(&StageName::new(without_suffix(id))).is_some();
-        if is_a_stack || is_of_each { id.as_str() } else { without_suffix(id) }
+        let is_a_stack = self.folders_of(id).any(|folder| {
+            self.config
+                .stacks
+                .iter()
+                .any(|stack| stack.path.captures(&folder).is_some())
+        });
+        let is_of_each = self
+            .config
+            .stage(&StageName::new(without_suffix(id)))
+            .is_some();
+        if is_a_stack || is_of_each {
+            id.as_str()
+        } else {
+            without_suffix(id)
+        }
     }
 
     /// Whether a stack's `exclude` leaves the unit out.
@@ -47,12 +66,16 @@ impl Fleet {
 
     /// The folders that `id` may name: with and without its `:suffix`, since a folder's name may itself hold a colon.
     pub(super) fn folders_of(&self, id: &UnitId) -> impl Iterator<Item = RepoPath> {
-        [id.as_str(), without_suffix(id)].into_iter().filter_map(|folder| self.config.home.join(folder))
+        [id.as_str(), without_suffix(id)]
+            .into_iter()
+            .filter_map(|folder| self.config.home.join(folder))
     }
 
     fn may_be_a_stack(&self, folder: &RepoPath) -> bool {
         self.left_out.unreadable.contains(folder)
-            || folder.ancestors().any(|above| self.unreadable_stacks.contains(&above))
+            || folder
+                .ancestors()
+                .any(|above| self.unreadable_stacks.contains(&above))
             || self.is_out_of_sight(folder)
     }
 
@@ -60,11 +83,22 @@ impl Fleet {
         if self.clusters.contains_key(&ClusterId::new(id)) {
             return false;
         }
-        let Some(config) = &self.config.clusters else { return false };
+        let Some(config) = &self.config.clusters else {
+            return false;
+        };
         let base = discover::base(&self.tree, config);
-        let Some(folder) = base.join(id) else { return false };
-        let holder = if config.named_by_folder { folder.clone() } else { folder.parent() };
-        let mut misnamed = self.tree.inside(&holder).filter_map(|file| discover::misnamed(file, &base, config));
+        let Some(folder) = base.join(id) else {
+            return false;
+        };
+        let holder = if config.named_by_folder {
+            folder.clone()
+        } else {
+            folder.parent()
+        };
+        let mut misnamed = self
+            .tree
+            .inside(&holder)
+            .filter_map(|file| discover::misnamed(file, &base, config));
         self.is_out_of_sight(&folder) || misnamed.any(|cluster| cluster.id.as_str() == id)
     }
 
@@ -72,12 +106,19 @@ impl Fleet {
     /// and the folder is gone from its target.
     fn is_out_of_sight(&self, folder: &RepoPath) -> bool {
         let resolved = self.tree.resolve(folder);
-        let is_submodule = resolved.through.iter().any(|entry| self.tree.kind(entry) == Some(FileKind::Submodule));
-        is_submodule || !resolved.through.is_empty() && (resolved.path.is_none() || self.tree.is_folder(folder))
+        let is_submodule = resolved
+            .through
+            .iter()
+            .any(|entry| self.tree.kind(entry) == Some(FileKind::Submodule));
+        is_submodule
+            || !resolved.through.is_empty()
+                && (resolved.path.is_none() || self.tree.is_folder(folder))
     }
 }
 
 /// The id without its `:stage` or `:variant`.
 pub(super) fn without_suffix(id: &UnitId) -> &str {
-    id.as_str().rsplit_once(':').map_or(id.as_str(), |(start, _)| start)
+    id.as_str()
+        .rsplit_once(':')
+        .map_or(id.as_str(), |(start, _)| start)
 }

@@ -30,25 +30,46 @@ type UnitsById = BTreeMap<UnitId, Unit>;
 
 pub fn connect(analyser: &Analyser<'_>, units: &mut UnitsById) -> Vec<Problem> {
     // A stage that has `needs` has been given its order.
-    let is_reader = |unit: &&Unit| unit.code.reads_remote_state && (unit.stage.is_none() || unit.needs.is_empty());
+    let is_reader = |unit: &&Unit| {
+        unit.code.reads_remote_state && (unit.stage.is_none() || unit.needs.is_empty())
+    };
     let readers = units.values().filter(is_reader).collect_vec();
     if readers.is_empty() {
         return Vec::new();
     }
-    let places: Vec<_> = units.par_iter().filter_map(|(id, unit)| Some((StatePlace::of(unit)?, id))).collect();
+    let places: Vec<_> = units
+        .par_iter()
+        .filter_map(|(id, unit)| Some((StatePlace::of(unit)?, id)))
+        .collect();
     let by_name = places.iter().into_group_map_by(|(place, _)| &place.name);
     let owner = |read: Option<StatePlace>| {
         let read = read?;
-        let alike = by_name.get(&read.name)?.iter().filter(|(place, _)| place.may_be(&read));
+        let alike = by_name
+            .get(&read.name)?
+            .iter()
+            .filter(|(place, _)| place.may_be(&read));
         alike.exactly_one().ok().map(|(_, id)| (*id).clone())
     };
-    let owners = |unit: &&Unit| (unit.id.clone(), states_read(analyser, unit).into_iter().map(owner).collect_vec());
+    let owners = |unit: &&Unit| {
+        (
+            unit.id.clone(),
+            states_read(analyser, unit)
+                .into_iter()
+                .map(owner)
+                .collect_vec(),
+        )
+    };
     let found: Vec<_> = readers.par_iter().map(owners).collect();
 
     let mut problems = Vec::new();
     for (id, owners) in found {
         let is_known = !owners.is_empty() && owners.iter().all(Option::is_some);
-        for owner in owners.into_iter().flatten().unique().filter(|owner| *owner != id) {
+        for owner in owners
+            .into_iter()
+            .flatten()
+            .unique()
+            .filter(|owner| *owner != id)
+        {
             let unit = &units[&id];
             if unit.needs.iter().any(|need| need.unit == owner) || is_not_after(unit, &owner) {
                 continue;
@@ -75,9 +96,15 @@ pub fn connect(analyser: &Analyser<'_>, units: &mut UnitsById) -> Vec<Problem> {
 }
 
 fn is_not_after(unit: &Unit, other: &UnitId) -> bool {
-    let mut globs = unit.config.not_after.iter().filter_map(|text| wildcard(&fill(text, &unit.captures)).ok());
+    let mut globs = unit
+        .config
+        .not_after
+        .iter()
+        .filter_map(|text| wildcard(&fill(text, &unit.captures)).ok());
     let folder = other.as_str().rsplit_once(':').map(|(folder, _)| folder);
-    globs.any(|glob| glob.is_match(other.as_str()) || folder.is_some_and(|folder| glob.is_match(folder)))
+    globs.any(|glob| {
+        glob.is_match(other.as_str()) || folder.is_some_and(|folder| glob.is_match(folder))
+    })
 }
 
 /// Why `reader` cannot come after `owner`.
@@ -102,15 +129,41 @@ fn obstacle(units: &UnitsById, reader: &Unit, owner: &Unit) -> Option<&'static s
 
 /// The place of each state that `unit` reads. `None` stands for a state whose place cannot be worked out.
 fn states_read(analyser: &Analyser<'_>, unit: &Unit) -> Vec<Option<StatePlace>> {
-    let unknown = unit.passed_variables().chain(unit.config.external_vars.iter().map(String::as_str));
-    let mut variables: Fields = unit.code.terragrunt.iter().flat_map(|settings| settings.inputs.clone()).collect();
+    let unknown = unit
+        .passed_variables()
+        .chain(unit.config.external_vars.iter().map(String::as_str));
+    let mut variables: Fields = unit
+        .code
+        .terragrunt
+        .iter()
+        .flat_map(|settings| settings.inputs.clone())
+        .collect();
     variables.extend(unknown.map(|name| (name.into(), Partial::Unknown)));
     let in_files = unit.code.auto_variables.iter().chain(&unit.assigned);
     variables.extend(in_files.map(|(name, (value, _))| (name.as_str().into(), value.clone())));
-    variables.extend(unit.variables.entries().map(|(name, value)| (name.into(), value.into())));
-    let workspace = unit.settings.get("workspace").filter(|name| !name.is_null());
+    variables.extend(
+        unit.variables
+            .entries()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    let workspace = unit
+        .settings
+        .get("workspace")
+        .filter(|name| !name.is_null());
     let workspace = workspace.map_or(Partial::text("default"), Partial::from);
-    let of_source =
-        |source| terraform::remote_states(&analyser.reader(), source, unit.tool, &variables, workspace.clone());
-    unit.code.sources.iter().flat_map(of_source).map(|state| StatePlace::read_by(&state, &unit.root)).collect()
+    let of_source = |source| {
+        terraform::remote_states(
+            &analyser.reader(),
+            source,
+            unit.tool,
+            &variables,
+            workspace.clone(),
+        )
+    };
+    unit.code
+        .sources
+        .iter()
+        .flat_map(of_source)
+        .map(|state| StatePlace::read_by(&state, &unit.root))
+        .collect()
 }

@@ -29,14 +29,23 @@ impl Unit {
 
     /// `None` for a setting that cannot be rendered yet. Its secrets are added when the unit runs.
     fn render_early(&self, setting: &Setting, template_env: &TemplateEnv) -> Option<Value> {
-        setting.render(&self.scope.clone().within(template_env)).ok().flatten()
+        setting
+            .render(&self.scope.clone().within(template_env))
+            .ok()
+            .flatten()
     }
 
     fn add_variable_secrets(&self, template_env: &TemplateEnv, scrubber: &mut Scrubber) {
         for (name, variable) in self.secret_variables() {
             let assignments = [&self.assigned, &self.code.auto_variables];
-            let in_files = assignments.into_iter().filter_map(|assignments| Some(&assignments.get(name)?.0));
-            let inputs = self.code.terragrunt.iter().filter_map(|settings| settings.inputs.get(name.as_str()));
+            let in_files = assignments
+                .into_iter()
+                .filter_map(|assignments| Some(&assignments.get(name)?.0));
+            let inputs = self
+                .code
+                .terragrunt
+                .iter()
+                .filter_map(|settings| settings.inputs.get(name.as_str()));
             for value in in_files.chain(inputs).chain(&variable.default) {
                 scrubber.add_json(&json!(value.to_value(32)));
             }
@@ -64,7 +73,9 @@ impl Unit {
             if !is_credential(name) && !may_be_url(name) {
                 continue;
             }
-            let Some(value) = self.render_early(setting, template_env) else { continue };
+            let Some(value) = self.render_early(setting, template_env) else {
+                continue;
+            };
             add_url_secrets(value.as_str().unwrap_or_default(), scrubber);
             if is_credential(name) {
                 scrubber.add_json(&json!(value));
@@ -77,7 +88,9 @@ impl Unit {
 fn add_url_secrets(url: &str, scrubber: &mut Scrubber) {
     scrubber.add_password_in(url);
     // A signed URL has its key in the query. Short values, as in `sslmode=require`, are not secrets.
-    let Some((_, query)) = url.split_once('?') else { return };
+    let Some((_, query)) = url.split_once('?') else {
+        return;
+    };
     for pair in query.split('&') {
         if let Some((_, value)) = pair.split_once('=')
             && value.len() >= 12
@@ -89,7 +102,11 @@ fn add_url_secrets(url: &str, scrubber: &mut Scrubber) {
 
 /// An error may quote just one of the environment variables that a secret setting is built from.
 fn add_env_parts(setting: &Setting, template_env: &TemplateEnv, scrubber: &mut Scrubber) {
-    for read in setting.templates().into_iter().flat_map(|written| &written.template.reads) {
+    for read in setting
+        .templates()
+        .into_iter()
+        .flat_map(|written| &written.template.reads)
+    {
         if read.path.starts("env")
             && let Some(name) = read.path.get(1)
             && let Some(part) = template_env.env(name)
@@ -103,7 +120,12 @@ fn add_env_parts(setting: &Setting, template_env: &TemplateEnv, scrubber: &mut S
 impl Fleet {
     /// Adds the secrets of every unit, selected or not: a value that one unit marks sensitive may be unmarked in another.
     pub fn add_secrets(&self, template_env: &TemplateEnv, scrubber: &mut Scrubber) {
-        for name in self.config.waves.iter().flat_map(|wave| wave.secret_variables()) {
+        for name in self
+            .config
+            .waves
+            .iter()
+            .flat_map(|wave| wave.secret_variables())
+        {
             if let Some(value) = template_env.env(name) {
                 scrubber.add(value);
             }
@@ -127,22 +149,42 @@ impl Fleet {
 
     /// The doc paths that feed a sensitive variable or a backend credential, or are linked to such a path by `derive`.
     pub fn secret_doc_paths(&self) -> BTreeSet<KeyPath> {
-        let one_unit_per_config = self.units.values().unique_by(|unit| Arc::as_ptr(&unit.config));
+        let one_unit_per_config = self
+            .units
+            .values()
+            .unique_by(|unit| Arc::as_ptr(&unit.config));
         let settings = one_unit_per_config.flat_map(|unit| {
-            let variables = unit.secret_variables().filter_map(|(name, _)| unit.config.vars.get(name));
-            let credentials = unit.config.backend.entries().filter(|(name, _)| is_credential(name));
+            let variables = unit
+                .secret_variables()
+                .filter_map(|(name, _)| unit.config.vars.get(name));
+            let credentials = unit
+                .config
+                .backend
+                .entries()
+                .filter(|(name, _)| is_credential(name));
             variables.chain(credentials.map(|(_, setting)| setting))
         });
-        let reads = settings.flat_map(Setting::templates).flat_map(|written| &written.template.reads);
+        let reads = settings
+            .flat_map(Setting::templates)
+            .flat_map(|written| &written.template.reads);
         let mut paths: BTreeSet<KeyPath> = reads.filter_map(|read| doc_path(&read.path)).collect();
-        let derivations = || self.config.clusters.iter().flat_map(|clusters| &clusters.derive);
+        let derivations = || {
+            self.config
+                .clusters
+                .iter()
+                .flat_map(|clusters| &clusters.derive)
+        };
         for derivation in derivations().rev() {
             if paths.iter().any(|path| path.overlaps(&derivation.target)) {
                 paths.extend(derivation.reads());
             }
         }
         for derivation in derivations() {
-            if derivation.reads().iter().any(|read| paths.iter().any(|path| path.overlaps(read))) {
+            if derivation
+                .reads()
+                .iter()
+                .any(|read| paths.iter().any(|path| path.overlaps(read)))
+            {
                 paths.insert(derivation.target.clone());
             }
         }

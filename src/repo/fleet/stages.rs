@@ -55,8 +55,15 @@ pub fn drafts(
 ) -> Vec<Draft> {
     let docs = Value::list(clusters.iter().map(|cluster| cluster.doc.clone()));
     let stages = &analyser.config.stages;
-    let files: EachFiles<'_> =
-        stages.iter().map(|stage| (&stage.name, each::files(analyser.tree, stage, cache, problems))).collect();
+    let files: EachFiles<'_> = stages
+        .iter()
+        .map(|stage| {
+            (
+                &stage.name,
+                each::files(analyser.tree, stage, cache, problems),
+            )
+        })
+        .collect();
     let mut drafts = Vec::with_capacity(clusters.len() * stages.len());
     for stage in stages {
         problems.extend(missing_root(analyser, stage));
@@ -65,13 +72,20 @@ pub fn drafts(
         let unit_config = with_spread(stage, &code, problems);
         let subjects: Vec<StageSubject<'_>> = match stage.scope {
             Runs::Cluster => clusters.iter().map(StageSubject::Cluster).collect(),
-            Runs::Fleet if stage.each.is_some() => files[&stage.name].iter().map(StageSubject::File).collect(),
+            Runs::Fleet if stage.each.is_some() => {
+                files[&stage.name].iter().map(StageSubject::File).collect()
+            }
             Runs::Fleet => vec![StageSubject::Fleet],
         };
         let draft = |(subject, problems): (StageSubject<'_>, &mut Vec<Problem>)| {
             let mut needs = Vec::with_capacity(stage_needs.len());
             for stage_need in &stage_needs {
-                needs.extend(stage_need.needs(subject, clusters, code.reads_remote_state, problems));
+                needs.extend(stage_need.needs(
+                    subject,
+                    clusters,
+                    code.reads_remote_state,
+                    problems,
+                ));
             }
             let of_the_fleet = || Scope::of(None).with("clusters", docs.clone());
             let scope = match subject {
@@ -97,11 +111,21 @@ pub fn drafts(
                 needs,
             }
         };
-        let mut problems_by_subject: Vec<Vec<Problem>> = subjects.iter().map(|_| Vec::new()).collect();
-        drafts.par_extend(subjects.into_par_iter().zip(&mut problems_by_subject).map(draft));
+        let mut problems_by_subject: Vec<Vec<Problem>> =
+            subjects.iter().map(|_| Vec::new()).collect();
+        drafts.par_extend(
+            subjects
+                .into_par_iter()
+                .zip(&mut problems_by_subject)
+                .map(draft),
+        );
         problems.extend(problems_by_subject.into_iter().flatten());
     }
-    if stages.iter().any(|stage| stage.when.is_some()) { without_skipped(drafts, problems) } else { drafts }
+    if stages.iter().any(|stage| stage.when.is_some()) {
+        without_skipped(drafts, problems)
+    } else {
+        drafts
+    }
 }
 
 impl<'a> StageSubject<'a> {
@@ -122,11 +146,19 @@ impl<'a> StageSubject<'a> {
     }
 
     fn cluster(self) -> Option<&'a Arc<Cluster>> {
-        if let Self::Cluster(cluster) = self { Some(cluster) } else { None }
+        if let Self::Cluster(cluster) = self {
+            Some(cluster)
+        } else {
+            None
+        }
     }
 
     fn file(self) -> Option<&'a Arc<EachFile>> {
-        if let Self::File(file) = self { Some(file) } else { None }
+        if let Self::File(file) = self {
+            Some(file)
+        } else {
+            None
+        }
     }
 
     fn captures(self) -> Arc<Captures> {
@@ -150,18 +182,38 @@ impl<'a> StageSubject<'a> {
 /// The stage's config, with a template added to `vars` for each variable that `spread` may feed.
 fn with_spread(stage: &Stage, code: &Code, problems: &mut Vec<Problem>) -> Arc<UnitConfig> {
     let config = &stage.config;
-    let Some(path) = &stage.spread else { return config.clone() };
+    let Some(path) = &stage.spread else {
+        return config.clone();
+    };
     let at = config.at.child("spread");
     if code.module.is_none() && code.problems.is_empty() {
-        problems.push(at.error("the root's variables cannot be read from this repository", "list them in `vars`"));
+        problems.push(at.error(
+            "the root's variables cannot be read from this repository",
+            "list them in `vars`",
+        ));
     }
-    let declared = code.module.iter().flat_map(|module| module.variables.keys());
-    let spread = declared.filter(|name| config.vars.get(name).is_none()).map(|name| {
-        let written = WrittenTemplate { template: Template::optional(path.child(name)), at: at.clone() };
-        (name.clone(), Setting::Template(Arc::new(written)))
-    });
-    let vars = config.vars.entries().map(|(name, setting)| (name.to_owned(), setting.clone())).chain(spread);
-    Arc::new(UnitConfig { vars: Setting::Map(vars.collect()), ..UnitConfig::clone(config) })
+    let declared = code
+        .module
+        .iter()
+        .flat_map(|module| module.variables.keys());
+    let spread = declared
+        .filter(|name| config.vars.get(name).is_none())
+        .map(|name| {
+            let written = WrittenTemplate {
+                template: Template::optional(path.child(name)),
+                at: at.clone(),
+            };
+            (name.clone(), Setting::Template(Arc::new(written)))
+        });
+    let vars = config
+        .vars
+        .entries()
+        .map(|(name, setting)| (name.to_owned(), setting.clone()))
+        .chain(spread);
+    Arc::new(UnitConfig {
+        vars: Setting::Map(vars.collect()),
+        ..UnitConfig::clone(config)
+    })
 }
 
 /// Drops the units whose `when` is false. A unit that needed one still runs after the dropped unit's own needs.
@@ -180,11 +232,19 @@ fn without_skipped(drafts: Vec<Draft>, problems: &mut Vec<Problem>) -> Vec<Draft
     }
     for draft in &mut kept {
         let mut seen = BTreeSet::new();
-        while let Some(position) = draft.needs.iter().position(|need| skipped.contains_key(&need.unit)) {
+        while let Some(position) = draft
+            .needs
+            .iter()
+            .position(|need| skipped.contains_key(&need.unit))
+        {
             let gone = draft.needs.remove(position).unit;
             if seen.insert(gone.clone()) {
                 for need in &skipped[&gone] {
-                    draft.needs.push(Need { used: OutputNames::nothing(), link: Link::State, ..need.clone() });
+                    draft.needs.push(Need {
+                        used: OutputNames::nothing(),
+                        link: Link::State,
+                        ..need.clone()
+                    });
                 }
             }
         }
@@ -194,7 +254,9 @@ fn without_skipped(drafts: Vec<Draft>, problems: &mut Vec<Problem>) -> Vec<Draft
 
 /// A unit whose `when` cannot be evaluated is kept, with a problem.
 fn is_skipped(draft: &Draft, problems: &mut Vec<Problem>) -> bool {
-    let Some(when) = draft.stage.as_ref().and_then(|stage| stage.when.as_ref()) else { return false };
+    let Some(when) = draft.stage.as_ref().and_then(|stage| stage.when.as_ref()) else {
+        return false;
+    };
     match when.holds(&draft.scope) {
         Ok(holds) => !holds,
         Err(failure) => {
@@ -207,7 +269,10 @@ fn is_skipped(draft: &Draft, problems: &mut Vec<Problem>) -> bool {
 fn missing_root(analyser: &Analyser<'_>, stage: &Stage) -> Option<Problem> {
     let tree = analyser.tree;
     let tool = stage.config.tool;
-    let root = tree.resolve(&stage.root).path.unwrap_or_else(|| stage.root.clone());
+    let root = tree
+        .resolve(&stage.root)
+        .path
+        .unwrap_or_else(|| stage.root.clone());
     let has_code = match tool {
         Tool::Terragrunt => terragrunt::config_file(tree, &root).is_some(),
         _ => !code_files(tree, &root, tool).is_empty(),
@@ -215,9 +280,19 @@ fn missing_root(analyser: &Analyser<'_>, stage: &Stage) -> Option<Problem> {
     if has_code || tree.submodule(&root).is_some() {
         return None;
     }
-    let wanted = if tool == Tool::Terragrunt { "terragrunt.hcl" } else { "Terraform code" };
+    let wanted = if tool == Tool::Terragrunt {
+        "terragrunt.hcl"
+    } else {
+        "Terraform code"
+    };
     let fix = "correct the path; it starts from this file's folder";
-    Some(stage.config.at.child("root").error(format!("{} holds no {wanted}", stage.root), fix))
+    Some(
+        stage
+            .config
+            .at
+            .child("root")
+            .error(format!("{} holds no {wanted}", stage.root), fix),
+    )
 }
 
 /// One entry of a stage's `needs`, worked out as far as it is the same for every cluster.
@@ -245,8 +320,13 @@ fn stage_needs<'a>(
     code: &Code,
     files: &'a EachFiles<'_>,
 ) -> Vec<ResolvedNeed<'a>> {
-    let declared = code.module.iter().flat_map(|module| module.variables.keys());
-    let unset: Vec<&String> = declared.filter(|name| stage.config.vars.get(name).is_none()).collect();
+    let declared = code
+        .module
+        .iter()
+        .flat_map(|module| module.variables.keys());
+    let unset: Vec<&String> = declared
+        .filter(|name| stage.config.vars.get(name).is_none())
+        .collect();
     // The stage that a need names, and the unset variables for which that stage has an output.
     let offered = |need: &config::StageNeed| -> Option<(&'a Stage, BTreeSet<String>)> {
         let upstream = analyser.config.stage(&need.stage)?;
@@ -255,17 +335,32 @@ fn stage_needs<'a>(
             return Some((upstream, BTreeSet::new()));
         }
         let is_output = |name: &&String| {
-            upstream_code.module.as_ref().is_none_or(|module| module.outputs().any(|output| output == *name))
+            upstream_code
+                .module
+                .as_ref()
+                .is_none_or(|module| module.outputs().any(|output| output == *name))
         };
-        Some((upstream, unset.iter().copied().filter(is_output).cloned().collect()))
+        Some((
+            upstream,
+            unset.iter().copied().filter(is_output).cloned().collect(),
+        ))
     };
     // If two needs have an output of the same name, the one without `of` (the cluster's own) feeds the variable.
-    let fed_without_of: BTreeSet<String> =
-        stage.needs.iter().filter(|need| need.of.is_none()).filter_map(offered).flat_map(|(_, names)| names).collect();
+    let fed_without_of: BTreeSet<String> = stage
+        .needs
+        .iter()
+        .filter(|need| need.of.is_none())
+        .filter_map(offered)
+        .flat_map(|(_, names)| names)
+        .collect();
     let mut stage_needs = Vec::new();
     for need in &stage.needs {
-        let Some((upstream, mut variables)) = offered(need) else { continue };
-        let Some(files) = files.get(&upstream.name) else { continue };
+        let Some((upstream, mut variables)) = offered(need) else {
+            continue;
+        };
+        let Some(files) = files.get(&upstream.name) else {
+            continue;
+        };
         if need.of.is_some() {
             variables.retain(|name| !fed_without_of.contains(name));
         }
@@ -296,14 +391,28 @@ fn needs_many(stage: &Stage, need: &config::StageNeed, upstream: &Stage) -> bool
 }
 
 /// The outputs that the stage consumes through `need`: those that its `vars` read, and those that feed `variables`.
-fn used_outputs(stage: &Stage, need: &config::StageNeed, is_many: bool, variables: &BTreeSet<String>) -> OutputNames {
+fn used_outputs(
+    stage: &Stage,
+    need: &config::StageNeed,
+    is_many: bool,
+    variables: &BTreeSet<String>,
+) -> OutputNames {
     // The path is `needs.ALIAS.OUTPUT`, or with many units `needs.ALIAS.ENTRY.OUTPUT`.
     let output_position = if is_many { 3 } else { 2 };
     let mut names = variables.clone();
-    for read in stage.config.vars.templates().into_iter().flat_map(|written| &written.template.reads) {
-        let is_of_need = read.path.starts("needs") && read.path.get(1).is_none_or(|alias| *alias == need.alias);
+    for read in stage
+        .config
+        .vars
+        .templates()
+        .into_iter()
+        .flat_map(|written| &written.template.reads)
+    {
+        let is_of_need =
+            read.path.starts("needs") && read.path.get(1).is_none_or(|alias| *alias == need.alias);
         if is_of_need && (!read.shallow || read.path.len() > 2) {
-            let Some(name) = read.path.get(output_position) else { return OutputNames::All };
+            let Some(name) = read.path.get(output_position) else {
+                return OutputNames::All;
+            };
             names.insert(name.clone());
         }
     }
@@ -330,10 +439,21 @@ impl ResolvedNeed<'_> {
         };
         let mut needs = match (self.upstream.scope, &self.need.of) {
             (Runs::Fleet, _) if self.upstream.each.is_none() => vec![handed(StageSubject::Fleet)],
-            (Runs::Fleet, _) if self.is_many => self.files.iter().map(StageSubject::File).map(handed).collect(),
-            (Runs::Cluster, None) if self.is_many => all.iter().map(StageSubject::Cluster).map(handed).collect(),
+            (Runs::Fleet, _) if self.is_many => self
+                .files
+                .iter()
+                .map(StageSubject::File)
+                .map(handed)
+                .collect(),
+            (Runs::Cluster, None) if self.is_many => {
+                all.iter().map(StageSubject::Cluster).map(handed).collect()
+            }
             (Runs::Cluster, Some(of)) => match self.pick(of, needer, all) {
-                Ok(picked) => picked.iter().map(StageSubject::Cluster).map(handed).collect(),
+                Ok(picked) => picked
+                    .iter()
+                    .map(StageSubject::Cluster)
+                    .map(handed)
+                    .collect(),
                 Err(problem) => {
                     problems.push(problem);
                     Vec::new()
@@ -343,15 +463,26 @@ impl ResolvedNeed<'_> {
         };
         if through_state {
             for need in needs.clone() {
-                needs.push(Need { used: OutputNames::All, link: Link::State, ..need });
+                needs.push(Need {
+                    used: OutputNames::All,
+                    link: Link::State,
+                    ..need
+                });
             }
         }
         needs
     }
 
     /// The clusters for which `of` holds.
-    fn matching_clusters(&self, of: &WrittenTemplate, this: &Value, all: &[Arc<Cluster>]) -> Result<Picked, Problem> {
-        let index = self.index.get_or_init(|| Index::of(&of.template.source, all));
+    fn matching_clusters(
+        &self,
+        of: &WrittenTemplate,
+        this: &Value,
+        all: &[Arc<Cluster>],
+    ) -> Result<Picked, Problem> {
+        let index = self
+            .index
+            .get_or_init(|| Index::of(&of.template.source, all));
         let candidates = index.as_ref().and_then(|index| index.candidates(this));
         let mut picked = Vec::new();
         for position in candidates.unwrap_or_else(|| (0..all.len()).collect()) {
@@ -374,12 +505,23 @@ impl ResolvedNeed<'_> {
     ) -> Result<Option<Arc<Cluster>>, Problem> {
         let this = needer.doc();
         let mut key = Hasher::default();
-        for read in of.template.reads.iter().filter(|read| read.path.starts("this")) {
-            this.at(&read.path[1..]).unwrap_or(&Value::Null).feed(&mut key);
+        for read in of
+            .template
+            .reads
+            .iter()
+            .filter(|read| read.path.starts("this"))
+        {
+            this.at(&read.path[1..])
+                .unwrap_or(&Value::Null)
+                .feed(&mut key);
         }
-        let picked = self.picked.get(key.finish(), || self.matching_clusters(of, &this, all))?;
+        let picked = self
+            .picked
+            .get(key.finish(), || self.matching_clusters(of, &this, all))?;
         if let Some(needing_cluster) = needer.cluster()
-            && picked.iter().any(|cluster| cluster.id == needing_cluster.id)
+            && picked
+                .iter()
+                .any(|cluster| cluster.id == needing_cluster.id)
         {
             return Ok(None);
         }

@@ -128,13 +128,24 @@ impl std::ops::Deref for Fingerprinted {
 impl Draft {
     /// Whether the unit's Terragrunt config turns the unit off.
     pub fn is_excluded(&self) -> bool {
-        self.code.terragrunt.as_ref().is_some_and(|settings| settings.excluded)
+        self.code
+            .terragrunt
+            .as_ref()
+            .is_some_and(|settings| settings.excluded)
     }
 
     /// The `tool` of the unit's config, or the one that its `terraform_binary` names.
     pub fn named_tool(&self) -> Tool {
-        let binary = self.code.terragrunt.as_ref().and_then(|settings| settings.binary.as_deref());
-        if binary == Some(Tool::Terraform.program()) { Tool::Terraform } else { self.config.tool }
+        let binary = self
+            .code
+            .terragrunt
+            .as_ref()
+            .and_then(|settings| settings.binary.as_deref());
+        if binary == Some(Tool::Terraform.program()) {
+            Tool::Terraform
+        } else {
+            self.config.tool
+        }
     }
 
     pub fn blame(&self, failure: RenderFailure<'_>) -> Problem {
@@ -145,20 +156,33 @@ impl Draft {
             && let Some(key) = &failure.error.key
             && let Some(key_in_file) = key.strip_prefix(&["each".into(), "doc".into()])
         {
-            let message = format!("{}, and {} reads it", failure.error.message, failure.written.at.place());
-            return layer.source.place(&key_in_file.iter().collect()).error(message, failure.error.fix.clone());
+            let message = format!(
+                "{}, and {} reads it",
+                failure.error.message,
+                failure.written.at.place()
+            );
+            return layer
+                .source
+                .place(&key_in_file.iter().collect())
+                .error(message, failure.error.fix.clone());
         }
         failure.problem().about(&self.id)
     }
 
     /// The doc of the unit's cluster, or the content of its `each` file.
     pub fn doc(&self) -> Option<Value> {
-        self.cluster.as_ref().map(|cluster| cluster.doc.clone()).or_else(|| self.each.as_ref().map(|file| file.doc()))
+        self.cluster
+            .as_ref()
+            .map(|cluster| cluster.doc.clone())
+            .or_else(|| self.each.as_ref().map(|file| file.doc()))
     }
 
     /// A setting that is left out gives null.
     pub fn render(&self, setting: &Setting, scope: &Scope) -> Result<Value, Problem> {
-        Ok(setting.render(scope).map_err(|failure| self.blame(failure))?.unwrap_or_default())
+        Ok(setting
+            .render(scope)
+            .map_err(|failure| self.blame(failure))?
+            .unwrap_or_default())
     }
 
     pub fn variable(&self, name: &str) -> Option<&Variable> {
@@ -167,7 +191,12 @@ impl Draft {
 
     /// Whether code that we cannot see may use the variables too.
     pub fn has_unseen_code(&self) -> bool {
-        self.code.module.is_none() || self.code.terragrunt.as_ref().is_some_and(|settings| settings.generates_code)
+        self.code.module.is_none()
+            || self
+                .code
+                .terragrunt
+                .as_ref()
+                .is_some_and(|settings| settings.generates_code)
     }
 
     pub fn may_take(&self, variable: &str) -> bool {
@@ -176,10 +205,13 @@ impl Draft {
 
     /// The variables that upstream outputs feed by name.
     pub fn passed_variables(&self) -> impl Iterator<Item = &str> {
-        let sets = self
-            .needs
-            .iter()
-            .filter_map(|need| if let Link::Passed { variables, .. } = &need.link { Some(variables) } else { None });
+        let sets = self.needs.iter().filter_map(|need| {
+            if let Link::Passed { variables, .. } = &need.link {
+                Some(variables)
+            } else {
+                None
+            }
+        });
         sets.flat_map(|variables| variables.iter().map(String::as_str))
     }
 }
@@ -187,8 +219,13 @@ impl Draft {
 impl Unit {
     /// The names and ids that tell this unit from similar ones, each after the key that it has in the path or the doc.
     pub fn identifying_names(&self) -> Vec<(String, String)> {
-        let mut names: Vec<(String, String)> = Captures::clone(&self.captures).into_iter().collect();
-        let values = self.cluster.iter().filter_map(|cluster| cluster.doc.get("cluster")).flat_map(Value::entries);
+        let mut names: Vec<(String, String)> =
+            Captures::clone(&self.captures).into_iter().collect();
+        let values = self
+            .cluster
+            .iter()
+            .filter_map(|cluster| cluster.doc.get("cluster"))
+            .flat_map(Value::entries);
         for (key, value) in values {
             if key.ends_with("_id")
                 && let Some(id) = value.as_str()

@@ -10,10 +10,15 @@ pub fn code_files(tree: &Tree, folder: &RepoPath, tool: Tool) -> Vec<RepoPath> {
         if name.starts_with('.') {
             return false;
         }
-        let (plain, json) = name.strip_suffix(".json").map_or((name, ""), |plain| (plain, ".json"));
+        let (plain, json) = name
+            .strip_suffix(".json")
+            .map_or((name, ""), |plain| (plain, ".json"));
         match plain.rsplit_once('.') {
             Some((stem, "tf")) => {
-                tool != Tool::Tofu || tree.kind(&folder.child(&format!("{stem}.tofu{json}"))).is_none()
+                tool != Tool::Tofu
+                    || tree
+                        .kind(&folder.child(&format!("{stem}.tofu{json}")))
+                        .is_none()
             }
             Some((_, "tofu")) => tool != Tool::Terraform,
             _ => false,

@@ -22,14 +22,26 @@ pub fn locate(path: &str, from: &RepoPath) -> SourceLocation {
         None => (from.clone(), path),
     };
     let Some((known, rest)) = path.split_once(HOLE) else {
-        return base.join(path).map_or(SourceLocation::Outside, SourceLocation::Exact);
+        return base
+            .join(path)
+            .map_or(SourceLocation::Outside, SourceLocation::Exact);
     };
     let (folder, start) = known.split_at(known.rfind('/').map_or(0, |slash| slash + 1));
-    let Some(folder) = base.join(folder) else { return SourceLocation::Outside };
+    let Some(folder) = base.join(folder) else {
+        return SourceLocation::Outside;
+    };
     // Only the file's name is relied on: `/./` and `/../` may stand anywhere before it.
-    let end = rest.rsplit([HOLE, '/']).next().unwrap_or_default().to_owned();
+    let end = rest
+        .rsplit([HOLE, '/'])
+        .next()
+        .unwrap_or_default()
+        .to_owned();
     match rest.split('/').filter(|part| *part == "..").count() {
-        0 => SourceLocation::Somewhere { folder, start: start.to_owned(), end },
+        0 => SourceLocation::Somewhere {
+            folder,
+            start: start.to_owned(),
+            end,
+        },
         ups => SourceLocation::Somewhere {
             folder: folder.ancestors().nth(ups).unwrap_or_default(),
             start: String::new(),

@@ -78,22 +78,35 @@ fn is_evaluated_early(block: &HclBlock) -> bool {
 }
 
 fn is_override(file: &RepoPath) -> bool {
-    file.name().split('.').next().is_some_and(|stem| stem == "override" || stem.ends_with("_override"))
+    file.name()
+        .split('.')
+        .next()
+        .is_some_and(|stem| stem == "override" || stem.ends_with("_override"))
 }
 
 impl Module {
     /// Parses the module without counting its files as read.
     pub fn peek(reader: &Reader<'_>, folder: &RepoPath, tool: Tool) -> Arc<Self> {
         let tree = reader.tree;
-        let folders = reader.candidates(folder).filter_map(|folder| tree.resolve(&folder).path);
-        let mut files: Vec<RepoPath> = folders.flat_map(|folder| code_files(tree, &folder, tool)).collect();
+        let folders = reader
+            .candidates(folder)
+            .filter_map(|folder| tree.resolve(&folder).path);
+        let mut files: Vec<RepoPath> = folders
+            .flat_map(|folder| code_files(tree, &folder, tool))
+            .collect();
         files.sort_by_key(|file| (is_override(file), file.name().to_owned()));
         files.dedup_by(|later, earlier| later.name() == earlier.name());
         let mut key = Hasher::default();
         for file in &files {
-            key.add(file.as_str()).add(tree.file(file).and_then(|real| tree.digest(&real)).unwrap_or_default());
+            key.add(file.as_str()).add(
+                tree.file(file)
+                    .and_then(|real| tree.digest(&real))
+                    .unwrap_or_default(),
+            );
         }
-        reader.cache.modules.get((key.finish(), tool), || Arc::new(Self::parse(reader, files)))
+        reader.cache.modules.get((key.finish(), tool), || {
+            Arc::new(Self::parse(reader, files))
+        })
     }
 
     /// `files` must have the override files last.
@@ -112,7 +125,10 @@ impl Module {
             }
         }
         module.files = files;
-        module.reads_workspace = module.references("terraform").iter().any(|path| path.starts("workspace"));
+        module.reads_workspace = module
+            .references("terraform")
+            .iter()
+            .any(|path| path.starts("workspace"));
         module.evaluates_early = module.blocks.iter().any(is_evaluated_early);
         module.declare(&Reader::new(reader.tree, reader.cache), places);
         module
@@ -142,11 +158,21 @@ impl Module {
     fn add(&mut self, body: &Body, overrides: bool) {
         for block in &body.blocks {
             if block.kind == "locals" {
-                self.locals.extend(block.body.attributes.iter().map(|local| (local.name.clone(), local.value.clone())));
+                self.locals.extend(
+                    block
+                        .body
+                        .attributes
+                        .iter()
+                        .map(|local| (local.name.clone(), local.value.clone())),
+                );
             }
-            let is_same_block = |base: &HclBlock| base.kind == block.kind && base.labels == block.labels;
-            if overrides && let Some(base) = self.blocks.iter_mut().find(|base| is_same_block(base)) {
-                base.body.attributes.extend(block.body.attributes.iter().cloned());
+            let is_same_block =
+                |base: &HclBlock| base.kind == block.kind && base.labels == block.labels;
+            if overrides && let Some(base) = self.blocks.iter_mut().find(|base| is_same_block(base))
+            {
+                base.body
+                    .attributes
+                    .extend(block.body.attributes.iter().cloned());
                 base.body.blocks.extend(block.body.blocks.iter().cloned());
             } else {
                 self.blocks.push(block.clone());
@@ -161,7 +187,9 @@ impl Module {
         for block in self.blocks.iter().filter(|block| block.kind == "variable") {
             let name = block.label();
             let body = &block.body;
-            let uses = references.iter().filter(|path| path.is_empty() || path.starts(name));
+            let uses = references
+                .iter()
+                .filter(|path| path.is_empty() || path.starts(name));
             let variable = Variable {
                 place: places.remove(name).unwrap_or_default(),
                 kind: body
@@ -188,7 +216,9 @@ impl Module {
 
     /// False where the code shows that the output has a value: a string, a collection or a resource's attribute.
     pub fn output_may_be_null(&self, name: &str) -> bool {
-        let output = self.blocks_of("output").find(|output| output.label() == name);
+        let output = self
+            .blocks_of("output")
+            .find(|output| output.label() == name);
         match output.and_then(|output| output.body.get("value")) {
             Some(Expr::Get(base, _)) => {
                 matches!(&**base, Expr::Name(name) if ["var", "local", "module"].contains(&name.as_str()))
@@ -199,24 +229,40 @@ impl Module {
 
     /// The resource's attribute that an output is, such as `aws_vpc.main.tags.team`, if the output is nothing more.
     pub fn output_attribute(&self, name: &str) -> Option<KeyPath> {
-        let value = self.blocks_of("output").find(|output| output.label() == name)?.body.get("value")?;
-        let Expr::Get(base, steps) = value else { return None };
-        let Expr::Name(first) = &**base else { return None };
+        let value = self
+            .blocks_of("output")
+            .find(|output| output.label() == name)?
+            .body
+            .get("value")?;
+        let Expr::Get(base, steps) = value else {
+            return None;
+        };
+        let Expr::Name(first) = &**base else {
+            return None;
+        };
         let key = |step: &Accessor| match step {
             Accessor::Index(Expr::Number(position)) => Some(position.to_string()),
             Accessor::Index(Expr::Text(key)) | Accessor::Key(key) => Some(key.clone()),
             _ => None,
         };
-        [Some(first.clone())].into_iter().chain(steps.iter().map(key)).collect()
+        [Some(first.clone())]
+            .into_iter()
+            .chain(steps.iter().map(key))
+            .collect()
     }
 
     pub fn is_hosted(&self) -> bool {
-        self.backend().is_some_and(|block| block.kind == "cloud" || block.label() == "remote")
+        self.backend()
+            .is_some_and(|block| block.kind == "cloud" || block.label() == "remote")
     }
 
     /// The `backend` or `cloud` block.
     pub fn backend(&self) -> Option<&HclBlock> {
-        let settings = self.blocks_of("terraform").flat_map(|block| &block.body.blocks);
-        settings.filter(|block| block.kind == "backend" || block.kind == "cloud").last()
+        let settings = self
+            .blocks_of("terraform")
+            .flat_map(|block| &block.body.blocks);
+        settings
+            .filter(|block| block.kind == "backend" || block.kind == "cloud")
+            .last()
     }
 }

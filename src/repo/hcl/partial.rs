@@ -41,12 +41,22 @@ impl Partial {
         if text.len() <= MAX_TEXT_BYTES {
             Self::Text(text.into())
         } else {
-            Self::Text(text.chars().take(1024).chain([HOLE]).collect::<String>().into())
+            Self::Text(
+                text.chars()
+                    .take(1024)
+                    .chain([HOLE])
+                    .collect::<String>()
+                    .into(),
+            )
         }
     }
 
     pub fn absolute(path: &RepoPath) -> Self {
-        Self::text(if path.is_top() { TOP.to_string() } else { format!("{TOP}/{path}") })
+        Self::text(if path.is_top() {
+            TOP.to_string()
+        } else {
+            format!("{TOP}/{path}")
+        })
     }
 
     pub fn list(items: impl IntoIterator<Item = Partial>) -> Self {
@@ -54,7 +64,12 @@ impl Partial {
     }
 
     pub fn map<K: Into<Arc<str>>>(entries: impl IntoIterator<Item = (K, Partial)>) -> Self {
-        Self::Map(Arc::new(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+        Self::Map(Arc::new(
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.into(), value))
+                .collect(),
+        ))
     }
 
     pub fn one_of(choices: impl IntoIterator<Item = Partial>) -> Self {
@@ -71,7 +86,11 @@ impl Partial {
                 seen.clear();
             }
         }
-        if kept.len() > 1 { Self::OneOf(Arc::new(kept)) } else { kept.pop().unwrap_or(Self::Failed) }
+        if kept.len() > 1 {
+            Self::OneOf(Arc::new(kept))
+        } else {
+            kept.pop().unwrap_or(Self::Failed)
+        }
     }
 
     /// A key for removing duplicates. Containers are compared by address, as they may be shared and huge.
@@ -81,9 +100,20 @@ impl Partial {
             Self::Bool(truth) => (u64::from(*truth), None),
             Self::Number(number) => (number.to_bits(), None),
             Self::Text(text) => (0, Some(text.clone())),
-            Self::List(items) | Self::Set(items) | Self::OneOf(items) if items.is_empty() => (0, None),
-            Self::List(items) | Self::Set(items) | Self::OneOf(items) => (Arc::as_ptr(items) as u64, None),
-            Self::Map(fields) => (if fields.is_empty() { 0 } else { Arc::as_ptr(fields) as u64 }, None),
+            Self::List(items) | Self::Set(items) | Self::OneOf(items) if items.is_empty() => {
+                (0, None)
+            }
+            Self::List(items) | Self::Set(items) | Self::OneOf(items) => {
+                (Arc::as_ptr(items) as u64, None)
+            }
+            Self::Map(fields) => (
+                if fields.is_empty() {
+                    0
+                } else {
+                    Arc::as_ptr(fields) as u64
+                },
+                None,
+            ),
         };
         (std::mem::discriminant(self), number, text)
     }
@@ -101,18 +131,35 @@ impl Partial {
 
     /// Applies a function to every combination of its arguments' choices.
     pub fn combine(arguments: &[Partial], mut apply: impl FnMut(&[Partial]) -> Partial) -> Partial {
-        let choice_counts = arguments.iter().map(|argument| argument.choices().len()).filter(|count| *count > 1);
+        let choice_counts = arguments
+            .iter()
+            .map(|argument| argument.choices().len())
+            .filter(|count| *count > 1);
         let uncertain_arguments = choice_counts.clone().count();
-        let mut attempt =
-            |chosen: &[Partial]| if chosen.contains(&Self::Failed) { Self::Failed } else { apply(chosen) };
+        let mut attempt = |chosen: &[Partial]| {
+            if chosen.contains(&Self::Failed) {
+                Self::Failed
+            } else {
+                apply(chosen)
+            }
+        };
         if uncertain_arguments == 0 {
             return attempt(arguments);
         }
-        if uncertain_arguments > 1 && choice_counts.fold(1usize, usize::saturating_mul) > MAX_COMBINATIONS {
-            return attempt(&arguments.iter().map(|argument| widen(argument.choices())).collect_vec());
+        if uncertain_arguments > 1
+            && choice_counts.fold(1usize, usize::saturating_mul) > MAX_COMBINATIONS
+        {
+            return attempt(
+                &arguments
+                    .iter()
+                    .map(|argument| widen(argument.choices()))
+                    .collect_vec(),
+            );
         }
-        let combinations =
-            arguments.iter().map(|argument| argument.choices().iter().cloned()).multi_cartesian_product();
+        let combinations = arguments
+            .iter()
+            .map(|argument| argument.choices().iter().cloned())
+            .multi_cartesian_product();
         Self::one_of(combinations.map(|chosen| attempt(&chosen)))
     }
 
@@ -135,10 +182,14 @@ impl Partial {
     }
 
     pub fn truth(&self) -> Option<bool> {
-        let truths = self.choices().iter().filter(|choice| **choice != Self::Failed).map(|choice| match choice {
-            Self::Bool(truth) => Some(*truth),
-            other => other.exact()?.parse().ok(),
-        });
+        let truths = self
+            .choices()
+            .iter()
+            .filter(|choice| **choice != Self::Failed)
+            .map(|choice| match choice {
+                Self::Bool(truth) => Some(*truth),
+                other => other.exact()?.parse().ok(),
+            });
         truths.dedup().exactly_one().ok()?
     }
 
@@ -151,9 +202,14 @@ impl Partial {
 
     pub fn get(&self, key: &str) -> Partial {
         self.each(|holder| match holder {
-            Self::Map(fields) if key.contains(HOLE) => Self::one_of(fields.values().cloned().chain([Self::Failed])),
+            Self::Map(fields) if key.contains(HOLE) => {
+                Self::one_of(fields.values().cloned().chain([Self::Failed]))
+            }
             Self::Map(fields) => fields.get(key).cloned().unwrap_or_else(|| {
-                let unnamed = fields.iter().filter(|(name, _)| name.contains(HOLE)).map(|(_, value)| value.clone());
+                let unnamed = fields
+                    .iter()
+                    .filter(|(name, _)| name.contains(HOLE))
+                    .map(|(_, value)| value.clone());
                 Self::one_of(unnamed.chain([Self::Failed]))
             }),
             Self::List(items) | Self::Set(items) => match key.parse::<usize>() {
@@ -168,13 +224,32 @@ impl Partial {
     /// The keys and values that iterating one choice gives. `None` when their number is unknown.
     pub fn pairs(&self) -> Option<Vec<(Partial, Partial)>> {
         match self {
-            Self::List(items) => {
-                Some((0..).map(|position| Self::Number(position.into())).zip(items.iter().cloned()).collect())
-            }
-            Self::Set(items) => Some(items.iter().map(|item| (item.clone(), item.clone())).collect()),
+            Self::List(items) => Some(
+                (0..)
+                    .map(|position| Self::Number(position.into()))
+                    .zip(items.iter().cloned())
+                    .collect(),
+            ),
+            Self::Set(items) => Some(
+                items
+                    .iter()
+                    .map(|item| (item.clone(), item.clone()))
+                    .collect(),
+            ),
             Self::Map(fields) => {
-                let name = |key: &Arc<str>| if key.contains(HOLE) { Self::Unknown } else { Self::Text(key.clone()) };
-                Some(fields.iter().map(|(key, value)| (name(key), value.clone())).collect())
+                let name = |key: &Arc<str>| {
+                    if key.contains(HOLE) {
+                        Self::Unknown
+                    } else {
+                        Self::Text(key.clone())
+                    }
+                };
+                Some(
+                    fields
+                        .iter()
+                        .map(|(key, value)| (name(key), value.clone()))
+                        .collect(),
+                )
             }
             _ => None,
         }
@@ -192,7 +267,11 @@ impl Partial {
                 Value::list(items.iter().map(|item| item.to_value(depth - 1)))
             }
             Self::Map(fields) if depth > 0 && !fields.keys().any(|key| key.contains(HOLE)) => {
-                Value::map(fields.iter().map(|(key, item)| (key.clone(), item.to_value(depth - 1))))
+                Value::map(
+                    fields
+                        .iter()
+                        .map(|(key, item)| (key.clone(), item.to_value(depth - 1))),
+                )
             }
             _ => pending,
         }
@@ -205,21 +284,39 @@ fn widen(choices: &[Partial]) -> Partial {
         return only.clone();
     }
     let possible = choices.iter().filter(|choice| **choice != Partial::Failed);
-    let texts: Vec<Vec<char>> = possible.map(|choice| choice.spelled().chars().collect()).collect();
-    let Some(first) = texts.first() else { return Partial::Unknown };
-    if !choices.iter().any(|choice| matches!(choice, Partial::Text(_))) {
+    let texts: Vec<Vec<char>> = possible
+        .map(|choice| choice.spelled().chars().collect())
+        .collect();
+    let Some(first) = texts.first() else {
+        return Partial::Unknown;
+    };
+    if !choices
+        .iter()
+        .any(|choice| matches!(choice, Partial::Text(_)))
+    {
         return Partial::Unknown;
     }
     let shared_length = |character_at: &dyn Fn(&[char], usize) -> Option<char>| {
-        let is_shared = |at: &usize| texts.iter().all(|text| character_at(text, *at) == character_at(first, *at));
+        let is_shared = |at: &usize| {
+            texts
+                .iter()
+                .all(|text| character_at(text, *at) == character_at(first, *at))
+        };
         (0..first.len()).take_while(is_shared).count()
     };
     let prefix_length = shared_length(&|text, at| text.get(at).copied());
-    let suffix_length = shared_length(&|text, at| text.get(prefix_length..)?.iter().rev().nth(at).copied())
-        .min(first.len() - prefix_length);
+    let suffix_length =
+        shared_length(&|text, at| text.get(prefix_length..)?.iter().rev().nth(at).copied())
+            .min(first.len() - prefix_length);
     let prefix = &first[..prefix_length];
     let suffix = &first[first.len() - suffix_length..];
-    Partial::text(prefix.iter().chain(&[HOLE]).chain(suffix).collect::<String>())
+    Partial::text(
+        prefix
+            .iter()
+            .chain(&[HOLE])
+            .chain(suffix)
+            .collect::<String>(),
+    )
 }
 
 impl From<&Value> for Partial {
@@ -230,7 +327,9 @@ impl From<&Value> for Partial {
             Value::Number(number) => number.as_f64().map_or(Self::Unknown, Self::Number),
             // Terraform's YAML reader takes these words for bools, and ours does not.
             Value::Text(text)
-                if ["y", "n", "yes", "no", "on", "off"].iter().any(|word| text.eq_ignore_ascii_case(word)) =>
+                if ["y", "n", "yes", "no", "on", "off"]
+                    .iter()
+                    .any(|word| text.eq_ignore_ascii_case(word)) =>
             {
                 Self::one_of([
                     Self::Text(text.clone()),
@@ -239,7 +338,9 @@ impl From<&Value> for Partial {
             }
             Value::Text(text) => Self::Text(text.clone()),
             Value::List(items) => Self::list(items.iter().map(Self::from)),
-            Value::Map(entries) => Self::map(entries.iter().map(|(key, item)| (key.clone(), item.into()))),
+            Value::Map(entries) => {
+                Self::map(entries.iter().map(|(key, item)| (key.clone(), item.into())))
+            }
             Value::Pending(_) => Self::Unknown,
         }
     }

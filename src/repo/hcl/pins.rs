@@ -25,20 +25,39 @@ pub struct ModuleCall {
 }
 
 fn text(expression: &Expr) -> Option<String> {
-    if let Expr::Text(text) = expression { Some(text.clone()) } else { None }
+    if let Expr::Text(text) = expression {
+        Some(text.clone())
+    } else {
+        None
+    }
 }
 
 pub fn locked_providers(lock_file: &Body) -> Vec<LockedProvider> {
-    lock_file.blocks_of("provider").filter_map(locked_provider).collect()
+    lock_file
+        .blocks_of("provider")
+        .filter_map(locked_provider)
+        .collect()
 }
 
 fn locked_provider(block: &HclBlock) -> Option<LockedProvider> {
-    let is_name = |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric()) && !part.contains(['/', ',']);
+    let is_name = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric()) && !part.contains(['/', ','])
+    };
     let address = block.label().to_owned();
     let version = text(block.body.get("version")?)?;
-    let hashes = block.body.get("hashes")?.parts().into_iter().filter_map(text).collect();
+    let hashes = block
+        .body
+        .get("hashes")?
+        .parts()
+        .into_iter()
+        .filter_map(text)
+        .collect();
     let is_safe_in_a_path = address.split('/').all(is_name) && is_name(&version);
-    is_safe_in_a_path.then_some(LockedProvider { address, version, hashes })
+    is_safe_in_a_path.then_some(LockedProvider {
+        address,
+        version,
+        hashes,
+    })
 }
 
 /// The `module` blocks of one file. `None` if any module is neither local nor pinned, or if the code does not show it.
@@ -49,7 +68,11 @@ pub fn pinned_calls(file: &Body) -> Option<Vec<ModuleCall>> {
             Some(version) => text(version)?,
             None => String::new(),
         };
-        let call = ModuleCall { name: block.label().into(), source: text(block.body.get("source")?)?, version };
+        let call = ModuleCall {
+            name: block.label().into(),
+            source: text(block.body.get("source")?)?,
+            version,
+        };
         if !call.is_local() && !call.is_pinned() {
             return None;
         }
@@ -66,11 +89,16 @@ impl ModuleCall {
     /// A `ref` such as `v1` or `1.2` is often moved to the newest release, so a pin needs all three numbers.
     fn is_pinned(&self) -> bool {
         static PATTERNS: LazyLock<Option<(Regex, Regex)>> = LazyLock::new(|| {
-            let reference =
-                Regex::new(r"[?&]ref=([0-9a-f]{40}|([A-Za-z][0-9A-Za-z_-]*[-/])?v?[0-9]+\.[0-9]+\.[0-9]+)(&|$)");
-            reference.ok().zip(Regex::new(r"^ *=? *v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)? *$").ok())
+            let reference = Regex::new(
+                r"[?&]ref=([0-9a-f]{40}|([A-Za-z][0-9A-Za-z_-]*[-/])?v?[0-9]+\.[0-9]+\.[0-9]+)(&|$)",
+            );
+            reference
+                .ok()
+                .zip(Regex::new(r"^ *=? *v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)? *$").ok())
         });
-        let Some((reference, exact)) = &*PATTERNS else { return false };
+        let Some((reference, exact)) = &*PATTERNS else {
+            return false;
+        };
         reference.is_match(&self.source) || exact.is_match(&self.version)
     }
 }
@@ -82,28 +110,70 @@ mod tests {
 
     #[test]
     fn a_module_is_pinned_by_a_commit_a_release_or_an_exact_version() {
-        let is_pinned = |body: &str| pinned_calls(&parse("a.tf", &format!("module \"m\" {{\n{body}\n}}")).unwrap());
+        let is_pinned = |body: &str| {
+            pinned_calls(&parse("a.tf", &format!("module \"m\" {{\n{body}\n}}")).unwrap())
+        };
         let git = |end: &str| format!("source = \"git::https://example.com/m.git{end}\"");
         let registry = |version: &str| format!("source = \"a/b/c\"\nversion = {version}");
         let commit = format!("?ref={}", "a1".repeat(20));
-        let pinned = [&commit, "?ref=v1.2.3", "//inner?depth=1&ref=vpc/1.2.3", "?ref=vpc-v1.2.3&depth=1"].map(git);
-        for body in pinned.into_iter().chain(["\"1.2.3\"", "\"= 1.2.3-rc.1\""].map(registry)) {
+        let pinned = [
+            &commit,
+            "?ref=v1.2.3",
+            "//inner?depth=1&ref=vpc/1.2.3",
+            "?ref=vpc-v1.2.3&depth=1",
+        ]
+        .map(git);
+        for body in pinned
+            .into_iter()
+            .chain(["\"1.2.3\"", "\"= 1.2.3-rc.1\""].map(registry))
+        {
             assert!(is_pinned(&body).is_some(), "{body}");
         }
-        let moving = ["", "?ref=main", "?ref=v1", "?ref=v1.2", "?ref=v1.2.3-fixes", "?ref=${var.ref}"].map(git);
-        let ranges = ["\"~> 1.2.3\"", "\">= 1.2.3\"", "\"1.2.3, < 2\"", "var.version", "null"].map(registry);
-        for body in moving.into_iter().chain(ranges).chain(["version = \"1.2.3\"".into()]) {
+        let moving = [
+            "",
+            "?ref=main",
+            "?ref=v1",
+            "?ref=v1.2",
+            "?ref=v1.2.3-fixes",
+            "?ref=${var.ref}",
+        ]
+        .map(git);
+        let ranges = [
+            "\"~> 1.2.3\"",
+            "\">= 1.2.3\"",
+            "\"1.2.3, < 2\"",
+            "var.version",
+            "null",
+        ]
+        .map(registry);
+        for body in moving
+            .into_iter()
+            .chain(ranges)
+            .chain(["version = \"1.2.3\"".into()])
+        {
             assert_eq!(is_pinned(&body), None, "{body}");
         }
     }
 
     #[test]
     fn a_lock_file_cannot_name_a_place_outside_the_plugin_cache() {
-        let entry =
-            |address, version| format!("provider {address:?} {{\nversion = {version:?}\nhashes = [\"h1:a\"]\n}}\n");
-        let text =
-            [entry("h/n/t", "1.0.0"), entry("../n/t", "1.0.0"), entry("/n/t", "1.0.0"), entry("h/n/t", "1/../..")];
-        let only = LockedProvider { address: "h/n/t".into(), version: "1.0.0".into(), hashes: vec!["h1:a".into()] };
-        assert_eq!(locked_providers(&parse("lock.hcl", &text.concat()).unwrap()), [only]);
+        let entry = |address, version| {
+            format!("provider {address:?} {{\nversion = {version:?}\nhashes = [\"h1:a\"]\n}}\n")
+        };
+        let text = [
+            entry("h/n/t", "1.0.0"),
+            entry("../n/t", "1.0.0"),
+            entry("/n/t", "1.0.0"),
+            entry("h/n/t", "1/../.."),
+        ];
+        let only = LockedProvider {
+            address: "h/n/t".into(),
+            version: "1.0.0".into(),
+            hashes: vec!["h1:a".into()],
+        };
+        assert_eq!(
+            locked_providers(&parse("lock.hcl", &text.concat()).unwrap()),
+            [only]
+        );
     }
 }

@@ -109,7 +109,9 @@ impl<'a> Reader<'a> {
                 }
             }
             SourceLocation::Somewhere { folder, start, end } => {
-                self.folder(&folder, |name| name.starts_with(&start) && name.contains(&end) && name.ends_with(suffix));
+                self.folder(&folder, |name| {
+                    name.starts_with(&start) && name.contains(&end) && name.ends_with(suffix)
+                });
             }
             SourceLocation::Outside => {}
         }
@@ -117,17 +119,23 @@ impl<'a> Reader<'a> {
 
     /// Every file of the tree. The list is cached: after a typo in a shared file, thousands of units need it.
     fn every_file(&self, via: &Arc<str>) -> Arc<Reads> {
-        self.cache.everything.get((self.tree.serial, via.clone()), || {
-            let reader = Self::new(self.tree, self.cache);
-            reader.guess(via, || reader.folder(&RepoPath::default(), |_| true));
-            Arc::new(Reads::new(reader.files.into_inner()))
-        })
+        self.cache
+            .everything
+            .get((self.tree.serial, via.clone()), || {
+                let reader = Self::new(self.tree, self.cache);
+                reader.guess(via, || reader.folder(&RepoPath::default(), |_| true));
+                Arc::new(Reads::new(reader.files.into_inner()))
+            })
     }
 
     /// Runs `work` with `step` added to `via`, the chain that explains to the user why a file is read.
     pub fn through<T>(&self, step: &str, work: impl FnOnce() -> T) -> T {
         let outer = self.via.borrow().clone();
-        self.via.replace(if outer.is_empty() { step.into() } else { format!("{outer} → {step}").into() });
+        self.via.replace(if outer.is_empty() {
+            step.into()
+        } else {
+            format!("{outer} → {step}").into()
+        });
         let result = work();
         self.via.replace(outer);
         result
@@ -143,7 +151,9 @@ impl<'a> Reader<'a> {
     /// Adds the paths in `value` that lead out of their folder to `lost`. Call it before treating `value` as unknown.
     pub fn remember_paths(&self, value: &Partial) {
         match value {
-            Partial::Text(text) if (text.starts_with(TOP) || text.starts_with("../")) && !text.contains('\n') => {
+            Partial::Text(text)
+                if (text.starts_with(TOP) || text.starts_with("../")) && !text.contains('\n') =>
+            {
                 // The text may be a format string for `formatlist` or the like, so each `%s` may become anything.
                 let mut open = text.to_string();
                 for verb in ["%s", "%v", "%d"] {
@@ -151,7 +161,9 @@ impl<'a> Reader<'a> {
                 }
                 self.lost.borrow_mut().insert(open.into());
             }
-            Partial::List(items) | Partial::Set(items) | Partial::OneOf(items) if self.has_steps_to_spare() => {
+            Partial::List(items) | Partial::Set(items) | Partial::OneOf(items)
+                if self.has_steps_to_spare() =>
+            {
                 for item in items.iter() {
                     self.nested(|| self.remember_paths(item));
                 }
@@ -167,7 +179,9 @@ impl<'a> Reader<'a> {
 
     /// Notes that an unknown value makes the part of a path between `folder` and `end`.
     pub fn note_unknown_part(&self, folder: &RepoPath, end: &str) {
-        self.gaps.borrow_mut().insert((folder.clone(), end.to_owned()));
+        self.gaps
+            .borrow_mut()
+            .insert((folder.clone(), end.to_owned()));
     }
 
     /// False once the work allowed is used up.
@@ -181,7 +195,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn nested<T: Default>(&self, work: impl FnOnce() -> T) -> T {
-        let cost = if self.depth.get() < MAX_DEPTH { 1 } else { MAX_STEPS };
+        let cost = if self.depth.get() < MAX_DEPTH {
+            1
+        } else {
+            MAX_STEPS
+        };
         if !self.spend(cost) {
             return T::default();
         }
@@ -197,12 +215,23 @@ impl<'a> Reader<'a> {
 
     /// Counts a file as read. The first record is kept, unless a later one has a higher `relevance`, or the same and is
     /// not a guess.
-    pub fn note(&self, path: &RepoPath, relevance: Relevance, digest: impl FnOnce() -> Option<Digest>) {
+    pub fn note(
+        &self,
+        path: &RepoPath,
+        relevance: Relevance,
+        digest: impl FnOnce() -> Option<Digest>,
+    ) {
         let is_guess = self.guessing.get();
-        let says_more = |known: &FileRead| (known.relevance, !known.is_guess) < (relevance, !is_guess);
+        let says_more =
+            |known: &FileRead| (known.relevance, !known.is_guess) < (relevance, !is_guess);
         let should_record = self.files.borrow().get(path).is_none_or(says_more);
         if should_record && let Some(digest) = digest() {
-            let read = FileRead { relevance, digest, is_guess, via: self.via.borrow().clone() };
+            let read = FileRead {
+                relevance,
+                digest,
+                is_guess,
+                via: self.via.borrow().clone(),
+            };
             self.files.borrow_mut().insert(path.clone(), read);
         }
     }
@@ -227,7 +256,10 @@ impl<'a> Reader<'a> {
 
     /// Where `path` may be found: in the Terragrunt unit's folder if there is an `overlay`, then at `path` itself.
     pub fn candidates(&self, path: &RepoPath) -> impl Iterator<Item = RepoPath> + use<> {
-        let laid_over = self.overlay.as_ref().and_then(|(module, unit)| unit.join(path.below(module)?));
+        let laid_over = self
+            .overlay
+            .as_ref()
+            .and_then(|(module, unit)| unit.join(path.below(module)?));
         laid_over.into_iter().chain([path.clone()])
     }
 
@@ -246,7 +278,9 @@ impl<'a> Reader<'a> {
 
     /// Counts the data in a YAML or JSON file.
     pub fn data(&self, path: &RepoPath) -> Partial {
-        let Some(real) = self.file(path) else { return Partial::Failed };
+        let Some(real) = self.file(path) else {
+            return Partial::Failed;
+        };
         let (meaning, value) = self.cache.data.get(self.tree.digest(&real), || {
             if let Ok(text) = self.tree.text(&real)
                 && let Ok(data) = yaml::parse(real.as_str(), &text)
@@ -269,10 +303,15 @@ impl<'a> Reader<'a> {
     /// Every file below `folder`, by its path from there, through linked folders too.
     pub fn list(&self, folder: &RepoPath) -> Vec<(String, RepoPath)> {
         let mut found = Vec::new();
-        let mut open: Vec<(String, RepoPath)> = self.candidates(folder).map(|folder| (String::new(), folder)).collect();
+        let mut open: Vec<(String, RepoPath)> = self
+            .candidates(folder)
+            .map(|folder| (String::new(), folder))
+            .collect();
         let mut entered = Vec::new();
         while let Some((prefix, folder)) = open.pop() {
-            let Some(real) = self.follow(&folder) else { continue };
+            let Some(real) = self.follow(&folder) else {
+                continue;
+            };
             for path in self.tree.under(&real) {
                 let name = format!("{prefix}{}", path.below(&real).unwrap_or_default());
                 match self.tree.kind(path) {
@@ -299,12 +338,17 @@ impl<'a> Reader<'a> {
 
     pub fn everything(&self, cause: &str) {
         self.through(&format!("{cause}, so every file counts"), || {
-            self.everything.borrow_mut().get_or_insert_with(|| self.via.borrow().clone());
+            self.everything
+                .borrow_mut()
+                .get_or_insert_with(|| self.via.borrow().clone());
         });
     }
 
     pub fn parse(&self, file: &RepoPath) -> Result<Arc<Body>, Problem> {
-        let digest = self.tree.file(file).and_then(|real| self.tree.digest(&real));
+        let digest = self
+            .tree
+            .file(file)
+            .and_then(|real| self.tree.digest(&real));
         self.cache.bodies.get((file.clone(), digest), || {
             let text = self.tree.text(file)?;
             match encrypted_by(&text) {
@@ -336,8 +380,9 @@ impl<'a> Reader<'a> {
 }
 
 fn encrypted_by(text: &str) -> Option<&'static str> {
-    let is_of_sops =
-        text.trim_start().starts_with('{') && text.contains("\"sops\"") && text.contains("ENC[AES256_GCM,");
+    let is_of_sops = text.trim_start().starts_with('{')
+        && text.contains("\"sops\"")
+        && text.contains("ENC[AES256_GCM,");
     if text.starts_with("\0GITCRYPT") {
         Some("git-crypt")
     } else if is_of_sops {

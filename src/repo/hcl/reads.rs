@@ -39,6 +39,9 @@ impl Reads {
         for (path, read) in &files {
             hasher.add(path.as_str()).add(read.digest);
         }
-        Self { files, digest: hasher.finish() }
+        Self {
+            files,
+            digest: hasher.finish(),
+        }
     }
 }

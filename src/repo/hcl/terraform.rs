@@ -46,13 +46,21 @@ pub struct Root {
 pub type Assignments = BTreeMap<String, (Partial, Place)>;
 
 /// With no `variables`, all are unknown. Otherwise the variables left out take their defaults.
-pub fn analyse(reader: Reader<'_>, folder: &RepoPath, tool: Tool, variables: Option<&Fields>) -> Root {
+pub fn analyse(
+    reader: Reader<'_>,
+    folder: &RepoPath,
+    tool: Tool,
+    variables: Option<&Fields>,
+) -> Root {
     let folder = &reader.follow(folder).unwrap_or_else(|| folder.clone());
     let module = Module::load(&reader, folder, tool);
     reader.content(&folder.child(LOCK_FILE));
     let auto_variables = auto_variables(&reader, folder);
     let argument = |name: &str| match variables {
-        Some(given) => given.get(name).or(auto_variables.get(name).map(|(value, _)| value)).cloned(),
+        Some(given) => given
+            .get(name)
+            .or(auto_variables.get(name).map(|(value, _)| value))
+            .cloned(),
         None => Some(Partial::Unknown),
     };
     let shared = SharedModuleReads::new(&reader, folder, tool);
@@ -96,7 +104,12 @@ pub fn remote_states(
 ) -> Vec<RemoteState> {
     let module = Module::peek(reader, folder, tool);
     let auto_variables = auto_variables(reader, folder);
-    let argument = |name: &str| variables.get(name).or(auto_variables.get(name).map(|(value, _)| value)).cloned();
+    let argument = |name: &str| {
+        variables
+            .get(name)
+            .or(auto_variables.get(name).map(|(value, _)| value))
+            .cloned()
+    };
     let shared = SharedModuleReads {
         workspace,
         remote_states: Some(RefCell::default()),
@@ -108,11 +121,18 @@ pub fn remote_states(
 
 pub fn auto_variables(reader: &Reader<'_>, folder: &RepoPath) -> Assignments {
     let folders: Vec<RepoPath> = reader.candidates(folder).collect();
-    let mut files: Vec<&RepoPath> = folders.iter().rev().flat_map(|folder| reader.tree.inside(folder)).collect();
+    let mut files: Vec<&RepoPath> = folders
+        .iter()
+        .rev()
+        .flat_map(|folder| reader.tree.inside(folder))
+        .collect();
     let stem = |file: &RepoPath| file.name().trim_end_matches(".json").to_owned();
     files.retain(|file| stem(file) == "terraform.tfvars" || stem(file).ends_with(".auto.tfvars"));
     files.sort_by_key(|file| (stem(file) != "terraform.tfvars", file.name()));
-    files.into_iter().flat_map(|file| var_file(reader, file)).collect()
+    files
+        .into_iter()
+        .flat_map(|file| var_file(reader, file))
+        .collect()
 }
 
 pub fn var_file(reader: &Reader<'_>, file: &RepoPath) -> Assignments {
@@ -125,7 +145,10 @@ pub fn var_file(reader: &Reader<'_>, file: &RepoPath) -> Assignments {
             let mut constants = Eval::new(reader, &NoNames, file);
             for attribute in &body.attributes {
                 let value = constants.value(&attribute.value);
-                assignments.insert(attribute.name.clone(), (value, Place::line(file, attribute.line)));
+                assignments.insert(
+                    attribute.name.clone(),
+                    (value, Place::line(file, attribute.line)),
+                );
             }
         }
         // A var file cannot read other files, so a var file that cannot be parsed (it may be encrypted) makes no other
@@ -186,8 +209,13 @@ impl<'a> ModuleInstance<'a> {
         let variables = module.variables.iter().map(|(name, variable)| {
             let default = || variable.default.clone().unwrap_or_default();
             let given = argument(name).unwrap_or_else(default);
-            let given = given
-                .each(|choice| if *choice == Partial::Null && !variable.nullable { default() } else { choice.clone() });
+            let given = given.each(|choice| {
+                if *choice == Partial::Null && !variable.nullable {
+                    default()
+                } else {
+                    choice.clone()
+                }
+            });
             (name.as_str().into(), variable.kind.convert(&given))
         });
         Self {
@@ -213,12 +241,19 @@ impl<'a> ModuleInstance<'a> {
                 self.local(name);
             }
         }
-        self.shared.reads_workspace.update(|already| already || self.module.reads_workspace);
-        self.shared.evaluates_early.update(|already| already || self.module.evaluates_early);
+        self.shared
+            .reads_workspace
+            .update(|already| already || self.module.reads_workspace);
+        self.shared
+            .evaluates_early
+            .update(|already| already || self.module.evaluates_early);
         let mut outputs = Fields::new();
         for block in &self.module.blocks {
             if block.kind == "resource" {
-                self.shared.resource_types.borrow_mut().insert(block.label().to_owned());
+                self.shared
+                    .resource_types
+                    .borrow_mut()
+                    .insert(block.label().to_owned());
             }
             match (block.kind.as_str(), block.label()) {
                 ("locals", _) => {}
@@ -226,7 +261,12 @@ impl<'a> ModuleInstance<'a> {
                     self.called(name);
                 }
                 ("output", name) => {
-                    outputs.insert(name.into(), self.eval().attribute(&block.body, "value").unwrap_or_default());
+                    outputs.insert(
+                        name.into(),
+                        self.eval()
+                            .attribute(&block.body, "value")
+                            .unwrap_or_default(),
+                    );
                     for condition in &block.body.blocks {
                         self.eval().block(&condition.body, false);
                     }
@@ -238,7 +278,9 @@ impl<'a> ModuleInstance<'a> {
                     }
                 }
                 // These resources write the file that they name.
-                ("resource", "local_file" | "local_sensitive_file") if block.body.get("source").is_none() => {
+                ("resource", "local_file" | "local_sensitive_file")
+                    if block.body.get("source").is_none() =>
+                {
                     self.eval().block(&block.body, false)
                 }
                 (kind, resource) => {
@@ -247,12 +289,24 @@ impl<'a> ModuleInstance<'a> {
                     }
                     if (kind, resource) == ("data", "external") {
                         let reader = self.shared.reader;
-                        let step = format!("`data \"external\"`, whose program may read any file in {}", self.folder);
-                        reader.guess(&step, || reader.folder(self.folder, |name| !name.ends_with(".md")));
+                        let step = format!(
+                            "`data \"external\"`, whose program may read any file in {}",
+                            self.folder
+                        );
+                        reader.guess(&step, || {
+                            reader.folder(self.folder, |name| !name.ends_with(".md"))
+                        });
                     }
-                    let hands_over = ["resource", "data", "ephemeral", "provider", "check"].contains(&kind);
-                    let step = if block.labels.is_empty() { kind.to_owned() } else { block.labels.join(".") };
-                    self.shared.reader.through(&step, || self.eval().block(&block.body, hands_over));
+                    let hands_over =
+                        ["resource", "data", "ephemeral", "provider", "check"].contains(&kind);
+                    let step = if block.labels.is_empty() {
+                        kind.to_owned()
+                    } else {
+                        block.labels.join(".")
+                    };
+                    self.shared
+                        .reader
+                        .through(&step, || self.eval().block(&block.body, hands_over));
                 }
             }
         }
@@ -264,41 +318,77 @@ impl<'a> ModuleInstance<'a> {
         if self.eval().attribute(&block.body, "count") == Some(Partial::Number(0.0)) {
             return Vec::new();
         }
-        let pairs = self.eval().attribute(&block.body, "for_each").and_then(|collection| collection.pairs());
+        let pairs = self
+            .eval()
+            .attribute(&block.body, "for_each")
+            .and_then(|collection| collection.pairs());
         let state = |(key, value)| {
             let mut eval = self.eval();
-            eval.bound.push(("each".into(), Partial::map([("key", key), ("value", value)])));
+            eval.bound.push((
+                "each".into(),
+                Partial::map([("key", key), ("value", value)]),
+            ));
             let mut get = |name: &str| eval.attribute(&block.body, name).unwrap_or(Partial::Null);
             if block.label() == "tfe_outputs" {
                 let workspaces = Partial::map([("name", get("workspace"))]);
                 let config = Partial::map([("workspaces", workspaces)]);
-                return RemoteState { backend: Partial::text("remote"), config, workspace: Partial::Null };
+                return RemoteState {
+                    backend: Partial::text("remote"),
+                    config,
+                    workspace: Partial::Null,
+                };
             }
-            RemoteState { backend: get("backend"), config: get("config"), workspace: get("workspace") }
+            RemoteState {
+                backend: get("backend"),
+                config: get("config"),
+                workspace: get("workspace"),
+            }
         };
-        pairs.unwrap_or(vec![(Partial::Unknown, Partial::Unknown)]).into_iter().map(state).collect()
+        pairs
+            .unwrap_or(vec![(Partial::Unknown, Partial::Unknown)])
+            .into_iter()
+            .map(state)
+            .collect()
     }
 
     fn local(&self, name: &str) -> Partial {
-        self.locals
-            .get(name, || self.module.locals.get(name).map_or(Partial::Unknown, |value| self.eval().value(value)))
+        self.locals.get(name, || {
+            self.module
+                .locals
+                .get(name)
+                .map_or(Partial::Unknown, |value| self.eval().value(value))
+        })
     }
 
     /// The attributes of a resource that writes a file. Only its path is known, which code often passes to a hash
     /// function.
     fn written(&self, kind: &str, name: &str) -> Partial {
         self.calls.get(&format!("{kind}.{name}"), || {
-            let block = self.module.blocks.iter().find(|block| block.labels == [kind, name]);
-            let path = |key: &'static str| Some((key.to_owned(), self.eval().attribute(&block?.body, key)?));
+            let block = self
+                .module
+                .blocks
+                .iter()
+                .find(|block| block.labels == [kind, name]);
+            let path = |key: &'static str| {
+                Some((key.to_owned(), self.eval().attribute(&block?.body, key)?))
+            };
             Partial::map(
-                ["filename", "output_path"].into_iter().filter_map(path).chain([(HOLE.to_string(), Partial::Unknown)]),
+                ["filename", "output_path"]
+                    .into_iter()
+                    .filter_map(path)
+                    .chain([(HOLE.to_string(), Partial::Unknown)]),
             )
         })
     }
 
     fn called(&self, name: &str) -> Partial {
-        let block = self.module.blocks_of("module").find(|block| block.label() == name);
-        self.calls.get(name, || block.map_or(Partial::Unknown, |block| self.call(block)))
+        let block = self
+            .module
+            .blocks_of("module")
+            .find(|block| block.label() == name);
+        self.calls.get(name, || {
+            block.map_or(Partial::Unknown, |block| self.call(block))
+        })
     }
 
     fn call(&self, block: &HclBlock) -> Partial {
@@ -317,16 +407,19 @@ impl<'a> ModuleInstance<'a> {
                 || &*text == ".."
                 || &*text == ".";
             match locate(&text, self.folder) {
-                SourceLocation::Exact(folder) if is_local => {
-                    reader.through(&format!("module.{} ({folder})", block.label()), || self.enter(&folder, &arguments))
-                }
+                SourceLocation::Exact(folder) if is_local => reader
+                    .through(&format!("module.{} ({folder})", block.label()), || {
+                        self.enter(&folder, &arguments)
+                    }),
                 // OpenTofu lets a variable choose the source.
                 SourceLocation::Somewhere { folder, .. }
                     if is_local || text.starts_with(HOLE) && *source != Partial::Failed =>
                 {
                     reader.wants_variables.set(true);
-                    let step =
-                        format!("module.{} with a source that is not known, so all of {folder} counts", block.label());
+                    let step = format!(
+                        "module.{} with a source that is not known, so all of {folder} counts",
+                        block.label()
+                    );
                     reader.through(&step, || reader.folder(&folder, |_| true));
                     Partial::Unknown
                 }
@@ -341,7 +434,10 @@ impl<'a> ModuleInstance<'a> {
                 }
             }
         });
-        if ["for_each", "count"].iter().any(|name| block.body.get(name).is_some()) {
+        if ["for_each", "count"]
+            .iter()
+            .any(|name| block.body.get(name).is_some())
+        {
             Partial::map([(HOLE.to_string(), outputs)])
         } else {
             outputs
@@ -350,7 +446,9 @@ impl<'a> ModuleInstance<'a> {
 
     fn enter(&self, folder: &RepoPath, arguments: &Fields) -> Partial {
         let reader = self.shared.reader;
-        let Some(folder) = reader.follow(folder) else { return Partial::Unknown };
+        let Some(folder) = reader.follow(folder) else {
+            return Partial::Unknown;
+        };
         let mut callers = std::iter::successors(Some(self), |instance| instance.caller);
         if callers.any(|caller| *caller.folder == folder) {
             return Partial::Unknown;
@@ -360,7 +458,10 @@ impl<'a> ModuleInstance<'a> {
             return Partial::Unknown;
         }
         reader.nested(|| {
-            ModuleInstance::new(self.shared, &module, &folder, Some(self), &|name| arguments.get(name).cloned()).run()
+            ModuleInstance::new(self.shared, &module, &folder, Some(self), &|name| {
+                arguments.get(name).cloned()
+            })
+            .run()
         })
     }
 }
@@ -371,7 +472,9 @@ impl NamedValues for ModuleInstance<'_> {
             ("var", Some(key)) => self.variables.get(key).cloned().unwrap_or_default(),
             ("local", Some(key)) => self.local(key),
             ("module", Some(key)) => self.called(key),
-            ("local_file" | "local_sensitive_file" | "archive_file", Some(key)) => self.written(name, key),
+            ("local_file" | "local_sensitive_file" | "archive_file", Some(key)) => {
+                self.written(name, key)
+            }
             ("data", Some(kind @ "archive_file")) => {
                 let archives = self
                     .module

@@ -61,7 +61,13 @@ impl Type {
                             }
                             _ => None,
                         };
-                        Some((key.clone(), ObjectField { kind: Self::new(kind, constant), default }))
+                        Some((
+                            key.clone(),
+                            ObjectField {
+                                kind: Self::new(kind, constant),
+                                default,
+                            },
+                        ))
                     };
                     Self::Object(entries.iter().filter_map(field).collect())
                 }
@@ -76,23 +82,29 @@ impl Type {
         value.each(|value| match (self, value) {
             (Self::String, Partial::Number(_) | Partial::Bool(_)) => Partial::Text(value.spelled()),
             (Self::Bool, Partial::Text(_)) => value.truth().map_or(Partial::Unknown, Partial::Bool),
-            (Self::Number, Partial::Text(text)) => text.parse().map_or(Partial::Unknown, Partial::Number),
+            (Self::Number, Partial::Text(text)) => {
+                text.parse().map_or(Partial::Unknown, Partial::Number)
+            }
             (Self::List(kind), Partial::List(items) | Partial::Set(items)) => {
                 Partial::list(items.iter().map(|item| kind.convert(item)))
             }
-            (Self::Set(kind), Partial::List(items) | Partial::Set(items)) => {
-                Partial::Set(Arc::new(items.iter().map(|item| kind.convert(item)).collect()))
+            (Self::Set(kind), Partial::List(items) | Partial::Set(items)) => Partial::Set(
+                Arc::new(items.iter().map(|item| kind.convert(item)).collect()),
+            ),
+            (Self::Map(kind), Partial::Map(fields)) => Partial::map(
+                fields
+                    .iter()
+                    .map(|(key, item)| (key.clone(), kind.convert(item))),
+            ),
+            (Self::Object(fields), Partial::Map(_)) => {
+                Partial::map(fields.iter().map(|(key, field)| {
+                    let given = value.get(key).each(|given| match (given, &field.default) {
+                        (Partial::Failed | Partial::Null, Some(default)) => default.clone(),
+                        _ => given.clone(),
+                    });
+                    (key.as_str(), field.kind.convert(&given))
+                }))
             }
-            (Self::Map(kind), Partial::Map(fields)) => {
-                Partial::map(fields.iter().map(|(key, item)| (key.clone(), kind.convert(item))))
-            }
-            (Self::Object(fields), Partial::Map(_)) => Partial::map(fields.iter().map(|(key, field)| {
-                let given = value.get(key).each(|given| match (given, &field.default) {
-                    (Partial::Failed | Partial::Null, Some(default)) => default.clone(),
-                    _ => given.clone(),
-                });
-                (key.as_str(), field.kind.convert(&given))
-            })),
             _ => value.clone(),
         })
     }
@@ -104,7 +116,9 @@ impl Type {
             | (Self::Number, Value::Number(_))
             | (Self::Bool, Value::Bool(_)) => return,
             (Self::Number, Value::Text(text)) if text.parse::<f64>().is_ok() => return,
-            (Self::Bool, Value::Text(text)) if ["true", "false", "1", "0"].contains(&&**text) => return,
+            (Self::Bool, Value::Text(text)) if ["true", "false", "1", "0"].contains(&&**text) => {
+                return;
+            }
             (Self::List(kind) | Self::Set(kind), Value::List(items)) => {
                 for (position, item) in items.iter().enumerate() {
                     kind.type_errors(item, &path.child(position), found);
@@ -123,7 +137,9 @@ impl Type {
                 }
                 return;
             }
-            (Self::Object(fields), Value::Map(_)) => return object_type_errors(fields, value, path, found),
+            (Self::Object(fields), Value::Map(_)) => {
+                return object_type_errors(fields, value, path, found);
+            }
             (Self::String, _) => "a string".to_owned(),
             (Self::Number, _) => "a number".to_owned(),
             (Self::Bool, _) => "a bool".to_owned(),
@@ -147,7 +163,11 @@ impl Type {
                 let below: Vec<&[String]> = if is_whole {
                     vec![&[]]
                 } else {
-                    paths.iter().filter(|path| path[0] == key).map(|path| &path[1..]).collect()
+                    paths
+                        .iter()
+                        .filter(|path| path[0] == key)
+                        .map(|path| &path[1..])
+                        .collect()
                 };
                 if below.is_empty() {
                     return None;
@@ -163,7 +183,9 @@ impl Type {
         };
         match (self, value) {
             // Terraform drops the attributes that an object type does not name.
-            (Self::Object(fields), Value::Map(_)) => kept(&|key| fields.get(key).map(|field| &field.kind)),
+            (Self::Object(fields), Value::Map(_)) => {
+                kept(&|key| fields.get(key).map(|field| &field.kind))
+            }
             (Self::Any, Value::Map(_)) if !is_whole => kept(&|_| Some(self)),
             // In `map(any)`, each element affects the type of the others, so such a map is kept whole.
             (Self::Map(kind), Value::Map(_)) if !kind.has_any() => kept(&|_| Some(kind)),
@@ -188,7 +210,11 @@ fn object_type_errors(
     path: &KeyPath,
     found: &mut Vec<TypeError>,
 ) {
-    let mut unset: Vec<&str> = fields.keys().map(String::as_str).filter(|key| value.get(key).is_none()).collect();
+    let mut unset: Vec<&str> = fields
+        .keys()
+        .map(String::as_str)
+        .filter(|key| value.get(key).is_none())
+        .collect();
     for (key, item) in value.entries() {
         if let Some(field) = fields.get(key) {
             field.kind.type_errors(item, &path.child(key), found);
@@ -196,11 +222,23 @@ fn object_type_errors(
             // Other extra attributes are fine: one doc serves several roots.
             unset.retain(|key| *key != meant);
             let message = "is not in the variable's type, so Terraform would drop it".to_owned();
-            found.push(TypeError { path: path.child(key), message, fix: format!("did you mean `{meant}`?") });
+            found.push(TypeError {
+                path: path.child(key),
+                message,
+                fix: format!("did you mean `{meant}`?"),
+            });
         }
     }
-    for key in unset.into_iter().filter(|key| fields.get(*key).is_some_and(|field| field.default.is_none())) {
+    for key in unset.into_iter().filter(|key| {
+        fields
+            .get(*key)
+            .is_some_and(|field| field.default.is_none())
+    }) {
         let fix = "set it, or make it `optional()` in the variable's type".to_owned();
-        found.push(TypeError { path: path.child(key), message: "is required and not set".into(), fix });
+        found.push(TypeError {
+            path: path.child(key),
+            message: "is required and not set".into(),
+            fix,
+        });
     }
 }

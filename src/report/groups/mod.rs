@@ -76,25 +76,49 @@ struct Share<'a> {
 
 impl Analysis {
     pub fn of(outcomes: &[Outcome]) -> Self {
-        let changing = outcomes.iter().flat_map(|outcome| shares(outcome, outcome.changes())).collect_vec();
+        let changing = outcomes
+            .iter()
+            .flat_map(|outcome| shares(outcome, outcome.changes()))
+            .collect_vec();
         let drifting = outcomes
             .iter()
-            .flat_map(|outcome| shares(outcome, outcome.plan.as_ref().map_or(&[], |plan| &plan.drift)))
+            .flat_map(|outcome| {
+                shares(
+                    outcome,
+                    outcome.plan.as_ref().map_or(&[], |plan| &plan.drift),
+                )
+            })
             .collect_vec();
         let (groups, mut outliers) = split_off_outliers(group(&changing));
         let groups = gather_lookalikes(groups, Some(&mut outliers));
         outliers.sort_by_key(|outlier| {
-            (!outlier.differing.iter().any(|change| change.is_dangerous()), outlier.group.subjects.len())
+            (
+                !outlier.differing.iter().any(|change| change.is_dangerous()),
+                outlier.group.subjects.len(),
+            )
         });
-        Self { dangers: dangers(&changing), outliers, groups, drift: gather_lookalikes(group(&drifting), None) }
+        Self {
+            dangers: dangers(&changing),
+            outliers,
+            groups,
+            drift: gather_lookalikes(group(&drifting), None),
+        }
     }
 }
 
 fn shares<'a>(outcome: &'a Outcome, changes: &'a [Change]) -> Vec<Share<'a>> {
-    let members: BTreeSet<&str> = outcome.plan.iter().flat_map(|plan| &plan.members).map(String::as_str).collect();
+    let members: BTreeSet<&str> = outcome
+        .plan
+        .iter()
+        .flat_map(|plan| &plan.members)
+        .map(String::as_str)
+        .collect();
     let mut by_member: BTreeMap<Option<&str>, Vec<&Change>> = BTreeMap::new();
     for change in changes {
-        by_member.entry(member_in(&change.address, &members)).or_default().push(change);
+        by_member
+            .entry(member_in(&change.address, &members))
+            .or_default()
+            .push(change);
     }
     let mut shares = Vec::new();
     for (member, changes) in by_member {
@@ -106,7 +130,10 @@ fn shares<'a>(outcome: &'a Outcome, changes: &'a [Change]) -> Vec<Share<'a>> {
         }
         names.extend(outcome.names.clone());
         shares.push(Share {
-            subject: GroupSubject { label, is_cluster: outcome.is_cluster || member.is_some() },
+            subject: GroupSubject {
+                label,
+                is_cluster: outcome.is_cluster || member.is_some(),
+            },
             names: UnitNames::new(names),
             changes,
             protected: &outcome.protected,
@@ -128,14 +155,24 @@ fn group(shares: &[Share<'_>]) -> Vec<Group> {
     let mut interned: IndexSet<Arc<Change>> = IndexSet::new();
     let mut by_changes: IndexMap<Vec<usize>, Vec<&Share<'_>>> = IndexMap::new();
     for share in shares {
-        let changes =
-            share.changes.iter().map(|change| interned.insert_full(Arc::new(spellings.common(change, &share.names))).0);
-        by_changes.entry(changes.sorted().collect()).or_default().push(share);
+        let changes = share.changes.iter().map(|change| {
+            interned
+                .insert_full(Arc::new(spellings.common(change, &share.names)))
+                .0
+        });
+        by_changes
+            .entry(changes.sorted().collect())
+            .or_default()
+            .push(share);
     }
     let mut groups = Vec::new();
     for (positions, shares) in by_changes {
         let alone = match shares.as_slice() {
-            [only] => Some(by_danger(only.changes.iter().map(|change| Arc::new((*change).clone())))),
+            [only] => Some(by_danger(
+                only.changes
+                    .iter()
+                    .map(|change| Arc::new((*change).clone())),
+            )),
             _ => None,
         };
         groups.push(Group {
@@ -146,23 +183,32 @@ fn group(shares: &[Share<'_>]) -> Vec<Group> {
         });
     }
     groups.sort_by_key(|group| {
-        (Reverse(group.subjects.len()), !group.changes.iter().any(|change| change.is_dangerous()))
+        (
+            Reverse(group.subjects.len()),
+            !group.changes.iter().any(|change| change.is_dangerous()),
+        )
     });
     groups
 }
 
 fn by_danger(changes: impl Iterator<Item = Arc<Change>>) -> Vec<Arc<Change>> {
-    changes.sorted_by(|a, b| (a.kind.is_none(), a).cmp(&(b.kind.is_none(), b))).collect()
+    changes
+        .sorted_by(|a, b| (a.kind.is_none(), a).cmp(&(b.kind.is_none(), b)))
+        .collect()
 }
 
 fn dangers(shares: &[Share<'_>]) -> Vec<Danger> {
     let mut by_change: IndexMap<_, (BTreeSet<&str>, Vec<GroupSubject>)> = IndexMap::new();
     for share in shares {
         for change in share.changes.iter().filter(|change| change.is_dangerous()) {
-            let general =
-                Change { address: factored(&change.address, &share.names), edits: Vec::new(), ..(*change).clone() };
-            let (addresses, subjects) =
-                by_change.entry((general, share.protected.contains(&change.address))).or_default();
+            let general = Change {
+                address: factored(&change.address, &share.names),
+                edits: Vec::new(),
+                ..(*change).clone()
+            };
+            let (addresses, subjects) = by_change
+                .entry((general, share.protected.contains(&change.address)))
+                .or_default();
             addresses.insert(&change.address);
             subjects.push(share.subject.clone());
         }
@@ -172,10 +218,18 @@ fn dangers(shares: &[Share<'_>]) -> Vec<Danger> {
         if let Ok(only) = addresses.into_iter().exactly_one() {
             change.address = only.to_owned();
         }
-        dangers.push(Danger { change, subjects, is_protected });
+        dangers.push(Danger {
+            change,
+            subjects,
+            is_protected,
+        });
     }
     dangers.sort_by_key(|danger| {
-        (!danger.is_protected, danger.change.action >= ChangeAction::Replace, danger.subjects.len())
+        (
+            !danger.is_protected,
+            danger.change.action >= ChangeAction::Replace,
+            danger.subjects.len(),
+        )
     });
     dangers
 }

@@ -19,23 +19,50 @@ const MIN_LOOKALIKES: usize = 3;
 
 /// Merges single-unit groups that differ only in values, such as their subnet, into one group that lists those values.
 /// Larger groups keep their positions, since outliers refer to them by index.
-pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<Outlier>>) -> Vec<Group> {
-    let (mut groups, lone): (Vec<Group>, Vec<Group>) = all.into_iter().partition(|group| group.alone.is_none());
+pub(super) fn gather_lookalikes(
+    all: Vec<Group>,
+    mut outliers: Option<&mut Vec<Outlier>>,
+) -> Vec<Group> {
+    let (mut groups, lone): (Vec<Group>, Vec<Group>) =
+        all.into_iter().partition(|group| group.alone.is_none());
     let mut by_shape: IndexMap<Vec<Change>, Vec<Group>> = IndexMap::new();
     for group in lone {
-        by_shape.entry(group.changes.iter().map(|change| without_values(change)).collect()).or_default().push(group);
+        by_shape
+            .entry(
+                group
+                    .changes
+                    .iter()
+                    .map(|change| without_values(change))
+                    .collect(),
+            )
+            .or_default()
+            .push(group);
     }
-    for (shape, mut alike) in by_shape.into_iter().sorted_by_key(|(_, alike)| Reverse(alike.len())) {
+    for (shape, mut alike) in by_shape
+        .into_iter()
+        .sorted_by_key(|(_, alike)| Reverse(alike.len()))
+    {
         if alike.len() < MIN_LOOKALIKES {
             for group in alike {
-                groups.push(Group { changes: group.alone.clone().unwrap_or_default(), ..group });
+                groups.push(Group {
+                    changes: group.alone.clone().unwrap_or_default(),
+                    ..group
+                });
             }
             continue;
         }
-        let deviants = if outliers.is_some() { take_outliers(&mut alike) } else { Vec::new() };
+        let deviants = if outliers.is_some() {
+            take_outliers(&mut alike)
+        } else {
+            Vec::new()
+        };
         let family = merge(shape, alike);
         if let Some(outliers) = &mut outliers {
-            outliers.extend(deviants.into_iter().map(|group| Outlier::new(group, groups.len(), &family)));
+            outliers.extend(
+                deviants
+                    .into_iter()
+                    .map(|group| Outlier::new(group, groups.len(), &family)),
+            );
         }
         groups.push(family);
     }
@@ -43,26 +70,41 @@ pub(super) fn gather_lookalikes(all: Vec<Group>, mut outliers: Option<&mut Vec<O
 }
 
 fn without_values(change: &Change) -> Change {
-    let blank = |edit: &AttributeEdit| AttributeEdit { delta: Delta::Varies, ..edit.clone() };
-    Change { edits: change.edits.iter().map(blank).collect(), ..change.clone() }
+    let blank = |edit: &AttributeEdit| AttributeEdit {
+        delta: Delta::Varies,
+        ..edit.clone()
+    };
+    Change {
+        edits: change.edits.iter().map(blank).collect(),
+        ..change.clone()
+    }
 }
 
 fn without_edits(change: &Change) -> Change {
-    Change { edits: Vec::new(), ..change.clone() }
+    Change {
+        edits: Vec::new(),
+        ..change.clone()
+    }
 }
 
 /// Makes one group of the groups in `alike`. `shared` holds the changes that they all have, without values.
 fn merge(mut shared: Vec<Change>, alike: Vec<Group>) -> Group {
     for (position, change) in shared.iter_mut().enumerate() {
         for (line, edit) in change.edits.iter_mut().enumerate() {
-            let mut deltas = alike.iter().map(|group| &group.changes[position].edits[line].delta);
+            let mut deltas = alike
+                .iter()
+                .map(|group| &group.changes[position].edits[line].delta);
             edit.delta = deltas.all_equal_value().map_or(Delta::Varies, Clone::clone);
         }
     }
     let mut variants = Vec::new();
     for group in &alike {
         let label = group.subjects.iter().map(|only| &only.label).join("");
-        let changes = group.changes.iter().zip(&shared).filter_map(|(change, shared)| varying_part(change, shared));
+        let changes = group
+            .changes
+            .iter()
+            .zip(&shared)
+            .filter_map(|(change, shared)| varying_part(change, shared));
         variants.push((label, changes.collect()));
     }
     Group {
@@ -75,12 +117,19 @@ fn merge(mut shared: Vec<Change>, alike: Vec<Group>) -> Group {
 
 /// `change` with only the edits that vary in `shared`. `None` if no edit varies.
 fn varying_part(change: &Change, shared: &Change) -> Option<Arc<Change>> {
-    let varying = change.edits.iter().zip(&shared.edits).filter(|(_, shared_edit)| shared_edit.delta == Delta::Varies);
+    let varying = change
+        .edits
+        .iter()
+        .zip(&shared.edits)
+        .filter(|(_, shared_edit)| shared_edit.delta == Delta::Varies);
     let edits = varying.map(|(edit, _)| edit.clone()).collect_vec();
     if edits.is_empty() {
         return None;
     }
-    Some(Arc::new(Change { edits, ..change.clone() }))
+    Some(Arc::new(Change {
+        edits,
+        ..change.clone()
+    }))
 }
 
 /// The groups in `alike` all change the same attributes. Removes and returns the groups that differ from a value that
@@ -88,22 +137,36 @@ fn varying_part(change: &Change, shared: &Change) -> Option<Arc<Change>> {
 fn take_outliers(alike: &mut Vec<Group>) -> Vec<Group> {
     let deltas_by_group = alike
         .iter()
-        .map(|group| group.changes.iter().flat_map(|change| &change.edits).map(|edit| &edit.delta).collect_vec())
+        .map(|group| {
+            group
+                .changes
+                .iter()
+                .flat_map(|change| &change.edits)
+                .map(|edit| &edit.delta)
+                .collect_vec()
+        })
         .collect_vec();
     let mut norms = Vec::new();
     for line in 0..deltas_by_group.first().map_or(0, Vec::len) {
         let frequencies = deltas_by_group.iter().map(|deltas| deltas[line]).counts();
-        if let Some((usual, _)) = frequencies.into_iter().find(|(_, times)| times * 4 >= alike.len() * 3) {
+        if let Some((usual, _)) = frequencies
+            .into_iter()
+            .find(|(_, times)| times * 4 >= alike.len() * 3)
+        {
             norms.push((line, usual));
         }
     }
-    let is_outlier =
-        deltas_by_group.iter().map(|deltas| norms.iter().any(|(line, usual)| deltas[*line] != *usual)).collect_vec();
+    let is_outlier = deltas_by_group
+        .iter()
+        .map(|deltas| norms.iter().any(|(line, usual)| deltas[*line] != *usual))
+        .collect_vec();
     if is_outlier.iter().filter(|is_outlier| !**is_outlier).count() < MIN_LOOKALIKES {
         return Vec::new();
     }
     let mut is_outlier = is_outlier.into_iter();
-    alike.extract_if(.., |_| is_outlier.next() == Some(true)).collect()
+    alike
+        .extract_if(.., |_| is_outlier.next() == Some(true))
+        .collect()
 }
 
 pub(super) fn split_off_outliers(all: Vec<Group>) -> (Vec<Group>, Vec<Outlier>) {
@@ -123,7 +186,11 @@ pub(super) fn split_off_outliers(all: Vec<Group>) -> (Vec<Group>, Vec<Outlier>) 
 fn nearest_larger_group(group: &Group, others: &[Group]) -> Option<usize> {
     let size = group.subjects.len();
     let much_larger_size = (3 * size).min(size * size + 1);
-    let addresses: BTreeSet<&str> = group.changes.iter().map(|change| change.address.as_str()).collect();
+    let addresses: BTreeSet<&str> = group
+        .changes
+        .iter()
+        .map(|change| change.address.as_str())
+        .collect();
     // Equal changes are interned, so they have equal pointers.
     let pointers: BTreeSet<_> = group.changes.iter().map(Arc::as_ptr).collect();
     let mut candidates = Vec::new();
@@ -131,8 +198,16 @@ fn nearest_larger_group(group: &Group, others: &[Group]) -> Option<usize> {
         if other.subjects.len() < much_larger_size {
             continue;
         }
-        let touched = other.changes.iter().filter(|change| addresses.contains(change.address.as_str())).count();
-        let same = other.changes.iter().filter(|change| pointers.contains(&Arc::as_ptr(change))).count();
+        let touched = other
+            .changes
+            .iter()
+            .filter(|change| addresses.contains(change.address.as_str()))
+            .count();
+        let same = other
+            .changes
+            .iter()
+            .filter(|change| pointers.contains(&Arc::as_ptr(change)))
+            .count();
         let distance = group.changes.len() + other.changes.len() - same - touched;
         if touched * 2 >= other.changes.len() {
             candidates.push((distance, position));
@@ -159,15 +234,27 @@ fn object_key(change: &Change) -> (&str, bool) {
 
 /// The changes of `group` that `reference` lacks, or has with other values.
 fn differing_changes(group: &Group, reference: &Group) -> Vec<Arc<Change>> {
-    let usual_changes: HashMap<_, _> = reference.changes.iter().map(|change| (object_key(change), change)).collect();
+    let usual_changes: HashMap<_, _> = reference
+        .changes
+        .iter()
+        .map(|change| (object_key(change), change))
+        .collect();
     let mut differing = Vec::new();
     for change in &group.changes {
         if let Some(usual) = usual_changes.get(&object_key(change))
             && without_edits(usual) == without_edits(change)
         {
-            let edits = change.edits.iter().filter(|edit| !covers(usual, edit)).cloned().collect_vec();
+            let edits = change
+                .edits
+                .iter()
+                .filter(|edit| !covers(usual, edit))
+                .cloned()
+                .collect_vec();
             if !edits.is_empty() {
-                differing.push(Arc::new(Change { edits, ..without_edits(change) }));
+                differing.push(Arc::new(Change {
+                    edits,
+                    ..without_edits(change)
+                }));
             }
         } else {
             differing.push(change.clone());
@@ -178,12 +265,19 @@ fn differing_changes(group: &Group, reference: &Group) -> Vec<Arc<Change>> {
 
 /// Whether `change` has `edit`, or a value that varies at the same path.
 fn covers(change: &Change, edit: &AttributeEdit) -> bool {
-    change.edits.iter().any(|other| other == edit || other.path == edit.path && other.delta == Delta::Varies)
+    change
+        .edits
+        .iter()
+        .any(|other| other == edit || other.path == edit.path && other.delta == Delta::Varies)
 }
 
 /// The changes of `reference` that `group` lacks, as `Outlier::lacks` holds them.
 fn lacking_changes(group: &Group, reference: &Group) -> Vec<(Arc<Change>, Option<String>)> {
-    let changes: HashMap<_, _> = group.changes.iter().map(|change| (object_key(change), change)).collect();
+    let changes: HashMap<_, _> = group
+        .changes
+        .iter()
+        .map(|change| (object_key(change), change))
+        .collect();
     let mut lacking = Vec::new();
     for usual in &reference.changes {
         let Some(&change) = changes.get(&object_key(usual)) else {

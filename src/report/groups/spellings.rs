@@ -22,14 +22,24 @@ pub(super) struct Spellings {
 
 impl Spellings {
     pub(super) fn count(shares: &[Share<'_>]) -> Self {
-        let mut spellings = Self { hasher: RandomState::new(), frequency: HashMap::new() };
+        let mut spellings = Self {
+            hasher: RandomState::new(),
+            frequency: HashMap::new(),
+        };
         for share in shares {
             for change in &share.changes {
                 let address = factored(&change.address, &share.names);
-                let mut seen = vec![spellings.hasher.hash_one(&change.address), spellings.hasher.hash_one(&address)];
+                let mut seen = vec![
+                    spellings.hasher.hash_one(&change.address),
+                    spellings.hasher.hash_one(&address),
+                ];
                 for edit in &change.edits {
                     seen.push(spellings.hasher.hash_one((&address, edit)));
-                    seen.push(spellings.hasher.hash_one((&address, &factored_edit(edit, &share.names))));
+                    seen.push(
+                        spellings
+                            .hasher
+                            .hash_one((&address, &factored_edit(edit, &share.names))),
+                    );
                 }
                 for hash in seen.into_iter().dedup() {
                     *spellings.frequency.entry(hash).or_default() += 1;
@@ -40,7 +50,10 @@ impl Spellings {
     }
 
     fn frequency_of(&self, item: impl std::hash::Hash) -> usize {
-        self.frequency.get(&self.hasher.hash_one(item)).copied().unwrap_or(0)
+        self.frequency
+            .get(&self.hasher.hash_one(item))
+            .copied()
+            .unwrap_or(0)
     }
 
     pub(super) fn common(&self, change: &Change, names: &UnitNames) -> Change {
@@ -53,7 +66,10 @@ impl Spellings {
                 edit.clone()
             }
         };
-        let mut common = Change { edits: change.edits.iter().map(common_edit).collect(), ..change.clone() };
+        let mut common = Change {
+            edits: change.edits.iter().map(common_edit).collect(),
+            ..change.clone()
+        };
         if self.frequency_of(&address) > self.frequency_of(&change.address) {
             if let Some(from) = &mut common.moved_from {
                 names.factor_out(from);

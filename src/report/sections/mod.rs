@@ -39,10 +39,27 @@ struct Page<'a> {
     noted: BTreeMap<&'a str, &'a Outcome>,
 }
 
-pub fn lay_out(report: &Report, analysis: &Analysis, detail: &Detail, most_bytes: usize) -> Vec<Block> {
-    let noted = report.outcomes.iter().filter(|outcome| outcome.remarks(RemarkKind::Note).next().is_some());
-    let noted = noted.map(|outcome| (outcome.id.as_str(), outcome)).collect();
-    let mut page = Page { report, analysis, detail, blocks: Vec::new(), room: Some(most_bytes), noted };
+pub fn lay_out(
+    report: &Report,
+    analysis: &Analysis,
+    detail: &Detail,
+    most_bytes: usize,
+) -> Vec<Block> {
+    let noted = report
+        .outcomes
+        .iter()
+        .filter(|outcome| outcome.remarks(RemarkKind::Note).next().is_some());
+    let noted = noted
+        .map(|outcome| (outcome.id.as_str(), outcome))
+        .collect();
+    let mut page = Page {
+        report,
+        analysis,
+        detail,
+        blocks: Vec::new(),
+        room: Some(most_bytes),
+        noted,
+    };
     page.add(title::title(report, !analysis.dangers.is_empty()));
     for block in &report.preface {
         page.add(block.clone());
@@ -64,7 +81,14 @@ pub fn lay_out(report: &Report, analysis: &Analysis, detail: &Detail, most_bytes
 
 /// `3 clusters`, or where not all are clusters, `3 units`.
 fn counted(subjects: &[GroupSubject]) -> String {
-    count(subjects.len(), if subjects.iter().all(|subject| subject.is_cluster) { "cluster" } else { "unit" })
+    count(
+        subjects.len(),
+        if subjects.iter().all(|subject| subject.is_cluster) {
+            "cluster"
+        } else {
+            "unit"
+        },
+    )
 }
 
 fn labels(subjects: &[GroupSubject]) -> impl Iterator<Item = &String> {
@@ -77,7 +101,9 @@ fn ids<'a>(outcomes: &[&'a Outcome]) -> impl Iterator<Item = &'a str> {
 
 /// Groups outcomes whose texts are equal once each unit's names are replaced by placeholders, the largest group first.
 /// A group whose texts are identical anyway shows no placeholders.
-fn group_by_text<'a>(items: impl Iterator<Item = (&'a Outcome, String)>) -> Vec<(String, Vec<&'a Outcome>)> {
+fn group_by_text<'a>(
+    items: impl Iterator<Item = (&'a Outcome, String)>,
+) -> Vec<(String, Vec<&'a Outcome>)> {
     let mut groups: IndexMap<String, (Vec<String>, Vec<&Outcome>)> = IndexMap::new();
     for (outcome, text) in items {
         let mut general = text.clone();
@@ -86,10 +112,15 @@ fn group_by_text<'a>(items: impl Iterator<Item = (&'a Outcome, String)>) -> Vec<
         spellings.push(text);
         outcomes.push(outcome);
     }
-    let spelled = groups
-        .into_iter()
-        .map(|(general, (spellings, outcomes))| (spellings.into_iter().all_equal_value().unwrap_or(general), outcomes));
-    spelled.sorted_by_key(|(_, outcomes)| std::cmp::Reverse(outcomes.len())).collect()
+    let spelled = groups.into_iter().map(|(general, (spellings, outcomes))| {
+        (
+            spellings.into_iter().all_equal_value().unwrap_or(general),
+            outcomes,
+        )
+    });
+    spelled
+        .sorted_by_key(|(_, outcomes)| std::cmp::Reverse(outcomes.len()))
+        .collect()
 }
 
 impl<'a> Page<'a> {
@@ -99,18 +130,29 @@ impl<'a> Page<'a> {
     }
 
     fn with(&self, status: Status) -> Vec<&'a Outcome> {
-        self.report.outcomes.iter().filter(|outcome| outcome.status == status).collect()
+        self.report
+            .outcomes
+            .iter()
+            .filter(|outcome| outcome.status == status)
+            .collect()
     }
 
     fn more(&mut self, total: usize, shown: usize, noun: &str) {
         if total > shown {
-            self.add(Block::Paragraph(say(format!("… and {} more {noun}.", total - shown))));
+            self.add(Block::Paragraph(say(format!(
+                "… and {} more {noun}.",
+                total - shown
+            ))));
         }
     }
 
     fn quote(&mut self, text: &str) {
         let most_chars = 2 * self.detail.value_chars.max(200);
-        let mut lines = text.lines().take(self.detail.error_lines).map(|line| shorten(line, most_chars)).collect_vec();
+        let mut lines = text
+            .lines()
+            .take(self.detail.error_lines)
+            .map(|line| shorten(line, most_chars))
+            .collect_vec();
         let rest = text.lines().count().saturating_sub(self.detail.error_lines);
         if rest > 0 {
             lines.push(format!("… and {}", count(rest, "more line")));
@@ -125,23 +167,45 @@ impl<'a> Page<'a> {
         let problems = &self.report.problems;
         if !problems.is_empty() {
             let is_refused = problems.iter().any(|problem| problem.is_error());
-            self.add(Block::Heading(say(if is_refused { "Config problems" } else { "Warnings" })));
-            self.add(problems::list(&problems[..problems.len().min(self.detail.errors)]));
+            self.add(Block::Heading(say(if is_refused {
+                "Config problems"
+            } else {
+                "Warnings"
+            })));
+            self.add(problems::list(
+                &problems[..problems.len().min(self.detail.errors)],
+            ));
             self.more(problems.len(), self.detail.errors, "problems");
         }
         self.errors("Failed", self.with(Status::Failed));
-        let unplanned = self.with(Status::Skipped).into_iter().filter(|outcome| outcome.cause == Some(Reason::Removed));
-        let unplanned = unplanned.filter(|outcome| !outcome.errors.is_empty()).collect();
-        self.errors("Removed, and the destruction could not be planned, so it will be held", unplanned);
+        let unplanned = self
+            .with(Status::Skipped)
+            .into_iter()
+            .filter(|outcome| outcome.cause == Some(Reason::Removed));
+        let unplanned = unplanned
+            .filter(|outcome| !outcome.errors.is_empty())
+            .collect();
+        self.errors(
+            "Removed, and the destruction could not be planned, so it will be held",
+            unplanned,
+        );
     }
 
     fn errors(&mut self, heading: &str, outcomes: Vec<&'a Outcome>) {
-        let failures = group_by_text(outcomes.into_iter().map(|outcome| (outcome, outcome.errors.iter().join("\n\n"))));
+        let failures = group_by_text(
+            outcomes
+                .into_iter()
+                .map(|outcome| (outcome, outcome.errors.iter().join("\n\n"))),
+        );
         if !failures.is_empty() {
             self.add(Block::Heading(say(heading)));
         }
         for (error, outcomes) in failures.iter().take(self.detail.errors) {
-            self.add(Block::Paragraph(Line::default().codes(ids(outcomes), self.detail.names.min(10)).words(":")));
+            self.add(Block::Paragraph(
+                Line::default()
+                    .codes(ids(outcomes), self.detail.names.min(10))
+                    .words(":"),
+            ));
             self.quote(error);
         }
         self.more(failures.len(), self.detail.errors, "errors");
@@ -149,7 +213,11 @@ impl<'a> Page<'a> {
 
     fn remarked(&self, kind: RemarkKind) -> Vec<(String, Vec<&'a Outcome>)> {
         let outcomes = self.report.outcomes.iter();
-        group_by_text(outcomes.flat_map(|outcome| outcome.remarks(kind).map(move |text| (outcome, text.to_owned()))))
+        group_by_text(outcomes.flat_map(|outcome| {
+            outcome
+                .remarks(kind)
+                .map(move |text| (outcome, text.to_owned()))
+        }))
     }
 
     fn remarks(&mut self) {
@@ -162,19 +230,35 @@ impl<'a> Page<'a> {
             let remarks = self.remarked(kind);
             if !remarks.is_empty() {
                 self.add(Block::Heading(say(heading)));
-                self.list(&remarks, self.detail.errors.min(self.detail.changes), "of these");
+                self.list(
+                    &remarks,
+                    self.detail.errors.min(self.detail.changes),
+                    "of these",
+                );
             }
         }
     }
 
     fn checks(&mut self) {
-        let plans = || self.report.outcomes.iter().filter_map(|outcome| Some((outcome, outcome.plan.as_ref()?)));
+        let plans = || {
+            self.report
+                .outcomes
+                .iter()
+                .filter_map(|outcome| Some((outcome, outcome.plan.as_ref()?)))
+        };
         let failed = plans().flat_map(|(outcome, plan)| {
-            plan.failed_checks.iter().map(move |check| (outcome, format!("{}: {}", check.address, check.message)))
+            plan.failed_checks
+                .iter()
+                .map(move |check| (outcome, format!("{}: {}", check.address, check.message)))
         });
         let partial = plans()
             .filter(|(_, plan)| plan.incomplete)
-            .map(|(outcome, _)| (outcome, "the tool put some changes off to a later plan".to_owned()));
+            .map(|(outcome, _)| {
+                (
+                    outcome,
+                    "the tool put some changes off to a later plan".to_owned(),
+                )
+            });
         let checks = group_by_text(failed.chain(partial));
         if !checks.is_empty() {
             self.add(Block::Heading(say("Failed checks")));
@@ -194,9 +278,16 @@ impl<'a> Page<'a> {
     }
 
     fn entries(&self, items: &[(String, Vec<&Outcome>)], most: usize) -> Block {
-        let names = if self.detail.names == usize::MAX { usize::MAX } else { self.detail.names.min(NAMES_IN_PLACE) };
+        let names = if self.detail.names == usize::MAX {
+            usize::MAX
+        } else {
+            self.detail.names.min(NAMES_IN_PLACE)
+        };
         let line = |(text, outcomes): &(String, Vec<&Outcome>)| {
-            Line::default().code(text).words(" — ").codes(ids(outcomes), names)
+            Line::default()
+                .code(text)
+                .words(" — ")
+                .codes(ids(outcomes), names)
         };
         Block::List(items.iter().take(most).map(line).collect())
     }
@@ -209,7 +300,10 @@ impl<'a> Page<'a> {
         let pending = [self.with(Status::Changes), self.with(Status::Deferred)].concat();
         let mut waves = Vec::new();
         for (name, gate) in &self.report.waves {
-            let units = pending.iter().filter(|outcome| outcome.wave.as_ref() == Some(name)).count();
+            let units = pending
+                .iter()
+                .filter(|outcome| outcome.wave.as_ref() == Some(name))
+                .count();
             if units > 0 {
                 waves.push((name, gate, units));
             }
@@ -221,7 +315,10 @@ impl<'a> Page<'a> {
         let mut line = Line::default().strong("Rollout:");
         for (position, (name, gate, units)) in waves.iter().enumerate().take(most) {
             let separator = if position == 0 { " " } else { " → " };
-            line = line.words(separator).code(name).words(format!(" ({}", count(*units, "unit")));
+            line = line
+                .words(separator)
+                .code(name)
+                .words(format!(" ({}", count(*units, "unit")));
             if let Some(gate) = gate {
                 line = line.words(", approval in ").code(gate);
             }
@@ -234,18 +331,32 @@ impl<'a> Page<'a> {
     }
 
     fn waiting(&mut self) {
-        let is_blocked =
-            |outcome: &&Outcome| outcome.status == Status::Skipped && outcome.cause != Some(Reason::InputsUnchanged);
+        let is_blocked = |outcome: &&Outcome| {
+            outcome.status == Status::Skipped && outcome.cause != Some(Reason::InputsUnchanged)
+        };
         self.causes("Held", self.with(Status::Held));
-        self.causes("Deferred until what they need is applied", self.with(Status::Deferred));
+        self.causes(
+            "Deferred until what they need is applied",
+            self.with(Status::Deferred),
+        );
         self.what_merging_allows();
         let has_more_to_get = |outcome: &&Outcome| {
             matches!(outcome.status, Status::Applied | Status::NoChanges)
                 && outcome.cause.as_ref().is_some_and(Reason::is_a_wait)
         };
-        self.causes("Applied from an earlier commit", self.report.outcomes.iter().filter(has_more_to_get).collect());
+        self.causes(
+            "Applied from an earlier commit",
+            self.report
+                .outcomes
+                .iter()
+                .filter(has_more_to_get)
+                .collect(),
+        );
         let is_targeted = |outcome: &&Outcome| outcome.cause == Some(Reason::Targeted);
-        self.causes("Applied in part", self.report.outcomes.iter().filter(is_targeted).collect());
+        self.causes(
+            "Applied in part",
+            self.report.outcomes.iter().filter(is_targeted).collect(),
+        );
         let mut moved = Vec::new();
         let mut removed = Vec::new();
         let mut blocked = Vec::new();
@@ -267,19 +378,38 @@ impl<'a> Page<'a> {
         if outcomes.is_empty() {
             return;
         }
-        self.add(Block::Heading(say(format!("{heading}: {}", count(outcomes.len(), "unit")))));
-        let causes = outcomes.into_iter().filter_map(|outcome| Some((outcome, outcome.cause.as_ref()?.to_string())));
-        self.list(&group_by_text(causes), self.detail.minor_details.max(1), "causes");
+        self.add(Block::Heading(say(format!(
+            "{heading}: {}",
+            count(outcomes.len(), "unit")
+        ))));
+        let causes = outcomes
+            .into_iter()
+            .filter_map(|outcome| Some((outcome, outcome.cause.as_ref()?.to_string())));
+        self.list(
+            &group_by_text(causes),
+            self.detail.minor_details.max(1),
+            "causes",
+        );
     }
 
     /// A reviewer approves the deferred units without having seen their plans.
     fn what_merging_allows(&mut self) {
-        let waves = self.with(Status::Deferred).into_iter().filter_map(|outcome| outcome.wave.as_ref()).unique();
-        let rules = waves.filter_map(|wave| Some((wave, *self.report.deferred.get(wave)?))).collect_vec();
+        let waves = self
+            .with(Status::Deferred)
+            .into_iter()
+            .filter_map(|outcome| outcome.wave.as_ref())
+            .unique();
+        let rules = waves
+            .filter_map(|wave| Some((wave, *self.report.deferred.get(wave)?)))
+            .collect_vec();
         if rules.is_empty() || !self.detail.is_for_reviewers {
             return;
         }
-        let holding = rules.iter().filter(|(_, rule)| *rule == Deferred::Hold).map(|(wave, _)| *wave).collect_vec();
+        let holding = rules
+            .iter()
+            .filter(|(_, rule)| *rule == Deferred::Hold)
+            .map(|(wave, _)| *wave)
+            .collect_vec();
         let allows = Line::default().strong(
             "In a deferred unit, merging allows any create, and the updates that follow from what it waits for",
         );
@@ -288,7 +418,10 @@ impl<'a> Page<'a> {
         } else if holding.len() == rules.len() {
             say("After the merge, their plans are held until someone accepts them.")
         } else {
-            allows.words(", except in ").codes(holding, NAMES_IN_PLACE).words(", where its plan is held.")
+            allows
+                .words(", except in ")
+                .codes(holding, NAMES_IN_PLACE)
+                .words(", where its plan is held.")
         };
         self.add(Block::Paragraph(line));
     }
@@ -301,49 +434,81 @@ impl<'a> Page<'a> {
         }
         let mut blocks = Vec::new();
         for group in drift.iter().take(most) {
-            blocks.push(Block::Paragraph(Line::default().codes(labels(&group.subjects), NAMES_IN_PLACE)));
+            blocks.push(Block::Paragraph(
+                Line::default().codes(labels(&group.subjects), NAMES_IN_PLACE),
+            ));
             let mut lines = changes::lines(&group.changes, self.detail);
             lines.extend(changes::variants(&group.variants, self.detail));
             blocks.push(Block::Diff(lines));
         }
         if drift.len() > most {
-            blocks.push(Block::Paragraph(say(format!("… and {} more.", drift.len() - most))));
+            blocks.push(Block::Paragraph(say(format!(
+                "… and {} more.",
+                drift.len() - most
+            ))));
         }
-        let subjects = drift.iter().flat_map(|group| group.subjects.clone()).collect_vec();
-        self.add(Block::Folded(format!("Changed outside Terraform: {}", counted(&subjects)), blocks));
+        let subjects = drift
+            .iter()
+            .flat_map(|group| group.subjects.clone())
+            .collect_vec();
+        self.add(Block::Folded(
+            format!("Changed outside Terraform: {}", counted(&subjects)),
+            blocks,
+        ));
     }
 
     fn selection_reasons(&mut self) {
         let most = self.detail.minor_details;
-        let ran = self.report.outcomes.iter().filter(|outcome| outcome.cause != Some(Reason::InputsUnchanged));
-        let reasons =
-            group_by_text(ran.flat_map(|outcome| outcome.reasons.iter().map(move |reason| (outcome, reason.clone()))));
+        let ran = self
+            .report
+            .outcomes
+            .iter()
+            .filter(|outcome| outcome.cause != Some(Reason::InputsUnchanged));
+        let reasons = group_by_text(ran.flat_map(|outcome| {
+            outcome
+                .reasons
+                .iter()
+                .map(move |reason| (outcome, reason.clone()))
+        }));
         if most == 0 || reasons.is_empty() {
             return;
         }
         let mut blocks = vec![self.entries(&reasons, most)];
         if reasons.len() > most {
-            blocks.push(Block::Paragraph(say(format!("… and {} more.", reasons.len() - most))));
+            blocks.push(Block::Paragraph(say(format!(
+                "… and {} more.",
+                reasons.len() - most
+            ))));
         }
-        self.add(Block::Folded("Why these units were selected".into(), blocks));
+        self.add(Block::Folded(
+            "Why these units were selected".into(),
+            blocks,
+        ));
     }
 
     fn footer(&mut self) {
         let report = self.report;
         let unchanged = self.with(Status::NoChanges).len();
-        let unaffected =
-            report.outcomes.iter().filter(|outcome| outcome.cause == Some(Reason::InputsUnchanged)).count();
+        let unaffected = report
+            .outcomes
+            .iter()
+            .filter(|outcome| outcome.cause == Some(Reason::InputsUnchanged))
+            .count();
         let mut line = Line::default();
         if unchanged > 0 {
             line = line.words(format!("{} without changes. ", count(unchanged, "unit")));
         }
         if unaffected > 0 {
-            line = line.words(format!("{} skipped, with inputs unchanged. ", count(unaffected, "dependent unit")));
+            line = line.words(format!(
+                "{} skipped, with inputs unchanged. ",
+                count(unaffected, "dependent unit")
+            ));
         }
         if !self.detail.shed.is_empty() {
-            line = line
-                .strong("Shortened to fit:")
-                .words(format!(" {} are left out. The totals are complete. ", self.detail.shed));
+            line = line.strong("Shortened to fit:").words(format!(
+                " {} are left out. The totals are complete. ",
+                self.detail.shed
+            ));
         }
         for (label, address) in &report.links {
             line = line.and(Span::Link(label, address.clone())).words(". ");

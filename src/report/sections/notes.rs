@@ -13,11 +13,16 @@ use crate::{
 
 impl<'a> Page<'a> {
     pub(super) fn notes_of(&mut self, subjects: &[GroupSubject]) {
-        let noted = subjects.iter().filter_map(|subject| self.noted.remove(subject.label.as_str())).collect_vec();
+        let noted = subjects
+            .iter()
+            .filter_map(|subject| self.noted.remove(subject.label.as_str()))
+            .collect_vec();
         let notes = notes(noted.into_iter());
         for (text, outcomes) in notes.iter().take(self.detail.minor_details) {
             if outcomes.len() < subjects.len() {
-                self.add(Block::Paragraph(say("For ").codes(ids(outcomes), NAMES_IN_PLACE).words(":")));
+                self.add(Block::Paragraph(
+                    say("For ").codes(ids(outcomes), NAMES_IN_PLACE).words(":"),
+                ));
             }
             self.add(Block::Note(text.clone()));
         }
@@ -27,7 +32,9 @@ impl<'a> Page<'a> {
     pub(super) fn other_notes(&mut self) {
         let notes = notes(self.noted.values().copied());
         for (text, outcomes) in notes.iter().take(self.detail.minor_details) {
-            self.add(Block::Heading(say("From a hook of ").codes(ids(outcomes), NAMES_IN_PLACE)));
+            self.add(Block::Heading(
+                say("From a hook of ").codes(ids(outcomes), NAMES_IN_PLACE),
+            ));
             self.add(Block::Note(text.clone()));
         }
         self.more(notes.len(), self.detail.minor_details, "notes from hooks");
@@ -35,7 +42,9 @@ impl<'a> Page<'a> {
 }
 
 fn notes<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<(String, Vec<&'a Outcome>)> {
-    group_by_text(
-        outcomes.flat_map(|outcome| outcome.remarks(RemarkKind::Note).map(move |text| (outcome, text.to_owned()))),
-    )
+    group_by_text(outcomes.flat_map(|outcome| {
+        outcome
+            .remarks(RemarkKind::Note)
+            .map(move |text| (outcome, text.to_owned()))
+    }))
 }

@@ -18,13 +18,22 @@ const WAKE_UP: &str = "7,37 * * * *";
 /// exceed. So where a template computes a variable's name, all the variables go through a file instead.
 pub fn vars(config: &Config) -> Option<String> {
     let names = config.variables_read().filter(|names| !names.is_empty())?;
-    let mut entries = names.iter().map(|name| format!("\"{name}\": {}", expression(&format!("toJSON(vars.{name})"))));
+    let mut entries = names.iter().map(|name| {
+        format!(
+            "\"{name}\": {}",
+            expression(&format!("toJSON(vars.{name})"))
+        )
+    });
     Some(format!("{{{} }}", entries.join(", ")))
 }
 
 pub fn plan(config: &Config, variant: &Variant) -> Json {
-    let waves =
-        config.waves.iter().flat_map(|wave| only_if(&wave.setup, format!("matrix.wave == {}", quoted(&wave.name))));
+    let waves = config.waves.iter().flat_map(|wave| {
+        only_if(
+            &wave.setup,
+            format!("matrix.wave == {}", quoted(&wave.name)),
+        )
+    });
     let runs_on = if config.waves.iter().any(|wave| wave.runs_on.is_some()) {
         json!(expression("matrix.runs_on"))
     } else {
@@ -41,11 +50,20 @@ pub fn plan(config: &Config, variant: &Variant) -> Json {
 pub fn rollout(fleet: &Fleet, kind: WorkflowKind, variant: &Variant) -> Json {
     let config = &fleet.config;
     let github = &config.github;
-    let waves = config.waves.iter().enumerate().map(|(position, wave)| rollout_wave(config, kind, position, wave));
-    let drift = if kind == WorkflowKind::Drift { github.drift.as_ref() } else { None };
+    let waves = config
+        .waves
+        .iter()
+        .enumerate()
+        .map(|(position, wave)| rollout_wave(config, kind, position, wave));
+    let drift = if kind == WorkflowKind::Drift {
+        github.drift.as_ref()
+    } else {
+        None
+    };
     // A plan that is asked for on another branch publishes nothing, and the environment would refuse it.
     let main = quoted(&format!("refs/heads/{}", github.branch));
-    let app_environment = |name: &str| expression(&format!("github.ref == {main} && {} || ''", quoted(name)));
+    let app_environment =
+        |name: &str| expression(&format!("github.ref == {main} && {} || ''", quoted(name)));
     let app = github.app.as_ref().map(|app| {
         json!({
             "in_vault": app.key_vault.is_some(),
@@ -77,8 +95,17 @@ fn rollout_wave(config: &Config, kind: WorkflowKind, position: usize, wave: &Wav
     }
     let plan_environment = wave.plan_environment.as_deref().map(quoted);
     let apply_environment = wave.environment.as_deref().map(quoted);
-    let gate = if kind == WorkflowKind::Apply { wave.gate.as_deref() } else { None };
-    let setup = wave.setup.iter().cloned().chain(stack_setup(config)).collect_vec();
+    let gate = if kind == WorkflowKind::Apply {
+        wave.gate.as_deref()
+    } else {
+        None
+    };
+    let setup = wave
+        .setup
+        .iter()
+        .cloned()
+        .chain(stack_setup(config))
+        .collect_vec();
     json!({
         "gate": gate.map(|name| expression(&quoted(name))),
         "label": job_label(&wave.name),
@@ -91,7 +118,12 @@ fn rollout_wave(config: &Config, kind: WorkflowKind, position: usize, wave: &Wav
 
 /// An expression that gives `plan` or `apply`, by the phase of the wave at `position`. A job that only plans uses the
 /// wave's plan environment and plan secrets, and so needs no approval.
-fn by_phase(kind: WorkflowKind, position: usize, plan: Option<String>, apply: Option<String>) -> Option<String> {
+fn by_phase(
+    kind: WorkflowKind,
+    position: usize,
+    plan: Option<String>,
+    apply: Option<String>,
+) -> Option<String> {
     let phase = format!("needs.prepare-{}.outputs.phase", position + 1);
     let mut choices = Vec::new();
     if kind == WorkflowKind::Apply
@@ -126,7 +158,12 @@ fn quoted(text: &str) -> String {
 /// The steps of each stack, for the jobs whose matrix entry names it.
 fn stack_setup(config: &Config) -> impl Iterator<Item = Json> {
     let stacks = config.stacks.iter().enumerate();
-    stacks.flat_map(|(position, stack)| only_if(&stack.setup, format!("contains(matrix.stacks, '[{position}]')")))
+    stacks.flat_map(|(position, stack)| {
+        only_if(
+            &stack.setup,
+            format!("contains(matrix.stacks, '[{position}]')"),
+        )
+    })
 }
 
 /// Adds `condition` to the `if` of each step.
@@ -134,8 +171,14 @@ fn only_if(steps: &[Json], condition: String) -> impl Iterator<Item = Json> {
     steps.iter().map(move |step| {
         let mut combined = condition.clone();
         if let Some(written) = step.get("if") {
-            let written = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
-            let bare = written.trim().trim_start_matches("${{").trim_end_matches("}}").trim();
+            let written = written
+                .as_str()
+                .map_or_else(|| written.to_string(), str::to_owned);
+            let bare = written
+                .trim()
+                .trim_start_matches("${{")
+                .trim_end_matches("}}")
+                .trim();
             combined.push_str(&format!(" && ({bare})"));
         }
         let mut step = step.clone();
@@ -150,11 +193,19 @@ fn plan_job_env(config: &Config) -> BTreeMap<&str, String> {
     for wave in &config.waves {
         for (variable, secret) in &wave.plan_secrets {
             let choice = format!("matrix.wave == {} && secrets.{secret}", quoted(&wave.name));
-            choices_by_variable.entry(variable).or_default().push(choice);
+            choices_by_variable
+                .entry(variable)
+                .or_default()
+                .push(choice);
         }
     }
     choices_by_variable
         .into_iter()
-        .map(|(variable, choices)| (variable, expression(&format!("{} || ''", choices.join(" || ")))))
+        .map(|(variable, choices)| {
+            (
+                variable,
+                expression(&format!("{} || ''", choices.join(" || "))),
+            )
+        })
         .collect()
 }

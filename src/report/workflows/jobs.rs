@@ -15,7 +15,10 @@ use crate::{
 pub fn leg_entry(fleet: &Fleet, planned_fleet: &Fleet, job: &PlanJob) -> Json {
     // The workflow numbers the set-up steps by the stacks of `fleet`.
     let is_in_use = |stack: &Stack| {
-        let mut units = job.units.iter().filter_map(|id| planned_fleet.units.get(id));
+        let mut units = job
+            .units
+            .iter()
+            .filter_map(|id| planned_fleet.units.get(id));
         if job.is_for_removals {
             units.any(|unit| unit.stage.is_none() && stack.path.captures(&unit.root).is_some())
         } else {
@@ -35,19 +38,42 @@ pub fn leg_entry(fleet: &Fleet, planned_fleet: &Fleet, job: &PlanJob) -> Json {
 
 /// Each job gets the set-up steps of all of the wave's stacks, since it may read or destroy units that it is not given.
 pub fn wave_entries(fleet: &Fleet, job: &WaveJob) -> Json {
-    let units = fleet.units.values().filter(|unit| fleet.wave_name(unit) == Some(&job.wave));
-    let configs = units.map(|unit| &unit.config).unique_by(|config| Arc::as_ptr(config)).collect_vec();
-    let stacks = stacks(fleet, |stack| configs.iter().any(|config| Arc::ptr_eq(config, &stack.config)));
-    (1..=job.count()).map(|number| json!({"job": format!("{number}/{}", job.count()), "stacks": stacks})).collect()
+    let units = fleet
+        .units
+        .values()
+        .filter(|unit| fleet.wave_name(unit) == Some(&job.wave));
+    let configs = units
+        .map(|unit| &unit.config)
+        .unique_by(|config| Arc::as_ptr(config))
+        .collect_vec();
+    let stacks = stacks(fleet, |stack| {
+        configs
+            .iter()
+            .any(|config| Arc::ptr_eq(config, &stack.config))
+    });
+    (1..=job.count())
+        .map(|number| json!({"job": format!("{number}/{}", job.count()), "stacks": stacks}))
+        .collect()
 }
 
 fn stacks(fleet: &Fleet, is_in_use: impl Fn(&Stack) -> bool) -> String {
-    fleet.config.stacks.iter().positions(is_in_use).map(|position| format!("[{position}]")).collect()
+    fleet
+        .config
+        .stacks
+        .iter()
+        .positions(is_in_use)
+        .map(|position| format!("[{position}]"))
+        .collect()
 }
 
 /// The place in the matrix that the input `job` names, from 0.
 pub fn index_in(input: &str) -> Option<usize> {
-    input.split_once('/')?.0.parse::<usize>().ok()?.checked_sub(1)
+    input
+        .split_once('/')?
+        .0
+        .parse::<usize>()
+        .ok()?
+        .checked_sub(1)
 }
 
 /// The place of the job of that name among those of `wave`. `None` for any other job.

@@ -68,7 +68,10 @@ fn job_label(wave: &str) -> String {
 
 /// Appends the project's folder to `start`, so that several projects in one repository get different names.
 pub fn slugged(start: &str, home: &RepoPath) -> String {
-    [start.to_owned()].into_iter().chain(home.parts().map(slug)).join("-")
+    [start.to_owned()]
+        .into_iter()
+        .chain(home.parts().map(slug))
+        .join("-")
 }
 
 pub fn name(home: &RepoPath, kind: WorkflowKind) -> String {
@@ -96,7 +99,11 @@ pub fn generate(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind) ->
 }
 
 /// Why the repository's workflow of that kind does not suit the fleet.
-pub fn staleness(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind) -> Result<Option<Problem>> {
+pub fn staleness(
+    fleet: &Fleet,
+    config_file: Option<&str>,
+    kind: WorkflowKind,
+) -> Result<Option<Problem>> {
     let written = WrittenWorkflow::read(fleet, kind);
     let variant = Variant {
         levels: written.levels(),
@@ -105,7 +112,8 @@ pub fn staleness(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind) -
         has_a_schedule: has_timed_waits(&fleet.config) || written.has_a_schedule(),
     };
     let fitting = render(fleet, config_file, kind, &variant)?;
-    let has_enough_levels = kind != WorkflowKind::Plan || variant.levels >= fleet.config.waves.len();
+    let has_enough_levels =
+        kind != WorkflowKind::Plan || variant.levels >= fleet.config.waves.len();
     if written.means(&fitting) && has_enough_levels {
         return Ok(None);
     }
@@ -126,31 +134,52 @@ pub fn is_declined(fleet: &Fleet, kind: WorkflowKind) -> bool {
 
 fn has_timed_waits(config: &Config) -> bool {
     let longest = config.github.longest_soak_in_a_job();
-    config.waves.iter().any(|wave| !wave.bake.is_zero() || !wave.windows.is_empty() || wave.soak > longest)
+    config
+        .waves
+        .iter()
+        .any(|wave| !wave.bake.is_zero() || !wave.windows.is_empty() || wave.soak > longest)
 }
 
 fn has_a_freeze_that_ends(fleet: &Fleet) -> bool {
-    let mut freezes = fleet.units.values().filter_map(|unit| fleet.freeze(unit, Default::default()));
+    let mut freezes = fleet
+        .units
+        .values()
+        .filter_map(|unit| fleet.freeze(unit, Default::default()));
     freezes.any(|(_, freeze)| freeze.until.is_some())
 }
 
-fn render(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind, variant: &Variant) -> Result<Workflow> {
+fn render(
+    fleet: &Fleet,
+    config_file: Option<&str>,
+    kind: WorkflowKind,
+    variant: &Variant,
+) -> Result<Workflow> {
     let config = &fleet.config;
     let github = &config.github;
     let path = path(&config.home, kind);
     let Some(action) = &github.action else {
         let fix = "name the repository that you take fleetrun from, as OWNER/REPO@COMMIT";
-        let problem = config.at.child("github").error("`github.action` is not set", fix);
+        let problem = config
+            .at
+            .child("github")
+            .error("`github.action` is not set", fix);
         return Err(Refusal::from(problem).into());
     };
     ensure_name_is_free(&fleet.tree, &config.home)?;
     let (template, mut context) = match kind {
-        WorkflowKind::Plan => (include_str!("../../../workflows/plan.yml.j2"), context::plan(config, variant)),
+        WorkflowKind::Plan => (
+            include_str!("../../../workflows/plan.yml.j2"),
+            context::plan(config, variant),
+        ),
         WorkflowKind::Drift if github.drift.is_none() => return Ok(Workflow { path, text: None }),
-        WorkflowKind::Apply | WorkflowKind::Drift => {
-            (include_str!("../../../workflows/rollout.yml.j2"), context::rollout(fleet, kind, variant))
-        }
-        WorkflowKind::Commands if github.commands => (include_str!("../../../workflows/commands.yml.j2"), json!({})),
+        WorkflowKind::Apply | WorkflowKind::Drift => (
+            include_str!("../../../workflows/rollout.yml.j2"),
+            context::rollout(fleet, kind, variant),
+        ),
+        WorkflowKind::Commands if github.commands => (
+            include_str!("../../../workflows/commands.yml.j2"),
+            json!({}),
+        ),
         WorkflowKind::Commands => return Ok(Workflow { path, text: None }),
     };
     let mut inputs = BTreeMap::new();
@@ -173,22 +202,37 @@ fn render(fleet: &Fleet, config_file: Option<&str>, kind: WorkflowKind, variant:
     let mut jinja = minijinja::Environment::new();
     jinja.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);
     jinja.add_function("gh", |text: &str| context::expression(text));
-    jinja.add_filter("json", |value: &minijinja::Value| from_jinja(value).map(|value| json!(value).to_string()));
+    jinja.add_filter("json", |value: &minijinja::Value| {
+        from_jinja(value).map(|value| json!(value).to_string())
+    });
     let source = [include_str!("../../../workflows/start.yml.j2"), template].concat();
-    Ok(Workflow { path, text: Some(jinja.render_str(&source, to_jinja(&(&context).into()))? + "\n") })
+    Ok(Workflow {
+        path,
+        text: Some(jinja.render_str(&source, to_jinja(&(&context).into()))? + "\n"),
+    })
 }
 
 /// Two folders whose names differ only outside `A-Z` and `0-9` would share their workflows, and their ledger.
 fn ensure_name_is_free(tree: &Tree, home: &RepoPath) -> Result<(), Refusal> {
     let file = path(home, WorkflowKind::Plan);
     let written = tree.text(&file).unwrap_or_default();
-    let folders = written.lines().filter_map(|line| line.trim().strip_prefix("directory: "));
-    let mut folders = folders.filter_map(|json| serde_json::from_str::<String>(json).ok()).map(RepoPath::from_clean);
-    let is_rival = |other: &RepoPath| other != home && slugged("", other) == slugged("", home) && tree.is_folder(other);
+    let folders = written
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("directory: "));
+    let mut folders = folders
+        .filter_map(|json| serde_json::from_str::<String>(json).ok())
+        .map(RepoPath::from_clean);
+    let is_rival = |other: &RepoPath| {
+        other != home && slugged("", other) == slugged("", home) && tree.is_folder(other)
+    };
     if let Some(other) = folders.find(is_rival) {
-        let message = format!("the projects in {other} and {home} would both use this workflow file");
+        let message =
+            format!("the projects in {other} and {home} would both use this workflow file");
         return Err(Place::file(file)
-            .error(message, format!("rename {home}, with letters from A to Z or digits"))
+            .error(
+                message,
+                format!("rename {home}, with letters from A to Z or digits"),
+            )
             .into());
     }
     Ok(())

@@ -24,7 +24,10 @@ pub struct WrittenWorkflow {
 impl WrittenWorkflow {
     pub fn read(fleet: &Fleet, kind: WorkflowKind) -> Self {
         let text = fleet.tree.text(&path(&fleet.config.home, kind)).ok();
-        Self { content: text.as_deref().map(meaning).unwrap_or_default(), text }
+        Self {
+            content: text.as_deref().map(meaning).unwrap_or_default(),
+            text,
+        }
     }
 
     pub fn exists(&self) -> bool {
@@ -33,16 +36,29 @@ impl WrittenWorkflow {
 
     /// How many levels of plan jobs the plan workflow has.
     pub fn levels(&self) -> usize {
-        self.jobs().filter(|(name, _)| name.starts_with("plan-")).count().max(1)
+        self.jobs()
+            .filter(|(name, _)| name.starts_with("plan-"))
+            .count()
+            .max(1)
     }
 
     /// The version that `actions/checkout` is pinned to. Bots keep the pin up to date, and the config does not have it.
     /// So the pin stays as it is found, with its comment.
     pub(super) fn checkout(&self) -> String {
-        let first_use = self.text.iter().flat_map(|text| text.lines()).find_map(|line| line.split_once(CHECKOUT));
+        let first_use = self
+            .text
+            .iter()
+            .flat_map(|text| text.lines())
+            .find_map(|line| line.split_once(CHECKOUT));
         let pin = first_use.map_or("", |(_, pin)| pin.trim());
-        let is_plain = pin.chars().all(|c| c.is_ascii_alphanumeric() || " #.-_/".contains(c));
-        if !pin.is_empty() && is_plain { pin.to_owned() } else { CHECKOUT_REF.to_owned() }
+        let is_plain = pin
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || " #.-_/".contains(c));
+        if !pin.is_empty() && is_plain {
+            pin.to_owned()
+        } else {
+            CHECKOUT_REF.to_owned()
+        }
     }
 
     pub(super) fn has_a_schedule(&self) -> bool {
@@ -69,7 +85,10 @@ impl WrittenWorkflow {
 fn meaning(text: &str) -> Json {
     fn plain(value: Json) -> Json {
         match value {
-            Json::Object(fields) => fields.into_iter().map(|(name, value)| (name, plain(value))).collect(),
+            Json::Object(fields) => fields
+                .into_iter()
+                .map(|(name, value)| (name, plain(value)))
+                .collect(),
             Json::Array(items) => items.into_iter().map(plain).collect(),
             Json::String(text) if text.starts_with(CHECKOUT) => CHECKOUT.into(),
             Json::Bool(_) | Json::Number(_) => value.to_string().into(),
@@ -81,7 +100,8 @@ fn meaning(text: &str) -> Json {
 
 /// An error for each wave key that needs a schedule or more jobs, which a workflow of one job does not have.
 pub fn keys_that_one_job_cannot_keep(config: &Config) -> Vec<Problem> {
-    let fix = "run `fleetrun workflows`, and apply with the workflow that it writes; or remove the key";
+    let fix =
+        "run `fleetrun workflows`, and apply with the workflow that it writes; or remove the key";
     let mut problems = Vec::new();
     for wave in &config.waves {
         let keys = [
@@ -94,8 +114,10 @@ pub fn keys_that_one_job_cannot_keep(config: &Config) -> Vec<Problem> {
         ];
         for (key, is_set) in keys {
             if is_set {
-                problems
-                    .push(wave.at.child(key).error(format!("this apply workflow cannot do what `{key}` asks"), fix));
+                problems.push(wave.at.child(key).error(
+                    format!("this apply workflow cannot do what `{key}` asks"),
+                    fix,
+                ));
             }
         }
     }

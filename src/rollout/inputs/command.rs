@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-const TAKE_VARIABLES: [&str; 7] = ["plan", "apply", "destroy", "refresh", "import", "console", "test"];
+const TAKE_VARIABLES: [&str; 7] = [
+    "plan", "apply", "destroy", "refresh", "import", "console", "test",
+];
 /// Any other command may change the state, also one that a later tool adds.
 const LEAVE_THE_STATE: [&str; 17] = [
     "console",
@@ -24,8 +26,18 @@ const LEAVE_THE_STATE: [&str; 17] = [
     "workspace list",
 ];
 /// The flags of `apply` whose value may be the next argument.
-const TAKE_A_VALUE: [&str; 10] =
-    ["backup", "exclude", "lock-timeout", "parallelism", "replace", "state", "state-out", "target", "var", "var-file"];
+const TAKE_A_VALUE: [&str; 10] = [
+    "backup",
+    "exclude",
+    "lock-timeout",
+    "parallelism",
+    "replace",
+    "state",
+    "state-out",
+    "target",
+    "var",
+    "var-file",
+];
 
 pub struct ToolCommand {
     /// As typed, without the tool's own name.
@@ -34,11 +46,16 @@ pub struct ToolCommand {
 
 impl ToolCommand {
     pub fn new(mut arguments: Vec<String>) -> Result<Self> {
-        if arguments.first().is_some_and(|first| ["tofu", "terraform", "terragrunt"].contains(&first.as_str())) {
+        if arguments
+            .first()
+            .is_some_and(|first| ["tofu", "terraform", "terragrunt"].contains(&first.as_str()))
+        {
             arguments.remove(0);
         }
         ensure!(
-            arguments.first().is_some_and(|first| !first.starts_with('-')),
+            arguments
+                .first()
+                .is_some_and(|first| !first.starts_with('-')),
             "the tool's command must come first\n  fix: write it after `--`, as in `fleetrun exec UNIT -- state list`"
         );
         Ok(Self { arguments })
@@ -46,7 +63,11 @@ impl ToolCommand {
 
     /// Such as `import` or `state mv`. The other arguments may hold secrets.
     pub fn name(&self) -> String {
-        let words = if ["state", "workspace"].contains(&self.arguments[0].as_str()) { 2 } else { 1 };
+        let words = if ["state", "workspace"].contains(&self.arguments[0].as_str()) {
+            2
+        } else {
+            1
+        };
         itertools::join(self.arguments.iter().take(words), " ")
     }
 
@@ -80,8 +101,11 @@ impl ToolCommand {
         if self.name() != "apply" {
             return None;
         }
-        let wants_a_value = |word: &str| word.starts_with('-') && TAKE_A_VALUE.contains(&word.trim_start_matches('-'));
-        let is_a_file = |[before, word]: &&[String; 2]| !word.starts_with('-') && !wants_a_value(before);
+        let wants_a_value = |word: &str| {
+            word.starts_with('-') && TAKE_A_VALUE.contains(&word.trim_start_matches('-'))
+        };
+        let is_a_file =
+            |[before, word]: &&[String; 2]| !word.starts_with('-') && !wants_a_value(before);
         let [_, file] = self.arguments.array_windows().find(is_a_file)?;
         Some(file)
     }
@@ -102,17 +126,31 @@ mod tests {
 
     #[test]
     fn only_commands_that_evaluate_the_code_get_variables() {
-        for line in ["import a.b 7", "tofu console", "apply -target a.b -auto-approve", "apply -var x=1"] {
+        for line in [
+            "import a.b 7",
+            "tofu console",
+            "apply -target a.b -auto-approve",
+            "apply -var x=1",
+        ] {
             assert!(command(line).takes_variables(), "{line}");
         }
-        for line in ["state mv a.b a.c", "output -raw x", "apply saved", "apply -no-color saved"] {
+        for line in [
+            "state mv a.b a.c",
+            "output -raw x",
+            "apply saved",
+            "apply -no-color saved",
+        ] {
             assert!(!command(line).takes_variables(), "{line}");
         }
     }
 
     #[test]
     fn only_the_flag_out_names_a_saved_plan() {
-        for line in ["plan -var output=a -out=p", "plan -out q --out p", "plan -out=p -var out=a"] {
+        for line in [
+            "plan -var output=a -out=p",
+            "plan -out q --out p",
+            "plan -out=p -var out=a",
+        ] {
             assert_eq!(command(line).saved_plan(), Some("p"), "{line}");
         }
         assert_eq!(command("plan -var out=a").saved_plan(), None);
@@ -120,7 +158,17 @@ mod tests {
 
     #[test]
     fn a_command_that_is_not_known_may_change_the_state() {
-        let changing = ["state rm a.b", "state", "taint a.b", "melt", "state list", "force-unlock 7"];
-        assert_eq!(changing.map(|line| command(line).may_change_the_state()), [true, true, true, true, false, false]);
+        let changing = [
+            "state rm a.b",
+            "state",
+            "taint a.b",
+            "melt",
+            "state list",
+            "force-unlock 7",
+        ];
+        assert_eq!(
+            changing.map(|line| command(line).may_change_the_state()),
+            [true, true, true, true, false, false]
+        );
     }
 }

@@ -85,7 +85,10 @@ pub fn identity(
     template_env: &TemplateEnv,
     is_federated: bool,
 ) -> Result<Identity, Diagnostic> {
-    let scope = scope.clone().within(template_env).with("phase", Value::text(phase.name()));
+    let scope = scope
+        .clone()
+        .within(template_env)
+        .with("phase", Value::text(phase.name()));
     let written = |cloud: &str, key: &str| {
         let is_wanted = is_federated || ["subscription_id", "cloud"].contains(&key);
         let setting = credentials.get(cloud).and_then(|keys| keys.get(key));
@@ -95,22 +98,43 @@ pub fn identity(
         };
         Ok::<_, Diagnostic>(value.filter(Value::is_true).map(|value| value.to_name()))
     };
-    let given = |name: &str| template_env.env(name).filter(|value| !value.is_empty()).map(str::to_owned);
+    let given = |name: &str| {
+        template_env
+            .env(name)
+            .filter(|value| !value.is_empty())
+            .map(str::to_owned)
+    };
     let is_configured = credentials.get("azure").is_some();
     let azure_id = |key: &str| {
         let arm_name = format!("ARM_{}", key.to_uppercase());
         let azure_name = format!("AZURE_{}", key.to_uppercase());
-        let variable = if is_configured { template_env.variable(&azure_name).map(str::to_owned) } else { None };
-        Ok::<_, Diagnostic>(written("azure", key)?.or(given(&arm_name)).or(given(&azure_name)).or(variable))
+        let variable = if is_configured {
+            template_env.variable(&azure_name).map(str::to_owned)
+        } else {
+            None
+        };
+        Ok::<_, Diagnostic>(
+            written("azure", key)?
+                .or(given(&arm_name))
+                .or(given(&azure_name))
+                .or(variable),
+        )
     };
     let known = |name: &str| {
-        [Cloud::Public, Cloud::UsGovernment, Cloud::China].into_iter().find(|cloud| cloud.name() == name.to_lowercase())
+        [Cloud::Public, Cloud::UsGovernment, Cloud::China]
+            .into_iter()
+            .find(|cloud| cloud.name() == name.to_lowercase())
     };
     let cloud = match written("azure", "cloud")? {
         Some(name) => known(&name).ok_or_else(|| {
-            Diagnostic::new(format!("`{name}` is no Azure cloud"), "fix: use public, usgovernment or china")
+            Diagnostic::new(
+                format!("`{name}` is no Azure cloud"),
+                "fix: use public, usgovernment or china",
+            )
         })?,
-        None => given("ARM_ENVIRONMENT").and_then(|name| known(&name)).unwrap_or(Cloud::Public),
+        None => given("ARM_ENVIRONMENT")
+            .and_then(|name| known(&name))
+            .unwrap_or(Cloud::Public),
     };
     let service_account = written("gcp", "service_account")?;
     Ok(Identity {
@@ -121,6 +145,9 @@ pub fn identity(
             cloud,
         },
         aws_role: written("aws", "role_arn")?,
-        gcp: written("gcp", "provider")?.map(|provider| GcpIdentity { provider, service_account }),
+        gcp: written("gcp", "provider")?.map(|provider| GcpIdentity {
+            provider,
+            service_account,
+        }),
     })
 }

@@ -23,14 +23,21 @@ pub fn hashes(
 ) -> Option<Hashes> {
     let key = key.private.as_ref()?;
     let mut hashes = Hashes::new();
-    let of_wave = fleet.config.wave(unit.wave).map(|wave| wave.env.templates()).unwrap_or_default();
+    let of_wave = fleet
+        .config
+        .wave(unit.wave)
+        .map(|wave| wave.env.templates())
+        .unwrap_or_default();
     for written in unit.config.vars.templates().into_iter().chain(of_wave) {
         for read in &written.template.reads {
             let (name, value) = match &read.path[..] {
-                [holder, name, ..] if holder == "env" => (format!("env.{name}"), template_env.env(name)),
-                [holder, name, ..] if holder == "vars" => {
-                    (format!("vars.{}", name.to_uppercase()), template_env.variable(&name.to_uppercase()))
+                [holder, name, ..] if holder == "env" => {
+                    (format!("env.{name}"), template_env.env(name))
                 }
+                [holder, name, ..] if holder == "vars" => (
+                    format!("vars.{}", name.to_uppercase()),
+                    template_env.variable(&name.to_uppercase()),
+                ),
                 _ => continue,
             };
             if let Some(value) = value {
@@ -40,7 +47,8 @@ pub fn hashes(
     }
     for (name, variable) in unit.code.module.iter().flat_map(|module| &module.variables) {
         // A token is new in every run, and a variable that fleetrun passes outranks its `TF_VAR_`.
-        let is_a_token = variable.ephemeral || unit.config.tokens.iter().any(|(token, _)| token == name);
+        let is_a_token =
+            variable.ephemeral || unit.config.tokens.iter().any(|(token, _)| token == name);
         if !is_a_token && unit.variables.get(name).is_none() {
             let name = format!("TF_VAR_{name}");
             if let Some(value) = template_env.env(&name) {
@@ -48,13 +56,19 @@ pub fn hashes(
             }
         }
     }
-    hashes.extend(var_files.iter().map(|(file, content)| (file.to_string(), Digest::keyed(key, content))));
+    hashes.extend(
+        var_files
+            .iter()
+            .map(|(file, content)| (file.to_string(), Digest::keyed(key, content))),
+    );
     Some(hashes)
 }
 
 /// An input that differs from the last apply's. One that this command lacks says nothing: `status` is given no `--var`.
 pub fn changed<'a>(applied: &Hashes, now: &'a Hashes) -> Option<&'a String> {
-    now.iter().find(|(name, hash)| applied.get(*name) != Some(hash)).map(|(name, _)| name)
+    now.iter()
+        .find(|(name, hash)| applied.get(*name) != Some(hash))
+        .map(|(name, _)| name)
 }
 
 #[cfg(test)]
@@ -69,10 +83,19 @@ mod tests {
         let config = "version: 1\nstages: {a: {root: a, scope: fleet, vars: {release: '{{ vars.release }}'}}}";
         let code = "variable \"release\" {}\nvariable \"size\" {}\nvariable \"token\" { ephemeral = true }";
         let fleet = fleet(&[("fleetrun.yaml", config), ("a/main.tf", code)]);
-        let env: BTreeMap<String, String> =
-            given.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
+        let env: BTreeMap<String, String> = given
+            .iter()
+            .map(|(name, value)| ((*name).into(), (*value).into()))
+            .collect();
         let template_env = TemplateEnv::new(&env, env.clone());
-        hashes(&fleet, &fleet.units[&UnitId::new("a")], &template_env, &[], &HashKey::of_store([1; 32])).unwrap()
+        hashes(
+            &fleet,
+            &fleet.units[&UnitId::new("a")],
+            &template_env,
+            &[],
+            &HashKey::of_store([1; 32]),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -86,7 +109,11 @@ mod tests {
             (("TF_VAR_token", "2"), None),
             (("TF_VAR_other", "2"), None),
         ] {
-            assert_eq!(changed(&applied, &hashed(&[given])).map(String::as_str), expected, "{given:?}");
+            assert_eq!(
+                changed(&applied, &hashed(&[given])).map(String::as_str),
+                expected,
+                "{given:?}"
+            );
         }
     }
 }

@@ -45,7 +45,9 @@ impl CommandKind {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Pause, Self::Resume, Self::Promote].into_iter().find(|kind| kind.name() == name)
+        [Self::Pause, Self::Resume, Self::Promote]
+            .into_iter()
+            .find(|kind| kind.name() == name)
     }
 }
 
@@ -64,22 +66,34 @@ impl LedgerContents {
     /// The command that has paused `wave`, unless it has been resumed since. A paused wave that `is_gone` may have been
     /// renamed to any other, so its pause counts for all.
     pub fn pause_of(&self, wave: &str, is_gone: impl Fn(&str) -> bool) -> Option<&Command> {
-        let switches = self.commands.iter().rev().filter(|command| command.kind != CommandKind::Promote);
-        let is_for = |command: &Command, wave: &str| command.wave.as_deref().is_none_or(|named| named == wave);
+        let switches = self
+            .commands
+            .iter()
+            .rev()
+            .filter(|command| command.kind != CommandKind::Promote);
+        let is_for = |command: &Command, wave: &str| {
+            command.wave.as_deref().is_none_or(|named| named == wave)
+        };
         let is_left_behind = |command: &Command| {
-            let Some(named) = command.wave.as_deref() else { return false };
+            let Some(named) = command.wave.as_deref() else {
+                return false;
+            };
             command.kind == CommandKind::Pause
                 && is_gone(named)
                 && switches.clone().find(|other| is_for(other, named)) == Some(command)
         };
-        let last = switches.clone().find(|command| is_for(command, wave) || is_left_behind(command));
+        let last = switches
+            .clone()
+            .find(|command| is_for(command, wave) || is_left_behind(command));
         last.filter(|command| command.kind == CommandKind::Pause)
     }
 
     pub(super) fn note_command(&mut self, command: &Command, promoted: &[UnitId]) {
         self.commands.push(command.clone());
         for id in promoted {
-            let Some(record) = self.units.get_mut(id) else { continue };
+            let Some(record) = self.units.get_mut(id) else {
+                continue;
+            };
             record.promoted_to = record.promoted_to.max(command.head);
             if let Some(request) = &mut record.request {
                 request.is_promoted |= !request.is_done();

@@ -91,7 +91,11 @@ impl SeenCommit {
 
     /// The commit to load, for a unit that is to stop here and not at the head.
     pub fn loadable(&self) -> Option<&CommitId> {
-        if self.is_uncommitted || self.is_abandoned { None } else { self.commit.as_ref() }
+        if self.is_uncommitted || self.is_abandoned {
+            None
+        } else {
+            self.commit.as_ref()
+        }
     }
 }
 
@@ -106,15 +110,19 @@ impl LedgerContents {
 
     /// Whether `fleet` is of the commit that is the head.
     pub fn is_at(&self, fleet: &Fleet) -> bool {
-        self.head().is_some_and(|head| head.commit == fleet.tree.commit)
+        self.head()
+            .is_some_and(|head| head.commit == fleet.tree.commit)
     }
 
     pub fn position(&self, number: CommitNumber) -> Option<usize> {
-        self.commits.binary_search_by_key(&number, |seen| seen.number).ok()
+        self.commits
+            .binary_search_by_key(&number, |seen| seen.number)
+            .ok()
     }
 
     pub fn commit(&self, number: CommitNumber) -> Option<&SeenCommit> {
-        self.position(number).map(|position| &self.commits[position])
+        self.position(number)
+            .map(|position| &self.commits[position])
     }
 
     pub fn commit_id(&self, number: CommitNumber) -> Option<CommitId> {
@@ -123,12 +131,18 @@ impl LedgerContents {
 
     /// The commit by which people know the edits of `number`. Working trees get committed, and commits amended.
     pub fn known_as(&self, number: CommitNumber) -> Option<&SeenCommit> {
-        self.commits[self.position(number)?..].iter().find(|seen| seen.loadable().is_some()).or(self.head())
+        self.commits[self.position(number)?..]
+            .iter()
+            .find(|seen| seen.loadable().is_some())
+            .or(self.head())
     }
 
     /// The pull request behind a commit that is still being rolled out.
     pub fn pull_of(&self, commit: &CommitId) -> Option<PullNumber> {
-        self.merges.get(commit).map(|merge| merge.number).or_else(|| *self.unreviewed.get(commit)?)
+        self.merges
+            .get(commit)
+            .map(|merge| merge.number)
+            .or_else(|| *self.unreviewed.get(commit)?)
     }
 
     /// The pull requests that some unit has yet to get, each with its commits, oldest first.
@@ -143,10 +157,15 @@ impl LedgerContents {
     }
 
     /// The edits that `change` brings its unit. A damaged ledger may name some that it lacks, and those are left out.
-    pub fn edits_of(&self, change: &UnitChange) -> impl Iterator<Item = (&UnitEdit, &Edit)> + use<'_> {
+    pub fn edits_of(
+        &self,
+        change: &UnitChange,
+    ) -> impl Iterator<Item = (&UnitEdit, &Edit)> + use<'_> {
         let seen = self.commit(change.commit);
         let list = seen.and_then(|seen| seen.edit_lists.get(change.edit_list));
-        list.into_iter().flatten().filter_map(move |unit_edit| Some((unit_edit, seen?.edits.get(unit_edit.edit)?)))
+        list.into_iter()
+            .flatten()
+            .filter_map(move |unit_edit| Some((unit_edit, seen?.edits.get(unit_edit.edit)?)))
     }
 
     pub fn name_of(&self, number: CommitNumber, edit: &Edit) -> EditName {
@@ -169,23 +188,51 @@ impl LedgerContents {
     }
 
     pub(super) fn note_changes(&mut self, number: CommitNumber, changes: &[NewChanges]) {
-        let Some(position) = self.position(number) else { return };
+        let Some(position) = self.position(number) else {
+            return;
+        };
         let seen = &mut self.commits[position];
-        let known = seen.edits.iter().map(|edit| (edit.subject.clone(), edit.value.hash));
+        let known = seen
+            .edits
+            .iter()
+            .map(|edit| (edit.subject.clone(), edit.value.hash));
         let mut positions: HashMap<(Subject, ShortHash), usize> = known.zip(0..).collect();
         for NewChanges { edits, units } in changes {
             let mut list = Vec::new();
-            for (ValueChange { subject, before, after }, is_direct) in edits {
-                let edit = *positions.entry((subject.clone(), after.hash)).or_insert(seen.edits.len());
+            for (
+                ValueChange {
+                    subject,
+                    before,
+                    after,
+                },
+                is_direct,
+            ) in edits
+            {
+                let edit = *positions
+                    .entry((subject.clone(), after.hash))
+                    .or_insert(seen.edits.len());
                 if edit == seen.edits.len() {
-                    seen.edits.push(Edit { subject: subject.clone(), value: after.clone(), verdicts: BTreeMap::new() });
+                    seen.edits.push(Edit {
+                        subject: subject.clone(),
+                        value: after.clone(),
+                        verdicts: BTreeMap::new(),
+                    });
                 }
-                list.push(UnitEdit { edit, before: before.clone(), is_direct: *is_direct });
+                list.push(UnitEdit {
+                    edit,
+                    before: before.clone(),
+                    is_direct: *is_direct,
+                });
             }
             let edit_list = seen.edit_lists.len();
             seen.edit_lists.push(list);
             for (id, fingerprint, is_direct) in units {
-                let change = UnitChange { commit: number, fingerprint: *fingerprint, is_direct: *is_direct, edit_list };
+                let change = UnitChange {
+                    commit: number,
+                    fingerprint: *fingerprint,
+                    is_direct: *is_direct,
+                    edit_list,
+                };
                 self.units.entry(id.clone()).or_default().set_change(change);
             }
         }

@@ -28,21 +28,33 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
         return Some(Selected::new(SelectedAs::Added, "not yet in the ledger"));
     };
     if applied.fingerprint != unit.fingerprint {
-        let when = applied.commit.as_ref().map(|commit| format!(" at {}", commit.short())).unwrap_or_default();
+        let when = applied
+            .commit
+            .as_ref()
+            .map(|commit| format!(" at {}", commit.short()))
+            .unwrap_or_default();
         return changed(format!("changed since it was applied{when}"));
     }
     if let Some(input) = &record.changed_input {
         return changed(format!("{input} has changed since it was applied"));
     }
-    let is_lacking =
-        |entry: &&Published| applied.unshared_outputs.contains(&entry.output) && applied.to_publish(entry).is_none();
+    let is_lacking = |entry: &&Published| {
+        applied.unshared_outputs.contains(&entry.output) && applied.to_publish(entry).is_none()
+    };
     if let Some(Published { output, .. }) = unit.publishes.iter().find(is_lacking) {
-        return changed(format!("it is to publish {output}, which the ledger does not have"));
+        return changed(format!(
+            "it is to publish {output}, which the ledger does not have"
+        ));
     }
     if let Some(upstream) = changed_upstream(unit, ledger) {
-        return changed(format!("outputs of {upstream} changed since it was applied"));
+        return changed(format!(
+            "outputs of {upstream} changed since it was applied"
+        ));
     }
-    if record.open_request().is_some_and(|request| request.is_by_hand) {
+    if record
+        .open_request()
+        .is_some_and(|request| request.is_by_hand)
+    {
         return changed("an apply of it was asked for".into());
     }
     None
@@ -51,33 +63,60 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
 /// An upstream whose outputs have changed since `unit` consumed them, as when a run stopped between the two.
 pub fn changed_upstream<'a>(unit: &Unit, ledger: &'a Ledger) -> Option<&'a UnitId> {
     let has_changed = |(upstream, consumed): &(&UnitId, &Hashes)| {
-        let is_used = |name: &str| unit.needs.iter().any(|need| need.unit == **upstream && need.used.has(name));
-        let now = ledger.applied(upstream).map(|applied| &applied.output_hashes);
+        let is_used = |name: &str| {
+            unit.needs
+                .iter()
+                .any(|need| need.unit == **upstream && need.used.has(name))
+        };
+        let now = ledger
+            .applied(upstream)
+            .map(|applied| &applied.output_hashes);
         now.is_some_and(|now| !now.iter().filter(|(name, _)| is_used(name)).eq(*consumed))
     };
-    ledger.applied(&unit.id)?.consumed_hashes.iter().find(has_changed).map(|(upstream, _)| upstream)
+    ledger
+        .applied(&unit.id)?
+        .consumed_hashes
+        .iter()
+        .find(has_changed)
+        .map(|(upstream, _)| upstream)
 }
 
 /// The due units that `counts`, all that is downstream of them, and the removed units.
 pub fn units(fleet: &Fleet, ledger: &Ledger, counts: impl Fn(&Unit) -> bool) -> Selection {
     let units = fleet.units.values().filter(|unit| counts(unit));
-    let mut selection: Selection = units.filter_map(|unit| Some((unit.id.clone(), reason(unit, ledger)?))).collect();
+    let mut selection: Selection = units
+        .filter_map(|unit| Some((unit.id.clone(), reason(unit, ledger)?)))
+        .collect();
     add_downstream(fleet, &mut selection);
     selection.extend(removed(fleet, ledger));
     selection
 }
 
 /// What a plan or an apply runs: the due units, or if `filter` names any, the named units, due or not.
-pub fn or_named(fleet: &Fleet, ledger: &Ledger, filter: &Filter, counts: impl Fn(&Unit) -> bool) -> Selection {
+pub fn or_named(
+    fleet: &Fleet,
+    ledger: &Ledger,
+    filter: &Filter,
+    counts: impl Fn(&Unit) -> bool,
+) -> Selection {
     if filter.is_everything() {
         return units(fleet, ledger, counts);
     }
-    everything(fleet).into_iter().chain(removed(fleet, ledger)).filter(|(id, _)| filter.takes(id)).collect()
+    everything(fleet)
+        .into_iter()
+        .chain(removed(fleet, ledger))
+        .filter(|(id, _)| filter.takes(id))
+        .collect()
 }
 
 /// Asks for an apply of each unit of `named` that no commit is about to change. A unit that is downstream runs only if
 /// its inputs change, however it was asked for. `names_units` is false for `--all` and `--base`.
-pub fn requesting(fleet: &Fleet, ledger: &Ledger, named: &Selection, names_units: bool) -> Option<Event> {
+pub fn requesting(
+    fleet: &Fleet,
+    ledger: &Ledger,
+    named: &Selection,
+    names_units: bool,
+) -> Option<Event> {
     let is_asked_for = |id: &&UnitId| {
         let may_run = |unit: &Unit| !unit.is_excluded() && (names_units || !unit.config.is_manual);
         let has_a_change = |record: &Record| record.wanted() != record.fingerprint();
@@ -92,29 +131,42 @@ pub fn requesting(fleet: &Fleet, ledger: &Ledger, named: &Selection, names_units
 /// A removed unit whose wave has gone too falls to the last.
 pub fn wave_of(head: &Fleet, unit: Option<&Unit>, record: Option<&Record>) -> usize {
     let named = || head.config.position_of(record?.last_wave.as_ref()?);
-    unit.and_then(|unit| unit.wave).or_else(named).unwrap_or(head.config.waves.len() - 1)
+    unit.and_then(|unit| unit.wave)
+        .or_else(named)
+        .unwrap_or(head.config.waves.len() - 1)
 }
 
 /// The units that a promotion of the wave at `position` covers. A frozen one must not pass the queue when it thaws.
 pub fn to_promote(fleet: &Fleet, ledger: &Ledger, position: usize, now: Moment) -> Vec<UnitId> {
     let is_promoted = |id: &UnitId| {
         let unit = fleet.units.get(id);
-        wave_of(fleet, unit, ledger.get(id)) == position && unit.is_none_or(|unit| fleet.freeze(unit, now).is_none())
+        wave_of(fleet, unit, ledger.get(id)) == position
+            && unit.is_none_or(|unit| fleet.freeze(unit, now).is_none())
     };
-    units(fleet, ledger, |_| true).into_keys().filter(is_promoted).collect()
+    units(fleet, ledger, |_| true)
+        .into_keys()
+        .filter(is_promoted)
+        .collect()
 }
 
 pub fn removed(fleet: &Fleet, ledger: &Ledger) -> Selection {
-    let gone = ledger.units.iter().filter(|(id, record)| record.has_run() && fleet.has_removed(id));
+    let gone = ledger
+        .units
+        .iter()
+        .filter(|(id, record)| record.has_run() && fleet.has_removed(id));
     let reason = |id: &UnitId| match fleet.moves.to(id) {
         Some(new) => format!("moved to {new}"),
         None => "it is in the ledger, and no longer in the config".into(),
     };
-    gone.map(|(id, _)| (id.clone(), Selected::new(SelectedAs::Removed, reason(id)))).collect()
+    gone.map(|(id, _)| (id.clone(), Selected::new(SelectedAs::Removed, reason(id))))
+        .collect()
 }
 
 pub fn ever_applied(fleet: &Fleet, ledger: &Ledger) -> Selection {
-    everything(fleet).into_iter().filter(|(id, _)| ledger.applied(id).is_some()).collect()
+    everything(fleet)
+        .into_iter()
+        .filter(|(id, _)| ledger.applied(id).is_some())
+        .collect()
 }
 
 /// How each unit is planned in a search for drift. A change that is merged and not yet applied is no drift.
@@ -132,10 +184,16 @@ impl DriftSearch {
     pub fn of(fleet: &Fleet, ledger: &Ledger, selection: &Selection) -> Self {
         let mut search = Self::default();
         for (id, selected) in selection {
-            let Some((unit, record)) = fleet.units.get(id).zip(ledger.get(id)) else { continue };
-            let is_only_asked_for = || record.is_current(unit.fingerprint) && changed_upstream(unit, ledger).is_none();
+            let Some((unit, record)) = fleet.units.get(id).zip(ledger.get(id)) else {
+                continue;
+            };
+            let is_only_asked_for =
+                || record.is_current(unit.fingerprint) && changed_upstream(unit, ledger).is_none();
             if reason(unit, ledger).is_none()
-                || record.open_request().is_some_and(|request| request.is_by_hand) && is_only_asked_for()
+                || record
+                    .open_request()
+                    .is_some_and(|request| request.is_by_hand)
+                    && is_only_asked_for()
             {
                 search.current.insert(id.clone(), selected.clone());
             } else if !record.unfinished.is_empty() || changed_upstream(unit, ledger).is_some() {

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    ApplyResult, Attempt, Command, EditRef, Ending, GateApproval, HealthCheck, JobsEnd, Ledger, LedgerContents,
-    NewChanges, PastApply, Reservation, SeenCommit, UnitRequest, Verdict,
+    ApplyResult, Attempt, Command, EditRef, Ending, GateApproval, HealthCheck, JobsEnd, Ledger,
+    LedgerContents, NewChanges, PastApply, Reservation, SeenCommit, UnitRequest, Verdict,
 };
 use crate::{
     model::{
@@ -25,7 +25,10 @@ use crate::{
 };
 
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "the large variant, `Unit`, is the most common one")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large variant, `Unit`, is the most common one"
+)]
 pub enum Event {
     /// The commit becomes the head. `follows_head` says whether the old head is among its first parents.
     CommitSeen {
@@ -184,14 +187,23 @@ impl LedgerContents {
             Event::UnitsChanged(number, changes) => self.note_changes(*number, changes),
             Event::Renamed(old, new) => {
                 let mut old_record = self.units.remove(old).unwrap_or_default();
-                self.units.entry(new.clone()).or_default().take_history_from(&mut old_record);
+                self.units
+                    .entry(new.clone())
+                    .or_default()
+                    .take_history_from(&mut old_record);
                 self.units.insert(old.clone(), old_record);
             }
-            Event::Removed { unit, wave, stood_on } => self.change(unit, |record| {
+            Event::Removed {
+                unit,
+                wave,
+                stood_on,
+            } => self.change(unit, |record| {
                 record.last_wave = Some(wave.clone());
                 record.stood_on.clone_from(stood_on);
             }),
-            Event::FreezeDeleted(id, freeze) => self.change(id, |record| record.last_freeze = Some(freeze.clone())),
+            Event::FreezeDeleted(id, freeze) => {
+                self.change(id, |record| record.last_freeze = Some(freeze.clone()))
+            }
             Event::LeftPlace(id, place) => self.change(id, |record| {
                 record.left_place.get_or_insert_with(|| place.clone());
             }),
@@ -204,19 +216,27 @@ impl LedgerContents {
                 self.unreviewed.insert(commit.clone(), *pull);
             }
             Event::Pushed(commit, login) => {
-                for seen in self.commits.iter_mut().filter(|seen| seen.commit.as_ref() == Some(commit)) {
+                for seen in self
+                    .commits
+                    .iter_mut()
+                    .filter(|seen| seen.commit.as_ref() == Some(commit))
+                {
                     seen.pushed_by = Some(login.clone());
                 }
             }
 
-            Event::InputChanged(id, name) => self.change(id, |record| record.changed_input = Some(name.clone())),
+            Event::InputChanged(id, name) => {
+                self.change(id, |record| record.changed_input = Some(name.clone()))
+            }
             Event::Requested(units) => {
                 self.last_number = self.next_number();
                 self.request(units, true);
             }
             Event::Withdrawn(units) => {
                 for id in units {
-                    self.change(id, |record| record.request = record.request.take().filter(UnitRequest::is_done));
+                    self.change(id, |record| {
+                        record.request = record.request.take().filter(UnitRequest::is_done)
+                    });
                 }
             }
             Event::BecameDue(units) => self.request(units, false),
@@ -249,8 +269,12 @@ impl LedgerContents {
                 }
                 self.approvals.insert(wave.clone(), approval.clone());
             }
-            Event::Cancelled(id) => self.change_reservation(*id, |reservation| reservation.is_cancelled = true),
-            Event::Released(id) => self.change_reservation(*id, |reservation| reservation.units.clear()),
+            Event::Cancelled(id) => {
+                self.change_reservation(*id, |reservation| reservation.is_cancelled = true)
+            }
+            Event::Released(id) => {
+                self.change_reservation(*id, |reservation| reservation.units.clear())
+            }
             Event::JobsEnded(wave, how) => self.note_jobs_end(wave, *how),
             Event::Retried => self.stops.clear(),
             Event::Unit(id, event, attempt) => self.note_unit(id, event, *attempt, now),
@@ -273,15 +297,25 @@ impl LedgerContents {
 
     fn request(&mut self, units: &[UnitId], is_by_hand: bool) {
         for id in units {
-            let request = UnitRequest { number: self.last_number, is_by_hand, is_promoted: false, last_apply: None };
+            let request = UnitRequest {
+                number: self.last_number,
+                is_by_hand,
+                is_promoted: false,
+                last_apply: None,
+            };
             self.units.entry(id.clone()).or_default().request = Some(request);
         }
     }
 
     fn note_unit(&mut self, id: &UnitId, event: &UnitEvent, attempt: Attempt, now: Moment) {
         self.last_number = self.last_number.max(attempt.reservation);
-        let wave = self.reservations.iter().find(|(_, reservation)| reservation.id == attempt.reservation);
-        let last_check = wave.and_then(|(wave, _)| self.health.get(wave)).map(|check| check.result);
+        let wave = self
+            .reservations
+            .iter()
+            .find(|(_, reservation)| reservation.id == attempt.reservation);
+        let last_check = wave
+            .and_then(|(wave, _)| self.health.get(wave))
+            .map(|check| check.result);
         let apply = PastApply {
             attempt,
             began_at: now,
@@ -303,7 +337,9 @@ impl LedgerContents {
     }
 
     fn settle(&mut self, id: &UnitId) {
-        let Some(mut record) = self.units.remove(id) else { return };
+        let Some(mut record) = self.units.remove(id) else {
+            return;
+        };
         record.note_previous_values(self, self.head_number(), false);
         record.settle();
         if !record.is_unused() {
@@ -319,7 +355,8 @@ impl LedgerContents {
             self.change(id, |record| record.request = None);
         }
         self.units.retain(|_, record| !record.is_unused());
-        self.commits.retain(|seen| !pruning.commits.contains(&seen.number));
+        self.commits
+            .retain(|seen| !pruning.commits.contains(&seen.number));
         let mut reviewed = BTreeSet::new();
         for seen in &mut self.commits {
             if pruning.reviews.contains(&seen.number) {
@@ -329,9 +366,12 @@ impl LedgerContents {
             }
         }
         self.merges.retain(|commit, _| reviewed.contains(commit));
-        self.unreviewed.retain(|commit, _| reviewed.contains(commit));
+        self.unreviewed
+            .retain(|commit, _| reviewed.contains(commit));
         self.approvals.retain(|_, approval| {
-            approval.commits.retain(|number| !pruning.commits.contains(number) && !pruning.reviews.contains(number));
+            approval.commits.retain(|number| {
+                !pruning.commits.contains(number) && !pruning.reviews.contains(number)
+            });
             !approval.commits.is_empty()
         });
     }

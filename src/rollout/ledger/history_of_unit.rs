@@ -72,14 +72,17 @@ impl ApplyResult {
 
 impl UnitRequest {
     pub fn is_done(&self) -> bool {
-        self.last_apply.is_some_and(|apply| apply.result.is_success())
+        self.last_apply
+            .is_some_and(|apply| apply.result.is_success())
     }
 }
 
 impl Record {
     /// The changes that the unit has yet to get.
     pub fn pending(&self) -> &[UnitChange] {
-        &self.changes[self.changes.partition_point(|change| change.commit <= self.applied_commit)..]
+        &self.changes[self
+            .changes
+            .partition_point(|change| change.commit <= self.applied_commit)..]
     }
 
     pub fn open_request(&self) -> Option<&UnitRequest> {
@@ -88,13 +91,23 @@ impl Record {
 
     /// The unit's fingerprint at the ledger's head. `None` if the head lacks the unit.
     pub fn wanted(&self) -> Option<Digest> {
-        self.pending().last().map_or(self.fingerprint(), |change| change.fingerprint)
+        self.pending()
+            .last()
+            .map_or(self.fingerprint(), |change| change.fingerprint)
     }
 
     /// The newest commit at which an apply has failed since the last one that succeeded.
     pub fn failed_at(&self) -> CommitNumber {
-        let since = self.applies.iter().rev().take_while(|apply| !apply.result.is_success());
-        since.filter(|apply| apply.result.is_failure()).map(|apply| apply.attempt.commit).max().unwrap_or_default()
+        let since = self
+            .applies
+            .iter()
+            .rev()
+            .take_while(|apply| !apply.result.is_success());
+        since
+            .filter(|apply| apply.result.is_failure())
+            .map(|apply| apply.attempt.commit)
+            .max()
+            .unwrap_or_default()
     }
 
     /// Whether the unit had this value for the subject before the value that it has now.
@@ -103,12 +116,20 @@ impl Record {
     }
 
     pub(super) fn set_change(&mut self, change: UnitChange) {
-        if change.fingerprint.is_some() && self.changes.last().is_none_or(|last| last.commit < change.commit) {
+        if change.fingerprint.is_some()
+            && self
+                .changes
+                .last()
+                .is_none_or(|last| last.commit < change.commit)
+        {
             self.last_wave = None;
             self.last_freeze = None;
             self.stood_on.clear();
         }
-        match self.changes.binary_search_by_key(&change.commit, |known| known.commit) {
+        match self
+            .changes
+            .binary_search_by_key(&change.commit, |known| known.commit)
+        {
             Ok(position) => self.changes[position] = change,
             Err(position) => self.changes.insert(position, change),
         }
@@ -116,7 +137,14 @@ impl Record {
 
     /// The unit did not have its new id at the earlier commits, so it cannot be applied from them.
     pub(super) fn take_history_from(&mut self, old: &mut Self) {
-        self.changes = old.changes.drain(..).map(|change| UnitChange { fingerprint: None, ..change }).collect();
+        self.changes = old
+            .changes
+            .drain(..)
+            .map(|change| UnitChange {
+                fingerprint: None,
+                ..change
+            })
+            .collect();
         self.applies = std::mem::take(&mut old.applies);
         self.previous_values = std::mem::take(&mut old.previous_values);
         self.applied_commit = old.applied_commit;
@@ -128,15 +156,18 @@ impl Record {
         if apply.attempt.commit == CommitNumber::NONE {
             return;
         }
-        let is_same_try =
-            |last: &mut PastApply| last.attempt.commit == apply.attempt.commit && !last.result.is_success();
+        let is_same_try = |last: &mut PastApply| {
+            last.attempt.commit == apply.attempt.commit && !last.result.is_success()
+        };
         if let Some(last) = self.applies.pop_if(is_same_try)
             && last.result != ApplyResult::PlanFailed
         {
             apply.began_at = last.began_at;
             apply.check_before = last.check_before;
             apply.result = match (last.result, apply.result) {
-                (_, ApplyResult::PlanFailed) | (ApplyResult::Failed, ApplyResult::Begun) => ApplyResult::Failed,
+                (_, ApplyResult::PlanFailed) | (ApplyResult::Failed, ApplyResult::Begun) => {
+                    ApplyResult::Failed
+                }
                 (ApplyResult::Failed, ApplyResult::Empty) => ApplyResult::Changed,
                 (_, result) => result,
             };
@@ -153,12 +184,23 @@ impl Record {
     /// Call this before the unit is recorded as having `commit`.
     ///
     /// A value that the unit has gone back from, or that it ran while its wave was sick, is not one to go back to.
-    pub(super) fn note_previous_values(&mut self, ledger: &LedgerContents, commit: CommitNumber, was_sick: bool) {
+    pub(super) fn note_previous_values(
+        &mut self,
+        ledger: &LedgerContents,
+        commit: CommitNumber,
+        was_sick: bool,
+    ) {
         // By subject, the value before the first edit and the value after the last.
         let mut net_changes = IndexMap::new();
-        for change in self.pending().iter().take_while(|change| change.commit <= commit) {
+        for change in self
+            .pending()
+            .iter()
+            .take_while(|change| change.commit <= commit)
+        {
             for (unit_edit, edit) in ledger.edits_of(change) {
-                let (_, after) = net_changes.entry(&edit.subject).or_insert((unit_edit.before.hash, edit.value.hash));
+                let (_, after) = net_changes
+                    .entry(&edit.subject)
+                    .or_insert((unit_edit.before.hash, edit.value.hash));
                 *after = edit.value.hash;
             }
         }
@@ -173,17 +215,30 @@ impl Record {
                 self.previous_values.push((subject, before));
             }
         }
-        self.previous_values.drain(..self.previous_values.len().saturating_sub(MAX_PREVIOUS_VALUES));
+        self.previous_values.drain(
+            ..self
+                .previous_values
+                .len()
+                .saturating_sub(MAX_PREVIOUS_VALUES),
+        );
     }
 
     /// The unit is current, so it has had all that its pending commits ask for since its last apply.
     pub(super) fn settle(&mut self) {
         self.failure = None;
         self.request.take_if(|request| !request.is_done());
-        let Some(commit) = self.pending().last().map(|change| change.commit) else { return };
-        let at = self.applied.as_ref().map_or(Moment(0), |applied| applied.at);
+        let Some(commit) = self.pending().last().map(|change| change.commit) else {
+            return;
+        };
+        let at = self
+            .applied
+            .as_ref()
+            .map_or(Moment(0), |applied| applied.at);
         self.applies.push(PastApply {
-            attempt: Attempt { reservation: ReservationId::EARLIER_RUN, commit },
+            attempt: Attempt {
+                reservation: ReservationId::EARLIER_RUN,
+                commit,
+            },
             began_at: at,
             ended_at: at,
             result: ApplyResult::Empty,
@@ -195,12 +250,14 @@ impl Record {
 
     /// Also drops the applies that say nothing of the changes that stay.
     pub(super) fn drop_changes(&mut self, commits: &[CommitNumber]) {
-        self.changes.retain(|change| !commits.contains(&change.commit));
+        self.changes
+            .retain(|change| !commits.contains(&change.commit));
         let mut last_success = CommitNumber::NONE;
         let mut follows_a_failure = false;
         self.applies.retain(|apply| {
-            let is_brought =
-                |change: &UnitChange| last_success < change.commit && change.commit <= apply.attempt.commit;
+            let is_brought = |change: &UnitChange| {
+                last_success < change.commit && change.commit <= apply.attempt.commit
+            };
             let is_telling = follows_a_failure || self.changes.iter().any(is_brought);
             follows_a_failure = is_telling && !apply.result.is_success();
             if apply.result.is_success() {

@@ -132,9 +132,15 @@ impl Ending {
             (Status::Held, _) => Some(Self::Held),
             (Status::Deferred, _) => Some(Self::Deferred),
             (_, Some(Reason::WaitsForCanary)) => Some(Self::HasChanges),
-            (_, Some(Reason::InputsUnchanged | Reason::Excluded | Reason::Manual | Reason::StateAwaitsApply(_))) => {
-                Some(Self::Skipped)
-            }
+            (
+                _,
+                Some(
+                    Reason::InputsUnchanged
+                    | Reason::Excluded
+                    | Reason::Manual
+                    | Reason::StateAwaitsApply(_),
+                ),
+            ) => Some(Self::Skipped),
             _ => None,
         }
     }
@@ -167,7 +173,10 @@ impl Record {
 
     /// The commit whose config made what exists.
     pub fn last_commit(&self) -> Option<&CommitId> {
-        self.applied.as_ref().and_then(|applied| applied.commit.as_ref()).or(self.attempted.as_ref())
+        self.applied
+            .as_ref()
+            .and_then(|applied| applied.commit.as_ref())
+            .or(self.attempted.as_ref())
     }
 
     pub fn held_plan(&self) -> Option<&HeldPlan> {
@@ -180,12 +189,18 @@ impl Record {
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        !self.has_run() && self.changes.is_empty() && self.request.is_none() && self.state.is_blank()
+        !self.has_run()
+            && self.changes.is_empty()
+            && self.request.is_none()
+            && self.state.is_blank()
     }
 
     /// `apply` has the attempt and the time of the event.
     pub(super) fn note(&mut self, event: &UnitEvent, apply: PastApply) {
-        let Attempt { reservation, commit } = apply.attempt;
+        let Attempt {
+            reservation,
+            commit,
+        } = apply.attempt;
         match event {
             UnitEvent::Started(id) | UnitEvent::ExecStarted(id) => {
                 self.unfinished.insert(reservation, commit);
@@ -201,8 +216,9 @@ impl Record {
             UnitEvent::NotStarted => {
                 self.unfinished.remove(&reservation);
                 self.execs.remove(&reservation);
-                self.applies
-                    .pop_if(|last| last.attempt.reservation == reservation && last.result == ApplyResult::Begun);
+                self.applies.pop_if(|last| {
+                    last.attempt.reservation == reservation && last.result == ApplyResult::Begun
+                });
             }
             UnitEvent::ChangedByExec => {
                 self.unfinished.insert(reservation, commit);
@@ -232,7 +248,10 @@ impl Record {
             && applied.at == read.at
             && applied.fingerprint == read.fingerprint
         {
-            *applied = Applied { by: applied.by.take(), ..read.clone() };
+            *applied = Applied {
+                by: applied.by.take(),
+                ..read.clone()
+            };
         }
     }
 
@@ -248,7 +267,10 @@ impl Record {
                 }
                 self.left_due = None;
                 self.note_failure(end, apply.ended_at);
-                self.log(PastApply { result: ApplyResult::PlanFailed, ..apply });
+                self.log(PastApply {
+                    result: ApplyResult::PlanFailed,
+                    ..apply
+                });
             }
             Ending::Held => self.note_failure(end, apply.ended_at),
             Ending::Targeted => {
@@ -260,34 +282,63 @@ impl Record {
             }
             Ending::Deferred | Ending::HasChanges => {}
         }
-        if self.last_end.is_none_or(|last| last.attempt.reservation <= attempt.reservation) {
-            self.last_end = Some(End { attempt, ending: end.ending });
+        if self
+            .last_end
+            .is_none_or(|last| last.attempt.reservation <= attempt.reservation)
+        {
+            self.last_end = Some(End {
+                attempt,
+                ending: end.ending,
+            });
         }
     }
 
     fn note_undo(&mut self, end: &UnitEnd, attempt: Attempt) {
-        let Some((changes, before)) = end.undo.clone().zip(self.fingerprint()) else { return };
-        let since = self.pending().first().map_or(attempt.commit, |change| change.commit);
-        self.undo.push(Undo { before, since, changes });
+        let Some((changes, before)) = end.undo.clone().zip(self.fingerprint()) else {
+            return;
+        };
+        let since = self
+            .pending()
+            .first()
+            .map_or(attempt.commit, |change| change.commit);
+        self.undo.push(Undo {
+            before,
+            since,
+            changes,
+        });
         self.undo.drain(..self.undo.len().saturating_sub(MAX_UNDO));
     }
 
     fn note_failure(&mut self, end: &UnitEnd, now: Moment) {
         let old = self.failure.take();
         let is_held = end.ending == Ending::Held;
-        let since = old.as_ref().filter(|old| old.is_held == is_held).map_or(now, |old| old.since);
+        let since = old
+            .as_ref()
+            .filter(|old| old.is_held == is_held)
+            .map_or(now, |old| old.since);
         // An accepted plan that then fails, or lacks consent, can be accepted again.
         let held_plan = end.held_plan.clone().or(old.and_then(|old| old.held_plan));
-        self.failure = Some(Failure { since, is_held, held_plan });
+        self.failure = Some(Failure {
+            since,
+            is_held,
+            held_plan,
+        });
     }
 
     fn finish(&mut self, end: &UnitEnd, apply: PastApply) {
         let attempt = apply.attempt;
         let has_changed = end.has_changed || self.has_begun_changes;
-        let old_inputs = self.applied.as_ref().map(|applied| &applied.consumed_hashes);
+        let old_inputs = self
+            .applied
+            .as_ref()
+            .map(|applied| &applied.consumed_hashes);
         let new_inputs = end.applied.as_ref().map(|applied| &applied.consumed_hashes);
         self.log(PastApply {
-            result: if has_changed { ApplyResult::Changed } else { ApplyResult::Empty },
+            result: if has_changed {
+                ApplyResult::Changed
+            } else {
+                ApplyResult::Empty
+            },
             has_new_inputs: old_inputs != new_inputs,
             ..apply
         });
@@ -308,7 +359,8 @@ impl Record {
         self.failure = None;
         self.has_begun_changes = false;
         self.changed_input = None;
-        self.unfinished.retain(|later, _| *later > attempt.reservation);
+        self.unfinished
+            .retain(|later, _| *later > attempt.reservation);
         self.execs.retain(|later| *later > attempt.reservation);
         if self.unfinished.is_empty() {
             self.attempted = None;

@@ -12,9 +12,18 @@ fn after(steps: &str) -> Ledger {
     let mut ledger = Ledger::default();
     for (second, step) in steps.split(", ").enumerate() {
         let (name, number) = step.split_once(' ').unwrap();
-        let attempt = Attempt { reservation: ReservationId(number.parse().unwrap()), commit: CommitNumber(1) };
+        let attempt = Attempt {
+            reservation: ReservationId(number.parse().unwrap()),
+            commit: CommitNumber(1),
+        };
         let ended = |ending, applied| {
-            UnitEvent::Ended(UnitEnd { ending, has_changed: true, applied, held_plan: None, undo: None })
+            UnitEvent::Ended(UnitEnd {
+                ending,
+                has_changed: true,
+                applied,
+                held_plan: None,
+                undo: None,
+            })
         };
         let event = match name {
             "started" => UnitEvent::Started(None),
@@ -35,7 +44,13 @@ fn after(steps: &str) -> Ledger {
 
 fn reservation(id: u64, holder: Holder) -> Reservation {
     let units = BTreeMap::from([(unit(), CommitNumber(1))]);
-    Reservation { id: ReservationId(id), units, holder, awaits: None, is_cancelled: false }
+    Reservation {
+        id: ReservationId(id),
+        units,
+        holder,
+        awaits: None,
+        is_cancelled: false,
+    }
 }
 
 #[test]
@@ -50,10 +65,17 @@ fn a_unit_is_current_only_when_all_that_began_has_finished() {
         ("applied 1, exec 2, not-started 2", true),
         ("applied 1, exec 2, changed-by-exec 2", false),
         // A job reports after a command that came later.
-        ("applied 1, exec 3, changed-by-exec 3, started 2, applied 2", false),
+        (
+            "applied 1, exec 3, changed-by-exec 3, started 2, applied 2",
+            false,
+        ),
         ("applied 1, started 3, started 2, applied 2", false),
     ] {
-        assert_eq!(after(steps).units[&unit()].is_current(Digest::default()), is_current, "{steps}");
+        assert_eq!(
+            after(steps).units[&unit()].is_current(Digest::default()),
+            is_current,
+            "{steps}"
+        );
     }
 }
 
@@ -65,7 +87,10 @@ fn a_failure_dates_from_the_first_of_its_kind_and_ends_with_a_success() {
         ("applied 1, failed 2, applied 3", None),
     ] {
         let ledger = after(steps);
-        let found = ledger.units[&unit()].failure.as_ref().map(|failure| (failure.since, failure.is_held));
+        let found = ledger.units[&unit()]
+            .failure
+            .as_ref()
+            .map(|failure| (failure.since, failure.is_held));
         assert_eq!(found, failure, "{steps}");
     }
 }
@@ -85,15 +110,25 @@ fn a_record_lasts_as_long_as_anything_may_exist() {
 #[test]
 fn reserving_is_not_starting_unless_a_job_has_left_no_result() {
     let laptop = Holder::Laptop("operator".into(), Moment(9));
-    for (holder, is_current) in [(Holder::Process, true), (laptop, true), (Holder::Jobs(Some(7)), false)] {
+    for (holder, is_current) in [
+        (Holder::Process, true),
+        (laptop, true),
+        (Holder::Jobs(Some(7)), false),
+    ] {
         let mut ledger = after("applied 1");
         let reservation = reservation(2, holder);
-        ledger.record(&Event::Reserved("prod".into(), reservation.clone()), Moment(1));
+        ledger.record(
+            &Event::Reserved("prod".into(), reservation.clone()),
+            Moment(1),
+        );
         assert!(ledger.units[&unit()].is_current(Digest::default()));
         assert_eq!(ledger.reservation_of(&unit()), Some(&reservation));
 
         ledger.record_all(&ledger.abandoning(&reservation), Moment(2));
-        assert_eq!(ledger.units[&unit()].is_current(Digest::default()), is_current);
+        assert_eq!(
+            ledger.units[&unit()].is_current(Digest::default()),
+            is_current
+        );
         assert_eq!(ledger.open_reservations().count(), 0);
         assert_eq!(ledger.next_number(), ReservationId(3));
     }
@@ -133,7 +168,10 @@ fn the_last_pause_or_resume_of_a_wave_counts() {
         ("pause gone, resume gone", false),
     ] {
         let mut ledger = Ledger::default();
-        for (kind, wave) in commands.split(", ").map(|command| command.split_once(' ').unwrap()) {
+        for (kind, wave) in commands
+            .split(", ")
+            .map(|command| command.split_once(' ').unwrap())
+        {
             let command = Command {
                 kind: CommandKind::named(kind).unwrap(),
                 wave: Some(wave.to_owned()).filter(|wave| wave != "all"),
@@ -145,7 +183,11 @@ fn the_last_pause_or_resume_of_a_wave_counts() {
             };
             ledger.record(&Event::Command(command, Vec::new()), Moment(1));
         }
-        assert_eq!(ledger.pause_of("prod", |wave| wave == "gone").is_some(), is_paused, "{commands}");
+        assert_eq!(
+            ledger.pause_of("prod", |wave| wave == "gone").is_some(),
+            is_paused,
+            "{commands}"
+        );
     }
 }
 
@@ -153,7 +195,10 @@ fn the_last_pause_or_resume_of_a_wave_counts() {
 fn a_record_that_cannot_be_saved_stays_as_it_was() {
     let mut ledger = after("applied 1");
     let before = ledger.units.clone();
-    let attempt = Attempt { reservation: ReservationId(2), commit: CommitNumber(1) };
+    let attempt = Attempt {
+        reservation: ReservationId(2),
+        commit: CommitNumber(1),
+    };
     let started = Event::Unit(unit(), UnitEvent::Started(None), attempt);
     assert_eq!(
         ledger.record_if_saved(&unit(), &started, Moment(1), |_| Err("the disk is full")),

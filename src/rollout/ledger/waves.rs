@@ -79,26 +79,40 @@ impl Reservation {
     }
 
     pub fn run(&self) -> Option<u64> {
-        if let Holder::Jobs(run) = self.holder { run } else { None }
+        if let Holder::Jobs(run) = self.holder {
+            run
+        } else {
+            None
+        }
     }
 }
 
 impl LedgerContents {
     /// Each with its wave's name.
     pub fn open_reservations(&self) -> impl Iterator<Item = (&str, &Reservation)> {
-        let open = self.reservations.iter().filter(|(_, reservation)| reservation.is_open());
+        let open = self
+            .reservations
+            .iter()
+            .filter(|(_, reservation)| reservation.is_open());
         open.map(|(wave, reservation)| (wave.as_str(), reservation))
     }
 
     pub fn reservation_of(&self, id: &UnitId) -> Option<&Reservation> {
-        self.reservations.values().find(|reservation| reservation.units.contains_key(id))
+        self.reservations
+            .values()
+            .find(|reservation| reservation.units.contains_key(id))
     }
 
     /// Ends a reservation whose holder will not report. Jobs may have begun any of their units.
     pub fn abandoning(&self, reservation: &Reservation) -> Vec<Event> {
         let mut events = Vec::new();
         if matches!(reservation.holder, Holder::Jobs(_)) {
-            events.extend(reservation.units.keys().map(|id| self.may_have_started(reservation, id)));
+            events.extend(
+                reservation
+                    .units
+                    .keys()
+                    .map(|id| self.may_have_started(reservation, id)),
+            );
         }
         events.push(Event::Released(reservation.id));
         events
@@ -108,12 +122,31 @@ impl LedgerContents {
     pub fn may_have_started(&self, reservation: &Reservation, id: &UnitId) -> Event {
         let commit = reservation.units.get(id).copied().unwrap_or_default();
         let is_removed = self.get(id).is_some_and(|record| record.wanted().is_none());
-        let config = if is_removed { None } else { self.commit_id(commit) };
-        Event::Unit(id.clone(), UnitEvent::Started(config), Attempt { reservation: reservation.id, commit })
+        let config = if is_removed {
+            None
+        } else {
+            self.commit_id(commit)
+        };
+        Event::Unit(
+            id.clone(),
+            UnitEvent::Started(config),
+            Attempt {
+                reservation: reservation.id,
+                commit,
+            },
+        )
     }
 
-    pub(super) fn change_reservation(&mut self, id: ReservationId, change: impl FnOnce(&mut Reservation)) {
-        if let Some(reservation) = self.reservations.values_mut().find(|reservation| reservation.id == id) {
+    pub(super) fn change_reservation(
+        &mut self,
+        id: ReservationId,
+        change: impl FnOnce(&mut Reservation),
+    ) {
+        if let Some(reservation) = self
+            .reservations
+            .values_mut()
+            .find(|reservation| reservation.id == id)
+        {
             change(reservation);
         }
     }

@@ -74,51 +74,110 @@ pub enum WaitProgress {
 }
 
 impl<'a> Candidates<'a> {
-    pub fn of(head: &'a Fleet, ledger: &'a Ledger, request: ReconcileRequest<'a>, now: Moment) -> Self {
-        let is_of_interest =
-            |record: &Record| record.has_run() || !record.changes.is_empty() || record.request.is_some();
-        let gone = ledger.units.iter().filter(|(id, record)| !head.units.contains_key(id) && is_of_interest(record));
+    pub fn of(
+        head: &'a Fleet,
+        ledger: &'a Ledger,
+        request: ReconcileRequest<'a>,
+        now: Moment,
+    ) -> Self {
+        let is_of_interest = |record: &Record| {
+            record.has_run() || !record.changes.is_empty() || record.request.is_some()
+        };
+        let gone = ledger
+            .units
+            .iter()
+            .filter(|(id, record)| !head.units.contains_key(id) && is_of_interest(record));
         let ids: Vec<&UnitId> = head.units.keys().chain(gone.map(|(id, _)| id)).collect();
         let positions = ids.iter().copied().zip(0..).collect();
         let table = EditTable::of(&head.config, ledger);
-        let mut candidates = Self { head, ledger, request, now, table, all: Vec::new(), positions };
+        let mut candidates = Self {
+            head,
+            ledger,
+            request,
+            now,
+            table,
+            all: Vec::new(),
+            positions,
+        };
         let removed = due::removed(head, ledger);
         let candidate = |id: &&'a UnitId| {
             let unit = head.units.get(id);
-            let reason = unit.map_or_else(|| removed.get(id).cloned(), |unit| due::reason(unit, ledger));
+            let reason = unit.map_or_else(
+                || removed.get(id).cloned(),
+                |unit| due::reason(unit, ledger),
+            );
             candidates.candidate(id, unit, reason)
         };
         candidates.all = ids.par_iter().map(candidate).collect();
         candidates
     }
 
-    fn candidate(&self, id: &'a UnitId, unit: Option<&'a Unit>, reason: Option<Selected>) -> Candidate<'a> {
+    fn candidate(
+        &self,
+        id: &'a UnitId,
+        unit: Option<&'a Unit>,
+        reason: Option<Selected>,
+    ) -> Candidate<'a> {
         static NO_RECORD: LazyLock<Record> = LazyLock::new(Record::default);
-        let Self { head, ledger, request, .. } = self;
+        let Self {
+            head,
+            ledger,
+            request,
+            ..
+        } = self;
         let record = ledger.get(id).unwrap_or(&NO_RECORD);
         let wave = due::wave_of(head, unit, Some(record));
         let named = request.named.and_then(|named| named.get(id));
         let needs = unit.iter().flat_map(|unit| &unit.needs);
         let ended = record.last_end.filter(|end| self.is_final(unit, end));
         let succeeded = ended.filter(|end| end.ending.is_success());
-        let passed = succeeded.map(|end| end.attempt.commit).unwrap_or_default().max(record.applied_commit);
-        let pending = &record.changes[record.changes.partition_point(|change| change.commit <= passed)..];
+        let passed = succeeded
+            .map(|end| end.attempt.commit)
+            .unwrap_or_default()
+            .max(record.applied_commit);
+        let pending = &record.changes[record
+            .changes
+            .partition_point(|change| change.commit <= passed)..];
         let has_new_inputs = unit.is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
-        let is_over = succeeded.is_some() && !pending.iter().any(|change| change.is_direct || has_new_inputs);
-        let reservation = ledger.reservation_of(id).filter(|other| Some(other.id) != request.ignored_reservation);
-        let has_reported = |reservation| record.last_end.is_some_and(|end| end.attempt.reservation == reservation);
+        let is_over = succeeded.is_some()
+            && !pending
+                .iter()
+                .any(|change| change.is_direct || has_new_inputs);
+        let reservation = ledger
+            .reservation_of(id)
+            .filter(|other| Some(other.id) != request.ignored_reservation);
+        let has_reported = |reservation| {
+            record
+                .last_end
+                .is_some_and(|end| end.attempt.reservation == reservation)
+        };
         Candidate {
             id,
             unit,
             record,
             wave,
             cluster: unit.map_or(Some(head.cluster_of_removed(id)), cluster_or_stack),
-            needs: needs.filter_map(|need| Some((*self.positions.get(&need.unit)?, !need.used.is_nothing()))).collect(),
-            due: reason.filter(|_| !is_over).map(|reason| named.cloned().unwrap_or(reason)),
+            needs: needs
+                .filter_map(|need| {
+                    Some((*self.positions.get(&need.unit)?, !need.used.is_nothing()))
+                })
+                .collect(),
+            due: reason
+                .filter(|_| !is_over)
+                .map(|reason| named.cloned().unwrap_or(reason)),
             has_new_inputs,
             is_in_scope: named.is_some() || request.named.is_none(),
-            set_aside: holds::set_aside(head, ledger, request.newer, request.names_units, id, self.now),
-            reserved_at: reservation.filter(|other| !has_reported(other.id)).map(|other| other.units[id]),
+            set_aside: holds::set_aside(
+                head,
+                ledger,
+                request.newer,
+                request.names_units,
+                id,
+                self.now,
+            ),
+            reserved_at: reservation
+                .filter(|other| !has_reported(other.id))
+                .map(|other| other.units[id]),
             ended,
             pending,
             trials: self.trials(id, record, wave, succeeded, passed),
@@ -130,10 +189,14 @@ impl<'a> Candidates<'a> {
         let has_news_from_upstream = || {
             let needs = unit.iter().flat_map(|unit| &unit.needs);
             let mut ends = needs.filter_map(|need| self.ledger.get(&need.unit)?.last_end);
-            ends.any(|other| other.ending == Ending::Done && other.attempt.reservation > end.attempt.reservation)
+            ends.any(|other| {
+                other.ending == Ending::Done && other.attempt.reservation > end.attempt.reservation
+            })
         };
         match end.ending {
-            Ending::HasChanges => is_of_this_run && matches!(self.request.batching, super::Batching::Shared(_)),
+            Ending::HasChanges => {
+                is_of_this_run && matches!(self.request.batching, super::Batching::Shared(_))
+            }
             _ if is_of_this_run => true,
             Ending::Deferred | Ending::Skipped if has_news_from_upstream() => false,
             Ending::Done | Ending::Targeted => false,
@@ -153,12 +216,19 @@ impl<'a> Candidates<'a> {
         if succeeded.is_some_and(|end| end.ending == Ending::Targeted)
             && let Some(last) = applies.to_mut().last_mut()
         {
-            last.result = if record.has_begun_changes { ApplyResult::Changed } else { ApplyResult::Empty };
+            last.result = if record.has_begun_changes {
+                ApplyResult::Changed
+            } else {
+                ApplyResult::Empty
+            };
         }
         let mut trials = self.table.trials(record, &applies, passed);
         // Forgetting a unit does not clear its failure.
         for trial in trials.iter_mut().filter(|trial| trial.is_inherited) {
-            let verdict = self.table.edits[trial.edit].edit.verdicts.get(&self.wave(wave).name);
+            let verdict = self.table.edits[trial.edit]
+                .edit
+                .verdicts
+                .get(&self.wave(wave).name);
             if matches!(verdict, Some(Verdict::Failed(unit)) if unit == id) {
                 trial.is_inherited = false;
                 if trial.state == TrialState::Due {
@@ -174,25 +244,39 @@ impl<'a> Candidates<'a> {
     }
 
     pub fn evidence(&self, edit: EditId, wave: usize) -> Evidence {
-        Evidence { edit: self.table.name(edit), wave: self.wave(wave).name.clone() }
+        Evidence {
+            edit: self.table.name(edit),
+            wave: self.wave(wave).name.clone(),
+        }
     }
 
     /// A request does not bake, since it changes no value.
     pub fn bake(&self, edit: EditId, wave: usize) -> Duration {
-        if self.table.edits[edit].commit == CommitNumber::NONE { Duration::ZERO } else { self.wave(wave).bake }
+        if self.table.edits[edit].commit == CommitNumber::NONE {
+            Duration::ZERO
+        } else {
+            self.wave(wave).bake
+        }
     }
 
     /// How far `stint`, of a unit in `wave`, has come with a wait of `length`.
     pub fn progress(&self, stint: &Stint, length: Duration, wave: usize) -> WaitProgress {
         let settings = self.wave(wave);
-        let last_check = self.ledger.health.get(&settings.name).map(|check| check.result);
+        let last_check = self
+            .ledger
+            .health
+            .get(&settings.name)
+            .map(|check| check.result);
         let (at, check) = stint.end.unwrap_or((self.now, last_check));
         let is_up_at = |time: Moment| length.is_zero() || time > stint.since.plus(length);
-        let came_after = |check: &CheckResult| check.number > stint.reservation && check.at >= stint.since;
+        let came_after =
+            |check: &CheckResult| check.number > stint.reservation && check.at >= stint.since;
         let check = check.filter(|check| settings.health.is_some() && came_after(check));
         if check.is_some_and(|check| !check.has_passed) {
             WaitProgress::Unhealthy
-        } else if is_up_at(at) && (settings.health.is_none() || check.is_some_and(|check| is_up_at(check.at))) {
+        } else if is_up_at(at)
+            && (settings.health.is_none() || check.is_some_and(|check| is_up_at(check.at)))
+        {
             WaitProgress::Served
         } else if stint.end.is_some() {
             WaitProgress::CutShort
@@ -217,12 +301,17 @@ impl<'a> Candidate<'a> {
 
     /// Whether the unit has yet to be applied for the sake of this edit.
     pub fn is_to_get(&self, trial: &Trial) -> bool {
-        trial.state == TrialState::Due && self.due.is_some() && (trial.is_direct || self.has_new_inputs)
+        trial.state == TrialState::Due
+            && self.due.is_some()
+            && (trial.is_direct || self.has_new_inputs)
     }
 
     pub fn is_promoted(&self, trial: &Trial) -> bool {
         if trial.commit == CommitNumber::NONE {
-            self.record.request.as_ref().is_some_and(|request| request.is_promoted)
+            self.record
+                .request
+                .as_ref()
+                .is_some_and(|request| request.is_promoted)
         } else {
             trial.commit <= self.record.promoted_to
         }
@@ -236,12 +325,18 @@ impl<'a> Candidate<'a> {
     /// Whether its last plan with this edit was held or deferred.
     pub fn is_stuck_on(&self, trial: &Trial) -> bool {
         let is_stuck = |end: End| matches!(end.ending, Ending::Held | Ending::Deferred);
-        self.record.last_end.is_some_and(|end| is_stuck(end) && trial.commit <= end.attempt.commit)
+        self.record
+            .last_end
+            .is_some_and(|end| is_stuck(end) && trial.commit <= end.attempt.commit)
     }
 
     /// The units that a removed unit needed.
     pub fn stood_on(&self) -> impl Iterator<Item = &'a UnitId> + use<'a> {
-        let consumed = self.record.applied.iter().flat_map(|applied| applied.consumed_hashes.keys());
+        let consumed = self
+            .record
+            .applied
+            .iter()
+            .flat_map(|applied| applied.consumed_hashes.keys());
         self.record.stood_on.iter().chain(consumed)
     }
 }

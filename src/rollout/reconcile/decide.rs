@@ -66,8 +66,14 @@ struct ReadyUpstream {
 
 impl UpstreamProgress {
     fn add_behind(&mut self, commit: CommitNumber, reason: Reason) {
-        let rank = |commit: CommitNumber, reason: &Reason| (commit, !matches!(reason, Reason::UpstreamStopped(_)));
-        if self.behind.as_ref().is_none_or(|(known, old)| rank(commit, &reason) < rank(*known, old)) {
+        let rank = |commit: CommitNumber, reason: &Reason| {
+            (commit, !matches!(reason, Reason::UpstreamStopped(_)))
+        };
+        if self
+            .behind
+            .as_ref()
+            .is_none_or(|(known, old)| rank(commit, &reason) < rank(*known, old))
+        {
             self.behind = Some((commit, reason));
         }
     }
@@ -86,11 +92,14 @@ impl<'a> Decider<'a> {
                 }
             }
         }
-        let closed_window = |wave| holds::closed_window(wave, candidates.request.newer, candidates.now);
+        let closed_window =
+            |wave| holds::closed_window(wave, candidates.request.newer, candidates.now);
         Self {
             proofs,
             candidates,
-            batches: (0..waves.len()).map(|wave| Batches::of(proofs, wave)).collect(),
+            batches: (0..waves.len())
+                .map(|wave| Batches::of(proofs, wave))
+                .collect(),
             waits: BTreeMap::new(),
             ready: BTreeMap::new(),
             ready_at: vec![None; candidates.all.len()],
@@ -103,11 +112,15 @@ impl<'a> Decider<'a> {
 
     pub fn decide_wave(&mut self, wave: usize) {
         let all = &self.candidates.all;
-        let positions = all.iter().positions(|candidate| candidate.wave == wave && candidate.unit.is_some());
+        let positions = all
+            .iter()
+            .positions(|candidate| candidate.wave == wave && candidate.unit.is_some());
         for position in self.canaries_first(positions.collect()) {
             self.decide(position, wave);
         }
-        if self.candidates.head.config.promotion == Promotion::InOrder && self.unfinished_wave.is_none() {
+        if self.candidates.head.config.promotion == Promotion::InOrder
+            && self.unfinished_wave.is_none()
+        {
             self.unfinished_wave = self.in_order_wait(wave).map(|reason| (wave, reason));
         }
     }
@@ -117,16 +130,27 @@ impl<'a> Decider<'a> {
     pub fn canaries_first(&self, mut positions: Vec<usize>) -> Vec<usize> {
         let Candidates { all, table, .. } = self.candidates;
         let is_part_way = |trial: &Trial| {
-            let is_a_step = table.edits[trial.edit].is_stepwise || table.subject(trial).is_a_migration();
+            let is_a_step =
+                table.edits[trial.edit].is_stepwise || table.subject(trial).is_a_migration();
             is_a_step
                 && trial.replaced_at.is_some()
                 && matches!(trial.state, TrialState::Ran(stint) if stint.end.is_none())
         };
         let mut ranks: HashMap<&str, (u8, Reverse<usize>)> = HashMap::new();
         for candidate in positions.iter().map(|position| &all[*position]) {
-            let Candidate { record, due, trials, .. } = candidate;
+            let Candidate {
+                record,
+                due,
+                trials,
+                ..
+            } = candidate;
             let rank = match record.last_end.map(|end| end.ending) {
-                _ if due.as_ref().is_none_or(|due| due.change == SelectedAs::Downstream) => 6,
+                _ if due
+                    .as_ref()
+                    .is_none_or(|due| due.change == SelectedAs::Downstream) =>
+                {
+                    6
+                }
                 _ if record.failure.is_some() => 0,
                 _ if record.begun_at() != CommitNumber::NONE => 1,
                 Some(Ending::HasChanges | Ending::Deferred) => 2,
@@ -134,10 +158,12 @@ impl<'a> Decider<'a> {
                 _ if record.applied.is_some() => 4,
                 _ => 5,
             };
-            let edits = trials
-                .iter()
-                .filter(|trial| trial.is_direct && trial.lacked_since.is_some() && trial.replaced_at.is_none());
-            let (best, Reverse(covered)) = ranks.entry(candidate.member()).or_insert((rank, Reverse(0)));
+            let edits = trials.iter().filter(|trial| {
+                trial.is_direct && trial.lacked_since.is_some() && trial.replaced_at.is_none()
+            });
+            let (best, Reverse(covered)) = ranks
+                .entry(candidate.member())
+                .or_insert((rank, Reverse(0)));
             *best = rank.min(*best);
             *covered += edits.count();
         }
@@ -155,7 +181,10 @@ impl<'a> Decider<'a> {
             }
             // A removal that is held may turn out to be a move to a later wave.
             if candidate.unit.is_none() {
-                if candidate.ended.is_some_and(|end| end.ending == Ending::Failed) {
+                if candidate
+                    .ended
+                    .is_some_and(|end| end.ending == Ending::Failed)
+                {
                     found.push((0, Reason::WaveStopped(name())));
                 }
             } else if self.ready_at[position].is_some() || candidate.reserved_at.is_some() {
@@ -166,7 +195,10 @@ impl<'a> Decider<'a> {
                 found.push((1, Reason::WaitsForWave(name())));
             }
         }
-        found.into_iter().min_by_key(|(rank, _)| *rank).map(|(_, reason)| reason)
+        found
+            .into_iter()
+            .min_by_key(|(rank, _)| *rank)
+            .map(|(_, reason)| reason)
     }
 
     fn decide(&mut self, position: usize, wave: usize) {
@@ -194,10 +226,19 @@ impl<'a> Decider<'a> {
         } else {
             let counts_outputs = follows || candidate.has_new_inputs;
             let decided = self.get_ready(position, counts_outputs, &upstreams);
-            let first_pending = candidate.pending.iter().find(|change| change.is_direct || counts_outputs);
+            let first_pending = candidate
+                .pending
+                .iter()
+                .find(|change| change.is_direct || counts_outputs);
             let lacks = first_pending.map_or(CommitNumber::NONE, |change| change.commit);
-            let lacks = upstreams.ready.map_or(lacks, |ready| ready.lacks.min(lacks));
-            upstreams.ready = decided.as_ref().ok().map(|at| ReadyUpstream { position, at: *at, lacks });
+            let lacks = upstreams
+                .ready
+                .map_or(lacks, |ready| ready.lacks.min(lacks));
+            upstreams.ready = decided.as_ref().ok().map(|at| ReadyUpstream {
+                position,
+                at: *at,
+                lacks,
+            });
             if let Err(reason) = &decided {
                 upstreams.add_behind(lacks, passed_on(candidate, reason));
             }
@@ -216,22 +257,43 @@ impl<'a> Decider<'a> {
         let mut joined = UpstreamProgress::default();
         for (position, _) in &candidate.needs {
             let needed = &all[*position];
-            let Some(upstreams) = &self.upstreams[*position] else { continue };
+            let Some(upstreams) = &self.upstreams[*position] else {
+                continue;
+            };
             if let Some((commit, reason)) = &upstreams.behind {
                 let is_telling = needed.wave == candidate.wave
-                    || matches!(reason, Reason::UpstreamStopped(_) | Reason::WaitsFor(..) | Reason::AwaitsRemoval(_));
+                    || matches!(
+                        reason,
+                        Reason::UpstreamStopped(_)
+                            | Reason::WaitsFor(..)
+                            | Reason::AwaitsRemoval(_)
+                    );
                 joined.add_behind(
                     *commit,
-                    if is_telling { reason.clone() } else { Reason::AwaitsUnit(needed.id.clone()) },
+                    if is_telling {
+                        reason.clone()
+                    } else {
+                        Reason::AwaitsUnit(needed.id.clone())
+                    },
                 );
             }
-            let Some(ready) = upstreams.ready else { continue };
+            let Some(ready) = upstreams.ready else {
+                continue;
+            };
             let other = joined.ready.unwrap_or(ready);
-            if all[ready.position].wave == candidate.wave && (is_left_to_the_job || other.at == ready.at) {
-                joined.ready =
-                    Some(ReadyUpstream { at: other.at.min(ready.at), lacks: other.lacks.min(ready.lacks), ..other });
+            if all[ready.position].wave == candidate.wave
+                && (is_left_to_the_job || other.at == ready.at)
+            {
+                joined.ready = Some(ReadyUpstream {
+                    at: other.at.min(ready.at),
+                    lacks: other.lacks.min(ready.lacks),
+                    ..other
+                });
             } else {
-                joined.add_behind(ready.lacks, Reason::AwaitsUnit(all[ready.position].id.clone()));
+                joined.add_behind(
+                    ready.lacks,
+                    Reason::AwaitsUnit(all[ready.position].id.clone()),
+                );
             }
         }
         joined
@@ -250,7 +312,8 @@ impl<'a> Decider<'a> {
         if let Some((commit, reason)) = &upstreams.behind {
             limit.lower(*commit, reason.clone());
         }
-        let awaits = |upstream: ReadyUpstream| Reason::AwaitsUnit(all[upstream.position].id.clone());
+        let awaits =
+            |upstream: ReadyUpstream| Reason::AwaitsUnit(all[upstream.position].id.clone());
         if let Some(upstream) = upstreams.ready {
             limit.lower(upstream.at.next(), awaits(upstream));
         }
@@ -261,7 +324,13 @@ impl<'a> Decider<'a> {
             limit.lower(commit, reason);
         }
         let batches = &mut self.batches[candidate.wave];
-        let target = Search { proofs: self.proofs, batches, candidate, counts_outputs }.run(&limit)?;
+        let target = Search {
+            proofs: self.proofs,
+            batches,
+            candidate,
+            counts_outputs,
+        }
+        .run(&limit)?;
         if let Some(upstream) = upstreams.ready
             && upstream.at != target.commit
             && self.candidates.request.batching != Batching::LeftToTheJob
@@ -272,25 +341,38 @@ impl<'a> Decider<'a> {
         let commit = target.commit;
         let mut ready = self.ready.remove(&(candidate.wave, commit));
         self.add(&mut ready, position, target);
-        self.ready.extend(ready.map(|ready| ((candidate.wave, commit), ready)));
+        self.ready
+            .extend(ready.map(|ready| ((candidate.wave, commit), ready)));
         Ok(commit)
     }
 
     /// Fails with why nothing at all may be done with the unit now.
     pub fn ensure_it_is_not_held(&self, candidate: &Candidate<'_>) -> Result<(), Reason> {
-        let Candidates { head, ledger, request, .. } = self.candidates;
+        let Candidates {
+            head,
+            ledger,
+            request,
+            ..
+        } = self.candidates;
         if candidate.reserved_at.is_some() {
             return Err(Reason::Reserved);
         }
         if let Some(end) = candidate.ended.filter(|end| !end.ending.is_success())
             && candidate.due.is_some()
-            && candidate.pending.iter().all(|change| change.commit <= end.attempt.commit)
+            && candidate
+                .pending
+                .iter()
+                .all(|change| change.commit <= end.attempt.commit)
         {
             return Err(target::after(end.ending));
         }
         // Its state is about to be copied, and must not change meanwhile.
         for (wave, reservation) in ledger.open_reservations() {
-            let has_its_old_id = head.moves.from(candidate.id).iter().any(|old| reservation.units.contains_key(old));
+            let has_its_old_id = head
+                .moves
+                .from(candidate.id)
+                .iter()
+                .any(|old| reservation.units.contains_key(old));
             if has_its_old_id && Some(reservation.id) != request.ignored_reservation {
                 return Err(Reason::WaveReserved(wave.to_owned()));
             }
@@ -303,7 +385,9 @@ impl<'a> Decider<'a> {
 
     pub fn ensure_the_wave_is_free(&self, wave: usize) -> Result<(), Reason> {
         let name = &self.candidates.wave(wave).name;
-        let Candidates { ledger, request, .. } = self.candidates;
+        let Candidates {
+            ledger, request, ..
+        } = self.candidates;
         if ledger
             .reservations
             .get(name)
@@ -320,13 +404,27 @@ impl<'a> Decider<'a> {
 
     /// As far as the job's reservation, the window and `in-order` let the unit go.
     pub fn limit(&self, candidate: &Candidate<'_>, counts_outputs: bool) -> Limit {
-        let reserved_at = self.candidates.request.ceilings.and_then(|ceilings| ceilings.get(candidate.id));
-        let first_beyond = reserved_at.and_then(|at| candidate.pending.iter().find(|change| change.commit > *at));
-        let mut limit = Limit(first_beyond.map_or(CommitNumber::LAST, |change| change.commit), None);
-        let unfinished =
-            self.unfinished_wave.iter().filter(|(wave, _)| *wave < candidate.wave).map(|(_, reason)| reason);
+        let reserved_at = self
+            .candidates
+            .request
+            .ceilings
+            .and_then(|ceilings| ceilings.get(candidate.id));
+        let first_beyond =
+            reserved_at.and_then(|at| candidate.pending.iter().find(|change| change.commit > *at));
+        let mut limit = Limit(
+            first_beyond.map_or(CommitNumber::LAST, |change| change.commit),
+            None,
+        );
+        let unfinished = self
+            .unfinished_wave
+            .iter()
+            .filter(|(wave, _)| *wave < candidate.wave)
+            .map(|(_, reason)| reason);
         for reason in unfinished.chain(&self.closed_windows[candidate.wave]) {
-            limit.lower(holds::first_unpromoted(candidate.record, counts_outputs), reason.clone());
+            limit.lower(
+                holds::first_unpromoted(candidate.record, counts_outputs),
+                reason.clone(),
+            );
         }
         limit
     }
@@ -338,18 +436,29 @@ impl<'a> Decider<'a> {
             let removed = &self.candidates.all[*position];
             let removed_at = removed.pending.last()?.commit;
             let is_on_its_way = removed.counts() && removed.ended.is_none();
-            let is_left_open = removed.ended.is_some_and(|end| end.ending == Ending::Deferred);
+            let is_left_open = removed
+                .ended
+                .is_some_and(|end| end.ending == Ending::Deferred);
             if is_on_its_way
                 && removed.wave == candidate.wave
                 && self.candidates.request.batching == Batching::LeftToTheJob
             {
                 return None;
             }
-            let mut edited = candidate.pending.iter().filter(|change| change.is_direct).map(|change| change.commit);
-            let commit = edited.find(|commit| *commit == removed_at || *commit > removed_at && is_on_its_way)?;
+            let mut edited = candidate
+                .pending
+                .iter()
+                .filter(|change| change.is_direct)
+                .map(|change| change.commit);
+            let commit = edited
+                .find(|commit| *commit == removed_at || *commit > removed_at && is_on_its_way)?;
             (!is_left_open).then(|| (commit, Reason::AwaitsRemoval(removed.id.clone())))
         };
-        self.removed_dependents.get(candidate.id)?.iter().filter_map(awaited).min_by_key(|(commit, _)| *commit)
+        self.removed_dependents
+            .get(candidate.id)?
+            .iter()
+            .filter_map(awaited)
+            .min_by_key(|(commit, _)| *commit)
     }
 
     /// Gives the unit its places in the batches, and adds it to `ready`.
@@ -360,18 +469,30 @@ impl<'a> Decider<'a> {
             || matches!(self.candidates.request.batching, Batching::Shared(limits) if limits.only_if_empty.contains(candidate.id));
         let max_failures = self.batches[candidate.wave].take_places(candidate, &target.edits);
         let as_follower = || {
-            let fed_by =
-                candidate.needs.iter().find(|(needed, consumes)| *consumes && self.ready_at[*needed].is_some());
-            let reasons = fed_by.map(|(needed, _)| format!("needs outputs from {}", all[*needed].id));
-            Selected { change: SelectedAs::Downstream, reasons: reasons.into_iter().collect() }
+            let fed_by = candidate
+                .needs
+                .iter()
+                .find(|(needed, consumes)| *consumes && self.ready_at[*needed].is_some());
+            let reasons =
+                fed_by.map(|(needed, _)| format!("needs outputs from {}", all[*needed].id));
+            Selected {
+                change: SelectedAs::Downstream,
+                reasons: reasons.into_iter().collect(),
+            }
         };
         let ready = ready.get_or_insert_with(|| ReadyUnits {
             wave: candidate.wave,
             commit: target.commit,
             units: Selection::new(),
-            limits: BatchLimits { max_failures, ..BatchLimits::default() },
+            limits: BatchLimits {
+                max_failures,
+                ..BatchLimits::default()
+            },
         });
-        ready.units.insert(candidate.id.clone(), candidate.due.clone().unwrap_or_else(as_follower));
+        ready.units.insert(
+            candidate.id.clone(),
+            candidate.due.clone().unwrap_or_else(as_follower),
+        );
         ready.limits.max_failures = ready.limits.max_failures.min(max_failures);
         if only_if_empty {
             ready.limits.only_if_empty.insert(candidate.id.clone());
@@ -386,9 +507,10 @@ fn passed_on(upstream: &Candidate<'_>, reason: &Reason) -> Reason {
     match reason {
         Reason::LastPlanDeferred | Reason::WaitsFor(..) => Reason::WaitsFor(id, Vec::new()),
         Reason::LastAttemptFailed | Reason::LastPlanHeld => Reason::UpstreamStopped(id),
-        Reason::Reserved | Reason::ConfigChanged | Reason::AwaitsHealth(_) | Reason::WaitsForCanary => {
-            Reason::AwaitsUnit(id)
-        }
+        Reason::Reserved
+        | Reason::ConfigChanged
+        | Reason::AwaitsHealth(_)
+        | Reason::WaitsForCanary => Reason::AwaitsUnit(id),
         other => other.clone(),
     }
 }

@@ -8,9 +8,14 @@ use super::{
 };
 use crate::model::{id::UnitId, reason::Reason};
 
-pub fn checks_to_run(candidates: &Candidates<'_>, waits: &BTreeMap<UnitId, Reason>) -> BTreeSet<usize> {
+pub fn checks_to_run(
+    candidates: &Candidates<'_>,
+    waits: &BTreeMap<UnitId, Reason>,
+) -> BTreeSet<usize> {
     let waves = 0..candidates.head.config.waves.len();
-    waves.filter(|wave| candidates.wave(*wave).health.is_some() && is_due(candidates, waits, *wave)).collect()
+    waves
+        .filter(|wave| candidates.wave(*wave).health.is_some() && is_due(candidates, waits, *wave))
+        .collect()
 }
 
 fn is_due(candidates: &Candidates<'_>, waits: &BTreeMap<UnitId, Reason>, wave: usize) -> bool {
@@ -26,12 +31,17 @@ fn is_due(candidates: &Candidates<'_>, waits: &BTreeMap<UnitId, Reason>, wave: u
             _ => {}
         }
     }
-    let units = candidates.all.iter().filter(|candidate| candidate.wave == wave);
+    let units = candidates
+        .all
+        .iter()
+        .filter(|candidate| candidate.wave == wave);
     let mut is_time_up = false;
     let mut last_apply = None;
     if units.clone().any(|candidate| candidate.is_in_scope) {
         for trial in units.flat_map(|candidate| &candidate.trials) {
-            let TrialState::Ran(stint) = trial.state else { continue };
+            let TrialState::Ran(stint) = trial.state else {
+                continue;
+            };
             if stint.has_changed && stint.end.is_none() {
                 let progress = candidates.progress(&stint, candidates.bake(trial.edit, wave), wave);
                 is_watched |= progress != WaitProgress::Served;
@@ -43,7 +53,9 @@ fn is_due(candidates: &Candidates<'_>, waits: &BTreeMap<UnitId, Reason>, wave: u
     let last_check = candidates.ledger.health.get(name).map(|check| check.result);
     let first_number = Some(candidates.request.first_number);
     // A run does not ask about its own applies before their time is up, since a cluster may need a moment to settle.
-    let is_a_wake_up = last_check.map(|check| check.number) < first_number && last_apply < first_number;
-    let may_be_mended = last_check.is_some_and(|check| !check.has_passed && Some(check.number) < last_apply);
+    let is_a_wake_up =
+        last_check.map(|check| check.number) < first_number && last_apply < first_number;
+    let may_be_mended =
+        last_check.is_some_and(|check| !check.has_passed && Some(check.number) < last_apply);
     is_time_up && !is_soaking || (is_watched || is_soaking) && (is_a_wake_up || may_be_mended)
 }

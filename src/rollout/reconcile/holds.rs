@@ -23,8 +23,13 @@ pub fn veto(
     now: Moment,
 ) -> Option<Reason> {
     let wave = wave_of(head, ledger, id);
-    let has_new_inputs = head.units.get(id).is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
-    let is_promoted = ledger.get(id).is_some_and(|record| commit < first_unpromoted(record, has_new_inputs));
+    let has_new_inputs = head
+        .units
+        .get(id)
+        .is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
+    let is_promoted = ledger
+        .get(id)
+        .is_some_and(|record| commit < first_unpromoted(record, has_new_inputs));
     // Only a unit that a person has named is reserved although it is manual.
     set_aside(head, ledger, newer, true, id, now)
         .or_else(|| hold(head, ledger, newer, id))
@@ -32,8 +37,14 @@ pub fn veto(
 }
 
 /// Why nothing at all may be done with the unit now. Others wait for it.
-pub(super) fn hold(head: &Fleet, ledger: &Ledger, newer: Option<&Fleet>, id: &UnitId) -> Option<Reason> {
-    changed_config(head, newer, id).or_else(|| pause(&head.config, ledger, wave_of(head, ledger, id)))
+pub(super) fn hold(
+    head: &Fleet,
+    ledger: &Ledger,
+    newer: Option<&Fleet>,
+    id: &UnitId,
+) -> Option<Reason> {
+    changed_config(head, newer, id)
+        .or_else(|| pause(&head.config, ledger, wave_of(head, ledger, id)))
 }
 
 /// Why no other unit waits for this one.
@@ -58,7 +69,13 @@ pub(super) fn set_aside(
     }
 }
 
-fn freeze(head: &Fleet, ledger: &Ledger, newer: Option<&Fleet>, id: &UnitId, now: Moment) -> Option<Reason> {
+fn freeze(
+    head: &Fleet,
+    ledger: &Ledger,
+    newer: Option<&Fleet>,
+    id: &UnitId,
+    now: Moment,
+) -> Option<Reason> {
     let in_fleet = |fleet: &Fleet| match fleet.units.get(id) {
         Some(unit) => fleet.freeze(unit, now),
         None => fleet.freeze_of_removed(id, &wave_of(head, ledger, id).name, now),
@@ -67,8 +84,14 @@ fn freeze(head: &Fleet, ledger: &Ledger, newer: Option<&Fleet>, id: &UnitId, now
         let freeze = ledger.get(id)?.last_freeze.clone()?;
         (!head.units.contains_key(id) && freeze.holds_at(now)).then_some(("removal", freeze))
     };
-    let (on, Freeze { until, reason }) = in_fleet(head).or_else(|| in_fleet(newer?)).or_else(deleted)?;
-    Some(Reason::Frozen { on: on.to_owned(), until, why: reason })
+    let (on, Freeze { until, reason }) = in_fleet(head)
+        .or_else(|| in_fleet(newer?))
+        .or_else(deleted)?;
+    Some(Reason::Frozen {
+        on: on.to_owned(),
+        until,
+        why: reason,
+    })
 }
 
 fn changed_config(head: &Fleet, newer: Option<&Fleet>, id: &UnitId) -> Option<Reason> {
@@ -77,27 +100,50 @@ fn changed_config(head: &Fleet, newer: Option<&Fleet>, id: &UnitId) -> Option<Re
 }
 
 pub fn pause(config: &Config, ledger: &Ledger, wave: &Wave) -> Option<Reason> {
-    let Command { wave: named, by, reason, .. } =
-        ledger.pause_of(&wave.name, |name| config.position_of(name).is_none())?;
+    let Command {
+        wave: named,
+        by,
+        reason,
+        ..
+    } = ledger.pause_of(&wave.name, |name| config.position_of(name).is_none())?;
     let wave = named.as_ref().unwrap_or(&wave.name).clone();
-    Some(Reason::Paused { wave, by: by.clone(), why: reason.clone().unwrap_or_default() })
+    Some(Reason::Paused {
+        wave,
+        by: by.clone(),
+        why: reason.clone().unwrap_or_default(),
+    })
 }
 
 pub(super) fn closed_window(wave: &Wave, newer: Option<&Fleet>, now: Moment) -> Option<Reason> {
     let as_it_is_now = newer.and_then(|newer| newer.config.wave_named(&wave.name));
-    let opens = [wave].into_iter().chain(as_it_is_now).find_map(|wave| window::closed_until(&wave.windows, now))?;
-    Some(Reason::WindowClosed { wave: wave.name.clone(), opens })
+    let opens = [wave]
+        .into_iter()
+        .chain(as_it_is_now)
+        .find_map(|wave| window::closed_until(&wave.windows, now))?;
+    Some(Reason::WindowClosed {
+        wave: wave.name.clone(),
+        opens,
+    })
 }
 
 /// The oldest commit for which no promotion waives the window. It is `CommitNumber::NONE` if nothing is promoted.
 pub(super) fn first_unpromoted(record: &Record, counts_outputs: bool) -> CommitNumber {
-    let mut commits = record.pending().iter().filter(|change| change.is_direct || counts_outputs);
-    let is_promoted = commits.clone().any(|change| change.commit <= record.promoted_to)
-        || record.open_request().is_some_and(|request| request.is_promoted);
+    let mut commits = record
+        .pending()
+        .iter()
+        .filter(|change| change.is_direct || counts_outputs);
+    let is_promoted = commits
+        .clone()
+        .any(|change| change.commit <= record.promoted_to)
+        || record
+            .open_request()
+            .is_some_and(|request| request.is_promoted);
     if !is_promoted {
         return CommitNumber::NONE;
     }
-    commits.find(|change| change.commit > record.promoted_to).map_or(CommitNumber::LAST, |change| change.commit)
+    commits
+        .find(|change| change.commit > record.promoted_to)
+        .map_or(CommitNumber::LAST, |change| change.commit)
 }
 
 fn wave_of<'a>(head: &'a Fleet, ledger: &Ledger, id: &UnitId) -> &'a Wave {

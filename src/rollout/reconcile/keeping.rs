@@ -11,39 +11,69 @@ use super::{
 use crate::model::{id::CommitNumber, reason::Reason};
 
 /// The first commit that would take the unit past a value that its wave is to keep, and why the wave keeps that.
-pub fn kept_value(proofs: &Proofs<'_>, candidate: &Candidate<'_>) -> Option<(CommitNumber, Reason)> {
+pub fn kept_value(
+    proofs: &Proofs<'_>,
+    candidate: &Candidate<'_>,
+) -> Option<(CommitNumber, Reason)> {
     if candidate.record.failure.is_some() {
         return None;
     }
     let kept = |trial: &Trial| {
         trial.replaced_at?;
         let reason = match trial.state {
-            TrialState::Ran(stint @ Stint { end: None, .. }) => keeps(proofs, candidate, trial, &stint)?,
+            TrialState::Ran(stint @ Stint { end: None, .. }) => {
+                keeps(proofs, candidate, trial, &stint)?
+            }
             TrialState::Due => joins(proofs, candidate, trial)?,
             _ => return None,
         };
         Some((replacement(proofs, candidate, trial)?, reason))
     };
-    candidate.trials.iter().filter_map(kept).min_by_key(|(commit, _)| *commit)
+    candidate
+        .trials
+        .iter()
+        .filter_map(kept)
+        .min_by_key(|(commit, _)| *commit)
 }
 
 /// The commit that replaces the value. `None` if there is no use in keeping it, or no time.
-fn replacement(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial) -> Option<CommitNumber> {
+fn replacement(
+    proofs: &Proofs<'_>,
+    candidate: &Candidate<'_>,
+    trial: &Trial,
+) -> Option<CommitNumber> {
     let found = proofs.get(trial.edit, candidate.wave);
     if found.proof.is_hopeless() || found.has_left((candidate, trial)) {
         return None;
     }
-    let is_a_successor = |other: &&Trial| other.subject == trial.subject && other.commit > trial.commit;
-    let mut successors = candidate.trials.iter().filter(is_a_successor).filter(|other| other.lacked_since.is_some());
-    let is_urgent = |successor: &Trial| candidate.is_promoted(successor) || candidate.is_going_back(successor);
-    if trial.is_inherited || trial.is_taken_back || trial.is_gone_back_on || successors.clone().any(is_urgent) {
+    let is_a_successor =
+        |other: &&Trial| other.subject == trial.subject && other.commit > trial.commit;
+    let mut successors = candidate
+        .trials
+        .iter()
+        .filter(is_a_successor)
+        .filter(|other| other.lacked_since.is_some());
+    let is_urgent =
+        |successor: &Trial| candidate.is_promoted(successor) || candidate.is_going_back(successor);
+    if trial.is_inherited
+        || trial.is_taken_back
+        || trial.is_gone_back_on
+        || successors.clone().any(is_urgent)
+    {
         return None;
     }
-    successors.find(|successor| successor.value != trial.value).map(|successor| successor.commit)
+    successors
+        .find(|successor| successor.value != trial.value)
+        .map(|successor| successor.commit)
 }
 
 /// For a unit that runs the value.
-fn keeps(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial, stint: &Stint) -> Option<Reason> {
+fn keeps(
+    proofs: &Proofs<'_>,
+    candidate: &Candidate<'_>,
+    trial: &Trial,
+    stint: &Stint,
+) -> Option<Reason> {
     let candidates = proofs.candidates;
     let wave = candidate.wave;
     let settings = candidates.wave(wave);
@@ -55,10 +85,13 @@ fn keeps(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial, stint: &
         length = length.max(settings.bake);
     }
     match candidates.progress(stint, length, wave) {
-        WaitProgress::Running(since) => {
-            Some(Reason::KeepsValue(candidates.evidence(trial.edit, wave), Some(since.plus(length))))
+        WaitProgress::Running(since) => Some(Reason::KeepsValue(
+            candidates.evidence(trial.edit, wave),
+            Some(since.plus(length)),
+        )),
+        WaitProgress::AwaitsHealth if !length.is_zero() => {
+            Some(Reason::AwaitsHealth(settings.name.clone()))
         }
-        WaitProgress::AwaitsHealth if !length.is_zero() => Some(Reason::AwaitsHealth(settings.name.clone())),
         _ => None,
     }
 }
@@ -70,7 +103,8 @@ fn joins(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial) -> Optio
     let settings = proofs.candidates.wave(wave);
     let is_awaited = has_waited(proofs, trial, wave, settings.soak)
         || has_a_later_wave_waited(proofs, trial, wave, settings.bake.max(settings.soak));
-    let is_kept = is_awaited && proofs.get(trial.edit, wave).is_running && candidate.is_to_get(trial);
+    let is_kept =
+        is_awaited && proofs.get(trial.edit, wave).is_running && candidate.is_to_get(trial);
     is_kept.then(|| Reason::KeepsValue(proofs.candidates.evidence(trial.edit, wave), None))
 }
 
@@ -79,7 +113,13 @@ fn has_waited(proofs: &Proofs<'_>, trial: &Trial, wave: usize, length: Duration)
     !length.is_zero() && since.is_some_and(|since| since.plus(length) <= proofs.candidates.now)
 }
 
-fn has_a_later_wave_waited(proofs: &Proofs<'_>, trial: &Trial, wave: usize, length: Duration) -> bool {
+fn has_a_later_wave_waited(
+    proofs: &Proofs<'_>,
+    trial: &Trial,
+    wave: usize,
+    length: Duration,
+) -> bool {
     let mut later = wave + 1..proofs.candidates.head.config.waves.len();
-    !proofs.get(trial.edit, wave).proof.lets_through() && later.any(|later| has_waited(proofs, trial, later, length))
+    !proofs.get(trial.edit, wave).proof.lets_through()
+        && later.any(|later| has_waited(proofs, trial, later, length))
 }

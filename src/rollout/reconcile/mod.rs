@@ -138,7 +138,12 @@ impl ReconcileRequest<'_> {
 }
 
 /// `head` is the fleet of the ledger's head, and the ledger has had its `upkeep`.
-pub fn reconcile(head: &Fleet, ledger: &Ledger, request: ReconcileRequest<'_>, now: Moment) -> Decisions {
+pub fn reconcile(
+    head: &Fleet,
+    ledger: &Ledger,
+    request: ReconcileRequest<'_>,
+    now: Moment,
+) -> Decisions {
     let candidates = Candidates::of(head, ledger, request, now);
     let proofs = Proofs::of(&candidates);
     let mut decider = Decider::new(&proofs);

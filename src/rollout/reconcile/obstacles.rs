@@ -51,34 +51,62 @@ impl<'a> Obstacle<'a> {
     }
 
     /// This is what `rollout promote` waives, along with soaks and the window.
-    fn in_the_waves(proofs: &'a Proofs<'a>, candidate: &Candidate<'a>, trial: &Trial) -> Option<Self> {
+    fn in_the_waves(
+        proofs: &'a Proofs<'a>,
+        candidate: &Candidate<'a>,
+        trial: &Trial,
+    ) -> Option<Self> {
         if candidate.is_promoted(trial) {
             return None;
         }
         let is_going_back = candidate.is_going_back(trial);
         let in_wave = |wave: usize| {
             let found = proofs.get(trial.edit, wave);
-            (if is_going_back { found.order } else { found.proof }, wave)
+            (
+                if is_going_back {
+                    found.order
+                } else {
+                    found.proof
+                },
+                wave,
+            )
         };
         let has_a_canary = !proofs.candidates.wave(candidate.wave).batches.is_empty();
-        let of_the_canary =
-            Some(in_wave(candidate.wave)).filter(|(proof, _)| has_a_canary && matches!(proof, Proof::TakenBack(_)));
+        let of_the_canary = Some(in_wave(candidate.wave))
+            .filter(|(proof, _)| has_a_canary && matches!(proof, Proof::TakenBack(_)));
         // A unit of a later wave waits for the earlier one, and the earlier one says why.
-        let mut unproven =
-            (0..candidate.wave).map(in_wave).chain(of_the_canary).filter(|(proof, _)| !proof.lets_through());
+        let mut unproven = (0..candidate.wave)
+            .map(in_wave)
+            .chain(of_the_canary)
+            .filter(|(proof, _)| !proof.lets_through());
         let first = unproven.clone().next()?;
-        let (proof, wave) = unproven.clone().find(|(proof, _)| proof.is_hopeless()).unwrap_or(first);
+        let (proof, wave) = unproven
+            .clone()
+            .find(|(proof, _)| proof.is_hopeless())
+            .unwrap_or(first);
         let is_adopted = candidate.record.applied.is_none()
             && *proofs.candidates.table.subject(trial) == Subject::Presence
             && unproven.all(|(proof, wave)| {
-                matches!(proof, Proof::Baking(_) | Proof::AwaitsHealth) && proofs.get(trial.edit, wave).is_all_empty
+                matches!(proof, Proof::Baking(_) | Proof::AwaitsHealth)
+                    && proofs.get(trial.edit, wave).is_all_empty
             });
-        Some(if is_adopted { Self::Adopted(wave, proof) } else { Self::Unproven(wave, proof) })
+        Some(if is_adopted {
+            Self::Adopted(wave, proof)
+        } else {
+            Self::Unproven(wave, proof)
+        })
     }
 
     /// Whether the unit may be planned all the same, and be recorded if its plan is empty.
     pub fn may_search(self) -> bool {
-        matches!(self, Self::Adopted(..) | Self::NoPlace { may_search: true, .. })
+        matches!(
+            self,
+            Self::Adopted(..)
+                | Self::NoPlace {
+                    may_search: true,
+                    ..
+                }
+        )
     }
 
     /// Whether waiting will not end it.
@@ -93,7 +121,11 @@ impl<'a> Obstacle<'a> {
 
     /// Whether the value is known to be bad, or is no longer wanted. A value that merely lacks proof is neither.
     pub fn speaks_against_the_value(self) -> bool {
-        matches!(self, Self::GoneBack | Self::Unproven(_, Proof::Failed(_) | Proof::TakenBack(_) | Proof::Unhealthy))
+        matches!(
+            self,
+            Self::GoneBack
+                | Self::Unproven(_, Proof::Failed(_) | Proof::TakenBack(_) | Proof::Unhealthy)
+        )
     }
 
     pub fn reason(
@@ -105,9 +137,15 @@ impl<'a> Obstacle<'a> {
     ) -> Option<Reason> {
         match self {
             Self::GoneBack => Some(Reason::GoneBack(proofs.candidates.table.name(trial.edit))),
-            Self::Unproven(wave, proof) | Self::Adopted(wave, proof) => proofs.reason(trial.edit, wave, proof),
-            Self::OverBudget => Some(Reason::BatchStopped(proofs.candidates.wave(candidate.wave).name.clone())),
-            Self::NoPlace { .. } => batches.no_place(candidate, trial).map(|(reason, _)| reason.clone()),
+            Self::Unproven(wave, proof) | Self::Adopted(wave, proof) => {
+                proofs.reason(trial.edit, wave, proof)
+            }
+            Self::OverBudget => Some(Reason::BatchStopped(
+                proofs.candidates.wave(candidate.wave).name.clone(),
+            )),
+            Self::NoPlace { .. } => batches
+                .no_place(candidate, trial)
+                .map(|(reason, _)| reason.clone()),
         }
     }
 }
@@ -118,7 +156,10 @@ pub fn rank(reason: &Reason) -> u8 {
     match reason {
         Reason::UpstreamStopped(_) | Reason::WaitsFor(..) => 0,
         Reason::FailedEarlier(..) | Reason::FailedHealth(_) | Reason::TakenBack(..) => 1,
-        Reason::WaveStopped(_) | Reason::WaitsForWave(_) | Reason::Unhealthy(_) | Reason::Untried(..) => 2,
+        Reason::WaveStopped(_)
+        | Reason::WaitsForWave(_)
+        | Reason::Unhealthy(_)
+        | Reason::Untried(..) => 2,
         Reason::WindowClosed { .. } | Reason::WaveUnderWay(_) => 4,
         Reason::BatchStopped(_) => 5,
         Reason::EarlierBatch(_) | Reason::Soaking(..) => 6,

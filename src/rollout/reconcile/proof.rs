@@ -69,8 +69,13 @@ impl<'a> Proofs<'a> {
         }
         let judge = Judge::new(candidates);
         let all = witnesses.into_par_iter().enumerate();
-        let all = all.map(|(position, witnesses)| judge.judge(position / waves, position % waves, witnesses));
-        Self { candidates, all: all.collect() }
+        let all = all.map(|(position, witnesses)| {
+            judge.judge(position / waves, position % waves, witnesses)
+        });
+        Self {
+            candidates,
+            all: all.collect(),
+        }
     }
 
     pub fn get(&self, edit: EditId, wave: usize) -> &EditInWave<'a> {
@@ -86,7 +91,14 @@ impl<'a> Proofs<'a> {
             Proof::AwaitsHealth => Reason::AwaitsHealth(evidence.wave),
             Proof::Baking(since) => {
                 let until = since.plus(candidates.wave(wave).bake);
-                Reason::Baking(evidence, Countdown { since, now: candidates.now, until })
+                Reason::Baking(
+                    evidence,
+                    Countdown {
+                        since,
+                        now: candidates.now,
+                        until,
+                    },
+                )
             }
             Proof::Due(unit) => Reason::EarlierWave(evidence, unit.clone()),
             Proof::Untried(unit) => Reason::Untried(evidence, unit.clone()),
@@ -102,8 +114,11 @@ impl<'a> Proofs<'a> {
 impl EditInWave<'_> {
     /// Whether the unit has left the value while others of its wave keep it, by a pin or by being removed.
     pub fn has_left(&self, (candidate, trial): Witness<'_>) -> bool {
-        let is_pinned = trial.replaced_at.is_some_and(|commit| commit < self.last_replacement);
-        is_pinned || candidate.unit.is_none() && !trial.is_a_removal && trial.commit != CommitNumber::NONE
+        let is_pinned = trial
+            .replaced_at
+            .is_some_and(|commit| commit < self.last_replacement);
+        is_pinned
+            || candidate.unit.is_none() && !trial.is_a_removal && trial.commit != CommitNumber::NONE
     }
 }
 
@@ -114,7 +129,14 @@ impl<'a> Proof<'a> {
 
     /// Whether time and further applies will not mend it.
     pub fn is_hopeless(self) -> bool {
-        matches!(self, Self::Untried(_) | Self::Replaced(_) | Self::Unhealthy | Self::Failed(_) | Self::TakenBack(_))
+        matches!(
+            self,
+            Self::Untried(_)
+                | Self::Replaced(_)
+                | Self::Unhealthy
+                | Self::Failed(_)
+                | Self::TakenBack(_)
+        )
     }
 
     pub fn of_verdict(verdict: &'a Verdict) -> Self {
@@ -135,7 +157,11 @@ impl<'a> Proof<'a> {
             Self::Failed(unit) => Some(Verdict::Failed(unit.clone())),
             Self::TakenBack(unit) => Some(Verdict::TakenBack(unit.clone())),
             Self::Replaced(unit) => Some(Verdict::Replaced(unit.clone())),
-            Self::NotReached | Self::AwaitsHealth | Self::Baking(_) | Self::Due(_) | Self::Untried(_) => None,
+            Self::NotReached
+            | Self::AwaitsHealth
+            | Self::Baking(_)
+            | Self::Due(_)
+            | Self::Untried(_) => None,
         }
     }
 }
@@ -158,19 +184,39 @@ enum Testimony<'a> {
 impl<'a> Judge<'a> {
     fn new(candidates: &'a Candidates<'a>) -> Self {
         let config = &candidates.head.config;
-        let is_paused = config.waves.iter().map(|wave| holds::pause(config, candidates.ledger, wave).is_some());
+        let is_paused = config
+            .waves
+            .iter()
+            .map(|wave| holds::pause(config, candidates.ledger, wave).is_some());
         let mut needed_later = HashSet::new();
-        for removed in candidates.all.iter().filter(|candidate| candidate.unit.is_none() && candidate.due.is_some()) {
-            let needed = removed.stood_on().filter_map(|id| candidates.positions.get(id));
+        for removed in candidates
+            .all
+            .iter()
+            .filter(|candidate| candidate.unit.is_none() && candidate.due.is_some())
+        {
+            let needed = removed
+                .stood_on()
+                .filter_map(|id| candidates.positions.get(id));
             let needed = needed.map(|position| &candidates.all[*position]);
-            needed_later.extend(needed.filter(|other| other.wave < removed.wave).map(|other| other.id));
+            needed_later.extend(
+                needed
+                    .filter(|other| other.wave < removed.wave)
+                    .map(|other| other.id),
+            );
         }
-        Self { candidates, is_paused: is_paused.collect(), needed_later }
+        Self {
+            candidates,
+            is_paused: is_paused.collect(),
+            needed_later,
+        }
     }
 
     fn judge(&self, edit: EditId, wave: usize, witnesses: Vec<Witness<'a>>) -> EditInWave<'a> {
-        let staying = witnesses.iter().filter(|(candidate, _)| candidate.unit.is_some());
-        let replacements = staying.map(|(_, trial)| trial.replaced_at.unwrap_or(CommitNumber::LAST));
+        let staying = witnesses
+            .iter()
+            .filter(|(candidate, _)| candidate.unit.is_some());
+        let replacements =
+            staying.map(|(_, trial)| trial.replaced_at.unwrap_or(CommitNumber::LAST));
         let is_waiting = |(candidate, trial): &&Witness<'_>| {
             candidate.is_to_get(trial)
                 && candidate.set_aside.is_none()
@@ -180,14 +226,17 @@ impl<'a> Judge<'a> {
                 && !self.is_paused[wave]
         };
         let has_changed = |(_, trial): &Witness<'_>| matches!(trial.state, TrialState::Ran(stint) if stint.has_changed);
-        let is_running =
-            |(_, trial): &Witness<'_>| matches!(trial.state, TrialState::Ran(stint) if stint.end.is_none());
+        let is_running = |(_, trial): &Witness<'_>| matches!(trial.state, TrialState::Ran(stint) if stint.end.is_none());
         let mut found = EditInWave {
             is_running: witnesses.iter().any(is_running),
             proof: Proof::NotReached,
             order: Proof::NotReached,
             is_all_empty: !witnesses.iter().any(has_changed),
-            awaited_since: witnesses.iter().filter(is_waiting).filter_map(|(_, trial)| trial.lacked_since).min(),
+            awaited_since: witnesses
+                .iter()
+                .filter(is_waiting)
+                .filter_map(|(_, trial)| trial.lacked_since)
+                .min(),
             last_replacement: replacements.max().unwrap_or_default(),
             witnesses,
         };
@@ -199,8 +248,14 @@ impl<'a> Judge<'a> {
             excuse = excuse.max(excuse_of_new);
         }
         let settings = self.candidates.wave(wave);
-        let stored = self.candidates.table.edits[edit].edit.verdicts.get(&settings.name).map(Proof::of_verdict);
-        let live = limit.or(excuse.max(stored.filter(|stored| *stored != Proof::Proven))).unwrap_or(Proof::NotReached);
+        let stored = self.candidates.table.edits[edit]
+            .edit
+            .verdicts
+            .get(&settings.name)
+            .map(Proof::of_verdict);
+        let live = limit
+            .or(excuse.max(stored.filter(|stored| *stored != Proof::Proven)))
+            .unwrap_or(Proof::NotReached);
         found.proof = match live {
             Proof::TakenBack(_) | Proof::Failed(_) | Proof::Unhealthy => live,
             _ if stored == Some(Proof::Proven) => Proof::Proven,
@@ -218,10 +273,22 @@ impl<'a> Judge<'a> {
     }
 
     /// The worst that the old witnesses, or the new ones, limit the proof to; and the worst of their excuses.
-    fn hear(&self, found: &EditInWave<'a>, wave: usize, are_new: bool) -> (Option<Proof<'a>>, Option<Proof<'a>>) {
-        let witnesses = found.witnesses.iter().filter(|(_, trial)| trial.is_inherited == are_new);
-        let has_tried =
-            |trial: &Trial| matches!(trial.state, TrialState::Ran(_) | TrialState::Failed | TrialState::Begun);
+    fn hear(
+        &self,
+        found: &EditInWave<'a>,
+        wave: usize,
+        are_new: bool,
+    ) -> (Option<Proof<'a>>, Option<Proof<'a>>) {
+        let witnesses = found
+            .witnesses
+            .iter()
+            .filter(|(_, trial)| trial.is_inherited == are_new);
+        let has_tried = |trial: &Trial| {
+            matches!(
+                trial.state,
+                TrialState::Ran(_) | TrialState::Failed | TrialState::Begun
+            )
+        };
         let mut tried = witnesses.clone().filter(|(_, trial)| has_tried(trial));
         if let Some((first, _)) = tried.clone().next()
             && tried.all(|(_, trial)| trial.is_taken_back)
@@ -241,7 +308,12 @@ impl<'a> Judge<'a> {
         (limit, excuse)
     }
 
-    fn testimony(&self, found: &EditInWave<'a>, wave: usize, witness: Witness<'a>) -> Option<Testimony<'a>> {
+    fn testimony(
+        &self,
+        found: &EditInWave<'a>,
+        wave: usize,
+        witness: Witness<'a>,
+    ) -> Option<Testimony<'a>> {
         let (candidate, trial) = witness;
         let id = candidate.id;
         let is_still_wanted = trial.replaced_at.is_none();
@@ -256,7 +328,10 @@ impl<'a> Judge<'a> {
             TrialState::Begun if candidate.set_aside.is_some() => Proof::Failed(id),
             TrialState::Due | TrialState::Begun => Proof::Due(id),
             TrialState::Ran(stint) => {
-                match self.candidates.progress(&stint, self.candidates.bake(trial.edit, wave), wave) {
+                match self
+                    .candidates
+                    .progress(&stint, self.candidates.bake(trial.edit, wave), wave)
+                {
                     WaitProgress::Served => Proof::Proven,
                     WaitProgress::AwaitsHealth => Proof::AwaitsHealth,
                     WaitProgress::Running(since) => Proof::Baking(since),
@@ -268,11 +343,17 @@ impl<'a> Judge<'a> {
         };
         let has_left = found.has_left(witness);
         Some(match proof {
-            Proof::Proven if has_left && trial.is_taken_back => Testimony::Excused(Proof::Replaced(id)),
+            Proof::Proven if has_left && trial.is_taken_back => {
+                Testimony::Excused(Proof::Replaced(id))
+            }
             Proof::Proven => Testimony::Limits(proof),
-            Proof::Failed(_) | Proof::Unhealthy | Proof::Replaced(_) if has_left => Testimony::Excused(proof),
+            Proof::Failed(_) | Proof::Unhealthy | Proof::Replaced(_) if has_left => {
+                Testimony::Excused(proof)
+            }
             _ if has_left => Testimony::Excused(Proof::Untried(id)),
-            Proof::Due(_) if candidate.set_aside.is_some() => Testimony::Excused(Proof::Untried(id)),
+            Proof::Due(_) if candidate.set_aside.is_some() => {
+                Testimony::Excused(Proof::Untried(id))
+            }
             _ => Testimony::Limits(proof),
         })
     }
@@ -283,7 +364,10 @@ impl<'a> Judge<'a> {
             return false;
         }
         // Its state is to move to a unit that may be in a later wave.
-        let is_moving = candidate.record.last_end.is_some_and(|end| end.ending == Ending::Skipped);
+        let is_moving = candidate
+            .record
+            .last_end
+            .is_some_and(|end| end.ending == Ending::Skipped);
         if trial.is_a_removal && (is_moving || self.needed_later.contains(candidate.id)) {
             return false;
         }
@@ -291,16 +375,26 @@ impl<'a> Judge<'a> {
             return true;
         }
         // A unit that the ledger has never applied may well have the edit already.
-        let is_known_to_lack_it = candidate.record.applied.is_some() || candidate.is_stuck_on(trial);
-        trial.commit != CommitNumber::NONE && (is_known_to_lack_it || self.is_guarded(trial.edit, candidate.wave))
+        let is_known_to_lack_it =
+            candidate.record.applied.is_some() || candidate.is_stuck_on(trial);
+        trial.commit != CommitNumber::NONE
+            && (is_known_to_lack_it || self.is_guarded(trial.edit, candidate.wave))
     }
 
     fn order(&self, found: &EditInWave<'a>, wave: usize) -> Proof<'a> {
         let limit = |witness: &Witness<'a>| match self.testimony(found, wave, *witness)? {
-            Testimony::Limits(proof @ (Proof::Due(_) | Proof::Failed(_))) if !witness.1.is_inherited => Some(proof),
+            Testimony::Limits(proof @ (Proof::Due(_) | Proof::Failed(_)))
+                if !witness.1.is_inherited =>
+            {
+                Some(proof)
+            }
             _ => None,
         };
-        found.witnesses.iter().find_map(limit).unwrap_or(Proof::Proven)
+        found
+            .witnesses
+            .iter()
+            .find_map(limit)
+            .unwrap_or(Proof::Proven)
     }
 }
 
@@ -308,7 +402,9 @@ impl<'a> Judge<'a> {
 fn worse<'a>(proof: Proof<'a>, other: Option<Proof<'a>>) -> Proof<'a> {
     match other {
         Some(other @ Proof::Baking(_)) => proof.max(other),
-        Some(other) if std::mem::discriminant(&proof) != std::mem::discriminant(&other) => proof.max(other),
+        Some(other) if std::mem::discriminant(&proof) != std::mem::discriminant(&other) => {
+            proof.max(other)
+        }
         _ => proof,
     }
 }

@@ -61,7 +61,10 @@ struct ObstacleCount {
 
 impl Limit {
     pub fn lower(&mut self, commit: CommitNumber, reason: Reason) {
-        let says_more = self.1.as_ref().is_none_or(|known| obstacles::rank(&reason) < obstacles::rank(known));
+        let says_more = self
+            .1
+            .as_ref()
+            .is_none_or(|known| obstacles::rank(&reason) < obstacles::rank(known));
         if commit < self.0 || commit == self.0 && says_more {
             *self = Self(commit, Some(reason));
         }
@@ -81,29 +84,61 @@ impl<'a> Search<'_, 'a> {
     pub fn run(mut self, limit: &Limit) -> Result<Target<'a>, Reason> {
         let stretches = self.stretches();
         let stop = self.first_stop();
-        let stop_before = stop.and_then(|trial| trial.replaced_at).unwrap_or(CommitNumber::LAST);
-        let (near, far) = stretches.split_at(stretches.partition_point(|stretch| stretch.from < stop_before));
+        let stop_before = stop
+            .and_then(|trial| trial.replaced_at)
+            .unwrap_or(CommitNumber::LAST);
+        let (near, far) =
+            stretches.split_at(stretches.partition_point(|stretch| stretch.from < stop_before));
         let is_allowed = |stretch: &Stretch| stretch.obstacles.all == 0;
 
         if let Some(stop) = stop
-            && let Some(goal) = far.iter().rfind(|stretch| stretch.is_useful && is_allowed(stretch))
+            && let Some(goal) = far
+                .iter()
+                .rfind(|stretch| stretch.is_useful && is_allowed(stretch))
         {
-            let passable = |stretch: &Stretch| stop.commit <= stretch.from && stretch.obstacles.forbidding == 0;
-            let has_the_stop = |stretch: &Stretch| stop.commit <= stretch.from && is_allowed(stretch);
-            if let Some((_, commit)) = self.newest(near, limit, has_the_stop).or(self.newest(near, limit, passable)) {
+            let passable = |stretch: &Stretch| {
+                stop.commit <= stretch.from && stretch.obstacles.forbidding == 0
+            };
+            let has_the_stop =
+                |stretch: &Stretch| stop.commit <= stretch.from && is_allowed(stretch);
+            if let Some((_, commit)) = self
+                .newest(near, limit, has_the_stop)
+                .or(self.newest(near, limit, passable))
+            {
                 // A job that makes its own batches can go the whole way, for one approval.
                 let goes_on = self.proofs.candidates.request.batching == Batching::LeftToTheJob;
-                let commit = self.newest(far, limit, is_allowed).filter(|_| goes_on).map_or(commit, |(_, last)| last);
-                return Ok(Target { commit, edits: self.lacked_at(goal.from), only_if_empty: false });
+                let commit = self
+                    .newest(far, limit, is_allowed)
+                    .filter(|_| goes_on)
+                    .map_or(commit, |(_, last)| last);
+                return Ok(Target {
+                    commit,
+                    edits: self.lacked_at(goal.from),
+                    only_if_empty: false,
+                });
             }
         }
         if let Some((stretch, commit)) = self.newest(near, limit, is_allowed) {
-            return Ok(Target { commit, edits: self.lacked_at(stretch.from), only_if_empty: false });
+            return Ok(Target {
+                commit,
+                edits: self.lacked_at(stretch.from),
+                only_if_empty: false,
+            });
         }
-        let was_searched = self.candidate.record.last_end.is_some_and(|end| end.ending == Ending::HasChanges);
-        let is_searchable = |stretch: &Stretch| !was_searched && stretch.obstacles.all == stretch.obstacles.searchable;
+        let was_searched = self
+            .candidate
+            .record
+            .last_end
+            .is_some_and(|end| end.ending == Ending::HasChanges);
+        let is_searchable = |stretch: &Stretch| {
+            !was_searched && stretch.obstacles.all == stretch.obstacles.searchable
+        };
         if let Some((_, commit)) = self.newest(near, limit, is_searchable) {
-            return Ok(Target { commit, edits: Vec::new(), only_if_empty: true });
+            return Ok(Target {
+                commit,
+                edits: Vec::new(),
+                only_if_empty: true,
+            });
         }
         Err(self.reason_to_wait(&stretches, limit, stop))
     }
@@ -111,9 +146,13 @@ impl<'a> Search<'_, 'a> {
     fn trials(&self) -> impl Iterator<Item = &'a Trial> + use<'a> {
         let candidate = self.candidate;
         let counts_outputs = self.counts_outputs;
-        let first_pending = candidate.pending.first().map_or(CommitNumber::LAST, |change| change.commit);
+        let first_pending = candidate
+            .pending
+            .first()
+            .map_or(CommitNumber::LAST, |change| change.commit);
         candidate.trials.iter().filter(move |trial| {
-            (trial.commit == CommitNumber::NONE || first_pending <= trial.commit) && (trial.is_direct || counts_outputs)
+            (trial.commit == CommitNumber::NONE || first_pending <= trial.commit)
+                && (trial.is_direct || counts_outputs)
         })
     }
 
@@ -123,11 +162,19 @@ impl<'a> Search<'_, 'a> {
         for trial in self.trials().take_while(|trial| trial.commit <= commit) {
             last_edits.insert(trial.subject, trial);
         }
-        last_edits.into_values().filter(|trial| trial.lacked_since.is_some() || trial.is_gone_back_on).collect()
+        last_edits
+            .into_values()
+            .filter(|trial| trial.lacked_since.is_some() || trial.is_gone_back_on)
+            .collect()
     }
 
     fn stretches(&mut self) -> Vec<Stretch> {
-        let Candidate { record, pending, ended, .. } = self.candidate;
+        let Candidate {
+            record,
+            pending,
+            ended,
+            ..
+        } = self.candidate;
         let mut trials = self.trials().peekable();
         let mut by_subject: HashMap<ShortHash, ObstacleCount> = HashMap::new();
         let mut obstacles = ObstacleCount::default();
@@ -138,16 +185,26 @@ impl<'a> Search<'_, 'a> {
             while let Some(trial) = trials.next_if(|trial| trial.commit <= from) {
                 let count = self.count(trial);
                 obstacles.add(count, 1);
-                obstacles.add(by_subject.insert(trial.subject, count).unwrap_or_default(), -1);
+                obstacles.add(
+                    by_subject.insert(trial.subject, count).unwrap_or_default(),
+                    -1,
+                );
             }
-            let before = pending.get(position + 1).map_or(CommitNumber::LAST, |next| next.commit);
+            let before = pending
+                .get(position + 1)
+                .map_or(CommitNumber::LAST, |next| next.commit);
             let brings_something = before == CommitNumber::LAST
                 || self.counts_outputs
                 || !record.unfinished.is_empty()
                 || change.is_some_and(|change| change.fingerprint != record.fingerprint());
             let is_new = ended.is_none_or(|end| end.attempt.commit < from);
             let exists = change.is_none_or(|change| change.fingerprint.is_some());
-            stretches.push(Stretch { from, before, is_useful: exists && is_new && brings_something, obstacles });
+            stretches.push(Stretch {
+                from,
+                before,
+                is_useful: exists && is_new && brings_something,
+                obstacles,
+            });
         }
         stretches
     }
@@ -184,17 +241,22 @@ impl<'a> Search<'_, 'a> {
             let subject = trial.subject;
             self.trials().filter(move |other| other.subject == subject)
         };
-        let version = |trial: &Trial| Version::parse(table.edits[trial.edit].edit.value.shown.as_ref()?);
+        let version =
+            |trial: &Trial| Version::parse(table.edits[trial.edit].edit.value.shown.as_ref()?);
         let is_a_stop = |trial: &&Trial| match table.subject(trial) {
             Subject::Block(_) | Subject::Fallback(_) if trial.value != ShortHash::PRESENT => false,
-            Subject::Block(_) => of_subject(trial).last().is_some_and(|last| last.value == ShortHash::ABSENT),
+            Subject::Block(_) => of_subject(trial)
+                .last()
+                .is_some_and(|last| last.value == ShortHash::ABSENT),
             // If all else of its commit is reverted, the state has never had the new key.
-            Subject::Fallback(_) => self
-                .trials()
-                .any(|other| other.commit == trial.commit && other.edit != trial.edit && !other.is_gone_back_on),
+            Subject::Fallback(_) => self.trials().any(|other| {
+                other.commit == trial.commit && other.edit != trial.edit && !other.is_gone_back_on
+            }),
             _ if table.edits[trial.edit].is_stepwise => {
                 let last = of_subject(trial).last().and_then(version);
-                !version(trial).zip(last).is_some_and(|(step, last)| step.is_above(last))
+                !version(trial)
+                    .zip(last)
+                    .is_some_and(|(step, last)| step.is_above(last))
             }
             _ => false,
         };
@@ -207,7 +269,9 @@ impl<'a> Search<'_, 'a> {
                 && trial.replaced_at.is_some()
                 && !trial.is_gone_back_on
         });
-        replaced.filter(is_a_stop).min_by_key(|trial| trial.replaced_at)
+        replaced
+            .filter(is_a_stop)
+            .min_by_key(|trial| trial.replaced_at)
     }
 
     /// The newest commit before `limit` in a stretch that `is_wanted`.
@@ -217,7 +281,10 @@ impl<'a> Search<'_, 'a> {
         limit: &Limit,
         is_wanted: impl Fn(&Stretch) -> bool,
     ) -> Option<(Stretch, CommitNumber)> {
-        let mut wanted = stretches.iter().rev().filter(|stretch| stretch.is_useful && is_wanted(stretch));
+        let mut wanted = stretches
+            .iter()
+            .rev()
+            .filter(|stretch| stretch.is_useful && is_wanted(stretch));
         wanted.find_map(|stretch| Some((*stretch, self.last_commit(stretch, limit.0)?)))
     }
 
@@ -225,41 +292,71 @@ impl<'a> Search<'_, 'a> {
     fn last_commit(&self, stretch: &Stretch, limit: CommitNumber) -> Option<CommitNumber> {
         let ledger = self.proofs.candidates.ledger;
         let first = stretch.from.max(self.candidate.record.begun_at());
-        let end = ledger.commits.partition_point(|seen| seen.number < limit.min(stretch.before));
-        let mut commits = ledger.commits[..end].iter().rev().take_while(|seen| first <= seen.number);
-        commits.find(|seen| seen.number == ledger.head_number() || seen.loadable().is_some()).map(|seen| seen.number)
+        let end = ledger
+            .commits
+            .partition_point(|seen| seen.number < limit.min(stretch.before));
+        let mut commits = ledger.commits[..end]
+            .iter()
+            .rev()
+            .take_while(|seen| first <= seen.number);
+        commits
+            .find(|seen| seen.number == ledger.head_number() || seen.loadable().is_some())
+            .map(|seen| seen.number)
     }
 
     /// What stands in the way of the stretch that is likely to open first.
-    fn reason_to_wait(&mut self, stretches: &[Stretch], limit: &Limit, stop: Option<&Trial>) -> Reason {
+    fn reason_to_wait(
+        &mut self,
+        stretches: &[Stretch],
+        limit: &Limit,
+        stop: Option<&Trial>,
+    ) -> Reason {
         if let Some(end) = self.candidate.ended.filter(|end| !end.ending.is_success()) {
             return after(end.ending);
         }
-        let mut usable = stretches
-            .iter()
-            .filter(|stretch| stretch.is_useful && self.last_commit(stretch, CommitNumber::LAST).is_some());
-        let next = usable.clone().find(|stretch| stretch.obstacles.hopeless == 0).or(usable.next_back()).copied();
-        let Some(next) = next else { return limit.1.clone().unwrap_or(Reason::ConfigChanged) };
+        let mut usable = stretches.iter().filter(|stretch| {
+            stretch.is_useful && self.last_commit(stretch, CommitNumber::LAST).is_some()
+        });
+        let next = usable
+            .clone()
+            .find(|stretch| stretch.obstacles.hopeless == 0)
+            .or(usable.next_back())
+            .copied();
+        let Some(next) = next else {
+            return limit.1.clone().unwrap_or(Reason::ConfigChanged);
+        };
         let mut reasons = Vec::new();
         if self.last_commit(&next, limit.0).is_none() {
             reasons.push(limit.1.clone().unwrap_or(Reason::ConfigChanged));
         }
         reasons.extend(self.reasons_at(next.from, |_| true));
         if let Some(stop) = stop.filter(|_| reasons.is_empty()) {
-            let last_with_the_stop = stretches.iter().rfind(|stretch| Some(stretch.from) < stop.replaced_at);
+            let last_with_the_stop = stretches
+                .iter()
+                .rfind(|stretch| Some(stretch.from) < stop.replaced_at);
             let from = last_with_the_stop.map_or(stop.commit, |stretch| stretch.from);
             reasons = self.reasons_at(from, |count| count.forbidding > 0);
-            reasons.push(Reason::CannotSkip(self.proofs.candidates.table.name(stop.edit)));
+            reasons.push(Reason::CannotSkip(
+                self.proofs.candidates.table.name(stop.edit),
+            ));
         }
         let end = |reason: &Reason| Reverse(reason.until().unwrap_or(Moment(u64::MAX)));
-        reasons.into_iter().min_by_key(|reason| (obstacles::rank(reason), end(reason))).unwrap_or(Reason::ConfigChanged)
+        reasons
+            .into_iter()
+            .min_by_key(|reason| (obstacles::rank(reason), end(reason)))
+            .unwrap_or(Reason::ConfigChanged)
     }
 
-    fn reasons_at(&mut self, commit: CommitNumber, is_wanted: impl Fn(ObstacleCount) -> bool) -> Vec<Reason> {
+    fn reasons_at(
+        &mut self,
+        commit: CommitNumber,
+        is_wanted: impl Fn(ObstacleCount) -> bool,
+    ) -> Vec<Reason> {
         let mut reasons = Vec::new();
         for trial in self.lacked_at(commit) {
             if is_wanted(self.count(trial))
-                && let Some(obstacle) = Obstacle::of(self.proofs, self.batches, self.candidate, trial)
+                && let Some(obstacle) =
+                    Obstacle::of(self.proofs, self.batches, self.candidate, trial)
             {
                 reasons.extend(obstacle.reason(self.proofs, self.batches, self.candidate, trial));
             }

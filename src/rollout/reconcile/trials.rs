@@ -15,8 +15,11 @@ use crate::{
     rollout::ledger::{ApplyResult, CheckResult, Edit, Ledger, PastApply, Record, UnitRequest},
 };
 
-static REQUEST: LazyLock<Edit> =
-    LazyLock::new(|| Edit { subject: Subject::Request, value: ShortHash::PRESENT.into(), verdicts: BTreeMap::new() });
+static REQUEST: LazyLock<Edit> = LazyLock::new(|| Edit {
+    subject: Subject::Request,
+    value: ShortHash::PRESENT.into(),
+    verdicts: BTreeMap::new(),
+});
 
 /// A position in `EditTable::edits`.
 pub type EditId = usize;
@@ -92,7 +95,12 @@ pub struct Stint {
 
 impl<'a> EditTable<'a> {
     pub fn of(config: &Config, ledger: &'a Ledger) -> Self {
-        let mut table = Self { ledger, edits: Vec::new(), first_edits: Vec::new(), requests: BTreeMap::new() };
+        let mut table = Self {
+            ledger,
+            edits: Vec::new(),
+            first_edits: Vec::new(),
+            requests: BTreeMap::new(),
+        };
         let listed = |commit, position, edit: &'a Edit, seen_at| ListedEdit {
             commit,
             position,
@@ -105,11 +113,19 @@ impl<'a> EditTable<'a> {
         for seen in &ledger.commits {
             table.first_edits.push(table.edits.len());
             let edits = seen.edits.iter().enumerate();
-            table.edits.extend(edits.map(|(position, edit)| listed(seen.number, position, edit, seen.seen_at)));
+            table.edits.extend(
+                edits.map(|(position, edit)| listed(seen.number, position, edit, seen.seen_at)),
+            );
         }
-        for request in ledger.units.values().filter_map(|record| record.request.as_ref()) {
+        for request in ledger
+            .units
+            .values()
+            .filter_map(|record| record.request.as_ref())
+        {
             table.requests.entry(request.number).or_insert_with(|| {
-                table.edits.push(listed(CommitNumber::NONE, 0, &REQUEST, Moment(0)));
+                table
+                    .edits
+                    .push(listed(CommitNumber::NONE, 0, &REQUEST, Moment(0)));
                 table.edits.len() - 1
             });
         }
@@ -118,7 +134,10 @@ impl<'a> EditTable<'a> {
 
     pub fn name(&self, id: EditId) -> Arc<EditName> {
         let listed = &self.edits[id];
-        listed.name.get_or_init(|| Arc::new(self.ledger.name_of(listed.commit, listed.edit))).clone()
+        listed
+            .name
+            .get_or_init(|| Arc::new(self.ledger.name_of(listed.commit, listed.edit)))
+            .clone()
     }
 
     pub fn subject(&self, trial: &Trial) -> &'a Subject {
@@ -127,14 +146,22 @@ impl<'a> EditTable<'a> {
 
     /// Oldest first, after that of the unit's request. `applies` are the record's, as the run counts them, and `passed`
     /// is the newest commit that the unit needs no more work for.
-    pub fn trials(&self, record: &Record, applies: &[PastApply], passed: CommitNumber) -> Vec<Trial> {
+    pub fn trials(
+        &self,
+        record: &Record,
+        applies: &[PastApply],
+        passed: CommitNumber,
+    ) -> Vec<Trial> {
         let mut trials = self.as_merged(record);
         note_successors(&mut trials);
         self.note_what_is_lacked(&mut trials, passed);
         note_applies(&mut trials, applies, passed, record.applied_commit);
         if let Some(request) = &record.request {
             let is_targeted = applies.last() != record.applies.last();
-            trials.insert(0, self.of_request(request, applies.last().copied().filter(|_| is_targeted)));
+            trials.insert(
+                0,
+                self.of_request(request, applies.last().copied().filter(|_| is_targeted)),
+            );
         }
         trials
     }
@@ -148,7 +175,8 @@ impl<'a> EditTable<'a> {
             value: listed.edit.value.hash,
             before,
             is_direct,
-            is_a_removal: listed.edit.subject == Subject::Presence && listed.edit.value.hash == ShortHash::ABSENT,
+            is_a_removal: listed.edit.subject == Subject::Presence
+                && listed.edit.value.hash == ShortHash::ABSENT,
             is_inherited: false,
             state: TrialState::Due,
             replaced_at: None,
@@ -161,14 +189,21 @@ impl<'a> EditTable<'a> {
     fn as_merged(&self, record: &Record) -> Vec<Trial> {
         let mut trials = Vec::new();
         for change in &record.changes {
-            let Some(position) = self.ledger.position(change.commit) else { continue };
+            let Some(position) = self.ledger.position(change.commit) else {
+                continue;
+            };
             for (unit_edit, _) in self.ledger.edits_of(change) {
                 let edit = self.first_edits[position] + unit_edit.edit;
                 trials.push(self.new_trial(edit, unit_edit.before.hash, unit_edit.is_direct));
             }
         }
-        let presence = trials.iter().find(|trial| *self.subject(trial) == Subject::Presence);
-        if let Some(added_at) = presence.filter(|trial| trial.value == ShortHash::PRESENT).map(|trial| trial.commit) {
+        let presence = trials
+            .iter()
+            .find(|trial| *self.subject(trial) == Subject::Presence);
+        if let Some(added_at) = presence
+            .filter(|trial| trial.value == ShortHash::PRESENT)
+            .map(|trial| trial.commit)
+        {
             for trial in &mut trials {
                 trial.is_inherited = trial.commit < added_at;
             }
@@ -178,7 +213,9 @@ impl<'a> EditTable<'a> {
 
     fn of_request(&self, request: &UnitRequest, targeted: Option<PastApply>) -> Trial {
         let mut trial = self.new_trial(self.requests[&request.number], ShortHash::ABSENT, true);
-        trial.state = targeted.or(request.last_apply).map_or(TrialState::Due, |apply| state_after(&apply));
+        trial.state = targeted
+            .or(request.last_apply)
+            .map_or(TrialState::Due, |apply| state_after(&apply));
         if !matches!(trial.state, TrialState::Ran(_)) {
             trial.lacked_since = Some(Moment(u64::MAX));
         }
@@ -190,11 +227,16 @@ impl<'a> EditTable<'a> {
         let mut ways: HashMap<ShortHash, (ShortHash, Vec<usize>)> = HashMap::new();
         for position in trials.partition_point(|trial| trial.commit <= passed)..trials.len() {
             let trial = trials[position];
-            let (running, way) = ways.entry(trial.subject).or_insert((trial.before, Vec::new()));
+            let (running, way) = ways
+                .entry(trial.subject)
+                .or_insert((trial.before, Vec::new()));
             // A block is meant to come and go.
             let is_at_the_start = trial.value == *running && !self.subject(&trial).is_a_migration();
             let since = way.first().and_then(|first| trials[*first].lacked_since);
-            let detour = match way.iter().position(|earlier| trials[*earlier].value == trial.value) {
+            let detour = match way
+                .iter()
+                .position(|earlier| trials[*earlier].value == trial.value)
+            {
                 _ if is_at_the_start => way.split_off(0),
                 Some(same) => way.split_off(same).split_off(1),
                 None => Vec::new(),
@@ -218,7 +260,10 @@ fn note_successors(trials: &mut [Trial]) {
     let mut successors = HashMap::new();
     for trial in trials.iter_mut().rev() {
         let next_edit = next_edits.insert(trial.subject, (trial.commit, trial.value));
-        if let Some((commit, value)) = *successors.entry((trial.subject, trial.value)).or_insert(next_edit) {
+        if let Some((commit, value)) = *successors
+            .entry((trial.subject, trial.value))
+            .or_insert(next_edit)
+        {
             trial.replaced_at = Some(commit);
             trial.is_taken_back = value == trial.before;
         }
@@ -239,7 +284,12 @@ fn state_after(apply: &PastApply) -> TrialState {
 }
 
 /// Replays the unit's applies. Each gives the unit the last value of every subject up to its commit.
-fn note_applies(trials: &mut [Trial], applies: &[PastApply], passed: CommitNumber, applied: CommitNumber) {
+fn note_applies(
+    trials: &mut [Trial],
+    applies: &[PastApply],
+    passed: CommitNumber,
+    applied: CommitNumber,
+) {
     // By subject, the value that is known to run. `None` after an apply that may have changed it in part.
     let mut running: HashMap<ShortHash, Option<ShortHash>> = HashMap::new();
     // By subject and value: the commit at which that was last applied, and what came of it.
@@ -247,21 +297,27 @@ fn note_applies(trials: &mut [Trial], applies: &[PastApply], passed: CommitNumbe
     let mut first = 0;
     for apply in applies {
         let commit = apply.attempt.commit;
-        let end = trials.partition_point(|trial| trial.commit <= commit).max(first);
+        let end = trials
+            .partition_point(|trial| trial.commit <= commit)
+            .max(first);
         let mut brought: HashMap<ShortHash, (ShortHash, bool)> = HashMap::new();
         for trial in &trials[first..end] {
             running.entry(trial.subject).or_insert(Some(trial.before));
-            let is_direct = brought.get(&trial.subject).is_some_and(|(_, is_direct)| *is_direct) || trial.is_direct;
+            let is_direct = brought
+                .get(&trial.subject)
+                .is_some_and(|(_, is_direct)| *is_direct)
+                || trial.is_direct;
             brought.insert(trial.subject, (trial.value, is_direct));
         }
         // A destroy ends every value, and runs none of those that were merged before it.
         if let Some(removal) = trials[first..end].last().filter(|last| last.is_a_removal) {
             brought.retain(|subject, _| *subject == removal.subject);
-            for (subject, value) in running
-                .iter_mut()
-                .filter(|(subject, _)| **subject != removal.subject && apply.result != ApplyResult::PlanFailed)
-            {
-                if let Some((_, TrialState::Ran(stint))) = value.take().and_then(|old| states.get_mut(&(*subject, old)))
+            for (subject, value) in running.iter_mut().filter(|(subject, _)| {
+                **subject != removal.subject && apply.result != ApplyResult::PlanFailed
+            }) {
+                if let Some((_, TrialState::Ran(stint))) = value
+                    .take()
+                    .and_then(|old| states.get_mut(&(*subject, old)))
                 {
                     stint.end = Some((apply.began_at, apply.check_before));
                 }
@@ -270,12 +326,16 @@ fn note_applies(trials: &mut [Trial], applies: &[PastApply], passed: CommitNumbe
         for (subject, (value, is_direct)) in brought {
             let old = running[&subject];
             if old == Some(value) {
-                let kept = states.entry((subject, value)).or_insert((commit, TrialState::NotNeeded));
+                let kept = states
+                    .entry((subject, value))
+                    .or_insert((commit, TrialState::NotNeeded));
                 kept.0 = commit;
                 continue;
             }
             if apply.result != ApplyResult::PlanFailed {
-                if let Some((_, TrialState::Ran(stint))) = old.and_then(|old| states.get_mut(&(subject, old))) {
+                if let Some((_, TrialState::Ran(stint))) =
+                    old.and_then(|old| states.get_mut(&(subject, old)))
+                {
                     stint.end = Some((apply.began_at, apply.check_before));
                 }
                 running.insert(subject, apply.result.is_success().then_some(value));
@@ -283,7 +343,14 @@ fn note_applies(trials: &mut [Trial], applies: &[PastApply], passed: CommitNumbe
             let is_reached = is_direct || apply.has_new_inputs || !apply.result.is_success();
             states.insert(
                 (subject, value),
-                (commit, if is_reached { state_after(apply) } else { TrialState::NotNeeded }),
+                (
+                    commit,
+                    if is_reached {
+                        state_after(apply)
+                    } else {
+                        TrialState::NotNeeded
+                    },
+                ),
             );
         }
         if apply.result.is_success() {

@@ -36,16 +36,24 @@ fn what_is_due(head: &Fleet, ledger: &Ledger) -> Vec<Event> {
     let mut settled = Vec::new();
     let mut became_due = Vec::new();
     for (id, record) in &ledger.units {
-        let has_work_noted =
-            !record.pending().is_empty() || record.failure.is_some() || record.open_request().is_some();
+        let has_work_noted = !record.pending().is_empty()
+            || record.failure.is_some()
+            || record.open_request().is_some();
         match due.get(id).map(|selected| selected.change) {
             // A job that has reserved the unit may yet apply a commit that main has reverted since.
-            None if has_work_noted && ledger.reservation_of(id).is_none() => settled.push(id.clone()),
+            None if has_work_noted && ledger.reservation_of(id).is_none() => {
+                settled.push(id.clone())
+            }
             None | Some(SelectedAs::Downstream) => {}
             Some(_) => {
-                let has_new_inputs =
-                    head.units.get(id).is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
-                let has_a_commit = record.pending().iter().any(|change| change.is_direct || has_new_inputs);
+                let has_new_inputs = head
+                    .units
+                    .get(id)
+                    .is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
+                let has_a_commit = record
+                    .pending()
+                    .iter()
+                    .any(|change| change.is_direct || has_new_inputs);
                 if !has_a_commit && record.open_request().is_none() {
                     became_due.push(id.clone());
                 }
@@ -65,12 +73,20 @@ fn what_is_due(head: &Fleet, ledger: &Ledger) -> Vec<Event> {
 fn new_verdicts(proofs: &Proofs<'_>) -> Vec<Event> {
     let Candidates { head, table, .. } = proofs.candidates;
     let mut events = Vec::new();
-    for (id, listed) in table.edits.iter().enumerate().filter(|(_, listed)| listed.commit != CommitNumber::NONE) {
+    for (id, listed) in table
+        .edits
+        .iter()
+        .enumerate()
+        .filter(|(_, listed)| listed.commit != CommitNumber::NONE)
+    {
         for (position, wave) in head.config.waves.iter().enumerate() {
             if let Some(verdict) = proofs.get(id, position).proof.verdict()
                 && listed.edit.verdicts.get(&wave.name) != Some(&verdict)
             {
-                let edit = EditRef { commit: listed.commit, position: listed.position };
+                let edit = EditRef {
+                    commit: listed.commit,
+                    position: listed.position,
+                };
                 events.push(Event::Judged(edit, wave.name.clone(), verdict));
             }
         }
@@ -86,15 +102,27 @@ fn pruning(candidates: &Candidates<'_>) -> Option<Pruning> {
     let mut pending = BTreeSet::new();
     let mut kept_edits = HashSet::new();
     for candidate in &candidates.all {
-        pending.extend(candidate.record.pending().iter().map(|change| change.commit));
+        pending.extend(
+            candidate
+                .record
+                .pending()
+                .iter()
+                .map(|change| change.commit),
+        );
         if candidate.set_aside.is_none() {
-            let changes =
-                candidate.record.pending().iter().filter(|change| change.is_direct || candidate.has_new_inputs);
+            let changes = candidate
+                .record
+                .pending()
+                .iter()
+                .filter(|change| change.is_direct || candidate.has_new_inputs);
             active.extend(changes.map(|change| change.commit));
         }
         for trial in &candidate.trials {
             let is_lacked = trial.lacked_since.is_some() && trial.replaced_at.is_none();
-            let can_be_pinned = matches!(candidates.table.subject(trial), Subject::Setting(_) | Subject::Argument(_));
+            let can_be_pinned = matches!(
+                candidates.table.subject(trial),
+                Subject::Setting(_) | Subject::Argument(_)
+            );
             let is_on_trial = is_on_trial(candidates, candidate, trial);
             let is_a_request = trial.commit == CommitNumber::NONE;
             if is_lacked && (can_be_pinned || is_a_request) || is_on_trial && is_a_request {
@@ -111,7 +139,12 @@ fn pruning(candidates: &Candidates<'_>) -> Option<Pruning> {
     for candidate in &candidates.all {
         let dropped = dropped_changes(candidate, |trial| kept_edits.contains(&trial.edit), &active);
         named.extend(
-            candidate.record.changes.iter().map(|change| change.commit).filter(|commit| !dropped.contains(commit)),
+            candidate
+                .record
+                .changes
+                .iter()
+                .map(|change| change.commit)
+                .filter(|commit| !dropped.contains(commit)),
         );
         if !dropped.is_empty() {
             pruning.changes.push((candidate.id.clone(), dropped));
@@ -121,36 +154,56 @@ fn pruning(candidates: &Candidates<'_>) -> Option<Pruning> {
         }
     }
     let oldest_active = active.first().copied().unwrap_or(ledger.head_number());
-    let is_approved = |commit| ledger.approvals.values().any(|approval| approval.commits.contains(&commit));
+    let is_approved = |commit| {
+        ledger
+            .approvals
+            .values()
+            .any(|approval| approval.commits.contains(&commit))
+    };
     for seen in &ledger.commits {
         let is_pending_by_its_id = |id| {
-            ledger.commits.iter().any(|other| pending.contains(&other.number) && other.commit.as_ref() == Some(id))
+            ledger
+                .commits
+                .iter()
+                .any(|other| pending.contains(&other.number) && other.commit.as_ref() == Some(id))
         };
-        let has_a_review =
-            |id| (ledger.merges.contains_key(id) || ledger.unreviewed.contains_key(id)) && !is_pending_by_its_id(id);
+        let has_a_review = |id| {
+            (ledger.merges.contains_key(id) || ledger.unreviewed.contains_key(id))
+                && !is_pending_by_its_id(id)
+        };
         if seen.number < oldest_active && !named.contains(&seen.number) {
             pruning.commits.insert(seen.number);
         } else if !pending.contains(&seen.number) {
             pruning.reviews.insert(seen.number);
-            drops_a_review |= !seen.skipped.is_empty() || seen.ids().any(has_a_review) || is_approved(seen.number);
+            drops_a_review |= !seen.skipped.is_empty()
+                || seen.ids().any(has_a_review)
+                || is_approved(seen.number);
         }
     }
-    if !ledger.units.values().any(|record: &Record| record.open_request().is_some()) {
+    if !ledger
+        .units
+        .values()
+        .any(|record: &Record| record.open_request().is_some())
+    {
         pruning.reviews.insert(CommitNumber::NONE);
         drops_a_review |= is_approved(CommitNumber::NONE);
     }
-    let is_empty = pruning.changes.is_empty() && pruning.requests.is_empty() && pruning.commits.is_empty();
+    let is_empty =
+        pruning.changes.is_empty() && pruning.requests.is_empty() && pruning.commits.is_empty();
     (drops_a_review || !is_empty).then_some(pruning)
 }
 
 /// A cluster that is added while an edit bakes has to wait for that too, so the edit is kept until its time is up.
 fn is_on_trial(candidates: &Candidates<'_>, candidate: &Candidate<'_>, trial: &Trial) -> bool {
-    let TrialState::Ran(stint) = trial.state else { return false };
+    let TrialState::Ran(stint) = trial.state else {
+        return false;
+    };
     let bake = candidates.bake(trial.edit, candidate.wave);
     let longest = bake.max(candidates.wave(candidate.wave).soak);
     stint.end.is_none()
         && (!longest.is_zero() && candidates.now <= stint.since.plus(longest)
-            || stint.has_changed && candidates.progress(&stint, bake, candidate.wave) != WaitProgress::Served)
+            || stint.has_changed
+                && candidates.progress(&stint, bake, candidate.wave) != WaitProgress::Served)
 }
 
 /// A change that replaces a value of a kept one, or removes the unit, is kept too, or the unit would seem to run that value still.
@@ -162,11 +215,19 @@ fn dropped_changes(
     let Candidate { record, trials, .. } = candidate;
     let mut kept_subjects = HashSet::new();
     let mut dropped = Vec::new();
-    for change in record.changes.iter().take_while(|change| change.commit <= record.applied_commit) {
+    for change in record
+        .changes
+        .iter()
+        .take_while(|change| change.commit <= record.applied_commit)
+    {
         let first = trials.partition_point(|trial| trial.commit < change.commit);
-        let of_change = trials[first..].iter().take_while(|trial| trial.commit == change.commit);
+        let of_change = trials[first..]
+            .iter()
+            .take_while(|trial| trial.commit == change.commit);
         let is_needed = |trial: &Trial| {
-            is_kept(trial) || kept_subjects.contains(&trial.subject) || trial.is_a_removal && !kept_subjects.is_empty()
+            is_kept(trial)
+                || kept_subjects.contains(&trial.subject)
+                || trial.is_a_removal && !kept_subjects.is_empty()
         };
         if active.contains(&change.commit) || of_change.clone().any(is_needed) {
             kept_subjects.extend(of_change.map(|trial| trial.subject));

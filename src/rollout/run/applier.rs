@@ -36,7 +36,10 @@ pub struct Applier {
 
 enum ApplierPlace {
     /// The applier reserves each batch for itself.
-    Laptop { holder: Holder, waits_out_soaks: bool },
+    Laptop {
+        holder: Holder,
+        waits_out_soaks: bool,
+    },
     /// All of the job's batches are reserved already.
     Job(Box<JobLimits>),
 }
@@ -74,7 +77,10 @@ impl Applier {
             first_number: ledger.next_number(),
             failures: Failures::Retry,
             head: ledger.head_number(),
-            place: ApplierPlace::Laptop { holder, waits_out_soaks },
+            place: ApplierPlace::Laptop {
+                holder,
+                waits_out_soaks,
+            },
             batch: BatchState::None,
             news: News::default(),
         }
@@ -88,14 +94,20 @@ impl Applier {
         layout: Layout,
         deadline: Option<Moment>,
     ) -> Self {
-        let max_failures = job.shared_batch.as_ref().and_then(|limits| limits.max_failures);
+        let max_failures = job
+            .shared_batch
+            .as_ref()
+            .and_then(|limits| limits.max_failures);
         let limits = JobLimits {
             job: job.clone(),
             layout,
             deadline,
             started: BTreeMap::new(),
             slowest: Duration::ZERO,
-            failures: FailureCount::new(max_failures, job.units.keys().filter_map(|id| head.units.get(id))),
+            failures: FailureCount::new(
+                max_failures,
+                job.units.keys().filter_map(|id| head.units.get(id)),
+            ),
             failed_elsewhere: 0,
         };
         Self {
@@ -111,7 +123,11 @@ impl Applier {
     }
 
     fn job_limits(&mut self) -> Option<&mut JobLimits> {
-        if let ApplierPlace::Job(limits) = &mut self.place { Some(limits) } else { None }
+        if let ApplierPlace::Job(limits) = &mut self.place {
+            Some(limits)
+        } else {
+            None
+        }
     }
 
     pub fn note_reserved(&mut self, reserved: Reserved) {
@@ -122,7 +138,9 @@ impl Applier {
 
     /// How many clusters have failed in this job. `None` if the other jobs of its batch need not know.
     pub fn failures_to_share(&self) -> Option<usize> {
-        let ApplierPlace::Job(limits) = &self.place else { return None };
+        let ApplierPlace::Job(limits) = &self.place else {
+            return None;
+        };
         let has_a_budget = limits.job.shared_batch.as_ref()?.max_failures.is_some();
         let failures = limits.failures.failures();
         (has_a_budget || failures > 0).then_some(failures)
@@ -152,9 +170,13 @@ impl Applier {
     }
 
     pub fn note_end(&mut self, head: &Fleet, outcome: &Outcome, now: Moment) {
-        let Some(limits) = self.job_limits() else { return };
+        let Some(limits) = self.job_limits() else {
+            return;
+        };
         if let Some(started) = limits.started.remove(&outcome.id) {
-            limits.slowest = limits.slowest.max(Duration::from_secs(now.0.saturating_sub(started.0)));
+            limits.slowest = limits
+                .slowest
+                .max(Duration::from_secs(now.0.saturating_sub(started.0)));
         }
         if let Some(unit) = head.units.get(&outcome.id) {
             limits.failures.note_end(unit, outcome.status);
@@ -187,15 +209,27 @@ impl Applier {
         };
         // A worker refuses only what `reconcile` then refuses too. A mistake in that must not become a loop.
         if matches!(&self.batch, BatchState::Applied(_, last) if *last == ready) {
-            return Action::Finish(Finish { decisions, stop: None });
+            return Action::Finish(Finish {
+                decisions,
+                stop: None,
+            });
         }
         match &self.place {
             ApplierPlace::Laptop { holder, .. } => reserve(head, ledger, holder, ready),
             ApplierPlace::Job(limits) => match limits.stop(now) {
-                Some(stop) => Action::Finish(Finish { decisions, stop: Some(stop) }),
+                Some(stop) => Action::Finish(Finish {
+                    decisions,
+                    stop: Some(stop),
+                }),
                 None => {
                     let reservation = limits.job.reservation.unwrap_or_default();
-                    Action::Apply(Attempt { reservation, commit: ready.commit }, ready)
+                    Action::Apply(
+                        Attempt {
+                            reservation,
+                            commit: ready.commit,
+                        },
+                        ready,
+                    )
                 }
             },
         }
@@ -203,14 +237,21 @@ impl Applier {
 
     fn go_on_with_the_batch(&self, head: &Fleet, ledger: &Ledger) -> Option<Action> {
         match &self.batch {
-            BatchState::Reserved(id, ready) => {
-                Some(Action::Apply(Attempt { reservation: *id, commit: ready.commit }, ready.clone()))
-            }
+            BatchState::Reserved(id, ready) => Some(Action::Apply(
+                Attempt {
+                    reservation: *id,
+                    commit: ready.commit,
+                },
+                ready.clone(),
+            )),
             BatchState::Applied(id, ready)
                 if matches!(self.place, ApplierPlace::Laptop { .. }) && is_open(ledger, *id) =>
             {
                 let wave = &head.config.waves[ready.wave].name;
-                Some(Action::Record(format!("End wave {wave}"), vec![Event::Released(*id)]))
+                Some(Action::Record(
+                    format!("End wave {wave}"),
+                    vec![Event::Released(*id)],
+                ))
             }
             _ => None,
         }
@@ -218,7 +259,9 @@ impl Applier {
 
     fn wait_or_finish(&self, head: &Fleet, decisions: Decisions, now: Moment) -> Action {
         let waits_out = |(until, wave): &(Moment, &str)| match &self.place {
-            ApplierPlace::Laptop { waits_out_soaks, .. } => *waits_out_soaks,
+            ApplierPlace::Laptop {
+                waits_out_soaks, ..
+            } => *waits_out_soaks,
             // One job has nothing that would go on after it.
             ApplierPlace::Job(limits) => {
                 limits.layout == Layout::OneJob
@@ -227,18 +270,27 @@ impl Applier {
         };
         match decisions.next_soak().filter(waits_out) {
             Some((until, wave)) => Action::Wait(wave.to_owned(), until),
-            None => Action::Finish(Finish { decisions, stop: None }),
+            None => Action::Finish(Finish {
+                decisions,
+                stop: None,
+            }),
         }
     }
 
     fn request(&self) -> ReconcileRequest<'_> {
-        let job = if let ApplierPlace::Job(limits) = &self.place { Some(&limits.job) } else { None };
+        let job = if let ApplierPlace::Job(limits) = &self.place {
+            Some(&limits.job)
+        } else {
+            None
+        };
         ReconcileRequest {
             named: self.named.as_ref(),
             names_units: self.names_units,
             first_number: self.first_number,
             failures: self.failures,
-            batching: job.and_then(|job| job.shared_batch.as_ref()).map_or(Batching::OneAtATime, Batching::Shared),
+            batching: job
+                .and_then(|job| job.shared_batch.as_ref())
+                .map_or(Batching::OneAtATime, Batching::Shared),
             ignored_reservation: job.and_then(|job| job.reservation),
             ceilings: job.map(|job| &job.reserved_at),
             newer: self.news.newer.as_deref(),
@@ -275,7 +327,11 @@ pub fn may_start(
     if let ApplierPlace::Job(limits) = &applier.place {
         // The time of a unit that has been planned was allowed for then.
         let is_planned = limits.started.contains_key(id);
-        let stop = if is_planned { limits.over_budget() } else { limits.stop(now) };
+        let stop = if is_planned {
+            limits.over_budget()
+        } else {
+            limits.stop(now)
+        };
         if let Some(stop) = stop {
             return Err(stop);
         }
@@ -300,25 +356,39 @@ impl JobLimits {
 
     /// A job that has the wave to itself learns this from `reconcile`, before each batch.
     fn over_budget(&self) -> Option<Reason> {
-        let is_over = self.job.shared_batch.is_some() && self.failures.is_stopped(self.failed_elsewhere);
+        let is_over =
+            self.job.shared_batch.is_some() && self.failures.is_stopped(self.failed_elsewhere);
         is_over.then(|| Reason::BatchStopped(self.job.wave.clone()))
     }
 
     /// Whether a unit that starts at `start` can be expected to finish.
     fn has_time_after(&self, start: Moment) -> bool {
-        self.deadline.is_none_or(|deadline| start.plus(self.slowest.mul_f32(1.5)) < deadline)
+        self.deadline
+            .is_none_or(|deadline| start.plus(self.slowest.mul_f32(1.5)) < deadline)
     }
 }
 
 fn is_open(ledger: &Ledger, id: ReservationId) -> bool {
-    ledger.open_reservations().any(|(_, reservation)| reservation.id == id)
+    ledger
+        .open_reservations()
+        .any(|(_, reservation)| reservation.id == id)
 }
 
 fn reserve(head: &Fleet, ledger: &Ledger, holder: &Holder, ready: ReadyUnits) -> Action {
     let wave = &head.config.waves[ready.wave].name;
     let id = ledger.next_number();
-    let units = ready.units.keys().map(|unit| (unit.clone(), ready.commit)).collect();
-    let reservation = Reservation { id, units, holder: holder.clone(), awaits: None, is_cancelled: false };
+    let units = ready
+        .units
+        .keys()
+        .map(|unit| (unit.clone(), ready.commit))
+        .collect();
+    let reservation = Reservation {
+        id,
+        units,
+        holder: holder.clone(),
+        awaits: None,
+        is_cancelled: false,
+    };
     Action::Reserve(
         format!("Begin wave {wave}"),
         vec![Event::Reserved(wave.clone(), reservation)],

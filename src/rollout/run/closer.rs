@@ -42,10 +42,15 @@ impl Closer {
 
     pub(super) fn next(&self, head: &Fleet, ledger: &Ledger, now: Moment) -> Action {
         let named = self.request.named(head, ledger);
-        let request = self.request.to_reconcile(ledger, named.as_ref(), self.first_number);
+        let request = self
+            .request
+            .to_reconcile(ledger, named.as_ref(), self.first_number);
         let decisions = reconcile::reconcile(head, ledger, request, now);
         if !self.may_start_a_run {
-            return Action::Finish(Finish { decisions, stop: None });
+            return Action::Finish(Finish {
+                decisions,
+                stop: None,
+            });
         }
         if decisions.has_work() {
             self.go_on(decisions, Moment::default(), self.has_progressed)
@@ -53,24 +58,37 @@ impl Closer {
             self.go_on(decisions, until, true)
         } else if named.is_some() && has_plain_work(head, ledger, now) {
             // A run for named units may have kept other runs out, which then left their work to it.
-            Action::StartRun(RunRequest::wake_up(self.request.origin.person.clone()), Moment::default())
+            Action::StartRun(
+                RunRequest::wake_up(self.request.origin.person.clone()),
+                Moment::default(),
+            )
         } else {
-            Action::Finish(Finish { decisions, stop: None })
+            Action::Finish(Finish {
+                decisions,
+                stop: None,
+            })
         }
     }
 
     /// Starts a run for the same request once `after` has passed, unless runs keep achieving nothing.
     fn go_on(&self, decisions: Decisions, after: Moment, has_progressed: bool) -> Action {
-        match self.request.continued(self.first_number, &self.commit, has_progressed) {
+        match self
+            .request
+            .continued(self.first_number, &self.commit, has_progressed)
+        {
             Some(request) => Action::StartRun(request, after),
-            None => Action::Finish(Finish { decisions, stop: Some(Reason::NoProgress) }),
+            None => Action::Finish(Finish {
+                decisions,
+                stop: Some(Reason::NoProgress),
+            }),
         }
     }
 
     /// A config with no longer waits has no schedule, so a run must see to the soak.
     fn short_soak(&self, head: &Fleet, ledger: &Ledger, decisions: &Decisions) -> Option<Moment> {
         let (until, wave) = decisions.next_soak()?;
-        let is_short = head.config.has_a_short_soak(wave) && ledger.stops.get(wave) != Some(&StopReason::Declined);
+        let is_short = head.config.has_a_short_soak(wave)
+            && ledger.stops.get(wave) != Some(&StopReason::Declined);
         (is_short && (self.has_progressed || !self.request.origin.is_schedule())).then_some(until)
     }
 }

@@ -101,8 +101,12 @@ pub struct Finish {
 pub fn next(head: &Fleet, ledger: &Ledger, run: Run<'_>, now: Moment) -> Action {
     match run {
         Run::Applier(applier) => applier.next(head, ledger, now),
-        Run::Preparer(preparer) => upkeep(head, ledger, now).unwrap_or_else(|| preparer.next(head, ledger, now)),
-        Run::Closer(closer) => upkeep(head, ledger, now).unwrap_or_else(|| closer.next(head, ledger, now)),
+        Run::Preparer(preparer) => {
+            upkeep(head, ledger, now).unwrap_or_else(|| preparer.next(head, ledger, now))
+        }
+        Run::Closer(closer) => {
+            upkeep(head, ledger, now).unwrap_or_else(|| closer.next(head, ledger, now))
+        }
     }
 }
 

@@ -128,7 +128,8 @@ impl Preparer {
     }
 
     pub fn note_removals(&mut self, asked: &Selection, to_destroy: &[UnitId]) {
-        self.removals.extend(asked.keys().map(|id| (id.clone(), to_destroy.contains(id))));
+        self.removals
+            .extend(asked.keys().map(|id| (id.clone(), to_destroy.contains(id))));
     }
 
     pub fn note_reserved(&mut self, reserved: Reserved) {
@@ -151,19 +152,26 @@ impl Preparer {
         if let Some(action) = self.take_over(head, ledger, now) {
             return action;
         }
-        let Prospect { mut job, is_more_ahead } = self.prospect(head, ledger, None, now);
+        let Prospect {
+            mut job,
+            is_more_ahead,
+        } = self.prospect(head, ledger, None, now);
         job.retain(|id| self.removals.get(id) != Some(&false));
         if job.units.is_empty() {
             let has_work = is_more_ahead || job.checks_health || !self.removals.is_empty();
             return Action::HandOver(has_work.then_some(job));
         }
-        let Some(environments) = &self.environments else { return Action::CheckEnvironments };
+        let Some(environments) = &self.environments else {
+            return Action::CheckEnvironments;
+        };
         let mut undecided = job.units.clone();
         undecided.retain(|id, _| !head.units.contains_key(id));
         if undecided.keys().any(|id| !self.removals.contains_key(id)) {
             return Action::DecideRemovals(undecided);
         }
-        let is_waiting = |environment: &&WaveEnvironment| environment.rules.has_reviewers() && !environment.is_approved;
+        let is_waiting = |environment: &&WaveEnvironment| {
+            environment.rules.has_reviewers() && !environment.is_approved
+        };
         if self.layout == Layout::OneJob
             && let Some(environment) = environments.iter().find(is_waiting)
         {
@@ -176,9 +184,14 @@ impl Preparer {
     /// If the other run is applying, it keeps the wave, and starts the next run when it is done.
     fn take_over(&self, head: &Fleet, ledger: &Ledger, now: Moment) -> Option<Action> {
         let wave = &head.config.waves[self.wave].name;
-        let Some(other) = ledger.reservations.get(wave).filter(|other| other.is_open()) else {
+        let Some(other) = ledger
+            .reservations
+            .get(wave)
+            .filter(|other| other.is_open())
+        else {
             let seen = self.other_jobs?;
-            let is_left_waiting = seen.was_cancelled && matches!(seen.jobs, OtherJobs::Waiting { .. });
+            let is_left_waiting =
+                seen.was_cancelled && matches!(seen.jobs, OtherJobs::Waiting { .. });
             return (is_left_waiting && !self.has_cancelled).then_some(Action::CancelRun(seen.run));
         };
         if self.layout != Layout::Matrix || self.request.origin.trigger == Trigger::WakeUp {
@@ -187,8 +200,8 @@ impl Preparer {
         let run = other.run()?;
         let job = self.prospect(head, ledger, Some(other.id), now).job;
         let is_plain = self.request.is_plain();
-        let has_more =
-            !job.units.is_empty() && (!is_plain || other.is_cancelled || !job.adds_nothing_to(other, ledger));
+        let has_more = !job.units.is_empty()
+            && (!is_plain || other.is_cancelled || !job.adds_nothing_to(other, ledger));
         // After a revert, its reviewers would be asked to approve nothing.
         let is_pointless = || {
             let due = due::units(head, ledger, |_| true);
@@ -197,15 +210,23 @@ impl Preparer {
         if !has_more && !is_pointless() {
             return None;
         }
-        let record = |what: &str, events| Some(Action::Record(format!("{what} wave {wave} of run {run}"), events));
+        let record = |what: &str, events| {
+            Some(Action::Record(
+                format!("{what} wave {wave} of run {run}"),
+                events,
+            ))
+        };
         // A job that starts after the cancellation reads it, and does nothing. So only what GitHub says after the
         // cancellation is final.
-        let seen =
-            self.other_jobs.filter(|seen| seen.reservation == other.id && seen.was_cancelled == other.is_cancelled);
+        let seen = self.other_jobs.filter(|seen| {
+            seen.reservation == other.id && seen.was_cancelled == other.is_cancelled
+        });
         match seen.map(|seen| seen.jobs) {
             None => Some(Action::LookAtRun(run)),
             Some(OtherJobs::Over) => record("End", ledger.abandoning(other)),
-            Some(OtherJobs::Running) => (!is_plain).then_some(Action::Refuse(RunRefusal::WaveIsBeingApplied(run))),
+            Some(OtherJobs::Running) => {
+                (!is_plain).then_some(Action::Refuse(RunRefusal::WaveIsBeingApplied(run)))
+            }
             Some(OtherJobs::Waiting { have_any_run: true }) if other.is_cancelled => {
                 record("Take over", ledger.abandoning(other))
             }
@@ -215,7 +236,14 @@ impl Preparer {
             Some(OtherJobs::Waiting { .. }) => match &self.environments {
                 None => Some(Action::CheckEnvironments),
                 // A new job would wait from the start again, and with frequent merges for ever.
-                Some(all) if is_plain && all.iter().any(|environment| environment.rules.wait_minutes > 0) => None,
+                Some(all)
+                    if is_plain
+                        && all
+                            .iter()
+                            .any(|environment| environment.rules.wait_minutes > 0) =>
+                {
+                    None
+                }
                 Some(_) => record("Cancel", vec![Event::Cancelled(other.id)]),
             },
         }
@@ -229,16 +257,30 @@ impl Preparer {
         now: Moment,
     ) -> Prospect {
         let named = self.request.named(head, ledger);
-        let request = self.request.to_reconcile(ledger, named.as_ref(), self.first_number);
+        let request = self
+            .request
+            .to_reconcile(ledger, named.as_ref(), self.first_number);
         let decide = |batching| {
-            reconcile::reconcile(head, ledger, ReconcileRequest { batching, ignored_reservation, ..request }, now)
+            reconcile::reconcile(
+                head,
+                ledger,
+                ReconcileRequest {
+                    batching,
+                    ignored_reservation,
+                    ..request
+                },
+                now,
+            )
         };
         let wave = &head.config.waves[self.wave];
         let mut job = WaveJob::new(wave, self.run);
         if self.layout == Layout::OneJob {
             let whole = decide(Batching::LeftToTheJob);
             job.add(self.of_the_wave(whole.all_ready()));
-            return Prospect { job, is_more_ahead: self.is_more_ahead(head, ledger, &whole) };
+            return Prospect {
+                job,
+                is_more_ahead: self.is_more_ahead(head, ledger, &whole),
+            };
         }
 
         job.parts = vec![JobPart::default()];
@@ -249,7 +291,9 @@ impl Preparer {
             return Prospect { job, is_more_ahead };
         }
         let units_of = |decisions: &Decisions| -> Vec<&Unit> {
-            let ids = self.of_the_wave(decisions.ready.iter()).flat_map(|ready| ready.units.keys());
+            let ids = self
+                .of_the_wave(decisions.ready.iter())
+                .flat_map(|ready| ready.units.keys());
             ids.filter_map(|id| head.units.get(id)).collect()
         };
         let whole = decide(Batching::LeftToTheJob);
@@ -259,48 +303,79 @@ impl Preparer {
             job.add(self.of_the_wave(batch.removals.iter()));
         } else {
             job.parts = split::over_apply_jobs(head, wave, &units_of(&batch));
-            let mut limits = BatchLimits { max_failures: wave.max_failures, ..BatchLimits::default() };
+            let mut limits = BatchLimits {
+                max_failures: wave.max_failures,
+                ..BatchLimits::default()
+            };
             for ready in self.of_the_wave(batch.ready.iter()) {
                 limits.max_failures = limits.max_failures.min(ready.limits.max_failures);
-                limits.only_if_empty.extend(ready.limits.only_if_empty.iter().cloned());
+                limits
+                    .only_if_empty
+                    .extend(ready.limits.only_if_empty.iter().cloned());
             }
             job.shared_batch = Some(limits);
             job.add(self.of_the_wave(batch.ready.iter()));
-            let taken: BTreeSet<UnitId> = job.parts.iter().flat_map(|part| part.units.clone()).collect();
+            let taken: BTreeSet<UnitId> = job
+                .parts
+                .iter()
+                .flat_map(|part| part.units.clone())
+                .collect();
             job.retain(|id| taken.contains(id));
         }
         Prospect { job, is_more_ahead }
     }
 
-    fn of_the_wave<'r>(&self, ready: impl Iterator<Item = &'r ReadyUnits>) -> impl Iterator<Item = &'r ReadyUnits> {
+    fn of_the_wave<'r>(
+        &self,
+        ready: impl Iterator<Item = &'r ReadyUnits>,
+    ) -> impl Iterator<Item = &'r ReadyUnits> {
         ready.filter(|ready| ready.wave == self.wave)
     }
 
     fn is_more_ahead(&self, head: &Fleet, ledger: &Ledger, decisions: &Decisions) -> bool {
-        let mut waves =
-            decisions.all_ready().map(|ready| ready.wave).chain(decisions.health_checks.iter().copied()).collect_vec();
+        let mut waves = decisions
+            .all_ready()
+            .map(|ready| ready.wave)
+            .chain(decisions.health_checks.iter().copied())
+            .collect_vec();
         // Nothing is ready in a wave that another run has, and yet this run may take it over.
         if self.request.origin.trigger != Trigger::WakeUp {
-            waves.extend(ledger.open_reservations().filter_map(|(wave, _)| head.config.position_of(wave)));
+            waves.extend(
+                ledger
+                    .open_reservations()
+                    .filter_map(|(wave, _)| head.config.position_of(wave)),
+            );
         }
         waves.into_iter().any(|wave| wave > self.wave)
     }
 
-    fn reserve(&self, head: &Fleet, ledger: &Ledger, mut job: WaveJob, environments: &[WaveEnvironment]) -> Action {
+    fn reserve(
+        &self,
+        head: &Fleet,
+        ledger: &Ledger,
+        mut job: WaveJob,
+        environments: &[WaveEnvironment],
+    ) -> Action {
         let wave = &head.config.waves[self.wave];
         let id = ledger.next_number();
         job.reservation = Some(id);
         job.commits = gate::commits_of(&job, head, ledger);
-        job.only_for = if self.request.is_plain() { None } else { Some(self.first_number) };
+        job.only_for = if self.request.is_plain() {
+            None
+        } else {
+            Some(self.first_number)
+        };
         let is_asked = |environment: &&WaveEnvironment| {
-            let is_passed = wave.gate.as_ref() == Some(&environment.name) && gate::is_passed(&job, ledger);
+            let is_passed =
+                wave.gate.as_ref() == Some(&environment.name) && gate::is_passed(&job, ledger);
             self.layout == Layout::Matrix && environment.rules.has_reviewers() && !is_passed
         };
         let asked = environments.iter().filter(is_asked).collect_vec();
         let people = gate::may_not_approve(&job, &self.request.origin, ledger);
         for environment in &asked {
             if environment.rules.prevents_self_review && !people.is_empty() {
-                job.may_not_approve.insert(environment.name.clone(), people.clone());
+                job.may_not_approve
+                    .insert(environment.name.clone(), people.clone());
             }
         }
         let sees_to_the_rest = self.layout == Layout::Matrix || self.request.only.is_empty();
@@ -312,6 +387,10 @@ impl Preparer {
             is_cancelled: false,
         };
         let events = vec![Event::Reserved(wave.name.clone(), reservation)];
-        Action::Reserve(format!("Begin wave {}", wave.name), events, Reserved::Job(job))
+        Action::Reserve(
+            format!("Begin wave {}", wave.name),
+            events,
+            Reserved::Job(job),
+        )
     }
 }

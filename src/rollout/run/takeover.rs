@@ -9,7 +9,10 @@ use crate::{
 
 /// One process holds a checkout's store at a time, so whoever made its open reservations is gone.
 pub fn in_a_store(ledger: &Ledger) -> Vec<Event> {
-    ledger.open_reservations().flat_map(|(_, reservation)| ledger.abandoning(reservation)).collect()
+    ledger
+        .open_reservations()
+        .flat_map(|(_, reservation)| ledger.abandoning(reservation))
+        .collect()
 }
 
 /// The runs of which GitHub must be asked whether they are over. Without a concurrency group, a reservation is all that
@@ -18,7 +21,9 @@ pub fn runs_to_ask_about(ledger: &Ledger, layout: Layout, this_run: u64) -> Vec<
     if layout != Layout::Matrix {
         return Vec::new();
     }
-    let runs = ledger.open_reservations().filter_map(|(_, reservation)| reservation.run());
+    let runs = ledger
+        .open_reservations()
+        .filter_map(|(_, reservation)| reservation.run());
     runs.filter(|run| *run != this_run).collect()
 }
 
@@ -27,7 +32,10 @@ pub fn runs_to_ask_about(ledger: &Ledger, layout: Layout, this_run: u64) -> Vec<
 pub fn in_actions(ledger: &Ledger, asked: &Ledger, live_runs: &[u64], now: Moment) -> Vec<Event> {
     let mut events = Vec::new();
     for (wave, reservation) in ledger.open_reservations() {
-        let was_there = asked.reservations.get(wave).is_some_and(|earlier| earlier.id == reservation.id);
+        let was_there = asked
+            .reservations
+            .get(wave)
+            .is_some_and(|earlier| earlier.id == reservation.id);
         let is_holder_gone = match reservation.holder {
             Holder::Laptop(_, until) => until < now,
             Holder::Jobs(Some(run)) => !live_runs.contains(&run),
@@ -51,10 +59,15 @@ pub fn for_a_laptop<'a>(
 ) -> Result<Vec<Event>, (&'a str, &'a Reservation)> {
     let is_needed = |wave: &str| {
         let wave_of = |id| due::wave_of(head, head.units.get(id), ledger.get(id));
-        head.config.position_of(wave).is_some_and(|position| selection.keys().any(|id| wave_of(id) == position))
+        head.config
+            .position_of(wave)
+            .is_some_and(|position| selection.keys().any(|id| wave_of(id) == position))
     };
     let mut events = Vec::new();
-    for (wave, reservation) in ledger.open_reservations().filter(|(wave, _)| is_needed(wave)) {
+    for (wave, reservation) in ledger
+        .open_reservations()
+        .filter(|(wave, _)| is_needed(wave))
+    {
         let has_run_out = matches!(reservation.holder, Holder::Laptop(_, until) if until < now);
         if !vouches && !has_run_out {
             return Err((wave, reservation));
@@ -67,6 +80,10 @@ pub fn for_a_laptop<'a>(
 
 /// Ends the reservations of a run whose job died before it could record them.
 pub fn after_a_death(ledger: &Ledger, run: u64) -> Vec<Event> {
-    let of_the_run = ledger.open_reservations().filter(|(_, reservation)| reservation.run() == Some(run));
-    of_the_run.flat_map(|(_, reservation)| ledger.abandoning(reservation)).collect()
+    let of_the_run = ledger
+        .open_reservations()
+        .filter(|(_, reservation)| reservation.run() == Some(run));
+    of_the_run
+        .flat_map(|(_, reservation)| ledger.abandoning(reservation))
+        .collect()
 }

@@ -40,7 +40,9 @@ pub fn fits_one_job(wave: &Wave, units: &[&Unit]) -> bool {
 pub fn over_apply_jobs(head: &Fleet, wave: &Wave, units: &[&Unit]) -> Vec<JobPart> {
     // A unit also waits for what it needs only by way of units that are not due.
     let waits_for = |unit: &Unit| {
-        let upstream = head.graph().upstream(&unit.id, |other| other.wave == unit.wave);
+        let upstream = head
+            .graph()
+            .upstream(&unit.id, |other| other.wave == unit.wave);
         upstream.into_iter().map(|other| &other.id).collect()
     };
     let units = units.iter().map(|unit| &head.units[&unit.id]).collect_vec();
@@ -49,13 +51,19 @@ pub fn over_apply_jobs(head: &Fleet, wave: &Wave, units: &[&Unit]) -> Vec<JobPar
         Some(region) if wave.per_region.is_some() => JobGroup::Region(region),
         _ => JobGroup::Member(member(unit)),
     };
-    let mut bundles =
-        Splitter::new(head, &units, waits_for).bundles(group, |_| true, |units| fits_one_job(wave, units));
+    let mut bundles = Splitter::new(head, &units, waits_for).bundles(
+        group,
+        |_| true,
+        |units| fits_one_job(wave, units),
+    );
     bundles.retain(|bundle| bundle.level == 1);
 
     let parallel = wave.parallel.map(usize::from);
     let total: usize = bundles.iter().map(|bundle| clusters(&bundle.units)).sum();
-    let wanted = total.div_ceil(size(wave)).min(parallel.unwrap_or(MAX_JOBS)).clamp(1, MAX_JOBS);
+    let wanted = total
+        .div_ceil(size(wave))
+        .min(parallel.unwrap_or(MAX_JOBS))
+        .clamp(1, MAX_JOBS);
     let dealt = deal(bundles, wanted, clusters);
     let jobs = dealt.len();
     let part = |(number, units): (usize, Vec<&Unit>)| JobPart {
@@ -70,5 +78,9 @@ pub(super) fn size(wave: &Wave) -> usize {
 }
 
 pub(super) fn clusters(units: &[&Unit]) -> usize {
-    units.iter().filter_map(|unit| cluster_or_stack(unit)).unique().count()
+    units
+        .iter()
+        .filter_map(|unit| cluster_or_stack(unit))
+        .unique()
+        .count()
 }

@@ -46,14 +46,32 @@ struct Bundle<'a> {
 
 impl<'a> Splitter<'a> {
     /// `waits_for` names the units that a unit must wait for. Only those among `units` count.
-    fn new(fleet: &'a Fleet, units: &[&'a Unit], waits_for: impl Fn(&'a Unit) -> Vec<&'a UnitId>) -> Self {
-        let order: HashMap<&UnitId, usize> =
-            fleet.graph().in_order().into_iter().map(|unit| &unit.id).zip(0..).collect();
-        let units = units.iter().copied().sorted_by_key(|unit| order[&unit.id]).collect_vec();
-        let positions: HashMap<&UnitId, usize> = units.iter().map(|unit| &unit.id).zip(0..).collect();
+    fn new(
+        fleet: &'a Fleet,
+        units: &[&'a Unit],
+        waits_for: impl Fn(&'a Unit) -> Vec<&'a UnitId>,
+    ) -> Self {
+        let order: HashMap<&UnitId, usize> = fleet
+            .graph()
+            .in_order()
+            .into_iter()
+            .map(|unit| &unit.id)
+            .zip(0..)
+            .collect();
+        let units = units
+            .iter()
+            .copied()
+            .sorted_by_key(|unit| order[&unit.id])
+            .collect_vec();
+        let positions: HashMap<&UnitId, usize> =
+            units.iter().map(|unit| &unit.id).zip(0..).collect();
         let mut links = Vec::new();
         for (position, unit) in units.iter().enumerate() {
-            links.extend(waits_for(unit).into_iter().filter_map(|id| Some((*positions.get(id)?, position))));
+            links.extend(
+                waits_for(unit)
+                    .into_iter()
+                    .filter_map(|id| Some((*positions.get(id)?, position))),
+            );
         }
         Self { units, links }
     }
@@ -70,41 +88,70 @@ impl<'a> Splitter<'a> {
         let mut groups = UnionFind::new(units.len());
         let mut first_of_group = HashMap::new();
         for (position, unit) in units.iter().enumerate() {
-            let first = *first_of_group.entry((unit.wave, group(unit))).or_insert(position);
+            let first = *first_of_group
+                .entry((unit.wave, group(unit)))
+                .or_insert(position);
             groups.union(first, position);
         }
         let mut linked = groups.clone();
         for (above, below) in &self.links {
-            if units[*above].wave == units[*below].wave && may_join(units[*above]) && may_join(units[*below]) {
+            if units[*above].wave == units[*below].wave
+                && may_join(units[*above])
+                && may_join(units[*below])
+            {
                 linked.union(*above, *below);
             }
         }
-        let together = (0..units.len()).map(|position| (linked.find(position), units[position])).into_group_map();
-        let fitting: HashMap<usize, bool> = together.iter().map(|(root, units)| (*root, fit(units))).collect();
+        let together = (0..units.len())
+            .map(|position| (linked.find(position), units[position]))
+            .into_group_map();
+        let fitting: HashMap<usize, bool> = together
+            .iter()
+            .map(|(root, units)| (*root, fit(units)))
+            .collect();
         let bundle_of = |position: usize| {
             let root = linked.find(position);
-            if fitting[&root] { root } else { groups.find(position) }
+            if fitting[&root] {
+                root
+            } else {
+                groups.find(position)
+            }
         };
 
         let mut levels = vec![1; units.len()];
         for (above, below) in &self.links {
-            levels[*below] = levels[*below].max(levels[*above] + usize::from(bundle_of(*above) != bundle_of(*below)));
+            levels[*below] = levels[*below]
+                .max(levels[*above] + usize::from(bundle_of(*above) != bundle_of(*below)));
         }
         let mut bundles: BTreeMap<(usize, usize), Vec<&Unit>> = BTreeMap::new();
         for position in (0..units.len()).sorted_by_key(|position| &units[*position].id) {
-            bundles.entry((levels[position], bundle_of(position))).or_default().push(units[position]);
+            bundles
+                .entry((levels[position], bundle_of(position)))
+                .or_default()
+                .push(units[position]);
         }
-        let bundles = bundles.into_iter().map(|((level, _), units)| Bundle { level, units });
-        bundles.sorted_by(|a, b| a.units[0].id.cmp(&b.units[0].id)).collect()
+        let bundles = bundles
+            .into_iter()
+            .map(|((level, _), units)| Bundle { level, units });
+        bundles
+            .sorted_by(|a, b| a.units[0].id.cmp(&b.units[0].id))
+            .collect()
     }
 }
 
 /// Gives the bundles to at most that many `jobs`, the heaviest first, and each to the job that has least so far.
-fn deal<'a>(mut bundles: Vec<Bundle<'a>>, jobs: usize, weight: impl Fn(&[&Unit]) -> usize) -> Vec<Vec<&'a Unit>> {
+fn deal<'a>(
+    mut bundles: Vec<Bundle<'a>>,
+    jobs: usize,
+    weight: impl Fn(&[&Unit]) -> usize,
+) -> Vec<Vec<&'a Unit>> {
     bundles.sort_by_cached_key(|bundle| Reverse(weight(&bundle.units)));
     let mut dealt = vec![(0, Vec::new()); jobs.min(bundles.len())];
     for bundle in bundles {
-        if let Some((load, units)) = dealt.iter_mut().min_by_key(|(load, units)| (*load, units.len())) {
+        if let Some((load, units)) = dealt
+            .iter_mut()
+            .min_by_key(|(load, units)| (*load, units.len()))
+        {
             *load += weight(&bundle.units);
             units.extend(bundle.units);
         }

@@ -35,47 +35,94 @@ pub struct PlanJob {
 
 /// How many levels the plan workflow gets. It depends on the config alone, so that no edit of code makes that stale.
 pub fn levels(config: &Config) -> usize {
-    let feeds_others =
-        |stage: &&Arc<Stage>| stage.scope == StageScope::Fleet || stage.needs.iter().any(|need| need.of.is_some());
+    let feeds_others = |stage: &&Arc<Stage>| {
+        stage.scope == StageScope::Fleet || stage.needs.iter().any(|need| need.of.is_some())
+    };
     config.waves.len() + config.stages.iter().filter(feeds_others).count()
 }
 
 /// `levels` is how many the workflow has, and `beside` are the other jobs of the run.
-pub fn over_plan_jobs(fleet: &Fleet, selection: &Selection, levels: usize, beside: &[PlanJob]) -> Vec<PlanJob> {
-    let taken = beside.iter().counts_by(|job| job.level).into_values().max().unwrap_or(0);
+pub fn over_plan_jobs(
+    fleet: &Fleet,
+    selection: &Selection,
+    levels: usize,
+    beside: &[PlanJob],
+) -> Vec<PlanJob> {
+    let taken = beside
+        .iter()
+        .counts_by(|job| job.level)
+        .into_values()
+        .max()
+        .unwrap_or(0);
     split(fleet, selection, levels, MAX_JOBS.saturating_sub(taken))
 }
 
 /// Each job gets the identity that its wave has at `head`. A job that the workflow has no level for is left out.
-pub fn removals_over_plan_jobs(base: &Fleet, head: &Config, removed: &Selection, levels: usize) -> Vec<PlanJob> {
+pub fn removals_over_plan_jobs(
+    base: &Fleet,
+    head: &Config,
+    removed: &Selection,
+    levels: usize,
+) -> Vec<PlanJob> {
     if removed.is_empty() {
         return Vec::new();
     }
     let at_head = |job: PlanJob| {
-        let wave = base.config.waves.get(job.wave).and_then(|wave| head.position_of(&wave.name));
+        let wave = base
+            .config
+            .waves
+            .get(job.wave)
+            .and_then(|wave| head.position_of(&wave.name));
         let id = PlanJobId::new(format!("{}r", job.id));
-        PlanJob { id, wave: wave.unwrap_or(head.waves.len() - 1), is_for_removals: true, ..job }
+        PlanJob {
+            id,
+            wave: wave.unwrap_or(head.waves.len() - 1),
+            is_for_removals: true,
+            ..job
+        }
     };
-    split(base, removed, levels, MAX_REMOVAL_JOBS).into_iter().filter(|job| job.level <= levels).map(at_head).collect()
+    split(base, removed, levels, MAX_REMOVAL_JOBS)
+        .into_iter()
+        .filter(|job| job.level <= levels)
+        .map(at_head)
+        .collect()
 }
 
-fn split(fleet: &Fleet, selection: &Selection, levels: usize, most_per_level: usize) -> Vec<PlanJob> {
+fn split(
+    fleet: &Fleet,
+    selection: &Selection,
+    levels: usize,
+    most_per_level: usize,
+) -> Vec<PlanJob> {
     let selected = selection.keys().filter_map(|id| fleet.units.get(id));
     // A job can read the states of its own wave. The states of another wave need that wave's identity.
     let only_read = selected.clone().flat_map(|unit| {
-        let passed =
-            unit.needs.iter().filter(|need| matches!(need.link, Link::Passed { .. }) && !need.used.is_nothing());
-        passed.filter_map(|need| fleet.units.get(&need.unit)).filter(|upstream| upstream.wave != unit.wave)
+        let passed = unit
+            .needs
+            .iter()
+            .filter(|need| matches!(need.link, Link::Passed { .. }) && !need.used.is_nothing());
+        passed
+            .filter_map(|need| fleet.units.get(&need.unit))
+            .filter(|upstream| upstream.wave != unit.wave)
     });
-    let units = selected.chain(only_read).unique_by(|unit| &unit.id).collect_vec();
+    let units = selected
+        .chain(only_read)
+        .unique_by(|unit| &unit.id)
+        .collect_vec();
     let splitter = Splitter::new(fleet, &units, |unit| {
         if !selection.contains_key(&unit.id) {
             return Vec::new();
         }
-        unit.needs.iter().filter(|need| !need.used.is_nothing()).map(|need| &need.unit).collect()
+        unit.needs
+            .iter()
+            .filter(|need| !need.used.is_nothing())
+            .map(|need| &need.unit)
+            .collect()
     });
     fn cluster(unit: &Unit) -> &str {
-        unit.cluster.as_ref().map_or(unit.id.as_str(), |cluster| cluster.id.as_str())
+        unit.cluster
+            .as_ref()
+            .map_or(unit.id.as_str(), |cluster| cluster.id.as_str())
     }
     let mut bundles = splitter.bundles(cluster, |unit| unit.stage.is_none(), |_| true);
     // If all units of a wave that consume each other's outputs share a job, one level for each wave is always enough.
@@ -85,13 +132,25 @@ fn split(fleet: &Fleet, selection: &Selection, levels: usize, most_per_level: us
 
     let mut by_level: BTreeMap<usize, BTreeMap<usize, Vec<Bundle<'_>>>> = BTreeMap::new();
     for bundle in bundles {
-        by_level.entry(bundle.level).or_default().entry(bundle.units[0].wave.unwrap_or(0)).or_default().push(bundle);
+        by_level
+            .entry(bundle.level)
+            .or_default()
+            .entry(bundle.units[0].wave.unwrap_or(0))
+            .or_default()
+            .push(bundle);
     }
     let mut jobs = Vec::new();
     for (level, waves) in by_level {
-        let jobs_at = |size: usize| waves.values().map(|bundles| bundles.len().div_ceil(size)).sum::<usize>();
+        let jobs_at = |size: usize| {
+            waves
+                .values()
+                .map(|bundles| bundles.len().div_ceil(size))
+                .sum::<usize>()
+        };
         let wanted = fleet.config.github.clusters_per_leg;
-        let size = (wanted..).find(|size| jobs_at(*size) <= most_per_level.max(waves.len())).unwrap_or(wanted);
+        let size = (wanted..)
+            .find(|size| jobs_at(*size) <= most_per_level.max(waves.len()))
+            .unwrap_or(wanted);
         let mut number = 0;
         for (wave, bundles) in waves {
             let count = bundles.len().div_ceil(size);

@@ -55,10 +55,14 @@ enum ExchangeError {
 
 impl ExchangeError {
     fn is_temporary(&self) -> bool {
-        let Self::NoToken(message) = self else { return false };
+        let Self::NoToken(message) = self else {
+            return false;
+        };
         // Two of Entra's own errors are retried: 70021 also occurs while a new federated credential propagates, and
         // 700024 is an expired ID token.
-        !message.contains("AADSTS") || message.contains("AADSTS70021:") || message.contains("AADSTS700024:")
+        !message.contains("AADSTS")
+            || message.contains("AADSTS70021:")
+            || message.contains("AADSTS700024:")
     }
 }
 
@@ -80,8 +84,14 @@ impl Credentials {
                 env.insert("ARM_TENANT_ID".into(), tenant.clone());
             }
             // A token passed directly could expire during an apply. With these variables, providers request their own.
-            env.insert("ARM_OIDC_REQUEST_URL".into(), issuer.address(azure.cloud.audience()).into());
-            env.insert("ARM_OIDC_REQUEST_TOKEN".into(), issuer.bearer.expose_secret().to_owned());
+            env.insert(
+                "ARM_OIDC_REQUEST_URL".into(),
+                issuer.address(azure.cloud.audience()).into(),
+            );
+            env.insert(
+                "ARM_OIDC_REQUEST_TOKEN".into(),
+                issuer.bearer.expose_secret().to_owned(),
+            );
         }
         env
     }
@@ -89,7 +99,10 @@ impl Credentials {
     /// `scope` is `aks`, or any Entra scope.
     pub async fn azure_token(&self, azure: &AzureIdentity, scope: &str) -> Result<SecretString> {
         let scope = if scope == "aks" { AKS_SCOPE } else { scope };
-        let slot = self.tokens.get(json!([azure.tenant_id, azure.client_id, scope]).to_string(), Slot::default);
+        let slot = self.tokens.get(
+            json!([azure.tenant_id, azure.client_id, scope]).to_string(),
+            Slot::default,
+        );
         let mut slot = slot.lock().await;
         if let Some((token, until)) = slot.as_ref()
             && Instant::now() < *until
@@ -101,14 +114,20 @@ impl Credentials {
             None => from_az(azure, scope).await,
         };
         let issued = issued.with_context(|| format!("cannot get a token for {scope}"))?;
-        let life = Duration::try_from(issued.expires_on - OffsetDateTime::now_utc()).unwrap_or_default();
+        let life =
+            Duration::try_from(issued.expires_on - OffsetDateTime::now_utc()).unwrap_or_default();
         let token = SecretString::from(issued.token.secret());
         self.mask(&token);
         *slot = Some((token.clone(), Instant::now() + SHARED_FOR.min(life / 10)));
         Ok(token)
     }
 
-    async fn exchange(&self, issuer: &Issuer, azure: &AzureIdentity, scope: &str) -> Result<AccessToken> {
+    async fn exchange(
+        &self,
+        issuer: &Issuer,
+        azure: &AzureIdentity,
+        scope: &str,
+    ) -> Result<AccessToken> {
         let (tenant, client) = azure.tenant_id.clone().zip(azure.client_id.clone()).context(
             "no Azure identity is set\n  fix: add `credentials: {azure: {}}` to fleetrun.yaml, and define the GitHub variables AZURE_CLIENT_ID and AZURE_TENANT_ID",
         )?;
@@ -126,13 +145,26 @@ impl Credentials {
             ..ClientOptions::default()
         };
         let try_once = || async {
-            let id_token = issuer.token(azure.cloud.audience()).await.map_err(ExchangeError::Setup)?;
+            let id_token = issuer
+                .token(azure.cloud.audience())
+                .await
+                .map_err(ExchangeError::Setup)?;
             let assertion = Assertion(id_token.text);
-            let options = ClientAssertionCredentialOptions { client_options: client_options.clone() };
-            let credential = ClientAssertionCredential::new(tenant.clone(), client.clone(), assertion, Some(options))
-                .map_err(|error| ExchangeError::Setup(error.into()))?;
+            let options = ClientAssertionCredentialOptions {
+                client_options: client_options.clone(),
+            };
+            let credential = ClientAssertionCredential::new(
+                tenant.clone(),
+                client.clone(),
+                assertion,
+                Some(options),
+            )
+            .map_err(|error| ExchangeError::Setup(error.into()))?;
             info!("asking Entra for a token for {scope}, as {client}");
-            credential.get_token(&[scope], None).await.map_err(|error| ExchangeError::NoToken(first_line(&error)))
+            credential
+                .get_token(&[scope], None)
+                .await
+                .map_err(|error| ExchangeError::NoToken(first_line(&error)))
         };
         let exchanged = try_once
             .retry(http::Tries::default().back_off())
@@ -158,8 +190,7 @@ impl Credentials {
         let issuer = self.issuer.as_ref()?;
         let audience = azure.cloud.audience();
         let claims = issuer.token(audience).await.ok()?.claims;
-        let credential =
-            json!({"name": "fleetrun", "issuer": claims.iss, "subject": claims.sub, "audiences": [audience]});
+        let credential = json!({"name": "fleetrun", "issuer": claims.iss, "subject": claims.sub, "audiences": [audience]});
         Some(format!(
             "\nGitHub's token presented:\n  issuer    {}\n  subject   {}\n  audience  {audience}\n\
              fix: give the identity {} this federated credential, in exactly this case:\n  {credential}",
@@ -170,24 +201,54 @@ impl Credentials {
     }
 
     /// `address` is `https://VAULT/secrets/NAME`.
-    pub async fn key_vault_secret(&self, azure: &AzureIdentity, address: &str) -> Result<SecretString> {
+    pub async fn key_vault_secret(
+        &self,
+        azure: &AzureIdentity,
+        address: &str,
+    ) -> Result<SecretString> {
         let token = self.azure_token(azure, azure.cloud.vault_scope()).await?;
         let client = http::client()?;
-        let request = || client.get(address).query(&[("api-version", "7.4")]).bearer_auth(token.expose_secret());
-        let secret: Json = http::json(&format!("reading {address}"), http::Tries::default(), request).await?;
+        let request = || {
+            client
+                .get(address)
+                .query(&[("api-version", "7.4")])
+                .bearer_auth(token.expose_secret())
+        };
+        let secret: Json = http::json(
+            &format!("reading {address}"),
+            http::Tries::default(),
+            request,
+        )
+        .await?;
         secrets::learn(|scrubber| scrubber.add_json(&secret["value"]));
-        Ok(secret["value"].as_str().with_context(|| format!("{address} has no value"))?.into())
+        Ok(secret["value"]
+            .as_str()
+            .with_context(|| format!("{address} has no value"))?
+            .into())
     }
 }
 
 async fn from_az(azure: &AzureIdentity, scope: &str) -> Result<AccessToken> {
-    let options = AzureCliCredentialOptions { subscription: azure.subscription_id.clone(), ..Default::default() };
-    let token = AzureCliCredential::new(Some(options))?.get_token(&[scope], None).await;
+    let options = AzureCliCredentialOptions {
+        subscription: azure.subscription_id.clone(),
+        ..Default::default()
+    };
+    let token = AzureCliCredential::new(Some(options))?
+        .get_token(&[scope], None)
+        .await;
     token.map_err(|error| {
-        anyhow!("{}\n  fix: run `az login`; in Actions, grant the job `id-token: write`", first_line(&error))
+        anyhow!(
+            "{}\n  fix: run `az login`; in Actions, grant the job `id-token: write`",
+            first_line(&error)
+        )
     })
 }
 
 fn first_line(error: &azure_core::Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
+    error
+        .to_string()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }

@@ -30,12 +30,17 @@ pub struct IdTokenClaims {
 impl Issuer {
     pub fn of(env: &BTreeMap<String, String>) -> Result<Option<Self>> {
         let get = |name| env.get(name).filter(|value| !value.is_empty());
-        let Some((address, bearer)) = get("ACTIONS_ID_TOKEN_REQUEST_URL").zip(get("ACTIONS_ID_TOKEN_REQUEST_TOKEN"))
+        let Some((address, bearer)) =
+            get("ACTIONS_ID_TOKEN_REQUEST_URL").zip(get("ACTIONS_ID_TOKEN_REQUEST_TOKEN"))
         else {
             return Ok(None);
         };
         let address = Url::parse(address).context("ACTIONS_ID_TOKEN_REQUEST_URL is not a URL")?;
-        Ok(Some(Self { client: http::client()?, address, bearer: bearer.as_str().into() }))
+        Ok(Some(Self {
+            client: http::client()?,
+            address,
+            bearer: bearer.as_str().into(),
+        }))
     }
 
     pub fn address(&self, audience: &str) -> Url {
@@ -49,11 +54,24 @@ impl Issuer {
         struct Issued {
             value: String,
         }
-        let request = || self.client.get(self.address(audience)).bearer_auth(self.bearer.expose_secret());
-        let Issued { value } = http::json("asking GitHub for an ID token", http::Tries::default(), request).await?;
+        let request = || {
+            self.client
+                .get(self.address(audience))
+                .bearer_auth(self.bearer.expose_secret())
+        };
+        let Issued { value } = http::json(
+            "asking GitHub for an ID token",
+            http::Tries::default(),
+            request,
+        )
+        .await?;
         secrets::learn(|scrubber| scrubber.add(&value));
-        let decoded =
-            jsonwebtoken::dangerous::insecure_decode(&value).ok().context("GitHub's ID token cannot be read")?;
-        Ok(IdToken { text: value.into(), claims: decoded.claims })
+        let decoded = jsonwebtoken::dangerous::insecure_decode(&value)
+            .ok()
+            .context("GitHub's ID token cannot be read")?;
+        Ok(IdToken {
+            text: value.into(),
+            claims: decoded.claims,
+        })
     }
 }

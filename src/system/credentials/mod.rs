@@ -51,17 +51,30 @@ impl Credentials {
     /// What providers and backends need to sign in, and to sign in again when an apply outlasts a token.
     pub async fn env(&self, identity: &Identity) -> Result<BTreeMap<String, String>> {
         let mut env = self.azure_env(&identity.azure);
-        let Some(issuer) = &self.issuer else { return Ok(env) };
+        let Some(issuer) = &self.issuer else {
+            return Ok(env);
+        };
         if let Some(role) = &identity.aws_role {
-            let file = self.aws_file.get_or_try_init(|| self.keep_fresh(issuer)).await?;
+            let file = self
+                .aws_file
+                .get_or_try_init(|| self.keep_fresh(issuer))
+                .await?;
             let run = self.env.get("GITHUB_RUN_ID").map_or("0", String::as_str);
             env.insert("AWS_ROLE_ARN".into(), role.clone());
             env.insert("AWS_ROLE_SESSION_NAME".into(), format!("fleetrun-{run}"));
-            env.insert("AWS_WEB_IDENTITY_TOKEN_FILE".into(), file.to_string_lossy().into_owned());
+            env.insert(
+                "AWS_WEB_IDENTITY_TOKEN_FILE".into(),
+                file.to_string_lossy().into_owned(),
+            );
         }
         if let Some(gcp) = &identity.gcp {
-            let file = self.external_account(issuer, gcp).context("cannot write the file for Google Cloud")?;
-            env.insert("GOOGLE_APPLICATION_CREDENTIALS".into(), file.to_string_lossy().into_owned());
+            let file = self
+                .external_account(issuer, gcp)
+                .context("cannot write the file for Google Cloud")?;
+            env.insert(
+                "GOOGLE_APPLICATION_CREDENTIALS".into(),
+                file.to_string_lossy().into_owned(),
+            );
         }
         Ok(env)
     }
@@ -80,7 +93,9 @@ impl Credentials {
                     return;
                 }
                 wait = renew(&issuer, &path).await.unwrap_or_else(|error| {
-                    terminal::note(&format!("warning: the token for AWS was not renewed: {error:#}"));
+                    terminal::note(&format!(
+                        "warning: the token for AWS was not renewed: {error:#}"
+                    ));
                     Duration::from_secs(20)
                 });
             }
@@ -108,7 +123,10 @@ impl Credentials {
             .into();
         }
         let text = account.to_string();
-        let file = self.files.path().join(format!("gcp-{}.json", Digest::of(&text).short()));
+        let file = self
+            .files
+            .path()
+            .join(format!("gcp-{}.json", Digest::of(&text).short()));
         if !file.exists() {
             fs::write(&file, text)?;
         }
@@ -118,8 +136,15 @@ impl Credentials {
     /// Masks `secret` in fleetrun's output, and has the Actions runner mask it in the output of other steps.
     fn mask(&self, secret: &SecretString) {
         secrets::learn(|scrubber| scrubber.add(secret.expose_secret()));
-        if self.env.get("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
-            terminal::command(&format!("::add-mask::{}", annotations::data(secret.expose_secret())));
+        if self
+            .env
+            .get("GITHUB_ACTIONS")
+            .is_some_and(|value| value == "true")
+        {
+            terminal::command(&format!(
+                "::add-mask::{}",
+                annotations::data(secret.expose_secret())
+            ));
         }
     }
 }

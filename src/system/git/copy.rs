@@ -37,10 +37,16 @@ struct SizeLimit {
 }
 
 /// An ignored file or folder with more files or bytes, such as node_modules, is linked and not copied.
-const MAX_IGNORED: SizeLimit = SizeLimit { files: 1000, bytes: 32 << 20 };
+const MAX_IGNORED: SizeLimit = SizeLimit {
+    files: 1000,
+    bytes: 32 << 20,
+};
 /// Higher limits for ignored files beside the units' code. Units are likely to write to such files, so each unit needs
 /// a copy.
-const MAX_IGNORED_BESIDE_CODE: SizeLimit = SizeLimit { files: 20_000, bytes: 1 << 30 };
+const MAX_IGNORED_BESIDE_CODE: SizeLimit = SizeLimit {
+    files: 20_000,
+    bytes: 1 << 30,
+};
 
 /// What a copy takes from the checkout beside the tree. Local states are always taken, as links.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,20 +77,41 @@ struct Copier<'a> {
 
 impl Repository {
     /// `is_read` says whether a file is part of some fingerprint. Such files are copied exactly as the tree has them.
-    pub fn copy(&self, tree: &Tree, to: &Path, extras: Extras, is_read: &dyn Fn(&RepoPath) -> bool) -> Result<Copied> {
+    pub fn copy(
+        &self,
+        tree: &Tree,
+        to: &Path,
+        extras: Extras,
+        is_read: &dyn Fn(&RepoPath) -> bool,
+    ) -> Result<Copied> {
         let git = self.history().ok();
         let filters = git.as_ref().map(Filters::new);
-        let mut copier = Copier { repository: self, tree, to, extras, is_read, filters, copied: Copied::default() };
+        let mut copier = Copier {
+            repository: self,
+            tree,
+            to,
+            extras,
+            is_read,
+            filters,
+            copied: Copied::default(),
+        };
         fs::create_dir_all(to)?;
         let entries = match &git {
             Some(git) => copier.fetched(git)?,
             None => tree.entries().iter().collect(),
         };
-        for (path, entry) in entries.into_iter().filter(|(_, entry)| entry.generated_in.is_none()) {
-            copier.entry(path, entry).with_context(|| format!("cannot copy {path}"))?;
+        for (path, entry) in entries
+            .into_iter()
+            .filter(|(_, entry)| entry.generated_in.is_none())
+        {
+            copier
+                .entry(path, entry)
+                .with_context(|| format!("cannot copy {path}"))?;
         }
         if let Some(git) = &git {
-            copier.extras(git).context("cannot copy the files that git does not track")?;
+            copier
+                .extras(git)
+                .context("cannot copy the files that git does not track")?;
             copier.git_folder(git)?;
         }
         Ok(copier.copied)
@@ -92,7 +119,9 @@ impl Repository {
 }
 
 fn is_local_state(path: &Path, content: &[u8]) -> bool {
-    let is_named_so = path.extension().is_some_and(|extension| extension == "tfstate");
+    let is_named_so = path
+        .extension()
+        .is_some_and(|extension| extension == "tfstate");
     !path.ends_with(ERRORED_FILE) && (is_named_so || is_state_file(content))
 }
 
@@ -113,7 +142,12 @@ fn write(file: &Path, content: &[u8], mode: u32, modified: SystemTime) -> io::Re
 /// changes by time.
 fn write_as(original: &Path, file: &Path, content: &[u8]) -> io::Result<()> {
     let metadata = fs::metadata(original)?;
-    write(file, content, metadata.permissions().mode(), metadata.modified()?)
+    write(
+        file,
+        content,
+        metadata.permissions().mode(),
+        metadata.modified()?,
+    )
 }
 
 impl<'a> Copier<'a> {
@@ -127,8 +161,10 @@ impl<'a> Copier<'a> {
                 || entry.stored.is_none_or(|id| git.has_object(id))
         };
         let entries = self.tree.entries().iter().filter(is_wanted).collect_vec();
-        let blobs =
-            entries.iter().filter(|(_, entry)| entry.kind != FileKind::Submodule).filter_map(|(_, entry)| entry.stored);
+        let blobs = entries
+            .iter()
+            .filter(|(_, entry)| entry.kind != FileKind::Submodule)
+            .filter_map(|(_, entry)| entry.stored);
         self.repository.fetch_missing(git, blobs.collect())?;
         Ok(entries)
     }
@@ -143,9 +179,18 @@ impl<'a> Copier<'a> {
         }
     }
 
-    fn file(&mut self, path: &RepoPath, entry: &TreeEntry, original: &Path, file: &Path) -> Result<()> {
+    fn file(
+        &mut self,
+        path: &RepoPath,
+        entry: &TreeEntry,
+        original: &Path,
+        file: &Path,
+    ) -> Result<()> {
         let on_disk = fs::read(original);
-        if on_disk.as_ref().is_ok_and(|content| is_local_state(original, content)) {
+        if on_disk
+            .as_ref()
+            .is_ok_and(|content| is_local_state(original, content))
+        {
             return Ok(link(original, file)?);
         }
         let (Some(blob), Some(filters)) = (entry.stored, &mut self.filters) else {
@@ -161,7 +206,10 @@ impl<'a> Copier<'a> {
                 Some(filters) => filters.id_once_committed(path, &content)?,
                 None => blob_id(&content)?,
             };
-            ensure!(entry.was_seen_as(id), "it was edited as this run began\n  fix: run it again");
+            ensure!(
+                entry.was_seen_as(id),
+                "it was edited as this run began\n  fix: run it again"
+            );
             return Ok(write_as(original, file, &content)?);
         };
         if let Ok(content) = on_disk {
@@ -178,7 +226,12 @@ impl<'a> Copier<'a> {
         // Backdated, so that any later write changes the modification time.
         let modified = SystemTime::now() - Duration::from_secs(2);
         let mode = if entry.is_executable { 0o755 } else { 0o644 };
-        Ok(write(file, &filters.check_out(blob, path)?, mode, modified)?)
+        Ok(write(
+            file,
+            &filters.check_out(blob, path)?,
+            mode,
+            modified,
+        )?)
     }
 
     fn submodule(&mut self, path: &RepoPath, entry: &TreeEntry, folder: &Path) -> Result<()> {
@@ -187,7 +240,10 @@ impl<'a> Copier<'a> {
             Some(commit) => inner.tree_at(&CommitId::new(commit.to_string())).ok(),
             None => {
                 let tree = inner.working_tree()?;
-                ensure!(entry.was_seen_as(id_of_edits(&tree)?), "it was edited as this run began\n  fix: run it again");
+                ensure!(
+                    entry.was_seen_as(id_of_edits(&tree)?),
+                    "it was edited as this run began\n  fix: run it again"
+                );
                 Some(tree)
             }
         };
@@ -197,18 +253,30 @@ impl<'a> Copier<'a> {
         };
         let is_read = (self.is_read)(path);
         let copied = inner.copy(&tree, folder, self.extras, &|_| is_read)?;
-        self.copied.reverted.extend(copied.reverted.iter().map(|file| path.child(file.as_str())));
-        self.copied.absent.extend(copied.absent.iter().map(|inner| path.child(inner.as_str())));
+        self.copied
+            .reverted
+            .extend(copied.reverted.iter().map(|file| path.child(file.as_str())));
+        self.copied
+            .absent
+            .extend(copied.absent.iter().map(|inner| path.child(inner.as_str())));
         Ok(())
     }
 
     fn extras(&self, git: &gix::Repository) -> Result<()> {
-        let options =
-            git.dirwalk_options()?.emit_untracked(EmissionMode::Matching).emit_ignored(Some(EmissionMode::Matching));
-        for item in git.dirwalk_iter(git.index_or_empty()?, None::<&str>, Default::default(), options)? {
+        let options = git
+            .dirwalk_options()?
+            .emit_untracked(EmissionMode::Matching)
+            .emit_ignored(Some(EmissionMode::Matching));
+        for item in git.dirwalk_iter(
+            git.index_or_empty()?,
+            None::<&str>,
+            Default::default(),
+            options,
+        )? {
             let entry = item?.entry;
             let path = RepoPath::from_clean(entry.rela_path.to_str_lossy());
-            let is_wanted = matches!(entry.status, Status::Ignored(_)) || self.extras == Extras::IgnoredAndSetUp;
+            let is_wanted = matches!(entry.status, Status::Ignored(_))
+                || self.extras == Extras::IgnoredAndSetUp;
             if !is_scratch(&path) && self.tree.kind(&path).is_none() {
                 self.extra(&path, is_wanted)?;
             }
@@ -220,10 +288,19 @@ impl<'a> Copier<'a> {
     fn extra(&self, path: &RepoPath, is_wanted: bool) -> Result<()> {
         let original = self.repository.top.join(path.as_str());
         let walk = without_scratch(WalkDir::new(&original).follow_root_links(false));
-        let has_code = |folder: RepoPath| !folder.is_top() && self.tree.inside(&folder).any(self.is_read);
-        let limit = if path.parent().ancestors().any(has_code) { MAX_IGNORED_BESIDE_CODE } else { MAX_IGNORED };
+        let has_code =
+            |folder: RepoPath| !folder.is_top() && self.tree.inside(&folder).any(self.is_read);
+        let limit = if path.parent().ancestors().any(has_code) {
+            MAX_IGNORED_BESIDE_CODE
+        } else {
+            MAX_IGNORED
+        };
         let entries = walk.flatten().take(limit.files + 1).collect_vec();
-        let bytes: u64 = entries.iter().filter_map(|entry| entry.metadata().ok()).map(|metadata| metadata.len()).sum();
+        let bytes: u64 = entries
+            .iter()
+            .filter_map(|entry| entry.metadata().ok())
+            .map(|metadata| metadata.len())
+            .sum();
         if entries.len() <= limit.files && bytes <= limit.bytes {
             for entry in &entries {
                 self.extra_entry(entry, is_wanted)?;
@@ -243,7 +320,9 @@ impl<'a> Copier<'a> {
     fn extra_entry(&self, entry: &walkdir::DirEntry, is_wanted: bool) -> Result<()> {
         let original = entry.path();
         let relative = original.strip_prefix(&self.repository.top)?;
-        if !self.is_free(&RepoPath::from_clean(relative.to_string_lossy())) || relative.ends_with(ERRORED_FILE) {
+        if !self.is_free(&RepoPath::from_clean(relative.to_string_lossy()))
+            || relative.ends_with(ERRORED_FILE)
+        {
             return Ok(());
         }
         let place = self.to.join(relative);
@@ -266,15 +345,26 @@ impl<'a> Copier<'a> {
 
     /// Whether the tree has no file at `path`, above it or under it.
     fn is_free(&self, path: &RepoPath) -> bool {
-        path.ancestors().all(|above| self.tree.kind(&above).is_none()) && self.tree.under(path).next().is_none()
+        path.ancestors()
+            .all(|above| self.tree.kind(&above).is_none())
+            && self.tree.under(path).next().is_none()
     }
 
     /// Makes the copy a working tree of the same repository, as Terragrunt and many scripts ask git where they are.
     fn git_folder(&self, git: &gix::Repository) -> Result<()> {
         let folder = self.to.join(".git");
         fs::create_dir_all(&folder)?;
-        fs::write(folder.join("commondir"), git.common_dir().canonicalize()?.as_os_str().as_encoded_bytes())?;
-        let tables = fs::read_dir(git.git_dir().join("reftable")).into_iter().flatten().flatten();
+        fs::write(
+            folder.join("commondir"),
+            git.common_dir()
+                .canonicalize()?
+                .as_os_str()
+                .as_encoded_bytes(),
+        )?;
+        let tables = fs::read_dir(git.git_dir().join("reftable"))
+            .into_iter()
+            .flatten()
+            .flatten();
         let tables = tables.map(|entry| Path::new("reftable").join(entry.file_name()));
         for name in ["HEAD", "index"].map(Into::into).into_iter().chain(tables) {
             let original = git.git_dir().join(&name);

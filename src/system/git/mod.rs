@@ -34,7 +34,10 @@ pub struct Repository {
 
 impl Repository {
     pub fn open(top: &Path) -> Result<Self> {
-        Self::with(Remote { top: top.to_owned(), login: None })
+        Self::with(Remote {
+            top: top.to_owned(),
+            login: None,
+        })
     }
 
     /// Opens the repository again, so that it sees what has been fetched since.
@@ -44,12 +47,19 @@ impl Repository {
 
     fn with(remote: Remote) -> Result<Self> {
         let top = remote.top.clone();
-        let git = if top.join(".git").exists() { Some(open_git(&remote)?.into_sync()) } else { None };
+        let git = if top.join(".git").exists() {
+            Some(open_git(&remote)?.into_sync())
+        } else {
+            None
+        };
         Ok(Self { top, git, remote })
     }
 
     fn submodule(&self, path: &RepoPath) -> Result<Self> {
-        Self::with(Remote { top: self.top.join(path.as_str()), ..self.remote.clone() })
+        Self::with(Remote {
+            top: self.top.join(path.as_str()),
+            ..self.remote.clone()
+        })
     }
 
     pub fn top(&self) -> &Path {
@@ -57,9 +67,15 @@ impl Repository {
     }
 
     fn history(&self) -> Result<gix::Repository> {
-        let git = self.git.as_ref().map(gix::ThreadSafeRepository::to_thread_local);
+        let git = self
+            .git
+            .as_ref()
+            .map(gix::ThreadSafeRepository::to_thread_local);
         git.with_context(|| {
-            format!("{} is not in a git repository\n  fix: run `git init` and commit", self.top.display())
+            format!(
+                "{} is not in a git repository\n  fix: run `git init` and commit",
+                self.top.display()
+            )
         })
     }
 
@@ -69,11 +85,14 @@ impl Repository {
     }
 
     pub fn is_shallow(&self) -> bool {
-        self.history().is_ok_and(|git| git.is_shallow().unwrap_or(false))
+        self.history()
+            .is_ok_and(|git| git.is_shallow().unwrap_or(false))
     }
 
     pub fn has_edits(&self) -> bool {
-        let Ok(git) = self.history() else { return false };
+        let Ok(git) = self.history() else {
+            return false;
+        };
         if has_reftable(&git) {
             self.clean_head().is_ok_and(|head| head.is_none())
         } else {
@@ -87,15 +106,39 @@ impl Repository {
 
     /// Origin's default branch, or else main or master if there is one, or else the branch that is checked out.
     pub fn default_branch(&self) -> String {
-        let of_origin = self.remote.git(&self.top, &["symbolic-ref", "--short", "refs/remotes/origin/HEAD"], &[]).ok();
-        let usual = || ["main", "master"].into_iter().find(|name| self.commit(name).is_ok()).map(str::to_owned);
-        let name = of_origin.or_else(usual).or_else(|| self.branch()).unwrap_or("main".into());
-        name.trim_start_matches("origin/").trim_start_matches("refs/heads/").to_owned()
+        let of_origin = self
+            .remote
+            .git(
+                &self.top,
+                &["symbolic-ref", "--short", "refs/remotes/origin/HEAD"],
+                &[],
+            )
+            .ok();
+        let usual = || {
+            ["main", "master"]
+                .into_iter()
+                .find(|name| self.commit(name).is_ok())
+                .map(str::to_owned)
+        };
+        let name = of_origin
+            .or_else(usual)
+            .or_else(|| self.branch())
+            .unwrap_or("main".into());
+        name.trim_start_matches("origin/")
+            .trim_start_matches("refs/heads/")
+            .to_owned()
     }
 
     /// The full name of the branch that is checked out.
     pub fn branch(&self) -> Option<String> {
-        Some(self.git.as_ref()?.to_thread_local().head_name().ok()??.to_string())
+        Some(
+            self.git
+                .as_ref()?
+                .to_thread_local()
+                .head_name()
+                .ok()??
+                .to_string(),
+        )
     }
 
     pub fn commit(&self, revision: &str) -> Result<CommitId> {
@@ -107,9 +150,17 @@ impl Repository {
         let git = self.history()?;
         let spec = format!("{revision}^{{commit}}");
         let id = if has_reftable(&git) {
-            self.remote.git(&self.top, &["rev-parse", "--verify", "--end-of-options", &spec], b"").ok()
+            self.remote
+                .git(
+                    &self.top,
+                    &["rev-parse", "--verify", "--end-of-options", &spec],
+                    b"",
+                )
+                .ok()
         } else {
-            git.rev_parse_single(spec.as_str()).ok().map(|id| id.to_string())
+            git.rev_parse_single(spec.as_str())
+                .ok()
+                .map(|id| id.to_string())
         };
         if let Some(id) = id {
             return Ok(CommitId::new(id));
@@ -125,7 +176,11 @@ impl Repository {
     /// The parents that the commit records, even those that a shallow clone lacks.
     pub fn parents(&self, commit: &CommitId) -> Result<Vec<CommitId>> {
         let git = self.history()?;
-        Ok(git.find_commit(object_id(commit)?)?.parent_ids().map(|id| CommitId::new(id.to_string())).collect())
+        Ok(git
+            .find_commit(object_id(commit)?)?
+            .parent_ids()
+            .map(|id| CommitId::new(id.to_string()))
+            .collect())
     }
 
     /// Whether the commit has the committer or the title that GitHub gives to a merge.
@@ -134,7 +189,9 @@ impl Repository {
             let git = self.history().ok()?;
             let commit = git.find_commit(object_id(commit).ok()?).ok()?;
             let title = commit.message().ok()?.summary().to_string();
-            let number = title.strip_suffix(')').and_then(|start| start.rsplit_once(" (#"));
+            let number = title
+                .strip_suffix(')')
+                .and_then(|start| start.rsplit_once(" (#"));
             Some(
                 commit.committer().ok()?.email == "noreply@github.com"
                     || title.starts_with("Merge pull request #")
@@ -146,7 +203,9 @@ impl Repository {
 
     /// `commit` and its first-parent ancestors, up to and including the first that a shallow clone lacks.
     pub fn first_parents(&self, commit: &CommitId) -> impl Iterator<Item = CommitId> + use<'_> {
-        std::iter::successors(Some(commit.clone()), |commit| self.parents(commit).ok()?.into_iter().next())
+        std::iter::successors(Some(commit.clone()), |commit| {
+            self.parents(commit).ok()?.into_iter().next()
+        })
     }
 
     /// Whether the commit has a file or a folder at each of `paths`, or a link or a submodule on the way to it.
@@ -156,7 +215,9 @@ impl Repository {
         for path in paths {
             let mut folder = top.clone();
             for part in path.parts() {
-                let Some(entry) = folder.find_entry(part) else { return Ok(false) };
+                let Some(entry) = folder.find_entry(part) else {
+                    return Ok(false);
+                };
                 if !entry.mode().is_tree() {
                     break;
                 }
@@ -167,43 +228,77 @@ impl Repository {
     }
 
     pub fn descends(&self, commit: &CommitId, from: &CommitId) -> bool {
-        self.merge_base(from, commit).is_ok_and(|common| common == *from)
+        self.merge_base(from, commit)
+            .is_ok_and(|common| common == *from)
     }
 
     pub fn merge_base(&self, base: &CommitId, head: &CommitId) -> Result<CommitId> {
         let git = self.history()?;
-        let found = git.merge_base(object_id(base)?, object_id(head)?)?.with_context(|| {
-            let fix = if self.is_shallow() { DEEPEN } else { "name a base that this branch was cut from" };
-            format!("{} and {} have no common ancestor here\n  fix: {fix}", base.short(), head.short())
-        })?;
+        let found = git
+            .merge_base(object_id(base)?, object_id(head)?)?
+            .with_context(|| {
+                let fix = if self.is_shallow() {
+                    DEEPEN
+                } else {
+                    "name a base that this branch was cut from"
+                };
+                format!(
+                    "{} and {} have no common ancestor here\n  fix: {fix}",
+                    base.short(),
+                    head.short()
+                )
+            })?;
         Ok(CommitId::new(found.to_string()))
     }
 
     pub fn tree_at(&self, commit: &CommitId) -> Result<Tree> {
         let git = self.history()?;
-        let listed = || list(&git.find_commit(object_id(commit)?)?.tree()?, &RepoPath::default());
-        let entries = listed().with_context(|| format!("cannot read commit {}\n  fix: {DEEPEN}", commit.short()))?;
+        let listed = || {
+            list(
+                &git.find_commit(object_id(commit)?)?.tree()?,
+                &RepoPath::default(),
+            )
+        };
+        let entries = listed()
+            .with_context(|| format!("cannot read commit {}\n  fix: {DEEPEN}", commit.short()))?;
         self.tree(entries, Some(commit.clone()))
     }
 
-    fn tree(&self, mut entries: BTreeMap<RepoPath, TreeEntry>, commit: Option<CommitId>) -> Result<Tree> {
+    fn tree(
+        &self,
+        mut entries: BTreeMap<RepoPath, TreeEntry>,
+        commit: Option<CommitId>,
+    ) -> Result<Tree> {
         entries.retain(|path, _| !is_scratch(path));
         let mut promised = Vec::new();
         if let Ok(git) = self.history() {
             filters::mark(&git, &mut entries).context("cannot read .gitattributes")?;
             if promisor(&git).is_some() {
-                let blobs = entries.iter().filter(|(_, entry)| entry.kind != FileKind::Submodule);
-                promised.extend(blobs.filter_map(|(path, entry)| Some((path.clone(), entry.stored?))));
+                let blobs = entries
+                    .iter()
+                    .filter(|(_, entry)| entry.kind != FileKind::Submodule);
+                promised
+                    .extend(blobs.filter_map(|(path, entry)| Some((path.clone(), entry.stored?))));
             }
         }
-        Ok(Tree::new(entries, commit, GitFiles::new(self.clone(), promised)))
+        Ok(Tree::new(
+            entries,
+            commit,
+            GitFiles::new(self.clone(), promised),
+        ))
     }
 
     /// Fetches those of `blobs` that a partial clone does not have yet.
     fn fetch_missing(&self, git: &gix::Repository, mut blobs: BTreeSet<BlobId>) -> Result<()> {
-        let Some(remote) = promisor(git) else { return Ok(()) };
+        let Some(remote) = promisor(git) else {
+            return Ok(());
+        };
         blobs.retain(|id| !git.has_object(id));
-        if blobs.is_empty() { Ok(()) } else { self.remote.fetch_blobs(&remote, &blobs) }
+        if blobs.is_empty() {
+            Ok(())
+        } else {
+            self.remote.fetch_blobs(&remote, &blobs)
+        }
     }
 }
 
@@ -230,11 +325,14 @@ fn is_scratch(path: &RepoPath) -> bool {
 }
 
 fn without_scratch(walk: WalkDir) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
-    walk.into_iter().filter_entry(|entry| !SCRATCH.iter().any(|name| entry.file_name() == *name))
+    walk.into_iter()
+        .filter_entry(|entry| !SCRATCH.iter().any(|name| entry.file_name() == *name))
 }
 
 fn has_setting(git: &gix::Repository, key: &str, value: &str) -> bool {
-    git.config_snapshot().string(key).is_some_and(|found| *found == value.as_bytes())
+    git.config_snapshot()
+        .string(key)
+        .is_some_and(|found| *found == value.as_bytes())
 }
 
 /// Whether refs are stored as a reftable. gix cannot read that, so the `git` program is used instead.
@@ -245,22 +343,30 @@ fn has_reftable(git: &gix::Repository) -> bool {
 /// The remote that has what a partial clone lacks.
 fn promisor(git: &gix::Repository) -> Option<String> {
     let promises = |name: &String| has_setting(git, &format!("remote.{name}.promisor"), "true");
-    git.remote_names().iter().map(ToString::to_string).find(promises)
+    git.remote_names()
+        .iter()
+        .map(ToString::to_string)
+        .find(promises)
 }
 
 /// The files of a git tree, with `folder` as the prefix of their paths.
 fn list(tree: &gix::Tree<'_>, folder: &RepoPath) -> Result<BTreeMap<RepoPath, TreeEntry>> {
-    let entries = tree.traverse().breadthfirst.files()?.into_iter().filter_map(|file| {
-        let kind = match file.mode.kind() {
-            EntryKind::Tree => return None,
-            EntryKind::Link => FileKind::Link,
-            EntryKind::Commit => FileKind::Submodule,
-            EntryKind::Blob | EntryKind::BlobExecutable => FileKind::File,
-        };
-        let mut entry = TreeEntry::new(kind, Some(file.oid));
-        entry.is_executable = file.mode.is_executable();
-        Some((folder.child(&file.filepath.to_str_lossy()), entry))
-    });
+    let entries = tree
+        .traverse()
+        .breadthfirst
+        .files()?
+        .into_iter()
+        .filter_map(|file| {
+            let kind = match file.mode.kind() {
+                EntryKind::Tree => return None,
+                EntryKind::Link => FileKind::Link,
+                EntryKind::Commit => FileKind::Submodule,
+                EntryKind::Blob | EntryKind::BlobExecutable => FileKind::File,
+            };
+            let mut entry = TreeEntry::new(kind, Some(file.oid));
+            entry.is_executable = file.mode.is_executable();
+            Some((folder.child(&file.filepath.to_str_lossy()), entry))
+        });
     Ok(entries.collect())
 }
 

@@ -48,20 +48,39 @@ impl Remote {
             let header = format!("http.{}/.extraheader", server.trim_end_matches('/'));
             let basic = STANDARD.encode(format!("x-access-token:{}", token.expose_secret()));
             // The empty value clears the header that actions/checkout may have set, since GitHub refuses two.
-            settings.extend([(header.clone(), String::new()), (header, format!("AUTHORIZATION: basic {basic}"))]);
+            settings.extend([
+                (header.clone(), String::new()),
+                (header, format!("AUTHORIZATION: basic {basic}")),
+            ]);
         }
         let mut git = Command::new("git");
-        git.current_dir(folder).env("GIT_TERMINAL_PROMPT", "0").env("GIT_CONFIG_COUNT", settings.len().to_string());
+        git.current_dir(folder)
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("GIT_CONFIG_COUNT", settings.len().to_string());
         for (number, (key, value)) in settings.iter().enumerate() {
-            git.env(format!("GIT_CONFIG_KEY_{number}"), key).env(format!("GIT_CONFIG_VALUE_{number}"), value);
+            git.env(format!("GIT_CONFIG_KEY_{number}"), key)
+                .env(format!("GIT_CONFIG_VALUE_{number}"), value);
         }
         let mut stdin = tempfile::tempfile()?;
         stdin.write_all(input)?;
         stdin.rewind()?;
         let start = Instant::now();
-        let output = git.args(arguments).stdin(stdin).output().context("cannot run git")?;
-        info!("git {}: {} after {:.2?}", arguments.join(" "), output.status, start.elapsed());
-        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+        let output = git
+            .args(arguments)
+            .stdin(stdin)
+            .output()
+            .context("cannot run git")?;
+        info!(
+            "git {}: {} after {:.2?}",
+            arguments.join(" "),
+            output.status,
+            start.elapsed()
+        );
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
@@ -70,28 +89,54 @@ impl Remote {
             Depth::Commits(number) => format!("--depth={number}"),
             Depth::Whole => format!("--depth={}", i32::MAX),
         };
-        let mut arguments = vec!["fetch", "--quiet", "--no-tags", &depth, "--end-of-options", "origin"];
+        let mut arguments = vec![
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            &depth,
+            "--end-of-options",
+            "origin",
+        ];
         arguments.extend(commits.iter().map(|commit| commit.as_str()));
         if let Err(error) = self.git(&self.top, &arguments, b"") {
-            bail!("cannot fetch a commit: {error}\n  fix: set `fetch-depth: 0` on actions/checkout");
+            bail!(
+                "cannot fetch a commit: {error}\n  fix: set `fetch-depth: 0` on actions/checkout"
+            );
         }
         Ok(())
     }
 
     /// Fetches blobs into a partial clone, with the command that git itself uses for missing blobs.
     pub fn fetch_blobs(&self, remote: &str, blobs: &BTreeSet<BlobId>) -> Result<()> {
-        let quietly = ["--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no"];
-        let fetch = ["-c", "fetch.negotiationAlgorithm=noop", "fetch", "--filter=blob:none", "--stdin"];
+        let quietly = [
+            "--quiet",
+            "--no-tags",
+            "--no-write-fetch-head",
+            "--recurse-submodules=no",
+        ];
+        let fetch = [
+            "-c",
+            "fetch.negotiationAlgorithm=noop",
+            "fetch",
+            "--filter=blob:none",
+            "--stdin",
+        ];
         let wanted: String = blobs.iter().map(|id| format!("{id}\n")).collect();
         let arguments = [&fetch[..], &quietly, &["--end-of-options", remote]].concat();
-        self.git(&self.top, &arguments, wanted.as_bytes()).context("cannot fetch it into this partial clone")?;
+        self.git(&self.top, &arguments, wanted.as_bytes())
+            .context("cannot fetch it into this partial clone")?;
         Ok(())
     }
 
     /// `owner/name`, from the address of `origin`.
     pub fn name(&self) -> Option<String> {
-        let address = self.git(&self.top, &["remote", "get-url", "origin"], b"").ok()?;
-        let mut parts = address.trim_end_matches('/').trim_end_matches(".git").rsplit(['/', ':']);
+        let address = self
+            .git(&self.top, &["remote", "get-url", "origin"], b"")
+            .ok()?;
+        let mut parts = address
+            .trim_end_matches('/')
+            .trim_end_matches(".git")
+            .rsplit(['/', ':']);
         let name = parts.next()?;
         let owner = parts.next()?;
         Some(format!("{owner}/{name}"))
@@ -108,25 +153,40 @@ impl Remote {
         let remote = self.clone();
         let branch = branch.to_owned();
         thread::spawn(move || sender.send(remote.tip(&branch)));
-        receiver.recv_timeout(limit).with_context(|| format!("origin gave no answer in {} s", limit.as_secs()))?
+        receiver
+            .recv_timeout(limit)
+            .with_context(|| format!("origin gave no answer in {} s", limit.as_secs()))?
     }
 
     pub fn has_an_origin(&self) -> bool {
-        self.top.join(".git").exists() && self.git(&self.top, &["remote", "get-url", "origin"], b"").is_ok()
+        self.top.join(".git").exists()
+            && self
+                .git(&self.top, &["remote", "get-url", "origin"], b"")
+                .is_ok()
     }
 
     /// Merges `head` into `base`, and checks the merge out. The merge is the same commit on every machine.
     pub fn check_out_merge(&self, base: &CommitId, head: &CommitId) -> Result<CommitId> {
         self.fetch(&[base, head], Depth::Whole)?;
-        let git = |arguments: &[&str], input: &str| self.git(&self.top, arguments, input.as_bytes());
-        let tree = git(&["merge-tree", "--write-tree", base.as_str(), head.as_str()], "").with_context(|| {
-            format!("cannot merge this pull request into {}\n  fix: resolve its conflicts, and push", base.short())
+        let git =
+            |arguments: &[&str], input: &str| self.git(&self.top, arguments, input.as_bytes());
+        let tree = git(
+            &["merge-tree", "--write-tree", base.as_str(), head.as_str()],
+            "",
+        )
+        .with_context(|| {
+            format!(
+                "cannot merge this pull request into {}\n  fix: resolve its conflicts, and push",
+                base.short()
+            )
         })?;
         let signature = "fleetrun <> 0 +0000";
-        let text =
-            format!("tree {tree}\nparent {base}\nparent {head}\nauthor {signature}\ncommitter {signature}\n\nMerge\n");
+        let text = format!(
+            "tree {tree}\nparent {base}\nparent {head}\nauthor {signature}\ncommitter {signature}\n\nMerge\n"
+        );
         let commit = git(&["hash-object", "-t", "commit", "-w", "--stdin"], &text)?;
-        git(&["checkout", "--quiet", "--detach", &commit], "").context("cannot check out the new merge")?;
+        git(&["checkout", "--quiet", "--detach", &commit], "")
+            .context("cannot check out the new merge")?;
         Ok(CommitId::new(commit))
     }
 
@@ -137,16 +197,30 @@ impl Remote {
 
     pub fn resolve_in(&self, repository: &str, name: &str) -> Result<Option<CommitId>> {
         let listed = self
-            .git(&self.top, &["ls-remote", "--end-of-options", repository, name], b"")
+            .git(
+                &self.top,
+                &["ls-remote", "--end-of-options", repository, name],
+                b"",
+            )
             .context("cannot reach origin")?;
-        Ok(listed.lines().find_map(|line| line.strip_suffix(name)?.strip_suffix('\t')).map(CommitId::new))
+        Ok(listed
+            .lines()
+            .find_map(|line| line.strip_suffix(name)?.strip_suffix('\t'))
+            .map(CommitId::new))
     }
 
     /// Whether a branch or tag of this clone still holds the commit.
     pub fn is_reachable(&self, commit: &CommitId) -> bool {
-        let arguments =
-            ["for-each-ref", "--count=1", &format!("--contains={commit}"), "refs/heads", "refs/remotes", "refs/tags"];
-        self.git(&self.top, &arguments, b"").is_ok_and(|found| !found.is_empty())
+        let arguments = [
+            "for-each-ref",
+            "--count=1",
+            &format!("--contains={commit}"),
+            "refs/heads",
+            "refs/remotes",
+            "refs/tags",
+        ];
+        self.git(&self.top, &arguments, b"")
+            .is_ok_and(|found| !found.is_empty())
     }
 
     pub fn empty_repository(&self) -> Result<Temporary> {

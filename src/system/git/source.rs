@@ -23,10 +23,17 @@ pub struct GitFiles {
 
 impl GitFiles {
     pub fn new(repository: Repository, promised: Vec<(RepoPath, BlobId)>) -> Self {
-        Self { repository, idle: Mutex::default(), promised: Mutex::new(promised) }
+        Self {
+            repository,
+            idle: Mutex::default(),
+            promised: Mutex::new(promised),
+        }
     }
 
-    fn with_git<T>(&self, work: impl FnOnce(&gix::Repository) -> anyhow::Result<T>) -> Option<io::Result<T>> {
+    fn with_git<T>(
+        &self,
+        work: impl FnOnce(&gix::Repository) -> anyhow::Result<T>,
+    ) -> Option<io::Result<T>> {
         let shared = self.repository.git.as_ref()?;
         let idle = lock(&self.idle).pop();
         let git = idle.unwrap_or_else(|| shared.to_thread_local());
@@ -40,7 +47,9 @@ impl GitFiles {
     fn fetch_all_of_its_type(&self, git: &gix::Repository, path: &RepoPath) -> anyhow::Result<()> {
         let mut promised = lock(&self.promised);
         let extension = Path::new(path.as_str()).extension();
-        let same_type = promised.extract_if(.., |(other, _)| Path::new(other.as_str()).extension() == extension);
+        let same_type = promised.extract_if(.., |(other, _)| {
+            Path::new(other.as_str()).extension() == extension
+        });
         let blobs: BTreeSet<BlobId> = same_type.map(|(_, id)| id).collect();
         self.repository.fetch_missing(git, blobs)
     }
@@ -88,23 +97,44 @@ impl GitFiles {
     /// Makes a link's `target` relative if it is an absolute path into the checkout.
     fn relative(&self, link: &RepoPath, target: Vec<u8>) -> Vec<u8> {
         let given = PathBuf::from(&*String::from_utf8_lossy(&target));
-        let in_checkout =
-            |path: &Path| RepoPath::default().join(path.strip_prefix(&self.repository.top).ok()?.to_str()?);
-        let canonical = if given.is_absolute() { given.canonicalize().ok() } else { None };
-        match canonical.as_deref().and_then(in_checkout).or_else(|| in_checkout(&given)) {
+        let in_checkout = |path: &Path| {
+            RepoPath::default().join(path.strip_prefix(&self.repository.top).ok()?.to_str()?)
+        };
+        let canonical = if given.is_absolute() {
+            given.canonicalize().ok()
+        } else {
+            None
+        };
+        match canonical
+            .as_deref()
+            .and_then(in_checkout)
+            .or_else(|| in_checkout(&given))
+        {
             Some(path) => path.seen_from(&link.parent()).into(),
             None => target,
         }
     }
 
     /// `None` if the file has more than `most` bytes.
-    fn content(&self, path: &RepoPath, entry: &TreeEntry, most: u64) -> io::Result<Option<Vec<u8>>> {
+    fn content(
+        &self,
+        path: &RepoPath,
+        entry: &TreeEntry,
+        most: u64,
+    ) -> io::Result<Option<Vec<u8>>> {
         if let Some(id) = entry.stored
             && let Some(stored) = self.with_git(|git| self.stored(git, path, entry, id, most))
         {
             return stored;
         }
-        if self.repository.top.join(path.as_str()).symlink_metadata()?.len() > most {
+        if self
+            .repository
+            .top
+            .join(path.as_str())
+            .symlink_metadata()?
+            .len()
+            > most
+        {
             return Ok(None);
         }
         self.on_disk(path, entry.kind).map(Some)
@@ -122,12 +152,18 @@ impl BlobSource for GitFiles {
 
     fn identify(&self, path: &RepoPath, entry: &TreeEntry) -> io::Result<BlobId> {
         if entry.kind == FileKind::Submodule {
-            let edited = self.repository.submodule(path).and_then(|inner| inner.working_tree());
-            return edited.and_then(|tree| super::worktree::id_of_edits(&tree)).map_err(io::Error::other);
+            let edited = self
+                .repository
+                .submodule(path)
+                .and_then(|inner| inner.working_tree());
+            return edited
+                .and_then(|tree| super::worktree::id_of_edits(&tree))
+                .map_err(io::Error::other);
         }
         let content = self.on_disk(path, entry.kind)?;
         if entry.kind == FileKind::File
-            && let Some(id) = self.with_git(|git| Filters::new(git).id_once_committed(path, &content))
+            && let Some(id) =
+                self.with_git(|git| Filters::new(git).id_once_committed(path, &content))
         {
             return id;
         }

@@ -17,20 +17,33 @@ pub struct Installation(Api);
 impl Installation {
     /// The token is for this repository alone.
     pub async fn open(runner: &Runner<'_>, id: u64, key: &SecretString) -> Result<Self> {
-        let key = EncodingKey::from_rsa_pem(key.expose_secret().as_bytes())
-            .map_err(|_| anyhow!("the app's key is not an RSA key in PEM form\n  fix: store the whole .pem file"))?;
+        let key = EncodingKey::from_rsa_pem(key.expose_secret().as_bytes()).map_err(|_| {
+            anyhow!("the app's key is not an RSA key in PEM form\n  fix: store the whole .pem file")
+        })?;
         // GitHub allows ten minutes, and its clock may differ from ours.
         let now = clock::now().0;
         let claims = json!({"iss": id.to_string(), "iat": now - 60, "exp": now + 540});
-        let app = runner.api_as(&jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &key)?.into())?;
+        let app = runner
+            .api_as(&jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &key)?.into())?;
         let installation: Json = app
             .get(&format!("/repos/{}/installation", app.repository))
             .await
-            .with_context(|| format!("the app {id} is not installed on this repository, or the key is not its own"))?;
+            .with_context(|| {
+                format!(
+                    "the app {id} is not installed on this repository, or the key is not its own"
+                )
+            })?;
         let path = format!("/app/installations/{}/access_tokens", installation["id"]);
         let request = json!({"repositories": [app.repository.rsplit('/').next()]});
         let granted: Json = app.repeat(Method::POST, &path, Some(&request)).await?;
-        Ok(Self(runner.api_as(&granted["token"].as_str().context("GitHub granted the app no token")?.into())?))
+        Ok(Self(
+            runner.api_as(
+                &granted["token"]
+                    .as_str()
+                    .context("GitHub granted the app no token")?
+                    .into(),
+            )?,
+        ))
     }
 
     pub async fn set(&self, variable: &GitHubVariable, value: &str) -> Result<()> {
@@ -41,13 +54,21 @@ impl Installation {
         };
         let variables = format!("/repos/{}/{holder}/variables", api.repository);
         let body = json!({"name": variable.name, "value": value});
-        let update = || api.call::<Json>(Method::PATCH, format!("{variables}/{}", variable.name), Some(&body));
+        let update = || {
+            api.call::<Json>(
+                Method::PATCH,
+                format!("{variables}/{}", variable.name),
+                Some(&body),
+            )
+        };
         let written = match update().await {
-            Err(Error::NotFound(_)) => match api.repeat(Method::POST, &variables, Some(&body)).await {
-                // An earlier try created the variable after all.
-                Err(Error::Rejected(_)) => update().await,
-                other => other,
-            },
+            Err(Error::NotFound(_)) => {
+                match api.repeat(Method::POST, &variables, Some(&body)).await {
+                    // An earlier try created the variable after all.
+                    Err(Error::Rejected(_)) => update().await,
+                    other => other,
+                }
+            }
             other => other,
         };
         written.with_context(|| format!("cannot publish {variable}; the app needs write access to variables, and for an environment's, to environments"))?;

@@ -32,18 +32,28 @@ pub struct Listed {
 
 impl Artifacts {
     pub fn of(runner: &Runner<'_>) -> Result<Option<Self>> {
-        let Some(service) = Service::of(runner, "ArtifactService")? else { return Ok(None) };
+        let Some(service) = Service::of(runner, "ArtifactService")? else {
+            return Ok(None);
+        };
         #[derive(Clone, Deserialize)]
         struct RuntimeTokenClaims {
             scp: String,
         }
         // The service checks the signature. We only need the ids that the service will expect.
-        let claims: RuntimeTokenClaims = jsonwebtoken::dangerous::insecure_decode(service.token.expose_secret())
-            .context("ACTIONS_RUNTIME_TOKEN is not a JWT with scopes")?
-            .claims;
-        let ids = claims.scp.split(' ').find_map(|scope| scope.strip_prefix("Actions.Results:")?.split_once(':'));
+        let claims: RuntimeTokenClaims =
+            jsonwebtoken::dangerous::insecure_decode(service.token.expose_secret())
+                .context("ACTIONS_RUNTIME_TOKEN is not a JWT with scopes")?
+                .claims;
+        let ids = claims
+            .scp
+            .split(' ')
+            .find_map(|scope| scope.strip_prefix("Actions.Results:")?.split_once(':'));
         let (run, job) = ids.context("ACTIONS_RUNTIME_TOKEN has no Actions.Results scope")?;
-        Ok(Some(Self { service, run: run.into(), job: job.into() }))
+        Ok(Some(Self {
+            service,
+            run: run.into(),
+            job: job.into(),
+        }))
     }
 
     /// Keeps trying through an outage, for artifacts that a rollout cannot go on without.
@@ -66,7 +76,11 @@ impl Artifacts {
             Ok(created) => created,
             // The name is taken: by an earlier attempt, or by this one, if the reply was lost.
             Err(_) => {
-                let existing = self.list().await?.into_iter().find(|artifact| artifact.name == name);
+                let existing = self
+                    .list()
+                    .await?
+                    .into_iter()
+                    .find(|artifact| artifact.name == name);
                 let request = match existing {
                     Some(artifact) => artifact.request(),
                     None => json!({"name": name}),
@@ -75,7 +89,9 @@ impl Artifacts {
                 create().await?
             }
         };
-        self.service.upload(&created, &blob, "application/zip").await?;
+        self.service
+            .upload(&created, &blob, "application/zip")
+            .await?;
         let request = json!({"name": name, "size": blob.len().to_string(), "hash": hash(&blob)});
         let finalized = self.call("FinalizeArtifact", request).await?;
         field(&finalized, "artifact_id", "artifactId")
@@ -89,25 +105,49 @@ impl Artifacts {
                 name: field(entry, "name", "name")?,
                 digest: entry["digest"].as_str().map(str::to_owned),
                 run: field(entry, "workflow_run_backend_id", "workflowRunBackendId")?,
-                job: field(entry, "workflow_job_run_backend_id", "workflowJobRunBackendId")?,
+                job: field(
+                    entry,
+                    "workflow_job_run_backend_id",
+                    "workflowJobRunBackendId",
+                )?,
             })
         };
-        reply["artifacts"].as_array().into_iter().flatten().map(listed).collect()
+        reply["artifacts"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(listed)
+            .collect()
     }
 
     /// One file of an artifact.
     pub async fn download(&self, artifact: &Listed, file: &str) -> Result<Vec<u8>> {
-        let address = field(&self.call("GetSignedArtifactURL", artifact.request()).await?, "signed_url", "signedUrl")?;
-        unzip(self.service.download(&address).await?, artifact.digest.as_deref(), file)
+        let address = field(
+            &self
+                .call("GetSignedArtifactURL", artifact.request())
+                .await?,
+            "signed_url",
+            "signedUrl",
+        )?;
+        unzip(
+            self.service.download(&address).await?,
+            artifact.digest.as_deref(),
+            file,
+        )
     }
 
     /// Downloads `file` from the artifact named `prefix` plus the highest attempt number. After a partial re-run, the
     /// latest attempt differs from job to job.
     pub async fn latest(&self, listed: &[Listed], prefix: &str, file: &str) -> Result<Vec<u8>> {
-        let attempts = listed
-            .iter()
-            .filter_map(|artifact| Some((artifact.name.strip_prefix(prefix)?.parse::<u64>().ok()?, artifact)));
-        let (_, latest) = attempts.max_by_key(|(attempt, _)| *attempt).context("it left none")?;
+        let attempts = listed.iter().filter_map(|artifact| {
+            Some((
+                artifact.name.strip_prefix(prefix)?.parse::<u64>().ok()?,
+                artifact,
+            ))
+        });
+        let (_, latest) = attempts
+            .max_by_key(|(attempt, _)| *attempt)
+            .context("it left none")?;
         self.download(latest, file).await
     }
 
@@ -130,10 +170,16 @@ impl Listed {
 }
 
 pub fn unzip(blob: Vec<u8>, digest: Option<&str>, file: &str) -> Result<Vec<u8>> {
-    ensure!(digest.is_none_or(|digest| digest == hash(&blob)), "it is corrupt: its hash is not the one listed");
+    ensure!(
+        digest.is_none_or(|digest| digest == hash(&blob)),
+        "it is corrupt: its hash is not the one listed"
+    );
     let unzip = || {
         let mut content = Vec::new();
-        zip::ZipArchive::new(Cursor::new(blob))?.by_name(file)?.take(MAX_FILE_BYTES).read_to_end(&mut content)?;
+        zip::ZipArchive::new(Cursor::new(blob))?
+            .by_name(file)?
+            .take(MAX_FILE_BYTES)
+            .read_to_end(&mut content)?;
         anyhow::Ok(content)
     };
     unzip().context("it is corrupt")

@@ -38,11 +38,20 @@ pub struct ActionsCache {
 
 impl ActionsCache {
     pub fn of(runner: &Runner<'_>) -> Result<Option<Self>> {
-        let Some(handoff_key) = runner.input("handoff-key").map(Into::into) else { return Ok(None) };
+        let Some(handoff_key) = runner.input("handoff-key").map(Into::into) else {
+            return Ok(None);
+        };
         let gives_modules = runner.get("GITHUB_EVENT_NAME") == Some("pull_request");
-        let Some(mut service) = Service::of(runner, "CacheService")? else { return Ok(None) };
+        let Some(mut service) = Service::of(runner, "CacheService")? else {
+            return Ok(None);
+        };
         service.tries = Tries::ONCE;
-        Ok(Some(Self { service, handoff_key, has_failed: AtomicBool::default(), gives_modules }))
+        Ok(Some(Self {
+            service,
+            handoff_key,
+            has_failed: AtomicBool::default(),
+            gives_modules,
+        }))
     }
 
     pub fn name(&self, label: &str, content: Digest) -> EntryName {
@@ -50,14 +59,25 @@ impl ActionsCache {
     }
 
     /// Makes `folder`, whole or not at all, if the cache has the entry and its content `is_sound`.
-    pub async fn restore(&self, name: &EntryName, folder: &Path, is_sound: impl AsyncFnOnce(PathBuf) -> bool) -> bool {
+    pub async fn restore(
+        &self,
+        name: &EntryName,
+        folder: &Path,
+        is_sound: impl AsyncFnOnce(PathBuf) -> bool,
+    ) -> bool {
         let restore = async {
             let request = json!({"key": name.key, "version": name.version});
-            let found = self.service.call("GetCacheEntryDownloadURL", &request).await?;
+            let found = self
+                .service
+                .call("GetCacheEntryDownloadURL", &request)
+                .await?;
             if found["ok"] != true {
                 return Ok(false);
             }
-            let blob = self.service.download(&field(&found, "signed_download_url", "signedDownloadUrl")?).await?;
+            let blob = self
+                .service
+                .download(&field(&found, "signed_download_url", "signedDownloadUrl")?)
+                .await?;
             let parent = folder.parent().unwrap_or(folder);
             fs::create_dir_all(parent)?;
             let draft = tempfile::tempdir_in(parent)?;
@@ -83,15 +103,26 @@ impl ActionsCache {
             let mut request = json!({"key": name.key, "version": name.version});
             let created = match self.service.call("CreateCacheEntry", &request).await {
                 Ok(created) if created["ok"] == true => created,
-                Err(error) if !error.to_string().contains(&StatusCode::CONFLICT.to_string()) => return Err(error),
+                Err(error)
+                    if !error
+                        .to_string()
+                        .contains(&StatusCode::CONFLICT.to_string()) =>
+                {
+                    return Err(error);
+                }
                 _ => return Ok(()),
             };
             let key = self.handoff_key.clone();
             let folder = folder.to_owned();
             let blob = spawn_blocking(move || handoff::encrypt(&key, &pack(&folder)?)).await??;
-            self.service.upload(&created, &blob, "application/octet-stream").await?;
+            self.service
+                .upload(&created, &blob, "application/octet-stream")
+                .await?;
             request["size_bytes"] = blob.len().to_string().into();
-            let saved = self.service.call("FinalizeCacheEntryUpload", &request).await?;
+            let saved = self
+                .service
+                .call("FinalizeCacheEntryUpload", &request)
+                .await?;
             ensure!(saved["ok"] == true, "it did not take {}", name.key);
             info!("saved {} in the Actions cache", name.key);
             Ok(())
@@ -117,11 +148,16 @@ fn pack(folder: &Path) -> Result<Vec<u8>> {
         let entry = entry?;
         let name = entry.path().strip_prefix(folder)?;
         let metadata = entry.metadata()?;
-        let options =
-            SimpleFileOptions::default().compression_level(Some(1)).unix_permissions(metadata.permissions().mode());
+        let options = SimpleFileOptions::default()
+            .compression_level(Some(1))
+            .unix_permissions(metadata.permissions().mode());
         if metadata.is_symlink() {
             // `add_symlink_from_path` would drop each `..` from the target.
-            zip.add_symlink(name.display(), fs::read_link(entry.path())?.display(), options)?;
+            zip.add_symlink(
+                name.display(),
+                fs::read_link(entry.path())?.display(),
+                options,
+            )?;
         } else if metadata.is_dir() {
             zip.add_directory_from_path(name, options)?;
         } else {

@@ -32,8 +32,16 @@ pub struct EventSource {
 }
 
 pub enum PlanEvent {
-    PullRequest { number: PullNumber, base: CommitId, base_branch: Option<String>, head: CommitId, source: EventSource },
-    MergeGroup { base: CommitId },
+    PullRequest {
+        number: PullNumber,
+        base: CommitId,
+        base_branch: Option<String>,
+        head: CommitId,
+        source: EventSource,
+    },
+    MergeGroup {
+        base: CommitId,
+    },
 }
 
 pub struct CommentEvent {
@@ -48,22 +56,37 @@ pub fn parse(name: &str, payload: &Json) -> Result<WorkflowEvent> {
     let event = match name {
         "pull_request" => pull_request(payload).map(WorkflowEvent::Plan),
         "merge_group" => {
-            let base = payload["merge_group"]["base_sha"].as_str().map(CommitId::new);
+            let base = payload["merge_group"]["base_sha"]
+                .as_str()
+                .map(CommitId::new);
             base.map(|base| WorkflowEvent::Plan(PlanEvent::MergeGroup { base }))
         }
         "push" => {
-            let origin = RunOrigin { trigger: Trigger::Push, person: sender(payload), earlier: None };
-            Some(WorkflowEvent::Rollout(RunRequest { kind: RequestKind::Apply, origin, ..RunRequest::default() }))
+            let origin = RunOrigin {
+                trigger: Trigger::Push,
+                person: sender(payload),
+                earlier: None,
+            };
+            Some(WorkflowEvent::Rollout(RunRequest {
+                kind: RequestKind::Apply,
+                origin,
+                ..RunRequest::default()
+            }))
         }
-        "schedule" => {
-            Some(WorkflowEvent::Rollout(RunRequest { kind: RequestKind::Drift, ..RunRequest::wake_up(None) }))
-        }
+        "schedule" => Some(WorkflowEvent::Rollout(RunRequest {
+            kind: RequestKind::Drift,
+            ..RunRequest::wake_up(None)
+        })),
         "workflow_dispatch" => Some(dispatch(payload)?),
         "issue_comment" => comment(payload).map(WorkflowEvent::Comment),
         "pull_request_target" => {
-            bail!("pull_request_target would run a fork's Terraform with your secrets\n  fix: trigger on pull_request")
+            bail!(
+                "pull_request_target would run a fork's Terraform with your secrets\n  fix: trigger on pull_request"
+            )
         }
-        _ => bail!("the action does not handle the `{name}` event\n  fix: trigger on pull_request or push"),
+        _ => bail!(
+            "the action does not handle the `{name}` event\n  fix: trigger on pull_request or push"
+        ),
     };
     event.with_context(|| format!("it is not a {name} event"))
 }
@@ -92,31 +115,61 @@ pub fn inputs(request: &RunRequest, command: Option<&TypedCommand>) -> Result<Js
     let only = command.map_or(&request.only, |command| &command.only);
     let flag = |is_set: bool| is_set.then(|| "true".to_owned());
     let unless_empty = |text: String| if text.is_empty() { None } else { Some(text) };
-    let started_by = if request.origin == RunOrigin::default() { None } else { Some(origin::write(&request.origin)?) };
+    let started_by = if request.origin == RunOrigin::default() {
+        None
+    } else {
+        Some(origin::write(&request.origin)?)
+    };
     let inputs = [
         ("units", unless_empty(only.join(" "))),
-        ("apply", flag(request.kind == RequestKind::Apply && request.accept.is_none())),
+        (
+            "apply",
+            flag(request.kind == RequestKind::Apply && request.accept.is_none()),
+        ),
         ("target", unless_empty(request.resources.targets.join(" "))),
-        ("replace", unless_empty(request.resources.replacements.join(" "))),
+        (
+            "replace",
+            unless_empty(request.resources.replacements.join(" ")),
+        ),
         ("accept", request.accept.as_ref().map(ToString::to_string)),
         ("allow-destroy", flag(request.allow_destroy)),
         ("pull", request.pull.map(|number| number.to_string())),
-        ("command", command.map(|command| command.kind.name().to_owned())),
+        (
+            "command",
+            command.map(|command| command.kind.name().to_owned()),
+        ),
         ("wave", command.and_then(|command| command.wave.clone())),
         ("reason", command.and_then(|command| command.reason.clone())),
         ("started-by", started_by),
     ];
-    Ok(Json::Object(inputs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), json!(value?)))).collect()))
+    Ok(Json::Object(
+        inputs
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), json!(value?))))
+            .collect(),
+    ))
 }
 
 fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
     let inputs = &payload["inputs"];
-    let text = |name: &str| inputs[name].as_str().map(str::trim).filter(|text| !text.is_empty());
+    let text = |name: &str| {
+        inputs[name]
+            .as_str()
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
+    };
     // A payload spells a boolean input as text.
     let is_set = |name: &str| inputs[name] == true || inputs[name] == "true";
-    let only: Vec<String> = text("units").into_iter().flat_map(str::split_whitespace).map(str::to_owned).collect();
+    let only: Vec<String> = text("units")
+        .into_iter()
+        .flat_map(str::split_whitespace)
+        .map(str::to_owned)
+        .collect();
     if is_set("forget") {
-        ensure!(!only.is_empty(), "`forget` takes the units to forget\n  fix: name them in `units`");
+        ensure!(
+            !only.is_empty(),
+            "`forget` takes the units to forget\n  fix: name them in `units`"
+        );
         return Ok(WorkflowEvent::Forget(only));
     }
     // Only a bot's `started-by` is believed: a person who fills that input in must not pass for another.
@@ -125,16 +178,25 @@ fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
     {
         origin::read(started_by).context("cannot read the input `started-by`")?
     } else {
-        RunOrigin { person: sender(payload), ..RunOrigin::default() }
+        RunOrigin {
+            person: sender(payload),
+            ..RunOrigin::default()
+        }
     };
     if let Some(name) = text("command")
         && name != "none"
     {
-        let kind = CommandKind::named(name)
-            .with_context(|| format!("there is no command `{name}`\n  fix: use pause, resume or promote"))?;
+        let kind = CommandKind::named(name).with_context(|| {
+            format!("there is no command `{name}`\n  fix: use pause, resume or promote")
+        })?;
         let wave = text("wave").map(str::to_owned);
         let reason = text("reason").map(str::to_owned);
-        let command = TypedCommand { kind, wave, only, reason };
+        let command = TypedCommand {
+            kind,
+            wave,
+            only,
+            reason,
+        };
         if let Some(input) = command.missing() {
             bail!("`{name}` takes a {input}\n  fix: fill in the input `{input}`");
         }
@@ -144,7 +206,11 @@ fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
         );
         let afterwards = match kind {
             CommandKind::Pause => RunRequest::wake_up(origin.person),
-            _ => RunRequest { kind: RequestKind::Apply, origin, ..RunRequest::default() },
+            _ => RunRequest {
+                kind: RequestKind::Apply,
+                origin,
+                ..RunRequest::default()
+            },
         };
         return Ok(WorkflowEvent::Command(command, afterwards));
     }
@@ -159,11 +225,19 @@ fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
     );
     Ok(WorkflowEvent::Rollout(RunRequest {
         resources,
-        kind: if is_set("apply") || accept.is_some() { RequestKind::Apply } else { RequestKind::Plan },
+        kind: if is_set("apply") || accept.is_some() {
+            RequestKind::Apply
+        } else {
+            RequestKind::Plan
+        },
         only,
         allow_destroy: is_set("allow-destroy"),
         accept,
-        pull: text("pull").map(str::parse).transpose().context("the input `pull` is not a number")?.map(PullNumber),
+        pull: text("pull")
+            .map(str::parse)
+            .transpose()
+            .context("the input `pull` is not a number")?
+            .map(PullNumber),
         origin,
     }))
 }
@@ -173,7 +247,11 @@ fn comment(payload: &Json) -> Option<CommentEvent> {
     let comment = &payload["comment"];
     Some(CommentEvent {
         id: comment["id"].as_u64()?,
-        pull: if issue["pull_request"].is_null() { None } else { issue["number"].as_u64().map(PullNumber) },
+        pull: if issue["pull_request"].is_null() {
+            None
+        } else {
+            issue["number"].as_u64().map(PullNumber)
+        },
         author: comment["user"]["login"].as_str()?.to_owned(),
         text: comment["body"].as_str().unwrap_or_default().to_owned(),
     })

@@ -114,14 +114,18 @@ impl FoundReview {
 
 /// Who merged the pull request. A list of pull requests leaves that out.
 pub async fn merged_by(api: &Api, number: PullNumber) -> Result<Option<String>> {
-    let pull: serde_json::Value =
-        api.get(&format!("/repos/{}/pulls/{number}", api.repository)).await.context(NO_ACCESS)?;
+    let pull: serde_json::Value = api
+        .get(&format!("/repos/{}/pulls/{number}", api.repository))
+        .await
+        .context(NO_ACCESS)?;
     Ok(pull["merged_by"]["login"].as_str().map(str::to_owned))
 }
 
 impl Pull {
     fn has_destroy_label(&self) -> bool {
-        self.labels.iter().any(|label| label.name.eq_ignore_ascii_case(DESTROY_LABEL))
+        self.labels
+            .iter()
+            .any(|label| label.name.eq_ignore_ascii_case(DESTROY_LABEL))
     }
 }
 
@@ -138,10 +142,16 @@ impl Lookup<'_> {
             let number = pull.number;
             match self.reviews(pull).await? {
                 Ok(reviews) => {
-                    let merge = Merge { number, has_destroy_label: pull.has_destroy_label(), reviews };
+                    let merge = Merge {
+                        number,
+                        has_destroy_label: pull.has_destroy_label(),
+                        reviews,
+                    };
                     merges.insert(number, Arc::new(merge));
                 }
-                Err(cause) => terminal::note(&format!("Pull request {number} has no review: {cause:#}")),
+                Err(cause) => {
+                    terminal::note(&format!("Pull request {number} has no review: {cause:#}"))
+                }
             }
         }
         let mut found = BTreeMap::new();
@@ -161,10 +171,15 @@ impl Lookup<'_> {
         let recent = self.recently_updated().await?;
         let mut changed = BTreeMap::new();
         for (commit, merge) in kept.iter() {
-            let Some(pull) = recent.iter().find(|pull| pull.number == merge.number) else { continue };
+            let Some(pull) = recent.iter().find(|pull| pull.number == merge.number) else {
+                continue;
+            };
             let has_destroy_label = pull.has_destroy_label();
             if has_destroy_label != merge.has_destroy_label {
-                let relabelled = Merge { has_destroy_label, ..Merge::clone(merge) };
+                let relabelled = Merge {
+                    has_destroy_label,
+                    ..Merge::clone(merge)
+                };
                 changed.insert(commit.clone(), FoundReview::Reviewed(Arc::new(relabelled)));
             }
         }
@@ -185,7 +200,9 @@ impl Lookup<'_> {
             .retry(LAG_SECONDS.map(Duration::from_secs).into_iter())
             .context(PullsByCommit::new())
             .when(|error| matches!(error, LookupError::Lagging(_)))
-            .notify(|_, wait| http::note_retry("GitHub does not know a commit's pull request yet", wait))
+            .notify(|_, wait| {
+                http::note_retry("GitHub does not know a commit's pull request yet", wait)
+            })
             .await;
         match outcome {
             Ok(()) => {}
@@ -202,7 +219,11 @@ impl Lookup<'_> {
         commits: &[&'c CommitId],
         looks_merged: &impl Fn(&CommitId) -> bool,
     ) -> Result<(), LookupError<'c>> {
-        let wanted = commits.iter().copied().filter(|commit| !found.contains_key(commit)).collect_vec();
+        let wanted = commits
+            .iter()
+            .copied()
+            .filter(|commit| !found.contains_key(commit))
+            .collect_vec();
         let mut missing = Vec::new();
         for commit in wanted {
             if let Some(pull) = self.pull_of(commit).await.map_err(LookupError::Failed)? {
@@ -219,11 +240,15 @@ impl Lookup<'_> {
         let recent = self.recently_updated().await.map_err(LookupError::Failed)?;
         let mut by_last_commit = Vec::new();
         for &commit in &missing {
-            if let Some(pull) = recent.iter().find(|pull| pull.merge_commit_sha.as_ref() == Some(commit)) {
+            if let Some(pull) = recent
+                .iter()
+                .find(|pull| pull.merge_commit_sha.as_ref() == Some(commit))
+            {
                 by_last_commit.push((commit, pull.clone()));
             }
         }
-        let is_lagging = !by_last_commit.is_empty() || missing.iter().any(|commit| looks_merged(commit));
+        let is_lagging =
+            !by_last_commit.is_empty() || missing.iter().any(|commit| looks_merged(commit));
         if is_lagging && by_last_commit.len() < missing.len() {
             return Err(LookupError::Lagging(by_last_commit));
         }
@@ -232,20 +257,35 @@ impl Lookup<'_> {
     }
 
     async fn pull_of(&self, commit: &CommitId) -> Result<Option<Pull>> {
-        let pulls: Vec<Pull> =
-            match self.api.list(&format!("/repos/{}/commits/{commit}/pulls", self.api.repository)).await {
-                // A force push may have taken the commit away.
-                Err(Error::NotFound(_) | Error::Rejected(_)) => Vec::new(),
-                other => other.context(NO_ACCESS)?,
-            };
+        let pulls: Vec<Pull> = match self
+            .api
+            .list(&format!(
+                "/repos/{}/commits/{commit}/pulls",
+                self.api.repository
+            ))
+            .await
+        {
+            // A force push may have taken the commit away.
+            Err(Error::NotFound(_) | Error::Rejected(_)) => Vec::new(),
+            other => other.context(NO_ACCESS)?,
+        };
         Ok(pulls.into_iter().find(|pull| self.is_merged(pull)))
     }
 
     async fn recently_updated(&self) -> Result<Vec<Pull>> {
-        let query = format!("state=closed&base={}&sort=updated&direction=desc&per_page=100", segment(self.branch));
-        let pulls: Vec<Pull> =
-            self.api.get(&format!("/repos/{}/pulls?{query}", self.api.repository)).await.context(NO_ACCESS)?;
-        Ok(pulls.into_iter().filter(|pull| self.is_merged(pull)).collect())
+        let query = format!(
+            "state=closed&base={}&sort=updated&direction=desc&per_page=100",
+            segment(self.branch)
+        );
+        let pulls: Vec<Pull> = self
+            .api
+            .get(&format!("/repos/{}/pulls?{query}", self.api.repository))
+            .await
+            .context(NO_ACCESS)?;
+        Ok(pulls
+            .into_iter()
+            .filter(|pull| self.is_merged(pull))
+            .collect())
     }
 
     fn is_merged(&self, pull: &Pull) -> bool {
@@ -272,22 +312,39 @@ impl Lookup<'_> {
             }
             return Ok(outcome);
         }
-        let listing = ArtifactListing::of(self.api, &review::artifact_name(&self.project, &pull.head.sha)).await;
+        let listing = ArtifactListing::of(
+            self.api,
+            &review::artifact_name(&self.project, &pull.head.sha),
+        )
+        .await;
         let listing = listing.context("cannot look for a review; the job needs `actions: read`")?;
         // Any run may upload under any name.
         let is_seen = |artifact: &&Artifact| {
-            artifact.workflow_run.as_ref().is_some_and(|run| run.is_for(&pull.head))
+            artifact
+                .workflow_run
+                .as_ref()
+                .is_some_and(|run| run.is_for(&pull.head))
                 && artifact.created_at.is_some()
                 && artifact.created_at <= pull.merged_at
         };
-        for artifact in listing.artifacts.iter().filter(is_seen).sorted_by_key(|artifact| &artifact.created_at).rev() {
+        for artifact in listing
+            .artifacts
+            .iter()
+            .filter(is_seen)
+            .sorted_by_key(|artifact| &artifact.created_at)
+            .rev()
+        {
             let Some(blob) = artifact.download(self.api, Tries::PATIENT).await? else {
                 return Ok(Err(anyhow!("it has expired")));
             };
-            outcome = artifacts::unzip(blob, artifact.digest.as_deref(), review::FILE).and_then(read);
+            outcome =
+                artifacts::unzip(blob, artifact.digest.as_deref(), review::FILE).and_then(read);
             // Only another pull request's review is passed over, since an older review of this pull request is not what
             // reviewers saw.
-            if !outcome.as_ref().is_err_and(|error| error.is::<review::OfAnotherPull>()) {
+            if !outcome
+                .as_ref()
+                .is_err_and(|error| error.is::<review::OfAnotherPull>())
+            {
                 break;
             }
         }
@@ -296,21 +353,39 @@ impl Lookup<'_> {
 }
 
 /// The `file` of the newest artifact of this name that a run for `source` has left. Any run may upload under any name.
-pub async fn newest_artifact(api: &Api, name: &str, source: &EventSource, file: &str) -> Result<Option<Vec<u8>>> {
+pub async fn newest_artifact(
+    api: &Api,
+    name: &str,
+    source: &EventSource,
+    file: &str,
+) -> Result<Option<Vec<u8>>> {
     let listing = ArtifactListing::of(api, name).await?;
     let newest = listing
         .artifacts
         .iter()
-        .filter(|artifact| artifact.workflow_run.as_ref().is_some_and(|run| run.is_from(source)))
+        .filter(|artifact| {
+            artifact
+                .workflow_run
+                .as_ref()
+                .is_some_and(|run| run.is_from(source))
+        })
         .max_by_key(|artifact| (&artifact.created_at, artifact.id));
-    let Some(newest) = newest else { return Ok(None) };
-    let Some(blob) = newest.download(api, Tries::default()).await? else { return Ok(None) };
+    let Some(newest) = newest else {
+        return Ok(None);
+    };
+    let Some(blob) = newest.download(api, Tries::default()).await? else {
+        return Ok(None);
+    };
     artifacts::unzip(blob, newest.digest.as_deref(), file).map(Some)
 }
 
 impl ArtifactListing {
     async fn of(api: &Api, name: &str) -> Result<Self, Error> {
-        api.get(&format!("/repos/{}/actions/artifacts?name={name}&per_page=100", api.repository)).await
+        api.get(&format!(
+            "/repos/{}/actions/artifacts?name={name}&per_page=100",
+            api.repository
+        ))
+        .await
     }
 }
 
@@ -320,24 +395,39 @@ impl Artifact {
         if self.expired {
             return Ok(None);
         }
-        match api.redirect(&format!("/repos/{}/actions/artifacts/{}/zip", api.repository, self.id)).await {
+        match api
+            .redirect(&format!(
+                "/repos/{}/actions/artifacts/{}/zip",
+                api.repository, self.id
+            ))
+            .await
+        {
             Err(Error::NotFound(_)) => Ok(None),
-            address => results::fetch(&http::client()?, &address?, tries).await.map(Some),
+            address => results::fetch(&http::client()?, &address?, tries)
+                .await
+                .map(Some),
         }
     }
 }
 
 impl ApiRun {
     fn is_for(&self, head: &Tip) -> bool {
-        let repositories = self.head_repository_id.zip(head.repo.as_ref().and_then(|repo| repo.id));
+        let repositories = self
+            .head_repository_id
+            .zip(head.repo.as_ref().and_then(|repo| repo.id));
         self.head_sha.as_ref() == Some(&head.sha)
-            && self.head_branch.as_ref().is_none_or(|branch| *branch == head.branch)
+            && self
+                .head_branch
+                .as_ref()
+                .is_none_or(|branch| *branch == head.branch)
             && repositories.is_none_or(|(of_run, of_head)| of_run == of_head)
     }
 
     fn is_from(&self, source: &EventSource) -> bool {
         self.head_branch.is_some()
             && self.head_branch == source.branch
-            && source.repository.is_none_or(|repository| self.head_repository_id == Some(repository))
+            && source
+                .repository
+                .is_none_or(|repository| self.head_repository_id == Some(repository))
     }
 }

@@ -21,11 +21,15 @@ pub struct Service {
 impl Service {
     /// `None` where the runner offers no results service: in a `run:` step, or on GitHub Enterprise Server.
     pub fn of(runner: &Runner<'_>, name: &str) -> Result<Option<Self>> {
-        let Some((origin, token)) = runner.get("ACTIONS_RESULTS_URL").zip(runner.get("ACTIONS_RUNTIME_TOKEN")) else {
+        let Some((origin, token)) = runner
+            .get("ACTIONS_RESULTS_URL")
+            .zip(runner.get("ACTIONS_RUNTIME_TOKEN"))
+        else {
             return Ok(None);
         };
-        let address =
-            Url::parse(origin).and_then(|origin| origin.join(&format!("/twirp/github.actions.results.api.v1.{name}/")));
+        let address = Url::parse(origin).and_then(|origin| {
+            origin.join(&format!("/twirp/github.actions.results.api.v1.{name}/"))
+        });
         Ok(Some(Self {
             client: http::client()?,
             address: address.context("ACTIONS_RESULTS_URL is not a URL")?,
@@ -36,7 +40,12 @@ impl Service {
 
     pub async fn call(&self, method: &str, request: &Json) -> Result<Json> {
         let address = self.address.join(method)?;
-        let request = || self.client.post(address.clone()).bearer_auth(self.token.expose_secret()).json(request);
+        let request = || {
+            self.client
+                .post(address.clone())
+                .bearer_auth(self.token.expose_secret())
+                .json(request)
+        };
         http::json(method, self.tries, request).await
     }
 
@@ -47,15 +56,21 @@ impl Service {
         for (number, block) in blob.chunks(BLOCK_BYTES).enumerate() {
             let id = STANDARD.encode(format!("{number:06}"));
             http::bytes("an upload", self.tries, || {
-                self.client.put(&address).query(&[("comp", "block"), ("blockid", &id)]).body(block.to_vec())
+                self.client
+                    .put(&address)
+                    .query(&[("comp", "block"), ("blockid", &id)])
+                    .body(block.to_vec())
             })
             .await?;
             list.push_str(&format!("<Latest>{id}</Latest>"));
         }
-        let list = format!("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>{list}</BlockList>");
+        let list =
+            format!("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>{list}</BlockList>");
         let commit = || {
             let request = self.client.put(&address).query(&[("comp", "blocklist")]);
-            request.header("x-ms-blob-content-type", content_type).body(list.clone())
+            request
+                .header("x-ms-blob-content-type", content_type)
+                .body(list.clone())
         };
         http::bytes("an upload", self.tries, commit).await?;
         Ok(())

@@ -18,7 +18,10 @@ pub struct Runner<'a>(pub &'a BTreeMap<String, String>);
 
 impl Runner<'_> {
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+        self.0
+            .get(name)
+            .map(|value| value.trim())
+            .filter(|value| !value.is_empty())
     }
 
     pub fn require(&self, name: &str) -> Result<&str> {
@@ -38,17 +41,24 @@ impl Runner<'_> {
     }
 
     pub fn server(&self) -> &str {
-        self.get("GITHUB_SERVER_URL").unwrap_or("https://github.com")
+        self.get("GITHUB_SERVER_URL")
+            .unwrap_or("https://github.com")
     }
 
     pub fn project(&self) -> ProjectKey {
-        let inputs = [self.input("directory").unwrap_or("."), self.input("config").unwrap_or_default()];
+        let inputs = [
+            self.input("directory").unwrap_or("."),
+            self.input("config").unwrap_or_default(),
+        ];
         ProjectKey::new(Digest::of(inputs.join("\n")).short())
     }
 
     pub fn run_id(&self) -> RunId {
         let number = |name| self.get(name).and_then(|text| text.parse().ok());
-        RunId { run: number("GITHUB_RUN_ID").unwrap_or(0), attempt: number("GITHUB_RUN_ATTEMPT").unwrap_or(1) }
+        RunId {
+            run: number("GITHUB_RUN_ID").unwrap_or(0),
+            attempt: number("GITHUB_RUN_ATTEMPT").unwrap_or(1),
+        }
     }
 
     pub fn run_url(&self) -> Option<String> {
@@ -64,7 +74,10 @@ impl Runner<'_> {
         let name = self.require("GITHUB_EVENT_NAME")?;
         let file = self.require("GITHUB_EVENT_PATH")?;
         let read = || anyhow::Ok(serde_json::from_slice(&fs::read(file)?)?);
-        event::parse(name, &read().with_context(|| format!("cannot read the event in {file}"))?)
+        event::parse(
+            name,
+            &read().with_context(|| format!("cannot read the event in {file}"))?,
+        )
     }
 
     pub fn number(&self, input: &str) -> Result<Option<NonZeroUsize>> {
@@ -75,16 +88,29 @@ impl Runner<'_> {
     }
 
     pub fn api(&self) -> Result<Api> {
-        self.api_as(&self.token().context("the `token` input is empty\n  fix: pass ${{ github.token }}")?)
+        self.api_as(
+            &self
+                .token()
+                .context("the `token` input is empty\n  fix: pass ${{ github.token }}")?,
+        )
     }
 
     pub fn api_as(&self, token: &SecretString) -> Result<Api> {
-        let base = self.get("GITHUB_API_URL").unwrap_or("https://api.github.com");
-        Api::new(base, self.get("GITHUB_GRAPHQL_URL"), self.require("GITHUB_REPOSITORY")?, token)
+        let base = self
+            .get("GITHUB_API_URL")
+            .unwrap_or("https://api.github.com");
+        Api::new(
+            base,
+            self.get("GITHUB_GRAPHQL_URL"),
+            self.require("GITHUB_REPOSITORY")?,
+            token,
+        )
     }
 
     pub fn secret_inputs(&self) -> impl Iterator<Item = &str> {
-        ["token", "handoff-key", "app-key"].into_iter().filter_map(|input| self.input(input))
+        ["token", "handoff-key", "app-key"]
+            .into_iter()
+            .filter_map(|input| self.input(input))
     }
 
     /// The environment without fleetrun's own inputs and secrets. The ID token's variables stay, as providers need them
@@ -117,13 +143,24 @@ impl Runner<'_> {
 
     /// Each value is one line.
     pub fn write_outputs(&self, outputs: &[(&str, String)]) -> Result<()> {
-        let lines: String = outputs.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+        let lines: String = outputs
+            .iter()
+            .map(|(name, value)| format!("{name}={value}\n"))
+            .collect();
         self.append("GITHUB_OUTPUT", &lines)
     }
 
     fn append(&self, variable: &str, text: &str) -> Result<()> {
-        let Some(file) = self.get(variable) else { return Ok(()) };
-        let append = || fs::OpenOptions::new().append(true).create(true).open(file)?.write_all(text.as_bytes());
+        let Some(file) = self.get(variable) else {
+            return Ok(());
+        };
+        let append = || {
+            fs::OpenOptions::new()
+                .append(true)
+                .create(true)
+                .open(file)?
+                .write_all(text.as_bytes())
+        };
         append().with_context(|| format!("cannot write {variable} ({file})"))
     }
 }

@@ -34,12 +34,19 @@ impl Job {
 
     /// A job that is rejected, evicted or skipped never gets a runner.
     pub fn has_started(&self) -> bool {
-        self.is_running() || !self.steps.is_empty() || self.runner_name.as_ref().is_some_and(|name| !name.is_empty())
+        self.is_running()
+            || !self.steps.is_empty()
+            || self
+                .runner_name
+                .as_ref()
+                .is_some_and(|name| !name.is_empty())
     }
 
     /// GitHub also reports a job as cancelled when its time is up, after `limit_minutes`. Such a job does not count.
     pub fn is_cancelled(&self, limit_minutes: usize) -> bool {
-        let timed_out = self.duration().is_some_and(|duration| duration.as_secs() / 60 >= limit_minutes as u64);
+        let timed_out = self
+            .duration()
+            .is_some_and(|duration| duration.as_secs() / 60 >= limit_minutes as u64);
         self.conclusion.as_deref() == Some("cancelled") && !timed_out
     }
 
@@ -52,7 +59,10 @@ impl Job {
 
 /// A run that has been deleted is over.
 pub async fn is_over(api: &Api, run: u64) -> Result<bool, Error> {
-    match api.get::<Json>(&format!("/repos/{}/actions/runs/{run}", api.repository)).await {
+    match api
+        .get::<Json>(&format!("/repos/{}/actions/runs/{run}", api.repository))
+        .await
+    {
         Err(Error::NotFound(_)) => Ok(true),
         other => Ok(other?["status"] == "completed"),
     }
@@ -60,8 +70,14 @@ pub async fn is_over(api: &Api, run: u64) -> Result<bool, Error> {
 
 /// The jobs of the latest attempt, unless another attempt is named.
 pub async fn jobs(api: &Api, run: u64, attempt: Option<u64>) -> Result<Vec<Job>, Error> {
-    let attempt = attempt.map(|attempt| format!("/attempts/{attempt}")).unwrap_or_default();
-    api.list_under(&format!("/repos/{}/actions/runs/{run}{attempt}/jobs", api.repository), "jobs").await
+    let attempt = attempt
+        .map(|attempt| format!("/attempts/{attempt}"))
+        .unwrap_or_default();
+    api.list_under(
+        &format!("/repos/{}/actions/runs/{run}{attempt}/jobs", api.repository),
+        "jobs",
+    )
+    .await
 }
 
 pub async fn cancel(api: &Api, run: u64) -> Result<(), Error> {
@@ -74,8 +90,12 @@ pub async fn cancel(api: &Api, run: u64) -> Result<(), Error> {
 
 /// Starting a run twice does no harm, since the second finds the first one's assignment.
 pub async fn start(api: &Api, workflow: &str, branch: &str, inputs: Json) -> Result<()> {
-    let path = format!("/repos/{}/actions/workflows/{workflow}.yml/dispatches", api.repository);
+    let path = format!(
+        "/repos/{}/actions/workflows/{workflow}.yml/dispatches",
+        api.repository
+    );
     let request = json!({"ref": format!("refs/heads/{branch}"), "inputs": inputs});
-    api.repeat::<Json>(Method::POST, &path, Some(&request)).await?;
+    api.repeat::<Json>(Method::POST, &path, Some(&request))
+        .await?;
     Ok(())
 }

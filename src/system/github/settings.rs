@@ -14,7 +14,11 @@ use crate::repo::{
     setup::{self, EnvironmentSettings, RepositorySettings, SetupNames},
 };
 
-pub async fn read(api: &Api, config: &Config, names: &SetupNames<'_>) -> Result<RepositorySettings> {
+pub async fn read(
+    api: &Api,
+    config: &Config,
+    names: &SetupNames<'_>,
+) -> Result<RepositorySettings> {
     let top = format!("/repos/{}", api.repository);
     let repository: Json = api.get(&top).await.with_context(|| {
         format!(
@@ -24,16 +28,33 @@ pub async fn read(api: &Api, config: &Config, names: &SetupNames<'_>) -> Result<
     })?;
     let mut found = BTreeMap::new();
     for name in setup::environments_of(config) {
-        let Some(protection) = environments::read(api, name).await? else { continue };
+        let Some(protection) = environments::read(api, name).await? else {
+            continue;
+        };
         let path = format!("{top}/environments/{}", segment(name));
         let policies = if protection.has_branch_patterns {
-            api.list_under::<Json>(&format!("{path}/deployment-branch-policies"), "branch_policies").await?
+            api.list_under::<Json>(
+                &format!("{path}/deployment-branch-policies"),
+                "branch_policies",
+            )
+            .await?
         } else {
             Vec::new()
         };
-        let branch_patterns = texts(policies.iter().filter(|policy| policy["type"] != "tag"), "name").collect();
+        let branch_patterns = texts(
+            policies.iter().filter(|policy| policy["type"] != "tag"),
+            "name",
+        )
+        .collect();
         let secrets = secrets(api, &format!("{path}/secrets")).await?;
-        found.insert(name.clone(), EnvironmentSettings { protection, branch_patterns, secrets });
+        found.insert(
+            name.clone(),
+            EnvironmentSettings {
+                protection,
+                branch_patterns,
+                secrets,
+            },
+        );
     }
     let organization_secrets = if repository["owner"]["type"] == "Organization" {
         secrets(api, &format!("{top}/actions/organization-secrets")).await?
@@ -46,19 +67,40 @@ pub async fn read(api: &Api, config: &Config, names: &SetupNames<'_>) -> Result<
         _ => None,
     };
 
-    let rules =
-        async |branch: &str| allowed(api.list::<Json>(&format!("{top}/rules/branches/{}", segment(branch))).await);
+    let rules = async |branch: &str| {
+        allowed(
+            api.list::<Json>(&format!("{top}/rules/branches/{}", segment(branch)))
+                .await,
+        )
+    };
     let on_main = rules(&config.github.branch).await?;
     let on_ledger = rules(names.ledger_branch).await?;
-    let by_rulesets =
-        on_main.iter().flatten().filter_map(|rule| rule["parameters"]["required_status_checks"].as_array());
-    let main = allowed(api.get::<Json>(&format!("{top}/branches/{}", segment(&config.github.branch))).await)?
-        .unwrap_or_default();
-    let classic = main["protection"]["required_status_checks"]["contexts"].as_array().into_iter().flatten();
-    let label = allowed(api.get::<Json>(&format!("{top}/labels/{}", segment(names.destroy_label))).await)?;
+    let by_rulesets = on_main
+        .iter()
+        .flatten()
+        .filter_map(|rule| rule["parameters"]["required_status_checks"].as_array());
+    let main = allowed(
+        api.get::<Json>(&format!(
+            "{top}/branches/{}",
+            segment(&config.github.branch)
+        ))
+        .await,
+    )?
+    .unwrap_or_default();
+    let classic = main["protection"]["required_status_checks"]["contexts"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    let label = allowed(
+        api.get::<Json>(&format!("{top}/labels/{}", segment(names.destroy_label)))
+            .await,
+    )?;
     Ok(RepositorySettings {
         repository: api.repository.clone(),
-        default_branch: repository["default_branch"].as_str().unwrap_or_default().to_owned(),
+        default_branch: repository["default_branch"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned(),
         environments: found,
         secrets: all_secrets,
         required_checks: texts(by_rulesets.flatten(), "context")
@@ -79,7 +121,11 @@ fn allowed<T>(reply: Result<T, Error>) -> Result<Option<T>, Error> {
 
 async fn secrets(api: &Api, path: &str) -> Result<Option<BTreeSet<String>>, Error> {
     let listed = allowed(api.list_under::<Json>(path, "secrets").await)?;
-    Ok(listed.map(|listed| texts(listed.iter(), "name").map(|name| name.to_uppercase()).collect()))
+    Ok(listed.map(|listed| {
+        texts(listed.iter(), "name")
+            .map(|name| name.to_uppercase())
+            .collect()
+    }))
 }
 
 fn texts<'a>(items: impl Iterator<Item = &'a Json>, key: &str) -> impl Iterator<Item = String> {

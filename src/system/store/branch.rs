@@ -13,7 +13,9 @@ use crate::{
             history,
             ledger::{file_of_pull, write_merge},
         },
-        v3::ledger::{ROLLOUT_FILE, UNITS_FOLDER, file_of, read_branch, record_for_branch, write_rollout},
+        v3::ledger::{
+            ROLLOUT_FILE, UNITS_FOLDER, file_of, read_branch, record_for_branch, write_rollout,
+        },
     },
     model::id::CommitId,
     rollout::{
@@ -57,16 +59,27 @@ struct FetchedBranch {
 
 impl Branch {
     pub fn open(remote: &Remote, name: String) -> Result<Self> {
-        let address =
-            remote.git(&remote.top, &["remote", "get-url", "origin"], b"").context("cannot find the ledger")?;
+        let address = remote
+            .git(&remote.top, &["remote", "get-url", "origin"], b"")
+            .context("cannot find the ledger")?;
         secrets::learn(|scrubber| scrubber.add_password_in(&address));
         let reference = format!("refs/heads/{name}");
         Self::at(remote, name, address, reference)
     }
 
     /// The commit that `reference` names in the last copy.
-    pub fn in_copy(remote: &Remote, name: String, copy: &LastCopy, reference: &str) -> Result<Self> {
-        Self::at(remote, name, copy.folder.to_string_lossy().into_owned(), reference.to_owned())
+    pub fn in_copy(
+        remote: &Remote,
+        name: String,
+        copy: &LastCopy,
+        reference: &str,
+    ) -> Result<Self> {
+        Self::at(
+            remote,
+            name,
+            copy.folder.to_string_lossy().into_owned(),
+            reference.to_owned(),
+        )
     }
 
     fn at(remote: &Remote, name: String, address: String, reference: String) -> Result<Self> {
@@ -98,7 +111,11 @@ impl Branch {
     /// Runs git on the scratch repository, but from the checkout's folder, since `origin` may be a path from there.
     fn git(&self, arguments: &[&str], input: &[u8]) -> Result<String> {
         let git_dir = format!("--git-dir={}/.git", self.scratch.path().display());
-        self.remote.git(&self.remote.top, &[&[git_dir.as_str()], arguments].concat(), input)
+        self.remote.git(
+            &self.remote.top,
+            &[&[git_dir.as_str()], arguments].concat(),
+            input,
+        )
     }
 
     /// An absent branch is an empty ledger.
@@ -108,7 +125,9 @@ impl Branch {
 
     /// Oldest first.
     pub fn history(&self) -> Result<Vec<HistoryEvent>> {
-        let Some(tip) = self.fetch()?.tip else { return Ok(Vec::new()) };
+        let Some(tip) = self.fetch()?.tip else {
+            return Ok(Vec::new());
+        };
         let tree = Repository::open(self.scratch.path())?.tree_at(&tip)?;
         history::read_branch(&tree).map_err(|error| self.unreadable(&error))
     }
@@ -123,25 +142,48 @@ impl Branch {
     fn fetch(&self) -> Result<FetchedBranch> {
         match self.tip()? {
             None => return Ok(FetchedBranch::default()),
-            tip if tip == self.last_fetched.borrow().tip => return Ok(self.last_fetched.borrow().clone()),
+            tip if tip == self.last_fetched.borrow().tip => {
+                return Ok(self.last_fetched.borrow().clone());
+            }
             Some(_) => {}
         }
         let refs = format!("+{}:refs/fetched", self.reference);
-        self.git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--end-of-options", &self.address, &refs], b"")
-            .with_context(|| format!("cannot fetch the branch {}", self.name))?;
+        self.git(
+            &[
+                "fetch",
+                "--quiet",
+                "--no-tags",
+                "--depth=1",
+                "--end-of-options",
+                &self.address,
+                &refs,
+            ],
+            b"",
+        )
+        .with_context(|| format!("cannot fetch the branch {}", self.name))?;
         let repository = Repository::open(self.scratch.path())?;
         let tip = repository.commit("refs/fetched")?;
-        let tree = repository.tree_at(&tip).map_err(|error| self.unreadable(&error))?;
+        let tree = repository
+            .tree_at(&tip)
+            .map_err(|error| self.unreadable(&error))?;
         let (ledger, is_current) = read_branch(&tree).map_err(|error| self.unreadable(&error))?;
         let last_history_file = history::last_number(&tree);
-        let fetched =
-            FetchedBranch { tip: Some(tip), ledger, is_of_an_earlier_version: !is_current, last_history_file };
+        let fetched = FetchedBranch {
+            tip: Some(tip),
+            ledger,
+            is_of_an_earlier_version: !is_current,
+            last_history_file,
+        };
         self.last_fetched.replace(fetched.clone());
         Ok(fetched)
     }
 
     /// Asks `decide` again about whatever another writer left, until its entry is on the branch. Returns the new ledger.
-    fn append(&self, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>, page: &StatusPage<'_>) -> Result<Ledger> {
+    fn append(
+        &self,
+        decide: &mut dyn FnMut(&Ledger) -> Result<Entry>,
+        page: &StatusPage<'_>,
+    ) -> Result<Ledger> {
         let mut attempt = 0;
         loop {
             let old = self.fetch()?;
@@ -158,12 +200,24 @@ impl Branch {
                 return Ok(new);
             }
             // The page takes too long to make for each event of a unit.
-            let page = if matches!(entry.events[..], [(_, Event::Unit(..))]) { None } else { page(&new) };
+            let page = if matches!(entry.events[..], [(_, Event::Unit(..))]) {
+                None
+            } else {
+                page(&new)
+            };
             let commit = self.commit(&entry.what, &old, &new, page, events)?;
             let refs = format!("{SCRATCH_REF}:{}", self.reference);
-            let Err(error) =
-                self.git(&["push", "--quiet", "--no-verify", "--end-of-options", &self.address, &refs], b"")
-            else {
+            let Err(error) = self.git(
+                &[
+                    "push",
+                    "--quiet",
+                    "--no-verify",
+                    "--end-of-options",
+                    &self.address,
+                    &refs,
+                ],
+                b"",
+            ) else {
                 let last_history_file = old.last_history_file + u64::from(!events.is_empty());
                 let pushed = FetchedBranch {
                     tip: Some(commit),
@@ -207,7 +261,11 @@ impl Branch {
         if let Some(parent) = &old.tip {
             writeln!(stream, "from {parent}")?;
         }
-        let history_file = if events.is_empty() { None } else { Some(old.last_history_file + 1) };
+        let history_file = if events.is_empty() {
+            None
+        } else {
+            Some(old.last_history_file + 1)
+        };
         let old = if old.is_of_an_earlier_version {
             writeln!(stream, "D {UNITS_FOLDER}")?;
             &Ledger::default()
@@ -215,23 +273,47 @@ impl Branch {
             &old.ledger
         };
         let pulls = |ledger: &Ledger| -> BTreeMap<_, _> {
-            ledger.merges.values().map(|merge| (merge.number, merge.clone())).collect()
+            ledger
+                .merges
+                .values()
+                .map(|merge| (merge.number, merge.clone()))
+                .collect()
         };
         let old_pulls = pulls(old);
         let new_pulls = pulls(new);
-        let gone_units = old.units.keys().filter(|id| !new.units.contains_key(id)).map(file_of);
-        let gone_pulls = old_pulls.keys().copied().filter(|number| !new_pulls.contains_key(number)).map(file_of_pull);
+        let gone_units = old
+            .units
+            .keys()
+            .filter(|id| !new.units.contains_key(id))
+            .map(file_of);
+        let gone_pulls = old_pulls
+            .keys()
+            .copied()
+            .filter(|number| !new_pulls.contains_key(number))
+            .map(file_of_pull);
         let outdated = history_file.and_then(history::outdated_folder);
         for file in gone_units.chain(gone_pulls).chain(outdated) {
             writeln!(stream, "D {file}")?;
         }
-        let mut put =
-            |file: &str, text: String| writeln!(stream, "M 644 inline {file}\ndata {}\n{text}\n", text.len() + 1);
+        let mut put = |file: &str, text: String| {
+            writeln!(
+                stream,
+                "M 644 inline {file}\ndata {}\n{text}\n",
+                text.len() + 1
+            )
+        };
         put(ROLLOUT_FILE, write_rollout(new)?)?;
-        for (number, merge) in new_pulls.iter().filter(|(number, merge)| old_pulls.get(number) != Some(merge)) {
+        for (number, merge) in new_pulls
+            .iter()
+            .filter(|(number, merge)| old_pulls.get(number) != Some(merge))
+        {
             put(&file_of_pull(*number), write_merge(merge)?)?;
         }
-        for (id, record) in new.units.iter().filter(|(id, record)| old.units.get(id) != Some(record)) {
+        for (id, record) in new
+            .units
+            .iter()
+            .filter(|(id, record)| old.units.get(id) != Some(record))
+        {
             put(&file_of(id), record_for_branch(record)?)?;
         }
         if let Some(number) = history_file {
@@ -240,8 +322,11 @@ impl Branch {
         if let Some(page) = page {
             put("README.md", page)?;
         }
-        self.git(&["fast-import", "--quiet", "--force", "--date-format=now"], &stream)
-            .context("cannot commit the ledger")?;
+        self.git(
+            &["fast-import", "--quiet", "--force", "--date-format=now"],
+            &stream,
+        )
+        .context("cannot commit the ledger")?;
         Ok(CommitId::new(self.git(&["rev-parse", SCRATCH_REF], b"")?))
     }
 }
@@ -261,7 +346,11 @@ impl LedgerStore for BranchStore<'_> {
         Ok(())
     }
 
-    fn append(&self, ledger: &mut Ledger, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>) -> Result<()> {
+    fn append(
+        &self,
+        ledger: &mut Ledger,
+        decide: &mut dyn FnMut(&Ledger) -> Result<Entry>,
+    ) -> Result<()> {
         *ledger = self.branch.append(decide, &*self.page)?;
         Ok(())
     }
@@ -269,7 +358,9 @@ impl LedgerStore for BranchStore<'_> {
 
 impl Drop for Branch {
     fn drop(&mut self) {
-        let Some((copy, tip)) = self.copy.as_ref().zip(self.last_tip()) else { return };
+        let Some((copy, tip)) = self.copy.as_ref().zip(self.last_tip()) else {
+            return;
+        };
         let kept = self
             .git(&["update-ref", "refs/fetched", tip.as_str()], b"")
             .and_then(|_| copy.keep(self.scratch.path(), "refs/fetched", &tip, clock::now()));

@@ -30,11 +30,18 @@ impl HeldStore {
     }
 
     pub fn of(store: Store) -> Self {
-        Self { folder: store.folder.clone(), key: store.key.clone(), store: Some(store).into(), is_read: false.into() }
+        Self {
+            folder: store.folder.clone(),
+            key: store.key.clone(),
+            store: Some(store).into(),
+            is_read: false.into(),
+        }
     }
 
     pub fn get(&self) -> Result<Ref<'_, Store>> {
-        Ref::filter_map(self.store.borrow(), Option::as_ref).ok().context("another fleetrun has the ledger")
+        Ref::filter_map(self.store.borrow(), Option::as_ref)
+            .ok()
+            .context("another fleetrun has the ledger")
     }
 
     pub fn release(&self) {
@@ -56,7 +63,9 @@ impl LedgerStore for HeldStore {
     fn refresh(&self, ledger: &mut Ledger) -> Result<()> {
         if !self.is_read.get() {
             *ledger = self.get()?.ledger()?;
-            self.append(ledger, &mut |ledger| Ok(Entry::new("", takeover::in_a_store(ledger))))?;
+            self.append(ledger, &mut |ledger| {
+                Ok(Entry::new("", takeover::in_a_store(ledger)))
+            })?;
             self.is_read.set(true);
         }
         let all = self.get()?.posted()?;
@@ -67,14 +76,20 @@ impl LedgerStore for HeldStore {
         Ok(())
     }
 
-    fn append(&self, ledger: &mut Ledger, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>) -> Result<()> {
+    fn append(
+        &self,
+        ledger: &mut Ledger,
+        decide: &mut dyn FnMut(&Ledger) -> Result<Entry>,
+    ) -> Result<()> {
         let entry = decide(ledger)?;
         let store = self.get()?;
         // An apply has several entries of one event for each unit, so such an entry must not cost a copy of the whole ledger.
         if let [(at, event @ Event::Unit(id, _, attempt))] = &entry.events[..]
             && attempt.reservation <= ledger.last_number
         {
-            return ledger.record_if_saved(id, event, *at, |record| store.write(id, record, &entry.history));
+            return ledger.record_if_saved(id, event, *at, |record| {
+                store.write(id, record, &entry.history)
+            });
         }
         if entry.events.is_empty() && entry.history.is_empty() {
             return Ok(());

@@ -25,13 +25,22 @@ impl LedgerStore for Journal {
         Ok(())
     }
 
-    fn append(&self, ledger: &mut Ledger, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>) -> Result<()> {
+    fn append(
+        &self,
+        ledger: &mut Ledger,
+        decide: &mut dyn FnMut(&Ledger) -> Result<Entry>,
+    ) -> Result<()> {
         let entry = decide(ledger)?;
         entry.record_in(ledger);
         for (at, event) in entry.events {
             if let Event::Unit(unit, mut event, attempt) = event {
                 event.drop_consumed_values();
-                self.0.borrow_mut().push(JobEvent { at, unit, event, attempt });
+                self.0.borrow_mut().push(JobEvent {
+                    at,
+                    unit,
+                    event,
+                    attempt,
+                });
             }
         }
         Ok(())

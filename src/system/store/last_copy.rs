@@ -41,14 +41,20 @@ impl LastCopy {
 
     fn git(&self, arguments: &[&str], input: &str) -> Result<String> {
         let folder = format!("--git-dir={}", self.folder.display());
-        self.remote.git(&self.remote.top, &[&[folder.as_str()], arguments].concat(), input.as_bytes())
+        self.remote.git(
+            &self.remote.top,
+            &[&[folder.as_str()], arguments].concat(),
+            input.as_bytes(),
+        )
     }
 
     fn commit_of(&self, name: &str) -> Option<CommitId> {
         if !self.folder.exists() {
             return None;
         }
-        self.git(&["rev-parse", "--quiet", "--verify", name], "").ok().map(CommitId::new)
+        self.git(&["rev-parse", "--quiet", "--verify", name], "")
+            .ok()
+            .map(CommitId::new)
     }
 
     pub fn exists(&self) -> bool {
@@ -61,7 +67,11 @@ impl LastCopy {
 
     /// `None` if origin's ledger has never been seen.
     pub fn seen_at(&self) -> Option<Moment> {
-        fs::read_to_string(self.folder.join(SEEN_AT_FILE)).ok()?.parse().ok().map(Moment)
+        fs::read_to_string(self.folder.join(SEEN_AT_FILE))
+            .ok()?
+            .parse()
+            .ok()
+            .map(Moment)
     }
 
     pub fn create(&self) -> Result<()> {
@@ -73,25 +83,59 @@ impl LastCopy {
     }
 
     /// Keeps `tip`, which the repository at `source` has as `source_ref`. Commits that are unsent are never replaced.
-    pub fn keep(&self, source: &Path, source_ref: &str, tip: &CommitId, seen_at: Moment) -> Result<()> {
+    pub fn keep(
+        &self,
+        source: &Path,
+        source_ref: &str,
+        tip: &CommitId,
+        seen_at: Moment,
+    ) -> Result<()> {
         self.create()?;
         let seen = self.commit_of(SEEN_REF);
         if seen.as_ref() != Some(tip) {
             let source = source.to_string_lossy();
-            self.git(&["fetch", "--quiet", "--no-tags", "--depth=1", "--end-of-options", &source, source_ref], "")?;
+            self.git(
+                &[
+                    "fetch",
+                    "--quiet",
+                    "--no-tags",
+                    "--depth=1",
+                    "--end-of-options",
+                    &source,
+                    source_ref,
+                ],
+                "",
+            )?;
             let old = seen.as_ref().map_or("\"\"", CommitId::as_str);
-            let updates = format!("update {} {tip} {old}\nupdate {SEEN_REF} {tip} {old}\n", self.branch_ref);
+            let updates = format!(
+                "update {} {tip} {old}\nupdate {SEEN_REF} {tip} {old}\n",
+                self.branch_ref
+            );
             self.git(&["update-ref", "--stdin"], &updates)?;
         }
-        Ok(fs::write(self.folder.join(SEEN_AT_FILE), seen_at.0.to_string())?)
+        Ok(fs::write(
+            self.folder.join(SEEN_AT_FILE),
+            seen_at.0.to_string(),
+        )?)
     }
 
     /// An ordinary clone has the branch too, as of its last `git fetch`.
     pub fn start_from_the_clone(&self) -> Result<()> {
-        let tracking = self.branch_ref.replace("refs/heads/", "refs/remotes/origin/");
-        let found = self.remote.git(&self.remote.top, &["log", "-1", "--format=%H %ct", &tracking, "--"], b"")?;
+        let tracking = self
+            .branch_ref
+            .replace("refs/heads/", "refs/remotes/origin/");
+        let found = self.remote.git(
+            &self.remote.top,
+            &["log", "-1", "--format=%H %ct", &tracking, "--"],
+            b"",
+        )?;
         let (tip, written_at) = found.split_once(' ').context("git names no commit")?;
-        self.keep(&self.remote.top, &tracking, &CommitId::new(tip), Moment(written_at.parse()?).min(clock::now()))
+        self.keep(
+            &self.remote.top,
+            &tracking,
+            &CommitId::new(tip),
+            Moment(written_at.parse()?).min(clock::now()),
+        )
     }
 
     /// Call this once origin has the commits up to `sent`.
@@ -101,6 +145,7 @@ impl LastCopy {
     }
 
     pub fn remove(&self) -> Result<()> {
-        fs::remove_dir_all(&self.folder).with_context(|| format!("cannot remove {}", self.folder.display()))
+        fs::remove_dir_all(&self.folder)
+            .with_context(|| format!("cannot remove {}", self.folder.display()))
     }
 }

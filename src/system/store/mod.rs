@@ -24,7 +24,11 @@ pub trait LedgerStore {
 
     /// Appends the entry that `decide` makes of the ledger as it is now, and records it in `ledger` too. `decide` is
     /// asked again if another writer comes first. What cannot be written is not recorded in `ledger` either.
-    fn append(&self, ledger: &mut Ledger, decide: &mut dyn FnMut(&Ledger) -> Result<Entry>) -> Result<()>;
+    fn append(
+        &self,
+        ledger: &mut Ledger,
+        decide: &mut dyn FnMut(&Ledger) -> Result<Entry>,
+    ) -> Result<()>;
 }
 
 /// What is written in one go.
@@ -41,7 +45,11 @@ pub struct Entry {
 impl Entry {
     pub fn new(what: impl Into<String>, events: impl IntoIterator<Item = Event>) -> Self {
         let now = clock::now();
-        Self { what: what.into(), events: events.into_iter().map(|event| (now, event)).collect(), history: Vec::new() }
+        Self {
+            what: what.into(),
+            events: events.into_iter().map(|event| (now, event)).collect(),
+            history: Vec::new(),
+        }
     }
 
     pub fn record_in(&self, ledger: &mut Ledger) {

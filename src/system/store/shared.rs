@@ -44,7 +44,8 @@ pub fn read_with_key(folder: &Path, now: Moment) -> Result<(Ledger, Option<HashK
     }
     // The commands are read before the copy is made, so that a command which the holder picks up meanwhile is not missed.
     let posted = posted_in(folder)?;
-    let ((mut ledger, key), is_held) = read_a_copy(folder, |store| Ok((store.ledger()?, store.key.clone())))?;
+    let ((mut ledger, key), is_held) =
+        read_a_copy(folder, |store| Ok((store.ledger()?, store.key.clone())))?;
     for posted in &posted {
         ledger.record(&posted.event(), now);
     }
@@ -65,8 +66,8 @@ pub fn read_history(folder: &Path) -> Result<Vec<HistoryEvent>> {
 /// Also returns whether a process holds the store.
 fn read_a_copy<T>(folder: &Path, read: fn(&Store) -> Result<T>) -> Result<(T, bool)> {
     let copy = scratch::temporary()?;
-    let is_held =
-        copy_to(folder, copy.path()).with_context(|| format!("cannot read the ledger in {}", folder.display()))?;
+    let is_held = copy_to(folder, copy.path())
+        .with_context(|| format!("cannot read the ledger in {}", folder.display()))?;
     let store = Store::open_as(copy.path(), folder)?.context("its copy is in use")?;
     Ok((read(&store)?, is_held))
 }
@@ -74,7 +75,11 @@ fn read_a_copy<T>(folder: &Path, read: fn(&Store) -> Result<T>) -> Result<(T, bo
 /// Returns whether a process holds the store.
 fn copy_to(folder: &Path, copy: &Path) -> Result<bool> {
     let _keep_still = keep_still(folder)?;
-    for entry in WalkDir::new(folder).min_depth(1).into_iter().filter_entry(|entry| entry.file_name() != COMMANDS) {
+    for entry in WalkDir::new(folder)
+        .min_depth(1)
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != COMMANDS)
+    {
         let entry = entry?;
         let to = copy.join(entry.path().strip_prefix(folder)?);
         if entry.file_type().is_dir() {
@@ -108,7 +113,10 @@ fn numbered(commands: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         listed => listed?.flatten().map(|entry| entry.path()),
     };
-    Ok(files.filter_map(|file| Some((file.file_stem()?.to_str()?.parse().ok()?, file))).sorted().collect())
+    Ok(files
+        .filter_map(|file| Some((file.file_stem()?.to_str()?.parse().ok()?, file)))
+        .sorted()
+        .collect())
 }
 
 fn posted_in(folder: &Path) -> Result<Vec<PostedCommand>> {
@@ -126,7 +134,11 @@ fn posted_in(folder: &Path) -> Result<Vec<PostedCommand>> {
                 file.display()
             )
         })?;
-        posted.push(PostedCommand { file, command, units });
+        posted.push(PostedCommand {
+            file,
+            command,
+            units,
+        });
     }
     Ok(posted)
 }

@@ -47,7 +47,12 @@ pub struct Store {
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
-        let in_use = || format!("{} is in use by another fleetrun\n  fix: wait for it to finish", folder.display());
+        let in_use = || {
+            format!(
+                "{} is in use by another fleetrun\n  fix: wait for it to finish",
+                folder.display()
+            )
+        };
         Self::open_if_free(folder)?.with_context(in_use)
     }
 
@@ -59,7 +64,12 @@ impl Store {
     pub(super) fn open_as(folder: &Path, shown: &Path) -> Result<Option<Self>> {
         let keep_still = keep_still(folder).map_err(|error| cannot_open(shown, &error))?;
         remove_half_written(folder).map_err(|error| cannot_open(shown, &error))?;
-        let database = match sled::Config::new().path(folder).cache_capacity(16 << 20).flush_every_ms(None).open() {
+        let database = match sled::Config::new()
+            .path(folder)
+            .cache_capacity(16 << 20)
+            .flush_every_ms(None)
+            .open()
+        {
             // sled has no error of its own for this.
             Err(error) if error.to_string().contains("could not acquire lock") => return Ok(None),
             Err(sled::Error::Io(error)) => return Err(cannot_open(shown, &error)),
@@ -75,7 +85,8 @@ impl Store {
             database.flush()?;
         }
         drop(keep_still);
-        let format = String::from_utf8_lossy(&database.get("format")?.unwrap_or_default()).into_owned();
+        let format =
+            String::from_utf8_lossy(&database.get("format")?.unwrap_or_default()).into_owned();
         ensure!(
             ["1", "2", STORE_VERSION].contains(&format.as_str()),
             "{} has format {format}, and this fleetrun reads format {STORE_VERSION}\n  fix: upgrade fleetrun",
@@ -85,8 +96,10 @@ impl Store {
             .get("key")?
             .and_then(|key| key.as_ref().try_into().ok())
             .ok_or_else(|| damaged(shown, &"it has no key"))?;
-        let writes =
-            database.get(WRITES)?.and_then(|bytes| bytes.as_ref().try_into().ok()).map_or(0, u64::from_be_bytes);
+        let writes = database
+            .get(WRITES)?
+            .and_then(|bytes| bytes.as_ref().try_into().ok())
+            .map_or(0, u64::from_be_bytes);
         let units = database.open_tree("units")?;
         let history = database.open_tree("history")?;
         let store = Self {
@@ -98,7 +111,11 @@ impl Store {
             key: HashKey::of_store(key),
             writes: Mutex::new(writes),
         };
-        let expected = store.counted_writes()?.into_iter().max().filter(|expected| *expected > writes);
+        let expected = store
+            .counted_writes()?
+            .into_iter()
+            .max()
+            .filter(|expected| *expected > writes);
         if format != STORE_VERSION || expected.is_some() {
             let mut ledger = store.ledger_of_version(format.parse()?)?;
             if let Some(expected) = expected {
@@ -114,8 +131,18 @@ impl Store {
     }
 
     fn counted_writes(&self) -> io::Result<Vec<u64>> {
-        let names = fs::read_dir(&self.folder)?.flatten().map(|entry| entry.file_name());
-        Ok(names.filter_map(|name| name.to_str()?.strip_prefix(WRITES)?.strip_prefix('.')?.parse().ok()).collect())
+        let names = fs::read_dir(&self.folder)?
+            .flatten()
+            .map(|entry| entry.file_name());
+        Ok(names
+            .filter_map(|name| {
+                name.to_str()?
+                    .strip_prefix(WRITES)?
+                    .strip_prefix('.')?
+                    .parse()
+                    .ok()
+            })
+            .collect())
     }
 
     /// sled opens a log that was cut short as if the rest had never been written, and an old record may then pass for current.
@@ -125,8 +152,9 @@ impl Store {
             self.shown.display()
         ));
         let have_run = ledger.units.iter().filter(|(_, record)| record.has_run());
-        let events: Vec<Event> =
-            have_run.map(|(id, _)| Event::Unit(id.clone(), UnitEvent::Started(None), Attempt::default())).collect();
+        let events: Vec<Event> = have_run
+            .map(|(id, _)| Event::Unit(id.clone(), UnitEvent::Started(None), Attempt::default()))
+            .collect();
         ledger.record_all(&events, clock::now());
         *lock(&self.writes) = expected;
     }
@@ -144,25 +172,43 @@ impl Store {
                 records.push((UnitId::new(id), id.to_owned(), record.to_vec()));
             }
             let rollout = self.database.get(ROLLOUT)?;
-            LedgerFiles { version, rollout: rollout.as_deref(), records, other: &|_| bail!("a store holds no reviews") }
-                .read()
+            LedgerFiles {
+                version,
+                rollout: rollout.as_deref(),
+                records,
+                other: &|_| bail!("a store holds no reviews"),
+            }
+            .read()
         };
         read().map_err(|error| damaged(&self.shown, &format!("{error:#}")))
     }
 
     /// Oldest first.
     pub fn history(&self) -> Result<Vec<HistoryEvent>> {
-        let entries = self.history.iter().values().map(|bytes| history::read(&bytes?));
-        entries.collect::<Result<Vec<_>>>().map(|all| all.concat()).map_err(|error| damaged(&self.shown, &error))
+        let entries = self
+            .history
+            .iter()
+            .values()
+            .map(|bytes| history::read(&bytes?));
+        entries
+            .collect::<Result<Vec<_>>>()
+            .map(|all| all.concat())
+            .map_err(|error| damaged(&self.shown, &error))
     }
 
     fn add_history(&self, events: &[HistoryEvent]) -> Result<()> {
         if events.is_empty() {
             return Ok(());
         }
-        let last = self.history.last()?.and_then(|(key, _)| key.as_ref().try_into().ok()).map_or(0, u64::from_be_bytes);
-        self.history.insert((last + 1).to_be_bytes(), history::write(events)?.as_str())?;
-        self.history.remove((last + 1).saturating_sub(MAX_HISTORY_ENTRIES).to_be_bytes())?;
+        let last = self
+            .history
+            .last()?
+            .and_then(|(key, _)| key.as_ref().try_into().ok())
+            .map_or(0, u64::from_be_bytes);
+        self.history
+            .insert((last + 1).to_be_bytes(), history::write(events)?.as_str())?;
+        self.history
+            .remove((last + 1).saturating_sub(MAX_HISTORY_ENTRIES).to_be_bytes())?;
         Ok(())
     }
 
@@ -172,7 +218,11 @@ impl Store {
         for id in old.units.keys().filter(|id| !new.units.contains_key(id)) {
             units.remove(id.as_str());
         }
-        for (id, record) in new.units.iter().filter(|(id, record)| old.get(id) != Some(record)) {
+        for (id, record) in new
+            .units
+            .iter()
+            .filter(|(id, record)| old.get(id) != Some(record))
+        {
             units.insert(id.as_str(), record_for_store(record)?);
         }
         let mut rest = sled::Batch::default();
@@ -191,7 +241,12 @@ impl Store {
     }
 
     /// `None` removes the record.
-    pub fn write(&self, id: &UnitId, record: Option<&Record>, events: &[HistoryEvent]) -> Result<()> {
+    pub fn write(
+        &self,
+        id: &UnitId,
+        record: Option<&Record>,
+        events: &[HistoryEvent],
+    ) -> Result<()> {
         tracing::debug!("{id}: the ledger is written");
         self.flushed(|| {
             match record {
@@ -231,7 +286,10 @@ impl Store {
 /// While the file that this returns is open, no other process opens, writes or copies the store.
 pub(super) fn keep_still(folder: &Path) -> io::Result<fs::File> {
     fs::create_dir_all(folder)?;
-    let file = fs::File::options().create(true).append(true).open(folder.join("lock"))?;
+    let file = fs::File::options()
+        .create(true)
+        .append(true)
+        .open(folder.join("lock"))?;
     file.lock()?;
     Ok(file)
 }
@@ -250,7 +308,10 @@ fn remove_half_written(folder: &Path) -> io::Result<()> {
     if log.try_lock().is_ok() {
         for entry in fs::read_dir(folder)? {
             let file = entry?.path();
-            if file.extension().is_some_and(|extension| extension == "generating") {
+            if file
+                .extension()
+                .is_some_and(|extension| extension == "generating")
+            {
                 fs::remove_file(file)?;
             }
         }
@@ -262,13 +323,18 @@ fn remove_half_written(folder: &Path) -> io::Result<()> {
 /// Tells a full or read-only disk apart from damage. Whoever is told of damage moves the ledger away, and so loses its
 /// pauses and bakes.
 fn cannot_open(folder: &Path, error: &io::Error) -> anyhow::Error {
-    use io::ErrorKind::{FileTooLarge, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    use io::ErrorKind::{
+        FileTooLarge, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull,
+    };
     let fix = match error.kind() {
         StorageFull | QuotaExceeded | FileTooLarge => "free some disk space, and run again",
         PermissionDenied | ReadOnlyFilesystem => "run it as a user who may write there",
         _ => return damaged(folder, error),
     };
-    anyhow!("cannot open the ledger in {}: {error}\n  fix: {fix}", folder.display())
+    anyhow!(
+        "cannot open the ledger in {}: {error}\n  fix: {fix}",
+        folder.display()
+    )
 }
 
 fn damaged(folder: &Path, cause: &dyn std::fmt::Display) -> anyhow::Error {
@@ -285,7 +351,10 @@ mod tests {
     #[test]
     fn a_full_disk_is_no_damage() {
         let said = cannot_open(Path::new("store"), &io::ErrorKind::StorageFull.into()).to_string();
-        assert!(said.contains("free some disk space") && !said.contains("move that folder"), "{said}");
+        assert!(
+            said.contains("free some disk space") && !said.contains("move that folder"),
+            "{said}"
+        );
     }
 
     #[test]
@@ -300,6 +369,9 @@ mod tests {
             fs::copy(folder.path().join(name), copy.path().join(name)).unwrap();
         }
         let error = Store::open(copy.path()).err().unwrap().to_string();
-        assert!(error.contains("has format 4") && error.contains("upgrade fleetrun"), "{error}");
+        assert!(
+            error.contains("has format 4") && error.contains("upgrade fleetrun"),
+            "{error}"
+        );
     }
 }

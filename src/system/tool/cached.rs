@@ -47,19 +47,42 @@ impl Session<'_> {
         if !self.has_lock_file {
             return init.await;
         }
-        let Some(cache) = &self.tools.actions_cache else { return init.await };
-        let Some(plugins) = self.env.get(PLUGIN_CACHE) else { return init.await };
+        let Some(cache) = &self.tools.actions_cache else {
+            return init.await;
+        };
+        let Some(plugins) = self.env.get(PLUGIN_CACHE) else {
+            return init.await;
+        };
         let platform = versions::platform();
         let mut missed = Vec::new();
-        for provider in read(&self.folder.join(LOCK_FILE)).iter().flat_map(pins::locked_providers) {
-            let LockedProvider { address, version, hashes } = &provider;
+        for provider in read(&self.folder.join(LOCK_FILE))
+            .iter()
+            .flat_map(pins::locked_providers)
+        {
+            let LockedProvider {
+                address,
+                version,
+                hashes,
+            } = &provider;
             let place = format!("{address}/{version}/{platform}");
-            let label = format!("provider-{}-{version}", address.rsplit('/').next().unwrap_or(address));
+            let label = format!(
+                "provider-{}-{version}",
+                address.rsplit('/').next().unwrap_or(address)
+            );
             // Another root's lock file may have a checksum that this one lacks.
-            let checksums = hashes.iter().filter(|hash| hash.starts_with("h1:")).sorted().join(" ");
-            let name = cache.name(&label, Hasher::default().add(&place).add(checksums).finish());
+            let checksums = hashes
+                .iter()
+                .filter(|hash| hash.starts_with("h1:"))
+                .sorted()
+                .join(" ");
+            let name = cache.name(
+                &label,
+                Hasher::default().add(&place).add(checksums).finish(),
+            );
             let folder = self.folder.join(plugins).join(place);
-            let restore = cache.restore(&name, &folder, async |found| is_locked(&provider, found).await);
+            let restore = cache.restore(&name, &folder, async |found| {
+                is_locked(&provider, found).await
+            });
             if !folder.exists() && !self.unless_interrupted(restore).await {
                 missed.push((provider, name, folder));
             }
@@ -86,15 +109,26 @@ impl Session<'_> {
     }
 
     /// Modules are saved before a plan can write into them, and only if all are pinned, at any depth.
-    pub(super) async fn with_cached_modules(&self, init: impl AsyncFn() -> Result<(), Errors>) -> Result<(), Errors> {
-        let Some(cache) = &self.tools.actions_cache else { return init().await };
+    pub(super) async fn with_cached_modules(
+        &self,
+        init: impl AsyncFn() -> Result<(), Errors>,
+    ) -> Result<(), Errors> {
+        let Some(cache) = &self.tools.actions_cache else {
+            return init().await;
+        };
         if self.tool == Tool::Terragrunt || modules::are_in(&self.folder) {
             return init().await;
         }
-        let Some(calls) = self.module_calls() else { return init().await };
+        let Some(calls) = self.module_calls() else {
+            return init().await;
+        };
         let name = cache.name("modules", calls);
         let folder = self.folder.join(modules::FOLDER);
-        if cache.gives_modules && self.unless_interrupted(cache.restore(&name, &folder, async |_| true)).await {
+        if cache.gives_modules
+            && self
+                .unless_interrupted(cache.restore(&name, &folder, async |_| true))
+                .await
+        {
             if init().await.is_ok() {
                 return Ok(());
             }
@@ -102,7 +136,8 @@ impl Session<'_> {
             fs::remove_dir_all(&folder).map_err(no_workdir)?;
         }
         init().await?;
-        let are_pinned = |folders: Vec<PathBuf>| folders.iter().all(|folder| calls_in(folder).is_some());
+        let are_pinned =
+            |folders: Vec<PathBuf>| folders.iter().all(|folder| calls_in(folder).is_some());
         if modules::folders(&self.folder).is_some_and(are_pinned) && may_be_saved(&folder) {
             self.unless_interrupted(cache.save(&name, &folder)).await;
         }
@@ -124,7 +159,9 @@ impl Session<'_> {
         let mut has_remote = false;
         let mut open: Vec<(String, RepoPath)> = vec![(self.tool.to_string(), self.root.clone())];
         for _ in 0..MAX_CALLS {
-            let Some((caller, path)) = open.pop() else { return has_remote.then(|| hasher.finish()) };
+            let Some((caller, path)) = open.pop() else {
+                return has_remote.then(|| hasher.finish());
+            };
             let folder = top.join(path.as_str());
             // `init` notes where a link led, and does not look again.
             if !folder.canonicalize().is_ok_and(|real| real == folder) {
@@ -151,10 +188,20 @@ fn read(file: &Path) -> Option<Body> {
 /// As `pins::pinned_calls`, for the files that either tool would load.
 fn calls_in(folder: &Path) -> Option<Vec<ModuleCall>> {
     let is_code = |file: &PathBuf| {
-        [".tf", ".tofu"].iter().any(|end| file.to_string_lossy().trim_end_matches(".json").ends_with(end))
+        [".tf", ".tofu"].iter().any(|end| {
+            file.to_string_lossy()
+                .trim_end_matches(".json")
+                .ends_with(end)
+        })
     };
-    let files = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path()).filter(is_code);
-    let calls: Option<Vec<_>> = files.map(|file| pins::pinned_calls(&read(&file)?)).collect();
+    let files = fs::read_dir(folder)
+        .ok()?
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(is_code);
+    let calls: Option<Vec<_>> = files
+        .map(|file| pins::pinned_calls(&read(&file)?))
+        .collect();
     Some(calls?.into_iter().flatten().sorted().collect())
 }
 
@@ -163,15 +210,28 @@ fn may_be_saved(modules: &Path) -> bool {
     let is_sound = |entry: DirEntry| {
         let path = entry.path();
         match fs::read_link(path) {
-            Ok(target) => target.is_relative() && path.canonicalize().is_ok_and(|real| real.starts_with(modules)),
-            Err(_) => !path.ends_with(".git/HEAD") || fs::read(path).is_ok_and(|head| !head.starts_with(b"ref:")),
+            Ok(target) => {
+                target.is_relative()
+                    && path
+                        .canonicalize()
+                        .is_ok_and(|real| real.starts_with(modules))
+            }
+            Err(_) => {
+                !path.ends_with(".git/HEAD")
+                    || fs::read(path).is_ok_and(|head| !head.starts_with(b"ref:"))
+            }
         }
     };
-    WalkDir::new(modules).into_iter().all(|entry| entry.is_ok_and(is_sound))
+    WalkDir::new(modules)
+        .into_iter()
+        .all(|entry| entry.is_ok_and(is_sound))
 }
 
 async fn is_locked(provider: &LockedProvider, folder: PathBuf) -> bool {
-    let found = spawn_blocking(move || checksum(&folder)).await.ok().flatten();
+    let found = spawn_blocking(move || checksum(&folder))
+        .await
+        .ok()
+        .flatten();
     found.is_some_and(|found| provider.hashes.contains(&found))
 }
 
@@ -181,10 +241,22 @@ fn checksum(folder: &Path) -> Option<String> {
     for entry in WalkDir::new(folder) {
         let entry = entry.ok().filter(|entry| !entry.path_is_symlink())?;
         if !entry.file_type().is_dir() {
-            let name = entry.path().strip_prefix(folder).ok()?.to_str().filter(|name| !name.contains('\n'))?;
-            files.push((name.to_owned(), hex::encode(Sha256::digest(fs::read(entry.path()).ok()?))));
+            let name = entry
+                .path()
+                .strip_prefix(folder)
+                .ok()?
+                .to_str()
+                .filter(|name| !name.contains('\n'))?;
+            files.push((
+                name.to_owned(),
+                hex::encode(Sha256::digest(fs::read(entry.path()).ok()?)),
+            ));
         }
     }
-    let lines = files.iter().sorted().map(|(name, hash)| format!("{hash}  {name}\n")).join("");
+    let lines = files
+        .iter()
+        .sorted()
+        .map(|(name, hash)| format!("{hash}  {name}\n"))
+        .join("");
     Some(format!("h1:{}", STANDARD.encode(Sha256::digest(lines))))
 }

@@ -30,7 +30,10 @@ impl Session<'_> {
             return noted.into();
         }
         let backend_file = workdir::backend_file(&self.folder);
-        let initialised = backend_file.as_deref().and_then(Path::parent).and_then(Path::parent);
+        let initialised = backend_file
+            .as_deref()
+            .and_then(Path::parent)
+            .and_then(Path::parent);
         initialised.unwrap_or(&self.folder).to_owned()
     }
 
@@ -39,7 +42,11 @@ impl Session<'_> {
         for (key, folder) in modules::folders_by_key(&self.planned_in()) {
             // The manifest keeps the modules that earlier runs called.
             if folder.exists() {
-                code.insert(key, blocks_in(&folder).with_context(|| format!("cannot read {}", folder.display()))?);
+                code.insert(
+                    key,
+                    blocks_in(&folder)
+                        .with_context(|| format!("cannot read {}", folder.display()))?,
+                );
             }
         }
         Ok(code)
@@ -51,10 +58,16 @@ fn blocks_in(folder: &Path) -> Result<Vec<HclBlock>> {
     for entry in fs::read_dir(folder)? {
         let file = entry?.path();
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        let is_code = [".tf", ".tofu"].iter().any(|end| name.trim_end_matches(".json").ends_with(end));
+        let is_code = [".tf", ".tofu"]
+            .iter()
+            .any(|end| name.trim_end_matches(".json").ends_with(end));
         if is_code && !name.starts_with('.') && file.is_file() {
-            let body = tree::text_of(&name, fs::read(&file).map(Some)).and_then(|text| syntax::parse(&name, &text));
-            blocks.extend(body.map_err(|problem| anyhow!("{}: {}", problem.place, problem.message))?.blocks);
+            let body = tree::text_of(&name, fs::read(&file).map(Some))
+                .and_then(|text| syntax::parse(&name, &text));
+            blocks.extend(
+                body.map_err(|problem| anyhow!("{}: {}", problem.place, problem.message))?
+                    .blocks,
+            );
         }
     }
     Ok(blocks)

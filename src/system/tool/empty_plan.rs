@@ -26,7 +26,8 @@ const UNEVENTFUL: [&str; 10] = [
 pub fn as_json(stdout: &str, plan: &Path) -> Option<String> {
     let outputs = unchanged_outputs(stdout)?;
     let mut archive = zip::ZipArchive::new(File::open(plan).ok()?).ok()?;
-    let state: Json = serde_json::from_reader(std::io::BufReader::new(archive.by_name("tfstate").ok()?)).ok()?;
+    let state: Json =
+        serde_json::from_reader(std::io::BufReader::new(archive.by_name("tfstate").ok()?)).ok()?;
     from_state(&state, &outputs).map(|plan| plan.to_string())
 }
 
@@ -37,7 +38,10 @@ fn unchanged_outputs(stdout: &str) -> Option<Map<String, Json>> {
         let message = message.ok()?;
         match message["type"].as_str()? {
             "change_summary" => {
-                has_ended = message["changes"].as_object()?.values().all(|value| *value == 0 || value == "plan")
+                has_ended = message["changes"]
+                    .as_object()?
+                    .values()
+                    .all(|value| *value == 0 || value == "plan")
             }
             "outputs" => outputs = message["outputs"].as_object()?.clone(),
             other if UNEVENTFUL.contains(&other) => {}
@@ -54,8 +58,10 @@ fn from_state(state: &Json, declared: &Map<String, Json>) -> Option<Json> {
     let mut outputs = Map::new();
     for name in state["outputs"].as_object()?.keys().chain(declared.keys()) {
         let stored = &state["outputs"][name];
-        let is_sensitive =
-            stored["sensitive"] == true || declared.get(name).is_some_and(|output| output["sensitive"] == true);
+        let is_sensitive = stored["sensitive"] == true
+            || declared
+                .get(name)
+                .is_some_and(|output| output["sensitive"] == true);
         let change = json!({
             "actions": ["no-op"],
             "before": stored["value"],
@@ -68,24 +74,38 @@ fn from_state(state: &Json, declared: &Map<String, Json>) -> Option<Json> {
     let mut secrets = Vec::new();
     for resource in state["resources"].as_array()? {
         for instance in resource["instances"].as_array().into_iter().flatten() {
-            for path in instance["sensitive_attributes"].as_array().into_iter().flatten() {
+            for path in instance["sensitive_attributes"]
+                .as_array()
+                .into_iter()
+                .flatten()
+            {
                 secrets.push(value_at(&instance["attributes"], path.as_array()?)?);
             }
         }
     }
     let resources = json!([{"values": secrets, "sensitive_values": true}]);
-    Some(json!({"output_changes": outputs, "prior_state": {"values": {"root_module": {"resources": resources}}}}))
+    Some(
+        json!({"output_changes": outputs, "prior_state": {"values": {"root_module": {"resources": resources}}}}),
+    )
 }
 
 /// The part of `value` that a path of `sensitive_attributes` leads to.
 fn value_at<'a>(value: &'a Json, path: &[Json]) -> Option<&'a Json> {
     // A state keeps a value whose type is not fixed as `{value, type}`.
-    let is_typed = value.as_object().is_some_and(|fields| fields.len() == 2 && fields.contains_key("type"));
-    let value = if is_typed { value.get("value").unwrap_or(value) } else { value };
+    let is_typed = value
+        .as_object()
+        .is_some_and(|fields| fields.len() == 2 && fields.contains_key("type"));
+    let value = if is_typed {
+        value.get("value").unwrap_or(value)
+    } else {
+        value
+    };
     if value.is_null() {
         return Some(value);
     }
-    let Some((step, rest)) = path.split_first() else { return Some(value) };
+    let Some((step, rest)) = path.split_first() else {
+        return Some(value);
+    };
     let key = step["value"].get("value").unwrap_or(&step["value"]);
     let inner = match key.as_str() {
         Some(name) => value.get(name)?,

@@ -23,7 +23,9 @@ use crate::{
 impl Session<'_> {
     /// A saved plan names its own backend, so it would change that backend's state whichever unit applies it.
     pub fn ensure_the_plan_is_for_this_unit(&self, given: &ToolCommand) -> Result<(), Diagnostic> {
-        let Some(file) = given.applied_plan() else { return Ok(()) };
+        let Some(file) = given.applied_plan() else {
+            return Ok(());
+        };
         if self.note_of_plan(file).is_some_and(|note| !note.exists()) {
             return Err(Diagnostic::new(
                 format!("{file} is no plan that `fleetrun exec` has saved for this unit"),
@@ -37,7 +39,11 @@ impl Session<'_> {
     /// if it is in Terragrunt's cache, which is the unit's own.
     fn note_of_plan(&self, file: &str) -> Option<PathBuf> {
         let content = fs::read(self.folder.join(file)).ok()?;
-        let notes = self.tools.workdirs.storage.of("saved-plans", &storage::folder_name(&self.id));
+        let notes = self
+            .tools
+            .workdirs
+            .storage
+            .of("saved-plans", &storage::folder_name(&self.id));
         Some(notes.join(Digest::of(content).short()))
     }
 
@@ -62,9 +68,15 @@ impl Session<'_> {
             command.env_remove(name);
         }
         command.stdin(Stdio::inherit());
-        let program = command.as_std().get_program().to_string_lossy().into_owned();
+        let program = command
+            .as_std()
+            .get_program()
+            .to_string_lossy()
+            .into_owned();
         let before = self.workdir.written().map_err(no_workdir)?;
-        let status = process::run_attached(command).await.map_err(|error| cannot_run(&program, error))?;
+        let status = process::run_attached(command)
+            .await
+            .map_err(|error| cannot_run(&program, error))?;
         self.save_states(&before)?;
         if let Some(note) = given.saved_plan().and_then(|file| self.note_of_plan(file)) {
             write_note(&note).map_err(failed("cannot note whose plan this is"))?;

@@ -54,18 +54,43 @@ fn escaped_in_hcl(name: &str, value: &Value) -> Option<String> {
 
 impl<'a> Session<'a> {
     /// The unit also gets the files that the applies of `upstreams` wrote.
-    pub async fn of_unit(tools: &'a Tools, unit: &Unit, upstreams: &[&UnitId], launch: Launch) -> Result<Self, Errors> {
+    pub async fn of_unit(
+        tools: &'a Tools,
+        unit: &Unit,
+        upstreams: &[&UnitId],
+        launch: Launch,
+    ) -> Result<Self, Errors> {
         let workdir = tools
             .workdirs
-            .open(&unit.id, &unit.root, &[&unit.reads[..], &unit.ignored].concat(), upstreams)
+            .open(
+                &unit.id,
+                &unit.root,
+                &[&unit.reads[..], &unit.ignored].concat(),
+                upstreams,
+            )
             .await
             .map_err(no_workdir)?;
-        let mut session =
-            Self::new(tools, workdir, &unit.id, &unit.root, [unit.tool, unit.named_tool()], launch).await?;
+        let mut session = Self::new(
+            tools,
+            workdir,
+            &unit.id,
+            &unit.root,
+            [unit.tool, unit.named_tool()],
+            launch,
+        )
+        .await?;
         session.evaluates_early = unit.code.evaluates_early;
         let top = session.workdir.top();
-        session.var_files = unit.var_files.iter().map(|file| flag("-var-file=", &top.join(file.as_str()))).collect();
-        session.is_hosted = unit.code.module.as_ref().is_some_and(|module| module.is_hosted());
+        session.var_files = unit
+            .var_files
+            .iter()
+            .map(|file| flag("-var-file=", &top.join(file.as_str())))
+            .collect();
+        session.is_hosted = unit
+            .code
+            .module
+            .as_ref()
+            .is_some_and(|module| module.is_hosted());
         if unit.tool == Tool::Terragrunt {
             session.prepare_terragrunt(unit)?;
         }
@@ -74,12 +99,29 @@ impl<'a> Session<'a> {
 
     /// A session for the hooks of a unit that runs from another commit than `tools` has. It gets the files that the
     /// applies of `writers` wrote.
-    pub async fn beside(tools: &'a Tools, unit: &Unit, writers: &[&UnitId], launch: Launch) -> Result<Self, Errors> {
+    pub async fn beside(
+        tools: &'a Tools,
+        unit: &Unit,
+        writers: &[&UnitId],
+        launch: Launch,
+    ) -> Result<Self, Errors> {
         let name = UnitId::new(format!("beside {}", unit.id));
-        let workdir = tools.workdirs.open(&name, &tools.home, &[], writers).await.map_err(no_workdir)?;
+        let workdir = tools
+            .workdirs
+            .open(&name, &tools.home, &[], writers)
+            .await
+            .map_err(no_workdir)?;
         // The newest commit may lack the root.
         fs::create_dir_all(workdir.top().join(unit.root.as_str())).map_err(no_workdir)?;
-        Self::new(tools, workdir, &unit.id, &unit.root, [unit.tool, unit.named_tool()], launch).await
+        Self::new(
+            tools,
+            workdir,
+            &unit.id,
+            &unit.root,
+            [unit.tool, unit.named_tool()],
+            launch,
+        )
+        .await
     }
 
     /// For a session that is `beside` this one: its hooks find the unit's initialised root in `FLEETRUN_ROOT`.
@@ -99,8 +141,20 @@ impl<'a> Session<'a> {
         workspace: Option<&str>,
         launch: Launch,
     ) -> Result<Self, Errors> {
-        let workdir = tools.workdirs.open(id, folder, &[], &[]).await.map_err(no_workdir)?;
-        let mut session = Self::new(tools, workdir, id, folder, [Tool::Terragrunt, under], launch).await?;
+        let workdir = tools
+            .workdirs
+            .open(id, folder, &[], &[])
+            .await
+            .map_err(no_workdir)?;
+        let mut session = Self::new(
+            tools,
+            workdir,
+            id,
+            folder,
+            [Tool::Terragrunt, under],
+            launch,
+        )
+        .await?;
         session
             .init_sharing_providers(
                 Digest::of(folder.as_str()),
@@ -115,9 +169,16 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn init_arguments(&self, state: &StateAddress) -> Result<Vec<OsString>, Errors> {
-        let mut arguments: Vec<OsString> = ["init", "-input=false", "-no-color", "-reconfigure"].map(Into::into).into();
+        let mut arguments: Vec<OsString> = ["init", "-input=false", "-no-color", "-reconfigure"]
+            .map(Into::into)
+            .into();
         let top = self.workdir.top();
-        arguments.extend(state.files.iter().map(|file| flag("-backend-config=", &top.join(file.as_str()))));
+        arguments.extend(
+            state
+                .files
+                .iter()
+                .map(|file| flag("-backend-config=", &top.join(file.as_str()))),
+        );
         let mut escaped = String::new();
         let mut plain = Vec::new();
         for (name, value) in state.backend.entries() {
@@ -127,21 +188,35 @@ impl<'a> Session<'a> {
             }
         }
         if !plain.is_empty() {
-            arguments
-                .push(flag("-backend-config=", &self.write("backend.json", json!(Value::map(plain)).to_string())?));
+            arguments.push(flag(
+                "-backend-config=",
+                &self.write("backend.json", json!(Value::map(plain)).to_string())?,
+            ));
         }
         if !escaped.is_empty() {
-            arguments.push(flag("-backend-config=", &self.write("backend.tfbackend", escaped)?));
+            arguments.push(flag(
+                "-backend-config=",
+                &self.write("backend.tfbackend", escaped)?,
+            ));
         }
         Ok(arguments)
     }
 
     /// Runs `init` for a dependency, since Terragrunt would do so without the `backend` that fleetrun.yaml gives it.
-    pub async fn init_dependency(&mut self, dependency: &Unit, state: &StateAddress) -> Result<(), Errors> {
+    pub async fn init_dependency(
+        &mut self,
+        dependency: &Unit,
+        state: &StateAddress,
+    ) -> Result<(), Errors> {
         let arguments = self.init_arguments(state)?;
-        let unit_folder = std::mem::replace(&mut self.folder, self.workdir.top().join(dependency.root.as_str()));
+        let unit_folder = std::mem::replace(
+            &mut self.folder,
+            self.workdir.top().join(dependency.root.as_str()),
+        );
         let var_files = std::mem::take(&mut self.var_files);
-        let done = self.init_sharing_providers(Digest::of(dependency.root.as_str()), &arguments, false).await;
+        let done = self
+            .init_sharing_providers(Digest::of(dependency.root.as_str()), &arguments, false)
+            .await;
         self.folder = unit_folder;
         self.var_files = var_files;
         done
@@ -158,7 +233,8 @@ impl<'a> Session<'a> {
         // To a first `init` of the local backend, its own workspaces look like states to be migrated.
         let workspaces = self.folder.join(WORKSPACES);
         let aside = self.folder.join("workspaces.aside");
-        let is_aside = backend::kind(unit) == Some("local") && fs::rename(&workspaces, &aside).is_ok();
+        let is_aside =
+            backend::kind(unit) == Some("local") && fs::rename(&workspaces, &aside).is_ok();
         let done = self.init_sharing_the_root(unit, state, &arguments).await;
         if is_aside {
             fs::rename(aside, workspaces).map_err(no_workdir)?;
@@ -169,7 +245,9 @@ impl<'a> Session<'a> {
             Path::new(&self.workdir.with_real_paths(&self.folder.to_string_lossy())),
         );
         if unit.tool == Tool::Terragrunt && backend::is_beside_the_code(unit) {
-            self.workdir.link_earlier_cached_state(&unit.root).map_err(no_workdir)?;
+            self.workdir
+                .link_earlier_cached_state(&unit.root)
+                .map_err(no_workdir)?;
         }
         if let Some(name) = &state.workspace {
             self.set_env("TF_WORKSPACE", name);
@@ -180,7 +258,9 @@ impl<'a> Session<'a> {
     /// A hash that is equal for units that are likely to need the same providers.
     fn providers(&self, unit: &Unit) -> Digest {
         let mut hasher = Hasher::default();
-        hasher.add(unit.tool.program()).add(unit.config.tool.program());
+        hasher
+            .add(unit.tool.program())
+            .add(unit.config.tool.program());
         if let Some(locks) = self.committed_lock_file() {
             hasher.add(locks);
         } else if unit.code.sources.is_empty() {
@@ -195,7 +275,11 @@ impl<'a> Session<'a> {
 
     /// The content of the lock file in the working folder. `None` if the repository has no lock file for this root.
     fn committed_lock_file(&self) -> Option<Vec<u8>> {
-        if self.has_lock_file { fs::read(self.folder.join(LOCK_FILE)).ok() } else { None }
+        if self.has_lock_file {
+            fs::read(self.folder.join(LOCK_FILE)).ok()
+        } else {
+            None
+        }
     }
 
     async fn init_sharing_the_root(
@@ -205,19 +289,35 @@ impl<'a> Session<'a> {
         arguments: &[OsString],
     ) -> Result<(), Errors> {
         let may_wait = self.may_init_by_itself(unit, state);
-        let download = async || self.init_sharing_providers(self.providers(unit), arguments, may_wait).await;
+        let download = async || {
+            self.init_sharing_providers(self.providers(unit), arguments, may_wait)
+                .await
+        };
         let init = || self.with_cached_modules(download);
-        let has_siblings = unit.stage.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty();
-        if unit.tool == Tool::Terragrunt || !has_siblings || self.is_on_a_local_copy || modules::are_in(&self.folder) {
+        let has_siblings =
+            unit.stage.is_some() || unit.workspace.is_some() || !unit.var_files.is_empty();
+        if unit.tool == Tool::Terragrunt
+            || !has_siblings
+            || self.is_on_a_local_copy
+            || modules::are_in(&self.folder)
+        {
             return init().await;
         }
-        let kept = self.tools.fetched.roots.get((unit.root.clone(), unit.tool, unit.pins), Arc::default);
+        let kept = self
+            .tools
+            .fetched
+            .roots
+            .get((unit.root.clone(), unit.tool, unit.pins), Arc::default);
         let was_first = Cell::new(false);
         let is_plain = self.has_a_plain_init(state);
         let first = || async {
             was_first.set(true);
             init().await?;
-            Ok::<_, Errors>(Initialised::keep(&self.folder, &state.backend).await.map(|kept| kept.shared_if(is_plain)))
+            Ok::<_, Errors>(
+                Initialised::keep(&self.folder, &state.backend)
+                    .await
+                    .map(|kept| kept.shared_if(is_plain)),
+            )
         };
         let kept = kept.get_or_try_init(first).await?;
         if was_first.get() {
@@ -237,16 +337,29 @@ impl<'a> Session<'a> {
 
     /// Whether nothing but the code and `backend` decides what `init` does.
     fn has_a_plain_init(&self, state: &StateAddress) -> bool {
-        let has_flags = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"].iter().any(|name| self.env.contains_key(*name));
-        self.wrapper.is_empty() && state.files.is_empty() && !(has_flags || self.is_hosted || self.evaluates_early)
+        let has_flags = ["TF_CLI_ARGS", "TF_CLI_ARGS_init"]
+            .iter()
+            .any(|name| self.env.contains_key(*name));
+        self.wrapper.is_empty()
+            && state.files.is_empty()
+            && !(has_flags || self.is_hosted || self.evaluates_early)
     }
 
     /// Terragrunt runs `init` before any command that needs it, which saves starting Terragrunt just for `init`.
     fn may_init_by_itself(&self, unit: &Unit, state: &StateAddress) -> bool {
-        let notes_backend = unit.code.terragrunt.as_ref().is_some_and(|settings| settings.remote_state.is_some());
+        let notes_backend = unit
+            .code
+            .terragrunt
+            .as_ref()
+            .is_some_and(|settings| settings.remote_state.is_some());
         let is_as_written = state.workspace.is_none() && !state.backend.is_true();
-        let is_needed_first = unit.config.hooks.before_plan.is_some() || backend::is_beside_the_code(unit);
-        notes_backend && is_as_written && !is_needed_first && !self.is_on_a_local_copy && self.has_a_plain_init(state)
+        let is_needed_first =
+            unit.config.hooks.before_plan.is_some() || backend::is_beside_the_code(unit);
+        notes_backend
+            && is_as_written
+            && !is_needed_first
+            && !self.is_on_a_local_copy
+            && self.has_a_plain_init(state)
     }
 
     fn owe_init(&self, arguments: &[OsString]) {
@@ -256,16 +369,27 @@ impl<'a> Session<'a> {
     /// For a command that has failed. If `init` was left out and the errors ask for it, runs it and returns true. A state
     /// may need a provider that the code no longer has, for one.
     pub(super) async fn make_up_for_init(&self, errors: &Errors) -> Result<bool, Errors> {
-        let asks =
-            |error: &Diagnostic| ["init", "lock file", "plugin"].iter().any(|word| error.to_string().contains(word));
-        if errors.iter().any(asks) { self.run_owed_init().await } else { Ok(false) }
+        let asks = |error: &Diagnostic| {
+            ["init", "lock file", "plugin"]
+                .iter()
+                .any(|word| error.to_string().contains(word))
+        };
+        if errors.iter().any(asks) {
+            self.run_owed_init().await
+        } else {
+            Ok(false)
+        }
     }
 
     /// Runs the `init` that was left out, if any. Returns whether an `init` ran.
     pub(super) async fn run_owed_init(&self) -> Result<bool, Errors> {
-        let Some(arguments) = lock(&self.owed_init).take() else { return Ok(false) };
+        let Some(arguments) = lock(&self.owed_init).take() else {
+            return Ok(false);
+        };
         let _alone = self.tools.fetched.plugin_cache.write().await;
-        self.start("init", &self.in_unit_folder(&arguments), &|_| {}).await.map(|_| true)
+        self.start("init", &self.in_unit_folder(&arguments), &|_| {})
+            .await
+            .map(|_| true)
     }
 
     /// The lock file that `init` edits is the working folder's, as when it adds this platform's checksum.
@@ -282,7 +406,9 @@ impl<'a> Session<'a> {
         let alone = || async {
             let _alone = fetched.plugin_cache.write().await;
             was_first.set(true);
-            self.with_cached_providers(self.run(arguments, &|_| {})).await.map(|_| fs::read(&file).ok())
+            self.with_cached_providers(self.run(arguments, &|_| {}))
+                .await
+                .map(|_| fs::read(&file).ok())
         };
         let first = fetched.providers.get(providers, Arc::default);
         let completed = first.get_or_try_init(alone).await?;
@@ -301,8 +427,16 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         let together = fetched.plugin_cache.read().await;
-        let Some(committed) = committed.as_ref() else { return self.run(arguments, &|_| {}).await.map(drop) };
-        match self.run(&[arguments, &["-lockfile=readonly".into()]].concat(), &|_| {}).await {
+        let Some(committed) = committed.as_ref() else {
+            return self.run(arguments, &|_| {}).await.map(drop);
+        };
+        match self
+            .run(
+                &[arguments, &["-lockfile=readonly".into()]].concat(),
+                &|_| {},
+            )
+            .await
+        {
             // This unit needs other providers than the first unit did, or other versions.
             Err(errors) if errors.iter().any(|error| error.detail.contains("lock")) => {
                 drop(together);

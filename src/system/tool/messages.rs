@@ -46,7 +46,9 @@ pub fn for_the_log(line: &str) -> Option<String> {
         && let Ok(json) = serde_json::from_str::<Json>(&line)
     {
         let message = json["@message"].as_str()?;
-        let without_id = message.split_once(" [id=").map_or(message, |(start, _)| start);
+        let without_id = message
+            .split_once(" [id=")
+            .map_or(message, |(start, _)| start);
         return Some(without_id.to_owned());
     }
     if line.trim().is_empty() || is_source_line(&line) || line.contains(REPEATED) {
@@ -60,15 +62,21 @@ fn is_source_line(line: &str) -> bool {
     line.match_indices(": ").any(|(end, _)| {
         let before = line[..end].trim_end_matches(|c: char| c.is_ascii_digit());
         before.len() < end
-            && (before.is_empty() || before.ends_with("  ") || before.trim_end().ends_with('│') || before == " ")
+            && (before.is_empty()
+                || before.ends_with("  ")
+                || before.trim_end().ends_with('│')
+                || before == " ")
     })
 }
 
 /// The messages of the last try, as Terragrunt may make several.
 fn last_try(stdout: &str) -> impl Iterator<Item = Json> {
-    let start = stdout.rfind("\"type\":\"version\"").map_or(0, |at| stdout[..at].rfind('\n').unwrap_or(0));
-    let lines =
-        stdout[start..].lines().filter(|line| line.contains("\"diagnostic\"") || line.contains("\"change_summary\""));
+    let start = stdout
+        .rfind("\"type\":\"version\"")
+        .map_or(0, |at| stdout[..at].rfind('\n').unwrap_or(0));
+    let lines = stdout[start..]
+        .lines()
+        .filter(|line| line.contains("\"diagnostic\"") || line.contains("\"change_summary\""));
     lines.filter_map(|line| serde_json::from_str(line).ok())
 }
 
@@ -83,24 +91,46 @@ pub fn is_targeted(stdout: &str) -> bool {
 
 /// Whether an apply began its stream, and did not get to the summary that ends it.
 pub fn is_cut_short(stdout: &str) -> bool {
-    let is_summary = |message: Json| message["type"] == "change_summary" && message["changes"]["operation"] != "plan";
+    let is_summary = |message: Json| {
+        message["type"] == "change_summary" && message["changes"]["operation"] != "plan"
+    };
     stdout.contains("\"type\":\"version\"") && !last_try(stdout).any(is_summary)
 }
 
 /// The configs for whose outputs Terragrunt says that it used mocks, each with the config that asked for them.
 pub fn mocked_configs(stderr: &str) -> impl Iterator<Item = (&str, &str)> {
-    let warnings = stderr.lines().filter(|line| line.contains("but mock outputs provided"));
+    let warnings = stderr
+        .lines()
+        .filter(|line| line.contains("but mock outputs provided"));
     warnings.filter_map(|line| {
-        let (mocked, rest) = line.split_once("Config ")?.1.split_once(" is a dependency of ")?;
-        Some((mocked, rest.split_once(" that has no outputs").map_or("", |(asker, _)| asker)))
+        let (mocked, rest) = line
+            .split_once("Config ")?
+            .1
+            .split_once(" is a dependency of ")?;
+        Some((
+            mocked,
+            rest.split_once(" that has no outputs")
+                .map_or("", |(asker, _)| asker),
+        ))
     })
 }
 
 /// Whether the stream is that of OpenTofu 1.11 or later.
 pub fn is_of_a_recent_tofu(stdout: &str) -> bool {
     let first = documents(stdout).find(|message| message.contains("\"type\":\"version\""));
-    let version = first.and_then(|line| Some(serde_json::from_str::<Json>(line).ok()?["tofu"].as_str()?.to_owned()));
-    version.is_some_and(|version| version.split('.').map_while(|part| part.parse::<u32>().ok()).ge([1, 11]))
+    let version = first.and_then(|line| {
+        Some(
+            serde_json::from_str::<Json>(line).ok()?["tofu"]
+                .as_str()?
+                .to_owned(),
+        )
+    });
+    version.is_some_and(|version| {
+        version
+            .split('.')
+            .map_while(|part| part.parse::<u32>().ok())
+            .ge([1, 11])
+    })
 }
 
 /// The file names in the tool's diagnostics are relative to `root`.
@@ -117,10 +147,22 @@ fn read_diagnostic(diagnostic: &Json, root: Option<&RepoPath>) -> Diagnostic {
     let file = range["filename"]
         .as_str()
         .and_then(|name| root?.join(name))
-        .filter(|file| !file.parts().any(|part| [".fleetrun", ".terraform"].contains(&part)));
-    let line = if file.is_some() { range["start"]["line"].as_u64() } else { None };
+        .filter(|file| {
+            !file
+                .parts()
+                .any(|part| [".fleetrun", ".terraform"].contains(&part))
+        });
+    let line = if file.is_some() {
+        range["start"]["line"].as_u64()
+    } else {
+        None
+    };
     let address = text("address");
-    let about = if address.is_empty() { String::new() } else { format!("with {address}\n") };
+    let about = if address.is_empty() {
+        String::new()
+    } else {
+        format!("with {address}\n")
+    };
     Diagnostic {
         summary: text("summary").to_owned(),
         detail: about + text("detail"),
@@ -144,8 +186,9 @@ pub fn errors(command: &str, finished: &Finished, root: Option<&RepoPath>) -> Ve
 /// One line for each warning that the report does not have in another form. Warnings with the same summary and place,
 /// such as one for each instance of a resource, are given once.
 pub fn warnings(stdout: &str, root: Option<&RepoPath>) -> Vec<String> {
-    let is_reported_elsewhere =
-        |warning: &Diagnostic| warning.summary == TARGETING || warning.summary.starts_with("Check block assertion");
+    let is_reported_elsewhere = |warning: &Diagnostic| {
+        warning.summary == TARGETING || warning.summary.starts_with("Check block assertion")
+    };
     // A warning without a place is told apart by its detail.
     let identity = |warning: &Diagnostic| {
         let place = warning.file.clone().zip(warning.line);
@@ -165,12 +208,18 @@ fn warning_line(warning: &Diagnostic) -> String {
         _ => String::new(),
     };
     let first_paragraph = warning.detail.split("\n\n").next().unwrap_or_default();
-    format!("{place}{}: {}", warning.summary, first_paragraph.split_whitespace().join(" "))
+    format!(
+        "{place}{}: {}",
+        warning.summary,
+        first_paragraph.split_whitespace().join(" ")
+    )
 }
 
 /// The errors of a `-json` stream, as lines that the log leaves out.
 pub fn for_terragrunt(stdout: &str) -> impl Iterator<Item = String> {
-    let line = |error: Diagnostic| format!("Error: {} {} {REPEATED}", error.summary, error.detail).replace('\n', " ");
+    let line = |error: Diagnostic| {
+        format!("Error: {} {} {REPEATED}", error.summary, error.detail).replace('\n', " ")
+    };
     diagnostics(stdout, "error", None).into_iter().map(line)
 }
 
@@ -179,7 +228,11 @@ fn plain_error(command: &str, stderr: &str, root: Option<&RepoPath>) -> Diagnost
     let text = console::strip_ansi_codes(stderr);
     // Quoted source lines are shown only for code. Any other file may hold secrets, which are not known to the scrubber
     // while the file cannot be parsed.
-    let is_code = |name: &str| [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| name.ends_with(end));
+    let is_code = |name: &str| {
+        [".tf", ".tofu", "terragrunt.hcl"]
+            .iter()
+            .any(|end| name.ends_with(end))
+    };
     let mut quotes_code = true;
     let mut lines = Vec::new();
     for line in text.lines() {
@@ -198,11 +251,22 @@ fn plain_error(command: &str, stderr: &str, root: Option<&RepoPath>) -> Diagnost
         .unwrap_or(lines.len().saturating_sub(MAX_PLAIN_LINES));
     let shown = lines.iter().skip(first).take(MAX_PLAIN_LINES);
     let place = shown.clone().find_map(|line| {
-        let (name, rest) = line.trim_start().strip_prefix("on ")?.split_once(" line ")?;
-        Some((root?.join(name)?.to_string(), rest.split([',', ':']).next()?.parse().ok()?))
+        let (name, rest) = line
+            .trim_start()
+            .strip_prefix("on ")?
+            .split_once(" line ")?;
+        Some((
+            root?.join(name)?.to_string(),
+            rest.split([',', ':']).next()?.parse().ok()?,
+        ))
     });
     let (file, line) = place.unzip();
-    Diagnostic { summary: format!("`{command}` failed"), detail: itertools::join(shown, "\n"), file, line }
+    Diagnostic {
+        summary: format!("`{command}` failed"),
+        detail: itertools::join(shown, "\n"),
+        file,
+        line,
+    }
 }
 
 fn add_hint(error: &mut Diagnostic) {
@@ -221,12 +285,14 @@ pub fn documents(stdout: &str) -> impl Iterator<Item = &str> {
     let starts = stdout.match_indices(['{', '[']).map(|(offset, _)| offset);
     starts.filter_map(move |start| {
         let before = stdout.get(done..start)?.rsplit('\n').next()?;
-        let is_inside = before.starts_with([' ', '\t']) || before.ends_with(' ') || before.contains(['{', '[']);
+        let is_inside =
+            before.starts_with([' ', '\t']) || before.ends_with(' ') || before.contains(['{', '[']);
         if is_inside {
             return None;
         }
         let rest = stdout.get(start..)?;
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
+        let mut values =
+            serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
         values.next()?.ok()?;
         done = start + values.byte_offset();
         Some(&stdout[start..done])
@@ -234,9 +300,12 @@ pub fn documents(stdout: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn plan_document(stdout: &str) -> Option<&str> {
-    let mut maps = documents(stdout).filter(|document| document.starts_with('{')).peekable();
+    let mut maps = documents(stdout)
+        .filter(|document| document.starts_with('{'))
+        .peekable();
     let first = maps.peek().copied();
-    maps.find(|document| document.contains("\"format_version\"")).or(first)
+    maps.find(|document| document.contains("\"format_version\""))
+        .or(first)
 }
 
 pub fn outputs_in_state(document: &str) -> Option<Outputs> {
@@ -263,7 +332,15 @@ pub fn outputs(document: &str) -> Option<Outputs> {
         stored
             .into_iter()
             .map(|(name, StoredOutput { sensitive, value })| {
-                (name, Output { before: value.clone(), value: Some(value), sensitive, changed: false })
+                (
+                    name,
+                    Output {
+                        before: value.clone(),
+                        value: Some(value),
+                        sensitive,
+                        changed: false,
+                    },
+                )
             })
             .collect(),
     )

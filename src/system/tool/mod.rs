@@ -37,8 +37,12 @@ use crate::{
 
 const PLUGIN_CACHE: &str = "TF_PLUGIN_CACHE_DIR";
 /// The variables that keep the tools from asking anything.
-const UNATTENDED: [(&str, &str); 4] =
-    [("TF_IN_AUTOMATION", "1"), ("TF_INPUT", "0"), ("TG_NON_INTERACTIVE", "true"), ("TG_NO_COLOR", "true")];
+const UNATTENDED: [(&str, &str); 4] = [
+    ("TF_IN_AUTOMATION", "1"),
+    ("TF_INPUT", "0"),
+    ("TG_NON_INTERACTIVE", "true"),
+    ("TG_NO_COLOR", "true"),
+];
 
 /// What all the runs of the tool on one tree share.
 pub struct Tools {
@@ -69,20 +73,29 @@ impl Tools {
         actions_cache: Option<Arc<ActionsCache>>,
     ) -> Result<Self> {
         let plugins = workdirs.storage.folder.join("plugins");
-        let cache = env.entry(PLUGIN_CACHE.into()).or_insert_with(|| plugins.to_string_lossy().into_owned());
-        fs::create_dir_all(&cache).with_context(|| format!("cannot create the plugin cache {cache}"))?;
+        let cache = env
+            .entry(PLUGIN_CACHE.into())
+            .or_insert_with(|| plugins.to_string_lossy().into_owned());
+        fs::create_dir_all(&cache)
+            .with_context(|| format!("cannot create the plugin cache {cache}"))?;
         if let Some(path) = env.get_mut("PATH") {
-            *path = setup_action::bypassed(path, &workdirs.storage.folder).context("cannot link to the tool")?;
+            *path = setup_action::bypassed(path, &workdirs.storage.folder)
+                .context("cannot link to the tool")?;
         }
         env.extend(UNATTENDED.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        env.entry("CHECKPOINT_DISABLE".into()).or_insert_with(|| "1".into());
+        env.entry("CHECKPOINT_DISABLE".into())
+            .or_insert_with(|| "1".into());
         Ok(Self {
             workdirs,
             home: config.home.clone(),
             env,
             interrupt,
             transcripts: Transcripts::new()?,
-            actions_cache: if config.github.cache { actions_cache } else { None },
+            actions_cache: if config.github.cache {
+                actions_cache
+            } else {
+                None
+            },
             fetched: FetchedDownloads::default(),
             common: scratch::temporary()?,
             versions: Memo::default(),

@@ -33,7 +33,8 @@ pub struct Initialised {
 /// Whether an earlier run left downloaded modules for this root. Such modules belong to the unit, and are not
 /// replaced.
 pub fn are_in(root: &Path) -> bool {
-    fs::read_to_string(root.join(FOLDER).join(MANIFEST)).is_ok_and(|manifest| manifest.contains(FOLDER))
+    fs::read_to_string(root.join(FOLDER).join(MANIFEST))
+        .is_ok_and(|manifest| manifest.contains(FOLDER))
 }
 
 fn read_manifest(root: &Path) -> Option<Json> {
@@ -42,7 +43,11 @@ fn read_manifest(root: &Path) -> Option<Json> {
 
 /// The folders of the root and of every module that `init` has installed for it.
 pub fn folders(root: &Path) -> Option<Vec<PathBuf>> {
-    read_manifest(root)?["Modules"].as_array()?.iter().map(|module| Some(root.join(module["Dir"].as_str()?))).collect()
+    read_manifest(root)?["Modules"]
+        .as_array()?
+        .iter()
+        .map(|module| Some(root.join(module["Dir"].as_str()?)))
+        .collect()
 }
 
 /// The folder of each installed module, by the module's key. The root's is there even if the root calls no module.
@@ -67,13 +72,21 @@ pub fn keep_paths_relative(root: &Path, real_root: &Path) -> Option<()> {
     let real_root = from_slash(real_root.to_str()?)?;
     let mut has_changed = false;
     for module in manifest["Modules"].as_array_mut()? {
-        let is_local = module["Source"].as_str().is_some_and(|source| source.starts_with('.'));
+        let is_local = module["Source"]
+            .as_str()
+            .is_some_and(|source| source.starts_with('.'));
         if !is_local {
             continue;
         }
-        let Some(real) = module["Dir"].as_str().and_then(from_slash) else { continue };
+        let Some(real) = module["Dir"].as_str().and_then(from_slash) else {
+            continue;
+        };
         let relative = real.seen_from(&real_root);
-        if root.join(&relative).canonicalize().is_ok_and(|found| found == Path::new("/").join(real.as_str())) {
+        if root
+            .join(&relative)
+            .canonicalize()
+            .is_ok_and(|found| found == Path::new("/").join(real.as_str()))
+        {
             module["Dir"] = relative.into();
             has_changed = true;
         }
@@ -86,7 +99,11 @@ pub fn keep_paths_relative(root: &Path, real_root: &Path) -> Option<()> {
 
 async fn copy(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
-    let copied = Command::new("cp").arg("-RPp").args([&from.join("."), to]).output().await?;
+    let copied = Command::new("cp")
+        .arg("-RPp")
+        .args([&from.join("."), to])
+        .output()
+        .await?;
     if !copied.status.success() {
         return Err(io::Error::other(String::from_utf8_lossy(&copied.stderr)));
     }
@@ -96,10 +113,16 @@ async fn copy(from: &Path, to: &Path) -> io::Result<()> {
 impl Initialised {
     /// `given` are the backend's settings from fleetrun.yaml. `None` if the copy cannot be made.
     pub async fn keep(root: &Path, given: &Value) -> Option<Self> {
-        let noted = fs::read(root.join(BACKEND_FILE)).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        let noted = fs::read(root.join(BACKEND_FILE))
+            .ok()
+            .and_then(|text| serde_json::from_slice(&text).ok());
         let lock_file = fs::read(root.join(LOCK_FILE)).ok();
         let backend = noted.map(|noted| (noted, json!(given)));
-        let kept = Self { copy: scratch::temporary().ok()?, lock_file, backend };
+        let kept = Self {
+            copy: scratch::temporary().ok()?,
+            lock_file,
+            backend,
+        };
         copy(&root.join(DATA), kept.copy.path()).await.ok()?;
         // No other unit may ever find this one's state named.
         for name in ["terraform.tfstate", "environment"] {
@@ -133,8 +156,12 @@ impl Initialised {
 
     /// Completes what `copy_to` began, for a unit whose backend has the `given` settings. False if the unit needs `init`.
     pub fn give_backend(&self, root: &Path, given: &Value) -> bool {
-        let Some((noted, first)) = &self.backend else { return false };
-        let Some(noted) = with_settings(noted, first, &json!(given)) else { return false };
+        let Some((noted, first)) = &self.backend else {
+            return false;
+        };
+        let Some(noted) = with_settings(noted, first, &json!(given)) else {
+            return false;
+        };
         if let Some(locks) = &self.lock_file
             && fs::write(root.join(LOCK_FILE), locks).is_err()
         {
@@ -178,7 +205,13 @@ mod tests {
         let key = |first: Json, wanted: Json| {
             Some(with_settings(&noted, &first, &wanted)?["backend"]["config"]["key"].clone())
         };
-        assert_eq!(key(json!({"key": "a", "port": 1}), json!({"key": "b", "port": 1})), Some(json!("b")));
+        assert_eq!(
+            key(
+                json!({"key": "a", "port": 1}),
+                json!({"key": "b", "port": 1})
+            ),
+            Some(json!("b"))
+        );
         assert_eq!(key(Json::Null, Json::Null), Some(json!("a")));
         for (first, wanted) in [
             (json!({"key": "a"}), json!({})),

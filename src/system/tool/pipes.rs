@@ -22,7 +22,8 @@ use tokio::{
 /// A tool that writes to a pipe with no reader is killed by SIGPIPE, perhaps in mid-apply with its state unsaved. So
 /// this script keeps the read ends of both pipes open, as its stdin and stderr. It starts to drain them when a third
 /// pipe, on its stdout, closes. That happens when fleetrun dies, or stops waiting for a hook's background process.
-const HOLD_THEN_EMPTY: &str = "read -r _ <&1; command -p cat <&2 >/dev/null & command -p cat >/dev/null; wait";
+const HOLD_THEN_EMPTY: &str =
+    "read -r _ <&1; command -p cat <&2 >/dev/null & command -p cat >/dev/null; wait";
 /// How long a pipe is still read once the command has ended. A wrapper's `tee` needs a moment; a tunnel never ends.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
@@ -90,7 +91,11 @@ impl Pipes {
             };
             tokio::spawn(task.run(has_ended.clone()));
         }
-        Ok(Self { events, holder, _keeps_holder_waiting: keeps_holder_waiting })
+        Ok(Self {
+            events,
+            holder,
+            _keeps_holder_waiting: keeps_holder_waiting,
+        })
     }
 
     /// Returns standard output and standard error, once both reading tasks have ended and `watch` has seen all that they

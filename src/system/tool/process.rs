@@ -57,7 +57,11 @@ struct ChildExit {
 impl Interrupt {
     pub fn listen(deadline: Option<std::time::Instant>) -> io::Result<Self> {
         let (raise, raised) = watch::channel(WAS_SIGNALLED.load(Ordering::SeqCst));
-        for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        for kind in [
+            SignalKind::interrupt(),
+            SignalKind::terminate(),
+            SignalKind::hangup(),
+        ] {
             let mut signals = signal(kind)?;
             let raise = raise.clone();
             tokio::spawn(async move {
@@ -119,7 +123,11 @@ pub async fn run(
     if was_killed {
         stderr.push_str("\nIt did not stop when interrupted, and was killed. It may have left the state locked.");
     }
-    Ok(Finished { success: status.success(), stdout, stderr })
+    Ok(Finished {
+        success: status.success(),
+        stdout,
+        stderr,
+    })
 }
 
 /// Starts `work` at once in a task of its own. The task is cancelled if the returned future is dropped.
@@ -132,7 +140,11 @@ fn in_a_task<T: Send + 'static>(
 }
 
 /// Waits for the child, and passes an interrupt on. One task does both, so a child that has ended is never signalled.
-async fn supervise(mut child: Child, interrupt: &Interrupt, if_stuck: IfStuck) -> io::Result<ChildExit> {
+async fn supervise(
+    mut child: Child,
+    interrupt: &Interrupt,
+    if_stuck: IfStuck,
+) -> io::Result<ChildExit> {
     let pid = child.id().ok_or(io::ErrorKind::NotFound)?;
     let mut was_killed = false;
     let stop = async {
@@ -144,7 +156,10 @@ async fn supervise(mut child: Child, interrupt: &Interrupt, if_stuck: IfStuck) -
             interrupt_once(pid);
             sleep(BEFORE_KILL).await;
             was_killed = true;
-            send(Signal::KILL, Family::of(pid).map_or(vec![pid], |family| family.members));
+            send(
+                Signal::KILL,
+                Family::of(pid).map_or(vec![pid], |family| family.members),
+            );
         }
         std::future::pending().await
     };
@@ -200,7 +215,9 @@ fn send(signal: Signal, processes: Vec<u32>) {
 /// Signals the innermost tofu or terraform alone. Some wrappers forward a signal and some do not,
 /// so signalling the child or its group would interrupt the tool twice or never.
 fn interrupt_once(child: u32) {
-    let tools = Family::of(child).map(|family| family.innermost_tools()).unwrap_or_default();
+    let tools = Family::of(child)
+        .map(|family| family.innermost_tools())
+        .unwrap_or_default();
     if tools.is_empty()
         && let Some(group) = as_pid(child)
     {
@@ -218,16 +235,32 @@ struct Family {
 impl Family {
     fn of(child: u32) -> Option<Self> {
         let mut system = System::new().ok()?;
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
-        let mut family = Self { system, members: Vec::new() };
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::All,
+            true,
+            ProcessRefreshKind::nothing().without_tasks(),
+        );
+        let mut family = Self {
+            system,
+            members: Vec::new(),
+        };
         let all = family.system.processes().keys().map(|pid| pid.as_u32());
-        family.members = all.filter(|pid| family.ancestors(*pid).any(|above| above == child)).collect();
+        family.members = all
+            .filter(|pid| family.ancestors(*pid).any(|above| above == child))
+            .collect();
         Some(family)
     }
 
     /// The process itself, then its parent, and so on.
     fn ancestors(&self, pid: u32) -> impl Iterator<Item = u32> {
-        let parent = |pid: &u32| Some(self.system.process(sysinfo::Pid::from_u32(*pid))?.parent()?.as_u32());
+        let parent = |pid: &u32| {
+            Some(
+                self.system
+                    .process(sysinfo::Pid::from_u32(*pid))?
+                    .parent()?
+                    .as_u32(),
+            )
+        };
         std::iter::successors(Some(pid), parent)
     }
 
@@ -235,13 +268,22 @@ impl Family {
         let is_tool = |pid: &u32| {
             let process = self.system.process(sysinfo::Pid::from_u32(*pid));
             process.is_some_and(|process| {
-                ["tofu", "terraform", "tofu-bin", "terraform-bin"].iter().any(|name| process.name() == *name)
+                ["tofu", "terraform", "tofu-bin", "terraform-bin"]
+                    .iter()
+                    .any(|name| process.name() == *name)
             })
         };
         let tools: Vec<u32> = self.members.iter().copied().filter(is_tool).collect();
-        let has_tool_below =
-            |tool: u32| tools.iter().any(|other| self.ancestors(*other).skip(1).any(|above| above == tool));
-        tools.iter().copied().filter(|tool| !has_tool_below(*tool)).collect()
+        let has_tool_below = |tool: u32| {
+            tools
+                .iter()
+                .any(|other| self.ancestors(*other).skip(1).any(|above| above == tool))
+        };
+        tools
+            .iter()
+            .copied()
+            .filter(|tool| !has_tool_below(*tool))
+            .collect()
     }
 }
 
@@ -256,7 +298,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let marker = folder.path().join("finished");
         let mut command = Command::new("/bin/sh");
-        command.args(["-ec", "seq 1 200000; : > finished"]).current_dir(folder.path());
+        command
+            .args(["-ec", "seq 1 200000; : > finished"])
+            .current_dir(folder.path());
         let never_raised = Interrupt(watch::channel(false).1);
 
         let lines = RefCell::new(Vec::new());
@@ -273,11 +317,24 @@ mod tests {
             }
             lines.borrow_mut().push(line.to_owned());
         };
-        let finished = run(command, &never_raised, IfStuck::Wait, block_at_the_first_line).await.unwrap();
+        let finished = run(
+            command,
+            &never_raised,
+            IfStuck::Wait,
+            block_at_the_first_line,
+        )
+        .await
+        .unwrap();
 
         let expected: Vec<String> = (1..=200_000).map(|number| number.to_string()).collect();
         assert!(finished.success);
-        assert!(lines.into_inner() == expected, "`watch` must see every line, whole and in order");
-        assert!(finished.stdout == expected.join("\n") + "\n", "standard output must be whole");
+        assert!(
+            lines.into_inner() == expected,
+            "`watch` must see every line, whole and in order"
+        );
+        assert!(
+            finished.stdout == expected.join("\n") + "\n",
+            "standard output must be whole"
+        );
     }
 }

@@ -65,13 +65,32 @@ pub fn working_folder(plan: &Path) -> PathBuf {
 /// to its apply.
 fn keep_circumstances(arguments: &[OsString]) -> Option<()> {
     let words: Vec<&str> = arguments.iter().filter_map(|word| word.to_str()).collect();
-    let plan = words.iter().rev().find_map(|word| word.strip_prefix("-out="))?;
-    fs::write(working_folder(Path::new(plan)), env::current_dir().ok()?.to_str()?).ok()?;
+    let plan = words
+        .iter()
+        .rev()
+        .find_map(|word| word.strip_prefix("-out="))?;
+    fs::write(
+        working_folder(Path::new(plan)),
+        env::current_dir().ok()?.to_str()?,
+    )
+    .ok()?;
     let is_kept = |(before, word): &(&str, &str)| {
-        ["-var", "-var-file"].iter().any(|flag| before == flag || word.split('=').next() == Some(flag))
+        ["-var", "-var-file"]
+            .iter()
+            .any(|flag| before == flag || word.split('=').next() == Some(flag))
     };
-    let flags = words.iter().copied().tuple_windows().filter(is_kept).map(|(_, word)| word).collect_vec();
-    fs::write(variable_flags(Path::new(plan)), serde_json::to_vec(&flags).ok()?).ok()
+    let flags = words
+        .iter()
+        .copied()
+        .tuple_windows()
+        .filter(is_kept)
+        .map(|(_, word)| word)
+        .collect_vec();
+    fs::write(
+        variable_flags(Path::new(plan)),
+        serde_json::to_vec(&flags).ok()?,
+    )
+    .ok()
 }
 
 pub(super) fn find(tool: Tool, path: &OsStr) -> Option<PathBuf> {
@@ -83,7 +102,11 @@ pub(super) fn find(tool: Tool, path: &OsStr) -> Option<PathBuf> {
 /// config may read PATH.
 pub fn install(scratch: &Path, path: &OsStr) -> io::Result<Vec<(&'static str, OsString)>> {
     // Terragrunt picks a tool by what it finds, so one that is absent gets no link.
-    let names = TOOLS.into_iter().filter(|tool| find(*tool, path).is_some()).map(Tool::program).collect_vec();
+    let names = TOOLS
+        .into_iter()
+        .filter(|tool| find(*tool, path).is_some())
+        .map(Tool::program)
+        .collect_vec();
     let folder = scratch.join("relay").join(names.join("+"));
     let fleetrun = env::current_exe()?;
     fs::create_dir_all(&folder)?;
@@ -94,7 +117,8 @@ pub fn install(scratch: &Path, path: &OsStr) -> io::Result<Vec<(&'static str, Os
             symlink(&fleetrun, link)?;
         }
     }
-    let relayed = env::join_paths([folder].into_iter().chain(env::split_paths(path))).map_err(io::Error::other)?;
+    let relayed = env::join_paths([folder].into_iter().chain(env::split_paths(path)))
+        .map_err(io::Error::other)?;
     Ok(vec![("PATH", relayed), (SEARCHED, path.to_owned())])
 }
 
@@ -102,7 +126,9 @@ pub fn install(scratch: &Path, path: &OsStr) -> io::Result<Vec<(&'static str, Os
 pub fn main() -> Option<ExitCode> {
     let mut words = env::args_os();
     let called = PathBuf::from(words.next()?);
-    let tool = TOOLS.into_iter().find(|tool| called.ends_with(tool.program()))?;
+    let tool = TOOLS
+        .into_iter()
+        .find(|tool| called.ends_with(tool.program()))?;
     match Relay::new(tool).and_then(|relay| relay.run(&words.collect_vec())) {
         Ok(code) => Some(code),
         Err(error) => {
@@ -122,19 +148,38 @@ struct Relay {
 impl Relay {
     fn new(tool: Tool) -> io::Result<Self> {
         let fleetrun = env::current_exe()?.canonicalize()?;
-        let is_ours = |place: &PathBuf| place.join(tool.program()).canonicalize().is_ok_and(|real| real == fleetrun);
-        let cleared = |path: OsString| env::join_paths(env::split_paths(&path).filter(|place| !is_ours(place)));
+        let is_ours = |place: &PathBuf| {
+            place
+                .join(tool.program())
+                .canonicalize()
+                .is_ok_and(|real| real == fleetrun)
+        };
+        let cleared = |path: OsString| {
+            env::join_paths(env::split_paths(&path).filter(|place| !is_ours(place)))
+        };
         let path = cleared(env::var_os("PATH").unwrap_or_default()).map_err(io::Error::other)?;
-        let searched = cleared(env::var_os(SEARCHED).unwrap_or_else(|| path.clone())).map_err(io::Error::other)?;
-        Ok(Self { tool, real: find(tool, &searched).ok_or(io::ErrorKind::NotFound)?, path })
+        let searched = cleared(env::var_os(SEARCHED).unwrap_or_else(|| path.clone()))
+            .map_err(io::Error::other)?;
+        Ok(Self {
+            tool,
+            real: find(tool, &searched).ok_or(io::ErrorKind::NotFound)?,
+            path,
+        })
     }
 
     fn run(&self, arguments: &[OsString]) -> io::Result<ExitCode> {
         let is_written = |plan: &OsString| {
-            let last = arguments.iter().rev().find_map(|word| word.as_encoded_bytes().strip_prefix(b"-out="));
+            let last = arguments
+                .iter()
+                .rev()
+                .find_map(|word| word.as_encoded_bytes().strip_prefix(b"-out="));
             last == Some(plan.as_encoded_bytes())
         };
-        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+        };
         let is_a_plan = arguments.first().is_some_and(|first| first == "plan");
         let success = if arguments == ["-version"]
             && let Some(prefix) = env::var_os(VERSIONS)
@@ -151,15 +196,23 @@ impl Relay {
             }
             return Err(self.command(&arguments).exec());
         };
-        Ok(if success { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if success {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 
     fn command(&self, arguments: &[OsString]) -> Command {
         let mut command = Command::new(&self.real);
         command.args(arguments).env("PATH", &self.path);
-        let is_raised =
-            env::var_os(RAISED_GOGC).is_some() && env::var("GOGC").is_ok_and(|gogc| gogc == GOGC_WHEN_BRIEF);
-        if is_raised && !arguments.first().is_some_and(|name| BRIEF.iter().any(|brief| name == brief)) {
+        let is_raised = env::var_os(RAISED_GOGC).is_some()
+            && env::var("GOGC").is_ok_and(|gogc| gogc == GOGC_WHEN_BRIEF);
+        if is_raised
+            && !arguments
+                .first()
+                .is_some_and(|name| BRIEF.iter().any(|brief| name == brief))
+        {
             command.env_remove("GOGC");
         }
         command
@@ -173,14 +226,22 @@ impl Relay {
         interrupt: &Interrupt,
         watch: impl Fn(bool, &str),
     ) -> io::Result<Finished> {
-        process::run(self.command(arguments).into(), interrupt, IfStuck::Wait, watch).await
+        process::run(
+            self.command(arguments).into(),
+            interrupt,
+            IfStuck::Wait,
+            watch,
+        )
+        .await
     }
 
     async fn version(&self, remembered: &Path) -> io::Result<bool> {
         if let Ok(stdout) = fs::read(remembered) {
             return io::stdout().write_all(&stdout).map(|()| true);
         }
-        let asked = self.call(&["-version".into()], &Interrupt::listen(None)?, pass_on).await?;
+        let asked = self
+            .call(&["-version".into()], &Interrupt::listen(None)?, pass_on)
+            .await?;
         keep_output(&asked, remembered).ok();
         Ok(asked.success)
     }
@@ -194,7 +255,8 @@ impl Relay {
         keep_circumstances(arguments);
         let interrupt = Interrupt::listen(None)?;
         let planned = self.call(arguments, &interrupt, pass_on).await?;
-        let is_known = |plan| env::var_os(SKIPS_SHOW).is_some() && show_if_empty(&planned.stdout, plan);
+        let is_known =
+            |plan| env::var_os(SKIPS_SHOW).is_some() && show_if_empty(&planned.stdout, plan);
         // `errors { retry }` looks only at standard error, where `-json` puts nothing.
         for error in messages::for_terragrunt(&planned.stdout) {
             pass_on(false, &error);
@@ -204,7 +266,13 @@ impl Relay {
             && !is_known(plan)
         {
             // If this fails, fleetrun runs `show` through Terragrunt, which reports the error.
-            let json = self.call(&["show".into(), "-json".into(), plan.into()], &interrupt, |_, _| {}).await;
+            let json = self
+                .call(
+                    &["show".into(), "-json".into(), plan.into()],
+                    &interrupt,
+                    |_, _| {},
+                )
+                .await;
             if let Ok(json) = json {
                 keep_output(&json, &shown(plan)).ok();
             }
@@ -223,7 +291,11 @@ fn pass_on(is_stdout: bool, line: &str) {
 
 /// Writes the tool's standard output to `file`, if the tool succeeded.
 fn keep_output(finished: &Finished, file: &Path) -> io::Result<()> {
-    if finished.success { write_whole(&finished.stdout, file) } else { Ok(()) }
+    if finished.success {
+        write_whole(&finished.stdout, file)
+    } else {
+        Ok(())
+    }
 }
 
 fn write_whole(text: &str, file: &Path) -> io::Result<()> {

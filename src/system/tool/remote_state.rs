@@ -18,8 +18,13 @@ impl Session<'_> {
         let mut settings = state.config.clone().unwrap_or_default();
         settings.retain(|_, value| !value.is_null());
         if state.backend == "local" {
-            for (name, default) in [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")] {
-                let path = self.planned_in().join(settings.get(name).and_then(Json::as_str).unwrap_or(default));
+            for (name, default) in [
+                ("path", "terraform.tfstate"),
+                ("workspace_dir", "terraform.tfstate.d"),
+            ] {
+                let path = self
+                    .planned_in()
+                    .join(settings.get(name).and_then(Json::as_str).unwrap_or(default));
                 settings.insert(name.into(), json!(path));
             }
         }
@@ -31,18 +36,33 @@ impl Session<'_> {
             let mut words: Vec<OsString> = self.wrapper.iter().map(Into::into).collect();
             words.extend([self.under.program().into(), flag("-chdir=", root.path())]);
             words.extend(arguments.iter().map(Into::into));
-            let start = if self.wrapper.is_empty() { self.folder.clone() } else { self.home() };
+            let start = if self.wrapper.is_empty() {
+                self.folder.clone()
+            } else {
+                self.home()
+            };
             let mut command = self.command(&words, &start);
-            for name in self.env.keys().filter(|name| name.starts_with("TF_CLI_ARGS") || *name == "TF_WORKSPACE") {
+            for name in self
+                .env
+                .keys()
+                .filter(|name| name.starts_with("TF_CLI_ARGS") || *name == "TF_WORKSPACE")
+            {
                 command.env_remove(name);
             }
             if let Some(name) = workspace {
                 command.env("TF_WORKSPACE", name);
             }
-            self.finish(command, IfStuck::Kill, |_, _| {}).await.ok().filter(|finished| finished.success)
+            self.finish(command, IfStuck::Kill, |_, _| {})
+                .await
+                .ok()
+                .filter(|finished| finished.success)
         };
         run(&["init", "-input=false"], None).await?;
-        let printed = run(&["output", "-json"], state.workspace.as_ref()).await?.stdout;
-        messages::documents(&printed).filter_map(messages::outputs).last()
+        let printed = run(&["output", "-json"], state.workspace.as_ref())
+            .await?
+            .stdout;
+        messages::documents(&printed)
+            .filter_map(messages::outputs)
+            .last()
     }
 }

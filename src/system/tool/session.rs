@@ -113,7 +113,10 @@ pub(super) fn failed(what: impl Into<String>) -> impl FnOnce(io::Error) -> Error
 }
 
 pub(super) fn no_workdir(error: impl Into<anyhow::Error>) -> Errors {
-    vec![Diagnostic::new("cannot prepare its working folder", format!("{:#}", error.into()))]
+    vec![Diagnostic::new(
+        "cannot prepare its working folder",
+        format!("{:#}", error.into()),
+    )]
 }
 
 pub(super) fn cannot_run(program: &str, error: io::Error) -> Errors {
@@ -132,14 +135,25 @@ pub(super) fn flag(name: &str, path: &Path) -> OsString {
 
 /// The tool that Terragrunt will run. Left to itself, it takes OpenTofu if that is installed.
 fn under_terragrunt(env: &BTreeMap<String, OsString>, named: Tool) -> Tool {
-    let is_terraform = match ["TG_TF_PATH", "TERRAGRUNT_TFPATH"].iter().find_map(|name| env.get(*name)) {
+    let is_terraform = match ["TG_TF_PATH", "TERRAGRUNT_TFPATH"]
+        .iter()
+        .find_map(|name| env.get(*name))
+    {
         Some(program) => Path::new(program).ends_with(Tool::Terraform.program()),
         None => {
-            let has = |tool| env.get("PATH").and_then(|path| relay::find(tool, path)).is_some();
+            let has = |tool| {
+                env.get("PATH")
+                    .and_then(|path| relay::find(tool, path))
+                    .is_some()
+            };
             named == Tool::Terraform || !has(Tool::Tofu) && has(Tool::Terraform)
         }
     };
-    if is_terraform { Tool::Terraform } else { Tool::Tofu }
+    if is_terraform {
+        Tool::Terraform
+    } else {
+        Tool::Tofu
+    }
 }
 
 impl<'a> Session<'a> {
@@ -150,22 +164,44 @@ impl<'a> Session<'a> {
         id: &UnitId,
         root: &RepoPath,
         [tool, named]: [Tool; 2],
-        Launch { env, wrapper, tool_version }: Launch,
+        Launch {
+            env,
+            wrapper,
+            tool_version,
+        }: Launch,
     ) -> Result<Self, Errors> {
         let top = workdir.top();
-        let folder = top.join(root.as_str()).canonicalize().map_err(failed(format!("cannot enter {root}")))?;
-        let mut env: BTreeMap<String, OsString> = env.into_iter().map(|(name, value)| (name, value.into())).collect();
-        let under = if tool == Tool::Terragrunt { under_terragrunt(&env, named) } else { tool };
+        let folder = top
+            .join(root.as_str())
+            .canonicalize()
+            .map_err(failed(format!("cannot enter {root}")))?;
+        let mut env: BTreeMap<String, OsString> = env
+            .into_iter()
+            .map(|(name, value)| (name, value.into()))
+            .collect();
+        let under = if tool == Tool::Terragrunt {
+            under_terragrunt(&env, named)
+        } else {
+            tool
+        };
         let mut needed = vec![(under, tool_version.as_deref())];
         if tool == Tool::Terragrunt {
             needed.push((tool, None));
         }
         for (tool, in_config) in needed {
             let pinned = tools.pinned([&top, &folder], tool, in_config).await;
-            let pinned = pinned.map_err(|cause| vec![Diagnostic::new("the pinned version is not available", cause)])?;
+            let pinned = pinned.map_err(|cause| {
+                vec![Diagnostic::new(
+                    "the pinned version is not available",
+                    cause,
+                )]
+            })?;
             if let Some(first) = pinned {
                 let rest = env.remove("PATH").unwrap_or_default();
-                env.insert("PATH".into(), format!("{}:{}", first.display(), rest.display()).into());
+                env.insert(
+                    "PATH".into(),
+                    format!("{}:{}", first.display(), rest.display()).into(),
+                );
             }
         }
         let has_lock_file = folder.join(LOCK_FILE).exists();
@@ -218,7 +254,10 @@ impl<'a> Session<'a> {
 
     /// Replaces any variables that were set before.
     pub fn set_variables(&mut self, variables: &Value) -> Result<(), Errors> {
-        let var_file = flag("-var-file=", &self.write(VARIABLES_FILE, json!(variables).to_string())?);
+        let var_file = flag(
+            "-var-file=",
+            &self.write(VARIABLES_FILE, json!(variables).to_string())?,
+        );
         self.var_files.retain(|other| *other != var_file);
         if variables.is_true() {
             self.var_files.push(var_file);
@@ -246,22 +285,33 @@ impl<'a> Session<'a> {
         fs::remove_file(relay::shown(&self.plan_file())).ok();
         fs::remove_file(self.plan_file()).ok();
         // `extra_arguments` may ask for exit status 2, which would pass for a failure.
-        let mut arguments = ["plan", "-input=false", "-json", "-detailed-exitcode=false"].map(OsString::from).to_vec();
+        let mut arguments = ["plan", "-input=false", "-json", "-detailed-exitcode=false"]
+            .map(OsString::from)
+            .to_vec();
         arguments.push(flag("-out=", &self.plan_file()));
         arguments.extend(flags.map(Into::into));
-        let Finished { stdout, stderr, .. } = self.run(&[&arguments[..], &self.var_files].concat(), &|_| {}).await?;
+        let Finished { stdout, stderr, .. } = self
+            .run(&[&arguments[..], &self.var_files].concat(), &|_| {})
+            .await?;
         self.ensure_no_mocks(&stderr)?;
         if self.may_skip_show() && !relay::shown(&self.plan_file()).exists() {
             relay::show_if_empty(&stdout, &self.plan_file());
         }
-        self.rereads_variables.store(messages::is_of_a_recent_tofu(&stdout), Ordering::Relaxed);
+        self.rereads_variables
+            .store(messages::is_of_a_recent_tofu(&stdout), Ordering::Relaxed);
         // A unit whose code cannot be seen is given every variable.
         let warnings = messages::warnings(&stdout, self.source.as_ref())
             .into_iter()
             .filter(|warning| !warning.contains(VARIABLES_FILE));
         Ok(Planning {
-            coverage: if messages::is_targeted(&stdout) { Coverage::Part } else { Coverage::Whole },
-            warnings: warnings.map(|warning| self.workdir.with_real_paths(&warning)).collect(),
+            coverage: if messages::is_targeted(&stdout) {
+                Coverage::Part
+            } else {
+                Coverage::Whole
+            },
+            warnings: warnings
+                .map(|warning| self.workdir.with_real_paths(&warning))
+                .collect(),
         })
     }
 
@@ -276,9 +326,14 @@ impl<'a> Session<'a> {
 
     /// The JSON of `plan`, or of the state if no plan is given.
     pub(super) async fn show_json(&self, plan: Option<PathBuf>) -> Result<String, Errors> {
-        let arguments = ["show".into(), "-json".into()].into_iter().chain(plan.map(Into::into)).collect_vec();
+        let arguments = ["show".into(), "-json".into()]
+            .into_iter()
+            .chain(plan.map(Into::into))
+            .collect_vec();
         let stdout = self.run(&arguments, &|_| {}).await?.stdout;
-        messages::plan_document(&stdout).map(str::to_owned).ok_or_else(|| self.not_json("show"))
+        messages::plan_document(&stdout)
+            .map(str::to_owned)
+            .ok_or_else(|| self.not_json("show"))
     }
 
     pub fn has_plan(&self) -> bool {
@@ -288,28 +343,48 @@ impl<'a> Session<'a> {
     /// Applies the saved plan. A plan omits ephemeral variables, so with `has_ephemeral` all var files are passed
     /// again. `watch` sees each line of the tool's JSON stream.
     pub async fn apply(&self, has_ephemeral: bool, watch: Watch<'_>) -> Result<(), Errors> {
-        let is_needed = has_ephemeral || self.evaluates_early || self.rereads_variables.load(Ordering::Relaxed);
+        let is_needed =
+            has_ephemeral || self.evaluates_early || self.rereads_variables.load(Ordering::Relaxed);
         let relayed = fs::read(relay::variable_flags(&self.plan_file())).ok();
         let relayed = relayed.and_then(|flags| serde_json::from_slice::<Vec<String>>(&flags).ok());
-        let variables = relayed.map_or(self.var_files.clone(), |flags| flags.into_iter().map(Into::into).collect());
+        let variables = relayed.map_or(self.var_files.clone(), |flags| {
+            flags.into_iter().map(Into::into).collect()
+        });
         let variables = if is_needed { variables.as_slice() } else { &[] };
-        let arguments =
-            [&["apply", "-input=false", "-json"].map(Into::into), variables, &[self.plan_file().into()]].concat();
+        let arguments = [
+            &["apply", "-input=false", "-json"].map(Into::into),
+            variables,
+            &[self.plan_file().into()],
+        ]
+        .concat();
         let before = self.workdir.written().map_err(no_workdir)?;
         let applied = self.run(&arguments, watch).await.and_then(|finished| {
             // A `cloud` or `remote` run does not print the same JSON stream as a local one.
             let is_cut_short = !self.is_hosted && messages::is_cut_short(&finished.stdout);
-            if is_cut_short { Err(self.errors("apply", &finished)) } else { Ok(()) }
+            if is_cut_short {
+                Err(self.errors("apply", &finished))
+            } else {
+                Ok(())
+            }
         });
         let kept = self.save_states(&before).and_then(|()| {
-            self.workdir.keep_files_since(&before).map_err(failed("cannot keep the files that the apply wrote"))
+            self.workdir
+                .keep_files_since(&before)
+                .map_err(failed("cannot keep the files that the apply wrote"))
         });
         let errors = [applied, kept].into_iter().filter_map(Result::err).concat();
-        if errors.is_empty() { Ok(()) } else { Err(errors) }
+        if errors.is_empty() {
+            Ok(())
+        } else {
+            Err(errors)
+        }
     }
 
     pub(super) fn save_states(&self, before: &Listing) -> Result<(), Errors> {
-        let what = format!("cannot move its state out of {}, where it stays", self.workdir.top().display());
+        let what = format!(
+            "cannot move its state out of {}, where it stays",
+            self.workdir.top().display()
+        );
         self.workdir.save_states_since(before).map_err(failed(what))
     }
 
@@ -329,19 +404,31 @@ impl<'a> Session<'a> {
 
     pub(super) fn not_json(&self, command: &str) -> Errors {
         vec![Diagnostic::new(
-            format!("`{} {command} -json` did not print the JSON that it should", self.tool),
+            format!(
+                "`{} {command} -json` did not print the JSON that it should",
+                self.tool
+            ),
             "fix: see that the wrapper passes the tool's output on unchanged",
         )]
     }
 
     /// The folder of fleetrun.yaml, in the working folder.
     pub(super) fn home(&self) -> PathBuf {
-        self.tools.home.parts().fold(self.workdir.top(), |folder, part| folder.join(part))
+        self.tools
+            .home
+            .parts()
+            .fold(self.workdir.top(), |folder, part| folder.join(part))
     }
 
     pub(super) fn command(&self, words: &[OsString], start: &Path) -> Command {
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).current_dir(start).env_clear().envs(&self.env).env("PWD", start).stdin(Stdio::null());
+        command
+            .args(&words[1..])
+            .current_dir(start)
+            .env_clear()
+            .envs(&self.env)
+            .env("PWD", start)
+            .stdin(Stdio::null());
         command
     }
 
@@ -355,19 +442,36 @@ impl<'a> Session<'a> {
         let given = command.as_std();
         let start = Instant::now();
         let program = given.get_program().to_string_lossy().into_owned();
-        let line = self.workdir.with_real_paths(&given.get_args().map(|word| word.to_string_lossy()).join(" "));
+        let line = self.workdir.with_real_paths(
+            &given
+                .get_args()
+                .map(|word| word.to_string_lossy())
+                .join(" "),
+        );
         info!("{}: $ {program} {line}", self.id);
         let finished = process::run(command, &self.tools.interrupt, if_stuck, watch).await;
-        let ending = if finished.as_ref().is_ok_and(|finished| finished.success) { "done" } else { "failed" };
+        let ending = if finished.as_ref().is_ok_and(|finished| finished.success) {
+            "done"
+        } else {
+            "failed"
+        };
         info!("{}: {ending} after {:.2?}", self.id, start.elapsed());
         finished.map_err(|error| cannot_run(&program, error))
     }
 
     /// Runs a command of OpenTofu or Terraform, through Terragrunt if that is the unit's tool.
-    pub(super) async fn run(&self, arguments: &[OsString], watch: Watch<'_>) -> Result<Finished, Errors> {
+    pub(super) async fn run(
+        &self,
+        arguments: &[OsString],
+        watch: Watch<'_>,
+    ) -> Result<Finished, Errors> {
         let (name, rest) = arguments.split_at(if arguments[0] == "state" { 2 } else { 1 });
         let has_variables = name[0] == "plan" || name[0] == "apply";
-        let variables = if has_variables { &[] } else { self.early_var_files(&name[0]) };
+        let variables = if has_variables {
+            &[]
+        } else {
+            self.early_var_files(&name[0])
+        };
         let spelled = name.iter().map(|word| word.to_string_lossy()).join(" ");
         let words = self.in_unit_folder(&[name, variables, rest].concat());
         match self.start(&spelled, &words, watch).await {
@@ -380,7 +484,11 @@ impl<'a> Session<'a> {
 
     /// For a command that does not evaluate the resources. Terraform takes variables for no such command but `init`.
     pub(super) fn early_var_files(&self, command: &OsStr) -> &[OsString] {
-        if self.evaluates_early && (self.under == Tool::Tofu || command == "init") { &self.var_files } else { &[] }
+        if self.evaluates_early && (self.under == Tool::Tofu || command == "init") {
+            &self.var_files
+        } else {
+            &[]
+        }
     }
 
     pub(super) fn in_unit_folder(&self, arguments: &[OsString]) -> Vec<OsString> {
@@ -404,27 +512,56 @@ impl<'a> Session<'a> {
 
     /// The unit's tool, under its wrapper.
     pub(super) fn tool_command(&self, arguments: &[OsString]) -> Command {
-        let program = self.wrapper.iter().map(Into::into).chain([self.tool.program().into()]);
-        let start = if self.wrapper.is_empty() { self.folder.clone() } else { self.home() };
-        self.command(&program.chain(arguments.iter().cloned()).collect_vec(), &start)
+        let program = self
+            .wrapper
+            .iter()
+            .map(Into::into)
+            .chain([self.tool.program().into()]);
+        let start = if self.wrapper.is_empty() {
+            self.folder.clone()
+        } else {
+            self.home()
+        };
+        self.command(
+            &program.chain(arguments.iter().cloned()).collect_vec(),
+            &start,
+        )
     }
 
     /// `name` is the subcommand among `arguments`.
-    pub(super) async fn start(&self, name: &str, arguments: &[OsString], watch: Watch<'_>) -> Result<Finished, Errors> {
+    pub(super) async fn start(
+        &self,
+        name: &str,
+        arguments: &[OsString],
+        watch: Watch<'_>,
+    ) -> Result<Finished, Errors> {
         let mut command = self.tool_command(arguments);
-        if (relay::BRIEF.contains(&name) || self.tells_relay(relay::RAISED_GOGC)) && !self.env.contains_key("GOGC") {
+        if (relay::BRIEF.contains(&name) || self.tells_relay(relay::RAISED_GOGC))
+            && !self.env.contains_key("GOGC")
+        {
             command.env("GOGC", relay::GOGC_WHEN_BRIEF);
         }
         if ["plan", "apply"].contains(&name) {
             // These arguments come before all others, so any of the user's own wins.
             let variable = format!("TF_CLI_ARGS_{name}");
             let user_arguments = self.env.get(&variable).cloned().unwrap_or_default();
-            command.env(variable, format!("{LOCK_TIMEOUT} {}", user_arguments.display()));
+            command.env(
+                variable,
+                format!("{LOCK_TIMEOUT} {}", user_arguments.display()),
+            );
         }
-        command
-            .envs(self.relay.iter().cloned())
-            .stdin(self.tools.workdirs.storage.stdin_for_tool().map_err(no_workdir)?);
-        let if_stuck = if ["apply", "state push"].contains(&name) { IfStuck::Wait } else { IfStuck::Kill };
+        command.envs(self.relay.iter().cloned()).stdin(
+            self.tools
+                .workdirs
+                .storage
+                .stdin_for_tool()
+                .map_err(no_workdir)?,
+        );
+        let if_stuck = if ["apply", "state push"].contains(&name) {
+            IfStuck::Wait
+        } else {
+            IfStuck::Kill
+        };
         // Only these commands' standard output is logged. The others print a plan, a state or outputs in clear.
         let streams = ["init", "plan", "apply"].contains(&name);
         if streams {
@@ -450,7 +587,11 @@ impl<'a> Session<'a> {
 
     pub(super) fn log(&self, text: String) {
         let text = self.workdir.with_real_paths(&text);
-        info!("{} │ {}", self.id, shorten(&secrets::scrubbed(text.clone()), MAX_LINE_CHARS));
+        info!(
+            "{} │ {}",
+            self.id,
+            shorten(&secrets::scrubbed(text.clone()), MAX_LINE_CHARS)
+        );
         self.keep_line(text);
     }
 
@@ -459,7 +600,11 @@ impl<'a> Session<'a> {
     }
 
     fn errors(&self, name: &str, finished: &Finished) -> Errors {
-        let mut errors = messages::errors(&format!("{} {name}", self.tool), finished, self.source.as_ref());
+        let mut errors = messages::errors(
+            &format!("{} {name}", self.tool),
+            finished,
+            self.source.as_ref(),
+        );
         for error in &mut errors {
             error.detail = self.workdir.with_real_paths(&error.detail);
         }

@@ -11,13 +11,18 @@ use crate::{model::digest::Digest, repo::config::Tool};
 pub fn bypassed(path: &str, scratch: &Path) -> io::Result<String> {
     let mut path = path.to_owned();
     for tool in [Tool::Tofu, Tool::Terraform] {
-        let Some(found) = relay::find(tool, path.as_ref()) else { continue };
-        let real = env::current_dir()?.join(found.with_file_name(format!("{}-bin", tool.program())));
+        let Some(found) = relay::find(tool, path.as_ref()) else {
+            continue;
+        };
+        let real =
+            env::current_dir()?.join(found.with_file_name(format!("{}-bin", tool.program())));
         if !real.is_file() {
             continue;
         }
         // The link's folder is the same in every run, since a Terragrunt config may read PATH.
-        let folder = scratch.join("unwrapped").join(Digest::of(real.as_os_str().as_encoded_bytes()).short());
+        let folder = scratch
+            .join("unwrapped")
+            .join(Digest::of(real.as_os_str().as_encoded_bytes()).short());
         let link = folder.join(tool.program());
         if !link.exists() {
             fs::create_dir_all(&folder)?;

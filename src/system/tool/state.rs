@@ -29,9 +29,16 @@ use crate::{
 impl Session<'_> {
     /// `None` where there is no state yet.
     pub async fn pull_state(&self) -> Result<Option<(StateSummary, Outputs)>, Errors> {
-        let stdout = self.run(&["state", "pull"].map(Into::into), &|_| {}).await?.stdout;
-        let read =
-            |document: &str| Some((StateSummary::read(document.as_bytes())?, messages::outputs_in_state(document)?));
+        let stdout = self
+            .run(&["state", "pull"].map(Into::into), &|_| {})
+            .await?
+            .stdout;
+        let read = |document: &str| {
+            Some((
+                StateSummary::read(document.as_bytes())?,
+                messages::outputs_in_state(document)?,
+            ))
+        };
         let state = messages::documents(&stdout).find_map(read);
         if let Some((_, outputs)) = &state {
             secrets::learn(|scrubber| scrubber.add_outputs(outputs));
@@ -40,7 +47,10 @@ impl Session<'_> {
     }
 
     pub async fn pull_whole_state(&self) -> Result<Option<WholeState>, Errors> {
-        let stdout = self.run(&["state", "pull"].map(Into::into), &|_| {}).await?.stdout;
+        let stdout = self
+            .run(&["state", "pull"].map(Into::into), &|_| {})
+            .await?
+            .stdout;
         Ok(messages::documents(&stdout).find_map(WholeState::read))
     }
 
@@ -50,11 +60,23 @@ impl Session<'_> {
 
     /// A hash of the backend and workspace as `init` resolved them. `None` for a local state, which has its own lock.
     pub fn backend(&self) -> Option<Digest> {
-        let noted: Json = serde_json::from_slice(&fs::read(workdir::backend_file(&self.folder)?).ok()?).ok()?;
-        let kind = noted["backend"]["type"].as_str().filter(|kind| *kind != "local")?;
+        let noted: Json =
+            serde_json::from_slice(&fs::read(workdir::backend_file(&self.folder)?).ok()?).ok()?;
+        let kind = noted["backend"]["type"]
+            .as_str()
+            .filter(|kind| *kind != "local")?;
         let settings = &noted["backend"]["config"];
-        let workspace = self.env.get("TF_WORKSPACE").map_or(&b"default"[..], |name| name.as_encoded_bytes());
-        Some(Hasher::default().add(kind).add(settings.to_string()).add(workspace).finish())
+        let workspace = self
+            .env
+            .get("TF_WORKSPACE")
+            .map_or(&b"default"[..], |name| name.as_encoded_bytes());
+        Some(
+            Hasher::default()
+                .add(kind)
+                .add(settings.to_string())
+                .add(workspace)
+                .finish(),
+        )
     }
 
     /// After a plan: the file that holds the state, as it is outside the working folder. `None` for a remote state.
@@ -65,27 +87,55 @@ impl Session<'_> {
         if self.is_on_a_local_copy || backend["type"].as_str().is_some_and(|kind| kind != "local") {
             return None;
         }
-        let setting = |name: &str, default| backend["config"][name].as_str().unwrap_or(default).to_owned();
-        let path = match self.env.get("TF_WORKSPACE").filter(|name| *name != "default") {
-            Some(name) => {
-                Path::new(&setting("workspace_dir", "terraform.tfstate.d")).join(name).join("terraform.tfstate")
-            }
+        let setting = |name: &str, default| {
+            backend["config"][name]
+                .as_str()
+                .unwrap_or(default)
+                .to_owned()
+        };
+        let path = match self
+            .env
+            .get("TF_WORKSPACE")
+            .filter(|name| *name != "default")
+        {
+            Some(name) => Path::new(&setting("workspace_dir", "terraform.tfstate.d"))
+                .join(name)
+                .join("terraform.tfstate"),
             None => setting("path", "terraform.tfstate").into(),
         };
-        let whole = self.workdir.with_real_paths(&folder.join(path).to_string_lossy());
-        let file = Path::new("/").join(RepoPath::default().join(whole.trim_start_matches('/'))?.as_str());
+        let whole = self
+            .workdir
+            .with_real_paths(&folder.join(path).to_string_lossy());
+        let file = Path::new("/").join(
+            RepoPath::default()
+                .join(whole.trim_start_matches('/'))?
+                .as_str(),
+        );
         // A link may lead to a disk that is kept.
-        file.ancestors().find_map(|above| Some(above.canonicalize().ok()?.join(file.strip_prefix(above).ok()?)))
+        file.ancestors().find_map(|above| {
+            Some(
+                above
+                    .canonicalize()
+                    .ok()?
+                    .join(file.strip_prefix(above).ok()?),
+            )
+        })
     }
 
     /// OpenTofu encrypts errored.tfstate as it does any state, and pushes only one that is in clear. So the file is
     /// first read as a local state. Doing so leaves this session without the unit's backend.
     pub async fn decrypted(mut self, unit: &Unit, state: &[u8]) -> Result<Vec<u8>, Errors> {
-        if serde_json::from_slice::<Json>(state).is_ok_and(|state| state.get("encrypted_data").is_none()) {
+        if serde_json::from_slice::<Json>(state)
+            .is_ok_and(|state| state.get("encrypted_data").is_none())
+        {
             return Ok(state.to_vec());
         }
-        self.use_local_backend(unit, &self.write("encrypted.tfstate", state)?, None).await?;
-        let in_clear = self.pull_whole_state().await?.ok_or_else(|| self.not_json("state pull"))?;
+        self.use_local_backend(unit, &self.write("encrypted.tfstate", state)?, None)
+            .await?;
+        let in_clear = self
+            .pull_whole_state()
+            .await?
+            .ok_or_else(|| self.not_json("state pull"))?;
         Ok(in_clear.text.expose_secret().into())
     }
 
@@ -96,16 +146,28 @@ impl Session<'_> {
         address: &StateAddress,
         state: &WholeState,
     ) -> Result<(), Errors> {
-        self.use_local_backend(unit, &self.private_path("copy.tfstate"), address.workspace.clone()).await?;
+        self.use_local_backend(
+            unit,
+            &self.private_path("copy.tfstate"),
+            address.workspace.clone(),
+        )
+        .await?;
         // The state is pushed, so that the copy is encrypted if the code says so.
         self.push_state(state.text.expose_secret().as_bytes()).await
     }
 
-    async fn use_local_backend(&mut self, unit: &Unit, file: &Path, workspace: Option<String>) -> Result<(), Errors> {
-        let local = json!({"local": {"path": file, "workspace_dir": self.private_path("workspaces")}});
+    async fn use_local_backend(
+        &mut self,
+        unit: &Unit,
+        file: &Path,
+        workspace: Option<String>,
+    ) -> Result<(), Errors> {
+        let local =
+            json!({"local": {"path": file, "workspace_dir": self.private_path("workspaces")}});
         let code = json!({"terraform": {"backend": local}}).to_string();
         fs::write(self.folder.join("zz_fleetrun_override.tf.json"), code).map_err(no_workdir)?;
-        self.env.retain(|name, _| name != "TF_WORKSPACE" && name != "TF_CLI_ARGS_init");
+        self.env
+            .retain(|name, _| name != "TF_WORKSPACE" && name != "TF_CLI_ARGS_init");
         // Terragrunt's usual cache outlives the session, and the override must not.
         self.set_env("TG_DOWNLOAD_DIR", self.private_path("terragrunt"));
         if unit.code.terragrunt.is_some() {
@@ -113,14 +175,25 @@ impl Session<'_> {
         }
         self.is_hosted = false;
         self.is_on_a_local_copy = true;
-        self.init(unit, &StateAddress { files: Vec::new(), backend: Value::Null, workspace }).await
+        self.init(
+            unit,
+            &StateAddress {
+                files: Vec::new(),
+                backend: Value::Null,
+                workspace,
+            },
+        )
+        .await
     }
 
     /// Puts `state` at the session's address, which holds nothing else, and reads it back.
     pub async fn copy_state(&self, state: &WholeState) -> Result<(), Errors> {
-        let has_its_content = |now: &Option<WholeState>| now.as_ref().is_some_and(|now| now.content == state.content);
-        let has_its_lineage =
-            |now: &Option<WholeState>| now.as_ref().is_some_and(|now| now.summary.lineage == state.summary.lineage);
+        let has_its_content =
+            |now: &Option<WholeState>| now.as_ref().is_some_and(|now| now.content == state.content);
+        let has_its_lineage = |now: &Option<WholeState>| {
+            now.as_ref()
+                .is_some_and(|now| now.summary.lineage == state.summary.lineage)
+        };
         let text = state.text.expose_secret().as_bytes();
         let mut now = self.pull_whole_state().await?;
         if !has_its_content(&now) {
@@ -150,14 +223,24 @@ impl Session<'_> {
     async fn push(&self, state: &[u8], flags: &[&str]) -> Result<(), Errors> {
         let file = self.write("pushed.tfstate", state)?;
         let before = self.workdir.written().map_err(no_workdir)?;
-        let arguments: Vec<OsString> =
-            ["state", "push"].iter().chain(flags).map(Into::into).chain([file.into()]).collect();
+        let arguments: Vec<OsString> = ["state", "push"]
+            .iter()
+            .chain(flags)
+            .map(Into::into)
+            .chain([file.into()])
+            .collect();
         let pushed = self.run(&arguments, &|_| {}).await;
         self.save_states(&before).and(pushed.map(drop))
     }
 
     pub async fn outputs(&self) -> Result<Outputs, Errors> {
-        let stdout = self.run(&["output", "-json"].map(Into::into), &|_| {}).await?.stdout;
-        messages::documents(&stdout).filter_map(messages::outputs).last().ok_or_else(|| self.not_json("output"))
+        let stdout = self
+            .run(&["output", "-json"].map(Into::into), &|_| {})
+            .await?
+            .stdout;
+        messages::documents(&stdout)
+            .filter_map(messages::outputs)
+            .last()
+            .ok_or_else(|| self.not_json("output"))
     }
 }

@@ -27,7 +27,11 @@ impl Transcripts {
 
     /// Errors are ignored: a run does not fail for want of a transcript.
     pub fn add(&self, id: &UnitId, line: String) {
-        if let Ok(mut file) = fs::File::options().append(true).create(true).open(self.file(id)) {
+        if let Ok(mut file) = fs::File::options()
+            .append(true)
+            .create(true)
+            .open(self.file(id))
+        {
             file.write_all((line + "\n").as_bytes()).ok();
         }
     }

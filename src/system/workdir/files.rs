@@ -40,7 +40,10 @@ pub fn list(folder: &Path) -> io::Result<Listing> {
     let mut listing = Listing::new();
     let mut walk = WalkDir::new(folder).min_depth(1).into_iter();
     while let Some(found) = walk.next() {
-        match found.map_err(io::Error::from).and_then(|found| describe(folder, &found)) {
+        match found
+            .map_err(io::Error::from)
+            .and_then(|found| describe(folder, &found))
+        {
             Ok((path, entry)) => {
                 if entry == ListedFile::Cache {
                     walk.skip_current_dir();
@@ -67,7 +70,11 @@ fn describe(folder: &Path, found: &walkdir::DirEntry) -> io::Result<(PathBuf, Li
         ListedFile::Link(fs::read_link(path)?)
     } else if kind.is_file() {
         let file = found.metadata()?;
-        ListedFile::File { size: file.len(), modified: file.modified()?, mode: file.permissions().mode() }
+        ListedFile::File {
+            size: file.len(),
+            modified: file.modified()?,
+            mode: file.permissions().mode(),
+        }
     } else {
         ListedFile::Other
     };
@@ -127,35 +134,56 @@ pub fn move_to(from: &Path, to: &Path) -> io::Result<()> {
 
 pub fn is_state(file: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
-    File::open(file)?.take(START_BYTES as u64).read_to_end(&mut start)?;
+    File::open(file)?
+        .take(START_BYTES as u64)
+        .read_to_end(&mut start)?;
     Ok(is_state_file(&start))
 }
 
 /// The files in a cache. The modules and providers in it are passed over.
 pub fn in_cache(cache: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_download = |entry: &walkdir::DirEntry| {
-        entry.file_type().is_dir() && entry.path().parent().is_some_and(|parent| parent.ends_with(".terraform"))
+        entry.file_type().is_dir()
+            && entry
+                .path()
+                .parent()
+                .is_some_and(|parent| parent.ends_with(".terraform"))
     };
-    let walk = WalkDir::new(cache).into_iter().filter_entry(move |entry| !is_download(entry)).flatten();
-    walk.filter(|entry| !entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
+    let walk = WalkDir::new(cache)
+        .into_iter()
+        .filter_entry(move |entry| !is_download(entry))
+        .flatten();
+    walk.filter(|entry| !entry.file_type().is_dir())
+        .map(walkdir::DirEntry::into_path)
 }
 
 pub fn find_in_cache(cache: &Path, name: &str) -> Vec<PathBuf> {
-    in_cache(cache).filter(|file| file.ends_with(name) && file.is_file()).collect()
+    in_cache(cache)
+        .filter(|file| file.ends_with(name) && file.is_file())
+        .collect()
 }
 
 /// Where `init` notes the backend's settings.
 pub const BACKEND_FILE: &str = ".terraform/terraform.tfstate";
 
 pub fn newest(files: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
-    files.into_iter().max_by_key(|file| file.metadata().and_then(|found| found.modified()).ok())
+    files
+        .into_iter()
+        .max_by_key(|file| file.metadata().and_then(|found| found.modified()).ok())
 }
 
 /// The `BACKEND_FILE` of a root that has just been initialised, by the tool or through Terragrunt.
 pub fn backend_file(root: &Path) -> Option<PathBuf> {
-    newest(CACHES.iter().flat_map(|cache| find_in_cache(&root.join(cache), BACKEND_FILE)))
+    newest(
+        CACHES
+            .iter()
+            .flat_map(|cache| find_in_cache(&root.join(cache), BACKEND_FILE)),
+    )
 }
 
 pub fn states_in_cache(cache: &Path) -> Vec<PathBuf> {
-    find_in_cache(cache, "terraform.tfstate").into_iter().filter(|file| !file.ends_with(BACKEND_FILE)).collect()
+    find_in_cache(cache, "terraform.tfstate")
+        .into_iter()
+        .filter(|file| !file.ends_with(BACKEND_FILE))
+        .collect()
 }

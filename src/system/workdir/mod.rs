@@ -49,7 +49,12 @@ pub struct Workdir<'a> {
 
 impl Workdirs {
     pub fn new(storage: Arc<Storage>, origin: SnapshotSource) -> Self {
-        Self { snapshot: OnceLock::new(), origin, in_use: Memo::default(), storage }
+        Self {
+            snapshot: OnceLock::new(),
+            origin,
+            in_use: Memo::default(),
+            storage,
+        }
     }
 
     /// `reads` are the files in the unit's fingerprint. The folder also gets the files that earlier applies of this
@@ -61,26 +66,49 @@ impl Workdirs {
         reads: &[Arc<Reads>],
         upstreams: &[&UnitId],
     ) -> Result<Workdir<'_>> {
-        let take = || Snapshot::take(&self.origin, &self.storage).map_err(|error| format!("{error:#}"));
-        let snapshot = self.snapshot.get_or_init(take).as_ref().map_err(|error| anyhow!("{error}"))?;
-        let is_read =
-            |path: &RepoPath| reads.iter().any(|reads| reads.files.get(path).is_some_and(|read| !read.is_guess));
+        let take =
+            || Snapshot::take(&self.origin, &self.storage).map_err(|error| format!("{error:#}"));
+        let snapshot = self
+            .snapshot
+            .get_or_init(take)
+            .as_ref()
+            .map_err(|error| anyhow!("{error}"))?;
+        let is_read = |path: &RepoPath| {
+            reads
+                .iter()
+                .any(|reads| reads.files.get(path).is_some_and(|read| !read.is_guess))
+        };
         // The tool would take the empty folder for a module without resources, and delete them all.
-        if let Some(submodule) =
-            snapshot.absent_submodules.iter().find(|path| path.ancestors().any(|above| is_read(&above)))
+        if let Some(submodule) = snapshot
+            .absent_submodules
+            .iter()
+            .find(|path| path.ancestors().any(|above| is_read(&above)))
         {
             return Err(anyhow!(
                 "the submodule {submodule} is not checked out, or lacks the commit that is needed\nfix: run `git submodule update --init --recursive`, and `git fetch` in it; in Actions, add that as a `setup` step"
             ));
         }
-        let mut workdir = Workdir { all: self, snapshot, id: id.clone(), name: storage::folder_name(id), turn: None };
+        let mut workdir = Workdir {
+            all: self,
+            snapshot,
+            id: id.clone(),
+            name: storage::folder_name(id),
+            turn: None,
+        };
         workdir.acquire().await?;
         // The folder of a unit from a stack file is yet to be generated, and its cache belongs there.
-        if self.origin.tree.under(root).any(|file| self.origin.tree.entries()[file].generated_in.is_some()) {
+        if self
+            .origin
+            .tree
+            .under(root)
+            .any(|file| self.origin.tree.entries()[file].generated_in.is_some())
+        {
             std::fs::create_dir_all(workdir.top().join(root.as_str()))?;
         }
         for writer in upstreams.iter().copied().chain([id]) {
-            workdir.bring_files_of(writer, &is_read).with_context(|| format!("cannot bring the files of {writer}"))?;
+            workdir
+                .bring_files_of(writer, &is_read)
+                .with_context(|| format!("cannot bring the files of {writer}"))?;
         }
         Ok(workdir)
     }
@@ -102,35 +130,58 @@ impl Workdir<'_> {
     }
 
     async fn acquire(&mut self) -> Result<()> {
-        let turn = self.all.in_use.get(self.id.clone(), Arc::default).lock_owned().await;
-        self.snapshot.copy_to(&self.folder()).context("cannot copy the repository")?;
+        let turn = self
+            .all
+            .in_use
+            .get(self.id.clone(), Arc::default)
+            .lock_owned()
+            .await;
+        self.snapshot
+            .copy_to(&self.folder())
+            .context("cannot copy the repository")?;
         self.turn = Some(turn);
         Ok(())
     }
 
     /// Brings in the files that applies of `writer` wrote. The repository's version of a file wins if the unit reads
     /// it, or if it is newer.
-    fn bring_files_of(&self, writer: &UnitId, is_read: &dyn Fn(&RepoPath) -> bool) -> io::Result<()> {
+    fn bring_files_of(
+        &self,
+        writer: &UnitId,
+        is_read: &dyn Fn(&RepoPath) -> bool,
+    ) -> io::Result<()> {
         let storage = &self.all.storage;
         let top = self.top();
         let kept = storage.of(FILES, &storage::folder_name(writer));
         for (path, entry) in files::list(&kept)? {
             let is_outranked = match (self.snapshot.entry(&storage.top.join(&path)), &entry) {
                 (None, _) => false,
-                (Some(ListedFile::File { modified: in_repository, .. }), ListedFile::File { modified, .. }) => {
-                    in_repository > *modified || is_read(&RepoPath::from_clean(path.to_string_lossy()))
+                (
+                    Some(ListedFile::File {
+                        modified: in_repository,
+                        ..
+                    }),
+                    ListedFile::File { modified, .. },
+                ) => {
+                    in_repository > *modified
+                        || is_read(&RepoPath::from_clean(path.to_string_lossy()))
                 }
                 _ => true,
             };
             // A file written through a linked folder would land outside this working folder.
-            let is_linked = path.ancestors().skip(1).any(|above| top.join(above).is_symlink());
+            let is_linked = path
+                .ancestors()
+                .skip(1)
+                .any(|above| top.join(above).is_symlink());
             if is_outranked || is_linked {
                 continue;
             }
             let from = kept.join(&path);
             let to = top.join(&path);
             match entry {
-                ListedFile::Cache if *writer == self.id && to.parent().is_some_and(Path::exists) => {
+                ListedFile::Cache
+                    if *writer == self.id && to.parent().is_some_and(Path::exists) =>
+                {
                     files::move_to(&from, &to)?
                 }
                 ListedFile::File { .. } | ListedFile::Link(_) => files::copy(&entry, &from, &to)?,
@@ -149,8 +200,14 @@ impl Workdir<'_> {
     /// `unsaved`.
     pub fn save_states_since(&self, before: &Listing) -> io::Result<()> {
         let mut written = self.written()?;
-        written.retain(|path, entry| *entry == ListedFile::Cache || before.get(path) != Some(entry));
-        let moved = self.all.storage.save_states(&self.folder(), &self.name, &written, StorageWriter::Tool)?;
+        written
+            .retain(|path, entry| *entry == ListedFile::Cache || before.get(path) != Some(entry));
+        let moved = self.all.storage.save_states(
+            &self.folder(),
+            &self.name,
+            &written,
+            StorageWriter::Tool,
+        )?;
         self.snapshot.add_states(moved);
         Ok(())
     }
@@ -195,10 +252,16 @@ impl Workdir<'_> {
         for (path, entry) in files::differing(self.written()?, before) {
             let file = self.folder().join(&path);
             if matches!(entry, ListedFile::File { .. })
-                && !path.strip_prefix(&self.all.storage.top).is_ok_and(stays_with_unit)
+                && !path
+                    .strip_prefix(&self.all.storage.top)
+                    .is_ok_and(stays_with_unit)
                 && !files::is_state(&file)?
             {
-                info!("{}: copying the hook's {} to the checkout", self.id, storage::real(&path).display());
+                info!(
+                    "{}: copying the hook's {} to the checkout",
+                    self.id,
+                    storage::real(&path).display()
+                );
                 files::copy(&entry, &file, &storage::real(&path))?;
             }
         }
@@ -216,7 +279,8 @@ impl Workdir<'_> {
             let is_the_plan = plan.is_some_and(|name| path.ends_with(name));
             if is_the_plan && let Ok(inner) = path.strip_prefix(&storage.top) {
                 files::copy(&entry, &file, &storage.of(FILES, &self.name).join(inner))?;
-            } else if matches!(entry, ListedFile::File { .. }) && is_new && !files::is_state(&file)? {
+            } else if matches!(entry, ListedFile::File { .. }) && is_new && !files::is_state(&file)?
+            {
                 files::copy(&entry, &file, &storage::real(&path))?;
                 terminal::note(&format!("Wrote {}.", storage::real(&path).display()));
             }
@@ -230,7 +294,11 @@ impl Workdir<'_> {
         if self.turn.is_none() {
             return Ok(());
         }
-        move_all(&self.written()?, &self.folder(), &self.all.storage.of(PARKED, &self.name))?;
+        move_all(
+            &self.written()?,
+            &self.folder(),
+            &self.all.storage.of(PARKED, &self.name),
+        )?;
         self.snapshot.take_back(&self.folder())?;
         self.turn = None;
         Ok(())
@@ -250,10 +318,20 @@ impl Workdir<'_> {
         let storage = &self.all.storage;
         if self.turn.is_none() {
             let parked = storage.of(PARKED, &self.name);
-            storage.put_away(&parked, &self.name, &files::list(&parked)?, StorageWriter::Hook)?;
+            storage.put_away(
+                &parked,
+                &self.name,
+                &files::list(&parked)?,
+                StorageWriter::Hook,
+            )?;
             return files::remove(&parked);
         }
-        let moved = storage.put_away(&self.folder(), &self.name, &self.written()?, StorageWriter::Hook)?;
+        let moved = storage.put_away(
+            &self.folder(),
+            &self.name,
+            &self.written()?,
+            StorageWriter::Hook,
+        )?;
         self.snapshot.add_states(moved);
         self.snapshot.take_back(&self.folder())
     }

@@ -59,10 +59,17 @@ impl Snapshot {
         let in_use = fs::File::open(folder.path())?;
         in_use.lock()?;
         let original = folder.path().join(ORIGINAL);
-        let read: HashSet<&RepoPath> = origin.reads.iter().flat_map(|reads| reads.files.keys()).collect();
-        let copied = origin
-            .repository
-            .copy(&origin.tree, &original.join(&storage.top), origin.extras, &|path| read.contains(path))?;
+        let read: HashSet<&RepoPath> = origin
+            .reads
+            .iter()
+            .flat_map(|reads| reads.files.keys())
+            .collect();
+        let copied = origin.repository.copy(
+            &origin.tree,
+            &original.join(&storage.top),
+            origin.extras,
+            &|path| read.contains(path),
+        )?;
         if !copied.reverted.is_empty() {
             terminal::note(&format!(
                 "warning: an earlier step edited {}; units run with what is committed\n  fix: have that step write a new file, such as NAME.auto.tfvars or override.tf",
@@ -71,7 +78,11 @@ impl Snapshot {
         }
         link_neighbours(&original, &storage.top)?;
         let listing = files::list(&original)?;
-        info!("took a snapshot of {} in {:.2?}", count(origin.tree.entries().len(), "file"), start.elapsed());
+        info!(
+            "took a snapshot of {} in {:.2?}",
+            count(origin.tree.entries().len(), "file"),
+            start.elapsed()
+        );
         Ok(Self {
             folder,
             _in_use: in_use,
@@ -85,7 +96,10 @@ impl Snapshot {
     pub fn copy_to(&self, folder: &Path) -> io::Result<()> {
         let start = Instant::now();
         if folder.exists() {
-            return Err(io::Error::other(format!("{} was not cleared, and may hold a state", folder.display())));
+            return Err(io::Error::other(format!(
+                "{} was not cleared, and may hold a state",
+                folder.display()
+            )));
         }
         match lock(&self.free).pop() {
             Some(free) => files::move_to(&free, folder),
@@ -129,8 +143,14 @@ impl Snapshot {
     pub fn add_states(&self, states: Vec<PathBuf>) {
         let mut listing = lock(&self.listing);
         for state in states {
-            for folder in state.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {
-                listing.entry(folder.to_owned()).or_insert(ListedFile::Folder);
+            for folder in state
+                .ancestors()
+                .skip(1)
+                .filter(|folder| !folder.as_os_str().is_empty())
+            {
+                listing
+                    .entry(folder.to_owned())
+                    .or_insert(ListedFile::Folder);
             }
             listing.insert(state.clone(), ListedFile::Link(storage::real(&state)));
         }
@@ -141,9 +161,16 @@ impl Snapshot {
 /// links to the entries of the matching folder above the checkout.
 fn link_neighbours(original: &Path, top: &Path) -> io::Result<()> {
     for (inner, above) in top.ancestors().zip(top.ancestors().skip(1)) {
-        for entry in fs::read_dir(storage::real(above)).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(storage::real(above))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             if Some(&*entry.file_name()) != inner.file_name() {
-                std::os::unix::fs::symlink(entry.path(), original.join(above).join(entry.file_name()))?;
+                std::os::unix::fs::symlink(
+                    entry.path(),
+                    original.join(above).join(entry.file_name()),
+                )?;
             }
         }
     }

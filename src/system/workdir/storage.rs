@@ -52,8 +52,16 @@ pub enum StorageWriter {
 
 /// The name of a unit's folder under `work`, `parked`, `files` and `unsaved`.
 pub fn folder_name(id: &UnitId) -> String {
-    let readable = id.as_str().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(48);
-    format!("{}-{}", readable.collect::<String>(), &Digest::of(id.as_str()).short()[..10])
+    let readable = id
+        .as_str()
+        .chars()
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
+        .take(48);
+    format!(
+        "{}-{}",
+        readable.collect::<String>(),
+        &Digest::of(id.as_str()).short()[..10]
+    )
 }
 
 /// The real, absolute path that a path relative to a working folder mirrors.
@@ -78,11 +86,19 @@ impl Storage {
     pub fn open(top: &Path, home: &Path) -> Result<Self> {
         let folder = scratch::in_project(home)?;
         let file = folder.join("running");
-        let running = wait_for_lock(&file).with_context(|| format!("cannot lock {}", file.display()))?;
-        let storage = Self { folder, top: top.strip_prefix("/").unwrap_or(top).to_owned(), running };
-        storage
-            .sweep()
-            .with_context(|| format!("cannot clear what an earlier run left in {}", storage.folder.display()))?;
+        let running =
+            wait_for_lock(&file).with_context(|| format!("cannot lock {}", file.display()))?;
+        let storage = Self {
+            folder,
+            top: top.strip_prefix("/").unwrap_or(top).to_owned(),
+            running,
+        };
+        storage.sweep().with_context(|| {
+            format!(
+                "cannot clear what an earlier run left in {}",
+                storage.folder.display()
+            )
+        })?;
         scratch::sweep();
         Ok(storage)
     }
@@ -117,12 +133,21 @@ impl Storage {
     }
 
     fn sweep(&self) -> io::Result<()> {
-        for entry in [WORK, PARKED].iter().flat_map(|kind| fs::read_dir(self.folder.join(kind))).flatten() {
+        for entry in [WORK, PARKED]
+            .iter()
+            .flat_map(|kind| fs::read_dir(self.folder.join(kind)))
+            .flatten()
+        {
             let entry = entry?;
             let left = entry.path();
             let name = entry.file_name();
             info!("clearing {}, which a killed run left", left.display());
-            self.put_away(&left, &name.to_string_lossy(), &files::list(&left)?, StorageWriter::Tool)?;
+            self.put_away(
+                &left,
+                &name.to_string_lossy(),
+                &files::list(&left)?,
+                StorageWriter::Tool,
+            )?;
             files::remove(&left)?;
         }
         for entry in fs::read_dir(self.folder.join(COPIES)).into_iter().flatten() {
@@ -144,8 +169,13 @@ impl Storage {
         writer: StorageWriter,
     ) -> io::Result<Vec<PathBuf>> {
         let moved = self.save_states(folder, name, written, writer)?;
-        for (path, _) in written.iter().filter(|(_, entry)| **entry == ListedFile::Cache) {
-            let Ok(inner) = path.strip_prefix(&self.top) else { continue };
+        for (path, _) in written
+            .iter()
+            .filter(|(_, entry)| **entry == ListedFile::Cache)
+        {
+            let Ok(inner) = path.strip_prefix(&self.top) else {
+                continue;
+            };
             let cache = folder.join(path);
             // `init` leaves the backend's settings in the cache, and they may hold credentials.
             for backend_file in files::find_in_cache(&cache, files::BACKEND_FILE) {
@@ -174,14 +204,18 @@ impl Storage {
                         self.keep_unsaved(&errored, name)?;
                     }
                 }
-                ListedFile::File { .. } if path.ends_with(ERRORED_FILE) => self.keep_unsaved(&file, name)?,
+                ListedFile::File { .. } if path.ends_with(ERRORED_FILE) => {
+                    self.keep_unsaved(&file, name)?
+                }
                 ListedFile::File { .. } if files::is_state(&file)? => {
                     if !fs::metadata(real(path)).is_ok_and(|taken| taken.len() > 0) {
                         info!("moving the new state {} to its place", real(path).display());
                         files::move_to(&file, &real(path))?;
                         files::link(&real(path), &file)?;
                         moved.push(path.clone());
-                    } else if path.extension().is_none_or(|extension| extension != "backup")
+                    } else if path
+                        .extension()
+                        .is_none_or(|extension| extension != "backup")
                         && writer == StorageWriter::Tool
                     {
                         self.keep_unsaved(&file, name)?;
@@ -195,7 +229,10 @@ impl Storage {
 
     fn keep_unsaved(&self, file: &Path, name: &str) -> io::Result<()> {
         let time = clock::now().to_string().replace([':', '-'], "");
-        let mut places = (1..).map(|number| self.of(UNSAVED, name).join(format!("{time}-{number}-{ERRORED_FILE}")));
+        let mut places = (1..).map(|number| {
+            self.of(UNSAVED, name)
+                .join(format!("{time}-{number}-{ERRORED_FILE}"))
+        });
         if let Some(place) = places.find(|place| !place.exists()) {
             files::move_to(file, &place)?;
         }
@@ -220,7 +257,10 @@ pub fn output_file(scratch: &Path, id: &UnitId) -> PathBuf {
 
 /// The states that wait to be recovered, oldest first. `scratch` is `.fleetrun`.
 pub fn unsaved_states(scratch: &Path, id: &UnitId) -> Vec<PathBuf> {
-    let files = fs::read_dir(scratch.join(UNSAVED).join(folder_name(id))).into_iter().flatten().flatten();
+    let files = fs::read_dir(scratch.join(UNSAVED).join(folder_name(id)))
+        .into_iter()
+        .flatten()
+        .flatten();
     itertools::sorted(files.map(|file| file.path()))
         .filter(|file| file.to_string_lossy().ends_with(ERRORED_FILE))
         .collect()
@@ -228,9 +268,15 @@ pub fn unsaved_states(scratch: &Path, id: &UnitId) -> Vec<PathBuf> {
 
 /// Removes `.fleetrun`, apart from the folders in which a state may be left.
 pub fn remove_all_but_states(scratch: &Path) {
-    let names = fs::read_dir(scratch).into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let kept: Vec<&str> =
-        [UNSAVED, WORK, PARKED, FILES].into_iter().filter(|kind| may_hold_state(scratch, kind)).collect();
+    let names = fs::read_dir(scratch)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name());
+    let kept: Vec<&str> = [UNSAVED, WORK, PARKED, FILES]
+        .into_iter()
+        .filter(|kind| may_hold_state(scratch, kind))
+        .collect();
     if kept.is_empty() {
         fs::remove_dir_all(scratch).ok();
         return;
@@ -245,7 +291,9 @@ pub fn remove_all_but_states(scratch: &Path) {
 /// Whether a state may be left in the folder `kind` of `scratch`.
 fn may_hold_state(scratch: &Path, kind: &str) -> bool {
     let folder = scratch.join(kind);
-    let Ok(listing) = files::list(&folder) else { return false };
+    let Ok(listing) = files::list(&folder) else {
+        return false;
+    };
     listing.iter().any(|(path, entry)| match entry {
         ListedFile::Cache => !files::states_in_cache(&folder.join(path)).is_empty(),
         ListedFile::Folder => false,

@@ -24,15 +24,25 @@ impl Workdirs {
         let storage = &self.storage;
         let name = storage::folder_name(id);
         let tops = [PARKED, WORK].map(|kind| storage.of(kind, &name).join(&storage.top));
-        let caches = tops.into_iter().chain([storage.of(FILES, &name)]).map(|top| top.join(root.as_str()).join(CACHE));
-        fs::read(files::newest(caches.flat_map(|cache| files::states_in_cache(&cache)))?).ok()
+        let caches = tops
+            .into_iter()
+            .chain([storage.of(FILES, &name)])
+            .map(|top| top.join(root.as_str()).join(CACHE));
+        fs::read(files::newest(
+            caches.flat_map(|cache| files::states_in_cache(&cache)),
+        )?)
+        .ok()
     }
 }
 
 impl Workdir<'_> {
     /// Terragrunt leaves a file in its cache when the `generate` block is gone or disabled. `generated` stands for the
     /// blocks that count now, and is `None` if only Terragrunt can tell.
-    pub fn drop_generated_files(&self, root: &RepoPath, generated: Option<Digest>) -> io::Result<()> {
+    pub fn drop_generated_files(
+        &self,
+        root: &RepoPath,
+        generated: Option<Digest>,
+    ) -> io::Result<()> {
         let cache = self.top().join(root.as_str()).join(CACHE);
         let now = generated.map(|digest| digest.short());
         if now.is_some() && now == fs::read_to_string(cache.join(GENERATED)).ok() {
@@ -55,22 +65,40 @@ impl Workdir<'_> {
     pub fn link_earlier_cached_state(&self, root: &RepoPath) -> io::Result<()> {
         let storage = &self.all.storage;
         let unit_cache = self.top().join(root.as_str()).join(CACHE);
-        let real: PathBuf =
-            storage::real(&storage.top).components().chain(Path::new(root.as_str()).components()).collect();
+        let real: PathBuf = storage::real(&storage.top)
+            .components()
+            .chain(Path::new(root.as_str()).components())
+            .collect();
         let mut hasher = gix::hash::hasher(gix::hash::Kind::Sha1);
         hasher.update(real.as_os_str().as_encoded_bytes());
-        let hashed = URL_SAFE_NO_PAD.encode(hasher.try_finalize().map_err(io::Error::other)?.as_bytes());
+        let hashed =
+            URL_SAFE_NO_PAD.encode(hasher.try_finalize().map_err(io::Error::other)?.as_bytes());
         let released = storage.folder.join("terragrunt");
-        let caches = [released.join(Digest::of(self.id.as_str()).short()), released, real.join(CACHE)]
-            .map(|cache| cache.join(&hashed));
-        let earlier = caches.iter().find_map(|cache| Some((cache, files::newest(files::states_in_cache(cache))?)));
-        let Some((cache, state)) = earlier else { return Ok(()) };
+        let caches = [
+            released.join(Digest::of(self.id.as_str()).short()),
+            released,
+            real.join(CACHE),
+        ]
+        .map(|cache| cache.join(&hashed));
+        let earlier = caches
+            .iter()
+            .find_map(|cache| Some((cache, files::newest(files::states_in_cache(cache))?)));
+        let Some((cache, state)) = earlier else {
+            return Ok(());
+        };
         if !files::states_in_cache(&unit_cache).is_empty() {
             return Ok(());
         }
-        let inner: PathBuf = state.strip_prefix(cache).into_iter().flat_map(Path::components).skip(1).collect();
+        let inner: PathBuf = state
+            .strip_prefix(cache)
+            .into_iter()
+            .flat_map(Path::components)
+            .skip(1)
+            .collect();
         let markers = files::find_in_cache(&unit_cache, ".terragrunt-source-version");
-        let Some(download) = files::newest(markers).and_then(|marker| Some(marker.parent()?.to_owned())) else {
+        let Some(download) =
+            files::newest(markers).and_then(|marker| Some(marker.parent()?.to_owned()))
+        else {
             return Err(io::Error::other(format!(
                 "its state is in {}\nfix: push it with `fleetrun recover`",
                 state.display()

@@ -17,17 +17,28 @@ impl<'a> Work<'a> {
         let mut deferred_before = usize::MAX;
         loop {
             visits = self.walk(Pass::PlanAndSave, visits).await;
-            let planned =
-                visits.values().filter_map(Visit::outcome).filter(|outcome| outcome.status != Status::Applied);
-            let report = secrets::scrubbed(Report { outcomes: planned.cloned().collect(), ..Report::default() });
-            if report.outcomes.iter().any(|outcome| outcome.status == Status::Changes) && !self.interrupt().is_raised()
+            let planned = visits
+                .values()
+                .filter_map(Visit::outcome)
+                .filter(|outcome| outcome.status != Status::Applied);
+            let report = secrets::scrubbed(Report {
+                outcomes: planned.cloned().collect(),
+                ..Report::default()
+            });
+            if report
+                .outcomes
+                .iter()
+                .any(|outcome| outcome.status == Status::Changes)
+                && !self.interrupt().is_raised()
             {
                 terminal::note(&format!("\n{}", report.text(terminal::colours())));
                 ensure!(self.is_confirmed().await?, Declined);
             }
             visits = self.walk(Pass::ApplySaved, visits).await;
             let outcomes = visits.values().filter_map(Visit::outcome);
-            let deferred = outcomes.filter(|outcome| outcome.status == Status::Deferred).count();
+            let deferred = outcomes
+                .filter(|outcome| outcome.status == Status::Deferred)
+                .count();
             if deferred == 0 || deferred >= deferred_before {
                 return Ok(visits);
             }

@@ -23,11 +23,20 @@ pub struct Exclusions {
 
 impl Exclusions {
     pub fn new(fleet: &Fleet) -> Self {
-        let may_cover =
-            |unit: &&Unit| unit.code.terragrunt.as_ref().is_some_and(|settings| settings.may_exclude_dependencies);
+        let may_cover = |unit: &&Unit| {
+            unit.code
+                .terragrunt
+                .as_ref()
+                .is_some_and(|settings| settings.may_exclude_dependencies)
+        };
         Self {
             asked: Memo::default(),
-            covering: fleet.units.values().filter(may_cover).map(|unit| unit.id.clone()).collect(),
+            covering: fleet
+                .units
+                .values()
+                .filter(may_cover)
+                .map(|unit| unit.id.clone())
+                .collect(),
         }
     }
 }
@@ -35,14 +44,33 @@ impl Exclusions {
 impl Work<'_> {
     /// Whether `terragrunt run --all` would leave the unit out, by its own `exclude` or by that of a unit which needs it.
     pub(super) async fn is_excluded(&self, unit: &Unit) -> Result<bool, Errors> {
-        let covering = self.exclusions.covering.iter().map(|id| &self.fleet.units[id]);
-        let dependents = covering.filter(|other| other.needs.iter().any(|need| need.unit == unit.id));
-        let has_exclude = unit.code.terragrunt.as_ref().is_some_and(|settings| settings.has_exclude);
+        let covering = self
+            .exclusions
+            .covering
+            .iter()
+            .map(|id| &self.fleet.units[id]);
+        let dependents =
+            covering.filter(|other| other.needs.iter().any(|need| need.unit == unit.id));
+        let has_exclude = unit
+            .code
+            .terragrunt
+            .as_ref()
+            .is_some_and(|settings| settings.has_exclude);
         let itself = has_exclude.then_some(unit);
-        let action = if self.is_destroying() { "destroy" } else { "apply" };
+        let action = if self.is_destroying() {
+            "destroy"
+        } else {
+            "apply"
+        };
         for other in itself.into_iter().chain(dependents) {
             let ask = || async { self.access.enter(other, unit).await?.exclusion().await };
-            let exclude = self.exclusions.asked.get(other.id.clone(), Arc::default).get_or_init(ask).await.clone()?;
+            let exclude = self
+                .exclusions
+                .asked
+                .get(other.id.clone(), Arc::default)
+                .get_or_init(ask)
+                .await
+                .clone()?;
             if exclude.stops(action) && (other.id == unit.id || exclude.covers_dependencies) {
                 return Ok(true);
             }

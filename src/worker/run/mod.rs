@@ -14,7 +14,8 @@ use anyhow::Result;
 use tracing::info;
 
 use self::{
-    exclusion::Exclusions, remote_states::RemoteStates, states::States, step::SavedPlan, upstreams::OutputsRead,
+    exclusion::Exclusions, remote_states::RemoteStates, states::States, step::SavedPlan,
+    upstreams::OutputsRead,
 };
 use super::{Listener, Results, access::Access};
 use crate::{
@@ -90,7 +91,13 @@ impl Pass {
 
 impl Visit<'_> {
     fn new(result: Option<UnitResult>, upstream: Upstream) -> Self {
-        Self { result, upstream, is_final: false, saved: None, changes: PlannedChanges::default() }
+        Self {
+            result,
+            upstream,
+            is_final: false,
+            saved: None,
+            changes: PlannedChanges::default(),
+        }
     }
 
     fn outcome(&self) -> Option<&Outcome> {
@@ -116,19 +123,34 @@ impl<'a> Work<'a> {
 
     pub async fn complete(&self) -> Result<Results> {
         let mut elsewhere = Visits::new();
-        for (id, upstream) in self.assignment.from_other_jobs.iter().chain(&self.assignment.applied_earlier) {
-            elsewhere.insert(id.clone(), Visit { is_final: true, ..Visit::new(None, upstream.clone()) });
+        for (id, upstream) in self
+            .assignment
+            .from_other_jobs
+            .iter()
+            .chain(&self.assignment.applied_earlier)
+        {
+            elsewhere.insert(
+                id.clone(),
+                Visit {
+                    is_final: true,
+                    ..Visit::new(None, upstream.clone())
+                },
+            );
         }
         let mut visits = match self.assignment.task.approval() {
             None => self.walk(Pass::Plan, elsewhere).await,
             Some(Approval::AtTerminal) => self.apply_as_confirmed(elsewhere).await?,
-            Some(Approval::InAdvance | Approval::Reviews(_)) => self.walk(Pass::Apply, elsewhere).await,
+            Some(Approval::InAdvance | Approval::Reviews(_)) => {
+                self.walk(Pass::Apply, elsewhere).await
+            }
         };
         let upstreams = self.wanted_outputs(&mut visits).await;
         // Only now are all secrets known: one that a unit marks may have turned up unmarked in an earlier unit.
         let mut units = Vec::new();
         for visit in visits.into_values() {
-            let Some(mut result) = visit.result else { continue };
+            let Some(mut result) = visit.result else {
+                continue;
+            };
             self.keep_output(&result.outcome);
             if self.assignment.task.is_reviewed() {
                 result.review = Some(self.review(&result.outcome, visit.changes));
@@ -141,9 +163,20 @@ impl<'a> Work<'a> {
     /// Saves what the unit's tool printed. A run does not fail if the output cannot be saved.
     fn keep_output(&self, outcome: &Outcome) {
         let tools = &self.access.worker.tools;
-        let Some(printed) = tools.transcripts.take(&outcome.id) else { return };
-        let text = itertools::join([printed].into_iter().chain(outcome.errors.iter().map(ToString::to_string)), "\n");
-        if let Err(error) = tools.workdirs.storage.keep_output(&outcome.id, &secrets::scrubbed(text)) {
+        let Some(printed) = tools.transcripts.take(&outcome.id) else {
+            return;
+        };
+        let text = itertools::join(
+            [printed]
+                .into_iter()
+                .chain(outcome.errors.iter().map(ToString::to_string)),
+            "\n",
+        );
+        if let Err(error) = tools
+            .workdirs
+            .storage
+            .keep_output(&outcome.id, &secrets::scrubbed(text))
+        {
             info!("{}: its output was not kept: {error}", outcome.id);
         }
     }
@@ -181,20 +214,35 @@ impl<'a> Work<'a> {
     }
 
     fn resources(&self, id: &UnitId) -> &'a Resources {
-        static NONE: Resources = Resources { targets: Vec::new(), replacements: Vec::new() };
+        static NONE: Resources = Resources {
+            targets: Vec::new(),
+            replacements: Vec::new(),
+        };
         self.assignment.resources.get(id).unwrap_or(&NONE)
     }
 
     fn batch_limits(&self) -> Option<&'a BatchLimits> {
-        if let Task::Apply(.., limits) | Task::Destroy(_, limits) = &self.assignment.task { Some(limits) } else { None }
+        if let Task::Apply(.., limits) | Task::Destroy(_, limits) = &self.assignment.task {
+            Some(limits)
+        } else {
+            None
+        }
     }
 
     /// Records `outputs` in `applied`.
     fn with_outputs(&self, id: &UnitId, mut applied: Applied, outputs: &Outputs) -> Applied {
         let nothing = OutputNames::nothing();
-        applied.set_outputs(outputs, self.shared_outputs.get(id).unwrap_or(&nothing), &self.assignment.key);
-        applied.public_outputs =
-            self.fleet.units.get(id).map(|unit| publishing::declared_public(unit, outputs)).unwrap_or_default();
+        applied.set_outputs(
+            outputs,
+            self.shared_outputs.get(id).unwrap_or(&nothing),
+            &self.assignment.key,
+        );
+        applied.public_outputs = self
+            .fleet
+            .units
+            .get(id)
+            .map(|unit| publishing::declared_public(unit, outputs))
+            .unwrap_or_default();
         secrets::scrubbed(applied)
     }
 }

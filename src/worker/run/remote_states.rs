@@ -32,22 +32,44 @@ impl RemoteStates {
         let mut names = BTreeSet::new();
         for state in states {
             let is_stored = |(name, value): &(&String, &Json)| {
-                !value.is_null() && state.defaults.as_ref().and_then(|defaults| defaults.get(*name)) != Some(value)
+                !value.is_null()
+                    && state
+                        .defaults
+                        .as_ref()
+                        .and_then(|defaults| defaults.get(*name))
+                        != Some(value)
             };
             let read: Vec<(&String, &Json)> = state.outputs.iter().filter(is_stored).collect();
             let has_all_read = |outputs: &&Outputs| {
-                read.iter()
-                    .all(|(name, value)| outputs.get(*name).is_some_and(|output| output.value.as_ref() == Some(value)))
+                read.iter().all(|(name, value)| {
+                    outputs
+                        .get(*name)
+                        .is_some_and(|output| output.value.as_ref() == Some(value))
+                })
             };
-            let marked = match given.values().map(|upstream| &*upstream.values).find(has_all_read) {
+            let marked = match given
+                .values()
+                .map(|upstream| &*upstream.values)
+                .find(has_all_read)
+            {
                 Some(outputs) => Some(outputs.clone()),
                 None if read.is_empty() => continue,
                 None => self.ask(state, session).await,
             };
             let mut secret = Outputs::new();
             for (name, value) in read {
-                if marked.as_ref().and_then(|marked| marked.get(name)).is_none_or(|output| output.sensitive) {
-                    secret.insert(name.clone(), Output { sensitive: true, ..Output::unchanged(value.clone()) });
+                if marked
+                    .as_ref()
+                    .and_then(|marked| marked.get(name))
+                    .is_none_or(|output| output.sensitive)
+                {
+                    secret.insert(
+                        name.clone(),
+                        Output {
+                            sensitive: true,
+                            ..Output::unchanged(value.clone())
+                        },
+                    );
                 }
             }
             secrets::learn(|scrubber| scrubber.add_outputs(&secret));
@@ -57,8 +79,15 @@ impl RemoteStates {
     }
 
     async fn ask(&self, state: &RemoteStateRead, session: &Session<'_>) -> Option<Outputs> {
-        let key = Digest::of(json!([state.backend, state.config, state.workspace, state.outputs]).to_string());
-        let outputs = self.0.get(key, Arc::default).get_or_init(|| session.outputs_of(state)).await.clone();
+        let key = Digest::of(
+            json!([state.backend, state.config, state.workspace, state.outputs]).to_string(),
+        );
+        let outputs = self
+            .0
+            .get(key, Arc::default)
+            .get_or_init(|| session.outputs_of(state))
+            .await
+            .clone();
         if outputs.is_none() {
             info!(
                 "a state on the backend `{}` cannot be read by itself, so all of its outputs are hidden",

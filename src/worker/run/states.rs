@@ -73,10 +73,16 @@ impl Work<'_> {
     ) -> Result<Option<StateSummary>, Stop> {
         let state = session.pull_state().await?.map(|(summary, _)| summary);
         match &state {
-            Some(state) => info!("{id}: its state has the lineage {}, at serial {}", state.lineage, state.serial),
+            Some(state) => info!(
+                "{id}: its state has the lineage {}, at serial {}",
+                state.lineage, state.serial
+            ),
             None => info!("{id}: it has no state yet"),
         }
-        self.states.read.borrow_mut().insert(id.clone(), Arc::new(OnceCell::from(Ok(state.clone()))));
+        self.states
+            .read
+            .borrow_mut()
+            .insert(id.clone(), Arc::new(OnceCell::from(Ok(state.clone()))));
         self.note_unsaved_states(id, state.as_ref())?;
         Ok(state)
     }
@@ -84,7 +90,9 @@ impl Work<'_> {
     /// Whether something that the ledger knows nothing of has written the state, such as the bare tool.
     pub(super) fn is_written_unseen(&self, id: &UnitId, state: Option<&StateSummary>) -> bool {
         let last_seen = self.states.known.borrow().record_of(id).last_seen;
-        last_seen.zip(state).is_some_and(|(was, now)| was.lineage == now.lineage && was.serial < now.serial)
+        last_seen
+            .zip(state)
+            .is_some_and(|(was, now)| was.lineage == now.lineage && was.serial < now.serial)
     }
 
     /// Why the state may belong to another unit. The check may leave `session` parked.
@@ -103,20 +111,41 @@ impl Work<'_> {
         // The other units may be asking for this unit's state at the same time.
         session.park()?;
         let read = async |id: UnitId| {
-            let cell = self.states.read.borrow_mut().entry(id.clone()).or_default().clone();
+            let cell = self
+                .states
+                .read
+                .borrow_mut()
+                .entry(id.clone())
+                .or_default()
+                .clone();
             let other = &self.access.worker.head.units[&id];
-            (id, cell.get_or_init(|| self.access.read_state(other, plan.unit)).await.clone())
+            (
+                id,
+                cell.get_or_init(|| self.access.read_state(other, plan.unit))
+                    .await
+                    .clone(),
+            )
         };
-        let read: StatesRead = stream::iter(others).map(read).buffer_unordered(self.access.worker.jobs).collect().await;
+        let read: StatesRead = stream::iter(others)
+            .map(read)
+            .buffer_unordered(self.access.worker.jobs)
+            .collect()
+            .await;
         let learned = self.states.known.borrow().learned_from(&read);
         for (id, record) in &learned {
             self.tell(id, UnitEvent::StateSeen(record.clone()))?;
         }
-        Ok(self.check(plan, |check| check.reason_to_hold_among(&read, || self.addresses())))
+        Ok(self.check(plan, |check| {
+            check.reason_to_hold_among(&read, || self.addresses())
+        }))
     }
 
     /// Checks once more, and reports the intent to apply. It is not async, so no other unit can come in between.
-    pub(super) fn begin_apply(&self, plan: PlanOnState<'_>, session: &Session<'_>) -> Result<(), Stop> {
+    pub(super) fn begin_apply(
+        &self,
+        plan: PlanOnState<'_>,
+        session: &Session<'_>,
+    ) -> Result<(), Stop> {
         let id = &plan.unit.id;
         if let Some(cause) = self.check(plan, |check| check.reason_to_hold()) {
             return Err(Stop::Held(cause));
@@ -142,11 +171,19 @@ impl Work<'_> {
         Ok(())
     }
 
-    pub(super) fn update_state(&self, id: &UnitId, change: impl FnOnce(&mut StateRecord)) -> Result<(), Diagnostic> {
+    pub(super) fn update_state(
+        &self,
+        id: &UnitId,
+        change: impl FnOnce(&mut StateRecord),
+    ) -> Result<(), Diagnostic> {
         let old = self.states.known.borrow().record_of(id);
         let mut new = old.clone();
         change(&mut new);
-        if new == old { Ok(()) } else { self.tell(id, UnitEvent::StateSeen(new)) }
+        if new == old {
+            Ok(())
+        } else {
+            self.tell(id, UnitEvent::StateSeen(new))
+        }
     }
 
     /// Brings the unit's record in line with its files, and with the state that its backend has `now`. Returns the
@@ -157,9 +194,14 @@ impl Work<'_> {
         now: Option<&StateSummary>,
     ) -> Result<Vec<UnsavedState>, Diagnostic> {
         let old = self.states.known.borrow().record_of(id);
-        let is_recovered = |unsaved: &UnsavedState| ownership::is_recovered(unsaved, old.last_seen.as_ref(), now);
-        let (recovered, left): (Vec<_>, Vec<_>) =
-            self.access.worker.unsaved_states(id).into_iter().partition(|(unsaved, _)| is_recovered(unsaved));
+        let is_recovered =
+            |unsaved: &UnsavedState| ownership::is_recovered(unsaved, old.last_seen.as_ref(), now);
+        let (recovered, left): (Vec<_>, Vec<_>) = self
+            .access
+            .worker
+            .unsaved_states(id)
+            .into_iter()
+            .partition(|(unsaved, _)| is_recovered(unsaved));
         let was_pushed = !recovered.is_empty() || old.unsaved.iter().any(is_recovered);
         for (_, file) in recovered {
             // Only the serial shows that the state was pushed, which is too little to delete the file on.
@@ -182,12 +224,23 @@ impl Work<'_> {
 
     fn check<T>(
         &self,
-        PlanOnState { unit, state, changes }: PlanOnState<'_>,
+        PlanOnState {
+            unit,
+            state,
+            changes,
+        }: PlanOnState<'_>,
         ask: impl FnOnce(&OwnershipCheck<'_>) -> T,
     ) -> T {
         let head = self.access.worker.head;
         let known = &self.states.known.borrow();
-        ask(&OwnershipCheck { head, known, id: &unit.id, state, address: self.written_address(unit), changes })
+        ask(&OwnershipCheck {
+            head,
+            known,
+            id: &unit.id,
+            state,
+            address: self.written_address(unit),
+            changes,
+        })
     }
 
     /// The hash of the state's address without the environment, since the environment may be what is wrong.
@@ -196,8 +249,17 @@ impl Work<'_> {
     }
 
     fn addresses(&self) -> &Addresses {
-        let Worker { head, template_env, .. } = self.access.worker;
-        let address = |unit: &Unit| Some((unit.id.clone(), backend::address_hash(unit, &head.config, template_env)?));
-        self.states.addresses.get_or_init(|| head.units.values().filter_map(address).collect())
+        let Worker {
+            head, template_env, ..
+        } = self.access.worker;
+        let address = |unit: &Unit| {
+            Some((
+                unit.id.clone(),
+                backend::address_hash(unit, &head.config, template_env)?,
+            ))
+        };
+        self.states
+            .addresses
+            .get_or_init(|| head.units.values().filter_map(address).collect())
     }
 }

@@ -28,32 +28,61 @@ impl<'a> Work<'a> {
     pub(super) async fn walk(&self, pass: Pass, mut earlier: Visits<'a>) -> Visits<'a> {
         let fleet = self.fleet;
         let worker = self.access.worker;
-        let is_open =
-            |id: &&UnitId| fleet.units.contains_key(id) && !earlier.get(id).is_some_and(|visit| visit.is_final);
+        let is_open = |id: &&UnitId| {
+            fleet.units.contains_key(id) && !earlier.get(id).is_some_and(|visit| visit.is_final)
+        };
         let display = &ProgressDisplay::new(self.assignment.units.keys().filter(is_open).count());
-        let mut queue = Queue::new(fleet, worker.jobs, pass.applies().then_some(&worker.head.config));
+        let mut queue = Queue::new(
+            fleet,
+            worker.jobs,
+            pass.applies().then_some(&worker.head.config),
+        );
         let mut running = FuturesUnordered::new();
         let mut visits = Visits::new();
-        let limits = if pass.applies() { self.batch_limits() } else { None };
+        let limits = if pass.applies() {
+            self.batch_limits()
+        } else {
+            None
+        };
         let max_failures = limits.and_then(|limits| limits.max_failures);
-        let is_counted = |unit: &Unit| limits.is_some() && self.assignment.units.contains_key(&unit.id);
-        let mut failures = FailureCount::new(max_failures, fleet.units.values().filter(|unit| is_counted(unit)));
+        let is_counted =
+            |unit: &Unit| limits.is_some() && self.assignment.units.contains_key(&unit.id);
+        let mut failures = FailureCount::new(
+            max_failures,
+            fleet.units.values().filter(|unit| is_counted(unit)),
+        );
         // Where a team limits how much is applied at once, one cluster is finished before the next is begun.
-        let is_limited = max_failures.is_some() || worker.head.config.waves.iter().any(|wave| wave.parallel.is_some());
+        let is_limited = max_failures.is_some()
+            || worker
+                .head
+                .config
+                .waves
+                .iter()
+                .any(|wave| wave.parallel.is_some());
         if !(pass.applies() && is_limited)
-            && self.assignment.units.keys().any(|id| self.seconds_of_last_apply(id) >= 30)
+            && self
+                .assignment
+                .units
+                .keys()
+                .any(|id| self.seconds_of_last_apply(id) >= 30)
         {
             queue.longest_first(|id| self.seconds_of_last_apply(id));
         }
         loop {
-            while let Some(unit) = queue.start_unless(|unit| is_counted(unit) && failures.must_wait(unit)) {
+            while let Some(unit) =
+                queue.start_unless(|unit| is_counted(unit) && failures.must_wait(unit))
+            {
                 if is_counted(unit) {
                     failures.note_start(unit);
                 }
-                let upstream = |need: &Need| Some((need.unit.clone(), visits.get(&need.unit)?.upstream.clone()));
+                let upstream = |need: &Need| {
+                    Some((need.unit.clone(), visits.get(&need.unit)?.upstream.clone()))
+                };
                 let upstreams: Upstreams = unit.needs.iter().filter_map(upstream).collect();
                 let stop = if failures.is_stopped(0) {
-                    fleet.wave_name(unit).map(|wave| Stop::Skipped(Reason::BatchStopped(wave.to_owned())))
+                    fleet
+                        .wave_name(unit)
+                        .map(|wave| Stop::Skipped(Reason::BatchStopped(wave.to_owned())))
                 } else {
                     None
                 };
@@ -68,11 +97,15 @@ impl<'a> Work<'a> {
                             None
                         }
                     };
-                    let visit = self.visit(unit, &upstreams, stop, saved, pass, display).await;
+                    let visit = self
+                        .visit(unit, &upstreams, stop, saved, pass, display)
+                        .await;
                     (unit, visit)
                 });
             }
-            let Some((unit, visit)) = running.next().await else { return visits };
+            let Some((unit, visit)) = running.next().await else {
+                return visits;
+            };
             if is_counted(unit)
                 && let Some(outcome) = visit.outcome()
             {
@@ -102,16 +135,34 @@ impl<'a> Work<'a> {
         display: &ProgressDisplay,
     ) -> Visit<'a> {
         let selected = self.assignment.units.get(&unit.id);
-        let interrupted = self.interrupt().is_raised().then_some(Stop::Skipped(Reason::Interrupted));
-        let refused =
-            upstream::may_run(unit, selected.map(|selected| selected.change), upstreams, pass.applies()).err();
+        let interrupted = self
+            .interrupt()
+            .is_raised()
+            .then_some(Stop::Skipped(Reason::Interrupted));
+        let refused = upstream::may_run(
+            unit,
+            selected.map(|selected| selected.change),
+            upstreams,
+            pass.applies(),
+        )
+        .err();
         let stop = refused.or(interrupted).or(over_budget);
         if selected.is_none() {
-            return Visit::new(None, stop.map_or(Upstream::Untouched, |stop| Upstream::of_stopped(&unit.id, &stop)));
+            return Visit::new(
+                None,
+                stop.map_or(Upstream::Untouched, |stop| {
+                    Upstream::of_stopped(&unit.id, &stop)
+                }),
+            );
         }
         let stop = stop.or_else(|| (self.listener.may_start)(&unit.id).err());
         let mut outcome = result::new_outcome(self.fleet, unit, selected);
-        debug!("{}: fingerprint {:?}, wave {}", unit.id, unit.fingerprint, outcome.wave.as_deref().unwrap_or("none"));
+        debug!(
+            "{}: fingerprint {:?}, wave {}",
+            unit.id,
+            unit.fingerprint,
+            outcome.wave.as_deref().unwrap_or("none")
+        );
         let mut visit = match stop {
             Some(stop) => {
                 let upstream = Upstream::of_stopped(&unit.id, &stop);
@@ -123,11 +174,23 @@ impl<'a> Work<'a> {
             }
             None => {
                 let reasons = outcome.reasons.join("; ");
-                info!("{}: runs: {}", unit.id, if reasons.is_empty() { "it was asked for" } else { &reasons });
-                UnitTurn::new(self, unit, outcome, display.start(&unit.id)).run(upstreams, saved, pass).await
+                info!(
+                    "{}: runs: {}",
+                    unit.id,
+                    if reasons.is_empty() {
+                        "it was asked for"
+                    } else {
+                        &reasons
+                    }
+                );
+                UnitTurn::new(self, unit, outcome, display.start(&unit.id))
+                    .run(upstreams, saved, pass)
+                    .await
             }
         };
-        let Some(result) = &mut visit.result else { return visit };
+        let Some(result) = &mut visit.result else {
+            return visit;
+        };
         if self.assignment.task.changes_anything()
             && let Err(error) = self.tell_end(result)
         {

@@ -14,20 +14,32 @@ output "host" { value = "db.example.com" }
 "#;
 
 fn stage(name: &str) -> String {
-    format!("root: {name}, scope: fleet, backend: {{path: '{{{{ env.FLEET_STATE }}}}/{name}.tfstate'}}")
+    format!(
+        "root: {name}, scope: fleet, backend: {{path: '{{{{ env.FLEET_STATE }}}}/{name}.tfstate'}}"
+    )
 }
 
 /// The stage `app` has this code, and needs `db`, which has `SECRET`.
 fn pair(app: &str) -> Repo {
-    let config = format!("version: 1\nstages:\n  db: {{{}}}\n  app: {{{}, needs: [db]}}\n", stage("db"), stage("app"));
+    let config = format!(
+        "version: 1\nstages:\n  db: {{{}}}\n  app: {{{}, needs: [db]}}\n",
+        stage("db"),
+        stage("app")
+    );
     let [db, app] = [SECRET, app].map(|code| format!("{LOCAL}{code}"));
-    Repo::of(&[("fleetrun.yaml", &config), ("db/main.tf", &db), ("app/main.tf", &app)])
+    Repo::of(&[
+        ("fleetrun.yaml", &config),
+        ("db/main.tf", &db),
+        ("app/main.tf", &app),
+    ])
 }
 
 #[test]
 fn a_secret_from_a_state_that_is_no_units_is_hidden_with_all_that_is_made_of_it() {
-    let repo =
-        Repo::of(&[("fleetrun.yaml", &format!("{STACKS}{BY_NAME}")), ("live/db/main.tf", &format!("{LOCAL}{SECRET}"))]);
+    let repo = Repo::of(&[
+        ("fleetrun.yaml", &format!("{STACKS}{BY_NAME}")),
+        ("live/db/main.tf", &format!("{LOCAL}{SECRET}")),
+    ]);
     repo.run("apply --yes").exits(0);
     repo.remove("live/db");
     repo.remove(".fleetrun");
@@ -42,7 +54,13 @@ resource "terraform_data" "app" {
 }
 "#;
     let state = repo.beside("state/db.tfstate");
-    repo.write("live/app/main.tf", format!("{LOCAL}{}", reader.replace("STATE", state.to_str().unwrap())));
+    repo.write(
+        "live/app/main.tf",
+        format!(
+            "{LOCAL}{}",
+            reader.replace("STATE", state.to_str().unwrap())
+        ),
+    );
     let printed = repo.run("plan").exits(0).all();
     assert_has(&printed, &["db.example.com", "(sensitive)"]);
     assert_lacks(&printed.to_lowercase(), &["hunter"]);
@@ -72,9 +90,13 @@ fn applied_pair(app: &str) -> Repo {
 
 #[test]
 fn the_change_that_stops_using_a_secret_does_not_show_its_old_value() {
-    let repo =
-        applied_pair("variable \"password\" {}\nresource \"terraform_data\" \"app\" { input = title(var.password) }\n");
-    repo.write("app/main.tf", format!("{LOCAL}resource \"terraform_data\" \"app\" {{ input = \"from a vault\" }}\n"));
+    let repo = applied_pair(
+        "variable \"password\" {}\nresource \"terraform_data\" \"app\" { input = title(var.password) }\n",
+    );
+    repo.write(
+        "app/main.tf",
+        format!("{LOCAL}resource \"terraform_data\" \"app\" {{ input = \"from a vault\" }}\n"),
+    );
     for forgets in [false, true] {
         if forgets {
             repo.remove(".fleetrun");
@@ -87,9 +109,14 @@ fn the_change_that_stops_using_a_secret_does_not_show_its_old_value() {
 
 #[test]
 fn a_secret_two_states_away_is_known_without_a_ledger() {
-    let repo = applied_pair("variable \"password\" {}\noutput \"dsn\" { value = \"pw=${var.password}\" }\n");
+    let repo = applied_pair(
+        "variable \"password\" {}\noutput \"dsn\" { value = \"pw=${var.password}\" }\n",
+    );
     repo.remove(".fleetrun");
-    repo.append("fleetrun.yaml", &format!("  web: {{{}, needs: [app]}}\n", stage("web")));
+    repo.append(
+        "fleetrun.yaml",
+        &format!("  web: {{{}, needs: [app]}}\n", stage("web")),
+    );
     repo.write(
         "web/main.tf",
         format!("{LOCAL}variable \"dsn\" {{}}\nresource \"terraform_data\" \"web\" {{ input = var.dsn }}\n"),

@@ -13,8 +13,18 @@ use super::{
 
 const WORKFLOW: &str = ".github/workflows/fleetrun-apply.yml";
 /// Any other key, such as `concurrency`, would mean something that is not done here.
-const JOB_KEYS: [&str; 10] =
-    ["name", "needs", "if", "environment", "strategy", "runs-on", "timeout-minutes", "permissions", "outputs", "steps"];
+const JOB_KEYS: [&str; 10] = [
+    "name",
+    "needs",
+    "if",
+    "environment",
+    "strategy",
+    "runs-on",
+    "timeout-minutes",
+    "permissions",
+    "outputs",
+    "steps",
+];
 
 pub struct Actions<'a> {
     team: &'a Team,
@@ -70,15 +80,29 @@ impl<'a> Actions<'a> {
     }
 
     fn add(&mut self, mut rollout: Rollout<'a>, actor: &str) {
-        let text = self.team.repo.git(&["show", &format!("{}:{WORKFLOW}", rollout.commit)]);
+        let text = self
+            .team
+            .repo
+            .git(&["show", &format!("{}:{WORKFLOW}", rollout.commit)]);
         let workflow: Json = serde_yaml::from_str(&text).unwrap();
         let (event, payload) = &mut rollout.event;
-        let trigger = workflow["on"].get(*event).unwrap_or_else(|| panic!("the workflow does not run on {event}"));
-        for name in payload["inputs"].as_object().into_iter().flatten().map(|(name, _)| name) {
-            assert!(trigger["inputs"].get(name).is_some(), "the workflow has no input {name}");
+        let trigger = workflow["on"]
+            .get(*event)
+            .unwrap_or_else(|| panic!("the workflow does not run on {event}"));
+        for name in payload["inputs"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, _)| name)
+        {
+            assert!(
+                trigger["inputs"].get(name).is_some(),
+                "the workflow has no input {name}"
+            );
         }
         assert!(workflow.get("concurrency").is_none());
-        payload["sender"] = json!({"login": actor, "type": if actor == BOT { "Bot" } else { "User" }});
+        payload["sender"] =
+            json!({"login": actor, "type": if actor == BOT { "Bot" } else { "User" }});
         self.runs.push(Run {
             rollout,
             workflow,
@@ -102,16 +126,33 @@ impl<'a> Actions<'a> {
 
     /// The names of the jobs that wait for reviewers.
     pub fn waiting(&self) -> Vec<&str> {
-        let jobs = self.runs.iter().flat_map(|run| &run.current).map(|(job, ..)| job);
-        jobs.filter(|job| job.status == "waiting").map(|job| job.name.as_str()).collect()
+        let jobs = self
+            .runs
+            .iter()
+            .flat_map(|run| &run.current)
+            .map(|(job, ..)| job);
+        jobs.filter(|job| job.status == "waiting")
+            .map(|job| job.name.as_str())
+            .collect()
     }
 
     /// One click, which releases the jobs that wait now in the oldest run.
     pub fn approve(&mut self, login: &str) {
-        let run = self.runs.iter_mut().find(|run| run.is_waiting()).expect("nothing waits");
+        let run = self
+            .runs
+            .iter_mut()
+            .find(|run| run.is_waiting())
+            .expect("nothing waits");
         let started_the_run = run.rollout.event.1["sender"]["login"] == login;
-        assert!(!(started_the_run && self.team.github.state().prevents_self_review), "GitHub would refuse this");
-        self.team.github.state().approvals.push((run.rollout.run, run.current[0].2.clone(), login.into()));
+        assert!(
+            !(started_the_run && self.team.github.state().prevents_self_review),
+            "GitHub would refuse this"
+        );
+        self.team.github.state().approvals.push((
+            run.rollout.run,
+            run.current[0].2.clone(),
+            login.into(),
+        ));
         for (job, ..) in &mut run.current {
             job.status = "queued";
         }
@@ -120,7 +161,11 @@ impl<'a> Actions<'a> {
     }
 
     pub fn reject(&mut self) {
-        self.runs.iter_mut().find(|run| run.is_waiting()).expect("nothing waits").end_jobs("waiting", "failure");
+        self.runs
+            .iter_mut()
+            .find(|run| run.is_waiting())
+            .expect("nothing waits")
+            .end_jobs("waiting", "failure");
         self.settle();
     }
 
@@ -141,7 +186,10 @@ impl<'a> Actions<'a> {
     pub fn run_failed_jobs_again(&mut self) {
         let run = self.runs.last_mut().unwrap();
         let results = run.needs.as_object().unwrap().clone();
-        run.needs = results.into_iter().take_while(|(_, job)| job["result"] != "failure").collect();
+        run.needs = results
+            .into_iter()
+            .take_while(|(_, job)| job["result"] != "failure")
+            .collect();
         run.rollout.attempt += 1;
         self.settle();
     }
@@ -150,12 +198,25 @@ impl<'a> Actions<'a> {
         let started = std::mem::take(&mut self.team.github.state().started);
         for (what, body) in started.iter().filter_map(|request| request.split_once(' ')) {
             if let Some(id) = what.strip_suffix("/cancel") {
-                let run = self.runs.iter_mut().find(|run| run.rollout.run.to_string() == id).unwrap();
-                assert!(run.current.iter().all(|(job, ..)| job.status != "in_progress"), "a running job was cancelled");
+                let run = self
+                    .runs
+                    .iter_mut()
+                    .find(|run| run.rollout.run.to_string() == id)
+                    .unwrap();
+                assert!(
+                    run.current
+                        .iter()
+                        .all(|(job, ..)| job.status != "in_progress"),
+                    "a running job was cancelled"
+                );
                 run.is_cancelled = true;
                 run.end_jobs("waiting", "cancelled");
             } else if what.ends_with("/dispatches") {
-                self.add(self.team.start("workflow_dispatch", serde_json::from_str(body).unwrap()), BOT);
+                self.add(
+                    self.team
+                        .start("workflow_dispatch", serde_json::from_str(body).unwrap()),
+                    BOT,
+                );
             }
         }
     }
@@ -163,21 +224,39 @@ impl<'a> Actions<'a> {
     /// Tells the fake how the runs stand.
     fn publish(&self) {
         let mut github = self.team.github.state();
-        github.waiting_runs = self.runs.iter().filter(|run| run.next().is_some()).map(|run| run.rollout.run).collect();
-        let jobs = |run: &Run<'_>| run.over.iter().chain(run.current.iter().map(|(job, ..)| job)).cloned().collect();
-        github.jobs = self.runs.iter().map(|run| (run.rollout.run, jobs(run))).collect();
+        github.waiting_runs = self
+            .runs
+            .iter()
+            .filter(|run| run.next().is_some())
+            .map(|run| run.rollout.run)
+            .collect();
+        let jobs = |run: &Run<'_>| {
+            run.over
+                .iter()
+                .chain(run.current.iter().map(|(job, ..)| job))
+                .cloned()
+                .collect()
+        };
+        github.jobs = self
+            .runs
+            .iter()
+            .map(|run| (run.rollout.run, jobs(run)))
+            .collect();
     }
 
     /// Says whether anything moved.
     fn advance(&mut self, index: usize) -> bool {
         let run = &mut self.runs[index];
-        let Some((id, spec)) = run.next() else { return false };
+        let Some((id, spec)) = run.next() else {
+            return false;
+        };
         if run.current.is_empty() {
             run.expand(&id, &spec, self.team);
             return true;
         }
         let is_held = |job: &Job| self.hold.is_some_and(|start| job.name.starts_with(start));
-        let can_go_on = |job: &Job| job.status == "queued" || job.status == "in_progress" && !is_held(job);
+        let can_go_on =
+            |job: &Job| job.status == "queued" || job.status == "in_progress" && !is_held(job);
         if let Some(position) = run.current.iter().position(|(job, ..)| can_go_on(job)) {
             let job = &mut run.current[position].0;
             job.status = "in_progress";
@@ -187,10 +266,18 @@ impl<'a> Actions<'a> {
             }
             return true;
         }
-        if run.current.iter().any(|(job, ..)| job.status != "completed") {
+        if run
+            .current
+            .iter()
+            .any(|(job, ..)| job.status != "completed")
+        {
             return false;
         }
-        let has = |result: &&str| run.current.iter().any(|(job, ..)| job.conclusion == Some(*result));
+        let has = |result: &&str| {
+            run.current
+                .iter()
+                .any(|(job, ..)| job.conclusion == Some(*result))
+        };
         let result = ["failure", "cancelled", "success"].into_iter().find(has);
         run.needs[id] = json!({"result": result, "outputs": run.outputs.take()});
         run.over.extend(run.current.drain(..).map(|(job, ..)| job));
@@ -206,42 +293,78 @@ impl<'a> Actions<'a> {
         contexts["vars"] = self.variables.clone();
         contexts["runner"] = json!({"temp": repo.beside("tmp")});
         contexts["secrets"] = json!({"FLEETRUN_HANDOFF_KEY": KEY});
-        let ledger = || repo.git(&["-C", "../origin.git", "for-each-ref", "refs/heads/fleetrun-ledger"]);
+        let ledger = || {
+            repo.git(&[
+                "-C",
+                "../origin.git",
+                "for-each-ref",
+                "refs/heads/fleetrun-ledger",
+            ])
+        };
         let before = ledger();
         let mut has_failed = false;
         github.state().granted = Some(spec["permissions"].clone());
         let is_checkout = |step: &&Json| as_text(&step["uses"]).starts_with("actions/checkout@");
-        for step in spec["steps"].as_array().unwrap().iter().filter(|step| !is_checkout(step)) {
+        for step in spec["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|step| !is_checkout(step))
+        {
             repo.write("../outputs", "");
             let mut command = repo.command("sh");
             if let Some(script) = fill(&step["run"], &contexts).as_str() {
                 repo.write("../script", script);
-                command.args(["-e", "../script"]).env("GITHUB_OUTPUT", repo.beside("outputs"));
+                command
+                    .args(["-e", "../script"])
+                    .env("GITHUB_OUTPUT", repo.beside("outputs"));
                 command.env("RUNNER_TEMP", repo.beside("tmp"));
             } else {
                 let given = step["with"].as_object().into_iter().flatten();
-                let given: Vec<_> =
-                    given.map(|(name, value)| (name.as_str(), as_text(&fill(value, &contexts)))).collect();
-                let replaced =
-                    self.wave_inputs.iter().filter(|_| as_text(&step["with"]["step"]).contains(r#""name": "wave""#));
-                let inputs: Vec<_> =
-                    given.iter().chain(replaced).map(|(name, value)| (*name, value.as_str())).collect();
-                let is_there =
-                    self.checked_out.replace(run.rollout.commit.clone()).as_ref() == Some(&run.rollout.commit);
-                command = if is_there { run.rollout.step(&inputs) } else { run.rollout.job(&inputs) };
+                let given: Vec<_> = given
+                    .map(|(name, value)| (name.as_str(), as_text(&fill(value, &contexts))))
+                    .collect();
+                let replaced = self
+                    .wave_inputs
+                    .iter()
+                    .filter(|_| as_text(&step["with"]["step"]).contains(r#""name": "wave""#));
+                let inputs: Vec<_> = given
+                    .iter()
+                    .chain(replaced)
+                    .map(|(name, value)| (*name, value.as_str()))
+                    .collect();
+                let is_there = self
+                    .checked_out
+                    .replace(run.rollout.commit.clone())
+                    .as_ref()
+                    == Some(&run.rollout.commit);
+                command = if is_there {
+                    run.rollout.step(&inputs)
+                } else {
+                    run.rollout.job(&inputs)
+                };
             }
             let ran = Ran::from(command.output().unwrap());
             has_failed |= ran.code != 0;
             self.log.push_str(&ran.all());
             let outputs = repo.read("../outputs");
-            let outputs: Json = outputs.lines().filter_map(|line| line.split_once('=')).collect();
+            let outputs: Json = outputs
+                .lines()
+                .filter_map(|line| line.split_once('='))
+                .collect();
             contexts["steps"][as_text(&step["id"])] = json!({"outputs": outputs});
         }
         github.state().granted = None;
         let job = &mut run.current[position].0;
-        assert!(spec["permissions"]["contents"] == "write" || ledger() == before, "{} wrote the ledger", job.name);
+        assert!(
+            spec["permissions"]["contents"] == "write" || ledger() == before,
+            "{} wrote the ledger",
+            job.name
+        );
         let outputs = spec["outputs"].as_object().into_iter().flatten();
-        run.outputs = outputs.map(|(name, template)| (name.clone(), fill(template, &contexts))).collect();
+        run.outputs = outputs
+            .map(|(name, template)| (name.clone(), fill(template, &contexts)))
+            .collect();
         job.status = "completed";
         job.conclusion = Some(if has_failed { "failure" } else { "success" });
         self.ran.push(job.name.clone());
@@ -250,7 +373,9 @@ impl<'a> Actions<'a> {
 
 impl Run<'_> {
     pub fn has_failed(&self) -> bool {
-        self.over.iter().any(|job| job.conclusion == Some("failure"))
+        self.over
+            .iter()
+            .any(|job| job.conclusion == Some("failure"))
     }
 
     fn is_waiting(&self) -> bool {
@@ -260,12 +385,15 @@ impl Run<'_> {
     /// The file has each job after those that it needs.
     fn next(&self) -> Option<(String, Json)> {
         let mut jobs = self.workflow["jobs"].as_object().unwrap().iter();
-        jobs.find(|(id, _)| self.needs.get(id).is_none()).map(|(id, spec)| (id.clone(), spec.clone()))
+        jobs.find(|(id, _)| self.needs.get(id).is_none())
+            .map(|(id, spec)| (id.clone(), spec.clone()))
     }
 
     fn contexts(&self, spec: &Json, matrix: &Json) -> Json {
         let needed = spec["needs"].as_array().into_iter().flatten().map(as_text);
-        let needs: Json = needed.map(|id| (id.clone(), self.needs[id].clone())).collect();
+        let needs: Json = needed
+            .map(|id| (id.clone(), self.needs[id].clone()))
+            .collect();
         let run = self.rollout.run.to_string();
         let attempt = self.rollout.attempt.to_string();
         let github = json!({"run_id": run, "run_attempt": attempt, "ref": "refs/heads/main"});
@@ -273,7 +401,13 @@ impl Run<'_> {
     }
 
     fn expand(&mut self, id: &str, spec: &Json, team: &Team) {
-        assert!(spec.as_object().unwrap().keys().all(|key| JOB_KEYS.contains(&key.as_str())), "{spec}");
+        assert!(
+            spec.as_object()
+                .unwrap()
+                .keys()
+                .all(|key| JOB_KEYS.contains(&key.as_str())),
+            "{spec}"
+        );
         let contexts = self.contexts(spec, &Json::Null);
         if fill(&spec["if"], &contexts) == false {
             self.needs[id] = json!({"result": "skipped"});
@@ -284,14 +418,24 @@ impl Run<'_> {
         assert!((1..=256).contains(&entries.len()));
         for entry in entries {
             let contexts = self.contexts(spec, &entry);
-            let [name, environment] =
-                [&spec["name"], &spec["environment"]["name"]].map(|template| as_text(&fill(template, &contexts)));
-            let waits =
-                team.github.state().environments.get(&environment).is_some_and(|settings| settings.has_reviewers);
+            let [name, environment] = [&spec["name"], &spec["environment"]["name"]]
+                .map(|template| as_text(&fill(template, &contexts)));
+            let waits = team
+                .github
+                .state()
+                .environments
+                .get(&environment)
+                .is_some_and(|settings| settings.has_reviewers);
             let attempt = self.rollout.attempt;
             let status = if waits { "waiting" } else { "queued" };
             self.current.push((
-                Job { name, attempt, status, conclusion: None, has_started: false },
+                Job {
+                    name,
+                    attempt,
+                    status,
+                    conclusion: None,
+                    has_started: false,
+                },
                 entry,
                 environment,
             ));
@@ -299,7 +443,11 @@ impl Run<'_> {
     }
 
     fn end_jobs(&mut self, status: &str, conclusion: &'static str) {
-        let jobs = self.current.iter_mut().map(|(job, ..)| job).filter(|job| job.status == status);
+        let jobs = self
+            .current
+            .iter_mut()
+            .map(|(job, ..)| job)
+            .filter(|job| job.status == status);
         for job in jobs {
             job.status = "completed";
             job.conclusion = Some(conclusion);

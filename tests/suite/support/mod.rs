@@ -21,11 +21,17 @@ pub use snapshot::Snapshot;
 
 /// PATH, with the tools that scripts/tools installed.
 pub fn path() -> String {
-    format!("{}/target/tools/bin:{}", env!("CARGO_MANIFEST_DIR"), std::env::var("PATH").unwrap())
+    format!(
+        "{}/target/tools/bin:{}",
+        env!("CARGO_MANIFEST_DIR"),
+        std::env::var("PATH").unwrap()
+    )
 }
 
 pub fn tool(name: &str) -> PathBuf {
-    let found = std::env::split_paths(&path()).map(|folder| folder.join(name)).find(|file| file.exists());
+    let found = std::env::split_paths(&path())
+        .map(|folder| folder.join(name))
+        .find(|file| file.exists());
     found.unwrap_or_else(|| panic!("{name} is not installed: run scripts/test, which installs it"))
 }
 
@@ -36,7 +42,11 @@ pub fn seeds(by_default: u64) -> u64 {
 
 /// As the tools name it.
 pub fn platform() -> String {
-    let arch = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
+    let arch = if cfg!(target_arch = "x86_64") {
+        "amd64"
+    } else {
+        "arm64"
+    };
     format!("{}_{arch}", std::env::consts::OS.replace("macos", "darwin"))
 }
 
@@ -44,7 +54,10 @@ pub fn platform() -> String {
 pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
-        assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(120),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -34,7 +34,11 @@ impl Repo {
                       stages:\n  s:\n    root: tf\n    \
                       vars: {name: '{{ cluster.name }}', release: '{{ release }}', size: '{{ size }}'}\n    \
                       backend: {path: '{{ env.FLEET_STATE }}/{{ cluster.name }}.tfstate'}\n";
-        let files = [("fleetrun.yaml", config), ("tf/main.tf", ROOT), ("c/_defaults.yaml", "release: 1\nsize: 1\n")];
+        let files = [
+            ("fleetrun.yaml", config),
+            ("tf/main.tf", ROOT),
+            ("c/_defaults.yaml", "release: 1\nsize: 1\n"),
+        ];
         let repo = Self::of(&files);
         for id in CLUSTERS {
             repo.write(&format!("c/{id}/cluster.yaml"), "");
@@ -46,7 +50,8 @@ impl Repo {
 
     /// `CLUSTERS` at release 1 and size 1, applied. `staging` and `prod` are keys of those waves, in flow style.
     pub fn promoting(promotion: &str, staging: &str, prod: &str) -> Self {
-        static APPLIED: LazyLock<Snapshot> = LazyLock::new(|| Snapshot::of(&Repo::applied_clusters()));
+        static APPLIED: LazyLock<Snapshot> =
+            LazyLock::new(|| Snapshot::of(&Repo::applied_clusters()));
         let repo = APPLIED.copy();
         let waves = format!(
             "promotion: {promotion}\nwaves:\n  - {{name: staging, when: cluster.env == 'staging', {staging}}}\n  \
@@ -72,17 +77,28 @@ impl Repo {
 
     /// Each cluster's `RELEASE/SIZE`, from its state, in the order of `CLUSTERS`.
     pub fn live(&self) -> String {
-        let live = |id: &str| self.output(id.split_once('/').unwrap().1, "live").as_str().unwrap().to_owned();
+        let live = |id: &str| {
+            self.output(id.split_once('/').unwrap().1, "live")
+                .as_str()
+                .unwrap()
+                .to_owned()
+        };
         CLUSTERS.into_iter().map(live).join(" ")
     }
 
     /// The rows of `fleetrun rollout`.
     pub fn waves(&self) -> Vec<Json> {
-        self.run("rollout --format json").exits(0).json()["waves"].as_array().unwrap().clone()
+        self.run("rollout --format json").exits(0).json()["waves"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     pub fn wave_states(&self) -> String {
-        self.waves().iter().map(|wave| wave["state"].as_str().unwrap()).join(" ")
+        self.waves()
+            .iter()
+            .map(|wave| wave["state"].as_str().unwrap())
+            .join(" ")
     }
 
     /// Starts an apply, and returns once it is inside the cluster `name`. It stays there until `~/hold-NAME` is removed.
@@ -94,7 +110,12 @@ impl Repo {
         let began = format!("../home/began-{name}");
         self.remove(&began);
         self.write(&format!("../home/hold-{name}"), "");
-        let apply = self.fleetrun(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let apply = self
+            .fleetrun(arguments)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         wait_until("the apply has begun", || self.path(&began).exists());
         apply
     }

@@ -31,8 +31,16 @@ pub struct Ran {
 impl Repo {
     pub fn empty() -> Self {
         let binary = env!("CARGO_BIN_EXE_fleetrun").into();
-        let mut repo = Self { outside: tempfile::tempdir().unwrap(), env: BTreeMap::new(), binary };
-        for (name, folder) in [("HOME", "home"), ("TMPDIR", "tmp"), ("FLEET_STATE", "state")] {
+        let mut repo = Self {
+            outside: tempfile::tempdir().unwrap(),
+            env: BTreeMap::new(),
+            binary,
+        };
+        for (name, folder) in [
+            ("HOME", "home"),
+            ("TMPDIR", "tmp"),
+            ("FLEET_STATE", "state"),
+        ] {
             fs::create_dir(repo.beside(folder)).unwrap();
             repo.set(name, repo.beside(folder).display());
         }
@@ -69,7 +77,11 @@ impl Repo {
     /// The fixture of seven clusters, cut down to the management cluster and one in prod.
     pub fn small_fleet() -> Self {
         let repo = Self::fixture("clusters");
-        for folder in ["clusters/nonprod", "clusters/prod/westeurope", "clusters/prod/eastus/aks-prod-03"] {
+        for folder in [
+            "clusters/nonprod",
+            "clusters/prod/westeurope",
+            "clusters/prod/eastus/aks-prod-03",
+        ] {
             repo.remove(folder);
         }
         repo.commit();
@@ -138,7 +150,9 @@ impl Repo {
     }
 
     pub fn remove(&self, path: &str) {
-        fs::remove_file(self.path(path)).or_else(|_| fs::remove_dir_all(self.path(path))).unwrap();
+        fs::remove_file(self.path(path))
+            .or_else(|_| fs::remove_dir_all(self.path(path)))
+            .unwrap();
     }
 
     pub fn link(&self, path: &str, target: &str) {
@@ -150,16 +164,24 @@ impl Repo {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         // Given a bare name and another PATH, `Command` would fork this large process.
         let program = program.as_ref();
-        let found =
-            std::env::split_paths(&self.env["PATH"]).map(|folder| folder.join(program)).find(|file| file.is_file());
+        let found = std::env::split_paths(&self.env["PATH"])
+            .map(|folder| folder.join(program))
+            .find(|file| file.is_file());
         let mut command = Command::new(found.unwrap_or_else(|| program.into()));
-        command.current_dir(self.path("")).env_clear().envs(&self.env);
+        command
+            .current_dir(self.path(""))
+            .env_clear()
+            .envs(&self.env);
         command
     }
 
     #[track_caller]
     pub fn git(&self, arguments: &[&str]) -> String {
-        Ran::from(self.command("git").args(arguments).output().unwrap()).exits(0).stdout.trim().to_owned()
+        Ran::from(self.command("git").args(arguments).output().unwrap())
+            .exits(0)
+            .stdout
+            .trim()
+            .to_owned()
     }
 
     pub fn commit(&self) -> String {
@@ -176,19 +198,27 @@ impl Repo {
 
     /// Arguments are split at spaces.
     pub fn run(&self, line: &str) -> Ran {
-        self.fleetrun(&line.split(' ').collect::<Vec<_>>()).output().unwrap().into()
+        self.fleetrun(&line.split(' ').collect::<Vec<_>>())
+            .output()
+            .unwrap()
+            .into()
     }
 
     /// Each unit's status.
     #[track_caller]
     pub fn statuses(&self, line: &str, code: i32) -> BTreeMap<String, String> {
-        self.run(&format!("{line} --format json")).exits(code).field("status")
+        self.run(&format!("{line} --format json"))
+            .exits(code)
+            .field("status")
     }
 
     /// The units' statuses on one line, in the order of their ids.
     #[track_caller]
     pub fn status_line(&self, line: &str, code: i32) -> String {
-        self.statuses(line, code).into_values().collect::<Vec<_>>().join(" ")
+        self.statuses(line, code)
+            .into_values()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// Makes an edit, and returns what `affected` says of it, which is the same before and after it is
@@ -198,7 +228,9 @@ impl Repo {
         edit();
         let uncommitted = self.run("affected --base HEAD --format json").exits(0);
         self.commit();
-        let committed = self.run("affected --base HEAD~1 --head HEAD --format json").exits(0);
+        let committed = self
+            .run("affected --base HEAD~1 --head HEAD --format json")
+            .exits(0);
         assert_eq!(uncommitted.stdout, committed.stdout);
         committed
     }
@@ -211,7 +243,10 @@ impl Repo {
 
     /// Every state, as one text.
     pub fn states(&self) -> Vec<String> {
-        let is_state = |file: &PathBuf| file.extension().is_some_and(|extension| extension == "tfstate");
+        let is_state = |file: &PathBuf| {
+            file.extension()
+                .is_some_and(|extension| extension == "tfstate")
+        };
         files_under(&self.beside("state"))
             .into_iter()
             .filter(is_state)
@@ -225,7 +260,9 @@ impl Repo {
             .into_iter()
             .filter(|folder| folder.exists())
             .flat_map(|folder| files_under(&folder));
-        files.map(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned()).collect()
+        files
+            .map(|file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned())
+            .collect()
     }
 
     #[track_caller]
@@ -235,7 +272,9 @@ impl Repo {
 }
 
 pub fn fixture(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(path)
 }
 
 pub fn copy_folder(from: &Path, to: &Path) {
@@ -247,14 +286,25 @@ pub fn copy_folder(from: &Path, to: &Path) {
 }
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().map(Result::unwrap);
-    entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path).collect()
+    let entries = walkdir::WalkDir::new(folder)
+        .sort_by_file_name()
+        .into_iter()
+        .map(Result::unwrap);
+    entries
+        .filter(|entry| entry.file_type().is_file())
+        .map(walkdir::DirEntry::into_path)
+        .collect()
 }
 
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { code: output.status.code().unwrap_or(-1), stdout, stderr }
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout,
+            stderr,
+        }
     }
 }
 
@@ -270,27 +320,46 @@ impl Ran {
     }
 
     pub fn json(&self) -> Json {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}:\n{}", self.all()))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}:\n{}", self.all()))
     }
 
     pub fn unit(&self, id: &str) -> Json {
-        let found = self.json()["units"].as_array().unwrap().iter().find(|unit| unit["id"] == id).cloned();
+        let found = self.json()["units"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|unit| unit["id"] == id)
+            .cloned();
         found.unwrap_or_else(|| panic!("no unit {id} in:\n{}", self.stdout))
     }
 
     /// One field of every unit, by id.
     pub fn field(&self, name: &str) -> BTreeMap<String, String> {
         let text = |value: &Json| value.as_str().unwrap().to_owned();
-        self.json()["units"].as_array().unwrap().iter().map(|unit| (text(&unit["id"]), text(&unit[name]))).collect()
+        self.json()["units"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|unit| (text(&unit["id"]), text(&unit[name])))
+            .collect()
     }
 
     /// The ids whose `change` or `status` is `value`.
     pub fn with(&self, name: &str, value: &str) -> Vec<String> {
-        self.field(name).into_iter().filter(|(_, actual)| actual == value).map(|(id, _)| id).collect()
+        self.field(name)
+            .into_iter()
+            .filter(|(_, actual)| actual == value)
+            .map(|(id, _)| id)
+            .collect()
     }
 
     pub fn selected(&self) -> Vec<String> {
-        self.field("change").into_iter().filter(|(_, change)| change != "downstream").map(|(id, _)| id).collect()
+        self.field("change")
+            .into_iter()
+            .filter(|(_, change)| change != "downstream")
+            .map(|(id, _)| id)
+            .collect()
     }
 
     pub fn reasons(&self, id: &str) -> Vec<String> {

@@ -25,17 +25,30 @@ impl Snapshot {
     pub fn of(repo: &Repo) -> Self {
         let top = repo.beside("");
         let inside = |path: &Path| path.strip_prefix(&top).unwrap().to_owned();
-        let is_kept =
-            |found: &walkdir::DirEntry| !LEFT_OUT.iter().any(|folder| inside(found.path()) == Path::new(folder));
+        let is_kept = |found: &walkdir::DirEntry| {
+            !LEFT_OUT
+                .iter()
+                .any(|folder| inside(found.path()) == Path::new(folder))
+        };
         let read = |found: walkdir::DirEntry| {
             let entry = if found.file_type().is_dir() {
                 Entry::Folder
             } else {
-                Entry::File(fs::read(found.path()).unwrap(), found.metadata().unwrap().permissions())
+                Entry::File(
+                    fs::read(found.path()).unwrap(),
+                    found.metadata().unwrap().permissions(),
+                )
             };
             (inside(found.path()), entry)
         };
-        Self(walkdir::WalkDir::new(&top).into_iter().filter_entry(is_kept).map(Result::unwrap).map(read).collect())
+        Self(
+            walkdir::WalkDir::new(&top)
+                .into_iter()
+                .filter_entry(is_kept)
+                .map(Result::unwrap)
+                .map(read)
+                .collect(),
+        )
     }
 
     pub fn copy(&self) -> Repo {

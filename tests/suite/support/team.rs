@@ -48,20 +48,31 @@ resource "terraform_data" "late" {
 impl Team {
     /// Two stacks of `ROOT`, in the waves dev and prod, applied.
     pub fn with_two_waves() -> Self {
-        static RECORDED: LazyLock<Snapshot> = LazyLock::new(|| Snapshot::of(&Team::record_two_waves().repo));
+        static RECORDED: LazyLock<Snapshot> =
+            LazyLock::new(|| Snapshot::of(&Team::record_two_waves().repo));
         Self::copy_of(&RECORDED)
     }
 
     fn record_two_waves() -> Self {
         let config = "version: 1\nstacks: [{path: '{env}', backend: {path: '{{ env.FLEET_STATE }}/{{ stack.env }}.tfstate'}}]\n\
                       waves:\n  - {name: dev, when: stack.env == 'dev'}\n  - {name: prod, environment: prod}\n";
-        Self::adopt(Repo::of(&[("fleetrun.yaml", config), ("dev/main.tf", ROOT), ("prod/main.tf", ROOT)]), "")
-            .recorded()
+        Self::adopt(
+            Repo::of(&[
+                ("fleetrun.yaml", config),
+                ("dev/main.tf", ROOT),
+                ("prod/main.tf", ROOT),
+            ]),
+            "",
+        )
+        .recorded()
     }
 
     /// Applies the repository from a laptop, and puts it on GitHub with its workflows. `more` goes under `github`.
     pub fn adopt(repo: Repo, more: &str) -> Self {
-        repo.append("fleetrun.yaml", &format!("github:\n  action: {ACTION}\n{more}"));
+        repo.append(
+            "fleetrun.yaml",
+            &format!("github:\n  action: {ACTION}\n{more}"),
+        );
         repo.run("apply --yes").exits(0);
         repo.remove(".fleetrun");
         repo.run("workflows").exits(0);
@@ -72,22 +83,48 @@ impl Team {
     /// Pushes the repository, with all its branches, to a new GitHub.
     pub fn on_github(repo: Repo) -> Self {
         repo.git(&["clone", "--quiet", "--bare", ".", "../origin.git"]);
-        repo.git(&["remote", "add", "origin", &repo.beside("origin.git").to_string_lossy()]);
+        repo.git(&[
+            "remote",
+            "add",
+            "origin",
+            &repo.beside("origin.git").to_string_lossy(),
+        ]);
         Self::with_new_github(repo)
     }
 
     /// From the snapshot of a team that was just `recorded`.
     pub fn copy_of(recorded: &Snapshot) -> Self {
         let repo = recorded.copy();
-        repo.git(&["remote", "set-url", "origin", &repo.beside("origin.git").to_string_lossy()]);
-        Self { last_number: Cell::new(1), ..Self::with_new_github(repo) }
+        repo.git(&[
+            "remote",
+            "set-url",
+            "origin",
+            &repo.beside("origin.git").to_string_lossy(),
+        ]);
+        Self {
+            last_number: Cell::new(1),
+            ..Self::with_new_github(repo)
+        }
     }
 
     fn with_new_github(repo: Repo) -> Self {
         let github = GitHub::start();
-        let names = ["prod", "fleet-stage0", "fleet-mgmt", "fleet-nonprod", "fleet-prod"];
-        github.state().environments.extend(names.map(|name| (name.to_owned(), Environment::default())));
-        Self { repo, github, last_number: Cell::new(0) }
+        let names = [
+            "prod",
+            "fleet-stage0",
+            "fleet-mgmt",
+            "fleet-nonprod",
+            "fleet-prod",
+        ];
+        github
+            .state()
+            .environments
+            .extend(names.map(|name| (name.to_owned(), Environment::default())));
+        Self {
+            repo,
+            github,
+            last_number: Cell::new(0),
+        }
     }
 
     /// After a first run, which finds no ledger and records every unit.
@@ -115,7 +152,13 @@ impl Team {
         repo.write("../event.json", event.to_string());
         let mut state = self.github.state();
         state.runs.insert(number, head.clone());
-        state.pulls.insert(number, PullRequest { head, ..PullRequest::default() });
+        state.pulls.insert(
+            number,
+            PullRequest {
+                head,
+                ..PullRequest::default()
+            },
+        );
         number
     }
 
@@ -134,7 +177,11 @@ impl Team {
     pub fn plan_again(&self, number: u64, attempt: u64) -> Ran {
         runner::check_out(&self.repo, &self.repo.path(""), "merge");
         let mut step = runner::step(&self.repo, &self.github, "pull_request", number);
-        step.env("INPUT_HANDOFF-KEY", KEY).env("GITHUB_RUN_ATTEMPT", attempt.to_string()).output().unwrap().into()
+        step.env("INPUT_HANDOFF-KEY", KEY)
+            .env("GITHUB_RUN_ATTEMPT", attempt.to_string())
+            .output()
+            .unwrap()
+            .into()
     }
 
     /// One job of the generated plan workflow, for the pull request whose event is written.
@@ -147,7 +194,9 @@ impl Team {
 
     /// Squashes it onto main. Returns the run that this starts.
     pub fn merge(&self, number: u64) -> Rollout<'_> {
-        let run = self.push(|repo| drop(repo.git(&["merge", "--quiet", "--squash", &format!("topic-{number}")])));
+        let run = self.push(|repo| {
+            drop(repo.git(&["merge", "--quiet", "--squash", &format!("topic-{number}")]))
+        });
         self.note_merge(number, [run.commit.as_str()]);
         run
     }
@@ -170,7 +219,8 @@ impl Team {
         self.repo.git(&["switch", "--quiet", "main"]);
         edit(&self.repo);
         self.repo.commit();
-        self.repo.git(&["push", "--quiet", "--force", "origin", "main"]);
+        self.repo
+            .git(&["push", "--quiet", "--force", "origin", "main"]);
         self.push_run()
     }
 
@@ -179,7 +229,10 @@ impl Team {
     }
 
     pub fn dispatch(&self, inputs: Json) -> Rollout<'_> {
-        self.start("workflow_dispatch", json!({"ref": "refs/heads/main", "inputs": inputs}))
+        self.start(
+            "workflow_dispatch",
+            json!({"ref": "refs/heads/main", "inputs": inputs}),
+        )
     }
 
     pub fn start(&self, event: &'static str, payload: Json) -> Rollout<'_> {
@@ -200,40 +253,74 @@ impl Team {
     #[track_caller]
     pub fn status(&self) -> Vec<String> {
         self.repo.git(&["switch", "--quiet", "main"]);
-        self.repo.statuses("status --remote", 0).into_iter().map(|(id, status)| format!("{id} {status}")).collect()
+        self.repo
+            .statuses("status --remote", 0)
+            .into_iter()
+            .map(|(id, status)| format!("{id} {status}"))
+            .collect()
     }
 
     /// Every version of every file on the ledger's branch.
     pub fn ledger_history(&self) -> String {
-        self.repo.git(&["-C", "../origin.git", "log", "--patch", "fleetrun-ledger"])
+        self.repo
+            .git(&["-C", "../origin.git", "log", "--patch", "fleetrun-ledger"])
     }
 
     /// A unit's record is named as if all lay in `units/` itself.
     pub fn ledger_file(&self, name: &str) -> String {
-        let files = self.repo.git(&["-C", "../origin.git", "ls-tree", "-r", "--name-only", "fleetrun-ledger"]);
+        let files = self.repo.git(&[
+            "-C",
+            "../origin.git",
+            "ls-tree",
+            "-r",
+            "--name-only",
+            "fleetrun-ledger",
+        ]);
         let record = |file: &&str| {
-            name.strip_prefix("units").is_some_and(|end| file.starts_with("units/") && file.ends_with(end))
+            name.strip_prefix("units")
+                .is_some_and(|end| file.starts_with("units/") && file.ends_with(end))
         };
         let name = files.lines().find(record).unwrap_or(name);
-        self.repo.git(&["-C", "../origin.git", "show", &format!("fleetrun-ledger:{name}")])
+        self.repo.git(&[
+            "-C",
+            "../origin.git",
+            "show",
+            &format!("fleetrun-ledger:{name}"),
+        ])
     }
 
     /// The `input` of the first resource of that name in a state, or null.
     pub fn input(&self, state: &str, resource: &str) -> Json {
-        let state: Json = serde_json::from_str(&self.repo.read(&format!("../state/{state}.tfstate"))).unwrap();
-        let found = state["resources"].as_array().unwrap().iter().find(|entry| entry["name"] == resource);
-        found.map_or(Json::Null, |found| found["instances"][0]["attributes"]["input"]["value"].clone())
+        let state: Json =
+            serde_json::from_str(&self.repo.read(&format!("../state/{state}.tfstate"))).unwrap();
+        let found = state["resources"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|entry| entry["name"] == resource);
+        found.map_or(Json::Null, |found| {
+            found["instances"][0]["attributes"]["input"]["value"].clone()
+        })
     }
 }
 
 impl Rollout<'_> {
     pub fn write_event(&self) {
-        self.team.repo.write("../event.json", self.event.1.to_string());
+        self.team
+            .repo
+            .write("../event.json", self.event.1.to_string());
     }
 
     pub fn job(&self, inputs: &[(&str, &str)]) -> Command {
         let repo = &self.team.repo;
-        repo.git(&["-C", "../origin.git", "branch", "--force", "checked-out", &self.commit]);
+        repo.git(&[
+            "-C",
+            "../origin.git",
+            "branch",
+            "--force",
+            "checked-out",
+            &self.commit,
+        ]);
         runner::check_out(repo, &repo.beside("origin.git"), "checked-out");
         self.step(inputs)
     }
@@ -243,7 +330,11 @@ impl Rollout<'_> {
         let Team { repo, github, .. } = self.team;
         self.write_event();
         let mut command = runner::step(repo, github, self.event.0, self.run);
-        let given = self.inputs.iter().map(|(name, value)| (*name, value.as_str())).chain(inputs.iter().copied());
+        let given = self
+            .inputs
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()))
+            .chain(inputs.iter().copied());
         command
             .env("GITHUB_RUN_ATTEMPT", self.attempt.to_string())
             .env("GITHUB_SHA", &self.commit)
@@ -259,9 +350,17 @@ impl Rollout<'_> {
     /// The job before wave `number`, counted from 1.
     pub fn prepare(&mut self, number: usize) -> Ran {
         self.prepared.truncate(number - 1);
-        let step = if self.event.0 == "schedule" { "drift" } else { "prepare" };
+        let step = if self.event.0 == "schedule" {
+            "drift"
+        } else {
+            "prepare"
+        };
         let ran = self
-            .job(&[("step", step), ("wave", &number.to_string()), ("state", self.output("state"))])
+            .job(&[
+                ("step", step),
+                ("wave", &number.to_string()),
+                ("state", self.output("state")),
+            ])
             .output()
             .unwrap();
         let outputs = self.team.repo.read("../outputs");
@@ -277,12 +376,19 @@ impl Rollout<'_> {
 
     /// Of the last `prepare` job.
     pub fn output(&self, name: &str) -> &str {
-        self.prepared.last().and_then(|outputs| outputs.get(name)).map_or("", String::as_str)
+        self.prepared
+            .last()
+            .and_then(|outputs| outputs.get(name))
+            .map_or("", String::as_str)
     }
 
     /// The first job of a wave.
     pub fn wave(&self, number: usize) -> Command {
-        self.job(&[("step", "wave"), ("state", &self.prepared[number - 1]["state"]), ("job", "1/1")])
+        self.job(&[
+            ("step", "wave"),
+            ("state", &self.prepared[number - 1]["state"]),
+            ("job", "1/1"),
+        ])
     }
 
     /// Runs the jobs from `prepare` number `first` on, as the workflow does. Returns the last, with the output of all.
@@ -291,7 +397,10 @@ impl Rollout<'_> {
         for number in first.. {
             let ran = self.prepare(number);
             if self.output("state").is_empty() {
-                return Ran { stderr: log + &ran.stderr, ..ran };
+                return Ran {
+                    stderr: log + &ran.stderr,
+                    ..ran
+                };
             }
             log += &ran.exits(0).all();
             if !self.output("phase").is_empty() {

@@ -43,9 +43,15 @@ pub fn remote_state(key: &str) -> String {
 impl Repo {
     /// A cluster of each name, with one stage of this code.
     pub fn with_clusters(names: &[&str], code: &str) -> Self {
-        let repo = Self::of(&[("fleetrun.yaml", CLUSTERS), ("root/main.tf", &format!("{LOCAL}{code}"))]);
+        let repo = Self::of(&[
+            ("fleetrun.yaml", CLUSTERS),
+            ("root/main.tf", &format!("{LOCAL}{code}")),
+        ]);
         for name in names {
-            repo.write(&format!("clusters/{name}/cluster.yaml"), format!("label: {name}\n"));
+            repo.write(
+                &format!("clusters/{name}/cluster.yaml"),
+                format!("label: {name}\n"),
+            );
         }
         repo.commit();
         repo
@@ -57,7 +63,11 @@ impl Repo {
         repo.replace("root/main.tf", "backend \"local\"", "backend \"http\"");
         let settings = ["address", "lock_address", "unlock_address"]
             .map(|name| format!("{name}: '{}/{{{{ cluster.name }}}}.tfstate'", backend.url));
-        repo.replace("fleetrun.yaml", "path: '{{ env.FLEET_STATE }}/{{ cluster.name }}.tfstate'", &settings.join(", "));
+        repo.replace(
+            "fleetrun.yaml",
+            "path: '{{ env.FLEET_STATE }}/{{ cluster.name }}.tfstate'",
+            &settings.join(", "),
+        );
         repo.commit();
         repo
     }
@@ -68,7 +78,11 @@ impl Repo {
             "version: 1\nclusters: {{path: 'c/{{region}}/{{name}}/cluster.yaml', defaults: _defaults.yaml}}\n\
          stages:\n  s:\n    root: tf\n    spread: doc\n    backend: {{path: '{{{{ env.FLEET_STATE }}}}/{{{{ cluster.name }}}}.tfstate'}}\n{stage}{more}"
         );
-        let repo = Self::of(&[("fleetrun.yaml", &config), ("tf/main.tf", ROOT), ("c/_defaults.yaml", "size: 1\n")]);
+        let repo = Self::of(&[
+            ("fleetrun.yaml", &config),
+            ("tf/main.tf", ROOT),
+            ("c/_defaults.yaml", "size: 1\n"),
+        ]);
         for id in clusters {
             repo.write(&format!("c/{id}/cluster.yaml"), "");
         }
@@ -87,20 +101,26 @@ impl Repo {
     /// The Terragrunt unit `live/NAME`, with a `THING` of that name.
     pub fn add_terragrunt_unit(&self, name: &str, config: &str) {
         self.write(&format!("live/{name}/terragrunt.hcl"), config);
-        self.write(&format!("live/{name}/main.tf"), THING.replace("\"net\"", &format!("\"{name}\"")));
+        self.write(
+            &format!("live/{name}/main.tf"),
+            THING.replace("\"net\"", &format!("\"{name}\"")),
+        );
     }
 
     /// What follows `kind` on the lines of `$FLEET_STATE/events`, sorted.
     pub fn events(&self, kind: &str) -> Vec<String> {
         let all = std::fs::read_to_string(self.beside("state/events")).unwrap_or_default();
-        let mut found: Vec<_> =
-            all.lines().filter_map(|line| Some(line.strip_prefix(kind)?.trim().to_owned())).collect();
+        let mut found: Vec<_> = all
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix(kind)?.trim().to_owned()))
+            .collect();
         found.sort();
         found
     }
 
     pub fn output(&self, state: &str, name: &str) -> serde_json::Value {
-        let state: serde_json::Value = serde_json::from_str(&self.read(&format!("../state/{state}.tfstate"))).unwrap();
+        let state: serde_json::Value =
+            serde_json::from_str(&self.read(&format!("../state/{state}.tfstate"))).unwrap();
         state["outputs"][name]["value"].clone()
     }
 }
@@ -134,16 +154,26 @@ impl HttpBackend {
                 Method::GET => store
                     .states
                     .get(uri.path())
-                    .map_or((StatusCode::NOT_FOUND, Bytes::new()), |state| (StatusCode::OK, state.clone())),
+                    .map_or((StatusCode::NOT_FOUND, Bytes::new()), |state| {
+                        (StatusCode::OK, state.clone())
+                    }),
                 Method::POST if store.refuses_writes => (StatusCode::FORBIDDEN, Bytes::new()),
                 Method::POST => {
                     store.states.insert(uri.path().to_owned(), body);
                     (StatusCode::OK, Bytes::new())
                 }
                 _ if method == "LOCK" => {
-                    let held = store.locks.entry(uri.path().to_owned()).or_insert(body.clone()).clone();
+                    let held = store
+                        .locks
+                        .entry(uri.path().to_owned())
+                        .or_insert(body.clone())
+                        .clone();
                     store.refused_locks += usize::from(held != body);
-                    if held == body { (StatusCode::OK, Bytes::new()) } else { (StatusCode::LOCKED, held) }
+                    if held == body {
+                        (StatusCode::OK, Bytes::new())
+                    } else {
+                        (StatusCode::LOCKED, held)
+                    }
                 }
                 _ if method == "UNLOCK" => {
                     store.locks.remove(uri.path());
@@ -152,19 +182,38 @@ impl HttpBackend {
                 _ => (StatusCode::METHOD_NOT_ALLOWED, Bytes::new()),
             }
         }
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let store = Arc::<Mutex<Store>>::default();
-        runtime
-            .spawn(axum::serve(listener, axum::Router::new().fallback(answer).with_state(store.clone())).into_future());
-        Self { url, store, _runtime: runtime }
+        runtime.spawn(
+            axum::serve(
+                listener,
+                axum::Router::new()
+                    .fallback(answer)
+                    .with_state(store.clone()),
+            )
+            .into_future(),
+        );
+        Self {
+            url,
+            store,
+            _runtime: runtime,
+        }
     }
 
     /// As an apply that was killed leaves it.
     pub fn lock(&self, path: &str, id: &str) {
         let holder = serde_json::json!({"ID": id, "Operation": "OperationTypeApply", "Who": "runner@job", "Created": "2026-01-05T09:00:00Z"});
-        self.store().locks.insert(path.to_owned(), holder.to_string().into());
+        self.store()
+            .locks
+            .insert(path.to_owned(), holder.to_string().into());
     }
 
     pub fn store(&self) -> MutexGuard<'_, Store> {

@@ -39,7 +39,10 @@ impl Rollout<'_> {
     /// `None` if a newer commit has been seen.
     pub(super) async fn begin(&self, request: RunRequest) -> Result<Option<RunStateFile>> {
         let state = self.first_state(request.at(&self.step.commit)).await?;
-        Ok(state.map(|state| RunStateFile { state, outputs: PackedOutputs::default() }))
+        Ok(state.map(|state| RunStateFile {
+            state,
+            outputs: PackedOutputs::default(),
+        }))
     }
 
     async fn first_state(&self, request: RunRequest) -> Result<Option<RunState>> {
@@ -55,7 +58,11 @@ impl Rollout<'_> {
         if let Some(id) = &request.accept
             && origin.earlier.is_none()
         {
-            let is_held = before.units.values().filter_map(|record| record.held_plan()).any(|held| held.id == *id);
+            let is_held = before
+                .units
+                .values()
+                .filter_map(|record| record.held_plan())
+                .any(|held| held.id == *id);
             ensure!(
                 is_held,
                 "no held plan has the id `{id}`\n  fix: take the id from the newest run, as the plans may have changed"
@@ -70,46 +77,55 @@ impl Rollout<'_> {
         }
         let mut noted = before.clone();
         let Some(new_commits) = self.note_commits(&mut noted)? else {
-            self.recorder.append(&self.subject("Note who merged"), |_| Ok(pushed.clone()))?;
+            self.recorder
+                .append(&self.subject("Note who merged"), |_| Ok(pushed.clone()))?;
             return Ok(None);
         };
         // No wave is applied if a later wave cannot be. Each wave's environments are checked again when its turn comes.
-        if origin.is_fresh() && (!self.filter.is_everything() || !due::units(fleet, &noted, |_| true).is_empty()) {
+        if origin.is_fresh()
+            && (!self.filter.is_everything() || !due::units(fleet, &noted, |_| true).is_empty())
+        {
             for wave in &fleet.config.waves {
                 environments::verify(&self.api, wave).await?;
             }
         }
         let mut learned = pushed.clone();
-        learned.extend(self.learn_of_merges(&noted, &request, !pushed.is_empty()).await?);
+        learned.extend(
+            self.learn_of_merges(&noted, &request, !pushed.is_empty())
+                .await?,
+        );
         let live_runs = self.live_runs(&before).await;
 
         let mut state = None;
-        self.recorder.append(&self.subject("Note what is due"), |ledger| {
-            state = None;
-            let mut after = noted.clone();
-            let mut events = new_commits.clone();
-            if *ledger != before {
-                after = ledger.clone();
-                let Some(new_commits) = self.note_commits(&mut after)? else { return Ok(pushed.clone()) };
-                events = new_commits;
-            }
-            let now = clock::now();
-            let mut record = |ledger: &mut Ledger, more: Vec<Event>| {
-                ledger.record_all(&more, now);
-                events.extend(more);
-            };
-            record(&mut after, learned.clone());
-            let abandoned = takeover::in_actions(&after, &before, &live_runs, now);
-            record(&mut after, abandoned);
-            let mut new_state = RunState::new(commit.clone(), &after, request.clone());
-            let requested = request.opening_events(fleet, &after);
-            record(&mut after, requested);
-            // This commit may end the rollout of an earlier pull request, or take the place of its comment.
-            new_state.pulls = newest_pulls(&before).chain(newest_pulls(&after)).collect();
-            state = Some(new_state);
-            events.extend(reconcile::upkeep(fleet, &after, now));
-            Ok(events)
-        })?;
+        self.recorder
+            .append(&self.subject("Note what is due"), |ledger| {
+                state = None;
+                let mut after = noted.clone();
+                let mut events = new_commits.clone();
+                if *ledger != before {
+                    after = ledger.clone();
+                    let Some(new_commits) = self.note_commits(&mut after)? else {
+                        return Ok(pushed.clone());
+                    };
+                    events = new_commits;
+                }
+                let now = clock::now();
+                let mut record = |ledger: &mut Ledger, more: Vec<Event>| {
+                    ledger.record_all(&more, now);
+                    events.extend(more);
+                };
+                record(&mut after, learned.clone());
+                let abandoned = takeover::in_actions(&after, &before, &live_runs, now);
+                record(&mut after, abandoned);
+                let mut new_state = RunState::new(commit.clone(), &after, request.clone());
+                let requested = request.opening_events(fleet, &after);
+                record(&mut after, requested);
+                // This commit may end the rollout of an earlier pull request, or take the place of its comment.
+                new_state.pulls = newest_pulls(&before).chain(newest_pulls(&after)).collect();
+                state = Some(new_state);
+                events.extend(reconcile::upkeep(fleet, &after, now));
+                Ok(events)
+            })?;
         Ok(state)
     }
 
@@ -122,18 +138,31 @@ impl Rollout<'_> {
     ) -> Result<Vec<Event>> {
         let origin = &request.origin;
         let found = self.look_up(ledger, request).await?;
-        let is_by_the_queue = origin.trigger == Trigger::Push && origin.person.is_some() && origin.human().is_none();
-        let lacks_its_merger = |commit: &CommitId| is_by_the_queue || (!is_pusher_known && *commit == self.step.commit);
+        let is_by_the_queue =
+            origin.trigger == Trigger::Push && origin.person.is_some() && origin.human().is_none();
+        let lacks_its_merger = |commit: &CommitId| {
+            is_by_the_queue || (!is_pusher_known && *commit == self.step.commit)
+        };
         let mergers = self.mergers(ledger, &found, lacks_its_merger).await?;
         let reviews = found.into_iter().map(|(commit, found)| match found {
             FoundReview::Reviewed(merge) => Event::Reviewed(commit, merge),
             FoundReview::Unreviewed(pull) => Event::Unreviewed(commit, pull),
         });
-        Ok(reviews.chain(mergers.into_iter().map(|(commit, login)| Event::Pushed(commit, login))).collect())
+        Ok(reviews
+            .chain(
+                mergers
+                    .into_iter()
+                    .map(|(commit, login)| Event::Pushed(commit, login)),
+            )
+            .collect())
     }
 
     /// Each commit is looked up once, so the requests do not grow with what is waiting.
-    async fn look_up(&self, ledger: &Ledger, request: &RunRequest) -> Result<BTreeMap<CommitId, FoundReview>> {
+    async fn look_up(
+        &self,
+        ledger: &Ledger,
+        request: &RunRequest,
+    ) -> Result<BTreeMap<CommitId, FoundReview>> {
         let runner = self.step.runner;
         let origin = &request.origin;
         let lookup = Lookup {
@@ -142,16 +171,27 @@ impl Rollout<'_> {
             branch: &self.fleet.config.github.branch,
             has_artifacts: Artifacts::of(runner)?.is_some(),
         };
-        let (again, new): (Vec<_>, Vec<_>) =
-            without_reviews(ledger).into_iter().partition(|commit| ledger.unreviewed.contains_key(commit));
+        let (again, new): (Vec<_>, Vec<_>) = without_reviews(ledger)
+            .into_iter()
+            .partition(|commit| ledger.unreviewed.contains_key(commit));
         let is_retry = origin.trigger != Trigger::Push || runner.run_id().attempt > 1;
-        let again = again.into_iter().filter(|commit| origin.is_fresh() && (is_retry || **commit == self.step.commit));
-        let commits = again.take(MAX_REPEATED_LOOKUPS).chain(new.iter().copied()).take(MAX_LOOKUPS).collect_vec();
+        let again = again
+            .into_iter()
+            .filter(|commit| origin.is_fresh() && (is_retry || **commit == self.step.commit));
+        let commits = again
+            .take(MAX_REPEATED_LOOKUPS)
+            .chain(new.iter().copied())
+            .take(MAX_LOOKUPS)
+            .collect_vec();
         let repository = self.step.project.repository.reopen()?;
-        let may_lag = |commit: &CommitId| new.contains(&commit) && repository.looks_merged_on_github(commit);
+        let may_lag =
+            |commit: &CommitId| new.contains(&commit) && repository.looks_merged_on_github(commit);
         let mut found = lookup.find(&commits, may_lag).await?;
         let may_lack_consent = ledger.units.iter().any(|(id, record)| {
-            let is_held = record.failure.as_ref().is_some_and(|failure| failure.is_held);
+            let is_held = record
+                .failure
+                .as_ref()
+                .is_some_and(|failure| failure.is_held);
             !record.pending().is_empty() && (is_held || !self.fleet.units.contains_key(id))
         });
         if may_lack_consent && origin.is_fresh() && !ledger.merges.is_empty() {
@@ -169,10 +209,15 @@ impl Rollout<'_> {
     ) -> Result<Vec<(CommitId, String)>> {
         let mut by_pull = BTreeMap::new();
         let mut mergers = Vec::new();
-        let unnamed =
-            ledger.commits.iter().filter(|seen| seen.pushed_by.is_none()).filter_map(|seen| seen.commit.as_ref());
+        let unnamed = ledger
+            .commits
+            .iter()
+            .filter(|seen| seen.pushed_by.is_none())
+            .filter_map(|seen| seen.commit.as_ref());
         for commit in unnamed.filter(|commit| is_wanted(commit)) {
-            let Some(number) = found.get(commit).and_then(FoundReview::pull) else { continue };
+            let Some(number) = found.get(commit).and_then(FoundReview::pull) else {
+                continue;
+            };
             if let Entry::Vacant(entry) = by_pull.entry(number) {
                 entry.insert(merges::merged_by(&self.api, number).await?);
             }
@@ -206,7 +251,11 @@ impl Rollout<'_> {
         }
         // After a force push, only where the branch is now counts.
         Ok(repository.reopen()?.descends(commit, seen)
-            || repository.remote.tip(&self.fleet.config.github.branch)?.as_ref() == Some(commit))
+            || repository
+                .remote
+                .tip(&self.fleet.config.github.branch)?
+                .as_ref()
+                == Some(commit))
     }
 
     /// Of the other runs that have a wave reserved, those that may not be over.
@@ -223,8 +272,21 @@ impl Rollout<'_> {
 
 /// The pending commits whose reviews the ledger lacks, newest first.
 fn without_reviews(ledger: &Ledger) -> Vec<&CommitId> {
-    let pending: BTreeSet<_> =
-        ledger.units.values().flat_map(|record| record.pending()).map(|change| change.commit).collect();
-    let commits = ledger.commits.iter().filter(|seen| pending.contains(&seen.number)).flat_map(|seen| seen.ids());
-    commits.filter(|id| !ledger.merges.contains_key(id)).collect_vec().into_iter().rev().collect()
+    let pending: BTreeSet<_> = ledger
+        .units
+        .values()
+        .flat_map(|record| record.pending())
+        .map(|change| change.commit)
+        .collect();
+    let commits = ledger
+        .commits
+        .iter()
+        .filter(|seen| pending.contains(&seen.number))
+        .flat_map(|seen| seen.ids());
+    commits
+        .filter(|id| !ledger.merges.contains_key(id))
+        .collect_vec()
+        .into_iter()
+        .rev()
+        .collect()
 }

@@ -32,35 +32,68 @@ use crate::{
 
 impl Rollout<'_> {
     /// A result for each job of the wave that `state` prepared. `name` is that of the artifact that holds `state`.
-    pub(super) async fn download_results(&self, name: &str, state: &RunState) -> Result<Vec<Result<ResultFile>>> {
-        let Some(job) = &state.next_job else { return Ok(Vec::new()) };
+    pub(super) async fn download_results(
+        &self,
+        name: &str,
+        state: &RunState,
+    ) -> Result<Vec<Result<ResultFile>>> {
+        let Some(job) = &state.next_job else {
+            return Ok(Vec::new());
+        };
         let artifacts = &self.artifacts()?;
         let listed = &artifacts.list().await?;
         let download = |index| async move {
-            let bytes = artifacts.latest(listed, &ResultFile::artifact_prefix(name, index), ResultFile::NAME).await?;
+            let bytes = artifacts
+                .latest(
+                    listed,
+                    &ResultFile::artifact_prefix(name, index),
+                    ResultFile::NAME,
+                )
+                .await?;
             ResultFile::read(&bytes, &self.step.commit)
         };
-        Ok(stream::iter(0..job.count()).map(download).buffered(DOWNLOADS_AT_ONCE).collect().await)
+        Ok(stream::iter(0..job.count())
+            .map(download)
+            .buffered(DOWNLOADS_AT_ONCE)
+            .collect()
+            .await)
     }
 
     /// Returns whether another run has taken the wave over.
-    pub(super) async fn collect(&self, file: &mut RunStateFile, results: Vec<Result<ResultFile>>) -> Result<bool> {
+    pub(super) async fn collect(
+        &self,
+        file: &mut RunStateFile,
+        results: Vec<Result<ResultFile>>,
+    ) -> Result<bool> {
         let state = &mut file.state;
-        let Some(job) = state.next_job.take() else { return Ok(false) };
+        let Some(job) = state.next_job.take() else {
+            return Ok(false);
+        };
         let is_replaced = job.is_replaced(&self.recorder.ledger());
         let has_trouble = |result: &Result<ResultFile>| match result {
-            Ok(file) => file.results.units.iter().any(|unit| unit.outcome.fails_the_run(true)),
+            Ok(file) => file
+                .results
+                .units
+                .iter()
+                .any(|unit| unit.outcome.fails_the_run(true)),
             Err(_) => true,
         };
-        let jobs = if results.iter().any(has_trouble) { self.jobs_on_github(&job).await } else { None };
+        let jobs = if results.iter().any(has_trouble) {
+            self.jobs_on_github(&job).await
+        } else {
+            None
+        };
 
         let mut reports = Vec::new();
         let mut units = Vec::new();
         for (index, result) in results.into_iter().enumerate() {
             let part = job.part(index);
-            let has_started =
-                |other: &runs::Job| index_of(&other.name, &job.wave) == Some(index) && other.has_started();
-            let may_have_started = jobs.as_ref().is_none_or(|jobs| jobs.iter().any(has_started));
+            let has_started = |other: &runs::Job| {
+                index_of(&other.name, &job.wave) == Some(index) && other.has_started()
+            };
+            let may_have_started = jobs
+                .as_ref()
+                .is_none_or(|jobs| jobs.iter().any(has_started));
             match result {
                 Ok(ResultFile { results, outputs }) => {
                     file.outputs.extend(outputs);
@@ -74,20 +107,38 @@ impl Rollout<'_> {
                     } else if may_have_started {
                         units.extend(missing_results(&part, &cause));
                     } else {
-                        units.extend(JobResults::of_a_refusal(&part, &Reason::Declined(job.wave.clone())).units);
+                        units.extend(
+                            JobResults::of_a_refusal(&part, &Reason::Declined(job.wave.clone()))
+                                .units,
+                        );
                     }
-                    reports.push(if may_have_started { JobReport::Lost } else { JobReport::NeverStarted });
+                    reports.push(if may_have_started {
+                        JobReport::Lost
+                    } else {
+                        JobReport::NeverStarted
+                    });
                 }
             }
         }
         state.held_id = artifacts::held_id(units.iter()).or(state.held_id.take());
         if state.is_applying() {
             let timeout = self.fleet.config.github.apply_timeout_minutes;
-            let is_cancelled =
-                |other: &runs::Job| index_of(&other.name, &job.wave).is_some() && other.is_cancelled(timeout);
-            self.record_wave(state, &job, &reports, &units, jobs.iter().flatten().any(is_cancelled)).await?;
+            let is_cancelled = |other: &runs::Job| {
+                index_of(&other.name, &job.wave).is_some() && other.is_cancelled(timeout)
+            };
+            self.record_wave(
+                state,
+                &job,
+                &reports,
+                &units,
+                jobs.iter().flatten().any(is_cancelled),
+            )
+            .await?;
         }
-        state.add_outcomes(&job.wave, units.into_iter().map(|unit| unit.outcome).collect());
+        state.add_outcomes(
+            &job.wave,
+            units.into_iter().map(|unit| unit.outcome).collect(),
+        );
         Ok(job.is_replaced(&self.recorder.ledger()))
     }
 
@@ -108,21 +159,42 @@ impl Rollout<'_> {
         units: &[UnitResult],
         is_cancelled: bool,
     ) -> Result<()> {
-        let mut reported = reports.iter().filter_map(JobReport::results).flat_map(|results| &results.units);
-        let has_run = reported.any(|unit| unit.applied.is_some() || unit.outcome.status == Status::Failed);
-        let approver = if has_run { self.approver(job).await } else { None };
+        let mut reported = reports
+            .iter()
+            .filter_map(JobReport::results)
+            .flat_map(|results| &results.units);
+        let has_run =
+            reported.any(|unit| unit.applied.is_some() || unit.outcome.status == Status::Failed);
+        let approver = if has_run {
+            self.approver(job).await
+        } else {
+            None
+        };
         let applied_by = &|id: &UnitId| AppliedBy {
             run: self.step.runner.run_id().run,
-            pulls: state.reviewed.get(id).map(|reviews| reviews.pulls.clone()).unwrap_or_default(),
+            pulls: state
+                .reviewed
+                .get(id)
+                .map(|reviews| reviews.pulls.clone())
+                .unwrap_or_default(),
             approver: approver.clone(),
         };
-        let ended =
-            EndedJobs { job, reports, is_cancelled, layout: self.layout, applied_by, held_id: state.held_id.as_ref() };
+        let ended = EndedJobs {
+            job,
+            reports,
+            is_cancelled,
+            layout: self.layout,
+            applied_by,
+            held_id: state.held_id.as_ref(),
+        };
         self.recorder.append_entry(|ledger| {
             Ok(Entry {
                 what: self.subject(&format!("Record wave {}", job.wave)),
                 events: ended.events(ledger, clock::now()),
-                history: units.iter().filter_map(|unit| self.history_of(unit, &ended, state, ledger)).collect(),
+                history: units
+                    .iter()
+                    .filter_map(|unit| self.history_of(unit, &ended, state, ledger))
+                    .collect(),
             })
         })
     }
@@ -136,16 +208,35 @@ impl Rollout<'_> {
     ) -> Option<HistoryEvent> {
         let id = &unit.outcome.id;
         let number = ended.commit_of(id)?;
-        let AppliedBy { pulls, approver, .. } = (ended.applied_by)(id);
-        let actor = Actor { pulls, approver, ..self.actor(state, ledger.commit(number)) };
-        let event = HistoryEvent::of_result(unit, ledger.commit_id(number), ledger, actor, clock::now())?;
-        Some(secrets::scrubbed(HistoryEvent { wave: Some(ended.job.wave.clone()), ..event }))
+        let AppliedBy {
+            pulls, approver, ..
+        } = (ended.applied_by)(id);
+        let actor = Actor {
+            pulls,
+            approver,
+            ..self.actor(state, ledger.commit(number))
+        };
+        let event =
+            HistoryEvent::of_result(unit, ledger.commit_id(number), ledger, actor, clock::now())?;
+        Some(secrets::scrubbed(HistoryEvent {
+            wave: Some(ended.job.wave.clone()),
+            ..event
+        }))
     }
 
     /// A run that started by itself acts for whoever merged the commit.
     pub(super) fn actor(&self, state: &RunState, commit: Option<&SeenCommit>) -> Actor {
-        let name = state.request.origin.human().cloned().or_else(|| commit?.pushed_by.clone());
-        Actor { name, run: self.step.runner.run_url(), ..Actor::default() }
+        let name = state
+            .request
+            .origin
+            .human()
+            .cloned()
+            .or_else(|| commit?.pushed_by.clone());
+        Actor {
+            name,
+            run: self.step.runner.run_url(),
+            ..Actor::default()
+        }
     }
 
     /// This never fails, as what was applied must be recorded even if the approver is not known.
@@ -154,7 +245,13 @@ impl Rollout<'_> {
         if wave.gate.is_some() {
             return self.recorder.ledger().approvals.get(&wave.name)?.by.clone();
         }
-        match environments::approvers(&self.api, self.step.runner.run_id().run, wave.environment.as_ref()?).await {
+        match environments::approvers(
+            &self.api,
+            self.step.runner.run_id().run,
+            wave.environment.as_ref()?,
+        )
+        .await
+        {
             Ok(approvers) => approvers.into_iter().next(),
             Err(error) => {
                 terminal::note(&format!("The approver is not known: {error}"));
@@ -170,6 +267,12 @@ fn missing_results(job: &WaveJob, cause: &anyhow::Error) -> Vec<UnitResult> {
         format!("no result from wave {}: {cause:#}", job.wave),
         "Its job was cancelled, lost its runner or failed early.\nfix: see that job's log; these units stay due for the next run",
     );
-    let ids: Vec<_> = if job.units.is_empty() { job.wanted.keys().collect() } else { job.units.keys().collect() };
-    ids.into_iter().map(|id| Outcome::failed(id.clone(), error.clone()).into()).collect()
+    let ids: Vec<_> = if job.units.is_empty() {
+        job.wanted.keys().collect()
+    } else {
+        job.units.keys().collect()
+    };
+    ids.into_iter()
+        .map(|id| Outcome::failed(id.clone(), error.clone()).into())
+        .collect()
 }

@@ -15,7 +15,11 @@ pub struct Fleets<'a> {
 
 impl<'a> Fleets<'a> {
     pub fn new(project: &'a Project, checked_out: Fleet) -> Self {
-        Self { project, checked_out: Rc::new(checked_out), other: RefCell::default() }
+        Self {
+            project,
+            checked_out: Rc::new(checked_out),
+            other: RefCell::default(),
+        }
     }
 
     /// An apply works towards the newest commit that any run has seen.
@@ -24,10 +28,17 @@ impl<'a> Fleets<'a> {
             return Ok(self.checked_out.clone());
         };
         let at_hand = [Some(self.checked_out.clone()), self.other.borrow().clone()];
-        if let Some(fleet) = at_hand.into_iter().flatten().find(|fleet| fleet.tree.commit.as_ref() == Some(commit)) {
+        if let Some(fleet) = at_hand
+            .into_iter()
+            .flatten()
+            .find(|fleet| fleet.tree.commit.as_ref() == Some(commit))
+        {
             return Ok(fleet);
         }
-        let fleet = Rc::new(self.project.fleet(Some(&self.project.fetch_commit(commit)?))?);
+        let fleet = Rc::new(
+            self.project
+                .fleet(Some(&self.project.fetch_commit(commit)?))?,
+        );
         self.other.replace(Some(fleet.clone()));
         Ok(fleet)
     }

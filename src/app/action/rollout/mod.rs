@@ -73,21 +73,39 @@ pub fn ensure_main_branch(step: &Step<'_>, config: &Config) -> Result<()> {
 
 pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
     let name = step.input.name;
-    let layout = if name.is_some() { Layout::Matrix } else { Layout::OneJob };
+    let layout = if name.is_some() {
+        Layout::Matrix
+    } else {
+        Layout::OneJob
+    };
     // A schedule wakes the apply workflow up. In any other workflow, a schedule looks for drift.
     match (name, request.kind) {
         (Some(StepName::Drift), _) => request.kind = RequestKind::Drift,
-        (Some(StepName::Prepare | StepName::Next), RequestKind::Drift) => request.kind = RequestKind::Apply,
+        (Some(StepName::Prepare | StepName::Next), RequestKind::Drift) => {
+            request.kind = RequestKind::Apply
+        }
         _ => {}
     }
     let project = &step.project;
     // The commit is read, since set-up steps may have written to the working tree of one job and not another.
     let fleet = project.fleet(Some(&step.commit))?;
-    let template_env = if layout == Layout::OneJob { &step.options.template_env } else { &Default::default() };
+    let template_env = if layout == Layout::OneJob {
+        &step.options.template_env
+    } else {
+        &Default::default()
+    };
     let mut problems = check::before_running(&fleet, None, template_env);
     if layout == Layout::Matrix && step.input.state.is_none() {
-        let kind = if request.kind == RequestKind::Drift { WorkflowKind::Drift } else { WorkflowKind::Apply };
-        problems.extend(workflows::staleness(&fleet, project.config_file().as_deref(), kind)?);
+        let kind = if request.kind == RequestKind::Drift {
+            WorkflowKind::Drift
+        } else {
+            WorkflowKind::Apply
+        };
+        problems.extend(workflows::staleness(
+            &fleet,
+            project.config_file().as_deref(),
+            kind,
+        )?);
     }
     if request.kind == RequestKind::Apply && layout == Layout::OneJob {
         problems.extend(workflows::keys_that_one_job_cannot_keep(&fleet.config));
@@ -95,8 +113,17 @@ pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
     let warnings = refuse_errors(problems)?;
     let fleets = Fleets::new(project, fleet);
     let branch = project.branch()?;
-    let page = |ledger: &Ledger| Some(standings::page_of(project, &*fleets.head_of(ledger).ok()?, ledger));
-    let store = BranchStore { branch: &branch, page: Box::new(page) };
+    let page = |ledger: &Ledger| {
+        Some(standings::page_of(
+            project,
+            &*fleets.head_of(ledger).ok()?,
+            ledger,
+        ))
+    };
+    let store = BranchStore {
+        branch: &branch,
+        page: Box::new(page),
+    };
     let rollout = Rollout {
         step,
         fleet: fleets.checked_out.clone(),
@@ -119,7 +146,9 @@ pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
 
 impl Rollout<'_> {
     async fn in_one_job(&self, request: RunRequest) -> Result<Exit> {
-        let Some(mut file) = self.begin(request.clone()).await? else { return self.report_replaced(&request) };
+        let Some(mut file) = self.begin(request.clone()).await? else {
+            return self.report_replaced(&request);
+        };
         let mut results = Vec::new();
         let mut position = 0;
         loop {
@@ -137,7 +166,13 @@ impl Rollout<'_> {
     async fn prepare_job(&self, request: RunRequest) -> Result<Exit> {
         let runner = self.step.runner;
         let attempt = runner.run_id().attempt;
-        let position = self.step.input.wave.context("the `step` input names no wave")?.get() - 1;
+        let position = self
+            .step
+            .input
+            .wave
+            .context("the `step` input names no wave")?
+            .get()
+            - 1;
         let (mut file, results) = match &self.step.input.state {
             Some(name) => {
                 let mut file = self.download_state().await?;
@@ -158,15 +193,21 @@ impl Rollout<'_> {
         }
         let name = RunStateFile::artifact_name(&runner.project(), position, attempt);
         secrets::scrub(&mut file.state.outcomes);
-        self.artifacts()?.upload(&name, &[(RunStateFile::NAME, &file.write()?)]).await?;
+        self.artifacts()?
+            .upload(&name, &[(RunStateFile::NAME, &file.write()?)])
+            .await?;
         let state = &file.state;
         let phase = state.next_job.as_ref().map_or("", |job| job.phase().name());
         runner.write_outputs(&[("state", name), ("phase", phase.into())])?;
         if let Some(job) = &state.next_job {
-            let has_a_gate = job.reservation.is_some() && self.fleet.config.waves[position].gate.is_some();
+            let has_a_gate =
+                job.reservation.is_some() && self.fleet.config.waves[position].gate.is_some();
             let is_closed = has_a_gate && !gate::is_passed(job, &self.recorder.ledger());
             runner.write_outputs(&[
-                ("jobs", workflows::jobs::wave_entries(&self.fleet, job).to_string()),
+                (
+                    "jobs",
+                    workflows::jobs::wave_entries(&self.fleet, job).to_string(),
+                ),
                 ("attempt", attempt.to_string()),
                 ("gate", if is_closed { "closed" } else { "open" }.into()),
             ])?;
@@ -177,26 +218,58 @@ impl Rollout<'_> {
     async fn wave_job(&self) -> Result<Exit> {
         let runner = self.step.runner;
         let file = self.download_state().await?;
-        let job = file.state.next_job.as_ref().context("this wave has nothing to do")?;
+        let job = file
+            .state
+            .next_job
+            .as_ref()
+            .context("this wave has nothing to do")?;
         ensure!(
             job.reservation.is_none() || job.attempt == runner.run_id().attempt,
             "an apply is not run again in the same run\n  fix: re-run all failed jobs, which starts a new run"
         );
-        let index = self.step.input.job.as_deref().and_then(workflows::jobs::index_in);
-        let index = index.filter(|index| *index < job.count()).context("the `step` input names no job of this wave")?;
+        let index = self
+            .step
+            .input
+            .job
+            .as_deref()
+            .and_then(workflows::jobs::index_in);
+        let index = index
+            .filter(|index| *index < job.count())
+            .context("the `step` input names no job of this wave")?;
         let result = self.wave(&file, &job.part(index), index).await?;
-        let name = format!("{}{}", ResultFile::artifact_prefix(self.state_artifact()?, index), runner.run_id().attempt);
-        self.artifacts()?.upload(&name, &[(ResultFile::NAME, &result.write(&self.step.commit)?)]).await?;
-        let is_stopped =
-            result.results.is_declined || result.results.health.is_some_and(|health| !health.result.has_passed);
+        let name = format!(
+            "{}{}",
+            ResultFile::artifact_prefix(self.state_artifact()?, index),
+            runner.run_id().attempt
+        );
+        self.artifacts()?
+            .upload(
+                &name,
+                &[(ResultFile::NAME, &result.write(&self.step.commit)?)],
+            )
+            .await?;
+        let is_stopped = result.results.is_declined
+            || result
+                .results
+                .health
+                .is_some_and(|health| !health.result.has_passed);
         let report = Report {
-            outcomes: result.results.units.into_iter().map(|unit| unit.outcome).collect(),
+            outcomes: result
+                .results
+                .units
+                .into_iter()
+                .map(|unit| unit.outcome)
+                .collect(),
             applied: file.state.is_applying(),
             is_drift: file.state.request.kind == RequestKind::Drift,
             ..Report::default()
         };
         terminal::print_report(&report)?;
-        Ok(if is_stopped { Exit::Failure } else { Exit::of(&report) })
+        Ok(if is_stopped {
+            Exit::Failure
+        } else {
+            Exit::of(&report)
+        })
     }
 
     fn artifacts(&self) -> Result<Artifacts> {
@@ -204,7 +277,11 @@ impl Rollout<'_> {
     }
 
     fn state_artifact(&self) -> Result<&str> {
-        self.step.input.state.as_deref().context("the `step` input names no artifact of this run")
+        self.step
+            .input
+            .state
+            .as_deref()
+            .context("the `step` input names no artifact of this run")
     }
 
     async fn download_state(&self) -> Result<RunStateFile> {
@@ -212,10 +289,17 @@ impl Rollout<'_> {
         let name = self.state_artifact()?;
         let read = async {
             let listed = artifacts.list().await?;
-            let artifact = listed.iter().find(|listed| listed.name == name).context("it is gone")?;
-            RunStateFile::read(&artifacts.download(artifact, RunStateFile::NAME).await?, &self.step.commit)
+            let artifact = listed
+                .iter()
+                .find(|listed| listed.name == name)
+                .context("it is gone")?;
+            RunStateFile::read(
+                &artifacts.download(artifact, RunStateFile::NAME).await?,
+                &self.step.commit,
+            )
         };
-        read.await.with_context(|| format!("cannot read the artifact {name}; re-run all jobs"))
+        read.await
+            .with_context(|| format!("cannot read the artifact {name}; re-run all jobs"))
     }
 
     /// The run of the newer commit applies all that this one would have.
@@ -227,7 +311,13 @@ impl Rollout<'_> {
         let failure = Some(
             "This run is superseded: a newer commit has been seen, and an older one is never applied over it.".into(),
         );
-        output::show(self.step.runner, &mut Report { failure, ..Report::default() })?;
+        output::show(
+            self.step.runner,
+            &mut Report {
+                failure,
+                ..Report::default()
+            },
+        )?;
         Ok(Exit::Failure)
     }
 
@@ -238,6 +328,10 @@ impl Rollout<'_> {
 
     /// The subject of a commit on the ledger's branch.
     fn subject(&self, what: &str) -> String {
-        format!("{what} at {}, in run {}", self.step.commit.short(), self.step.runner.run_id().run)
+        format!(
+            "{what} at {}, in run {}",
+            self.step.commit.short(),
+            self.step.runner.run_id().run
+        )
     }
 }

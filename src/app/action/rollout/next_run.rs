@@ -34,10 +34,16 @@ impl Rollout<'_> {
         let mut closer = Closer::new(state, may_go_on && self.layout == Layout::Matrix);
         loop {
             let head = self.head()?;
-            let action = run::next(&head, &self.recorder.ledger(), Run::Closer(&closer), clock::now());
+            let action = run::next(
+                &head,
+                &self.recorder.ledger(),
+                Run::Closer(&closer),
+                clock::now(),
+            );
             match action {
                 Action::Record(what, events) => {
-                    self.recorder.append_unless_changed(&self.subject(&what), &events)?;
+                    self.recorder
+                        .append_unless_changed(&self.subject(&what), &events)?;
                 }
                 Action::StartRun(request, after) => {
                     self.ask_for(&request, after)?;
@@ -49,7 +55,13 @@ impl Rollout<'_> {
                     }
                     let ledger = self.recorder.ledger();
                     let due = due::or_named(&head, &ledger, &self.filter, |_| true);
-                    return Ok(run_results::left_waiting(&head, &ledger, &due, &decisions, &state.outcomes));
+                    return Ok(run_results::left_waiting(
+                        &head,
+                        &ledger,
+                        &due,
+                        &decisions,
+                        &state.outcomes,
+                    ));
                 }
                 _ => bail!("a run that is ending can do nothing more"),
             }
@@ -57,12 +69,25 @@ impl Rollout<'_> {
     }
 
     /// For a job that a person runs again. The wave's reservation may be over by now, so only a new run may apply.
-    pub(super) async fn ask_afresh(&self, file: &mut RunStateFile, results: Vec<Result<ResultFile>>) -> Result<Exit> {
+    pub(super) async fn ask_afresh(
+        &self,
+        file: &mut RunStateFile,
+        results: Vec<Result<ResultFile>>,
+    ) -> Result<Exit> {
         self.collect_late(file, results).await?;
-        let person = self.step.runner.get("GITHUB_TRIGGERING_ACTOR").map(str::to_owned);
+        let person = self
+            .step
+            .runner
+            .get("GITHUB_TRIGGERING_ACTOR")
+            .map(str::to_owned);
         let mut request = file.state.request.repeated_for(person);
         // The new run is on the branch as it is now, and the consent to destroy may have been for an older commit.
-        let tip = self.step.project.repository.remote.tip(&self.fleet.config.github.branch)?;
+        let tip = self
+            .step
+            .project
+            .repository
+            .remote
+            .tip(&self.fleet.config.github.branch)?;
         request.allow_destroy &= tip.as_ref() == Some(&self.step.commit);
         self.ask_for(&request, Moment::default())?;
         Ok(Exit::Success)
@@ -71,7 +96,9 @@ impl Rollout<'_> {
     /// This job also runs, with nothing asked for, if a `prepare` job has died.
     pub(super) async fn start_next_run(&self, request: RunRequest) -> Result<Exit> {
         let (inputs, after) = match &self.step.input.next {
-            Some(asked) => origin::read_next_run(asked).context("cannot read the request for the next run")?,
+            Some(asked) => {
+                origin::read_next_run(asked).context("cannot read the request for the next run")?
+            }
             None => match self.after_a_death(request).await? {
                 Some(next) => (event::inputs(&next, None)?, Moment::default()),
                 None => return Ok(Exit::Success),
@@ -84,9 +111,16 @@ impl Rollout<'_> {
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
         let config = &self.fleet.config;
-        runs::start(&self.api, &workflows::name(&config.home, WorkflowKind::Apply), &config.github.branch, inputs)
-            .await
-            .context("cannot start the next run\n  fix: run the apply workflow by hand, with `apply`")?;
+        runs::start(
+            &self.api,
+            &workflows::name(&config.home, WorkflowKind::Apply),
+            &config.github.branch,
+            inputs,
+        )
+        .await
+        .context(
+            "cannot start the next run\n  fix: run the apply workflow by hand, with `apply`",
+        )?;
         terminal::print("Started the next run.")?;
         Ok(Exit::Success)
     }
@@ -96,7 +130,11 @@ impl Rollout<'_> {
         if request.kind != RequestKind::Apply {
             return Ok(None);
         }
-        let mut first_number = request.origin.earlier.as_ref().map(|earlier| earlier.first_number);
+        let mut first_number = request
+            .origin
+            .earlier
+            .as_ref()
+            .map(|earlier| earlier.first_number);
         let mut has_progressed = false;
         if let Some(name) = &self.step.input.state {
             let mut file = self.download_state().await?;
@@ -107,28 +145,47 @@ impl Rollout<'_> {
         }
         let run = self.step.runner.run_id().run;
         let what = self.subject("End the reservations of a job that died");
-        self.recorder.append(&what, |ledger| Ok(takeover::after_a_death(ledger, run)))?;
+        self.recorder
+            .append(&what, |ledger| Ok(takeover::after_a_death(ledger, run)))?;
         let first_number = first_number.unwrap_or(self.recorder.ledger().next_number());
-        let next = request.at(&self.step.commit).continued(first_number, &self.step.commit, has_progressed);
+        let next = request.at(&self.step.commit).continued(
+            first_number,
+            &self.step.commit,
+            has_progressed,
+        );
         if next.is_none() {
             warn_of_no_progress()?;
         }
         Ok(next)
     }
 
-    async fn collect_late(&self, file: &mut RunStateFile, results: Vec<Result<ResultFile>>) -> Result<()> {
+    async fn collect_late(
+        &self,
+        file: &mut RunStateFile,
+        results: Vec<Result<ResultFile>>,
+    ) -> Result<()> {
         self.recorder.refresh()?;
-        if file.state.next_job.as_ref().is_some_and(|job| job.awaits_results(&self.recorder.ledger())) {
+        if file
+            .state
+            .next_job
+            .as_ref()
+            .is_some_and(|job| job.awaits_results(&self.recorder.ledger()))
+        {
             self.collect(file, results).await?;
         }
         Ok(())
     }
 
     fn ask_for(&self, request: &RunRequest, after: Moment) -> Result<()> {
-        self.step.runner.write_outputs(&[("next", origin::write_next_run(event::inputs(request, None)?, after)?)])
+        self.step.runner.write_outputs(&[(
+            "next",
+            origin::write_next_run(event::inputs(request, None)?, after)?,
+        )])
     }
 }
 
 fn warn_of_no_progress() -> Result<()> {
-    output::warn("Work is ready, and the last runs did none of it, so no more are started. See their logs.")
+    output::warn(
+        "Work is ready, and the last runs did none of it, so no more are started. See their logs.",
+    )
 }

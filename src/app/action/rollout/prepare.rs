@@ -43,44 +43,86 @@ impl Rollout<'_> {
         let may_go_on = failure.is_none() && (has_any_result || !is_replaced);
         let mut failure = failure.map(|error| format!("{error:#}"));
         if !goes_on {
-            failure = failure.or(state.request.resources.failure(&self.fleet, &state.outcomes));
+            failure = failure.or(state
+                .request
+                .resources
+                .failure(&self.fleet, &state.outcomes));
         }
         if !goes_on && state.is_applying() {
             let waiting = self.close(state, may_go_on)?;
             if !is_replaced {
                 state.outcomes.extend(waiting);
             }
-            failure = failure.or(run_results::failed_checks(&self.recorder.ledger(), state.first_number));
+            failure = failure.or(run_results::failed_checks(
+                &self.recorder.ledger(),
+                state.first_number,
+            ));
         }
-        let exit =
-            self.report(state, RunPosition { position, is_over: !goes_on, has_acted, is_replaced, failure }).await?;
-        Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(exit) })
+        let exit = self
+            .report(
+                state,
+                RunPosition {
+                    position,
+                    is_over: !goes_on,
+                    has_acted,
+                    is_replaced,
+                    failure,
+                },
+            )
+            .await?;
+        Ok(if goes_on {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(exit)
+        })
     }
 
     /// A removal that was left open turns out to be a move once the unit that has its state is applied.
     fn record_moves(&self, state: &mut RunState) -> Result<()> {
         let head = self.head()?;
         let ledger = self.recorder.ledger();
-        let open = state.outcomes.iter().filter(|outcome| removal::is_open(outcome)).map(|outcome| &outcome.id);
+        let open = state
+            .outcomes
+            .iter()
+            .filter(|outcome| removal::is_open(outcome))
+            .map(|outcome| &outcome.id);
         // The old id may have had its turn in an earlier run.
         let has_arrived = |old: &&UnitId| {
             ledger.get(old).is_some_and(Record::has_run)
-                && head.moves.to(old).is_some_and(|new| ledger.applied(new).is_some())
+                && head
+                    .moves
+                    .to(old)
+                    .is_some_and(|new| ledger.applied(new).is_some())
         };
-        let configs =
-            AppliedConfigs::load(&self.step.project, &ledger, open.chain(ledger.units.keys().filter(has_arrived)));
+        let configs = AppliedConfigs::load(
+            &self.step.project,
+            &ledger,
+            open.chain(ledger.units.keys().filter(has_arrived)),
+        );
         let moved = removal::moved(&head, &configs.units(), &ledger, &Default::default());
         drop(ledger);
-        for outcome in state.outcomes.iter_mut().filter(|outcome| removal::is_open(outcome)) {
+        for outcome in state
+            .outcomes
+            .iter_mut()
+            .filter(|outcome| removal::is_open(outcome))
+        {
             if let Some(new) = moved.iter().find(|new| new.id == outcome.id) {
-                *outcome = Outcome { wave: outcome.wave.take(), ..new.clone() };
+                *outcome = Outcome {
+                    wave: outcome.wave.take(),
+                    ..new.clone()
+                };
             }
         }
         self.record_decided("Record moved units", state, &moved)
     }
 
     /// For removed units on which the tool was not run.
-    pub(super) fn record_decided(&self, what: &str, state: &RunState, decided: &[Outcome]) -> Result<()> {
+    pub(super) fn record_decided(
+        &self,
+        what: &str,
+        state: &RunState,
+        decided: &[Outcome],
+    ) -> Result<()> {
         if decided.is_empty() {
             return Ok(());
         }
@@ -89,7 +131,13 @@ impl Rollout<'_> {
             for moved in decided.iter().filter(|outcome| outcome.has_moved()) {
                 let commit = ledger.commit_id(ledger.head_number());
                 let actor = self.actor(state, ledger.head());
-                let event = HistoryEvent::of_result(&moved.clone().into(), commit, ledger, actor, clock::now());
+                let event = HistoryEvent::of_result(
+                    &moved.clone().into(),
+                    commit,
+                    ledger,
+                    actor,
+                    clock::now(),
+                );
                 entry.history.extend(event);
             }
             Ok(entry)

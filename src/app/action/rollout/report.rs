@@ -35,18 +35,33 @@ pub struct RunPosition {
 }
 
 pub fn newest_pulls(ledger: &Ledger) -> impl Iterator<Item = PullNumber> + use<> {
-    ledger.pulls_under_way().into_keys().rev().take(MAX_COMMENTED)
+    ledger
+        .pulls_under_way()
+        .into_keys()
+        .rev()
+        .take(MAX_COMMENTED)
 }
 
 impl Rollout<'_> {
     pub(super) async fn report(&self, state: &mut RunState, at: RunPosition) -> Result<Exit> {
-        let RunPosition { position, is_over, has_acted, is_replaced, failure } = at;
+        let RunPosition {
+            position,
+            is_over,
+            has_acted,
+            is_replaced,
+            failure,
+        } = at;
         let runner = self.step.runner;
         let fleet = &self.fleet;
         let kind = state.request.kind;
         let ledger = &self.recorder.ledger().clone();
         let mut report = Report {
-            outcomes: state.outcomes.iter().cloned().sorted_by(|a, b| a.id.cmp(&b.id)).collect(),
+            outcomes: state
+                .outcomes
+                .iter()
+                .cloned()
+                .sorted_by(|a, b| a.id.cmp(&b.id))
+                .collect(),
             problems: self.warnings.clone(),
             failure,
             applied: kind == RequestKind::Apply,
@@ -59,24 +74,37 @@ impl Rollout<'_> {
         let exit = match report.failure {
             Some(_) => Exit::Failure,
             // What waits has failed a run already, and must not fail another every half hour.
-            None if state.request.origin.is_schedule() && state.is_applying() && !has_acted => Exit::Success,
+            None if state.request.origin.is_schedule() && state.is_applying() && !has_acted => {
+                Exit::Success
+            }
             None => Exit::of(&report),
         };
-        let reserved = state.next_job.as_ref().filter(|job| job.reservation.is_some());
+        let reserved = state
+            .next_job
+            .as_ref()
+            .filter(|job| job.reservation.is_some());
         if !is_over && reserved.is_none() {
             return Ok(exit);
         }
         if kind == RequestKind::Apply {
-            let remaining = wave::remaining(fleet, ledger, kind, &self.filter, position, clock::now());
-            let sizes =
-                remaining.keys().filter_map(|id| fleet.wave_name(fleet.units.get(id)?)).counts().into_iter().collect();
+            let remaining =
+                wave::remaining(fleet, ledger, kind, &self.filter, position, clock::now());
+            let sizes = remaining
+                .keys()
+                .filter_map(|id| fleet.wave_name(fleet.units.get(id)?))
+                .counts()
+                .into_iter()
+                .collect();
             report.preface = rollout::progress(&fleet.config, ledger, state, &sizes, is_over);
             report.next_wave = reserved.map(|job| job.wave.clone());
         }
         match reserved {
             Some(job) => {
-                let blocks =
-                    [report.preface.clone(), rollout::what_approval_allows(&fleet.config, state, job)].concat();
+                let blocks = [
+                    report.preface.clone(),
+                    rollout::what_approval_allows(&fleet.config, state, job),
+                ]
+                .concat();
                 terminal::print_blocks(&blocks)?;
                 runner.write_summary(&report::to_markdown(&blocks))?;
             }
@@ -89,22 +117,45 @@ impl Rollout<'_> {
         if kind == RequestKind::Apply {
             // The run that took over has the better story to tell.
             let has_acted = (has_acted || reserved.is_some()) && !is_replaced;
-            self.comment_on_pulls(state, ledger, &report, has_acted).await?;
+            self.comment_on_pulls(state, ledger, &report, has_acted)
+                .await?;
             return Ok(exit);
         }
         let markdown = report.markdown(report::COMMENT_BYTES);
         if kind == RequestKind::Drift {
-            let (unsettled, seen): (Vec<_>, Vec<_>) =
-                report.outcomes.iter().partition(|outcome| outcome.cause == Some(Reason::Unsettled));
-            let is_clean = seen.iter().all(|outcome| outcome.status == Status::NoChanges);
-            let unseen = unsettled.iter().map(|outcome| format!("`{}`", outcome.id)).collect_vec();
-            let place = if fleet.config.home.is_top() { "the fleet" } else { fleet.config.home.as_str() };
+            let (unsettled, seen): (Vec<_>, Vec<_>) = report
+                .outcomes
+                .iter()
+                .partition(|outcome| outcome.cause == Some(Reason::Unsettled));
+            let is_clean = seen
+                .iter()
+                .all(|outcome| outcome.status == Status::NoChanges);
+            let unseen = unsettled
+                .iter()
+                .map(|outcome| format!("`{}`", outcome.id))
+                .collect_vec();
+            let place = if fleet.config.home.is_top() {
+                "the fleet"
+            } else {
+                fleet.config.home.as_str()
+            };
             let title = format!("Drift in {place}");
-            let done = issue::keep(&self.api, &runner.project(), &title, &markdown, is_clean, &unseen).await;
-            terminal::print(done.context("cannot keep the drift issue; the job needs `issues: write`")?)?;
+            let done = issue::keep(
+                &self.api,
+                &runner.project(),
+                &title,
+                &markdown,
+                is_clean,
+                &unseen,
+            )
+            .await;
+            terminal::print(
+                done.context("cannot keep the drift issue; the job needs `issues: write`")?,
+            )?;
         }
         if let Some(number) = state.request.pull {
-            self.comment(number, Topic::Asked, |_| markdown.clone()).await?;
+            self.comment(number, Topic::Asked, |_| markdown.clone())
+                .await?;
         }
         Ok(exit)
     }
@@ -127,25 +178,37 @@ impl Rollout<'_> {
         let summary = RolloutSummary::new(&head, &repository, true);
         let is_idle = state.request.origin.is_schedule() && !has_acted;
         let others = state.pulls.iter().chain(&state.request.pull);
-        let numbers =
-            newest.iter().chain(others).copied().unique().take(if is_idle { 1 } else { usize::MAX }).collect_vec();
+        let numbers = newest
+            .iter()
+            .chain(others)
+            .copied()
+            .unique()
+            .take(if is_idle { 1 } else { usize::MAX })
+            .collect_vec();
         for number in numbers {
             let commits = under_way.get(&number);
             if commits.is_some() && !newest.contains(&number) {
                 let text = report::to_markdown(&summary.see_status_page(&self.branch.name));
-                self.comment(number, Topic::Rollout, |_| text.clone()).await?;
+                self.comment(number, Topic::Rollout, |_| text.clone())
+                    .await?;
                 state.pulls.remove(&number);
                 continue;
             }
             // A pull request that a manual run names may have nothing to do with the rollout, and is shown the whole rollout.
             let none = BTreeSet::new();
             let is_in_the_rollout = commits.is_some() || state.pulls.contains(&number);
-            let rows =
-                overview::rows_about(&head, &ledger, &decisions, is_in_the_rollout.then_some(commits.unwrap_or(&none)));
+            let rows = overview::rows_about(
+                &head,
+                &ledger,
+                &decisions,
+                is_in_the_rollout.then_some(commits.unwrap_or(&none)),
+            );
             let waves = report::to_markdown(&summary.of_pull(&secrets::scrubbed(rows))) + LAST_RUN;
             let room = report::COMMENT_BYTES.saturating_sub(waves.len());
             let write = |old: Option<&str>| {
-                let kept = old.and_then(|old| Some(old.split_once(LAST_RUN)?.1)).filter(|kept| kept.len() <= room);
+                let kept = old
+                    .and_then(|old| Some(old.split_once(LAST_RUN)?.1))
+                    .filter(|kept| kept.len() <= room);
                 match (kept, commits) {
                     (Some(kept), Some(_)) if !has_acted => format!("{waves}{kept}"),
                     // What an earlier run had to say is out of date, now that nothing is left.
@@ -160,8 +223,15 @@ impl Rollout<'_> {
     }
 
     /// A comment that fails must not stop a rollout.
-    async fn comment(&self, number: PullNumber, topic: Topic, write: impl Fn(Option<&str>) -> String) -> Result<()> {
+    async fn comment(
+        &self,
+        number: PullNumber,
+        topic: Topic,
+        write: impl Fn(Option<&str>) -> String,
+    ) -> Result<()> {
         let posted = output::comment(self.step.runner, number, topic, write, true).await;
-        posted.or_else(|error| output::warn(&format!("Pull request {number} got no comment: {error:#}")))
+        posted.or_else(|error| {
+            output::warn(&format!("Pull request {number} got no comment: {error:#}"))
+        })
     }
 }

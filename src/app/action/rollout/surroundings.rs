@@ -58,11 +58,23 @@ impl<'a> JobSurroundings<'a> {
         head: &Fleet,
     ) -> Self {
         let tip = head.tree.commit.clone().into();
-        Self { rollout, state, job, index, last_look: Instant::now().into(), tip, failures_told: Cell::new(0) }
+        Self {
+            rollout,
+            state,
+            job,
+            index,
+            last_look: Instant::now().into(),
+            tip,
+            failures_told: Cell::new(0),
+        }
     }
 
     /// Runs `work`, and meanwhile shares the batch's failures with the other jobs.
-    pub async fn sharing_failures<T>(&self, applying: &Applying<'_>, work: impl Future<Output = T>) -> T {
+    pub async fn sharing_failures<T>(
+        &self,
+        applying: &Applying<'_>,
+        work: impl Future<Output = T>,
+    ) -> T {
         if self.job.count() == 1 {
             return work.await;
         }
@@ -79,12 +91,17 @@ impl<'a> JobSurroundings<'a> {
     }
 
     async fn share_failures(&self, applying: &Applying<'_>) {
-        let Some(failed_here) = applying.applier.borrow().failures_to_share() else { return };
+        let Some(failed_here) = applying.applier.borrow().failures_to_share() else {
+            return;
+        };
         let counted = self.exchange_failures(failed_here).await;
         if let Err(error) = &counted {
             terminal::note(&format!("error: {error:#}"));
         }
-        applying.applier.borrow_mut().note_failures_elsewhere(counted.ok());
+        applying
+            .applier
+            .borrow_mut()
+            .note_failures_elsewhere(counted.ok());
     }
 
     /// Returns how many clusters have failed in the other jobs.
@@ -93,11 +110,22 @@ impl<'a> JobSurroundings<'a> {
         let of_any_job = failure_artifact_prefix(self.rollout.state_artifact()?);
         let of_this_job = format!("{of_any_job}{}-", self.index + 1);
         while self.failures_told.get() < failed_here.min(MAX_FAILURES_TOLD) {
-            artifacts.upload(&format!("{of_this_job}{}", self.failures_told.get() + 1), &[]).await?;
+            artifacts
+                .upload(
+                    &format!("{of_this_job}{}", self.failures_told.get() + 1),
+                    &[],
+                )
+                .await?;
             self.failures_told.update(|told| told + 1);
         }
-        let names = artifacts.list().await?.into_iter().map(|artifact| artifact.name);
-        Ok(names.filter(|name| name.starts_with(&of_any_job) && !name.starts_with(&of_this_job)).count())
+        let names = artifacts
+            .list()
+            .await?
+            .into_iter()
+            .map(|artifact| artifact.name);
+        Ok(names
+            .filter(|name| name.starts_with(&of_any_job) && !name.starts_with(&of_this_job))
+            .count())
     }
 
     fn spaced(&self, time: Duration) -> Duration {
@@ -111,14 +139,24 @@ impl<'a> JobSurroundings<'a> {
     /// Returns whether there was anything new.
     fn read_the_ledger(&self, driver: &Driver<'_>) -> Result<bool> {
         self.last_look.set(Instant::now());
-        let events = job::news(self.job, &driver.recorder.ledger(), &self.rollout.branch.read()?);
+        let events = job::news(
+            self.job,
+            &driver.recorder.ledger(),
+            &self.rollout.branch.read()?,
+        );
         driver.recorder.learn(&events);
         Ok(!events.is_empty())
     }
 
     fn read_main(&self, news: &mut News) -> Result<()> {
         let project = &self.rollout.step.project;
-        let Some(tip) = project.repository.remote.tip(&self.rollout.fleet.config.github.branch)? else { return Ok(()) };
+        let Some(tip) = project
+            .repository
+            .remote
+            .tip(&self.rollout.fleet.config.github.branch)?
+        else {
+            return Ok(());
+        };
         if self.tip.replace(Some(tip.clone())).as_ref() == Some(&tip) {
             return Ok(());
         }
@@ -136,7 +174,10 @@ impl Surroundings for JobSurroundings<'_> {
         if occasion == Occasion::BeforeAUnit && !self.is_time_to_look() {
             return Ok(());
         }
-        if let Err(error) = self.read_the_ledger(driver).and_then(|_| self.read_main(news)) {
+        if let Err(error) = self
+            .read_the_ledger(driver)
+            .and_then(|_| self.read_main(news))
+        {
             terminal::note(&format!("error: {error:#}"));
             news.stop_for(Reason::Interrupted);
         }
@@ -144,7 +185,12 @@ impl Surroundings for JobSurroundings<'_> {
     }
 
     fn permission(&self, driver: &Driver<'_>, ready: &ReadyUnits) -> (Approval, Consent) {
-        self.state.permission(self.job, ready, driver.worker.head, &driver.recorder.ledger())
+        self.state.permission(
+            self.job,
+            ready,
+            driver.worker.head,
+            &driver.recorder.ledger(),
+        )
     }
 
     fn wait<'w>(&'w self, driver: &'w Driver<'_>, until: Moment) -> LocalBoxFuture<'w, Result<()>> {
@@ -155,7 +201,9 @@ impl Surroundings for JobSurroundings<'_> {
                 if self.is_time_to_look() && self.read_the_ledger(driver).unwrap_or(true) {
                     break;
                 }
-                tokio::time::timeout(Duration::from_secs(1), interrupt.raised()).await.ok();
+                tokio::time::timeout(Duration::from_secs(1), interrupt.raised())
+                    .await
+                    .ok();
             }
             Ok(())
         };

@@ -19,10 +19,18 @@ const LOG_LINE_BYTES: usize = 750;
 
 impl Rollout<'_> {
     /// Says in `result` where each state is to be found.
-    pub(super) async fn send_unsaved_states(&self, job: &WaveJob, index: usize, result: Option<&mut JobResults>) {
+    pub(super) async fn send_unsaved_states(
+        &self,
+        job: &WaveJob,
+        index: usize,
+        result: Option<&mut JobResults>,
+    ) {
         let runner = self.step.runner;
         let scratch = self.step.project.scratch_folder();
-        let newest = job.units.keys().filter_map(|id| Some((id, storage::unsaved_states(&scratch, id).pop()?)));
+        let newest = job
+            .units
+            .keys()
+            .filter_map(|id| Some((id, storage::unsaved_states(&scratch, id).pop()?)));
         let files: Vec<(&UnitId, PathBuf)> = newest.collect();
         if files.is_empty() {
             return;
@@ -32,8 +40,9 @@ impl Rollout<'_> {
         let encrypted = match self.encrypted(&files) {
             Ok(encrypted) => encrypted,
             Err(error) => {
-                let said =
-                    format!("States that were not saved are in .fleetrun/unsaved, on this runner only: {error:#}");
+                let said = format!(
+                    "States that were not saved are in .fleetrun/unsaved, on this runner only: {error:#}"
+                );
                 output::warn(&said).ok();
                 return;
             }
@@ -45,11 +54,17 @@ impl Rollout<'_> {
                 "The states that were not saved cannot be uploaded, so they follow, encrypted: {error:#}"
             ));
             for (name, content) in &encrypted {
-                let lines = content.chunks(LOG_LINE_BYTES).map(|chunk| format!("{name}: {}", STANDARD.encode(chunk)));
+                let lines = content
+                    .chunks(LOG_LINE_BYTES)
+                    .map(|chunk| format!("{name}: {}", STANDARD.encode(chunk)));
                 terminal::print_verbatim(&(itertools::join(lines, "\n") + "\n")).ok();
             }
         }
-        let holder = if sent.is_ok() { format!("the artifact {artifact}") } else { "the log".to_owned() };
+        let holder = if sent.is_ok() {
+            format!("the artifact {artifact}")
+        } else {
+            "the log".to_owned()
+        };
         let Some(result) = result else {
             output::warn(&format!("States that were not saved are in {holder}")).ok();
             return;
@@ -62,7 +77,9 @@ impl Rollout<'_> {
             let file = file_in_artifact(id);
             let place = format!("{file}, in {holder} of run {}", run.run);
             for told in result.events.iter_mut().filter(|told| told.unit == *id) {
-                let UnitEvent::StateSeen(state) = &mut told.event else { continue };
+                let UnitEvent::StateSeen(state) = &mut told.event else {
+                    continue;
+                };
                 for unsaved in &mut state.unsaved {
                     unsaved.place.clone_from(&place);
                 }
@@ -70,7 +87,10 @@ impl Rollout<'_> {
             // The brackets keep this line of the log from matching itself.
             let download = match sent {
                 Ok(()) => format!("gh run download {} --name {artifact}", run.run),
-                Err(_) => format!("gh run view {} --log | sed -n 's/.*{file}[:] //p' | base64 -d >{file}", run.run),
+                Err(_) => format!(
+                    "gh run view {} --log | sed -n 's/.*{file}[:] //p' | base64 -d >{file}",
+                    run.run
+                ),
             };
             let unit = shlex::try_quote(id.as_str()).unwrap_or_default();
             let error = Diagnostic::new(
@@ -86,12 +106,27 @@ impl Rollout<'_> {
 
     /// Each state, encrypted, with the name of its file in the artifact.
     fn encrypted(&self, files: &[(&UnitId, PathBuf)]) -> Result<Vec<(String, Vec<u8>)>> {
-        let key = self.step.handoff_key.as_ref().context("there is no FLEETRUN_HANDOFF_KEY to encrypt them with")?;
-        files.iter().map(|(id, file)| Ok((file_in_artifact(id), handoff::encrypt(key, &fs::read(file)?)?))).collect()
+        let key = self
+            .step
+            .handoff_key
+            .as_ref()
+            .context("there is no FLEETRUN_HANDOFF_KEY to encrypt them with")?;
+        files
+            .iter()
+            .map(|(id, file)| {
+                Ok((
+                    file_in_artifact(id),
+                    handoff::encrypt(key, &fs::read(file)?)?,
+                ))
+            })
+            .collect()
     }
 
     async fn upload_states(&self, artifact: &str, encrypted: &[(String, Vec<u8>)]) -> Result<()> {
-        let encrypted: Vec<_> = encrypted.iter().map(|(name, content)| (name.as_str(), content.as_slice())).collect();
+        let encrypted: Vec<_> = encrypted
+            .iter()
+            .map(|(name, content)| (name.as_str(), content.as_slice()))
+            .collect();
         self.artifacts()?.upload(artifact, &encrypted).await?;
         Ok(())
     }

@@ -20,11 +20,14 @@ impl Rollout<'_> {
     pub(super) async fn publish_variables(&self) -> Result<()> {
         let ledger = &self.recorder.ledger().clone();
         let unpublished = publishing::unpublished(&self.fleet, ledger);
-        let Some(app) = &self.fleet.config.github.app else { return Ok(()) };
+        let Some(app) = &self.fleet.config.github.app else {
+            return Ok(());
+        };
         if unpublished.is_empty() {
             return Ok(());
         }
-        let installation = Installation::open(self.step.runner, app.id, &self.app_key(app).await?).await?;
+        let installation =
+            Installation::open(self.step.runner, app.id, &self.app_key(app).await?).await?;
         let mut done = Vec::new();
         let mut outcome = Ok(());
         for (id, variable, value) in unpublished {
@@ -33,9 +36,16 @@ impl Rollout<'_> {
                 break;
             }
             terminal::note(&format!("Published {variable}."));
-            done.push(Event::Published(id.clone(), variable.to_string(), Digest::of(value)));
+            done.push(Event::Published(
+                id.clone(),
+                variable.to_string(),
+                Digest::of(value),
+            ));
         }
-        self.recorder.append(&self.subject("Record published variables"), |_| Ok(done.clone()))?;
+        self.recorder
+            .append(&self.subject("Record published variables"), |_| {
+                Ok(done.clone())
+            })?;
         outcome
     }
 
@@ -54,6 +64,11 @@ impl Rollout<'_> {
             &options.template_env,
             credentials.is_federated(),
         );
-        credentials.key_vault_secret(&identity.map_err(|error| anyhow::anyhow!("{error}"))?.azure, address).await
+        credentials
+            .key_vault_secret(
+                &identity.map_err(|error| anyhow::anyhow!("{error}"))?.azure,
+                address,
+            )
+            .await
     }
 }

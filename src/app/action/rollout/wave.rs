@@ -28,10 +28,20 @@ use crate::{
 
 impl Rollout<'_> {
     /// `index` is the job's place in the matrix.
-    pub(super) async fn wave(&self, file: &RunStateFile, job: &WaveJob, index: usize) -> Result<ResultFile> {
+    pub(super) async fn wave(
+        &self,
+        file: &RunStateFile,
+        job: &WaveJob,
+        index: usize,
+    ) -> Result<ResultFile> {
         let mut result = self.run_wave(file, job, index).await;
         // The states are sent whatever else went wrong, as the runner's disk is about to go.
-        self.send_unsaved_states(job, index, result.as_mut().ok().map(|result| &mut result.results)).await;
+        self.send_unsaved_states(
+            job,
+            index,
+            result.as_mut().ok().map(|result| &mut result.results),
+        )
+        .await;
         result
     }
 
@@ -43,13 +53,29 @@ impl Rollout<'_> {
     ) -> Result<ResultFile> {
         let step = self.step;
         let ledger = self.branch.read()?;
-        if let Some(reason) = gate::refusal(job, self.wave_of(job)?, &ledger, &self.approvers_to_check(job).await?) {
-            return Ok(ResultFile { results: JobResults::of_a_refusal(job, &reason), ..ResultFile::default() });
+        if let Some(reason) = gate::refusal(
+            job,
+            self.wave_of(job)?,
+            &ledger,
+            &self.approvers_to_check(job).await?,
+        ) {
+            return Ok(ResultFile {
+                results: JobResults::of_a_refusal(job, &reason),
+                ..ResultFile::default()
+            });
         }
         let needs_the_head = job.reservation.is_some() || job.checks_health;
-        let head = if needs_the_head { self.fleets.head_of(&ledger)? } else { self.fleet.clone() };
+        let head = if needs_the_head {
+            self.fleets.head_of(&ledger)?
+        } else {
+            self.fleet.clone()
+        };
         let handoff = step.handoff()?;
-        let phase = if state.is_applying() { Phase::Apply } else { Phase::Plan };
+        let phase = if state.is_applying() {
+            Phase::Apply
+        } else {
+            Phase::Plan
+        };
         let mut worker = step.project.worker(&self.fleet, &step.options)?;
         worker.head = &head;
         if let Some(parallel) = job.parts.get(index).and_then(|part| part.parallel) {
@@ -58,14 +84,21 @@ impl Rollout<'_> {
 
         let journal = Journal::default();
         let surroundings = JobSurroundings::new(self, state, job, index, &head);
-        let deadline =
-            step.options.deadline.map(|deadline| clock::now().plus(deadline.saturating_duration_since(Instant::now())));
-        let applying =
-            Applying::new(Applier::in_a_job(&head, &ledger, state, job, self.layout, deadline), &surroundings);
+        let deadline = step
+            .options
+            .deadline
+            .map(|deadline| clock::now().plus(deadline.saturating_duration_since(Instant::now())));
+        let applying = Applying::new(
+            Applier::in_a_job(&head, &ledger, state, job, self.layout, deadline),
+            &surroundings,
+        );
         let recorder = Recorder::new(&journal, ledger.clone(), Actor::default());
-        let mut driver = Driver::new(&step.project, &worker, recorder, handoff.hash_key()).applying(&applying);
+        let mut driver =
+            Driver::new(&step.project, &worker, recorder, handoff.hash_key()).applying(&applying);
         driver.from_other_jobs = Box::new(|fleet, units| {
-            wave::upstreams_in_other_waves(fleet, units, state, &ledger, |id| handoff.unpack(outputs, id, phase))
+            wave::upstreams_in_other_waves(fleet, units, state, &ledger, |id| {
+                handoff.unpack(outputs, id, phase)
+            })
         });
         driver.resources = state.request.resources.clone();
         if step.handoff_key.is_none() {
@@ -79,23 +112,37 @@ impl Rollout<'_> {
             health = driver.check_health(position).await;
         }
         let results = if job.reservation.is_some() {
-            surroundings.sharing_failures(&applying, apply(&driver, &applying, job)).await?
+            surroundings
+                .sharing_failures(&applying, apply(&driver, &applying, job))
+                .await?
         } else {
             plan(&driver, state, job).await?
         };
-        let outputs = secrets::with(|scrubber| handoff.pack(&results.upstreams, &job.wanted, scrubber))?;
-        let results = JobResults { units: results.units, events: journal.take(), health, is_declined: false };
-        Ok(ResultFile { results: secrets::scrubbed(results), outputs })
+        let outputs =
+            secrets::with(|scrubber| handoff.pack(&results.upstreams, &job.wanted, scrubber))?;
+        let results = JobResults {
+            units: results.units,
+            events: journal.take(),
+            health,
+            is_declined: false,
+        };
+        Ok(ResultFile {
+            results: secrets::scrubbed(results),
+            outputs,
+        })
     }
 }
 
 async fn plan(driver: &Driver<'_>, state: &RunState, job: &WaveJob) -> Result<Results> {
     let is_there = |(id, _): &(UnitId, _)| driver.worker.fleet.units.contains_key(id);
-    let (units, removed): (Selection, Selection) = job.units.clone().into_iter().partition(is_there);
+    let (units, removed): (Selection, Selection) =
+        job.units.clone().into_iter().partition(is_there);
     let mut results = if state.request.kind == RequestKind::Drift {
         driver.find_drift(&units, job.wanted.clone()).await?
     } else {
-        driver.run(Task::Plan(OtherUnits::Unknown), units, job.wanted.clone()).await?
+        driver
+            .run(Task::Plan(OtherUnits::Unknown), units, job.wanted.clone())
+            .await?
     };
     results.units.extend(driver.plan_removals(&removed).await?);
     Ok(results)
@@ -104,14 +151,26 @@ async fn plan(driver: &Driver<'_>, state: &RunState, job: &WaveJob) -> Result<Re
 /// Applies the job's units, and then reads the outputs that later waves need, and that no apply has given.
 async fn apply(driver: &Driver<'_>, applying: &Applying<'_>, job: &WaveJob) -> Result<Results> {
     let mut results = driver.roll_out(applying, &job.units).await?;
-    let has_stopped =
-        |id: &UnitId| results.units.iter().any(|unit| unit.outcome.id == *id && unit.outcome.fails_the_run(true));
+    let has_stopped = |id: &UnitId| {
+        results
+            .units
+            .iter()
+            .any(|unit| unit.outcome.id == *id && unit.outcome.fails_the_run(true))
+    };
     let mut to_read = job.wanted.clone();
     to_read.retain(|id, _| !results.upstreams.contains_key(id) && !has_stopped(id));
     if !to_read.is_empty() && !driver.worker.interrupt().is_raised() {
-        let task = Task::Apply(Approval::Reviews(Default::default()), Consent::of_flag(false), BatchLimits::default());
+        let task = Task::Apply(
+            Approval::Reviews(Default::default()),
+            Consent::of_flag(false),
+            BatchLimits::default(),
+        );
         let read = driver.run(task, Selection::new(), to_read).await?;
-        results.units.retain(|unit| read.units.iter().all(|failed| failed.outcome.id != unit.outcome.id));
+        results.units.retain(|unit| {
+            read.units
+                .iter()
+                .all(|failed| failed.outcome.id != unit.outcome.id)
+        });
         results.units.extend(read.units);
         results.upstreams.extend(read.upstreams);
     }

@@ -28,15 +28,22 @@ const DATA: [&str; 3] = [".yaml", ".yml", ".json"];
 type Arguments = BTreeMap<String, ShortHash>;
 
 pub fn has_arguments(path: &RepoPath) -> bool {
-    HCL.iter().chain(&DATA).any(|suffix| path.name().ends_with(suffix))
+    HCL.iter()
+        .chain(&DATA)
+        .any(|suffix| path.name().ends_with(suffix))
 }
 
 /// No value is shown, since nothing here says which are secret.
 pub fn edits(file: &ChangedFile<'_>) -> Vec<ValueChange> {
     let before = read(file.path, &file.before);
     let after = read(file.path, &file.after);
-    let value = |side: &Arguments, name: &str| side.get(name).copied().unwrap_or(ShortHash::ABSENT).into();
-    let changed = before.keys().merge(after.keys()).dedup().filter(|name| before.get(*name) != after.get(*name));
+    let value =
+        |side: &Arguments, name: &str| side.get(name).copied().unwrap_or(ShortHash::ABSENT).into();
+    let changed = before
+        .keys()
+        .merge(after.keys())
+        .dedup()
+        .filter(|name| before.get(*name) != after.get(*name));
     let edit = |name: &String| ValueChange {
         subject: Subject::Argument(name.clone()),
         before: value(&before, name),
@@ -49,7 +56,11 @@ pub fn edits(file: &ChangedFile<'_>) -> Vec<ValueChange> {
 fn read(path: &RepoPath, text: &str) -> Arguments {
     let mut arguments = Arguments::new();
     if HCL.iter().any(|suffix| path.name().ends_with(suffix)) {
-        add_body(&syntax::parse(path.as_str(), text).unwrap_or_default(), &[], &mut arguments);
+        add_body(
+            &syntax::parse(path.as_str(), text).unwrap_or_default(),
+            &[],
+            &mut arguments,
+        );
     } else if let Ok(Json::Object(entries)) = yaml::parse(path.as_str(), text) {
         for (key, value) in &entries {
             add_data(value, key.clone(), &mut arguments);
@@ -60,11 +71,20 @@ fn read(path: &RepoPath, text: &str) -> Arguments {
 
 fn add_body(body: &Body, above: &[&str], arguments: &mut Arguments) {
     for attribute in &body.attributes {
-        add_expression(&attribute.value, [above, &[&attribute.name]].concat().join("."), arguments);
+        add_expression(
+            &attribute.value,
+            [above, &[&attribute.name]].concat().join("."),
+            arguments,
+        );
     }
     for block in &body.blocks {
         let labels = block.labels.iter().map(String::as_str);
-        let path = above.iter().copied().chain([block.kind.as_str()]).chain(labels).collect_vec();
+        let path = above
+            .iter()
+            .copied()
+            .chain([block.kind.as_str()])
+            .chain(labels)
+            .collect_vec();
         add_body(&block.body, &path, arguments);
     }
 }

@@ -30,7 +30,10 @@ struct Migration {
 pub fn edits(changed: &[ChangedFile<'_>]) -> Vec<ValueChange> {
     let mut folders: BTreeMap<RepoPath, [Declarations; 2]> = BTreeMap::new();
     for file in changed {
-        if [".tf", ".tofu", ".tf.json", ".tofu.json"].iter().any(|suffix| file.path.name().ends_with(suffix)) {
+        if [".tf", ".tofu", ".tf.json", ".tofu.json"]
+            .iter()
+            .any(|suffix| file.path.name().ends_with(suffix))
+        {
             let sides = folders.entry(file.path.parent()).or_default();
             for (side, text) in sides.iter_mut().zip([&file.before, &file.after]) {
                 side.add(&syntax::parse(file.path.as_str(), text).unwrap_or_default());
@@ -39,10 +42,18 @@ pub fn edits(changed: &[ChangedFile<'_>]) -> Vec<ValueChange> {
     }
     let mut edits = Vec::new();
     for [before, after] in folders.values() {
-        for name in after.blocks.keys().filter(|name| !before.blocks.contains_key(*name)) {
+        for name in after
+            .blocks
+            .keys()
+            .filter(|name| !before.blocks.contains_key(*name))
+        {
             edits.push(ValueChange::appears(name.clone()));
         }
-        for (name, migration) in before.blocks.iter().filter(|(name, _)| !after.blocks.contains_key(*name)) {
+        for (name, migration) in before
+            .blocks
+            .iter()
+            .filter(|(name, _)| !after.blocks.contains_key(*name))
+        {
             let mut edit = ValueChange::disappears(name.clone());
             if migration.is_undone(before, after) {
                 edit.after = ShortHash::OBSOLETE.into();
@@ -64,8 +75,16 @@ impl Declarations {
                     self.declared.insert(format!("module.{name}"));
                 }
                 ("moved" | "removed" | "import", _) => {
-                    let migration = Migration { from: address(block, "from"), to: address(block, "to") };
-                    let target = migration.to.as_ref().or(migration.from.as_ref()).cloned().unwrap_or_default();
+                    let migration = Migration {
+                        from: address(block, "from"),
+                        to: address(block, "to"),
+                    };
+                    let target = migration
+                        .to
+                        .as_ref()
+                        .or(migration.from.as_ref())
+                        .cloned()
+                        .unwrap_or_default();
                     let ends = ["from", "to"].map(|name| argument(block, name));
                     // Instances of one resource may each have a block.
                     let tag = Digest::of(format!("{ends:?}")).short();
@@ -73,11 +92,19 @@ impl Declarations {
                     self.blocks.insert(Subject::Block(name), migration);
                 }
                 ("terraform", _) => {
-                    for encryption in block.body.blocks.iter().filter(|inner| inner.kind == "encryption") {
+                    for encryption in block
+                        .body
+                        .blocks
+                        .iter()
+                        .filter(|inner| inner.kind == "encryption")
+                    {
                         if has_a_fallback(encryption) {
-                            let tag = Digest::of(syntax::printer::body(&encryption.body, &|_| None)).short();
+                            let tag =
+                                Digest::of(syntax::printer::body(&encryption.body, &|_| None))
+                                    .short();
                             let name = format!("the encryption fallback {}", &tag[..6]);
-                            self.blocks.insert(Subject::Fallback(name), Migration::default());
+                            self.blocks
+                                .insert(Subject::Fallback(name), Migration::default());
                         }
                     }
                 }
@@ -93,7 +120,10 @@ impl Migration {
         match (&self.from, &self.to) {
             (Some(from), _) => after.declared.contains(from) && !before.declared.contains(from),
             (None, Some(to)) => {
-                let moves_on = after.blocks.values().any(|other| other.from.as_ref() == Some(to));
+                let moves_on = after
+                    .blocks
+                    .values()
+                    .any(|other| other.from.as_ref() == Some(to));
                 before.declared.contains(to) && !after.declared.contains(to) && !moves_on
             }
             (None, None) => false,
@@ -106,7 +136,12 @@ fn has_a_fallback(block: &HclBlock) -> bool {
 }
 
 fn argument<'a>(block: &'a HclBlock, name: &str) -> Option<&'a Expr> {
-    block.body.attributes.iter().find(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+    block
+        .body
+        .attributes
+        .iter()
+        .find(|attribute| attribute.name == name)
+        .map(|attribute| &attribute.value)
 }
 
 /// The resource or module call of this folder that an address starts with.

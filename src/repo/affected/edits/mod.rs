@@ -58,14 +58,20 @@ impl<'a> EditFinder<'a> {
 
     /// At most one for each subject.
     pub fn between(&self, old: &Unit, new: &Unit) -> Vec<ValueChange> {
-        let digests = [old, new].map(|unit| unit.reads.iter().map(|reads| reads.digest).collect_vec());
+        let digests =
+            [old, new].map(|unit| unit.reads.iter().map(|reads| reads.digest).collect_vec());
         let mut edits = self.of_settings(old, new);
         if digests[0] != digests[1] {
-            let of_files = self.file_edits.get(digests, || Arc::new(self.of_files(old, new)));
+            let of_files = self
+                .file_edits
+                .get(digests, || Arc::new(self.of_files(old, new)));
             edits.extend(of_files.iter().cloned());
         }
         edits.retain(|edit| edit.before.hash != edit.after.hash);
-        edits.into_iter().unique_by(|edit| edit.subject.clone()).collect()
+        edits
+            .into_iter()
+            .unique_by(|edit| edit.subject.clone())
+            .collect()
     }
 
     /// The value that a unit of the new fleet has for `subject`. `None` if only a comparison of two commits can tell.
@@ -76,11 +82,15 @@ impl<'a> EditFinder<'a> {
                 Some(self.setting_value(&KeyPath::from_iter(path), doc.at(path)))
             }
             Subject::Config(path) => Some(settings::config_value(self.new, unit, path)),
-            Subject::File(path) => Some(files::content(unit, &RepoPath::from_clean(path.as_str())).into()),
-            Subject::Presence => Some(ShortHash::PRESENT.into()),
-            Subject::Argument(_) | Subject::Block(_) | Subject::Fallback(_) | Subject::Commit(_) | Subject::Request => {
-                None
+            Subject::File(path) => {
+                Some(files::content(unit, &RepoPath::from_clean(path.as_str())).into())
             }
+            Subject::Presence => Some(ShortHash::PRESENT.into()),
+            Subject::Argument(_)
+            | Subject::Block(_)
+            | Subject::Fallback(_)
+            | Subject::Commit(_)
+            | Subject::Request => None,
         }
     }
 }

@@ -25,9 +25,14 @@ const MAX_INPUTS: usize = 12;
 impl EditFinder<'_> {
     pub(super) fn of_settings(&self, old: &Unit, new: &Unit) -> Vec<ValueChange> {
         let mut edits = Vec::new();
-        for Difference { path, .. } in differences(&KeyPath::default(), Some(&old.settings), Some(&new.settings)) {
+        for Difference { path, .. } in differences(
+            &KeyPath::default(),
+            Some(&old.settings),
+            Some(&new.settings),
+        ) {
             // `needs`, and which variables are used, follow from the root's code, whose files have edits of their own.
-            let is_only_used_anew = path.starts("vars") && old.variables.at(&path[1..]) == new.variables.at(&path[1..]);
+            let is_only_used_anew =
+                path.starts("vars") && old.variables.at(&path[1..]) == new.variables.at(&path[1..]);
             if is_only_used_anew || path.starts("needs") {
                 continue;
             }
@@ -40,7 +45,9 @@ impl EditFinder<'_> {
                 written_at = &path[..path.len() - rest.len()];
             }
             found.push(self.config_edit(old, new, written_at));
-            let feeds_a_secret = new.secret_variables().any(|(name, _)| path.get(1) == Some(name));
+            let feeds_a_secret = new
+                .secret_variables()
+                .any(|(name, _)| path.get(1) == Some(name));
             if !path.starts("vars") || feeds_a_secret {
                 for edit in &mut found {
                     edit.before.shown = None;
@@ -60,11 +67,28 @@ impl EditFinder<'_> {
         }
     }
 
-    fn add_edits_of_read(&self, old: &Unit, new: &Unit, read: &KeyPath, edits: &mut Vec<ValueChange>) {
-        let every_derivation = self.new.config.clusters.as_ref().map_or(0, |clusters| clusters.derive.len());
+    fn add_edits_of_read(
+        &self,
+        old: &Unit,
+        new: &Unit,
+        read: &KeyPath,
+        edits: &mut Vec<ValueChange>,
+    ) {
+        let every_derivation = self
+            .new
+            .config
+            .clusters
+            .as_ref()
+            .map_or(0, |clusters| clusters.derive.len());
         let mut trace = |before: &Cluster, after: &Cluster, path: &KeyPath| {
             for difference in differences(path, before.value(path), after.value(path)) {
-                self.add_sources([old, new], [before, after], &difference, every_derivation, edits);
+                self.add_sources(
+                    [old, new],
+                    [before, after],
+                    &difference,
+                    every_derivation,
+                    edits,
+                );
             }
         };
         if let Some((before, after)) = old.cluster.as_ref().zip(new.cluster.as_ref())
@@ -82,7 +106,11 @@ impl EditFinder<'_> {
         {
             let path: KeyPath = read.iter().skip(2).collect();
             let changed = differences(&path, before.doc().at(&path), after.doc().at(&path));
-            edits.extend(changed.iter().map(|difference| self.setting_edit(difference)));
+            edits.extend(
+                changed
+                    .iter()
+                    .map(|difference| self.setting_edit(difference)),
+            );
         }
     }
 
@@ -96,8 +124,13 @@ impl EditFinder<'_> {
         edits: &mut Vec<ValueChange>,
     ) {
         let config = &self.new.config;
-        let derivations = config.clusters.as_ref().map_or(&[][..], |clusters| &clusters.derive[..turn]);
-        let position = derivations.iter().rposition(|derivation| difference.path.starts_with(&derivation.target));
+        let derivations = config
+            .clusters
+            .as_ref()
+            .map_or(&[][..], |clusters| &clusters.derive[..turn]);
+        let position = derivations
+            .iter()
+            .rposition(|derivation| difference.path.starts_with(&derivation.target));
         let position = match position {
             Some(position) if !config.is_stepwise(&difference.path) => position,
             _ => {
@@ -106,12 +139,22 @@ impl EditFinder<'_> {
             }
         };
         let derivation = &derivations[position];
-        edits.push(self.config_edit(units[0], units[1], &KeyPath::dotted(DERIVE).join(&derivation.target)));
+        edits.push(self.config_edit(
+            units[0],
+            units[1],
+            &KeyPath::dotted(DERIVE).join(&derivation.target),
+        ));
         let reads = derivation.reads();
-        let inputs = reads.iter().flat_map(|read| differences(read, clusters[0].value(read), clusters[1].value(read)));
-        let is_passed_through =
-            |input: &Difference| input.before == difference.before && input.after == difference.after;
-        for input in inputs.sorted_by_key(|input| !is_passed_through(input)).take(MAX_INPUTS) {
+        let inputs = reads
+            .iter()
+            .flat_map(|read| differences(read, clusters[0].value(read), clusters[1].value(read)));
+        let is_passed_through = |input: &Difference| {
+            input.before == difference.before && input.after == difference.after
+        };
+        for input in inputs
+            .sorted_by_key(|input| !is_passed_through(input))
+            .take(MAX_INPUTS)
+        {
             self.add_sources(units, clusters, &input, position, edits);
         }
     }
@@ -128,13 +171,19 @@ impl EditFinder<'_> {
         let Some(value) = value else {
             return ShortHash::ABSENT.into();
         };
-        let secret_paths =
-            self.secret_paths.get_or_init(|| &self.old.secret_doc_paths() | &self.new.secret_doc_paths());
+        let secret_paths = self
+            .secret_paths
+            .get_or_init(|| &self.old.secret_doc_paths() | &self.new.secret_doc_paths());
         let in_a_file = KeyPath::dotted("each.doc").join(path);
-        let is_secret = secret_paths.iter().any(|secret| secret.overlaps(path) || secret.overlaps(&in_a_file))
+        let is_secret = secret_paths
+            .iter()
+            .any(|secret| secret.overlaps(path) || secret.overlaps(&in_a_file))
             || self.new.config.hiding.hides("", path);
         let is_short = matches!(value, Value::Bool(_) | Value::Number(_) | Value::Text(_));
-        EditValue { hash: ShortHash::of(value.digest()), shown: (is_short && !is_secret).then(|| value.to_string()) }
+        EditValue {
+            hash: ShortHash::of(value.digest()),
+            shown: (is_short && !is_secret).then(|| value.to_string()),
+        }
     }
 }
 
@@ -142,8 +191,14 @@ impl EditFinder<'_> {
 pub(super) fn config_value(fleet: &Fleet, unit: &Unit, path: &[String]) -> EditValue {
     let setting = match path.split_first() {
         Some((first, target)) if first == DERIVE => {
-            let mut derivations = fleet.config.clusters.iter().flat_map(|clusters| &clusters.derive);
-            derivations.rfind(|derivation| *derivation.target == *target).map(|derivation| &derivation.setting)
+            let mut derivations = fleet
+                .config
+                .clusters
+                .iter()
+                .flat_map(|clusters| &clusters.derive);
+            derivations
+                .rfind(|derivation| *derivation.target == *target)
+                .map(|derivation| &derivation.setting)
         }
         _ => setting_at(unit, path).map(|(setting, _)| setting),
     };
@@ -159,7 +214,9 @@ pub(super) fn config_value(fleet: &Fleet, unit: &Unit, path: &[String]) -> EditV
         Some(setting) if path[0] == DERIVE => setting.render(&unit.scope).ok().flatten(),
         _ => unit.settings.at(path).cloned(),
     };
-    plain.map_or(ShortHash::ABSENT, |value| ShortHash::of(value.digest())).into()
+    plain
+        .map_or(ShortHash::ABSENT, |value| ShortHash::of(value.digest()))
+        .into()
 }
 
 /// The innermost setting along a path of the unit's `settings`, and the rest of that path.

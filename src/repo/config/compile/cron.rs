@@ -10,26 +10,60 @@ struct CronField {
     words: &'static [&'static str],
 }
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: [&str; 12] = [
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
 const FIELDS: [CronField; 5] = [
-    CronField { name: "minute", range: 0..=59, words: &[] },
-    CronField { name: "hour", range: 0..=23, words: &[] },
-    CronField { name: "day", range: 1..=31, words: &[] },
-    CronField { name: "month", range: 1..=12, words: &MONTHS },
-    CronField { name: "weekday", range: 0..=6, words: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"] },
+    CronField {
+        name: "minute",
+        range: 0..=59,
+        words: &[],
+    },
+    CronField {
+        name: "hour",
+        range: 0..=23,
+        words: &[],
+    },
+    CronField {
+        name: "day",
+        range: 1..=31,
+        words: &[],
+    },
+    CronField {
+        name: "month",
+        range: 1..=12,
+        words: &MONTHS,
+    },
+    CronField {
+        name: "weekday",
+        range: 0..=6,
+        words: &["sun", "mon", "tue", "wed", "thu", "fri", "sat"],
+    },
 ];
 
 pub fn check(line: &str) -> Result<(), String> {
-    let written: [&str; 5] = line.split_whitespace().collect_array().ok_or("it does not have five fields")?;
+    let written: [&str; 5] = line
+        .split_whitespace()
+        .collect_array()
+        .ok_or("it does not have five fields")?;
     let mut values_by_field = Vec::new();
     for (field, text) in FIELDS.iter().zip(written) {
         let Some(values) = field.values(text) else {
-            return Err(format!("`{text}` is no {} from {} to {}", field.name, field.range.start(), field.range.end()));
+            return Err(format!(
+                "`{text}` is no {} from {} to {}",
+                field.name,
+                field.range.start(),
+                field.range.end()
+            ));
         };
         values_by_field.push(values);
     }
     let minutes = &values_by_field[0];
-    if minutes.iter().tuple_windows().any(|(minute, next)| next - minute < 5) {
+    if minutes
+        .iter()
+        .tuple_windows()
+        .any(|(minute, next)| next - minute < 5)
+    {
         return Err("GitHub runs a schedule every five minutes at most".into());
     }
     Ok(())
@@ -67,7 +101,11 @@ impl CronField {
     }
 
     fn value(&self, text: &str) -> Option<usize> {
-        let value = match self.words.iter().position(|word| word.eq_ignore_ascii_case(text)) {
+        let value = match self
+            .words
+            .iter()
+            .position(|word| word.eq_ignore_ascii_case(text))
+        {
             Some(position) => position + self.range.start(),
             None => text.parse().ok()?,
         };
@@ -81,11 +119,31 @@ mod tests {
 
     #[test]
     fn only_what_github_documents_is_accepted() {
-        for line in ["17 5 * * 1-5", "*/5 * * * *", "20/15 4-6,22 1 JAN-mar sun", " 0  0 31 12 6 "] {
+        for line in [
+            "17 5 * * 1-5",
+            "*/5 * * * *",
+            "20/15 4-6,22 1 JAN-mar sun",
+            " 0  0 31 12 6 ",
+        ] {
             assert_eq!(check(line), Ok(()), "{line}");
         }
-        let bad = ["@daily", "0 0 * *", "60 * * * *", "0 24 * * *", "0 0 0 * *", "0 0 * * 7", "0 0 L * *", "0 0 ? * *"];
-        for line in bad.into_iter().chain(["*/0 * * * *", "9-5 * * * *", "1, * * * *", "* * * * *", "a b c d e"]) {
+        let bad = [
+            "@daily",
+            "0 0 * *",
+            "60 * * * *",
+            "0 24 * * *",
+            "0 0 0 * *",
+            "0 0 * * 7",
+            "0 0 L * *",
+            "0 0 ? * *",
+        ];
+        for line in bad.into_iter().chain([
+            "*/0 * * * *",
+            "9-5 * * * *",
+            "1, * * * *",
+            "* * * * *",
+            "a b c d e",
+        ]) {
             assert!(check(line).is_err(), "{line}");
         }
     }

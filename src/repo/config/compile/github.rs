@@ -9,31 +9,53 @@ use crate::{
 };
 
 impl Compiler<'_> {
-    pub(super) fn github(&mut self, raw: &schema::RawGitHub, waves: &[schema::RawWave], at: &At) -> GitHub {
+    pub(super) fn github(
+        &mut self,
+        raw: &schema::RawGitHub,
+        waves: &[schema::RawWave],
+        at: &At,
+    ) -> GitHub {
         if let Some(app) = &raw.app {
             self.check_app(app, &at.child("app"));
         }
         for (key, line) in [("drift", &raw.drift), ("wake_up", &raw.wake_up)] {
             if let Some(Err(cause)) = line.as_deref().map(cron::check) {
                 let fix = "write minute, hour, day, month and weekday, as in \"17 5 * * 1-5\"";
-                self.problems.push(at.child(key).error(format!("this is not a cron expression: {cause}"), fix));
+                self.problems.push(
+                    at.child(key)
+                        .error(format!("this is not a cron expression: {cause}"), fix),
+                );
             }
         }
-        let runs_on = raw.runs_on.clone().unwrap_or_else(|| "ubuntu-latest".into());
+        let runs_on = raw
+            .runs_on
+            .clone()
+            .unwrap_or_else(|| "ubuntu-latest".into());
         let applies_on_hosted = if waves.is_empty() {
             is_hosted(&runs_on)
         } else {
-            waves.iter().any(|wave| is_hosted(wave.runs_on.as_ref().unwrap_or(&runs_on)))
+            waves
+                .iter()
+                .any(|wave| is_hosted(wave.runs_on.as_ref().unwrap_or(&runs_on)))
         };
         for (key, minutes, is_hosted) in [
-            ("timeout_minutes", raw.timeout_minutes, applies_on_hosted || is_hosted(&runs_on)),
-            ("apply_timeout_minutes", raw.apply_timeout_minutes, applies_on_hosted),
+            (
+                "timeout_minutes",
+                raw.timeout_minutes,
+                applies_on_hosted || is_hosted(&runs_on),
+            ),
+            (
+                "apply_timeout_minutes",
+                raw.apply_timeout_minutes,
+                applies_on_hosted,
+            ),
         ] {
             let most = if is_hosted { 360 } else { 5 * 24 * 60 };
             if minutes.is_some_and(|minutes| minutes.get() > most) {
                 let whose = if is_hosted { "GitHub's" } else { "self-hosted" };
                 let cause = format!("a job on {whose} runners is killed after {most} minutes");
-                self.problems.push(at.child(key).error(cause, format!("write {most} or less")));
+                self.problems
+                    .push(at.child(key).error(cause, format!("write {most} or less")));
             }
         }
         let reuse_plans = match &raw.reuse_plans {
@@ -59,13 +81,27 @@ impl Compiler<'_> {
     }
 
     fn check_app(&mut self, app: &schema::App, at: &At) {
-        if app.key_secret.as_ref().is_some_and(|secret| !is_word(secret) || app.key_vault.is_some()) {
+        if app
+            .key_secret
+            .as_ref()
+            .is_some_and(|secret| !is_word(secret) || app.key_vault.is_some())
+        {
             let fix = "name one GitHub secret here, or remove this and set `key_vault`";
-            self.problems.push(at.child("key_secret").error("the app's key cannot be taken from here", fix));
+            self.problems.push(
+                at.child("key_secret")
+                    .error("the app's key cannot be taken from here", fix),
+            );
         }
-        if app.key_vault.as_ref().is_some_and(|address| !address.starts_with("https://")) {
+        if app
+            .key_vault
+            .as_ref()
+            .is_some_and(|address| !address.starts_with("https://"))
+        {
             let fix = "write it as https://VAULT.vault.azure.net/secrets/NAME";
-            self.problems.push(at.child("key_vault").error("this is not the address of a secret", fix));
+            self.problems.push(
+                at.child("key_vault")
+                    .error("this is not the address of a secret", fix),
+            );
         }
     }
 }
@@ -75,7 +111,8 @@ fn is_hosted(runs_on: &Json) -> bool {
     match runs_on {
         Json::String(label) => label.split_once('-').is_some_and(|(system, version)| {
             ["ubuntu", "macos", "windows"].contains(&system)
-                && (version.starts_with("latest") || version.starts_with(|c: char| c.is_ascii_digit()))
+                && (version.starts_with("latest")
+                    || version.starts_with(|c: char| c.is_ascii_digit()))
         }),
         Json::Array(labels) => labels.iter().all(is_hosted),
         _ => false,

@@ -32,8 +32,13 @@ use crate::model::{
 
 impl Config {
     pub fn parse(source: &Arc<SourceFile>, home: &RepoPath) -> Result<Self, Refusal> {
-        let mut compiler = Compiler { home, problems: Vec::new() };
-        let config = source.read(&mut compiler.problems).map(|file| compiler.config(&file, At::top(source)));
+        let mut compiler = Compiler {
+            home,
+            problems: Vec::new(),
+        };
+        let config = source
+            .read(&mut compiler.problems)
+            .map(|file| compiler.config(&file, At::top(source)));
         match config {
             Some(config) if compiler.problems.is_empty() => Ok(config),
             _ => Err(Refusal(fold(compiler.problems))),
@@ -47,9 +52,16 @@ struct Compiler<'a> {
 }
 
 /// Each item of the list under `key`, with the item's place in the file.
-fn numbered<'a, T>(items: &'a [T], at: &At, key: &str) -> impl Iterator<Item = (&'a T, At)> + use<'a, T> {
+fn numbered<'a, T>(
+    items: &'a [T],
+    at: &At,
+    key: &str,
+) -> impl Iterator<Item = (&'a T, At)> + use<'a, T> {
     let at = at.child(key);
-    items.iter().enumerate().map(move |(position, item)| (item, at.child(position)))
+    items
+        .iter()
+        .enumerate()
+        .map(move |(position, item)| (item, at.child(position)))
 }
 
 impl Compiler<'_> {
@@ -65,28 +77,49 @@ impl Compiler<'_> {
     }
 
     fn required<'a>(&mut self, value: &'a Option<String>, at: &At, key: &str) -> Option<&'a str> {
-        self.keep(value.as_deref().ok_or_else(|| at.error(format!("`{key}` is missing"), format!("add `{key}`"))))
+        self.keep(
+            value
+                .as_deref()
+                .ok_or_else(|| at.error(format!("`{key}` is missing"), format!("add `{key}`"))),
+        )
     }
 
     fn pattern<T>(&mut self, made: Result<T, String>, at: &At) -> Option<T> {
-        self.keep(made.map_err(|cause| at.error(format!("not a usable pattern: {cause}"), "correct the pattern")))
+        self.keep(made.map_err(|cause| {
+            at.error(
+                format!("not a usable pattern: {cause}"),
+                "correct the pattern",
+            )
+        }))
     }
 
     fn wildcards(&mut self, texts: &[String], at: &At, key: &str) -> Vec<GlobMatcher> {
-        numbered(texts, at, key).filter_map(|(text, at)| self.pattern(pattern::wildcard(text), &at)).collect()
+        numbered(texts, at, key)
+            .filter_map(|(text, at)| self.pattern(pattern::wildcard(text), &at))
+            .collect()
     }
 
     fn path(&mut self, text: &str, at: &At) -> Option<RepoPath> {
-        let outside =
-            || at.error(format!("`{text}` is outside the repository"), "write the path from this file's folder");
+        let outside = || {
+            at.error(
+                format!("`{text}` is outside the repository"),
+                "write the path from this file's folder",
+            )
+        };
         self.keep(self.home.join(text).ok_or_else(outside))
     }
 
     fn forbid(&mut self, written: &WrittenTemplate, names: &[&str]) {
-        for name in names.iter().filter(|name| written.template.reads_name(name)) {
-            let message = format!("`{name}` is not available here, as it is known only when a unit runs");
-            self.problems
-                .push(written.at.error(message, format!("use it in `vars`; for a doc's own key, write `doc.{name}`")));
+        for name in names
+            .iter()
+            .filter(|name| written.template.reads_name(name))
+        {
+            let message =
+                format!("`{name}` is not available here, as it is known only when a unit runs");
+            self.problems.push(written.at.error(
+                message,
+                format!("use it in `vars`; for a doc's own key, write `doc.{name}`"),
+            ));
         }
     }
 
@@ -98,7 +131,12 @@ impl Compiler<'_> {
         Some(setting)
     }
 
-    fn settings(&mut self, entries: &IndexMap<String, Json>, at: &At, forbidden: &[&str]) -> Setting {
+    fn settings(
+        &mut self,
+        entries: &IndexMap<String, Json>,
+        at: &At,
+        forbidden: &[&str],
+    ) -> Setting {
         let mut settings = Vec::new();
         for (key, value) in entries {
             if let Some(setting) = self.setting(value, &at.child(key), forbidden) {
@@ -117,7 +155,9 @@ impl Compiler<'_> {
     fn config(&mut self, file: &RawConfig, at: At) -> Config {
         match file.version {
             Some(1) => {}
-            None => self.problems.push(at.error("`version` is missing", "start the file with `version: 1`")),
+            None => self
+                .problems
+                .push(at.error("`version` is missing", "start the file with `version: 1`")),
             Some(other) => self.problems.push(at.child("version").error(
                 format!("this fleetrun reads version 1, not {other}"),
                 "write `version: 1`, or upgrade fleetrun",
@@ -127,19 +167,33 @@ impl Compiler<'_> {
             let source = SourceFile::new(preset.name(), preset.text());
             Some((source.read(&mut self.problems)?, At::top(&source)))
         });
-        let layers: Vec<(&RawConfig, &At)> = preset.iter().map(|(file, at)| (file, at)).chain([(file, &at)]).collect();
+        let layers: Vec<(&RawConfig, &At)> = preset
+            .iter()
+            .map(|(file, at)| (file, at))
+            .chain([(file, &at)])
+            .collect();
         let clusters = self.clusters(&layers, Digest::of(&at.source.text));
-        let stage = |(name, stage): (&String, _)| self.stage(name, stage, file, at.child("stages").child(name));
+        let stage = |(name, stage): (&String, _)| {
+            self.stage(name, stage, file, at.child("stages").child(name))
+        };
         let stages: Vec<Arc<Stage>> = file.stages.iter().filter_map(stage).map(Arc::new).collect();
         let has_clusters = layers.iter().any(|(file, _)| file.clusters.path.is_some());
         if !has_clusters {
             self.report_missing_clusters(file, &stages, &at);
         }
-        let rules = layers.iter().flat_map(|(file, at)| numbered(&file.rules, at, "rules"));
-        let protect = Protect { globs: self.wildcards(&file.protect, &at, "protect") };
+        let rules = layers
+            .iter()
+            .flat_map(|(file, at)| numbered(&file.rules, at, "rules"));
+        let protect = Protect {
+            globs: self.wildcards(&file.protect, &at, "protect"),
+        };
         let from_scratch = self.wildcards(&file.from_scratch, &at, "from_scratch");
-        let immutable = layers.iter().flat_map(|(file, at)| numbered(&file.immutable, at, "immutable"));
-        let stepwise = layers.iter().flat_map(|(file, at)| numbered(&file.stepwise, at, "stepwise"));
+        let immutable = layers
+            .iter()
+            .flat_map(|(file, at)| numbered(&file.immutable, at, "immutable"));
+        let stepwise = layers
+            .iter()
+            .flat_map(|(file, at)| numbered(&file.stepwise, at, "stepwise"));
         let hiding = Hiding {
             attributes: self.wildcards(&file.report.hide, &at.child("report"), "hide"),
             all: file.report.hide_values,
@@ -153,20 +207,39 @@ impl Compiler<'_> {
                 .filter_map(|(stack, at)| self.stack(stack, file, at))
                 .collect(),
             to_confirm: file.to_confirm.clone(),
-            moved: numbered(&file.moved, &at, "moved").filter_map(|(entry, at)| self.moved(entry, at)).collect(),
+            moved: numbered(&file.moved, &at, "moved")
+                .filter_map(|(entry, at)| self.moved(entry, at))
+                .collect(),
             waves: self.waves(file, &at),
             promotion: file.promotion,
-            immutable: immutable.map(|(path, at)| GuardedPath { at, path: KeyPath::dotted(path) }).collect(),
-            stepwise: stepwise.map(|(path, at)| GuardedPath { at, path: KeyPath::dotted(path) }).collect(),
+            immutable: immutable
+                .map(|(path, at)| GuardedPath {
+                    at,
+                    path: KeyPath::dotted(path),
+                })
+                .collect(),
+            stepwise: stepwise
+                .map(|(path, at)| GuardedPath {
+                    at,
+                    path: KeyPath::dotted(path),
+                })
+                .collect(),
             rules: rules.filter_map(|(rule, at)| self.rule(rule, at)).collect(),
             protect,
             from_scratch,
             hiding,
             credentials: self.credentials(&[(&file.credentials, &at)]),
-            policies: numbered(&file.policies, &at, "policies").filter_map(|(text, at)| self.path(text, &at)).collect(),
+            policies: numbered(&file.policies, &at, "policies")
+                .filter_map(|(text, at)| self.path(text, &at))
+                .collect(),
             unreviewed: file.unreviewed,
             lock_plans: file.lock_plans,
-            columns: file.status.columns.iter().map(|path| KeyPath::dotted(path)).collect(),
+            columns: file
+                .status
+                .columns
+                .iter()
+                .map(|path| KeyPath::dotted(path))
+                .collect(),
             github: self.github(&file.github, &file.waves, &at.child("github")),
             at: at.clone(),
         }
@@ -174,21 +247,33 @@ impl Compiler<'_> {
 
     /// Reports the keys that need clusters, in a config that has none.
     fn report_missing_clusters(&mut self, file: &RawConfig, stages: &[Arc<Stage>], at: &At) {
-        for stage in stages.iter().filter(|stage| stage.scope == StageScope::Cluster) {
+        for stage in stages
+            .iter()
+            .filter(|stage| stage.scope == StageScope::Cluster)
+        {
             let fix = "set `clusters.path` or a `preset`, or give the stage `scope: fleet`";
-            self.problems
-                .push(stage.config.at.error("this stage runs per cluster, and no clusters are configured", fix));
+            self.problems.push(stage.config.at.error(
+                "this stage runs per cluster, and no clusters are configured",
+                fix,
+            ));
         }
         if file.clusters.schema.is_some() {
             let fix = "set `clusters.path` or a `preset`, or remove this key";
-            self.problems.push(at.child("clusters").child("schema").error("no clusters are configured", fix));
+            self.problems.push(
+                at.child("clusters")
+                    .child("schema")
+                    .error("no clusters are configured", fix),
+            );
         }
     }
 
     /// A later layer overrides an earlier one key by key. An overriding template is evaluated in the position of the
     /// one that it replaces.
     fn clusters(&mut self, layers: &[(&RawConfig, &At)], digest: Digest) -> Option<Clusters> {
-        let layers: Vec<_> = layers.iter().map(|(file, at)| (&file.clusters, at.child("clusters"))).collect();
+        let layers: Vec<_> = layers
+            .iter()
+            .map(|(file, at)| (&file.clusters, at.child("clusters")))
+            .collect();
         let mut include = IndexMap::new();
         let mut lets = IndexMap::new();
         let mut derive = IndexMap::new();
@@ -205,22 +290,49 @@ impl Compiler<'_> {
                 }
             }
             let derive_at = at.child("derive");
-            for key in layer.derive.keys().filter(|key| key.split('.').any(str::is_empty)) {
+            for key in layer
+                .derive
+                .keys()
+                .filter(|key| key.split('.').any(str::is_empty))
+            {
                 let fix = "write a name, or names joined by dots";
-                self.problems.push(derive_at.child(key).error("this key names no place in the doc", fix));
+                self.problems.push(
+                    derive_at
+                        .child(key)
+                        .error("this key names no place in the doc", fix),
+                );
             }
             let settings = self.settings(&layer.derive, &derive_at, &RUN_TIME);
             flatten(settings, KeyPath::default(), &derive_at, &mut derive);
         }
-        let (path, at) = layers.iter().rev().find_map(|(layer, at)| Some((layer.path.as_ref()?, at.child("path"))))?;
-        let derive: Vec<_> =
-            lets.into_iter().chain(derive).map(|(target, (setting, at))| Derivation { target, setting, at }).collect();
-        let schema = layers.iter().rev().find_map(|(layer, at)| Some((layer.schema.as_ref()?, at.child("schema"))));
+        let (path, at) = layers
+            .iter()
+            .rev()
+            .find_map(|(layer, at)| Some((layer.path.as_ref()?, at.child("path"))))?;
+        let derive: Vec<_> = lets
+            .into_iter()
+            .chain(derive)
+            .map(|(target, (setting, at))| Derivation {
+                target,
+                setting,
+                at,
+            })
+            .collect();
+        let schema = layers
+            .iter()
+            .rev()
+            .find_map(|(layer, at)| Some((layer.schema.as_ref()?, at.child("schema"))));
         Some(Clusters {
             schema: schema.and_then(|(text, at)| Some((self.path(text, &at)?, at))),
             path: self.pattern(Pattern::new(self.home, path), &at)?,
-            named_by_folder: !path.rsplit('/').next().is_some_and(|name| name.contains('{') || name.starts_with('*')),
-            defaults: layers.iter().rev().find_map(|(layer, _)| layer.defaults.clone()),
+            named_by_folder: !path
+                .rsplit('/')
+                .next()
+                .is_some_and(|name| name.contains('{') || name.starts_with('*')),
+            defaults: layers
+                .iter()
+                .rev()
+                .find_map(|(layer, _)| layer.defaults.clone()),
             include: include.into_iter().collect(),
             derive_keys: super::cluster::keys_touched(&derive),
             derive,
@@ -235,7 +347,10 @@ impl Compiler<'_> {
         let from = trim(&raw.from);
         let to = trim(&raw.to);
         if from.is_empty() || to.is_empty() || from == to {
-            self.problems.push(at.error("this moves nothing", "give the old id in `from`, and the new one in `to`"));
+            self.problems.push(at.error(
+                "this moves nothing",
+                "give the old id in `from`, and the new one in `to`",
+            ));
             return None;
         }
         Some(Moved { at, from, to })
@@ -247,12 +362,15 @@ impl Compiler<'_> {
                 Test::Assert(self.expression(raw.assert.as_ref(), at.child("assert"))?)
             }
             (None, Some(_)) => Test::Unique {
-                per: numbered(&raw.per, &at, "per").filter_map(|(per, at)| self.expression(Some(per), at)).collect(),
+                per: numbered(&raw.per, &at, "per")
+                    .filter_map(|(per, at)| self.expression(Some(per), at))
+                    .collect(),
                 value: self.expression(raw.unique.as_ref(), at.child("unique"))?,
             },
             _ => {
                 let fix = "give it exactly one of the two";
-                self.problems.push(at.error("a rule is either `assert`, or `unique` with `per`", fix));
+                self.problems
+                    .push(at.error("a rule is either `assert`, or `unique` with `per`", fix));
                 return None;
             }
         };
@@ -270,12 +388,21 @@ fn steps(raw: &[schema::RawSetupStep]) -> Vec<Json> {
 }
 
 /// Nested maps and dotted keys both become one entry per leaf.
-fn flatten(setting: Setting, target: KeyPath, at: &At, into: &mut IndexMap<KeyPath, (Setting, At)>) {
+fn flatten(
+    setting: Setting,
+    target: KeyPath,
+    at: &At,
+    into: &mut IndexMap<KeyPath, (Setting, At)>,
+) {
     match setting {
         Setting::Map(entries) if !entries.is_empty() || target.is_empty() => {
             for (key, item) in entries {
                 // In a nested map, a dot is part of the key, as in `kubernetes.io/role`.
-                let below = if target.is_empty() { KeyPath::dotted(&key) } else { target.child(key) };
+                let below = if target.is_empty() {
+                    KeyPath::dotted(&key)
+                } else {
+                    target.child(key)
+                };
                 flatten(item, below, at, into);
             }
         }

@@ -58,14 +58,26 @@ macro_rules! raw_unit_config {
 
 impl Compiler<'_> {
     fn unit_config(&mut self, raw: RawUnitConfig<'_>, file: &RawConfig, at: &At) -> UnitConfig {
-        for (text, at) in numbered(raw.watch, at, "watch").chain(numbered(raw.ignore, at, "ignore")) {
+        for (text, at) in numbered(raw.watch, at, "watch").chain(numbered(raw.ignore, at, "ignore"))
+        {
             self.pattern(Glob::new(self.home, text), &at);
         }
         let tool_version = raw.tool_version.clone().or(file.tool_version.clone());
-        if tool_version.as_deref().is_some_and(|version| !is_exact_version(version)) {
-            let holder = if raw.tool_version.is_some() { at.clone() } else { At::top(&at.source) };
+        if tool_version
+            .as_deref()
+            .is_some_and(|version| !is_exact_version(version))
+        {
+            let holder = if raw.tool_version.is_some() {
+                at.clone()
+            } else {
+                At::top(&at.source)
+            };
             let fix = "write all three numbers, as in 1.9.8";
-            self.problems.push(holder.child("tool_version").error("this is not an exact version", fix));
+            self.problems.push(
+                holder
+                    .child("tool_version")
+                    .error("this is not an exact version", fix),
+            );
         }
         UnitConfig {
             tool_version,
@@ -92,22 +104,34 @@ impl Compiler<'_> {
         }
     }
 
-    pub(super) fn stage(&mut self, name: &str, raw: &schema::RawStage, file: &RawConfig, at: At) -> Option<Stage> {
+    pub(super) fn stage(
+        &mut self,
+        name: &str,
+        raw: &schema::RawStage,
+        file: &RawConfig,
+        at: At,
+    ) -> Option<Stage> {
         if name.is_empty() || name.contains([':', '/']) {
-            self.problems
-                .push(at.error("a stage's name is part of unit ids, so it cannot hold `:` or `/`", "rename it"));
+            self.problems.push(at.error(
+                "a stage's name is part of unit ids, so it cannot hold `:` or `/`",
+                "rename it",
+            ));
         }
-        let needs: Vec<StageNeed> =
-            numbered(&raw.needs, &at, "needs").filter_map(|(need, at)| self.need(need, file, at)).collect();
+        let needs: Vec<StageNeed> = numbered(&raw.needs, &at, "needs")
+            .filter_map(|(need, at)| self.need(need, file, at))
+            .collect();
         for need in needs.iter().duplicates_by(|need| &need.alias) {
-            self.problems.push(
-                need.at.error(format!("two needs are called `{}`", need.alias), "give one another name with `as`"),
-            );
+            self.problems.push(need.at.error(
+                format!("two needs are called `{}`", need.alias),
+                "give one another name with `as`",
+            ));
         }
         let config = self.unit_config(raw_unit_config!(raw), file, &at);
         self.report_unknown_needs(&config.vars, &needs);
-        let workspace =
-            raw.workspace.as_deref().and_then(|text| self.setting(&text.into(), &at.child("workspace"), &["needs"]));
+        let workspace = raw
+            .workspace
+            .as_deref()
+            .and_then(|text| self.setting(&text.into(), &at.child("workspace"), &["needs"]));
         let root = self.required(&raw.root, &at, "root")?;
         Some(Stage {
             name: StageName::new(name),
@@ -119,7 +143,9 @@ impl Compiler<'_> {
             config: Arc::new(config),
             when: self.expression(raw.when.as_ref(), at.child("when")),
             spread: self.spread(raw, at.child("spread")),
-            publish: numbered(&raw.publish, &at, "publish").filter_map(|(entry, at)| self.publish(entry, at)).collect(),
+            publish: numbered(&raw.publish, &at, "publish")
+                .filter_map(|(entry, at)| self.publish(entry, at))
+                .collect(),
         })
     }
 
@@ -133,16 +159,28 @@ impl Compiler<'_> {
                     && !aliases.contains(&alias.as_str())
                 {
                     let message = format!("`needs.{alias}` is not among this stage's needs");
-                    let fix = format!("add it to `needs`, or {}", suggest(alias, aliases.iter().copied()));
+                    let fix = format!(
+                        "add it to `needs`, or {}",
+                        suggest(alias, aliases.iter().copied())
+                    );
                     self.problems.push(written.at.error(message, fix));
                 }
             }
         }
     }
 
-    pub(super) fn known_stage<'f>(&mut self, name: &str, file: &'f RawConfig, at: &At) -> Option<&'f schema::RawStage> {
-        let unknown =
-            || at.error(format!("no stage is called `{name}`"), suggest(name, file.stages.keys().map(String::as_str)));
+    pub(super) fn known_stage<'f>(
+        &mut self,
+        name: &str,
+        file: &'f RawConfig,
+        at: &At,
+    ) -> Option<&'f schema::RawStage> {
+        let unknown = || {
+            at.error(
+                format!("no stage is called `{name}`"),
+                suggest(name, file.stages.keys().map(String::as_str)),
+            )
+        };
         self.keep(file.stages.get(name).ok_or_else(unknown))
     }
 
@@ -152,13 +190,26 @@ impl Compiler<'_> {
             schema::RawNeed::Detailed(need) => (&need.stage, need.of.as_ref(), need.alias.as_ref()),
         };
         if self.known_stage(stage, file, &at)?.scope == StageScope::Fleet && of.is_some() {
-            self.problems.push(at.error(format!("`{stage}` runs once, so there is no cluster to pick"), "remove `of`"));
+            self.problems.push(at.error(
+                format!("`{stage}` runs once, so there is no cluster to pick"),
+                "remove `of`",
+            ));
         }
         let of = self.expression(of, at.child("of"));
-        Some(StageNeed { stage: StageName::new(stage.as_str()), of, alias: alias.unwrap_or(stage).clone(), at })
+        Some(StageNeed {
+            stage: StageName::new(stage.as_str()),
+            of,
+            alias: alias.unwrap_or(stage).clone(),
+            at,
+        })
     }
 
-    pub(super) fn stack(&mut self, raw: &schema::RawStack, file: &RawConfig, at: At) -> Option<Stack> {
+    pub(super) fn stack(
+        &mut self,
+        raw: &schema::RawStack,
+        file: &RawConfig,
+        at: At,
+    ) -> Option<Stack> {
         let config = self.unit_config(raw_unit_config!(raw), file, &at);
         for written in config.vars.templates() {
             self.forbid(written, &["needs"]);
@@ -169,7 +220,8 @@ impl Compiler<'_> {
             Some(schema::Workspaces::One(name)) => std::slice::from_ref(name),
             Some(schema::Workspaces::Many(names)) => names.as_slice(),
         };
-        let workspace = |name: &String| self.setting(&name.as_str().into(), &at.child("workspace"), &["needs"]);
+        let workspace =
+            |name: &String| self.setting(&name.as_str().into(), &at.child("workspace"), &["needs"]);
         let workspaces = workspaces.iter().filter_map(workspace).collect();
         let home = self.home;
         let exclude = numbered(&raw.exclude, &at, "exclude")
@@ -186,18 +238,31 @@ impl Compiler<'_> {
             var_files: raw.var_files.clone(),
             setup: steps(&raw.setup),
             workspaces,
-            config: Arc::new(UnitConfig { freeze, not_after: raw.not_after.clone(), ..config }),
+            config: Arc::new(UnitConfig {
+                freeze,
+                not_after: raw.not_after.clone(),
+                ..config
+            }),
         })
     }
 
     fn each(&mut self, raw: &schema::RawStage, at: &At) -> Option<Pattern> {
         let pattern = self.pattern(Pattern::new(self.home, raw.each.as_ref()?), at)?;
         let (cause, fix) = if raw.scope != StageScope::Fleet {
-            ("this stage runs for each cluster already", "give it `scope: fleet`")
+            (
+                "this stage runs for each cluster already",
+                "give it `scope: fleet`",
+            )
         } else if pattern.names().next().is_none() {
-            ("nothing here gives each unit a name", "capture one, as in teams/{team}.yaml")
+            (
+                "nothing here gives each unit a name",
+                "capture one, as in teams/{team}.yaml",
+            )
         } else if pattern.names().any(|name| name == "doc") {
-            ("`each.doc` is the file's content", "give this capture another name")
+            (
+                "`each.doc` is the file's content",
+                "give this capture another name",
+            )
         } else {
             return Some(pattern);
         };
@@ -207,18 +272,28 @@ impl Compiler<'_> {
 
     fn spread(&mut self, raw: &schema::RawStage, at: At) -> Option<KeyPath> {
         let written = self.expression(raw.spread.as_ref(), at.clone())?;
-        let not_a_path = || at.error("`spread` takes a plain path", "write one such as `inputs`, or `doc`");
+        let not_a_path = || {
+            at.error(
+                "`spread` takes a plain path",
+                "write one such as `inputs`, or `doc`",
+            )
+        };
         self.keep(written.template.path().cloned().ok_or_else(not_a_path))
     }
 
     fn publish(&mut self, raw: &schema::RawPublish, at: At) -> Option<Publish> {
         if raw.name.is_empty() || raw.output.is_empty() {
-            self.problems
-                .push(at.error("`name` or `output` is empty", "name the variable and the output that it takes"));
+            self.problems.push(at.error(
+                "`name` or `output` is empty",
+                "name the variable and the output that it takes",
+            ));
         }
         let mut text = |text: &str, key| self.setting(&text.into(), &at.child(key), &RUN_TIME);
         Some(Publish {
-            environment: raw.environment.as_ref().and_then(|name| text(name, "environment")),
+            environment: raw
+                .environment
+                .as_ref()
+                .and_then(|name| text(name, "environment")),
             name: text(&raw.name, "name")?,
             output: raw.output.clone(),
             sensitive: raw.sensitive,

@@ -255,7 +255,9 @@ pub struct RawReport {
 impl App {
     /// The GitHub secret that holds the key, unless a vault does.
     pub fn secret(&self) -> Option<&str> {
-        self.key_vault.is_none().then(|| self.key_secret.as_deref().unwrap_or("FLEETRUN_APP_KEY"))
+        self.key_vault
+            .is_none()
+            .then(|| self.key_secret.as_deref().unwrap_or("FLEETRUN_APP_KEY"))
     }
 }
 
@@ -290,5 +292,8 @@ impl Preset {
 }
 
 pub fn json_schema() -> Json {
-    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<RawConfig>().to_value()
+    schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<RawConfig>()
+        .to_value()
 }

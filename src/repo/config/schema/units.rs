@@ -62,7 +62,10 @@ pub enum StageScope {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a stage's name, or a map of `stage`, `of` and `as`")]
+#[serde(
+    untagged,
+    expecting = "expected a stage's name, or a map of `stage`, `of` and `as`"
+)]
 #[serde(rename = "Need")]
 pub enum RawNeed {
     Stage(String),

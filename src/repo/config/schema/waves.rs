@@ -20,7 +20,10 @@ pub struct WaveSecrets {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a number of clusters, or a share such as 25%")]
+#[serde(
+    untagged,
+    expecting = "expected a number of clusters, or a share such as 25%"
+)]
 #[serde(rename = "Batch")]
 pub enum RawBatch {
     Clusters(NonZeroUsize),

@@ -25,7 +25,8 @@ pub use self::{
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(functions::environment);
 const MAX_SOURCE_BYTES: usize = 64 << 10;
-const DEFINE_VARIABLE: &str = "define that GitHub variable; outside Actions, pass `--var NAME=VALUE`";
+const DEFINE_VARIABLE: &str =
+    "define that GitHub variable; outside Actions, pass `--var NAME=VALUE`";
 const NAME: &str = "template";
 
 /// Names whose values exist only once a unit runs.
@@ -71,21 +72,38 @@ impl Template {
 
     /// A template that gives the value at `path`, or `omit` if there is none.
     pub fn optional(path: KeyPath) -> Self {
-        let reads = vec![TemplateRead { path: path.clone(), shallow: false, optional: true }];
-        Self { source: path.to_string().into(), reads, form: Form::Optional(path) }
+        let reads = vec![TemplateRead {
+            path: path.clone(),
+            shallow: false,
+            optional: true,
+        }];
+        Self {
+            source: path.to_string().into(),
+            reads,
+            form: Form::Optional(path),
+        }
     }
 
     fn compile_expression(source: &str) -> Result<Self, TemplateError> {
         let source = source.trim();
-        let is_name =
-            |part: &str| part.starts_with(char::is_alphabetic) && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let is_name = |part: &str| {
+            part.starts_with(char::is_alphabetic)
+                && part.chars().all(|c| c.is_alphanumeric() || c == '_')
+        };
         let template = Self::compile(&format!("{{{{ {source} }}}}"), |_| {
             let compiled = JINJA.compile_expression_owned(source.to_owned())?;
-            let is_path =
-                source.split('.').all(is_name) && !["true", "false", "none"].contains(&&*source.to_lowercase());
-            Ok(if is_path { Form::Path(KeyPath::dotted(source), compiled) } else { Form::Typed(compiled) })
+            let is_path = source.split('.').all(is_name)
+                && !["true", "false", "none"].contains(&&*source.to_lowercase());
+            Ok(if is_path {
+                Form::Path(KeyPath::dotted(source), compiled)
+            } else {
+                Form::Typed(compiled)
+            })
         })?;
-        Ok(Self { source: source.into(), ..template })
+        Ok(Self {
+            source: source.into(),
+            ..template
+        })
     }
 
     fn compile(
@@ -102,10 +120,17 @@ impl Template {
             let mut jinja = JINJA.clone();
             jinja.add_template_owned(NAME, source.to_owned())?;
             let reads = reads::of(&jinja.get_template(NAME)?);
-            Ok(Self { source: source.into(), reads, form: form(jinja)? })
+            Ok(Self {
+                source: source.into(),
+                reads,
+                form: form(jinja)?,
+            })
         };
         build().map_err(|error| {
-            TemplateError::new(describe(&error), "mend the Jinja, or wrap literal braces in {% raw %}")
+            TemplateError::new(
+                describe(&error),
+                "mend the Jinja, or wrap literal braces in {% raw %}",
+            )
         })
     }
 
@@ -133,9 +158,14 @@ impl Template {
         let rendered = match &self.form {
             Form::Optional(_) => return Ok(None),
             Form::Path(_, expression) | Form::Typed(expression) => expression.eval(scope.context()),
-            Form::Text(jinja) => jinja.get_template(NAME).and_then(|text| text.render(scope.context())).map(Into::into),
+            Form::Text(jinja) => jinja
+                .get_template(NAME)
+                .and_then(|text| text.render(scope.context()))
+                .map(Into::into),
         };
-        rendered.and_then(|value| scope::from_jinja(&value)).map_err(|error| self.error_without_secrets(&error, scope))
+        rendered
+            .and_then(|value| scope::from_jinja(&value))
+            .map_err(|error| self.error_without_secrets(&error, scope))
     }
 
     /// An absent value is false, as in `{% if %}`.
@@ -145,7 +175,9 @@ impl Template {
                 .eval(scope.context())
                 .map(|value| value.is_true())
                 .map_err(|error| self.error_without_secrets(&error, scope)),
-            Form::Text(_) | Form::Optional(_) => Ok(self.render(scope)?.is_some_and(|value| value.is_true())),
+            Form::Text(_) | Form::Optional(_) => {
+                Ok(self.render(scope)?.is_some_and(|value| value.is_true()))
+            }
         }
     }
 
@@ -172,36 +204,60 @@ impl Template {
     }
 
     fn explain(&self, error: &minijinja::Error, scope: &Scope) -> TemplateError {
-        if let Some(refusal) = error.source().and_then(|source| source.downcast_ref::<TemplateError>()) {
+        if let Some(refusal) = error
+            .source()
+            .and_then(|source| source.downcast_ref::<TemplateError>())
+        {
             return refusal.clone();
         }
         match error.kind() {
-            ErrorKind::OutOfFuel => TemplateError::new("does more work than the limit allows", "simplify the template"),
+            ErrorKind::OutOfFuel => TemplateError::new(
+                "does more work than the limit allows",
+                "simplify the template",
+            ),
             ErrorKind::UndefinedError => self.undefined(scope),
-            _ => TemplateError::new(describe(error), "mend the template, or the value that it reads"),
+            _ => TemplateError::new(
+                describe(error),
+                "mend the template, or the value that it reads",
+            ),
         }
     }
 
     /// Jinja does not say which value was undefined, so this looks for it among the template's reads.
     fn undefined(&self, scope: &Scope) -> TemplateError {
-        let strict_first = itertools::sorted(self.reads.iter().map(|read| (read.optional, &read.path)));
-        let missing =
-            strict_first.map(|(_, path)| path).find(|path| scope.at(path).is_none() && !scope.has_variable(path));
+        let strict_first =
+            itertools::sorted(self.reads.iter().map(|read| (read.optional, &read.path)));
+        let missing = strict_first
+            .map(|(_, path)| path)
+            .find(|path| scope.at(path).is_none() && !scope.has_variable(path));
         let Some(path) = missing else {
             return TemplateError::new(
                 format!("`{}` uses a value that is not set", self.source),
-                if self.reads_name("vars") { DEFINE_VARIABLE } else { "set it, or add `| default(...)`" },
+                if self.reads_name("vars") {
+                    DEFINE_VARIABLE
+                } else {
+                    "set it, or add `| default(...)`"
+                },
             );
         };
-        let known_depth = (1..path.len()).rfind(|depth| scope.at(&path[..*depth]).is_some()).unwrap_or(0);
+        let known_depth = (1..path.len())
+            .rfind(|depth| scope.at(&path[..*depth]).is_some())
+            .unwrap_or(0);
         let siblings = scope.names(&path[..known_depth]);
-        let fix = match (path[0].as_str(), nearest(&path[known_depth], siblings.iter().map(String::as_str))) {
+        let fix = match (
+            path[0].as_str(),
+            nearest(&path[known_depth], siblings.iter().map(String::as_str)),
+        ) {
             ("env", _) => "export that environment variable".to_owned(),
             ("vars", _) => DEFINE_VARIABLE.to_owned(),
             (_, Some(close)) => format!("set it, or did you mean `{close}`?"),
             _ => "set it, or give the template a `| default(...)`".to_owned(),
         };
-        TemplateError { key: doc_path(path), message: format!("`{path}` is not set"), fix }
+        TemplateError {
+            key: doc_path(path),
+            message: format!("`{path}` is not set"),
+            fix,
+        }
     }
 }
 
@@ -230,7 +286,11 @@ fn describe(error: &minijinja::Error) -> String {
 
 impl TemplateError {
     fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { key: None, message: message.into(), fix: fix.into() }
+        Self {
+            key: None,
+            message: message.into(),
+            fix: fix.into(),
+        }
     }
 }
 
@@ -249,53 +309,98 @@ mod tests {
     use super::*;
 
     fn render(source: &str) -> Result<Json, TemplateError> {
-        let doc = Value::from(&json!({"pool": {"min": 3, "zones": [1, 2], "taint": null}, "note": "{{ pool }}"}));
-        Ok(json!(Template::text(source)?.render(&Scope::of(Some(&doc)))?))
+        let doc = Value::from(
+            &json!({"pool": {"min": 3, "zones": [1, 2], "taint": null}, "note": "{{ pool }}"}),
+        );
+        Ok(json!(
+            Template::text(source)?.render(&Scope::of(Some(&doc)))?
+        ))
     }
 
     #[test]
     fn a_whole_expression_keeps_its_type() {
         assert_eq!(render("{{ pool.zones }}").unwrap(), json!([1, 2]));
-        assert_eq!(render("{{ {'n': pool.min * 2, 'x': omit} }}").unwrap(), json!({"n": 6}));
-        assert_eq!(render("{{ pool.min }}-{{ pool.min > 1 }}").unwrap(), json!("3-true"));
+        assert_eq!(
+            render("{{ {'n': pool.min * 2, 'x': omit} }}").unwrap(),
+            json!({"n": 6})
+        );
+        assert_eq!(
+            render("{{ pool.min }}-{{ pool.min > 1 }}").unwrap(),
+            json!("3-true")
+        );
         assert_eq!(render("{{ note }}!").unwrap(), json!("{{ pool }}!"));
     }
 
     #[test]
     fn nothing_undefined_is_ever_printed() {
-        for source in ["{{ pool.mim }}", "a{{ pool.mim }}", "{{ [pool.mim] }}", "{{ 'a' ~ pool.mim }}"] {
+        for source in [
+            "{{ pool.mim }}",
+            "a{{ pool.mim }}",
+            "{{ [pool.mim] }}",
+            "{{ 'a' ~ pool.mim }}",
+        ] {
             let error = render(source).unwrap_err();
-            assert_eq!((&*error.message, &*error.fix), ("`pool.mim` is not set", "set it, or did you mean `min`?"));
+            assert_eq!(
+                (&*error.message, &*error.fix),
+                ("`pool.mim` is not set", "set it, or did you mean `min`?")
+            );
         }
         assert!(render("a{{ pool.taint }}").is_err());
     }
 
     #[test]
     fn addresses_are_computed_as_terraform_does() {
-        assert_eq!(render("{{ cidrsubnet('10.1.2.0/24', 4, 15) }}").unwrap(), "10.1.2.240/28");
+        assert_eq!(
+            render("{{ cidrsubnet('10.1.2.0/24', 4, 15) }}").unwrap(),
+            "10.1.2.240/28"
+        );
         assert_eq!(
             render("{{ cidrsubnet('fd00:fd12:3456:7890::/56', 16, 162) }}").unwrap(),
             "fd00:fd12:3456:7800:a200::/72"
         );
-        assert_eq!(render("{{ cidrhost('10.12.112.0/20', 268) }}").unwrap(), "10.12.113.12");
-        assert_eq!(render("{{ cidrhost('10.0.0.0/24', -2) }}").unwrap(), "10.0.0.254");
+        assert_eq!(
+            render("{{ cidrhost('10.12.112.0/20', 268) }}").unwrap(),
+            "10.12.113.12"
+        );
+        assert_eq!(
+            render("{{ cidrhost('10.0.0.0/24', -2) }}").unwrap(),
+            "10.0.0.254"
+        );
         assert!(render("{{ cidrsubnet('10.0.0.0/24', 2, 4) }}").is_err());
     }
 
     #[test]
     fn json_and_base64_are_written_and_read() {
         let json = render("{{ pool | tojson }}").unwrap();
-        assert_eq!(json.as_str().unwrap().parse::<Json>().unwrap(), json!({"min": 3, "zones": [1, 2], "taint": null}));
-        assert_eq!(render("{{ (pool | tojson | fromjson).zones[1] + 1 }}").unwrap(), 3);
-        assert_eq!(render("{{ 'é<' | tojson | fromjson | b64encode }}").unwrap(), "w6k8");
+        assert_eq!(
+            json.as_str().unwrap().parse::<Json>().unwrap(),
+            json!({"min": 3, "zones": [1, 2], "taint": null})
+        );
+        assert_eq!(
+            render("{{ (pool | tojson | fromjson).zones[1] + 1 }}").unwrap(),
+            3
+        );
+        assert_eq!(
+            render("{{ 'é<' | tojson | fromjson | b64encode }}").unwrap(),
+            "w6k8"
+        );
         let error = render("{{ 'hunter2' | fromjson }}").unwrap_err().message;
-        assert!(error.contains("not JSON, at line 1") && !error.contains("hunter2"), "{error}");
+        assert!(
+            error.contains("not JSON, at line 1") && !error.contains("hunter2"),
+            "{error}"
+        );
     }
 
     #[test]
     fn reads_are_the_static_paths() {
-        let template = Template::text("{% set x = a.b[0] %}{{ c['d'][k][:n] if e.f else x }}{{ g.items() }}").unwrap();
-        let reads: Vec<String> = template.reads.iter().map(|read| read.path.to_string()).collect();
+        let template =
+            Template::text("{% set x = a.b[0] %}{{ c['d'][k][:n] if e.f else x }}{{ g.items() }}")
+                .unwrap();
+        let reads: Vec<String> = template
+            .reads
+            .iter()
+            .map(|read| read.path.to_string())
+            .collect();
         assert_eq!(reads, ["a.b[0]", "c.d", "e.f", "g", "k", "n", "x"]);
     }
 }

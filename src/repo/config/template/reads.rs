@@ -16,10 +16,14 @@ pub struct TemplateRead {
 
 pub fn of(template: &minijinja::Template<'_, '_>) -> Vec<TemplateRead> {
     let instructions = &get_compiled_template(template).instructions;
-    let all: Vec<&Instruction<'_>> = (0..).map_while(|position| instructions.get(position)).collect();
+    let all: Vec<&Instruction<'_>> = (0..)
+        .map_while(|position| instructions.get(position))
+        .collect();
     let mut reads = Vec::new();
     for (position, instruction) in all.iter().enumerate() {
-        let Instruction::Lookup(name) = instruction else { continue };
+        let Instruction::Lookup(name) = instruction else {
+            continue;
+        };
         if *name == "omit" {
             continue;
         }
@@ -41,13 +45,27 @@ pub fn of(template: &minijinja::Template<'_, '_>) -> Vec<TemplateRead> {
             };
         }
         let shallow = match rest.first() {
-            Some(Instruction::JumpIfFalse(_) | Instruction::JumpIfFalseOrPop(_) | Instruction::Not) => true,
-            Some(Instruction::PerformTest(test, ..)) => ["none", "defined", "undefined"].contains(test),
+            Some(
+                Instruction::JumpIfFalse(_) | Instruction::JumpIfFalseOrPop(_) | Instruction::Not,
+            ) => true,
+            Some(Instruction::PerformTest(test, ..)) => {
+                ["none", "defined", "undefined"].contains(test)
+            }
             _ => false,
         };
-        let next_filter = rest.iter().find(|next| !matches!(next, Instruction::LoadConst(_)));
-        let optional = shallow || matches!(next_filter, Some(Instruction::ApplyFilter("default" | "d" | "dig", ..)));
-        reads.push(TemplateRead { path: keys.into_iter().collect(), shallow, optional });
+        let next_filter = rest
+            .iter()
+            .find(|next| !matches!(next, Instruction::LoadConst(_)));
+        let optional = shallow
+            || matches!(
+                next_filter,
+                Some(Instruction::ApplyFilter("default" | "d" | "dig", ..))
+            );
+        reads.push(TemplateRead {
+            path: keys.into_iter().collect(),
+            shallow,
+            optional,
+        });
     }
     reads.sort();
     reads.dedup();

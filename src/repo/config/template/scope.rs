@@ -38,10 +38,22 @@ pub struct Scope {
 pub struct Omit;
 
 impl TemplateEnv {
-    pub fn new(env: &BTreeMap<String, String>, variables: impl IntoIterator<Item = (String, String)>) -> Self {
-        let variables = variables.into_iter().map(|(name, value)| (name.to_uppercase(), value)).collect();
-        let env = Value::map(env.iter().map(|(name, value)| (name.as_str(), Value::text(value.as_str()))));
-        Self { env, variables: Arc::new(GitHubVariables(variables)) }
+    pub fn new(
+        env: &BTreeMap<String, String>,
+        variables: impl IntoIterator<Item = (String, String)>,
+    ) -> Self {
+        let variables = variables
+            .into_iter()
+            .map(|(name, value)| (name.to_uppercase(), value))
+            .collect();
+        let env = Value::map(
+            env.iter()
+                .map(|(name, value)| (name.as_str(), Value::text(value.as_str()))),
+        );
+        Self {
+            env,
+            variables: Arc::new(GitHubVariables(variables)),
+        }
     }
 
     pub fn env(&self, name: &str) -> Option<&str> {
@@ -56,7 +68,10 @@ impl TemplateEnv {
 
 impl Scope {
     pub fn of(doc: Option<&Value>) -> Self {
-        Self { doc: doc.cloned(), ..Self::default() }
+        Self {
+            doc: doc.cloned(),
+            ..Self::default()
+        }
     }
 
     pub fn with(mut self, name: &'static str, value: Value) -> Self {
@@ -65,7 +80,10 @@ impl Scope {
     }
 
     pub fn within(self, template_env: &TemplateEnv) -> Self {
-        Self { variables: Some(template_env.variables.clone()), ..self.with("env", template_env.env.clone()) }
+        Self {
+            variables: Some(template_env.variables.clone()),
+            ..self.with("env", template_env.env.clone())
+        }
     }
 
     fn get(&self, name: &str) -> Option<&Value> {
@@ -83,14 +101,27 @@ impl Scope {
     }
 
     pub(super) fn has_variable(&self, path: &KeyPath) -> bool {
-        let Some(variables) = &self.variables else { return false };
-        path.starts("vars") && path.get(1).is_none_or(|name| variables.0.contains_key(&name.to_uppercase()))
+        let Some(variables) = &self.variables else {
+            return false;
+        };
+        path.starts("vars")
+            && path
+                .get(1)
+                .is_none_or(|name| variables.0.contains_key(&name.to_uppercase()))
     }
 
     /// The keys at `path`, for suggestions.
     pub(super) fn names(&self, path: &[String]) -> Vec<String> {
-        let holder = if path.is_empty() { self.doc.as_ref() } else { self.at(path) };
-        holder.into_iter().flat_map(Value::entries).map(|(key, _)| key.to_owned()).collect()
+        let holder = if path.is_empty() {
+            self.doc.as_ref()
+        } else {
+            self.at(path)
+        };
+        holder
+            .into_iter()
+            .flat_map(Value::entries)
+            .map(|(key, _)| key.to_owned())
+            .collect()
     }
 
     pub(super) fn context(&self) -> Jinja {
@@ -104,13 +135,19 @@ impl Object for Scope {
     }
 
     fn get_value_by_str(self: &Arc<Self>, name: &str) -> Option<Jinja> {
-        if name == "vars" { self.variables.clone().map(Jinja::from_dyn_object) } else { self.get(name).map(to_jinja) }
+        if name == "vars" {
+            self.variables.clone().map(Jinja::from_dyn_object)
+        } else {
+            self.get(name).map(to_jinja)
+        }
     }
 }
 
 impl Object for GitHubVariables {
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
-        self.0.get(&key.as_str()?.to_uppercase()).map(|value| value.as_str().into())
+        self.0
+            .get(&key.as_str()?.to_uppercase())
+            .map(|value| value.as_str().into())
     }
 }
 
@@ -126,7 +163,11 @@ struct Borrowed(Value);
 
 impl Object for Borrowed {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
-        if matches!(self.0, Value::List(_)) { ObjectRepr::Seq } else { ObjectRepr::Map }
+        if matches!(self.0, Value::List(_)) {
+            ObjectRepr::Seq
+        } else {
+            ObjectRepr::Map
+        }
     }
 
     fn get_value(self: &Arc<Self>, key: &Jinja) -> Option<Jinja> {
@@ -179,7 +220,12 @@ pub fn from_jinja(value: &Jinja) -> Result<Option<Value>, Error> {
 }
 
 fn convert(value: &Jinja, depth: usize, items: &mut usize) -> Result<Option<Value>, Error> {
-    let invalid = |what: &str| Error::new(ErrorKind::InvalidOperation, format!("{what} cannot be a value"));
+    let invalid = |what: &str| {
+        Error::new(
+            ErrorKind::InvalidOperation,
+            format!("{what} cannot be a value"),
+        )
+    };
     *items += 1;
     if depth > MAX_DEPTH || *items > MAX_ITEMS {
         return Err(ErrorKind::OutOfFuel.into());
@@ -194,10 +240,17 @@ fn convert(value: &Jinja, depth: usize, items: &mut usize) -> Result<Option<Valu
         ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
         ValueKind::None => Value::Null,
         ValueKind::Bool => Value::Bool(value.is_true()),
-        ValueKind::Number => Value::Number(value.to_string().parse().map_err(|_| invalid("an infinite number"))?),
+        ValueKind::Number => Value::Number(
+            value
+                .to_string()
+                .parse()
+                .map_err(|_| invalid("an infinite number"))?,
+        ),
         ValueKind::String => Value::text(value.as_str().unwrap_or_default()),
         ValueKind::Seq | ValueKind::Iterable => {
-            let converted = value.try_iter()?.filter_map(|item| convert(&item, depth + 1, items).transpose());
+            let converted = value
+                .try_iter()?
+                .filter_map(|item| convert(&item, depth + 1, items).transpose());
             Value::list(converted.collect::<Result<Vec<_>, _>>()?)
         }
         ValueKind::Map => {

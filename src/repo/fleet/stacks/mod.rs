@@ -76,7 +76,12 @@ pub fn drafts(
 ) -> Vec<Draft> {
     let mut folders = Vec::new();
     for stack in &analyser.config.stacks {
-        folders.extend(runnable_folders(analyser, stack, problems, &mut left_out.unreadable));
+        folders.extend(runnable_folders(
+            analyser,
+            stack,
+            problems,
+            &mut left_out.unreadable,
+        ));
     }
     let copied = folders.extract_if(.., |folder| is_copied(analyser, folder, patterns));
     left_out.unreadable.extend(copied.map(|folder| folder.path));
@@ -99,9 +104,15 @@ pub fn drafts(
     }
     for stack in &analyser.config.stacks {
         if !all.iter().any(|found| std::ptr::eq(found.stack, stack)) {
-            let fix =
-                "correct `path`: it must match folders that hold a terragrunt.hcl, or a `backend` or `cloud` block";
-            problems.push(stack.config.at.child("path").place().warning("this entry finds no stack", fix));
+            let fix = "correct `path`: it must match folders that hold a terragrunt.hcl, or a `backend` or `cloud` block";
+            problems.push(
+                stack
+                    .config
+                    .at
+                    .child("path")
+                    .place()
+                    .warning("this entry finds no stack", fix),
+            );
         }
     }
     needs::connect(analyser, &mut all, problems);
@@ -132,7 +143,8 @@ fn units_by_folder<'a, 'f>(
             sources.extend(&folder.code.sources);
         }
     }
-    let is_unit = |folder: &&Folder<'_>| match terragrunt::config_file(analyser.tree, &folder.path) {
+    let is_unit = |folder: &&Folder<'_>| match terragrunt::config_file(analyser.tree, &folder.path)
+    {
         Some(file) => !included.contains(&file),
         None => !sources.contains(&folder.path),
     };
@@ -143,7 +155,11 @@ fn units_by_folder<'a, 'f>(
         // The first entry that matches a folder wins, unless each names a variant of its own.
         if taken.iter().all(|other| other.variant.is_some()) {
             let mut new = variants(analyser, folder, problems);
-            new.retain(|found| taken.iter().all(|other| found.variant.is_some() && other.variant != found.variant));
+            new.retain(|found| {
+                taken
+                    .iter()
+                    .all(|other| found.variant.is_some() && other.variant != found.variant)
+            });
             taken.extend(new);
         }
     }
@@ -157,7 +173,8 @@ fn is_excluded(analyser: &Analyser<'_>, FoundStack { draft, stack, .. }: &FoundS
     }
     let home = &analyser.config.home;
     let files = draft.var_files.iter().chain(&draft.backend_files);
-    let file_names = files.flat_map(|file| [Some(file.clone()), home.join(&file.seen_from(&draft.root))]);
+    let file_names =
+        files.flat_map(|file| [Some(file.clone()), home.join(&file.seen_from(&draft.root))]);
     let mut names = file_names.chain([home.join(draft.id.as_str())]).flatten();
     names.any(|name| stack.exclude.iter().any(|glob| glob.matches(&name)))
 }
@@ -170,11 +187,20 @@ fn runnable_folders<'a>(
     unreadable: &mut BTreeSet<RepoPath>,
 ) -> Vec<Folder<'a>> {
     let candidates = folders_with_code(analyser, stack, problems);
-    let inspections: Vec<_> = candidates.into_par_iter().filter_map(|path| inspect(analyser, stack, path)).collect();
+    let inspections: Vec<_> = candidates
+        .into_par_iter()
+        .filter_map(|path| inspect(analyser, stack, path))
+        .collect();
     let mut folders = Vec::new();
     let mut warnings = Vec::new();
     let mut sources = BTreeSet::new();
-    for FolderInspection { path, root, is_stack, read_problem } in inspections {
+    for FolderInspection {
+        path,
+        root,
+        is_stack,
+        read_problem,
+    } in inspections
+    {
         match root {
             Some(Ok(folder)) => {
                 sources.extend(folder.code.sources.iter().map(RepoPath::to_string));
@@ -186,21 +212,36 @@ fn runnable_folders<'a>(
             None => {}
         }
         if let Some(problem) = read_problem {
-            let message = format!("{}; so fleetrun cannot tell whether {path} is a stack", problem.message);
+            let message = format!(
+                "{}; so fleetrun cannot tell whether {path} is a stack",
+                problem.message
+            );
             warnings.push(problem.place.warning(message, problem.fix).about(&path));
             unreadable.insert(path);
         }
     }
-    warnings.retain(|warning| warning.subjects.iter().all(|folder| !sources.contains(folder)));
+    warnings.retain(|warning| {
+        warning
+            .subjects
+            .iter()
+            .all(|folder| !sources.contains(folder))
+    });
     problems.extend(warnings);
     folders
 }
 
 /// The folders below the entry's path that hold Terraform or Terragrunt code. Warns of each link to a stack.
-fn folders_with_code(analyser: &Analyser<'_>, stack: &Stack, problems: &mut Vec<Problem>) -> BTreeSet<RepoPath> {
+fn folders_with_code(
+    analyser: &Analyser<'_>,
+    stack: &Stack,
+    problems: &mut Vec<Problem>,
+) -> BTreeSet<RepoPath> {
     let mut folders = BTreeSet::new();
     for file in analyser.tree.under(&stack.path.fixed) {
-        if [".tf", ".tofu", "terragrunt.hcl"].iter().any(|end| file.name().trim_end_matches(".json").ends_with(end)) {
+        if [".tf", ".tofu", "terragrunt.hcl"]
+            .iter()
+            .any(|end| file.name().trim_end_matches(".json").ends_with(end))
+        {
             folders.insert(file.parent());
         } else if !is_left_out(analyser, stack, file) && links_to_a_stack(analyser, stack, file) {
             let message = "this folder is a symbolic link, so it is not treated as a stack";
@@ -213,7 +254,8 @@ fn folders_with_code(analyser: &Analyser<'_>, stack: &Stack, problems: &mut Vec<
 
 /// Whether `path` is hidden, or covered by the entry's `exclude`.
 fn is_left_out(analyser: &Analyser<'_>, stack: &Stack, path: &RepoPath) -> bool {
-    let is_generated = |part: &str| part == GENERATED_FOLDER && generated_in(analyser, path).is_some();
+    let is_generated =
+        |part: &str| part == GENERATED_FOLDER && generated_in(analyser, path).is_some();
     let mut parts = path.parts().skip(stack.path.fixed.parts().count());
     let is_hidden = parts.any(|part| part.starts_with('.') && !is_generated(part));
     is_hidden || stack.exclude.iter().any(|glob| glob.covers(path))
@@ -231,29 +273,63 @@ struct FolderInspection<'a> {
 }
 
 /// `None` if the entry does not match `path`, or if a stage has that root.
-fn inspect<'a>(analyser: &Analyser<'_>, stack: &'a Stack, path: RepoPath) -> Option<FolderInspection<'a>> {
+fn inspect<'a>(
+    analyser: &Analyser<'_>,
+    stack: &'a Stack,
+    path: RepoPath,
+) -> Option<FolderInspection<'a>> {
     let captures = stack.path.captures(&path)?;
-    let is_stage = analyser.config.stages.iter().any(|stage| stage.root == path);
+    let is_stage = analyser
+        .config
+        .stages
+        .iter()
+        .any(|stage| stage.root == path);
     if is_stage || is_left_out(analyser, stack, &path) {
         return None;
     }
-    let folder = |tool| Folder { stack, code: analyser.code(&path, tool), path: path.clone(), captures, tool };
+    let folder = |tool| Folder {
+        stack,
+        code: analyser.code(&path, tool),
+        path: path.clone(),
+        captures,
+        tool,
+    };
     let root = tool_for(analyser, stack, &path).map(|tool| tool.map(folder));
     let is_stack = matches!(&root, Some(Ok(folder)) if has_something_to_run(analyser, folder));
-    let read_problem = if is_stack { None } else { unreadable_file(analyser, stack, &path) };
-    Some(FolderInspection { path, root, is_stack, read_problem })
+    let read_problem = if is_stack {
+        None
+    } else {
+        unreadable_file(analyser, stack, &path)
+    };
+    Some(FolderInspection {
+        path,
+        root,
+        is_stack,
+        read_problem,
+    })
 }
 
 fn generated_in(analyser: &Analyser<'_>, folder: &RepoPath) -> Option<RepoPath> {
-    analyser.tree.entries().get(&terragrunt::config_file(analyser.tree, folder)?)?.generated_in.clone()
+    analyser
+        .tree
+        .entries()
+        .get(&terragrunt::config_file(analyser.tree, folder)?)?
+        .generated_in
+        .clone()
 }
 
 fn links_to_a_stack(analyser: &Analyser<'_>, stack: &Stack, link: &RepoPath) -> bool {
     if analyser.tree.kind(link) != Some(FileKind::Link) || stack.path.captures(link).is_none() {
         return false;
     }
-    let Some(target) = analyser.tree.resolve(link).path else { return false };
-    let has_entry = analyser.config.stacks.iter().any(|stack| stack.path.captures(&target).is_some());
+    let Some(target) = analyser.tree.resolve(link).path else {
+        return false;
+    };
+    let has_entry = analyser
+        .config
+        .stacks
+        .iter()
+        .any(|stack| stack.path.captures(&target).is_some());
     !has_entry && matches!(tool_for(analyser, stack, &target), Some(Ok(_)))
 }
 
@@ -261,19 +337,36 @@ fn links_to_a_stack(analyser: &Analyser<'_>, stack: &Stack, link: &RepoPath) -> 
 fn unreadable_file(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option<Problem> {
     let tree = analyser.tree;
     let tool = stack.config.tool;
-    let mut files = code_files(tree, folder, tool).into_iter().chain([folder.child("terragrunt.hcl")]);
+    let mut files = code_files(tree, folder, tool)
+        .into_iter()
+        .chain([folder.child("terragrunt.hcl")]);
     if let Some(link) = files.find(|file| tree.kind(file).is_some() && tree.file(file).is_none()) {
-        return Some(Place::file(link).error("this link leads to no file in the repository", "correct its target"));
+        return Some(Place::file(link).error(
+            "this link leads to no file in the repository",
+            "correct its target",
+        ));
     }
     match terragrunt::config_file(tree, folder) {
-        Some(_) => analyser.code(folder, Tool::Terragrunt).problems.iter().find(|problem| problem.is_error()).cloned(),
+        Some(_) => analyser
+            .code(folder, Tool::Terragrunt)
+            .problems
+            .iter()
+            .find(|problem| problem.is_error())
+            .cloned(),
         None if tool == Tool::Terragrunt => None,
-        None => Module::peek(&analyser.reader(), folder, tool).problems.first().cloned(),
+        None => Module::peek(&analyser.reader(), folder, tool)
+            .problems
+            .first()
+            .cloned(),
     }
 }
 
 /// The tool that runs `folder`. `None` if the folder is a module and not a root.
-fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option<Result<Tool, Problem>> {
+fn tool_for(
+    analyser: &Analyser<'_>,
+    stack: &Stack,
+    folder: &RepoPath,
+) -> Option<Result<Tool, Problem>> {
     let tool = stack.config.tool;
     if terragrunt::config_file(analyser.tree, folder).is_some() {
         return Some(Ok(Tool::Terragrunt));
@@ -284,7 +377,10 @@ fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option
     }
     let module = Module::peek(&analyser.reader(), folder, tool);
     let mentions_backend = |file: &RepoPath| {
-        analyser.tree.text(file).is_ok_and(|text| text.contains("backend \"") || text.contains("cloud {"))
+        analyser
+            .tree
+            .text(file)
+            .is_ok_and(|text| text.contains("backend \"") || text.contains("cloud {"))
     };
     if stack.is_without_backend
         || module.backend().is_some()
@@ -295,7 +391,13 @@ fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option
     if module.blocks_of("provider").next().is_some() {
         let message = "a folder that configures a provider but no backend is not a stack";
         let fix = "if this folder is a root, add a backend or set `without_backend`; otherwise add it to `exclude`";
-        return Some(Err(stack.config.at.child("path").place().warning(message, fix).about(folder)));
+        return Some(Err(stack
+            .config
+            .at
+            .child("path")
+            .place()
+            .warning(message, fix)
+            .about(folder)));
     }
     None
 }
@@ -303,8 +405,10 @@ fn tool_for(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) -> Option
 /// False for a terragrunt.hcl with no Terraform code, which exists only to be included.
 fn has_something_to_run(analyser: &Analyser<'_>, folder: &Folder<'_>) -> bool {
     let tree = analyser.tree;
-    let has_units_below =
-        || tree.under(&folder.path).any(|file| file.name() == "terragrunt.hcl" && file.parent() != folder.path);
+    let has_units_below = || {
+        tree.under(&folder.path)
+            .any(|file| file.name() == "terragrunt.hcl" && file.parent() != folder.path)
+    };
     folder.code.terragrunt.as_ref().is_none_or(|settings| {
         let may_have_code = settings.generates_code || !folder.code.problems.is_empty();
         settings.source.is_some()
@@ -314,10 +418,17 @@ fn has_something_to_run(analyser: &Analyser<'_>, folder: &Folder<'_>) -> bool {
 }
 
 /// One unit for each workspace, set of var files and set of backend files.
-fn variants<'a>(analyser: &Analyser<'_>, folder: &Folder<'a>, problems: &mut Vec<Problem>) -> Vec<FoundStack<'a>> {
+fn variants<'a>(
+    analyser: &Analyser<'_>,
+    folder: &Folder<'a>,
+    problems: &mut Vec<Problem>,
+) -> Vec<FoundStack<'a>> {
     let stack = folder.stack;
-    let workspaces: Vec<Option<&Setting>> =
-        if stack.workspaces.is_empty() { vec![None] } else { stack.workspaces.iter().map(Some).collect() };
+    let workspaces: Vec<Option<&Setting>> = if stack.workspaces.is_empty() {
+        vec![None]
+    } else {
+        stack.workspaces.iter().map(Some).collect()
+    };
     let mut found = Vec::new();
     for workspace in workspaces {
         let mut captures = folder.captures.clone();
@@ -327,10 +438,31 @@ fn variants<'a>(analyser: &Analyser<'_>, folder: &Folder<'a>, problems: &mut Vec
         {
             captures.insert("workspace".into(), name.to_string());
         }
-        for (captures, var_files) in file_sets(analyser, folder, "var_files", &stack.var_files, captures, problems) {
-            let backend_sets = file_sets(analyser, folder, "backend_files", &stack.backend_files, captures, problems);
+        for (captures, var_files) in file_sets(
+            analyser,
+            folder,
+            "var_files",
+            &stack.var_files,
+            captures,
+            problems,
+        ) {
+            let backend_sets = file_sets(
+                analyser,
+                folder,
+                "backend_files",
+                &stack.backend_files,
+                captures,
+                problems,
+            );
             for (captures, backend_files) in backend_sets {
-                found.push(variant(analyser, folder, workspace, captures, var_files.clone(), backend_files));
+                found.push(variant(
+                    analyser,
+                    folder,
+                    workspace,
+                    captures,
+                    var_files.clone(),
+                    backend_files,
+                ));
             }
         }
     }
@@ -346,21 +478,39 @@ fn variant<'a>(
     backend_files: Vec<RepoPath>,
 ) -> FoundStack<'a> {
     let stack = folder.stack;
-    let captured = Value::map(captures.iter().map(|(name, value)| (name.as_str(), Value::text(value.as_str()))));
+    let captured = Value::map(
+        captures
+            .iter()
+            .map(|(name, value)| (name.as_str(), Value::text(value.as_str()))),
+    );
     let scope = Scope::of(None).with("stack", captured);
     let workspace = workspace.map(|setting| match setting {
         Setting::Fixed(Value::Text(name)) => Setting::Fixed(Value::text(fill(name, &captures))),
         other => other.clone(),
     });
 
-    let added_captures =
-        captures.iter().filter(|(name, _)| !folder.captures.contains_key(*name)).map(|(_, value)| value).join("-");
-    let workspace_name =
-        workspace.as_ref().and_then(|setting| setting.render(&scope).ok()?).map(|name| name.to_string());
+    let added_captures = captures
+        .iter()
+        .filter(|(name, _)| !folder.captures.contains_key(*name))
+        .map(|(_, value)| value)
+        .join("-");
+    let workspace_name = workspace
+        .as_ref()
+        .and_then(|setting| setting.render(&scope).ok()?)
+        .map(|name| name.to_string());
     let last_file = var_files.last().or(backend_files.last());
-    let file_stem = last_file.map(|file| file.name().trim_end_matches(".json").trim_end_matches(".tfvars").to_owned());
+    let file_stem = last_file.map(|file| {
+        file.name()
+            .trim_end_matches(".json")
+            .trim_end_matches(".tfvars")
+            .to_owned()
+    });
     let fans_out = !added_captures.is_empty() || stack.workspaces.len() > 1;
-    let variant = if added_captures.is_empty() { workspace_name.or(file_stem) } else { Some(added_captures) };
+    let variant = if added_captures.is_empty() {
+        workspace_name.or(file_stem)
+    } else {
+        Some(added_captures)
+    };
 
     let draft = Draft {
         id: UnitId::new(folder.path.seen_from(&analyser.config.home)),
@@ -379,7 +529,12 @@ fn variant<'a>(
         code: folder.code.clone(),
         needs: Vec::new(),
     };
-    FoundStack { draft, stack, variant, fans_out }
+    FoundStack {
+        draft,
+        stack,
+        variant,
+        fans_out,
+    }
 }
 
 /// Some files, with the captures that picked them.
@@ -411,7 +566,10 @@ fn file_sets(
             if !is_variant_excluded(folder, &captures) {
                 let at = folder.stack.config.at.child(key).child(position);
                 let fix = "create it, or give this folder an entry of its own";
-                problems.push(at.error(format!("no file matches `{written}`"), fix).about(&folder.path));
+                problems.push(
+                    at.error(format!("no file matches `{written}`"), fix)
+                        .about(&folder.path),
+                );
             }
             widened.push((captures, files));
         }
@@ -426,12 +584,20 @@ fn matching_files(analyser: &Analyser<'_>, from: &RepoPath, pattern: &str) -> Op
     let pattern = Pattern::new(from, pattern).ok()?;
     let exact_file = tree.file(&pattern.fixed).map(|_| pattern.fixed.clone());
     let candidates = tree.under(&pattern.fixed).cloned().chain(exact_file);
-    let matches = candidates.filter_map(|file| Some((pattern.captures(&file)?, file))).into_group_map();
-    if matches.is_empty() { None } else { Some(matches.into_iter().sorted().collect()) }
+    let matches = candidates
+        .filter_map(|file| Some((pattern.captures(&file)?, file)))
+        .into_group_map();
+    if matches.is_empty() {
+        None
+    } else {
+        Some(matches.into_iter().sorted().collect())
+    }
 }
 
 /// Whether `exclude` names `FOLDER:VALUE`, for one of the captured values.
 fn is_variant_excluded(folder: &Folder<'_>, captures: &Captures) -> bool {
-    let mut ids = captures.values().map(|name| RepoPath::from_clean(format!("{}:{name}", folder.path)));
+    let mut ids = captures
+        .values()
+        .map(|name| RepoPath::from_clean(format!("{}:{name}", folder.path)));
     ids.any(|id| folder.stack.exclude.iter().any(|glob| glob.matches(&id)))
 }

@@ -29,19 +29,51 @@ type ByFolder = BTreeMap<RepoPath, Vec<(UnitId, Option<String>)>>;
 pub fn connect(analyser: &Analyser<'_>, all: &mut [FoundStack<'_>], problems: &mut Vec<Problem>) {
     let mut by_folder = ByFolder::new();
     for found in all.iter() {
-        by_folder.entry(found.draft.root.clone()).or_default().push((found.draft.id.clone(), found.variant.clone()));
+        by_folder
+            .entry(found.draft.root.clone())
+            .or_default()
+            .push((found.draft.id.clone(), found.variant.clone()));
     }
-    for stage in analyser.config.stages.iter().filter(|stage| stage.scope == StageScope::Fleet) {
-        by_folder.entry(stage.root.clone()).or_default().push((UnitId::of_stage(None, &stage.name), None));
+    for stage in analyser
+        .config
+        .stages
+        .iter()
+        .filter(|stage| stage.scope == StageScope::Fleet)
+    {
+        by_folder
+            .entry(stage.root.clone())
+            .or_default()
+            .push((UnitId::of_stage(None, &stage.name), None));
     }
     for found in all {
         let code = found.draft.code.clone();
         // A dependency that only sets the order consumes no outputs, unless the root reads remote state.
-        let ordered = if code.reads_remote_state { OutputNames::All } else { OutputNames::nothing() };
-        for dependency in code.terragrunt.iter().flat_map(|settings| &settings.dependencies) {
-            let used = if dependency.outputs == OutputNames::nothing() { &ordered } else { &dependency.outputs };
-            match dependency.folder.as_ref().filter(|folder| by_folder.contains_key(*folder)) {
-                Some(folder) => add(found, units_in(&by_folder, folder, found), used, &dependency.place),
+        let ordered = if code.reads_remote_state {
+            OutputNames::All
+        } else {
+            OutputNames::nothing()
+        };
+        for dependency in code
+            .terragrunt
+            .iter()
+            .flat_map(|settings| &settings.dependencies)
+        {
+            let used = if dependency.outputs == OutputNames::nothing() {
+                &ordered
+            } else {
+                &dependency.outputs
+            };
+            match dependency
+                .folder
+                .as_ref()
+                .filter(|folder| by_folder.contains_key(*folder))
+            {
+                Some(folder) => add(
+                    found,
+                    units_in(&by_folder, folder, found),
+                    used,
+                    &dependency.place,
+                ),
                 None => {
                     if let Some(problem) = unmanaged(analyser, dependency) {
                         problems.push(problem.about(&found.draft.id));
@@ -51,9 +83,17 @@ pub fn connect(analyser: &Analyser<'_>, all: &mut [FoundStack<'_>], problems: &m
         }
         for (position, pattern) in found.stack.after.iter().enumerate() {
             let place = found.stack.config.at.child("after").child(position).place();
-            let units = after(analyser, &by_folder, &fill(pattern, &found.draft.captures), found);
+            let units = after(
+                analyser,
+                &by_folder,
+                &fill(pattern, &found.draft.captures),
+                found,
+            );
             if units.is_empty() {
-                let warning = place.clone().warning(format!("`{pattern}` matches no unit"), "correct the pattern");
+                let warning = place.clone().warning(
+                    format!("`{pattern}` matches no unit"),
+                    "correct the pattern",
+                );
                 problems.push(warning.about(&found.draft.id));
             }
             add(found, units, &ordered, &place);
@@ -66,7 +106,12 @@ fn add(found: &mut FoundStack<'_>, units: Vec<UnitId>, used: &OutputNames, place
     for unit in units.into_iter().filter(|unit| *unit != found.draft.id) {
         match found.draft.needs.iter_mut().find(|need| need.unit == unit) {
             Some(need) => need.used = need.used.and(used),
-            None => found.draft.needs.push(Need { unit, used: used.clone(), link: Link::State, place: place.clone() }),
+            None => found.draft.needs.push(Need {
+                unit,
+                used: used.clone(),
+                link: Link::State,
+                place: place.clone(),
+            }),
         }
     }
 }
@@ -76,24 +121,41 @@ fn add(found: &mut FoundStack<'_>, units: Vec<UnitId>, used: &OutputNames, place
 fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &FoundStack<'_>) -> Vec<UnitId> {
     let units = by_folder.get(folder).map_or(&[][..], Vec::as_slice);
     let has_twin = units.iter().any(|(_, variant)| *variant == needer.variant);
-    units.iter().filter(|(_, variant)| !has_twin || *variant == needer.variant).map(|(id, _)| id.clone()).collect()
+    units
+        .iter()
+        .filter(|(_, variant)| !has_twin || *variant == needer.variant)
+        .map(|(id, _)| id.clone())
+        .collect()
 }
 
 /// Resolves an `after` pattern. It names a fleet stage, or folders relative to fleetrun.yaml or else to the stack's
 /// parent folder. A pattern that starts with `.` is relative to the stack's own folder.
-fn after(analyser: &Analyser<'_>, by_folder: &ByFolder, pattern: &str, needer: &FoundStack<'_>) -> Vec<UnitId> {
+fn after(
+    analyser: &Analyser<'_>,
+    by_folder: &ByFolder,
+    pattern: &str,
+    needer: &FoundStack<'_>,
+) -> Vec<UnitId> {
     let stages = analyser.config.stages.iter();
-    let named = stages.filter(|stage| stage.scope == StageScope::Fleet && stage.name.as_str() == pattern);
-    let units: Vec<UnitId> = named.map(|stage| UnitId::of_stage(None, &stage.name)).collect();
+    let named =
+        stages.filter(|stage| stage.scope == StageScope::Fleet && stage.name.as_str() == pattern);
+    let units: Vec<UnitId> = named
+        .map(|stage| UnitId::of_stage(None, &stage.name))
+        .collect();
     if !units.is_empty() {
         return units;
     }
 
     let root = &needer.draft.root;
-    let starts =
-        if pattern.starts_with('.') { vec![root.clone()] } else { vec![analyser.config.home.clone(), root.parent()] };
+    let starts = if pattern.starts_with('.') {
+        vec![root.clone()]
+    } else {
+        vec![analyser.config.home.clone(), root.parent()]
+    };
     for start in starts {
-        let Ok(glob) = Glob::new(&start, pattern) else { continue };
+        let Ok(glob) = Glob::new(&start, pattern) else {
+            continue;
+        };
         let units: Vec<UnitId> = by_folder
             .range(glob.fixed.clone()..)
             .map(|(folder, _)| folder)
@@ -107,10 +169,20 @@ fn after(analyser: &Analyser<'_>, by_folder: &ByFolder, pattern: &str, needer: &
     }
 
     // `FOLDERS:VARIANT` is tried last, since a folder's name may hold a colon too.
-    let Some((folders, variant)) = pattern.rsplit_once(':') else { return Vec::new() };
-    let as_variant = FoundStack { variant: Some(variant.to_owned()), draft: needer.draft.clone(), ..*needer };
+    let Some((folders, variant)) = pattern.rsplit_once(':') else {
+        return Vec::new();
+    };
+    let as_variant = FoundStack {
+        variant: Some(variant.to_owned()),
+        draft: needer.draft.clone(),
+        ..*needer
+    };
     let mut units = after(analyser, by_folder, folders, &as_variant);
-    units.retain(|id| id.as_str().rsplit_once(':').is_some_and(|(_, suffix)| suffix == variant));
+    units.retain(|id| {
+        id.as_str()
+            .rsplit_once(':')
+            .is_some_and(|(_, suffix)| suffix == variant)
+    });
     units
 }
 
@@ -122,8 +194,14 @@ fn unmanaged(analyser: &Analyser<'_>, dependency: &Dependency) -> Option<Problem
             "this dependency's path is not known without running Terragrunt",
             "write it out, or declare the order with `after`",
         )),
-        Some(folder) if dependency.is_certain && terragrunt::config_file(analyser.tree, folder).is_none() => {
-            Some(place.warning(format!("this depends on {folder}, which holds no terragrunt.hcl"), "correct the path"))
+        Some(folder)
+            if dependency.is_certain
+                && terragrunt::config_file(analyser.tree, folder).is_none() =>
+        {
+            Some(place.warning(
+                format!("this depends on {folder}, which holds no terragrunt.hcl"),
+                "correct the path",
+            ))
         }
         Some(_) => None,
     }

@@ -43,7 +43,9 @@ impl Lazy {
         if let Some(known) = self.0.borrow().get(name) {
             return known.clone();
         }
-        self.0.borrow_mut().insert(name.to_owned(), Partial::Unknown);
+        self.0
+            .borrow_mut()
+            .insert(name.to_owned(), Partial::Unknown);
         let value = compute();
         self.0.borrow_mut().insert(name.to_owned(), value.clone());
         value
@@ -60,7 +62,12 @@ pub struct Eval<'a> {
 
 impl<'a> Eval<'a> {
     pub fn new(reader: &'a Reader<'a>, names: &'a dyn NamedValues, folder: &'a RepoPath) -> Self {
-        Self { reader, names, folder, bound: Vec::new() }
+        Self {
+            reader,
+            names,
+            folder,
+            bound: Vec::new(),
+        }
     }
 
     pub fn attribute(&mut self, body: &Body, name: &str) -> Option<Partial> {
@@ -69,18 +76,28 @@ impl<'a> Eval<'a> {
 
     /// A body's attributes as a map.
     pub fn attributes(&mut self, body: &Body) -> Fields {
-        body.attributes.iter().map(|attribute| (attribute.name.as_str().into(), self.value(&attribute.value))).collect()
+        body.attributes
+            .iter()
+            .map(|attribute| (attribute.name.as_str().into(), self.value(&attribute.value)))
+            .collect()
     }
 
     /// Binds `name` to what a `for_each` over `collection` gives: any of its keys and values.
     pub fn bind_each(&mut self, name: &str, collection: &Partial) {
         let unknown = || vec![(Partial::Unknown, Partial::Unknown)];
-        let possible = collection.choices().iter().filter(|choice| !matches!(choice, Partial::Failed | Partial::Null));
-        let (keys, values): (Vec<_>, Vec<_>) =
-            possible.flat_map(|choice| choice.pairs().unwrap_or_else(unknown)).unzip();
+        let possible = collection
+            .choices()
+            .iter()
+            .filter(|choice| !matches!(choice, Partial::Failed | Partial::Null));
+        let (keys, values): (Vec<_>, Vec<_>) = possible
+            .flat_map(|choice| choice.pairs().unwrap_or_else(unknown))
+            .unzip();
         self.bound.push((
             name.to_owned(),
-            Partial::map([("key", Partial::one_of(keys)), ("value", Partial::one_of(values))]),
+            Partial::map([
+                ("key", Partial::one_of(keys)),
+                ("value", Partial::one_of(values)),
+            ]),
         ));
     }
 
@@ -101,15 +118,23 @@ impl<'a> Eval<'a> {
                 let mut text = Partial::text("");
                 for part in parts {
                     text = Partial::combine(&[text, self.value(part)], |both| {
-                        Partial::text(both.iter().map(Partial::spelled).collect::<Vec<_>>().concat())
+                        Partial::text(
+                            both.iter()
+                                .map(Partial::spelled)
+                                .collect::<Vec<_>>()
+                                .concat(),
+                        )
                     });
                 }
                 text
             }
             Expr::List(items) => Partial::list(items.iter().map(|item| self.value(item))),
-            Expr::Object(entries) => {
-                fields(entries.iter().map(|(key, value)| (self.value(key), self.value(value))).collect())
-            }
+            Expr::Object(entries) => fields(
+                entries
+                    .iter()
+                    .map(|(key, value)| (self.value(key), self.value(value)))
+                    .collect(),
+            ),
             Expr::Name(name) => self.named(name, &[]),
             Expr::Get(base, steps) => match &**base {
                 Expr::Name(name) => self.named(name, steps),
@@ -131,23 +156,35 @@ impl<'a> Eval<'a> {
             }
             Expr::For(each) => {
                 let over = self.value(&each.over);
-                let over = if self.reader.has_steps_to_spare() { over } else { Partial::Unknown };
+                let over = if self.reader.has_steps_to_spare() {
+                    over
+                } else {
+                    Partial::Unknown
+                };
                 over.each(|collection| self.repeat(each, collection))
             }
         }
     }
 
     fn named(&mut self, name: &str, steps: &[Accessor]) -> Partial {
-        let bound = self.bound.iter().rfind(|(bound, _)| bound == name).map(|(_, value)| value.clone());
+        let bound = self
+            .bound
+            .iter()
+            .rfind(|(bound, _)| bound == name)
+            .map(|(_, value)| value.clone());
         match (bound, steps) {
             (Some(value), _) => self.walk(value, steps),
-            (None, [Accessor::Key(key), rest @ ..]) => self.walk(self.names.member(name, Some(key)), rest),
+            (None, [Accessor::Key(key), rest @ ..]) => {
+                self.walk(self.names.member(name, Some(key)), rest)
+            }
             (None, _) => self.walk(self.names.member(name, None), steps),
         }
     }
 
     fn walk(&mut self, value: Partial, steps: &[Accessor]) -> Partial {
-        let Some((step, rest)) = steps.split_first() else { return value };
+        let Some((step, rest)) = steps.split_first() else {
+            return value;
+        };
         let next = match step {
             Accessor::Key(key) => value.get(key),
             Accessor::Index(index) => {
@@ -155,12 +192,20 @@ impl<'a> Eval<'a> {
                 if keys.choices().len() * value.choices().len() > 4096 {
                     value.get(&HOLE.to_string())
                 } else {
-                    keys.each(|key| if *key == Partial::Failed { Partial::Failed } else { value.get(&key.spelled()) })
+                    keys.each(|key| {
+                        if *key == Partial::Failed {
+                            Partial::Failed
+                        } else {
+                            value.get(&key.spelled())
+                        }
+                    })
                 }
             }
             Accessor::Splat => {
                 return value.each(|choice| match choice.items() {
-                    Some(items) => Partial::list(items.iter().map(|item| self.walk(item.clone(), rest))),
+                    Some(items) => {
+                        Partial::list(items.iter().map(|item| self.walk(item.clone(), rest)))
+                    }
                     None => {
                         self.reader.remember_paths(choice);
                         self.walk(Partial::Unknown, rest)
@@ -179,18 +224,27 @@ impl<'a> Eval<'a> {
             let path = self.value(path);
             return self.decode_file(function, &path);
         }
-        let mut values: Vec<Partial> = arguments.iter().map(|argument| self.value(argument)).collect();
+        let mut values: Vec<Partial> = arguments
+            .iter()
+            .map(|argument| self.value(argument))
+            .collect();
         let spreads = matches!(arguments.last(), Some(Expr::Call(spread, _)) if spread == "...");
         if spreads && let Some(last) = values.pop() {
             return last.each(|choice| {
-                self.apply(function, &[&values, choice.items().unwrap_or(&[Partial::Unknown])].concat())
+                self.apply(
+                    function,
+                    &[&values, choice.items().unwrap_or(&[Partial::Unknown])].concat(),
+                )
             });
         }
         self.apply(function, &values)
     }
 
     fn apply(&mut self, function: &str, arguments: &[Partial]) -> Partial {
-        let special = self.names.call(function, arguments).or_else(|| self.file_function(function, arguments));
+        let special = self
+            .names
+            .call(function, arguments)
+            .or_else(|| self.file_function(function, arguments));
         special.unwrap_or_else(|| functions::call(self.reader, function, arguments))
     }
 
@@ -199,7 +253,9 @@ impl<'a> Eval<'a> {
             return Partial::Failed;
         }
         let pairs = collection.pairs();
-        let counted = pairs.as_ref().is_some_and(|pairs| pairs.iter().all(|(key, _)| *key != Partial::Unknown));
+        let counted = pairs
+            .as_ref()
+            .is_some_and(|pairs| pairs.iter().all(|(key, _)| *key != Partial::Unknown));
         let mut certain = counted;
         let mut results = Vec::new();
         for (key, value) in pairs.unwrap_or_else(|| vec![(Partial::Unknown, Partial::Unknown)]) {
@@ -208,10 +264,16 @@ impl<'a> Eval<'a> {
                 self.bound.push((key_name.clone(), key));
             }
             self.bound.push((each.value_name.clone(), value));
-            let kept = each.condition.as_ref().map_or(Some(true), |condition| self.value(condition).truth());
+            let kept = each
+                .condition
+                .as_ref()
+                .map_or(Some(true), |condition| self.value(condition).truth());
             certain &= kept.is_some();
             if kept != Some(false) {
-                let result_key = each.key.as_ref().map_or(Partial::Null, |key| self.value(key));
+                let result_key = each
+                    .key
+                    .as_ref()
+                    .map_or(Partial::Null, |key| self.value(key));
                 let result_value = self.value(&each.value);
                 results.push((result_key, result_value));
             }
@@ -248,9 +310,18 @@ impl<'a> Eval<'a> {
 fn fields(entries: Vec<(Partial, Partial)>) -> Partial {
     let name = |position: usize, key: &Partial| {
         let spelled = key.spelled();
-        if spelled.contains(HOLE) { format!("{HOLE}{position}").into() } else { spelled }
+        if spelled.contains(HOLE) {
+            format!("{HOLE}{position}").into()
+        } else {
+            spelled
+        }
     };
-    Partial::map(entries.into_iter().enumerate().map(|(position, (key, value))| (name(position, &key), value)))
+    Partial::map(
+        entries
+            .into_iter()
+            .enumerate()
+            .map(|(position, (key, value))| (name(position, &key), value)),
+    )
 }
 
 /// A block's attributes and inner blocks, as far as they are literals.
@@ -259,8 +330,15 @@ pub fn constant_settings(body: &Body) -> Partial {
         Expr::Text(text) => Partial::text(text),
         _ => Partial::Unknown,
     };
-    let attributes = body.attributes.iter().map(|attribute| (attribute.name.as_str(), literal(&attribute.value)));
+    let attributes = body
+        .attributes
+        .iter()
+        .map(|attribute| (attribute.name.as_str(), literal(&attribute.value)));
     Partial::map(
-        attributes.chain(body.blocks.iter().map(|block| (block.kind.as_str(), constant_settings(&block.body)))),
+        attributes.chain(
+            body.blocks
+                .iter()
+                .map(|block| (block.kind.as_str(), constant_settings(&block.body))),
+        ),
     )
 }

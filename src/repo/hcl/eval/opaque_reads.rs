@@ -34,12 +34,28 @@ fn takes_path(name: &str) -> bool {
         "pip_requirements",
     ]
     .contains(&name)
-        || ["path", "paths", "file", "files", "dir", "directory", "folder"].contains(&last)
+        || [
+            "path",
+            "paths",
+            "file",
+            "files",
+            "dir",
+            "directory",
+            "folder",
+        ]
+        .contains(&last)
 }
 
 /// Attributes whose paths are labels or destinations.
 fn is_never_read(name: &str) -> bool {
-    ["tags", "labels", "annotations", "description", "output_path"].contains(&name)
+    [
+        "tags",
+        "labels",
+        "annotations",
+        "description",
+        "output_path",
+    ]
+    .contains(&name)
 }
 
 impl Eval<'_> {
@@ -54,7 +70,11 @@ impl Eval<'_> {
     }
 
     fn contents(&mut self, body: &Body, hands_over: bool) {
-        for attribute in body.attributes.iter().filter(|attribute| attribute.name != "for_each") {
+        for attribute in body
+            .attributes
+            .iter()
+            .filter(|attribute| attribute.name != "for_each")
+        {
             let value = self.value(&attribute.value);
             if hands_over {
                 self.note_paths_in(&attribute.name, &value);
@@ -63,11 +83,25 @@ impl Eval<'_> {
         for block in &body.blocks {
             let outer = self.bound.len();
             if let Some(collection) = self.attribute(&block.body, "for_each") {
-                let name = if let Some(Expr::Name(name)) = block.body.get("iterator") { name } else { block.label() };
-                self.bind_each(if block.kind == "dynamic" { name } else { "each" }, &collection);
+                let name = if let Some(Expr::Name(name)) = block.body.get("iterator") {
+                    name
+                } else {
+                    block.label()
+                };
+                self.bind_each(
+                    if block.kind == "dynamic" {
+                        name
+                    } else {
+                        "each"
+                    },
+                    &collection,
+                );
             }
             // What a provisioner runs is no part of a plan.
-            self.contents(&block.body, hands_over && !["provisioner", "connection"].contains(&block.kind.as_str()));
+            self.contents(
+                &block.body,
+                hands_over && !["provisioner", "connection"].contains(&block.kind.as_str()),
+            );
             self.bound.truncate(outer);
         }
     }
@@ -88,7 +122,9 @@ impl Eval<'_> {
                     self.note_path(name, text);
                 }
             }
-            Partial::Text(text) if text.starts_with("./") || text.starts_with("../") => self.note_path(name, text),
+            Partial::Text(text) if text.starts_with("./") || text.starts_with("../") => {
+                self.note_path(name, text)
+            }
             Partial::Text(text) if takes_path(name) && !text.contains(['\n', ':']) => {
                 if let Some((known, _)) = text.split_once(HOLE)
                     && !known.contains('/')
@@ -114,7 +150,9 @@ impl Eval<'_> {
     }
 
     fn note_path(&self, name: &str, path: &str) {
-        let path = path.replace("**/", "*").replace(['*', '?'], &HOLE.to_string());
+        let path = path
+            .replace("**/", "*")
+            .replace(['*', '?'], &HOLE.to_string());
         let reader = self.reader;
         match locate(&path, self.folder) {
             SourceLocation::Outside => {}
@@ -149,7 +187,11 @@ fn with_neighbours(reader: &Reader<'_>, start: &RepoPath) {
                 let words = text
                     .split(|c: char| c.is_whitespace() || "\"'[],=".contains(c))
                     .map(|word| word.trim_start_matches("file://"));
-                open.extend(words.filter(|word| word.starts_with("../")).filter_map(|word| file.parent().join(word)));
+                open.extend(
+                    words
+                        .filter(|word| word.starts_with("../"))
+                        .filter_map(|word| file.parent().join(word)),
+                );
             }
         }
     }

@@ -9,8 +9,15 @@ use super::{
 use crate::repo::hcl::syntax::{Accessor, Body, Expr, For, HclBlock};
 
 /// Arguments that say how a block is run. They are no part of the block's object.
-const META_ARGUMENTS: [&str; 7] =
-    ["count", "for_each", "depends_on", "provider", "lifecycle", "provisioner", "connection"];
+const META_ARGUMENTS: [&str; 7] = [
+    "count",
+    "for_each",
+    "depends_on",
+    "provider",
+    "lifecycle",
+    "provisioner",
+    "connection",
+];
 
 /// What each name holds of the source: `var`, `local`, `module`, `data`, a resource's type, or an iterator.
 pub type FlowNames = BTreeMap<String, Parts>;
@@ -25,7 +32,11 @@ pub struct Tracer<'a> {
 
 impl<'a> Tracer<'a> {
     pub fn new(names: &'a FlowNames, purpose: Purpose) -> Self {
-        Self { names, iterators: Vec::new(), purpose }
+        Self {
+            names,
+            iterators: Vec::new(),
+            purpose,
+        }
     }
 
     fn with(&self, name: &'a str, parts: Parts) -> Self {
@@ -36,31 +47,61 @@ impl<'a> Tracer<'a> {
 
     /// A tracer that also knows `name.key` and `name.value` for each element of `collection`.
     fn with_each(&self, name: &'a str, collection: &Parts) -> Self {
-        let key = if collection.is_whole() { Parts::whole().under("key") } else { Parts::default() };
-        self.with(name, Parts::from_iter([key, collection.at(ANY).under("value")]))
+        let key = if collection.is_whole() {
+            Parts::whole().under("key")
+        } else {
+            Parts::default()
+        };
+        self.with(
+            name,
+            Parts::from_iter([key, collection.at(ANY).under("value")]),
+        )
     }
 
     /// The arguments of one instance of a resource or a module call.
     pub fn arguments(&self, block: &'a HclBlock) -> Parts {
-        let collection = block.body.get("for_each").map(|each| self.value(each)).unwrap_or_default();
-        let attributes =
-            block.body.attributes.iter().filter(|attribute| !META_ARGUMENTS.contains(&attribute.name.as_str()));
-        let blocks = block.body.blocks.iter().filter(|inner| !META_ARGUMENTS.contains(&inner.kind.as_str()));
+        let collection = block
+            .body
+            .get("for_each")
+            .map(|each| self.value(each))
+            .unwrap_or_default();
+        let attributes = block
+            .body
+            .attributes
+            .iter()
+            .filter(|attribute| !META_ARGUMENTS.contains(&attribute.name.as_str()));
+        let blocks = block
+            .body
+            .blocks
+            .iter()
+            .filter(|inner| !META_ARGUMENTS.contains(&inner.kind.as_str()));
         let tracer = self.with_each("each", &collection);
-        let attributes = attributes.map(|attribute| tracer.value(&attribute.value).under(&attribute.name));
-        attributes.chain(blocks.map(|inner| tracer.nested_block(inner))).collect()
+        let attributes =
+            attributes.map(|attribute| tracer.value(&attribute.value).under(&attribute.name));
+        attributes
+            .chain(blocks.map(|inner| tracer.nested_block(inner)))
+            .collect()
     }
 
     fn body(&self, body: &'a Body) -> Parts {
-        let attributes = body.attributes.iter().map(|attribute| self.value(&attribute.value).under(&attribute.name));
-        attributes.chain(body.blocks.iter().map(|block| self.nested_block(block))).collect()
+        let attributes = body
+            .attributes
+            .iter()
+            .map(|attribute| self.value(&attribute.value).under(&attribute.name));
+        attributes
+            .chain(body.blocks.iter().map(|block| self.nested_block(block)))
+            .collect()
     }
 
     fn nested_block(&self, block: &'a HclBlock) -> Parts {
         if block.kind != "dynamic" {
             return as_object_or_list(&block.kind, &self.body(&block.body));
         }
-        let collection = block.body.get("for_each").map(|each| self.value(each)).unwrap_or_default();
+        let collection = block
+            .body
+            .get("for_each")
+            .map(|each| self.value(each))
+            .unwrap_or_default();
         if collection.is_whole() {
             return collection.under(block.label());
         }
@@ -69,7 +110,11 @@ impl<'a> Tracer<'a> {
             _ => block.label(),
         };
         let tracer = self.with_each(iterator, &collection);
-        let content: Parts = block.body.blocks_of("content").map(|content| tracer.body(&content.body)).collect();
+        let content: Parts = block
+            .body
+            .blocks_of("content")
+            .map(|content| tracer.body(&content.body))
+            .collect();
         as_object_or_list(block.label(), &content)
     }
 
@@ -77,34 +122,53 @@ impl<'a> Tracer<'a> {
         match expression {
             Expr::Null | Expr::Bool(_) | Expr::Number(_) | Expr::Text(_) => Parts::default(),
             Expr::Name(name) => {
-                let iterator = self.iterators.iter().rfind(|(iterator, _)| iterator == name).map(|(_, parts)| parts);
-                iterator.or(self.names.get(name)).cloned().unwrap_or_default()
+                let iterator = self
+                    .iterators
+                    .iter()
+                    .rfind(|(iterator, _)| iterator == name)
+                    .map(|(_, parts)| parts);
+                iterator
+                    .or(self.names.get(name))
+                    .cloned()
+                    .unwrap_or_default()
             }
             Expr::Template(pieces) => self.any_of(pieces).blurred(),
             Expr::List(items) => self.any_of(items).under(ANY),
-            Expr::Object(entries) => entries.iter().map(|(key, value)| self.entry(key, value)).collect(),
+            Expr::Object(entries) => entries
+                .iter()
+                .map(|(key, value)| self.entry(key, value))
+                .collect(),
             Expr::Get(base, steps) => self.steps(self.value(base), steps),
-            Expr::If(parts) => Parts::from_iter([self.value(&parts[0]).blurred(), self.any_of(&parts[1..])]),
+            Expr::If(parts) => {
+                Parts::from_iter([self.value(&parts[0]).blurred(), self.any_of(&parts[1..])])
+            }
             Expr::For(each) => self.for_each(each),
             Expr::Call(function, arguments) => self.call(function, arguments),
         }
     }
 
     fn any_of(&self, expressions: &'a [Expr]) -> Parts {
-        expressions.iter().map(|expression| self.value(expression)).collect()
+        expressions
+            .iter()
+            .map(|expression| self.value(expression))
+            .collect()
     }
 
     fn entry(&self, key: &'a Expr, value: &'a Expr) -> Parts {
-        Parts::from_iter([self.value(key).blurred(), self.value(value).under(spelled(key))])
+        Parts::from_iter([
+            self.value(key).blurred(),
+            self.value(value).under(spelled(key)),
+        ])
     }
 
     fn steps(&self, base: Parts, steps: &'a [Accessor]) -> Parts {
         match steps {
             [] => base,
             [Accessor::Key(key), rest @ ..] => self.steps(base.at(key), rest),
-            [Accessor::Index(index), rest @ ..] => {
-                self.steps(Parts::from_iter([base.at(ANY), self.value(index).blurred()]), rest)
-            }
+            [Accessor::Index(index), rest @ ..] => self.steps(
+                Parts::from_iter([base.at(ANY), self.value(index).blurred()]),
+                rest,
+            ),
             // A splat takes a single object as a list of one. The later steps may apply to each element or to the list.
             [Accessor::Splat, rest @ ..] => {
                 let is_a_list = base.paths().any(|path| path.starts(ANY));
@@ -123,9 +187,18 @@ impl<'a> Tracer<'a> {
         if let Some(name) = &each.key_name {
             tracer = tracer.with(name, Parts::default());
         }
-        let choosing: Parts = each.key.iter().chain(&each.condition).map(|part| tracer.value(part)).collect();
+        let choosing: Parts = each
+            .key
+            .iter()
+            .chain(&each.condition)
+            .map(|part| tracer.value(part))
+            .collect();
         let element = tracer.value(&each.value);
-        let element = if each.grouped { element.under(ANY) } else { element };
+        let element = if each.grouped {
+            element.under(ANY)
+        } else {
+            element
+        };
         Parts::from_iter([choosing.blurred(), element.under(ANY)])
     }
 
@@ -133,12 +206,13 @@ impl<'a> Tracer<'a> {
         match (function, arguments) {
             ("nonsensitive", _) if self.purpose == Purpose::Secrets => Parts::default(),
             (
-                "try" | "coalesce" | "coalescelist" | "merge" | "concat" | "tolist" | "tomap" | "toset" | "sensitive"
-                | "nonsensitive",
+                "try" | "coalesce" | "coalescelist" | "merge" | "concat" | "tolist" | "tomap"
+                | "toset" | "sensitive" | "nonsensitive",
                 _,
             ) => self.any_of(arguments),
             // These functions look at the shape of an object, and not at the secret inside it.
-            ("keys" | "length" | "can", [value]) | ("==" | "!=", [value, Expr::Null] | [Expr::Null, value])
+            ("keys" | "length" | "can", [value])
+            | ("==" | "!=", [value, Expr::Null] | [Expr::Null, value])
                 if self.purpose == Purpose::Secrets && !self.value(value).is_whole() =>
             {
                 Parts::default()

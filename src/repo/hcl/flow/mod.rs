@@ -56,7 +56,12 @@ impl Flow {
         loop {
             let mut found = Vec::new();
             for (key, blocks) in modules {
-                let module = TracedModule { key, modules, sources, purpose };
+                let module = TracedModule {
+                    key,
+                    modules,
+                    sources,
+                    purpose,
+                };
                 let tracer = Tracer::new(names.entry(key.clone()).or_default(), purpose);
                 for block in blocks {
                     if let Some(finding) = module.trace(block, &tracer, &mut flow) {
@@ -65,8 +70,18 @@ impl Flow {
                 }
             }
             let mut has_grown = false;
-            for FlowFinding { module, name, parts } in found {
-                has_grown |= names.entry(module).or_default().entry(name).or_default().add(parts);
+            for FlowFinding {
+                module,
+                name,
+                parts,
+            } in found
+            {
+                has_grown |= names
+                    .entry(module)
+                    .or_default()
+                    .entry(name)
+                    .or_default()
+                    .add(parts);
             }
             if !has_grown {
                 return flow;
@@ -81,13 +96,23 @@ impl Flow {
 
     pub fn places(&self) -> SecretPlaces {
         let reached = self.reached.iter().filter(|(_, parts)| !parts.is_empty());
-        reached.map(|(address, parts)| (address.clone(), parts.paths().map(|path| path.to_vec()).collect())).collect()
+        reached
+            .map(|(address, parts)| {
+                (
+                    address.clone(),
+                    parts.paths().map(|path| path.to_vec()).collect(),
+                )
+            })
+            .collect()
     }
 
     pub fn of_places(places: &SecretPlaces) -> Self {
         let mut flow = Self::default();
         for (address, paths) in places {
-            flow.reached.insert(address.clone(), paths.iter().map(KeyPath::from_iter).collect());
+            flow.reached.insert(
+                address.clone(),
+                paths.iter().map(KeyPath::from_iter).collect(),
+            );
         }
         flow
     }
@@ -97,7 +122,11 @@ impl Flow {
 pub fn through_inputs(configs: &[Arc<Body>], dependencies: Parts, purpose: Purpose) -> Parts {
     let names = FlowNames::from([("dependency".to_owned(), dependencies)]);
     let tracer = Tracer::new(&names, purpose);
-    configs.iter().filter_map(|config| config.get("inputs")).map(|inputs| tracer.value(inputs)).collect()
+    configs
+        .iter()
+        .filter_map(|config| config.get("inputs"))
+        .map(|inputs| tracer.value(inputs))
+        .collect()
 }
 
 /// Parts of what a name holds in a module.
@@ -109,7 +138,11 @@ struct FlowFinding {
 
 impl FlowFinding {
     fn new(module: &str, name: &str, parts: Parts) -> Self {
-        Self { module: module.to_owned(), name: name.to_owned(), parts }
+        Self {
+            module: module.to_owned(),
+            name: name.to_owned(),
+            parts,
+        }
     }
 }
 
@@ -121,30 +154,59 @@ struct TracedModule<'a> {
 }
 
 impl TracedModule<'_> {
-    fn trace<'a>(&self, block: &'a HclBlock, tracer: &Tracer<'a>, flow: &mut Flow) -> Option<FlowFinding> {
+    fn trace<'a>(
+        &self,
+        block: &'a HclBlock,
+        tracer: &Tracer<'a>,
+        flow: &mut Flow,
+    ) -> Option<FlowFinding> {
         match (block.kind.as_str(), block.labels.as_slice()) {
             ("locals", _) => {
-                let locals = block.body.attributes.iter().map(|local| tracer.value(&local.value).under(&local.name));
+                let locals = block
+                    .body
+                    .attributes
+                    .iter()
+                    .map(|local| tracer.value(&local.value).under(&local.name));
                 Some(FlowFinding::new(self.key, "local", locals.collect()))
             }
             ("module", [name]) => {
-                let child = if self.key.is_empty() { name.clone() } else { format!("{}.{name}", self.key) };
+                let child = if self.key.is_empty() {
+                    name.clone()
+                } else {
+                    format!("{}.{name}", self.key)
+                };
                 Some(FlowFinding::new(&child, "var", tracer.arguments(block)))
             }
             ("output", [name]) => {
                 let parts = tracer.value(block.body.get("value")?);
                 if self.key.is_empty() {
-                    flow.reached.entry(format!("output.{name}")).or_default().add(parts);
+                    flow.reached
+                        .entry(format!("output.{name}"))
+                        .or_default()
+                        .add(parts);
                     return None;
                 }
                 let (caller, call) = self.key.rsplit_once('.').unwrap_or(("", self.key));
-                let calls =
-                    self.modules.get(caller)?.iter().filter(|block| block.kind == "module" && block.label() == call);
-                Some(FlowFinding::new(caller, "module", calls.map(|call| instances(call, parts.under(name))).collect()))
+                let calls = self
+                    .modules
+                    .get(caller)?
+                    .iter()
+                    .filter(|block| block.kind == "module" && block.label() == call);
+                Some(FlowFinding::new(
+                    caller,
+                    "module",
+                    calls
+                        .map(|call| instances(call, parts.under(name)))
+                        .collect(),
+                ))
             }
             ("resource", [kind, name]) => {
                 let parts = tracer.arguments(block);
-                let calls = self.key.split('.').filter(|call| !call.is_empty()).map(|call| format!("module.{call}."));
+                let calls = self
+                    .key
+                    .split('.')
+                    .filter(|call| !call.is_empty())
+                    .map(|call| format!("module.{call}."));
                 let address = format!("{}{kind}.{name}", calls.collect::<String>());
                 flow.reached.entry(address).or_default().add(parts.clone());
                 Some(FlowFinding::new(self.key, kind, instances(block, parts)))
@@ -157,7 +219,11 @@ impl TracedModule<'_> {
                 if kind == "terraform_remote_state" || kind == "tfe_outputs" {
                     parts.add(self.remote_outputs(kind));
                 }
-                Some(FlowFinding::new(self.key, "data", instances(block, parts).under(kind)))
+                Some(FlowFinding::new(
+                    self.key,
+                    "data",
+                    instances(block, parts).under(kind),
+                ))
             }
             _ => None,
         }
@@ -168,7 +234,10 @@ impl TracedModule<'_> {
             OutputNames::All => Parts::whole(),
             // The `tfe` provider marks what is sensitive itself.
             OutputNames::These(_) if kind == "tfe_outputs" => Parts::default(),
-            OutputNames::These(names) => names.iter().map(|name| Parts::whole().under(name).under("outputs")).collect(),
+            OutputNames::These(names) => names
+                .iter()
+                .map(|name| Parts::whole().under(name).under("outputs"))
+                .collect(),
         }
     }
 }
@@ -177,7 +246,11 @@ impl TracedModule<'_> {
 fn instances(block: &HclBlock, parts: Parts) -> Parts {
     let is_repeated = block.body.get("count").is_some() || block.body.get("for_each").is_some();
     let name = block.labels.last().map_or("", String::as_str);
-    if is_repeated { parts.under(ANY).under(name) } else { parts.under(name) }
+    if is_repeated {
+        parts.under(ANY).under(name)
+    } else {
+        parts.under(name)
+    }
 }
 
 fn without_instance_keys(address: &str) -> String {

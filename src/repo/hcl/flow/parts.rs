@@ -42,7 +42,9 @@ impl Parts {
     pub fn at(&self, key: &str) -> Self {
         let inner = |path: &KeyPath| match path.split_first() {
             None => Some(KeyPath::default()),
-            Some((first, rest)) => (first == key || first == ANY || key == ANY).then(|| rest.iter().collect()),
+            Some((first, rest)) => {
+                (first == key || first == ANY || key == ANY).then(|| rest.iter().collect())
+            }
         };
         self.paths().filter_map(inner).collect()
     }
@@ -50,14 +52,26 @@ impl Parts {
     /// The parts of an outer value that holds this value at `key`.
     pub fn under(&self, key: &str) -> Self {
         let outer = |path: &KeyPath| {
-            [key].into_iter().chain(path.iter().map(String::as_str)).take(MAX_DEPTH).collect::<KeyPath>()
+            [key]
+                .into_iter()
+                .chain(path.iter().map(String::as_str))
+                .take(MAX_DEPTH)
+                .collect::<KeyPath>()
         };
-        if self.0.len() > MAX_PATHS { Self::whole().under(key) } else { self.paths().map(outer).collect() }
+        if self.0.len() > MAX_PATHS {
+            Self::whole().under(key)
+        } else {
+            self.paths().map(outer).collect()
+        }
     }
 
     /// The parts of a value that is computed from this value in some way that is not followed.
     pub fn blurred(&self) -> Self {
-        if self.is_empty() { Self::default() } else { Self::whole() }
+        if self.is_empty() {
+            Self::default()
+        } else {
+            Self::whole()
+        }
     }
 }
 

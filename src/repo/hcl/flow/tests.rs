@@ -5,13 +5,23 @@ use crate::{model::key::KeyPath, repo::hcl::syntax::parse};
 
 /// The parts of `address` that `var.key`, `var.doc.token` and the remote output `password` reach.
 fn reached(code: &[(&str, &str)], address: &str, purpose: Purpose) -> String {
-    let modules = code.iter().map(|(key, text)| ((*key).to_owned(), parse("main.tf", text).unwrap().blocks)).collect();
+    let modules = code
+        .iter()
+        .map(|(key, text)| ((*key).to_owned(), parse("main.tf", text).unwrap().blocks))
+        .collect();
     let sources = Sources {
-        variables: ["key", "doc.token"].map(KeyPath::dotted).into_iter().collect(),
+        variables: ["key", "doc.token"]
+            .map(KeyPath::dotted)
+            .into_iter()
+            .collect(),
         remote_outputs: OutputNames::These(Arc::new(["password".to_owned()].into())),
     };
     let flow = Flow::trace(&modules, &sources, purpose);
-    flow.parts_of(address).into_iter().flat_map(Parts::paths).map(|path| path.iter().join(".")).join(" ")
+    flow.parts_of(address)
+        .into_iter()
+        .flat_map(Parts::paths)
+        .map(|path| path.iter().join("."))
+        .join(" ")
 }
 
 #[test]
@@ -44,9 +54,18 @@ resource "a" "other" {
         ("local.db[var.name]", "x"),
         ("jsondecode(local.db.password).user", "x"),
         ("data.terraform_remote_state.many[\"a\"].outputs.host", ""),
-        ("[for state in data.terraform_remote_state.many : state.outputs.host]", ""),
-        ("{ for name, state in data.terraform_remote_state.many : name => state.outputs.password }", "x.*"),
-        ("values(data.terraform_remote_state.many)[*].outputs.host", ""),
+        (
+            "[for state in data.terraform_remote_state.many : state.outputs.host]",
+            "",
+        ),
+        (
+            "{ for name, state in data.terraform_remote_state.many : name => state.outputs.password }",
+            "x.*",
+        ),
+        (
+            "values(data.terraform_remote_state.many)[*].outputs.host",
+            "",
+        ),
         ("var.key == \"\" ? 1 : 2", "x"),
         ("local.db != null ? local.db.host : \"\"", ""),
         ("contains(keys(local.db), \"host\")", ""),
@@ -56,7 +75,11 @@ resource "a" "other" {
         ("a.other.plain", ""),
     ] {
         let code = format!("{around}\nresource \"a\" \"b\" {{ x = {expression} }}");
-        assert_eq!(reached(&[("", &code)], "a.b", Purpose::Secrets), expected, "{expression}");
+        assert_eq!(
+            reached(&[("", &code)], "a.b", Purpose::Secrets),
+            expected,
+            "{expression}"
+        );
     }
 }
 
@@ -83,13 +106,19 @@ resource "a" "b" {
 output "token" { value = var.token }
 output "size" { value = var.size }"#;
     let code = [("", root), ("m", module)];
-    assert_eq!(reached(&code, r#"module.m["fi.r\"]st"].a.b"#, Purpose::Secrets), "login.*.token login.token");
+    assert_eq!(
+        reached(&code, r#"module.m["fi.r\"]st"].a.b"#, Purpose::Secrets),
+        "login.*.token login.token"
+    );
     assert_eq!(reached(&code, "output.both", Purpose::Secrets), "token");
 }
 
 #[test]
 fn what_a_data_source_finds_is_an_effect_and_no_secret() {
-    let code = [("", "data \"a\" \"d\" { name = var.key }\nresource \"a\" \"b\" { x = data.a.d.id }")];
+    let code = [(
+        "",
+        "data \"a\" \"d\" { name = var.key }\nresource \"a\" \"b\" { x = data.a.d.id }",
+    )];
     assert_eq!(reached(&code, "a.b", Purpose::Effects), "x");
     assert_eq!(reached(&code, "a.b", Purpose::Secrets), "");
 }

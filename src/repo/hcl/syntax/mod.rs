@@ -95,10 +95,16 @@ pub fn parse(file: &str, text: &str) -> Result<Body, Problem> {
         parsed = hcl_edit::parser::parse_body(&text);
     }
     let body = parsed.map_err(|error| {
-        Place::line(file, error.location().line() + joined.len())
-            .error(format!("not valid HCL: {}", error.message()), "mend the syntax there")
+        Place::line(file, error.location().line() + joined.len()).error(
+            format!("not valid HCL: {}", error.message()),
+            "mend the syntax there",
+        )
     })?;
-    let mut breaks: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).chain(joined).collect();
+    let mut breaks: Vec<usize> = text
+        .match_indices('\n')
+        .map(|(offset, _)| offset)
+        .chain(joined)
+        .collect();
     breaks.sort_unstable();
     Ok(lower_body(&body, &breaks))
 }
@@ -106,37 +112,64 @@ pub fn parse(file: &str, text: &str) -> Result<Body, Problem> {
 /// The line break beside an operator at which hcl-edit has stopped. Terraform allows such a break in the value
 /// of an object's `for`.
 fn break_in_for(text: &str, stop: usize) -> Option<usize> {
-    const OPERATORS: [char; 13] = ['?', ':', '&', '|', '+', '-', '*', '/', '%', '=', '!', '<', '>'];
+    const OPERATORS: [char; 13] = [
+        '?', ':', '&', '|', '+', '-', '*', '/', '%', '=', '!', '<', '>',
+    ];
     let before = text.get(..stop)?.trim_end();
     let after = text.get(stop..)?.trim_start();
-    let offset = before.len() + text.get(before.len()..text.len() - after.len())?.find('\n')?;
-    let is_commented = before.lines().next_back().is_some_and(|line| line.contains('#') || line.contains("//"));
+    let offset = before.len()
+        + text
+            .get(before.len()..text.len() - after.len())?
+            .find('\n')?;
+    let is_commented = before
+        .lines()
+        .next_back()
+        .is_some_and(|line| line.contains('#') || line.contains("//"));
     let is_in_a_for = before.rsplit("\n}").next()?.contains("=>");
-    let goes_on = after.starts_with(OPERATORS) || after.starts_with('.') || before.ends_with(OPERATORS);
+    let goes_on =
+        after.starts_with(OPERATORS) || after.starts_with('.') || before.ends_with(OPERATORS);
     (is_in_a_for && goes_on && !is_commented).then_some(offset)
 }
 
 /// Terraform lets an object repeat a key, and hcl-edit does not. So the repeat is rewritten as an
 /// expression that looks unlike any other and gives the same key.
 fn disguise_key(text: &mut String, start: usize, turn: usize) {
-    let Some(rest) = text.get(start..) else { return };
-    let (word, after) = rest.split_at(rest.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c)).unwrap_or(0));
-    let key = if word.is_empty() || after.starts_with(['.', '(']) { word.to_owned() } else { format!("\"{word}\"") };
-    text.replace_range(start..start + word.len(), &format!("false ? {turn} : {key}"));
+    let Some(rest) = text.get(start..) else {
+        return;
+    };
+    let (word, after) = rest.split_at(
+        rest.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c))
+            .unwrap_or(0),
+    );
+    let key = if word.is_empty() || after.starts_with(['.', '(']) {
+        word.to_owned()
+    } else {
+        format!("\"{word}\"")
+    };
+    text.replace_range(
+        start..start + word.len(),
+        &format!("false ? {turn} : {key}"),
+    );
 }
 
 pub fn parse_template(text: &str) -> Option<Expr> {
-    hcl_edit::parser::parse_template(text).ok().map(|template| lower_template(template.iter()))
+    hcl_edit::parser::parse_template(text)
+        .ok()
+        .map(|template| lower_template(template.iter()))
 }
 
 pub fn parse_expression(text: &str) -> Option<Expr> {
-    hcl_edit::parser::parse_expr(text).ok().map(|expression| lower(&expression))
+    hcl_edit::parser::parse_expr(text)
+        .ok()
+        .map(|expression| lower(&expression))
 }
 
 fn lower_body(body: &structure::Body, breaks: &[usize]) -> Body {
     let mut lowered = Body::default();
     for item in body.iter() {
-        let line = 1 + item.span().map_or(0, |span| breaks.partition_point(|offset| *offset < span.start));
+        let line = 1 + item.span().map_or(0, |span| {
+            breaks.partition_point(|offset| *offset < span.start)
+        });
         match item {
             Structure::Attribute(attribute) => {
                 lowered.attributes.push(Attribute {
@@ -147,7 +180,11 @@ fn lower_body(body: &structure::Body, breaks: &[usize]) -> Body {
             }
             Structure::Block(block) => lowered.blocks.push(HclBlock {
                 kind: block.ident.as_str().to_owned(),
-                labels: block.labels.iter().map(|label| label.as_str().to_owned()).collect(),
+                labels: block
+                    .labels
+                    .iter()
+                    .map(|label| label.as_str().to_owned())
+                    .collect(),
                 body: lower_body(&block.body, breaks),
                 line,
             }),
@@ -169,15 +206,20 @@ fn lower(expression: &source::Expression) -> Expr {
                 ObjectKey::Ident(name) => Expr::Text(name.as_str().to_owned()),
                 ObjectKey::Expression(computed) => lower(computed),
             };
-            Expr::Object(entries.iter().map(|(name, value)| (key(name), lower(value.expr()))).collect())
+            Expr::Object(
+                entries
+                    .iter()
+                    .map(|(name, value)| (key(name), lower(value.expr())))
+                    .collect(),
+            )
         }
         E::StringTemplate(template) => lower_template(template.iter()),
         E::HeredocTemplate(heredoc) => lower_template(heredoc.template.iter()),
         E::Parenthesis(inner) => lower(inner.inner()),
         E::Variable(name) => Expr::Name(name.as_str().to_owned()),
-        E::Conditional(choice) => {
-            Expr::If(Box::new([&choice.cond_expr, &choice.true_expr, &choice.false_expr].map(lower)))
-        }
+        E::Conditional(choice) => Expr::If(Box::new(
+            [&choice.cond_expr, &choice.true_expr, &choice.false_expr].map(lower),
+        )),
         E::FuncCall(call) => {
             let mut arguments: Vec<Expr> = call.args.iter().map(lower).collect();
             if call.args.expand_final()
@@ -185,15 +227,35 @@ fn lower(expression: &source::Expression) -> Expr {
             {
                 arguments.push(Expr::Call("...".into(), vec![last]));
             }
-            let is_builtin = call.name.namespace.iter().all(|part| part.as_str() == "core");
-            Expr::Call(if is_builtin { call.name.name.as_str().to_owned() } else { "provider".into() }, arguments)
+            let is_builtin = call
+                .name
+                .namespace
+                .iter()
+                .all(|part| part.as_str() == "core");
+            Expr::Call(
+                if is_builtin {
+                    call.name.name.as_str().to_owned()
+                } else {
+                    "provider".into()
+                },
+                arguments,
+            )
         }
         E::Traversal(traversal) => Expr::Get(
             Box::new(lower(&traversal.expr)),
-            traversal.operators.iter().map(|step| lower_step(step)).collect(),
+            traversal
+                .operators
+                .iter()
+                .map(|step| lower_step(step))
+                .collect(),
         ),
         E::UnaryOp(unary) => Expr::Call(
-            if *unary.operator == UnaryOperator::Not { "!" } else { "negate" }.into(),
+            if *unary.operator == UnaryOperator::Not {
+                "!"
+            } else {
+                "negate"
+            }
+            .into(),
             vec![lower(&unary.expr)],
         ),
         E::BinaryOp(binary) => Expr::Call(
@@ -201,7 +263,11 @@ fn lower(expression: &source::Expression) -> Expr {
             vec![lower(&binary.lhs_expr), lower(&binary.rhs_expr)],
         ),
         E::ForExpr(each) => Expr::For(Box::new(For {
-            key_name: each.intro.key_var.as_ref().map(|name| name.as_str().to_owned()),
+            key_name: each
+                .intro
+                .key_var
+                .as_ref()
+                .map(|name| name.as_str().to_owned()),
             value_name: each.intro.value_var.as_str().to_owned(),
             over: lower(&each.intro.collection_expr),
             key: each.key_expr.as_ref().map(lower),
@@ -255,7 +321,11 @@ fn lower_directive(directive: &Directive) -> Expr {
         }
         Directive::For(each) => {
             let parts = Expr::For(Box::new(For {
-                key_name: each.for_expr.key_var.as_ref().map(|name| name.as_str().to_owned()),
+                key_name: each
+                    .for_expr
+                    .key_var
+                    .as_ref()
+                    .map(|name| name.as_str().to_owned()),
                 value_name: each.for_expr.value_var.as_str().to_owned(),
                 over: lower(&each.for_expr.collection_expr),
                 key: None,
@@ -270,7 +340,10 @@ fn lower_directive(directive: &Directive) -> Expr {
 
 impl Body {
     pub fn get(&self, name: &str) -> Option<&Expr> {
-        self.attributes.iter().rfind(|attribute| attribute.name == name).map(|attribute| &attribute.value)
+        self.attributes
+            .iter()
+            .rfind(|attribute| attribute.name == name)
+            .map(|attribute| &attribute.value)
     }
 
     pub fn is_true(&self, name: &str) -> bool {
@@ -306,21 +379,38 @@ impl Expr {
     /// The expressions directly inside this expression.
     pub fn parts(&self) -> Vec<&Expr> {
         match self {
-            Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) | Self::Name(_) => Vec::new(),
-            Self::Template(items) | Self::List(items) | Self::Call(_, items) => items.iter().collect(),
-            Self::Object(entries) => entries.iter().flat_map(|(key, value)| [key, value]).collect(),
+            Self::Null | Self::Bool(_) | Self::Number(_) | Self::Text(_) | Self::Name(_) => {
+                Vec::new()
+            }
+            Self::Template(items) | Self::List(items) | Self::Call(_, items) => {
+                items.iter().collect()
+            }
+            Self::Object(entries) => entries
+                .iter()
+                .flat_map(|(key, value)| [key, value])
+                .collect(),
             Self::If(parts) => parts.iter().collect(),
-            Self::For(each) => [&each.over, &each.value].into_iter().chain(&each.key).chain(&each.condition).collect(),
+            Self::For(each) => [&each.over, &each.value]
+                .into_iter()
+                .chain(&each.key)
+                .chain(&each.condition)
+                .collect(),
             Self::Get(base, steps) => {
-                let indices =
-                    steps.iter().filter_map(|step| if let Accessor::Index(index) = step { Some(index) } else { None });
+                let indices = steps.iter().filter_map(|step| {
+                    if let Accessor::Index(index) = step {
+                        Some(index)
+                    } else {
+                        None
+                    }
+                });
                 [&**base].into_iter().chain(indices).collect()
             }
         }
     }
 
     pub fn references(&self, name: &str, found: &mut Vec<KeyPath>) {
-        let is_the_name = |expression: &Self| matches!(expression, Self::Name(written) if written == name);
+        let is_the_name =
+            |expression: &Self| matches!(expression, Self::Name(written) if written == name);
         match self {
             Self::Get(base, steps) if is_the_name(base) => {
                 found.push(steps.iter().map_while(Accessor::key).collect());
@@ -356,8 +446,17 @@ mod tests {
     #[test]
     fn the_value_of_an_objects_for_may_run_over_several_lines() {
         let lines = |value: &str| {
-            let body = parse("a.tf", &format!("a = {{\n  for k, v in x :\n  k => {value}\n}}\nb = 1\n")).ok()?;
-            Some(body.attributes.iter().map(|attribute| attribute.line).collect::<Vec<_>>())
+            let body = parse(
+                "a.tf",
+                &format!("a = {{\n  for k, v in x :\n  k => {value}\n}}\nb = 1\n"),
+            )
+            .ok()?;
+            Some(
+                body.attributes
+                    .iter()
+                    .map(|attribute| attribute.line)
+                    .collect::<Vec<_>>(),
+            )
         };
         for value in ["v\n  ? 1\n  : 2", "v ?\n  1 :\n  2", "v\n  && w\n  || z"] {
             assert_eq!(lines(value), Some(vec![1, 7]), "{value}");

@@ -10,17 +10,28 @@ type Replace<'a> = &'a dyn Fn(&Expr) -> Option<String>;
 pub fn body(content: &Body, replace: Replace<'_>) -> String {
     let mut text = String::new();
     for attribute in &content.attributes {
-        text += &format!("{} = {}\n", attribute.name, expression(&attribute.value, replace));
+        text += &format!(
+            "{} = {}\n",
+            attribute.name,
+            expression(&attribute.value, replace)
+        );
     }
     for block in &content.blocks {
         let labels = block.labels.iter().map(|label| quoted(label)).join(" ");
-        text += &format!("{} {labels} {{\n{}}}\n", block.kind, body(&block.body, replace));
+        text += &format!(
+            "{} {labels} {{\n{}}}\n",
+            block.kind,
+            body(&block.body, replace)
+        );
     }
     text
 }
 
 pub fn quoted(text: &str) -> String {
-    serde_json::json!(text).to_string().replace("${", "$${").replace("%{", "%%{")
+    serde_json::json!(text)
+        .to_string()
+        .replace("${", "$${")
+        .replace("%{", "%%{")
 }
 
 fn expression(value: &Expr, replace: Replace<'_>) -> String {
@@ -34,12 +45,21 @@ fn expression(value: &Expr, replace: Replace<'_>) -> String {
         Expr::Number(number) => number.to_string(),
         Expr::Text(text) => quoted(text),
         Expr::Name(name) => name.clone(),
-        Expr::Template(parts) => format!("\"{}\"", parts.iter().map(|part| format!("${{{}}}", print(part))).join("")),
+        Expr::Template(parts) => format!(
+            "\"{}\"",
+            parts
+                .iter()
+                .map(|part| format!("${{{}}}", print(part)))
+                .join("")
+        ),
         Expr::List(items) => format!("[{}]", items.iter().map(print).join(", ")),
         Expr::Object(entries) => {
             format!(
                 "{{{}}}",
-                entries.iter().map(|(key, item)| format!("({}) = {}", print(key), print(item))).join(", ")
+                entries
+                    .iter()
+                    .map(|(key, item)| format!("({}) = {}", print(key), print(item)))
+                    .join(", ")
             )
         }
         Expr::Get(base, steps) => {
@@ -50,7 +70,12 @@ fn expression(value: &Expr, replace: Replace<'_>) -> String {
             };
             format!("({}){}", print(base), steps.iter().map(step).join(""))
         }
-        Expr::If(parts) => format!("({} ? {} : {})", print(&parts[0]), print(&parts[1]), print(&parts[2])),
+        Expr::If(parts) => format!(
+            "({} ? {} : {})",
+            print(&parts[0]),
+            print(&parts[1]),
+            print(&parts[2])
+        ),
         Expr::For(each) => for_expression(each, replace),
         Expr::Call(name, arguments) => match (name.as_str(), arguments.as_slice()) {
             ("...", [list]) => format!("{}...", print(list)),
@@ -68,7 +93,11 @@ fn for_expression(each: &For, replace: Replace<'_>) -> String {
     let print = |inner: &Expr| expression(inner, replace);
     let names = each.key_name.iter().chain([&each.value_name]).join(", ");
     let start = format!("for {names} in {} :", print(&each.over));
-    let condition = each.condition.as_ref().map(|condition| format!(" if {}", print(condition))).unwrap_or_default();
+    let condition = each
+        .condition
+        .as_ref()
+        .map(|condition| format!(" if {}", print(condition)))
+        .unwrap_or_default();
     let value = print(&each.value) + if each.grouped { "..." } else { "" };
     match &each.key {
         Some(key) => format!("{{{start} {} => {value}{condition}}}", print(key)),
@@ -91,6 +120,9 @@ block "label" {
 }"#;
         let once = body(&parse("a.hcl", code).unwrap(), &|_| None);
         assert_eq!(body(&parse("a.hcl", &once).unwrap(), &|_| None), once);
-        assert!(once.contains(r#"(x)["y"]["0"]"#) && once.contains("$${z}") && once.contains("v... if"), "{once}");
+        assert!(
+            once.contains(r#"(x)["y"]["0"]"#) && once.contains("$${z}") && once.contains("v... if"),
+            "{once}"
+        );
     }
 }

@@ -46,7 +46,11 @@ impl Dependency {
 
     /// This dependency, updated with the `block` that `terragrunt render --json` gives for it. `None` if the dependency
     /// is disabled. `locate` finds a `config_path`.
-    pub fn as_rendered(&self, block: &Json, locate: impl Fn(&str) -> Option<RepoPath>) -> Option<Self> {
+    pub fn as_rendered(
+        &self,
+        block: &Json,
+        locate: impl Fn(&str) -> Option<RepoPath>,
+    ) -> Option<Self> {
         if !block.is_object() || block["enabled"] == false {
             return None;
         }
@@ -87,13 +91,22 @@ impl TerragruntFile<'_> {
     pub(super) fn dependency(&self, block: &HclBlock, values: &Fields) {
         let label = (self.folder == self.shared.unit).then(|| block.label().to_owned());
         let mut all = self.shared.dependencies.borrow_mut();
-        let earlier: Vec<Dependency> =
-            all.extract_if(.., |dependency| label.is_some() && dependency.label == label).collect();
+        let earlier: Vec<Dependency> = all
+            .extract_if(.., |dependency| {
+                label.is_some() && dependency.label == label
+            })
+            .collect();
         // Terragrunt evaluates an exposed include by itself too, and so reads the dependency as the include names it.
         let mut exposed = Vec::new();
         if self.shared.exposes_includes.get() {
-            for dependency in earlier.iter().filter(|dependency| self.has_config(dependency)) {
-                exposed.push(Dependency { label: None, ..dependency.clone() });
+            for dependency in earlier
+                .iter()
+                .filter(|dependency| self.has_config(dependency))
+            {
+                exposed.push(Dependency {
+                    label: None,
+                    ..dependency.clone()
+                });
             }
         }
 
@@ -105,7 +118,11 @@ impl TerragruntFile<'_> {
         } else {
             earlier.clone()
         };
-        exposed.retain(|dependency| targets.iter().all(|target| target.folder != dependency.folder));
+        exposed.retain(|dependency| {
+            targets
+                .iter()
+                .all(|target| target.folder != dependency.folder)
+        });
         all.extend(exposed);
         let is_one_block = earlier.is_empty() && targets.len() == 1 && is_enabled.is_some();
         for target in &mut targets {
@@ -116,7 +133,10 @@ impl TerragruntFile<'_> {
     }
 
     fn has_config(&self, dependency: &Dependency) -> bool {
-        dependency.folder.as_ref().is_some_and(|folder| super::config_file(self.shared.reader.tree, folder).is_some())
+        dependency
+            .folder
+            .as_ref()
+            .is_some_and(|folder| super::config_file(self.shared.reader.tree, folder).is_some())
     }
 
     pub(super) fn order(&self, block: &HclBlock, values: &Fields) {
@@ -129,21 +149,47 @@ impl TerragruntFile<'_> {
     }
 
     /// One dependency for each folder that `path` may be.
-    fn targets(&self, block: &HclBlock, path: &Partial, outputs: OutputNames, values: &Fields) -> Vec<Dependency> {
+    fn targets(
+        &self,
+        block: &HclBlock,
+        path: &Partial,
+        outputs: OutputNames,
+        values: &Fields,
+    ) -> Vec<Dependency> {
         let mocks = values.get("mock_outputs");
         let may_be = |name: &str| {
-            values.get(name).is_some_and(|value| value.truth() != Some(false) && value.exact() != Some("no_merge"))
+            values.get(name).is_some_and(|value| {
+                value.truth() != Some(false) && value.exact() != Some("no_merge")
+            })
         };
         let strategy = "mock_outputs_merge_strategy_with_state";
         let merges = may_be(strategy) || may_be("mock_outputs_merge_with_state");
-        let pairs = if merges && let Some(mocks) = mocks { mocks.pairs() } else { Some(Vec::new()) };
-        let names: Vec<_> = pairs.iter().flatten().filter_map(|(name, _)| name.exact()).collect();
-        let is_shallow = values.get(strategy).is_none_or(|value| matches!(value.exact(), Some("shallow" | "no_merge")));
-        let skips = values.get("skip_outputs").map_or(Some(false), Partial::truth);
-        let is_plain = pairs.as_ref().is_some_and(|pairs| pairs.len() == names.len()) && is_shallow && skips.is_some();
+        let pairs = if merges && let Some(mocks) = mocks {
+            mocks.pairs()
+        } else {
+            Some(Vec::new())
+        };
+        let names: Vec<_> = pairs
+            .iter()
+            .flatten()
+            .filter_map(|(name, _)| name.exact())
+            .collect();
+        let is_shallow = values
+            .get(strategy)
+            .is_none_or(|value| matches!(value.exact(), Some("shallow" | "no_merge")));
+        let skips = values
+            .get("skip_outputs")
+            .map_or(Some(false), Partial::truth);
+        let is_plain = pairs
+            .as_ref()
+            .is_some_and(|pairs| pairs.len() == names.len())
+            && is_shallow
+            && skips.is_some();
         let target = |choice: &Partial| {
             let folder = match locate(&choice.spelled(), self.folder) {
-                SourceLocation::Exact(path) if self.shared.reader.tree.file(&path).is_some() => Some(path.parent()),
+                SourceLocation::Exact(path) if self.shared.reader.tree.file(&path).is_some() => {
+                    Some(path.parent())
+                }
                 SourceLocation::Exact(path) => self.shared.reader.follow(&path),
                 _ => None,
             };
@@ -155,9 +201,16 @@ impl TerragruntFile<'_> {
                 outputs: outputs.clone(),
                 has_mocks: mocks.is_some(),
                 always_mocked: mocks.is_some() && skips != Some(false),
-                merged_mocks: names.iter().map(|name| KeyPath::default().child(name)).collect(),
+                merged_mocks: names
+                    .iter()
+                    .map(|name| KeyPath::default().child(name))
+                    .collect(),
             }
         };
-        path.choices().iter().filter(|choice| **choice != Partial::Failed).map(target).collect()
+        path.choices()
+            .iter()
+            .filter(|choice| **choice != Partial::Failed)
+            .map(target)
+            .collect()
     }
 }

@@ -18,7 +18,9 @@ use crate::{
 /// `block` has the attributes of a `generate` block.
 pub(super) fn add(settings: &mut TerragruntSettings, label: &str, block: &Partial) {
     settings.generates_code = true;
-    settings.generated_code.extend(block.get("contents").choices().iter().map(Partial::spelled));
+    settings
+        .generated_code
+        .extend(block.get("contents").choices().iter().map(Partial::spelled));
     add_file(settings, label, block);
 }
 
@@ -32,8 +34,14 @@ pub(super) fn add_file(settings: &mut TerragruntSettings, label: &str, block: &P
         && let Some(path) = known(block.get("path"))
         && let Some(is_disabled) = known(block.get("disable"))
     {
-        settings.generated_files =
-            Some(Hasher::default().add(earlier_files).add(label).add(path).add(is_disabled).finish());
+        settings.generated_files = Some(
+            Hasher::default()
+                .add(earlier_files)
+                .add(label)
+                .add(path)
+                .add(is_disabled)
+                .finish(),
+        );
     } else {
         settings.generated_files = None;
     }
@@ -44,7 +52,9 @@ pub fn read_generated(reader: &Reader<'_>, settings: &TerragruntSettings, folder
     for code in &settings.generated_code {
         // Code with unknown parts may not parse, so module calls are found in its text.
         let sources = code.split("source").skip(1).filter_map(|rest| {
-            let value = rest.trim_start_matches(['"', ' ', '\t']).strip_prefix(['=', ':'])?;
+            let value = rest
+                .trim_start_matches(['"', ' ', '\t'])
+                .strip_prefix(['=', ':'])?;
             value.trim_start().strip_prefix('"')?.split('"').next()
         });
         for source in sources.filter(|source| source.starts_with([TOP, '.'])) {
@@ -54,7 +64,9 @@ pub fn read_generated(reader: &Reader<'_>, settings: &TerragruntSettings, folder
             && let Ok(body) = syntax::parse("generated.tf", code)
         {
             for block in &body.blocks {
-                reader.through("`generate`", || Eval::new(reader, &Paths(folder), folder).block(&block.body, false));
+                reader.through("`generate`", || {
+                    Eval::new(reader, &Paths(folder), folder).block(&block.body, false)
+                });
             }
         }
     }
@@ -63,7 +75,12 @@ pub fn read_generated(reader: &Reader<'_>, settings: &TerragruntSettings, folder
 fn read_module(reader: &Reader<'_>, source: &str, from: &RepoPath) {
     match locate(source, from) {
         SourceLocation::Exact(module) => {
-            let called = terraform::analyse(Reader::new(reader.tree, reader.cache), &module, Tool::Terragrunt, None);
+            let called = terraform::analyse(
+                Reader::new(reader.tree, reader.cache),
+                &module,
+                Tool::Terragrunt,
+                None,
+            );
             reader.through("`generate`", || {
                 for file in called.reads.files.keys() {
                     reader.content(file);
@@ -71,7 +88,8 @@ fn read_module(reader: &Reader<'_>, source: &str, from: &RepoPath) {
             });
         }
         SourceLocation::Somewhere { folder, .. } => {
-            let step = format!("`generate` with a source that is not known, so all of {folder} counts");
+            let step =
+                format!("`generate` with a source that is not known, so all of {folder} counts");
             reader.guess(&step, || reader.folder(&folder, |_| true));
         }
         SourceLocation::Outside => {}
@@ -83,6 +101,10 @@ struct Paths<'a>(&'a RepoPath);
 
 impl NamedValues for Paths<'_> {
     fn member(&self, name: &str, _: Option<&str>) -> Partial {
-        if name == "path" { Partial::absolute(self.0) } else { Partial::Unknown }
+        if name == "path" {
+            Partial::absolute(self.0)
+        } else {
+            Partial::Unknown
+        }
     }
 }

@@ -87,17 +87,25 @@ impl Exclude {
         if block["if"] == true
             && let Some(listed) = block["actions"].as_array()
         {
-            actions = listed.iter().filter_map(|action| action.as_str()).map(str::to_owned).collect();
+            actions = listed
+                .iter()
+                .filter_map(|action| action.as_str())
+                .map(str::to_owned)
+                .collect();
         }
-        Self { actions, no_run: block["no_run"] == true, covers_dependencies: block["exclude_dependencies"] == true }
+        Self {
+            actions,
+            no_run: block["no_run"] == true,
+            covers_dependencies: block["exclude_dependencies"] == true,
+        }
     }
 
     /// Whether the block excludes `action`, which is `apply` or `destroy`. fleetrun plans before either, so `no_run`
     /// on `plan` stops both.
     pub fn stops(&self, action: &str) -> bool {
-        self.actions
-            .iter()
-            .any(|excluded| excluded.starts_with("all") || excluded == action || self.no_run && excluded == "plan")
+        self.actions.iter().any(|excluded| {
+            excluded.starts_with("all") || excluded == action || self.no_run && excluded == "plan"
+        })
     }
 }
 
@@ -131,7 +139,10 @@ pub fn read(reader: &Reader<'_>, unit: &RepoPath, file: &RepoPath) -> Terragrunt
 /// The outputs of the dependency called `label` that are used, given all `references` to `dependency`.
 fn outputs_used(label: &str, references: &[KeyPath]) -> OutputNames {
     let mut names = BTreeSet::new();
-    for path in references.iter().filter(|path| path.is_empty() || path.starts(label)) {
+    for path in references
+        .iter()
+        .filter(|path| path.is_empty() || path.starts(label))
+    {
         match &**path {
             [_, attribute, name, ..] if attribute == "outputs" => {
                 names.insert(name.clone());
@@ -168,16 +179,23 @@ impl<'a> SharedTerragruntReads<'a> {
 
     /// Evaluates `file` and its includes as the config of `folder`.
     fn whole(&self, file: &RepoPath, folder: &RepoPath) -> (TerragruntSettings, Partial) {
-        let mut settings =
-            TerragruntSettings { generated_files: Some(Digest::default()), ..TerragruntSettings::default() };
+        let mut settings = TerragruntSettings {
+            generated_files: Some(Digest::default()),
+            ..TerragruntSettings::default()
+        };
         if self.nesting.borrow().contains(file) || self.nesting.borrow().len() > MAX_NESTING {
             return (settings, Partial::Unknown);
         }
-        let Some(body) = self.reader.code(file) else { return (settings, Partial::Unknown) };
+        let Some(body) = self.reader.code(file) else {
+            return (settings, Partial::Unknown);
+        };
         self.nesting.borrow_mut().push(file.clone());
         let mut config = TerragruntFile::new(self, file, &body, folder, Vec::new());
         for block in body.blocks_of("include") {
-            let path = config.eval().attribute(&block.body, "path").unwrap_or(Partial::Failed);
+            let path = config
+                .eval()
+                .attribute(&block.body, "path")
+                .unwrap_or(Partial::Failed);
             let strategy = config.eval().attribute(&block.body, "merge_strategy");
             let merges = strategy.as_ref().and_then(Partial::exact) != Some("no_merge");
             if block.body.is_true("expose") {
@@ -185,15 +203,23 @@ impl<'a> SharedTerragruntReads<'a> {
             }
             let mut included_folder = None;
             let exposed = config.eval().each_file("include", &path, |included| {
-                let Some(body) = self.reader.code(included) else { return Partial::Unknown };
+                let Some(body) = self.reader.code(included) else {
+                    return Partial::Unknown;
+                };
                 included_folder = Some(included.parent());
                 settings.includes.push(included.clone());
                 let includes = vec![(String::new(), included.parent(), Partial::Unknown)];
                 let parent = TerragruntFile::new(self, included, &body, folder, includes);
-                if merges { parent.run(&mut settings) } else { parent.run(&mut TerragruntSettings::default()) }
+                if merges {
+                    parent.run(&mut settings)
+                } else {
+                    parent.run(&mut TerragruntSettings::default())
+                }
             });
             if let Some(included_folder) = included_folder {
-                config.includes.push((block.label().to_owned(), included_folder, exposed));
+                config
+                    .includes
+                    .push((block.label().to_owned(), included_folder, exposed));
             }
         }
         let exposed = config.run(&mut settings);
@@ -223,7 +249,15 @@ impl<'a> TerragruntFile<'a> {
         folder: &'a RepoPath,
         includes: Vec<(String, RepoPath, Partial)>,
     ) -> Self {
-        Self { shared, path, body, beside: path.parent(), folder, includes, locals: Lazy::default() }
+        Self {
+            shared,
+            path,
+            body,
+            beside: path.parent(),
+            folder,
+            includes,
+            locals: Lazy::default(),
+        }
     }
 
     fn eval(&self) -> Eval<'_> {
@@ -241,7 +275,10 @@ impl<'a> TerragruntFile<'a> {
         let mut seen = self.eval().attributes(self.body);
         seen.insert("locals".into(), self.member("local", None));
         if let Some(generate) = seen.get("generate") {
-            for (label, values) in generate.pairs().unwrap_or(vec![(Partial::Unknown, Partial::Unknown)]) {
+            for (label, values) in generate
+                .pairs()
+                .unwrap_or(vec![(Partial::Unknown, Partial::Unknown)])
+            {
                 generated::add(settings, &label.spelled(), &values);
             }
         }
@@ -255,7 +292,11 @@ impl<'a> TerragruntFile<'a> {
         for block in &self.body.blocks {
             if !["locals", "include"].contains(&block.kind.as_str()) {
                 let values = self.block(block, settings);
-                let exposed = if block.labels.is_empty() { Partial::Map(Arc::new(values)) } else { Partial::Unknown };
+                let exposed = if block.labels.is_empty() {
+                    Partial::Map(Arc::new(values))
+                } else {
+                    Partial::Unknown
+                };
                 seen.insert(block.kind.as_str().into(), exposed);
             }
         }
@@ -297,12 +338,17 @@ impl<'a> TerragruntFile<'a> {
                 self.shared.is_generating.set(true);
                 let values = self.eval().attributes(&block.body);
                 self.shared.is_generating.set(false);
-                settings.generates_variables |=
-                    values.get("path").and_then(Partial::exact).is_none_or(|path| path.contains(".tfvars"));
+                settings.generates_variables |= values
+                    .get("path")
+                    .and_then(Partial::exact)
+                    .is_none_or(|path| path.contains(".tfvars"));
                 generated::add(settings, block.label(), &Partial::Map(Arc::new(values)));
             }
             "exclude" => {
-                let actions = values.get("actions").and_then(Partial::items).unwrap_or_default();
+                let actions = values
+                    .get("actions")
+                    .and_then(Partial::items)
+                    .unwrap_or_default();
                 let stops_apply = actions
                     .iter()
                     .filter_map(Partial::exact)
@@ -323,9 +369,14 @@ impl<'a> TerragruntFile<'a> {
     fn command_block(&self, block: &HclBlock, settings: &mut TerragruntSettings) {
         settings.has_other_inputs = true;
         for (name, value) in self.eval().attributes(&block.body) {
-            let words = value.choices().iter().flat_map(|choice| choice.items().unwrap_or_default());
+            let words = value
+                .choices()
+                .iter()
+                .flat_map(|choice| choice.items().unwrap_or_default());
             if &*name == "commands" {
-                settings.customises_show |= words.flat_map(Partial::choices).any(|word| word.exact() == Some("show"));
+                settings.customises_show |= words
+                    .flat_map(Partial::choices)
+                    .any(|word| word.exact() == Some("show"));
             } else if name.ends_with("var_files") {
                 settings.var_files.extend(words.cloned());
             } else if block.kind != "error_hook" && ["arguments", "execute"].contains(&&*name) {
@@ -335,7 +386,9 @@ impl<'a> TerragruntFile<'a> {
                     }
                     for piece in word.split([' ', '=']).chain([&*word]) {
                         if let SourceLocation::Exact(file) = locate(piece, self.folder) {
-                            self.shared.reader.through(&block.kind, || self.shared.reader.content(&file));
+                            self.shared
+                                .reader
+                                .through(&block.kind, || self.shared.reader.content(&file));
                         } else if piece.ends_with(".tfvars") && !piece.starts_with('-') {
                             settings.var_files.push(Partial::text(piece));
                         }
@@ -356,9 +409,13 @@ fn merge_inputs(merged: &mut Fields, inputs: &Partial) {
         };
         for (name, value) in fields.iter() {
             // Keep the included value as a choice too: a deep merge keeps parts of both.
-            let earlier =
-                merged.remove(name).filter(|earlier| has_several_choices || !matches!(earlier, Partial::Text(_)));
-            merged.insert(name.clone(), Partial::one_of(earlier.into_iter().chain([value.clone()])));
+            let earlier = merged
+                .remove(name)
+                .filter(|earlier| has_several_choices || !matches!(earlier, Partial::Text(_)));
+            merged.insert(
+                name.clone(),
+                Partial::one_of(earlier.into_iter().chain([value.clone()])),
+            );
         }
     }
 }
@@ -368,17 +425,22 @@ pub fn read_arguments(reader: &Reader<'_>, settings: &TerragruntSettings, folder
     let eval = Eval::new(reader, &NoNames, folder);
     for path in &settings.var_files {
         eval.each_file("`extra_arguments`", path, |file| {
-            reader.content(file).map_or(Partial::Failed, |_| Partial::Unknown)
+            reader
+                .content(file)
+                .map_or(Partial::Failed, |_| Partial::Unknown)
         });
     }
 }
 
 /// Where one choice of `terraform.source` leads. `None` is a remote module.
 pub fn source_location(source: &Partial, unit: &RepoPath) -> Option<SourceLocation> {
-    let Partial::Text(text) = source else { return None };
+    let Partial::Text(text) = source else {
+        return None;
+    };
     let text = text.strip_prefix("file://").unwrap_or(text);
     let first = text.split('/').next().unwrap_or_default();
     let is_host = first.contains([':', '@']) || first.contains('.') && !first.starts_with('.');
     let is_pinned = text.contains("?ref=") || text.contains("::");
-    (!is_host && !is_pinned && !text.is_empty() && !text.starts_with(HOLE)).then(|| locate(text, unit))
+    (!is_host && !is_pinned && !text.is_empty() && !text.starts_with(HOLE))
+        .then(|| locate(text, unit))
 }

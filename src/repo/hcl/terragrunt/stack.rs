@@ -48,7 +48,11 @@ pub fn is_a_pattern(reader: &Reader<'_>, file: &RepoPath) -> bool {
     if let Ok(body) = reader.parse(file) {
         body.references("values", &mut uses);
     }
-    !uses.is_empty() && reader.tree.file(&file.parent().child(VALUES_FILE)).is_none()
+    !uses.is_empty()
+        && reader
+            .tree
+            .file(&file.parent().child(VALUES_FILE))
+            .is_none()
 }
 
 pub fn components(reader: Reader<'_>, file: &RepoPath) -> Result<Vec<Component>, Problem> {
@@ -59,17 +63,34 @@ pub fn components(reader: Reader<'_>, file: &RepoPath) -> Result<Vec<Component>,
     let locals_code = body.blocks_of("locals").map(code_of).join("\n");
     // A block that the stack above includes replaces the block of the same name.
     let from_above = folder.child(AUTOINCLUDE_STACK_FILE);
-    let from_above =
-        if reader.tree.file(&from_above).is_some() { reader.parse(&from_above)? } else { Default::default() };
-    let is_replaced = |block: &&HclBlock| from_above.blocks_of(&block.kind).any(|other| other.labels == block.labels);
-    let blocks = body.blocks.iter().filter(|block| !is_replaced(block)).chain(&from_above.blocks);
+    let from_above = if reader.tree.file(&from_above).is_some() {
+        reader.parse(&from_above)?
+    } else {
+        Default::default()
+    };
+    let is_replaced = |block: &&HclBlock| {
+        from_above
+            .blocks_of(&block.kind)
+            .any(|other| other.labels == block.labels)
+    };
+    let blocks = body
+        .blocks
+        .iter()
+        .filter(|block| !is_replaced(block))
+        .chain(&from_above.blocks);
     let blocks = blocks.filter(|block| ["unit", "stack"].contains(&block.kind.as_str()));
-    let mut components = blocks.clone().map(|block| read_component(&stack, block, &locals_code)).collect_vec();
+    let mut components = blocks
+        .clone()
+        .map(|block| read_component(&stack, block, &locals_code))
+        .collect_vec();
 
     let mut paths = ComponentPaths::new();
     for (block, component) in blocks.clone().zip(&components) {
         if let Some(folder) = &component.folder {
-            paths.insert((block.kind.as_str(), block.label()), Partial::absolute(folder));
+            paths.insert(
+                (block.kind.as_str(), block.label()),
+                Partial::absolute(folder),
+            );
         }
     }
     for (block, component) in blocks.zip(&mut components) {
@@ -81,15 +102,26 @@ pub fn components(reader: Reader<'_>, file: &RepoPath) -> Result<Vec<Component>,
             // A local that is known only in part may change without showing in the text.
             let mut references = Vec::new();
             included.body.references("local", &mut references);
-            let used_locals = if references.is_empty() { "" } else { &locals_code };
-            component.digest = Hasher::default().add(component.digest).add(&text).add(used_locals).finish();
+            let used_locals = if references.is_empty() {
+                ""
+            } else {
+                &locals_code
+            };
+            component.digest = Hasher::default()
+                .add(component.digest)
+                .add(&text)
+                .add(used_locals)
+                .finish();
             component.autoinclude = Some(text);
         }
     }
 
     let (reads, _) = reader.finish();
     for component in &mut components {
-        component.digest = Hasher::default().add(component.digest).add(reads.digest).finish();
+        component.digest = Hasher::default()
+            .add(component.digest)
+            .add(reads.digest)
+            .finish();
     }
     Ok(components)
 }
@@ -99,7 +131,12 @@ type ComponentPaths<'a> = BTreeMap<(&'a str, &'a str), Partial>;
 
 /// A block's attributes as text, for hashing.
 fn code_of(block: &HclBlock) -> String {
-    block.body.attributes.iter().map(|attribute| format!("{} {:?}", attribute.name, attribute.value)).join("\n")
+    block
+        .body
+        .attributes
+        .iter()
+        .map(|attribute| format!("{} {:?}", attribute.name, attribute.value))
+        .join("\n")
 }
 
 /// Evaluates a `unit` or `stack` block, apart from its `autoinclude`.
@@ -113,7 +150,11 @@ fn read_component(stack: &TerragruntFile<'_>, block: &HclBlock, locals_code: &st
     };
     let path = take("path");
     let code = code_of(block);
-    let used_locals = if code.contains("\"local\"") { locals_code } else { "" };
+    let used_locals = if code.contains("\"local\"") {
+        locals_code
+    } else {
+        ""
+    };
     Component {
         place: Place::line(stack.path, block.line),
         is_a_stack: block.kind == "stack",
@@ -127,10 +168,18 @@ fn read_component(stack: &TerragruntFile<'_>, block: &HclBlock, locals_code: &st
 
 /// The value of an expression in an `autoinclude`, if only the stack file knows it. Terragrunt fills in such values,
 /// and leaves the other expressions to the unit.
-fn known_to_stack(stack: &TerragruntFile<'_>, paths: &ComponentPaths<'_>, expression: &Expr) -> Option<Partial> {
-    let Expr::Get(base, steps) = expression else { return None };
+fn known_to_stack(
+    stack: &TerragruntFile<'_>,
+    paths: &ComponentPaths<'_>,
+    expression: &Expr,
+) -> Option<Partial> {
+    let Expr::Get(base, steps) = expression else {
+        return None;
+    };
     match (&**base, steps.as_slice()) {
-        (Expr::Name(name), _) if name == "local" || name == "values" => Some(stack.eval().value(expression)),
+        (Expr::Name(name), _) if name == "local" || name == "values" => {
+            Some(stack.eval().value(expression))
+        }
         (Expr::Name(kind), [Accessor::Key(name), Accessor::Key(key)]) if key == "path" => {
             paths.get(&(kind.as_str(), name.as_str())).cloned()
         }
@@ -145,9 +194,17 @@ pub fn spell(value: &Partial, depth: usize) -> String {
         Partial::Null => "null".into(),
         Partial::Bool(_) | Partial::Number(_) => value.spelled().to_string(),
         Partial::Text(text) => quoted(text),
-        Partial::List(items) | Partial::Set(items) if depth > 0 => format!("[{}]", items.iter().map(inner).join(", ")),
+        Partial::List(items) | Partial::Set(items) if depth > 0 => {
+            format!("[{}]", items.iter().map(inner).join(", "))
+        }
         Partial::Map(fields) if depth > 0 => {
-            format!("{{{}}}", fields.iter().map(|(key, item)| format!("{} = {}", quoted(key), inner(item))).join(", "))
+            format!(
+                "{{{}}}",
+                fields
+                    .iter()
+                    .map(|(key, item)| format!("{} = {}", quoted(key), inner(item)))
+                    .join(", ")
+            )
         }
         Partial::OneOf(choices) if depth > 0 && choices.len() < 8 => {
             format!("[{}][unknown]", choices.iter().map(inner).join(", "))

@@ -50,16 +50,23 @@ use crate::{
 const MAX_UNREVIEWED: usize = 50;
 
 impl<'a> UnitTurn<'_, 'a> {
-    pub(super) async fn check_approval(&mut self, saved: &SavedPlan<'_>, approval: &Approval) -> Result<(), Stop> {
+    pub(super) async fn check_approval(
+        &mut self,
+        saved: &SavedPlan<'_>,
+        approval: &Approval,
+    ) -> Result<(), Stop> {
         let Assignment { task, key, .. } = self.run.assignment;
         let fleet = self.run.fleet;
         let unit = self.unit;
         let last_run = self.run.assignment.last_runs.get(&unit.id);
         let follows_an_exec = last_run.is_some_and(|last| last.is_changed_by_hand);
-        let is_changed_by_hand = follows_an_exec || self.run.is_written_unseen(&unit.id, saved.state.as_ref());
+        let is_changed_by_hand =
+            follows_an_exec || self.run.is_written_unseen(&unit.id, saved.state.as_ref());
         let reviews = approval.reviews_of(&unit.id);
         let narrowed = match reviews {
-            Some(all) if is_changed_by_hand => Some(all.of_present_objects(&saved.planned.changes, key)),
+            Some(all) if is_changed_by_hand => {
+                Some(all.of_present_objects(&saved.planned.changes, key))
+            }
             _ => None,
         };
         let reviews = narrowed.as_ref().or(reviews);
@@ -67,15 +74,27 @@ impl<'a> UnitTurn<'_, 'a> {
             self.list_unreviewed(saved, reviews, is_changed_by_hand);
         }
 
-        let consent = if let Task::Apply(_, consent, _) = task { *consent } else { Consent::Given };
-        let immutable =
-            self.run.assignment.last_applied(&unit.id).and_then(|last| last.changed_immutable(fleet, unit, key));
+        let consent = if let Task::Apply(_, consent, _) = task {
+            *consent
+        } else {
+            Consent::Given
+        };
+        let immutable = self
+            .run
+            .assignment
+            .last_applied(&unit.id)
+            .and_then(|last| last.changed_immutable(fleet, unit, key));
         let left_wave = self.run.assignment.left_waves.get(&unit.id).cloned();
         // What `exec` has imported for a branch is not in this config, and with `--yes` nobody sees it go.
-        let deletes =
-            saved.planned.changes.0.iter().any(|change| !change.is_output && change.action == ChangeAction::Delete);
-        let deletes_unseen =
-            follows_an_exec && deletes && matches!((task, approval), (Task::Apply(..), Approval::InAdvance));
+        let deletes = saved
+            .planned
+            .changes
+            .0
+            .iter()
+            .any(|change| !change.is_output && change.action == ChangeAction::Delete);
+        let deletes_unseen = follows_an_exec
+            && deletes
+            && matches!((task, approval), (Task::Apply(..), Approval::InAdvance));
         let needs_consent = if let Some(immutable) = immutable {
             Some(Reason::Immutable(immutable))
         } else if let Some(wave) = left_wave {
@@ -86,20 +105,30 @@ impl<'a> UnitTurn<'_, 'a> {
             None
         };
         let if_unreviewed = self.run.access.worker.head.config.unreviewed;
-        let Some(cause) = approval.reason_to_hold(&self.result.outcome, needs_consent, consent, if_unreviewed) else {
+        let Some(cause) =
+            approval.reason_to_hold(&self.result.outcome, needs_consent, consent, if_unreviewed)
+        else {
             return Ok(());
         };
         if cause == Reason::Unreviewed
             && let Some(reviews) = reviews
         {
             let changes = self.changes_to_accept(saved, reviews).await?;
-            self.result.unreviewed = Some(UnreviewedPlan { fingerprint: unit.fingerprint, changes });
+            self.result.unreviewed = Some(UnreviewedPlan {
+                fingerprint: unit.fingerprint,
+                changes,
+            });
         }
         Err(Stop::Held(cause))
     }
 
     /// Adds a remark for each planned change that `reviews` do not cover.
-    fn list_unreviewed(&mut self, saved: &SavedPlan<'_>, reviews: &ReviewedChanges, is_changed_by_hand: bool) {
+    fn list_unreviewed(
+        &mut self,
+        saved: &SavedPlan<'_>,
+        reviews: &ReviewedChanges,
+        is_changed_by_hand: bool,
+    ) {
         let key = &self.run.assignment.key;
         let mut lines = if self.run.resources(&self.unit.id).replacements.is_empty() {
             reviews.unreviewed(&saved.planned.changes, key)
@@ -129,16 +158,24 @@ impl<'a> UnitTurn<'_, 'a> {
         if !reviews.changes.is_empty() {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let (again, _) = self.run_plan(&saved.session, &saved.given).await?;
-            varying.extend(review::allow_varying_values(&mut changes, &again.changes.review(key)));
+            varying.extend(review::allow_varying_values(
+                &mut changes,
+                &again.changes.review(key),
+            ));
         }
         self.add_unreviewed(
-            varying.iter().map(|place| format!("{place}: differs in every plan, so accepting allows any value")),
+            varying.iter().map(|place| {
+                format!("{place}: differs in every plan, so accepting allows any value")
+            }),
         );
         Ok(changes)
     }
 
     fn add_unreviewed(&mut self, lines: impl Iterator<Item = String>) {
-        self.result.outcome.remarks.extend(lines.map(|text| Remark { kind: RemarkKind::Unreviewed, text }));
+        self.result.outcome.remarks.extend(lines.map(|text| Remark {
+            kind: RemarkKind::Unreviewed,
+            text,
+        }));
     }
 
     /// Applies the plan, and runs the hooks around the apply. Returns the outputs that the unit then has.
@@ -152,17 +189,31 @@ impl<'a> UnitTurn<'_, 'a> {
         }
         (run.listener.may_start)(&unit.id)?;
         run.begin_apply(
-            PlanOnState { unit, state: saved.state.as_ref(), changes: &saved.planned.plan.changes },
+            PlanOnState {
+                unit,
+                state: saved.state.as_ref(),
+                changes: &saved.planned.plan.changes,
+            },
             &saved.session,
         )?;
         if matches!(run.assignment.task.approval(), Some(Approval::Reviews(_))) {
             self.result.undo = Some(saved.planned.changes.undo());
         }
         // The plan holds every other variable, and the tool refuses a new value for those.
-        let is_ephemeral = |name: &str| unit.variable(name).is_some_and(|variable| variable.ephemeral);
+        let is_ephemeral = |name: &str| {
+            unit.variable(name)
+                .is_some_and(|variable| variable.ephemeral)
+        };
         self.renew_tokens(&mut saved.session, is_ephemeral).await?;
         if has_changes {
-            let note = self.hook(&saved.session, "before_apply", &config.hooks.before_apply, None).await?;
+            let note = self
+                .hook(
+                    &saved.session,
+                    "before_apply",
+                    &config.hooks.before_apply,
+                    None,
+                )
+                .await?;
             self.result.outcome.remarks.extend(note);
         }
         // An empty plan too: it may still encrypt the state, upgrade it, or store what a refresh found.
@@ -170,9 +221,11 @@ impl<'a> UnitTurn<'_, 'a> {
         let is_targeted = !run.resources(&unit.id).targets.is_empty();
         if saved.planned.coverage == Coverage::Part && !is_targeted {
             let fix = "fix: take `-target` and `-exclude` out of the wrapper or `extra_arguments`, and apply again";
-            return Err(
-                Diagnostic::new("its plan covered only part of the code, and only that was applied", fix).into()
-            );
+            return Err(Diagnostic::new(
+                "its plan covered only part of the code, and only that was applied",
+                fix,
+            )
+            .into());
         }
         if has_changes {
             self.result.outcome.status = Status::Applied;
@@ -184,14 +237,38 @@ impl<'a> UnitTurn<'_, 'a> {
         if run.is_destroying() {
             return Ok(outputs);
         }
-        self.follow_up(&mut saved.session, "after_apply", &config.hooks.after_apply, &outputs).await?;
+        self.follow_up(
+            &mut saved.session,
+            "after_apply",
+            &config.hooks.after_apply,
+            &outputs,
+        )
+        .await?;
         // What the newest commit verifies holds for an older one too, and its script may be as new.
-        let verify = &run.access.worker.head.units.get(&unit.id).unwrap_or(unit).config.verify;
-        let mut at_head = if verify.is_some() { run.access.enter_head(unit).await? } else { None };
+        let verify = &run
+            .access
+            .worker
+            .head
+            .units
+            .get(&unit.id)
+            .unwrap_or(unit)
+            .config
+            .verify;
+        let mut at_head = if verify.is_some() {
+            run.access.enter_head(unit).await?
+        } else {
+            None
+        };
         if let Some(at_head) = &mut at_head {
             saved.session.lend_root_to(at_head);
         }
-        self.follow_up(at_head.as_mut().unwrap_or(&mut saved.session), "verify", verify, &outputs).await?;
+        self.follow_up(
+            at_head.as_mut().unwrap_or(&mut saved.session),
+            "verify",
+            verify,
+            &outputs,
+        )
+        .await?;
         Ok(outputs)
     }
 
@@ -206,8 +283,18 @@ impl<'a> UnitTurn<'_, 'a> {
             return Ok(());
         }
         self.renew_tokens(session, |_| true).await?;
-        let values: BTreeMap<_, _> = outputs.iter().map(|(name, output)| (name, &output.value)).collect();
-        let note = self.hook(session, name, command, Some(("FLEETRUN_OUTPUTS", json!(values).to_string()))).await?;
+        let values: BTreeMap<_, _> = outputs
+            .iter()
+            .map(|(name, output)| (name, &output.value))
+            .collect();
+        let note = self
+            .hook(
+                session,
+                name,
+                command,
+                Some(("FLEETRUN_OUTPUTS", json!(values).to_string())),
+            )
+            .await?;
         self.result.outcome.remarks.extend(note);
         Ok(())
     }
@@ -225,10 +312,17 @@ impl<'a> UnitTurn<'_, 'a> {
                 show(&step);
             }
         };
-        let applied = session.apply(unit.secret_variables().any(|(_, variable)| variable.ephemeral), &watch).await;
+        let applied = session
+            .apply(
+                unit.secret_variables()
+                    .any(|(_, variable)| variable.ephemeral),
+                &watch,
+            )
+            .await;
         let after = session.pull_state().await;
         // An apply that was refused at once may have met a state that another unit has just made.
-        let is_this_units_state = applied.is_ok() || saved.state.is_some() || has_begun.into_inner();
+        let is_this_units_state =
+            applied.is_ok() || saved.state.is_some() || has_begun.into_inner();
         let is_whole = applied.is_ok() && saved.planned.coverage == Coverage::Whole;
         let mut errors = applied.err().unwrap_or_default();
         if is_this_units_state && let Ok(Some((state, _))) = &after {
@@ -239,7 +333,11 @@ impl<'a> UnitTurn<'_, 'a> {
                     record.secret_places.clear();
                 }
                 for (address, paths) in &saved.planned.secret_places {
-                    record.secret_places.entry(address.clone()).or_default().extend(paths.iter().cloned());
+                    record
+                        .secret_places
+                        .entry(address.clone())
+                        .or_default()
+                        .extend(paths.iter().cloned());
                 }
             };
             if let Err(error) = run.update_state(&unit.id, note) {
@@ -247,7 +345,13 @@ impl<'a> UnitTurn<'_, 'a> {
             }
         }
         match run.note_unsaved_states(&unit.id, None) {
-            Ok(new) => errors = new.iter().map(|state| unsaved::how_to_recover(unit, state)).chain(errors).collect(),
+            Ok(new) => {
+                errors = new
+                    .iter()
+                    .map(|state| unsaved::how_to_recover(unit, state))
+                    .chain(errors)
+                    .collect()
+            }
             Err(error) => errors.push(error),
         }
         if !errors.is_empty() {
@@ -263,8 +367,10 @@ impl<'a> UnitTurn<'_, 'a> {
         };
         for (name, planned) in &saved.planned.outputs {
             // A state leaves null outputs out.
-            let real =
-                outputs.entry(name.clone()).or_insert_with(|| Output { value: Some(Json::Null), ..planned.clone() });
+            let real = outputs.entry(name.clone()).or_insert_with(|| Output {
+                value: Some(Json::Null),
+                ..planned.clone()
+            });
             real.changed = real.value.as_ref() != Some(&planned.before);
             real.sensitive |= planned.sensitive;
         }
@@ -274,14 +380,20 @@ impl<'a> UnitTurn<'_, 'a> {
     }
 
     /// Puts what the ledger is to keep into the result, and returns what dependents get.
-    pub(super) fn end_with_apply(&mut self, mut outputs: Outputs, given: &Given) -> Result<UpstreamOutputs, Stop> {
+    pub(super) fn end_with_apply(
+        &mut self,
+        mut outputs: Outputs,
+        given: &Given,
+    ) -> Result<UpstreamOutputs, Stop> {
         let run = self.run;
         let unit = self.unit;
         let assignment = run.assignment;
         // An output that holds a known secret is as sensitive as one that says so.
         for output in outputs.values_mut() {
-            output.sensitive |=
-                output.value.as_ref().is_some_and(|value| secrets::with(|scrubber| scrubber.finds(value)));
+            output.sensitive |= output
+                .value
+                .as_ref()
+                .is_some_and(|value| secrets::with(|scrubber| scrubber.finds(value)));
         }
         if run.is_destroying() {
             self.result.outcome.status = Status::Destroyed;
@@ -291,17 +403,32 @@ impl<'a> UnitTurn<'_, 'a> {
             return Ok(UpstreamOutputs::new(outputs, OutputSource::Unknown));
         }
         secrets::with(|scrubber| publishing::ensure_not_secret(unit, &outputs, scrubber))?;
-        let mut applied = assignment.new_applied(run.fleet, unit, run.access.worker.commit.clone(), clock::now());
+        let mut applied = assignment.new_applied(
+            run.fleet,
+            unit,
+            run.access.worker.commit.clone(),
+            clock::now(),
+        );
         let worker = run.access.worker;
-        let var_files = outside_files::var_files(worker.repository.top(), &run.fleet.tree, &unit.root);
-        applied.outside_hashes = outside::hashes(run.fleet, unit, worker.template_env, &var_files, &assignment.key);
+        let var_files =
+            outside_files::var_files(worker.repository.top(), &run.fleet.tree, &unit.root);
+        applied.outside_hashes = outside::hashes(
+            run.fleet,
+            unit,
+            worker.template_env,
+            &var_files,
+            &assignment.key,
+        );
         applied.seconds = self.began.elapsed().as_secs();
         for (id, given) in given {
             run.tell_outputs(id, given)?;
             let upstream = given.applied.as_deref().or(assignment.last_applied(id));
             applied.set_consumed(unit, id, &given.values, upstream, &assignment.key);
         }
-        let applied = self.result.applied.insert(run.with_outputs(&unit.id, applied, &outputs));
+        let applied = self
+            .result
+            .applied
+            .insert(run.with_outputs(&unit.id, applied, &outputs));
         Ok(UpstreamOutputs {
             applied: Some(Arc::new(applied.clone())),
             ..UpstreamOutputs::new(outputs, OutputSource::Current)

@@ -20,12 +20,24 @@ impl<'a> Work<'a> {
         self.ensure_it_has_moved(id, command, &session).await?;
         session.ensure_the_plan_is_for_this_unit(command)?;
         if !command.may_change_the_state() {
-            return Ok(Executed { status: session.exec(command, &address).await?, has_changed_the_state: false });
+            return Ok(Executed {
+                status: session.exec(command, &address).await?,
+                has_changed_the_state: false,
+            });
         }
         // A state that cannot be read may be the very thing that the command is to mend.
-        let pull = async || session.pull_state().await.ok().map(|state| state.map(|(summary, _)| summary));
+        let pull = async || {
+            session
+                .pull_state()
+                .await
+                .ok()
+                .map(|state| state.map(|(summary, _)| summary))
+        };
         let before = pull().await;
-        self.tell(id, UnitEvent::ExecStarted(self.access.worker.commit.clone()))?;
+        self.tell(
+            id,
+            UnitEvent::ExecStarted(self.access.worker.commit.clone()),
+        )?;
         let status = session.exec(command, &address).await?;
         let after = pull().await;
         let unsaved = self.note_unsaved_states(id, after.as_ref().and_then(Option::as_ref))?;
@@ -34,29 +46,47 @@ impl<'a> Work<'a> {
         }
         if before.is_some() && before == after && unsaved.is_empty() {
             self.tell(id, UnitEvent::NotStarted)?;
-            return Ok(Executed { status, has_changed_the_state: false });
+            return Ok(Executed {
+                status,
+                has_changed_the_state: false,
+            });
         }
         self.tell(id, UnitEvent::ChangedByExec)?;
         self.update_state(id, |record| {
             // If the command began on another state than the unit's own, the next apply must still notice that.
             if let Some(before) = &before
-                && record.last_seen.as_ref().is_none_or(|was| was.fault_in(before.as_ref()).is_none())
+                && record
+                    .last_seen
+                    .as_ref()
+                    .is_none_or(|was| was.fault_in(before.as_ref()).is_none())
                 && let Some(after) = after
             {
                 record.last_seen = after;
             }
         })?;
-        Ok(Executed { status, has_changed_the_state: true })
+        Ok(Executed {
+            status,
+            has_changed_the_state: true,
+        })
     }
 
     /// What is written to the new address would be a second set of resources, and keep the state from being copied there.
-    async fn ensure_it_has_moved(&self, id: &UnitId, command: &ToolCommand, session: &Session<'_>) -> Result<(), Stop> {
-        let Some(moved) = self.assignment.moves.get(id) else { return Ok(()) };
+    async fn ensure_it_has_moved(
+        &self,
+        id: &UnitId,
+        command: &ToolCommand,
+        session: &Session<'_>,
+    ) -> Result<(), Stop> {
+        let Some(moved) = self.assignment.moves.get(id) else {
+            return Ok(());
+        };
         if moved.is_blocked || command.name() == "init" {
             return Ok(());
         }
         let at_new_address = session.pull_whole_state().await?;
-        if at_new_address.is_some_and(|state| !state.summary.is_blank()) || moved.has_found_nothing() {
+        if at_new_address.is_some_and(|state| !state.summary.is_blank())
+            || moved.has_found_nothing()
+        {
             return Ok(());
         }
         let fix = "fix: apply the move first, or run this for the old id at a commit that has it";
@@ -64,7 +94,11 @@ impl<'a> Work<'a> {
     }
 
     /// Most commands need no variables, and must work while an upstream is broken.
-    async fn session_for(&self, unit: &'a Unit, command: &ToolCommand) -> Result<Session<'a>, Stop> {
+    async fn session_for(
+        &self,
+        unit: &'a Unit,
+        command: &ToolCommand,
+    ) -> Result<Session<'a>, Stop> {
         let variables = if command.takes_variables() {
             let (_, variables) = self.inputs(unit, &Upstreams::new()).await?;
             Some(variables)
@@ -87,7 +121,13 @@ impl<'a> Work<'a> {
         if variables.is_some() {
             turn.ensure_inputs_win(&session).await?;
             turn.renew_tokens(&mut session, |_| true).await?;
-            turn.hook(&session, "before_plan", &unit.config.hooks.before_plan, None).await?;
+            turn.hook(
+                &session,
+                "before_plan",
+                &unit.config.hooks.before_plan,
+                None,
+            )
+            .await?;
         }
         Ok(session)
     }

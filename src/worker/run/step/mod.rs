@@ -75,12 +75,28 @@ struct Planned {
 
 impl<'r, 'a> UnitTurn<'r, 'a> {
     pub fn new(run: &'r Work<'a>, unit: &'a Unit, outcome: Outcome, line: UnitLine<'r>) -> Self {
-        Self { run, unit, line, result: outcome.into(), began: Instant::now() }
+        Self {
+            run,
+            unit,
+            line,
+            result: outcome.into(),
+            began: Instant::now(),
+        }
     }
 
-    pub async fn run(mut self, upstreams: &Upstreams, saved: Option<SavedPlan<'a>>, pass: Pass) -> Visit<'a> {
+    pub async fn run(
+        mut self,
+        upstreams: &Upstreams,
+        saved: Option<SavedPlan<'a>>,
+        pass: Pass,
+    ) -> Visit<'a> {
         let attempt = self.attempt(upstreams, saved, pass).await;
-        let Self { run, unit, mut result, .. } = self;
+        let Self {
+            run,
+            unit,
+            mut result,
+            ..
+        } = self;
         let mut visit = match attempt {
             Ok(visit) => visit,
             Err(stop) => {
@@ -90,7 +106,9 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
             }
         };
         if result.outcome.status == Status::Failed {
-            run.access.add_advice(unit, &mut result.outcome.errors).await;
+            run.access
+                .add_advice(unit, &mut result.outcome.errors)
+                .await;
             result.outcome.cause = run.interrupt().is_raised().then_some(Reason::Interrupted);
         }
         secrets::scrub(&mut result);
@@ -99,7 +117,10 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
             // No dependent will be applied after these plans, so dependents are planned on what this unit has now.
             visit.upstream = Upstream::Untouched;
         }
-        Visit { result: Some(result), ..visit }
+        Visit {
+            result: Some(result),
+            ..visit
+        }
     }
 
     async fn attempt(
@@ -122,7 +143,10 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
             // Only what was confirmed is applied.
             _ if pass == Pass::ApplySaved => {
                 let upstream = unit.needs.first().map_or(&unit.id, |need| &need.unit);
-                return Err(Stop::Deferred(Reason::WaitsFor(upstream.clone(), Vec::new())));
+                return Err(Stop::Deferred(Reason::WaitsFor(
+                    upstream.clone(),
+                    Vec::new(),
+                )));
             }
             _ => self.plan(variables, given.clone(), pass).await?,
         };
@@ -131,12 +155,20 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
             (run.listener.doubts)(unit, &saved.planned.plan).map_err(Diagnostic::of_error)?;
         let all_protected = &mut self.result.outcome.protected;
         *all_protected = all_protected.drain(..).chain(protected).unique().collect();
-        let Some(approval) = run.assignment.task.approval() else { return self.end_with_plan(saved, hold, pass) };
-        let has_no_place = run.batch_limits().is_some_and(|limits| limits.only_if_empty.contains(&unit.id));
+        let Some(approval) = run.assignment.task.approval() else {
+            return self.end_with_plan(saved, hold, pass);
+        };
+        let has_no_place = run
+            .batch_limits()
+            .is_some_and(|limits| limits.only_if_empty.contains(&unit.id));
         if has_no_place && self.result.outcome.status == Status::Changes {
             return Err(Stop::Skipped(Reason::WaitsForCanary));
         }
-        let plan = PlanOnState { unit, state: saved.state.as_ref(), changes: &saved.planned.plan.changes };
+        let plan = PlanOnState {
+            unit,
+            state: saved.state.as_ref(),
+            changes: &saved.planned.plan.changes,
+        };
         let doubt = run.doubt_about(plan, &mut saved.session).await?.or(hold);
         if !pass.applies() {
             return self.end_with_plan(saved, doubt, pass);
@@ -147,7 +179,10 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
         saved.session.resume().await?;
         self.check_approval(&saved, approval).await?;
         let outputs = self.apply(&mut saved).await?;
-        Ok(Visit::new(None, Upstream::Gave(self.end_with_apply(outputs, &given)?)))
+        Ok(Visit::new(
+            None,
+            Upstream::Gave(self.end_with_apply(outputs, &given)?),
+        ))
     }
 
     /// A unit that is held still gives its planned outputs, so that the report shows its dependents' plans too.
@@ -175,7 +210,11 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
     }
 
     fn excluded(&self) -> Stop {
-        if self.run.is_destroying() { Stop::Held(Reason::PreventsDestroy) } else { Stop::Skipped(Reason::Excluded) }
+        if self.run.is_destroying() {
+            Stop::Held(Reason::PreventsDestroy)
+        } else {
+            Stop::Skipped(Reason::Excluded)
+        }
     }
 
     /// An apply that was cut short, or one made elsewhere, may have changed outputs that the plan shows as unchanged.
@@ -193,20 +232,40 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
     /// Shows a line of output, without its secrets.
     fn watcher(&self) -> impl Fn(&str) + Sync {
         let line = &self.line;
-        move |text| line.detail(&shorten(&secrets::scrubbed(text.to_owned()), MAX_LINE_CHARS))
+        move |text| {
+            line.detail(&shorten(
+                &secrets::scrubbed(text.to_owned()),
+                MAX_LINE_CHARS,
+            ))
+        }
     }
 
     /// Gives each variable that `tokens` names, and that `is_wanted`, a token with most of its life ahead.
-    async fn renew_tokens(&self, session: &mut Session<'_>, is_wanted: impl Fn(&str) -> bool) -> Result<(), Stop> {
+    async fn renew_tokens(
+        &self,
+        session: &mut Session<'_>,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), Stop> {
         let access = self.run.access;
-        for (variable, scope) in self.unit.config.tokens.iter().filter(|(variable, _)| is_wanted(variable)) {
+        for (variable, scope) in self
+            .unit
+            .config
+            .tokens
+            .iter()
+            .filter(|(variable, _)| is_wanted(variable))
+        {
             let name = format!("TF_VAR_{variable}");
             if access.worker.template_env.env(&name).is_some() {
                 continue;
             }
-            let token = access.worker.credentials.azure_token(&access.identity(self.unit)?.azure, scope).await;
-            let token =
-                token.map_err(|error| Diagnostic::new(format!("no token for `{variable}`"), format!("{error:#}")))?;
+            let token = access
+                .worker
+                .credentials
+                .azure_token(&access.identity(self.unit)?.azure, scope)
+                .await;
+            let token = token.map_err(|error| {
+                Diagnostic::new(format!("no token for `{variable}`"), format!("{error:#}"))
+            })?;
             session.set_env(name, token.expose_secret());
         }
         Ok(())
@@ -220,16 +279,34 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
         command: &Option<String>,
         file: Option<(&'static str, String)>,
     ) -> Result<Option<Remark>, Stop> {
-        let Some(command) = command else { return Ok(None) };
+        let Some(command) = command else {
+            return Ok(None);
+        };
         let cluster = self.unit.cluster.as_ref();
         let texts = [
             ("FLEETRUN_UNIT", self.unit.id.to_string()),
-            ("FLEETRUN_CLUSTER", cluster.map(|cluster| cluster.id.to_string()).unwrap_or_default()),
-            ("FLEETRUN_WAVE", self.result.outcome.wave.clone().unwrap_or_default()),
+            (
+                "FLEETRUN_CLUSTER",
+                cluster
+                    .map(|cluster| cluster.id.to_string())
+                    .unwrap_or_default(),
+            ),
+            (
+                "FLEETRUN_WAVE",
+                self.result.outcome.wave.clone().unwrap_or_default(),
+            ),
         ];
-        let doc = self.unit.doc().map(|doc| ("FLEETRUN_DOC", json!(doc).to_string()));
+        let doc = self
+            .unit
+            .doc()
+            .map(|doc| ("FLEETRUN_DOC", json!(doc).to_string()));
         self.line.phase(name);
-        let hook_env = HookEnv { texts: texts.into(), files: doc.into_iter().chain(file).collect() };
-        Ok(session.hook(name, command, &hook_env, &self.watcher()).await?)
+        let hook_env = HookEnv {
+            texts: texts.into(),
+            files: doc.into_iter().chain(file).collect(),
+        };
+        Ok(session
+            .hook(name, command, &hook_env, &self.watcher())
+            .await?)
     }
 }

@@ -26,7 +26,12 @@ use crate::{
 const MAX_WARNINGS: usize = 20;
 
 impl<'a> UnitTurn<'_, 'a> {
-    pub(super) async fn plan(&self, variables: Value, given: Given, pass: Pass) -> Result<SavedPlan<'a>, Stop> {
+    pub(super) async fn plan(
+        &self,
+        variables: Value,
+        given: Given,
+        pass: Pass,
+    ) -> Result<SavedPlan<'a>, Stop> {
         let run = self.run;
         let unit = self.unit;
         let task = &run.assignment.task;
@@ -35,28 +40,44 @@ impl<'a> UnitTurn<'_, 'a> {
         session.set_variables(&variables)?;
         let mut session = run.access.init(session, unit).await?;
         // Terragrunt honours `prevent_destroy` for `destroy`, and not for a saved plan that does the same.
-        let may_prevent = unit.code.terragrunt.as_ref().is_some_and(|settings| settings.may_prevent_destroy);
+        let may_prevent = unit
+            .code
+            .terragrunt
+            .as_ref()
+            .is_some_and(|settings| settings.may_prevent_destroy);
         if run.is_destroying() && may_prevent && session.prevents_destroy().await? {
             return Err(self.excluded());
         }
         self.ensure_inputs_win(&session).await?;
         self.renew_tokens(&mut session, |_| true).await?;
         let hooks = &unit.config.hooks;
-        let mut remarks = Vec::from_iter(self.hook(&session, "before_plan", &hooks.before_plan, None).await?);
+        let mut remarks = Vec::from_iter(
+            self.hook(&session, "before_plan", &hooks.before_plan, None)
+                .await?,
+        );
         let policies = &run.access.worker.head.config.policies;
         // Policies, `after_plan` and the hiding of attributes read all of a plan, even an empty one.
-        let has_readers =
-            !policies.is_empty() || hooks.after_plan.is_some() || !run.fleet.config.hiding.attributes.is_empty();
-        let may_pass_on_a_secret = unit.code.reads_remote_state || !run.secret_variables(unit, &given).is_empty();
+        let has_readers = !policies.is_empty()
+            || hooks.after_plan.is_some()
+            || !run.fleet.config.hiding.attributes.is_empty();
+        let may_pass_on_a_secret =
+            unit.code.reads_remote_state || !run.secret_variables(unit, &given).is_empty();
         if !has_readers && !may_pass_on_a_secret {
             session.skip_show_if_empty();
         }
         let is_on_a_copy = self.follow_move(&mut session, pass).await?;
-        let state = if task.changes_anything() { run.read_and_note_state(&unit.id, &session).await? } else { None };
+        let state = if task.changes_anything() {
+            run.read_and_note_state(&unit.id, &session).await?
+        } else {
+            None
+        };
         let (mut planned, json) = self.run_plan(&session, &given).await?;
         self.ensure_the_state_is_kept(&session)?;
         let warnings = planned.warnings.iter().take(MAX_WARNINGS).cloned();
-        remarks.extend(warnings.map(|text| Remark { kind: RemarkKind::ToolWarning, text }));
+        remarks.extend(warnings.map(|text| Remark {
+            kind: RemarkKind::ToolWarning,
+            text,
+        }));
         self.compare_with_last_apply(&mut planned.outputs);
         // A unit that reads this state itself finds nothing at the new address yet.
         if is_on_a_copy {
@@ -68,21 +89,51 @@ impl<'a> UnitTurn<'_, 'a> {
             let doc = unit.doc();
             let about = json!({"unit": unit.id, "wave": self.result.outcome.wave, "doc": doc, "stack": unit.captures});
             let at_head = run.access.enter_head(unit).await?;
-            remarks.extend(at_head.as_ref().unwrap_or(&session).run_policies(policies, &json, &about).await?);
+            remarks.extend(
+                at_head
+                    .as_ref()
+                    .unwrap_or(&session)
+                    .run_policies(policies, &json, &about)
+                    .await?,
+            );
         }
-        remarks.extend(self.hook(&session, "after_plan", &hooks.after_plan, Some(("FLEETRUN_PLAN_JSON", json))).await?);
-        Ok(SavedPlan { session, variables, given, state, is_on_a_copy, planned, remarks })
+        remarks.extend(
+            self.hook(
+                &session,
+                "after_plan",
+                &hooks.after_plan,
+                Some(("FLEETRUN_PLAN_JSON", json)),
+            )
+            .await?,
+        );
+        Ok(SavedPlan {
+            session,
+            variables,
+            given,
+            state,
+            is_on_a_copy,
+            planned,
+            remarks,
+        })
     }
 
     /// A runner's workspace is thrown away after the job.
     fn ensure_the_state_is_kept(&self, session: &Session<'_>) -> Result<(), Diagnostic> {
-        let Some(workspace) = self.run.access.worker.tools.env.get("GITHUB_WORKSPACE") else { return Ok(()) };
-        let Some((file, workspace)) = session.local_state_file().zip(fs::canonicalize(workspace).ok()) else {
+        let Some(workspace) = self.run.access.worker.tools.env.get("GITHUB_WORKSPACE") else {
+            return Ok(());
+        };
+        let Some((file, workspace)) = session
+            .local_state_file()
+            .zip(fs::canonicalize(workspace).ok())
+        else {
             return Ok(());
         };
         match file.strip_prefix(workspace) {
             Ok(inside) => Err(Diagnostic::new(
-                format!("its state would be kept in the job's workspace, at {}, and lost with it", inside.display()),
+                format!(
+                    "its state would be kept in the job's workspace, at {}, and lost with it",
+                    inside.display()
+                ),
                 "fix: give the root a backend; if it has been applied elsewhere, move its state there with `init -migrate-state`",
             )),
             Err(_) => Ok(()),
@@ -92,8 +143,11 @@ impl<'a> UnitTurn<'_, 'a> {
     /// Terragrunt lets a `TF_VAR_` win over its `inputs`.
     pub(super) async fn ensure_inputs_win(&self, session: &Session<'_>) -> Result<(), Stop> {
         let worker = self.run.access.worker;
-        let stray =
-            environment::may_outrank_inputs(&worker.tools.env, self.unit, worker.fleet.config.wave(self.unit.wave));
+        let stray = environment::may_outrank_inputs(
+            &worker.tools.env,
+            self.unit,
+            worker.fleet.config.wave(self.unit.wave),
+        );
         if !stray.is_empty() {
             environment::ensure_inputs_win(&stray, &session.inputs().await?)?;
         }
@@ -101,7 +155,11 @@ impl<'a> UnitTurn<'_, 'a> {
     }
 
     /// Also returns the plan's JSON.
-    pub(super) async fn run_plan(&self, session: &Session<'_>, given: &Given) -> Result<(Planned, String), Stop> {
+    pub(super) async fn run_plan(
+        &self,
+        session: &Session<'_>,
+        given: &Given,
+    ) -> Result<(Planned, String), Stop> {
         let run = self.run;
         self.line.phase("plan");
         let is_unlocked = run.access.phase == Phase::Plan && !run.fleet.config.lock_plans;
@@ -121,14 +179,36 @@ impl<'a> UnitTurn<'_, 'a> {
         // Even a failed plan is read, to learn which secrets its errors may quote.
         let read = self.read_plan(session, given).await;
         let Planning { coverage, warnings } = planned?;
-        let PlanRead { json, mut plan, outputs, changes, secret_places } = read?;
+        let PlanRead {
+            json,
+            mut plan,
+            outputs,
+            changes,
+            secret_places,
+        } = read?;
         if plan.errored {
             let fix = "fix: run with -v to see why";
-            return Err(Diagnostic::new("planning failed, though the tool exited with 0", fix).into());
+            return Err(
+                Diagnostic::new("planning failed, though the tool exited with 0", fix).into(),
+            );
         }
-        let coverage = if plan.incomplete { Coverage::Part } else { coverage };
+        let coverage = if plan.incomplete {
+            Coverage::Part
+        } else {
+            coverage
+        };
         plan.incomplete &= resources.targets.is_empty();
-        Ok((Planned { plan, coverage, warnings, outputs, changes: secrets::scrubbed(changes), secret_places }, json))
+        Ok((
+            Planned {
+                plan,
+                coverage,
+                warnings,
+                outputs,
+                changes: secrets::scrubbed(changes),
+                secret_places,
+            },
+            json,
+        ))
     }
 
     /// Puts the plan into the outcome.
@@ -142,12 +222,19 @@ impl<'a> UnitTurn<'_, 'a> {
                 || (head_protects && self.run.access.worker.head.config.protect.covers(kind))
         };
         let dangers = plan.changes.iter().filter(|change| change.is_dangerous());
-        let protected = dangers
-            .filter(|change| change.kind.as_ref().is_some_and(is_protected) || change.is_replaced_for_its_path());
+        let protected = dangers.filter(|change| {
+            change.kind.as_ref().is_some_and(is_protected) || change.is_replaced_for_its_path()
+        });
         outcome.protected = protected.map(|change| change.address.clone()).collect();
         outcome.plan = Some(plan.clone());
         outcome.remarks = saved.remarks.clone();
-        outcome.status = if plan.changes.is_empty() { Status::NoChanges } else { Status::Changes };
-        Ok(secrets::with(|scrubber| publishing::ensure_not_secret(self.unit, outputs, scrubber))?)
+        outcome.status = if plan.changes.is_empty() {
+            Status::NoChanges
+        } else {
+            Status::Changes
+        };
+        Ok(secrets::with(|scrubber| {
+            publishing::ensure_not_secret(self.unit, outputs, scrubber)
+        })?)
     }
 }

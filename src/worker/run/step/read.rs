@@ -29,15 +29,25 @@ pub struct PlanRead {
 }
 
 impl UnitTurn<'_, '_> {
-    pub(super) async fn read_plan(&self, session: &Session<'_>, given: &Given) -> Result<PlanRead, Errors> {
+    pub(super) async fn read_plan(
+        &self,
+        session: &Session<'_>,
+        given: &Given,
+    ) -> Result<PlanRead, Errors> {
         let run = self.run;
         let unit = self.unit;
         let json = session.show().await?;
         let mut parsed = PlanJson::parse(&json).map_err(|error| {
             let fix = "fix: see that the wrapper passes the tool's output on unchanged";
-            vec![Diagnostic::new("cannot read the plan", format!("{error:#}\n{fix}"))]
+            vec![Diagnostic::new(
+                "cannot read the plan",
+                format!("{error:#}\n{fix}"),
+            )]
         })?;
-        let remote_outputs = run.remote_states.learn_secrets(&parsed.remote_states(), given, session).await;
+        let remote_outputs = run
+            .remote_states
+            .learn_secrets(&parsed.remote_states(), given, session)
+            .await;
         let secret = Sources {
             variables: run.secret_variables(unit, given),
             remote_outputs: OutputNames::These(Arc::new(remote_outputs)),
@@ -65,8 +75,15 @@ impl UnitTurn<'_, '_> {
                 names.push(cluster.captures.get("name").map_or("", String::as_str));
             }
         }
-        let (plan, outputs) = secrets::learn(|scrubber| parsed.summarize(&hiding, &names, scrubber));
-        Ok(PlanRead { json, plan, outputs, changes, secret_places: secret.places() })
+        let (plan, outputs) =
+            secrets::learn(|scrubber| parsed.summarize(&hiding, &names, scrubber));
+        Ok(PlanRead {
+            json,
+            plan,
+            outputs,
+            changes,
+            secret_places: secret.places(),
+        })
     }
 
     /// For a unit that was deferred at review, where the outputs go that it waited for. If the code cannot be followed,
@@ -74,12 +91,20 @@ impl UnitTurn<'_, '_> {
     fn awaited(&self, session: &Session<'_>, given: &Given) -> Flow {
         let assignment = self.run.assignment;
         let unit = self.unit;
-        let reviews = assignment.task.approval().and_then(|approval| approval.reviews_of(&unit.id));
+        let reviews = assignment
+            .task
+            .approval()
+            .and_then(|approval| approval.reviews_of(&unit.id));
         if !reviews.is_some_and(|reviews| reviews.was_deferred) {
             return Flow::default();
         }
-        let sources =
-            fed::by_new_outputs(self.run.fleet, unit, given, assignment.last_applied(&unit.id), &assignment.key);
+        let sources = fed::by_new_outputs(
+            self.run.fleet,
+            unit,
+            given,
+            assignment.last_applied(&unit.id),
+            &assignment.key,
+        );
         trace(session, &sources, Purpose::Effects).unwrap_or_default()
     }
 }

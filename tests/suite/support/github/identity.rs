@@ -31,7 +31,9 @@ const SIGNING_KEY: &[u8] = b"known to the issuer and to Entra";
 /// Holds `ca.pem`, the server's certificate, and the GitHub App's `app.pem` and `app.pub`.
 pub fn keys() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep();
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))
+            .unwrap()
+            .keep();
         let new = "req -x509 -newkey rsa:2048 -nodes -days 2";
         for line in [
             format!("{new} -subj /CN=authority -keyout ca.key -out ca.pem"),
@@ -98,28 +100,44 @@ pub struct Identity {
 impl Default for Identity {
     fn default() -> Self {
         let trusted = vec![["client", SUBJECT, "api://AzureADTokenExchange"]];
-        Self { lives: vec![300], access_life: 3600, trusted, issued: Vec::new(), granted: Vec::new() }
+        Self {
+            lives: vec![300],
+            access_life: 3600,
+            trusted,
+            issued: Vec::new(),
+            granted: Vec::new(),
+        }
     }
 }
 
 impl Identity {
     pub(super) fn serve(&mut self, parts: &[&str], request: &Request) -> Response {
         match parts {
-            ["oidc"] if request.bearer == REQUEST_TOKEN && request.query.contains_key("api-version") => {
-                let life = if self.lives.len() > 1 { self.lives.remove(0) } else { self.lives[0] };
+            ["oidc"]
+                if request.bearer == REQUEST_TOKEN && request.query.contains_key("api-version") =>
+            {
+                let life = if self.lives.len() > 1 {
+                    self.lives.remove(0)
+                } else {
+                    self.lives[0]
+                };
                 let audience = &request.query["audience"];
                 let expiry = jsonwebtoken::get_current_timestamp() as i64 + life;
                 self.issued.push(audience.clone());
-                let claims =
-                    json!({"iss": ISSUER, "sub": SUBJECT, "aud": audience, "exp": expiry, "jti": self.issued.len()});
-                let token = jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(SIGNING_KEY));
+                let claims = json!({"iss": ISSUER, "sub": SUBJECT, "aud": audience, "exp": expiry, "jti": self.issued.len()});
+                let token = jsonwebtoken::encode(
+                    &Header::default(),
+                    &claims,
+                    &EncodingKey::from_secret(SIGNING_KEY),
+                );
                 reply(200, json!({"value": token.unwrap()}))
             }
             ["tenant", "oauth2", "v2.0", "token"] => {
                 self.exchange(&form_urlencoded::parse(&request.body).into_owned().collect())
             }
             ["secrets", "app-key"]
-                if request.query.contains_key("api-version") && self.is_for_the_vault(&request.bearer) =>
+                if request.query.contains_key("api-version")
+                    && self.is_for_the_vault(&request.bearer) =>
             {
                 reply(200, json!({"value": app_key()}))
             }
@@ -128,8 +146,12 @@ impl Identity {
     }
 
     fn is_for_the_vault(&self, token: &str) -> bool {
-        let number: Option<usize> = token.strip_prefix("canary-access-").and_then(|number| number.parse().ok());
-        number.is_some_and(|number| self.granted[number - 1].ends_with(" https://vault.azure.net/.default"))
+        let number: Option<usize> = token
+            .strip_prefix("canary-access-")
+            .and_then(|number| number.parse().ok());
+        number.is_some_and(|number| {
+            self.granted[number - 1].ends_with(" https://vault.azure.net/.default")
+        })
     }
 
     fn exchange(&mut self, form: &BTreeMap<String, String>) -> Response {
@@ -140,9 +162,14 @@ impl Identity {
             )
         };
         if form["grant_type"] != "client_credentials"
-            || form["client_assertion_type"] != "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+            || form["client_assertion_type"]
+                != "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
         {
-            return refusal(400, 900144, "The request body must contain a client assertion.");
+            return refusal(
+                400,
+                900144,
+                "The request body must contain a client assertion.",
+            );
         }
         let mut validation = Validation::new(Algorithm::HS256);
         validation.leeway = 0;
@@ -154,25 +181,31 @@ impl Identity {
         ) {
             Ok(token) => token.claims,
             Err(error) if *error.kind() == ErrorKind::ExpiredSignature => {
-                return refusal(401, 700024, "Client assertion is not within its valid time range.");
+                return refusal(
+                    401,
+                    700024,
+                    "Client assertion is not within its valid time range.",
+                );
             }
             Err(_) => return refusal(401, 700027, "Client assertion failed signature validation."),
         };
-        if !self
-            .trusted
-            .iter()
-            .any(|trusted| json!(trusted) == json!([form["client_id"], claims["sub"], claims["aud"]]))
-        {
+        if !self.trusted.iter().any(|trusted| {
+            json!(trusted) == json!([form["client_id"], claims["sub"], claims["aud"]])
+        }) {
             return refusal(
                 401,
                 700213,
                 "No matching federated identity record found for presented assertion subject.",
             );
         }
-        self.granted.push(format!("{} {}", form["client_id"], form["scope"]));
+        self.granted
+            .push(format!("{} {}", form["client_id"], form["scope"]));
         let token = format!("canary-access-{}", self.granted.len());
         let life = self.access_life;
-        reply(200, json!({"token_type": "Bearer", "expires_in": life, "ext_expires_in": life, "access_token": token}))
+        reply(
+            200,
+            json!({"token_type": "Bearer", "expires_in": life, "ext_expires_in": life, "access_token": token}),
+        )
     }
 }
 

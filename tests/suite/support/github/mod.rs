@@ -116,18 +116,35 @@ struct Request {
 
 impl GitHub {
     pub fn start() -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let [plain, secure] = [(); 2].map(|()| runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap());
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let [plain, secure] = [(); 2].map(|()| {
+            runtime
+                .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+                .unwrap()
+        });
         let url = format!("http://{}", plain.local_addr().unwrap());
         let secure_url = format!("https://{}", secure.local_addr().unwrap());
-        let state = Arc::new(Mutex::new(Service { url: url.clone(), login: BOT.into(), ..Service::default() }));
+        let state = Arc::new(Mutex::new(Service {
+            url: url.clone(),
+            login: BOT.into(),
+            ..Service::default()
+        }));
         let app = axum::Router::new()
             .fallback(answer)
             .layer(axum::extract::DefaultBodyLimit::disable())
             .with_state(state.clone());
         runtime.spawn(axum::serve(identity::Tls(secure), app.clone()).into_future());
         runtime.spawn(axum::serve(plain, app).into_future());
-        Self { url, secure_url, state, _runtime: runtime }
+        Self {
+            url,
+            secure_url,
+            state,
+            _runtime: runtime,
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, Service> {
@@ -145,8 +162,13 @@ impl GitHub {
     #[track_caller]
     pub fn rollout_comment(&self, number: u64) -> String {
         let comments = self.state().comments.clone();
-        let found = comments.iter().find(|(_, body, pull)| *pull == number && body.contains("-rollout run="));
-        found.unwrap_or_else(|| panic!("no rollout on {number} in {comments:#?}")).1.clone()
+        let found = comments
+            .iter()
+            .find(|(_, body, pull)| *pull == number && body.contains("-rollout run="));
+        found
+            .unwrap_or_else(|| panic!("no rollout on {number} in {comments:#?}"))
+            .1
+            .clone()
     }
 }
 
@@ -163,7 +185,10 @@ fn reply(status: u16, body: Json) -> Response {
 }
 
 fn refuse(status: u16, message: &str) -> Response {
-    reply(status, json!({"message": message, "documentation_url": "https://docs.github.com/rest"}))
+    reply(
+        status,
+        json!({"message": message, "documentation_url": "https://docs.github.com/rest"}),
+    )
 }
 
 async fn answer(
@@ -180,26 +205,54 @@ async fn answer(
         .unwrap_or_default()
         .to_owned();
     let json = serde_json::from_slice(&body).unwrap_or_default();
-    let request = Request { method, path: uri.path().into(), query, bearer, headers, body, json };
+    let request = Request {
+        method,
+        path: uri.path().into(),
+        query,
+        bearer,
+        headers,
+        body,
+        json,
+    };
     let mut service = state.lock().unwrap();
     let is_rest = request.path.starts_with("/api/");
-    service.rest_calls.extend(is_rest.then(|| format!("{} {}", request.method, request.path)));
+    service
+        .rest_calls
+        .extend(is_rest.then(|| format!("{} {}", request.method, request.path)));
     let writes = is_rest && request.method != Method::GET && request.path != "/api/graphql";
-    let kind =
-        request.path.split('/').filter(|part| !part.starts_with(|c: char| c.is_ascii_digit()) && part.len() != 40);
-    let kind = format!("{} {} {:?}", request.method, itertools::join(kind, "/"), request.query.get("comp"));
+    let kind = request
+        .path
+        .split('/')
+        .filter(|part| !part.starts_with(|c: char| c.is_ascii_digit()) && part.len() != 40);
+    let kind = format!(
+        "{} {} {:?}",
+        request.method,
+        itertools::join(kind, "/"),
+        request.query.get("comp")
+    );
     let is_new = !service.kinds_seen.contains(&kind);
     service.kinds_seen.extend(is_new.then_some(kind));
-    match writes.then(|| service.faults.pop_front()).flatten().or(service.first_time.filter(|_| is_new)) {
-        None if writes && service.read_only => refuse(403, "Resource not accessible by integration"),
+    match writes
+        .then(|| service.faults.pop_front())
+        .flatten()
+        .or(service.first_time.filter(|_| is_new))
+    {
+        None if writes && service.read_only => {
+            refuse(403, "Resource not accessible by integration")
+        }
         None => service.serve(&request),
-        Some(Fault::Limited(status)) => {
-            ([("retry-after", "1")], refuse(status, "You have exceeded a secondary rate limit.")).into_response()
-        }
+        Some(Fault::Limited(status)) => (
+            [("retry-after", "1")],
+            refuse(status, "You have exceeded a secondary rate limit."),
+        )
+            .into_response(),
         Some(Fault::Silent) => {
-            Body::from_stream(futures_util::stream::pending::<std::io::Result<&str>>()).into_response()
+            Body::from_stream(futures_util::stream::pending::<std::io::Result<&str>>())
+                .into_response()
         }
-        Some(Fault::Unavailable) => (StatusCode::SERVICE_UNAVAILABLE, "<html>Unavailable</html>").into_response(),
+        Some(Fault::Unavailable) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "<html>Unavailable</html>").into_response()
+        }
         Some(fault) => {
             service.serve(&request);
             let cut = futures_util::stream::iter([Ok("{\"a"), Err(std::io::Error::other("cut"))]);
@@ -220,22 +273,36 @@ impl Service {
                 self.outage -= 1;
                 refuse(503, "Service Unavailable")
             }
-            ["twirp", "github.actions.results.api.v1.CacheService", call] => self.cache(call, request),
-            ["twirp", "github.actions.results.api.v1.ArtifactService", call] => self.twirp(call, request),
+            ["twirp", "github.actions.results.api.v1.CacheService", call] => {
+                self.cache(call, request)
+            }
+            [
+                "twirp",
+                "github.actions.results.api.v1.ArtifactService",
+                call,
+            ] => self.twirp(call, request),
             ["blob", position] => self.blob(position.parse().unwrap(), request),
-            ["api", ..] if !request.headers.contains_key("user-agent") => refuse(403, "A User-Agent is required"),
+            ["api", ..] if !request.headers.contains_key("user-agent") => {
+                refuse(403, "A User-Agent is required")
+            }
             ["api", "graphql"] => reply(200, json!({"data": {"viewer": {"login": self.login}}})),
             // Under /api/v3, as on GitHub Enterprise Server, so that a client which drops the prefix fails.
             ["api", "v3", rest @ ..] => self.checked(rest, request),
-            ["releases", name] => {
-                self.releases.get(*name).map_or_else(|| refuse(404, "Not Found"), |file| file.clone().into_response())
-            }
+            ["releases", name] => self.releases.get(*name).map_or_else(
+                || refuse(404, "Not Found"),
+                |file| file.clone().into_response(),
+            ),
             other => self.identity.serve(other, request),
         }
     }
 
     pub fn now(&mut self) -> String {
         self.clock += 1;
-        format!("2026-01-01T{:02}:{:02}:{:02}Z", self.clock / 3600, self.clock / 60 % 60, self.clock % 60)
+        format!(
+            "2026-01-01T{:02}:{:02}:{:02}Z",
+            self.clock / 3600,
+            self.clock / 60 % 60,
+            self.clock % 60
+        )
     }
 }

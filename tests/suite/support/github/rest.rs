@@ -44,9 +44,12 @@ impl Service {
             Ok(answer) => answer,
             Err((status, message)) => return refuse(status, message),
         };
-        self.breaches.extend(contract::breaches(parts, request, status, &body));
+        self.breaches
+            .extend(contract::breaches(parts, request, status, &body));
         let response = if body.is_null() {
-            axum::http::StatusCode::from_u16(status).unwrap().into_response()
+            axum::http::StatusCode::from_u16(status)
+                .unwrap()
+                .into_response()
         } else {
             reply(status, body)
         };
@@ -57,17 +60,25 @@ impl Service {
         let is_app = || {
             let mut validation = Validation::new(Algorithm::RS256);
             validation.set_issuer(&[APP]);
-            let key = DecodingKey::from_rsa_pem(&std::fs::read(keys().join("app.pub")).unwrap()).unwrap();
+            let key =
+                DecodingKey::from_rsa_pem(&std::fs::read(keys().join("app.pub")).unwrap()).unwrap();
             let token = jsonwebtoken::decode::<Json>(&request.bearer, &key, &validation);
-            token
-                .is_ok_and(|token| token.claims["exp"].as_u64().unwrap() <= jsonwebtoken::get_current_timestamp() + 600)
+            token.is_ok_and(|token| {
+                token.claims["exp"].as_u64().unwrap() <= jsonwebtoken::get_current_timestamp() + 600
+            })
         };
         let body = match (request.method.as_str(), parts) {
-            ("GET", ["repos", "acme", "fleet", "installation"]) if is_app() => json!({"id": 31, "app_id": APP}),
+            ("GET", ["repos", "acme", "fleet", "installation"]) if is_app() => {
+                json!({"id": 31, "app_id": APP})
+            }
             ("POST", ["app", "installations", "31", "access_tokens"])
                 if is_app() && request.json["repositories"] == json!(["fleet"]) =>
             {
-                return Ok((201, json!({"token": APP_TOKEN, "expires_at": self.now()}), None));
+                return Ok((
+                    201,
+                    json!({"token": APP_TOKEN, "expires_at": self.now()}),
+                    None,
+                ));
             }
             (_, ["repos", "acme", "fleet", rest @ ..]) if rest.contains(&"variables") => {
                 return self.variable(rest, request);
@@ -77,7 +88,9 @@ impl Service {
                 return Err((403, "Resource not accessible by integration"));
             }
             ("GET", ["user"]) => json!({"login": self.login}),
-            (method, ["repos", "acme", "fleet", first, ..]) if !self.is_granted(first, method != "GET") => {
+            (method, ["repos", "acme", "fleet", first, ..])
+                if !self.is_granted(first, method != "GET") =>
+            {
                 return Err((403, "Resource not accessible by integration"));
             }
             ("GET", ["repos", "acme", "fleet", "commits", _, "pulls"]) if self.lag > 0 => {
@@ -99,29 +112,57 @@ impl Service {
             _ => return true,
         };
         let suffices = |level: &Json| level == "write" || level == "read" && !writes;
-        self.granted.as_ref().is_none_or(|granted| scopes.iter().any(|scope| suffices(&granted[scope])))
+        self.granted
+            .as_ref()
+            .is_none_or(|granted| scopes.iter().any(|scope| suffices(&granted[scope])))
     }
 
-    fn read(&self, parts: &[&str], Request { path, query, .. }: &Request) -> Result<Answer, (u16, &'static str)> {
+    fn read(
+        &self,
+        parts: &[&str],
+        Request { path, query, .. }: &Request,
+    ) -> Result<Answer, (u16, &'static str)> {
         let missing = (404, "Not Found");
-        let given = |name: &str, default: usize| query.get(name).map_or(default, |text| text.parse().unwrap());
+        let given = |name: &str, default: usize| {
+            query
+                .get(name)
+                .map_or(default, |text| text.parse().unwrap())
+        };
         let page = given("page", 1);
         let size = given("per_page", 30).min(100);
         let next = |total: usize| {
-            let link = format!("<{}{path}?per_page={size}&page={}>; rel=\"next\"", self.url, page + 1);
+            let link = format!(
+                "<{}{path}?per_page={size}&page={}>; rel=\"next\"",
+                self.url,
+                page + 1
+            );
             (page * size < total).then_some(("link", link))
         };
         let body = match parts {
-            _ if self.settings.contains_key(&parts.join("/")) => self.settings[&parts.join("/")].clone(),
+            _ if self.settings.contains_key(&parts.join("/")) => {
+                self.settings[&parts.join("/")].clone()
+            }
             ["pulls"] if query["state"] == "closed" => {
-                let merged = self.pulls.iter().rev().filter(|(_, pull)| pull.merged_at.is_some());
-                merged.take(size).map(|(number, _)| self.pull(*number)).collect()
+                let merged = self
+                    .pulls
+                    .iter()
+                    .rev()
+                    .filter(|(_, pull)| pull.merged_at.is_some());
+                merged
+                    .take(size)
+                    .map(|(number, _)| self.pull(*number))
+                    .collect()
             }
             ["actions", "runs", run, rest @ .., "jobs"] => {
                 let all = self.jobs.get(&run.parse().unwrap()).ok_or(missing)?;
-                let attempt =
-                    rest.last().map(|number| number.parse().unwrap()).or(all.iter().map(|job| job.attempt).max());
-                let in_attempt: Vec<_> = all.iter().filter(|job| Some(job.attempt) == attempt).collect();
+                let attempt = rest
+                    .last()
+                    .map(|number| number.parse().unwrap())
+                    .or(all.iter().map(|job| job.attempt).max());
+                let in_attempt: Vec<_> = all
+                    .iter()
+                    .filter(|job| Some(job.attempt) == attempt)
+                    .collect();
                 let jobs = in_attempt.iter().skip((page - 1) * size).take(size).map(|job| {
                     let runner = job.has_started.then_some("runner");
                     json!({"name": job.name, "status": job.status, "conclusion": job.conclusion, "runner_name": runner})
@@ -133,9 +174,14 @@ impl Service {
                 ));
             }
             ["issues", number, "comments"] => {
-                let ids: Vec<usize> =
-                    (1..=self.comments.len()).filter(|id| self.comments[id - 1].2.to_string() == *number).collect();
-                let items = ids.iter().skip((page - 1) * size).take(size).map(|id| self.comment(*id));
+                let ids: Vec<usize> = (1..=self.comments.len())
+                    .filter(|id| self.comments[id - 1].2.to_string() == *number)
+                    .collect();
+                let items = ids
+                    .iter()
+                    .skip((page - 1) * size)
+                    .take(size)
+                    .map(|id| self.comment(*id));
                 return Ok((200, items.collect(), next(ids.len())));
             }
             ["issues"] => (1..=self.issues.len())
@@ -151,15 +197,18 @@ impl Service {
             ["pulls", number] => {
                 let number = number.parse().unwrap();
                 let mut pull = self.pull(number);
-                pull["merged_by"] = json!(self.pulls[&number].merged_at.as_ref().map(|_| json!({"login": "author"})));
+                pull["merged_by"] = json!(
+                    self.pulls[&number]
+                        .merged_at
+                        .as_ref()
+                        .map(|_| json!({"login": "author"}))
+                );
                 pull
             }
             ["actions", "artifacts"] => {
-                let named = self
-                    .artifacts
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, artifact)| artifact.name == query["name"] && artifact.created_at.is_some());
+                let named = self.artifacts.iter().enumerate().filter(|(_, artifact)| {
+                    artifact.name == query["name"] && artifact.created_at.is_some()
+                });
                 let artifacts: Vec<Json> = named
                     .map(|(position, artifact)| {
                         let mut run = json!({"id": artifact.run, "head_sha": self.runs[&artifact.run]});
@@ -175,11 +224,21 @@ impl Service {
                 return Err((410, "Artifact has expired"));
             }
             ["actions", "artifacts", id, "zip"] => {
-                return Ok((302, Json::Null, Some(("location", self.signed(id.parse().unwrap())))));
+                return Ok((
+                    302,
+                    Json::Null,
+                    Some(("location", self.signed(id.parse().unwrap()))),
+                ));
             }
             ["environments", name] => {
                 let rule = json!({"type": "required_reviewers", "prevent_self_review": self.prevents_self_review, "reviewers": [{"type": "User", "reviewer": {"id": 7, "login": "approver"}}]});
-                let rules = Vec::from_iter(self.environments.get(*name).ok_or(missing)?.has_reviewers.then_some(rule));
+                let rules = Vec::from_iter(
+                    self.environments
+                        .get(*name)
+                        .ok_or(missing)?
+                        .has_reviewers
+                        .then_some(rule),
+                );
                 json!({"name": name, "protection_rules": rules})
             }
             ["actions", "runs", run] => {
@@ -192,12 +251,19 @@ impl Service {
                     .iter()
                     .filter(|(_, environment)| environment.is_approved)
                     .map(|(name, _)| (name, "approver"));
-                let given = self.approvals.iter().filter(|(approved_run, ..)| approved_run.to_string() == *run);
+                let given = self
+                    .approvals
+                    .iter()
+                    .filter(|(approved_run, ..)| approved_run.to_string() == *run);
                 let all = always.chain(given.map(|(_, name, login)| (name, login.as_str())));
                 all.map(|(name, login)| json!({"state": "approved", "user": {"login": login}, "environments": [{"name": name}]})).collect()
             }
             ["actions", "workflows", "fleetrun-plan.yml", "runs"] => {
-                let runs = self.runs.iter().rev().filter(|(_, commit)| **commit == query["head_sha"]);
+                let runs = self
+                    .runs
+                    .iter()
+                    .rev()
+                    .filter(|(_, commit)| **commit == query["head_sha"]);
                 json!({"workflow_runs": runs.map(|(id, _)| json!({"id": id})).collect::<Json>()})
             }
             ["collaborators", login, "permission"] => {
@@ -211,7 +277,9 @@ impl Service {
     fn write(
         &mut self,
         parts: &[&str],
-        Request { method, json: body, .. }: &Request,
+        Request {
+            method, json: body, ..
+        }: &Request,
     ) -> Result<Answer, (u16, &'static str)> {
         let text = || {
             body["body"]
@@ -225,16 +293,21 @@ impl Service {
             (status, answer)
         };
         let (status, answer) = match (method.as_str(), parts) {
-            ("POST", ["issues", "comments", _, "reactions"]) => {
-                start(&["reactions"], 201, json!({"id": 1, "content": body["content"]}))
-            }
-            ("POST", ["actions", "workflows", rest @ ..]) if rest == ["fleetrun-apply.yml", "dispatches"] => {
+            ("POST", ["issues", "comments", _, "reactions"]) => start(
+                &["reactions"],
+                201,
+                json!({"id": 1, "content": body["content"]}),
+            ),
+            ("POST", ["actions", "workflows", rest @ ..])
+                if rest == ["fleetrun-apply.yml", "dispatches"] =>
+            {
                 start(rest, 204, Json::Null)
             }
             ("POST", ["actions", "runs", run, "cancel"]) => start(&[run, "cancel"], 202, json!({})),
             ("POST", ["actions", "runs", rest @ ..]) => start(rest, 201, json!({})),
             ("POST", ["issues", number, "comments"]) => {
-                self.comments.push((self.login.clone(), text()?, number.parse().unwrap()));
+                self.comments
+                    .push((self.login.clone(), text()?, number.parse().unwrap()));
                 (201, self.written(self.comments.len()))
             }
             // As on GitHub, a token with write access may edit anyone's comment.
@@ -260,18 +333,30 @@ impl Service {
     fn variable(
         &mut self,
         parts: &[&str],
-        Request { method, bearer, json: body, .. }: &Request,
+        Request {
+            method,
+            bearer,
+            json: body,
+            ..
+        }: &Request,
     ) -> Result<Answer, (u16, &'static str)> {
-        let holder = if parts[0] == "environments" { format!("{}/", parts[1]) } else { String::new() };
+        let holder = if parts[0] == "environments" {
+            format!("{}/", parts[1])
+        } else {
+            String::new()
+        };
         let name = format!("{holder}{}", body["name"].as_str().unwrap());
         let answer = match (method.as_str(), self.variables.contains_key(&name)) {
-            _ if bearer != APP_TOKEN => return Err((403, "Resource not accessible by integration")),
+            _ if bearer != APP_TOKEN => {
+                return Err((403, "Resource not accessible by integration"));
+            }
             ("PATCH", true) => (204, Json::Null, None),
             ("POST", false) => (201, json!({}), None),
             ("POST", true) => return Err((409, "Already exists")),
             _ => return Err((404, "Not Found")),
         };
-        self.variables.insert(name, body["value"].as_str().unwrap().into());
+        self.variables
+            .insert(name, body["value"].as_str().unwrap().into());
         Ok(answer)
     }
 
@@ -283,7 +368,10 @@ impl Service {
 
     fn comment(&self, id: usize) -> Json {
         let (login, body, pull) = &self.comments[id - 1];
-        let updated_at = self.comment_times.get(&id).map_or("2026-01-01T00:00:00Z", String::as_str);
+        let updated_at = self
+            .comment_times
+            .get(&id)
+            .map_or("2026-01-01T00:00:00Z", String::as_str);
         json!({"id": id, "body": body, "updated_at": updated_at, "user": {"login": login}, "html_url": format!("https://github.com/acme/fleet/pull/{pull}#issuecomment-{id}")})
     }
 
