@@ -138,8 +138,11 @@ impl fmt::Display for Reason {
             Self::FailedEarlier(Evidence { edit, wave }, unit) => {
                 write!(f, "wave {wave} did not succeed: {edit} failed in {unit}")
             }
-            Self::FailedHealth(Evidence { edit, wave }) => write!(f, "{edit} failed the health check of wave {wave}, and runs there no longer; replace it here too, or promote it"),
-Self::TakenBack(Evidence { edit, wave }, unit) => write!(
+            Self::FailedHealth(Evidence { edit, wave }) => write!(
+                f,
+                "{edit} failed the health check of wave {wave}, and runs there no longer; replace it here too, or promote it"
+            ),
+            Self::TakenBack(Evidence { edit, wave }, unit) => write!(
                 f,
                 "{edit} was taken back from {unit}, and no unit of wave {wave} has it; revert it here too, or promote it"
             ),
@@ -236,7 +239,7 @@ impl fmt::Display for EditName {
         let what = match &self.subject {
             Subject::Request => return f.write_str("this apply"),
             Subject::Presence if self.is_a_removal => "the removal".to_owned(),
-            Subject::Presence => "the new unit".to_owned(),
+            Subject::Presence => "the first apply".to_owned(),
             Subject::Commit(_) => "the change".to_owned(),
             Subject::Setting(path) | Subject::Config(path) => KeyPath::from_iter(path).to_string(),
             Subject::File(name)

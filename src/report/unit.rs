@@ -43,11 +43,12 @@ pub fn why(why: &Why) -> Vec<Block> {
         title = title.words(", last applied at ").code(commit.short());
     }
     let code = |text: &dyn ToString| Line::default().code(text.to_string());
-    let dependency = |LinkedUnit {
-                          unit,
-                          state,
-                          outputs,
-                      }: &LinkedUnit| {
+    let dependency = |linked: &LinkedUnit| {
+        let LinkedUnit {
+            unit,
+            state,
+            outputs,
+        } = linked;
         let line = code(unit).words(format!(" ({})", state.name()));
         match outputs {
             OutputNames::All => line.words(": every output"),

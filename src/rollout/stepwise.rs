@@ -42,6 +42,10 @@ impl Version {
         }
     }
 
+    pub fn has_the_minor_of(self, other: Self) -> bool {
+        self.major == other.major && self.minor == other.minor
+    }
+
     fn skips_a_minor_after(self, other: Self) -> bool {
         match self.major.checked_sub(other.major) {
             None => false,

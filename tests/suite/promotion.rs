@@ -205,3 +205,37 @@ fn check_refuses_times_that_cannot_work_and_names_keys_that_do_nothing() {
         );
     }
 }
+
+#[test]
+fn an_output_that_is_still_baking_does_not_ride_on_an_older_commit() {
+    let repo = Repo::promoting("per-change", "", "");
+    repo.write(
+        "hub/main.tf",
+        "terraform {\n  backend \"local\" {}\n}\noutput \"size\" { value = 1 }\n",
+    );
+    let hub = "stages:\n  hub: {root: hub, scope: fleet, backend: {path: '{{ env.FLEET_STATE }}/hub.tfstate'}}\n";
+    repo.replace("fleetrun.yaml", "stages:\n", hub);
+    repo.replace(
+        "fleetrun.yaml",
+        ", size: '{{ size }}'}",
+        "}\n    needs: [hub]",
+    );
+    repo.replace(
+        "fleetrun.yaml",
+        "waves:\n",
+        "waves:\n  - {name: fleet, stages: [hub]}\n",
+    );
+    repo.commit();
+    repo.run("apply --yes").exits(0);
+    repo.set_default("release", 2);
+    repo.run("apply --yes --only staging/s").exits(0);
+
+    repo.replace("fleetrun.yaml", "'staging', ", "'staging', bake: 24h");
+    repo.replace("hub/main.tf", "value = 1", "value = 5");
+    repo.commit();
+    assert_has(
+        &repo.run("apply --yes").exits(0).stdout,
+        &["has run in staging"],
+    );
+    assert_eq!(repo.live(), "2/5 1/1 1/1");
+}

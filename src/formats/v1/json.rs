@@ -77,9 +77,10 @@ fn is_zero(number: &usize) -> bool {
 }
 
 pub fn selection(selection: &Selection) -> Json {
-    let units = selection
-        .iter()
-        .map(|(id, selected)| json!({"id": id, "change": StoredSelectedChange::store(&selected.change), "reasons": selected.reasons}));
+    let units = selection.iter().map(|(id, selected)| {
+        let change = StoredSelectedChange::store(&selected.change);
+        json!({"id": id, "change": change, "reasons": selected.reasons})
+    });
     json!({"version": VERSION, "units": units.collect::<Json>()})
 }
 

@@ -406,7 +406,7 @@ impl Config {
 
     pub fn is_stepwise(&self, path: &[String]) -> bool {
         let matches = |pattern: &KeyPath| {
-            pattern.len() == path.len()
+            pattern.len() <= path.len()
                 && pattern
                     .iter()
                     .zip(path)

@@ -62,7 +62,11 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
 
 /// An upstream whose outputs have changed since `unit` consumed them, as when a run stopped between the two.
 pub fn changed_upstream<'a>(unit: &Unit, ledger: &'a Ledger) -> Option<&'a UnitId> {
-    let has_changed = |(upstream, consumed): &(&UnitId, &Hashes)| {
+    changed_upstreams(unit, ledger).next()
+}
+
+pub fn changed_upstreams<'a>(unit: &Unit, ledger: &'a Ledger) -> impl Iterator<Item = &'a UnitId> {
+    let has_changed = move |(upstream, consumed): &(&UnitId, &Hashes)| {
         let is_used = |name: &str| {
             unit.needs
                 .iter()
@@ -73,12 +77,11 @@ pub fn changed_upstream<'a>(unit: &Unit, ledger: &'a Ledger) -> Option<&'a UnitI
             .map(|applied| &applied.output_hashes);
         now.is_some_and(|now| !now.iter().filter(|(name, _)| is_used(name)).eq(*consumed))
     };
-    ledger
-        .applied(&unit.id)?
-        .consumed_hashes
-        .iter()
-        .find(has_changed)
-        .map(|(upstream, _)| upstream)
+    let consumed = ledger
+        .applied(&unit.id)
+        .into_iter()
+        .flat_map(|applied| &applied.consumed_hashes);
+    consumed.filter(has_changed).map(|(upstream, _)| upstream)
 }
 
 /// The due units that `counts`, all that is downstream of them, and the removed units.

@@ -49,6 +49,8 @@ pub struct Candidate<'a> {
     /// Why it is to run. `None` if it is current, or if this run is done with it.
     pub due: Option<Selected>,
     pub has_new_inputs: bool,
+    /// The newest commit that an upstream with new outputs has had.
+    pub inputs_from: CommitNumber,
     pub is_in_scope: bool,
     /// It is frozen, excluded or manual, so others do not wait for it.
     pub set_aside: Option<Reason>,
@@ -138,7 +140,13 @@ impl<'a> Candidates<'a> {
         let pending = &record.changes[record
             .changes
             .partition_point(|change| change.commit <= passed)..];
-        let has_new_inputs = unit.is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
+        let changed_upstreams = unit
+            .into_iter()
+            .flat_map(|unit| due::changed_upstreams(unit, ledger));
+        let inputs_from = changed_upstreams
+            .map(|upstream| ledger.units[upstream].applied_commit)
+            .max();
+        let has_new_inputs = inputs_from.is_some();
         let is_over = succeeded.is_some()
             && !pending
                 .iter()
@@ -166,6 +174,7 @@ impl<'a> Candidates<'a> {
                 .filter(|_| !is_over)
                 .map(|reason| named.cloned().unwrap_or(reason)),
             has_new_inputs,
+            inputs_from: inputs_from.unwrap_or_default(),
             is_in_scope: named.is_some() || request.named.is_none(),
             set_aside: holds::set_aside(
                 head,

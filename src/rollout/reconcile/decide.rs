@@ -466,7 +466,10 @@ impl<'a> Decider<'a> {
         let all = &self.candidates.all;
         let candidate = &all[position];
         let only_if_empty = target.only_if_empty
-            || matches!(self.candidates.request.batching, Batching::Shared(limits) if limits.only_if_empty.contains(candidate.id));
+            || match self.candidates.request.batching {
+                Batching::Shared(limits) => limits.only_if_empty.contains(candidate.id),
+                _ => false,
+            };
         let max_failures = self.batches[candidate.wave].take_places(candidate, &target.edits);
         let as_follower = || {
             let fed_by = candidate

@@ -12,6 +12,7 @@ mod keeping;
 mod obstacles;
 mod proof;
 mod removals;
+mod stops;
 mod target;
 #[cfg(test)]
 mod tests;

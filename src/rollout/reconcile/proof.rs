@@ -225,13 +225,16 @@ impl<'a> Judge<'a> {
                 && !trial.is_gone_back_on
                 && !self.is_paused[wave]
         };
-        let has_changed = |(_, trial): &Witness<'_>| matches!(trial.state, TrialState::Ran(stint) if stint.has_changed);
-        let is_running = |(_, trial): &Witness<'_>| matches!(trial.state, TrialState::Ran(stint) if stint.end.is_none());
+        let stints = || {
+            witnesses
+                .iter()
+                .filter_map(|(_, trial)| trial.state.stint())
+        };
         let mut found = EditInWave {
-            is_running: witnesses.iter().any(is_running),
+            is_running: stints().any(|stint| stint.end.is_none()),
             proof: Proof::NotReached,
             order: Proof::NotReached,
-            is_all_empty: !witnesses.iter().any(has_changed),
+            is_all_empty: !stints().any(|stint| stint.has_changed),
             awaited_since: witnesses
                 .iter()
                 .filter(is_waiting)

@@ -10,6 +10,7 @@ use super::{
     candidates::Candidate,
     obstacles::{self, Obstacle},
     proof::Proofs,
+    stops,
     trials::Trial,
 };
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
         reason::Reason,
         time::Moment,
     },
-    rollout::{ledger::Ending, stepwise::Version},
+    rollout::ledger::Ending,
 };
 
 /// The first commit that a unit may not have, and why. The reason is `None` if the run has no later commit.
@@ -47,6 +48,9 @@ struct Stretch {
     before: CommitNumber,
     /// Whether the unit exists there, and an apply would bring it something.
     is_useful: bool,
+    /// Whether the outputs that the unit would be given come from no later commit. An upstream has only its present
+    /// outputs, so an older commit would carry them past their proof.
+    matches_its_inputs: bool,
     obstacles: ObstacleCount,
 }
 
@@ -83,13 +87,14 @@ impl ObstacleCount {
 impl<'a> Search<'_, 'a> {
     pub fn run(mut self, limit: &Limit) -> Result<Target<'a>, Reason> {
         let stretches = self.stretches();
-        let stop = self.first_stop();
+        let stop = stops::first(self.proofs, self.candidate, self.trials());
         let stop_before = stop
             .and_then(|trial| trial.replaced_at)
             .unwrap_or(CommitNumber::LAST);
         let (near, far) =
             stretches.split_at(stretches.partition_point(|stretch| stretch.from < stop_before));
-        let is_allowed = |stretch: &Stretch| stretch.obstacles.all == 0;
+        let is_allowed =
+            |stretch: &Stretch| stretch.obstacles.all == 0 && stretch.matches_its_inputs;
 
         if let Some(stop) = stop
             && let Some(goal) = far
@@ -100,7 +105,7 @@ impl<'a> Search<'_, 'a> {
                 stop.commit <= stretch.from && stretch.obstacles.forbidding == 0
             };
             let has_the_stop =
-                |stretch: &Stretch| stop.commit <= stretch.from && is_allowed(stretch);
+                |stretch: &Stretch| stop.commit <= stretch.from && stretch.obstacles.all == 0;
             if let Some((_, commit)) = self
                 .newest(near, limit, has_the_stop)
                 .or(self.newest(near, limit, passable))
@@ -131,7 +136,9 @@ impl<'a> Search<'_, 'a> {
             .last_end
             .is_some_and(|end| end.ending == Ending::HasChanges);
         let is_searchable = |stretch: &Stretch| {
-            !was_searched && stretch.obstacles.all == stretch.obstacles.searchable
+            !was_searched
+                && stretch.matches_its_inputs
+                && stretch.obstacles.all == stretch.obstacles.searchable
         };
         if let Some((_, commit)) = self.newest(near, limit, is_searchable) {
             return Ok(Target {
@@ -143,7 +150,7 @@ impl<'a> Search<'_, 'a> {
         Err(self.reason_to_wait(&stretches, limit, stop))
     }
 
-    fn trials(&self) -> impl Iterator<Item = &'a Trial> + use<'a> {
+    fn trials(&self) -> impl Iterator<Item = &'a Trial> + Clone + use<'a> {
         let candidate = self.candidate;
         let counts_outputs = self.counts_outputs;
         let first_pending = candidate
@@ -179,6 +186,10 @@ impl<'a> Search<'_, 'a> {
         let mut by_subject: HashMap<ShortHash, ObstacleCount> = HashMap::new();
         let mut obstacles = ObstacleCount::default();
         let mut stretches = Vec::new();
+        let delivered = self
+            .trials()
+            .filter(|trial| !trial.is_direct && trial.commit <= self.candidate.inputs_from);
+        let newest_delivered = delivered.last().map(|trial| trial.commit);
         for position in 0..pending.len().max(1) {
             let change = pending.get(position);
             let from = change.map_or(record.applied_commit, |change| change.commit);
@@ -203,6 +214,7 @@ impl<'a> Search<'_, 'a> {
                 from,
                 before,
                 is_useful: exists && is_new && brings_something,
+                matches_its_inputs: newest_delivered <= Some(from),
                 obstacles,
             });
         }
@@ -232,46 +244,6 @@ impl<'a> Search<'_, 'a> {
             Subject::Config(_) | Subject::Presence | Subject::Commit(_) | Subject::Request => false,
             _ => of_its_commit.any(|other| table.subject(other).is_a_migration()),
         }
-    }
-
-    /// The first edit that the unit must be applied with before the commit that replaces it.
-    fn first_stop(&self) -> Option<&'a Trial> {
-        let table = &self.proofs.candidates.table;
-        let of_subject = |trial: &Trial| {
-            let subject = trial.subject;
-            self.trials().filter(move |other| other.subject == subject)
-        };
-        let version =
-            |trial: &Trial| Version::parse(table.edits[trial.edit].edit.value.shown.as_ref()?);
-        let is_a_stop = |trial: &&Trial| match table.subject(trial) {
-            Subject::Block(_) | Subject::Fallback(_) if trial.value != ShortHash::PRESENT => false,
-            Subject::Block(_) => of_subject(trial)
-                .last()
-                .is_some_and(|last| last.value == ShortHash::ABSENT),
-            // If all else of its commit is reverted, the state has never had the new key.
-            Subject::Fallback(_) => self.trials().any(|other| {
-                other.commit == trial.commit && other.edit != trial.edit && !other.is_gone_back_on
-            }),
-            _ if table.edits[trial.edit].is_stepwise => {
-                let last = of_subject(trial).last().and_then(version);
-                !version(trial)
-                    .zip(last)
-                    .is_some_and(|(step, last)| step.is_above(last))
-            }
-            _ => false,
-        };
-        // A unit that is yet to be built has no state to carry along.
-        let is_built = self.candidate.record.has_run() || !self.candidate.record.applies.is_empty();
-        let replaced = self.trials().filter(|trial| {
-            is_built
-                && trial.is_direct
-                && trial.lacked_since.is_some()
-                && trial.replaced_at.is_some()
-                && !trial.is_gone_back_on
-        });
-        replaced
-            .filter(is_a_stop)
-            .min_by_key(|trial| trial.replaced_at)
     }
 
     /// The newest commit before `limit` in a stretch that `is_wanted`.
@@ -315,7 +287,9 @@ impl<'a> Search<'_, 'a> {
             return after(end.ending);
         }
         let mut usable = stretches.iter().filter(|stretch| {
-            stretch.is_useful && self.last_commit(stretch, CommitNumber::LAST).is_some()
+            stretch.is_useful
+                && stretch.matches_its_inputs
+                && self.last_commit(stretch, CommitNumber::LAST).is_some()
         });
         let next = usable
             .clone()

@@ -276,6 +276,49 @@ fn some_commits_cannot_be_skipped() {
 }
 
 #[test]
+fn a_step_that_only_does_harm_is_skipped() {
+    let keys = Keys {
+        top: "stepwise: [release]",
+        ..HEALTH
+    };
+    let start = "all: release: 1.30.1; promote prod; apply; wait 25; apply; all: release: 1.31.0";
+    let mended =
+        "all: release: 1.31.1; mend; apply; well; wait 25; apply; prod/a ran 1/1 1.30.1/1 1.31.1/1";
+    story(
+        keys,
+        &format!("{start}; break staging/s; apply; {mended}; staging/s ran 1/1 1.30.1/1 1.31.1/1"),
+    );
+    story(keys, &format!("{start}; apply; sick; apply; {mended}"));
+    story(
+        keys,
+        &format!(
+            "{start}; apply; all: release: 1.32.0; apply; wait 25; apply; prod/a ran 1/1 1.30.1/1 1.31.0/1 1.32.0/1"
+        ),
+    );
+
+    let import =
+        "code: import {, to = a.typo, id = 1, }, resource \"a\" \"typo\" {} + all: size: 2";
+    let deleted = "code: resource \"a\" \"typo\" {} + all: size: 3";
+    story(
+        PLAIN,
+        &format!(
+            "break staging/s; {import}; apply; mend; {deleted}; apply; staging/s ran 1/1 1/3; prod/a ran 1/1 1/3"
+        ),
+    );
+}
+
+#[test]
+fn the_items_of_a_list_have_edits_of_their_own() {
+    let start = "all: release: [1,1]; promote prod; apply; wait 25; all: release: [1,2]; apply";
+    story(
+        BAKE,
+        &format!(
+            "{start}; prod: release: [9,2]; apply; prod/a waits release[1] 2 (c2) has run in staging"
+        ),
+    );
+}
+
+#[test]
 fn a_canary_soaks_and_must_really_get_the_edit() {
     story(
         SOAK,

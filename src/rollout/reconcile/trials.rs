@@ -93,6 +93,16 @@ pub struct Stint {
     pub end: Option<(Moment, Option<CheckResult>)>,
 }
 
+impl TrialState {
+    pub fn stint(self) -> Option<Stint> {
+        if let Self::Ran(stint) = self {
+            Some(stint)
+        } else {
+            None
+        }
+    }
+}
+
 impl<'a> EditTable<'a> {
     pub fn of(config: &Config, ledger: &'a Ledger) -> Self {
         let mut table = Self {

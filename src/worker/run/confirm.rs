@@ -49,8 +49,9 @@ impl<'a> Work<'a> {
     async fn is_confirmed(&self) -> Result<bool> {
         terminal::note("Apply these plans? Type yes to go on:");
         let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose());
+        let is_yes = |line: String| ["yes", "y"].contains(&line.trim().to_lowercase().as_str());
         tokio::select! {
-            answer = answer => Ok(answer??.is_some_and(|line| ["yes", "y"].contains(&line.trim().to_lowercase().as_str()))),
+            answer = answer => Ok(answer??.is_some_and(is_yes)),
             () = self.interrupt().raised() => Ok(false),
         }
     }

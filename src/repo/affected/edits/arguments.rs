@@ -6,16 +6,16 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::ChangedFile;
+use super::{ChangedFile, MAX_LIST_ITEMS};
 use crate::{
     model::{
         digest::Digest,
-        edit::{ShortHash, Subject, ValueChange},
+        edit::{EditValue, ShortHash, Subject, ValueChange},
         path::RepoPath,
     },
     repo::{
         config::yaml,
-        hcl::syntax::{self, Body, Expr},
+        hcl::syntax::{self, Body, Expr, HclBlock},
     },
 };
 
@@ -25,7 +25,7 @@ const HCL: [&str; 4] = [".tf", ".tofu", ".tfvars", ".hcl"];
 const DATA: [&str; 3] = [".yaml", ".yml", ".json"];
 
 /// By name, such as `module.eks.version`.
-type Arguments = BTreeMap<String, ShortHash>;
+type Arguments = BTreeMap<String, EditValue>;
 
 pub fn has_arguments(path: &RepoPath) -> bool {
     HCL.iter()
@@ -33,12 +33,11 @@ pub fn has_arguments(path: &RepoPath) -> bool {
         .any(|suffix| path.name().ends_with(suffix))
 }
 
-/// No value is shown, since nothing here says which are secret.
 pub fn edits(file: &ChangedFile<'_>) -> Vec<ValueChange> {
     let before = read(file.path, &file.before);
     let after = read(file.path, &file.after);
     let value =
-        |side: &Arguments, name: &str| side.get(name).copied().unwrap_or(ShortHash::ABSENT).into();
+        |side: &Arguments, name: &str| side.get(name).cloned().unwrap_or(ShortHash::ABSENT.into());
     let changed = before
         .keys()
         .merge(after.keys())
@@ -86,6 +85,22 @@ fn add_body(body: &Body, above: &[&str], arguments: &mut Arguments) {
             .chain(labels)
             .collect_vec();
         add_body(&block.body, &path, arguments);
+        // Each wave may have a name of its own for its call of one module.
+        if let Some(module) = called_module(block).filter(|module| path.last() != Some(module)) {
+            add_body(&block.body, &["module", module], arguments);
+        }
+    }
+}
+
+/// The last part of a module call's `source`, without its version.
+fn called_module(block: &HclBlock) -> Option<&str> {
+    match block.body.get("source") {
+        Some(Expr::Text(source)) if block.kind == "module" => source
+            .split('?')
+            .next()?
+            .split('/')
+            .rfind(|part| !part.is_empty()),
+        _ => None,
     }
 }
 
@@ -98,6 +113,23 @@ fn add_expression(expression: &Expr, name: String, arguments: &mut Arguments) {
                 }
             }
         }
+        Expr::List(items) if (1..=MAX_LIST_ITEMS).contains(&items.len()) => {
+            for (position, item) in items.iter().enumerate() {
+                add_expression(item, format!("{name}.{position}"), arguments);
+            }
+        }
+        // As in `merge(local.common, { version = 2 })`.
+        Expr::Call(function, operands)
+            if operands
+                .iter()
+                .any(|operand| matches!(operand, Expr::Object(_) | Expr::List(_))) =>
+        {
+            add(name.clone(), function, arguments);
+            for operand in operands {
+                add_expression(operand, name.clone(), arguments);
+            }
+        }
+        Expr::Text(text) => add(name, &Json::from(text.as_str()).to_string(), arguments),
         _ => add(name, &format!("{expression:?}"), arguments),
     }
 }
@@ -109,13 +141,28 @@ fn add_data(value: &Json, name: String, arguments: &mut Arguments) {
                 add_data(inner, format!("{name}.{key}"), arguments);
             }
         }
+        Json::Array(items) if (1..=MAX_LIST_ITEMS).contains(&items.len()) => {
+            for (position, item) in items.iter().enumerate() {
+                add_data(item, format!("{name}.{position}"), arguments);
+            }
+        }
         _ => add(name, &value.to_string(), arguments),
     }
 }
 
-/// Blocks of one kind repeat their arguments' names.
+/// Blocks of one kind repeat their arguments' names. A text is given in quotes.
 fn add(name: String, value: &str, arguments: &mut Arguments) {
-    let earlier = arguments.get(&name);
+    let earlier = arguments.get(&name).map(|earlier| earlier.hash);
     let hash = ShortHash::of(Digest::of(format!("{earlier:?} {value}")));
-    arguments.insert(name, hash);
+    let text = value.trim_matches('"');
+    let shown = (earlier.is_none() && is_a_version(&name, text)).then(|| text.to_owned());
+    arguments.insert(name, EditValue { hash, shown });
+}
+
+/// No other value is shown, since nothing here says which are secret.
+fn is_a_version(name: &str, text: &str) -> bool {
+    let mut numbers = text.trim_start_matches('v').split('.');
+    name.to_lowercase().ends_with("version")
+        && numbers.clone().count() <= 3
+        && numbers.all(|number| number.parse::<u8>().is_ok())
 }

@@ -28,6 +28,10 @@ use crate::{
     repo::fleet::{Fleet, unit::Unit},
 };
 
+/// Each item of a list has edits of its own, so that a later edit to one does not hide that to another. A longer list is
+/// one value, since a new first item changes all.
+const MAX_LIST_ITEMS: usize = 50;
+
 /// Compares the units of two fleets.
 pub struct EditFinder<'a> {
     old: &'a Fleet,

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::EditFinder;
+use super::{EditFinder, MAX_LIST_ITEMS};
 use crate::{
     model::{
         difference::{Difference, differences},
@@ -106,11 +106,9 @@ impl EditFinder<'_> {
         {
             let path: KeyPath = read.iter().skip(2).collect();
             let changed = differences(&path, before.doc().at(&path), after.doc().at(&path));
-            edits.extend(
-                changed
-                    .iter()
-                    .map(|difference| self.setting_edit(difference)),
-            );
+            for difference in &changed {
+                self.add_setting_edits(difference, edits);
+            }
         }
     }
 
@@ -134,7 +132,7 @@ impl EditFinder<'_> {
         let position = match position {
             Some(position) if !config.is_stepwise(&difference.path) => position,
             _ => {
-                edits.push(self.setting_edit(difference));
+                self.add_setting_edits(difference, edits);
                 return;
             }
         };
@@ -159,12 +157,29 @@ impl EditFinder<'_> {
         }
     }
 
-    fn setting_edit(&self, difference: &Difference) -> ValueChange {
-        ValueChange {
-            subject: Subject::Setting(difference.path.to_vec()),
-            before: self.setting_value(&difference.path, difference.before.as_ref()),
-            after: self.setting_value(&difference.path, difference.after.as_ref()),
+    fn add_setting_edits(&self, difference: &Difference, edits: &mut Vec<ValueChange>) {
+        let Difference {
+            path,
+            before,
+            after,
+        } = difference;
+        if let (Some(Value::List(old)), Some(Value::List(new))) = (before, after)
+            && old.len().max(new.len()) <= MAX_LIST_ITEMS
+        {
+            for position in 0..old.len().max(new.len()) {
+                for inner in
+                    differences(&path.child(position), old.get(position), new.get(position))
+                {
+                    self.add_setting_edits(&inner, edits);
+                }
+            }
+            return;
         }
+        edits.push(ValueChange {
+            subject: Subject::Setting(path.to_vec()),
+            before: self.setting_value(path, before.as_ref()),
+            after: self.setting_value(path, after.as_ref()),
+        });
     }
 
     pub(super) fn setting_value(&self, path: &KeyPath, value: Option<&Value>) -> EditValue {

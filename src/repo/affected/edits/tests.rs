@@ -135,3 +135,48 @@ fn a_block_that_goes_with_its_change_is_obsolete() {
         );
     }
 }
+
+#[test]
+fn an_argument_is_found_however_each_wave_wraps_it() {
+    let config =
+        "version: 1\nstacks: [{path: '{env}'}]\nwaves: [{name: dev, units: [dev]}, {name: prod}]";
+    for (code, name, shown) in [
+        (
+            "locals { pools = [{ name = \"ENV\", version = \"VERSION\" }] }",
+            "locals.pools.0.version",
+            true,
+        ),
+        (
+            "locals { all = merge({ a = \"ENV\" }, { version = \"VERSION\" }) }",
+            "locals.all.version",
+            true,
+        ),
+        (
+            "module \"ENV\" {\n source = \"git::https://x/aks?ref=ENV\"\n pin = \"VERSION\"\n}",
+            "module.aks.pin",
+            false,
+        ),
+    ] {
+        let root = |env, version| {
+            let code = code.replace("ENV", env).replace("VERSION", version);
+            format!("terraform {{\n backend \"s3\" {{}}\n}}\n{code}\n")
+        };
+        let [dev, prod] = ["dev", "prod"].map(|env| root(env, "1.30"));
+        let [new_dev, new_prod] = ["dev", "prod"].map(|env| root(env, "1.31"));
+        let before = [
+            ("fleetrun.yaml", config),
+            ("dev/main.tf", &dev),
+            ("prod/main.tf", &prod),
+        ];
+        let after = [
+            ("dev/main.tf", new_dev.as_str()),
+            ("prod/main.tf", &new_prod),
+        ];
+        let [of_dev, of_prod] = ["dev", "prod"].map(|unit| edits(&before, &after, unit));
+        let shared = of_dev.iter().filter(|edit| of_prod.contains(edit));
+        let found = shared
+            .map(|edit| (edit.subject.clone(), edit.after.shown.is_some()))
+            .collect_vec();
+        assert_eq!(found, [(Subject::Argument(name.into()), shown)]);
+    }
+}
