@@ -48,6 +48,16 @@ pub struct Decider<'a> {
     unfinished_wave: Option<(usize, Reason)>,
 }
 
+/// The lowest goes first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct CanaryRank {
+    kind: u8,
+    /// How many edits the cluster would try for others.
+    covered: Reverse<usize>,
+    /// How many values it has missed. An early batch is the quickest way for a straggler to catch up.
+    missed: Reverse<usize>,
+}
+
 /// How far the units that one needs have come, directly or through others.
 #[derive(Clone, Default)]
 struct UpstreamProgress {
@@ -136,7 +146,7 @@ impl<'a> Decider<'a> {
                 && trial.replaced_at.is_some()
                 && matches!(trial.state, TrialState::Ran(stint) if stint.end.is_none())
         };
-        let mut ranks: HashMap<&str, (u8, Reverse<usize>)> = HashMap::new();
+        let mut ranks: HashMap<&str, CanaryRank> = HashMap::new();
         for candidate in positions.iter().map(|position| &all[*position]) {
             let Candidate {
                 record,
@@ -158,14 +168,21 @@ impl<'a> Decider<'a> {
                 _ if record.applied.is_some() => 4,
                 _ => 5,
             };
-            let edits = trials.iter().filter(|trial| {
-                trial.is_direct && trial.lacked_since.is_some() && trial.replaced_at.is_none()
+            let of_cluster = ranks.entry(candidate.member()).or_insert(CanaryRank {
+                kind: rank,
+                ..CanaryRank::default()
             });
-            let (best, Reverse(covered)) = ranks
-                .entry(candidate.member())
-                .or_insert((rank, Reverse(0)));
-            *best = rank.min(*best);
-            *covered += edits.count();
+            of_cluster.kind = of_cluster.kind.min(rank);
+            for trial in trials
+                .iter()
+                .filter(|trial| trial.is_direct && trial.lacked_since.is_some())
+            {
+                if trial.replaced_at.is_some() {
+                    of_cluster.missed.0 += 1;
+                } else if self.proofs.get(trial.edit, candidate.wave).witnesses.len() > 1 {
+                    of_cluster.covered.0 += 1;
+                }
+            }
         }
         positions.sort_by_cached_key(|position| ranks[all[*position].member()]);
         positions
@@ -330,7 +347,7 @@ impl<'a> Decider<'a> {
             candidate,
             counts_outputs,
         }
-        .run(&limit)?;
+        .run(limit)?;
         if let Some(upstream) = upstreams.ready
             && upstream.at != target.commit
             && self.candidates.request.batching != Batching::LeftToTheJob

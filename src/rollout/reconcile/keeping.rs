@@ -1,32 +1,24 @@
 //! Nobody starves. A value that is replaced before its time is up is never proven, so with frequent merges none would
 //! be. Once later units have waited a whole bake or soak for a setting or a file, the wave keeps the value that it has.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use super::{
     candidates::{Candidate, WaitProgress},
     proof::Proofs,
-    trials::{Stint, Trial, TrialState},
+    trials::{Stint, Trial},
 };
 use crate::model::{id::CommitNumber, reason::Reason};
 
-/// The first commit that would take the unit past a value that its wave is to keep, and why the wave keeps that.
+/// The first commit that would take from the unit a value that it is to keep, and why it keeps that.
 pub fn kept_value(
     proofs: &Proofs<'_>,
     candidate: &Candidate<'_>,
 ) -> Option<(CommitNumber, Reason)> {
-    if candidate.record.failure.is_some() {
-        return None;
-    }
     let kept = |trial: &Trial| {
         trial.replaced_at?;
-        let reason = match trial.state {
-            TrialState::Ran(stint @ Stint { end: None, .. }) => {
-                keeps(proofs, candidate, trial, &stint)?
-            }
-            TrialState::Due => joins(proofs, candidate, trial)?,
-            _ => return None,
-        };
+        let stint = trial.state.stint().filter(|stint| stint.end.is_none())?;
+        let reason = keeps(proofs, candidate, trial, &stint)?;
         Some((replacement(proofs, candidate, trial)?, reason))
     };
     candidate
@@ -36,6 +28,29 @@ pub fn kept_value(
         .min_by_key(|(commit, _)| *commit)
 }
 
+/// The values that others of its wave are keeping for a later wave, and that the unit has yet to get: for each, the commits
+/// that have it. If the unit went on to a newer value, as that one's canary, the clusters could take turns for ever, and
+/// never all have run the same.
+pub fn values_to_join(
+    proofs: &Proofs<'_>,
+    candidate: &Candidate<'_>,
+) -> Vec<(Range<CommitNumber>, Reason)> {
+    let wave = candidate.wave;
+    let settings = proofs.candidates.wave(wave);
+    let to_join = |trial: &Trial| {
+        let is_kept = trial.replaced_at.is_some()
+            && candidate.is_to_get(trial)
+            && proofs.get(trial.edit, wave).is_running
+            && has_a_later_wave_waited(proofs, trial, wave, settings.bake.max(settings.soak));
+        if !is_kept {
+            return None;
+        }
+        let reason = Reason::KeepsValue(proofs.candidates.evidence(trial.edit, wave), None);
+        Some((trial.commit..replacement(proofs, candidate, trial)?, reason))
+    };
+    candidate.trials.iter().filter_map(to_join).collect()
+}
+
 /// The commit that replaces the value. `None` if there is no use in keeping it, or no time.
 fn replacement(
     proofs: &Proofs<'_>,
@@ -43,7 +58,10 @@ fn replacement(
     trial: &Trial,
 ) -> Option<CommitNumber> {
     let found = proofs.get(trial.edit, candidate.wave);
-    if found.proof.is_hopeless() || found.has_left((candidate, trial)) {
+    if candidate.record.failure.is_some()
+        || found.proof.is_hopeless()
+        || found.has_left((candidate, trial))
+    {
         return None;
     }
     let is_a_successor =
@@ -67,7 +85,6 @@ fn replacement(
         .map(|successor| successor.commit)
 }
 
-/// For a unit that runs the value.
 fn keeps(
     proofs: &Proofs<'_>,
     candidate: &Candidate<'_>,
@@ -94,18 +111,6 @@ fn keeps(
         }
         _ => None,
     }
-}
-
-/// For a unit that has yet to get the value. If it went on to a newer one, as that one's canary, the clusters could take
-/// turns for ever, and never all have run the same.
-fn joins(proofs: &Proofs<'_>, candidate: &Candidate<'_>, trial: &Trial) -> Option<Reason> {
-    let wave = candidate.wave;
-    let settings = proofs.candidates.wave(wave);
-    let is_awaited = has_waited(proofs, trial, wave, settings.soak)
-        || has_a_later_wave_waited(proofs, trial, wave, settings.bake.max(settings.soak));
-    let is_kept =
-        is_awaited && proofs.get(trial.edit, wave).is_running && candidate.is_to_get(trial);
-    is_kept.then(|| Reason::KeepsValue(proofs.candidates.evidence(trial.edit, wave), None))
 }
 
 fn has_waited(proofs: &Proofs<'_>, trial: &Trial, wave: usize, length: Duration) -> bool {

@@ -8,6 +8,7 @@ use super::{
     Batching,
     batches::Batches,
     candidates::Candidate,
+    keeping,
     obstacles::{self, Obstacle},
     proof::Proofs,
     stops,
@@ -85,8 +86,20 @@ impl ObstacleCount {
 }
 
 impl<'a> Search<'_, 'a> {
-    pub fn run(mut self, limit: &Limit) -> Result<Target<'a>, Reason> {
+    pub fn run(mut self, mut limit: Limit) -> Result<Target<'a>, Reason> {
         let stretches = self.stretches();
+        for (commits, reason) in keeping::values_to_join(self.proofs, self.candidate) {
+            // A unit that was renamed since, or that an edit there would harm, can never get the value.
+            let can_be_had = |stretch: &Stretch| {
+                commits.contains(&stretch.from)
+                    && stretch.obstacles.hopeless == 0
+                    && self.is_usable(stretch)
+            };
+            if stretches.iter().any(can_be_had) {
+                limit.lower(commits.end, reason);
+            }
+        }
+        let limit = &limit;
         let stop = stops::first(self.proofs, self.candidate, self.trials());
         let stop_before = stop
             .and_then(|trial| trial.replaced_at)
@@ -260,6 +273,13 @@ impl<'a> Search<'_, 'a> {
         wanted.find_map(|stretch| Some((*stretch, self.last_commit(stretch, limit.0)?)))
     }
 
+    /// Whether the unit could be applied there, if nothing were in the way.
+    fn is_usable(&self, stretch: &Stretch) -> bool {
+        stretch.is_useful
+            && stretch.matches_its_inputs
+            && self.last_commit(stretch, CommitNumber::LAST).is_some()
+    }
+
     /// A unit never gets an older commit than one that it has begun.
     fn last_commit(&self, stretch: &Stretch, limit: CommitNumber) -> Option<CommitNumber> {
         let ledger = self.proofs.candidates.ledger;
@@ -286,11 +306,7 @@ impl<'a> Search<'_, 'a> {
         if let Some(end) = self.candidate.ended.filter(|end| !end.ending.is_success()) {
             return after(end.ending);
         }
-        let mut usable = stretches.iter().filter(|stretch| {
-            stretch.is_useful
-                && stretch.matches_its_inputs
-                && self.last_commit(stretch, CommitNumber::LAST).is_some()
-        });
+        let mut usable = stretches.iter().filter(|stretch| self.is_usable(stretch));
         let next = usable
             .clone()
             .find(|stretch| stretch.obstacles.hopeless == 0)
