@@ -484,10 +484,12 @@ struct EditsUnderWay<'a>(HashMap<&'a RepoPath, EditsOfRoot<'a>>);
 
 #[derive(Default)]
 struct EditsOfRoot<'a> {
-    /// Each with the waves that it reaches.
-    edits: BTreeMap<(CommitNumber, &'a Subject, ShortHash), BTreeSet<Option<usize>>>,
-    waves: BTreeSet<Option<usize>>,
+    /// Each with the units that it reaches.
+    edits: BTreeMap<(CommitNumber, &'a Subject, ShortHash), UnitsByWave>,
+    waves: UnitsByWave,
 }
+
+type UnitsByWave = BTreeMap<Option<usize>, usize>;
 
 impl<'a> EditsUnderWay<'a> {
     fn of(fleet: &'a Fleet, ledger: &'a Ledger) -> Self {
@@ -500,12 +502,17 @@ impl<'a> EditsUnderWay<'a> {
                 continue;
             };
             let of_root = roots.entry(&unit.root).or_default();
-            of_root.waves.insert(unit.wave);
+            *of_root.waves.entry(unit.wave).or_default() += 1;
             for change in &record.changes {
                 for (unit_edit, edit) in ledger.edits_of(change) {
                     if unit_edit.is_direct && edit.subject != Subject::Presence {
                         let key = (change.commit, &edit.subject, edit.value.hash);
-                        of_root.edits.entry(key).or_default().insert(unit.wave);
+                        *of_root
+                            .edits
+                            .entry(key)
+                            .or_default()
+                            .entry(unit.wave)
+                            .or_default() += 1;
                     }
                 }
             }
@@ -514,7 +521,7 @@ impl<'a> EditsUnderWay<'a> {
     }
 
     /// The edits whose values a new unit has, by commit. An edit that has left out the other units of the new unit's
-    /// wave has the same value only by chance.
+    /// wave, or that is for one of them alone, has the same value only by chance.
     fn that_shape(&self, unit: &Unit, finder: &EditFinder<'_>) -> BTreeMap<CommitNumber, EditList> {
         let mut inherited: BTreeMap<CommitNumber, EditList> = BTreeMap::new();
         let Some(of_root) = self.0.get(&unit.root) else {
@@ -522,7 +529,11 @@ impl<'a> EditsUnderWay<'a> {
         };
         let mut taken = BTreeSet::new();
         for ((commit, subject, hash), waves) in of_root.edits.iter().rev() {
-            if (waves.contains(&unit.wave) || !of_root.waves.contains(&unit.wave))
+            let is_meant_for_it = of_root.waves.get(&unit.wave).is_none_or(|in_the_wave| {
+                waves.contains_key(&unit.wave)
+                    && (*in_the_wave == 1 || waves.values().sum::<usize>() > 1)
+            });
+            if is_meant_for_it
                 && let Some(after) = finder
                     .value_of(unit, subject)
                     .filter(|value| value.hash == *hash)

@@ -138,7 +138,9 @@ impl<'a> Decider<'a> {
     /// The canary that failed last time goes first again, and then one that is part of the way through an upgrade. A new
     /// cluster says little, and one that may have nothing to do goes last. Otherwise, the best canary covers most edits.
     pub fn canaries_first(&self, mut positions: Vec<usize>) -> Vec<usize> {
-        let Candidates { all, table, .. } = self.candidates;
+        let Candidates {
+            head, all, table, ..
+        } = self.candidates;
         let is_part_way = |trial: &Trial| {
             let is_a_step =
                 table.edits[trial.edit].is_stepwise || table.subject(trial).is_a_migration();
@@ -165,7 +167,7 @@ impl<'a> Decider<'a> {
                 _ if record.begun_at() != CommitNumber::NONE => 1,
                 Some(Ending::HasChanges | Ending::Deferred) => 2,
                 _ if trials.iter().any(is_part_way) => 3,
-                _ if record.applied.is_some() => 4,
+                _ if record.applied.is_some() || !head.moves.from(candidate.id).is_empty() => 4,
                 _ => 5,
             };
             let of_cluster = ranks.entry(candidate.member()).or_insert(CanaryRank {

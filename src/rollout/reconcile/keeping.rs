@@ -36,12 +36,11 @@ pub fn values_to_join(
     candidate: &Candidate<'_>,
 ) -> Vec<(Range<CommitNumber>, Reason)> {
     let wave = candidate.wave;
-    let settings = proofs.candidates.wave(wave);
     let to_join = |trial: &Trial| {
         let is_kept = trial.replaced_at.is_some()
             && candidate.is_to_get(trial)
             && proofs.get(trial.edit, wave).is_running
-            && has_a_later_wave_waited(proofs, trial, wave, settings.bake.max(settings.soak));
+            && has_a_later_wave_waited(proofs, trial, wave);
         if !is_kept {
             return None;
         }
@@ -94,13 +93,18 @@ fn keeps(
     let candidates = proofs.candidates;
     let wave = candidate.wave;
     let settings = candidates.wave(wave);
-    let mut length = Duration::ZERO;
-    if stint.has_changed && has_waited(proofs, trial, wave, settings.soak) {
-        length = settings.soak;
-    }
-    if has_a_later_wave_waited(proofs, trial, wave, settings.bake) {
-        length = length.max(settings.bake);
-    }
+    let soak = if stint.has_changed {
+        settings.soak
+    } else {
+        Duration::ZERO
+    };
+    let length = if has_a_later_wave_waited(proofs, trial, wave) {
+        soak.max(settings.bake)
+    } else if has_waited(proofs, trial, wave, soak) {
+        soak
+    } else {
+        return None;
+    };
     match candidates.progress(stint, length, wave) {
         WaitProgress::Running(since) => Some(Reason::KeepsValue(
             candidates.evidence(trial.edit, wave),
@@ -118,12 +122,9 @@ fn has_waited(proofs: &Proofs<'_>, trial: &Trial, wave: usize, length: Duration)
     !length.is_zero() && since.is_some_and(|since| since.plus(length) <= proofs.candidates.now)
 }
 
-fn has_a_later_wave_waited(
-    proofs: &Proofs<'_>,
-    trial: &Trial,
-    wave: usize,
-    length: Duration,
-) -> bool {
+fn has_a_later_wave_waited(proofs: &Proofs<'_>, trial: &Trial, wave: usize) -> bool {
+    let settings = proofs.candidates.wave(wave);
+    let length = settings.bake.max(settings.soak);
     let mut later = wave + 1..proofs.candidates.head.config.waves.len();
     !proofs.get(trial.edit, wave).proof.lets_through()
         && later.any(|later| has_waited(proofs, trial, later, length))

@@ -133,6 +133,11 @@ fn no_evidence_is_not_a_pass() {
 
 #[test]
 fn a_new_cluster_neither_restarts_a_bake_nor_skips_one() {
+    // What one cluster alone has had is nothing to wait for.
+    story(
+        SOAK,
+        "prod/a: size: 2; apply; prod/c: size: 2; prod/a:; apply; runs 1/1 1/1 1/1 1/2",
+    );
     story(
         BAKE,
         "all: release: 2; apply; wait 20; staging/t:; apply; wait 5; apply; runs 2/1 2/1 2/1 2/1",
@@ -187,6 +192,14 @@ fn the_clusters_of_a_wave_do_not_take_turns_as_the_canary() {
     story(
         keys,
         &format!("staging/t:; apply; {days} prod/a ran 1/1 3/1 5/1"),
+    );
+}
+
+#[test]
+fn the_cluster_that_is_furthest_behind_goes_first() {
+    story(
+        SOAK,
+        "all: release: 2; apply; wait 1; all: release: 3; apply; runs 3/1 2/1 3/1",
     );
 }
 
