@@ -43,7 +43,7 @@ fn a_change_bakes_in_staging_while_a_hotfix_to_a_cluster_without_it_goes_out() {
 fn a_bake_that_has_ended_lets_the_change_through_once_staging_is_healthy() {
     let repo = Repo::promoting(
         "per-change",
-        "bake: 1s, health: 'echo $FLEETRUN_WAVE >>~/asked; test ! -e ~/sick'",
+        "bake: 3s, health: 'echo $FLEETRUN_WAVE >>~/asked; test ! -e ~/sick'",
         "",
     );
     repo.write("../home/sick", "");

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::{
     Repo, Snapshot, actions::Actions, assert_has, assert_lacks, github::Environment, team::Team,
-    things::LOCAL, wait_until,
+    things::LOCAL,
 };
 
 /// The clusters staging/s, prod/a and prod/b, where the environments `prod` and `gate` have reviewers.
@@ -336,31 +336,36 @@ fn a_bake_holds_no_job_and_comments_pause_promote_and_resume() {
 #[test]
 fn the_schedule_runs_the_health_check_without_approval_and_goes_on_only_if_it_passes() {
     let team = team(
-        "bake: 3s, health: test ! -e $HOME/sick, environment: prod",
+        "bake: 1s, health: test ! -e $HOME/sick, environment: prod",
         "",
     );
     let mut actions = Actions::of(&team);
     team.repo.write("../home/sick", "");
     let number = release(&team, &mut actions, 2);
     actions.approve("approver");
-    wait_until("the bake is over", || {
+    // The bake began with the approval.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    for _ in 0..2 {
         actions.wake_up();
-        actions.log.contains("Wave staging is not healthy")
-    });
-    assert_has(
-        &team.github.rollout_comment(number),
-        &["the health check of wave staging failed"],
-    );
+        assert_has(
+            &team.github.rollout_comment(number),
+            &["the health check of wave staging failed"],
+        );
+        assert!(actions.runs.last().unwrap().has_failed());
+        assert_eq!(team.repo.live(), "2/1 1/1 1/1");
+    }
     team.repo.remove("../home/sick");
     actions.wake_up();
-    assert_eq!(
-        (team.repo.live(), actions.runs.last().unwrap().has_failed()),
-        ("2/1 1/1 1/1".into(), false)
+    assert!(
+        !actions.runs.last().unwrap().has_failed(),
+        "{}",
+        actions.log
     );
-    actions.start(team.dispatch(json!({"apply": "true"})), "oncall");
     assert_eq!(
         (actions.clicks, team.repo.live()),
-        (1, "2/1 2/1 2/1".into())
+        (1, "2/1 2/1 2/1".into()),
+        "{}",
+        actions.log
     );
 }
 
