@@ -1,4 +1,4 @@
-// Starts the fleetrun on PATH, or else the release that this commit pins, or else a build of this commit.
+// Starts the fleetrun on PATH, or else the release that this commit pins, or else what scripts/binary gives.
 // A `run:` step cannot stand in: only actions are given the artifact token.
 import { execFileSync, spawn } from "node:child_process";
 import { createHash } from "node:crypto";
@@ -9,8 +9,8 @@ import process from "node:process";
 import { fileURLToPath } from "node:url";
 import { gunzipSync } from "node:zlib";
 
-/** @returns {Promise<string>} */
-async function obtain() {
+/** @returns {string} */
+function obtain() {
   /** @type {{address: string | null, checksums: Record<string, string>}} */
   const release = JSON.parse(fs.readFileSync(new URL("release.json", import.meta.url), "utf8"));
   const name = `fleetrun-${process.platform}-${process.arch}.gz`;
@@ -21,10 +21,12 @@ async function obtain() {
   }
   const program = path.join(process.env.RUNNER_TEMP ?? fs.mkdtempSync(path.join(os.tmpdir(), "fleetrun-")), `fleetrun-${checksum}`);
   if (!fs.existsSync(program)) {
-    const response = await fetch(`${release.address}/${name}`, { signal: AbortSignal.timeout(300_000) });
-    const archive = Buffer.from(await response.arrayBuffer());
+    // Node's own `fetch` ignores the proxy variables.
+    const flags = ["--fail", "--silent", "--show-error", "--location", "--retry", "5", "--retry-all-errors", "--max-time", "300"];
+    execFileSync("curl", [...flags, "--create-dirs", "--output", `${program}.gz`, `${release.address}/${name}`], { stdio: ["ignore", "ignore", "inherit"] });
+    const archive = fs.readFileSync(`${program}.gz`);
     if (createHash("sha256").update(archive).digest("hex") !== checksum) {
-      throw new Error(`${name} does not have its pinned checksum (HTTP ${response.status})`);
+      throw new Error(`${name} does not have its pinned checksum`);
     }
     fs.writeFileSync(program, gunzipSync(archive), { mode: 0o755 });
   }
@@ -53,4 +55,8 @@ function start(program) {
 
 const folders = (process.env.PATH ?? "").split(path.delimiter).filter((folder) => path.isAbsolute(folder));
 const installed = folders.map((folder) => path.join(folder, "fleetrun")).find((file) => fs.existsSync(file));
-(installed ? Promise.resolve(installed) : obtain()).then(start, giveUp);
+try {
+  start(installed ?? obtain());
+} catch (error) {
+  giveUp(error);
+}

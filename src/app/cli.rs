@@ -249,6 +249,8 @@ fn dispatch(cli: Cli) -> Result<Exit> {
         }
         CliCommand::Log {
             unit,
+            since,
+            until,
             output,
             ledger,
         } => {
@@ -257,7 +259,9 @@ fn dispatch(cli: Cli) -> Result<Exit> {
                 &project,
                 &ledger,
                 &commands::log::LogRequest {
-                    unit,
+                    units: unit,
+                    since,
+                    until,
                     wants_output: output,
                 },
                 format,
@@ -285,13 +289,25 @@ fn dispatch(cli: Cli) -> Result<Exit> {
             if !project.home_folder().join(FILE_NAME).exists() && location.config.is_none() {
                 commands::init::run(&location, None, action.as_deref())?;
             }
-            app::block_on(commands::init::verify(
+            app::block_on(commands::verify::run(
                 &project,
-                &default_options(&env),
+                default_options(&env),
                 format,
             ))
         }
-        CliCommand::Status { ledger, columns } => {
+        CliCommand::Status {
+            ledger,
+            by: Some(path),
+            ..
+        } => {
+            let (project, ledger) = open_with_ledger(&location, ledger.remote)?;
+            commands::status::by(&project, &ledger, &path, &default_options(&env), format)
+        }
+        CliCommand::Status {
+            ledger,
+            columns,
+            by: None,
+        } => {
             let (project, ledger) = open_with_ledger(&location, ledger.remote)?;
             commands::status::run(&project, &ledger, &columns, &default_options(&env), format)
         }

@@ -3,10 +3,11 @@
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
+use jiff::civil::Time;
 
 use super::Format;
 use crate::{
-    model::time::parse_duration,
+    model::time::{Moment, parse_duration, parse_moment},
     rollout::ledger::{CommandKind, TypedCommand},
 };
 
@@ -61,7 +62,7 @@ pub enum CliCommand {
         /// The action that the workflows use
         #[arg(long, value_name = "OWNER/REPO@COMMIT")]
         action: Option<String>,
-        /// Then plan every unit, and fail unless each plan is empty
+        /// Then plan every unit. If each plan is empty, write the workflow that applies
         #[arg(long, conflicts_with = "example")]
         verify: bool,
     },
@@ -158,22 +159,28 @@ pub enum CliCommand {
         #[command(flatten)]
         ledger: WhichLedger,
     },
-    /// List what was applied, by whom and with what result, oldest first
+    /// List every apply and every decision, with who made it, oldest first
     #[command(
-        after_help = "Examples:\n  fleetrun log\n  fleetrun log prod/eastus/aks-01:cluster --output"
+        after_help = "Examples:\n  fleetrun log 'prod/*' --since 2027-01-01 --until 2027-03-31\n  fleetrun log prod/eastus/aks-01:cluster --output"
     )]
     Log {
-        /// The unit's id [default: every unit]
+        /// A unit, a cluster or a glob [default: every unit]
         unit: Option<String>,
+        /// Only from this day or time on, in UTC
+        #[arg(long, value_name = "DATE", value_parser = |text: &str| parse_moment(text, Time::MIN))]
+        since: Option<Moment>,
+        /// Only up to and including this day or time
+        #[arg(long, value_name = "DATE", value_parser = |text: &str| parse_moment(text, Time::MAX))]
+        until: Option<Moment>,
         /// Print what the unit's tool printed in its last run, without secrets
         #[arg(long, requires = "unit")]
         output: bool,
         #[command(flatten)]
         ledger: WhichLedger,
     },
-    /// Show where each wave stands and what it waits for; or pause, resume or promote one
+    /// Show where each wave and each change stands; or pause, resume, promote or abort
     #[command(
-        after_help = "Examples:\n  fleetrun rollout\n  fleetrun rollout pause prod --reason 'error rate is up'\n  fleetrun rollout promote prod --only prod/eastus/aks-01 --reason 'urgent fix'"
+        after_help = "Examples:\n  fleetrun rollout\n  fleetrun rollout pause prod --reason 'error rate is up'\n  fleetrun rollout promote prod --change '#415' --reason 'urgent fix'\n  fleetrun rollout abort '#412' --reason 'ingress errors'"
     )]
     Rollout {
         #[command(subcommand)]
@@ -183,13 +190,18 @@ pub enum CliCommand {
         remote: bool,
     },
     /// List every unit, and whether it is current, behind, failed or held
-    #[command(after_help = "Examples:\n  fleetrun status --column kubernetes.version")]
+    #[command(
+        after_help = "Examples:\n  fleetrun status --column kubernetes.version\n  fleetrun status --by kubernetes.version"
+    )]
     Status {
         #[command(flatten)]
         ledger: WhichLedger,
         /// Also show this doc path, as it was last applied; may be repeated
         #[arg(long = "column", value_name = "PATH")]
         columns: Vec<String>,
+        /// List the clusters by the value that they run at this doc path
+        #[arg(long, value_name = "PATH", conflicts_with = "columns")]
+        by: Option<String>,
     },
     /// Plan every unit as it was last applied, to find what was changed by hand
     #[command(after_help = "Examples:\n  fleetrun drift --only 'prod/*'")]
@@ -267,21 +279,35 @@ pub enum RolloutCommand {
         #[arg(long, value_name = "TEXT")]
         reason: String,
     },
-    /// Let applies start again
+    /// Let applies start again, or end the abort of a change
     Resume {
         /// The wave to resume [default: every wave]
         wave: Option<String>,
+        /// Roll this aborted change out again, from the first wave
+        #[arg(long, conflicts_with = "wave")]
+        change: Option<String>,
         /// Why, for the ledger
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
-    /// Let what is due in a wave now skip earlier waves, bakes, soaks and its window
+    /// Let one change, or all that is due in a wave now, skip earlier waves, bakes, soaks and its window
     Promote {
         wave: String,
+        /// Ship this change alone, on top of what each unit runs: a commit, or '#412'
+        #[arg(long)]
+        change: Option<String>,
         /// Promote only the units whose id or cluster matches GLOB; may be repeated
         #[arg(long, value_name = "GLOB")]
         only: Vec<String>,
         /// Why, for the ledger
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+    /// Stop a change, and take it off the units that have it
+    Abort {
+        /// A commit, or '#412'
+        change: String,
+        /// Why, for whoever finds it aborted
         #[arg(long, value_name = "TEXT")]
         reason: String,
     },
@@ -291,22 +317,36 @@ impl From<RolloutCommand> for TypedCommand {
     fn from(command: RolloutCommand) -> Self {
         match command {
             RolloutCommand::Pause { wave, reason } => Self {
-                kind: CommandKind::Pause,
                 wave,
-                only: Vec::new(),
                 reason: Some(reason),
+                ..Self::new(CommandKind::Pause)
             },
-            RolloutCommand::Resume { wave, reason } => Self {
-                kind: CommandKind::Resume,
+            RolloutCommand::Resume {
                 wave,
-                only: Vec::new(),
+                change,
                 reason,
+            } => Self {
+                wave,
+                change,
+                reason,
+                ..Self::new(CommandKind::Resume)
             },
-            RolloutCommand::Promote { wave, only, reason } => Self {
+            RolloutCommand::Promote {
+                wave,
+                change,
+                only,
+                reason,
+            } => Self {
                 kind: CommandKind::Promote,
+                change,
                 wave: Some(wave),
                 only,
                 reason: Some(reason),
+            },
+            RolloutCommand::Abort { change, reason } => Self {
+                change: Some(change),
+                reason: Some(reason),
+                ..Self::new(CommandKind::Abort)
             },
         }
     }

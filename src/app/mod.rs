@@ -10,9 +10,12 @@ mod driver;
 mod flags;
 mod ledger_location;
 mod new_commits;
+mod notices;
 mod open_ledger;
 mod outside_inputs;
+mod picks;
 mod project;
+mod questions;
 mod standings;
 
 use anyhow::Result;

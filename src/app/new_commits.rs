@@ -1,14 +1,18 @@
 //! Loads the commits that the ledger has not seen.
 
-use std::mem;
+use std::{collections::HashSet, mem};
 
 use anyhow::Result;
 use itertools::Itertools;
 
 use super::{applied_configs::AppliedConfigs, project::Project};
 use crate::{
-    model::{id::CommitId, problem::Problem, time::Moment},
-    repo::{check, fleet::Fleet},
+    model::{id::CommitId, path::RepoPath, problem::Problem, time::Moment},
+    repo::{
+        affected::edits::EditFinder,
+        check,
+        fleet::{Fleet, cluster_edits},
+    },
     rollout::{
         ledger::{Event, Ledger},
         new_commit::{self, NewCommit},
@@ -16,12 +20,14 @@ use crate::{
     system::{
         clock,
         git::{Repository, remote::Depth},
-        terminal,
+        secrets, terminal,
     },
 };
 
 /// Of more new commits than this, the oldest count as one.
 const MAX_LOADED: usize = 200;
+/// A series that turns out not to be one has cost a load, so shorter ones are not tried.
+const MIN_SERIES: usize = 6;
 /// A head that is further back than this is taken to be on another branch.
 const MAX_SEARCHED: usize = 10_000;
 
@@ -68,6 +74,14 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
     let seen = ledger.head().and_then(|head| head.commit.clone());
     let arrived = match tip.as_ref().zip(seen.as_ref()) {
         Some((tip, seen)) => arrived_since(repository, tip, seen)?,
+        // The fleet was applied before its first commit, so every commit is new.
+        None if ledger.head().is_some() => {
+            let all = tip
+                .iter()
+                .flat_map(|tip| repository.first_parents(tip))
+                .take(MAX_SEARCHED);
+            Some(all.collect_vec().into_iter().rev().collect())
+        }
         None => Some(Vec::new()),
     };
     let follows_head = arrived.is_some();
@@ -87,14 +101,12 @@ pub fn catch_up(project: &Project, ledger: &mut Ledger, head: &Fleet) -> Result<
         previous: None,
         events: Vec::new(),
     };
-    for commit in between {
-        match load(project, &commit, walk.previous.as_ref().or(Some(head))) {
-            Some(fleet) if is_sound(&fleet) => {
-                walk.note(Some(commit), false, &fleet);
-                walk.previous = Some(fleet);
-            }
-            _ => walk.skipped.push(commit),
-        }
+    let mut rest = &between[..];
+    while !rest.is_empty() {
+        let files = walk.edits_to_clusters(rest);
+        let (series, later) = rest.split_at(files.len().max(1));
+        walk.note_series(series, &files, head);
+        rest = later;
     }
     walk.note(tip, is_uncommitted, head);
 
@@ -128,6 +140,76 @@ struct CommitWalk<'a> {
 }
 
 impl CommitWalk<'_> {
+    /// The files of the first of `commits`, as long as each edits only clusters that none before it has edited.
+    fn edits_to_clusters(&self, commits: &[CommitId]) -> Vec<Vec<RepoPath>> {
+        let Some(clusters) = self
+            .previous
+            .as_ref()
+            .and_then(|fleet| fleet.config.clusters.as_ref())
+        else {
+            return Vec::new();
+        };
+        let mut edited = HashSet::new();
+        let mut is_new = |file: &RepoPath| {
+            clusters.path.captures(file).is_some()
+                && clusters.defaults.as_deref() != Some(file.name())
+                && edited.insert(file.clone())
+        };
+        let files = |commit| {
+            self.project
+                .repository
+                .modified_files(commit)
+                .filter(|files| files.iter().all(&mut is_new))
+        };
+        commits.iter().map_while(files).collect()
+    }
+
+    /// `files` are those that each of `commits` modifies, if there are several.
+    fn note_series(&mut self, commits: &[CommitId], files: &[Vec<RepoPath>], head: &Fleet) {
+        if commits.len() >= MIN_SERIES {
+            if self.note_at_once(commits, files).is_none() {
+                let half = commits.len() / 2;
+                self.note_series(&commits[..half], &files[..half], head);
+                self.note_series(&commits[half..], &files[half..], head);
+            }
+            return;
+        }
+        for commit in commits {
+            match load(self.project, commit, self.previous.as_ref().or(Some(head))) {
+                Some(fleet) if is_sound(&fleet) => {
+                    self.note(Some(commit.clone()), false, &fleet);
+                    self.previous = Some(fleet);
+                }
+                _ => self.skipped.push(commit.clone()),
+            }
+        }
+    }
+
+    /// Loads only the last commit. `None` if that does not tell what each has done, and then nothing is noted.
+    fn note_at_once(&mut self, commits: &[CommitId], files: &[Vec<RepoPath>]) -> Option<()> {
+        let before = self.previous.as_ref().filter(|_| self.skipped.is_empty())?;
+        let after = load(self.project, commits.last()?, Some(before))?;
+        let units =
+            cluster_edits::units_by_commit(before, &after, files).filter(|_| is_sound(&after))?;
+        let before = self.previous.take()?;
+        let finder = EditFinder::new(&before, &after);
+        for (commit, units) in commits.iter().zip(units) {
+            let new = NewCommit {
+                commit: Some(commit.clone()),
+                is_uncommitted: false,
+                follows_head: true,
+                skipped: Vec::new(),
+                fleet: &after,
+                previous: Some(&before),
+            };
+            self.record(new.events_in_a_series(self.ledger, &finder, &units, self.now));
+            self.note_the_title();
+        }
+        drop(finder);
+        self.previous = Some(after);
+        Some(())
+    }
+
     fn note(&mut self, commit: Option<CommitId>, is_uncommitted: bool, fleet: &Fleet) {
         let mut previous = self.previous.take();
         if previous.is_none()
@@ -151,6 +233,17 @@ impl CommitWalk<'_> {
             previous: previous.as_ref(),
         };
         self.record(new.events(self.ledger, self.now));
+        self.note_the_title();
+    }
+
+    fn note_the_title(&mut self) {
+        if let Some(head) = self.ledger.head().filter(|head| head.title.is_empty())
+            && let Some(commit) = head.commit.clone()
+            && let Ok((title, pull)) = self.project.repository.title_of(&commit)
+            && !title.is_empty()
+        {
+            self.record(vec![Event::Titled(commit, secrets::scrubbed(title), pull)]);
+        }
     }
 
     fn record(&mut self, events: Vec<Event>) {

@@ -146,6 +146,14 @@ impl Project {
     }
 
     pub fn worker<'a>(&self, fleet: &'a Fleet, options: &'a RunOptions) -> Result<Worker<'a>> {
+        for address in fleet
+            .config
+            .notify
+            .iter()
+            .filter_map(|webhook| options.env.get(&webhook.url_secret))
+        {
+            secrets::learn(|scrubber| scrubber.add(address.trim()));
+        }
         Worker::open(&self.repository, &self.home_folder(), fleet, options)
     }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
+use itertools::Itertools;
 use tracing::info;
 
 use crate::{
@@ -10,6 +11,7 @@ use crate::{
     repo::fleet::Fleet,
     report::{self, glance::RolloutSummary},
     rollout::{
+        cluster_values,
         ledger::Ledger,
         overview,
         reconcile::{self, Decisions, ReconcileRequest},
@@ -22,7 +24,9 @@ use crate::{
 };
 
 /// GitHub stops rendering a page at about half a megabyte.
-const MAX_PAGE_ROWS: usize = 2000;
+const MAX_PAGE_ROWS: usize = 1500;
+/// How many settings the page shows beside those of `columns`.
+const MAX_FURTHER_COLUMNS: usize = 4;
 
 /// How the rollout stands. `ledger` is a copy that is not saved.
 pub fn look(head: &Fleet, ledger: &mut Ledger) -> Decisions {
@@ -65,6 +69,7 @@ pub fn rows(
         let docs = configs
             .units()
             .into_iter()
+            .filter(|(id, _)| configs.is_exact(id))
             .filter_map(|(id, (_, unit))| Some((id, unit.cluster.as_ref()?)));
         as_applied.extend(docs.map(|(id, cluster)| (id.clone(), cluster.doc.clone())));
     }
@@ -85,13 +90,29 @@ fn page(project: &Project, ledger: &Ledger) -> Option<String> {
 
 pub fn page_of(project: &Project, head: &Fleet, ledger: &Ledger) -> String {
     let mut ledger = ledger.clone();
-    let columns = &head.config.columns;
     let decisions = look(head, &mut ledger);
-    let mut blocks = report::status::table(
-        &rows(project, head, &ledger, &decisions, columns),
-        columns,
-        MAX_PAGE_ROWS,
-    );
+    let columns = &head.config.columns;
+    let stepwise = head.config.stepwise.iter().map(|entry| entry.path.clone());
+    let is_set = |path: &KeyPath| {
+        head.clusters
+            .values()
+            .any(|cluster| cluster.doc.at(path).is_some())
+    };
+    let further = stepwise
+        .chain(cluster_values::settings_under_way(&ledger))
+        .unique()
+        .filter(|path| !columns.contains(path) && is_set(path));
+    let paths = columns
+        .iter()
+        .cloned()
+        .chain(further.take(MAX_FURTHER_COLUMNS))
+        .collect_vec();
+    let mut units = rows(project, head, &ledger, &decisions, &paths);
+    let clusters = secrets::scrubbed(cluster_values::of_clusters(head, &ledger, &units, &paths));
+    for row in &mut units {
+        row.columns.truncate(columns.len());
+    }
+    let mut blocks = report::status::table(&units, columns, MAX_PAGE_ROWS);
     // GitHub resolves a README's links from `OWNER/NAME/blob/BRANCH/`.
     let summary = RolloutSummary::new(head, "../..", false);
     blocks.splice(
@@ -99,6 +120,10 @@ pub fn page_of(project: &Project, head: &Fleet, ledger: &Ledger) -> String {
         summary.waves(&secrets::scrubbed(overview::rows(
             head, &ledger, &decisions,
         ))),
+    );
+    blocks.splice(
+        1..1,
+        report::status::clusters(&clusters, &paths, MAX_PAGE_ROWS),
     );
     report::to_markdown(&blocks)
 }

@@ -185,6 +185,7 @@ stored! {
     struct StoredUnitEnd for UnitEnd {
         ending: StoredEnding,
         has_changed: bool,
+        has_failed_verify: bool,
         applied: Option<StoredApplied>,
         held_plan: Option<StoredHeldPlan>,
         undo: Option<Vec<StoredReviewedChange>>,
@@ -413,6 +414,11 @@ pub fn report_artifact_name(project: &ProjectKey, attempt: u64) -> String {
 /// An empty artifact, by which one job tells the others of its batch that one more cluster has failed.
 pub fn failure_artifact_prefix(state_artifact: &str) -> String {
     format!("{state_artifact}-failure-")
+}
+
+/// The start of the name of an empty artifact, by which one job tells the others that a pause waits for a runner.
+pub fn pause_artifact_name(state_artifact: &str) -> String {
+    format!("{state_artifact}-pause-")
 }
 
 /// The artifact that holds the states that one job of a wave could not save, encrypted.

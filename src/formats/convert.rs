@@ -114,6 +114,7 @@ stored_as_is!(
 );
 stored_as_is!(
     BTreeSet<CommitNumber>,
+    BTreeSet<Digest>,
     BTreeSet<UnitId>,
     BTreeSet<ReservationId>
 );

@@ -6,6 +6,7 @@
 mod convert;
 
 pub mod artifacts;
+pub mod job_output;
 pub mod step_input;
 #[cfg(test)]
 mod tests;

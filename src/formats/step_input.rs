@@ -8,7 +8,7 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Deserializer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum StepName {
     Select,
     Plan,
@@ -18,6 +18,7 @@ pub enum StepName {
     Gate,
     Wave,
     Next,
+    WakeUp,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -1,5 +1,6 @@
 //! The types that all other modules share. Nothing here reads a file, a clock or the environment.
 
+pub mod change_name;
 pub mod difference;
 pub mod digest;
 pub mod edit;
@@ -11,6 +12,7 @@ pub mod memo;
 pub mod outcome;
 pub mod output;
 pub mod path;
+pub mod plain_words;
 pub mod plan;
 pub mod problem;
 pub mod reason;

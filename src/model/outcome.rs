@@ -71,6 +71,8 @@ pub enum Stop {
     Skipped(Reason),
     /// The unit can run once something else has been applied.
     Deferred(Reason),
+    /// Its plan fails, and may succeed once this upstream has been applied.
+    FailsUntilApplied(UnitId, Vec<Diagnostic>),
     /// A person must act first.
     Held(Reason),
     Failed(Vec<Diagnostic>),
@@ -117,7 +119,7 @@ impl Outcome {
     pub fn stop(&mut self, stop: Stop) {
         self.status = match stop {
             Stop::Skipped(_) => Status::Skipped,
-            Stop::Deferred(_) => Status::Deferred,
+            Stop::Deferred(_) | Stop::FailsUntilApplied(..) => Status::Deferred,
             Stop::Held(_) => Status::Held,
             Stop::Failed(_) => Status::Failed,
         };
@@ -125,6 +127,10 @@ impl Outcome {
             Stop::Skipped(cause) | Stop::Deferred(cause) | Stop::Held(cause) => {
                 self.cause = Some(cause);
                 self.errors = Vec::new();
+            }
+            Stop::FailsUntilApplied(upstream, errors) => {
+                self.cause = Some(Reason::WaitsFor(upstream, Vec::new()));
+                self.errors = errors;
             }
             Stop::Failed(errors) => {
                 self.cause = None;

@@ -19,6 +19,8 @@ pub struct Output {
     pub changed: bool,
     /// The value in the state before this run.
     pub before: Json,
+    /// Its type as the tools write it, such as `["set", "string"]`. `None` where that is not known.
+    pub kind: Option<Json>,
 }
 
 /// Some of a unit's outputs, such as those that another unit consumes.
@@ -36,7 +38,14 @@ impl Output {
             value: Some(value),
             sensitive: false,
             changed: false,
+            kind: None,
         }
+    }
+}
+
+impl Default for OutputNames {
+    fn default() -> Self {
+        Self::nothing()
     }
 }
 

@@ -10,6 +10,7 @@ use super::{
     secret::{Scrub, Scrubber},
     time::Moment,
 };
+use crate::model::change_name::ChangeName;
 
 /// A variant's name is its code in JSON, so none may be renamed.
 #[derive(
@@ -28,6 +29,8 @@ pub enum Reason {
     Immutable(String),
     Removed,
     Excluded,
+    /// The config does not say yet where its state is.
+    HasBlanks,
     Interrupted,
     Unreviewed,
     Denied,
@@ -84,6 +87,8 @@ pub enum Reason {
     SkipsAGuard(String),
     /// `exec` has changed its state, and a plan that nobody is shown deletes from it.
     DeletesAfterExec,
+    /// Its last apply was given this from outside git, and one that nobody is shown is not.
+    LacksInput(String),
     /// Removed, and this unit has resources with the same ids, which may or may not be the same resources.
     MayShareResources(UnitId),
     /// It was confirmed on a copy of its state, and the plan on the real state differs.
@@ -126,6 +131,13 @@ pub enum Reason {
     Soaking(Evidence, Countdown),
     /// The health check of this wave is to be run.
     AwaitsHealth(String),
+    Aborted {
+        change: Box<ChangeName>,
+        by: String,
+        why: String,
+    },
+    /// The unit is to get a change alone, or to lose one, and what it runs is at no commit to start from.
+    NoCommitToStartFrom,
     /// A later commit has gone back from the edit to what the unit runs.
     GoneBack(Arc<EditName>),
     /// The unit keeps this value until it is proven, since later units have waited long for one.
@@ -162,6 +174,8 @@ pub enum Reason {
     OutOfTime,
     /// A job could not learn how many clusters have failed in the other jobs of its batch.
     FailuresUnknown,
+    /// A pause or an abort waits for a runner, and the job has made way for it.
+    PauseIsQueued,
     /// The ledger has no approval at this gate.
     NoApproval(String),
     SelfApproved {
@@ -218,6 +232,8 @@ impl Reason {
                 | Self::BatchStopped(_)
                 | Self::Soaking(..)
                 | Self::AwaitsHealth(_)
+                | Self::Aborted { .. }
+                | Self::NoCommitToStartFrom
                 | Self::GoneBack(_)
                 | Self::KeepsValue(..)
                 | Self::CannotSkip(_)
@@ -236,6 +252,7 @@ impl Reason {
                 | Self::NewerConfigHasErrors
                 | Self::OutOfTime
                 | Self::FailuresUnknown
+                | Self::PauseIsQueued
                 | Self::NoApproval(_)
                 | Self::SelfApproved { .. }
         )
@@ -249,6 +266,10 @@ impl Scrub for Reason {
                 why: Some(text), ..
             }
             | Self::Paused { why: text, .. } => return text.scrub(scrubber),
+            Self::Aborted { change, why, .. } => {
+                change.scrub(scrubber);
+                return why.scrub(scrubber);
+            }
             Self::NotStepwise { from, to, .. } => {
                 from.scrub(scrubber);
                 return to.scrub(scrubber);

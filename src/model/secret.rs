@@ -12,7 +12,7 @@ use super::{digest::Digest, output::Outputs};
 
 pub const MASK: &str = "(sensitive)";
 /// A secret shorter than this is masked only where it is the whole text. Otherwise `abc` would be masked everywhere.
-const MIN_INSIDE: usize = 5;
+pub const MIN_INSIDE: usize = 5;
 /// A kubeconfig in base64 has a key that is in base64 again.
 const MAX_DECODINGS: usize = 3;
 /// Words in an environment variable's name that make its value a secret.
@@ -152,7 +152,15 @@ impl Scrubber {
 
     /// Adds the secret, each of its lines, and the encodings in which tools may print it.
     pub fn add(&mut self, secret: &str) {
+        self.add_unless(secret, |_| false);
+    }
+
+    /// As `add`, without the text or those of its lines that `is_public`.
+    pub fn add_unless(&mut self, secret: &str, is_public: impl Fn(&str) -> bool) {
         let secret = secret.trim();
+        if is_public(secret) {
+            return;
+        }
         // A secret that is known only as a line of another one still lacks its encodings, so check for its base64 too.
         let encoded = STANDARD.encode(secret);
         if secret.is_empty()
@@ -190,7 +198,7 @@ impl Scrubber {
             }
         }
         for line in secret.lines().map(str::trim) {
-            if line.len() >= MIN_INSIDE {
+            if line.len() >= MIN_INSIDE && !is_public(line) {
                 self.add_spelling(line);
             }
         }

@@ -244,6 +244,55 @@ impl StateSummary {
 }
 
 impl WholeState {
+    /// The next version of this state, with the instances at `addresses` that it has lost since `earlier`. `None` if it
+    /// has lost none.
+    pub fn with_lost_instances(
+        &self,
+        earlier: &Self,
+        addresses: &[String],
+    ) -> Option<SecretString> {
+        let mut state: Json = serde_json::from_str(self.text.expose_secret()).ok()?;
+        let earlier: Json = serde_json::from_str(earlier.text.expose_secret()).ok()?;
+        let resources = state.get_mut("resources")?.as_array_mut()?;
+        let mut has_lost_any = false;
+        for old in earlier["resources"]
+            .as_array()?
+            .iter()
+            .filter(|old| old["mode"] == "managed")
+        {
+            for instance in old["instances"].as_array()? {
+                let address = instance_address(old, instance);
+                if !addresses.contains(&address) {
+                    continue;
+                }
+                let is_same = |now: &Json| {
+                    ["module", "mode", "type", "name"]
+                        .iter()
+                        .all(|key| now[key] == old[key])
+                };
+                if !resources.iter().any(is_same) {
+                    let mut emptied = old.clone();
+                    emptied["instances"] = Json::Array(Vec::new());
+                    resources.push(emptied);
+                }
+                let instances = resources
+                    .iter_mut()
+                    .find(|now| is_same(now))?
+                    .get_mut("instances")?
+                    .as_array_mut()?;
+                if instances
+                    .iter()
+                    .all(|now| instance_address(old, now) != address)
+                {
+                    instances.push(instance.clone());
+                    has_lost_any = true;
+                }
+            }
+        }
+        state["serial"] = (self.summary.serial + 1).into();
+        has_lost_any.then(|| state.to_string().into())
+    }
+
     /// Whether the root module has the resource that `attribute` starts with, and that attribute of it is null.
     pub fn has_null_at(&self, attribute: &[String]) -> bool {
         let (mode, path) = match attribute {
@@ -319,6 +368,14 @@ impl WholeState {
             text: text.into(),
         })
     }
+}
+
+fn instance_address(resource: &Json, instance: &Json) -> String {
+    let names = ["module", "type", "name"]
+        .into_iter()
+        .filter_map(|key| resource[key].as_str());
+    let key = instance.get("index_key").map(|key| format!("[{key}]"));
+    itertools::join(names, ".") + &key.unwrap_or_default()
 }
 
 /// Recognises a state by its first bytes, since a local backend's `path` may have any name.

@@ -53,6 +53,18 @@ impl From<Timestamp> for Moment {
     }
 }
 
+/// Reads an RFC 3339 time, or a date in UTC, which stands for `time` on that day.
+pub fn parse_moment(text: &str, time: civil::Time) -> Result<Moment, String> {
+    let of_a_date = || {
+        let date = civil::Date::strptime("%Y-%m-%d", text)?;
+        jiff::tz::Offset::UTC.to_timestamp(date.to_datetime(time))
+    };
+    let parsed = text.parse::<Timestamp>().or_else(|_| of_a_date());
+    parsed.map(Moment::from).map_err(|_| {
+        "write a date such as 2027-01-31, or a time such as 2027-01-31T09:00:00Z".to_owned()
+    })
+}
+
 /// Reads a length of time such as `90s`, `1h 30m` or `2days`. A day is 24 hours, a week is 7 days, and months and years
 /// have their average length. Only `0` needs no unit.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -2,4 +2,8 @@
 
 pub mod approval;
 pub mod json;
+pub mod pieces;
+#[cfg(test)]
+mod recorded_tests;
 pub mod review;
+pub mod sealed;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde_json::Value as Json;
 
+use super::pieces::Pieces;
 use crate::model::{
     digest::{Digest, Hasher},
     hash_key::HashKey,
@@ -16,6 +17,8 @@ use crate::model::{
 
 const TAINTED: &str = "replace_because_tainted";
 const BY_REQUEST: &str = "replace_by_request";
+/// A larger change to one attribute is reviewed only as a whole, since reviews are kept for every unit.
+const MAX_PIECES: usize = 200;
 
 /// A plan's changes with their real values, secrets included. These never leave the job.
 #[derive(Clone, Default)]
@@ -30,6 +33,8 @@ pub struct PlannedChange {
     pub reason: Option<String>,
     /// By path: every value of what is created, and only the changed ones of what is updated.
     pub values: BTreeMap<String, PlannedValue>,
+    /// By attribute, for an object that exists.
+    pub pieces: BTreeMap<String, Pieces>,
     /// By path: every value of the object that the change replaces.
     pub replaced: Option<BTreeMap<String, PlannedValue>>,
     /// A hash of the whole object, as the plan found the object.
@@ -62,6 +67,8 @@ pub struct ReviewedChange {
     pub address: String,
     pub action: ChangeAction,
     pub values: BTreeMap<String, ReviewedValue>,
+    /// Keyed hashes of the changed lines and members. Empty without a key.
+    pub pieces: BTreeSet<Digest>,
     /// A keyed hash of the object that the plan started from. `None` without a key, or if there was no plan.
     pub before: Option<Digest>,
 }
@@ -116,24 +123,35 @@ fn is_within(path: &str, outer: &str) -> bool {
 }
 
 impl Scrub for PlannedChanges {
-    /// Marks as secret the values that hold a known secret, and masks secrets in addresses and paths.
+    /// Marks as secret the values that hold a known secret. Nothing is masked, since masked texts cannot be compared.
     fn scrub(&mut self, scrubber: &Scrubber) {
         for change in &mut self.0 {
-            scrubber.scrub_keys(&mut change.address);
             for planned in change.values.values_mut() {
                 if let PlannedValue::Known { value, is_secret } = planned {
                     *is_secret |= scrubber.finds(value);
                 }
-            }
-            for (mut path, planned) in std::mem::take(&mut change.values) {
-                path.scrub(scrubber);
-                change.values.insert(path, planned);
             }
         }
     }
 }
 
 impl PlannedChanges {
+    /// A token differs in every plan, and changes no resource. So only its arrival is reviewed, and not its value.
+    pub fn leave_open(&mut self, output: &str) {
+        let address = format!("output.{output}");
+        self.0
+            .retain(|change| change.address != address || change.action != ChangeAction::Update);
+        for change in self.0.iter_mut().filter(|change| change.address == address) {
+            change.values = BTreeMap::from([(String::new(), PlannedValue::Unknown)]);
+        }
+    }
+
+    /// Whether both plans do the same, whichever of their values were known to be secret.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let key = HashKey::of_store([0; 32]);
+        self.review(&key) == other.review(&key)
+    }
+
     /// What a plan that takes these changes back may do. The values are left open, since they are only allowed to a
     /// config that is again the very one from before.
     pub fn undo(&self) -> Vec<ReviewedChange> {
@@ -209,6 +227,7 @@ impl PlannedChange {
             address: self.address.clone(),
             action,
             values,
+            pieces: BTreeSet::new(),
             before: None,
         })
     }
@@ -222,8 +241,38 @@ impl PlannedChange {
             address: self.address.clone(),
             action: self.action.clone(),
             values: values.collect(),
+            pieces: self.review_pieces(key),
             before: self.keyed_before(key),
         }
+    }
+
+    fn review_pieces(&self, key: &HashKey) -> BTreeSet<Digest> {
+        let Some(key) = &key.private else {
+            return BTreeSet::new();
+        };
+        let attributes = self.pieces.values().map(Pieces::digests);
+        let digests = attributes
+            .filter(|digests| digests.len() <= MAX_PIECES)
+            .flatten();
+        digests.map(|digest| Digest::keyed(key, digest)).collect()
+    }
+
+    /// The attributes whose every changed line or member is in one of `reviews`.
+    fn reviewed_in_pieces(&self, reviews: &[&ReviewedChange], key: &HashKey) -> Vec<&String> {
+        let Some(key) = &key.private else {
+            return Vec::new();
+        };
+        let is_reviewed = |digest| {
+            let keyed = Digest::keyed(key, digest);
+            reviews
+                .iter()
+                .any(|reviewed| reviewed.pieces.contains(&keyed))
+        };
+        let covered = self
+            .pieces
+            .iter()
+            .filter(|(_, pieces)| pieces.are_all(&is_reviewed));
+        covered.map(|(attribute, _)| attribute).collect()
     }
 
     fn review_value(&self, path: &str, planned: &PlannedValue, key: &HashKey) -> ReviewedValue {
@@ -377,9 +426,11 @@ impl PlannedChange {
                 }
             }
         }
+        let in_pieces = self.reviewed_in_pieces(reviews, key);
         let mut lines = Vec::new();
         for (path, planned) in values {
             let is_covered = self.keeps(path, planned)
+                || in_pieces.iter().any(|attribute| is_within(path, attribute))
                 || reviews
                     .iter()
                     .any(|reviewed| self.agrees(path, planned, reviewed, key));
@@ -391,6 +442,24 @@ impl PlannedChange {
             }
         }
         lines.into_iter().unique().collect()
+    }
+}
+
+impl ReviewedChange {
+    /// The same change to the same attributes, whatever their values. `None` for a change that only deletes.
+    pub fn with_any_values(&self) -> Option<Self> {
+        if self.action == ChangeAction::Delete {
+            return None;
+        }
+        let values = self
+            .values
+            .keys()
+            .map(|path| (path.clone(), ReviewedValue::Any));
+        Some(Self {
+            values: values.collect(),
+            before: None,
+            ..self.clone()
+        })
     }
 }
 

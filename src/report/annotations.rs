@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Report;
-use crate::model::{problem::Severity, text::shorten};
+use crate::model::{outcome::Status, problem::Severity, text::shorten};
 
 /// The runner keeps this many of each severity for a step.
 const MOST: usize = 10;
@@ -41,7 +41,11 @@ pub fn of(report: &Report) -> Vec<String> {
             message: format!("{key}{}\nfix: {}", problem.summary(), problem.fix),
         });
     }
-    let unit_errors = report.outcomes.iter().flat_map(|outcome| &outcome.errors);
+    let unit_errors = report
+        .outcomes
+        .iter()
+        .filter(|outcome| outcome.status != Status::Deferred)
+        .flat_map(|outcome| &outcome.errors);
     // Hundreds of clusters fail at one line of a shared root.
     for error in unit_errors.unique_by(|error| (&error.file, error.line, &error.summary)) {
         annotations.push(Annotation {

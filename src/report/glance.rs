@@ -1,5 +1,7 @@
 //! A rollout in Actions at a glance: a bar for each wave, what it waits for, and what a person can do next.
 
+use itertools::Itertools;
+
 use super::{
     document::{Block, Line, Span, words},
     rollout::ACCEPT,
@@ -8,7 +10,10 @@ use super::{
 use crate::{
     model::id::CommitId,
     repo::{config::Config, fleet::Fleet},
-    rollout::overview::{Remedy, WaveRow, WaveState},
+    rollout::{
+        ledger::CommandKind,
+        overview::{Remedy, WaveRow, WaveState},
+    },
 };
 
 const BAR_WIDTH: usize = 10;
@@ -22,6 +27,8 @@ pub struct RolloutSummary<'a> {
     takes_comments: bool,
     /// Whether the apply workflow can pause, resume and promote.
     takes_commands: bool,
+    /// For the comment on a merged pull request, how commands name its change.
+    pub own_change: Option<String>,
 }
 
 /// The bar is full only when all is done, and empty only when nothing is.
@@ -52,6 +59,7 @@ impl<'a> RolloutSummary<'a> {
             repository,
             takes_comments: is_a_comment && head.config.github.commands,
             takes_commands,
+            own_change: None,
         }
     }
 
@@ -59,11 +67,21 @@ impl<'a> RolloutSummary<'a> {
     pub fn of_pull(&self, rows: &[WaveRow]) -> Vec<Block> {
         let title = match rows
             .iter()
-            .filter(|row| row.due > 0)
+            .filter(|row| row.due > 0 || row.state == WaveState::Failed)
             .min_by_key(|row| row.state)
         {
             None => words("✅ Nothing is left to roll out"),
-            Some(row) => words(format!("Rollout: {} in ", row.state.name())).code(&row.name),
+            Some(row) => {
+                let sign = if matches!(
+                    row.state,
+                    WaveState::Failed | WaveState::Held | WaveState::Aborted
+                ) {
+                    "❌ "
+                } else {
+                    ""
+                };
+                words(format!("{sign}Rollout: {} in ", row.state.name())).code(&row.name)
+            }
         };
         [vec![Block::Title(title)], self.waves(rows)].concat()
     }
@@ -126,7 +144,7 @@ impl<'a> RolloutSummary<'a> {
             .iter()
             .any(|row| matches!(row.state, WaveState::Running | WaveState::Due))
         {
-            let pause = self.command(&["pause"], true);
+            let pause = self.command(CommandKind::Pause, None, None);
             blocks.push(Block::Paragraph(
                 words("It needs nobody now. To stop it: ").code(pause),
             ));
@@ -137,7 +155,7 @@ impl<'a> RolloutSummary<'a> {
     fn remedy(&self, wave: &str, remedy: &Remedy) -> Line {
         let line = Line::default().code(wave).words(": ");
         match remedy {
-            Remedy::Resume(paused) => line.words("resume it with ").code(self.command(&["resume", paused], false)),
+            Remedy::Resume(paused) => line.words("resume it with ").code(self.command(CommandKind::Resume, Some(paused), None)),
             Remedy::Approve { environment, run } => {
                 let address =
                     format!("{}/actions{}", self.repository, run.map(|run| format!("/runs/{run}")).unwrap_or_default());
@@ -157,34 +175,66 @@ impl<'a> RolloutSummary<'a> {
             Remedy::Accept(None) => {
                 line.words("do what the report says of the held units, and then ").code(self.retry())
             }
-            Remedy::FixAndRetry => line.words("merge a fix or a revert, or try again with ").code(self.retry()),
+            Remedy::FixAndRetry => {
+                let line = line.words("merge a fix or a revert, or try again with ").code(self.retry());
+                match &self.own_change {
+                    Some(change) => line.words(". To take this change off the units that have it: ").code(self.command(CommandKind::Abort, None, Some(change))),
+                    None => line,
+                }
+            }
             Remedy::Retry => line.words("start it again with ").code(self.retry()),
             Remedy::Promote => {
-                line.words("it goes on by itself. To skip the wait: ").code(self.command(&["promote", wave], true))
+                let offer = if self.own_change.is_some() { "To ship this change alone now: " } else { "To skip the wait: " };
+                line.words("it goes on by itself. ").words(offer).code(self.command(CommandKind::Promote, Some(wave), self.own_change.as_deref()))
             }
+            Remedy::EndAbort(change) if self.own_change.as_ref().is_some_and(|own| own != change) => line
+                .words(format!("it waits for {change} to be reverted. To ship this change alone now: "))
+                .code(self.command(CommandKind::Promote, Some(wave), self.own_change.as_deref())),
+            Remedy::EndAbort(change) => line
+                .words("revert the aborted change or replace its values, or roll it out again with ")
+                .code(self.command(CommandKind::Resume, None, Some(change))),
         }
     }
 
-    fn command(&self, words: &[&str], takes_a_reason: bool) -> String {
-        let reason = if takes_a_reason { " --reason TEXT" } else { "" };
-        let line = shlex::try_join(words.iter().copied()).unwrap_or_default();
-        if !self.takes_commands {
-            return format!("fleetrun rollout {line}{reason} --remote");
+    fn command(&self, kind: CommandKind, wave: Option<&str>, change: Option<&str>) -> String {
+        let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+        let reason = (kind != CommandKind::Resume).then_some("TEXT");
+        if self.takes_commands && !self.takes_comments {
+            let inputs = [
+                ("command", Some(kind.name())),
+                ("wave", wave),
+                ("change", change),
+                ("reason", reason),
+            ];
+            let mut given = inputs
+                .iter()
+                .filter_map(|(name, value)| Some(format!("{name}={}", quoted((*value)?))));
+            return self.manual_run(&given.join(" -f "));
         }
-        if self.takes_comments {
-            return format!("/fleetrun {line}{reason}");
+        let is_a_comment = self.takes_commands;
+        let mut words = vec![
+            if is_a_comment {
+                "/fleetrun"
+            } else {
+                "fleetrun rollout"
+            }
+            .to_owned(),
+            kind.name().to_owned(),
+        ];
+        words.extend(wave.map(quoted));
+        let goes_without_saying = is_a_comment && change == self.own_change.as_deref();
+        if change.is_some()
+            && kind != CommandKind::Abort
+            && (!goes_without_saying || kind == CommandKind::Resume)
+        {
+            words.push("--change".to_owned());
         }
-        let mut inputs = Vec::new();
-        for (name, value) in ["command", "wave"].iter().zip(words) {
-            inputs.push(format!(
-                "{name}={}",
-                shlex::try_quote(value).unwrap_or_default()
-            ));
+        if !goes_without_saying {
+            words.extend(change.map(quoted));
         }
-        if takes_a_reason {
-            inputs.push("reason=TEXT".to_owned());
-        }
-        self.manual_run(&inputs.join(" -f "))
+        words.extend(reason.map(|reason| format!("--reason {reason}")));
+        words.extend((!is_a_comment).then(|| "--remote".to_owned()));
+        words.join(" ")
     }
 
     fn retry(&self) -> String {

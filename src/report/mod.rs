@@ -9,6 +9,8 @@ pub mod graph;
 mod groups;
 mod markdown;
 pub mod names;
+pub mod notices;
+pub mod outlook;
 pub mod problems;
 mod reasons;
 pub mod rollout;
@@ -39,7 +41,7 @@ pub const COMMENT_BYTES: usize = 65_000;
 /// GitHub drops a step summary of more than 1 MiB.
 pub const SUMMARY_BYTES: usize = 1_000_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Report {
     pub outcomes: Vec<Outcome>,
     pub problems: Vec<Problem>,
@@ -47,6 +49,8 @@ pub struct Report {
     pub failure: Option<String>,
     pub applied: bool,
     pub is_drift: bool,
+    /// Set if each group of drift is to have the command that repairs it.
+    pub repair: Option<RepairBy>,
     /// The wave that a rollout has reached.
     pub next_wave: Option<String>,
     /// What goes between the title and the rest.
@@ -56,12 +60,21 @@ pub struct Report {
     pub has_edits: bool,
     /// In order, each with the environment that gates it.
     pub waves: Vec<(String, Option<String>)>,
+    /// For a pull request: by wave, the way that its change will take there.
+    pub routes: BTreeMap<String, outlook::WaveRoute>,
     /// For a plan that is reviewed: by wave, what merging means for a unit that is deferred.
     pub deferred: BTreeMap<String, Deferred>,
     /// The command that gives this report on a laptop.
     pub command: Option<String>,
     /// Links to the full report, as label and URL.
     pub links: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone)]
+pub enum RepairBy {
+    Terminal,
+    /// With the name of the apply workflow.
+    Workflow(String),
 }
 
 impl Scrub for Report {

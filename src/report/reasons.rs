@@ -8,6 +8,7 @@ use crate::{
         key::KeyPath,
         reason::{Countdown, Evidence, Reason},
     },
+    repo::config::BLANK,
     rollout::{overview::WaveReason, status::RowReason},
 };
 
@@ -106,11 +107,13 @@ impl fmt::Display for Reason {
                 f,
                 "`exec` has changed its state, and this plan deletes from it, perhaps what was imported; read the plan, and if it is meant, {CONSENT}"
             ),
+            Self::LacksInput(name) => write!(f, "its last apply was given {name}, and this one is not; set that, or if it is meant, {CONSENT}"),
             Self::MayShareResources(unit) => write!(
                 f,
                 "removed from the config, and {unit} has resources with the same ids; if its state went there, forget it, and if not, destroy it with `fleetrun exec`"
             ),
-            Self::Excluded => f.write_str("its Terragrunt config excludes it"),
+            Self::HasBlanks => write!(f, "its config still says {BLANK}, so its state is not known"),
+ Self::Excluded => f.write_str("its Terragrunt config excludes it"),
             Self::Interrupted => f.write_str("the run was interrupted"),
             Self::PlanChanged => f.write_str("its plan has changed since it was confirmed"),
             Self::NotStepwise { path, from, to } => write!(
@@ -164,6 +167,13 @@ impl fmt::Display for Reason {
             Self::AwaitsHealth(wave) => {
                 write!(f, "waits for the health check of wave {wave}, which the next apply runs")
             }
+            Self::Aborted { change, by, why } => {
+                write!(f, "{change} was aborted by {by}: {why}; revert it or replace its values, or resume it")
+            }
+            Self::PauseIsQueued => f.write_str("a pause or an abort was waiting for a runner, so its job made way"),
+            Self::NoCommitToStartFrom => f.write_str(
+                "it was last applied with edits that no commit has, so no change can be added to that or taken off it; merge what it is to run",
+            ),
             Self::GoneBack(edit) => write!(f, "a later commit has gone back on {edit}, and cannot be applied yet"),
             Self::KeepsValue(Evidence { edit, wave }, _) => {
                 write!(f, "{wave} keeps {edit} until it is proven, since later units have waited so long")

@@ -10,10 +10,13 @@ use super::{
 };
 use crate::{
     model::{id::UnitId, outcome::Status, output::OutputNames, text::some_of},
-    repo::fleet::{
-        Fleet,
-        backend::{self, StatePlace},
-        unit::Unit,
+    repo::{
+        config::BLANK,
+        fleet::{
+            Fleet,
+            backend::{self, StatePlace},
+            unit::Unit,
+        },
     },
     rollout::{
         history::HistoryEvent,
@@ -165,7 +168,13 @@ pub fn log(events: &[HistoryEvent]) -> Block {
 pub fn found(fleet: &Fleet, evidence: &BTreeMap<UnitId, String>) -> Block {
     let row = |unit: &Unit| {
         let state = match StatePlace::of(unit) {
+            _ if !unit.config.blanks.is_empty() => BLANK.into(),
             _ if !backend::missing(unit).is_empty() => "not known".into(),
+            Some(place)
+                if backend::address_hash(unit, &fleet.config, &Default::default()).is_none() =>
+            {
+                format!("{place}, and more at run time")
+            }
             Some(place) => place.to_string(),
             None => "known only at run time".into(),
         };

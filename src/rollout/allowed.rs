@@ -21,7 +21,10 @@ pub fn changes(
     let Some(record) = ledger.get(id) else {
         return allowed;
     };
-    let pending = record.pending().iter().filter(|change| change.commit <= at);
+    let pending = record
+        .pending()
+        .iter()
+        .filter(|change| change.is_brought_at(at));
     let pending = pending
         .filter_map(|change| Some((change, ledger.commit(change.commit)?)))
         .collect_vec();
@@ -88,9 +91,38 @@ pub fn changes(
             allow_going_back(&mut allowed, ledger, record, change, seen);
         }
     }
+    // No pull request was planned on this mix of commits, so a value that several of them feed is one that nobody saw.
+    if is_all_reviewed && !record.picks_onto(at).is_empty() {
+        let mixed = allowed
+            .changes
+            .iter()
+            .filter_map(ReviewedChange::with_any_values)
+            .collect_vec();
+        allowed.changes.extend(mixed);
+    }
+    // The review of an aborted change covers taking it off again.
+    for undo in &record.undo {
+        if record
+            .rollback_of
+            .range(undo.since..)
+            .next()
+            .is_some_and(|aborted| *aborted <= undo.until)
+        {
+            allowed.changes.extend(undo.changes.iter().cloned());
+        }
+    }
+    if is_all_reviewed
+        && let Some(accepted) = record
+            .request_by_hand()
+            .and_then(|number| ledger.accepted.get(&number))
+    {
+        allowed.changes.extend(accepted.iter().cloned());
+    }
+    // With picks, the unit has a fingerprint that no commit of main gives it.
+    let is_of_main = record.picks_onto(at).is_empty() && record.rollback_of.is_empty();
     if let Some(held) = record.held_plan()
         && Some(&held.id) == accepted
-        && fingerprint.is_none_or(|fingerprint| fingerprint == held.fingerprint)
+        && (!is_of_main || fingerprint.is_none_or(|fingerprint| fingerprint == held.fingerprint))
     {
         allowed.accepted.clone_from(&held.changes);
         allowed.changes.extend(held.changes.iter().cloned());

@@ -3,7 +3,7 @@
 use super::ledger::{CommandKind, TypedCommand};
 use crate::model::id::HeldId;
 
-const USAGE: &str = "use `/fleetrun` with `plan [GLOB...]`, `retry`, `accept [ID]`, `pause [WAVE] --reason TEXT`, `resume [WAVE]` or `promote WAVE [--only GLOB] --reason TEXT`";
+const USAGE: &str = "use `/fleetrun` with `plan [GLOB...]`, `retry`, `accept [ID]`, `pause [WAVE] --reason TEXT`, `resume [WAVE]`, `resume --change`, `promote WAVE [--only GLOB] --reason TEXT` or `abort --reason TEXT`";
 
 #[derive(Debug, PartialEq)]
 pub enum Asked {
@@ -14,7 +14,9 @@ pub enum Asked {
 }
 
 /// `None` if the line is not meant for fleetrun.
-pub fn parse(line: &str) -> Option<Result<Asked, String>> {
+///
+/// `own_change` is the change of a pull request that is merged, which `promote` and `abort` then mean.
+pub fn parse(line: &str, own_change: Option<&str>) -> Option<Result<Asked, String>> {
     let words: Vec<&str> = line.split_whitespace().collect();
     let asked = match words.strip_prefix(&["/fleetrun"])? {
         ["plan", only @ ..] => match only.iter().find(|word| is_a_flag(word)) {
@@ -26,7 +28,9 @@ pub fn parse(line: &str) -> Option<Result<Asked, String>> {
         ["retry"] => Ok(Asked::Retry),
         ["accept"] => Ok(Asked::Accept(None)),
         ["accept", id] if !is_a_flag(id) => Ok(Asked::Accept(Some(HeldId::new(*id)))),
-        ["rollout", name, rest @ ..] | [name, rest @ ..] => command(name, rest).map(Asked::Command),
+        ["rollout", name, rest @ ..] | [name, rest @ ..] => {
+            command(name, rest, own_change).map(Asked::Command)
+        }
         [] => Err("there is no such command".into()),
     };
     Some(asked.map_err(|cause| format!("{cause}\n  fix: {USAGE}")))
@@ -34,14 +38,12 @@ pub fn parse(line: &str) -> Option<Result<Asked, String>> {
 
 /// A reason is prose, so it runs to the next flag and needs no quotes. Any other word that has no place is refused: it
 /// may have been meant to narrow the command.
-fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
+fn command(name: &str, words: &[&str], own_change: Option<&str>) -> Result<TypedCommand, String> {
     let kind = CommandKind::named(name).ok_or("there is no such command")?;
-    let mut command = TypedCommand {
-        kind,
-        wave: None,
-        only: Vec::new(),
-        reason: None,
-    };
+    let mut command = TypedCommand::new(kind);
+    if matches!(kind, CommandKind::Promote | CommandKind::Abort) {
+        command.change = own_change.map(str::to_owned);
+    }
     let mut split_words = Vec::new();
     for word in words {
         match word.split_once('=') {
@@ -54,9 +56,12 @@ fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
         match part {
             ["--reason", reason @ ..] => command.reason = prose(reason),
             ["--only", glob] if kind == CommandKind::Promote => command.only.push(unquoted(glob)),
+            ["--change", change] => command.change = Some(unquoted(change)),
+            ["--change"] if own_change.is_some() => command.change = own_change.map(str::to_owned),
             [flag, ..] if is_a_flag(flag) => {
                 return Err(format!("`{name}` cannot take `{flag}` like this"));
             }
+            [change] if kind == CommandKind::Abort => command.change = Some(unquoted(change)),
             [first, ..] if first.starts_with(['"', '\'']) => command.wave = prose(part),
             [wave] => command.wave = Some((*wave).to_owned()),
             // A pause that is wider than meant does no harm, and one that is refused in an incident does.
@@ -70,6 +75,9 @@ fn command(name: &str, words: &[&str]) -> Result<TypedCommand, String> {
     }
     if let Some(missing) = command.missing() {
         return Err(format!("`{name}` takes a {missing}"));
+    }
+    if let Some(surplus) = command.surplus() {
+        return Err(format!("`{name}` cannot take a {surplus} like this"));
     }
     Ok(command)
 }
@@ -90,12 +98,13 @@ mod tests {
     use super::*;
 
     fn said(line: &str) -> String {
-        match parse(line) {
+        match parse(line, None) {
             Some(Ok(Asked::Command(TypedCommand {
                 kind,
                 wave,
                 only,
                 reason,
+                ..
             }))) => {
                 format!(
                     "{} {} {only:?} {}",
@@ -106,6 +115,38 @@ mod tests {
             }
             Some(Err(cause)) => cause.lines().next().unwrap().into(),
             other => format!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn on_a_merged_pull_request_a_command_means_its_own_change() {
+        for (line, expected) in [
+            ("/fleetrun promote prod --reason a fix", Ok(Some("#7"))),
+            (
+                "/fleetrun promote prod --change #5 --reason a fix",
+                Ok(Some("#5")),
+            ),
+            ("/fleetrun abort --reason errors", Ok(Some("#7"))),
+            ("/fleetrun abort #5 --reason errors", Ok(Some("#5"))),
+            ("/fleetrun resume --change", Ok(Some("#7"))),
+            ("/fleetrun resume prod", Ok(None)),
+            ("/fleetrun abort", Err("`abort` takes a reason")),
+            (
+                "/fleetrun pause --change --reason errors",
+                Err("`pause` cannot take a change like this"),
+            ),
+            (
+                "/fleetrun resume prod --change",
+                Err("`resume` cannot take a wave like this"),
+            ),
+        ] {
+            let parsed = parse(line, Some("#7")).unwrap();
+            let found = match &parsed {
+                Ok(Asked::Command(command)) => Ok(command.change.as_deref()),
+                Ok(other) => panic!("{other:?}"),
+                Err(cause) => Err(cause.lines().next().unwrap()),
+            };
+            assert_eq!(found, expected, "{line}");
         }
     }
 

@@ -2,14 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::{
     ledger::{Event, GateApproval, Ledger, Record, due},
     request::RunOrigin,
     wave::WaveJob,
 };
 use crate::{
-    model::{id::CommitNumber, reason::Reason},
-    repo::{config::Wave, fleet::Fleet},
+    model::{
+        id::{CommitNumber, ReservationId},
+        reason::Reason,
+    },
+    repo::{affected::SelectedAs, config::Wave, fleet::Fleet},
 };
 
 /// The commits that `job` brings to its units.
@@ -20,7 +25,7 @@ pub fn commits_of(job: &WaveJob, head: &Fleet, ledger: &Ledger) -> BTreeSet<Comm
         let pending = record
             .into_iter()
             .flat_map(Record::pending)
-            .filter(|change| change.commit <= *at);
+            .filter(|change| change.is_brought_at(*at));
         let has_new_inputs = head
             .units
             .get(id)
@@ -29,12 +34,31 @@ pub fn commits_of(job: &WaveJob, head: &Fleet, ledger: &Ledger) -> BTreeSet<Comm
         let mut brought = pending
             .filter(|change| change.is_direct || is_for_its_inputs)
             .peekable();
-        if brought.peek().is_none() || record.and_then(Record::open_request).is_some() {
+        // The approval of a change stands for taking it off again.
+        let taken_off = record
+            .map(|record| record.rollback_of.clone())
+            .unwrap_or_default();
+        let is_asked_for = record.is_some_and(|record| {
+            record.open_request().is_some() && !record.has_the_request_of_a_pick()
+        });
+        if brought.peek().is_none() && taken_off.is_empty() || is_asked_for {
             commits.insert(CommitNumber::NONE);
         }
-        commits.extend(brought.map(|change| change.commit));
+        commits.extend(brought.map(|change| change.commit).chain(taken_off));
     }
     commits
+}
+
+/// The request by hand that all of the job's units belong to. Its approval lasts over all the runs that it takes.
+pub fn request_of(job: &WaveJob, ledger: &Ledger) -> Option<ReservationId> {
+    let asked = job
+        .units
+        .iter()
+        .filter(|(_, selected)| selected.change != SelectedAs::Downstream);
+    asked
+        .map(|(id, _)| ledger.get(id)?.request_by_hand())
+        .all_equal_value()
+        .ok()?
 }
 
 fn approved<'a>(job: &WaveJob, ledger: &'a Ledger) -> Option<&'a BTreeSet<CommitNumber>> {

@@ -8,13 +8,16 @@ use super::{
     ledger::{Command, CommandKind, Ending, Ledger},
     result::UnitResult,
 };
-use crate::model::{
-    id::{CommitId, PullNumber, UnitId},
-    outcome::Status,
-    plan::Counts,
-    secret::{Scrub, Scrubber},
-    text::shorten,
-    time::Moment,
+use crate::{
+    model::{
+        id::{CommitId, PullNumber, UnitId},
+        outcome::Status,
+        plan::Counts,
+        secret::{Scrub, Scrubber},
+        text::shorten,
+        time::Moment,
+    },
+    rollout::{ledger::Event, request::RunRequest, reviews::DESTROY_LABEL},
 };
 
 const MAX_ERROR_CHARS: usize = 2000;
@@ -47,6 +50,14 @@ pub enum EventKind {
     Pause,
     Resume,
     Promote,
+    Abort,
+    /// A wave's health check has failed, or has passed again.
+    Health,
+    Approve,
+    Reject,
+    Accept,
+    /// To destroying what is removed or protected.
+    Consent,
 }
 
 /// Who is behind an event, and on what grounds.
@@ -72,6 +83,12 @@ impl EventKind {
             Self::Pause => "pause",
             Self::Resume => "resume",
             Self::Promote => "promote",
+            Self::Abort => "abort",
+            Self::Health => "health",
+            Self::Approve => "approve",
+            Self::Reject => "reject",
+            Self::Accept => "accept",
+            Self::Consent => "consent",
         }
     }
 }
@@ -124,6 +141,12 @@ impl HistoryEvent {
             EventKind::Apply
         };
         let at = result.applied.as_ref().map_or(now, |applied| applied.at);
+        // With picks, that is no commit of main.
+        let commit = result
+            .applied
+            .as_ref()
+            .and_then(|applied| applied.commit.clone())
+            .or(commit);
         let errors = Some(outcome.errors.iter().join("\n")).filter(|errors| !errors.is_empty());
         let first_error = outcome.errors.first().map(|error| error.summary.clone());
         Some(Self {
@@ -140,19 +163,81 @@ impl HistoryEvent {
         })
     }
 
+    /// For an event of the ledger that is a decision, or a change of health. `ledger` is as it was before the event.
+    pub fn of_event(event: &Event, ledger: &Ledger, now: Moment) -> Option<Self> {
+        let head = ledger.commit_id(ledger.head_number());
+        match event {
+            Event::HealthChecked(wave, check) => {
+                let was_well = ledger
+                    .health
+                    .get(wave)
+                    .is_none_or(|last| last.result.has_passed);
+                let has_passed = check.result.has_passed;
+                (was_well != has_passed).then(|| Self {
+                    wave: Some(wave.clone()),
+                    detail: Some(if has_passed { "passed again" } else { "failed" }.to_owned()),
+                    errors: check.output.clone(),
+                    ..Self::new(
+                        EventKind::Health,
+                        None,
+                        head,
+                        Actor::default(),
+                        check.result.at,
+                    )
+                })
+            }
+            Event::Approved(wave, approval) => {
+                let actor = Actor {
+                    name: approval.by.clone(),
+                    ..Actor::default()
+                };
+                Some(Self {
+                    wave: Some(wave.clone()),
+                    ..Self::new(EventKind::Approve, None, head, actor, now)
+                })
+            }
+            Event::Reviewed(commit, merge) if merge.has_destroy_label => {
+                let is_known = ledger
+                    .merges
+                    .values()
+                    .any(|known| known.number == merge.number && known.has_destroy_label);
+                let actor = Actor {
+                    pulls: [merge.number].into(),
+                    ..Actor::default()
+                };
+                (!is_known).then(|| Self {
+                    detail: Some(format!("the label {DESTROY_LABEL}")),
+                    ..Self::new(EventKind::Consent, None, Some(commit.clone()), actor, now)
+                })
+            }
+            _ => None,
+        }
+    }
+
     fn of_command(command: &Command, ledger: &Ledger) -> Self {
         let kind = match command.kind {
             CommandKind::Pause => EventKind::Pause,
             CommandKind::Resume => EventKind::Resume,
             CommandKind::Promote => EventKind::Promote,
+            CommandKind::Abort => EventKind::Abort,
         };
-        let commit = ledger.commit_id(command.head);
+        let change = command.change.as_ref().map(|change| &change.name);
+        let commit = change.map_or_else(
+            || ledger.commit_id(command.head),
+            |change| change.commit.clone(),
+        );
         let actor = Actor {
             name: Some(command.by.clone()),
             reason: command.reason.clone(),
+            pulls: change.iter().filter_map(|change| change.pull).collect(),
             ..Actor::default()
         };
-        let detail = (!command.only.is_empty()).then(|| format!("only {}", command.only.join(" ")));
+        let only = (!command.only.is_empty()).then(|| format!("only {}", command.only.join(" ")));
+        let detail = change
+            .map(|change| change.title.clone())
+            .into_iter()
+            .chain(only)
+            .reduce(|title, only| format!("{title}, {only}"));
         Self {
             wave: command.wave.clone(),
             detail,
@@ -217,15 +302,47 @@ pub fn with_ledger(kept: Vec<HistoryEvent>, ledger: &Ledger) -> Vec<HistoryEvent
     events
 }
 
-/// The events of a unit under any of its `ids`, with the commands for its `wave`.
-pub fn of_unit(
-    mut events: Vec<HistoryEvent>,
-    ids: &[&UnitId],
-    wave: Option<&str>,
+/// What a person has decided by starting a run.
+pub fn of_request(
+    request: &RunRequest,
+    commit: &CommitId,
+    actor: Actor,
+    now: Moment,
 ) -> Vec<HistoryEvent> {
-    events.retain(|event| match &event.unit {
-        Some(unit) => ids.contains(&unit),
-        None => event.wave.is_none() || event.wave.as_deref() == wave,
-    });
+    let event = |kind, detail| HistoryEvent {
+        detail: Some(detail),
+        ..HistoryEvent::new(kind, None, Some(commit.clone()), actor.clone(), now)
+    };
+    let mut events = Vec::new();
+    if request.origin.is_fresh() {
+        events.extend(
+            request
+                .accept
+                .as_ref()
+                .map(|id| event(EventKind::Accept, format!("the held plans {id}"))),
+        );
+        events.extend(
+            request
+                .allow_destroy
+                .then(|| event(EventKind::Consent, "allow-destroy".to_owned())),
+        );
+    }
     events
+}
+
+/// Keeps the events of the units that `is_wanted`, with those of their `waves` and of all waves. Consent and acceptance
+/// name no unit, so only the whole log has them.
+pub fn keep_of_units(
+    events: &mut Vec<HistoryEvent>,
+    is_wanted: impl Fn(&UnitId) -> bool,
+    waves: &BTreeSet<&str>,
+) {
+    events.retain(|event| match &event.unit {
+        Some(unit) => is_wanted(unit),
+        None if matches!(event.kind, EventKind::Consent | EventKind::Accept) => false,
+        None => event
+            .wave
+            .as_deref()
+            .is_none_or(|wave| waves.contains(wave)),
+    });
 }

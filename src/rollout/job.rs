@@ -100,7 +100,13 @@ impl JobReport {
 
 /// The events by which a job's `copy` of the ledger learns what concerns the job on the `branch`.
 pub fn news(job: &WaveJob, copy: &Ledger, branch: &Ledger) -> Vec<Event> {
-    let commands = branch.commands.iter().skip(copy.commands.len());
+    // The copy may have an abort of its own, which `on_failure` gave.
+    let known = copy
+        .commands
+        .iter()
+        .filter(|command| branch.commands.contains(command))
+        .count();
+    let commands = branch.commands.iter().skip(known);
     let mut events: Vec<Event> = commands
         .map(|command| Event::Command(command.clone(), Vec::new()))
         .collect();
@@ -186,7 +192,7 @@ impl EndedJobs<'_> {
             .or(self.job.reserved_at.get(id).copied())
     }
 
-    fn how_they_ended(&self) -> JobsEnd {
+    pub fn how_they_ended(&self) -> JobsEnd {
         let is_declined = |report: &JobReport| match report {
             JobReport::Results(results) => results.is_declined,
             JobReport::NeverStarted => true,

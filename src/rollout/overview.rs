@@ -20,6 +20,7 @@ use crate::{
         config::Wave,
         fleet::Fleet,
     },
+    rollout::changes,
 };
 
 /// Where more than one is true of a wave, the first is shown.
@@ -31,6 +32,7 @@ pub enum WaveState {
     Held,
     Running,
     Due,
+    Aborted,
     Soaking,
     Waiting,
     Baking,
@@ -71,6 +73,8 @@ pub enum Remedy {
     FixAndRetry,
     Retry,
     Promote,
+    /// With what to type for the aborted change.
+    EndAbort(String),
 }
 
 /// One thing that is true of a wave.
@@ -117,6 +121,7 @@ impl Finding {
     fn new(state: WaveState, commit: CommitNumber, reason: Reason) -> Self {
         let remedy = match &reason {
             Reason::Paused { wave, .. } => Some(Remedy::Resume(wave.clone())),
+            Reason::Aborted { change, .. } => change.argument().map(Remedy::EndAbort),
             Reason::Declined(_) | Reason::JobsLost(_) => Some(Remedy::Retry),
             Reason::Unhealthy(_) | Reason::LastAttemptFailed if state == WaveState::Failed => {
                 Some(Remedy::FixAndRetry)
@@ -192,7 +197,7 @@ pub fn rows_about(
         commits.is_none()
             || pending_of(id)
                 .iter()
-                .any(|change| is_asked_about(&change.commit))
+                .any(|change| is_asked_about(&change.commit) && !change.is_had_alone())
     };
     let mut due = due::units(head, ledger, |_| true);
     due.retain(|id, selected| selected.change != SelectedAs::Downstream && is_concerned(id));
@@ -219,7 +224,16 @@ pub fn rows_about(
         {
             findings.push(Finding::new(WaveState::Paused, CommitNumber::NONE, pause));
         }
-        findings.extend(of_health(wave, ledger));
+        let has_it = |(id, record): (&UnitId, &Record)| {
+            wave_of(id) == position
+                && record
+                    .changes
+                    .iter()
+                    .any(|change| is_asked_about(&change.commit))
+        };
+        if commits.is_none() || ledger.units.iter().any(has_it) {
+            findings.extend(of_health(wave, ledger));
+        }
         let reservation = ledger.reservations.get(&wave.name);
         for id in units {
             if let Some(record) = ledger.get(id)
@@ -233,7 +247,9 @@ pub fn rows_about(
                 findings.push(Finding::plain(WaveState::Due, ready.commit));
             }
         }
-        findings.extend(of_bake(wave, ledger, decisions, &due));
+        if commits.is_none() || done_by_wave.contains_key(&position) {
+            findings.extend(of_bake(wave, ledger, decisions, &due));
+        }
         let remedies = findings
             .iter()
             .filter_map(|finding| finding.remedy.clone())
@@ -262,9 +278,10 @@ pub fn rows_about(
 
 /// A commit that could reach the unit only through outputs counts if the outputs have changed.
 fn has_got_any(record: &Record, commits: &BTreeSet<CommitNumber>) -> bool {
-    let mut got = record.changes.iter().filter(|change| {
-        change.commit <= record.applied_commit && commits.contains(&change.commit)
-    });
+    let mut got = record
+        .changes
+        .iter()
+        .filter(|change| !changes::is_lacked(record, change) && commits.contains(&change.commit));
     got.any(|change| {
         let apply = record
             .applies
@@ -319,10 +336,12 @@ fn of_unit(
         (_, Some(_)) => Finding::new(WaveState::Failed, tried, Reason::LastAttemptFailed).about(id),
         (Reason::AwaitsHealth(_), _) => finding(WaveState::Due),
         (Reason::Soaking(..), _) => finding(WaveState::Soaking),
+        (Reason::Aborted { .. }, _) => finding(WaveState::Aborted),
         (Reason::Excluded, _) => return None,
-        (Reason::Frozen { .. } | Reason::Manual | Reason::LastPlanDeferred, _) => {
-            finding(WaveState::Waiting).about(id)
-        }
+        (
+            Reason::Frozen { .. } | Reason::Manual | Reason::HasBlanks | Reason::LastPlanDeferred,
+            _,
+        ) => finding(WaveState::Waiting).about(id),
         _ => finding(WaveState::Waiting),
     })
 }

@@ -11,6 +11,7 @@ use crate::{
         affected::{Selection, filter::Filter},
         fleet::Fleet,
     },
+    rollout::ledger::due::Naming,
 };
 
 /// A run may find that its job has nothing to do after all. A third such run in a row would be a loop.
@@ -109,12 +110,16 @@ impl RunRequest {
         if !self.origin.is_fresh() {
             return Vec::new();
         }
-        match self.named(head, ledger) {
-            Some(named) => due::requesting(head, ledger, &named, true)
-                .into_iter()
-                .collect(),
-            None => vec![Event::Retried],
-        }
+        let asked = match self.named(head, ledger) {
+            Some(named) => due::requesting(head, ledger, &named, Naming::ManualRun),
+            None => Some(Event::Retried),
+        };
+        self.accept
+            .clone()
+            .map(Event::Accepted)
+            .into_iter()
+            .chain(asked)
+            .collect()
     }
 
     /// An apply of what has become ready.

@@ -4,7 +4,7 @@ use super::applied::Applied;
 use crate::{
     model::{
         digest::Digest,
-        id::HeldId,
+        id::{HeldId, UnitId},
         outcome::{Outcome, Status},
         secret::{Scrub, Scrubber},
     },
@@ -27,6 +27,7 @@ pub struct UnitResult {
     pub undo: Option<Vec<ReviewedChange>>,
     /// Set when the unit was planned for a pull request.
     pub review: Option<Review>,
+    pub has_failed_verify: bool,
 }
 
 /// A plan that no review covers, and that a person may accept.
@@ -61,6 +62,7 @@ impl From<Outcome> for UnitResult {
             unreviewed: None,
             undo: None,
             review: None,
+            has_failed_verify: false,
         }
     }
 }
@@ -80,6 +82,14 @@ pub fn new_outcome(fleet: &Fleet, unit: &Unit, selected: Option<&Selected>) -> O
 
 pub fn outcomes(results: impl IntoIterator<Item = UnitResult>) -> Vec<Outcome> {
     results.into_iter().map(|result| result.outcome).collect()
+}
+
+/// Of the outcomes of a search for drift.
+pub fn drifted(outcomes: &[Outcome]) -> Vec<UnitId> {
+    let drifted = outcomes
+        .iter()
+        .filter(|outcome| outcome.status == Status::Changes);
+    drifted.map(|outcome| outcome.id.clone()).collect()
 }
 
 impl Scrub for UnitResult {

@@ -48,6 +48,23 @@ fn used_upstreams<'a>(fleet: &'a Fleet, unit: &'a Unit) -> impl Iterator<Item = 
         .filter_map(|need| fleet.units.get(&need.unit))
 }
 
+/// The job that keeps plans downloads no module, and does not see the variables of a wave's environment.
+fn has_unseen_inputs(fleet: &Fleet, unit: &Unit) -> bool {
+    let in_an_environment = fleet
+        .config
+        .wave(unit.wave)
+        .filter(|wave| wave.plan_environment.is_some());
+    let reads_its_variables = in_an_environment.is_some_and(|wave| {
+        let settings = [&unit.config.vars, &unit.config.backend, &wave.env]
+            .into_iter()
+            .chain(&unit.workspace);
+        settings
+            .flat_map(|setting| setting.templates())
+            .any(|written| written.template.reads_name("vars"))
+    });
+    unit.code.has_unpinned_modules || reads_its_variables
+}
+
 /// `outside` stands for what the repository does not have, such as GitHub's variables.
 pub fn inputs(
     fleet: &Fleet,
@@ -103,7 +120,11 @@ impl Reuse {
     ) -> Self {
         let mut plans = earlier.plans;
         plans.retain(|id, plan| {
-            inputs.get(id) == Some(&plan.inputs) && now < plan.made_at.plus(max_age)
+            let may_differ = fleet
+                .units
+                .get(id)
+                .is_some_and(|unit| has_unseen_inputs(fleet, unit));
+            !may_differ && inputs.get(id) == Some(&plan.inputs) && now < plan.made_at.plus(max_age)
         });
         let mut open: BTreeSet<&UnitId> = inputs
             .keys()

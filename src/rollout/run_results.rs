@@ -42,6 +42,12 @@ impl RunResults {
         self.0.insert(result.outcome.id.clone(), result);
     }
 
+    pub fn has_failed(&self, id: &UnitId) -> bool {
+        self.0
+            .get(id)
+            .is_some_and(|result| result.outcome.status == Status::Failed)
+    }
+
     /// Also says what each unit of `selection` that has not had its turn waits for.
     pub fn finish(
         mut self,
@@ -87,7 +93,7 @@ pub fn left_waiting(
     let has_failed = reported.iter().any(|outcome| outcome.fails_the_run(true));
     let reported: BTreeSet<&UnitId> = reported.iter().map(|outcome| &outcome.id).collect();
     let is_telling = |reason: &Reason| match reason {
-        Reason::Frozen { .. } | Reason::Manual | Reason::Paused { .. } => true,
+        Reason::Frozen { .. } | Reason::Manual | Reason::HasBlanks | Reason::Paused { .. } => true,
         Reason::Excluded => false,
         _ => !has_failed,
     };
@@ -104,7 +110,8 @@ pub fn left_waiting(
     outcomes
 }
 
-/// Says which health checks have failed since `first_number`, and not passed again, with what they printed.
+/// Says which health checks have failed since `first_number`, and not passed again, with what they printed; and which
+/// changes `on_failure` has aborted since then.
 pub fn failed_checks(ledger: &Ledger, first_number: ReservationId) -> Option<String> {
     let failed = ledger
         .health
@@ -117,7 +124,11 @@ pub fn failed_checks(ledger: &Ledger, first_number: ReservationId) -> Option<Str
             check.output.as_deref().unwrap_or_default()
         )
     };
-    Some(failed.map(text).join("\n")).filter(|all| !all.is_empty())
+    let aborts = ledger.commits.iter().filter_map(|seen| seen.abort.as_ref());
+    let automatic =
+        aborts.filter(|abort| abort.command.wave.is_some() && abort.number >= first_number);
+    let rollbacks = automatic.map(|abort| abort.reason().to_string()).dedup();
+    Some(failed.map(text).chain(rollbacks).join("\n")).filter(|all| !all.is_empty())
 }
 
 /// The outcome of a unit whose turn did not come. `stop` is why the run ended early.
@@ -152,6 +163,7 @@ fn not_run(
             Some(
                 wait @ (Reason::Frozen { .. }
                 | Reason::Excluded
+                | Reason::HasBlanks
                 | Reason::Manual
                 | Reason::UpstreamStopped(_)),
             ),

@@ -65,12 +65,13 @@ impl Scrub for Row {
             Some(RowReason::IsDue(text)) => text.scrub(scrubber),
             None => {}
         }
-        for value in self
-            .columns
-            .iter_mut()
-            .flatten()
-            .filter(|value| scrubber.finds(&serde_json::json!(value)))
-        {
+        mask_secrets(&mut self.columns, scrubber);
+    }
+}
+
+pub fn mask_secrets(values: &mut [Option<Value>], scrubber: &Scrubber) {
+    for value in values.iter_mut().flatten() {
+        if scrubber.finds(&serde_json::json!(value)) {
             *value = Value::text(MASK);
         }
     }

@@ -125,6 +125,7 @@ pub fn running_value(ledger: &Ledger, unit: &Unit, path: &KeyPath) -> Option<Str
     let mut edits = record
         .pending()
         .iter()
+        .filter(|change| !change.is_had_alone())
         .flat_map(|change| ledger.edits_of(change));
     let is_of_the_path =
         |subject: &Subject| matches!(subject, Subject::Setting(keys) if **keys == **path);

@@ -103,8 +103,10 @@ impl UpstreamOutputs {
 impl Upstream {
     pub fn of_stopped(id: &UnitId, stop: &Stop) -> Self {
         match stop {
-            Stop::Deferred(_) => Self::Deferred,
-            Stop::Skipped(Reason::InputsUnchanged | Reason::Excluded) => Self::Untouched,
+            Stop::Deferred(_) | Stop::FailsUntilApplied(..) => Self::Deferred,
+            Stop::Skipped(Reason::InputsUnchanged | Reason::Excluded | Reason::HasBlanks) => {
+                Self::Untouched
+            }
             Stop::Skipped(Reason::UpstreamStopped(first)) => Self::Stopped(first.clone()),
             _ => Self::Stopped(id.clone()),
         }
@@ -162,8 +164,8 @@ pub fn may_run(
             return Err(Stop::Skipped(Reason::UpstreamStopped(first.clone())));
         }
     }
-    if unit.is_excluded() {
-        return Err(Stop::Skipped(Reason::Excluded));
+    if let Some(reason) = unit.why_it_never_runs() {
+        return Err(Stop::Skipped(reason));
     }
     let mut inputs_change = false;
     for (need, upstream) in needs() {

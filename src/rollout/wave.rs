@@ -267,6 +267,12 @@ impl WaveJob {
             let Some(their_commit) = other.units.get(id) else {
                 return false;
             };
+            if ledger
+                .get(id)
+                .is_some_and(|record| record.has_a_pick_since(other.id))
+            {
+                return false;
+            }
             let mut pending = ledger.get(id).into_iter().flat_map(Record::pending);
             !pending.any(|change| *their_commit < change.commit && change.commit <= *our_commit)
         })
@@ -309,7 +315,7 @@ pub fn remaining(
     first: usize,
     now: Moment,
 ) -> Selection {
-    let is_ahead = |unit: &Unit| unit.wave >= Some(first) && !unit.is_excluded();
+    let is_ahead = |unit: &Unit| unit.wave >= Some(first) && unit.why_it_never_runs().is_none();
     // What an earlier wave applied is in the ledger by now. What it only planned is not.
     let counts = |unit: &Unit| {
         kind != RequestKind::Apply || is_ahead(unit) && fleet.freeze(unit, now).is_none()

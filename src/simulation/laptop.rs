@@ -1,16 +1,15 @@
 //! Applies on a checkout's own ledger, one at a time. Any may be killed at any step.
 
-use super::Guarantee;
 use super::{
+    Guarantee,
     operator::{RunKind, SimulatedDriver, Simulation},
     process::Process,
     world::Knowledge,
 };
-use crate::rollout::ledger::Ledger;
 use crate::{
     repo::affected::filter::Filter,
     rollout::{
-        ledger::{Holder, due},
+        ledger::{Holder, Ledger, due},
         run::{Applier, takeover},
     },
 };
@@ -42,7 +41,12 @@ impl SimulatedDriver for SimulatedLaptop {
                 &Filter::new(&[id.to_string()]).unwrap(),
                 |_| true,
             );
-            sim.record(due::requesting(head, &sim.ledger, &units, true));
+            sim.record(due::requesting(
+                head,
+                &sim.ledger,
+                &units,
+                due::Naming::Only,
+            ));
             named = Some(units);
         }
         let known = Knowledge {

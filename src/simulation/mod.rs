@@ -8,6 +8,7 @@ mod laptop;
 mod operator;
 mod process;
 mod repository;
+mod steering;
 mod store;
 mod tool;
 mod world;
@@ -45,6 +46,10 @@ enum Guarantee {
     InWindow,
     Forward,
     OneAtATime,
+    /// A hotfix brings no other change, and a unit loses no value but an aborted one.
+    Alone,
+    /// No unit starts to run an aborted value, and those that run one lose it.
+    NotAborted,
     /// However often merges come, no unit falls further behind than a few bakes and soaks.
     KeepsUp,
     Converges,
@@ -141,6 +146,8 @@ fn each_check_fails_when_its_rule_is_broken() {
         InWindow,
         Forward,
         OneAtATime,
+        Alone,
+        NotAborted,
         KeepsUp,
         Converges,
     ];

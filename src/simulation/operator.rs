@@ -184,6 +184,10 @@ impl<'a> Simulation<'a> {
     pub fn run_with_faults(mut self, driver: &mut dyn SimulatedDriver) -> Result<(), Violation> {
         self.build_the_fleet(driver);
         self.has_faults = self.rng.u8(..4) > 0;
+        let steers = match self.broken {
+            Some(rule) => matches!(rule, Guarantee::Alone | Guarantee::NotAborted),
+            None => self.rng.bool(),
+        };
         let turns_per_event = self.rng.usize(4..40);
         while self.has_more_to_merge() {
             match self.rng.u8(..20) {
@@ -195,6 +199,7 @@ impl<'a> Simulation<'a> {
                     driver.start(RunKind::Named(id), &mut self);
                 }
                 12 if driver.may_exec() && self.has_fault(2) => self.exec(),
+                16 | 17 if steers => self.steer(),
                 13..=15 => driver.start(RunKind::ByHand, &mut self),
                 _ => driver.start(RunKind::WakeUp, &mut self),
             }
@@ -204,6 +209,7 @@ impl<'a> Simulation<'a> {
         }
         self.has_faults = false;
         self.command(CommandKind::Resume, None);
+        self.end_the_aborts(driver);
         self.converge(driver);
         self.verdict()
     }
@@ -256,7 +262,7 @@ impl<'a> Simulation<'a> {
         driver.turn(self)
     }
 
-    fn finish_runs(&mut self, driver: &mut dyn SimulatedDriver) {
+    pub(super) fn finish_runs(&mut self, driver: &mut dyn SimulatedDriver) {
         let has_ended = (0..MAX_TURNS).any(|_| !self.turn(driver));
         self.world.check(Guarantee::Converges, has_ended, || {
             "a run does not end".into()
@@ -418,6 +424,7 @@ impl<'a> Simulation<'a> {
         let command = Command {
             kind,
             wave: name,
+            change: None,
             only: Vec::new(),
             reason: None,
             by: "operator".into(),

@@ -8,7 +8,7 @@ use super::{
     Guarantee,
     operator::Simulation,
     process::Process,
-    repository::{UnitPlace, commit_id, index_of},
+    repository::{UnitPlace, UnitValues, commit_id, index_of},
     world::Live,
 };
 use crate::{
@@ -44,6 +44,7 @@ pub struct Batch {
     approval: Approval,
     /// Of the attempt's commit, which the ledger may drop meanwhile.
     commit: usize,
+    picks: Vec<usize>,
     /// The last is next.
     left: Vec<UnitId>,
     under_way: Option<UnitUnderWay>,
@@ -97,6 +98,7 @@ pub fn plan(old: Option<Live>, new: Live) -> PlannedChanges {
         deposed: false,
         reason: None,
         values,
+        pieces: BTreeMap::new(),
         replaced: None,
         before: Digest::of(format!("{:?}", old.map(flat))),
         awaited: vec!["input".to_owned()],
@@ -113,6 +115,17 @@ fn outputs(network: usize) -> Outputs {
     [("subnet".to_owned(), Output::unchanged(network.into()))].into()
 }
 
+/// As in the shipped code, it depends on the unit's values alone.
+fn fingerprint(id: &UnitId, values: UnitValues, sim: &Simulation<'_>) -> Digest {
+    let repository = sim.world.repository;
+    let mut with_the_values = repository
+        .commits
+        .iter()
+        .filter(|commit| commit.values(repository.places[id]) == Some(values));
+    let of_main = with_the_values.find_map(|commit| commit.fleet.units.get(id));
+    of_main.map_or(Digest::of(format!("{values:?}")), |unit| unit.fingerprint)
+}
+
 impl Batch {
     pub fn new(
         attempt: Attempt,
@@ -122,6 +135,13 @@ impl Batch {
     ) -> Self {
         let repository = sim.world.repository;
         let commit = index_of(attempt.commit);
+        let mut picks = ready.picks.iter().copied().map(index_of).collect_vec();
+        if sim.broken == Some(Guarantee::Alone)
+            && let Some(last) = picks.pop()
+        {
+            picks = (commit + 1..=last).collect();
+        }
+
         let turn = |id: &UnitId| {
             let place = repository.places[id];
             (
@@ -142,6 +162,7 @@ impl Batch {
                 .rev()
                 .collect(),
             failures: FailureCount::new(ready.limits.max_failures, units),
+            picks,
             attempt,
             ready,
             approval,
@@ -170,8 +191,8 @@ impl Batch {
             id, status, cause, ..
         } = &result.outcome;
         sim.world.tell(format!(
-            "  process {}: {id} at {}: {status:?} {cause:?}",
-            process.known.process, self.commit
+            "  process {}: {id} at {} {:?}: {status:?} {cause:?}",
+            process.known.process, self.commit, self.picks
         ));
         if let Some(unit) = sim.world.repository.commits[self.commit]
             .fleet
@@ -224,7 +245,8 @@ impl Batch {
         if old != new {
             process.tell(id, UnitEvent::ChangesBegun, self.attempt, sim);
         }
-        sim.world.begin(place, self.commit, new, process.known);
+        sim.world
+            .begin(place, self.commit, &self.picks, new, process.known);
         if sim.rng.bool() {
             sim.world.set(place, new);
         }
@@ -257,7 +279,7 @@ impl Batch {
             )));
         }
         Ok(Live {
-            values: commit.values(place).unwrap(),
+            values: sim.world.picked_values(place, self.commit, &self.picks),
             input,
         })
     }
@@ -283,7 +305,7 @@ impl Batch {
         }
         let repository = sim.world.repository;
         sim.held.push((repository.places[id], new.values));
-        let fingerprint = repository.commits[self.commit].fleet.units[id].fingerprint;
+        let fingerprint = fingerprint(id, new.values, sim);
         let unreviewed = Some(UnreviewedPlan {
             fingerprint,
             changes: planned.review(&key()),
@@ -333,7 +355,7 @@ impl Batch {
         let unit = &commit.fleet.units[&id];
         let ledger = process.ledger(sim);
         let mut applied = Applied {
-            fingerprint: unit.fingerprint,
+            fingerprint: fingerprint(&id, new.values, sim),
             commit: Some(commit_id(self.commit)),
             at: sim.world.now,
             ..Applied::default()

@@ -28,12 +28,16 @@ struct UnitPast {
     frozen_at: BTreeSet<usize>,
     /// The head at its last promotion.
     promoted_to: Option<usize>,
+    /// The commits that were promoted alone for it.
+    promoted_alone: BTreeSet<usize>,
     /// The process that is at work on it.
     taken_by: Option<u64>,
 }
 
 struct RealApply {
     commit: usize,
+    /// For each value, the commit that gave it to the unit.
+    origins: UnitValues,
     /// `None` for a destroy.
     values: Option<UnitValues>,
     began_at: Moment,
@@ -76,6 +80,9 @@ pub struct World<'a> {
     pub reviewed: Option<BTreeSet<(UnitPlace, usize, usize)>>,
     /// The newest commit that was merged when someone approved at the gate.
     pub approved_up_to: Option<usize>,
+    /// The commits that are aborted now, and those that have ever been.
+    pub aborted: BTreeSet<usize>,
+    pub ever_aborted: BTreeSet<usize>,
     pub story: Vec<String>,
     pub violation: Option<Guarantee>,
     units: BTreeMap<UnitPlace, UnitPast>,
@@ -91,6 +98,8 @@ impl<'a> World<'a> {
             healthy_at: Default::default(),
             reviewed: None,
             approved_up_to: None,
+            aborted: BTreeSet::new(),
+            ever_aborted: BTreeSet::new(),
             story: Vec::new(),
             violation: None,
             units: repository
@@ -173,6 +182,59 @@ impl<'a> World<'a> {
         }
     }
 
+    pub fn promote_alone(&mut self, place: UnitPlace, commit: usize) {
+        self.unit(place).promoted_alone.insert(commit);
+    }
+
+    /// For each of the unit's values at `commit` with `picks` on top, the commit that gives it.
+    fn origins(&self, place: UnitPlace, commit: usize, picks: &[usize]) -> UnitValues {
+        let included = (1..=commit).chain(picks.iter().copied());
+        [0, 1].map(|key| {
+            let changes_it = |commit: &usize| {
+                self.value_at(commit - 1, place, key) != self.value_at(*commit, place, key)
+            };
+            included.clone().rfind(changes_it).unwrap_or(0)
+        })
+    }
+
+    pub fn picked_values(&self, place: UnitPlace, commit: usize, picks: &[usize]) -> UnitValues {
+        let origins = self.origins(place, commit, picks);
+        [0, 1].map(|key| self.value_at(origins[key], place, key).unwrap())
+    }
+
+    /// The units that got a value from an aborted commit in their last apply or an earlier one, and still run it.
+    pub fn running_aborted(&self) -> Vec<(UnitPlace, usize)> {
+        let mut found = Vec::new();
+        for (place, unit) in &self.units {
+            for key in 0..2 {
+                let stint = unit.applies.iter().rev().take_while(|apply| {
+                    apply.values.map(|values| values[key]) == unit.live.map(|live| live.values[key])
+                });
+                let is_wanted_again = |origin| {
+                    self.origins(*place, self.tip(), &[])[key] != origin
+                        && self.value_at(self.tip(), *place, key)
+                            == self.value_at(origin, *place, key)
+                };
+                let mut origins = stint.map(|apply| apply.origins[key]).dedup();
+                let has_had_another = unit.applies.iter().any(|apply| {
+                    apply.finished_at.is_some()
+                        && apply.values.map(|values| values[key])
+                            != unit.live.map(|live| live.values[key])
+                });
+                if has_had_another
+                    && let Some(origin) = origins
+                        .next()
+                        .filter(|origin| self.aborted.contains(origin))
+                    && origins.next().is_none()
+                    && !is_wanted_again(origin)
+                {
+                    found.push((*place, origin));
+                }
+            }
+        }
+        found
+    }
+
     /// What the process has done so far has reached the ledger.
     pub fn note_told(&mut self, process: u64) {
         for apply in self.units.values_mut().flat_map(|unit| &mut unit.applies) {
@@ -194,12 +256,21 @@ impl<'a> World<'a> {
     }
 
     /// An apply begins, with or without changes. `new` is `None` for a destroy.
-    pub fn begin(&mut self, place: UnitPlace, commit: usize, new: Option<Live>, known: Knowledge) {
+    pub fn begin(
+        &mut self,
+        place: UnitPlace,
+        commit: usize,
+        picks: &[usize],
+        new: Option<Live>,
+        known: Knowledge,
+    ) {
+        let origins = self.origins(place, commit, picks);
         if self.live(place) != new {
-            self.check_apply(place, commit, new, known);
+            self.check_apply(place, commit, origins, new, known);
         }
         let apply = RealApply {
             commit,
+            origins,
             values: new.map(|new| new.values),
             began_at: self.now,
             finished_at: None,
@@ -250,21 +321,45 @@ impl<'a> World<'a> {
         &mut self,
         place: UnitPlace,
         commit: usize,
+        origins: UnitValues,
         new: Option<Live>,
         known: Knowledge,
     ) {
         let settings = &self.repository.settings;
         let unit = &self.units[&place];
-        let newest = unit.applies.iter().map(|apply| apply.commit).max();
+        let is_void = |had: &usize| {
+            self.ever_aborted
+                .range(commit + 1..)
+                .next()
+                .is_some_and(|aborted| aborted <= had)
+        };
+        let newest = unit
+            .applies
+            .iter()
+            .map(|apply| apply.commit)
+            .filter(|had| !is_void(had))
+            .max();
+        let promoted_alone = unit.promoted_alone.clone();
+        let last_origins = unit
+            .applies
+            .iter()
+            .rfind(|apply| apply.finished_at.is_some())
+            .map(|apply| apply.origins);
+        let was_steered = !promoted_alone.is_empty() || !self.ever_aborted.is_empty();
         let promoted_to = unit.promoted_to;
         let taken_by = unit.taken_by;
         let is_frozen = self.repository.commits[self.tip()].freezes(place, self.now);
         let is_open = OPEN_HOURS.contains(&(self.now.0 / HOUR % 24))
             || !settings.has_window
             || place.wave() < PROD;
-        let new_values = new
-            .map(|new| self.new_values(place, commit, new.values))
+        let mut new_values = new
+            .map(|new| self.new_values(place, origins, new.values))
             .unwrap_or_default();
+        if let Some(last_origins) = last_origins.filter(|_| new.is_some()) {
+            self.check_steering(place, commit, last_origins, &new_values);
+            // A rollback waits for nothing, and was reviewed and approved along with what it takes off.
+            new_values.retain(|new| new.origin > last_origins[new.key]);
+        }
         let newest_origin = new_values.iter().map(|new| new.origin).max();
 
         self.check(Guarantee::OneAtATime, taken_by.is_none(), || {
@@ -279,7 +374,11 @@ impl<'a> World<'a> {
         self.check(Guarantee::NotPaused, !self.is_paused[place.wave()], || {
             format!("{place:?} is paused")
         });
-        let is_waived = promoted_to.is_some() && promoted_to >= newest_origin;
+        let is_promoted = |new: &NewValue| {
+            promoted_to >= Some(new.origin) || promoted_alone.contains(&new.origin)
+        };
+        let is_waived =
+            (promoted_to.is_some() || was_steered) && new_values.iter().all(is_promoted);
         self.check(Guarantee::InWindow, is_open || is_waived, || {
             format!("the window of {place:?} is closed")
         });
@@ -298,15 +397,66 @@ impl<'a> World<'a> {
             self.check(Guarantee::Reviewed, is_seen, || {
                 format!("nobody has seen {}", new.words())
             });
-            if promoted_to < Some(new.origin) {
+            if !is_promoted(&new) {
                 self.check_earlier_waves(new, known);
                 self.check_batches(new, known);
             }
         }
     }
 
+    /// `before` has the commits that gave the unit the values of its last apply.
+    fn check_steering(
+        &mut self,
+        place: UnitPlace,
+        commit: usize,
+        before: UnitValues,
+        new_values: &[NewValue],
+    ) {
+        for new in new_values {
+            let unit = &self.units[&place];
+            let is_a_hotfix = |origin| unit.promoted_alone.contains(&origin);
+            let has_run_it = unit.applies.iter().any(|apply| {
+                apply.finished_at.is_some()
+                    && apply
+                        .values
+                        .is_some_and(|values| values[new.key] == new.value)
+            });
+            let is_alone = new.origin <= commit || is_a_hotfix(new.origin) || has_run_it;
+            // With no abort or hotfix, only an older commit can take a value away.
+            let is_steered = !self.ever_aborted.is_empty() || is_a_hotfix(before[new.key]);
+            let rule = if is_steered {
+                Guarantee::Alone
+            } else {
+                Guarantee::Forward
+            };
+            // A change that came in the same apply as an aborted one may go with it.
+            let may_go_back =
+                has_run_it && self.ever_aborted.range(new.origin + 1..).next().is_some();
+            let is_back = new.origin < before[new.key];
+            self.check(Guarantee::Alone, is_alone, || {
+                format!("{} has come along", new.words())
+            });
+            self.check(rule, !is_back || may_go_back, || {
+                format!(
+                    "{} takes the place of commit {}",
+                    new.words(),
+                    before[new.key]
+                )
+            });
+            let is_aborted = self.aborted.contains(&new.origin) && !is_back;
+            self.check(Guarantee::NotAborted, !is_aborted, || {
+                format!("{} is aborted", new.words())
+            });
+        }
+    }
+
     /// Those that a commit has changed. The values with which a unit is built, or has been tried, are not new to it.
-    fn new_values(&self, place: UnitPlace, commit: usize, values: UnitValues) -> Vec<NewValue> {
+    fn new_values(
+        &self,
+        place: UnitPlace,
+        origins: UnitValues,
+        values: UnitValues,
+    ) -> Vec<NewValue> {
         let applies = &self.units[&place].applies;
         let Some(last_success) = applies
             .iter()
@@ -319,8 +469,7 @@ impl<'a> World<'a> {
             let is_tried = applies[last_success..]
                 .iter()
                 .any(|apply| apply.values.is_some_and(|tried| tried[key] == value));
-            let origin = (1..=commit)
-                .rfind(|commit| self.value_at(commit - 1, place, key) != Some(value))?;
+            let origin = origins[key];
             (!is_tried).then_some(NewValue {
                 place,
                 key,
@@ -430,6 +579,10 @@ impl<'a> World<'a> {
     }
 
     fn check_batches(&mut self, new: NewValue, known: Knowledge) {
+        // A rollback has taken the value off its canary, and the next unit to get it is the new one.
+        if self.ever_aborted.range(new.origin..).next().is_some() {
+            return;
+        }
         let settings = &self.repository.settings;
         let wave = new.place.wave();
         let mut tries = Vec::new();
@@ -446,6 +599,7 @@ impl<'a> World<'a> {
                     .values
                     .is_some_and(|values| values[new.key] != new.value)
             }) && unit.promoted_to < Some(new.origin)
+                && !unit.promoted_alone.contains(&new.origin)
             {
                 tries.push(
                     unit.applies

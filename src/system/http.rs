@@ -12,7 +12,7 @@ use reqwest::{
     Client, ClientBuilder, Method, Request, RequestBuilder, StatusCode, header::HeaderMap,
     redirect::Policy,
 };
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tracing::info;
 
 use super::{clock, terminal};
@@ -22,6 +22,8 @@ const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(20);
 /// A job that would sleep longer fails instead, and says so.
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
+/// A 403 that lasts longer is the service's own, as for an address whose signature has expired.
+const RETRIES_PAST_A_PROXY: u32 = 4;
 
 pub struct Reply {
     pub status: StatusCode,
@@ -48,6 +50,8 @@ pub struct FailedTry<E> {
 enum NextTry {
     Never,
     AfterBackOff,
+    /// A proxy has refused the request, which never reached the service.
+    PastAProxy,
     /// Holds the wait that the service asked for, if the service named one.
     AfterRateLimit(Option<Duration>),
 }
@@ -75,6 +79,11 @@ impl<E> FailedTry<E> {
             Self {
                 error,
                 next: NextTry::AfterRateLimit(reply.requested_wait()),
+            }
+        } else if reply.is_refused_by_a_proxy() {
+            Self {
+                error,
+                next: NextTry::PastAProxy,
             }
         } else if reply.status.is_server_error() {
             Self::temporary(error)
@@ -138,6 +147,7 @@ impl NextTry {
         match self {
             Self::Never => None,
             Self::AfterBackOff => Some(back_off),
+            Self::PastAProxy => (earlier_failures < RETRIES_PAST_A_PROXY).then_some(back_off),
             Self::AfterRateLimit(requested) => {
                 let wait = requested.unwrap_or(Duration::from_secs(60 << earlier_failures));
                 (wait <= LONGEST_WAIT).then_some(wait)
@@ -157,6 +167,13 @@ impl Reply {
             || self.error_text().contains("rate limit");
         self.status == StatusCode::TOO_MANY_REQUESTS
             || (self.status == StatusCode::FORBIDDEN && names_a_limit)
+    }
+
+    /// Now and then the proxy before the artifact service answers 403, and a second try passes.
+    fn is_refused_by_a_proxy(&self) -> bool {
+        let is_json = serde_json::from_slice::<IgnoredAny>(&self.body).is_ok();
+        self.status == StatusCode::FORBIDDEN
+            && (!is_json || self.error_text().contains("intermediary"))
     }
 
     /// How long the rate limit lasts, if the headers say.

@@ -1,5 +1,6 @@
 //! Everything outside this process: git, the tools, GitHub, clouds, the disk and the terminal. It decides nothing.
 
+pub mod capacity;
 pub mod clock;
 pub mod credentials;
 pub mod git;

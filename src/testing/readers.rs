@@ -106,7 +106,8 @@ fn plan(text: &str) {
         return;
     };
     let mut changes = json.changes(&Default::default(), &Default::default());
-    let (plan, _) = json.summarize(&Default::default(), &["a"], &mut secrets);
+    json.add_secrets(&Default::default(), &|_| false, &mut secrets);
+    let (plan, _) = json.summarize(&Default::default(), &["a"], &secrets);
     changes.scrub(&secrets);
     // Or accepting a held plan would not release it.
     assert_eq!(

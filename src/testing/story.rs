@@ -14,6 +14,10 @@
 //! | `wait 24` | lets these hours pass |
 //! | `break prod/a`, `mend`, `sick`, `well` | makes applies there, or health checks, fail or succeed |
 //! | `pause prod`, `resume prod`, `promote prod`, `forget prod/a` | gives that command |
+//! | `promote prod c2`, `abort c1`, `resume c1` | gives that command for one change |
+//! | `unverified prod/a` | makes `verify` fail there for any release but 1 |
+//! | `prod by 52 c1`, `prod never c1` | expects the wave to have that change in so many hours, or at no date |
+//! | `refused STEP` | expects that command to be refused |
 //! | `runs 2/1 1/1 -` | expects each cluster's `RELEASE/SIZE`, from staging on |
 //! | `prod/a ran 1/1 2/1` | expects all that the cluster has been applied with |
 //! | `prod/a waits TEXT` | expects that in the reason. Commits are called `c1`, `c2` and so on |
@@ -25,7 +29,7 @@ use itertools::Itertools;
 
 use crate::{
     model::{
-        id::{CommitId, ReservationId, UnitId},
+        id::{CommitId, CommitNumber, ReservationId, UnitId},
         outcome::{Diagnostic, Outcome, Status, Stop},
         reason::Reason,
         time::Moment,
@@ -33,6 +37,8 @@ use crate::{
     repo::{affected::filter::Filter, config::FILE_NAME, fleet::Fleet},
     rollout::{
         applied::Applied,
+        changes::{self, ChangeProgress},
+        forecast::Forecast,
         ledger::{
             Attempt, CheckResult, Command, CommandKind, Event, HealthCheck, Holder, Ledger,
             UnitEnd, UnitEvent, due,
@@ -41,6 +47,7 @@ use crate::{
         reconcile::{self, ReadyUnits, ReconcileRequest},
         result::UnitResult,
         run::{self, Action, Applier, Run},
+        steering,
     },
 };
 
@@ -70,9 +77,10 @@ struct Story {
     ran: BTreeMap<String, Vec<String>>,
     /// By cluster, the root as it was last applied.
     roots: BTreeMap<String, String>,
-    /// By commit.
-    root_texts: Vec<String>,
+    /// The files of each commit.
+    versions: Vec<BTreeMap<String, String>>,
     broken: BTreeSet<String>,
+    unverified: BTreeSet<String>,
     is_sick: bool,
     checks: usize,
 }
@@ -89,6 +97,15 @@ pub fn story(keys: Keys<'_>, steps: &str) {
             );
         }
     }
+}
+
+fn fleet_of(files: &BTreeMap<String, String>) -> Fleet {
+    super::fleet(
+        &files
+            .iter()
+            .map(|(name, text)| (name.as_str(), text.as_str()))
+            .collect_vec(),
+    )
 }
 
 fn unit_of(cluster: &str) -> UnitId {
@@ -135,12 +152,34 @@ impl Story {
             ["apply", only] => self.apply(Some(only)),
             ["wait", hours] => self.now.0 += hours.parse::<u64>().unwrap() * 3600,
             ["break", cluster] => self.broken.extend([cluster.to_owned()]),
-            ["mend"] => self.broken.clear(),
+            ["mend"] => {
+                self.broken.clear();
+                self.unverified.clear();
+            }
             ["sick"] => self.is_sick = true,
             ["well"] => self.is_sick = false,
             ["forget", cluster] => self.record(&[Event::Forgotten(vec![unit_of(cluster)])]),
+            ["unverified", cluster] => self.unverified.extend([cluster.to_owned()]),
+            [name @ ("abort" | "resume"), change] if change.starts_with('c') => {
+                self.command(name, None, Some(change))?
+            }
             [name @ ("pause" | "resume" | "promote"), wave] => {
-                self.command(CommandKind::named(name).unwrap(), wave)
+                self.command(name, Some(wave), None)?
+            }
+            ["promote", wave, change] => self.command("promote", Some(wave), Some(change))?,
+            ["refused", ..] => {
+                return expect(
+                    "it was taken".into(),
+                    self.take(&step["refused ".len()..]).is_err(),
+                );
+            }
+            [wave, "by", hours, change] => {
+                let found = self.hours_until(wave, change);
+                return expect(format!("{found:?}"), found == hours.parse().ok());
+            }
+            [wave, "never", change] => {
+                let found = self.hours_until(wave, change);
+                return expect(format!("{found:?}"), found.is_none());
             }
             ["checks", number] => {
                 return expect(self.checks.to_string(), self.checks.to_string() == number);
@@ -211,19 +250,13 @@ impl Story {
     }
 
     fn commit(&mut self) {
-        self.commits.push(super::fleet(
-            &self
-                .files
-                .iter()
-                .map(|(name, text)| (name.as_str(), text.as_str()))
-                .collect_vec(),
-        ));
+        self.commits.push(fleet_of(&self.files));
         assert!(
             self.head().problems.is_empty(),
             "{:?}",
             self.head().problems
         );
-        self.root_texts.push(self.files["tf/main.tf"].clone());
+        self.versions.push(self.files.clone());
     }
 
     fn record(&mut self, events: &[Event]) {
@@ -262,28 +295,92 @@ impl Story {
             .remove(&unit_of(cluster))
     }
 
-    fn command(&mut self, kind: CommandKind, wave: &str) {
+    fn command(
+        &mut self,
+        name: &str,
+        wave: Option<&str>,
+        change: Option<&str>,
+    ) -> Result<(), String> {
         self.catch_up();
+        let kind = CommandKind::named(name).unwrap();
+        let find = |change| steering::find_change(&self.ledger, &format!("{change}__"), None);
+        let change = change
+            .map(find)
+            .transpose()
+            .map_err(|error| error.to_string())?;
         let mut promoted = Vec::new();
-        if kind == CommandKind::Promote {
-            promoted = due::to_promote(
+        if let (CommandKind::Promote, Some(wave)) = (kind, wave) {
+            let position = self.head().config.position_of(wave).unwrap();
+            promoted = steering::to_promote(
                 self.head(),
                 &self.ledger,
-                self.head().config.position_of(wave).unwrap(),
+                position,
+                &Filter::default(),
+                change.as_ref(),
                 self.now,
-            );
+            )
+            .map_err(|error| error.to_string())?;
         }
-        let head = self.ledger.head_number();
         let command = Command {
             kind,
-            wave: Some(wave.into()),
+            wave: wave.map(Into::into),
+            change,
             only: Vec::new(),
             reason: None,
             by: "operator".into(),
             at: self.now,
-            head,
+            head: self.ledger.head_number(),
         };
         self.record(&[Event::Command(command, promoted)]);
+        Ok(())
+    }
+
+    fn hours_until(&mut self, wave: &str, change: &str) -> Option<u64> {
+        self.catch_up();
+        let is_named = |found: &ChangeProgress| {
+            found
+                .name
+                .argument()
+                .unwrap()
+                .starts_with(&format!("{change}_"))
+        };
+        let mut change = changes::under_way(self.head(), &self.ledger)
+            .into_iter()
+            .find(is_named)
+            .unwrap();
+        Forecast::of(self.head(), &self.ledger, self.now).date(&mut change);
+        let expected = change
+            .waves
+            .iter()
+            .find(|found| found.name == wave)
+            .unwrap()
+            .expected?;
+        Some((expected.0 + 1800 - self.now.0) / 3600)
+    }
+
+    /// The files of the commit at `index`, with what each of `picks` changes. A setting is taken whole, and code is added.
+    fn picked(&self, index: usize, picks: &[CommitNumber]) -> BTreeMap<String, String> {
+        let mut files = self.versions[index].clone();
+        for pick in picks {
+            let after = pick.0 as usize - 1;
+            for (name, text) in &self.versions[after] {
+                let before = self.versions[after - 1]
+                    .get(name)
+                    .cloned()
+                    .unwrap_or_default();
+                let added = text.lines().filter(|line| !before.lines().contains(line));
+                let key = |line: &&str| line.split(':').next().map(str::to_owned);
+                let old = files.get(name).cloned().unwrap_or_default();
+                if *text != before {
+                    files.insert(
+                        name.clone(),
+                        added.chain(old.lines()).unique_by(key).join("\n") + "\n",
+                    );
+                }
+            }
+        }
+
+        files
     }
 
     fn apply(&mut self, only: Option<&str>) {
@@ -298,7 +395,7 @@ impl Story {
         });
         let requested = named
             .as_ref()
-            .and_then(|named| due::requesting(self.head(), &self.ledger, named, true));
+            .and_then(|named| due::requesting(self.head(), &self.ledger, named, due::Naming::Only));
         self.record(requested.as_slice());
         let mut applier =
             Applier::on_a_laptop(&self.ledger, named, only.is_some(), Holder::Process, false);
@@ -340,6 +437,7 @@ impl Story {
         let index = (0..self.commits.len())
             .find(|index| commit_id(*index) == commit)
             .unwrap();
+        let files = self.picked(index, &ready.picks);
         let mut failures = 0;
         for id in ready.units.keys() {
             if ready
@@ -349,8 +447,13 @@ impl Story {
             {
                 return;
             }
-            let result =
-                self.apply_unit(id, index, attempt, ready.limits.only_if_empty.contains(id));
+            let result = self.apply_unit(
+                id,
+                index,
+                &files,
+                attempt,
+                ready.limits.only_if_empty.contains(id),
+            );
             failures += usize::from(result.outcome.status == Status::Failed);
             self.record(&[Event::Unit(
                 id.clone(),
@@ -364,11 +467,13 @@ impl Story {
         &mut self,
         id: &UnitId,
         index: usize,
+        files: &BTreeMap<String, String>,
         attempt: Attempt,
         only_if_empty: bool,
     ) -> UnitResult {
         let cluster = id.as_str().trim_end_matches(":s").to_owned();
-        let unit = self.commits[index].units.get(id);
+        let fleet = fleet_of(files);
+        let unit = fleet.units.get(id);
         let doc =
             unit.map(|unit| serde_json::to_value(&unit.cluster.as_ref().unwrap().doc).unwrap());
         let values = doc.map_or("-".to_owned(), |doc| {
@@ -381,7 +486,7 @@ impl Story {
             ..Applied::default()
         });
         // A comment changes the unit, and not its plan.
-        let root = self.root_texts[index]
+        let root = files["tf/main.tf"]
             .lines()
             .filter(|line| !line.starts_with('#'))
             .join("");
@@ -398,6 +503,7 @@ impl Story {
         if self.broken.contains(&cluster) {
             return Outcome::failed(id.clone(), Diagnostic::new("the cloud said no", "")).into();
         }
+        let has_failed_verify = self.unverified.contains(&cluster) && !values.starts_with("1/");
         let mut status = Status::NoChanges;
         if !is_empty {
             status = if applied.is_some() {
@@ -407,6 +513,12 @@ impl Story {
             };
             self.roots.insert(cluster.clone(), root);
             self.ran.entry(cluster).or_default().push(values);
+        }
+        if has_failed_verify {
+            return UnitResult {
+                has_failed_verify,
+                ..Outcome::failed(id.clone(), Diagnostic::new("verify failed", "")).into()
+            };
         }
         UnitResult {
             applied,

@@ -1,14 +1,20 @@
 //! How a unit signs in, and gets a working folder in which `init` has run.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
+use secrecy::ExposeSecret;
 use tracing::info;
 
 use super::Worker;
 use crate::{
-    model::{outcome::Diagnostic, state::WholeState},
-    repo::fleet::{
-        backend::{self, StateAddress},
-        unit::Unit,
+    model::{outcome::Diagnostic, state::WholeState, value::Value},
+    repo::{
+        config::BLANK,
+        fleet::{
+            backend::{self, StateAddress},
+            unit::{Link, Unit},
+        },
     },
     rollout::{
         inputs::{
@@ -17,12 +23,20 @@ use crate::{
             variables,
         },
         ownership::StateRead,
+        upstream::{OutputSource, UpstreamOutputs},
     },
     system::{
-        terminal,
+        secrets, terminal,
         tool::session::{Errors, Launch, Session},
     },
 };
+
+/// Without these, the `pg` backend runs `CREATE … IF NOT EXISTS` each time, which a role that only reads may not do.
+const PG_SKIPS_CREATION: [&str; 3] = [
+    "PG_SKIP_SCHEMA_CREATION",
+    "PG_SKIP_TABLE_CREATION",
+    "PG_SKIP_INDEX_CREATION",
+];
 
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
@@ -86,6 +100,14 @@ impl<'a> Access<'a> {
                 terminal::note(&format!("warning: {warning}"))
             });
         }
+        if self.phase == Phase::Plan && backend::kind(unit) == Some("pg") {
+            for name in PG_SKIPS_CREATION {
+                environment
+                    .variables
+                    .entry(name.into())
+                    .or_insert_with(|| "true".into());
+            }
+        }
         let signed_in = credentials.env(&identity).await;
         environment.variables.extend(
             signed_in
@@ -99,6 +121,13 @@ impl<'a> Access<'a> {
     }
 
     pub fn address(&self, unit: &Unit) -> Result<StateAddress, Errors> {
+        if let Some(key) = unit.config.blanks.first() {
+            let problem = unit.config.at.error(
+                format!("`{key}` of {} is still {BLANK}", unit.id),
+                "write where its state is",
+            );
+            return Err(vec![problem.into()]);
+        }
         StateAddress::of(unit, self.worker.template_env).map_err(|problem| vec![problem.into()])
     }
 
@@ -156,14 +185,58 @@ impl<'a> Access<'a> {
             .map(Some)
     }
 
-    /// Enters the unit's working folder, and runs `init`.
-    pub async fn open(&self, unit: &Unit, reader: &Unit) -> Result<Session<'a>, Errors> {
-        self.init(self.enter(unit, reader).await?, unit).await
+    /// As `enter`, for commands that take no variables unless the backend, the encryption or a source reads them.
+    pub async fn enter_for_its_state(
+        &self,
+        unit: &Unit,
+        reader: &Unit,
+    ) -> Result<Session<'a>, Errors> {
+        let variables = if unit.code.evaluates_early {
+            Box::pin(self.variables_from_states(unit, reader)).await
+        } else {
+            None
+        };
+        let mut session = self.enter(unit, reader).await?;
+        if let Some(variables) = &variables {
+            session.set_variables(variables)?;
+        }
+        Ok(session)
     }
 
-    pub async fn init(&self, mut session: Session<'a>, unit: &Unit) -> Result<Session<'a>, Errors> {
+    /// `None` if an upstream cannot be read. The variables that `enter` sets may do all the same.
+    async fn variables_from_states(&self, unit: &Unit, reader: &Unit) -> Option<Value> {
+        let Worker {
+            fleet,
+            template_env,
+            ..
+        } = self.worker;
+        let mut given = BTreeMap::new();
+        for need in &unit.needs {
+            if matches!(need.link, Link::Passed { .. }) && !need.used.is_nothing() {
+                let session = self.open(fleet.units.get(&need.unit)?, reader).await.ok()?;
+                let outputs = session.outputs().await.ok()?;
+                given.insert(
+                    need.unit.clone(),
+                    UpstreamOutputs::new(outputs, OutputSource::Current),
+                );
+            }
+        }
+        let variables = variables::of(fleet, unit, &given, template_env).ok()?;
+        secrets::learn(|scrubber| variables::add_secrets(unit, &variables, &given, scrubber));
+        Some(variables)
+    }
+
+    /// Enters the unit's working folder, and runs `init`.
+    pub async fn open(&self, unit: &Unit, reader: &Unit) -> Result<Session<'a>, Errors> {
+        let mut session = self.enter_for_its_state(unit, reader).await?;
+        self.init(&mut session, unit).await?;
+        Ok(session)
+    }
+
+    pub async fn init(&self, session: &mut Session<'a>, unit: &Unit) -> Result<(), Errors> {
         let address = self.address(unit)?;
-        // Terragrunt reads its dependencies itself, in this working folder.
+        // Terragrunt reads its dependencies itself, in this working folder. Unless one has been initialised, that is
+        // done without the code that decrypts its state.
         let needed = unit
             .needs
             .iter()
@@ -177,14 +250,28 @@ impl<'a> Access<'a> {
                 session.link_dependency_state(dependency)?;
             } else if dependency.config.backend.entries().next().is_some()
                 || !dependency.backend_files.is_empty()
+                || backend::is_encrypted(dependency)
             {
                 session
                     .init_dependency(dependency, &self.address(dependency)?)
                     .await?;
             }
         }
-        session.init(unit, &address).await?;
-        Ok(session)
+        session.init(unit, &address).await
+    }
+
+    /// Those of the unit's backend. The unit's own workspace may still be a blank.
+    pub async fn workspaces(&self, unit: &Unit) -> Option<Vec<String>> {
+        if unit.config.blanks.iter().any(|key| key != "workspace") {
+            return None;
+        }
+        let address = StateAddress {
+            workspace: None,
+            ..StateAddress::of(unit, self.worker.template_env).ok()?
+        };
+        let mut session = self.enter_for_its_state(unit, unit).await.ok()?;
+        session.init(unit, &address).await.ok();
+        session.workspaces().await
     }
 
     pub async fn read_state(&self, unit: &Unit, reader: &Unit) -> StateRead {
@@ -208,16 +295,46 @@ impl<'a> Access<'a> {
         pulled.map_err(|errors| cannot_read(unit, errors))
     }
 
-    /// Where Entra refused a provider, adds the federated credential that is missing.
+    /// Gives each variable that `tokens` names, and that `is_wanted`, a token with most of its life ahead.
+    pub async fn renew_tokens(
+        &self,
+        unit: &Unit,
+        session: &mut Session<'_>,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), Diagnostic> {
+        for (variable, scope) in unit
+            .config
+            .tokens
+            .iter()
+            .filter(|(variable, _)| is_wanted(variable))
+        {
+            let name = format!("TF_VAR_{variable}");
+            if self.worker.template_env.env(&name).is_some() {
+                continue;
+            }
+            let token = self
+                .worker
+                .credentials
+                .azure_token(&self.identity(unit)?.azure, scope)
+                .await;
+            let token = token.map_err(|error| {
+                Diagnostic::new(format!("no token for `{variable}`"), format!("{error:#}"))
+            })?;
+            session.set_env(name, token.expose_secret());
+        }
+        Ok(())
+    }
+
+    /// Where a cloud has refused the sign-in, adds the subject that it must allow.
     pub async fn add_advice(&self, unit: &Unit, errors: &mut Errors) {
-        let Ok(Identity { azure, .. }) = self.identity(unit) else {
+        let Ok(identity) = self.identity(unit) else {
             return;
         };
         for error in errors {
             if let Some(advice) = self
                 .worker
                 .credentials
-                .advice(&azure, &error.to_string())
+                .advice(&identity, &error.to_string())
                 .await
             {
                 error.detail.push_str(&advice);

@@ -45,6 +45,7 @@ use crate::{
         upstream::Upstreams,
     },
     system::{
+        capacity,
         credentials::Credentials,
         git::{Repository, copy::Extras},
         github::cache::ActionsCache,
@@ -143,21 +144,14 @@ impl<'a> Worker<'a> {
         fleet: &'a Fleet,
         options: &'a RunOptions,
     ) -> Result<Self> {
-        // The tools mostly wait on the network.
-        let usual_jobs =
-            || std::thread::available_parallelism().map_or(4, |cores| cores.get().clamp(4, 16));
         // A job takes its fleet from the commit, and so has not seen what its set-up steps wrote.
         let extras = if fleet.tree.commit.is_some() {
             Extras::IgnoredAndSetUp
         } else {
             Extras::Ignored
         };
-        let workdirs = workdirs(
-            Arc::new(Storage::open(repository.top(), home)?),
-            repository,
-            fleet,
-            extras,
-        );
+        let storage = Arc::new(Storage::open(repository.top(), home)?);
+        let workdirs = Workdirs::new(storage, snapshot_source(repository, fleet, extras));
         let interrupt = Interrupt::listen(options.deadline)?;
         Ok(Self {
             fleet,
@@ -173,7 +167,9 @@ impl<'a> Worker<'a> {
             tools_of_head: OnceLock::new(),
             credentials: Arc::new(Credentials::new(&options.env)?),
             commit: fleet.tree.commit.clone().or_else(|| repository.head()),
-            jobs: options.jobs.map_or_else(usual_jobs, NonZeroUsize::get),
+            jobs: options
+                .jobs
+                .map_or_else(capacity::usual_jobs, NonZeroUsize::get),
             repository: repository.clone(),
             extras,
             warned: Arc::default(),
@@ -201,12 +197,11 @@ impl<'a> Worker<'a> {
             actions_cache,
             ..
         } = &self.tools;
-        let workdirs = workdirs(
-            self.tools.workdirs.storage.clone(),
+        let workdirs = self.tools.workdirs.of_another_commit(snapshot_source(
             &self.repository,
             fleet,
             self.extras,
-        );
+        ));
         Tools::new(
             workdirs,
             &fleet.config,
@@ -309,6 +304,18 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
+    /// For each unit whose backend answers, the workspaces there.
+    pub async fn workspaces<'u>(&self, units: &[&'u Unit]) -> Vec<(&'u Unit, Vec<String>)> {
+        let access = self.access(Phase::Plan);
+        let list = async |unit: &&'u Unit| Some((*unit, access.workspaces(unit).await?));
+        let listed: Vec<_> = stream::iter(units)
+            .map(list)
+            .buffered(self.jobs)
+            .collect()
+            .await;
+        listed.into_iter().flatten().collect()
+    }
+
     pub fn run_at_most(&mut self, units_at_once: usize) {
         self.jobs = self.jobs.min(units_at_once.max(1));
     }
@@ -330,12 +337,7 @@ impl<'a> Worker<'a> {
     }
 }
 
-fn workdirs(
-    storage: Arc<Storage>,
-    repository: &Repository,
-    fleet: &Fleet,
-    extras: Extras,
-) -> Workdirs {
+fn snapshot_source(repository: &Repository, fleet: &Fleet, extras: Extras) -> SnapshotSource {
     let reads = fleet
         .units
         .values()
@@ -343,15 +345,12 @@ fn workdirs(
         .unique_by(|reads| reads.digest)
         .cloned()
         .collect();
-    Workdirs::new(
-        storage,
-        SnapshotSource {
-            repository: repository.clone(),
-            tree: fleet.tree.clone(),
-            extras,
-            reads,
-        },
-    )
+    SnapshotSource {
+        repository: repository.clone(),
+        tree: fleet.tree.clone(),
+        extras,
+        reads,
+    }
 }
 
 impl std::error::Error for Declined {}

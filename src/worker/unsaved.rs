@@ -38,7 +38,7 @@ impl Worker<'_> {
     pub async fn push_state(&self, unit: &Unit, state: &[u8]) -> Result<StateSummary, Errors> {
         let access = self.access(Phase::Apply);
         let in_clear = access
-            .enter(unit, unit)
+            .enter_for_its_state(unit, unit)
             .await?
             .decrypted(unit, state)
             .await?;

@@ -60,7 +60,7 @@ fn pushes_leave_one_comment_that_always_describes_the_last() {
             "comment-url=https://",
         ],
     );
-    assert_eq!(pull.github.state().rest_calls.len(), 2);
+    assert_eq!(pull.github.state().rest_calls.len(), 3);
     assert!(!repo.beside("workspace/.fleetrun").exists());
 
     repo.replace(

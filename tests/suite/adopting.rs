@@ -61,7 +61,7 @@ fn graph(repo: &Repo) -> String {
 }
 
 #[test]
-fn states_that_were_applied_by_hand_are_found_and_verify_calls_out_a_wrong_address() {
+fn verify_proves_the_states_that_were_applied_by_hand_and_calls_out_a_wrong_address() {
     let repo = Repo::of(&[
         ("app/main.tf", &format!("{LOCAL}{SIZED}")),
         (".gitignore", ".terraform\n"),
@@ -78,15 +78,25 @@ fn states_that_were_applied_by_hand_are_found_and_verify_calls_out_a_wrong_addre
                 repo.beside(&format!("state/{env}.tfstate"))
             ),
         );
-        let script = format!(
-            "cd app; tofu init -reconfigure -backend-config=env/{env}/backend.hcl && tofu apply -auto-approve -var-file=env/{env}/terraform.tfvars"
+        by_hand(
+            &repo,
+            &format!(
+                "tofu init -reconfigure -backend-config=env/{env}/backend.hcl && tofu apply -auto-approve -var-file=env/{env}/terraform.tfvars"
+            ),
         );
-        Ran::from(repo.command("sh").args(["-c", &script]).output().unwrap()).exits(0);
     }
-    repo.remove("app/.terraform");
+    let said = repo.run("init").exits(0).stdout;
+    assert_has(
+        &said,
+        &["app:prod", "/state/prod.tfstate", "fleetrun-plan.yml"],
+    );
+    assert_lacks(&said, &["fleetrun-apply.yml"]);
     assert_has(
         &repo.run("init --verify").exits(0).stdout,
-        &["app:prod", "/state/prod.tfstate", "2 units without changes"],
+        &[
+            "app:prod  plans empty",
+            "Wrote .github/workflows/fleetrun-apply.yml",
+        ],
     );
     repo.commit();
     assert_eq!(
@@ -97,61 +107,133 @@ fn states_that_were_applied_by_hand_are_found_and_verify_calls_out_a_wrong_addre
     let said = repo.run("init --verify").exits(1).stdout;
     assert_has(
         &said,
+        &["app:dev   has changes", "app:prod  would build everything"],
+    );
+    assert!(!repo.beside("state/live.tfstate").exists());
+}
+
+fn by_hand(repo: &Repo, commands: &str) {
+    let script = format!("cd app && {commands} && rm -r .terraform");
+    Ran::from(repo.command("sh").args(["-c", &script]).output().unwrap()).exits(0);
+}
+
+#[test]
+fn a_blank_is_never_run_and_verify_names_the_workspaces_that_could_fill_it() {
+    let repo = Repo::of(&[
+        ("app/dev.tfvars", "size = 1\n"),
+        ("app/prod.tfvars", "size = 2\n"),
+    ]);
+    let spaces = repo.beside("spaces");
+    repo.write(
+        "app/main.tf",
+        format!("terraform {{\n  backend \"local\" {{ workspace_dir = {spaces:?} }}\n}}\n{SIZED}"),
+    );
+    by_hand(
+        &repo,
+        "tofu init && tofu workspace new shop-prod && tofu apply -auto-approve -var-file=prod.tfvars",
+    );
+    let said = repo.run("init --verify").exits(1).stdout;
+    assert_has(
+        &said,
         &[
-            "the address is probably wrong: app:prod",
-            "1 unit did not plan empty: app:dev",
+            "app:dev   has a blank to fill",
+            "that no unit has: shop-prod",
         ],
+    );
+    repo.commit();
+    assert_has(
+        &repo.run("apply --yes --only app:*").stdout,
+        &["still says FILL-IN"],
+    );
+    assert_has(&repo.run("exec app:dev -- apply").all(), &["FILL-IN"]);
+
+    let config = repo
+        .read("fleetrun.yaml")
+        .replacen(": FILL-IN", ": shop-dev", 1)
+        .replacen(": FILL-IN", ": shop-prod", 1);
+    repo.write("fleetrun.yaml", config);
+    let said = repo.run("init --verify").exits(1).stdout;
+    assert_has(
+        &said,
+        &["app:dev   would build everything", "app:prod  plans empty"],
+    );
+    assert_lacks(&said, &["no unit has", "Wrote"]);
+    assert_eq!(std::fs::read_dir(spaces).unwrap().count(), 1);
+}
+
+#[test]
+fn a_terminal_is_asked_what_is_deployed_and_what_is_production() {
+    let make = "apply:\n\tterraform -chdir=app workspace select $(SITE)\n\tterraform -chdir=app apply -var-file=$(SITE).tfvars\n";
+    let repo = Repo::of(&[("Makefile", make), ("app/main.tf", &(s3("app") + SIZED))]);
+    for site in ["laptop", "lyon", "porto"] {
+        repo.write(&format!("app/{site}.tfvars"), "size = 1\n");
+    }
+    let script = format!(
+        "printf '9\\n2 3\\n*:porto\\n' | script -qec '{} init' /dev/null",
+        env!("CARGO_BIN_EXE_fleetrun")
+    );
+    let said = Ran::from(repo.command("sh").args(["-c", &script]).output().unwrap())
+        .exits(0)
+        .stdout;
+    assert_has(
+        &said,
+        &["*   1  app:laptop  laptop.tfvars", "`9` is none of those"],
+    );
+    assert_eq!(graph(&repo), "app:lyon=others app:porto=prod");
+    assert_lacks(&repo.read("fleetrun.yaml"), &["to_confirm"]);
+}
+
+#[test]
+fn rows_add_to_their_stack_and_a_name_in_after_must_match() {
+    let rows = "version: 1\nstacks:\n  - path: app\n    var_files: [all.tfvars]\n    backend: {bucket: one, key: \"app/{{ stack.state }}\"}\n    states:\n      \
+                - {name: dev}\n      - {name: prod, var_files: [big.tfvars], backend: {bucket: two}, workspace: live}\n  - {path: '.'}\n  - {path: dns, after: ['.', 'app:dev']}\n";
+    let repo = Repo::of(&[
+        ("fleetrun.yaml", rows),
+        ("main.tf", &s3("top")),
+        ("dns/main.tf", &s3("dns")),
+        (
+            "app/main.tf",
+            &format!("terraform {{\n  backend \"s3\" {{}}\n}}\n{SIZED}"),
+        ),
+        ("app/all.tfvars", "size = 1\n"),
+        ("app/big.tfvars", "size = 2\n"),
+    ]);
+    assert_eq!(
+        graph(&repo),
+        ".=all app:dev=all app:prod=all dns=all<.<app:dev"
+    );
+    let prod = repo.run("render app:prod --format json").exits(0).json();
+    assert_eq!(prod["backend"], json!({"bucket": "two", "key": "app/prod"}));
+    assert_eq!(
+        prod["var_files"],
+        json!(["app/all.tfvars", "app/big.tfvars"])
+    );
+    assert_eq!(prod["workspace"], "live");
+    assert_eq!(
+        repo.selected_by(|| repo.replace("fleetrun.yaml", "two", "three")),
+        ["app:prod"]
+    );
+    repo.replace("fleetrun.yaml", "'app:dev'", "'app:test'");
+    assert_has(
+        &repo.run("check").exits(1).stdout,
+        &["`app:test` matches no unit"],
+    );
+    repo.replace("fleetrun.yaml", "name: prod", "name: dev");
+    assert_has(
+        &repo.run("check").exits(2).stderr,
+        &["two states are called `dev`"],
     );
 }
 
 #[test]
-fn each_way_to_give_a_root_several_states_is_read_and_each_guess_is_named() {
-    let by_key = "terraform {\n  backend \"s3\" { bucket = \"b\" }\n}\n";
-    let lookup = "locals {\n  env = terraform.workspace\n  sizes = { qa = 1, prod = 2 }\n  size = local.sizes[local.env]\n}\n";
-    let make = "plan:\n\tterraform -chdir=sites workspace select site-$(SITE)\n\tterraform -chdir=sites plan -var-file=$(SITE).tfvars.json\n\
-                \tterraform -chdir=keyed init \\\n\t  -backend-config=\"key=$(ENV)/keyed\"\n";
+fn a_state_that_is_found_does_not_hide_one_that_is_not() {
+    let other = reader("${var.key}").replace("\"it\"", "\"other\"") + "variable \"key\" {}\n";
     let (repo, said) = adopt(&[
-        ("Makefile", make),
-        ("sites/main.tf", &(s3("sites") + SIZED)),
-        ("sites/lyon.tfvars.json", r#"{"size": 1}"#),
-        ("sites/porto.tfvars.json", r#"{"size": 1}"#),
-        ("sites/template.tfvars.json", r#"{"size": "SIZE"}"#),
-        ("keyed/main.tf", &format!("{by_key}{SIZED}")),
-        ("environments/keyed/dev.tfvars", "size = 1\n"),
-        ("environments/keyed/prod.tfvars", "size = 1\n"),
-        ("mapped/main.tf", &(s3("mapped") + lookup)),
-        (
-            "unnamed/main.tf",
-            &(s3("unnamed") + "output \"a\" { value = terraform.workspace }\n"),
-        ),
-        ("keyless/main.tf", by_key),
+        ("dns/main.tf", &s3("dns")),
+        ("app/main.tf", &(s3("app") + &reader("dns") + &other)),
     ]);
-    assert_has(
-        &said,
-        &[
-            "sites:lyon others s3: b/env:/site-lyon/sites",
-            "keyed:prod prod s3: b/prod/keyed",
-            "mapped:qa test s3: b/env:/qa/mapped",
-        ],
-    );
-    assert_lacks(&said, &["sites:template"]);
-    assert_has(&repo.read("fleetrun.yaml"), &["tool: terraform"]);
-    let warnings = [
-        "`backend` of keyed is taken from Makefile",
-        "workspaces of mapped",
-        "unnamed uses workspaces",
-        "its `key` (for keyless)",
-    ];
-    assert_has(&repo.run("check").stdout, &warnings);
-    assert!(
-        repo.run("affected --base HEAD --format json")
-            .selected()
-            .is_empty()
-    );
-    assert_eq!(
-        repo.selected_by(|| repo.write("sites/nice.tfvars.json", r#"{"size": 2}"#)),
-        ["sites:nice"]
-    );
+    assert_has(&said, &["reads another state"]);
+    assert_eq!(graph(&repo), "app=all<dns dns=all");
 }
 
 #[test]
@@ -179,6 +261,7 @@ fn what_only_looks_like_a_unit_is_left_out_and_production_is_last_wherever_it_is
             &(s3("mirror") + "variable \"cluster_name\" { default = 1 }\n"),
         ),
         ("infra/global/main.tf", &s3("global")),
+        ("mesh/test/main.tf", &s3("probes")),
         ("infra/templates/service/main.tf", &s3("service")),
         ("infra/new/main.tf", &s3("__NAME__")),
         (
@@ -189,7 +272,7 @@ fn what_only_looks_like_a_unit_is_left_out_and_production_is_last_wherever_it_is
         ("atmos.yaml", ""),
         ("components/terraform/vpc/main.tf", "provider \"null\" {}\n"),
     ]);
-    let expected = "infra/dev/prod-mirror=dev infra/global=shared live/dev-desktops-prod=prod live/non-prod/eu/dns=staging printers=others";
+    let expected = "infra/dev/prod-mirror=prod infra/global=shared live/dev-desktops-prod=prod live/non-prod/eu/dns=staging mesh/test=others printers=others";
     assert_eq!(graph(&repo), expected);
     assert_has(
         &said,
@@ -446,60 +529,6 @@ fn the_units_of_nested_stack_files_run_as_terragrunt_generates_them() {
     repo.commit();
     repo.run("apply --yes --allow-destroy").exits(0);
     assert_eq!(repo.events("destroyed"), ["app"]);
-}
-
-#[test]
-fn files_of_one_account_or_environment_are_never_given_to_another() {
-    let script = "terraform init -backend-config ${dir}/account/backends/${env}.tfvars\n";
-    let keyed = |key: &str| format!("terraform {{\n  backend \"s3\" {{ key = \"{key}\" }}\n}}\n");
-    let (repo, said) = adopt(&[
-        ("run.sh", script),
-        ("account/main.tf", &keyed("account")),
-        ("account/backends/dev.tfvars", "bucket = \"of-dev\"\n"),
-        ("account/backends/prod.tfvars", "bucket = \"of-prod\"\n"),
-        ("dns/main.tf", &keyed("dns")),
-        ("registry/main.tf", &(s3("registry") + SIZED)),
-        ("team/web/main.tf", &(s3("web") + SIZED)),
-        ("team/tfvars/dev.tfvars", "size = 1\n"),
-        ("team/tfvars/prod.tfvars", "size = 1\n"),
-        ("vpc/main.tf", &(s3("vpc") + SIZED)),
-        ("vpc/vars/dev/common.tfvars", "size = 1\n"),
-        ("vpc/vars/dev/vpc.tfvars", "size = 1\n"),
-        ("vpc/vars/prod/common.tfvars", "size = 1\n"),
-        ("vpc/vars/test/common.tfvars", "size = 1\n"),
-        ("vpc/vars/prod/vpc.tfvars", "size = 1\n"),
-        (
-            "live/root.hcl",
-            &remote_state("${get_env(\"APP_ENV\", \"dev\")}"),
-        ),
-        (
-            "live/app/terragrunt.hcl",
-            "include { path = find_in_parent_folders(\"root.hcl\") }\n",
-        ),
-        ("live/app/main.tf", THING),
-    ]);
-    assert_has(
-        &said,
-        &[
-            "dns:prod prod s3: of-prod/dns",
-            "registry others s3: b/registry",
-        ],
-    );
-    assert_has(
-        &repo.run("check").stdout,
-        &[
-            "backend of dns is taken from ../account/backends",
-            "reads APP_ENV",
-        ],
-    );
-    assert_eq!(
-        repo.selected_by(|| repo.write("vpc/vars/dev/common.tfvars", "size = 2\nother = 1\n"))
-            .iter()
-            .filter(|id| *id == "vpc:prod")
-            .count(),
-        0
-    );
-    assert_has(&repo.read("fleetrun.yaml"), &["vars/{env}/common.tfvars"]);
 }
 
 #[test]

@@ -245,9 +245,9 @@ fn init_finds_every_unit_of_both_layouts_and_overwrites_nothing() {
         assert_has(
             &said,
             &[
-                "Kept .github/workflows/fleetrun-apply.yml",
+                "Wrote .github/workflows/fleetrun-plan.yml",
                 "repo:acme/fleet:environment:fleet-prod  (applies)",
-                "repo:acme/fleet:pull_request",
+                "repo:acme/fleet:environment:fleet-prod-plan",
             ],
         );
         assert_eq!(
@@ -259,14 +259,10 @@ fn init_finds_every_unit_of_both_layouts_and_overwrites_nothing() {
             &repo.run("check").exits(0).stdout,
             &["0 errors", "to_confirm[0]"],
         );
-        let first = needs(&graph)
-            .into_iter()
-            .find(|(_, needs)| needs[0].is_null())
-            .unwrap()
-            .0;
-        repo.append("fleetrun.yaml", "from_scratch: ['*']\n");
-        repo.run(&format!("apply --yes --only {}", first.as_str().unwrap()))
-            .exits(0);
+        assert_eq!(
+            repo.read("fleetrun.yaml").contains("path: FILL-IN"),
+            fixture == "clusters"
+        );
         assert_has(&repo.run("init").exits(0).stdout, &["Kept fleetrun.yaml"]);
     }
 }

@@ -540,7 +540,7 @@ fn whatever_the_values_hold_the_structure_stands_and_nobody_is_pinged() {
         let shared = update(
             &format!("a.b[\"{}\"]", evil()),
             json!({evil(): evil(), "x": [evil()]}),
-            json!({evil(): evil(), "x": [evil(), evil()], "y": evil() + &secret + &evil()}),
+            json!({evil(): evil(), "x": [evil(), evil()], "y": evil() + "=" + &secret + &evil()}),
         );
         let units = (0..[1, 2, 6][round % 3]).map(|number| {
             let replaced = with(change(&format!("a.c[\"{}\"]", evil()), &["delete", "create"], json!({}), json!({"s": secret})), "change/after_sensitive/s", true.into());

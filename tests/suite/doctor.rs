@@ -1,9 +1,10 @@
 //! `fleetrun doctor`.
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
 
 use crate::support::{
-    Repo, assert_has, assert_lacks,
+    Ran, Repo, assert_has, assert_lacks,
     github::{GitHub, TOKEN},
     runner::ACTION,
 };
@@ -60,7 +61,7 @@ fn each_fault_comes_with_its_command_and_a_sound_repository_has_none() {
             "the environment `ask` does not exist",
             "gh api repos/acme/fleet/environments/ask/deployment-branch-policies -f name=main",
             "any branch may use `prod`",
-            "-f 'reviewers[][type]=Team' -F \"reviewers[][id]=5\" -F prevent_self_review=true",
+            r#""reviewers":[{"type":"Team","id":5}],"prevent_self_review":true"#,
             "`prod` has reviewers too",
             "`read` is limited to some branches",
             "gh secret set WRITER --repo acme/fleet --env prod",
@@ -95,7 +96,7 @@ fn each_fault_comes_with_its_command_and_a_sound_repository_has_none() {
         "environments/prod",
         json!({"deployment_branch_policy": limited}),
     );
-    set("environments/ask/deployment-branch-policies", only("ma*"));
+    set("environments/ask/deployment-branch-policies", only("main"));
     set("environments/prod/deployment-branch-policies", only("main"));
     set("environments/read", json!({}));
     set("environments/prod/secrets", secrets(&["WRITER"]));
@@ -137,5 +138,92 @@ fn what_the_token_cannot_see_is_not_called_missing() {
     assert_has(
         &repo.run("doctor --repo acme/other").exits(2).stderr,
         &["cannot read acme/other"],
+    );
+}
+
+/// Runs the fixes that call the API through the real `gh`, and returns what `doctor` says then.
+fn after_the_fixes(repo: &Repo, github: &GitHub) -> String {
+    let said = repo.run("doctor").exits(1).stdout;
+    let fixes = said
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("fix: "));
+    for fix in fixes.filter(|fix| fix.contains("gh api")) {
+        let api = format!("{}/api/v3", github.url);
+        let fix = fix
+            .replace(" repos/", &format!(" {api}/repos/"))
+            .replace("api user", &format!("api {api}/user"));
+        let mut shell = repo.command("sh");
+        shell
+            .args(["-ec", &fix])
+            .env("GH_ENTERPRISE_TOKEN", TOKEN)
+            .env("GH_HOST", github.url.trim_start_matches("http://"));
+        Ran::from(
+            shell
+                .env("GH_NO_UPDATE_NOTIFIER", "1")
+                .env("GH_TELEMETRY", "false")
+                .output()
+                .unwrap(),
+        )
+        .exits(0);
+    }
+    repo.run("doctor").stdout
+}
+
+#[test]
+fn the_fixes_keep_all_but_main_out_and_work_without_enterprise() {
+    let (repo, github) = repository();
+    github.state().login = "admin".into();
+    let set = |path: &str, reply| github.state().settings.insert(path.into(), reply);
+    let policy = |protected: bool| json!({"deployment_branch_policy": {"protected_branches": protected, "custom_branch_policies": !protected}});
+    let patterns = |name: &str, kind: &str| json!({"total_count": 1, "branch_policies": [{"id": 1, "name": name, "type": kind}]});
+    set("environments/prod", policy(false));
+    set(
+        "environments/prod/deployment-branch-policies",
+        patterns("*", "branch"),
+    );
+    set("environments/read", policy(false));
+    set(
+        "environments/read/deployment-branch-policies",
+        patterns("refs/pull/*/merge", "branch"),
+    );
+    assert_has(
+        &repo.run("doctor").stdout,
+        &["`prod` also lets in `*`", "`read` refuses main"],
+    );
+    let faults = ["`ask`", "`prod`", "`read`", "required check", "no ruleset"];
+    assert_lacks(&after_the_fixes(&repo, &github), &faults);
+
+    github.state().lacks_enterprise = true;
+    set("environments/prod", policy(true));
+    github
+        .state()
+        .settings
+        .remove("environments/prod/deployment-branch-policies");
+    github.state().settings.remove("environments/read");
+    assert_has(&repo.run("doctor").stdout, &["any branch may use `prod`"]);
+    assert_lacks(&after_the_fixes(&repo, &github), &faults);
+}
+
+#[test]
+fn it_gives_the_true_subjects_and_says_when_jobs_compile() {
+    let (mut repo, github) = repository();
+    repo.set("GH_HOST", "acme.ghe.com");
+    repo.replace("fleetrun.yaml", ACTION, "acme/fleetrun@v1");
+    let set = |path: &str, reply| github.state().settings.insert(path.into(), reply);
+    set(
+        "actions/oidc/customization/sub",
+        json!({"use_default": true, "sub_claim_prefix": "repo:acme@1/fleet@2"}),
+    );
+    set(
+        "release.json",
+        json!({"type": "file", "encoding": "base64", "content": STANDARD.encode(include_str!("../../host/release.json"))}),
+    );
+    assert_has(
+        &repo.run("doctor").all(),
+        &[
+            "https://token.actions.acme.ghe.com",
+            "repo:acme@1/fleet@2:environment:prod",
+            "jobs compile fleetrun",
+        ],
     );
 }

@@ -137,7 +137,7 @@ fn the_log_has_failures_and_destroys_and_the_output_has_no_secret() {
     );
     assert_eq!(
         column(&repo.run("log --format json").exits(0).json(), "kind").len(),
-        4
+        5
     );
     assert_lacks(&repo.leftovers(), &["canary"]);
 }

@@ -185,7 +185,11 @@ fn a_workflow_is_stale_only_if_it_means_something_else() {
     );
     repo.run("workflows --check").exits(0);
     repo.run("workflows").exits(0);
-    assert_has(&repo.read(file), &[&bumped, "schedule:"]);
+    assert_has(&repo.read(file), &[&bumped]);
+    assert_has(
+        &repo.read(".github/workflows/fleetrun-wake-up.yml"),
+        &["schedule:"],
+    );
     repo.replace(file, "contents: read", "contents: write");
     repo.run("workflows --check").exits(1);
 }
@@ -217,7 +221,13 @@ fn code_that_needs_more_levels_than_the_workflow_has_is_planned_in_larger_legs()
     );
     pull.push();
     pull.job("select", 1, &[]).exits(0);
-    assert_eq!(pull.repo.read("../outputs").matches("\"leg\"").count(), 1);
+    assert_eq!(
+        pull.repo
+            .read("../outputs")
+            .matches("\\u0022leg\\u0022")
+            .count(),
+        1
+    );
 }
 
 #[test]

@@ -62,14 +62,13 @@ fn the_jobs_that_run_a_waves_tools_take_its_runners() {
     let team = Team::on_github(repo);
     let number = team.open(|repo| repo.write("root/terraform.tfvars", "size = 2\n"));
     team.plan_job(number, &[("step", "select")]).exits(0);
-    let legs: Json = serde_json::from_str(
+    let legs = crate::support::matrix_entries(
         team.repo
             .read("../outputs")
             .lines()
             .find_map(|line| line.strip_prefix("level-1="))
             .unwrap(),
-    )
-    .unwrap();
+    );
     assert_eq!(
         [&legs[0]["runs_on"], &legs[1]["runs_on"]],
         [&json!("ubuntu-latest"), &json!(["self-hosted", "linux"])]

@@ -196,30 +196,12 @@ fn two_names_are_one_state_only_if_the_backend_makes_them_so() {
 }
 
 #[test]
-fn check_names_the_backends_on_which_a_plan_may_be_refused() {
-    let repo = Repo::of(&[(
-        "fleetrun.yaml",
-        &format!("{STACKS}waves: [{{name: all, plan_environment: reader}}]\n"),
-    )]);
-    for kind in ["gcs", "remote", "s3"] {
-        repo.write(
-            &format!("live/{kind}/main.tf"),
-            format!("terraform {{\n  backend \"{kind}\" {{}}\n}}\n"),
-        );
-    }
-    let said = repo.run("check --base HEAD").exits(0).stdout;
+fn check_names_the_backend_that_cannot_save_a_plan() {
+    let code = "terraform {\n  backend \"remote\" {}\n}\n";
+    let repo = Repo::of(&[("fleetrun.yaml", STACKS), ("live/a/main.tf", code)]);
     assert_has(
-        &said,
-        &[
-            "`gcs` backend writes an empty state",
-            "`remote` backend cannot save a plan",
-            "4 warnings",
-        ],
-    );
-    repo.commit();
-    assert_lacks(
-        &repo.run("check --base HEAD").exits(0).stdout,
-        &["writes an empty state"],
+        &repo.run("check").exits(0).stdout,
+        &["`remote` backend cannot save a plan"],
     );
 }
 

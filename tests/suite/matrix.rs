@@ -45,7 +45,7 @@ fn select(pull: &Pull) -> Vec<Vec<Json>> {
         .read("../outputs")
         .lines()
         .filter(|line| line.starts_with("level-"))
-        .map(|line| serde_json::from_str(line.split_once('=').unwrap().1).unwrap())
+        .map(|line| crate::support::matrix_entries(line.split_once('=').unwrap().1))
         .collect()
 }
 
@@ -54,7 +54,7 @@ fn leg(pull: &Pull, id: &str, attempt: u64) -> Ran {
 }
 
 #[test]
-fn the_generated_workflow_runs_unedited_under_act() {
+fn the_generated_workflow_runs_under_act() {
     let pull = three_waves();
     let repo = &pull.repo;
     repo.git(&[
@@ -92,8 +92,8 @@ fn the_generated_workflow_runs_unedited_under_act() {
         ],
     );
     assert_lacks(&[log, comment].concat(), &["canary"]);
-    // One looks for plans to keep, one for the comment, and one writes it.
-    assert_eq!(pull.github.state().rest_calls.len(), 3);
+    // One looks for plans to keep, one for open pull requests, one for the comment, and one writes it.
+    assert_eq!(pull.github.state().rest_calls.len(), 4);
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn when_one_failed_leg_is_re_run_the_other_legs_results_stay() {
     assert_eq!(environments, ["", "", "prod-plan"]);
     leg(&pull, "1-1", 1).exits(0);
     leg(&pull, "2-1", 1).exits(0);
-    pull.repo.set("TF_CLI_ARGS_plan", "-parallelism=none");
+    pull.repo.set("TF_WORKSPACE", "left-behind");
     leg(&pull, "3-1", 1).exits(1);
     pull.job("report", 1, &[]).exits(1);
     assert_has(
@@ -152,7 +152,7 @@ fn when_one_failed_leg_is_re_run_the_other_legs_results_stay() {
         &["1 unit failed, 3 units change"],
     );
 
-    pull.repo.env.remove("TF_CLI_ARGS_plan");
+    pull.repo.env.remove("TF_WORKSPACE");
     leg(&pull, "3-1", 2).exits(0);
     pull.job("report", 2, &[]).exits(0);
     assert_has(
@@ -244,7 +244,7 @@ fn any_fleet_fits_the_matrix_and_an_empty_selection_passes() {
     repo.run("workflows").exits(0);
     let pull = Pull::open(repo);
     pull.push();
-    assert_eq!(select(&pull), [Vec::<Json>::new()]);
+    assert!(select(&pull).is_empty());
     pull.job("report", 1, &[]).exits(0);
     pull.repo.write("tf/main.tf", "# changed\n");
     pull.push();

@@ -189,3 +189,17 @@ fn a_canary_whose_run_was_killed_still_soaks() {
     repo.run("apply --yes --no-wait").exits(0);
     assert_eq!(repo.live(), "2/1 2/1 1/1");
 }
+
+#[test]
+fn a_new_ledger_on_origin_does_not_leave_a_pause_behind() {
+    let repo = Repo::with_clusters(&["a"], THING);
+    repo.append("fleetrun.yaml", "waves: [{name: prod}]\n");
+    repo.commit();
+    repo.run("apply --yes").exits(0);
+    repo.run("rollout pause prod --reason wait").exits(0);
+    let team = Team::on_github(repo);
+    let refused = team.repo.run("apply --yes --remote --reason down").exits(2);
+    assert_has(&refused.stderr, &["origin has no ledger yet", "paused"]);
+    team.repo.run("rollout resume prod").exits(0);
+    team.repo.run("apply --yes --remote --reason down").exits(0);
+}

@@ -1,6 +1,6 @@
 //! The destruction of a removed unit is planned, reviewed, and only then consented to.
 
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use crate::support::{
     Repo,
@@ -53,14 +53,13 @@ fn the_legs_plan_a_removal_and_the_label_then_destroys_it() {
     let team = Team::adopt(Repo::with_clusters(&["a", "b"], THING), "").recorded();
     let number = team.open(|repo| repo.remove("clusters/a"));
     team.plan_job(number, &[("step", "select")]).exits(0);
-    let legs: Json = serde_json::from_str(
+    let legs = crate::support::matrix_entries(
         team.repo
             .read("../outputs")
             .lines()
             .find_map(|line| line.strip_prefix("level-1="))
             .unwrap(),
-    )
-    .unwrap();
+    );
     team.plan_job(
         number,
         &[("step", "plan"), ("leg", legs[0]["leg"].as_str().unwrap())],

@@ -10,7 +10,7 @@ use crate::support::{
 };
 
 /// The clusters staging/s, prod/a and prod/b, where the environments `prod` and `gate` have reviewers.
-fn team(staging: &str, prod: &str) -> Team {
+pub fn team(staging: &str, prod: &str) -> Team {
     static RECORDED: LazyLock<Snapshot> = LazyLock::new(|| {
         Snapshot::of(
             &Team::adopt(Repo::promoting("per-change", "", ""), "  commands: true\n")
@@ -44,14 +44,20 @@ fn team(staging: &str, prod: &str) -> Team {
 }
 
 /// Merges a release for all clusters as `author`, and returns the pull request's number.
-fn release<'a>(team: &'a Team, actions: &mut Actions<'a>, release: usize) -> u64 {
+pub fn release<'a>(team: &'a Team, actions: &mut Actions<'a>, release: usize) -> u64 {
     let number = team
         .propose(|repo| repo.write("c/_defaults.yaml", format!("release: {release}\nsize: 1\n")));
     actions.start(team.merge(number), "author");
     number
 }
 
-fn comment<'a>(team: &'a Team, actions: &mut Actions<'a>, login: &str, number: u64, text: &str) {
+pub fn comment<'a>(
+    team: &'a Team,
+    actions: &mut Actions<'a>,
+    login: &str,
+    number: u64,
+    text: &str,
+) {
     team.github
         .state()
         .permissions
@@ -105,7 +111,7 @@ fn one_click_releases_all_the_jobs_of_a_wave_and_a_merge_of_docs_asks_for_no_oth
     );
     assert_has(
         &team.github.rollout_comment(number),
-        &["Nothing is left to roll out", "3 units applied"],
+        &["Nothing is left to roll out", "`prod/a:s`, `prod/b:s`"],
     );
     assert_has(
         &team.ledger_history(),
@@ -158,10 +164,14 @@ fn a_newer_merge_takes_over_from_a_run_that_waits_and_every_comment_ends_well() 
         &team.github.rollout_comment(numbers[0]),
         &["Later merges have joined"],
     );
-    for number in &numbers[1..] {
+    // The last run has brought staging only the last change.
+    for (number, applied) in numbers[1..].iter().zip([2, 2, 3]) {
         assert_has(
             &team.github.rollout_comment(*number),
-            &["Nothing is left to roll out", "3 units applied"],
+            &[
+                "Nothing is left to roll out",
+                &format!("{applied} units applied"),
+            ],
         );
     }
 }
@@ -303,7 +313,7 @@ fn a_bake_holds_no_job_and_comments_pause_promote_and_resume() {
             actions.ran.len() - jobs,
             team.github.state().rest_calls.len()
         ),
-        (1, 1)
+        (1, 0)
     );
     assert_eq!(team.ledger_history(), ledger);
 

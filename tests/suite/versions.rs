@@ -83,7 +83,7 @@ fn the_host_action_starts_the_release_that_is_pinned_and_no_other() {
         Ran::from(
             repo.command(tool("node"))
                 .arg("host/main.mjs")
-                .env("PATH", "")
+                .env("PATH", "/usr/bin:/bin")
                 .output()
                 .unwrap(),
         )
@@ -99,7 +99,7 @@ fn the_host_action_starts_the_release_that_is_pinned_and_no_other() {
         &format!("exec {} \"$@\"", env!("CARGO_BIN_EXE_fleetrun")),
     );
     let pin = format!(
-        "gzip built/* && bash scripts/pin-release registry.example/fleetrun@sha256:0 {}/releases built",
+        "gzip built/* && bash scripts/pin-release built registry.example/fleetrun@sha256:0 {}/releases",
         site.url
     );
     Ran::from(repo.command("sh").args(["-c", &pin]).output().unwrap()).exits(0);
@@ -116,6 +116,8 @@ fn the_host_action_starts_the_release_that_is_pinned_and_no_other() {
         &["does not have its pinned checksum"],
     );
     site.state().releases.insert(format!("{name}.gz"), archive);
+    site.state().kinds_seen.clear();
+    site.state().first_time = Some(crate::support::github::Fault::Unavailable);
     assert_has(&start().exits(2).stderr, &["GITHUB_EVENT_NAME is not set"]);
 }
 

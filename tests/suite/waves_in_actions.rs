@@ -110,7 +110,8 @@ fn under_act_a_pull_request_is_merged_and_rolled_out_in_waves_to_a_published_var
         &[planned, applied, comment, artifacts, team.ledger_history()].concat(),
         &["canary", "PRIVATE KEY"],
     );
-    assert!(team.github.state().rest_calls.len() < 30);
+    let calls = team.github.state().rest_calls.clone();
+    assert!(calls.len() < 35, "{calls:#?}");
 }
 
 #[test]

@@ -34,7 +34,7 @@ use crate::{
 
 pub async fn run(step: &Step<'_>, comment: &CommentEvent) -> Result<Exit> {
     let line = comment.text.lines().next().unwrap_or_default();
-    let (Some(number), Some(asked)) = (comment.pull, comment_command::parse(line)) else {
+    let (Some(number), Some(_)) = (comment.pull, comment_command::parse(line, None)) else {
         terminal::print("This comment is no command.")?;
         return Ok(Exit::Success);
     };
@@ -55,8 +55,11 @@ pub async fn run(step: &Step<'_>, comment: &CommentEvent) -> Result<Exit> {
         return Ok(Exit::Success);
     }
     let config = step.project.config(&*step.project.tree(None)?)?;
-    let pull = api.get(&format!("{repository}/pulls/{number}")).await?;
-    let done = match asked {
+    let pull: Pull = api.get(&format!("{repository}/pulls/{number}")).await?;
+    let own_change = pull.merged_at.as_ref().map(|_| format!("#{number}"));
+    let done = match comment_command::parse(line, own_change.as_deref())
+        .context("this comment is no command")?
+    {
         Ok(asked) => {
             CommentAction {
                 step,

@@ -14,7 +14,7 @@ use crate::{
         driver::{Driver, recorder::Recorder},
         project::refuse_errors,
     },
-    formats::{artifacts::PlanJobFile, step_input::StepName, v1::handoff::Handoff},
+    formats::{artifacts::PlanJobFile, job_output, step_input::StepName, v1::handoff::Handoff},
     model::{
         id::UnitId,
         outcome::{Diagnostic, Outcome},
@@ -43,7 +43,10 @@ use crate::{
     },
     system::{
         clock,
-        github::{artifacts::DOWNLOADS_AT_ONCE, event::PlanEvent},
+        github::{
+            artifacts::{DOWNLOADS_AT_ONCE, Needed},
+            event::PlanEvent,
+        },
         secrets,
         store::journal::Journal,
         terminal,
@@ -248,8 +251,12 @@ pub async fn select(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
         let entries: Json = jobs
             .map(|job| workflows::jobs::leg_entry(&split.fleet, split.side_of(job).0, job))
             .collect();
-        step.runner
-            .write_outputs(&[(&format!("level-{level}"), entries.to_string())])?;
+        if entries[0].is_object() {
+            step.runner.write_outputs(&[(
+                &format!("level-{level}"),
+                job_output::write(&entries.to_string()),
+            )])?;
+        }
     }
     Ok(Exit::Success)
 }
@@ -309,7 +316,11 @@ pub async fn plan(step: &Step<'_>, event: &PlanEvent) -> Result<Exit> {
         step.runner.run_id().attempt
     );
     step.artifacts()?
-        .upload(&name, &[(PlanJobFile::NAME, &bytes)])
+        .upload(
+            &name,
+            &[(PlanJobFile::NAME, &bytes)],
+            Needed::ByAPullRequest,
+        )
         .await?;
     Ok(Exit::of(&report))
 }

@@ -2,6 +2,7 @@
 
 mod comments;
 mod matrix;
+mod outlook;
 mod output;
 mod pull_request;
 mod reuse;
@@ -58,7 +59,7 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
         _ => Step::new(&runner, &input, &location),
     };
     block_on(async {
-        use StepName::{Drift, Gate, Next, Plan, Prepare, Report, Select, Wave};
+        use StepName::{Drift, Gate, Next, Plan, Prepare, Report, Select, WakeUp, Wave};
         match (event, input.name) {
             (WorkflowEvent::Plan(event), Some(Select)) => matrix::select(&step?, &event).await,
             (WorkflowEvent::Plan(event), Some(Plan)) => matrix::plan(&step?, &event).await,
@@ -67,7 +68,7 @@ pub fn run(given: &ProjectLocation, env: &BTreeMap<String, String>) -> Result<Ex
             }
             (
                 WorkflowEvent::Rollout(request),
-                Some(Prepare | Drift | Gate | Wave | Next) | None,
+                Some(Prepare | Drift | Gate | Wave | Next | WakeUp) | None,
             ) => roll_out(&runner, step, request).await,
             (
                 WorkflowEvent::Command(command, request),
@@ -139,6 +140,9 @@ fn give(step: &Step<'_>, command: &TypedCommand, request: &RunRequest) -> Result
         rollout::ensure_main_branch(step, &*step.project.config(&*step.project.tree(None)?)?)?;
     }
     let location = LedgerLocation::Origin(step.project.branch()?);
+    if command.change.is_some() {
+        commands::rollout::note_main(&step.project, &location)?;
+    }
     let by = request.origin.person.as_deref().unwrap_or("someone");
     commands::rollout::give(&step.project, &location, command, by)?;
     Ok(())

@@ -16,7 +16,7 @@ use crate::{
     system::{
         github::{
             api,
-            artifacts::Artifacts,
+            artifacts::{Artifacts, Needed},
             comment::{PostedComment, Thread},
             runner::Runner,
         },
@@ -145,6 +145,7 @@ async fn upload(runner: &Runner<'_>, report: &Report) -> Result<Option<String>> 
                 ("report.md", markdown.as_bytes()),
                 ("report.json", json.as_bytes()),
             ],
+            Needed::ByAPullRequest,
         )
         .await?;
     Ok(runner.run_url().map(|run| format!("{run}/artifacts/{id}")))

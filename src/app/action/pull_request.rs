@@ -2,14 +2,18 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{matrix, output, step::Step};
+use super::{matrix, outlook, output, step::Step};
 use crate::{
     app::{Exit, commands::plan},
     formats::v1::review,
     model::id::{CommitId, PullNumber},
     report::{COMMENT_BYTES, Report},
     rollout::reviews::Reviews,
-    system::github::{artifacts::Artifacts, event::PlanEvent, runner::Runner},
+    system::github::{
+        artifacts::{Artifacts, Needed},
+        event::PlanEvent,
+        runner::Runner,
+    },
 };
 
 pub async fn report(
@@ -17,9 +21,12 @@ pub async fn report(
     step: Result<Step<'_>>,
     event: &PlanEvent,
 ) -> Result<Exit> {
-    let made = match step {
-        Ok(step) => make_report(&step, event).await,
-        Err(error) => Err(error),
+    let (step, made) = match step {
+        Ok(step) => {
+            let made = make_report(&step, event).await;
+            (Some(step), made)
+        }
+        Err(error) => (None, Err(error)),
     };
     let is_refused = made.is_err();
     // A run that could not be made must still replace the last comment, which would otherwise pass for current.
@@ -37,10 +44,23 @@ pub async fn report(
         if let Some(reviews) = reviews {
             match store_reviews(runner, head, *number, &reviews).await {
                 Ok(line) => hidden = line,
-                Err(error) => output::warn(&format!(
-                    "The review was not stored, so the apply will hold these plans: {error:#}"
-                ))?,
+                Err(error) if reviews.is_empty() => {
+                    output::warn(&format!("The empty review was not stored: {error:#}"))?
+                }
+                Err(error) => {
+                    report.failure = Some(format!(
+                        "the review was not stored, so the apply would hold these plans: {error:#}\n  fix: run this job again"
+                    ));
+                }
             }
+        }
+    }
+    if let Some((step, number)) = step.as_ref().zip(pull) {
+        match outlook::add_to(&mut report, step, number).await {
+            Ok(line) => hidden += &line,
+            Err(error) => output::warn(&format!(
+                "The comment cannot say how this change will roll out: {error:#}"
+            ))?,
         }
     }
     output::show_and_post(runner, pull, &hidden, &mut report).await?;
@@ -102,7 +122,7 @@ async fn store_reviews(
     let name = review::artifact_name(&runner.project(), head);
     artifacts
         .patient()
-        .upload(&name, &[(review::FILE, &file)])
+        .upload(&name, &[(review::FILE, &file)], Needed::AsLongAsAllowed)
         .await?;
     Ok(String::new())
 }

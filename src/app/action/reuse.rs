@@ -13,7 +13,7 @@ use crate::{
     rollout::{self, reuse::Reuse},
     system::{
         clock,
-        github::{event::PlanEvent, merges},
+        github::{artifacts::Needed, event::PlanEvent, merges},
         terminal,
     },
 };
@@ -73,7 +73,11 @@ async fn try_to_choose(
         runner.run_id().attempt
     );
     step.artifacts()?
-        .upload(&name, &[(reuse::FILE, &reuse::write(&chosen)?)])
+        .upload(
+            &name,
+            &[(reuse::FILE, &reuse::write(&chosen)?)],
+            Needed::ByAPullRequest,
+        )
         .await?;
     Ok(Some((chosen, name)))
 }
@@ -100,7 +104,11 @@ pub async fn leave_for_the_next_run(step: &Step<'_>, event: &PlanEvent, plans: &
     let name = reuse::artifact_name(&step.runner.project(), *number);
     let upload = async {
         step.artifacts()?
-            .upload(&name, &[(reuse::FILE, &reuse::write(plans)?)])
+            .upload(
+                &name,
+                &[(reuse::FILE, &reuse::write(plans)?)],
+                Needed::ByAPullRequest,
+            )
             .await
     };
     if let Err(error) = upload.await {

@@ -30,6 +30,8 @@ use crate::{
 
 /// GitHub kills a job on a hosted runner after 360 minutes, whatever the workflow says.
 const HOSTED_MINUTES: usize = 345;
+/// A self-hosted job may last for days, but after 24 hours its token can no longer report what it has done.
+const SELF_HOSTED_MINUTES: usize = 24 * 60 - 15;
 
 /// What every step starts from.
 pub struct Step<'a> {
@@ -176,12 +178,14 @@ impl<'a> Step<'a> {
 /// When to interrupt the tool.
 fn deadline(runner: &Runner<'_>) -> Result<Option<Instant>> {
     let is_hosted = runner.get("RUNNER_ENVIRONMENT") == Some("github-hosted");
-    let minutes = match runner.number("timeout-minutes")? {
-        Some(minutes) if is_hosted => minutes.get().min(HOSTED_MINUTES),
-        Some(minutes) => minutes.get(),
-        None if is_hosted => HOSTED_MINUTES,
-        None => return Ok(None),
+    let most = if is_hosted {
+        HOSTED_MINUTES
+    } else {
+        SELF_HOSTED_MINUTES
     };
+    let minutes = runner
+        .number("timeout-minutes")?
+        .map_or(most, |minutes| minutes.get().min(most));
     let spent = runner.number("job-started")?.map_or(0, |started| {
         clock::now().0.saturating_sub(started.get() as u64)
     });

@@ -16,6 +16,7 @@ use crate::{
         },
         ledger_location::LedgerLocation,
         new_commits,
+        notices::Messenger,
         open_ledger::OpenLedger,
         outside_inputs, print_report,
         project::Project,
@@ -30,8 +31,11 @@ use crate::{
     repo::{affected::Selection, fleet::Fleet},
     report::Report,
     rollout::{
-        history::Actor,
-        ledger::{Event, Holder, Ledger, due},
+        history::{Actor, EventKind, HistoryEvent},
+        ledger::{
+            Event, Holder, Ledger,
+            due::{self, Naming},
+        },
         reconcile::ReadyUnits,
         removal, result,
         run::{Applier, News},
@@ -39,7 +43,7 @@ use crate::{
     },
     system::{
         clock,
-        store::{held::HeldStore, shared},
+        store::{Entry, held::HeldStore, shared},
         terminal,
     },
     worker::{Declined, RunOptions, Worker},
@@ -89,7 +93,16 @@ pub async fn run(
     let open = OpenLedger::open(project, location)?;
     let worker = project.worker(&checkout.fleet, options)?;
     let driver = Driver::new(project, &worker, open.recorder(actor)?, open.key(options));
-    apply_and_report(&checkout, driver, &open, flags, Holder::Process, format).await
+    apply_and_report(
+        &checkout,
+        driver,
+        &open,
+        flags,
+        options,
+        Holder::Process,
+        format,
+    )
+    .await
 }
 
 pub async fn apply_and_report<'a>(
@@ -97,6 +110,7 @@ pub async fn apply_and_report<'a>(
     mut driver: Driver<'a>,
     open: &OpenLedger<'_>,
     flags: &Flags,
+    options: &RunOptions,
     holder: Holder,
     format: Format,
 ) -> Result<Exit> {
@@ -133,6 +147,11 @@ pub async fn apply_and_report<'a>(
         choice.base.is_some() || choice.all || names_units || !choice.resources.is_empty();
     let named = is_named.then(|| selection.clone());
     begin(&driver, &selection, named.as_ref(), flags)?;
+    let messenger = Messenger::on_a_laptop(fleet, &options.env);
+    if matches!(holder, Holder::Laptop(..)) && !selection.is_empty() {
+        messenger.note_by_hand(&driver.recorder, "apply");
+    }
+    messenger.note(&driver.recorder);
     let applier = Applier::on_a_laptop(
         &driver.recorder.ledger(),
         named,
@@ -161,6 +180,7 @@ pub async fn apply_and_report<'a>(
     };
     let mut outcomes = result::outcomes(results.units);
     record_moves(&driver, &mut outcomes)?;
+    messenger.tell(&driver.recorder).await;
     let failed_checks = run_results::failed_checks(
         &driver.recorder.ledger(),
         applying.applier.borrow().first_number,
@@ -189,7 +209,7 @@ fn begin(
     flags: &Flags,
 ) -> Result<()> {
     let fleet = driver.worker.fleet;
-    driver.recorder.append("Note what is due", |ledger| {
+    driver.recorder.append_entry(|ledger| {
         ensure!(
             fleet.tree.commit.is_none() || ledger.is_at(fleet),
             "a newer commit has just been seen\n  fix: pull it, and run again"
@@ -207,10 +227,29 @@ fn begin(
                 fleet,
                 &ledger,
                 named,
-                !flags.choice.only.is_empty(),
+                if flags.choice.only.is_empty() {
+                    Naming::AllOrBase
+                } else {
+                    Naming::Only
+                },
             ));
         }
-        Ok(events)
+        let mut entry = Entry::new("Note what is due", events);
+        if has_consent && !selection.is_empty() {
+            let commit = ledger.commit_id(ledger.head_number());
+            let consent = HistoryEvent::new(
+                EventKind::Consent,
+                None,
+                commit,
+                driver.recorder.actor.clone(),
+                clock::now(),
+            );
+            entry.history.push(HistoryEvent {
+                detail: Some("--allow-destroy".to_owned()),
+                ..consent
+            });
+        }
+        Ok(entry)
     })
 }
 

@@ -20,11 +20,13 @@ use crate::{
     repo::fleet::Fleet,
     report::workflows::{self, WorkflowKind},
     rollout::{
+        changes,
         history::Actor,
         ledger::{Event, Holder, Ledger, Reservation, due},
+        reconcile,
         run::takeover,
     },
-    system::{clock, outside_files, terminal},
+    system::{clock, outside_files, store::shared, terminal},
     worker::RunOptions,
 };
 
@@ -53,6 +55,7 @@ pub async fn run(
     let open = OpenLedger::open(project, location)?;
     ensure_is_main(project, location, &checkout.fleet, &open.read()?)?;
     ensure_has_no_other_code(project, &checkout.fleet)?;
+    ensure_nothing_is_left_behind(project, &checkout.fleet, &open.read()?)?;
     // Nobody can ask a laptop whether it is still running, so it promises when it will have stopped.
     let most = Duration::from_secs(60 * checkout.fleet.config.github.apply_timeout_minutes as u64);
     let latest = Instant::now() + most;
@@ -64,7 +67,8 @@ pub async fn run(
     let recorder = open.recorder(actor)?;
     begin(project, location, &checkout, flags, &recorder)?;
     let driver = Driver::new(project, &worker, recorder, open.key(&options));
-    let exit = apply::apply_and_report(&checkout, driver, &open, flags, holder, format).await?;
+    let exit =
+        apply::apply_and_report(&checkout, driver, &open, flags, &options, holder, format).await?;
     if !due::units(&checkout.fleet, &open.read()?, |_| true).is_empty() {
         let workflow = workflows::name(&project.home, WorkflowKind::Apply);
         terminal::note(&format!(
@@ -115,6 +119,35 @@ fn ensure_is_main(
         "only what is on {branch} is applied, and origin has that at {}, not {}\n  fix: pull it, or push to it; {fix}",
         tip.short(),
         commit.short()
+    );
+    Ok(())
+}
+
+/// A new ledger on origin knows none of this checkout's pauses, aborts and bakes, and would apply all of main at once.
+fn ensure_nothing_is_left_behind(
+    project: &Project,
+    fleet: &Fleet,
+    on_origin: &Ledger,
+) -> Result<()> {
+    if on_origin.head().is_some() || !project.store_folder().exists() {
+        return Ok(());
+    }
+    let local = shared::read(&project.store_folder(), clock::now())?;
+    let paused = fleet
+        .config
+        .waves
+        .iter()
+        .filter_map(|wave| reconcile::pause(&fleet.config, &local, wave));
+    let mut left = paused.map(|pause| pause.to_string()).collect_vec();
+    left.extend(
+        changes::under_way(fleet, &local)
+            .iter()
+            .map(|change| format!("{} is under way", change.name)),
+    );
+    ensure!(
+        left.is_empty(),
+        "origin has no ledger yet, and a new one would not know what this checkout's does: {}\n  fix: finish that here first, without --remote; `fleetrun rollout` shows it",
+        some_of(left.iter().unique(), 5)
     );
     Ok(())
 }

@@ -14,10 +14,12 @@ use crate::{
         affected::{self, Base},
         check,
         config::template::TemplateEnv,
+        fleet::Fleet,
     },
     report::{
         self,
         document::{Block, words},
+        workflows::{self, WorkflowKind},
     },
     system::{clock, secrets, terminal},
 };
@@ -47,7 +49,12 @@ pub fn run(
     );
     secrets::learn(|scrubber| fleet.add_secrets(template_env, scrubber));
     let problems = secrets::scrubbed(fold(
-        [check::all(&fleet, base.fleet(), template_env), warnings].concat(),
+        [
+            check::all(&fleet, base.fleet(), template_env),
+            limits_of_workflows(&fleet),
+            warnings,
+        ]
+        .concat(),
     ));
     let checked = format!(
         "{} and {}",
@@ -55,6 +62,19 @@ pub fn run(
         count(fleet.units.len(), "unit")
     );
     print_problems(&problems, &checked, format)
+}
+
+fn limits_of_workflows(fleet: &Fleet) -> Vec<Problem> {
+    if fleet.config.github.action.is_none() {
+        return Vec::new();
+    }
+    let errors = WorkflowKind::ALL
+        .into_iter()
+        .filter_map(|kind| workflows::generate(fleet, None, kind).err());
+    let refusal = errors.filter_map(|error| error.downcast().ok()).next();
+    refusal
+        .map(|Refusal(problems)| problems)
+        .unwrap_or_default()
 }
 
 pub fn print_problems(problems: &[Problem], checked: &str, format: Format) -> Result<Exit> {

@@ -12,11 +12,14 @@ use crate::{
     },
     repo::{
         check,
-        setup::{self, SetupNames},
+        setup::{self, SetupNames, id_tokens},
     },
     report::workflows::{self, WorkflowKind},
     rollout::reviews::DESTROY_LABEL,
-    system::github::{api::Api, settings},
+    system::{
+        github::{api::Api, settings},
+        terminal,
+    },
 };
 
 pub async fn run(
@@ -37,11 +40,12 @@ pub async fn run(
         ledger_branch: &ledger_branch,
         destroy_label: DESTROY_LABEL,
     };
-    let mut problems = setup::problems(
-        &fleet.config,
-        &settings::read(&api, &fleet.config, &names).await?,
-        &names,
-    );
+    let settings = settings::read(&api, &fleet.config, &names).await?;
+    let host = project.repository.remote.github_host();
+    if let Some(text) = id_tokens::describe(&fleet.config, &host, &settings.subject_template) {
+        terminal::note(&text);
+    }
+    let mut problems = setup::problems(&fleet.config, &settings, &names);
     for kind in WorkflowKind::ALL {
         if has_workflows && !workflows::is_declined(&fleet, kind) {
             problems.extend(workflows::staleness(
@@ -73,7 +77,7 @@ fn api(
         .or_else(|| project.repository.remote.name());
     let repository =
         repository.context("this checkout has no `origin`\n  fix: pass `--repo OWNER/NAME`")?;
-    let host = first(&["GH_HOST"]).unwrap_or("github.com".into());
+    let host = project.repository.remote.github_host();
     let base = match first(&["GITHUB_API_URL"]) {
         Some(url) => url,
         None if host == "github.com" || host.ends_with(".ghe.com") => format!("https://api.{host}"),

@@ -8,13 +8,17 @@ use crate::{
         checkout::Checkout,
         driver::{Driver, recorder::Recorder},
         ledger_location::LedgerLocation,
+        notices::Messenger,
         open_ledger::OpenLedger,
         print_report,
         project::Project,
     },
     model::hash_key::HashKey,
     repo::affected::filter::Filter,
-    report::Report,
+    report::{
+        RepairBy, Report,
+        workflows::{self, WorkflowKind},
+    },
     rollout::{history::Actor, ledger::due, result, upstream::RequiredOutputs},
     system::store::journal::Journal,
     worker::RunOptions,
@@ -46,10 +50,22 @@ pub async fn run(
     let results = driver
         .find_drift(&selection, RequiredOutputs::new())
         .await?;
+    let outcomes = result::outcomes(results.units);
+    if !fleet.config.notify.is_empty() {
+        let recorder = open.recorder(Actor::default())?;
+        let messenger = Messenger::on_a_laptop(fleet, &options.env);
+        messenger.note_drift(&recorder, &result::drifted(&outcomes), only.is_empty());
+        messenger.send(&recorder).await;
+    }
+    let repair = Some(match location.branch() {
+        Some(_) => RepairBy::Workflow(workflows::name(&project.home, WorkflowKind::Apply)),
+        None => RepairBy::Terminal,
+    });
     print_report(
         Report {
             is_drift: true,
-            ..checkout.report(project, result::outcomes(results.units))
+            repair,
+            ..checkout.report(project, outcomes)
         },
         format,
     )

@@ -9,6 +9,7 @@ use crate::{
         applied_configs::AppliedConfigs,
         driver::Driver,
         ledger_location::LedgerLocation,
+        notices::Messenger,
         open_ledger::OpenLedger,
         project::{Project, refuse_errors},
     },
@@ -53,6 +54,14 @@ pub async fn run(
     let recorder = open.recorder(actor)?;
     let ids = chosen(&fleet, &recorder.ledger(), units)?;
     let driver = Driver::new(project, &worker, recorder, open.key(options));
+    if location.branch().is_some() && command.may_change_the_state() {
+        let messenger = Messenger::on_a_laptop(&fleet, &options.env);
+        messenger.note_by_hand(
+            &driver.recorder,
+            &format!("exec {} -- {}", some_of(&ids, 3), command.name()),
+        );
+        messenger.send(&driver.recorder).await;
+    }
     let mut failed = Vec::new();
     for id in &ids {
         if matches!(units, ExecUnits::Matching(_)) {

@@ -6,32 +6,28 @@ use anyhow::{Result, anyhow, bail, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 use itertools::Itertools;
 
-use super::plan;
 use crate::{
     app::{
-        Exit, Format,
-        checkout::UnitChoice,
-        print_blocks, print_report,
+        Exit, Format, print_blocks,
         project::{Project, ProjectLocation},
+        questions,
     },
     model::{
-        outcome::Status,
         path::RepoPath,
         problem::Problem,
-        reason::Reason,
-        text::{count, some_of, suggest},
+        text::{count, suggest},
     },
     repo::{
-        adopt::{self, Adoption, ProposedSetting, todo},
+        adopt::{self, Adoption, Answers, ProposedSetting, todo},
         check,
         config::FILE_NAME,
+        fleet::Fleet,
     },
     report::{
         self,
         workflows::{self, WorkflowKind},
     },
     system::terminal,
-    worker::RunOptions,
 };
 
 static EXAMPLES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/examples");
@@ -86,18 +82,10 @@ pub fn run(
     let is_sound = !check::before_selecting(&fleet)
         .iter()
         .any(Problem::is_error);
-    if is_sound && fleet.config.github.action.is_some() {
-        for kind in WorkflowKind::ALL {
-            let workflow = workflows::generate(&fleet, project.config_file().as_deref(), kind)?;
-            let path = &workflow.path;
-            let Some(text) = &workflow.text else { continue };
-            if exists(&project, path) {
-                said.push(format!("Kept {path}."));
-            } else {
-                project.write(path, text)?;
-                said.push(format!("Wrote {path}."));
-            }
-        }
+    if is_sound {
+        let mut kinds = WorkflowKind::ALL.to_vec();
+        kinds.retain(|kind| example.is_some() || !WorkflowKind::FOR_APPLYING.contains(kind));
+        said.extend(write_workflows(&project, &fleet, &kinds)?);
     }
     said.push(format!(
         "Found {} and {}.",
@@ -112,7 +100,7 @@ pub fn run(
     let first = if example.is_some() {
         "Try it with `fleetrun plan`"
     } else {
-        "Prove it with `fleetrun init --verify`"
+        "Prove it with `fleetrun init --verify`, which then writes the workflow that applies"
     };
     said.push(format!("\n{first}. To run it on GitHub:\n"));
     let repository = project
@@ -120,7 +108,14 @@ pub fn run(
         .remote
         .name()
         .unwrap_or("OWNER/NAME".into());
-    for (step, number) in todo::steps(&fleet, &repository).iter().zip(1..) {
+    for (step, number) in todo::steps(
+        &fleet,
+        &project.repository.remote.github_host(),
+        &repository,
+    )
+    .iter()
+    .zip(1..)
+    {
         said.push(format!("{number}. {step}"));
     }
     terminal::print(&said.join("\n"))?;
@@ -142,68 +137,67 @@ fn exists(project: &Project, path: &RepoPath) -> bool {
 }
 
 fn recognise(project: &Project, action: &str) -> Result<Adoption> {
-    let folder = project.home_folder();
-    let name = folder
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .replace(|c: char| !c.is_alphanumeric(), "-");
-    let setting = ProposedSetting {
-        home: &project.home,
-        name: &name,
-        action,
-        branch: &project.repository.default_branch(),
+    let tree = project.tree(None)?;
+    let adopt = |answers: &Answers| {
+        let setting = ProposedSetting {
+            home: &project.home,
+            action,
+            branch: &project.repository.default_branch(),
+            answers,
+        };
+        adopt::adopt(&tree, &setting).map_err(|doubts| {
+            let doubts: String = doubts.iter().map(|doubt| format!("\n  {doubt}")).collect();
+            anyhow!("there is no terragrunt.hcl here, and no Terraform root{doubts}\n  fix: to start a new repository, run `fleetrun init --example demo`")
+        })
     };
-    adopt::adopt(&project.tree(None)?, &setting).map_err(|doubts| {
-        let doubts: String = doubts.iter().map(|doubt| format!("\n  {doubt}")).collect();
-        anyhow!("there is no terragrunt.hcl here, and no Terraform root{doubts}\n  fix: to start a new repository, run `fleetrun init --example demo`")
-    })
+    let mut answers = Answers::default();
+    let mut adoption = adopt(&answers)?;
+    if !questions::can_be_asked() {
+        return Ok(adoption);
+    }
+    if !adoption.unsure.is_empty() {
+        let choices = adoption
+            .unsure
+            .iter()
+            .map(|(id, files)| (id, files.as_str(), true))
+            .collect_vec();
+        answers.deployed = Some(questions::choose("Which of these are deployed?", &choices)?);
+        adoption = adopt(&answers)?;
+    }
+    if !adoption.production.is_empty() {
+        let choices = adoption
+            .production
+            .iter()
+            .map(|(id, is_named_so)| (id, "", *is_named_so))
+            .collect_vec();
+        answers.production = Some(questions::choose("Which units are production?", &choices)?);
+        adoption = adopt(&answers)?;
+    }
+    Ok(adoption)
 }
 
-/// Plans every unit. The config describes the states that exist only if each plan is empty.
-pub async fn verify(project: &Project, options: &RunOptions, format: Format) -> Result<Exit> {
-    let mut report = plan::report(
-        project,
-        &UnitChoice {
-            all: true,
-            ..UnitChoice::default()
-        },
-        options,
-    )
-    .await?;
-    let mut from_nothing = Vec::new();
-    let mut not_empty = Vec::new();
-    for outcome in &report.outcomes {
-        if outcome
-            .plan
-            .as_ref()
-            .is_some_and(|plan| plan.starts_from_nothing)
-        {
-            from_nothing.push(outcome.id.clone());
-        } else if outcome.status != Status::NoChanges && outcome.cause != Some(Reason::Excluded) {
-            not_empty.push(outcome.id.clone());
+/// Leaves those alone that exist. Returns a line about each.
+pub fn write_workflows(
+    project: &Project,
+    fleet: &Fleet,
+    kinds: &[WorkflowKind],
+) -> Result<Vec<String>> {
+    let mut said = Vec::new();
+    for kind in kinds
+        .iter()
+        .filter(|_| fleet.config.github.action.is_some())
+    {
+        let workflow = workflows::generate(fleet, project.config_file().as_deref(), *kind)?;
+        let path = &workflow.path;
+        let Some(text) = &workflow.text else { continue };
+        if exists(project, path) {
+            said.push(format!("Kept {path}."));
+        } else {
+            project.write(path, text)?;
+            said.push(format!("Wrote {path}."));
         }
     }
-    let findings = [
-        (
-            from_nothing,
-            "would create everything on an empty state, so the address is probably wrong",
-        ),
-        (not_empty, "did not plan empty"),
-    ];
-    let lines = findings
-        .iter()
-        .filter(|(ids, _)| !ids.is_empty())
-        .map(|(ids, what)| format!("{} {what}: {}", count(ids.len(), "unit"), some_of(ids, 20)))
-        .join("\n");
-    report.failure = if lines.is_empty() {
-        None
-    } else {
-        Some(format!(
-            "{lines}\nfix: compare `fleetrun render UNIT` with how you run it today"
-        ))
-    };
-    print_report(report, format)
+    Ok(said)
 }
 
 fn on_the_host(action: &str) -> String {

@@ -1,6 +1,6 @@
 //! `fleetrun log`.
 
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
@@ -8,8 +8,11 @@ use itertools::Itertools;
 use crate::{
     app::{Exit, Format, ledger_location::LedgerLocation, print_blocks, project::Project},
     formats::v1::json,
-    model::{id::UnitId, text::visible},
-    repo::affected::filter,
+    model::{id::UnitId, text::visible, time::Moment},
+    repo::{
+        affected::filter::{self, Filter},
+        fleet::Fleet,
+    },
     report,
     rollout::history::{self, HistoryEvent},
     system::{
@@ -20,7 +23,10 @@ use crate::{
 };
 
 pub struct LogRequest {
-    pub unit: Option<String>,
+    /// A unit, a cluster or a glob.
+    pub units: Option<String>,
+    pub since: Option<Moment>,
+    pub until: Option<Moment>,
     pub wants_output: bool,
 }
 
@@ -31,36 +37,73 @@ pub fn run(
     format: Format,
 ) -> Result<Exit> {
     let mut events = history::with_ledger(location.history(project)?, &location.read(project)?);
-    if let Some(wanted) = &request.unit {
+    if let Some(wanted) = &request.units {
         // What happened must be readable while the config is broken.
         let fleet = project.fleet(None).ok();
-        let current = fleet.iter().flat_map(|fleet| fleet.units.keys());
-        let all = current
-            .clone()
-            .chain(events.iter().filter_map(|event| event.unit.as_ref()));
-        let id = filter::one_unit(wanted, all.clone())
-            .or_else(|error| filter::one_unit(wanted, current).or(Err(error)))?
-            .clone();
-        let earlier = fleet.iter().flat_map(|fleet| fleet.moves.from(&id));
-        let wave = fleet
-            .as_ref()
-            .and_then(|fleet| fleet.wave_name(fleet.units.get(&id)?));
-        events = history::of_unit(events, &earlier.chain([&id]).collect_vec(), wave);
-        if request.wants_output {
+        let ids = named(wanted, fleet.as_ref(), &events, request.wants_output)?;
+        let earlier: BTreeSet<&UnitId> = ids
+            .iter()
+            .flat_map(|id| fleet.iter().flat_map(|fleet| fleet.moves.from(id)))
+            .collect();
+        let waves = ids
+            .iter()
+            .filter_map(|id| {
+                fleet
+                    .as_ref()
+                    .and_then(|fleet| fleet.wave_name(fleet.units.get(id)?))
+            })
+            .collect();
+        history::keep_of_units(
+            &mut events,
+            |id| ids.contains(id) || earlier.contains(id),
+            &waves,
+        );
+        if request.wants_output
+            && let Some(id) = ids.first()
+        {
             let output = match location.branch() {
-                Some(_) => kept_on_the_branch(&id, &events)?,
-                None => kept_here(project, &id)?,
+                Some(_) => kept_on_the_branch(id, &events)?,
+                None => kept_here(project, id)?,
             };
             terminal::print(&secrets::scrubbed(output).lines().map(visible).join("\n"))?;
             return Ok(Exit::Success);
         }
     }
+    events.retain(|event| {
+        request.since.is_none_or(|since| since <= event.at)
+            && request.until.is_none_or(|until| event.at <= until)
+    });
     let events = secrets::scrubbed(events);
     match format {
         Format::Json => print_json(&json::log(&events))?,
         _ => print_blocks(&[report::unit::log(&events)], format)?,
     }
     Ok(Exit::Success)
+}
+
+/// The units of the config or of the log that `text` names.
+fn named(
+    text: &str,
+    fleet: Option<&Fleet>,
+    events: &[HistoryEvent],
+    needs_one: bool,
+) -> Result<BTreeSet<UnitId>> {
+    let current = fleet.into_iter().flat_map(|fleet| fleet.units.keys());
+    let all = current
+        .clone()
+        .chain(events.iter().filter_map(|event| event.unit.as_ref()));
+    let one = filter::one_unit(text, all.clone());
+    if needs_one {
+        let id = one.or_else(|error| filter::one_unit(text, current).or(Err(error)))?;
+        return Ok([id.clone()].into());
+    }
+    let filter = Filter::new(&[text.to_owned()])?;
+    let matching: BTreeSet<UnitId> = all.filter(|id| filter.takes(id)).cloned().collect();
+    if matching.is_empty() {
+        Ok([one?.clone()].into())
+    } else {
+        Ok(matching)
+    }
 }
 
 fn kept_here(project: &Project, id: &UnitId) -> Result<String> {

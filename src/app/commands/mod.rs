@@ -16,6 +16,8 @@ pub mod recover;
 pub mod render;
 pub mod rollout;
 pub mod status;
+mod steer;
 pub mod summarize;
+pub mod verify;
 pub mod why;
 pub mod workflows;

@@ -1,8 +1,9 @@
-//! `fleetrun rollout`, and its commands `pause`, `resume` and `promote`.
+//! `fleetrun rollout`, and how its commands reach the ledger.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use super::steer::{Steering, position_of};
 use crate::{
     app::{
         Exit, Format,
@@ -16,17 +17,20 @@ use crate::{
     formats::v1::json,
     model::{
         id::{CommitId, CommitNumber, UnitId},
-        text::{count, suggest, visible},
+        text::visible,
     },
-    repo::{affected::filter::Filter, check, config::Config, fleet::Fleet},
+    repo::{check, fleet::Fleet},
     report::{
         self,
+        document::{Block, words},
         workflows::{self, WorkflowKind},
     },
     rollout::{
+        changes,
+        forecast::Forecast,
         history::Actor,
-        ledger::{Command, CommandKind, Event, Ledger, TypedCommand, due},
-        overview, reconcile,
+        ledger::{Command, CommandKind, Event, Ledger, TypedCommand},
+        overview, reconcile, steering,
     },
     system::{
         clock, secrets,
@@ -43,10 +47,24 @@ pub fn show(project: &Project, location: &LedgerLocation, format: Format) -> Res
     let (head, _) = head_of(project, &mut ledger, location)?;
     let decisions = standings::look(&head, &mut ledger);
     let rows = secrets::scrubbed(overview::rows(&head, &ledger, &decisions));
-    match format {
-        Format::Json => print_json(&json::rollout(&rows))?,
-        _ => print_blocks(&[report::status::waves(&rows)], format)?,
+    let mut changes = changes::under_way(&head, &ledger);
+    if !changes.is_empty() {
+        let forecast = Forecast::of(&head, &ledger, clock::now());
+        for change in &mut changes {
+            forecast.date(change);
+        }
     }
+    secrets::scrub(&mut changes);
+    if format == Format::Json {
+        print_json(&json::rollout(&rows, &changes))?;
+        return Ok(Exit::Success);
+    }
+    let mut blocks = vec![report::status::waves(&rows)];
+    if !changes.is_empty() {
+        blocks.push(Block::Heading(words("Changes under way")));
+        blocks.push(report::status::changes(&head.config, &changes));
+    }
+    print_blocks(&blocks, format)?;
     Ok(Exit::Success)
 }
 
@@ -86,21 +104,22 @@ pub fn give_by_hand(
     by: &str,
 ) -> Result<Exit> {
     location.ensure_it_is_heard(project)?;
-    if location.branch().is_some() && typed.kind == CommandKind::Promote {
+    if location.branch().is_some() && (typed.kind == CommandKind::Promote || typed.change.is_some())
+    {
         note_main(project, location)?;
     }
     let exit = give(project, location, typed, by)?;
     if location.branch().is_some() && typed.kind != CommandKind::Pause {
         let workflow = workflows::name(&project.home, WorkflowKind::Apply);
         terminal::note(&format!(
-            "To start one now: gh workflow run {workflow}.yml -f apply=true"
+            "No run starts by itself. Start one with: gh workflow run {workflow}.yml -f apply=true\nIf Actions is down: fleetrun apply --reason TEXT"
         ));
     }
     Ok(exit)
 }
 
 /// A hotfix is promoted right after its merge, which no run may have seen yet.
-fn note_main(project: &Project, location: &LedgerLocation) -> Result<()> {
+pub fn note_main(project: &Project, location: &LedgerLocation) -> Result<()> {
     OpenLedger::open(project, location)?
         .recorder(Actor::default())?
         .append("Note the newest commits", |ledger| {
@@ -139,6 +158,7 @@ pub fn give(
     let command = Command {
         kind: *kind,
         wave: wave.clone(),
+        change: None,
         only: only.clone(),
         reason,
         by: by.to_owned(),
@@ -152,9 +172,10 @@ pub fn give(
     };
     let mut said = String::new();
     if let Some(open) = open {
-        let what = format!("{kind:?} {}", wave.as_deref().unwrap_or("every wave"));
+        let about = wave.as_ref().or(typed.change.as_ref());
+        let what = format!("{kind:?} {}", about.map_or("every wave", String::as_str));
         open.recorder(Actor::default())?.append(&what, |ledger| {
-            let given = GivenCommand::to(project, location, ledger, command.clone())?;
+            let given = GivenCommand::to(project, location, ledger, command.clone(), typed)?;
             said = given.said;
             Ok([
                 given.catching_up,
@@ -164,15 +185,15 @@ pub fn give(
         })?;
     } else {
         let ledger = location.read(project)?;
-        let given = GivenCommand::to(project, location, &ledger, command)?;
+        let given = GivenCommand::to(project, location, &ledger, command, typed)?;
         ensure!(
             given.command.head == ledger.head_number(),
-            "another fleetrun is running, and has not seen your newest change\n  fix: wait for it to finish, or interrupt it, and promote again"
+            "another fleetrun is running, and has not seen your newest change\n  fix: wait for it to finish, or interrupt it, and give the command again"
         );
         shared::post(&project.store_folder(), &given.command, &given.promoted)?;
         said = given.said;
     }
-    terminal::print(&visible(&said))?;
+    terminal::print(&said.lines().map(visible).join("\n"))?;
     Ok(Exit::Success)
 }
 
@@ -192,6 +213,7 @@ impl GivenCommand {
         location: &LedgerLocation,
         ledger: &Ledger,
         command: Command,
+        typed: &TypedCommand,
     ) -> Result<Self> {
         let which = command
             .wave
@@ -202,30 +224,31 @@ impl GivenCommand {
         } else {
             "The next apply"
         };
-        if command.kind == CommandKind::Promote {
+        if command.kind == CommandKind::Promote || typed.change.is_some() {
             let mut ledger = ledger.clone();
             let (head, mut catching_up) = head_of(project, &mut ledger, location)?;
-            catching_up.extend(reconcile::upkeep(&head, &ledger, command.at));
-            let promoted = to_promote(&head, &ledger, &command)?;
-            let is_gone = |wave: &str| head.config.position_of(wave).is_none();
-            let units = count(promoted.len(), "unit");
-            let said = if promoted.is_empty() {
-                format!("Nothing is due in {which}, so nothing was promoted.")
-            } else if ledger
-                .pause_of(command.wave.as_deref().unwrap_or_default(), is_gone)
-                .is_some()
-            {
-                format!("Promoted {units} in {which}. It is paused, so resume it too.")
-            } else {
-                format!(
-                    "Promoted {units} in {which}. {next} waits for no earlier wave, bake, soak or window."
-                )
+            let upkeep = reconcile::upkeep(&head, &ledger, command.at);
+            ledger.record_all(&upkeep, command.at);
+            catching_up.extend(upkeep);
+            let find = |text: &String| {
+                steering::find_change(&ledger, text, project.repository.commit(text).ok().as_ref())
             };
+            let change = typed.change.as_ref().map(find).transpose()?;
+            let command = Command {
+                change,
+                head: ledger.head_number(),
+                ..command
+            };
+            let steering = Steering {
+                project,
+                head: &head,
+                ledger: &ledger,
+                command: &command,
+                next,
+            };
+            let (promoted, said) = steering.check()?;
             return Ok(Self {
-                command: Command {
-                    head: ledger.head_number(),
-                    ..command
-                },
+                command,
                 promoted,
                 catching_up,
                 said,
@@ -261,22 +284,4 @@ impl GivenCommand {
             said,
         })
     }
-}
-
-fn position_of(config: &Config, wave: &str) -> Result<usize> {
-    let known = || suggest(wave, config.waves.iter().map(|wave| wave.name.as_str()));
-    config
-        .position_of(wave)
-        .with_context(|| format!("there is no wave `{wave}`\n  fix: {}", known()))
-}
-
-fn to_promote(head: &Fleet, ledger: &Ledger, command: &Command) -> Result<Vec<UnitId>> {
-    let position = position_of(&head.config, command.wave.as_deref().unwrap_or_default())?;
-
-    let filter =
-        Filter::new(&command.only)?.checked(head.units.keys().chain(ledger.units.keys()))?;
-    Ok(due::to_promote(head, ledger, position, command.at)
-        .into_iter()
-        .filter(|id| filter.takes(id))
-        .collect())
 }

@@ -39,7 +39,12 @@ pub fn run(project: &Project, only_check: bool) -> Result<Exit> {
             }
         } else if let Some(text) = &workflow.text {
             project.write(path, text)?;
-            format!("Wrote {path}.")
+            match kind {
+                WorkflowKind::WakeUp => format!(
+                    "Wrote {path}. It runs only while a change waits for a bake, a soak, a window or a thaw."
+                ),
+                _ => format!("Wrote {path}."),
+            }
         } else {
             let file = project.repository.top().join(path.as_str());
             fs::remove_file(file).with_context(|| format!("cannot remove {path}"))?;

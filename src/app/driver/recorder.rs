@@ -3,6 +3,7 @@
 use std::cell::{Cell, Ref, RefCell};
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use crate::{
     model::{
@@ -58,6 +59,16 @@ impl<'a> Recorder<'a> {
         self.store
             .append(&mut self.ledger.borrow_mut(), &mut |ledger| {
                 let mut entry = decide(ledger)?;
+                let decisions = entry
+                    .events
+                    .iter()
+                    .filter_map(|(at, event)| HistoryEvent::of_event(event, ledger, *at));
+                // Each commit of a pull request has its review.
+                entry.history.extend(
+                    decisions
+                        .dedup_by(|a, b| a.kind == b.kind && a.wave == b.wave && a.actor == b.actor)
+                        .map(secrets::scrubbed),
+                );
                 if let Some(name) = &self.actor.name {
                     entry.what += &format!(", by {name}");
                 }

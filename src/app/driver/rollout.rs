@@ -8,9 +8,9 @@ use itertools::Itertools;
 
 use super::Driver;
 use crate::{
-    app::applied_configs::AppliedConfigs,
+    app::{applied_configs::AppliedConfigs, picks},
     model::{
-        id::{CommitId, CommitNumber, ReservationId},
+        id::{CommitNumber, ReservationId, UnitId},
         outcome::{Diagnostic, Outcome},
         output::OutputNames,
         reason::Reason,
@@ -18,7 +18,10 @@ use crate::{
         time::{Moment, format_duration},
     },
     plan::approval::{Approval, Consent},
-    repo::{affected::Selection, fleet::unit::Unit},
+    repo::{
+        affected::Selection,
+        fleet::{Fleet, unit::Unit},
+    },
     rollout::{
         assignment::Task,
         ledger::{ApplyResult, Attempt, CheckResult, Event, HealthCheck},
@@ -41,6 +44,11 @@ const HEALTH_LINE_CHARS: usize = 300;
 pub trait Surroundings {
     /// Brings the recorder's ledger and the run's news up to date.
     fn look(&self, driver: &Driver<'_>, occasion: Occasion, news: &mut News) -> Result<()>;
+
+    /// Asks a service for news, which the next `look` then has. A request has its price, so this is not done for each look.
+    fn before_a_batch(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 
     /// Who has agreed to this batch, and to what.
     fn permission(&self, driver: &Driver<'_>, ready: &ReadyUnits) -> (Approval, Consent);
@@ -88,7 +96,8 @@ impl Driver<'_> {
     ) -> Result<Results> {
         let head = self.worker.head;
         let mut results = RunResults::default();
-        let mut upstreams: BTreeMap<CommitNumber, Upstreams> = BTreeMap::new();
+        // By commit and picks.
+        let mut upstreams: BTreeMap<(CommitNumber, Vec<CommitNumber>), Upstreams> = BTreeMap::new();
 
         applying.look(self, Occasion::BeforeABatch)?;
         let finish = loop {
@@ -108,9 +117,28 @@ impl Driver<'_> {
                     }
                 }
                 Action::Apply(attempt, ready) => {
-                    let at_commit = upstreams.entry(ready.commit).or_default();
+                    applying.surroundings.before_a_batch().await;
+                    let is_a_rollback = |id| {
+                        self.recorder
+                            .ledger()
+                            .get(id)
+                            .is_some_and(|record| !record.rollback_of.is_empty())
+                    };
+                    let is_a_rollback = ready.units.keys().any(is_a_rollback);
+                    if is_a_rollback || !ready.picks.is_empty() {
+                        // The outputs that units gave earlier in this run may be about to change.
+                        upstreams.clear();
+                    }
+                    let at_commit = upstreams
+                        .entry((ready.commit, ready.picks.clone()))
+                        .or_default();
                     for result in self.apply(applying, attempt, &ready, at_commit).await? {
-                        results.add(result);
+                        if !is_a_rollback
+                            || !results.has_failed(&result.outcome.id)
+                            || !result.is_done()
+                        {
+                            results.add(result);
+                        }
                     }
                     applying.applier.borrow_mut().note_applied(attempt, ready);
                     applying.look(self, Occasion::BeforeABatch)?;
@@ -199,24 +227,13 @@ impl Driver<'_> {
         upstreams: &mut Upstreams,
     ) -> Result<Vec<UnitResult>> {
         let head = self.worker.head;
-        let is_head = ready.commit == self.recorder.ledger().head_number();
-        let commit = self.recorder.ledger().commit_id(ready.commit);
-        let mut older = None;
-        if !is_head && let Some(commit) = commit {
-            let wave = &head.config.waves[ready.wave].name;
-            terminal::note(&format!(
-                "Wave {wave} gets {}, and not yet the commits after it.",
-                commit.short()
-            ));
-            match self
-                .project
-                .fetch_commit(&commit)
-                .and_then(|commit| self.project.fleet(Some(&commit)))
-            {
-                Ok(fleet) => older = Some(fleet),
-                Err(error) => return Ok(cannot_load(ready, &commit, &error)),
+        let older = match self.fleet_for(ready) {
+            Ok(older) => older,
+            Err(error) => {
+                let failed = |id: &UnitId| Outcome::failed(id.clone(), error.clone()).into();
+                return Ok(ready.units.keys().map(failed).collect());
             }
-        }
+        };
         let fleet = older.as_ref().unwrap_or(head);
         let other_worker = if std::ptr::eq(fleet, self.worker.fleet) {
             None
@@ -243,6 +260,62 @@ impl Driver<'_> {
                 .filter(|(_, given)| matches!(given, Upstream::Gave(_))),
         );
         Ok(results.units)
+    }
+
+    /// `None` for the head's.
+    fn fleet_for(&self, ready: &ReadyUnits) -> Result<Option<Fleet>, Diagnostic> {
+        let ledger = self.recorder.ledger();
+        let wave = &self.worker.head.config.waves[ready.wave].name;
+        let Some(commit) = ledger
+            .commit_id(ready.commit)
+            .filter(|_| ready.commit != ledger.head_number())
+        else {
+            return Ok(None);
+        };
+        if ready.picks.is_empty() {
+            let is_going_back = ready
+                .units
+                .keys()
+                .filter_map(|id| ledger.get(id))
+                .any(|record| !record.rollback_of.is_empty());
+            terminal::note(&if is_going_back {
+                format!("Wave {wave} goes back to {}.", commit.short())
+            } else {
+                format!(
+                    "Wave {wave} gets {}, and not yet the commits after it.",
+                    commit.short()
+                )
+            });
+            let fleet = self
+                .project
+                .fetch_commit(&commit)
+                .and_then(|commit| self.project.fleet(Some(&commit)));
+            return fleet.map(Some).map_err(|error| {
+                let fix = "fix: fetch that commit, or skip it with `fleetrun rollout promote`";
+                Diagnostic::new(
+                    format!("cannot load commit {}", commit.short()),
+                    format!("{error:#}\n{fix}"),
+                )
+            });
+        }
+        let picked = picks::names(&ledger, &ready.picks);
+        terminal::note(&format!(
+            "Wave {wave} gets {}, with {picked} on top.",
+            commit.short()
+        ));
+        let fleet = picks::fleet(
+            self.project,
+            &ledger,
+            ready.commit,
+            &ready.picks,
+            ready.units.keys(),
+        );
+        fleet.map(Some).map_err(|error| {
+            Diagnostic::new(
+                format!("{error:#}"),
+                "fix: merge what these units are to run, and promote that",
+            )
+        })
     }
 
     /// `None` if the check was interrupted.
@@ -300,17 +373,4 @@ impl Driver<'_> {
         };
         Some(HealthCheck { result, output })
     }
-}
-
-fn cannot_load(ready: &ReadyUnits, commit: &CommitId, error: &anyhow::Error) -> Vec<UnitResult> {
-    let fix = "fix: fetch that commit, or skip it with `fleetrun rollout promote`";
-    let error = Diagnostic::new(
-        format!("cannot load commit {}", commit.short()),
-        format!("{error:#}\n{fix}"),
-    );
-    ready
-        .units
-        .keys()
-        .map(|id| Outcome::failed(id.clone(), error.clone()).into())
-        .collect()
 }

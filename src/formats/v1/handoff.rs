@@ -59,6 +59,8 @@ enum PackedSource {
 struct PackedOutput {
     changed: bool,
     value: PackedValue,
+    /// The type of a secret may tell its keys, so only that of a value in clear is here.
+    kind: Option<Json>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -156,7 +158,8 @@ impl Handoff {
                 }
                 (Some(_), None) => PackedValue::Withheld,
                 (Some(value), Some(key)) => {
-                    let with_its_place = json!([self.commit, id, name, value]).to_string();
+                    let with_its_place =
+                        json!([self.commit, id, name, value, output.kind]).to_string();
                     PackedValue::Encrypted(
                         STANDARD.encode(encrypt(key, with_its_place.as_bytes())?),
                     )
@@ -166,6 +169,10 @@ impl Handoff {
                 name.clone(),
                 PackedOutput {
                     changed: output.changed,
+                    kind: output
+                        .kind
+                        .clone()
+                        .filter(|_| matches!(value, PackedValue::Clear(_))),
                     value,
                 },
             );
@@ -188,12 +195,27 @@ impl Handoff {
         };
         let mut values = Outputs::new();
         let mut missing = Vec::new();
-        for (name, PackedOutput { changed, value }) in outputs {
+        for (
+            name,
+            PackedOutput {
+                changed,
+                value,
+                kind,
+            },
+        ) in outputs
+        {
+            let mut kind = kind.clone();
             let opened = match value {
                 PackedValue::Unknown => Ok(None),
                 PackedValue::Clear(value) => Ok(Some(value.clone())),
                 PackedValue::Present => Ok(Some(Json::Bool(true))),
-                PackedValue::Encrypted(text) => self.decrypt_output(id, name, text).map(Some),
+                PackedValue::Encrypted(text) => {
+                    self.decrypt_output(id, name, text)
+                        .map(|(value, its_kind)| {
+                            kind = its_kind;
+                            Some(value)
+                        })
+                }
                 PackedValue::Withheld => Err(anyhow!(
                     "it is sensitive, and there is no key to encrypt it with"
                 )),
@@ -216,6 +238,7 @@ impl Handoff {
                     sensitive,
                     changed: *changed,
                     before: Json::Null,
+                    kind,
                 },
             );
         }
@@ -231,16 +254,21 @@ impl Handoff {
         }))
     }
 
-    fn decrypt_output(&self, id: &UnitId, name: &str, text: &str) -> Result<Json> {
+    fn decrypt_output(&self, id: &UnitId, name: &str, text: &str) -> Result<(Json, Option<Json>)> {
         let key = self.key.as_ref().context("this job has no key")?;
         let plain =
             decrypt(key, &STANDARD.decode(text)?).context("this job's key does not open it")?;
-        let (commit, packed_id, packed_name, value): (CommitId, UnitId, String, Json) =
-            serde_json::from_slice(&plain)?;
+        let (commit, packed_id, packed_name, value, kind): (
+            CommitId,
+            UnitId,
+            String,
+            Json,
+            Option<Json>,
+        ) = serde_json::from_slice(&plain)?;
         ensure!(
             commit == self.commit && packed_id == *id && packed_name == name,
             "it was encrypted for another output or commit"
         );
-        Ok(value)
+        Ok((value, kind))
     }
 }

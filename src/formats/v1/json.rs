@@ -12,16 +12,18 @@ use super::{
 use crate::{
     formats::convert::Stored,
     model::{
-        key::KeyPath, outcome::Outcome, output::OutputNames, path::RepoPath, plan::Counts,
-        problem::Problem, reason::Reason,
+        change_name::ChangeName, key::KeyPath, outcome::Outcome, output::OutputNames,
+        path::RepoPath, plan::Counts, problem::Problem, reason::Reason, value::Value,
     },
     repo::{
         affected::{SelectedAs, Selection},
         fleet::Fleet,
     },
     rollout::{
+        changes::{ChangeProgress, WaveProgress},
         history::HistoryEvent,
         inputs::shown::UnitInputs,
+        ledger::Notice,
         overview::{WaveRow, WaveState},
         status::{Row, UnitState},
         why::{LinkedUnit, Why},
@@ -63,6 +65,7 @@ stored! {
         Paused,
         Failed,
         Held,
+        Aborted,
         Running,
         Due,
         Soaking,
@@ -128,7 +131,25 @@ pub fn status(rows: &[Row], columns: &[KeyPath]) -> Json {
     json!({"version": VERSION, "units": rows.iter().map(unit).collect::<Json>()})
 }
 
-pub fn rollout(rows: &[WaveRow]) -> Json {
+fn change(change: &ChangeProgress) -> Json {
+    let wave = |wave: &WaveProgress| {
+        json!({
+            "name": wave.name,
+            "done": wave.done(),
+            "units": wave.units,
+            "expected": wave.expected.map(|expected| expected.to_string()),
+        })
+    };
+    json!({
+        "commit": change.name.commit,
+        "pull": change.name.pull,
+        "title": change.name.title,
+        "aborted": change.is_aborted,
+        "waves": change.waves.iter().map(wave).collect::<Json>(),
+    })
+}
+
+pub fn rollout(rows: &[WaveRow], changes: &[ChangeProgress]) -> Json {
     let wave = |row: &WaveRow| {
         json!({
             "name": row.name,
@@ -141,7 +162,11 @@ pub fn rollout(rows: &[WaveRow]) -> Json {
             "due": row.due,
         })
     };
-    json!({"version": VERSION, "waves": rows.iter().map(wave).collect::<Json>()})
+    json!({
+        "version": VERSION,
+        "waves": rows.iter().map(wave).collect::<Json>(),
+        "changes": changes.iter().map(change).collect::<Json>(),
+    })
 }
 
 pub fn log(events: &[HistoryEvent]) -> Json {
@@ -239,4 +264,27 @@ pub struct ExplainedValue {
 
 pub fn origins(values: &[ExplainedValue]) -> Json {
     json!({"version": VERSION, "values": values})
+}
+
+/// What a webhook is sent. Slack reads `&`, `<` and `>` in a text as markup, with which a title could call a whole channel.
+pub fn notice(notice: &Notice) -> Json {
+    let change = notice
+        .situation
+        .change
+        .as_ref()
+        .and_then(ChangeName::argument);
+    json!({
+        "event": <&str>::from(notice.situation.kind),
+        "wave": notice.situation.wave,
+        "change": change,
+        "url": notice.url,
+        "text": notice.text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+    })
+}
+
+pub fn values(groups: &[(&Value, Vec<&str>)]) -> Json {
+    let values = groups
+        .iter()
+        .map(|(value, clusters)| json!({"value": value, "clusters": clusters}));
+    json!({"version": VERSION, "values": values.collect::<Json>()})
 }

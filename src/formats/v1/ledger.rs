@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use super::{VERSION, review::StoredReviewedChange};
 use crate::{
-    formats::convert::{Stored, read_versioned},
+    formats::convert::{Stored, is_default, read_versioned},
     model::{
         digest::Digest,
         edit::{ShortHash, Subject, ValueChange},
@@ -107,6 +107,8 @@ stored! {
     pub struct StoredFailure for Failure {
         since: Moment,
         is_held: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_of_verify: bool,
         #[serde(rename = "plan")]
         held_plan: Option<StoredHeldPlan>,
     }
@@ -267,6 +269,7 @@ pub fn list_whole_commits(
                         subject,
                         value: after,
                         verdicts: BTreeMap::new(),
+                        proven_before: Default::default(),
                     });
                 }
                 list.push(UnitEdit {
@@ -307,6 +310,7 @@ impl V1Record {
                 is_direct: !claims.is_empty()
                     || pending.wanted != applied.as_ref().map(|applied| applied.fingerprint),
                 edit_list: 0,
+                pick: None,
             });
             if let Some(failure) = &failure
                 && !failure.is_held

@@ -58,6 +58,8 @@ stored! {
         address: String,
         action: StoredAction,
         values: BTreeMap<String, StoredReviewedValue>,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        pieces: BTreeSet<Digest>,
         #[serde(skip_serializing_if = "Option::is_none")]
         before: Option<Digest>,
     }

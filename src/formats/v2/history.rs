@@ -58,6 +58,12 @@ stored! {
         Pause,
         Resume,
         Promote,
+        Abort,
+        Health,
+        Approve,
+        Reject,
+        Accept,
+        Consent,
     }
 
     struct StoredActor for Actor {

@@ -18,6 +18,7 @@ use crate::{
         },
     },
     model::{
+        change_name::ChangeName,
         digest::Digest,
         edit::ShortHash,
         id::{CommitId, CommitNumber, PullNumber, ReservationId, UnitId},
@@ -26,8 +27,8 @@ use crate::{
     rollout::{
         ledger::{
             ApplyResult, Attempt, CheckResult, Command, CommandKind, End, Ending, GateApproval,
-            HealthCheck, Holder, LedgerContents, LeftDue, PastApply, Record, Reservation,
-            SeenCommit, StopReason, Undo, UnitChange,
+            HealthCheck, Holder, LedgerContents, LeftDue, MergedChange, PastApply, Record,
+            Reservation, SeenCommit, StopReason, Undo, UnitChange,
         },
         reviews::{Merge, Merges},
     },
@@ -172,6 +173,8 @@ stored! {
     pub struct StoredUndo for Undo {
         before: Digest,
         since: CommitNumber,
+        #[serde(default)]
+        until: CommitNumber,
         changes: Vec<StoredReviewedChange>,
     }
 
@@ -190,6 +193,8 @@ stored! {
     pub struct StoredCommand for Command {
         kind: StoredCommandKind,
         wave: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        change: Option<StoredMergedChange>,
         only: Vec<String>,
         reason: Option<String>,
         by: String,
@@ -202,6 +207,18 @@ stored! {
         Pause,
         Resume,
         Promote,
+        Abort,
+    }
+
+    struct StoredMergedChange for MergedChange {
+        name: StoredChangeName,
+        commits: BTreeSet<CommitNumber>,
+    }
+
+    pub struct StoredChangeName for ChangeName {
+        commit: Option<CommitId>,
+        pull: Option<PullNumber>,
+        title: String,
     }
 
     struct StoredMerge for Merge {
@@ -314,6 +331,7 @@ pub fn migrate(
         stops: rollout.stops.load(),
         commands: rollout.commands.load(),
         units,
+        ..LedgerContents::default()
     };
     list_whole_commits(&mut contents, &replaced);
     Ok(contents)
@@ -392,6 +410,7 @@ impl V2Record {
             fingerprint: old.fingerprint,
             is_direct: old.is_direct || old.is_undone,
             edit_list: 0,
+            pick: None,
         };
         Record {
             applied: self.applied.load(),

@@ -14,10 +14,12 @@ use super::{
 use crate::{
     formats::{
         convert::{Stored, is_default, read_versioned, version_of},
-        v1,
+        v1::{self, review::StoredReviewedChange},
         v2::{
             self,
-            ledger::{StoredCommand, StoredGateApproval, StoredStopReason, read_merges},
+            ledger::{
+                StoredChangeName, StoredCommand, StoredGateApproval, StoredStopReason, read_merges,
+            },
         },
     },
     model::{
@@ -27,10 +29,10 @@ use crate::{
         path::RepoPath,
         time::Moment,
     },
-    repo::tree::Tree,
+    repo::{config::schema::NoticeKind, tree::Tree},
     rollout::ledger::{
-        Edit, HealthCheck, Holder, Ledger, LedgerContents, Record, Reservation, SeenCommit,
-        UnitEdit, Verdict,
+        Abort, Edit, HealthCheck, Holder, Ledger, LedgerContents, Notice, Recipient, Record,
+        Reservation, SeenCommit, Situation, UnitEdit, Verdict,
     },
 };
 
@@ -51,6 +53,12 @@ struct StoredRollout {
     approvals: BTreeMap<String, StoredGateApproval>,
     stops: BTreeMap<String, StoredStopReason>,
     commands: Vec<StoredCommand>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    accepted: BTreeMap<ReservationId, Vec<StoredReviewedChange>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    situations: Vec<StoredSituation>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    outbox: Vec<StoredNotice>,
 }
 
 stored! {
@@ -64,6 +72,14 @@ stored! {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         skipped: Vec<CommitId>,
         seen_at: Moment,
+        #[serde(default, skip_serializing_if = "is_default")]
+        title: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        named_pull: Option<PullNumber>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        abort: Option<StoredAbort>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        resumed_in: ReservationId,
         #[serde(skip_serializing_if = "Option::is_none")]
         config: Option<Digest>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,11 +90,45 @@ stored! {
         edit_lists: Vec<Vec<StoredUnitEdit>>,
     }
 
+    struct StoredAbort for Abort {
+        number: ReservationId,
+        command: StoredCommand,
+    }
+
+    struct StoredSituation for Situation {
+        kind: StoredNoticeKind,
+        wave: Option<String>,
+        change: Option<StoredChangeName>,
+    }
+
+    enum StoredNoticeKind for NoticeKind {
+        Failed,
+        Held,
+        Approval,
+        Done,
+        Drift,
+        Laptop,
+    }
+
+    struct StoredNotice for Notice {
+        situation: StoredSituation,
+        text: String,
+        url: Option<String>,
+        to: StoredRecipient,
+    }
+
+    enum StoredRecipient for Recipient {
+        Webhook(secret: String),
+        Comment(login: Option<String>),
+    }
+
     struct StoredCommitEdit for Edit {
         subject: StoredSubject,
         value: StoredEditValue,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         verdicts: BTreeMap<String, StoredVerdict>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        proven_before: BTreeSet<String>,
     }
 
     enum StoredSubject for Subject {
@@ -217,6 +267,9 @@ fn read_rollout(bytes: &[u8], other: &dyn Fn(&str) -> Result<Vec<u8>>) -> Result
         approvals: stored.approvals.load(),
         stops: stored.stops.load(),
         commands: stored.commands.load(),
+        accepted: stored.accepted.load(),
+        situations: stored.situations.load(),
+        outbox: stored.outbox.load(),
     })
 }
 
@@ -232,6 +285,9 @@ pub fn write_rollout(ledger: &LedgerContents) -> Result<String> {
         approvals,
         stops,
         commands,
+        accepted,
+        situations,
+        outbox,
     } = ledger;
     Ok(serde_json::to_string_pretty(&StoredRollout {
         version: VERSION,
@@ -247,6 +303,9 @@ pub fn write_rollout(ledger: &LedgerContents) -> Result<String> {
         approvals: Stored::store(approvals),
         stops: Stored::store(stops),
         commands: Stored::store(commands),
+        accepted: Stored::store(accepted),
+        situations: Stored::store(situations),
+        outbox: Stored::store(outbox),
     })?)
 }
 

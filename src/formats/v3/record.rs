@@ -16,7 +16,7 @@ use crate::{
     },
     repo::{config::freeze::Freeze, fleet::wave_places::WavePlace},
     rollout::ledger::{
-        ApplyResult, CheckResult, LeftDue, PastApply, Record, UnitChange, UnitRequest,
+        ApplyResult, CheckResult, LeftDue, PastApply, Pick, Record, UnitChange, UnitRequest,
     },
 };
 
@@ -49,6 +49,10 @@ stored! {
         request: Option<StoredUnitRequest>,
         #[serde(default, skip_serializing_if = "is_default")]
         promoted_to: CommitNumber,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        rollback_of: BTreeSet<CommitNumber>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        oldest_base: CommitNumber,
         #[serde(skip_serializing_if = "Option::is_none")]
         last_end: Option<StoredEnd>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,6 +76,14 @@ stored! {
         is_direct: bool,
         #[serde(default, skip_serializing_if = "is_default")]
         edit_list: usize,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pick: Option<StoredPick>,
+    }
+
+    struct StoredPick for Pick {
+        from: ReservationId,
+        until: Option<ReservationId>,
+        is_had: bool,
     }
 
     struct StoredPastApply for PastApply {

@@ -4,6 +4,7 @@
 use serde_json::{Map, Value as Json};
 
 use super::{diff::steps, schema};
+use crate::model::plan::{Change, ChangeAction, Delta, Shown};
 
 /// Drops the drifted objects that no change depends on. In the other objects, takes back the differences that no
 /// change depends on.
@@ -33,6 +34,21 @@ pub fn keep_relevant(raw: &mut schema::JsonPlan) {
             }
             !paths.is_empty() && before != after
         });
+}
+
+/// Providers read an absent value back as an empty one. `None` if that is all that has changed.
+pub fn without_empty_edits(mut change: Change) -> Option<Change> {
+    let is_empty = |shown: &Shown| match shown {
+        Shown::Absent => true,
+        Shown::Text(text) => text.is_empty(),
+        Shown::Literal(text) => text == "{}" || text == "[]",
+        Shown::List(items) => items.is_empty(),
+        Shown::Sensitive | Shown::Hidden => false,
+    };
+    change.edits.retain(
+        |edit| !matches!(&edit.delta, Delta::Value(old, new) if is_empty(old) && is_empty(new)),
+    );
+    (change.action != ChangeAction::Update || !change.edits.is_empty()).then_some(change)
 }
 
 /// `before`, with what `after` has at `paths`.

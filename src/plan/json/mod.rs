@@ -2,17 +2,19 @@
 
 mod diff;
 mod drift;
+mod kubernetes;
 mod members;
 mod schema;
+mod secrets;
 mod traced;
 mod values;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use serde::Deserialize;
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 
-use self::diff::Differ;
+use self::{diff::Differ, secrets::IsInRepository};
 use super::review::PlannedChanges;
 use crate::{
     model::{
@@ -22,6 +24,8 @@ use crate::{
     },
     repo::hcl::flow::Flow,
 };
+
+pub use self::secrets::collect_from_state as add_secrets_of_state;
 
 /// A plan as the tool wrote it, secrets included.
 pub struct PlanJson(schema::JsonPlan);
@@ -43,7 +47,9 @@ pub fn read(
     clusters: &[&str],
     secrets: &mut Scrubber,
 ) -> Result<(Plan, Outputs)> {
-    Ok(PlanJson::parse(text)?.summarize(hiding, clusters, secrets))
+    let parsed = PlanJson::parse(text)?;
+    parsed.add_secrets(hiding, &|_| false, secrets);
+    Ok(parsed.summarize(hiding, clusters, secrets))
 }
 
 impl PlanJson {
@@ -77,12 +83,34 @@ impl PlanJson {
         values::of(&self.0, hiding, awaited)
     }
 
-    /// As `read`.
+    pub fn add_secrets(
+        &self,
+        hiding: &Hiding,
+        is_in_repository: IsInRepository<'_>,
+        scrubber: &mut Scrubber,
+    ) {
+        secrets::collect(&self.0, hiding, is_in_repository, scrubber);
+    }
+
+    /// The addresses of the resources that the refresh has found to be gone.
+    pub fn vanished(&self) -> Vec<String> {
+        self.0
+            .vanished()
+            .map(|entry| entry.address.clone())
+            .collect()
+    }
+
+    /// The Helm releases that the plan would drop from the state, though their cluster may only be out of reach.
+    pub fn releases_dropped_unseen(&self) -> Vec<String> {
+        kubernetes::releases_dropped_unseen(&self.0)
+    }
+
+    /// Call `add_secrets` first. `clusters` are as for `read`.
     pub fn summarize(
         self,
         hiding: &Hiding,
         clusters: &[&str],
-        secrets: &mut Scrubber,
+        secrets: &Scrubber,
     ) -> (Plan, Outputs) {
         summarize(self.0, hiding, clusters, secrets)
     }
@@ -160,9 +188,8 @@ fn summarize(
     mut raw: schema::JsonPlan,
     hiding: &Hiding,
     clusters: &[&str],
-    secrets: &mut Scrubber,
+    secrets: &Scrubber,
 ) -> (Plan, Outputs) {
-    collect_secrets(&raw, hiding, secrets);
     let starts_from_nothing = starts_from_nothing(&raw);
     drift::keep_relevant(&mut raw);
 
@@ -190,6 +217,7 @@ fn summarize(
         drift: resources(&raw.resource_drift)
             .into_iter()
             .filter(|change| change.action != ChangeAction::Keep)
+            .filter_map(drift::without_empty_edits)
             .collect(),
         failed_checks: raw
             .checks
@@ -205,16 +233,20 @@ fn summarize(
             .is_some_and(|deferred| !deferred.is_empty()),
         members: members::of(&raw, clusters),
     };
+    let mut declared = raw.planned_values.unwrap_or_default().outputs;
     let outputs = raw
         .output_changes
         .into_iter()
         .flatten()
-        .map(|(name, change)| (name, planned_output(change)));
+        .map(|(name, change)| {
+            let kind = declared.remove(&name).and_then(|output| output.kind);
+            (name, planned_output(change, kind))
+        });
     (plan, outputs.collect())
 }
 
 /// An output as it is handed to the units that consume it.
-fn planned_output(change: schema::JsonChange) -> Output {
+fn planned_output(change: schema::JsonChange, kind: Option<Json>) -> Output {
     let has_unknown = any_true(&change.after_unknown);
     let changed = action(&change.actions).is_some_and(|action| action != ChangeAction::Keep)
         && (change.before != change.after || has_unknown);
@@ -227,6 +259,7 @@ fn planned_output(change: schema::JsonChange) -> Output {
         sensitive: any_true(&change.after_sensitive),
         changed,
         before: change.before,
+        kind,
     }
 }
 
@@ -266,117 +299,6 @@ fn mark_outputs(raw: &mut schema::JsonPlan) {
     }
 }
 
-fn collect_secrets(raw: &schema::JsonPlan, hiding: &Hiding, secrets: &mut Scrubber) {
-    let declared = raw
-        .configuration
-        .iter()
-        .flat_map(|configuration| &configuration.root_module.variables);
-    for (name, _) in declared.filter(|(_, variable)| variable.sensitive) {
-        if let Some(variables) = &raw.variables
-            && let Some(variable) = variables.get(name)
-        {
-            secrets.add_json(&variable.value);
-        }
-    }
-    let resources = raw
-        .resource_changes
-        .iter()
-        .chain(&raw.resource_drift)
-        .flatten()
-        .map(|entry| (entry.kind.as_str(), Vec::new(), &entry.change));
-    let outputs = raw
-        .output_changes
-        .iter()
-        .flatten()
-        .map(|(name, change)| ("output", vec![name.clone()], change));
-    for (kind, mut path, change) in resources.chain(outputs) {
-        for (value, marks) in [
-            (&change.before, &change.before_sensitive),
-            (&change.after, &change.after_sensitive),
-        ] {
-            collect_marked(value, marks, secrets);
-            if !hiding.attributes.is_empty() {
-                collect_named(value, &mut path, &|path| hiding.names(kind, path), secrets);
-            }
-        }
-    }
-    // Data sources are in the prior state only.
-    if let Some(state) = &raw.prior_state {
-        collect_from_state(state, secrets);
-    }
-}
-
-/// Adds the sensitive values in `text`, which is `show -json` of a state.
-pub fn add_secrets_of_state(text: &str, secrets: &mut Scrubber) {
-    if let Ok(state) = serde_json::from_str(text) {
-        collect_from_state(&state, secrets);
-    }
-}
-
-fn collect_from_state(state: &schema::JsonState, secrets: &mut Scrubber) {
-    for resource in state
-        .resources()
-        .into_iter()
-        .filter(|resource| any_true(&resource.sensitive_values))
-    {
-        let values = resource
-            .values
-            .as_ref()
-            .and_then(|values| serde_json::from_str(values.get()).ok());
-        collect_marked(
-            &values.unwrap_or_default(),
-            &resource.sensitive_values,
-            secrets,
-        );
-    }
-}
-
-/// Adds the parts of `value` that `marks` calls sensitive.
-fn collect_marked(value: &Json, marks: &Json, secrets: &mut Scrubber) {
-    match marks {
-        Json::Bool(true) => secrets.add_json(value),
-        Json::Array(items) => {
-            for (position, inner) in items.iter().enumerate() {
-                collect_marked(&value[position], inner, secrets);
-            }
-        }
-        Json::Object(entries) => {
-            for (key, inner) in entries {
-                collect_marked(&value[key], inner, secrets);
-            }
-        }
-        _ => {}
-    }
-}
-
-/// Adds the parts of `value` whose paths the user hides.
-fn collect_named(
-    value: &Json,
-    path: &mut Vec<String>,
-    is_hidden: &dyn Fn(&[String]) -> bool,
-    secrets: &mut Scrubber,
-) {
-    if is_hidden(path) {
-        secrets.add_json(value);
-        return;
-    }
-    match value {
-        Json::Array(items) => {
-            for item in items {
-                collect_named(item, path, is_hidden, secrets);
-            }
-        }
-        Json::Object(entries) => {
-            for (key, item) in entries {
-                path.push(key.clone());
-                collect_named(item, path, is_hidden, secrets);
-                path.pop();
-            }
-        }
-        _ => {}
-    }
-}
-
 /// `None` for what changes nothing: reading data, and opening an ephemeral resource.
 fn action(actions: &[String]) -> Option<ChangeAction> {
     Some(
@@ -408,9 +330,8 @@ fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change>
     }
     let mut edits = match action {
         ChangeAction::Keep => Vec::new(),
-        // Only `name` is shown, which is enough to identify the object.
         ChangeAction::Delete | ChangeAction::Forget => {
-            let before = serde_json::json!({"name": entry.change.before["name"].as_str()});
+            let before = identity(&entry.change.before);
             let before_sensitive = entry.change.before_sensitive.clone();
             differ.edits(
                 &entry.kind,
@@ -424,8 +345,11 @@ fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change>
         }
         _ => differ.edits(&entry.kind, None, &entry.change),
     };
+    if entry.kind == "kubernetes_manifest" {
+        kubernetes::show_manifest_once(&mut edits);
+    }
     if let Some(id) = entry.change.importing["id"].as_str() {
-        let after = serde_json::json!({"import_id": id});
+        let after = json!({"import_id": id});
         edits.splice(
             ..0,
             differ.edits(
@@ -459,6 +383,19 @@ fn resource(entry: &schema::JsonResource, differ: &Differ<'_>) -> Option<Change>
             .map(|path| diff::spell(&diff::steps(path)))
             .collect(),
     })
+}
+
+/// The attributes that name an object. They are all that is shown of one that is deleted.
+fn identity(object: &Json) -> Json {
+    let name_in = |metadata: &Json| json!({"name": metadata["name"].as_str(), "namespace": metadata["namespace"].as_str()});
+    let manifest = &object["manifest"];
+    if manifest.is_object() {
+        json!({"manifest": {"kind": manifest["kind"].as_str(), "metadata": name_in(&manifest["metadata"])}})
+    } else if object["name"].is_null() && object["metadata"][0]["name"].is_string() {
+        json!({"metadata": [name_in(&object["metadata"][0])]})
+    } else {
+        json!({"name": object["name"].as_str()})
+    }
 }
 
 fn output(name: &str, change: &schema::JsonChange, differ: &Differ<'_>) -> Option<Change> {

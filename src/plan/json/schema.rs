@@ -33,6 +33,7 @@ pub struct JsonVariable {
 #[serde(default)]
 pub struct JsonResource {
     pub address: String,
+    pub module_address: Option<String>,
     pub previous_address: Option<String>,
     pub mode: String,
     #[serde(rename = "type")]
@@ -80,6 +81,26 @@ pub struct JsonState {
     pub values: Option<Values<StateModule>>,
 }
 
+impl JsonPlan {
+    /// The resources that the refresh has found to be gone.
+    pub fn vanished(&self) -> impl Iterator<Item = &JsonResource> {
+        self.resource_drift
+            .iter()
+            .flatten()
+            .filter(|entry| entry.mode == "managed" && entry.change.actions == ["delete"])
+    }
+}
+
+impl JsonChange {
+    /// The object before and after, each with its sensitive marks.
+    pub fn sides(&self) -> [(&Json, &Json); 2] {
+        [
+            (&self.before, &self.before_sensitive),
+            (&self.after, &self.after_sensitive),
+        ]
+    }
+}
+
 impl JsonState {
     /// The resources of all modules.
     pub fn resources(&self) -> Vec<&StateResource> {
@@ -116,15 +137,31 @@ pub struct StateModule {
 pub struct StateResource {
     #[serde(rename = "type")]
     pub kind: String,
-    /// Parsed only if one of the values is sensitive, or if the resource reads another state.
+    /// Parsed only if the plan has a sensitive value, or if the resource reads another state.
     pub values: Option<Box<RawValue>>,
     pub sensitive_values: Json,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
 pub struct Configuration {
     pub root_module: RootModule,
+    /// It has the constants of all modules, those that were downloaded too.
+    pub text: Box<RawValue>,
+}
+
+impl TryFrom<Box<RawValue>> for Configuration {
+    type Error = serde_json::Error;
+
+    fn try_from(text: Box<RawValue>) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct WithRoot {
+            #[serde(default)]
+            root_module: RootModule,
+        }
+        let WithRoot { root_module } = serde_json::from_str(text.get())?;
+        Ok(Self { root_module, text })
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -138,6 +175,8 @@ pub struct RootModule {
 #[serde(default)]
 pub struct Declared {
     pub sensitive: bool,
+    #[serde(rename = "type")]
+    pub kind: Option<Json>,
 }
 
 /// A checkable object, or one instance of it.

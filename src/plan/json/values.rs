@@ -11,10 +11,14 @@ use super::{
 };
 use crate::{
     model::{
+        digest::Digest,
         plan::{ChangeAction, Hiding},
         value::Value,
     },
-    plan::review::{PlannedChange, PlannedChanges, PlannedValue, creates},
+    plan::{
+        pieces::Pieces,
+        review::{PlannedChange, PlannedChanges, PlannedValue, creates},
+    },
     repo::hcl::flow::Flow,
 };
 
@@ -69,6 +73,7 @@ fn resource_change(
         deposed: entry.deposed.is_some(),
         reason: entry.action_reason.clone(),
         values,
+        pieces: attribute_pieces(entry),
         replaced: is_replaced.then(|| old_values(entry, hiding)),
         before: Value::from(&entry.change.before).digest(),
         awaited: traced::places(entry, awaited),
@@ -90,10 +95,65 @@ fn output_change(
         deposed: false,
         reason: None,
         values,
+        pieces: pieces(name, &change.before, &change.after, &change.after_unknown)
+            .map(|pieces| (String::new(), pieces))
+            .into_iter()
+            .collect(),
         replaced: None,
         before: Value::from(&change.before).digest(),
         awaited: Vec::new(),
     })
+}
+
+fn attribute_pieces(entry: &schema::JsonResource) -> BTreeMap<String, Pieces> {
+    let schema::JsonChange {
+        before,
+        after,
+        after_unknown,
+        ..
+    } = &entry.change;
+    let mut all = BTreeMap::new();
+    if before.is_null() {
+        return all;
+    }
+    for (name, new) in after.as_object().into_iter().flatten() {
+        let place = format!("{} {name}", entry.address);
+        if let Some(pieces) = pieces(&place, &before[name], new, &after_unknown[name]) {
+            all.insert(spell(std::slice::from_ref(name)), pieces);
+        }
+    }
+    all
+}
+
+/// `None` for a value that stays, or that changes in one piece.
+fn pieces(place: &str, before: &Json, after: &Json, unknown: &Json) -> Option<Pieces> {
+    if before == after && !any_true(unknown) {
+        return None;
+    }
+    let mut after = after.clone();
+    spell_unknowns(&mut after, unknown);
+    match Pieces::between(Digest::of(place), before, &after) {
+        Pieces::One(_) => None,
+        several => Some(several),
+    }
+}
+
+/// A plan has null or nothing where a value is unknown.
+fn spell_unknowns(value: &mut Json, unknown: &Json) {
+    match (value, unknown) {
+        (value, Json::Bool(true)) => *value = "(known after apply)".into(),
+        (Json::Array(items), Json::Array(marks)) => {
+            for (item, mark) in items.iter_mut().zip(marks) {
+                spell_unknowns(item, mark);
+            }
+        }
+        (Json::Object(entries), Json::Object(marks)) => {
+            for (key, mark) in marks.iter().filter(|(_, mark)| any_true(mark)) {
+                spell_unknowns(entries.entry(key).or_insert(Json::Null), mark);
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Every value that the resource has before the change, by path.

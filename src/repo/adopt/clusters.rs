@@ -1,6 +1,9 @@
 //! Recognises layered cluster files with a Terraform root for each stage.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 
@@ -13,7 +16,12 @@ use super::{
 };
 use crate::{
     model::{path::RepoPath, text::some_of},
-    repo::{config::yaml, hcl::module::Module, tree::Tree},
+    repo::{
+        config::{BLANK, yaml},
+        fleet::backend,
+        hcl::module::Module,
+        tree::Tree,
+    },
 };
 
 struct ProposedStage {
@@ -25,20 +33,13 @@ struct ProposedStage {
 
 /// `None` unless there are cluster files, and a root that takes a cluster and leaves its state to be named.
 pub fn adopt(writer: &ConfigWriter<'_>, scan: &RepoScan<'_>) -> Option<Adoption> {
-    let (layouts, stages) = layouts(scan, writer.setting.name)?;
+    let layouts = layouts(scan)?;
     let tried = layouts
         .into_iter()
         .filter_map(|text| Some((writer.count_errors(&text)?, text)));
     let (_, units) = tried.min_by_key(|(errors, _)| *errors)?;
 
     let mut doubts = scan.doubts.clone();
-    let guessed = stages
-        .iter()
-        .filter(|stage| stage.is_per_cluster || states::is_incomplete(&stage.module));
-    let guessed = some_of(guessed.map(|stage| &stage.name), 20);
-    doubts.push(format!(
-        "the state addresses of these stages are guesses: {guessed}"
-    ));
     let others = scan
         .roots
         .iter()
@@ -65,6 +66,8 @@ pub fn adopt(writer: &ConfigWriter<'_>, scan: &RepoScan<'_>) -> Option<Adoption>
     Some(Adoption {
         config: writer.config(&units, &doubts),
         evidence: evidence.collect(),
+        unsure: BTreeMap::new(),
+        production: BTreeMap::new(),
     })
 }
 
@@ -75,8 +78,8 @@ fn is_a_cluster_file(tree: &Tree, file: &RepoPath) -> bool {
         && !tree.text(file).is_ok_and(is_a_manifest)
 }
 
-/// The layouts to try, as YAML, the most specific first, and the stages that they all have.
-fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<ProposedStage>)> {
+/// The layouts to try, as YAML, the most specific first.
+fn layouts(scan: &RepoScan<'_>) -> Option<Vec<String>> {
     let tree = scan.reader.tree;
     let cluster_files = scan
         .files()
@@ -136,9 +139,12 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
     let stages = stages(scan, &doc_keys);
     let setting_files = SettingFiles::read(scan);
     let has_several_states = |stage: &ProposedStage| {
-        scan.home
-            .join(&stage.root)
-            .is_some_and(|root| states::has_several(scan, &root, &setting_files))
+        scan.home.join(&stage.root).is_some_and(|root| {
+            setting_files
+                .inside(&root)
+                .iter()
+                .any(|files| files.len() > 1)
+        })
     };
     if !stages
         .iter()
@@ -156,7 +162,7 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
             .to_owned();
     for (position, stage) in stages.iter().enumerate() {
         stages_yaml += &stage_yaml(stage, &stages[..position], &doc_keys);
-        stages_yaml += &state_address_yaml(stage, &state_key, project);
+        stages_yaml += &state_address_yaml(stage, &state_key);
     }
     let waves = if captures[0] == "{env}" {
         environments::waves_of_clusters(
@@ -172,7 +178,7 @@ fn layouts(scan: &RepoScan<'_>, project: &str) -> Option<(Vec<String>, Vec<Propo
         layouts.push(format!("{header}{stages_yaml}{waves}"));
         layouts.push(format!("{header}{stages_yaml}"));
     }
-    Some((layouts, stages))
+    Some(layouts)
 }
 
 fn top_level_keys<'a>(tree: &Tree, files: impl Iterator<Item = &'a RepoPath>) -> BTreeSet<String> {
@@ -199,7 +205,8 @@ fn fleet_wave(stages: &[ProposedStage]) -> Option<String> {
         return None;
     }
     Some(format!(
-        "  - name: fleet\n    stages: [{names}]\n    environment: fleet-shared\n"
+        "  - name: fleet\n    stages: [{names}]\n{}",
+        environments::environments_yaml("shared", false)
     ))
 }
 
@@ -333,38 +340,36 @@ fn stage_yaml(
     text
 }
 
-/// The YAML that says where a stage's state is, or nothing if the stage's code settles that. `state_key` holds the
-/// templates that make the state's name differ for each cluster.
-fn state_address_yaml(stage: &ProposedStage, state_key: &[String], project: &str) -> String {
-    let Some(block) = stage.module.backend() else {
+/// A blank for where a stage's state is, or nothing if the stage's code settles that. `state_key` holds the templates
+/// that differ for each cluster.
+fn state_address_yaml(stage: &ProposedStage, state_key: &[String]) -> String {
+    let Some(block) = stage
+        .module
+        .backend()
+        .filter(|_| stage.is_per_cluster || states::is_incomplete(&stage.module))
+    else {
         return String::new();
     };
-    if !stage.is_per_cluster && !block.body.attributes.is_empty() {
-        return String::new();
+    let mut keys = backend::required(block.label()).to_vec();
+    keys.extend(match block.label() {
+        "local" => Some("path"),
+        "gcs" => Some("prefix"),
+        _ => None,
+    });
+    keys.retain(|key| block.body.get(key).is_none());
+    let mut text = String::new();
+    if stage.is_per_cluster {
+        text += &format!(
+            "    # Each cluster has its own state. Tell them apart with {}.\n",
+            state_key.join(", ")
+        );
     }
-    let place = if stage.is_per_cluster {
-        state_key.iter().chain([&stage.name]).join("/")
-    } else {
-        stage.name.clone()
-    };
-    let names_its_state = ["key", "path", "prefix"]
-        .iter()
-        .any(|name| block.body.get(name).is_some());
-    let (name, value) = if names_its_state {
-        ("workspace", place.replace('/', "-"))
-    } else {
-        match block.label() {
-            "local" => (
-                "backend:\n      path",
-                format!("{{{{ env.HOME }}}}/.local/state/fleetrun/{project}/{place}.tfstate"),
-            ),
-            "azurerm" | "s3" | "oss" | "cos" => ("backend:\n      key", format!("{place}.tfstate")),
-            "gcs" => ("backend:\n      prefix", place),
-            _ => ("workspace", place.replace('/', "-")),
-        }
-    };
-    format!(
-        "    # If this stage has states already, make this match where they are.\n    {name}: {}\n",
-        scalar(&value)
-    )
+    if keys.is_empty() {
+        return text + &format!("    workspace: {BLANK}\n");
+    }
+    text + "    backend:\n"
+        + &keys
+            .iter()
+            .map(|key| format!("      {key}: {BLANK}\n"))
+            .join("")
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{list, scalar, words};
+use super::{list, scalar, shell::Variables, words};
 use crate::{
     model::{id::UnitId, path::RepoPath},
     repo::{config::pattern::wildcard, fleet::Fleet},
@@ -21,6 +21,7 @@ const ENVIRONMENTS: [&[&str]; 7] = [
         "tst",
         "qa",
         "int",
+        "intg",
         "integration",
         "perftest",
     ],
@@ -60,19 +61,14 @@ pub fn rank(name: &str) -> Option<usize> {
     ranks.max().filter(|rank| *rank > 0 || may_be_shared)
 }
 
-/// Whether `name` names an environment other than the shared one.
-pub fn names_an_environment(name: &str) -> bool {
-    rank(name).is_some_and(|rank| rank > 0)
-}
-
 pub fn is_earlier(folder: &RepoPath, other: &RepoPath) -> bool {
-    let folder_rank = rank_and_glob(folder.as_str()).0;
-    let other_rank = rank_and_glob(other.as_str()).0;
+    let [folder_rank, other_rank] =
+        [folder, other].map(|folder| folder.parts().filter_map(rank).max().unwrap_or(UNNAMED));
     folder_rank < other_rank && other_rank != UNNAMED
 }
 
-/// The rank of a unit's environment, and a glob for the unit and the units beside it.
-fn rank_and_glob(id: &str) -> (usize, String) {
+/// Each part of an id that names an environment, as the start of the id before that part, its rank and its end.
+fn named_parts(id: &str) -> impl DoubleEndedIterator<Item = (&str, usize, usize)> {
     let ends = id
         .match_indices(['/', ':'])
         .map(|(end, _)| end)
@@ -80,16 +76,22 @@ fn rank_and_glob(id: &str) -> (usize, String) {
     let parts = id
         .split(['/', ':'])
         .zip(ends)
-        .filter_map(|(part, end)| Some((rank(part)?, part, end)))
-        .collect_vec();
-    // In `dev/prod-mirror`, the folder that has an environment's exact name decides. In doubt, production wins.
-    let is_exact_name =
-        |rank: usize, part: &str| rank > 0 && ENVIRONMENTS[rank].contains(&&*words(part).concat());
-    let deciding = parts
-        .iter()
+        .filter_map(|(part, end)| Some((&id[..end - part.len()], rank(part)?, end)));
+    parts.collect_vec().into_iter()
+}
+
+/// The rank of a unit's environment, and a glob for the unit and the units beside it. `beside` has the ranks that
+/// follow each start of an id.
+fn rank_and_glob(id: &str, beside: &BTreeMap<&str, BTreeSet<usize>>) -> (usize, String) {
+    // A folder called `test` or `dev-tools` is an environment only beside another. In doubt, the later one wins.
+    let is_an_environment = |(start, rank, _): &(&str, usize, usize)| {
+        [0, PROD].contains(rank) || beside[start].len() > 1
+    };
+    let deciding = named_parts(id)
+        .filter(is_an_environment)
         .rev()
-        .max_by_key(|(rank, part, _)| (is_exact_name(*rank, part), *rank));
-    let (rank, end) = deciding.map_or((UNNAMED, id.len()), |(rank, _, end)| (*rank, *end));
+        .max_by_key(|(_, rank, _)| *rank);
+    let (rank, end) = deciding.map_or((UNNAMED, id.len()), |(_, rank, end)| (rank, end));
     let glob = if end < id.len() {
         format!("{}*", globset::escape(&id[..=end]))
     } else if let Some((_, variant)) = id.rsplit_once(':') {
@@ -104,12 +106,20 @@ fn rank_and_glob(id: &str) -> (usize, String) {
 type RankedUnits<'a> = BTreeMap<&'a UnitId, (usize, String)>;
 
 /// Ranks each unit by its environment, and then moves units until none comes before a unit that it needs.
-fn rank_units(fleet: &Fleet) -> RankedUnits<'_> {
-    let mut units: RankedUnits<'_> = fleet
-        .units
-        .keys()
-        .map(|id| (id, rank_and_glob(id.as_str())))
-        .collect();
+fn rank_units<'a>(fleet: &'a Fleet, production: Option<&BTreeSet<UnitId>>) -> RankedUnits<'a> {
+    let mut beside: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
+    for (start, rank, _) in fleet.units.keys().flat_map(|id| named_parts(id.as_str())) {
+        beside.entry(start).or_default().insert(rank);
+    }
+    let as_named = |id: &UnitId| {
+        let (rank, glob) = rank_and_glob(id.as_str(), &beside);
+        match production.map(|production| production.contains(id)) {
+            Some(true) if rank != PROD => (PROD, globset::escape(id.as_str())),
+            Some(false) if rank == PROD => (UNNAMED, globset::escape(id.as_str())),
+            _ => (rank, glob),
+        }
+    };
+    let mut units: RankedUnits<'_> = fleet.units.keys().map(|id| (id, as_named(id))).collect();
     let needs = fleet
         .units
         .values()
@@ -122,7 +132,7 @@ fn rank_units(fleet: &Fleet) -> RankedUnits<'_> {
         .find(|(id, upstream)| rank_in(&units, id) < rank_in(&units, upstream))
     {
         // An upstream that names no environment is a shared one.
-        if rank_and_glob(upstream.as_str()).0 == UNNAMED && !moved.contains(upstream) {
+        if as_named(upstream).0 == UNNAMED && !moved.contains(upstream) {
             moved.insert(upstream);
             units.insert(upstream, (0, globset::escape(upstream.as_str())));
         } else {
@@ -156,29 +166,74 @@ fn globs_of_wave(units: &RankedUnits<'_>, wave_rank: usize) -> Vec<String> {
     globs
 }
 
-/// The `waves` YAML. The last wave takes whatever is left, so that a new unit is behind the last gate.
-pub fn waves(fleet: &Fleet) -> String {
-    let units = rank_units(fleet);
-    let ranks = units
-        .values()
-        .map(|(rank, _)| *rank)
-        .sorted()
-        .dedup()
-        .collect_vec();
-    let mut text = HEADING.to_owned();
-    for &rank in &ranks {
-        let name = if ranks == [UNNAMED] {
-            "all"
-        } else {
-            ENVIRONMENTS[rank][0]
-        };
-        text += &format!("  - name: {name}\n");
-        if ranks.last() != Some(&rank) {
-            text += &format!("    units:{}\n", list(&globs_of_wave(&units, rank), 6));
+pub struct Waves<'a> {
+    units: RankedUnits<'a>,
+    /// Whether the owner has said which units are production.
+    is_answered: bool,
+}
+
+impl<'a> Waves<'a> {
+    pub fn of(fleet: &'a Fleet, production: Option<&BTreeSet<UnitId>>) -> Self {
+        Self {
+            units: rank_units(fleet, production),
+            is_answered: production.is_some(),
         }
-        text += &format!("    environment: fleet-{name}\n");
     }
-    text
+
+    pub fn production(&self) -> BTreeMap<UnitId, bool> {
+        self.units
+            .iter()
+            .map(|(id, (rank, _))| ((*id).clone(), *rank == PROD))
+            .collect()
+    }
+
+    /// A number that is equal for the units of one wave.
+    pub fn rank_of(&self, id: &UnitId) -> usize {
+        self.units.get(id).map_or(PROD, |(rank, _)| *rank)
+    }
+
+    /// The last wave takes whatever is left, so that a new unit is behind the last gate. `env` is by rank.
+    pub fn yaml(&self, env: &BTreeMap<usize, Variables>) -> String {
+        let ranks = self
+            .units
+            .values()
+            .map(|(rank, _)| *rank)
+            .sorted()
+            .dedup()
+            .collect_vec();
+        let mut text = HEADING.to_owned();
+        for &rank in &ranks {
+            let name = if ranks == [UNNAMED] {
+                "all"
+            } else {
+                ENVIRONMENTS[rank][0]
+            };
+            text += &format!("  - name: {name}\n");
+            if ranks.last() != Some(&rank) {
+                text += &format!("    units:{}\n", list(&globs_of_wave(&self.units, rank), 6));
+            }
+            text += &environments_yaml(name, rank == PROD || rank == UNNAMED && !self.is_answered);
+            if let Some(env) = env.get(&rank) {
+                let entries = env
+                    .iter()
+                    .map(|(name, value)| format!("{}: {}", scalar(name), scalar(value)))
+                    .join(", ");
+                text += &format!("    env: {{{entries}}}\n");
+            }
+        }
+        text
+    }
+}
+
+/// Plans get an environment of their own, so that they can have an identity that only reads.
+pub fn environments_yaml(wave: &str, may_be_production: bool) -> String {
+    let [for_applies, for_plans] = ["", "-plan"].map(|end| scalar(&format!("fleet-{wave}{end}")));
+    let approval = if may_be_production {
+        "    approval: true\n"
+    } else {
+        ""
+    };
+    format!("    environment: {for_applies}\n{approval}    plan_environment: {for_plans}\n")
 }
 
 const HEADING: &str = "\n# Applied in this order, each behind its GitHub Environment. A unit joins the first that takes it.\nwaves:\n";
@@ -194,12 +249,9 @@ pub fn waves_of_clusters<'a>(
         .unique()
         .sorted_by_key(|name| (rank(name).unwrap_or(UNNAMED), *name))
     {
-        let wave = scalar(name);
-        let gate = scalar(&format!("fleet-{name}"));
-        text += &format!(
-            "  - name: {wave}\n    when: cluster.env == {}\n    environment: {gate}\n",
-            serde_json::json!(name)
-        );
+        let condition = format!("cluster.env == {}", serde_json::json!(name));
+        text += &format!("  - name: {}\n    when: {condition}\n", scalar(name));
+        text += &environments_yaml(name, rank(name).unwrap_or(UNNAMED) >= UNNAMED);
     }
     text
 }

@@ -1,30 +1,39 @@
 //! A first fleetrun.yaml for a repository that has none, and what is then left to set up.
 //!
-//! What the files do not settle goes into `to_confirm`, so that no guess is silent.
+//! Nothing is made up. Where the files do not say where a state is, the config has a blank. What only the owner knows is
+//! asked, or goes into `to_confirm`.
 
+mod blanks;
 mod clusters;
+mod deployments;
 mod entry;
 mod environments;
+mod jobs;
 mod projects;
 mod repo_scan;
+mod runs;
 mod scaffolding;
 mod scripts;
-mod series;
+mod shell;
+
 mod setting_files;
 mod stacks;
 mod states;
+mod terragrunt_env;
 mod terramate;
 pub mod todo;
 mod tool;
 mod versions;
-mod workspaces;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 use serde_json::json;
 
-use self::{repo_scan::RepoScan, scripts::Scripts};
+use self::repo_scan::RepoScan;
 use super::{
     check,
     config::{Config, FILE_NAME, source::SourceFile},
@@ -37,16 +46,28 @@ use crate::model::{id::UnitId, path::RepoPath};
 /// What `init` knows beside the files.
 pub struct ProposedSetting<'a> {
     pub home: &'a RepoPath,
-    /// The name of the project's folder.
-    pub name: &'a str,
+
     pub action: &'a str,
     pub branch: &'a str,
+    pub answers: &'a Answers,
 }
 
 pub struct Adoption {
     pub config: String,
     /// Why each unit is taken to be one.
     pub evidence: BTreeMap<UnitId, String>,
+    /// The units of which no file says that they are deployed, each with its files.
+    pub unsure: BTreeMap<UnitId, String>,
+    /// Each unit that may be production, and whether its name says so.
+    pub production: BTreeMap<UnitId, bool>,
+}
+
+/// What the owner has said. `None` stands for a question that was not asked.
+#[derive(Default)]
+pub struct Answers {
+    /// Which of `Adoption::unsure` are deployed.
+    pub deployed: Option<BTreeSet<UnitId>>,
+    pub production: Option<BTreeSet<UnitId>>,
 }
 
 /// Wraps the YAML that says where the units are in a whole config, and tries that config.
@@ -61,7 +82,7 @@ struct ConfigWriter<'a> {
 pub fn adopt(tree: &Arc<Tree>, setting: &ProposedSetting<'_>) -> Result<Adoption, Vec<String>> {
     let cache = hcl::CodeCache::default();
     let reader = Reader::new(tree, &cache);
-    let scripts = Scripts::read(tree, setting.home);
+    let scripts = scripts::read(tree, setting.home);
     let projects = projects::read(tree, setting.home);
     let scan = RepoScan::of(&reader, setting.home, &projects);
     let tool = tool::choose(tree, setting.home, &scripts, &projects);
@@ -176,3 +197,6 @@ fn words(text: &str) -> Vec<String> {
         .map(|(_, run)| run.collect::<String>().to_lowercase())
         .collect()
 }
+
+#[cfg(test)]
+mod tests;

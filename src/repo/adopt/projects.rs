@@ -3,11 +3,15 @@
 use itertools::Itertools;
 use serde_json::Value as Json;
 
-use super::{entry::StackEntry, scripts};
+use super::{
+    entry::{ProposedState, StackEntry},
+    shell,
+};
 use crate::{
     model::{path::RepoPath, text::is_exact_version},
     repo::{
-        config::{Tool, pattern::Glob, yaml},
+        config::{BLANK, Tool, pattern::Glob, yaml},
+        fleet::backend,
         tree::Tree,
     },
 };
@@ -29,6 +33,8 @@ pub struct ListedProject {
     watch: Vec<String>,
     depends_on: Vec<String>,
     group: i64,
+    /// Atlantis plans it only when someone asks.
+    pub is_manual: bool,
 }
 
 fn texts(value: &Json) -> Vec<String> {
@@ -111,15 +117,15 @@ impl ListedProject {
         let home = file.parent();
         let folder = home.join(project["dir"].as_str()?)?;
         let value_of_variable = |name: &str| match name {
-            "WORKSPACE" => text("workspace").unwrap_or("default".into()),
-            "PROJECT_NAME" => text("name").unwrap_or_default(),
-            "DIR" => ".".into(),
-            "REPO_REL_DIR" => folder.to_string(),
-            _ => format!("‹{name}›"),
+            "WORKSPACE" => text("workspace").or(Some("default".into())),
+            "PROJECT_NAME" => text("name").or(Some(String::new())),
+            "DIR" => Some(".".into()),
+            "REPO_REL_DIR" => Some(folder.to_string()),
+            _ => None,
         };
         let words = command_lines(project, config)
             .into_iter()
-            .flat_map(|line| scripts::split(&line));
+            .flat_map(|line| shell::words(&shell::marked(&line)));
         let version =
             text("terraform_version").map(|version| version.trim_start_matches('v').to_owned());
         let is_tofu =
@@ -131,10 +137,11 @@ impl ListedProject {
             name: text("name"),
             workspace: text("workspace").filter(|name| name != "default"),
             arguments: words
-                .map(|word| scripts::filled(&word, value_of_variable))
+                .map(|word| shell::filled(&word, value_of_variable))
                 .collect(),
             watch: watched_patterns(project, &home, &folder),
             depends_on: texts(&project["depends_on"]),
+            is_manual: project["autoplan"]["enabled"] == false,
             group: project["execution_order_group"]
                 .as_i64()
                 .unwrap_or_default(),
@@ -163,7 +170,12 @@ impl ListedProject {
 
     /// The project's entry, and a doubt about the arguments that could not be carried over. `add_order` adds the
     /// entry's order.
-    pub fn entry(&self, tree: &Tree, is_terragrunt: bool) -> (StackEntry, Option<String>) {
+    pub fn entry(
+        &self,
+        tree: &Tree,
+        all: &[Self],
+        is_terragrunt: bool,
+    ) -> (StackEntry, Option<String>) {
         let exists = |path: &str| {
             self.folder
                 .join(path)
@@ -172,19 +184,21 @@ impl ListedProject {
         let mut entry = StackEntry {
             tool_version: self.version.clone(),
             tool: Some(self.tool),
+            is_manual: self.is_manual,
             watch: self.watch.iter().cloned().collect(),
             evidence: vec![format!("a project of {}", self.file.name())],
             ..StackEntry::of(&self.folder)
         };
-        // For Terragrunt, a workspace mostly just lets Atlantis plan in parallel.
-        if !is_terragrunt && let Some(workspace) = &self.workspace {
-            entry.workspaces.push(workspace.clone());
-        }
-
+        let mut state = ProposedState {
+            name: self.state_name(all),
+            // For Terragrunt, a workspace mostly just lets Atlantis plan in parallel.
+            workspace: self.workspace.clone().filter(|_| !is_terragrunt),
+            ..ProposedState::default()
+        };
         let mut lost = Vec::new();
-        for path in scripts::values_of(&self.arguments, "var-file").unique() {
+        for path in shell::values_of(&self.arguments, "var-file").unique() {
             if exists(&path) {
-                entry.var_files.push(path);
+                state.var_files.push(path);
             } else {
                 lost.push(path);
             }
@@ -196,28 +210,28 @@ impl ListedProject {
         );
         if exists(&of_workspace)
             && self.file.name().starts_with("atlantis")
-            && !entry.var_files.contains(&of_workspace)
+            && !state.var_files.contains(&of_workspace)
         {
-            entry.var_files.push(of_workspace);
+            state.var_files.push(of_workspace);
         }
-        for word in scripts::values_of(&self.arguments, "backend-config").unique() {
-            if exists(&word) {
-                entry.backend_files.push(word);
-            } else if !word.contains('‹')
-                && let Some((name, value)) = word.split_once('=')
-            {
-                entry.backend.push((name.into(), value.into()));
-            } else {
-                lost.push(word);
+        for word in shell::values_of(&self.arguments, "backend-config").unique() {
+            match shell::assignment(&word) {
+                Some((name, _)) if backend::is_credential(name) => {}
+                Some((name, value)) => drop(
+                    state
+                        .backend
+                        .insert(name.into(), shell::filled(value, |_| Some(BLANK.into()))),
+                ),
+                None if exists(&word) => state.backend_files.push(word),
+                None => state.backend_files.push(BLANK.into()),
             }
         }
-        lost.extend(
-            self.arguments
-                .iter()
-                .filter(|word| word.split('=').next() == Some("-var"))
-                .cloned(),
-        );
-
+        lost.extend(shell::values_of(&self.arguments, "var").unique());
+        entry.is_spelled_out = !state.var_files.is_empty();
+        if is_terragrunt {
+            state.name.clear();
+        }
+        entry.states = vec![state];
         let lost = lost.join(", ");
         if lost.is_empty() {
             return (entry, None);
@@ -230,8 +244,41 @@ impl ListedProject {
         (entry, Some(doubt))
     }
 
-    /// Gives `entry`, which is this project's, the order that the project has among `all`.
-    pub fn add_order(&self, entry: &mut StackEntry, home: &RepoPath, all: &[Self]) {
+    /// Empty if no other project has its folder.
+    fn state_name(&self, all: &[Self]) -> String {
+        let siblings = all
+            .iter()
+            .filter(|project| project.folder == self.folder)
+            .collect_vec();
+        let name = if siblings.len() == 1 {
+            String::new()
+        } else if siblings
+            .iter()
+            .map(|project| &project.workspace)
+            .all_unique()
+        {
+            self.workspace.clone().unwrap_or("default".into())
+        } else {
+            let position = siblings
+                .iter()
+                .position(|project| std::ptr::eq(*project, self))
+                .unwrap_or_default();
+            self.name
+                .clone()
+                .unwrap_or(format!("state-{}", position + 1))
+        };
+        name.replace([':', '/'], "-")
+    }
+
+    /// Gives `entry`, which is this project's, the order that the project has among `all`. `is_terragrunt` has no
+    /// answer for a folder that is no root.
+    pub fn add_order(
+        &self,
+        entry: &mut StackEntry,
+        home: &RepoPath,
+        all: &[Self],
+        is_terragrunt: impl Fn(&RepoPath) -> Option<bool>,
+    ) {
         let previous_group = all
             .iter()
             .map(|other| other.group)
@@ -242,18 +289,12 @@ impl ListedProject {
                 .name
                 .as_ref()
                 .is_some_and(|name| self.depends_on.contains(name));
-            if is_a_dependency || Some(other.group) == previous_group {
-                let has_siblings = all
-                    .iter()
-                    .filter(|project| project.folder == other.folder)
-                    .count()
-                    > 1;
-                let variant = if has_siblings {
-                    other.workspace.as_deref()
-                } else {
-                    None
-                };
-                entry.follow(home, &other.folder, variant);
+            if (is_a_dependency || Some(other.group) == previous_group)
+                && let Some(is_terragrunt) = is_terragrunt(&other.folder)
+            {
+                let name =
+                    Some(other.state_name(all)).filter(|name| !name.is_empty() && !is_terragrunt);
+                entry.follow(home, &other.folder, name.as_deref());
             }
         }
     }

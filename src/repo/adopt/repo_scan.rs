@@ -153,6 +153,7 @@ impl<'a> RepoScan<'a> {
         };
         for folder in self.files().filter(is_code).map(RepoPath::parent).unique() {
             let module = self.module(&folder);
+            candidates.parts.extend(self.linked_folders(&folder));
             if let Some(kind) = self.kind_of_root(&folder, &module) {
                 candidates.kinds.insert(folder.clone(), kind);
             }
@@ -168,6 +169,25 @@ impl<'a> RepoScan<'a> {
                 }
             }
         }
+    }
+
+    /// The folders that manage nothing themselves, and whose files `folder` links to.
+    fn linked_folders(&self, folder: &RepoPath) -> Vec<RepoPath> {
+        let tree = self.reader.tree;
+        let targets = tree
+            .inside(folder)
+            .filter_map(|file| tree.file(file))
+            .map(|file| file.parent());
+        let manages_nothing = |other: &RepoPath| {
+            ["resource", "module"]
+                .iter()
+                .all(|kind| self.module(other).blocks_of(kind).next().is_none())
+        };
+        targets
+            .filter(|other| other != folder)
+            .unique()
+            .filter(manages_nothing)
+            .collect()
     }
 
     /// `None` if the code in `folder` does not look like a root.

@@ -5,19 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::{
-    Adoption, ConfigWriter,
-    entry::StackEntry,
+    Adoption, ConfigWriter, blanks,
+    deployments::{self, Deployment, Deployments},
+    entry::{ProposedState, StackEntry},
     environments,
     projects::ListedProject,
     repo_scan::{FolderKind, RepoScan},
-    scripts::Scripts,
+    scripts::{Script, ScriptKind},
     setting_files::SettingFiles,
-    states, terramate,
+    states, terragrunt_env, terramate,
 };
 use crate::{
-    model::{path::RepoPath, text::some_of},
+    model::{id::UnitId, path::RepoPath, text::some_of},
     repo::{
         check,
+        config::BLANK,
         fleet::{Fleet, backend, unit::Unit},
         hcl::terragrunt::stack::STACK_FILE,
     },
@@ -35,7 +37,7 @@ struct StackGroup<'a> {
 pub fn adopt(
     writer: &ConfigWriter<'_>,
     scan: &RepoScan<'_>,
-    scripts: &Scripts,
+    scripts: &[Script],
     projects: &[ListedProject],
 ) -> Option<Adoption> {
     let mut stacks = StackGroup {
@@ -44,25 +46,41 @@ pub fn adopt(
         others: scan.others.clone(),
         doubts: scan.doubts.clone(),
     };
-    stacks.add_entries(writer, scripts, projects);
+    let answers = writer.setting.answers;
+    let files = SettingFiles::read(scan);
+    let deployments = deployments::read(scan, &files, scripts);
+    stacks.add_entries(writer, &files, &deployments, projects);
+    stacks.set_aside_what_no_pipeline_runs(&deployments, projects);
+    let unsure = stacks.keep_the_deployed(answers.deployed.as_ref());
     let fleet = writer.load(&stacks.yaml())?;
-    stacks.leave_out_shared_states(&fleet);
     stacks.add_external_vars(&fleet);
+    stacks
+        .doubts
+        .extend(blanks::add(&mut stacks.entries, &fleet, &files));
+    if answers.deployed.is_none() {
+        stacks.name_unread_var_files(&fleet, &files);
+    }
     stacks.name_remote_units(&fleet);
-    stacks.name_environment_variables(&fleet);
 
+    stacks.leave_out_shared_states(&writer.load(&stacks.yaml())?);
     let fleet = writer.load(&stacks.yaml())?;
     let evidence = fleet
         .units
         .values()
         .map(|unit| (unit.id.clone(), stacks.evidence(unit)))
         .collect();
+    stacks.fold(writer, &fleet);
+    let waves = environments::Waves::of(&fleet, answers.production.as_ref());
+    let (env, questions) = terragrunt_env::of_waves(&fleet, &waves, &deployments);
+    stacks.doubts.extend(questions);
+    if answers.production.is_none() && fleet.units.len() > 1 {
+        stacks.doubts.push("which units are production? `waves` goes by the names in their ids, and cannot tell more".into());
+    }
     Some(Adoption {
-        config: writer.config(
-            &(stacks.yaml() + &environments::waves(&fleet)),
-            &stacks.doubts,
-        ),
+        config: writer.config(&(stacks.yaml() + &waves.yaml(&env)), &stacks.doubts),
         evidence,
+        unsure,
+        production: waves.production(),
     })
 }
 
@@ -70,19 +88,22 @@ impl StackGroup<'_> {
     fn add_entries(
         &mut self,
         writer: &ConfigWriter<'_>,
-        scripts: &Scripts,
+        files: &SettingFiles,
+        deployments: &Deployments<'_>,
         projects: &[ListedProject],
     ) {
         let scan = self.scan;
         let home = scan.home;
-        let files = SettingFiles::read(scan);
+
+        let is_terragrunt =
+            |folder: &RepoPath| Some(*scan.roots.get(folder)? == FolderKind::Terragrunt);
         let terramate = terramate::TerramateStacks::read(scan);
         for (root, kind) in &scan.roots {
             let mut entries = Vec::new();
             for project in projects.iter().filter(|project| project.folder == *root) {
                 let (mut entry, doubt) =
-                    project.entry(scan.reader.tree, *kind == FolderKind::Terragrunt);
-                project.add_order(&mut entry, home, projects);
+                    project.entry(scan.reader.tree, projects, *kind == FolderKind::Terragrunt);
+                project.add_order(&mut entry, home, projects, is_terragrunt);
                 if entry.tool == Some(writer.tool.tool) {
                     entry.tool = None;
                 }
@@ -90,8 +111,12 @@ impl StackGroup<'_> {
                 entries.push(entry);
             }
             if entries.is_empty() && matches!(kind, FolderKind::Backend | FolderKind::NoBackend) {
-                let usage = scripts.usage(home, root, |folder| scan.roots.contains_key(folder));
-                let (entry, doubts) = states::entry(scan, root, &files, &usage);
+                let (entry, doubts) = states::entry(
+                    scan,
+                    root,
+                    files,
+                    deployments.get(root).map_or(&[], Vec::as_slice),
+                );
                 self.doubts.extend(doubts);
                 entries.push(entry);
             }
@@ -104,6 +129,114 @@ impl StackGroup<'_> {
                 terramate.add_to(entry, scan);
             }
             self.entries.extend(entries);
+        }
+    }
+
+    /// Where the pipelines run most roots, the others may be retired, or not ready. So they are applied only by name.
+    fn set_aside_what_no_pipeline_runs(
+        &mut self,
+        deployments: &Deployments<'_>,
+        projects: &[ListedProject],
+    ) {
+        let is_of_a_pipeline = |found: &Deployment<'_>| found.script.kind <= ScriptKind::Pipeline;
+        let in_pipelines = |root: &RepoPath| {
+            deployments
+                .get(root)
+                .into_iter()
+                .flatten()
+                .filter(|found| is_of_a_pipeline(found))
+                .collect_vec()
+        };
+        let applied = self
+            .scan
+            .roots
+            .keys()
+            .filter(|root| in_pipelines(root).iter().any(|found| found.run.applies));
+        if projects.is_empty() && 2 * applied.count() > self.scan.roots.len() {
+            for entry in &mut self.entries {
+                entry.is_manual = !entry.is_wildcard && in_pipelines(&entry.folder).is_empty();
+            }
+        }
+        let manual = self
+            .entries
+            .iter()
+            .filter(|entry| entry.is_manual)
+            .map(|entry| entry.folder.seen_from(self.scan.home))
+            .unique()
+            .collect_vec();
+        if !manual.is_empty() {
+            self.doubts.push(format!(
+                "are these deployed? Nothing runs them by itself today, so they are `manual`: {}",
+                some_of(manual, 30)
+            ));
+        }
+    }
+
+    /// Returns the units that only the owner can vouch for. Without the owner's answer, that is an open question.
+    fn keep_the_deployed(
+        &mut self,
+        deployed: Option<&BTreeSet<UnitId>>,
+    ) -> BTreeMap<UnitId, String> {
+        let home = self.scan.home;
+        let mut unsure = BTreeMap::new();
+        for entry in self.entries.iter_mut().filter(|entry| entry.is_unsure) {
+            let mut kept = Vec::new();
+            for state in &entry.states {
+                let id = entry.id_of(state, home);
+                if deployed.is_none_or(|deployed| deployed.contains(&id)) {
+                    kept.push(state.clone());
+                }
+                unsure.insert(
+                    id,
+                    state
+                        .var_files
+                        .iter()
+                        .chain(&state.backend_files)
+                        .join(", "),
+                );
+            }
+            entry.states = if kept.is_empty() {
+                vec![ProposedState::default()]
+            } else {
+                kept
+            };
+            if deployed.is_none() {
+                let files = entry
+                    .states
+                    .iter()
+                    .flat_map(|state| state.var_files.iter().chain(&state.backend_files));
+                let files = some_of(files.filter(|file| *file != BLANK).unique(), 10);
+                let id = entry.folder.seen_from(home);
+                self.doubts.push(if files.is_empty() {
+                    format!("is {id} deployed as its entry says, and in no other way?")
+                } else {
+                    format!("is {id} deployed with each of {files}, as its entry says, and in no other way?")
+                });
+            }
+        }
+        unsure
+    }
+
+    fn name_unread_var_files(&mut self, fleet: &Fleet, files: &SettingFiles) {
+        let unread = blanks::unread_var_files(fleet, files);
+        if !unread.is_empty() {
+            self.doubts.push(format!(
+                "are these var files deployed? No unit has them: {}",
+                some_of(unread.keys(), 20)
+            ));
+        }
+    }
+
+    /// Rows become a pattern only if that makes the very same units.
+    fn fold(&mut self, writer: &ConfigWriter<'_>, fleet: &Fleet) {
+        let rows = self.entries.clone();
+        self.entries.iter_mut().for_each(StackEntry::fold);
+        if self.entries != rows
+            && !writer
+                .load(&self.yaml())
+                .is_some_and(|folded| folded.units.keys().eq(fleet.units.keys()))
+        {
+            self.entries = rows;
         }
     }
 
@@ -271,34 +404,6 @@ impl StackGroup<'_> {
         }
     }
 
-    /// One folder may stand for several environments, which a pipeline tells apart by an environment variable.
-    fn name_environment_variables(&mut self, fleet: &Fleet) {
-        let files_of = |unit: &Unit| {
-            let includes = unit
-                .code
-                .terragrunt
-                .iter()
-                .flat_map(|terragrunt| terragrunt.includes.iter().cloned());
-            includes
-                .chain([unit.root.child("terragrunt.hcl")])
-                .collect_vec()
-        };
-        for file in fleet.units.values().flat_map(files_of).unique() {
-            let text = fleet.tree.text(&file).unwrap_or_default();
-            let names = environment_variables_with_defaults(&text);
-            if !names.is_empty()
-                && ["remote_state", "backend \""]
-                    .iter()
-                    .any(|sign| text.contains(sign))
-            {
-                self.doubts.push(format!(
-                    "{file} sets the backend and reads {} from the environment; if that picks among several states, only one has a unit",
-                    some_of(names, 10)
-                ));
-            }
-        }
-    }
-
     fn evidence(&self, unit: &Unit) -> String {
         let root = unit.generated_in.as_ref().unwrap_or(&unit.root);
         let kind = match self.scan.roots.get(root) {
@@ -313,18 +418,4 @@ impl StackGroup<'_> {
         }
         evidence.join("; ")
     }
-}
-
-/// The names that `text` passes to `get_env` with a default. Without a default, Terragrunt fails until the variable is
-/// set.
-fn environment_variables_with_defaults(text: &str) -> Vec<&str> {
-    let calls = text
-        .split("get_env(\"")
-        .skip(1)
-        .filter_map(|call| call.split_once('"'));
-    calls
-        .filter(|(_, rest)| rest.starts_with(','))
-        .map(|(name, _)| name)
-        .unique()
-        .collect()
 }

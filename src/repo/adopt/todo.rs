@@ -4,15 +4,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use itertools::Itertools;
 
-use crate::repo::{
-    config::{App, Config},
-    fleet::Fleet,
-};
+use crate::repo::{config::App, fleet::Fleet, setup::id_tokens};
 
 pub const NO_ACTION: &str = "OWNER/fleetrun@COMMIT";
 
-/// `repository` is `owner/name`.
-pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
+/// `repository` is `owner/name`, on the server `host`.
+pub fn steps(fleet: &Fleet, host: &str, repository: &str) -> Vec<String> {
     let config = &fleet.config;
     let mut steps = Vec::new();
     if config
@@ -56,16 +53,13 @@ pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
         ));
     }
 
-    let subjects = oidc_subjects(config)
-        .iter()
-        .map(|(subject, purpose)| format!("\n     repo:{repository}:{subject}  ({purpose})"))
-        .join("");
+    let issuer = id_tokens::issuer(host);
+    let subjects = id_tokens::subjects(config, &format!("repo:{repository}")).join("\n     ");
     steps.push(format!(
-        "Give your cloud identities federated credentials for the issuer https://token.actions.githubusercontent.com, with these \
-         subjects, and name them in `credentials`. Those that plan should only read.{subjects}\n   \
-         A repository made or renamed since July 2026 has OWNER@ID/NAME@ID in its subjects; a refused sign-in prints the exact one."
+        "Give your cloud identities federated credentials for the issuer {issuer}, with these \
+         subjects, and name them in `credentials`. Those that plan should only read.\n     {subjects}\n   \
+         A newer repository has OWNER@ID/NAME@ID in its subjects; `fleetrun doctor` prints the exact ones."
     ));
-
     let variables = github_variables(fleet);
     if !variables.is_empty() {
         steps.push(format!(
@@ -91,44 +85,6 @@ pub fn steps(fleet: &Fleet, repository: &str) -> Vec<String> {
     );
     steps.push("Run `fleetrun doctor`. It checks the repository on GitHub, and prints a command for each fix.".into());
     steps
-}
-
-/// The end of each subject that jobs sign in to the cloud with, and what those jobs do.
-fn oidc_subjects(config: &Config) -> Vec<(String, &'static str)> {
-    let branch = &config.github.branch;
-    let on_main = format!("ref:refs/heads/{branch}");
-    let mut subjects = Vec::new();
-    for wave in &config.waves {
-        match &wave.environment {
-            Some(name) => subjects.push((format!("environment:{name}"), "applies")),
-            None => subjects.push((on_main.clone(), "applies")),
-        }
-    }
-    for wave in &config.waves {
-        match &wave.plan_environment {
-            Some(name) => subjects.push((format!("environment:{name}"), "plans")),
-            None => {
-                subjects.push(("pull_request".to_owned(), "plans"));
-                subjects.push((on_main.clone(), "plans"));
-            }
-        }
-    }
-    if config
-        .waves
-        .iter()
-        .any(|wave| wave.plan_environment.is_none())
-    {
-        // A merge queue's branch has a new name each time.
-        let in_queue = format!("ref:refs/heads/gh-readonly-queue/{branch}/*");
-        subjects.push((
-            in_queue,
-            "plans in a merge queue; if your cloud takes no `*`, set `plan_environment`",
-        ));
-    }
-    subjects
-        .into_iter()
-        .unique_by(|(subject, _)| subject.clone())
-        .collect()
 }
 
 /// The GitHub variables that the config cannot do without.

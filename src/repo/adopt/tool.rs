@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{projects::ListedProject, scaffolding::is_scaffolding, scripts::Scripts};
+use super::{projects::ListedProject, scaffolding::is_scaffolding, scripts::Script};
 use crate::{
     model::{path::RepoPath, text::is_exact_version},
     repo::{config::Tool, hcl::terraform::LOCK_FILE, tree::Tree},
@@ -25,7 +25,7 @@ struct Sign {
 pub fn choose(
     tree: &Tree,
     home: &RepoPath,
-    scripts: &Scripts,
+    scripts: &[Script],
     projects: &[ListedProject],
 ) -> ToolChoice {
     let files = tree
@@ -39,7 +39,6 @@ pub fn choose(
         version: None,
     });
     let of_scripts = scripts
-        .0
         .iter()
         .flat_map(|script| in_script(&script.file, &script.text));
     let signs = files
@@ -87,7 +86,7 @@ fn doubt_about(chosen: Tool, signs: &[Sign], pins: &[(String, RepoPath)]) -> Opt
     let names_terraform = surest.iter().any(|sign| sign.tool == Tool::Terraform);
     let of_lock_files = signs.iter().filter(|sign| sign.rank == 1).collect_vec();
     if !names_tofu && !names_terraform {
-        Some("no file says whether you use OpenTofu or Terraform, so `tool` is a guess".into())
+        Some("do you use OpenTofu or Terraform? No file says, so check `tool`".into())
     } else if names_tofu && names_terraform && surest[0].rank < 2 {
         Some("your files name both OpenTofu and Terraform; give the stacks of the other their own `tool`".into())
     } else if !of_lock_files.is_empty() && of_lock_files.iter().all(|sign| sign.tool != chosen) {

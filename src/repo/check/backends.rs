@@ -5,11 +5,8 @@ use crate::{
     repo::fleet::{Fleet, backend, unit::Unit},
 };
 
-pub fn problems(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Problem> {
-    let of_kinds = fleet
-        .units
-        .values()
-        .filter_map(|unit| limit_of_kind(fleet, base, unit));
+pub fn problems(fleet: &Fleet) -> Vec<Problem> {
+    let of_kinds = fleet.units.values().filter_map(limit_of_kind);
     let incomplete = fleet
         .units
         .values()
@@ -18,34 +15,11 @@ pub fn problems(fleet: &Fleet, base: Option<&Fleet>) -> Vec<Problem> {
 }
 
 /// Warns of what the unit's kind of backend cannot do.
-fn limit_of_kind(fleet: &Fleet, base: Option<&Fleet>, unit: &Unit) -> Option<Problem> {
-    let is_new = || base.is_some_and(|base| !base.units.contains_key(&unit.id));
-    match backend::kind(unit)? {
-        "remote" => Some(warning(
-            unit,
-            "the `remote` backend cannot save a plan, unless the workspace's execution mode is local",
-            "use a `cloud` block, or set that mode",
-        )),
-        kind @ ("gcs" | "azurerm") if is_new() && plans_as_another_identity(fleet, unit) => {
-            let message = format!(
-                "`init` on the `{kind}` backend writes an empty state for a new unit, which an identity that only reads cannot do"
-            );
-            let fix = "if the plan fails so, run `fleetrun exec UNIT -- init` as someone who may write, and plan again";
-            Some(warning(unit, &message, fix))
-        }
-        _ => None,
-    }
-}
-
-fn plans_as_another_identity(fleet: &Fleet, unit: &Unit) -> bool {
-    let wave = fleet.config.wave(unit.wave);
-    let templates = wave
-        .map_or(&fleet.config.credentials, |wave| &wave.credentials)
-        .templates();
-    wave.is_some_and(|wave| wave.plan_environment.is_some())
-        || templates
-            .iter()
-            .any(|written| written.template.reads_name("phase"))
+fn limit_of_kind(unit: &Unit) -> Option<Problem> {
+    let message =
+        "the `remote` backend cannot save a plan, unless the workspace's execution mode is local";
+    (backend::kind(unit)? == "remote")
+        .then(|| warning(unit, message, "use a `cloud` block, or set that mode"))
 }
 
 /// Only warnings, since a wrapper may add what is missing.

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use crate::{
     model::problem::Problem,
     repo::{
-        config::template::TemplateEnv,
+        config::{BLANK, template::TemplateEnv},
         fleet::{Fleet, backend, unit::Unit},
     },
 };
@@ -82,13 +82,19 @@ fn warnings(unit: &Unit) -> Vec<Problem> {
     let warning =
         |message: &str, fix: &str| unit.config.at.place().warning(message, fix).about(&unit.id);
     let mut problems = Vec::new();
-    if unit.reads_unknown_state && unit.needs.is_empty() {
+    if unit.reads_without_an_order {
         problems.push(warning(
             "this root reads another state, and is not planned again when that state changes",
-            "if that state is a unit's, name it in `after` or `needs`",
+            "if that state is a unit's, name it in `after` or `needs`; a stack may name any other in `not_after`",
         ));
     }
-    if backend::is_beside_the_code(unit) {
+    if !unit.config.blanks.is_empty() {
+        let keys = unit.config.blanks.join("`, `");
+        problems.push(warning(
+            &format!("`{keys}` is still {BLANK}, so this is neither planned nor applied"),
+            "write where the state is, as you give it to the tool today; delete a row that is not deployed",
+        ));
+    } else if backend::is_beside_the_code(unit) {
         problems.push(warning(
             "a state is kept in the checkout or in Terragrunt's cache, where it is easily lost",
             "give the root a backend, or an absolute `path`",

@@ -18,9 +18,10 @@ mod variables;
 
 use rayon::prelude::*;
 
-pub use self::{immutable::expand, variables::unfed};
 use super::{config::template::TemplateEnv, fleet::Fleet};
 use crate::model::problem::{Problem, Severity, fold};
+
+pub use self::{immutable::expand, variables::unfed};
 
 /// Every problem at once. With a `base`, changes to `immutable` paths are checked too.
 pub fn all(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Vec<Problem> {
@@ -78,7 +79,7 @@ fn config(fleet: &Fleet, base: Option<&Fleet>, template_env: &TemplateEnv) -> Ve
             .par_iter()
             .flat_map_iter(|(_, unit)| variables::problems(fleet, unit, template_env)),
     );
-    problems.extend(backends::problems(fleet, base));
+    problems.extend(backends::problems(fleet));
     problems.extend(publish::problems(fleet));
     problems.extend(stages::problems(fleet));
     problems.extend(rollout::problems(&fleet.config));

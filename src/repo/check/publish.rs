@@ -43,6 +43,7 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
                 .fold(problem, |problem, unit| problem.about(&unit.id)),
         );
     }
+    problems.extend(too_many(&publishers));
     if fleet.config.github.app.is_none()
         && let Some(unit) = publishers.first()
     {
@@ -51,6 +52,36 @@ pub fn problems(fleet: &Fleet) -> Vec<Problem> {
             "nothing is published without a GitHub App",
             "set `github.app`",
         ));
+    }
+    problems
+}
+
+/// A variable that GitHub refuses would stop every later wave.
+fn too_many(publishers: &[&Unit]) -> Vec<Problem> {
+    let places = publishers.iter().flat_map(|unit| {
+        unit.publishes
+            .iter()
+            .map(move |published| (&published.variable.environment, *unit))
+    });
+    let mut problems = Vec::new();
+    for (environment, units) in places
+        .into_group_map()
+        .into_iter()
+        .sorted_by_key(|(environment, _)| *environment)
+    {
+        let (holder, most) = match environment {
+            Some(name) => (format!("the environment `{name}`"), 100),
+            None => ("a repository".to_owned(), 500),
+        };
+        if units.len() > most {
+            problems.push(units[0].config.at.child("publish").error(
+                format!(
+                    "this publishes {} variables, and {holder} holds {most}",
+                    units.len()
+                ),
+                "narrow `when`, or hand the outputs on with `needs`",
+            ));
+        }
     }
     problems
 }

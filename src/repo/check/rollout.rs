@@ -2,7 +2,7 @@
 
 use crate::{
     model::problem::Problem,
-    repo::config::{BatchSize, Config},
+    repo::config::{BatchSize, Config, schema::OnFailure},
 };
 
 pub fn problems(config: &Config) -> Vec<Problem> {
@@ -34,6 +34,21 @@ pub fn problems(config: &Config) -> Vec<Problem> {
                 "bake",
                 "on the last wave",
                 "put it on the wave in which changes are to stay before they come here",
+            );
+        }
+        let mut unit_configs = config
+            .stages
+            .iter()
+            .map(|stage| &stage.config)
+            .chain(config.stacks.iter().map(|stack| &stack.config));
+        if wave.on_failure == OnFailure::Rollback
+            && wave.health.is_none()
+            && unit_configs.all(|unit| unit.verify.is_none())
+        {
+            refuse(
+                "on_failure",
+                "without a check that could fail",
+                "set `health` on the wave, or `verify` on a stage or a stack",
             );
         }
         if let Some(position) = first_that_does_not_grow(&wave.batches) {

@@ -1,8 +1,11 @@
 //! `frozen`, on a cluster, a stack or a wave: pull requests still plan it, and nothing applies it.
 
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use jiff::civil::Time;
 
-use crate::model::{time::Moment, value::Value};
+use crate::model::{
+    time::{Moment, parse_moment},
+    value::Value,
+};
 
 pub const UNTIL_FIX: &str =
     "write a date such as 2027-01-04, or a time such as 2027-01-04T08:00:00+01:00";
@@ -44,16 +47,5 @@ pub fn longest(freezes: impl IntoIterator<Item = Freeze>) -> Option<Freeze> {
 
 /// A date stands for the start of that day in UTC.
 pub fn parse_until(text: &str) -> Option<Moment> {
-    if let Ok(timestamp) = text.parse::<Timestamp>() {
-        return Some(timestamp.into());
-    }
-    // jiff would also take a time without an offset for a date, and drop the time.
-    let date = text
-        .parse::<Date>()
-        .ok()
-        .filter(|date| date.to_string() == text)?;
-    TimeZone::UTC
-        .to_timestamp(date.at(0, 0, 0, 0))
-        .ok()
-        .map(Moment::from)
+    parse_moment(text, Time::MIN).ok()
 }

@@ -73,6 +73,7 @@ pub struct Config {
     pub promotion: Promotion,
     pub immutable: Vec<GuardedPath>,
     pub stepwise: Vec<GuardedPath>,
+    pub notify: Vec<schema::Webhook>,
     pub rules: Vec<Rule>,
     pub protect: Protect,
     pub hiding: Hiding,
@@ -124,6 +125,9 @@ pub struct Derivation {
     pub setting: Setting,
 }
 
+/// What `init` writes where the files do not say where a state is. Such a unit is neither planned nor applied.
+pub const BLANK: &str = "FILL-IN";
+
 /// How to run a root: what stages and stacks have in common.
 #[derive(Clone)]
 pub struct UnitConfig {
@@ -146,6 +150,8 @@ pub struct UnitConfig {
     /// Only a stack has this. A cluster is frozen in its doc.
     pub freeze: Option<Freeze>,
     pub is_manual: bool,
+    /// The keys that still hold a `BLANK`.
+    pub blanks: Vec<String>,
 }
 
 pub struct Stage {
@@ -183,10 +189,19 @@ pub struct Stack {
     pub exclude: Vec<Glob>,
     pub is_without_backend: bool,
     pub after: Vec<String>,
-    pub var_files: Vec<String>,
-    pub backend_files: Vec<String>,
-    pub workspaces: Vec<Setting>,
     pub setup: Vec<Json>,
+    /// The settings that are the same for all of its states.
+    pub config: Arc<UnitConfig>,
+    /// One for each row of `states`, or else one without a name.
+    pub states: Vec<StackState>,
+}
+
+#[derive(Clone)]
+pub struct StackState {
+    pub name: Option<String>,
+    pub var_files: Vec<(String, At)>,
+    pub backend_files: Vec<(String, At)>,
+    pub workspaces: Vec<Setting>,
     pub config: Arc<UnitConfig>,
 }
 
@@ -216,6 +231,7 @@ pub struct Wave {
     pub deferred: Deferred,
     /// With `None`, only `FAILURES_WITHOUT_SUCCESS` stops a change.
     pub max_failures: Option<usize>,
+    pub on_failure: schema::OnFailure,
     pub per_region: Option<NonZeroUsize>,
     /// A map of clouds, each a map of texts.
     pub credentials: Setting,
@@ -357,7 +373,7 @@ impl Config {
     }
 
     /// The settings that are rendered when a unit runs.
-    fn run_time_settings(&self) -> Vec<&Setting> {
+    pub fn run_time_settings(&self) -> Vec<&Setting> {
         let mut settings = Vec::new();
         for stage in &self.stages {
             settings.extend([&stage.config.vars, &stage.config.backend]);
@@ -367,9 +383,9 @@ impl Config {
                 settings.push(&publish.name);
             }
         }
-        for stack in &self.stacks {
-            settings.extend([&stack.config.vars, &stack.config.backend]);
-            settings.extend(&stack.workspaces);
+        for state in self.stacks.iter().flat_map(|stack| &stack.states) {
+            settings.extend([&state.config.vars, &state.config.backend]);
+            settings.extend(&state.workspaces);
         }
         settings.extend(self.all_credentials());
         settings.extend(self.waves.iter().map(|wave| &wave.env));

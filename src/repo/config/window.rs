@@ -39,6 +39,14 @@ impl Window {
             .map(|(opens, _)| opens.max(now))
     }
 
+    /// The time of day in UTC at which it opens, in January and in July.
+    pub fn openings_in_utc(&self) -> impl Iterator<Item = Time> {
+        let spans = [1, 7]
+            .into_iter()
+            .filter_map(|month| self.span_on(Date::constant(2027, month, 15)));
+        spans.map(|(opens, _)| TimeZone::UTC.to_datetime(opens.timestamp()).time())
+    }
+
     fn span_on(&self, day: Date) -> Option<(Moment, Moment)> {
         let at = |day: Date, time| {
             self.zone

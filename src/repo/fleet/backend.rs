@@ -168,6 +168,9 @@ impl Whereabouts {
     }
 
     fn of(unit: &Unit, template_env: &TemplateEnv) -> Option<Self> {
+        if !unit.config.blanks.is_empty() {
+            return None;
+        }
         let (kind, written) = written_backend(unit)?;
         let scope = unit.scope.clone().within(template_env);
         let rendered = |setting: Option<&Setting>, key| {
@@ -490,4 +493,20 @@ pub fn kind(unit: &Unit) -> Option<&str> {
         .as_ref()
         .and_then(|settings| settings.remote_state.as_ref()?.0.exact());
     generated.or_else(|| Some(unit.code.module.as_ref()?.backend()?.label()))
+}
+
+/// Whether the unit's code, or code that Terragrunt generates for it, has an `encryption` block.
+pub fn is_encrypted(unit: &Unit) -> bool {
+    let mut generated = unit
+        .code
+        .terragrunt
+        .iter()
+        .flat_map(|settings| &settings.generated_code);
+    let mut settings = unit
+        .code
+        .module
+        .iter()
+        .flat_map(|module| module.blocks_of("terraform"));
+    generated.any(|code| code.contains("encryption"))
+        || settings.any(|block| block.body.blocks_of("encryption").next().is_some())
 }

@@ -12,6 +12,7 @@ use crate::{
             module::Module,
             note_paths_in,
             partial::{Fields, HOLE, Partial, TOP},
+            pins,
             reader::Reader,
             reads::Reads,
             terraform::{self, Assignments, LOCK_FILE, Root},
@@ -36,6 +37,8 @@ pub struct Code {
     /// Whether `init` needs variables.
     pub evaluates_early: bool,
     pub reads_workspace: bool,
+    /// Whether a remote module is on a branch or in a range of versions, so that two downloads may differ.
+    pub has_unpinned_modules: bool,
     pub wants_variables: bool,
     pub problems: Vec<Problem>,
     pub terragrunt: Option<TerragruntSettings>,
@@ -148,7 +151,10 @@ impl<'a> Analyser<'a> {
                 {
                     reader.everything("a source that is not known")
                 }
-                _ => self.remote_source(&reader, unit, &settings),
+                _ => {
+                    code.has_unpinned_modules |= !pins::is_pinned(&choice.spelled(), "");
+                    self.remote_source(&reader, unit, &settings)
+                }
             }
         }
         if choices.len() > 1 {
@@ -316,6 +322,7 @@ impl Code {
         self.resource_types.push(root.resource_types.clone());
         self.reads_remote_state |= root.reads_remote_state;
         self.reads_workspace |= root.reads_workspace;
+        self.has_unpinned_modules |= root.has_unpinned_modules;
         self.evaluates_early |= root.evaluates_early;
         self.wants_variables |= root.wants_variables;
         self.problems.extend(root.problems.iter().cloned());

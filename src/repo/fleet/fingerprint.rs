@@ -94,6 +94,7 @@ impl Draft {
             backend_assigned,
             has_unread_var_file,
             reads_unknown_state,
+            reads_without_an_order: false,
             settings,
             reads,
             ignored,

@@ -1,6 +1,9 @@
 //! Which unit needs which. No walk here recurses, so a chain of needs may be of any length.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    sync::OnceLock,
+};
 
 use petgraph::{
     Direction,
@@ -18,6 +21,8 @@ pub struct UnitGraph {
     /// of that need in the unit's `needs`.
     graph: DiGraph<Unit, usize>,
     nodes: HashMap<UnitId, NodeIndex>,
+    /// The position of each node in `in_order`.
+    positions: OnceLock<HashMap<NodeIndex, usize>>,
 }
 
 /// Which needs a walk follows.
@@ -53,7 +58,11 @@ impl UnitGraph {
                 }
             }
         }
-        Self { graph, nodes }
+        Self {
+            graph,
+            nodes,
+            positions: OnceLock::new(),
+        }
     }
 
     /// The units that need `id` directly, in the order of their ids. A unit comes once for each such need.
@@ -120,6 +129,16 @@ impl UnitGraph {
             .flatten()
             .map(|node| &self.graph[node])
             .collect()
+    }
+
+    /// These units alone, as `in_order` has them.
+    pub fn sorted<'b>(&self, ids: impl Iterator<Item = &'b UnitId>) -> Vec<&Unit> {
+        let positions = self
+            .positions
+            .get_or_init(|| self.components().into_iter().flatten().zip(0..).collect());
+        let mut nodes: Vec<NodeIndex> = ids.filter_map(|id| self.nodes.get(id).copied()).collect();
+        nodes.sort_by_key(|node| positions[node]);
+        nodes.into_iter().map(|node| &self.graph[node]).collect()
     }
 
     /// Cycles that share no unit: at least one, if the graph has any. Each unit comes with its need of the next one.

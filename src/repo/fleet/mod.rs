@@ -1,6 +1,7 @@
 //! The units of one tree: what each runs, what it needs, its wave and its fingerprint.
 
 pub mod backend;
+pub mod cluster_edits;
 pub mod code;
 pub mod each;
 mod equality;

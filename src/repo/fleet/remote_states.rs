@@ -64,6 +64,14 @@ pub fn connect(analyser: &Analyser<'_>, units: &mut UnitsById) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (id, owners) in found {
         let is_known = !owners.is_empty() && owners.iter().all(Option::is_some);
+        let unit = &units[&id];
+        let by_hand = unit
+            .needs
+            .iter()
+            .filter(|need| !owners.contains(&Some(need.unit.clone())));
+        let explained = by_hand.count() + unit.config.not_after.len();
+        let unknown = owners.iter().filter(|owner| owner.is_none()).count();
+        let reads_without_an_order = explained < unknown || owners.is_empty() && explained == 0;
         for owner in owners
             .into_iter()
             .flatten()
@@ -89,7 +97,9 @@ pub fn connect(analyser: &Analyser<'_>, units: &mut UnitsById) -> Vec<Problem> {
             }
         }
         if let Some(unit) = units.get_mut(&id) {
-            Arc::make_mut(&mut unit.0).reads_unknown_state = !is_known;
+            let unit = Arc::make_mut(&mut unit.0);
+            unit.reads_unknown_state = !is_known;
+            unit.reads_without_an_order = reads_without_an_order;
         }
     }
     problems

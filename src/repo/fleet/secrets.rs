@@ -11,7 +11,7 @@ use super::{
     unit::Unit,
 };
 use crate::{
-    model::{key::KeyPath, secret::Scrubber, value::Value},
+    model::{key::KeyPath, plain_words::PlainWords, secret::Scrubber, value::Value},
     repo::{
         config::{
             setting::Setting,
@@ -118,6 +118,40 @@ fn add_env_parts(setting: &Setting, template_env: &TemplateEnv, scrubber: &mut S
 }
 
 impl Fleet {
+    /// The words of the clusters' config and of the files that units read. Git has a filtered file encrypted, so its
+    /// words are not among them.
+    pub fn plain_words(&self) -> PlainWords {
+        let mut words = PlainWords::default();
+        words.add(&self.config.at.source.text);
+        let reads = self.units.values().flat_map(|unit| &unit.reads);
+        let code = reads
+            .unique_by(|reads| reads.digest)
+            .flat_map(|reads| reads.files.keys());
+        for cluster in self.clusters.values() {
+            words.add(cluster.file.as_str());
+            if self
+                .tree
+                .entries()
+                .get(&cluster.file)
+                .is_some_and(|entry| !entry.is_filtered)
+            {
+                words.add(&json!(cluster.doc).to_string());
+            }
+        }
+        for file in code.unique() {
+            words.add(file.as_str());
+            let is_in_clear = self
+                .tree
+                .entries()
+                .get(file)
+                .is_some_and(|entry| !entry.is_filtered);
+            if is_in_clear && let Ok(text) = self.tree.text(file) {
+                words.add(&text);
+            }
+        }
+        words
+    }
+
     /// Adds the secrets of every unit, selected or not: a value that one unit marks sensitive may be unmarked in another.
     pub fn add_secrets(&self, template_env: &TemplateEnv, scrubber: &mut Scrubber) {
         for name in self

@@ -10,6 +10,7 @@ use crate::{
         output::OutputNames,
         path::RepoPath,
         problem::{Place, Problem},
+        reason::Reason,
         value::Value,
     },
     repo::{
@@ -63,6 +64,8 @@ pub struct Fingerprinted {
     pub has_unread_var_file: bool,
     /// Whether the unit reads a state that no unit was found for.
     pub reads_unknown_state: bool,
+    /// Whether it reads more such states than its config names in `after`, `needs` and `not_after`.
+    pub reads_without_an_order: bool,
     /// All of the config that shapes the unit's plan, as data, so that two sides can be compared key by key.
     pub settings: Value,
     pub reads: Vec<Arc<Reads>>,
@@ -126,12 +129,12 @@ impl std::ops::Deref for Fingerprinted {
 }
 
 impl Draft {
-    /// Whether the unit's Terragrunt config turns the unit off.
-    pub fn is_excluded(&self) -> bool {
-        self.code
-            .terragrunt
-            .as_ref()
-            .is_some_and(|settings| settings.excluded)
+    pub fn why_it_never_runs(&self) -> Option<Reason> {
+        if !self.config.blanks.is_empty() {
+            return Some(Reason::HasBlanks);
+        }
+        let settings = self.code.terragrunt.as_ref()?;
+        settings.excluded.then_some(Reason::Excluded)
     }
 
     /// The `tool` of the unit's config, or the one that its `terraform_binary` names.

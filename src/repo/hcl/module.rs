@@ -56,7 +56,7 @@ impl Variable {
     }
 }
 
-/// Whether a part of `block` that `init` evaluates refers to a variable or a local.
+/// Whether a part of `block` that `init` evaluates refers to a variable, a local or the workspace.
 fn is_evaluated_early(block: &HclBlock) -> bool {
     let early_keys: &[&str] = match block.kind.as_str() {
         "module" => &["source", "version"],
@@ -64,7 +64,7 @@ fn is_evaluated_early(block: &HclBlock) -> bool {
         _ => &[],
     };
     let mut found = Vec::new();
-    for name in ["var", "local"] {
+    for name in ["var", "local", "terraform", "tofu"] {
         for value in early_keys.iter().filter_map(|key| block.body.get(key)) {
             value.references(name, &mut found);
         }
@@ -125,9 +125,9 @@ impl Module {
             }
         }
         module.files = files;
-        module.reads_workspace = module
-            .references("terraform")
-            .iter()
+        module.reads_workspace = ["terraform", "tofu"]
+            .into_iter()
+            .flat_map(|name| module.references(name))
             .any(|path| path.starts("workspace"));
         module.evaluates_early = module.blocks.iter().any(is_evaluated_early);
         module.declare(&Reader::new(reader.tree, reader.cache), places);

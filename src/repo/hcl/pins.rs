@@ -1,20 +1,11 @@
-//! The providers and modules that code asks for at one exact version. Only an exact version is the same in every
+//! The modules that code asks for at one exact version. Only an exact version is the same in every
 //! download.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::syntax::{Body, Expr, HclBlock};
-
-/// An entry of a lock file.
-#[derive(Debug, PartialEq)]
-pub struct LockedProvider {
-    /// `HOST/NAMESPACE/TYPE`. The address and `version` are safe as parts of a path.
-    pub address: String,
-    pub version: String,
-    pub hashes: Vec<String>,
-}
+use super::syntax::{Body, Expr};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ModuleCall {
@@ -32,34 +23,6 @@ fn text(expression: &Expr) -> Option<String> {
     }
 }
 
-pub fn locked_providers(lock_file: &Body) -> Vec<LockedProvider> {
-    lock_file
-        .blocks_of("provider")
-        .filter_map(locked_provider)
-        .collect()
-}
-
-fn locked_provider(block: &HclBlock) -> Option<LockedProvider> {
-    let is_name = |part: &str| {
-        part.starts_with(|c: char| c.is_ascii_alphanumeric()) && !part.contains(['/', ','])
-    };
-    let address = block.label().to_owned();
-    let version = text(block.body.get("version")?)?;
-    let hashes = block
-        .body
-        .get("hashes")?
-        .parts()
-        .into_iter()
-        .filter_map(text)
-        .collect();
-    let is_safe_in_a_path = address.split('/').all(is_name) && is_name(&version);
-    is_safe_in_a_path.then_some(LockedProvider {
-        address,
-        version,
-        hashes,
-    })
-}
-
 /// The `module` blocks of one file. `None` if any module is neither local nor pinned, or if the code does not show it.
 pub fn pinned_calls(file: &Body) -> Option<Vec<ModuleCall>> {
     let mut calls = Vec::new();
@@ -73,7 +36,7 @@ pub fn pinned_calls(file: &Body) -> Option<Vec<ModuleCall>> {
             source: text(block.body.get("source")?)?,
             version,
         };
-        if !call.is_local() && !call.is_pinned() {
+        if !call.is_local() && !is_pinned(&call.source, &call.version) {
             return None;
         }
         calls.push(call);
@@ -85,22 +48,22 @@ impl ModuleCall {
     pub fn is_local(&self) -> bool {
         self.source.starts_with("./") || self.source.starts_with("../")
     }
+}
 
-    /// A `ref` such as `v1` or `1.2` is often moved to the newest release, so a pin needs all three numbers.
-    fn is_pinned(&self) -> bool {
-        static PATTERNS: LazyLock<Option<(Regex, Regex)>> = LazyLock::new(|| {
-            let reference = Regex::new(
-                r"[?&]ref=([0-9a-f]{40}|([A-Za-z][0-9A-Za-z_-]*[-/])?v?[0-9]+\.[0-9]+\.[0-9]+)(&|$)",
-            );
-            reference
-                .ok()
-                .zip(Regex::new(r"^ *=? *v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)? *$").ok())
-        });
-        let Some((reference, exact)) = &*PATTERNS else {
-            return false;
-        };
-        reference.is_match(&self.source) || exact.is_match(&self.version)
-    }
+/// A `ref` such as `v1` or `1.2` is often moved to the newest release, so a pin needs all three numbers.
+pub fn is_pinned(source: &str, version: &str) -> bool {
+    static PATTERNS: LazyLock<Option<(Regex, Regex)>> = LazyLock::new(|| {
+        let reference = Regex::new(
+            r"[?&](ref|version)=([0-9a-f]{40}|([A-Za-z][0-9A-Za-z_-]*[-/])?v?[0-9]+\.[0-9]+\.[0-9]+)(&|$)",
+        );
+        reference
+            .ok()
+            .zip(Regex::new(r"^ *=? *v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)? *$").ok())
+    });
+    let Some((reference, exact)) = &*PATTERNS else {
+        return false;
+    };
+    reference.is_match(source) || exact.is_match(version)
 }
 
 #[cfg(test)]
@@ -153,27 +116,5 @@ mod tests {
         {
             assert_eq!(is_pinned(&body), None, "{body}");
         }
-    }
-
-    #[test]
-    fn a_lock_file_cannot_name_a_place_outside_the_plugin_cache() {
-        let entry = |address, version| {
-            format!("provider {address:?} {{\nversion = {version:?}\nhashes = [\"h1:a\"]\n}}\n")
-        };
-        let text = [
-            entry("h/n/t", "1.0.0"),
-            entry("../n/t", "1.0.0"),
-            entry("/n/t", "1.0.0"),
-            entry("h/n/t", "1/../.."),
-        ];
-        let only = LockedProvider {
-            address: "h/n/t".into(),
-            version: "1.0.0".into(),
-            hashes: vec!["h1:a".into()],
-        };
-        assert_eq!(
-            locked_providers(&parse("lock.hcl", &text.concat()).unwrap()),
-            [only]
-        );
     }
 }

@@ -11,6 +11,7 @@ use super::{
     location::{SourceLocation, locate},
     module::Module,
     partial::{Fields, HOLE, Partial},
+    pins,
     reader::Reader,
     reads::Reads,
     syntax::HclBlock,
@@ -37,6 +38,7 @@ pub struct Root {
     pub reads_remote_state: bool,
     pub evaluates_early: bool,
     pub reads_workspace: bool,
+    pub has_unpinned_modules: bool,
     /// Whether analysing again with the variables' values could give a more exact result.
     pub wants_variables: bool,
     pub names_files: bool,
@@ -70,6 +72,7 @@ pub fn analyse(
     let reads_remote_state = shared.reads_remote_state.get();
     let evaluates_early = shared.evaluates_early.get();
     let reads_workspace = shared.reads_workspace.get();
+    let has_unpinned_modules = shared.has_unpinned_modules.get();
     let resource_types = Arc::new(shared.resource_types.take());
     let (reads, problems) = reader.finish();
     Root {
@@ -81,6 +84,7 @@ pub fn analyse(
         reads_remote_state,
         evaluates_early,
         reads_workspace,
+        has_unpinned_modules,
         wants_variables,
         names_files,
     }
@@ -167,6 +171,7 @@ struct SharedModuleReads<'a> {
     reads_remote_state: Cell<bool>,
     evaluates_early: Cell<bool>,
     reads_workspace: Cell<bool>,
+    has_unpinned_modules: Cell<bool>,
     /// `Some` if the analysis looks only for remote states, which it collects here.
     remote_states: Option<RefCell<Vec<RemoteState>>>,
 }
@@ -182,6 +187,7 @@ impl<'a> SharedModuleReads<'a> {
             reads_remote_state: Cell::default(),
             evaluates_early: Cell::default(),
             reads_workspace: Cell::default(),
+            has_unpinned_modules: Cell::default(),
             remote_states: None,
         }
     }
@@ -424,6 +430,13 @@ impl<'a> ModuleInstance<'a> {
                     Partial::Unknown
                 }
                 _ => {
+                    let version = arguments
+                        .get("version")
+                        .map(Partial::spelled)
+                        .unwrap_or_default();
+                    if !is_local && !text.starts_with('/') && !pins::is_pinned(&text, &version) {
+                        self.shared.has_unpinned_modules.set(true);
+                    }
                     let step = format!("module.{}", block.label());
                     reader.through(&step, || {
                         for (name, value) in &arguments {

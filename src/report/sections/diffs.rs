@@ -10,15 +10,17 @@ use crate::{
         text::shorten,
     },
     report::{
-        changes,
+        RepairBy, changes,
         document::{Block, Line, words as say},
-        groups::{Danger, Group, Outlier},
+        groups::{Danger, Group, GroupSubject, Outlier},
         words,
     },
 };
 
 /// A diff longer than this is folded away, unless it is the first.
 const LINES_IN_PLACE: usize = 30;
+/// How many units one command that repairs drift names.
+const MAX_REPAIRED: usize = 200;
 
 impl Page<'_> {
     pub(super) fn dangers(&mut self) {
@@ -142,6 +144,7 @@ impl Page<'_> {
             ));
         }
         self.add(Block::Diff(lines));
+        self.repair(&group.subjects);
         self.notes_of(&group.subjects);
     }
 
@@ -186,6 +189,7 @@ impl Page<'_> {
             for block in self.group(group, position == 0) {
                 self.add(block);
             }
+            self.repair(&group.subjects);
             self.notes_of(&group.subjects);
         }
         if groups.len() > self.detail.groups {
@@ -202,6 +206,36 @@ impl Page<'_> {
                 line.codes(labels(&subjects), self.detail.names).words("."),
             ));
         }
+    }
+
+    fn repair(&mut self, subjects: &[GroupSubject]) {
+        let Some(repair) = &self.report.repair else {
+            return;
+        };
+        let named = &subjects[..subjects
+            .len()
+            .min(self.detail.names.clamp(NAMES_IN_PLACE, MAX_REPAIRED))];
+        let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+        let mut ids = labels(named).map(|id| globset::escape(id));
+        let command = match repair {
+            RepairBy::Terminal => format!(
+                "fleetrun apply {}",
+                ids.map(|id| format!("--only {}", quoted(&id))).join(" ")
+            ),
+            RepairBy::Workflow(name) => format!(
+                "gh workflow run {name}.yml -f apply=true -f units={}",
+                quoted(&ids.join(" "))
+            ),
+        };
+        self.add(Block::Paragraph(say(if named.len() < subjects.len() {
+            format!(
+                "To put the first {} back as their config has it:",
+                named.len()
+            )
+        } else {
+            "To put that back as the config has it:".to_owned()
+        })));
+        self.add(Block::Quote(command));
     }
 
     fn group(&self, group: &Group, is_first: bool) -> Vec<Block> {

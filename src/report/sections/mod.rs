@@ -189,6 +189,9 @@ impl<'a> Page<'a> {
             "Removed, and the destruction could not be planned, so it will be held",
             unplanned,
         );
+        let mut failing = self.with(Status::Deferred);
+        failing.retain(|outcome| !outcome.errors.is_empty());
+        self.errors("Cannot be planned yet. If this error remains once what it needs is applied, the apply fails", failing);
     }
 
     fn errors(&mut self, heading: &str, outcomes: Vec<&'a Outcome>) {
@@ -293,7 +296,12 @@ impl<'a> Page<'a> {
     }
 
     fn waves(&mut self) {
-        let is_one_ungated_wave = matches!(self.report.waves.as_slice(), [(_, None)]);
+        let is_one_ungated_wave = matches!(self.report.waves.as_slice(), [(_, None)])
+            && self
+                .report
+                .routes
+                .values()
+                .all(|route| route.canary.is_none());
         if self.report.applied || self.report.is_drift || is_one_ungated_wave {
             return;
         }
@@ -322,10 +330,18 @@ impl<'a> Page<'a> {
             if let Some(gate) = gate {
                 line = line.words(", approval in ").code(gate);
             }
+            if let Some(route) = self.report.routes.get(*name) {
+                line = route.add_to(line);
+            }
             line = line.words(")");
         }
         if waves.len() > most {
             line = line.words(" → …");
+        }
+        if let Some((name, ..)) = waves.last()
+            && let Some(route) = self.report.routes.get(*name)
+        {
+            line = route.add_arrival_to(line, name);
         }
         self.add(Block::Paragraph(line));
     }

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Variant, WorkflowKind, job_label};
 use crate::repo::{
-    config::{Config, Wave},
+    config::{Config, Wave, window::Window},
     fleet::Fleet,
 };
 
@@ -25,6 +25,21 @@ pub fn vars(config: &Config) -> Option<String> {
         )
     });
     Some(format!("{{{} }}", entries.join(", ")))
+}
+
+/// The usual wake-ups, and one for each window, which may be too short for any of those to fall in it.
+pub fn schedule(config: &Config) -> Vec<String> {
+    let usual = config
+        .github
+        .wake_up
+        .as_deref()
+        .unwrap_or(WAKE_UP)
+        .to_owned();
+    let windows = config.waves.iter().flat_map(|wave| &wave.windows);
+    let openings = windows
+        .flat_map(Window::openings_in_utc)
+        .map(|time| format!("{} {} * * *", time.minute(), time.hour()));
+    [usual].into_iter().chain(openings).unique().collect()
 }
 
 pub fn plan(config: &Config, variant: &Variant) -> Json {
@@ -47,7 +62,7 @@ pub fn plan(config: &Config, variant: &Variant) -> Json {
     })
 }
 
-pub fn rollout(fleet: &Fleet, kind: WorkflowKind, variant: &Variant) -> Json {
+pub fn rollout(fleet: &Fleet, kind: WorkflowKind) -> Json {
     let config = &fleet.config;
     let github = &config.github;
     let waves = config
@@ -76,9 +91,9 @@ pub fn rollout(fleet: &Fleet, kind: WorkflowKind, variant: &Variant) -> Json {
     json!({
         "waves": waves.collect_vec(),
         "drift": drift,
-        "wake_up": variant.has_a_schedule.then(|| github.wake_up.as_deref().unwrap_or(WAKE_UP)),
         "branch": github.branch,
         "app": app,
+        "webhooks": config.notify.iter().map(|webhook| &webhook.url_secret).unique().collect_vec(),
         "apply_minutes": minutes,
         "engine_minutes": minutes - (minutes / 4).min(15),
     })

@@ -7,7 +7,10 @@ use serde_json::{Value as Json, json};
 
 use super::job_label;
 use crate::{
-    repo::{config::Stack, fleet::Fleet},
+    repo::{
+        config::{Stack, StackState},
+        fleet::Fleet,
+    },
     rollout::{split::PlanJob, wave::WaveJob},
 };
 
@@ -47,9 +50,12 @@ pub fn wave_entries(fleet: &Fleet, job: &WaveJob) -> Json {
         .unique_by(|config| Arc::as_ptr(config))
         .collect_vec();
     let stacks = stacks(fleet, |stack| {
-        configs
-            .iter()
-            .any(|config| Arc::ptr_eq(config, &stack.config))
+        let is_in_use = |state: &StackState| {
+            configs
+                .iter()
+                .any(|config| Arc::ptr_eq(config, &state.config))
+        };
+        stack.states.iter().any(is_in_use)
     });
     (1..=job.count())
         .map(|number| json!({"job": format!("{number}/{}", job.count()), "stacks": stacks}))

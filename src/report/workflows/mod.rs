@@ -30,10 +30,13 @@ use crate::{
 
 pub use self::written::{WrittenWorkflow, keys_that_one_job_cannot_keep};
 
+const MAX_EXPRESSION_CHARS: usize = 21_000;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WorkflowKind {
     Plan,
     Apply,
+    WakeUp,
     Drift,
     Commands,
 }
@@ -54,7 +57,14 @@ pub struct Workflow {
 }
 
 impl WorkflowKind {
-    pub const ALL: [Self; 4] = [Self::Plan, Self::Apply, Self::Drift, Self::Commands];
+    pub const FOR_APPLYING: [Self; 2] = [Self::Apply, Self::WakeUp];
+    pub const ALL: [Self; 5] = [
+        Self::Plan,
+        Self::Apply,
+        Self::WakeUp,
+        Self::Drift,
+        Self::Commands,
+    ];
 }
 
 fn slug(text: &str) -> String {
@@ -78,6 +88,7 @@ pub fn name(home: &RepoPath, kind: WorkflowKind) -> String {
     let start = match kind {
         WorkflowKind::Plan => "fleetrun-plan",
         WorkflowKind::Apply => "fleetrun-apply",
+        WorkflowKind::WakeUp => "fleetrun-wake-up",
         WorkflowKind::Drift => "fleetrun-drift",
         WorkflowKind::Commands => "fleetrun-commands",
     };
@@ -109,7 +120,7 @@ pub fn staleness(
         levels: written.levels(),
         checkout: written.checkout(),
         // A freeze must be quick to merge, so it never makes a workflow stale.
-        has_a_schedule: has_timed_waits(&fleet.config) || written.has_a_schedule(),
+        has_a_schedule: has_timed_waits(&fleet.config) || written.exists(),
     };
     let fitting = render(fleet, config_file, kind, &variant)?;
     let has_enough_levels =
@@ -127,9 +138,13 @@ pub fn stale(config: &Config, kind: WorkflowKind) -> Problem {
     )
 }
 
-/// Whether this is the apply workflow and its file is absent. A team that applies in another way deletes it.
+/// Whether this workflow is for applying, and the apply workflow is absent. A team that applies in another way deletes it.
 pub fn is_declined(fleet: &Fleet, kind: WorkflowKind) -> bool {
-    kind == WorkflowKind::Apply && fleet.tree.kind(&path(&fleet.config.home, kind)).is_none()
+    WorkflowKind::FOR_APPLYING.contains(&kind) && !exists(fleet, WorkflowKind::Apply)
+}
+
+pub fn exists(fleet: &Fleet, kind: WorkflowKind) -> bool {
+    fleet.tree.kind(&path(&fleet.config.home, kind)).is_some()
 }
 
 fn has_timed_waits(config: &Config) -> bool {
@@ -174,13 +189,17 @@ fn render(
         WorkflowKind::Drift if github.drift.is_none() => return Ok(Workflow { path, text: None }),
         WorkflowKind::Apply | WorkflowKind::Drift => (
             include_str!("../../../workflows/rollout.yml.j2"),
-            context::rollout(fleet, kind, variant),
+            context::rollout(fleet, kind),
+        ),
+        WorkflowKind::WakeUp if variant.has_a_schedule => (
+            include_str!("../../../workflows/wake-up.yml.j2"),
+            json!({"schedule": context::schedule(config)}),
         ),
         WorkflowKind::Commands if github.commands => (
             include_str!("../../../workflows/commands.yml.j2"),
             json!({}),
         ),
-        WorkflowKind::Commands => return Ok(Workflow { path, text: None }),
+        WorkflowKind::WakeUp | WorkflowKind::Commands => return Ok(Workflow { path, text: None }),
     };
     let mut inputs = BTreeMap::new();
     if !config.home.is_top() {
@@ -206,9 +225,20 @@ fn render(
         from_jinja(value).map(|value| json!(value).to_string())
     });
     let source = [include_str!("../../../workflows/start.yml.j2"), template].concat();
+    let text = jinja.render_str(&source, to_jinja(&(&context).into()))? + "\n";
+    if text
+        .lines()
+        .any(|line| line.contains("${{") && line.len() > MAX_EXPRESSION_CHARS)
+    {
+        let cause = format!(
+            "{path} would have an expression of over {MAX_EXPRESSION_CHARS} characters, which GitHub refuses"
+        );
+        let fix = "have about 100 waves at most, and divide each with `batches`";
+        return Err(Refusal::from(config.at.child("waves").error(cause, fix)).into());
+    }
     Ok(Workflow {
         path,
-        text: Some(jinja.render_str(&source, to_jinja(&(&context).into()))? + "\n"),
+        text: Some(text),
     })
 }
 

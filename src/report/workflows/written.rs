@@ -6,7 +6,7 @@ use super::{Workflow, WorkflowKind, path};
 use crate::{
     model::problem::Problem,
     repo::{
-        config::{Config, yaml},
+        config::{Config, schema::OnFailure, yaml},
         fleet::Fleet,
     },
 };
@@ -61,10 +61,6 @@ impl WrittenWorkflow {
         }
     }
 
-    pub(super) fn has_a_schedule(&self) -> bool {
-        !self.content["on"]["schedule"].is_null()
-    }
-
     pub fn means(&self, workflow: &Workflow) -> bool {
         match (&self.text, &workflow.text) {
             (Some(_), Some(text)) => self.content == meaning(text),
@@ -108,6 +104,7 @@ pub fn keys_that_one_job_cannot_keep(config: &Config) -> Vec<Problem> {
             ("bake", !wave.bake.is_zero()),
             ("window", !wave.windows.is_empty()),
             ("health", wave.health.is_some()),
+            ("on_failure", wave.on_failure == OnFailure::Rollback),
             ("gate", wave.gate.is_some()),
             ("clusters_per_job", wave.clusters_per_job.is_some()),
             ("runs_on", wave.runs_on.is_some()),

@@ -141,6 +141,16 @@ pub fn by_new_outputs(
     Sources {
         variables: variables(fleet, unit, &chosen, Parts::default(), Purpose::Effects),
         remote_outputs,
+        ..Sources::default()
+    }
+}
+
+/// One output of an upstream, as a source of the unit's plan.
+pub fn by_output(fleet: &Fleet, unit: &Unit, upstream: &UnitId, name: &String) -> Sources {
+    let chosen = ChosenOutput::from([(upstream, vec![name])]);
+    Sources {
+        variables: variables(fleet, unit, &chosen, Parts::default(), Purpose::Effects),
+        ..Sources::default()
     }
 }
 

@@ -40,6 +40,12 @@ pub enum Cloud {
     China,
 }
 
+impl GcpIdentity {
+    pub fn audience(&self) -> String {
+        format!("https://iam.googleapis.com/{}", self.provider)
+    }
+}
+
 impl Phase {
     pub fn name(self) -> &'static str {
         match self {
@@ -136,10 +142,15 @@ pub fn identity(
             .and_then(|name| known(&name))
             .unwrap_or(Cloud::Public),
     };
+    // OIDC outranks the identity that a runner has by itself, whose client id is no federated one.
+    let uses_the_runners = !is_configured
+        && ["ARM_USE_MSI", "ARM_USE_AKS_WORKLOAD_IDENTITY"]
+            .iter()
+            .any(|name| given(name).is_some_and(|value| value == "true"));
     let service_account = written("gcp", "service_account")?;
     Ok(Identity {
         azure: AzureIdentity {
-            client_id: azure_id("client_id")?,
+            client_id: azure_id("client_id")?.filter(|_| !uses_the_runners),
             tenant_id: azure_id("tenant_id")?,
             subscription_id: azure_id("subscription_id")?,
             cloud,

@@ -6,6 +6,8 @@ pub mod fed;
 pub mod identity;
 pub mod outside;
 pub mod resources;
+pub mod sets;
 pub mod shown;
 pub mod terragrunt;
+pub mod tokens;
 pub mod variables;

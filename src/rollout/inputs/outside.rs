@@ -71,6 +71,35 @@ pub fn changed<'a>(applied: &Hashes, now: &'a Hashes) -> Option<&'a String> {
         .map(|(name, _)| name)
 }
 
+/// An input that the last apply had and that the unit still takes, but that this command lacks. The unit would go back to
+/// the variable's default, which for a secret is often null.
+pub fn lacking<'a>(
+    applied: &'a Hashes,
+    unit: &Unit,
+    template_env: &TemplateEnv,
+) -> Option<&'a String> {
+    let is_taken = |variable: &str| {
+        unit.variable(variable).is_some() && unit.variables.get(variable).is_none()
+    };
+    let is_read = |variable: &str| {
+        let mut reads = unit
+            .config
+            .vars
+            .templates()
+            .into_iter()
+            .flat_map(|written| &written.template.reads);
+        reads.any(|read| {
+            read.path.starts("env") && read.path.get(1).is_some_and(|name| name == variable)
+        })
+    };
+    applied.keys().find(|name| match name.strip_prefix("env.") {
+        Some(variable) => is_read(variable) && template_env.env(variable).is_none(),
+        None => {
+            name.strip_prefix("TF_VAR_").is_some_and(is_taken) && template_env.env(name).is_none()
+        }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;

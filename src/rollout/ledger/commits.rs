@@ -7,12 +7,14 @@ use indexmap::IndexMap;
 use super::{LedgerContents, UnitChange};
 use crate::{
     model::{
+        change_name::ChangeName,
         digest::Digest,
         edit::{EditName, EditValue, ShortHash, Subject, ValueChange},
-        id::{CommitId, CommitNumber, PullNumber, UnitId},
+        id::{CommitId, CommitNumber, PullNumber, ReservationId, UnitId},
         time::Moment,
     },
     repo::fleet::Fleet,
+    rollout::ledger::{Abort, MergedChange},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +29,13 @@ pub struct SeenCommit {
     /// The commits before this one that could not be loaded, or that were too many. Their edits count as its own.
     pub skipped: Vec<CommitId>,
     pub seen_at: Moment,
+    /// That of its pull request, or else its own.
+    pub title: String,
+    /// The pull request that its message names. Actions learns the true one from GitHub.
+    pub named_pull: Option<PullNumber>,
+    pub abort: Option<Abort>,
+    /// The number of the `resume` that ended its last abort.
+    pub resumed_in: ReservationId,
     /// The digest of the commit's fleetrun.yaml.
     pub config: Option<Digest>,
     /// In Actions, the login that merged or pushed the commit.
@@ -45,6 +54,8 @@ pub struct Edit {
     pub value: EditValue,
     /// By the wave's name. A verdict outlasts the records of the units that earned it.
     pub verdicts: BTreeMap<String, Verdict>,
+    /// The waves that had proven it before they gave their present verdict.
+    pub proven_before: BTreeSet<String>,
 }
 
 /// What a wave has shown of an edit, with a unit that shows it.
@@ -145,6 +156,43 @@ impl LedgerContents {
             .or_else(|| *self.unreviewed.get(commit)?)
     }
 
+    /// The change that brought the edits of `number`.
+    pub fn change_name(&self, number: CommitNumber) -> ChangeName {
+        let Some(seen) = self.known_as(number).filter(|seen| !seen.is_uncommitted) else {
+            return ChangeName {
+                title: "edits that are not committed".into(),
+                ..ChangeName::default()
+            };
+        };
+        let pull = seen.commit.as_ref().and_then(|commit| self.pull_of(commit));
+        ChangeName {
+            commit: seen.commit.clone(),
+            pull: pull.or(seen.named_pull),
+            title: seen.title.clone(),
+        }
+    }
+
+    /// The whole change that `number` belongs to. A pull request that is merged by rebase has several commits.
+    pub fn change_with(&self, number: CommitNumber) -> MergedChange {
+        let wanted = self.change_name(number);
+        let mut change = MergedChange {
+            name: wanted.clone(),
+            commits: BTreeSet::new(),
+        };
+        for seen in &self.commits {
+            let name = self.change_name(seen.number);
+            if name.commit == wanted.commit || name.pull.is_some() && name.pull == wanted.pull {
+                change.commits.insert(seen.number);
+                change.name = name;
+            }
+        }
+        change
+    }
+
+    pub fn abort_of(&self, number: CommitNumber) -> Option<&Abort> {
+        self.commit(number)?.abort.as_ref()
+    }
+
     /// The pull requests that some unit has yet to get, each with its commits, oldest first.
     pub fn pulls_under_way(&self) -> IndexMap<PullNumber, BTreeSet<CommitNumber>> {
         let mut pulls = IndexMap::<_, BTreeSet<_>>::new();
@@ -175,7 +223,7 @@ impl LedgerContents {
             subject: edit.subject.clone(),
             value: edit.value.shown.clone(),
             is_a_removal: matches!(edit.value.hash, ShortHash::ABSENT | ShortHash::OBSOLETE),
-            pull: commit.as_ref().and_then(|commit| self.pull_of(commit)),
+            pull: self.change_name(number).pull,
             commit,
         }
     }
@@ -216,6 +264,7 @@ impl LedgerContents {
                         subject: subject.clone(),
                         value: after.clone(),
                         verdicts: BTreeMap::new(),
+                        proven_before: BTreeSet::new(),
                     });
                 }
                 list.push(UnitEdit {
@@ -232,6 +281,7 @@ impl LedgerContents {
                     fingerprint: *fingerprint,
                     is_direct: *is_direct,
                     edit_list,
+                    pick: None,
                 };
                 self.units.entry(id.clone()).or_default().set_change(change);
             }
@@ -242,7 +292,10 @@ impl LedgerContents {
         if let Some(position) = self.position(edit.commit)
             && let Some(edit) = self.commits[position].edits.get_mut(edit.position)
         {
-            edit.verdicts.insert(wave.to_owned(), verdict.clone());
+            let old = edit.verdicts.insert(wave.to_owned(), verdict.clone());
+            if old == Some(Verdict::Proven) {
+                edit.proven_before.insert(wave.to_owned());
+            }
         }
     }
 }

@@ -27,6 +27,9 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
     let Some((record, applied)) = record.zip(ledger.applied(&unit.id)) else {
         return Some(Selected::new(SelectedAs::Added, "not yet in the ledger"));
     };
+    if !record.rollback_of.is_empty() {
+        return changed("an aborted change is to be taken off it".into());
+    }
     if applied.fingerprint != unit.fingerprint {
         let when = applied
             .commit
@@ -112,17 +115,35 @@ pub fn or_named(
         .collect()
 }
 
-/// Asks for an apply of each unit of `named` that no commit is about to change. A unit that is downstream runs only if
-/// its inputs change, however it was asked for. `names_units` is false for `--all` and `--base`.
+/// How a person has named the units of a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    AllOrBase,
+    Only,
+    /// In Actions, where the job that takes the request cannot see whether a secret has changed.
+    ManualRun,
+}
+
+/// Asks for an apply of each unit of `named`, unless it is only for a commit that the unit lacks. A unit that is downstream runs only if
+/// its inputs change, however it was asked for.
 pub fn requesting(
     fleet: &Fleet,
     ledger: &Ledger,
     named: &Selection,
-    names_units: bool,
+    naming: Naming,
 ) -> Option<Event> {
     let is_asked_for = |id: &&UnitId| {
-        let may_run = |unit: &Unit| !unit.is_excluded() && (names_units || !unit.config.is_manual);
-        let has_a_change = |record: &Record| record.wanted() != record.fingerprint();
+        let may_run = |unit: &Unit| {
+            unit.why_it_never_runs().is_none()
+                && (naming != Naming::AllOrBase || !unit.config.is_manual)
+        };
+        let may_have_a_new_secret = |record: &Record| {
+            record.applied.is_some()
+                && (naming == Naming::ManualRun || record.changed_input.is_some())
+        };
+        let has_a_change = |record: &Record| {
+            record.wanted() != record.fingerprint() && !may_have_a_new_secret(record)
+        };
         named[*id].change != SelectedAs::Downstream
             && fleet.units.get(id).is_some_and(may_run)
             && !ledger.get(id).is_some_and(has_a_change)

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{
         digest::Digest,
-        id::{CommitId, CommitNumber, PullNumber, ReservationId, UnitId},
+        id::{CommitId, CommitNumber, HeldId, PullNumber, ReservationId, UnitId},
         outcome::Status,
         secret::{Scrub, Scrubber},
         state::StateRecord,
@@ -19,6 +19,7 @@ use crate::{
     repo::{config::freeze::Freeze, fleet::wave_places::WavePlace},
     rollout::{
         applied::Applied,
+        ledger::{Notice, Situation},
         result::{HeldPlan, UnitResult},
         reviews::Merge,
     },
@@ -55,6 +56,8 @@ pub enum Event {
     /// What the pull request behind a commit showed.
     Reviewed(CommitId, Arc<Merge>),
     Unreviewed(CommitId, Option<PullNumber>),
+    /// The commit's title, and the pull request that is said to be behind it.
+    Titled(CommitId, String, Option<PullNumber>),
     /// The commit was pushed by this login.
     Pushed(CommitId, String),
 
@@ -64,6 +67,10 @@ pub enum Event {
     Requested(Vec<UnitId>),
     /// The person no longer asks for these units to be applied.
     Withdrawn(Vec<UnitId>),
+    /// A person has accepted the held plans with this id.
+    Accepted(HeldId),
+    /// These units are to lose this commit, and to keep their later ones.
+    TakenOff(CommitNumber, Vec<UnitId>),
     /// These units are due for a cause that no commit brought, such as an apply that did not finish.
     BecameDue(Vec<UnitId>),
     /// These units need no apply for the commits that they have yet to get.
@@ -92,6 +99,9 @@ pub enum Event {
     HealthChecked(String, HealthCheck),
     /// With the units that it promotes.
     Command(Command, Vec<UnitId>),
+    /// How things stand now, and the notices that are due for that.
+    Noticed(BTreeSet<Situation>, Vec<Notice>),
+    Delivered(Vec<Notice>),
     /// The copy that was written while origin was out of reach takes the ledger's place.
     CopyAdopted(Box<Ledger>),
 }
@@ -121,6 +131,7 @@ pub struct UnitEnd {
     pub ending: Ending,
     /// Whether a plan with changes was applied.
     pub has_changed: bool,
+    pub has_failed_verify: bool,
     pub applied: Option<Applied>,
     pub held_plan: Option<HeldPlan>,
     /// Set if an apply under review began: what taking it back may do.
@@ -143,6 +154,7 @@ impl UnitEnd {
         Some(Self {
             ending: Ending::of(result)?,
             has_changed: matches!(result.outcome.status, Status::Applied | Status::Destroyed),
+            has_failed_verify: result.has_failed_verify,
             applied: result.applied.clone(),
             held_plan: None,
             undo: result.undo.clone(),
@@ -186,11 +198,12 @@ impl LedgerContents {
             }
             Event::UnitsChanged(number, changes) => self.note_changes(*number, changes),
             Event::Renamed(old, new) => {
+                let head = self.head_number();
                 let mut old_record = self.units.remove(old).unwrap_or_default();
                 self.units
                     .entry(new.clone())
                     .or_default()
-                    .take_history_from(&mut old_record);
+                    .take_history_from(&mut old_record, head);
                 self.units.insert(old.clone(), old_record);
             }
             Event::Removed {
@@ -215,6 +228,16 @@ impl LedgerContents {
             Event::Unreviewed(commit, pull) => {
                 self.unreviewed.insert(commit.clone(), *pull);
             }
+            Event::Titled(commit, title, pull) => {
+                for seen in self
+                    .commits
+                    .iter_mut()
+                    .filter(|seen| seen.commit.as_ref() == Some(commit))
+                {
+                    seen.title.clone_from(title);
+                    seen.named_pull = *pull;
+                }
+            }
             Event::Pushed(commit, login) => {
                 for seen in self
                     .commits
@@ -235,8 +258,18 @@ impl LedgerContents {
             Event::Withdrawn(units) => {
                 for id in units {
                     self.change(id, |record| {
-                        record.request = record.request.take().filter(UnitRequest::is_done)
+                        if !record.has_the_request_of_a_pick() {
+                            record.request.take_if(|request| !request.is_done());
+                        }
                     });
+                }
+            }
+            Event::Accepted(id) => self.accept(id),
+            Event::TakenOff(commit, units) => {
+                self.last_number = self.next_number();
+                let number = self.last_number;
+                for id in units {
+                    self.change(id, |record| record.take_off(*commit, number));
                 }
             }
             Event::BecameDue(units) => self.request(units, false),
@@ -285,6 +318,8 @@ impl LedgerContents {
                 self.health.insert(wave.clone(), check);
             }
             Event::Command(command, units) => self.note_command(command, units),
+            Event::Noticed(situations, notices) => self.note_situations(situations, notices),
+            Event::Delivered(notices) => self.outbox.retain(|notice| !notices.contains(notice)),
             Event::CopyAdopted(copy) => self.clone_from(copy),
         }
     }
@@ -304,6 +339,30 @@ impl LedgerContents {
                 last_apply: None,
             };
             self.units.entry(id.clone()).or_default().request = Some(request);
+        }
+    }
+
+    /// What is accepted for one unit of a request by hand is accepted for the others, with their own values. An
+    /// approval that was given before that has not seen it.
+    fn accept(&mut self, id: &HeldId) {
+        for record in self.units.values() {
+            if let Some(held) = record.held_plan().filter(|held| held.id == *id)
+                && let Some(number) = record.request_by_hand()
+                && record.fingerprint() == Some(held.fingerprint)
+            {
+                let accepted = self.accepted.entry(number).or_default();
+                for change in held
+                    .changes
+                    .iter()
+                    .filter_map(ReviewedChange::with_any_values)
+                {
+                    if !accepted.contains(&change) {
+                        accepted.push(change);
+                    }
+                }
+                self.approvals
+                    .retain(|_, approval| approval.only_for != Some(number));
+            }
         }
     }
 
@@ -355,6 +414,11 @@ impl LedgerContents {
             self.change(id, |record| record.request = None);
         }
         self.units.retain(|_, record| !record.is_unused());
+        self.accepted.retain(|number, _| {
+            self.units
+                .values()
+                .any(|record| record.request_by_hand() == Some(*number))
+        });
         self.commits
             .retain(|seen| !pruning.commits.contains(&seen.number));
         let mut reviewed = BTreeSet::new();

@@ -3,11 +3,14 @@
 use indexmap::IndexMap;
 
 use super::{Attempt, CheckResult, LedgerContents, Record};
-use crate::model::{
-    digest::Digest,
-    edit::ShortHash,
-    id::{CommitNumber, ReservationId},
-    time::Moment,
+use crate::{
+    model::{
+        digest::Digest,
+        edit::ShortHash,
+        id::{CommitNumber, ReservationId},
+        time::Moment,
+    },
+    rollout::ledger::Pick,
 };
 
 /// For how many subjects a unit remembers its previous value.
@@ -23,6 +26,7 @@ pub struct UnitChange {
     pub is_direct: bool,
     /// A position in the commit's `edit_lists`.
     pub edit_list: usize,
+    pub pick: Option<Pick>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,6 +93,12 @@ impl Record {
         self.request.as_ref().filter(|request| !request.is_done())
     }
 
+    /// The number of the request by hand that the unit has yet to get.
+    pub fn request_by_hand(&self) -> Option<ReservationId> {
+        let request = self.open_request()?;
+        (request.is_by_hand && !self.has_the_request_of_a_pick()).then_some(request.number)
+    }
+
     /// The unit's fingerprint at the ledger's head. `None` if the head lacks the unit.
     pub fn wanted(&self) -> Option<Digest> {
         self.pending()
@@ -136,7 +146,7 @@ impl Record {
     }
 
     /// The unit did not have its new id at the earlier commits, so it cannot be applied from them.
-    pub(super) fn take_history_from(&mut self, old: &mut Self) {
+    pub(super) fn take_history_from(&mut self, old: &mut Self, renamed_at: CommitNumber) {
         self.changes = old
             .changes
             .drain(..)
@@ -149,6 +159,7 @@ impl Record {
         self.previous_values = std::mem::take(&mut old.previous_values);
         self.applied_commit = old.applied_commit;
         self.promoted_to = old.promoted_to;
+        self.oldest_base = renamed_at;
     }
 
     /// Attempts at one commit that follow each other share an entry, which has the time at which the first began.
@@ -252,16 +263,19 @@ impl Record {
     pub(super) fn drop_changes(&mut self, commits: &[CommitNumber]) {
         self.changes
             .retain(|change| !commits.contains(&change.commit));
-        let mut last_success = CommitNumber::NONE;
+        self.oldest_base = commits
+            .iter()
+            .copied()
+            .fold(self.oldest_base, CommitNumber::max);
+        let mut last_success = Attempt::default();
         let mut follows_a_failure = false;
         self.applies.retain(|apply| {
-            let is_brought = |change: &UnitChange| {
-                last_success < change.commit && change.commit <= apply.attempt.commit
-            };
-            let is_telling = follows_a_failure || self.changes.iter().any(is_brought);
+            let is_brought_or_taken_off =
+                |change: &UnitChange| change.is_in(last_success) != change.is_in(apply.attempt);
+            let is_telling = follows_a_failure || self.changes.iter().any(is_brought_or_taken_off);
             follows_a_failure = is_telling && !apply.result.is_success();
             if apply.result.is_success() {
-                last_success = apply.attempt.commit;
+                last_success = apply.attempt;
             }
             is_telling
         });

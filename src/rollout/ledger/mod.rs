@@ -7,6 +7,8 @@ mod commits;
 pub mod due;
 mod events;
 mod history_of_unit;
+mod outbox;
+mod picks;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -15,16 +17,21 @@ mod waves;
 use std::{collections::BTreeMap, ops::Deref};
 
 use super::{applied::Applied, reviews::Merges};
-use crate::model::{
-    id::{CommitId, PullNumber, ReservationId, UnitId},
-    time::Moment,
+use crate::{
+    model::{
+        id::{CommitId, PullNumber, ReservationId, UnitId},
+        time::Moment,
+    },
+    plan::review::ReviewedChange,
 };
 
 pub use self::{
-    commands::{Command, CommandKind, TypedCommand},
+    commands::{Abort, Command, CommandKind, MergedChange, TypedCommand},
     commits::{Edit, EditRef, NewChanges, SeenCommit, UnitEdit, Verdict},
     events::{Event, Pruning, UnitEnd, UnitEvent},
     history_of_unit::{ApplyResult, PastApply, UnitChange, UnitRequest},
+    outbox::{Notice, Recipient, Situation},
+    picks::Pick,
     record::{Attempt, End, Ending, Failure, LeftDue, Record, Undo},
     waves::{CheckResult, GateApproval, HealthCheck, Holder, JobsEnd, Reservation, StopReason},
 };
@@ -53,6 +60,12 @@ pub struct LedgerContents {
     pub stops: BTreeMap<String, StopReason>,
     /// Oldest first.
     pub commands: Vec<Command>,
+    /// By the number of a request by hand, what a person has accepted for all of its units.
+    pub accepted: BTreeMap<ReservationId, Vec<ReviewedChange>>,
+    /// As they were when people were last told.
+    pub situations: Vec<Situation>,
+    /// Oldest first.
+    pub outbox: Vec<Notice>,
 }
 
 /// For the readers of stored formats.

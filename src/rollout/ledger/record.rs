@@ -27,7 +27,7 @@ const MAX_UNDO: usize = 5;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub applied: Option<Applied>,
-    /// The unit has all that the commits up to this one ask for. It is never given an older one.
+    /// The unit has all that the commits up to this one ask for. Only an abort gives it an older one.
     pub applied_commit: CommitNumber,
     /// The reservations in which an apply may have begun since the last one that finished, each with its commit. While
     /// there is any, the unit is due, whatever its fingerprint.
@@ -53,6 +53,10 @@ pub struct Record {
     pub request: Option<UnitRequest>,
     /// `rollout promote` has waived the waits of the commits up to this one.
     pub promoted_to: CommitNumber,
+    /// The aborted commits that the unit may still run. Its next apply takes them off.
+    pub rollback_of: BTreeSet<CommitNumber>,
+    /// No abort takes the unit back past this commit, which gave it its id, or has been dropped from `changes`.
+    pub oldest_base: CommitNumber,
     pub last_end: Option<End>,
     /// For a removed unit, the wave that it was in.
     pub last_wave: Option<String>,
@@ -107,6 +111,8 @@ pub enum Ending {
 pub struct Failure {
     pub since: Moment,
     pub is_held: bool,
+    /// The apply itself succeeded, and `verify` failed.
+    pub is_of_verify: bool,
     pub held_plan: Option<HeldPlan>,
 }
 
@@ -117,6 +123,8 @@ pub struct Undo {
     pub before: Digest,
     /// The oldest commit that the apply brought.
     pub since: CommitNumber,
+    /// The newest commit that it brought.
+    pub until: CommitNumber,
     pub changes: Vec<ReviewedChange>,
 }
 
@@ -137,6 +145,7 @@ impl Ending {
                 Some(
                     Reason::InputsUnchanged
                     | Reason::Excluded
+                    | Reason::HasBlanks
                     | Reason::Manual
                     | Reason::StateAwaitsApply(_),
                 ),
@@ -279,6 +288,13 @@ impl Record {
             }
             Ending::Skipped => {
                 self.request.take_if(|request| !request.is_done());
+                if self
+                    .pending()
+                    .iter()
+                    .all(|change| !change.is_direct || !change.is_due_alone())
+                {
+                    self.note_picks_had(attempt);
+                }
             }
             Ending::Deferred | Ending::HasChanges => {}
         }
@@ -301,9 +317,11 @@ impl Record {
             .pending()
             .first()
             .map_or(attempt.commit, |change| change.commit);
+        let until = self.picks_in(attempt).pop().unwrap_or(attempt.commit);
         self.undo.push(Undo {
             before,
             since,
+            until,
             changes,
         });
         self.undo.drain(..self.undo.len().saturating_sub(MAX_UNDO));
@@ -321,13 +339,21 @@ impl Record {
         self.failure = Some(Failure {
             since,
             is_held,
+            is_of_verify: end.has_failed_verify,
             held_plan,
         });
     }
 
     fn finish(&mut self, end: &UnitEnd, apply: PastApply) {
         let attempt = apply.attempt;
-        let has_changed = end.has_changed || self.has_begun_changes;
+        // A job that was lost has not said whether its plan had changes, and it may have made them all.
+        let was_lost = self
+            .unfinished
+            .keys()
+            .any(|earlier| *earlier < attempt.reservation && !self.execs.contains(earlier))
+            && self.failure.is_none()
+            && self.left_due.is_none();
+        let has_changed = end.has_changed || self.has_begun_changes || was_lost;
         let old_inputs = self
             .applied
             .as_ref()
@@ -356,6 +382,8 @@ impl Record {
         }
         self.applied.clone_from(&end.applied);
         self.applied_commit = self.applied_commit.max(attempt.commit);
+        self.note_picks_had(attempt);
+        self.rollback_of.clear();
         self.failure = None;
         self.has_begun_changes = false;
         self.changed_input = None;

@@ -18,6 +18,7 @@ fn after(steps: &str) -> Ledger {
         };
         let ended = |ending, applied| {
             UnitEvent::Ended(UnitEnd {
+                has_failed_verify: false,
                 ending,
                 has_changed: true,
                 applied,
@@ -173,6 +174,7 @@ fn the_last_pause_or_resume_of_a_wave_counts() {
             .map(|command| command.split_once(' ').unwrap())
         {
             let command = Command {
+                change: None,
                 kind: CommandKind::named(kind).unwrap(),
                 wave: Some(wave.to_owned()).filter(|wave| wave != "all"),
                 only: Vec::new(),

@@ -5,8 +5,10 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock, time::Duration};
 use rayon::prelude::*;
 
 use super::{
-    Failures, ReconcileRequest, holds,
-    trials::{EditId, EditTable, Stint, Trial, TrialState},
+    Failures, ReconcileRequest,
+    edit_table::EditTable,
+    holds,
+    trials::{EditId, Stint, Trial, TrialState},
 };
 use crate::{
     model::{
@@ -131,7 +133,9 @@ impl<'a> Candidates<'a> {
         let wave = due::wave_of(head, unit, Some(record));
         let named = request.named.and_then(|named| named.get(id));
         let needs = unit.iter().flat_map(|unit| &unit.needs);
-        let ended = record.last_end.filter(|end| self.is_final(unit, end));
+        let ended = record.last_end.filter(|end| {
+            self.is_final(unit, end) && !record.has_a_pick_since(end.attempt.reservation)
+        });
         let succeeded = ended.filter(|end| end.ending.is_success());
         let passed = succeeded
             .map(|end| end.attempt.commit)
@@ -204,7 +208,8 @@ impl<'a> Candidates<'a> {
         };
         match end.ending {
             Ending::HasChanges => {
-                is_of_this_run && matches!(self.request.batching, super::Batching::Shared(_))
+                Some(end.attempt.reservation) == self.request.ignored_reservation
+                    && matches!(self.request.batching, super::Batching::Shared(_))
             }
             _ if is_of_this_run => true,
             Ending::Deferred | Ending::Skipped if has_news_from_upstream() => false,

@@ -8,7 +8,7 @@ use std::{
 use itertools::Itertools;
 
 use super::{
-    BatchLimits, Batching, ReadyUnits,
+    BatchLimits, Batching, ReadyUnits, alone,
     batches::Batches,
     candidates::{Candidate, Candidates},
     holds, keeping,
@@ -34,8 +34,8 @@ pub struct Decider<'a> {
     /// By wave.
     pub batches: Vec<Batches<'a>>,
     pub waits: BTreeMap<UnitId, Reason>,
-    /// By wave and commit.
-    pub ready: BTreeMap<(usize, CommitNumber), ReadyUnits>,
+    /// By wave, commit and picks.
+    pub ready: BTreeMap<(usize, CommitNumber, Vec<CommitNumber>), ReadyUnits>,
     /// By position: the commit that each unit is ready at.
     pub ready_at: Vec<Option<CommitNumber>>,
     /// By each unit that a removed one needed, the positions of those that are yet to be destroyed.
@@ -301,7 +301,7 @@ impl<'a> Decider<'a> {
             };
             let other = joined.ready.unwrap_or(ready);
             if all[ready.position].wave == candidate.wave
-                && (is_left_to_the_job || other.at == ready.at)
+                && (is_left_to_the_job || self.go_together(other, ready.position, ready.at))
             {
                 joined.ready = Some(ReadyUpstream {
                     at: other.at.min(ready.at),
@@ -318,6 +318,12 @@ impl<'a> Decider<'a> {
         joined
     }
 
+    /// Whether the unit at `position` would be applied at `commit` from the same files as `upstream`.
+    fn go_together(&self, upstream: ReadyUpstream, position: usize, commit: CommitNumber) -> bool {
+        let picks = |position: usize| self.candidates.all[position].record.picks_onto(commit);
+        upstream.at == commit && picks(upstream.position) == picks(position)
+    }
+
     fn get_ready(
         &mut self,
         position: usize,
@@ -327,6 +333,13 @@ impl<'a> Decider<'a> {
         let all = &self.candidates.all;
         let candidate = &all[position];
         self.ensure_it_is_not_held(candidate)?;
+        for (position, _) in &candidate.needs {
+            let needed = &all[*position];
+            let goes_along = self.ready_at[*position].is_some() && needed.wave == candidate.wave;
+            if !goes_along && alone::goes_first(needed, candidate) {
+                return Err(Reason::AwaitsUnit(needed.id.clone()));
+            }
+        }
         let mut limit = self.limit(candidate, counts_outputs);
         if let Some((commit, reason)) = &upstreams.behind {
             limit.lower(*commit, reason.clone());
@@ -343,25 +356,34 @@ impl<'a> Decider<'a> {
             limit.lower(commit, reason);
         }
         let batches = &mut self.batches[candidate.wave];
-        let target = Search {
+        let alone = alone::target(self.proofs, batches, candidate, &limit);
+        let search = Search {
             proofs: self.proofs,
             batches,
             candidate,
             counts_outputs,
-        }
-        .run(limit)?;
+        };
+        let target = match alone {
+            // A request by hand comes along with whatever else the unit may have.
+            Some(alone) if !candidate.record.is_being_steered() => {
+                search.run(limit).or_else(|reason| alone.or(Err(reason)))?
+            }
+            Some(Ok(target)) => target,
+            Some(Err(reason)) => search.run(limit).or(Err(reason))?,
+            None => search.run(limit)?,
+        };
         if let Some(upstream) = upstreams.ready
-            && upstream.at != target.commit
+            && !self.go_together(upstream, position, target.commit)
             && self.candidates.request.batching != Batching::LeftToTheJob
         {
             return Err(awaits(upstream));
         }
         self.ensure_the_wave_is_free(candidate.wave)?;
         let commit = target.commit;
-        let mut ready = self.ready.remove(&(candidate.wave, commit));
+        let key = (candidate.wave, commit, candidate.record.picks_onto(commit));
+        let mut ready = self.ready.remove(&key);
         self.add(&mut ready, position, target);
-        self.ready
-            .extend(ready.map(|ready| ((candidate.wave, commit), ready)));
+        self.ready.extend(ready.map(|ready| (key, ready)));
         Ok(commit)
     }
 
@@ -384,6 +406,14 @@ impl<'a> Decider<'a> {
                 .all(|change| change.commit <= end.attempt.commit)
         {
             return Err(target::after(end.ending));
+        }
+        // Nobody has approved the job for a change that was promoted since.
+        if request.ceilings.is_some()
+            && request
+                .ignored_reservation
+                .is_some_and(|id| candidate.record.has_a_pick_since(id))
+        {
+            return Err(Reason::ConfigChanged);
         }
         // Its state is about to be copied, and must not change meanwhile.
         for (wave, reservation) in ledger.open_reservations() {
@@ -505,6 +535,7 @@ impl<'a> Decider<'a> {
         let ready = ready.get_or_insert_with(|| ReadyUnits {
             wave: candidate.wave,
             commit: target.commit,
+            picks: candidate.record.picks_onto(target.commit),
             units: Selection::new(),
             limits: BatchLimits {
                 max_failures,

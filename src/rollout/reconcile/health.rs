@@ -3,10 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    candidates::{Candidates, WaitProgress},
+    candidates::{Candidate, Candidates, WaitProgress},
     trials::TrialState,
 };
-use crate::model::{id::UnitId, reason::Reason};
+use crate::{
+    model::{
+        id::{ReservationId, UnitId},
+        reason::Reason,
+    },
+    rollout::ledger::Ending,
+};
 
 pub fn checks_to_run(
     candidates: &Candidates<'_>,
@@ -57,5 +63,33 @@ fn is_due(candidates: &Candidates<'_>, waits: &BTreeMap<UnitId, Reason>, wave: u
         last_check.map(|check| check.number) < first_number && last_apply < first_number;
     let may_be_mended =
         last_check.is_some_and(|check| !check.has_passed && Some(check.number) < last_apply);
-    is_time_up && !is_soaking || (is_watched || is_soaking) && (is_a_wake_up || may_be_mended)
+    // A rollback leaves no value to watch.
+    let is_rolled_back = last_check.is_some_and(|check| {
+        !check.has_passed && has_taken_off_since(candidates, wave, check.number)
+    });
+    is_time_up && !is_soaking
+        || (is_watched || is_soaking) && (is_a_wake_up || may_be_mended)
+        || is_rolled_back
+}
+
+/// Whether the wave has lost its aborted changes, the last of them after the check `number`.
+fn has_taken_off_since(candidates: &Candidates<'_>, wave: usize, number: ReservationId) -> bool {
+    let mut units = candidates
+        .all
+        .iter()
+        .filter(|candidate| candidate.wave == wave && candidate.is_in_scope);
+    let has_gone_back = |candidate: &Candidate<'_>| {
+        candidate
+            .record
+            .last_end
+            .is_some_and(|end| end.ending == Ending::Done && end.attempt.reservation > number)
+            && candidate
+                .trials
+                .iter()
+                .any(|trial| trial.is_aborted && trial.lacked_since.is_some())
+    };
+    units
+        .clone()
+        .all(|candidate| candidate.record.rollback_of.is_empty())
+        && units.any(has_gone_back)
 }

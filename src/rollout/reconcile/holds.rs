@@ -10,7 +10,7 @@ use crate::{
         config::{Config, Wave, freeze::Freeze, window},
         fleet::Fleet,
     },
-    rollout::ledger::{Command, Ledger, Record, due},
+    rollout::ledger::{Abort, Command, Ledger, Record, due},
 };
 
 /// Why a unit whose batch is under way may not start after all. A worker asks before each plan and each apply.
@@ -30,9 +30,11 @@ pub fn veto(
     let is_promoted = ledger
         .get(id)
         .is_some_and(|record| commit < first_unpromoted(record, has_new_inputs));
+    let abort = || ledger.abort_since(ledger.reservation_of(id)?.id, ledger.get(id)?, commit);
     // Only a unit that a person has named is reserved although it is manual.
     set_aside(head, ledger, newer, true, id, now)
         .or_else(|| hold(head, ledger, newer, id))
+        .or_else(|| abort().map(Abort::reason))
         .or_else(|| closed_window(wave, newer, now).filter(|_| !is_promoted))
 }
 
@@ -60,13 +62,9 @@ pub(super) fn set_aside(
         return Some(frozen);
     }
     let unit = head.units.get(id)?;
-    if unit.is_excluded() {
-        Some(Reason::Excluded)
-    } else if unit.config.is_manual && !names_units {
-        Some(Reason::Manual)
-    } else {
-        None
-    }
+    let is_left_to_people = unit.config.is_manual && !names_units;
+    unit.why_it_never_runs()
+        .or(is_left_to_people.then_some(Reason::Manual))
 }
 
 fn freeze(
@@ -138,11 +136,15 @@ pub(super) fn first_unpromoted(record: &Record, counts_outputs: bool) -> CommitN
         || record
             .open_request()
             .is_some_and(|request| request.is_promoted);
-    if !is_promoted {
+    let promoted_to = if record.is_being_steered() {
+        record.promoted_to.max(record.base_for_picks())
+    } else if is_promoted {
+        record.promoted_to
+    } else {
         return CommitNumber::NONE;
-    }
+    };
     commits
-        .find(|change| change.commit > record.promoted_to)
+        .find(|change| change.commit > promoted_to)
         .map_or(CommitNumber::LAST, |change| change.commit)
 }
 

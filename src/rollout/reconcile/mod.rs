@@ -3,15 +3,21 @@
 //! A unit may be applied at a commit when each edit that it lacks there is proven in every earlier wave that the edit
 //! reaches, and in the earlier batches of its own. It gets the newest such commit.
 
+mod aborts;
+mod alone;
 mod batches;
 mod candidates;
 mod decide;
+mod edit_table;
 mod health;
 mod holds;
 mod keeping;
 mod obstacles;
 mod proof;
 mod removals;
+mod replay;
+#[cfg(test)]
+mod steering_tests;
 mod stops;
 mod target;
 #[cfg(test)]
@@ -33,6 +39,7 @@ use crate::{
 };
 
 pub use self::{
+    aborts::keeps_the_change,
     holds::{pause, veto},
     upkeep::upkeep,
 };
@@ -90,6 +97,8 @@ pub struct ReadyUnits {
     pub wave: usize,
     /// The commit to apply.
     pub commit: CommitNumber,
+    /// The later commits to pick onto it, oldest first.
+    pub picks: Vec<CommitNumber>,
     pub units: Selection,
     pub limits: BatchLimits,
 }

@@ -11,6 +11,7 @@ use crate::model::{edit::Subject, reason::Reason};
 #[derive(Clone, Copy)]
 pub enum Obstacle<'a> {
     GoneBack,
+    Aborted,
     /// What this wave has shown of the edit.
     Unproven(usize, Proof<'a>),
     /// The unit's addition still bakes in this wave, where every plan was empty.
@@ -34,6 +35,9 @@ impl<'a> Obstacle<'a> {
             return Some(Self::GoneBack);
         }
         trial.lacked_since?;
+        if trial.is_aborted {
+            return Some(Self::Aborted);
+        }
         let unproven = Self::in_the_waves(proofs, candidate, trial);
         if unproven.is_some_and(|obstacle| !obstacle.may_search()) {
             return unproven;
@@ -112,7 +116,7 @@ impl<'a> Obstacle<'a> {
     /// Whether waiting will not end it.
     pub fn is_hopeless(self) -> bool {
         match self {
-            Self::GoneBack | Self::OverBudget => true,
+            Self::GoneBack | Self::Aborted | Self::OverBudget => true,
             Self::Unproven(_, proof) => proof.is_hopeless(),
             Self::Adopted(..) => false,
             Self::NoPlace { is_hopeless, .. } => is_hopeless,
@@ -124,6 +128,7 @@ impl<'a> Obstacle<'a> {
         matches!(
             self,
             Self::GoneBack
+                | Self::Aborted
                 | Self::Unproven(_, Proof::Failed(_) | Proof::TakenBack(_) | Proof::Unhealthy)
         )
     }
@@ -140,6 +145,10 @@ impl<'a> Obstacle<'a> {
             Self::Unproven(wave, proof) | Self::Adopted(wave, proof) => {
                 proofs.reason(trial.edit, wave, proof)
             }
+            Self::Aborted => {
+                let (_, abort) = proofs.candidates.table.abort_of(trial, &candidate.trials)?;
+                Some(abort.reason())
+            }
             Self::OverBudget => Some(Reason::BatchStopped(
                 proofs.candidates.wave(candidate.wave).name.clone(),
             )),
@@ -155,7 +164,10 @@ impl<'a> Obstacle<'a> {
 pub fn rank(reason: &Reason) -> u8 {
     match reason {
         Reason::UpstreamStopped(_) | Reason::WaitsFor(..) => 0,
-        Reason::FailedEarlier(..) | Reason::FailedHealth(_) | Reason::TakenBack(..) => 1,
+        Reason::Aborted { .. }
+        | Reason::FailedEarlier(..)
+        | Reason::FailedHealth(_)
+        | Reason::TakenBack(..) => 1,
         Reason::WaveStopped(_)
         | Reason::WaitsForWave(_)
         | Reason::Unhealthy(_)

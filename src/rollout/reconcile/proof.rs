@@ -56,6 +56,7 @@ pub enum Proof<'a> {
     Unhealthy,
     Failed(&'a UnitId),
     TakenBack(&'a UnitId),
+    Aborted,
 }
 
 impl<'a> Proofs<'a> {
@@ -107,6 +108,10 @@ impl<'a> Proofs<'a> {
             Proof::Unhealthy => Reason::FailedHealth(evidence),
             Proof::Failed(unit) => Reason::FailedEarlier(evidence, unit.clone()),
             Proof::TakenBack(unit) => Reason::TakenBack(evidence, unit.clone()),
+            Proof::Aborted => candidates
+                .ledger
+                .abort_of(candidates.table.edits[edit].commit)?
+                .reason(),
         })
     }
 }
@@ -136,6 +141,7 @@ impl<'a> Proof<'a> {
                 | Self::Unhealthy
                 | Self::Failed(_)
                 | Self::TakenBack(_)
+                | Self::Aborted
         )
     }
 
@@ -161,7 +167,8 @@ impl<'a> Proof<'a> {
             | Self::AwaitsHealth
             | Self::Baking(_)
             | Self::Due(_)
-            | Self::Untried(_) => None,
+            | Self::Untried(_)
+            | Self::Aborted => None,
         }
     }
 }
@@ -259,7 +266,9 @@ impl<'a> Judge<'a> {
         let live = limit
             .or(excuse.max(stored.filter(|stored| *stored != Proof::Proven)))
             .unwrap_or(Proof::NotReached);
+        let commit = self.candidates.table.edits[edit].commit;
         found.proof = match live {
+            _ if self.candidates.ledger.abort_of(commit).is_some() => Proof::Aborted,
             Proof::TakenBack(_) | Proof::Failed(_) | Proof::Unhealthy => live,
             _ if stored == Some(Proof::Proven) => Proof::Proven,
             Proof::Untried(_) if !self.is_guarded(edit, wave) => Proof::NotReached,
@@ -327,6 +336,13 @@ impl<'a> Judge<'a> {
             TrialState::Due if trial.is_gone_back_on && !is_still_wanted => Proof::Replaced(id),
             TrialState::Due if !self.is_waited_for(witness) => return None,
             TrialState::Failed => Proof::Failed(id),
+            TrialState::Begun
+                if trial
+                    .replaced_at
+                    .is_some_and(|commit| commit <= candidate.record.applied_commit) =>
+            {
+                Proof::Replaced(id)
+            }
             // Freezing a unit does not clear an apply that went wrong.
             TrialState::Begun if candidate.set_aside.is_some() => Proof::Failed(id),
             TrialState::Due | TrialState::Begun => Proof::Due(id),

@@ -199,9 +199,12 @@ impl<'a> Search<'_, 'a> {
         let mut by_subject: HashMap<ShortHash, ObstacleCount> = HashMap::new();
         let mut obstacles = ObstacleCount::default();
         let mut stretches = Vec::new();
-        let delivered = self
-            .trials()
-            .filter(|trial| !trial.is_direct && trial.commit <= self.candidate.inputs_from);
+        let picks = record.picks_onto(CommitNumber::NONE);
+        let delivered = self.trials().filter(|trial| {
+            !trial.is_direct
+                && trial.commit <= self.candidate.inputs_from
+                && !picks.contains(&trial.commit)
+        });
         let newest_delivered = delivered.last().map(|trial| trial.commit);
         for position in 0..pending.len().max(1) {
             let change = pending.get(position);

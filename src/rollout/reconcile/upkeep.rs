@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    ReconcileRequest,
+    ReconcileRequest, aborts,
     candidates::{Candidate, Candidates, WaitProgress},
     proof::Proofs,
     trials::{Trial, TrialState},
@@ -25,10 +25,22 @@ pub fn upkeep(head: &Fleet, ledger: &Ledger, now: Moment) -> Vec<Event> {
     if !events.is_empty() {
         ledger.to_mut().record_all(&events, now);
     }
-    let candidates = Candidates::of(head, &ledger, ReconcileRequest::of_a_reader(&ledger), now);
-    events.extend(new_verdicts(&Proofs::of(&candidates)));
-    events.extend(pruning(&candidates).map(Event::Pruned));
-    events
+    loop {
+        let candidates = Candidates::of(head, &ledger, ReconcileRequest::of_a_reader(&ledger), now);
+        // An abort goes before the verdicts, which it would make void.
+        let mut steering = aborts::automatic(&candidates);
+        if steering.is_empty() {
+            steering = aborts::takings_off(&candidates);
+        }
+        if steering.is_empty() {
+            events.extend(new_verdicts(&Proofs::of(&candidates)));
+            events.extend(pruning(&candidates).map(Event::Pruned));
+            return events;
+        }
+        drop(candidates);
+        ledger.to_mut().record_all(&steering, now);
+        events.extend(steering);
+    }
 }
 
 fn what_is_due(head: &Fleet, ledger: &Ledger) -> Vec<Event> {
@@ -171,7 +183,10 @@ fn pruning(candidates: &Candidates<'_>) -> Option<Pruning> {
             (ledger.merges.contains_key(id) || ledger.unreviewed.contains_key(id))
                 && !is_pending_by_its_id(id)
         };
-        if seen.number < oldest_active && !named.contains(&seen.number) {
+        // A change is picked onto the commit before those that a unit lacks.
+        let is_needed = |number| number >= oldest_active || named.contains(&number);
+        let is_a_base = named.contains(&seen.number.next());
+        if !is_needed(seen.number) && !is_a_base {
             pruning.commits.insert(seen.number);
         } else if !pending.contains(&seen.number) {
             pruning.reviews.insert(seen.number);
@@ -215,6 +230,19 @@ fn dropped_changes(
     let Candidate { record, trials, .. } = candidate;
     let mut kept_subjects = HashSet::new();
     let mut dropped = Vec::new();
+    // An abort takes a change off the unit. It has to know the later ones, and those that came in the same apply.
+    let first_active = record
+        .changes
+        .iter()
+        .map(|change| change.commit)
+        .find(|commit| active.contains(commit));
+    let successes = record
+        .applies
+        .iter()
+        .filter(|apply| apply.result.is_success());
+    let before_that = successes
+        .map(|apply| apply.attempt.commit)
+        .rfind(|commit| Some(*commit) < first_active);
     for change in record
         .changes
         .iter()
@@ -229,7 +257,9 @@ fn dropped_changes(
                 || kept_subjects.contains(&trial.subject)
                 || trial.is_a_removal && !kept_subjects.is_empty()
         };
-        if active.contains(&change.commit) || of_change.clone().any(is_needed) {
+        if first_active.is_some() && Some(change.commit) > before_that
+            || of_change.clone().any(is_needed)
+        {
             kept_subjects.extend(of_change.map(|trial| trial.subject));
         } else {
             dropped.push(change.commit);

@@ -86,6 +86,14 @@ impl Applier {
         }
     }
 
+    /// It tries nothing again that has failed.
+    pub fn for_a_forecast(ledger: &Ledger) -> Self {
+        Self {
+            failures: Failures::Leave,
+            ..Self::on_a_laptop(ledger, None, false, Holder::Process, false)
+        }
+    }
+
     pub fn in_a_job(
         head: &Fleet,
         ledger: &Ledger,

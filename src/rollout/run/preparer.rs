@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::{Action, Layout, Reserved};
 use crate::{
     model::{
-        id::{ReservationId, RunId, UnitId},
+        id::{CommitNumber, ReservationId, RunId, UnitId},
         time::Moment,
     },
     repo::{
@@ -202,10 +202,17 @@ impl Preparer {
         let is_plain = self.request.is_plain();
         let has_more = !job.units.is_empty()
             && (!is_plain || other.is_cancelled || !job.adds_nothing_to(other, ledger));
-        // After a revert, its reviewers would be asked to approve nothing.
+        // After a revert or an abort, its reviewers would be asked to approve nothing.
         let is_pointless = || {
             let due = due::units(head, ledger, |_| true);
-            is_plain && other.units.keys().all(|id| !due.contains_key(id))
+            let is_aborted = |(id, commit): (&UnitId, &CommitNumber)| {
+                ledger
+                    .get(id)
+                    .is_some_and(|record| ledger.abort_since(other.id, record, *commit).is_some())
+            };
+            is_plain
+                && (other.units.keys().all(|id| !due.contains_key(id))
+                    || other.units.iter().any(is_aborted))
         };
         if !has_more && !is_pointless() {
             return None;
@@ -360,7 +367,13 @@ impl Preparer {
         let id = ledger.next_number();
         job.reservation = Some(id);
         job.commits = gate::commits_of(&job, head, ledger);
-        job.only_for = if self.request.is_plain() {
+        let by_hand = gate::request_of(&job, ledger);
+        job.only_for = if by_hand.is_some()
+            && !self.request.allow_destroy
+            && self.request.resources.is_empty()
+        {
+            by_hand
+        } else if self.request.is_plain() {
             None
         } else {
             Some(self.first_number)

@@ -1,4 +1,4 @@
-//! The jobs that apply one batch of a wave.
+//! The jobs that apply one batch of a wave, or that plan a wave on main.
 
 use std::collections::BTreeSet;
 
@@ -8,6 +8,7 @@ use super::{MAX_JOBS, Splitter, deal};
 use crate::{
     model::id::UnitId,
     repo::{
+        affected::Selection,
         config::Wave,
         fleet::{Fleet, unit::Unit},
     },
@@ -71,6 +72,52 @@ pub fn over_apply_jobs(head: &Fleet, wave: &Wave, units: &[&Unit]) -> Vec<JobPar
         parallel: parallel.map(|most| most / jobs + usize::from(number < most % jobs)),
     };
     dealt.into_iter().enumerate().map(part).collect()
+}
+
+/// All of these jobs start at once, so units whose plans follow from each other share one. A search for drift
+/// `is_on_present_outputs`, which any job can read. Removed units go to the first job.
+pub fn over_jobs_that_plan(
+    head: &Fleet,
+    wave: &Wave,
+    selection: &Selection,
+    is_on_present_outputs: bool,
+) -> Vec<JobPart> {
+    let units = selection
+        .keys()
+        .filter_map(|id| head.units.get(id))
+        .collect_vec();
+    if fits_one_job(wave, &units) {
+        return Vec::new();
+    }
+    let waits_for = |unit: &Unit| {
+        let upstream = head
+            .graph()
+            .upstream(&unit.id, |other| other.wave == unit.wave);
+        upstream
+            .into_iter()
+            .filter(|_| !is_on_present_outputs)
+            .map(|other| &other.id)
+            .collect()
+    };
+    let bundles = Splitter::new(head, &units, waits_for).bundles(member, |_| true, |_| true);
+    let wanted = clusters(&units).div_ceil(size(wave)).min(MAX_JOBS);
+    let mut removed: Vec<UnitId> = selection
+        .keys()
+        .filter(|id| !head.units.contains_key(id))
+        .cloned()
+        .collect();
+    let part = |units: Vec<&Unit>| JobPart {
+        units: units
+            .into_iter()
+            .map(|unit| unit.id.clone())
+            .chain(removed.drain(..))
+            .collect(),
+        parallel: None,
+    };
+    deal(bundles, wanted, clusters)
+        .into_iter()
+        .map(part)
+        .collect()
 }
 
 pub(super) fn size(wave: &Wave) -> usize {

@@ -23,7 +23,7 @@ use crate::{
 };
 
 pub use self::{
-    apply_jobs::{JobPart, fits_one_job, over_apply_jobs},
+    apply_jobs::{JobPart, fits_one_job, over_apply_jobs, over_jobs_that_plan},
     plan_jobs::{PlanJob, levels, over_plan_jobs, removals_over_plan_jobs},
 };
 

@@ -22,7 +22,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value as Json, json};
 use tracing::info;
 
-use super::{Credentials, issuer::Issuer};
+use super::{Credentials, forwarder, issuer::Issuer};
 use crate::{
     rollout::inputs::identity::{AzureIdentity, Cloud},
     system::{http, secrets},
@@ -67,7 +67,10 @@ impl ExchangeError {
 }
 
 impl Credentials {
-    pub(super) fn azure_env(&self, azure: &AzureIdentity) -> BTreeMap<String, String> {
+    pub(super) async fn azure_env(
+        &self,
+        azure: &AzureIdentity,
+    ) -> Result<BTreeMap<String, String>> {
         let mut env = BTreeMap::new();
         if let Some(subscription) = &azure.subscription_id {
             env.insert("ARM_SUBSCRIPTION_ID".into(), subscription.clone());
@@ -84,23 +87,36 @@ impl Credentials {
                 env.insert("ARM_TENANT_ID".into(), tenant.clone());
             }
             // A token passed directly could expire during an apply. With these variables, providers request their own.
-            env.insert(
-                "ARM_OIDC_REQUEST_URL".into(),
-                issuer.address(azure.cloud.audience()).into(),
-            );
+            let audience = azure.cloud.audience();
+            let address = if azure.cloud == Cloud::Public {
+                issuer.address(audience).into()
+            } else {
+                let started = self.forwarders.get(audience, Arc::default);
+                started
+                    .get_or_try_init(|| forwarder::start(issuer.clone(), audience))
+                    .await?
+                    .clone()
+            };
+            env.insert("ARM_OIDC_REQUEST_URL".into(), address);
             env.insert(
                 "ARM_OIDC_REQUEST_TOKEN".into(),
                 issuer.bearer.expose_secret().to_owned(),
             );
         }
-        env
+        Ok(env)
     }
 
     /// `scope` is `aks`, or any Entra scope.
     pub async fn azure_token(&self, azure: &AzureIdentity, scope: &str) -> Result<SecretString> {
         let scope = if scope == "aks" { AKS_SCOPE } else { scope };
         let slot = self.tokens.get(
-            json!([azure.tenant_id, azure.client_id, scope]).to_string(),
+            json!([
+                azure.tenant_id,
+                azure.client_id,
+                self.subscription_for_az(azure),
+                scope
+            ])
+            .to_string(),
             Slot::default,
         );
         let mut slot = slot.lock().await;
@@ -120,6 +136,14 @@ impl Credentials {
         self.mask(&token);
         *slot = Some((token.clone(), Instant::now() + SHARED_FOR.min(life / 10)));
         Ok(token)
+    }
+
+    /// `az` gives a token of the tenant that the subscription is in.
+    fn subscription_for_az<'a>(&self, azure: &'a AzureIdentity) -> Option<&'a String> {
+        azure
+            .subscription_id
+            .as_ref()
+            .filter(|_| self.issuer.is_none())
     }
 
     async fn exchange(
@@ -175,29 +199,10 @@ impl Credentials {
             Ok(token) => Ok(token),
             Err(ExchangeError::Setup(error)) => Err(error),
             Err(ExchangeError::NoToken(message)) => {
-                let advice = self.advice(azure, &message).await.unwrap_or_default();
+                let advice = self.entra_advice(azure, &message).await.unwrap_or_default();
                 Err(anyhow!("{message}{advice}"))
             }
         }
-    }
-
-    /// If `error` says that Entra found no federated credential, gives the token's claims and the credential to create.
-    pub async fn advice(&self, azure: &AzureIdentity, error: &str) -> Option<String> {
-        let has_advice = error.contains("presented:");
-        if !error.contains("AADSTS70021") || has_advice {
-            return None;
-        }
-        let issuer = self.issuer.as_ref()?;
-        let audience = azure.cloud.audience();
-        let claims = issuer.token(audience).await.ok()?.claims;
-        let credential = json!({"name": "fleetrun", "issuer": claims.iss, "subject": claims.sub, "audiences": [audience]});
-        Some(format!(
-            "\nGitHub's token presented:\n  issuer    {}\n  subject   {}\n  audience  {audience}\n\
-             fix: give the identity {} this federated credential, in exactly this case:\n  {credential}",
-            claims.iss,
-            claims.sub,
-            azure.client_id.as_deref().unwrap_or("that signs in"),
-        ))
     }
 
     /// `address` is `https://VAULT/secrets/NAME`.

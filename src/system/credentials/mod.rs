@@ -1,6 +1,8 @@
 //! Trades GitHub's ID token for access to a cloud. No secret of a cloud is stored anywhere.
 
+mod advice;
 pub mod azure;
+mod forwarder;
 mod issuer;
 
 use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc, time::Duration};
@@ -31,6 +33,8 @@ pub struct Credentials {
     files: Temporary,
     aws_file: OnceCell<PathBuf>,
     tokens: Memo<String, azure::Slot>,
+    /// By audience, the address at which its ID tokens are given out.
+    forwarders: Memo<&'static str, Arc<OnceCell<String>>>,
 }
 
 impl Credentials {
@@ -41,6 +45,7 @@ impl Credentials {
             files: scratch::temporary()?,
             aws_file: OnceCell::new(),
             tokens: Memo::default(),
+            forwarders: Memo::default(),
         })
     }
 
@@ -50,7 +55,7 @@ impl Credentials {
 
     /// What providers and backends need to sign in, and to sign in again when an apply outlasts a token.
     pub async fn env(&self, identity: &Identity) -> Result<BTreeMap<String, String>> {
-        let mut env = self.azure_env(&identity.azure);
+        let mut env = self.azure_env(&identity.azure).await?;
         let Some(issuer) = &self.issuer else {
             return Ok(env);
         };
@@ -71,10 +76,13 @@ impl Credentials {
             let file = self
                 .external_account(issuer, gcp)
                 .context("cannot write the file for Google Cloud")?;
-            env.insert(
-                "GOOGLE_APPLICATION_CREDENTIALS".into(),
-                file.to_string_lossy().into_owned(),
-            );
+            // The first is for Google's libraries, and the second for gcloud and the GKE plugin that calls it.
+            for name in [
+                "GOOGLE_APPLICATION_CREDENTIALS",
+                "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE",
+            ] {
+                env.insert(name.into(), file.to_string_lossy().into_owned());
+            }
         }
         Ok(env)
     }
@@ -111,7 +119,7 @@ impl Credentials {
             "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
             "token_url": "https://sts.googleapis.com/v1/token",
             "credential_source": {
-                "url": issuer.address(&format!("https://iam.googleapis.com/{}", gcp.provider)).as_str(),
+                "url": issuer.address(&gcp.audience()).as_str(),
                 "headers": {"Authorization": format!("Bearer {}", issuer.bearer.expose_secret())},
                 "format": {"type": "json", "subject_token_field_name": "value"},
             },

@@ -77,12 +77,14 @@ struct Copier<'a> {
 
 impl Repository {
     /// `is_read` says whether a file is part of some fingerprint. Such files are copied exactly as the tree has them.
+    /// A file that `is_there` already is left alone.
     pub fn copy(
         &self,
         tree: &Tree,
         to: &Path,
         extras: Extras,
         is_read: &dyn Fn(&RepoPath) -> bool,
+        is_there: &dyn Fn(&RepoPath) -> bool,
     ) -> Result<Copied> {
         let git = self.history().ok();
         let filters = git.as_ref().map(Filters::new);
@@ -102,7 +104,7 @@ impl Repository {
         };
         for (path, entry) in entries
             .into_iter()
-            .filter(|(_, entry)| entry.generated_in.is_none())
+            .filter(|(path, entry)| entry.generated_in.is_none() && !is_there(path))
         {
             copier
                 .entry(path, entry)
@@ -252,7 +254,7 @@ impl<'a> Copier<'a> {
             return Ok(fs::create_dir_all(folder)?);
         };
         let is_read = (self.is_read)(path);
-        let copied = inner.copy(&tree, folder, self.extras, &|_| is_read)?;
+        let copied = inner.copy(&tree, folder, self.extras, &|_| is_read, &|_| false)?;
         self.copied
             .reverted
             .extend(copied.reverted.iter().map(|file| path.child(file.as_str())));

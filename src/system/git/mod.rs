@@ -2,6 +2,7 @@
 
 pub mod copy;
 mod filters;
+pub mod picks;
 pub mod remote;
 mod source;
 mod worktree;
@@ -13,11 +14,16 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use gix::{bstr::ByteSlice, object::tree::EntryKind};
+use itertools::Itertools;
 use walkdir::WalkDir;
 
 use self::{remote::Remote, source::GitFiles};
 use crate::{
-    model::{id::CommitId, path::RepoPath},
+    model::{
+        change_name,
+        id::{CommitId, PullNumber},
+        path::RepoPath,
+    },
     repo::tree::{BlobId, FileKind, Tree, TreeEntry},
 };
 
@@ -185,20 +191,20 @@ impl Repository {
 
     /// Whether the commit has the committer or the title that GitHub gives to a merge.
     pub fn looks_merged_on_github(&self, commit: &CommitId) -> bool {
-        let read = || {
+        let is_by_github = || {
             let git = self.history().ok()?;
             let commit = git.find_commit(object_id(commit).ok()?).ok()?;
-            let title = commit.message().ok()?.summary().to_string();
-            let number = title
-                .strip_suffix(')')
-                .and_then(|start| start.rsplit_once(" (#"));
-            Some(
-                commit.committer().ok()?.email == "noreply@github.com"
-                    || title.starts_with("Merge pull request #")
-                    || number.is_some_and(|(_, number)| number.parse::<u64>().is_ok()),
-            )
+            Some(commit.committer().ok()?.email == "noreply@github.com")
         };
-        read().unwrap_or(false)
+        is_by_github().unwrap_or(false)
+            || self.title_of(commit).is_ok_and(|(_, pull)| pull.is_some())
+    }
+
+    /// The commit's title, and the pull request that its message names.
+    pub fn title_of(&self, commit: &CommitId) -> Result<(String, Option<PullNumber>)> {
+        let git = self.history()?;
+        let commit = git.find_commit(object_id(commit)?)?;
+        Ok(change_name::title_in(&commit.message_raw()?.to_str_lossy()))
     }
 
     /// `commit` and its first-parent ancestors, up to and including the first that a shallow clone lacks.
@@ -249,6 +255,42 @@ impl Repository {
                 )
             })?;
         Ok(CommitId::new(found.to_string()))
+    }
+
+    /// The files whose content `commit` changes. `None` if it does anything else to its first parent, such as adding one.
+    pub fn modified_files(&self, commit: &CommitId) -> Option<Vec<RepoPath>> {
+        let git = self.history().ok()?;
+        let commit = git.find_commit(object_id(commit).ok()?).ok()?;
+        let parent = git.find_commit(commit.parent_ids().next()?).ok()?;
+        let mut open = vec![(
+            RepoPath::default(),
+            parent.tree().ok()?,
+            commit.tree().ok()?,
+        )];
+        let mut files = Vec::new();
+        while let Some((folder, old, new)) = open.pop() {
+            for pair in old.iter().zip_longest(new.iter()) {
+                let (old, new) = pair.both()?;
+                let (old, new) = old.ok().zip(new.ok())?;
+                if old.filename() != new.filename() || old.mode() != new.mode() {
+                    return None;
+                }
+                if old.oid() == new.oid() {
+                    continue;
+                }
+                let path = folder.child(&new.filename().to_str_lossy());
+                if new.mode().is_tree() {
+                    open.push((
+                        path,
+                        git.find_tree(old.oid()).ok()?,
+                        git.find_tree(new.oid()).ok()?,
+                    ));
+                } else {
+                    files.push(path);
+                }
+            }
+        }
+        Some(files)
     }
 
     pub fn tree_at(&self, commit: &CommitId) -> Result<Tree> {

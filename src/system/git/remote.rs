@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     io::{Seek, Write},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Output},
     sync::mpsc,
     thread,
     time::{Duration, Instant},
@@ -18,7 +18,7 @@ use tracing::info;
 use crate::{
     model::id::CommitId,
     repo::tree::BlobId,
-    system::{scratch, scratch::Temporary},
+    system::scratch::{self, Temporary},
 };
 
 #[derive(Clone)]
@@ -38,6 +38,17 @@ pub enum Depth {
 impl Remote {
     /// Returns what git prints. The token reaches git by environment, never as an argument.
     pub fn git(&self, folder: &Path, arguments: &[&str], input: &[u8]) -> Result<String> {
+        let output = self.run(folder, arguments, input)?;
+        ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+
+    /// For a command whose exit status is an answer.
+    pub(super) fn run(&self, folder: &Path, arguments: &[&str], input: &[u8]) -> Result<Output> {
         let mut settings = vec![
             // A container runs as another user than the checkout's owner.
             ("safe.directory".to_owned(), "*".to_owned()),
@@ -76,12 +87,7 @@ impl Remote {
             output.status,
             start.elapsed()
         );
-        ensure!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr).trim()
-        );
-        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        Ok(output)
     }
 
     pub fn fetch(&self, commits: &[&CommitId], depth: Depth) -> Result<()> {
@@ -142,6 +148,26 @@ impl Remote {
         Some(format!("{owner}/{name}"))
     }
 
+    /// `GH_HOST`, or the server of `origin` if its name says that it is a GitHub.
+    pub fn github_host(&self) -> String {
+        let address = self
+            .git(&self.top, &["remote", "get-url", "origin"], b"")
+            .unwrap_or_default();
+        let is_a_github = |part: &&str| {
+            part.ends_with(".ghe.com")
+                || part.starts_with("github.") && !part.starts_with("github.com-")
+        };
+        let of_origin = address
+            .split(['/', ':', '@'])
+            .rev()
+            .skip(2)
+            .find(is_a_github);
+        std::env::var("GH_HOST")
+            .ok()
+            .filter(|host| !host.is_empty())
+            .unwrap_or_else(|| of_origin.unwrap_or("github.com").to_owned())
+    }
+
     /// Where a branch of `origin` is now.
     pub fn tip(&self, branch: &str) -> Result<Option<CommitId>> {
         self.resolve(&format!("refs/heads/{branch}"))
@@ -180,14 +206,30 @@ impl Remote {
                 base.short()
             )
         })?;
-        let signature = "fleetrun <> 0 +0000";
-        let text = format!(
-            "tree {tree}\nparent {base}\nparent {head}\nauthor {signature}\ncommitter {signature}\n\nMerge\n"
-        );
-        let commit = git(&["hash-object", "-t", "commit", "-w", "--stdin"], &text)?;
-        git(&["checkout", "--quiet", "--detach", &commit], "")
+        let commit = self.write_commit(&tree, &[base, head], "Merge")?;
+        git(&["checkout", "--quiet", "--detach", commit.as_str()], "")
             .context("cannot check out the new merge")?;
-        Ok(CommitId::new(commit))
+        Ok(commit)
+    }
+
+    /// The commit is the same on every machine.
+    pub(super) fn write_commit(
+        &self,
+        tree: &str,
+        parents: &[&CommitId],
+        message: &str,
+    ) -> Result<CommitId> {
+        let signature = "fleetrun <> 0 +0000";
+        let parents: String = parents
+            .iter()
+            .map(|parent| format!("parent {parent}\n"))
+            .collect();
+        let text = format!(
+            "tree {tree}\n{parents}author {signature}\ncommitter {signature}\n\n{message}\n"
+        );
+        let arguments = ["hash-object", "-t", "commit", "-w", "--stdin"];
+        self.git(&self.top, &arguments, text.as_bytes())
+            .map(CommitId::new)
     }
 
     /// `name` is a ref of `origin`, in full.
@@ -196,10 +238,16 @@ impl Remote {
     }
 
     pub fn resolve_in(&self, repository: &str, name: &str) -> Result<Option<CommitId>> {
+        // A name alone is matched here, against all of the server's refs. GitHub has one for every pull request.
+        let kinds = if name.starts_with("refs/heads/") {
+            "--heads"
+        } else {
+            "--refs"
+        };
         let listed = self
             .git(
                 &self.top,
-                &["ls-remote", "--end-of-options", repository, name],
+                &["ls-remote", kinds, "--end-of-options", repository, name],
                 b"",
             )
             .context("cannot reach origin")?;

@@ -1,6 +1,9 @@
 //! Workflow artifacts, version 4. Each is a zip.
 
-use std::io::{Cursor, Read, Write};
+use std::{
+    io::{Cursor, Read, Write},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use secrecy::ExposeSecret;
@@ -12,7 +15,7 @@ use super::{
     results::{Service, field},
     runner::Runner,
 };
-use crate::system::http::Tries;
+use crate::system::{clock, http::Tries};
 
 pub const DOWNLOADS_AT_ONCE: usize = 8;
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -21,6 +24,20 @@ pub struct Artifacts {
     service: Service,
     run: String,
     job: String,
+    /// The repository's limit, which is also its default.
+    most_days: Option<u64>,
+}
+
+/// For how long an artifact is of use. Storage is counted for the whole account, and no upload passes once it is full.
+#[derive(Clone, Copy)]
+pub enum Needed {
+    /// Until the jobs that run now are over.
+    ByRunningJobs,
+    /// Until a pull request's failed jobs are run again, or its next run starts.
+    ByAPullRequest,
+    /// A run may wait for approvals, and ends after 35 days at the latest.
+    ByARollout,
+    AsLongAsAllowed,
 }
 
 pub struct Listed {
@@ -53,6 +70,9 @@ impl Artifacts {
             service,
             run: run.into(),
             job: job.into(),
+            most_days: runner
+                .get("GITHUB_RETENTION_DAYS")
+                .and_then(|days| days.parse().ok()),
         }))
     }
 
@@ -63,7 +83,12 @@ impl Artifacts {
     }
 
     /// Returns the artifact's id.
-    pub async fn upload(&self, name: &str, files: &[(&str, &[u8])]) -> Result<String> {
+    pub async fn upload(
+        &self,
+        name: &str,
+        files: &[(&str, &[u8])],
+        needed: Needed,
+    ) -> Result<String> {
         let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
         for (file, content) in files {
             zip.start_file(*file, zip::write::SimpleFileOptions::default())?;
@@ -71,7 +96,20 @@ impl Artifacts {
         }
         let blob = zip.finish()?.into_inner();
 
-        let create = || self.call("CreateArtifact", json!({"name": name, "version": 4}));
+        let mut request = json!({"name": name, "version": 4});
+        let days = match needed {
+            Needed::ByRunningJobs => Some(2),
+            Needed::ByAPullRequest => Some(7),
+            Needed::ByARollout => Some(35),
+            Needed::AsLongAsAllowed => None,
+        };
+        if let Some(days) = days.filter(|days| self.most_days.is_none_or(|most| *days < most)) {
+            request["expires_at"] = clock::now()
+                .plus(Duration::from_hours(days * 24))
+                .to_string()
+                .into();
+        }
+        let create = || self.call("CreateArtifact", request.clone());
         let created = match create().await {
             Ok(created) => created,
             // The name is taken: by an earlier attempt, or by this one, if the reply was lost.

@@ -58,13 +58,8 @@ impl ActionsCache {
         EntryName::new(label, content, &self.handoff_key)
     }
 
-    /// Makes `folder`, whole or not at all, if the cache has the entry and its content `is_sound`.
-    pub async fn restore(
-        &self,
-        name: &EntryName,
-        folder: &Path,
-        is_sound: impl AsyncFnOnce(PathBuf) -> bool,
-    ) -> bool {
+    /// Makes `folder`, whole or not at all, if the cache has the entry.
+    pub async fn restore(&self, name: &EntryName, folder: &Path) -> bool {
         let restore = async {
             let request = json!({"key": name.key, "version": name.version});
             let found = self
@@ -85,11 +80,6 @@ impl ActionsCache {
             let place = draft.path().join("unpacked");
             let unpacked = spawn_blocking(move || unpack(&key, &blob, place)).await?;
             let unpacked = unpacked.with_context(|| format!("{} cannot be unpacked", name.key))?;
-            ensure!(
-                is_sound(unpacked.clone()).await,
-                "{} has the wrong checksum\n  fix: `gh cache delete {0}`",
-                name.key
-            );
             fs::rename(unpacked, folder)?;
             info!("took {} from the Actions cache", name.key);
             Ok(true)

@@ -72,6 +72,19 @@ pub async fn verify<'a>(api: &Api, wave: &'a Wave) -> Result<Vec<(&'a String, En
 }
 
 pub async fn approvers(api: &Api, run: u64, environment: &str) -> Result<Vec<String>, Error> {
+    reviewers(api, run, environment, "approved").await
+}
+
+pub async fn rejecters(api: &Api, run: u64, environment: &str) -> Result<Vec<String>, Error> {
+    reviewers(api, run, environment, "rejected").await
+}
+
+async fn reviewers(
+    api: &Api,
+    run: u64,
+    environment: &str,
+    state: &str,
+) -> Result<Vec<String>, Error> {
     let approvals: Vec<Json> = api
         .get(&format!(
             "/repos/{}/actions/runs/{run}/approvals",
@@ -82,7 +95,7 @@ pub async fn approvers(api: &Api, run: u64, environment: &str) -> Result<Vec<Str
     for approval in &approvals {
         let environments = approval["environments"].as_array().into_iter().flatten();
         let mut names = environments.filter_map(|approved| approved["name"].as_str());
-        if approval["state"] == "approved"
+        if approval["state"] == state
             && names.any(|name| name.eq_ignore_ascii_case(environment))
             && let Some(login) = approval["user"]["login"].as_str()
         {

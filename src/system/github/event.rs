@@ -20,7 +20,7 @@ pub enum WorkflowEvent {
     Rollout(RunRequest),
     /// A manual run that drops the named units from the ledger.
     Forget(Vec<String>),
-    /// A manual run that pauses, resumes or promotes, with what it is to do afterwards.
+    /// A manual run that pauses, resumes, promotes or aborts, with what it is to do afterwards.
     Command(TypedCommand, RunRequest),
     Comment(CommentEvent),
 }
@@ -139,6 +139,7 @@ pub fn inputs(request: &RunRequest, command: Option<&TypedCommand>) -> Result<Js
             command.map(|command| command.kind.name().to_owned()),
         ),
         ("wave", command.and_then(|command| command.wave.clone())),
+        ("change", command.and_then(|command| command.change.clone())),
         ("reason", command.and_then(|command| command.reason.clone())),
         ("started-by", started_by),
     ];
@@ -187,16 +188,22 @@ fn dispatch(payload: &Json) -> Result<WorkflowEvent> {
         && name != "none"
     {
         let kind = CommandKind::named(name).with_context(|| {
-            format!("there is no command `{name}`\n  fix: use pause, resume or promote")
+            format!("there is no command `{name}`\n  fix: use pause, resume, promote or abort")
         })?;
         let wave = text("wave").map(str::to_owned);
         let reason = text("reason").map(str::to_owned);
         let command = TypedCommand {
             kind,
+            change: text("change").map(str::to_owned),
             wave,
             only,
             reason,
         };
+        if let Some(input) = command.surplus() {
+            bail!(
+                "`{name}` cannot take a {input} like this\n  fix: leave the input `{input}` empty"
+            );
+        }
         if let Some(input) = command.missing() {
             bail!("`{name}` takes a {input}\n  fix: fill in the input `{input}`");
         }

@@ -13,6 +13,7 @@ use crate::{
 
 /// Only those who may triage can set a label, so a stranger's issue is never taken for ours.
 const LABEL: &str = "fleetrun:drift";
+pub const OPENED: &str = "Opened the drift issue.";
 
 #[derive(Deserialize)]
 struct Issue {
@@ -46,7 +47,7 @@ pub async fn keep(
             api.call::<Json>(Method::POST, &issues, Some(&request))
                 .await
                 .map_err(Error::retry_if_unsure)?;
-            return Ok("Opened the drift issue.");
+            return Ok(OPENED);
         };
         if is_clean && issue.names_any(unseen) {
             return Ok(

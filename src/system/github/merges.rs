@@ -31,6 +31,8 @@ const NO_ACCESS: &str = "cannot find a commit's pull request; the job needs `pul
 #[derive(Clone, Deserialize)]
 pub struct Pull {
     pub number: PullNumber,
+    #[serde(default)]
+    pub title: String,
     pub state: String,
     pub merged_at: Option<String>,
     merge_commit_sha: Option<CommitId>,
@@ -130,12 +132,12 @@ impl Pull {
 }
 
 impl Lookup<'_> {
-    /// `looks_merged` says whether a commit bears the marks of GitHub's merge button.
+    /// Also returns the pull request behind each commit that has one. `looks_merged` says whether a commit bears the marks of GitHub's merge button.
     pub async fn find(
         &self,
         commits: &[&CommitId],
         looks_merged: impl Fn(&CommitId) -> bool,
-    ) -> Result<BTreeMap<CommitId, FoundReview>> {
+    ) -> Result<(BTreeMap<CommitId, FoundReview>, Vec<(CommitId, Pull)>)> {
         let pulls = self.pulls(commits, looks_merged).await?;
         let mut merges = BTreeMap::new();
         for pull in pulls.values().unique_by(|pull| pull.number) {
@@ -163,7 +165,10 @@ impl Lookup<'_> {
             };
             found.insert(commit.clone(), review);
         }
-        Ok(found)
+        let pulls = pulls
+            .into_iter()
+            .map(|(commit, pull)| (commit.clone(), pull));
+        Ok((found, pulls.collect()))
     }
 
     /// The merges in `kept` whose label has changed. A label counts as an update, so one request finds them.

@@ -99,3 +99,42 @@ pub async fn start(api: &Api, workflow: &str, branch: &str, inputs: Json) -> Res
         .await?;
     Ok(())
 }
+
+/// `position` is `enable` or `disable`. Enabling also revives a schedule that has expired after 60 idle days.
+pub async fn switch(api: &Api, workflow: &str, position: &str) -> Result<(), Error> {
+    let path = format!(
+        "/repos/{}/actions/workflows/{workflow}.yml/{position}",
+        api.repository
+    );
+    api.repeat::<Json>(Method::PUT, &path, None).await.map(drop)
+}
+
+#[derive(Deserialize)]
+pub struct ListedRun {
+    id: u64,
+    status: String,
+    pub path: String,
+    pub event: String,
+    pub display_title: String,
+}
+
+impl ListedRun {
+    /// Whether none of its jobs has had a runner yet. Such a run may be listed as in progress.
+    pub async fn is_queued(&self, api: &Api) -> Result<bool, Error> {
+        Ok(match self.status.as_str() {
+            "queued" => true,
+            "in_progress" => !jobs(api, self.id, None).await?.iter().any(Job::has_started),
+            _ => false,
+        })
+    }
+}
+
+/// Of any workflow.
+pub async fn newest(api: &Api) -> Result<Vec<ListedRun>, Error> {
+    #[derive(Deserialize)]
+    struct ListedRuns {
+        workflow_runs: Vec<ListedRun>,
+    }
+    let path = format!("/repos/{}/actions/runs?per_page=100", api.repository);
+    Ok(api.get::<ListedRuns>(&path).await?.workflow_runs)
+}

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value as Json;
 
 use super::{
@@ -11,7 +12,9 @@ use super::{
 };
 use crate::repo::{
     config::Config,
-    setup::{self, EnvironmentSettings, RepositorySettings, SetupNames},
+    setup::{
+        self, ActionBinary, BranchPolicy, EnvironmentSettings, RepositorySettings, SetupNames,
+    },
 };
 
 pub async fn read(
@@ -41,17 +44,18 @@ pub async fn read(
         } else {
             Vec::new()
         };
-        let branch_patterns = texts(
-            policies.iter().filter(|policy| policy["type"] != "tag"),
-            "name",
-        )
-        .collect();
+        let policy = |listed: &Json| BranchPolicy {
+            id: listed["id"].as_u64().unwrap_or_default(),
+            pattern: listed["name"].as_str().unwrap_or_default().to_owned(),
+            is_for_tags: listed["type"] == "tag",
+        };
+        let policies = policies.iter().map(policy).collect();
         let secrets = secrets(api, &format!("{path}/secrets")).await?;
         found.insert(
             name.clone(),
             EnvironmentSettings {
                 protection,
-                branch_patterns,
+                policies,
                 secrets,
             },
         );
@@ -106,9 +110,50 @@ pub async fn read(
         required_checks: texts(by_rulesets.flatten(), "context")
             .chain(classic.filter_map(Json::as_str).map(Into::into))
             .collect(),
-        ledger_rules: texts(on_ledger.iter().flatten(), "type").collect(),
+        is_main_protected: main["protection"]["enabled"] == true,
+        ledger_rules: on_ledger.unwrap_or_default(),
+        action_binary: action_binary(api, config).await?,
+        subject_template: allowed(
+            api.get(&format!("{top}/actions/oidc/customization/sub"))
+                .await,
+        )?
+        .unwrap_or_default(),
         has_destroy_label: label.is_some(),
     })
+}
+
+async fn action_binary(api: &Api, config: &Config) -> Result<Option<ActionBinary>> {
+    let Some((name, commit)) = config
+        .github
+        .action
+        .as_ref()
+        .and_then(|action| action.split_once('@'))
+    else {
+        return Ok(None);
+    };
+    let repository = name.trim_end_matches("/host");
+    let path = format!(
+        "/repos/{repository}/contents/host/release.json?ref={}",
+        segment(commit)
+    );
+    let Some(file) = allowed(api.get::<Json>(&path).await)? else {
+        return Ok(None);
+    };
+    let content = STANDARD.decode(
+        file["content"]
+            .as_str()
+            .unwrap_or_default()
+            .replace('\n', ""),
+    )?;
+    let release: Json =
+        serde_json::from_slice(&content).context("the action's release.json is no JSON")?;
+    Ok(Some(if release["address"].is_string() {
+        ActionBinary::Published
+    } else if release["is_carried"] == true {
+        ActionBinary::Carried
+    } else {
+        ActionBinary::Compiled
+    }))
 }
 
 /// GitHub answers alike for what does not exist, what the token may not see, and what the plan does not include.

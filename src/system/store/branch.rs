@@ -1,7 +1,12 @@
 //! The ledger in Actions: an orphan branch with a file for each unit. A push that is not forced is its
 //! compare-and-swap.
 
-use std::{cell::RefCell, collections::BTreeMap, io::Write, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tracing::info;
@@ -24,7 +29,7 @@ use crate::{
     },
     system::{
         clock,
-        git::{Repository, remote::Remote},
+        git::{Repository, picks, remote::Remote},
         scratch::Temporary,
         secrets,
     },
@@ -40,6 +45,8 @@ pub struct Branch {
     /// The repository that has the branch, and the branch's full name there.
     address: String,
     reference: String,
+    /// False for the last copy, which lacks the commits of main.
+    is_on_origin: bool,
     /// The copy is brought up to date when the `Branch` is dropped.
     copy: Option<LastCopy>,
     /// The repository to fetch into and commit in, so that the checkout is left as it is.
@@ -64,7 +71,9 @@ impl Branch {
             .context("cannot find the ledger")?;
         secrets::learn(|scrubber| scrubber.add_password_in(&address));
         let reference = format!("refs/heads/{name}");
-        Self::at(remote, name, address, reference)
+        let mut branch = Self::at(remote, name, address, reference)?;
+        branch.is_on_origin = true;
+        Ok(branch)
     }
 
     /// The commit that `reference` names in the last copy.
@@ -89,6 +98,7 @@ impl Branch {
             name,
             address,
             reference,
+            is_on_origin: false,
             copy: None,
             scratch,
             last_fetched: RefCell::default(),
@@ -244,6 +254,42 @@ impl Branch {
         }
     }
 
+    /// The commits for hotfixes and rollbacks that this checkout has made, and that `new` is the first to name. As
+    /// further parents of the ledger's commit they stay on origin, for drift and for destroying.
+    fn fetch_new_picks(&self, old: &Ledger, new: &Ledger) -> Result<Vec<CommitId>> {
+        let named = |ledger: &Ledger| -> BTreeSet<CommitId> {
+            let with_picks = ledger
+                .units
+                .values()
+                .filter(|record| record.changes.iter().any(|change| change.pick.is_some()));
+            with_picks
+                .flat_map(|record| record.attempted.iter().chain(record.last_commit()))
+                .cloned()
+                .collect()
+        };
+        let mut picked = Vec::new();
+        for commit in &named(new) - &named(old) {
+            if self.is_on_origin && self.remote.has_picked(&commit) {
+                let checkout = self.remote.top.to_string_lossy();
+                self.git(
+                    &[
+                        "fetch",
+                        "--quiet",
+                        "--no-tags",
+                        "--depth=2",
+                        "--end-of-options",
+                        &checkout,
+                        &picks::reference(&commit),
+                    ],
+                    b"",
+                )
+                .context("cannot keep a picked commit on the ledger's branch")?;
+                picked.push(commit);
+            }
+        }
+        Ok(picked)
+    }
+
     fn commit(
         &self,
         message: &str,
@@ -260,6 +306,9 @@ impl Branch {
         )?;
         if let Some(parent) = &old.tip {
             writeln!(stream, "from {parent}")?;
+            for picked in self.fetch_new_picks(&old.ledger, new)? {
+                writeln!(stream, "merge {picked}")?;
+            }
         }
         let history_file = if events.is_empty() {
             None

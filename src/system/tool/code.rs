@@ -11,6 +11,7 @@ use super::{modules, relay, session::Session};
 use crate::{
     repo::{
         config::Tool,
+        fleet::unit::Unit,
         hcl::{
             flow::Modules,
             syntax::{self, HclBlock},
@@ -35,6 +36,18 @@ impl Session<'_> {
             .and_then(Path::parent)
             .and_then(Path::parent);
         initialised.unwrap_or(&self.folder).to_owned()
+    }
+
+    /// After a plan. The code of a remote root is known only once it has been downloaded.
+    pub fn has_ephemeral_variables(&self, unit: &Unit) -> bool {
+        match &unit.code.module {
+            Some(module) => module.variables.values().any(|variable| variable.ephemeral),
+            None => blocks_in(&self.planned_in()).is_ok_and(|blocks| {
+                blocks
+                    .iter()
+                    .any(|block| block.kind == "variable" && block.body.is_true("ephemeral"))
+            }),
+        }
     }
 
     pub fn planned_code(&self) -> Result<Modules> {

@@ -28,7 +28,7 @@ pub fn as_json(stdout: &str, plan: &Path) -> Option<String> {
     let mut archive = zip::ZipArchive::new(File::open(plan).ok()?).ok()?;
     let state: Json =
         serde_json::from_reader(std::io::BufReader::new(archive.by_name("tfstate").ok()?)).ok()?;
-    from_state(&state, &outputs).map(|plan| plan.to_string())
+    from_state(state, &outputs).map(|plan| plan.to_string())
 }
 
 fn unchanged_outputs(stdout: &str) -> Option<Map<String, Json>> {
@@ -51,11 +51,12 @@ fn unchanged_outputs(stdout: &str) -> Option<Map<String, Json>> {
     (has_ended && outputs.values().all(|output| output["action"] == "noop")).then_some(outputs)
 }
 
-fn from_state(state: &Json, declared: &Map<String, Json>) -> Option<Json> {
+fn from_state(mut state: Json, declared: &Map<String, Json>) -> Option<Json> {
     if state["version"] != 4 {
         return None;
     }
     let mut outputs = Map::new();
+    let mut types = Map::new();
     for name in state["outputs"].as_object()?.keys().chain(declared.keys()) {
         let stored = &state["outputs"][name];
         let is_sensitive = stored["sensitive"] == true
@@ -70,36 +71,45 @@ fn from_state(state: &Json, declared: &Map<String, Json>) -> Option<Json> {
             "after_sensitive": is_sensitive,
         });
         outputs.insert(name.clone(), change);
+        types.insert(name.clone(), json!({"type": stored["type"]}));
     }
-    let mut secrets = Vec::new();
-    for resource in state["resources"].as_array()? {
-        for instance in resource["instances"].as_array().into_iter().flatten() {
+    let mut objects = Vec::new();
+    for resource in state["resources"].as_array_mut()? {
+        for instance in resource
+            .get_mut("instances")
+            .and_then(Json::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
+            let mut unmarked = instance
+                .get_mut("attributes")
+                .map(Json::take)
+                .unwrap_or_default();
+            let mut marked = Vec::new();
             for path in instance["sensitive_attributes"]
                 .as_array()
                 .into_iter()
                 .flatten()
             {
-                secrets.push(value_at(&instance["attributes"], path.as_array()?)?);
+                marked.push(value_at(&mut unmarked, path.as_array()?)?.take());
             }
+            objects.push(json!({"values": [unmarked, marked], "sensitive_values": [false, !marked.is_empty()]}));
         }
     }
-    let resources = json!([{"values": secrets, "sensitive_values": true}]);
-    Some(
-        json!({"output_changes": outputs, "prior_state": {"values": {"root_module": {"resources": resources}}}}),
-    )
+    Some(json!({
+        "output_changes": outputs,
+        "planned_values": {"outputs": types},
+        "prior_state": {"values": {"root_module": {"resources": objects}}},
+    }))
 }
 
 /// The part of `value` that a path of `sensitive_attributes` leads to.
-fn value_at<'a>(value: &'a Json, path: &[Json]) -> Option<&'a Json> {
+fn value_at<'a>(value: &'a mut Json, path: &[Json]) -> Option<&'a mut Json> {
     // A state keeps a value whose type is not fixed as `{value, type}`.
-    let is_typed = value
-        .as_object()
-        .is_some_and(|fields| fields.len() == 2 && fields.contains_key("type"));
-    let value = if is_typed {
-        value.get("value").unwrap_or(value)
-    } else {
-        value
-    };
+    let is_typed = value.as_object().is_some_and(|fields| {
+        fields.len() == 2 && fields.contains_key("type") && fields.contains_key("value")
+    });
+    let value = if is_typed { &mut value["value"] } else { value };
     if value.is_null() {
         return Some(value);
     }
@@ -108,8 +118,8 @@ fn value_at<'a>(value: &'a Json, path: &[Json]) -> Option<&'a Json> {
     };
     let key = step["value"].get("value").unwrap_or(&step["value"]);
     let inner = match key.as_str() {
-        Some(name) => value.get(name)?,
-        None => value.get(usize::try_from(key.as_u64()?).ok()?)?,
+        Some(name) => value.get_mut(name)?,
+        None => value.get_mut(usize::try_from(key.as_u64()?).ok()?)?,
     };
     value_at(inner, rest)
 }

@@ -57,8 +57,12 @@ impl Session<'_> {
             arguments.splice(1..1, self.var_files.iter().cloned());
         }
         if !given.takes_variables() {
-            let after_name = given.name().split(' ').count();
-            let early_var_files = self.early_var_files(&arguments[0]).to_vec();
+            let has_subcommand = given.name() == "providers"
+                && arguments
+                    .get(1)
+                    .is_some_and(|word| !word.as_encoded_bytes().starts_with(b"-"));
+            let after_name = given.name().split(' ').count() + usize::from(has_subcommand);
+            let early_var_files = self.early_var_files(&given.name()).to_vec();
             arguments.splice(after_name..after_name, early_var_files);
         }
         // A person's own command is not tried twice.

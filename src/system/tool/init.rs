@@ -8,7 +8,7 @@ use tracing::debug;
 
 use self::backend::StateAddress;
 use super::{
-    Tools,
+    Tools, messages,
     modules::{self, Initialised},
     session::{Errors, Launch, Session, flag, no_workdir},
 };
@@ -39,6 +39,8 @@ pub struct FetchedDownloads {
     /// For each set of providers, the lock file as the first init left it.
     providers: Memo<Digest, Arc<OnceCell<Option<Vec<u8>>>>>,
     roots: Memo<RootKey, Arc<OnceCell<Option<Initialised>>>>,
+    /// By repository and branch, the commit that the first download of a module had.
+    pub(super) branches: Memo<String, String>,
 }
 
 /// A root, its tool, and the files that pin that tool's version.
@@ -80,6 +82,16 @@ impl<'a> Session<'a> {
         )
         .await?;
         session.evaluates_early = unit.code.evaluates_early;
+        let mut variables = unit
+            .code
+            .module
+            .iter()
+            .flat_map(|module| module.blocks_of("variable"));
+        session.has_constants = variables.any(|variable| variable.body.is_true("const"));
+        if unit.code.has_unpinned_modules {
+            // An earlier run's downloads may not be what a fresh checkout gets.
+            fs::remove_dir_all(session.folder.join(modules::FOLDER)).ok();
+        }
         let top = session.workdir.top();
         session.var_files = unit
             .var_files
@@ -224,22 +236,37 @@ impl<'a> Session<'a> {
 
     pub async fn init(&mut self, unit: &Unit, state: &StateAddress) -> Result<(), Errors> {
         let arguments = self.init_arguments(state)?;
-        // Only `cloud` and `remote` get the workspace before `init`. Other backends fail if it does not exist yet.
-        if self.is_hosted
-            && let Some(name) = &state.workspace
-        {
-            self.set_env("TF_WORKSPACE", name);
+        // Most backends fail an `init` in a workspace that does not exist yet. So it is set first only where it is needed:
+        // for `cloud` and `remote`, and for a source or a backend that reads it.
+        let reads_it_early =
+            self.evaluates_early && unit.code.reads_workspace && self.under == Tool::Tofu;
+        match &state.workspace {
+            Some(name) if self.is_hosted || reads_it_early => self.set_env("TF_WORKSPACE", name),
+            Some(_) => drop(self.env.remove("TF_WORKSPACE")),
+            None => {}
         }
         // To a first `init` of the local backend, its own workspaces look like states to be migrated.
         let workspaces = self.folder.join(WORKSPACES);
         let aside = self.folder.join("workspaces.aside");
         let is_aside =
             backend::kind(unit) == Some("local") && fs::rename(&workspaces, &aside).is_ok();
-        let done = self.init_sharing_the_root(unit, state, &arguments).await;
+        let mut done = self.init_sharing_the_root(unit, state, &arguments).await;
+        if done.is_err()
+            && reads_it_early
+            && let Some(name) = state.named_workspace()
+            && self.create_workspace(name, &arguments).await
+        {
+            done = self.init_sharing_the_root(unit, state, &arguments).await;
+        }
         if is_aside {
+            // It holds no state, only the folder that `init` has made for its workspace.
+            fs::remove_dir_all(&workspaces).ok();
             fs::rename(aside, workspaces).map_err(no_workdir)?;
         }
         done?;
+        if unit.code.has_unpinned_modules {
+            self.keep_to_first_commits().await?;
+        }
         modules::keep_paths_relative(
             &self.folder,
             Path::new(&self.workdir.with_real_paths(&self.folder.to_string_lossy())),
@@ -253,6 +280,20 @@ impl<'a> Session<'a> {
             self.set_env("TF_WORKSPACE", name);
         }
         Ok(())
+    }
+
+    /// That takes an `init` in the default workspace. It sets the backend up, even if it then finds no module.
+    async fn create_workspace(&mut self, name: &str, init: &[OsString]) -> bool {
+        self.env.remove("TF_WORKSPACE");
+        let alone = self.tools.fetched.plugin_cache.write().await;
+        self.start("init", &self.with_early_variables(init), &|_| {})
+            .await
+            .ok();
+        drop(alone);
+        self.set_env("TF_WORKSPACE", name);
+        self.run(&["workspace", "new", name].map(Into::into), &|_| {})
+            .await
+            .is_ok()
     }
 
     /// A hash that is equal for units that are likely to need the same providers.
@@ -353,8 +394,9 @@ impl<'a> Session<'a> {
             .as_ref()
             .is_some_and(|settings| settings.remote_state.is_some());
         let is_as_written = state.workspace.is_none() && !state.backend.is_true();
-        let is_needed_first =
-            unit.config.hooks.before_plan.is_some() || backend::is_beside_the_code(unit);
+        let is_needed_first = unit.config.hooks.before_plan.is_some()
+            || backend::is_beside_the_code(unit)
+            || unit.code.has_unpinned_modules;
         notes_backend
             && is_as_written
             && !is_needed_first
@@ -366,19 +408,15 @@ impl<'a> Session<'a> {
         *lock(&self.owed_init) = Some(arguments.to_vec());
     }
 
-    /// For a command that has failed. If `init` was left out and the errors ask for it, runs it and returns true. A state
-    /// may need a provider that the code no longer has, for one.
+    /// For a command that has failed. If `init` was left out and may be what is missing, runs it and returns true. A
+    /// state may need a provider that the code no longer has, for one. An error at a place in the code has another cause.
     pub(super) async fn make_up_for_init(&self, errors: &Errors) -> Result<bool, Errors> {
-        let asks = |error: &Diagnostic| {
-            ["init", "lock file", "plugin"]
-                .iter()
-                .any(|word| error.to_string().contains(word))
-        };
-        if errors.iter().any(asks) {
-            self.run_owed_init().await
-        } else {
-            Ok(false)
+        let has_another_cause =
+            |error: &Diagnostic| error.file.is_some() || error.summary == messages::LOCKED;
+        if errors.iter().all(has_another_cause) || self.tools.interrupt.is_raised() {
+            return Ok(false);
         }
+        self.run_owed_init().await
     }
 
     /// Runs the `init` that was left out, if any. Returns whether an `init` ran.
@@ -406,7 +444,7 @@ impl<'a> Session<'a> {
         let alone = || async {
             let _alone = fetched.plugin_cache.write().await;
             was_first.set(true);
-            self.with_cached_providers(self.run(arguments, &|_| {}))
+            self.run(arguments, &|_| {})
                 .await
                 .map(|_| fs::read(&file).ok())
         };
@@ -437,8 +475,8 @@ impl<'a> Session<'a> {
             )
             .await
         {
-            // This unit needs other providers than the first unit did, or other versions.
-            Err(errors) if errors.iter().any(|error| error.detail.contains("lock")) => {
+            // This unit may need other providers than the first unit did, or other versions.
+            Err(_) if !self.tools.interrupt.is_raised() => {
                 drop(together);
                 write(committed)?;
                 alone().await.map(drop)

@@ -15,6 +15,7 @@ use crate::model::{
 
 const MAX_PLAIN_LINES: usize = 60;
 const TARGETING: &str = "Resource targeting is in effect";
+pub const LOCKED: &str = "Error acquiring the state lock";
 const REPEATED: &str = "(repeated for Terragrunt)";
 
 /// A line of progress for a slow resource. It is built from the address, as the tool's own message may hold an id,
@@ -271,7 +272,7 @@ fn plain_error(command: &str, stderr: &str, root: Option<&RepoPath>) -> Diagnost
 
 fn add_hint(error: &mut Diagnostic) {
     let says = |words: &str| error.summary.contains(words) || error.detail.contains(words);
-    if says("acquiring the state lock") {
+    if says(LOCKED) {
         error.detail.push_str("\nfix: wait for that run to end. fleetrun never forces a lock; if its holder is gone, run `fleetrun exec UNIT -- force-unlock ID`");
     } else if says("previously recorded in the dependency lock file") {
         error.detail.push_str("\nfix: if you trust this download, run `providers lock` with a `-platform` for each machine, and commit the file");
@@ -326,22 +327,34 @@ pub fn outputs(document: &str) -> Option<Outputs> {
         #[serde(default)]
         sensitive: bool,
         value: Json,
+        #[serde(rename = "type")]
+        kind: Option<Json>,
     }
     let stored: BTreeMap<String, StoredOutput> = serde_json::from_str(document).ok()?;
     Some(
         stored
             .into_iter()
-            .map(|(name, StoredOutput { sensitive, value })| {
-                (
+            .map(
+                |(
                     name,
-                    Output {
-                        before: value.clone(),
-                        value: Some(value),
+                    StoredOutput {
                         sensitive,
-                        changed: false,
+                        value,
+                        kind,
                     },
-                )
-            })
+                )| {
+                    (
+                        name,
+                        Output {
+                            before: value.clone(),
+                            value: Some(value),
+                            sensitive,
+                            changed: false,
+                            kind,
+                        },
+                    )
+                },
+            )
             .collect(),
     )
 }

@@ -1,5 +1,6 @@
 //! Runs OpenTofu, Terraform and Terragrunt. What to run is decided elsewhere.
 
+mod branches;
 mod cached;
 mod code;
 mod empty_plan;

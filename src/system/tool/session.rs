@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::{OsStr, OsString},
+    ffi::OsString,
     fs, io,
     path::{Path, PathBuf},
     process::Stdio,
@@ -42,6 +42,23 @@ use crate::{
 pub(super) const TRUSTS_THE_CACHE: &str = "TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE";
 const PLAN_FILE: &str = "plan";
 const VARIABLES_FILE: &str = "variables.tfvars.json";
+const TYPES_FILE: &str = "zz_fleetrun_types_override.tf.json";
+/// The commands besides `init` for which Terraform wants its `const` variables. The others refuse `-var-file`.
+const TAKE_CONSTANTS: [&str; 13] = [
+    "get",
+    "graph",
+    "modules",
+    "providers",
+    "query",
+    "show",
+    "state mv",
+    "state pull",
+    "state push",
+    "state replace-provider",
+    "state rm",
+    "taint",
+    "validate",
+];
 /// Long enough for the plan of a pull request to let go of a state.
 const LOCK_TIMEOUT: &str = "-lock-timeout=30s";
 
@@ -76,6 +93,8 @@ pub struct Session<'a> {
     pub(super) var_files: Vec<OsString>,
     /// Whether the backend, the encryption or a module's source reads variables, so that every command needs them.
     pub(super) evaluates_early: bool,
+    /// Whether the root declares a `const` variable, as only Terraform 1.15 and later allow.
+    pub(super) has_constants: bool,
     /// OpenTofu 1.11 reads the variables again for a saved plan, and refuses any that differ from the plan's.
     rereads_variables: AtomicBool,
     /// Whether the repository has a `.terraform.lock.hcl` for this root. One that `init` wrote does not count.
@@ -131,6 +150,20 @@ pub(super) fn cannot_run(program: &str, error: io::Error) -> Errors {
 
 pub(super) fn flag(name: &str, path: &Path) -> OsString {
     [name.as_ref(), path.as_os_str()].into_iter().collect()
+}
+
+/// Such as `plan` or `state pull`.
+fn command_name(arguments: &[OsString]) -> String {
+    let length = if arguments[0] == "state" || arguments[0] == "workspace" {
+        2
+    } else {
+        1
+    };
+    arguments
+        .iter()
+        .take(length)
+        .map(|word| word.to_string_lossy())
+        .join(" ")
 }
 
 /// The tool that Terragrunt will run. Left to itself, it takes OpenTofu if that is installed.
@@ -224,6 +257,7 @@ impl<'a> Session<'a> {
             private: scratch::temporary().map_err(no_workdir)?,
             var_files: Vec::new(),
             evaluates_early: false,
+            has_constants: false,
             rereads_variables: AtomicBool::default(),
             has_lock_file,
             is_hosted: false,
@@ -263,6 +297,26 @@ impl<'a> Session<'a> {
             self.var_files.push(var_file);
         }
         Ok(())
+    }
+
+    /// `types` has the code of a type for some of the root's variables.
+    pub fn set_variable_types(&self, types: &BTreeMap<String, String>) -> Result<(), Errors> {
+        if types.is_empty() {
+            return Ok(());
+        }
+        let variables: BTreeMap<_, _> = types
+            .iter()
+            .map(|(name, kind)| (name, json!({"type": kind})))
+            .collect();
+        fs::write(
+            self.folder.join(TYPES_FILE),
+            json!({"variable": variables}).to_string(),
+        )
+        .map_err(no_workdir)
+    }
+
+    pub fn is_hosted(&self) -> bool {
+        self.is_hosted
     }
 
     /// From here on, the JSON of an empty plan has only its outputs and secrets.
@@ -465,15 +519,8 @@ impl<'a> Session<'a> {
         arguments: &[OsString],
         watch: Watch<'_>,
     ) -> Result<Finished, Errors> {
-        let (name, rest) = arguments.split_at(if arguments[0] == "state" { 2 } else { 1 });
-        let has_variables = name[0] == "plan" || name[0] == "apply";
-        let variables = if has_variables {
-            &[]
-        } else {
-            self.early_var_files(&name[0])
-        };
-        let spelled = name.iter().map(|word| word.to_string_lossy()).join(" ");
-        let words = self.in_unit_folder(&[name, variables, rest].concat());
+        let spelled = command_name(arguments);
+        let words = self.with_early_variables(arguments);
         match self.start(&spelled, &words, watch).await {
             Err(errors) if spelled != "apply" && self.make_up_for_init(&errors).await? => {
                 self.start(&spelled, &words, watch).await
@@ -482,13 +529,26 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// For a command that does not evaluate the resources. Terraform takes variables for no such command but `init`.
-    pub(super) fn early_var_files(&self, command: &OsStr) -> &[OsString] {
-        if self.evaluates_early && (self.under == Tool::Tofu || command == "init") {
-            &self.var_files
-        } else {
+    /// The words that run a command. `plan` and `apply` bring their own variables.
+    pub(super) fn with_early_variables(&self, arguments: &[OsString]) -> Vec<OsString> {
+        let name = command_name(arguments);
+        let (start, rest) = arguments.split_at(name.split(' ').count());
+        let variables = if name == "plan" || name == "apply" {
             &[]
-        }
+        } else {
+            self.early_var_files(&name)
+        };
+        self.in_unit_folder(&[start, variables, rest].concat())
+    }
+
+    /// For a command that does not evaluate the resources.
+    pub(super) fn early_var_files(&self, command: &str) -> &[OsString] {
+        let takes_them = if self.under == Tool::Tofu || command == "init" {
+            self.evaluates_early
+        } else {
+            self.has_constants && TAKE_CONSTANTS.contains(&command)
+        };
+        if takes_them { &self.var_files } else { &[] }
     }
 
     pub(super) fn in_unit_folder(&self, arguments: &[OsString]) -> Vec<OsString> {

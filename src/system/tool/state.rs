@@ -10,19 +10,25 @@ use secrecy::ExposeSecret;
 use serde_json::{Value as Json, json};
 
 use super::{
-    messages, relay,
+    messages,
+    process::IfStuck,
+    relay,
     session::{Errors, Session, no_workdir},
 };
 use crate::{
     model::{
         digest::{Digest, Hasher},
+        memo::lock,
         outcome::Diagnostic,
         output::Outputs,
         path::RepoPath,
         state::{StateSummary, WholeState},
         value::Value,
     },
-    repo::fleet::{backend::StateAddress, unit::Unit},
+    repo::{
+        config::Tool,
+        fleet::{backend::StateAddress, unit::Unit},
+    },
     system::{secrets, workdir},
 };
 
@@ -156,6 +162,55 @@ impl Session<'_> {
         self.push_state(state.text.expose_secret().as_bytes()).await
     }
 
+    /// From here on, this session has an empty private state, and not the unit's backend.
+    pub async fn work_on_an_empty_state(
+        &mut self,
+        unit: &Unit,
+        address: &StateAddress,
+    ) -> Result<(), Errors> {
+        self.use_local_backend(
+            unit,
+            &self.private_path("empty.tfstate"),
+            address.workspace.clone(),
+        )
+        .await
+    }
+
+    /// The workspaces in the backend. `None` if it does not answer. This writes nothing, and works after an `init` that
+    /// has failed to create a state.
+    pub async fn workspaces(&self) -> Option<Vec<String>> {
+        if self.tool == Tool::Terragrunt {
+            self.run_owed_init().await.ok();
+        }
+        let mut command =
+            self.tool_command(&self.with_early_variables(&["workspace", "list"].map(Into::into)));
+        command.env("TG_NO_AUTO_INIT", "true");
+        let listed = self
+            .finish(command, IfStuck::Kill, |_, _| {})
+            .await
+            .ok()
+            .filter(|listed| listed.success)?;
+        let names = listed
+            .stdout
+            .lines()
+            .map(|line| line.trim_start_matches('*').trim().to_owned());
+        Some(names.collect())
+    }
+
+    /// After an apply that has failed. A provider may take what it cannot reach for gone, and the apply has then saved a
+    /// state without it. If it is really gone, the next refresh drops it again.
+    pub async fn restore_resources(
+        &self,
+        before: &WholeState,
+        addresses: &[String],
+    ) -> Result<(), Errors> {
+        let now = self.pull_whole_state().await?;
+        match now.and_then(|now| now.with_lost_instances(before, addresses)) {
+            Some(restored) => self.push_state(restored.expose_secret().as_bytes()).await,
+            None => Ok(()),
+        }
+    }
+
     async fn use_local_backend(
         &mut self,
         unit: &Unit,
@@ -173,6 +228,7 @@ impl Session<'_> {
         if unit.code.terragrunt.is_some() {
             self.relay.push((relay::NO_BACKEND, "1".into()));
         }
+        lock(&self.owed_init).take();
         self.is_hosted = false;
         self.is_on_a_local_copy = true;
         self.init(

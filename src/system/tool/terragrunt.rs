@@ -9,11 +9,18 @@ use super::{
     session::{Errors, Session, TRUSTS_THE_CACHE, failed, no_workdir},
 };
 use crate::{
-    model::{outcome::Diagnostic, path::RepoPath},
+    model::{
+        digest::{Digest, Hasher},
+        outcome::Diagnostic,
+        path::RepoPath,
+    },
     repo::{
         config::Tool,
         fleet::unit::Unit,
-        hcl::{terraform::LOCK_FILE, terragrunt::Exclude},
+        hcl::{
+            terraform::LOCK_FILE,
+            terragrunt::{Exclude, TerragruntSettings},
+        },
     },
 };
 
@@ -80,7 +87,11 @@ impl Session<'_> {
             .filter_map(|dependency| dependency.folder.clone())
             .collect();
         self.workdir
-            .drop_generated_files(&unit.root, settings.generated_files)
+            .drop_stale_files(
+                &unit.root,
+                cached_files(unit, settings),
+                unit.code.module.is_some(),
+            )
             .map_err(no_workdir)
     }
 
@@ -218,4 +229,20 @@ impl Session<'_> {
             .and_then(|text| serde_json::from_str(text).ok())
             .ok_or_else(|| self.not_json(arguments[0]))
     }
+}
+
+/// Equal as long as Terragrunt puts files of the same names into its cache. `None` if only Terragrunt can tell.
+fn cached_files(unit: &Unit, settings: &TerragruntSettings) -> Option<Digest> {
+    if unit.code.has_unpinned_modules {
+        return None;
+    }
+    let mut hasher = Hasher::default();
+    hasher.add(settings.generated_files?);
+    if let Some(source) = &settings.source {
+        hasher.add(&*source.spelled());
+    }
+    for file in unit.reads.iter().flat_map(|reads| reads.files.keys()) {
+        hasher.add(file.as_str());
+    }
+    Some(hasher.finish())
 }

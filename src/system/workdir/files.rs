@@ -37,8 +37,17 @@ pub enum ListedFile {
 
 /// An absent folder is empty. Links are not followed.
 pub fn list(folder: &Path) -> io::Result<Listing> {
+    list_part(folder, Path::new(""))
+}
+
+/// The entry of `folder` at `part`, and those below it.
+pub fn list_part(folder: &Path, part: &Path) -> io::Result<Listing> {
     let mut listing = Listing::new();
-    let mut walk = WalkDir::new(folder).min_depth(1).into_iter();
+    let is_whole = part.as_os_str().is_empty();
+    let mut walk = WalkDir::new(folder.join(part))
+        .follow_root_links(is_whole)
+        .min_depth(is_whole.into())
+        .into_iter();
     while let Some(found) = walk.next() {
         match found
             .map_err(io::Error::from)
@@ -93,6 +102,18 @@ pub fn remove(path: &Path) -> io::Result<()> {
         Ok(_) => fs::remove_file(path),
         Err(_) => Ok(()),
     }
+}
+
+/// As `remove`, and never through a link.
+pub fn remove_inside(folder: &Path, path: &Path) -> io::Result<()> {
+    if path
+        .ancestors()
+        .skip(1)
+        .any(|above| !above.as_os_str().is_empty() && folder.join(above).is_symlink())
+    {
+        return Ok(());
+    }
+    remove(&folder.join(path))
 }
 
 fn make_room(path: &Path) -> io::Result<()> {

@@ -1,29 +1,37 @@
 //! A working folder for each unit: a copy of the files that were fingerprinted, isolated from other units and from
 //! later edits. A unit's copy has the same path in every run, so that the path never causes a change in a plan.
 
+mod copies;
 mod files;
 pub mod snapshot;
 pub mod storage;
 mod terragrunt;
+mod watch;
 
 use std::{
     io,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
+    time::Instant,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tracing::{debug, info};
 
 use self::{
+    copies::UsedCopy,
     files::ListedFile,
     snapshot::{Snapshot, SnapshotSource},
     storage::{FILES, PARKED, Storage, StorageWriter, WORK},
 };
 use super::terminal;
 use crate::{
-    model::{id::UnitId, memo::Memo, path::RepoPath},
+    model::{
+        id::UnitId,
+        memo::{Memo, lock},
+        path::RepoPath,
+    },
     repo::hcl::{reads::Reads, terraform::LOCK_FILE},
 };
 
@@ -33,6 +41,8 @@ pub use self::files::{BACKEND_FILE, Listing, backend_file};
 pub struct Workdirs {
     /// Taken when the first unit runs.
     snapshot: OnceLock<Result<Snapshot, String>>,
+    /// The last snapshot that has gone out of use, of any commit.
+    spare: Arc<std::sync::Mutex<Option<Snapshot>>>,
     origin: SnapshotSource,
     in_use: Memo<UnitId, Arc<Mutex<()>>>,
     pub storage: Arc<Storage>,
@@ -45,16 +55,24 @@ pub struct Workdir<'a> {
     name: String,
     /// The lock on this unit's working folder. `None` while it is parked.
     turn: Option<OwnedMutexGuard<()>>,
+    copy: std::sync::Mutex<Option<UsedCopy>>,
 }
 
 impl Workdirs {
     pub fn new(storage: Arc<Storage>, origin: SnapshotSource) -> Self {
         Self {
             snapshot: OnceLock::new(),
+            spare: Arc::default(),
             origin,
             in_use: Memo::default(),
             storage,
         }
+    }
+
+    pub fn of_another_commit(&self, origin: SnapshotSource) -> Self {
+        let mut workdirs = Self::new(self.storage.clone(), origin);
+        workdirs.spare = self.spare.clone();
+        workdirs
     }
 
     /// `reads` are the files in the unit's fingerprint. The folder also gets the files that earlier applies of this
@@ -66,8 +84,10 @@ impl Workdirs {
         reads: &[Arc<Reads>],
         upstreams: &[&UnitId],
     ) -> Result<Workdir<'_>> {
-        let take =
-            || Snapshot::take(&self.origin, &self.storage).map_err(|error| format!("{error:#}"));
+        let take = || {
+            Snapshot::take(&self.origin, &self.storage, lock(&self.spare).take())
+                .map_err(|error| format!("{error:#}"))
+        };
         let snapshot = self
             .snapshot
             .get_or_init(take)
@@ -94,6 +114,7 @@ impl Workdirs {
             id: id.clone(),
             name: storage::folder_name(id),
             turn: None,
+            copy: None.into(),
         };
         workdir.acquire().await?;
         // The folder of a unit from a stack file is yet to be generated, and its cache belongs there.
@@ -111,6 +132,14 @@ impl Workdirs {
                 .with_context(|| format!("cannot bring the files of {writer}"))?;
         }
         Ok(workdir)
+    }
+}
+
+impl Drop for Workdirs {
+    fn drop(&mut self) {
+        if let Some(Ok(snapshot)) = self.snapshot.take() {
+            *lock(&self.spare) = Some(snapshot);
+        }
     }
 }
 
@@ -136,9 +165,20 @@ impl Workdir<'_> {
             .get(self.id.clone(), Arc::default)
             .lock_owned()
             .await;
-        self.snapshot
-            .copy_to(&self.folder())
-            .context("cannot copy the repository")?;
+        let folder = self.folder();
+        ensure!(
+            !folder.exists(),
+            "{} was not cleared, and may hold a state",
+            folder.display()
+        );
+        let start = Instant::now();
+        *lock(&self.copy) = Some(
+            self.snapshot
+                .copies
+                .copy_to(&folder)
+                .context("cannot copy the repository")?,
+        );
+        debug!("made {} in {:.2?}", folder.display(), start.elapsed());
         self.turn = Some(turn);
         Ok(())
     }
@@ -154,7 +194,8 @@ impl Workdir<'_> {
         let top = self.top();
         let kept = storage.of(FILES, &storage::folder_name(writer));
         for (path, entry) in files::list(&kept)? {
-            let is_outranked = match (self.snapshot.entry(&storage.top.join(&path)), &entry) {
+            let is_outranked = match (self.snapshot.copies.entry(&storage.top.join(&path)), &entry)
+            {
                 (None, _) => false,
                 (
                     Some(ListedFile::File {
@@ -193,7 +234,17 @@ impl Workdir<'_> {
 
     /// The entries in this folder that are new, or differ from the snapshot.
     pub fn written(&self) -> io::Result<Listing> {
-        self.snapshot.written_in(&self.folder())
+        match &mut *lock(&self.copy) {
+            Some(copy) => self.snapshot.copies.written_in(&self.folder(), copy),
+            None => Ok(Listing::new()),
+        }
+    }
+
+    fn give_back(&self) -> io::Result<()> {
+        match lock(&self.copy).take() {
+            Some(copy) => self.snapshot.copies.take_back(&self.folder(), copy),
+            None => Ok(()),
+        }
     }
 
     /// Moves the local states that the tool has just written to the checkout, and states that it failed to save to
@@ -299,7 +350,7 @@ impl Workdir<'_> {
             &self.folder(),
             &self.all.storage.of(PARKED, &self.name),
         )?;
-        self.snapshot.take_back(&self.folder())?;
+        self.give_back()?;
         self.turn = None;
         Ok(())
     }
@@ -333,7 +384,7 @@ impl Workdir<'_> {
             StorageWriter::Hook,
         )?;
         self.snapshot.add_states(moved);
-        self.snapshot.take_back(&self.folder())
+        self.give_back()
     }
 }
 

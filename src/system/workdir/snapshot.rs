@@ -1,35 +1,36 @@
 //! The files that a run's units start from, written out once and then copied for each.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Instant,
 };
 
 use anyhow::Result;
 use tempfile::TempDir;
-use tracing::{debug, info};
+use tracing::info;
 
 use super::{
-    files::{self, ListedFile, Listing},
+    copies::Copies,
+    files::ListedFile,
     storage::{self, COPIES, Storage},
 };
 use crate::{
     model::{
-        memo::lock,
         path::RepoPath,
         text::{count, some_of},
     },
-    repo::{hcl::reads::Reads, tree::Tree},
+    repo::{
+        hcl::reads::Reads,
+        tree::{BlobId, FileKind, Tree},
+    },
     system::{
         git::{Repository, copy::Extras},
         terminal,
     },
 };
-
-const ORIGINAL: &str = "original";
 
 /// What a snapshot is made from.
 pub struct SnapshotSource {
@@ -41,118 +42,117 @@ pub struct SnapshotSource {
 }
 
 pub struct Snapshot {
-    folder: TempDir,
-    /// The lock that keeps other runs from clearing `folder` away.
+    pub copies: Copies,
+    _folder: TempDir,
+    /// The lock that keeps other runs from clearing the folder away.
     _in_use: fs::File,
-    listing: Mutex<Listing>,
-    /// A pool of copies that are not in use. Resetting one costs far less than making a new one.
-    free: Mutex<Vec<PathBuf>>,
+    /// The files that were written as git has them, each with whether it is executable and whether a unit reads it.
+    stored: HashMap<RepoPath, (BlobId, bool, bool)>,
     pub absent_submodules: Vec<RepoPath>,
 }
 
 impl Snapshot {
-    pub fn take(origin: &SnapshotSource, storage: &Storage) -> Result<Self> {
-        let start = Instant::now();
+    fn empty(storage: &Storage) -> Result<Self> {
         let copies = storage.folder.join(COPIES);
         fs::create_dir_all(&copies)?;
         let folder = tempfile::tempdir_in(copies)?;
         let in_use = fs::File::open(folder.path())?;
         in_use.lock()?;
-        let original = folder.path().join(ORIGINAL);
+        Ok(Self {
+            copies: Copies::new(folder.path()),
+            _folder: folder,
+            _in_use: in_use,
+            stored: HashMap::new(),
+            absent_submodules: Vec::new(),
+        })
+    }
+
+    /// `spare` is the snapshot of another commit, which is no longer in use. Only what differs from it is written.
+    pub fn take(origin: &SnapshotSource, storage: &Storage, spare: Option<Self>) -> Result<Self> {
+        let start = Instant::now();
+        let mut snapshot = spare.map_or_else(|| Self::empty(storage), Ok)?;
         let read: HashSet<&RepoPath> = origin
             .reads
             .iter()
             .flat_map(|reads| reads.files.keys())
             .collect();
-        let copied = origin.repository.copy(
-            &origin.tree,
-            &original.join(&storage.top),
-            origin.extras,
-            &|path| read.contains(path),
-        )?;
+        let files = origin
+            .tree
+            .entries()
+            .iter()
+            .filter(|(_, entry)| entry.kind == FileKind::File && entry.generated_in.is_none());
+        let stored: HashMap<_, _> = files
+            .filter_map(|(path, entry)| {
+                Some((
+                    path.clone(),
+                    (entry.stored?, entry.is_executable, read.contains(path)),
+                ))
+            })
+            .collect();
+        let is_same = |path: &RepoPath| {
+            stored
+                .get(path)
+                .is_some_and(|file| snapshot.stored.get(path) == Some(file))
+        };
+        // Attributes decide how any file is checked out.
+        let has_its_attributes = stored
+            .keys()
+            .chain(snapshot.stored.keys())
+            .filter(|path| path.name() == ".gitattributes")
+            .all(is_same);
+        let is_a_file = |path: &RepoPath| {
+            matches!(
+                snapshot.copies.entry(&storage.top.join(path.as_str())),
+                Some(ListedFile::File { .. })
+            )
+        };
+        let kept: HashSet<&str> = snapshot
+            .stored
+            .keys()
+            .filter(|path| has_its_attributes && is_same(path) && is_a_file(path))
+            .map(RepoPath::as_str)
+            .collect();
+
+        let original = snapshot.copies.original();
+        let is_kept = |path: &Path| {
+            path.strip_prefix(&storage.top)
+                .ok()
+                .and_then(Path::to_str)
+                .is_some_and(|path| kept.contains(path))
+        };
+        let copied = snapshot.copies.refill(is_kept, || {
+            let is_there = |path: &RepoPath| kept.contains(path.as_str());
+            let copied = origin.repository.copy(
+                &origin.tree,
+                &original.join(&storage.top),
+                origin.extras,
+                &|path| read.contains(path),
+                &is_there,
+            )?;
+            link_neighbours(&original, &storage.top)?;
+            Ok(copied)
+        })?;
         if !copied.reverted.is_empty() {
             terminal::note(&format!(
                 "warning: an earlier step edited {}; units run with what is committed\n  fix: have that step write a new file, such as NAME.auto.tfvars or override.tf",
                 some_of(&copied.reverted, 5)
             ));
         }
-        link_neighbours(&original, &storage.top)?;
-        let listing = files::list(&original)?;
+
         info!(
             "took a snapshot of {} in {:.2?}",
             count(origin.tree.entries().len(), "file"),
             start.elapsed()
         );
-        Ok(Self {
-            folder,
-            _in_use: in_use,
-            listing: Mutex::new(listing),
-            free: Mutex::default(),
-            absent_submodules: copied.absent,
-        })
-    }
-
-    /// Makes `folder` an exact copy of the snapshot.
-    pub fn copy_to(&self, folder: &Path) -> io::Result<()> {
-        let start = Instant::now();
-        if folder.exists() {
-            return Err(io::Error::other(format!(
-                "{} was not cleared, and may hold a state",
-                folder.display()
-            )));
-        }
-        match lock(&self.free).pop() {
-            Some(free) => files::move_to(&free, folder),
-            None => fs::create_dir_all(folder),
-        }?;
-        let listing = lock(&self.listing);
-        let original = self.folder.path().join(ORIGINAL);
-        let found = files::list(folder)?;
-        for (path, entry) in &found {
-            if listing.get(path) != Some(entry) {
-                files::remove(&folder.join(path))?;
-            }
-        }
-        for (path, entry) in listing.iter() {
-            if found.get(path) != Some(entry) {
-                files::copy(entry, &original.join(path), &folder.join(path))?;
-            }
-        }
-        debug!("made {} in {:.2?}", folder.display(), start.elapsed());
-        Ok(())
-    }
-
-    pub fn take_back(&self, folder: &Path) -> io::Result<()> {
-        let mut free = lock(&self.free);
-        let place = self.folder.path().join(free.len().to_string());
-        files::move_to(folder, &place)?;
-        free.push(place);
-        Ok(())
-    }
-
-    /// The entries in `folder`, a copy, that are new or differ from the snapshot.
-    pub fn written_in(&self, folder: &Path) -> io::Result<Listing> {
-        Ok(files::differing(files::list(folder)?, &lock(&self.listing)))
-    }
-
-    pub fn entry(&self, path: &Path) -> Option<ListedFile> {
-        lock(&self.listing).get(path).cloned()
+        snapshot.stored = stored;
+        snapshot.absent_submodules = copied.absent;
+        Ok(snapshot)
     }
 
     /// Adds links to new local states, so that later units can read them as they would in the checkout.
     pub fn add_states(&self, states: Vec<PathBuf>) {
-        let mut listing = lock(&self.listing);
         for state in states {
-            for folder in state
-                .ancestors()
-                .skip(1)
-                .filter(|folder| !folder.as_os_str().is_empty())
-            {
-                listing
-                    .entry(folder.to_owned())
-                    .or_insert(ListedFile::Folder);
-            }
-            listing.insert(state.clone(), ListedFile::Link(storage::real(&state)));
+            self.copies.add_link(&state, storage::real(&state));
         }
     }
 }

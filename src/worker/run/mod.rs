@@ -2,20 +2,22 @@
 
 mod confirm;
 mod exclusion;
+mod opening;
 mod remote_states;
 mod states;
 mod step;
+mod tokens;
 mod upstreams;
 mod walk;
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{cell::RefCell, collections::BTreeMap, sync::OnceLock};
 
 use anyhow::Result;
 use tracing::info;
 
 use self::{
     exclusion::Exclusions, remote_states::RemoteStates, states::States, step::SavedPlan,
-    upstreams::OutputsRead,
+    tokens::FreshTokens, upstreams::OutputsRead,
 };
 use super::{Listener, Results, access::Access};
 use crate::{
@@ -23,10 +25,12 @@ use crate::{
         id::UnitId,
         outcome::{Diagnostic, Outcome, Status},
         output::{OutputNames, Outputs},
+        plain_words::PlainWords,
     },
     plan::{
         approval::Approval,
-        review::{PlannedChanges, Review},
+        review::{PlannedChanges, Review, ReviewedChange},
+        sealed,
     },
     repo::{fleet::Fleet, hcl::flow::Parts},
     rollout::{
@@ -52,6 +56,9 @@ pub struct Work<'a> {
     states: States,
     outputs: OutputsRead,
     remote_states: RemoteStates,
+    tokens: FreshTokens,
+    /// Gathered when a plan first marks a value.
+    plain_words: OnceLock<PlainWords>,
     /// By unit, the secret parts of Terragrunt's `dependency` that come from folders which are no units.
     secret_dependencies: RefCell<BTreeMap<UnitId, Parts>>,
     exclusions: Exclusions,
@@ -79,6 +86,8 @@ pub struct Visit<'a> {
     saved: Option<SavedPlan<'a>>,
     /// For the unit's review.
     changes: PlannedChanges,
+    /// This unit, or one above it, if that has changes which are yet to be applied.
+    unapplied: Option<UnitId>,
 }
 
 type Visits<'a> = BTreeMap<UnitId, Visit<'a>>;
@@ -97,6 +106,7 @@ impl Visit<'_> {
             is_final: false,
             saved: None,
             changes: PlannedChanges::default(),
+            unapplied: None,
         }
     }
 
@@ -116,6 +126,8 @@ impl<'a> Work<'a> {
             states: States::new(assignment.states.clone()),
             outputs: OutputsRead::default(),
             remote_states: RemoteStates::default(),
+            tokens: FreshTokens::default(),
+            plain_words: OnceLock::new(),
             secret_dependencies: RefCell::default(),
             exclusions: Exclusions::new(access.worker.fleet),
         }
@@ -188,7 +200,18 @@ impl<'a> Work<'a> {
         {
             return Review::Deferred(unit.fingerprint);
         }
-        Review::Planned(secrets::scrubbed(changes).review(&self.assignment.key))
+        Review::Planned(self.sealed(secrets::scrubbed(changes).review(&self.assignment.key)))
+    }
+
+    /// For changes that are about to be stored.
+    fn sealed(&self, changes: Vec<ReviewedChange>) -> Vec<ReviewedChange> {
+        secrets::with(|scrubber| sealed::seal(changes, scrubber, &self.assignment.key))
+    }
+
+    fn is_in_repository(&self, word: &str) -> bool {
+        self.plain_words
+            .get_or_init(|| self.fleet.plain_words())
+            .has(word)
     }
 
     fn tell(&self, id: &UnitId, event: UnitEvent) -> Result<(), Diagnostic> {

@@ -68,7 +68,8 @@ impl Work<'_> {
     /// What the unit's upstreams give it, and the variables that the unit then runs with.
     pub async fn inputs(&self, unit: &Unit, upstreams: &Upstreams) -> Result<(Given, Value), Stop> {
         let given = self.given_to(unit, upstreams).await?;
-        let variables = variables::of(self.fleet, unit, &given, self.access.worker.template_env)?;
+        let fresh = self.with_fresh_tokens(unit, &given).await;
+        let variables = variables::of(self.fleet, unit, &fresh, self.access.worker.template_env)?;
         secrets::learn(|scrubber| variables::add_secrets(unit, &variables, &given, scrubber));
         Ok((given, variables))
     }
@@ -255,7 +256,7 @@ impl Work<'_> {
             let known = self.assignment.unmarked_secrets.get(&upstream.id);
             let are_all_learned =
                 known.is_some() || self.learn_secrets_above(upstream, reader).await;
-            let session = self.access.open(upstream, reader).await?;
+            let session = self.open_to_read(upstream, reader).await?;
             let mut outputs = session.outputs().await?;
             add_null_outputs(&mut outputs, upstream, &session).await?;
             for (name, output) in &mut outputs {

@@ -17,11 +17,18 @@ use crate::{
         failures::FailureCount,
         queue::Queue,
         result,
-        upstream::{self, Upstreams},
+        upstream::{self, OutputSource, Upstreams},
     },
     system::progress::ProgressDisplay,
     worker::UnitId,
 };
+
+/// How the walk has left the units above one unit.
+struct Above {
+    upstreams: Upstreams,
+    /// One of them, at any distance, whose changes are yet to be applied.
+    unapplied: Option<UnitId>,
+}
 
 impl<'a> Work<'a> {
     /// `earlier` is how the last walk left the units.
@@ -86,10 +93,15 @@ impl<'a> Work<'a> {
                 } else {
                     None
                 };
+                let mut above = unit.needs.iter().filter_map(|need| visits.get(&need.unit));
+                let unapplied = above.find_map(|visit| visit.unapplied.clone());
                 let before = earlier.remove(&unit.id);
                 running.push(async move {
                     let saved = match before {
-                        Some(visit) if visit.is_final => return (unit, visit),
+                        Some(mut visit) if visit.is_final => {
+                            visit.unapplied = self.unapplied_after(unit, &visit, unapplied, pass);
+                            return (unit, visit);
+                        }
                         Some(visit) if pass == Pass::ApplySaved => visit.saved,
                         unused => {
                             // A saved plan that is not applied is given up before the unit is planned again.
@@ -97,9 +109,12 @@ impl<'a> Work<'a> {
                             None
                         }
                     };
-                    let visit = self
-                        .visit(unit, &upstreams, stop, saved, pass, display)
-                        .await;
+                    let above = Above {
+                        upstreams,
+                        unapplied: unapplied.clone(),
+                    };
+                    let mut visit = self.visit(unit, above, stop, saved, pass, display).await;
+                    visit.unapplied = self.unapplied_after(unit, &visit, unapplied, pass);
                     (unit, visit)
                 });
             }
@@ -116,6 +131,31 @@ impl<'a> Work<'a> {
         }
     }
 
+    /// The unit, if it is known to have changes that this walk does not apply. Or else the one `above` it that has.
+    fn unapplied_after(
+        &self,
+        unit: &Unit,
+        visit: &Visit<'_>,
+        above: Option<UnitId>,
+        pass: Pass,
+    ) -> Option<UnitId> {
+        if pass.applies() || self.assignment.task.is_of_the_past() {
+            return None;
+        }
+        let has_changes = match (visit.outcome(), self.assignment.last_applied(&unit.id)) {
+            (Some(outcome), _) => matches!(outcome.status, Status::Changes | Status::Deferred),
+            (None, Some(applied)) => applied.fingerprint != unit.fingerprint,
+            (None, None) => {
+                matches!(&visit.upstream, Upstream::Gave(given) if given.source == OutputSource::Planned)
+            }
+        };
+        if has_changes {
+            Some(unit.id.clone())
+        } else {
+            above
+        }
+    }
+
     /// 0 for a unit that is not assigned, or was never applied.
     fn seconds_of_last_apply(&self, id: &UnitId) -> u64 {
         match self.assignment.last_applied(id) {
@@ -128,7 +168,10 @@ impl<'a> Work<'a> {
     async fn visit(
         &self,
         unit: &'a Unit,
-        upstreams: &Upstreams,
+        Above {
+            upstreams,
+            unapplied,
+        }: Above,
         over_budget: Option<Stop>,
         saved: Option<SavedPlan<'a>>,
         pass: Pass,
@@ -142,7 +185,7 @@ impl<'a> Work<'a> {
         let refused = upstream::may_run(
             unit,
             selected.map(|selected| selected.change),
-            upstreams,
+            &upstreams,
             pass.applies(),
         )
         .err();
@@ -184,7 +227,8 @@ impl<'a> Work<'a> {
                     }
                 );
                 UnitTurn::new(self, unit, outcome, display.start(&unit.id))
-                    .run(upstreams, saved, pass)
+                    .below_unapplied(unapplied)
+                    .run(&upstreams, saved, pass)
                     .await
             }
         };

@@ -11,7 +11,6 @@ use super::{
     team::{Rollout, Team},
 };
 
-const WORKFLOW: &str = ".github/workflows/fleetrun-apply.yml";
 /// Any other key, such as `concurrency`, would mean something that is not done here.
 const JOB_KEYS: [&str; 10] = [
     "name",
@@ -76,14 +75,21 @@ impl<'a> Actions<'a> {
     }
 
     pub fn wake_up(&mut self) {
-        self.start(self.team.start("schedule", json!({})), "editor");
+        if !self.team.github.state().is_wake_up_off {
+            self.start(self.team.start("schedule", json!({})), "editor");
+        }
     }
 
     fn add(&mut self, mut rollout: Rollout<'a>, actor: &str) {
-        let text = self
-            .team
-            .repo
-            .git(&["show", &format!("{}:{WORKFLOW}", rollout.commit)]);
+        let name = if rollout.event.0 == "schedule" {
+            "wake-up"
+        } else {
+            "apply"
+        };
+        let text = self.team.repo.git(&[
+            "show",
+            &format!("{}:.github/workflows/fleetrun-{name}.yml", rollout.commit),
+        ]);
         let workflow: Json = serde_yaml::from_str(&text).unwrap();
         let (event, payload) = &mut rollout.event;
         let trigger = workflow["on"]
@@ -365,6 +371,15 @@ impl<'a> Actions<'a> {
         run.outputs = outputs
             .map(|(name, template)| (name.clone(), fill(template, &contexts)))
             .collect();
+        // The runner would drop it if a secret were a JSON file.
+        for output in run
+            .outputs
+            .as_object()
+            .into_iter()
+            .flat_map(|outputs| outputs.values())
+        {
+            assert!(!as_text(output).contains(['{', '}', '[', ']']), "{output}");
+        }
         job.status = "completed";
         job.conclusion = Some(if has_failed { "failure" } else { "success" });
         self.ran.push(job.name.clone());
@@ -418,7 +433,8 @@ impl Run<'_> {
         assert!((1..=256).contains(&entries.len()));
         for entry in entries {
             let contexts = self.contexts(spec, &entry);
-            let [name, environment] = [&spec["name"], &spec["environment"]["name"]]
+            let name = spec.get("name").cloned().unwrap_or(id.into());
+            let [name, environment] = [&name, &spec["environment"]["name"]]
                 .map(|template| as_text(&fill(template, &contexts)));
             let waits = team
                 .github

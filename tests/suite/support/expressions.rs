@@ -43,7 +43,7 @@ fn evaluate(source: &str, contexts: &Json) -> Json {
         .eval(Value::UNDEFINED)
         .unwrap();
     match value.as_str() {
-        Some(text) if source.trim().starts_with("fromJSON") => serde_json::from_str(text).unwrap(),
+        Some(text) if source.trim().starts_with("fromJSON") => super::matrix_entries(text).into(),
         Some(text) => json!(text),
         None => json!(value.is_true()),
     }

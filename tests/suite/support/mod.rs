@@ -75,3 +75,8 @@ pub fn assert_lacks(text: &str, parts: &[&str]) {
         assert!(!text.contains(part), "did not expect {part:?} in:\n{text}");
     }
 }
+
+/// The entries of a job output that holds a matrix.
+pub fn matrix_entries(output: &str) -> Vec<serde_json::Value> {
+    serde_json::from_str(&serde_json::from_str::<String>(output).unwrap()).unwrap()
+}

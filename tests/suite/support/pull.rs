@@ -104,7 +104,7 @@ impl Pull {
         let levels = outputs
             .lines()
             .filter_map(|line| Some(line.strip_prefix("level-")?.split_once('=')?.1));
-        let legs = levels.flat_map(|legs| serde_json::from_str::<Vec<Json>>(legs).unwrap());
+        let legs = levels.flat_map(super::matrix_entries);
         let plan = |leg: Json| {
             job(
                 "plan",

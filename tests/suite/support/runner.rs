@@ -123,6 +123,13 @@ pub fn act(
             fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap(),
         );
     }
+    // act refuses an environment's `deployment`, which is newer than act is.
+    let written = repo.read(&format!(".github/workflows/fleetrun-{workflow}.yml"));
+    let lines = written
+        .split_inclusive('\n')
+        .filter(|line| !line.trim_start().starts_with("deployment:"));
+    let for_act = format!("for-act/fleetrun-{workflow}.yml");
+    repo.write(&format!("../{for_act}"), lines.collect::<String>());
     let at = |folder: &str| repo.beside(folder).display().to_string();
     let binary = Path::new(env!("CARGO_BIN_EXE_fleetrun")).parent().unwrap();
     let mut act = repo.command(tool("act"));
@@ -133,7 +140,7 @@ pub fn act(
         "-e",
         &at("event.json"),
         "-W",
-        &format!(".github/workflows/fleetrun-{workflow}.yml"),
+        &at(&for_act),
         "-P",
         "ubuntu-latest=-self-hosted",
     ]);

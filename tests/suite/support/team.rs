@@ -175,7 +175,9 @@ impl Team {
     }
 
     pub fn plan_again(&self, number: u64, attempt: u64) -> Ran {
-        runner::check_out(&self.repo, &self.repo.path(""), "merge");
+        self.repo
+            .git(&["push", "--quiet", "--force", "origin", "merge"]);
+        runner::check_out(&self.repo, &self.repo.beside("origin.git"), "merge");
         let mut step = runner::step(&self.repo, &self.github, "pull_request", number);
         step.env("INPUT_HANDOFF-KEY", KEY)
             .env("GITHUB_RUN_ATTEMPT", attempt.to_string())

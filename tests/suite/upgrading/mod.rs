@@ -125,6 +125,9 @@ impl Release<'_> {
 
 /// Keeps whether each row has a reason, since the words may change from one release to the next.
 fn without_wording(mut reading: Json) -> Json {
+    if let Some(fields) = reading.as_object_mut() {
+        fields.remove("changes");
+    }
     let lists = reading
         .as_object_mut()
         .unwrap()

@@ -1,6 +1,9 @@
 # Written by `fleetrun workflows` from fleetrun.yaml. Edit that file, and run the command again.
 name: "fleetrun-apply"
 
+# A job that applies looks for these names among the runs that wait for a runner, and makes way.
+run-name: ${{ (inputs.command == 'pause' || inputs.command == 'abort') && format('{0} {1}', inputs.command, inputs.wave) || '' }}
+
 on:
   push:
     branches: ["main"]
@@ -31,12 +34,15 @@ on:
         description: A pull request on which to post the plan
         type: string
       command:
-        description: Pause, resume or promote
+        description: Pause, resume, promote or abort
         type: choice
-        options: [none, pause, resume, promote]
+        options: [none, pause, resume, promote, abort]
         default: none
       wave:
         description: The wave for that command. If empty, every wave
+        type: string
+      change:
+        description: "The change to promote alone, abort or resume: a commit, or #412"
         type: string
       reason:
         description: Why, for whoever finds the rollout like this
@@ -54,10 +60,11 @@ jobs:
     name: "prepare fleet"
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
-      actions: write # for reviews and approvals, and to cancel a run that waits
+      actions: write # for reviews and approvals, to cancel a run that waits, and to switch the wake-up on
       contents: write # for the ledger
       pull-requests: write # for the comment
     outputs:
@@ -88,13 +95,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-1.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-1.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-1.outputs.phase == 'apply' && 'fleet-stage0' || needs.prepare-1.outputs.phase == 'plan' && 'fleet-stage0-plan' || '' }}"
+      deployment: ${{ needs.prepare-1.outputs.phase == 'apply' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 360
     permissions:
-      actions: read # for the approver
+      actions: read # for the approver, and for a pause that waits for a runner
       contents: read
       id-token: write # for signing in to the cloud
     steps:
@@ -127,10 +135,11 @@ jobs:
     if: ${{ always() && needs.prepare-1.outputs.state != '' }}
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
-      actions: write # for reviews and approvals, and to cancel a run that waits
+      actions: write # for reviews and approvals, to cancel a run that waits, and to switch the wake-up on
       contents: write # for the ledger
       pull-requests: write # for the comment
     outputs:
@@ -162,13 +171,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-2.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-2.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-2.outputs.phase == 'apply' && 'fleet-mgmt' || needs.prepare-2.outputs.phase == 'plan' && 'fleet-mgmt-plan' || '' }}"
+      deployment: ${{ needs.prepare-2.outputs.phase == 'apply' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 360
     permissions:
-      actions: read # for the approver
+      actions: read # for the approver, and for a pause that waits for a runner
       contents: read
       id-token: write # for signing in to the cloud
     steps:
@@ -201,10 +211,11 @@ jobs:
     if: ${{ always() && needs.prepare-2.outputs.state != '' }}
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
-      actions: write # for reviews and approvals, and to cancel a run that waits
+      actions: write # for reviews and approvals, to cancel a run that waits, and to switch the wake-up on
       contents: write # for the ledger
       pull-requests: write # for the comment
     outputs:
@@ -236,13 +247,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-3.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-3.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-3.outputs.phase == 'apply' && 'fleet-nonprod' || needs.prepare-3.outputs.phase == 'plan' && 'fleet-nonprod-plan' || '' }}"
+      deployment: ${{ needs.prepare-3.outputs.phase == 'apply' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 360
     permissions:
-      actions: read # for the approver
+      actions: read # for the approver, and for a pause that waits for a runner
       contents: read
       id-token: write # for signing in to the cloud
     steps:
@@ -275,10 +287,11 @@ jobs:
     if: ${{ always() && needs.prepare-3.outputs.state != '' }}
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
-      actions: write # for reviews and approvals, and to cancel a run that waits
+      actions: write # for reviews and approvals, to cancel a run that waits, and to switch the wake-up on
       contents: write # for the ledger
       pull-requests: write # for the comment
     outputs:
@@ -310,13 +323,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-4.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-4.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-4.outputs.phase == 'apply' && 'fleet-prod' || needs.prepare-4.outputs.phase == 'plan' && 'fleet-prod-plan' || '' }}"
+      deployment: ${{ needs.prepare-4.outputs.phase == 'apply' }}
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 360
     permissions:
-      actions: read # for the approver
+      actions: read # for the approver, and for a pause that waits for a runner
       contents: read
       id-token: write # for signing in to the cloud
     steps:
@@ -349,10 +363,11 @@ jobs:
     if: ${{ always() && needs.prepare-4.outputs.state != '' }}
     environment:
       name: "${{ github.ref == 'refs/heads/main' && 'fleet-ledger' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
-      actions: write # for reviews and approvals, and to cancel a run that waits
+      actions: write # for reviews and approvals, to cancel a run that waits, and to switch the wake-up on
       contents: write # for the ledger
       pull-requests: write # for the comment
     outputs:

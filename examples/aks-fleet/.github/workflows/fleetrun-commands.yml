@@ -1,6 +1,9 @@
 # Written by `fleetrun workflows` from fleetrun.yaml. Edit that file, and run the command again.
 name: "fleetrun-commands"
 
+# A job that applies looks for this name among the runs that wait for a runner, and makes way.
+run-name: ${{ github.event.comment.author_association != 'NONE' && (startsWith(github.event.comment.body, '/fleetrun pause') || startsWith(github.event.comment.body, '/fleetrun abort')) && 'pause' || 'comment' }}
+
 on:
   issue_comment:
     types: [created]

@@ -40,9 +40,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-1.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-1.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-1.outputs.phase == 'plan' && 'fleet-stage0-plan' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 360
     permissions:
@@ -105,9 +106,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-2.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-2.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-2.outputs.phase == 'plan' && 'fleet-mgmt-plan' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 360
     permissions:
@@ -170,9 +172,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-3.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-3.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-3.outputs.phase == 'plan' && 'fleet-nonprod-plan' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 360
     permissions:
@@ -235,9 +238,10 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-4.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-4.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-4.outputs.phase == 'plan' && 'fleet-prod-plan' || '' }}"
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 360
     permissions:

@@ -48,13 +48,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-1 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-1 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-1 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-1 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
@@ -85,13 +86,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-2 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-2 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-2 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-2 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
@@ -122,13 +124,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1, plan-2]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-3 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-3 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-3 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-3 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
@@ -159,13 +162,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1, plan-2, plan-3]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-4 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-4 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-4 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-4 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
@@ -196,13 +200,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1, plan-2, plan-3, plan-4]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-5 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-5 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-5 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-5 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:
@@ -233,13 +238,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1, plan-2, plan-3, plan-4, plan-5]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-6 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-6 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-6 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-6 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: ["self-hosted","linux"]
     timeout-minutes: 60
     permissions:

@@ -57,7 +57,7 @@ resource "azurerm_federated_identity_credential" "pipeline" {
 
   name                      = "github"
   user_assigned_identity_id = azurerm_user_assigned_identity.pipeline[each.key].id
-  issuer                    = "https://token.actions.githubusercontent.com"
+  issuer                    = var.issuer
   subject                   = "repo:${var.repository}:environment:${each.key}"
   audience                  = ["api://AzureADTokenExchange"]
 }

@@ -21,6 +21,12 @@ variable "repository" {
   type        = string
 }
 
+variable "issuer" {
+  description = "Of the ID tokens. `fleetrun doctor` prints it, which matters on GHE.com and Enterprise Server."
+  type        = string
+  default     = "https://token.actions.githubusercontent.com"
+}
+
 locals {
   config    = yamldecode(file("${path.module}/../../clusters/_fleet.yaml"))
   fleet     = local.config.fleet

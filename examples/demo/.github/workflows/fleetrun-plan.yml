@@ -40,13 +40,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-1 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-1 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-1 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-1 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -71,13 +72,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-2 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-2 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-2 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-2 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -102,13 +104,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1, plan-2]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-3 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-3 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-3 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-3 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -133,13 +136,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1, plan-2, plan-3]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-4 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-4 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-4 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-4 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:

@@ -1,6 +1,9 @@
 # Written by `fleetrun workflows` from fleetrun.yaml. Edit that file, and run the command again.
 name: "fleetrun-apply"
 
+# A job that applies looks for these names among the runs that wait for a runner, and makes way.
+run-name: ${{ (inputs.command == 'pause' || inputs.command == 'abort') && format('{0} {1}', inputs.command, inputs.wave) || '' }}
+
 on:
   push:
     branches: ["main"]
@@ -31,12 +34,15 @@ on:
         description: A pull request on which to post the plan
         type: string
       command:
-        description: Pause, resume or promote
+        description: Pause, resume, promote or abort
         type: choice
-        options: [none, pause, resume, promote]
+        options: [none, pause, resume, promote, abort]
         default: none
       wave:
         description: The wave for that command. If empty, every wave
+        type: string
+      change:
+        description: "The change to promote alone, abort or resume: a commit, or #412"
         type: string
       reason:
         description: Why, for whoever finds the rollout like this
@@ -55,7 +61,7 @@ jobs:
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
-      actions: write # for reviews and approvals, and to cancel a run that waits
+      actions: write # for reviews and approvals, to cancel a run that waits, and to switch the wake-up on
       contents: write # for the ledger
       pull-requests: write # for the comment
     outputs:
@@ -85,13 +91,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-1.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-1.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-1.outputs.phase == 'apply' && 'staging' || '' }}"
+      deployment: ${{ needs.prepare-1.outputs.phase == 'apply' }}
     runs-on: "ubuntu-latest"
     timeout-minutes: 360
     permissions:
-      actions: read # for the approver
+      actions: read # for the approver, and for a pause that waits for a runner
       contents: read
       id-token: write # for signing in to the cloud
     steps:
@@ -119,7 +126,7 @@ jobs:
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
-      actions: write # for reviews and approvals, and to cancel a run that waits
+      actions: write # for reviews and approvals, to cancel a run that waits, and to switch the wake-up on
       contents: write # for the ledger
       pull-requests: write # for the comment
     outputs:
@@ -150,13 +157,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.prepare-2.outputs.jobs || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.prepare-2.outputs.jobs || '"[]"')) }}
     environment:
       name: "${{ needs.prepare-2.outputs.phase == 'apply' && 'prod' || '' }}"
+      deployment: ${{ needs.prepare-2.outputs.phase == 'apply' }}
     runs-on: "ubuntu-latest"
     timeout-minutes: 360
     permissions:
-      actions: read # for the approver
+      actions: read # for the approver, and for a pause that waits for a runner
       contents: read
       id-token: write # for signing in to the cloud
     steps:
@@ -184,7 +192,7 @@ jobs:
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
-      actions: write # for reviews and approvals, and to cancel a run that waits
+      actions: write # for reviews and approvals, to cancel a run that waits, and to switch the wake-up on
       contents: write # for the ledger
       pull-requests: write # for the comment
     outputs:

@@ -38,13 +38,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-1 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-1 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-1 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-1 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:
@@ -69,13 +70,14 @@ jobs:
     name: plan ${{ matrix.wave }} ${{ matrix.leg }}
     needs: [select, plan-1]
     # A failed leg stops only the units that need it.
-    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-2 != '[]' }}
+    if: ${{ !cancelled() && needs.select.result == 'success' && needs.select.outputs.level-2 != '' }}
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.select.outputs.level-2 || '[]') }}
+        include: ${{ fromJSON(fromJSON(needs.select.outputs.level-2 || '"[]"')) }}
     environment:
       name: ${{ matrix.environment }}
+      deployment: false
     runs-on: "ubuntu-latest"
     timeout-minutes: 60
     permissions:

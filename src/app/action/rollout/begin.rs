@@ -1,6 +1,6 @@
 //! The start of a rollout: whether its commit may go on, and which reviews it has.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -9,9 +9,10 @@ use super::{Rollout, ensure_main_branch, report::newest_pulls};
 use crate::{
     app::new_commits,
     formats::{artifacts::RunStateFile, v1::handoff::PackedOutputs},
-    model::id::CommitId,
+    model::{change_name, id::CommitId},
     repo::affected::filter::Filter,
     rollout::{
+        history,
         ledger::{Event, Ledger, due},
         reconcile,
         request::{RequestKind, RunRequest, Trigger},
@@ -24,9 +25,11 @@ use crate::{
         github::{
             artifacts::Artifacts,
             environments,
-            merges::{self, FoundReview, Lookup},
+            merges::{self, FoundReview, Lookup, Pull},
             runs,
         },
+        secrets,
+        store::Entry,
     },
 };
 
@@ -97,35 +100,40 @@ impl Rollout<'_> {
         let live_runs = self.live_runs(&before).await;
 
         let mut state = None;
-        self.recorder
-            .append(&self.subject("Note what is due"), |ledger| {
-                state = None;
-                let mut after = noted.clone();
-                let mut events = new_commits.clone();
-                if *ledger != before {
-                    after = ledger.clone();
-                    let Some(new_commits) = self.note_commits(&mut after)? else {
-                        return Ok(pushed.clone());
-                    };
-                    events = new_commits;
-                }
-                let now = clock::now();
-                let mut record = |ledger: &mut Ledger, more: Vec<Event>| {
-                    ledger.record_all(&more, now);
-                    events.extend(more);
+        self.recorder.append_entry(|ledger| {
+            let what = self.subject("Note what is due");
+            state = None;
+            let mut after = noted.clone();
+            let mut events = new_commits.clone();
+            if *ledger != before {
+                after = ledger.clone();
+                let Some(new_commits) = self.note_commits(&mut after)? else {
+                    return Ok(Entry::new(what, pushed.clone()));
                 };
-                record(&mut after, learned.clone());
-                let abandoned = takeover::in_actions(&after, &before, &live_runs, now);
-                record(&mut after, abandoned);
-                let mut new_state = RunState::new(commit.clone(), &after, request.clone());
-                let requested = request.opening_events(fleet, &after);
-                record(&mut after, requested);
-                // This commit may end the rollout of an earlier pull request, or take the place of its comment.
-                new_state.pulls = newest_pulls(&before).chain(newest_pulls(&after)).collect();
-                state = Some(new_state);
-                events.extend(reconcile::upkeep(fleet, &after, now));
-                Ok(events)
-            })?;
+                events = new_commits;
+            }
+            let now = clock::now();
+            let mut record = |ledger: &mut Ledger, more: Vec<Event>| {
+                ledger.record_all(&more, now);
+                events.extend(more);
+            };
+            record(&mut after, learned.clone());
+            let abandoned = takeover::in_actions(&after, &before, &live_runs, now);
+            record(&mut after, abandoned);
+            let mut new_state = RunState::new(commit.clone(), &after, request.clone());
+            let requested = request.opening_events(fleet, &after);
+            record(&mut after, requested);
+            // This commit may end the rollout of an earlier pull request, or take the place of its comment.
+            new_state.pulls = newest_pulls(&before).chain(newest_pulls(&after)).collect();
+            let history = history::of_request(&request, commit, self.actor(&new_state, None), now);
+            state = Some(new_state);
+            events.extend(reconcile::upkeep(fleet, &after, now));
+            Ok(Entry {
+                history,
+                ..Entry::new(what, events)
+            })
+        })?;
+        self.messenger(fleet).note(&self.recorder);
         Ok(state)
     }
 
@@ -137,7 +145,15 @@ impl Rollout<'_> {
         is_pusher_known: bool,
     ) -> Result<Vec<Event>> {
         let origin = &request.origin;
-        let found = self.look_up(ledger, request).await?;
+        let (found, pulls) = self.look_up(ledger, request).await?;
+        let titled = pulls.into_iter().filter(|(_, pull)| !pull.title.is_empty());
+        let titles = titled.map(|(commit, pull)| {
+            Event::Titled(
+                commit,
+                secrets::scrubbed(change_name::title(&pull.title)),
+                Some(pull.number),
+            )
+        });
         let is_by_the_queue =
             origin.trigger == Trigger::Push && origin.person.is_some() && origin.human().is_none();
         let lacks_its_merger = |commit: &CommitId| {
@@ -149,6 +165,7 @@ impl Rollout<'_> {
             FoundReview::Unreviewed(pull) => Event::Unreviewed(commit, pull),
         });
         Ok(reviews
+            .chain(titles)
             .chain(
                 mergers
                     .into_iter()
@@ -162,7 +179,7 @@ impl Rollout<'_> {
         &self,
         ledger: &Ledger,
         request: &RunRequest,
-    ) -> Result<BTreeMap<CommitId, FoundReview>> {
+    ) -> Result<(BTreeMap<CommitId, FoundReview>, Vec<(CommitId, Pull)>)> {
         let runner = self.step.runner;
         let origin = &request.origin;
         let lookup = Lookup {
@@ -186,7 +203,7 @@ impl Rollout<'_> {
         let repository = self.step.project.repository.reopen()?;
         let may_lag =
             |commit: &CommitId| new.contains(&commit) && repository.looks_merged_on_github(commit);
-        let mut found = lookup.find(&commits, may_lag).await?;
+        let (mut found, pulls) = lookup.find(&commits, may_lag).await?;
         let may_lack_consent = ledger.units.iter().any(|(id, record)| {
             let is_held = record
                 .failure
@@ -197,7 +214,7 @@ impl Rollout<'_> {
         if may_lack_consent && origin.is_fresh() && !ledger.merges.is_empty() {
             found.extend(lookup.relabelled(&ledger.merges).await?);
         }
-        Ok(found)
+        Ok((found, pulls))
     }
 
     /// Who merged each commit that `is_wanted`, and whose push named nobody.
@@ -218,7 +235,7 @@ impl Rollout<'_> {
             let Some(number) = found.get(commit).and_then(FoundReview::pull) else {
                 continue;
             };
-            if let Entry::Vacant(entry) = by_pull.entry(number) {
+            if let btree_map::Entry::Vacant(entry) = by_pull.entry(number) {
                 entry.insert(merges::merged_by(&self.api, number).await?);
             }
             if let Some(login) = &by_pull[&number] {
@@ -259,7 +276,7 @@ impl Rollout<'_> {
     }
 
     /// Of the other runs that have a wave reserved, those that may not be over.
-    async fn live_runs(&self, ledger: &Ledger) -> Vec<u64> {
+    pub(super) async fn live_runs(&self, ledger: &Ledger) -> Vec<u64> {
         let mut live = Vec::new();
         for run in takeover::runs_to_ask_about(ledger, self.layout, self.step.runner.run_id().run) {
             if !runs::is_over(&self.api, run).await.unwrap_or(false) {

@@ -2,9 +2,11 @@
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
+use itertools::Itertools;
 
 use super::Rollout;
 use crate::{
+    app::picks,
     formats::artifacts::{self, ResultFile, RunStateFile},
     model::{
         id::UnitId,
@@ -14,9 +16,9 @@ use crate::{
     report::workflows::jobs::index_of,
     rollout::{
         applied::AppliedBy,
-        history::{Actor, HistoryEvent},
+        history::{Actor, EventKind, HistoryEvent},
         job::{EndedJobs, JobReport, JobResults},
-        ledger::{Ledger, SeenCommit},
+        ledger::{JobsEnd, Ledger, SeenCommit, UnitEvent},
         result::UnitResult,
         run::Layout,
         wave::{RunState, WaveJob},
@@ -187,16 +189,98 @@ impl Rollout<'_> {
             applied_by,
             held_id: state.held_id.as_ref(),
         };
+        let review = self.review_of(&ended, state, approver.clone()).await;
+        self.make_picked_commits(reports);
         self.recorder.append_entry(|ledger| {
             Ok(Entry {
                 what: self.subject(&format!("Record wave {}", job.wave)),
                 events: ended.events(ledger, clock::now()),
-                history: units
+                history: review
                     .iter()
-                    .filter_map(|unit| self.history_of(unit, &ended, state, ledger))
+                    .cloned()
+                    .chain(
+                        units
+                            .iter()
+                            .filter_map(|unit| self.history_of(unit, &ended, state, ledger)),
+                    )
                     .collect(),
             })
         })
+    }
+
+    /// The jobs cannot push the commits that they have picked. This job makes the same ones, for the ledger to keep.
+    fn make_picked_commits(&self, reports: &[JobReport]) {
+        let ledger = self.recorder.ledger();
+        let events = reports
+            .iter()
+            .filter_map(JobReport::results)
+            .flat_map(|results| &results.events);
+        let started = events.filter(|job_event| matches!(job_event.event, UnitEvent::Started(_)));
+        let recipes = started.filter_map(|started| {
+            Some((
+                started.attempt.commit,
+                ledger.get(&started.unit)?.picks_in(started.attempt),
+            ))
+        });
+        for (base, picked) in recipes.filter(|(_, picked)| !picked.is_empty()).unique() {
+            if let Err(error) = picks::commit(&self.step.project, &ledger, base, &picked) {
+                terminal::note(&format!(
+                    "warning: the commit that was applied is not kept: {error:#}"
+                ));
+            }
+        }
+    }
+
+    /// For the log: who has rejected or cancelled the jobs, or has approved them in the wave's `environment`.
+    async fn review_of(
+        &self,
+        ended: &EndedJobs<'_>,
+        state: &RunState,
+        approver: Option<String>,
+    ) -> Option<HistoryEvent> {
+        let job = ended.job;
+        let wave = self.fleet.config.wave_named(&job.wave)?;
+        let event = |kind, name, at| {
+            let actor = Actor {
+                name,
+                run: self.step.runner.run_url(),
+                ..Actor::default()
+            };
+            let commit = Some(state.at.commit.clone());
+            HistoryEvent {
+                wave: Some(job.wave.clone()),
+                ..HistoryEvent::new(kind, None, commit, actor, at)
+            }
+        };
+        if ended.how_they_ended() == JobsEnd::Declined && !job.is_replaced(&self.recorder.ledger())
+        {
+            let mut name = None;
+            for environment in wave.gate.iter().chain(&wave.environment) {
+                let found =
+                    environments::rejecters(&self.api, self.step.runner.run_id().run, environment)
+                        .await;
+                name = name.or(found.unwrap_or_default().into_iter().next());
+            }
+            let detail = name
+                .is_none()
+                .then(|| "its jobs were cancelled, or did not take their approval".to_owned());
+            return Some(HistoryEvent {
+                detail,
+                ..event(EventKind::Reject, name, clock::now())
+            });
+        }
+        // GitHub does not say when, and it was before the first unit began.
+        let events = ended
+            .reports
+            .iter()
+            .filter_map(JobReport::results)
+            .flat_map(|results| &results.events);
+        let began_at = events
+            .map(|job_event| job_event.at)
+            .min()
+            .unwrap_or(clock::now());
+        (wave.gate.is_none() && approver.is_some())
+            .then(|| event(EventKind::Approve, approver, began_at))
     }
 
     fn history_of(

@@ -7,11 +7,13 @@ mod collect;
 mod fleets;
 mod next_run;
 mod prepare;
+mod queued_pause;
 mod report;
 mod reserve;
 mod surroundings;
 mod unsaved;
 mod variables;
+mod wake_up;
 mod wave;
 
 use std::{ops::ControlFlow, rc::Rc};
@@ -21,9 +23,12 @@ use anyhow::{Context, Result, ensure};
 use self::fleets::Fleets;
 use super::{output, step::Step};
 use crate::{
-    app::{Exit, driver::recorder::Recorder, project::refuse_errors, standings},
+    app::{
+        Exit, driver::recorder::Recorder, notices::Messenger, project::refuse_errors, standings,
+    },
     formats::{
         artifacts::{ResultFile, RunStateFile},
+        job_output,
         step_input::StepName,
     },
     model::problem::Problem,
@@ -40,7 +45,10 @@ use crate::{
         run::Layout,
     },
     system::{
-        github::{api::Api, artifacts::Artifacts},
+        github::{
+            api::Api,
+            artifacts::{Artifacts, Needed},
+        },
         secrets,
         store::branch::{Branch, BranchStore},
         terminal,
@@ -78,12 +86,9 @@ pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
     } else {
         Layout::OneJob
     };
-    // A schedule wakes the apply workflow up. In any other workflow, a schedule looks for drift.
-    match (name, request.kind) {
-        (Some(StepName::Drift), _) => request.kind = RequestKind::Drift,
-        (Some(StepName::Prepare | StepName::Next), RequestKind::Drift) => {
-            request.kind = RequestKind::Apply
-        }
+    match name {
+        Some(StepName::Drift) => request.kind = RequestKind::Drift,
+        Some(StepName::WakeUp) => request.kind = RequestKind::Apply,
         _ => {}
     }
     let project = &step.project;
@@ -138,6 +143,7 @@ pub async fn run(step: &Step<'_>, mut request: RunRequest) -> Result<Exit> {
     match name {
         None => rollout.in_one_job(request).await,
         Some(StepName::Next) => rollout.start_next_run(request).await,
+        Some(StepName::WakeUp) => rollout.wake_up_job().await,
         Some(StepName::Gate) => rollout.gate_job().await,
         Some(StepName::Wave) => rollout.wave_job().await,
         Some(_) => rollout.prepare_job(request).await,
@@ -194,7 +200,11 @@ impl Rollout<'_> {
         let name = RunStateFile::artifact_name(&runner.project(), position, attempt);
         secrets::scrub(&mut file.state.outcomes);
         self.artifacts()?
-            .upload(&name, &[(RunStateFile::NAME, &file.write()?)])
+            .upload(
+                &name,
+                &[(RunStateFile::NAME, &file.write()?)],
+                Needed::ByARollout,
+            )
             .await?;
         let state = &file.state;
         let phase = state.next_job.as_ref().map_or("", |job| job.phase().name());
@@ -206,7 +216,7 @@ impl Rollout<'_> {
             runner.write_outputs(&[
                 (
                     "jobs",
-                    workflows::jobs::wave_entries(&self.fleet, job).to_string(),
+                    job_output::write(&workflows::jobs::wave_entries(&self.fleet, job).to_string()),
                 ),
                 ("attempt", attempt.to_string()),
                 ("gate", if is_closed { "closed" } else { "open" }.into()),
@@ -246,6 +256,7 @@ impl Rollout<'_> {
             .upload(
                 &name,
                 &[(ResultFile::NAME, &result.write(&self.step.commit)?)],
+                Needed::ByARollout,
             )
             .await?;
         let is_stopped = result.results.is_declined
@@ -324,6 +335,16 @@ impl Rollout<'_> {
     /// The fleet of the ledger's head, as the recorder last saw it.
     fn head(&self) -> Result<Rc<Fleet>> {
         self.fleets.head_of(&self.recorder.ledger())
+    }
+
+    fn messenger<'m>(&'m self, head: &'m Fleet) -> Messenger<'m> {
+        let runner = self.step.runner;
+        Messenger {
+            head,
+            env: runner.0,
+            api: Some(&self.api),
+            run_url: runner.run_url(),
+        }
     }
 
     /// The subject of a commit on the ledger's branch.

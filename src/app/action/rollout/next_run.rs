@@ -10,6 +10,7 @@ use crate::{
     app::{Exit, action::output},
     formats::{
         artifacts::{ResultFile, RunStateFile},
+        job_output,
         v1::origin,
     },
     model::{outcome::Outcome, time::Moment},
@@ -96,9 +97,9 @@ impl Rollout<'_> {
     /// This job also runs, with nothing asked for, if a `prepare` job has died.
     pub(super) async fn start_next_run(&self, request: RunRequest) -> Result<Exit> {
         let (inputs, after) = match &self.step.input.next {
-            Some(asked) => {
-                origin::read_next_run(asked).context("cannot read the request for the next run")?
-            }
+            Some(asked) => job_output::read(asked)
+                .and_then(|asked| origin::read_next_run(&asked))
+                .context("cannot read the request for the next run")?,
             None => match self.after_a_death(request).await? {
                 Some(next) => (event::inputs(&next, None)?, Moment::default()),
                 None => return Ok(Exit::Success),
@@ -179,7 +180,10 @@ impl Rollout<'_> {
     fn ask_for(&self, request: &RunRequest, after: Moment) -> Result<()> {
         self.step.runner.write_outputs(&[(
             "next",
-            origin::write_next_run(event::inputs(request, None)?, after)?,
+            job_output::write(&origin::write_next_run(
+                event::inputs(request, None)?,
+                after,
+            )?),
         )])
     }
 }

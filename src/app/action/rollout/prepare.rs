@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Rollout, report::RunPosition};
 use crate::{
-    app::{Exit, applied_configs::AppliedConfigs},
+    app::{Exit, action::output, applied_configs::AppliedConfigs},
     formats::artifacts::{ResultFile, RunStateFile},
     model::{id::UnitId, outcome::Outcome},
     rollout::{history::HistoryEvent, job, ledger::Record, removal, run_results, wave::RunState},
@@ -58,6 +58,16 @@ impl Rollout<'_> {
                 state.first_number,
             ));
         }
+        if state.is_applying()
+            && let Err(error) = self.switch_wake_up_on_if_wanted(!goes_on).await
+        {
+            // Each later job of the run tries again, and the last one tells people.
+            if goes_on {
+                output::warn(&format!("{error:#}"))?;
+            } else {
+                failure = failure.or(Some(format!("{error:#}")));
+            }
+        }
         let exit = self
             .report(
                 state,
@@ -70,6 +80,11 @@ impl Rollout<'_> {
                 },
             )
             .await?;
+        if state.is_applying()
+            && let Ok(head) = self.head()
+        {
+            self.messenger(&head).tell(&self.recorder).await;
+        }
         Ok(if goes_on {
             ControlFlow::Continue(())
         } else {

@@ -9,12 +9,23 @@ use super::Rollout;
 use crate::{
     app::{Exit, action::output, standings},
     formats::v1::markers::{LAST_RUN, Topic},
-    model::{id::PullNumber, outcome::Status, reason::Reason},
-    report::{self, Report, glance::RolloutSummary, rollout},
+    model::{
+        id::{PullNumber, UnitId},
+        outcome::Status,
+        reason::Reason,
+    },
+    report::{
+        self, RepairBy, Report,
+        document::Block,
+        glance::RolloutSummary,
+        rollout,
+        workflows::{self, WorkflowKind},
+    },
     rollout::{
         ledger::Ledger,
         overview,
         request::RequestKind,
+        result,
         wave::{self, RunState},
     },
     system::{clock, github::issue, secrets, terminal},
@@ -42,6 +53,27 @@ pub fn newest_pulls(ledger: &Ledger) -> impl Iterator<Item = PullNumber> + use<>
         .take(MAX_COMMENTED)
 }
 
+/// Whether what this run has done or left undone with the unit is known to be for other pull requests alone.
+fn is_only_of_others(id: &UnitId, number: PullNumber, state: &RunState, ledger: &Ledger) -> bool {
+    let reviewed = state
+        .reviewed
+        .get(id)
+        .into_iter()
+        .flat_map(|reviews| reviews.pulls.iter().copied().map(Some));
+    let changes = ledger
+        .get(id)
+        .into_iter()
+        .flat_map(|record| record.pending());
+    let pulls = reviewed
+        .chain(changes.map(|change| ledger.change_name(change.commit).pull))
+        .collect_vec();
+    let is_unreviewed = state
+        .reviewed
+        .get(id)
+        .is_some_and(|reviews| reviews.has_unreviewed_commits);
+    !pulls.is_empty() && !pulls.contains(&Some(number)) && !is_unreviewed
+}
+
 impl Rollout<'_> {
     pub(super) async fn report(&self, state: &mut RunState, at: RunPosition) -> Result<Exit> {
         let RunPosition {
@@ -66,6 +98,9 @@ impl Rollout<'_> {
             failure,
             applied: kind == RequestKind::Apply,
             is_drift: kind == RequestKind::Drift,
+            repair: (kind == RequestKind::Drift).then(|| {
+                RepairBy::Workflow(workflows::name(&fleet.config.home, WorkflowKind::Apply))
+            }),
             commit: Some(self.step.commit.clone()),
             waves: fleet.config.gates(),
             ..Report::default()
@@ -149,9 +184,15 @@ impl Rollout<'_> {
                 &unseen,
             )
             .await;
-            terminal::print(
-                done.context("cannot keep the drift issue; the job needs `issues: write`")?,
-            )?;
+            let done =
+                done.context("cannot keep the drift issue; the job needs `issues: write`")?;
+            terminal::print(done)?;
+            // This job cannot write the ledger, so a notice that fails is not sent later. The issue stays.
+            let drifted = result::drifted(&report.outcomes);
+            if done == issue::OPENED && !drifted.is_empty() {
+                let messenger = self.messenger(fleet);
+                messenger.deliver(messenger.of_drift(&drifted)).await;
+            }
         }
         if let Some(number) = state.request.pull {
             self.comment(number, Topic::Asked, |_| markdown.clone())
@@ -175,7 +216,7 @@ impl Rollout<'_> {
         let under_way = ledger.pulls_under_way();
         let newest = newest_pulls(&ledger).collect_vec();
         let repository = format!("{}/{}", runner.server(), self.api.repository);
-        let summary = RolloutSummary::new(&head, &repository, true);
+        let mut summary = RolloutSummary::new(&head, &repository, true);
         let is_idle = state.request.origin.is_schedule() && !has_acted;
         let others = state.pulls.iter().chain(&state.request.pull);
         let numbers = newest
@@ -203,6 +244,17 @@ impl Rollout<'_> {
                 &decisions,
                 is_in_the_rollout.then_some(commits.unwrap_or(&none)),
             );
+            summary.own_change = is_in_the_rollout.then(|| format!("#{number}"));
+            let mut own_report = report.clone();
+            own_report.outcomes.retain(|outcome| {
+                !is_in_the_rollout || !is_only_of_others(&outcome.id, number, state, &ledger)
+            });
+            if own_report.outcomes.len() < report.outcomes.len() {
+                // The list counts the units of the whole run.
+                own_report
+                    .preface
+                    .retain(|block| !matches!(block, Block::List(_)));
+            }
             let waves = report::to_markdown(&summary.of_pull(&secrets::scrubbed(rows))) + LAST_RUN;
             let room = report::COMMENT_BYTES.saturating_sub(waves.len());
             let write = |old: Option<&str>| {
@@ -213,7 +265,16 @@ impl Rollout<'_> {
                     (Some(kept), Some(_)) if !has_acted => format!("{waves}{kept}"),
                     // What an earlier run had to say is out of date, now that nothing is left.
                     (_, None) if !has_acted => waves.clone(),
-                    _ => format!("{waves}{}", report.markdown(room)),
+                    _ if own_report.outcomes.is_empty()
+                        && !report.outcomes.is_empty()
+                        && report.failure.is_none() =>
+                    {
+                        format!(
+                            "{waves}{}",
+                            kept.filter(|_| commits.is_some()).unwrap_or_default()
+                        )
+                    }
+                    _ => format!("{waves}{}", own_report.markdown(room)),
                 }
             };
             self.comment(number, Topic::Rollout, write).await?;

@@ -13,7 +13,9 @@ use crate::{
     },
     rollout::{
         ledger::due,
+        request::RequestKind,
         run::{self, Action, Layout, OtherJobs, Preparer, Run, RunRefusal, WaveEnvironment},
+        split,
         wave::{self, NextWave, RunState, WaveJob},
     },
     system::{
@@ -47,6 +49,14 @@ impl Rollout<'_> {
         };
         if !state.is_applying() {
             job.units = next.units_to_plan();
+            if self.layout == Layout::Matrix {
+                job.parts = split::over_jobs_that_plan(
+                    &fleet,
+                    &fleet.config.waves[position],
+                    &job.units,
+                    kind == RequestKind::Drift,
+                );
+            }
         }
         let configs =
             AppliedConfigs::load(&self.step.project, &ledger, &next.needed_as_applied(kind));

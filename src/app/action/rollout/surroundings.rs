@@ -7,9 +7,10 @@ use std::{
 };
 
 use anyhow::Result;
+use backon::BlockingRetryable;
 use futures_util::{FutureExt, future::LocalBoxFuture};
 
-use super::Rollout;
+use super::{Rollout, queued_pause::QueuedPause};
 use crate::{
     app::driver::{
         Driver,
@@ -25,7 +26,7 @@ use crate::{
         run::News,
         wave::{RunState, WaveJob},
     },
-    system::{clock, terminal},
+    system::{clock, github::artifacts::Needed, http::Tries, terminal},
 };
 
 /// How often a job looks at the ledger and the main branch. GitHub advises 15 reads a second at most, so a wave of many
@@ -47,6 +48,7 @@ pub struct JobSurroundings<'a> {
     /// The newest commit of the main branch that the job knows.
     tip: RefCell<Option<CommitId>>,
     failures_told: Cell<usize>,
+    pause: QueuedPause<'a>,
 }
 
 impl<'a> JobSurroundings<'a> {
@@ -66,22 +68,17 @@ impl<'a> JobSurroundings<'a> {
             last_look: Instant::now().into(),
             tip,
             failures_told: Cell::new(0),
+            pause: QueuedPause::new(rollout, job, index),
         }
     }
 
-    /// Runs `work`, and meanwhile shares the batch's failures with the other jobs.
-    pub async fn sharing_failures<T>(
-        &self,
-        applying: &Applying<'_>,
-        work: impl Future<Output = T>,
-    ) -> T {
-        if self.job.count() == 1 {
-            return work.await;
-        }
+    /// Runs `work`. Meanwhile it shares the batch's failures with the other jobs, and looks for a pause in the queue.
+    pub async fn watching<T>(&self, applying: &Applying<'_>, work: impl Future<Output = T>) -> T {
         let share = async {
             loop {
                 tokio::time::sleep(self.spaced(COUNT_EVERY)).await;
                 self.share_failures(applying).await;
+                self.pause.look_if_it_is_time().await;
             }
         };
         self.share_failures(applying).await;
@@ -91,6 +88,9 @@ impl<'a> JobSurroundings<'a> {
     }
 
     async fn share_failures(&self, applying: &Applying<'_>) {
+        if self.job.count() == 1 {
+            return;
+        }
         let Some(failed_here) = applying.applier.borrow().failures_to_share() else {
             return;
         };
@@ -114,6 +114,7 @@ impl<'a> JobSurroundings<'a> {
                 .upload(
                     &format!("{of_this_job}{}", self.failures_told.get() + 1),
                     &[],
+                    Needed::ByRunningJobs,
                 )
                 .await?;
             self.failures_told.update(|told| told + 1);
@@ -171,17 +172,25 @@ impl<'a> JobSurroundings<'a> {
 impl Surroundings for JobSurroundings<'_> {
     /// This never fails, because what was applied so far must still be reported.
     fn look(&self, driver: &Driver<'_>, occasion: Occasion, news: &mut News) -> Result<()> {
+        if self.pause.is_found() {
+            news.stop_for(Reason::PauseIsQueued);
+        }
         if occasion == Occasion::BeforeAUnit && !self.is_time_to_look() {
             return Ok(());
         }
-        if let Err(error) = self
-            .read_the_ledger(driver)
-            .and_then(|_| self.read_main(news))
-        {
+        let read = || {
+            self.read_the_ledger(driver)
+                .and_then(|_| self.read_main(news))
+        };
+        if let Err(error) = read.retry(Tries::default().back_off()).call() {
             terminal::note(&format!("error: {error:#}"));
             news.stop_for(Reason::Interrupted);
         }
         Ok(())
+    }
+
+    fn before_a_batch(&self) -> LocalBoxFuture<'_, ()> {
+        self.pause.look().boxed_local()
     }
 
     fn permission(&self, driver: &Driver<'_>, ready: &ReadyUnits) -> (Approval, Consent) {

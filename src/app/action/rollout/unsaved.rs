@@ -11,7 +11,7 @@ use crate::{
     formats::{artifacts::states_artifact_name, v1::handoff},
     model::{id::UnitId, outcome::Diagnostic},
     rollout::{job::JobResults, ledger::UnitEvent, result::UnitResult, wave::WaveJob},
-    system::{terminal, workdir::storage},
+    system::{github::artifacts::Needed, terminal, workdir::storage},
 };
 
 /// A multiple of three, so that the lines can be decoded as one text.
@@ -127,7 +127,9 @@ impl Rollout<'_> {
             .iter()
             .map(|(name, content)| (name.as_str(), content.as_slice()))
             .collect();
-        self.artifacts()?.upload(artifact, &encrypted).await?;
+        self.artifacts()?
+            .upload(artifact, &encrypted, Needed::AsLongAsAllowed)
+            .await?;
         Ok(())
     }
 }

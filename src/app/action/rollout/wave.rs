@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use backon::BlockingRetryable;
 
 use super::{Rollout, surroundings::JobSurroundings};
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
         run::Applier,
         wave::{self, RunState, WaveJob},
     },
-    system::{clock, secrets, store::journal::Journal},
+    system::{clock, http::Tries, secrets, store::journal::Journal},
     worker::Results,
 };
 
@@ -52,7 +53,8 @@ impl Rollout<'_> {
         index: usize,
     ) -> Result<ResultFile> {
         let step = self.step;
-        let ledger = self.branch.read()?;
+        let read = || self.branch.read();
+        let ledger = read.retry(Tries::default().back_off()).call()?;
         if let Some(reason) = gate::refusal(
             job,
             self.wave_of(job)?,
@@ -113,7 +115,7 @@ impl Rollout<'_> {
         }
         let results = if job.reservation.is_some() {
             surroundings
-                .sharing_failures(&applying, apply(&driver, &applying, job))
+                .watching(&applying, apply(&driver, &applying, job))
                 .await?
         } else {
             plan(&driver, state, job).await?

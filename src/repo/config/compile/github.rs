@@ -50,10 +50,14 @@ impl Compiler<'_> {
                 applies_on_hosted,
             ),
         ] {
-            let most = if is_hosted { 360 } else { 5 * 24 * 60 };
+            let most = if is_hosted { 360 } else { 24 * 60 };
             if minutes.is_some_and(|minutes| minutes.get() > most) {
-                let whose = if is_hosted { "GitHub's" } else { "self-hosted" };
-                let cause = format!("a job on {whose} runners is killed after {most} minutes");
+                let what = if is_hosted {
+                    "a job on GitHub's runners is killed"
+                } else {
+                    "a job's token expires"
+                };
+                let cause = format!("{what} after {most} minutes");
                 self.problems
                     .push(at.child(key).error(cause, format!("write {most} or less")));
             }

@@ -212,6 +212,7 @@ impl Compiler<'_> {
                 .collect(),
             waves: self.waves(file, &at),
             promotion: file.promotion,
+            notify: self.webhooks(file, &at),
             immutable: immutable
                 .map(|(path, at)| GuardedPath {
                     at,

@@ -14,7 +14,7 @@ use crate::{
         text::{is_exact_version, suggest},
     },
     repo::config::{
-        Hooks, Publish, Stack, Stage, StageNeed, StageScope, Tool, UnitConfig,
+        BLANK, Hooks, Publish, Stack, StackState, Stage, StageNeed, StageScope, Tool, UnitConfig,
         pattern::{Glob, Pattern},
         schema::{self, RawConfig},
         setting::Setting,
@@ -56,6 +56,60 @@ macro_rules! raw_unit_config {
     };
 }
 
+fn files(patterns: &[String], at: &At, key: &str) -> Vec<(String, At)> {
+    numbered(patterns, at, key)
+        .map(|(pattern, at)| (pattern.clone(), at))
+        .collect()
+}
+
+fn overlaid(below: &Setting, above: &Setting) -> Setting {
+    let entries: IndexMap<&str, &Setting> = below.entries().chain(above.entries()).collect();
+    Setting::Map(
+        entries
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value.clone()))
+            .collect(),
+    )
+}
+
+fn blanks(backend: &Setting, workspaces: &[Setting]) -> Vec<String> {
+    let is_blank = |setting: &Setting| match setting {
+        Setting::Fixed(value) => value.as_str().is_some_and(|text| text.contains(BLANK)),
+        Setting::Template(written) => written.template.source.contains(BLANK),
+        Setting::List(_) | Setting::Map(_) => false,
+    };
+    let mut keys = backend
+        .entries()
+        .filter(|(_, value)| is_blank(value))
+        .map(|(key, _)| format!("backend.{key}"))
+        .collect_vec();
+    if workspaces.iter().any(is_blank) {
+        keys.push("workspace".into());
+    }
+    keys
+}
+
+/// Notes the state's blanks in its config, and takes those that stand for files out of its lists.
+fn without_blanks(mut state: StackState) -> StackState {
+    let mut keys = blanks(&state.config.backend, &state.workspaces);
+    for (key, files) in [
+        ("var_files", &mut state.var_files),
+        ("backend_files", &mut state.backend_files),
+    ] {
+        if files
+            .extract_if(.., |(pattern, _)| pattern.contains(BLANK))
+            .count()
+            > 0
+        {
+            keys.push(key.into());
+        }
+    }
+    if !keys.is_empty() {
+        Arc::make_mut(&mut state.config).blanks = keys;
+    }
+    state
+}
+
 impl Compiler<'_> {
     fn unit_config(&mut self, raw: RawUnitConfig<'_>, file: &RawConfig, at: &At) -> UnitConfig {
         for (text, at) in numbered(raw.watch, at, "watch").chain(numbered(raw.ignore, at, "ignore"))
@@ -84,6 +138,7 @@ impl Compiler<'_> {
             not_after: Vec::new(),
             freeze: None,
             is_manual: raw.manual,
+            blanks: Vec::new(),
             at: at.clone(),
             tool: raw.tool.or(file.tool).unwrap_or_default(),
             vars: self.settings(raw.vars, &at.child("vars"), &[]),
@@ -126,12 +181,13 @@ impl Compiler<'_> {
                 "give one another name with `as`",
             ));
         }
-        let config = self.unit_config(raw_unit_config!(raw), file, &at);
+        let mut config = self.unit_config(raw_unit_config!(raw), file, &at);
         self.report_unknown_needs(&config.vars, &needs);
         let workspace = raw
             .workspace
             .as_deref()
             .and_then(|text| self.setting(&text.into(), &at.child("workspace"), &["needs"]));
+        config.blanks = blanks(&config.backend, workspace.as_slice());
         let root = self.required(&raw.root, &at, "root")?;
         Some(Stage {
             name: StageName::new(name),
@@ -210,11 +266,14 @@ impl Compiler<'_> {
         file: &RawConfig,
         at: At,
     ) -> Option<Stack> {
-        let config = self.unit_config(raw_unit_config!(raw), file, &at);
+        let config = Arc::new(UnitConfig {
+            freeze: self.freeze(raw.frozen.as_ref(), &at.child("frozen")),
+            not_after: raw.not_after.clone(),
+            ..self.unit_config(raw_unit_config!(raw), file, &at)
+        });
         for written in config.vars.templates() {
             self.forbid(written, &["needs"]);
         }
-        let freeze = self.freeze(raw.frozen.as_ref(), &at.child("frozen"));
         let workspaces = match &raw.workspace {
             None => &[],
             Some(schema::Workspaces::One(name)) => std::slice::from_ref(name),
@@ -222,7 +281,14 @@ impl Compiler<'_> {
         };
         let workspace =
             |name: &String| self.setting(&name.as_str().into(), &at.child("workspace"), &["needs"]);
-        let workspaces = workspaces.iter().filter_map(workspace).collect();
+        let shared = StackState {
+            name: None,
+            var_files: files(&raw.var_files, &at, "var_files"),
+            backend_files: files(&raw.backend_files, &at, "backend_files"),
+            workspaces: workspaces.iter().filter_map(workspace).collect(),
+            config: config.clone(),
+        };
+        let states = self.states(&raw.states, shared, &at);
         let home = self.home;
         let exclude = numbered(&raw.exclude, &at, "exclude")
             .filter_map(|(text, at)| self.pattern(Glob::new(home, text), &at))
@@ -234,16 +300,71 @@ impl Compiler<'_> {
             exclude,
             is_without_backend: raw.without_backend,
             after: raw.after.clone(),
-            backend_files: raw.backend_files.clone(),
-            var_files: raw.var_files.clone(),
             setup: steps(&raw.setup),
-            workspaces,
-            config: Arc::new(UnitConfig {
-                freeze,
-                not_after: raw.not_after.clone(),
-                ..config
-            }),
+            config,
+            states,
         })
+    }
+
+    fn states(
+        &mut self,
+        rows: &[schema::RawState],
+        shared: StackState,
+        at: &At,
+    ) -> Vec<StackState> {
+        if rows.is_empty() {
+            return vec![without_blanks(shared)];
+        }
+        if shared.workspaces.len() > 1 {
+            let message = "a list of workspaces and `states` both make units";
+            self.problems.push(
+                at.child("workspace")
+                    .error(message, "give each row its `workspace`"),
+            );
+        }
+        for (row, at) in numbered(rows, at, "states").duplicates_by(|(row, _)| &row.name) {
+            self.problems.push(at.error(
+                format!("two states are called `{}`", row.name),
+                "rename one",
+            ));
+        }
+        numbered(rows, at, "states")
+            .map(|(row, at)| without_blanks(self.state(row, &shared, &at)))
+            .collect()
+    }
+
+    fn state(&mut self, row: &schema::RawState, shared: &StackState, at: &At) -> StackState {
+        if row.name.is_empty() || row.name.contains([':', '/']) {
+            let message =
+                "a state's name is part of a unit's id, so it cannot be empty, or hold `:` or `/`";
+            self.problems
+                .push(at.child("name").error(message, "rename it"));
+        }
+        let mut state = shared.clone();
+        state.name = Some(row.name.clone());
+        state
+            .var_files
+            .extend(files(&row.var_files, at, "var_files"));
+        state
+            .backend_files
+            .extend(files(&row.backend_files, at, "backend_files"));
+        if let Some(name) = &row.workspace {
+            state.workspaces = Vec::from_iter(self.setting(
+                &name.as_str().into(),
+                &at.child("workspace"),
+                &["needs"],
+            ));
+        }
+        let config = Arc::make_mut(&mut state.config);
+        config.backend = overlaid(
+            &config.backend,
+            &self.settings(&row.backend, &at.child("backend"), &["needs"]),
+        );
+        config.vars = overlaid(
+            &config.vars,
+            &self.settings(&row.vars, &at.child("vars"), &["needs"]),
+        );
+        state
     }
 
     fn each(&mut self, raw: &schema::RawStage, at: &At) -> Option<Pattern> {

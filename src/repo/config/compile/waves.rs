@@ -70,6 +70,7 @@ impl Compiler<'_> {
                 } else {
                     raw.max_failures.or(Some(0))
                 },
+                on_failure: raw.on_failure,
                 per_region: raw.per_region,
                 credentials: self.credentials(&[(&file.credentials, top), (&raw.credentials, &at)]),
                 env: self.env(&raw.env, &at.child("env")),
@@ -80,6 +81,27 @@ impl Compiler<'_> {
             });
         }
         waves
+    }
+
+    /// The name of a secret becomes part of the workflow, and an address that is written in its place must not be printed.
+    pub(super) fn webhooks(&mut self, file: &RawConfig, top: &At) -> Vec<schema::Webhook> {
+        for (webhook, at) in numbered(&file.notify, top, "notify") {
+            if !is_word(&webhook.url_secret) {
+                let fix =
+                    "keep the address in a secret, and write that secret's name, such as CHAT_URL";
+                self.problems.push(
+                    at.child("url_secret")
+                        .error("this is not the name of a secret", fix),
+                );
+            }
+            if webhook.events.is_empty() {
+                self.problems.push(at.child("events").error(
+                    "nothing would be sent",
+                    "list some events, or remove the key",
+                ));
+            }
+        }
+        file.notify.clone()
     }
 
     fn check_wave(&mut self, raw: &schema::RawWave, at: &At) {

@@ -11,8 +11,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 pub use self::{
-    units::{Hooks, RawNeed, RawPublish, RawStack, RawStage, Sensitive, StageScope, Workspaces},
-    waves::{Deferred, Frozen, Promotion, RawBatch, RawWave, RawWindow, Windows},
+    units::{
+        Hooks, RawNeed, RawPublish, RawStack, RawStage, RawState, Sensitive, StageScope, Workspaces,
+    },
+    waves::{
+        Deferred, Frozen, NoticeKind, OnFailure, Promotion, RawBatch, RawWave, RawWindow, Webhook,
+        Windows,
+    },
 };
 
 /// fleetrun's configuration.
@@ -52,6 +57,8 @@ pub struct RawConfig {
     pub immutable: Vec<String>,
     /// Doc paths whose values every cluster gets in turn, such as its Kubernetes version. `*` is any key.
     pub stepwise: Vec<String>,
+    /// Webhooks that are told when a wave or a change enters a state.
+    pub notify: Vec<Webhook>,
     /// Conditions on every cluster's doc.
     pub rules: Vec<RawRule>,
     /// Resource types that are deleted or replaced only with consent, besides the built-in ones. `*` matches any text.
@@ -112,7 +119,7 @@ pub struct RawGitHub {
     pub wake_up: Option<String>,
     /// For how long a pull request's next run may keep a plan that nothing has changed for. 12h, or 0 for never.
     pub reuse_plans: Option<Json>,
-    /// Whether jobs share pinned providers and modules through the Actions cache. They do by default.
+    /// Whether jobs share pinned modules through the Actions cache. They do by default.
     pub cache: Option<bool>,
     /// Whether `/fleetrun` comments are obeyed.
     pub commands: bool,

@@ -151,12 +151,36 @@ pub struct RawStack {
     pub backend_files: Vec<String>,
     /// The workspace, or a list that makes one unit of each.
     pub workspace: Option<Workspaces>,
+    /// Makes one unit of each row. A row adds to the stack's files, `backend` and `vars`, and replaces its workspace.
+    pub states: Vec<RawState>,
     /// Templates for the root's variables.
     pub vars: IndexMap<String, Json>,
     /// Templates for `-backend-config`.
     pub backend: IndexMap<String, Json>,
     /// Variables that arrive as `TF_VAR_` or from the wrapper.
     pub external_vars: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[serde(rename = "State")]
+pub struct RawState {
+    /// The unit is called `FOLDER:NAME`. The name is captured as `state`.
+    pub name: String,
+    /// Files for `-var-file`, from the stack's folder.
+    #[serde(default)]
+    pub var_files: Vec<String>,
+    /// Files for `-backend-config`, from the stack's folder.
+    #[serde(default)]
+    pub backend_files: Vec<String>,
+    /// Templates for `-backend-config`.
+    #[serde(default)]
+    pub backend: IndexMap<String, Json>,
+    /// A template for the workspace.
+    pub workspace: Option<String>,
+    /// Templates for the root's variables.
+    #[serde(default)]
+    pub vars: IndexMap<String, Json>,
 }
 
 #[derive(Deserialize, JsonSchema)]

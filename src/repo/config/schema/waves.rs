@@ -69,6 +69,8 @@ pub struct RawWave {
     pub deferred: Deferred,
     /// How many clusters may fail before the wave stops. With `batches`, the default is 0.
     pub max_failures: Option<usize>,
+    /// What to do when `verify` or `health` fails. The default is stop.
+    pub on_failure: OnFailure,
     /// How many clusters of one region are applied at once.
     pub per_region: Option<NonZeroUsize>,
     /// Overrides the top-level `credentials`, key by key.
@@ -163,5 +165,68 @@ impl<'de> Deserialize<'de> for Frozen {
             .bool(|flag| Ok(Self::Flag(flag)))
             .map(|map| map.deserialize().map(Self::Detailed))
             .deserialize(deserializer)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnFailure {
+    /// The change goes no further, and stays where it is.
+    #[default]
+    Stop,
+    /// The change is aborted, and so is taken off every unit that has it.
+    Rollback,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    /// The secret that holds the address: a GitHub secret in Actions, and elsewhere an environment variable.
+    pub url_secret: String,
+    /// What to send. The default is all of them.
+    #[serde(default = "NoticeKind::all")]
+    #[schemars(extend("default" = ["failed", "held", "approval", "done", "drift", "laptop"]))]
+    pub events: Vec<NoticeKind>,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Deserialize,
+    JsonSchema,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum NoticeKind {
+    /// A unit or a health check has failed.
+    Failed,
+    /// A plan is held.
+    Held,
+    /// A wave waits for its reviewers.
+    Approval,
+    /// Nothing of a change is left to roll out.
+    Done,
+    /// Drift was found.
+    Drift,
+    /// Someone has changed the fleet from their own machine, although its ledger is on origin.
+    Laptop,
+}
+
+impl NoticeKind {
+    fn all() -> Vec<Self> {
+        vec![
+            Self::Failed,
+            Self::Held,
+            Self::Approval,
+            Self::Done,
+            Self::Drift,
+            Self::Laptop,
+        ]
     }
 }

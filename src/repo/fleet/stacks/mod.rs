@@ -23,9 +23,10 @@ use crate::{
     },
     repo::{
         config::{
-            Stack, Tool,
+            Stack, StackState, Tool,
             pattern::{Captures, Pattern, fill},
             setting::Setting,
+            source::At,
             template::Scope,
         },
         hcl::{
@@ -154,7 +155,10 @@ fn units_by_folder<'a, 'f>(
         let taken = by_folder.entry(&folder.path).or_default();
         // The first entry that matches a folder wins, unless each names a variant of its own.
         if taken.iter().all(|other| other.variant.is_some()) {
-            let mut new = variants(analyser, folder, problems);
+            let mut new = Vec::new();
+            for state in &folder.stack.states {
+                new.extend(variants(analyser, folder, state, problems));
+            }
             new.retain(|found| {
                 taken
                     .iter()
@@ -421,47 +425,37 @@ fn has_something_to_run(analyser: &Analyser<'_>, folder: &Folder<'_>) -> bool {
 fn variants<'a>(
     analyser: &Analyser<'_>,
     folder: &Folder<'a>,
+    state: &StackState,
     problems: &mut Vec<Problem>,
 ) -> Vec<FoundStack<'a>> {
-    let stack = folder.stack;
-    let workspaces: Vec<Option<&Setting>> = if stack.workspaces.is_empty() {
+    let workspaces: Vec<Option<&Setting>> = if state.workspaces.is_empty() {
         vec![None]
     } else {
-        stack.workspaces.iter().map(Some).collect()
+        state.workspaces.iter().map(Some).collect()
     };
     let mut found = Vec::new();
     for workspace in workspaces {
         let mut captures = folder.captures.clone();
+        captures.extend(state.name.clone().map(|name| ("state".into(), name)));
         // In a list of workspaces, `{workspace}` names each one's var file.
-        if stack.workspaces.len() > 1
+        if state.workspaces.len() > 1
             && let Some(Setting::Fixed(Value::Text(name))) = workspace
         {
             captures.insert("workspace".into(), name.to_string());
         }
-        for (captures, var_files) in file_sets(
-            analyser,
-            folder,
-            "var_files",
-            &stack.var_files,
-            captures,
-            problems,
-        ) {
-            let backend_sets = file_sets(
-                analyser,
-                folder,
-                "backend_files",
-                &stack.backend_files,
-                captures,
-                problems,
-            );
-            for (captures, backend_files) in backend_sets {
+        for (captures, var_files) in
+            file_sets(analyser, folder, &state.var_files, captures, problems)
+        {
+            for (captures, backend_files) in
+                file_sets(analyser, folder, &state.backend_files, captures, problems)
+            {
                 found.push(variant(
                     analyser,
                     folder,
+                    state,
                     workspace,
                     captures,
-                    var_files.clone(),
-                    backend_files,
+                    [var_files.clone(), backend_files],
                 ));
             }
         }
@@ -472,10 +466,10 @@ fn variants<'a>(
 fn variant<'a>(
     analyser: &Analyser<'_>,
     folder: &Folder<'a>,
+    state: &StackState,
     workspace: Option<&Setting>,
     captures: Captures,
-    var_files: Vec<RepoPath>,
-    backend_files: Vec<RepoPath>,
+    [var_files, backend_files]: [Vec<RepoPath>; 2],
 ) -> FoundStack<'a> {
     let stack = folder.stack;
     let captured = Value::map(
@@ -505,7 +499,7 @@ fn variant<'a>(
             .trim_end_matches(".tfvars")
             .to_owned()
     });
-    let fans_out = !added_captures.is_empty() || stack.workspaces.len() > 1;
+    let fans_out = !added_captures.is_empty() || state.workspaces.len() > 1;
     let variant = if added_captures.is_empty() {
         workspace_name.or(file_stem)
     } else {
@@ -520,7 +514,7 @@ fn variant<'a>(
         captures: Arc::new(captures),
         root: folder.path.clone(),
         tool: folder.tool,
-        config: stack.config.clone(),
+        config: state.config.clone(),
         scope,
         workspace,
         var_files,
@@ -540,18 +534,17 @@ fn variant<'a>(
 /// Some files, with the captures that picked them.
 type FileSet = (Captures, Vec<RepoPath>);
 
-/// Resolves a folder's `var_files` or `backend_files`, as `key` says. A pattern with a new capture, such as
+/// Resolves a folder's `var_files` or `backend_files`. A pattern with a new capture, such as
 /// `{env}.tfvars`, gives one set of files for each value of that capture.
 fn file_sets(
     analyser: &Analyser<'_>,
     folder: &Folder<'_>,
-    key: &str,
-    patterns: &[String],
+    patterns: &[(String, At)],
     captures: Captures,
     problems: &mut Vec<Problem>,
 ) -> Vec<FileSet> {
     let mut sets = vec![(captures, Vec::new())];
-    for (position, written) in patterns.iter().enumerate() {
+    for (written, at) in patterns {
         let mut widened = Vec::new();
         for (captures, files) in sets {
             let pattern = fill(written, &captures);
@@ -564,7 +557,6 @@ fn file_sets(
                 continue;
             }
             if !is_variant_excluded(folder, &captures) {
-                let at = folder.stack.config.at.child(key).child(position);
                 let fix = "create it, or give this folder an entry of its own";
                 problems.push(
                     at.error(format!("no file matches `{written}`"), fix)

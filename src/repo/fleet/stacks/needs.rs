@@ -90,11 +90,14 @@ pub fn connect(analyser: &Analyser<'_>, all: &mut [FoundStack<'_>], problems: &m
                 found,
             );
             if units.is_empty() {
-                let warning = place.clone().warning(
-                    format!("`{pattern}` matches no unit"),
-                    "correct the pattern",
-                );
-                problems.push(warning.about(&found.draft.id));
+                let message = format!("`{pattern}` matches no unit");
+                // With a capture it may match for the entry's other folders.
+                let problem = if fill(pattern, &found.draft.captures) == *pattern {
+                    place.clone().error(message, "correct it, or remove it")
+                } else {
+                    place.clone().warning(message, "correct the pattern")
+                };
+                problems.push(problem.about(&found.draft.id));
             }
             add(found, units, &ordered, &place);
         }
@@ -129,7 +132,8 @@ fn units_in(by_folder: &ByFolder, folder: &RepoPath, needer: &FoundStack<'_>) ->
 }
 
 /// Resolves an `after` pattern. It names a fleet stage, or folders relative to fleetrun.yaml or else to the stack's
-/// parent folder. A pattern that starts with `.` is relative to the stack's own folder.
+/// parent folder. `.` is the root beside fleetrun.yaml, and any other pattern that starts with `.` is relative to the
+/// stack's own folder.
 fn after(
     analyser: &Analyser<'_>,
     by_folder: &ByFolder,
@@ -147,7 +151,9 @@ fn after(
     }
 
     let root = &needer.draft.root;
-    let starts = if pattern.starts_with('.') {
+    let starts = if pattern == "." {
+        vec![analyser.config.home.clone()]
+    } else if pattern.starts_with('.') {
         vec![root.clone()]
     } else {
         vec![analyser.config.home.clone(), root.parent()]

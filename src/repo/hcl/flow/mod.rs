@@ -25,11 +25,14 @@ pub enum Purpose {
     Effects,
 }
 
+#[derive(Default)]
 pub struct Sources {
     /// Parts of the root's `var`.
     pub variables: Parts,
     /// The outputs that count as a source, in every `terraform_remote_state`.
     pub remote_outputs: OutputNames,
+    /// Whether all that any data source finds counts as a source.
+    pub data_sources: bool,
 }
 
 /// The blocks of a root and of all its modules. The root's key is empty, and that of `module.a.module.b` is `a.b`.
@@ -44,7 +47,7 @@ pub struct Flow {
 
 impl Sources {
     pub fn is_empty(&self) -> bool {
-        self.variables.is_empty() && self.remote_outputs.is_nothing()
+        self.variables.is_empty() && self.remote_outputs.is_nothing() && !self.data_sources
     }
 }
 
@@ -175,7 +178,15 @@ impl TracedModule<'_> {
                 } else {
                     format!("{}.{name}", self.key)
                 };
-                Some(FlowFinding::new(&child, "var", tracer.arguments(block)))
+                let parts = tracer.arguments(block);
+                // Code that is not known may do anything with its arguments.
+                if !self.modules.contains_key(&child) {
+                    flow.reached
+                        .entry(format!("module.{child}"))
+                        .or_default()
+                        .add(parts.clone());
+                }
+                Some(FlowFinding::new(&child, "var", parts))
             }
             ("output", [name]) => {
                 let parts = tracer.value(block.body.get("value")?);
@@ -216,7 +227,9 @@ impl TracedModule<'_> {
                 if self.purpose == Purpose::Effects {
                     parts = parts.blurred();
                 }
-                if kind == "terraform_remote_state" || kind == "tfe_outputs" {
+                if self.sources.data_sources {
+                    parts = Parts::whole();
+                } else if kind == "terraform_remote_state" || kind == "tfe_outputs" {
                     parts.add(self.remote_outputs(kind));
                 }
                 Some(FlowFinding::new(

@@ -10,6 +10,7 @@ fn reached(code: &[(&str, &str)], address: &str, purpose: Purpose) -> String {
         .map(|(key, text)| ((*key).to_owned(), parse("main.tf", text).unwrap().blocks))
         .collect();
     let sources = Sources {
+        data_sources: false,
         variables: ["key", "doc.token"]
             .map(KeyPath::dotted)
             .into_iter()

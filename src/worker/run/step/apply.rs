@@ -24,7 +24,7 @@ use crate::{
     plan::{
         self,
         approval::{Approval, Consent},
-        review,
+        review, sealed,
     },
     rollout::{
         assignment::{Assignment, Task},
@@ -62,6 +62,13 @@ impl<'a> UnitTurn<'_, 'a> {
         let follows_an_exec = last_run.is_some_and(|last| last.is_changed_by_hand);
         let is_changed_by_hand =
             follows_an_exec || self.run.is_written_unseen(&unit.id, saved.state.as_ref());
+        let approval = &match approval.reviews_of(&unit.id) {
+            Some(reviews) => {
+                let opened = sealed::open(reviews, &saved.planned.changes, key);
+                Approval::Reviews([(unit.id.clone(), opened)].into())
+            }
+            None => approval.clone(),
+        };
         let reviews = approval.reviews_of(&unit.id);
         let narrowed = match reviews {
             Some(all) if is_changed_by_hand => {
@@ -92,15 +99,22 @@ impl<'a> UnitTurn<'_, 'a> {
             .0
             .iter()
             .any(|change| !change.is_output && change.action == ChangeAction::Delete);
-        let deletes_unseen = follows_an_exec
-            && deletes
-            && matches!((task, approval), (Task::Apply(..), Approval::InAdvance));
+        let is_unseen = matches!((task, approval), (Task::Apply(..), Approval::InAdvance));
+        let given_before = self
+            .run
+            .assignment
+            .last_applied(&unit.id)
+            .and_then(|last| last.outside_hashes.as_ref());
+        let lacking = given_before
+            .and_then(|given| outside::lacking(given, unit, self.run.access.worker.template_env));
         let needs_consent = if let Some(immutable) = immutable {
             Some(Reason::Immutable(immutable))
         } else if let Some(wave) = left_wave {
             Some(Reason::SkipsAGuard(wave))
-        } else if deletes_unseen {
+        } else if is_unseen && follows_an_exec && deletes {
             Some(Reason::DeletesAfterExec)
+        } else if is_unseen {
+            lacking.cloned().map(Reason::LacksInput)
         } else {
             None
         };
@@ -116,7 +130,7 @@ impl<'a> UnitTurn<'_, 'a> {
             let changes = self.changes_to_accept(saved, reviews).await?;
             self.result.unreviewed = Some(UnreviewedPlan {
                 fingerprint: unit.fingerprint,
-                changes,
+                changes: self.run.sealed(changes),
             });
         }
         Err(Stop::Held(cause))
@@ -197,14 +211,17 @@ impl<'a> UnitTurn<'_, 'a> {
             &saved.session,
         )?;
         if matches!(run.assignment.task.approval(), Some(Approval::Reviews(_))) {
-            self.result.undo = Some(saved.planned.changes.undo());
+            self.result.undo = Some(run.sealed(saved.planned.changes.undo()));
         }
         // The plan holds every other variable, and the tool refuses a new value for those.
         let is_ephemeral = |name: &str| {
             unit.variable(name)
                 .is_some_and(|variable| variable.ephemeral)
         };
-        self.renew_tokens(&mut saved.session, is_ephemeral).await?;
+        self.run
+            .access
+            .renew_tokens(self.unit, &mut saved.session, is_ephemeral)
+            .await?;
         if has_changes {
             let note = self
                 .hook(
@@ -262,14 +279,17 @@ impl<'a> UnitTurn<'_, 'a> {
         if let Some(at_head) = &mut at_head {
             saved.session.lend_root_to(at_head);
         }
-        self.follow_up(
-            at_head.as_mut().unwrap_or(&mut saved.session),
-            "verify",
-            verify,
-            &outputs,
-        )
-        .await?;
-        Ok(outputs)
+        let verified = self
+            .follow_up(
+                at_head.as_mut().unwrap_or(&mut saved.session),
+                "verify",
+                verify,
+                &outputs,
+            )
+            .await;
+        self.result.has_failed_verify =
+            verified.is_err() && !run.access.worker.interrupt().is_raised();
+        verified.map(|()| outputs)
     }
 
     async fn follow_up(
@@ -282,7 +302,10 @@ impl<'a> UnitTurn<'_, 'a> {
         if command.is_none() {
             return Ok(());
         }
-        self.renew_tokens(session, |_| true).await?;
+        self.run
+            .access
+            .renew_tokens(self.unit, session, |_| true)
+            .await?;
         let values: BTreeMap<_, _> = outputs
             .iter()
             .map(|(name, output)| (name, &output.value))
@@ -312,14 +335,24 @@ impl<'a> UnitTurn<'_, 'a> {
                 show(&step);
             }
         };
-        let applied = session
-            .apply(
-                unit.secret_variables()
-                    .any(|(_, variable)| variable.ephemeral),
-                &watch,
-            )
+        let before = if saved.planned.vanished.is_empty() {
+            None
+        } else {
+            session.pull_whole_state().await?
+        };
+        let mut applied = session
+            .apply(session.has_ephemeral_variables(unit), &watch)
             .await;
+        if let Err(errors) = &mut applied
+            && let Some(before) = &before
+        {
+            let restored = session
+                .restore_resources(before, &saved.planned.vanished)
+                .await;
+            errors.extend(restored.err().unwrap_or_default());
+        }
         let after = session.pull_state().await;
+
         // An apply that was refused at once may have met a state that another unit has just made.
         let is_this_units_state =
             applied.is_ok() || saved.state.is_some() || has_begun.into_inner();
@@ -357,7 +390,13 @@ impl<'a> UnitTurn<'_, 'a> {
         if !errors.is_empty() {
             // The errors may quote a password that this very apply has made.
             let state = session.show_state().await.unwrap_or_default();
-            secrets::learn(|scrubber| plan::json::add_secrets_of_state(&state, scrubber));
+            secrets::learn(|scrubber| {
+                plan::json::add_secrets_of_state(
+                    &state,
+                    &|word| run.is_in_repository(word),
+                    scrubber,
+                )
+            });
             return Err(errors.into());
         }
         let mut outputs = match after? {

@@ -7,7 +7,11 @@ use crate::{
         outcome::{Diagnostic, Outcome, Status, Stop},
     },
     repo::fleet::unit::Unit,
-    rollout::{inputs::command::ToolCommand, ledger::UnitEvent, upstream::Upstreams},
+    rollout::{
+        inputs::{command::ToolCommand, sets},
+        ledger::UnitEvent,
+        upstream::Upstreams,
+    },
     system::{progress::ProgressDisplay, terminal, tool::session::Session},
     worker::{Executed, run::Work, unsaved},
 };
@@ -99,9 +103,8 @@ impl<'a> Work<'a> {
         unit: &'a Unit,
         command: &ToolCommand,
     ) -> Result<Session<'a>, Stop> {
-        let variables = if command.takes_variables() {
-            let (_, variables) = self.inputs(unit, &Upstreams::new()).await?;
-            Some(variables)
+        let inputs = if command.takes_variables() {
+            Some(self.inputs(unit, &Upstreams::new()).await?)
         } else {
             None
         };
@@ -110,17 +113,23 @@ impl<'a> Work<'a> {
         outcome.wave = self.fleet.wave_name(unit).map(str::to_owned);
         let turn = UnitTurn::new(self, unit, outcome, display.start(&unit.id));
         turn.line.phase("init");
-        let mut session = self.access.enter(unit, unit).await?;
+        let mut session = match &inputs {
+            Some(_) => self.access.enter(unit, unit).await?,
+            None => self.access.enter_for_its_state(unit, unit).await?,
+        };
         if command.name() == "init" {
             return Ok(session);
         }
-        if let Some(variables) = &variables {
+        if let Some((given, variables)) = &inputs {
             session.set_variables(variables)?;
+            session.set_variable_types(&sets::types(unit, given))?;
         }
-        let mut session = self.access.init(session, unit).await?;
-        if variables.is_some() {
+        self.access.init(&mut session, unit).await?;
+        if inputs.is_some() {
             turn.ensure_inputs_win(&session).await?;
-            turn.renew_tokens(&mut session, |_| true).await?;
+            self.access
+                .renew_tokens(unit, &mut session, |_| true)
+                .await?;
             turn.hook(
                 &session,
                 "before_plan",

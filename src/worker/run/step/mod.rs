@@ -9,12 +9,12 @@ mod read;
 use std::time::Instant;
 
 use itertools::Itertools;
-use secrecy::ExposeSecret;
 use serde_json::json;
 
 use super::{Pass, Visit, Work, states::PlanOnState, upstreams::Given};
 use crate::{
     model::{
+        id::UnitId,
         outcome::{Diagnostic, Outcome, Remark, RemarkKind, Status, Stop},
         output::Outputs,
         plan::Plan,
@@ -48,6 +48,8 @@ pub struct UnitTurn<'r, 'a> {
     line: UnitLine<'r>,
     result: UnitResult,
     began: Instant,
+    /// A unit above this one whose changes are yet to be applied.
+    unapplied: Option<UnitId>,
 }
 
 /// A plan on disk, with what it was made from.
@@ -71,6 +73,8 @@ struct Planned {
     outputs: Outputs,
     changes: PlannedChanges,
     secret_places: SecretPlaces,
+    /// The resources that the refresh has found to be gone.
+    vanished: Vec<String>,
 }
 
 impl<'r, 'a> UnitTurn<'r, 'a> {
@@ -81,7 +85,12 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
             line,
             result: outcome.into(),
             began: Instant::now(),
+            unapplied: None,
         }
+    }
+
+    pub fn below_unapplied(self, unapplied: Option<UnitId>) -> Self {
+        Self { unapplied, ..self }
     }
 
     pub async fn run(
@@ -238,37 +247,6 @@ impl<'r, 'a> UnitTurn<'r, 'a> {
                 MAX_LINE_CHARS,
             ))
         }
-    }
-
-    /// Gives each variable that `tokens` names, and that `is_wanted`, a token with most of its life ahead.
-    async fn renew_tokens(
-        &self,
-        session: &mut Session<'_>,
-        is_wanted: impl Fn(&str) -> bool,
-    ) -> Result<(), Stop> {
-        let access = self.run.access;
-        for (variable, scope) in self
-            .unit
-            .config
-            .tokens
-            .iter()
-            .filter(|(variable, _)| is_wanted(variable))
-        {
-            let name = format!("TF_VAR_{variable}");
-            if access.worker.template_env.env(&name).is_some() {
-                continue;
-            }
-            let token = access
-                .worker
-                .credentials
-                .azure_token(&access.identity(self.unit)?.azure, scope)
-                .await;
-            let token = token.map_err(|error| {
-                Diagnostic::new(format!("no token for `{variable}`"), format!("{error:#}"))
-            })?;
-            session.set_env(name, token.expose_secret());
-        }
-        Ok(())
     }
 
     /// `file` is a variable that is to hold the path of a file, and that file's content.

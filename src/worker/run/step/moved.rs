@@ -62,7 +62,7 @@ impl<'a> UnitTurn<'_, 'a> {
         } = confirmed;
         drop(session);
         let saved = self.plan(variables, given, Pass::ApplySaved).await?;
-        if saved.planned.plan.changes != planned.plan.changes {
+        if !saved.planned.changes.is_same_as(&planned.changes) {
             return Err(Stop::Deferred(Reason::PlanChanged));
         }
         Ok(saved)

@@ -36,9 +36,7 @@ impl<'a> UnitTurn<'_, 'a> {
         let unit = self.unit;
         let task = &run.assignment.task;
         self.line.phase("init");
-        let mut session = run.access.enter(unit, unit).await?;
-        session.set_variables(&variables)?;
-        let mut session = run.access.init(session, unit).await?;
+        let (mut session, remark) = run.open_to_plan(unit, unit, &variables, &given).await?;
         // Terragrunt honours `prevent_destroy` for `destroy`, and not for a saved plan that does the same.
         let may_prevent = unit
             .code
@@ -49,9 +47,13 @@ impl<'a> UnitTurn<'_, 'a> {
             return Err(self.excluded());
         }
         self.ensure_inputs_win(&session).await?;
-        self.renew_tokens(&mut session, |_| true).await?;
+        self.run
+            .access
+            .renew_tokens(self.unit, &mut session, |_| true)
+            .await?;
         let hooks = &unit.config.hooks;
-        let mut remarks = Vec::from_iter(
+        let mut remarks = Vec::from_iter(remark);
+        remarks.extend(
             self.hook(&session, "before_plan", &hooks.before_plan, None)
                 .await?,
         );
@@ -71,7 +73,13 @@ impl<'a> UnitTurn<'_, 'a> {
         } else {
             None
         };
-        let (mut planned, json) = self.run_plan(&session, &given).await?;
+        let (mut planned, json) = match (self.run_plan(&session, &given).await, &self.unapplied) {
+            // The plan may need what no output tells of, as an object needs its CRD.
+            (Err(Stop::Failed(errors)), Some(upstream)) if !run.interrupt().is_raised() => {
+                return Err(Stop::FailsUntilApplied(upstream.clone(), errors));
+            }
+            (planned, _) => planned?,
+        };
         self.ensure_the_state_is_kept(&session)?;
         let warnings = planned.warnings.iter().take(MAX_WARNINGS).cloned();
         remarks.extend(warnings.map(|text| Remark {
@@ -172,6 +180,7 @@ impl<'a> UnitTurn<'_, 'a> {
         }
         let resources = run.resources(&self.unit.id);
         flags.extend(resources.flags());
+        run.tokens.note_plan(&self.unit.id);
         let planned = session.plan(flags.into_iter()).await;
         if !session.has_plan() {
             planned.clone()?;
@@ -185,6 +194,7 @@ impl<'a> UnitTurn<'_, 'a> {
             outputs,
             changes,
             secret_places,
+            vanished,
         } = read?;
         if plan.errored {
             let fix = "fix: run with -v to see why";
@@ -206,6 +216,7 @@ impl<'a> UnitTurn<'_, 'a> {
                 outputs,
                 changes: secrets::scrubbed(changes),
                 secret_places,
+                vanished,
             },
             json,
         ))

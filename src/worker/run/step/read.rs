@@ -7,12 +7,12 @@ use crate::{
     model::{
         outcome::Diagnostic,
         output::{OutputNames, Outputs},
-        plan::Plan,
+        plan::{ChangeAction, Plan},
         state::SecretPlaces,
     },
     plan::{json::PlanJson, review::PlannedChanges},
     repo::hcl::flow::{Flow, Purpose, Sources},
-    rollout::inputs::fed,
+    rollout::inputs::{fed, tokens},
     system::{
         secrets,
         tool::session::{Errors, Session},
@@ -26,6 +26,7 @@ pub struct PlanRead {
     pub outputs: Outputs,
     pub changes: PlannedChanges,
     pub secret_places: SecretPlaces,
+    pub vanished: Vec<String>,
 }
 
 impl UnitTurn<'_, '_> {
@@ -51,6 +52,7 @@ impl UnitTurn<'_, '_> {
         let secret = Sources {
             variables: run.secret_variables(unit, given),
             remote_outputs: OutputNames::These(Arc::new(remote_outputs)),
+            ..Sources::default()
         };
         let secret = trace(session, &secret, Purpose::Secrets).map_err(|error| {
             let fix = "fix: mend the syntax there; or add `sensitive = true` to the variables that take a secret";
@@ -62,7 +64,7 @@ impl UnitTurn<'_, '_> {
         parsed.mark_sensitive(&secret);
 
         let mut hiding = run.fleet.config.hiding.clone();
-        let changes = parsed.changes(&hiding, &self.awaited(session, given));
+        let mut changes = parsed.changes(&hiding, &self.awaited(session, given));
         // After the changes are taken, since a review must not depend on what the ledger knew when the review was made.
         if let Some(known) = run.assignment.unmarked_secrets.get(&unit.id) {
             parsed.mark_old_values_sensitive(&Flow::of_places(&known.places));
@@ -75,14 +77,45 @@ impl UnitTurn<'_, '_> {
                 names.push(cluster.captures.get("name").map_or("", String::as_str));
             }
         }
-        let (plan, outputs) =
-            secrets::learn(|scrubber| parsed.summarize(&hiding, &names, scrubber));
+        secrets::learn(|scrubber| {
+            parsed.add_secrets(&hiding, &|word| run.is_in_repository(word), scrubber)
+        });
+        if run.assignment.task.changes_anything()
+            && let Some(address) = parsed.releases_dropped_unseen().first()
+        {
+            return Err(vec![Diagnostic::new(
+                format!(
+                    "{address} seems to be gone, as it also does when its cluster does not answer"
+                ),
+                format!(
+                    "fix: see that the cluster answers. If the release is really gone, run `fleetrun exec {} -- state rm '{address}'`",
+                    unit.id
+                ),
+            )]);
+        }
+        let vanished = parsed.vanished();
+        let (mut plan, outputs) =
+            secrets::with(|scrubber| parsed.summarize(&hiding, &names, scrubber));
+        if outputs
+            .values()
+            .any(|output| output.sensitive && output.changed)
+            && !tokens::has_none(unit)
+        {
+            for name in tokens::among(&outputs, session.planned_code().unwrap_or_default()) {
+                changes.leave_open(&name);
+                let address = format!("output.{name}");
+                plan.changes.retain(|change| {
+                    change.address != address || change.action != ChangeAction::Update
+                });
+            }
+        }
         Ok(PlanRead {
             json,
             plan,
             outputs,
             changes,
             secret_places: secret.places(),
+            vanished,
         })
     }
 

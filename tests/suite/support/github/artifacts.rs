@@ -22,6 +22,7 @@ pub struct Artifact {
     pub(super) digest: String,
     /// Set once it is finalized.
     pub(super) created_at: Option<String>,
+    pub expires_at: Option<jiff::Timestamp>,
     pub is_expired: bool,
 }
 
@@ -107,6 +108,9 @@ impl Service {
         let is_misnamed = name.is_empty() || name.contains(|c| "\":<>|*?\\/\r\n".contains(c));
         match (call, position) {
             _ if !is_allowed => error(403, "the ids are not the token's"),
+            ("CreateArtifact", _) if self.is_storage_full => {
+                error(403, "insufficient usage to create artifact")
+            }
             ("CreateArtifact", Some(_)) => error(
                 409,
                 "an artifact with this name already exists on the workflow run",
@@ -119,6 +123,9 @@ impl Service {
                     name: name.into(),
                     run,
                     job: job.into(),
+                    expires_at: request["expires_at"]
+                        .as_str()
+                        .map(|time| time.parse().unwrap()),
                     ..Artifact::default()
                 });
                 reply(

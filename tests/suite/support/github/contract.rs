@@ -80,6 +80,11 @@ fn misfit(node: &Json, value: &Json, is_reply: bool) -> Option<String> {
 
 pub fn breaches(parts: &[&str], request: &Request, status: u16, body: &Json) -> Vec<String> {
     let method = request.method.as_str().to_lowercase();
+    // A file's path is one parameter, whatever its slashes.
+    let parts = match parts {
+        ["repos", _, _, "contents", _, ..] => &parts[..5],
+        _ => parts,
+    };
     let fits = |(template, item): &(&String, &Json)| {
         let segments: Vec<&str> = template.split('/').skip(1).collect();
         !item[&method].is_null()

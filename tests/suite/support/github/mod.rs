@@ -60,6 +60,13 @@ pub struct Service {
     pub lag: usize,
     /// For this many more requests, the artifact service is down.
     pub outage: usize,
+    /// The account's storage is used up.
+    pub is_storage_full: bool,
+    pub is_wake_up_off: bool,
+    /// The names of manual runs of the apply workflow that wait for a runner.
+    pub queued: Vec<&'static str>,
+    /// Environments can have neither reviewers nor a timer.
+    pub lacks_enterprise: bool,
     pub has_expired_downloads: bool,
     comment_times: BTreeMap<usize, String>,
     pub cache: BTreeMap<String, usize>,
@@ -94,6 +101,8 @@ pub enum Fault {
     /// With `retry-after`.
     Limited(u16),
     Unavailable,
+    /// The 403 of the proxy before the artifact service. Other services answer as usual.
+    Intermediary,
     /// The reply never comes to an end.
     Silent,
     /// 502, although the request was carried out.
@@ -201,7 +210,12 @@ async fn answer(
 ) -> Response {
     let bearer = headers
         .get("authorization")
-        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "))
+        .and_then(|value| value.to_str().ok())
+        .and_then(|value| {
+            value
+                .strip_prefix("Bearer ")
+                .or(value.strip_prefix("token "))
+        })
         .unwrap_or_default()
         .to_owned();
     let json = serde_json::from_slice(&body).unwrap_or_default();
@@ -246,6 +260,11 @@ async fn answer(
             refuse(status, "You have exceeded a secondary rate limit."),
         )
             .into_response(),
+        Some(Fault::Intermediary) if request.path.starts_with("/twirp") => reply(
+            403,
+            json!({"code": "permission_denied", "msg": "Error from intermediary with HTTP status code 403 \"Forbidden\""}),
+        ),
+        Some(Fault::Intermediary) => service.serve(&request),
         Some(Fault::Silent) => {
             Body::from_stream(futures_util::stream::pending::<std::io::Result<&str>>())
                 .into_response()

@@ -87,7 +87,20 @@ impl Service {
             ("GET", ["user"]) if self.login.ends_with("[bot]") => {
                 return Err((403, "Resource not accessible by integration"));
             }
-            ("GET", ["user"]) => json!({"login": self.login}),
+            ("GET", ["user"]) => json!({"login": self.login, "id": 9}),
+            (
+                "GET",
+                [
+                    "repos",
+                    "acme",
+                    "fleetrun",
+                    "contents",
+                    "host",
+                    "release.json",
+                ],
+            ) if self.settings.contains_key("release.json") => {
+                self.settings["release.json"].clone()
+            }
             (method, ["repos", "acme", "fleet", first, ..])
                 if !self.is_granted(first, method != "GET") =>
             {
@@ -152,6 +165,20 @@ impl Service {
                     .take(size)
                     .map(|(number, _)| self.pull(*number))
                     .collect()
+            }
+            ["pulls"] if query["state"] == "open" => {
+                let open = self
+                    .pulls
+                    .iter()
+                    .rev()
+                    .filter(|(_, pull)| pull.merged_at.is_none());
+                open.take(size)
+                    .map(|(number, _)| self.pull(*number))
+                    .collect()
+            }
+            ["actions", "runs"] => {
+                let run = |title| json!({"id": 9000, "status": "queued", "path": ".github/workflows/fleetrun-apply.yml", "event": "workflow_dispatch", "display_title": title});
+                json!({"total_count": self.queued.len(), "workflow_runs": self.queued.iter().map(run).collect::<Json>()})
             }
             ["actions", "runs", run, rest @ .., "jobs"] => {
                 let all = self.jobs.get(&run.parse().unwrap()).ok_or(missing)?;
@@ -303,6 +330,21 @@ impl Service {
             {
                 start(rest, 204, Json::Null)
             }
+            (
+                "PUT",
+                [
+                    "actions",
+                    "workflows",
+                    "fleetrun-wake-up.yml",
+                    position @ ("enable" | "disable"),
+                ],
+            ) => {
+                self.is_wake_up_off = *position == "disable";
+                (204, Json::Null)
+            }
+            (method, ["environments" | "rulesets" | "labels", ..]) => {
+                return self.change_setting(method, parts, body);
+            }
             ("POST", ["actions", "runs", run, "cancel"]) => start(&[run, "cancel"], 202, json!({})),
             ("POST", ["actions", "runs", rest @ ..]) => start(rest, 201, json!({})),
             ("POST", ["issues", number, "comments"]) => {
@@ -324,6 +366,66 @@ impl Service {
                 let number: usize = number.parse().unwrap();
                 self.issues[number - 1] = (body["state"].as_str().unwrap().into(), text()?);
                 (200, self.issue(number))
+            }
+            _ => return Err((404, "Not Found")),
+        };
+        Ok((status, answer, None))
+    }
+
+    fn change_setting(
+        &mut self,
+        method: &str,
+        parts: &[&str],
+        body: &Json,
+    ) -> Result<Answer, (u16, &'static str)> {
+        let path = parts.join("/");
+        let (status, answer) = match (method, parts) {
+            ("PUT", ["environments", _]) => {
+                if self.lacks_enterprise
+                    && ["wait_timer", "reviewers", "prevent_self_review"]
+                        .iter()
+                        .any(|key| body.get(key).is_some())
+                {
+                    return Err((422, "Failed to create the environment protection rule"));
+                }
+                let reviewers = body["reviewers"].as_array().into_iter().flatten();
+                let reviewers: Vec<_> = reviewers
+                    .map(|one| json!({"type": one["type"], "reviewer": {"id": one["id"]}}))
+                    .collect();
+                let rule = json!({"type": "required_reviewers", "reviewers": reviewers});
+                let environment = json!({"protection_rules": [rule], "deployment_branch_policy": body["deployment_branch_policy"]});
+                self.settings.insert(path, environment.clone());
+                (200, environment)
+            }
+            ("POST", ["environments", _, "deployment-branch-policies"]) => {
+                let listed = self
+                    .settings
+                    .entry(path)
+                    .or_insert(json!({"total_count": 0, "branch_policies": []}));
+                let policy = json!({"id": 99, "name": body["name"], "type": "branch"});
+                listed["branch_policies"]
+                    .as_array_mut()
+                    .unwrap()
+                    .push(policy.clone());
+                (200, policy)
+            }
+            ("DELETE", ["environments", _, "deployment-branch-policies", id]) => {
+                let listed = self.settings.get_mut(&parts[..3].join("/")).unwrap();
+                listed["branch_policies"]
+                    .as_array_mut()
+                    .unwrap()
+                    .retain(|policy| policy["id"] != id.parse::<u64>().unwrap());
+                (204, Json::Null)
+            }
+            ("POST", ["rulesets"]) => {
+                let branch = body["conditions"]["ref_name"]["include"][0]
+                    .as_str()
+                    .unwrap();
+                self.settings.insert(
+                    branch.replace("refs/heads", "rules/branches"),
+                    body["rules"].clone(),
+                );
+                (201, json!({"id": 1, "name": body["name"]}))
             }
             _ => return Err((404, "Not Found")),
         };
@@ -383,6 +485,7 @@ impl Service {
         let pull = &self.pulls[&number];
         json!({
             "number": number,
+            "title": format!("Change {number} for @everyone <!channel>"),
             "state": if pull.merged_at.is_some() { "closed" } else { "open" },
             "merged_at": pull.merged_at,
             "merge_commit_sha": pull.commits.last(),

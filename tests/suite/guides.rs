@@ -1,4 +1,4 @@
-//! Runs each command of the runbook, and finds in its output what the page shows.
+//! Runs each command of the operator's guides, and finds in its output what the page shows.
 
 use std::collections::VecDeque;
 
@@ -10,10 +10,8 @@ use crate::support::{Ran, Repo, assert_has, team::Team, things::HttpBackend};
 struct Section(VecDeque<&'static str>);
 
 impl Section {
-    fn all() -> Vec<(&'static str, Self)> {
-        let sections = include_str!("../../docs/guides/runbook.md")
-            .split("\n## ")
-            .skip(1);
+    fn all(page: &'static str) -> Vec<(&'static str, Self)> {
+        let sections = page.split("\n## ").skip(1);
         let blocks = |text: &'static str| {
             text.split("```")
                 .filter_map(|block| block.strip_prefix("console"))
@@ -28,11 +26,15 @@ impl Section {
     #[track_caller]
     fn run_next(&mut self, repo: &Repo, code: i32) {
         let commands: Vec<_> = self.0.pop_front().unwrap().split("\n$ ").skip(1).collect();
+        let mut exports = String::new();
         for (position, text) in commands.iter().enumerate() {
             let (line, shown) = text.split_once('\n').unwrap_or((text, ""));
+            if line.starts_with("export ") {
+                exports = format!("{line};");
+            }
             let ran = Ran::from(
                 repo.command("sh")
-                    .args(["-c", &format!("exec 2>&1; {line}")])
+                    .args(["-c", &format!("exec 2>&1; {exports} {line}")])
                     .output()
                     .unwrap(),
             );
@@ -68,6 +70,15 @@ fn pattern(shown: &str) -> Regex {
     .unwrap()
 }
 
+fn put_on_the_path(repo: &mut Repo) {
+    let path = format!(
+        "{}:{}",
+        repo.binary.parent().unwrap().display(),
+        crate::support::path()
+    );
+    repo.set("PATH", path);
+}
+
 /// The demo fleet on GitHub.
 fn demo(backend: &HttpBackend) -> Team {
     let mut repo = Repo::empty();
@@ -90,14 +101,7 @@ fn demo(backend: &HttpBackend) -> Team {
         );
     }
     repo.remove("clusters/prod/westeurope/prod-04");
-    repo.set(
-        "PATH",
-        format!(
-            "{}:{}",
-            repo.binary.parent().unwrap().display(),
-            crate::support::path()
-        ),
-    );
+    put_on_the_path(&mut repo);
     repo.set("TF_CLI_ARGS_plan", "-lock-timeout=0s");
     repo.set("FLEETRUN_HANDOFF_KEY", crate::support::runner::KEY);
     repo.commit();
@@ -117,7 +121,7 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
     let state = |name: &str| {
         String::from_utf8_lossy(&backend.store().states[&format!("/{name}.tfstate")]).into_owned()
     };
-    for (title, mut section) in Section::all() {
+    for (title, mut section) in Section::all(include_str!("../../docs/guides/runbook.md")) {
         repo.git(&["switch", "--quiet", "main"]);
         match title {
             "Look at a unit" => {
@@ -127,10 +131,25 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
                         "kubernetes: {version: '1.31'}\n",
                     )
                 });
-                for _ in 0..4 {
+                for _ in 0..3 {
                     section.run_next(repo, 0);
                 }
                 run.from(1).exits(0);
+            }
+            "Repair drift" => {
+                let state = state("staging-01/addons").replace("4.11.0", "4.10.1");
+                backend
+                    .store()
+                    .states
+                    .insert("/staging-01/addons.tfstate".into(), state.into());
+                section.run_next(repo, 0);
+                repo.run("apply --yes --only staging/eastus/staging-01:addons --reason drift")
+                    .exits(0);
+            }
+            "Move a resource" => {
+                section.run_next(repo, 0);
+                merge().in_one_job().exits(0);
+                assert_has(&state("prod-03/addons"), &["gateway"]);
             }
             "Import a resource" => {
                 section.run_next(repo, 0);
@@ -166,17 +185,24 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
                 section.run_next(repo, 0);
                 assert_has(&state("prod-03/cluster"), &["node_pool"]);
             }
-            "Ship a hotfix" => {
+            "When GitHub is down" => {
                 team.land(|repo| {
                     repo.append(
                         "clusters/prod/eastus/prod-01/cluster.yaml",
                         "ingress: {chart_version: 4.11.2}\n",
                     )
                 });
-                for _ in 0..3 {
+                for _ in 0..2 {
                     section.run_next(repo, 0);
                 }
-                merge().in_one_job().exits(0);
+                repo.git(&["switch", "--quiet", "--discard-changes", "main"]);
+                let same_edit = |repo: &Repo| {
+                    repo.append(
+                        "clusters/prod/eastus/prod-02/cluster.yaml",
+                        "ingress: {chart_version: 4.11.2}\n",
+                    )
+                };
+                team.land(same_edit).in_one_job().exits(0);
                 for name in ["prod-01/addons", "prod-02/addons"] {
                     assert_has(&state(name), &["4.11.2"]);
                 }
@@ -196,5 +222,40 @@ fn every_command_of_the_runbook_does_what_the_page_shows() {
             _ => section.run_next(repo, 0),
         }
         assert!(section.0.is_empty(), "a block of {title:?} was not run");
+    }
+}
+
+#[test]
+fn every_command_of_rolling_out_does_what_the_page_shows() {
+    let page = include_str!("../../docs/guides/rolling-out.md");
+    let mut repo = Repo::empty();
+    put_on_the_path(&mut repo);
+    repo.set("GIT_AUTHOR_NAME", "oncall");
+    repo.run("init --example demo").exits(0);
+    repo.run("apply --yes").exits(0);
+    repo.commit();
+    let waves = page
+        .split("```")
+        .find_map(|block| block.strip_prefix("yaml\n"))
+        .unwrap();
+    let config = repo.read("fleetrun.yaml");
+    repo.write(
+        "fleetrun.yaml",
+        &*Regex::new(r"waves:\n(  - .*\n)+")
+            .unwrap()
+            .replace(&config, waves),
+    );
+    repo.commit();
+    for (title, mut section) in Section::all(page) {
+        while !section.0.is_empty() {
+            section.run_next(&repo, 0);
+        }
+        if title == "Upgrade" {
+            let (first_screen, _) = include_str!("../../README.md").split_once("\n## ").unwrap();
+            let block = first_screen
+                .split("```")
+                .find_map(|block| block.strip_prefix("console"));
+            Section(block.into_iter().collect()).run_next(&repo, 0);
+        }
     }
 }

@@ -129,12 +129,37 @@ impl NewCommit<'_> {
                 seen: Box::new(self.seen(ledger, &changed, now)),
                 follows_head: self.follows_head,
             });
-            events.extend(self.unit_events(ledger, &changed, &gone));
+            let finder = EditFinder::new(self.previous.unwrap_or(fleet), fleet);
+            events.extend(self.unit_events(ledger, &finder, &changed, &gone));
         } else if has_another_config(ledger, fleet) {
             events.push(Event::ConfigSeen(config_digest(fleet)));
         }
         events.extend(self.guard_events(ledger, &gone, now));
         events
+    }
+
+    /// As `events`, for one commit of a series from `previous` to `fleet` that `cluster_edits` has accepted. `units` are
+    /// those that it edits.
+    pub fn events_in_a_series(
+        &self,
+        ledger: &Ledger,
+        finder: &EditFinder<'_>,
+        units: &[&Unit],
+        now: Moment,
+    ) -> Vec<Event> {
+        let changed = units
+            .iter()
+            .copied()
+            .filter(|unit| has_changed(ledger, unit))
+            .collect_vec();
+        let seen = Event::CommitSeen {
+            seen: Box::new(self.seen(ledger, &changed, now)),
+            follows_head: self.follows_head,
+        };
+        [seen]
+            .into_iter()
+            .chain(self.unit_events(ledger, finder, &changed, &[]))
+            .collect()
     }
 
     fn seen(&self, ledger: &Ledger, changed: &[&Unit], now: Moment) -> SeenCommit {
@@ -155,14 +180,19 @@ impl NewCommit<'_> {
         }
     }
 
-    fn unit_events(&self, ledger: &Ledger, changed: &[&Unit], gone: &[&UnitId]) -> Vec<Event> {
+    fn unit_events(
+        &self,
+        ledger: &Ledger,
+        finder: &EditFinder<'_>,
+        changed: &[&Unit],
+        gone: &[&UnitId],
+    ) -> Vec<Event> {
         let fleet = self.fleet;
         let number = ledger.head_number().next();
-        let finder = EditFinder::new(self.previous.unwrap_or(fleet), fleet);
         let of_unit = |unit: &&Unit| {
             let edits = self
                 .last_id(ledger, unit)
-                .map(|id| self.direct_edits(ledger, &finder, unit, id));
+                .map(|id| self.direct_edits(ledger, finder, unit, id));
             (unit.id.clone(), edits)
         };
         let direct: HashMap<UnitId, Option<Vec<ValueChange>>> =
@@ -182,7 +212,7 @@ impl NewCommit<'_> {
                     edits.clone()
                 }
                 _ => {
-                    for (commit, inherited) in under_way.that_shape(unit, &finder) {
+                    for (commit, inherited) in under_way.that_shape(unit, finder) {
                         changes.add(commit, inherited, &unit.id, None, true);
                     }
                     vec![ValueChange::appears(Subject::Presence)]
@@ -195,13 +225,13 @@ impl NewCommit<'_> {
         }
         add_edits_from_upstream(fleet, &mut lists);
         for (id, list) in lists.into_iter().sorted_by_key(|(id, _)| *id) {
-            changes.add(
-                number,
-                list,
-                id,
-                Some(fleet.units[id].fingerprint),
-                direct.contains_key(id),
-            );
+            let is_direct = direct.contains_key(id);
+            let fingerprint = if is_direct {
+                Some(fleet.units[id].fingerprint)
+            } else {
+                ledger.get(id).and_then(Record::wanted)
+            };
+            changes.add(number, list, id, fingerprint, is_direct);
         }
         for id in gone {
             let is_renamed = fleet.moves.to(id).is_some();
@@ -365,7 +395,7 @@ fn add_edits_from_upstream<'a>(fleet: &'a Fleet, lists: &mut HashMap<&'a UnitId,
             .into_iter()
             .map(|(unit, _)| (&unit.id, EditList::new())),
     );
-    for unit in graph.in_order() {
+    for unit in graph.sorted(lists.keys().copied()) {
         let Some(mut list) = lists.remove(&unit.id) else {
             continue;
         };
@@ -551,3 +581,6 @@ impl<'a> EditsUnderWay<'a> {
         inherited
     }
 }
+
+#[cfg(test)]
+mod tests;

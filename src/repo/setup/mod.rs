@@ -1,23 +1,18 @@
 //! Compares a repository's settings on GitHub with what its config needs. Each fix is a command of GitHub's CLI.
 
+mod environments;
+pub mod id_tokens;
+mod ledger_rules;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use super::config::{Config, Wave, source::At};
+use super::config::{Config, source::At};
 use crate::model::problem::{Place, Problem};
 
 const HANDOFF_KEY: &str = "FLEETRUN_HANDOFF_KEY";
-/// Each of these refuses the pushes that write the ledger.
-const RULES_AGAINST_PUSHES: [&str; 6] = [
-    "creation",
-    "update",
-    "pull_request",
-    "required_status_checks",
-    "required_signatures",
-    "required_deployments",
-];
 
 /// The protection of one GitHub Environment.
 #[derive(Clone, Default)]
@@ -32,9 +27,25 @@ pub struct Environment {
 
 pub struct EnvironmentSettings {
     pub protection: Environment,
-    pub branch_patterns: Vec<String>,
+    pub policies: Vec<BranchPolicy>,
     /// The secrets' names, in upper case. `None` if the token may not list them.
     pub secrets: Option<BTreeSet<String>>,
+}
+
+/// A pattern of the refs that may use an environment.
+pub struct BranchPolicy {
+    pub id: u64,
+    pub pattern: String,
+    pub is_for_tags: bool,
+}
+
+/// How the commit that `github.action` names gets its binary.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ActionBinary {
+    Published,
+    /// The commit holds it, as the release of a private copy does.
+    Carried,
+    Compiled,
 }
 
 /// What GitHub says of the repository.
@@ -47,8 +58,14 @@ pub struct RepositorySettings {
     /// The repository's secrets, and the secrets that its organisation shares with it.
     pub secrets: Option<BTreeSet<String>>,
     pub required_checks: BTreeSet<String>,
-    /// The types of the rules on the ledger's branch.
-    pub ledger_rules: BTreeSet<String>,
+    /// Whether main has a classic protection rule. A ruleset is none.
+    pub is_main_protected: bool,
+    /// The rules on the ledger's branch, as GitHub lists them.
+    pub ledger_rules: Vec<Json>,
+    /// `None` if the token cannot read the action's repository.
+    pub action_binary: Option<ActionBinary>,
+    /// What GitHub says of the subjects of ID tokens. Null if it does not say.
+    pub subject_template: Json,
     pub has_destroy_label: bool,
 }
 
@@ -128,6 +145,7 @@ pub fn problems(
         .chain(twice)
         .chain(doctor.secrets())
         .chain(doctor.branches(names))
+        .chain(doctor.action())
         .collect()
 }
 
@@ -141,156 +159,6 @@ fn quoted(text: &str) -> String {
 }
 
 impl Doctor<'_> {
-    fn environment(&self, name: &str, used: Use, at: &At) -> Option<Problem> {
-        match used {
-            Use::Plans => self.plan_environment(name, at),
-            Use::Approval | Use::Applies => self.apply_environment(name, used, at),
-        }
-    }
-
-    fn plan_environment(&self, name: &str, at: &At) -> Option<Problem> {
-        let fix = self.put_environment(name, &Environment::default(), false);
-        let Some(found) = self.settings.environments.get(name) else {
-            return Some(
-                at.place()
-                    .warning(format!("the environment `{name}` does not exist"), fix),
-            );
-        };
-        let takes_pulls = found
-            .branch_patterns
-            .iter()
-            .any(|pattern| pattern.starts_with("refs/pull/"));
-        if found.protection.limits_branches() && !takes_pulls {
-            Some(at.error(
-                format!(
-                    "`{name}` is limited to some branches, so it refuses a pull request's plans"
-                ),
-                fix,
-            ))
-        } else if found.protection.has_reviewers() {
-            Some(at.place().warning(
-                format!("`{name}` has reviewers, so every plan waits for them"),
-                fix,
-            ))
-        } else {
-            None
-        }
-    }
-
-    fn apply_environment(&self, name: &str, used: Use, at: &At) -> Option<Problem> {
-        let main = &self.config.github.branch;
-        let found = self.settings.environments.get(name);
-        let protection = found
-            .map(|found| found.protection.clone())
-            .unwrap_or_default();
-        let patterns = found.map_or(&[][..], |found| &found.branch_patterns);
-        let covers_main = |pattern: &String| {
-            let glob = globset::GlobBuilder::new(pattern)
-                .literal_separator(true)
-                .build();
-            glob.is_ok_and(|glob| glob.compile_matcher().is_match(main))
-        };
-        let is_limited = protection.limits_branches();
-        let refuses_main = protection.has_branch_patterns && !patterns.iter().any(covers_main);
-        let lacks_reviewers = used == Use::Approval && !protection.has_reviewers();
-        let message = if found.is_none() {
-            format!("the environment `{name}` does not exist")
-        } else if lacks_reviewers {
-            format!("`{name}` has no required reviewers")
-        } else if refuses_main {
-            format!("`{name}` does not let {main} deploy")
-        } else if !is_limited {
-            format!("any branch may use `{name}`, and with it what applies")
-        } else {
-            return None;
-        };
-
-        let mut commands = Vec::new();
-        if !is_limited || lacks_reviewers {
-            let wanted = Environment {
-                has_branch_patterns: !protection.takes_protected_branches,
-                ..protection
-            };
-            commands.push(self.put_environment(name, &wanted, lacks_reviewers));
-        }
-        if !is_limited || refuses_main {
-            commands.push(format!(
-                "gh api {} -f name={}",
-                self.path_of(name, "/deployment-branch-policies"),
-                quoted(main)
-            ));
-        }
-        Some(at.error(message, commands.join(" && ")))
-    }
-
-    /// A warning if a wave has a gate, and its environment has reviewers as well.
-    fn asks_twice(&self, wave: &Wave) -> Option<Problem> {
-        let name = wave.environment.as_ref()?;
-        let protection = &self.settings.environments.get(name)?.protection;
-        if wave.gate.is_none() || !protection.has_reviewers() {
-            return None;
-        }
-        let wanted = Environment {
-            reviewers: Vec::new(),
-            prevents_self_review: false,
-            ..protection.clone()
-        };
-        let message = format!("`{name}` has reviewers too, so every run asks them after the gate");
-        Some(
-            wave.at
-                .child("gate")
-                .place()
-                .warning(message, self.put_environment(name, &wanted, false)),
-        )
-    }
-
-    fn path_of(&self, environment: &str, rest: &str) -> String {
-        let name: String = form_urlencoded::byte_serialize(environment.as_bytes()).collect();
-        quoted(&format!(
-            "repos/{}/environments/{}{rest}",
-            self.settings.repository,
-            name.replace('+', "%20")
-        ))
-    }
-
-    /// The request replaces the whole protection, so it repeats what is to stay.
-    fn put_environment(&self, name: &str, wanted: &Environment, adds_a_reviewer: bool) -> String {
-        let mut fields = vec![format!("-F wait_timer={}", wanted.wait_minutes)];
-        let mut reviewers = wanted
-            .reviewers
-            .iter()
-            .map(|(kind, id)| (kind.as_str(), id.to_string()))
-            .collect_vec();
-        if adds_a_reviewer {
-            reviewers.push(("User", "$(gh api user --jq .id)".to_owned()));
-        }
-        for (kind, id) in &reviewers {
-            fields.push(format!(
-                "-f {} -F \"reviewers[][id]={id}\"",
-                quoted(&format!("reviewers[][type]={kind}"))
-            ));
-        }
-        if reviewers.is_empty() {
-            fields.push("-F reviewers=null".to_owned());
-        } else {
-            fields.push(format!(
-                "-F prevent_self_review={}",
-                wanted.prevents_self_review
-            ));
-        }
-        fields.push(match (wanted.takes_protected_branches, wanted.has_branch_patterns) {
-            (false, false) => "-F deployment_branch_policy=null".to_owned(),
-            (protected, custom) => format!(
-                "-F 'deployment_branch_policy[protected_branches]={protected}' -F 'deployment_branch_policy[custom_branch_policies]={custom}'"
-            ),
-        });
-        format!(
-            "gh api -X PUT {} {}",
-            self.path_of(name, ""),
-            fields.join(" ")
-        )
-    }
-
     fn secrets(&self) -> Vec<Problem> {
         let config = self.config;
         let repository = quoted(&self.settings.repository);
@@ -418,10 +286,7 @@ impl Doctor<'_> {
                 ruleset(check, main, rules),
             ));
         }
-        let blocking = RULES_AGAINST_PUSHES
-            .into_iter()
-            .filter(|rule| ledger_rules.contains(*rule))
-            .join(", ");
+        let blocking = ledger_rules::refusing(ledger_rules, ledger).join(", ");
         if !blocking.is_empty() {
             let fix = format!(
                 "gh ruleset check {} --repo {repository} --web  # and exclude that branch from those rulesets",
@@ -434,7 +299,7 @@ impl Doctor<'_> {
         }
         if !["deletion", "non_fast_forward"]
             .iter()
-            .all(|rule| ledger_rules.contains(*rule))
+            .all(|kind| ledger_rules.iter().any(|rule| rule["type"] == *kind))
         {
             let rules = json!([{"type": "deletion"}, {"type": "non_fast_forward"}]);
             problems.push(self.whole().warning(
@@ -453,6 +318,24 @@ impl Doctor<'_> {
             ));
         }
         problems
+    }
+
+    fn action(&self) -> Option<Problem> {
+        let action = self.config.github.action.as_ref()?;
+        let place = self.config.at.child("github").child("action").place();
+        let (name, commit) = action.split_once('@')?;
+        let repository = name.trim_end_matches("/host");
+        match self.settings.action_binary? {
+            ActionBinary::Compiled => Some(place.warning(
+                "this commit is no release, so jobs compile fleetrun or build its image",
+                format!("gh workflow run release.yml --repo {}  # and take the commit from that run's summary", quoted(repository)),
+            )),
+            ActionBinary::Carried if name == repository => Some(place.warning(
+                "a private copy has no image, so every job builds one",
+                format!("write {repository}/host@{commit}, and set `tool_version`"),
+            )),
+            ActionBinary::Carried | ActionBinary::Published => None,
+        }
     }
 
     /// The place of a problem that is about the repository as a whole.

@@ -1,0 +1,6 @@
+greeter:
+  greeting: hello
+  language: en
+teams:
+  payments: {tier: gold}
+  search: {tier: silver}

@@ -1,0 +1,300 @@
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::{Answers, ProposedSetting, adopt};
+use crate::{
+    model::path::RepoPath,
+    repo::{fleet::backend::StatePlace, tree::Tree},
+    testing::fleet,
+};
+
+const KEYLESS: &str =
+    "terraform {\n  backend \"s3\" { bucket = \"b\" }\n}\nvariable \"size\" { default = 1 }\n";
+const WHOLE: &str = "terraform {\n  backend \"s3\" {\n    bucket = \"b\"\n    key = \"app\"\n  }\n}\nvariable \"size\" { default = 1 }\n";
+const SIZE: &str = "size = 2\n";
+const WORKFLOW: &str = ".github/workflows/deploy.yml";
+
+/// The config, and each unit as `ID STATE VAR_FILES`. A state with a blank is `?`.
+fn adopted(files: &[(&str, &str)]) -> (String, String) {
+    let setting = ProposedSetting {
+        home: &RepoPath::default(),
+        action: "a/b@c",
+        branch: "main",
+        answers: &Answers::default(),
+    };
+    let config = adopt(&Arc::new(Tree::of(files)), &setting)
+        .ok()
+        .unwrap()
+        .config;
+    let fleet = fleet(&[files, &[("fleetrun.yaml", &config)]].concat());
+    let mut units = fleet.units.values().map(|unit| {
+        let state =
+            StatePlace::of(unit).map_or("?".into(), |place| place.to_string().replace("s3: ", ""));
+        let var_files = unit.var_files.iter().map(|file| file.seen_from(&unit.root));
+        [unit.id.to_string(), state]
+            .into_iter()
+            .chain(var_files)
+            .join(" ")
+    });
+    (config, units.join("; "))
+}
+
+/// The root `app` has the var files dev, prod and local.
+fn run_by(file: &str, text: &str, code: &str) -> String {
+    let var_files =
+        ["app/dev.tfvars", "app/prod.tfvars", "app/local.tfvars"].map(|file| (file, SIZE));
+    adopted(&[&var_files[..], &[("app/main.tf", code), (file, text)]].concat()).1
+}
+
+#[test]
+fn every_way_to_spell_two_states_gives_those_two() {
+    let steps = "steps:\n      - run: tofu init -backend-config=\"key=$KEY\"\n      - run: tofu plan -out=p -var-file=${{ matrix.env }}.tfvars && tofu apply p\n";
+    let job = |matrix: &str| {
+        format!(
+            "jobs:\n  a:\n    strategy: {{matrix: {matrix}}}\n    env: {{KEY: '${{{{ matrix.key }}}}'}}\n    defaults: {{run: {{working-directory: ./app}}}}\n    {steps}"
+        )
+    };
+    let action = |env, key| {
+        format!(
+            "  {env}:\n    steps:\n      - uses: dflook/tofu-apply@v2\n        with: {{path: app, var_file: app/{env}.tfvars, backend_config: key={key}}}\n"
+        )
+    };
+    let scripts = [
+        (WORKFLOW, job("{include: [{env: dev, key: one}, {env: prod, key: two}]}")),
+        (WORKFLOW, job("{env: [dev, local, prod], exclude: [{env: local}], include: [{env: dev, key: one}, {env: prod, key: two}]}")),
+        (WORKFLOW, format!("jobs:\n{}{}", action("dev", "one"), action("prod", "two"))),
+        (".gitlab-ci.yml", "dev:\n  variables: {E: dev}\n  script: [cd app, terraform init -backend-config key=one, 'terraform apply -var-file ${E}.tfvars']\n\
+          prod:\n  script: [terraform -chdir=$CI_PROJECT_DIR/app init -backend-config=key=two, terraform -chdir=app apply -var-file=prod.tfvars]\n".into()),
+        ("Makefile", "TF := terraform -chdir=app\ndev:\n\t@$(TF) init -backend-config=key=one\n\t$(TF) apply -var-file=dev.tfvars\n\
+          prod:\n\tcd app && terraform init \\\n\t  -backend-config='key=two' && terraform apply -var-file=prod.tfvars\n".into()),
+        ("bin/up.sh", "HERE=\"$(cd \"$(dirname \"$0\")\" && pwd)\"\r\ncd \"$HERE/../app\"\r\nterraform init -backend-config=key=one\r\nterraform apply -var-file=dev.tfvars # first\r\n\
+          export TF_CLI_ARGS_init=-backend-config=key=two\r\nterraform init\r\nterraform apply -var-file=prod.tfvars\r\n".into()),
+    ];
+    for (file, text) in scripts {
+        assert_eq!(
+            run_by(file, &text, KEYLESS),
+            "app:dev b/one dev.tfvars; app:prod b/two prod.tfvars",
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn what_a_script_leaves_open_is_a_blank_and_never_another_state_s_address() {
+    let applies = "terraform apply -var-file=dev.tfvars\n";
+    let scripts = [
+        (
+            "app/up.sh",
+            format!(
+                "if [ $1 = dev ]; then\n  terraform init -backend-config=key=one\nelse\n  terraform init -backend-config=key=two\nfi\n{applies}"
+            ),
+        ),
+        (
+            "app/up.sh",
+            format!(
+                "KEY=one\n[ -n \"$1\" ] && KEY=two\nterraform init -backend-config=key=$KEY\n{applies}"
+            ),
+        ),
+        (
+            "app/up.sh",
+            format!(
+                "case $1 in\n  a) KEY=one ;;\nesac\nterraform init -backend-config=key=$KEY\n{applies}"
+            ),
+        ),
+        (
+            "app/up.sh",
+            format!("terraform init -backend-config=key=$(whoami)/app\n{applies}"),
+        ),
+        (
+            "app/Makefile",
+            format!("KEY ?= one\nall:\n\tterraform init -backend-config=key=$(KEY)\n\t{applies}"),
+        ),
+        (
+            "app/Makefile",
+            format!(
+                "a:\n\tterraform init -backend-config=key=one\nb:\n\tterraform init -backend-config=key=two\nc:\n\t{applies}"
+            ),
+        ),
+        (
+            WORKFLOW,
+            format!(
+                "jobs:\n  a:\n    steps:\n      - run: terraform -chdir=app init -backend-config=key=one\n  b:\n    steps:\n      - run: cd app; {applies}"
+            ),
+        ),
+    ];
+    for (file, text) in scripts {
+        assert_eq!(run_by(file, &text, KEYLESS), "app ? dev.tfvars", "{text}");
+    }
+}
+
+#[test]
+fn var_files_without_a_run_get_no_workspace_and_runs_with_one_address_get_none() {
+    assert_eq!(
+        run_by("README.md", "", WHOLE),
+        "app:dev ? dev.tfvars; app:local ? local.tfvars; app:prod ? prod.tfvars"
+    );
+    let by_account =
+        "terraform apply -var-file=dev.tfvars\nterraform apply -var-file=prod.tfvars\n";
+    assert_eq!(
+        run_by("app/up.sh", by_account, WHOLE),
+        "app:dev ? dev.tfvars; app:prod ? prod.tfvars"
+    );
+    let outside = adopted(&[("app/main.tf", WHOLE), ("sizes/prod.tfvars", SIZE)]);
+    assert_eq!(outside.1, "app ?");
+    assert!(outside.0.contains("No unit has them: sizes/prod.tfvars"));
+}
+
+#[test]
+fn a_variable_ties_a_file_to_a_state_and_the_owner_is_asked() {
+    let make = "plan:\n\tterraform -chdir=$(ROOT) init -backend-config=key=$(ROOT)/$(ENV)\n\tterraform -chdir=$(ROOT) plan -var-file=envs/$(ENV).tfvars\n";
+    let files = [
+        ("Makefile", make),
+        ("app/main.tf", KEYLESS),
+        ("app/envs/dev.tfvars", SIZE),
+        ("app/envs/prod.tfvars", SIZE),
+        ("dns/main.tf", KEYLESS),
+    ];
+    let (config, units) = adopted(&files);
+    assert_eq!(
+        units,
+        "app:dev b/app/dev envs/dev.tfvars; app:prod b/app/prod envs/prod.tfvars; dns ?"
+    );
+    assert!(
+        config.contains("envs/{env}.tfvars") && config.contains("is app deployed with each of"),
+        "{config}"
+    );
+    let (config, with_a_template) =
+        adopted(&[&files[..], &[("app/envs/template.tfvars", SIZE)]].concat());
+    assert_eq!(with_a_template, units);
+    assert!(config.contains("- name: dev"), "{config}");
+}
+
+#[test]
+fn a_run_is_for_its_own_folder_alone() {
+    let workflow = "jobs:\n  a:\n    steps:\n      - run: terraform init -backend-config=key=edge && terraform apply\n        working-directory: net-edge\n";
+    let files = [
+        (WORKFLOW, workflow),
+        ("net/main.tf", KEYLESS),
+        ("net-edge/main.tf", KEYLESS),
+        ("net-edge/inner/main.tf", KEYLESS),
+    ];
+    assert_eq!(
+        adopted(&files).1,
+        "net ?; net-edge b/edge; net-edge/inner ?"
+    );
+}
+
+#[test]
+fn projects_of_atlantis_that_differ_in_their_backend_alone_are_two_units() {
+    let flow = |name| {
+        format!(
+            "  {name}: {{plan: {{steps: [{{init: {{extra_args: [-backend-config=key={name}]}}}}]}}}}\n"
+        )
+    };
+    let file = format!(
+        "projects:\n  - {{name: a, dir: app, workflow: a}}\n  - {{name: b, dir: app, workflow: b}}\nworkflows:\n{}{}",
+        flow("a"),
+        flow("b")
+    );
+    assert_eq!(
+        adopted(&[("atlantis.yaml", &file), ("app/main.tf", KEYLESS)]).1,
+        "app:a b/a; app:b b/b"
+    );
+}
+
+#[test]
+fn no_mix_of_a_script_s_pieces_keeps_init_from_writing_a_config_that_loads() {
+    let pieces = [
+        "terraform",
+        "init",
+        "apply",
+        "workspace select",
+        "cd",
+        "app",
+        "..",
+        "-var-file=",
+        "-backend-config=",
+        "key=",
+        "$A",
+        "A=$A$A",
+        "${{ x }}",
+        "{{",
+        "‹",
+        "›",
+        "⌂",
+        "dev.tfvars",
+        "\"",
+        "'",
+        "\n",
+        "\n\t",
+        "&&",
+        "(",
+        ")",
+        "fi",
+        "if",
+        "for",
+        ":",
+        "é",
+        "$(dirname $0)",
+    ];
+    let mut rng = fastrand::Rng::with_seed(3);
+    for round in 0..300 {
+        let text = (0..rng.usize(..60))
+            .map(|_| {
+                format!(
+                    "{}{}",
+                    rng.choice(pieces).unwrap(),
+                    rng.choice(["", " "]).unwrap()
+                )
+            })
+            .join("");
+        let file = ["app/up.sh", "app/Makefile", "README.md"][round % 3];
+        assert!(run_by(file, &text, KEYLESS).starts_with("app"), "{text}");
+    }
+}
+
+#[test]
+fn workspaces_come_from_the_commands_that_name_them_and_one_that_is_not_named_is_a_blank() {
+    let code = format!("{WHOLE}locals {{ env = terraform.workspace }}\n");
+    let readme = "[app] $ terraform workspace new qa\n[app] $ terraform workspace new live\n$ terraform workspace select qa\n$ terraform plan\n";
+    assert_eq!(
+        adopted(&[("app/main.tf", &code), ("app/README.md", readme)]).1,
+        "app:live b/env:/live/app; app:qa b/env:/qa/app"
+    );
+    let workflow =
+        "jobs:\n  a:\n    steps:\n      - run: app/init.sh $ENV && terraform -chdir=app apply\n";
+    let files = [
+        ("app/main.tf", &*code),
+        (WORKFLOW, workflow),
+        ("app/init.sh", "terraform workspace select $1\n"),
+    ];
+    assert_eq!(adopted(&files).1, "app ?");
+}
+
+#[test]
+fn terragrunt_gets_the_variables_of_its_workflow_and_what_no_workflow_runs_is_manual() {
+    let root = "remote_state {\n  backend = \"s3\"\n  config = { bucket = get_env(\"STAGE\"), key = path_relative_to_include(), profile = get_env(\"WHO\") }\n}\n";
+    let unit = "include { path = find_in_parent_folders(\"root.hcl\") }\nterraform { source = \"git::https://example.com/m\" }\n";
+    let job = |stage| {
+        format!(
+            "  {stage}:\n    env: {{STAGE: {stage}}}\n    steps:\n      - run: cd $STAGE/app && terragrunt apply\n"
+        )
+    };
+    let workflow = format!("jobs:\n{}{}", job("dev"), job("prod"));
+    let (config, _) = adopted(&[
+        ("root.hcl", root),
+        ("dev/app/terragrunt.hcl", unit),
+        ("prod/app/terragrunt.hcl", unit),
+        ("prod/old/terragrunt.hcl", unit),
+        (WORKFLOW, &workflow),
+    ]);
+    for part in [
+        "env: {STAGE: dev}",
+        "env: {STAGE: prod}",
+        "what are WHO?",
+        "path: prod/old\n    manual: true",
+    ] {
+        assert!(config.contains(part), "{part} in {config}");
+    }
+}
