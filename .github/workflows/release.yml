@@ -41,7 +41,7 @@ jobs:
           docker run --rm --volume "$PWD:/source" --workdir /source --env "FLEETRUN_ACTION=$GITHUB_REPOSITORY@$TAG"
           rust:1.95-bookworm cargo build --release --locked
       - run: gzip --stdout target/release/fleetrun >"fleetrun-$NAME.gz" && gh release upload --clobber "$TAG" "fleetrun-$NAME.gz"
-      - if: matrix.image
+      - if: matrix.image && !github.event.repository.private
         env:
           ARCH: ${{ matrix.image }}
         run: |
@@ -83,15 +83,28 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
-      - run: |
+      - run: gh release download "$TAG" --pattern '*.gz' --dir "$RUNNER_TEMP/binaries"
+      - if: github.event.repository.private
+        run: scripts/pin-release "$RUNNER_TEMP/binaries"
+      - if: ${{ !github.event.repository.private }}
+        run: |
           image=ghcr.io/${GITHUB_REPOSITORY,,}
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker buildx imagetools create --tag "$image:$TAG" "$image:$TAG-amd64" "$image:$TAG-arm64"
-          digest=$(docker buildx imagetools inspect "$image:$TAG" --format '{{json .Manifest}}' | jq -r .digest)
-          gh release download "$TAG" --dir "$RUNNER_TEMP/binaries"
-          scripts/pin-release "$image@$digest" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$TAG" "$RUNNER_TEMP/binaries"
+          # The runner fetches an action's image with no login, and a new package is private.
+          docker logout ghcr.io
+          if ! manifest=$(docker buildx imagetools inspect "$image:$TAG" --format '{{json .Manifest}}'); then
+            echo "::error::The image is private. Make its package public, and run this job again."
+            exit 1
+          fi
+          scripts/pin-release "$RUNNER_TEMP/binaries" "$image@$(jq -r .digest <<<"$manifest")" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$TAG"
+      - run: |
           gh release upload --clobber "$TAG" "$RUNNER_TEMP/binaries/SHA256SUMS"
-          git -c user.name=fleetrun -c user.email= commit --all --message "Pin the actions to $TAG"
+          git add action.yml host
+          git -c user.name=fleetrun -c user.email= commit --message "Pin the actions to $TAG"
           gh auth setup-git
           git push origin "HEAD:refs/tags/$TAG"
           gh release edit "$TAG" --draft=false
+          echo "Set \`github.action\` to \`$GITHUB_REPOSITORY$FOLDER@$(git rev-parse HEAD)\`." >>"$GITHUB_STEP_SUMMARY"
+        env:
+          FOLDER: ${{ github.event.repository.private && '/host' || '' }}
