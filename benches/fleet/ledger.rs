@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::{
     repositories,
-    table::{measure, row, row_without_memory},
+    table::{Cost, beside, growth, measure, row, row_without_memory},
 };
 
 /// The time is the one that `-v` logs, which leaves out loading the fleet and the ledger.
@@ -54,18 +54,79 @@ pub fn applied_at_many_commits() {
     assert_eq!(releases.counts().into_values().collect_vec(), [10; 100]);
     // The tool plans a change for a unit that is given any release but its own.
     let drift = "$FLEETRUN drift --format json >../drift; test $(grep -o '\"no-changes\"' ../drift | wc -l) -ge 1000";
-    for (work, runs, line) in [
-        ("`status --column`", 3, "$FLEETRUN status --column release"),
-        ("`drift`", 1, drift),
-    ] {
-        let [cost] = measure(runs, [(&repo, line)]);
-        let work = format!("{work}, 1,000 units applied at 100 commits");
-        row(
-            &work,
-            cost,
-            String::new(),
-            "under 200 MiB",
-            cost.mebibytes < 200.0,
-        );
-    }
+    let [status] = measure(3, [(&repo, "$FLEETRUN status --column release")]);
+    let work = "`status --column`, 1,000 units applied at 100 commits";
+    row(
+        work,
+        status,
+        String::new(),
+        "under 200 MiB",
+        status.mebibytes < 200.0,
+    );
+    let [at_many, at_one] = measure(
+        1,
+        [(&repo, drift), (&repositories::applied_at(1_000, 1), drift)],
+    );
+    beside(
+        "`drift`, those units",
+        at_many,
+        "the same at one commit",
+        at_one,
+        2.0,
+    );
+}
+
+pub fn new_commits() {
+    let status = "$FLEETRUN status --format json >../status";
+    let behind = |count: usize, commits: usize| {
+        let repo = repositories::scripted(count);
+        repo.run("apply --yes --only c000*").exits(0);
+        for cluster in 0..commits {
+            repositories::pin_release(&repo, cluster, 2);
+        }
+        repo
+    };
+    let [one, many] = [1, 100].map(|commits| behind(1_000, commits));
+    let [one, many] = measure(5, [(&one, status), (&many, status)]).map(Cost::by_the_processor);
+    beside(
+        "`status` behind 100 commits that each change one of 1,000 clusters",
+        many,
+        "behind one",
+        one,
+        4.0,
+    );
+    let large = behind(10_000, 200);
+    let [cost] = measure(3, [(&large, status)]);
+    let holds = cost.seconds <= 10.0 && cost.mebibytes < 500.0;
+    row(
+        "`status` behind 200 such commits, 10,000 clusters",
+        cost,
+        String::new(),
+        "at most 10 s, under 500 MiB",
+        holds,
+    );
+}
+
+pub fn applies() {
+    let afresh =
+        |only: &str| format!("rm -rf .fleetrun $FLEET_STATE/*; $FLEETRUN apply --yes {only}");
+    let [small, large, huge] = [100, 1_000, 10_000].map(repositories::scripted);
+    let [small, large] =
+        measure(3, [(&small, &afresh("")), (&large, &afresh(""))]).map(Cost::by_the_processor);
+    growth("`apply`, 1,000 clusters", large, "100", small);
+    let [fewer, more] = measure(
+        1,
+        [
+            (&huge, &afresh("--only 'c00*'")),
+            (&huge, &afresh("--only 'c0[0-4]*'")),
+        ],
+    );
+    let seconds = (more.processor_seconds - fewer.processor_seconds) / 400.0;
+    row_without_memory(
+        "one more unit's apply, among 10,000 folders",
+        seconds,
+        String::new(),
+        "at most 0.1 s",
+        seconds <= 0.1,
+    );
 }

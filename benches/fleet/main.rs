@@ -2,6 +2,7 @@
 //! before it is timed. Arguments pick the parts to run. It needs GNU time.
 
 mod ledger;
+mod month;
 mod plans;
 mod repositories;
 mod rollout;
@@ -19,7 +20,7 @@ fn main() {
         .filter(|argument| !argument.starts_with('-'))
         .collect_vec();
     println!("| Work | Time | Memory | Result | Goal | |\n|---|---|---|---|---|---|");
-    let parts: [(&str, fn()); 10] = [
+    let parts: [(&str, fn()); 13] = [
         ("selection", selection::ordinary),
         ("accidents", selection::accidents),
         ("plan", plans::without_a_provider),
@@ -29,7 +30,10 @@ fn main() {
         ("summarize", plans::summarize),
         ("rollout", rollout::run),
         ("reconcile", ledger::reconcile),
-        ("commits", ledger::applied_at_many_commits),
+        ("commits", ledger::new_commits),
+        ("drift", ledger::applied_at_many_commits),
+        ("apply", ledger::applies),
+        ("month", month::replay),
     ];
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|argument| argument == name) {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::{
     repositories,
-    support::{Pull, Ran, assert_has, assert_lacks, runner::ACTION},
+    support::{Pull, Ran, Repo, assert_has, assert_lacks, runner::ACTION},
     table::{beside, growth, measure, peer, row_without_memory},
 };
 
@@ -53,7 +53,16 @@ tofu show -json "$HOME/plan-$2""#;
 }
 
 pub fn terragrunt() {
-    let repo = repositories::terragrunt(10);
+    beside_run_all(&repositories::terragrunt(10), "20 units", 1.1);
+    let mut repo = repositories::terragrunt(10);
+    repositories::load_azurerm(
+        &mut repo,
+        &["tf/shared/modules/dns", "tf/shared/modules/talos"],
+    );
+    beside_run_all(&repo, "20 units with azurerm", 0.9);
+}
+
+fn beside_run_all(repo: &Repo, units: &str, goal: f64) {
     repo.run("apply --yes").exits(0);
     repo.replace("tf/shared/modules/dns/main.tf", "300", "60");
     assert_eq!(
@@ -64,14 +73,14 @@ pub fn terragrunt() {
         10
     );
     let all = "cd tf/deployment; terragrunt run --all --non-interactive --parallelism 4 --out-dir $HOME/plans --json-out-dir $HOME/json -- plan";
-    measure(1, [(&repo, all)]);
+    measure(1, [(repo, all)]);
     assert_has(
         &repo.read("../home/json/prod/c01-dns/tfplan.json"),
         &["\"update\""],
     );
-    let [theirs, ours] = measure(5, [(&repo, all), (&repo, "$FLEETRUN plan --all --jobs 4")]);
-    peer("`terragrunt run --all`, 20 units", theirs);
-    beside("`plan`, those units", ours, "`run --all`", theirs, 1.2);
+    let [theirs, ours] = measure(3, [(repo, all), (repo, "$FLEETRUN plan --all --jobs 4")]);
+    peer(&format!("`terragrunt run --all`, {units}"), theirs);
+    beside("`plan`, those units", ours, "`run --all`", theirs, goal);
 }
 
 /// Both sides start as from a fresh checkout.
@@ -87,8 +96,8 @@ tofu show -json "$TF_DATA_DIR/plan""#;
     let theirs = "rm -rf $HOME/data; ls c | grep -v yaml | xargs -P 4 -L 1 ../bare";
     let ours = "rm -rf .fleetrun; $FLEETRUN plan --all --jobs 4";
     for (release, status, kind, goal) in [
-        (1, "changes", "all with changes", 0.85),
-        (0, "no-changes", "no changes", 0.55),
+        (1, "changes", "all with changes", 0.65),
+        (0, "no-changes", "no changes", 0.40),
     ] {
         repo.write("c/_defaults.yaml", format!("release: {release}\n"));
         repo.commit();

@@ -161,11 +161,16 @@ fn of_one_stage(count: usize, settings: &str, code: &str) -> Repo {
     repo
 }
 
-/// The root requires the provider and has no resource of it. So it is loaded, and never configured.
 pub fn loading_azurerm(count: usize) -> Repo {
-    let requires = "terraform {\n  required_providers {\n    azurerm = { source = \"example.com/test/azurerm\" }\n  }\n}\n";
     let backend = "backend: {path: '{{ env.FLEET_STATE }}/{{ cluster.name }}'}";
-    let mut repo = of_one_stage(count, backend, &format!("{LOCAL}{requires}"));
+    let mut repo = of_one_stage(count, backend, LOCAL);
+    load_azurerm(&mut repo, &["tf"]);
+    repo
+}
+
+/// Each of these folders requires the provider and has no resource of it. So it is loaded, and never configured.
+pub fn load_azurerm(repo: &mut Repo, folders: &[&str]) {
+    let requires = "terraform {\n  required_providers {\n    azurerm = { source = \"example.com/test/azurerm\" }\n  }\n}\n";
     let file = format!(
         "../mirror/example.com/test/azurerm/1.0.0/{}/terraform-provider-azurerm",
         platform()
@@ -177,11 +182,36 @@ pub fn loading_azurerm(count: usize) -> Repo {
     );
     repo.write("../cli.tfrc", mirror);
     repo.set("TF_CLI_CONFIG_FILE", repo.beside("cli.tfrc").display());
-    let mut lock = repo.command("tofu");
-    lock.args(["-chdir=tf", "init", "-backend=false"])
-        .env("TF_DATA_DIR", repo.beside("data"));
-    Ran::from(lock.output().unwrap()).exits(0);
+    for folder in folders {
+        repo.write(&format!("{folder}/azurerm.tf"), requires);
+        let mut lock = repo.command("tofu");
+        lock.args([&format!("-chdir={folder}"), "init", "-backend=false"])
+            .env("TF_DATA_DIR", repo.beside("data"));
+        Ran::from(lock.output().unwrap()).exits(0);
+    }
+    repo.commit();
+    repo.git(&["repack", "-adq"]);
+}
+
+/// Clusters with a folder each, for which the script stands in. A tenth are in dev, and a tenth in staging.
+pub fn scripted(count: usize) -> Repo {
+    let mut repo = of_one_stage(
+        count,
+        "workspace: '{{ cluster.name }}'",
+        "terraform {\n  backend \"http\" {}\n}\n",
+    );
+    repo.write("c/_defaults.yaml", "release: 1\n");
+    repo.append("fleetrun.yaml", "waves:\n  - {name: dev, units: ['*0:*']}\n  - {name: staging, units: ['*1:*']}\n  - {name: prod}\n");
+    use_a_script_for_the_tool(&mut repo);
     packed(repo)
+}
+
+pub fn pin_release(repo: &Repo, cluster: usize, release: usize) {
+    repo.write(
+        &format!("c/c{cluster:04}/cluster.yaml"),
+        format!("release: {release}\n"),
+    );
+    repo.commit();
 }
 
 /// Each commit changes every cluster, and was applied to an equal share of them. The clusters have the docs of `clusters`.

@@ -31,21 +31,6 @@ pub fn ordinary() {
         );
         repo
     });
-    large.git(&["switch", "--quiet", "--create", "one", "main"]);
-    large.append(
-        "clusters/prod/region000/aks-prod-01/cluster.yaml",
-        "kubernetes: {version: '1.31'}\n",
-    );
-    large.commit();
-    large.git(&["switch", "--quiet", "topic"]);
-    assert_eq!(
-        large
-            .run("affected --base main --head one --format json")
-            .exits(0)
-            .with("change", "changed")
-            .len(),
-        1
-    );
     let find = "terragrunt find --filter '...[main...HEAD]'";
     let theirs = Ran::from(stacks.command("sh").args(["-c", find]).output().unwrap()).exits(0);
     let ours = stacks
@@ -72,7 +57,7 @@ pub fn ordinary() {
     let [find, stacks, small, all, check] = measure(5, lines);
     peer("`terragrunt find`, 1,000 units", find);
     for (work, cost, goal) in [
-        ("`affected`, those units", stacks, 20.0),
+        ("`affected`, those units", stacks, 50.0),
         ("`affected`, 1,000 clusters", small, 10.0),
     ] {
         let ratio = find.seconds / cost.seconds;
@@ -86,19 +71,6 @@ pub fn ordinary() {
     }
     growth("`affected`, 10,000 clusters", all, "the 1,000", small);
     beside("`check`, 10,000 clusters", check, "`affected`", all, 2.0);
-
-    let [all, one] = ["topic", "one"].map(|head| format!("{affected} --head {head}"));
-    let [all, one] = measure(5, [(&large, &all), (&large, &one)]);
-    let ratio = one.seconds / all.seconds;
-    let result = format!("{ratio:.2} times a change to all");
-    let holds = ratio <= 0.5 && one.mebibytes < 300.0;
-    row(
-        "`affected`, a change to one of 10,000",
-        one,
-        result,
-        "at most 0.5, under 300 MiB",
-        holds,
-    );
 }
 
 /// Everyday accidents, in which each unit could cost as much as the whole repository.

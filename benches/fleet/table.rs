@@ -12,6 +12,8 @@ use crate::support::{Ran, Repo};
 #[derive(Clone, Copy)]
 pub struct Cost {
     pub seconds: f64,
+    /// Of the command and all that it starts.
+    pub processor_seconds: f64,
     pub mebibytes: f64,
 }
 
@@ -24,20 +26,22 @@ pub fn measure<const N: usize>(runs: usize, lines: [(&Repo, &str); N]) -> [Cost;
         command
             .env_remove("GOGC")
             .env_remove("GOMAXPROCS")
-            .args(["-f", "%M", "-o"])
+            .args(["-f", "%M %U %S", "-o"])
             .arg(&file)
             .args(["sh", "-ec", line])
             .env("FLEETRUN", env!("CARGO_BIN_EXE_fleetrun"));
         Ran::from(command.stdout(Stdio::null()).output().unwrap()).exits(0);
         let seconds = start.elapsed().as_secs_f64();
+        let used = std::fs::read_to_string(file).unwrap();
+        let [kibibytes, user, system] = used
+            .split_whitespace()
+            .map(|number| number.parse::<f64>().unwrap())
+            .collect_array()
+            .unwrap();
         Cost {
             seconds,
-            mebibytes: std::fs::read_to_string(file)
-                .unwrap()
-                .trim()
-                .parse::<f64>()
-                .unwrap()
-                / 1024.0,
+            processor_seconds: user + system,
+            mebibytes: kibibytes / 1024.0,
         }
     };
     let rounds = (0..runs).map(|_| lines.map(once)).collect_vec();
@@ -56,7 +60,9 @@ pub fn verdict(holds: bool) -> &'static str {
 }
 
 pub fn row(work: &str, cost: Cost, result: String, goal: &str, holds: bool) {
-    let Cost { seconds, mebibytes } = cost;
+    let Cost {
+        seconds, mebibytes, ..
+    } = cost;
     println!(
         "| {work} | {seconds:.2} s | {mebibytes:.0} MiB | {result} | {goal} | {} |",
         verdict(holds)
@@ -100,4 +106,13 @@ pub fn beside(work: &str, ours: Cost, name: &str, theirs: Cost, most: f64) {
         &format!("at most {most:.2}"),
         ratio <= most,
     );
+}
+
+impl Cost {
+    pub fn by_the_processor(self) -> Self {
+        Self {
+            seconds: self.processor_seconds,
+            ..self
+        }
+    }
 }
