@@ -137,13 +137,13 @@ pub fn second_push() {
     assert_has(&pull.github.only_comment(), &["200 units change"]);
     let change_one = |run: u64| {
         let file = format!("clusters/prod/region000/aks-prod-0{run}/cluster.yaml");
-        pull.repo.append(&file, "kubernetes: {version: '1.32'}\n");
+        pull.repo.append(&file, "kubernetes: {version: '1.30.9'}\n");
         let (log, seconds) = push(run);
-        assert_has(&log, &["1 unit changes", "1.32"]);
+        assert_has(&log, &["1 unit changes", "1.30.9"]);
         assert_lacks(&log, &["1.31"]);
         assert_has(
             &pull.github.only_comment(),
-            &["200 units change", "1.32", "Not planned again"],
+            &["200 units change", "1.30.9", "Not planned again"],
         );
         seconds
     };

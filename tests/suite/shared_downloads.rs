@@ -4,7 +4,7 @@ use std::{fs, io::Write};
 
 use sha2::{Digest, Sha256};
 
-use crate::support::{Repo, assert_has, assert_lacks, path, tool};
+use crate::support::{Repo, assert_has, assert_lacks, path, platform, tool};
 
 const BACKEND: &str = "terraform {\n  backend \"local\" {}\n}\n";
 const DNS: &str = "tf/deployment/prod/c01-dns";
@@ -181,6 +181,35 @@ fn terragrunt_starts_once_for_most_plans_and_learns_the_version_once() {
         relayed.stdout
     );
     assert_eq!(calls(&repo, "terragrunt"), 5);
+}
+
+#[test]
+fn a_terragrunt_unit_with_a_provider_plans_at_the_first_try_in_a_kept_cache() {
+    let mut repo = Repo::fixture("terragrunt");
+    let file = format!(
+        "../mirror/example.com/test/random/1.0.0/{}/terraform-provider-random",
+        platform()
+    );
+    repo.link(&file, &tool("terraform-provider-random").to_string_lossy());
+    let mirror = format!(
+        "provider_installation {{\n  filesystem_mirror {{ path = {:?} }}\n}}\n",
+        repo.beside("mirror")
+    );
+    repo.write("../cli.tfrc", mirror);
+    repo.set("TF_CLI_CONFIG_FILE", repo.beside("cli.tfrc").display());
+    repo.write(
+        "tf/shared/modules/talos/random.tf",
+        "terraform {\n  required_providers {\n    random = { source = \"example.com/test/random\" }\n  }\n}\n",
+    );
+    repo.commit();
+    repo.run("plan").exits(0);
+
+    watch(&mut repo, &["terragrunt", "tofu"]);
+    repo.run("plan").exits(0);
+    assert_eq!(
+        ["terragrunt", "tofu plan"].map(|start| calls(&repo, start)),
+        [3, 2]
+    );
 }
 
 #[test]

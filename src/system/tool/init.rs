@@ -462,7 +462,10 @@ impl<'a> Session<'a> {
             write(completed)?;
         } else if may_wait {
             self.owe_init(arguments);
-            return Ok(());
+            return self
+                .workdir
+                .have_terragrunt_init(&self.root)
+                .map_err(no_workdir);
         }
         let together = fetched.plugin_cache.read().await;
         let Some(committed) = committed.as_ref() else {

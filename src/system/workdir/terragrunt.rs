@@ -13,11 +13,16 @@ use super::{
     Workdir, Workdirs, files,
     storage::{self, FILES, PARKED, WORK},
 };
-use crate::model::{digest::Digest, id::UnitId, path::RepoPath};
+use crate::{
+    model::{digest::Digest, id::UnitId, path::RepoPath},
+    repo::hcl::terraform::LOCK_FILE,
+};
 
 const CACHE: &str = ".terragrunt-cache";
 /// In the cache, a hash of which files were put into it.
 const GENERATED: &str = ".fleetrun-generated";
+/// Beside the code in its cache, this makes Terragrunt run `init` before the next command.
+const INIT_REQUIRED: &str = ".terragrunt-init-required";
 
 impl Workdirs {
     pub fn cached_state(&self, id: &UnitId, root: &RepoPath) -> Option<Vec<u8>> {
@@ -67,6 +72,17 @@ impl Workdir<'_> {
         }
         fs::create_dir_all(&cache)?;
         fs::write(cache.join(GENERATED), now.unwrap_or_default())
+    }
+
+    /// A kept cache has its providers but not its backend's settings, and Terragrunt can take it for initialised.
+    pub fn have_terragrunt_init(&self, root: &RepoPath) -> io::Result<()> {
+        let cache = self.top().join(root.as_str()).join(CACHE);
+        for lock_file in files::find_in_cache(&cache, LOCK_FILE) {
+            if lock_file.with_file_name(".terraform").is_dir() {
+                fs::write(lock_file.with_file_name(INIT_REQUIRED), "")?;
+            }
+        }
+        Ok(())
     }
 
     /// Call this after `init`. If Terragrunt has applied the unit in the checkout, directly or under an older fleetrun,
