@@ -9,6 +9,7 @@ use crate::{
     model::{
         change_name::ChangeName,
         id::{CommitId, CommitNumber, UnitId},
+        memo::Memo,
         text::some_of,
         time::Moment,
     },
@@ -80,8 +81,14 @@ pub fn to_promote(
     let mut units = due::to_promote(head, ledger, position, now);
     units.retain(|id| filter.takes(id));
     let Some(change) = change else {
+        let known = Memo::default();
+        let is_set_aside = |failed: &UnitId, commit| {
+            known.get((failed.clone(), commit), || {
+                is_frozen_among_sound_units(head, ledger, failed, commit, now)
+            })
+        };
         for record in units.iter().filter_map(|id| ledger.get(id)) {
-            ensure_nothing_has_failed(ledger, record)?;
+            ensure_nothing_has_failed(ledger, record, is_set_aside)?;
         }
         return Ok(units);
     };
@@ -110,8 +117,35 @@ pub fn to_promote(
     Ok(units)
 }
 
+/// Whether a person has frozen the unit that failed, and the rest of its wave runs the commit.
+fn is_frozen_among_sound_units(
+    head: &Fleet,
+    ledger: &Ledger,
+    failed: &UnitId,
+    commit: CommitNumber,
+    now: Moment,
+) -> bool {
+    let is_frozen = |unit| head.freeze(unit, now).is_some();
+    let Some(failed) = head.units.get(failed).filter(|unit| is_frozen(unit)) else {
+        return false;
+    };
+    let others = head
+        .units
+        .values()
+        .filter(|unit| unit.wave == failed.wave && !is_frozen(unit))
+        .filter_map(|unit| ledger.get(&unit.id))
+        .filter(|record| record.changes.iter().any(|change| change.commit == commit))
+        .collect_vec();
+    let runs_it = |record: &&Record| record.failure.is_none() && record.applied_commit >= commit;
+    !others.is_empty() && others.iter().all(runs_it)
+}
+
 /// Refuses a value that has failed or is aborted, unless a later commit replaces it for this unit.
-fn ensure_nothing_has_failed(ledger: &Ledger, record: &Record) -> Result<()> {
+fn ensure_nothing_has_failed(
+    ledger: &Ledger,
+    record: &Record,
+    is_set_aside: impl Fn(&UnitId, CommitNumber) -> bool,
+) -> Result<()> {
     let mut replaced = BTreeSet::new();
     for change in record
         .pending()
@@ -129,10 +163,10 @@ fn ensure_nothing_has_failed(ledger: &Ledger, record: &Record) -> Result<()> {
                 "this would carry {}, which is aborted\n  fix: promote only the change that you mean, with --change",
                 name()
             );
-            let failed = edit
-                .verdicts
-                .iter()
-                .find(|(_, verdict)| matches!(verdict, Verdict::Failed(_) | Verdict::Unhealthy));
+            let failed = edit.verdicts.iter().find(|(_, verdict)| match verdict {
+                Verdict::Failed(unit) => !is_set_aside(unit, change.commit),
+                other => **other == Verdict::Unhealthy,
+            });
             if let Some((wave, _)) = failed {
                 bail!(
                     "this would carry {}, which has failed in wave {wave}\n  fix: name the change that you mean with --change, also if it is that one",

@@ -86,6 +86,19 @@ fn promoting_a_whole_wave_refuses_a_change_that_has_failed() {
 }
 
 #[test]
+fn a_frozen_unit_that_failed_stops_no_promotion_if_the_rest_of_its_wave_runs_the_change() {
+    story(
+        Keys::default(),
+        "staging/t:; apply; break staging/t; all: release: 2; apply; refused promote prod; \
+        staging/t: frozen: true; apply; prod/a ran 1/1; promote prod; apply; prod/a ran 1/1 2/1",
+    );
+    story(
+        BAKE,
+        "break staging/s; all: release: 2; apply; staging/s: frozen: true; refused promote prod",
+    );
+}
+
+#[test]
 fn an_abort_holds_until_main_replaces_the_value() {
     story(
         CANARY,
