@@ -86,11 +86,13 @@ impl Session<'_> {
     }
 
     /// After a plan: the file that holds the state, as it is outside the working folder. `None` for a remote state.
-    pub fn local_state_file(&self) -> Option<PathBuf> {
+    /// `declared` is the code's kind of backend. It counts if a wrapper has had `init` note its own somewhere else.
+    pub fn local_state_file(&self, declared: Option<&str>) -> Option<PathBuf> {
         let folder = self.planned_in();
         let noted = fs::read(folder.join(workdir::BACKEND_FILE)).unwrap_or_default();
         let backend = serde_json::from_slice::<Json>(&noted).unwrap_or_default()["backend"].take();
-        if self.is_on_a_local_copy || backend["type"].as_str().is_some_and(|kind| kind != "local") {
+        let kind = backend["type"].as_str().or(declared);
+        if self.is_on_a_local_copy || kind.is_some_and(|kind| kind != "local") {
             return None;
         }
         let setting = |name: &str, default| {

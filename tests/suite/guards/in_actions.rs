@@ -4,7 +4,7 @@ use crate::support::{
     Pull, Ran, Repo, assert_has, assert_lacks,
     github::Environment,
     team::{ROOT, Team},
-    things::{STACKS, THING},
+    things::{HttpBackend, STACKS, THING},
     tool,
 };
 
@@ -17,6 +17,19 @@ fn a_state_that_would_land_in_the_workspace_fails_the_plan() {
         &pull.run(1).exits(1).all(),
         &["its state would be kept in the job's workspace"],
     );
+}
+
+#[test]
+fn a_remote_state_is_not_taken_for_a_local_one_under_a_wrapper_with_its_own_data_folder() {
+    let backend = HttpBackend::start();
+    let repo = Repo::on_http(&backend, &["a"]);
+    repo.script("wrap", "TF_DATA_DIR=$HOME/data exec \"$@\"");
+    repo.append("fleetrun.yaml", "wrapper: [./wrap]\n");
+    let pull = Pull::open(repo);
+    pull.repo.write("clusters/b/cluster.yaml", "label: b\n");
+    pull.push();
+    pull.run(1).exits(0);
+    assert_has(&pull.github.only_comment(), &["1 unit changes"]);
 }
 
 #[test]

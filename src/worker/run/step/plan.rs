@@ -10,6 +10,7 @@ use crate::{
         outcome::{Diagnostic, Remark, RemarkKind, Status, Stop},
         value::Value,
     },
+    repo::fleet::backend,
     rollout::{
         assignment::Task,
         inputs::{environment, identity::Phase},
@@ -131,7 +132,7 @@ impl<'a> UnitTurn<'_, 'a> {
             return Ok(());
         };
         let Some((file, workspace)) = session
-            .local_state_file()
+            .local_state_file(backend::kind(self.unit))
             .zip(fs::canonicalize(workspace).ok())
         else {
             return Ok(());
