@@ -495,7 +495,12 @@ impl<'a> Session<'a> {
     ) -> Result<Finished, Errors> {
         let given = command.as_std();
         let start = Instant::now();
-        let program = given.get_program().to_string_lossy().into_owned();
+        let program = Path::new(given.get_program());
+        let program = if program.is_absolute() && program.ends_with(self.tool.program()) {
+            self.tool.program().to_owned()
+        } else {
+            program.display().to_string()
+        };
         let line = self.workdir.with_real_paths(
             &given
                 .get_args()
@@ -570,13 +575,21 @@ impl<'a> Session<'a> {
         words
     }
 
+    /// Given a bare name and another PATH, `Command` forks this process, which takes the longer the larger the fleet is.
+    fn tool_file(&self) -> Option<PathBuf> {
+        let path = self.env.get("PATH")?;
+        // A relative entry starts at the command's folder, and not at fleetrun's.
+        if std::env::split_paths(path).any(|place| place.is_relative()) {
+            return None;
+        }
+        relay::find(self.tool, path)
+    }
+
     /// The unit's tool, under its wrapper.
     pub(super) fn tool_command(&self, arguments: &[OsString]) -> Command {
-        let program = self
-            .wrapper
-            .iter()
-            .map(Into::into)
-            .chain([self.tool.program().into()]);
+        let found = self.tool_file().filter(|_| self.wrapper.is_empty());
+        let tool = found.map_or(self.tool.program().into(), OsString::from);
+        let program = self.wrapper.iter().map(Into::into).chain([tool]);
         let start = if self.wrapper.is_empty() {
             self.folder.clone()
         } else {
