@@ -61,6 +61,7 @@ pub fn adopt(
         stacks.name_unread_var_files(&fleet, &files);
     }
     stacks.name_remote_units(&fleet);
+    stacks.name_unreadable_roots(&fleet);
 
     stacks.leave_out_shared_states(&writer.load(&stacks.yaml())?);
     let fleet = writer.load(&stacks.yaml())?;
@@ -400,6 +401,21 @@ impl StackGroup<'_> {
             self.doubts.push(format!(
                 "the units of {} come from remote sources, so their order is taken from the paths in their `values`",
                 some_of(files, 10)
+            ));
+        }
+    }
+
+    fn name_unreadable_roots(&mut self, fleet: &Fleet) {
+        let with_units: BTreeSet<&RepoPath> = fleet.units.values().map(|unit| &unit.root).collect();
+        let roots = self.scan.roots.keys();
+        let unreadable = roots
+            .filter(|root| fleet.may_be_a_stack(root) && !with_units.contains(root))
+            .map(|root| root.seen_from(self.scan.home))
+            .collect_vec();
+        if !unreadable.is_empty() {
+            self.doubts.push(format!(
+                "are these deployed? They are no units until what `fleetrun check` says of them is mended: {}",
+                some_of(unreadable, 30)
             ));
         }
     }

@@ -71,7 +71,8 @@ impl Fleet {
             .filter_map(|folder| self.config.home.join(folder))
     }
 
-    fn may_be_a_stack(&self, folder: &RepoPath) -> bool {
+    /// Whether `folder` cannot be read well enough to tell.
+    pub fn may_be_a_stack(&self, folder: &RepoPath) -> bool {
         self.left_out.unreadable.contains(folder)
             || folder
                 .ancestors()

@@ -76,14 +76,19 @@ pub fn drafts(
     left_out: &mut LeftOut,
 ) -> Vec<Draft> {
     let mut folders = Vec::new();
+    let mut warnings = Vec::new();
     for stack in &analyser.config.stacks {
         folders.extend(runnable_folders(
             analyser,
             stack,
-            problems,
+            &mut warnings,
             &mut left_out.unreadable,
         ));
     }
+    // What one entry passes over, another may take.
+    let is_taken = |subject: &String| folders.iter().any(|folder| folder.path.as_str() == subject);
+    warnings.retain(|warning| !warning.subjects.iter().any(is_taken));
+    problems.extend(warnings);
     let copied = folders.extract_if(.., |folder| is_copied(analyser, folder, patterns));
     left_out.unreadable.extend(copied.map(|folder| folder.path));
 
@@ -207,7 +212,8 @@ fn runnable_folders<'a>(
     {
         match root {
             Some(Ok(folder)) => {
-                sources.extend(folder.code.sources.iter().map(RepoPath::to_string));
+                let others = folder.code.sources.iter().filter(|source| **source != path);
+                sources.extend(others.map(RepoPath::to_string));
                 if is_stack {
                     folders.push(folder);
                 }
@@ -351,12 +357,19 @@ fn unreadable_file(analyser: &Analyser<'_>, stack: &Stack, folder: &RepoPath) ->
         ));
     }
     match terragrunt::config_file(tree, folder) {
-        Some(_) => analyser
-            .code(folder, Tool::Terragrunt)
-            .problems
-            .iter()
-            .find(|problem| problem.is_error())
-            .cloned(),
+        Some(file) => {
+            let code = analyser.code(folder, Tool::Terragrunt);
+            if let Some(error) = code.problems.iter().find(|problem| problem.is_error()) {
+                return Some(error.clone());
+            }
+            // The file that is not found may be the one with the `source`.
+            code.terragrunt.as_ref()?.has_unread_include.then(|| {
+                Place::file(&file).error(
+                    "the file that this includes is not found",
+                    "correct the `path` of the `include`, or add the folder to `exclude`",
+                )
+            })
+        }
         None if tool == Tool::Terragrunt => None,
         None => Module::peek(&analyser.reader(), folder, tool)
             .problems

@@ -43,6 +43,8 @@ pub struct TerragruntSettings {
     /// The files that the config is made of, if the unit has any dependencies.
     pub configs: Vec<Arc<Body>>,
     pub includes: Vec<RepoPath>,
+    /// Whether an `include` names a file that is missing, or that is known only at run time.
+    pub has_unread_include: bool,
     /// The backend's name and settings.
     pub remote_state: Option<(Partial, Partial)>,
     /// Whether the config generates files that may use or declare variables.
@@ -216,6 +218,7 @@ impl<'a> SharedTerragruntReads<'a> {
                     parent.run(&mut TerragruntSettings::default())
                 }
             });
+            settings.has_unread_include |= included_folder.is_none();
             if let Some(included_folder) = included_folder {
                 config
                     .includes
