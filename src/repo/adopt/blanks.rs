@@ -74,7 +74,7 @@ pub fn add(entries: &mut [StackEntry], fleet: &Fleet, files: &SettingFiles) -> V
         }
         if lacks_a_workspace && !state.has_blanks() {
             let id = unit.root.seen_from(&fleet.config.home);
-            questions.push(format!("which workspaces does `{id}` have? Its code reads the name, and no run selects one; `init --verify` lists them"));
+            questions.push(format!("which workspaces does `{id}` have? Its code reads the name, and no run was found that selects one; `init --verify` lists them"));
         }
         if !is_spelled_out
             && state.var_files.is_empty()

@@ -85,6 +85,21 @@ fn is_a_file(backend_argument: &str) -> bool {
     shell::assignment(backend_argument).is_none()
 }
 
+/// `values`, and what the files set that the run then loads.
+fn with_sourced(run: &ToolRun, values: &Variables) -> Variables {
+    let mut all = values.clone();
+    for file in &run.sourced {
+        if file
+            .when
+            .iter()
+            .all(|(name, value)| values.get(name) == Some(value))
+        {
+            all.extend(file.sets.clone());
+        }
+    }
+    all
+}
+
 impl<'a> RunReader<'_, 'a> {
     fn in_its_folder(&self, run: &ToolRun) -> Vec<(RepoPath, Deployment<'a>)> {
         let Some(matcher) = Matcher::new(run.folder.as_str(), ".+") else {
@@ -178,7 +193,7 @@ impl<'a> RunReader<'_, 'a> {
                 .iter()
                 .any(|path| joined(root, path).as_ref() == Some(file))
         };
-        let could_be_meant = |file: &&RepoPath| match self.files.0.get(*file) {
+        let could_be_meant = |file: &RepoPath| match self.files.0.get(file) {
             Some(known) => known.is_for_a_backend == is_for_a_backend && !is_fixed(file),
             None => !pattern.name().ends_with('›') && !is_loaded_by_the_tool(self.scan, file),
         };
@@ -188,19 +203,8 @@ impl<'a> RunReader<'_, 'a> {
                 .flat_map(|value| words(value))
                 .any(|word| is_scaffolding(&word))
         };
-        // A variable that stands for a whole path ties the file to nothing.
-        if let Some(matcher) = Matcher::new(pattern.as_str(), "[^/]+")
-            .filter(|_| shell::has_variables(pattern.as_str()))
-            && let Some(fixed) = pattern
-                .ancestors()
-                .find(|folder| !shell::has_variables(folder.as_str()))
-        {
-            let fitting = tree
-                .under(&fixed)
-                .filter_map(|file| Some((matcher.values_in(file.as_str())?, file)));
-            for (found, _) in
-                fitting.filter(|(found, file)| could_be_meant(file) && !is_a_pattern(found))
-            {
+        for (file, found) in shell::files_that_fit(tree, &pattern) {
+            if could_be_meant(file) && !is_a_pattern(&found) {
                 choices.push(values.clone().into_iter().chain(found).collect());
             }
         }
@@ -211,6 +215,8 @@ impl<'a> RunReader<'_, 'a> {
     }
 
     fn deployment(&self, run: &ToolRun, root: &RepoPath, values: &Variables) -> Deployment<'a> {
+        let is_by_pattern = !values.is_empty();
+        let values = &with_sourced(run, values);
         let file = |path: &str| {
             let file = joined(root, &shell::expanded(path, values))?;
             self.scan
@@ -273,7 +279,7 @@ impl<'a> RunReader<'_, 'a> {
             script: self.script,
             state,
             run: run.clone(),
-            is_by_pattern: !values.is_empty(),
+            is_by_pattern,
             lost,
         }
     }

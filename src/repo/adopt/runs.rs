@@ -1,6 +1,7 @@
 //! Follows a job's commands, to see with which folder, backend, workspace and var files each plan or apply is run.
 //!
-//! What a job calls is not followed, be it a script, a target of make or another workflow.
+//! What a job calls is not followed, be it a script, a target of make or another workflow. A file that it loads with
+//! `source` is read for its variables alone.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -29,6 +30,15 @@ pub struct ToolRun {
     /// It only creates or selects its workspace.
     pub only_names_a_workspace: bool,
     pub env: Variables,
+    pub sourced: Vec<SourcedFile>,
+}
+
+/// One of the files that `source envs/$ENV.sh` may load.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct SourcedFile {
+    /// The values that make the path this file's.
+    pub when: Variables,
+    pub sets: Variables,
 }
 
 /// What a job has told the tool about one folder, with `init` or with `workspace`.
@@ -67,6 +77,7 @@ struct Shell<'a> {
     /// How many conditions and loops the current command is in.
     depth: usize,
     told: BTreeMap<RepoPath, (Told<Vec<String>>, Told<String>)>,
+    sourced: Vec<SourcedFile>,
     runs: Vec<ToolRun>,
 }
 
@@ -84,6 +95,7 @@ pub fn read(tree: &Tree, script: &Script, jobs: &[ScriptJob], start: &RepoPath) 
             folders: Vec::new(),
             depth: 0,
             told: BTreeMap::new(),
+            sourced: Vec::new(),
             runs: Vec::new(),
         };
         for step in &job.steps {
@@ -184,6 +196,9 @@ impl Shell<'_> {
     }
 
     fn set(&mut self, name: &str, value: Option<String>) {
+        for file in &mut self.sourced {
+            file.sets.remove(name);
+        }
         match value {
             Some(value) => self.variables.insert(name.to_owned(), value),
             None => self.variables.remove(name),
@@ -259,6 +274,7 @@ impl Shell<'_> {
             }
             "fi" | "esac" | "done" => self.depth = self.depth.saturating_sub(1),
             "cd" | "pushd" | "popd" => self.change_folder(words.get(1).map_or("-", String::as_str)),
+            "source" | "." if words.len() > 1 => self.source(&words[1]),
             "echo" | "printf" => return,
             _ => {}
         }
@@ -270,6 +286,29 @@ impl Shell<'_> {
         for position in words.iter().take(most).positions(|word| is_the_tool(word)) {
             self.run_tool(&words[position + 1..]);
         }
+    }
+
+    fn source(&mut self, path: &str) {
+        let folder = self.folders.last().and_then(Option::as_ref);
+        let Some(pattern) = folder.and_then(|folder| joined(folder, path)) else {
+            return;
+        };
+        let mut sourced = Vec::new();
+        for (file, when) in shell::files_that_fit(self.tree, &pattern) {
+            let assigned = shell::assigned_in(&self.tree.text(file).unwrap_or_default());
+            let mut sets = Variables::new();
+            for (name, value) in assigned {
+                // It is set, but to what depends on the file.
+                self.set(&name, Some(format!("‹{name}›")));
+                match value.filter(|_| self.depth == 0) {
+                    Some(value) if when.is_empty() => self.assign(&name, &value),
+                    Some(value) => drop(sets.insert(name, value)),
+                    None => {}
+                }
+            }
+            sourced.push(SourcedFile { when, sets });
+        }
+        self.sourced.extend(sourced);
     }
 
     fn change_folder(&mut self, path: &str) {
@@ -399,6 +438,7 @@ impl Shell<'_> {
             vars: vars.into_iter().collect(),
             applies,
             only_names_a_workspace: false,
+            sourced: self.sourced.clone(),
             env: self
                 .variables
                 .keys()

@@ -7,6 +7,8 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use itertools::Itertools;
 use regex::{Captures, Regex};
 
+use crate::{model::path::RepoPath, repo::tree::Tree};
+
 /// Starts a path from the top of the repository.
 pub const TOP: &str = "⌂";
 /// A value that the file does not show.
@@ -121,6 +123,42 @@ impl Matcher {
         }
         Some(values)
     }
+}
+
+/// The files that `pattern` may name, each with the values that make it so. A variable stands for part of one name.
+pub fn files_that_fit<'a>(tree: &'a Tree, pattern: &RepoPath) -> Vec<(&'a RepoPath, Variables)> {
+    let fixed = pattern
+        .parent()
+        .ancestors()
+        .find(|folder| !has_variables(folder.as_str()));
+    let (Some(fixed), Some(matcher)) = (fixed, Matcher::new(pattern.as_str(), "[^/]+")) else {
+        return Vec::new();
+    };
+    tree.under(&fixed)
+        .filter_map(|file| Some((file, matcher.values_in(file.as_str())?)))
+        .collect()
+}
+
+/// The variables that a file of settings assigns. One has a value only if the file is nothing but assignments, and that
+/// value is plain text.
+pub fn assigned_in(text: &str) -> BTreeMap<String, Option<String>> {
+    let mut assigned = BTreeMap::new();
+    let mut has_commands = false;
+    for line in text.lines() {
+        for word in words(line).iter().filter(|word| *word != "export") {
+            match assignment(word) {
+                Some((name, value)) => {
+                    let is_plain = !value.contains(['$', '`', ';']);
+                    assigned.insert(name.to_owned(), is_plain.then(|| value.to_owned()));
+                }
+                None => has_commands = true,
+            }
+        }
+    }
+    if has_commands {
+        assigned.values_mut().for_each(|value| *value = None);
+    }
+    assigned
 }
 
 pub fn words(command: &str) -> Vec<String> {

@@ -298,3 +298,76 @@ fn terragrunt_gets_the_variables_of_its_workflow_and_what_no_workflow_runs_is_ma
         assert!(config.contains(part), "{part} in {config}");
     }
 }
+
+#[test]
+fn a_file_that_a_script_loads_gives_its_plain_values_and_hides_the_defaults_that_it_replaces() {
+    let loading = |load: &str, prod: &str| {
+        let script = format!(
+            "KEY=default\n{load}\nterraform init -backend-config=key=$KEY\nterraform apply -var-file=$1.tfvars\n"
+        );
+        let files = [
+            ("app/main.tf", KEYLESS),
+            ("app/dev.tfvars", SIZE),
+            ("app/prod.tfvars", SIZE),
+            ("app/dev.ini", "# The state\r\nKEY=one\r\n"),
+            ("app/prod.ini", prod),
+            ("app/last.sh", "KEY=$(whoami)\n"),
+            ("app/up.sh", &script),
+        ];
+        adopted(&files).1
+    };
+    let plain = "export KEY=\"two\"\n";
+    assert_eq!(
+        loading("source ./$1.ini", plain),
+        "app:dev b/one dev.tfvars; app:prod b/two prod.tfvars"
+    );
+    for open in ["KEY=$OTHER\n", "if test -n x; then\nKEY=two\nfi\n"] {
+        assert_eq!(
+            loading(". ./$1.ini", open),
+            "app:dev b/one dev.tfvars; app:prod ? prod.tfvars"
+        );
+    }
+    for load in [
+        "[ -f $1.ini ] && source $1.ini",
+        "source $2.ini",
+        "source $1.ini\nsource last.sh",
+        "source $1.ini\n[ -n \"$2\" ] && KEY=other",
+    ] {
+        assert_eq!(
+            loading(load, plain),
+            "app:dev ? dev.tfvars; app:prod ? prod.tfvars",
+            "{load}"
+        );
+    }
+}
+
+#[test]
+fn a_terragrunt_folder_whose_include_is_not_found_is_named_and_is_not_taken_for_removed() {
+    for path in ["find_in_parent_folders(\"root.hcl\")", "\"../root.hcl\""] {
+        let unit = format!("include {{ path = {path} }}\n");
+        let files = [("app/main.tf", WHOLE), ("dns/terragrunt.hcl", &unit)];
+        let (config, units) = adopted(&files);
+        assert_eq!(units, "app b/app");
+        assert!(config.contains("is mended: dns"), "{config}");
+        let fleet = fleet(&[&files[..], &[("fleetrun.yaml", &config)]].concat());
+        assert!(fleet.may_be_a_stack(&RepoPath::default().child("dns")));
+        let is_about_it = |message: &str| message.contains("this includes is not found");
+        assert!(
+            fleet
+                .problems
+                .iter()
+                .any(|problem| is_about_it(&problem.message))
+        );
+    }
+}
+
+#[test]
+fn a_root_without_a_backend_beside_a_wildcard_gets_no_warning() {
+    let local = "provider \"aws\" {}\nresource \"aws_s3_bucket\" \"states\" {}\n";
+    let files = [("tf/app/main.tf", WHOLE), ("tf/bootstrap/main.tf", local)];
+    let config = adopted(&files).0;
+    assert!(config.contains("path: tf/**"), "{config}");
+    let fleet = fleet(&[&files[..], &[("fleetrun.yaml", &config)]].concat());
+    assert_eq!(fleet.units.len(), 2);
+    assert!(fleet.problems.is_empty());
+}
