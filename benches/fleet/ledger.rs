@@ -7,7 +7,7 @@ use crate::{
     table::{Cost, beside, growth, measure, row, row_without_memory},
 };
 
-/// The time is the one that `-v` logs, which leaves out loading the fleet and the ledger.
+/// The time is the one that `-v` logs, which leaves out loading the fleet, and the ledger and its upkeep.
 pub fn reconcile() {
     let repo = repositories::waiting(10_000, 200);
     let once = |_| {

@@ -30,9 +30,9 @@ const MAX_FURTHER_COLUMNS: usize = 4;
 
 /// How the rollout stands. `ledger` is a copy that is not saved.
 pub fn look(head: &Fleet, ledger: &mut Ledger) -> Decisions {
-    let start = Instant::now();
     let now = clock::now();
     ledger.record_all(&reconcile::upkeep(head, ledger, now), now);
+    let start = Instant::now();
     let decisions = reconcile::reconcile(head, ledger, ReconcileRequest::of_a_reader(ledger), now);
     let units = count(head.units.len(), "unit");
     info!(

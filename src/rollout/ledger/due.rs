@@ -14,8 +14,12 @@ use crate::{
 
 /// Why `unit` is due. `None` if it is current.
 pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
+    reason_given(unit, ledger.get(&unit.id), ledger)
+}
+
+/// For a caller that has found the unit's record already. In a large fleet, finding it takes longer than the rest.
+pub fn reason_given(unit: &Unit, record: Option<&Record>, ledger: &Ledger) -> Option<Selected> {
     let changed = |reason: String| Some(Selected::new(SelectedAs::Changed, reason));
-    let record = ledger.get(&unit.id);
     if let Some(record) = record.filter(|record| !record.unfinished.is_empty()) {
         let reason = match record.left_due {
             Some(LeftDue::ByExec) => "its state was changed with `fleetrun exec`",
@@ -24,7 +28,9 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
         };
         return changed(reason.into());
     }
-    let Some((record, applied)) = record.zip(ledger.applied(&unit.id)) else {
+    let Some((record, applied)) =
+        record.and_then(|record| Some((record, record.applied.as_ref()?)))
+    else {
         return Some(Selected::new(SelectedAs::Added, "not yet in the ledger"));
     };
     if !record.rollback_of.is_empty() {
@@ -49,7 +55,7 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
             "it is to publish {output}, which the ledger does not have"
         ));
     }
-    if let Some(upstream) = changed_upstream(unit, ledger) {
+    if let Some(upstream) = changed_upstreams(unit, record, ledger).next() {
         return changed(format!(
             "outputs of {upstream} changed since it was applied"
         ));
@@ -65,10 +71,14 @@ pub fn reason(unit: &Unit, ledger: &Ledger) -> Option<Selected> {
 
 /// An upstream whose outputs have changed since `unit` consumed them, as when a run stopped between the two.
 pub fn changed_upstream<'a>(unit: &Unit, ledger: &'a Ledger) -> Option<&'a UnitId> {
-    changed_upstreams(unit, ledger).next()
+    changed_upstreams(unit, ledger.get(&unit.id)?, ledger).next()
 }
 
-pub fn changed_upstreams<'a>(unit: &Unit, ledger: &'a Ledger) -> impl Iterator<Item = &'a UnitId> {
+pub fn changed_upstreams<'a>(
+    unit: &Unit,
+    record: &'a Record,
+    ledger: &'a Ledger,
+) -> impl Iterator<Item = &'a UnitId> {
     let has_changed = move |(upstream, consumed): &(&UnitId, &Hashes)| {
         let is_used = |name: &str| {
             unit.needs
@@ -80,9 +90,9 @@ pub fn changed_upstreams<'a>(unit: &Unit, ledger: &'a Ledger) -> impl Iterator<I
             .map(|applied| &applied.output_hashes);
         now.is_some_and(|now| !now.iter().filter(|(name, _)| is_used(name)).eq(*consumed))
     };
-    let consumed = ledger
-        .applied(&unit.id)
-        .into_iter()
+    let consumed = record
+        .applied
+        .iter()
         .flat_map(|applied| &applied.consumed_hashes);
     consumed.filter(has_changed).map(|(upstream, _)| upstream)
 }
@@ -174,16 +184,22 @@ pub fn to_promote(fleet: &Fleet, ledger: &Ledger, position: usize, now: Moment) 
 }
 
 pub fn removed(fleet: &Fleet, ledger: &Ledger) -> Selection {
-    let gone = ledger
-        .units
-        .iter()
-        .filter(|(id, record)| record.has_run() && fleet.has_removed(id));
-    let reason = |id: &UnitId| match fleet.moves.to(id) {
+    let records = ledger.units.iter();
+    records
+        .filter_map(|(id, record)| Some((id.clone(), removal(fleet, id, record)?)))
+        .collect()
+}
+
+/// Why the unit of `record` is to be destroyed or moved, if it is.
+pub fn removal(fleet: &Fleet, id: &UnitId, record: &Record) -> Option<Selected> {
+    if !record.has_run() || !fleet.has_removed(id) {
+        return None;
+    }
+    let reason = match fleet.moves.to(id) {
         Some(new) => format!("moved to {new}"),
         None => "it is in the ledger, and no longer in the config".into(),
     };
-    gone.map(|(id, _)| (id.clone(), Selected::new(SelectedAs::Removed, reason(id))))
-        .collect()
+    Some(Selected::new(SelectedAs::Removed, reason))
 }
 
 pub fn ever_applied(fleet: &Fleet, ledger: &Ledger) -> Selection {

@@ -69,7 +69,7 @@ fn has_inputs_from_a_later_commit(candidates: &Candidates<'_>, candidate: &Candi
     let mut changed = candidate
         .unit
         .into_iter()
-        .flat_map(|unit| due::changed_upstreams(unit, candidates.ledger));
+        .flat_map(|unit| due::changed_upstreams(unit, record, candidates.ledger));
     let is_of_another_wave = |id| {
         candidates
             .positions

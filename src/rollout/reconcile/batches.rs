@@ -3,8 +3,9 @@
 //! Each edit has batches of its own, so one can soak on the canary while an older one goes on to the rest. A cluster
 //! that does not get an edit is no canary for it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use itertools::Itertools;
 
 use super::{

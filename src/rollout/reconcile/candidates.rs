@@ -1,7 +1,12 @@
 //! The facts about each unit that the rules go by.
 
-use std::{borrow::Cow, collections::HashMap, sync::LazyLock, time::Duration};
+use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
+use foldhash::HashMap;
+use itertools::{
+    EitherOrBoth::{Both, Left, Right},
+    Itertools,
+};
 use rayon::prelude::*;
 
 use super::{
@@ -26,6 +31,8 @@ use crate::{
         queue::cluster_or_stack,
     },
 };
+
+static NO_RECORD: LazyLock<Record> = LazyLock::new(Record::default);
 
 pub struct Candidates<'a> {
     pub head: &'a Fleet,
@@ -87,12 +94,23 @@ impl<'a> Candidates<'a> {
         let is_of_interest = |record: &Record| {
             record.has_run() || !record.changes.is_empty() || record.request.is_some()
         };
-        let gone = ledger
+        // Both maps are in the order of the ids, so one pass pairs them.
+        let pairs = head
             .units
             .iter()
-            .filter(|(id, record)| !head.units.contains_key(id) && is_of_interest(record));
-        let ids: Vec<&UnitId> = head.units.keys().chain(gone.map(|(id, _)| id)).collect();
-        let positions = ids.iter().copied().zip(0..).collect();
+            .merge_join_by(&ledger.units, |(id, _), (other, _)| id.cmp(other));
+        let mut found = Vec::new();
+        let mut gone = Vec::new();
+        for pair in pairs {
+            match pair {
+                Both((id, unit), (_, record)) => found.push((id, Some(unit), record)),
+                Left((id, unit)) => found.push((id, Some(unit), &*NO_RECORD)),
+                Right((id, record)) if is_of_interest(record) => gone.push((id, None, record)),
+                Right(_) => {}
+            }
+        }
+        found.extend(gone);
+        let positions = found.iter().map(|(id, ..)| *id).zip(0..).collect();
         let table = EditTable::of(&head.config, ledger);
         let mut candidates = Self {
             head,
@@ -103,16 +121,10 @@ impl<'a> Candidates<'a> {
             all: Vec::new(),
             positions,
         };
-        let removed = due::removed(head, ledger);
-        let candidate = |id: &&'a UnitId| {
-            let unit = head.units.get(id);
-            let reason = unit.map_or_else(
-                || removed.get(id).cloned(),
-                |unit| due::reason(unit, ledger),
-            );
-            candidates.candidate(id, unit, reason)
-        };
-        candidates.all = ids.par_iter().map(candidate).collect();
+        candidates.all = found
+            .into_par_iter()
+            .map(|(id, unit, record)| candidates.candidate(id, unit, record))
+            .collect();
         candidates
     }
 
@@ -120,16 +132,18 @@ impl<'a> Candidates<'a> {
         &self,
         id: &'a UnitId,
         unit: Option<&'a Unit>,
-        reason: Option<Selected>,
+        record: &'a Record,
     ) -> Candidate<'a> {
-        static NO_RECORD: LazyLock<Record> = LazyLock::new(Record::default);
         let Self {
             head,
             ledger,
             request,
             ..
         } = self;
-        let record = ledger.get(id).unwrap_or(&NO_RECORD);
+        let reason = match unit {
+            Some(unit) => due::reason_given(unit, Some(record), ledger),
+            None => due::removal(head, id, record),
+        };
         let wave = due::wave_of(head, unit, Some(record));
         let named = request.named.and_then(|named| named.get(id));
         let needs = unit.iter().flat_map(|unit| &unit.needs);
@@ -146,7 +160,7 @@ impl<'a> Candidates<'a> {
             .partition_point(|change| change.commit <= passed)..];
         let changed_upstreams = unit
             .into_iter()
-            .flat_map(|unit| due::changed_upstreams(unit, ledger));
+            .flat_map(|unit| due::changed_upstreams(unit, record, ledger));
         let inputs_from = changed_upstreams
             .map(|upstream| ledger.units[upstream].applied_commit)
             .max();
@@ -168,7 +182,7 @@ impl<'a> Candidates<'a> {
             unit,
             record,
             wave,
-            cluster: unit.map_or(Some(head.cluster_of_removed(id)), cluster_or_stack),
+            cluster: unit.map_or_else(|| Some(head.cluster_of_removed(id)), cluster_or_stack),
             needs: needs
                 .filter_map(|need| {
                     Some((*self.positions.get(&need.unit)?, !need.used.is_nothing()))
@@ -186,6 +200,7 @@ impl<'a> Candidates<'a> {
                 request.newer,
                 request.names_units,
                 id,
+                unit,
                 self.now,
             ),
             reserved_at: reservation

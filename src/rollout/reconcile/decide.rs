@@ -1,10 +1,8 @@
 //! Takes the units wave by wave, each after those that it needs, and gets each ready or says why it waits.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
+use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 
 use super::{

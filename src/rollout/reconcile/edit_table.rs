@@ -1,10 +1,11 @@
 //! Lists the edits that are under way, and makes each unit's trials of them.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     sync::{Arc, LazyLock, OnceLock},
 };
 
+use foldhash::{HashMap, HashMapExt};
 use itertools::Itertools;
 
 use super::{

@@ -8,7 +8,7 @@ use crate::{
     },
     repo::{
         config::{Config, Wave, freeze::Freeze, window},
-        fleet::Fleet,
+        fleet::{Fleet, unit::Unit},
     },
     rollout::ledger::{Abort, Command, Ledger, Record, due},
 };
@@ -23,16 +23,14 @@ pub fn veto(
     now: Moment,
 ) -> Option<Reason> {
     let wave = wave_of(head, ledger, id);
-    let has_new_inputs = head
-        .units
-        .get(id)
-        .is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
+    let unit = head.units.get(id);
+    let has_new_inputs = unit.is_some_and(|unit| due::changed_upstream(unit, ledger).is_some());
     let is_promoted = ledger
         .get(id)
         .is_some_and(|record| commit < first_unpromoted(record, has_new_inputs));
     let abort = || ledger.abort_since(ledger.reservation_of(id)?.id, ledger.get(id)?, commit);
     // Only a unit that a person has named is reserved although it is manual.
-    set_aside(head, ledger, newer, true, id, now)
+    set_aside(head, ledger, newer, true, id, unit, now)
         .or_else(|| hold(head, ledger, newer, id))
         .or_else(|| abort().map(Abort::reason))
         .or_else(|| closed_window(wave, newer, now).filter(|_| !is_promoted))
@@ -49,19 +47,20 @@ pub(super) fn hold(
         .or_else(|| pause(&head.config, ledger, wave_of(head, ledger, id)))
 }
 
-/// Why no other unit waits for this one.
+/// Why no other unit waits for this one. `unit` is `None` if the head lacks it.
 pub(super) fn set_aside(
     head: &Fleet,
     ledger: &Ledger,
     newer: Option<&Fleet>,
     names_units: bool,
     id: &UnitId,
+    unit: Option<&Unit>,
     now: Moment,
 ) -> Option<Reason> {
-    if let Some(frozen) = freeze(head, ledger, newer, id, now) {
+    if let Some(frozen) = freeze(head, ledger, newer, id, unit, now) {
         return Some(frozen);
     }
-    let unit = head.units.get(id)?;
+    let unit = unit?;
     let is_left_to_people = unit.config.is_manual && !names_units;
     unit.why_it_never_runs()
         .or(is_left_to_people.then_some(Reason::Manual))
@@ -72,18 +71,22 @@ fn freeze(
     ledger: &Ledger,
     newer: Option<&Fleet>,
     id: &UnitId,
+    unit: Option<&Unit>,
     now: Moment,
 ) -> Option<Reason> {
-    let in_fleet = |fleet: &Fleet| match fleet.units.get(id) {
+    let in_fleet = |fleet: &Fleet, unit: Option<&Unit>| match unit {
         Some(unit) => fleet.freeze(unit, now),
         None => fleet.freeze_of_removed(id, &wave_of(head, ledger, id).name, now),
     };
     let deleted = || {
+        if unit.is_some() {
+            return None;
+        }
         let freeze = ledger.get(id)?.last_freeze.clone()?;
-        (!head.units.contains_key(id) && freeze.holds_at(now)).then_some(("removal", freeze))
+        freeze.holds_at(now).then_some(("removal", freeze))
     };
-    let (on, Freeze { until, reason }) = in_fleet(head)
-        .or_else(|| in_fleet(newer?))
+    let (on, Freeze { until, reason }) = in_fleet(head, unit)
+        .or_else(|| in_fleet(newer?, newer?.units.get(id)))
         .or_else(deleted)?;
     Some(Reason::Frozen {
         on: on.to_owned(),

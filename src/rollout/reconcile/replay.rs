@@ -1,6 +1,6 @@
 //! Goes through a unit's applies, to find which values it has run, and when.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::trials::{Trial, TrialState, state_after};
 use crate::{

@@ -1,7 +1,8 @@
 //! Finds the newest commit that one unit may have.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::cmp::Reverse;
 
+use foldhash::{HashMap, HashMapExt};
 use indexmap::IndexMap;
 
 use super::{

@@ -1,10 +1,9 @@
 //! What follows from the ledger and the clock alone: proof is stored when it is earned, and what no decision will ask
 //! about again is dropped.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeSet, HashSet},
-};
+use std::{borrow::Cow, collections::BTreeSet};
+
+use foldhash::{HashSet, HashSetExt};
 
 use super::{
     ReconcileRequest, aborts,
