@@ -78,7 +78,10 @@ pub fn run() {
     let idle_calls = calls() - calls_before;
     assert_has(
         &team.github.rollout_comment(number),
-        &["has run in staging for 0 h of 24", &format!("0 of {}", count / 10 * 8)],
+        &[
+            "has run in staging for 0 h of 24",
+            &format!("0 of {}", count / 10 * 8),
+        ],
     );
 
     let promote = serde_json::json!({"command": "promote", "wave": "prod", "reason": "a benchmark has no day to wait"});

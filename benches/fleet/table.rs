@@ -24,8 +24,6 @@ pub fn measure<const N: usize>(runs: usize, lines: [(&Repo, &str); N]) -> [Cost;
         let start = Instant::now();
         let mut command: Command = repo.command("/usr/bin/time");
         command
-            .env_remove("GOGC")
-            .env_remove("GOMAXPROCS")
             .args(["-f", "%M %U %S", "-o"])
             .arg(&file)
             .args(["sh", "-ec", line])

@@ -45,11 +45,14 @@ impl Repo {
             repo.set(name, repo.beside(folder).display());
         }
         repo.set("PATH", super::path());
-        // The tools run for a tenth of a second each, and start a quarter faster so.
-        repo.set("GOGC", "off");
-        repo.set("GOMAXPROCS", 1);
-        // Clearing huge pages takes a third of fleetrun's start.
-        repo.set("MIMALLOC_ALLOW_THP", 0);
+        // The benchmark is a release build, and has to measure what users get.
+        if cfg!(debug_assertions) {
+            // The tools run for a tenth of a second each, and start a quarter faster so.
+            repo.set("GOGC", "off");
+            repo.set("GOMAXPROCS", 1);
+            // Clearing huge pages takes a third of fleetrun's start.
+            repo.set("MIMALLOC_ALLOW_THP", 0);
+        }
         fs::create_dir(repo.path("")).unwrap();
         fs::write(repo.beside("home/.gitconfig"), GIT_CONFIG).unwrap();
         repo.git(&["init", "--quiet", "--initial-branch", "main"]);
