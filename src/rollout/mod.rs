@@ -8,6 +8,7 @@ pub mod assignment;
 pub mod changes;
 pub mod cluster_values;
 pub mod comment_command;
+pub mod doubts;
 pub mod failures;
 pub mod forecast;
 pub mod gate;

@@ -1,6 +1,9 @@
 //! A plan that starts from nothing is right for a new unit. For any other, it builds a second copy beside the first.
 
-use super::{ledger::Ledger, moves};
+use super::{
+    ledger::{Ledger, due},
+    moves,
+};
 use crate::{
     model::{id::UnitId, path::RepoPath},
     repo::{
@@ -32,6 +35,14 @@ pub fn recorded(fleet: &Fleet, ledger: &Ledger, id: &UnitId) -> Recorded {
         None if record.applied.is_some() => Recorded::Resources,
         None => Recorded::Nothing,
     }
+}
+
+/// The units that `head` has removed, and whose resources are still there.
+pub fn removed_but_built(head: &Fleet, ledger: &Ledger) -> Vec<UnitId> {
+    due::removed(head, ledger)
+        .into_keys()
+        .filter(|id| matches!(recorded(head, ledger, id), Recorded::Resources))
+        .collect()
 }
 
 /// The entry of `to_confirm` that names the unit, its folder or its stage.

@@ -28,7 +28,6 @@ use crate::{
         memo::Memo,
         outcome::{Diagnostic, Stop},
         plan::Plan,
-        reason::Reason,
         state::WholeState,
         value::Value,
     },
@@ -38,6 +37,7 @@ use crate::{
     },
     rollout::{
         assignment::Assignment,
+        doubts::Doubts,
         inputs::{command::ToolCommand, identity::Phase},
         ledger::UnitEvent,
         ownership::StatesRead,
@@ -95,14 +95,6 @@ pub struct Listener<'a> {
     pub may_start: &'a dyn Fn(&UnitId) -> Result<(), Stop>,
     /// Is asked about each plan.
     pub doubts: &'a dyn Fn(&Unit, &Plan) -> Result<Doubts>,
-}
-
-/// What the past says against a plan.
-#[derive(Default)]
-pub struct Doubts {
-    pub hold: Option<Reason>,
-    /// Addresses that are destroyed only with consent.
-    pub protected: Vec<String>,
 }
 
 impl<'a> Listener<'a> {

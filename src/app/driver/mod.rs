@@ -1,10 +1,10 @@
 //! Makes assignments from the ledger, gives them to the worker, and records what it reports. A laptop and a job in
 //! Actions both run their units through this.
 
-mod doubts;
 mod drift;
 mod exec;
 mod moves;
+mod past;
 pub mod recorder;
 mod removal;
 mod removal_plans;
@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use self::{
-    doubts::LookedUp,
+    past::LookedUp,
     recorder::Recorder,
     rollout::{Applying, Occasion},
 };

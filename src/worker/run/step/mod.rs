@@ -27,6 +27,7 @@ use crate::{
     repo::fleet::unit::Unit,
     rollout::{
         assignment::Task,
+        doubts::Doubts,
         result::UnitResult,
         upstream::{OutputSource, Upstream, UpstreamOutputs, Upstreams},
     },
@@ -38,7 +39,6 @@ use crate::{
             session::{Coverage, Session},
         },
     },
-    worker::Doubts,
 };
 
 /// Whatever the turn gathers in `result` is reported, however the turn ends.
