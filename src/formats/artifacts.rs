@@ -411,14 +411,26 @@ pub fn report_artifact_name(project: &ProjectKey, attempt: u64) -> String {
     format!("fleetrun-report-{}-{attempt}", project.short())
 }
 
-/// An empty artifact, by which one job tells the others of its batch that one more cluster has failed.
-pub fn failure_artifact_prefix(state_artifact: &str) -> String {
-    format!("{state_artifact}-failure-")
+/// An empty artifact, by which one job tells something to the others of its batch.
+#[derive(Clone, Copy)]
+pub enum Signal {
+    /// One more cluster has failed.
+    Failure,
+    /// A pause waits for a runner.
+    Pause,
+    /// Someone who may approve the batch has done so.
+    Approval,
 }
 
-/// The start of the name of an empty artifact, by which one job tells the others that a pause waits for a runner.
-pub fn pause_artifact_name(state_artifact: &str) -> String {
-    format!("{state_artifact}-pause-")
+impl Signal {
+    pub fn artifact_prefix(self, state_artifact: &str) -> String {
+        let word = match self {
+            Self::Failure => "failure",
+            Self::Pause => "pause",
+            Self::Approval => "approval",
+        };
+        format!("{state_artifact}-{word}-")
+    }
 }
 
 /// The artifact that holds the states that one job of a wave could not save, encrypted.

@@ -265,6 +265,27 @@ fn who_merged_through_a_queue_cannot_approve_that_change() {
 }
 
 #[test]
+fn the_jobs_of_a_batch_pass_on_a_good_approval_and_each_refuses_a_bad_one() {
+    let team = team("", "environment: prod, clusters_per_job: 1");
+    team.github.state().prevents_self_review = true;
+    let mut actions = Actions::of(&team);
+    let number = release(&team, &mut actions, 2);
+    actions.reject();
+    // The job that closes the batch asks too, to record who approved it.
+    for (login, times_asked, live) in [("author", 3, "2/1 1/1 1/1"), ("approver", 2, "2/1 2/1 2/1")]
+    {
+        comment(&team, &mut actions, "commenter", number, "/fleetrun retry");
+        assert_eq!(actions.waiting().len(), 2);
+        team.github.state().rest_calls.clear();
+        actions.approve(login);
+        let calls = team.github.state().rest_calls.clone();
+        let asked = calls.iter().filter(|call| call.contains("/approvals"));
+        assert_eq!(asked.count(), times_asked, "{calls:#?}");
+        assert_eq!(team.repo.live(), live);
+    }
+}
+
+#[test]
 fn neither_who_merged_nor_who_commented_can_approve_a_run_that_a_bot_started() {
     for prod in ["environment: prod", "gate: gate"] {
         let team = team("", prod);

@@ -2,9 +2,10 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::Rollout;
+use super::{Rollout, signals::Signals};
 use crate::{
     app::Exit,
+    formats::artifacts::Signal,
     repo::config::Wave,
     rollout::{gate, wave::WaveJob},
     system::{github::environments, terminal},
@@ -46,14 +47,29 @@ impl Rollout<'_> {
         Ok(Exit::Success)
     }
 
-    /// Who approved the job's environment. GitHub is asked only if some people may not approve that environment.
-    pub(super) async fn approvers_to_check(&self, job: &WaveJob) -> Result<Vec<String>> {
-        match &self.wave_of(job)?.environment {
-            Some(environment) if job.may_not_approve.contains_key(environment) => {
-                self.approvers(environment).await
-            }
-            _ => Ok(Vec::new()),
+    /// Who approved the job's environment. GitHub is asked only if some people may not approve that environment, and
+    /// only until one job of the batch has found that someone else did.
+    pub(super) async fn approvers_to_check(
+        &self,
+        job: &WaveJob,
+        index: usize,
+    ) -> Result<Vec<String>> {
+        let Some(environment) = &self.wave_of(job)?.environment else {
+            return Ok(Vec::new());
+        };
+        if !job.may_not_approve.contains_key(environment) {
+            return Ok(Vec::new());
         }
+        // If a signal cannot be read or sent, more jobs ask GitHub.
+        let signals = Signals::new(self, job, index);
+        if signals.has_come(Signal::Approval).await.unwrap_or(false) {
+            return Ok(Vec::new());
+        }
+        let approvers = self.approvers(environment).await?;
+        if !approvers.is_empty() && gate::self_review(job, environment, &approvers).is_none() {
+            signals.send(Signal::Approval).await.ok();
+        }
+        Ok(approvers)
     }
 
     pub(super) async fn approvers(&self, environment: &str) -> Result<Vec<String>> {

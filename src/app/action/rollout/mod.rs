@@ -10,6 +10,7 @@ mod prepare;
 mod queued_pause;
 mod report;
 mod reserve;
+mod signals;
 mod surroundings;
 mod unsaved;
 mod variables;

@@ -8,30 +8,24 @@ use std::{
 
 use anyhow::Result;
 
-use super::Rollout;
+use super::{Rollout, signals::Signals};
 use crate::{
-    formats::artifacts::pause_artifact_name,
+    formats::artifacts::Signal,
     report::workflows::{self, WorkflowKind},
     rollout::wave::WaveJob,
     system::{
-        github::{
-            artifacts::Needed,
-            runs::{self, ListedRun},
-        },
+        github::runs::{self, ListedRun},
         terminal,
     },
 };
 
-/// A repository may make 1,000 requests an hour. So only this many of a wave's jobs ask, and tell the others.
-const MAX_ASKING_JOBS: usize = 12;
-/// Between them, while they apply.
+/// Only the jobs that send signals ask GitHub. Between them they do so this often, while they apply.
 const ASK_EVERY: Duration = Duration::from_secs(30);
 
 pub struct QueuedPause<'a> {
     rollout: &'a Rollout<'a>,
     job: &'a WaveJob,
-    /// The job's place in the matrix.
-    index: usize,
+    signals: Signals<'a>,
     is_found: Cell<bool>,
     last_look: Cell<Instant>,
 }
@@ -41,7 +35,7 @@ impl<'a> QueuedPause<'a> {
         Self {
             rollout,
             job,
-            index,
+            signals: Signals::new(rollout, job, index),
             is_found: Cell::new(false),
             last_look: Instant::now().into(),
         }
@@ -52,8 +46,7 @@ impl<'a> QueuedPause<'a> {
     }
 
     pub async fn look_if_it_is_time(&self) {
-        if self.last_look.get().elapsed() > ASK_EVERY * self.job.count().min(MAX_ASKING_JOBS) as u32
-        {
+        if self.last_look.get().elapsed() > ASK_EVERY * self.signals.senders() as u32 {
             self.look().await;
         }
     }
@@ -73,30 +66,18 @@ impl<'a> QueuedPause<'a> {
     }
 
     async fn find(&self) -> Result<bool> {
-        let rollout = self.rollout;
-        let signal = pause_artifact_name(rollout.state_artifact()?);
-        let jobs_for_each_asking = self.job.count().div_ceil(MAX_ASKING_JOBS);
-        if !self.index.is_multiple_of(jobs_for_each_asking) {
-            let listed = rollout.step.artifacts()?.list().await?;
-            return Ok(listed
-                .iter()
-                .any(|artifact| artifact.name.starts_with(&signal)));
+        if !self.signals.is_a_sender() {
+            return self.signals.has_come(Signal::Pause).await;
         }
-        let mut is_found = false;
-        for run in runs::newest(&rollout.api).await? {
-            is_found =
-                is_found || self.is_for_this_wave(&run) && run.is_queued(&rollout.api).await?;
+        let api = &self.rollout.api;
+        for run in runs::newest(api).await? {
+            if self.is_for_this_wave(&run) && run.is_queued(api).await? {
+                // Without the signal, this job still makes room for the pause.
+                self.signals.send(Signal::Pause).await.ok();
+                return Ok(true);
+            }
         }
-        if is_found && jobs_for_each_asking > 1 {
-            let name = format!("{signal}{}", self.index + 1);
-            rollout
-                .step
-                .artifacts()?
-                .upload(&name, &[], Needed::ByRunningJobs)
-                .await
-                .ok();
-        }
-        Ok(is_found)
+        Ok(false)
     }
 
     /// The workflows give such runs their names.

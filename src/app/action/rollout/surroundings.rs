@@ -16,7 +16,7 @@ use crate::{
         Driver,
         rollout::{Applying, Occasion, Surroundings},
     },
-    formats::artifacts::failure_artifact_prefix,
+    formats::artifacts::Signal,
     model::{id::CommitId, reason::Reason, time::Moment},
     plan::approval::{Approval, Consent},
     repo::fleet::Fleet,
@@ -107,7 +107,7 @@ impl<'a> JobSurroundings<'a> {
     /// Returns how many clusters have failed in the other jobs.
     async fn exchange_failures(&self, failed_here: usize) -> Result<usize> {
         let artifacts = self.rollout.step.artifacts()?;
-        let of_any_job = failure_artifact_prefix(self.rollout.state_artifact()?);
+        let of_any_job = Signal::Failure.artifact_prefix(self.rollout.state_artifact()?);
         let of_this_job = format!("{of_any_job}{}-", self.index + 1);
         while self.failures_told.get() < failed_here.min(MAX_FAILURES_TOLD) {
             artifacts

@@ -59,7 +59,7 @@ impl Rollout<'_> {
             job,
             self.wave_of(job)?,
             &ledger,
-            &self.approvers_to_check(job).await?,
+            &self.approvers_to_check(job, index).await?,
         ) {
             return Ok(ResultFile {
                 results: JobResults::of_a_refusal(job, &reason),
