@@ -97,6 +97,11 @@ pub fn run(
         print_blocks(&[report::unit::found(&fleet, &evidence)], Format::Text)?;
     }
     let mut said: Vec<_> = problems.iter().map(ToString::to_string).collect();
+    if !is_sound {
+        said.push("\nMend the errors, and run `fleetrun init` again.".into());
+        terminal::print(&said.join("\n"))?;
+        return Ok(Exit::Failure);
+    }
     let first = if example.is_some() {
         "Try it with `fleetrun plan`"
     } else {
@@ -119,11 +124,7 @@ pub fn run(
         said.push(format!("{number}. {step}"));
     }
     terminal::print(&said.join("\n"))?;
-    Ok(if is_sound {
-        Exit::Success
-    } else {
-        Exit::Failure
-    })
+    Ok(Exit::Success)
 }
 
 /// True also for a file that git ignores, and for a link that leads nowhere.

@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 use super::{
     scripts::{Script, ScriptKind},
     shell::{self, Variables},
+    steps::{self, scalar},
 };
 use crate::repo::config::yaml;
 
@@ -35,6 +36,8 @@ pub struct ScriptJob {
 /// Each step starts in its own folder.
 #[derive(Clone, Default)]
 pub struct ScriptStep {
+    /// By which later steps read its outputs.
+    pub id: String,
     pub folder: String,
     pub variables: Variables,
     pub text: String,
@@ -73,14 +76,6 @@ pub fn read(script: &Script) -> Vec<ScriptJob> {
     }
 }
 
-fn scalar(value: &Json) -> Option<String> {
-    match value {
-        Json::String(text) => Some(shell::marked(text.trim())),
-        Json::Number(_) | Json::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
 /// Adds `value` as `name`, or each value inside it as `name.KEY`.
 fn flatten(name: &str, value: &Json, variables: &mut Variables) {
     variables.extend(scalar(value).map(|text| (name.to_owned(), text)));
@@ -90,17 +85,24 @@ fn flatten(name: &str, value: &Json, variables: &mut Variables) {
 }
 
 fn variables_of(holder: &Json) -> Variables {
-    let maps = ["env", "variables", "vars"]
-        .into_iter()
-        .filter_map(|key| holder[key].as_object());
-    let entries = maps
-        .flatten()
-        .filter_map(|(name, value)| Some((name.clone(), scalar(value)?)));
-    entries.collect()
+    let mut variables = Variables::new();
+    for key in ["env", "variables", "vars"] {
+        for (name, value) in holder[key].as_object().into_iter().flatten() {
+            variables.extend(scalar(value).map(|value| (name.clone(), value)));
+        }
+        // Azure Pipelines lists `{name, value}`, and Cloud Build `NAME=VALUE`.
+        for item in holder[key].as_array().into_iter().flatten() {
+            variables.extend(scalar(&item["name"]).zip(scalar(&item["value"])));
+            if let Some((name, value)) = item.as_str().and_then(shell::assignment) {
+                variables.insert(name.to_owned(), shell::marked(value));
+            }
+        }
+    }
+    variables
 }
 
 fn folder_of(holder: &Json) -> Option<String> {
-    let holders = [holder, &holder["defaults"]["run"]];
+    let holders = [holder, &holder["defaults"]["run"], &holder["inputs"]];
     holders
         .iter()
         .cartesian_product(FOLDER_KEYS)
@@ -153,47 +155,13 @@ fn step_of(item: &Json) -> ScriptStep {
     } else {
         item
     };
-    let commands = ["run", "script", "bash", "command", "cmd"].map(|key| &holder[key]);
-    let text = commands
-        .into_iter()
-        .chain([&item["with"]["command"], item])
-        .find_map(Json::as_str);
     ScriptStep {
+        id: scalar(&item["id"]).unwrap_or_default(),
         folder: folder_of(holder).unwrap_or_default(),
         variables: variables_of(holder),
-        text: text.map_or_else(|| commands_of_an_action(item), Into::into),
-        is_conditional: !item["if"].is_null(),
+        text: steps::commands(item),
+        is_conditional: !item["if"].is_null() || !item["condition"].is_null(),
     }
-}
-
-/// The actions `dflook/terraform-plan`, `dflook/tofu-apply` and the like take the tool's flags as inputs.
-fn commands_of_an_action(step: &Json) -> String {
-    let action = step["uses"]
-        .as_str()
-        .and_then(|name| name.strip_prefix("dflook/")?.split('@').next());
-    let Some((tool, command)) = action.and_then(|name| name.split_once('-')) else {
-        return String::new();
-    };
-    let input = |name: &str| scalar(&step["with"][name]);
-    let flags = |name: &str, flag: &str, start: &str| {
-        let listed = input(name).unwrap_or_default();
-        let values = listed
-            .split(['\n', ','])
-            .map(str::trim)
-            .filter(|value| !value.is_empty());
-        values
-            .map(|value| format!(" '-{flag}={start}{value}'"))
-            .join("")
-    };
-    let top = format!("{}/", shell::TOP);
-    let backend = flags("backend_config_file", "backend-config", &top)
-        + &flags("backend_config", "backend-config", "");
-    let folder = input("path").unwrap_or(".".into());
-    let workspace = input("workspace").unwrap_or("default".into());
-    let var_files = flags("var_file", "var-file", &top);
-    format!(
-        "cd '{top}{folder}'\n{tool} init{backend}\n{tool} workspace select '{workspace}'\n{tool} {command}{var_files}"
-    )
 }
 
 /// One set of variables for each job that a matrix makes. A matrix that is worked out at run time gives none a value.

@@ -14,11 +14,11 @@ mod repo_scan;
 mod runs;
 mod scaffolding;
 mod scripts;
-mod shell;
-
 mod setting_files;
+mod shell;
 mod stacks;
 mod states;
+mod steps;
 mod terragrunt_env;
 mod terramate;
 pub mod todo;

@@ -177,15 +177,15 @@ impl Shell<'_> {
             &shell::expanded(&step.folder, &self.variables),
         )];
         self.depth = step.is_conditional.into();
-        for line in step.text.replace("\\\n", " ").replace(" `\n", " ").lines() {
+        for line in &shell::lines(&step.text) {
             let folders = self.folders.clone();
             let is_a_doc = self.script.kind == ScriptKind::Doc;
             let line = line
                 .split_once("$ ")
                 .filter(|_| is_a_doc)
-                .map_or(line, |(_prompt, rest)| rest)
+                .map_or(line.as_str(), |(_prompt, rest)| rest)
                 .trim();
-            self.run_line(line);
+            self.run_line(line, &step.id);
             if line.starts_with('(') && line.contains(')') {
                 self.folders = folders;
             }
@@ -205,7 +205,7 @@ impl Shell<'_> {
         };
     }
 
-    fn run_line(&mut self, line: &str) {
+    fn run_line(&mut self, line: &str, step_id: &str) {
         static OWN_FOLDER: LazyLock<Option<Regex>> = LazyLock::new(|| {
             Regex::new(r#"\$\( *(cd +(-\S* +)*"?)?\$?\(? *dirname [^)]*(\$\{?0|BASH_SOURCE)[^)]*\)([^)&;]*(&&|;)[^)]*\))?"#).ok()
         });
@@ -232,12 +232,14 @@ impl Shell<'_> {
         for command in commands {
             self.run_command(&shell::words(&shell::expanded(command, &self.variables)));
         }
-        if line.contains("GITHUB_ENV") {
-            for (name, value) in shell::words(&line)
-                .iter()
-                .filter_map(|word| shell::assignment(word))
-            {
-                self.assign(name, &shell::expanded(value, &self.variables));
+        let outputs = format!("steps.{step_id}.outputs.");
+        for (file, prefix) in [("GITHUB_ENV", ""), ("GITHUB_OUTPUT", &outputs)] {
+            if line.contains(file) {
+                let words = shell::words(&line);
+                for (name, value) in words.iter().filter_map(|word| shell::assignment(word)) {
+                    let value = shell::expanded(value, &self.variables);
+                    self.assign(&format!("{prefix}{name}"), &value);
+                }
             }
         }
         self.depth = self.depth.saturating_sub(is_guarded.into());

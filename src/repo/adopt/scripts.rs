@@ -3,8 +3,9 @@
 use super::scaffolding::is_scaffolding;
 use crate::{model::path::RepoPath, repo::tree::Tree};
 
-const SIGNS: [&str; 6] = [
+const SIGNS: [&str; 7] = [
     "terraform",
+    "Terraform",
     "terragrunt",
     "tofu",
     "-var-file",

@@ -43,7 +43,7 @@ pub fn marked(text: &str) -> String {
             .iter()
             .find_map(|sign| written.split_once(sign));
         let name = without_default.map_or(written, |(name, _)| name);
-        let name = ["env.", "github.event.", "."]
+        let name = ["env.", "variables.", "github.event.", "."]
             .iter()
             .fold(name, |name, start| name.trim_start_matches(start));
         match name
@@ -159,6 +159,27 @@ pub fn assigned_in(text: &str) -> BTreeMap<String, Option<String>> {
         assigned.values_mut().for_each(|value| *value = None);
     }
     assigned
+}
+
+/// The whole lines of a script. In a group that ends with `} >> FILE`, each `echo` gets that redirection.
+pub fn lines(script: &str) -> Vec<String> {
+    let joined = script.replace("\\\n", " ").replace(" `\n", " ");
+    let mut lines = Vec::new();
+    let mut redirection = "";
+    for line in joined.lines().map(str::trim).rev() {
+        if let Some(rest) = line.strip_prefix('}') {
+            redirection = rest;
+        } else if line.ends_with('{') {
+            redirection = "";
+        }
+        if line.starts_with("echo ") {
+            lines.push(format!("{line}{redirection}"));
+        } else {
+            lines.push(line.to_owned());
+        }
+    }
+    lines.reverse();
+    lines
 }
 
 pub fn words(command: &str) -> Vec<String> {

@@ -209,9 +209,9 @@ impl StackGroup<'_> {
                 let files = some_of(files.filter(|file| *file != BLANK).unique(), 10);
                 let id = entry.folder.seen_from(home);
                 self.doubts.push(if files.is_empty() {
-                    format!("is {id} deployed as its entry says, and in no other way?")
+                    format!("is {id} deployed as its entry says, and in no other workspace or way?")
                 } else {
-                    format!("is {id} deployed with each of {files}, as its entry says, and in no other way?")
+                    format!("is {id} deployed as its entry says, with {files}, and in no other workspace or way?")
                 });
             }
         }
@@ -356,7 +356,7 @@ impl StackGroup<'_> {
         if !units.is_empty() {
             let ids = some_of(units.iter().map(|unit| &unit.id), 30);
             self.doubts.push(format!(
-                "left out, since the files give them one state with another: {ids}"
+                "what tells the states of these apart? Each has the same address as another, so they are left out: {ids}"
             ));
         }
     }

@@ -85,7 +85,7 @@ pub fn entry(
             .collect_vec();
         if !lost.is_empty() {
             questions.push(format!(
-                "how is {id} to get {}? {sources} gives that from outside the repository",
+                "how is {id} to get {}? It is given in {sources}, but its value cannot be read from the repository",
                 some_of(lost, 10)
             ));
         }

@@ -161,7 +161,8 @@ fn a_variable_ties_a_file_to_a_state_and_the_owner_is_asked() {
         "app:dev b/app/dev envs/dev.tfvars; app:prod b/app/prod envs/prod.tfvars; dns ?"
     );
     assert!(
-        config.contains("envs/{env}.tfvars") && config.contains("is app deployed with each of"),
+        config.contains("envs/{env}.tfvars")
+            && config.contains("is app deployed as its entry says, with"),
         "{config}"
     );
     let (config, with_a_template) =
@@ -370,4 +371,110 @@ fn a_root_without_a_backend_beside_a_wildcard_gets_no_warning() {
     let fleet = fleet(&[&files[..], &[("fleetrun.yaml", &config)]].concat());
     assert_eq!(fleet.units.len(), 2);
     assert!(fleet.problems.is_empty());
+}
+
+/// The code of `app` has a whole address, which each pipeline replaces.
+#[test]
+fn steps_that_take_flags_as_inputs_or_from_earlier_steps_are_runs() {
+    let github = |env: &str, key: &str| {
+        format!(
+            r#"  {env}:
+    steps:
+      - id: paths
+        run: |
+          echo "KEY={key}" >> "$GITHUB_OUTPUT"
+          {{
+            echo "FILE={env}.tfvars"
+          }} >> $GITHUB_ENV
+      - run: |
+          cd app
+          terraform init -backend-config="key=${{{{ steps.paths.outputs.KEY }}}}"
+          terraform apply -var-file=$FILE
+"#
+        )
+    };
+    let azure = |env: &str, key: &str, task: &str| {
+        format!(
+            "  - job: {env}
+    variables: [{{name: key, value: {key}}}, {{group: shared}}]
+    steps:
+      - task: {task}
+        inputs: {{command: init, workingDirectory: $(System.DefaultWorkingDirectory)/app, backendAWSKey: $(key)}}
+      - task: {task}
+        inputs: {{command: apply, workingDirectory: app, commandOptions: -var-file={env}.tfvars}}
+"
+        )
+    };
+    let cloud_build = "steps:
+  - {name: 'hashicorp/terraform:1.9', dir: app, args: [init, -backend-config=key=one]}
+  - {name: 'hashicorp/terraform:1.9', dir: app, args: [apply, -var-file=dev.tfvars]}
+  - {name: tools, entrypoint: terraform, dir: app, args: [init, -backend-config=key=two]}
+  - {name: tools, entrypoint: sh, env: [STAGE=prod], args: [-c, 'cd app && terraform apply -var-file=$$STAGE.tfvars']}
+";
+    let pipelines = [
+        (
+            WORKFLOW,
+            format!("jobs:\n{}{}", github("dev", "one"), github("prod", "two")),
+        ),
+        (
+            "azure-pipelines.yml",
+            format!(
+                "jobs:\n{}{}",
+                azure("dev", "one", "TerraformTaskV4@4"),
+                azure("prod", "two", "TerraformCLI@1")
+            ),
+        ),
+        ("cloudbuild.yaml", cloud_build.to_owned()),
+    ];
+    for (file, text) in pipelines {
+        assert_eq!(
+            run_by(file, &text, WHOLE),
+            "app:dev b/one dev.tfvars; app:prod b/two prod.tfvars",
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_step_s_output_that_depends_on_a_condition_is_a_blank() {
+    let workflow = "jobs:
+  a:
+    steps:
+      - id: pick
+        run: |
+          echo KEY=one >> $GITHUB_OUTPUT
+          if [ $GITHUB_REF = main ]; then
+            echo KEY=two >> $GITHUB_OUTPUT
+          fi
+      - run: cd app; terraform init -backend-config=key=${{ steps.pick.outputs.KEY }}; terraform apply -var-file=dev.tfvars
+";
+    assert_eq!(run_by(WORKFLOW, workflow, WHOLE), "app ? dev.tfvars");
+}
+
+#[test]
+fn a_backend_that_terragrunt_generates_is_read_only_where_it_is_certain() {
+    let state = |settings: &str, key: &str, in_unit: &str| {
+        let root = format!(
+            "generate \"backend\" {{\n  path = \"backend.tf\"\n  {settings}\n  contents = <<EOF\n\
+             terraform {{\n  backend \"s3\" {{\n    bucket = \"b\"\n    key = \"{key}\"\n  }}\n}}\nEOF\n}}\n"
+        );
+        let unit = format!(
+            "include {{ path = find_in_parent_folders(\"root.hcl\") }}\n\
+             terraform {{\n  source = \"git::https://example.com/m\"\n{in_unit}}}\n"
+        );
+        adopted(&[("root.hcl", &root), ("dev/app/terragrunt.hcl", &unit)]).1
+    };
+    let overwrites = "if_exists = \"overwrite\"";
+    let by_folder = "${path_relative_to_include()}/state";
+    assert_eq!(state(overwrites, by_folder, ""), "dev/app b/dev/app/state");
+
+    let more_settings = "extra_arguments \"key\" {\n  commands = [\"init\"]\n  arguments = [\"-backend-config=key=other\"]\n}\n";
+    let may_be_off = format!("{overwrites}\n  disable = get_env(\"LOCAL\") == \"1\"");
+    let uncertain = [
+        state(overwrites, "${get_env(\"STAGE\")}/state", ""),
+        state("if_exists = \"skip\"", by_folder, ""),
+        state(&may_be_off, by_folder, ""),
+        state(overwrites, by_folder, more_settings),
+    ];
+    assert_eq!(uncertain, ["dev/app ?"; 4]);
 }

@@ -217,7 +217,7 @@ impl Whereabouts {
 /// The kind of the unit's backend, and the settings that its code writes. `None` if the code does not show them.
 fn written_backend(unit: &Unit) -> Option<(&str, Partial)> {
     if let Some(terragrunt) = &unit.code.terragrunt {
-        let (kind, settings) = terragrunt.remote_state.as_ref()?;
+        let (kind, settings) = terragrunt.backend()?;
         return Some((kind.exact()?, settings.clone()));
     }
     Some(match unit.code.module.as_ref()?.backend() {
@@ -485,13 +485,13 @@ fn spell_out(
     parts.insert(name, Value::text(place));
 }
 
-/// The label of the unit's `backend` block, or the `backend` of its `remote_state`.
+/// The label of the unit's `backend` block, or the name of the backend that Terragrunt gives it.
 pub fn kind(unit: &Unit) -> Option<&str> {
     let generated = unit
         .code
         .terragrunt
         .as_ref()
-        .and_then(|settings| settings.remote_state.as_ref()?.0.exact());
+        .and_then(|settings| settings.backend()?.0.exact());
     generated.or_else(|| Some(unit.code.module.as_ref()?.backend()?.label()))
 }
 

@@ -172,7 +172,7 @@ fn backend_settings(unit: &Unit, given: &Value) -> impl Iterator<Item = (String,
         .code
         .terragrunt
         .as_ref()
-        .and_then(|settings| Some(settings.remote_state.as_ref()?.1.clone()));
+        .and_then(|settings| Some(settings.backend()?.1.clone()));
     let written = generated.or_else(|| {
         Some(constant_settings(
             &unit.code.module.as_ref()?.backend()?.body,

@@ -328,6 +328,7 @@ fn fields(entries: Vec<(Partial, Partial)>) -> Partial {
 pub fn constant_settings(body: &Body) -> Partial {
     let literal = |expression: &Expr| match expression {
         Expr::Text(text) => Partial::text(text),
+        Expr::Bool(truth) => Partial::Bool(*truth),
         _ => Partial::Unknown,
     };
     let attributes = body

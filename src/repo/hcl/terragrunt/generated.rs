@@ -1,12 +1,14 @@
 //! The files that `generate` blocks write, and what the code in them reads.
 
+use itertools::Itertools;
+
 use super::TerragruntSettings;
 use crate::{
     model::{digest::Hasher, path::RepoPath},
     repo::{
         config::Tool,
         hcl::{
-            eval::{Eval, NamedValues},
+            eval::{Eval, NamedValues, constant_settings},
             location::{SourceLocation, locate},
             partial::{Partial, TOP},
             reader::Reader,
@@ -22,6 +24,38 @@ pub(super) fn add(settings: &mut TerragruntSettings, label: &str, block: &Partia
         .generated_code
         .extend(block.get("contents").choices().iter().map(Partial::spelled));
     add_file(settings, label, block);
+    // A block replaces an included one of the same name.
+    settings.generated_backends.remove(label);
+    let contents = block.get("contents");
+    let names_a_backend = |choice: &Partial| choice.spelled().contains("backend \"");
+    if contents.choices().iter().any(names_a_backend) && block.get("disable").truth() != Some(true)
+    {
+        settings
+            .generated_backends
+            .insert(label.to_owned(), backend_in(block));
+    }
+}
+
+/// `None` unless the block is sure to write its file, and the code is sure to be one backend's.
+fn backend_in(block: &Partial) -> Option<(Partial, Partial)> {
+    let disable = block.get("disable");
+    let is_enabled = disable == Partial::Failed || disable.truth() == Some(false);
+    if !is_enabled || block.get("if_exists").exact()? == "skip" {
+        return None;
+    }
+    let Partial::Text(code) = block.get("contents") else {
+        return None;
+    };
+    let body = syntax::parse("generated.tf", &code).ok()?;
+    let backend = body
+        .blocks_of("terraform")
+        .flat_map(|settings| settings.body.blocks_of("backend"))
+        .exactly_one()
+        .ok()?;
+    Some((
+        Partial::text(backend.label()),
+        constant_settings(&backend.body),
+    ))
 }
 
 pub(super) fn add_file(settings: &mut TerragruntSettings, label: &str, block: &Partial) {

@@ -7,9 +7,11 @@ pub mod stack;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
+
+use itertools::Itertools;
 
 use super::{
     eval::{Eval, Lazy, NamedValues, NoNames},
@@ -47,6 +49,10 @@ pub struct TerragruntSettings {
     pub has_unread_include: bool,
     /// The backend's name and settings.
     pub remote_state: Option<(Partial, Partial)>,
+    /// The same for each `generate` block that may write a backend, by its label. `None` if that backend is not known.
+    generated_backends: BTreeMap<String, Option<(Partial, Partial)>>,
+    /// Whether a hook or `extra_arguments` may give the backend more settings, or choose a workspace.
+    may_steer_backend: bool,
     /// Whether the config generates files that may use or declare variables.
     pub generates_code: bool,
     pub generates_variables: bool,
@@ -71,6 +77,20 @@ pub struct TerragruntSettings {
     pub constrains_version: bool,
     /// Whether a hook or `extra_arguments` names `show`.
     pub customises_show: bool,
+}
+
+impl TerragruntSettings {
+    /// The backend's name and settings, from `remote_state` or else from the code that is generated.
+    pub fn backend(&self) -> Option<&(Partial, Partial)> {
+        if self.remote_state.is_some() || self.may_steer_backend {
+            return self.remote_state.as_ref();
+        }
+        self.generated_backends
+            .values()
+            .exactly_one()
+            .ok()?
+            .as_ref()
+    }
 }
 
 /// An `exclude` block whose values are known.
@@ -376,6 +396,7 @@ impl<'a> TerragruntFile<'a> {
                 .choices()
                 .iter()
                 .flat_map(|choice| choice.items().unwrap_or_default());
+            settings.may_steer_backend |= &*name == "env_vars";
             if &*name == "commands" {
                 settings.customises_show |= words
                     .flat_map(Partial::choices)
@@ -384,6 +405,8 @@ impl<'a> TerragruntFile<'a> {
                 settings.var_files.extend(words.cloned());
             } else if block.kind != "error_hook" && ["arguments", "execute"].contains(&&*name) {
                 for word in words.flat_map(Partial::choices).map(Partial::spelled) {
+                    settings.may_steer_backend |=
+                        word.contains("backend-config") || word.contains("workspace");
                     if let Some(path) = word.strip_prefix("-var-file=") {
                         settings.var_files.push(Partial::text(path));
                     }
