@@ -30,7 +30,7 @@ output "live" { value = join("/", terraform_data.it.triggers_replace) }
 
 impl Repo {
     fn applied_clusters() -> Self {
-        let config = "version: 1\nclusters: {path: 'c/{env}/{name}/cluster.yaml', defaults: _defaults.yaml}\n\
+        let config = "version: 1\ntool: terraform\nclusters: {path: 'c/{env}/{name}/cluster.yaml', defaults: _defaults.yaml}\n\
                       stages:\n  s:\n    root: tf\n    \
                       vars: {name: '{{ cluster.name }}', release: '{{ release }}', size: '{{ size }}'}\n    \
                       backend: {path: '{{ env.FLEET_STATE }}/{{ cluster.name }}.tfstate'}\n";

@@ -11,9 +11,10 @@ use std::{
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
-/// No upkeep, which is one more process after each commit, fetch and push, and no waiting for the disk.
+/// No upkeep, which is one more process after each commit, fetch and push, no sample hooks, and no waiting for the disk.
 const GIT_CONFIG: &str = "[user]\nname = test\nemail = test@example.invalid\n[gc]\nauto = 0\n\
-                          [maintenance]\nauto = false\n[receive]\nautogc = false\n[core]\nfsync = none\n";
+                          [maintenance]\nauto = false\n[receive]\nautogc = false\n[core]\nfsync = none\n\
+                          [init]\ntemplateDir =\n";
 
 pub struct Repo {
     /// Holds the repository, and beside it the states, the home and the temporary folder.

@@ -54,7 +54,7 @@ impl Team {
     }
 
     fn record_two_waves() -> Self {
-        let config = "version: 1\nstacks: [{path: '{env}', backend: {path: '{{ env.FLEET_STATE }}/{{ stack.env }}.tfstate'}}]\n\
+        let config = "version: 1\ntool: terraform\nstacks: [{path: '{env}', backend: {path: '{{ env.FLEET_STATE }}/{{ stack.env }}.tfstate'}}]\n\
                       waves:\n  - {name: dev, when: stack.env == 'dev'}\n  - {name: prod, environment: prod}\n";
         Self::adopt(
             Repo::of(&[
