@@ -169,6 +169,7 @@ pub fn found(fleet: &Fleet, evidence: &BTreeMap<UnitId, String>) -> Block {
     let row = |unit: &Unit| {
         let state = match StatePlace::of(unit) {
             _ if !unit.config.blanks.is_empty() => BLANK.into(),
+            None if unit.broken => "not read, because of an error".into(),
             _ if !backend::missing(unit).is_empty() => "not known".into(),
             Some(place)
                 if backend::address_hash(unit, &fleet.config, &Default::default()).is_none() =>

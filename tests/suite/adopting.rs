@@ -272,13 +272,14 @@ fn what_only_looks_like_a_unit_is_left_out_and_production_is_last_wherever_it_is
         ("atmos.yaml", ""),
         ("components/terraform/vpc/main.tf", "provider \"null\" {}\n"),
     ]);
-    let expected = "infra/dev/prod-mirror=prod infra/global=shared live/dev-desktops-prod=prod live/non-prod/eu/dns=staging mesh/test=others printers=others";
+    let expected = "infra/dev/prod-mirror=prod infra/global=shared live/dev-desktops-prod=prod live/non-prod/eu/dns=staging mesh/test=others";
     assert_eq!(graph(&repo), expected);
     assert_has(
         &said,
         &[
             "an example: infra/templates",
             "placeholder in its backend: infra/new",
+            "until you give them one: printers",
             "Atmos",
             "fleet-prod",
         ],

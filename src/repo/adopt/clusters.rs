@@ -137,7 +137,7 @@ fn layouts(scan: &RepoScan<'_>) -> Option<Vec<String>> {
     let defaults_files = scan.files().filter(|file| Some(file.name()) == defaults);
     let doc_keys = top_level_keys(tree, cluster_files.iter().copied().chain(defaults_files));
     let stages = stages(scan, &doc_keys);
-    let setting_files = SettingFiles::read(scan);
+    let setting_files = SettingFiles::read(scan, &[]);
     let has_several_states = |stage: &ProposedStage| {
         scan.home.join(&stage.root).is_some_and(|root| {
             setting_files

@@ -113,6 +113,7 @@ impl<'a> RepoScan<'a> {
                 scan.roots.insert(folder, kind);
             }
         }
+        scan.leave_out_roots_without_a_state(projects);
         for project in projects {
             if !scan.module(&project.folder).files.is_empty() {
                 scan.roots
@@ -132,6 +133,37 @@ impl<'a> RepoScan<'a> {
             ));
         }
         scan
+    }
+
+    /// Beside roots with backends, one without is mostly run once by hand, as to make their bucket. Its state is then on
+    /// some laptop or gone, and an apply would make its resources again.
+    fn leave_out_roots_without_a_state(&mut self, projects: &[ListedProject]) {
+        if self
+            .roots
+            .values()
+            .all(|kind| *kind == FolderKind::NoBackend)
+        {
+            return;
+        }
+        let mut left_out = Vec::new();
+        for (root, kind) in &self.roots {
+            let is_a_state = |file: &RepoPath| file.name().ends_with(".tfstate");
+            if *kind == FolderKind::NoBackend
+                && !self.reader.tree.under(root).any(is_a_state)
+                && projects.iter().all(|project| project.folder != *root)
+            {
+                left_out.push(root.clone());
+            }
+        }
+        if left_out.is_empty() {
+            return;
+        }
+        self.roots.retain(|root, _| !left_out.contains(root));
+        self.doubts.push(format!(
+            "where are the states of these? They have no backend, and no state in git, so they are left out until you give them one: {}",
+            some_of(left_out.iter().map(|root| root.seen_from(self.home)), 20)
+        ));
+        self.others.extend(left_out);
     }
 
     pub fn files(&self) -> impl Iterator<Item = &'a RepoPath> + use<'a> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::{repo_scan::RepoScan, scaffolding::is_scaffolding, words};
+use super::{repo_scan::RepoScan, scaffolding::is_scaffolding, scripts::Script, shell, words};
 use crate::{
     model::path::RepoPath,
     repo::{fleet::backend, hcl::terraform},
@@ -31,9 +31,17 @@ pub struct SettingFile {
 }
 
 impl SettingFiles {
-    pub fn read(scan: &RepoScan<'_>) -> Self {
+    pub fn read(scan: &RepoScan<'_>, scripts: &[Script]) -> Self {
+        let passed = names_passed_as_var_files(scripts);
         let mut files = BTreeMap::new();
-        for path in scan.files().filter(|path| may_hold_settings(scan, path)) {
+        for path in scan.files() {
+            let is_passed = passed.contains(path.name());
+            if !is_passed && !is_named_like_settings(path)
+                || is_a_pattern(path)
+                || is_loaded_by_the_tool(scan, path)
+            {
+                continue;
+            }
             let names: BTreeSet<String> =
                 terraform::var_file(scan.reader, path).into_keys().collect();
             let owner = path
@@ -61,7 +69,7 @@ impl SettingFiles {
                         && names.iter().all(|name| {
                             is_a_backend_setting(name) || !path.name().contains(".tfvars")
                         }));
-            if is_for_a_backend || path.name().contains(".tfvars") {
+            if is_for_a_backend || is_passed || path.name().contains(".tfvars") {
                 files.insert(
                     path.clone(),
                     SettingFile {
@@ -109,20 +117,34 @@ fn is_a_backend_setting(name: &str) -> bool {
         .contains(&name)
 }
 
-fn may_hold_settings(scan: &RepoScan<'_>, file: &RepoPath) -> bool {
+/// A var file may have any name, and one that is passed for one root is likely to be one beside the others too.
+fn names_passed_as_var_files(scripts: &[Script]) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for line in scripts.iter().flat_map(|script| script.text.lines()) {
+        if line.contains("-var-file") {
+            let words = shell::words(line.trim_end_matches('\\'));
+            for path in shell::values_of(&words, "var-file") {
+                names.extend(path.rsplit('/').next().map(str::to_owned));
+            }
+        }
+    }
+    names
+}
+
+fn is_named_like_settings(file: &RepoPath) -> bool {
     let name = file.name();
     let may_be_named_so = name.contains(".tfvars")
         || name.ends_with(".conf")
         || ["backend", "state"]
             .iter()
             .any(|word| file.as_str().contains(word));
-    let is_a_pattern = file.parent().parts().any(is_scaffolding)
-        || name.contains("{{")
-        || words(name).iter().any(|word| is_scaffolding(word));
-    ENDINGS.iter().any(|end| name.ends_with(end))
-        && may_be_named_so
-        && !is_a_pattern
-        && !is_loaded_by_the_tool(scan, file)
+    ENDINGS.iter().any(|end| name.ends_with(end)) && may_be_named_so
+}
+
+fn is_a_pattern(file: &RepoPath) -> bool {
+    file.parent().parts().any(is_scaffolding)
+        || file.name().contains("{{")
+        || words(file.name()).iter().any(|word| is_scaffolding(word))
 }
 
 /// Whether the tool reads `file` without being told to.

@@ -47,7 +47,7 @@ pub fn adopt(
         doubts: scan.doubts.clone(),
     };
     let answers = writer.setting.answers;
-    let files = SettingFiles::read(scan);
+    let files = SettingFiles::read(scan, scripts);
     let deployments = deployments::read(scan, &files, scripts);
     stacks.add_entries(writer, &files, &deployments, projects);
     stacks.set_aside_what_no_pipeline_runs(&deployments, projects);

@@ -236,6 +236,7 @@ pub fn name(states: &mut [ProposedState]) {
             .map_or(format!("state-{}", position + 1), |names| {
                 names[position].clone()
             });
+        let name = name.replace(BLANK, "unknown");
         state.name = name.replace(|c: char| !c.is_alphanumeric() && !"._".contains(c), "-");
     }
     states.sort_by(|a, b| a.name.cmp(&b.name));

@@ -363,14 +363,55 @@ fn a_terragrunt_folder_whose_include_is_not_found_is_named_and_is_not_taken_for_
 }
 
 #[test]
-fn a_root_without_a_backend_beside_a_wildcard_gets_no_warning() {
+fn beside_backends_a_root_without_one_is_a_unit_only_if_its_state_is_in_git() {
     let local = "provider \"aws\" {}\nresource \"aws_s3_bucket\" \"states\" {}\n";
-    let files = [("tf/app/main.tf", WHOLE), ("tf/bootstrap/main.tf", local)];
-    let config = adopted(&files).0;
-    assert!(config.contains("path: tf/**"), "{config}");
-    let fleet = fleet(&[&files[..], &[("fleetrun.yaml", &config)]].concat());
-    assert_eq!(fleet.units.len(), 2);
-    assert!(fleet.problems.is_empty());
+    let roots = [("tf/app/main.tf", WHOLE), ("tf/bootstrap/main.tf", local)];
+    let with_state = [&roots[..], &[("tf/bootstrap/terraform.tfstate", "{}")]].concat();
+    for (files, units) in [(&roots[..], 1), (&with_state, 2)] {
+        let config = adopted(files).0;
+        assert!(config.contains("path: tf/**"), "{config}");
+        assert_eq!(config.contains("give them one: tf/bootstrap"), units == 1);
+        let fleet = fleet(&[files, &[("fleetrun.yaml", &config)]].concat());
+        assert_eq!(fleet.units.len(), units);
+        assert!(fleet.problems.is_empty());
+    }
+    assert!(adopted(&roots[1..]).1.starts_with("tf/bootstrap local"));
+}
+
+#[test]
+fn a_name_that_a_run_passes_for_one_root_is_a_var_file_beside_another() {
+    let workflow = "jobs:\n  a:\n    steps:\n      - run: |\n          terraform -chdir=app apply \\\n            -var-file=\"values.ci\" \\\n            -auto-approve\n";
+    let (config, units) = adopted(&[
+        ("app/main.tf", WHOLE),
+        ("app/values.ci", SIZE),
+        ("db/main.tf", &WHOLE.replace("app", "db")),
+        ("db/values.ci", SIZE),
+        ("db/values.old", SIZE),
+        (WORKFLOW, workflow),
+    ]);
+    assert_eq!(units, "app b/app values.ci; db b/db values.ci");
+    assert!(config.contains("is db deployed as its entry says, with values.ci"));
+}
+
+#[test]
+fn two_stores_that_differ_in_their_endpoints_hold_two_states() {
+    let at = |host: &str| {
+        WHOLE.replace(
+            "    key",
+            &format!("    endpoints = {{ s3 = \"https://{host}.example.com\" }}\n    key"),
+        )
+    };
+    let roots = |hosts: [&str; 2]| {
+        let other = WHOLE.replace("app", "other");
+        adopted(&[
+            ("a/main.tf", &at(hosts[0])),
+            ("b/main.tf", &at(hosts[1])),
+            ("c/main.tf", &other),
+        ])
+        .1
+    };
+    assert_eq!(roots(["one", "two"]), "a b/app; b b/app; c b/other");
+    assert_eq!(roots(["one", "one"]), "c b/other");
 }
 
 /// The code of `app` has a whole address, which each pipeline replaces.

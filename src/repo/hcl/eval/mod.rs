@@ -326,11 +326,6 @@ fn fields(entries: Vec<(Partial, Partial)>) -> Partial {
 
 /// A block's attributes and inner blocks, as far as they are literals.
 pub fn constant_settings(body: &Body) -> Partial {
-    let literal = |expression: &Expr| match expression {
-        Expr::Text(text) => Partial::text(text),
-        Expr::Bool(truth) => Partial::Bool(*truth),
-        _ => Partial::Unknown,
-    };
     let attributes = body
         .attributes
         .iter()
@@ -342,4 +337,22 @@ pub fn constant_settings(body: &Body) -> Partial {
                 .map(|block| (block.kind.as_str(), constant_settings(&block.body))),
         ),
     )
+}
+
+fn literal(expression: &Expr) -> Partial {
+    match expression {
+        Expr::Text(text) => Partial::text(text),
+        Expr::Bool(truth) => Partial::Bool(*truth),
+        Expr::Object(entries) => {
+            let mut fields = Vec::new();
+            for (key, value) in entries {
+                let Expr::Text(key) = key else {
+                    return Partial::Unknown;
+                };
+                fields.push((key.as_str(), literal(value)));
+            }
+            Partial::map(fields)
+        }
+        _ => Partial::Unknown,
+    }
 }
