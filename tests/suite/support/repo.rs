@@ -51,8 +51,6 @@ impl Repo {
             // The tools run for a tenth of a second each, and start a quarter faster so.
             repo.set("GOGC", "off");
             repo.set("GOMAXPROCS", 1);
-            // Clearing huge pages takes a third of fleetrun's start.
-            repo.set("MIMALLOC_ALLOW_THP", 0);
         }
         fs::create_dir(repo.path("")).unwrap();
         fs::write(repo.beside("home/.gitconfig"), GIT_CONFIG).unwrap();
